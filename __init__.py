@@ -1,0 +1,27 @@
+"""abele compiles ONNX models for CPUs, and runs them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .support.errors import Error, InputError, ModelError, OptionError, UnsupportedError
+else:
+    # Names load on first use, so that a command pays only for the libraries that it needs.
+    _HOMES = {
+        "Error": ".support.errors",
+        "InputError": ".support.errors",
+        "ModelError": ".support.errors",
+        "OptionError": ".support.errors",
+        "UnsupportedError": ".support.errors",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name], __name__), name)
+
+    def __dir__() -> list[str]:
+        return __all__
+
+
+__all__ = ["Error", "InputError", "ModelError", "OptionError", "UnsupportedError"]

@@ -1,0 +1,1 @@
+"""The `graph`, `exchange` and `tile` dialects."""

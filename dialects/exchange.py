@@ -1,0 +1,65 @@
+"""The `exchange` dialect: all that moves data into and out of a program."""
+
+from abc import ABC
+from collections.abc import Iterable
+
+from xdsl.dialects.builtin import StringAttr, TensorType
+from xdsl.ir import Dialect, SSAValue
+from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, traits_def
+from xdsl.traits import EffectInstance, MemoryEffectKind
+
+from .interfaces import HasEffects, InstanceEffects, NamedResource
+from .names import from_ir, hint, to_ir
+from .syntax import require
+from .types import check_size, dtype_of, encoding_of, shape_of
+
+
+class HostStreamOp(HasEffects, ABC):
+    """A use of one of the program's named inputs or outputs."""
+
+    stream = prop_def(StringAttr)
+    traits = traits_def(InstanceEffects())
+
+    @property
+    def stream_name(self) -> str:
+        return from_ir(self.stream)
+
+    def effects(self) -> Iterable[EffectInstance]:
+        # A load counts as a write too, so that an unused input stays in the program's interface.
+        yield EffectInstance(MemoryEffectKind.WRITE, None, NamedResource(self.describe()))
+
+    def describe(self) -> str:
+        return f"{'input' if self.results else 'output'} {self.stream_name!r}"
+
+    def verify_(self) -> None:
+        (type,) = (*self.operand_types, *self.result_types)
+        check_size(shape_of(type), dtype_of(type))
+        require(encoding_of(type) is None, "a stream carries plain tensors", type)
+
+
+@irdl_op_definition
+class HostLoadOp(HostStreamOp):
+    """The array that the caller gave for this input."""
+
+    name = "exchange.host_load"
+    result = result_def(TensorType)
+    assembly_format = "$stream attr-dict `:` type($result)"
+
+    def __init__(self, stream: str, type: TensorType):
+        super().__init__(result_types=[type], properties={"stream": to_ir(stream)})
+        hint(self.result, stream)
+
+
+@irdl_op_definition
+class HostStoreOp(HostStreamOp):
+    """Hands a value to the caller as this output. The last store of a run counts."""
+
+    name = "exchange.host_store"
+    value = operand_def(TensorType)
+    assembly_format = "$stream `,` $value attr-dict `:` type($value)"
+
+    def __init__(self, stream: str, value: SSAValue):
+        super().__init__(operands=[value], properties={"stream": to_ir(stream)})
+
+
+Exchange = Dialect("exchange", [HostLoadOp, HostStoreOp])

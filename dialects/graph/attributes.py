@@ -1,0 +1,137 @@
+"""Enumerations, the sources of variables, and the encoding of packed weights."""
+
+from dataclasses import dataclass
+from enum import StrEnum, auto
+from math import prod
+
+from xdsl.dialects.builtin import StringAttr, SymbolRefAttr
+from xdsl.dialects.utils import EnumAttribute
+from xdsl.ir import Data, ParametrizedAttribute, SpacedOpaqueSyntaxAttribute
+from xdsl.irdl import irdl_attr_definition
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+
+from ...support.dtypes import Shape
+from ...support.file_range import FileRange
+from ..names import from_ir, to_ir
+from ..syntax import require
+from .literal import LiteralAttr
+
+
+class Combiner(StrEnum):
+    """How several elements become one. `max` and `min` propagate NaN."""
+
+    SUM = auto()
+    MEAN = auto()
+    PROD = auto()
+    MAX = auto()
+    MIN = auto()
+    REPLACE = auto()
+
+
+@irdl_attr_definition
+class CombinerAttr(EnumAttribute[Combiner], SpacedOpaqueSyntaxAttribute):
+    """One of `sum`, `mean`, `prod`, `max`, `min` and `replace`."""
+
+    name = "graph.combiner"
+
+    def check(self, *allowed: Combiner) -> None:
+        require(self.data in allowed, f"the combiner must be {' or '.join(allowed)}", self.data)
+
+
+class Predicate(StrEnum):
+    """A comparison. With a NaN on either side only `ne` holds."""
+
+    EQ = auto()
+    NE = auto()
+    LT = auto()
+    LE = auto()
+    GT = auto()
+    GE = auto()
+
+
+@irdl_attr_definition
+class PredicateAttr(EnumAttribute[Predicate], SpacedOpaqueSyntaxAttribute):
+    """One of `eq`, `ne`, `lt`, `le`, `gt` and `ge`."""
+
+    name = "graph.predicate"
+
+
+@irdl_attr_definition
+class FileAttr(Data[FileRange]):
+    """Elements that start at a byte of a file: `#graph.file<"/models/m.onnx.data", 4096>`."""
+
+    name = "graph.file"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> FileRange:
+        with parser.in_angle_brackets():
+            path = from_ir(StringAttr(parser.parse_str_literal()))
+            parser.parse_punctuation(",")
+            offset = parser.parse_integer(allow_boolean=False, allow_negative=False)
+            varint = parser.parse_optional_punctuation(",") and parser.parse_keyword("varint")
+        return FileRange(path, offset, bool(varint))
+
+    def print_parameter(self, printer: Printer) -> None:
+        with printer.in_angle_brackets():
+            printer.print_attribute(to_ir(self.data.path))
+            printer.print_string(f", {self.data.offset}{', varint' if self.data.varint else ''}")
+
+
+@irdl_attr_definition
+class BoundAttr(ParametrizedAttribute):
+    """Elements that the session holds in memory, under the variable's name: `#graph.bound`."""
+
+    name = "graph.bound"
+
+
+@irdl_attr_definition
+class ComputedAttr(ParametrizedAttribute):
+    """Elements that a function computes once, before the first run: `#graph.computed<@init>`."""
+
+    name = "graph.computed"
+    initializer: SymbolRefAttr
+
+
+Source = FileAttr | LiteralAttr | BoundAttr | ComputedAttr
+
+PANEL_WIDTH = 16
+
+
+@dataclass(frozen=True)
+class Panels:
+    """A matrix cut into panels of `PANEL_WIDTH` columns, each of them contiguous."""
+
+    order: Shape
+    """The axes that make up the rows, outermost first, and then the axis of the columns."""
+
+    groups: int = 1
+    """The columns divide evenly into groups, and each group starts a new panel."""
+
+    def storage_shape(self, shape: Shape) -> Shape:
+        *depth, columns = (shape[axis] for axis in self.order)
+        return (self.groups, -(-columns // self.groups // PANEL_WIDTH), prod(depth), PANEL_WIDTH)
+
+    def check(self, shape: Shape) -> None:
+        is_permutation = shape and sorted(self.order) == list(range(len(shape)))
+        require(is_permutation, "the panels' order must name each axis once", self.order)
+        divides = self.groups > 0 and shape[self.order[-1]] % self.groups == 0
+        require(divides, "the panels' groups must divide the columns", self.groups)
+
+
+@irdl_attr_definition
+class PanelsAttr(Data[Panels]):
+    """The encoding of a tensor packed for the micro-kernel: `#graph.panels<[0, 1], 1>`."""
+
+    name = "graph.panels"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Panels:
+        with parser.in_angle_brackets():
+            square = AttrParser.Delimiter.SQUARE
+            order = parser.parse_comma_separated_list(square, parser.parse_integer)
+            parser.parse_punctuation(",")
+            return Panels(tuple(order), parser.parse_integer())
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{list(self.data.order)}, {self.data.groups}>")

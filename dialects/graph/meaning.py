@@ -1,0 +1,320 @@
+"""What each graph op computes, in NumPy. This table is the dialect's definition.
+
+It folds constants and checks passes, so it is written to be plainly right and not to be fast.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from math import pi, prod, sqrt
+from typing import Any, TypeVar
+
+import numpy as np
+from xdsl.ir import Operation
+
+from ...support.dtypes import FLOAT64, Array, DType, Shape, accumulator, is_float, widened
+from ...support.errors import InputError
+from ..names import label_of
+from ..scalar import COMPARISONS, divide, error_function, evaluate_body, power
+from ..types import dtype_of, shape_of
+from . import elementwise as e
+from .attributes import Combiner
+from .base import EpilogueOp
+from .fused import FusedOp
+from .indexing import GatherOp, ScatterOp
+from .linear import ConvOp, MatmulOp, PoolOp
+from .reduction import ArgReduceOp, ArgSortOp, NormalizeOp, ReduceOp, ScanOp, SoftmaxOp
+from .shape import BroadcastOp, ConcatOp, PackOp, ReshapeOp, SliceOp, TransposeOp
+from .state import ConstantOp, IotaOp
+from .window import Ends, Window
+
+Meaning = Callable[..., Array | list[Array]]
+"""Takes the op and its operands, with 16-bit floats widened and without an epilogue's extras."""
+
+_MeaningT = TypeVar("_MeaningT", bound=Meaning)
+
+
+def _sigmoid(x: Array) -> Array:
+    return 1 / (1 + np.exp(-x))
+
+
+def _gelu(x: Array) -> Array:
+    return x / 2 * (1 + error_function(x / sqrt(2)))
+
+
+def _gelu_tanh(x: Array) -> Array:
+    return x / 2 * (1 + np.tanh(sqrt(2 / pi) * (x + 0.044715 * x**3)))
+
+
+def _relu(x: Array) -> Array:
+    return np.maximum(x, 0)
+
+
+def _of_operands(function: Callable[..., Array]) -> Meaning:
+    return lambda _op, *operands: function(*operands)
+
+
+_ELEMENTWISE: dict[type[Operation], Callable[..., Array]] = {
+    e.NegOp: np.negative,
+    e.AbsOp: np.abs,
+    e.ReluOp: _relu,
+    e.NotOp: np.invert,
+    e.ExpOp: np.exp,
+    e.Expm1Op: np.expm1,
+    e.LogOp: np.log,
+    e.Log1pOp: np.log1p,
+    e.SqrtOp: np.sqrt,
+    e.SinOp: np.sin,
+    e.CosOp: np.cos,
+    e.TanhOp: np.tanh,
+    e.ErfOp: error_function,
+    e.FloorOp: np.floor,
+    e.CeilOp: np.ceil,
+    e.RoundOp: np.rint,
+    e.SigmoidOp: _sigmoid,
+    e.GeluOp: _gelu,
+    e.GeluTanhOp: _gelu_tanh,
+    e.AddOp: np.add,
+    e.SubOp: np.subtract,
+    e.MulOp: np.multiply,
+    e.DivOp: divide,
+    e.RemOp: np.fmod,
+    e.PowOp: power,
+    e.Atan2Op: np.arctan2,
+    e.MaxOp: np.maximum,
+    e.MinOp: np.minimum,
+    e.AndOp: np.bitwise_and,
+    e.OrOp: np.bitwise_or,
+    e.XorOp: np.bitwise_xor,
+    e.ShiftLeftOp: np.left_shift,
+    e.ShiftRightOp: np.right_shift,
+    e.SelectOp: np.where,
+    # Every result is converted to its type afterwards, which is all that these two do.
+    e.CastOp: np.asarray,
+    PackOp: np.asarray,
+}
+
+MEANING = {kind: _of_operands(function) for kind, function in _ELEMENTWISE.items()}
+
+
+def _meaning(kind: type[Operation]) -> Callable[[_MeaningT], _MeaningT]:
+    def register(function: _MeaningT) -> _MeaningT:
+        MEANING[kind] = function
+        return function
+
+    return register
+
+
+def evaluate(op: Operation, operands: Sequence[Array]) -> list[Array]:
+    """The results of an op that `MEANING` holds, given its operands."""
+    arrays = [np.asarray(array, widened(array.dtype)) for array in operands]
+    own = len(arrays) - (len(op.extra_operands) if isinstance(op, EpilogueOp) else 0)
+    with np.errstate(all="ignore"):
+        values = MEANING[type(op)](op, *arrays[:own])
+        values = values if isinstance(values, list) else [values]
+        if isinstance(op, EpilogueOp) and op.epilogue is not None:
+            values = evaluate_body(op.epilogue, [*values, *arrays[own:]])
+        return [
+            np.broadcast_to(
+                np.asarray(value).astype(dtype_of(result), copy=False), shape_of(result)
+            )
+            for value, result in zip(values, op.results, strict=True)
+        ]
+
+
+def identity_of(combiner: Combiner, dtype: DType) -> int | float:
+    """What combining no elements gives."""
+    if combiner not in (Combiner.MAX, Combiner.MIN):
+        return 1 if combiner == Combiner.PROD else 0
+    if is_float(dtype):
+        return -np.inf if combiner == Combiner.MAX else np.inf
+    limits: np.iinfo[Any] = np.iinfo(dtype)
+    return limits.min if combiner == Combiner.MAX else limits.max
+
+
+_UFUNCS: dict[Combiner, np.ufunc] = {
+    Combiner.SUM: np.add,
+    Combiner.MEAN: np.add,
+    Combiner.PROD: np.multiply,
+    Combiner.MAX: np.maximum,
+    Combiner.MIN: np.minimum,
+}
+
+
+@_meaning(ConstantOp)
+def constant(op: ConstantOp) -> Array:
+    return op.array
+
+
+@_meaning(IotaOp)
+def iota(op: IotaOp) -> Array:
+    return np.arange(*shape_of(op.result))
+
+
+@_meaning(e.CompareOp)
+def compare(op: e.CompareOp, lhs: Array, rhs: Array) -> Array:
+    return COMPARISONS[op.predicate.data](lhs, rhs)
+
+
+@_meaning(FusedOp)
+def fused(op: FusedOp, *inputs: Array) -> list[Array]:
+    return evaluate_body(op.body, inputs)
+
+
+@_meaning(ReshapeOp)
+def reshape(op: ReshapeOp, x: Array) -> Array:
+    return x.reshape(shape_of(op.result))
+
+
+@_meaning(TransposeOp)
+def transpose(op: TransposeOp, x: Array) -> Array:
+    return x.transpose(op.perm.get_values())
+
+
+@_meaning(BroadcastOp)
+def broadcast(op: BroadcastOp, x: Array) -> Array:
+    return np.broadcast_to(x, shape_of(op.result))
+
+
+@_meaning(SliceOp)
+def take_slice(op: SliceOp, x: Array) -> Array:
+    onwards = x[tuple(slice(positions.start, None, positions.step) for positions in op.ranges)]
+    return onwards[tuple(slice(size) for size in shape_of(op.result))]
+
+
+@_meaning(ConcatOp)
+def concat(op: ConcatOp, *inputs: Array) -> Array:
+    return np.concatenate(inputs, op.axis.value.data)
+
+
+def _subscript(op: GatherOp | ScatterOp, indices: Sequence[Array]) -> tuple[slice | Array, ...]:
+    axis = op.axis.value.data
+    for index, size in zip(indices, shape_of(op.input)[axis:], strict=False):
+        if (outside := index[(index < -size) | (index >= size)]).size:
+            raise InputError(
+                f"{label_of(op)}: index {outside[0]} is out of range for an axis of size {size}"
+            )
+    return (*[slice(None)] * axis, *indices)
+
+
+@_meaning(GatherOp)
+def gather(op: GatherOp, x: Array, *indices: Array) -> Array:
+    return x[_subscript(op, indices)]
+
+
+@_meaning(ScatterOp)
+def scatter(op: ScatterOp, updates: Array, x: Array, *indices: Array) -> Array:
+    result, subscript = x.copy(), _subscript(op, indices)
+    if op.combiner.data == Combiner.REPLACE:
+        result[subscript] = updates
+    else:
+        combine: Callable[..., None] = _UFUNCS[op.combiner.data].at
+        combine(result, subscript, updates)
+    return result
+
+
+@_meaning(ReduceOp)
+def reduce(op: ReduceOp, x: Array) -> Array:
+    combiner, axes = op.combiner.data, op.axes.get_values()
+    exact = x.astype(FLOAT64) if is_float(x.dtype) else x
+    initial = identity_of(combiner, x.dtype)
+    total = _UFUNCS[combiner].reduce(exact, axes, exact.dtype, keepdims=True, initial=initial)
+    return total / prod(x.shape[axis] for axis in axes) if combiner == Combiner.MEAN else total
+
+
+@_meaning(ArgReduceOp)
+def arg_reduce(op: ArgReduceOp, x: Array) -> Array:
+    find = np.argmax if op.combiner.data == Combiner.MAX else np.argmin
+    if op.last:
+        return op.row_length - 1 - find(np.flip(x, op.row_axis), op.row_axis, keepdims=True)
+    return find(x, op.row_axis, keepdims=True)
+
+
+@_meaning(ArgSortOp)
+def arg_sort(op: ArgSortOp, x: Array) -> Array:
+    axis = op.row_axis
+    if op.descending:
+        return op.row_length - 1 - np.flip(np.argsort(np.flip(x, axis), axis, stable=True), axis)
+    return np.argsort(x, axis, stable=True)
+
+
+@_meaning(ScanOp)
+def scan(op: ScanOp, x: Array) -> Array:
+    return _UFUNCS[op.combiner.data].accumulate(x, op.row_axis, x.dtype)
+
+
+@_meaning(SoftmaxOp)
+def softmax(op: SoftmaxOp, x: Array) -> Array:
+    shifted = x - x.max(op.row_axis, keepdims=True, initial=-np.inf)
+    total = np.exp(shifted).sum(op.row_axis, keepdims=True)
+    result = shifted - np.log(total) if op.log else np.exp(shifted) / total
+    return np.where(np.isnan(result), 0, result) if op.safe else result
+
+
+@_meaning(NormalizeOp)
+def normalize(op: NormalizeOp, x: Array) -> Array:
+    def mean(rows: Array) -> Array:
+        return rows.sum(axis, keepdims=True) / rows.shape[axis]
+
+    axis, x = op.axis.value.data, x.astype(FLOAT64)
+    x = x - mean(x) if op.centered else x
+    return x / np.sqrt(mean(x * x) + op.epsilon.value.data)
+
+
+@_meaning(MatmulOp)
+def matmul(op: MatmulOp, lhs: Array, rhs: Array) -> Array:
+    lhs, rhs = (lhs.mT if op.transpose_lhs else lhs), (rhs.mT if op.transpose_rhs else rhs)
+    return lhs.astype(op.working_dtype, copy=False) @ rhs.astype(op.working_dtype, copy=False)
+
+
+def _truncate(x: Array, axis: int, ends: Ends, stride: int = 1) -> Array:
+    return x.swapaxes(0, axis)[ends[0] : x.shape[axis] - ends[1] : stride].swapaxes(0, axis)
+
+
+def _spread(x: Array, axis: int, dilation: int, pad: Ends, fill: float = 0) -> Array:
+    rows = np.moveaxis(x, axis, 0)
+    span = max((len(rows) - 1) * dilation + 1, 0)
+    spread = np.full((span + sum(pad), *rows.shape[1:]), fill, x.dtype)
+    spread[pad[0] : pad[0] + span : dilation] = rows
+    return np.moveaxis(spread, 0, axis)
+
+
+def _taps(x: Array, taps: Shape, windows: Sequence[Window]) -> Iterator[tuple[Shape, Array]]:
+    """Each tap of the kernel, with the element that it meets at every place of the window."""
+    for tap in np.ndindex(*taps):
+        met = x
+        for axis, (at, count, w) in enumerate(zip(tap, taps, windows, strict=True), -len(taps)):
+            ends = (at * w.kernel_dilation, (count - 1 - at) * w.kernel_dilation)
+            met = _truncate(_truncate(met, axis, ends), axis, w.output_truncate, w.stride)
+        yield tap, met
+
+
+@_meaning(ConvOp)
+def conv(op: ConvOp, x: Array, kernel: Array) -> Array:
+    windows, groups, dtype = op.window.data, op.groups.value.data, accumulator(x.dtype)
+    for axis, w in enumerate(windows, 2):
+        x = _spread(_truncate(x, axis, w.truncate), axis, w.dilation, w.pad)
+        x = np.flip(x, axis) if w.flip else x
+        kernel = _truncate(kernel, axis, w.kernel_truncate)
+        kernel = _spread(kernel, axis, w.kernel_dilation, w.kernel_pad)
+        kernel = np.flip(kernel, axis) if w.kernel_flip else kernel
+    (batch, _, *field), (outputs, inputs, *taps) = x.shape, kernel.shape
+    x = x.astype(dtype).reshape(batch, groups, inputs, *field)
+    kernel = kernel.astype(dtype).reshape(groups, outputs // groups, inputs, *taps)
+    steps = [Window(output_truncate=w.output_truncate, stride=w.stride) for w in windows]
+    result = np.zeros((), dtype)
+    for tap, met in _taps(x, tuple(taps), steps):
+        product = kernel[:, :, :, *tap] @ met.reshape(batch, groups, inputs, prod(met.shape[3:]))
+        result = result + product.reshape(batch, outputs, *met.shape[3:])
+    for axis, w in enumerate(windows, 2):
+        result = _spread(result, axis, 1, w.output_pad)
+    return result
+
+
+@_meaning(PoolOp)
+def pool(op: PoolOp, x: Array) -> Array:
+    identity = identity_of(op.combiner.data, x.dtype)
+    for axis, window in enumerate(op.window.data, 2):
+        x = _spread(x, axis, 1, window.pad, identity)
+    result = np.full((), identity, x.dtype)
+    for _, met in _taps(x, op.taps.get_values(), op.window.data):
+        result = _UFUNCS[op.combiner.data](result, met)
+    return result

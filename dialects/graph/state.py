@@ -1,0 +1,171 @@
+"""Where values come from: constants, counting, and the variables that outlive a run."""
+
+from abc import ABC
+from collections.abc import Iterable
+from typing import Self
+
+from xdsl.dialects.builtin import (
+    SymbolNameConstraint,
+    SymbolRefAttr,
+    TensorType,
+    UnitAttr,
+)
+from xdsl.ir import Attribute, SSAValue
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    result_def,
+    traits_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import EffectInstance, SymbolOpInterface
+from xdsl.utils.hints import isa
+
+from ...support.dtypes import INT64, Array
+from ..interfaces import HasEffects, InstanceEffects, reads, writes
+from ..names import from_ir, hint, to_ir
+from ..syntax import flag, require
+from ..types import check_size, dtype_of, encoding_of, rank_of, shape_of, size_of, tensor_type
+from .attributes import ComputedAttr, PanelsAttr, Source
+from .base import TensorOp
+from .literal import LiteralAttr, literal_of, parse_elements
+
+
+@irdl_op_definition
+class ConstantOp(TensorOp):
+    """A tensor written out in the IR: its elements in row-major order, or one that fills it."""
+
+    name = "graph.constant"
+    value = prop_def(LiteralAttr)
+
+    def __init__(self, array: Array):
+        type = tensor_type(array.shape, array.dtype)
+        super().__init__([], {"value": LiteralAttr.of(array)}, type)
+
+    @property
+    def array(self) -> Array:
+        return self.value.array(shape_of(self.result))
+
+    def infer_type(self) -> TensorType:
+        self.value.check(size_of(self.result), dtype_of(self.result))
+        return tensor_type(shape_of(self.result), dtype_of(self.result))
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        elements = parse_elements(parser)
+        attributes = parser.parse_optional_attr_dict()
+        parser.parse_punctuation(":")
+        type = parser.parse_type()
+        value = literal_of(parser, elements, dtype_of(type))
+        return cls.create(result_types=[type], properties={"value": value}, attributes=attributes)
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {self.value.text()}")
+        printer.print_op_attributes(self.attributes)
+        printer.print_string(" : ")
+        printer.print_attribute(self.result.type)
+
+
+@irdl_op_definition
+class IotaOp(TensorOp):
+    """The vector `0, 1, 2, ...`."""
+
+    name = "graph.iota"
+    assembly_format = "attr-dict `:` type($result)"
+
+    def __init__(self, size: int):
+        super().__init__([], declared=tensor_type([size], INT64))
+
+    def infer_type(self) -> TensorType:
+        require(rank_of(self.result) == 1, "the result must be a vector", self.result.type)
+        return tensor_type(shape_of(self.result), INT64)
+
+
+class VariableLike(IRDLOperation, ABC):
+    """Named storage that keeps its contents from run to run, and where they first come from."""
+
+    sym_name = prop_def(SymbolNameConstraint())
+    type = prop_def()
+    source = prop_def(Source)
+    frozen = opt_prop_def(UnitAttr)
+    traits = traits_def(SymbolOpInterface())
+    assembly_format = "(`frozen` $frozen^)? $sym_name `:` $type `=` $source attr-dict"
+
+    def __init__(self, name: str, type: Attribute, source: Source, frozen: bool = False):
+        properties = {"sym_name": to_ir(name), "type": type, "source": source}
+        super().__init__(properties={**properties, "frozen": flag(frozen)})
+
+    @property
+    def variable_name(self) -> str:
+        return from_ir(self.sym_name)
+
+    def verify_(self) -> None:
+        check_size(shape_of(self.type), dtype_of(self.type))
+        if isinstance(self.source, LiteralAttr):
+            self.source.check(size_of(self.type), dtype_of(self.type))
+
+
+@irdl_op_definition
+class VariableOp(VariableLike):
+    """A weight, or other state. A `frozen` one is never assigned, so work on it is done once.
+
+    Its source is a range of a file, a literal, an array that the session binds by name, or a
+    function without arguments that returns the value.
+    """
+
+    name = "graph.variable"
+
+    def verify_(self) -> None:
+        require(isa(self.type, TensorType), "a variable holds a tensor", self.type)
+        super().verify_()
+        if (encoding := encoding_of(self.type)) is not None:
+            is_computed = isinstance(self.source, ComputedAttr)
+            require(is_computed, "only a computed variable can be packed", self.source)
+            require(isinstance(encoding, PanelsAttr), "the encoding must be panels", encoding)
+
+
+class VariableAccessOp(HasEffects, ABC):
+    variable = prop_def(SymbolRefAttr)
+    traits = traits_def(InstanceEffects())
+
+    @property
+    def symbol(self) -> str:
+        """The variable's key in `symbols_of`."""
+        return self.variable.root_reference.data
+
+
+@irdl_op_definition
+class ReadOp(VariableAccessOp):
+    """The value that a variable has at this point."""
+
+    name = "graph.read"
+    result = result_def(TensorType)
+    assembly_format = "$variable attr-dict `:` type($result)"
+
+    def __init__(self, variable: VariableOp):
+        properties = {"variable": SymbolRefAttr(variable.sym_name)}
+        super().__init__(result_types=[variable.type], properties=properties)
+        hint(self.result, variable.variable_name)
+
+    def effects(self) -> Iterable[EffectInstance]:
+        yield reads(self.variable)
+
+
+@irdl_op_definition
+class AssignOp(VariableAccessOp):
+    """Gives a variable a new value. Values read earlier stay as they were."""
+
+    name = "graph.assign"
+    value = operand_def(TensorType)
+    assembly_format = "$variable `,` $value attr-dict `:` type($value)"
+
+    def __init__(self, variable: VariableOp, value: SSAValue):
+        properties = {"variable": SymbolRefAttr(variable.sym_name)}
+        super().__init__(operands=[value], properties=properties)
+
+    def effects(self) -> Iterable[EffectInstance]:
+        yield writes(self.variable)

@@ -1,0 +1,54 @@
+"""What the analyses ask of an op, whatever its dialect."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import SymbolRefAttr
+from xdsl.ir import Operation, SSAValue
+from xdsl.irdl import IRDLOperation
+from xdsl.traits import EffectInstance, MemoryEffect, MemoryEffectKind, Resource
+
+from .strided import Layout
+
+
+@dataclass(frozen=True)
+class NamedResource(Resource):
+    """Storage outside the IR's values and symbols, such as a host stream."""
+
+    label: str
+
+    def name(self) -> str:
+        return self.label
+
+
+def reads(target: SSAValue | SymbolRefAttr) -> EffectInstance:
+    return EffectInstance(MemoryEffectKind.READ, target)
+
+
+def writes(target: SSAValue | SymbolRefAttr) -> EffectInstance:
+    return EffectInstance(MemoryEffectKind.WRITE, target)
+
+
+class HasEffects(IRDLOperation, ABC):
+    """An op whose effects depend on its operands and properties. It needs `InstanceEffects`."""
+
+    def effects(self) -> Iterable[EffectInstance]:
+        return ()
+
+
+class InstanceEffects(MemoryEffect):
+    """Tells xDSL, and so `cse` and `dce`, the effects of each `HasEffects` op."""
+
+    @classmethod
+    def get_effects(cls, op: Operation) -> frozenset[EffectInstance]:
+        assert isinstance(op, HasEffects)
+        return frozenset(op.effects())
+
+
+class ViewLike(IRDLOperation, ABC):
+    """An op whose result is elements of its first operand, rearranged but not copied."""
+
+    @abstractmethod
+    def view(self, source: Layout) -> Layout | None:
+        """Where the result lies if the operand lies at `source`, if strides can express it."""

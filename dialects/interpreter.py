@@ -1,0 +1,138 @@
+"""Runs graph and exchange IR in NumPy, to fold constants and to check passes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.dialects import arith, func, scf, tensor
+from xdsl.dialects.builtin import IntegerAttr, ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.utils.hints import isa
+
+from ..support.dtypes import Array
+from ..support.errors import InputError, ModelError, UnsupportedError
+from . import exchange, graph
+from .graph.meaning import MEANING, evaluate
+from .module import entry_of, symbols_of
+from .types import dtype_of, shape_of
+
+
+def stored_value(variable: graph.VariableLike, bound: Mapping[str, Array]) -> Array:
+    """The first value of a variable that is not computed."""
+    source, shape = variable.source, shape_of(variable.type)
+    if isinstance(source, graph.LiteralAttr):
+        return source.array(shape)
+    if isinstance(source, graph.FileAttr):
+        array = np.empty(shape, dtype_of(variable.type))
+        source.data.read_into(array)
+        return array
+    if variable.variable_name not in bound:
+        raise ModelError(f"no array is bound to the variable {variable.variable_name!r}")
+    return bound[variable.variable_name]
+
+
+class Interpreter:
+    """Holds a module's variables from one run to the next."""
+
+    def __init__(self, module: ModuleOp, bound: Mapping[str, Array] | None = None):
+        self._module, self._symbols, self._bound = module, symbols_of(module), bound or {}
+        self._state: dict[str, Array] = {}
+        self._inputs: Mapping[str, Array] = {}
+        self._outputs: dict[str, Array] = {}
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """Runs the entry function, whose inputs and outputs are host streams."""
+        entry = entry_of(self._module)
+        if entry is None:
+            raise ModelError("there is nothing to run: the module needs a function @main")
+        self._inputs, self._outputs = inputs, {}
+        self.call(entry.sym_name.data, [])
+        return self._outputs
+
+    def call(self, symbol: str, arguments: Sequence[Array]) -> list[Array]:
+        function = self._symbols[symbol]
+        assert isinstance(function, func.FuncOp)
+        return self._run_block(function.body.block, arguments, {})
+
+    def variable(self, symbol: str) -> Array:
+        """The present value of a variable."""
+        if symbol not in self._state:
+            op = self._symbols[symbol]
+            assert isinstance(op, graph.VariableOp)
+            if isinstance(op.source, graph.ComputedAttr):
+                (self._state[symbol],) = self.call(op.source.initializer.root_reference.data, [])
+            else:
+                self._state[symbol] = stored_value(op, self._bound)
+        return self._state[symbol]
+
+    def _run_block(
+        self, block: Block, arguments: Sequence[Array], values: dict[SSAValue, Array]
+    ) -> list[Array]:
+        values.update(zip(block.args, arguments, strict=True))
+        *ops, terminator = block.ops
+        for op in ops:
+            operands = [values[operand] for operand in op.operands]
+            if type(op) in MEANING:
+                results = evaluate(op, operands)
+            elif step := _STEPS.get(type(op)):
+                results = step(self, op, operands, values)
+            else:
+                raise UnsupportedError(f"{op.name} cannot be interpreted")
+            values.update(zip(op.results, results, strict=True))
+        return [values[operand] for operand in terminator.operands]
+
+    def host_load(self, op: exchange.HostLoadOp, *_: object) -> list[Array]:
+        if op.stream_name not in self._inputs:
+            raise InputError(f"{op.describe()} is missing")
+        return [self._inputs[op.stream_name]]
+
+    def host_store(self, op: exchange.HostStoreOp, operands: list[Array], _: object) -> list[Array]:
+        self._outputs[op.stream_name] = np.array(operands[0])
+        return []
+
+    def read(self, op: graph.ReadOp, *_: object) -> list[Array]:
+        return [self.variable(op.symbol)]
+
+    def assign(self, op: graph.AssignOp, operands: list[Array], _: object) -> list[Array]:
+        self._state[op.symbol] = np.array(operands[0])
+        return []
+
+    def call_op(self, op: func.CallOp, operands: list[Array], _: object) -> list[Array]:
+        return self.call(op.callee.root_reference.data, operands)
+
+    def index_constant(self, op: arith.ConstantOp, *_: object) -> list[Array]:
+        if not isa(op.value, IntegerAttr):
+            raise UnsupportedError("outside a scalar body, arith.constant must be an integer")
+        return [np.asarray(op.value.value.data)]
+
+    def extract(self, _op: tensor.ExtractOp, operands: list[Array], _: object) -> list[Array]:
+        source, *position = operands
+        return [np.asarray(source[tuple(position)])]
+
+    def loop(
+        self, op: scf.ForOp, operands: list[Array], values: dict[SSAValue, Array]
+    ) -> list[Array]:
+        carried = operands[3:]
+        for index in range(*map(int, operands[:3])):
+            carried = self._run_block(op.body.block, [np.asarray(index), *carried], values)
+        return carried
+
+    def branch(
+        self, op: scf.IfOp, operands: list[Array], values: dict[SSAValue, Array]
+    ) -> list[Array]:
+        region = op.true_region if operands[0] else op.false_region
+        return self._run_block(region.block, [], values) if region.blocks else []
+
+
+_STEPS: dict[type[Operation], Callable[[Interpreter, Any, list[Array], Any], list[Array]]] = {
+    exchange.HostLoadOp: Interpreter.host_load,
+    exchange.HostStoreOp: Interpreter.host_store,
+    graph.ReadOp: Interpreter.read,
+    graph.AssignOp: Interpreter.assign,
+    func.CallOp: Interpreter.call_op,
+    arith.ConstantOp: Interpreter.index_constant,
+    tensor.ExtractOp: Interpreter.extract,
+    scf.ForOp: Interpreter.loop,
+    scf.IfOp: Interpreter.branch,
+}
+"""The ops that need more than their operands: state, streams and control flow."""

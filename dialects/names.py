@@ -1,0 +1,57 @@
+"""Users' names in the IR: of tensors, of nodes and of files."""
+
+import re
+from string import punctuation
+from urllib.parse import quote, unquote
+
+from xdsl.dialects.builtin import FileLineColLoc, NameLoc, NoneAttr, StringAttr
+from xdsl.ir import Operation, SSAValue
+
+TENSOR_NAME = "name"
+"""The attribute that holds the model's name for an op's first result."""
+
+_PLAIN = " " + punctuation.replace("%", "")
+
+
+def to_ir(text: str) -> StringAttr:
+    """Percent-encodes all but printable ASCII, which alone xDSL parses back as a string."""
+    return StringAttr(quote(text, safe=_PLAIN, errors="surrogateescape"))
+
+
+def from_ir(text: StringAttr) -> str:
+    return unquote(text.data, errors="surrogateescape")
+
+
+def hint(value: SSAValue, name: str) -> None:
+    """Makes the value print under a name that recalls `name`."""
+    stem = re.sub(r"\W+", "_", name.rpartition("/")[2], flags=re.ASCII)
+    # The printer numbers namesakes with a suffix, and the parser strips only one.
+    stem = re.sub(r"(_\d*)+$", "", stem[-32:]).lstrip("_0123456789")
+    value.name_hint = stem or None
+
+
+def name_tensor(value: SSAValue, name: str) -> None:
+    """Records what the model calls this value, unless it has a name already."""
+    op = value.owner
+    if isinstance(op, Operation) and value is op.results[0] and TENSOR_NAME not in op.attributes:
+        op.attributes[TENSOR_NAME] = to_ir(name)
+        hint(value, name)
+
+
+def tensor_name(op: Operation) -> str | None:
+    name = op.attributes.get(TENSOR_NAME)
+    return from_ir(name) if isinstance(name, StringAttr) else None
+
+
+def node_location(name: str) -> NameLoc:
+    return NameLoc(to_ir(name), NoneAttr())
+
+
+def label_of(op: Operation) -> str:
+    """What a user would call the op: its ONNX node, source line or result, or else its kind."""
+    location = op.location
+    if isinstance(location, NameLoc):
+        return from_ir(location.desc)
+    if isinstance(location, FileLineColLoc):
+        return f"{from_ir(location.filename)}:{location.line.data}"
+    return tensor_name(op) or op.name

@@ -1,0 +1,107 @@
+"""Between xDSL's types and NumPy's."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from math import prod
+from typing import cast
+
+from xdsl.dialects import builtin
+from xdsl.dialects.builtin import IntegerType, MemRefType, NoneAttr, Signedness, TensorType
+from xdsl.ir import Attribute, SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from ..support.dtypes import BFLOAT16, DTYPES, FLOAT16, FLOAT32, FLOAT64, DType, Shape, widened
+
+MAX_BYTES = 1 << 48
+"""No address space is larger, and offsets below it cannot overflow in a kernel."""
+
+MAX_RANK = 32
+
+_FLOATS: dict[DType, Attribute] = {
+    BFLOAT16: builtin.bf16,
+    FLOAT16: builtin.f16,
+    FLOAT32: builtin.f32,
+    FLOAT64: builtin.f64,
+}
+
+
+def _element_type(dtype: DType) -> Attribute:
+    if dtype in _FLOATS:
+        return _FLOATS[dtype]
+    if dtype.kind == "b":
+        return builtin.i1
+    signedness = Signedness.UNSIGNED if dtype.kind == "u" else Signedness.SIGNLESS
+    return IntegerType(8 * dtype.itemsize, signedness)
+
+
+ELEMENT_TYPES = {dtype: _element_type(dtype) for dtype in DTYPES.values()}
+_DTYPES = {element: dtype for dtype, element in ELEMENT_TYPES.items()}
+
+
+def scalar_type(dtype: DType) -> Attribute:
+    """How a scalar body sees an element: 16-bit floats widened, and integers signless."""
+    if dtype.kind == "u":
+        return IntegerType(8 * dtype.itemsize)
+    return ELEMENT_TYPES[widened(dtype)]
+
+
+def tensor_type(shape: Iterable[int], dtype: DType) -> TensorType:
+    return _tensor_type(tuple(map(int, shape)), dtype)
+
+
+@lru_cache(maxsize=4096)
+def _tensor_type(shape: Shape, dtype: DType) -> TensorType:
+    check_size(shape, dtype)
+    return TensorType(ELEMENT_TYPES[dtype], shape)
+
+
+def check_size(shape: Shape, dtype: DType) -> None:
+    if min(shape, default=0) < 0:
+        raise VerifyException(f"sizes must be static and not negative, got {list(shape)}")
+    if len(shape) > MAX_RANK:
+        raise VerifyException(f"at most {MAX_RANK} axes are supported, got {len(shape)}")
+    if prod(size or 1 for size in shape) * dtype.itemsize > MAX_BYTES:
+        raise VerifyException(f"a tensor of shape {list(shape)} is too large to address")
+
+
+def _type_of(item: SSAValue | Attribute) -> Attribute:
+    return item if isinstance(item, Attribute) else item.type
+
+
+def _shaped(item: SSAValue | Attribute) -> TensorType | MemRefType:
+    type = _type_of(item)
+    if not isinstance(type, TensorType | MemRefType):
+        raise VerifyException(f"expected a tensor or a memref, got {type}")
+    return cast("TensorType | MemRefType", type)
+
+
+def shape_of(item: SSAValue | Attribute) -> Shape:
+    return _shaped(item).get_shape()
+
+
+def rank_of(item: SSAValue | Attribute) -> int:
+    return _shaped(item).get_num_dims()
+
+
+def size_of(item: SSAValue | Attribute) -> int:
+    return prod(shape_of(item))
+
+
+def dtype_of(item: SSAValue | Attribute) -> DType:
+    """The element type of a tensor or memref, or the type of a scalar."""
+    type = _type_of(item)
+    element = _shaped(type).element_type if isinstance(type, builtin.ShapedType) else type
+    if element not in _DTYPES:
+        raise VerifyException(f"the element type must be one of {', '.join(DTYPES)}, got {element}")
+    return _DTYPES[element]
+
+
+def bytes_of(item: SSAValue | Attribute) -> int:
+    return size_of(item) * dtype_of(item).itemsize
+
+
+def encoding_of(item: SSAValue | Attribute) -> Attribute | None:
+    type = _shaped(item)
+    if isinstance(type, TensorType) and not isinstance(type.encoding, NoneAttr):
+        return type.encoding
+    return None

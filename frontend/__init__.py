@@ -1,0 +1,1 @@
+"""Models in, results out: ONNX, options, the pipeline and the sessions."""

@@ -1,0 +1,5 @@
+"""Every pass of this folder."""
+
+from ..passes.base import Pass
+
+PASSES: tuple[type[Pass], ...] = ()

@@ -1,0 +1,1 @@
+"""Loads and runs executables. Nothing here imports xDSL, ONNX or Numba."""

@@ -1,0 +1,48 @@
+"""The element types that abele computes with, under their MLIR names."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+DType = np.dtype[Any]
+Shape = tuple[int, ...]
+
+BOOL: DType = np.dtype(np.bool_)
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+FLOAT16: DType = np.dtype(np.float16)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+INT32: DType = np.dtype(np.int32)
+INT64: DType = np.dtype(np.int64)
+
+DTYPES: dict[str, DType] = {
+    "i1": BOOL,
+    "bf16": BFLOAT16,
+    **{f"f{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
+    **{f"i{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
+    **{f"ui{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
+}
+DTYPE_NAMES: dict[DType, str] = {dtype: name for name, dtype in DTYPES.items()}
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype.kind == "f" or dtype == BFLOAT16
+
+
+def is_integer(dtype: DType) -> bool:
+    return dtype.kind in "iu"
+
+
+def widened(dtype: DType) -> DType:
+    """The type in which arithmetic is done: 16-bit floats are narrow in memory only."""
+    return FLOAT32 if dtype in (FLOAT16, BFLOAT16) else dtype
+
+
+def accumulator(dtype: DType) -> DType:
+    """The type in which products of `dtype` are summed."""
+    if is_float(dtype):
+        return widened(dtype)
+    return INT64 if dtype.itemsize == 8 else INT32

@@ -1,0 +1,25 @@
+"""The errors that users see. Each message names the place, the cause and the remedy."""
+
+
+class Error(Exception):
+    """The base of all of abele's errors."""
+
+    exit_code = 1
+
+
+class ModelError(Error):
+    """A model, its weights or an IR file cannot be read, or breaks its format's rules."""
+
+
+class UnsupportedError(Error):
+    """A valid model uses something that abele does not implement."""
+
+
+class InputError(Error):
+    """The arrays given do not fit the model."""
+
+
+class OptionError(Error):
+    """An option, flag or pass pipeline makes no sense."""
+
+    exit_code = 2
