@@ -1,7 +1,7 @@
 """Enumerations, the sources of variables, and the encoding of packed weights."""
 
 from dataclasses import dataclass
-from enum import StrEnum, auto
+from enum import auto
 from math import prod
 
 from xdsl.dialects.builtin import StringAttr, SymbolRefAttr
@@ -10,6 +10,7 @@ from xdsl.ir import Data, ParametrizedAttribute, SpacedOpaqueSyntaxAttribute
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
+from xdsl.utils.str_enum import StrEnum
 
 from ...support.dtypes import Shape
 from ...support.file_range import FileRange

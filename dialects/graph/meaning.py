@@ -49,7 +49,10 @@ def _relu(x: Array) -> Array:
 
 
 def _of_operands(function: Callable[..., Array]) -> Meaning:
-    return lambda _op, *operands: function(*operands)
+    def meaning(_op: Operation, *operands: Array) -> Array:
+        return function(*operands)
+
+    return meaning
 
 
 _ELEMENTWISE: dict[type[Operation], Callable[..., Array]] = {
