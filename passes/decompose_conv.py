@@ -1,0 +1,108 @@
+"""Convolutions with any window, in terms of the plain ones that kernels compute."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import gcd
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+
+from ..dialects.graph import ConvOp, Emitter, Window
+from ..dialects.graph.base import replaced
+from ..dialects.graph.window import Ends
+from ..dialects.types import dtype_of, shape_of
+from .base import Pass, apply_patterns
+
+
+@dataclass(frozen=True)
+class _Phase:
+    """The plain convolution that gives every n-th result along an axis."""
+
+    elements: range
+    taps: range
+    window: Window
+
+
+def _kept(size: int, truncate: Ends, pad: Ends, flip: bool) -> tuple[range, int]:
+    """The positions that remain, in the order in which they are met, and the zeros before them."""
+    positions = range(truncate[0], size - truncate[1])
+    return (positions[::-1], pad[1]) if flip else (positions, pad[0])
+
+
+def _phases(
+    w: Window, size: int, tap_count: int, count: int, length: int
+) -> Iterator[_Phase | None]:
+    """The first `count` phases, each of `length` results. `None` is one that meets only zeros."""
+    elements, margin = _kept(size, w.truncate, w.pad, w.flip)
+    taps, kernel_margin = _kept(tap_count, w.kernel_truncate, w.kernel_pad, w.kernel_flip)
+    stride = w.stride // gcd(w.stride, w.dilation)
+    tap_step = w.dilation // gcd(w.kernel_dilation, w.dilation)
+    kernel_dilation = tap_step * w.kernel_dilation // w.dilation
+    for phase in range(count):
+        # Where in the dilated input each tap lies, for the phase's first result.
+        origin = phase * w.stride + w.output_truncate[0] + kernel_margin - margin
+        places = range(origin, origin + len(taps) * w.kernel_dilation, w.kernel_dilation)
+        first = next((i for i, at in enumerate(places[:tap_step]) if at % w.dilation == 0), None)
+        if first is None:
+            yield None
+            continue
+        met, start = taps[first::tap_step], places[first] // w.dilation
+        stop = start + (length - 1) * stride + (len(met) - 1) * kernel_dilation + 1
+        # A tail shorter than the stride is never reached, so it needs no cutting.
+        end = len(elements) if len(elements) - stop < stride else stop
+        read = elements[max(start, 0) : max(end, 0)]
+        pad = (max(-start, 0), max(stop - len(elements), 0))
+        window = Window(pad=pad, kernel_dilation=kernel_dilation, stride=stride)
+        yield _Phase(read, met, window) if read else None
+
+
+def _interleave(emit: Emitter, parts: Sequence[SSAValue], axis: int) -> SSAValue:
+    if len(parts) == 1:
+        return parts[0]
+    shape = shape_of(parts[0])
+    columns = [emit.reshape(part, (*shape[: axis + 1], 1, *shape[axis + 1 :])) for part in parts]
+    joined = emit.concat(columns, axis + 1)
+    return emit.reshape(joined, replaced(shape, axis, shape[axis] * len(parts)))
+
+
+class DecomposeConv(RewritePattern):
+    """conv(x, w) -> pad(interleave(conv(x[a:b], w[p::n]) for each phase p)), an axis at a time"""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ConvOp, rewriter: PatternRewriter) -> None:
+        windows, shape, dtype = list(op.window.data), shape_of(op.result), dtype_of(op.result)
+        axis = next((i for i, window in enumerate(windows, 2) if not window.is_plain), None)
+        if axis is None:
+            return
+        emit, w = Emitter(rewriter), windows[axis - 2]
+        if (total := shape[axis] - sum(w.output_pad)) == 0:
+            rewriter.replace(op, [], [emit.constant(0, dtype, shape)])
+            return
+        count = min(w.dilation // gcd(w.stride, w.dilation), total)
+        length = -(-total // count)
+        parts: list[SSAValue] = []
+        for phase in _phases(w, shape_of(op.input)[axis], shape_of(op.kernel)[axis], count, length):
+            if phase is None:
+                parts.append(emit.constant(0, dtype, replaced(shape, axis, length)))
+                continue
+            windows[axis - 2] = phase.window
+            input = emit.slice(op.input, {axis: phase.elements})
+            kernel = emit.slice(op.kernel, {axis: phase.taps})
+            parts.append(emit(ConvOp(input, kernel, windows, op.groups.value.data, dtype)))
+        result = emit.slice(_interleave(emit, parts, axis), {axis: range(total)})
+        rewriter.replace(op, [], [emit.pad(result, axis, w.output_pad)])
+
+
+@dataclass(frozen=True)
+class DecomposeConvPass(Pass):
+    """Afterwards every convolution only pads its input, dilates its kernel and strides.
+
+    Truncation and flips are slices. A dilated input takes one convolution for each phase of the
+    result, over just the taps that meet its elements, so that no inserted zero is multiplied.
+    """
+
+    name = "graph-decompose-conv"
+
+    def rewrite(self, module: ModuleOp) -> None:
+        apply_patterns(module, [DecomposeConv()])

@@ -1,0 +1,26 @@
+"""The rewrites that lowering needs in order to be right, whichever passes ran before it."""
+
+from collections.abc import Sequence
+
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+
+from ..dialects.graph import ElementwiseOp, FusedOp
+from ..dialects.types import dtype_of
+from .body_builder import BodyBuilder
+from .decompose_conv import DecomposeConv
+from .scalar_forms import scalar_results
+
+
+class WrapElementwise(RewritePattern):
+    """f(x, y) -> fused(x, y) { f }"""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ElementwiseOp, rewriter: PatternRewriter) -> None:
+        emit = BodyBuilder()
+        elements = [emit.argument(dtype_of(operand)) for operand in op.operands]
+        body = emit.finish(scalar_results(emit, op, elements))
+        rewriter.replace(op, FusedOp(op.operands, op.result_types, body))
+
+
+LEGALIZING_PATTERNS: Sequence[RewritePattern] = (WrapElementwise(), DecomposeConv())
+"""Afterwards all elementwise work is in `graph.fused`, and every convolution's window is plain."""
