@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Self
 
 from xdsl.dialects.builtin import (
+    StringAttr,
     SymbolNameConstraint,
     SymbolRefAttr,
     TensorType,
@@ -96,7 +97,9 @@ class VariableLike(IRDLOperation, ABC):
     assembly_format = "(`frozen` $frozen^)? $sym_name `:` $type `=` $source attr-dict"
 
     def __init__(self, name: str, type: Attribute, source: Source, frozen: bool = False):
-        properties = {"sym_name": to_ir(name), "type": type, "source": source}
+        # `@main` is the entry function's. Another spelling keeps the name for `from_ir`.
+        symbol = StringAttr("%6Dain") if name == "main" else to_ir(name)
+        properties = {"sym_name": symbol, "type": type, "source": source}
         super().__init__(properties={**properties, "frozen": flag(frozen)})
 
     @property
