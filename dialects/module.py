@@ -30,6 +30,13 @@ def source_of(module: ModuleOp) -> str | None:
     return from_ir(source) if isinstance(source, StringAttr) else None
 
 
+def take_source(module: ModuleOp) -> str | None:
+    """The module's source, for which it then no longer stands."""
+    source = source_of(module)
+    module.attributes.pop(_SOURCE, None)
+    return source
+
+
 def check_format(module: ModuleOp) -> None:
     version = module.attributes.get(_FORMAT, integer(FORMAT_VERSION))
     if not isa(version, IntegerAttr) or version.value.data != FORMAT_VERSION:

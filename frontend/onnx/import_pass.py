@@ -1,0 +1,201 @@
+"""The pass that turns an ONNX model into a module."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Self
+from urllib.parse import quote, unquote
+
+from onnx import GraphProto, NodeProto, defs
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.utils.exceptions import VerifyException
+
+from ...dialects.exchange import HostLoadOp, HostStoreOp
+from ...dialects.module import record_pass, take_source
+from ...dialects.types import tensor_type
+from ...passes.base import Pass
+from ...support.dtypes import Shape
+from ...support.errors import Error, InputError, ModelError, OptionError, UnsupportedError
+from ..signature import TensorInfo
+from .model import OnnxModel, read_model
+from .ops import OLDEST_OPSET
+from .program import Program
+from .protos import labelled, nested, subgraphs_of
+from .scope import Scope
+from .tensor import Tensor
+from .weights import element_type
+
+_NAMES_LISTED = 8
+
+
+@dataclass(frozen=True)
+class ImportOnnxPass(Pass):
+    """A module that stood for an ONNX file holds its weights as variables and its graph as `@main`.
+
+    `shapes` gives the inputs' shapes where the model leaves them open, as in
+    `shapes="ids:1x128 scale:"`; an initializer named there becomes an input. `fetch` names
+    tensors to give in place of the outputs. Names are percent-encoded.
+    """
+
+    name = "import-onnx"
+
+    shapes: str = ""
+    fetch: str = ""
+
+    @classmethod
+    def of(cls, shapes: Mapping[str, Shape], fetch: Sequence[str] = ()) -> Self:
+        items = [f"{_encode(name)}:{'x'.join(map(str, shape))}" for name, shape in shapes.items()]
+        return cls(" ".join(items), " ".join(map(_encode, fetch)))
+
+    def rewrite(self, module: ModuleOp) -> None:
+        if (source := take_source(module)) is not None:
+            self._fill(module, read_model(source))
+
+    def import_into(self, module: ModuleOp, model: OnnxModel) -> None:
+        """Applies the pass, with a model that is already read in place of the module's source."""
+        take_source(module)
+        self._fill(module, model)
+        record_pass(module, self.name)
+
+    def _fill(self, module: ModuleOp, model: OnnxModel) -> None:
+        graph = model.skeleton.graph
+        fetched = [_decode(word) for word in self.fetch.split()]
+        nodes = _nodes_for(graph, fetched) if fetched else labelled(graph.node)
+        _check_support(model, nodes)
+        program = Program()
+        scope = Scope(model, program, model.library.opsets)
+        shapes = _input_shapes(model, dict(map(_parse_shape, self.shapes.split())))
+        for load in _loads(graph, shapes):
+            (scope.values[load.stream_name],) = program.insert(load)
+        scope.add_initializers(graph)
+        scope.add_nodes(nodes)
+        for name in dict.fromkeys(fetched or [output.name for output in graph.output]):
+            if (value := scope.values.get(name)) is None:
+                raise ModelError(f"no node computes the output {name!r}")
+            if not isinstance(value, Tensor):
+                raise UnsupportedError(f"output {name!r} is a sequence; only tensors can be output")
+            program.insert(HostStoreOp(name, value.value))
+        module.body.block.add_ops(program.finish())
+
+
+def _encode(name: str) -> str:
+    return quote(name, safe="/:", errors="surrogateescape")
+
+
+def _decode(word: str) -> str:
+    return unquote(word, errors="surrogateescape")
+
+
+def _parse_shape(word: str) -> tuple[str, Shape]:
+    if not (match := re.fullmatch(r"(.*):(\d{1,18}(?:x\d{1,18})*)?", word)):
+        raise OptionError(f"import-onnx: write each shape as in input_ids:1x128, not as {word!r}")
+    return _decode(match[1]), tuple(map(int, match[2].split("x"))) if match[2] else ()
+
+
+def _suggestion(name: str, names: Sequence[str]) -> str:
+    matches = get_close_matches(name, names)
+    return f"; did you mean {' or '.join(map(repr, matches))}?" if matches else ""
+
+
+def _nodes_for(graph: GraphProto, fetched: Sequence[str]) -> list[tuple[str, NodeProto]]:
+    """The nodes that the fetched tensors depend on."""
+    names = [value.name for value in (*graph.input, *graph.initializer)]
+    names += [name for node in graph.node for name in node.output if name]
+    for name in sorted(set(fetched).difference(names)):
+        raise InputError(f"the model has no tensor {name!r} to fetch{_suggestion(name, names)}")
+    needed = set(fetched)
+    kept: list[tuple[str, NodeProto]] = []
+    for label, node in reversed(labelled(graph.node)):
+        if not needed.isdisjoint(node.output):
+            kept.append((label, node))
+            for inner in nested([node]):
+                needed.update(filter(None, inner.input))
+                needed.update(output.name for g in subgraphs_of(inner) for output in g.output)
+    return kept[::-1]
+
+
+def _check_support(model: OnnxModel, nodes: Sequence[tuple[str, NodeProto]]) -> None:
+    if model.opset > (newest := defs.onnx_opset_version()):
+        raise UnsupportedError(
+            f"the model uses opset {model.opset}, and the installed onnx package knows only "
+            f"{newest}; upgrade it, or export with an older opset"
+        )
+    for input in model.skeleton.graph.input:
+        if input.type.WhichOneof("value") not in ("tensor_type", None):
+            raise UnsupportedError(f"input {input.name!r} is not a tensor, as inputs must be")
+    labels: dict[str, list[str]] = {}
+    for op_type, label in model.library.unsupported(nodes):
+        labels.setdefault(op_type, []).append(repr(label))
+    if not labels:
+        return
+    lines = [f"the model uses ops that abele does not support in opset {model.opset}:"]
+    for op_type, names in labels.items():
+        more = f" and {len(names) - _NAMES_LISTED} more" if names[_NAMES_LISTED:] else ""
+        lines.append(f"  {op_type}: {', '.join(names[:_NAMES_LISTED])}{more}")
+    if model.opset < OLDEST_OPSET:
+        lines.append(f"convert it to opset {OLDEST_OPSET} or later with onnx.version_converter")
+    raise UnsupportedError("\n".join(lines))
+
+
+def _describe(info: TensorInfo) -> str:
+    return f"[{', '.join('?' if size is None else str(size) for size in info.shape or ())}]"
+
+
+def _input_shapes(model: OnnxModel, given: Mapping[str, Shape]) -> dict[str, Shape]:
+    """The shape of each input that the caller feeds."""
+    signature = model.signature
+    infos = {info.name: info for info in (*signature.inputs, *signature.overridable)}
+    symbols: dict[str, tuple[int, str]] = {}
+    for name, shape in given.items():
+        if name not in infos:
+            hint = _suggestion(name, list(infos)) or f"; it has {', '.join(map(repr, infos))}"
+            raise InputError(f"the model has no input {name!r}{hint}")
+        _bind_symbols(infos[name], shape, symbols)
+    shapes = dict(given)
+    for info in signature.inputs:
+        if info.name not in given:
+            shapes[info.name] = _implied_shape(info, symbols)
+    return shapes
+
+
+def _bind_symbols(info: TensorInfo, shape: Shape, symbols: dict[str, tuple[int, str]]) -> None:
+    if info.shape is None:
+        return
+    pairs = list(zip(info.shape, shape, strict=False))
+    if len(info.shape) != len(shape) or any(isinstance(d, int) and d != n for d, n in pairs):
+        raise InputError(f"input {info.name!r} must have shape {_describe(info)}, got {[*shape]}")
+    for symbol, size in pairs:
+        if isinstance(symbol, str) and symbol.isidentifier():
+            bound, origin = symbols.setdefault(symbol, (size, info.name))
+            if bound != size:
+                raise InputError(
+                    f"the dimension {symbol!r} is {bound} in input {origin!r} but {size} in "
+                    f"input {info.name!r}; give it one size"
+                )
+
+
+def _implied_shape(info: TensorInfo, symbols: Mapping[str, tuple[int, str]]) -> Shape:
+    sizes = [symbols[d][0] if isinstance(d, str) and d in symbols else d for d in info.shape or ()]
+    shape = tuple(size if isinstance(size, int) else 1 for size in sizes)
+    if info.shape is None or list(shape) != sizes:
+        stated = "no stated shape" if info.shape is None else f"the open shape {_describe(info)}"
+        raise InputError(
+            f"input {info.name!r} has {stated}; give an array for it, or its shape as in "
+            f"{ImportOnnxPass.of({info.name: shape})}"
+        )
+    return shape
+
+
+def _loads(graph: GraphProto, shapes: Mapping[str, Shape]) -> list[HostLoadOp]:
+    loads: list[HostLoadOp] = []
+    for input in graph.input:
+        if input.name not in shapes:
+            continue
+        try:
+            dtype = element_type(input.type.tensor_type.elem_type)
+            loads.append(HostLoadOp(input.name, tensor_type(shapes[input.name], dtype)))
+        except (Error, VerifyException) as error:
+            kind = type(error) if isinstance(error, Error) else InputError
+            raise kind(f"input {input.name!r}: {error}") from None
+    return loads

@@ -1,0 +1,55 @@
+"""What a node's op type stands for: a rule, or a function of other ops."""
+
+from collections.abc import Iterable, Iterator
+
+from onnx import FunctionProto, ModelProto, NodeProto, defs
+
+from .ops import NEWEST_OPSET, OLDEST_OPSET, RULES, Rule
+from .protos import Opsets, domain_of, labelled, op_type_of, opsets_of, subgraphs_of
+from .schema import Schema, schema_of
+
+
+class Library:
+    """The ops that one model can use."""
+
+    def __init__(self, model: ModelProto):
+        self.opsets = opsets_of(model.opset_import)
+        self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+
+    def function(self, node: NodeProto) -> FunctionProto | None:
+        """The model's own definition of the op."""
+        return self._functions.get((node.domain, node.op_type, node.overload))
+
+    def opsets_in(self, function: FunctionProto) -> Opsets:
+        return self.opsets | opsets_of(function.opset_import)
+
+    @staticmethod
+    def standard(node: NodeProto, opsets: Opsets) -> tuple[Schema, Rule | None] | None:
+        """The schema of a supported op, and its rule unless its schema's body must serve."""
+        domain = domain_of(node)
+        opset = opsets.get(domain, 0)
+        schema = schema_of(node.op_type, domain, opset)
+        if schema is None or opset > defs.onnx_opset_version():
+            return None
+        oldest = schema_of(node.op_type, domain, max(opset, OLDEST_OPSET))
+        is_known = oldest is not None and oldest.version == schema.version <= NEWEST_OPSET
+        rule = RULES.get(op_type_of(node)) if is_known else None
+        return (schema, rule) if rule or schema.has_body else None
+
+    def unsupported(self, nodes: Iterable[tuple[str, NodeProto]]) -> list[tuple[str, str]]:
+        """The op type and label of each node without a meaning, in subgraphs and functions too."""
+        found: list[tuple[str, str]] = []
+        seen: set[int] = set()
+        pending: list[tuple[Iterator[tuple[str, NodeProto]], Opsets]] = [(iter(nodes), self.opsets)]
+        while pending:
+            body, opsets = pending.pop()
+            for label, node in body:
+                pending += [(iter(labelled(graph.node)), opsets) for graph in subgraphs_of(node)]
+                if (function := self.function(node)) is None:
+                    if self.standard(node, opsets) is None:
+                        found.append((op_type_of(node), label))
+                elif id(function) not in seen:
+                    seen.add(id(function))
+                    inner = [(f"{label}/{name}", n) for name, n in labelled(function.node)]
+                    pending.append((iter(inner), self.opsets_in(function)))
+        return found

@@ -1,0 +1,163 @@
+"""A model's structure, read without its weights."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.message import DecodeError, Message
+from onnx import ModelProto, TensorProto, TensorShapeProto, ValueInfoProto
+
+from ...dialects.graph import BoundAttr
+from ...support.dtypes import Array
+from ...support.errors import ModelError, UnsupportedError
+from ..signature import Dimension, Signature, TensorInfo
+from .library import Library
+from .protos import labelled, nested, op_type_of, opsets_of, subgraphs_of
+from .weights import ELEMENT_TYPES, Weight, WeightStore, checked_size
+from .wire import CutOffError, WireError, slim
+
+
+@dataclass(frozen=True, eq=False)
+class OnnxModel:
+    """What `read_model` gives."""
+
+    skeleton: ModelProto
+    """The model, with its tensors' elements left to `store`."""
+
+    store: WeightStore
+    path: Path | None
+
+    @cached_property
+    def signature(self) -> Signature:
+        graph = self.skeleton.graph
+        initialized = {tensor.name for tensor in graph.initializer}
+        return Signature(
+            inputs=tuple(_info(value) for value in graph.input if value.name not in initialized),
+            outputs=tuple(map(_info, graph.output)),
+            overridable=tuple(_info(value) for value in graph.input if value.name in initialized),
+        )
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """Every file that the model depends on, its own first."""
+        return tuple(dict.fromkeys([self.path, *self.store.file_sizes])) if self.path else ()
+
+    @cached_property
+    def bound(self) -> dict[str, Array]:
+        """The arrays of the variables whose source is `#graph.bound`."""
+        weights = self.store.weights.values()
+        return {w.name: w.read() for w in weights if isinstance(w.source, BoundAttr)}
+
+    @cached_property
+    def weights(self) -> dict[str, Weight]:
+        """The initializers of the main graph."""
+        tensors = self.skeleton.graph.initializer
+        return {t.name: self.store.find(t) for t in tensors if t.data_type in ELEMENT_TYPES}
+
+    @property
+    def opset(self) -> int:
+        return opsets_of(self.skeleton.opset_import).get("", 0)
+
+    @property
+    def op_counts(self) -> Counter[str]:
+        return Counter(map(op_type_of, nested(self.skeleton.graph.node)))
+
+    @cached_property
+    def library(self) -> Library:
+        return Library(self.skeleton)
+
+    def unsupported_ops(self) -> list[tuple[str, str]]:
+        """The op type and name of each node that cannot be imported."""
+        return self.library.unsupported(labelled(self.skeleton.graph.node))
+
+
+def read_model(source: str | os.PathLike[str] | ModelProto) -> OnnxModel:
+    """Reads a model and checks that its weights are there, but leaves them in their files."""
+    if isinstance(source, ModelProto):
+        path, skeleton = None, ModelProto()
+        skeleton.CopyFrom(source)
+    else:
+        path = Path(source).absolute()
+        # The file itself may be a link into a hub's cache, away from its external data.
+        path = Path(os.path.realpath(path.parent), path.name)
+        skeleton = _read_skeleton(path)
+    store = WeightStore(path)
+    try:
+        _check(skeleton)
+        for name, tensor in _tensors(skeleton):
+            store.take(tensor, name)
+    except (ModelError, UnsupportedError) as error:
+        raise type(error)(f"{path or 'the model'}: {error}") from None
+    # A message holds on to the memory of its cleared fields, so a fresh one takes its place.
+    return OnnxModel(ModelProto.FromString(skeleton.SerializeToString()), store, path)
+
+
+def _read_skeleton(path: Path) -> ModelProto:
+    if (size := checked_size(path)) == 0:
+        raise ModelError(f"{path} is empty; copy or download it again")
+    with path.open("rb") as file:
+        starts_as_model = file.read(1) == b"\x08"  # The tag of `ir_version`.
+        try:
+            return ModelProto.FromString(slim(file, size))
+        except (WireError, DecodeError) as error:
+            if starts_as_model and isinstance(error, CutOffError):
+                raise ModelError(f"{path} is cut off; copy or download it again") from None
+            raise ModelError(f"{path} is not an ONNX model, or is damaged") from None
+
+
+def _check(model: ModelProto) -> None:
+    if not model.HasField("graph") or not model.opset_import:
+        missing = "opset" if model.HasField("graph") else "graph"
+        raise ModelError(f"it has no {missing}, so it is cut off or is not an ONNX model")
+    _check_text(model)
+    graph = model.graph
+    if graph.sparse_initializer:
+        raise UnsupportedError("sparse initializers are not supported; store them densely")
+    for kind, items in (("input", graph.input), ("initializer", graph.initializer)):
+        for name, count in Counter(item.name for item in items).items():
+            if count > 1:
+                raise ModelError(f"it has {count} {kind}s named {name!r}")
+
+
+def _check_text(message: Message) -> None:
+    """Protobuf hands over a string that is not UTF-8 as bytes, which nothing later expects."""
+    for field, value in message.ListFields():
+        if field.type not in (FieldDescriptor.TYPE_STRING, FieldDescriptor.TYPE_MESSAGE):
+            continue
+        if field.name in ("doc_string", "metadata_props"):
+            continue
+        for item in [value] if isinstance(value, str | bytes | Message) else value:
+            if isinstance(item, bytes):
+                raise ModelError(f"it is damaged: the {field.name} {item[:80]!r} is not UTF-8")
+            if isinstance(item, Message):
+                _check_text(item)
+
+
+def _tensors(model: ModelProto) -> Iterator[tuple[str, TensorProto]]:
+    """Every stored tensor and a name for it. The initializers come first, and so keep theirs."""
+    yield from ((tensor.name, tensor) for tensor in model.graph.initializer)
+    for function in model.functions:
+        yield from ((a.name, a.t) for a in function.attribute_proto if a.HasField("t"))
+    for body in (model.graph, *model.functions):
+        for node in nested(body.node):
+            name = node.output[0] if node.output else node.op_type
+            yield from ((name, a.t) for a in node.attribute if a.HasField("t"))
+            for graph in subgraphs_of(node):
+                yield from ((tensor.name, tensor) for tensor in graph.initializer)
+
+
+def _dimension(dimension: TensorShapeProto.Dimension) -> Dimension:
+    # Some exporters write -1 for a size that is not fixed.
+    if dimension.HasField("dim_value") and dimension.dim_value >= 0:
+        return dimension.dim_value
+    return dimension.dim_param or None
+
+
+def _info(value: ValueInfoProto) -> TensorInfo:
+    type = value.type.tensor_type
+    shape = tuple(map(_dimension, type.shape.dim)) if type.HasField("shape") else None
+    return TensorInfo(value.name, ELEMENT_TYPES.get(type.elem_type), shape)

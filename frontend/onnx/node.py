@@ -1,0 +1,118 @@
+"""A node as its rule sees it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from onnx import AttributeProto, GraphProto, NodeProto, helper
+
+from ...support.dtypes import INT64, Array, DType, is_integer
+from ...support.errors import ModelError, UnsupportedError
+from .program import Program, Unknown
+from .schema import Attributes, Schema
+from .tensor import Tensor, Value
+from .weights import Weight, WeightStore
+
+_T = TypeVar("_T")
+
+
+def expect(condition: object, rule: str) -> None:
+    if not condition:
+        raise ModelError(rule)
+
+
+@dataclass(frozen=True)
+class Node:
+    """An attribute that the node leaves out has the default of the op's version."""
+
+    proto: NodeProto
+    schema: Schema
+    attributes: Attributes
+    inputs: Sequence[Value | None]
+    program: Program
+    store: WeightStore
+    inline: Callable[[GraphProto, Sequence[Value]], list[Value]]
+    """Emits a subgraph, given its inputs."""
+
+    @property
+    def version(self) -> int:
+        """The opset in which the op last changed."""
+        return self.schema.version
+
+    def wants(self, output: int) -> bool:
+        return any(self.proto.output[output:])
+
+    def has(self, name: str) -> bool:
+        return name in self.attributes
+
+    def _attribute(self, name: str) -> AttributeProto:
+        expect(self.has(name), f"the attribute {name!r} is missing")
+        return self.attributes[name]
+
+    def integer(self, name: str, default: int | None = None) -> int:
+        return self._attribute(name).i if default is None or self.has(name) else default
+
+    def flag(self, name: str) -> bool:
+        return bool(self.integer(name, 0))
+
+    def real(self, name: str, default: float | None = None) -> float:
+        return self._attribute(name).f if default is None or self.has(name) else default
+
+    def text(self, name: str, default: str | None = None) -> str:
+        if default is None or self.has(name):
+            return self._attribute(name).s.decode(errors="replace")
+        return default
+
+    def choice(self, name: str, options: Mapping[str, _T], default: str | None = None) -> _T:
+        word = self.text(name, default)
+        expect(word in options, f"{name} must be one of {', '.join(options)}, got {word!r}")
+        return options[word]
+
+    def keyword(self, name: str, *words: str) -> str:
+        """One of `words`, of which the first is the default."""
+        return self.choice(name, {word: word for word in words}, words[0])
+
+    def weight(self, name: str) -> Weight:
+        return self.store.find(self._attribute(name).t)
+
+    def graph(self, name: str) -> GraphProto:
+        return self._attribute(name).g
+
+    def setting(self, name: str) -> Array | None:
+        """An attribute, or the input that took its name in a later version of the op."""
+        if self.has(name):
+            return np.asarray(helper.get_attribute_value(self.attributes[name]))
+        for parameter, input in zip(self.schema.parameters, self.inputs, strict=False):
+            if parameter.name.lower() == name and isinstance(input, Tensor):
+                return self.static(input, f"its input {name!r}")
+        return None
+
+    def integers(self, name: str, default: Sequence[int] | None = None) -> list[int]:
+        """A `setting` that lists integers."""
+        if (array := self.setting(name)) is None:
+            expect(default is not None, f"{name!r} is missing")
+            return list(default or ())
+        expect(is_integer(array.dtype) or not array.size, f"{name!r} must hold integers")
+        return [int(element) for element in array.flat]
+
+    def single(self, name: str) -> int:
+        """A `setting` that is one integer."""
+        values = self.integers(name)
+        expect(len(values) == 1, f"{name!r} must hold one integer, got {values}")
+        return values[0]
+
+    def static(self, tensor: Tensor, what: str) -> Array:
+        if isinstance(array := self.program.evaluate(tensor), Unknown):
+            raise UnsupportedError(
+                f"{what} must be known when compiling, but depends on {array.depends_on}; "
+                "make it a constant or an initializer"
+            )
+        return array
+
+    def constant(
+        self, values: ArrayLike, dtype: DType = INT64, shape: Sequence[int] | None = None
+    ) -> Tensor:
+        emit = self.program.emit
+        return Tensor(emit.constant(values, dtype, shape), emit)

@@ -1,0 +1,64 @@
+"""Ops whose results follow from attributes and shapes."""
+
+from math import ceil
+
+from ....dialects.graph.literal import MAX_LITERAL_BYTES
+from ....support.dtypes import FLOAT32, INT64, is_float
+from ....support.errors import UnsupportedError
+from ..node import Node, expect
+from ..tensor import Tensor
+from ..weights import element_type
+from .table import rule
+
+_LISTED = {"value_float": FLOAT32, "value_floats": FLOAT32, "value_int": INT64, "value_ints": INT64}
+
+
+@rule("Constant")
+def constant(node: Node) -> Tensor:
+    names = [name for name in node.attributes if "value" in name]
+    expect(len(names) == 1, f"it must have one value, got {len(names)}")
+    if (name := names[0]) in _LISTED:
+        values = node.setting(name)
+        assert values is not None
+        return node.constant(values, _LISTED[name])
+    if name != "value":
+        raise UnsupportedError(f"a constant with a {name} is not supported")
+    if (weight := node.weight(name)).nbytes > MAX_LITERAL_BYTES:
+        return node.program.read(weight, frozen=True)
+    return node.constant(weight.read(), weight.dtype)
+
+
+@rule("ConstantOfShape")
+def constant_of_shape(node: Node, _shape: Tensor) -> Tensor:
+    shape = node.integers("input")
+    if not node.has("value"):
+        return node.constant(0, FLOAT32, shape)
+    value = node.weight("value")
+    expect(value.nbytes == value.dtype.itemsize, "its value must have one element")
+    return node.constant(value.read().reshape(()), value.dtype, shape)
+
+
+@rule("Shape")
+def shape(node: Node, x: Tensor) -> Tensor:
+    return node.constant(x.shape[node.integer("start", 0) : node.integer("end", x.rank)])
+
+
+@rule("Size")
+def size(node: Node, x: Tensor) -> Tensor:
+    return node.constant(x.size)
+
+
+@rule("Range")
+def arange(node: Node, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
+    first, end, step = (node.static(x, "its bounds").item() for x in (start, limit, delta))
+    expect(step != 0, "its delta must not be zero")
+    count = ceil((end - first) / step) if is_float(start.dtype) else -((first - end) // step)
+    steps = start.iota(max(count, 0)).cast(start.widen().dtype).scaled(step)
+    return (steps + first if first else steps).cast(start.dtype)
+
+
+@rule("EyeLike")
+def eye_like(node: Node, x: Tensor) -> Tensor:
+    expect(x.rank == 2, "its input must be a matrix")
+    dtype = element_type(node.integer("dtype")) if node.has("dtype") else x.dtype
+    return (x.positions(1) - x.positions(0)).eq(node.integer("k")).cast(dtype)

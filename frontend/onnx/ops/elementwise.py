@@ -1,0 +1,220 @@
+"""Arithmetic, logic, conversions and activations."""
+
+from collections.abc import Callable
+from functools import reduce
+from math import inf, log
+
+from ....dialects import graph
+from ....support.dtypes import BOOL, FLOAT64, is_float
+from ....support.errors import UnsupportedError
+from ..node import Node
+from ..program import Unknown
+from ..tensor import Tensor, Value
+from ..weights import element_type
+from .table import rule
+
+_SAME: dict[str, Callable[..., graph.TensorOp]] = {
+    "Abs": graph.AbsOp,
+    "Add": graph.AddOp,
+    "And": graph.AndOp,
+    "BitwiseAnd": graph.AndOp,
+    "BitwiseNot": graph.NotOp,
+    "BitwiseOr": graph.OrOp,
+    "BitwiseXor": graph.XorOp,
+    "Ceil": graph.CeilOp,
+    "Cos": graph.CosOp,
+    "Div": graph.DivOp,
+    "Erf": graph.ErfOp,
+    "Exp": graph.ExpOp,
+    "Expm1": graph.Expm1Op,
+    "Floor": graph.FloorOp,
+    "Log": graph.LogOp,
+    "Log1p": graph.Log1pOp,
+    "Mul": graph.MulOp,
+    "Neg": graph.NegOp,
+    "Not": graph.NotOp,
+    "Or": graph.OrOp,
+    "Relu": graph.ReluOp,
+    "Round": graph.RoundOp,
+    "Sigmoid": graph.SigmoidOp,
+    "Sin": graph.SinOp,
+    "Sqrt": graph.SqrtOp,
+    "Sub": graph.SubOp,
+    "Tanh": graph.TanhOp,
+    "Where": graph.SelectOp,
+    "Xor": graph.XorOp,
+}
+
+_FOLDED: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "Equal": Tensor.eq,
+    "Greater": Tensor.__gt__,
+    "GreaterOrEqual": Tensor.__ge__,
+    "Less": Tensor.__lt__,
+    "LessOrEqual": Tensor.__le__,
+    "Max": Tensor.maximum,
+    "Min": Tensor.minimum,
+    "Sum": Tensor.__add__,
+}
+
+
+@rule(*_SAME)
+def same(node: Node, first: Tensor, *others: Tensor) -> Tensor:
+    return first.apply(_SAME[node.proto.op_type], *others)
+
+
+@rule(*_FOLDED)
+def folded(node: Node, *inputs: Tensor) -> Tensor:
+    return reduce(_FOLDED[node.proto.op_type], inputs)
+
+
+def _asinh(x: Tensor) -> Tensor:
+    # Far from zero the square would overflow, and the 1 beside it no longer counts.
+    size = x.where(x >= 0, -x)
+    near = size.minimum(1e9)
+    near = (near + near * near / (1 + (1 + near * near).sqrt())).apply(graph.Log1pOp)
+    y = near.where(size < 1e9, size.maximum(1).apply(graph.LogOp) + log(2))
+    return y.where(x >= 0, -y)
+
+
+def softplus(x: Tensor) -> Tensor:
+    # From 40 on the result is x to the last bit.
+    return x.where(x > 40, x.minimum(40).apply(graph.ExpOp).apply(graph.Log1pOp))
+
+
+def _leg(x: Tensor) -> Tensor:
+    return ((1 - x) * (1 + x)).sqrt()
+
+
+_FORMULAS: dict[str, Callable[[Tensor], Tensor]] = {
+    "Acos": lambda x: _leg(x).apply(graph.Atan2Op, x),
+    "Acosh": lambda x: _asinh((x - 1).sqrt() * (x + 1).sqrt()),
+    "Asin": lambda x: x.apply(graph.Atan2Op, _leg(x)),
+    "Asinh": _asinh,
+    "Atan": lambda x: x.apply(graph.Atan2Op, 1),
+    "Atanh": lambda x: (x.apply(graph.Log1pOp) - (-x).apply(graph.Log1pOp)) * 0.5,
+    "Cosh": lambda x: (x.apply(graph.ExpOp) + (-x).apply(graph.ExpOp)) * 0.5,
+    "HardSwish": lambda x: x * (x * (1 / 6) + 0.5).clip(0, 1),
+    "Reciprocal": lambda x: 1 / x,
+    "Sinh": lambda x: (x.apply(graph.Expm1Op) - (-x).apply(graph.Expm1Op)) * 0.5,
+    "Softplus": softplus,
+    "Softsign": lambda x: x / (1 + abs(x)),
+    "Tan": lambda x: x.apply(graph.SinOp) / x.apply(graph.CosOp),
+}
+
+
+@rule(*_FORMULAS)
+def formula(node: Node, x: Tensor) -> Tensor:
+    return _FORMULAS[node.proto.op_type](x.widen()).cast(x.dtype)
+
+
+@rule("Identity")
+def identity(_node: Node, x: Value) -> Value:
+    return x
+
+
+@rule("Dropout")
+def dropout(
+    node: Node, x: Tensor, ratio: Tensor | None = None, training: Tensor | None = None
+) -> list[Tensor]:
+    def is_zero(tensor: Tensor) -> bool:
+        value = node.program.evaluate(tensor)
+        return not isinstance(value, Unknown) and not value.any()
+
+    if node.wants(1) and training and not is_zero(training) and not (ratio and is_zero(ratio)):
+        raise UnsupportedError("a random mask is not supported; export the model for inference")
+    return [x, node.constant(1, BOOL if node.version >= 10 else x.dtype, x.shape)]
+
+
+@rule("Cast")
+def cast(node: Node, x: Tensor) -> Tensor:
+    return x.cast(element_type(node.integer("to")))
+
+
+@rule("CastLike")
+def cast_like(_node: Node, x: Tensor, target: Tensor) -> Tensor:
+    return x.cast(target.dtype)
+
+
+@rule("Mean")
+def mean(_node: Node, *inputs: Tensor) -> Tensor:
+    return reduce(Tensor.__add__, inputs) / len(inputs)
+
+
+@rule("Pow")
+def power(_node: Node, x: Tensor, y: Tensor) -> Tensor:
+    if x.dtype == y.dtype:
+        return x**y
+    base = x.cast(FLOAT64) if is_float(y.dtype) and not is_float(x.dtype) else x.widen()
+    return (base ** y.cast(base.dtype)).cast(x.dtype)
+
+
+def floor_mod(a: Tensor, b: Tensor | int) -> Tensor:
+    """The remainder with the sign of `b`."""
+    b = a.like(b)
+    rest = a.rem(b)
+    return (rest + b).where(rest.ne(0) & (rest < 0).ne(b < 0), rest)
+
+
+@rule("Mod")
+def mod(node: Node, a: Tensor, b: Tensor) -> Tensor:
+    return a.rem(b) if node.flag("fmod") else floor_mod(a, b)
+
+
+@rule("BitShift")
+def bit_shift(node: Node, x: Tensor, y: Tensor) -> Tensor:
+    kinds = {"LEFT": graph.ShiftLeftOp, "RIGHT": graph.ShiftRightOp}
+    return x.apply(node.choice("direction", kinds), y)
+
+
+@rule("Sign")
+def sign(_node: Node, x: Tensor) -> Tensor:
+    return ((x > 0).cast(x.dtype) - (x < 0).cast(x.dtype)).where(x.eq(x), x)
+
+
+@rule("IsNaN")
+def is_nan(_node: Node, x: Tensor) -> Tensor:
+    return x.ne(x)
+
+
+@rule("IsInf")
+def is_inf(node: Node, x: Tensor) -> Tensor:
+    ends = {"detect_negative": -inf, "detect_positive": inf}
+    tests = [x.eq(end) for name, end in ends.items() if node.flag(name)]
+    return reduce(Tensor.__or__, tests) if tests else node.constant(False, BOOL, x.shape)
+
+
+@rule("Clip")
+def clip(node: Node, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
+    if node.version < 11:
+        return x.clip(node.real("min"), node.real("max"))
+    x = x.maximum(low.reshape()) if low else x
+    return x.minimum(high.reshape()) if high else x
+
+
+@rule("Gelu")
+def gelu(node: Node, x: Tensor) -> Tensor:
+    return x.apply(node.choice("approximate", {"none": graph.GeluOp, "tanh": graph.GeluTanhOp}))
+
+
+@rule("PRelu")
+def leaky(_node: Node, x: Tensor, slope: Tensor | float) -> Tensor:
+    return x.where(x > 0, x * slope)
+
+
+@rule("LeakyRelu")
+def leaky_relu(node: Node, x: Tensor) -> Tensor:
+    return leaky(node, x, node.real("alpha"))
+
+
+@rule("HardSigmoid")
+def hard_sigmoid(node: Node, x: Tensor) -> Tensor:
+    return (x * node.real("alpha") + node.real("beta")).clip(0, 1)
+
+
+def exponential_linear(x: Tensor, alpha: float) -> Tensor:
+    return x.where(x > 0, x.minimum(0).apply(graph.Expm1Op).scaled(alpha))
+
+
+@rule("Elu", "Selu")
+def elu(node: Node, x: Tensor) -> Tensor:
+    return exponential_linear(x, node.real("alpha")).scaled(node.real("gamma", 1))

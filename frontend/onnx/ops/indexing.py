@@ -1,0 +1,149 @@
+"""Ops that read or write at computed positions."""
+
+from math import prod
+
+from ....dialects.graph import ArgSortOp, Combiner
+from ....support.dtypes import BOOL, INT64
+from ..node import Node, expect
+from ..tensor import Tensor, normal_axis
+from .elementwise import floor_mod
+from .table import rule
+
+_REDUCTIONS = {
+    "none": Combiner.REPLACE,
+    "add": Combiner.SUM,
+    "mul": Combiner.PROD,
+    "max": Combiner.MAX,
+    "min": Combiner.MIN,
+}
+
+
+@rule("Gather")
+def gather(node: Node, x: Tensor, indices: Tensor) -> Tensor:
+    return x.gather([indices], x.axis(node.integer("axis")))
+
+
+def _element_indices(x: Tensor, indices: Tensor, axis: int) -> list[Tensor]:
+    expect(indices.rank == x.rank, f"its indices must have {x.rank} axes, got {indices.rank}")
+    return [indices if other == axis else indices.positions(other) for other in range(x.rank)]
+
+
+def take_along(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """NumPy's `take_along_axis`."""
+    return x.gather(_element_indices(x, indices, axis), 0)
+
+
+@rule("GatherElements")
+def gather_elements(node: Node, x: Tensor, indices: Tensor) -> Tensor:
+    return take_along(x, indices, x.axis(node.integer("axis")))
+
+
+def _coordinates(indices: Tensor) -> list[Tensor]:
+    last = indices.axis(-1)
+    return [indices.at(last, position) for position in range(indices.shape[last])]
+
+
+@rule("GatherND")
+def gather_nd(node: Node, x: Tensor, indices: Tensor) -> Tensor:
+    coordinates, batch = _coordinates(indices), node.integer("batch_dims", 0)
+    expect(0 <= batch < indices.rank, f"batch_dims must be less than {indices.rank}, got {batch}")
+    expect(coordinates, "its indices must address at least one axis")
+    rows = [x.iota(x.shape[axis]).along(axis, indices.rank - 1) for axis in range(batch)]
+    return x.gather([*rows, *coordinates], 0)
+
+
+def _scatter(node: Node, x: Tensor, indices: list[Tensor], updates: Tensor) -> Tensor:
+    combiner = node.choice("reduction", _REDUCTIONS, "none")
+    if x.dtype == BOOL and combiner != Combiner.REPLACE:
+        return x.cast(INT64).scatter(indices, 0, updates.cast(INT64), combiner).cast(BOOL)
+    return x.scatter(indices, 0, updates, combiner)
+
+
+@rule("ScatterElements", "Scatter")
+def scatter_elements(node: Node, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    return _scatter(node, x, _element_indices(x, indices, x.axis(node.integer("axis"))), updates)
+
+
+@rule("ScatterND")
+def scatter_nd(node: Node, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    return _scatter(node, x, _coordinates(indices), updates)
+
+
+@rule("TensorScatter")
+def tensor_scatter(
+    node: Node, cache: Tensor, update: Tensor, starts: Tensor | None = None
+) -> Tensor:
+    axis = cache.axis(node.integer("axis"))
+    expect(axis > 0 and update.rank == cache.rank, "its axis must follow the batch in both inputs")
+    positions = update.iota(update.shape[axis])
+    positions = positions + starts.along(0, axis + 1) if starts else positions
+    if node.keyword("mode", "linear", "circular") == "circular":
+        positions = floor_mod(positions, cache.shape[axis])
+    rows = [cache.iota(cache.shape[outer]).along(outer, axis + 1) for outer in range(axis)]
+    return cache.scatter([*rows, positions], 0, update)
+
+
+@rule("Trilu")
+def trilu(node: Node, x: Tensor, k: Tensor | None = None) -> Tensor:
+    diagonal = x.positions(x.axis(-1)) - x.positions(x.axis(-2))
+    first = k.reshape() if k else 0
+    return x.where(diagonal >= first if node.flag("upper") else diagonal <= first, 0)
+
+
+@rule("OneHot")
+def one_hot(node: Node, indices: Tensor, depth: Tensor, values: Tensor) -> Tensor:
+    size = int(node.static(depth, "its depth").item())
+    axis = normal_axis(node.integer("axis"), indices.rank + 1)
+    indices = indices.cast(INT64).unsqueeze(axis)
+    if node.version >= 11:
+        indices = (indices + size).where(indices < 0, indices)
+    is_hot = indices.eq(indices.iota(size).along(axis, indices.rank))
+    return values.at(0, 1).where(is_hot, values.at(0, 0))
+
+
+def reverse_prefixes(x: Tensor, lengths: Tensor, time: int, batch: int) -> Tensor:
+    """Reverses the first `lengths[b]` steps of each sequence `b` along the first two axes."""
+    steps, lengths = x.iota(x.shape[time]).along(time, 2), lengths.cast(INT64).along(batch, 2)
+    indices = {
+        time: (lengths - 1 - steps).where(steps < lengths, steps),
+        batch: x.iota(x.shape[batch]).along(batch, 2),
+    }
+    return x.gather([indices[0], indices[1]], 0)
+
+
+@rule("ReverseSequence")
+def reverse_sequence(node: Node, x: Tensor, lengths: Tensor) -> Tensor:
+    time, batch = node.integer("time_axis"), node.integer("batch_axis")
+    expect({time, batch} == {0, 1}, "time_axis and batch_axis must be 0 and 1, in either order")
+    return reverse_prefixes(x, lengths, time, batch)
+
+
+def _true_positions(node: Node, mask: Tensor) -> Tensor:
+    """The positions of the true elements of a static mask, once it is flattened."""
+    count = int(node.static(mask, "the size of its result").sum())
+    return top_positions(mask.reshape(mask.size).cast(INT64), 0, count, largest=True)
+
+
+def top_positions(x: Tensor, axis: int, count: int, largest: bool) -> Tensor:
+    return x.wrap(ArgSortOp(x.value, axis, descending=largest)).slice({axis: range(count)})
+
+
+@rule("TopK")
+def top_k(node: Node, x: Tensor, _k: Tensor | None = None) -> list[Tensor]:
+    axis, count = x.axis(node.integer("axis")), node.single("k")
+    expect(0 <= count <= x.shape[axis], f"k must lie in [0, {x.shape[axis]}], got {count}")
+    indices = top_positions(x, axis, count, largest=bool(node.integer("largest", 1)))
+    return [take_along(x, indices, axis), indices]
+
+
+@rule("Compress")
+def compress(node: Node, x: Tensor, condition: Tensor) -> Tensor:
+    x = x if node.has("axis") else x.reshape(x.size)
+    return x.gather([_true_positions(node, condition)], x.axis(node.integer("axis", 0)))
+
+
+@rule("NonZero")
+def non_zero(node: Node, x: Tensor) -> Tensor:
+    flat = _true_positions(node, x.cast(BOOL))
+    strides = [prod(x.shape[axis + 1 :]) for axis in range(x.rank)]
+    return (flat / flat.like(strides).along(0, 2)).rem(flat.like(x.shape).along(0, 2))

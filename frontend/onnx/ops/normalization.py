@@ -1,0 +1,98 @@
+"""Normalisations, as `graph.normalize` or statistics, and then a scale and a bias."""
+
+from math import prod
+
+from ....dialects import graph
+from ....dialects.graph import Combiner, Window
+from ..node import Node, expect
+from ..tensor import Tensor
+from ..weights import element_type
+from .reduction import mean
+from .table import rule
+
+
+def _normalize(node: Node, x: Tensor, leading: tuple[int, ...], centered: bool = True) -> Tensor:
+    """Normalises each of the rows that remain when `x` is given these leading axes."""
+    rows = x.reshape(*leading, x.size // max(prod(leading), 1))
+    op = graph.NormalizeOp(rows.value, len(leading), node.real("epsilon"), centered)
+    return x.wrap(op).reshape(*x.shape)
+
+
+def _moments(x: Tensor, axes: list[int]) -> tuple[Tensor, Tensor]:
+    average = mean(x, axes)
+    deviation = x - average
+    return average, mean(deviation * deviation, axes)
+
+
+@rule("LayerNormalization")
+def layer_normalization(
+    node: Node, x: Tensor, scale: Tensor, bias: Tensor | None = None
+) -> list[Tensor]:
+    axis = x.axis(node.integer("axis"))
+    y = _normalize(node, x, x.shape[:axis]) * scale
+    y = y + bias if bias else y
+    if not node.wants(1):
+        return [y]
+    stashed = x.cast(element_type(node.integer("stash_type")))
+    average, variance = _moments(stashed, list(range(axis, x.rank)))
+    return [y, average, 1 / (variance + node.real("epsilon")).sqrt()]
+
+
+@rule("RMSNormalization")
+def rms_normalization(node: Node, x: Tensor, scale: Tensor) -> Tensor:
+    leading = x.shape[: x.axis(node.integer("axis"))]
+    return _normalize(node, x, leading, centered=False).cast(scale.dtype) * scale
+
+
+def _channels(x: Tensor) -> int:
+    expect(x.rank >= 2, f"its input needs a batch and channels, got {list(x.shape)}")
+    return x.shape[1]
+
+
+@rule("InstanceNormalization", "GroupNormalization")
+def group_normalization(node: Node, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+    groups = node.integer("num_groups", _channels(x))
+    expect(groups > 0 and x.shape[1] % groups == 0, f"{groups} groups must divide the channels")
+    y = _normalize(node, x, (x.shape[0], groups))
+    if node.proto.op_type == "GroupNormalization" and node.version < 21:
+        # The first version scales each group, and not each channel.
+        y = y.reshape(x.shape[0], groups, prod(x.shape[1:]) // groups)
+    return (y * scale.along(1, y.rank) + bias.along(1, y.rank)).reshape(*x.shape)
+
+
+@rule("BatchNormalization")
+def batch_normalization(
+    node: Node, x: Tensor, scale: Tensor, bias: Tensor, average: Tensor, variance: Tensor
+) -> list[Tensor]:
+    updated: list[Tensor] = []
+    wide = x.widen()
+    if node.flag("training_mode") or (node.version < 14 and node.wants(1)):
+        momentum, running = node.real("momentum"), (average, variance)
+        moments = _moments(wide, [axis for axis in range(x.rank) if axis != 1])
+        average, variance = (moment.reshape(moment.size) for moment in moments)
+        for old, new in zip(running, (average, variance), strict=True):
+            updated.append(old * momentum + new.cast(old.dtype) * (1 - momentum))
+    scale, bias, average, variance = (p.cast(wide.dtype) for p in (scale, bias, average, variance))
+    factor = scale / (variance + node.real("epsilon")).sqrt()
+    shift = bias - average * factor
+    # Without `spatial`, the statistics have an element for every position too.
+    shape = (*factor.shape, *[1] * (x.rank - 1 - factor.rank))
+    return [(wide * factor.reshape(*shape) + shift.reshape(*shape)).cast(x.dtype), *updated]
+
+
+@rule("LpNormalization")
+def lp_normalization(node: Node, x: Tensor) -> Tensor:
+    axes, wide, p = [x.axis(node.integer("axis"))], x.widen(), node.integer("p")
+    expect(p in (1, 2), f"p must be 1 or 2, got {p}")
+    norm = abs(wide).sum(axes) if p == 1 else (wide * wide).sum(axes).sqrt()
+    return (wide / norm.where(norm.ne(0), 1)).cast(x.dtype)
+
+
+@rule("LRN")
+def local_response_normalization(node: Node, x: Tensor) -> Tensor:
+    size, wide = node.integer("size"), x.widen()
+    squares = (wide * wide).reshape(x.shape[0], 1, _channels(x), prod(x.shape[2:]))
+    windows = [Window(pad=((size - 1) // 2, size // 2)), Window()]
+    sums = x.wrap(graph.PoolOp(Combiner.SUM, squares.value, [size, 1], windows)).reshape(*x.shape)
+    divisor = (node.real("bias") + sums * (node.real("alpha") / size)) ** node.real("beta")
+    return (wide / divisor).cast(x.dtype)

@@ -1,0 +1,128 @@
+"""Ops that look along whole axes, and the losses."""
+
+from collections.abc import Callable, Sequence
+from math import inf, prod
+
+from ....dialects import graph
+from ....dialects.graph import Combiner
+from ....dialects.graph.meaning import identity_of
+from ....support.dtypes import BOOL, DTYPES, FLOAT64, INT64, is_float
+from ..node import Node, expect
+from ..tensor import Tensor
+from .indexing import take_along
+from .shape import as_matrix
+from .table import rule
+
+Reduction = Callable[[Tensor, Sequence[int]], Tensor]
+
+
+def mean(x: Tensor, axes: Sequence[int]) -> Tensor:
+    if is_float(x.dtype):
+        return x.reduce(Combiner.MEAN, axes)
+    return x.cast(INT64).sum(axes) / prod(x.shape[axis] for axis in axes)
+
+
+def _extreme(combiner: Combiner) -> Reduction:
+    return lambda x, axes: (x.cast(DTYPES["ui8"]) if x.dtype == BOOL else x).reduce(combiner, axes)
+
+
+def _in_floats(reduction: Reduction) -> Reduction:
+    return lambda x, axes: reduction(x.widen() if is_float(x.dtype) else x.cast(FLOAT64), axes)
+
+
+def _log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
+    peak = x.reduce(Combiner.MAX, axes)
+    peak = peak.where(abs(peak) < inf, 0)
+    return (x - peak).apply(graph.ExpOp).sum(axes).apply(graph.LogOp) + peak
+
+
+_REDUCTIONS: dict[str, Reduction] = {
+    "ReduceL1": lambda x, axes: abs(x).sum(axes),
+    "ReduceL2": _in_floats(lambda x, axes: (x * x).sum(axes).sqrt()),
+    "ReduceLogSum": _in_floats(lambda x, axes: x.sum(axes).apply(graph.LogOp)),
+    "ReduceLogSumExp": _in_floats(_log_sum_exp),
+    "ReduceMax": _extreme(Combiner.MAX),
+    "ReduceMean": mean,
+    "ReduceMin": _extreme(Combiner.MIN),
+    "ReduceProd": lambda x, axes: x.reduce(Combiner.PROD, axes),
+    "ReduceSum": Tensor.sum,
+    "ReduceSumSquare": lambda x, axes: ((wide := x.widen()) * wide).sum(axes),
+}
+
+
+@rule(*_REDUCTIONS)
+def reduce(node: Node, x: Tensor, _axes: Tensor | None = None) -> Tensor:
+    axes = sorted({x.axis(axis) for axis in node.integers("axes", [])})
+    if not axes and not node.flag("noop_with_empty_axes"):
+        axes = range(x.rank)
+    y = _REDUCTIONS[node.proto.op_type](x, axes).cast(x.dtype)
+    return y if node.flag("keepdims") else y.squeeze(axes)
+
+
+@rule("ArgMax", "ArgMin")
+def arg_extreme(node: Node, x: Tensor) -> Tensor:
+    combiner = Combiner.MAX if node.proto.op_type == "ArgMax" else Combiner.MIN
+    axis = x.axis(node.integer("axis"))
+    y = x.wrap(graph.ArgReduceOp(combiner, x.value, axis, node.flag("select_last_index")))
+    return y if node.flag("keepdims") else y.squeeze([axis])
+
+
+@rule("CumSum", "CumProd")
+def cumulate(node: Node, x: Tensor, _axis: Tensor) -> Tensor:
+    combiner = Combiner.SUM if node.proto.op_type == "CumSum" else Combiner.PROD
+    axis = x.axis(node.single("axis"))
+    x = x.flip(axis) if node.flag("reverse") else x
+    if node.flag("exclusive"):
+        first = x.like(identity_of(combiner, x.dtype))
+        x = x.pad(axis, (1, 0), first).slice({axis: range(x.shape[axis])})
+    y = x.wrap(graph.ScanOp(combiner, x.value, axis))
+    return y.flip(axis) if node.flag("reverse") else y
+
+
+def _hardmax(x: Tensor, axis: int) -> Tensor:
+    peak = x.wrap(graph.ArgReduceOp(Combiner.MAX, x.value, axis))
+    return x.positions(axis).eq(peak).cast(x.dtype)
+
+
+_ROW_OPS: dict[str, Callable[[Tensor, int], Tensor]] = {
+    "Hardmax": _hardmax,
+    "LogSoftmax": lambda x, axis: x.wrap(graph.SoftmaxOp(x.value, axis, log=True)),
+    "Softmax": lambda x, axis: x.wrap(graph.SoftmaxOp(x.value, axis)),
+}
+
+
+@rule(*_ROW_OPS)
+def softmax(node: Node, x: Tensor) -> Tensor:
+    of_rows, axis = _ROW_OPS[node.proto.op_type], x.axis(node.integer("axis"))
+    if node.version >= 13 or axis == x.rank - 1:
+        return of_rows(x, axis)
+    # Earlier versions take all the later axes along.
+    return of_rows(as_matrix(x, axis), 1).reshape(*x.shape)
+
+
+@rule("NegativeLogLikelihoodLoss")
+def negative_log_likelihood(
+    node: Node, x: Tensor, labels: Tensor, weights: Tensor | None = None
+) -> Tensor:
+    wanted = (*x.shape[:1], *x.shape[2:])
+    expect(labels.shape == wanted, f"labels must have shape {[*wanted]}, got {[*labels.shape]}")
+    counts = labels.ne(node.integer("ignore_index")) if node.has("ignore_index") else None
+    labels = labels.where(counts, 0) if counts else labels
+    losses = -take_along(x, labels.unsqueeze(1), 1).squeeze([1]).widen()
+    shares = weights.gather([labels], 0).widen() if weights else losses.like(1, labels.shape)
+    losses = losses * shares if weights else losses
+    if counts:
+        losses, shares = losses.where(counts, 0), shares.where(counts, 0)
+    reduction, axes = node.keyword("reduction", "mean", "sum", "none"), range(labels.rank)
+    if reduction == "none":
+        return losses.cast(x.dtype)
+    total = losses.sum(axes) / shares.sum(axes) if reduction == "mean" else losses.sum(axes)
+    return total.reshape().cast(x.dtype)
+
+
+@rule("SoftmaxCrossEntropyLoss")
+def cross_entropy(
+    node: Node, scores: Tensor, labels: Tensor, weights: Tensor | None = None
+) -> list[Tensor]:
+    log_probabilities = _ROW_OPS["LogSoftmax"](scores, 1)
+    return [negative_log_likelihood(node, log_probabilities, labels, weights), log_probabilities]

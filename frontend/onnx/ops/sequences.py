@@ -1,0 +1,73 @@
+"""Sequences and optionals. Their lengths and positions must be static, so they leave no ops."""
+
+from ....support.dtypes import BOOL
+from ..node import Node, expect
+from ..tensor import Tensor, Value, concat, normal_axis, stack
+from .shape import pieces
+from .table import rule
+
+Tensors = tuple[Tensor, ...]
+
+
+def _position(node: Node, sequence: Tensors, last: int) -> int:
+    """The stated position, which is `last` at most and by default."""
+    position = last if node.setting("position") is None else node.single("position")
+    fits = sequence or position == 0 == last
+    expect(fits and -len(sequence) <= position <= last, f"position {position} is out of range")
+    return position + len(sequence) if position < 0 else position
+
+
+@rule("SequenceEmpty", "SequenceConstruct")
+def construct(_node: Node, *tensors: Tensor) -> Tensors:
+    return tensors
+
+
+@rule("SequenceLength")
+def length(node: Node, sequence: Tensors) -> Tensor:
+    return node.constant(len(sequence))
+
+
+@rule("SequenceAt")
+def element(node: Node, sequence: Tensors, _at: Tensor) -> Tensor:
+    return sequence[_position(node, sequence, len(sequence) - 1)]
+
+
+@rule("SequenceInsert")
+def insert(node: Node, sequence: Tensors, tensor: Tensor, _at: Tensor | None = None) -> Tensors:
+    position = _position(node, sequence, len(sequence))
+    return (*sequence[:position], tensor, *sequence[position:])
+
+
+@rule("SequenceErase")
+def erase(node: Node, sequence: Tensors, _at: Tensor | None = None) -> Tensors:
+    position = _position(node, sequence, len(sequence) - 1)
+    return (*sequence[:position], *sequence[position + 1 :])
+
+
+@rule("SplitToSequence")
+def split_to_sequence(node: Node, x: Tensor, split: Tensor | None = None) -> Tensors:
+    axis, sizes = x.axis(node.integer("axis")), node.integers("split", [1])
+    if split is None or split.rank == 0:
+        expect(sizes[0] > 0, "the size of its pieces must be positive")
+        whole, rest = divmod(x.shape[axis], sizes[0])
+        sizes = sizes * whole + [rest] * (rest > 0)
+    keeps_axis = split or node.flag("keepdims")
+    return tuple(piece if keeps_axis else piece.squeeze([axis]) for piece in pieces(x, axis, sizes))
+
+
+@rule("ConcatFromSequence")
+def concat_from_sequence(node: Node, sequence: Tensors) -> Tensor:
+    expect(sequence, "its sequence must not be empty")
+    is_new = node.flag("new_axis")
+    axis = normal_axis(node.integer("axis"), sequence[0].rank + is_new)
+    return stack(sequence, axis) if is_new else concat(sequence, axis)
+
+
+@rule("OptionalHasElement")
+def has_element(node: Node, optional: Value | None = None) -> Tensor:
+    return node.constant(optional is not None, BOOL)
+
+
+@rule("OptionalGetElement")
+def get_element(_node: Node, optional: Value) -> Value:
+    return optional

@@ -1,0 +1,24 @@
+"""The table of import rules. An op without one expands through the body that `onnx` gives it."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from ..tensor import Tensor, Value
+
+OLDEST_OPSET, NEWEST_OPSET = 7, 29
+"""The rules follow every version of their ops between these two."""
+
+Rule = Callable[..., Value | list[Value] | list[Tensor]]
+"""Takes a `Node` and its inputs, of which absent ones are None. Several outputs come as a list."""
+
+RULES: dict[str, Rule] = {}
+
+_RuleT = TypeVar("_RuleT", bound=Rule)
+
+
+def rule(*op_types: str) -> Callable[[_RuleT], _RuleT]:
+    def register(function: _RuleT) -> _RuleT:
+        RULES.update(dict.fromkeys(op_types, function))
+        return function
+
+    return register

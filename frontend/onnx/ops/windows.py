@@ -1,0 +1,191 @@
+"""Convolutions and pools."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+
+from ....dialects import graph
+from ....dialects.graph import Combiner, Window
+from ....dialects.graph.window import Ends
+from ....support.dtypes import Shape
+from ..node import Node, expect
+from ..tensor import Tensor
+from .table import rule
+
+
+def _per_axis(node: Node, name: str, count: int, default: int) -> list[int]:
+    values = node.integers(name, []) or [default] * count
+    expect(len(values) == count, f"{name} must have {count} elements, got {values}")
+    return values
+
+
+def _stated_windows(node: Node, field: Shape, taps: Sequence[int]) -> list[Window]:
+    rank = len(field)
+    expect(rank and len(taps) == rank, f"its kernel {list(taps)} must fit the field {list(field)}")
+    pads = _per_axis(node, "pads", 2 * rank, 0)
+    strides, dilations = (_per_axis(node, name, rank, 1) for name in ("strides", "dilations"))
+    expect(min(*strides, *dilations) > 0, "its strides and dilations must be positive")
+    return [
+        Window(pad=(pads[i], pads[rank + i]), kernel_dilation=dilations[i], stride=strides[i])
+        for i in range(rank)
+    ]
+
+
+def _auto_pad(node: Node) -> str:
+    words = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+    return node.keyword("auto_pad", *words) if node.text("auto_pad", "") else "NOTSET"
+
+
+def _halves(total: int, mode: str) -> Ends:
+    less, more = total // 2, total - total // 2
+    return (less, more) if mode == "SAME_UPPER" else (more, less)
+
+
+def windows_of(node: Node, field: Shape, taps: Sequence[int]) -> list[Window]:
+    mode = _auto_pad(node)
+
+    def padded(window: Window, size: int, count: int) -> Window:
+        last_start = (size - 1) // window.stride * window.stride
+        total = max(last_start + window.kernel_size(count) - size, 0)
+        return replace(window, pad=(0, 0) if mode == "VALID" else _halves(total, mode))
+
+    windows = _stated_windows(node, field, taps)
+    return windows if mode == "NOTSET" else list(map(padded, windows, field, taps))
+
+
+def _biased(y: Tensor, bias: Tensor | None) -> Tensor:
+    return y + bias.along(1, y.rank) if bias else y
+
+
+@rule("Conv")
+def conv(node: Node, x: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:
+    taps = list(kernel.shape[2:])
+    expect(node.integers("kernel_shape", taps) == taps, f"kernel_shape must be {taps}")
+    windows = windows_of(node, x.shape[2:], taps)
+    return _biased(
+        x.wrap(graph.ConvOp(x.value, kernel.value, windows, node.integer("group"))), bias
+    )
+
+
+@rule("ConvTranspose")
+def conv_transpose(node: Node, x: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:
+    field, taps, groups = x.shape[2:], kernel.shape[2:], node.integer("group")
+    mode, extras = _auto_pad(node), _per_axis(node, "output_padding", len(field), 0)
+    wanted = node.integers("output_shape", [])[-len(field) :]
+    windows: list[Window] = []
+    for axis, stated in enumerate(_stated_windows(node, field, taps)):
+        reach, crop = stated.kernel_size(taps[axis]), stated.pad
+        full = (field[axis] - 1) * stated.stride + reach + extras[axis]
+        if wanted or mode.startswith("SAME"):
+            excess = full - (wanted[axis] if wanted else field[axis] * stated.stride)
+            crop = _halves(excess, mode) if excess >= 0 else (0, excess)
+        low, high = reach - 1 - crop[0], reach - 1 - crop[1] + extras[axis]
+        window = Window(
+            dilation=stated.stride,
+            pad=(max(low, 0), max(high, 0)),
+            kernel_dilation=stated.kernel_dilation,
+            kernel_flip=True,
+            output_truncate=(max(-low, 0), max(-high, 0)),
+        )
+        windows.append(window)
+    expect(groups > 0, "its group must be positive")
+    inputs, outputs = kernel.shape[0] // groups, kernel.shape[1]
+    if groups == 1:
+        kernel = kernel.move_axis(1, 0)
+    else:
+        kernel = kernel.reshape(groups, inputs, outputs, *taps).move_axis(2, 1)
+        kernel = kernel.reshape(groups * outputs, inputs, *taps)
+    return _biased(x.wrap(graph.ConvOp(x.value, kernel.value, windows, groups)), bias)
+
+
+def _covering(window: Window, size: int, taps: int) -> Window:
+    """Pads further, for a last window that overhangs but starts before the upper padding."""
+    (low, high), reach, stride = window.pad, window.kernel_size(taps), window.stride
+    last_start = -(-(low + size + high - reach) // stride) * stride
+    if last_start < low + size:
+        return replace(window, pad=(low, max(last_start + reach - low - size, high)))
+    return replace(window, pad=(low, max(last_start - stride + reach - low - size, 0)))
+
+
+class _Pool:
+    """The windows of a pooling node."""
+
+    def __init__(self, node: Node, x: Tensor):
+        self.taps, field = node.integers("kernel_shape"), x.shape[2:]
+        self.stated = self.windows = windows_of(node, field, self.taps)
+        if node.flag("ceil_mode"):
+            self.windows = list(map(_covering, self.stated, field, self.taps))
+
+    def __call__(self, combiner: Combiner, x: Tensor) -> Tensor:
+        return x.wrap(graph.PoolOp(combiner, x.value, self.taps, self.windows))
+
+    def counts(self, x: Tensor, with_padding: bool) -> Tensor:
+        """How many elements each window averages. An overhang never counts."""
+        field: list[int] = []
+        windows: list[Window] = []
+        for size, stated, window in zip(x.shape[2:], self.stated, self.windows, strict=True):
+            low, high = map(min, stated.pad, window.pad) if with_padding else (0, 0)
+            field.append(low + size + high)
+            windows.append(replace(window, pad=(window.pad[0] - low, window.pad[1] - high)))
+        if not any(any(window.pad) for window in windows):
+            return x.like(prod(self.taps))
+        ones = x.like(1, (1, 1, *field))
+        return x.wrap(graph.PoolOp(Combiner.SUM, ones.value, self.taps, windows))
+
+    def origins(self, x: Tensor, y: Tensor, column_major: bool) -> Tensor:
+        """Where in the flattened `x` each window first holds its element of `y`."""
+        places = x.iota(x.size).reshape(*x.shape)
+        if column_major:
+            places = places.reshape(*x.shape[:2], *x.shape[:1:-1])
+            places = places.transpose(0, 1, *range(x.rank - 1, 1, -1))
+        for axis, window in enumerate(self.windows, 2):
+            x, places = x.pad(axis, window.pad), places.pad(axis, window.pad, places.like(-1))
+        origins = places.like(-1, y.shape)
+        for tap in reversed(list(np.ndindex(*self.taps))):
+            met = {
+                axis: range(at * w.kernel_dilation, x.shape[axis], w.stride)[: y.shape[axis]]
+                for axis, (at, w) in enumerate(zip(tap, self.windows, strict=True), 2)
+            }
+            place, element = places.slice(met), x.slice(met)
+            origins = place.where((element.eq(y) | element.ne(element)) & (place >= 0), origins)
+        return origins
+
+
+@rule("MaxPool")
+def max_pool(node: Node, x: Tensor) -> list[Tensor]:
+    pool = _Pool(node, x)
+    y = pool(Combiner.MAX, x)
+    return [y, pool.origins(x, y, node.flag("storage_order"))] if node.wants(1) else [y]
+
+
+@rule("AveragePool")
+def average_pool(node: Node, x: Tensor) -> Tensor:
+    pool, wide = _Pool(node, x), x.widen()
+    shares = 1 / pool.counts(wide, node.flag("count_include_pad"))
+    return (pool(Combiner.SUM, wide) * shares).cast(x.dtype)
+
+
+@rule("LpPool", "GlobalLpPool")
+def lp_pool(node: Node, x: Tensor) -> Tensor:
+    p = node.integer("p")
+    powers = abs(x.widen()) ** p
+    is_global = node.proto.op_type == "GlobalLpPool"
+    sums = powers.sum(range(2, x.rank)) if is_global else _Pool(node, x)(Combiner.SUM, powers)
+    return (sums ** (1 / p)).cast(x.dtype)
+
+
+@rule("GlobalAveragePool", "GlobalMaxPool")
+def global_pool(node: Node, x: Tensor) -> Tensor:
+    combiner = Combiner.MAX if node.proto.op_type == "GlobalMaxPool" else Combiner.MEAN
+    return x.reduce(combiner, range(2, x.rank))
+
+
+@rule("MaxUnpool")
+def max_unpool(node: Node, x: Tensor, places: Tensor, _shape: Tensor | None = None) -> Tensor:
+    field, taps = x.shape[2:], node.integers("kernel_shape")
+    axes = zip(field, taps, _stated_windows(node, field, taps), strict=True)
+    sizes = [(size - 1) * w.stride + count - sum(w.pad) for size, count, w in axes]
+    shape = node.integers("output_shape", [*x.shape[:2], *sizes])
+    return x.like(0, [prod(shape)]).scatter([places], 0, x).reshape(*shape)

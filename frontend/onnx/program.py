@@ -1,0 +1,123 @@
+"""The IR that an import builds, and the values in it that are known before it runs."""
+
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from xdsl.builder import Builder
+from xdsl.dialects import func
+from xdsl.dialects.builtin import LocationAttr, UnknownLoc
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.rewriter import InsertPoint
+
+from ...dialects import exchange, graph
+from ...dialects.graph.emitter import Emitter
+from ...dialects.graph.meaning import MEANING, evaluate
+from ...dialects.module import MAIN
+from ...dialects.names import label_of
+from ...dialects.types import size_of, tensor_type
+from ...support.dtypes import Array
+from .tensor import Tensor
+from .weights import Weight
+
+MAX_STATIC_ELEMENTS = 1 << 20
+"""No larger tensor is computed while importing."""
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """Stands for a value that only a run can tell."""
+
+    depends_on: str
+
+
+class Program:
+    """Collects the ops of `@main` and the variables that they read."""
+
+    def __init__(self) -> None:
+        self._block = Block()
+        self._builder = Builder(InsertPoint.at_end(self._block))
+        self._builder.operation_insertion_handler.append(self._locate)
+        self._reads: dict[Weight, SSAValue] = {}
+        self._variables: dict[SSAValue, tuple[graph.VariableOp, Weight]] = {}
+        self._known: dict[SSAValue, Array | Unknown] = {}
+        self.emit = Emitter(self._builder)
+        self.location: LocationAttr = UnknownLoc()
+        """Of the ops that are emitted from now on."""
+
+    def _locate(self, op: Operation) -> None:
+        op.location = self.location
+
+    @contextmanager
+    def inside(self, block: Block) -> Generator[None]:
+        outside = self._builder.insertion_point
+        self._builder.insertion_point = InsertPoint.at_end(block)
+        try:
+            yield
+        finally:
+            self._builder.insertion_point = outside
+
+    def insert(self, op: Operation) -> list[Tensor]:
+        return [Tensor(result, self.emit) for result in self._builder.insert(op).results]
+
+    def read(self, weight: Weight, frozen: bool = False) -> Tensor:
+        """The weight's variable. The read joins the function when `finish` knows its first use."""
+        if weight not in self._reads:
+            type = tensor_type(weight.shape, weight.dtype)
+            variable = graph.VariableOp(weight.name, type, weight.source, frozen)
+            self._reads[weight] = value = graph.ReadOp(variable).result
+            self._variables[value] = variable, weight
+        return Tensor(self._reads[weight], self.emit)
+
+    def evaluate(self, tensor: Tensor) -> Array | Unknown:
+        """Computes the tensor from constants and initializers, if it depends on nothing else."""
+        known, pending = self._known, [tensor.value]
+        while pending:
+            if (value := pending[-1]) in known:
+                pending.pop()
+            elif isinstance(step := self._evaluate_step(value), SSAValue):
+                pending.append(step)
+            else:
+                known[value] = step
+        return known[tensor.value]
+
+    def _evaluate_step(self, value: SSAValue) -> Array | Unknown | SSAValue:
+        """The value, or else an operand that must be evaluated first."""
+        op = value.owner
+        if isinstance(op, exchange.HostLoadOp):
+            return Unknown(f"the data of {op.describe()}")
+        if not isinstance(op, Operation) or not (type(op) in MEANING or value in self._variables):
+            return Unknown("the course of a loop or a branch")
+        arrays: list[Array] = []
+        for operand in op.operands:
+            if isinstance(array := self._known.get(operand, operand), SSAValue | Unknown):
+                return array
+            arrays.append(array)
+        if size_of(value) > MAX_STATIC_ELEMENTS:
+            return Unknown(f"a tensor of over {MAX_STATIC_ELEMENTS} elements ({label_of(op)!r})")
+        if value in self._variables:
+            return self._variables[value][1].read()
+        return evaluate(op, arrays)[0]
+
+    def finish(self) -> Sequence[Operation]:
+        """The variables that are used, and then the function."""
+        _erase_dead_ops(self._block)
+        variables: list[Operation] = []
+        for op in list(self._block.ops):
+            for operand in [operand for inner in op.walk() for operand in inner.operands]:
+                if isinstance(read := operand.owner, graph.ReadOp) and read.parent is None:
+                    read.location = op.location
+                    self._block.insert_op_before(read, op)
+                    variables.append(self._variables[operand][0])
+        self._block.add_op(func.ReturnOp())
+        return [*variables, func.FuncOp(MAIN, ((), ()), Region(self._block))]
+
+
+def _erase_dead_ops(block: Block) -> None:
+    for op in reversed(list(block.ops)):
+        is_needed = not op.results or isinstance(op, exchange.HostLoadOp)
+        if is_needed or any(result.first_use for result in op.results):
+            for region in op.regions:
+                _erase_dead_ops(region.block)
+        else:
+            block.erase_op(op)

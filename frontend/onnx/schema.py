@@ -1,0 +1,93 @@
+"""What ONNX's specification says about an op at one version."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs
+
+from ...support.errors import ModelError
+
+Attributes = Mapping[str, AttributeProto]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    is_optional: bool
+    takes_tensor: bool
+    takes_sequence: bool
+
+
+class Schema:
+    """An `OpSchema`, whose every access is a slow call into C++, as plain data."""
+
+    def __init__(self, schema: Any, opset: int):
+        self._schema, self._opset = schema, opset
+        self.version: int = schema.since_version
+        self._arity = range(schema.min_input, schema.max_input + 1)
+        self._output_arity = range(schema.min_output, schema.max_output + 1)
+        self.parameters = [
+            Parameter(
+                input.name,
+                input.option == defs.OpSchema.FormalParameterOption.Optional,
+                any(type.startswith(("tensor", "optional")) for type in input.types),
+                any(type.startswith(("seq", "optional")) for type in input.types),
+            )
+            for input in schema.inputs
+        ]
+        attributes: dict[str, Any] = schema.attributes
+        self._types = {name: int(attribute.type) for name, attribute in attributes.items()}
+        self._required = [name for name, attribute in attributes.items() if attribute.required]
+        self.defaults: Attributes = {
+            name: default for name, a in attributes.items() if (default := a.default_value).type
+        }
+
+    @property
+    def has_body(self) -> bool:
+        return self._schema.has_function or self._schema.has_context_dependent_function
+
+    def check(self, node: NodeProto, attributes: Attributes) -> None:
+        counts = ("input", node.input, self._arity), ("output", node.output, self._output_arity)
+        for kind, names, arity in counts:
+            if len(names) not in arity:
+                bound = f"least {arity[0]}" if len(names) < arity[0] else f"most {arity[-1]}"
+                raise ModelError(f"it must have at {bound} {kind}(s), but has {len(names)}")
+        for name in self._required:
+            if name not in attributes:
+                raise ModelError(f"the attribute {name!r} is missing")
+        for name, attribute in attributes.items():
+            # ONNX leaves the names that start with two underscores to implementations.
+            if name not in self._types and not name.startswith("__"):
+                raise ModelError(f"it takes no attribute {name!r} in opset {self._opset}")
+            if attribute.type != (wanted := self._types.get(name, attribute.type)):
+                kind = AttributeProto.AttributeType.Name(wanted).lower()
+                raise ModelError(f"the attribute {name!r} must be of type {kind}")
+
+    def body(self, node: NodeProto, input_types: Sequence[TypeProto]) -> FunctionProto:
+        """The op in terms of others, in the opset that is nearest to the model's."""
+        schema = self._schema
+
+        def nearest(versions: list[int]) -> int:
+            return max((v for v in versions if v <= self._opset), default=min(versions))
+
+        if schema.has_function:
+            data = schema.get_function_with_opset_version(nearest(schema.function_opset_versions))
+        else:
+            data = schema.get_context_dependent_function_with_opset_version(
+                nearest(schema.context_dependent_function_opset_versions),
+                node.SerializeToString(),
+                [type.SerializeToString() for type in input_types],
+            )
+        if not data:
+            raise ModelError("its inputs and attributes do not fit together")
+        return FunctionProto.FromString(data)
+
+
+@cache
+def schema_of(op_type: str, domain: str, opset: int) -> Schema | None:
+    try:
+        return Schema(defs.get_schema(op_type, opset, domain), opset)
+    except (defs.SchemaError, TypeError):
+        return None

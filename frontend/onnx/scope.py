@@ -1,0 +1,173 @@
+"""Turns the nodes of a graph, a subgraph or a function into ops."""
+
+from collections import ChainMap
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto, helper
+from xdsl.utils.exceptions import VerifyException
+
+from ...dialects.graph import TensorOp
+from ...dialects.names import name_tensor, node_location
+from ...support.errors import Error, ModelError, UnsupportedError
+from .model import OnnxModel
+from .node import Node, expect
+from .program import Program
+from .protos import Opsets, labelled, op_type_of
+from .schema import Attributes, Schema
+from .tensor import Tensor, Value
+
+MAX_NESTING = 48
+"""Of subgraphs and functions within each other."""
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The names that a list of nodes can see."""
+
+    model: OnnxModel
+    program: Program
+    opsets: Opsets
+    values: ChainMap[str, Value | None] = field(default_factory=ChainMap[str, Value | None])
+    """None stands for an optional input that a function's caller left out."""
+
+    arguments: Attributes = field(default_factory=dict[str, AttributeProto])
+    """The attributes of the function that the nodes belong to."""
+
+    prefix: str = ""
+    """What precedes the nodes' labels, within one of the model's functions."""
+
+    is_expansion: bool = False
+    """The nodes spell out a standard op, so their names mean nothing to the user."""
+
+    depth: int = 0
+
+    def lookup(self, name: str) -> Value:
+        value = self.values.get(name)
+        if value is None:
+            raise ModelError(
+                f"nothing before it defines {name!r}; the graph is incomplete, unsorted or cyclic"
+            )
+        return value
+
+    def add_initializers(self, graph: GraphProto) -> None:
+        for tensor in graph.initializer:
+            if tensor.name not in self.values.maps[0]:
+                try:
+                    self.values[tensor.name] = self.program.read(self.model.store.find(tensor))
+                except Error as error:
+                    raise type(error)(f"initializer {tensor.name!r}: {error}") from None
+
+    def add_nodes(self, nodes: Iterable[tuple[str, NodeProto]]) -> None:
+        expect(self.depth <= MAX_NESTING, f"functions and subgraphs nest over {MAX_NESTING} deep")
+        outside = self.program.location
+        for label, node in nodes:
+            if not self.is_expansion:
+                self.program.location = node_location(self.prefix + label)
+            try:
+                self._define(node, self._convert(node, self.prefix + label))
+            # The numbers in a model that breaks the rules can fail in any arithmetic on them.
+            except (Error, VerifyException, ValueError, IndexError, ArithmeticError) as error:
+                raise self._blame(error, node, label) from None
+            finally:
+                self.program.location = outside
+
+    def _blame(self, error: Exception, node: NodeProto, label: str) -> Error:
+        if isinstance(error, Error) and str(error).startswith("node "):
+            return error
+        kind = UnsupportedError if isinstance(error, UnsupportedError) else ModelError
+        if self.is_expansion:
+            return kind(str(error))
+        return kind(f"node {self.prefix + label!r} ({op_type_of(node)}): {error}")
+
+    def _define(self, node: NodeProto, results: Sequence[Value | None]) -> None:
+        for name, result in zip_longest(node.output, results):
+            if not name:
+                continue
+            expect(result is not None, f"it does not compute its output {name!r}")
+            expect(name not in self.values.maps[0], f"its output {name!r} is defined twice")
+            self.values[name] = result
+            is_computed = isinstance(result, Tensor) and isinstance(result.value.owner, TensorOp)
+            if is_computed and not (self.is_expansion or self.prefix):
+                assert isinstance(result, Tensor)
+                name_tensor(result.value, name)
+
+    def _convert(self, node: NodeProto, label: str) -> Sequence[Value | None]:
+        inputs = [self._input(name) for name in node.input]
+        attributes = {
+            a.name: self.arguments[a.ref_attr_name] if a.ref_attr_name else a
+            for a in node.attribute
+            if not a.ref_attr_name or a.ref_attr_name in self.arguments
+        }
+        library = self.model.library
+        if function := library.function(node):
+            defaults = {attribute.name: attribute for attribute in function.attribute_proto}
+            return replace(self, prefix=f"{label}/")._call(function, inputs, defaults | attributes)
+        if (standard := library.standard(node, self.opsets)) is None:
+            raise UnsupportedError(f"it needs the op {op_type_of(node)}, which is not supported")
+        schema, rule = standard
+        schema.check(node, attributes)
+        _check_inputs(schema, inputs)
+        attributes = {**schema.defaults, **attributes}
+        if rule is None:
+            body = schema.body(_resolved(node, inputs, attributes), [*map(_type_of, inputs)])
+            return replace(self, is_expansion=True)._call(body, inputs, attributes)
+        view = Node(node, schema, attributes, inputs, self.program, self.model.store, self._inline)
+        results = rule(view, *inputs)
+        return results if isinstance(results, list) else [results]
+
+    def _input(self, name: str) -> Value | None:
+        return self.values[name] if name in self.values else self.lookup(name) if name else None
+
+    def _call(
+        self, function: FunctionProto, inputs: Sequence[Value | None], arguments: Attributes
+    ) -> list[Value | None]:
+        expect(len(inputs) <= len(function.input), f"it takes {len(function.input)} input(s)")
+        values: dict[str, Value | None] = dict(zip_longest(function.input, inputs))
+        scope = replace(
+            self,
+            opsets=self.model.library.opsets_in(function),
+            values=ChainMap(values),
+            arguments=arguments,
+            depth=self.depth + 1,
+        )
+        scope.add_nodes(labelled(function.node))
+        return [values.get(name) for name in function.output]
+
+    def _inline(self, graph: GraphProto, inputs: Sequence[Value]) -> list[Value]:
+        names = [input.name for input in graph.input]
+        expect(len(names) == len(inputs), f"its subgraph must take {len(inputs)} input(s)")
+        values = self.values.new_child(dict(zip(names, inputs, strict=True)))
+        scope = replace(self, values=values, depth=self.depth + 1)
+        scope.add_initializers(graph)
+        scope.add_nodes(labelled(graph.node))
+        return [scope.lookup(output.name) for output in graph.output]
+
+
+def _check_inputs(schema: Schema, inputs: Sequence[Value | None]) -> None:
+    for position, input in enumerate(inputs):
+        parameter = schema.parameters[min(position, len(schema.parameters) - 1)]
+        if input is None:
+            expect(parameter.is_optional, f"its input {parameter.name!r} is missing")
+        elif isinstance(input, Tensor):
+            expect(parameter.takes_tensor, f"its input {parameter.name!r} must be a sequence")
+        else:
+            expect(parameter.takes_sequence, f"its input {parameter.name!r} must be a tensor")
+
+
+def _resolved(node: NodeProto, inputs: Sequence[Value | None], attributes: Attributes) -> NodeProto:
+    """The node, free of references to the inputs and attributes of a function around it."""
+    names = ["" if input is None else name for name, input in zip(node.input, inputs, strict=True)]
+    resolved = NodeProto(op_type=node.op_type, input=names, output=node.output)
+    for name, attribute in attributes.items():
+        resolved.attribute.append(attribute)
+        resolved.attribute[-1].name = name
+    return resolved
+
+
+def _type_of(value: Value | None) -> TypeProto:
+    if isinstance(value, Tensor):
+        element = helper.np_dtype_to_tensor_dtype(value.dtype)
+        return helper.make_tensor_type_proto(element, value.shape)
+    return helper.make_sequence_type_proto(_type_of(value[0])) if value else TypeProto()

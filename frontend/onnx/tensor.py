@@ -1,0 +1,190 @@
+"""Graph values with operators, so that an op's decomposition reads as its formula."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from numpy.typing import ArrayLike
+from xdsl.ir import SSAValue
+
+from ...dialects import graph
+from ...dialects.graph import Combiner, Predicate, TensorOp
+from ...dialects.graph.emitter import Emitter
+from ...dialects.graph.window import Ends
+from ...dialects.types import dtype_of, shape_of, size_of
+from ...support.dtypes import DType, Shape, widened
+from ...support.errors import ModelError
+
+
+def _operator(
+    kind: Callable[[SSAValue, SSAValue], TensorOp], reflected: bool = False
+) -> "Callable[[Tensor, Tensor | float], Tensor]":
+    def method(self: "Tensor", other: "Tensor | float") -> "Tensor":
+        other = self.like(other)
+        return other.apply(kind, self) if reflected else self.apply(kind, other)
+
+    return method
+
+
+def _comparison(predicate: Predicate) -> "Callable[[Tensor, Tensor | float], Tensor]":
+    return _operator(lambda lhs, rhs: graph.CompareOp(predicate, lhs, rhs))
+
+
+def normal_axis(axis: int, rank: int) -> int:
+    """ONNX counts a negative axis from the end."""
+    if not -rank <= axis < rank:
+        raise ModelError(f"axis {axis} is out of range for {rank} axes")
+    return axis % rank
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """A value whose methods emit ops. A Python number takes the other operand's element type."""
+
+    value: SSAValue
+    emit: Emitter
+
+    @property
+    def shape(self) -> Shape:
+        return shape_of(self.value)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return size_of(self.value)
+
+    @property
+    def dtype(self) -> DType:
+        return dtype_of(self.value)
+
+    def axis(self, axis: int) -> int:
+        return normal_axis(axis, self.rank)
+
+    def wrap(self, value: SSAValue | TensorOp) -> "Tensor":
+        return Tensor(self.emit(value) if isinstance(value, TensorOp) else value, self.emit)
+
+    def like(self, values: "Tensor | ArrayLike", shape: Sequence[int] | None = None) -> "Tensor":
+        """A constant of this element type. A tensor stays as it is."""
+        if isinstance(values, Tensor):
+            return values
+        return self.wrap(self.emit.constant(values, self.dtype, shape))
+
+    def apply(self, kind: Callable[..., TensorOp], *others: "Tensor | float") -> "Tensor":
+        return self.wrap(kind(self.value, *(self.like(other).value for other in others)))
+
+    __add__, __radd__ = _operator(graph.AddOp), _operator(graph.AddOp, reflected=True)
+    __sub__, __rsub__ = _operator(graph.SubOp), _operator(graph.SubOp, reflected=True)
+    __mul__, __rmul__ = _operator(graph.MulOp), _operator(graph.MulOp, reflected=True)
+    __truediv__, __rtruediv__ = _operator(graph.DivOp), _operator(graph.DivOp, reflected=True)
+    __pow__, rem = _operator(graph.PowOp), _operator(graph.RemOp)
+    __and__, __or__ = _operator(graph.AndOp), _operator(graph.OrOp)
+    maximum, minimum = _operator(graph.MaxOp), _operator(graph.MinOp)
+    __lt__, __le__ = _comparison(Predicate.LT), _comparison(Predicate.LE)
+    __gt__, __ge__ = _comparison(Predicate.GT), _comparison(Predicate.GE)
+    eq, ne = _comparison(Predicate.EQ), _comparison(Predicate.NE)
+
+    def __neg__(self) -> "Tensor":
+        return self.apply(graph.NegOp)
+
+    def __abs__(self) -> "Tensor":
+        return self.apply(graph.AbsOp)
+
+    def sqrt(self) -> "Tensor":
+        return self.apply(graph.SqrtOp)
+
+    def clip(self, low: "Tensor | float", high: "Tensor | float") -> "Tensor":
+        return self.maximum(low).minimum(high)
+
+    def where(self, condition: "Tensor", otherwise: "Tensor | float") -> "Tensor":
+        """These elements where the condition holds."""
+        return condition.apply(graph.SelectOp, self, self.like(otherwise))
+
+    def scaled(self, factor: float) -> "Tensor":
+        return self if factor == 1 else self * factor
+
+    def cast(self, dtype: DType) -> "Tensor":
+        return self.wrap(self.emit.cast(self.value, dtype))
+
+    def widen(self) -> "Tensor":
+        return self.cast(widened(self.dtype))
+
+    def reshape(self, *shape: int) -> "Tensor":
+        return self.wrap(self.emit.reshape(self.value, shape))
+
+    def unsqueeze(self, axis: int) -> "Tensor":
+        return self.reshape(*self.shape[:axis], 1, *self.shape[axis:])
+
+    def squeeze(self, axes: Sequence[int]) -> "Tensor":
+        return self.reshape(*(size for axis, size in enumerate(self.shape) if axis not in axes))
+
+    def along(self, axis: int, rank: int) -> "Tensor":
+        """A vector, shaped to broadcast along one axis of a tensor of that rank."""
+        return self.reshape(self.size, *[1] * (rank - 1 - axis))
+
+    def broadcast(self, shape: Sequence[int]) -> "Tensor":
+        return self.wrap(self.emit.broadcast(self.value, shape))
+
+    def transpose(self, *perm: int) -> "Tensor":
+        return self.wrap(self.emit.transpose(self.value, perm))
+
+    def move_axis(self, source: int, target: int) -> "Tensor":
+        others = [axis for axis in range(self.rank) if axis != source]
+        return self.transpose(*others[:target], source, *others[target:])
+
+    def slice(self, ranges: dict[int, range]) -> "Tensor":
+        return self.wrap(self.emit.slice(self.value, ranges))
+
+    def at(self, axis: int, position: int) -> "Tensor":
+        return self.slice({axis: range(position, position + 1)}).squeeze([axis])
+
+    def flip(self, axis: int) -> "Tensor":
+        return self.wrap(self.emit.flip(self.value, [axis]))
+
+    def pad(self, axis: int, ends: Ends, fill: "Tensor | None" = None) -> "Tensor":
+        return self.wrap(self.emit.pad(self.value, axis, ends, fill and fill.value))
+
+    def iota(self, size: int) -> "Tensor":
+        return self.wrap(graph.IotaOp(size))
+
+    def positions(self, axis: int) -> "Tensor":
+        """Each element's position along an axis, shaped to broadcast against this tensor."""
+        return self.iota(self.shape[axis]).along(axis, self.rank)
+
+    def gather(self, indices: "Sequence[Tensor]", axis: int) -> "Tensor":
+        return self.wrap(graph.GatherOp(self.value, [index.value for index in indices], axis))
+
+    def scatter(
+        self,
+        indices: "Sequence[Tensor]",
+        axis: int,
+        updates: "Tensor",
+        combiner: Combiner = Combiner.REPLACE,
+    ) -> "Tensor":
+        values = [index.value for index in indices]
+        return self.wrap(graph.ScatterOp(combiner, updates.value, self.value, values, axis))
+
+    def reduce(self, combiner: Combiner, axes: Sequence[int]) -> "Tensor":
+        return self.wrap(graph.ReduceOp(combiner, self.value, axes)) if axes else self
+
+    def sum(self, axes: Sequence[int]) -> "Tensor":
+        return self.reduce(Combiner.SUM, axes)
+
+    def matmul(
+        self, rhs: "Tensor", transpose_lhs: bool = False, transpose_rhs: bool = False
+    ) -> "Tensor":
+        return self.wrap(graph.MatmulOp(self.value, rhs.value, transpose_lhs, transpose_rhs))
+
+
+Value = Tensor | tuple[Tensor, ...]
+"""A tensor, or an ONNX sequence of them, which exists only while importing."""
+
+
+def concat(tensors: Sequence[Tensor], axis: int) -> Tensor:
+    first = tensors[0]
+    return first.wrap(first.emit.concat([tensor.value for tensor in tensors], axis))
+
+
+def stack(tensors: Sequence[Tensor], axis: int) -> Tensor:
+    return concat([tensor.unsqueeze(axis) for tensor in tensors], axis)

@@ -1,0 +1,166 @@
+"""The tensors that a model stores, and where their elements are."""
+
+import os
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+from xdsl.utils.exceptions import VerifyException
+
+from ...dialects.graph import BoundAttr, FileAttr, LiteralAttr, Source
+from ...dialects.graph.literal import MAX_LITERAL_BYTES
+from ...dialects.types import check_size
+from ...support.dtypes import DTYPES, Array, DType, Shape
+from ...support.errors import ModelError, UnsupportedError
+from ...support.file_range import FileRange
+from .wire import Span, span_of
+
+ELEMENT_TYPES: dict[int, DType] = {
+    helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in DTYPES.values()
+}
+
+_IMPOSTORS = {
+    b"version https://git-lfs": "a Git LFS pointer; fetch the file itself with `git lfs pull`",
+    b"<!doctype html": "an HTML page; download the raw file, and not the page that shows it",
+    b"<html": "an HTML page; download the raw file, and not the page that shows it",
+}
+_NOTE = "abele.weight"
+
+
+def element_type(code: int) -> DType:
+    if code in ELEMENT_TYPES:
+        return ELEMENT_TYPES[code]
+    if code == TensorProto.UNDEFINED or code not in TensorProto.DataType.values():
+        raise ModelError(f"{code} is not one of ONNX's element types")
+    raise UnsupportedError(f"{TensorProto.DataType.Name(code).lower()} elements are not supported")
+
+
+def checked_size(path: Path) -> int:
+    """The size of a file, which must be readable and not stand in for one yet to be downloaded."""
+    try:
+        size = path.stat().st_size
+        if not path.is_file():
+            raise ModelError(f"cannot read {path}: it is not a file")
+        with path.open("rb") as file:
+            head = file.read(256).removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise ModelError(f"cannot read {path}: {reason}") from None
+    for start, verdict in _IMPOSTORS.items():
+        if head.startswith(start):
+            raise ModelError(f"{path} is {verdict}")
+    return size
+
+
+@dataclass(frozen=True, eq=False)
+class Weight:
+    """A tensor that a model stores."""
+
+    name: str
+    """Of its variable. No two weights of a model share one."""
+
+    shape: Shape
+    dtype: DType
+    source: Source
+    array: Array | None = None
+    """The elements, unless they lie in a file."""
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
+
+    def read(self) -> Array:
+        if self.array is not None:
+            return self.array
+        assert isinstance(self.source, FileAttr)
+        array = np.empty(self.shape, self.dtype)
+        self.source.data.read_into(array)
+        return array
+
+
+class WeightStore:
+    """Takes the elements out of a model's tensors, and finds them again for the importer."""
+
+    def __init__(self, path: Path | None):
+        self._path = path
+        self.weights: dict[str, Weight] = {}
+        self.file_sizes: dict[Path, int] = {}
+        """The files of external data."""
+
+    def take(self, tensor: TensorProto, name: str) -> None:
+        """Leaves only a note in the tensor. One of an unsupported type fails when it is used."""
+        if tensor.data_type not in ELEMENT_TYPES:
+            return
+        while name in self.weights:
+            name = f"{name}.{len(self.weights)}"
+        try:
+            self.weights[name] = self._locate(tensor, name)
+        except (ModelError, VerifyException) as error:
+            raise ModelError(f"tensor {name!r}: {error}") from None
+        entries = [{"key": _NOTE, "value": name}]
+        tensor.CopyFrom(
+            TensorProto(name=tensor.name, data_type=tensor.data_type, external_data=entries)
+        )
+
+    def find(self, tensor: TensorProto) -> Weight:
+        dtype = element_type(tensor.data_type)
+        if tensor.external_data:
+            return self.weights[tensor.external_data[0].value]
+        # The bodies that `onnx` supplies for its ops are no part of the model.
+        array = numpy_helper.to_array(tensor)
+        return Weight(tensor.name, array.shape, dtype, LiteralAttr.of(array), array)
+
+    def _locate(self, tensor: TensorProto, name: str) -> Weight:
+        shape, dtype = tuple(tensor.dims), ELEMENT_TYPES[tensor.data_type]
+        check_size(shape, dtype)
+        if tensor.data_location == TensorProto.EXTERNAL:
+            place = self._external(tensor, prod(shape) * dtype.itemsize)
+            return Weight(name, shape, dtype, FileAttr(place))
+        if self._path and (span := span_of(tensor)):
+            return Weight(name, shape, dtype, FileAttr(self._inline(tensor, span)))
+        try:
+            array = numpy_helper.to_array(tensor)
+        except ValueError:
+            raise ModelError(f"its data does not fill its shape {list(shape)}") from None
+        is_bound = self._path is None and array.nbytes > MAX_LITERAL_BYTES
+        return Weight(name, shape, dtype, BoundAttr() if is_bound else LiteralAttr.of(array), array)
+
+    def _inline(self, tensor: TensorProto, span: Span) -> FileRange:
+        path, dtype = str(self._path), ELEMENT_TYPES[tensor.data_type]
+        if span.field not in ("raw_data", helper.tensor_dtype_to_field(tensor.data_type)):
+            raise ModelError(f"{dtype} elements cannot be stored as {span.field}")
+        count = span.count_varints(path) if span.is_varint else span.length / dtype.itemsize
+        if count != prod(tensor.dims):
+            raise ModelError(f"it holds {count:g} elements, but has shape {list(tensor.dims)}")
+        return FileRange(path, span.offset, span.is_varint)
+
+    def _external(self, tensor: TensorProto, nbytes: int) -> FileRange:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location = entries.get("location", "")
+        if self._path is None:
+            raise ModelError(
+                f"its data is in {location!r}, but a model in memory has no folder to look in; "
+                "give the model's path"
+            )
+        # Only the stated path counts, since a hub's cache links to files in another folder.
+        path = Path(os.path.normpath(self._path.parent / str(location)))
+        if os.path.isabs(location) or self._path.parent not in path.parents:
+            raise ModelError(f"its data must lie under the model's folder, not at {location!r}")
+        numbers = entries.get("offset") or "0", entries.get("length") or str(nbytes)
+        if not all(str(number).isdecimal() and len(number) < 20 for number in numbers):
+            raise ModelError(f"its offset and length must be whole numbers, got {numbers}")
+        offset, length = map(int, numbers)
+        if length != nbytes:
+            raise ModelError(f"its shape needs {nbytes} bytes, but its length is {length}")
+        if path not in self.file_sizes:
+            if not os.path.exists(path):
+                raise ModelError(f"{path} is missing; keep it beside the model, under that name")
+            self.file_sizes[path] = checked_size(path)
+        if offset + length > self.file_sizes[path]:
+            raise ModelError(
+                f"{path} is cut off: it has {self.file_sizes[path]} bytes of at least "
+                f"{offset + length}; copy or download it again"
+            )
+        return FileRange(str(path), offset)

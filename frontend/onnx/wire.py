@@ -1,0 +1,155 @@
+"""Copies a model's protobuf bytes less its tensors' elements, whose places it notes instead.
+
+Parsing a whole file would take twice its size in memory.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import numpy as np
+from onnx import StringStringEntryProto, TensorProto
+
+_VARINT, _DELIMITED = 0, 2
+_FIXED_SIZES = {1: 8, 5: 4}
+_MAX_DEPTH = 96
+"""Protobuf's own parser stops at 100."""
+
+_LEADS_TO_TENSORS: dict[str, dict[int, str]] = {
+    "model": {7: "graph", 25: "function"},
+    "function": {7: "node", 11: "attribute"},
+    "graph": {1: "node", 5: "tensor"},
+    "node": {5: "attribute"},
+    "attribute": {5: "tensor", 6: "graph"},
+}
+"""For each kind of message, the numbers and kinds of the fields that may hold tensors."""
+
+_DATA_FIELDS = {
+    4: "float_data",
+    5: "int32_data",
+    7: "int64_data",
+    9: "raw_data",
+    10: "double_data",
+    11: "uint64_data",
+}
+_EXTERNAL_DATA = 13
+_NOTE = "abele.span"
+
+
+class WireError(Exception):
+    """The bytes are not a protobuf message."""
+
+
+class CutOffError(WireError):
+    """The bytes end inside a field."""
+
+
+@dataclass(frozen=True)
+class Span:
+    """The bytes of one of a tensor's data fields."""
+
+    field: str
+    offset: int
+    length: int
+
+    @property
+    def is_varint(self) -> bool:
+        return "int" in self.field
+
+    def count_varints(self, path: str) -> int:
+        count, end, chunk = 0, self.offset + self.length, 1 << 20
+        with open(path, "rb") as file:
+            file.seek(self.offset)
+            for start in range(self.offset, end, chunk):
+                data = np.frombuffer(file.read(min(chunk, end - start)), np.uint8)
+                count += int(np.count_nonzero(data < 0x80))
+        return count
+
+
+def span_of(tensor: TensorProto) -> Span | None:
+    """Where the elements of a tensor that `slim` copied lie, unless they are still in it."""
+    if not (note := tensor.external_data[-1].value):
+        return None
+    field, offset, length = note.split()
+    return Span(field, int(offset), int(length))
+
+
+def slim(file: BinaryIO, size: int) -> bytes:
+    """The serialised model, with a note for `span_of` in place of each tensor's elements."""
+    return _copy_message(file, "model", 0, size, 0)
+
+
+@dataclass(frozen=True)
+class _Field:
+    number: int
+    is_delimited: bool
+    start: int
+    payload: int
+    end: int
+
+
+def _read_varint(file: BinaryIO) -> int:
+    value = 0
+    for shift in range(0, 70, 7):
+        if not (byte := file.read(1)):
+            raise CutOffError
+        value |= (byte[0] & 0x7F) << shift
+        if byte[0] < 0x80:
+            return value
+    raise WireError
+
+
+def _varint(value: int) -> bytes:
+    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)
+
+
+def _delimited(number: int, payload: bytes) -> bytes:
+    return _varint(number << 3 | _DELIMITED) + _varint(len(payload)) + payload
+
+
+def _fields(file: BinaryIO, start: int, end: int) -> Iterator[_Field]:
+    while start < end:
+        file.seek(start)
+        number, wire_type = divmod(_read_varint(file), 8)
+        if wire_type in (_VARINT, _DELIMITED):
+            length = _read_varint(file) * (wire_type == _DELIMITED)
+        elif wire_type in _FIXED_SIZES:
+            length = _FIXED_SIZES[wire_type]
+        else:
+            raise WireError
+        payload = file.tell()
+        if number == 0 or payload + length > end:
+            raise CutOffError if number else WireError
+        yield _Field(number, wire_type == _DELIMITED, start, payload, payload + length)
+        start = payload + length
+
+
+def _copy(file: BinaryIO, field: _Field) -> bytes:
+    file.seek(field.start)
+    return file.read(field.end - field.start)
+
+
+def _copy_message(file: BinaryIO, kind: str, start: int, end: int, depth: int) -> bytes:
+    if depth > _MAX_DEPTH:
+        raise WireError
+    if kind == "tensor":
+        return _copy_tensor(file, start, end)
+    copy = bytearray()
+    for field in _fields(file, start, end):
+        if field.is_delimited and (inner := _LEADS_TO_TENSORS[kind].get(field.number)):
+            message = _copy_message(file, inner, field.payload, field.end, depth + 1)
+            copy += _delimited(field.number, message)
+        else:
+            copy += _copy(file, field)
+    return bytes(copy)
+
+
+def _copy_tensor(file: BinaryIO, start: int, end: int) -> bytes:
+    fields, note = list(_fields(file, start, end)), ""
+    data = [field for field in fields if field.number in _DATA_FIELDS]
+    # Elements that are scattered over several fields have no one range, and so are copied.
+    if len(data) == 1 and data[0].is_delimited:
+        fields.remove(field := data[0])
+        note = f"{_DATA_FIELDS[field.number]} {field.payload} {field.end - field.payload}"
+    entry = StringStringEntryProto(key=_NOTE, value=note).SerializeToString()
+    return b"".join(_copy(file, field) for field in fields) + _delimited(_EXTERNAL_DATA, entry)
