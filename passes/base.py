@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, UnknownLoc
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import (
     GreedyRewritePatternApplier,
@@ -32,13 +32,17 @@ class Pass(ModulePass, ABC):
         record_pass(op, self.name)
 
 
+def annotations_of(op: Operation) -> dict[str, Attribute]:
+    """What was decided about an op, such as its placement: all attributes but its name."""
+    return {name: value for name, value in op.attributes.items() if name != TENSOR_NAME}
+
+
 def inherit(new: Operation, old: Operation) -> None:
     """Gives a new op the location and the annotations of the op that it stems from."""
     if isinstance(new.location, UnknownLoc):
         new.location = old.location
-    for name, attribute in old.attributes.items():
-        if name != TENSOR_NAME:
-            new.attributes.setdefault(name, attribute)
+    for name, attribute in annotations_of(old).items():
+        new.attributes.setdefault(name, attribute)
 
 
 class _Inheriting(RewritePattern):

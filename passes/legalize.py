@@ -6,9 +6,9 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from ..dialects.graph import ElementwiseOp, FusedOp
 from ..dialects.types import dtype_of
-from .body_builder import BodyBuilder
 from .decompose_conv import DecomposeConv
-from .scalar_forms import scalar_results
+from .fuse.body_builder import BodyBuilder
+from .fuse.scalar_forms import scalar_results
 
 
 class WrapElementwise(RewritePattern):

@@ -2,5 +2,22 @@
 
 from .base import Pass
 from .decompose_conv import DecomposeConvPass
+from .fold_scales import FoldScalesPass
+from .freeze import FreezePass
+from .fuse import FuseElementwisePass, FuseEpiloguesPass
+from .hoist import HoistPass
+from .pack_weights import PackWeightsPass
+from .recognize import RecognizePass
+from .simplify import SimplifyPass
 
-PASSES: tuple[type[Pass], ...] = (DecomposeConvPass,)
+PASSES: tuple[type[Pass], ...] = (
+    FreezePass,
+    SimplifyPass,
+    RecognizePass,
+    DecomposeConvPass,
+    FoldScalesPass,
+    PackWeightsPass,
+    HoistPass,
+    FuseElementwisePass,
+    FuseEpiloguesPass,
+)

@@ -8,9 +8,9 @@ from xdsl.dialects import arith, math
 from xdsl.dialects.builtin import f32
 from xdsl.ir import Operation, SSAValue
 
-from ..dialects import graph
-from ..dialects.types import ELEMENT_TYPES, dtype_of, scalar_type
-from ..support.dtypes import BOOL, DType, is_float, widened
+from ...dialects import graph
+from ...dialects.types import ELEMENT_TYPES, dtype_of, scalar_type
+from ...support.dtypes import BOOL, DType, is_float, widened
 from .body_builder import BodyBuilder
 
 Form = Callable[..., SSAValue]
@@ -97,7 +97,7 @@ def _gelu_tanh(emit: BodyBuilder, _op: Operation, x: SSAValue) -> SSAValue:
 
 
 def _compare(emit: BodyBuilder, op: graph.CompareOp, a: SSAValue, b: SSAValue) -> SSAValue:
-    predicate, dtype = op.predicate.data.value, dtype_of(op.lhs)
+    predicate, dtype = str(op.predicate.data), dtype_of(op.lhs)
     if is_float(dtype):
         return emit(arith.CmpfOp(a, b, "une" if predicate == "ne" else f"o{predicate}"))
     sign = "" if predicate in ("eq", "ne") else "s" if dtype.kind == "i" else "u"

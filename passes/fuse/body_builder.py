@@ -7,10 +7,11 @@ from numpy.typing import ArrayLike
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import AnyFloat, FloatAttr, IntegerAttr, IntegerType
 from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.utils.hints import isa
 
-from ..dialects.scalar import YieldOp, constant_of
-from ..dialects.types import dtype_of, scalar_type
-from ..support.dtypes import DType
+from ...dialects.scalar import YieldOp
+from ...dialects.types import dtype_of, scalar_type
+from ...support.dtypes import DType
 
 
 class BodyBuilder:
@@ -21,9 +22,7 @@ class BodyBuilder:
         self._known: dict[Hashable, SSAValue] = {}
 
     def __call__(self, op: Operation) -> SSAValue:
-        # Constants go by their bits, since 0.0 equals -0.0.
-        bits = constant_of(op).tobytes() if isinstance(op, arith.ConstantOp) else None
-        key = (op.name, *op.operands, *op.result_types, *op.properties.values(), bits)
+        key = (op.name, *op.operands, *op.result_types, *op.properties.values())
         if key in self._known:
             op.erase()
         else:
@@ -37,7 +36,7 @@ class BodyBuilder:
     def constant(self, value: ArrayLike, like: SSAValue | DType) -> SSAValue:
         type = like.type if isinstance(like, SSAValue) else scalar_type(like)
         number = np.asarray(value).astype(dtype_of(type)).item()
-        if isinstance(type, IntegerType):
+        if isa(type, IntegerType):
             return self(arith.ConstantOp(IntegerAttr(int(number), type)))
         assert isinstance(type, AnyFloat)
         return self(arith.ConstantOp(FloatAttr(number, type)))

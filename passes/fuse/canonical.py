@@ -1,0 +1,54 @@
+"""One spelling for equal scalar bodies, so that they share a compiled kernel."""
+
+from collections.abc import Sequence
+
+from xdsl.ir import BlockArgument, Operation, Region, SSAValue
+from xdsl.traits import Commutative
+
+from ...dialects.types import dtype_of
+from .body_builder import BodyBuilder
+
+
+def canonical_body(
+    body: Region, inputs: Sequence[SSAValue], first: SSAValue | None = None
+) -> tuple[list[SSAValue], Region]:
+    """The distinct inputs that the body uses, and a copy of the body that takes just those.
+
+    Ops and inputs come in the order in which the results need them, but `first` leads. Of two
+    operands that commute, the one at the end of the longer chain is on the left.
+    """
+    *ops, last = body.block.ops
+    depth: dict[SSAValue, int] = {
+        argument: 2 if inputs[argument.index] is first else 1 for argument in body.block.args
+    }
+    for op in ops:
+        depth[op.results[0]] = max((depth[operand] + 2 for operand in op.operands), default=0)
+
+    emit = BodyBuilder()
+    arguments = {first: emit.argument(dtype_of(first))} if first else {}
+    copies: dict[SSAValue, SSAValue] = {}
+    pending = list(reversed(last.operands))
+    while pending:
+        value = pending[-1]
+        if value in copies:
+            pending.pop()
+        elif isinstance(value, BlockArgument):
+            if (input := inputs[value.index]) not in arguments:
+                arguments[input] = emit.argument(dtype_of(input))
+            copies[value] = arguments[input]
+        else:
+            op = value.owner
+            assert isinstance(op, Operation)
+            operands = list(op.operands)
+            if op.has_trait(Commutative):
+                operands.sort(key=lambda operand: -depth[operand])
+            if missing := [operand for operand in operands if operand not in copies]:
+                pending += reversed(missing)
+            else:
+                copy = type(op).create(
+                    operands=[copies[operand] for operand in operands],
+                    result_types=op.result_types,
+                    properties=dict(op.properties),
+                )
+                copies[value] = emit(copy)
+    return list(arguments), emit.finish([copies[operand] for operand in last.operands])

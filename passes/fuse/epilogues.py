@@ -1,0 +1,68 @@
+"""Doing elementwise work on a result before it reaches memory."""
+
+from collections.abc import Container, Mapping
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+
+from ...dialects import graph
+from ...dialects.types import dtype_of, scalar_type, shape_of
+from ..base import Pass, apply_patterns
+from ..matching import are_placed_together, producer
+from .canonical import canonical_body
+
+
+def awaiting_epilogue(value: SSAValue) -> graph.EpilogueOp | None:
+    """The op that computes the value, if an epilogue on it would see that same value."""
+    op = producer(value, graph.EpilogueOp)
+    if op is None or op.epilogue or scalar_type(dtype_of(value)) != scalar_type(op.working_dtype):
+        return None
+    is_plain = not isinstance(op, graph.ConvOp) or all(w.is_plain for w in op.window.data)
+    return op if is_plain else None
+
+
+def epilogue_host(
+    value: SSAValue, last: Operation, work: Container[Operation]
+) -> graph.EpilogueOp | None:
+    """The op that computes the value, if `work`, which ends in `last`, can be its epilogue."""
+    op = awaiting_epilogue(value)
+    if op is None or shape_of(value) != shape_of(last.results[0]):
+        return None
+    is_private = all(use.operation in work for use in value.uses)
+    return op if is_private and are_placed_together(op, last) else None
+
+
+@dataclass
+class FuseEpilogue(RewritePattern):
+    """fused(matmul(x, w), y) { f } -> matmul(x, w) with y epilogue { f }, and likewise others"""
+
+    positions: Mapping[Operation, int]
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: graph.FusedOp, rewriter: PatternRewriter) -> None:
+        hosts = [host for input in op.inputs if (host := epilogue_host(input, op, [op]))]
+        if not hosts or len(op.outputs) != 1:
+            return
+        # The latest has the least way to move.
+        host = max(hosts, key=self.positions.__getitem__)
+        (_, *extras), body = canonical_body(op.body, op.inputs, first=host.result)
+        fused = host.with_epilogue(extras, body, dtype_of(op.outputs[0]))
+        fused.location = host.location
+        rewriter.replace(op, fused)
+        rewriter.erase(host)
+
+
+@dataclass(frozen=True)
+class FuseEpiloguesPass(Pass):
+    """Afterwards no matmul, conv, pool or normalize is used only by a `graph.fused` of its shape.
+
+    That work has become its epilogue, unless it has several results or other annotations.
+    """
+
+    name = "graph-fuse-epilogues"
+
+    def rewrite(self, module: ModuleOp) -> None:
+        positions = {op: position for position, op in enumerate(module.walk())}
+        apply_patterns(module, [FuseEpilogue(positions)])

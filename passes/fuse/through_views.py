@@ -1,0 +1,119 @@
+"""Moving elementwise ops above reshapes and transposes, to where they can join their producers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.builder import Builder
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ...dialects import graph
+from ...dialects.names import name_tensor, tensor_name
+from ...dialects.strided import Layout
+from ...dialects.types import rank_of, shape_of, size_of
+from ...support.dtypes import Shape
+from ..base import inherit
+from ..matching import are_placed_together, with_operands
+from .epilogues import awaiting_epilogue
+
+_View = graph.ReshapeOp | graph.TransposeOp
+_MAX_VIEWS = 4
+
+
+@dataclass(frozen=True)
+class _Source:
+    """Where an operand comes from: `views` lead back from it to `value`."""
+
+    value: SSAValue
+    views: Sequence[_View]
+
+
+def _source_of(value: SSAValue) -> _Source:
+    views: list[_View] = []
+    while isinstance(view := value.owner, _View) and len(views) < _MAX_VIEWS:
+        views.append(view)
+        value = view.input
+    return _Source(value, views)
+
+
+def _inverse(view: graph.TransposeOp) -> list[int]:
+    perm = view.perm.get_values()
+    return [perm.index(axis) for axis in range(len(perm))]
+
+
+def _shapes_before(shape: Shape, views: Sequence[_View]) -> list[Shape] | None:
+    """The shapes that a broadcasting operand has before each view, if it still broadcasts there."""
+    shapes: list[Shape] = []
+    for view in views:
+        spread = Layout.dense(shape).broadcast(shape_of(view.result))
+        if isinstance(view, graph.TransposeOp):
+            before = spread.select(_inverse(view))
+        elif (before := spread.reshape(shape_of(view.input))) is None:
+            return None
+        shape = tuple(
+            n if step else 1 for n, step in zip(before.shape, before.strides, strict=True)
+        )
+        shapes.append(shape)
+    return shapes
+
+
+def _undo(emit: graph.Emitter, x: SSAValue, source: _Source) -> SSAValue:
+    """The operand as it would be before the views."""
+    if size_of(x) == 1 and rank_of(x) <= rank_of(source.value):
+        return x
+    shapes = _shapes_before(shape_of(x), source.views)
+    assert shapes is not None
+    for view, shape in zip(source.views, shapes, strict=True):
+        if isinstance(view, graph.TransposeOp):
+            x = emit.reshape(x, (1,) * (len(shape) - rank_of(x)) + shape_of(x))
+            x = emit.transpose(x, _inverse(view))
+        else:
+            x = emit.reshape(x, shape)
+    return x
+
+
+def _move(op: graph.ElementwiseOp, source: _Source) -> graph.TensorOp:
+    """f(view(x), y) -> view(f(x, inverse(y)))"""
+    builder = Builder(InsertPoint.before(op))
+    builder.operation_insertion_handler.append(lambda new: inherit(new, op))
+    emit = graph.Emitter(builder)
+    undone: dict[SSAValue, SSAValue] = {source.views[0].result: source.value}
+    for operand in op.operands:
+        if operand not in undone:
+            undone[operand] = _undo(emit, operand, source)
+    moved = with_operands(op, [undone[x] for x in op.operands], shape_of(source.value))
+    result = emit(moved)
+    for view in reversed(source.views):
+        result = emit(with_operands(view, [result]))
+    if (name := tensor_name(op)) is not None:
+        name_tensor(result, name)
+    Rewriter.replace_op(op, [], [result])
+    return moved
+
+
+def move_above_views(block: Block) -> bool:
+    """Gives each elementwise op the shape of its best producer. Says whether any op moved.
+
+    The best is the latest that could take it as an epilogue, or else the latest elementwise one.
+    """
+    merits: dict[SSAValue, tuple[bool, int]] = {}
+
+    def can_join(op: Operation, source: _Source) -> bool:
+        owner = source.value.owner
+        if source.value not in merits or not isinstance(owner, Operation):
+            return False
+        fits = all(_shapes_before(shape_of(x), source.views) is not None for x in op.operands)
+        return fits and are_placed_together(owner, op)
+
+    has_moved = False
+    for position, op in enumerate(list(block.ops)):
+        if isinstance(op, graph.EpilogueOp) and awaiting_epilogue(op.result):
+            merits[op.result] = (True, position)
+        elif isinstance(op, graph.ElementwiseOp) and size_of(op.result):
+            whole = (x for x in op.operands if shape_of(x) == shape_of(op.result))
+            sources = [source for source in map(_source_of, whole) if can_join(op, source)]
+            best = max(sources, key=lambda source: merits[source.value], default=None)
+            if best and best.views:
+                op, has_moved = _move(op, best), True
+            merits[op.result] = (best is not None and merits[best.value][0], position)
+    return has_moved

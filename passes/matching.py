@@ -1,0 +1,90 @@
+"""Small questions that rewrites ask about graph IR."""
+
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Attribute, Operation, SSAValue
+
+from ..dialects import graph
+from ..dialects.types import dtype_of, shape_of, tensor_type
+from ..support.dtypes import is_float
+from .base import annotations_of
+
+_OpT = TypeVar("_OpT", bound=Operation)
+
+_COMMUTATIVE = (graph.AddOp, graph.MulOp, graph.MaxOp, graph.MinOp)
+_COMMUTATIVE_BITS = (graph.AndOp, graph.OrOp, graph.XorOp)
+
+
+def producer(value: SSAValue, kind: type[_OpT]) -> _OpT | None:
+    owner = value.owner
+    return owner if isinstance(owner, kind) else None
+
+
+def splat_of(value: SSAValue) -> int | float | None:
+    """The one number that fills a constant."""
+    op = producer(value, graph.ConstantOp)
+    if op is None or not op.value.is_splat:
+        return None
+    element = op.value.elements[0]
+    return float(element) if is_float(dtype_of(value)) else int(element)
+
+
+def operand_orders(op: graph.BinaryOp) -> Iterator[tuple[SSAValue, SSAValue]]:
+    """The operands as they stand, and then swapped if that means the same."""
+    yield op.lhs, op.rhs
+    if isinstance(op, _COMMUTATIVE + _COMMUTATIVE_BITS):
+        yield op.rhs, op.lhs
+
+
+def scaling_of(value: SSAValue) -> tuple[SSAValue, float] | None:
+    """`x` and `s`, if the value is `x * s` or `x / (1 / s)` for a number `s`, in floats."""
+    op = value.owner
+    if isinstance(op, graph.MulOp | graph.DivOp) and is_float(dtype_of(value)):
+        for x, other in operand_orders(op):
+            if (number := splat_of(other)) and x.type == value.type:
+                return x, number if isinstance(op, graph.MulOp) else 1 / number
+    return None
+
+
+def are_placed_together(first: Operation, second: Operation) -> bool:
+    """Whether work may move from one op to the other."""
+    return first.parent is second.parent and annotations_of(first) == annotations_of(second)
+
+
+def with_operands(
+    op: graph.TensorOp, operands: Sequence[SSAValue], shape: Sequence[int] | None = None
+) -> graph.TensorOp:
+    """The same op on other operands. A view takes their element type."""
+    dtype = dtype_of(operands[0] if isinstance(op, graph.ViewOp) else op.result)
+    return type(op).create(
+        operands=operands,
+        result_types=[tensor_type(shape_of(op.result) if shape is None else shape, dtype)],
+        properties=dict(op.properties),
+        regions=[region.clone() for region in op.regions],
+    )
+
+
+def frozen_variables(module: ModuleOp) -> dict[str, graph.VariableOp]:
+    variables = (op for op in module.ops if isinstance(op, graph.VariableOp))
+    return {op.sym_name.data: op for op in variables if op.frozen}
+
+
+Structure = tuple[str | int | Attribute, ...]
+
+
+def structure_of(op: Operation) -> Structure:
+    """All that tells apart two graph ops with the same operands, which their names do not."""
+    parts: list[str | int | Attribute] = []
+    numbers: dict[SSAValue, int] = {}
+    for region in op.regions:
+        numbers.update((argument, argument.index) for argument in region.block.args)
+    for inner in op.walk():
+        parts += (inner.name, *inner.result_types)
+        for setting in sorted((inner.properties | annotations_of(inner)).items()):
+            parts += setting
+        if inner is not op:
+            parts += (numbers[operand] for operand in inner.operands)
+            numbers.update((result, len(numbers)) for result in inner.results)
+    return tuple(parts)

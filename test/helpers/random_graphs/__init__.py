@@ -1,0 +1,55 @@
+"""Small random modules, with inputs and with the results that any right compilation gives."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from hypothesis import strategies as st
+from xdsl.dialects.builtin import ModuleOp
+
+from abele.dialects.interpreter import Interpreter
+from abele.support.dtypes import DTYPES
+
+from .grower import Grower
+from .recipes import CONTROL_FLOW, RECIPES
+
+_SAFETY = 4
+
+
+@dataclass
+class RandomGraph:
+    """`@main` works on host streams and variables. The results are those of its first run."""
+
+    module: ModuleOp = field(repr=False)
+    inputs: dict = field(repr=False)
+    errors: dict = field(repr=False)
+    """For each output, how far rounding may move it. Zero means that it is exact."""
+
+    seed: int
+    steps: int
+
+    def __post_init__(self):
+        self.expected = Interpreter(self.module).run(self.inputs)
+
+    def check(self, outputs):
+        assert outputs.keys() == self.expected.keys()
+        for name, expected in self.expected.items():
+            actual, error = outputs[name], _SAFETY * self.errors[name]
+            assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), name
+            if error:
+                actual, expected = actual.astype(float), expected.astype(float)
+                np.testing.assert_allclose(actual, expected, rtol=0, atol=error, err_msg=name)
+            else:
+                assert actual.tolist() == expected.tolist(), name
+
+
+def random_graph(seed, steps, dtypes=tuple(DTYPES), control_flow=True):
+    """Applies `steps` recipes, each of a few ops. `dtypes` names the types to start from."""
+    grower = Grower(seed, [DTYPES[name] for name in dtypes])
+    grower.grow(RECIPES + CONTROL_FLOW * control_flow, steps)
+    return RandomGraph(*grower.finish(), seed, steps)
+
+
+def graphs(max_steps=12, **options):
+    """A Hypothesis strategy. A failure shrinks to fewer steps, and `random_graph` repeats it."""
+    seeds, steps = st.integers(0, 2**32), st.integers(1, max_steps)
+    return st.builds(lambda seed, steps: random_graph(seed, steps, **options), seeds, steps)

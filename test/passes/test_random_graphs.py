@@ -1,0 +1,66 @@
+"""Every pass keeps the results of random graphs, alone and in the pipeline's order."""
+
+from helpers.random_graphs import graphs
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from xdsl.parser import Parser
+
+from abele.dialects import graph
+from abele.dialects.interpreter import Interpreter
+from abele.dialects.registry import new_context
+from abele.passes import registry
+from abele.passes.base import apply_patterns
+from abele.passes.legalize import LEGALIZING_PATTERNS
+
+PIPELINE = (
+    registry.FreezePass(),
+    registry.SimplifyPass(),
+    registry.RecognizePass(),
+    registry.DecomposeConvPass(),
+    registry.FoldScalesPass(),
+    registry.PackWeightsPass(),
+    registry.HoistPass(),
+    registry.FuseElementwisePass(),
+    registry.FuseEpiloguesPass(),
+)
+SEEDED = settings(derandomize=True, deadline=None, database=None)
+
+
+def check(case):
+    case.module.verify()
+    case.check(Interpreter(case.module).run(case.inputs))
+
+
+@settings(SEEDED, max_examples=80)
+@given(graphs(max_steps=16))
+def test_the_pipeline(case):
+    for step in PIPELINE:
+        step.rewrite(case.module)
+        check(case)
+    assert not any(isinstance(op, graph.ElementwiseOp) for op in case.module.walk())
+
+
+@settings(SEEDED, max_examples=60)
+@given(graphs(), st.lists(st.sampled_from(PIPELINE), min_size=1, max_size=8))
+def test_any_order(case, steps):
+    for step in steps:
+        step.rewrite(case.module)
+    check(case)
+
+
+@settings(SEEDED, max_examples=30)
+@given(graphs())
+def test_legalizing_alone(case):
+    apply_patterns(case.module, LEGALIZING_PATTERNS)
+    check(case)
+
+
+@settings(SEEDED, max_examples=15)
+@given(graphs())
+def test_printing_and_parsing_between_passes_changes_nothing(case):
+    reparsed = case.module.clone()
+    for step in PIPELINE:
+        reparsed = Parser(new_context(), str(reparsed)).parse_module()
+        step.rewrite(reparsed)
+        step.rewrite(case.module)
+    assert reparsed.is_structurally_equivalent(case.module)
