@@ -65,6 +65,10 @@ class Node:
             return self._attribute(name).s.decode(errors="replace")
         return default
 
+    def texts(self, name: str) -> list[str]:
+        strings = self.attributes[name].strings if self.has(name) else ()
+        return [string.decode(errors="replace") for string in strings]
+
     def choice(self, name: str, options: Mapping[str, _T], default: str | None = None) -> _T:
         word = self.text(name, default)
         expect(word in options, f"{name} must be one of {', '.join(options)}, got {word!r}")
@@ -96,6 +100,11 @@ class Node:
             return list(default or ())
         expect(is_integer(array.dtype) or not array.size, f"{name!r} must hold integers")
         return [int(element) for element in array.flat]
+
+    def reals(self, name: str) -> list[float]:
+        """A `setting` that lists numbers, or none."""
+        array = self.setting(name)
+        return [] if array is None else [float(element) for element in array.flat]
 
     def single(self, name: str) -> int:
         """A `setting` that is one integer."""

@@ -116,12 +116,11 @@ def identity(_node: Node, x: Value) -> Value:
 def dropout(
     node: Node, x: Tensor, ratio: Tensor | None = None, training: Tensor | None = None
 ) -> list[Tensor]:
-    def is_zero(tensor: Tensor) -> bool:
-        value = node.program.evaluate(tensor)
-        return not isinstance(value, Unknown) and not value.any()
-
-    if node.wants(1) and training and not is_zero(training) and not (ratio and is_zero(ratio)):
-        raise UnsupportedError("a random mask is not supported; export the model for inference")
+    mode = node.program.evaluate(training) if training else None
+    # Inference ignores the mode that a model was exported in, but not a switch or a mask.
+    is_observed = isinstance(mode, Unknown) or (mode is not None and mode.any() and node.wants(1))
+    if is_observed and (ratio is None or node.static(ratio, "its ratio").any()):
+        raise UnsupportedError("random dropout is not supported; export the model for inference")
     return [x, node.constant(1, BOOL if node.version >= 10 else x.dtype, x.shape)]
 
 
@@ -152,7 +151,9 @@ def floor_mod(a: Tensor, b: Tensor | int) -> Tensor:
     """The remainder with the sign of `b`."""
     b = a.like(b)
     rest = a.rem(b)
-    return (rest + b).where(rest.ne(0) & (rest < 0).ne(b < 0), rest)
+    rest = (rest + b).where(rest.ne(0) & (rest < 0).ne(b < 0), rest)
+    # A float's zero has a sign too.
+    return (-abs(rest)).where(b < 0, abs(rest)) if is_float(a.dtype) else rest
 
 
 @rule("Mod")

@@ -3,7 +3,7 @@
 from math import prod
 
 from ....dialects.graph import ArgSortOp, Combiner
-from ....support.dtypes import BOOL, INT64
+from ....support.dtypes import BOOL, INT64, is_float
 from ..node import Node, expect
 from ..tensor import Tensor, normal_axis
 from .elementwise import floor_mod
@@ -15,6 +15,7 @@ _REDUCTIONS = {
     "mul": Combiner.PROD,
     "max": Combiner.MAX,
     "min": Combiner.MIN,
+    "mean": Combiner.MEAN,
 }
 
 
@@ -54,6 +55,13 @@ def gather_nd(node: Node, x: Tensor, indices: Tensor) -> Tensor:
 
 def _scatter(node: Node, x: Tensor, indices: list[Tensor], updates: Tensor) -> Tensor:
     combiner = node.choice("reduction", _REDUCTIONS, "none")
+    if combiner == Combiner.MEAN:
+        totals = x.widen() if is_float(x.dtype) else x.cast(INT64)
+        totals = totals.scatter(indices, 0, updates.cast(totals.dtype), Combiner.SUM)
+        ones = totals.like(1, updates.shape)
+        counts = totals.like(1, x.shape).scatter(indices, 0, ones, Combiner.SUM)
+        totals = totals if is_float(x.dtype) else totals - floor_mod(totals, counts)
+        return (totals / counts).cast(x.dtype)
     if x.dtype == BOOL and combiner != Combiner.REPLACE:
         return x.cast(INT64).scatter(indices, 0, updates.cast(INT64), combiner).cast(BOOL)
     return x.scatter(indices, 0, updates, combiner)
@@ -66,7 +74,12 @@ def scatter_elements(node: Node, x: Tensor, indices: Tensor, updates: Tensor) ->
 
 @rule("ScatterND")
 def scatter_nd(node: Node, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    return _scatter(node, x, _coordinates(indices), updates)
+    if coordinates := _coordinates(indices):
+        return _scatter(node, x, coordinates, updates)
+    # An empty tuple addresses the whole tensor.
+    return _scatter(node, x.unsqueeze(0), [indices.like(0, indices.shape[:-1])], updates).squeeze(
+        [0]
+    )
 
 
 @rule("TensorScatter")

@@ -1,16 +1,23 @@
 """Matrix products."""
 
+import re
+from collections import Counter
+from dataclasses import dataclass
+from math import prod
+
+from ....dialects.graph.base import broadcast_shapes
 from ....support.dtypes import FLOAT64, is_float
 from ..node import Node, expect
 from ..tensor import Tensor
 from .table import rule
 
 
-def product(a: Tensor, b: Tensor) -> Tensor:
+def product(a: Tensor, b: Tensor, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
     """NumPy's `matmul`, which takes vectors too."""
     expect(a.rank and b.rank, "its operands must not be scalars")
     expect(a.dtype == b.dtype, f"its operands must have one type, got {a.dtype} and {b.dtype}")
-    y = (a.unsqueeze(0) if a.rank == 1 else a).matmul(b.unsqueeze(1) if b.rank == 1 else b)
+    rows, columns = a.unsqueeze(0) if a.rank == 1 else a, b.unsqueeze(1) if b.rank == 1 else b
+    y = rows.matmul(columns, transpose_a, transpose_b)
     return y.squeeze([axis for axis, x in ((y.rank - 2, a), (y.rank - 1, b)) if x.rank == 1])
 
 
@@ -21,10 +28,94 @@ def matmul(_node: Node, a: Tensor, b: Tensor) -> Tensor:
 
 @rule("Gemm")
 def gemm(node: Node, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
-    expect(a.rank == b.rank == 2, f"it multiplies matrices, got {[*a.shape]} and {[*b.shape]}")
+    fits = b.rank == 2 and (a.rank == 2 or node.version >= 29)
+    expect(fits, f"it multiplies matrices, got {list(a.shape)} and {list(b.shape)}")
     alpha, beta = node.real("alpha"), node.real("beta")
-    y = a.matmul(b, node.flag("transA"), node.flag("transB"))
+    y = product(a, b, node.flag("transA") and a.rank > 1, node.flag("transB"))
     if not is_float(y.dtype) and not (alpha.is_integer() and beta.is_integer()):
         y = y.cast(FLOAT64)
     y = y.scaled(alpha)
     return (y + c.cast(y.dtype).scaled(beta) if c and beta else y).cast(a.dtype)
+
+
+@dataclass(frozen=True)
+class _Term:
+    """An operand of an Einsum, with a label for each axis."""
+
+    tensor: Tensor
+    labels: str
+
+    def sizes(self, labels: str) -> list[int]:
+        return [self.tensor.shape[self.labels.index(label)] for label in labels]
+
+    def arranged(self, labels: str) -> Tensor:
+        return self.tensor.transpose(*map(self.labels.index, labels))
+
+    def without_repeats(self) -> "_Term":
+        """The diagonal of the axes that share a label."""
+        unique = "".join(dict.fromkeys(self.labels))
+        if unique == self.labels:
+            return self
+        fits = self.sizes(self.labels) == list(self.tensor.shape)
+        expect(fits, "axes that share a label must be of one size")
+        places = {
+            label: self.tensor.iota(size).along(axis, len(unique))
+            for axis, (label, size) in enumerate(zip(unique, self.sizes(unique), strict=True))
+        }
+        return _Term(self.tensor.gather([places[label] for label in self.labels], 0), unique)
+
+    def summed_to(self, kept: str) -> "_Term":
+        axes = [axis for axis, label in enumerate(self.labels) if label not in kept]
+        return _Term(self.tensor.sum(axes).squeeze(axes), _among(self.labels, kept))
+
+    def contract(self, other: "_Term", kept: str) -> "_Term":
+        a, b = self.summed_to(kept + other.labels), other.summed_to(kept + self.labels)
+        shared = _among(a.labels, b.labels)
+        batch, depth = _among(shared, kept), _except(shared, kept)
+        rows, columns = _except(a.labels, shared), _except(b.labels, shared)
+        depths = broadcast_shapes([tuple(a.sizes(depth)), tuple(b.sizes(depth))])
+
+        def matrices(term: _Term, free: str) -> Tensor:
+            whole = term.arranged(batch + free + depth)
+            whole = whole.broadcast([*term.sizes(batch + free), *depths])
+            return whole.reshape(*term.sizes(batch), prod(term.sizes(free)), prod(depths))
+
+        y = matrices(a, rows).matmul(matrices(b, columns), transpose_rhs=True)
+        y = y.reshape(*y.shape[:-2], *a.sizes(rows), *b.sizes(columns))
+        return _Term(y, batch + rows + columns)
+
+
+def _among(labels: str, others: str) -> str:
+    return "".join(label for label in labels if label in others)
+
+
+def _except(labels: str, others: str) -> str:
+    return "".join(label for label in labels if label not in others)
+
+
+def _ellipsis(rank: int) -> str:
+    """Labels for the axes that `...` stands for, which no equation can hold. They align right."""
+    return "".join(chr(0x100 + axis) for axis in reversed(range(rank)))
+
+
+@rule("Einsum")
+def einsum(node: Node, *inputs: Tensor) -> Tensor:
+    left, arrow, result = node.text("equation").replace(" ", "").partition("->")
+    words = left.split(",")
+    is_valid = all(re.fullmatch(r"[A-Za-z]*(\.\.\.[A-Za-z]*)?", word) for word in (*words, result))
+    expect(is_valid and len(words) == len(inputs), "its equation must have a term for each input")
+    terms: list[_Term] = []
+    for word, x in zip(words, inputs, strict=True):
+        labels = word.replace("...", _ellipsis(x.rank - len(word) + 3))
+        expect(len(labels) == x.rank, f"the term {word!r} does not fit {list(x.shape)}")
+        terms.append(_Term(x, labels).without_repeats())
+    if not arrow:
+        once = [label for label, count in Counter(left).items() if count == 1 and label.isalpha()]
+        result = "..." + "".join(sorted(once))
+    used = {label for term in terms for label in term.labels}
+    result = result.replace("...", _ellipsis(sum(not label.isascii() for label in used)))
+    expect(len(used.intersection(result)) == len(result), "its result's labels must be its inputs'")
+    total, *rest = terms
+    for done, term in enumerate(rest, 1):
+        total = total.contract(term, result + "".join(later.labels for later in rest[done:]))
+    return total.summed_to(result).arranged(result)

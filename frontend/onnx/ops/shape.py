@@ -124,7 +124,7 @@ def take_slice(node: Node, x: Tensor, *_bounds: Tensor | None) -> Tensor:
     return x.slice(ranges)
 
 
-def _reflected(positions: Tensor, size: int) -> Tensor:
+def reflected(positions: Tensor, size: int) -> Tensor:
     period = max(2 * size - 2, 1)
     phase = abs(positions).rem(period)
     return phase.minimum(period - phase)
@@ -132,7 +132,7 @@ def _reflected(positions: Tensor, size: int) -> Tensor:
 
 _BORDERS: dict[str, Callable[[Tensor, int], Tensor]] = {
     "edge": lambda positions, size: positions.clip(0, size - 1),
-    "reflect": _reflected,
+    "reflect": reflected,
     "wrap": floor_mod,
 }
 """For each mode of padding, the element that stands at a position outside the axis."""

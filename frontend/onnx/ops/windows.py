@@ -8,6 +8,7 @@ import numpy as np
 
 from ....dialects import graph
 from ....dialects.graph import Combiner, Window
+from ....dialects.graph.base import broadcast_shapes
 from ....dialects.graph.window import Ends
 from ....support.dtypes import Shape
 from ..node import Node, expect
@@ -43,7 +44,7 @@ def _halves(total: int, mode: str) -> Ends:
     return (less, more) if mode == "SAME_UPPER" else (more, less)
 
 
-def windows_of(node: Node, field: Shape, taps: Sequence[int]) -> list[Window]:
+def _windows(node: Node, field: Shape, taps: Sequence[int]) -> list[Window]:
     mode = _auto_pad(node)
 
     def padded(window: Window, size: int, count: int) -> Window:
@@ -55,18 +56,20 @@ def windows_of(node: Node, field: Shape, taps: Sequence[int]) -> list[Window]:
     return windows if mode == "NOTSET" else list(map(padded, windows, field, taps))
 
 
-def _biased(y: Tensor, bias: Tensor | None) -> Tensor:
+def convolve(node: Node, x: Tensor, kernel: Tensor) -> Tensor:
+    taps = list(kernel.shape[2:])
+    expect(node.integers("kernel_shape", taps) == taps, f"kernel_shape must be {taps}")
+    windows = _windows(node, x.shape[2:], taps)
+    return x.wrap(graph.ConvOp(x.value, kernel.value, windows, node.integer("group")))
+
+
+def biased(y: Tensor, bias: Tensor | None) -> Tensor:
     return y + bias.along(1, y.rank) if bias else y
 
 
 @rule("Conv")
 def conv(node: Node, x: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:
-    taps = list(kernel.shape[2:])
-    expect(node.integers("kernel_shape", taps) == taps, f"kernel_shape must be {taps}")
-    windows = windows_of(node, x.shape[2:], taps)
-    return _biased(
-        x.wrap(graph.ConvOp(x.value, kernel.value, windows, node.integer("group"))), bias
-    )
+    return biased(convolve(node, x, kernel), bias)
 
 
 @rule("ConvTranspose")
@@ -97,7 +100,7 @@ def conv_transpose(node: Node, x: Tensor, kernel: Tensor, bias: Tensor | None = 
     else:
         kernel = kernel.reshape(groups, inputs, outputs, *taps).move_axis(2, 1)
         kernel = kernel.reshape(groups * outputs, inputs, *taps)
-    return _biased(x.wrap(graph.ConvOp(x.value, kernel.value, windows, groups)), bias)
+    return biased(x.wrap(graph.ConvOp(x.value, kernel.value, windows, groups)), bias)
 
 
 def _covering(window: Window, size: int, taps: int) -> Window:
@@ -114,7 +117,7 @@ class _Pool:
 
     def __init__(self, node: Node, x: Tensor):
         self.taps, field = node.integers("kernel_shape"), x.shape[2:]
-        self.stated = self.windows = windows_of(node, field, self.taps)
+        self.stated = self.windows = _windows(node, field, self.taps)
         if node.flag("ceil_mode"):
             self.windows = list(map(_covering, self.stated, field, self.taps))
 
@@ -189,3 +192,20 @@ def max_unpool(node: Node, x: Tensor, places: Tensor, _shape: Tensor | None = No
     sizes = [(size - 1) * w.stride + count - sum(w.pad) for size, count, w in axes]
     shape = node.integers("output_shape", [*x.shape[:2], *sizes])
     return x.like(0, [prod(shape)]).scatter([places], 0, x).reshape(*shape)
+
+
+@rule("Col2Im")
+def columns_to_image(node: Node, x: Tensor, _image: Tensor, _block: Tensor) -> Tensor:
+    field, taps = tuple(node.integers("image_shape")), node.integers("block_shape")
+    windows, rank = _stated_windows(node, field, taps), len(field)
+    places: list[Tensor] = []
+    kept: dict[int, range] = {}
+    padded: list[int] = []
+    for axis, (size, count, w) in enumerate(zip(field, taps, windows, strict=True)):
+        starts = x.iota(w.output_size(size, count)).along(rank + axis, 2 * rank) * w.stride
+        places.append(x.iota(count).along(axis, 2 * rank) * w.kernel_dilation + starts)
+        kept[2 + axis] = range(w.pad[0], w.pad[0] + size)
+        padded.append(w.input_size(size))
+    leading = x.shape[0], x.shape[1] // prod(taps)
+    columns = x.reshape(*leading, *broadcast_shapes([place.shape for place in places]))
+    return x.like(0, (*leading, *padded)).scatter(places, 2, columns, Combiner.SUM).slice(kept)

@@ -1,0 +1,158 @@
+"""Ops with subgraphs: If, Loop and Scan."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from ....support.dtypes import BOOL
+from ....support.errors import UnsupportedError
+from ..node import Node, expect
+from ..program import Unknown
+from ..regions import branch, loop, only_tensors
+from ..tensor import Tensor, Value, normal_axis, stack
+from .table import rule
+
+MAX_UNROLLED = 1024
+"""Iterations of a loop whose shapes change, so that it must be written out."""
+
+MAX_GUARDED = 1 << 16
+"""Iterations of a loop that may end early, all of which are run or skipped one by one."""
+
+
+def _check_condition(condition: Value) -> Tensor:
+    (tensor,) = only_tensors([condition])
+    expect(tensor.dtype == BOOL and tensor.size == 1, "its condition must be one boolean")
+    return tensor.reshape()
+
+
+@rule("If")
+def conditional(node: Node, condition: Tensor) -> list[Value]:
+    condition = _check_condition(condition)
+
+    def arm(taken: bool) -> list[Value]:
+        return node.inline(node.graph("then_branch" if taken else "else_branch"), [])
+
+    if isinstance(known := node.program.evaluate(condition), Unknown):
+        return [*branch(node.program, condition, lambda: arm(True), lambda: arm(False))]
+    return arm(bool(known))
+
+
+@dataclass(frozen=True)
+class _Loop:
+    """The three forms that a Loop can take. Each refuses a loop that it cannot express."""
+
+    node: Node
+    count: int | None
+    condition: Tensor | None
+    initial: Sequence[Value]
+
+    def _iterate(
+        self, counter: Tensor, carried: Sequence[Value]
+    ) -> tuple[Tensor, list[Value], list[Value]]:
+        true = self.node.constant(True, BOOL)
+        goes_on, *results = self.node.inline(self.node.graph("body"), [counter, true, *carried])
+        expect(len(results) >= len(carried), "its body must give back all that it carries")
+        goes_on = _check_condition(goes_on) if self.condition else true
+        return goes_on, results[: len(carried)], results[len(carried) :]
+
+    def _holds(self, condition: Tensor | None) -> bool:
+        return condition is None or bool(self.node.static(condition, "the loop's condition"))
+
+    def counted(self) -> list[Value]:
+        """An `scf.for` that runs to its end."""
+
+        def step(counter: Tensor, carried: list[Tensor]) -> tuple[list[Value], list[Value]]:
+            goes_on, handed_on, emitted = self._iterate(counter, carried)
+            if not self._holds(goes_on):
+                raise UnsupportedError("the loop ends early")
+            return handed_on, emitted
+
+        count = self.count if self._holds(self.condition) else 0
+        if count is None:
+            raise UnsupportedError("the loop has no trip count")
+        return [*loop(self.node.program, count, only_tensors(self.initial), step)]
+
+    def guarded(self) -> list[Value]:
+        """An `scf.for` whose iterations do nothing once the condition has failed."""
+
+        def iterate(counter: Tensor, carried: list[Tensor]) -> list[Value]:
+            goes_on, handed_on, _ = self._iterate(counter, carried)
+            return [goes_on, *handed_on]
+
+        def step(counter: Tensor, state: list[Tensor]) -> tuple[list[Tensor], list[Value]]:
+            return branch(program, state[0], lambda: iterate(counter, state[1:]), lambda: state), []
+
+        program, emits = self.node.program, self.node.wants(len(self.initial))
+        if self.condition is None or self.count is None or self.count > MAX_GUARDED or emits:
+            raise UnsupportedError("the loop cannot skip its last iterations")
+        return [*loop(program, self.count, only_tensors([self.condition, *self.initial]), step)[1:]]
+
+    def unrolled(self) -> list[Value]:
+        """A copy of the body for each iteration, in which shapes may differ."""
+        condition, carried = self.condition, list(self.initial)
+        rows: list[list[Tensor]] = []
+        while len(rows) != self.count and self._holds(condition):
+            if len(rows) == MAX_UNROLLED:
+                raise UnsupportedError(
+                    f"a loop of over {MAX_UNROLLED} iterations needs a fixed trip count and shapes"
+                )
+            condition, carried, emitted = self._iterate(self.node.constant(len(rows)), carried)
+            rows.append(only_tensors(emitted))
+        return [*carried, *(stack(column, 0) for column in zip(*rows, strict=True))]
+
+
+@rule("Loop")
+def general_loop(
+    node: Node, trips: Tensor | None = None, condition: Tensor | None = None, *initial: Value
+) -> list[Value]:
+    count = max(node.single("m"), 0) if trips else None
+    forms = _Loop(node, count, condition and _check_condition(condition), initial)
+    for form in (forms.counted, forms.guarded):
+        with suppress(UnsupportedError):
+            return form()
+    return forms.unrolled()
+
+
+def _scan(node: Node, inputs: Sequence[Tensor], directions: str) -> list[Tensor]:
+    scanned = node.integer("num_scan_inputs")
+    expect(0 < scanned <= len(inputs), f"num_scan_inputs must lie in [1, {len(inputs)}]")
+    states = len(inputs) - scanned
+
+    def layouts(axes: str, directions: str, count: int) -> list[tuple[int, int]]:
+        lists = node.integers(axes, [0] * count), node.integers(directions, [0] * count)
+        expect(len(lists[0]) == len(lists[1]) == count, f"it needs {count} axes and directions")
+        return list(zip(*lists, strict=True))
+
+    sources: list[Tensor] = []
+    for x, (axis, backward) in zip(
+        inputs[states:], layouts("scan_input_axes", directions, scanned), strict=True
+    ):
+        x = x.move_axis(x.axis(axis), 0)
+        sources.append(x.flip(0) if backward else x)
+    expect(len({x.shape[0] for x in sources}) == 1, "its scan inputs must be of one length")
+
+    def step(counter: Tensor, carried: list[Tensor]) -> tuple[list[Value], list[Value]]:
+        rows = [x.gather([counter], 0) for x in sources]
+        results = node.inline(node.graph("body"), [*carried, *rows])
+        return results[:states], results[states:]
+
+    results = loop(node.program, sources[0].shape[0], inputs[:states], step)
+    emitted = layouts("scan_output_axes", "scan_output_directions", len(results) - states)
+    for position, (axis, backward) in enumerate(emitted, states):
+        y = results[position].flip(0) if backward else results[position]
+        results[position] = y.move_axis(0, normal_axis(axis, y.rank))
+    return results
+
+
+@rule("Scan")
+def scan(node: Node, first: Tensor | None, *others: Tensor) -> list[Tensor]:
+    if node.version >= 9:
+        return _scan(node, [first, *others] if first else others, "scan_input_directions")
+    if first:
+        raise UnsupportedError("sequence_lens is not supported; convert the model to opset 9")
+
+    # In its first version, the op scans each element of a batch.
+    def step(counter: Tensor, _: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        return [], _scan(node, [x.gather([counter], 0) for x in others], "directions")
+
+    return loop(node.program, others[0].shape[0], [], step)

@@ -1,0 +1,104 @@
+"""Linear quantisation to 8 and 16 bits, and products of quantised tensors."""
+
+from ....dialects import graph
+from ....dialects.graph import Combiner
+from ....dialects.graph.meaning import identity_of
+from ....support.dtypes import DTYPES, FLOAT32, INT32, DType, is_integer
+from ..node import Node, expect
+from ..tensor import Tensor, normal_axis
+from ..weights import element_type
+from .linear import product
+from .table import rule
+from .windows import biased, convolve
+
+_UINT8 = DTYPES["ui8"]
+
+
+def _stated_type(node: Node, name: str, default: DType) -> DType:
+    return element_type(node.integer(name)) if node.flag(name) else default
+
+
+def _along(parameter: Tensor, axis: int, rank: int) -> Tensor:
+    """A scale or a zero point that is one number, a vector along the axis, or already shaped."""
+    if parameter.size == 1:
+        return parameter.reshape()
+    return parameter.along(normal_axis(axis, rank), rank) if parameter.rank == 1 else parameter
+
+
+def _spread(node: Node, parameter: Tensor, x: Tensor) -> Tensor:
+    axis, block = node.integer("axis", 1), node.integer("block_size", 0)
+    if block and parameter.size > 1:
+        return parameter.gather([x.iota(x.shape[x.axis(axis)]) / block], x.axis(axis))
+    return _along(parameter, axis, x.rank)
+
+
+def _saturate(steps: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
+    expect(is_integer(dtype), f"it cannot quantise to {dtype}")
+    steps = steps.widen().apply(graph.RoundOp)
+    steps = steps + zero.cast(steps.dtype) if zero else steps
+    return steps.clip(identity_of(Combiner.MAX, dtype), identity_of(Combiner.MIN, dtype)).cast(
+        dtype
+    )
+
+
+def _centered(x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
+    return x.cast(INT32) - _along(zero, axis, x.rank).cast(INT32) if zero else x.cast(INT32)
+
+
+@rule("QuantizeLinear")
+def quantize(node: Node, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
+    precision = _stated_type(node, "precision", FLOAT32 if is_integer(scale.dtype) else scale.dtype)
+    steps = x.cast(precision) / _spread(node, scale, x).cast(precision)
+    dtype = zero.dtype if zero else _stated_type(node, "output_dtype", _UINT8)
+    return _saturate(steps, zero and _spread(node, zero, x), dtype)
+
+
+@rule("DequantizeLinear")
+def dequantize(node: Node, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
+    steps = x.cast(FLOAT32)
+    steps = steps - _spread(node, zero, x).cast(FLOAT32) if zero else steps
+    y = steps * _spread(node, scale, x).cast(FLOAT32)
+    return y.cast(_stated_type(node, "output_dtype", scale.dtype))
+
+
+@rule("DynamicQuantizeLinear")
+def dynamic_quantize(_node: Node, x: Tensor) -> list[Tensor]:
+    low = x.reduce(Combiner.MIN, range(x.rank)).reshape().minimum(0)
+    high = x.reduce(Combiner.MAX, range(x.rank)).reshape().maximum(0)
+    scale = ((high - low) / 255).where(high > low, 1)
+    zero = _saturate(-low / scale, None, _UINT8)
+    return [_saturate(x / scale, zero, _UINT8), scale, zero]
+
+
+@rule("MatMulInteger")
+def matmul_integer(
+    _node: Node, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
+) -> Tensor:
+    return product(_centered(a, a_zero, -2), _centered(b, b_zero, -1))
+
+
+@rule("ConvInteger")
+def conv_integer(
+    node: Node, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None
+) -> Tensor:
+    return convolve(node, _centered(x, x_zero, 1), _centered(w, w_zero, 0))
+
+
+def _requantize(sums: Tensor, a: Tensor, b: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+    """From the product of scales `a` and `b` to another scale."""
+    factor = a.widen() * b.widen() / _along(scale, -2, sums.rank).widen()
+    return _saturate(sums.cast(FLOAT32) * factor, _along(zero, -2, sums.rank), zero.dtype)
+
+
+@rule("QLinearMatMul")
+def quantized_matmul(node: Node, *inputs: Tensor) -> Tensor:
+    a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = inputs
+    sums = matmul_integer(node, a, b, a_zero, b_zero)
+    return _requantize(sums, _along(a_scale, -2, a.rank), _along(b_scale, -1, b.rank), scale, zero)
+
+
+@rule("QLinearConv")
+def quantized_conv(node: Node, *inputs: Tensor) -> Tensor:
+    x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, *bias = inputs
+    sums = biased(conv_integer(node, x, w, x_zero, w_zero), bias[0] if bias else None)
+    return _requantize(sums, x_scale.reshape(), _along(w_scale, 1, sums.rank), scale, zero)

@@ -1,0 +1,183 @@
+"""RNN, GRU and LSTM: one product for the inputs of all steps, and then a loop."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from ....dialects import graph
+from ....support.dtypes import INT64
+from ..node import Node, expect
+from ..regions import loop
+from ..tensor import Tensor, stack
+from .elementwise import exponential_linear, softplus
+from .indexing import reverse_prefixes
+from .shape import pieces
+from .table import rule
+
+Activation = Callable[[Tensor], Tensor]
+
+
+def _tanh(x: Tensor) -> Tensor:
+    return x.apply(graph.TanhOp)
+
+
+def _affine(x: Tensor, alpha: float, beta: float) -> Tensor:
+    return x * alpha + beta
+
+
+def _hard_sigmoid(x: Tensor, alpha: float, beta: float) -> Tensor:
+    return _affine(x, alpha, beta).clip(0, 1)
+
+
+def _scaled_tanh(x: Tensor, alpha: float, beta: float) -> Tensor:
+    return _tanh(x * beta) * alpha
+
+
+def _leaky_relu(x: Tensor, alpha: float) -> Tensor:
+    return x.where(x >= 0, x * alpha)
+
+
+def _thresholded_relu(x: Tensor, alpha: float) -> Tensor:
+    return x.where(x > alpha, 0)
+
+
+_PLAIN: dict[str, Activation] = {
+    "relu": lambda x: x.apply(graph.ReluOp),
+    "sigmoid": lambda x: x.apply(graph.SigmoidOp),
+    "softplus": softplus,
+    "softsign": lambda x: x / (1 + abs(x)),
+    "tanh": _tanh,
+}
+_PARAMETRIC: dict[str, tuple[Callable[..., Tensor], dict[str, float]]] = {
+    "affine": (_affine, {"alpha": 1, "beta": 0}),
+    "elu": (exponential_linear, {"alpha": 1}),
+    "hardsigmoid": (_hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
+    "leakyrelu": (_leaky_relu, {"alpha": 0.01}),
+    "scaledtanh": (_scaled_tanh, {"alpha": 1, "beta": 1}),
+    "thresholdedrelu": (_thresholded_relu, {"alpha": 1}),
+}
+"""Each function, with the defaults of its parameters."""
+
+
+def _activations(node: Node, defaults: Sequence[str]) -> list[Activation]:
+    names = [name.lower() for name in node.texts("activations")] or defaults
+    expect(len(names) >= len(defaults), f"it needs {len(defaults)} activations")
+    given = {name: iter(node.reals(f"activation_{name}")) for name in ("alpha", "beta")}
+    activations: list[Activation] = []
+    for name in names:
+        expect(name in _PLAIN or name in _PARAMETRIC, f"there is no activation {name!r}")
+        function, parameters = _PARAMETRIC.get(name) or (_PLAIN[name], {})
+        values = {key: next(given[key], default) for key, default in parameters.items()}
+        activations.append(partial(function, **values))
+    return activations
+
+
+@dataclass(frozen=True)
+class _Cell:
+    """One direction of a layer. A step takes the input's share of the gates, and the state."""
+
+    node: Node
+    recurrence: Tensor
+    bias: Tensor
+    peepholes: Tensor | None
+    activations: Sequence[Activation]
+
+    def _activate(self, which: int, x: Tensor) -> Tensor:
+        if self.node.has("clip"):
+            x = x.clip(-self.node.real("clip"), self.node.real("clip"))
+        return self.activations[which](x)
+
+    def _gates(self, x: Tensor) -> list[Tensor]:
+        size, last = self.recurrence.shape[1], x.rank - 1
+        return pieces(x, last, [size] * (x.shape[last] // size))
+
+    def _recur(self, hidden: Tensor, first: int, end: int) -> Tensor:
+        """The hidden state's share of a run of gates."""
+        size = self.recurrence.shape[1]
+        rows = {0: range(first * size, end * size)}
+        weights = self.recurrence.slice(rows)
+        return hidden.matmul(weights, transpose_rhs=True) + self.bias.slice(rows)
+
+    def rnn(self, x: Tensor, hidden: Tensor) -> list[Tensor]:
+        return [self._activate(0, x + self._recur(hidden, 0, 1))]
+
+    def gru(self, x: Tensor, hidden: Tensor) -> list[Tensor]:
+        *inputs, candidate = self._gates(x)
+        shares = zip(inputs, self._gates(self._recur(hidden, 0, 2)), strict=True)
+        update, reset = (self._activate(0, a + b) for a, b in shares)
+        if self.node.flag("linear_before_reset"):
+            candidate += reset * self._recur(hidden, 2, 3)
+        else:
+            candidate += self._recur(reset * hidden, 2, 3)
+        return [(1 - update) * self._activate(1, candidate) + update * hidden]
+
+    def lstm(self, x: Tensor, hidden: Tensor, memory: Tensor) -> list[Tensor]:
+        gates = self._gates(x + self._recur(hidden, 0, 4))
+
+        def gate(which: int, seen: Tensor) -> Tensor:
+            if self.peepholes is None:
+                return self._activate(0, gates[which])
+            return self._activate(0, gates[which] + self._gates(self.peepholes)[which] * seen)
+
+        admit = gate(0, memory)
+        keep = 1 - admit if self.node.flag("input_forget") else gate(2, memory)
+        memory = keep * memory + admit * self._activate(1, gates[3])
+        return [gate(1, memory) * self.activations[2](memory), memory]
+
+
+_CELLS: dict[str, tuple[Callable[..., list[Tensor]], int, list[str]]] = {
+    "RNN": (_Cell.rnn, 1, ["tanh"]),
+    "GRU": (_Cell.gru, 1, ["sigmoid", "tanh"]),
+    "LSTM": (_Cell.lstm, 2, ["sigmoid", "tanh", "tanh"]),
+}
+"""Each op's step, the number of tensors in its state, and its default activations."""
+
+
+def _run(cell: _Cell, x: Tensor, initial: list[Tensor], lengths: Tensor | None) -> list[Tensor]:
+    """The last state, and then the hidden state of every step."""
+    advance = _CELLS[cell.node.proto.op_type][0]
+
+    def step(counter: Tensor, state: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        new = advance(cell, x.gather([counter], 0), *state)
+        if lengths is None:
+            return new, new[:1]
+        is_live = counter < lengths.cast(INT64).along(0, 2)
+        kept = [a.where(is_live, b) for a, b in zip(new, state, strict=True)]
+        return kept, [new[0].where(is_live, 0)]
+
+    return loop(cell.node.program, x.shape[0], initial, step)
+
+
+@rule(*_CELLS)
+def recurrent(
+    node: Node, x: Tensor, w: Tensor, r: Tensor, *optional: Tensor | None
+) -> list[Tensor]:
+    bias, lengths, *states, peepholes = (*optional, *[None] * 5)[:5]
+    _, state_count, defaults = _CELLS[node.proto.op_type]
+    ways = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+    directions, batch_axis = node.choice("direction", ways), 0 if node.flag("layout") else 1
+    expect(x.rank == w.rank == r.rank == 3, "its first three inputs must have three axes")
+    expect(w.shape[0] == len(directions), f"it needs weights for {len(directions)} direction(s)")
+    activations = _activations(node, defaults * len(directions))
+    x, width = x.move_axis(batch_axis, 1), w.shape[1]
+
+    def in_order(steps: Tensor, backward: bool) -> Tensor:
+        if not backward:
+            return steps
+        return reverse_prefixes(steps, lengths, 0, 1) if lengths else steps.flip(0)
+
+    runs: list[list[Tensor]] = []
+    for way, backward in enumerate(directions):
+        biases = pieces(bias.at(0, way) if bias else x.like(0, [2 * width]), 0, [width, width])
+        own = activations[way * len(defaults) :]
+        cell = _Cell(node, r.at(0, way), biases[1], peepholes and peepholes.at(0, way), own)
+        initial = [
+            state.at(1 - batch_axis, way) if state else x.like(0, (x.shape[1], r.shape[2]))
+            for state in states[:state_count]
+        ]
+        gates = in_order(x, backward).matmul(w.at(0, way), transpose_rhs=True) + biases[0]
+        *last, hidden = _run(cell, gates, initial, lengths)
+        runs.append([in_order(hidden, backward), *last])
+    hidden, *last = zip(*runs, strict=True)
+    y = stack(hidden, 1)
+    return [y if batch_axis else y.move_axis(2, 0), *(stack(s, 1 - batch_axis) for s in last)]

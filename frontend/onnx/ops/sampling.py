@@ -1,0 +1,196 @@
+"""Resize and GridSample: gathers, weighted by the distance to each sample."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import reduce
+from itertools import product
+from math import ceil, floor
+
+import numpy as np
+
+from ....dialects import graph
+from ....support.dtypes import FLOAT32, INT64, is_float
+from ..node import Node, expect
+from ..tensor import Tensor
+from .shape import distinct_axes, reflected, repeat
+from .table import rule
+
+_MAX_TAPS = 1024
+
+
+def _floor(x: Tensor) -> Tensor:
+    return x.apply(graph.FloorOp)
+
+
+def _total(terms: list[Tensor]) -> Tensor:
+    return reduce(Tensor.__add__, terms)
+
+
+@dataclass(frozen=True)
+class _Filter:
+    """Linear interpolation, or with a coefficient cubic. Stretching it smooths the samples."""
+
+    cubic: float | None
+    stretch: float = 1
+
+    def _weight(self, distance: Tensor) -> Tensor:
+        if (a := self.cubic) is None:
+            return (1 - distance).maximum(0)
+        near = (distance * (a + 2) - (a + 3)) * distance * distance + 1
+        far = (((distance - 5) * distance + 8) * distance - 4) * a
+        return near.where(distance <= 1, far.where(distance < 2, 0))
+
+    def taps(self, places: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """The position and the weight of each sample around the places."""
+        radius, below = ceil((1 if self.cubic is None else 2) * self.stretch), _floor(places)
+        expect(2 * radius <= _MAX_TAPS, f"antialiasing may blend at most {_MAX_TAPS} samples")
+        for offset in range(1 - radius, radius + 1):
+            position = below + offset
+            yield position, self._weight(abs(position - places).scaled(1 / self.stretch))
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """How Resize changes one axis."""
+
+    old: int
+    new: int
+    scale: float
+    start: float = 0
+    end: float = 1
+
+    def half_pixel(self, i: Tensor) -> Tensor:
+        return (i + 0.5) / self.scale - 0.5
+
+    def symmetric(self, i: Tensor) -> Tensor:
+        return self.half_pixel(i) + (self.old - self.new / self.scale) / 2
+
+    def corners(self, i: Tensor) -> Tensor:
+        return i * (self.old - 1) / max(self.new - 1, 1)
+
+    def cropped(self, i: Tensor) -> Tensor:
+        start = self.start if self.new > 1 else (self.start + self.end) / 2
+        return self.corners(i * (self.end - self.start)) + start * (self.old - 1)
+
+
+_TRANSFORMS: dict[str, Callable[[_Axis, Tensor], Tensor]] = {
+    "align_corners": _Axis.corners,
+    "asymmetric": lambda axis, i: i / axis.scale,
+    "half_pixel": _Axis.half_pixel,
+    "half_pixel_symmetric": _Axis.symmetric,
+    "pytorch_half_pixel": lambda axis, i: axis.half_pixel(i) if axis.new > 1 else i,
+    "tf_crop_and_resize": _Axis.cropped,
+    "tf_half_pixel_for_nn": lambda axis, i: (i + 0.5) / axis.scale,
+}
+"""Where in the input each position of the result lies."""
+
+_ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
+    "ceil": lambda x: x.apply(graph.CeilOp),
+    "floor": _floor,
+    "round_prefer_ceil": lambda x: _floor(x + 0.5),
+    "round_prefer_floor": lambda x: (x - 0.5).apply(graph.CeilOp),
+}
+
+
+def _resized_axes(node: Node, x: Tensor, is_cropped: bool) -> dict[int, _Axis]:
+    axes = distinct_axes(node.integers("axes", range(x.rank)), x.rank)
+    old, new, scales = (
+        [x.shape[axis] for axis in axes],
+        node.integers("sizes", []),
+        node.reals("scales"),
+    )
+    expect(bool(new) != bool(scales), "it needs either scales or sizes")
+    expect(len(new or scales) == len(axes), f"it needs {len(axes)} scales or sizes")
+    expect(min(scales or [1]) > 0, f"its scales must be positive, got {scales}")
+    roi = (node.reals("roi") if is_cropped else []) or [0] * len(axes) + [1] * len(axes)
+    expect(len(roi) == 2 * len(axes), f"its roi must have {2 * len(axes)} elements")
+    if scales:
+        # Rounding the product to f32 makes 0.7 of 10 the 7 that was meant.
+        new = [floor(np.float32(size * scale)) for size, scale in zip(old, scales, strict=True)]
+    else:
+        scales = [after / before if before else 1 for before, after in zip(old, new, strict=True)]
+        policies = {"stretch": None, "not_larger": min, "not_smaller": max}
+        if choose := node.choice("keep_aspect_ratio_policy", policies, "stretch"):
+            scales = [choose(scales)] * len(axes)
+            new = [floor(size * scales[0] + 0.5) for size in old]
+    return dict(zip(axes, map(_Axis, old, new, scales, roi, roi[len(axes) :]), strict=True))
+
+
+def _nearest(node: Node, x: Tensor, axis: int, change: _Axis, places: Tensor) -> Tensor:
+    # Before `nearest_mode` was an attribute, it depended on the direction.
+    rounding = node.choice("nearest_mode", _ROUNDINGS, "ceil" if change.scale < 1 else "floor")
+    indices = rounding(places).clip(0, change.old - 1).cast(INT64)
+    known, count = node.program.evaluate(indices), max(change.new // max(change.old, 1), 1)
+    if isinstance(known, np.ndarray) and np.array_equal(known, np.arange(change.old).repeat(count)):
+        return repeat(x, [count if other == axis else 1 for other in range(x.rank)], whole=False)
+    return x.gather([indices], axis)
+
+
+def _interpolate(node: Node, x: Tensor, axis: int, change: _Axis, places: Tensor) -> Tensor:
+    cubic = node.real("cubic_coeff_a") if node.text("mode") == "cubic" else None
+    stretch = max(1 / change.scale, 1) if node.flag("antialias") else 1
+    positions, weights = zip(*_Filter(cubic, stretch).taps(places), strict=True)
+    inside = [position.clip(0, change.old - 1) for position in positions]
+    if node.flag("exclude_outside"):
+        weights = [w.where(a.eq(b), 0) for w, a, b in zip(weights, positions, inside, strict=True)]
+    if node.flag("exclude_outside") or stretch != 1:
+        total = _total(list(weights))
+        weights = [weight / total for weight in weights]
+    samples = [x.gather([position.cast(INT64)], axis) for position in inside]
+    return _total([s * w.along(axis, x.rank) for s, w in zip(samples, weights, strict=True)])
+
+
+@rule("Resize", "Upsample")
+def resize(node: Node, x: Tensor, *_settings: Tensor | None) -> Tensor:
+    is_nearest = node.keyword("mode", "nearest", "linear", "bilinear", "cubic") == "nearest"
+    transform = node.choice("coordinate_transformation_mode", _TRANSFORMS, "asymmetric")
+    is_cropped = transform is _Axis.cropped
+    real = x.widen().dtype if is_float(x.dtype) and not is_nearest else FLOAT32
+    y = x if is_nearest else x.cast(real)
+    within: list[Tensor] = []
+    for axis, change in _resized_axes(node, x, is_cropped).items():
+        if change == _Axis(change.old, change.old, 1):
+            continue
+        places = transform(change, x.iota(change.new).cast(real))
+        y = (_nearest if is_nearest else _interpolate)(node, y, axis, change, places)
+        if is_cropped:
+            within.append(places.eq(places.clip(0, change.old - 1)).along(axis, x.rank))
+    if within:
+        y = y.where(reduce(Tensor.__and__, within), node.real("extrapolation_value"))
+    return y.cast(x.dtype)
+
+
+def _mirrored(places: Tensor, size: int, at_centers: bool) -> Tensor:
+    """Reflects at the centres of the outermost samples, or else at their outer edges."""
+    return reflected(places, size) if at_centers else reflected(places + 0.5, size + 1) - 0.5
+
+
+@rule("GridSample")
+def grid_sample(node: Node, x: Tensor, grid: Tensor) -> Tensor:
+    rank, aligned = x.rank - 2, node.flag("align_corners")
+    fits = rank > 0 and grid.rank == x.rank and grid.shape[-1] == rank
+    expect(fits, f"its grid {list(grid.shape)} does not fit its input {list(x.shape)}")
+    mode = node.keyword("mode", "linear", "bilinear", "nearest", "cubic", "bicubic")
+    padding = node.keyword("padding_mode", "zeros", "border", "reflection")
+    source = (x.widen() if is_float(x.dtype) else x.cast(FLOAT32)).move_axis(1, x.rank - 1)
+
+    def taps(axis: int, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+        unit = (grid.at(rank + 1, rank - 1 - axis).cast(source.dtype) + 1) * 0.5
+        places = unit * (size - 1) if aligned else unit * size - 0.5
+        if mode == "nearest":
+            places = _mirrored(places, size, aligned) if padding == "reflection" else places
+            around = [(places.apply(graph.RoundOp), places.like(1, places.shape))]
+        else:
+            around = _Filter(-0.75 if "cubic" in mode else None).taps(places)
+        for position, weight in around:
+            position = _mirrored(position, size, aligned) if padding == "reflection" else position
+            inside = position.where(position > 0, 0).minimum(size - 1)
+            weight = weight.where(inside.eq(position), 0) if padding == "zeros" else weight
+            yield inside.cast(INT64), weight
+
+    images, terms = x.iota(x.shape[0]).along(0, rank + 1), list[Tensor]()
+    for corner in product(*(taps(axis, size) for axis, size in enumerate(x.shape[2:]))):
+        positions, weights = zip(*corner, strict=True)
+        weight = reduce(Tensor.__mul__, weights).unsqueeze(rank + 1)
+        terms.append(source.gather([images, *positions], 0) * weight)
+    return _total(terms).move_axis(x.rank - 1, 1).cast(x.dtype)

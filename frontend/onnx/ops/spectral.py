@@ -1,0 +1,72 @@
+"""Fourier transforms, as products with a table of sines and cosines, in f64."""
+
+from math import tau
+
+from ....dialects import graph
+from ....support.dtypes import FLOAT64
+from ....support.errors import UnsupportedError
+from ..node import Node, expect
+from ..tensor import Tensor, stack
+from .linear import product
+from .table import rule
+
+MAX_LENGTH = 8192
+"""The table grows with the square of the length."""
+
+
+def _parts(x: Tensor) -> list[Tensor]:
+    """The real part, and the imaginary one if there is one."""
+    expect(x.rank >= 2 and x.shape[-1] in (1, 2), "its input's last axis must have size 1 or 2")
+    return [x.cast(FLOAT64).at(x.rank - 1, part) for part in range(x.shape[-1])]
+
+
+def _transform(parts: list[Tensor], length: int, bins: int, inverse: bool) -> list[Tensor]:
+    """The first bins of the last axis's spectrum, unscaled. Missing samples are zero."""
+    expect(length > 0, "its length must be positive")
+    if length > MAX_LENGTH:
+        raise UnsupportedError(f"a transform may have at most {MAX_LENGTH} samples, got {length}")
+    samples, last = min(parts[0].shape[-1], length), parts[0].rank - 1
+    real, *imaginary = (part.slice({last: range(samples)}) for part in parts)
+    turns = (real.iota(samples).along(0, 2) * real.iota(bins)).rem(length).cast(FLOAT64)
+    angles = turns * ((tau if inverse else -tau) / length)
+    cos, sin = (angles.apply(graph.CosOp), angles.apply(graph.SinOp))
+    result = [product(real, cos), product(real, sin)]
+    for part in imaginary:
+        result = [result[0] - product(part, sin), result[1] + product(part, cos)]
+    return result
+
+
+@rule("DFT")
+def dft(node: Node, x: Tensor, length: Tensor | None = None, _axis: Tensor | None = None) -> Tensor:
+    axis, last = x.axis(node.integers("axis", [-2])[0]), x.rank - 2
+    expect(axis <= last, "its axis must not be the last")
+    parts, given = [part.move_axis(axis, last) for part in _parts(x)], x.shape[axis]
+    inverse, onesided = node.flag("inverse"), node.flag("onesided")
+    size = node.single("dft_length") if length else 2 * given - 2 if inverse and onesided else given
+    if inverse and onesided:
+        # A bin stands for its mirror image too, unless it is its own.
+        twice = parts[0].iota(given) * 2
+        copies = (twice <= size).cast(FLOAT64) + ((twice > 0) & (twice < size)).cast(FLOAT64)
+        result = _transform([part * copies for part in parts], size, size, inverse)[:1]
+    else:
+        result = _transform(parts, size, size // 2 + 1 if onesided else size, inverse)
+    return (
+        stack(result, last + 1)
+        .scaled(1 / size if inverse else 1)
+        .move_axis(last, axis)
+        .cast(x.dtype)
+    )
+
+
+@rule("STFT")
+def stft(
+    node: Node, x: Tensor, _step: Tensor, window: Tensor | None = None, length: Tensor | None = None
+) -> Tensor:
+    parts, step = _parts(x) if x.rank == 3 else [x.cast(FLOAT64)], node.single("frame_step")
+    size = node.single("frame_length") if length else window.size if window else x.shape[1]
+    expect(step > 0 and size <= x.shape[1], "its frames must advance, and fit in the signal")
+    places = x.iota((x.shape[1] - size) // step + 1).along(0, 2) * step + x.iota(size)
+    frames = [part.gather([places], 1) for part in parts]
+    frames = [frame * window.cast(FLOAT64) for frame in frames] if window else frames
+    bins = size // 2 + 1 if node.flag("onesided") else size
+    return stack(_transform(frames, size, bins, inverse=False), 3).cast(x.dtype)

@@ -1,0 +1,86 @@
+"""Building `scf` branches and loops over tensors."""
+
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager
+
+from xdsl.dialects import arith, scf
+from xdsl.dialects.builtin import IndexType, IntegerAttr, i1
+from xdsl.dialects.tensor import ExtractOp
+from xdsl.ir import Attribute, Block, Region
+
+from ...dialects.types import tensor_type
+from ...support.dtypes import INT64
+from ...support.errors import Error, UnsupportedError
+from .program import Program
+from .tensor import Tensor, Value
+
+Step = Callable[[Tensor, list[Tensor]], tuple[Sequence[Value], Sequence[Value]]]
+"""From the number of an iteration and what it is handed: what it hands on, and what it emits."""
+
+
+def only_tensors(values: Sequence[Value]) -> list[Tensor]:
+    tensors = [value for value in values if isinstance(value, Tensor)]
+    if len(tensors) != len(values):
+        raise UnsupportedError("a sequence cannot pass through control flow that depends on data")
+    return tensors
+
+
+def _check_types(first: Sequence[Tensor], second: Sequence[Tensor], rule: str) -> None:
+    types = [", ".join(str(tensor.value.type) for tensor in side) for side in (first, second)]
+    if types[0] != types[1]:
+        raise UnsupportedError(f"{rule}, got ({types[0]}) and ({types[1]})")
+
+
+@contextmanager
+def _new_blocks(count: int) -> Generator[list[Block]]:
+    """Blocks that, if they are given up, keep no value around them alive."""
+    blocks = [Block() for _ in range(count)]
+    try:
+        yield blocks
+    except Error:
+        for block in blocks:
+            block.drop_all_references()
+        raise
+
+
+def branch(
+    program: Program,
+    condition: Tensor,
+    on_true: Callable[[], Sequence[Value]],
+    on_false: Callable[[], Sequence[Value]],
+) -> list[Tensor]:
+    arms: list[list[Tensor]] = []
+    with _new_blocks(2) as blocks:
+        for block, arm in zip(blocks, (on_true, on_false), strict=True):
+            with program.inside(block):
+                arms.append(only_tensors(arm()))
+                program.insert(scf.YieldOp(*(tensor.value for tensor in arms[-1])))
+        _check_types(arms[0], arms[1], "branches that depend on data must give the same types")
+    program.insert(test := ExtractOp(condition.reshape().value, [], i1))
+    types = [tensor.value.type for tensor in arms[0]]
+    return program.insert(scf.IfOp(test, types, Region(blocks[0]), Region(blocks[1])))
+
+
+def loop(program: Program, count: int, initial: Sequence[Tensor], step: Step) -> list[Tensor]:
+    """What the last iteration hands on, and then each of the emitted tensors, stacked."""
+    zero = Tensor(program.emit.constant(0, INT64), program.emit)
+    with _new_blocks(1) as (block,), program.inside(block):
+
+        def argument(type: Attribute) -> Tensor:
+            return zero.wrap(block.insert_arg(type, len(block.args)))
+
+        block.insert_arg(IndexType(), 0)
+        counter, *carried = (argument(tensor.value.type) for tensor in (zero, *initial))
+        handed_on, emitted = map(only_tensors, step(counter, carried))
+        _check_types(initial, handed_on, "the values that a loop carries must keep their types")
+        results = [counter + 1, *handed_on]
+        for row in emitted:
+            stack = argument(tensor_type((count, *row.shape), row.dtype))
+            results.append(stack.scatter([counter], 0, row))
+        program.insert(scf.YieldOp(*(result.value for result in results)))
+    start, end, stride = (arith.ConstantOp(IntegerAttr(n, IndexType())) for n in (0, count, 1))
+    for bound in (start, end, stride):
+        program.insert(bound)
+    stacks = [row.like(0, (count, *row.shape)) for row in emitted]
+    operands = [tensor.value for tensor in (zero, *initial, *stacks)]
+    return program.insert(scf.ForOp(start, end, stride, operands, block))[1:]
