@@ -19,9 +19,9 @@ from ...support.dtypes import Shape
 from ...support.errors import Error, InputError, ModelError, OptionError, UnsupportedError
 from ..signature import TensorInfo
 from .model import OnnxModel, read_model
-from .ops import OLDEST_OPSET
 from .program import Program
 from .protos import labelled, nested, subgraphs_of
+from .rules import OLDEST_OPSET
 from .scope import Scope
 from .tensor import Tensor
 from .weights import element_type
@@ -166,7 +166,7 @@ def _bind_symbols(info: TensorInfo, shape: Shape, symbols: dict[str, tuple[int, 
     if len(info.shape) != len(shape) or any(isinstance(d, int) and d != n for d, n in pairs):
         raise InputError(f"input {info.name!r} must have shape {_describe(info)}, got {[*shape]}")
     for symbol, size in pairs:
-        if isinstance(symbol, str) and symbol.isidentifier():
+        if isinstance(symbol, str):
             bound, origin = symbols.setdefault(symbol, (size, info.name))
             if bound != size:
                 raise InputError(

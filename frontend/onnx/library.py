@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 
 from onnx import FunctionProto, ModelProto, NodeProto, defs
 
-from .ops import NEWEST_OPSET, OLDEST_OPSET, RULES, Rule
+from .ops import RULES
 from .protos import Opsets, domain_of, labelled, op_type_of, opsets_of, subgraphs_of
+from .rules import NEWEST_OPSET, OLDEST_OPSET, Rule
 from .schema import Schema, schema_of
 
 

@@ -2,23 +2,36 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import DecodeError, Message
-from onnx import ModelProto, TensorProto, TensorShapeProto, ValueInfoProto
+from onnx import ModelProto, NodeProto, TensorProto, TensorShapeProto, ValueInfoProto
 
 from ...dialects.graph import BoundAttr
 from ...support.dtypes import Array
 from ...support.errors import ModelError, UnsupportedError
 from ..signature import Dimension, Signature, TensorInfo
 from .library import Library
-from .protos import labelled, nested, op_type_of, opsets_of, subgraphs_of
+from .protos import labelled, nested, op_type_of, opsets_of
 from .weights import ELEMENT_TYPES, Weight, WeightStore, checked_size
 from .wire import CutOffError, WireError, slim
+
+_TENSOR_PATHS = (
+    "graph",
+    "functions",
+    "initializer",
+    "node",
+    "attribute",
+    "attribute_proto",
+    "t",
+    "g",
+)
+"""The fields that lead from a model to its tensors."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,6 +136,11 @@ def _check(model: ModelProto) -> None:
                 raise ModelError(f"it has {count} {kind}s named {name!r}")
 
 
+def _items(value: Any) -> Iterable[Any]:
+    """The values of a field, whether it is repeated or not."""
+    return [value] if isinstance(value, str | bytes | Message) else value
+
+
 def _check_text(message: Message) -> None:
     """Protobuf hands over a string that is not UTF-8 as bytes, which nothing later expects."""
     for field, value in message.ListFields():
@@ -130,31 +148,30 @@ def _check_text(message: Message) -> None:
             continue
         if field.name in ("doc_string", "metadata_props"):
             continue
-        for item in [value] if isinstance(value, str | bytes | Message) else value:
+        for item in _items(value):
             if isinstance(item, bytes):
                 raise ModelError(f"it is damaged: the {field.name} {item[:80]!r} is not UTF-8")
             if isinstance(item, Message):
                 _check_text(item)
 
 
-def _tensors(model: ModelProto) -> Iterator[tuple[str, TensorProto]]:
+def _tensors(item: Message, name: str = "") -> Iterator[tuple[str, TensorProto]]:
     """Every stored tensor and a name for it. The initializers come first, and so keep theirs."""
-    yield from ((tensor.name, tensor) for tensor in model.graph.initializer)
-    for function in model.functions:
-        yield from ((a.name, a.t) for a in function.attribute_proto if a.HasField("t"))
-    for body in (model.graph, *model.functions):
-        for node in nested(body.node):
-            name = node.output[0] if node.output else node.op_type
-            yield from ((name, a.t) for a in node.attribute if a.HasField("t"))
-            for graph in subgraphs_of(node):
-                yield from ((tensor.name, tensor) for tensor in graph.initializer)
+    if isinstance(item, TensorProto):
+        yield name or item.name, item
+        return
+    name = item.output[0] if isinstance(item, NodeProto) and item.output else name
+    present = {field.name: value for field, value in item.ListFields()}
+    for field in _TENSOR_PATHS:
+        for inner in _items(present.get(field, ())):
+            yield from _tensors(inner, name if field in ("attribute", "t") else "")
 
 
 def _dimension(dimension: TensorShapeProto.Dimension) -> Dimension:
-    # Some exporters write -1 for a size that is not fixed.
+    # Some exporters write a placeholder for every open size, which does not make them equal.
     if dimension.HasField("dim_value") and dimension.dim_value >= 0:
         return dimension.dim_value
-    return dimension.dim_param or None
+    return None if dimension.dim_param in ("", "?", "*", "-1", "None") else dimension.dim_param
 
 
 def _info(value: ValueInfoProto) -> TensorInfo:

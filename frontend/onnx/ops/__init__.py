@@ -3,9 +3,9 @@
 from importlib import import_module
 from pkgutil import iter_modules
 
-from .table import NEWEST_OPSET, OLDEST_OPSET, RULES, Rule
+from ..rules import RULES
 
-__all__ = ["NEWEST_OPSET", "OLDEST_OPSET", "RULES", "Rule"]
+__all__ = ["RULES"]
 
 # Each family enters its rules in the table as it is imported.
 for _family in iter_modules(__path__):

@@ -9,8 +9,8 @@ from ....support.errors import UnsupportedError
 from ..node import Node, expect
 from ..program import Unknown
 from ..regions import branch, loop, only_tensors
+from ..rules import rule
 from ..tensor import Tensor, Value, normal_axis, stack
-from .table import rule
 
 MAX_UNROLLED = 1024
 """Iterations of a loop whose shapes change, so that it must be written out."""

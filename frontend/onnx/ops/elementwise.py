@@ -9,9 +9,9 @@ from ....support.dtypes import BOOL, FLOAT64, is_float
 from ....support.errors import UnsupportedError
 from ..node import Node
 from ..program import Unknown
+from ..rules import rule
 from ..tensor import Tensor, Value
 from ..weights import element_type
-from .table import rule
 
 _SAME: dict[str, Callable[..., graph.TensorOp]] = {
     "Abs": graph.AbsOp,

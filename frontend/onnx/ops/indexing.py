@@ -5,9 +5,9 @@ from math import prod
 from ....dialects.graph import ArgSortOp, Combiner
 from ....support.dtypes import BOOL, INT64, is_float
 from ..node import Node, expect
+from ..rules import rule
 from ..tensor import Tensor, normal_axis
 from .elementwise import floor_mod
-from .table import rule
 
 _REDUCTIONS = {
     "none": Combiner.REPLACE,

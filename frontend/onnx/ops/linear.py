@@ -8,8 +8,8 @@ from math import prod
 from ....dialects.graph.base import broadcast_shapes
 from ....support.dtypes import FLOAT64, is_float
 from ..node import Node, expect
+from ..rules import rule
 from ..tensor import Tensor
-from .table import rule
 
 
 def product(a: Tensor, b: Tensor, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:

@@ -5,10 +5,10 @@ from math import prod
 from ....dialects import graph
 from ....dialects.graph import Combiner, Window
 from ..node import Node, expect
+from ..rules import rule
 from ..tensor import Tensor
 from ..weights import element_type
 from .reduction import mean
-from .table import rule
 
 
 def _normalize(node: Node, x: Tensor, leading: tuple[int, ...], centered: bool = True) -> Tensor:

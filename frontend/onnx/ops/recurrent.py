@@ -8,11 +8,11 @@ from ....dialects import graph
 from ....support.dtypes import INT64
 from ..node import Node, expect
 from ..regions import loop
+from ..rules import rule
 from ..tensor import Tensor, stack
 from .elementwise import exponential_linear, softplus
 from .indexing import reverse_prefixes
 from .shape import pieces
-from .table import rule
 
 Activation = Callable[[Tensor], Tensor]
 

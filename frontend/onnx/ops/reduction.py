@@ -8,10 +8,10 @@ from ....dialects.graph import Combiner
 from ....dialects.graph.meaning import identity_of
 from ....support.dtypes import BOOL, DTYPES, FLOAT64, INT64, is_float
 from ..node import Node, expect
+from ..rules import rule
 from ..tensor import Tensor
 from .indexing import take_along
 from .shape import as_matrix
-from .table import rule
 
 Reduction = Callable[[Tensor, Sequence[int]], Tensor]
 

@@ -11,9 +11,9 @@ import numpy as np
 from ....dialects import graph
 from ....support.dtypes import FLOAT32, INT64, is_float
 from ..node import Node, expect
+from ..rules import rule
 from ..tensor import Tensor
 from .shape import distinct_axes, reflected, repeat
-from .table import rule
 
 _MAX_TAPS = 1024
 

@@ -2,9 +2,9 @@
 
 from ....support.dtypes import BOOL
 from ..node import Node, expect
+from ..rules import rule
 from ..tensor import Tensor, Value, concat, normal_axis, stack
 from .shape import pieces
-from .table import rule
 
 Tensors = tuple[Tensor, ...]
 

@@ -6,9 +6,9 @@ from math import prod
 
 from ....dialects.graph.base import broadcast_shapes
 from ..node import Node, expect
+from ..rules import rule
 from ..tensor import Tensor, concat, normal_axis
 from .elementwise import floor_mod
-from .table import rule
 
 
 def distinct_axes(axes: Sequence[int], rank: int) -> list[int]:

@@ -6,9 +6,9 @@ from ....dialects import graph
 from ....support.dtypes import FLOAT64
 from ....support.errors import UnsupportedError
 from ..node import Node, expect
+from ..rules import rule
 from ..tensor import Tensor, stack
 from .linear import product
-from .table import rule
 
 MAX_LENGTH = 8192
 """The table grows with the square of the length."""

@@ -12,8 +12,8 @@ from ....dialects.graph.base import broadcast_shapes
 from ....dialects.graph.window import Ends
 from ....support.dtypes import Shape
 from ..node import Node, expect
+from ..rules import rule
 from ..tensor import Tensor
-from .table import rule
 
 
 def _per_axis(node: Node, name: str, count: int, default: int) -> list[int]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from ..tensor import Tensor, Value
+from .tensor import Tensor, Value
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
 """The rules follow every version of their ops between these two."""
