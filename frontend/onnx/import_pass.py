@@ -71,9 +71,9 @@ class ImportOnnxPass(Pass):
         scope.add_initializers(graph)
         scope.add_nodes(nodes)
         for name in dict.fromkeys(fetched or [output.name for output in graph.output]):
-            if (value := scope.values.get(name)) is None:
+            if name not in scope.values:
                 raise ModelError(f"no node computes the output {name!r}")
-            if not isinstance(value, Tensor):
+            if not isinstance(value := scope.lookup(name), Tensor):
                 raise UnsupportedError(f"output {name!r} is a sequence; only tensors can be output")
             program.insert(HostStoreOp(name, value.value))
         module.body.block.add_ops(program.finish())

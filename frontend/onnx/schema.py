@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs
+from onnx.shape_inference import InferenceError
 
 from ...support.errors import ModelError
 
@@ -73,13 +74,16 @@ class Schema:
             return max((v for v in versions if v <= self._opset), default=min(versions))
 
         if schema.has_function:
-            data = schema.get_function_with_opset_version(nearest(schema.function_opset_versions))
-        else:
+            version = nearest(schema.function_opset_versions)
+            return FunctionProto.FromString(schema.get_function_with_opset_version(version))
+        try:
             data = schema.get_context_dependent_function_with_opset_version(
                 nearest(schema.context_dependent_function_opset_versions),
                 node.SerializeToString(),
                 [type.SerializeToString() for type in input_types],
             )
+        except (InferenceError, RuntimeError) as error:
+            raise ModelError(str(error)) from None
         if not data:
             raise ModelError("its inputs and attributes do not fit together")
         return FunctionProto.FromString(data)

@@ -15,8 +15,12 @@ from .model import OnnxModel
 from .node import Node, expect
 from .program import Program
 from .protos import Opsets, labelled, op_type_of
+from .refused import Refused, masked_fill
 from .schema import Attributes, Schema
 from .tensor import Tensor, Value
+
+Binding = Value | Refused | None
+"""What a name stands for. None is an optional input that a function's caller left out."""
 
 MAX_NESTING = 48
 """Of subgraphs and functions within each other."""
@@ -29,9 +33,7 @@ class Scope:
     model: OnnxModel
     program: Program
     opsets: Opsets
-    values: ChainMap[str, Value | None] = field(default_factory=ChainMap[str, Value | None])
-    """None stands for an optional input that a function's caller left out."""
-
+    values: ChainMap[str, Binding] = field(default_factory=ChainMap[str, Binding])
     arguments: Attributes = field(default_factory=dict[str, AttributeProto])
     """The attributes of the function that the nodes belong to."""
 
@@ -45,6 +47,8 @@ class Scope:
 
     def lookup(self, name: str) -> Value:
         value = self.values.get(name)
+        if isinstance(value, Refused):
+            raise value.error
         if value is None:
             raise ModelError(
                 f"nothing before it defines {name!r}; the graph is incomplete, unsorted or cyclic"
@@ -66,12 +70,25 @@ class Scope:
             if not self.is_expansion:
                 self.program.location = node_location(self.prefix + label)
             try:
-                self._define(node, self._convert(node, self.prefix + label))
+                self._define(node, self._results(node, label))
             # The numbers in a model that breaks the rules can fail in any arithmetic on them.
             except (Error, VerifyException, ValueError, IndexError, ArithmeticError) as error:
                 raise self._blame(error, node, label) from None
             finally:
                 self.program.location = outside
+
+    def _results(self, node: NodeProto, label: str) -> Sequence[Binding]:
+        inputs = [self._input(name) for name in node.input]
+        if errors := [input.error for input in inputs if isinstance(input, Refused)]:
+            refused = Refused(errors[0], node, inputs)
+            return [masked_fill(refused) or refused] * len(node.output)
+        values = [input for input in inputs if not isinstance(input, Refused)]
+        try:
+            return self._convert(node, values, self.prefix + label)
+        except UnsupportedError as error:
+            if self.is_expansion:
+                raise
+            return [Refused(self._blame(error, node, label), node, inputs)] * len(node.output)
 
     def _blame(self, error: Exception, node: NodeProto, label: str) -> Error:
         if isinstance(error, Error) and str(error).startswith("node "):
@@ -81,20 +98,22 @@ class Scope:
             return kind(str(error))
         return kind(f"node {self.prefix + label!r} ({op_type_of(node)}): {error}")
 
-    def _define(self, node: NodeProto, results: Sequence[Value | None]) -> None:
+    def _define(self, node: NodeProto, results: Sequence[Binding]) -> None:
         for name, result in zip_longest(node.output, results):
             if not name:
                 continue
             expect(result is not None, f"it does not compute its output {name!r}")
             expect(name not in self.values.maps[0], f"its output {name!r} is defined twice")
             self.values[name] = result
-            is_computed = isinstance(result, Tensor) and isinstance(result.value.owner, TensorOp)
-            if is_computed and not (self.is_expansion or self.prefix):
-                assert isinstance(result, Tensor)
+            # A function's own names would repeat, and so its caller names the results.
+            if self.is_expansion or self.prefix or not isinstance(result, Tensor):
+                continue
+            if isinstance(result.value.owner, TensorOp):
                 name_tensor(result.value, name)
 
-    def _convert(self, node: NodeProto, label: str) -> Sequence[Value | None]:
-        inputs = [self._input(name) for name in node.input]
+    def _convert(
+        self, node: NodeProto, inputs: Sequence[Value | None], label: str
+    ) -> Sequence[Binding]:
         attributes = {
             a.name: self.arguments[a.ref_attr_name] if a.ref_attr_name else a
             for a in node.attribute
@@ -117,14 +136,14 @@ class Scope:
         results = rule(view, *inputs)
         return results if isinstance(results, list) else [results]
 
-    def _input(self, name: str) -> Value | None:
+    def _input(self, name: str) -> Binding:
         return self.values[name] if name in self.values else self.lookup(name) if name else None
 
     def _call(
         self, function: FunctionProto, inputs: Sequence[Value | None], arguments: Attributes
-    ) -> list[Value | None]:
+    ) -> list[Binding]:
         expect(len(inputs) <= len(function.input), f"it takes {len(function.input)} input(s)")
-        values: dict[str, Value | None] = dict(zip_longest(function.input, inputs))
+        values: dict[str, Binding] = dict(zip_longest(function.input, inputs))
         scope = replace(
             self,
             opsets=self.model.library.opsets_in(function),

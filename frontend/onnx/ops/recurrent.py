@@ -125,17 +125,24 @@ class _Cell:
         return [gate(1, memory) * self.activations[2](memory), memory]
 
 
-_CELLS: dict[str, tuple[Callable[..., list[Tensor]], int, list[str]]] = {
-    "RNN": (_Cell.rnn, 1, ["tanh"]),
-    "GRU": (_Cell.gru, 1, ["sigmoid", "tanh"]),
-    "LSTM": (_Cell.lstm, 2, ["sigmoid", "tanh", "tanh"]),
+@dataclass(frozen=True)
+class _Kind:
+    step: Callable[..., list[Tensor]]
+    gates: int
+    states: int
+    activations: list[str]
+
+
+_KINDS = {
+    "RNN": _Kind(_Cell.rnn, gates=1, states=1, activations=["tanh"]),
+    "GRU": _Kind(_Cell.gru, gates=3, states=1, activations=["sigmoid", "tanh"]),
+    "LSTM": _Kind(_Cell.lstm, gates=4, states=2, activations=["sigmoid", "tanh", "tanh"]),
 }
-"""Each op's step, the number of tensors in its state, and its default activations."""
 
 
 def _run(cell: _Cell, x: Tensor, initial: list[Tensor], lengths: Tensor | None) -> list[Tensor]:
     """The last state, and then the hidden state of every step."""
-    advance = _CELLS[cell.node.proto.op_type][0]
+    advance = _KINDS[cell.node.proto.op_type].step
 
     def step(counter: Tensor, state: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         new = advance(cell, x.gather([counter], 0), *state)
@@ -148,16 +155,18 @@ def _run(cell: _Cell, x: Tensor, initial: list[Tensor], lengths: Tensor | None) 
     return loop(cell.node.program, x.shape[0], initial, step)
 
 
-@rule(*_CELLS)
+@rule(*_KINDS)
 def recurrent(
     node: Node, x: Tensor, w: Tensor, r: Tensor, *optional: Tensor | None
 ) -> list[Tensor]:
     bias, lengths, *states, peepholes = (*optional, *[None] * 5)[:5]
-    _, state_count, defaults = _CELLS[node.proto.op_type]
+    kind = _KINDS[node.proto.op_type]
+    defaults = kind.activations
     ways = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
     directions, batch_axis = node.choice("direction", ways), 0 if node.flag("layout") else 1
     expect(x.rank == w.rank == r.rank == 3, "its first three inputs must have three axes")
-    expect(w.shape[0] == len(directions), f"it needs weights for {len(directions)} direction(s)")
+    rows = (len(directions), kind.gates * r.shape[2])
+    expect(w.shape[:2] == r.shape[:2] == rows, f"its weights' shapes must start with {[*rows]}")
     activations = _activations(node, defaults * len(directions))
     x, width = x.move_axis(batch_axis, 1), w.shape[1]
 
@@ -173,7 +182,7 @@ def recurrent(
         cell = _Cell(node, r.at(0, way), biases[1], peepholes and peepholes.at(0, way), own)
         initial = [
             state.at(1 - batch_axis, way) if state else x.like(0, (x.shape[1], r.shape[2]))
-            for state in states[:state_count]
+            for state in states[: kind.states]
         ]
         gates = in_order(x, backward).matmul(w.at(0, way), transpose_rhs=True) + biases[0]
         *last, hidden = _run(cell, gates, initial, lengths)

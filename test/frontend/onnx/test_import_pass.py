@@ -134,6 +134,28 @@ def test_a_shape_must_not_depend_on_data():
         imported(model, {"s": (1,)})
 
 
+def assignment_under_a_mask(fill, **attributes):
+    nodes = [
+        op("Greater", "x two", "mask"),
+        op("NonZero", "mask", "found", name="search"),
+        op("Transpose", "found", "places", perm=[1, 0]),
+        op("Shape", "places", "count", end=1),
+        op("Expand", "fill count", "updates"),
+        op("ScatterND", "x places updates", **attributes),
+    ]
+    return model_of(nodes, X, two=f32(2), fill=fill)
+
+
+def test_a_scalar_assigned_under_a_mask_needs_no_dynamic_shape():
+    assert_same(interpret(assignment_under_a_mask(f32(9)), X), {"y": f32([[0, 1, 2], [9, 9, 9]])})
+
+
+@pytest.mark.parametrize(("fill", "reduction"), [(f32([7, 8, 9]), "none"), (f32(9), "add")])
+def test_other_uses_of_a_dynamic_shape_are_refused_at_its_source(fill, reduction):
+    with pytest.raises(UnsupportedError, match=r"node 'search' \(NonZero\).*input 'x'"):
+        imported(assignment_under_a_mask(fill, reduction=reduction))
+
+
 def test_a_long_chain_of_shape_arithmetic():
     chain = [op("Neg", f"s{i}", f"s{i + 1}") for i in range(2000)]
     model = model_of([*chain, op("Reshape", "x s2000")], X, s0=i64([6]))
