@@ -118,6 +118,10 @@ class ConvOp(ContractionOp):
         super().__init__([input, kernel, []], properties, declared)
 
     @property
+    def is_plain(self) -> bool:
+        return all(window.is_plain for window in self.window.data)
+
+    @property
     def is_depthwise(self) -> bool:
         """Whether each output channel reads just the input channel of the same position."""
         return self.groups.value.data > 1 and shape_of(self.kernel)[:2] == (
@@ -131,10 +135,11 @@ class ConvOp(ContractionOp):
         field = _output_field(self.window.data, input, kernel[2:])
         fits = groups > 0 and kernel[0] % groups == 0 and input[1] == groups * kernel[1]
         require(fits, f"input and kernel channels must form {groups} groups", [input, kernel])
+        require(self.is_plain or not self.epilogue, "an epilogue needs a plain window", self.window)
         return tensor_type((input[0], kernel[0], *field), self.infer_dtype())
 
     def packed_operand(self) -> tuple[int, PanelsAttr] | None:
-        if not all(window.is_plain for window in self.window.data):
+        if not self.is_plain:
             return None
         order = (*range(2, rank_of(self.kernel)), 1, 0)
         return 1, PanelsAttr(Panels(order, 1 if self.is_depthwise else self.groups.value.data))
