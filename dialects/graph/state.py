@@ -129,6 +129,8 @@ class VariableOp(VariableLike):
             is_computed = isinstance(self.source, ComputedAttr)
             require(is_computed, "only a computed variable can be packed", self.source)
             require(isinstance(encoding, PanelsAttr), "the encoding must be panels", encoding)
+            assert isinstance(encoding, PanelsAttr)
+            encoding.data.check(shape_of(self.type))
 
 
 class VariableAccessOp(HasEffects, ABC):
