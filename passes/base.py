@@ -45,6 +45,12 @@ def inherit(new: Operation, old: Operation) -> None:
         new.attributes.setdefault(name, attribute)
 
 
+def pass_name_on(old: Operation, new: SSAValue) -> None:
+    """Gives the model's name for an op's first result to the value that takes its place."""
+    if (name := tensor_name(old)) is not None:
+        name_tensor(new, name)
+
+
 class _Inheriting(RewritePattern):
     """Applies patterns, and carries over what xDSL's rewriter would drop."""
 
@@ -62,8 +68,8 @@ class _Inheriting(RewritePattern):
 
     @staticmethod
     def _pass_name_on(old: Operation, results: Sequence[SSAValue | None]) -> None:
-        if results and results[0] is not None and (name := tensor_name(old)) is not None:
-            name_tensor(results[0], name)
+        if results and results[0] is not None:
+            pass_name_on(old, results[0])
 
 
 def apply_patterns(module: ModuleOp, patterns: Sequence[RewritePattern]) -> bool:

@@ -12,7 +12,7 @@ from ..dialects.types import dtype_of, encoding_of, rank_of, shape_of, size_of
 from ..support.dtypes import FLOAT32, FLOAT64
 from .base import Pass, apply_patterns
 from .invariants import Invariants
-from .matching import are_placed_together, operand_orders, producer, with_operands
+from .matching import are_placed_together, operand_orders, producer, splat_of, with_operands
 
 _Shift = graph.AddOp | graph.SubOp
 
@@ -79,7 +79,7 @@ class ScaleKernel(_AfterConv):
         scaled = with_operands(conv, [conv.input, emit(apply(conv.kernel, per_filter))])
         scaled.location = conv.location
         result = emit(scaled)
-        if shifted:
+        if shifted and splat_of(shifted[2]) != 0:
             shift, _, bias = shifted
             result = emit(type(shift)(result, emit(apply(bias, scale))))
         rewriter.replace(op, [], [result])

@@ -13,7 +13,7 @@ from xdsl.rewriter import Rewriter
 
 from ..dialects import graph
 from ..dialects.module import functions_of, symbols_of
-from .base import Pass, inherit
+from .base import Pass, inherit, pass_name_on
 from .freeze import erase_unused_variables
 from .invariants import Invariants
 from .matching import structure_of
@@ -167,6 +167,7 @@ class HoistPass(Pass):
         for root in roots:
             read = graph.ReadOp(variables[derivations.pop(root)])
             inherit(read, root)
+            pass_name_on(root, read.result)
             Rewriter.replace_op(root, read)
         for op in reversed(derivations):
             if not op.results[0].uses:

@@ -2,11 +2,18 @@
 
 from collections.abc import Sequence
 
+from xdsl.dialects import arith
 from xdsl.ir import BlockArgument, Operation, Region, SSAValue
-from xdsl.traits import Commutative
 
 from ...dialects.types import dtype_of
 from .body_builder import BodyBuilder
+
+_COMMUTATIVE = (
+    *(arith.AddfOp, arith.MulfOp, arith.MaximumfOp, arith.MinimumfOp),
+    *(arith.AddiOp, arith.MuliOp, arith.AndIOp, arith.OrIOp, arith.XOrIOp),
+    *(arith.MaxSIOp, arith.MinSIOp, arith.MaxUIOp, arith.MinUIOp),
+)
+"""xDSL gives its `Commutative` trait to only some of these."""
 
 
 def canonical_body(
@@ -40,7 +47,7 @@ def canonical_body(
             op = value.owner
             assert isinstance(op, Operation)
             operands = list(op.operands)
-            if op.has_trait(Commutative):
+            if isinstance(op, _COMMUTATIVE):
                 operands.sort(key=lambda operand: -depth[operand])
             if missing := [operand for operand in operands if operand not in copies]:
                 pending += reversed(missing)

@@ -8,9 +8,8 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import graph
-from ...dialects.names import name_tensor, tensor_name
 from ...dialects.types import dtype_of
-from ..base import Pass, apply_patterns, inherit
+from ..base import Pass, apply_patterns, inherit, pass_name_on
 from ..matching import producer
 from ..simplify.views import COMPOSING_PATTERNS
 from .body_builder import BodyBuilder
@@ -49,9 +48,9 @@ def _replace(group: Group, positions: Mapping[Operation, int]) -> None:
         for store in stores:
             store.detach()
         Rewriter.insert_op([fused, *stores], InsertPoint.after(group.last))
+        if results[0].index == 0:
+            pass_name_on(results[0].op, fused.outputs[0])
         for old, new in zip(results, fused.outputs, strict=True):
-            if old is old.op.results[0] and (name := tensor_name(old.op)) is not None:
-                name_tensor(new, name)
             new.name_hint = old.name_hint
             old.replace_all_uses_with(new)
     constants = {c: None for op in ops for x in op.operands if (c := producer(x, graph.ConstantOp))}

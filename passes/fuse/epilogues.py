@@ -19,8 +19,7 @@ def awaiting_epilogue(value: SSAValue) -> graph.EpilogueOp | None:
     op = producer(value, graph.EpilogueOp)
     if op is None or op.epilogue or scalar_type(dtype_of(value)) != scalar_type(op.working_dtype):
         return None
-    is_plain = not isinstance(op, graph.ConvOp) or all(w.is_plain for w in op.window.data)
-    return op if is_plain else None
+    return None if isinstance(op, graph.ConvOp) and not op.is_plain else op
 
 
 def epilogue_host(

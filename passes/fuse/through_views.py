@@ -8,11 +8,10 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import graph
-from ...dialects.names import name_tensor, tensor_name
 from ...dialects.strided import Layout
 from ...dialects.types import rank_of, shape_of, size_of
 from ...support.dtypes import Shape
-from ..base import inherit
+from ..base import inherit, pass_name_on
 from ..matching import are_placed_together, with_operands
 from .epilogues import awaiting_epilogue
 
@@ -85,8 +84,7 @@ def _move(op: graph.ElementwiseOp, source: _Source) -> graph.TensorOp:
     result = emit(moved)
     for view in reversed(source.views):
         result = emit(with_operands(view, [result]))
-    if (name := tensor_name(op)) is not None:
-        name_tensor(result, name)
+    pass_name_on(op, result)
     Rewriter.replace_op(op, [], [result])
     return moved
 

@@ -5,10 +5,16 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp
 
 from ..base import Pass, apply_patterns
-from . import algebra, contractions, folding, views
+from . import algebra, contractions, folding, gathers, views
 from .common import merge_common_subexpressions
 
-_PATTERNS = (*folding.PATTERNS, *views.PATTERNS, *algebra.PATTERNS, *contractions.PATTERNS)
+_PATTERNS = (
+    *folding.PATTERNS,
+    *views.PATTERNS,
+    *gathers.PATTERNS,
+    *algebra.PATTERNS,
+    *contractions.PATTERNS,
+)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
-"""Shortening chains of views, and turning other rearrangements into views."""
+"""Shortening chains of views."""
 
-import numpy as np
 from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
@@ -125,39 +124,6 @@ class AbsorbBroadcasts(RewritePattern):
             rewriter.replace(op, [], [emit.broadcast(result, shape_of(op.result))])
 
 
-def _progression(index: SSAValue, size: int) -> range | None:
-    """The positions that an index is known to hold, in row-major order, if evenly spaced."""
-    if reshape := producer(index, graph.ReshapeOp):
-        index = reshape.input
-    if producer(index, graph.IotaOp):
-        return range(size_of(index)) if size_of(index) <= size else None
-    if (constant := producer(index, graph.ConstantOp)) is None:
-        return None
-    elements = constant.value.elements.astype(np.int64)
-    if elements.size == 0 or elements.min() < -size or elements.max() >= size:
-        return None
-    positions: list[int] = (elements % size).tolist()
-    step = positions[1] - positions[0] if len(positions) > 1 else 1
-    evenly = range(positions[0], positions[-1] + step, step) if step else None
-    return evenly if evenly and list(evenly) == positions else None
-
-
-class GatherToSlice(RewritePattern):
-    """x[[a, a + s, a + 2 * s]] -> x[a : a + 3 * s : s], and x[splat(a)] -> broadcast(x[a])"""
-
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: graph.GatherOp, rewriter: PatternRewriter) -> None:
-        (index, *others), axis, shape = op.indices, op.axis.value.data, shape_of(op.input)
-        if others or (positions := _progression(index, shape[axis])) is None:
-            return
-        emit, taken = graph.Emitter(rewriter), shape_of(index)
-        if len(positions) == 1:
-            taken = (1,) * len(taken)
-        rows = emit.slice(op.input, {axis: positions})
-        rows = emit.reshape(rows, (*shape[:axis], *taken, *shape[axis + 1 :]))
-        rewriter.replace(op, [], [emit.broadcast(rows, shape_of(op.result))])
-
-
 COMPOSING_PATTERNS = (ViewToReshape(), ComposeShapeChanges(), ComposeTransposes())
 PATTERNS = (
     *COMPOSING_PATTERNS,
@@ -166,5 +132,4 @@ PATTERNS = (
     SliceOneInputOfConcat(),
     DropEmptyInputsOfConcat(),
     AbsorbBroadcasts(),
-    GatherToSlice(),
 )
