@@ -8,7 +8,7 @@ from xdsl.ir import Dialect, SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, traits_def
 from xdsl.traits import EffectInstance, MemoryEffectKind
 
-from .interfaces import HasEffects, InstanceEffects, NamedResource
+from .interfaces import HasEffects, InstanceEffects, StreamResource
 from .names import from_ir, hint, to_ir
 from .syntax import require
 from .types import check_size, dtype_of, encoding_of, shape_of
@@ -26,10 +26,11 @@ class HostStreamOp(HasEffects, ABC):
 
     def effects(self) -> Iterable[EffectInstance]:
         # A load counts as a write too, so that an unused input stays in the program's interface.
-        yield EffectInstance(MemoryEffectKind.WRITE, None, NamedResource(self.describe()))
+        yield EffectInstance(MemoryEffectKind.WRITE, None, self.resource)
 
-    def describe(self) -> str:
-        return f"{'input' if self.results else 'output'} {self.stream_name!r}"
+    @property
+    def resource(self) -> StreamResource:
+        return StreamResource(self.stream_name, is_input=isinstance(self, HostLoadOp))
 
     def verify_(self) -> None:
         (type,) = (*self.operand_types, *self.result_types)

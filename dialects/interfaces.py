@@ -13,13 +13,14 @@ from .strided import Layout
 
 
 @dataclass(frozen=True)
-class NamedResource(Resource):
-    """Storage outside the IR's values and symbols, such as a host stream."""
+class StreamResource(Resource):
+    """One of the program's inputs or outputs."""
 
-    label: str
+    stream: str
+    is_input: bool
 
     def name(self) -> str:
-        return self.label
+        return f"{'input' if self.is_input else 'output'} {self.stream!r}"
 
 
 def reads(target: SSAValue | SymbolRefAttr) -> EffectInstance:

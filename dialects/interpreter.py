@@ -83,7 +83,7 @@ class Interpreter:
 
     def host_load(self, op: exchange.HostLoadOp, *_: object) -> list[Array]:
         if op.stream_name not in self._inputs:
-            raise InputError(f"{op.describe()} is missing")
+            raise InputError(f"{op.resource.name()} is missing")
         return [self._inputs[op.stream_name]]
 
     def host_store(self, op: exchange.HostStoreOp, operands: list[Array], _: object) -> list[Array]:

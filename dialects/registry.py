@@ -5,8 +5,9 @@ from xdsl.dialects import arith, builtin, func, math, scf, tensor
 
 from .exchange import Exchange
 from .graph import Graph
+from .tile import Tile
 
-OWN_DIALECTS = (Graph, Exchange)
+OWN_DIALECTS = (Graph, Exchange, Tile)
 BORROWED_DIALECTS = (builtin.Builtin, func.Func, scf.Scf, arith.Arith, math.Math, tensor.Tensor)
 
 

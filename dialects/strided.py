@@ -50,9 +50,17 @@ class Layout:
 
     @property
     def order(self) -> Shape:
-        """The axes from outermost to innermost. Those that do not step come first."""
-        steps = [abs(stride) or float("inf") for stride in self.strides]
+        """The axes from outermost to innermost. One that stands still follows its predecessor."""
+        steps, latest = list[float](), float("inf")
+        for stride in self.strides:
+            steps.append(latest := abs(stride) or latest)
         return tuple(sorted(range(len(steps)), key=lambda axis: -steps[axis]))
+
+    @property
+    def inner_axis(self) -> int | None:
+        """The axis with the shortest steps, if any steps at all."""
+        moving = [axis for axis, stride in enumerate(self.strides) if stride]
+        return min(reversed(moving), key=lambda axis: abs(self.strides[axis]), default=None)
 
     @property
     def is_row_major(self) -> bool:

@@ -1,5 +1,7 @@
-"""Every pass of this folder."""
+"""The passes that end every pipeline."""
 
+from ..passes.allocate import AllocatePass
 from ..passes.base import Pass
+from .to_tile import LowerToTilePass
 
-PASSES: tuple[type[Pass], ...] = ()
+PASSES: tuple[type[Pass], ...] = (LowerToTilePass, AllocatePass)

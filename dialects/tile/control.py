@@ -1,0 +1,95 @@
+"""Control programs: what the driver does between compute sets."""
+
+from collections.abc import Sequence
+
+from xdsl.dialects.builtin import IndexType, MemRefType, SymbolRefAttr
+from xdsl.ir import Block, Region, SSAValue
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    region_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.traits import NoTerminator, RecursiveMemoryEffect
+
+from ...support.dtypes import BOOL
+from ..syntax import Integer, integer, require
+from ..types import MAX_BYTES, dtype_of, size_of
+
+
+@irdl_op_definition
+class RepeatOp(IRDLOperation):
+    """Runs its body `count` times. The body's argument counts from 0."""
+
+    name = "tile.repeat"
+    count = prop_def(Integer)
+    body = region_def("single_block")
+    traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
+    assembly_format = "$count attr-dict-with-keyword $body"
+
+    def __init__(self, count: int):
+        body = Region(Block(arg_types=[IndexType()]))
+        super().__init__(properties={"count": integer(count)}, regions=[body])
+
+    def verify_(self) -> None:
+        arguments = self.body.block.arg_types
+        require(arguments == (IndexType(),), "the body must take one index", arguments)
+        require(self.count.value.data >= 0, "the count must not be negative", self.count.value.data)
+
+
+def trip_count(index: SSAValue) -> int:
+    """How many values the index of a `tile.repeat` takes."""
+    loop = index.owner.parent_op() if isinstance(index.owner, Block) else None
+    require(isinstance(loop, RepeatOp), "an index must be that of a tile.repeat", "another value")
+    assert isinstance(loop, RepeatOp)
+    return loop.count.value.data
+
+
+@irdl_op_definition
+class IfOp(IRDLOperation):
+    """Runs one of two programs, by the boolean that `condition` holds at this point."""
+
+    name = "tile.if"
+    condition = operand_def(MemRefType)
+    then_body = region_def()
+    else_body = region_def()
+    traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
+    assembly_format = (
+        "$condition `:` type($condition) attr-dict-with-keyword $then_body `else` $else_body"
+    )
+
+    def __init__(self, condition: SSAValue):
+        super().__init__(operands=[condition], regions=[Region(Block()), Region(Block())])
+
+    def verify_(self) -> None:
+        is_flag = dtype_of(self.condition) == BOOL and size_of(self.condition) == 1
+        require(is_flag, "the condition must hold one i1", self.condition.type)
+        for block in (block for region in self.regions for block in region.blocks):
+            require(not block.args, "a branch takes no arguments", block.arg_types)
+
+
+@irdl_op_definition
+class CallOp(IRDLOperation):
+    """Runs a function on memrefs, passed by reference.
+
+    Allocation places the callee's frame `at` a byte of the caller's.
+    """
+
+    name = "tile.call"
+    callee = prop_def(SymbolRefAttr)
+    arguments = var_operand_def(MemRefType)
+    at = opt_prop_def(Integer)
+    assembly_format = (
+        "$callee `` `(` $arguments `)` (`at` $at^)? attr-dict `:` `(` type($arguments) `)`"
+    )
+
+    def __init__(self, callee: SymbolRefAttr, arguments: Sequence[SSAValue]):
+        super().__init__(operands=[arguments], properties={"callee": callee})
+
+    def verify_(self) -> None:
+        at = 0 if self.at is None else self.at.value.data
+        require(0 <= at < MAX_BYTES, "the frame's offset must not be negative", at)

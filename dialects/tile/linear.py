@@ -1,0 +1,173 @@
+"""Codelets for matrix products and sliding windows. Images have their channels last."""
+
+from abc import ABC
+from math import prod
+from typing import ClassVar
+
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
+
+from ...support.dtypes import DType, Shape, accumulator, widened
+from ..graph import PANEL_WIDTH, Combiner, CombinerAttr, WindowAttr
+from ..graph.elementwise import NUMBERS
+from ..syntax import Integer, Integers, integer, require
+from ..types import dtype_of, rank_of, shape_of
+from .compute import OPERANDS, CodeletOp
+from .nests import PointwiseOp
+from .storage import layout_of
+
+
+class ProductOp(CodeletOp, ABC):
+    """A codelet that sums products of its first two inputs. The body is its epilogue."""
+
+    OWN_INPUTS: ClassVar[int] = 2
+
+    @property
+    def working_dtype(self) -> DType:
+        return accumulator(dtype_of(self.inputs[0]))
+
+    def check_types(self) -> None:
+        dtypes = [NUMBERS.check(dtype_of(factor)) for factor in self.inputs[:2]]
+        shared = accumulator(dtypes[1]) == self.working_dtype
+        require(shared, "element types must share an accumulator", dtypes)
+        self.check_epilogue(self.working_dtype)
+
+
+class GemmOp(ProductOp, ABC):
+    """A codelet on the micro-kernel. Its space is `[matrices, rows, columns]`.
+
+    A `packed` second input is row-major `[groups, panels, depth, 16]`, zero past the last column.
+    """
+
+    packed = opt_prop_def(UnitAttr)
+
+    def check_second_input(self, groups: int, depth: int, unpacked: Shape) -> None:
+        second, columns = self.inputs[1], self.space[2]
+        panels = (groups, -(-columns // PANEL_WIDTH), depth, PANEL_WIDTH)
+        wanted = panels if self.packed else unpacked
+        rule = f"the second input must have shape {list(wanted)}"
+        require(shape_of(second) == wanted, rule, shape_of(second))
+        if self.packed:
+            require(layout_of(second).is_row_major, "panels must be row-major", second.type)
+            width = (*self.vertex.get_values(), 0, 0, 0)[2]
+            is_whole = width % PANEL_WIDTH == 0 or width >= columns
+            require(is_whole, "a vertex must take whole panels", f"{width} columns")
+
+
+@irdl_op_definition
+class MatmulOp(GemmOp):
+    """`output[..., M, N] = lhs[..., M, K] @ rhs[..., K, N]`, with any strides."""
+
+    name = "tile.matmul"
+    assembly_format = f"(`packed` $packed^)? {OPERANDS}"
+
+    @property
+    def space(self) -> Shape:
+        *batch, rows, columns = shape_of(self.output)
+        return prod(batch), rows, columns
+
+    @property
+    def depth(self) -> int:
+        return shape_of(self.inputs[0])[-1]
+
+    def check_operands(self) -> None:
+        lhs, output = shape_of(self.inputs[0]), shape_of(self.output)
+        fits = len(lhs) == len(output) >= 2 and lhs[:-1] == output[:-1]
+        require(fits, "the first input and the output must share all but the last axis", [lhs, output])
+        self.check_second_input(1, self.depth, (*output[:-2], self.depth, output[-1]))
+        self.check_types()
+
+
+class SlidingOp(CodeletOp, ABC):
+    """A codelet that slides a window of `taps` over `input[N, ..., C]`."""
+
+    taps = prop_def(Integers)
+    window = prop_def(WindowAttr)
+
+    def check_window(self) -> None:
+        windows, taps = self.window.data, self.taps.get_values()
+        ranks = (rank_of(self.inputs[0]), rank_of(self.output), len(taps) + 2)
+        rule = f"the input, the output and the taps need {len(windows)} spatial axes"
+        require(set(ranks) == {len(windows) + 2}, rule, [rank - 2 for rank in ranks])
+        is_plain = all(window.is_plain for window in windows)
+        require(is_plain, "kernels take only pad, kernel_dilation and stride", self.window)
+        batch, *field, _ = shape_of(self.inputs[0])
+        wanted = (batch, *(w.output_size(n, k) for w, n, k in zip(windows, field, taps, strict=True)))
+        rule = f"the output must start with the axes {list(wanted)}"
+        require(shape_of(self.output)[:-1] == wanted, rule, shape_of(self.output))
+
+    def check_same_channels(self) -> int:
+        channels, given = shape_of(self.inputs[0])[-1], shape_of(self.output)[-1]
+        require(given == channels, f"the output needs {channels} channels", given)
+        return channels
+
+
+_WINDOW = "`taps` $taps `window` `` $window"
+
+
+@irdl_op_definition
+class ConvOp(GemmOp, SlidingOp):
+    """Correlates `input[N, ..., G * Ci]` with `kernel[*taps, Ci, G * Co]`.
+
+    Its space is `[G, output pixels, Co]`. The input has the accumulator's type, and each
+    pixel's channels lie side by side.
+    """
+
+    name = "tile.conv"
+    groups = prop_def(Integer, default_value=integer(1))
+    assembly_format = f"(`packed` $packed^)? {_WINDOW} (`groups` $groups^)? {OPERANDS}"
+
+    @property
+    def space(self) -> Shape:
+        *pixels, channels = shape_of(self.output)
+        return self.groups.value.data, prod(pixels), channels // self.groups.value.data
+
+    @property
+    def depth(self) -> int:
+        """The input channels of one group."""
+        return shape_of(self.inputs[0])[-1] // self.groups.value.data
+
+    def check_operands(self) -> None:
+        self.check_window()
+        input, groups, taps = self.inputs[0], self.groups.value.data, self.taps.get_values()
+        channels = shape_of(input)[-1], shape_of(self.output)[-1]
+        divides = groups > 0 and all(count % groups == 0 for count in channels)
+        require(divides, f"channels must divide into {groups} groups", channels)
+        is_adjacent = self.depth <= 1 or layout_of(input).strides[-1] == 1
+        is_readable = is_adjacent and dtype_of(input) == self.working_dtype
+        require(is_readable, f"the input needs adjacent channels of {self.working_dtype}", input.type)
+        self.check_second_input(groups, prod(taps) * self.depth, (*taps, self.depth, channels[1]))
+        self.check_types()
+
+
+@irdl_op_definition
+class DepthwiseOp(ProductOp, SlidingOp, PointwiseOp):
+    """Correlates each channel of `input[N, ..., C]` with its own in `kernel[*taps, C]`."""
+
+    name = "tile.depthwise"
+    assembly_format = f"{_WINDOW} {OPERANDS}"
+
+    def check_operands(self) -> None:
+        self.check_window()
+        wanted, given = (*self.taps.get_values(), self.check_same_channels()), self.inputs[1]
+        require(shape_of(given) == wanted, f"the kernel must have shape {list(wanted)}", given.type)
+        self.check_types()
+
+
+@irdl_op_definition
+class PoolOp(SlidingOp, PointwiseOp):
+    """`graph.pool` over `input[N, ..., C]`. The body is its epilogue."""
+
+    name = "tile.pool"
+    combiner = prop_def(CombinerAttr)
+    assembly_format = f"$combiner {_WINDOW} {OPERANDS}"
+
+    @property
+    def working_dtype(self) -> DType:
+        return widened(dtype_of(self.inputs[0]))
+
+    def check_operands(self) -> None:
+        self.check_window()
+        self.check_same_channels()
+        self.combiner.check(Combiner.MAX, Combiner.SUM)
+        self.check_epilogue(NUMBERS.check(self.working_dtype))

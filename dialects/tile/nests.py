@@ -1,0 +1,245 @@
+"""Codelets that are plain loop nests. Views have already broadcast and ordered their axes."""
+
+from abc import ABC
+from collections.abc import Sequence
+from typing import ClassVar
+
+from xdsl.dialects.builtin import Float64Type, FloatAttr, UnitAttr
+from xdsl.ir import SSAValue
+from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
+
+from ...support.dtypes import INT32, INT64, Shape, widened
+from ..graph import Combiner, CombinerAttr
+from ..graph.elementwise import FLOATS, NUMBERS
+from ..scalar import check_body
+from ..strided import Layout
+from ..syntax import require
+from ..types import dtype_of, rank_of, shape_of
+from .compute import OPERANDS, CodeletOp, check_dtypes, check_shapes
+from .storage import layout_of
+
+
+class PointwiseOp(CodeletOp, ABC):
+    """A codelet whose vertices divide the output's own axes."""
+
+    @property
+    def space(self) -> Shape:
+        return shape_of(self.output)
+
+
+@irdl_op_definition
+class MapOp(PointwiseOp):
+    """Runs a scalar body at each position of its operands, which all have one shape."""
+
+    name = "tile.map"
+    OWN_INPUTS: ClassVar[int] = 0
+    assembly_format = OPERANDS
+
+    def check_operands(self) -> None:
+        check_shapes(self.operands)
+        require(self.body is not None, "tile.map needs a body", "none")
+        assert self.body is not None
+        check_body(self.body, [*map(dtype_of, self.inputs)], [*map(dtype_of, self.outputs)])
+
+
+@irdl_op_definition
+class IotaOp(PointwiseOp):
+    """Fills a vector with `0, 1, 2, ...`."""
+
+    name = "tile.iota"
+    OWN_INPUTS: ClassVar[int] = 0
+    assembly_format = OPERANDS
+
+    def check_operands(self) -> None:
+        self.check_bare(0)
+        is_vector = rank_of(self.output) == 1 and dtype_of(self.output) == INT64
+        require(is_vector, "the output must be a vector of i64", self.output.type)
+
+
+@irdl_op_definition
+class ReduceOp(PointwiseOp):
+    """Combines the input along the trailing axes, which the output lacks."""
+
+    name = "tile.reduce"
+    combiner = prop_def(CombinerAttr)
+    assembly_format = f"$combiner {OPERANDS}"
+
+    def check_operands(self) -> None:
+        self.check_bare(1)
+        self.combiner.check(*(combiner for combiner in Combiner if combiner != Combiner.REPLACE))
+        dtype = dtype_of(self.inputs[0])
+        (FLOATS if self.combiner.data == Combiner.MEAN else NUMBERS).check(dtype)
+        is_alike = widened(dtype) == widened(dtype_of(self.output))
+        require(is_alike, f"the output must hold {dtype}", dtype_of(self.output))
+        shape, kept = shape_of(self.inputs[0]), self.space
+        extends = len(shape) > len(kept) and shape[: len(kept)] == kept
+        require(extends, f"the input must have further axes after {list(kept)}", shape)
+
+
+def _check_indexing(table: SSAValue, elements: SSAValue, indices: Sequence[SSAValue]) -> None:
+    check_dtypes([table, elements])
+    check_shapes([elements, *indices])
+    shape, space = shape_of(table), shape_of(elements)
+    fits = indices and shape[: len(space)] == space and len(shape) == len(space) + len(indices)
+    require(fits, f"the table must have the axes {list(space)} and then one per index", shape)
+    for index in indices:
+        require(dtype_of(index) in (INT32, INT64), "indices must be i32 or i64", dtype_of(index))
+
+
+@irdl_op_definition
+class GatherOp(PointwiseOp):
+    """`output[p] = table[p, index_0[p], ...]`, for the inputs `table, index_0, ...`.
+
+    Negative indices count from the end, and one out of range stops the run.
+    """
+
+    name = "tile.gather"
+    assembly_format = OPERANDS
+
+    def check_operands(self) -> None:
+        self.check_bare(len(self.inputs))
+        _check_indexing(self.inputs[0], self.output, self.extras)
+
+    def may_overwrite(self, position: int) -> bool:
+        return False
+
+
+@irdl_op_definition
+class ScatterOp(CodeletOp):
+    """Combines `updates[p]` into `output[p, index_0[p], ...]`, for inputs `updates, index_0, ...`.
+
+    One vertex covers each axis along which the output stands still, in order.
+    """
+
+    name = "tile.scatter"
+    combiner = prop_def(CombinerAttr)
+    assembly_format = f"$combiner {OPERANDS}"
+
+    @property
+    def space(self) -> Shape:
+        return shape_of(self.inputs[0])
+
+    def check_operands(self) -> None:
+        self.check_bare(len(self.inputs))
+        self.combiner.check(*(combiner for combiner in Combiner if combiner != Combiner.MEAN))
+        _check_indexing(self.output, self.inputs[0], self.extras)
+        if self.combiner.data != Combiner.REPLACE:
+            NUMBERS.check(dtype_of(self.output))
+
+    def may_overwrite(self, position: int) -> bool:
+        return False
+
+    def written_layout(self, output: SSAValue) -> Layout:
+        layout, extents = layout_of(output), self.vertex.get_values()
+        within_a_vertex = {
+            axis
+            for axis, extent in enumerate(extents)
+            if layout.strides[axis] == 0 and extent >= layout.shape[axis]
+        }
+        return layout.select([a for a in range(len(layout.shape)) if a not in within_a_vertex])
+
+
+class RowsOp(CodeletOp, ABC):
+    """A codelet that treats each row along the last axis by itself."""
+
+    @property
+    def space(self) -> Shape:
+        return shape_of(self.inputs[0])[:-1]
+
+    @property
+    def row_length(self) -> int:
+        require(rank_of(self.inputs[0]) > 0, "the input needs an axis", self.inputs[0].type)
+        return shape_of(self.inputs[0])[-1]
+
+    def check_rows(self, length: int) -> None:
+        shape, wanted = shape_of(self.output), (*self.space, length)
+        require(shape == wanted, f"the output must have shape {list(wanted)}", shape)
+
+
+@irdl_op_definition
+class SoftmaxOp(RowsOp):
+    """`graph.softmax` along the last axis."""
+
+    name = "tile.softmax"
+    log = opt_prop_def(UnitAttr)
+    safe = opt_prop_def(UnitAttr)
+    assembly_format = f"(`log` $log^)? (`safe` $safe^)? {OPERANDS}"
+
+    def check_operands(self) -> None:
+        self.check_bare(1)
+        self.check_rows(self.row_length)
+        check_dtypes(self.operands)
+        FLOATS.check(dtype_of(self.output))
+
+    def may_overwrite(self, position: int) -> bool:
+        return True
+
+
+@irdl_op_definition
+class NormalizeOp(RowsOp):
+    """`graph.normalize` along the last axis. The body is its epilogue."""
+
+    name = "tile.normalize"
+    epsilon = prop_def(FloatAttr[Float64Type])
+    centered = opt_prop_def(UnitAttr)
+    assembly_format = f"`epsilon` $epsilon (`centered` $centered^)? {OPERANDS}"
+
+    def check_operands(self) -> None:
+        self.check_rows(self.row_length)
+        self.check_epilogue(widened(FLOATS.check(dtype_of(self.inputs[0]))))
+
+    def may_overwrite(self, position: int) -> bool:
+        return True
+
+
+@irdl_op_definition
+class ScanOp(RowsOp):
+    """`graph.scan` along the last axis."""
+
+    name = "tile.scan"
+    combiner = prop_def(CombinerAttr)
+    assembly_format = f"$combiner {OPERANDS}"
+
+    def check_operands(self) -> None:
+        self.check_bare(1)
+        self.check_rows(self.row_length)
+        self.combiner.check(Combiner.SUM, Combiner.PROD)
+        check_dtypes(self.operands)
+        NUMBERS.check(dtype_of(self.output))
+
+
+class RankingOp(RowsOp, ABC):
+    """A codelet that gives positions in each row."""
+
+    def check_positions(self, count: int) -> None:
+        self.check_bare(1)
+        self.check_rows(count)
+        NUMBERS.check(dtype_of(self.inputs[0]))
+        require(dtype_of(self.output) == INT64, "positions are i64", dtype_of(self.output))
+
+
+@irdl_op_definition
+class ArgReduceOp(RankingOp):
+    """`graph.arg_reduce` along the last axis."""
+
+    name = "tile.arg_reduce"
+    combiner = prop_def(CombinerAttr)
+    last = opt_prop_def(UnitAttr)
+    assembly_format = f"$combiner (`last` $last^)? {OPERANDS}"
+
+    def check_operands(self) -> None:
+        require(self.row_length > 0, "rows must not be empty", self.inputs[0].type)
+        self.check_positions(1)
+        self.combiner.check(Combiner.MAX, Combiner.MIN)
+
+
+@irdl_op_definition
+class ArgSortOp(RankingOp):
+    """`graph.arg_sort` along the last axis."""
+
+    name = "tile.arg_sort"
+    descending = opt_prop_def(UnitAttr)
+    assembly_format = f"(`descending` $descending^)? {OPERANDS}"
+
+    def check_operands(self) -> None:
+        self.check_positions(self.row_length)

@@ -1,0 +1,223 @@
+"""Where operands lie: the state, the inputs and outputs, scratch memory, and views of them.
+
+A memref is the address of its first element, with the static strides of its type.
+"""
+
+from abc import ABC
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+from xdsl.dialects.builtin import (
+    IndexType,
+    MemRefType,
+    NoneAttr,
+    StridedLayoutAttr,
+    StringAttr,
+    SymbolRefAttr,
+)
+from xdsl.ir import Attribute, SSAValue
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.traits import EffectInstance, MemoryEffectKind
+from xdsl.utils.hints import isa
+
+from ...support.dtypes import DType
+from ..graph import VariableLike
+from ..interfaces import HasEffects, InstanceEffects, StreamResource, ViewLike
+from ..names import from_ir, hint, to_ir
+from ..strided import Layout
+from ..syntax import Integer, Integers, integer, integers, require
+from ..types import ELEMENT_TYPES, MAX_BYTES, check_size, dtype_of, shape_of
+from .control import trip_count
+
+ALIGNMENT = 64
+"""Scratch offsets are multiples of a cache line."""
+
+
+@lru_cache(maxsize=4096)
+def memref_type(layout: Layout, dtype: DType) -> MemRefType:
+    """The type of a view with this shape and these strides. Its offset is not part of it."""
+    strides = NoneAttr() if layout.is_row_major else StridedLayoutAttr(layout.strides)
+    return MemRefType(ELEMENT_TYPES[dtype], layout.shape, strides)
+
+
+def layout_of(value: SSAValue) -> Layout:
+    """The shape and strides of a memref, or those of a tensor as if it were row-major."""
+    type, shape = value.type, shape_of(value)
+    if not isa(type, MemRefType) or isinstance(type.layout, NoneAttr):
+        return Layout.dense(shape)
+    given = type.layout.get_strides() if isinstance(type.layout, StridedLayoutAttr) else None
+    strides = tuple(s for s in given or () if s is not None and abs(s) < MAX_BYTES)
+    is_static = given is not None and len(strides) == len(given) == len(shape)
+    require(is_static, "a memref needs a static stride for each axis", type)
+    return Layout(shape, strides)
+
+
+def check_memref(type: Attribute, dense: bool = False) -> None:
+    require(isa(type, MemRefType), "expected a memref", type)
+    assert isa(type, MemRefType)
+    check_size(shape_of(type), dtype_of(type))
+    if not isinstance(type.layout, NoneAttr):
+        require(not dense, "storage is row-major, and only a view has strides", type)
+        require(type.layout.get_offset() == 0, "an offset belongs to tile.view, not its type", type)
+
+
+@irdl_op_definition
+class VariableOp(VariableLike):
+    """Storage in the session's state, which all its programs share by name.
+
+    A computed variable's function takes the storage as its only argument, and fills it.
+    """
+
+    name = "tile.variable"
+
+    def verify_(self) -> None:
+        check_memref(self.type, dense=True)
+        super().verify_()
+
+
+class StorageOp(HasEffects, ABC):
+    """An op that names a whole row-major piece of memory."""
+
+    result = result_def(MemRefType)
+    traits = traits_def(InstanceEffects())
+
+    def verify_(self) -> None:
+        check_memref(self.result.type, dense=True)
+
+
+@irdl_op_definition
+class StateOp(StorageOp):
+    """A variable's storage."""
+
+    name = "tile.state"
+    variable = prop_def(SymbolRefAttr)
+    assembly_format = "$variable attr-dict `:` type($result)"
+
+    def __init__(self, variable: VariableOp):
+        properties = {"variable": SymbolRefAttr(variable.sym_name)}
+        super().__init__(result_types=[variable.type], properties=properties)
+        hint(self.result, variable.variable_name)
+
+    @property
+    def symbol(self) -> str:
+        return self.variable.root_reference.data
+
+
+class StreamOp(StorageOp, ABC):
+    stream = prop_def(StringAttr)
+    assembly_format = "$stream attr-dict `:` type($result)"
+
+    def __init__(self, stream: str, type: MemRefType):
+        super().__init__(result_types=[type], properties={"stream": to_ir(stream)})
+        hint(self.result, stream)
+
+    @property
+    def stream_name(self) -> str:
+        return from_ir(self.stream)
+
+    @property
+    def resource(self) -> StreamResource:
+        return StreamResource(self.stream_name, is_input=isinstance(self, InputOp))
+
+    def effects(self) -> Iterable[EffectInstance]:
+        # Freeing is never dead code, so an unused stream stays in the program's interface.
+        yield EffectInstance(MemoryEffectKind.FREE, None, self.resource)
+
+
+@irdl_op_definition
+class InputOp(StreamOp):
+    """The caller's array for this input. It is never written."""
+
+    name = "tile.input"
+
+
+@irdl_op_definition
+class OutputOp(StreamOp):
+    """The array that the caller gets for this output."""
+
+    name = "tile.output"
+
+
+@irdl_op_definition
+class AllocOp(StorageOp):
+    """Scratch memory. Allocation places it `at` a byte of its function's frame."""
+
+    name = "tile.alloc"
+    at = opt_prop_def(Integer)
+    assembly_format = "(`at` $at^)? attr-dict `:` type($result)"
+
+    def __init__(self, type: MemRefType):
+        super().__init__(result_types=[type])
+
+    def effects(self) -> Iterable[EffectInstance]:
+        yield EffectInstance(MemoryEffectKind.ALLOC, self.result)
+
+    def verify_(self) -> None:
+        super().verify_()
+        if self.at is not None:
+            at = self.at.value.data
+            is_placed = 0 <= at < MAX_BYTES and at % ALIGNMENT == 0
+            require(is_placed, f"the offset must be a multiple of {ALIGNMENT}, from 0 on", at)
+
+
+@irdl_op_definition
+class ViewOp(HasEffects, ViewLike):
+    """Elements of `source` under another shape and other strides. It copies nothing.
+
+    The first element lies `offset + sum(indices * steps)` elements past that of `source`. The
+    indices are those of enclosing loops, so every element is proved to lie inside `source`.
+    """
+
+    name = "tile.view"
+    source = operand_def(MemRefType)
+    indices = var_operand_def(IndexType)
+    offset = prop_def(Integer, default_value=integer(0))
+    steps = prop_def(Integers, default_value=integers([]))
+    result = result_def(MemRefType)
+    traits = traits_def(InstanceEffects())
+    assembly_format = (
+        "$source (`offset` $offset^)? (`plus` $indices^ `times` $steps)? attr-dict "
+        "`:` type($source) `->` type($result)"
+    )
+
+    def __init__(
+        self, source: SSAValue, layout: Layout, moves: Sequence[tuple[SSAValue, int]] = ()
+    ):
+        """`layout` counts from the first element of `source`; `moves` pairs indices and steps."""
+        super().__init__(
+            operands=[source, [index for index, _ in moves]],
+            result_types=[memref_type(layout, dtype_of(source))],
+            properties={"offset": integer(layout.offset), "steps": integers(s for _, s in moves)},
+        )
+
+    @property
+    def moves(self) -> list[tuple[SSAValue, int]]:
+        return list(zip(self.indices, self.steps.get_values(), strict=True))
+
+    def view(self, source: Layout) -> Layout:
+        return layout_of(self.result).shifted(source.offset + self.offset.value.data)
+
+    def verify_(self) -> None:
+        check_memref(self.result.type)
+        dtype = dtype_of(self.result)
+        require(dtype == dtype_of(self.source), "a view keeps the element type", dtype)
+        require(len(self.indices) == len(self.steps), "each index needs one step", len(self.steps))
+        source = layout_of(self.source)
+        reached, allowed = swept(self.view(source), self.moves).span, source.span
+        is_inside = not reached or allowed.start <= reached.start < reached.stop <= allowed.stop
+        rule = f"the view must stay within elements [{allowed.start}, {allowed.stop}) of its source"
+        require(is_inside, rule, f"[{reached.start}, {reached.stop})")
+
+
+def swept(layout: Layout, moves: Sequence[tuple[SSAValue, int]]) -> Layout:
+    """All that a moving view covers while its loops run."""
+    counts, steps = [trip_count(index) for index, _ in moves], [step for _, step in moves]
+    return Layout((*counts, *layout.shape), (*steps, *layout.strides), layout.offset)

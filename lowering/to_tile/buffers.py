@@ -1,0 +1,162 @@
+"""Strided views as lowering handles them, and the tile ops that make and fill them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+
+from ...dialects import graph, tile
+from ...dialects.strided import Layout, merge_axes
+from ...dialects.syntax import integers
+from ...dialects.types import dtype_of
+from ...support.dtypes import Array, DType, Shape
+from .vertices import vertex_extents
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """A view that has no op yet. Views compose here, so a step's operand takes one `tile.view`."""
+
+    root: SSAValue
+    layout: Layout
+
+    @staticmethod
+    def whole(root: SSAValue) -> "Buffer":
+        return Buffer(root, tile.layout_of(root))
+
+    @property
+    def shape(self) -> Shape:
+        return self.layout.shape
+
+    @property
+    def dtype(self) -> DType:
+        return dtype_of(self.root)
+
+    def viewed(self, layout: Layout) -> "Buffer":
+        return Buffer(self.root, layout)
+
+    def select(self, axes: Sequence[int]) -> "Buffer":
+        return self.viewed(self.layout.select(axes))
+
+    def broadcast(self, shape: Shape) -> "Buffer":
+        return self.viewed(self.layout.broadcast(shape))
+
+    def slice(self, axis: int, start: int, size: int) -> "Buffer":
+        return self.viewed(self.layout.slice(axis, start, size))
+
+    def reshape(self, shape: Shape) -> "Buffer | None":
+        layout = self.layout.reshape(shape)
+        return layout and self.viewed(layout)
+
+    def overlaps(self, other: "Buffer") -> bool:
+        return self.root is other.root and self.layout.overlaps(other.layout)
+
+
+def inverse(permutation: Sequence[int]) -> list[int]:
+    return sorted(range(len(permutation)), key=permutation.__getitem__)
+
+
+def merge_leading(buffers: Sequence[Buffer], count: int) -> list[Buffer]:
+    """Merges the first `count` axes, which the buffers share, as far as all their strides allow."""
+    merged = merge_axes([buffer.layout.select(range(count)) for buffer in buffers])
+    return [
+        b.viewed(Layout(m.shape + b.shape[count:], m.strides + b.layout.strides[count:], m.offset))
+        for b, m in zip(buffers, merged, strict=True)
+    ]
+
+
+class Variables:
+    """The module's tile variables, to which lowering adds one for each distinct constant."""
+
+    def __init__(self, module: ModuleOp):
+        self._block = module.body.block
+        self.by_symbol = {
+            op.sym_name.data: op for op in module.ops if isinstance(op, tile.VariableOp)
+        }
+
+    def constant(self, array: Array) -> tile.VariableOp:
+        literal = graph.LiteralAttr.of(array)
+        # Programs share variables by name, so the name must follow from the contents.
+        dtype, data = literal.data
+        name = f"constant.{sha256(dtype.encode() + data).hexdigest()[:16]}"
+        if name not in self.by_symbol:
+            type = tile.memref_type(Layout.dense(literal.elements.shape), array.dtype)
+            variable = self.by_symbol[name] = tile.VariableOp(name, type, literal, frozen=True)
+            first = self._block.first_op
+            assert first is not None
+            self._block.insert_op_before(variable, first)
+        return self.by_symbol[name]
+
+
+class StepBuilder:
+    """Appends tile ops to one block."""
+
+    def __init__(self, block: Block, variables: Variables, outer: "StepBuilder | None" = None):
+        self.block, self._variables = block, variables
+        self._roots: dict[str, SSAValue] = {} if outer is None else dict(outer._roots)
+        self._views: dict[Buffer, SSAValue] = {}
+        self.label = ""
+        """What the next steps are called in profiles and errors."""
+
+    def inside(self, region: Region) -> "StepBuilder":
+        return StepBuilder(region.block, self._variables, self)
+
+    def add(self, op: Operation) -> None:
+        self.block.add_op(op)
+
+    def alloc(self, shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Buffer:
+        """Scratch memory whose axes lie in `order`, from outermost to innermost."""
+        stored = shape if order is None else tuple(shape[axis] for axis in order)
+        self.add(op := tile.AllocOp(tile.memref_type(Layout.dense(stored), dtype)))
+        return Buffer(op.result, Layout.dense(shape, order))
+
+    def state(self, symbol: str) -> Buffer:
+        if symbol not in self._roots:
+            self.add(op := tile.StateOp(self._variables.by_symbol[symbol]))
+            self._roots[symbol] = op.result
+        return Buffer.whole(self._roots[symbol])
+
+    def constant(self, array: Array) -> Buffer:
+        stored = self.state(self._variables.constant(array).sym_name.data)
+        if stored.layout.size == 1:
+            return stored.select([]).broadcast(array.shape)
+        return stored.viewed(Layout.dense(array.shape))
+
+    def operand(self, buffer: Buffer) -> SSAValue:
+        if buffer == Buffer.whole(buffer.root):
+            return buffer.root
+        if buffer not in self._views:
+            self.add(view := tile.ViewOp(buffer.root, buffer.layout))
+            self._views[buffer] = view.result
+        return self._views[buffer]
+
+    def compute(
+        self,
+        kind: type[tile.CodeletOp],
+        inputs: Sequence[Buffer],
+        outputs: Sequence[Buffer],
+        properties: Mapping[str, Attribute | None] | None = None,
+        body: Region | None = None,
+    ) -> None:
+        """Adds a compute set of one codelet, cut into vertices."""
+        codelet = kind([*map(self.operand, inputs)], [*map(self.operand, outputs)], properties, body)
+        codelet.vertex = integers(vertex_extents(codelet))
+        self.add(tile.ComputeSetOp(self.label, [codelet]))
+
+    def copy(self, source: Buffer, destination: Buffer) -> None:
+        """Copies, unless the elements lie there already."""
+        if source == destination or destination.layout.size == 0:
+            return
+        if source.overlaps(destination):
+            source = self.copied(source)
+        self.add(tile.CopyOp(self.label, self.operand(source), self.operand(destination)))
+
+    def copied(self, source: Buffer, order: Sequence[int] | None = None) -> Buffer:
+        copy = self.alloc(source.shape, source.dtype, order)
+        self.copy(source, copy)
+        return copy
+
+    def row_major(self, buffer: Buffer) -> Buffer:
+        return buffer if buffer.layout.is_row_major else self.copied(buffer)

@@ -1,0 +1,170 @@
+"""Where each result is written, so that what follows needs no copy.
+
+A result goes straight into the output, variable or concatenation that it ends up in, seen
+backwards through any transposes and reshapes on the way.
+"""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+from xdsl.dialects import func
+from xdsl.ir import Operation, SSAValue
+
+from ...dialects import exchange, graph
+from ...dialects.interfaces import StreamResource
+from ...dialects.strided import Layout
+from ...dialects.types import dtype_of, shape_of
+from ...passes.analysis import AliasAnalysis, Liveness
+from .buffers import Buffer, StepBuilder, inverse
+
+_LOOKAHEAD = 12
+"""How many views and concatenations are followed. Past that, a copy does the work."""
+
+
+class VariableHazards:
+    """When a tensor may lie in a variable's storage, though assignments change that storage."""
+
+    def __init__(self, liveness: Liveness, aliases: AliasAnalysis):
+        self._liveness = liveness
+        self._touches: dict[str, list[int]] = defaultdict(list)
+        self._writes: dict[str, list[int]] = defaultdict(list)
+        self._reads: dict[str, list[graph.ReadOp]] = defaultdict(list)
+        for position, op in enumerate(liveness.ops):
+            if isinstance(op, graph.ReadOp):
+                self._reads[op.symbol].append(op)
+            for access in aliases.own_accesses(op):
+                if isinstance(symbol := access.place.root, str):
+                    self._touches[symbol].append(position)
+                    self._writes[symbol] += [position] if access.writes else []
+
+    def is_overwritten(self, symbol: str, value: SSAValue, since: Operation) -> bool:
+        """Whether the variable changes after `since`, while `value` is still needed."""
+        writes = self._writes[symbol]
+        next_write = bisect_right(writes, self._liveness.position(since))
+        return next_write < len(writes) and writes[next_write] < self._liveness.life(value).stop
+
+    def may_assign_early(self, assign: graph.AssignOp, producer: Operation) -> bool:
+        """Whether `producer` may write its result to the variable, ahead of the assignment."""
+        symbol, position = assign.symbol, self._liveness.position(producer)
+        touches = self._touches[symbol]
+        return (
+            touches[bisect_right(touches, position)] == self._liveness.position(assign)
+            and not self.is_overwritten(symbol, assign.value, assign)
+            and all(
+                self._liveness.position(read) > position
+                or self._liveness.life(read.result).stop <= position + 1
+                for read in self._reads[symbol]
+            )
+        )
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a producer can write to."""
+
+    producer: Operation
+    reads: Sequence[Buffer]
+    """All that it reads, apart from `reads_in_step`."""
+
+    reads_in_step: Sequence[Buffer] = ()
+    """What it reads just where it writes, and so may overwrite."""
+
+
+class Homes:
+    """Chooses the buffers for the results of one function."""
+
+    def __init__(
+        self,
+        liveness: Liveness,
+        hazards: VariableHazards,
+        outputs: dict[StreamResource, Buffer],
+        results: Sequence[Buffer],
+    ):
+        """`outputs` holds the streams that are stored just once."""
+        self._liveness, self._hazards = liveness, hazards
+        self._outputs, self._results = outputs, results
+        self._concatenations: dict[SSAValue, Buffer] = {}
+        self._starts: dict[graph.ConcatOp, list[int]] = {}
+
+    def choose(
+        self, steps: StepBuilder, value: SSAValue, order: Sequence[int], request: Request
+    ) -> Buffer:
+        """A buffer for `value` whose innermost axis is the one that `order` gives."""
+        if value in self._concatenations:
+            return self._concatenations[value]
+        home = self._find(steps, value, order, request, _LOOKAHEAD)
+        if home is not None and not (
+            any(map(home.overlaps, request.reads))
+            or any(home.overlaps(read) and home != read for read in request.reads_in_step)
+        ):
+            return home
+        return steps.alloc(shape_of(value), dtype_of(value), order)
+
+    def _find(
+        self,
+        steps: StepBuilder,
+        value: SSAValue,
+        order: Sequence[int],
+        request: Request | None,
+        lookahead: int,
+    ) -> Buffer | None:
+        """`request` is None behind a concatenation, which several producers fill."""
+        if lookahead == 0:
+            return None
+        wanted = Layout.dense(shape_of(value), order)
+        uses = [use for use in value.uses if use.operation.parent is value.owner.parent]
+        for use in sorted(uses, key=lambda u: (self._liveness.position(u.operation), u.index)):
+            user, home = use.operation, None
+            if isinstance(user, exchange.HostStoreOp):
+                home = self._outputs.get(user.resource)
+            elif isinstance(user, func.ReturnOp):
+                home = self._results[use.index]
+            elif isinstance(user, graph.AssignOp):
+                if request and self._hazards.may_assign_early(user, request.producer):
+                    home = steps.state(user.symbol)
+            elif isinstance(user, graph.ConcatOp):
+                home = self._part_of(steps, user, use.index, order, lookahead)
+            elif isinstance(user, graph.TransposeOp):
+                back = inverse(user.perm.get_values())
+                after = [back[axis] for axis in order]
+                home = self._find(steps, user.result, after, request, lookahead - 1)
+                home = home and home.select(back)
+            elif isinstance(user, graph.ReshapeOp):
+                home = self._before_reshape(steps, user, wanted, request, lookahead)
+            if home is not None and home.layout.inner_axis == wanted.inner_axis:
+                return home
+        return None
+
+    def _part_of(
+        self, steps: StepBuilder, op: graph.ConcatOp, index: int, order: Sequence[int], lookahead: int
+    ) -> Buffer:
+        axis = op.axis.value.data
+        if op not in self._starts:
+            self._starts[op] = [0, *accumulate(shape_of(input)[axis] for input in op.inputs)]
+            home = self._find(steps, op.result, order, None, lookahead - 1)
+            home = home or steps.alloc(shape_of(op.result), dtype_of(op.result), order)
+            self._concatenations[op.result] = home
+        size = shape_of(op.inputs[index])[axis]
+        return self._concatenations[op.result].slice(axis, self._starts[op][index], size)
+
+    def _before_reshape(
+        self,
+        steps: StepBuilder,
+        op: graph.ReshapeOp,
+        wanted: Layout,
+        request: Request | None,
+        lookahead: int,
+    ) -> Buffer | None:
+        reshaped, row_major = op.view(wanted), Layout.dense(wanted.shape)
+        if reshaped is None and row_major.inner_axis != wanted.inner_axis:
+            return None
+        order = reshaped.order if reshaped else range(len(shape_of(op.result)))
+        home = self._find(steps, op.result, order, request, lookahead - 1)
+        home = home and home.reshape(wanted.shape)
+        if home is None and reshaped is None:
+            # This is how attention's heads come to lie side by side without a copy.
+            return steps.alloc(wanted.shape, dtype_of(op.result))
+        return home

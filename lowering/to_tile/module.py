@@ -1,0 +1,60 @@
+"""The pass that lowers a module's variables and functions."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import MemRefType, ModuleOp
+from xdsl.rewriter import Rewriter
+
+from ...dialects import exchange, graph, tile
+from ...passes.analysis import AliasAnalysis, streams_to_host
+from ...passes.base import Pass, apply_patterns
+from ...passes.legalize import LEGALIZING_PATTERNS
+from . import control, linear, movement, nests
+from .buffers import Variables
+from .function import FunctionLowering, storage_type
+
+RULE_MODULES = (control, linear, movement, nests)
+"""Importing these fills the table of lowerings."""
+
+
+@dataclass(frozen=True)
+class LowerToTilePass(Pass):
+    """Afterwards only tile ops remain, in functions on memrefs.
+
+    Reshapes, transposes, slices and broadcasts have become views. Results are written where they
+    are wanted next: into outputs, variables and concatenations, and channels-last after a
+    convolution. Constants have become frozen variables.
+    """
+
+    name = "lower-to-tile"
+
+    def rewrite(self, module: ModuleOp) -> None:
+        if any(map(_is_tile, module.walk())):
+            return
+        streams_to_host(module)
+        apply_patterns(module, LEGALIZING_PATTERNS)
+        aliases = AliasAnalysis(module)
+        for variable in list(module.ops):
+            if isinstance(variable, graph.VariableOp):
+                Rewriter.replace_op(variable, _lower_variable(variable))
+        stores = Counter(op.resource for op in module.walk() if isinstance(op, exchange.HostStoreOp))
+        stored_once = {stream for stream, count in stores.items() if count == 1}
+        variables = Variables(module)
+        lowered = [FunctionLowering(f, variables, aliases, stored_once).lowered() for f in aliases.functions]
+        for old, new in zip(aliases.functions, lowered, strict=True):
+            Rewriter.replace_op(old, new)
+
+
+def _is_tile(op: object) -> bool:
+    if isinstance(op, func.FuncOp):
+        return any(isinstance(type, MemRefType) for type in op.function_type.inputs)
+    return isinstance(op, tile.StorageOp | tile.VariableOp)
+
+
+def _lower_variable(variable: graph.VariableOp) -> tile.VariableOp:
+    type, is_frozen = storage_type(variable.type), variable.frozen is not None
+    lowered = tile.VariableOp(variable.variable_name, type, variable.source, is_frozen)
+    lowered.sym_name = variable.sym_name
+    return lowered

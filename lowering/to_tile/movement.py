@@ -1,0 +1,86 @@
+"""Lowering of the ops that only name or move elements. Most become no step at all."""
+
+import numpy as np
+
+from ...dialects import exchange, graph
+from ...dialects.strided import Layout
+from ...dialects.types import shape_of
+from .buffers import Buffer
+from .function import FunctionLowering, lowers
+
+
+@lowers(exchange.HostLoadOp)
+def host_load(lowering: FunctionLowering, op: exchange.HostLoadOp) -> None:
+    lowering.buffers[op.result] = lowering.streams[op.resource]
+
+
+@lowers(exchange.HostStoreOp)
+def host_store(lowering: FunctionLowering, op: exchange.HostStoreOp) -> None:
+    lowering.steps.label = op.resource.name()
+    lowering.steps.copy(lowering[op.value], lowering.streams[op.resource])
+
+
+@lowers(graph.ConstantOp)
+def constant(lowering: FunctionLowering, op: graph.ConstantOp) -> None:
+    lowering.buffers[op.result] = lowering.steps.constant(op.array)
+
+
+@lowers(graph.ReadOp)
+def read(lowering: FunctionLowering, op: graph.ReadOp) -> None:
+    stored = lowering.steps.state(op.symbol)
+    is_overwritten = lowering.hazards.is_overwritten(op.symbol, op.result, op)
+    lowering.buffers[op.result] = lowering.steps.copied(stored) if is_overwritten else stored
+
+
+@lowers(graph.AssignOp)
+def assign(lowering: FunctionLowering, op: graph.AssignOp) -> None:
+    lowering.steps.copy(lowering[op.value], lowering.steps.state(op.symbol))
+
+
+@lowers(graph.ReshapeOp, graph.TransposeOp, graph.BroadcastOp, graph.SliceOp)
+def view(lowering: FunctionLowering, op: graph.ViewOp) -> None:
+    source = lowering[op.input]
+    if (layout := op.view(source.layout)) is not None:
+        lowering.buffers[op.result] = source.viewed(layout)
+    elif (home := lowering.home(op.result).reshape(source.shape)) is not None:
+        lowering.steps.copy(source, home)
+    else:
+        copy = lowering.steps.copied(source)
+        lowering.steps.copy(copy.viewed(Layout.dense(shape_of(op.result))), lowering[op.result])
+
+
+@lowers(graph.ConcatOp)
+def concat(lowering: FunctionLowering, op: graph.ConcatOp) -> None:
+    parts, axis, start = [lowering[input] for input in op.inputs], op.axis.value.data, 0
+    home = lowering.home(op.result, leading_order(parts))
+    for part in parts:
+        lowering.steps.copy(part, home.slice(axis, start, part.shape[axis]))
+        start += part.shape[axis]
+
+
+def leading_order(buffers: list[Buffer]) -> tuple[int, ...]:
+    """The order of axes of the buffer with the most distinct elements."""
+
+    def distinct(layout: Layout) -> int:
+        return layout.select([axis for axis, step in enumerate(layout.strides) if step]).size
+
+    return max((buffer.layout for buffer in buffers), key=distinct).order
+
+
+@lowers(graph.PackOp)
+def pack(lowering: FunctionLowering, op: graph.PackOp) -> None:
+    steps, groups, width = lowering.steps, op.panels.groups, graph.PANEL_WIDTH
+    home = lowering.buffers[op.result] = lowering.packed_home(op.result)
+    source = lowering[op.input].select(op.panels.order)
+    (*depth, columns), (*depth_strides, step) = source.shape, source.layout.strides
+    columns //= groups
+    full, rest = divmod(columns, width)
+    panels = home.viewed(Layout.dense((*home.shape[:2], *depth, width)).shifted(home.layout.offset))
+    strides = (columns * step, width * step, *depth_strides, step)
+    for first, count, used in ((0, full, width), (full, int(rest > 0), rest)):
+        part = Layout((groups, count, *depth, used), strides, source.layout.offset)
+        target = panels.slice(1, first, count).slice(len(depth) + 2, 0, used)
+        steps.copy(source.viewed(part.shifted(first * width * step)), target)
+    if rest:
+        unused = home.slice(1, full, 1).slice(3, rest, width - rest)
+        steps.copy(steps.constant(np.zeros((), home.dtype)).broadcast(unused.shape), unused)

@@ -1,0 +1,136 @@
+"""How each codelet's work is cut into vertices.
+
+The choice depends on shapes alone, and never splits a sum, so it changes no bit of a result.
+"""
+
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import Any
+
+from ...dialects import tile
+from ...dialects.graph import PANEL_WIDTH
+from ...dialects.strided import Layout, merge_axes
+from ...dialects.types import size_of
+from ...support.dtypes import Shape
+
+_LEAST_ELEMENTS = 8192
+"""A few microseconds of elementwise work, against 0.1 microseconds to claim it."""
+
+_MOST_VERTICES = 256
+_SHORTEST_RUN = 64
+"""Vertices cut the innermost axis only at multiples of this, which every vector width divides."""
+
+_STRIP = 6
+"""The rows that the micro-kernel takes at once, or a multiple of them."""
+
+_LEAST_PRODUCTS = 1 << 19
+_WANTED_VERTICES = 32
+_CACHED_WEIGHTS = 1 << 16
+"""Elements of the second factor that a vertex expects to keep in its core's cache."""
+
+
+def vertex_extents(codelet: tile.CodeletOp) -> Shape:
+    if 0 in codelet.space:
+        return tuple(1 for _ in codelet.space)
+    rule = next(_RULES[kind] for kind in type(codelet).__mro__ if kind in _RULES)
+    return rule(codelet)
+
+
+def _share(size: int, most: int, multiple: int = 1) -> int:
+    """An extent near `most` that cuts `size` into an even number of nearly equal parts."""
+    parts = -(-size // max(most, 1))
+    parts += parts % 2 if parts > 1 else 0
+    return min(size, -(-size // parts // multiple) * multiple)
+
+
+def _box(space: Shape, cost: int, run: int = _SHORTEST_RUN, whole: Sequence[int] = ()) -> Shape:
+    """Fills a box from the innermost axis out, where one point of the space costs `cost`."""
+    room = max(_LEAST_ELEMENTS, prod(space) * cost // _MOST_VERTICES) // max(cost, 1)
+    room //= prod(space[axis] for axis in whole)
+    extents = list(space)
+    for axis in reversed(range(len(space))):
+        if axis not in whole:
+            extents[axis] = _share(space[axis], room, run if axis == len(space) - 1 else 1)
+            room //= extents[axis]
+    return tuple(extents)
+
+
+def loop_nest(layouts: Sequence[Layout]) -> list[Layout]:
+    """Views of one shape, with axes ordered and merged for one loop nest. The first is written."""
+    layouts = merge_axes([layout.select(layouts[0].order) for layout in layouts])
+    shape = layouts[0].shape
+    if len(shape) < 2:
+        return layouts
+    *outer, inner = range(len(shape))
+    # Where a view runs another way, its own inner axis goes next to the written one.
+    crossing = [layout.inner_axis for layout in layouts if abs(layout.strides[inner]) > 1]
+    outer.sort(key=lambda axis: axis in crossing[:1])
+    is_stubby = shape[inner] <= 4 and shape[outer[-1]] >= 16
+    order = [*outer[:-1], inner, outer[-1]] if is_stubby else [*outer, inner]
+    return [layout.select(order) for layout in layouts]
+
+
+def elementwise_extents(layouts: Sequence[Layout]) -> Shape:
+    shape = layouts[0].shape
+    is_crossed = len(shape) > 1 and any(abs(layout.strides[-1]) > 1 for layout in layouts)
+    if not is_crossed:
+        return _box(shape, 1)
+    # Each step along the last axis meets a new cache line, which the next rows use again.
+    width = _share(shape[-1], max(_SHORTEST_RUN, _LEAST_ELEMENTS // prod(shape[:-1])), _SHORTEST_RUN)
+    return (*_box(shape[:-1], width, run=16), width)
+
+
+def _map(op: tile.CodeletOp) -> Shape:
+    return elementwise_extents([tile.layout_of(value) for value in (*op.outputs, *op.inputs)])
+
+
+def _gather(op: tile.GatherOp) -> Shape:
+    return _box(op.space, 1)
+
+
+def _scatter(op: tile.ScatterOp) -> Shape:
+    strides = tile.layout_of(op.output).strides[: len(op.space)]
+    return _box(op.space, 1, whole=[axis for axis, stride in enumerate(strides) if stride == 0])
+
+
+def _reduce(op: tile.ReduceOp) -> Shape:
+    inner = tile.layout_of(op.inputs[0]).inner_axis
+    run = _SHORTEST_RUN if inner == len(op.space) - 1 else 1
+    return _box(op.space, size_of(op.inputs[0]) // prod(op.space), run)
+
+
+def _rows(op: tile.RowsOp) -> Shape:
+    return _box(op.space, op.row_length, run=1)
+
+
+def _sliding(op: tile.SlidingOp) -> Shape:
+    return _box(op.space, -(-prod(op.taps.get_values()) // 4))
+
+
+def _gemm(op: tile.MatmulOp | tile.ConvOp) -> Shape:
+    matrices, rows, columns = op.space
+    taps = prod(op.taps.get_values()) if isinstance(op, tile.ConvOp) else 1
+    depth = max(op.depth * taps, 1)
+    products = max(_LEAST_PRODUCTS, matrices * rows * columns * depth // _WANTED_VERTICES)
+    width = min(max(_CACHED_WEIGHTS // depth // 64 * 64, 64), 512)
+    if not op.packed and tile.layout_of(op.inputs[0]).strides[-1] > 1:
+        width = 256
+    width = _share(columns, width, PANEL_WIDTH)
+    # Each vertex packs or fetches its own weights, which takes many rows to pay for.
+    least_rows = 24 if op.packed and width * depth <= _CACHED_WEIGHTS else 192
+    height = _share(rows, max(products // (width * depth), least_rows), _STRIP)
+    if height == rows:
+        width = _share(columns, min(width, max(products // (rows * depth), 32)), PANEL_WIDTH)
+    return _share(matrices, products // (height * width * depth)), height, width
+
+
+_RULES: dict[type, Callable[[Any], Shape]] = {
+    tile.MapOp: _map,
+    tile.IotaOp: _map,
+    tile.GatherOp: _gather,
+    tile.ScatterOp: _scatter,
+    tile.ReduceOp: _reduce,
+    tile.RowsOp: _rows,
+    tile.GemmOp: _gemm,
+    tile.SlidingOp: _sliding,
+}

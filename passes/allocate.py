@@ -1,0 +1,77 @@
+"""Lays each function's scratch memory out in one frame."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+
+from ..dialects import tile
+from ..dialects.syntax import integer
+from ..dialects.types import bytes_of
+from .analysis import AliasAnalysis, Liveness
+from .base import Pass
+
+Placed = tile.AllocOp | tile.CallOp
+
+
+@dataclass(frozen=True)
+class AllocatePass(Pass):
+    """Afterwards each `tile.alloc` and each callee's frame has an offset in its function's frame.
+
+    Buffers that are never in use at the same time share memory.
+    """
+
+    name = "tile-allocate"
+
+    def rewrite(self, module: ModuleOp) -> None:
+        aliases = AliasAnalysis(module)
+        frames: dict[str, int] = {}
+        for function in aliases.functions:
+            liveness = Liveness(function, aliases)
+            ops = [op for op in liveness.ops if isinstance(op, Placed)]
+            if any(op.at is None for op in ops):
+                sizes = [_size(op, frames) for op in ops]
+                lives = [_life(op, liveness) for op in ops]
+                for op, offset in zip(ops, pack(sizes, lives), strict=True):
+                    op.at = integer(offset)
+            frames[function.sym_name.data] = frame_bytes(function, frames)
+
+
+def frame_bytes(function: func.FuncOp, frames: Mapping[str, int]) -> int:
+    """The size of an allocated function's frame, given those of its callees."""
+    placed = (op for op in function.walk() if isinstance(op, Placed))
+    return max((op.at.value.data + _size(op, frames) for op in placed if op.at is not None), default=0)
+
+
+def _size(op: Placed, frames: Mapping[str, int]) -> int:
+    if isinstance(op, tile.CallOp):
+        return frames[op.callee.root_reference.data]
+    return -(-bytes_of(op.result) // tile.ALIGNMENT) * tile.ALIGNMENT
+
+
+def _life(op: Placed, liveness: Liveness) -> range:
+    if isinstance(op, tile.CallOp):
+        return range(liveness.position(op), liveness.position(op) + 1)
+    return liveness.life(op.result)
+
+
+def pack(sizes: Sequence[int], lives: Sequence[range]) -> list[int]:
+    """Offsets at which no two buffers meet in both space and time.
+
+    The largest go first, each into the lowest gap left by those that it lives beside.
+    """
+    order = sorted(range(len(sizes)), key=lambda buffer: (-sizes[buffer], lives[buffer].start))
+    starts = np.array([lives[buffer].start for buffer in order], np.int32)
+    stops = np.array([lives[buffer].stop for buffer in order], np.int32)
+    lows, highs = np.zeros((2, len(order)), np.int64)
+    offsets = [0] * len(order)
+    for n, buffer in enumerate(order):
+        beside = np.flatnonzero((starts[:n] < stops[n]) & (stops[:n] > starts[n]))
+        beside = beside[np.argsort(lows[beside])]
+        free_from = np.concatenate([[0], np.maximum.accumulate(highs[beside])])
+        fits = np.append(lows[beside] - free_from[:-1] >= sizes[buffer], True)
+        offsets[buffer] = int(free_from[fits.argmax()])
+        lows[n], highs[n] = offsets[buffer], offsets[buffer] + sizes[buffer]
+    return offsets

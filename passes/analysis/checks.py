@@ -1,0 +1,160 @@
+"""The rules that no op can verify by itself. With the ops' own, they make a module safe to run."""
+
+from collections.abc import Generator, Mapping
+from contextlib import contextmanager
+from itertools import combinations
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp, ShapedType, TensorType
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.utils.exceptions import VerifyException
+from xdsl.utils.hints import isa
+
+from ...dialects import exchange, graph, tile
+from ...dialects.interfaces import StreamResource
+from ...dialects.module import check_format, functions_of, symbols_of
+from ...dialects.syntax import require
+from ...dialects.types import check_size, dtype_of, shape_of
+from .aliasing import Access, AliasAnalysis, Place
+from .calls import symbols_used_by
+
+
+def check_module(module: ModuleOp) -> None:
+    """Verifies every op, and then symbols, the order of definitions, streams and conflicts."""
+    check_format(module)
+    module.verify()
+    symbols = symbols_of(module)
+    for symbol in symbols.values():
+        for user, name in symbols_used_by(symbol):
+            with _blaming(user):
+                require(name in symbols, "the symbol must be defined", f"@{name}")
+                _check_reference(user, symbols[name])
+    for function in functions_of(module):
+        with _blaming(function):
+            _check_signature(function)
+        _check_order(function.body.block, set())
+    aliases = AliasAnalysis(module)
+    streams: dict[str, Attribute] = {}
+    for function in aliases.functions:
+        for op in function.walk():
+            with _blaming(op):
+                _check_stream(op, streams)
+                _check_accesses(op, aliases)
+    for variable in symbols.values():
+        with _blaming(variable):
+            _check_initializer(variable, aliases)
+
+
+@contextmanager
+def _blaming(op: Operation) -> Generator[None]:
+    """Reports a broken rule as xDSL's verifier does, against the op that breaks it."""
+    try:
+        yield
+    except VerifyException as error:
+        op.emit_error(f"Operation does not verify: {error}", error)
+
+
+def _check_signature(function: func.FuncOp) -> None:
+    for type in function.function_type.inputs:
+        if isa(type, TensorType):
+            check_size(shape_of(type), dtype_of(type))
+        elif isinstance(type, ShapedType):
+            tile.check_memref(type)
+    for op in function.walk():
+        for region in op.regions:
+            require(len(region.blocks) <= 1, "a region holds one block", len(region.blocks))
+
+
+def _check_reference(user: Operation, target: Operation) -> None:
+    if isinstance(user, graph.VariableAccessOp | tile.StateOp):
+        kind = tile.VariableOp if isinstance(user, tile.StateOp) else graph.VariableOp
+        require(isinstance(target, kind), f"the symbol must be a {kind.name}", target.name)
+        assert isinstance(target, graph.VariableLike)
+        (type,) = (*user.operand_types, *user.result_types)
+        require(type == target.type, f"the variable has type {target.type}", type)
+    elif isinstance(user, func.CallOp | tile.CallOp | graph.VariableLike):
+        is_defined = isinstance(target, func.FuncOp) and not target.is_declaration
+        require(is_defined, "the symbol must be a function with a body", target.name)
+        assert isinstance(target, func.FuncOp)
+        wanted = (list(user.operand_types), list(user.result_types))
+        if isinstance(user, graph.VariableLike):
+            wanted = ([user.type], []) if isinstance(user, tile.VariableOp) else ([], [user.type])
+        found = target.function_type
+        matches = (list(found.inputs), list(found.outputs)) == wanted
+        rule = f"the function must have type {func.FunctionType.from_lists(*wanted)}"
+        require(matches, rule, found)
+
+
+def _check_order(block: Block, visible: set[SSAValue]) -> None:
+    """xDSL accepts a use before its definition; block order is our schedule, so we cannot."""
+    defined: list[SSAValue] = list(block.args)
+    visible.update(block.args)
+    for op in block.ops:
+        if not visible.issuperset(op.operands):
+            with _blaming(op):
+                raise VerifyException("an operand is used before it is defined")
+        for inner in (inner for region in op.regions for inner in region.blocks):
+            _check_order(inner, visible)
+        visible.update(op.results)
+        defined += op.results
+    visible.difference_update(defined)
+
+
+def _check_stream(op: Operation, streams: dict[str, Attribute]) -> None:
+    if isinstance(op, exchange.HostStreamOp | tile.StreamOp):
+        stream = op.resource.name()
+        (type,) = (*op.operand_types, *op.result_types)
+        first = streams.setdefault(stream, type)
+        require(type == first, f"{stream} has type {first} elsewhere", type)
+
+
+def _is_frozen(place: Place, symbols: Mapping[str, Operation]) -> bool:
+    variable = symbols[place.root] if isinstance(place.root, str) else None
+    return isinstance(variable, graph.VariableLike) and variable.frozen is not None
+
+
+def _check_accesses(op: Operation, aliases: AliasAnalysis) -> None:
+    accesses = list(aliases.own_accesses(op))
+    for place in (access.place for access in accesses if access.writes):
+        require(not _is_frozen(place, aliases.symbols), "a frozen variable is read-only", "a write")
+        is_input = isinstance(place.root, StreamResource) and place.root.is_input
+        is_graph_op = isinstance(op, exchange.HostLoadOp | func.CallOp)
+        require(not is_input or is_graph_op, "an input is read-only", "a write")
+    if isinstance(op, tile.ComputeSetOp):
+        _check_compute_set(op, aliases)
+    elif isinstance(op, tile.CopyOp):
+        source, destination = map(aliases.place, op.operands)
+        require(not source.overlaps(destination), "a copy's views must lie apart", "an overlap")
+    elif isinstance(op, tile.CallOp):
+        _check_call(op, accesses, aliases)
+
+
+def _check_call(call: tile.CallOp, accesses: list[Access], aliases: AliasAnalysis) -> None:
+    """A function is verified as if its arguments lay apart from each other and from the state."""
+    places = [aliases.place(argument) for argument in call.arguments]
+    places += {access.place for access in accesses if access.place.layout is None}
+    written = {access.place for access in accesses if access.writes}
+    for first, second in combinations(places, 2):
+        conflicts = (first in written or second in written) and first.overlaps(second)
+        require(not conflicts, "what a call writes must not be another argument", "an overlap")
+
+
+def _check_compute_set(compute_set: tile.ComputeSetOp, aliases: AliasAnalysis) -> None:
+    for writer in compute_set.codelets:
+        for position, written in enumerate(map(aliases.place, writer.outputs), len(writer.inputs)):
+            for user in compute_set.codelets:
+                for index, used in enumerate(map(aliases.place, user.operands)):
+                    in_place = index < len(user.inputs) and user.may_overwrite(index)
+                    if user is writer and (index == position or (in_place and used == written)):
+                        continue
+                    rule = "what one vertex writes no other may use"
+                    require(not written.overlaps(used), rule, f"an overlap in {user.name}")
+
+
+def _check_initializer(variable: Operation, aliases: AliasAnalysis) -> None:
+    if isinstance(variable, graph.VariableLike) and isinstance(variable.source, graph.ComputedAttr):
+        function = aliases.symbols[variable.source.initializer.root_reference.data]
+        for access in aliases.accesses(function):
+            root = access.place.root
+            is_pure = isinstance(root, SSAValue) or (isinstance(root, str) and not access.writes)
+            require(is_pure, "an initializer only reads variables", "a stream or an assignment")
