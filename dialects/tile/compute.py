@@ -92,6 +92,11 @@ class CodeletOp(HasEffects, ABC):
         extents = self.vertex.get_values()
         return prod(-(-size // extent) for size, extent in zip(self.space, extents, strict=True))
 
+    @property
+    def flops(self) -> int:
+        """For profiles: the multiplications and additions of products, and nothing else."""
+        return 0
+
     def may_overwrite(self, position: int) -> bool:
         """Whether this input may be the very view that an output is, to work in place."""
         return position >= self.OWN_INPUTS

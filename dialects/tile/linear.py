@@ -1,6 +1,6 @@
 """Codelets for matrix products and sliding windows. Images have their channels last."""
 
-from abc import ABC
+from abc import ABC, abstractmethod
 from math import prod
 from typing import ClassVar
 
@@ -25,6 +25,15 @@ class ProductOp(CodeletOp, ABC):
     @property
     def working_dtype(self) -> DType:
         return accumulator(dtype_of(self.inputs[0]))
+
+    @property
+    @abstractmethod
+    def terms(self) -> int:
+        """How many products each result sums."""
+
+    @property
+    def flops(self) -> int:
+        return 2 * prod(self.space) * self.terms
 
     def check_types(self) -> None:
         dtypes = [NUMBERS.check(dtype_of(factor)) for factor in self.inputs[:2]]
@@ -69,6 +78,10 @@ class MatmulOp(GemmOp):
     @property
     def depth(self) -> int:
         return shape_of(self.inputs[0])[-1]
+
+    @property
+    def terms(self) -> int:
+        return self.depth
 
     def check_operands(self) -> None:
         lhs, output = shape_of(self.inputs[0]), shape_of(self.output)
@@ -127,6 +140,10 @@ class ConvOp(GemmOp, SlidingOp):
         """The input channels of one group."""
         return shape_of(self.inputs[0])[-1] // self.groups.value.data
 
+    @property
+    def terms(self) -> int:
+        return prod(self.taps.get_values()) * self.depth
+
     def check_operands(self) -> None:
         self.check_window()
         input, groups, taps = self.inputs[0], self.groups.value.data, self.taps.get_values()
@@ -136,7 +153,7 @@ class ConvOp(GemmOp, SlidingOp):
         is_adjacent = self.depth <= 1 or layout_of(input).strides[-1] == 1
         is_readable = is_adjacent and dtype_of(input) == self.working_dtype
         require(is_readable, f"the input needs adjacent channels of {self.working_dtype}", input.type)
-        self.check_second_input(groups, prod(taps) * self.depth, (*taps, self.depth, channels[1]))
+        self.check_second_input(groups, self.terms, (*taps, self.depth, channels[1]))
         self.check_types()
 
 
@@ -146,6 +163,10 @@ class DepthwiseOp(ProductOp, SlidingOp, PointwiseOp):
 
     name = "tile.depthwise"
     assembly_format = f"{_WINDOW} {OPERANDS}"
+
+    @property
+    def terms(self) -> int:
+        return prod(self.taps.get_values())
 
     def check_operands(self) -> None:
         self.check_window()

@@ -107,10 +107,9 @@ def _sliding(op: tile.SlidingOp) -> Shape:
     return _box(op.space, -(-prod(op.taps.get_values()) // 4))
 
 
-def _gemm(op: tile.MatmulOp | tile.ConvOp) -> Shape:
+def _gemm(op: tile.GemmOp) -> Shape:
     matrices, rows, columns = op.space
-    taps = prod(op.taps.get_values()) if isinstance(op, tile.ConvOp) else 1
-    depth = max(op.depth * taps, 1)
+    depth = max(op.terms, 1)
     products = max(_LEAST_PRODUCTS, matrices * rows * columns * depth // _WANTED_VERTICES)
     width = min(max(_CACHED_WEIGHTS // depth // 64 * 64, 64), 512)
     if not op.packed and tile.layout_of(op.inputs[0]).strides[-1] > 1:

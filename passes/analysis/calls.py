@@ -1,7 +1,6 @@
 """The order in which functions and computed variables depend on each other."""
 
-from collections.abc import Iterator, Mapping
-from graphlib import CycleError, TopologicalSorter
+from collections.abc import Iterable, Iterator, Mapping
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import SymbolRefAttr
@@ -21,12 +20,23 @@ def symbols_used_by(symbol: Operation) -> Iterator[tuple[Operation, str]]:
                 yield op, value.root_reference.data
 
 
+def dependencies_first(symbols: Mapping[str, Operation], roots: Iterable[str]) -> list[Operation]:
+    """The roots and all that they need, each just after its own needs. None may need itself."""
+    ordered: dict[str, Operation] = {}
+    path: dict[str, Iterator[str]] = {"": iter(roots)}
+    while path:
+        name, needs = next(reversed(path.items()))
+        need = next((need for need in needs if need in symbols and need not in ordered), None)
+        if need in path:
+            cycle = [*list(path)[list(path).index(need) :], need]
+            raise ModelError(f"recursion is not supported: @{' -> @'.join(cycle)}")
+        if need is not None:
+            path[need] = (used for _, used in symbols_used_by(symbols[need]))
+        elif path.popitem() and path:
+            ordered[name] = symbols[name]
+    return list(ordered.values())
+
+
 def callees_first(symbols: Mapping[str, Operation]) -> list[func.FuncOp]:
-    """The functions, each after all those that it needs. Frames are static, so none may recur."""
-    uses = {name: [used for _, used in symbols_used_by(op)] for name, op in symbols.items()}
-    try:
-        ordered = [symbols.get(name) for name in TopologicalSorter(uses).static_order()]
-    except CycleError as cycle:
-        path = " -> ".join(f"@{name}" for name in reversed(cycle.args[1]))
-        raise ModelError(f"recursion is not supported: {path}") from None
+    ordered = dependencies_first(symbols, symbols)
     return [op for op in ordered if isinstance(op, func.FuncOp) and not op.is_declaration]

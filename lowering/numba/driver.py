@@ -1,0 +1,113 @@
+"""The native driver. One thread walks the step table, and all claim vertices.
+
+Each thread has a queue with an equal, contiguous share of a step's vertices, so that it meets
+the same rows from step to step. One that runs dry takes from the others. A claim holds the step
+open, so whoever has made one reads a stable description of the work.
+"""
+
+from time import CLOCK_MONOTONIC
+
+from ...runtime.abi import NO_FAILURE, WORDS_PER_LINE, Control, Opcode
+from .source import Kernel
+
+_SPINS = 100
+"""Then a waiting thread yields: spinning on alone is ruinous when threads share a core."""
+
+
+def _at(word: Control) -> str:
+    return f"control + {8 * word}"
+
+
+def _queue(thread: str) -> str:
+    return f"{_at(Control.QUEUES)} + {thread} * {8 * WORDS_PER_LINE}"
+
+
+DRAIN = Kernel(
+    "drain",
+    ("control", "workspace", "thread"),
+    f"""
+    threads, finished = peek({_at(Control.THREADS)}), 0
+    for _ in range(threads):
+        while acquire({_queue("thread")}) > 0:
+            left = fetch_add({_queue("thread")}, -1)
+            if left > 0:
+                vertex = divide((thread + 1) * peek({_at(Control.VERTICES)}), threads)[0] - left
+                kernel, args = peek({_at(Control.KERNEL)}), peek({_at(Control.ARGUMENTS)})
+                invoke(kernel, args, vertex, workspace, {_at(Control.FAILED)})
+                finished += 1
+        thread = thread + 1 if thread + 1 < threads else 0
+    if finished:
+        fetch_add({_at(Control.FINISHED)}, finished)
+    """,
+)
+
+FOLLOW = Kernel(
+    "follow",
+    ("control", "workspace", "thread"),
+    f"""
+    seen = 0
+    while not acquire({_at(Control.CLOSING)}):
+        await_byte(peek({_at(Control.WAKE_FD)}))
+        spins = 0
+        while acquire({_at(Control.ACTIVE)}):
+            epoch = acquire({_at(Control.EPOCH)})
+            if epoch == seen:
+                spins = wait(spins, {_SPINS})
+            else:
+                seen, spins = epoch, 0
+                invoke(peek({_at(Control.DRAIN)}), control, workspace, thread)
+    """,
+)
+
+LEAD = Kernel(
+    "lead",
+    ("control", "workspace", "table", "start", "slots", "args", "seconds"),
+    f"""
+    threads, row = peek({_at(Control.THREADS)}), table + 8 * start
+    poke({_at(Control.FAILED)}, 0)
+    while True:
+        opcode, a, b, c = unpack(row, 4)
+        if opcode == {Opcode.RUN}:  # RUN
+            began = clock({CLOCK_MONOTONIC}) if seconds else 0
+            for n in range(c):
+                slot, offset = unpack(row + 32 + 16 * n, 2)
+                poke(args + 8 * n, peek(slots + 8 * slot) + offset)
+            if b == 1 or threads == 1:
+                for vertex in range(b):
+                    invoke(peek(args), args + 8, vertex, workspace, {_at(Control.FAILED)})
+            else:
+                poke({_at(Control.KERNEL)}, peek(args))
+                poke({_at(Control.ARGUMENTS)}, args + 8)
+                poke({_at(Control.VERTICES)}, b)
+                poke({_at(Control.FINISHED)}, 0)
+                for n in range(threads):
+                    share = divide((n + 1) * b, threads)[0] - divide(n * b, threads)[0]
+                    release({_queue("n")}, share)
+                release({_at(Control.EPOCH)}, peek({_at(Control.EPOCH)}) + 1)
+                invoke(peek({_at(Control.DRAIN)}), control, workspace, 0)
+                spins = 0
+                while acquire({_at(Control.FINISHED)}) != b:
+                    spins = wait(spins, {_SPINS})
+            if seconds:
+                spent = splat("1xf64", (clock({CLOCK_MONOTONIC}) - began) * 1e-9)
+                total = addf(load("1xf64", seconds + 8 * a, 8, 1), spent)
+                store("1xf64", seconds + 8 * a, 8, 1, total)
+            if peek({_at(Control.FAILED)}):
+                return a
+            row += 32 + 16 * c
+        elif opcode == {Opcode.SET}:  # SET
+            index, scale = unpack(row + 32, 2)
+            poke(slots + 8 * a, peek(slots + 8 * b) + c + peek(slots + 8 * index) * scale)
+            row += 48
+        elif opcode == {Opcode.JUMP}:  # JUMP
+            row = table + 8 * (peek(slots + 8 * a) + b)
+        elif opcode == {Opcode.LOOP}:  # LOOP
+            poke(slots + 8 * a, peek(slots + 8 * a) + 1)
+            row = table + 8 * c if peek(slots + 8 * a) < b else row + 32
+        elif opcode == {Opcode.UNLESS}:  # UNLESS
+            holds = scalar(load("1xi1", peek(slots + 8 * a) + b, 1, 1))
+            row = row + 32 if holds else table + 8 * c
+        else:
+            return {NO_FAILURE}
+    """,
+)

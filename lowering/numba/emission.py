@@ -1,0 +1,212 @@
+"""Turns allocated tile IR into rows of the step table."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+
+from ...dialects import graph, tile
+from ...dialects.module import entry_of, symbols_of
+from ...dialects.names import from_ir
+from ...dialects.types import dtype_of, shape_of
+from ...passes.allocate import frame_bytes
+from ...passes.analysis import check_module
+from ...passes.analysis.calls import dependencies_first
+from ...runtime.executable import Entry, StepInfo, Stream, Variable
+from ...support.errors import ModelError
+from .kernels import GENERATORS, Call
+from .kernels.elementwise import copy
+from .program import Program
+from .table import StepTable
+from .source import Address, Launch, Operand
+from .target import Target
+
+
+def emit(module: ModuleOp, target: Target | None = None) -> Program:
+    """The kernels and step table of a module, which is verified first: kernels trust it."""
+    check_module(module)
+    return _Emitter(module, target or Target.host()).program()
+
+
+@dataclass
+class _Function:
+    """What a call or an entry needs to know about a function. Slots are static: none recurs."""
+
+    start: int
+    parameters: list[int]
+    frame: int
+    link: int
+    """The slot that holds the row to return to."""
+
+    variables: dict[str, None] = field(default_factory=dict[str, None])
+    is_parallel: bool = False
+
+
+class _Emitter:
+    def __init__(self, module: ModuleOp, target: Target):
+        main = entry_of(module)
+        if main is None or main.args:
+            raise ModelError("there is nothing to run: the module needs a function @main()")
+        self._module, self._main, self._target = module, main, target
+        self._table = StepTable()
+        self._addresses: dict[SSAValue, Address] = {}
+        self._variables: dict[str, Variable] = {}
+        self._streams: dict[Hashable, Stream] = {}
+        self._functions: dict[str, _Function] = {}
+        self._frames: dict[str, int] = {}
+        self._current: _Function
+
+    def program(self) -> Program:
+        needed = dependencies_first(symbols_of(self._module), [self._main.sym_name.data])
+        ordered = [op for symbol in (self._main, *needed) for op in symbol.walk()]
+        inputs = [self._stream(op) for op in ordered if isinstance(op, tile.InputOp)]
+        outputs = [self._stream(op) for op in ordered if isinstance(op, tile.OutputOp)]
+        for symbol in needed:
+            if isinstance(symbol, func.FuncOp):
+                self._emit_function(symbol)
+            elif isinstance(symbol, tile.VariableOp):
+                self._declare(symbol)
+        return Program(
+            self._table,
+            self._entry(self._main.sym_name.data),
+            tuple(dict.fromkeys(inputs)),
+            tuple(dict.fromkeys(outputs)),
+            tuple(self._variables.values()),
+            self._target,
+        )
+
+    def _stream(self, op: tile.StreamOp) -> Stream:
+        if op.resource not in self._streams:
+            slot = self._table.new_slot(op.resource.name())
+            shape, dtype = shape_of(op.result), dtype_of(op.result)
+            self._streams[op.resource] = Stream(op.stream_name, shape, dtype, slot)
+        return self._streams[op.resource]
+
+    def _declare(self, op: tile.VariableOp) -> None:
+        if isinstance(op.source, graph.ComputedAttr):
+            source = self._entry(op.source.initializer.root_reference.data)
+        elif isinstance(op.source, graph.LiteralAttr):
+            source = op.source.elements.tobytes()
+        else:
+            source = op.source.data if isinstance(op.source, graph.FileAttr) else None
+        slot = self._table.new_slot(f"variable {op.variable_name!r}")
+        self._variables[op.sym_name.data] = Variable(
+            op.variable_name, shape_of(op.type), dtype_of(op.type), slot, bool(op.frozen), source
+        )
+
+    def _entry(self, name: str) -> Entry:
+        function, table = self._functions[name], self._table
+        start = table.position
+        table.set(function.link, Address(0, table.STOP))
+        table.jump(Address(0, function.start))
+        variables, parameters = tuple(function.variables), tuple(function.parameters)
+        frame = function.frame, self._frames[name]
+        return Entry(start, *frame, variables, function.is_parallel, parameters)
+
+    def _emit_function(self, op: func.FuncOp) -> None:
+        table, name = self._table, op.sym_name.data
+        parameters = [table.new_slot(f"argument {n} of {name!r}") for n in range(len(op.args))]
+        frame, link = table.new_slot(f"frame of {name!r}"), table.new_slot(f"link of {name!r}")
+        self._current = self._functions[name] = _Function(table.position, parameters, frame, link)
+        self._addresses.update(zip(op.args, map(Address, parameters), strict=True))
+        table.heading(f"function {name!r}")
+        self._emit_block(op.body.block)
+        self._frames[name] = frame_bytes(op, self._frames)
+
+    def _emit_block(self, block: Block) -> None:
+        for op in block.ops:
+            if type(op) not in _STEPS or (isinstance(op, tile.AllocOp | tile.CallOp) and op.at is None):
+                raise ModelError(
+                    f"{op.name} cannot be emitted: run lower-to-tile and tile-allocate first, "
+                    "on IR that does not mix the graph and tile dialects"
+                )
+            _STEPS[type(op)](self, op)
+
+    def _operand(self, value: SSAValue) -> Operand:
+        return Operand(self._addresses[value], tile.layout_of(value), dtype_of(value))
+
+    def _run(self, launch: Launch, label: str, flops: int) -> None:
+        self._table.run(launch, StepInfo(label, launch.kernel.kind, flops))
+        self._current.is_parallel |= launch.vertices > 1
+
+    def alloc(self, op: tile.AllocOp) -> None:
+        assert op.at is not None
+        self._addresses[op.result] = Address(self._current.frame, op.at.value.data)
+
+    def state(self, op: tile.StateOp) -> None:
+        variable = self._variables[op.symbol]
+        self._addresses[op.result] = Address(variable.slot)
+        self._current.variables[variable.name] = None
+
+    def stream(self, op: tile.StreamOp) -> None:
+        self._addresses[op.result] = Address(self._stream(op).slot)
+
+    def view(self, op: tile.ViewOp) -> None:
+        itemsize = dtype_of(op.result).itemsize
+        address = self._addresses[op.source] + op.offset.value.data * itemsize
+        for index, step in op.moves:
+            slot = self._table.new_slot("moving view")
+            self._table.set(slot, address, self._addresses[index].slot, step * itemsize)
+            address = Address(slot)
+        self._addresses[op.result] = address
+
+    def compute_set(self, op: tile.ComputeSetOp) -> None:
+        for codelet in op.codelets:
+            if all(prod(shape_of(output)) for output in codelet.outputs) and codelet.vertex_count:
+                inputs, outputs = ([*map(self._operand, side)] for side in (codelet.inputs, codelet.outputs))
+                call = Call(inputs, outputs, codelet.space, codelet.vertex.get_values(), self._target)
+                self._run(GENERATORS[type(codelet)](codelet, call), from_ir(op.label), codelet.flops)
+
+    def copy(self, op: tile.CopyOp) -> None:
+        if prod(shape_of(op.source)):
+            source, destination = self._operand(op.source), self._operand(op.destination)
+            self._run(copy(source, destination, self._target), from_ir(op.label), flops=0)
+
+    def repeat(self, op: tile.RepeatOp) -> None:
+        if (count := op.count.value.data) > 0:
+            index = self._table.new_slot("loop index")
+            self._addresses[op.body.block.args[0]] = Address(index)
+            with self._table.loop(index, count):
+                self._emit_block(op.body.block)
+
+    def branch(self, op: tile.IfOp) -> None:
+        to_else = self._table.unless(self._addresses[op.condition])
+        for block in op.then_body.blocks:
+            self._emit_block(block)
+        to_end = self._table.jump(Address(0))
+        self._table.land(to_else)
+        for block in op.else_body.blocks:
+            self._emit_block(block)
+        self._table.land(to_end)
+
+    def call(self, op: tile.CallOp) -> None:
+        assert op.at is not None
+        table, callee = self._table, self._functions[op.callee.root_reference.data]
+        for parameter, argument in zip(callee.parameters, op.arguments, strict=True):
+            table.set(parameter, self._addresses[argument])
+        table.set(callee.frame, Address(self._current.frame, op.at.value.data))
+        table.call(callee.start, callee.link)
+        self._current.variables.update(callee.variables)
+        self._current.is_parallel |= callee.is_parallel
+
+    def leave(self, _op: func.ReturnOp) -> None:
+        self._table.jump(Address(self._current.link))
+
+
+_STEPS: dict[type[Operation], Callable[[_Emitter, Any], None]] = {
+    tile.AllocOp: _Emitter.alloc,
+    tile.StateOp: _Emitter.state,
+    tile.InputOp: _Emitter.stream,
+    tile.OutputOp: _Emitter.stream,
+    tile.ViewOp: _Emitter.view,
+    tile.ComputeSetOp: _Emitter.compute_set,
+    tile.CopyOp: _Emitter.copy,
+    tile.RepeatOp: _Emitter.repeat,
+    tile.IfOp: _Emitter.branch,
+    tile.CallOp: _Emitter.call,
+    func.ReturnOp: _Emitter.leave,
+}

@@ -1,0 +1,69 @@
+"""Calls between kernels, atomics, and the few things that the driver asks of the system."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from .memory import peek
+from .vectors import INDEX, POINTER, WORD, call, intrinsic, pointer, word
+
+
+def _typed(builder: Any, address: Any, pointee: Any) -> Any:
+    return builder.inttoptr(address, pointee.as_pointer())
+
+
+def _stack_words(builder: Any, count: int) -> Any:
+    return builder.ptrtoint(cgutils.alloca_once(builder, WORD, count), WORD)
+
+
+@intrinsic()
+def invoke(builder: Any, address: Any, *arguments: Any) -> None:
+    """Calls another kernel. Numba's convention puts places for a result and an error first."""
+    type = ir.FunctionType(INDEX, [POINTER, POINTER, *[WORD] * len(arguments)])
+    ignored = pointer(builder, _stack_words(builder, 1))
+    builder.call(_typed(builder, address, type), [ignored, POINTER(None), *map(word, arguments)])
+
+
+@intrinsic(types.int64)
+def acquire(builder: Any, address: Any) -> Any:
+    return builder.load_atomic(_typed(builder, address, WORD), "acquire", 8)
+
+
+@intrinsic()
+def release(builder: Any, address: Any, value: Any) -> None:
+    builder.store_atomic(word(value), _typed(builder, address, WORD), "release", 8)
+
+
+@intrinsic(types.int64)
+def fetch_add(builder: Any, address: Any, amount: Any) -> Any:
+    return builder.atomic_rmw("add", _typed(builder, address, WORD), word(amount), "acq_rel")
+
+
+@intrinsic(types.int64)
+def wait(builder: Any, spins: Any, patience: int) -> Any:
+    """One turn of a wait loop, which yields the core once patience is out. Gives the turns so far."""
+    with builder.if_else(builder.icmp_signed("<", word(spins), WORD(patience))) as (spin, rest):
+        with spin:
+            if builder.module.triple.startswith("x86"):
+                call(builder, "llvm.x86.sse2.pause", ir.VoidType())
+        with rest:
+            call(builder, "sched_yield", INDEX)
+    return builder.add(word(spins), WORD(1))
+
+
+@intrinsic()
+def await_byte(builder: Any, descriptor: Any) -> None:
+    """Sleeps until a byte can be read, or a signal comes."""
+    buffer = pointer(builder, _stack_words(builder, 1))
+    call(builder, "read", WORD, builder.trunc(descriptor, INDEX), buffer, WORD(1))
+
+
+@intrinsic(types.int64)
+def clock(builder: Any, which: int) -> Any:
+    """Nanoseconds."""
+    time = _stack_words(builder, 2)
+    call(builder, "clock_gettime", INDEX, INDEX(which), pointer(builder, time))
+    seconds, nanoseconds = peek(builder, time), peek(builder, pointer(builder, time, 8))
+    return builder.add(builder.mul(seconds, WORD(10**9)), nanoseconds)

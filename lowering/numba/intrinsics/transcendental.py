@@ -1,0 +1,103 @@
+"""The `math` ops. The common ones are polynomials on f32 vectors, and the rest call libm.
+
+Coefficients are minimax fits of the relative error, lowest power first.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+from .arithmetic import define_elementwise
+from .vectors import Vector, call
+
+# (exp(r) - 1 - r) / r^2 for |r| <= log(2) / 2.
+_EXP = (0.499999934, 0.166665205, 0.0416683899, 0.0083687357, 0.00138145598)
+
+# x * P(x^2) / Q(x^2), up to where the function rounds to 1.
+_ERF_LIMIT = 3.92
+_ERF_P = (1.12837915, 0.190407036, 0.0527488036, 0.00376564279, 0.00028488355, 2.05008607e-06)
+_ERF_Q = (1.0, 0.502076583, 0.114109352, 0.0149692681, 0.00116254223, 3.80917457e-05)
+_TANH_LIMIT = 9.0
+_TANH_P = (1.0, 0.133810266, 0.00349558923, 2.06090996e-05, 1.33546835e-08)
+_TANH_Q = (1.0, 0.467143422, 0.0258769864, 0.000328563659, 7.77656775e-07)
+
+# The high part has few enough bits that its product with an exponent is exact.
+_LOG_2_HIGH = 355 / 512
+_LOG_2_LOW = math.log(2) - _LOG_2_HIGH
+_MANTISSA_BITS = 23
+_SMALLEST_NORMAL = 2.0**-126
+_ROUNDER = 1.5 * 2**_MANTISSA_BITS
+"""Adding this leaves a small number's nearest integer in the low bits."""
+
+
+def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
+    result = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        result = result.multiply_add(x, coefficient)
+    return result
+
+
+def _clamp(x: Vector, low: float, high: float) -> Vector:
+    """Leaves NaN as it is."""
+    x = x.unless(x.compare("<", low), low)
+    return x.unless(x.compare(">", high), high)
+
+
+def _exp(x: Vector) -> Vector:
+    """Results below 2.5e-38 are zero, which also spares later work any denormals."""
+    lowest, clamped = -86.6, _clamp(x, -86.6, 89.0)
+    rounded = clamped.multiply_add(1 / math.log(2), _ROUNDER)
+    n = rounded - _ROUNDER
+    r = n.multiply_add(-_LOG_2_LOW, n.multiply_add(-_LOG_2_HIGH, clamped))
+    twice = _polynomial(r, [2 * coefficient for coefficient in (1, 1, *_EXP)])
+    # 2 ** (n - 1), since 2 ** 128 does not exist although results just below it do.
+    half_scale = (rounded.convert("bitcast", "i32") + 126).apply("shl", _MANTISSA_BITS)
+    return (twice * half_scale.convert("bitcast", "f32")).unless(x.compare("<", lowest), 0)
+
+
+def _log(x: Vector) -> Vector:
+    is_denormal = x.compare("<", _SMALLEST_NORMAL)
+    bits = x.unless(is_denormal, x * 2.0**_MANTISSA_BITS).convert("bitcast", "i32")
+    # x = m * 2 ** n, with m within a factor of sqrt(2) of 1.
+    exponent = (bits - bits.like(0x3F3504F3)).apply("ashr", _MANTISSA_BITS)
+    m = (bits - exponent.apply("shl", _MANTISSA_BITS)).convert("bitcast", "f32")
+    n = exponent.unless(is_denormal, exponent - _MANTISSA_BITS).convert("sitofp", "f32")
+    s = (m - 1) / (m + 1)
+    twice_atanh = s * _polynomial(s * s, [2 / k for k in (1, 3, 5, 7, 9)])
+    result = n.multiply_add(_LOG_2_HIGH, n.multiply_add(_LOG_2_LOW, twice_atanh))
+    result = result.unless(x.compare("==", 0), -math.inf).unless(x.compare("<", 0), math.nan)
+    return x.unless(x.compare("<", math.inf), result)
+
+
+def _sigmoidal(limit: float, p: Sequence[float], q: Sequence[float]) -> Callable[[Vector], Vector]:
+    def evaluate(x: Vector) -> Vector:
+        square = x * x
+        # Past the limit the quotient may be anything, but the result is exactly 1 or -1.
+        result = _clamp(x * _polynomial(square, p) / _polynomial(square, q), -1, 1)
+        return result.unless(square.compare(">=", limit * limit), x.like(1).call("copysign", x))
+
+    return evaluate
+
+
+def _function(name: str, on_f32: Callable[[Vector], Vector] | None = None) -> Callable[..., Vector]:
+    def evaluate(x: Vector, *others: Vector) -> Vector:
+        if on_f32 is not None and x.element == "f32":
+            return on_f32(x)
+        result, symbol = x, f"{name}f" if x.element == "f32" else name
+        for lane in range(x.lanes):
+            scalars = [operand.lane(lane) for operand in (x, *others)]
+            result = result.with_lane(lane, call(x.builder, symbol, scalars[0].type, *scalars))
+        return result
+
+    return evaluate
+
+
+define_elementwise(
+    {
+        "exp": _function("exp", _exp),
+        "log": _function("log", _log),
+        "erf": _function("erf", _sigmoidal(_ERF_LIMIT, _ERF_P, _ERF_Q)),
+        "tanh": _function("tanh", _sigmoidal(_TANH_LIMIT, _TANH_P, _TANH_Q)),
+        "powf": _function("pow"),
+        **{name: _function(name) for name in ("atan2", "cos", "expm1", "log1p", "sin")},
+    }
+)

@@ -1,0 +1,26 @@
+"""A generator of kernel source for each codelet."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ....dialects import tile
+from ..source import Launch
+from . import elementwise, gemm, indexing, reductions, rows, sliding
+from .call import Call
+
+GENERATORS: dict[type[tile.CodeletOp], Callable[[Any, Call], Launch]] = {
+    tile.MapOp: elementwise.map_elements,
+    tile.IotaOp: elementwise.iota,
+    tile.GatherOp: indexing.gather,
+    tile.ScatterOp: indexing.scatter,
+    tile.ReduceOp: reductions.reduce,
+    tile.ScanOp: reductions.scan,
+    tile.ArgReduceOp: reductions.arg_reduce,
+    tile.ArgSortOp: reductions.arg_sort,
+    tile.SoftmaxOp: rows.softmax,
+    tile.NormalizeOp: rows.normalize,
+    tile.MatmulOp: gemm.matmul,
+    tile.ConvOp: gemm.conv,
+    tile.DepthwiseOp: sliding.depthwise,
+    tile.PoolOp: sliding.pool,
+}

@@ -1,0 +1,51 @@
+"""What every generator starts from."""
+
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from ....dialects.strided import Layout
+from ....support.dtypes import Shape
+from ..source import KernelWriter, Lanes, Operand
+from ..target import Target
+
+
+@dataclass(frozen=True)
+class Call:
+    """A codelet's operands as addresses, its grid, and the CPU that will run it."""
+
+    inputs: Sequence[Operand]
+    outputs: Sequence[Operand]
+    space: Shape
+    extents: Shape
+    target: Target
+
+    @property
+    def output(self) -> Operand:
+        return self.outputs[0]
+
+    def with_an_axis(self) -> "Call":
+        """The same call, with a first axis of size 1 if its space has none."""
+        if self.space:
+            return self
+
+        def lifted(operand: Operand) -> Operand:
+            return operand.viewed(Layout((1, *operand.shape), (0, *operand.layout.strides)))
+
+        inputs, outputs = [*map(lifted, self.inputs)], [*map(lifted, self.outputs)]
+        return replace(self, inputs=inputs, outputs=outputs, space=(1,), extents=(1,))
+
+    @contextmanager
+    def pointwise(self, k: KernelWriter, width: int) -> Generator[tuple[list[str], Lanes]]:
+        """The loops over a vertex's box, with vectors of up to `width` along the last axis."""
+        *outer, inner = k.vertex_box(self.space, self.extents)
+        index, width = f"i{len(outer)}", narrowed(width, self.space[-1])
+        with k.loops(outer) as indices, k.vector_loop(index, inner, width) as lanes:
+            yield [*indices, index], lanes
+
+
+def narrowed(width: int, size: int) -> int:
+    """Halves a vector while that spares an axis of `size` from idle lanes."""
+    while width >= 2 * max(size, 1) or (width > 8 and size % width and size % 8 == 0):
+        width //= 2
+    return width

@@ -1,0 +1,286 @@
+"""Matmul and convolution: the loops around the micro-kernel.
+
+A vertex takes a block of the second factor that fits the cache, as panels, and runs strips of
+rows past it. The micro-kernel reads rows through a table of addresses, so a convolution is a
+matmul whose table has a line for each tap.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from math import prod
+
+from ....dialects import tile
+from ....dialects.graph import PANEL_WIDTH
+from ....runtime.abi import WORKSPACE_BYTES
+from ....support.dtypes import INT64
+from ..source import KernelWriter, Lanes, Launch
+from . import gemm_parts
+from .call import Call
+from .gemm_parts import unravel
+
+_BLOCK_BYTES = 256 << 10
+"""A block of the second factor takes half of a small level 2 cache."""
+
+_MOST_TAPS = 64
+_MOST_DEPTH_BYTES = 4096
+_MOST_COLUMNS = 512
+_MOST_SUMS_BYTES = 512 << 10
+_TABLE_LINE = Lanes(8)
+
+# A thread's workspace, by byte offsets. Nothing writes the zeros, which stand in for padding.
+_ZEROS = 0
+_TABLE = _ZEROS + _MOST_DEPTH_BYTES
+_RHS = _TABLE + _MOST_TAPS * 64
+_LHS = _RHS + 2 * _BLOCK_BYTES
+_SUMS = _LHS + 2 * _BLOCK_BYTES
+assert _SUMS + _MOST_SUMS_BYTES <= WORKSPACE_BYTES
+
+
+@dataclass(frozen=True)
+class Blocking:
+    """The extents that a vertex works through at once."""
+
+    rows: int
+    columns: int
+    taps: int
+    depth: int
+    sums_step: int
+
+    @staticmethod
+    def choose(call: Call, taps: int, depth: int, itemsize: int, packs_lhs: bool) -> "Blocking":
+        columns = min(-(-call.extents[2] // PANEL_WIDTH) * PANEL_WIDTH, _MOST_COLUMNS)
+        room = _BLOCK_BYTES // (columns * itemsize)
+        some_depth = _even_part(max(depth, 1), min(room, _MOST_DEPTH_BYTES // itemsize), 4)
+        some_taps = _even_part(taps, min(room // some_depth, _MOST_TAPS), 1)
+        # Rows a line longer than a power of two do not all fall into one set of the cache.
+        sums_step = columns * itemsize + 64
+        rows = _MOST_SUMS_BYTES // sums_step
+        if packs_lhs:
+            rows = min(rows, _BLOCK_BYTES // (max(some_depth, 4) * itemsize))
+        some_taps = some_taps if some_depth >= depth else 1
+        return Blocking(_even_part(call.extents[1], rows, 6), columns, some_taps, some_depth, sums_step)
+
+
+def _even_part(size: int, most: int, multiple: int) -> int:
+    """At most `most`, and as equal as parts of `size` can be."""
+    parts = -(-size // max(most // multiple * multiple, 1))
+    return size if parts == 1 else -(-size // parts // multiple) * multiple
+
+
+class _Gemm(ABC):
+    """Writes the loops. Inside them `matrix`, `column`, `tap`, `k` and `row` say where we are."""
+
+    def __init__(self, op: tile.MatmulOp | tile.ConvOp, call: Call, taps: int, packs_lhs: bool):
+        self.k = KernelWriter(op.name.partition(".")[2])
+        self.call, self.working, self.packs_lhs = call, op.working_dtype, packs_lhs
+        self.lhs, self.rhs, *extras = call.inputs
+        self.row_bytes = PANEL_WIDTH * self.working.itemsize
+        self._op, self._taps = op, taps
+        self._blocking = Blocking.choose(call, taps, op.depth, self.working.itemsize, packs_lhs)
+        self._epilogue = gemm_parts.epilogue(op.body, [call.output, *extras], self.working, call.target)
+
+    @abstractmethod
+    def enter_matrix(self) -> None:
+        """Defines `lhs_at`, `rhs_at`, and where the output's rows and columns start."""
+
+    @abstractmethod
+    def pack_rhs(self) -> None:
+        """Copies the block to `panel`, with panels `panel_step` apart."""
+
+    def pack_lhs(self) -> None:
+        """Does what the strips from `top` to `bottom` need done once for each block."""
+        return
+
+    @abstractmethod
+    def fill_table(self) -> None:
+        """Writes where the vector `rows` of the first factor lie, for each tap of the block."""
+
+    def launch(self) -> Launch:
+        k, blocking, strip = self.k, self._blocking, self.call.target.strip_rows(self.working)
+        for name, value in vars(blocking).items():
+            k.argument(name if name == "sums_step" else f"block_{name}", value)
+        k.argument("all_taps", self._taps)
+        k.argument("all_depth", self._op.depth)
+        is_one_block = blocking.taps >= self._taps and blocking.depth >= self._op.depth
+        # With one block a strip's sums are done with at once, so all strips use the same memory.
+        k.argument("strip_step", 0 if is_one_block else blocking.sums_step)
+        stored = self.rhs.dtype if self._op.packed else self.working
+        lhs_step = PANEL_WIDTH if self.packs_lhs else 1
+        k.argument("multiply", gemm_parts.multiply(stored, lhs_step, self.call.target))
+        k.argument("epilogue", self._epilogue.kernel())
+        matrices, _, _ = k.vertex_box(self.call.space, self.call.extents, fastest=[1])
+        k.write(f"table = workspace + {_TABLE}")
+        with k.block(f"for matrix in range({matrices})"):
+            self.enter_matrix()
+            with (
+                k.piecewise("column", "first2, last2", "block_columns", "columns"),
+                k.piecewise("top", "first1, last1", "block_rows", "height"),
+                k.piecewise("tap", "0, all_taps", "block_taps", "taps"),
+                k.block("for k in range(0, greatest(all_depth, 1), block_depth)"),
+            ):
+                k.write("""
+                    depth, bottom = least(block_depth, all_depth - k), top + height
+                    is_last = tap + taps == all_taps and k + depth == all_depth
+                """)
+                self._locate_panels(strip)
+                self.pack_lhs()
+                with k.block(f"for row in range(top, bottom, {strip})"):
+                    k.write(f"rows = addi({self.each('row')}, lane_numbers({_TABLE_LINE.width}))")
+                    self.fill_table()
+                    self._multiply_strip(strip)
+        return k.launch(self._epilogue)
+
+    def _locate_panels(self, strip: int) -> None:
+        k = self.k
+        if not self._op.packed:
+            k.write(f"panel, panel_step = workspace + {_RHS}, taps * depth * {self.row_bytes}")
+            k.write("ahead, pace, lead = 0, 0, 0")
+            self.pack_rhs()
+            return
+        row_bytes = PANEL_WIDTH * self.rhs.dtype.itemsize
+        k.argument("panel_step", self._taps * self._op.depth * row_bytes)
+        # Weights come from main memory, so each strip prefetches its share of the next block.
+        k.write(f"""
+            passed = (tap * all_depth + k) * {row_bytes}
+            panel = rhs_at + (column >> 4) * panel_step + passed
+            ahead = (columns >> 4) * panel_step - passed if is_last else taps * depth * {row_bytes}
+            sharers, before = (height, 0) if strip_step else (size1, top)
+            pace = least(64, divide({4 * row_bytes * strip}, sharers)[0] + 1)
+            lead = divide(taps * depth * {row_bytes * strip}, sharers)[0]
+            ahead += divide(before, {strip})[0] * lead
+        """)
+
+    def _multiply_strip(self, strip: int) -> None:
+        self.k.write(f"""
+            count, sums = least({strip}, bottom - row), workspace + {_SUMS} + (row - top) * strip_step
+            invoke(multiply, count, (columns + 15) >> 4, table, taps, depth, panel, panel_step,
+                   sums, sums_step, tap + k == 0, ahead, pace)
+            ahead += lead
+            if is_last:
+                start = first_column + column
+                invoke(epilogue, args + {8 * len(self.k.arguments)}, sums, sums_step, first_row + row, count,
+                       start, start + columns)
+        """)
+
+    @staticmethod
+    def each(value: str) -> str:
+        return _TABLE_LINE.splat(INT64, value)
+
+    def store_line(self, address: str, line: str) -> None:
+        self.k.write(f'store("8xi64", {address}, 8, 8, {line})')
+
+    def declare_pack(self, name: str, operand_axes: tuple[int, int], is_lhs: bool = False) -> str:
+        """Declares the function that packs an operand, given its depth and column axes."""
+        operand, (depth, column) = self.lhs if is_lhs else self.rhs, operand_axes
+        strides = operand.layout.strides
+        return self.k.argument(name, gemm_parts.pack(operand.dtype, strides[depth], strides[column]))
+
+
+class _Matmul(_Gemm):
+    def __init__(self, op: tile.MatmulOp, call: Call):
+        lhs = call.inputs[0]
+        is_adjacent = op.depth <= 1 or lhs.layout.strides[-1] == 1
+        super().__init__(op, call, 1, packs_lhs=not is_adjacent or lhs.dtype != op.working_dtype)
+        self._lhs = self.k.operand("lhs", lhs)
+        self._rhs = None if op.packed else self.k.operand("rhs", self.rhs)
+
+    def enter_matrix(self) -> None:
+        self.k.write("first_row, first_column, m0 = matrix * size1, 0, matrix")
+        at = [*unravel(self.k, "m0", self.lhs.shape[:-2], "m"), "0", "0"]
+        rhs = self._rhs.address(at) if self._rhs else self.k.argument("rhs", self.rhs.address)
+        self.k.write(f"lhs_at, rhs_at = {self._lhs.address(at)}, {rhs}")
+
+    def pack_rhs(self) -> None:
+        assert self._rhs is not None
+        down, across = self._rhs.strides[-2:]
+        self.k.write(f"""
+            invoke({self.declare_pack("pack_rhs", (-2, -1))}, rhs_at + k * {down} + column * {across},
+                   {down}, {across}, depth, columns, panel, panel_step)
+        """)
+
+    def pack_lhs(self) -> None:
+        if self.packs_lhs:
+            across, down = self._lhs.strides[-2:]
+            self.k.write(f"""
+                invoke({self.declare_pack("pack_lhs", (-1, -2), True)}, lhs_at + k * {down} + top * {across},
+                       {down}, {across}, depth, height, workspace + {_LHS}, depth * {self.row_bytes})
+            """)
+
+    def fill_table(self) -> None:
+        each, itemsize = self.each, self.working.itemsize
+        if self.packs_lhs:
+            self.k.write(f"""
+                rows = subi(rows, {each("top")})
+                panels = muli(shrui(rows, {each("4")}), {each(f"depth * {self.row_bytes}")})
+                offsets = addi(panels, muli(andi(rows, {each("15")}), {each(str(itemsize))}))
+            """)
+            start = f"workspace + {_LHS}"
+        else:
+            self.k.write(f"offsets = muli(rows, {each(self._lhs.strides[-2])})")
+            start = f"lhs_at + k * {itemsize}"
+        self.store_line("table", f"addi({each(start)}, offsets)")
+
+
+class _Conv(_Gemm):
+    def __init__(self, op: tile.ConvOp, call: Call):
+        self._tap_shape, self._windows = op.taps.get_values(), op.window.data
+        super().__init__(op, call, prod(self._tap_shape), packs_lhs=False)
+        self._image = self.k.operand("image", self.lhs)
+        self._rhs = None if op.packed else self.k.operand("rhs", self.rhs)
+
+    def enter_matrix(self) -> None:
+        if self._rhs:
+            rhs = f"rhs + first_column * {self._rhs.strides[-1]}"
+        else:
+            step = self.k.argument("group_step", self.rhs.byte_stride(0))
+            rhs = f"{self.k.argument('rhs', self.rhs.address)} + matrix * {step}"
+        self.k.write(f"""
+            first_row, first_column = 0, matrix * size2
+            lhs_at, rhs_at = image + matrix * all_depth * {self._image.strides[-1]}, {rhs}
+        """)
+
+    def pack_rhs(self) -> None:
+        assert self._rhs is not None
+        *tap_steps, down, across = self._rhs.strides
+        with self.k.block("for t in range(taps)"):
+            self.k.write("u0 = tap + t")
+            at = unravel(self.k, "u0", self._tap_shape, "u")
+            offsets = "".join(f" + {i} * {step}" for i, step in zip(at, tap_steps, strict=True))
+            self.k.write(f"""
+                source = rhs_at + k * {down} + column * {across}{offsets}
+                invoke({self.declare_pack("pack_rhs", (-2, -1))}, source, {down}, {across}, depth, columns,
+                       panel + t * depth * {self.row_bytes}, panel_step)
+            """)
+
+    def fill_table(self) -> None:
+        k, each, steps = self.k, self.each, self._image.strides
+        k.write(f"corners = {each(f'lhs_at + k * {self.working.itemsize}')}")
+        for n, window in reversed(list(enumerate(self._windows))):
+            size = each(k.argument(f"places{n}", self.call.output.shape[n + 1]))
+            stride = each(k.argument(f"stride{n}", window.stride))
+            margin = each(k.argument(f"margin{n}", window.pad[0]))
+            k.write(f"""
+                outer = divui(rows, {size})
+                p{n} = subi(muli(subi(rows, muli(outer, {size})), {stride}), {margin})
+                corners, rows = addi(corners, muli(p{n}, {each(steps[n + 1])})), outer
+            """)
+        k.write(f"corners = addi(corners, muli(rows, {each(steps[0])}))")
+        with k.block("for t in range(taps)"):
+            k.write("t0, line = tap + t, corners")
+            at, checks = unravel(k, "t0", self._tap_shape, "t"), list[str]()
+            for n, (tap, window) in enumerate(zip(at, self._windows, strict=True)):
+                reach = f"{tap} * {k.argument(f'dilation{n}', window.kernel_dilation)}"
+                field = each(k.argument(f"field{n}", self.lhs.shape[n + 1]))
+                k.write(f"line = addi(line, {each(f'{reach} * {steps[n + 1]}')})")
+                checks.append(f'cmpi("ult", addi(p{n}, {each(reach)}), {field})')
+            for is_inside in checks:
+                k.write(f"line = select({is_inside}, line, {each(f'workspace + {_ZEROS}')})")
+            self.store_line("table + t * 64", "line")
+
+
+def matmul(op: tile.MatmulOp, call: Call) -> Launch:
+    return _Matmul(op, call).launch()
+
+
+def conv(op: tile.ConvOp, call: Call) -> Launch:
+    return _Conv(op, call).launch()

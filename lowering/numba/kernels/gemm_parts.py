@@ -1,0 +1,111 @@
+"""The functions that matmul and convolution invoke. Each is compiled once and shared."""
+
+from collections.abc import Sequence
+from functools import cache
+
+from xdsl.ir import Region
+
+from ....dialects.graph import PANEL_WIDTH
+from ....dialects.strided import Layout, merge_axes
+from ....support.dtypes import DTYPE_NAMES, DType, accumulator
+from ..source import Kernel, KernelWriter, Operand, vector_type
+from ..target import Target
+from .call import narrowed
+from .scalars import write_epilogue
+
+
+@cache
+def multiply(stored: DType, lhs_step: int, target: Target) -> Kernel:
+    """Multiplies a strip of rows by panels of `stored` elements, into rows of sums.
+
+    `table` holds a line of row addresses for each tap, and a row's elements are `lhs_step` apart.
+    """
+    tile = ("table", "taps", "depth", "panel", "panel_step", "sums", "sums_step", "is_first")
+    k = KernelWriter("multiply", ("rows", "panels", *tile, "ahead", "pace"))
+    working = accumulator(stored)
+    most_rows = target.strip_rows(working)
+    for rows in range(most_rows, 0, -1):
+        with k.block(f"{'if' if rows == most_rows else 'elif'} rows == {rows}"):
+            for panels in dict.fromkeys([target.strip_panels(rows, working), 1]):
+                blocking = f'"{DTYPE_NAMES[stored]}", {rows}, {panels}, {lhs_step}'
+                k.write(f"""
+                    while panels >= {panels}:
+                        micro_kernel({blocking}, {", ".join(tile[:5])},
+                                     {", ".join(tile[5:])}, ahead, pace)
+                        panels -= {panels}
+                        panel += {panels} * panel_step
+                        sums += {panels * PANEL_WIDTH * working.itemsize}
+                """)
+    return k.kernel()
+
+
+def pack(dtype: DType, depth_stride: int, column_stride: int) -> Kernel:
+    """Copies a block of a matrix into panels, widened. Strides only choose the method."""
+    is_transposed = depth_stride == 1 and column_stride != 1
+    return _pack(dtype, is_transposed, is_contiguous=column_stride == 1)
+
+
+@cache
+def _pack(dtype: DType, is_transposed: bool, is_contiguous: bool) -> Kernel:
+    parameters = ("source", "depth_step", "column_step", "depth", "columns", "panels", "panel_step")
+    k, working = KernelWriter("pack", parameters), accumulator(dtype)
+    row_bytes = PANEL_WIDTH * working.itemsize
+    stride = str(dtype.itemsize) if is_contiguous else "column_step"
+    move_row = f"""
+        address = source + k * depth_step + j * {stride}
+        row = load_widened({vector_type(PANEL_WIDTH, dtype)}, address, {stride}, count)
+        store({vector_type(PANEL_WIDTH, working)}, panel + k * {row_bytes}, {working.itemsize}, {PANEL_WIDTH}, row)
+    """
+    each_panel = f"for j in range(0, columns, {PANEL_WIDTH})"
+    locate = f"count, panel = least({PANEL_WIDTH}, columns - j), panels + (j >> 4) * panel_step"
+    if is_contiguous:
+        with k.block("for k in range(depth)"), k.block(each_panel):
+            k.write(locate)
+            k.write(f"prefetch(source + (k + 8) * depth_step + j * {stride})")
+            k.write(move_row)
+        return k.kernel()
+    with k.block(each_panel):
+        k.write(locate)
+        k.write("done = 0")
+        if is_transposed:
+            k.write(f"""
+                while count == {PANEL_WIDTH} and done + 4 <= depth:
+                    address = source + j * column_step + done * {dtype.itemsize}
+                    transpose_rows("{DTYPE_NAMES[dtype]}", address, column_step, panel + done * {row_bytes})
+                    done += 4
+            """)
+        with k.block("for k in range(done, depth)"):
+            k.write(move_row)
+    return k.kernel()
+
+
+def epilogue(
+    body: Region | None, operands: Sequence[Operand], working: DType, target: Target
+) -> KernelWriter:
+    """Finishes rows of sums and stores them. Rows count through all but the output's last axis."""
+    parameters = ("args", "sums", "sums_step", "first_row", "rows", "first_column", "last_column")
+    k, rank = KernelWriter("epilogue", parameters), len(operands[0].shape)
+    leading = merge_axes([operand.layout.select(range(rank - 1)) for operand in operands])
+    sizes, columns = leading[0].shape or (1,), operands[0].shape[-1]
+    merged = [
+        operand.viewed(Layout((*sizes, columns), (*(rows.strides or (0,)), operand.layout.strides[-1])))
+        for operand, rows in zip(operands, leading, strict=True)
+    ]
+    cursors = k.finishing_operands(merged, len(sizes))
+    with k.block("for row in range(rows)"):
+        k.write("i0 = first_row + row")
+        at = unravel(k, "i0", sizes, "i")
+        width = narrowed(target.lanes, columns)
+        with k.vector_loop("j", "first_column, last_column", width) as lanes:
+            address = f"sums + row * sums_step + (j - first_column) * {working.itemsize}"
+            value = f"load({vector_type(width, working)}, {address}, {working.itemsize}, {width})"
+            write_epilogue(k, body, value, cursors, [*at, "j"], lanes)
+    return k
+
+
+def unravel(k: KernelWriter, flat: str, sizes: Sequence[int], name: str) -> list[str]:
+    """Turns the variable `flat` into the first of some row-major indices, and names them all."""
+    for axis in reversed(range(1, len(sizes))):
+        size = k.argument(f"{name}{axis}_size", sizes[axis])
+        k.write(f"{flat}, {name}{axis} = divide({flat}, {size})")
+    return [flat, *(f"{name}{axis}" for axis in range(1, len(sizes)))][: len(sizes)]

@@ -1,0 +1,66 @@
+"""Kernels that take positions from data, and check each one."""
+
+from collections.abc import Generator
+from contextlib import contextmanager
+
+from ....dialects import tile
+from ....dialects.graph import Combiner
+from ..source import SCALAR, Cursor, KernelWriter, Lanes, Launch, Operand
+from .call import Call, narrowed
+from .elementwise import as_bits
+from .scalars import combine
+
+
+@contextmanager
+def _indexed(
+    k: KernelWriter, call: Call, table: Operand, elements: Operand
+) -> Generator[tuple[Cursor, list[str], Cursor, list[str], Lanes]]:
+    """Walks the elements. Gives the table and where in it, the elements and where, and the lanes."""
+    rank, indices = len(call.space), call.inputs[1:]
+    in_table = k.operand("table", table, rank - 1)
+    in_elements = k.operand("elements", elements, rank - 1)
+    cursors = [k.operand(f"index{n}", index, rank - 1) for n, index in enumerate(indices)]
+
+    def look_up(at: list[str]) -> list[str]:
+        for n, (cursor, size) in enumerate(zip(cursors, table.shape[rank:], strict=True)):
+            limit = k.argument(f"limit{n}", size)
+            k.write(f"""
+                given = scalar({cursor.load(at, SCALAR)})
+                at{n} = given + {limit} if given < 0 else given
+                if not within(at{n}, {limit}):
+                    fail(errors, given, {limit})
+                    return
+            """)
+        return [f"at{n}" for n in range(len(cursors))]
+
+    *outer, inner = k.vertex_box(call.space, call.extents)
+    last = f"i{rank - 1}"
+    # Whole vectors move when the last axis walks the table and leaves the indices alone.
+    moves_rows = table.layout.strides[rank - 1] and not any(i.layout.strides[-1] for i in indices)
+    with k.loops(outer) as at:
+        positions = look_up([*at, "0"]) if moves_rows else []
+        width = narrowed(call.target.lanes, call.space[-1]) if moves_rows else 1
+        with k.vector_loop(last, inner, width) as lanes:
+            positions = positions or look_up([*at, last])
+            yield in_table, [*at, last, *positions], in_elements, [*at, last], lanes
+
+
+def gather(_op: tile.GatherOp, call: Call) -> Launch:
+    k, call = KernelWriter("gather"), call.with_an_axis()
+    operands = as_bits(call.inputs[0]), as_bits(call.output)
+    with _indexed(k, call, *operands) as (table, position, output, at, lanes):
+        k.write(output.store(at, lanes, table.load(position, lanes)))
+    return k.launch()
+
+
+def scatter(op: tile.ScatterOp, call: Call) -> Launch:
+    k, call, combiner = KernelWriter("scatter"), call.with_an_axis(), op.combiner.data
+    operands = call.output, call.inputs[0]
+    if combiner == Combiner.REPLACE:
+        operands = as_bits(call.output), as_bits(call.inputs[0])
+    with _indexed(k, call, *operands) as (table, position, updates, at, lanes):
+        value = updates.load(at, lanes)
+        if combiner != Combiner.REPLACE:
+            value = f"{combine(combiner, table.dtype)}({table.load(position, lanes)}, {value})"
+        k.write(table.store(position, lanes, value))
+    return k.launch()

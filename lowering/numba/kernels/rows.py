@@ -1,0 +1,88 @@
+"""Kernels that pass over each row several times while it is in the cache."""
+
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager
+
+from ....dialects import tile
+from ....dialects.graph import Combiner
+from ....support.dtypes import DType, widened
+from ..source import SCALAR, KernelWriter, Lanes, Launch
+from .call import Call
+from .scalars import combine, identity, number, write_epilogue
+
+
+def row_width(length: int) -> int:
+    """The lanes that sum a row. They decide the rounding, so the CPU has no say in them."""
+    return 32 if length >= 256 else 16 if length >= 16 else 8
+
+
+@contextmanager
+def accumulate(
+    k: KernelWriter, name: str, combiner: Combiner, dtype: DType, width: int, lengths: Sequence[str]
+) -> Generator[tuple[list[str], Lanes]]:
+    """Combines the vector `term`, which the block defines, over axes into the scalar `name`."""
+    neutral, operation = identity(combiner, dtype, Lanes(width)), combine(combiner, dtype)
+    k.write(f"{name}_lanes = {neutral}")
+    with k.loops(lengths[:-1], "r") as outer, k.vector_loop("j", f"0, {lengths[-1]}", width) as lanes:
+        yield [*outer, "j"], lanes
+        k.write(f"{name}_lanes = {operation}({name}_lanes, pad(term, count, {neutral}))")
+    k.write(f'{name} = fold("{operation}", {name}_lanes)')
+
+
+def softmax(op: tile.SoftmaxOp, call: Call) -> Launch:
+    k, call = KernelWriter("softmax"), call.with_an_axis()
+    inner, dtype, width = len(call.space), widened(call.output.dtype), row_width(op.row_length)
+    input, output = k.operand("source", call.inputs[0], inner), k.operand("out", call.output, inner)
+    length, whole = k.argument("length", op.row_length), Lanes(width)
+    # The output can hold the exponentials in between, unless it would round them.
+    keeps_exponentials = not op.log and call.output.dtype == dtype
+    with k.loops(k.vertex_box(call.space, call.extents)) as at:
+        here = [*at, "j"]
+        with accumulate(k, "largest", Combiner.MAX, dtype, width, [length]) as (_, lanes):
+            k.write(f"term = {input.load(here, lanes)}")
+        k.write(f"shift = {whole.splat(dtype, 'largest')}")
+        shifted = f"subf({input.load(here, lanes)}, shift)"
+        with accumulate(k, "total", Combiner.SUM, dtype, width, [length]):
+            k.write(f"term = exp({shifted})")
+            if keeps_exponentials:
+                k.write(output.store(here, lanes, "term"))
+        if op.log:
+            scale, result = "log(total)", f"subf({shifted}, scale)"
+        else:
+            exponential = output.load(here, lanes) if keeps_exponentials else f"exp({shifted})"
+            scale, result = f"divf({SCALAR.splat(dtype, 1)}, total)", f"mulf({exponential}, scale)"
+        k.write(f"scale = {whole.splat(dtype, scale)}")
+        with k.vector_loop("j", f"0, {length}", width):
+            k.write(f"y = {result}")
+            if op.safe:
+                k.write(f'y = select(cmpf("oeq", y, y), y, {whole.splat(dtype, 0)})')
+            k.write(output.store(here, lanes, "y"))
+    return k.launch()
+
+
+def normalize(op: tile.NormalizeOp, call: Call) -> Launch:
+    k, call = KernelWriter("normalize"), call.with_an_axis()
+    inner, dtype, width = len(call.space), widened(call.inputs[0].dtype), row_width(op.row_length)
+    input = k.operand("source", call.inputs[0], inner)
+    cursors = k.finishing_operands([call.output, *call.inputs[1:]], inner)
+    length = k.argument("length", op.row_length)
+    divisor = SCALAR.splat(dtype, length)
+
+    def deviation(at: Sequence[str], lanes: Lanes) -> str:
+        element = input.load([*at, "j"], lanes)
+        return f"subf({element}, {lanes.splat(dtype, 'mean')})" if op.centered else element
+
+    with k.loops(k.vertex_box(call.space, call.extents)) as at:
+        if op.centered:
+            with accumulate(k, "total", Combiner.SUM, dtype, width, [length]) as (_, lanes):
+                k.write(f"term = {input.load([*at, 'j'], lanes)}")
+            k.write(f"mean = divf(total, {divisor})")
+        with accumulate(k, "squares", Combiner.SUM, dtype, width, [length]) as (_, lanes):
+            k.write(f"x = {deviation(at, lanes)}\nterm = mulf(x, x)")
+        epsilon = SCALAR.splat(dtype, number(op.epsilon.value.data))
+        k.write(f"spread = sqrt(addf(divf(squares, {divisor}), {epsilon}))")
+        k.write(f"scale = divf({SCALAR.splat(dtype, 1)}, spread)")
+        with k.vector_loop("j", f"0, {length}", min(width, call.target.lanes)) as lanes:
+            value = f"mulf({deviation(at, lanes)}, {lanes.splat(dtype, 'scale')})"
+            write_epilogue(k, op.body, value, cursors, [*at, "j"], lanes)
+    return k.launch()

@@ -1,0 +1,95 @@
+"""Scalar bodies and combiners as source. An intrinsic has the name of the op that it stands for."""
+
+from collections.abc import Sequence
+
+from xdsl.dialects import arith
+from xdsl.ir import Region, SSAValue
+
+from ....dialects.graph import Combiner
+from ....dialects.graph.meaning import identity_of
+from ....dialects.scalar import constant_of, predicate_of
+from ....dialects.types import dtype_of
+from ....support.dtypes import DTYPE_NAMES, DType, is_float, widened
+from ..source import Cursor, KernelWriter, Lanes
+
+_CONVERSIONS = (
+    *(arith.ExtFOp, arith.TruncFOp, arith.ExtSIOp, arith.ExtUIOp, arith.TruncIOp),
+    *(arith.SIToFPOp, arith.UIToFPOp, arith.FPToSIOp, arith.FPToUIOp),
+)
+
+
+def write_body(k: KernelWriter, body: Region, arguments: Sequence[str], lanes: Lanes) -> list[str]:
+    """Writes the body on whole vectors, and gives the names of what it yields."""
+    names: dict[SSAValue, str] = {}
+
+    def define(value: SSAValue, expression: str) -> None:
+        names[value] = f"v{len(names)}"
+        k.write(f"{names[value]} = {expression}")
+
+    for argument, expression in zip(body.block.args, arguments, strict=True):
+        define(argument, expression)
+    *ops, last = body.block.ops
+    for op in ops:
+        (result,), operands = op.results, [names[operand] for operand in op.operands]
+        if isinstance(op, arith.ConstantOp):
+            define(result, lanes.splat(dtype_of(result), number(constant_of(op).item())))
+            continue
+        if isinstance(op, arith.CmpfOp | arith.CmpiOp):
+            operands.insert(0, f'"{predicate_of(op)}"')
+        elif isinstance(op, _CONVERSIONS):
+            operands.insert(0, f'"{DTYPE_NAMES[dtype_of(result)]}"')
+        define(result, f"{op.name.partition('.')[2]}({', '.join(operands)})")
+    return [names[operand] for operand in last.operands]
+
+
+def write_epilogue(
+    k: KernelWriter,
+    body: Region | None,
+    value: str,
+    cursors: Sequence[Cursor],
+    indices: Sequence[str],
+    lanes: Lanes,
+) -> None:
+    """Finishes `value` and stores it. The cursors are the output's and then the extras'."""
+    output, *extras = cursors
+    if body is not None:
+        (value,) = write_body(k, body, [value, *(c.load(indices, lanes) for c in extras)], lanes)
+    k.write(output.store(indices, lanes, value))
+
+
+def number(value: float) -> str:
+    """A literal that fits a signed word or a double. `inf` and `nan` are globals of every kernel."""
+    if isinstance(value, float):
+        return repr(value)
+    return str(int(value) - (1 << 64) if value >= 1 << 63 else int(value))
+
+
+_COMBINERS = {
+    # For floats, signed integers and unsigned integers.
+    Combiner.SUM: ("addf", "addi", "addi"),
+    Combiner.MEAN: ("addf", "addi", "addi"),
+    Combiner.PROD: ("mulf", "muli", "muli"),
+    Combiner.MAX: ("maximumf", "maxsi", "maxui"),
+    Combiner.MIN: ("minimumf", "minsi", "minui"),
+}
+
+
+def _family(dtype: DType) -> int:
+    return 0 if is_float(dtype) else 1 if dtype.kind == "i" else 2
+
+
+def combine(combiner: Combiner, dtype: DType) -> str:
+    """The name of the intrinsic that combines two vectors."""
+    return _COMBINERS[combiner][_family(dtype)]
+
+
+def identity(combiner: Combiner, dtype: DType, lanes: Lanes) -> str:
+    return lanes.splat(widened(dtype), number(identity_of(combiner, dtype)))
+
+
+def exceeds(dtype: DType, a: str, b: str) -> str:
+    """Whether one element is strictly greater than another, where NaN is the greatest."""
+    if is_float(dtype):
+        is_nan = f'andi(cmpf("une", {a}, {a}), cmpf("oeq", {b}, {b}))'
+        return f'scalar(ori(cmpf("ogt", {a}, {b}), {is_nan}))'
+    return f'scalar(cmpi("{"sgt" if dtype.kind == "i" else "ugt"}", {a}, {b}))'

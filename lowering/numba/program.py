@@ -1,0 +1,55 @@
+"""Emitted kernels with their step table, ready to be read or compiled."""
+
+from dataclasses import dataclass
+
+from ...runtime.cache import Cache, digest
+from ...runtime.executable import Driver, Entry, Executable, NativeFunction, Stream, Variable
+from . import driver
+from .source import Kernel
+from .table import StepTable
+from .target import Target
+
+
+@dataclass(frozen=True)
+class Program:
+    table: StepTable
+    main: Entry
+    inputs: tuple[Stream, ...]
+    outputs: tuple[Stream, ...]
+    variables: tuple[Variable, ...]
+    target: Target
+
+    def __str__(self) -> str:
+        """Python source for the kernels, and then the step table as a comment."""
+        sources = [kernel.source for kernel in self.table.kernels]
+        heading = f"Step table: a run starts at {self.main.start}, with {self.main.frame_bytes} bytes of scratch."
+        listing = [f"# {line}".rstrip() for line in (heading, *self.table.listing())]
+        return "\n\n".join([*sources, "\n".join(listing) + "\n"])
+
+    def compile(self, cache: Cache) -> Executable:
+        table, target = self.table, self.target
+        parts = (driver.LEAD, driver.FOLLOW, driver.DRAIN)
+        return Executable(
+            inputs=self.inputs,
+            outputs=self.outputs,
+            variables=self.variables,
+            main=self.main,
+            steps=tuple(table.steps),
+            table=table.to_bytes(),
+            slot_count=len(table.slot_names),
+            most_arguments=table.most_arguments,
+            kernels=tuple(native(k, target, cache, slot) for k, slot in table.kernels.items()),
+            driver=Driver(*(native(part, target, cache) for part in parts)),
+        )
+
+
+def native(kernel: Kernel, target: Target, cache: Cache, slot: int = 0) -> NativeFunction:
+    """A kernel's object code, from the cache if it is there."""
+    key = digest(kernel.source, repr(target), folders=("lowering/numba/intrinsics",))
+    symbol = f"abele_{kernel.kind}_{key[:24]}"
+    if (object_code := cache.get(key)) is None:
+        # Importing Numba takes a second, and memory that is never given back.
+        from .intrinsics.compiler import compile_kernel
+
+        cache.put(key, object_code := compile_kernel(kernel, symbol, target))
+    return NativeFunction(symbol, object_code, slot)

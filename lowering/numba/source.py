@@ -1,0 +1,213 @@
+"""Writing a kernel's source, and collecting the arguments that one launch of it needs.
+
+Sizes, strides and addresses are arguments, so one kernel serves every shape. Nothing that a
+model names ever appears in the source.
+"""
+
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from hashlib import sha256
+from math import prod
+from textwrap import dedent, fill, indent
+
+from ...dialects.strided import Layout
+from ...support.dtypes import DTYPE_NAMES, DType, Shape
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A Python function of 64-bit words, over the intrinsics. Numba compiles it alone."""
+
+    kind: str
+    parameters: tuple[str, ...]
+    body: str
+
+    @cached_property
+    def name(self) -> str:
+        return f"{self.kind}_{sha256(f'{self.parameters}{self.body}'.encode()).hexdigest()[:12]}"
+
+    @property
+    def source(self) -> str:
+        header = _wrapped(f"def {self.name}({', '.join(self.parameters)}):", 99)
+        return f"{header}\n{indent(dedent(self.body).strip(), '    ')}\n"
+
+
+@dataclass(frozen=True)
+class Address:
+    """So many bytes past what one of the driver's slots holds."""
+
+    slot: int
+    offset: int = 0
+
+    def __add__(self, offset: int) -> "Address":
+        return Address(self.slot, self.offset + offset)
+
+
+Argument = int | Address | Kernel
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: Kernel
+    vertices: int
+    arguments: tuple[Argument, ...]
+
+
+@dataclass(frozen=True)
+class Operand:
+    address: Address
+    layout: Layout
+    dtype: DType
+
+    @property
+    def shape(self) -> Shape:
+        return self.layout.shape
+
+    def byte_stride(self, axis: int) -> int:
+        return self.layout.strides[axis] * self.dtype.itemsize
+
+    def viewed(self, layout: Layout) -> "Operand":
+        return Operand(self.address, layout, self.dtype)
+
+
+def vector_type(lanes: int, dtype: DType) -> str:
+    """How the source names a vector, such as `"8xf32"`."""
+    return f'"{lanes}x{DTYPE_NAMES[dtype]}"'
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """The elements that one iteration handles: `count` of `width`, along one axis."""
+
+    width: int = 1
+    count: str = "1"
+
+    def splat(self, dtype: DType, value: object) -> str:
+        return f"splat({vector_type(self.width, dtype)}, {value})"
+
+
+SCALAR = Lanes()
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """An operand as the source sees it: the names of its address and of its strides in bytes."""
+
+    name: str
+    dtype: DType
+    strides: tuple[str, ...]
+    lane_stride: str
+
+    def address(self, indices: Sequence[str]) -> str:
+        pairs = zip(indices, self.strides, strict=True)
+        return " + ".join([self.name, *(f"{i} * {s}" for i, s in pairs if "0" not in (i, s))])
+
+    def load(self, indices: Sequence[str], lanes: Lanes) -> str:
+        return f"load({self._access(indices, lanes)})"
+
+    def store(self, indices: Sequence[str], lanes: Lanes, value: str) -> str:
+        return f"store({self._access(indices, lanes)}, {value})"
+
+    def _access(self, indices: Sequence[str], lanes: Lanes) -> str:
+        type = vector_type(lanes.width, self.dtype)
+        return f"{type}, {self.address(indices)}, {self.lane_stride}, {lanes.count}"
+
+
+STEP_PARAMETERS = ("args", "vertex", "workspace", "errors")
+
+
+class KernelWriter:
+    def __init__(self, kind: str, parameters: Sequence[str] = STEP_PARAMETERS):
+        self._kind, self._parameters = kind, tuple(parameters)
+        self._arguments: dict[str, Argument] = {}
+        self._lines: list[str] = []
+        self._depth = 0
+        self._vertices = 1
+
+    def argument(self, name: str, value: Argument) -> str:
+        assert name not in self._arguments
+        self._arguments[name] = value
+        return name
+
+    def operand(self, name: str, operand: Operand, lane_axis: int | None = None) -> Cursor:
+        """Declares an operand. The kernel is specialised on how it steps along `lane_axis`."""
+        self.argument(name, operand.address)
+        strides: list[str] = []
+        for axis, stride in enumerate(operand.layout.strides):
+            if axis == lane_axis and stride in (0, 1):
+                strides.append(str(operand.byte_stride(axis)))
+            else:
+                strides.append(self.argument(f"{name}_step{axis}", operand.byte_stride(axis)))
+        lane_stride = str(operand.dtype.itemsize) if lane_axis is None else strides[lane_axis]
+        return Cursor(name, operand.dtype, tuple(strides), lane_stride)
+
+    def finishing_operands(self, operands: Sequence[Operand], lane_axis: int) -> list[Cursor]:
+        """Declares an output and then the extras of its epilogue."""
+        names = ["out", *(f"extra{n}" for n in range(len(operands) - 1))]
+        return [self.operand(*pair, lane_axis) for pair in zip(names, operands, strict=True)]
+
+    def write(self, text: str) -> None:
+        self._lines.append(indent(dedent(text).strip("\n").rstrip(), "    " * self._depth))
+
+    @contextmanager
+    def block(self, header: str) -> Generator[None]:
+        self.write(f"{header}:")
+        self._depth += 1
+        yield
+        self._depth -= 1
+
+    def vertex_box(self, space: Shape, extents: Shape, fastest: Sequence[int] = ()) -> list[str]:
+        """The `first, last` of this vertex along each axis. Vertices count along `fastest` first."""
+        for axis in dict.fromkeys([*fastest, *reversed(range(len(space)))]):
+            size = self.argument(f"size{axis}", space[axis])
+            extent = self.argument(f"extent{axis}", extents[axis])
+            self.write(f"first{axis}, last{axis}, vertex = split(vertex, {size}, {extent})")
+        self._vertices = prod(-(-size // n) for size, n in zip(space, extents, strict=True))
+        return [f"first{axis}, last{axis}" for axis in range(len(space))]
+
+    @contextmanager
+    def loops(self, ranges: Sequence[str], index: str = "i") -> Generator[list[str]]:
+        indices = [f"{index}{axis}" for axis in range(len(ranges))]
+        with ExitStack() as stack:
+            for name, bounds in zip(indices, ranges, strict=True):
+                stack.enter_context(self.block(f"for {name} in range({bounds})"))
+            yield indices
+
+    @contextmanager
+    def vector_loop(self, index: str, bounds: str, width: int) -> Generator[Lanes]:
+        """A loop over `first, last` whose final iteration may have idle lanes."""
+        if width == 1:
+            with self.block(f"for {index} in range({bounds})"):
+                yield SCALAR
+        else:
+            with self.piecewise(index, bounds, str(width), "count"):
+                yield Lanes(width, "count")
+
+    @contextmanager
+    def piecewise(self, index: str, bounds: str, step: str, size: str) -> Generator[None]:
+        """A loop over `first, last` in pieces, in which `size` holds the length of this one."""
+        with self.block(f"for {index} in range({bounds}, {step})"):
+            self.write(f"{size} = least({step}, {bounds.rpartition(', ')[2]} - {index})")
+            yield
+
+    def kernel(self) -> Kernel:
+        names, lines = list(self._arguments), self._lines
+        if names:
+            lines = [_wrapped(f"({', '.join(names)},) = unpack(args, {len(names)})", 95), *lines]
+        return Kernel(self._kind, self._parameters, "\n".join(lines))
+
+    @property
+    def arguments(self) -> tuple[Argument, ...]:
+        return tuple(self._arguments.values())
+
+    def launch(self, *helpers: "KernelWriter") -> Launch:
+        """The arguments of `helpers`, which this kernel invokes, follow its own."""
+        arguments = [argument for writer in (self, *helpers) for argument in writer.arguments]
+        return Launch(self.kernel(), self._vertices, tuple(arguments))
+
+
+def _wrapped(line: str, width: int) -> str:
+    head, equals, tail = line.partition(" = ")
+    return fill(head, width - len(equals + tail), subsequent_indent="    ") + equals + tail

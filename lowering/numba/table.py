@@ -1,0 +1,127 @@
+"""The step table: an assembler for the driver's few instructions, and its listing."""
+
+from collections.abc import Container, Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...runtime.abi import Opcode
+from ...runtime.executable import StepInfo
+from .source import Address, Argument, Kernel, Launch
+
+_HEAD_WORDS = 4
+"""The driver reads this many words of any row before it looks at the opcode."""
+
+
+@dataclass
+class Row:
+    position: int
+    opcode: Opcode
+    words: list[int]
+
+
+class StepTable:
+    """`Opcode` says what each row holds. Positions count words."""
+
+    STOP = 0
+    """The position of a row that ends the run."""
+
+    def __init__(self) -> None:
+        self.position = 0
+        self.slot_names = ["zero"]
+        self.kernels: dict[Kernel, int] = {}
+        """Each kernel, with the slot for its address."""
+
+        self.steps: list[StepInfo] = []
+        self.most_arguments = 0
+        self._rows: list[Row] = []
+        self._headings: dict[int, str] = {}
+        self._add(Opcode.STOP)
+
+    def new_slot(self, name: str) -> int:
+        self.slot_names.append(name)
+        return len(self.slot_names) - 1
+
+    def heading(self, text: str) -> None:
+        self._headings[self.position] = text
+
+    def _add(self, opcode: Opcode, *words: int) -> Row:
+        self._rows.append(row := Row(self.position, opcode, list(words)))
+        self.position += max(1 + len(words), _HEAD_WORDS)
+        return row
+
+    def _term(self, argument: Argument) -> tuple[int, int]:
+        if isinstance(argument, Kernel):
+            if argument not in self.kernels:
+                self.kernels[argument] = self.new_slot(argument.name)
+            return self.kernels[argument], 0
+        return (argument.slot, argument.offset) if isinstance(argument, Address) else (0, argument)
+
+    def run(self, launch: Launch, step: StepInfo) -> None:
+        terms = [self._term(argument) for argument in (launch.kernel, *launch.arguments)]
+        words = [word for term in terms for word in term]
+        self._add(Opcode.RUN, len(self.steps), launch.vertices, len(terms), *words)
+        self.steps.append(step)
+        self.most_arguments = max(self.most_arguments, len(terms))
+
+    def set(self, slot: int, value: Address, index: int = 0, scale: int = 0) -> Row:
+        return self._add(Opcode.SET, slot, *self._term(value), index, scale)
+
+    def jump(self, target: Address) -> Row:
+        return self._add(Opcode.JUMP, *self._term(target))
+
+    def unless(self, condition: Address) -> Row:
+        return self._add(Opcode.UNLESS, *self._term(condition), 0)
+
+    def land(self, forward_jump: Row) -> None:
+        forward_jump.words[-1] = self.position
+
+    def call(self, start: int, link: int) -> None:
+        remember = self.set(link, Address(0))
+        self.jump(Address(0, start))
+        remember.words[2] = self.position
+
+    @contextmanager
+    def loop(self, index: int, count: int) -> Generator[None]:
+        self.set(index, Address(0))
+        start = self.position
+        yield
+        self._add(Opcode.LOOP, index, count, start)
+
+    def to_bytes(self) -> bytes:
+        table = np.zeros(self.position, np.int64)
+        for row in self._rows:
+            table[row.position : row.position + 1 + len(row.words)] = [row.opcode, *row.words]
+        return table.tobytes()
+
+    def listing(self) -> Iterator[str]:
+        kernel_slots = set(self.kernels.values())
+        for slot, name in enumerate(self.slot_names):
+            if slot and slot not in kernel_slots:
+                yield f"s{slot}: {name}"
+        for row in self._rows:
+            if row.position in self._headings:
+                yield from ("", f"{self._headings[row.position]}:")
+            yield f"{row.position:6}  {row.opcode.name.lower():6} {self._describe(row, kernel_slots)}".rstrip()
+
+    def _describe(self, row: Row, kernel_slots: Container[int]) -> str:
+        def term(slot: int, offset: int) -> str:
+            if slot in kernel_slots:
+                return self.slot_names[slot]
+            return f"s{slot}{f'{offset:+}' if offset else ''}" if slot else str(offset)
+
+        match row.opcode, row.words:
+            case Opcode.RUN, [step, vertices, _, *words]:
+                kernel, *arguments = map(term, words[::2], words[1::2])
+                return f"{self.steps[step].label!r}: {vertices} x {kernel}({', '.join(arguments)})"
+            case Opcode.SET, [slot, base, offset, index, scale]:
+                return f"s{slot} = {term(base, offset)}{f' + s{index} * {scale}' if index else ''}"
+            case Opcode.JUMP, [slot, offset]:
+                return term(slot, offset)
+            case Opcode.LOOP, [slot, count, target]:
+                return f"to {target} while ++s{slot} < {count}"
+            case Opcode.UNLESS, [slot, offset, target]:
+                return f"*({term(slot, offset)}) to {target}"
+            case _:
+                return ""

@@ -1,0 +1,55 @@
+"""What kernels need to know about a CPU."""
+
+from dataclasses import dataclass
+
+from ...dialects.graph import PANEL_WIDTH
+from ...runtime.native import host_cpu
+from ...support.dtypes import DType
+
+_MOST_ROWS = 6
+_MOST_PANELS = 4
+
+
+@dataclass(frozen=True)
+class Target:
+    """Kernels use generic vectors, so any register file gives right results on any CPU."""
+
+    triple: str
+    cpu: str
+    features: str
+    vector_bytes: int
+    registers: int
+
+    @staticmethod
+    def of(triple: str, cpu: str, features: str) -> "Target":
+        enabled = features.split(",")
+        if "+avx512f" in enabled:
+            return Target(triple, cpu, features, vector_bytes=64, registers=32)
+        if "+avx" in enabled:
+            return Target(triple, cpu, features, vector_bytes=32, registers=16)
+        has_neon = triple.startswith(("aarch64", "arm64"))
+        return Target(triple, cpu, features, vector_bytes=16, registers=32 if has_neon else 16)
+
+    @staticmethod
+    def host() -> "Target":
+        return Target.of(*host_cpu())
+
+    @property
+    def lanes(self) -> int:
+        """The lanes of elementwise work: two registers of f32, which hides some latency."""
+        return min(self.vector_bytes // 2, 16)
+
+    def strip_rows(self, accumulator: DType) -> int:
+        """The rows of sums that fit the registers, beside a row of the panel and one factor."""
+        per_row = self._registers_per_row(accumulator)
+        return min(max((self.registers - 1) // per_row - 1, 1), _MOST_ROWS)
+
+    def strip_panels(self, rows: int, accumulator: DType) -> int:
+        """How many panels fit beside each other with this many rows."""
+        # A single row uses each vector of the panel once, so it need not hold them.
+        held_rows = rows + 1 if rows > 1 else 1
+        fitting = (self.registers - 1) // (held_rows * self._registers_per_row(accumulator))
+        return next(count for count in (_MOST_PANELS, 2, 1) if count <= max(fitting, 1))
+
+    def _registers_per_row(self, accumulator: DType) -> int:
+        return max(PANEL_WIDTH * accumulator.itemsize // self.vector_bytes, 1)

@@ -1,0 +1,87 @@
+"""The disk cache of kernels and executables. It is disposable: a fault in it costs only time."""
+
+import os
+import sys
+from contextlib import suppress
+from functools import cache
+from hashlib import sha256
+from importlib.metadata import version
+from pathlib import Path
+
+from ..support.files import replacing
+from .native import host_cpu
+
+_PACKAGE = Path(__file__).parent.parent
+_SOURCE_FOLDERS = ("support", "dialects", "passes", "lowering", "runtime", "frontend")
+_LIBRARIES = ("llvmlite", "numba", "numpy", "onnx", "xdsl")
+
+MAX_BYTES = 512 << 20
+_CHECKSUM_BYTES = sha256().digest_size
+
+
+@cache
+def _environment(folders: tuple[str, ...]) -> bytes:
+    hash = sha256(repr([sys.platform, *host_cpu(), *map(version, _LIBRARIES)]).encode())
+    for folder in folders:
+        for path in sorted((_PACKAGE / folder).rglob("*.py")):
+            hash.update(sha256(path.read_bytes()).digest())
+    return hash.digest()
+
+
+def digest(*parts: str | bytes, folders: tuple[str, ...] = _SOURCE_FOLDERS) -> str:
+    """A key for `parts`, the CPU, the libraries, and abele's own source in `folders`."""
+    hash = sha256(_environment(folders))
+    for part in parts:
+        data = part.encode(errors="backslashreplace") if isinstance(part, str) else part
+        hash.update(sha256(data).digest())
+    return hash.hexdigest()
+
+
+def default_directory() -> Path:
+    if directory := os.environ.get("ABELE_CACHE_DIR"):
+        return Path(directory).absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "abele")
+
+
+class Cache:
+    """A file per key, with a checksum. Past its limit, the least recently used go."""
+
+    def __init__(self, directory: Path | None = None, max_bytes: int = MAX_BYTES):
+        self.directory = (directory or default_directory()) / "compiled"
+        self._max_bytes = max_bytes
+        self._written_since_trim = max_bytes
+
+    def get(self, key: str) -> bytes | None:
+        path = self.directory / key
+        try:
+            stored = path.read_bytes()
+        except OSError:
+            return None
+        data = stored[_CHECKSUM_BYTES:]
+        if stored[:_CHECKSUM_BYTES] != _checksum(key, data):
+            return None
+        with suppress(OSError):
+            os.utime(path)
+        return data
+
+    def put(self, key: str, data: bytes) -> None:
+        with suppress(OSError):
+            # Entries are machine code that we run, so nobody else may write them.
+            self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with replacing(self.directory / key) as temporary:
+                temporary.write_bytes(_checksum(key, data) + data)
+            self._written_since_trim += len(data)
+            if self._written_since_trim > self._max_bytes // 16:
+                self._trim()
+
+    def _trim(self) -> None:
+        self._written_since_trim, kept = 0, 0
+        entries = [(entry.stat(), entry.path) for entry in os.scandir(self.directory)]
+        for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
+            kept += status.st_size
+            if kept > self._max_bytes:
+                os.unlink(path)
+
+
+def _checksum(key: str, data: bytes) -> bytes:
+    return sha256(key.encode() + data).digest()

@@ -1,0 +1,132 @@
+"""A compiled program, as plain data."""
+
+import json
+from base64 import b64decode, b64encode
+from dataclasses import dataclass, fields, is_dataclass
+from math import prod
+from typing import Any, cast
+
+import numpy as np
+
+from ..support.dtypes import DTYPE_NAMES, DTYPES, DType, Shape
+from ..support.file_range import FileRange
+
+
+@dataclass(frozen=True)
+class Stream:
+    """An input or an output."""
+
+    name: str
+    shape: Shape
+    dtype: DType
+    slot: int = 0
+
+
+@dataclass(frozen=True)
+class StepInfo:
+    """What a profile says about one `RUN` row of the table."""
+
+    label: str
+    kernel: str
+    flops: int
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A place in the table at which the runtime can start the driver."""
+
+    start: int
+    frame_slot: int
+    frame_bytes: int
+    variables: tuple[str, ...]
+    """The variables that must be in memory."""
+
+    is_parallel: bool
+    argument_slots: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+    shape: Shape
+    dtype: DType
+    slot: int
+    frozen: bool
+    source: FileRange | bytes | Entry | None
+    """A file, a literal that may be one element, an initializer, or None for a bound array."""
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class NativeFunction:
+    symbol: str
+    object_code: bytes
+    slot: int = 0
+
+
+@dataclass(frozen=True)
+class Driver:
+    """The functions that walk the table, keep a worker busy, and claim vertices."""
+
+    lead: NativeFunction
+    follow: NativeFunction
+    drain: NativeFunction
+
+
+@dataclass(frozen=True)
+class Executable:
+    inputs: tuple[Stream, ...]
+    outputs: tuple[Stream, ...]
+    variables: tuple[Variable, ...]
+    """Each after those that its initializer reads."""
+
+    main: Entry
+    steps: tuple[StepInfo, ...]
+    table: bytes
+    slot_count: int
+    most_arguments: int
+    kernels: tuple[NativeFunction, ...]
+    driver: Driver
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self.main.frame_bytes
+
+    @property
+    def state_bytes(self) -> int:
+        """The size of the variables that stay in memory."""
+        resident = set(self.main.variables)
+        return sum(variable.nbytes for variable in self.variables if variable.name in resident)
+
+    def to_bytes(self) -> bytes:
+        return json.dumps(self, default=_encode).encode()
+
+    @staticmethod
+    def from_bytes(data: bytes) -> "Executable":
+        return json.loads(data, object_hook=_decode)
+
+
+_RECORDS = (Stream, StepInfo, Entry, Variable, NativeFunction, Driver, Executable, FileRange)
+_RECORD_TYPES: dict[str, type] = {record.__name__: record for record in _RECORDS}
+
+
+def _encode(value: object) -> dict[str, Any]:
+    if isinstance(value, bytes):
+        return {"bytes": b64encode(value).decode()}
+    if isinstance(value, np.dtype):
+        return {"dtype": DTYPE_NAMES[cast(DType, value)]}
+    assert is_dataclass(value)
+    return {type(value).__name__: [getattr(value, field.name) for field in fields(value)]}
+
+
+def _decode(record: dict[str, Any]) -> object:
+    ((kind, content),) = record.items()
+    if kind == "bytes":
+        return b64decode(content)
+    if kind == "dtype":
+        return DTYPES[content]
+    values = (tuple(cast(list[Any], v)) if isinstance(v, list) else v for v in content)
+    return _RECORD_TYPES[kind](*values)

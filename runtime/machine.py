@@ -1,0 +1,123 @@
+"""Loads executables and runs them."""
+
+import os
+from collections.abc import Mapping
+from threading import Lock
+
+import numpy as np
+
+from ..support.dtypes import FLOAT64, Array
+from ..support.errors import Error, InputError
+from . import native
+from .abi import NO_FAILURE, Control
+from .cores import usable_cores
+from .executable import Driver, Entry, Executable
+from .memory import address_of, allocate
+from .state import State
+from .workers import Workers
+
+__all__ = ["LoadedProgram", "Machine", "usable_cores"]
+
+
+class Machine:
+    """The threads, scratch memory and variables of one session. It runs one program at a time."""
+
+    def __init__(self, threads: int | None = None, bound: Mapping[str, Array] | None = None):
+        self.threads = threads or usable_cores()
+        self.lock = Lock()
+        self._state: State | None = State(bound or {})
+        self._workers: Workers | None = None
+        self._scratch = allocate(0)
+
+    def load(self, executable: Executable) -> "LoadedProgram":
+        """Loads the kernels, and reads or computes the variables that are not yet in memory."""
+        with self.lock:
+            return LoadedProgram(self, executable)
+
+    def close(self) -> None:
+        with self.lock:
+            if self._workers is not None:
+                self._workers.close()
+            self._state, self._workers, self._scratch = None, None, allocate(0)
+
+    @property
+    def state(self) -> State:
+        if self._state is None:
+            raise Error("the session is closed")
+        return self._state
+
+    def workers(self, driver: Driver) -> Workers:
+        if self._state is None:
+            raise Error("the session is closed")
+        # Threads do not survive a fork.
+        if self._workers is None or self._workers.process != os.getpid():
+            self._workers = Workers(self.threads, driver)
+        return self._workers
+
+    def scratch(self, size: int) -> int:
+        """The address of at least `size` bytes, good until the next call."""
+        if self._scratch.size < size:
+            self._scratch = allocate(size)
+        return address_of(self._scratch)
+
+
+class LoadedProgram:
+    """An executable with its kernels and variables in memory. `Machine.load` makes one."""
+
+    def __init__(self, machine: Machine, executable: Executable):
+        self._machine, self.executable = machine, executable
+        self._table = np.frombuffer(executable.table, np.int64).copy()
+        self._slots = np.zeros(executable.slot_count, np.int64)
+        self._arguments = np.zeros(executable.most_arguments, np.int64)
+        self._addresses = [*map(address_of, (self._table, self._slots, self._arguments))]
+        self._variable_slots = {variable.name: variable.slot for variable in executable.variables}
+        kernels = executable.kernels
+        self._slots[[kernel.slot for kernel in kernels]] = native.load(kernels)
+        self._variables = machine.state.provide(executable, self._initialize)
+        self._bind(executable.main, self._variables)
+
+    def variable(self, name: str) -> Array | None:
+        """The storage of a variable that the session has in memory. It is not a copy."""
+        return self._machine.state.get(name)
+
+    def run(self, inputs: Mapping[str, Array], seconds: Array | None = None) -> dict[str, Array]:
+        """Runs on inputs of the exact shapes and types, and adds each step's time to `seconds`."""
+        executable, arrays = self.executable, list[Array]()
+        for stream in executable.inputs:
+            array = inputs.get(stream.name)
+            if array is None or array.shape != stream.shape or array.dtype != stream.dtype:
+                given = "nothing" if array is None else f"{array.dtype}{list(array.shape)}"
+                wanted = f"{stream.dtype}{list(stream.shape)}"
+                raise InputError(f"input {stream.name!r} must be {wanted}, got {given}")
+            arrays.append(array if array.flags.c_contiguous else array.copy())
+        outputs = {stream.name: np.empty(stream.shape, stream.dtype) for stream in executable.outputs}
+        if seconds is not None:
+            assert seconds.dtype == FLOAT64 and seconds.shape == (len(executable.steps),)
+            assert seconds.flags.c_contiguous
+        streams = zip(executable.inputs + executable.outputs, [*arrays, *outputs.values()], strict=True)
+        with self._machine.lock:
+            for stream, array in streams:
+                self._slots[stream.slot] = address_of(array)
+            self._enter(executable.main, 0 if seconds is None else address_of(seconds))
+        return outputs
+
+    def _bind(self, entry: Entry, variables: Mapping[str, Array]) -> None:
+        for name in entry.variables:
+            self._slots[self._variable_slots[name]] = address_of(variables[name])
+
+    def _initialize(self, entry: Entry, variables: Mapping[str, Array], result: Array) -> None:
+        self._bind(entry, variables)
+        self._slots[entry.argument_slots[0]] = address_of(result)
+        self._enter(entry, seconds=0)
+
+    def _enter(self, entry: Entry, seconds: int) -> None:
+        workers = self._machine.workers(self.executable.driver)
+        self._slots[entry.frame_slot] = self._machine.scratch(entry.frame_bytes)
+        table, slots, arguments = self._addresses
+        step = workers.run(table, entry.start, slots, arguments, seconds, entry.is_parallel)
+        if step != NO_FAILURE:
+            index, size = workers.control[Control.FAILED + 1 : Control.FAILED + 3]
+            raise InputError(
+                f"{self.executable.steps[step].label}: index {index} is out of range for an axis of "
+                f"size {size}; check the inputs that it comes from"
+            )

@@ -1,0 +1,81 @@
+"""The threads that run vertices."""
+
+import os
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from threading import Thread
+
+import numpy as np
+
+from ..support.dtypes import Array
+from . import native
+from .abi import WORDS_PER_LINE, WORKSPACE_BYTES, Control
+from .executable import Driver
+from .memory import address_of, allocate
+
+
+class Workers:
+    """The calling thread leads, and `threads - 1` others follow.
+
+    Followers live in native code. They spin during a run, and sleep on a pipe between runs. The
+    leader never waits for one that has claimed nothing, so a late or missing one costs only speed.
+    """
+
+    def __init__(self, threads: int, driver: Driver):
+        lead, follow, drain = native.load([driver.lead, driver.follow, driver.drain])
+        self._lead = native.as_callable(lead, 7)
+        self.process = os.getpid()
+        self.control = allocate(8 * (Control.QUEUES + threads * WORDS_PER_LINE)).view(np.int64)
+        self._workspace = allocate(WORKSPACE_BYTES)
+        self._addresses = address_of(self.control), address_of(self._workspace)
+        self._wake_bytes = bytes(threads - 1)
+        asleep_on, self._wake_fd = os.pipe()
+        os.set_blocking(self._wake_fd, False)
+        self.control[[Control.THREADS, Control.WAKE_FD, Control.DRAIN]] = threads, asleep_on, drain
+        followers = [
+            Thread(
+                target=_follow,
+                args=(native.as_callable(follow, 3), self.control, number),
+                name=f"abele-worker-{number}",
+                daemon=True,
+            )
+            for number in range(1, threads)
+        ]
+        self.close = weakref.finalize(
+            self, _dismiss, self.process, self.control, followers, (asleep_on, self._wake_fd)
+        )
+        for follower in followers:
+            with suppress(RuntimeError):  # The system has no more threads to give.
+                follower.start()
+
+    def run(
+        self, table: int, start: int, slots: int, arguments: int, seconds: int, is_parallel: bool
+    ) -> int:
+        """Walks a step table. Gives the number of the step that failed, or `NO_FAILURE`."""
+        try:
+            if is_parallel and self._wake_bytes:
+                self.control[Control.ACTIVE] = 1
+                with suppress(BlockingIOError):
+                    os.write(self._wake_fd, self._wake_bytes)
+            return self._lead(*self._addresses, table, start, slots, arguments, seconds)
+        finally:
+            self.control[Control.ACTIVE] = 0
+
+
+def _follow(follow: Callable[..., int], control: Array, number: int) -> None:
+    workspace = allocate(WORKSPACE_BYTES)
+    follow(address_of(control), address_of(workspace), number)
+
+
+def _dismiss(process: int, control: Array, followers: Sequence[Thread], pipe: tuple[int, int]) -> None:
+    # A forked child has the pipe, but the threads that sleep on it are its parent's.
+    if process == os.getpid():
+        control[Control.CLOSING] = 1
+        with suppress(BlockingIOError):
+            os.write(pipe[1], bytes(len(followers)))
+        for follower in followers:
+            if follower.is_alive():
+                follower.join()
+    for descriptor in pipe:
+        os.close(descriptor)
