@@ -42,7 +42,9 @@ class AllocatePass(Pass):
 def frame_bytes(function: func.FuncOp, frames: Mapping[str, int]) -> int:
     """The size of an allocated function's frame, given those of its callees."""
     placed = (op for op in function.walk() if isinstance(op, Placed))
-    return max((op.at.value.data + _size(op, frames) for op in placed if op.at is not None), default=0)
+    return max(
+        (op.at.value.data + _size(op, frames) for op in placed if op.at is not None), default=0
+    )
 
 
 def _size(op: Placed, frames: Mapping[str, int]) -> int:

@@ -90,11 +90,15 @@ class LoadedProgram:
                 wanted = f"{stream.dtype}{list(stream.shape)}"
                 raise InputError(f"input {stream.name!r} must be {wanted}, got {given}")
             arrays.append(array if array.flags.c_contiguous else array.copy())
-        outputs = {stream.name: np.empty(stream.shape, stream.dtype) for stream in executable.outputs}
+        outputs = {
+            stream.name: np.empty(stream.shape, stream.dtype) for stream in executable.outputs
+        }
         if seconds is not None:
             assert seconds.dtype == FLOAT64 and seconds.shape == (len(executable.steps),)
             assert seconds.flags.c_contiguous
-        streams = zip(executable.inputs + executable.outputs, [*arrays, *outputs.values()], strict=True)
+        streams = zip(
+            executable.inputs + executable.outputs, [*arrays, *outputs.values()], strict=True
+        )
         with self._machine.lock:
             for stream, array in streams:
                 self._slots[stream.slot] = address_of(array)

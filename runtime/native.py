@@ -32,10 +32,7 @@ def _engine() -> llvm.ExecutionEngine:
         # A CPU without 16-bit float instructions converts through this library.
         llvm.load_library_permanently("libgcc_s.so.1")
     machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-    # Workers may still be inside this code while the interpreter shuts down.
-    engine.detach()
-    return engine
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
 
 
 def load(functions: Sequence[NativeFunction]) -> list[int]:

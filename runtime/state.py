@@ -45,7 +45,9 @@ class State:
         missing = [v for v in variables if v.name in needed and v.name not in arrays]
         kept = _carve([v for v in missing if v.name in resident or not v.frozen])
         for variable in missing:
-            array = kept[variable.name] if variable.name in kept else _carve([variable])[variable.name]
+            array = (
+                kept[variable.name] if variable.name in kept else _carve([variable])[variable.name]
+            )
             if isinstance(variable.source, Entry):
                 initialize(variable.source, arrays, array)
                 for name in set(variable.source.variables) - resident:

@@ -68,7 +68,9 @@ def _follow(follow: Callable[..., int], control: Array, number: int) -> None:
     follow(address_of(control), address_of(workspace), number)
 
 
-def _dismiss(process: int, control: Array, followers: Sequence[Thread], pipe: tuple[int, int]) -> None:
+def _dismiss(
+    process: int, control: Array, followers: Sequence[Thread], pipe: tuple[int, int]
+) -> None:
     # A forked child has the pipe, but the threads that sleep on it are its parent's.
     if process == os.getpid():
         control[Control.CLOSING] = 1

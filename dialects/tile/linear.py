@@ -86,7 +86,9 @@ class MatmulOp(GemmOp):
     def check_operands(self) -> None:
         lhs, output = shape_of(self.inputs[0]), shape_of(self.output)
         fits = len(lhs) == len(output) >= 2 and lhs[:-1] == output[:-1]
-        require(fits, "the first input and the output must share all but the last axis", [lhs, output])
+        require(
+            fits, "the first input and the output must share all but the last axis", [lhs, output]
+        )
         self.check_second_input(1, self.depth, (*output[:-2], self.depth, output[-1]))
         self.check_types()
 
@@ -105,7 +107,10 @@ class SlidingOp(CodeletOp, ABC):
         is_plain = all(window.is_plain for window in windows)
         require(is_plain, "kernels take only pad, kernel_dilation and stride", self.window)
         batch, *field, _ = shape_of(self.inputs[0])
-        wanted = (batch, *(w.output_size(n, k) for w, n, k in zip(windows, field, taps, strict=True)))
+        wanted = (
+            batch,
+            *(w.output_size(n, k) for w, n, k in zip(windows, field, taps, strict=True)),
+        )
         rule = f"the output must start with the axes {list(wanted)}"
         require(shape_of(self.output)[:-1] == wanted, rule, shape_of(self.output))
 
@@ -152,7 +157,9 @@ class ConvOp(GemmOp, SlidingOp):
         require(divides, f"channels must divide into {groups} groups", channels)
         is_adjacent = self.depth <= 1 or layout_of(input).strides[-1] == 1
         is_readable = is_adjacent and dtype_of(input) == self.working_dtype
-        require(is_readable, f"the input needs adjacent channels of {self.working_dtype}", input.type)
+        require(
+            is_readable, f"the input needs adjacent channels of {self.working_dtype}", input.type
+        )
         self.check_second_input(groups, self.terms, (*taps, self.depth, channels[1]))
         self.check_types()
 

@@ -21,8 +21,8 @@ from ...support.errors import ModelError
 from .kernels import GENERATORS, Call
 from .kernels.elementwise import copy
 from .program import Program
-from .table import StepTable
 from .source import Address, Launch, Operand
+from .table import StepTable
 from .target import Target
 
 
@@ -119,7 +119,9 @@ class _Emitter:
 
     def _emit_block(self, block: Block) -> None:
         for op in block.ops:
-            if type(op) not in _STEPS or (isinstance(op, tile.AllocOp | tile.CallOp) and op.at is None):
+            if type(op) not in _STEPS or (
+                isinstance(op, tile.AllocOp | tile.CallOp) and op.at is None
+            ):
                 raise ModelError(
                     f"{op.name} cannot be emitted: run lower-to-tile and tile-allocate first, "
                     "on IR that does not mix the graph and tile dialects"
@@ -157,9 +159,15 @@ class _Emitter:
     def compute_set(self, op: tile.ComputeSetOp) -> None:
         for codelet in op.codelets:
             if all(prod(shape_of(output)) for output in codelet.outputs) and codelet.vertex_count:
-                inputs, outputs = ([*map(self._operand, side)] for side in (codelet.inputs, codelet.outputs))
-                call = Call(inputs, outputs, codelet.space, codelet.vertex.get_values(), self._target)
-                self._run(GENERATORS[type(codelet)](codelet, call), from_ir(op.label), codelet.flops)
+                inputs, outputs = (
+                    [*map(self._operand, side)] for side in (codelet.inputs, codelet.outputs)
+                )
+                call = Call(
+                    inputs, outputs, codelet.space, codelet.vertex.get_values(), self._target
+                )
+                self._run(
+                    GENERATORS[type(codelet)](codelet, call), from_ir(op.label), codelet.flops
+                )
 
     def copy(self, op: tile.CopyOp) -> None:
         if prod(shape_of(op.source)):

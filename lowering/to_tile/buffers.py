@@ -141,7 +141,9 @@ class StepBuilder:
         body: Region | None = None,
     ) -> None:
         """Adds a compute set of one codelet, cut into vertices."""
-        codelet = kind([*map(self.operand, inputs)], [*map(self.operand, outputs)], properties, body)
+        codelet = kind(
+            [*map(self.operand, inputs)], [*map(self.operand, outputs)], properties, body
+        )
         codelet.vertex = integers(vertex_extents(codelet))
         self.add(tile.ComputeSetOp(self.label, [codelet]))
 

@@ -82,7 +82,9 @@ class FunctionLowering:
         for result, home in zip(results, self.results, strict=True):
             self.steps.copy(result, home)
         block.add_op(func.ReturnOp())
-        new = func.FuncOp(old.sym_name.data, (block.arg_types, ()), Region(block), old.sym_visibility)
+        new = func.FuncOp(
+            old.sym_name.data, (block.arg_types, ()), Region(block), old.sym_visibility
+        )
         new.attributes.update(old.attributes)
         return new
 
@@ -98,7 +100,9 @@ class FunctionLowering:
 
     def __getitem__(self, value: SSAValue) -> Buffer:
         if value not in self.buffers:
-            raise UnsupportedError(f"a value of type {value.type} cannot be used here; use a tensor")
+            raise UnsupportedError(
+                f"a value of type {value.type} cannot be used here; use a tensor"
+            )
         return self.buffers[value]
 
     def home(

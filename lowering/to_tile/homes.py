@@ -139,7 +139,12 @@ class Homes:
         return None
 
     def _part_of(
-        self, steps: StepBuilder, op: graph.ConcatOp, index: int, order: Sequence[int], lookahead: int
+        self,
+        steps: StepBuilder,
+        op: graph.ConcatOp,
+        index: int,
+        order: Sequence[int],
+        lookahead: int,
     ) -> Buffer:
         axis = op.axis.value.data
         if op not in self._starts:

@@ -39,10 +39,15 @@ class LowerToTilePass(Pass):
         for variable in list(module.ops):
             if isinstance(variable, graph.VariableOp):
                 Rewriter.replace_op(variable, _lower_variable(variable))
-        stores = Counter(op.resource for op in module.walk() if isinstance(op, exchange.HostStoreOp))
+        stores = Counter(
+            op.resource for op in module.walk() if isinstance(op, exchange.HostStoreOp)
+        )
         stored_once = {stream for stream, count in stores.items() if count == 1}
         variables = Variables(module)
-        lowered = [FunctionLowering(f, variables, aliases, stored_once).lowered() for f in aliases.functions]
+        lowered = [
+            FunctionLowering(f, variables, aliases, stored_once).lowered()
+            for f in aliases.functions
+        ]
         for old, new in zip(aliases.functions, lowered, strict=True):
             Rewriter.replace_op(old, new)
 

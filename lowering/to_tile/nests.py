@@ -54,7 +54,9 @@ def _index_views(
     index_shape = space[axis : len(space) - trailing]
     still = (0,) * len(index_shape)
     table_strides = strides[:axis] + still + strides[end:] + strides[axis:end]
-    views = [table.viewed(Layout(space + table.shape[axis:end], table_strides, table.layout.offset))]
+    views = [
+        table.viewed(Layout(space + table.shape[axis:end], table_strides, table.layout.offset))
+    ]
     views.append(elements)
     for index in indices:
         moving = (0,) * axis + index.layout.broadcast(index_shape).strides + (0,) * trailing
@@ -70,7 +72,9 @@ def gather(lowering: FunctionLowering, op: graph.GatherOp) -> None:
     keeps_axes = len(indices) == 1 == rank_of(op.indices[0])
     home = lowering.home(op.result, table.layout.order if keeps_axes else None)
     if home.layout.size:
-        table, home, *indices = _index_views(table, home, indices, op.axis.value.data, home.layout.order)
+        table, home, *indices = _index_views(
+            table, home, indices, op.axis.value.data, home.layout.order
+        )
         lowering.steps.compute(tile.GatherOp, [table, *indices], [home])
 
 

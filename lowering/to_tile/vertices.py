@@ -76,7 +76,9 @@ def elementwise_extents(layouts: Sequence[Layout]) -> Shape:
     if not is_crossed:
         return _box(shape, 1)
     # Each step along the last axis meets a new cache line, which the next rows use again.
-    width = _share(shape[-1], max(_SHORTEST_RUN, _LEAST_ELEMENTS // prod(shape[:-1])), _SHORTEST_RUN)
+    width = _share(
+        shape[-1], max(_SHORTEST_RUN, _LEAST_ELEMENTS // prod(shape[:-1])), _SHORTEST_RUN
+    )
     return (*_box(shape[:-1], width, run=16), width)
 
 

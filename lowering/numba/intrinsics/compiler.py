@@ -43,7 +43,8 @@ class _Collector(CodeLibrary):
         self.modules.append(llvm.parse_assembly(str(ir_module)))
 
     def add_linking_library(self, library: Any) -> None:
-        if library is not self:
+        # Numba offers its reference counting to every function, used or not.
+        if library.name not in (self.name, "nrt"):
             raise NotImplementedError(f"a kernel may call only intrinsics, not {library.name}")
 
     def finalize(self) -> None:

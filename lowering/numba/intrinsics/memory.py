@@ -134,7 +134,9 @@ def store(builder: Any, name: str, address: Any, stride: Any, count: Any, vector
             at = _lane_pointer(builder, address, stride, lane, active)
             builder.store(stored.lane(lane), at, align=1)
 
-    _by_count(builder, lanes, count, contiguous if stride == bits_of(stored.element) // 8 else strided)
+    _by_count(
+        builder, lanes, count, contiguous if stride == bits_of(stored.element) // 8 else strided
+    )
 
 
 @intrinsic(lambda vector, *_: vector)

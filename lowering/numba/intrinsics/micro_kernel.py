@@ -73,14 +73,18 @@ def micro_kernel(
         for k in range(count):
             weights = [
                 load_widened(builder, f"{PANEL_WIDTH}x{stored}", at, stored_size, PANEL_WIDTH)
-                for at in (pointer(builder, pointer(builder, rhs.get(), s), k * row_bytes) for s in starts)
+                for at in (
+                    pointer(builder, pointer(builder, rhs.get(), s), k * row_bytes) for s in starts
+                )
             ]
             offset = builder.mul(builder.add(first, WORD(k)), WORD(lhs_step * size))
             for row in range(rows):
                 factor = load(builder, whole, pointer(builder, lhs[row], offset), 0, PANEL_WIDTH)
                 for column, weight in enumerate(weights):
                     total = totals[row, column]
-                    total.set(factor.multiply_add(weight, Vector(builder, total.get(), element)).value)
+                    total.set(
+                        factor.multiply_add(weight, Vector(builder, total.get(), element)).value
+                    )
         rhs.advance(count * row_bytes)
 
     unrolled = builder.and_(depth, WORD(-_UNROLL))
@@ -114,7 +118,9 @@ def transpose_rows(builder: Any, stored: str, source: Any, step: Any, panel: Any
 
     # Two 4x4 blocks at a time, since shuffles within the halves of a register are the cheap ones.
     for first in range(0, PANEL_WIDTH, 8):
-        a, b, c, d = (four(first + n).shuffle(list(range(8)), four(first + n + 4)) for n in range(4))
+        a, b, c, d = (
+            four(first + n).shuffle(list(range(8)), four(first + n + 4)) for n in range(4)
+        )
         for k in range(4):
             pair = k & 2
             ab = a.shuffle(in_each_half(pair, 8 + pair, pair + 1, 9 + pair), b)

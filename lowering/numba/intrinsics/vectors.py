@@ -7,7 +7,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.typing.templates import AbstractTemplate, infer_global, signature
+from numba.core.typing.templates import AbstractTemplate, infer, infer_global, signature
 from numba.extending import lower_builtin, models, register_model
 
 WORD = ir.IntType(64)
@@ -94,7 +94,9 @@ class Vector:
     def call(self, intrinsic: str, *others: "Vector | float") -> "Vector":
         values = [self.value, *(self.like(other).value for other in others)]
         name = f"llvm.{intrinsic}.v{self.lanes}{self.element}"
-        return Vector(self.builder, call(self.builder, name, self.value.type, *values), self.element)
+        return Vector(
+            self.builder, call(self.builder, name, self.value.type, *values), self.element
+        )
 
     def convert(self, instruction: str, element: str) -> "Vector":
         type = ir.VectorType(llvm_element(element), self.lanes)
@@ -175,6 +177,7 @@ def define(name: str, returns: Any, generate: Callable[..., Any]) -> None:
         raise NotImplementedError(f"{name} exists only inside kernels")
 
     class Typing(AbstractTemplate):
+        key = stub
         prefer_literal = True
 
         def generic(self, args: Any, kws: Any) -> Any:
@@ -188,7 +191,9 @@ def define(name: str, returns: Any, generate: Callable[..., Any]) -> None:
                 return type.literal_value
             if isinstance(type, VectorType):
                 return Vector(builder, value, type.element)
-            return value if type == types.float64 else context.cast(builder, value, type, types.int64)
+            return (
+                value if type == types.float64 else context.cast(builder, value, type, types.int64)
+            )
 
         result = generate(builder, *map(decode, sig.args, values))
         if isinstance(result, list):
@@ -197,8 +202,7 @@ def define(name: str, returns: Any, generate: Callable[..., Any]) -> None:
             return context.get_dummy_value()
         return result.value if isinstance(result, Vector) else result
 
-    stub.__name__ = stub.__qualname__ = name
-    infer_global(stub)(Typing)
+    infer_global(stub, types.Function(infer(Typing)))
     lower_builtin(stub, types.VarArg(types.Any))(lower)
     GLOBALS[name] = stub
 

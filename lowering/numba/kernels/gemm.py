@@ -58,7 +58,9 @@ class Blocking:
         if packs_lhs:
             rows = min(rows, _BLOCK_BYTES // (max(some_depth, 4) * itemsize))
         some_taps = some_taps if some_depth >= depth else 1
-        return Blocking(_even_part(call.extents[1], rows, 6), columns, some_taps, some_depth, sums_step)
+        return Blocking(
+            _even_part(call.extents[1], rows, 6), columns, some_taps, some_depth, sums_step
+        )
 
 
 def _even_part(size: int, most: int, multiple: int) -> int:
@@ -77,7 +79,9 @@ class _Gemm(ABC):
         self.row_bytes = PANEL_WIDTH * self.working.itemsize
         self._op, self._taps = op, taps
         self._blocking = Blocking.choose(call, taps, op.depth, self.working.itemsize, packs_lhs)
-        self._epilogue = gemm_parts.epilogue(op.body, [call.output, *extras], self.working, call.target)
+        self._epilogue = gemm_parts.epilogue(
+            op.body, [call.output, *extras], self.working, call.target
+        )
 
     @abstractmethod
     def enter_matrix(self) -> None:
@@ -173,7 +177,9 @@ class _Gemm(ABC):
         """Declares the function that packs an operand, given its depth and column axes."""
         operand, (depth, column) = self.lhs if is_lhs else self.rhs, operand_axes
         strides = operand.layout.strides
-        return self.k.argument(name, gemm_parts.pack(operand.dtype, strides[depth], strides[column]))
+        return self.k.argument(
+            name, gemm_parts.pack(operand.dtype, strides[depth], strides[column])
+        )
 
 
 class _Matmul(_Gemm):

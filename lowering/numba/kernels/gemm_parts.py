@@ -88,7 +88,9 @@ def epilogue(
     leading = merge_axes([operand.layout.select(range(rank - 1)) for operand in operands])
     sizes, columns = leading[0].shape or (1,), operands[0].shape[-1]
     merged = [
-        operand.viewed(Layout((*sizes, columns), (*(rows.strides or (0,)), operand.layout.strides[-1])))
+        operand.viewed(
+            Layout((*sizes, columns), (*(rows.strides or (0,)), operand.layout.strides[-1]))
+        )
         for operand, rows in zip(operands, leading, strict=True)
     ]
     cursors = k.finishing_operands(merged, len(sizes))

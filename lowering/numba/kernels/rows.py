@@ -23,7 +23,10 @@ def accumulate(
     """Combines the vector `term`, which the block defines, over axes into the scalar `name`."""
     neutral, operation = identity(combiner, dtype, Lanes(width)), combine(combiner, dtype)
     k.write(f"{name}_lanes = {neutral}")
-    with k.loops(lengths[:-1], "r") as outer, k.vector_loop("j", f"0, {lengths[-1]}", width) as lanes:
+    with (
+        k.loops(lengths[:-1], "r") as outer,
+        k.vector_loop("j", f"0, {lengths[-1]}", width) as lanes,
+    ):
         yield [*outer, "j"], lanes
         k.write(f"{name}_lanes = {operation}({name}_lanes, pad(term, count, {neutral}))")
     k.write(f'{name} = fold("{operation}", {name}_lanes)')

@@ -29,7 +29,9 @@ def _slide(
     with call.pointwise(k, _CHANNELS_AT_ONCE) as (at, lanes):
         k.write(f"result = {identity(combiner, op.working_dtype, lanes)}")
         with ExitStack() as stack:
-            for n, (window, taps) in enumerate(zip(op.window.data, op.taps.get_values(), strict=True)):
+            for n, (window, taps) in enumerate(
+                zip(op.window.data, op.taps.get_values(), strict=True)
+            ):
                 stride = k.argument(f"stride{n}", window.stride)
                 dilation = k.argument(f"dilation{n}", window.kernel_dilation)
                 margin = k.argument(f"margin{n}", window.pad[0])
@@ -38,7 +40,9 @@ def _slide(
                 k.write(f"p{n} = {at[n + 1]} * {stride} + t{n} * {dilation} - {margin}")
                 stack.enter_context(k.block(f"if within(p{n}, {field})"))
             axes = range(inner - 1)
-            element = _load(input, [at[0], *(f"p{n}" for n in axes), at[-1]], lanes, op.working_dtype)
+            element = _load(
+                input, [at[0], *(f"p{n}" for n in axes), at[-1]], lanes, op.working_dtype
+            )
             k.write(f"result = {update(element, [*(f't{n}' for n in axes), at[-1]], lanes)}")
         write_epilogue(k, op.body, "result", cursors, at, lanes)
     return k.launch()
