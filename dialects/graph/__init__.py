@@ -63,6 +63,7 @@ from .fused import FusedOp
 from .indexing import GatherOp, ScatterOp
 from .linear import ContractionOp, ConvOp, MatmulOp, PoolOp
 from .literal import MAX_LITERAL_BYTES, LiteralAttr
+from .placement import Placement, PlacementAttr, Slot, Tiles, place, placement_of
 from .reduction import ArgReduceOp, ArgSortOp, NormalizeOp, ReduceOp, RowOp, ScanOp, SoftmaxOp
 from .shape import BroadcastOp, ConcatOp, PackOp, ReshapeOp, SliceOp, TransposeOp, ViewOp
 from .state import AssignOp, ConstantOp, IotaOp, ReadOp, VariableAccessOp, VariableLike, VariableOp
@@ -142,6 +143,7 @@ Graph = Dialect(
         PanelsAttr,
         LiteralAttr,
         WindowAttr,
+        PlacementAttr,
     ],
 )
 
@@ -198,6 +200,8 @@ __all__ = [
     "PackOp",
     "Panels",
     "PanelsAttr",
+    "Placement",
+    "PlacementAttr",
     "PoolOp",
     "PowOp",
     "Predicate",
@@ -218,12 +222,14 @@ __all__ = [
     "SigmoidOp",
     "SinOp",
     "SliceOp",
+    "Slot",
     "SoftmaxOp",
     "Source",
     "SqrtOp",
     "SubOp",
     "TanhOp",
     "TensorOp",
+    "Tiles",
     "TransposeOp",
     "UnaryOp",
     "VariableAccessOp",
@@ -234,4 +240,6 @@ __all__ = [
     "WindowAttr",
     "XorOp",
     "YieldOp",
+    "place",
+    "placement_of",
 ]

@@ -1,0 +1,93 @@
+"""Where and when an op runs: the annotation that users and passes decide, and rewrites inherit."""
+
+from dataclasses import dataclass, fields, replace
+from enum import auto
+from typing import Any, TypedDict, Unpack
+
+from xdsl.ir import Data, Operation
+from xdsl.irdl import irdl_attr_definition
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+from xdsl.utils.str_enum import StrEnum
+
+PLACEMENT = "placement"
+
+
+class Slot(StrEnum):
+    """A part of a phase. The phase schedule says in which order they come."""
+
+    COMPUTE = auto()
+    ALLOCATE = auto()
+    LOAD = auto()
+    COPY = auto()
+    COLLECTIVE = auto()
+    OPTIMIZER = auto()
+    STORE = auto()
+
+
+class Tiles(StrEnum):
+    COMPUTE = auto()
+    IO = auto()
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A part that is None has not been decided."""
+
+    phase: int | None = None
+    device: int | None = None
+    micro_batch: int | None = None
+    slot: Slot | None = None
+    tiles: Tiles | None = None
+
+
+class _Parts(TypedDict, total=False):
+    phase: int | None
+    device: int | None
+    micro_batch: int | None
+    slot: Slot | None
+    tiles: Tiles | None
+
+
+_NAMES = [field.name for field in fields(Placement)]
+_ENUMERATIONS: dict[str, type[StrEnum]] = {"slot": Slot, "tiles": Tiles}
+
+
+@irdl_attr_definition
+class PlacementAttr(Data[Placement]):
+    """Any of `phase`, `device`, `micro_batch`, `slot`, `tiles`: `#graph.placement<phase = 1>`."""
+
+    name = "graph.placement"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Placement:
+        parts: dict[str, Any] = {}
+
+        def parse_part() -> None:
+            name = parser.parse_keyword_in([name for name in _NAMES if name not in parts])
+            parser.parse_punctuation("=")
+            if name in _ENUMERATIONS:
+                parts[name] = parser.parse_str_enum(_ENUMERATIONS[name])
+            else:
+                parts[name] = parser.parse_integer(allow_boolean=False)
+
+        parser.parse_comma_separated_list(AttrParser.Delimiter.ANGLE, parse_part)
+        return Placement(**parts)
+
+    def print_parameter(self, printer: Printer) -> None:
+        parts = (f"{name} = {part}" for name, part in vars(self.data).items() if part is not None)
+        printer.print_string(f"<{', '.join(parts)}>")
+
+
+def placement_of(op: Operation) -> Placement:
+    attribute = op.attributes.get(PLACEMENT)
+    return attribute.data if isinstance(attribute, PlacementAttr) else Placement()
+
+
+def place(op: Operation, **parts: Unpack[_Parts]) -> None:
+    """Sets the given parts of an op's placement and keeps the others. None clears a part."""
+    placement = replace(placement_of(op), **parts)
+    if placement == Placement():
+        op.attributes.pop(PLACEMENT, None)
+    else:
+        op.attributes[PLACEMENT] = PlacementAttr(placement)
