@@ -85,7 +85,7 @@ class Program:
         """The value, or else an operand that must be evaluated first."""
         op = value.owner
         if isinstance(op, exchange.HostLoadOp):
-            return Unknown(f"the data of {op.describe()}")
+            return Unknown(f"the data of {op.resource.name()}")
         if not isinstance(op, Operation) or not (type(op) in MEANING or value in self._variables):
             return Unknown("the course of a loop or a branch")
         arrays: list[Array] = []
