@@ -51,7 +51,8 @@ def _blaming(op: Operation) -> Generator[None]:
     try:
         yield
     except VerifyException as error:
-        op.emit_error(f"Operation does not verify: {error}", error)
+        # A new exception, since `contextmanager` would cut the op out of this one's traceback.
+        op.emit_error(f"Operation does not verify: {error}", VerifyException(*error.args))
 
 
 def _check_signature(function: func.FuncOp) -> None:
