@@ -4,14 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from .frontend.options import Options
+    from .frontend.session import InferenceSession
     from .support.errors import Error, InputError, ModelError, OptionError, UnsupportedError
 else:
     # Names load on first use, so that a command pays only for the libraries that it needs.
     _HOMES = {
         "Error": ".support.errors",
+        "InferenceSession": ".frontend.session",
         "InputError": ".support.errors",
         "ModelError": ".support.errors",
         "OptionError": ".support.errors",
+        "Options": ".frontend.options",
         "UnsupportedError": ".support.errors",
     }
 
@@ -24,4 +28,12 @@ else:
         return __all__
 
 
-__all__ = ["Error", "InputError", "ModelError", "OptionError", "UnsupportedError"]
+__all__ = [
+    "Error",
+    "InferenceSession",
+    "InputError",
+    "ModelError",
+    "OptionError",
+    "Options",
+    "UnsupportedError",
+]

@@ -1,7 +1,7 @@
 """Reading ONNX files without their weights, and importing them into the graph dialect."""
 
-from .import_pass import ImportOnnxPass
+from .import_pass import ImportOnnxPass, check_support
 from .model import OnnxModel, read_model
 from .weights import Weight
 
-__all__ = ["ImportOnnxPass", "OnnxModel", "Weight", "read_model"]
+__all__ = ["ImportOnnxPass", "OnnxModel", "Weight", "check_support", "read_model"]

@@ -62,7 +62,7 @@ class ImportOnnxPass(Pass):
         graph = model.skeleton.graph
         fetched = [_decode(word) for word in self.fetch.split()]
         nodes = _nodes_for(graph, fetched) if fetched else labelled(graph.node)
-        _check_support(model, nodes)
+        check_support(model, nodes)
         program = Program()
         scope = Scope(model, program, model.library.opsets)
         shapes = _input_shapes(model, dict(map(_parse_shape, self.shapes.split())))
@@ -115,7 +115,9 @@ def _nodes_for(graph: GraphProto, fetched: Sequence[str]) -> list[tuple[str, Nod
     return kept[::-1]
 
 
-def _check_support(model: OnnxModel, nodes: Sequence[tuple[str, NodeProto]]) -> None:
+def check_support(model: OnnxModel, nodes: Sequence[tuple[str, NodeProto]] | None = None) -> None:
+    """Raises an error that lists each of `nodes`, by default all, that cannot be imported."""
+    nodes = labelled(model.skeleton.graph.node) if nodes is None else nodes
     if model.opset > (newest := defs.onnx_opset_version()):
         raise UnsupportedError(
             f"the model uses opset {model.opset}, and the installed onnx package knows only "

@@ -1,0 +1,51 @@
+"""Takes a source through the pipeline."""
+
+from collections.abc import Sequence
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ...dialects.registry import new_context
+from ...lowering.numba import emit
+from ...passes.analysis import check_module
+from ...runtime.cache import Cache
+from ...runtime.executable import Executable
+from ...support.errors import OptionError
+from ..feeds import Shapes
+from ..options import Options
+from ..pipeline import LOWERING
+from .ir_text import print_module
+from .schedule import ScheduledOp, schedule_of
+from .sources import Source
+
+
+def build(
+    source: Source, shapes: Shapes, fetch: Sequence[str], options: Options, cache: Cache
+) -> Executable:
+    module = source.transformed(source.passes(shapes, fetch, options))
+    with source.explaining():
+        # Kernels check no bounds, so nothing runs that the verifier has not proved safe.
+        check_module(module)
+        return emit(module).compile(cache)
+
+
+def ir_after(source: Source, shapes: Shapes, options: Options, after: str | None) -> str:
+    passes = source.passes(shapes, (), options)
+    names = [item.name for item in passes]
+    if after is not None and after not in names:
+        raise OptionError(f"the pipeline has no pass {after!r}; it has: {', '.join(names)}")
+    count = len(passes) if after is None else names.index(after) + 1
+    return print_module(source.transformed(passes[:count]))
+
+
+def schedule(source: Source, shapes: Shapes, options: Options) -> list[ScheduledOp]:
+    passes = [item for item in source.passes(shapes, (), options) if item not in LOWERING]
+    return schedule_of(source.transformed(passes))
+
+
+def lowered(module: ModuleOp) -> ModuleOp:
+    """A copy of the module as allocated tile IR, with no optimization on the way."""
+    module, context = module.clone(), new_context()
+    for item in LOWERING:
+        item.apply(context, module)
+    check_module(module)
+    return module

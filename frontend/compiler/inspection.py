@@ -1,0 +1,46 @@
+"""What the front end asks of a module, at whatever level it is."""
+
+import os
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+
+from ...dialects import tile
+from ...dialects.exchange import HostStreamOp
+from ...dialects.graph import FileAttr, VariableLike
+from ...dialects.module import MAIN, entry_of
+from ...dialects.types import dtype_of, shape_of
+from ...passes.analysis import streams_to_host
+from ...support.errors import ModelError
+from ..signature import Signature, TensorInfo
+
+
+def entry_function(module: ModuleOp) -> FuncOp:
+    if (entry := entry_of(module)) is None:
+        raise ModelError(f"there is nothing to run: the module needs a function @{MAIN}")
+    return entry
+
+
+def is_tile_ir(module: ModuleOp) -> bool:
+    return any(op.dialect_name() == tile.Tile.name for op in module.walk())
+
+
+def files_of(module: ModuleOp) -> list[str]:
+    """The files that hold the module's weights."""
+    sources = (op.source for op in module.ops if isinstance(op, VariableLike))
+    paths = (source.data.path for source in sources if isinstance(source, FileAttr))
+    return [os.path.abspath(path) for path in dict.fromkeys(paths)]
+
+
+def signature_of(module: ModuleOp) -> Signature:
+    entry_function(module)
+    module = module.clone()
+    streams_to_host(module)
+    inputs: dict[str, TensorInfo] = {}
+    outputs: dict[str, TensorInfo] = {}
+    for op in module.walk():
+        if isinstance(op, HostStreamOp | tile.StreamOp):
+            (type,) = (*op.operand_types, *op.result_types)
+            info = TensorInfo(op.stream_name, dtype_of(type), shape_of(type))
+            (inputs if op.resource.is_input else outputs)[info.name] = info
+    return Signature(tuple(inputs.values()), tuple(outputs.values()))

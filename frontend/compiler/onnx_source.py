@@ -1,0 +1,46 @@
+"""An ONNX model as the start of a compilation."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from onnx import ModelProto
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ...dialects.module import new_module
+from ...support.errors import ModelError
+from ..feeds import Shapes
+from ..onnx import ImportOnnxPass, check_support, read_model
+from ..options import Options
+from ..pipeline import pipeline
+from .ir_text import explaining
+from .sources import Source
+
+
+class OnnxSource(Source):
+    def __init__(self, origin: object):
+        if not isinstance(origin, Path | ModelProto):
+            raise ModelError(
+                f"the model must be a path or an onnx.ModelProto, got {type(origin).__name__}"
+            )
+        self._model = model = read_model(origin)
+        self.format = f"ONNX, opset {model.opset}"
+        self.signature, self.files = model.signature, [str(file) for file in model.files]
+        self.op_counts, self.weights, self.bound = model.op_counts, model.weights, model.bound
+
+    def check_supported(self) -> None:
+        check_support(self._model)
+
+    def passes(self, shapes: Shapes, fetch: Sequence[str], options: Options) -> list[ModulePass]:
+        return [ImportOnnxPass.of(shapes, fetch), *pipeline(options)]
+
+    def transformed(self, passes: Sequence[ModulePass]) -> ModuleOp:
+        importer, *rest = passes
+        assert isinstance(importer, ImportOnnxPass)
+        module = new_module()
+        importer.import_into(module, self._model)
+        return self._apply(module, rest)
+
+    def explaining(self, when: str = "") -> AbstractContextManager[None]:
+        return explaining(str(self._model.path or "the model"), when)

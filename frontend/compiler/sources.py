@@ -1,0 +1,152 @@
+"""What a compilation can start from: an ONNX model, or IR from any point in the pipeline."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ...dialects.graph import ComputedAttr, VariableLike
+from ...dialects.interpreter import stored_value
+from ...dialects.module import passes_done, source_of
+from ...dialects.registry import new_context
+from ...dialects.types import bytes_of, dtype_of, shape_of
+from ...support.dtypes import Array, DType, Shape
+from ...support.errors import ModelError
+from ..feeds import Shapes
+from ..messages import reason
+from ..options import Options
+from ..pipeline import pipeline
+from ..signature import Signature
+from .fetch import FetchPass
+from .inspection import files_of, signature_of
+from .ir_text import IrText, check_written
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+
+class Weight(Protocol):
+    @property
+    def shape(self) -> Shape: ...
+    @property
+    def dtype(self) -> DType: ...
+    @property
+    def nbytes(self) -> int: ...
+    def read(self) -> Array: ...
+
+
+class Source(ABC):
+    """A model that has been read, and can be compiled any number of times."""
+
+    format: str
+    signature: Signature
+    files: list[str]
+    """Every file that the results depend on."""
+    op_counts: Counter[str]
+    weights: Mapping[str, Weight]
+    bound: Mapping[str, Array]
+    """The weights that lie in memory, and in no file."""
+
+    @abstractmethod
+    def check_supported(self) -> None:
+        """Raises `UnsupportedError`, listing all that cannot be compiled."""
+
+    @abstractmethod
+    def passes(self, shapes: Shapes, fetch: Sequence[str], options: Options) -> list[ModulePass]:
+        """The pipeline from this source to allocated tile IR."""
+
+    @abstractmethod
+    def transformed(self, passes: Sequence[ModulePass]) -> ModuleOp:
+        """A new module, after a prefix of the pipeline."""
+
+    @abstractmethod
+    def explaining(self, when: str = "") -> AbstractContextManager[None]:
+        """Reports xDSL's exceptions as errors in this source."""
+
+    def _apply(self, module: ModuleOp, passes: Sequence[ModulePass]) -> ModuleOp:
+        context = new_context()
+        for item in passes:
+            with self.explaining(f"in {item.name}"):
+                item.apply(context, module)
+        return module
+
+
+@dataclass(frozen=True)
+class _StoredVariable:
+    op: VariableLike
+
+    @property
+    def shape(self) -> Shape:
+        return shape_of(self.op.type)
+
+    @property
+    def dtype(self) -> DType:
+        return dtype_of(self.op.type)
+
+    @property
+    def nbytes(self) -> int:
+        return bytes_of(self.op.type)
+
+    def read(self) -> Array:
+        return stored_value(self.op, {})
+
+
+class IrSource(Source):
+    def __init__(self, text: IrText, module: ModuleOp):
+        self._text, self._module = text, module
+        done = passes_done(module)
+        self.format = f"IR after {done[-1]}" if done else "IR"
+        with text.explaining():
+            self.signature = signature_of(module)
+        self.files = files_of(module)
+        self.op_counts = Counter(op.name for op in module.body.walk())
+        self.weights = {
+            op.variable_name: _StoredVariable(op)
+            for op in module.ops
+            if isinstance(op, VariableLike) and not isinstance(op.source, ComputedAttr)
+        }
+        self.bound = {}
+
+    def check_supported(self) -> None:
+        """Only lowering can tell, and it says which op it cannot lower."""
+
+    def passes(self, shapes: Shapes, fetch: Sequence[str], options: Options) -> list[ModulePass]:
+        first = [FetchPass.of(fetch)] if fetch else []
+        return [*first, *pipeline(options, passes_done(self._module))]
+
+    def transformed(self, passes: Sequence[ModulePass]) -> ModuleOp:
+        return self._apply(self._module.clone(), passes)
+
+    def explaining(self, when: str = "") -> AbstractContextManager[None]:
+        return self._text.explaining(when)
+
+
+def open_source(origin: "Path | ModelProto") -> Source:
+    if isinstance(origin, Path) and origin.suffix.lower() == ".mlir":
+        text, module = _read_ir(origin)
+        if (onnx_file := source_of(module)) is None:
+            return IrSource(text, module)
+        origin = Path(onnx_file)
+
+    # Running IR does not need the onnx package, which is slow to import.
+    from .onnx_source import OnnxSource
+
+    return OnnxSource(origin)
+
+
+def _read_ir(path: Path) -> tuple[IrText, ModuleOp]:
+    try:
+        text = IrText(str(path), path.read_bytes())
+    except OSError as error:
+        raise ModelError(f"cannot read {path}: {reason(error)}") from None
+    with text.explaining():
+        module = text.parse(new_context())
+        check_written(module)
+    text.label_by_line()
+    return text, module

@@ -1,0 +1,34 @@
+"""Phrases that many error messages share."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+_MOST_LISTED = 8
+
+
+def listed(names: Iterable[str]) -> str:
+    """Quoted names, cut short if there are many."""
+    quoted = [repr(name) for name in names]
+    if len(quoted) > _MOST_LISTED:
+        return f"{', '.join(quoted[:_MOST_LISTED])} and {len(quoted) - _MOST_LISTED} more"
+    return ", ".join(quoted) or "none"
+
+
+def suggestion(name: object, known: Iterable[str], otherwise: str | None = None) -> str:
+    """The remedy for a name that is not known: the nearest one, or else all that there are."""
+    known = list(known)
+    if nearest := get_close_matches(str(name), known, n=1):
+        return f"did you mean {nearest[0]!r}?"
+    return otherwise or f"the choices are: {listed(known)}"
+
+
+def shape_text(shape: Sequence[int | str | None] | None) -> str:
+    if shape is None:
+        return "[...]"
+    return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def reason(error: BaseException) -> str:
+    """What a library or the system said, on one line."""
+    said = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return " ".join(said.split())

@@ -1,0 +1,114 @@
+"""A model as a session sees it: answered from the disk cache where possible, else compiled.
+
+Nothing here imports onnx, xdsl or numba until the cache has missed.
+"""
+
+import json
+import os
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager
+from dataclasses import astuple
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from ..runtime.cache import Cache, digest
+from ..runtime.executable import Executable
+from ..support.dtypes import Array
+from ..support.errors import ModelError
+from .feeds import Shapes
+from .files.stamps import Stamps, changed_file, stamp, stamps_of
+from .options import Options, compilation_key
+from .signature import Signature, TensorInfo
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+    from .compiler.sources import Source
+
+ModelLike: TypeAlias = "str | os.PathLike[str] | ModelProto"
+
+
+class Model:
+    """One version of a model. It refuses to go on once its files have changed."""
+
+    def __init__(self, model: ModelLike, fetch: Sequence[str] = ()):
+        """`fetch` names tensors that take the place of the outputs."""
+        self.fetch = list(dict.fromkeys(fetch))
+        self._cache = Cache()
+        self._origin = Path(model).absolute() if isinstance(model, str | os.PathLike) else model
+        self._stamps: Stamps = {}
+        self.bound: dict[str, Array] = {}
+        """The weights of a model that is in memory."""
+        self.signature = self._describe()
+        self.output_names = self.fetch or [info.name for info in self.signature.outputs]
+
+    @property
+    def files(self) -> list[str]:
+        return list(self._stamps)
+
+    @cached_property
+    def source(self) -> "Source":
+        """The model as the compiler reads it. Use it inside `unchanged`."""
+        from .compiler.sources import open_source
+
+        return open_source(self._origin)
+
+    @contextmanager
+    def unchanged(self) -> Generator[None]:
+        """Guards a block that reads the files, so that two versions are never mixed."""
+        self._check_files()
+        yield
+        self._check_files()
+
+    def executable(self, shapes: Shapes, options: Options) -> Executable:
+        request = json.dumps([self._stamps, shapes, self.fetch, compilation_key(options)])
+        key = digest("executable", request) if isinstance(self._origin, Path) else None
+        if key and (cached := self._cache.get(key)):
+            return Executable.from_bytes(cached)
+
+        from .compiler.driver import build
+
+        with self.unchanged():
+            executable = build(self.source, shapes, self.fetch, options, self._cache)
+        if key:
+            self._cache.put(key, executable.to_bytes())
+        return executable
+
+    def _describe(self) -> Signature:
+        if not isinstance(self._origin, Path):
+            self.bound = dict(self.source.bound)
+            return self._read_signature()
+        self._stamps = {str(self._origin): stamp(str(self._origin))}
+        key = digest("signature", json.dumps([self._stamps, self.fetch]))
+        if cached := self._cache.get(key):
+            stamps, groups = json.loads(cached)
+            if changed_file(stamps) is None:
+                self._stamps = stamps
+                return Signature(*(tuple(_info(*row) for row in group) for group in groups))
+        signature = self._read_signature()
+        self._cache.put(key, json.dumps([self._stamps, astuple(signature)], default=str).encode())
+        return signature
+
+    def _read_signature(self) -> Signature:
+        with self.unchanged():
+            # What is fetched may not depend on the ops that are unsupported.
+            if not self.fetch:
+                self.source.check_supported()
+            self._stamps = stamps_of(self.source.files) | self._stamps
+        return self.source.signature
+
+    def _check_files(self) -> None:
+        if path := changed_file(self._stamps):
+            raise ModelError(
+                f"{path} was changed or removed after the model was opened; open the model again"
+            )
+
+
+def _info(name: str, dtype: str | None, shape: list[Any] | None) -> TensorInfo:
+    """A tensor's description, from the JSON that the cache holds."""
+    return TensorInfo(
+        name, None if dtype is None else np.dtype(dtype), None if shape is None else tuple(shape)
+    )

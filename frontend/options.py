@@ -1,0 +1,62 @@
+"""The choices that a user can make about compiling and running."""
+
+import tomllib
+from dataclasses import dataclass, fields, replace
+from numbers import Integral
+from pathlib import Path
+
+from ..support.errors import OptionError
+from .files.text import decode
+from .messages import reason, suggestion
+
+MAX_THREADS = 1024
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """How a session compiles and runs its model."""
+
+    threads: int | None = None
+    """How many threads compute. None means one for each core that the process may use."""
+
+    fuse: bool = True
+    """Whether to merge ops into one kernel, and to recognise ops that a model spells out."""
+
+    def __post_init__(self) -> None:
+        if self.threads is not None:
+            object.__setattr__(self, "threads", _count("threads", self.threads, MAX_THREADS))
+        _check_switch("fuse", self.fuse)
+
+
+def _count(name: str, value: object, largest: int) -> int:
+    if not isinstance(value, bool) and isinstance(value, Integral) and 1 <= int(value) <= largest:
+        return int(value)
+    raise OptionError(f"{name} must be a whole number from 1 to {largest}, got {value!r}")
+
+
+def _check_switch(name: str, value: object) -> None:
+    if not isinstance(value, bool):
+        raise OptionError(f"{name} must be true or false, got {value!r}")
+
+
+def compilation_key(options: Options) -> str:
+    """The options that shape an executable. One executable runs on any number of threads."""
+    return repr(replace(options, threads=None))
+
+
+def read_options(path: Path) -> Options:
+    """The options in a TOML file, whose keys are the fields of `Options`."""
+    try:
+        table = tomllib.loads(decode(path.read_bytes()))
+    except OSError as error:
+        raise OptionError(f"cannot read {path}: {reason(error)}") from None
+    except (ValueError, RecursionError) as error:
+        raise OptionError(f"{path} is not valid TOML: {reason(error)}") from None
+    known = [field.name for field in fields(Options)]
+    for key in table:
+        if key not in known:
+            raise OptionError(f"{path}: there is no option {key!r}; {suggestion(key, known)}")
+    try:
+        return Options(**table)
+    except OptionError as error:
+        raise OptionError(f"{path}: {error}") from None

@@ -1,0 +1,77 @@
+"""Keeps a model loaded for each of the input shapes that it has lately been run on."""
+
+from collections import OrderedDict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from threading import Lock
+
+from ..runtime.machine import LoadedProgram, Machine
+from ..support.dtypes import Array, DType, Shape
+from ..support.errors import Error
+from .feeds import ArrayType, Shapes, check_feed
+from .model import Model
+from .options import Options
+
+MAX_PROGRAMS = 32
+
+FeedKey = frozenset[tuple[str, Shape, DType]]
+
+
+@dataclass(frozen=True)
+class Specialization:
+    """The model, compiled and loaded for one set of input shapes."""
+
+    key: FeedKey
+    shapes: Shapes
+    program: LoadedProgram
+
+
+class Runner:
+    """Safe to use from several threads. Shapes that are loaded never wait for a compilation."""
+
+    def __init__(self, model: Model, options: Options):
+        self._model, self._options = model, options
+        self._machine: Machine | None = Machine(options.threads, model.bound)
+        self._loaded: OrderedDict[FeedKey, Specialization] = OrderedDict()
+        self._table_lock, self._compile_lock = Lock(), Lock()
+        self.latest: Specialization | None = None
+
+    def specialize(self, feed: Mapping[str, Array | ArrayType]) -> Specialization:
+        """The program for these inputs, which are checked only when first seen."""
+        key = frozenset([(name, array.shape, array.dtype) for name, array in feed.items()])
+        latest = self.latest
+        if latest is not None and latest.key == key:
+            return latest
+        if found := self._recall(key):
+            return found
+        types = {name: ArrayType(array.shape, array.dtype) for name, array in feed.items()}
+        shapes = check_feed(self._model.signature, types)
+        with self._compile_lock:
+            return self._recall(key) or self._load(key, shapes)
+
+    def close(self) -> None:
+        with self._compile_lock, self._table_lock:
+            machine, self._machine, self.latest = self._machine, None, None
+            self._loaded.clear()
+        if machine is not None:
+            machine.close()
+
+    def _recall(self, key: FeedKey) -> Specialization | None:
+        with self._table_lock:
+            if found := self._loaded.get(key):
+                self._loaded.move_to_end(key)
+                self.latest = found
+            return found
+
+    def _load(self, key: FeedKey, shapes: Shapes) -> Specialization:
+        if self._machine is None:
+            raise Error("the session is closed; open a new one")
+        executable = self._model.executable(shapes, self._options)
+        with self._model.unchanged():
+            loaded = Specialization(key, shapes, self._machine.load(executable))
+        with self._table_lock:
+            self._loaded[key] = self.latest = loaded
+            # Only now, so that the weights that both use are not freed and read again.
+            if len(self._loaded) > MAX_PROGRAMS:
+                self._loaded.popitem(last=False)
+        return loaded
