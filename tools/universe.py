@@ -1,5 +1,52 @@
 """abele as an xDSL plugin: with abele installed, `xdsl-opt` knows its dialects and passes."""
 
-from xdsl.universe import Universe
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import IO, TypeVar
 
-UNIVERSE = Universe()
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.universe import Universe
+from xdsl.utils.target import Target
+
+from ..dialects.registry import OWN_DIALECTS
+from ..frontend.compiler.fetch import FetchPass
+from ..frontend.pipeline import IMPORT_ONNX
+from ..lowering import registry as lowering
+from ..passes import registry as passes
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class NumbaTarget(Target):
+    """Finishes the lowering, and prints the kernels' source and the step table."""
+
+    name = "numba"
+
+    def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
+        from ..frontend.compiler.driver import lowered
+        from ..lowering.numba import emit
+
+        print(str(emit(lowered(module))).rstrip("\n"), file=output)
+
+
+def _import_onnx() -> type[ModulePass]:
+    # The onnx package takes longer to import than most pipelines take to run.
+    from ..frontend.onnx import ImportOnnxPass
+
+    return ImportOnnxPass
+
+
+def _factory(made: T) -> Callable[[], T]:
+    return lambda: made
+
+
+_PASSES: tuple[type[ModulePass], ...] = (FetchPass, *passes.PASSES, *lowering.PASSES)
+
+UNIVERSE = Universe(
+    all_dialects={dialect.name: _factory(dialect) for dialect in OWN_DIALECTS},
+    all_passes={IMPORT_ONNX: _import_onnx, **{kind.name: _factory(kind) for kind in _PASSES}},
+    all_targets={NumbaTarget.name: lambda: NumbaTarget},
+)

@@ -1,0 +1,52 @@
+"""`abele plan`."""
+
+from argparse import Namespace
+
+from ...frontend.arrays.reading import ArrayReader
+from ...frontend.feeds import Shapes, fixed_shapes, open_inputs
+from ...frontend.messages import shape_text
+from ...frontend.model import Model
+from ...runtime.executable import Executable
+from ...runtime.machine import usable_cores
+from ...support.errors import InputError
+from ..terminal import byte_size, show_table
+from .flags import batches_of, options_of
+
+
+def main(flags: Namespace) -> None:
+    options, model = options_of(flags), Model(flags.model, flags.fetch)
+    shapes = _shapes(flags, model)
+    if flags.print_pipeline:
+        from ...frontend.pipeline import pipeline_text
+
+        print(pipeline_text(model.source.passes(shapes, model.fetch, options)))
+    else:
+        _show_summary(model.executable(shapes, options), options.threads or usable_cores())
+
+
+def _shapes(flags: Namespace, model: Model) -> Shapes:
+    if flags.input is not None:
+        with ArrayReader(flags.input) as reader:
+            return batches_of(flags, model, reader).shapes
+    if (shapes := fixed_shapes(model.signature)) is None:
+        raise InputError(
+            f"{flags.model} leaves the shape of {open_inputs(model.signature)} open; "
+            "pass --input with arrays that fix it"
+        )
+    return shapes
+
+
+def _show_summary(executable: Executable, threads: int) -> None:
+    streams = [
+        [kind, f"{stream.name} {stream.dtype} {shape_text(stream.shape)}"]
+        for kind, group in (("input", executable.inputs), ("output", executable.outputs))
+        for stream in group
+    ]
+    costs = [
+        ["weights", byte_size(executable.state_bytes)],
+        ["scratch", byte_size(executable.scratch_bytes)],
+        ["steps", f"{len(executable.steps):,}"],
+        ["FLOPs", f"{sum(step.flops for step in executable.steps):,}"],
+        ["threads", str(threads)],
+    ]
+    show_table("<<", [*streams, *costs], indent="")

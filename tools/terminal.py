@@ -1,0 +1,106 @@
+"""How the commands speak: errors, notes, tables and progress. Names are always plain text."""
+
+import os
+import re
+import sys
+import threading
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager
+
+from ..frontend.messages import reason
+from ..support.errors import Error
+
+EXIT_NO_MEMORY = 77
+EXIT_INTERRUPTED = 130
+EXIT_BROKEN_PIPE = 141
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_QUIET_SECONDS = 1.0
+
+
+def printable(text: str) -> str:
+    """Escapes the characters with which a name could steer the terminal."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def say(program: str, kind: str, message: str) -> None:
+    lines = "\n".join(printable(line) for line in message.split("\n"))
+    print(f"{program}: {kind}: {lines}", file=sys.stderr)
+
+
+def exit_code_of(program: str, command: Callable[[], None]) -> int:
+    """Runs a command. Whatever the user or the system did wrong ends in one message."""
+    try:
+        command()
+        sys.stdout.flush()
+    except Error as error:
+        say(program, "error", str(error))
+        return error.exit_code
+    except MemoryError as error:
+        say(program, "error", f"out of memory ({reason(error)}); use a smaller batch")
+        return EXIT_NO_MEMORY
+    except KeyboardInterrupt:
+        say(program, "error", "interrupted")
+        return EXIT_INTERRUPTED
+    except BrokenPipeError:
+        # Python flushes once more as it exits, and would complain again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return EXIT_BROKEN_PIPE
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        say(program, "error", place + reason(error))
+        return Error.exit_code
+    return 0
+
+
+def show(text: str = "") -> None:
+    """Prints a line, even where the terminal's encoding lacks some of its characters."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(printable(text).encode(encoding, "backslashreplace").decode(encoding))
+
+
+def show_table(alignments: str, rows: Sequence[Sequence[str]], indent: str = "  ") -> None:
+    """Prints columns, each aligned by `<` or `>`. Nothing wraps, so that grep finds any name."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        columns = zip(row, alignments, widths, strict=True)
+        show(indent + "  ".join(f"{cell:{side}{width}}" for cell, side, width in columns).rstrip())
+
+
+def byte_size(count: int) -> str:
+    for unit, shift in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
+        if count >> shift:
+            return f"{count / (1 << shift):.1f} {unit}"
+    return f"{count} B"
+
+
+@contextmanager
+def progress(batches: int) -> Generator[Callable[[], None]]:
+    """Gives a function to call after each batch. On a terminal, a long run shows a bar."""
+    if not sys.stderr.isatty():
+        yield lambda: None
+        return
+
+    from rich import progress as bars
+    from rich.console import Console
+
+    bar = bars.Progress(
+        bars.TextColumn("{task.description}"),
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        bars.TimeElapsedColumn(),
+        bars.TimeRemainingColumn(),
+        console=Console(stderr=True),
+        transient=True,
+    )
+    task = bar.add_task("compiling", total=batches)
+    timer = threading.Timer(_QUIET_SECONDS, bar.start)
+    timer.start()
+    try:
+        yield lambda: bar.update(task, advance=1, description="batches")
+    finally:
+        timer.cancel()
+        timer.join()
+        if bar.live.is_started:
+            bar.stop()
