@@ -1,0 +1,60 @@
+# Each target does its own set-up in .venv. All that it needs is Python 3.11 or later.
+
+IS_RECENT := import sys; sys.exit(sys.version_info < (3, 11))
+PYTHON ?= $(shell for python in python3 python3.11 python3.12 python3.13 python3.14 python; do \
+	$$python -c '$(IS_RECENT)' 2>/dev/null && echo $$python && break; done)
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+# Where the real models are kept, and the ones that `make bench` times.
+MODELS ?= build/models
+BENCH ?= minilm resnet50 distilgpt2 bert
+VARIANTS := $(foreach name,minilm resnet50 distilgpt2 bert,$(name) $(name)-dynamic $(name)-raw $(name)-legacy)
+
+.PHONY: demo test lint test-models bench docs clean
+
+demo: .venv/.runtime
+	$(BIN)/python examples/digits/demo.py
+
+test: lint
+	$(BIN)/lit --succinct --verbose test/lit
+	$(BIN)/pytest --quiet
+
+lint: .venv/.development
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/basedpyright
+	$(BIN)/lint-imports
+
+test-models: .venv/.development $(VARIANTS:%=$(MODELS)/%.inputs.npz)
+	ABELE_MODELS="$(MODELS)" $(BIN)/pytest -m models
+
+bench: .venv/.development $(BENCH:%=$(MODELS)/%.inputs.npz)
+	$(BIN)/python benchmarks/compare.py --models "$(MODELS)" $(BENCH)
+
+docs: .venv/.runtime
+	$(BIN)/python docs/generate.py
+
+clean:
+	rm -rf .venv .editable build dist
+
+$(BIN)/pip:
+	@test -n "$(PYTHON)" || { echo "abele needs Python 3.11 or later; name one with PYTHON=" >&2; exit 1; }
+	$(PYTHON) -m venv .venv
+
+.venv/.runtime: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) -e .
+	@touch $@
+
+.venv/.development: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) -e ".[dev]"
+	@touch $@ .venv/.runtime
+
+# PyTorch is large, so it is installed only when a model has to be exported.
+.venv/.export: | .venv/.development
+	$(INSTALL) -r benchmarks/requirements.txt
+	@touch $@
+
+$(MODELS)/%.inputs.npz:
+	$(MAKE) .venv/.export
+	HF_HUB_DISABLE_TELEMETRY=1 $(BIN)/python benchmarks/export_models.py $* "$(MODELS)"
