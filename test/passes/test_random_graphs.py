@@ -1,6 +1,6 @@
 """Every pass keeps the results of random graphs, alone and in the pipeline's order."""
 
-from helpers.random_graphs import graphs
+from helpers.random_graphs import SEEDED, graphs
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from xdsl.parser import Parser
@@ -23,7 +23,6 @@ PIPELINE = (
     registry.FuseElementwisePass(),
     registry.FuseEpiloguesPass(),
 )
-SEEDED = settings(derandomize=True, deadline=None, database=None)
 
 
 def check(case):

@@ -1,10 +1,8 @@
 """Small random modules, with inputs and with the results that any right compilation gives."""
 
-from dataclasses import dataclass, field
-
 import numpy as np
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
-from xdsl.dialects.builtin import ModuleOp
 
 from abele.dialects.interpreter import Interpreter
 from abele.support.dtypes import DTYPES
@@ -14,21 +12,24 @@ from .recipes import CONTROL_FLOW, RECIPES
 
 _SAFETY = 4
 
+SEEDED = settings(derandomize=True, deadline=None, database=None, phases=[Phase.generate])
+"""Without shrinking, which spends minutes on smaller seeds that give unrelated graphs."""
 
-@dataclass
+
 class RandomGraph:
-    """`@main` works on host streams and variables. The results are those of its first run."""
+    """`@main` works on host streams and variables. The results are those of its first run.
 
-    module: ModuleOp = field(repr=False)
-    inputs: dict = field(repr=False)
-    errors: dict = field(repr=False)
-    """For each output, how far rounding may move it. Zero means that it is exact."""
+    `errors` says how far rounding may move each output. Zero means that it is exact.
+    """
 
-    seed: int
-    steps: int
+    # Not a dataclass: to report a failure, Hypothesis would print every object in the IR.
+    def __init__(self, module, inputs, errors, seed, steps):
+        self.module, self.inputs, self.errors = module, inputs, errors
+        self.expected = Interpreter(module).run(inputs)
+        self._recipe = f"random_graph({seed}, {steps})"
 
-    def __post_init__(self):
-        self.expected = Interpreter(self.module).run(self.inputs)
+    def __repr__(self):
+        return self._recipe
 
     def check(self, outputs):
         assert outputs.keys() == self.expected.keys()
@@ -50,6 +51,6 @@ def random_graph(seed, steps, dtypes=tuple(DTYPES), control_flow=True):
 
 
 def graphs(max_steps=12, **options):
-    """A Hypothesis strategy. A failure shrinks to fewer steps, and `random_graph` repeats it."""
+    """A Hypothesis strategy. A failure shows the seed and the steps for `random_graph`."""
     seeds, steps = st.integers(0, 2**32), st.integers(1, max_steps)
     return st.builds(lambda seed, steps: random_graph(seed, steps, **options), seeds, steps)
