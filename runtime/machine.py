@@ -93,9 +93,8 @@ class LoadedProgram:
         outputs = {
             stream.name: np.empty(stream.shape, stream.dtype) for stream in executable.outputs
         }
-        if seconds is not None:
-            assert seconds.dtype == FLOAT64 and seconds.shape == (len(executable.steps),)
-            assert seconds.flags.c_contiguous
+        if seconds is not None and not _holds_a_time_per_step(seconds, executable):
+            raise ValueError("seconds must be a contiguous float64 array with an entry per step")
         streams = zip(
             executable.inputs + executable.outputs, [*arrays, *outputs.values()], strict=True
         )
@@ -122,6 +121,11 @@ class LoadedProgram:
         if step != NO_FAILURE:
             index, size = workers.control[Control.FAILED + 1 : Control.FAILED + 3]
             raise InputError(
-                f"{self.executable.steps[step].label}: index {index} is out of range for an axis of "
-                f"size {size}; check the inputs that it comes from"
+                f"{self.executable.steps[step].label}: index {index} is out of range for an axis "
+                f"of size {size}; check the inputs that it comes from"
             )
+
+
+def _holds_a_time_per_step(seconds: Array, executable: Executable) -> bool:
+    fits = seconds.dtype == FLOAT64 and seconds.shape == (len(executable.steps),)
+    return fits and seconds.flags.carray

@@ -5,11 +5,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from threading import Lock
+from typing import Any
 
-import llvmlite.binding as llvm
+from llvmlite import binding
 
 from .executable import NativeFunction
 
+llvm: Any = binding  # It has no type annotations.
 _lock = Lock()
 _addresses: dict[str, int] = {}
 
@@ -25,7 +27,7 @@ def host_cpu() -> tuple[str, str, str]:
 
 
 @cache
-def _engine() -> llvm.ExecutionEngine:
+def _engine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     with suppress(RuntimeError):

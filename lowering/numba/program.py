@@ -22,7 +22,8 @@ class Program:
     def __str__(self) -> str:
         """Python source for the kernels, and then the step table as a comment."""
         sources = [kernel.source for kernel in self.table.kernels]
-        heading = f"Step table: a run starts at {self.main.start}, with {self.main.frame_bytes} bytes of scratch."
+        start, scratch = self.main.start, self.main.frame_bytes
+        heading = f"Step table: a run starts at {start}, with {scratch} bytes of scratch."
         listing = [f"# {line}".rstrip() for line in (heading, *self.table.listing())]
         return "\n\n".join([*sources, "\n".join(listing) + "\n"])
 

@@ -159,7 +159,7 @@ class KernelWriter:
         self._depth -= 1
 
     def vertex_box(self, space: Shape, extents: Shape, fastest: Sequence[int] = ()) -> list[str]:
-        """The `first, last` of this vertex along each axis. Vertices count along `fastest` first."""
+        """This vertex's `first, last` along each axis. Vertices count along `fastest` first."""
         for axis in dict.fromkeys([*fastest, *reversed(range(len(space)))]):
             size = self.argument(f"size{axis}", space[axis])
             extent = self.argument(f"extent{axis}", extents[axis])

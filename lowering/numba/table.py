@@ -103,7 +103,8 @@ class StepTable:
         for row in self._rows:
             if row.position in self._headings:
                 yield from ("", f"{self._headings[row.position]}:")
-            yield f"{row.position:6}  {row.opcode.name.lower():6} {self._describe(row, kernel_slots)}".rstrip()
+            operands = self._describe(row, kernel_slots)
+            yield f"{row.position:6}  {row.opcode.name.lower():6} {operands}"
 
     def _describe(self, row: Row, kernel_slots: Container[int]) -> str:
         def term(slot: int, offset: int) -> str:

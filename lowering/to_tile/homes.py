@@ -31,10 +31,13 @@ class VariableHazards:
         self._liveness = liveness
         self._touches: dict[str, list[int]] = defaultdict(list)
         self._writes: dict[str, list[int]] = defaultdict(list)
-        self._reads: dict[str, list[graph.ReadOp]] = defaultdict(list)
+        self._tenants: dict[str, list[tuple[int, SSAValue]]] = defaultdict(list)
+        """The values that may lie in each variable, and from which position on."""
+
         for position, op in enumerate(liveness.ops):
-            if isinstance(op, graph.ReadOp):
-                self._reads[op.symbol].append(op)
+            if isinstance(op, graph.VariableAccessOp):
+                (value,) = (*op.operands, *op.results)
+                self._tenants[op.symbol].append((position, value))
             for access in aliases.own_accesses(op):
                 if isinstance(symbol := access.place.root, str):
                     self._touches[symbol].append(position)
@@ -54,9 +57,8 @@ class VariableHazards:
             touches[bisect_right(touches, position)] == self._liveness.position(assign)
             and not self.is_overwritten(symbol, assign.value, assign)
             and all(
-                self._liveness.position(read) > position
-                or self._liveness.life(read.result).stop <= position + 1
-                for read in self._reads[symbol]
+                since > position or self._liveness.life(tenant).stop <= position + 1
+                for since, tenant in self._tenants[symbol]
             )
         )
 

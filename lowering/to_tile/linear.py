@@ -70,7 +70,7 @@ def _multiply(
     if rank == 0 or buffers[0].layout.strides[rank - 1] != 0:
         buffers, rank = [_with_unit_axis(buffer, rank) for buffer in buffers], rank + 1
     rhs, lhs, home, *extras = buffers
-    batch = [] if is_packed else range(rank - 1)
+    batch = range(0 if is_packed else rank - 1)
     rhs = rhs.select([*batch, *range(rank, rank + len(matrix))])
     steps.compute(tile.MatmulOp, [lhs, rhs, *extras], [home], {"packed": flag(is_packed)}, body)
 

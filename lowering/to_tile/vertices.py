@@ -71,15 +71,12 @@ def loop_nest(layouts: Sequence[Layout]) -> list[Layout]:
 
 
 def elementwise_extents(layouts: Sequence[Layout]) -> Shape:
-    shape = layouts[0].shape
-    is_crossed = len(shape) > 1 and any(abs(layout.strides[-1]) > 1 for layout in layouts)
-    if not is_crossed:
-        return _box(shape, 1)
+    if len(layouts[0].shape) < 2 or all(abs(layout.strides[-1]) <= 1 for layout in layouts):
+        return _box(layouts[0].shape, 1)
+    *outer, inner = list(layouts[0].shape)
     # Each step along the last axis meets a new cache line, which the next rows use again.
-    width = _share(
-        shape[-1], max(_SHORTEST_RUN, _LEAST_ELEMENTS // prod(shape[:-1])), _SHORTEST_RUN
-    )
-    return (*_box(shape[:-1], width, run=16), width)
+    width = _share(inner, max(_SHORTEST_RUN, _LEAST_ELEMENTS // prod(outer)), _SHORTEST_RUN)
+    return (*_box(tuple(outer), width, run=16), width)
 
 
 def _map(op: tile.CodeletOp) -> Shape:

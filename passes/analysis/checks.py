@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from itertools import combinations
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp, ShapedType, TensorType
+from xdsl.dialects.builtin import FunctionType, ModuleOp, ShapedType, TensorType
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.hints import isa
@@ -77,13 +77,13 @@ def _check_reference(user: Operation, target: Operation) -> None:
         is_defined = isinstance(target, func.FuncOp) and not target.is_declaration
         require(is_defined, "the symbol must be a function with a body", target.name)
         assert isinstance(target, func.FuncOp)
-        wanted = (list(user.operand_types), list(user.result_types))
-        if isinstance(user, graph.VariableLike):
-            wanted = ([user.type], []) if isinstance(user, tile.VariableOp) else ([], [user.type])
+        wanted = FunctionType.from_lists(user.operand_types, user.result_types)
+        if isinstance(user, tile.VariableOp):
+            wanted = FunctionType.from_lists([user.type], [])
+        elif isinstance(user, graph.VariableOp):
+            wanted = FunctionType.from_lists([], [user.type])
         found = target.function_type
-        matches = (list(found.inputs), list(found.outputs)) == wanted
-        rule = f"the function must have type {func.FunctionType.from_lists(*wanted)}"
-        require(matches, rule, found)
+        require(found == wanted, f"the function must have type {wanted}", found)
 
 
 def _check_order(block: Block, visible: set[SSAValue]) -> None:

@@ -94,11 +94,11 @@ def _lower(kernel: Kernel, symbol: str, target: Target) -> _Collector:
     return library
 
 
-@global_compiler_lock
 def compile_kernel(kernel: Kernel, symbol: str, target: Target) -> bytes:
-    return _machine(target).emit_object(_lower(kernel, symbol, target).modules[0])
+    with global_compiler_lock:
+        return _machine(target).emit_object(_lower(kernel, symbol, target).modules[0])
 
 
-@global_compiler_lock
 def assembly(kernel: Kernel, target: Target) -> str:
-    return _lower(kernel, kernel.name, target).get_asm_str()
+    with global_compiler_lock:
+        return _lower(kernel, kernel.name, target).get_asm_str()

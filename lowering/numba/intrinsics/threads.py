@@ -43,7 +43,7 @@ def fetch_add(builder: Any, address: Any, amount: Any) -> Any:
 
 @intrinsic(types.int64)
 def wait(builder: Any, spins: Any, patience: int) -> Any:
-    """One turn of a wait loop, which yields the core once patience is out. Gives the turns so far."""
+    """A turn of a wait loop, which yields the core once patience is out. Counts the turns."""
     with builder.if_else(builder.icmp_signed("<", word(spins), WORD(patience))) as (spin, rest):
         with spin:
             if builder.module.triple.startswith("x86"):

@@ -156,14 +156,14 @@ class _Gemm(ABC):
 
     def _multiply_strip(self, strip: int) -> None:
         self.k.write(f"""
-            count, sums = least({strip}, bottom - row), workspace + {_SUMS} + (row - top) * strip_step
+            count = least({strip}, bottom - row)
+            sums = workspace + {_SUMS} + (row - top) * strip_step
             invoke(multiply, count, (columns + 15) >> 4, table, taps, depth, panel, panel_step,
                    sums, sums_step, tap + k == 0, ahead, pace)
             ahead += lead
             if is_last:
-                start = first_column + column
-                invoke(epilogue, args + {8 * len(self.k.arguments)}, sums, sums_step, first_row + row, count,
-                       start, start + columns)
+                invoke(epilogue, args + {8 * len(self.k.arguments)}, sums, sums_step,
+                       first_row + row, count, first_column + column, columns)
         """)
 
     @staticmethod
@@ -173,13 +173,17 @@ class _Gemm(ABC):
     def store_line(self, address: str, line: str) -> None:
         self.k.write(f'store("8xi64", {address}, 8, 8, {line})')
 
-    def declare_pack(self, name: str, operand_axes: tuple[int, int], is_lhs: bool = False) -> str:
-        """Declares the function that packs an operand, given its depth and column axes."""
-        operand, (depth, column) = self.lhs if is_lhs else self.rhs, operand_axes
-        strides = operand.layout.strides
-        return self.k.argument(
-            name, gemm_parts.pack(operand.dtype, strides[depth], strides[column])
-        )
+    def pack(self, name: str, start: str, axes: tuple[int, int], sizes: str, panels: str) -> None:
+        """Packs a block of the operand `name`, whose depth and columns run along `axes`."""
+        operand = self.lhs if name == "lhs" else self.rhs
+        strides = (operand.layout.strides[axis] for axis in axes)
+        pack = self.k.argument(f"pack_{name}", gemm_parts.pack(operand.dtype, *strides))
+        down, across = (f"{name}_step{axis % len(operand.shape)}" for axis in axes)
+        first, _, count = sizes.partition(", ")
+        self.k.write(f"""
+            source = {start} + k * {down} + {first} * {across}
+            invoke({pack}, source, {down}, {across}, depth, {count}, {panels})
+        """)
 
 
 class _Matmul(_Gemm):
@@ -197,20 +201,12 @@ class _Matmul(_Gemm):
         self.k.write(f"lhs_at, rhs_at = {self._lhs.address(at)}, {rhs}")
 
     def pack_rhs(self) -> None:
-        assert self._rhs is not None
-        down, across = self._rhs.strides[-2:]
-        self.k.write(f"""
-            invoke({self.declare_pack("pack_rhs", (-2, -1))}, rhs_at + k * {down} + column * {across},
-                   {down}, {across}, depth, columns, panel, panel_step)
-        """)
+        self.pack("rhs", "rhs_at", (-2, -1), "column, columns", "panel, panel_step")
 
     def pack_lhs(self) -> None:
         if self.packs_lhs:
-            across, down = self._lhs.strides[-2:]
-            self.k.write(f"""
-                invoke({self.declare_pack("pack_lhs", (-1, -2), True)}, lhs_at + k * {down} + top * {across},
-                       {down}, {across}, depth, height, workspace + {_LHS}, depth * {self.row_bytes})
-            """)
+            panels = f"workspace + {_LHS}, depth * {self.row_bytes}"
+            self.pack("lhs", "lhs_at", (-1, -2), "top, height", panels)
 
     def fill_table(self) -> None:
         each, itemsize = self.each, self.working.itemsize
@@ -247,16 +243,12 @@ class _Conv(_Gemm):
 
     def pack_rhs(self) -> None:
         assert self._rhs is not None
-        *tap_steps, down, across = self._rhs.strides
         with self.k.block("for t in range(taps)"):
             self.k.write("u0 = tap + t")
-            at = unravel(self.k, "u0", self._tap_shape, "u")
-            offsets = "".join(f" + {i} * {step}" for i, step in zip(at, tap_steps, strict=True))
-            self.k.write(f"""
-                source = rhs_at + k * {down} + column * {across}{offsets}
-                invoke({self.declare_pack("pack_rhs", (-2, -1))}, source, {down}, {across}, depth, columns,
-                       panel + t * depth * {self.row_bytes}, panel_step)
-            """)
+            at = zip(unravel(self.k, "u0", self._tap_shape, "u"), self._rhs.strides, strict=False)
+            start = " + ".join(["rhs_at", *(f"{index} * {step}" for index, step in at)])
+            panels = f"panel + t * depth * {self.row_bytes}, panel_step"
+            self.pack("rhs", start, (-2, -1), "column, columns", panels)
 
     def fill_table(self) -> None:
         k, each, steps = self.k, self.each, self._image.strides

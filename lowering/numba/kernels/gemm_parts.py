@@ -51,10 +51,10 @@ def _pack(dtype: DType, is_transposed: bool, is_contiguous: bool) -> Kernel:
     k, working = KernelWriter("pack", parameters), accumulator(dtype)
     row_bytes = PANEL_WIDTH * working.itemsize
     stride = str(dtype.itemsize) if is_contiguous else "column_step"
+    read, written = vector_type(PANEL_WIDTH, dtype), vector_type(PANEL_WIDTH, working)
     move_row = f"""
-        address = source + k * depth_step + j * {stride}
-        row = load_widened({vector_type(PANEL_WIDTH, dtype)}, address, {stride}, count)
-        store({vector_type(PANEL_WIDTH, working)}, panel + k * {row_bytes}, {working.itemsize}, {PANEL_WIDTH}, row)
+        row = load_widened({read}, source + k * depth_step + j * {stride}, {stride}, count)
+        store({written}, panel + k * {row_bytes}, {working.itemsize}, {PANEL_WIDTH}, row)
     """
     each_panel = f"for j in range(0, columns, {PANEL_WIDTH})"
     locate = f"count, panel = least({PANEL_WIDTH}, columns - j), panels + (j >> 4) * panel_step"
@@ -71,7 +71,8 @@ def _pack(dtype: DType, is_transposed: bool, is_contiguous: bool) -> Kernel:
             k.write(f"""
                 while count == {PANEL_WIDTH} and done + 4 <= depth:
                     address = source + j * column_step + done * {dtype.itemsize}
-                    transpose_rows("{DTYPE_NAMES[dtype]}", address, column_step, panel + done * {row_bytes})
+                    rows = panel + done * {row_bytes}
+                    transpose_rows("{DTYPE_NAMES[dtype]}", address, column_step, rows)
                     done += 4
             """)
         with k.block("for k in range(done, depth)"):
@@ -83,7 +84,7 @@ def epilogue(
     body: Region | None, operands: Sequence[Operand], working: DType, target: Target
 ) -> KernelWriter:
     """Finishes rows of sums and stores them. Rows count through all but the output's last axis."""
-    parameters = ("args", "sums", "sums_step", "first_row", "rows", "first_column", "last_column")
+    parameters = ("args", "sums", "sums_step", "first_row", "rows", "first_column", "columns")
     k, rank = KernelWriter("epilogue", parameters), len(operands[0].shape)
     leading = merge_axes([operand.layout.select(range(rank - 1)) for operand in operands])
     sizes, columns = leading[0].shape or (1,), operands[0].shape[-1]
@@ -94,6 +95,7 @@ def epilogue(
         for operand, rows in zip(operands, leading, strict=True)
     ]
     cursors = k.finishing_operands(merged, len(sizes))
+    k.write("last_column = first_column + columns")
     with k.block("for row in range(rows)"):
         k.write("i0 = first_row + row")
         at = unravel(k, "i0", sizes, "i")

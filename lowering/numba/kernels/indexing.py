@@ -15,7 +15,7 @@ from .scalars import combine
 def _indexed(
     k: KernelWriter, call: Call, table: Operand, elements: Operand
 ) -> Generator[tuple[Cursor, list[str], Cursor, list[str], Lanes]]:
-    """Walks the elements. Gives the table and where in it, the elements and where, and the lanes."""
+    """Walks the elements. Gives the table and the elements, each with indices, and the lanes."""
     rank, indices = len(call.space), call.inputs[1:]
     in_table = k.operand("table", table, rank - 1)
     in_elements = k.operand("elements", elements, rank - 1)

@@ -58,7 +58,7 @@ def write_epilogue(
 
 
 def number(value: float) -> str:
-    """A literal that fits a signed word or a double. `inf` and `nan` are globals of every kernel."""
+    """A literal that fits a signed word or a double. `inf` and `nan` are globals of kernels."""
     if isinstance(value, float):
         return repr(value)
     return str(int(value) - (1 << 64) if value >= 1 << 63 else int(value))

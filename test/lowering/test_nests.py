@@ -1,0 +1,149 @@
+"""The loop-nest kernels, against the interpreter."""
+
+import numpy as np
+import pytest
+from helpers.compiled import load
+from helpers.programs import check, noise, program
+from helpers.random_graphs import graphs
+from hypothesis import given, settings
+
+from abele.dialects import graph, tile
+from abele.dialects.graph import Combiner, Window
+from abele.dialects.graph.meaning import MEANING
+from abele.dialects.scalar import SCALAR_MEANING, error_function
+from abele.lowering.numba.intrinsics.compiler import GLOBALS
+from abele.lowering.numba.kernels import GENERATORS
+from abele.lowering.to_tile.function import LOWERINGS
+from abele.passes.registry import PASSES
+from abele.support.dtypes import BFLOAT16
+from abele.support.errors import InputError
+
+SPECIAL = np.float32([0, -0.0, np.inf, -np.inf, np.nan, 1e-42, 3e38, -3e38, 88.7, 89, -200, 1])
+
+
+def test_every_op_can_be_compiled():
+    whole_ops = {op for op in MEANING if not issubclass(op, graph.ElementwiseOp)}
+    assert whole_ops <= LOWERINGS.keys()
+    assert {
+        op for op in tile.Tile.operations if issubclass(op, tile.CodeletOp)
+    } == GENERATORS.keys()
+    assert {op.name.partition(".")[2] for op in SCALAR_MEANING} <= GLOBALS.keys()
+
+
+@pytest.mark.parametrize(
+    ("kind", "function"),
+    [
+        (graph.ExpOp, np.exp),
+        (graph.LogOp, np.log),
+        (graph.TanhOp, np.tanh),
+        (graph.ErfOp, error_function),
+        (graph.SigmoidOp, lambda x: 1 / (1 + np.exp(-x))),
+    ],
+)
+def test_polynomials_are_accurate_everywhere(kind, function):
+    sweep = np.geomspace(1e-30, 1e30, 20_000), np.linspace(0, 12, 20_000), np.linspace(12, 90, 5000)
+    x = np.concatenate([*sweep, *(-part for part in sweep), SPECIAL]).astype(np.float32)
+    module, inputs = program(lambda emit, x: emit(kind(x)), x)
+    with np.errstate(all="ignore"):
+        wanted = function(x.astype(np.float64)).astype(np.float32)
+    np.testing.assert_allclose(load(module).run(inputs)["y0"], wanted, rtol=5e-7, atol=3e-38)
+
+
+def test_integer_division_never_traps():
+    a, b = np.int32([7, -7, -(2**31), 5]), np.int32([-2, 2, -1, 0])
+    outputs = check(lambda e, a, b: [e(graph.DivOp(a, b)), e(graph.RemOp(a, b))], a, b)
+    assert outputs["y0"].tolist() == [-3, -3, -(2**31), 0]
+    assert outputs["y1"].tolist() == [1, -1, 0, 0]
+
+
+@pytest.mark.parametrize("dtype", [np.dtype(np.float16), BFLOAT16])
+def test_narrow_floats_round_to_nearest_even(dtype):
+    halfway = np.float32([1 + 2**-11, 1 + 3 * 2**-11, 1 + 2**-8, 1 + 3 * 2**-8])
+    check(lambda e, x: e.cast(x, dtype), np.concatenate([halfway, SPECIAL, noise(99)]), tolerance=0)
+
+
+def test_copies_follow_any_strides():
+    def compute(emit, x):
+        turned = emit.transpose(x, [0, 2, 1])
+        return [turned, emit.flip(x, [2]), emit.reshape(turned, [70, 450]), emit.pad(x, 1, (1, 2))]
+
+    check(compute, noise(3, 150, 70), tolerance=0)
+
+
+@pytest.mark.parametrize("combiner", [Combiner.MEAN, Combiner.MAX])
+@pytest.mark.parametrize("axes", [[0], [2], [0, 2], [0, 1, 2], []])
+def test_reduce(combiner, axes):
+    check(lambda e, x: e(graph.ReduceOp(combiner, x, axes)), noise(31, 70, 45) + 1)
+
+
+def test_long_sums_keep_their_precision():
+    x = np.full((3_000_000, 2), 0.1, np.float32)
+    check(lambda e, x: e(graph.ReduceOp(Combiner.SUM, x, [0])), x, tolerance=2e-5)
+    check(lambda e, x: e(graph.ReduceOp(Combiner.SUM, x, [0, 1])), x, tolerance=2e-5)
+
+
+@pytest.mark.parametrize(("log", "safe"), [(False, False), (False, True), (True, False)])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_softmax(log, safe, axis):
+    x = 10 * noise(21, 301)
+    x[3], x[5, ::2], x[:, 7] = -np.inf, -np.inf, -np.inf
+    check(lambda e, x: e(graph.SoftmaxOp(x, axis, log, safe)), x)
+
+
+@pytest.mark.parametrize("centered", [False, True])
+def test_normalize_far_from_zero(centered):
+    check(
+        lambda e, x: e(graph.NormalizeOp(x, 1, 1e-5, centered)), noise(9, 300) + 100, tolerance=2e-5
+    )
+
+
+@pytest.mark.parametrize("flag", [False, True])
+def test_ranking_keeps_ties_in_order_and_puts_nan_last(flag):
+    x = np.round(noise(5, 67))
+    x[1, [3, 9]] = np.nan
+
+    def compute(emit, x):
+        extremes = [graph.ArgReduceOp(kind, x, 1, flag) for kind in (Combiner.MAX, Combiner.MIN)]
+        return [*map(emit, [graph.ArgSortOp(x, 1, flag), *extremes])]
+
+    check(compute, x)
+
+
+@pytest.mark.parametrize("combiner", [Combiner.MAX, Combiner.SUM])
+def test_pool_ignores_padding(combiner):
+    windows = [Window(pad=(1, 1), stride=2), Window(pad=(0, 2), kernel_dilation=2)]
+    check(lambda e, x: e(graph.PoolOp(combiner, x, [3, 2], windows)), noise(2, 37, 9, 8) - 9)
+
+
+def test_scatter_applies_repeated_indices_in_order():
+    def compute(emit, table, updates, rows):
+        kinds = (Combiner.SUM, Combiner.REPLACE)
+        return [emit(graph.ScatterOp(kind, updates, table, [rows], 0)) for kind in kinds]
+
+    check(compute, noise(9, 301), noise(200, 301), noise(200, dtype=np.int64) % 18 - 9)
+
+
+@pytest.mark.parametrize("index", [5, -6, 2**62, -(2**63)])
+def test_an_index_out_of_range_stops_the_run_and_no_later_one(index):
+    table, rows = noise(5, 8), np.int64([[0, -5], [4, -1]])
+    module, inputs = program(
+        lambda e, table, rows: e(graph.GatherOp(table, [rows], 0)), table, rows
+    )
+    loaded = load(module)
+    with pytest.raises(InputError, match=f"index {index} is out of range for an axis of size 5"):
+        loaded.run({**inputs, "x1": np.int64([[0, 1], [index, 2]])})
+    np.testing.assert_array_equal(loaded.run(inputs)["y0"], table[rows])
+
+
+@settings(max_examples=15, derandomize=True, deadline=None, database=None)
+@given(graphs(max_steps=8))
+def test_random_graphs_as_they_are(case):
+    case.check(load(case.module).run(case.inputs))
+
+
+@settings(max_examples=15, derandomize=True, deadline=None, database=None)
+@given(graphs())
+def test_random_graphs_after_all_passes(case):
+    for kind in PASSES:
+        kind().rewrite(case.module)
+    case.check(load(case.module).run(case.inputs))
