@@ -10,6 +10,7 @@ from xdsl.ir import Operation, SSAValue
 TENSOR_NAME = "name"
 """The attribute that holds the model's name for an op's first result."""
 
+_HINT_WORDS, _HINT_LETTERS = 4, 32
 _PLAIN = " " + punctuation.replace("%", "")
 
 
@@ -24,9 +25,12 @@ def from_ir(text: StringAttr) -> str:
 
 def hint(value: SSAValue, name: str) -> None:
     """Makes the value print under a name that recalls `name`."""
-    stem = re.sub(r"\W+", "_", name.rpartition("/")[2], flags=re.ASCII)
+    words = re.findall(r"[A-Za-z0-9]+", name.rpartition("/")[2])
+    while words and words[-1].isdigit():
+        words.pop()
+    stem = "_".join(words[-_HINT_WORDS:]).lstrip("_0123456789")[:_HINT_LETTERS].rstrip("_")
     # The printer numbers namesakes with a suffix, and the parser strips only one.
-    stem = re.sub(r"(_\d*)+$", "", stem[-32:]).lstrip("_0123456789")
+    stem = re.sub(r"(_\d+)+$", "", stem)
     value.name_hint = stem or None
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from xdsl.dialects import func
 from xdsl.dialects.builtin import SymbolRefAttr
 from xdsl.ir import Operation
+from xdsl.utils.exceptions import VerifyException
 
 from ...dialects import graph
-from ...support.errors import ModelError
 
 
 def symbols_used_by(symbol: Operation) -> Iterator[tuple[Operation, str]]:
@@ -29,7 +29,7 @@ def dependencies_first(symbols: Mapping[str, Operation], roots: Iterable[str]) -
         need = next((need for need in needs if need in symbols and need not in ordered), None)
         if need in path:
             cycle = [*list(path)[list(path).index(need) :], need]
-            raise ModelError(f"recursion is not supported: @{' -> @'.join(cycle)}")
+            raise VerifyException(f"recursion is not supported: @{' -> @'.join(cycle)}")
         if need is not None:
             path[need] = (used for _, used in symbols_used_by(symbols[need]))
         elif path.popitem() and path:

@@ -14,7 +14,7 @@ from ...dialects import exchange, graph, tile
 from ...dialects.interfaces import StreamResource
 from ...dialects.module import check_format, functions_of, symbols_of
 from ...dialects.syntax import require
-from ...dialects.types import check_size, dtype_of, shape_of
+from ...dialects.types import bytes_of, check_size, dtype_of, shape_of
 from .aliasing import Access, AliasAnalysis, Place
 from .calls import symbols_used_by
 
@@ -125,9 +125,24 @@ def _check_accesses(op: Operation, aliases: AliasAnalysis) -> None:
         _check_compute_set(op, aliases)
     elif isinstance(op, tile.CopyOp):
         source, destination = map(aliases.place, op.operands)
-        require(not source.overlaps(destination), "a copy's views must lie apart", "an overlap")
+        require(not _collide(source, destination), "a copy's views must lie apart", "an overlap")
     elif isinstance(op, tile.CallOp):
         _check_call(op, accesses, aliases)
+
+
+def _collide(first: Place, second: Place) -> bool:
+    """Whether two operands of one step overlap, as views or by where their buffers are placed."""
+    if first.root == second.root:
+        return first.overlaps(second)
+    mine, theirs = _frame_span(first), _frame_span(second)
+    return max(mine.start, theirs.start) < min(mine.stop, theirs.stop)
+
+
+def _frame_span(place: Place) -> range:
+    alloc = place.root.owner if isinstance(place.root, SSAValue) else None
+    if not isinstance(alloc, tile.AllocOp) or alloc.at is None:
+        return range(0)
+    return range(alloc.at.value.data, alloc.at.value.data + bytes_of(alloc.result))
 
 
 def _check_call(call: tile.CallOp, accesses: list[Access], aliases: AliasAnalysis) -> None:
@@ -136,7 +151,7 @@ def _check_call(call: tile.CallOp, accesses: list[Access], aliases: AliasAnalysi
     places += {access.place for access in accesses if access.place.layout is None}
     written = {access.place for access in accesses if access.writes}
     for first, second in combinations(places, 2):
-        conflicts = (first in written or second in written) and first.overlaps(second)
+        conflicts = (first in written or second in written) and _collide(first, second)
         require(not conflicts, "what a call writes must not be another argument", "an overlap")
 
 
@@ -149,7 +164,7 @@ def _check_compute_set(compute_set: tile.ComputeSetOp, aliases: AliasAnalysis) -
                     if user is writer and (index == position or (in_place and used == written)):
                         continue
                     rule = "what one vertex writes no other may use"
-                    require(not written.overlaps(used), rule, f"an overlap in {user.name}")
+                    require(not _collide(written, used), rule, f"an overlap in {user.name}")
 
 
 def _check_initializer(variable: Operation, aliases: AliasAnalysis) -> None:
