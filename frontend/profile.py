@@ -50,6 +50,9 @@ def profile(runner: Runner, feed: Mapping[str, Array]) -> Profile:
 
     nodes: dict[str, NodeTime] = {}
     for step, spent in zip(steps, seconds.tolist(), strict=True):
+        # Steps that prepare weights are not part of a run, nor is a branch that is not taken.
+        if not spent:
+            continue
         node = nodes.setdefault(step.label, NodeTime(step.label))
         node.seconds += spent / runs
         node.flops += step.flops
