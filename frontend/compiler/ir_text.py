@@ -1,5 +1,6 @@
 """Reads and prints IR, and turns xDSL's exceptions into short messages with a position."""
 
+import re
 import traceback
 from collections.abc import Generator
 from contextlib import contextmanager
@@ -8,10 +9,11 @@ from io import StringIO
 from xdsl.context import Context
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, UnknownLoc
 from xdsl.ir import Operation
-from xdsl.parser import Parser
+from xdsl.parser import Parser, ParserState
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import DiagnosticException, ParseError
-from xdsl.utils.lexer import Location, Span
+from xdsl.utils.lexer import Input, Location, Span
+from xdsl.utils.mlir_lexer import MLIRLexer
 
 from ...dialects.names import label_of, tensor_name, to_ir
 from ...passes.analysis import check_module
@@ -23,11 +25,18 @@ _CONTEXT_COLUMNS = 60
 _LONGEST_REASON = 400
 
 
+class _LinearLexer(MLIRLexer):
+    """xDSL's pattern for strings takes exponential time to fail on one that is never closed."""
+
+    _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\["nt\\]|\\[0-9A-Fa-f]{2})*+"')
+
+
 class _PositionParser(Parser):
     """Notes where each op starts, which xDSL's parser does not."""
 
     def __init__(self, ctx: Context, text: str, name: str, positions: dict[Operation, Span]):
-        super().__init__(ctx, text, name)
+        super().__init__(ctx, "", name)
+        self._parser_state = ParserState(_LinearLexer(Input(text, name)))
         self._positions = positions
         self.open_ops: list[Span] = []
         """Where the ops start that are being parsed, the outermost first."""

@@ -49,11 +49,12 @@ def test_hand_written_ir_runs_and_is_profiled_by_line(abele_cli, encoding):
         ("  return\n", "", ["ir.mlir:5:3", "not a terminator"]),
         ("%a, %b", "%a, %d", ["ir.mlir:4:3"]),
         ("%b : tensor<2x4xf32>", "%b : f32", ["ir.mlir:4:"]),
+        ('"b" :', f'"{"b" * 99} :', ["ir.mlir:3:", "closing string literal"]),
         ("}\n", "", ["ir.mlir:"]),
         (DIFFERENCE, "builtin.module {" * 2000, ["ir.mlir:1:", "nested too deeply"]),
         (DIFFERENCE, "\n\udcff", ["ir.mlir:2", "UTF-8"]),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_malformed_ir_gets_one_message_with_a_place(abele_opt, abele_cli, old, new, phrases):
     Path("ir.mlir").write_text(DIFFERENCE.replace(old, new), errors="surrogateescape")
