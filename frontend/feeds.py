@@ -12,6 +12,9 @@ from .signature import Signature, TensorInfo
 
 Shapes = Mapping[str, Shape]
 
+Symbols = dict[str, tuple[int, str]]
+"""The size of each symbolic dimension, and the input that fixed it."""
+
 
 class ArrayType(NamedTuple):
     shape: Shape
@@ -57,7 +60,7 @@ def check_names(signature: Signature, names: Collection[str]) -> None:
 def check_feed(signature: Signature, types: Mapping[str, ArrayType]) -> Shapes:
     """The shapes to compile for, in the model's order. Raises `InputError` if they do not fit."""
     check_names(signature, types)
-    symbols: dict[str, tuple[int, str]] = {}
+    symbols: Symbols = {}
     shapes: dict[str, Shape] = {}
     for name, info in feedable(signature).items():
         if name in types:
@@ -66,11 +69,12 @@ def check_feed(signature: Signature, types: Mapping[str, ArrayType]) -> Shapes:
                 raise InputError(
                     f"input {name!r} must be {info.dtype}, got {dtype}; convert it with astype"
                 )
-            _check_shape(info, shapes[name], symbols)
+            check_shape(info, shapes[name], symbols)
     return shapes
 
 
-def _check_shape(info: TensorInfo, shape: Shape, symbols: dict[str, tuple[int, str]]) -> None:
+def check_shape(info: TensorInfo, shape: Shape, symbols: Symbols) -> None:
+    """Checks one input's shape, and adds the symbolic dimensions that it fixes to `symbols`."""
     if info.shape is None:
         return
     mismatch = (
@@ -85,7 +89,10 @@ def _check_shape(info: TensorInfo, shape: Shape, symbols: dict[str, tuple[int, s
         if isinstance(declared, str) and declared.isidentifier():
             first_size, first_input = symbols.setdefault(declared, (size, info.name))
             if size != first_size:
-                raise InputError(f"{mismatch}: {declared!r} is {first_size} in {first_input!r}")
+                raise InputError(
+                    f"the dimension {declared!r} is {first_size} in input {first_input!r} but "
+                    f"{size} in input {info.name!r}; give it one size"
+                )
 
 
 def can_cast(source: DType, target: DType) -> bool:

@@ -17,6 +17,8 @@ from ...dialects.types import tensor_type
 from ...passes.base import Pass
 from ...support.dtypes import Shape
 from ...support.errors import Error, InputError, ModelError, OptionError, UnsupportedError
+from ..feeds import Symbols, check_shape
+from ..messages import shape_text
 from ..signature import TensorInfo
 from .model import OnnxModel, read_model
 from .program import Program
@@ -140,20 +142,16 @@ def check_support(model: OnnxModel, nodes: Sequence[tuple[str, NodeProto]] | Non
     raise UnsupportedError("\n".join(lines))
 
 
-def _describe(info: TensorInfo) -> str:
-    return f"[{', '.join('?' if size is None else str(size) for size in info.shape or ())}]"
-
-
 def _input_shapes(model: OnnxModel, given: Mapping[str, Shape]) -> dict[str, Shape]:
     """The shape of each input that the caller feeds."""
     signature = model.signature
     infos = {info.name: info for info in (*signature.inputs, *signature.overridable)}
-    symbols: dict[str, tuple[int, str]] = {}
+    symbols: Symbols = {}
     for name, shape in given.items():
         if name not in infos:
             hint = _suggestion(name, list(infos)) or f"; it has {', '.join(map(repr, infos))}"
             raise InputError(f"the model has no input {name!r}{hint}")
-        _bind_symbols(infos[name], shape, symbols)
+        check_shape(infos[name], shape, symbols)
     shapes = dict(given)
     for info in signature.inputs:
         if info.name not in given:
@@ -161,27 +159,13 @@ def _input_shapes(model: OnnxModel, given: Mapping[str, Shape]) -> dict[str, Sha
     return shapes
 
 
-def _bind_symbols(info: TensorInfo, shape: Shape, symbols: dict[str, tuple[int, str]]) -> None:
-    if info.shape is None:
-        return
-    pairs = list(zip(info.shape, shape, strict=False))
-    if len(info.shape) != len(shape) or any(isinstance(d, int) and d != n for d, n in pairs):
-        raise InputError(f"input {info.name!r} must have shape {_describe(info)}, got {[*shape]}")
-    for symbol, size in pairs:
-        if isinstance(symbol, str):
-            bound, origin = symbols.setdefault(symbol, (size, info.name))
-            if bound != size:
-                raise InputError(
-                    f"the dimension {symbol!r} is {bound} in input {origin!r} but {size} in "
-                    f"input {info.name!r}; give it one size"
-                )
-
-
-def _implied_shape(info: TensorInfo, symbols: Mapping[str, tuple[int, str]]) -> Shape:
+def _implied_shape(info: TensorInfo, symbols: Symbols) -> Shape:
     sizes = [symbols[d][0] if isinstance(d, str) and d in symbols else d for d in info.shape or ()]
     shape = tuple(size if isinstance(size, int) else 1 for size in sizes)
     if info.shape is None or list(shape) != sizes:
-        stated = "no stated shape" if info.shape is None else f"the open shape {_describe(info)}"
+        stated = (
+            "no stated shape" if info.shape is None else f"the open shape {shape_text(info.shape)}"
+        )
         raise InputError(
             f"input {info.name!r} has {stated}; give an array for it, or its shape as in "
             f"{ImportOnnxPass.of({info.name: shape})}"

@@ -86,7 +86,7 @@ def test_an_initializer_that_is_an_input_can_be_fed_or_not():
         ({"a": rows(2)}, "no array was given for the input 'b'"),
         ({"a": rows(2), "b": rows(2)[0]}, r"'b' must have shape \[N, 4\], got \[4\]: its rank"),
         ({"a": rows(2), "b": rows(4)[:2, :3]}, "axis 1 is 3, not 4"),
-        ({"a": rows(2), "b": rows(3)}, r"got \[3, 4\]: 'N' is 2 in 'a'"),
+        ({"a": rows(2), "b": rows(3)}, "'N' is 2 in input 'a' but 3 in input 'b'"),
         ({"a": rows(2), "b": rows(2).astype(float)}, "'b' must be float32, got float64"),
         ({"a": rows(2), "b": [[1], [2, 3]]}, "'b' is not an array"),
         ([rows(2), rows(2)], "must be a dict"),
