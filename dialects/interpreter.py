@@ -97,6 +97,9 @@ class Interpreter:
         self._state[op.symbol] = np.array(operands[0])
         return []
 
+    def skip(self, *_: object) -> list[Array]:
+        return []
+
     def call_op(self, op: func.CallOp, operands: list[Array], _: object) -> list[Array]:
         return self.call(op.callee.root_reference.data, operands)
 
@@ -129,6 +132,7 @@ _STEPS: dict[type[Operation], Callable[[Interpreter, Any, list[Array], Any], lis
     exchange.HostStoreOp: Interpreter.host_store,
     graph.ReadOp: Interpreter.read,
     graph.AssignOp: Interpreter.assign,
+    graph.GradientOp: Interpreter.skip,
     func.CallOp: Interpreter.call_op,
     arith.ConstantOp: Interpreter.index_constant,
     tensor.ExtractOp: Interpreter.extract,

@@ -67,6 +67,7 @@ from .placement import Placement, PlacementAttr, Slot, Tiles, place, placement_o
 from .reduction import ArgReduceOp, ArgSortOp, NormalizeOp, ReduceOp, RowOp, ScanOp, SoftmaxOp
 from .shape import BroadcastOp, ConcatOp, PackOp, ReshapeOp, SliceOp, TransposeOp, ViewOp
 from .state import AssignOp, ConstantOp, IotaOp, ReadOp, VariableAccessOp, VariableLike, VariableOp
+from .training import CrossEntropyOp, GradientOp, RandomOp, UnpoolOp
 from .window import Window, WindowAttr
 
 Graph = Dialect(
@@ -131,6 +132,10 @@ Graph = Dialect(
         MatmulOp,
         ConvOp,
         PoolOp,
+        UnpoolOp,
+        CrossEntropyOp,
+        RandomOp,
+        GradientOp,
         RemfOp,
         YieldOp,
     ],
@@ -171,6 +176,7 @@ __all__ = [
     "ContractionOp",
     "ConvOp",
     "CosOp",
+    "CrossEntropyOp",
     "DivOp",
     "ElementwiseOp",
     "Emitter",
@@ -184,6 +190,7 @@ __all__ = [
     "GatherOp",
     "GeluOp",
     "GeluTanhOp",
+    "GradientOp",
     "Graph",
     "IotaOp",
     "LiteralAttr",
@@ -206,6 +213,7 @@ __all__ = [
     "PowOp",
     "Predicate",
     "PredicateAttr",
+    "RandomOp",
     "ReadOp",
     "ReduceOp",
     "ReluOp",
@@ -232,6 +240,7 @@ __all__ = [
     "Tiles",
     "TransposeOp",
     "UnaryOp",
+    "UnpoolOp",
     "VariableAccessOp",
     "VariableLike",
     "VariableOp",

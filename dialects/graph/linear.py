@@ -145,6 +145,12 @@ class ConvOp(ContractionOp):
         return 1, PanelsAttr(Panels(order, 1 if self.is_depthwise else self.groups.value.data))
 
 
+def pooled_shape(input: Shape, taps: Shape, window: WindowAttr) -> Shape:
+    is_plain = all(axis.is_plain for axis in window.data)
+    require(is_plain, "a pool takes only pad, kernel_dilation and stride", window)
+    return (*input[:2], *_output_field(window.data, input, taps))
+
+
 @irdl_op_definition
 class PoolOp(EpilogueOp):
     """The maximum or the sum of each window of `input[N, C, ...]`. Padding takes no part."""
@@ -177,8 +183,6 @@ class PoolOp(EpilogueOp):
 
     def infer_type(self) -> TensorType:
         self.combiner.check(Combiner.MAX, Combiner.SUM)
-        is_plain = all(window.is_plain for window in self.window.data)
-        require(is_plain, "a pool takes only pad, kernel_dilation and stride", self.window)
-        input, dtype = shape_of(self.input), NUMBERS.check(dtype_of(self.input))
-        field = _output_field(self.window.data, input, self.taps.get_values())
-        return tensor_type((*input[:2], *field), dtype_of(self.result) if self.epilogue else dtype)
+        shape = pooled_shape(shape_of(self.input), self.taps.get_values(), self.window)
+        dtype = NUMBERS.check(dtype_of(self.input))
+        return tensor_type(shape, dtype_of(self.result) if self.epilogue else dtype)

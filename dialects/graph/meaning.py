@@ -24,6 +24,7 @@ from .linear import ConvOp, MatmulOp, PoolOp
 from .reduction import ArgReduceOp, ArgSortOp, NormalizeOp, ReduceOp, ScanOp, SoftmaxOp
 from .shape import BroadcastOp, ConcatOp, PackOp, ReshapeOp, SliceOp, TransposeOp
 from .state import ConstantOp, IotaOp
+from .training import HASH_INCREMENT, HASH_ROUNDS, RANDOM_BITS, CrossEntropyOp, RandomOp, UnpoolOp
 from .window import Ends, Window
 
 Meaning = Callable[..., Array | list[Array]]
@@ -321,3 +322,47 @@ def pool(op: PoolOp, x: Array) -> Array:
     for _, met in _taps(x, op.taps.get_values(), op.window.data):
         result = _UFUNCS[op.combiner.data](result, met)
     return result
+
+
+@_meaning(UnpoolOp)
+def unpool(op: UnpoolOp, updates: Array, x: Array) -> Array:
+    padding = x.size
+    places = np.arange(x.size).reshape(x.shape)
+    for axis, window in enumerate(op.window.data, 2):
+        places = _spread(places, axis, 1, window.pad, padding)
+    elements, winners = np.append(x, -np.inf), np.full(updates.shape, padding)
+    for _, met in _taps(places, op.taps.get_values(), op.window.data):
+        wins = (winners == padding) | (elements[met] > elements[winners]) | np.isnan(elements[met])
+        winners = np.where(wins, met, winners)
+    return np.bincount(winners.ravel(), updates.ravel(), x.size + 1)[:-1].reshape(x.shape)
+
+
+@_meaning(CrossEntropyOp)
+def cross_entropy(op: CrossEntropyOp, logits: Array, labels: Array) -> Array:
+    classes, counted = logits.shape[-1], np.asarray(labels != op.ignored_label)
+    if (outside := labels[counted & ((labels < 0) | (labels >= classes))]).size:
+        raise InputError(
+            f"{label_of(op)}: label {outside[0]} is out of range for {classes} classes"
+        )
+    shifted = logits.astype(FLOAT64) - logits.max(-1, keepdims=True)
+    picked = np.take_along_axis(shifted, np.where(counted, labels, 0)[..., None], -1)[..., 0]
+    return np.where(counted, np.log(np.exp(shifted).sum(-1)) - picked, 0)
+
+
+def _scramble(x: Array) -> Array:
+    for shift, factor in HASH_ROUNDS[x.itemsize]:
+        x = (x ^ x >> shift) * factor
+    return x
+
+
+@_meaning(RandomOp)
+def random(op: RandomOp, seed: Array, step: Array) -> Array:
+    def absorb(key: Array, word: Array | int) -> Array:
+        return _scramble(key + np.asarray(word + 1).astype(np.uint64) * HASH_INCREMENT)
+
+    shape = shape_of(op.result)
+    *outer, length = shape or (1,)
+    key = absorb(absorb(absorb(np.zeros((), np.uint64), seed), step), op.stream.value.data)
+    rows = absorb(key, np.arange(prod(outer))[:, None]).astype(np.uint32)
+    columns = absorb(~key, np.arange(length)).astype(np.uint32)
+    return (_scramble(rows ^ columns) >> 32 - RANDOM_BITS).reshape(shape) / 2**RANDOM_BITS

@@ -26,7 +26,7 @@ from xdsl.printer import Printer
 from xdsl.traits import EffectInstance, SymbolOpInterface
 from xdsl.utils.hints import isa
 
-from ...support.dtypes import INT64, Array
+from ...support.dtypes import INT64, Array, is_float
 from ..interfaces import HasEffects, InstanceEffects, reads, writes
 from ..names import from_ir, hint, to_ir
 from ..syntax import flag, require
@@ -86,6 +86,9 @@ class IotaOp(TensorOp):
         return tensor_type(shape_of(self.result), INT64)
 
 
+_DECLARATION = "$sym_name `:` $type `=` $source attr-dict"
+
+
 class VariableLike(IRDLOperation, ABC):
     """Named storage that keeps its contents from run to run, and where they first come from."""
 
@@ -94,7 +97,7 @@ class VariableLike(IRDLOperation, ABC):
     source = prop_def(Source)
     frozen = opt_prop_def(UnitAttr)
     traits = traits_def(SymbolOpInterface())
-    assembly_format = "(`frozen` $frozen^)? $sym_name `:` $type `=` $source attr-dict"
+    assembly_format = f"(`frozen` $frozen^)? {_DECLARATION}"
 
     def __init__(self, name: str, type: Attribute, source: Source, frozen: bool = False):
         # `@main` is the entry function's. Another spelling keeps the name for `from_ir`.
@@ -118,13 +121,25 @@ class VariableOp(VariableLike):
 
     Its source is a range of a file, a literal, an array that the session binds by name, or a
     function without arguments that returns the value.
+
+    A `trainable` one gets a gradient. A `mutable` one is state that the session, or another of its
+    programs, may assign. Neither is ever frozen.
     """
 
     name = "graph.variable"
+    trainable = opt_prop_def(UnitAttr)
+    mutable = opt_prop_def(UnitAttr)
+    assembly_format = (
+        f"(`frozen` $frozen^)? (`trainable` $trainable^)? (`mutable` $mutable^)? {_DECLARATION}"
+    )
 
     def verify_(self) -> None:
         require(isa(self.type, TensorType), "a variable holds a tensor", self.type)
         super().verify_()
+        marks = [mark for mark in ("frozen", "trainable", "mutable") if mark in self.properties]
+        require(len(marks) <= 1, "a variable takes one mark at most", marks)
+        if self.trainable:
+            require(is_float(dtype_of(self.type)), "only floats can train", self.type)
         if (encoding := encoding_of(self.type)) is not None:
             is_computed = isinstance(self.source, ComputedAttr)
             require(is_computed, "only a computed variable can be packed", self.source)
