@@ -1,6 +1,7 @@
 """Users' names in the IR: of tensors, of nodes and of files."""
 
 import re
+from collections.abc import Iterable
 from string import punctuation
 from urllib.parse import quote, unquote
 
@@ -21,6 +22,23 @@ def to_ir(text: str) -> StringAttr:
 
 def from_ir(text: StringAttr) -> str:
     return unquote(text.data, errors="surrogateescape")
+
+
+def to_word(name: str) -> str:
+    """The name as a word of a pass option: percent-encoded, so without spaces, commas or braces."""
+    return quote(name, safe="/:*?", errors="surrogateescape")
+
+
+def from_word(word: str) -> str:
+    return unquote(word, errors="surrogateescape")
+
+
+def to_words(names: Iterable[str]) -> str:
+    return " ".join(map(to_word, names))
+
+
+def from_words(option: str) -> list[str]:
+    return [from_word(word) for word in option.split()]
 
 
 def hint(value: SSAValue, name: str) -> None:

@@ -5,14 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Self
-from urllib.parse import quote, unquote
 
 from onnx import GraphProto, NodeProto, defs
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.utils.exceptions import VerifyException
 
 from ...dialects.exchange import HostLoadOp, HostStoreOp
+from ...dialects.graph.tensor import Tensor
 from ...dialects.module import record_pass, take_source
+from ...dialects.names import from_word, from_words, to_word, to_words
 from ...dialects.types import tensor_type
 from ...passes.base import Pass
 from ...support.dtypes import Shape
@@ -25,7 +26,6 @@ from .program import Program
 from .protos import labelled, nested, subgraphs_of
 from .rules import OLDEST_OPSET
 from .scope import Scope
-from .tensor import Tensor
 from .weights import element_type
 
 _NAMES_LISTED = 8
@@ -47,8 +47,8 @@ class ImportOnnxPass(Pass):
 
     @classmethod
     def of(cls, shapes: Mapping[str, Shape], fetch: Sequence[str] = ()) -> Self:
-        items = [f"{_encode(name)}:{'x'.join(map(str, shape))}" for name, shape in shapes.items()]
-        return cls(" ".join(items), " ".join(map(_encode, fetch)))
+        items = [f"{to_word(name)}:{'x'.join(map(str, shape))}" for name, shape in shapes.items()]
+        return cls(" ".join(items), to_words(fetch))
 
     def rewrite(self, module: ModuleOp) -> None:
         if (source := take_source(module)) is not None:
@@ -62,7 +62,7 @@ class ImportOnnxPass(Pass):
 
     def _fill(self, module: ModuleOp, model: OnnxModel) -> None:
         graph = model.skeleton.graph
-        fetched = [_decode(word) for word in self.fetch.split()]
+        fetched = from_words(self.fetch)
         nodes = _nodes_for(graph, fetched) if fetched else labelled(graph.node)
         check_support(model, nodes)
         program = Program()
@@ -81,18 +81,10 @@ class ImportOnnxPass(Pass):
         module.body.block.add_ops(program.finish())
 
 
-def _encode(name: str) -> str:
-    return quote(name, safe="/:", errors="surrogateescape")
-
-
-def _decode(word: str) -> str:
-    return unquote(word, errors="surrogateescape")
-
-
 def _parse_shape(word: str) -> tuple[str, Shape]:
     if not (match := re.fullmatch(r"(.*):(\d{1,18}(?:x\d{1,18})*)?", word)):
         raise OptionError(f"import-onnx: write each shape as in input_ids:1x128, not as {word!r}")
-    return _decode(match[1]), tuple(map(int, match[2].split("x"))) if match[2] else ()
+    return from_word(match[1]), tuple(map(int, match[2].split("x"))) if match[2] else ()
 
 
 def _suggestion(name: str, names: Sequence[str]) -> str:

@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from onnx import AttributeProto, GraphProto, NodeProto, helper
 
+from ...dialects.graph.tensor import Tensor
 from ...support.dtypes import INT64, Array, DType, is_integer
 from ...support.errors import ModelError, UnsupportedError
 from .program import Program, Unknown
 from .schema import Attributes, Schema
-from .tensor import Tensor, Value
+from .value import Value
 from .weights import Weight, WeightStore
 
 _T = TypeVar("_T")

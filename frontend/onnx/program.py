@@ -13,11 +13,11 @@ from xdsl.rewriter import InsertPoint
 from ...dialects import exchange, graph
 from ...dialects.graph.emitter import Emitter
 from ...dialects.graph.meaning import MEANING, evaluate
+from ...dialects.graph.tensor import Tensor
 from ...dialects.module import MAIN
 from ...dialects.names import label_of
 from ...dialects.types import size_of, tensor_type
 from ...support.dtypes import Array
-from .tensor import Tensor
 from .weights import Weight
 
 MAX_STATIC_ELEMENTS = 1 << 20

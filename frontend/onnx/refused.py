@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from onnx import NodeProto
 
+from ...dialects.graph.tensor import Tensor
 from ...support.dtypes import BOOL
 from ...support.errors import Error
 from .protos import op_type_of
-from .tensor import Tensor, Value
+from .value import Value
 
 
 @dataclass(frozen=True, eq=False)

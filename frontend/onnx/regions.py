@@ -8,11 +8,12 @@ from xdsl.dialects.builtin import IndexType, IntegerAttr, i1
 from xdsl.dialects.tensor import ExtractOp
 from xdsl.ir import Attribute, Block, Region
 
+from ...dialects.graph.tensor import Tensor
 from ...dialects.types import tensor_type
 from ...support.dtypes import INT64
 from ...support.errors import Error, UnsupportedError
 from .program import Program
-from .tensor import Tensor, Value
+from .value import Value
 
 Step = Callable[[Tensor, list[Tensor]], tuple[Sequence[Value], Sequence[Value]]]
 """From the number of an iteration and what it is handed: what it hands on, and what it emits."""

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from .tensor import Tensor, Value
+from ...dialects.graph.tensor import Tensor
+from .value import Value
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
 """The rules follow every version of their ops between these two."""

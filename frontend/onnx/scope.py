@@ -9,6 +9,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto
 from xdsl.utils.exceptions import VerifyException
 
 from ...dialects.graph import TensorOp
+from ...dialects.graph.tensor import Tensor
 from ...dialects.names import name_tensor, node_location
 from ...support.errors import Error, ModelError, UnsupportedError
 from .model import OnnxModel
@@ -17,7 +18,7 @@ from .program import Program
 from .protos import Opsets, labelled, op_type_of
 from .refused import Refused, masked_fill
 from .schema import Attributes, Schema
-from .tensor import Tensor, Value
+from .value import Value
 
 Binding = Value | Refused | None
 """What a name stands for. None is an optional input that a function's caller left out."""

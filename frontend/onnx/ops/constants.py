@@ -3,11 +3,11 @@
 from math import ceil
 
 from ....dialects.graph.literal import MAX_LITERAL_BYTES
+from ....dialects.graph.tensor import Tensor
 from ....support.dtypes import FLOAT32, INT64, is_float
 from ....support.errors import UnsupportedError
 from ..node import Node, expect
 from ..rules import rule
-from ..tensor import Tensor
 from ..weights import element_type
 
 _LISTED = {"value_float": FLOAT32, "value_floats": FLOAT32, "value_int": INT64, "value_ints": INT64}

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from ....dialects.graph.tensor import Tensor, normal_axis, stack
 from ....support.dtypes import BOOL
 from ....support.errors import UnsupportedError
 from ..node import Node, expect
 from ..program import Unknown
 from ..regions import branch, loop, only_tensors
 from ..rules import rule
-from ..tensor import Tensor, Value, normal_axis, stack
+from ..value import Value
 
 MAX_UNROLLED = 1024
 """Iterations of a loop whose shapes change, so that it must be written out."""

@@ -5,12 +5,13 @@ from functools import reduce
 from math import inf, log
 
 from ....dialects import graph
+from ....dialects.graph.tensor import Tensor
 from ....support.dtypes import BOOL, FLOAT64, is_float
 from ....support.errors import UnsupportedError
 from ..node import Node
 from ..program import Unknown
 from ..rules import rule
-from ..tensor import Tensor, Value
+from ..value import Value
 from ..weights import element_type
 
 _SAME: dict[str, Callable[..., graph.TensorOp]] = {

@@ -3,10 +3,10 @@
 from math import prod
 
 from ....dialects.graph import ArgSortOp, Combiner
+from ....dialects.graph.tensor import Tensor, normal_axis
 from ....support.dtypes import BOOL, INT64, is_float
 from ..node import Node, expect
 from ..rules import rule
-from ..tensor import Tensor, normal_axis
 from .elementwise import floor_mod
 
 _REDUCTIONS = {

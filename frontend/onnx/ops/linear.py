@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from math import prod
 
 from ....dialects.graph.base import broadcast_shapes
+from ....dialects.graph.tensor import Tensor
 from ....support.dtypes import FLOAT64, is_float
 from ..node import Node, expect
 from ..rules import rule
-from ..tensor import Tensor
 
 
 def product(a: Tensor, b: Tensor, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:

@@ -4,9 +4,9 @@ from math import prod
 
 from ....dialects import graph
 from ....dialects.graph import Combiner, Window
+from ....dialects.graph.tensor import Tensor
 from ..node import Node, expect
 from ..rules import rule
-from ..tensor import Tensor
 from ..weights import element_type
 from .reduction import mean
 

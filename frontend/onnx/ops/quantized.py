@@ -3,10 +3,10 @@
 from ....dialects import graph
 from ....dialects.graph import Combiner
 from ....dialects.graph.meaning import identity_of
+from ....dialects.graph.tensor import Tensor, normal_axis
 from ....support.dtypes import DTYPES, FLOAT32, INT32, DType, is_integer
 from ..node import Node, expect
 from ..rules import rule
-from ..tensor import Tensor, normal_axis
 from ..weights import element_type
 from .linear import product
 from .windows import biased, convolve

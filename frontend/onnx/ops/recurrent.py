@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from ....dialects import graph
+from ....dialects.graph.tensor import Tensor, stack
 from ....support.dtypes import INT64
 from ..node import Node, expect
 from ..regions import loop
 from ..rules import rule
-from ..tensor import Tensor, stack
 from .elementwise import exponential_linear, softplus
 from .indexing import reverse_prefixes
 from .shape import pieces

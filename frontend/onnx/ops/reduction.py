@@ -6,10 +6,10 @@ from math import inf, prod
 from ....dialects import graph
 from ....dialects.graph import Combiner
 from ....dialects.graph.meaning import identity_of
+from ....dialects.graph.tensor import Tensor
 from ....support.dtypes import BOOL, DTYPES, FLOAT64, INT64, is_float
 from ..node import Node, expect
 from ..rules import rule
-from ..tensor import Tensor
 from .indexing import take_along
 from .shape import as_matrix
 

@@ -9,10 +9,10 @@ from math import ceil, floor
 import numpy as np
 
 from ....dialects import graph
+from ....dialects.graph.tensor import Tensor
 from ....support.dtypes import FLOAT32, INT64, is_float
 from ..node import Node, expect
 from ..rules import rule
-from ..tensor import Tensor
 from .shape import distinct_axes, reflected, repeat
 
 _MAX_TAPS = 1024

@@ -1,9 +1,10 @@
 """Sequences and optionals. Their lengths and positions must be static, so they leave no ops."""
 
+from ....dialects.graph.tensor import Tensor, concat, normal_axis, stack
 from ....support.dtypes import BOOL
 from ..node import Node, expect
 from ..rules import rule
-from ..tensor import Tensor, Value, concat, normal_axis, stack
+from ..value import Value
 from .shape import pieces
 
 Tensors = tuple[Tensor, ...]

@@ -5,9 +5,9 @@ from itertools import accumulate
 from math import prod
 
 from ....dialects.graph.base import broadcast_shapes
+from ....dialects.graph.tensor import Tensor, concat, normal_axis
 from ..node import Node, expect
 from ..rules import rule
-from ..tensor import Tensor, concat, normal_axis
 from .elementwise import floor_mod
 
 

@@ -3,11 +3,11 @@
 from math import tau
 
 from ....dialects import graph
+from ....dialects.graph.tensor import Tensor, stack
 from ....support.dtypes import FLOAT64
 from ....support.errors import UnsupportedError
 from ..node import Node, expect
 from ..rules import rule
-from ..tensor import Tensor, stack
 from .linear import product
 
 MAX_LENGTH = 8192

@@ -9,11 +9,11 @@ import numpy as np
 from ....dialects import graph
 from ....dialects.graph import Combiner, Window
 from ....dialects.graph.base import broadcast_shapes
+from ....dialects.graph.tensor import Tensor
 from ....dialects.graph.window import Ends
 from ....support.dtypes import Shape
 from ..node import Node, expect
 from ..rules import rule
-from ..tensor import Tensor
 
 
 def _per_axis(node: Node, name: str, count: int, default: int) -> list[int]:

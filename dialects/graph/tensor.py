@@ -1,4 +1,4 @@
-"""Graph values with operators, so that an op's decomposition reads as its formula."""
+"""Graph values with operators, so that a decomposition or a gradient reads as its formula."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,13 +6,18 @@ from dataclasses import dataclass
 from numpy.typing import ArrayLike
 from xdsl.ir import SSAValue
 
-from ...dialects import graph
-from ...dialects.graph import Combiner, Predicate, TensorOp
-from ...dialects.graph.emitter import Emitter
-from ...dialects.graph.window import Ends
-from ...dialects.types import dtype_of, shape_of, size_of
 from ...support.dtypes import DType, Shape, widened
 from ...support.errors import ModelError
+from ..types import dtype_of, shape_of, size_of
+from . import elementwise as e
+from .attributes import Combiner, Predicate
+from .base import TensorOp
+from .emitter import Emitter
+from .indexing import GatherOp, ScatterOp
+from .linear import MatmulOp
+from .reduction import ReduceOp
+from .state import IotaOp
+from .window import Ends
 
 
 def _operator(
@@ -26,7 +31,7 @@ def _operator(
 
 
 def _comparison(predicate: Predicate) -> "Callable[[Tensor, Tensor | float], Tensor]":
-    return _operator(lambda lhs, rhs: graph.CompareOp(predicate, lhs, rhs))
+    return _operator(lambda lhs, rhs: e.CompareOp(predicate, lhs, rhs))
 
 
 def normal_axis(axis: int, rank: int) -> int:
@@ -74,32 +79,42 @@ class Tensor:
     def apply(self, kind: Callable[..., TensorOp], *others: "Tensor | float") -> "Tensor":
         return self.wrap(kind(self.value, *(self.like(other).value for other in others)))
 
-    __add__, __radd__ = _operator(graph.AddOp), _operator(graph.AddOp, reflected=True)
-    __sub__, __rsub__ = _operator(graph.SubOp), _operator(graph.SubOp, reflected=True)
-    __mul__, __rmul__ = _operator(graph.MulOp), _operator(graph.MulOp, reflected=True)
-    __truediv__, __rtruediv__ = _operator(graph.DivOp), _operator(graph.DivOp, reflected=True)
-    __pow__, rem = _operator(graph.PowOp), _operator(graph.RemOp)
-    __and__, __or__ = _operator(graph.AndOp), _operator(graph.OrOp)
-    maximum, minimum = _operator(graph.MaxOp), _operator(graph.MinOp)
+    __add__, __radd__ = _operator(e.AddOp), _operator(e.AddOp, reflected=True)
+    __sub__, __rsub__ = _operator(e.SubOp), _operator(e.SubOp, reflected=True)
+    __mul__, __rmul__ = _operator(e.MulOp), _operator(e.MulOp, reflected=True)
+    __truediv__, __rtruediv__ = _operator(e.DivOp), _operator(e.DivOp, reflected=True)
+    __pow__, __rpow__ = _operator(e.PowOp), _operator(e.PowOp, reflected=True)
+    rem, __xor__, __rshift__ = _operator(e.RemOp), _operator(e.XorOp), _operator(e.ShiftRightOp)
+    __and__, __or__ = _operator(e.AndOp), _operator(e.OrOp)
+    maximum, minimum = _operator(e.MaxOp), _operator(e.MinOp)
     __lt__, __le__ = _comparison(Predicate.LT), _comparison(Predicate.LE)
     __gt__, __ge__ = _comparison(Predicate.GT), _comparison(Predicate.GE)
     eq, ne = _comparison(Predicate.EQ), _comparison(Predicate.NE)
 
     def __neg__(self) -> "Tensor":
-        return self.apply(graph.NegOp)
+        return self.apply(e.NegOp)
 
     def __abs__(self) -> "Tensor":
-        return self.apply(graph.AbsOp)
+        return self.apply(e.AbsOp)
 
     def sqrt(self) -> "Tensor":
-        return self.apply(graph.SqrtOp)
+        return self.apply(e.SqrtOp)
+
+    def exp(self) -> "Tensor":
+        return self.apply(e.ExpOp)
+
+    def is_finite(self) -> "Tensor":
+        return abs(self) < float("inf")
 
     def clip(self, low: "Tensor | float", high: "Tensor | float") -> "Tensor":
         return self.maximum(low).minimum(high)
 
-    def where(self, condition: "Tensor", otherwise: "Tensor | float") -> "Tensor":
+    def where(self, condition: "Tensor", otherwise: "Tensor | float" = 0) -> "Tensor":
         """These elements where the condition holds."""
-        return condition.apply(graph.SelectOp, self, self.like(otherwise))
+        return condition.apply(e.SelectOp, self, self.like(otherwise))
+
+    def unless(self, condition: "Tensor", instead: "Tensor | float" = 0) -> "Tensor":
+        return self.like(instead).where(condition, self)
 
     def scaled(self, factor: float) -> "Tensor":
         return self if factor == 1 else self * factor
@@ -146,14 +161,14 @@ class Tensor:
         return self.wrap(self.emit.pad(self.value, axis, ends, fill and fill.value))
 
     def iota(self, size: int) -> "Tensor":
-        return self.wrap(graph.IotaOp(size))
+        return self.wrap(IotaOp(size))
 
     def positions(self, axis: int) -> "Tensor":
         """Each element's position along an axis, shaped to broadcast against this tensor."""
         return self.iota(self.shape[axis]).along(axis, self.rank)
 
     def gather(self, indices: "Sequence[Tensor]", axis: int) -> "Tensor":
-        return self.wrap(graph.GatherOp(self.value, [index.value for index in indices], axis))
+        return self.wrap(GatherOp(self.value, [index.value for index in indices], axis))
 
     def scatter(
         self,
@@ -163,22 +178,25 @@ class Tensor:
         combiner: Combiner = Combiner.REPLACE,
     ) -> "Tensor":
         values = [index.value for index in indices]
-        return self.wrap(graph.ScatterOp(combiner, updates.value, self.value, values, axis))
+        return self.wrap(ScatterOp(combiner, updates.value, self.value, values, axis))
 
     def reduce(self, combiner: Combiner, axes: Sequence[int]) -> "Tensor":
-        return self.wrap(graph.ReduceOp(combiner, self.value, axes)) if axes else self
+        return self.wrap(ReduceOp(combiner, self.value, axes)) if axes else self
 
     def sum(self, axes: Sequence[int]) -> "Tensor":
         return self.reduce(Combiner.SUM, axes)
 
+    def mean(self, axes: Sequence[int]) -> "Tensor":
+        return self.reduce(Combiner.MEAN, axes)
+
+    def total(self) -> "Tensor":
+        """The sum of all elements, as a scalar."""
+        return self.sum(range(self.rank)).reshape()
+
     def matmul(
         self, rhs: "Tensor", transpose_lhs: bool = False, transpose_rhs: bool = False
     ) -> "Tensor":
-        return self.wrap(graph.MatmulOp(self.value, rhs.value, transpose_lhs, transpose_rhs))
-
-
-Value = Tensor | tuple[Tensor, ...]
-"""A tensor, or an ONNX sequence of them, which exists only while importing."""
+        return self.wrap(MatmulOp(self.value, rhs.value, transpose_lhs, transpose_rhs))
 
 
 def concat(tensors: Sequence[Tensor], axis: int) -> Tensor:
