@@ -9,6 +9,7 @@ from .hoist import HoistPass
 from .pack_weights import PackWeightsPass
 from .recognize import RecognizePass
 from .simplify import SimplifyPass
+from .training import TRAINING_PASSES
 
 PASSES: tuple[type[Pass], ...] = (
     FreezePass,
@@ -20,4 +21,5 @@ PASSES: tuple[type[Pass], ...] = (
     HoistPass,
     FuseElementwisePass,
     FuseEpiloguesPass,
+    *TRAINING_PASSES,
 )

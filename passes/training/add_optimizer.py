@@ -1,0 +1,242 @@
+"""The pass that turns gradients into updates."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from math import inf, pi
+from typing import Literal
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp, UnitAttr
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.utils.arg_spec import ArgSpec
+
+from ...dialects.graph import AssignOp, CosOp, GradientOp, ReadOp, VariableOp
+from ...dialects.graph.tensor import Tensor
+from ...dialects.interfaces import ViewLike
+from ...dialects.names import hint, to_ir
+from ...dialects.types import dtype_of, shape_of, tensor_type
+from ...support.dtypes import FLOAT64, INT64, DType, Shape, widened
+from ...support.errors import ModelError, OptionError
+from ..base import Pass, inherit
+from .conventions import (
+    BACKWARD,
+    LOSS,
+    RATE,
+    STEP,
+    TOTAL_STEPS,
+    UPDATE,
+    WARMUP_STEPS,
+    emitter_at,
+    end_of,
+    entry_block,
+    erase_dead,
+    inputs_of,
+    outputs_of,
+    state_name,
+    state_variable,
+    variables_of,
+)
+from .optimizers import OPTIMIZERS, WEIGHT, Scalars, Settings, squared_norm
+
+_MASTER = "master"
+_CLIP_EPSILON = 1e-6
+
+_DECAYS: dict[str, Callable[[Tensor], Tensor]] = {
+    "linear": lambda progress: 1 - progress,
+    "cosine": lambda progress: ((progress * pi).apply(CosOp) + 1) * 0.5,
+}
+
+
+class _Decimal(float):
+    """Prints without an exponent, since a pipeline cannot hold `1e-08`."""
+
+    def __str__(self) -> str:
+        return np.format_float_positional(self, trim="0")
+
+
+@dataclass(frozen=True)
+class AddOptimizerPass(Settings, Pass):
+    """Afterwards each `graph.gradient` has become an update of its weight, marked `update`.
+
+    An update stands just after its gradient and the last reader of its weight; with `clip-norm`,
+    after all gradients. If the output `loss` is not finite, no variable changes. A 16-bit weight
+    is rounded from an f32 master copy.
+
+    The rate is `@training.rate`, which starts as `rate`. It rises over `@training.warmup_steps`,
+    and with a `decay` it then falls to reach zero after `@training.total_steps`, unless that is 0.
+    """
+
+    name = "graph-add-optimizer"
+
+    optimizer: Literal["sgd", "adam", "adamw", "lamb"] = "adamw"
+    rate: float = 1e-3
+    decay: Literal["none", "linear", "cosine"] = "none"
+    clip_norm: float | None = None
+
+    def __post_init__(self) -> None:
+        limits = {"beta1": 1, "beta2": 1, "momentum": inf, "epsilon": inf, "weight_decay": inf}
+        for name, limit in {**limits, "rate": inf, "clip_norm": inf}.items():
+            if (value := getattr(self, name)) is not None and not 0 <= value < limit:
+                bound = "finite" if limit == inf else f"below {limit}"
+                raise OptionError(f"{name} must be at least 0 and {bound}, got {value}")
+        if self.clip_norm == 0:
+            raise OptionError("clip_norm must be above 0; leave it out to clip nothing")
+        if self.nesterov and not self.momentum:
+            raise OptionError("nesterov needs a momentum above 0")
+
+    def spec(self, *, include_default: bool = False) -> ArgSpec:
+        spec = super().spec(include_default=include_default)
+        parameters = {
+            name: tuple(_Decimal(item) if isinstance(item, float) else item for item in items)
+            for name, items in spec.parameters.items()
+        }
+        return replace(spec, parameters=parameters)
+
+    def rewrite(self, module: ModuleOp) -> None:
+        block = entry_block(module)
+        if block is not None and any(isinstance(op, GradientOp) for op in block.ops):
+            _Step(self, module, block).build()
+
+
+class _Step:
+    """Builds the updates of one training step."""
+
+    def __init__(self, options: AddOptimizerPass, module: ModuleOp, block: Block):
+        self._options, self._block, self._variables = options, block, variables_of(module)
+        self._ops = list(block.ops)
+        self._positions = {op: position for position, op in enumerate(self._ops)}
+        self._gradients = [op for op in self._ops if isinstance(op, GradientOp)]
+        self._origin: Operation | None = None
+        self._emit = emitter_at(end_of(block), self._stamp)
+
+    def _stamp(self, op: Operation) -> None:
+        if self._origin is not None:
+            inherit(op, self._origin)
+        op.attributes.pop(BACKWARD, None)
+        op.attributes[UPDATE] = UnitAttr()
+
+    def _move(self, before: int, origin: Operation | None = None) -> None:
+        """Goes on in front of the op that had this position when the pass began."""
+        self._emit.builder.insertion_point = InsertPoint.before(self._ops[before])
+        self._origin = origin
+
+    def _declare(self, name: str, dtype: DType, shape: Shape = (), fill: float = 0) -> VariableOp:
+        if (variable := self._variables.get(to_ir(name).data)) is None:
+            variable = state_variable(name, dtype, shape, fill)
+            function = self._block.parent_op()
+            assert function is not None
+            Rewriter.insert_op(variable, InsertPoint.before(function))
+        elif variable.frozen or variable.trainable or variable.type != tensor_type(shape, dtype):
+            raise ModelError(f"training needs the name {name!r} for its own state; rename it")
+        return variable
+
+    def _read(self, variable: VariableOp) -> Tensor:
+        return Tensor(self._emit.builder.insert(ReadOp(variable)).result, self._emit)
+
+    def _assign(self, values: dict[VariableOp, Tensor]) -> None:
+        for variable, value in values.items():
+            self._emit.builder.insert(AssignOp(variable, value.value))
+
+    def build(self) -> None:
+        loss = outputs_of(self._block).get(LOSS)
+        earliest = self._positions[loss] + 1 if loss else 0
+        if self._options.clip_norm is not None:
+            earliest = max(earliest, self._positions[self._gradients[-1]])
+        last_reads = self._last_reads()
+        places = {
+            op: max(earliest, self._positions[op], last_reads.get(op.symbol, 0) + 1)
+            for op in self._gradients
+        }
+        self._move(0)
+        statistics = {variable: self._read(variable) for variable in self._assigned()}
+        squares = self._squared_norms() if self._options.clip_norm is not None else []
+
+        self._move(min(places.values()))
+        proceed = Tensor(loss.value if loss else self._emit.constant(0, FLOAT64), self._emit)
+        proceed = proceed.reshape().is_finite()
+        hint(proceed.value, "loss_is_finite")
+        counter = self._declare(STEP, INT64)
+        done = self._read(counter)
+        rate, clip = self._rate(done), self._clip_factor(squares)
+        scalars: dict[DType, Scalars] = {}
+        for op in sorted(places, key=places.__getitem__):
+            self._move(places[op], op)
+            dtype = widened(dtype_of(op.value))
+            if dtype not in scalars:
+                scalars[dtype] = Scalars(self._options, rate, done, dtype)
+            gradient = done.wrap(op.value).widen()
+            gradient = gradient * clip.cast(dtype) if clip else gradient
+            self._update(self._variables[op.symbol], gradient, scalars[dtype], proceed)
+
+        self._move(-1)
+        for variable, before in statistics.items():
+            self._assign({variable: self._read(variable).where(proceed, before)})
+        self._assign({counter: done + proceed.cast(INT64)})
+        for op in self._gradients:
+            Rewriter.erase_op(op)
+        erase_dead(self._block.ops)
+
+    def _last_reads(self) -> dict[str, int]:
+        """For each variable, the position of the last op that reads it or a view of it."""
+        owners: dict[SSAValue, str] = {}
+        last: dict[str, int] = {}
+        for position, op in enumerate(self._ops):
+            last |= {owners[value]: position for value in inputs_of(op) if value in owners}
+            last |= {inner.symbol: position for inner in op.walk() if isinstance(inner, ReadOp)}
+            if isinstance(op, ReadOp):
+                owners[op.result] = op.symbol
+            elif isinstance(op, ViewLike) and op.operands[0] in owners:
+                owners[op.results[0]] = owners[op.operands[0]]
+        return last
+
+    def _assigned(self) -> list[VariableOp]:
+        """The variables that the model itself changes, such as running statistics."""
+        symbols = (op.symbol for op in self._block.walk() if isinstance(op, AssignOp))
+        return [self._variables[symbol] for symbol in dict.fromkeys(symbols)]
+
+    def _squared_norms(self) -> list[Tensor]:
+        """Of each gradient, taken while it is still in the cache."""
+        squares: list[Tensor] = []
+        for op in self._gradients:
+            self._move(self._positions[op], op)
+            squares.append(squared_norm(Tensor(op.value, self._emit).widen()))
+        return squares
+
+    def _clip_factor(self, squares: Sequence[Tensor]) -> Tensor | None:
+        if (limit := self._options.clip_norm) is None:
+            return None
+        norm = reduce(Tensor.__add__, [square.cast(FLOAT64) for square in squares]).sqrt()
+        return (limit / (norm + _CLIP_EPSILON)).minimum(1).cast(squares[0].dtype)
+
+    def _rate(self, steps_done: Tensor) -> Tensor:
+        rate = self._read(self._declare(RATE, FLOAT64, fill=self._options.rate))
+        warmup, total = (self._declare(name, INT64) for name in (WARMUP_STEPS, TOTAL_STEPS))
+        done, warmup = steps_done.cast(FLOAT64), self._read(warmup).cast(FLOAT64)
+        rate = rate * ((done + 1) / warmup.maximum(1)).minimum(1)
+        if decay := _DECAYS.get(self._options.decay):
+            total = self._read(total).cast(FLOAT64)
+            progress = ((done - warmup) / (total - warmup).maximum(1)).clip(0, 1)
+            rate = rate * decay(progress.where(total > 0))
+        hint(rate.value, "rate")
+        return rate
+
+    def _update(self, weight: VariableOp, g: Tensor, scalars: Scalars, proceed: Tensor) -> None:
+        optimizer, is_narrow = OPTIMIZERS[self._options.optimizer], dtype_of(weight.type) != g.dtype
+        variables = {WEIGHT: weight} | {
+            role: self._declare(
+                state_name(role, weight.variable_name), g.dtype, shape_of(weight.type)
+            )
+            for role in (*optimizer.roles(self._options), *[_MASTER] * is_narrow)
+        }
+        old = {role: self._read(variable) for role, variable in variables.items()}
+        stored = old[WEIGHT]
+        # A master copy that does not round to its weight is new, or the weight was set since.
+        exact = stored.widen()
+        if is_narrow:
+            exact = old[_MASTER].where(old[_MASTER].cast(stored.dtype).eq(stored), exact)
+        new = dict(optimizer.update(scalars, g, old | {WEIGHT: exact}))
+        if is_narrow:
+            new |= {_MASTER: new[WEIGHT], WEIGHT: new[WEIGHT].cast(stored.dtype)}
+        self._assign({variables[role]: new[role].where(proceed, old[role]) for role in variables})

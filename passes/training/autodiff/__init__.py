@@ -1,0 +1,1 @@
+"""Reverse-mode differentiation: a table of rules, and the sweep that applies them."""

@@ -1,0 +1,96 @@
+"""Adding up the contributions to each value's gradient."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from xdsl.ir import SSAValue
+
+from ....dialects.graph import AddOp, Combiner, Emitter, ScatterOp
+from ....dialects.graph.base import replaced
+from ....dialects.graph.tensor import Tensor
+from ....dialects.names import hint
+from ....dialects.types import dtype_of, shape_of
+from ....support.dtypes import Shape, widened
+from .site import Contribution, Scattered, Sliced
+
+
+class Gradients:
+    """The sums so far. Sparse parts wait until a sum is needed, so that they can share a tensor."""
+
+    def __init__(self, emit: Emitter):
+        self._emit = emit
+        self._dense: dict[SSAValue, SSAValue] = {}
+        self._sliced: dict[SSAValue, list[Sliced]] = defaultdict(list)
+        self._scattered: dict[SSAValue, list[Scattered]] = defaultdict(list)
+
+    def __contains__(self, value: SSAValue) -> bool:
+        return value in self._dense or value in self._sliced or value in self._scattered
+
+    def add(self, value: SSAValue, part: Contribution) -> None:
+        match part:
+            case Sliced():
+                self._sliced[value].append(part)
+            case Scattered():
+                self._scattered[value].append(part)
+            case Tensor():
+                summed = _unbroadcast(part, shape_of(value)).cast(widened(dtype_of(value)))
+                self._add_dense(value, summed.value)
+
+    def take(self, value: SSAValue) -> SSAValue:
+        """The whole gradient, once nothing more will be added. It is zero if nothing was."""
+        emit, shape = self._emit, shape_of(value)
+        for part in _joined(emit, self._sliced.pop(value, []), shape):
+            self._add_dense(value, _embedded(emit, part, shape))
+        total = self._dense.pop(value, None) or emit.constant(0, widened(dtype_of(value)), shape)
+        for part in self._scattered.pop(value, []):
+            total = emit(ScatterOp(Combiner.SUM, part.updates, total, part.indices, part.axis))
+        if value.name_hint and not total.name_hint:
+            hint(total, f"d_{value.name_hint}")
+        return total
+
+    def _add_dense(self, value: SSAValue, part: SSAValue) -> None:
+        so_far = self._dense.get(value)
+        self._dense[value] = self._emit(AddOp(so_far, part)) if so_far else part
+
+
+def _unbroadcast(g: Tensor, shape: Shape) -> Tensor:
+    aligned = (1,) * (len(g.shape) - len(shape)) + shape
+    return g.sum([axis for axis, size in enumerate(aligned) if size != g.shape[axis]]).reshape(
+        *shape
+    )
+
+
+def _joined(emit: Emitter, parts: Sequence[Sliced], shape: Shape) -> Sequence[Sliced]:
+    """The pieces of a split as one piece. Other slices stay apart."""
+    for axis in range(len(shape) if len(parts) > 1 else 0):
+        ordered = sorted(parts, key=lambda part, axis=axis: part.ranges[axis].start)
+        ranges = list(ordered[0].ranges)
+        start = stop = ranges[axis].start
+        for part in ordered:
+            ranges[axis] = range(stop, stop + len(part.ranges[axis]))
+            if list(part.ranges) != ranges:
+                break
+            stop = ranges[axis].stop
+        else:
+            ranges[axis] = range(start, stop)
+            return [Sliced(emit.concat([part.part for part in ordered], axis), ranges)]
+    return parts
+
+
+def _embedded(emit: Emitter, sliced: Sliced, shape: Shape) -> SSAValue:
+    """The part at its positions, with zeros around it and in between."""
+    x = sliced.part
+    if not all(sliced.ranges):
+        return emit.constant(0, dtype_of(x), shape)
+    for axis, positions in enumerate(sliced.ranges):
+        if positions.step < 0:
+            x, positions = emit.flip(x, [axis]), positions[::-1]
+        first, last = positions[0], positions[-1]
+        if positions.step > 1:
+            sizes = shape_of(x)
+            x = emit.reshape(x, (*sizes[: axis + 1], 1, *sizes[axis + 1 :]))
+            x = emit.pad(x, axis + 1, (0, positions.step - 1))
+            x = emit.reshape(x, replaced(sizes, axis, len(positions) * positions.step))
+            x = emit.slice(x, {axis: range(last - first + 1)})
+        x = emit.pad(x, axis, (first, shape[axis] - 1 - last))
+    return x

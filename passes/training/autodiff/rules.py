@@ -1,0 +1,59 @@
+"""The table of gradient rules. `sweep` adds those of loops and branches, which recurse."""
+
+from collections.abc import Callable
+
+from xdsl.dialects.builtin import TensorType
+from xdsl.ir import Operation, SSAValue
+from xdsl.utils.hints import isa
+
+from ....dialects import graph
+from ....dialects.graph.tensor import Tensor
+from ....dialects.types import dtype_of, shape_of
+from ....support.dtypes import is_float
+from . import linear, reduction
+from .elementwise import DERIVATIVES
+from .site import Rule, Scattered, Site, Sliced
+
+
+def _of_site(derivative: Callable[[Site], Tensor]) -> Rule:
+    return lambda _op, site: derivative(site)
+
+
+def _transpose(op: graph.TransposeOp, s: Site) -> Tensor:
+    perm = op.perm.get_values()
+    return s.g.transpose(*map(perm.index, range(len(perm))))
+
+
+def _concat(op: graph.ConcatOp, s: Site) -> Tensor:
+    axis = op.axis.value.data
+    start = sum(shape_of(input)[axis] for input in op.inputs[: s.position])
+    return s.g.slice({axis: range(start, start + s.shape[axis])})
+
+
+RULES: dict[type[Operation], Rule] = {
+    **{kind: _of_site(derivative) for kind, derivative in DERIVATIVES.items()},
+    graph.ReshapeOp: lambda _op, s: s.g.reshape(*s.shape),
+    graph.TransposeOp: _transpose,
+    graph.BroadcastOp: lambda _op, s: s.g,
+    graph.PackOp: lambda _op, s: s.g,
+    graph.SliceOp: lambda op, s: Sliced(s.g.value, op.ranges),
+    graph.ConcatOp: _concat,
+    graph.GatherOp: lambda op, s: Scattered(s.g.value, op.indices, op.axis.value.data),
+    graph.ScatterOp: reduction.scatter,
+    graph.ReduceOp: reduction.reduce,
+    graph.ScanOp: reduction.scan,
+    graph.SoftmaxOp: reduction.softmax,
+    graph.NormalizeOp: reduction.normalize,
+    graph.CrossEntropyOp: reduction.cross_entropy,
+    graph.MatmulOp: linear.matmul,
+    graph.ConvOp: linear.conv,
+    graph.PoolOp: linear.pool,
+}
+
+STEP_FUNCTIONS: frozenset[type[Operation]] = frozenset({graph.FloorOp, graph.CeilOp, graph.RoundOp})
+"""The ops from floats to floats whose derivative is zero wherever they have one."""
+
+
+def has_gradient(value: SSAValue) -> bool:
+    is_real = isa(value.type, TensorType) and is_float(dtype_of(value))
+    return is_real and type(value.owner) not in STEP_FUNCTIONS

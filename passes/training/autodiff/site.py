@@ -1,0 +1,68 @@
+"""What a gradient rule is given, and what it may return."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from xdsl.ir import SSAValue
+
+from ....dialects.graph import TensorOp
+from ....dialects.graph.tensor import Tensor
+from ....dialects.types import shape_of
+from ....support.dtypes import Shape
+
+
+@dataclass(frozen=True)
+class Site:
+    """One operand of one op. Tensors have 16-bit floats widened, as all gradients do."""
+
+    op: TensorOp
+    position: int
+    g: Tensor
+    """The gradient of the op's result."""
+
+    def operand(self, position: int) -> Tensor:
+        return Tensor(self.op.operands[position], self.g.emit).widen()
+
+    @property
+    def x(self) -> Tensor:
+        """The operand whose gradient is wanted."""
+        return self.operand(self.position)
+
+    @property
+    def other(self) -> Tensor:
+        """The other one of two operands."""
+        return self.operand(1 - self.position)
+
+    @property
+    def y(self) -> Tensor:
+        """The op's result."""
+        return Tensor(self.op.result, self.g.emit).widen()
+
+    @property
+    def shape(self) -> Shape:
+        return shape_of(self.op.operands[self.position])
+
+
+@dataclass(frozen=True)
+class Sliced:
+    """A gradient that is zero outside a slice."""
+
+    part: SSAValue
+    ranges: Sequence[range]
+
+
+@dataclass(frozen=True)
+class Scattered:
+    """A gradient that is zero but for what a scatter adds."""
+
+    updates: SSAValue
+    indices: Sequence[SSAValue]
+    axis: int
+
+
+Contribution = Tensor | Sliced | Scattered
+"""A part of an operand's gradient. A tensor is still to be summed over any broadcast axes."""
+
+Rule = Callable[[Any, Site], Contribution]
+"""Takes the op, under its own type, and the site."""

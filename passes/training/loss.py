@@ -1,0 +1,129 @@
+"""Choosing what training minimizes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ...dialects import graph
+from ...dialects.exchange import HostLoadOp, HostStoreOp
+from ...dialects.graph.tensor import Tensor
+from ...dialects.names import from_word, from_words, hint, node_location
+from ...dialects.types import dtype_of, shape_of, size_of, tensor_type
+from ...support.dtypes import INT64, DType, Shape, is_float, is_integer
+from ...support.errors import ModelError, OptionError
+from ..base import Pass
+from .conventions import (
+    IGNORED_LABEL,
+    LABELS,
+    LOSS,
+    PREDICTIONS,
+    emitter_at,
+    end_of,
+    entry_block,
+    erase_dead,
+    outputs_of,
+)
+
+CROSS_ENTROPY = "cross-entropy"
+
+
+def _labels(block: Block, output: Tensor, shape: Shape, dtype: DType) -> Tensor:
+    """The input `labels`, which is added unless the model has it already."""
+    loads = [op for op in block.ops if isinstance(op, HostLoadOp)]
+    load = next((op for op in loads if op.stream_name == LABELS), None)
+    if load is None:
+        load = HostLoadOp(LABELS, tensor_type(shape, dtype))
+        point = InsertPoint.after(loads[-1]) if loads else InsertPoint.at_start(block)
+        Rewriter.insert_op(load, point)
+    labels = output.wrap(load.result)
+    if labels.shape != shape or (is_integer(dtype) and not is_integer(labels.dtype)):
+        raise ModelError(
+            f"the loss needs {LABELS!r} as {dtype} of shape {list(shape)}, but the model has an "
+            f"input of that name, {labels.dtype} of shape {list(labels.shape)}; rename it"
+        )
+    return labels.cast(dtype)
+
+
+def _cross_entropy(block: Block, logits: Tensor) -> Tensor:
+    if logits.rank == 0 or logits.shape[-1] < 2:
+        raise ModelError(
+            f"{CROSS_ENTROPY} needs two or more classes on the last axis of the first output, "
+            f"which has shape {list(logits.shape)}; use mse or l1"
+        )
+    labels = _labels(block, logits, logits.shape[:-1], INT64)
+    count = labels.ne(IGNORED_LABEL).cast(INT64).total().maximum(1)
+    hint(count.value, "count")
+    rows = graph.CrossEntropyOp(logits.value, labels.value, IGNORED_LABEL)
+    rows.location = node_location(LABELS)
+    total = logits.wrap(rows).total()
+    return total / count.cast(total.dtype)
+
+
+def _mean_error(measure: Callable[[Tensor], Tensor]) -> Callable[[Block, Tensor], Tensor]:
+    def loss(block: Block, output: Tensor) -> Tensor:
+        y = output.widen()
+        return measure(y - _labels(block, y, y.shape, y.dtype)).mean(range(y.rank)).reshape()
+
+    return loss
+
+
+LOSSES: dict[str, Callable[[Block, Tensor], Tensor]] = {
+    CROSS_ENTROPY: _cross_entropy,
+    "mse": _mean_error(lambda error: error * error),
+    "l1": _mean_error(abs),
+}
+
+
+@dataclass(frozen=True)
+class SelectLossPass(Pass):
+    """Afterwards the outputs are the scalar `loss` and those that `keep` names.
+
+    The option `loss` is the name of a scalar output, or else `cross-entropy`, `mse` or `l1`, taken
+    between the first output and a new input `labels`. Cross-entropy is the mean over the labels
+    that are not -100, and 0 if there are none; with `predictions`, its likeliest classes are the
+    output `loss.predictions`. Names are percent-encoded.
+    """
+
+    name = "graph-select-loss"
+
+    loss: str = LOSS
+    keep: str = ""
+    predictions: bool = False
+
+    def rewrite(self, module: ModuleOp) -> None:
+        block = entry_block(module)
+        if block is None or not (outputs := outputs_of(block)):
+            return
+        name, kept = from_word(self.loss), set(from_words(self.keep))
+        if unknown := sorted(kept - {*outputs, LOSS}):
+            raise OptionError(f"there is no output {unknown[0]!r} to keep")
+        if name not in outputs and name not in LOSSES:
+            scalars = [repr(name) for name, op in outputs.items() if size_of(op.value) == 1]
+            choices = ", ".join([*scalars, *LOSSES])
+            raise ModelError(f"the model has no output {name!r}; the loss can be {choices}")
+        store = outputs.get(name) or next(iter(outputs.values()))
+        if not is_float(dtype_of(store.value)):
+            raise ModelError(
+                f"{store.describe()} holds {dtype_of(store.value)}; a loss needs floats"
+            )
+        if name in outputs and size_of(store.value) != 1:
+            raise ModelError(
+                f"{store.describe()} has shape {list(shape_of(store.value))}, and a loss is a "
+                f"scalar; name one, or use {', '.join(LOSSES)}"
+            )
+        emit = emitter_at(end_of(block))
+        output = Tensor(store.value, emit)
+        loss = output.reshape() if name in outputs else LOSSES[name](block, output)
+        if loss.value.name_hint is None:
+            hint(loss.value, LOSS)
+        for op in [op for op in block.ops if isinstance(op, HostStoreOp)]:
+            if op.stream_name == LOSS or op.stream_name not in kept:
+                Rewriter.erase_op(op)
+        emit.builder.insert(HostStoreOp(LOSS, loss.value))
+        if self.predictions and name == CROSS_ENTROPY and name not in outputs:
+            best = output.wrap(graph.ArgReduceOp(graph.Combiner.MAX, output.value, output.rank - 1))
+            emit.builder.insert(HostStoreOp(PREDICTIONS, best.reshape(*output.shape[:-1]).value))
+        erase_dead(block.ops)

@@ -1,0 +1,106 @@
+"""Trading time for memory: computing activations again, instead of keeping them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from math import sqrt
+
+from xdsl.dialects.builtin import ModuleOp, TensorType
+from xdsl.ir import Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.traits import is_side_effect_free
+from xdsl.utils.hints import isa
+
+from ...dialects.exchange import HostLoadOp
+from ...dialects.graph import RandomOp, TensorOp
+from ...dialects.names import TENSOR_NAME
+from ...dialects.syntax import integer
+from ...dialects.types import bytes_of
+from ..base import Pass
+from .conventions import BACKWARD, RECOMPUTED, UPDATE, entry_block, inputs_of
+
+
+@dataclass(frozen=True)
+class RecomputePass(Pass):
+    """Afterwards, of the n activations that gradients read, only about sqrt(n) sets stay alive.
+
+    The forward ops are cut into segments where the fewest bytes cross. What crosses a cut is kept,
+    and so is the last segment. The rest is computed again just before its first backward use, by
+    copies marked `recomputed`; the mark keeps CSE from merging them with the originals.
+    """
+
+    name = "graph-recompute"
+
+    def rewrite(self, module: ModuleOp) -> None:
+        block = entry_block(module)
+        ops = list(block.ops) if block else []
+        if any(RECOMPUTED in op.attributes or UPDATE in op.attributes for op in ops):
+            return
+        backward = [op for op in ops if BACKWARD in op.attributes]
+        forward = [op for op in ops if BACKWARD not in op.attributes]
+        lifetimes = _activation_lifetimes(forward)
+        saved = {value for op in backward for value in inputs_of(op) if value in lifetimes}
+        cuts = _narrow_cuts(lifetimes, saved, len(forward))
+        segments: dict[SSAValue, int] = {
+            result: number
+            for number, (start, stop) in enumerate(pairwise([0, *cuts]))
+            for op in forward[start:stop]
+            if isinstance(op, TensorOp) and is_side_effect_free(op)
+            if (result := op.result) in lifetimes and lifetimes[result].stop <= stop
+        }
+        copies: dict[SSAValue, SSAValue] = {}
+        for op in backward:
+            _copy_before(op, segments, copies)
+
+
+def _activation_lifetimes(forward: Sequence[Operation]) -> dict[SSAValue, range]:
+    """For each tensor that varies with the data, from its op to its last forward use."""
+    lifetimes: dict[SSAValue, range] = {}
+    for position, op in enumerate(forward):
+        inputs = [value for value in inputs_of(op) if value in lifetimes]
+        for value in inputs:
+            lifetimes[value] = range(lifetimes[value].start, position + 1)
+        if inputs or isinstance(op, HostLoadOp | RandomOp):
+            tensors = (result for result in op.results if isa(result.type, TensorType))
+            lifetimes.update(dict.fromkeys(tensors, range(position, position + 1)))
+    return lifetimes
+
+
+def _narrow_cuts(lifetimes: dict[SSAValue, range], saved: set[SSAValue], length: int) -> list[int]:
+    """The positions before which to cut: of those near each even share, the narrowest."""
+    changes = [0] * (length + 1)
+    for value, lifetime in lifetimes.items():
+        changes[lifetime.start + 1] += bytes_of(value)
+        changes[lifetime.stop] -= bytes_of(value)
+    widths = list(accumulate(changes))
+    births = sorted(lifetimes[value].start for value in saved)
+    count = round(sqrt(len(births)))
+
+    def after(share: float) -> int:
+        return births[int(share * len(births) / count) - 1] + 1
+
+    def narrowest(share: int) -> int:
+        near, even = range(after(share - 0.5), after(share + 0.5)), after(share)
+        return min(near, key=lambda at: (widths[at], abs(at - even)), default=even)
+
+    return [narrowest(share) for share in range(1, count)]
+
+
+def _copy_before(
+    user: Operation, segments: dict[SSAValue, int], copies: dict[SSAValue, SSAValue]
+) -> None:
+    """Makes the user read copies of the values that are not kept, and adds those that it lacks."""
+    pending = [value for value in inputs_of(user) if value in segments][::-1]
+    while pending:
+        value = pending[-1]
+        op = value.owner
+        assert isinstance(op, Operation)
+        if lacking := [x for x in op.operands if x in segments and x not in copies]:
+            pending += lacking[::-1]
+        elif pending.pop() not in copies:
+            copy = op.clone(copies)
+            copy.attributes.pop(TENSOR_NAME, None)
+            copy.attributes[RECOMPUTED] = integer(segments[value])
+            Rewriter.insert_op(copy, InsertPoint.before(user))
+    for op in user.walk():
+        op.operands = [copies.get(operand, operand) for operand in op.operands]

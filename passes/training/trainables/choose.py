@@ -1,0 +1,126 @@
+"""The verdict on each variable, from its use and from the user's names and globs."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ....dialects.graph import VariableOp
+from ....dialects.names import from_words
+from ....dialects.syntax import flag
+from ....dialects.types import dtype_of, size_of
+from ....support.dtypes import is_float
+from ....support.errors import ModelError
+from ...base import Pass
+from ..conventions import LOSS, entry_block, outputs_of, variables_of
+from .constants import constant_kind
+from .uses import Uses
+
+UNREACHED = "no gradient reaches it"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    variable: VariableOp
+    trains: bool
+    reason: str
+
+
+def _obstacle(variable: VariableOp, uses: Uses) -> str | None:
+    """Why the variable cannot train, whatever the user asks."""
+    if not is_float(dtype_of(variable.type)):
+        return "not floats"
+    if variable.frozen or size_of(variable.type) == 0:
+        return "a constant"
+    if variable.mutable or variable.sym_name.data in uses.assigned:
+        return "state that the model updates itself"
+    return None
+
+
+def _by_default(variable: VariableOp, uses: Uses) -> Verdict:
+    reason = _obstacle(variable, uses)
+    if reason is None and uses.differentiable.isdisjoint(
+        uses.reads.get(variable.sym_name.data, ())
+    ):
+        reason = UNREACHED
+    reason = reason or constant_kind(variable, uses)
+    return Verdict(variable, reason is None, reason or "a weight")
+
+
+def _matches(pattern: str, names: Collection[str], purpose: str) -> list[str]:
+    if pattern in names:
+        return [pattern]
+    if matches := [name for name in names if fnmatchcase(name, pattern)]:
+        return matches
+    close = " or ".join(map(repr, get_close_matches(pattern, names)))
+    remedy = f"did you mean {close}?" if close else "`abele info` lists the weights"
+    raise ModelError(f"{pattern!r} matches no weight to {purpose}; {remedy}")
+
+
+def judge_variables(
+    module: ModuleOp, train: Sequence[str] = (), freeze: Sequence[str] = ()
+) -> dict[str, Verdict]:
+    """Whether each variable trains, by its name. Without a loss, every output counts as one.
+
+    If `train` is given, only what it matches trains. A glob there passes over constants, such as
+    running statistics, unless it matches nothing else. `freeze` beats `train`, but an exact name
+    beats a glob.
+    """
+    uses = Uses.of(module)
+    defaults = {op.variable_name: _by_default(op, uses) for op in variables_of(module).values()}
+    verdicts = {
+        name: replace(verdict, trains=False, reason="not asked for")
+        if train and verdict.trains
+        else verdict
+        for name, verdict in defaults.items()
+    }
+    for pattern in train:
+        for name in _chosen(pattern, defaults, uses):
+            is_reached = defaults[name].reason != UNREACHED
+            reason = f"asked for by {pattern!r}" if is_reached else UNREACHED
+            verdicts[name] = replace(defaults[name], trains=True, reason=reason)
+    for pattern in freeze:
+        for name in _matches(pattern, defaults, "freeze"):
+            if verdicts[name].trains and (name == pattern or name not in train):
+                verdicts[name] = replace(
+                    defaults[name], trains=False, reason=f"frozen by {pattern!r}"
+                )
+    return verdicts
+
+
+def _chosen(pattern: str, defaults: Mapping[str, Verdict], uses: Uses) -> list[str]:
+    names = _matches(pattern, defaults, "train")
+    able = [name for name in names if _obstacle(defaults[name].variable, uses) is None]
+    if not able:
+        raise ModelError(f"{names[0]!r} cannot train: it is {defaults[names[0]].reason}")
+    return [name for name in able if defaults[name].trains] or able
+
+
+@dataclass(frozen=True)
+class ChooseTrainablesPass(Pass):
+    """Afterwards the variables that training changes are marked `trainable`, and no others are.
+
+    By default they are the floats that get a gradient from the loss, less scalar constants,
+    running statistics, masks and folded position tables. `train` and `freeze` change that, with
+    percent-encoded names or globs.
+    """
+
+    name = "graph-choose-trainables"
+
+    train: str = ""
+    freeze: str = ""
+
+    def rewrite(self, module: ModuleOp) -> None:
+        block = entry_block(module)
+        if block is None or LOSS not in outputs_of(block):
+            return
+        verdicts = judge_variables(module, from_words(self.train), from_words(self.freeze)).values()
+        if not any(verdict.trains and verdict.reason != UNREACHED for verdict in verdicts):
+            raise ModelError(
+                "no weight would train; `abele info` gives the reason for each, and naming one "
+                "as trainable overrides it"
+            )
+        for verdict in verdicts:
+            verdict.variable.trainable = flag(verdict.trains)

@@ -1,0 +1,85 @@
+"""Warnings about what exporters do to parameters: merging equal ones, and untying shared ones."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+
+from ....dialects import graph
+from ....dialects.names import label_of
+from ....dialects.types import dtype_of, rank_of, shape_of, size_of
+from ....support.dtypes import Array, is_float
+from .choose import UNREACHED, Verdict
+from .uses import Uses, elements_at, origin_of, other_operand
+
+_CORNER = 8
+"""Twins are told by a square of this size, so that no weight is read whole."""
+
+_ROLES: dict[type[Operation], str] = {
+    graph.AddOp: "bias",
+    graph.MulOp: "scale",
+    graph.MatmulOp: "matrix",
+    graph.ConvOp: "kernel",
+}
+
+
+def _merged(variable: graph.VariableOp, uses: Uses) -> Iterator[str]:
+    layers: dict[str, set[str]] = {}
+    counts: Counter[str] = Counter()
+    for use in uses.of_variable(variable):
+        role, reads = _ROLES.get(type(use.operation)), uses.reads[variable.sym_name.data]
+        if role and origin_of(other_operand(use)) not in reads:
+            layers.setdefault(role, set()).add(label_of(use.operation))
+            counts[role] += 1
+    for role, count in counts.items():
+        if count > 1:
+            examples = " and ".join(map(repr, sorted(layers[role])[:2]))
+            yield (
+                f"{variable.variable_name!r} is the {role} of {count} layers, such as {examples}, "
+                "which will train as one; unless they are meant to share it, the exporter merged "
+                "equal parameters, so export again with optimize=False"
+            )
+
+
+def _corner(variable: graph.VariableOp, bound: Mapping[str, Array]) -> Array | None:
+    rows, columns = shape_of(variable.type)
+    width = min(columns, _CORNER)
+    starts = range(0, min(rows, _CORNER) * columns, columns)
+    runs = elements_at(variable, [range(start, start + width) for start in starts], bound)
+    return None if runs is None else np.stack(runs)
+
+
+def _twins(matrices: Sequence[Verdict], bound: Mapping[str, Array]) -> Iterator[str]:
+    seen: dict[object, Verdict] = {}
+    for verdict in matrices:
+        corner, type = _corner(verdict.variable, bound), verdict.variable.type
+        if corner is None or np.array_equal(corner, corner.T) or (corner == corner[0, 0]).all():
+            continue
+        twin = seen.get((shape_of(type)[::-1], dtype_of(type), corner.T.tobytes()))
+        if twin and (twin.trains or verdict.trains):
+            yield (
+                f"{verdict.variable.variable_name!r} looks like a transposed copy of "
+                f"{twin.variable.variable_name!r}, and the two will drift apart; if they were "
+                "tied, export again with dynamo=True, or with do_constant_folding=False"
+            )
+        seen[shape_of(type), dtype_of(type), corner.tobytes()] = verdict
+
+
+def training_warnings(
+    module: ModuleOp, verdicts: Mapping[str, Verdict], bound: Mapping[str, Array] | None = None
+) -> list[str]:
+    """What to tell the user before training. `bound` holds the arrays of `#graph.bound`."""
+    uses, trained = Uses.of(module), [verdict for verdict in verdicts.values() if verdict.trains]
+    floats = [verdict for verdict in verdicts.values() if is_float(dtype_of(verdict.variable.type))]
+    matrices = [v for v in floats if rank_of(v.variable.type) == 2 and size_of(v.variable.type)]
+    return [
+        *(
+            f"{verdict.variable.variable_name!r} will not change, as {UNREACHED}"
+            for verdict in trained
+            if verdict.reason == UNREACHED
+        ),
+        *(warning for verdict in trained for warning in _merged(verdict.variable, uses)),
+        *_twins(matrices, bound or {}),
+    ]

@@ -1,0 +1,128 @@
+"""How a module uses its variables."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from xdsl.dialects import func, scf
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue, Use
+
+from ....dialects import graph
+from ....dialects.exchange import HostLoadOp, HostStoreOp
+from ....dialects.interpreter import stored_value
+from ....dialects.module import functions_of
+from ....dialects.types import dtype_of
+from ....support.dtypes import Array
+from ..autodiff.rules import has_gradient
+from ..conventions import LOSS
+
+_REARRANGEMENTS = (graph.ViewOp, graph.CastOp)
+
+
+def origin_of(value: SSAValue) -> SSAValue:
+    """The value before any views and casts."""
+    while isinstance(op := value.owner, _REARRANGEMENTS):
+        value = op.operands[0]
+    return value
+
+
+def final_uses(values: Iterable[SSAValue]) -> Iterator[Use]:
+    """The uses of the values, after any views and casts."""
+    pending = list(values)
+    while pending:
+        for use in pending.pop().uses:
+            if isinstance(use.operation, _REARRANGEMENTS):
+                pending.append(use.operation.result)
+            else:
+                yield use
+
+
+def other_operand(use: Use) -> SSAValue:
+    return use.operation.operands[1 - use.index]
+
+
+def _links(op: Operation, functions: Mapping[str, func.FuncOp]) -> Iterator[Sequence[SSAValue]]:
+    """Each value that the op defines or passes on, followed by those that it comes from."""
+    ends = [last.operands for r in op.regions if r.blocks and (last := r.block.last_op)]
+    if isinstance(op, scf.ForOp):
+        for target in (op.res, op.body.block.args[1:]):
+            yield from zip(target, op.iter_args, ends[0], strict=True)
+    elif isinstance(op, scf.IfOp):
+        yield from zip(op.results, *ends, strict=True)
+    elif isinstance(op, func.CallOp) and (callee := functions.get(op.callee.root_reference.data)):
+        last = callee.body.block.last_op
+        assert last is not None
+        yield from zip(callee.args, op.arguments, strict=True)
+        yield from zip(op.res, last.operands, strict=True)
+    else:
+        yield from ((result, *op.operands) for result in op.results)
+
+
+def _closure(start: Iterable[SSAValue], edges: Mapping[SSAValue, list[SSAValue]]) -> set[SSAValue]:
+    reached = set(start)
+    pending = list(reached)
+    while pending:
+        new = set(edges.get(pending.pop(), ())) - reached
+        reached |= new
+        pending += new
+    return reached
+
+
+@dataclass(frozen=True)
+class Uses:
+    reads: Mapping[str, list[SSAValue]]
+    """By symbol."""
+
+    assigned: set[str]
+    of_data: set[SSAValue]
+    """The values that depend on an input."""
+
+    differentiable: set[SSAValue]
+    """The values that get a gradient from the loss, or from any output if there is no loss."""
+
+    @staticmethod
+    def of(module: ModuleOp) -> "Uses":
+        functions = {function.sym_name.data: function for function in functions_of(module)}
+        ops = list(module.walk())
+        reads: dict[str, list[SSAValue]] = defaultdict(list)
+        onwards: dict[SSAValue, list[SSAValue]] = defaultdict(list)
+        backwards: dict[SSAValue, list[SSAValue]] = defaultdict(list)
+        for op in ops:
+            if isinstance(op, graph.ReadOp):
+                reads[op.symbol].append(op.result)
+            for target, *sources in _links(op, functions):
+                backwards[target] += sources if has_gradient(target) else []
+                for source in sources:
+                    onwards[source].append(target)
+        stores = [op for op in ops if isinstance(op, HostStoreOp)]
+        roots = [op for op in stores if op.stream_name == LOSS] or stores
+        return Uses(
+            reads,
+            {op.symbol for op in ops if isinstance(op, graph.AssignOp)},
+            _closure((op.result for op in ops if isinstance(op, HostLoadOp)), onwards),
+            _closure((op.value for op in roots), backwards),
+        )
+
+    def of_variable(self, variable: graph.VariableOp) -> list[Use]:
+        return list(final_uses(self.reads.get(variable.sym_name.data, ())))
+
+
+def elements_at(
+    variable: graph.VariableOp, positions: Sequence[range], bound: Mapping[str, Array]
+) -> list[Array] | None:
+    """Some runs of the variable's first elements, in row-major order, if they are at hand."""
+    source, dtype = variable.source, dtype_of(variable.type)
+    if isinstance(source, graph.FileAttr):
+        if source.data.varint:
+            return None
+        runs = [np.empty(len(run), dtype) for run in positions]
+        for run, array in zip(positions, runs, strict=True):
+            offset = source.data.offset + run.start * dtype.itemsize
+            replace(source.data, offset=offset).read_into(array)
+        return runs
+    if isinstance(source, graph.LiteralAttr) or variable.variable_name in bound:
+        whole = stored_value(variable, bound)
+        return [whole.flat[run.start : run.stop] for run in positions]
+    return None
