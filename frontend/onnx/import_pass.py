@@ -22,7 +22,7 @@ from ..feeds import Symbols, check_shape
 from ..messages import shape_text
 from ..signature import TensorInfo
 from .model import OnnxModel, read_model
-from .program import Program
+from .program import Mode, Program
 from .protos import labelled, nested, subgraphs_of
 from .rules import OLDEST_OPSET
 from .scope import Scope
@@ -38,12 +38,18 @@ class ImportOnnxPass(Pass):
     `shapes` gives the inputs' shapes where the model leaves them open, as in
     `shapes="ids:1x128 scale:"`; an initializer named there becomes an input. `fetch` names
     tensors to give in place of the outputs. Names are percent-encoded.
+
+    In the `mode` `training`, dropout drops, and with `update-batch-norm` batch normalisation uses
+    the batch's statistics and updates the running ones. In `evaluation` neither happens, whatever
+    the nodes ask for. In both, `fetch` adds to the outputs.
     """
 
     name = "import-onnx"
 
     shapes: str = ""
     fetch: str = ""
+    mode: Mode = "inference"
+    update_batch_norm: bool = False
 
     @classmethod
     def of(cls, shapes: Mapping[str, Shape], fetch: Sequence[str] = ()) -> Self:
@@ -63,16 +69,19 @@ class ImportOnnxPass(Pass):
     def _fill(self, module: ModuleOp, model: OnnxModel) -> None:
         graph = model.skeleton.graph
         fetched = from_words(self.fetch)
+        outputs = [output.name for output in graph.output]
+        if fetched and self.mode != "inference":
+            fetched = outputs + fetched
         nodes = _nodes_for(graph, fetched) if fetched else labelled(graph.node)
         check_support(model, nodes)
-        program = Program()
+        program = Program(self.mode, self.update_batch_norm and self.mode != "inference")
         scope = Scope(model, program, model.library.opsets)
         shapes = _input_shapes(model, dict(map(_parse_shape, self.shapes.split())))
         for load in _loads(graph, shapes):
             (scope.values[load.stream_name],) = program.insert(load)
         scope.add_initializers(graph)
         scope.add_nodes(nodes)
-        for name in dict.fromkeys(fetched or [output.name for output in graph.output]):
+        for name in dict.fromkeys(fetched or outputs):
             if name not in scope.values:
                 raise ModelError(f"no node computes the output {name!r}")
             if not isinstance(value := scope.lookup(name), Tensor):

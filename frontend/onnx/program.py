@@ -3,10 +3,11 @@
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Literal
 
 from xdsl.builder import Builder
 from xdsl.dialects import func
-from xdsl.dialects.builtin import LocationAttr, UnknownLoc
+from xdsl.dialects.builtin import LocationAttr, UnitAttr, UnknownLoc
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
@@ -17,11 +18,15 @@ from ...dialects.graph.tensor import Tensor
 from ...dialects.module import MAIN
 from ...dialects.names import label_of
 from ...dialects.types import size_of, tensor_type
-from ...support.dtypes import Array
+from ...passes.training.conventions import SEED, STEP, state_variable
+from ...support.dtypes import INT64, Array, Shape
+from ...support.errors import ModelError
 from .weights import Weight
 
 MAX_STATIC_ELEMENTS = 1 << 20
 """No larger tensor is computed while importing."""
+
+Mode = Literal["inference", "training", "evaluation"]
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,11 @@ class Unknown:
 class Program:
     """Collects the ops of `@main` and the variables that they read."""
 
-    def __init__(self) -> None:
+    def __init__(self, mode: Mode = "inference", update_batch_norm: bool = False) -> None:
+        self.mode: Mode = mode
+        self.update_batch_norm = update_batch_norm
+        self._counters = [state_variable(name, INT64) for name in (SEED, STEP)]
+        self._streams = 0
         self._block = Block()
         self._builder = Builder(InsertPoint.at_end(self._block))
         self._builder.operation_insertion_handler.append(self._locate)
@@ -69,6 +78,25 @@ class Program:
             self._variables[value] = variable, weight
         return Tensor(self._reads[weight], self.emit)
 
+    def random(self, shape: Shape) -> Tensor:
+        """Uniform numbers that differ from step to step, and from those of any other call."""
+        seed, step = (self.insert(graph.ReadOp(counter))[0] for counter in self._counters)
+        self._streams += 1
+        return seed.wrap(graph.RandomOp(seed.value, step.value, self._streams - 1, shape))
+
+    def statistic(self, tensor: Tensor, beside: Sequence[Tensor]) -> graph.VariableOp:
+        """The variable behind a running statistic, which from now on is `mutable`."""
+        variable, _ = self._variables.get(tensor.value, (None, None))
+        if variable is None or variable.frozen:
+            raise ModelError("update_batch_norm needs its running statistics as initializers")
+        if variable.mutable or any(tensor.value is other.value for other in beside):
+            raise ModelError(
+                f"update_batch_norm cannot update {variable.variable_name!r}, which has other "
+                "uses; if the exporter merged equal tensors, export again with optimize=False"
+            )
+        variable.mutable = UnitAttr()
+        return variable
+
     def evaluate(self, tensor: Tensor) -> Array | Unknown:
         """Computes the tensor from constants and initializers, if it depends on nothing else."""
         known, pending = self._known, [tensor.value]
@@ -102,7 +130,7 @@ class Program:
     def finish(self) -> Sequence[Operation]:
         """The variables that are used, and then the function."""
         _erase_dead_ops(self._block)
-        variables: list[Operation] = []
+        variables: list[Operation] = [*self._counters] if self._streams else []
         for op in list(self._block.ops):
             for operand in [operand for inner in op.walk() for operand in inner.operands]:
                 if isinstance(read := operand.owner, graph.ReadOp) and read.parent is None:

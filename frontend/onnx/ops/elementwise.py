@@ -7,9 +7,7 @@ from math import inf, log
 from ....dialects import graph
 from ....dialects.graph.tensor import Tensor
 from ....support.dtypes import BOOL, FLOAT64, is_float
-from ....support.errors import UnsupportedError
 from ..node import Node
-from ..program import Unknown
 from ..rules import rule
 from ..value import Value
 from ..weights import element_type
@@ -111,18 +109,6 @@ def formula(node: Node, x: Tensor) -> Tensor:
 @rule("Identity")
 def identity(_node: Node, x: Value) -> Value:
     return x
-
-
-@rule("Dropout")
-def dropout(
-    node: Node, x: Tensor, ratio: Tensor | None = None, training: Tensor | None = None
-) -> list[Tensor]:
-    mode = node.program.evaluate(training) if training else None
-    # Inference ignores the mode that a model was exported in, but not a switch or a mask.
-    is_observed = isinstance(mode, Unknown) or (mode is not None and mode.any() and node.wants(1))
-    if is_observed and (ratio is None or node.static(ratio, "its ratio").any()):
-        raise UnsupportedError("random dropout is not supported; export the model for inference")
-    return [x, node.constant(1, BOOL if node.version >= 10 else x.dtype, x.shape)]
 
 
 @rule("Cast")

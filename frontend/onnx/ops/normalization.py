@@ -18,7 +18,7 @@ def _normalize(node: Node, x: Tensor, leading: tuple[int, ...], centered: bool =
     return x.wrap(op).reshape(*x.shape)
 
 
-def _moments(x: Tensor, axes: list[int]) -> tuple[Tensor, Tensor]:
+def moments(x: Tensor, axes: list[int]) -> tuple[Tensor, Tensor]:
     average = mean(x, axes)
     deviation = x - average
     return average, mean(deviation * deviation, axes)
@@ -34,7 +34,7 @@ def layer_normalization(
     if not node.wants(1):
         return [y]
     stashed = x.cast(element_type(node.integer("stash_type")))
-    average, variance = _moments(stashed, list(range(axis, x.rank)))
+    average, variance = moments(stashed, list(range(axis, x.rank)))
     return [y, average, 1 / (variance + node.real("epsilon")).sqrt()]
 
 
@@ -58,26 +58,6 @@ def group_normalization(node: Node, x: Tensor, scale: Tensor, bias: Tensor) -> T
         # The first version scales each group, and not each channel.
         y = y.reshape(x.shape[0], groups, prod(x.shape[1:]) // groups)
     return (y * scale.along(1, y.rank) + bias.along(1, y.rank)).reshape(*x.shape)
-
-
-@rule("BatchNormalization")
-def batch_normalization(
-    node: Node, x: Tensor, scale: Tensor, bias: Tensor, average: Tensor, variance: Tensor
-) -> list[Tensor]:
-    updated: list[Tensor] = []
-    wide = x.widen()
-    if node.flag("training_mode") or (node.version < 14 and node.wants(1)):
-        momentum, running = node.real("momentum"), (average, variance)
-        moments = _moments(wide, [axis for axis in range(x.rank) if axis != 1])
-        average, variance = (moment.reshape(moment.size) for moment in moments)
-        for old, new in zip(running, (average, variance), strict=True):
-            updated.append(old * momentum + new.cast(old.dtype) * (1 - momentum))
-    scale, bias, average, variance = (p.cast(wide.dtype) for p in (scale, bias, average, variance))
-    factor = scale / (variance + node.real("epsilon")).sqrt()
-    shift = bias - average * factor
-    # Without `spatial`, the statistics have an element for every position too.
-    shape = (*factor.shape, *[1] * (x.rank - 1 - factor.rank))
-    return [(wide * factor.reshape(*shape) + shift.reshape(*shape)).cast(x.dtype), *updated]
 
 
 @rule("LpNormalization")

@@ -8,9 +8,8 @@ from ....dialects.graph import Combiner
 from ....dialects.graph.meaning import identity_of
 from ....dialects.graph.tensor import Tensor
 from ....support.dtypes import BOOL, DTYPES, FLOAT64, INT64, is_float
-from ..node import Node, expect
+from ..node import Node
 from ..rules import rule
-from .indexing import take_along
 from .shape import as_matrix
 
 Reduction = Callable[[Tensor, Sequence[int]], Tensor]
@@ -98,31 +97,3 @@ def softmax(node: Node, x: Tensor) -> Tensor:
         return of_rows(x, axis)
     # Earlier versions take all the later axes along.
     return of_rows(as_matrix(x, axis), 1).reshape(*x.shape)
-
-
-@rule("NegativeLogLikelihoodLoss")
-def negative_log_likelihood(
-    node: Node, x: Tensor, labels: Tensor, weights: Tensor | None = None
-) -> Tensor:
-    wanted = (*x.shape[:1], *x.shape[2:])
-    expect(labels.shape == wanted, f"labels must have shape {[*wanted]}, got {[*labels.shape]}")
-    counts = labels.ne(node.integer("ignore_index")) if node.has("ignore_index") else None
-    labels = labels.where(counts, 0) if counts else labels
-    losses = -take_along(x, labels.unsqueeze(1), 1).squeeze([1]).widen()
-    shares = weights.gather([labels], 0).widen() if weights else losses.like(1, labels.shape)
-    losses = losses * shares if weights else losses
-    if counts:
-        losses, shares = losses.where(counts, 0), shares.where(counts, 0)
-    reduction, axes = node.keyword("reduction", "mean", "sum", "none"), range(labels.rank)
-    if reduction == "none":
-        return losses.cast(x.dtype)
-    total = losses.sum(axes) / shares.sum(axes) if reduction == "mean" else losses.sum(axes)
-    return total.reshape().cast(x.dtype)
-
-
-@rule("SoftmaxCrossEntropyLoss")
-def cross_entropy(
-    node: Node, scores: Tensor, labels: Tensor, weights: Tensor | None = None
-) -> list[Tensor]:
-    log_probabilities = _ROW_OPS["LogSoftmax"](scores, 1)
-    return [negative_log_likelihood(node, log_probabilities, labels, weights), log_probabilities]

@@ -1,0 +1,133 @@
+"""The ops that behave differently in training, and the losses."""
+
+from math import prod
+
+from ....dialects import graph
+from ....dialects.exchange import HostLoadOp
+from ....dialects.graph.tensor import Tensor
+from ....dialects.names import node_location
+from ....passes.training.trainables.uses import origin_of
+from ....support.dtypes import BOOL, FLOAT32
+from ....support.errors import UnsupportedError
+from ..node import Node, expect
+from ..program import Unknown
+from ..rules import rule
+from .indexing import take_along
+from .normalization import moments
+
+_DEFAULT_RATIO = 0.5
+
+
+@rule("Dropout")
+def dropout(
+    node: Node, x: Tensor, ratio: Tensor | None = None, training: Tensor | None = None
+) -> list[Tensor]:
+    def is_zero(tensor: Tensor) -> bool:
+        value = node.program.evaluate(tensor)
+        return not isinstance(value, Unknown) and not value.any()
+
+    mode, mask_dtype = node.program.mode, BOOL if node.version >= 10 else x.dtype
+    if node.version < 12:
+        # These versions leave it to the runtime to know whether it trains.
+        training = node.constant(mode == "training", BOOL)
+    ratio = ratio or node.constant(node.real("ratio", _DEFAULT_RATIO), FLOAT32)
+    drops = training is not None and not is_zero(training) and not is_zero(ratio)
+    if training and drops and mode == "inference":
+        # Inference ignores the mode that a model was exported in, but not a switch or a mask.
+        is_switch = isinstance(node.program.evaluate(training), Unknown)
+        if is_switch or node.wants(1):
+            raise UnsupportedError(
+                "random dropout is not supported; export the model for inference"
+            )
+    if not (training and drops and mode == "training"):
+        return [x, node.constant(1, mask_dtype, x.shape)]
+    if not isinstance(known := node.program.evaluate(ratio), Unknown):
+        expect(((known >= 0) & (known < 1)).all(), f"its ratio must lie in [0, 1), got {known}")
+        ratio = node.constant(known, ratio.dtype)
+    wide = x.widen()
+    ratio = ratio.reshape().cast(wide.dtype).where(training.reshape())
+    kept = node.program.random(x.shape) >= ratio.cast(FLOAT32)
+    return [(wide * (1 / (1 - ratio))).where(kept).cast(x.dtype), kept.cast(mask_dtype)]
+
+
+@rule("BatchNormalization")
+def batch_normalization(
+    node: Node, x: Tensor, scale: Tensor, bias: Tensor, average: Tensor, variance: Tensor
+) -> list[Tensor]:
+    program, wide, running = node.program, x.widen(), [average, variance]
+    states = [
+        program.statistic(p, beside=(scale, bias)) for p in running if program.update_batch_norm
+    ]
+    if program.mode == "inference":
+        uses_batch = node.flag("training_mode") or (node.version < 14 and node.wants(1))
+    else:
+        uses_batch = program.mode == "training" and program.update_batch_norm
+    if uses_batch:
+        # Without `spatial`, the statistics have an element for every position too.
+        axes = [0, *range(1 + average.rank, x.rank)]
+        average, variance = (moment.reshape(*average.shape) for moment in moments(wide, axes))
+        count, momentum = prod(x.shape[axis] for axis in axes), node.real("momentum")
+        # PyTorch keeps the unbiased variance, and ONNX's own output the biased one.
+        expect(not states or count > 1, "its statistics need over one value for each channel")
+        observed = average, variance * (count / (count - 1)) if states else variance
+        running = [
+            (old.cast(new.dtype) * momentum + new * (1 - momentum)).cast(old.dtype)
+            for old, new in zip(running, observed, strict=True)
+        ]
+        for state, new in zip(states, running, strict=False):
+            program.insert(graph.AssignOp(state, new.value))
+    scale, bias, average, variance = (p.cast(wide.dtype) for p in (scale, bias, average, variance))
+    factor = scale / (variance + node.real("epsilon")).sqrt()
+    shift = bias - average * factor
+    shape = (*factor.shape, *[1] * (x.rank - 1 - factor.rank))
+    return [(wide * factor.reshape(*shape) + shift.reshape(*shape)).cast(x.dtype), *running]
+
+
+def _counted(node: Node, x: Tensor, labels: Tensor) -> Tensor | None:
+    """Where the labels are not ignored, if any can be."""
+    wanted = (*x.shape[:1], *x.shape[2:])
+    expect(labels.shape == wanted, f"labels must have shape {[*wanted]}, got {[*labels.shape]}")
+    return labels.ne(node.integer("ignore_index")) if node.has("ignore_index") else None
+
+
+def _reduced(
+    node: Node, losses: Tensor, labels: Tensor, counted: Tensor | None, weights: Tensor | None
+) -> Tensor:
+    """Weighs and combines the losses, which are zero where they are not counted."""
+    shares = losses.like(1, labels.shape)
+    if weights:
+        shares = weights.gather([labels.where(counted) if counted else labels], 0).widen()
+        losses = losses * shares
+    reduction = node.keyword("reduction", "mean", "sum", "none")
+    if reduction != "mean":
+        return losses if reduction == "none" else losses.total()
+    divisor = (shares.where(counted) if counted else shares).total()
+    if node.program.mode != "inference":
+        # A batch whose labels are all ignored teaches nothing, and must not end the run.
+        divisor = divisor.unless(divisor.eq(0), 1)
+    return losses.total() / divisor
+
+
+@rule("NegativeLogLikelihoodLoss")
+def negative_log_likelihood(
+    node: Node, x: Tensor, labels: Tensor, weights: Tensor | None = None
+) -> Tensor:
+    counted = _counted(node, x, labels)
+    classes = labels.where(counted) if counted else labels
+    losses = -take_along(x, classes.unsqueeze(1), 1).squeeze([1]).widen()
+    losses = losses.where(counted) if counted else losses
+    return _reduced(node, losses, labels, counted, weights).cast(x.dtype)
+
+
+@rule("SoftmaxCrossEntropyLoss")
+def cross_entropy(
+    node: Node, scores: Tensor, labels: Tensor, weights: Tensor | None = None
+) -> list[Tensor]:
+    counted = _counted(node, scores, labels)
+    ignored = node.integer("ignore_index") if counted else None
+    op = graph.CrossEntropyOp(scores.move_axis(1, scores.rank - 1).value, labels.value, ignored)
+    losses = scores.wrap(op)
+    if isinstance(source := origin_of(labels.value).owner, HostLoadOp):
+        op.location = node_location(source.stream_name)
+    loss = _reduced(node, losses, labels, counted, weights).cast(scores.dtype)
+    return [loss, scores.wrap(graph.SoftmaxOp(scores.value, 1, log=True))]
