@@ -21,7 +21,9 @@ _MAX_INLINED_ELEMENTS = 64
 
 def _changing_variables(module: ModuleOp) -> set[str]:
     """The symbols of the variables that must not be frozen."""
-    return {op.symbol for op in module.walk() if isinstance(op, graph.AssignOp)}
+    variables = (op for op in module.ops if isinstance(op, graph.VariableOp))
+    marked = {op.sym_name.data for op in variables if op.trainable or op.mutable}
+    return marked | {op.symbol for op in module.walk() if isinstance(op, graph.AssignOp)}
 
 
 @dataclass
@@ -71,6 +73,7 @@ class FreezePass(Pass):
     """Afterwards every variable that nothing assigns is `frozen`, or gone if nothing reads it.
 
     Those of at most 64 elements, unless they are bound or computed, have become constants.
+    A `trainable` or `mutable` variable stays as it is.
     """
 
     name = "graph-freeze"
