@@ -1,0 +1,144 @@
+"""Which variables train by default, how names and globs change that, and the warnings."""
+
+import numpy as np
+import pytest
+from helpers.onnx_models import f32, i64, model_of, noise, op
+from helpers.training import imported_for, program, transformed
+
+from abele.dialects import graph
+from abele.dialects.graph.tensor import concat
+from abele.dialects.names import to_words
+from abele.passes.training import ChooseTrainablesPass
+from abele.passes.training.conventions import variables_of
+from abele.passes.training.trainables import judge_variables, training_warnings
+from abele.support.errors import ModelError
+
+ANGLES = np.arange(8)[:, None] / [1, 10]
+SINUSOIDS = f32(np.concatenate([np.sin(ANGLES), np.cos(ANGLES)], 1))
+WEIGHT, SCALAR, STATISTIC = "a weight", "a scalar constant", "a running statistic"
+MASK, TABLE = "a mask or a folded bias of attention", "a folded position table"
+
+
+def softmax(x):
+    return x.wrap(graph.SoftmaxOp(x.value, x.rank - 1))
+
+
+def heads(x):
+    return x.unsqueeze(1).broadcast((2, 3, 8, 4))
+
+
+def rotary_angles(x, v):
+    angles = x.positions(1).cast(x.dtype) * v
+    return x * concat([angles, angles], 1).apply(graph.CosOp)
+
+
+USES = {
+    "scale": (lambda x, v: x * v, f32(0.5), SCALAR),
+    "epsilon": (lambda x, v: x.mean([2]) + v, f32([1e-5]), SCALAR),
+    "bias of one output": (lambda x, v: x.matmul(x.like(1, (4, 1))) + v, f32([0]), WEIGHT),
+    "slope": (lambda x, v: x.where(x > 0, x * v), f32([0.25]), WEIGHT),
+    "gain": (lambda x, v: x * v, f32([1, 1, 1, 1]), WEIGHT),
+    "class token": (lambda x, v: concat([v.broadcast((2, 1, 4)), x], 1), noise(1, 1, 4), WEIGHT),
+    "learned positions": (lambda x, v: x + v, noise(1, 8, 4), WEIGHT),
+    "positions from zero": (lambda x, v: x + v, np.zeros((1, 8, 4), "f4"), WEIGHT),
+    "sinusoids": (lambda x, v: x + v, SINUSOIDS[None], TABLE),
+    "rotary table": (lambda x, v: heads(x) * v, noise(1, 1, 8, 4), TABLE),
+    "rotary frequencies": (rotary_angles, f32([1, 0.1]), TABLE),
+    "attention bias": (lambda x, v: softmax(x.matmul(x, False, True) / 2 + v), noise(8, 8), MASK),
+    "mask": (lambda x, v: x + v, np.triu(np.full((8, 4), -np.inf, "f4"), 1), MASK),
+    "bias of classes": (lambda x, v: softmax(x.matmul(x.like(1, (4, 4))) + v), noise(1, 4), WEIGHT),
+    "variance": (lambda x, v: x / (v + 1e-5).sqrt(), f32([1] * 4), STATISTIC),
+    "mean": (lambda x, v: (x - v) / (x.like([1, 2, 3, 4]) + 1e-5).sqrt(), noise(4), STATISTIC),
+    "target": (lambda x, v: (x - v) * (x - v), noise(4), WEIGHT),
+    "rounded": (lambda x, v: x * v.apply(graph.RoundOp), noise(4), "no gradient reaches it"),
+    "threshold": (lambda x, v: x.where(x > v), noise(4), "no gradient reaches it"),
+    "indices": (lambda x, v: x.gather([v], 1), i64([1, 0]), "not floats"),
+}
+
+
+@pytest.mark.parametrize("name", USES)
+def test_the_default_goes_by_use_and_not_by_name(name):
+    formula, array, reason = USES[name]
+    module = program(formula, {"v": array}, {"x": noise(2, 8, 4)}, trainable=False)
+    (verdict,) = judge_variables(module).values()
+    assert (verdict.trains, verdict.reason) == (reason == WEIGHT, reason)
+
+
+def network():
+    nodes = [
+        op("BatchNormalization", "x bn.scale bn.bias bn.mean bn.var", "a"),
+        op("Gemm", "a w[0] w0", "b"),
+        op("Mul", "b {a,b}", "c"),
+        op("ReduceSum", "c", "loss"),
+    ]
+    vectors = {name: noise(2) ** 2 for name in ("bn.scale", "bn.bias", "bn.mean", "bn.var", "w0")}
+    others = {"w[0]": noise(2, 2), "{a,b}": f32(2)}
+    return imported_for(
+        "training", model_of(nodes, {"x": noise(3, 2)}, "loss", **vectors, **others)
+    )
+
+
+def chosen(train=(), freeze=()):
+    module = transformed(network(), ChooseTrainablesPass(to_words(train), to_words(freeze)))
+    return {op.variable_name for op in variables_of(module).values() if op.trainable}
+
+
+@pytest.mark.parametrize(
+    ("train", "freeze", "wanted"),
+    [
+        ([], [], {"bn.scale", "bn.bias", "w[0]", "w0"}),
+        (["bn.*"], [], {"bn.scale", "bn.bias"}),
+        (["w[0]"], [], {"w[0]"}),
+        (["w[0-9]"], [], {"w0"}),
+        (["{a,b}", "*.mean"], [], {"{a,b}", "bn.mean"}),
+        ([], ["bn.*", "w[0]"], {"w0"}),
+        (["*"], ["w*"], {"bn.scale", "bn.bias"}),
+        (["w0"], ["*"], {"w0"}),
+    ],
+)
+def test_names_and_globs(train, freeze, wanted):
+    assert chosen(train, freeze) == wanted
+
+
+@pytest.mark.parametrize(
+    ("train", "freeze", "message"),
+    [
+        (["bn.scal"], [], "'bn.scal' matches no weight to train; did you mean 'bn.scale'"),
+        ([], ["head.*"], "matches no weight to freeze"),
+        ([], ["*"], "no weight would train"),
+    ],
+)
+def test_choices_that_make_no_sense_are_refused(train, freeze, message):
+    with pytest.raises(ModelError, match=message):
+        chosen(train, freeze)
+
+
+def warnings(formula, train=(), **weights):
+    module = program(formula, weights, {"x": i64([0, 1])}, trainable=False)
+    return training_warnings(module, judge_variables(module, train))
+
+
+def test_a_bias_of_several_layers_was_probably_merged():
+    def formula(x, table, b):
+        return (table.gather([x], 0) + b).matmul(table, False, True).matmul(table) * 2 + b
+
+    merged_matrix, merged_bias = warnings(formula, table=noise(5, 3), b=f32([0, 0, 0]))
+    assert merged_matrix.startswith("'table' is the matrix of 2 layers")
+    assert merged_bias.startswith("'b' is the bias of 2 layers")
+    assert merged_bias.endswith("optimize=False")
+
+
+def test_a_transposed_copy_is_a_twin_but_a_tied_table_is_fine():
+    def untied(x, table, head):
+        return table.gather([x], 0).matmul(head)
+
+    table = noise(20, 9)
+    (warning,) = warnings(untied, table=table, head=table.T.copy())
+    assert warning.startswith("'head' looks like a transposed copy of 'table'")
+    assert not warnings(untied, table=table, head=noise(9, 20))
+    assert not warnings(lambda x, table: untied(x, table, table.transpose(1, 0)), table=table)
+
+
+def test_asking_for_a_weight_that_gets_no_gradient_is_a_warning():
+    found = warnings(lambda x, a, b: a + b.apply(graph.FloorOp), ["a", "b"], a=noise(2), b=noise(2))
+    assert found == ["'b' will not change, as no gradient reaches it"]
