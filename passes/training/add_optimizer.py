@@ -16,7 +16,7 @@ from ...dialects.graph import AssignOp, CosOp, GradientOp, ReadOp, VariableOp
 from ...dialects.graph.tensor import Tensor
 from ...dialects.interfaces import ViewLike
 from ...dialects.names import hint, to_ir
-from ...dialects.types import dtype_of, shape_of, tensor_type
+from ...dialects.types import dtype_of, tensor_type
 from ...support.dtypes import FLOAT64, INT64, DType, Shape, widened
 from ...support.errors import ModelError, OptionError
 from ..base import Pass, inherit
@@ -38,7 +38,7 @@ from .conventions import (
     state_variable,
     variables_of,
 )
-from .optimizers import OPTIMIZERS, WEIGHT, Scalars, Settings, squared_norm
+from .optimizers import OPTIMIZERS, Scalars, Settings, squared_norm
 
 _MASTER = "master"
 _CLIP_EPSILON = 1e-6
@@ -223,20 +223,22 @@ class _Step:
         return rate
 
     def _update(self, weight: VariableOp, g: Tensor, scalars: Scalars, proceed: Tensor) -> None:
-        optimizer, is_narrow = OPTIMIZERS[self._options.optimizer], dtype_of(weight.type) != g.dtype
-        variables = {WEIGHT: weight} | {
-            role: self._declare(
-                state_name(role, weight.variable_name), g.dtype, shape_of(weight.type)
-            )
-            for role in (*optimizer.roles(self._options), *[_MASTER] * is_narrow)
-        }
-        old = {role: self._read(variable) for role, variable in variables.items()}
-        stored = old[WEIGHT]
-        # A master copy that does not round to its weight is new, or the weight was set since.
-        exact = stored.widen()
-        if is_narrow:
-            exact = old[_MASTER].where(old[_MASTER].cast(stored.dtype).eq(stored), exact)
-        new = dict(optimizer.update(scalars, g, old | {WEIGHT: exact}))
-        if is_narrow:
-            new |= {_MASTER: new[WEIGHT], WEIGHT: new[WEIGHT].cast(stored.dtype)}
-        self._assign({variables[role]: new[role].where(proceed, old[role]) for role in variables})
+        stored, new = self._read(weight), dict[VariableOp, Tensor]()
+
+        def advance(role: str, renew: Callable[[Tensor], Tensor]) -> Tensor:
+            # The weight depends on the guarded values, so that fusion makes one kernel of them all.
+            variable = self._declare(state_name(role, weight.variable_name), g.dtype, g.shape)
+            old = self._read(variable)
+            new[variable] = renew(old).where(proceed, old)
+            return new[variable]
+
+        def updated(exact: Tensor) -> Tensor:
+            return OPTIMIZERS[self._options.optimizer](scalars, exact, g, advance)
+
+        def updated_master(master: Tensor) -> Tensor:
+            # One that does not round to its weight is new, or else the weight was set since.
+            return updated(master.where(master.cast(stored.dtype).eq(stored), stored.widen()))
+
+        exact = updated(stored) if stored.dtype == g.dtype else advance(_MASTER, updated_master)
+        new[weight] = exact.cast(stored.dtype).where(proceed, stored)
+        self._assign(new)

@@ -1,6 +1,6 @@
 """The optimizers' formulas, which are PyTorch's. Each is elementwise but for Lamb's two norms."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -48,69 +48,50 @@ class Scalars:
         return first.cast(self.dtype), second.cast(self.dtype)
 
 
-WEIGHT = "weight"
+Advance = Callable[[str, Callable[[Tensor], Tensor]], Tensor]
+"""Given a role and a function from old to new, renews something that is kept about the weight."""
 
-Values = Mapping[str, Tensor]
-"""The weight, and what the optimizer keeps about it, by role."""
-
-
-def _decayed(s: Scalars, g: Tensor, weight: Tensor) -> Tensor:
-    return g + weight * s.settings.weight_decay if s.settings.weight_decay else g
+Optimizer = Callable[[Scalars, Tensor, Tensor, Advance], Tensor]
+"""Takes the weight and its gradient, and gives the new weight."""
 
 
-def _sgd(s: Scalars, g: Tensor, old: Values) -> Values:
-    g, momentum = _decayed(s, g, old[WEIGHT]), s.settings.momentum
+def _decayed(s: Scalars, w: Tensor, g: Tensor) -> Tensor:
+    return g + w * s.settings.weight_decay if s.settings.weight_decay else g
+
+
+def _sgd(s: Scalars, w: Tensor, g: Tensor, advance: Advance) -> Tensor:
+    g, momentum = _decayed(s, w, g), s.settings.momentum
     if not momentum:
-        return {WEIGHT: old[WEIGHT] - s.rate * g}
-    velocity = old["velocity"] * momentum + g
-    direction = g + velocity * momentum if s.settings.nesterov else velocity
-    return {WEIGHT: old[WEIGHT] - s.rate * direction, "velocity": velocity}
+        return w - s.rate * g
+    velocity = advance("velocity", lambda old: old * momentum + g)
+    return w - s.rate * (g + velocity * momentum if s.settings.nesterov else velocity)
 
 
-def _adaptive(s: Scalars, g: Tensor, old: Values) -> tuple[Tensor, Values]:
-    """Adam's direction, and its new moments."""
-    beta1, beta2 = s.settings.beta1, s.settings.beta2
-    first = old["first_moment"] * beta1 + g * (1 - beta1)
-    second = old["second_moment"] * beta2 + g * g * (1 - beta2)
-    spread = (second * s.corrections[1]).sqrt() + s.settings.epsilon
-    return first * s.corrections[0] / spread, {"first_moment": first, "second_moment": second}
+def _adaptive_direction(s: Scalars, g: Tensor, advance: Advance) -> Tensor:
+    beta1, beta2, (unbias1, unbias2) = s.settings.beta1, s.settings.beta2, s.corrections
+    first = advance("first_moment", lambda old: old * beta1 + g * (1 - beta1))
+    second = advance("second_moment", lambda old: old * beta2 + g * g * (1 - beta2))
+    return first * unbias1 / ((second * unbias2).sqrt() + s.settings.epsilon)
 
 
-def _adam(s: Scalars, g: Tensor, old: Values) -> Values:
-    direction, moments = _adaptive(s, _decayed(s, g, old[WEIGHT]), old)
-    return {WEIGHT: old[WEIGHT] - s.rate * direction, **moments}
+def _adam(s: Scalars, w: Tensor, g: Tensor, advance: Advance) -> Tensor:
+    return w - s.rate * _adaptive_direction(s, _decayed(s, w, g), advance)
 
 
-def _adamw(s: Scalars, g: Tensor, old: Values) -> Values:
-    direction, moments = _adaptive(s, g, old)
-    weight = old[WEIGHT] * s.retention if s.settings.weight_decay else old[WEIGHT]
-    return {WEIGHT: weight - s.rate * direction, **moments}
+def _adamw(s: Scalars, w: Tensor, g: Tensor, advance: Advance) -> Tensor:
+    step = s.rate * _adaptive_direction(s, g, advance)
+    return (w * s.retention if s.settings.weight_decay else w) - step
 
 
 def squared_norm(x: Tensor) -> Tensor:
     return (x * x).total()
 
 
-def _lamb(s: Scalars, g: Tensor, old: Values) -> Values:
-    direction, moments = _adaptive(s, g, old)
-    direction = _decayed(s, direction, old[WEIGHT])
-    size, length = squared_norm(old[WEIGHT]).sqrt(), squared_norm(direction).sqrt()
+def _lamb(s: Scalars, w: Tensor, g: Tensor, advance: Advance) -> Tensor:
+    direction = _decayed(s, w, _adaptive_direction(s, g, advance))
+    size, length = squared_norm(w).sqrt(), squared_norm(direction).sqrt()
     trust = (size / length).where((size > 0) & (length > 0), 1)
-    return {WEIGHT: old[WEIGHT] - s.rate * trust * direction, **moments}
+    return w - s.rate * trust * direction
 
 
-@dataclass(frozen=True)
-class Optimizer:
-    update: Callable[[Scalars, Tensor, Values], Values]
-    """Takes the gradient and the old values, and gives the new ones."""
-
-    roles: Callable[[Settings], tuple[str, ...]] = lambda _: ("first_moment", "second_moment")
-    """What it keeps about each weight."""
-
-
-OPTIMIZERS = {
-    "sgd": Optimizer(_sgd, lambda settings: ("velocity",) if settings.momentum else ()),
-    "adam": Optimizer(_adam),
-    "adamw": Optimizer(_adamw),
-    "lamb": Optimizer(_lamb),
-}
+OPTIMIZERS: dict[str, Optimizer] = {"sgd": _sgd, "adam": _adam, "adamw": _adamw, "lamb": _lamb}

@@ -48,11 +48,12 @@ def parsed(text):
 
 
 def transformed(module, *passes):
-    """A copy after the passes, each of which gets the last one's output printed and parsed."""
+    """A verified copy, after the passes."""
+    module = module.clone()
     for item in passes:
-        module = parsed(str(module))
         item.rewrite(module)
-    return parsed(str(module))
+        module.verify()
+    return module
 
 
 def imported_for(mode, model, **options):

@@ -35,7 +35,6 @@ RULES: dict[type[Operation], Rule] = {
     graph.ReshapeOp: lambda _op, s: s.g.reshape(*s.shape),
     graph.TransposeOp: _transpose,
     graph.BroadcastOp: lambda _op, s: s.g,
-    graph.PackOp: lambda _op, s: s.g,
     graph.SliceOp: lambda op, s: Sliced(s.g.value, op.ranges),
     graph.ConcatOp: _concat,
     graph.GatherOp: lambda op, s: Scattered(s.g.value, op.indices, op.axis.value.data),

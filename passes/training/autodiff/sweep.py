@@ -14,7 +14,7 @@ from ....dialects import graph
 from ....dialects.exchange import HostLoadOp
 from ....dialects.graph.tensor import Tensor
 from ....dialects.names import TENSOR_NAME, label_of
-from ....dialects.types import dtype_of, shape_of, tensor_type
+from ....dialects.types import dtype_of, encoding_of, shape_of, tensor_type
 from ....support.dtypes import INT64, widened
 from ...base import inherit
 from ..conventions import BACKWARD, emitter_at, end_of, erase_dead, inputs_of
@@ -91,6 +91,8 @@ class Sweep:
             return f"{op.name} has no gradient rule"
         if op.regions and op.regions[0].blocks:
             return f"{op.name} has an epilogue; differentiate before fusing"
+        if any(map(encoding_of, op.operands)):
+            return f"{op.name} has a packed operand; differentiate before packing"
         assert isinstance(op, graph.TensorOp)
         g = Tensor(self.gradients.take(op.result), self.emit)
         # A weight's gradient comes last, so that nothing reads the weight after it.

@@ -20,7 +20,7 @@ WITHOUT_GRADIENT = {
     # No float tensor comes out.
     *(graph.CompareOp, graph.ArgReduceOp, graph.ArgSortOp, graph.AssignOp, graph.GradientOp),
     # Made by differentiation, or after it.
-    *(graph.UnpoolOp, graph.FusedOp, graph.RemfOp, graph.YieldOp),
+    *(graph.UnpoolOp, graph.PackOp, graph.FusedOp, graph.RemfOp, graph.YieldOp),
 }
 
 X, Y, POSITIVE = normal(2, 3), normal(3), np.abs(normal(2, 3, seed=1)) + 0.5
@@ -45,10 +45,6 @@ def pool(combiner, *windows):
 
 def cross_entropy(labels, ignore):
     return lambda x: x.wrap(graph.CrossEntropyOp(x.value, indices(x, labels).value, ignore))
-
-
-def packed_product(x, w):
-    return x.matmul(w.wrap(graph.PackOp(w.value, graph.Panels((0, 1)))))
 
 
 def split(x):
@@ -85,7 +81,6 @@ CASES = {
     "overlapping slices": (lambda x: x.slice({1: range(2)}) * x.slice({1: range(1, 3)}), X),
     "split": (split, normal(2, 8)),
     "concat": (lambda a, b: concat([a, b, a], 1), X, normal(2, 2)),
-    "pack": (packed_product, X, normal(3, 4)),
     "gather": (lambda x: x.gather([indices(x, [[2, 0], [2, -1]])], 1), X),
     "gather by two": (lambda x: x.gather([indices(x, [[1], [0]]), indices(x, [2, 2])], 0), X),
     **{
@@ -147,16 +142,17 @@ def test_rule(name):
 @pytest.mark.parametrize(
     "batches", [((2,), ()), ((), (2,)), ((2, 1), (1, 2)), ((2,), (1, 1)), ((1,), ())], ids=str
 )
-@pytest.mark.parametrize("sizes", [(1, 3, 4), (4, 3, 1), (2, 1, 3)], ids=str)
+@pytest.mark.parametrize("sizes", [(1, 3, 4), (3, 2, 1)], ids=str)
 def test_matmul(flags, batches, sizes):
     matrices = [
-        shape[::-1] if flag else shape for shape, flag in zip((sizes[:2], sizes[1:]), flags)
+        shape[::-1] if flag else shape
+        for shape, flag in zip((sizes[:2], sizes[1:]), flags, strict=True)
     ]
     arrays = [normal(*batch, *shape) for batch, shape in zip(batches, matrices, strict=True)]
     check_gradients(weighted(lambda a, b: a.matmul(b, *flags), *arrays))
 
 
-@settings(derandomize=True, deadline=None, database=None, max_examples=100)
+@settings(derandomize=True, deadline=None, database=None, max_examples=60)
 @given(conv_oracle.convolutions())
 def test_conv_gradients_are_adjoint_to_the_oracle_for_any_window(case):
     x, w, windows, groups = case

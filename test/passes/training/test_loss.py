@@ -34,9 +34,9 @@ def test_with_every_label_ignored_the_loss_and_the_gradient_are_zero():
 
 @pytest.mark.parametrize("label", [2, -1])
 def test_a_label_out_of_range_is_an_error(label):
+    module = imported_for("training", model_of([op("Neg", "x")], {"x": X}))
+    SelectLossPass("cross-entropy").rewrite(module)
     with pytest.raises(InputError, match=f"labels: label {label} is out of range for 2 classes"):
-        module = imported_for("training", model_of([op("Neg", "x")], {"x": X}))
-        SelectLossPass("cross-entropy").rewrite(module)
         Interpreter(module).run({"x": X, "labels": i64([0, label, 0])})
 
 
