@@ -12,7 +12,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.utils.arg_spec import ArgSpec
 
-from ...dialects.graph import AssignOp, CosOp, GradientOp, ReadOp, VariableOp
+from ...dialects.graph import AssignOp, CosOp, ElementwiseOp, GradientOp, ReadOp, VariableOp
 from ...dialects.graph.tensor import Tensor
 from ...dialects.interfaces import ViewLike
 from ...dialects.names import hint, to_ir
@@ -24,6 +24,7 @@ from .conventions import (
     BACKWARD,
     LOSS,
     RATE,
+    SEED,
     STEP,
     TOTAL_STEPS,
     UPDATE,
@@ -157,7 +158,7 @@ class _Step:
         proceed = Tensor(loss.value if loss else self._emit.constant(0, FLOAT64), self._emit)
         proceed = proceed.reshape().is_finite()
         hint(proceed.value, "loss_is_finite")
-        counter = self._declare(STEP, INT64)
+        _, counter = (self._declare(name, INT64) for name in (SEED, STEP))
         done = self._read(counter)
         rate, clip = self._rate(done), self._clip_factor(squares)
         scalars: dict[DType, Scalars] = {}
@@ -179,12 +180,21 @@ class _Step:
         erase_dead(self._block.ops)
 
     def _last_reads(self) -> dict[str, int]:
-        """For each variable, the position of the last op that reads it or a view of it."""
+        """For each variable, the position of the last op that reads it or a view of it.
+
+        A reader counts as standing where fusion may move it: at the end of its elementwise users.
+        """
+        settled = dict(self._positions)
+        for op in reversed(self._ops):
+            user = op.results[0].get_user_of_unique_use() if op.results else None
+            if isinstance(user, ElementwiseOp) and user in settled:
+                settled[op] = settled[user]
         owners: dict[SSAValue, str] = {}
         last: dict[str, int] = {}
-        for position, op in enumerate(self._ops):
-            last |= {owners[value]: position for value in inputs_of(op) if value in owners}
-            last |= {inner.symbol: position for inner in op.walk() if isinstance(inner, ReadOp)}
+        for op in self._ops:
+            symbols = [owners[value] for value in inputs_of(op) if value in owners]
+            symbols += [inner.symbol for inner in op.walk() if isinstance(inner, ReadOp)]
+            last |= {symbol: max(settled[op], last.get(symbol, 0)) for symbol in symbols}
             if isinstance(op, ReadOp):
                 owners[op.result] = op.symbol
             elif isinstance(op, ViewLike) and op.operands[0] in owners:

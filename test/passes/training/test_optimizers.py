@@ -8,7 +8,7 @@ from xdsl.utils.arg_spec import parse_pipeline
 
 from abele.dialects import graph
 from abele.dialects.interpreter import Interpreter
-from abele.passes.registry import FuseElementwisePass, SimplifyPass
+from abele.passes.registry import FuseElementwisePass, FuseEpiloguesPass, SimplifyPass
 from abele.passes.training import AddOptimizerPass, DifferentiatePass
 from abele.passes.training.conventions import (
     RATE,
@@ -116,6 +116,17 @@ def test_each_weight_is_updated_by_one_kernel(options):
             for x in kernel.operands
             if x.type == kernel.results[0].type
         )
+
+
+def test_nothing_reads_a_weight_after_its_update_even_once_fused():
+    def two_layers(x, w, v):
+        return x.matmul(w).apply(graph.TanhOp).matmul(v).total()
+
+    module = training(AddOptimizerPass(), two_layers, {"w": normal(3, 2), "v": normal(2, 5)})
+    module = transformed(module, SimplifyPass(), FuseElementwisePass(), FuseEpiloguesPass())
+    ops = ops_of(module, graph.MatmulOp | graph.AssignOp)
+    order = [getattr(op, "symbol", "matmul") for op in ops]
+    assert [item for item in order if "." not in item] == [*["matmul"] * 4, "v", "matmul", "w"]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,48 @@
+// RUN: abele-opt %s --split-input-file -p 'graph-add-optimizer{optimizer=sgd momentum=0.9 rate=0.1}' | filecheck %s
+// RUN: abele-opt %s --split-input-file -p 'graph-add-optimizer{clip-norm=1.0},graph-fuse-elementwise' | filecheck %s --check-prefix=CLIP
+
+// The state starts as zeros. @a is updated at once, and @b only when its last reader has run.
+// CHECK:       graph.variable mutable @training.rate : tensor<f64> = #graph.literal<0.1 : f64>
+// CHECK:       graph.variable mutable @optimizer.velocity.a : tensor<4xf32> = #graph.literal<0.0 : f32>
+// CHECK-LABEL: func.func @step
+// CHECK:         %loss_is_finite = graph.compare lt
+// CHECK:         %[[VELOCITY:.+]] = graph.select %loss_is_finite, %{{.+}}, %optimizer_velocity_a {update}
+// CHECK:         graph.assign @optimizer.velocity.a, %[[VELOCITY]]
+// CHECK-NEXT:    graph.assign @a,
+// CHECK-NEXT:    %late = graph.neg %b
+// CHECK:         graph.assign @b,
+// CHECK:         graph.assign @training.step,
+// CHECK-NOT:     graph.gradient
+
+// Clipping takes every norm first. Then one kernel gives both moments and the weight.
+// CLIP-LABEL: func.func @step
+// CLIP:         graph.reduce sum
+// CLIP:         graph.reduce sum
+// CLIP:         graph.fused {{.+}} -> (tensor<4xf32>, tensor<4xf32>, tensor<4xf32>)
+// CLIP:         graph.assign @optimizer.first_moment.a,
+// CLIP-NEXT:    graph.assign @optimizer.second_moment.a,
+// CLIP-NEXT:    graph.assign @a,
+graph.variable trainable @a : tensor<4xf32> = #graph.bound
+graph.variable trainable @b : tensor<4xf32> = #graph.bound
+func.func @step() {
+  %loss = exchange.host_load "x" : tensor<f32>
+  %g = exchange.host_load "g" : tensor<4xf32>
+  %b = graph.read @b : tensor<4xf32>
+  exchange.host_store "loss", %loss : tensor<f32>
+  graph.gradient @a, %g : tensor<4xf32>
+  graph.gradient @b, %g : tensor<4xf32>
+  %late = graph.neg %b : tensor<4xf32>
+  exchange.host_store "late", %late : tensor<4xf32>
+  return
+}
+
+// -----
+
+// Without a gradient there is no update and no state.
+// CHECK:      graph.variable trainable @w
+// CHECK-NEXT: func.func @unchanged
+// CHECK-NEXT:   return
+graph.variable trainable @w : tensor<4xf32> = #graph.bound
+func.func @unchanged() {
+  return
+}
