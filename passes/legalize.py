@@ -9,6 +9,7 @@ from ..dialects.types import dtype_of
 from .decompose_conv import DecomposeConv
 from .fuse.body_builder import BodyBuilder
 from .fuse.scalar_forms import scalar_results
+from .training.expand_random import ExpandRandom
 
 
 class WrapElementwise(RewritePattern):
@@ -22,5 +23,5 @@ class WrapElementwise(RewritePattern):
         rewriter.replace(op, FusedOp(op.operands, op.result_types, body))
 
 
-LEGALIZING_PATTERNS: Sequence[RewritePattern] = (WrapElementwise(), DecomposeConv())
+LEGALIZING_PATTERNS: Sequence[RewritePattern] = (ExpandRandom(), WrapElementwise(), DecomposeConv())
 """Afterwards all elementwise work is in `graph.fused`, and every convolution's window is plain."""

@@ -1,14 +1,14 @@
 """Ops that training adds: a loss, random numbers, and the way back through a graph."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from xdsl.dialects.builtin import SymbolRefAttr, TensorType
 from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def
-from xdsl.traits import EffectInstance, MemoryEffectKind
+from xdsl.traits import EffectInstance, MemoryEffectKind, Resource
 
 from ...support.dtypes import FLOAT32, INT32, INT64, widened
-from ..interfaces import NamedResource
 from ..syntax import SIGNATURE, Integer, Integers, integer, require
 from ..types import dtype_of, rank_of, shape_of, tensor_type
 from .base import TensorOp
@@ -102,6 +102,14 @@ RANDOM_BITS = 24
 """As many as an f32 holds exactly."""
 
 
+@dataclass(frozen=True)
+class _Optimizer(Resource):
+    """What takes the gradients. Writing to it keeps them from being erased as unused."""
+
+    def name(self) -> str:
+        return "the optimizer"
+
+
 @irdl_op_definition
 class GradientOp(VariableAccessOp):
     """Hands a weight's whole gradient to the optimizer. When run, it does nothing."""
@@ -115,5 +123,4 @@ class GradientOp(VariableAccessOp):
         super().__init__(operands=[value], properties=properties)
 
     def effects(self) -> Iterable[EffectInstance]:
-        resource = NamedResource(f"gradient of {self.symbol}")
-        yield EffectInstance(MemoryEffectKind.WRITE, None, resource)
+        yield EffectInstance(MemoryEffectKind.WRITE, None, _Optimizer())

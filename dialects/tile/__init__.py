@@ -35,6 +35,7 @@ from .storage import (
     memref_type,
     swept,
 )
+from .training import CrossEntropyOp, UnpoolOp
 
 Tile = Dialect(
     "tile",
@@ -61,6 +62,8 @@ Tile = Dialect(
         ConvOp,
         DepthwiseOp,
         PoolOp,
+        UnpoolOp,
+        CrossEntropyOp,
         RepeatOp,
         IfOp,
         CallOp,
@@ -77,6 +80,7 @@ __all__ = [
     "ComputeSetOp",
     "ConvOp",
     "CopyOp",
+    "CrossEntropyOp",
     "DepthwiseOp",
     "GatherOp",
     "GemmOp",
@@ -102,6 +106,7 @@ __all__ = [
     "StorageOp",
     "StreamOp",
     "Tile",
+    "UnpoolOp",
     "VariableOp",
     "ViewOp",
     "check_memref",

@@ -120,7 +120,7 @@ class SlidingOp(CodeletOp, ABC):
         return channels
 
 
-_WINDOW = "`taps` $taps `window` `` $window"
+WINDOW = "`taps` $taps `window` `` $window"
 
 
 @irdl_op_definition
@@ -133,7 +133,7 @@ class ConvOp(GemmOp, SlidingOp):
 
     name = "tile.conv"
     groups = prop_def(Integer, default_value=integer(1))
-    assembly_format = f"(`packed` $packed^)? {_WINDOW} (`groups` $groups^)? {OPERANDS}"
+    assembly_format = f"(`packed` $packed^)? {WINDOW} (`groups` $groups^)? {OPERANDS}"
 
     @property
     def space(self) -> Shape:
@@ -169,7 +169,7 @@ class DepthwiseOp(ProductOp, SlidingOp, PointwiseOp):
     """Correlates each channel of `input[N, ..., C]` with its own in `kernel[*taps, C]`."""
 
     name = "tile.depthwise"
-    assembly_format = f"{_WINDOW} {OPERANDS}"
+    assembly_format = f"{WINDOW} {OPERANDS}"
 
     @property
     def terms(self) -> int:
@@ -188,7 +188,7 @@ class PoolOp(SlidingOp, PointwiseOp):
 
     name = "tile.pool"
     combiner = prop_def(CombinerAttr)
-    assembly_format = f"$combiner {_WINDOW} {OPERANDS}"
+    assembly_format = f"$combiner {WINDOW} {OPERANDS}"
 
     @property
     def working_dtype(self) -> DType:

@@ -82,7 +82,7 @@ def _with_unit_axis(buffer: Buffer, axis: int) -> Buffer:
     return buffer.viewed(Layout(tuple(shape), tuple(strides), buffer.layout.offset))
 
 
-def _channels_last(rank: int) -> list[int]:
+def channels_last(rank: int) -> list[int]:
     return [0, *range(2, rank), 1]
 
 
@@ -101,13 +101,13 @@ def _widened(steps: StepBuilder, image: Buffer, dtype: DType) -> Buffer:
     return copy
 
 
-def _with_adjacent_channels(steps: StepBuilder, image: Buffer) -> Buffer:
+def with_adjacent_channels(steps: StepBuilder, image: Buffer) -> Buffer:
     return image if image.shape[-1] <= 1 or image.layout.strides[-1] == 1 else steps.copied(image)
 
 
 @lowers(graph.ConvOp)
 def conv(lowering: FunctionLowering, op: graph.ConvOp) -> None:
-    steps, order = lowering.steps, _channels_last(rank_of(op.result))
+    steps, order = lowering.steps, channels_last(rank_of(op.result))
     home, *extras = outputs = _outputs(lowering, op, order)
     if home.layout.size == 0:
         return
@@ -117,7 +117,7 @@ def conv(lowering: FunctionLowering, op: graph.ConvOp) -> None:
     kernel = kernel if is_packed else kernel.select([*order[1:], 0])
     if op.is_depthwise:
         kernel = steps.row_major(kernel.select([*range(len(taps)), len(taps) + 1]))
-        inputs = [_with_adjacent_channels(steps, image), kernel, *extras]
+        inputs = [with_adjacent_channels(steps, image), kernel, *extras]
         properties = {"taps": integers(taps), "window": op.window}
         steps.compute(tile.DepthwiseOp, inputs, [home], properties, _epilogue(op))
         return
@@ -139,7 +139,7 @@ def conv(lowering: FunctionLowering, op: graph.ConvOp) -> None:
         "window": graph.WindowAttr(windows),
         "groups": op.groups,
     }
-    inputs = [_with_adjacent_channels(steps, image), kernel, *extras]
+    inputs = [with_adjacent_channels(steps, image), kernel, *extras]
     steps.compute(tile.ConvOp, inputs, [home], properties, _epilogue(op))
 
 
@@ -160,8 +160,8 @@ def _last_taps_as_channels(
 
 @lowers(graph.PoolOp)
 def pool(lowering: FunctionLowering, op: graph.PoolOp) -> None:
-    order = _channels_last(rank_of(op.result))
+    order = channels_last(rank_of(op.result))
     home, *extras = _outputs(lowering, op, order)
     if home.layout.size:
-        image = _with_adjacent_channels(lowering.steps, lowering[op.input].select(order))
+        image = with_adjacent_channels(lowering.steps, lowering[op.input].select(order))
         lowering.steps.compute(tile.PoolOp, [image, *extras], [home], op.properties, _epilogue(op))

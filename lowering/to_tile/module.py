@@ -11,11 +11,11 @@ from ...dialects import exchange, graph, tile
 from ...passes.analysis import AliasAnalysis, streams_to_host
 from ...passes.base import Pass, apply_patterns
 from ...passes.legalize import LEGALIZING_PATTERNS
-from . import control, linear, movement, nests
+from . import control, linear, movement, nests, training
 from .buffers import Variables
 from .function import FunctionLowering, storage_type
 
-RULE_MODULES = (control, linear, movement, nests)
+RULE_MODULES = (control, linear, movement, nests, training)
 """Importing these fills the table of lowerings."""
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from math import isqrt, prod
 
-from xdsl.ir import Operation, Region
+from xdsl.ir import Operation, Region, SSAValue
 
 from ...dialects import graph, tile
 from ...dialects.strided import Layout, merge_axes
@@ -78,11 +78,21 @@ def gather(lowering: FunctionLowering, op: graph.GatherOp) -> None:
         lowering.steps.compute(tile.GatherOp, [table, *indices], [home])
 
 
+def _is_private(value: SSAValue, user: Operation) -> bool:
+    """Whether the value lies in scratch memory of its own, which only this use sees."""
+    op = value.owner
+    is_computed = isinstance(op, graph.ContractionOp | graph.FusedOp | graph.ScatterOp)
+    return is_computed and op.parent is user.parent and value.has_one_use()
+
+
 @lowers(graph.ScatterOp)
 def scatter(lowering: FunctionLowering, op: graph.ScatterOp) -> None:
     updates, indices = lowering[op.updates], [lowering[index] for index in op.indices]
-    home = lowering.home(op.result, in_step=[op.input])
-    lowering.steps.copy(lowering[op.input], home)
+    if _is_private(op.input, op):
+        home = lowering.buffers[op.result] = lowering[op.input]
+    else:
+        home = lowering.home(op.result, in_step=[op.input])
+        lowering.steps.copy(lowering[op.input], home)
     if updates.layout.size:
         in_order = range(len(updates.shape))
         home, *inputs = _index_views(home, updates, indices, op.axis.value.data, in_order)

@@ -106,6 +106,10 @@ def _sliding(op: tile.SlidingOp) -> Shape:
     return _box(op.space, -(-prod(op.taps.get_values()) // 4))
 
 
+def _unpool(op: tile.UnpoolOp) -> Shape:
+    return _box(op.space, size_of(op.output) // prod(op.space), run=PANEL_WIDTH)
+
+
 def _gemm(op: tile.GemmOp) -> Shape:
     matrices, rows, columns = op.space
     depth = max(op.terms, 1)
@@ -131,4 +135,5 @@ _RULES: dict[type, Callable[[Any], Shape]] = {
     tile.RowsOp: _rows,
     tile.GemmOp: _gemm,
     tile.SlidingOp: _sliding,
+    tile.UnpoolOp: _unpool,
 }

@@ -14,7 +14,8 @@ from ...dialects import exchange, graph, tile
 from ...dialects.interfaces import StreamResource
 from ...dialects.module import check_format, functions_of, symbols_of
 from ...dialects.syntax import require
-from ...dialects.types import bytes_of, check_size, dtype_of, shape_of
+from ...dialects.types import bytes_of, check_size, dtype_of, shape_of, tensor_type
+from ...support.dtypes import widened
 from .aliasing import Access, AliasAnalysis, Place
 from .calls import symbols_used_by
 
@@ -72,7 +73,10 @@ def _check_reference(user: Operation, target: Operation) -> None:
         require(isinstance(target, kind), f"the symbol must be a {kind.name}", target.name)
         assert isinstance(target, graph.VariableLike)
         (type,) = (*user.operand_types, *user.result_types)
-        require(type == target.type, f"the variable has type {target.type}", type)
+        held = target.type
+        if isinstance(user, graph.GradientOp):
+            held = tensor_type(shape_of(held), widened(dtype_of(held)))
+        require(type == held, f"the variable has type {target.type}", type)
     elif isinstance(user, func.CallOp | tile.CallOp | graph.VariableLike):
         is_defined = isinstance(target, func.FuncOp) and not target.is_declaration
         require(is_defined, "the symbol must be a function with a body", target.name)

@@ -107,11 +107,11 @@ class SelectLossPass(Pass):
         store = outputs.get(name) or next(iter(outputs.values()))
         if not is_float(dtype_of(store.value)):
             raise ModelError(
-                f"{store.describe()} holds {dtype_of(store.value)}; a loss needs floats"
+                f"{store.resource.name()} holds {dtype_of(store.value)}; a loss needs floats"
             )
         if name in outputs and size_of(store.value) != 1:
             raise ModelError(
-                f"{store.describe()} has shape {list(shape_of(store.value))}, and a loss is a "
+                f"{store.resource.name()} has shape {list(shape_of(store.value))}, and a loss is a "
                 f"scalar; name one, or use {', '.join(LOSSES)}"
             )
         emit = emitter_at(end_of(block))

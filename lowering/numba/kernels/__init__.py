@@ -23,4 +23,6 @@ GENERATORS: dict[type[tile.CodeletOp], Callable[[Any, Call], Launch]] = {
     tile.ConvOp: gemm.conv,
     tile.DepthwiseOp: sliding.depthwise,
     tile.PoolOp: sliding.pool,
+    tile.UnpoolOp: sliding.unpool,
+    tile.CrossEntropyOp: rows.cross_entropy,
 }
