@@ -187,7 +187,7 @@ class _Step:
         settled = dict(self._positions)
         for op in reversed(self._ops):
             user = op.results[0].get_user_of_unique_use() if op.results else None
-            if isinstance(user, ElementwiseOp) and user in settled:
+            if isinstance(user, ElementwiseOp | ViewLike) and user in settled:
                 settled[op] = settled[user]
         owners: dict[SSAValue, str] = {}
         last: dict[str, int] = {}
@@ -239,6 +239,7 @@ class _Step:
             # The weight depends on the guarded values, so that fusion makes one kernel of them all.
             variable = self._declare(state_name(role, weight.variable_name), g.dtype, g.shape)
             old = self._read(variable)
+            hint(old.value, role)
             new[variable] = renew(old).where(proceed, old)
             return new[variable]
 

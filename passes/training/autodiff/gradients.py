@@ -8,7 +8,6 @@ from xdsl.ir import SSAValue
 from ....dialects.graph import AddOp, Combiner, Emitter, ScatterOp
 from ....dialects.graph.base import replaced
 from ....dialects.graph.tensor import Tensor
-from ....dialects.names import hint
 from ....dialects.types import dtype_of, shape_of
 from ....support.dtypes import Shape, widened
 from .site import Contribution, Scattered, Sliced
@@ -45,7 +44,7 @@ class Gradients:
         for part in self._scattered.pop(value, []):
             total = emit(ScatterOp(Combiner.SUM, part.updates, total, part.indices, part.axis))
         if value.name_hint and not total.name_hint:
-            hint(total, f"d_{value.name_hint}")
+            total.name_hint = f"d_{value.name_hint}"
         return total
 
     def _add_dense(self, value: SSAValue, part: SSAValue) -> None:

@@ -120,7 +120,7 @@ def test_each_weight_is_updated_by_one_kernel(options):
 
 def test_nothing_reads_a_weight_after_its_update_even_once_fused():
     def two_layers(x, w, v):
-        return x.matmul(w).apply(graph.TanhOp).matmul(v).total()
+        return x.matmul(w).reshape(2, 2, 2).apply(graph.TanhOp).reshape(4, 2).matmul(v).total()
 
     module = training(AddOptimizerPass(), two_layers, {"w": normal(3, 2), "v": normal(2, 5)})
     module = transformed(module, SimplifyPass(), FuseElementwisePass(), FuseEpiloguesPass())

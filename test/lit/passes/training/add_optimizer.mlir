@@ -6,7 +6,7 @@
 // CHECK:       graph.variable mutable @optimizer.velocity.a : tensor<4xf32> = #graph.literal<0.0 : f32>
 // CHECK-LABEL: func.func @step
 // CHECK:         %loss_is_finite = graph.compare lt
-// CHECK:         %[[VELOCITY:.+]] = graph.select %loss_is_finite, %{{.+}}, %optimizer_velocity_a {update}
+// CHECK:         %[[VELOCITY:.+]] = graph.select %loss_is_finite, %{{.+}}, %velocity {update}
 // CHECK:         graph.assign @optimizer.velocity.a, %[[VELOCITY]]
 // CHECK-NEXT:    graph.assign @a,
 // CHECK-NEXT:    %late = graph.neg %b
