@@ -12,7 +12,8 @@ from xdsl.utils.hints import type_repr
 
 from abele.dialects.registry import OWN_DIALECTS
 from abele.frontend.options import Options
-from abele.frontend.pipeline import IMPORT_ONNX, pipeline
+from abele.frontend.pipeline import EVERY_PASS, IMPORT_ONNX, Training, pipeline
+from abele.passes.training import AddOptimizerPass
 from abele.tools.universe import UNIVERSE
 
 NOTICE = "<!-- Generated from docstrings by `make docs`. Edit the code, not this file. -->"
@@ -88,9 +89,25 @@ def pass_section(kind: type[ModulePass]) -> Iterator[str]:
         yield f"- Option `{option.name.replace('_', '-')}`: `{type_repr(option.type)}`, {default}"
 
 
+def conditions() -> list[str]:
+    """For each pass of the longest pipeline, when it applies."""
+    step, everything = Training("loss", AddOptimizerPass()), Options(recompute=True)
+    variants = {
+        ", unless `fuse` is off": pipeline(Options(recompute=True, fuse=False), training=step),
+        ", in training with `recompute`": pipeline(Options(), training=step),
+        ", in training": pipeline(everything, training=step.evaluation),
+        ", in training and evaluation": pipeline(everything),
+    }
+    names, notes = [item.name for item in EVERY_PASS], list[str]()
+    for position, name in enumerate(names, 1):
+        nth = names[:position].count(name)
+        lacking = (note for note, v in variants.items() if sum(p.name == name for p in v) < nth)
+        notes.append(next(lacking, ""))
+    return notes
+
+
 def passes_page() -> Iterator[str]:
-    order = [IMPORT_ONNX, *(item.name for item in pipeline(Options()))]
-    unfused = [IMPORT_ONNX, *(item.name for item in pipeline(Options(fuse=False)))]
+    order = [IMPORT_ONNX, *(item.name for item in EVERY_PASS)]
     others = sorted(set(UNIVERSE.all_passes) - set(order))
     yield "# Passes"
     yield (
@@ -98,11 +115,11 @@ def passes_page() -> Iterator[str]:
         "applies them in this order; `frontend/pipeline.py` says why."
     )
     yield "\n".join(
-        f"{number}. {link(name)}{'' if name in unfused else ', unless `fuse` is off'}"
-        for number, name in enumerate(order, 1)
+        f"{number}. {link(name)}{note}"
+        for number, (name, note) in enumerate(zip(order, ["", *conditions()], strict=True), 1)
     )
     yield f"Outside that pipeline: {', '.join(map(link, others))}."
-    for name in (*order, *others):
+    for name in dict.fromkeys([*order, *others]):
         yield from pass_section(UNIVERSE.all_passes[name]())
 
 

@@ -22,10 +22,19 @@ class Options:
     fuse: bool = True
     """Whether to merge ops into one kernel, and to recognise ops that a model spells out."""
 
+    recompute: bool | None = None
+    """Whether training computes activations again, to keep fewer of them. None means False."""
+
+    update_batch_norm: bool = False
+    """Whether training normalises by each batch's statistics, and updates the running ones."""
+
     def __post_init__(self) -> None:
         if self.threads is not None:
             object.__setattr__(self, "threads", _count("threads", self.threads, MAX_THREADS))
         _check_switch("fuse", self.fuse)
+        _check_switch("update_batch_norm", self.update_batch_norm)
+        if self.recompute is not None:
+            _check_switch("recompute", self.recompute)
 
 
 def _count(name: str, value: object, largest: int) -> int:

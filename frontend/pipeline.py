@@ -5,9 +5,11 @@ for `abele-opt`. `import-onnx` comes before it, with the input shapes as its opt
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from xdsl.passes import ModulePass
 
+from ..dialects.names import to_word, to_words
 from ..lowering.to_tile import LowerToTilePass
 from ..passes.allocate import AllocatePass
 from ..passes.decompose_conv import DecomposeConvPass
@@ -18,6 +20,16 @@ from ..passes.hoist import HoistPass
 from ..passes.pack_weights import PackWeightsPass
 from ..passes.recognize import RecognizePass
 from ..passes.simplify import SimplifyPass
+from ..passes.training import (
+    AddOptimizerPass,
+    ChooseTrainablesPass,
+    DifferentiatePass,
+    ExpandRandomPass,
+    RecomputePass,
+    SelectLossPass,
+)
+from ..passes.training.conventions import GRADIENT_SUFFIX, LOSS
+from ..support.errors import ModelError
 from .options import Options
 
 IMPORT_ONNX = "import-onnx"
@@ -29,18 +41,66 @@ LOWERING: tuple[ModulePass, ...] = (
 )
 """The passes without which IR cannot run. They do nothing when their work is done."""
 
+_ESSENTIAL = (SelectLossPass, ChooseTrainablesPass, DifferentiatePass, AddOptimizerPass)
+"""The passes that training cannot skip."""
 
-def optimizations(options: Options) -> list[ModulePass]:
-    """The passes on graph IR. Each keeps the results, and makes them cheaper."""
-    passes: list[ModulePass | bool] = [
-        # First, as all later passes treat only frozen weights as known.
+
+@dataclass(frozen=True)
+class Training:
+    """What makes a model a training step or, without an optimizer, the evaluation beside one."""
+
+    loss: str
+    optimizer: AddOptimizerPass | None
+    train: tuple[str, ...] = ()
+    freeze: tuple[str, ...] = ()
+    fetch: tuple[str, ...] = ()
+    """The tensors, and the gradients as `w.grad`, to give beside the loss."""
+
+    @property
+    def evaluation(self) -> "Training":
+        """The program that shares this one's variables, and changes none of them."""
+        return replace(self, optimizer=None)
+
+    @property
+    def tensors(self) -> list[str]:
+        return [name for name in self.fetch if name != LOSS and not name.endswith(GRADIENT_SUFFIX)]
+
+    @property
+    def gradients(self) -> list[str]:
+        names = (name for name in self.fetch if name.endswith(GRADIENT_SUFFIX))
+        return [name.removesuffix(GRADIENT_SUFFIX) for name in names]
+
+
+def _slots(options: Options, training: Training | None) -> list[ModulePass | bool | None]:
+    """Each place in the order of the passes on graph IR, with its pass if that is wanted."""
+    step = training if training and training.optimizer else None
+    return [
+        # First, as it decides which outputs there are.
+        training
+        and SelectLossPass(
+            to_word(training.loss), to_words(training.tensors), predictions=not step
+        ),
+        # Before freezing. Evaluation has it too, so that it reads the weights as they change.
+        training and ChooseTrainablesPass(to_words(training.train), to_words(training.freeze)),
+        # Early, as all later passes treat only frozen weights as known.
         FreezePass(),
         # Leaves one spelling of each computation, which is all that patterns need match.
         SimplifyPass(),
         # Before anything merges a piece of a spelled-out op with its neighbours.
         options.fuse and RecognizePass(),
-        # Before scales are folded and weights packed, which depend on the form of a convolution.
+        # After recognition, as a whole op has a cheaper gradient than its pieces.
+        step and DifferentiatePass(to_words(step.gradients)),
+        # After differentiation, whose convolutions have every kind of window. Before scales are
+        # folded and weights packed, which depend on the form of a convolution.
         DecomposeConvPass(),
+        # Rules are written one at a time, so what they emit repeats itself.
+        step and SimplifyPass(),
+        # When it is settled which activations the gradients read.
+        step and options.recompute and RecomputePass(),
+        # After recomputation, which reads weights again before they may change.
+        step and step.optimizer,
+        # After recomputation, which has one op to copy. Before fusion, which takes in the pieces.
+        step and ExpandRandomPass(),
         # Before packing, which hides the axes that a scale runs along.
         options.fuse and FoldScalesPass(),
         # After all that reshapes or rescales a weight.
@@ -52,16 +112,32 @@ def optimizations(options: Options) -> list[ModulePass]:
         # After elementwise fusion, so that a whole chain moves into an epilogue at once.
         options.fuse and FuseEpiloguesPass(),
     ]
-    return [item for item in passes if isinstance(item, ModulePass)]
 
 
-def pipeline(options: Options, done: Sequence[str] = ()) -> list[ModulePass]:
+def _wanted(slots: Sequence[ModulePass | bool | None]) -> list[ModulePass]:
+    return [*(item for item in slots if isinstance(item, ModulePass)), *LOWERING]
+
+
+EVERY_PASS = _wanted(_slots(Options(recompute=True), Training(LOSS, AddOptimizerPass())))
+"""The longest pipeline, in which each place is filled."""
+
+
+def pipeline(
+    options: Options, done: Sequence[str] = (), training: Training | None = None
+) -> list[ModulePass]:
     """What is left to do for IR that has been through the passes `done`."""
-    order = [item.name for item in (*optimizations(Options()), *LOWERING)]
+    order, slots = [item.name for item in EVERY_PASS], _slots(options, training)
     # A pass that was skipped stays skipped: the IR is past the point where it applies.
     reached = max((order.index(name) for name in done if name in order), default=-1)
-    ahead = [item for item in optimizations(options) if order.index(item.name) > reached]
-    return [*ahead, *LOWERING]
+    for item in slots[: reached + 1]:
+        if isinstance(item, _ESSENTIAL) and item.name not in done:
+            raise ModelError(
+                f"the IR is past the point for {item.name}, so it cannot train; print it after "
+                f"{IMPORT_ONNX}"
+            )
+    if training and not training.optimizer and DifferentiatePass.name in done:
+        raise ModelError(f"the IR is a training step; to evaluate, print it after {IMPORT_ONNX}")
+    return _wanted(slots[reached + 1 :])
 
 
 def pipeline_text(passes: Sequence[ModulePass]) -> str:

@@ -12,24 +12,35 @@ from ...runtime.executable import Executable
 from ...support.errors import OptionError
 from ..feeds import Shapes
 from ..options import Options
-from ..pipeline import LOWERING
+from ..pipeline import LOWERING, Training
 from .ir_text import print_module
 from .schedule import ScheduledOp, schedule_of
 from .sources import Source
 
 
 def build(
-    source: Source, shapes: Shapes, fetch: Sequence[str], options: Options, cache: Cache
+    source: Source,
+    shapes: Shapes,
+    fetch: Sequence[str],
+    options: Options,
+    cache: Cache,
+    training: Training | None = None,
 ) -> Executable:
-    module = source.transformed(source.passes(shapes, fetch, options))
+    module = source.transformed(source.passes(shapes, fetch, options, training))
     with source.explaining():
         # Kernels check no bounds, so nothing runs that the verifier has not proved safe.
         check_module(module)
         return emit(module).compile(cache)
 
 
-def ir_after(source: Source, shapes: Shapes, options: Options, after: str | None) -> str:
-    passes = source.passes(shapes, (), options)
+def ir_after(
+    source: Source,
+    shapes: Shapes,
+    options: Options,
+    after: str | None,
+    training: Training | None = None,
+) -> str:
+    passes = source.passes(shapes, (), options, training)
     names = [item.name for item in passes]
     if after is not None and after not in names:
         raise OptionError(f"the pipeline has no pass {after!r}; it has: {', '.join(names)}")
@@ -37,8 +48,10 @@ def ir_after(source: Source, shapes: Shapes, options: Options, after: str | None
     return print_module(source.transformed(passes[:count]))
 
 
-def schedule(source: Source, shapes: Shapes, options: Options) -> list[ScheduledOp]:
-    passes = [item for item in source.passes(shapes, (), options) if item not in LOWERING]
+def schedule(
+    source: Source, shapes: Shapes, options: Options, training: Training | None = None
+) -> list[ScheduledOp]:
+    passes = [item for item in source.passes(shapes, (), options, training) if item not in LOWERING]
     return schedule_of(source.transformed(passes))
 
 

@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ...dialects.interpreter import Interpreter
 from ...lowering.numba import emit
 from ...passes.analysis import streams_to_host
+from ...passes.training import SelectLossPass
 from ...runtime.cache import Cache
 from ...runtime.machine import Machine
 from ...support.dtypes import Array, is_float
@@ -29,6 +30,10 @@ class NumericsCheck:
 
     def check(self, module: ModuleOp, after: str) -> None:
         """Raises if the pass named `after` has changed a result."""
+        if after == SelectLossPass.name:
+            # It changes the inputs and the outputs on purpose.
+            self._inputs, self._expected = _first_run(module)
+            return
         try:
             actual = _results(module, self._inputs)
         except InputError as error:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
 
 from onnx import ModelProto
@@ -13,7 +14,7 @@ from ...support.errors import ModelError
 from ..feeds import Shapes
 from ..onnx import ImportOnnxPass, check_support, read_model
 from ..options import Options
-from ..pipeline import pipeline
+from ..pipeline import Training, pipeline
 from .ir_text import explaining
 from .sources import Source
 
@@ -32,8 +33,18 @@ class OnnxSource(Source):
     def check_supported(self) -> None:
         check_support(self._model)
 
-    def passes(self, shapes: Shapes, fetch: Sequence[str], options: Options) -> list[ModulePass]:
-        return [ImportOnnxPass.of(shapes, fetch), *pipeline(options)]
+    def passes(
+        self,
+        shapes: Shapes,
+        fetch: Sequence[str],
+        options: Options,
+        training: Training | None = None,
+    ) -> list[ModulePass]:
+        importer = ImportOnnxPass.of(shapes, training.tensors if training else fetch)
+        if training:
+            mode = "training" if training.optimizer else "evaluation"
+            importer = replace(importer, mode=mode, update_batch_norm=options.update_batch_norm)
+        return [importer, *pipeline(options, training=training)]
 
     def transformed(self, passes: Sequence[ModulePass]) -> ModuleOp:
         importer, *rest = passes

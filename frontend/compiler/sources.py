@@ -21,7 +21,7 @@ from ...support.errors import ModelError
 from ..feeds import Shapes
 from ..messages import reason
 from ..options import Options
-from ..pipeline import pipeline
+from ..pipeline import Training, pipeline
 from ..signature import Signature
 from .fetch import FetchPass
 from .inspection import files_of, signature_of
@@ -58,8 +58,14 @@ class Source(ABC):
         """Raises `UnsupportedError`, listing all that cannot be compiled."""
 
     @abstractmethod
-    def passes(self, shapes: Shapes, fetch: Sequence[str], options: Options) -> list[ModulePass]:
-        """The pipeline from this source to allocated tile IR."""
+    def passes(
+        self,
+        shapes: Shapes,
+        fetch: Sequence[str],
+        options: Options,
+        training: Training | None = None,
+    ) -> list[ModulePass]:
+        """The pipeline from this source to allocated tile IR. `training` has its own `fetch`."""
 
     @abstractmethod
     def transformed(self, passes: Sequence[ModulePass]) -> ModuleOp:
@@ -116,9 +122,15 @@ class IrSource(Source):
     def check_supported(self) -> None:
         """Only lowering can tell, and it says which op it cannot lower."""
 
-    def passes(self, shapes: Shapes, fetch: Sequence[str], options: Options) -> list[ModulePass]:
+    def passes(
+        self,
+        shapes: Shapes,
+        fetch: Sequence[str],
+        options: Options,
+        training: Training | None = None,
+    ) -> list[ModulePass]:
         first = [FetchPass.of(fetch)] if fetch else []
-        return [*first, *pipeline(options, passes_done(self._module))]
+        return [*first, *pipeline(options, passes_done(self._module), training)]
 
     def transformed(self, passes: Sequence[ModulePass]) -> ModuleOp:
         return self._apply(self._module.clone(), passes)

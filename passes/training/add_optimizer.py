@@ -79,7 +79,11 @@ class AddOptimizerPass(Settings, Pass):
     def __post_init__(self) -> None:
         limits = {"beta1": 1, "beta2": 1, "momentum": inf, "epsilon": inf, "weight_decay": inf}
         for name, limit in {**limits, "rate": inf, "clip_norm": inf}.items():
-            if (value := getattr(self, name)) is not None and not 0 <= value < limit:
+            if (value := getattr(self, name)) is None:
+                continue
+            # A whole number would print as an integer, which a pipeline refuses for a float.
+            object.__setattr__(self, name, float(value))
+            if not 0 <= value < limit:
                 bound = "finite" if limit == inf else f"below {limit}"
                 raise OptionError(f"{name} must be at least 0 and {bound}, got {value}")
         if self.clip_norm == 0:

@@ -16,6 +16,9 @@ def test_threads_must_be_a_count(threads):
 def test_a_switch_must_be_a_bool():
     with pytest.raises(abele.OptionError, match="fuse must be true or false, got 'no'"):
         abele.Options(fuse="no")
+    for name in ("recompute", "update_batch_norm"):
+        with pytest.raises(abele.Error, match=f"{name} must be true or false"):
+            abele.Options(**{name: 1})
 
 
 def test_options_are_frozen_values():

@@ -63,7 +63,7 @@ def reference(o):
 OPTIONS = [
     AddOptimizerPass(optimizer="sgd", rate=0.01),
     AddOptimizerPass(optimizer="sgd", rate=0.01, momentum=0.9, weight_decay=0.1),
-    AddOptimizerPass(optimizer="sgd", rate=0.01, momentum=0.9, nesterov=True, clip_norm=2.0),
+    AddOptimizerPass(optimizer="sgd", rate=0.01, momentum=0.9, nesterov=True, clip_norm=2),
     AddOptimizerPass(optimizer="sgd", rate=0.01, clip_norm=1e6),
     AddOptimizerPass(optimizer="adam", rate=0.1, weight_decay=0.5, beta1=0.5, epsilon=0.01),
     AddOptimizerPass(optimizer="adamw", rate=0.1),
