@@ -175,17 +175,22 @@ class ReadOp(VariableAccessOp):
         yield reads(self.variable)
 
 
-@irdl_op_definition
-class AssignOp(VariableAccessOp):
-    """Gives a variable a new value. Values read earlier stay as they were."""
+class VariableSinkOp(VariableAccessOp, ABC):
+    """An op that takes a value on behalf of a variable."""
 
-    name = "graph.assign"
     value = operand_def(TensorType)
     assembly_format = "$variable `,` $value attr-dict `:` type($value)"
 
     def __init__(self, variable: VariableOp, value: SSAValue):
         properties = {"variable": SymbolRefAttr(variable.sym_name)}
         super().__init__(operands=[value], properties=properties)
+
+
+@irdl_op_definition
+class AssignOp(VariableSinkOp):
+    """Gives a variable a new value. Values read earlier stay as they were."""
+
+    name = "graph.assign"
 
     def effects(self) -> Iterable[EffectInstance]:
         yield writes(self.variable)

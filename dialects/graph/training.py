@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from xdsl.dialects.builtin import SymbolRefAttr, TensorType
+from xdsl.dialects.builtin import TensorType
 from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def
 from xdsl.traits import EffectInstance, MemoryEffectKind, Resource
@@ -14,7 +14,7 @@ from ..types import dtype_of, rank_of, shape_of, tensor_type
 from .base import TensorOp
 from .elementwise import FLOATS
 from .linear import PoolOp, pooled_shape
-from .state import VariableAccessOp, VariableOp
+from .state import VariableSinkOp
 from .window import WindowAttr
 
 
@@ -111,16 +111,10 @@ class _Optimizer(Resource):
 
 
 @irdl_op_definition
-class GradientOp(VariableAccessOp):
+class GradientOp(VariableSinkOp):
     """Hands a weight's whole gradient to the optimizer. When run, it does nothing."""
 
     name = "graph.gradient"
-    value = operand_def(TensorType)
-    assembly_format = "$variable `,` $value attr-dict `:` type($value)"
-
-    def __init__(self, variable: VariableOp, value: SSAValue):
-        properties = {"variable": SymbolRefAttr(variable.sym_name)}
-        super().__init__(operands=[value], properties=properties)
 
     def effects(self) -> Iterable[EffectInstance]:
         yield EffectInstance(MemoryEffectKind.WRITE, None, _Optimizer())
