@@ -176,11 +176,11 @@ class KernelWriter:
             yield indices
 
     @contextmanager
-    def vector_loop(self, index: str, bounds: str, width: int) -> Generator[Lanes]:
-        """A loop over `first, last` whose final iteration may have idle lanes."""
-        if width == 1:
-            with self.block(f"for {index} in range({bounds})"):
-                yield SCALAR
+    def vector_loop(self, index: str, bounds: str, width: int, granule: int) -> Generator[Lanes]:
+        """A loop over `first, last`, a multiple of `granule` apart. Its last lanes may be idle."""
+        if granule % width == 0:
+            with self.block(f"for {index} in range({bounds}{f', {width}' if width > 1 else ''})"):
+                yield Lanes(width, str(width))
         else:
             with self.piecewise(index, bounds, str(width), "count"):
                 yield Lanes(width, "count")

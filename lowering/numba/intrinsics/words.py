@@ -36,3 +36,15 @@ def split(builder: Any, vertex: Any, size: Any, extent: Any) -> list[Any]:
     rest, position = divide(builder, vertex, count)
     first = builder.mul(position, extent)
     return [first, least(builder, builder.add(first, extent), size), rest]
+
+
+@intrinsic(types.UniTuple(types.int64, 2))
+def taps_inside(builder: Any, corner: Any, taps: Any, dilation: Any, field: Any) -> list[Any]:
+    """The range of the taps `t` for which `0 <= corner + t * dilation < field`."""
+
+    def taps_before(position: Any) -> Any:
+        distance = greatest(builder, builder.sub(position, corner), 0)
+        rounded_up = builder.add(distance, builder.sub(dilation, WORD(1)))
+        return least(builder, builder.udiv(rounded_up, dilation), taps)
+
+    return [taps_before(WORD(0)), taps_before(field)]

@@ -3,6 +3,7 @@
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from math import gcd
 
 from ....dialects.strided import Layout
 from ....support.dtypes import Shape
@@ -24,6 +25,11 @@ class Call:
     def output(self) -> Operand:
         return self.outputs[0]
 
+    @property
+    def granule(self) -> int:
+        """What each vertex's extent along the last axis is a multiple of."""
+        return gcd(self.space[-1], self.extents[-1])
+
     def with_an_axis(self) -> "Call":
         """The same call, with a first axis of size 1 if its space has none."""
         if self.space:
@@ -40,7 +46,7 @@ class Call:
         """The loops over a vertex's box, with vectors of up to `width` along the last axis."""
         *outer, inner = k.vertex_box(self.space, self.extents)
         index, width = f"i{len(outer)}", narrowed(width, self.space[-1])
-        with k.loops(outer) as indices, k.vector_loop(index, inner, width) as lanes:
+        with k.loops(outer) as indices, k.vector_loop(index, inner, width, self.granule) as lanes:
             yield [*indices, index], lanes
 
 

@@ -79,9 +79,7 @@ class _Gemm(ABC):
         self.row_bytes = PANEL_WIDTH * self.working.itemsize
         self._op, self._taps = op, taps
         self._blocking = Blocking.choose(call, taps, op.depth, self.working.itemsize, packs_lhs)
-        self._epilogue = gemm_parts.epilogue(
-            op.body, [call.output, *extras], self.working, call.target
-        )
+        self._epilogue = gemm_parts.epilogue(op.body, [call.output, *extras], self.working, call)
 
     @abstractmethod
     def enter_matrix(self) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from math import gcd
 
 from xdsl.ir import Region
 
@@ -10,7 +11,7 @@ from ....dialects.strided import Layout, merge_axes
 from ....support.dtypes import DTYPE_NAMES, DType, accumulator
 from ..source import Kernel, KernelWriter, Operand, vector_type
 from ..target import Target
-from .call import narrowed
+from .call import Call, narrowed
 from .scalars import write_epilogue
 
 
@@ -81,7 +82,7 @@ def _pack(dtype: DType, is_transposed: bool, is_contiguous: bool) -> Kernel:
 
 
 def epilogue(
-    body: Region | None, operands: Sequence[Operand], working: DType, target: Target
+    body: Region | None, operands: Sequence[Operand], working: DType, call: Call
 ) -> KernelWriter:
     """Finishes rows of sums and stores them. Rows count through all but the output's last axis."""
     parameters = ("args", "sums", "sums_step", "first_row", "rows", "first_column", "columns")
@@ -99,8 +100,9 @@ def epilogue(
     with k.block("for row in range(rows)"):
         k.write("i0 = first_row + row")
         at = unravel(k, "i0", sizes, "i")
-        width = narrowed(target.lanes, columns)
-        with k.vector_loop("j", "first_column, last_column", width) as lanes:
+        width = narrowed(call.target.lanes, columns)
+        granule = gcd(call.granule, PANEL_WIDTH)
+        with k.vector_loop("j", "first_column, last_column", width, granule) as lanes:
             address = f"sums + row * sums_step + (j - first_column) * {working.itemsize}"
             value = f"load({vector_type(width, working)}, {address}, {working.itemsize}, {width})"
             write_epilogue(k, body, value, cursors, [*at, "j"], lanes)

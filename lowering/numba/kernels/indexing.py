@@ -40,7 +40,7 @@ def _indexed(
     with k.loops(outer) as at:
         positions = look_up([*at, "0"]) if moves_rows else []
         width = narrowed(call.target.lanes, call.space[-1]) if moves_rows else 1
-        with k.vector_loop(last, inner, width) as lanes:
+        with k.vector_loop(last, inner, width, call.granule) as lanes:
             positions = positions or look_up([*at, last])
             yield in_table, [*at, last, *positions], in_elements, [*at, last], lanes
 

@@ -7,7 +7,7 @@ from ....dialects.graph import Combiner
 from ....support.dtypes import INT64, is_float, widened
 from ..source import SCALAR, KernelWriter, Lanes, Launch
 from .call import Call
-from .rows import accumulate, row_width
+from .rows import Row
 from .scalars import combine, exceeds, identity
 
 _COLUMNS_AT_ONCE = 32
@@ -18,8 +18,9 @@ def reduce(op: tile.ReduceOp, call: Call) -> Launch:
     k, call, combiner = KernelWriter("reduce"), call.with_an_axis(), op.combiner.data
     (operand,), rank = call.inputs, len(call.space)
     dtype, sizes = operand.dtype, operand.shape[rank:]
-    lengths = [k.argument(f"length{axis}", size) for axis, size in enumerate(sizes)]
     is_across = operand.layout.inner_axis == rank - 1
+    looped = sizes if is_across else sizes[:-1]
+    lengths = [k.argument(f"length{axis}", size) for axis, size in enumerate(looped)]
     input = k.operand("source", operand, rank - 1 if is_across else len(operand.shape) - 1)
     output = k.operand("out", call.output, rank - 1)
     with call.pointwise(k, _COLUMNS_AT_ONCE if is_across else 1) as (at, lanes):
@@ -29,8 +30,8 @@ def reduce(op: tile.ReduceOp, call: Call) -> Launch:
                 element = input.load([*at, *along], lanes)
                 k.write(f"result = {combine(combiner, dtype)}(result, {element})")
         else:
-            width = row_width(sizes[-1])
-            with accumulate(k, "result", combiner, dtype, width, lengths) as (along, row_lanes):
+            row = Row(k, sizes[-1], dtype)
+            with row.combine("result", combiner, lengths) as (along, row_lanes):
                 k.write(f"term = {input.load([*at, *along], row_lanes)}")
         if combiner == Combiner.MEAN:
             divisor = lanes.splat(widened(dtype), k.argument("total", prod(sizes)))

@@ -1,7 +1,7 @@
 """Kernels that pass over each row several times while it is in the cache."""
 
 from collections.abc import Generator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from ....dialects import tile
 from ....dialects.graph import Combiner
@@ -11,41 +11,49 @@ from .call import Call
 from .scalars import combine, identity, number, write_epilogue
 
 
-def row_width(length: int) -> int:
-    """The lanes that sum a row. They decide the rounding, so the CPU has no say in them."""
-    return 32 if length >= 256 else 16 if length >= 16 else 8
+class Row:
+    """An axis that a kernel walks, more than once, with the index `j`."""
 
+    def __init__(self, k: KernelWriter, length: int, dtype: DType):
+        self._k, self._length, self._dtype = k, length, widened(dtype)
+        self.length = k.argument("length", length)
+        # The lanes that sum a row decide the rounding, so the CPU has no say in them.
+        self.width = 32 if length >= 256 else 16 if length >= 16 else 8
 
-@contextmanager
-def accumulate(
-    k: KernelWriter, name: str, combiner: Combiner, dtype: DType, width: int, lengths: Sequence[str]
-) -> Generator[tuple[list[str], Lanes]]:
-    """Combines the vector `term`, which the block defines, over axes into the scalar `name`."""
-    neutral, operation = identity(combiner, dtype, Lanes(width)), combine(combiner, dtype)
-    k.write(f"{name}_lanes = {neutral}")
-    with (
-        k.loops(lengths[:-1], "r") as outer,
-        k.vector_loop("j", f"0, {lengths[-1]}", width) as lanes,
-    ):
-        yield [*outer, "j"], lanes
-        k.write(f"{name}_lanes = {operation}({name}_lanes, pad(term, count, {neutral}))")
-    k.write(f'{name} = fold("{operation}", {name}_lanes)')
+    def walk(self, width: int = 32) -> AbstractContextManager[Lanes]:
+        bounds = f"0, {self.length}"
+        return self._k.vector_loop("j", bounds, min(width, self.width), self._length)
+
+    @contextmanager
+    def combine(
+        self, name: str, combiner: Combiner, outer: Sequence[str] = ()
+    ) -> Generator[tuple[list[str], Lanes]]:
+        """Combines the block's vector `term`, also over `outer` loops, into the scalar `name`."""
+        k, operation = self._k, combine(combiner, self._dtype)
+        neutral = identity(combiner, self._dtype, Lanes(self.width))
+        k.write(f"{name}_lanes = {neutral}")
+        with k.loops(outer, "r") as indices, self.walk() as lanes:
+            yield [*indices, "j"], lanes
+            term = "term" if lanes.count.isdigit() else f"pad(term, {lanes.count}, {neutral})"
+            k.write(f"{name}_lanes = {operation}({name}_lanes, {term})")
+        k.write(f'{name} = fold("{operation}", {name}_lanes)')
 
 
 def softmax(op: tile.SoftmaxOp, call: Call) -> Launch:
     k, call = KernelWriter("softmax"), call.with_an_axis()
-    inner, dtype, width = len(call.space), widened(call.output.dtype), row_width(op.row_length)
+    inner, dtype = len(call.space), widened(call.output.dtype)
     input, output = k.operand("source", call.inputs[0], inner), k.operand("out", call.output, inner)
-    length, whole = k.argument("length", op.row_length), Lanes(width)
+    row = Row(k, op.row_length, dtype)
+    whole = Lanes(row.width)
     # The output can hold the exponentials in between, unless it would round them.
     keeps_exponentials = not op.log and call.output.dtype == dtype
     with k.loops(k.vertex_box(call.space, call.extents)) as at:
         here = [*at, "j"]
-        with accumulate(k, "largest", Combiner.MAX, dtype, width, [length]) as (_, lanes):
+        with row.combine("largest", Combiner.MAX) as (_, lanes):
             k.write(f"term = {input.load(here, lanes)}")
         k.write(f"shift = {whole.splat(dtype, 'largest')}")
         shifted = f"subf({input.load(here, lanes)}, shift)"
-        with accumulate(k, "total", Combiner.SUM, dtype, width, [length]):
+        with row.combine("total", Combiner.SUM):
             k.write(f"term = exp({shifted})")
             if keeps_exponentials:
                 k.write(output.store(here, lanes, "term"))
@@ -55,7 +63,7 @@ def softmax(op: tile.SoftmaxOp, call: Call) -> Launch:
             exponential = output.load(here, lanes) if keeps_exponentials else f"exp({shifted})"
             scale, result = f"divf({SCALAR.splat(dtype, 1)}, total)", f"mulf({exponential}, scale)"
         k.write(f"scale = {whole.splat(dtype, scale)}")
-        with k.vector_loop("j", f"0, {length}", width):
+        with row.walk():
             k.write(f"y = {result}")
             if op.safe:
                 k.write(f'y = select(cmpf("oeq", y, y), y, {whole.splat(dtype, 0)})')
@@ -65,11 +73,11 @@ def softmax(op: tile.SoftmaxOp, call: Call) -> Launch:
 
 def normalize(op: tile.NormalizeOp, call: Call) -> Launch:
     k, call = KernelWriter("normalize"), call.with_an_axis()
-    inner, dtype, width = len(call.space), widened(call.inputs[0].dtype), row_width(op.row_length)
+    inner, dtype = len(call.space), widened(call.inputs[0].dtype)
     input = k.operand("source", call.inputs[0], inner)
     cursors = k.finishing_operands([call.output, *call.inputs[1:]], inner)
-    length = k.argument("length", op.row_length)
-    divisor = SCALAR.splat(dtype, length)
+    row = Row(k, op.row_length, dtype)
+    divisor = SCALAR.splat(dtype, row.length)
 
     def deviation(at: Sequence[str], lanes: Lanes) -> str:
         element = input.load([*at, "j"], lanes)
@@ -77,15 +85,15 @@ def normalize(op: tile.NormalizeOp, call: Call) -> Launch:
 
     with k.loops(k.vertex_box(call.space, call.extents)) as at:
         if op.centered:
-            with accumulate(k, "total", Combiner.SUM, dtype, width, [length]) as (_, lanes):
+            with row.combine("total", Combiner.SUM) as (_, lanes):
                 k.write(f"term = {input.load([*at, 'j'], lanes)}")
             k.write(f"mean = divf(total, {divisor})")
-        with accumulate(k, "squares", Combiner.SUM, dtype, width, [length]) as (_, lanes):
+        with row.combine("squares", Combiner.SUM) as (_, lanes):
             k.write(f"x = {deviation(at, lanes)}\nterm = mulf(x, x)")
         epsilon = SCALAR.splat(dtype, number(op.epsilon.value.data))
         k.write(f"spread = sqrt(addf(divf(squares, {divisor}), {epsilon}))")
         k.write(f"scale = divf({SCALAR.splat(dtype, 1)}, spread)")
-        with k.vector_loop("j", f"0, {length}", min(width, call.target.lanes)) as lanes:
+        with row.walk(call.target.lanes) as lanes:
             value = f"mulf({deviation(at, lanes)}, {lanes.splat(dtype, 'scale')})"
             write_epilogue(k, op.body, value, cursors, [*at, "j"], lanes)
     return k.launch()

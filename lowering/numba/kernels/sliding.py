@@ -1,13 +1,12 @@
 """Kernels that slide a window over each channel by itself, with channels in the lanes."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
 
 from ....dialects import tile
 from ....dialects.graph import Combiner
 from ....support.dtypes import DTYPE_NAMES, DType, is_float
 from ..source import Cursor, KernelWriter, Lanes, Launch
-from .call import Call
+from .call import Call, narrowed
 from .scalars import combine, identity, write_epilogue
 
 _CHANNELS_AT_ONCE = 32
@@ -26,25 +25,26 @@ def _slide(
     inner, image = len(call.space) - 1, call.inputs[0]
     input = k.operand("image", image, inner)
     cursors = k.finishing_operands([call.output, *call.inputs[op.OWN_INPUTS :]], inner)
-    with call.pointwise(k, _CHANNELS_AT_ONCE) as (at, lanes):
-        k.write(f"result = {identity(combiner, op.working_dtype, lanes)}")
-        with ExitStack() as stack:
-            for n, (window, taps) in enumerate(
-                zip(op.window.data, op.taps.get_values(), strict=True)
-            ):
-                stride = k.argument(f"stride{n}", window.stride)
-                dilation = k.argument(f"dilation{n}", window.kernel_dilation)
-                margin = k.argument(f"margin{n}", window.pad[0])
-                field = k.argument(f"field{n}", image.shape[n + 1])
-                stack.enter_context(k.block(f"for t{n} in range({k.argument(f'taps{n}', taps)})"))
-                k.write(f"p{n} = {at[n + 1]} * {stride} + t{n} * {dilation} - {margin}")
-                stack.enter_context(k.block(f"if within(p{n}, {field})"))
-            axes = range(inner - 1)
-            element = _load(
-                input, [at[0], *(f"p{n}" for n in axes), at[-1]], lanes, op.working_dtype
-            )
-            k.write(f"result = {update(element, [*(f't{n}' for n in axes), at[-1]], lanes)}")
-        write_epilogue(k, op.body, "result", cursors, at, lanes)
+    *pixels, channels = k.vertex_box(call.space, call.extents)
+    axes = list(enumerate(zip(op.window.data, op.taps.get_values(), strict=True)))
+    with k.loops(pixels) as pixel:
+        for n, (window, taps) in axes:
+            stride = k.argument(f"stride{n}", window.stride)
+            margin = k.argument(f"margin{n}", window.pad[0])
+            sizes = {"taps": taps, "dilation": window.kernel_dilation, "field": image.shape[n + 1]}
+            names = ", ".join(k.argument(f"{name}{n}", size) for name, size in sizes.items())
+            k.write(f"""
+                corner{n} = {pixel[n + 1]} * {stride} - {margin}
+                first_tap{n}, last_tap{n} = taps_inside(corner{n}, {names})
+            """)
+        width = narrowed(_CHANNELS_AT_ONCE, call.space[-1])
+        with k.vector_loop("c", channels, width, call.granule) as lanes:
+            k.write(f"result = {identity(combiner, op.working_dtype, lanes)}")
+            with k.loops([f"first_tap{n}, last_tap{n}" for n, _ in axes], "t") as tap:
+                met = [pixel[0], *(f"(corner{n} + t{n} * dilation{n})" for n, _ in axes), "c"]
+                element = _load(input, met, lanes, op.working_dtype)
+                k.write(f"result = {update(element, [*tap, 'c'], lanes)}")
+            write_epilogue(k, op.body, "result", cursors, [*pixel, "c"], lanes)
     return k.launch()
 
 

@@ -13,10 +13,10 @@
 // CHECK-NOT:   def
 // CHECK:       # Step table
 // CHECK:       # {{.+}} run 'x\nimport os': 1 x map_
-func.func @main(%x: tensor<3x100xf16>, %bias: tensor<3x1xf16>) -> tensor<3x100xf16> {
-  %sum = graph.add %x, %bias : tensor<3x100xf16>, tensor<3x1xf16> -> tensor<3x100xf16>
-  %y = graph.tanh %sum {name = "x%0Aimport os"} : tensor<3x100xf16>
-  func.return %y : tensor<3x100xf16>
+func.func @main(%x: tensor<3x101xf16>, %bias: tensor<3x1xf16>) -> tensor<3x101xf16> {
+  %sum = graph.add %x, %bias : tensor<3x101xf16>, tensor<3x1xf16> -> tensor<3x101xf16>
+  %y = graph.tanh %sum {name = "x%0Aimport os"} : tensor<3x101xf16>
+  func.return %y : tensor<3x101xf16>
 }
 
 // -----
