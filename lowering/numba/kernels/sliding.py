@@ -38,6 +38,31 @@ def _taps(k: KernelWriter, axes: range, at: list[str]) -> Generator[tuple[list[s
         yield [f"t{n}" for n in axes], [at[0], *(f"p{n}" for n in axes), at[-1]]
 
 
+class _Window:
+    """Declares a window's settings, and walks the taps that fall inside the image."""
+
+    def __init__(self, k: KernelWriter, op: tile.SlidingOp, image: Operand):
+        self._k, self.axes = k, range(len(op.taps))
+        for n, (window, taps) in enumerate(zip(op.window.data, op.taps.get_values(), strict=True)):
+            k.argument(f"stride{n}", window.stride)
+            k.argument(f"dilation{n}", window.kernel_dilation)
+            k.argument(f"margin{n}", window.pad[0])
+            k.argument(f"field{n}", image.shape[n + 1])
+            k.argument(f"taps{n}", taps)
+
+    def move_to(self, pixel: list[str]) -> None:
+        for n in self.axes:
+            settings = f"corner{n}, taps{n}, dilation{n}, field{n}"
+            self._k.write(f"corner{n} = {pixel[n + 1]} * stride{n} - margin{n}")
+            self._k.write(f"first_tap{n}, last_tap{n} = taps_inside({settings})")
+
+    @contextmanager
+    def taps(self, at: list[str]) -> Generator[tuple[list[str], list[str]]]:
+        """Gives each tap of the result `at`, and the element of the image that it meets."""
+        with self._k.loops([f"first_tap{n}, last_tap{n}" for n in self.axes], "t") as tap:
+            yield tap, [at[0], *(f"(corner{n} + t{n} * dilation{n})" for n in self.axes), at[-1]]
+
+
 def _slide(
     k: KernelWriter,
     op: tile.PoolOp | tile.DepthwiseOp,
