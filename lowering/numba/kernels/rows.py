@@ -73,21 +73,21 @@ def softmax(op: tile.SoftmaxOp, call: Call) -> Launch:
 
 def cross_entropy(op: tile.CrossEntropyOp, call: Call) -> Launch:
     k, call = KernelWriter("cross_entropy"), call.with_an_axis()
-    dtype, width = call.output.dtype, row_width(op.row_length)
+    dtype = call.output.dtype
     logits = k.operand("logits", call.inputs[0], len(call.space))
     labels, output = k.operand("labels", call.inputs[1]), k.operand("out", call.output)
-    length = k.argument("length", op.row_length)
+    row = Row(k, op.row_length, dtype)
     with k.loops(k.vertex_box(call.space, call.extents)) as at:
         k.write(f"label = scalar({labels.load(at, SCALAR)})")
         if op.ignore is not None:
             with k.block(f"if label == {k.argument('ignored', op.ignore.value.data)}"):
                 k.write(f"{output.store(at, SCALAR, SCALAR.splat(dtype, 0))}\ncontinue")
-        with k.block(f"if not within(label, {length})"):
-            k.write(f"fail(errors, label, {length})\nreturn")
-        with accumulate(k, "largest", Combiner.MAX, dtype, width, [length]) as (_, lanes):
+        with k.block(f"if not within(label, {row.length})"):
+            k.write(f"fail(errors, label, {row.length})\nreturn")
+        with row.combine("largest", Combiner.MAX) as (_, lanes):
             k.write(f"term = {logits.load([*at, 'j'], lanes)}")
         shifted = f"subf({logits.load([*at, 'j'], lanes)}, {lanes.splat(dtype, 'largest')})"
-        with accumulate(k, "total", Combiner.SUM, dtype, width, [length]):
+        with row.combine("total", Combiner.SUM):
             k.write(f"term = exp({shifted})")
         k.write(f"picked = subf({logits.load([*at, 'label'], SCALAR)}, largest)")
         k.write(output.store(at, SCALAR, "subf(log(total), picked)"))

@@ -1,7 +1,7 @@
 """Kernels that slide a window over each channel by itself, with channels in the lanes."""
 
 from collections.abc import Callable, Generator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 from ....dialects import tile
 from ....dialects.graph import Combiner
@@ -14,28 +14,6 @@ _CHANNELS_AT_ONCE = 32
 
 Update = Callable[[str, list[str], Lanes], str]
 """Gives the new `result` from the input's vector, the tap with the channel, and the lanes."""
-
-
-def _declare_window(k: KernelWriter, op: tile.SlidingOp, image: Operand) -> range:
-    """Gives the spatial axes, each of which now has its settings among the arguments."""
-    for n, (window, taps) in enumerate(zip(op.window.data, op.taps.get_values(), strict=True)):
-        k.argument(f"stride{n}", window.stride)
-        k.argument(f"dilation{n}", window.kernel_dilation)
-        k.argument(f"margin{n}", window.pad[0])
-        k.argument(f"field{n}", image.shape[n + 1])
-        k.argument(f"taps{n}", taps)
-    return range(len(op.taps))
-
-
-@contextmanager
-def _taps(k: KernelWriter, axes: range, at: list[str]) -> Generator[tuple[list[str], list[str]]]:
-    """Walks the window of the result `at`, less padding. Gives the tap, and where it falls."""
-    with ExitStack() as stack:
-        for n in axes:
-            stack.enter_context(k.block(f"for t{n} in range(taps{n})"))
-            k.write(f"p{n} = {at[n + 1]} * stride{n} + t{n} * dilation{n} - margin{n}")
-            stack.enter_context(k.block(f"if within(p{n}, field{n})"))
-        yield [f"t{n}" for n in axes], [at[0], *(f"p{n}" for n in axes), at[-1]]
 
 
 class _Window:
@@ -73,12 +51,16 @@ def _slide(
     inner, image = len(call.space) - 1, call.inputs[0]
     input = k.operand("image", image, inner)
     cursors = k.finishing_operands([call.output, *call.inputs[op.OWN_INPUTS :]], inner)
-    with call.pointwise(k, _CHANNELS_AT_ONCE) as (at, lanes):
-        k.write(f"result = {identity(combiner, op.working_dtype, lanes)}")
-        with _taps(k, _declare_window(k, op, image), at) as (tap, place):
-            element = _load(input, place, lanes, op.working_dtype)
-            k.write(f"result = {update(element, [*tap, at[-1]], lanes)}")
-        write_epilogue(k, op.body, "result", cursors, at, lanes)
+    window, width = _Window(k, op, image), narrowed(_CHANNELS_AT_ONCE, call.space[-1])
+    *pixels, channels = k.vertex_box(call.space, call.extents)
+    with k.loops(pixels) as pixel:
+        window.move_to(pixel)
+        with k.vector_loop("c", channels, width, call.granule) as lanes:
+            k.write(f"result = {identity(combiner, op.working_dtype, lanes)}")
+            with window.taps([*pixel, "c"]) as (tap, place):
+                element = _load(input, place, lanes, op.working_dtype)
+                k.write(f"result = {update(element, [*tap, 'c'], lanes)}")
+            write_epilogue(k, op.body, "result", cursors, [*pixel, "c"], lanes)
     return k.launch()
 
 
@@ -109,25 +91,29 @@ def depthwise(op: tile.DepthwiseOp, call: Call) -> Launch:
 
 def unpool(op: tile.UnpoolOp, call: Call) -> Launch:
     k, (image, pooled), dtype = KernelWriter("unpool"), call.inputs, call.output.dtype
-    inner, axes = len(image.shape) - 1, _declare_window(k, op, image)
+    inner, window = len(image.shape) - 1, _Window(k, op, image)
     input, updates = k.operand("image", image, inner), k.operand("updates", pooled, inner)
     output = k.operand("out", call.output, inner)
-    places = [k.argument(f"places{n}", pooled.shape[n + 1]) for n in axes]
+    places = [k.argument(f"places{n}", pooled.shape[n + 1]) for n in window.axes]
     batch, channels = k.vertex_box(call.space, call.extents)
     width = narrowed(call.target.lanes, call.space[-1])
 
     @contextmanager
     def pixels(sizes: list[str]) -> Generator[tuple[list[str], Lanes]]:
-        with k.loops([batch, *sizes]) as outer, k.vector_loop("c", channels, width) as lanes:
+        with (
+            k.loops([batch, *sizes]) as outer,
+            k.vector_loop("c", channels, width, call.granule) as lanes,
+        ):
             yield [*outer, "c"], lanes
 
-    with pixels([f"field{n}" for n in axes]) as (at, lanes):
+    with pixels([f"field{n}" for n in window.axes]) as (at, lanes):
         k.write(output.store(at, lanes, lanes.splat(dtype, 0)))
     with pixels(places) as (at, lanes):
+        window.move_to(at)
         # Both walks number the taps that they meet. The first one wins unless it is beaten.
         number = lanes.splat(INT32, "met")
         k.write(f"best = {identity(Combiner.MAX, dtype, lanes)}\nmet = 0\nwinner = {number}")
-        with _taps(k, axes, at) as (_, place):
+        with window.taps(at) as (_, place):
             k.write(f"""
                 x = {input.load(place, lanes)}
                 wins = ori(cmpf("ogt", x, best), cmpf("une", x, x))
@@ -136,7 +122,7 @@ def unpool(op: tile.UnpoolOp, call: Call) -> Launch:
                 met += 1
             """)
         k.write(f"update = {updates.load(at, lanes)}\nmet = 0")
-        with _taps(k, axes, at) as (_, place):
+        with window.taps(at) as (_, place):
             share = f'select(cmpi("eq", winner, {number}), update, {lanes.splat(dtype, 0)})'
             k.write(output.store(place, lanes, f"addf({output.load(place, lanes)}, {share})"))
             k.write("met += 1")
