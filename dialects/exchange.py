@@ -1,4 +1,4 @@
-"""The `exchange` dialect: all that moves data into and out of a program."""
+"""The `exchange` dialect: all that moves data into a program, out of it, or between its devices."""
 
 from abc import ABC
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ from xdsl.traits import EffectInstance, MemoryEffectKind
 
 from .interfaces import HasEffects, InstanceEffects, StreamResource
 from .names import from_ir, hint, to_ir
-from .syntax import require
+from .syntax import SIGNATURE, Integer, Signature, integer, require
 from .types import check_size, dtype_of, encoding_of, shape_of
 
 
@@ -63,4 +63,27 @@ class HostStoreOp(HostStreamOp):
         super().__init__(operands=[value], properties={"stream": to_ir(stream)})
 
 
-Exchange = Dialect("exchange", [HostLoadOp, HostStoreOp])
+@irdl_op_definition
+class DeviceCopyOp(HasEffects):
+    """The same tensor, in the memory of another device."""
+
+    name = "exchange.device_copy"
+    input = operand_def(TensorType)
+    destination = prop_def(Integer)
+    result = result_def(TensorType)
+    traits = traits_def(InstanceEffects())
+    custom_directives = (Signature,)
+    assembly_format = f"$input `to` $destination {SIGNATURE}"
+
+    def __init__(self, input: SSAValue, destination: int):
+        properties = {"destination": integer(destination)}
+        super().__init__(operands=[input], result_types=[input.type], properties=properties)
+
+    def verify_(self) -> None:
+        type, device = self.input.type, self.destination.value.data
+        require(self.result.type == type, f"the result must be {type}", self.result.type)
+        require(encoding_of(type) is None, "a copy carries plain tensors", type)
+        require(device >= 0, "the device must not be negative", device)
+
+
+Exchange = Dialect("exchange", [HostLoadOp, HostStoreOp, DeviceCopyOp])

@@ -90,6 +90,9 @@ class Interpreter:
         self._outputs[op.stream_name] = np.array(operands[0])
         return []
 
+    def copy(self, _op: exchange.DeviceCopyOp, operands: list[Array], _: object) -> list[Array]:
+        return operands
+
     def read(self, op: graph.ReadOp, *_: object) -> list[Array]:
         return [self.variable(op.symbol)]
 
@@ -130,6 +133,7 @@ class Interpreter:
 _STEPS: dict[type[Operation], Callable[[Interpreter, Any, list[Array], Any], list[Array]]] = {
     exchange.HostLoadOp: Interpreter.host_load,
     exchange.HostStoreOp: Interpreter.host_store,
+    exchange.DeviceCopyOp: Interpreter.copy,
     graph.ReadOp: Interpreter.read,
     graph.AssignOp: Interpreter.assign,
     graph.GradientOp: Interpreter.skip,

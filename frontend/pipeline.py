@@ -13,10 +13,12 @@ from ..dialects.names import to_word, to_words
 from ..lowering.to_tile import LowerToTilePass
 from ..passes.allocate import AllocatePass
 from ..passes.decompose_conv import DecomposeConvPass
+from ..passes.devices import CopyBetweenDevicesPass, PlacePass
 from ..passes.fold_scales import FoldScalesPass
 from ..passes.freeze import FreezePass
 from ..passes.fuse import FuseElementwisePass, FuseEpiloguesPass
 from ..passes.hoist import HoistPass
+from ..passes.micro_batches import OrderMicroBatchesPass, SerializeBatchPass, SerializeStepPass
 from ..passes.pack_weights import PackWeightsPass
 from ..passes.recognize import RecognizePass
 from ..passes.simplify import SimplifyPass
@@ -71,9 +73,31 @@ class Training:
         return [name.removesuffix(GRADIENT_SUFFIX) for name in names]
 
 
-def _slots(options: Options, training: Training | None) -> list[ModulePass | bool | None]:
+_MAX_UNROLLED = 16
+"""More micro-batches than this form a loop, unless the options say otherwise."""
+
+_Serializers = tuple[SerializeBatchPass | None, SerializeStepPass | None]
+
+
+def _serializers(options: Options) -> _Serializers:
+    """The pass that cuts the batch before differentiation, or else the one that does so after."""
+    if (count := options.micro_batches or 1) == 1:
+        return None, None
+    is_long = count > _MAX_UNROLLED and options.batch_context != "forward"
+    method = options.batch_method or ("loop" if is_long else "unroll-dynamic")
+    flags = options.concat_on_device_change, options.concat_on_phase_change
+    # The gradient of a loop would be a second loop, with every activation kept in between.
+    if method == "loop" or options.batch_context == "backward":
+        return None, SerializeStepPass(count, method, options.batch_schedule, *flags)
+    return SerializeBatchPass(count, method, options.batch_schedule, *flags), None
+
+
+def _slots(
+    options: Options, training: Training | None, serializers: _Serializers | None = None
+) -> list[ModulePass | bool | None]:
     """Each place in the order of the passes on graph IR, with its pass if that is wanted."""
     step = training if training and training.optimizer else None
+    forward, backward = serializers or _serializers(options)
     return [
         # First, as it decides which outputs there are.
         training
@@ -88,6 +112,10 @@ def _slots(options: Options, training: Training | None) -> list[ModulePass | boo
         SimplifyPass(),
         # Before anything merges a piece of a spelled-out op with its neighbours.
         options.fuse and RecognizePass(),
+        # After recognition, which a boundary would stop. Later ops inherit their placement.
+        PlacePass(),
+        # After placement, which bounds its segments.
+        forward,
         # After recognition, as a whole op has a cheaper gradient than its pieces.
         step and DifferentiatePass(to_words(step.gradients)),
         # After differentiation, whose convolutions have every kind of window. Before scales are
@@ -95,14 +123,20 @@ def _slots(options: Options, training: Training | None) -> list[ModulePass | boo
         DecomposeConvPass(),
         # Rules are written one at a time, so what they emit repeats itself.
         step and SimplifyPass(),
+        # Before recomputation and the optimizer, which place their ops by this order.
+        step and forward and OrderMicroBatchesPass(options.batch_schedule),
         # When it is settled which activations the gradients read.
         step and options.recompute and RecomputePass(),
         # After recomputation, which reads weights again before they may change.
         step and step.optimizer,
         # After recomputation, which has one op to copy. Before fusion, which takes in the pieces.
         step and ExpandRandomPass(),
+        # When all readers exist, so that forward and backward work share a copy.
+        CopyBetweenDevicesPass(),
         # Before packing, which hides the axes that a scale runs along.
         options.fuse and FoldScalesPass(),
+        # After the copies, at which it joins the batch. Before hoisting, which serves all clones.
+        backward,
         # After all that reshapes or rescales a weight.
         PackWeightsPass(),
         # After all that adds work on weights, and before fusion mixes it with each run's work.
@@ -118,7 +152,13 @@ def _wanted(slots: Sequence[ModulePass | bool | None]) -> list[ModulePass]:
     return [*(item for item in slots if isinstance(item, ModulePass)), *LOWERING]
 
 
-EVERY_PASS = _wanted(_slots(Options(recompute=True), Training(LOSS, AddOptimizerPass())))
+EVERY_PASS = _wanted(
+    _slots(
+        Options(recompute=True),
+        Training(LOSS, AddOptimizerPass()),
+        (SerializeBatchPass(), SerializeStepPass()),
+    )
+)
 """The longest pipeline, in which each place is filled."""
 
 

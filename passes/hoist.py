@@ -12,6 +12,8 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import Rewriter
 
 from ..dialects import graph
+from ..dialects.graph.placement import PLACEMENT
+from ..dialects.interfaces import ViewLike
 from ..dialects.module import functions_of, symbols_of
 from .base import Pass, inherit, pass_name_on
 from .freeze import erase_unused_variables
@@ -48,7 +50,7 @@ class _Derivation:
 
 
 def _is_free(op: Operation) -> bool:
-    return isinstance(op, graph.ReadOp | graph.ConstantOp | graph.ViewOp)
+    return isinstance(op, graph.ReadOp | graph.ConstantOp | ViewLike)
 
 
 def _derive(ops: Iterable[Operation], invariants: Invariants) -> dict[Operation, _Derivation]:
@@ -58,7 +60,10 @@ def _derive(ops: Iterable[Operation], invariants: Invariants) -> dict[Operation,
     by_digest: dict[str, _Derivation] = {}
     for op in ops:
         operands = [of_value[operand] for operand in op.operands]
-        parts = [*map(text, structure_of(op)), *(operand.digest for operand in operands)]
+        # Micro-batches and phases share a value, but each device needs its own.
+        parts = [*map(text, structure_of(op, [PLACEMENT])), *(x.digest for x in operands)]
+        if (device := graph.placement_of(op).device) is not None:
+            parts.append(f"device {device}")
         if isinstance(op, graph.ReadOp):
             variable = invariants.frozen[op.symbol]
             parts.append(text(variable.source))
@@ -67,7 +72,7 @@ def _derive(ops: Iterable[Operation], invariants: Invariants) -> dict[Operation,
             largest = max(op.operands, key=lambda x: invariants.substance(x) or 0, default=None)
             stem = of_value[largest].stem if largest else "constant"
         digest = sha256(repr(parts).encode()).hexdigest()
-        views = operands[0].views + 1 if isinstance(op, graph.ViewOp) else 0
+        views = operands[0].views + 1 if isinstance(op, ViewLike) else 0
         new = _Derivation(op, operands, digest, stem, len(by_digest), views)
         derivations[op] = of_value[op.results[0]] = by_digest.setdefault(digest, new)
     return derivations

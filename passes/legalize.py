@@ -2,9 +2,20 @@
 
 from collections.abc import Sequence
 
+from xdsl.dialects.builtin import IndexType
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
-from ..dialects.graph import ElementwiseOp, FusedOp
+from ..dialects.graph import (
+    Combiner,
+    DynamicPartOp,
+    DynamicUpdateOp,
+    ElementwiseOp,
+    Emitter,
+    FusedOp,
+    GatherOp,
+    ScatterOp,
+)
+from ..dialects.graph.tensor import positions_of
 from ..dialects.types import dtype_of
 from .decompose_conv import DecomposeConv
 from .fuse.body_builder import BodyBuilder
@@ -23,5 +34,25 @@ class WrapElementwise(RewritePattern):
         rewriter.replace(op, FusedOp(op.operands, op.result_types, body))
 
 
-LEGALIZING_PATTERNS: Sequence[RewritePattern] = (ExpandRandom(), WrapElementwise(), DecomposeConv())
-"""Afterwards all elementwise work is in `graph.fused`, and every convolution's window is plain."""
+class CheckDynamicPart(RewritePattern):
+    """dynamic_slice(x, i) -> x[i + iota], and an update likewise, if only a run can check i"""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: DynamicPartOp, rewriter: PatternRewriter) -> None:
+        if isinstance(op.index.type, IndexType) or op.known_positions is not None:
+            return
+        indices, axis = [positions_of(op, Emitter(rewriter)).value], op.part_axis
+        if isinstance(op, DynamicUpdateOp):
+            rewriter.replace(op, ScatterOp(Combiner.REPLACE, op.update, op.input, indices, axis))
+        else:
+            rewriter.replace(op, GatherOp(op.input, indices, axis))
+
+
+LEGALIZING_PATTERNS: Sequence[RewritePattern] = (
+    ExpandRandom(),
+    CheckDynamicPart(),
+    WrapElementwise(),
+    DecomposeConv(),
+)
+"""Afterwards all elementwise work is in `graph.fused`, every convolution's window is plain, and
+every dynamic slice is a view."""

@@ -1,6 +1,6 @@
 """Small questions that rewrites ask about graph IR."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
@@ -18,8 +18,21 @@ _COMMUTATIVE_BITS = (graph.AndOp, graph.OrOp, graph.XorOp)
 
 
 def producer(value: SSAValue, kind: type[_OpT]) -> _OpT | None:
+    """The op that makes the value, if it is of this kind and its users may take over its work."""
     owner = value.owner
-    return owner if isinstance(owner, kind) else None
+    return owner if isinstance(owner, kind) and not _leaves_its_place(owner, value) else None
+
+
+def _leaves_its_place(op: Operation, value: SSAValue) -> bool:
+    """Whether the value is used in another phase or on another device. A constant is everywhere."""
+    here = graph.placement_of(op)
+    if not op.operands or (here.phase is None and here.device is None):
+        return False
+    return any(
+        None not in (mine, theirs) and mine != theirs
+        for there in (graph.placement_of(use.operation) for use in value.uses)
+        for mine, theirs in ((here.phase, there.phase), (here.device, there.device))
+    )
 
 
 def splat_of(value: SSAValue) -> int | float | None:
@@ -74,7 +87,7 @@ def frozen_variables(module: ModuleOp) -> dict[str, graph.VariableOp]:
 Structure = tuple[str | int | Attribute, ...]
 
 
-def structure_of(op: Operation) -> Structure:
+def structure_of(op: Operation, ignoring: Container[str] = ()) -> Structure:
     """All that tells apart two graph ops with the same operands, which their names do not."""
     parts: list[str | int | Attribute] = []
     numbers: dict[SSAValue, int] = {}
@@ -83,7 +96,7 @@ def structure_of(op: Operation) -> Structure:
     for inner in op.walk():
         parts += (inner.name, *inner.result_types)
         for setting in sorted((inner.properties | annotations_of(inner)).items()):
-            parts += setting
+            parts += () if setting[0] in ignoring else setting
         if inner is not op:
             parts += (numbers[operand] for operand in inner.operands)
             numbers.update((result, len(numbers)) for result in inner.results)

@@ -2,10 +2,12 @@
 
 from .base import Pass
 from .decompose_conv import DecomposeConvPass
+from .devices import CopyBetweenDevicesPass, PlacePass
 from .fold_scales import FoldScalesPass
 from .freeze import FreezePass
 from .fuse import FuseElementwisePass, FuseEpiloguesPass
 from .hoist import HoistPass
+from .micro_batches import OrderMicroBatchesPass, SerializeBatchPass, SerializeStepPass
 from .pack_weights import PackWeightsPass
 from .recognize import RecognizePass
 from .simplify import SimplifyPass
@@ -15,6 +17,11 @@ PASSES: tuple[type[Pass], ...] = (
     FreezePass,
     SimplifyPass,
     RecognizePass,
+    PlacePass,
+    SerializeBatchPass,
+    OrderMicroBatchesPass,
+    CopyBetweenDevicesPass,
+    SerializeStepPass,
     DecomposeConvPass,
     FoldScalesPass,
     PackWeightsPass,

@@ -17,6 +17,7 @@ from .attributes import (
     Source,
 )
 from .base import EpilogueOp, TensorOp
+from .dynamic import DynamicPartOp, DynamicSliceOp, DynamicUpdateOp, InitOp
 from .elementwise import (
     AbsOp,
     AddOp,
@@ -63,7 +64,7 @@ from .fused import FusedOp
 from .indexing import GatherOp, ScatterOp
 from .linear import ContractionOp, ConvOp, MatmulOp, PoolOp
 from .literal import MAX_LITERAL_BYTES, LiteralAttr
-from .placement import Placement, PlacementAttr, Slot, Tiles, place, placement_of
+from .placement import Placement, PlacementAttr, Slot, Tiles, micro_batch_of, place, placement_of
 from .reduction import ArgReduceOp, ArgSortOp, NormalizeOp, ReduceOp, RowOp, ScanOp, SoftmaxOp
 from .shape import BroadcastOp, ConcatOp, PackOp, ReshapeOp, SliceOp, TransposeOp, ViewOp
 from .state import AssignOp, ConstantOp, IotaOp, ReadOp, VariableAccessOp, VariableLike, VariableOp
@@ -75,6 +76,7 @@ Graph = Dialect(
     [
         ConstantOp,
         IotaOp,
+        InitOp,
         VariableOp,
         ReadOp,
         AssignOp,
@@ -120,6 +122,8 @@ Graph = Dialect(
         BroadcastOp,
         SliceOp,
         ConcatOp,
+        DynamicSliceOp,
+        DynamicUpdateOp,
         PackOp,
         GatherOp,
         ScatterOp,
@@ -178,6 +182,9 @@ __all__ = [
     "CosOp",
     "CrossEntropyOp",
     "DivOp",
+    "DynamicPartOp",
+    "DynamicSliceOp",
+    "DynamicUpdateOp",
     "ElementwiseOp",
     "Emitter",
     "EpilogueOp",
@@ -192,6 +199,7 @@ __all__ = [
     "GeluTanhOp",
     "GradientOp",
     "Graph",
+    "InitOp",
     "IotaOp",
     "LiteralAttr",
     "Log1pOp",
@@ -249,6 +257,7 @@ __all__ = [
     "WindowAttr",
     "XorOp",
     "YieldOp",
+    "micro_batch_of",
     "place",
     "placement_of",
 ]

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from xdsl.dialects.builtin import NoneType, TensorType
+from xdsl.dialects.builtin import IndexType, NoneType, TensorType
 from xdsl.ir import Attribute, Region, SSAValue
 from xdsl.irdl import opt_region_def, result_def, traits_def
 from xdsl.rewriter import Rewriter
@@ -55,7 +55,7 @@ class TensorOp(HasEffects, ABC):
         inferred = self.infer_type()
         require(self.result.type == inferred, f"the result must be {inferred}", self.result.type)
         for position, operand in enumerate(self.operands):
-            if (encoding := encoding_of(operand)) is not None:
+            if operand.type != IndexType() and (encoding := encoding_of(operand)) is not None:
                 accepted = self.packed_operand() == (position, encoding)
                 require(accepted, f"operand {position} cannot be packed this way", encoding)
 

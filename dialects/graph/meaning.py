@@ -18,6 +18,7 @@ from ..types import dtype_of, shape_of
 from . import elementwise as e
 from .attributes import Combiner
 from .base import EpilogueOp
+from .dynamic import DynamicPartOp, DynamicSliceOp, DynamicUpdateOp, InitOp
 from .fused import FusedOp
 from .indexing import GatherOp, ScatterOp
 from .linear import ConvOp, MatmulOp, PoolOp
@@ -153,6 +154,12 @@ def iota(op: IotaOp) -> Array:
     return np.arange(*shape_of(op.result))
 
 
+@_meaning(InitOp)
+def init(op: InitOp) -> Array:
+    dtype = dtype_of(op.result)
+    return np.asarray(identity_of(op.combiner.data, dtype) if op.combiner else 0, dtype)
+
+
 @_meaning(e.CompareOp)
 def compare(op: e.CompareOp, lhs: Array, rhs: Array) -> Array:
     return COMPARISONS[op.predicate.data](lhs, rhs)
@@ -187,6 +194,27 @@ def take_slice(op: SliceOp, x: Array) -> Array:
 @_meaning(ConcatOp)
 def concat(op: ConcatOp, *inputs: Array) -> Array:
     return np.concatenate(inputs, op.axis.value.data)
+
+
+def _part(op: DynamicPartOp, index: Array) -> tuple[slice, ...]:
+    if (positions := op.positions_at(int(index))) is None:
+        size = shape_of(op.input)[op.part_axis]
+        raise InputError(
+            f"{label_of(op)}: index {index} puts the part out of range for an axis of size {size}"
+        )
+    return (*[slice(None)] * op.part_axis, slice(positions.start, positions.stop))
+
+
+@_meaning(DynamicSliceOp)
+def dynamic_slice(op: DynamicSliceOp, x: Array, index: Array) -> Array:
+    return x[_part(op, index)]
+
+
+@_meaning(DynamicUpdateOp)
+def dynamic_update(op: DynamicUpdateOp, update: Array, x: Array, index: Array) -> Array:
+    result = x.copy()
+    result[_part(op, index)] = update
+    return result
 
 
 def _subscript(op: GatherOp | ScatterOp, indices: Sequence[Array]) -> tuple[slice | Array, ...]:

@@ -84,6 +84,10 @@ def placement_of(op: Operation) -> Placement:
     return attribute.data if isinstance(attribute, PlacementAttr) else Placement()
 
 
+def micro_batch_of(op: Operation) -> int | None:
+    return placement_of(op).micro_batch
+
+
 def place(op: Operation, **parts: Unpack[_Parts]) -> None:
     """Sets the given parts of an op's placement and keeps the others. None clears a part."""
     placement = replace(placement_of(op), **parts)

@@ -12,6 +12,7 @@ from ..types import dtype_of, shape_of, size_of
 from . import elementwise as e
 from .attributes import Combiner, Predicate
 from .base import TensorOp
+from .dynamic import DynamicPartOp
 from .emitter import Emitter
 from .indexing import GatherOp, ScatterOp
 from .linear import MatmulOp
@@ -206,3 +207,11 @@ def concat(tensors: Sequence[Tensor], axis: int) -> Tensor:
 
 def stack(tensors: Sequence[Tensor], axis: int) -> Tensor:
     return concat([tensor.unsqueeze(axis) for tensor in tensors], axis)
+
+
+def positions_of(op: DynamicPartOp, emit: Emitter) -> Tensor:
+    """Where the part lies, as a gather's indices. These would count from the end if negative."""
+    size = shape_of(op.input)[op.part_axis]
+    index = Tensor(op.index, emit)
+    start = index.scaled(op.step.value.data) + op.offset.value.data
+    return (start + start.iota(op.length)).where(start >= 0, start.minimum(-size - 1))

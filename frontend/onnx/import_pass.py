@@ -23,7 +23,7 @@ from ..messages import shape_text
 from ..signature import TensorInfo
 from .model import OnnxModel, read_model
 from .program import Mode, Program
-from .protos import labelled, nested, subgraphs_of
+from .protos import labelled, names_used_by
 from .rules import OLDEST_OPSET
 from .scope import Scope
 from .weights import element_type
@@ -112,9 +112,7 @@ def _nodes_for(graph: GraphProto, fetched: Sequence[str]) -> list[tuple[str, Nod
     for label, node in reversed(labelled(graph.node)):
         if not needed.isdisjoint(node.output):
             kept.append((label, node))
-            for inner in nested([node]):
-                needed.update(filter(None, inner.input))
-                needed.update(output.name for g in subgraphs_of(inner) for output in g.output)
+            needed.update(names_used_by(node))
     return kept[::-1]
 
 

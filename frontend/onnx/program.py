@@ -54,8 +54,11 @@ class Program:
         self.location: LocationAttr = UnknownLoc()
         """Of the ops that are emitted from now on."""
 
+        self.placement = graph.Placement()
+
     def _locate(self, op: Operation) -> None:
         op.location = self.location
+        graph.place(op, phase=self.placement.phase, device=self.placement.device)
 
     @contextmanager
     def inside(self, block: Block) -> Generator[None]:

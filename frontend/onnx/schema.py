@@ -9,6 +9,7 @@ from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs
 from onnx.shape_inference import InferenceError
 
 from ...support.errors import ModelError
+from .popart import GRAPHCORE, GRAPHCORE_SCHEMAS
 
 Attributes = Mapping[str, AttributeProto]
 
@@ -91,6 +92,8 @@ class Schema:
 
 @cache
 def schema_of(op_type: str, domain: str, opset: int) -> Schema | None:
+    if domain == GRAPHCORE:
+        return Schema(GRAPHCORE_SCHEMAS[op_type], opset) if op_type in GRAPHCORE_SCHEMAS else None
     try:
         return Schema(defs.get_schema(op_type, opset, domain), opset)
     except (defs.SchemaError, TypeError):

@@ -14,6 +14,7 @@ from ...dialects.names import name_tensor, node_location
 from ...support.errors import Error, ModelError, UnsupportedError
 from .model import OnnxModel
 from .node import Node, expect
+from .popart import by_priority, stated_placement
 from .program import Program
 from .protos import Opsets, labelled, op_type_of
 from .refused import Refused, masked_fill
@@ -66,17 +67,18 @@ class Scope:
 
     def add_nodes(self, nodes: Iterable[tuple[str, NodeProto]]) -> None:
         expect(self.depth <= MAX_NESTING, f"functions and subgraphs nest over {MAX_NESTING} deep")
-        outside = self.program.location
-        for label, node in nodes:
+        outside = self.program.location, self.program.placement
+        for label, node in by_priority(list(nodes)):
             if not self.is_expansion:
                 self.program.location = node_location(self.prefix + label)
             try:
+                self.program.placement = stated_placement(node, self.program.placement)
                 self._define(node, self._results(node, label))
             # The numbers in a model that breaks the rules can fail in any arithmetic on them.
             except (Error, VerifyException, ValueError, IndexError, ArithmeticError) as error:
                 raise self._blame(error, node, label) from None
             finally:
-                self.program.location = outside
+                self.program.location, self.program.placement = outside
 
     def _results(self, node: NodeProto, label: str) -> Sequence[Binding]:
         inputs = [self._input(name) for name in node.input]

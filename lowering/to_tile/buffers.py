@@ -11,6 +11,7 @@ from ...dialects import graph, tile
 from ...dialects.strided import Layout, merge_axes
 from ...dialects.syntax import integers
 from ...dialects.types import dtype_of
+from ...passes.analysis.aliasing import Place
 from ...support.dtypes import Array, DType, Shape
 from .vertices import vertex_extents
 
@@ -21,6 +22,8 @@ class Buffer:
 
     root: SSAValue
     layout: Layout
+    moves: tuple[tuple[SSAValue, int], ...] = ()
+    """Loop indices that shift the layout, each with its step."""
 
     @staticmethod
     def whole(root: SSAValue) -> "Buffer":
@@ -35,7 +38,7 @@ class Buffer:
         return dtype_of(self.root)
 
     def viewed(self, layout: Layout) -> "Buffer":
-        return Buffer(self.root, layout)
+        return Buffer(self.root, layout, self.moves)
 
     def select(self, axes: Sequence[int]) -> "Buffer":
         return self.viewed(self.layout.select(axes))
@@ -51,7 +54,8 @@ class Buffer:
         return layout and self.viewed(layout)
 
     def overlaps(self, other: "Buffer") -> bool:
-        return self.root is other.root and self.layout.overlaps(other.layout)
+        mine, theirs = (Place(b.root, b.layout, b.moves) for b in (self, other))
+        return mine.overlaps(theirs)
 
 
 def inverse(permutation: Sequence[int]) -> list[int]:
@@ -128,7 +132,7 @@ class StepBuilder:
         if buffer == Buffer.whole(buffer.root):
             return buffer.root
         if buffer not in self._views:
-            self.add(view := tile.ViewOp(buffer.root, buffer.layout))
+            self.add(view := tile.ViewOp(buffer.root, buffer.layout, buffer.moves))
             self._views[buffer] = view.result
         return self._views[buffer]
 

@@ -70,11 +70,17 @@ def loop(lowering: FunctionLowering, op: scf.ForOp) -> None:
     start, stop, step = (_integer(bound, "a loop's bound") for bound in (op.lb, op.ub, op.step))
     if step <= 0:
         raise UnsupportedError(f"{label_of(op)}: a loop's step must be positive, got {step}")
-    carried = _fresh(lowering, op.results)
-    for initial, argument, home in zip(op.iter_args, op.body.block.args[1:], carried, strict=True):
+    series, (index, *arguments) = lowering.series, op.body.block.args
+    carried = [
+        series.offered(initial, op) or _fresh(lowering, [result])[0]
+        for initial, result in zip(op.iter_args, op.results, strict=True)
+    ]
+    for initial, argument, result, home in zip(op.iter_args, arguments, op.results, carried, strict=True):
         lowering.steps.copy(lowering[initial], home)
-        lowering.buffers[argument] = home
+        lowering.buffers[argument] = lowering.buffers[result] = home
+        series.members |= {argument, result}
     lowering.steps.add(repeat := tile.RepeatOp(len(range(start, stop, step))))
+    series.loops[index] = repeat.body.block.args[0], range(start, stop, step)
     with _inside(lowering, repeat.body):
         updates = lowering.lower_block(op.body.block)
         lowering.steps.label = label_of(op)

@@ -15,6 +15,7 @@ from ...dialects.types import dtype_of, encoding_of, shape_of
 from ...passes.analysis import AliasAnalysis, Liveness
 from ...support.errors import UnsupportedError
 from .buffers import Buffer, StepBuilder, Variables
+from .series import Series
 from .homes import Homes, Request, VariableHazards
 
 Rule = Callable[["FunctionLowering", Any], None]
@@ -64,7 +65,8 @@ class FunctionLowering:
         self.streams = self._declare_streams(liveness.ops)
         self.hazards = VariableHazards(liveness, aliases)
         outputs = {stream: home for stream, home in self.streams.items() if stream in stored_once}
-        self._homes = Homes(liveness, self.hazards, outputs, self.results)
+        self.series = Series(self.buffers)
+        self._homes = Homes(liveness, self.hazards, outputs, self.results, self.series)
 
     def _declare_streams(self, ops: Sequence[Operation]) -> dict[StreamResource, Buffer]:
         streams: dict[StreamResource, Buffer] = {}
@@ -124,6 +126,11 @@ class FunctionLowering:
         request = Request(op, [self[operand] for operand in others], in_step_buffers)
         order = range(len(shape)) if order is None else order
         home = self.buffers[value] = self._homes.choose(self.steps, value, order, request)
+        return home
+
+    def start_series(self, value: SSAValue) -> Buffer:
+        """Chooses where a tensor will be built, by where it is wanted once it is complete."""
+        home = self.buffers[value] = self._homes.start_series(self.steps, value)
         return home
 
     def packed_home(self, value: SSAValue) -> Buffer:

@@ -19,6 +19,7 @@ from ...dialects.strided import Layout
 from ...dialects.types import dtype_of, shape_of
 from ...passes.analysis import AliasAnalysis, Liveness
 from .buffers import Buffer, StepBuilder, inverse
+from .series import Series, completed
 
 _LOOKAHEAD = 12
 """How many views and concatenations are followed. Past that, a copy does the work."""
@@ -84,10 +85,11 @@ class Homes:
         hazards: VariableHazards,
         outputs: dict[StreamResource, Buffer],
         results: Sequence[Buffer],
+        series: Series,
     ):
         """`outputs` holds the streams that are stored just once."""
         self._liveness, self._hazards = liveness, hazards
-        self._outputs, self._results = outputs, results
+        self._outputs, self._results, self._series = outputs, results, series
         self._concatenations: dict[SSAValue, Buffer] = {}
         self._starts: dict[graph.ConcatOp, list[int]] = {}
 
@@ -103,7 +105,28 @@ class Homes:
             or any(home.overlaps(read) and home != read for read in request.reads_in_step)
         ):
             return home
-        return steps.alloc(shape_of(value), dtype_of(value), order)
+        continued = self._continue_series(value, order, request)
+        return continued or steps.alloc(shape_of(value), dtype_of(value), order)
+
+    def start_series(self, steps: StepBuilder, value: SSAValue) -> Buffer:
+        shape = shape_of(value)
+        self._series.members.add(value)
+        home = self._find(steps, completed(value), range(len(shape)), None, _LOOKAHEAD)
+        return home or steps.alloc(shape, dtype_of(value))
+
+    def _continue_series(
+        self, value: SSAValue, order: Sequence[int], request: Request
+    ) -> Buffer | None:
+        """The buffer of a running result that the op reads only where it writes."""
+        inner_axis = Layout.dense(shape_of(value), order).inner_axis
+        for operand in request.producer.operands:
+            buffer = self._series.offered(operand, request.producer)
+            fits = operand.type == value.type and buffer in request.reads_in_step
+            if buffer and fits and buffer.layout.inner_axis == inner_axis:
+                self._series.members.remove(operand)
+                self._series.members.add(value)
+                return buffer
+        return None
 
     def _find(
         self,
@@ -129,6 +152,8 @@ class Homes:
                     home = steps.state(user.symbol)
             elif isinstance(user, graph.ConcatOp):
                 home = self._part_of(steps, user, use.index, order, lookahead)
+            elif isinstance(user, graph.DynamicUpdateOp) and request and value is user.update:
+                home = self._part_to_update(user)
             elif isinstance(user, graph.TransposeOp):
                 back = inverse(user.perm.get_values())
                 after = [back[axis] for axis in order]
@@ -139,6 +164,12 @@ class Homes:
             if home is not None and home.layout.inner_axis == wanted.inner_axis:
                 return home
         return None
+
+    def _part_to_update(self, op: graph.DynamicUpdateOp) -> Buffer | None:
+        """A value may lie there only until the update, as later ones may overwrite it."""
+        whole = self._series.offered(op.input, op)
+        is_last_use = self._liveness.life(op.update).stop == self._liveness.position(op) + 1
+        return self._series.part(op, whole) if whole and is_last_use else None
 
     def _part_of(
         self,

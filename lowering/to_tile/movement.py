@@ -3,6 +3,7 @@
 import numpy as np
 
 from ...dialects import exchange, graph
+from ...dialects.graph.meaning import identity_of
 from ...dialects.strided import Layout
 from ...dialects.types import shape_of
 from .buffers import Buffer
@@ -23,6 +24,35 @@ def host_store(lowering: FunctionLowering, op: exchange.HostStoreOp) -> None:
 @lowers(graph.ConstantOp)
 def constant(lowering: FunctionLowering, op: graph.ConstantOp) -> None:
     lowering.buffers[op.result] = lowering.steps.constant(op.array)
+
+
+@lowers(exchange.DeviceCopyOp)
+def device_copy(lowering: FunctionLowering, op: exchange.DeviceCopyOp) -> None:
+    source = lowering[op.input]
+    lowering.steps.copy(source, lowering.home(op.result, source.layout.order))
+
+
+@lowers(graph.InitOp)
+def init(lowering: FunctionLowering, op: graph.InitOp) -> None:
+    home = lowering.start_series(op.result)
+    if op.combiner is not None:
+        identity = np.asarray(identity_of(op.combiner.data, home.dtype), home.dtype)
+        lowering.steps.copy(lowering.steps.constant(identity).broadcast(home.shape), home)
+
+
+@lowers(graph.DynamicSliceOp)
+def dynamic_slice(lowering: FunctionLowering, op: graph.DynamicSliceOp) -> None:
+    lowering.buffers[op.result] = lowering.series.part(op, lowering[op.input])
+
+
+@lowers(graph.DynamicUpdateOp)
+def dynamic_update(lowering: FunctionLowering, op: graph.DynamicUpdateOp) -> None:
+    if (home := lowering.series.offered(op.input, op)) is None:
+        home = lowering.start_series(op.result)
+        lowering.steps.copy(lowering[op.input], home)
+    lowering.buffers[op.result] = home
+    lowering.series.members.add(op.result)
+    lowering.steps.copy(lowering[op.update], lowering.series.part(op, home))
 
 
 @lowers(graph.ReadOp)

@@ -88,7 +88,7 @@ def _is_private(value: SSAValue, user: Operation) -> bool:
 @lowers(graph.ScatterOp)
 def scatter(lowering: FunctionLowering, op: graph.ScatterOp) -> None:
     updates, indices = lowering[op.updates], [lowering[index] for index in op.indices]
-    if _is_private(op.input, op):
+    if _is_private(op.input, op) and op.input not in lowering.series.members:
         home = lowering.buffers[op.result] = lowering[op.input]
     else:
         home = lowering.home(op.result, in_step=[op.input])

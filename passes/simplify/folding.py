@@ -35,6 +35,10 @@ class FoldConstants(RewritePattern):
         # A window's padding can be of any size, however small its operands and its result are.
         if isinstance(op, graph.ConstantOp | graph.PackOp | graph.ConvOp | graph.PoolOp):
             return
+        # Micro-batches that took their own part of a constant would no longer look alike.
+        is_part = isinstance(op, graph.SliceOp | graph.DynamicSliceOp)
+        if is_part and graph.micro_batch_of(op) is not None:
+            return
         constants = _constant_operands(op)
         if constants is None or bytes_of(op.result) > graph.MAX_LITERAL_BYTES:
             return

@@ -16,7 +16,7 @@ from ..matching import producer
 _MAX_INDICES = 1 << 20
 
 
-def _known_elements(index: SSAValue) -> Array | None:
+def known_elements(index: SSAValue) -> Array | None:
     """The elements of a constant or an iota, or of a view of one."""
     ops: list[graph.TensorOp] = []
     while view := producer(index, graph.ViewOp):
@@ -62,7 +62,7 @@ class GatherToSlice(RewritePattern):
         ranges: dict[int, range] = {}
         grid: list[Array] = []
         for axis, index in enumerate(op.indices, first):
-            if (elements := _known_elements(index)) is None:
+            if (elements := known_elements(index)) is None:
                 return
             grid.append(_without_repeats(elements, rank))
             if (positions := _progression(grid[-1], shape[axis])) is None:

@@ -1,6 +1,7 @@
 """The names and marks by which the training passes, and the session, find each other's work."""
 
 from collections.abc import Callable, Iterable, Iterator
+from math import inf
 
 import numpy as np
 from xdsl.builder import Builder
@@ -10,7 +11,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
 from ...dialects.exchange import HostStoreOp
-from ...dialects.graph import Emitter, LiteralAttr, VariableOp
+from ...dialects.graph import Emitter, LiteralAttr, VariableOp, micro_batch_of
 from ...dialects.module import entry_of
 from ...dialects.types import tensor_type
 from ...support.dtypes import DType, Shape
@@ -87,3 +88,23 @@ def inputs_of(op: Operation) -> Iterator[SSAValue]:
     for region in op.regions:
         for inner in region.walk():
             yield from (value for value in inner.operands if not op.is_ancestor(value.owner))
+
+
+def rounds_of(ops: Iterable[Operation]) -> list[list[Operation]]:
+    """The ops of micro-batches, in runs that each go from the first micro-batch to the last."""
+    rounds: list[list[Operation]] = []
+    latest = inf
+    for op in ops:
+        if (number := micro_batch_of(op)) is not None:
+            if number < latest:
+                rounds.append([])
+            rounds[-1].append(op)
+            latest = number
+    return rounds
+
+
+def is_shared(value: SSAValue) -> bool:
+    """Whether several micro-batches use the value."""
+    numbers = (micro_batch_of(use.operation) for use in value.uses)
+    first = next((number for number in numbers if number is not None), None)
+    return any(number not in (None, first) for number in numbers)

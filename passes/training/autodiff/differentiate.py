@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ....dialects.exchange import HostStoreOp
-from ....dialects.graph import AssignOp, GradientOp, ReadOp, VariableOp
+from ....dialects.graph import AssignOp, GradientOp, ReadOp, VariableOp, micro_batch_of
 from ....dialects.names import from_words
 from ....dialects.types import dtype_of, shape_of
 from ....support.dtypes import widened
@@ -20,6 +20,7 @@ from ..conventions import (
     entry_block,
     erase_dead,
     outputs_of,
+    rounds_of,
     variables_of,
 )
 from .inline import inline_calls
@@ -33,6 +34,7 @@ class DifferentiatePass(Pass):
     Each one stands where its gradient is first whole. New ops are marked `backward`, inherit from
     their forward op, and compute in f32 where that one has 16-bit floats. Calls are inlined first.
     For each percent-encoded name `w` in `fetch`, the gradient is also the output `w.grad`.
+    Micro-batches add their shares of a gradient to a running sum, the first one first.
     """
 
     name = "graph-differentiate"
@@ -55,7 +57,7 @@ class DifferentiatePass(Pass):
             )
         inline_calls(module, block)
         reads = _single_reads(block, weights)
-        forward, loss = list(block.ops), outputs[LOSS]
+        forward, loss = _last_micro_batch_first(list(block.ops)), outputs[LOSS]
         sweep = Sweep(end_of(block), loss, missing=[])
         emit = sweep.emit
         sweep.seed(loss.value, emit.constant(1, dtype_of(loss.value), shape_of(loss.value)))
@@ -74,6 +76,25 @@ class DifferentiatePass(Pass):
             zeros = emit.constant(0, widened(dtype_of(type)), shape_of(type))
             emit.builder.insert(HostStoreOp(name + GRADIENT_SUFFIX, zeros))
         erase_dead(block.ops)
+
+
+def _last_micro_batch_first(ops: list[Operation]) -> list[Operation]:
+    """An order whose reverse meets the micro-batches as they ascend, where they are independent."""
+    moved: dict[Operation, Operation] = {}
+    positions = {op: position for position, op in enumerate(ops)}
+    for members in rounds_of(ops):
+        is_compact = positions[members[-1]] - positions[members[0]] < len(members)
+        inside = set(members)
+        if is_compact and all(
+            micro_batch_of(use.operation) == micro_batch_of(op)
+            for op in members
+            for result in op.results
+            for use in result.uses
+            if use.operation in inside
+        ):
+            descending = sorted(members, key=lambda op: -(micro_batch_of(op) or 0))
+            moved.update(zip(members, descending, strict=True))
+    return [moved.get(op, op) for op in ops]
 
 
 def _single_reads(block: Block, weights: dict[str, VariableOp]) -> dict[SSAValue, VariableOp]:

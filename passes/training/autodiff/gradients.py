@@ -1,15 +1,25 @@
 """Adding up the contributions to each value's gradient."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
-from ....dialects.graph import AddOp, Combiner, Emitter, ScatterOp
+from ....dialects.graph import (
+    AddOp,
+    Combiner,
+    Emitter,
+    InitOp,
+    ScatterOp,
+    micro_batch_of,
+    place,
+    placement_of,
+)
 from ....dialects.graph.base import replaced
 from ....dialects.graph.tensor import Tensor
-from ....dialects.types import dtype_of, shape_of
+from ....dialects.types import dtype_of, shape_of, tensor_type
 from ....support.dtypes import Shape, widened
+from ..conventions import is_shared
 from .site import Contribution, Scattered, Sliced
 
 
@@ -26,9 +36,13 @@ class Gradients:
         return value in self._dense or value in self._sliced or value in self._scattered
 
     def add(self, value: SSAValue, part: Contribution) -> None:
+        if not isinstance(part, Sliced) and value not in self._dense and is_shared(value):
+            self._start_running_sum(value)
         match part:
             case Sliced():
                 self._sliced[value].append(part)
+            case Scattered() if is_shared(value):
+                self._dense[value] = _scattered(self._emit, part, self._dense[value])
             case Scattered():
                 self._scattered[value].append(part)
             case Tensor():
@@ -38,14 +52,21 @@ class Gradients:
     def take(self, value: SSAValue) -> SSAValue:
         """The whole gradient, once nothing more will be added. It is zero if nothing was."""
         emit, shape = self._emit, shape_of(value)
-        for part in _joined(emit, self._sliced.pop(value, []), shape):
-            self._add_dense(value, _embedded(emit, part, shape))
+        for parts in _layers(self._sliced.pop(value, [])):
+            for part in _joined(emit, parts, shape):
+                self._add_dense(value, _embedded(emit, part, shape))
         total = self._dense.pop(value, None) or emit.constant(0, widened(dtype_of(value)), shape)
         for part in self._scattered.pop(value, []):
-            total = emit(ScatterOp(Combiner.SUM, part.updates, total, part.indices, part.axis))
+            total = _scattered(emit, part, total)
         if value.name_hint and not total.name_hint:
             total.name_hint = f"d_{value.name_hint}"
         return total
+
+    def _start_running_sum(self, value: SSAValue) -> None:
+        """Each micro-batch adds to it, the first one too, so that they all look alike."""
+        zeros = InitOp(tensor_type(shape_of(value), widened(dtype_of(value))), Combiner.SUM)
+        self._dense[value] = self._emit.builder.insert(zeros).result
+        place(zeros, micro_batch=None)
 
     def _add_dense(self, value: SSAValue, part: SSAValue) -> None:
         so_far = self._dense.get(value)
@@ -57,6 +78,29 @@ def _unbroadcast(g: Tensor, shape: Shape) -> Tensor:
     return g.sum([axis for axis, size in enumerate(aligned) if size != g.shape[axis]]).reshape(
         *shape
     )
+
+
+def _scattered(emit: Emitter, part: Scattered, total: SSAValue) -> SSAValue:
+    return emit(ScatterOp(Combiner.SUM, part.updates, total, part.indices, part.axis))
+
+
+def _layers(parts: Sequence[Sliced]) -> Iterable[list[Sliced]]:
+    """A tensor that is split twice in the same way has two sets of pieces."""
+    layers, seen = defaultdict[int, list[Sliced]](list), Counter[tuple[range, ...]]()
+    for part in parts:
+        seen[key := tuple(part.ranges)] += 1
+        layers[seen[key]].append(part)
+    return layers.values()
+
+
+def _join(emit: Emitter, parts: Sequence[SSAValue], axis: int) -> SSAValue:
+    """Micro-batches are joined where they were made, so that one copy leaves their device."""
+    whole = emit.concat(parts, axis)
+    ops = [x.owner for x in (whole, parts[0], parts[-1]) if isinstance(x.owner, Operation)]
+    if len(ops) == 3 and micro_batch_of(ops[1]) != micro_batch_of(ops[2]):
+        where = placement_of(ops[1])
+        place(ops[0], phase=where.phase, device=where.device, micro_batch=None)
+    return whole
 
 
 def _joined(emit: Emitter, parts: Sequence[Sliced], shape: Shape) -> Sequence[Sliced]:
@@ -72,7 +116,7 @@ def _joined(emit: Emitter, parts: Sequence[Sliced], shape: Shape) -> Sequence[Sl
             stop = ranges[axis].stop
         else:
             ranges[axis] = range(start, stop)
-            return [Sliced(emit.concat([part.part for part in ordered], axis), ranges)]
+            return [Sliced(_join(emit, [part.part for part in ordered], axis), ranges)]
     return parts
 
 

@@ -7,7 +7,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.utils.hints import isa
 
 from ....dialects import graph
-from ....dialects.graph.tensor import Tensor
+from ....dialects.graph.tensor import Tensor, positions_of
 from ....dialects.types import dtype_of, shape_of
 from ....support.dtypes import is_float
 from . import linear, reduction
@@ -30,6 +30,22 @@ def _concat(op: graph.ConcatOp, s: Site) -> Tensor:
     return s.g.slice({axis: range(start, start + s.shape[axis])})
 
 
+def _dynamic_slice(op: graph.DynamicSliceOp, s: Site) -> Sliced | Scattered:
+    if (positions := op.known_positions) is None:
+        return Scattered(s.g.value, [positions_of(op, s.g.emit).value], op.part_axis)
+    ranges = [range(size) for size in s.shape]
+    ranges[op.part_axis] = positions
+    return Sliced(s.g.value, ranges)
+
+
+def _dynamic_update(op: graph.DynamicUpdateOp, s: Site) -> Tensor:
+    g, steps = s.g, (op.step.value.data, op.offset.value.data)
+    if s.position == 0:
+        return g.wrap(graph.DynamicSliceOp(g.value, op.index, op.part_axis, op.length, *steps))
+    zeros = g.like(0, shape_of(op.update)).value
+    return g.wrap(graph.DynamicUpdateOp(zeros, g.value, op.index, op.part_axis, *steps))
+
+
 RULES: dict[type[Operation], Rule] = {
     **{kind: _of_site(derivative) for kind, derivative in DERIVATIVES.items()},
     graph.ReshapeOp: lambda _op, s: s.g.reshape(*s.shape),
@@ -37,6 +53,8 @@ RULES: dict[type[Operation], Rule] = {
     graph.BroadcastOp: lambda _op, s: s.g,
     graph.SliceOp: lambda op, s: Sliced(s.g.value, op.ranges),
     graph.ConcatOp: _concat,
+    graph.DynamicSliceOp: _dynamic_slice,
+    graph.DynamicUpdateOp: _dynamic_update,
     graph.GatherOp: lambda op, s: Scattered(s.g.value, op.indices, op.axis.value.data),
     graph.ScatterOp: reduction.scatter,
     graph.ReduceOp: reduction.reduce,

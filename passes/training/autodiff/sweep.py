@@ -50,10 +50,10 @@ class Sweep:
         for op in self._backward_order(ops, sources):
             if not any(result in self.gradients for result in op.results):
                 continue
+            self.origin = op
             if op.results[0] in sources:
                 yield op.results[0]
                 continue
-            self.origin = op
             if reason := _REGION_RULES.get(type(op), Sweep._apply_rule)(self, op):
                 self.missing.append(f"{label_of(op)}: {reason}")
                 for input in self.varied_inputs(op):

@@ -1,0 +1,106 @@
+"""PopART's own ops, of the domain `ai.graphcore`."""
+
+from collections.abc import Iterator
+
+from ....dialects import graph
+from ....dialects.graph.tensor import Tensor
+from ....dialects.types import tensor_type
+from ....support.dtypes import DTYPES, INT64, is_float, is_integer
+from ..node import Node, expect
+from ..program import Unknown
+from ..rules import rule
+from .indexing import take_along
+
+_DATA_TYPES = {6: DTYPES["i32"], 8: DTYPES["ui32"], 11: DTYPES["f32"], 12: DTYPES["f16"]}
+"""By PopART's numbers, which are not ONNX's."""
+
+
+def _reduced(node: Node, losses: Tensor, counted: Tensor | None = None) -> Tensor:
+    reduction = node.keyword("reduction", "Mean", "Sum", "None")
+    if reduction != "Mean":
+        return losses if reduction == "None" else losses.total()
+    if counted is None:
+        return losses.mean(range(losses.rank)).reshape()
+    count = counted.cast(INT64).total().maximum(1).cast(losses.dtype)
+    return losses.total() / count
+
+
+@rule("ai.graphcore.L1")
+def l1(node: Node, x: Tensor) -> Tensor:
+    expect(is_float(x.dtype), f"its input must hold floats, got {x.dtype}")
+    return _reduced(node, abs(x.widen())).scaled(node.real("lambda", 1)).cast(x.dtype)
+
+
+@rule("ai.graphcore.Nll")
+def nll(node: Node, probabilities: Tensor, labels: Tensor) -> Tensor:
+    last, wanted = probabilities.axis(-1), probabilities.shape[:-1]
+    expect(is_integer(labels.dtype), f"labels must be integers, got {labels.dtype}")
+    expect(labels.shape == wanted, f"labels must have shape {[*wanted]}, got {[*labels.shape]}")
+    labels = labels.cast(INT64)
+    counted = labels.ne(node.integer("ignoreIndex")) if node.has("ignoreIndex") else None
+    # A gather would count a negative label from the end.
+    classes = labels.where(labels >= 0, labels.minimum(-probabilities.shape[last] - 1))
+    classes = classes.where(counted) if counted else classes
+    picked = take_along(probabilities, classes.unsqueeze(last), last).squeeze([last]).widen()
+    if node.flag("inputIsLogProbability"):
+        logs = picked.where(counted) if counted else picked
+    else:
+        logs = (picked.where(counted, 1) if counted else picked).apply(graph.LogOp)
+    return _reduced(node, -logs, counted).cast(probabilities.dtype)
+
+
+@rule("ai.graphcore.Init")
+def init(node: Node) -> Tensor:
+    """Both kinds hold zeros, so that a run never depends on what memory held before."""
+    number, shape, axis = (
+        node.integer("data_type"),
+        node.integers("shape"),
+        node.integer("batch_axis", -1),
+    )
+    expect(number in _DATA_TYPES, f"data_type must be one of {[*_DATA_TYPES]}, got {number}")
+    expect(node.integer("init_type", 0) in (0, 1), "init_type must be 0 (none) or 1 (zero)")
+    expect(min(shape, default=0) >= 0, f"its shape must not be negative, got {shape}")
+    expect(-1 <= axis < len(shape), f"batch_axis {axis} is out of range for {len(shape)} axes")
+    type = tensor_type(shape, _DATA_TYPES[number])
+    return node.program.insert(graph.InitOp(type, graph.Combiner.SUM, None if axis < 0 else axis))[
+        0
+    ]
+
+
+def _starts(node: Node, x: Tensor, index: Tensor) -> Iterator[tuple[int, Tensor]]:
+    """Each of the node's axes with where its part starts. `noOverlap` is a hint that none needs."""
+    axes = [x.axis(axis) for axis in node.integers("axes")]
+    expect(len(set(axes)) == len(axes), f"its axes must differ, got {axes}")
+    is_fit = is_integer(index.dtype) and index.size == len(axes)
+    expect(is_fit, f"its index must hold {len(axes)} integer(s), one for each of its axes")
+    known, starts = node.program.evaluate(index), index.cast(INT64).reshape(len(axes))
+    for n, axis in enumerate(axes):
+        yield axis, starts.at(0, n) if isinstance(known, Unknown) else node.constant(known.flat[n])
+
+
+def _sizes(node: Node, default: list[int] | None = None) -> list[int]:
+    sizes, count = node.integers("sizes", default), len(node.integers("axes"))
+    expect(
+        len(sizes) == count and min(sizes, default=0) >= 0, f"it needs {count} size(s) from 0 on"
+    )
+    return sizes
+
+
+@rule("ai.graphcore.DynamicSlice")
+def dynamic_slice(node: Node, x: Tensor, index: Tensor) -> Tensor:
+    for (axis, start), size in zip(_starts(node, x, index), _sizes(node), strict=True):
+        x = x.wrap(graph.DynamicSliceOp(x.value, start.value, axis, size))
+    return x
+
+
+@rule("ai.graphcore.DynamicUpdate")
+def dynamic_update(node: Node, x: Tensor, index: Tensor, update: Tensor) -> Tensor:
+    starts, parts = list(_starts(node, x, index)), [x]
+    expect(update.rank == x.rank, f"its update needs {x.rank} axes, got {update.rank}")
+    sizes = [update.shape[axis] for axis, _ in starts]
+    expect(_sizes(node, sizes) == sizes, f"its sizes must be those of its update, {sizes}")
+    for (axis, start), size in zip(starts[:-1], sizes, strict=False):
+        parts.append(x.wrap(graph.DynamicSliceOp(parts[-1].value, start.value, axis, size)))
+    for (axis, start), part in reversed(list(zip(starts, parts, strict=False))):
+        update = x.wrap(graph.DynamicUpdateOp(update.value, part.value, start.value, axis))
+    return update

@@ -1,0 +1,61 @@
+"""Tensors that are built step by step in one buffer: running sums, updates, a loop's values."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from xdsl.dialects import scf
+from xdsl.ir import Block, Operation, SSAValue
+
+from ...dialects import graph
+from ...dialects.names import label_of
+from ...support.errors import ModelError, UnsupportedError
+from .buffers import Buffer
+
+
+class Series:
+    """Knows the values that share their buffer with no other, so that their one user may keep it."""
+
+    def __init__(self, buffers: Mapping[SSAValue, Buffer]):
+        self._buffers = buffers
+        self.members: set[SSAValue] = set()
+        self.loops: dict[SSAValue, tuple[SSAValue, range]] = {}
+        """For each induction variable, the index of its `tile.repeat` and the values it takes."""
+
+    def offered(self, value: SSAValue, user: Operation) -> Buffer | None:
+        """The value's buffer, if the user may write its result there."""
+        is_free = value in self.members and _only_user(value) is user
+        return self._buffers[value] if is_free else None
+
+    def part(self, op: graph.DynamicPartOp, whole: Buffer) -> Buffer:
+        """The op's part of a buffer. It moves with the index if that is a loop's."""
+        axis = op.part_axis
+        if (positions := op.known_positions) is not None:
+            return whole.slice(axis, positions.start, op.length)
+        if op.index not in self.loops:
+            raise UnsupportedError(f"{label_of(op)}: an index must be a loop's, or an i64 tensor")
+        counter, values = self.loops[op.index]
+        if not values:
+            return whole.slice(axis, 0, op.length)
+        if (first := op.positions_at(values[0])) is None or op.positions_at(values[-1]) is None:
+            raise ModelError(f"{label_of(op)}: the loop takes the part out of its tensor")
+        step = values.step * op.step.value.data * whole.layout.strides[axis]
+        moves = (*whole.moves, (counter, step)) if step else whole.moves
+        return replace(whole.slice(axis, first.start, op.length), moves=moves)
+
+
+def _only_user(value: SSAValue) -> Operation | None:
+    block = value.owner if isinstance(value.owner, Block) else value.owner.parent
+    user = value.get_user_of_unique_use()
+    return user if user is not None and user.parent is block else None
+
+
+def completed(value: SSAValue) -> SSAValue:
+    """What a value becomes through the updates and the loops that are sure to keep its buffer."""
+    while True:
+        user = _only_user(value)
+        if isinstance(user, graph.DynamicUpdateOp) and user.input is value:
+            value = user.result
+        elif isinstance(user, scf.ForOp):
+            value = user.results[list(user.iter_args).index(value)]
+        else:
+            return value
