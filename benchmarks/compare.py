@@ -104,7 +104,8 @@ def steady_rows(job: Job, peaks: dict[int, float], rounds: int) -> list[list[str
     seconds = interleave(runs, rounds)
 
     shapes = {name: array.shape for name, array in feed.items()}
-    flops = sum(step.flops for step in Model(job.model).executable(shapes, abele.Options()).steps)
+    executable = Model(job.model).executable(shapes, abele.Options())
+    flops = sum(step.flops for step in executable.run_steps)
     rows, fewest = [], min(peaks)
     for threads, peak in peaks.items():
         sessions["abele", threads].close()

@@ -41,6 +41,9 @@ class Entry:
     variables: tuple[str, ...]
     """The variables that must be in memory."""
 
+    steps: tuple[int, ...]
+    """The numbers of the steps that it can reach."""
+
     is_parallel: bool
     argument_slots: tuple[int, ...] = ()
 
@@ -85,11 +88,18 @@ class Executable:
 
     main: Entry
     steps: tuple[StepInfo, ...]
+    """By their numbers in the table, those of initializers included."""
+
     table: bytes
     slot_count: int
     most_arguments: int
     kernels: tuple[NativeFunction, ...]
     driver: Driver
+
+    @property
+    def run_steps(self) -> list[StepInfo]:
+        """The steps of a run, without those that only prepare weights."""
+        return [self.steps[number] for number in self.main.steps]
 
     @property
     def scratch_bytes(self) -> int:

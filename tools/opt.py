@@ -24,10 +24,12 @@ from ..frontend.compiler.sources import open_source
 from ..frontend.feeds import fixed_shapes, open_inputs
 from ..frontend.files.destinations import check_distinct, check_writable, writing
 from ..frontend.messages import reason, suggestion
+from ..frontend.options import Options
 from ..frontend.pipeline import IMPORT_ONNX
 from ..support.errors import Error, ModelError, OptionError
 from ..support.files import replacing
 from .terminal import exit_code_of, say
+from .universe import NumbaTarget
 
 if TYPE_CHECKING:
     from ..frontend.compiler.numerics import NumericsCheck
@@ -107,7 +109,7 @@ class AbeleOpt(xDSLOptMain):
             source = source_of(prog)
             weights = files_of(prog) if source is None else open_source(Path(source)).files
             check_distinct(self._output, weights)
-        passes = [*self._missing_import(prog), *self.pipeline.passes]
+        passes = [*self._implied_passes(prog), *self.pipeline.passes]
         # xDSL's callback times and prints. Verifying is left to the stricter check below.
         observe = self.pipeline.callback
         assert observe is not None
@@ -132,12 +134,15 @@ class AbeleOpt(xDSLOptMain):
             raise OptionError("weights stay in their file, so name the ONNX file; do not pipe it")
         return new_module(source=str(Path(self.args.input_file).absolute()))
 
-    def _missing_import(self, module: ModuleOp) -> list[ModulePass]:
-        """`import-onnx`, if the module needs it and the pipeline does not have it."""
+    def _implied_passes(self, module: ModuleOp) -> list[ModulePass]:
+        """`import-onnx` if the pipeline lacks it, and for a model's kernels all of a run's."""
         passes, source = self.pipeline.passes, source_of(module)
         if source is None or any(item.name == IMPORT_ONNX for item in passes):
             return []
-        if not passes and parse_spec(self.args.target).name == "mlir":
+        target = parse_spec(self.args.target).name
+        if not passes and target == NumbaTarget.name:
+            return open_source(Path(source)).passes({}, (), Options())
+        if not passes and target == "mlir":
             if self._text is not None:
                 return []
             signature = open_source(Path(source)).signature

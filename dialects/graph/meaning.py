@@ -245,11 +245,20 @@ def scan(op: ScanOp, x: Array) -> Array:
     return _UFUNCS[op.combiner.data].accumulate(x, op.row_axis, x.dtype)
 
 
+def _log_sum_exp(shifted: Array, axis: int) -> Array:
+    """For rows whose largest element is 0. Its term is left to `log1p`, to keep tiny others."""
+    is_largest = shifted == 0
+    rest = np.where(is_largest, 0, np.exp(shifted)).sum(axis, keepdims=True)
+    return np.log1p(rest + (is_largest.sum(axis, shifted.dtype, keepdims=True) - 1))
+
+
 @_meaning(SoftmaxOp)
 def softmax(op: SoftmaxOp, x: Array) -> Array:
     shifted = x - x.max(op.row_axis, keepdims=True, initial=-np.inf)
-    total = np.exp(shifted).sum(op.row_axis, keepdims=True)
-    result = shifted - np.log(total) if op.log else np.exp(shifted) / total
+    if op.log:
+        result = shifted - _log_sum_exp(shifted, op.row_axis)
+    else:
+        result = np.exp(shifted) / np.exp(shifted).sum(op.row_axis, keepdims=True)
     return np.where(np.isnan(result), 0, result) if op.safe else result
 
 
@@ -346,7 +355,7 @@ def cross_entropy(op: CrossEntropyOp, logits: Array, labels: Array) -> Array:
         )
     shifted = logits.astype(FLOAT64) - logits.max(-1, keepdims=True)
     picked = np.take_along_axis(shifted, np.where(counted, labels, 0)[..., None], -1)[..., 0]
-    return np.where(counted, np.log(np.exp(shifted).sum(-1)) - picked, 0)
+    return np.where(counted, _log_sum_exp(shifted, -1)[..., 0] - picked, 0)
 
 
 def _scramble(x: Array) -> Array:

@@ -210,6 +210,9 @@ class ViewOp(HasEffects, ViewLike):
         dtype = dtype_of(self.result)
         require(dtype == dtype_of(self.source), "a view keeps the element type", dtype)
         require(len(self.indices) == len(self.steps), "each index needs one step", len(self.steps))
+        # An empty view, or one in a loop that runs once, lies inside its source whatever these are.
+        farthest = max(self.offset.value.data, *self.steps.get_values(), 0, key=abs)
+        require(abs(farthest) < MAX_BYTES, "the offset and steps must fit an address", farthest)
         source = layout_of(self.source)
         reached, allowed = swept(self.view(source), self.moves).span, source.span
         is_inside = not reached or allowed.start <= reached.start < reached.stop <= allowed.stop

@@ -43,6 +43,7 @@ class _Function:
     """The slot that holds the row to return to."""
 
     variables: dict[str, None] = field(default_factory=dict[str, None])
+    steps: set[int] = field(default_factory=set[int])
     is_parallel: bool = False
 
 
@@ -105,7 +106,8 @@ class _Emitter:
         table.jump(Address(0, function.start))
         variables, parameters = tuple(function.variables), tuple(function.parameters)
         frame = function.frame, self._frames[name]
-        return Entry(start, *frame, variables, function.is_parallel, parameters)
+        steps = tuple(sorted(function.steps))
+        return Entry(start, *frame, variables, steps, function.is_parallel, parameters)
 
     def _emit_function(self, op: func.FuncOp) -> None:
         table, name = self._table, op.sym_name.data
@@ -132,6 +134,7 @@ class _Emitter:
         return Operand(self._addresses[value], tile.layout_of(value), dtype_of(value))
 
     def _run(self, launch: Launch, label: str, flops: int) -> None:
+        self._current.steps.add(len(self._table.steps))
         self._table.run(launch, StepInfo(label, launch.kernel.kind, flops))
         self._current.is_parallel |= launch.vertices > 1
 
@@ -199,6 +202,7 @@ class _Emitter:
         table.set(callee.frame, Address(self._current.frame, op.at.value.data))
         table.call(callee.start, callee.link)
         self._current.variables.update(callee.variables)
+        self._current.steps |= callee.steps
         self._current.is_parallel |= callee.is_parallel
 
     def leave(self, _op: func.ReturnOp) -> None:

@@ -117,6 +117,9 @@ class Cursor:
 
 STEP_PARAMETERS = ("args", "vertex", "workspace", "errors")
 
+_DEEPEST_NEST = 8
+"""Python compiles at most 20 loops inside each other, and a kernel has up to two nests."""
+
 
 class KernelWriter:
     def __init__(self, kind: str, parameters: Sequence[str] = STEP_PARAMETERS):
@@ -170,10 +173,25 @@ class KernelWriter:
     @contextmanager
     def loops(self, ranges: Sequence[str], index: str = "i") -> Generator[list[str]]:
         indices = [f"{index}{axis}" for axis in range(len(ranges))]
+        loops = list(zip(indices, ranges, strict=True))
         with ExitStack() as stack:
-            for name, bounds in zip(indices, ranges, strict=True):
+            if len(loops) > _DEEPEST_NEST:
+                outer, loops = loops[: 1 - _DEEPEST_NEST], loops[1 - _DEEPEST_NEST :]
+                stack.enter_context(self._collapsed(outer, f"{index}_flat"))
+            for name, bounds in loops:
                 stack.enter_context(self.block(f"for {name} in range({bounds})"))
             yield indices
+
+    @contextmanager
+    def _collapsed(self, loops: Sequence[tuple[str, str]], flat: str) -> Generator[None]:
+        """One loop that counts through the same indices as a nest, in the same order."""
+        for name, bounds in loops:
+            first, _, last = bounds.rpartition(", ")
+            self.write(f"{name}_first, {name}_count = {first or 0}, {last} - {first or 0}")
+        with self.block(f"for {flat} in range({' * '.join(f'{name}_count' for name, _ in loops)})"):
+            for name, _ in reversed(loops):
+                self.write(f"{flat}, {name} = divide({flat}, {name}_count)\n{name} += {name}_first")
+            yield
 
     @contextmanager
     def vector_loop(self, index: str, bounds: str, width: int, granule: int) -> Generator[Lanes]:

@@ -25,6 +25,7 @@ def check_module(module: ModuleOp) -> None:
     check_format(module)
     module.verify()
     symbols = symbols_of(module)
+    _check_variable_names(module)
     for symbol in symbols.values():
         for user, name in symbols_used_by(symbol):
             with _blaming(user):
@@ -54,6 +55,17 @@ def _blaming(op: Operation) -> Generator[None]:
     except VerifyException as error:
         # A new exception, since `contextmanager` would cut the op out of this one's traceback.
         op.emit_error(f"Operation does not verify: {error}", VerifyException(*error.args))
+
+
+def _check_variable_names(module: ModuleOp) -> None:
+    """A session keeps storage by name, and percent-encoding can spell one name in two ways."""
+    names: set[str] = set()
+    for op in module.ops:
+        if isinstance(op, graph.VariableLike):
+            with _blaming(op):
+                name = op.variable_name
+                require(name not in names, "variables need distinct names", f"{name!r} twice")
+            names.add(name)
 
 
 def _check_signature(function: func.FuncOp) -> None:

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from abele.dialects import graph, tile
 from abele.dialects.graph import Combiner, Window
 from abele.dialects.graph.meaning import MEANING
+from abele.dialects.interpreter import Interpreter
 from abele.dialects.scalar import SCALAR_MEANING, error_function
 from abele.lowering.numba.intrinsics.compiler import GLOBALS
 from abele.lowering.numba.kernels import GENERATORS
@@ -88,6 +89,29 @@ def test_softmax(log, safe, axis):
     x = 10 * noise(21, 301)
     x[3], x[5, ::2], x[:, 7] = -np.inf, -np.inf, -np.inf
     check(lambda e, x: e(graph.SoftmaxOp(x, axis, log, safe)), x)
+
+
+def test_logarithms_stay_accurate_when_one_element_dominates():
+    x = np.float32([[0, 30, -5], [7, 7, -np.inf]])
+    losses = [np.exp(-30) + np.exp(-35), np.log(2)]
+
+    def compute(emit, x, labels):
+        return [emit(graph.SoftmaxOp(x, 1, log=True)), emit(graph.CrossEntropyOp(x, labels))]
+
+    module, inputs = program(compute, x, np.int64([1, 1]))
+    for outputs in (Interpreter(module).run(inputs), load(module).run(inputs)):
+        np.testing.assert_allclose(-outputs["y0"][:, 1], losses, rtol=1e-6)
+        np.testing.assert_allclose(outputs["y1"], losses, rtol=1e-6)
+
+
+def test_more_axes_than_python_nests_loops():
+    def compute(emit, x):
+        summed = emit(graph.ReduceOp(Combiner.SUM, x, range(0, 21, 2)))
+        return [emit(graph.TransposeOp(x, range(20, -1, -1))), summed]
+
+    check(compute, noise(3, *[2] * 20))
+    windows = [Window(pad=(1, 0), stride=2)] * 10
+    check(lambda e, x: e(graph.PoolOp(Combiner.MAX, x, [2] * 10, windows)), noise(1, 2, *[3] * 10))
 
 
 @pytest.mark.parametrize("centered", [False, True])

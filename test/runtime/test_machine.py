@@ -51,6 +51,13 @@ def test_an_executable_survives_as_bytes(weights):
     assert Executable.from_bytes(executable.to_bytes()) == executable
 
 
+def test_an_initializer_is_no_step_of_a_run():
+    executable = scaling("#graph.bound")
+    _negation, product = executable.steps
+    assert executable.run_steps == [product]
+    assert executable.main.steps == (1,)
+
+
 def test_programs_share_what_they_compute_and_drop_its_ingredients(weights):
     machine, source = Machine(1), f'#graph.file<"{weights}", 3>'
     first = machine.load(scaling(source))

@@ -84,6 +84,14 @@ def test_onnx_is_imported_if_its_shapes_allow(abele_opt):
     abele_opt("absent.onnx").refused(1, "absent.onnx", "No such file")
 
 
+def test_a_model_without_passes_shows_the_kernels_that_a_run_uses(abele_opt, abele_cli):
+    plan = abele_cli("plan", models.save(models.layer(2), "m.onnx"), "--print-pipeline").check()
+    kernels = abele_opt("m.onnx", "-t", "numba").check().out
+    assert kernels == abele_opt("m.onnx", "-p", plan.out.strip(), "-t", "numba").out
+    assert kernels != abele_opt("m.onnx", "-p", "import-onnx", "-t", "numba").check().out
+    abele_opt(models.save(models.layer(), "m.onnx"), "-t", "numba").refused(1, "'x'", "shapes=")
+
+
 def test_the_output_is_whole_or_untouched(abele_opt):
     Path("out.mlir").write_text("earlier")
     Path("ir.mlir").write_text(f"{DIFFERENCE}// -----\nnonsense")

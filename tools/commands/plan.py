@@ -45,8 +45,8 @@ def _show_summary(executable: Executable, threads: int) -> None:
     costs = [
         ["weights", byte_size(executable.state_bytes)],
         ["scratch", byte_size(executable.scratch_bytes)],
-        ["steps", f"{len(executable.steps):,}"],
-        ["FLOPs", f"{sum(step.flops for step in executable.steps):,}"],
+        ["steps", f"{len(executable.run_steps):,}"],
+        ["FLOPs", f"{sum(step.flops for step in executable.run_steps):,}"],
         ["threads", str(threads)],
     ]
     show_table("<<", [*streams, *costs], indent="")

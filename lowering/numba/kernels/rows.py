@@ -38,6 +38,18 @@ class Row:
             k.write(f"{name}_lanes = {operation}({name}_lanes, {term})")
         k.write(f'{name} = fold("{operation}", {name}_lanes)')
 
+    def log_sum_exp(self, shifted: str) -> str:
+        """`log(sum(exp(shifted)))` for a row whose largest element is 0.
+
+        The 1 that this element adds is left to `log1p`, since it would swamp tiny other terms.
+        """
+        zero, one = (Lanes(self.width).splat(self._dtype, value) for value in (0, 1))
+        with self.combine("ties", Combiner.SUM):
+            self._k.write(f'term = select(cmpf("oeq", {shifted}, {zero}), {one}, {zero})')
+        with self.combine("rest", Combiner.SUM):
+            self._k.write(f'x = {shifted}\nterm = select(cmpf("oeq", x, {zero}), x, exp(x))')
+        return f"log1p(addf(rest, subf(ties, {SCALAR.splat(self._dtype, 1)})))"
+
 
 def softmax(op: tile.SoftmaxOp, call: Call) -> Launch:
     k, call = KernelWriter("softmax"), call.with_an_axis()
@@ -46,20 +58,20 @@ def softmax(op: tile.SoftmaxOp, call: Call) -> Launch:
     row = Row(k, op.row_length, dtype)
     whole = Lanes(row.width)
     # The output can hold the exponentials in between, unless it would round them.
-    keeps_exponentials = not op.log and call.output.dtype == dtype
+    keeps_exponentials = call.output.dtype == dtype
     with k.loops(k.vertex_box(call.space, call.extents)) as at:
         here = [*at, "j"]
         with row.combine("largest", Combiner.MAX) as (_, lanes):
             k.write(f"term = {input.load(here, lanes)}")
         k.write(f"shift = {whole.splat(dtype, 'largest')}")
         shifted = f"subf({input.load(here, lanes)}, shift)"
-        with row.combine("total", Combiner.SUM):
-            k.write(f"term = exp({shifted})")
-            if keeps_exponentials:
-                k.write(output.store(here, lanes, "term"))
         if op.log:
-            scale, result = "log(total)", f"subf({shifted}, scale)"
+            scale, result = row.log_sum_exp(shifted), f"subf({shifted}, scale)"
         else:
+            with row.combine("total", Combiner.SUM):
+                k.write(f"term = exp({shifted})")
+                if keeps_exponentials:
+                    k.write(output.store(here, lanes, "term"))
             exponential = output.load(here, lanes) if keeps_exponentials else f"exp({shifted})"
             scale, result = f"divf({SCALAR.splat(dtype, 1)}, total)", f"mulf({exponential}, scale)"
         k.write(f"scale = {whole.splat(dtype, scale)}")
@@ -87,10 +99,9 @@ def cross_entropy(op: tile.CrossEntropyOp, call: Call) -> Launch:
         with row.combine("largest", Combiner.MAX) as (_, lanes):
             k.write(f"term = {logits.load([*at, 'j'], lanes)}")
         shifted = f"subf({logits.load([*at, 'j'], lanes)}, {lanes.splat(dtype, 'largest')})"
-        with row.combine("total", Combiner.SUM):
-            k.write(f"term = exp({shifted})")
+        log_total = row.log_sum_exp(shifted)
         k.write(f"picked = subf({logits.load([*at, 'label'], SCALAR)}, largest)")
-        k.write(output.store(at, SCALAR, "subf(log(total), picked)"))
+        k.write(output.store(at, SCALAR, f"subf({log_total}, picked)"))
     return k.launch()
 
 

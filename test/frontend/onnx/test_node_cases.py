@@ -8,9 +8,6 @@ from abele.frontend.onnx.ops import RULES
 from abele.support.errors import UnsupportedError
 
 TOO_EXACT = (
-    # These ask for logarithms that are exact far below the rounding of their row's sum.
-    "small_log_probability",
-    "small_loss",
     # The op's own body, which rounds to f16 at each step, ends one unit in the last place away.
     "attention_4d_causal_fp16",
     # The expected zeros hold rounding errors that exceed the tolerance.

@@ -354,3 +354,22 @@ func.func @f(%a: memref<1x4x2xf32, strided<[0, 1, 4]>>, %b: memref<1x2x2xf32>, %
   }
   func.return
 }
+
+// -----
+
+// CHECK: the offset and steps must fit an address, got 4611686018427387904
+func.func @f(%a: memref<4xf32>) {
+  %v = tile.view %a offset 4611686018427387904 : memref<4xf32> -> memref<4x0xf32>
+  func.return
+}
+
+// -----
+
+// CHECK: the offset and steps must fit an address, got -4611686018427387904
+func.func @f(%a: memref<4xf32>) {
+  tile.repeat 1 {
+  ^body(%i: index):
+    %v = tile.view %a plus %i times [-4611686018427387904] : memref<4xf32> -> memref<4xf32>
+  }
+  func.return
+}

@@ -145,3 +145,9 @@ func.func @f() {
   tile.call @f() : ()
   func.return
 }
+
+// -----
+
+// CHECK: variables need distinct names, got 'a' twice
+tile.variable @a : memref<4000xf32> = #graph.bound
+tile.variable @"%61" : memref<4xf32> = #graph.bound
