@@ -1,4 +1,4 @@
-"""abele compiles ONNX models for CPUs, and runs them."""
+"""abele compiles ONNX models for CPUs, runs them and trains them."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -6,16 +6,23 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .frontend.options import Options
     from .frontend.session import InferenceSession
+    from .frontend.training.optimizers import SGD, Adam, AdamW, Lamb
+    from .frontend.training.session import TrainingSession
     from .support.errors import Error, InputError, ModelError, OptionError, UnsupportedError
 else:
     # Names load on first use, so that a command pays only for the libraries that it needs.
     _HOMES = {
+        "Adam": ".frontend.training.optimizers",
+        "AdamW": ".frontend.training.optimizers",
         "Error": ".support.errors",
         "InferenceSession": ".frontend.session",
         "InputError": ".support.errors",
+        "Lamb": ".frontend.training.optimizers",
         "ModelError": ".support.errors",
         "OptionError": ".support.errors",
         "Options": ".frontend.options",
+        "SGD": ".frontend.training.optimizers",
+        "TrainingSession": ".frontend.training.session",
         "UnsupportedError": ".support.errors",
     }
 
@@ -29,11 +36,16 @@ else:
 
 
 __all__ = [
+    "SGD",
+    "Adam",
+    "AdamW",
     "Error",
     "InferenceSession",
     "InputError",
+    "Lamb",
     "ModelError",
     "OptionError",
     "Options",
+    "TrainingSession",
     "UnsupportedError",
 ]

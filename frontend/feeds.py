@@ -1,6 +1,6 @@
 """Checks the arrays that a caller gives against a model's signature."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,9 @@ Shapes = Mapping[str, Shape]
 
 Symbols = dict[str, tuple[int, str]]
 """The size of each symbolic dimension, and the input that fixed it."""
+
+_GUESSES = ((2, 16), (2, 224), (2, 2), (1, 1))
+"""A batch size, and a size for all other open dimensions."""
 
 
 class ArrayType(NamedTuple):
@@ -35,6 +38,20 @@ def fixed_shapes(signature: Signature) -> Shapes | None:
             return None
         shapes[info.name] = sizes
     return shapes
+
+
+def guessed_shapes(signature: Signature) -> Iterator[Shapes]:
+    """Shapes that the model may take, for questions whose answers do not depend on them."""
+    infos = [(info.name, info.shape or ()) for info in signature.inputs]
+    batch = {shape[0] for _, shape in infos if shape and shape[0] is not None}
+    for rows, other in _GUESSES:
+        yield {
+            name: tuple(
+                size if isinstance(size, int) else rows if axis == 0 or size in batch else other
+                for axis, size in enumerate(shape)
+            )
+            for name, shape in infos
+        }
 
 
 def open_inputs(signature: Signature) -> str:

@@ -5,6 +5,7 @@ Nothing here imports onnx, xdsl or numba until the cache has missed.
 
 import json
 import os
+import pickle
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple
@@ -22,6 +23,7 @@ from .feeds import Shapes
 from .files.stamps import Stamps, changed_file, stamp, stamps_of
 from .options import Options, compilation_key
 from .signature import Signature, TensorInfo
+from .training.recipe import Recipe, Survey
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -63,19 +65,48 @@ class Model:
         yield
         self._check_files()
 
-    def executable(self, shapes: Shapes, options: Options) -> Executable:
-        request = json.dumps([self._stamps, shapes, self.fetch, compilation_key(options)])
-        key = digest("executable", request) if isinstance(self._origin, Path) else None
+    def executable(
+        self, shapes: Shapes, options: Options, recipe: Recipe | None = None
+    ) -> Executable:
+        key = self._key("executable", shapes, options, recipe)
         if key and (cached := self._cache.get(key)):
             return Executable.from_bytes(cached)
 
         from .compiler.driver import build
 
         with self.unchanged():
-            executable = build(self.source, shapes, self.fetch, options, self._cache)
+            training = recipe and recipe.training
+            executable = build(self.source, shapes, self.fetch, options, self._cache, training)
         if key:
             self._cache.put(key, executable.to_bytes())
         return executable
+
+    def survey(self, shapes: Shapes | None, options: Options, recipe: Recipe) -> Survey | None:
+        """What would train. Without `shapes`, it is None if the model takes no guessed ones."""
+        key = self._key("survey", shapes, options, recipe)
+        if key and (cached := self._cache.get(key)):
+            # The cache is trusted with machine code as well.
+            return pickle.loads(cached)
+
+        from .compiler.survey import survey
+
+        with self.unchanged():
+            found = survey(self.source, shapes, options, recipe.training)
+        if key:
+            self._cache.put(key, pickle.dumps(found))
+        return found
+
+    def _key(
+        self, kind: str, shapes: Shapes | None, options: Options, recipe: Recipe | None
+    ) -> str | None:
+        request = [
+            self._stamps,
+            shapes,
+            self.fetch,
+            compilation_key(options),
+            recipe and recipe.key,
+        ]
+        return digest(kind, json.dumps(request)) if isinstance(self._origin, Path) else None
 
     def _describe(self) -> Signature:
         if not isinstance(self._origin, Path):

@@ -30,20 +30,24 @@ class Options:
 
     def __post_init__(self) -> None:
         if self.threads is not None:
-            object.__setattr__(self, "threads", _count("threads", self.threads, MAX_THREADS))
-        _check_switch("fuse", self.fuse)
-        _check_switch("update_batch_norm", self.update_batch_norm)
+            object.__setattr__(self, "threads", whole_number("threads", self.threads, MAX_THREADS))
+        check_switch("fuse", self.fuse)
+        check_switch("update_batch_norm", self.update_batch_norm)
         if self.recompute is not None:
-            _check_switch("recompute", self.recompute)
+            check_switch("recompute", self.recompute)
 
 
-def _count(name: str, value: object, largest: int) -> int:
-    if not isinstance(value, bool) and isinstance(value, Integral) and 1 <= int(value) <= largest:
+def whole_number(name: str, value: object, largest: int, least: int = 1) -> int:
+    if (
+        not isinstance(value, bool)
+        and isinstance(value, Integral)
+        and least <= int(value) <= largest
+    ):
         return int(value)
-    raise OptionError(f"{name} must be a whole number from 1 to {largest}, got {value!r}")
+    raise OptionError(f"{name} must be a whole number from {least} to {largest}, got {value!r}")
 
 
-def _check_switch(name: str, value: object) -> None:
+def check_switch(name: str, value: object) -> None:
     if not isinstance(value, bool):
         raise OptionError(f"{name} must be true or false, got {value!r}")
 

@@ -11,6 +11,7 @@ from ..support.errors import Error
 from .feeds import ArrayType, Shapes, check_feed
 from .model import Model
 from .options import Options
+from .training.recipe import Recipe
 
 MAX_PROGRAMS = 32
 
@@ -29,9 +30,16 @@ class Specialization:
 class Runner:
     """Safe to use from several threads. Shapes that are loaded never wait for a compilation."""
 
-    def __init__(self, model: Model, options: Options):
-        self._model, self._options = model, options
-        self._machine: Machine | None = Machine(options.threads, model.bound)
+    def __init__(
+        self,
+        model: Model,
+        options: Options,
+        recipe: Recipe | None = None,
+        machine: Machine | None = None,
+    ):
+        """Runners that are given one `machine` share their variables."""
+        self._model, self._options, self.recipe = model, options, recipe
+        self._machine: Machine | None = machine or Machine(options.threads, model.bound)
         self._loaded: OrderedDict[FeedKey, Specialization] = OrderedDict()
         self._table_lock, self._compile_lock = Lock(), Lock()
         self.latest: Specialization | None = None
@@ -49,12 +57,21 @@ class Runner:
         with self._compile_lock:
             return self._recall(key) or self._load(key, shapes)
 
+    def variable(self, name: str) -> Array | None:
+        """The storage of a variable that is in memory."""
+        return self._open_machine().state.get(name)
+
     def close(self) -> None:
         with self._compile_lock, self._table_lock:
             machine, self._machine, self.latest = self._machine, None, None
             self._loaded.clear()
         if machine is not None:
             machine.close()
+
+    def _open_machine(self) -> Machine:
+        if self._machine is None:
+            raise Error("the session is closed; open a new one")
+        return self._machine
 
     def _recall(self, key: FeedKey) -> Specialization | None:
         with self._table_lock:
@@ -64,11 +81,10 @@ class Runner:
             return found
 
     def _load(self, key: FeedKey, shapes: Shapes) -> Specialization:
-        if self._machine is None:
-            raise Error("the session is closed; open a new one")
-        executable = self._model.executable(shapes, self._options)
+        machine = self._open_machine()
+        executable = self._model.executable(shapes, self._options, self.recipe)
         with self._model.unchanged():
-            loaded = Specialization(key, shapes, self._machine.load(executable))
+            loaded = Specialization(key, shapes, machine.load(executable))
         with self._table_lock:
             self._loaded[key] = self.latest = loaded
             # Only now, so that the weights that both use are not freed and read again.

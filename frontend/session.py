@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +18,7 @@ from .signature import Dimension, TensorInfo
 
 if TYPE_CHECKING:
     from .compiler.schedule import ScheduledOp
+    from .pipeline import Training
 
 _ONNX_TYPE_NAMES = {"float32": "float", "float64": "double", "None": "undefined"}
 
@@ -36,53 +37,24 @@ class NodeArg:
         return cls(info.name, list(info.shape or ()), f"tensor({element})")
 
 
-class InferenceSession:
-    """A model, ready to run. One session may be called from several threads.
+class Session:
+    """What the sessions for inference and for training share."""
 
-    `model` is the path of an `.onnx` or `.mlir` file, or a `ModelProto`. A model with fixed shapes
-    is compiled at once. Otherwise each new set of input shapes is compiled when it first comes.
-    """
+    _FIRST_CALL: ClassVar[str]
+    """The method that gives the session its shapes."""
 
-    def __init__(self, model: ModelLike, options: Options | None = None):
-        self._options = _checked(options)
-        self._model = Model(model)
-        self._signature = self._model.signature
-        self._output_names = self._model.output_names
-        self._runner = Runner(self._model, self._options)
+    def __init__(self, model: Model, options: Options, runner: Runner):
+        self._model, self._options, self._runner = model, options, runner
+        self._signature = model.signature
         try:
             self._load_fixed_shapes()
         except BaseException:
             self.close()
             raise
 
-    def run(
-        self, output_names: Sequence[str] | None, input_feed: Mapping[str, ArrayLike]
-    ) -> list[Array]:
-        """The named outputs, or all of them in the model's order, as new arrays."""
-        names = self._checked_outputs(output_names) if output_names else self._output_names
-        if not hasattr(input_feed, "items"):
-            given = type(input_feed).__name__
-            raise InputError(f"the inputs must be a dict from names to arrays, got {given}")
-        arrays = {
-            name: value
-            if type(value) is np.ndarray and value.dtype.isnative
-            else as_array(name, value, self._signature)
-            for name, value in input_feed.items()
-        }
-        outputs = self._runner.specialize(arrays).program.run(arrays)
-        return [outputs[name] for name in names]
-
-    def get_inputs(self) -> list[NodeArg]:
-        """The inputs that `run` needs. Those with an initializer as their default are left out."""
-        return [NodeArg.of(info) for info in self._signature.inputs]
-
-    def get_outputs(self) -> list[NodeArg]:
-        return [NodeArg.of(info) for info in self._signature.outputs]
-
     def weight(self, name: str) -> Array:
         """A copy of a weight's present value, in the model's own layout."""
-        latest = self._runner.latest
-        if latest is not None and (value := latest.program.variable(name)) is not None:
+        if (value := self._runner.variable(name)) is not None:
             return np.array(value)
         with self._model.unchanged():
             weights = self._model.source.weights
@@ -95,14 +67,16 @@ class InferenceSession:
         from .compiler.driver import ir_after
 
         with self._model.unchanged():
-            return ir_after(self._model.source, self._shapes(), self._options, after)
+            return ir_after(
+                self._model.source, self._shapes(), self._options, after, self._training()
+            )
 
     def schedule(self) -> "list[ScheduledOp]":
         """The main function's ops in order, just before lowering, for the shapes last run."""
         from .compiler.driver import schedule
 
         with self._model.unchanged():
-            return schedule(self._model.source, self._shapes(), self._options)
+            return schedule(self._model.source, self._shapes(), self._options, self._training())
 
     def close(self) -> None:
         """Stops the worker threads and frees the weights. Leaving a `with` block does so too."""
@@ -114,12 +88,67 @@ class InferenceSession:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _arrays(self, input_feed: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        if not hasattr(input_feed, "items"):
+            given = type(input_feed).__name__
+            raise InputError(f"the inputs must be a dict from names to arrays, got {given}")
+        return {
+            name: value
+            if type(value) is np.ndarray and value.dtype.isnative
+            else as_array(name, value, self._signature)
+            for name, value in input_feed.items()
+        }
+
+    def _training(self) -> "Training | None":
+        return self._runner.recipe and self._runner.recipe.training
+
     def _load_fixed_shapes(self) -> None:
         if (shapes := fixed_shapes(self._signature)) is not None:
             dtypes = {info.name: np.dtype(info.dtype) for info in self._signature.inputs}
             self._runner.specialize(
                 {name: ArrayType(shapes[name], dtypes[name]) for name in shapes}
             )
+
+    def _shapes(self) -> Shapes:
+        latest = self._runner.latest
+        shapes = latest.shapes if latest else fixed_shapes(self._signature)
+        if shapes is None:
+            raise InputError(
+                f"the IR depends on the shape of {open_inputs(self._signature)}; "
+                f"call {self._FIRST_CALL} first, and its shapes will be used"
+            )
+        return shapes
+
+
+class InferenceSession(Session):
+    """A model, ready to run. One session may be called from several threads.
+
+    `model` is the path of an `.onnx` or `.mlir` file, or a `ModelProto`. A model with fixed shapes
+    is compiled at once. Otherwise each new set of input shapes is compiled when it first comes.
+    """
+
+    _FIRST_CALL = "run"
+
+    def __init__(self, model: ModelLike, options: Options | None = None):
+        options, opened = checked_options(options), Model(model)
+        self._output_names = opened.output_names
+        super().__init__(opened, options, Runner(opened, options))
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, ArrayLike]
+    ) -> list[Array]:
+        """The named outputs, or all of them in the model's order, as new arrays."""
+        names = self._checked_outputs(output_names) if output_names else self._output_names
+        arrays = self._arrays(input_feed)
+        outputs = self._runner.specialize(arrays).program.run(arrays)
+        return [outputs[name] for name in names]
+
+    def get_inputs(self) -> list[NodeArg]:
+        """The inputs that `run` needs. Those with an initializer as their default are left out."""
+        return [NodeArg.of(info) for info in self._signature.inputs]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return [NodeArg.of(info) for info in self._signature.outputs]
 
     def _checked_outputs(self, names: Sequence[str]) -> Sequence[str]:
         if isinstance(names, str):
@@ -130,18 +159,8 @@ class InferenceSession:
                 raise InputError(f"the model has no output {name!r}; {remedy}")
         return names
 
-    def _shapes(self) -> Shapes:
-        latest = self._runner.latest
-        shapes = latest.shapes if latest else fixed_shapes(self._signature)
-        if shapes is None:
-            raise InputError(
-                f"the IR depends on the shape of {open_inputs(self._signature)}; "
-                "call run first, and its shapes will be used"
-            )
-        return shapes
 
-
-def _checked(options: object) -> Options:
+def checked_options(options: object) -> Options:
     if not isinstance(options, Options | None):
         raise OptionError(f"options must be an abele.Options, got {type(options).__name__}")
     return options or Options()

@@ -1,6 +1,6 @@
 """The variables of a session, which all its programs share by name."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -27,6 +27,18 @@ class State:
 
     def get(self, name: str) -> Array | None:
         return self._shared.get(name)
+
+    @property
+    def mutable(self) -> Mapping[str, Array]:
+        """The storage of every variable that programs may change."""
+        return self._mutable
+
+    def declare(self, variables: Iterable[Variable]) -> None:
+        """Brings stored, mutable variables into memory ahead of the programs that use them."""
+        missing = [variable for variable in variables if self._existing(variable) is None]
+        for variable, array in zip(missing, _carve(missing).values(), strict=True):
+            self._fill(variable, array)
+            self._shared[variable.name] = self._mutable[variable.name] = array
 
     def provide(self, executable: Executable, initialize: Initialize) -> dict[str, Array]:
         """The variables that a program's runs use.

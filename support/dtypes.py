@@ -28,6 +28,11 @@ DTYPES: dict[str, DType] = {
 DTYPE_NAMES: dict[DType, str] = {dtype: name for name, dtype in DTYPES.items()}
 
 
+def bytes_view(array: Array) -> memoryview:
+    """The elements' bytes in row-major order, copied only if they do not lie so."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
 def is_float(dtype: DType) -> bool:
     return dtype.kind == "f" or dtype == BFLOAT16
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 
 @contextmanager
-def replacing(path: Path) -> Generator[Path]:
+def replacing(path: Path, prefix: str = ".") -> Generator[Path]:
     """Gives a temporary name beside `path`, and renames it to `path` if the block succeeds."""
-    temporary = path.with_name(f".{secrets.token_hex(8)}.partial")
+    temporary = path.with_name(f"{prefix}{secrets.token_hex(8)}.partial")
     try:
         yield temporary
         os.replace(temporary, path)

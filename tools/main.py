@@ -1,8 +1,9 @@
-"""`abele`: describes, plans and runs models."""
+"""`abele`: describes, plans, runs and trains models."""
 
 import argparse
 import sys
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
@@ -33,12 +34,67 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _natural(text: str) -> int:
+    if not text.isdecimal() or int(text) >> 63:
+        raise argparse.ArgumentTypeError(f"expected a whole number from 0, got {text!r}")
+    return int(text)
+
+
+def _add_weight_flags(parser: argparse.ArgumentParser) -> None:
+    add = partial(parser.add_argument, action="append", default=[], metavar="GLOB")
+    add("--train", help="train only the weights that match; may be repeated")
+    add("--freeze", help="do not train the weights that match; may be repeated")
+
+
+def _add_training_flags(parser: argparse.ArgumentParser, required: bool) -> None:
+    add = parser.add_argument
+    add("--data", type=Path, required=required, metavar="D.npz", help=f"the examples: {_ARRAYS}")
+    add(
+        "--loss",
+        required=required,
+        help="a scalar output; or cross-entropy, mse or l1, between the first output and 'labels'",
+    )
+    _add_weight_flags(parser)
+
+    add = parser.add_argument_group("the optimizer").add_argument
+    add(
+        "--optimizer",
+        choices=("sgd", "adam", "adamw", "lamb"),
+        default="adamw",
+        help="default: adamw",
+    )
+    number = partial(add, type=float, metavar="X")
+    number("--lr", default=1e-3, help="the learning rate (default: 0.001)")
+    number("--momentum", default=0.0, help="for sgd (default: 0)")
+    number("--weight-decay", default=0.0, help="default: 0")
+    number("--clip-norm", help="scale the gradients down to this global norm")
+    add("--warmup-steps", type=_natural, default=0, metavar="N", help="raise the rate over N steps")
+    add(
+        "--decay",
+        choices=("none", "linear", "cosine"),
+        default="none",
+        help="how the rate then falls to zero at the end of the run",
+    )
+
+    group = parser.add_argument_group("the course of training")
+    length = partial(group.add_mutually_exclusive_group().add_argument, type=_count, metavar="N")
+    length("--steps", help="steps in all, resumed ones included")
+    length("--epochs", help="passes over the data (default: 1)")
+    add = group.add_argument
+    every = partial(add, type=_count, metavar="N")
+    add("--no-shuffle", action="store_true", help="take the examples in the file's order")
+    add("--seed", type=_natural, default=0, metavar="S", help="for shuffling and dropout")
+    add("--validation", type=Path, metavar="V.npz", help="examples to measure the loss on")
+    every("--validate-every", help="steps between validations (default: one epoch)")
+    add("--log", type=Path, metavar="FILE", help="append a line of JSON for each step")
+    add("--checkpoint", type=Path, metavar="DIR", help="keep the state of training here")
+    every("--checkpoint-every", help="steps between checkpoints (default: ten minutes' worth)")
+    add("--resume", action="store_true", help="go on from the checkpoint, if there is one")
+
+
 def _add_run_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--input", type=Path, metavar="X.npz", help=f"arrays named after the inputs: {_ARRAYS}"
-    )
-    parser.add_argument(
-        "--batch-size", type=_count, metavar="B", help="walk the first axis, B rows at a time"
     )
     parser.add_argument(
         "--fetch",
@@ -50,6 +106,12 @@ def _add_run_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--profile", action="store_true", help="time each node, and print a table after the run"
     )
+
+
+def _add_shared_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--batch-size", type=_count, metavar="B", help="walk the first axis, B rows at a time"
+    )
     parser.add_argument(
         "--threads", type=_count, metavar="N", help="threads to compute on (default: all cores)"
     )
@@ -60,7 +122,9 @@ def _add_run_flags(parser: argparse.ArgumentParser) -> None:
 
 def build_parser() -> argparse.ArgumentParser:
     # An abbreviated flag would break when a later flag starts the same way.
-    parser = _Parser("abele", description="Runs ONNX models on CPUs.", allow_abbrev=False)
+    parser = _Parser(
+        "abele", description="Runs and trains ONNX models on CPUs.", allow_abbrev=False
+    )
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
@@ -69,16 +133,27 @@ def build_parser() -> argparse.ArgumentParser:
         added.add_argument("model", type=Path, metavar="MODEL", help="an .onnx or .mlir file")
         return added
 
-    command("info", "list a model's inputs, outputs, ops and weights")
+    info = command("info", "list a model's inputs, outputs, ops and weights, and what would train")
+    _add_weight_flags(info)
 
     run = command("run", "run a model on the arrays in a file")
     run.add_argument(
         "--output", type=Path, required=True, metavar="Y.npz", help=f"the results: {_ARRAYS}"
     )
     _add_run_flags(run)
+    _add_shared_flags(run)
 
-    plan = command("plan", "say what a run would take, without running")
+    train = command("train", "train a model on the examples in a file")
+    train.add_argument(
+        "--output", type=Path, required=True, metavar="TUNED.onnx", help="the trained model"
+    )
+    _add_training_flags(train, required=True)
+    _add_shared_flags(train)
+
+    plan = command("plan", "say what a run or a training step would take, without running")
     _add_run_flags(plan)
+    _add_training_flags(plan, required=False)
+    _add_shared_flags(plan)
     plan.add_argument(
         "--print-pipeline", action="store_true", help="print the passes, for abele-opt -p"
     )

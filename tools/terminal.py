@@ -16,6 +16,8 @@ EXIT_BROKEN_PIPE = 141
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _QUIET_SECONDS = 1.0
+_ESTIMATE_SECONDS = 3600
+"""The time left is judged by this much of the past, which must hold two of the slowest steps."""
 
 
 def printable(text: str) -> str:
@@ -76,10 +78,10 @@ def byte_size(count: int) -> str:
 
 
 @contextmanager
-def progress(batches: int) -> Generator[Callable[[], None]]:
-    """Gives a function to call after each batch. On a terminal, a long run shows a bar."""
+def progress(batches: int, done: int = 0) -> Generator[Callable[[str], None]]:
+    """Gives a function to call with a caption after each batch. A terminal shows a bar."""
     if not sys.stderr.isatty():
-        yield lambda: None
+        yield lambda _: None
         return
 
     from rich import progress as bars
@@ -93,12 +95,14 @@ def progress(batches: int) -> Generator[Callable[[], None]]:
         bars.TimeRemainingColumn(),
         console=Console(stderr=True),
         transient=True,
+        redirect_stdout=sys.stdout.isatty(),
+        speed_estimate_period=_ESTIMATE_SECONDS,
     )
-    task = bar.add_task("compiling", total=batches)
+    task = bar.add_task("compiling", total=batches, completed=done)
     timer = threading.Timer(_QUIET_SECONDS, bar.start)
     timer.start()
     try:
-        yield lambda: bar.update(task, advance=1, description="batches")
+        yield lambda caption: bar.update(task, advance=1, description=caption)
     finally:
         timer.cancel()
         timer.join()

@@ -10,19 +10,69 @@ from ..signature import Signature
 from .reading import UNNAMED, ArrayReader, StoredArray
 
 
-class Batches:
-    """The feeds of one `abele run`. All shapes and types are checked before any is read."""
+class Feeds:
+    """The arrays of a file that a model takes, in the types in which it takes them."""
 
-    def __init__(self, signature: Signature, reader: ArrayReader, batch_size: int | None):
+    def __init__(self, signature: Signature, reader: ArrayReader):
         self._signature = signature
         self._arrays = _match(signature, reader)
         self._dtypes = {name: array.dtype for name, array in self._arrays.items()}
         self.notes: list[str] = []
         """What the user should know about the way that the arrays were taken."""
         self._choose_dtypes()
+        self._walked: list[str] = []
+        """The arrays whose rows are dealt out to batches."""
 
+    def _read(self, name: str, rows: range | None = None) -> Array:
+        return cast(name, self._arrays[name].read(rows), self._dtypes[name])
+
+    def _choose_dtypes(self) -> None:
+        for name, info in feedable(self._signature).items():
+            stored = self._dtypes.get(name)
+            if stored is None or info.dtype is None or stored == info.dtype:
+                continue
+            if can_cast(stored, info.dtype):
+                self._dtypes[name] = info.dtype
+                self.notes.append(f"input {name!r} is cast from {stored} to {info.dtype}")
+
+    def _fixed_rows(self) -> dict[str, int]:
+        """The inputs whose first axis the model fixes."""
+        firsts = {info.name: info.shape[0] for info in self._signature.inputs if info.shape}
+        return {name: size for name, size in firsts.items() if isinstance(size, int)}
+
+    def _inputs_with_rows(self) -> list[str]:
+        """Scalars are fed whole, and so are fixed tables beside inputs with an open batch size."""
+        names = [info.name for info in self._signature.inputs if self._arrays[info.name].shape]
+        fixed = self._fixed_rows()
+        if all(name in fixed for name in names):
+            return names
+        return [name for name in names if self._arrays[name].shape[0] != fixed.get(name)]
+
+    def _count_rows(self, subject: str) -> int:
+        lengths = {name: self._arrays[name].shape[0] for name in self._walked}
+        if len(set(lengths.values())) > 1:
+            each = ", ".join(f"{name!r} has {length}" for name, length in lengths.items())
+            raise InputError(f"{subject} need equally many rows, but {each}")
+        return max(lengths.values(), default=0)
+
+    def _check(self, rows: int) -> Shapes:
+        types = {
+            name: ArrayType(
+                (rows, *array.shape[1:]) if name in self._walked else array.shape,
+                self._dtypes[name],
+            )
+            for name, array in self._arrays.items()
+        }
+        return check_feed(self._signature, types)
+
+
+class Batches(Feeds):
+    """The feeds of one `abele run`. All shapes and types are checked before any is read."""
+
+    def __init__(self, signature: Signature, reader: ArrayReader, batch_size: int | None):
+        super().__init__(signature, reader)
         self._walked = self._inputs_with_rows() if batch_size else []
-        self.rows = self._count_rows()
+        self.rows = self._count_rows("to be run in batches the inputs")
         self._size = min(batch_size or self.rows, self.rows)
         self._check_fixed_batch()
         self.shapes = self._check(self._size)
@@ -51,38 +101,6 @@ class Batches:
                     "so its first axis does not count rows; leave out --batch-size"
                 )
 
-    def _read(self, name: str, rows: range | None = None) -> Array:
-        return cast(name, self._arrays[name].read(rows), self._dtypes[name])
-
-    def _choose_dtypes(self) -> None:
-        for name, info in feedable(self._signature).items():
-            stored = self._dtypes.get(name)
-            if stored is None or info.dtype is None or stored == info.dtype:
-                continue
-            if can_cast(stored, info.dtype):
-                self._dtypes[name] = info.dtype
-                self.notes.append(f"input {name!r} is cast from {stored} to {info.dtype}")
-
-    def _fixed_rows(self) -> dict[str, int]:
-        """The inputs whose first axis the model fixes."""
-        firsts = {info.name: info.shape[0] for info in self._signature.inputs if info.shape}
-        return {name: size for name, size in firsts.items() if isinstance(size, int)}
-
-    def _inputs_with_rows(self) -> list[str]:
-        """Scalars are fed whole, and so are fixed tables beside inputs with an open batch size."""
-        names = [info.name for info in self._signature.inputs if self._arrays[info.name].shape]
-        fixed = self._fixed_rows()
-        if all(name in fixed for name in names):
-            return names
-        return [name for name in names if self._arrays[name].shape[0] != fixed.get(name)]
-
-    def _count_rows(self) -> int:
-        lengths = {name: self._arrays[name].shape[0] for name in self._walked}
-        if len(set(lengths.values())) > 1:
-            each = ", ".join(f"{name!r} has {length}" for name, length in lengths.items())
-            raise InputError(f"to be run in batches the inputs need equally many rows, but {each}")
-        return max(lengths.values(), default=0)
-
     def _check_fixed_batch(self) -> None:
         """Says what to do about a model that was exported for one batch size."""
         declared = feedable(self._signature)
@@ -97,16 +115,6 @@ class Batches:
                 raise InputError(f"{mismatch}; give a multiple of {fixed} rows")
             if self._size != fixed:
                 raise InputError(f"{mismatch}; to walk the rows, pass --batch-size {fixed}")
-
-    def _check(self, rows: int) -> Shapes:
-        types = {
-            name: ArrayType(
-                (rows, *array.shape[1:]) if name in self._walked else array.shape,
-                self._dtypes[name],
-            )
-            for name, array in self._arrays.items()
-        }
-        return check_feed(self._signature, types)
 
 
 def _match(signature: Signature, reader: ArrayReader) -> dict[str, StoredArray]:

@@ -1,15 +1,18 @@
 """Reads arrays some rows at a time, so that a data set need not fit in memory."""
 
+import os
+import shutil
+import struct
+import tempfile
 import zipfile
 import zlib
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from math import prod
 from pathlib import Path
 from tokenize import TokenError
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import safetensors
@@ -18,10 +21,14 @@ from numpy.lib import format as npy
 from ...support.dtypes import BFLOAT16, Array, DType, Shape
 from ...support.errors import InputError
 from ..messages import reason
-from .formats import NPY, SAFETENSORS_DTYPES, array_name
+from .formats import NPY, array_name
+from .header import Entry, read_header
 
 UNNAMED = "arr_0"
 """NumPy's name for an array that was saved without one. A lone `.npy` file gets it too."""
+
+_LOCAL_HEADER = struct.Struct("<26xHH")
+"""What precedes a member of an archive. It ends with the lengths of two fields that follow it."""
 
 _READ_ERRORS = (
     OSError,
@@ -44,41 +51,21 @@ def _reading(place: object) -> Generator[None]:
         raise InputError(f"cannot read {place}: {reason(error)}") from None
 
 
-class StoredArray(ABC):
-    """An array in a file. It is read in native byte order."""
+class StoredArray:
+    """An array in a file, which starts at the file's position. It is read in native byte order."""
 
-    shape: Shape
-    dtype: DType
-
-    def __init__(self, place: str):
-        self._place = place
+    def __init__(
+        self, place: str, file: IO[bytes], shape: Shape, stored: DType, is_fortran: bool = False
+    ):
+        self._place, self._file, self._start = place, file, file.tell()
+        self.shape, self._stored, self._is_fortran = shape, stored, is_fortran
+        self.dtype = stored if stored.isnative else stored.newbyteorder("=")
+        self._whole: Array | None = None
 
     def read(self, rows: range | None = None) -> Array:
         """Consecutive rows, or the whole array."""
         with _reading(self._place):
             return self._read(rows)
-
-    @abstractmethod
-    def _read(self, rows: range | None) -> Array: ...
-
-
-class _Npy(StoredArray):
-    """NumPy's format, in a file or in a member of an archive."""
-
-    def __init__(self, place: str, file: IO[bytes], size: int):
-        super().__init__(place)
-        is_first_version = npy.read_magic(file) == (1, 0)
-        read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-        self.shape, self._is_fortran, stored = read_header(file)
-        if stored.hasobject:
-            raise ValueError("it holds pickled objects, which are never loaded; save numbers")
-        # NumPy has no name for bfloat16, and saves it as two opaque bytes.
-        self._stored = BFLOAT16 if stored == np.dtype("V2") else stored
-        self.dtype = self._stored if self._stored.isnative else self._stored.newbyteorder("=")
-        self._file, self._start = file, file.tell()
-        self._whole: Array | None = None
-        if self._start + prod(self.shape) * stored.itemsize > size:
-            raise ValueError("it is cut off; copy or save it again")
 
     def _read(self, rows: range | None) -> Array:
         if self._is_fortran:
@@ -96,27 +83,32 @@ class _Npy(StoredArray):
         return np.frombuffer(data, self._stored).reshape(shape).astype(self.dtype, copy=False)
 
 
-class _Safetensor(StoredArray):
-    def __init__(self, place: str, file: Any, name: str):
-        super().__init__(place)
-        self._file, self._name, self._slice = file, name, file.get_slice(name)
-        if (element := self._slice.get_dtype()) not in SAFETENSORS_DTYPES:
-            raise ValueError(f"its element type {element} is not supported")
-        self.shape, self.dtype = tuple(self._slice.get_shape()), SAFETENSORS_DTYPES[element]
-
-    def _read(self, rows: range | None) -> Array:
-        if rows is None or 0 in self.shape:
-            return self._file.get_tensor(self._name)[slice(rows.start, rows.stop) if rows else ...]
-        return self._slice[rows.start : rows.stop]
+def _npy(place: str, file: IO[bytes], size: int) -> StoredArray:
+    """NumPy's format, in the next `size` bytes of a file or of an archive's member."""
+    end = file.tell() + size
+    is_first_version = npy.read_magic(file) == (1, 0)
+    read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+    shape, is_fortran, stored = read_header(file)
+    if stored.hasobject:
+        raise ValueError("it holds pickled objects, which are never loaded; save numbers")
+    if file.tell() + prod(shape) * stored.itemsize > end:
+        raise ValueError("it is cut off; copy or save it again")
+    # NumPy has no name for bfloat16, and saves it as two opaque bytes.
+    dtype = BFLOAT16 if stored == np.dtype("V2") else stored
+    return StoredArray(place, file, shape, dtype, is_fortran)
 
 
 class ArrayReader(ExitStack):
     """The arrays at a path. None is looked at until it is opened, so extra ones do no harm."""
 
-    def __init__(self, path: Path | None):
-        """A model without inputs needs no path."""
+    def __init__(self, path: Path | None, unpack_in: Path | None = None):
+        """A model without inputs needs no path.
+
+        With `unpack_in`, rows are quick to read in any order: compressed arrays are unpacked into
+        nameless files in that folder.
+        """
         super().__init__()
-        self.path = path
+        self.path, self._unpack_in = path, unpack_in
         self.files = [path] if path else []
         self._openers: dict[str, Callable[[str], StoredArray]] = {}
         with _reading(path):
@@ -158,19 +150,39 @@ class ArrayReader(ExitStack):
         archive = self.enter_context(zipfile.ZipFile(path))
         for member in archive.infolist():
             if member.filename.endswith(NPY):
-                opener = partial(self._open_member, archive, member)
+                opener = partial(self._open_member, path, archive, member)
                 self._openers[member.filename.removesuffix(NPY)] = opener
 
     def _list_safetensors(self, path: Path) -> None:
-        library: Any = safetensors
-        file = self.enter_context(library.safe_open(path, framework="numpy"))
-        for name in file.keys():  # noqa: SIM118 (it is not a dict)
-            self._openers[name] = partial(_Safetensor, file=file, name=name)
+        file = self.enter_context(path.open("rb"))
+        for name, entry in read_header(path)[0].items():
+            self._openers[name] = partial(self._open_entry, file, entry)
+
+    def _open_entry(self, file: IO[bytes], entry: Entry, place: str) -> StoredArray:
+        file.seek(entry.offset)
+        return StoredArray(place, file, entry.shape, entry.dtype)
 
     def _open_npy(self, path: Path, place: str) -> StoredArray:
-        return _Npy(place, self.enter_context(path.open("rb")), path.stat().st_size)
+        return _npy(place, self.enter_context(path.open("rb")), path.stat().st_size)
 
     def _open_member(
-        self, archive: zipfile.ZipFile, member: zipfile.ZipInfo, place: str
+        self, path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo, place: str
     ) -> StoredArray:
-        return _Npy(place, self.enter_context(archive.open(member)), member.file_size)
+        file = packed = self.enter_context(archive.open(member))
+        # To go back, zipfile reads a member again from its start.
+        if self._unpack_in and member.compress_type == zipfile.ZIP_STORED:
+            file = self.enter_context(path.open("rb"))
+            file.seek(member.header_offset)
+            file.seek(sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))), os.SEEK_CUR)
+        elif self._unpack_in:
+            file = self.enter_context(_scratch_file(self._unpack_in))
+            shutil.copyfileobj(packed, file)
+            file.seek(0)
+        return _npy(place, file, member.file_size)
+
+
+def _scratch_file(folder: Path) -> IO[bytes]:
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryFile(dir=folder)
+    return tempfile.TemporaryFile()

@@ -1,6 +1,5 @@
 """Writes arrays that come some rows at a time. The destination changes only once all have come."""
 
-import json
 import os
 import shutil
 import tempfile
@@ -8,19 +7,18 @@ import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from math import prod
 from pathlib import Path
 from typing import IO
 
-import numpy as np
 from numpy.lib import format as npy
 
-from ...support.dtypes import Array, DType, Shape
+from ...support.dtypes import Array, DType, Shape, bytes_view
 from ...support.errors import InputError, OptionError
 from ...support.files import replacing
 from ..files.destinations import check_distinct, check_writable, writing
 from ..messages import listed, shape_text
-from .formats import NPY, SAFETENSORS_DTYPES, file_name
+from .formats import NPY, file_name
+from .header import SAFETENSORS, write_header
 
 _COPY_BYTES = 1 << 20
 _LONGEST_FILE_NAME = 255
@@ -57,25 +55,12 @@ def _save_npz(file: IO[bytes], spools: Mapping[str, _Spool]) -> None:
 
 
 def _save_safetensors(file: IO[bytes], spools: Mapping[str, _Spool]) -> None:
-    """The library's own writer needs every array in memory at once."""
-    elements = {dtype: name for name, dtype in SAFETENSORS_DTYPES.items()}
-    # The widest types go first, which keeps every array aligned.
-    ordered = sorted(spools.items(), key=lambda item: -item[1].dtype.itemsize)
-    entries: dict[str, object] = {}
-    end = 0
-    for name, spool in ordered:
-        start, end = end, end + prod(spool.shape) * spool.dtype.itemsize
-        element = elements[spool.dtype]
-        entries[name] = {"dtype": element, "shape": spool.shape, "data_offsets": [start, end]}
-    header = json.dumps(entries).encode()
-    header += b" " * (-len(header) % 8)
-    file.write(len(header).to_bytes(8, "little") + header)
-    for _, spool in ordered:
-        spool.copy_to(file)
+    for name in write_header(file, spools):
+        spools[name].copy_to(file)
 
 
 _Saver = Callable[[IO[bytes], Mapping[str, _Spool]], None]
-_SAVERS: dict[str, _Saver] = {NPY: _save_npy, ".npz": _save_npz, ".safetensors": _save_safetensors}
+_SAVERS: dict[str, _Saver] = {NPY: _save_npy, ".npz": _save_npz, SAFETENSORS: _save_safetensors}
 
 
 class ArrayWriter(ExitStack):
@@ -105,7 +90,7 @@ class ArrayWriter(ExitStack):
                     spool.shape = _joined(name, spool.shape, array.shape)
                 else:
                     spool = self._spools[name] = _Spool(self._scratch(), array.shape, array.dtype)
-                spool.file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+                spool.file.write(bytes_view(array))
 
     def commit(self) -> None:
         """Puts the finished files in place."""

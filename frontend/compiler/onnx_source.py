@@ -1,6 +1,6 @@
 """An ONNX model as the start of a compilation."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
@@ -10,9 +10,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ...dialects.module import new_module
+from ...support.dtypes import Array
 from ...support.errors import ModelError
 from ..feeds import Shapes
 from ..onnx import ImportOnnxPass, check_support, read_model
+from ..onnx.export import export_model
 from ..options import Options
 from ..pipeline import Training, pipeline
 from .ir_text import explaining
@@ -20,6 +22,8 @@ from .sources import Source
 
 
 class OnnxSource(Source):
+    is_onnx = True
+
     def __init__(self, origin: object):
         if not isinstance(origin, Path | ModelProto):
             raise ModelError(
@@ -51,7 +55,13 @@ class OnnxSource(Source):
         assert isinstance(importer, ImportOnnxPass)
         module = new_module()
         importer.import_into(module, self._model)
-        return self._apply(module, rest)
+        return self.apply(module, rest)
+
+    def fingerprint(self) -> str:
+        return self._model.fingerprint()
+
+    def export(self, weights: Mapping[str, Array], path: Path) -> None:
+        export_model(self._model, weights, path)
 
     def explaining(self, when: str = "") -> AbstractContextManager[None]:
         return explaining(str(self._model.path or "the model"), when)

@@ -1,5 +1,6 @@
 """What a compilation can start from: an ONNX model, or IR from any point in the pipeline."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -17,7 +18,7 @@ from ...dialects.module import passes_done, source_of
 from ...dialects.registry import new_context
 from ...dialects.types import bytes_of, dtype_of, shape_of
 from ...support.dtypes import Array, DType, Shape
-from ...support.errors import ModelError
+from ...support.errors import ModelError, UnsupportedError
 from ..feeds import Shapes
 from ..messages import reason
 from ..options import Options
@@ -52,6 +53,7 @@ class Source(ABC):
     weights: Mapping[str, Weight]
     bound: Mapping[str, Array]
     """The weights that lie in memory, and in no file."""
+    is_onnx = False
 
     @abstractmethod
     def check_supported(self) -> None:
@@ -75,7 +77,15 @@ class Source(ABC):
     def explaining(self, when: str = "") -> AbstractContextManager[None]:
         """Reports xDSL's exceptions as errors in this source."""
 
-    def _apply(self, module: ModuleOp, passes: Sequence[ModulePass]) -> ModuleOp:
+    def fingerprint(self) -> str:
+        """Tells this model's graph from others, whatever the values of its weights."""
+        return hashlib.sha256(ascii(sorted(self.op_counts.items())).encode()).hexdigest()
+
+    def export(self, weights: Mapping[str, Array], path: Path) -> None:
+        """Writes the model as ONNX, with new values for some of its weights."""
+        raise UnsupportedError("only a model that came as ONNX can be written as ONNX")
+
+    def apply(self, module: ModuleOp, passes: Sequence[ModulePass]) -> ModuleOp:
         context = new_context()
         for item in passes:
             with self.explaining(f"in {item.name}"):
@@ -133,7 +143,7 @@ class IrSource(Source):
         return [*first, *pipeline(options, passes_done(self._module), training)]
 
     def transformed(self, passes: Sequence[ModulePass]) -> ModuleOp:
-        return self._apply(self._module.clone(), passes)
+        return self.apply(self._module.clone(), passes)
 
     def explaining(self, when: str = "") -> AbstractContextManager[None]:
         return self._text.explaining(when)

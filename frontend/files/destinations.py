@@ -1,12 +1,15 @@
-"""Checks on a file that is about to be written, made before the work that fills it."""
+"""Writing users' files: the checks before the work that fills one, and its safe replacement."""
 
+import io
 import os
 import tempfile
+import zlib
 from collections.abc import Generator, Iterable
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ...support.errors import Error, OptionError
+from ...support.files import replacing
 from ..messages import reason
 
 
@@ -26,6 +29,15 @@ def check_distinct(path: Path, sources: Iterable[str | Path]) -> None:
             raise OptionError(f"writing {path} would overwrite {source}; choose another output")
 
 
+def check_destination(path: Path, sources: Iterable[str | Path]) -> None:
+    """Refuses a file that cannot be replaced, or must not be."""
+    with writing(path):
+        check_distinct(path, sources)
+        check_writable(path)
+        if path.exists() and not path.is_file():
+            raise OSError("it is a pipe or a device, not a file")
+
+
 def check_writable(path: Path) -> None:
     """Raises the `OSError` that making a file at `path` would raise."""
     if path.is_dir():
@@ -33,3 +45,39 @@ def check_writable(path: Path) -> None:
     if path.exists() and not os.access(path, os.W_OK):
         raise OSError("it is read-only")
     tempfile.TemporaryFile(dir=path.parent).close()
+
+
+def data_file(model: Path) -> Path:
+    """Where a model that we write keeps its external data."""
+    return model.parent / f"{model.name}.data"
+
+
+class SyncedFile(io.BufferedWriter):
+    def sync(self) -> None:
+        self.flush()
+        os.fsync(self.fileno())
+
+
+def sync_folder(path: Path) -> None:
+    """Makes renames survive a loss of power, on the file systems that can."""
+    with suppress(OSError):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def durable_file(path: Path) -> Generator[SyncedFile]:
+    """A file that takes the place of `path` once it is whole and on the disk.
+
+    What a killed process left of an earlier attempt is removed first.
+    """
+    prefix = f".{zlib.crc32(os.fsencode(path.name)):08x}."
+    for stale in path.parent.glob(f"{prefix}*.partial"):
+        stale.unlink(missing_ok=True)
+    with replacing(path, prefix) as temporary, SyncedFile(io.FileIO(temporary, "x")) as file:
+        yield file
+        file.sync()
+    sync_folder(path.parent)

@@ -1,5 +1,6 @@
 """A model's structure, read without its weights."""
 
+import hashlib
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -82,6 +83,19 @@ class OnnxModel:
     @cached_property
     def library(self) -> Library:
         return Library(self.skeleton)
+
+    def fingerprint(self) -> str:
+        """A hash of the nodes and their wiring. Checkpoints hold it, so it must never change."""
+        digest, functions = hashlib.sha256(), self.skeleton.functions
+        for node in nested([*self.skeleton.graph.node, *(n for f in functions for n in f.node)]):
+            attributes = sorted(
+                (a.name, a.f, a.i, a.s, [*a.floats], [*a.ints], [*a.strings])
+                for a in node.attribute
+            )
+            digest.update(
+                ascii((op_type_of(node), [*node.input], [*node.output], attributes)).encode()
+            )
+        return digest.hexdigest()
 
     def unsupported_ops(self) -> list[tuple[str, str]]:
         """The op type and name of each node that cannot be imported."""

@@ -6,7 +6,7 @@ from math import prod
 from pathlib import Path
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import StringStringEntryProto, TensorProto, helper, numpy_helper
 from xdsl.utils.exceptions import VerifyException
 
 from ...dialects.graph import BoundAttr, FileAttr, LiteralAttr, Source
@@ -90,7 +90,7 @@ class WeightStore:
         """The files of external data."""
 
     def take(self, tensor: TensorProto, name: str) -> None:
-        """Leaves only a note in the tensor. One of an unsupported type fails when it is used."""
+        """Leaves a note in place of raw elements. An unsupported type fails when it is used."""
         if tensor.data_type not in ELEMENT_TYPES:
             return
         while name in self.weights:
@@ -99,10 +99,14 @@ class WeightStore:
             self.weights[name] = self._locate(tensor, name)
         except (ModelError, VerifyException) as error:
             raise ModelError(f"tensor {name!r}: {error}") from None
-        entries = [{"key": _NOTE, "value": name}]
-        tensor.CopyFrom(
-            TensorProto(name=tensor.name, data_type=tensor.data_type, external_data=entries)
-        )
+        if tensor.HasField("raw_data"):
+            tensor.raw_data = b""
+        # The last entry of a tensor from a file is its span, which an export copies.
+        del tensor.external_data[: -1 if self._path else None]
+        tensor.external_data.insert(0, StringStringEntryProto(key=_NOTE, value=name))
+
+    def has_taken(self, tensor: TensorProto) -> bool:
+        return any(entry.key == _NOTE for entry in tensor.external_data)
 
     def find(self, tensor: TensorProto) -> Weight:
         dtype = element_type(tensor.data_type)

@@ -3,9 +3,10 @@
 Parsing a whole file would take twice its size in memory.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence, Sized
 from dataclasses import dataclass
-from typing import BinaryIO
+from io import BytesIO
+from typing import BinaryIO, TypeVar
 
 import numpy as np
 from onnx import StringStringEntryProto, TensorProto
@@ -32,8 +33,11 @@ _DATA_FIELDS = {
     10: "double_data",
     11: "uint64_data",
 }
+DATA_FIELDS = {name: number for number, name in _DATA_FIELDS.items()}
 _EXTERNAL_DATA = 13
 _NOTE = "abele.span"
+
+_Piece = TypeVar("_Piece", bound=Sized)
 
 
 class WireError(Exception):
@@ -79,6 +83,30 @@ def slim(file: BinaryIO, size: int) -> bytes:
     return _copy_message(file, "model", 0, size, 0)
 
 
+def with_tensors(model: bytes, tensor: Callable[[bytes], Sequence[_Piece]]) -> list[bytes | _Piece]:
+    """A serialised model in pieces, with each tensor's message replaced by what `tensor` gives."""
+    file = BytesIO(model)
+
+    def message(kind: str, start: int, end: int) -> list[bytes | _Piece]:
+        if kind == "tensor":
+            return [*tensor(model[start:end])]
+        pieces: list[bytes | _Piece] = []
+        for field in _fields(file, start, end):
+            if field.is_delimited and (inner := _LEADS_TO_TENSORS[kind].get(field.number)):
+                payload = message(inner, field.payload, field.end)
+                pieces += [_head(field.number, sum(map(len, payload))), *payload]
+            else:
+                pieces.append(model[field.start : field.end])
+        return pieces
+
+    return message("model", 0, len(model))
+
+
+def field_head(name: str, length: int) -> bytes:
+    """What stands before `length` bytes of one of a tensor's data fields."""
+    return _head(DATA_FIELDS[name], length)
+
+
 @dataclass(frozen=True)
 class _Field:
     number: int
@@ -103,8 +131,12 @@ def _varint(value: int) -> bytes:
     return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)
 
 
+def _head(number: int, length: int) -> bytes:
+    return _varint(number << 3 | _DELIMITED) + _varint(length)
+
+
 def _delimited(number: int, payload: bytes) -> bytes:
-    return _varint(number << 3 | _DELIMITED) + _varint(len(payload)) + payload
+    return _head(number, len(payload)) + payload
 
 
 def _fields(file: BinaryIO, start: int, end: int) -> Iterator[_Field]:

@@ -14,20 +14,18 @@ from ...dialects.graph import Emitter, LiteralAttr, VariableOp
 from ...dialects.module import entry_of
 from ...dialects.types import tensor_type
 from ...support.dtypes import DType, Shape
+from ...support.training import IGNORED_LABEL as IGNORED_LABEL
+from ...support.training import LABELS as LABELS
+from ...support.training import LOSS as LOSS
+from ...support.training import PREDICTIONS as PREDICTIONS
+from ...support.training import RATE as RATE
+from ...support.training import SEED as SEED
+from ...support.training import STEP as STEP
+from ...support.training import TOTAL_STEPS as TOTAL_STEPS
+from ...support.training import WARMUP_STEPS as WARMUP_STEPS
+from ...support.training import state_name as state_name
 
-LOSS = "loss"
-LABELS = "labels"
-PREDICTIONS = "loss.predictions"
 GRADIENT_SUFFIX = ".grad"
-IGNORED_LABEL = -100
-
-STEP = "training.step"
-"""The number of updates made so far."""
-
-SEED = "training.seed"
-RATE = "training.rate"
-WARMUP_STEPS = "training.warmup_steps"
-TOTAL_STEPS = "training.total_steps"
 
 BACKWARD = "backward"
 """The attribute on ops that compute gradients."""
@@ -37,11 +35,6 @@ RECOMPUTED = "recomputed"
 
 UPDATE = "update"
 """The attribute on the optimizer's ops."""
-
-
-def state_name(role: str, weight: str) -> str:
-    """The variable in which an optimizer keeps something about a weight."""
-    return f"optimizer.{role}.{weight}"
 
 
 def state_variable(name: str, dtype: DType, shape: Shape = (), fill: float = 0) -> VariableOp:

@@ -60,3 +60,26 @@ def unsupported():
         strange = my.Strange(fine)
         y = my.Stranger(strange)
     }""")
+
+
+CLASSIFIER_WEIGHT = WEIGHT / 16
+
+
+def classifier(batch="N", weight=CLASSIFIER_WEIGHT):
+    """`y = x @ w + b`, where `b` starts as zero."""
+    graph = f"""classifier (float[{batch}, 4] x) => (float[{batch}, {weight.shape[1]}] y) {{
+        product = MatMul(x, w)
+        y = Add(product, b)
+    }}"""
+    return parse(graph, w=weight, b=np.zeros(weight.shape[1], np.float32))
+
+
+def examples(count):
+    return {"x": rows(count) / 4, "labels": np.arange(count) % 3}
+
+
+def classifier_loss(batch, weight=CLASSIFIER_WEIGHT, bias=0):
+    """The mean cross-entropy of the labels that are not -100."""
+    counted = batch["labels"] != -100
+    logits, labels = (batch["x"] @ weight + bias)[counted], batch["labels"][counted]
+    return np.mean(np.log(np.exp(logits).sum(1)) - logits[range(len(labels)), labels])

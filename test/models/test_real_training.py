@@ -1,20 +1,20 @@
-"""What trains in real exports, and that a step learns."""
+"""What trains in real exports, and that it trains as in PyTorch."""
 
+import hashlib
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import abele
 from abele.dialects.types import size_of
-from abele.frontend.compiler.driver import build
 from abele.frontend.compiler.sources import open_source
-from abele.frontend.pipeline import Training
-from abele.passes.training import AddOptimizerPass
+from abele.frontend.compiler.survey import verdicts_for
 from abele.passes.training.trainables import judge_variables, training_warnings
-from abele.runtime.cache import Cache
-from abele.runtime.machine import Machine
 
 pytestmark = pytest.mark.models
 
@@ -43,11 +43,74 @@ def test_the_weights_that_train_are_the_parameters(name, parameters, twins, fold
     assert len(training_warnings(module, verdicts)) == twins
 
 
-def test_the_loss_of_a_language_model_falls(folder):
-    batch = {key: x[:2] for key, x in np.load(folder / "distilgpt2-dynamic.train.npz").items()}
-    shapes = {key: x.shape for key, x in batch.items() if key != "labels"}
-    training = Training("cross-entropy", AddOptimizerPass(rate=5e-5))
-    source = open_source(folder / "distilgpt2-dynamic.onnx")
-    step = Machine().load(build(source, shapes, (), abele.Options(), Cache(), training))
-    first, second, third = (step.run(batch)["loss"] for _ in range(3))
-    assert first > second > third
+def from_pytorch(name, loss, data, steps, tmp_path):
+    """The losses and the first gradients. $ABELE_TORCH_PYTHON may name another environment."""
+    np.savez(tmp_path / "data.npz", **data)
+    python = os.environ.get("ABELE_TORCH_PYTHON", sys.executable)
+    script = Path(__file__).with_name("torch_reference.py")
+    subprocess.run([python, script, name.partition("-")[0], loss, str(steps), tmp_path], check=True)
+    return np.load(tmp_path / "reference.npz")
+
+
+def check_export(trainer, inputs, tmp_path):
+    trainer.export(path := tmp_path / "tuned.onnx")
+    (wanted,) = onnxruntime.InferenceSession(path).run(None, inputs)
+    with abele.InferenceSession(path) as session:
+        (got,) = session.run(None, inputs)
+    np.testing.assert_allclose(got, wanted, atol=1e-4 * abs(wanted).max())
+    return wanted
+
+
+def cross_entropy(logits, labels):
+    rows = logits[labels != -100].astype(np.float64)
+    rows -= rows.max(-1, keepdims=True)
+    picked = rows[range(len(rows)), labels[labels != -100]]
+    return np.mean(np.log(np.exp(rows).sum(-1)) - picked)
+
+
+@pytest.mark.parametrize(
+    ("name", "loss", "shape"),
+    [
+        ("minilm", "mse", (1, 128, 384)),
+        ("bert", "cross-entropy", (1, 128)),
+        ("resnet50-raw", "cross-entropy", (1,)),
+    ],
+)
+def test_every_gradient_is_pytorchs(name, loss, shape, folder, tmp_path):
+    inputs, random = dict(np.load(folder / f"{name}.inputs.npz")), np.random.default_rng(0)
+    labels = random.random(shape, np.float32) if loss == "mse" else random.integers(0, 1000, shape)
+    batch = {**inputs, "labels": labels}
+    reference = from_pytorch(name, loss, batch, 0, tmp_path)
+    source = open_source(path := folder / f"{name}.onnx")
+    names = [name for name, verdict in verdicts_for(source, (), ())[0].items() if verdict.trains]
+    fetch = [f"{name}.grad" for name in names]
+    with abele.TrainingSession(path, loss, abele.SGD(1e-4), fetch=fetch) as trainer:
+        result = trainer.step(batch)
+        assert result["loss"] == pytest.approx(reference["losses"][0], rel=1e-4)
+        # Some gradients, such as those of the keys' biases, are nothing but rounding.
+        floor = 1e-5 * max(np.linalg.norm(result[name]) for name in fetch)
+        for name in names:
+            weight, got = source.weights[name].read(), result.pop(f"{name}.grad")
+            if (key := hashlib.sha256(weight.tobytes()).hexdigest()) not in reference:
+                key, got = hashlib.sha256(weight.T.tobytes()).hexdigest(), got.T
+            wanted = reference[key].reshape(got.shape)
+            assert np.linalg.norm(got - wanted) <= 2e-3 * np.linalg.norm(wanted) + floor, name
+
+        y = check_export(trainer, inputs, tmp_path)
+        after = np.mean((y - labels) ** 2) if loss == "mse" else cross_entropy(y, labels)
+        assert trainer.evaluate(batch) == pytest.approx(after, rel=1e-4)
+        assert after < result["loss"]
+
+
+def test_a_language_model_has_pytorchs_losses(folder, tmp_path):
+    name, steps, size = "distilgpt2-dynamic", 5, 8
+    data = {key: x[: steps * size] for key, x in np.load(folder / f"{name}.train.npz").items()}
+    wanted = from_pytorch(name, "cross-entropy", data, steps, tmp_path)["losses"]
+    optimizer = abele.AdamW(5e-5)
+    with abele.TrainingSession(folder / f"{name}.onnx", "cross-entropy", optimizer) as trainer:
+        batches = [{key: x[n * size :][:size] for key, x in data.items()} for n in range(steps)]
+        np.testing.assert_allclose([trainer.step(batch)["loss"] for batch in batches], wanted, 1e-3)
+        batch = {key: x[:1] for key, x in data.items()}
+        evaluated, labels = trainer.evaluate(batch), batch.pop("labels")
+        logits = check_export(trainer, batch, tmp_path)
+        assert evaluated == pytest.approx(cross_entropy(logits, labels), rel=1e-4)

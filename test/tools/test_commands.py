@@ -166,7 +166,7 @@ def test_a_terminal_shows_the_progress_of_a_long_run():
 import sys
 from abele.tools.terminal import progress
 with progress(7) as advance:
-    advance()
+    advance('batches')
     sys.stdin.read()
 """
     screen, terminal = pty.openpty()

@@ -1,12 +1,16 @@
-"""What the flags that `run` and `plan` share stand for."""
+"""What the flags that several commands share stand for."""
 
 from argparse import Namespace
+from collections.abc import Iterable
 from dataclasses import replace
 
 from ...frontend.arrays.batches import Batches
 from ...frontend.arrays.reading import ArrayReader
 from ...frontend.model import Model
 from ...frontend.options import Options, read_options
+from ...frontend.training.optimizers import OPTIMIZERS, SGD
+from ...frontend.training.recipe import Recipe
+from ...support.errors import OptionError
 from ..terminal import say
 
 
@@ -15,8 +19,27 @@ def options_of(flags: Namespace) -> Options:
     return replace(options, threads=flags.threads or options.threads)
 
 
+def recipe_of(flags: Namespace) -> Recipe:
+    optimizer = OPTIMIZERS[flags.optimizer](
+        flags.lr,
+        weight_decay=flags.weight_decay,
+        clip_norm=flags.clip_norm,
+        warmup_steps=flags.warmup_steps,
+        decay=flags.decay,
+    )
+    if isinstance(optimizer, SGD):
+        optimizer = replace(optimizer, momentum=flags.momentum)
+    elif flags.momentum:
+        raise OptionError(f"--momentum is for sgd, not {flags.optimizer}; add --optimizer sgd")
+    return Recipe(flags.loss, optimizer, tuple(flags.train), tuple(flags.freeze))
+
+
+def say_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        say("abele", "note", note)
+
+
 def batches_of(flags: Namespace, model: Model, reader: ArrayReader) -> Batches:
     batches = Batches(model.signature, reader, flags.batch_size)
-    for note in batches.notes:
-        say("abele", "note", note)
+    say_notes(batches.notes)
     return batches

@@ -1,14 +1,15 @@
 """`abele info`."""
 
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from math import prod
 
-from ...frontend.compiler.sources import open_source
+from ...frontend.compiler.sources import Source, Weight, open_source
+from ...frontend.compiler.survey import verdicts_for
 from ...frontend.messages import shape_text
 from ...frontend.signature import TensorInfo
 from ...support.errors import UnsupportedError
-from ..terminal import byte_size, show, show_table
+from ..terminal import byte_size, say, show, show_table
 
 
 def main(flags: Namespace) -> None:
@@ -23,15 +24,7 @@ def main(flags: Namespace) -> None:
     _show_heading(f"Ops: {sum(source.op_counts.values()):,}")
     show_table("><", [[f"{count:,}", name] for name, count in counts])
 
-    weights = source.weights
-    elements = sum(prod(weight.shape) for weight in weights.values())
-    size = byte_size(sum(weight.nbytes for weight in weights.values()))
-    _show_heading(f"Weights: {len(weights):,}, with {elements:,} elements in {size}")
-    rows = [
-        [name, str(weight.dtype), shape_text(weight.shape), byte_size(weight.nbytes)]
-        for name, weight in weights.items()
-    ]
-    show_table("<<<>", rows)
+    _show_weights(source, flags.train, flags.freeze)
 
     try:
         source.check_supported()
@@ -39,6 +32,34 @@ def main(flags: Namespace) -> None:
         show()
         for line in str(error).split("\n"):
             show(line)
+
+
+def _show_weights(source: Source, train: Sequence[str], freeze: Sequence[str]) -> None:
+    weights, judged = source.weights, verdicts_for(source, train, freeze)
+    _show_heading(f"Weights: {_amount(weights.values())}")
+    rows = {
+        name: [name, str(weight.dtype), shape_text(weight.shape), byte_size(weight.nbytes)]
+        for name, weight in weights.items()
+    }
+    if judged is None:
+        show_table("<<<>", list(rows.values()))
+        _show_heading("Which weights would train is unknown: the model cannot be imported as it is")
+        return
+    verdicts, warnings = judged
+    trained = {name for name, verdict in verdicts.items() if verdict.trains}
+    for name, row in rows.items():
+        reason = verdicts[name].reason if name in verdicts else "unused, or a setting of an op"
+        row += ["trains" if name in trained else "stays", reason]
+    show_table("<<<><<", list(rows.values()))
+    _show_heading(f"Would train: {_amount([weights[name] for name in weights if name in trained])}")
+    for warning in warnings:
+        say("abele", "warning", warning)
+
+
+def _amount(weights: Collection[Weight]) -> str:
+    elements = sum(prod(weight.shape) for weight in weights)
+    size = byte_size(sum(weight.nbytes for weight in weights))
+    return f"{len(weights):,}, with {elements:,} elements in {size}"
 
 
 def _show_heading(text: str) -> None:

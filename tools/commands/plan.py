@@ -2,36 +2,46 @@
 
 from argparse import Namespace
 
+from ...frontend.arrays.examples import Examples
 from ...frontend.arrays.reading import ArrayReader
 from ...frontend.feeds import Shapes, fixed_shapes, open_inputs
 from ...frontend.messages import shape_text
 from ...frontend.model import Model
 from ...runtime.executable import Executable
 from ...runtime.machine import usable_cores
-from ...support.errors import InputError
+from ...support.errors import InputError, OptionError
 from ..terminal import byte_size, show_table
-from .flags import batches_of, options_of
+from .flags import batches_of, options_of, recipe_of
 
 
 def main(flags: Namespace) -> None:
-    options, model = options_of(flags), Model(flags.model, flags.fetch)
+    if flags.loss is None and (flags.data or flags.train or flags.freeze):
+        raise OptionError("to plan training, name its --loss")
+    if flags.loss is not None and (flags.input or flags.fetch):
+        raise OptionError("--input and --fetch are for a run, and --loss is for training")
+    options, recipe = options_of(flags), None if flags.loss is None else recipe_of(flags)
+    model = Model(flags.model, flags.fetch)
     shapes = _shapes(flags, model)
     if flags.print_pipeline:
         from ...frontend.pipeline import pipeline_text
 
-        print(pipeline_text(model.source.passes(shapes, model.fetch, options)))
+        training = recipe and recipe.training
+        print(pipeline_text(model.source.passes(shapes, model.fetch, options, training)))
     else:
-        _show_summary(model.executable(shapes, options), options.threads or usable_cores())
+        _show_summary(model.executable(shapes, options, recipe), options.threads or usable_cores())
 
 
 def _shapes(flags: Namespace, model: Model) -> Shapes:
     if flags.input is not None:
         with ArrayReader(flags.input) as reader:
             return batches_of(flags, model, reader).shapes
+    if flags.data is not None:
+        with ArrayReader(flags.data) as reader:
+            return Examples(model.signature, reader, flags.batch_size).shapes
     if (shapes := fixed_shapes(model.signature)) is None:
         raise InputError(
             f"{flags.model} leaves the shape of {open_inputs(model.signature)} open; "
-            "pass --input with arrays that fix it"
+            f"pass {'--data' if flags.loss else '--input'} with arrays that fix it"
         )
     return shapes
 

@@ -29,7 +29,7 @@ def main(flags: Namespace) -> None:
                 outputs = runner.specialize(feed).program.run(feed)
                 batches.check_outputs(feed, outputs)
                 writer.append(outputs)
-                advance()
+                advance("batches")
             writer.commit()
         if flags.profile:
             _show_profile(profile(runner, next(iter(batches))))

@@ -1,0 +1,136 @@
+"""Training data: the arrays of a file, whose first axis counts examples."""
+
+import zlib
+from collections.abc import Iterator, Mapping
+from math import prod
+
+import numpy as np
+
+from ...support.dtypes import Array
+from ...support.errors import InputError
+from ...support.training import LABELS
+from ..messages import listed, shape_text
+from ..signature import Signature
+from .batches import Feeds
+from .reading import ArrayReader
+
+DEFAULT_BATCH_SIZE = 8
+
+_PIECE_ELEMENTS = 1 << 18
+
+
+class Examples(Feeds):
+    """The batch of any step follows from its number, so a run can resume anywhere."""
+
+    def __init__(
+        self,
+        signature: Signature,
+        reader: ArrayReader,
+        batch_size: int | None,
+        seed: int | None = None,
+    ):
+        """Without a `seed` the examples come in the file's order."""
+        super().__init__(signature, reader)
+        self.path, self.seed = reader.path, seed
+        self._walked = self._inputs_with_rows()
+        fixed = self._fixed_batch_size()
+        if fixed and batch_size not in (None, fixed):
+            raise InputError(
+                f"the model has a fixed batch size of {fixed}, not {batch_size}; leave out "
+                "--batch-size, or export the model with a symbolic one"
+            )
+        self.batch_size = fixed or batch_size or DEFAULT_BATCH_SIZE
+        self._is_fixed = bool(fixed)
+        self._order: tuple[int, Array] | None = None
+        self.rows = self._count_examples()
+        self.shapes = self._check(min(self.batch_size, self.rows))
+        """Of the model's inputs in the first batch."""
+        self._reader = reader
+        if fixed and (left := self.rows % fixed):
+            which = "last" if seed is None else "last, after shuffling,"
+            self.notes.append(
+                f"the model takes batches of exactly {fixed}, so each pass over {self.path} leaves "
+                f"out the {which} {left} of its {self.rows} examples"
+            )
+
+    def add_labels(self) -> None:
+        """Takes the array `labels` too, for a loss that the model does not hold."""
+        if LABELS not in self._reader.names:
+            raise InputError(
+                f"the loss needs the array {LABELS!r}, and {self.path} holds only "
+                f"{listed(self._reader.names)}"
+            )
+        self._arrays[LABELS] = labels = self._reader.open(LABELS)
+        if not labels.shape:
+            raise InputError(f"{LABELS!r} in {self.path} is a scalar; give one for each example")
+        self._dtypes[LABELS] = labels.dtype
+        self._walked.append(LABELS)
+        self._count_examples()
+
+    def __len__(self) -> int:
+        """The batches of one epoch."""
+        return self.rows // self.batch_size if self._is_fixed else -(-self.rows // self.batch_size)
+
+    def batch(self, number: int) -> dict[str, Array]:
+        """The batch that follows `number` others, through any number of epochs."""
+        epoch, index = divmod(number, len(self))
+        rows = range(self.rows)[index * self.batch_size :][: self.batch_size]
+        feed = {name: self._read(name) for name in self._arrays if name not in self._walked}
+        if self.seed is None:
+            return feed | {name: self._read(name, rows) for name in self._walked}
+        picked = [range(row, row + 1) for row in self._shuffled(epoch)[rows.start : rows.stop]]
+        return feed | {
+            name: np.concatenate([self._read(name, row) for row in picked]) for name in self._walked
+        }
+
+    def pieces(self, name: str) -> Iterator[tuple[int, Array]]:
+        """One array in the file's order, some rows at a time, with the number of the first."""
+        if name not in self._walked:
+            yield 0, self._read(name)
+            return
+        count = max(1, _PIECE_ELEMENTS // max(1, prod(self._arrays[name].shape[1:])))
+        for first in range(0, self.rows, count):
+            yield first, self._read(name, range(self.rows)[first : first + count])
+
+    def check_casts(self) -> None:
+        """Reads the arrays that may hold a value which their input's type cannot."""
+        for name, array in self._arrays.items():
+            if not np.can_cast(array.dtype, self._dtypes[name]):
+                for _ in self.pieces(name):
+                    pass
+
+    def description(self) -> str:
+        """Tells data sets apart by their shapes and by a sample of their rows."""
+        checksum, names = 0, sorted(self._walked)
+        for name in names:
+            for row in sorted({(self.rows - 1) * part // 16 for part in range(17)}):
+                checksum = zlib.crc32(self._read(name, range(row, row + 1)).tobytes(), checksum)
+        shapes = (f"{name} {shape_text(self._arrays[name].shape)}" for name in names)
+        return f"{', '.join(shapes)} with checksum {checksum:08x}"
+
+    def _shuffled(self, epoch: int) -> Array:
+        if self._order is None or self._order[0] != epoch:
+            # NumPy promises that this generator, unlike its newer ones, never changes.
+            generator = np.random.RandomState([*divmod(self.seed or 0, 1 << 32), epoch])
+            self._order = epoch, generator.permutation(self.rows)
+        return self._order[1]
+
+    def _fixed_batch_size(self) -> int | None:
+        """Also stops walking the tables of a model whose inputs are all fixed."""
+        fixed: Mapping[str, int] = self._fixed_rows()
+        sizes = [fixed[name] for name in self._walked if name in fixed]
+        if not sizes:
+            return None
+        self._walked = [
+            name
+            for name in self._walked
+            if fixed.get(name) == sizes[0] or self._arrays[name].shape[0] != fixed.get(name)
+        ]
+        return sizes[0]
+
+    def _count_examples(self) -> int:
+        rows = self._count_rows(f"the arrays in {self.path}")
+        if rows < (self.batch_size if self._is_fixed else 1):
+            needed = f"the model takes {self.batch_size}" if self._is_fixed else "a batch needs one"
+            raise InputError(f"{self.path} holds {rows} examples, and {needed}")
+        return rows

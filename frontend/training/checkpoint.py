@@ -1,0 +1,119 @@
+"""The checkpoint file, whose format `docs/training.md` describes. Arrays are never copied."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, NoReturn, Self
+
+from safetensors import SafetensorError
+
+from ...support.dtypes import Array, bytes_view, widened
+from ...support.errors import InputError
+from ...support.file_range import FileRange
+from ...support.training import weight_of
+from ..arrays.header import SAFETENSORS, Typed, read_header, write_header
+from ..feeds import ArrayType
+from ..files.destinations import durable_file
+from ..messages import listed, reason, shape_text
+
+FORMAT_VERSION = "1"
+
+_FILE_NAME = f"checkpoint{SAFETENSORS}"
+_VERSION_KEY = "format_version"
+
+
+def checkpoint_file(path: Path) -> Path:
+    """The file that a user's path stands for."""
+    is_file = path.is_file() or (path.suffix.lower() == SAFETENSORS and not path.is_dir())
+    return path if is_file else path / _FILE_NAME
+
+
+@dataclass(frozen=True)
+class Record:
+    """The metadata. Each field is a key of its own, with JSON as its value."""
+
+    graph: str
+    shapes: Mapping[str, Any]
+    fixed: Mapping[str, str]
+    optimizer: str
+    lr: float
+    run: Mapping[str, Any]
+    """What `abele train` needs to go on. It is empty in a session's checkpoint."""
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Array], record: Record | None = None) -> None:
+    fields = {key: json.dumps(value) for key, value in asdict(record).items()} if record else {}
+    with durable_file(path) as file:
+        for name in write_header(file, arrays, fields and {_VERSION_KEY: FORMAT_VERSION, **fields}):
+            file.write(bytes_view(arrays[name]))
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A file that is whole, and of a format that we read."""
+
+    path: Path
+    record: Record
+    types: Mapping[str, ArrayType]
+    places: Mapping[str, FileRange]
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        path = checkpoint_file(path)
+        try:
+            entries, metadata = read_header(path)
+            if (version := metadata.get(_VERSION_KEY)) is None:
+                raise InputError(f"{path} holds arrays, but is not one of abele's checkpoints")
+            if version != FORMAT_VERSION:
+                raise InputError(
+                    f"the checkpoint {path} has format {version!r}, and this abele reads format "
+                    f"{FORMAT_VERSION}; upgrade abele"
+                )
+            record = Record(**{key: json.loads(metadata[key]) for key in Record.__annotations__})
+            types = {name: ArrayType(entry.shape, entry.dtype) for name, entry in entries.items()}
+        except OSError as error:
+            raise InputError(f"cannot read the checkpoint {path}: {reason(error)}") from None
+        except (SafetensorError, ValueError, KeyError) as error:
+            raise InputError(
+                f"the checkpoint {path} is cut off or damaged ({reason(error)}); copy it again"
+            ) from None
+        places = {name: FileRange(str(path), entry.offset) for name, entry in entries.items()}
+        return cls(path, record, types, places)
+
+    def check(self, expected: Record, state: Mapping[str, Typed]) -> None:
+        """Refuses the file unless it holds `state`, and beside it only the optimizer's own."""
+        saved, another = self.record, "it comes from another model"
+        for name, found in self.types.items():
+            wanted = state.get(name)
+            if wanted is None and (weight := state.get(weight_of(name) or "")) is not None:
+                wanted = ArrayType(weight.shape, widened(weight.dtype))
+            if wanted is not None and found != (wanted.shape, wanted.dtype):
+                self.refuse(f"{name!r} is {_text(found)} in it, but {_text(wanted)} here", another)
+        if saved.graph == expected.graph:
+            another = "train and freeze the same weights as then"
+        extra = [name for name in self.types if name not in state and weight_of(name) not in state]
+        if extra:
+            extra = [name for name in extra if weight_of(name) is None] or extra
+            self.refuse(f"it holds {listed(extra)}, which this session does not train", another)
+        if missing := [name for name in state if name not in self.types]:
+            self.refuse(f"it lacks {listed(missing)}", another)
+        if saved.graph != expected.graph:
+            self.refuse("its weights have the same names, but its graph differs", another)
+        if changed := [n for n, old in saved.fixed.items() if expected.fixed.get(n, old) != old]:
+            self.refuse(
+                f"it was trained beside other values of {listed(changed)}",
+                "it comes from another model",
+            )
+        if saved.optimizer != expected.optimizer:
+            self.refuse(
+                f"it holds the state of {saved.optimizer}, not of {expected.optimizer}",
+                "use the same optimizer",
+            )
+
+    def refuse(self, cause: str, remedy: str) -> NoReturn:
+        raise InputError(f"the checkpoint {self.path} does not fit: {cause}; {remedy}")
+
+
+def _text(type: Typed) -> str:
+    return f"{type.dtype} {shape_text(type.shape)}"

@@ -1,0 +1,215 @@
+"""A whole training run over a data set, with validation, a log and checkpoints."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Generator, Mapping
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from ...support.dtypes import is_integer
+from ...support.errors import InputError, OptionError
+from ...support.training import LABELS, LOSS, PREDICTIONS
+from ..arrays.examples import Examples
+from .checkpoint import Checkpoint, checkpoint_file
+from .labels import check_range, counted
+from .log import Log, Report
+from .recipe import Survey
+from .trainer import Trainer
+
+_CHECKPOINT_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How long a run is, and what it does on the way."""
+
+    loss: str
+    seed: int
+    steps: int
+    validate_every: int | None = None
+    """None means after each epoch."""
+
+    log: Path | None = None
+    checkpoint: Path | None = None
+    checkpoint_every: int | None = None
+    """None means every ten minutes."""
+
+
+class Run:
+    """Its constructor refuses all the data that can be refused, and `resume` the checkpoint."""
+
+    def __init__(self, trainer: Trainer, plan: Plan, data: Examples, validation: Examples | None):
+        self._trainer, self._plan, self._data, self._validation = trainer, plan, data, validation
+        survey = trainer.survey(data.shapes)
+        assert survey is not None
+        self._survey: Survey = survey
+        for examples in (data,) if validation is None else (data, validation):
+            self._check(examples)
+        self._terms = {
+            "--data": data.description(),
+            "--loss": plan.loss,
+            "--batch-size": data.batch_size,
+            "--seed": plan.seed,
+            "--no-shuffle": data.seed is None,
+        }
+        self._log: Log | None = None
+        self._is_resumed = False
+        self.saved_step: int | None = None
+        """That of the checkpoint on disk."""
+        self._saved_at = time.monotonic()
+
+    def resume(self) -> list[str]:
+        """Loads the checkpoint if there is one. Gives notes on what is different this time."""
+        path, self._is_resumed = self._plan.checkpoint, True
+        assert path is not None
+        if not checkpoint_file(path).exists():
+            return [f"{path} holds no checkpoint yet, so training starts from the beginning"]
+        checkpoint = Checkpoint.open(path)
+        self._trainer.load(checkpoint)
+        saved = checkpoint.record.run
+        for flag, old, new in _changes(saved.get("terms", {}), self._terms):
+            checkpoint.refuse(
+                f"{flag} was {old} and is now {new}", "resume as the run began, or start another"
+            )
+        self.saved_step = done = self._trainer.steps_done
+        if done > self._plan.steps:
+            raise OptionError(
+                f"the checkpoint {checkpoint.path} is at step {done}, past the {self._plan.steps} "
+                "that this run has in all; ask for more steps or epochs"
+            )
+        changes = _changes(saved.get("optimizer", {}), self._settings())
+        return [
+            f"resuming after step {done} of {self._plan.steps}",
+            *(f"{name} was {old}, and from now on is {new}" for name, old, new in changes),
+        ]
+
+    def train(self, show: Callable[[Report], None]) -> None:
+        """Takes the steps that are left. Ctrl-C lets the step finish, and saves it."""
+        self._compile()
+        with closing(Log(self._plan.log)) if self._plan.log else nullcontext() as self._log:
+            done = self._trainer.steps_done
+            is_validated = self._log and self._log.rewind(done if self._is_resumed else None)
+            try:
+                if done and not is_validated:
+                    self._validate_if_due(show)
+                while self._trainer.steps_done < self._plan.steps:
+                    self._step(show)
+                    self._validate_if_due(show)
+                    # A weight that has overflowed is for the next step's loss to report.
+                    if self._is_checkpoint_due() and not self._trainer.overflowed_weight():
+                        self._save()
+            except KeyboardInterrupt:
+                self._save()
+                raise
+            self._save()
+
+    def _check(self, examples: Examples) -> None:
+        if self._survey.adds_labels:
+            examples.add_labels()
+        examples.check_casts()
+        for name, classes in self._survey.classes.items():
+            for first, piece in examples.pieces(name) if self._fits(examples, name) else ():
+                check_range(f"{name!r} in {examples.path}", piece, classes, first)
+
+    def _fits(self, examples: Examples, name: str) -> bool:
+        """Whether the survey's classes hold for this array. Their number may follow a shape."""
+        mine, surveyed = (
+            {input: shape[1:] for input, shape in shapes.items()}
+            for shapes in (examples.shapes, self._survey.shapes)
+        )
+        return mine == surveyed and is_integer(examples.batch(0)[name].dtype)
+
+    def _compile(self) -> None:
+        """Makes every program now, so that none is refused after hours of work."""
+        done, data, validation = self._trainer.steps_done, self._data, self._validation
+        epoch_end = done + len(data) - 1 - done % len(data)
+        needed = [(data, n) for n in (done, epoch_end, epoch_end + 1) if n < self._plan.steps]
+        if validation is not None:
+            needed += [(validation, 0), (validation, len(validation) - 1)]
+        for examples, number in needed:
+            try:
+                self._trainer.prepare(examples.batch(number), to_evaluate=examples is validation)
+            except InputError as error:
+                raise InputError(f"{examples.path}: {error}") from None
+
+    def _step(self, show: Callable[[Report], None]) -> None:
+        start = time.perf_counter()
+        batch = self._data.batch(self._trainer.steps_done)
+        with _uninterrupted():
+            loss = float(self._trainer.step(batch)[LOSS])
+            report = Report("train", self._trainer.steps_done, loss, time.perf_counter() - start)
+            self._record(report, show)
+
+    def _validate_if_due(self, show: Callable[[Report], None]) -> None:
+        done, every = self._trainer.steps_done, self._plan.validate_every or len(self._data)
+        if self._validation is not None and (done % every == 0 or done == self._plan.steps):
+            self._record(self._validate(self._validation), show)
+
+    def _validate(self, examples: Examples) -> Report:
+        """The mean over all labels that count or, for a loss without classes, over examples."""
+        start, total, count, right = time.perf_counter(), 0.0, 0, list[int]()
+        for number in range(len(examples)):
+            batch = examples.batch(number)
+            outputs = self._trainer.evaluate(batch)
+            share = min(examples.batch_size, examples.rows - number * examples.batch_size)
+            if len(self._survey.classes) == 1:
+                ((name, classes),) = self._survey.classes.items()
+                share = int(counted(batch[name], classes).sum())
+            if PREDICTIONS in outputs:
+                right.append(int((outputs[PREDICTIONS] == batch[LABELS]).sum()))
+            total, count = total + float(outputs[LOSS]) * share, count + share
+        count, seconds = max(count, 1), time.perf_counter() - start
+        accuracy = sum(right) / count if right else None
+        return Report("validation", self._trainer.steps_done, total / count, seconds, accuracy)
+
+    def _record(self, report: Report, show: Callable[[Report], None]) -> None:
+        if self._log:
+            self._log.append(report)
+        show(report)
+
+    def _is_checkpoint_due(self) -> bool:
+        if every := self._plan.checkpoint_every:
+            return self._trainer.steps_done % every == 0
+        is_late = time.monotonic() - self._saved_at > _CHECKPOINT_SECONDS
+        return is_late and self._plan.checkpoint is not None
+
+    def _settings(self) -> dict[str, Any]:
+        settings = asdict(self._trainer.optimizer)
+        return {name: value for name, value in settings.items() if not isinstance(value, tuple)}
+
+    def _save(self) -> None:
+        done = self._trainer.steps_done
+        if self._plan.checkpoint is None or done == (self.saved_step or 0):
+            return
+        epoch, batch = divmod(done, len(self._data))
+        run = {"epoch": epoch, "batch": batch, "terms": self._terms, "optimizer": self._settings()}
+        with _uninterrupted():
+            # The log may be ahead of the checkpoint, but never behind it.
+            if self._log:
+                self._log.sync()
+            self._trainer.save(self._plan.checkpoint, run)
+            self.saved_step, self._saved_at = done, time.monotonic()
+
+
+def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[tuple[str, Any, Any]]:
+    return [(key, old[key], value) for key, value in new.items() if old.get(key, value) != value]
+
+
+@contextmanager
+def _uninterrupted() -> Generator[None]:
+    """Holds Ctrl-C back until the block is done."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    held: list[int] = []
+    signal.signal(signal.SIGINT, lambda number, _: held.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    if held:
+        raise KeyboardInterrupt

@@ -1,0 +1,25 @@
+"""The names of a training step's streams and variables, which a session needs without the IR."""
+
+LOSS = "loss"
+LABELS = "labels"
+PREDICTIONS = "loss.predictions"
+IGNORED_LABEL = -100
+
+STEP = "training.step"
+"""The number of updates made so far."""
+
+SEED = "training.seed"
+RATE = "training.rate"
+WARMUP_STEPS = "training.warmup_steps"
+TOTAL_STEPS = "training.total_steps"
+
+
+def state_name(role: str, weight: str) -> str:
+    """The variable in which an optimizer keeps something about a weight."""
+    return f"optimizer.{role}.{weight}"
+
+
+def weight_of(name: str) -> str | None:
+    """The inverse of `state_name`, or None for another kind of name."""
+    parts = name.split(".", 2)
+    return parts[2] if len(parts) == 3 and name == state_name(*parts[1:]) else None

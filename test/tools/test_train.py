@@ -1,0 +1,243 @@
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import small_models as models
+from helpers.small_models import CLASSIFIER_WEIGHT as W
+from helpers.small_models import classifier, classifier_loss, examples, save
+from safetensors.numpy import load_file, save_file
+
+from abele.frontend.training.trainer import Trainer
+
+DATA = ("--data", "d.npz", "--loss", "cross-entropy")
+TRAIN = ("train", "m.onnx", *DATA, "--batch-size", 4, "--output", "t.onnx", "--log", "log")
+SAVING = (*TRAIN, "--checkpoint", "c")
+CHECKPOINT = Path("c/checkpoint.safetensors")
+
+
+@pytest.fixture(autouse=True)
+def _files(in_tmp_path):
+    save(classifier(), "m.onnx")
+    np.savez("d.npz", **examples(10))
+
+
+def logged(kind="train", key="loss"):
+    records = [json.loads(line) for line in Path("log").read_text().splitlines()]
+    return [record[key] for record in records if record["kind"] == kind]
+
+
+def outcome():
+    """All that a run leaves but its times. The files are then removed."""
+    found = logged(), logged("validation"), Path("t.onnx").read_bytes(), CHECKPOINT.read_bytes()
+    assert os.listdir("c") == [CHECKPOINT.name]
+    for path in ("log", "t.onnx", CHECKPOINT):
+        os.remove(path)
+    return found
+
+
+def part(data, rows):
+    return {name: array[rows] for name, array in data.items()}
+
+
+def test_an_epoch_walks_the_examples_and_ends_on_a_short_batch(abele_cli):
+    assert "wrote t.onnx after 3 steps" in abele_cli(*TRAIN, "--no-shuffle", "--lr", 0).check().out
+    expected = [classifier_loss(part(examples(10), slice(n, n + 4))) for n in (0, 4, 8)]
+    np.testing.assert_allclose(logged(), expected, 1e-5)
+    assert logged(key="step") == [1, 2, 3]
+
+
+def test_shuffling_follows_the_seed_and_takes_each_example_once_an_epoch(abele_cli):
+    for seed in (1, 1, 2):
+        abele_cli(*TRAIN, "--lr", 0, "--epochs", 2, "--seed", seed).check()
+    first, again, other = losses = np.reshape(logged(), (3, 2, 3))
+    np.testing.assert_allclose(losses @ [0.4, 0.4, 0.2], classifier_loss(examples(10)), 1e-5)
+    assert first.tolist() == again.tolist() != other.tolist()
+    assert first[0].tolist() != first[1].tolist()
+
+
+def test_every_form_of_data_trains_alike(abele_cli):
+    data = examples(10)
+    np.savez_compressed("small.npz", x=data["x"].astype("f8"), labels=data["labels"].astype("u1"))
+    save_file(data, "d.safetensors")
+    os.mkdir("folder")
+    np.save("folder/x.npy", np.asfortranarray(data["x"]))
+    np.save("folder/labels.npy", data["labels"])
+    for path in ("d.npz", "small.npz", "d.safetensors", "folder"):
+        abele_cli(*TRAIN, "--data", path).check()
+    assert logged() == logged()[:3] * 4
+
+
+def test_validation_is_the_mean_over_the_labels_that_count(abele_cli):
+    data = examples(10)
+    data["labels"][[0, 1, 2, 3, 4, 9]] = -100
+    np.savez("v.npz", **data)
+    abele_cli(*TRAIN, "--lr", 0, "--validation", "v.npz", "--validate-every", 2).check()
+    assert logged("validation", "step") == [2, 3]
+    np.testing.assert_allclose(logged("validation"), classifier_loss(data), 1e-5)
+    right = np.sum((data["x"] @ W).argmax(1) == data["labels"])
+    assert logged("validation", "accuracy") == [right / 4] * 2
+
+
+def test_a_fixed_batch_size_leaves_rows_over_and_says_so(abele_cli):
+    save(classifier(4), "m.onnx")
+    err = abele_cli("train", "m.onnx", *DATA, "--output", "t.onnx", "--log", "log").check().err
+    assert "exactly 4" in err
+    assert "2 of its 10 examples" in err
+    assert len(logged()) == 2
+    abele_cli(*TRAIN, "--batch-size", 2).refused(1, "a fixed batch size of 4")
+
+
+@pytest.mark.parametrize(
+    ("arrays", "phrases"),
+    [
+        ({"labels": np.arange(9) % 3}, ["'x' has 10", "'labels' has 9"]),
+        ({"labels": np.arange(10) // 3}, ["'labels' in bad.npz", "the label 3 in row 9"]),
+        ({"labels": np.zeros(10)}, ["bad.npz", "as integers"]),
+        ({"labels": np.zeros((10, 3), int)}, ["'labels' must have shape [4]"]),
+        ({"labels": None}, ["needs the array 'labels'"]),
+        ({"x": np.eye(10, 4, -9) * 1e300}, ["'x' must be float32, which cannot hold"]),
+        ({"x": np.zeros((0, 4), "f4")}, ["holds 0 examples"]),
+    ],
+)
+@pytest.mark.parametrize("flag", ["--data", "--validation"])
+def test_bad_data_is_refused_before_the_first_step(abele_cli, flag, arrays, phrases):
+    np.savez("bad.npz", **{k: x for k, x in (examples(10) | arrays).items() if x is not None})
+    abele_cli(*TRAIN, flag, "bad.npz").refused(1, *phrases)
+    assert not Path("log").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "code", "phrase"),
+    [
+        (["--output", "link"], 2, "would overwrite"),
+        (["--output", "d.npz"], 2, "would overwrite"),
+        (["--log", "link"], 2, "would overwrite"),
+        (["--checkpoint", "d.npz"], 2, "would overwrite"),
+        (["--log", "t.onnx"], 2, "different files"),
+        (["--output", "no/t.onnx"], 1, "cannot write no/t.onnx"),
+        (["--resume"], 2, "--resume needs --checkpoint"),
+        (["--momentum", 0.9], 2, "--momentum is for sgd"),
+        (["--lr", "nan"], 2, "lr must be a number"),
+        (["--steps", 1, "--epochs", 1], 2, "not allowed with"),
+        (["--freeze", "*"], 1, "no weight would train"),
+    ],
+)
+def test_bad_flags_are_refused_before_the_first_step(abele_cli, flags, code, phrase):
+    os.symlink("m.onnx", "link")
+    abele_cli(*TRAIN, *flags).refused(code, phrase)
+    assert not Path("log").exists()
+
+
+def test_resuming_extends_a_run_and_mends_its_log(abele_cli):
+    abele_cli(*SAVING, "--steps", 7).check()
+    whole = outcome()
+    assert "no checkpoint yet" in abele_cli(*SAVING, "--steps", 4, "--resume").check().err
+    with open("log", "a") as log:
+        log.write('{"kind": "train", "step": 5, "loss": 1, "seconds": 1}\n{"kind": "tr')
+    abele_cli(*SAVING, "--steps", 7, "--resume").check()
+    assert outcome() == whole
+
+
+def test_resuming_with_other_flags_is_refused_or_announced(abele_cli):
+    abele_cli(*SAVING).check()
+    before, resume = CHECKPOINT.read_bytes(), (*SAVING, "--resume")
+    np.savez("other.npz", **part(examples(11), slice(1, None)))
+    abele_cli(*SAVING).refused(2, "pass --resume")
+    abele_cli(*resume, "--steps", 2).refused(2, "at step 3, past the 2")
+    abele_cli(*resume, "--optimizer", "lamb").refused(1, "adamw, not of lamb")
+    for flags in (["--seed", 1], ["--batch-size", 2], ["--no-shuffle"], ["--data", "other.npz"]):
+        abele_cli(*resume, *flags).refused(1, f"{flags[0]} was")
+    assert CHECKPOINT.read_bytes() == before
+    err = abele_cli(*resume, "--lr", 0, "--steps", 4).check().err
+    assert "lr was 0.001, and from now on is 0.0" in err
+    assert load_file(CHECKPOINT)["training.rate"] == 0
+
+
+def test_a_nan_loss_stops_and_is_never_checkpointed(abele_cli):
+    data = examples(10)
+    data["x"][9] = np.nan
+    np.savez("d.npz", **data)
+    abele_cli(*SAVING, "--no-shuffle", "--checkpoint-every", 1).refused(1, "step 3", "NaN")
+    assert load_file(CHECKPOINT)["training.step"] == len(logged()) == 2
+    assert not Path("t.onnx").exists()
+
+
+def test_ctrl_c_finishes_the_step_and_saves_it(abele_cli, monkeypatch):
+    flags, step = (*SAVING, "--steps", 5, "--validation", "d.npz"), Trainer.step
+    abele_cli(*flags).check()
+    whole = outcome()
+
+    def interrupted(self, batch):
+        if self.steps_done == 2:
+            signal.raise_signal(signal.SIGINT)
+        return step(self, batch)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "step", interrupted)
+        # A shell starts background jobs with the signal ignored.
+        before = signal.signal(signal.SIGINT, signal.default_int_handler)
+        abele_cli(*flags).refused(130, "step 3 is saved in c")
+        signal.signal(signal.SIGINT, before)
+    assert load_file(CHECKPOINT)["training.step"] == len(logged()) == 3
+    abele_cli(*flags, "--resume").check()
+    assert outcome() == whole
+
+
+def test_a_run_that_is_killed_again_and_again_ends_on_the_same_bits(abele_cli):
+    flags = (*SAVING, "--steps", 200, "--checkpoint-every", 2, "--validation", "d.npz", "--resume")
+    abele_cli(*flags).check()
+    whole, chance = outcome(), random.Random(0)
+    Path("log").touch()
+    for _ in range(4):
+        size = os.path.getsize("log") + chance.randrange(400, 2000)
+        with subprocess.Popen(
+            [sys.executable, "-m", "abele.tools.main", *map(str, flags)]
+        ) as child:
+            while child.poll() is None and os.path.getsize("log") < size:
+                time.sleep(0.001)
+            child.kill()
+    abele_cli(*flags).check()
+    assert outcome() == whole
+
+
+def test_a_warm_process_trains_without_the_compiler(abele_cli):
+    flags = [*map(str, TRAIN), "--output", "t.safetensors"]
+    abele_cli(*flags).check()
+    code = f"""import sys, abele.tools.main as m; assert m.main({flags}) == 0
+assert not {{"onnx", "xdsl", "numba"}} & set(sys.modules)"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_each_prefix_of_the_planned_pipeline_trains_to_the_same_weights(abele_cli, abele_opt):
+    np.savez("d.npz", **examples(4))
+    flags = (*DATA, "--freeze", "b", "--optimizer", "sgd", "--momentum", 0.5, "--steps", 2)
+    abele_cli("train", "m.onnx", *flags, "--output", "w.safetensors").check()
+    expected = load_file("w.safetensors")["w"]
+    passes = abele_cli("plan", "m.onnx", *flags, "--print-pipeline").check().out.strip().split(",")
+    assert any(item.startswith("graph-add-optimizer") for item in passes)
+    for count in range(1, len(passes) + 1):
+        abele_opt("m.onnx", "-p", ",".join(passes[:count]), "-o", "m.mlir").check()
+        assert abele_opt("m.mlir").check().out == Path("m.mlir").read_text()
+        abele_cli("train", "m.mlir", *flags, "--output", "w.safetensors").check()
+        np.testing.assert_array_equal(load_file("w.safetensors")["w"], expected, passes[count - 1])
+    abele_cli("train", "m.mlir", *flags, "--output", "t.onnx").refused(1, "name a .safetensors")
+
+
+def test_info_says_what_would_train_and_why(abele_cli):
+    graph = "g (float[N, 4] x) => (y) { p = MatMul(x, w)  q = Mul(p, half)  y = Add(q, b) }"
+    save(models.parse(graph, w=W, half=np.float32(0.5), b=models.BIAS), "m.onnx")
+    lines = [
+        " ".join(line.split())
+        for line in abele_cli("info", "m.onnx", "--freeze", "b").out.split("\n")
+    ]
+    assert "w float32 [4, 3] 48 B trains a weight" in lines
+    assert "half float32 [] 4 B stays a scalar constant" in lines
+    assert "b float32 [3] 12 B stays frozen by 'b'" in lines
+    assert "Would train: 1, with 12 elements in 48 B" in lines

@@ -1,0 +1,88 @@
+"""`abele train`."""
+
+import os
+from argparse import Namespace
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+
+from ...frontend.arrays.examples import Examples
+from ...frontend.arrays.reading import ArrayReader
+from ...frontend.files.destinations import check_distinct
+from ...frontend.model import Model
+from ...frontend.training.log import Report
+from ...frontend.training.run import Plan, Run
+from ...frontend.training.trainer import Trainer
+from ...runtime.cache import default_directory
+from ...support.errors import OptionError
+from ..terminal import progress, say, show
+from .flags import options_of, recipe_of, say_notes
+
+_NEEDS = {"resume": "checkpoint", "checkpoint_every": "checkpoint", "validate_every": "validation"}
+
+
+def main(flags: Namespace) -> None:
+    for flag, other in _NEEDS.items():
+        if getattr(flags, flag) and not getattr(flags, other):
+            raise OptionError(f"--{flag.replace('_', '-')} needs --{other}")
+    options, recipe = options_of(flags), recipe_of(flags)
+    model = Model(flags.model)
+    with ExitStack() as stack:
+        sources: list[Path] = [flags.config] if flags.config else []
+
+        def examples(path: Path, seed: int | None = None) -> Examples:
+            reader = stack.enter_context(ArrayReader(path, unpack_in=default_directory()))
+            sources.extend(reader.files)
+            opened = Examples(model.signature, reader, flags.batch_size, seed)
+            say_notes(opened.notes)
+            return opened
+
+        data = examples(flags.data, None if flags.no_shuffle else flags.seed)
+        validation = examples(flags.validation) if flags.validation else None
+        steps = flags.steps or (flags.epochs or 1) * len(data)
+        warn = partial(say, "abele", "warning")
+        trainer = Trainer(model, recipe.lasting(steps), options, flags.seed, warn)
+        stack.enter_context(closing(trainer))
+        saving = flags.log, flags.checkpoint, flags.checkpoint_every
+        plan = Plan(flags.loss, flags.seed, steps, flags.validate_every, *saving)
+        run = Run(trainer, plan, data, validation)
+        _check_destinations(flags, trainer, [*map(Path, model.files), *sources])
+        if flags.resume:
+            say_notes(run.resume())
+        _train(run, plan, trainer.steps_done)
+        trainer.export(flags.output)
+    show(f"wrote {flags.output} after {steps:,} steps")
+
+
+def _check_destinations(flags: Namespace, trainer: Trainer, sources: list[Path]) -> None:
+    files: list[Path] = []
+    if flags.checkpoint:
+        files.append(file := trainer.check_checkpoint(flags.checkpoint, sources))
+        if file.exists() and not flags.resume:
+            raise OptionError(
+                f"{file} exists; pass --resume to go on from it, or choose another --checkpoint"
+            )
+    files += trainer.check_export(flags.output, sources)
+    if flags.log:
+        check_distinct(flags.log, [*sources, *files])
+        files.append(flags.log)
+    if len({os.path.realpath(file) for file in files}) < len(files):
+        raise OptionError("--output, --checkpoint and --log must name different files")
+
+
+def _train(run: Run, plan: Plan, done: int) -> None:
+    try:
+        with progress(plan.steps, done) as advance:
+
+            def report(report: Report) -> None:
+                if report.kind == "train":
+                    advance(f"loss {report.loss:.4g}")
+                    return
+                accuracy = "" if report.accuracy is None else f", accuracy {report.accuracy:.2%}"
+                show(f"step {report.step:,}: validation loss {report.loss:.4g}{accuracy}")
+
+            run.train(report)
+    except KeyboardInterrupt:
+        if run.saved_step is not None:
+            say_notes([f"step {run.saved_step} is saved in {plan.checkpoint}; go on with --resume"])
+        raise
