@@ -53,3 +53,21 @@ class ViewLike(IRDLOperation, ABC):
     @abstractmethod
     def view(self, source: Layout) -> Layout | None:
         """Where the result lies if the operand lies at `source`, if strides can express it."""
+
+
+class Modifier(HasEffects, ABC):
+    """An op that may write its one result over an operand.
+
+    The result is then a name for that storage and no snapshot: later writes show through it.
+    """
+
+    @property
+    @abstractmethod
+    def overwritten(self) -> int | None:
+        """The position of the operand that this instance writes, if it works in place."""
+
+
+def overwritten_by(op: object) -> SSAValue | None:
+    if isinstance(op, Modifier) and (position := op.overwritten) is not None:
+        return op.operands[position]
+    return None

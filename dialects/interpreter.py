@@ -12,7 +12,9 @@ from xdsl.utils.hints import isa
 from ..support.dtypes import Array
 from ..support.errors import InputError, ModelError, UnsupportedError
 from . import exchange, graph
+from .alias import Alias
 from .graph.meaning import MEANING, evaluate
+from .interfaces import overwritten_by
 from .module import entry_of, symbols_of
 from .types import dtype_of, shape_of
 
@@ -36,7 +38,7 @@ class Interpreter:
 
     def __init__(self, module: ModuleOp, bound: Mapping[str, Array] | None = None):
         self._module, self._symbols, self._bound = module, symbols_of(module), bound or {}
-        self._state: dict[str, Array] = {}
+        self._state: dict[str, Alias] = {}
         self._inputs: Mapping[str, Array] = {}
         self._outputs: dict[str, Array] = {}
 
@@ -50,36 +52,63 @@ class Interpreter:
         return self._outputs
 
     def call(self, symbol: str, arguments: Sequence[Array]) -> list[Array]:
-        function = self._symbols[symbol]
-        assert isinstance(function, func.FuncOp)
-        return self._run_block(function.body.block, arguments, {})
+        return self._run_copied(self._body_of(symbol), arguments, {})
 
     def variable(self, symbol: str) -> Array:
         """The present value of a variable."""
+        return self._storage_of(symbol).read()
+
+    def _body_of(self, symbol: str) -> Block:
+        function = self._symbols[symbol]
+        assert isinstance(function, func.FuncOp)
+        return function.body.block
+
+    def _storage_of(self, symbol: str) -> Alias:
         if symbol not in self._state:
             op = self._symbols[symbol]
             assert isinstance(op, graph.VariableOp)
             if isinstance(op.source, graph.ComputedAttr):
-                (self._state[symbol],) = self.call(op.source.initializer.root_reference.data, [])
+                (value,) = self.call(op.source.initializer.root_reference.data, [])
             else:
-                self._state[symbol] = stored_value(op, self._bound)
+                value = stored_value(op, self._bound)
+            self._state[symbol] = Alias.of(value)
         return self._state[symbol]
 
-    def _run_block(
-        self, block: Block, arguments: Sequence[Array], values: dict[SSAValue, Array]
+    def _run_copied(
+        self, block: Block, arguments: Sequence[Array], values: dict[SSAValue, Alias]
     ) -> list[Array]:
+        """Runs a block whose arguments and results go by value, as those of a loop do."""
+        results = self._run_block(block, [*map(Alias.of, arguments)], values)
+        return [result.read() for result in results]
+
+    def _run_block(
+        self, block: Block, arguments: Sequence[Alias], values: dict[SSAValue, Alias]
+    ) -> list[Alias]:
         values.update(zip(block.args, arguments, strict=True))
         *ops, terminator = block.ops
         for op in ops:
-            operands = [values[operand] for operand in op.operands]
-            if type(op) in MEANING:
-                results = evaluate(op, operands)
-            elif step := _STEPS.get(type(op)):
-                results = step(self, op, operands, values)
-            else:
-                raise UnsupportedError(f"{op.name} cannot be interpreted")
-            values.update(zip(op.results, results, strict=True))
+            values.update(zip(op.results, self._run_op(op, values), strict=True))
         return [values[operand] for operand in terminator.operands]
+
+    def _run_op(self, op: Operation, values: dict[SSAValue, Alias]) -> list[Alias]:
+        aliases = [values[operand] for operand in op.operands]
+        if isinstance(op, graph.ViewOp):
+            return [aliases[0].through(op)]
+        if isinstance(op, graph.BorrowOp):
+            return [self._storage_of(op.symbol)]
+        if isinstance(op, func.CallOp):
+            return self._run_block(self._body_of(op.callee.root_reference.data), aliases, {})
+        operands = [alias.read() for alias in aliases]
+        if type(op) in MEANING:
+            results = evaluate(op, operands)
+        elif step := _STEPS.get(type(op)):
+            results = step(self, op, operands, values)
+        else:
+            raise UnsupportedError(f"{op.name} cannot be interpreted")
+        if (target := overwritten_by(op)) is None:
+            return [*map(Alias.of, results)]
+        values[target].write(*results)
+        return [values[target]]
 
     def host_load(self, op: exchange.HostLoadOp, *_: object) -> list[Array]:
         if op.stream_name not in self._inputs:
@@ -94,14 +123,14 @@ class Interpreter:
         return [self.variable(op.symbol)]
 
     def assign(self, op: graph.AssignOp, operands: list[Array], _: object) -> list[Array]:
-        self._state[op.symbol] = np.array(operands[0])
+        self._state[op.symbol] = Alias.of(np.array(operands[0]))
         return []
 
     def skip(self, *_: object) -> list[Array]:
         return []
 
-    def call_op(self, op: func.CallOp, operands: list[Array], _: object) -> list[Array]:
-        return self.call(op.callee.root_reference.data, operands)
+    def copy(self, _op: graph.CopyOp, operands: list[Array], _: object) -> list[Array]:
+        return operands[:1]
 
     def index_constant(self, op: arith.ConstantOp, *_: object) -> list[Array]:
         if not isa(op.value, IntegerAttr):
@@ -113,18 +142,18 @@ class Interpreter:
         return [np.asarray(source[tuple(position)])]
 
     def loop(
-        self, op: scf.ForOp, operands: list[Array], values: dict[SSAValue, Array]
+        self, op: scf.ForOp, operands: list[Array], values: dict[SSAValue, Alias]
     ) -> list[Array]:
         carried = operands[3:]
         for index in range(*map(int, operands[:3])):
-            carried = self._run_block(op.body.block, [np.asarray(index), *carried], values)
+            carried = self._run_copied(op.body.block, [np.asarray(index), *carried], values)
         return carried
 
     def branch(
-        self, op: scf.IfOp, operands: list[Array], values: dict[SSAValue, Array]
+        self, op: scf.IfOp, operands: list[Array], values: dict[SSAValue, Alias]
     ) -> list[Array]:
         region = op.true_region if operands[0] else op.false_region
-        return self._run_block(region.block, [], values) if region.blocks else []
+        return self._run_copied(region.block, [], values) if region.blocks else []
 
 
 _STEPS: dict[type[Operation], Callable[[Interpreter, Any, list[Array], Any], list[Array]]] = {
@@ -133,7 +162,7 @@ _STEPS: dict[type[Operation], Callable[[Interpreter, Any, list[Array], Any], lis
     graph.ReadOp: Interpreter.read,
     graph.AssignOp: Interpreter.assign,
     graph.GradientOp: Interpreter.skip,
-    func.CallOp: Interpreter.call_op,
+    graph.CopyOp: Interpreter.copy,
     arith.ConstantOp: Interpreter.index_constant,
     tensor.ExtractOp: Interpreter.extract,
     scf.ForOp: Interpreter.loop,

@@ -63,10 +63,12 @@ from .fused import FusedOp
 from .indexing import GatherOp, ScatterOp
 from .linear import ContractionOp, ConvOp, MatmulOp, PoolOp
 from .literal import MAX_LITERAL_BYTES, LiteralAttr
+from .overwriting import OverwritingOp
 from .placement import Placement, PlacementAttr, Slot, Tiles, place, placement_of
 from .reduction import ArgReduceOp, ArgSortOp, NormalizeOp, ReduceOp, RowOp, ScanOp, SoftmaxOp
 from .shape import BroadcastOp, ConcatOp, PackOp, ReshapeOp, SliceOp, TransposeOp, ViewOp
 from .state import AssignOp, ConstantOp, IotaOp, ReadOp, VariableAccessOp, VariableLike, VariableOp
+from .storage import BorrowOp, CopyOp, OrderAttr
 from .training import CrossEntropyOp, GradientOp, RandomOp, UnpoolOp
 from .window import Window, WindowAttr
 
@@ -78,6 +80,8 @@ Graph = Dialect(
         VariableOp,
         ReadOp,
         AssignOp,
+        BorrowOp,
+        CopyOp,
         NegOp,
         AbsOp,
         ReluOp,
@@ -149,6 +153,7 @@ Graph = Dialect(
         LiteralAttr,
         WindowAttr,
         PlacementAttr,
+        OrderAttr,
     ],
 )
 
@@ -163,6 +168,7 @@ __all__ = [
     "AssignOp",
     "Atan2Op",
     "BinaryOp",
+    "BorrowOp",
     "BoundAttr",
     "BroadcastOp",
     "CastOp",
@@ -175,6 +181,7 @@ __all__ = [
     "ConstantOp",
     "ContractionOp",
     "ConvOp",
+    "CopyOp",
     "CosOp",
     "CrossEntropyOp",
     "DivOp",
@@ -204,6 +211,8 @@ __all__ = [
     "NormalizeOp",
     "NotOp",
     "OrOp",
+    "OrderAttr",
+    "OverwritingOp",
     "PackOp",
     "Panels",
     "PanelsAttr",

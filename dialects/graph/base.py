@@ -1,21 +1,22 @@
 """The bases of the graph ops that compute one tensor from others."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 import numpy as np
 from xdsl.dialects.builtin import NoneType, TensorType
 from xdsl.ir import Attribute, Region, SSAValue
 from xdsl.irdl import opt_region_def, result_def, traits_def
 from xdsl.rewriter import Rewriter
-from xdsl.traits import IsolatedFromAbove
+from xdsl.traits import EffectInstance, IsolatedFromAbove
 from xdsl.utils.exceptions import VerifyException
 
 from ...support.dtypes import DType, Shape
 from ..interfaces import HasEffects, InstanceEffects
 from ..scalar import check_body
-from ..syntax import SIGNATURE, Signature, require
+from ..syntax import Signature, require
 from ..types import dtype_of, encoding_of, shape_of, tensor_type
+from .overwriting import IN_PLACE_SIGNATURE, OverwritingOp, allocations
 
 Operands = Sequence[SSAValue | Sequence[SSAValue]]
 
@@ -51,6 +52,9 @@ class TensorOp(HasEffects, ABC):
         """The position of the operand that may be packed, and the encoding that it then needs."""
         return None
 
+    def effects(self) -> Iterable[EffectInstance]:
+        return allocations(self)
+
     def verify_(self) -> None:
         inferred = self.infer_type()
         require(self.result.type == inferred, f"the result must be {inferred}", self.result.type)
@@ -60,7 +64,7 @@ class TensorOp(HasEffects, ABC):
                 require(accepted, f"operand {position} cannot be packed this way", encoding)
 
 
-class EpilogueOp(TensorOp, ABC):
+class EpilogueOp(OverwritingOp, TensorOp, ABC):
     """An op that can do elementwise work on each result before it reaches memory.
 
     The epilogue takes the op's own value and then an element of each of `extras`, the
@@ -78,6 +82,10 @@ class EpilogueOp(TensorOp, ABC):
     @abstractmethod
     def working_dtype(self) -> DType:
         """The type in which the op computes, and so of the epilogue's first argument."""
+
+    @property
+    def in_step(self) -> Container[int]:
+        return range(len(self.operands) - len(self.extra_operands), len(self.operands))
 
     def with_epilogue(self, extras: Sequence[SSAValue], body: Region, dtype: DType) -> "EpilogueOp":
         """A copy of the op with these extras, this epilogue and results of `dtype`."""
@@ -101,7 +109,7 @@ class EpilogueOp(TensorOp, ABC):
         check_body(self.epilogue, arguments, [dtype_of(self.result)])
 
 
-EPILOGUE_SIGNATURE = f"(`with` $extras^)? {SIGNATURE} (`epilogue` $epilogue^)?"
+EPILOGUE_SIGNATURE = f"(`with` $extras^)? {IN_PLACE_SIGNATURE} (`epilogue` $epilogue^)?"
 
 
 def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:

@@ -1,7 +1,7 @@
 """Ops that work element by element. Their operands broadcast, as in NumPy."""
 
 from abc import ABC
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -14,10 +14,11 @@ from xdsl.irdl import (
 )
 
 from ...support.dtypes import BOOL, DType, is_float, is_integer
-from ..syntax import SIGNATURE, require
+from ..syntax import require
 from ..types import dtype_of, shape_of, tensor_type
 from .attributes import Predicate, PredicateAttr
 from .base import TensorOp, broadcast_shapes, common_dtype
+from .overwriting import IN_PLACE_SIGNATURE, OverwritingOp
 
 
 @dataclass(frozen=True)
@@ -38,10 +39,14 @@ NUMBERS = Domain("numbers", lambda dtype: dtype != BOOL)
 BITS = Domain("integers or booleans", lambda dtype: not is_float(dtype))
 
 
-class ElementwiseOp(TensorOp, ABC):
+class ElementwiseOp(OverwritingOp, TensorOp, ABC):
     """Each element of the result depends only on the operands' elements at its position."""
 
     DOMAIN: ClassVar[Domain] = FLOATS
+
+    @property
+    def in_step(self) -> Container[int]:
+        return range(len(self.operands))
 
     def infer_dtype(self) -> DType:
         return self.DOMAIN.check(common_dtype(self.operands))
@@ -53,7 +58,7 @@ class ElementwiseOp(TensorOp, ABC):
 
 class UnaryOp(ElementwiseOp, ABC):
     input = operand_def(TensorType)
-    assembly_format = f"$input {SIGNATURE}"
+    assembly_format = f"$input {IN_PLACE_SIGNATURE}"
 
     def __init__(self, input: SSAValue):
         super().__init__([input])
@@ -62,7 +67,7 @@ class UnaryOp(ElementwiseOp, ABC):
 class BinaryOp(ElementwiseOp, ABC):
     lhs = operand_def(TensorType)
     rhs = operand_def(TensorType)
-    assembly_format = f"$lhs `,` $rhs {SIGNATURE}"
+    assembly_format = f"$lhs `,` $rhs {IN_PLACE_SIGNATURE}"
 
     def __init__(self, lhs: SSAValue, rhs: SSAValue):
         super().__init__([lhs, rhs])
@@ -324,7 +329,7 @@ class CompareOp(ElementwiseOp):
     lhs = operand_def(TensorType)
     rhs = operand_def(TensorType)
     predicate = prop_def(PredicateAttr)
-    assembly_format = f"$predicate $lhs `,` $rhs {SIGNATURE}"
+    assembly_format = f"$predicate $lhs `,` $rhs {IN_PLACE_SIGNATURE}"
 
     def __init__(self, predicate: Predicate, lhs: SSAValue, rhs: SSAValue):
         super().__init__([lhs, rhs], {"predicate": PredicateAttr(predicate)})
@@ -342,7 +347,7 @@ class SelectOp(ElementwiseOp):
     condition = operand_def(TensorType)
     on_true = operand_def(TensorType)
     on_false = operand_def(TensorType)
-    assembly_format = f"$condition `,` $on_true `,` $on_false {SIGNATURE}"
+    assembly_format = f"$condition `,` $on_true `,` $on_false {IN_PLACE_SIGNATURE}"
 
     def __init__(self, condition: SSAValue, on_true: SSAValue, on_false: SSAValue):
         super().__init__([condition, on_true, on_false])
@@ -359,7 +364,7 @@ class CastOp(ElementwiseOp):
 
     name = "graph.cast"
     input = operand_def(TensorType)
-    assembly_format = f"$input {SIGNATURE}"
+    assembly_format = f"$input {IN_PLACE_SIGNATURE}"
 
     def __init__(self, input: SSAValue, dtype: DType):
         super().__init__([input], declared=tensor_type(shape_of(input), dtype))

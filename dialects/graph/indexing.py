@@ -1,6 +1,6 @@
 """Ops that use one tensor's elements as positions in another."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from xdsl.dialects.builtin import TensorType
 from xdsl.ir import SSAValue
@@ -12,6 +12,7 @@ from ..types import dtype_of, shape_of, tensor_type
 from .attributes import Combiner, CombinerAttr
 from .base import TensorOp, broadcast_shapes, common_dtype
 from .elementwise import NUMBERS
+from .overwriting import IN_PLACE_SIGNATURE, OverwritingOp
 
 
 def indexed_shape(input: SSAValue, indices: Sequence[SSAValue], axis: int) -> Shape:
@@ -47,7 +48,7 @@ class GatherOp(TensorOp):
 
 
 @irdl_op_definition
-class ScatterOp(TensorOp):
+class ScatterOp(OverwritingOp, TensorOp):
     """The input, with `updates` combined into the elements that a gather would read.
 
     Updates to one element are applied in row-major order.
@@ -60,7 +61,7 @@ class ScatterOp(TensorOp):
     axis = prop_def(Integer)
     combiner = prop_def(CombinerAttr)
     assembly_format = (
-        f"$combiner $updates `into` $input `` `[` $indices `]` `axis` $axis {SIGNATURE}"
+        f"$combiner $updates `into` $input `` `[` $indices `]` `axis` $axis {IN_PLACE_SIGNATURE}"
     )
 
     def __init__(
@@ -73,6 +74,10 @@ class ScatterOp(TensorOp):
     ):
         properties = {"axis": integer(axis), "combiner": CombinerAttr(combiner)}
         super().__init__([updates, input, indices], properties)
+
+    @property
+    def in_step(self) -> Container[int]:
+        return (1,)
 
     def infer_type(self) -> TensorType:
         self.combiner.check(*(combiner for combiner in Combiner if combiner != Combiner.MEAN))

@@ -1,7 +1,7 @@
 """Ops that look along whole axes."""
 
 from abc import ABC
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from xdsl.dialects.builtin import Float64Type, FloatAttr, TensorType, UnitAttr, f64
 from xdsl.ir import Attribute, SSAValue
@@ -13,6 +13,7 @@ from ..types import dtype_of, rank_of, shape_of, tensor_type
 from .attributes import Combiner, CombinerAttr
 from .base import EPILOGUE_SIGNATURE, EpilogueOp, TensorOp, check_axis, replaced
 from .elementwise import FLOATS, NUMBERS
+from .overwriting import IN_PLACE_SIGNATURE, OverwritingOp
 
 
 @irdl_op_definition
@@ -112,7 +113,7 @@ class ScanOp(RowOp):
 
 
 @irdl_op_definition
-class SoftmaxOp(RowOp):
+class SoftmaxOp(OverwritingOp, RowOp):
     """`exp(x) / sum(exp(x))` along each row, or its logarithm.
 
     A `safe` softmax gives zero where a plain one gives NaN, as on a row that is all `-inf`.
@@ -121,10 +122,14 @@ class SoftmaxOp(RowOp):
     name = "graph.softmax"
     log = opt_prop_def(UnitAttr)
     safe = opt_prop_def(UnitAttr)
-    assembly_format = f"$input `axis` $axis (`log` $log^)? (`safe` $safe^)? {SIGNATURE}"
+    assembly_format = f"$input `axis` $axis (`log` $log^)? (`safe` $safe^)? {IN_PLACE_SIGNATURE}"
 
     def __init__(self, input: SSAValue, axis: int, log: bool = False, safe: bool = False):
         super().__init__(input, axis, {"log": flag(log), "safe": flag(safe)})
+
+    @property
+    def in_step(self) -> Container[int]:
+        return (0,)
 
     def infer_type(self) -> TensorType:
         return self.rows_of(self.row_length, FLOATS.check(dtype_of(self.input)))
@@ -158,6 +163,10 @@ class NormalizeOp(EpilogueOp):
     @property
     def extra_operands(self) -> Sequence[SSAValue]:
         return self.extras
+
+    @property
+    def in_step(self) -> Container[int]:
+        return range(len(self.operands))
 
     @property
     def working_dtype(self) -> DType:

@@ -158,11 +158,7 @@ class VariableAccessOp(HasEffects, ABC):
         return self.variable.root_reference.data
 
 
-@irdl_op_definition
-class ReadOp(VariableAccessOp):
-    """The value that a variable has at this point."""
-
-    name = "graph.read"
+class VariableReadingOp(VariableAccessOp, ABC):
     result = result_def(TensorType)
     assembly_format = "$variable attr-dict `:` type($result)"
 
@@ -184,6 +180,13 @@ class VariableSinkOp(VariableAccessOp, ABC):
     def __init__(self, variable: VariableOp, value: SSAValue):
         properties = {"variable": SymbolRefAttr(variable.sym_name)}
         super().__init__(operands=[value], properties=properties)
+
+
+@irdl_op_definition
+class ReadOp(VariableReadingOp):
+    """The value that a variable has at this point."""
+
+    name = "graph.read"
 
 
 @irdl_op_definition

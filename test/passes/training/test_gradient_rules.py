@@ -19,6 +19,8 @@ WITHOUT_GRADIENT = {
     *(graph.NotOp, graph.AndOp, graph.OrOp, graph.XorOp, graph.ShiftLeftOp, graph.ShiftRightOp),
     # No float tensor comes out.
     *(graph.CompareOp, graph.ArgReduceOp, graph.ArgSortOp, graph.AssignOp, graph.GradientOp),
+    # Gone before differentiation, since the program is pure by then.
+    *(graph.BorrowOp, graph.CopyOp),
     # Made by differentiation, or after it.
     *(graph.UnpoolOp, graph.PackOp, graph.FusedOp, graph.RemfOp, graph.YieldOp),
 }

@@ -1,0 +1,45 @@
+"""What views and in-place ops mean, in NumPy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..support.dtypes import Array
+from .graph import ViewOp
+from .graph.meaning import MEANING
+
+
+@dataclass(eq=False)
+class _Storage:
+    array: Array
+    """A write replaces the array, so that whoever gave or was given it sees no change."""
+
+
+@dataclass(frozen=True)
+class Alias:
+    """A tensor in the interpreter: some storage, seen through a chain of views."""
+
+    storage: _Storage
+    views: Sequence[ViewOp] = ()
+
+    @staticmethod
+    def of(array: Array) -> "Alias":
+        """The whole of new storage."""
+        return Alias(_Storage(array))
+
+    def through(self, view: ViewOp) -> "Alias":
+        return Alias(self.storage, (*self.views, view))
+
+    def read(self) -> Array:
+        return self._viewed(self.storage.array)
+
+    def write(self, values: Array) -> None:
+        array = np.array(self.storage.array, order="C")
+        array.reshape(-1)[self._viewed(np.arange(array.size).reshape(array.shape))] = values
+        self.storage.array = array
+
+    def _viewed(self, array: Array) -> Array:
+        for view in self.views:
+            array = np.asarray(MEANING[type(view)](view, array))
+        return array
