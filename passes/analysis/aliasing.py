@@ -1,42 +1,21 @@
 """Which values share storage, and what each op reads and writes, on graph and tile IR alike."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from enum import Flag, auto
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr, TensorType
+from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 from xdsl.traits import MemoryEffectKind, Resource
 
-from ...dialects import tile
-from ...dialects.interfaces import HasEffects, ViewLike
+from ...dialects import graph, tile
+from ...dialects.interfaces import HasEffects, ViewLike, overwritten_by
 from ...dialects.module import symbols_of
-from ...dialects.strided import Layout
 from .calls import callees_first
+from .places import Place, Root
 
-Root = SSAValue | str | Resource
-"""A piece of storage: the value that owns it, a variable's symbol, or a stream."""
-
-
-@dataclass(frozen=True)
-class Place:
-    """Some elements of one piece of storage."""
-
-    root: Root
-    layout: Layout | None = None
-    """None where strides cannot say which elements, so that any may be meant."""
-
-    moves: tuple[tuple[SSAValue, int], ...] = ()
-    """Loop indices that shift the layout, each with its step."""
-
-    def overlaps(self, other: "Place") -> bool:
-        if self.root != other.root:
-            return False
-        if self.layout is None or other.layout is None:
-            return True
-        if self.moves == other.moves:
-            return self.layout.overlaps(other.layout)
-        return tile.swept(self.layout, self.moves).overlaps(tile.swept(other.layout, other.moves))
+Call = func.CallOp | tile.CallOp
 
 
 @dataclass(frozen=True)
@@ -45,44 +24,59 @@ class Access:
     writes: bool
 
 
+class AccessType(Flag):
+    """What an op does with some elements. After a plain `WRITE` their old values play no part."""
+
+    NONE = 0
+    READ = auto()
+    WRITE = auto()
+    READ_WRITE = READ | WRITE
+
+
 class AliasAnalysis:
-    """Answers for one state of a module. A rewrite of views, calls or effects outdates it."""
+    """Answers for one state of a module. A rewrite of views, calls or effects outdates it.
+
+    Views, in-place ops and `func.call` pass storage on. Loops and branches pass on copies.
+    """
 
     def __init__(self, module: ModuleOp):
         self.symbols = symbols_of(module)
         self._places: dict[SSAValue, Place] = {}
-        self._summaries: dict[str, list[Access]] = {}
+        self._effects: dict[Block, list[Access]] = {}
+        self._footprints: dict[Block, list[Access]] = {}
         self.functions = callees_first(self.symbols)
         for function in self.functions:
-            self._summaries[function.sym_name.data] = self._summarize(function.body.block)
+            body = function.body.block
+            self._effects[body] = _summarize(body, self.accesses(function))
+
+    def body_of(self, call: Call) -> Block:
+        return self.symbols[call.callee.root_reference.data].regions[0].block
 
     def place(self, value: SSAValue) -> Place:
-        """Where a tensor or memref lies, through any chain of views."""
-        chain: list[ViewLike] = []
-        while value not in self._places and isinstance(value.owner, ViewLike):
-            chain.append(value.owner)
-            value = value.owner.operands[0]
-        place = self._places.get(value) or Place(_root_of(value), tile.layout_of(value))
-        self._places[value] = place
-        for view in reversed(chain):
-            moves = tuple(view.moves) if isinstance(view, tile.ViewOp) else ()
-            layout = place.layout and view.view(place.layout)
-            place = self._places[view.results[0]] = Place(place.root, layout, place.moves + moves)
-        return place
+        """Where a tensor or memref lies, through any chain of views, in-place ops and calls."""
+        chain: list[tuple[SSAValue, SSAValue | None]] = []
+        link: SSAValue | None = value
+        while link is not None and link not in self._places:
+            chain.append((link, self._source_of(link)))
+            link = chain[-1][1]
+        for link, source in reversed(chain):
+            self._places[link] = self._derive(
+                link, None if source is None else self._places[source]
+            )
+        return self._places[value]
 
     def accesses(self, op: Operation) -> Iterator[Access]:
         """What an op reads and writes, with its regions and callees.
 
-        A tensor is a value, so to use one is no access: at graph level only variables and
-        streams appear.
+        To use a tensor is no effect: on pure graph IR only variables and streams appear.
         """
         for inner in op.walk():
             yield from self.own_accesses(inner)
 
     def own_accesses(self, op: Operation) -> Iterator[Access]:
         """What an op reads and writes, with its callees but without its regions."""
-        if isinstance(op, func.CallOp | tile.CallOp):
-            yield from self._call_accesses(op)
+        if isinstance(op, Call):
+            yield from self._at_call(op, self._effects[self.body_of(op)])
         elif isinstance(op, tile.IfOp):
             yield Access(self.place(op.condition), writes=False)
         elif isinstance(op, HasEffects):
@@ -91,31 +85,101 @@ class AliasAnalysis:
                     place = self._place_of_target(effect.value or effect.resource)
                     yield Access(place, effect.kind == MemoryEffectKind.WRITE)
 
+    def footprint(self, op: Operation) -> Iterator[Access]:
+        """An op's accesses and its reads of tensors, in order, with its regions and callees."""
+        for inner in op.walk():
+            if isinstance(inner, func.CallOp):
+                yield from self._at_call(inner, self.footprint_of(self.body_of(inner)))
+            elif not isinstance(inner, ViewLike | func.ReturnOp | graph.BorrowOp):
+                unread = inner.overwritten if isinstance(inner, graph.CopyOp) else None
+                for position, operand in enumerate(inner.operands):
+                    if position != unread and isinstance(operand.type, TensorType):
+                        yield Access(self.place(operand), writes=False)
+                yield from self.own_accesses(inner)
+
+    def footprint_of(self, body: Block) -> list[Access]:
+        """What callers see of a function. The regions of a parameter are in its coordinates."""
+        if body not in self._footprints:
+            self._footprints[body] = _summarize(body, self._needed_accesses(body))
+        return self._footprints[body]
+
+    def access_type(self, op: Operation, value: SSAValue) -> AccessType:
+        """What an op or a call does with any of the value's elements."""
+        place, found = self.place(value), AccessType.NONE
+        for access in self.footprint(op):
+            if access.place.overlaps(place):
+                found |= AccessType.WRITE if access.writes else AccessType.READ
+        return found
+
+    def _needed_accesses(self, body: Block) -> Iterator[Access]:
+        """The accesses of a function, less the reads of what it has just written itself."""
+        written: dict[Root, Place] = {}
+        for op in body.ops:
+            for access in self.footprint(op):
+                place, latest = access.place, written.get(access.place.root)
+                if access.writes or latest is None or not latest.covers(place):
+                    yield access
+            if (operand := overwritten_by(op)) is not None:
+                written[self.place(operand).root] = self.place(operand)
+
+    def _source_of(self, value: SSAValue) -> SSAValue | None:
+        """The operand whose storage a result shares."""
+        op = value.owner
+        if isinstance(op, ViewLike):
+            return op.operands[0]
+        if isinstance(op, func.CallOp) and isinstance(value, OpResult):
+            return self._argument_for(op, self._returned(op)[value.index])
+        return overwritten_by(op)
+
+    def _derive(self, value: SSAValue, source: Place | None) -> Place:
+        op = value.owner
+        if isinstance(op, func.CallOp) and isinstance(value, OpResult):
+            returned = self._returned(op)
+            inner = returned[value.index]
+            if source is not None:
+                return inner.within(source)
+            # Storage that the callee made is known by the first result that lies in it.
+            first = [place.root for place in returned].index(inner.root)
+            return replace(inner, root=op.results[first], version=None)
+        if source is None:
+            return Place(_root_of(value), tile.layout_of(value))
+        return source.through(op) if isinstance(op, ViewLike) else replace(source, version=value)
+
+    def _returned(self, call: func.CallOp) -> list[Place]:
+        terminator = self.body_of(call).last_op
+        assert terminator is not None
+        return [*map(self.place, terminator.operands)]
+
+    def _argument_for(self, call: Call, place: Place) -> SSAValue | None:
+        if isinstance(root := place.root, BlockArgument) and root.block is self.body_of(call):
+            return call.arguments[root.index]
+        return None
+
     def _place_of_target(self, target: SSAValue | SymbolRefAttr | Resource) -> Place:
         if isinstance(target, SymbolRefAttr):
             return Place(target.root_reference.data)
         return Place(target) if isinstance(target, Resource) else self.place(target)
 
-    def _call_accesses(self, call: func.CallOp | tile.CallOp) -> Iterator[Access]:
-        name = call.callee.root_reference.data
-        parameters = self.symbols[name].regions[0].block.args
-        arguments: dict[Root, SSAValue] = dict(zip(parameters, call.arguments, strict=True))
-        for access in self._summaries[name]:
-            argument = arguments.get(access.place.root)
-            yield access if argument is None else replace(access, place=self.place(argument))
+    def _at_call(self, call: Call, summary: Iterable[Access]) -> Iterator[Access]:
+        for access in summary:
+            if (argument := self._argument_for(call, access.place)) is None:
+                yield access
+            else:
+                yield replace(access, place=access.place.within(self.place(argument)))
 
-    def _summarize(self, body: Block) -> list[Access]:
-        """The accesses that a caller can see, each to a whole root."""
-        visible = {
-            Access(Place(access.place.root), access.writes): None
-            for op in body.ops
-            for access in self.accesses(op)
-            if not isinstance(root := access.place.root, SSAValue) or root.owner is body
-        }
-        return list(visible)
+
+def _summarize(body: Block, accesses: Iterable[Access]) -> list[Access]:
+    """The accesses that a caller can see. Those of tile IR count for the whole of their root."""
+    is_tile = not any(isinstance(type, TensorType) for type in body.arg_types)
+    visible = {
+        Access(Place(root), access.writes) if is_tile else access: None
+        for access in accesses
+        if not isinstance(root := access.place.root, SSAValue) or root.owner is body
+    }
+    return list(visible)
 
 
 def _root_of(value: SSAValue) -> Root:
-    if isinstance(value.owner, tile.StateOp):
+    if isinstance(value.owner, tile.StateOp | graph.BorrowOp):
         return value.owner.symbol
     return value.owner.resource if isinstance(value.owner, tile.StreamOp) else value

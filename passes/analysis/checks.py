@@ -1,5 +1,6 @@
 """The rules that no op can verify by itself. With the ops' own, they make a module safe to run."""
 
+from collections import Counter
 from collections.abc import Generator, Mapping
 from contextlib import contextmanager
 from itertools import combinations
@@ -12,12 +13,15 @@ from xdsl.utils.hints import isa
 
 from ...dialects import exchange, graph, tile
 from ...dialects.interfaces import StreamResource
-from ...dialects.module import check_format, functions_of, symbols_of
+from ...dialects.module import check_format, entry_of, functions_of, symbols_of
+from ...dialects.names import label_of
 from ...dialects.syntax import require
 from ...dialects.types import bytes_of, check_size, dtype_of, shape_of, tensor_type
 from ...support.dtypes import widened
-from .aliasing import Access, AliasAnalysis, Place
+from ...support.errors import ModelError
+from .aliasing import Access, AliasAnalysis
 from .calls import symbols_used_by
+from .places import Place
 
 
 def check_module(module: ModuleOp) -> None:
@@ -30,6 +34,7 @@ def check_module(module: ModuleOp) -> None:
             with _blaming(user):
                 require(name in symbols, "the symbol must be defined", f"@{name}")
                 _check_reference(user, symbols[name])
+    _check_borrows(module, symbols)
     for function in functions_of(module):
         with _blaming(function):
             _check_signature(function)
@@ -41,9 +46,18 @@ def check_module(module: ModuleOp) -> None:
             with _blaming(op):
                 _check_stream(op, streams)
                 _check_accesses(op, aliases)
+            check_writable(op, aliases)
     for variable in symbols.values():
         with _blaming(variable):
             _check_initializer(variable, aliases)
+
+
+def check_writable(op: Operation, aliases: AliasAnalysis) -> None:
+    if any(access.writes and access.place.is_broadcast for access in aliases.own_accesses(op)):
+        raise ModelError(
+            f"{label_of(op)}: cannot write through a broadcast, whose elements share storage; "
+            "use the out-of-place op"
+        )
 
 
 @contextmanager
@@ -88,6 +102,17 @@ def _check_reference(user: Operation, target: Operation) -> None:
             wanted = FunctionType.from_lists([], [user.type])
         found = target.function_type
         require(found == wanted, f"the function must have type {wanted}", found)
+
+
+def _check_borrows(module: ModuleOp, symbols: Mapping[str, Operation]) -> None:
+    uses = [use for symbol in symbols.values() for use in symbols_used_by(symbol)]
+    counts = Counter(name for _, name in uses)
+    entry = entry_of(module)
+    for user, name in uses:
+        if isinstance(user, graph.BorrowOp):
+            with _blaming(user):
+                require(user.parent_op() is entry, "only the entry function may borrow", f"@{name}")
+                require(counts[name] == 1, "a borrowed variable must have one use", counts[name])
 
 
 def _check_order(block: Block, visible: set[SSAValue]) -> None:

@@ -33,8 +33,9 @@ class Liveness:
         """The positions from the first to the last use of the value's storage, by any alias.
 
         A use inside a loop lasts for all of the loop, unless the storage is the loop's own.
+        The result of an in-place op starts a life of its own.
         """
-        root = self._aliases.place(value).root
+        root = self._aliases.place(value).contents
         return self._lives.get(root, range(0)) if isinstance(root, SSAValue) else range(0)
 
     def _number(self, block: Block) -> None:
@@ -47,7 +48,7 @@ class Liveness:
             self._extents[op] = range(start, len(self.ops))
 
     def _note_use(self, operand: SSAValue, user: Operation) -> None:
-        root = self._aliases.place(operand).root
+        root = self._aliases.place(operand).contents
         if not isinstance(root, SSAValue):
             return
         home = root.owner if isinstance(root.owner, Block) else root.owner.parent
