@@ -23,12 +23,24 @@ class Stream:
 
 
 @dataclass(frozen=True)
+class Footprint:
+    """The bytes of a strided view, whose first lies `offset` past the address in a slot."""
+
+    slot: int
+    offset: int
+    shape: Shape
+    strides: Shape
+
+
+@dataclass(frozen=True)
 class StepInfo:
     """What a profile says about one `RUN` row of the table."""
 
     label: str
     kernel: str
     flops: int
+    writes: tuple[Footprint, ...] = ()
+    """What its op declares, if the executable checks writes."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +102,8 @@ class Executable:
     most_arguments: int
     kernels: tuple[NativeFunction, ...]
     driver: Driver
+    pause_slot: int | None = None
+    """If writes are checked, the table stops before each step and leaves its position here."""
 
     @property
     def scratch_bytes(self) -> int:
@@ -109,7 +123,17 @@ class Executable:
         return json.loads(data, object_hook=_decode)
 
 
-_RECORDS = (Stream, StepInfo, Entry, Variable, NativeFunction, Driver, Executable, FileRange)
+_RECORDS = (
+    Stream,
+    Footprint,
+    StepInfo,
+    Entry,
+    Variable,
+    NativeFunction,
+    Driver,
+    Executable,
+    FileRange,
+)
 _RECORD_TYPES: dict[str, type] = {record.__name__: record for record in _RECORDS}
 
 

@@ -1,7 +1,8 @@
 """Loads executables and runs them."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from threading import Lock
 
 import numpy as np
@@ -15,6 +16,7 @@ from .executable import Driver, Entry, Executable
 from .memory import address_of, allocate
 from .state import State
 from .workers import Workers
+from .write_check import WriteCheck
 
 __all__ = ["LoadedProgram", "Machine", "usable_cores"]
 
@@ -54,11 +56,11 @@ class Machine:
             self._workers = Workers(self.threads, driver)
         return self._workers
 
-    def scratch(self, size: int) -> int:
-        """The address of at least `size` bytes, good until the next call."""
+    def scratch(self, size: int) -> Array:
+        """At least `size` bytes, good until the next call."""
         if self._scratch.size < size:
             self._scratch = allocate(size)
-        return address_of(self._scratch)
+        return self._scratch
 
 
 class LoadedProgram:
@@ -101,8 +103,17 @@ class LoadedProgram:
         with self._machine.lock:
             for stream, array in streams:
                 self._slots[stream.slot] = address_of(array)
-            self._enter(executable.main, 0 if seconds is None else address_of(seconds))
+            memory = self._memory_of_run(arrays, outputs)
+            self._enter(executable.main, 0 if seconds is None else address_of(seconds), memory)
         return outputs
+
+    def _memory_of_run(
+        self, inputs: Iterable[Array], outputs: Mapping[str, Array]
+    ) -> Iterator[tuple[str, Array]]:
+        names = (stream.name for stream in self.executable.inputs)
+        yield from _named("input", dict(zip(names, inputs, strict=True)))
+        yield from _named("output", outputs)
+        yield from _named("variable", self._variables)
 
     def _bind(self, entry: Entry, variables: Mapping[str, Array]) -> None:
         for name in entry.variables:
@@ -111,13 +122,29 @@ class LoadedProgram:
     def _initialize(self, entry: Entry, variables: Mapping[str, Array], result: Array) -> None:
         self._bind(entry, variables)
         self._slots[entry.argument_slots[0]] = address_of(result)
-        self._enter(entry, seconds=0)
+        self._enter(entry, 0, chain(_named("variable", variables), [("its result", result)]))
 
-    def _enter(self, entry: Entry, seconds: int) -> None:
+    def _enter(self, entry: Entry, seconds: int, memory: Iterable[tuple[str, Array]]) -> None:
+        """`memory` names the arrays that the entry uses, and is read only to check writes."""
+        scratch, pause = self._machine.scratch(entry.frame_bytes), self.executable.pause_slot
+        self._slots[entry.frame_slot] = address_of(scratch)
+        if pause is None:
+            self._walk(entry, entry.start, seconds)
+            return
+        check = WriteCheck({"scratch memory": scratch, **dict(memory)})
+        self._slots[pause] = 0
+        self._walk(entry, entry.start, seconds)
+        while row := int(self._slots[pause]):
+            step = self.executable.steps[int(self._table[row + 1])]
+            addresses = [int(self._slots[write.slot]) + write.offset for write in step.writes]
+            self._slots[pause] = 0
+            self._walk(entry, row, seconds)
+            check.after(step, addresses)
+
+    def _walk(self, entry: Entry, start: int, seconds: int) -> None:
         workers = self._machine.workers(self.executable.driver)
-        self._slots[entry.frame_slot] = self._machine.scratch(entry.frame_bytes)
         table, slots, arguments = self._addresses
-        step = workers.run(table, entry.start, slots, arguments, seconds, entry.is_parallel)
+        step = workers.run(table, start, slots, arguments, seconds, entry.is_parallel)
         if step != NO_FAILURE:
             index, size = workers.control[Control.FAILED + 1 : Control.FAILED + 3]
             raise InputError(
@@ -129,3 +156,8 @@ class LoadedProgram:
 def _holds_a_time_per_step(seconds: Array, executable: Executable) -> bool:
     fits = seconds.dtype == FLOAT64 and seconds.shape == (len(executable.steps),)
     return fits and seconds.flags.carray
+
+
+def _named(kind: str, arrays: Mapping[str, Array]) -> Iterator[tuple[str, Array]]:
+    for name, array in arrays.items():
+        yield f"{kind} {name!r}", array

@@ -8,15 +8,17 @@ from typing import Any
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
+from xdsl.traits import MemoryEffectKind
 
 from ...dialects import graph, tile
+from ...dialects.interfaces import HasEffects
 from ...dialects.module import entry_of, symbols_of
 from ...dialects.names import from_ir
 from ...dialects.types import dtype_of, shape_of
 from ...passes.allocate import frame_bytes
 from ...passes.analysis import check_module
 from ...passes.analysis.calls import dependencies_first
-from ...runtime.executable import Entry, StepInfo, Stream, Variable
+from ...runtime.executable import Entry, Footprint, StepInfo, Stream, Variable
 from ...support.errors import ModelError
 from .kernels import GENERATORS, Call
 from .kernels.elementwise import copy
@@ -26,10 +28,10 @@ from .table import StepTable
 from .target import Target
 
 
-def emit(module: ModuleOp, target: Target | None = None) -> Program:
+def emit(module: ModuleOp, target: Target | None = None, check_writes: bool = False) -> Program:
     """The kernels and step table of a module, which is verified first: kernels trust it."""
     check_module(module)
-    return _Emitter(module, target or Target.host()).program()
+    return _Emitter(module, target or Target.host(), check_writes).program()
 
 
 @dataclass
@@ -47,12 +49,12 @@ class _Function:
 
 
 class _Emitter:
-    def __init__(self, module: ModuleOp, target: Target):
+    def __init__(self, module: ModuleOp, target: Target, check_writes: bool):
         main = entry_of(module)
         if main is None or main.args:
             raise ModelError("there is nothing to run: the module needs a function @main()")
         self._module, self._main, self._target = module, main, target
-        self._table = StepTable()
+        self._table = StepTable(pauses=check_writes)
         self._addresses: dict[SSAValue, Address] = {}
         self._variables: dict[str, Variable] = {}
         self._streams: dict[Hashable, Stream] = {}
@@ -131,8 +133,18 @@ class _Emitter:
     def _operand(self, value: SSAValue) -> Operand:
         return Operand(self._addresses[value], tile.layout_of(value), dtype_of(value))
 
-    def _run(self, launch: Launch, label: str, flops: int) -> None:
-        self._table.run(launch, StepInfo(label, launch.kernel.kind, flops))
+    def _footprint(self, value: SSAValue) -> Footprint:
+        address, layout = self._addresses[value], tile.layout_of(value)
+        moving = layout.select([axis for axis, stride in enumerate(layout.strides) if stride])
+        width = dtype_of(value).itemsize
+        strides = (*(stride * width for stride in moving.strides), 1)
+        return Footprint(address.slot, address.offset, (*moving.shape, width), strides)
+
+    def _run(self, op: HasEffects, launch: Launch, label: str, flops: int) -> None:
+        effects = () if self._table.pause_slot is None else op.effects()
+        written = (effect.value for effect in effects if effect.kind == MemoryEffectKind.WRITE)
+        writes = tuple(self._footprint(value) for value in written if isinstance(value, SSAValue))
+        self._table.run(launch, StepInfo(label, launch.kernel.kind, flops, writes))
         self._current.is_parallel |= launch.vertices > 1
 
     def alloc(self, op: tile.AllocOp) -> None:
@@ -165,14 +177,13 @@ class _Emitter:
                 call = Call(
                     inputs, outputs, codelet.space, codelet.vertex.get_values(), self._target
                 )
-                self._run(
-                    GENERATORS[type(codelet)](codelet, call), from_ir(op.label), codelet.flops
-                )
+                launch = GENERATORS[type(codelet)](codelet, call)
+                self._run(codelet, launch, from_ir(op.label), codelet.flops)
 
     def copy(self, op: tile.CopyOp) -> None:
         if prod(shape_of(op.source)):
             source, destination = self._operand(op.source), self._operand(op.destination)
-            self._run(copy(source, destination, self._target), from_ir(op.label), flops=0)
+            self._run(op, copy(source, destination, self._target), from_ir(op.label), flops=0)
 
     def repeat(self, op: tile.RepeatOp) -> None:
         if (count := op.count.value.data) > 0:

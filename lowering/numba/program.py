@@ -41,6 +41,7 @@ class Program:
             most_arguments=table.most_arguments,
             kernels=tuple(native(k, target, cache, slot) for k, slot in table.kernels.items()),
             driver=Driver(*(native(part, target, cache) for part in parts)),
+            pause_slot=table.pause_slot,
         )
 
 

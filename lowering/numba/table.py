@@ -27,7 +27,8 @@ class StepTable:
     STOP = 0
     """The position of a row that ends the run."""
 
-    def __init__(self) -> None:
+    def __init__(self, pauses: bool = False):
+        """With `pauses`, the table stops before each step, so that memory can be inspected."""
         self.position = 0
         self.slot_names = ["zero"]
         self.kernels: dict[Kernel, int] = {}
@@ -38,6 +39,7 @@ class StepTable:
         self._rows: list[Row] = []
         self._headings: dict[int, str] = {}
         self._add(Opcode.STOP)
+        self.pause_slot = self.new_slot("next step") if pauses else None
 
     def new_slot(self, name: str) -> int:
         self.slot_names.append(name)
@@ -59,6 +61,8 @@ class StepTable:
         return (argument.slot, argument.offset) if isinstance(argument, Address) else (0, argument)
 
     def run(self, launch: Launch, step: StepInfo) -> None:
+        if self.pause_slot is not None:
+            self.call(self.STOP, self.pause_slot)
         terms = [self._term(argument) for argument in (launch.kernel, *launch.arguments)]
         words = [word for term in terms for word in term]
         self._add(Opcode.RUN, len(self.steps), launch.vertices, len(terms), *words)

@@ -1,0 +1,46 @@
+"""A debugging aid: after each step, all memory but what the step declares must be as it was."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from ..support.dtypes import Array
+from ..support.errors import Error
+from .executable import Footprint, StepInfo
+from .memory import address_of
+
+_CHUNK_BYTES = 1 << 20
+
+
+class WriteCheck:
+    """Holds a copy of each named array, and keeps it up to date with the declared writes."""
+
+    def __init__(self, memory: Mapping[str, Array]):
+        self._memory = {name: array.reshape(-1).view(np.uint8) for name, array in memory.items()}
+        self._copies = {name: array.copy() for name, array in self._memory.items()}
+
+    def after(self, step: StepInfo, addresses: Sequence[int]) -> None:
+        """`addresses` holds that of the first byte of each of the step's writes."""
+        for name, array in self._memory.items():
+            copy = self._copies[name]
+            for footprint, address in zip(step.writes, addresses, strict=True):
+                if 0 <= (start := address - address_of(array)) < array.size:
+                    _bytes_of(footprint, copy[start:])[...] = _bytes_of(footprint, array[start:])
+            if (byte := _first_difference(array, copy)) is not None:
+                raise Error(
+                    f"{step.label}: its {step.kernel} kernel changed byte {byte} of {name}, which "
+                    "its op does not declare that it writes; this is a fault in abele"
+                )
+
+
+def _bytes_of(footprint: Footprint, first: Array) -> Array:
+    return as_strided(first, footprint.shape, footprint.strides)
+
+
+def _first_difference(array: Array, copy: Array) -> int | None:
+    for start in range(0, array.size, _CHUNK_BYTES):
+        chunk = slice(start, start + _CHUNK_BYTES)
+        if (differs := array[chunk] != copy[chunk]).any():
+            return start + int(differs.argmax())
+    return None
