@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, UnknownLoc
@@ -16,6 +17,7 @@ from xdsl.pattern_rewriter import (
     RewritePattern,
 )
 
+from ..dialects.graph.storage import is_pure
 from ..dialects.module import record_pass
 from ..dialects.names import TENSOR_NAME, name_tensor, tensor_name
 
@@ -24,12 +26,16 @@ from ..dialects.names import TENSOR_NAME, name_tensor, tensor_name
 class Pass(ModulePass, ABC):
     """A pass that notes its name in the module, so that compiling can resume from printed IR."""
 
+    needs_pure_ir: ClassVar[bool] = True
+    """Whether it takes tensors for values, and so must leave a module with in-place ops alone."""
+
     @abstractmethod
     def rewrite(self, module: ModuleOp) -> None: ...
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        self.rewrite(op)
-        record_pass(op, self.name)
+        if not self.needs_pure_ir or is_pure(op):
+            self.rewrite(op)
+            record_pass(op, self.name)
 
 
 def annotations_of(op: Operation) -> dict[str, Attribute]:

@@ -20,7 +20,9 @@ class WrapElementwise(RewritePattern):
         emit = BodyBuilder()
         elements = [emit.argument(dtype_of(operand)) for operand in op.operands]
         body = emit.finish(scalar_results(emit, op, elements))
-        rewriter.replace(op, FusedOp(op.operands, op.result_types, body))
+        fused = FusedOp(op.operands, op.result_types, body)
+        fused.inplace = op.inplace
+        rewriter.replace(op, fused)
 
 
 LEGALIZING_PATTERNS: Sequence[RewritePattern] = (ExpandRandom(), WrapElementwise(), DecomposeConv())

@@ -6,12 +6,15 @@ from .fold_scales import FoldScalesPass
 from .freeze import FreezePass
 from .fuse import FuseElementwisePass, FuseEpiloguesPass
 from .hoist import HoistPass
+from .inplace import CheckAmbiguityPass, FunctionalizePass, InplacePass
 from .pack_weights import PackWeightsPass
 from .recognize import RecognizePass
 from .simplify import SimplifyPass
 from .training import TRAINING_PASSES
 
 PASSES: tuple[type[Pass], ...] = (
+    CheckAmbiguityPass,
+    FunctionalizePass,
     FreezePass,
     SimplifyPass,
     RecognizePass,
@@ -22,4 +25,5 @@ PASSES: tuple[type[Pass], ...] = (
     FuseElementwisePass,
     FuseEpiloguesPass,
     *TRAINING_PASSES,
+    InplacePass,
 )

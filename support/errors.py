@@ -23,3 +23,7 @@ class OptionError(Error):
     """An option, flag or pass pipeline makes no sense."""
 
     exit_code = 2
+
+
+class AmbiguityError(Error):
+    """A program's results depend on an order of in-place ops that it does not state."""

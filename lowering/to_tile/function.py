@@ -8,7 +8,8 @@ from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from ...dialects import exchange, graph, tile
-from ...dialects.interfaces import StreamResource
+from ...dialects.graph.storage import IN_SEQUENCE
+from ...dialects.interfaces import StreamResource, overwritten_by
 from ...dialects.names import label_of
 from ...dialects.strided import Layout
 from ...dialects.types import dtype_of, encoding_of, shape_of
@@ -38,6 +39,11 @@ def storage_type(type: Attribute) -> MemRefType:
     if isinstance(encoding, graph.PanelsAttr):
         shape = encoding.data.storage_shape(shape)
     return tile.memref_type(Layout.dense(shape), dtype_of(type))
+
+
+def codelet_properties(op: Operation) -> dict[str, Attribute]:
+    """An op's properties, less those that the views of its operands now express."""
+    return {name: value for name, value in op.properties.items() if name not in ("axis", "inplace")}
 
 
 class FunctionLowering:
@@ -86,6 +92,7 @@ class FunctionLowering:
             old.sym_name.data, (block.arg_types, ()), Region(block), old.sym_visibility
         )
         new.attributes.update(old.attributes)
+        new.attributes.pop(IN_SEQUENCE, None)
         return new
 
     def lower_block(self, block: Block) -> list[Buffer]:
@@ -121,7 +128,8 @@ class FunctionLowering:
         for operand in in_step:
             others.remove(operand)
         in_step_buffers = [self[operand].broadcast(shape) for operand in in_step]
-        request = Request(op, [self[operand] for operand in others], in_step_buffers)
+        spare = None if (dead := overwritten_by(op)) is None else self[dead]
+        request = Request(op, [self[operand] for operand in others], in_step_buffers, spare)
         order = range(len(shape)) if order is None else order
         home = self.buffers[value] = self._homes.choose(self.steps, value, order, request)
         return home

@@ -1,7 +1,8 @@
 """Where each result is written, so that what follows needs no copy.
 
 A result goes straight into the output, variable or concatenation that it ends up in, seen
-backwards through any transposes and reshapes on the way.
+backwards through any transposes and reshapes on the way. Failing that, an in-place op takes the
+buffer of its operand.
 """
 
 from bisect import bisect_right
@@ -13,15 +14,17 @@ from itertools import accumulate
 from xdsl.dialects import func
 from xdsl.ir import Operation, SSAValue
 
-from ...dialects import exchange, graph
+from ...dialects import exchange, graph, tile
 from ...dialects.interfaces import StreamResource
 from ...dialects.strided import Layout
-from ...dialects.types import dtype_of, shape_of
+from ...dialects.types import dtype_of, shape_of, size_of
 from ...passes.analysis import AliasAnalysis, Liveness
 from .buffers import Buffer, StepBuilder, inverse
 
 _LOOKAHEAD = 12
 """How many views and concatenations are followed. Past that, a copy does the work."""
+
+_Leaving = exchange.HostStoreOp | func.ReturnOp
 
 
 class VariableHazards:
@@ -74,6 +77,25 @@ class Request:
     reads_in_step: Sequence[Buffer] = ()
     """What it reads just where it writes, and so may overwrite."""
 
+    spare: Buffer | None = None
+    """The operand that it is to overwrite, if it works in place."""
+
+    def accepts(self, home: Buffer) -> bool:
+        return not any(map(home.overlaps, self.reads)) and all(
+            home == read or not home.overlaps(read) for read in self.reads_in_step
+        )
+
+
+def _final_forms(ops: Sequence[Operation]) -> dict[SSAValue, SSAValue]:
+    """The outputs and results that values become through nothing but scatters in place."""
+    forms: dict[SSAValue, SSAValue] = {}
+    for op in reversed(ops):
+        if isinstance(op, graph.ScatterOp) and op.inplace is not None and op.input.has_one_use():
+            users = (use.operation for use in op.result.uses)
+            if op.result in forms or all(isinstance(user, _Leaving) for user in users):
+                forms[op.input] = forms.get(op.result, op.result)
+    return forms
+
 
 class Homes:
     """Chooses the buffers for the results of one function."""
@@ -89,7 +111,11 @@ class Homes:
         self._liveness, self._hazards = liveness, hazards
         self._outputs, self._results = outputs, results
         self._concatenations: dict[SSAValue, Buffer] = {}
+        self._shared: set[SSAValue] = set()
+        """The memory of concatenations, in which their parts may live on."""
+
         self._starts: dict[graph.ConcatOp, list[int]] = {}
+        self._final_forms = _final_forms(liveness.ops)
 
     def choose(
         self, steps: StepBuilder, value: SSAValue, order: Sequence[int], request: Request
@@ -97,13 +123,20 @@ class Homes:
         """A buffer for `value` whose innermost axis is the one that `order` gives."""
         if value in self._concatenations:
             return self._concatenations[value]
-        home = self._find(steps, value, order, request, _LOOKAHEAD)
-        if home is not None and not (
-            any(map(home.overlaps, request.reads))
-            or any(home.overlaps(read) and home != read for read in request.reads_in_step)
-        ):
-            return home
+        wanted = Layout.dense(shape_of(value), order)
+        final = self._final_forms.get(value, value) if wanted.is_row_major else value
+        home = self._find(steps, final, order, request, _LOOKAHEAD)
+        for candidate in (home, self._spare(request.spare, wanted)):
+            if candidate is not None and request.accepts(candidate):
+                return candidate
         return steps.alloc(shape_of(value), dtype_of(value), order)
+
+    def _spare(self, buffer: Buffer | None, wanted: Layout) -> Buffer | None:
+        """The buffer, if a new one would be just like it. Then no later step can differ."""
+        if buffer is None or buffer.layout != wanted or wanted.size != size_of(buffer.root):
+            return None
+        is_scratch = isinstance(buffer.root.owner, tile.AllocOp)
+        return buffer if is_scratch and buffer.root not in self._shared else None
 
     def _find(
         self,
@@ -154,6 +187,7 @@ class Homes:
             home = self._find(steps, op.result, order, None, lookahead - 1)
             home = home or steps.alloc(shape_of(op.result), dtype_of(op.result), order)
             self._concatenations[op.result] = home
+            self._shared.add(home.root)
         size = shape_of(op.inputs[index])[axis]
         return self._concatenations[op.result].slice(axis, self._starts[op][index], size)
 

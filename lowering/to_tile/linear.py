@@ -13,7 +13,7 @@ from ...dialects.syntax import flag, integers
 from ...dialects.types import encoding_of, rank_of, scalar_type, shape_of
 from ...support.dtypes import DType
 from .buffers import Buffer, StepBuilder, merge_leading
-from .function import FunctionLowering, lowers
+from .function import FunctionLowering, codelet_properties, lowers
 from .nests import map_elements
 
 _FEW_CHANNELS = 16
@@ -164,4 +164,5 @@ def pool(lowering: FunctionLowering, op: graph.PoolOp) -> None:
     home, *extras = _outputs(lowering, op, order)
     if home.layout.size:
         image = with_adjacent_channels(lowering.steps, lowering[op.input].select(order))
-        lowering.steps.compute(tile.PoolOp, [image, *extras], [home], op.properties, _epilogue(op))
+        properties = codelet_properties(op)
+        lowering.steps.compute(tile.PoolOp, [image, *extras], [home], properties, _epilogue(op))

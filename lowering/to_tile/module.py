@@ -2,14 +2,17 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import ClassVar
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import MemRefType, ModuleOp
 from xdsl.rewriter import Rewriter
 
 from ...dialects import exchange, graph, tile
+from ...dialects.graph.storage import is_pure
 from ...passes.analysis import AliasAnalysis, streams_to_host
 from ...passes.base import Pass, apply_patterns
+from ...passes.inplace import Overwrites, functionalize
 from ...passes.legalize import LEGALIZING_PATTERNS
 from . import control, linear, movement, nests, training
 from .buffers import Variables
@@ -25,15 +28,19 @@ class LowerToTilePass(Pass):
 
     Reshapes, transposes, slices and broadcasts have become views. Results are written where they
     are wanted next: into outputs, variables and concatenations, and channels-last after a
-    convolution. Constants have become frozen variables.
+    convolution. Constants have become frozen variables. Failing a better place, an in-place op
+    writes over its operand if that lies as the result should.
     """
 
     name = "lower-to-tile"
+    needs_pure_ir: ClassVar[bool] = False
 
     def rewrite(self, module: ModuleOp) -> None:
         if any(map(_is_tile, module.walk())):
             return
         streams_to_host(module)
+        if not _overwrites_only_the_dead(module):
+            functionalize(module)
         apply_patterns(module, LEGALIZING_PATTERNS)
         aliases = AliasAnalysis(module)
         for variable in list(module.ops):
@@ -50,6 +57,14 @@ class LowerToTilePass(Pass):
         ]
         for old, new in zip(aliases.functions, lowered, strict=True):
             Rewriter.replace_op(old, new)
+
+
+def _overwrites_only_the_dead(module: ModuleOp) -> bool:
+    """Lowering takes `inplace` as leave to overwrite, which it is only if nobody can tell."""
+    if is_pure(module):
+        return True
+    aliases = AliasAnalysis(module)
+    return all(Overwrites(function, aliases).are_all_allowed for function in aliases.functions)
 
 
 def _is_tile(op: object) -> bool:

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from math import isqrt, prod
 
-from xdsl.ir import Operation, Region, SSAValue
+from xdsl.ir import Operation, Region
 
 from ...dialects import graph, tile
 from ...dialects.strided import Layout, merge_axes
 from ...dialects.types import rank_of, shape_of
 from ...support.dtypes import widened
 from .buffers import Buffer, StepBuilder, merge_leading
-from .function import FunctionLowering, lowers
+from .function import FunctionLowering, codelet_properties, lowers
 from .movement import leading_order
 from .vertices import loop_nest
 
@@ -78,21 +78,12 @@ def gather(lowering: FunctionLowering, op: graph.GatherOp) -> None:
         lowering.steps.compute(tile.GatherOp, [table, *indices], [home])
 
 
-def _is_private(value: SSAValue, user: Operation) -> bool:
-    """Whether the value lies in scratch memory of its own, which only this use sees."""
-    op = value.owner
-    is_computed = isinstance(op, graph.ContractionOp | graph.FusedOp | graph.ScatterOp)
-    return is_computed and op.parent is user.parent and value.has_one_use()
-
-
 @lowers(graph.ScatterOp)
 def scatter(lowering: FunctionLowering, op: graph.ScatterOp) -> None:
     updates, indices = lowering[op.updates], [lowering[index] for index in op.indices]
-    if _is_private(op.input, op):
-        home = lowering.buffers[op.result] = lowering[op.input]
-    else:
-        home = lowering.home(op.result, in_step=[op.input])
-        lowering.steps.copy(lowering[op.input], home)
+    table, is_view = lowering[op.input], isinstance(op.input.owner, graph.ViewOp)
+    home = lowering.home(op.result, None if is_view else table.layout.order, in_step=[op.input])
+    lowering.steps.copy(table, home)
     if updates.layout.size:
         in_order = range(len(updates.shape))
         home, *inputs = _index_views(home, updates, indices, op.axis.value.data, in_order)
@@ -143,7 +134,8 @@ ROW_CODELETS: dict[type[Operation], type[tile.RowsOp]] = {
 def rows(lowering: FunctionLowering, op: graph.RowOp | graph.NormalizeOp) -> None:
     (source, *extras), axis = map(lowering.__getitem__, op.operands), op.axis.value.data
     order = [*(other for other in source.layout.order if other != axis), axis]
-    home = lowering.home(op.result, order, in_step=op.operands[1:])
+    in_step = op.operands if isinstance(op, graph.OverwritingOp) else ()
+    home = lowering.home(op.result, order, in_step)
     if home.layout.size == 0:
         return
     if abs(source.layout.strides[axis]) > 1 and source.shape[axis] >= 16:
@@ -151,6 +143,6 @@ def rows(lowering: FunctionLowering, op: graph.RowOp | graph.NormalizeOp) -> Non
         source = lowering.steps.copied(source, order)
     buffers = [home, source, *(extra.broadcast(home.shape) for extra in extras)]
     home, *inputs = merge_leading([buffer.select(order) for buffer in buffers], len(order) - 1)
-    properties = {name: value for name, value in op.properties.items() if name != "axis"}
+    properties = codelet_properties(op)
     body = op.regions[0].clone() if op.regions else None
     lowering.steps.compute(ROW_CODELETS[type(op)], inputs, [home], properties, body)

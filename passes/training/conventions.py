@@ -38,6 +38,9 @@ RECOMPUTED = "recomputed"
 UPDATE = "update"
 """The attribute on the optimizer's ops."""
 
+DECLARED = "declared"
+"""The attribute on a variable that its author declared as such, and no exporter."""
+
 
 def state_name(role: str, weight: str) -> str:
     """The variable in which an optimizer keeps something about a weight."""

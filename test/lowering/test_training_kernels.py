@@ -11,6 +11,7 @@ from abele.dialects.graph import Combiner, Window
 from abele.dialects.interpreter import Interpreter
 from abele.dialects.names import node_location
 from abele.dialects.types import size_of
+from abele.passes.inplace import InplacePass
 from abele.passes.registry import FuseElementwisePass, FuseEpiloguesPass, SimplifyPass
 from abele.passes.training import AddOptimizerPass, DifferentiatePass, ExpandRandomPass
 from abele.passes.training.conventions import STEP
@@ -80,7 +81,7 @@ def tied_language_model(dtype):
 
     weights = {"table": normal(50, 8).astype(dtype), "w": (normal(8, 8) / 3).astype(dtype)}
     inputs = {"ids": np.array([[1, 4, 1], [0, 49, 7]]), "scale": np.ones((), dtype)}
-    passes = DifferentiatePass(), AddOptimizerPass(rate=0.01, epsilon=1e-3), *FUSE
+    passes = DifferentiatePass(), AddOptimizerPass(rate=0.01, epsilon=1e-3), *FUSE, InplacePass()
     return transformed(program(loss, weights, inputs), *passes), inputs
 
 

@@ -13,6 +13,7 @@ from ....dialects.types import dtype_of, shape_of
 from ....support.dtypes import widened
 from ....support.errors import ModelError, OptionError, UnsupportedError
 from ...base import Pass
+from ...inline import inline_calls
 from ..conventions import (
     GRADIENT_SUFFIX,
     LOSS,
@@ -22,7 +23,6 @@ from ..conventions import (
     outputs_of,
     variables_of,
 )
-from .inline import inline_calls
 from .sweep import Sweep
 
 

@@ -14,7 +14,7 @@ from ....dialects.types import dtype_of, size_of
 from ....support.dtypes import is_float
 from ....support.errors import ModelError
 from ...base import Pass
-from ..conventions import LOSS, entry_block, outputs_of, variables_of
+from ..conventions import DECLARED, LOSS, entry_block, outputs_of, variables_of
 from .constants import constant_kind
 from .uses import Uses
 
@@ -45,7 +45,8 @@ def _by_default(variable: VariableOp, uses: Uses) -> Verdict:
         uses.reads.get(variable.sym_name.data, ())
     ):
         reason = UNREACHED
-    reason = reason or constant_kind(variable, uses)
+    if reason is None and DECLARED not in variable.attributes:
+        reason = constant_kind(variable, uses)
     return Verdict(variable, reason is None, reason or "a weight")
 
 
@@ -103,8 +104,8 @@ class ChooseTrainablesPass(Pass):
     """Afterwards the variables that training changes are marked `trainable`, and no others are.
 
     By default they are the floats that get a gradient from the loss, less scalar constants,
-    running statistics, masks and folded position tables. `train` and `freeze` change that, with
-    percent-encoded names or globs.
+    running statistics, masks and folded position tables, unless those are marked `declared`.
+    `train` and `freeze` change that, with percent-encoded names or globs.
     """
 
     name = "graph-choose-trainables"

@@ -1,0 +1,214 @@
+"""Refusing programs whose results depend on an order that nobody stated."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations
+from typing import ClassVar
+
+from xdsl.dialects import func, scf
+from xdsl.dialects.builtin import ModuleOp, StringAttr, TensorType
+from xdsl.ir import Block, BlockArgument, Operation, SSAValue
+from xdsl.traits import IsTerminator, Resource
+
+from ...dialects import exchange, graph
+from ...dialects.graph.storage import IN_SEQUENCE, is_pure, order_of
+from ...dialects.interfaces import overwritten_by
+from ...dialects.names import from_ir, label_of, tensor_name
+from ...support.errors import AmbiguityError, ModelError
+from ..analysis import Access, AliasAnalysis, Place
+from ..analysis.places import PlaceIndex, Root
+from ..base import Pass
+
+OpSet = int
+"""Some ops of one block, with a bit for each position."""
+
+Binding = Mapping[Root, Place]
+"""Where the parameters of a function lie in one call of it."""
+
+
+@dataclass(frozen=True)
+class CheckAmbiguityPass(Pass):
+    """Afterwards the results are the same in every order that the program allows.
+
+    An op that writes a tensor must be ordered against each other op that reads or writes one of
+    its elements: through the results that they use, or by their `order` attributes. Block order
+    counts only in a function marked `in_sequence`. Values play no part, so two `relu` ops in place
+    on one tensor are refused too. A module without in-place ops always passes.
+    """
+
+    name = "graph-check-ambiguity"
+    needs_pure_ir: ClassVar[bool] = False
+
+    def rewrite(self, module: ModuleOp) -> None:
+        if not is_pure(module):
+            aliases = AliasAnalysis(module)
+            for function in aliases.functions:
+                _check_function(function.body.block, aliases, {})
+
+
+def _check_function(body: Block, aliases: AliasAnalysis, binding: Binding) -> None:
+    function = body.parent_op()
+    assert function is not None
+    if IN_SEQUENCE not in function.attributes:
+        _check_block(body, aliases, binding)
+    for op in function.walk():
+        if isinstance(op, func.CallOp):
+            _check_call(op, aliases, binding)
+        elif isinstance(op, scf.ForOp | scf.IfOp) and IN_SEQUENCE not in function.attributes:
+            for block in (block for region in op.regions for block in region.blocks):
+                _check_block(block, aliases, binding)
+
+
+def _check_call(call: func.CallOp, aliases: AliasAnalysis, binding: Binding) -> None:
+    """A function is checked as if its arguments lay apart. If they do not, it is checked again."""
+    body = aliases.body_of(call)
+    written = {access.place.root for access in aliases.footprint_of(body) if access.writes}
+    places: Binding = {
+        parameter: _bound(aliases.place(argument), binding)
+        for parameter, argument in zip(body.args, call.arguments, strict=True)
+        if written and isinstance(argument.type, TensorType)
+    }
+    if any(
+        (first in written or second in written) and places[first].overlaps(places[second])
+        for first, second in combinations(places, 2)
+    ):
+        _check_function(body, aliases, places)
+
+
+def _bound(place: Place, binding: Binding) -> Place:
+    return place.within(binding[place.root]) if place.root in binding else place
+
+
+def _check_block(block: Block, aliases: AliasAnalysis, binding: Binding) -> None:
+    ops = [op for op in block.ops if not op.has_trait(IsTerminator)]
+    footprints = [
+        [
+            replace(access, place=_bound(access.place, binding))
+            for access in dict.fromkeys(aliases.footprint(op))
+            if not isinstance(op, exchange.HostLoadOp)
+        ]
+        for op in ops
+    ]
+    by_root: dict[Root, list[Access]] = defaultdict(list)
+    for access in (access for footprint in footprints for access in footprint):
+        by_root[access.place.root].append(access)
+    histories = {
+        root: _History(accesses)
+        for root, accesses in by_root.items()
+        if any(access.writes for access in accesses)
+    }
+    for position, before in enumerate(_predecessors(ops)):
+        accesses = [access for access in footprints[position] if access.place.root in histories]
+        for access in accesses:
+            if conflict := histories[access.place.root].conflict(access, before):
+                other, other_access = conflict
+                raise _error((ops[other], other_access), (ops[position], access), aliases)
+        for access in accesses:
+            histories[access.place.root].add(access, position)
+
+
+def _predecessors(ops: list[Operation]) -> Iterator[OpSet]:
+    """For each op, all that must come before it."""
+    closures: dict[object, OpSet] = {}
+    scopes: dict[int, tuple[int, OpSet, OpSet]] = {}
+    for position, op in enumerate(ops):
+        before = 0
+        for operand in (operand for inner in op.walk() for operand in inner.operands):
+            before |= closures.get(operand.owner, 0)
+        if order := order_of(op):
+            step, earlier, so_far = scopes.get(order.scope, (order.step, 0, 0))
+            if order.step < step:
+                raise ModelError(
+                    f"{label_of(op)}: step {order.step} stands after step {step} of its scope; "
+                    "write the ops in their stated order"
+                )
+            earlier = so_far if order.step > step else earlier
+            before |= earlier
+            scopes[order.scope] = order.step, earlier, so_far | before | 1 << position
+        closures[op] = before | 1 << position
+        yield before
+
+
+class _History:
+    """The ops that have so far read and written each place of one root."""
+
+    def __init__(self, accesses: list[Access]):
+        self._places = list(dict.fromkeys(access.place for access in accesses))
+        self._numbers = {place: number for number, place in enumerate(self._places)}
+        self._ops: dict[tuple[int | None, bool], OpSet] = defaultdict(int)
+        """By the place's number, or None for any, and by whether they wrote."""
+
+    @cached_property
+    def _index(self) -> PlaceIndex:
+        return PlaceIndex(self._places)
+
+    def add(self, access: Access, position: int) -> None:
+        for number in (None, self._numbers[access.place]):
+            self._ops[number, access.writes] |= 1 << position
+
+    def conflict(self, access: Access, before: OpSet) -> tuple[int, Access] | None:
+        """An op that is not among those `before`, and its access that meets this one."""
+        unordered = ~before
+        for writes in (True, False) if access.writes else (True,):
+            if not self._ops[None, writes] & unordered:
+                continue
+            for number in self._index.near(self._numbers[access.place]):
+                ops, place = self._ops[number, writes] & unordered, self._places[number]
+                if ops and place.overlaps(access.place):
+                    return ops.bit_length() - 1, Access(place, writes)
+        return None
+
+
+def _error(
+    first: tuple[Operation, Access], second: tuple[Operation, Access], aliases: AliasAnalysis
+) -> AmbiguityError:
+    (writer, written), (other, access) = (first, second) if first[1].writes else (second, first)
+    also = "also writes" if access.writes or _writes(other, written.place, aliases) else "reads"
+    return AmbiguityError(
+        f"Inplacing ambiguity detected. {_op_text(writer)} writes "
+        f"{_storage_text(written.place.root)}, which {_op_text(other)} {also}, and nothing says "
+        "which comes first. State an order by building both under one `in_sequence()`, use the "
+        "out-of-place op, or turn the check off with `check_ambiguity=False`, which keeps the "
+        "order in which they were written."
+    )
+
+
+def _writes(op: Operation, place: Place, aliases: AliasAnalysis) -> bool:
+    return any(access.writes and access.place.overlaps(place) for access in aliases.accesses(op))
+
+
+def _op_text(op: Operation) -> str:
+    """The op as the builder spells it, and where it comes from."""
+    if isinstance(op, exchange.HostStreamOp):
+        text = op.resource.name()
+    elif isinstance(op, func.CallOp):
+        text = f"the call of {op.callee}"
+    elif isinstance(op, scf.ForOp):
+        text = "the loop"
+    else:
+        text = op.name.removeprefix("graph.") + ("" if overwritten_by(op) is None else "_")
+    return text if label_of(op) == op.name else f"{text} ({label_of(op)})"
+
+
+def _storage_text(root: Root) -> str:
+    if isinstance(root, Resource):
+        return root.name()
+    if not isinstance(root, SSAValue):
+        return f"variable {from_ir(StringAttr(root))!r}"
+    if isinstance(root, BlockArgument):
+        name, parent = (
+            repr(root.name_hint) if root.name_hint else root.index,
+            root.block.parent_op(),
+        )
+        owner = f"@{parent.sym_name.data}" if isinstance(parent, func.FuncOp) else "the loop"
+        return f"argument {name} of {owner}"
+    op = root.owner
+    assert isinstance(op, Operation)
+    if isinstance(op, exchange.HostLoadOp):
+        return op.resource.name()
+    if isinstance(op, graph.ReadOp):
+        return f"the value of {_storage_text(op.symbol)}"
+    name = tensor_name(op) or root.name_hint
+    return f"tensor {name!r}" if name else f"the result of {_op_text(op)}"
