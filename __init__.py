@@ -4,12 +4,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from .frontend.builder import Builder, ops
     from .frontend.options import Options
     from .frontend.session import InferenceSession
-    from .support.errors import Error, InputError, ModelError, OptionError, UnsupportedError
+    from .support.errors import (
+        AmbiguityError,
+        Error,
+        InputError,
+        ModelError,
+        OptionError,
+        UnsupportedError,
+    )
 else:
     # Names load on first use, so that a command pays only for the libraries that it needs.
     _HOMES = {
+        "AmbiguityError": ".support.errors",
+        "Builder": ".frontend.builder",
         "Error": ".support.errors",
         "InferenceSession": ".frontend.session",
         "InputError": ".support.errors",
@@ -17,6 +27,7 @@ else:
         "OptionError": ".support.errors",
         "Options": ".frontend.options",
         "UnsupportedError": ".support.errors",
+        "ops": ".frontend.builder",
     }
 
     def __getattr__(name: str) -> object:
@@ -29,6 +40,8 @@ else:
 
 
 __all__ = [
+    "AmbiguityError",
+    "Builder",
     "Error",
     "InferenceSession",
     "InputError",
@@ -36,4 +49,5 @@ __all__ = [
     "OptionError",
     "Options",
     "UnsupportedError",
+    "ops",
 ]

@@ -93,7 +93,12 @@ def conditions() -> list[str]:
     """For each pass of the longest pipeline, when it applies."""
     step, everything = Training("loss", AddOptimizerPass()), Options(recompute=True)
     variants = {
-        ", unless `fuse` is off": pipeline(Options(recompute=True, fuse=False), training=step),
+        **{
+            f", unless `{switch}` is off": pipeline(
+                dataclasses.replace(everything, **{switch: False}), training=step
+            )
+            for switch in ("fuse", "inplace", "check_ambiguity")
+        },
         ", in training with `recompute`": pipeline(Options(), training=step),
         ", in training": pipeline(everything, training=step.evaluation),
         ", in training and evaluation": pipeline(everything),

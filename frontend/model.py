@@ -26,9 +26,10 @@ from .signature import Signature, TensorInfo
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+    from .builder import Builder
     from .compiler.sources import Source
 
-ModelLike: TypeAlias = "str | os.PathLike[str] | ModelProto"
+ModelLike: TypeAlias = "str | os.PathLike[str] | ModelProto | Builder"
 
 
 class Model:

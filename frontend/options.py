@@ -28,11 +28,21 @@ class Options:
     update_batch_norm: bool = False
     """Whether training normalises by each batch's statistics, and updates the running ones."""
 
+    inplace: bool = True
+    """Whether ops write their results over operands that are no longer needed."""
+
+    check_ambiguity: bool = True
+    """Whether to refuse in-place ops whose order is not stated. If not, they run as written."""
+
+    check_writes: bool = False
+    """Whether runs check, slowly, that each kernel changes only what its op declares."""
+
     def __post_init__(self) -> None:
         if self.threads is not None:
             object.__setattr__(self, "threads", _count("threads", self.threads, MAX_THREADS))
-        _check_switch("fuse", self.fuse)
-        _check_switch("update_batch_norm", self.update_batch_norm)
+        for field in fields(self):
+            if field.type is bool:
+                _check_switch(field.name, getattr(self, field.name))
         if self.recompute is not None:
             _check_switch("recompute", self.recompute)
 

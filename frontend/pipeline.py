@@ -17,6 +17,7 @@ from ..passes.fold_scales import FoldScalesPass
 from ..passes.freeze import FreezePass
 from ..passes.fuse import FuseElementwisePass, FuseEpiloguesPass
 from ..passes.hoist import HoistPass
+from ..passes.inplace import CheckAmbiguityPass, FunctionalizePass, InplacePass
 from ..passes.pack_weights import PackWeightsPass
 from ..passes.recognize import RecognizePass
 from ..passes.simplify import SimplifyPass
@@ -75,7 +76,11 @@ def _slots(options: Options, training: Training | None) -> list[ModulePass | boo
     """Each place in the order of the passes on graph IR, with its pass if that is wanted."""
     step = training if training and training.optimizer else None
     return [
-        # First, as it decides which outputs there are.
+        # First, on the program as its author wrote it: even dead code counts.
+        options.check_ambiguity and CheckAmbiguityPass(),
+        # From here until ops are put in place again, every pass takes tensors for values.
+        FunctionalizePass(),
+        # Before the rest, as it decides which outputs there are.
         training
         and SelectLossPass(
             to_word(training.loss), to_words(training.tensors), predictions=not step
@@ -111,6 +116,8 @@ def _slots(options: Options, training: Training | None) -> list[ModulePass | boo
         options.fuse and FuseElementwisePass(),
         # After elementwise fusion, so that a whole chain moves into an epilogue at once.
         options.fuse and FuseEpiloguesPass(),
+        # Last, when the order of the ops and the operands of each kernel are final.
+        options.inplace and InplacePass(),
     ]
 
 

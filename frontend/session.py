@@ -39,8 +39,8 @@ class NodeArg:
 class InferenceSession:
     """A model, ready to run. One session may be called from several threads.
 
-    `model` is the path of an `.onnx` or `.mlir` file, or a `ModelProto`. A model with fixed shapes
-    is compiled at once. Otherwise each new set of input shapes is compiled when it first comes.
+    `model` is the path of an `.onnx` or `.mlir` file, a `ModelProto` or a `Builder`. A model with
+    fixed shapes is compiled at once. Otherwise each set of input shapes is, when it first comes.
     """
 
     def __init__(self, model: ModelLike, options: Options | None = None):

@@ -54,6 +54,11 @@ def _add_run_flags(parser: argparse.ArgumentParser) -> None:
         "--threads", type=_count, metavar="N", help="threads to compute on (default: all cores)"
     )
     parser.add_argument(
+        "--check-writes",
+        action="store_true",
+        help="check, slowly, that each kernel changes only what its op declares",
+    )
+    parser.add_argument(
         "--config", type=Path, metavar="FILE.toml", help="the fields of abele.Options; flags win"
     )
 

@@ -30,7 +30,7 @@ def build(
     with source.explaining():
         # Kernels check no bounds, so nothing runs that the verifier has not proved safe.
         check_module(module)
-        return emit(module).compile(cache)
+        return emit(module, check_writes=options.check_writes).compile(cache)
 
 
 def ir_after(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.dialects.func import FuncOp
@@ -14,6 +14,7 @@ from ...dialects.graph import ReadOp
 from ...dialects.names import from_ir, tensor_name, to_ir
 from ...passes.analysis import streams_to_host
 from ...passes.base import Pass
+from ...passes.inplace import functionalize
 from ...support.errors import InputError
 from ..messages import suggestion
 from .inspection import entry_function, is_tile_ir
@@ -27,6 +28,7 @@ class FetchPass(Pass):
     """
 
     name = "fetch-tensors"
+    needs_pure_ir: ClassVar[bool] = False
     tensors: tuple[str, ...]
 
     @classmethod
@@ -36,6 +38,7 @@ class FetchPass(Pass):
     def rewrite(self, module: ModuleOp) -> None:
         if is_tile_ir(module):
             raise InputError("tile IR has no tensors to fetch; use IR from before lower-to-tile")
+        functionalize(module)
         streams_to_host(module)
         entry = entry_function(module)
         values = _named_values(entry)

@@ -23,7 +23,8 @@ class OnnxSource(Source):
     def __init__(self, origin: object):
         if not isinstance(origin, Path | ModelProto):
             raise ModelError(
-                f"the model must be a path or an onnx.ModelProto, got {type(origin).__name__}"
+                f"the model must be a Builder, a path or an onnx.ModelProto, "
+                f"got {type(origin).__name__}"
             )
         self._model = model = read_model(origin)
         self.format = f"ONNX, opset {model.opset}"

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 from xdsl.traits import IsTerminator
 
+from ...dialects.graph import placement_of
 from .inspection import entry_function
 
 
@@ -21,4 +23,9 @@ class ScheduledOp:
 
 def schedule_of(module: ModuleOp) -> list[ScheduledOp]:
     ops = entry_function(module).body.block.ops
-    return [ScheduledOp(op.name) for op in ops if not op.has_trait(IsTerminator)]
+    return [_scheduled(op) for op in ops if not op.has_trait(IsTerminator)]
+
+
+def _scheduled(op: Operation) -> ScheduledOp:
+    at = placement_of(op)
+    return ScheduledOp(op.name, at.phase, at.device, at.micro_batch, at.slot and str(at.slot))

@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -16,8 +17,10 @@ from ...dialects.interpreter import stored_value
 from ...dialects.module import passes_done, source_of
 from ...dialects.registry import new_context
 from ...dialects.types import bytes_of, dtype_of, shape_of
+from ...passes.inplace import CheckAmbiguityPass
 from ...support.dtypes import Array, DType, Shape
 from ...support.errors import ModelError
+from ..builder import Builder
 from ..feeds import Shapes
 from ..messages import reason
 from ..options import Options
@@ -25,7 +28,7 @@ from ..pipeline import Training, pipeline
 from ..signature import Signature
 from .fetch import FetchPass
 from .inspection import files_of, signature_of
-from .ir_text import IrText, check_written
+from .ir_text import IrText, check_written, explaining
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -86,6 +89,7 @@ class Source(ABC):
 @dataclass(frozen=True)
 class _StoredVariable:
     op: VariableLike
+    bound: Mapping[str, Array]
 
     @property
     def shape(self) -> Shape:
@@ -100,24 +104,28 @@ class _StoredVariable:
         return bytes_of(self.op.type)
 
     def read(self) -> Array:
-        return stored_value(self.op, {})
+        return stored_value(self.op, self.bound)
 
 
 class IrSource(Source):
-    def __init__(self, text: IrText, module: ModuleOp):
-        self._text, self._module = text, module
+    def __init__(
+        self,
+        module: ModuleOp,
+        explain: Callable[[str], AbstractContextManager[None]],
+        bound: Mapping[str, Array],
+    ):
+        self._module, self._explain, self.bound = module, explain, bound
         done = passes_done(module)
         self.format = f"IR after {done[-1]}" if done else "IR"
-        with text.explaining():
+        with self.explaining():
             self.signature = signature_of(module)
         self.files = files_of(module)
         self.op_counts = Counter(op.name for op in module.body.walk())
         self.weights = {
-            op.variable_name: _StoredVariable(op)
+            op.variable_name: _StoredVariable(op, bound)
             for op in module.ops
             if isinstance(op, VariableLike) and not isinstance(op.source, ComputedAttr)
         }
-        self.bound = {}
 
     def check_supported(self) -> None:
         """Only lowering can tell, and it says which op it cannot lower."""
@@ -129,21 +137,27 @@ class IrSource(Source):
         options: Options,
         training: Training | None = None,
     ) -> list[ModulePass]:
-        first = [FetchPass.of(fetch)] if fetch else []
-        return [*first, *pipeline(options, passes_done(self._module), training)]
+        passes = pipeline(options, passes_done(self._module), training)
+        if fetch:
+            # The check sees the program as it was written.
+            passes.insert(isinstance(passes[0], CheckAmbiguityPass), FetchPass.of(fetch))
+        return passes
 
     def transformed(self, passes: Sequence[ModulePass]) -> ModuleOp:
         return self._apply(self._module.clone(), passes)
 
     def explaining(self, when: str = "") -> AbstractContextManager[None]:
-        return self._text.explaining(when)
+        return self._explain(when)
 
 
-def open_source(origin: "Path | ModelProto") -> Source:
+def open_source(origin: "Path | ModelProto | Builder") -> Source:
+    if isinstance(origin, Builder):
+        trace = origin.trace
+        return IrSource(trace.module(), partial(explaining, "the builder"), dict(trace.bound))
     if isinstance(origin, Path) and origin.suffix.lower() == ".mlir":
         text, module = _read_ir(origin)
         if (onnx_file := source_of(module)) is None:
-            return IrSource(text, module)
+            return IrSource(module, text.explaining, {})
         origin = Path(onnx_file)
 
     # Running IR does not need the onnx package, which is slow to import.

@@ -52,9 +52,10 @@ def interpreted(training, options=OPTIONS):
 def test_after_each_pass_the_ir_parses_back_and_gives_the_same_results():
     source = open_source(network())
     passes = source.passes(SHAPES, (), OPTIONS, STEP)[: -len(LOWERING)]
-    expected, module = interpreted(STEP).run(BATCH), source.transformed(passes[:1])
+    start = [item.name for item in passes].index("graph-select-loss")
+    expected, module = interpreted(STEP).run(BATCH), source.transformed(passes[:start])
     assert set(expected) == {"loss", *STEP.fetch}
-    for item in passes[1:]:
+    for item in passes[start:]:
         item.apply(new_context(), module)
         module = parsed(text := print_module(module))
         assert print_module(module) == text

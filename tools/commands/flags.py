@@ -12,7 +12,8 @@ from ..terminal import say
 
 def options_of(flags: Namespace) -> Options:
     options = read_options(flags.config) if flags.config else Options()
-    return replace(options, threads=flags.threads or options.threads)
+    threads, checks = flags.threads or options.threads, flags.check_writes or options.check_writes
+    return replace(options, threads=threads, check_writes=checks)
 
 
 def batches_of(flags: Namespace, model: Model, reader: ArrayReader) -> Batches:

@@ -1,0 +1,89 @@
+"""`Builder`: a program's inputs, state and outputs, and the contexts for its ops."""
+
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from operator import index
+
+from numpy.typing import ArrayLike, DTypeLike
+from xdsl.dialects.builtin import UnitAttr
+
+from ...dialects import exchange, graph
+from ...dialects.types import tensor_type
+from ...passes.training.conventions import DECLARED
+from .arguments import Integers, array_of, element_type, integers_of
+from .blame import blamed
+from .tensor import Tensor, first_tensor, value_of
+from .trace import Trace
+
+
+class Builder:
+    """Builds a program op by op. A session takes it in place of a model, as it is at that moment.
+
+    There is no global state: a tensor knows its builder. `str` gives the IR.
+    """
+
+    def __init__(self) -> None:
+        self.trace = Trace()
+        self._outputs: set[str] = set()
+
+    @blamed
+    def input(self, name: str, shape: Integers, dtype: DTypeLike = "float32") -> Tensor:
+        """An array that each run is given. A write to it does not reach the caller's array."""
+        type = tensor_type(integers_of(shape), element_type(dtype))
+        self.trace.claim(_checked(name))
+        return Tensor(self.trace, self.trace.at_top(exchange.HostLoadOp(name, type)))
+
+    @blamed
+    def variable(self, name: str, value: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
+        """State that starts as a copy of `value`. What a run writes to it, the next one sees."""
+        array = array_of(value, dtype)
+        self.trace.claim(_checked(name))
+        variable = self.trace.declare(name, array)
+        variable.attributes[DECLARED] = UnitAttr()
+        return Tensor(self.trace, self.trace.at_top(graph.BorrowOp(variable)))
+
+    @blamed
+    def constant(self, value: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
+        """A copy of `value`, which is neither written nor trained."""
+        return Tensor(self.trace, self.trace.constant(array_of(value, dtype)), "a constant")
+
+    @blamed
+    def output(self, name: str, tensor: Tensor) -> None:
+        """Hands the caller what the tensor holds at this point of the program."""
+        if _checked(name) in self._outputs:
+            raise ValueError(f"there is an output {name!r} already; choose another name")
+        if first_tensor(tensor).trace is not self.trace:
+            raise ValueError("the tensor belongs to another builder")
+        if self.trace.is_in_function:
+            raise ValueError("a function cannot have outputs; return the tensor instead")
+        self.trace.emit.builder.insert(exchange.HostStoreOp(name, value_of(tensor)))
+        self._outputs.add(name)
+
+    def in_sequence(self) -> AbstractContextManager[None]:
+        """Ops built inside act in the order in which they are written.
+
+        That orders them neither against ops outside nor against those of another `with`.
+        """
+        return self.trace.in_sequence()
+
+    @blamed
+    def placed(
+        self, *, phase: int | None = None, device: int | None = None
+    ) -> AbstractContextManager[None]:
+        """Ops built inside belong to this phase and device. None keeps that of an outer `with`."""
+        given = {"phase": phase, "device": device}
+        parts = {name: index(number) for name, number in given.items() if number is not None}
+        for name, number in parts.items():
+            if number < 0:
+                raise ValueError(f"the {name} must not be negative, got {number}")
+        return self.trace.placed(replace(self.trace.placement, **parts))
+
+    def __str__(self) -> str:
+        return str(self.trace.module())
+
+
+def _checked(name: object) -> str:
+    if not isinstance(name, str) or not name:
+        given = repr(name) if isinstance(name, str) else type(name).__name__
+        raise TypeError(f"the first argument must be a name, got {given}")
+    return name

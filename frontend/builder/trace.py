@@ -1,0 +1,170 @@
+"""The IR that a builder has made so far, and the contexts in which it makes more."""
+
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import count
+
+from xdsl.builder import Builder
+from xdsl.dialects import func
+from xdsl.dialects.builtin import FileLineColLoc, FunctionType, IntAttr, ModuleOp
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.rewriter import InsertPoint
+
+from ...dialects import graph
+from ...dialects.graph.placement import PLACEMENT
+from ...dialects.graph.storage import ORDER, Order
+from ...dialects.module import MAIN, new_module
+from ...dialects.names import to_ir
+from ...dialects.types import tensor_type
+from ...support.dtypes import Array
+from .blame import users_line
+
+
+@dataclass
+class Frame:
+    """A function that is being built."""
+
+    block: Block = field(default_factory=Block)
+    captured: dict[SSAValue, SSAValue] = field(default_factory=dict[SSAValue, SSAValue])
+    """The further argument for each value that it takes from the functions around it."""
+
+    scopes: Iterator[int] = field(default_factory=count)
+    steps: Iterator[int] = field(default_factory=count)
+
+
+class Trace:
+    def __init__(self) -> None:
+        self.library = new_module()
+        """The variables and the finished functions."""
+
+        self.bound: dict[str, Array] = {}
+        self.placement = graph.Placement()
+        self.scope: int | None = None
+        """That of the `in_sequence` which is open."""
+
+        self._frames = [Frame()]
+        self._symbols: set[str] = set()
+        self._functions: dict[tuple[str, FunctionType], list[func.FuncOp]] = {}
+        point = InsertPoint.at_end(self._frames[0].block)
+        self.emit = graph.Emitter(Builder(point, operation_insertion_handler=[self._stamp]))
+
+    @property
+    def is_in_function(self) -> bool:
+        return len(self._frames) > 1
+
+    def _stamp(self, op: Operation) -> None:
+        self._locate(op)
+        if self.scope is not None:
+            op.attributes[ORDER] = graph.OrderAttr(Order(self.scope, next(self._frames[-1].steps)))
+
+    def _locate(self, op: Operation) -> None:
+        file, line = users_line()
+        op.location = FileLineColLoc(to_ir(file), IntAttr(line), IntAttr(0))
+        if self.placement != graph.Placement():
+            op.attributes[PLACEMENT] = graph.PlacementAttr(self.placement)
+
+    def at_top(self, op: Operation) -> SSAValue:
+        """Adds an op to `@main` that only names a tensor, and so needs no order."""
+        self._locate(op)
+        self._frames[0].block.add_op(op)
+        return op.results[0]
+
+    def claim(self, name: str) -> None:
+        if name in self._symbols:
+            raise ValueError(f"the name {name!r} is taken; choose another")
+        self._symbols.add(name)
+
+    def fresh_name(self, stem: str) -> str:
+        name = stem
+        while name in self._symbols:
+            name = f"{name}.{len(self._symbols)}"
+        self.claim(name)
+        return name
+
+    def declare(self, name: str, array: Array, frozen: bool = False) -> graph.VariableOp:
+        """A variable that starts as this array, which nobody else may hold."""
+        if array.nbytes <= graph.MAX_LITERAL_BYTES:
+            source = graph.LiteralAttr.of(array)
+        else:
+            source, self.bound[name] = graph.BoundAttr(), array
+        variable = graph.VariableOp(name, tensor_type(array.shape, array.dtype), source, frozen)
+        self.library.body.block.add_op(variable)
+        return variable
+
+    def constant(self, array: Array) -> SSAValue:
+        if array.nbytes <= graph.MAX_LITERAL_BYTES or graph.LiteralAttr.of(array).is_splat:
+            return self.emit(graph.ConstantOp(array))
+        variable = self.declare(self.fresh_name("builder.constant"), array, frozen=True)
+        return self.emit.builder.insert(graph.ReadOp(variable)).result
+
+    def local(self, value: SSAValue) -> SSAValue:
+        """The value as the present function sees it."""
+        frame = self._frames[-1]
+        home = value.owner if isinstance(value.owner, Block) else value.owner.parent
+        if home is frame.block:
+            return value
+        if not any(home is outer.block for outer in self._frames):
+            raise ValueError("a tensor made inside a function is used outside; return it instead")
+        if value not in frame.captured:
+            frame.captured[value] = frame.block.insert_arg(value.type, len(frame.block.args))
+            frame.captured[value].name_hint = value.name_hint
+        return frame.captured[value]
+
+    @contextmanager
+    def in_sequence(self) -> Generator[None]:
+        outer = self.scope
+        self.scope = next(self._frames[-1].scopes) if outer is None else outer
+        try:
+            yield
+        finally:
+            self.scope = outer
+
+    @contextmanager
+    def placed(self, placement: graph.Placement) -> Generator[None]:
+        outer, self.placement = self.placement, placement
+        try:
+            yield
+        finally:
+            self.placement = outer
+
+    @contextmanager
+    def inside(self, block: Block) -> Generator[None]:
+        builder = self.emit.builder
+        outer, builder.insertion_point = builder.insertion_point, InsertPoint.at_end(block)
+        try:
+            yield
+        finally:
+            builder.insertion_point = outer
+
+    @contextmanager
+    def new_frame(self) -> Generator[Frame]:
+        """Builds a function. Its calls may be placed anywhere, so it starts out unplaced."""
+        self._frames.append(frame := Frame())
+        outer, self.scope = self.scope, None if self.scope is None else next(frame.scopes)
+        try:
+            with self.inside(frame.block), self.placed(graph.Placement()):
+                yield frame
+        finally:
+            self._frames.pop()
+            self.scope = outer
+
+    def define(self, name: str, block: Block, results: Sequence[SSAValue]) -> func.FuncOp:
+        """The function with this body. If there is an equal one of that name, it serves."""
+        block.add_op(func.ReturnOp(*results))
+        type = FunctionType.from_lists(block.arg_types, [result.type for result in results])
+        body, namesakes = Region(block), self._functions.setdefault((name, type), [])
+        for function in namesakes:
+            if function.body.is_structurally_equivalent(body):
+                return function
+        namesakes.append(func.FuncOp(self.fresh_name(f"fn.{name}"), type, body, "private"))
+        self.library.body.block.add_op(namesakes[-1])
+        return namesakes[-1]
+
+    def module(self) -> ModuleOp:
+        """A copy of the whole program, which later building does not change."""
+        module, body = self.library.clone(), Block()
+        values: dict[SSAValue, SSAValue] = {}
+        body.add_ops([*(op.clone(values) for op in self._frames[0].block.ops), func.ReturnOp()])
+        module.body.block.add_op(func.FuncOp(MAIN, ((), ()), Region(body)))
+        return module

@@ -1,0 +1,74 @@
+"""A builder's program trains, whatever it writes in place and however it calls."""
+
+import numpy as np
+
+import abele
+from abele import ops
+from abele.dialects.registry import new_context
+from abele.frontend.pipeline import Training, pipeline
+from abele.lowering.numba import emit
+from abele.passes.inplace import functionalize
+from abele.passes.training import AddOptimizerPass
+from abele.passes.training.trainables import judge_variables
+from abele.runtime.cache import Cache
+from abele.runtime.machine import Machine
+
+X, W = np.random.default_rng(0).normal(0, 0.6, (2, 4, 4))
+
+
+def loss_in_numpy(w):
+    h = X.copy()
+    for _ in range(3):
+        h = np.tanh(h @ w)
+        h[:, ::2] *= 2
+    h.T[0] += X[0]
+    return (h * h).mean()
+
+
+def gradient_by_differences(w):
+    nudges = np.eye(w.size).reshape(-1, *w.shape) * 1e-6
+    slopes = [(loss_in_numpy(w + d) - loss_in_numpy(w - d)) / 2e-6 for d in nudges]
+    return np.reshape(slopes, w.shape)
+
+
+def built():
+    b = abele.Builder()
+    x, w = b.input("x", X.shape, "float64"), b.variable("w", W)
+    layers = b.variable("layers", 0)
+
+    def layer(h):
+        h = ops.tanh_(h @ w)
+        h[:, ::2] *= 2
+        ops.add_(layers, 1)
+        return h
+
+    with b.in_sequence():
+        h = ops.repeat(layer, 2, ops.call(layer, x))
+        h.T[0] += x[0]
+        b.output("loss", ops.mse_loss(h))
+    return b
+
+
+def test_a_step_follows_the_gradient_of_the_numpy_program():
+    module, training = (
+        built().trace.module(),
+        Training("loss", AddOptimizerPass(), fetch=("w.grad",)),
+    )
+    for step in pipeline(abele.Options(), training=training):
+        step.apply(new_context(), module)
+    program = Machine().load(emit(module).compile(Cache()))
+    results = program.run({"x": X})
+    np.testing.assert_allclose(results["loss"], loss_in_numpy(W))
+    np.testing.assert_allclose(results["w.grad"], gradient_by_differences(W), atol=1e-7)
+    assert program.variable("layers") == 3
+
+
+def test_every_variable_of_floats_trains_unless_it_is_written():
+    b = abele.Builder()
+    scale, total = b.variable("scale", 2.0), b.variable("total", 0.0)
+    y = ops.sum(b.input("x", (2000,)) * scale * b.constant(np.arange(2000.0), "float32"))
+    b.output("loss", ops.add_(total, y))
+    functionalize(module := b.trace.module())
+    assert [name for name, verdict in judge_variables(module).items() if verdict.trains] == [
+        "scale"
+    ]
