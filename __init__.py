@@ -4,16 +4,26 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from .frontend.builder import Builder, ops
     from .frontend.options import Options
     from .frontend.session import InferenceSession
     from .frontend.training.optimizers import SGD, Adam, AdamW, Lamb
     from .frontend.training.session import TrainingSession
-    from .support.errors import Error, InputError, ModelError, OptionError, UnsupportedError
+    from .support.errors import (
+        AmbiguityError,
+        Error,
+        InputError,
+        ModelError,
+        OptionError,
+        UnsupportedError,
+    )
 else:
     # Names load on first use, so that a command pays only for the libraries that it needs.
     _HOMES = {
         "Adam": ".frontend.training.optimizers",
         "AdamW": ".frontend.training.optimizers",
+        "AmbiguityError": ".support.errors",
+        "Builder": ".frontend.builder",
         "Error": ".support.errors",
         "InferenceSession": ".frontend.session",
         "InputError": ".support.errors",
@@ -24,6 +34,7 @@ else:
         "SGD": ".frontend.training.optimizers",
         "TrainingSession": ".frontend.training.session",
         "UnsupportedError": ".support.errors",
+        "ops": ".frontend.builder",
     }
 
     def __getattr__(name: str) -> object:
@@ -39,6 +50,8 @@ __all__ = [
     "SGD",
     "Adam",
     "AdamW",
+    "AmbiguityError",
+    "Builder",
     "Error",
     "InferenceSession",
     "InputError",
@@ -48,4 +61,5 @@ __all__ = [
     "Options",
     "TrainingSession",
     "UnsupportedError",
+    "ops",
 ]

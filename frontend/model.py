@@ -28,9 +28,10 @@ from .training.recipe import Recipe, Survey
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+    from .builder import Builder
     from .compiler.sources import Source
 
-ModelLike: TypeAlias = "str | os.PathLike[str] | ModelProto"
+ModelLike: TypeAlias = "str | os.PathLike[str] | ModelProto | Builder"
 
 
 class Model:

@@ -123,7 +123,7 @@ class Session:
 class InferenceSession(Session):
     """A model, ready to run. One session may be called from several threads.
 
-    `model` is the path of an `.onnx` or `.mlir` file, or a `ModelProto`. A model with fixed shapes
+    `model` is the path of an `.onnx` or `.mlir` file, a `ModelProto` or a `Builder`. A model with fixed shapes
     is compiled at once. Otherwise each new set of input shapes is compiled when it first comes.
     """
 

@@ -36,6 +36,9 @@ RECOMPUTED = "recomputed"
 UPDATE = "update"
 """The attribute on the optimizer's ops."""
 
+DECLARED = "declared"
+"""The attribute on a variable that its author declared as such, and no exporter."""
+
 
 def state_variable(name: str, dtype: DType, shape: Shape = (), fill: float = 0) -> VariableOp:
     variable = VariableOp(name, tensor_type(shape, dtype), LiteralAttr.of(np.asarray(fill, dtype)))
