@@ -5,11 +5,15 @@ from collections.abc import Iterable
 from string import punctuation
 from urllib.parse import quote, unquote
 
-from xdsl.dialects.builtin import FileLineColLoc, NameLoc, NoneAttr, StringAttr
+from xdsl.dialects.builtin import ArrayAttr, FileLineColLoc, NameLoc, NoneAttr, StringAttr
 from xdsl.ir import Operation, SSAValue
+from xdsl.utils.hints import isa
 
 TENSOR_NAME = "name"
 """The attribute that holds the model's name for an op's first result."""
+
+LABELS = "labels"
+"""The attribute of a call that says what the ops which it runs are called at this call site."""
 
 _HINT_WORDS, _HINT_LETTERS = 4, 32
 _PLAIN = " " + punctuation.replace("%", "")
@@ -77,3 +81,12 @@ def label_of(op: Operation) -> str:
     if isinstance(location, FileLineColLoc):
         return f"{from_ir(location.filename)}:{location.line.data}"
     return tensor_name(op) or op.name
+
+
+def to_labels(labels: Iterable[str]) -> ArrayAttr[StringAttr]:
+    return ArrayAttr(map(to_ir, labels))
+
+
+def from_labels(call: Operation) -> list[str] | None:
+    labels = call.attributes.get(LABELS)
+    return [*map(from_ir, labels)] if isa(labels, ArrayAttr[StringAttr]) else None

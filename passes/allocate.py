@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ..dialects import tile
 from ..dialects.syntax import integer
 from ..dialects.types import bytes_of
-from .analysis import AliasAnalysis, Liveness
+from .analysis import AliasAnalysis, Liveness, liveness_through_calls
 from .base import Pass
 
 Placed = tile.AllocOp | tile.CallOp
@@ -20,7 +20,8 @@ Placed = tile.AllocOp | tile.CallOp
 class AllocatePass(Pass):
     """Afterwards each `tile.alloc` and each callee's frame has an offset in its function's frame.
 
-    Buffers that are never in use at the same time share memory.
+    Buffers that are never in use at the same time share memory. An argument of a call is in use
+    only from the first to the last step of the callee that uses it.
     """
 
     name = "tile-allocate"
@@ -28,8 +29,9 @@ class AllocatePass(Pass):
     def rewrite(self, module: ModuleOp) -> None:
         aliases = AliasAnalysis(module)
         frames: dict[str, int] = {}
+        livenesses = liveness_through_calls(aliases)
         for function in aliases.functions:
-            liveness = Liveness(function, aliases)
+            liveness = livenesses[function.sym_name.data]
             ops = [op for op in liveness.ops if isinstance(op, Placed)]
             if any(op.at is None for op in ops):
                 sizes = [_size(op, frames) for op in ops]
@@ -54,9 +56,7 @@ def _size(op: Placed, frames: Mapping[str, int]) -> int:
 
 
 def _life(op: Placed, liveness: Liveness) -> range:
-    if isinstance(op, tile.CallOp):
-        return range(liveness.position(op), liveness.position(op) + 1)
-    return liveness.life(op.result)
+    return liveness.extent(op) if isinstance(op, tile.CallOp) else liveness.life(op.result)
 
 
 def pack(sizes: Sequence[int], lives: Sequence[range]) -> list[int]:

@@ -17,7 +17,7 @@ from xdsl.pattern_rewriter import (
 )
 
 from ..dialects.module import record_pass
-from ..dialects.names import TENSOR_NAME, name_tensor, tensor_name
+from ..dialects.names import LABELS, TENSOR_NAME, name_tensor, tensor_name
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ class Pass(ModulePass, ABC):
 
 
 def annotations_of(op: Operation) -> dict[str, Attribute]:
-    """What was decided about an op, such as its placement: all attributes but its name."""
-    return {name: value for name, value in op.attributes.items() if name != TENSOR_NAME}
+    """What was decided about an op, such as its placement: all attributes but its names."""
+    return {key: value for key, value in op.attributes.items() if key not in (TENSOR_NAME, LABELS)}
 
 
 def inherit(new: Operation, old: Operation) -> None:

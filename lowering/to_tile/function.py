@@ -12,10 +12,10 @@ from ...dialects.interfaces import StreamResource
 from ...dialects.names import label_of
 from ...dialects.strided import Layout
 from ...dialects.types import dtype_of, encoding_of, shape_of
-from ...passes.analysis import AliasAnalysis, Liveness
+from ...passes.analysis import AliasAnalysis, Liveness, VariableHazards
 from ...support.errors import UnsupportedError
 from .buffers import Buffer, StepBuilder, Variables
-from .homes import Homes, Request, VariableHazards
+from .homes import Homes, Request
 
 Rule = Callable[["FunctionLowering", Any], None]
 _RuleT = TypeVar("_RuleT", bound=Rule)

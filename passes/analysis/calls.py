@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import SymbolRefAttr
+from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 from xdsl.ir import Operation
 from xdsl.utils.exceptions import VerifyException
 
@@ -18,6 +18,12 @@ def symbols_used_by(symbol: Operation) -> Iterator[tuple[Operation, str]]:
         for value in op.properties.values():
             if isinstance(value, SymbolRefAttr):
                 yield op, value.root_reference.data
+
+
+def initializers_of(module: ModuleOp) -> set[str]:
+    """The names of the functions that compute variables."""
+    variables = (op for op in module.ops if isinstance(op, graph.VariableLike))
+    return {name for variable in variables for _, name in symbols_used_by(variable)}
 
 
 def dependencies_first(symbols: Mapping[str, Operation], roots: Iterable[str]) -> list[Operation]:

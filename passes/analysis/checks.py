@@ -1,6 +1,7 @@
 """The rules that no op can verify by itself. With the ops' own, they make a module safe to run."""
 
-from collections.abc import Generator, Mapping
+from collections import defaultdict
+from collections.abc import Generator, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import combinations
 
@@ -16,8 +17,9 @@ from ...dialects.module import check_format, functions_of, symbols_of
 from ...dialects.syntax import require
 from ...dialects.types import bytes_of, check_size, dtype_of, shape_of, tensor_type
 from ...support.dtypes import widened
-from .aliasing import Access, AliasAnalysis, Place
+from .aliasing import AliasAnalysis, Place
 from .calls import symbols_used_by
+from .liveness import Liveness, liveness_through_calls
 
 
 def check_module(module: ModuleOp) -> None:
@@ -35,12 +37,15 @@ def check_module(module: ModuleOp) -> None:
             _check_signature(function)
         _check_order(function.body.block, set())
     aliases = AliasAnalysis(module)
+    livenesses = liveness_through_calls(aliases)
     streams: dict[str, Attribute] = {}
     for function in aliases.functions:
         for op in function.walk():
             with _blaming(op):
                 _check_stream(op, streams)
                 _check_accesses(op, aliases)
+                if isinstance(op, tile.CallOp):
+                    _check_call(op, aliases, livenesses[op.callee.root_reference.data])
     for variable in symbols.values():
         with _blaming(variable):
             _check_initializer(variable, aliases)
@@ -130,8 +135,6 @@ def _check_accesses(op: Operation, aliases: AliasAnalysis) -> None:
     elif isinstance(op, tile.CopyOp):
         source, destination = map(aliases.place, op.operands)
         require(not _collide(source, destination), "a copy's views must lie apart", "an overlap")
-    elif isinstance(op, tile.CallOp):
-        _check_call(op, accesses, aliases)
 
 
 def _collide(first: Place, second: Place) -> bool:
@@ -149,14 +152,34 @@ def _frame_span(place: Place) -> range:
     return range(alloc.at.value.data, alloc.at.value.data + bytes_of(alloc.result))
 
 
-def _check_call(call: tile.CallOp, accesses: list[Access], aliases: AliasAnalysis) -> None:
-    """A function is verified as if its arguments lay apart from each other and from the state."""
-    places = [aliases.place(argument) for argument in call.arguments]
-    places += {access.place for access in accesses if access.place.layout is None}
+def _check_call(call: tile.CallOp, aliases: AliasAnalysis, callee: Liveness) -> None:
+    """A function is verified as if its arguments lay apart from each other and from the state.
+
+    Two buffers may still share bytes of the frame, if it is done with one before it uses the other.
+    """
+    accesses = list(aliases.own_accesses(call))
+    arguments = [aliases.place(argument) for argument in call.arguments]
     written = {access.place for access in accesses if access.writes}
-    for first, second in combinations(places, 2):
+    by_root: dict[Hashable, list[Place]] = defaultdict(list)
+    for place in (*arguments, *{a.place for a in accesses if a.place.layout is None}):
+        by_root[place.root].append(place)
+    pairs = [pair for places in by_root.values() for pair in combinations(places, 2)]
+    lives = [callee.argument_life(index) for index in range(len(arguments))]
+    sharing = _meeting(lives, [*map(_frame_span, arguments)])
+    for first, second in (*pairs, *((arguments[m], arguments[n]) for m, n in sharing)):
         conflicts = (first in written or second in written) and _collide(first, second)
         require(not conflicts, "what a call writes must not be another argument", "an overlap")
+
+
+def _meeting(lives: Sequence[range], spans: Sequence[range]) -> Iterator[tuple[int, int]]:
+    """The pairs that meet in both time and space."""
+    alive: list[int] = []
+    for n in sorted((n for n, span in enumerate(spans) if span), key=lambda n: lives[n].start):
+        alive, span = [m for m in alive if lives[m].stop > lives[n].start], spans[n]
+        yield from (
+            (m, n) for m in alive if spans[m].start < span.stop and span.start < spans[m].stop
+        )
+        alive.append(n)
 
 
 def _check_compute_set(compute_set: tile.ComputeSetOp, aliases: AliasAnalysis) -> None:

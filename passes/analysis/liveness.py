@@ -1,5 +1,7 @@
 """When, in a function's block order, each piece of storage is in use."""
 
+from collections.abc import Mapping
+
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ShapedType
 from xdsl.ir import Block, Operation, SSAValue
@@ -12,8 +14,15 @@ from .aliasing import AliasAnalysis
 class Liveness:
     """Numbers a function's ops once, since xDSL's own order queries scan the block."""
 
-    def __init__(self, function: func.FuncOp, aliases: AliasAnalysis):
-        self._aliases = aliases
+    def __init__(
+        self,
+        function: func.FuncOp,
+        aliases: AliasAnalysis,
+        callees: Mapping[str, "Liveness"] | None = None,
+    ):
+        """A call of one of the `callees` takes a position for each of that function's."""
+        self._aliases, self._callees = aliases, callees or {}
+        self._arguments, self._length = function.args, 0
         self.ops: list[Operation] = []
         """Each op before those in its regions, less the scalar bodies."""
 
@@ -22,12 +31,16 @@ class Liveness:
         self._number(function.body.block)
         for op in self.ops:
             if not isinstance(op, ViewLike):
-                for operand in op.operands:
+                for index, operand in enumerate(op.operands):
                     if isinstance(operand.type, ShapedType):
-                        self._note_use(operand, op)
+                        self._note_use(op, index)
 
     def position(self, op: Operation) -> int:
         return self._extents[op].start
+
+    def extent(self, op: Operation) -> range:
+        """The positions of the op and of all that it runs."""
+        return self._extents[op]
 
     def life(self, value: SSAValue) -> range:
         """The positions from the first to the last use of the value's storage, by any alias.
@@ -37,22 +50,40 @@ class Liveness:
         root = self._aliases.place(value).root
         return self._lives.get(root, range(0)) if isinstance(root, SSAValue) else range(0)
 
+    def argument_life(self, index: int) -> range:
+        return self.life(self._arguments[index])
+
     def _number(self, block: Block) -> None:
         for op in block.ops:
-            start = len(self.ops)
+            start, callee = self._length, self._callee(op)
+            self._length += callee._length if callee else 1
             self.ops.append(op)
             if not isinstance(op, graph.TensorOp | graph.FusedOp | tile.CodeletOp):
                 for inner in (inner for region in op.regions for inner in region.blocks):
                     self._number(inner)
-            self._extents[op] = range(start, len(self.ops))
+            self._extents[op] = range(start, self._length)
 
-    def _note_use(self, operand: SSAValue, user: Operation) -> None:
-        root = self._aliases.place(operand).root
+    def _callee(self, op: Operation) -> "Liveness | None":
+        is_call = isinstance(op, tile.CallOp)
+        return self._callees.get(op.callee.root_reference.data) if is_call else None
+
+    def _note_use(self, user: Operation, index: int) -> None:
+        root = self._aliases.place(user.operands[index]).root
         if not isinstance(root, SSAValue):
             return
         home = root.owner if isinstance(root.owner, Block) else root.owner.parent
         while user.parent is not home and (parent := user.parent_op()) is not None:
             user = parent
         extent = self._extents[user]
+        if (callee := self._callee(user)) and (used := callee.argument_life(index)):
+            extent = extent[used.start : used.stop]
         life = self._lives.get(root, extent)
         self._lives[root] = range(min(life.start, extent.start), max(life.stop, extent.stop))
+
+
+def liveness_through_calls(aliases: AliasAnalysis) -> dict[str, Liveness]:
+    """Each function's lives, in which a `tile.call` uses an argument only while the callee does."""
+    functions: dict[str, Liveness] = {}
+    for function in aliases.functions:
+        functions[function.sym_name.data] = Liveness(function, aliases, functions)
+    return functions

@@ -1,0 +1,65 @@
+"""What a call stands for: the ops that run, and what they are called at that call site."""
+
+from collections.abc import Mapping
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import TensorType
+from xdsl.ir import Operation
+
+from ...dialects import tile
+from ...dialects.names import from_ir, from_labels, label_of
+from ...support.errors import ModelError, UnsupportedError
+from .calls import callees_first
+
+_MOST_OPS = 1_000_000
+"""Nested calls can stand for exponentially many ops, and each costs compile time and memory."""
+
+
+def _own_label(op: Operation) -> str | None:
+    if isinstance(op, tile.ComputeSetOp | tile.CopyOp):
+        return from_ir(op.label)
+    return label_of(op) if any(isinstance(x, TensorType) for x in op.result_types) else None
+
+
+class CallExpansion:
+    """Counts and names the ops that make tensors, or at tile level the compute sets and copies."""
+
+    def __init__(self, symbols: Mapping[str, Operation]):
+        self.functions = callees_first(symbols)
+        self._by_name = {function.sym_name.data: function for function in self.functions}
+        self._sizes: dict[func.FuncOp, int] = {}
+        for function in self.functions:
+            self._sizes[function] = sum(map(self.size, function.walk()))
+
+    def callee(self, op: Operation) -> func.FuncOp | None:
+        is_call = isinstance(op, func.CallOp | tile.CallOp)
+        return self._by_name.get(op.callee.root_reference.data) if is_call else None
+
+    def size(self, op: Operation) -> int:
+        """How many labels an op has, without its regions."""
+        callee = self.callee(op)
+        return self._sizes[callee] if callee else int(_own_label(op) is not None)
+
+    def check_size(self, function: func.FuncOp) -> None:
+        if self._sizes[function] > _MOST_OPS:
+            raise UnsupportedError(
+                f"the calls in @{function.sym_name.data} stand for {self._sizes[function]:,} ops, "
+                f"and at most {_MOST_OPS:,} can be compiled; repeat with a loop instead"
+            )
+
+    def labels(self, op: Operation) -> list[str]:
+        """An op's label, or those of all that it calls. The outermost call that has any counts."""
+        labels, pending = list[str](), [op]
+        while pending:
+            if (callee := self.callee(op := pending.pop())) is None:
+                labels += [] if (label := _own_label(op)) is None else [label]
+            elif (given := from_labels(op)) is None:
+                pending += reversed(list(callee.walk()))
+            elif len(given) == self._sizes[callee]:
+                labels += given
+            else:
+                raise ModelError(
+                    f"a call of @{callee.sym_name.data} has {len(given)} labels for "
+                    f"{self._sizes[callee]} ops; correct or remove its `labels`"
+                )
+        return labels

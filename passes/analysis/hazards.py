@@ -1,0 +1,49 @@
+"""When a value that was read from a variable, or is bound for one, may share its storage."""
+
+from bisect import bisect_right
+from collections import defaultdict
+
+from xdsl.ir import Operation, SSAValue
+
+from ...dialects import graph
+from .aliasing import AliasAnalysis
+from .liveness import Liveness
+
+
+class VariableHazards:
+    """When a tensor may lie in a variable's storage, though assignments change that storage."""
+
+    def __init__(self, liveness: Liveness, aliases: AliasAnalysis):
+        self._liveness = liveness
+        self._touches: dict[str, list[int]] = defaultdict(list)
+        self._writes: dict[str, list[int]] = defaultdict(list)
+        self._tenants: dict[str, list[tuple[int, SSAValue]]] = defaultdict(list)
+        """The values that may lie in each variable, and from which position on."""
+
+        for position, op in enumerate(liveness.ops):
+            if isinstance(op, graph.VariableAccessOp):
+                (value,) = (*op.operands, *op.results)
+                self._tenants[op.symbol].append((position, value))
+            for access in aliases.own_accesses(op):
+                if isinstance(symbol := access.place.root, str):
+                    self._touches[symbol].append(position)
+                    self._writes[symbol] += [position] if access.writes else []
+
+    def is_overwritten(self, symbol: str, value: SSAValue, since: Operation) -> bool:
+        """Whether the variable changes after `since`, while `value` is still needed."""
+        writes = self._writes[symbol]
+        next_write = bisect_right(writes, self._liveness.position(since))
+        return next_write < len(writes) and writes[next_write] < self._liveness.life(value).stop
+
+    def may_assign_early(self, assign: graph.AssignOp, producer: Operation) -> bool:
+        """Whether `producer` may write its result to the variable, ahead of the assignment."""
+        symbol, position = assign.symbol, self._liveness.position(producer)
+        touches = self._touches[symbol]
+        return (
+            touches[bisect_right(touches, position)] == self._liveness.position(assign)
+            and not self.is_overwritten(symbol, assign.value, assign)
+            and all(
+                since > position or self._liveness.life(tenant).stop <= position + 1
+                for since, tenant in self._tenants[symbol]
+            )
+        )
