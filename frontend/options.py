@@ -1,8 +1,10 @@
 """The choices that a user can make about compiling and running."""
 
 import tomllib
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
-from numbers import Integral
+from math import isfinite
+from numbers import Integral, Real
 from pathlib import Path
 
 from ..support.errors import OptionError
@@ -28,6 +30,12 @@ class Options:
     update_batch_norm: bool = False
     """Whether training normalises by each batch's statistics, and updates the running ones."""
 
+    outline: bool = True
+    """Whether repeated sequences of ops become one function. The same kernels run either way."""
+
+    outline_threshold: float = 1.0
+    """What a sequence must be worth to be outlined. A matmul is worth 1000, a cheap op 0.1."""
+
     def __post_init__(self) -> None:
         if self.threads is not None:
             object.__setattr__(self, "threads", _count("threads", self.threads, MAX_THREADS))
@@ -35,12 +43,23 @@ class Options:
         _check_switch("update_batch_norm", self.update_batch_norm)
         if self.recompute is not None:
             _check_switch("recompute", self.recompute)
+        _check_switch("outline", self.outline)
+        threshold = _number("outline_threshold", self.outline_threshold)
+        object.__setattr__(self, "outline_threshold", threshold)
 
 
 def _count(name: str, value: object, largest: int) -> int:
     if not isinstance(value, bool) and isinstance(value, Integral) and 1 <= int(value) <= largest:
         return int(value)
     raise OptionError(f"{name} must be a whole number from 1 to {largest}, got {value!r}")
+
+
+def _number(name: str, value: object) -> float:
+    if not isinstance(value, bool) and isinstance(value, Real):
+        with suppress(OverflowError):
+            if isfinite(number := float(value)):
+                return number
+    raise OptionError(f"{name} must be a finite number, got {value!r}")
 
 
 def _check_switch(name: str, value: object) -> None:

@@ -17,6 +17,7 @@ from ..passes.fold_scales import FoldScalesPass
 from ..passes.freeze import FreezePass
 from ..passes.fuse import FuseElementwisePass, FuseEpiloguesPass
 from ..passes.hoist import HoistPass
+from ..passes.outline import OutlinePass
 from ..passes.pack_weights import PackWeightsPass
 from ..passes.recognize import RecognizePass
 from ..passes.simplify import SimplifyPass
@@ -111,6 +112,8 @@ def _slots(options: Options, training: Training | None) -> list[ModulePass | boo
         options.fuse and FuseElementwisePass(),
         # After elementwise fusion, so that a whole chain moves into an epilogue at once.
         options.fuse and FuseEpiloguesPass(),
+        # After fusion, which does not look across a call.
+        options.outline and OutlinePass(options.outline_threshold),
     ]
 
 

@@ -1,6 +1,6 @@
 """Small questions that rewrites ask about graph IR."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
@@ -74,17 +74,18 @@ def frozen_variables(module: ModuleOp) -> dict[str, graph.VariableOp]:
 Structure = tuple[str | int | Attribute, ...]
 
 
-def structure_of(op: Operation) -> Structure:
-    """All that tells apart two graph ops with the same operands, which their names do not."""
+def structure_of(op: Operation, ignoring: Container[str] = ()) -> Structure:
+    """All that tells apart two isolated ops with the same operands, which their names do not."""
     parts: list[str | int | Attribute] = []
     numbers: dict[SSAValue, int] = {}
-    for region in op.regions:
-        numbers.update((argument, argument.index) for argument in region.block.args)
     for inner in op.walk():
         parts += (inner.name, *inner.result_types)
         for setting in sorted((inner.properties | annotations_of(inner)).items()):
-            parts += setting
+            parts += () if setting[0] in ignoring else setting
         if inner is not op:
             parts += (numbers[operand] for operand in inner.operands)
+            parts += (len(block.ops) for region in inner.regions for block in region.blocks)
             numbers.update((result, len(numbers)) for result in inner.results)
+        for block in (block for region in inner.regions for block in region.blocks):
+            numbers.update((argument, len(numbers)) for argument in block.args)
     return tuple(parts)

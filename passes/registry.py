@@ -6,6 +6,7 @@ from .fold_scales import FoldScalesPass
 from .freeze import FreezePass
 from .fuse import FuseElementwisePass, FuseEpiloguesPass
 from .hoist import HoistPass
+from .outline import OutlinePass
 from .pack_weights import PackWeightsPass
 from .recognize import RecognizePass
 from .simplify import SimplifyPass
@@ -22,4 +23,5 @@ PASSES: tuple[type[Pass], ...] = (
     FuseElementwisePass,
     FuseEpiloguesPass,
     *TRAINING_PASSES,
+    OutlinePass,
 )

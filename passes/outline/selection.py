@@ -1,0 +1,56 @@
+"""The cost model: which repeats are worth a function."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+from xdsl.dialects import func
+from xdsl.ir import Operation
+
+from ...dialects import graph
+from .repeats import Repeat
+from .sequence import OpSequence
+
+_UNIT = 10
+"""Worth is counted in tenths, so that ten cheap ops are worth exactly 1."""
+
+_WORTH: dict[type[Operation], int] = dict.fromkeys(
+    (graph.MatmulOp, graph.ConvOp, graph.NormalizeOp), 1000 * _UNIT
+)
+
+
+def _worth(op: Operation) -> int:
+    if isinstance(op, graph.FusedOp):
+        return max(len(op.body.block.ops) - 1, 1)
+    return _WORTH.get(type(op), 1)
+
+
+def select(sequence: OpSequence, repeats: Sequence[Repeat], threshold: float) -> list[Repeat]:
+    """The whole sequence and the repeats that pay. What was inside another moves up a level."""
+    whole, *candidates = repeats
+    totals = [0, *accumulate(map(_worth, sequence.ops))]
+    kept: set[Repeat] = set()
+
+    def worth(repeat: Repeat) -> int:
+        return totals[repeat.start + repeat.length] - totals[repeat.start]
+
+    for repeat in reversed(candidates):
+        _dissolve_nested(repeat, kept)
+        own_worth = worth(repeat) - sum(map(worth, repeat.nested.values()))
+        if own_worth / _UNIT > threshold and not _is_one_call(repeat, sequence):
+            kept.add(repeat)
+    _dissolve_nested(whole, kept)
+    return [whole, *(repeat for repeat in candidates if repeat in kept)]
+
+
+def _dissolve_nested(repeat: Repeat, kept: set[Repeat]) -> None:
+    repeat.nested = {
+        offset + further: inner
+        for offset, child in sorted(repeat.nested.items())
+        for further, inner in ({0: child} if child in kept else child.nested).items()
+    }
+
+
+def _is_one_call(repeat: Repeat, sequence: OpSequence) -> bool:
+    if 0 in repeat.nested:
+        return repeat.nested[0].length == repeat.length
+    return repeat.length == 1 and isinstance(sequence.ops[repeat.start], func.CallOp)
