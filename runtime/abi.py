@@ -58,4 +58,7 @@ WORDS_PER_LINE = 8
 WORKSPACE_BYTES = 2 << 20
 """Each thread's private memory. It starts as zeros, and kernels divide it among themselves."""
 
+FIRST_STEP_SLOT = 1
+"""The `step` of a `RUN` row counts from this slot, so that each call has steps of its own."""
+
 NO_FAILURE = -1

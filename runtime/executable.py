@@ -24,7 +24,7 @@ class Stream:
 
 @dataclass(frozen=True)
 class StepInfo:
-    """What a profile says about one `RUN` row of the table."""
+    """What a profile says about a `RUN` row of the table, as reached by one chain of calls."""
 
     label: str
     kernel: str

@@ -76,7 +76,8 @@ class IfOp(IRDLOperation):
 class CallOp(IRDLOperation):
     """Runs a function on memrefs, passed by reference.
 
-    Allocation places the callee's frame `at` a byte of the caller's.
+    Allocation places the callee's frame `at` a byte of the caller's. The attribute `labels`
+    renames, for this call, the compute sets and copies of the callee and of its callees, in order.
     """
 
     name = "tile.call"

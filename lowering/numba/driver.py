@@ -7,7 +7,7 @@ open, so whoever has made one reads a stable description of the work.
 
 from time import CLOCK_MONOTONIC
 
-from ...runtime.abi import NO_FAILURE, WORDS_PER_LINE, Control, Opcode
+from ...runtime.abi import FIRST_STEP_SLOT, NO_FAILURE, WORDS_PER_LINE, Control, Opcode
 from .source import Kernel
 
 _SPINS = 100
@@ -68,6 +68,7 @@ LEAD = Kernel(
     while True:
         opcode, a, b, c = unpack(row, 4)
         if opcode == {Opcode.RUN}:  # RUN
+            step = peek(slots + {8 * FIRST_STEP_SLOT}) + a
             began = clock({CLOCK_MONOTONIC}) if seconds else 0
             for n in range(c):
                 slot, offset = unpack(row + 32 + 16 * n, 2)
@@ -90,10 +91,10 @@ LEAD = Kernel(
                     spins = wait(spins, {_SPINS})
             if seconds:
                 spent = splat("1xf64", (clock({CLOCK_MONOTONIC}) - began) * 1e-9)
-                total = addf(load("1xf64", seconds + 8 * a, 8, 1), spent)
-                store("1xf64", seconds + 8 * a, 8, 1, total)
+                total = addf(load("1xf64", seconds + 8 * step, 8, 1), spent)
+                store("1xf64", seconds + 8 * step, 8, 1, total)
             if peek({_at(Control.FAILED)}):
-                return a
+                return step
             row += 32 + 16 * c
         elif opcode == {Opcode.SET}:  # SET
             index, scale = unpack(row + 32, 2)

@@ -1,7 +1,7 @@
 """Turns allocated tile IR into rows of the step table."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
 
@@ -14,8 +14,9 @@ from ...dialects.module import entry_of, symbols_of
 from ...dialects.names import from_ir
 from ...dialects.types import dtype_of, shape_of
 from ...passes.allocate import frame_bytes
-from ...passes.analysis import check_module
+from ...passes.analysis import CallExpansion, check_module
 from ...passes.analysis.calls import dependencies_first
+from ...runtime.abi import FIRST_STEP_SLOT
 from ...runtime.executable import Entry, StepInfo, Stream, Variable
 from ...support.errors import ModelError
 from .kernels import GENERATORS, Call
@@ -44,6 +45,10 @@ class _Function:
 
     variables: dict[str, None] = field(default_factory=dict[str, None])
     is_parallel: bool = False
+    steps: list[tuple[int, StepInfo]] = field(default_factory=list[tuple[int, StepInfo]])
+    """Its own and those of its calls, each with the position of its label in a call's list."""
+
+    label_count: int = 0
 
 
 class _Emitter:
@@ -52,7 +57,7 @@ class _Emitter:
         if main is None or main.args:
             raise ModelError("there is nothing to run: the module needs a function @main()")
         self._module, self._main, self._target = module, main, target
-        self._table = StepTable()
+        self._table, self._expansion = StepTable(), CallExpansion(symbols_of(module))
         self._addresses: dict[SSAValue, Address] = {}
         self._variables: dict[str, Variable] = {}
         self._streams: dict[Hashable, Stream] = {}
@@ -102,6 +107,8 @@ class _Emitter:
         function, table = self._functions[name], self._table
         start = table.position
         table.set(function.link, Address(0, table.STOP))
+        table.set(FIRST_STEP_SLOT, Address(0, len(table.steps)))
+        table.steps += (step for _, step in function.steps)
         table.jump(Address(0, function.start))
         variables, parameters = tuple(function.variables), tuple(function.parameters)
         frame = function.frame, self._frames[name]
@@ -109,6 +116,7 @@ class _Emitter:
 
     def _emit_function(self, op: func.FuncOp) -> None:
         table, name = self._table, op.sym_name.data
+        self._expansion.check_size(op)
         parameters = [table.new_slot(f"argument {n} of {name!r}") for n in range(len(op.args))]
         frame, link = table.new_slot(f"frame of {name!r}"), table.new_slot(f"link of {name!r}")
         self._current = self._functions[name] = _Function(table.position, parameters, frame, link)
@@ -127,13 +135,16 @@ class _Emitter:
                     "on IR that does not mix the graph and tile dialects"
                 )
             _STEPS[type(op)](self, op)
+            self._current.label_count += self._expansion.size(op)
 
     def _operand(self, value: SSAValue) -> Operand:
         return Operand(self._addresses[value], tile.layout_of(value), dtype_of(value))
 
     def _run(self, launch: Launch, label: str, flops: int) -> None:
-        self._table.run(launch, StepInfo(label, launch.kernel.kind, flops))
-        self._current.is_parallel |= launch.vertices > 1
+        function = self._current
+        self._table.run(launch, len(function.steps), label)
+        function.steps.append((function.label_count, StepInfo(label, launch.kernel.kind, flops)))
+        function.is_parallel |= launch.vertices > 1
 
     def alloc(self, op: tile.AllocOp) -> None:
         assert op.at is not None
@@ -180,6 +191,8 @@ class _Emitter:
             self._addresses[op.body.block.args[0]] = Address(index)
             with self._table.loop(index, count):
                 self._emit_block(op.body.block)
+        else:
+            self._current.label_count += sum(map(self._expansion.size, op.walk()))
 
     def branch(self, op: tile.IfOp) -> None:
         to_else = self._table.unless(self._addresses[op.condition])
@@ -197,7 +210,10 @@ class _Emitter:
         for parameter, argument in zip(callee.parameters, op.arguments, strict=True):
             table.set(parameter, self._addresses[argument])
         table.set(callee.frame, Address(self._current.frame, op.at.value.data))
-        table.call(callee.start, callee.link)
+        with table.steps_from(len(self._current.steps)):
+            table.call(callee.start, callee.link)
+        labels, first = self._expansion.labels(op), self._current.label_count
+        self._current.steps += [(first + n, replace(s, label=labels[n])) for n, s in callee.steps]
         self._current.variables.update(callee.variables)
         self._current.is_parallel |= callee.is_parallel
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...runtime.abi import Opcode
+from ...runtime.abi import FIRST_STEP_SLOT, Opcode
 from ...runtime.executable import StepInfo
 from .source import Address, Argument, Kernel, Launch
 
@@ -19,6 +19,7 @@ class Row:
     position: int
     opcode: Opcode
     words: list[int]
+    label: str = ""
 
 
 class StepTable:
@@ -29,7 +30,7 @@ class StepTable:
 
     def __init__(self) -> None:
         self.position = 0
-        self.slot_names = ["zero"]
+        self.slot_names = ["zero", "first step"]
         self.kernels: dict[Kernel, int] = {}
         """Each kernel, with the slot for its address."""
 
@@ -58,11 +59,10 @@ class StepTable:
             return self.kernels[argument], 0
         return (argument.slot, argument.offset) if isinstance(argument, Address) else (0, argument)
 
-    def run(self, launch: Launch, step: StepInfo) -> None:
+    def run(self, launch: Launch, step: int, label: str) -> None:
         terms = [self._term(argument) for argument in (launch.kernel, *launch.arguments)]
         words = [word for term in terms for word in term]
-        self._add(Opcode.RUN, len(self.steps), launch.vertices, len(terms), *words)
-        self.steps.append(step)
+        self._add(Opcode.RUN, step, launch.vertices, len(terms), *words).label = label
         self.most_arguments = max(self.most_arguments, len(terms))
 
     def set(self, slot: int, value: Address, index: int = 0, scale: int = 0) -> Row:
@@ -76,6 +76,13 @@ class StepTable:
 
     def land(self, forward_jump: Row) -> None:
         forward_jump.words[-1] = self.position
+
+    @contextmanager
+    def steps_from(self, first: int) -> Generator[None]:
+        """Within it, the steps of the rows that run count from `first` further on."""
+        self.set(FIRST_STEP_SLOT, Address(FIRST_STEP_SLOT, first))
+        yield
+        self.set(FIRST_STEP_SLOT, Address(FIRST_STEP_SLOT, -first))
 
     def call(self, start: int, link: int) -> None:
         remember = self.set(link, Address(0))
@@ -113,9 +120,9 @@ class StepTable:
             return f"s{slot}{f'{offset:+}' if offset else ''}" if slot else str(offset)
 
         match row.opcode, row.words:
-            case Opcode.RUN, [step, vertices, _, *words]:
+            case Opcode.RUN, [_, vertices, _, *words]:
                 kernel, *arguments = map(term, words[::2], words[1::2])
-                return f"{self.steps[step].label!r}: {vertices} x {kernel}({', '.join(arguments)})"
+                return f"{row.label!r}: {vertices} x {kernel}({', '.join(arguments)})"
             case Opcode.SET, [slot, base, offset, index, scale]:
                 return f"s{slot} = {term(base, offset)}{f' + s{index} * {scale}' if index else ''}"
             case Opcode.JUMP, [slot, offset]:

@@ -1,10 +1,10 @@
-"""Lowering of calls, loops and branches."""
+"""Lowering of loops and branches."""
 
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
-from xdsl.dialects import arith, func, scf, tensor
+from xdsl.dialects import arith, scf, tensor
 from xdsl.dialects.builtin import IntegerAttr, i1
 from xdsl.ir import Region, SSAValue
 from xdsl.utils.hints import isa
@@ -55,14 +55,6 @@ def extract(lowering: FunctionLowering, op: tensor.ExtractOp) -> None:
             raise UnsupportedError(f"{label_of(op)}: index {position} is out of range")
         element = element.slice(axis, position, 1)
     lowering.buffers[op.result] = lowering.steps.copied(element.select([]))
-
-
-@lowers(func.CallOp)
-def call(lowering: FunctionLowering, op: func.CallOp) -> None:
-    steps = lowering.steps
-    arguments = [steps.row_major(lowering[argument]) for argument in op.arguments]
-    operands = [*map(steps.operand, arguments + _fresh(lowering, op.results))]
-    steps.add(tile.CallOp(op.callee, operands))
 
 
 @lowers(scf.ForOp)

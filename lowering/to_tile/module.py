@@ -13,6 +13,7 @@ from ...passes.base import Pass, apply_patterns
 from ...passes.legalize import LEGALIZING_PATTERNS
 from . import control, linear, movement, nests, training
 from .buffers import Variables
+from .calls import inline_calls, share_steps
 from .function import FunctionLowering, storage_type
 
 RULE_MODULES = (control, linear, movement, nests, training)
@@ -26,6 +27,9 @@ class LowerToTilePass(Pass):
     Reshapes, transposes, slices and broadcasts have become views. Results are written where they
     are wanted next: into outputs, variables and concatenations, and channels-last after a
     convolution. Constants have become frozen variables.
+
+    A call runs the very steps that its function's body would in its place. Calls whose steps are
+    alike share a tile function, which takes all its buffers by reference.
     """
 
     name = "lower-to-tile"
@@ -34,6 +38,7 @@ class LowerToTilePass(Pass):
         if any(map(_is_tile, module.walk())):
             return
         streams_to_host(module)
+        inline_calls(module)
         apply_patterns(module, LEGALIZING_PATTERNS)
         aliases = AliasAnalysis(module)
         for variable in list(module.ops):
@@ -50,6 +55,7 @@ class LowerToTilePass(Pass):
         ]
         for old, new in zip(aliases.functions, lowered, strict=True):
             Rewriter.replace_op(old, new)
+        share_steps(module)
 
 
 def _is_tile(op: object) -> bool:
