@@ -1,0 +1,45 @@
+"""Real models' layers share one function, and run the steps that they would without it."""
+
+import os
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers.compiled import lowered
+from helpers.traces import trace
+
+import abele
+from abele.dialects import tile
+from abele.dialects.module import entry_of
+from abele.frontend.compiler.sources import open_source
+from abele.frontend.pipeline import LOWERING
+from abele.passes.outline import OutlinePass
+
+pytestmark = pytest.mark.models
+
+
+def compute_sets(module):
+    return sum(isinstance(op, tile.ComputeSetOp) for op in lowered(module).walk())
+
+
+def work(module):
+    scratch, launches = trace(module)
+    return scratch, Counter(launch[:3] for launch in launches)
+
+
+@pytest.mark.parametrize(
+    ("name", "layers", "share"),
+    [("bert", 12, 0.25), ("minilm", 6, 0.25), ("distilgpt2", 6, 0.25), ("resnet50", 5, 0.6)],
+)
+def test_layers_share_their_code(name, layers, share, root):
+    folder = Path(os.environ.get("ABELE_MODELS", root / "build" / "models"))
+    source = open_source(folder / f"{name}.onnx")
+    shapes = {key: x.shape for key, x in np.load(folder / f"{name}.inputs.npz").items()}
+    passes = source.passes(shapes, (), abele.Options(outline=False))
+    plain = source.transformed(passes[: -len(LOWERING)])
+    OutlinePass().rewrite(shared := plain.clone())
+    calls = (op for op in entry_of(lowered(shared)).walk() if isinstance(op, tile.CallOp))
+    assert max(Counter(call.callee for call in calls).values()) == layers
+    assert compute_sets(shared) <= share * compute_sets(plain)
+    assert work(shared) == work(plain)
