@@ -1,8 +1,10 @@
 """The choices that a user can make about compiling and running."""
 
 import tomllib
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
-from numbers import Integral
+from math import isfinite
+from numbers import Integral, Real
 from pathlib import Path
 
 from ..support.errors import OptionError
@@ -37,6 +39,12 @@ class Options:
     check_writes: bool = False
     """Whether runs check, slowly, that each kernel changes only what its op declares."""
 
+    outline: bool = True
+    """Whether repeated sequences of ops become one function. The same kernels run either way."""
+
+    outline_threshold: float = 1.0
+    """What a sequence must be worth to be outlined. A matmul is worth 1000, a cheap op 0.1."""
+
     def __post_init__(self) -> None:
         if self.threads is not None:
             object.__setattr__(self, "threads", whole_number("threads", self.threads, MAX_THREADS))
@@ -45,6 +53,8 @@ class Options:
                 check_switch(field.name, getattr(self, field.name))
         if self.recompute is not None:
             check_switch("recompute", self.recompute)
+        threshold = _number("outline_threshold", self.outline_threshold)
+        object.__setattr__(self, "outline_threshold", threshold)
 
 
 def whole_number(name: str, value: object, largest: int, least: int = 1) -> int:
@@ -55,6 +65,14 @@ def whole_number(name: str, value: object, largest: int, least: int = 1) -> int:
     ):
         return int(value)
     raise OptionError(f"{name} must be a whole number from {least} to {largest}, got {value!r}")
+
+
+def _number(name: str, value: object) -> float:
+    if not isinstance(value, bool) and isinstance(value, Real):
+        with suppress(OverflowError):
+            if isfinite(number := float(value)):
+                return number
+    raise OptionError(f"{name} must be a finite number, got {value!r}")
 
 
 def check_switch(name: str, value: object) -> None:

@@ -18,6 +18,7 @@ from ..passes.freeze import FreezePass
 from ..passes.fuse import FuseElementwisePass, FuseEpiloguesPass
 from ..passes.hoist import HoistPass
 from ..passes.inplace import CheckAmbiguityPass, FunctionalizePass, InplacePass
+from ..passes.outline import OutlinePass
 from ..passes.pack_weights import PackWeightsPass
 from ..passes.recognize import RecognizePass
 from ..passes.simplify import SimplifyPass
@@ -116,6 +117,8 @@ def _slots(options: Options, training: Training | None) -> list[ModulePass | boo
         options.fuse and FuseElementwisePass(),
         # After elementwise fusion, so that a whole chain moves into an epilogue at once.
         options.fuse and FuseEpiloguesPass(),
+        # After fusion, which does not look across a call.
+        options.outline and OutlinePass(options.outline_threshold),
         # Last, when the order of the ops and the operands of each kernel are final.
         options.inplace and InplacePass(),
     ]

@@ -123,8 +123,8 @@ class Session:
 class InferenceSession(Session):
     """A model, ready to run. One session may be called from several threads.
 
-    `model` is the path of an `.onnx` or `.mlir` file, a `ModelProto` or a `Builder`. A model with fixed shapes
-    is compiled at once. Otherwise each new set of input shapes is compiled when it first comes.
+    `model` is the path of an `.onnx` or `.mlir` file, a `ModelProto` or a `Builder`. A model with
+    fixed shapes is compiled at once. Otherwise each set of input shapes is, when it first comes.
     """
 
     _FIRST_CALL = "run"

@@ -7,6 +7,7 @@ from .freeze import FreezePass
 from .fuse import FuseElementwisePass, FuseEpiloguesPass
 from .hoist import HoistPass
 from .inplace import CheckAmbiguityPass, FunctionalizePass, InplacePass
+from .outline import OutlinePass
 from .pack_weights import PackWeightsPass
 from .recognize import RecognizePass
 from .simplify import SimplifyPass
@@ -25,5 +26,6 @@ PASSES: tuple[type[Pass], ...] = (
     FuseElementwisePass,
     FuseEpiloguesPass,
     *TRAINING_PASSES,
+    OutlinePass,
     InplacePass,
 )

@@ -34,7 +34,7 @@ class Footprint:
 
 @dataclass(frozen=True)
 class StepInfo:
-    """What a profile says about one `RUN` row of the table."""
+    """What a profile says about a `RUN` row of the table, as reached by one chain of calls."""
 
     label: str
     kernel: str
@@ -53,8 +53,8 @@ class Entry:
     variables: tuple[str, ...]
     """The variables that must be in memory."""
 
-    steps: tuple[int, ...]
-    """The numbers of the steps that it can reach."""
+    steps: tuple[int, int]
+    """The number of its first step, and the number after its last."""
 
     is_parallel: bool
     argument_slots: tuple[int, ...] = ()
@@ -113,7 +113,7 @@ class Executable:
     @property
     def run_steps(self) -> list[StepInfo]:
         """The steps of a run, without those that only prepare weights."""
-        return [self.steps[number] for number in self.main.steps]
+        return list(self.steps[slice(*self.main.steps)])
 
     @property
     def scratch_bytes(self) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from ..support.dtypes import FLOAT64, Array
 from ..support.errors import Error, InputError
 from . import native
-from .abi import NO_FAILURE, Control
+from .abi import FIRST_STEP_SLOT, NO_FAILURE, Control
 from .cores import usable_cores
 from .executable import Driver, Entry, Executable
 from .memory import address_of, allocate
@@ -135,7 +135,7 @@ class LoadedProgram:
         self._slots[pause] = 0
         self._walk(entry, entry.start, seconds)
         while row := int(self._slots[pause]):
-            step = self.executable.steps[int(self._table[row + 1])]
+            step = self.executable.steps[int(self._slots[FIRST_STEP_SLOT] + self._table[row + 1])]
             addresses = [int(self._slots[write.slot]) + write.offset for write in step.writes]
             self._slots[pause] = 0
             self._walk(entry, row, seconds)

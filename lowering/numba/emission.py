@@ -1,7 +1,7 @@
 """Turns allocated tile IR into rows of the step table."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
 
@@ -16,8 +16,9 @@ from ...dialects.module import entry_of, symbols_of
 from ...dialects.names import from_ir
 from ...dialects.types import dtype_of, shape_of
 from ...passes.allocate import frame_bytes
-from ...passes.analysis import check_module
+from ...passes.analysis import CallExpansion, check_module
 from ...passes.analysis.calls import dependencies_first
+from ...runtime.abi import FIRST_STEP_SLOT
 from ...runtime.executable import Entry, Footprint, StepInfo, Stream, Variable
 from ...support.errors import ModelError
 from .kernels import GENERATORS, Call
@@ -45,8 +46,11 @@ class _Function:
     """The slot that holds the row to return to."""
 
     variables: dict[str, None] = field(default_factory=dict[str, None])
-    steps: set[int] = field(default_factory=set[int])
     is_parallel: bool = False
+    steps: list[tuple[int, StepInfo]] = field(default_factory=list[tuple[int, StepInfo]])
+    """Its own and those of its calls, each with the position of its label in a call's list."""
+
+    label_count: int = 0
 
 
 class _Emitter:
@@ -56,6 +60,7 @@ class _Emitter:
             raise ModelError("there is nothing to run: the module needs a function @main()")
         self._module, self._main, self._target = module, main, target
         self._table = StepTable(pauses=check_writes)
+        self._expansion = CallExpansion(symbols_of(module))
         self._addresses: dict[SSAValue, Address] = {}
         self._variables: dict[str, Variable] = {}
         self._streams: dict[Hashable, Stream] = {}
@@ -105,14 +110,17 @@ class _Emitter:
         function, table = self._functions[name], self._table
         start = table.position
         table.set(function.link, Address(0, table.STOP))
+        table.set(FIRST_STEP_SLOT, Address(0, len(table.steps)))
+        table.steps += (step for _, step in function.steps)
         table.jump(Address(0, function.start))
         variables, parameters = tuple(function.variables), tuple(function.parameters)
         frame = function.frame, self._frames[name]
-        steps = tuple(sorted(function.steps))
+        steps = len(table.steps) - len(function.steps), len(table.steps)
         return Entry(start, *frame, variables, steps, function.is_parallel, parameters)
 
     def _emit_function(self, op: func.FuncOp) -> None:
         table, name = self._table, op.sym_name.data
+        self._expansion.check_size(op)
         parameters = [table.new_slot(f"argument {n} of {name!r}") for n in range(len(op.args))]
         frame, link = table.new_slot(f"frame of {name!r}"), table.new_slot(f"link of {name!r}")
         self._current = self._functions[name] = _Function(table.position, parameters, frame, link)
@@ -131,6 +139,7 @@ class _Emitter:
                     "on IR that does not mix the graph and tile dialects"
                 )
             _STEPS[type(op)](self, op)
+            self._current.label_count += self._expansion.size(op)
 
     def _operand(self, value: SSAValue) -> Operand:
         return Operand(self._addresses[value], tile.layout_of(value), dtype_of(value))
@@ -146,9 +155,10 @@ class _Emitter:
         effects = () if self._table.pause_slot is None else op.effects()
         written = (effect.value for effect in effects if effect.kind == MemoryEffectKind.WRITE)
         writes = tuple(self._footprint(value) for value in written if isinstance(value, SSAValue))
-        self._current.steps.add(len(self._table.steps))
-        self._table.run(launch, StepInfo(label, launch.kernel.kind, flops, writes))
-        self._current.is_parallel |= launch.vertices > 1
+        function, step = self._current, StepInfo(label, launch.kernel.kind, flops, writes)
+        self._table.run(launch, len(function.steps), label)
+        function.steps.append((function.label_count, step))
+        function.is_parallel |= launch.vertices > 1
 
     def alloc(self, op: tile.AllocOp) -> None:
         assert op.at is not None
@@ -194,6 +204,8 @@ class _Emitter:
             self._addresses[op.body.block.args[0]] = Address(index)
             with self._table.loop(index, count):
                 self._emit_block(op.body.block)
+        else:
+            self._current.label_count += sum(map(self._expansion.size, op.walk()))
 
     def branch(self, op: tile.IfOp) -> None:
         to_else = self._table.unless(self._addresses[op.condition])
@@ -211,9 +223,11 @@ class _Emitter:
         for parameter, argument in zip(callee.parameters, op.arguments, strict=True):
             table.set(parameter, self._addresses[argument])
         table.set(callee.frame, Address(self._current.frame, op.at.value.data))
-        table.call(callee.start, callee.link)
+        with table.steps_from(len(self._current.steps)):
+            table.call(callee.start, callee.link)
+        labels, first = self._expansion.labels(op), self._current.label_count
+        self._current.steps += [(first + n, replace(s, label=labels[n])) for n, s in callee.steps]
         self._current.variables.update(callee.variables)
-        self._current.steps |= callee.steps
         self._current.is_parallel |= callee.is_parallel
 
     def leave(self, _op: func.ReturnOp) -> None:

@@ -12,10 +12,11 @@ from ...dialects import exchange, graph, tile
 from ...dialects.graph.storage import is_pure
 from ...passes.analysis import AliasAnalysis, streams_to_host
 from ...passes.base import Pass, apply_patterns
-from ...passes.inplace import Overwrites, functionalize
+from ...passes.inplace import InplacePass, Overwrites, functionalize
 from ...passes.legalize import LEGALIZING_PATTERNS
 from . import control, linear, movement, nests, training
 from .buffers import Variables
+from .calls import inline_calls, share_steps
 from .function import FunctionLowering, storage_type
 
 RULE_MODULES = (control, linear, movement, nests, training)
@@ -30,6 +31,9 @@ class LowerToTilePass(Pass):
     are wanted next: into outputs, variables and concatenations, and channels-last after a
     convolution. Constants have become frozen variables. Failing a better place, an in-place op
     writes over its operand if that lies as the result should.
+
+    A call runs the very steps that its function's body would in its place. Calls whose steps are
+    alike share a tile function, which takes all its buffers by reference.
     """
 
     name = "lower-to-tile"
@@ -41,6 +45,11 @@ class LowerToTilePass(Pass):
         streams_to_host(module)
         if not _overwrites_only_the_dead(module):
             functionalize(module)
+        has_calls = any(isinstance(op, func.CallOp) for op in module.walk())
+        inline_calls(module)
+        if has_calls and not is_pure(module):
+            # A function leaves its arguments alone, though a caller may be done with them.
+            InplacePass().rewrite(module)
         apply_patterns(module, LEGALIZING_PATTERNS)
         aliases = AliasAnalysis(module)
         for variable in list(module.ops):
@@ -57,6 +66,7 @@ class LowerToTilePass(Pass):
         ]
         for old, new in zip(aliases.functions, lowered, strict=True):
             Rewriter.replace_op(old, new)
+        share_steps(module)
 
 
 def _overwrites_only_the_dead(module: ModuleOp) -> bool:

@@ -55,7 +55,7 @@ def test_an_initializer_is_no_step_of_a_run():
     executable = scaling("#graph.bound")
     _negation, product = executable.steps
     assert executable.run_steps == [product]
-    assert executable.main.steps == (1,)
+    assert executable.main.steps == (1, 2)
 
 
 def test_programs_share_what_they_compute_and_drop_its_ingredients(weights):
