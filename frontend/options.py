@@ -1,8 +1,10 @@
 """The choices that a user can make about compiling and running."""
 
 import tomllib
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
-from numbers import Integral
+from math import isfinite
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Literal
 
@@ -30,6 +32,21 @@ class Options:
     update_batch_norm: bool = False
     """Whether training normalises by each batch's statistics, and updates the running ones."""
 
+    inplace: bool = True
+    """Whether ops write their results over operands that are no longer needed."""
+
+    check_ambiguity: bool = True
+    """Whether to refuse in-place ops whose order is not stated. If not, they run as written."""
+
+    check_writes: bool = False
+    """Whether runs check, slowly, that each kernel changes only what its op declares."""
+
+    outline: bool = True
+    """Whether repeated sequences of ops become one function. The same kernels run either way."""
+
+    outline_threshold: float = 1.0
+    """What a sequence must be worth to be outlined. A matmul is worth 1000, a cheap op 0.1."""
+
     micro_batches: int | None = None
     """In how many pieces a batch is computed, one after the other. None means 1."""
 
@@ -50,30 +67,45 @@ class Options:
 
     def __post_init__(self) -> None:
         if self.micro_batches is not None:
-            count = _count("micro_batches", self.micro_batches, MAX_MICRO_BATCHES)
+            count = whole_number("micro_batches", self.micro_batches, MAX_MICRO_BATCHES)
             object.__setattr__(self, "micro_batches", count)
         if self.batch_method is not None:
-            _check_word("batch_method", self.batch_method, "unroll-dynamic", "unroll-static", "loop")
+            _check_word(
+                "batch_method", self.batch_method, "unroll-dynamic", "unroll-static", "loop"
+            )
         if self.batch_context is not None:
             _check_word("batch_context", self.batch_context, "forward", "backward")
         _check_word("batch_schedule", self.batch_schedule, "isomorphic", "scheduler")
-        _check_switch("concat_on_device_change", self.concat_on_device_change)
-        _check_switch("concat_on_phase_change", self.concat_on_phase_change)
         if self.threads is not None:
-            object.__setattr__(self, "threads", _count("threads", self.threads, MAX_THREADS))
-        _check_switch("fuse", self.fuse)
-        _check_switch("update_batch_norm", self.update_batch_norm)
+            object.__setattr__(self, "threads", whole_number("threads", self.threads, MAX_THREADS))
+        for field in fields(self):
+            if field.type is bool:
+                check_switch(field.name, getattr(self, field.name))
         if self.recompute is not None:
-            _check_switch("recompute", self.recompute)
+            check_switch("recompute", self.recompute)
+        threshold = _number("outline_threshold", self.outline_threshold)
+        object.__setattr__(self, "outline_threshold", threshold)
 
 
-def _count(name: str, value: object, largest: int) -> int:
-    if not isinstance(value, bool) and isinstance(value, Integral) and 1 <= int(value) <= largest:
+def whole_number(name: str, value: object, largest: int, least: int = 1) -> int:
+    if (
+        not isinstance(value, bool)
+        and isinstance(value, Integral)
+        and least <= int(value) <= largest
+    ):
         return int(value)
-    raise OptionError(f"{name} must be a whole number from 1 to {largest}, got {value!r}")
+    raise OptionError(f"{name} must be a whole number from {least} to {largest}, got {value!r}")
 
 
-def _check_switch(name: str, value: object) -> None:
+def _number(name: str, value: object) -> float:
+    if not isinstance(value, bool) and isinstance(value, Real):
+        with suppress(OverflowError):
+            if isfinite(number := float(value)):
+                return number
+    raise OptionError(f"{name} must be a finite number, got {value!r}")
+
+
+def check_switch(name: str, value: object) -> None:
     if not isinstance(value, bool):
         raise OptionError(f"{name} must be true or false, got {value!r}")
 

@@ -18,7 +18,9 @@ from ..passes.fold_scales import FoldScalesPass
 from ..passes.freeze import FreezePass
 from ..passes.fuse import FuseElementwisePass, FuseEpiloguesPass
 from ..passes.hoist import HoistPass
+from ..passes.inplace import CheckAmbiguityPass, FunctionalizePass, InplacePass
 from ..passes.micro_batches import OrderMicroBatchesPass, SerializeBatchPass, SerializeStepPass
+from ..passes.outline import OutlinePass
 from ..passes.pack_weights import PackWeightsPass
 from ..passes.recognize import RecognizePass
 from ..passes.simplify import SimplifyPass
@@ -99,7 +101,11 @@ def _slots(
     step = training if training and training.optimizer else None
     forward, backward = serializers or _serializers(options)
     return [
-        # First, as it decides which outputs there are.
+        # First, on the program as its author wrote it: even dead code counts.
+        options.check_ambiguity and CheckAmbiguityPass(),
+        # From here until ops are put in place again, every pass takes tensors for values.
+        FunctionalizePass(),
+        # Before the rest, as it decides which outputs there are.
         training
         and SelectLossPass(
             to_word(training.loss), to_words(training.tensors), predictions=not step
@@ -145,6 +151,10 @@ def _slots(
         options.fuse and FuseElementwisePass(),
         # After elementwise fusion, so that a whole chain moves into an epilogue at once.
         options.fuse and FuseEpiloguesPass(),
+        # After fusion, which does not look across a call.
+        options.outline and OutlinePass(options.outline_threshold),
+        # Last, when the order of the ops and the operands of each kernel are final.
+        options.inplace and InplacePass(),
     ]
 
 

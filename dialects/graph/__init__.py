@@ -64,10 +64,12 @@ from .fused import FusedOp
 from .indexing import GatherOp, ScatterOp
 from .linear import ContractionOp, ConvOp, MatmulOp, PoolOp
 from .literal import MAX_LITERAL_BYTES, LiteralAttr
+from .overwriting import OverwritingOp
 from .placement import Placement, PlacementAttr, Slot, Tiles, micro_batch_of, place, placement_of
 from .reduction import ArgReduceOp, ArgSortOp, NormalizeOp, ReduceOp, RowOp, ScanOp, SoftmaxOp
 from .shape import BroadcastOp, ConcatOp, PackOp, ReshapeOp, SliceOp, TransposeOp, ViewOp
 from .state import AssignOp, ConstantOp, IotaOp, ReadOp, VariableAccessOp, VariableLike, VariableOp
+from .storage import BorrowOp, CopyOp, OrderAttr
 from .training import CrossEntropyOp, GradientOp, RandomOp, UnpoolOp
 from .window import Window, WindowAttr
 
@@ -80,6 +82,8 @@ Graph = Dialect(
         VariableOp,
         ReadOp,
         AssignOp,
+        BorrowOp,
+        CopyOp,
         NegOp,
         AbsOp,
         ReluOp,
@@ -153,6 +157,7 @@ Graph = Dialect(
         LiteralAttr,
         WindowAttr,
         PlacementAttr,
+        OrderAttr,
     ],
 )
 
@@ -167,6 +172,7 @@ __all__ = [
     "AssignOp",
     "Atan2Op",
     "BinaryOp",
+    "BorrowOp",
     "BoundAttr",
     "BroadcastOp",
     "CastOp",
@@ -179,6 +185,7 @@ __all__ = [
     "ConstantOp",
     "ContractionOp",
     "ConvOp",
+    "CopyOp",
     "CosOp",
     "CrossEntropyOp",
     "DivOp",
@@ -212,6 +219,8 @@ __all__ = [
     "NormalizeOp",
     "NotOp",
     "OrOp",
+    "OrderAttr",
+    "OverwritingOp",
     "PackOp",
     "Panels",
     "PanelsAttr",

@@ -1,22 +1,25 @@
 """Turns allocated tile IR into rows of the step table."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
+from xdsl.traits import MemoryEffectKind
 
 from ...dialects import graph, tile
+from ...dialects.interfaces import HasEffects
 from ...dialects.module import entry_of, symbols_of
 from ...dialects.names import from_ir
 from ...dialects.types import dtype_of, shape_of
 from ...passes.allocate import frame_bytes
-from ...passes.analysis import check_module
+from ...passes.analysis import CallExpansion, check_module
 from ...passes.analysis.calls import dependencies_first
-from ...runtime.executable import Entry, StepInfo, Stream, Variable
+from ...runtime.abi import FIRST_STEP_SLOT
+from ...runtime.executable import Entry, Footprint, StepInfo, Stream, Variable
 from ...support.errors import ModelError
 from .kernels import GENERATORS, Call
 from .kernels.elementwise import copy
@@ -26,10 +29,10 @@ from .table import StepTable
 from .target import Target
 
 
-def emit(module: ModuleOp, target: Target | None = None) -> Program:
+def emit(module: ModuleOp, target: Target | None = None, check_writes: bool = False) -> Program:
     """The kernels and step table of a module, which is verified first: kernels trust it."""
     check_module(module)
-    return _Emitter(module, target or Target.host()).program()
+    return _Emitter(module, target or Target.host(), check_writes).program()
 
 
 @dataclass
@@ -44,15 +47,20 @@ class _Function:
 
     variables: dict[str, None] = field(default_factory=dict[str, None])
     is_parallel: bool = False
+    steps: list[tuple[int, StepInfo]] = field(default_factory=list[tuple[int, StepInfo]])
+    """Its own and those of its calls, each with the position of its label in a call's list."""
+
+    label_count: int = 0
 
 
 class _Emitter:
-    def __init__(self, module: ModuleOp, target: Target):
+    def __init__(self, module: ModuleOp, target: Target, check_writes: bool):
         main = entry_of(module)
         if main is None or main.args:
             raise ModelError("there is nothing to run: the module needs a function @main()")
         self._module, self._main, self._target = module, main, target
-        self._table = StepTable()
+        self._table = StepTable(pauses=check_writes)
+        self._expansion = CallExpansion(symbols_of(module))
         self._addresses: dict[SSAValue, Address] = {}
         self._variables: dict[str, Variable] = {}
         self._streams: dict[Hashable, Stream] = {}
@@ -102,13 +110,17 @@ class _Emitter:
         function, table = self._functions[name], self._table
         start = table.position
         table.set(function.link, Address(0, table.STOP))
+        table.set(FIRST_STEP_SLOT, Address(0, len(table.steps)))
+        table.steps += (step for _, step in function.steps)
         table.jump(Address(0, function.start))
         variables, parameters = tuple(function.variables), tuple(function.parameters)
         frame = function.frame, self._frames[name]
-        return Entry(start, *frame, variables, function.is_parallel, parameters)
+        steps = len(table.steps) - len(function.steps), len(table.steps)
+        return Entry(start, *frame, variables, steps, function.is_parallel, parameters)
 
     def _emit_function(self, op: func.FuncOp) -> None:
         table, name = self._table, op.sym_name.data
+        self._expansion.check_size(op)
         parameters = [table.new_slot(f"argument {n} of {name!r}") for n in range(len(op.args))]
         frame, link = table.new_slot(f"frame of {name!r}"), table.new_slot(f"link of {name!r}")
         self._current = self._functions[name] = _Function(table.position, parameters, frame, link)
@@ -127,13 +139,26 @@ class _Emitter:
                     "on IR that does not mix the graph and tile dialects"
                 )
             _STEPS[type(op)](self, op)
+            self._current.label_count += self._expansion.size(op)
 
     def _operand(self, value: SSAValue) -> Operand:
         return Operand(self._addresses[value], tile.layout_of(value), dtype_of(value))
 
-    def _run(self, launch: Launch, label: str, flops: int) -> None:
-        self._table.run(launch, StepInfo(label, launch.kernel.kind, flops))
-        self._current.is_parallel |= launch.vertices > 1
+    def _footprint(self, value: SSAValue) -> Footprint:
+        address, layout = self._addresses[value], tile.layout_of(value)
+        moving = layout.select([axis for axis, stride in enumerate(layout.strides) if stride])
+        width = dtype_of(value).itemsize
+        strides = (*(stride * width for stride in moving.strides), 1)
+        return Footprint(address.slot, address.offset, (*moving.shape, width), strides)
+
+    def _run(self, op: HasEffects, launch: Launch, label: str, flops: int) -> None:
+        effects = () if self._table.pause_slot is None else op.effects()
+        written = (effect.value for effect in effects if effect.kind == MemoryEffectKind.WRITE)
+        writes = tuple(self._footprint(value) for value in written if isinstance(value, SSAValue))
+        function, step = self._current, StepInfo(label, launch.kernel.kind, flops, writes)
+        self._table.run(launch, len(function.steps), label)
+        function.steps.append((function.label_count, step))
+        function.is_parallel |= launch.vertices > 1
 
     def alloc(self, op: tile.AllocOp) -> None:
         assert op.at is not None
@@ -165,14 +190,13 @@ class _Emitter:
                 call = Call(
                     inputs, outputs, codelet.space, codelet.vertex.get_values(), self._target
                 )
-                self._run(
-                    GENERATORS[type(codelet)](codelet, call), from_ir(op.label), codelet.flops
-                )
+                launch = GENERATORS[type(codelet)](codelet, call)
+                self._run(codelet, launch, from_ir(op.label), codelet.flops)
 
     def copy(self, op: tile.CopyOp) -> None:
         if prod(shape_of(op.source)):
             source, destination = self._operand(op.source), self._operand(op.destination)
-            self._run(copy(source, destination, self._target), from_ir(op.label), flops=0)
+            self._run(op, copy(source, destination, self._target), from_ir(op.label), flops=0)
 
     def repeat(self, op: tile.RepeatOp) -> None:
         if (count := op.count.value.data) > 0:
@@ -180,6 +204,8 @@ class _Emitter:
             self._addresses[op.body.block.args[0]] = Address(index)
             with self._table.loop(index, count):
                 self._emit_block(op.body.block)
+        else:
+            self._current.label_count += sum(map(self._expansion.size, op.walk()))
 
     def branch(self, op: tile.IfOp) -> None:
         to_else = self._table.unless(self._addresses[op.condition])
@@ -197,7 +223,10 @@ class _Emitter:
         for parameter, argument in zip(callee.parameters, op.arguments, strict=True):
             table.set(parameter, self._addresses[argument])
         table.set(callee.frame, Address(self._current.frame, op.at.value.data))
-        table.call(callee.start, callee.link)
+        with table.steps_from(len(self._current.steps)):
+            table.call(callee.start, callee.link)
+        labels, first = self._expansion.labels(op), self._current.label_count
+        self._current.steps += [(first + n, replace(s, label=labels[n])) for n, s in callee.steps]
         self._current.variables.update(callee.variables)
         self._current.is_parallel |= callee.is_parallel
 

@@ -1,10 +1,10 @@
-"""Lowering of calls, loops and branches."""
+"""Lowering of loops and branches."""
 
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
-from xdsl.dialects import arith, func, scf, tensor
+from xdsl.dialects import arith, scf, tensor
 from xdsl.dialects.builtin import IntegerAttr, i1
 from xdsl.ir import Region, SSAValue
 from xdsl.utils.hints import isa
@@ -57,14 +57,6 @@ def extract(lowering: FunctionLowering, op: tensor.ExtractOp) -> None:
     lowering.buffers[op.result] = lowering.steps.copied(element.select([]))
 
 
-@lowers(func.CallOp)
-def call(lowering: FunctionLowering, op: func.CallOp) -> None:
-    steps = lowering.steps
-    arguments = [steps.row_major(lowering[argument]) for argument in op.arguments]
-    operands = [*map(steps.operand, arguments + _fresh(lowering, op.results))]
-    steps.add(tile.CallOp(op.callee, operands))
-
-
 @lowers(scf.ForOp)
 def loop(lowering: FunctionLowering, op: scf.ForOp) -> None:
     start, stop, step = (_integer(bound, "a loop's bound") for bound in (op.lb, op.ub, op.step))
@@ -75,7 +67,9 @@ def loop(lowering: FunctionLowering, op: scf.ForOp) -> None:
         series.offered(initial, op) or _fresh(lowering, [result])[0]
         for initial, result in zip(op.iter_args, op.results, strict=True)
     ]
-    for initial, argument, result, home in zip(op.iter_args, arguments, op.results, carried, strict=True):
+    for initial, argument, result, home in zip(
+        op.iter_args, arguments, op.results, carried, strict=True
+    ):
         lowering.steps.copy(lowering[initial], home)
         lowering.buffers[argument] = lowering.buffers[result] = home
         series.members |= {argument, result}

@@ -1,11 +1,10 @@
 """Where each result is written, so that what follows needs no copy.
 
 A result goes straight into the output, variable or concatenation that it ends up in, seen
-backwards through any transposes and reshapes on the way.
+backwards through any transposes and reshapes on the way. Failing that, an in-place op takes the
+buffer of its operand.
 """
 
-from bisect import bisect_right
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -13,55 +12,18 @@ from itertools import accumulate
 from xdsl.dialects import func
 from xdsl.ir import Operation, SSAValue
 
-from ...dialects import exchange, graph
+from ...dialects import exchange, graph, tile
 from ...dialects.interfaces import StreamResource
 from ...dialects.strided import Layout
-from ...dialects.types import dtype_of, shape_of
-from ...passes.analysis import AliasAnalysis, Liveness
+from ...dialects.types import dtype_of, shape_of, size_of
+from ...passes.analysis import Liveness, VariableHazards
 from .buffers import Buffer, StepBuilder, inverse
 from .series import Series, completed
 
 _LOOKAHEAD = 12
 """How many views and concatenations are followed. Past that, a copy does the work."""
 
-
-class VariableHazards:
-    """When a tensor may lie in a variable's storage, though assignments change that storage."""
-
-    def __init__(self, liveness: Liveness, aliases: AliasAnalysis):
-        self._liveness = liveness
-        self._touches: dict[str, list[int]] = defaultdict(list)
-        self._writes: dict[str, list[int]] = defaultdict(list)
-        self._tenants: dict[str, list[tuple[int, SSAValue]]] = defaultdict(list)
-        """The values that may lie in each variable, and from which position on."""
-
-        for position, op in enumerate(liveness.ops):
-            if isinstance(op, graph.VariableAccessOp):
-                (value,) = (*op.operands, *op.results)
-                self._tenants[op.symbol].append((position, value))
-            for access in aliases.own_accesses(op):
-                if isinstance(symbol := access.place.root, str):
-                    self._touches[symbol].append(position)
-                    self._writes[symbol] += [position] if access.writes else []
-
-    def is_overwritten(self, symbol: str, value: SSAValue, since: Operation) -> bool:
-        """Whether the variable changes after `since`, while `value` is still needed."""
-        writes = self._writes[symbol]
-        next_write = bisect_right(writes, self._liveness.position(since))
-        return next_write < len(writes) and writes[next_write] < self._liveness.life(value).stop
-
-    def may_assign_early(self, assign: graph.AssignOp, producer: Operation) -> bool:
-        """Whether `producer` may write its result to the variable, ahead of the assignment."""
-        symbol, position = assign.symbol, self._liveness.position(producer)
-        touches = self._touches[symbol]
-        return (
-            touches[bisect_right(touches, position)] == self._liveness.position(assign)
-            and not self.is_overwritten(symbol, assign.value, assign)
-            and all(
-                since > position or self._liveness.life(tenant).stop <= position + 1
-                for since, tenant in self._tenants[symbol]
-            )
-        )
+_Leaving = exchange.HostStoreOp | func.ReturnOp
 
 
 @dataclass(frozen=True)
@@ -74,6 +36,25 @@ class Request:
 
     reads_in_step: Sequence[Buffer] = ()
     """What it reads just where it writes, and so may overwrite."""
+
+    spare: Buffer | None = None
+    """The operand that it is to overwrite, if it works in place."""
+
+    def accepts(self, home: Buffer) -> bool:
+        return not any(map(home.overlaps, self.reads)) and all(
+            home == read or not home.overlaps(read) for read in self.reads_in_step
+        )
+
+
+def _final_forms(ops: Sequence[Operation]) -> dict[SSAValue, SSAValue]:
+    """The outputs and results that values become through nothing but scatters in place."""
+    forms: dict[SSAValue, SSAValue] = {}
+    for op in reversed(ops):
+        if isinstance(op, graph.ScatterOp) and op.inplace is not None and op.input.has_one_use():
+            users = (use.operation for use in op.result.uses)
+            if op.result in forms or all(isinstance(user, _Leaving) for user in users):
+                forms[op.input] = forms.get(op.result, op.result)
+    return forms
 
 
 class Homes:
@@ -91,7 +72,11 @@ class Homes:
         self._liveness, self._hazards = liveness, hazards
         self._outputs, self._results, self._series = outputs, results, series
         self._concatenations: dict[SSAValue, Buffer] = {}
+        self._shared: set[SSAValue] = set()
+        """The memory of concatenations, in which their parts may live on."""
+
         self._starts: dict[graph.ConcatOp, list[int]] = {}
+        self._final_forms = _final_forms(liveness.ops)
 
     def choose(
         self, steps: StepBuilder, value: SSAValue, order: Sequence[int], request: Request
@@ -99,14 +84,17 @@ class Homes:
         """A buffer for `value` whose innermost axis is the one that `order` gives."""
         if value in self._concatenations:
             return self._concatenations[value]
-        home = self._find(steps, value, order, request, _LOOKAHEAD)
-        if home is not None and not (
-            any(map(home.overlaps, request.reads))
-            or any(home.overlaps(read) and home != read for read in request.reads_in_step)
-        ):
+        wanted = Layout.dense(shape_of(value), order)
+        final = self._final_forms.get(value, value) if wanted.is_row_major else value
+        home = self._find(steps, final, order, request, _LOOKAHEAD)
+        if home is not None and request.accepts(home):
             return home
-        continued = self._continue_series(value, order, request)
-        return continued or steps.alloc(shape_of(value), dtype_of(value), order)
+        if continued := self._continue_series(value, wanted, request):
+            return continued
+        spare = self._spare(request.spare, wanted)
+        if spare is not None and request.accepts(spare):
+            return spare
+        return steps.alloc(shape_of(value), dtype_of(value), order)
 
     def start_series(self, steps: StepBuilder, value: SSAValue) -> Buffer:
         shape = shape_of(value)
@@ -114,19 +102,23 @@ class Homes:
         home = self._find(steps, completed(value), range(len(shape)), None, _LOOKAHEAD)
         return home or steps.alloc(shape, dtype_of(value))
 
-    def _continue_series(
-        self, value: SSAValue, order: Sequence[int], request: Request
-    ) -> Buffer | None:
+    def _continue_series(self, value: SSAValue, wanted: Layout, request: Request) -> Buffer | None:
         """The buffer of a running result that the op reads only where it writes."""
-        inner_axis = Layout.dense(shape_of(value), order).inner_axis
         for operand in request.producer.operands:
             buffer = self._series.offered(operand, request.producer)
             fits = operand.type == value.type and buffer in request.reads_in_step
-            if buffer and fits and buffer.layout.inner_axis == inner_axis:
+            if buffer and fits and buffer.layout.inner_axis == wanted.inner_axis:
                 self._series.members.remove(operand)
                 self._series.members.add(value)
                 return buffer
         return None
+
+    def _spare(self, buffer: Buffer | None, wanted: Layout) -> Buffer | None:
+        """The buffer, if a new one would be just like it. Then no later step can differ."""
+        if buffer is None or buffer.layout != wanted or wanted.size != size_of(buffer.root):
+            return None
+        is_scratch = isinstance(buffer.root.owner, tile.AllocOp)
+        return buffer if is_scratch and buffer.root not in self._shared else None
 
     def _find(
         self,
@@ -185,6 +177,7 @@ class Homes:
             home = self._find(steps, op.result, order, None, lookahead - 1)
             home = home or steps.alloc(shape_of(op.result), dtype_of(op.result), order)
             self._concatenations[op.result] = home
+            self._shared.add(home.root)
         size = shape_of(op.inputs[index])[axis]
         return self._concatenations[op.result].slice(axis, self._starts[op][index], size)
 

@@ -1,6 +1,7 @@
 """The rules that no op can verify by itself. With the ops' own, they make a module safe to run."""
 
-from collections.abc import Generator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Generator, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import combinations
 
@@ -12,12 +13,16 @@ from xdsl.utils.hints import isa
 
 from ...dialects import exchange, graph, tile
 from ...dialects.interfaces import StreamResource
-from ...dialects.module import check_format, functions_of, symbols_of
+from ...dialects.module import check_format, entry_of, functions_of, symbols_of
+from ...dialects.names import label_of
 from ...dialects.syntax import require
 from ...dialects.types import bytes_of, check_size, dtype_of, shape_of, tensor_type
 from ...support.dtypes import widened
-from .aliasing import Access, AliasAnalysis, Place
+from ...support.errors import ModelError
+from .aliasing import AliasAnalysis
 from .calls import symbols_used_by
+from .liveness import Liveness, liveness_through_calls
+from .places import Place
 
 
 def check_module(module: ModuleOp) -> None:
@@ -25,25 +30,39 @@ def check_module(module: ModuleOp) -> None:
     check_format(module)
     module.verify()
     symbols = symbols_of(module)
+    _check_variable_names(module)
     for symbol in symbols.values():
         for user, name in symbols_used_by(symbol):
             with _blaming(user):
                 require(name in symbols, "the symbol must be defined", f"@{name}")
                 _check_reference(user, symbols[name])
+    _check_borrows(module, symbols)
     for function in functions_of(module):
         with _blaming(function):
             _check_signature(function)
         _check_order(function.body.block, set())
     aliases = AliasAnalysis(module)
+    livenesses = liveness_through_calls(aliases)
     streams: dict[str, Attribute] = {}
     for function in aliases.functions:
         for op in function.walk():
             with _blaming(op):
                 _check_stream(op, streams)
                 _check_accesses(op, aliases)
+                if isinstance(op, tile.CallOp):
+                    _check_call(op, aliases, livenesses[op.callee.root_reference.data])
+            check_writable(op, aliases)
     for variable in symbols.values():
         with _blaming(variable):
             _check_initializer(variable, aliases)
+
+
+def check_writable(op: Operation, aliases: AliasAnalysis) -> None:
+    if any(access.writes and access.place.is_broadcast for access in aliases.own_accesses(op)):
+        raise ModelError(
+            f"{label_of(op)}: cannot write through a broadcast, whose elements share storage; "
+            "use the out-of-place op"
+        )
 
 
 @contextmanager
@@ -54,6 +73,17 @@ def _blaming(op: Operation) -> Generator[None]:
     except VerifyException as error:
         # A new exception, since `contextmanager` would cut the op out of this one's traceback.
         op.emit_error(f"Operation does not verify: {error}", VerifyException(*error.args))
+
+
+def _check_variable_names(module: ModuleOp) -> None:
+    """A session keeps storage by name, and percent-encoding can spell one name in two ways."""
+    names: set[str] = set()
+    for op in module.ops:
+        if isinstance(op, graph.VariableLike):
+            with _blaming(op):
+                name = op.variable_name
+                require(name not in names, "variables need distinct names", f"{name!r} twice")
+            names.add(name)
 
 
 def _check_signature(function: func.FuncOp) -> None:
@@ -88,6 +118,17 @@ def _check_reference(user: Operation, target: Operation) -> None:
             wanted = FunctionType.from_lists([], [user.type])
         found = target.function_type
         require(found == wanted, f"the function must have type {wanted}", found)
+
+
+def _check_borrows(module: ModuleOp, symbols: Mapping[str, Operation]) -> None:
+    uses = [use for symbol in symbols.values() for use in symbols_used_by(symbol)]
+    counts = Counter(name for _, name in uses)
+    entry = entry_of(module)
+    for user, name in uses:
+        if isinstance(user, graph.BorrowOp):
+            with _blaming(user):
+                require(user.parent_op() is entry, "only the entry function may borrow", f"@{name}")
+                require(counts[name] == 1, "a borrowed variable must have one use", counts[name])
 
 
 def _check_order(block: Block, visible: set[SSAValue]) -> None:
@@ -130,8 +171,6 @@ def _check_accesses(op: Operation, aliases: AliasAnalysis) -> None:
     elif isinstance(op, tile.CopyOp):
         source, destination = map(aliases.place, op.operands)
         require(not _collide(source, destination), "a copy's views must lie apart", "an overlap")
-    elif isinstance(op, tile.CallOp):
-        _check_call(op, accesses, aliases)
 
 
 def _collide(first: Place, second: Place) -> bool:
@@ -149,14 +188,34 @@ def _frame_span(place: Place) -> range:
     return range(alloc.at.value.data, alloc.at.value.data + bytes_of(alloc.result))
 
 
-def _check_call(call: tile.CallOp, accesses: list[Access], aliases: AliasAnalysis) -> None:
-    """A function is verified as if its arguments lay apart from each other and from the state."""
-    places = [aliases.place(argument) for argument in call.arguments]
-    places += {access.place for access in accesses if access.place.layout is None}
+def _check_call(call: tile.CallOp, aliases: AliasAnalysis, callee: Liveness) -> None:
+    """A function is verified as if its arguments lay apart from each other and from the state.
+
+    Two buffers may still share bytes of the frame, if it is done with one before it uses the other.
+    """
+    accesses = list(aliases.own_accesses(call))
+    arguments = [aliases.place(argument) for argument in call.arguments]
     written = {access.place for access in accesses if access.writes}
-    for first, second in combinations(places, 2):
+    by_root: dict[Hashable, list[Place]] = defaultdict(list)
+    for place in (*arguments, *{a.place for a in accesses if a.place.layout is None}):
+        by_root[place.root].append(place)
+    pairs = [pair for places in by_root.values() for pair in combinations(places, 2)]
+    lives = [callee.argument_life(index) for index in range(len(arguments))]
+    sharing = _meeting(lives, [*map(_frame_span, arguments)])
+    for first, second in (*pairs, *((arguments[m], arguments[n]) for m, n in sharing)):
         conflicts = (first in written or second in written) and _collide(first, second)
         require(not conflicts, "what a call writes must not be another argument", "an overlap")
+
+
+def _meeting(lives: Sequence[range], spans: Sequence[range]) -> Iterator[tuple[int, int]]:
+    """The pairs that meet in both time and space."""
+    alive: list[int] = []
+    for n in sorted((n for n, span in enumerate(spans) if span), key=lambda n: lives[n].start):
+        alive, span = [m for m in alive if lives[m].stop > lives[n].start], spans[n]
+        yield from (
+            (m, n) for m in alive if spans[m].start < span.stop and span.start < spans[m].stop
+        )
+        alive.append(n)
 
 
 def _check_compute_set(compute_set: tile.ComputeSetOp, aliases: AliasAnalysis) -> None:

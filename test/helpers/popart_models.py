@@ -32,7 +32,10 @@ def chain(pairs, batch, width=8, shrink=0, attribute="__ipu_number"):
     nodes, weights, last = [], {}, "x"
     for n, (device, weights[f"w{n}"]) in enumerate(chain_layers(pairs, width, shrink)):
         where = {attribute: device}
-        nodes += [op("MatMul", f"{last} w{n}", f"m{n}", **where), op("Relu", f"m{n}", f"r{n}", **where)]
+        nodes += [
+            op("MatMul", f"{last} w{n}", f"m{n}", **where),
+            op("Relu", f"m{n}", f"r{n}", **where),
+        ]
         last = f"r{n}"
     nodes.append(graphcore("L1", last, "loss", reduction="Mean", **{"lambda": 0.1}, **where))
     inputs = {"x": noise(batch, width)}
@@ -57,4 +60,6 @@ def two_losses(reductions, batch=4):
             else op("Identity", f"nll{n}", f"loss{n}"),
         ]
     nodes.append(op("Sum", "loss0 loss1", "loss"))
-    return popart_model(nodes, inputs, "loss", w=f32(rng.uniform(0, 0.5, (1, 6, 2))), **constants), inputs
+    return popart_model(
+        nodes, inputs, "loss", w=f32(rng.uniform(0, 0.5, (1, 6, 2))), **constants
+    ), inputs
