@@ -119,9 +119,6 @@ class Interpreter:
         self._outputs[op.stream_name] = np.array(operands[0])
         return []
 
-    def copy(self, _op: exchange.DeviceCopyOp, operands: list[Array], _: object) -> list[Array]:
-        return operands
-
     def read(self, op: graph.ReadOp, *_: object) -> list[Array]:
         return [self.variable(op.symbol)]
 
@@ -132,7 +129,7 @@ class Interpreter:
     def skip(self, *_: object) -> list[Array]:
         return []
 
-    def copy(self, _op: graph.CopyOp, operands: list[Array], _: object) -> list[Array]:
+    def copy(self, _op: Operation, operands: list[Array], _: object) -> list[Array]:
         return operands[:1]
 
     def index_constant(self, op: arith.ConstantOp, *_: object) -> list[Array]:

@@ -54,7 +54,7 @@ class Options:
     """How micro-batches are spelled out. None means `unroll-dynamic` up to 16, and then `loop`."""
 
     batch_context: Literal["forward", "backward"] | None = None
-    """Whether to cut the batch before differentiation or after. None means before, unless it loops."""
+    """Whether the batch is cut before differentiation or after. None: before, unless it loops."""
 
     batch_schedule: Literal["isomorphic", "scheduler"] = "isomorphic"
     """With `scheduler`, weights are updated during the last micro-batch, and not after it."""

@@ -113,6 +113,9 @@ def _add_shared_flags(parser: argparse.ArgumentParser) -> None:
         "--batch-size", type=_count, metavar="B", help="walk the first axis, B rows at a time"
     )
     parser.add_argument(
+        "--micro-batches", type=_count, metavar="K", help="compute each batch in K pieces, in turn"
+    )
+    parser.add_argument(
         "--threads", type=_count, metavar="N", help="threads to compute on (default: all cores)"
     )
     parser.add_argument(

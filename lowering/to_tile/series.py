@@ -13,7 +13,7 @@ from .buffers import Buffer
 
 
 class Series:
-    """Knows the values that share their buffer with no other, so that their one user may keep it."""
+    """Knows the values that share their buffer with no other, so that their user may keep it."""
 
     def __init__(self, buffers: Mapping[SSAValue, Buffer]):
         self._buffers = buffers

@@ -20,7 +20,7 @@ def popart_model(nodes, inputs, outputs="y", **initializers):
 
 
 def chain_layers(pairs, width, shrink=0):
-    """Each block's device and weight. Layers alternate between devices; odd ones have two blocks."""
+    """Each block's device and weight. Layers alternate devices, and odd ones have two blocks."""
     devices = [layer % 2 for layer in range(2 * pairs) for _ in range(1 + layer % 2)]
     for n, device in enumerate(devices):
         shape = (width - n * shrink, width - (n + 1) * shrink)

@@ -17,7 +17,8 @@ from ..terminal import say
 def options_of(flags: Namespace) -> Options:
     options = read_options(flags.config) if flags.config else Options()
     threads, checks = flags.threads or options.threads, flags.check_writes or options.check_writes
-    return replace(options, threads=threads, check_writes=checks)
+    pieces = flags.micro_batches or options.micro_batches
+    return replace(options, threads=threads, micro_batches=pieces, check_writes=checks)
 
 
 def recipe_of(flags: Namespace) -> Recipe:
