@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
+from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 
-from ...dialects.graph.placement import placement_of
+from ...dialects.graph import ConstantOp, place, placement_of
 from ..base import Pass
 from .extraction import extract
 from .repeats import find_repeats
@@ -35,3 +36,14 @@ class OutlinePass(Pass):
         for _ in range(2 if has_micro_batches else 1):
             sequence = OpSequence(module)
             extract(module, sequence, select(sequence, find_repeats(sequence), self.threshold))
+        if has_micro_batches:
+            _release_arguments(module)
+
+
+def _release_arguments(module: ModuleOp) -> None:
+    """A constant that only calls use, such as a micro-batch's number, belongs to none, as they."""
+    for op in module.walk():
+        if isinstance(op, ConstantOp) and all(
+            isinstance(use.operation, func.CallOp) for use in op.result.uses
+        ):
+            place(op, micro_batch=None)

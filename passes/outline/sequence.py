@@ -15,7 +15,6 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import graph
 from ..analysis import AliasAnalysis, Liveness, VariableHazards, initializers_of
-from ..matching import are_placed_together
 from .equivalence import kind_of, only_computes
 
 
@@ -120,7 +119,7 @@ class OpSequence:
             elif op not in self._kinds:
                 self._separate(position - 1)
             else:
-                if previous and not are_placed_together(previous, op):
+                if previous and graph.placement_of(previous) != graph.placement_of(op):
                     self._separate(position - 1)
                 self._add_work(previous := op)
 

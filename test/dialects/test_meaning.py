@@ -27,7 +27,7 @@ def ops_derived_from(base):
 
 
 def test_every_op_that_computes_has_a_meaning():
-    assert MEANING.keys() == ops_derived_from(graph.TensorOp | graph.FusedOp)
+    assert MEANING.keys() == ops_derived_from(graph.TensorOp | graph.FusedOp | graph.InitOp)
 
 
 def test_every_elementwise_op_has_a_scalar_form():

@@ -83,8 +83,8 @@ func.func @main() {
 
 // -----
 
-// Results become arguments, and a loop carries its values in scratch memory.
-// CHECK-LABEL: func.func private @step(%{{.+}}: memref<4xf32>, %{{.+}}: memref<4xf32>) {
+// Results become arguments, and a loop updates its values in place, in scratch memory.
+// CHECK-LABEL: func.func private @step(%{{[^:]+}}: memref<4xf32>) {
 // CHECK-LABEL: func.func @main
 // CHECK:         tile.repeat 3 {
 // CHECK:           tile.call @step(

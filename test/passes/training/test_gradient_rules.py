@@ -16,6 +16,7 @@ from abele.passes.training.autodiff.rules import RULES, STEP_FUNCTIONS
 WITHOUT_GRADIENT = {
     # No float goes in.
     *(graph.ConstantOp, graph.IotaOp, graph.RandomOp, graph.ReadOp, graph.VariableOp),
+    graph.InitOp,
     *(graph.NotOp, graph.AndOp, graph.OrOp, graph.XorOp, graph.ShiftLeftOp, graph.ShiftRightOp),
     # No float tensor comes out.
     *(graph.CompareOp, graph.ArgReduceOp, graph.ArgSortOp, graph.AssignOp, graph.GradientOp),
@@ -47,6 +48,15 @@ def pool(combiner, *windows):
 
 def cross_entropy(labels, ignore):
     return lambda x: x.wrap(graph.CrossEntropyOp(x.value, indices(x, labels).value, ignore))
+
+
+def dynamic_slice(x, is_known):
+    index = indices(x, 1) if is_known else indices(x, 0) + 1
+    return x.wrap(graph.DynamicSliceOp(x.value, index.value, 1, 2, 2, 1))
+
+
+def dynamic_update(x, update):
+    return x.wrap(graph.DynamicUpdateOp(update.value, x.value, indices(x, 1).value, 1))
 
 
 def split(x):
@@ -82,6 +92,9 @@ CASES = {
     "empty slice": (lambda x: x.slice({0: range(0)}), X),
     "overlapping slices": (lambda x: x.slice({1: range(2)}) * x.slice({1: range(1, 3)}), X),
     "split": (split, normal(2, 8)),
+    "dynamic slice": (partial(dynamic_slice, is_known=True), normal(2, 6)),
+    "dynamic slice at a computed index": (partial(dynamic_slice, is_known=False), normal(2, 6)),
+    "dynamic update": (dynamic_update, normal(2, 4), normal(2, 2)),
     "concat": (lambda a, b: concat([a, b, a], 1), X, normal(2, 2)),
     "gather": (lambda x: x.gather([indices(x, [[2, 0], [2, -1]])], 1), X),
     "gather by two": (lambda x: x.gather([indices(x, [[1], [0]]), indices(x, [2, 2])], 0), X),
