@@ -2,6 +2,7 @@
 
 from abc import ABC
 from collections.abc import Sequence
+from math import prod
 
 from xdsl.dialects.builtin import TensorType, UnitAttr
 from xdsl.ir import SSAValue
@@ -128,6 +129,13 @@ class ConvOp(ContractionOp):
             self.groups.value.data,
             1,
         )
+
+    @property
+    def flops(self) -> int:
+        """Twice the products that reach the result. Zeros from padding and dilation are free."""
+        (batch, _, *field), (outputs, inputs, *taps) = shape_of(self.input), shape_of(self.kernel)
+        per_pair = prod(map(Window.products, self.window.data, field, taps))
+        return 2 * batch * outputs * inputs * per_pair
 
     def infer_type(self) -> TensorType:
         input, kernel, groups = shape_of(self.input), shape_of(self.kernel), self.groups.value.data

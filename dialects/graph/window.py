@@ -59,6 +59,16 @@ class Window:
         self.check()
         return sum(self.output_pad) + -(-self.kept_size(size, taps) // self.stride)
 
+    def products(self, size: int, taps: int) -> int:
+        """How often an element of the input meets one of the kernel in a result that is kept."""
+        elements = _places(size, self.truncate, self.dilation, self.pad, self.flip)
+        weights = _places(
+            taps, self.kernel_truncate, self.kernel_dilation, self.kernel_pad, self.kernel_flip
+        )
+        first = self.output_truncate[0]
+        corners = range(first, first + self.kept_size(size, taps), self.stride)
+        return sum(corner + weight in elements for weight in weights for corner in corners)
+
     def check(self) -> None:
         steps = (self.dilation, self.kernel_dilation, self.stride)
         ends = self.truncate + self.kernel_truncate + self.output_truncate
@@ -76,6 +86,11 @@ def _truncated(size: int, truncate: Ends) -> int:
 def _transformed(size: int, truncate: Ends, dilation: int, pad: Ends) -> int:
     kept = _truncated(size, truncate)
     return sum(pad) + ((kept - 1) * dilation + 1 if kept else 0)
+
+
+def _places(size: int, truncate: Ends, dilation: int, pad: Ends, flip: bool) -> range:
+    """Where an operand's own elements lie among the zeros that its transform adds."""
+    return range(pad[flip], pad[flip] + _truncated(size, truncate) * dilation, dilation)
 
 
 _DEFAULTS: dict[str, Any] = {field.name: field.default for field in fields(Window)}

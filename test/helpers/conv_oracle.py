@@ -63,7 +63,7 @@ def random_window(rng, size, taps):
 def convolutions(draw):
     """An input, a kernel, their windows and the number of groups. Elements are small integers."""
     rng = draw(st.randoms(use_true_random=True))
-    rank, groups, inputs, outputs = (rng.randint(1, 2) for _ in range(4))
+    rank, groups, inputs, outputs = (rng.randint(1, most) for most in (3, 2, 3, 3))
     field, taps = ([rng.randint(1, most) for _ in range(rank)] for most in (7, 4))
     windows = [random_window(rng, *sizes) for sizes in zip(field, taps, strict=True)]
     numbers = np.random.default_rng(rng.getrandbits(32))

@@ -1,6 +1,8 @@
 """`abele.ops`: the ops of a `Builder`. One whose name ends in `_` writes its first operand."""
 
+from ....dialects.graph import Window
 from ..tensor import matmul
+from .convolution import conv
 from .elementwise import (
     abs,
     abs_,
@@ -46,8 +48,9 @@ from .elementwise import (
     where,
 )
 from .functions import call, repeat
-from .layers import average_pool, conv, layer_norm, log_softmax, max_pool, softmax
+from .layers import average_pool, layer_norm, log_softmax, max_pool, softmax
 from .losses import cross_entropy, l1_loss, mse_loss, nll_loss
+from .octave import octave_conv
 from .shapes import (
     argmax,
     broadcast_to,
@@ -64,6 +67,7 @@ from .shapes import (
 )
 
 __all__ = [
+    "Window",
     "abs",
     "abs_",
     "add",
@@ -110,6 +114,7 @@ __all__ = [
     "neg_",
     "negative",
     "nll_loss",
+    "octave_conv",
     "pow",
     "power",
     "prod",

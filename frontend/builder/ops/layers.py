@@ -1,57 +1,20 @@
-"""Convolution, pooling and normalisation. Images are `[batch, channels, ...]`."""
+"""Pooling and normalisation. Images are `[batch, channels, ...]`."""
 
 from math import prod
 
 from ....dialects import graph
-from ....dialects.graph import Combiner, Window
+from ....dialects.graph import Combiner
 from ....dialects.graph.elementwise import FLOATS
-from ....dialects.types import rank_of
-from ....support.dtypes import Shape, widened
-from ..arguments import Integers, axis_of, integers_of
+from ....support.dtypes import widened
+from ..arguments import Integers, axis_of
 from ..blame import blamed
 from ..tensor import Operand, Tensor, emitted, value_of, values_of
-
-
-def _per_axis(name: str, given: Integers, count: int) -> Shape:
-    values = integers_of(given)
-    if len(values) not in (1, count):
-        raise ValueError(f"the {name} needs one number, or {count}, got {list(values)}")
-    return values * (count // len(values))
-
-
-def _windows(rank: int, stride: Integers, padding: Integers, dilation: Integers) -> list[Window]:
-    if (count := rank - 2) < 1:
-        raise ValueError(f"the input needs a batch, channels and a spatial axis, got {rank} axes")
-    pads = integers_of(padding)
-    pads = pads if len(pads) == 2 * count else 2 * _per_axis("padding", pads, count)
-    strides, dilations = _per_axis("stride", stride, count), _per_axis("dilation", dilation, count)
-    return [
-        Window(pad=(pads[n], pads[count + n]), kernel_dilation=dilations[n], stride=strides[n])
-        for n in range(count)
-    ]
-
-
-@blamed
-def conv(
-    x: Operand,
-    weight: Operand,
-    stride: Integers = 1,
-    padding: Integers = 0,
-    dilation: Integers = 1,
-    groups: int = 1,
-) -> Tensor:
-    """Correlates with `weight[out channels, in channels / groups, ...]`.
-
-    The padding is one number, one for each spatial axis, or all the starts and then all the ends.
-    """
-    trace, (image, kernel) = values_of(x, weight)
-    windows = _windows(rank_of(image), stride, padding, dilation)
-    return emitted(trace, graph.ConvOp(image, kernel, windows, groups))
+from .convolution import per_axis, plain_windows
 
 
 def _pool(combiner: Combiner, x: Tensor, size: Integers, stride: Integers, pad: Integers) -> Tensor:
-    image, windows = value_of(x), _windows(x.ndim, stride, pad, 1)
-    taps = _per_axis("kernel size", size, len(windows))
+    image, windows = value_of(x), plain_windows(x.ndim, stride, pad, 1)
+    taps = per_axis("kernel size", size, len(windows))
     return emitted(x.trace, graph.PoolOp(combiner, image, taps, windows))
 
 

@@ -1,0 +1,81 @@
+"""The two gradients of a convolution, each of which is one convolution."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from ...support.dtypes import DType, Shape
+from .linear import ConvOp
+from .tensor import Tensor
+from .window import Ends, Window
+
+Gradient = Callable[[Tensor, Tensor, Shape, Sequence[Window], int, DType], Tensor]
+
+
+def input_gradient(
+    g: Tensor, kernel: Tensor, field: Shape, windows: Sequence[Window], groups: int, dtype: DType
+) -> Tensor:
+    """From the result's gradient `g`, for an input whose spatial axes are `field`."""
+    axes = zip(windows, field, kernel.shape[2:], strict=True)
+    backwards = [_input_window(*axis) for axis in axes]
+    return g.wrap(ConvOp(g.value, _swap_in_groups(kernel, groups).value, backwards, groups, dtype))
+
+
+def kernel_gradient(
+    g: Tensor, input: Tensor, taps: Shape, windows: Sequence[Window], groups: int, dtype: DType
+) -> Tensor:
+    """From the result's gradient `g`, for a kernel whose spatial axes are `taps`."""
+    across = [_kernel_window(*axis) for axis in zip(windows, input.shape[2:], taps, strict=True)]
+    # The batch is summed over, so it trades places with the channels of each group.
+    input = _swap_leading(input)
+    input = input if groups == 1 else _swap_leading(_swap_in_groups(input, groups))
+    return _swap_leading(g.wrap(ConvOp(input.value, _swap_leading(g).value, across, groups, dtype)))
+
+
+def _margins(w: Window, size: int, taps: int) -> Ends:
+    """The zeros around the spread-out gradient that restore the whole correlation's length."""
+    kept = w.kept_size(size, taps)
+    unreached = (kept - 1) % w.stride if kept else 0
+    return w.output_truncate[0], w.output_truncate[1] + unreached
+
+
+def _input_window(w: Window, size: int, taps: int) -> Window:
+    """The window that takes the result's gradient and the kernel to the input's gradient."""
+    (lower, upper), reach = _margins(w, size, taps), w.kernel_size(taps) - 1
+    return replace(
+        w,
+        truncate=w.output_pad,
+        dilation=w.stride,
+        pad=(lower + reach, upper + reach),
+        kernel_flip=w.flip == w.kernel_flip,
+        output_truncate=w.pad,
+        stride=w.dilation,
+        output_pad=w.truncate,
+    )
+
+
+def _kernel_window(w: Window, size: int, taps: int) -> Window:
+    """The window that takes the input and the result's gradient to the kernel's gradient."""
+    return replace(
+        w,
+        flip=w.flip != w.kernel_flip,
+        kernel_truncate=w.output_pad,
+        kernel_dilation=w.stride,
+        kernel_pad=_margins(w, size, taps),
+        output_truncate=w.kernel_pad,
+        stride=w.kernel_dilation,
+        output_pad=w.kernel_truncate,
+    )
+
+
+def _swap_leading(x: Tensor) -> Tensor:
+    return x.transpose(1, 0, *range(2, len(x.shape)))
+
+
+def _swap_in_groups(x: Tensor, groups: int) -> Tensor:
+    """`[G * A, B, ...]` as `[G * B, A, ...]`."""
+    if groups == 1:
+        return _swap_leading(x)
+    outer, inner, *field = x.shape
+    split = x.reshape(groups, outer // groups, inner, *field)
+    swapped = split.transpose(0, 2, 1, *range(3, len(split.shape)))
+    return swapped.reshape(groups * inner, outer // groups, *field)
