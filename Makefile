@@ -18,7 +18,7 @@ demo: .venv/.runtime
 
 test: lint
 	$(BIN)/lit --succinct --verbose test/lit
-	$(BIN)/pytest --quiet
+	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
 
 lint: .venv/.development
 	$(BIN)/ruff check
@@ -29,7 +29,7 @@ lint: .venv/.development
 test-models: .venv/.development $(VARIANTS:%=$(MODELS)/%.inputs.npz)
 	ABELE_MODELS="$(MODELS)" $(BIN)/pytest -m models
 
-bench: .venv/.development $(BENCH:%=$(MODELS)/%.inputs.npz)
+bench: .venv/.export $(BENCH:%=$(MODELS)/%.inputs.npz)
 	$(BIN)/python benchmarks/compare.py --models "$(MODELS)" $(BENCH)
 
 docs: .venv/.runtime
@@ -50,7 +50,7 @@ $(BIN)/pip:
 	$(INSTALL) -e ".[dev]"
 	@touch $@ .venv/.runtime
 
-# PyTorch is large, so it is installed only when a model has to be exported.
+# PyTorch is large, so it is installed only for benchmarks, or when a model has to be exported.
 .venv/.export: | .venv/.development
 	$(INSTALL) -r benchmarks/requirements.txt
 	@touch $@

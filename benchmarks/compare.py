@@ -1,11 +1,11 @@
-"""Times abele and onnxruntime side by side, and prints Markdown tables.
+"""Times abele, onnxruntime and OpenVINO side by side, and prints Markdown tables.
 
-Each NAME stands for NAME.onnx and NAME.inputs.npz in the folder of models.
+A case is NAME, for NAME.onnx and NAME.inputs.npz in the folder of models. NAME:8 repeats or cuts
+the inputs to a batch of 8, and NAME:1x16 sets their second axis too.
 """
 
 import argparse
 import os
-import platform
 import subprocess
 import sys
 import tempfile
@@ -15,73 +15,91 @@ from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from statistics import median
+from statistics import geometric_mean
 
 import numpy as np
+from timing import interleave, print_heading, print_row, processor
 
 import abele
 from abele.frontend.model import Model
 from abele.lowering.numba.peak import fma_peak
 from abele.runtime.machine import usable_cores
 
-# Read as onnxruntime is imported, here and in the processes that this one starts.
+# Both peers set up their telemetry as they are imported. Without its package OpenVINO has none.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+sys.modules["openvino_telemetry"] = None
 
 import onnxruntime
+import openvino
 
 MODELS = ("minilm", "resnet50", "distilgpt2", "bert")
-TURN_SECONDS = 0.3
-NAP_SECONDS = 0.02
+STEADY = ["case", "threads", "abele ms", "onnxruntime ms", "OpenVINO ms", "to onnxruntime"]
+STEADY += ["to the faster", "scaling", "of peak", "error"]
+START = ["first result", "cold s", "warm s", "new shape s", "onnxruntime s"]
 
 FIRST_RESULT = """
 import sys, numpy, {engine}
 {engine}.InferenceSession(sys.argv[1]).run(None, dict(numpy.load(sys.argv[2])))
 """
 
+NEW_SHAPE = """
+import sys, time, numpy, abele
+session, feed = abele.InferenceSession(sys.argv[1]), dict(numpy.load(sys.argv[2]))
+session.run(None, feed)
+start = time.perf_counter()
+session.run(None, {name: numpy.concatenate([array] * 3) for name, array in feed.items()})
+print(time.perf_counter() - start)
+"""
+
+Feed = dict[str, np.ndarray]
+Run = Callable[[Feed], Sequence[np.ndarray]]
+
 
 @dataclass(frozen=True)
-class Job:
-    name: str
+class Case:
+    title: str
     model: Path
     inputs: Path
+    leading: tuple[int, ...]
+
+    @staticmethod
+    def parse(text: str, folder: Path) -> "Case":
+        name, _, sizes = text.partition(":")
+        leading = tuple(int(size) for size in sizes.split("x") if size)
+        return Case(text, folder / f"{name}.onnx", folder / f"{name}.inputs.npz", leading)
+
+    def feed(self) -> Feed:
+        feed = dict(np.load(self.inputs))
+        for axis, size in enumerate(self.leading):
+            feed = {name: a.take(range(size), axis, mode="wrap") for name, a in feed.items()}
+        return feed
 
 
-def onnxruntime_session(model: Path, threads: int) -> onnxruntime.InferenceSession:
+def open_abele(model: Path, threads: int) -> Run:
+    return partial(abele.InferenceSession(model, abele.Options(threads=threads)).run, None)
+
+
+def open_onnxruntime(model: Path, threads: int) -> Run:
     """All defaults stay, spinning included, but for the number of threads."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return partial(session.run, None)
 
 
-def wait_until_idle() -> None:
-    """Both engines' workers spin for a while after a run, on cores that the other is to get."""
-    for _ in range(250):
-        before = time.process_time()
-        time.sleep(NAP_SECONDS)
-        if time.process_time() - before < NAP_SECONDS / 10:
-            return
-    sys.exit("threads are still spinning after 5 s, so the times would not be fair")
-
-
-def take_turn(run: Callable[[], object]) -> list[float]:
-    """Times back-to-back runs, after one that wakes the workers and refills the caches."""
-    wait_until_idle()
-    run()
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < TURN_SECONDS:
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    return times
-
-
-def interleave(runs: dict[object, Callable[[], object]], rounds: int) -> dict[object, float]:
-    """The median time of each. They take turns, so a drift in the machine's speed hits all."""
-    times: dict[object, list[float]] = {key: [] for key in runs}
-    for round in range(rounds):
-        for key in reversed(runs) if round % 2 else runs:
-            times[key] += take_turn(runs[key])
-    return {key: median(samples) for key, samples in times.items()}
+def open_openvino(model: Path, threads: int, feed: Feed) -> Run:
+    """With the shapes fixed, and in f32 like the others: its default is bf16 where a CPU has it."""
+    core = openvino.Core()
+    graph = core.read_model(model)
+    graph.reshape({name: list(array.shape) for name, array in feed.items()})
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": threads,
+        "ENABLE_HYPER_THREADING": True,
+    }
+    request = core.compile_model(graph, "CPU", settings).create_infer_request()
+    return lambda feed: request.infer(feed, share_inputs=True, share_outputs=True).to_tuple()
 
 
 def largest_error(ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray]) -> float:
@@ -90,107 +108,84 @@ def largest_error(ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray]) -> f
     return float(np.max([np.abs(a - b).max() / (np.abs(b).max() or 1) for a, b in pairs]))
 
 
-def steady_rows(job: Job, peaks: dict[int, float], rounds: int) -> list[list[str]]:
-    """A row for each thread count that `peaks` has."""
-    feed = dict(np.load(job.inputs))
-    sessions = {}
-    for threads in peaks:
-        sessions["abele", threads] = abele.InferenceSession(
-            job.model, abele.Options(threads=threads)
-        )
-        sessions["onnxruntime", threads] = onnxruntime_session(job.model, threads)
-    runs = {key: partial(session.run, None, feed) for key, session in sessions.items()}
+def time_case(case: Case, peaks: dict[int, float], rounds: int) -> dict[int, float]:
+    """Prints a row for each thread count of `peaks`, and gives the ratios to the faster peer."""
+    feed = case.feed()
+    engines = {
+        "abele": open_abele,
+        "onnxruntime": open_onnxruntime,
+        "openvino": partial(open_openvino, feed=feed),
+    }
+    runs = {
+        (engine, threads): partial(open_engine(case.model, threads), feed)
+        for threads in peaks
+        for engine, open_engine in engines.items()
+    }
     errors = {n: largest_error(runs["abele", n](), runs["onnxruntime", n]()) for n in peaks}
     seconds = interleave(runs, rounds)
 
     shapes = {name: array.shape for name, array in feed.items()}
-    executable = Model(job.model).executable(shapes, abele.Options())
-    flops = sum(step.flops for step in executable.run_steps)
-    rows, fewest = [], min(peaks)
+    flops = sum(s.flops for s in Model(case.model).executable(shapes, abele.Options()).run_steps)
+    ratios = {}
     for threads, peak in peaks.items():
-        sessions["abele", threads].close()
-        ours, theirs = seconds["abele", threads], seconds["onnxruntime", threads]
-        rate = flops / ours / 1e9
-        rows.append(
-            [
-                job.name,
-                str(threads),
-                f"{ours * 1e3:.2f}",
-                f"{theirs * 1e3:.2f}",
-                f"{ours / theirs:.2f}",
-                f"{seconds['abele', fewest] / ours:.2f}",
-                f"{seconds['onnxruntime', fewest] / theirs:.2f}",
-                f"{rate:.1f}",
-                f"{rate / peak:.0%}",
-                f"{errors[threads]:.0e}",
-            ]
-        )
-    return rows
+        ours, *peers = times = [seconds[engine, threads] for engine in engines]
+        ratios[threads] = ours / min(peers)
+        figures = [ours / peers[0], ratios[threads], seconds["abele", min(peaks)] / ours]
+        cells = [case.title, str(threads), *(f"{taken * 1e3:.1f}" for taken in times)]
+        cells += [f"{figure:.2f}" for figure in figures]
+        print_row([*cells, f"{flops / ours / 1e9 / peak:.0%}", f"{errors[threads]:.0e}"], STEADY)
+    return ratios
 
 
-def first_result_seconds(engine: str, job: Job, cache: str) -> float:
+def run_script(script: str, model: Path, inputs: Path, cache: str) -> str:
+    command, environment = [sys.executable, "-c", script, model, inputs], {"ABELE_CACHE_DIR": cache}
+    return subprocess.check_output(command, env=os.environ | environment, text=True)
+
+
+def first_result_seconds(engine: str, case: Case, cache: str) -> float:
     """From starting Python to its exit, with one run in between."""
-    command = [sys.executable, "-c", FIRST_RESULT.format(engine=engine), job.model, job.inputs]
     start = time.perf_counter()
-    subprocess.run(command, env={**os.environ, "ABELE_CACHE_DIR": cache}, check=True)
+    run_script(FIRST_RESULT.format(engine=engine), case.model, case.inputs, cache)
     return time.perf_counter() - start
 
 
-def start_row(job: Job) -> list[str]:
+def start_row(case: Case) -> list[str]:
+    """The new shape is a batch of three, in the model's `-dynamic` variant if it is there."""
+    dynamic = case.model.with_stem(f"{case.model.stem}-dynamic")
     with tempfile.TemporaryDirectory() as cache:
         engines = ("abele", "abele", "onnxruntime")
-        return [job.name, *(f"{first_result_seconds(name, job, cache):.2f}" for name in engines)]
-
-
-def print_row(cells: Sequence[str], heading: Sequence[str]) -> None:
-    (name, _), *figures = zip(cells, heading, strict=True)
-    padded = [name.ljust(18), *(cell.rjust(len(title)) for cell, title in figures)]
-    print(f"| {' | '.join(padded)} |", flush=True)
-
-
-def print_heading(heading: Sequence[str]) -> None:
-    print()
-    print_row(heading, heading)
-    print_row(["-" * 18, *("-" * (len(title) - 1) + ":" for title in heading[1:])], heading)
-
-
-def processor() -> str:
-    listing = Path("/proc/cpuinfo")
-    lines = listing.read_text().splitlines() if listing.exists() else []
-    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
-    return names[0] if names else platform.processor() or platform.machine()
+        cells = [f"{first_result_seconds(engine, case, cache):.1f}" for engine in engines]
+        seconds = dynamic.exists() and float(run_script(NEW_SHAPE, dynamic, case.inputs, cache))
+    return [case.title, *cells[:2], f"{seconds:.1f}" if seconds else "", cells[2]]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=MODELS, metavar="NAME")
+    parser.add_argument("cases", nargs="*", default=MODELS, metavar="CASE")
     parser.add_argument("--models", type=Path, default=Path("build/models"), metavar="DIR")
     parser.add_argument("--threads", default="1,2", help="thread counts (default: %(default)s)")
     parser.add_argument("--rounds", type=int, default=8, help="turns each (default: %(default)s)")
     parser.add_argument("--no-start", action="store_true", help="skip the time to a first result")
     flags = parser.parse_args()
-    folder = flags.models
-    jobs = [Job(n, folder / f"{n}.onnx", folder / f"{n}.inputs.npz") for n in flags.names]
-    if missing := [path for job in jobs for path in (job.model, job.inputs) if not path.exists()]:
+    cases = [Case.parse(text, flags.models) for text in flags.cases]
+    if missing := [path for c in cases for path in (c.model, c.inputs) if not path.exists()]:
         sys.exit(f"{missing[0]} is missing; benchmarks/export_models.py writes it")
 
     counts = sorted({int(count) for count in flags.threads.split(",")})
     peaks = {threads: max(fma_peak(threads) for _ in range(5)) for threads in counts}
-    print(f"{processor()}, {usable_cores()} cores; onnxruntime {version('onnxruntime')}")
+    peers = ", ".join(f"{name} {version(name)}" for name in ("onnxruntime", "openvino"))
+    print(f"{processor()}, {usable_cores()} cores; {peers}")
     print("FMA peak in GFLOP/s:", ", ".join(f"{peaks[n]:.1f} on {n}" for n in counts), "threads")
 
-    heading = ["model", "threads", "abele ms", "onnxruntime ms", "ratio", "abele scaling"]
-    heading += ["onnxruntime scaling", "GFLOP/s", "of peak", "error"]
-    print_heading(heading)
-    for job in jobs:
-        for row in steady_rows(job, peaks, flags.rounds):
-            print_row(row, heading)
+    print_heading(STEADY)
+    ratios = [time_case(case, peaks, flags.rounds)[counts[-1]] for case in cases]
+    print(f"\nGeometric mean to the faster, on {counts[-1]} threads: {geometric_mean(ratios):.2f}")
 
     if not flags.no_start:
-        heading = ["first result", "abele cold s", "abele warm s", "onnxruntime s"]
-        print_heading(heading)
-        for job in jobs:
-            print_row(start_row(job), heading)
+        print_heading(START)
+        for case in cases:
+            if not case.leading:
+                print_row(start_row(case), START)
 
 
 if __name__ == "__main__":
