@@ -25,12 +25,10 @@ from abele.frontend.model import Model
 from abele.lowering.numba.peak import fma_peak
 from abele.runtime.machine import usable_cores
 
-# Both peers set up their telemetry as they are imported. Without its package OpenVINO has none.
+# Read as onnxruntime is imported, here and in the processes that this one starts.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-sys.modules["openvino_telemetry"] = None
 
 import onnxruntime
-import openvino
 
 MODELS = ("minilm", "resnet50", "distilgpt2", "bert")
 STEADY = ["case", "threads", "abele ms", "onnxruntime ms", "OpenVINO ms", "to onnxruntime"]
@@ -89,6 +87,9 @@ def open_onnxruntime(model: Path, threads: int) -> Run:
 
 def open_openvino(model: Path, threads: int, feed: Feed) -> Run:
     """With the shapes fixed, and in f32 like the others: its default is bf16 where a CPU has it."""
+    sys.modules["openvino_telemetry"] = None  # It reports nothing if it cannot import this.
+    import openvino
+
     core = openvino.Core()
     graph = core.read_model(model)
     graph.reshape({name: list(array.shape) for name, array in feed.items()})

@@ -12,10 +12,11 @@ from abele.dialects.graph import Combiner, Window
 from abele.dialects.graph.meaning import MEANING
 from abele.dialects.interpreter import Interpreter
 from abele.dialects.scalar import SCALAR_MEANING, error_function
+from abele.frontend.options import Options
+from abele.frontend.pipeline import pipeline
 from abele.lowering.numba.intrinsics.compiler import GLOBALS
 from abele.lowering.numba.kernels import GENERATORS
 from abele.lowering.to_tile.function import LOWERINGS
-from abele.passes.registry import PASSES
 from abele.support.dtypes import BFLOAT16
 from abele.support.errors import InputError
 
@@ -24,7 +25,7 @@ SPECIAL = np.float32([0, -0.0, np.inf, -np.inf, np.nan, 1e-42, 3e38, -3e38, 88.7
 
 def test_every_op_can_be_compiled():
     whole_ops = {op for op in MEANING if not issubclass(op, graph.ElementwiseOp)}
-    assert whole_ops <= LOWERINGS.keys()
+    assert whole_ops - LOWERINGS.keys() == {graph.RandomOp}  # A pass of its own expands that one.
     assert {
         op for op in tile.Tile.operations if issubclass(op, tile.CodeletOp)
     } == GENERATORS.keys()
@@ -168,6 +169,6 @@ def test_random_graphs_as_they_are(case):
 @settings(max_examples=15, derandomize=True, deadline=None, database=None)
 @given(graphs())
 def test_random_graphs_after_all_passes(case):
-    for kind in PASSES:
-        kind().rewrite(case.module)
+    for item in pipeline(Options()):
+        item.rewrite(case.module)
     case.check(load(case.module).run(case.inputs))
