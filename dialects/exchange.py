@@ -11,6 +11,7 @@ from xdsl.traits import EffectInstance, MemoryEffectKind
 from .interfaces import HasEffects, InstanceEffects, StreamResource
 from .names import from_ir, hint, to_ir
 from .syntax import require
+from .transfers import TRANSFER_OPS
 from .types import check_size, dtype_of, encoding_of, shape_of
 
 
@@ -63,4 +64,4 @@ class HostStoreOp(HostStreamOp):
         super().__init__(operands=[value], properties={"stream": to_ir(stream)})
 
 
-Exchange = Dialect("exchange", [HostLoadOp, HostStoreOp])
+Exchange = Dialect("exchange", [HostLoadOp, HostStoreOp, *TRANSFER_OPS])

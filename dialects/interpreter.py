@@ -11,9 +11,10 @@ from xdsl.utils.hints import isa
 
 from ..support.dtypes import Array
 from ..support.errors import InputError, ModelError, UnsupportedError
-from . import exchange, graph
+from . import exchange, graph, transfers
 from .graph.meaning import MEANING, evaluate
 from .module import entry_of, symbols_of
+from .names import label_of
 from .types import dtype_of, shape_of
 
 
@@ -37,6 +38,7 @@ class Interpreter:
     def __init__(self, module: ModuleOp, bound: Mapping[str, Array] | None = None):
         self._module, self._symbols, self._bound = module, symbols_of(module), bound or {}
         self._state: dict[str, Array] = {}
+        self._rows: dict[tuple[str, int], Array] = {}
         self._inputs: Mapping[str, Array] = {}
         self._outputs: dict[str, Array] = {}
 
@@ -93,7 +95,9 @@ class Interpreter:
     def read(self, op: graph.ReadOp, *_: object) -> list[Array]:
         return [self.variable(op.symbol)]
 
-    def assign(self, op: graph.AssignOp, operands: list[Array], _: object) -> list[Array]:
+    def assign(
+        self, op: graph.AssignOp | transfers.StoreOp, operands: list[Array], _: object
+    ) -> list[Array]:
         self._state[op.symbol] = np.array(operands[0])
         return []
 
@@ -102,6 +106,35 @@ class Interpreter:
 
     def call_op(self, op: func.CallOp, operands: list[Array], _: object) -> list[Array]:
         return self.call(op.callee.root_reference.data, operands)
+
+    def _row(self, op: transfers.RowAccessOp, operands: list[Array]) -> tuple[str, int]:
+        remote = self._symbols[op.symbol]
+        assert isinstance(remote, transfers.Remote)
+        row = op.row.value.data + (0 if op.row_index is None else operands[-1].item())
+        if not 0 <= row < (rows := transfers.rows_of(remote)):
+            raise InputError(
+                f"{label_of(op)}: index {row} is out of range for an axis of size {rows}"
+            )
+        return op.symbol, row
+
+    def load(self, op: transfers.LoadOp, operands: list[Array], _: object) -> list[Array]:
+        row = self._row(op, operands)
+        if isinstance(self._symbols[op.symbol], graph.VariableOp):
+            return [self.variable(op.symbol)]
+        return [self._rows.get(row, np.zeros(shape_of(op.result), dtype_of(op.result)))]
+
+    def store(self, op: transfers.StoreOp, operands: list[Array], _: object) -> list[Array]:
+        row = self._row(op, operands)
+        if isinstance(self._symbols[op.symbol], graph.VariableOp):
+            return self.assign(op, operands, _)
+        self._rows[row] = np.array(operands[0])
+        return []
+
+    def multi(self, op: transfers.MultiOp, _: object, values: dict[SSAValue, Any]) -> list[Array]:
+        return self._run_block(op.body.block, [], values)
+
+    def io_copy(self, _op: transfers.IoCopyOp, operands: list[Array], _: object) -> list[Array]:
+        return operands
 
     def index_constant(self, op: arith.ConstantOp, *_: object) -> list[Array]:
         if not isa(op.value, IntegerAttr):
@@ -134,6 +167,10 @@ _STEPS: dict[type[Operation], Callable[[Interpreter, Any, list[Array], Any], lis
     graph.AssignOp: Interpreter.assign,
     graph.GradientOp: Interpreter.skip,
     func.CallOp: Interpreter.call_op,
+    transfers.LoadOp: Interpreter.load,
+    transfers.StoreOp: Interpreter.store,
+    transfers.MultiOp: Interpreter.multi,
+    transfers.IoCopyOp: Interpreter.io_copy,
     arith.ConstantOp: Interpreter.index_constant,
     tensor.ExtractOp: Interpreter.extract,
     scf.ForOp: Interpreter.loop,

@@ -15,6 +15,8 @@ from .base import Pass
 
 Placed = tile.AllocOp | tile.CallOp
 
+_PAGE = 4096
+
 
 @dataclass(frozen=True)
 class AllocatePass(Pass):
@@ -28,11 +30,14 @@ class AllocatePass(Pass):
     def rewrite(self, module: ModuleOp) -> None:
         aliases = AliasAnalysis(module)
         frames: dict[str, int] = {}
+        # The disk reads and writes memory directly only at whole pages.
+        has_transfers = any(isinstance(op, tile.StartOp) for op in module.walk())
+        granule = _PAGE if has_transfers else tile.ALIGNMENT
         for function in aliases.functions:
             liveness = Liveness(function, aliases)
             ops = [op for op in liveness.ops if isinstance(op, Placed)]
             if any(op.at is None for op in ops):
-                sizes = [_size(op, frames) for op in ops]
+                sizes = [_round_up(_size(op, frames), granule) for op in ops]
                 lives = [_life(op, liveness) for op in ops]
                 for op, offset in zip(ops, pack(sizes, lives), strict=True):
                     op.at = integer(offset)
@@ -50,7 +55,11 @@ def frame_bytes(function: func.FuncOp, frames: Mapping[str, int]) -> int:
 def _size(op: Placed, frames: Mapping[str, int]) -> int:
     if isinstance(op, tile.CallOp):
         return frames[op.callee.root_reference.data]
-    return -(-bytes_of(op.result) // tile.ALIGNMENT) * tile.ALIGNMENT
+    return _round_up(bytes_of(op.result), tile.ALIGNMENT)
+
+
+def _round_up(size: int, granule: int) -> int:
+    return -(-size // granule) * granule
 
 
 def _life(op: Placed, liveness: Liveness) -> range:

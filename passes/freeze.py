@@ -9,7 +9,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
-from ..dialects import graph
+from ..dialects import graph, transfers
 from ..dialects.interpreter import stored_value
 from ..dialects.module import symbols_of
 from ..dialects.types import size_of
@@ -23,7 +23,8 @@ def _changing_variables(module: ModuleOp) -> set[str]:
     """The symbols of the variables that must not be frozen."""
     variables = (op for op in module.ops if isinstance(op, graph.VariableOp))
     marked = {op.sym_name.data for op in variables if op.trainable or op.mutable}
-    return marked | {op.symbol for op in module.walk() if isinstance(op, graph.AssignOp)}
+    writers = (op for op in module.walk() if isinstance(op, graph.AssignOp | transfers.StoreOp))
+    return marked | {op.symbol for op in writers}
 
 
 @dataclass

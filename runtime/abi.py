@@ -59,3 +59,16 @@ WORKSPACE_BYTES = 2 << 20
 """Each thread's private memory. It starts as zeros, and kernels divide it among themselves."""
 
 NO_FAILURE = -1
+
+
+class Channel(IntEnum):
+    """The words through which the driver reaches the IO thread."""
+
+    REQUESTS_FD = 0
+    ANSWERS_FD = 1
+    OUTSTANDING = 2
+    """How many requests have not had their answer read."""
+
+
+MOST_TRANSFERS = 96
+"""So many requests fit the smallest pipe, and neither side ever blocks in a write."""

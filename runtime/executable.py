@@ -11,6 +11,9 @@ import numpy as np
 from ..support.dtypes import DTYPE_NAMES, DTYPES, DType, Shape
 from ..support.file_range import FileRange
 
+WAITING = "(waiting for transfers)"
+"""The label of the steps in which a run waits for the IO thread."""
+
 
 @dataclass(frozen=True)
 class Stream:
@@ -61,6 +64,21 @@ class Variable:
 
 
 @dataclass(frozen=True)
+class Remote:
+    """What lies on disk. The slot of each holds its number: variables count first."""
+
+    variables: tuple[Variable, ...] = ()
+    buffers: tuple[Variable, ...] = ()
+    """Their first axis counts rows."""
+
+    channel_slot: int = 0
+
+    @property
+    def members(self) -> tuple[Variable, ...]:
+        return self.variables + self.buffers
+
+
+@dataclass(frozen=True)
 class NativeFunction:
     symbol: str
     object_code: bytes
@@ -90,6 +108,7 @@ class Executable:
     most_arguments: int
     kernels: tuple[NativeFunction, ...]
     driver: Driver
+    remote: Remote
 
     @property
     def scratch_bytes(self) -> int:
@@ -109,7 +128,17 @@ class Executable:
         return json.loads(data, object_hook=_decode)
 
 
-_RECORDS = (Stream, StepInfo, Entry, Variable, NativeFunction, Driver, Executable, FileRange)
+_RECORDS = (
+    Stream,
+    StepInfo,
+    Entry,
+    Variable,
+    Remote,
+    NativeFunction,
+    Driver,
+    Executable,
+    FileRange,
+)
 _RECORD_TYPES: dict[str, type] = {record.__name__: record for record in _RECORDS}
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from threading import Lock
 
 import numpy as np
@@ -10,9 +11,12 @@ from ..support.dtypes import FLOAT64, Array
 from ..support.errors import Error, InputError
 from . import native
 from .abi import NO_FAILURE, Control
+from .cache import default_directory
 from .cores import usable_cores
 from .executable import Driver, Entry, Executable
+from .io_thread import IoThread
 from .memory import address_of, allocate
+from .remote import RemoteState
 from .state import State
 from .workers import Workers
 
@@ -22,8 +26,16 @@ __all__ = ["LoadedProgram", "Machine", "usable_cores"]
 class Machine:
     """The threads, scratch memory and variables of one session. It runs one program at a time."""
 
-    def __init__(self, threads: int | None = None, bound: Mapping[str, Array] | None = None):
+    def __init__(
+        self,
+        threads: int | None = None,
+        bound: Mapping[str, Array] | None = None,
+        spill_dir: Path | None = None,
+    ):
         self.threads = threads or usable_cores()
+        self._spill_dir = spill_dir or default_directory()
+        self.remote = RemoteState(self._spill_dir, bound or {})
+        self._io_thread: IoThread | None = None
         self.lock = Lock()
         self._state: State | None = State(bound or {})
         self._workers: Workers | None = None
@@ -38,6 +50,9 @@ class Machine:
         with self.lock:
             if self._workers is not None:
                 self._workers.close()
+            if self._io_thread is not None:
+                self._io_thread.close()
+            self.remote, self._io_thread = RemoteState(self._spill_dir, {}), None
             self._state, self._workers, self._scratch = None, None, allocate(0)
 
     @property
@@ -53,6 +68,12 @@ class Machine:
         if self._workers is None or self._workers.process != os.getpid():
             self._workers = Workers(self.threads, driver)
         return self._workers
+
+    def io_thread(self) -> IoThread:
+        if self._io_thread is not None and self._io_thread.process != os.getpid():
+            raise Error("a forked process would share its parent's spill file; open a new session")
+        self._io_thread = self._io_thread or IoThread()
+        return self._io_thread
 
     def scratch(self, size: int) -> int:
         """The address of at least `size` bytes, good until the next call."""
@@ -73,11 +94,16 @@ class LoadedProgram:
         self._variable_slots = {variable.name: variable.slot for variable in executable.variables}
         kernels = executable.kernels
         self._slots[[kernel.slot for kernel in kernels]] = native.load(kernels)
+        remote = executable.remote
+        self._extents = machine.remote.provide(remote.variables, remote.buffers)
+        self._slots[[member.slot for member in remote.members]] = range(len(remote.members))
         self._variables = machine.state.provide(executable, self._initialize)
         self._bind(executable.main, self._variables)
 
     def variable(self, name: str) -> Array | None:
-        """The storage of a variable that the session has in memory. It is not a copy."""
+        """The storage of a variable that the session has, in memory or on disk. It is no copy."""
+        if extent := self._machine.remote.variables.get(name):
+            return extent.mapped()
         return self._machine.state.get(name)
 
     def run(self, inputs: Mapping[str, Array], seconds: Array | None = None) -> dict[str, Array]:
@@ -117,7 +143,15 @@ class LoadedProgram:
         workers = self._machine.workers(self.executable.driver)
         self._slots[entry.frame_slot] = self._machine.scratch(entry.frame_bytes)
         table, slots, arguments = self._addresses
-        step = workers.run(table, entry.start, slots, arguments, seconds, entry.is_parallel)
+        io_thread = self._machine.io_thread() if self._extents else None
+        try:
+            if io_thread is not None:
+                io_thread.begin(self._extents)
+                self._slots[self.executable.remote.channel_slot] = address_of(io_thread.channel)
+            step = workers.run(table, entry.start, slots, arguments, seconds, entry.is_parallel)
+        finally:
+            if io_thread is not None:
+                io_thread.finish()
         if step != NO_FAILURE:
             index, size = workers.control[Control.FAILED + 1 : Control.FAILED + 3]
             raise InputError(

@@ -5,7 +5,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from ..support.dtypes import Array
+from ..support.dtypes import Array, DType, Shape
 from ..support.errors import ModelError
 from ..support.file_range import FileRange
 from .executable import Entry, Executable, Variable
@@ -54,7 +54,7 @@ class State:
                     if last_readers[name] == variable.name:
                         del arrays[name]
             else:
-                self._fill(variable, array)
+                fill(variable, array, self._bound)
             arrays[variable.name] = self._shared[variable.name] = array
             if not variable.frozen:
                 self._mutable[variable.name] = array
@@ -63,32 +63,34 @@ class State:
     def _existing(self, variable: Variable) -> Array | None:
         array = self._shared.get(variable.name)
         if array is not None:
-            _check_type(variable, array)
+            check_type(variable, array.shape, array.dtype)
         return array
 
-    def _fill(self, variable: Variable, array: Array) -> None:
-        source = variable.source
-        if isinstance(source, FileRange):
-            source.read_into(array)
-        elif isinstance(source, bytes):
-            # New memory is zero already, and stays free until it is written.
-            if any(source):
-                array.reshape(-1)[:] = np.frombuffer(source, variable.dtype)
-        elif variable.name in self._bound:
-            _check_type(variable, self._bound[variable.name])
-            array[...] = self._bound[variable.name]
-        else:
-            raise ModelError(
-                f"the variable {variable.name!r} is bound to an array that is not here: this IR "
-                "came from a model in memory; save the model to a file and print its IR again"
-            )
+
+def fill(variable: Variable, array: Array, bound: Mapping[str, Array]) -> None:
+    """Gives new storage the first value of a variable that is not computed."""
+    source = variable.source
+    if isinstance(source, FileRange):
+        source.read_into(array)
+    elif isinstance(source, bytes):
+        # New memory is zero already, and stays free until it is written.
+        if any(source):
+            array.reshape(-1)[:] = np.frombuffer(source, variable.dtype)
+    elif variable.name in bound:
+        check_type(variable, bound[variable.name].shape, bound[variable.name].dtype)
+        array[...] = bound[variable.name]
+    else:
+        raise ModelError(
+            f"the variable {variable.name!r} is bound to an array that is not here: this IR "
+            "came from a model in memory; save the model to a file and print its IR again"
+        )
 
 
-def _check_type(variable: Variable, array: Array) -> None:
-    if (array.shape, array.dtype) != (variable.shape, variable.dtype):
+def check_type(variable: Variable, shape: Shape, dtype: DType) -> None:
+    if (shape, dtype) != (variable.shape, variable.dtype):
         raise ModelError(
             f"the variable {variable.name!r} is {variable.dtype}{list(variable.shape)} in this "
-            f"program, but the session holds it as {array.dtype}{list(array.shape)}"
+            f"program, but the session holds it as {dtype}{list(shape)}"
         )
 
 

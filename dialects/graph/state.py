@@ -86,7 +86,7 @@ class IotaOp(TensorOp):
         return tensor_type(shape_of(self.result), INT64)
 
 
-_DECLARATION = "$sym_name `:` $type `=` $source attr-dict"
+_DECLARATION = "(`remote` $remote^)? $sym_name `:` $type `=` $source attr-dict"
 
 
 class VariableLike(IRDLOperation, ABC):
@@ -96,6 +96,7 @@ class VariableLike(IRDLOperation, ABC):
     type = prop_def()
     source = prop_def(Source)
     frozen = opt_prop_def(UnitAttr)
+    remote = opt_prop_def(UnitAttr)
     traits = traits_def(SymbolOpInterface())
     assembly_format = f"(`frozen` $frozen^)? {_DECLARATION}"
 
@@ -111,6 +112,10 @@ class VariableLike(IRDLOperation, ABC):
 
     def verify_(self) -> None:
         check_size(shape_of(self.type), dtype_of(self.type))
+        is_computed = isinstance(self.source, ComputedAttr)
+        require(
+            not (self.remote and is_computed), "a remote variable needs a stored value", self.source
+        )
         if isinstance(self.source, LiteralAttr):
             self.source.check(size_of(self.type), dtype_of(self.type))
 
@@ -124,6 +129,8 @@ class VariableOp(VariableLike):
 
     A `trainable` one gets a gradient. A `mutable` one is state that the session, or another of its
     programs, may assign. Neither is ever frozen.
+
+    A `remote` one lies on disk, and is reached only by `exchange.load` and `exchange.store`.
     """
 
     name = "graph.variable"

@@ -36,6 +36,7 @@ from .storage import (
     swept,
 )
 from .training import CrossEntropyOp, UnpoolOp
+from .transfers import StartLoadOp, StartOp, StartStoreOp, WaitOp
 
 Tile = Dialect(
     "tile",
@@ -64,6 +65,9 @@ Tile = Dialect(
         PoolOp,
         UnpoolOp,
         CrossEntropyOp,
+        StartLoadOp,
+        StartStoreOp,
+        WaitOp,
         RepeatOp,
         IfOp,
         CallOp,
@@ -102,6 +106,9 @@ __all__ = [
     "ScatterOp",
     "SlidingOp",
     "SoftmaxOp",
+    "StartLoadOp",
+    "StartOp",
+    "StartStoreOp",
     "StateOp",
     "StorageOp",
     "StreamOp",
@@ -109,6 +116,7 @@ __all__ = [
     "UnpoolOp",
     "VariableOp",
     "ViewOp",
+    "WaitOp",
     "check_memref",
     "layout_of",
     "memref_type",

@@ -1,25 +1,27 @@
 """Turns allocated tile IR into rows of the step table."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import IndexType, ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from ...dialects import graph, tile
+from ...dialects import graph, tile, transfers
 from ...dialects.module import entry_of, symbols_of
 from ...dialects.names import from_ir
 from ...dialects.types import dtype_of, shape_of
 from ...passes.allocate import frame_bytes
 from ...passes.analysis import check_module
 from ...passes.analysis.calls import dependencies_first
-from ...runtime.executable import Entry, StepInfo, Stream, Variable
+from ...runtime.executable import WAITING, Entry, Remote, StepInfo, Stream, Variable
 from ...support.errors import ModelError
 from .kernels import GENERATORS, Call
 from .kernels.elementwise import copy
+from .kernels.transfers import start, wait
 from .program import Program
 from .source import Address, Launch, Operand
 from .table import StepTable
@@ -55,6 +57,10 @@ class _Emitter:
         self._table = StepTable()
         self._addresses: dict[SSAValue, Address] = {}
         self._variables: dict[str, Variable] = {}
+        self._remote: dict[str, Variable] = {}
+        self._buffers: dict[str, Variable] = {}
+        self._channel = Address(self._table.new_slot("IO channel"))
+        self._in_flight = Counter[Block | None]()
         self._streams: dict[Hashable, Stream] = {}
         self._functions: dict[str, _Function] = {}
         self._frames: dict[str, int] = {}
@@ -70,12 +76,15 @@ class _Emitter:
                 self._emit_function(symbol)
             elif isinstance(symbol, tile.VariableOp):
                 self._declare(symbol)
+            elif isinstance(symbol, transfers.BufferOp):
+                self._declare_buffer(symbol)
         return Program(
             self._table,
             self._entry(self._main.sym_name.data),
             tuple(dict.fromkeys(inputs)),
             tuple(dict.fromkeys(outputs)),
             tuple(self._variables.values()),
+            Remote((*self._remote.values(),), (*self._buffers.values(),), self._channel.slot),
             self._target,
         )
 
@@ -94,9 +103,14 @@ class _Emitter:
         else:
             source = op.source.data if isinstance(op.source, graph.FileAttr) else None
         slot = self._table.new_slot(f"variable {op.variable_name!r}")
-        self._variables[op.sym_name.data] = Variable(
+        (self._remote if op.remote else self._variables)[op.sym_name.data] = Variable(
             op.variable_name, shape_of(op.type), dtype_of(op.type), slot, bool(op.frozen), source
         )
+
+    def _declare_buffer(self, op: transfers.BufferOp) -> None:
+        slot = self._table.new_slot(f"buffer {op.buffer_name!r}")
+        shape, dtype = (op.rows.value.data, *shape_of(op.type)), dtype_of(op.type)
+        self._buffers[op.sym_name.data] = Variable(op.buffer_name, shape, dtype, slot, False, b"")
 
     def _entry(self, name: str) -> Entry:
         function, table = self._functions[name], self._table
@@ -174,6 +188,24 @@ class _Emitter:
             source, destination = self._operand(op.source), self._operand(op.destination)
             self._run(copy(source, destination, self._target), from_ir(op.label), flops=0)
 
+    def start_transfer(self, op: tile.StartOp) -> None:
+        remote = self._remote.get(op.symbol) or self._buffers[op.symbol]
+        rows = remote.shape[0] if op.symbol in self._buffers else 1
+        row, index = Address(0, op.row.value.data), None
+        if op.index is not None and isinstance(op.index.type, IndexType):
+            row = self._addresses[op.index] + row.offset
+        elif op.index is not None:
+            index = self._operand(op.index)
+        memory, is_store = self._operand(op.memory), isinstance(op, tile.StartStoreOp)
+        launch = start(self._channel, Address(remote.slot), rows, row, index, memory, is_store)
+        self._run(launch, from_ir(op.label), flops=0)
+        self._in_flight[op.parent] += 1
+
+    def wait_for_transfers(self, op: tile.WaitOp) -> None:
+        # Transfers finish in order, and those of enclosing blocks are older still.
+        self._in_flight[op.parent] -= len(op.memories)
+        self._run(wait(self._channel, self._in_flight[op.parent]), WAITING, flops=0)
+
     def repeat(self, op: tile.RepeatOp) -> None:
         if (count := op.count.value.data) > 0:
             index = self._table.new_slot("loop index")
@@ -213,6 +245,9 @@ _STEPS: dict[type[Operation], Callable[[_Emitter, Any], None]] = {
     tile.ViewOp: _Emitter.view,
     tile.ComputeSetOp: _Emitter.compute_set,
     tile.CopyOp: _Emitter.copy,
+    tile.StartLoadOp: _Emitter.start_transfer,
+    tile.StartStoreOp: _Emitter.start_transfer,
+    tile.WaitOp: _Emitter.wait_for_transfers,
     tile.RepeatOp: _Emitter.repeat,
     tile.IfOp: _Emitter.branch,
     tile.CallOp: _Emitter.call,

@@ -3,7 +3,15 @@
 from dataclasses import dataclass
 
 from ...runtime.cache import Cache, digest
-from ...runtime.executable import Driver, Entry, Executable, NativeFunction, Stream, Variable
+from ...runtime.executable import (
+    Driver,
+    Entry,
+    Executable,
+    NativeFunction,
+    Remote,
+    Stream,
+    Variable,
+)
 from . import driver
 from .source import Kernel
 from .table import StepTable
@@ -17,6 +25,7 @@ class Program:
     inputs: tuple[Stream, ...]
     outputs: tuple[Stream, ...]
     variables: tuple[Variable, ...]
+    remote: Remote
     target: Target
 
     def __str__(self) -> str:
@@ -41,6 +50,7 @@ class Program:
             most_arguments=table.most_arguments,
             kernels=tuple(native(k, target, cache, slot) for k, slot in table.kernels.items()),
             driver=Driver(*(native(part, target, cache) for part in parts)),
+            remote=self.remote,
         )
 
 

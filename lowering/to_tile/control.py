@@ -75,6 +75,8 @@ def loop(lowering: FunctionLowering, op: scf.ForOp) -> None:
         lowering.steps.copy(lowering[initial], home)
         lowering.buffers[argument] = home
     lowering.steps.add(repeat := tile.RepeatOp(len(range(start, stop, step))))
+    if (start, step) == (0, 1):
+        lowering.loop_indices[op.body.block.args[0]] = repeat.body.block.args[0]
     with _inside(lowering, repeat.body):
         updates = lowering.lower_block(op.body.block)
         lowering.steps.label = label_of(op)

@@ -60,6 +60,7 @@ class FunctionLowering:
 
         self.steps = StepBuilder(block, variables)
         self.buffers: dict[SSAValue, Buffer] = dict(zip(function.args, parameters, strict=False))
+        self.loop_indices: dict[SSAValue, SSAValue] = {}
         self.results = parameters[len(function.args) :]
         self.streams = self._declare_streams(liveness.ops)
         self.hazards = VariableHazards(liveness, aliases)

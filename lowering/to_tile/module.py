@@ -11,11 +11,11 @@ from ...dialects import exchange, graph, tile
 from ...passes.analysis import AliasAnalysis, streams_to_host
 from ...passes.base import Pass, apply_patterns
 from ...passes.legalize import LEGALIZING_PATTERNS
-from . import control, linear, movement, nests, training
+from . import control, linear, movement, nests, training, transfers
 from .buffers import Variables
 from .function import FunctionLowering, storage_type
 
-RULE_MODULES = (control, linear, movement, nests, training)
+RULE_MODULES = (control, linear, movement, nests, training, transfers)
 """Importing these fills the table of lowerings."""
 
 
@@ -50,6 +50,10 @@ class LowerToTilePass(Pass):
         ]
         for old, new in zip(aliases.functions, lowered, strict=True):
             Rewriter.replace_op(old, new)
+        if any(isinstance(op, tile.StartOp) for op in module.walk()):
+            aliases = AliasAnalysis(module)
+            for function in lowered:
+                transfers.insert_waits(function.body.block, aliases)
 
 
 def _is_tile(op: object) -> bool:
@@ -61,5 +65,5 @@ def _is_tile(op: object) -> bool:
 def _lower_variable(variable: graph.VariableOp) -> tile.VariableOp:
     type, is_frozen = storage_type(variable.type), variable.frozen is not None
     lowered = tile.VariableOp(variable.variable_name, type, variable.source, is_frozen)
-    lowered.sym_name = variable.sym_name
+    lowered.sym_name, lowered.remote = variable.sym_name, variable.remote
     return lowered

@@ -10,7 +10,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.hints import isa
 
-from ...dialects import exchange, graph, tile
+from ...dialects import exchange, graph, tile, transfers
 from ...dialects.interfaces import StreamResource
 from ...dialects.module import check_format, functions_of, symbols_of
 from ...dialects.syntax import require
@@ -18,6 +18,7 @@ from ...dialects.types import bytes_of, check_size, dtype_of, shape_of, tensor_t
 from ...support.dtypes import widened
 from .aliasing import Access, AliasAnalysis, Place
 from .calls import symbols_used_by
+from .transfers import InFlight
 
 
 def check_module(module: ModuleOp) -> None:
@@ -41,6 +42,9 @@ def check_module(module: ModuleOp) -> None:
             with _blaming(op):
                 _check_stream(op, streams)
                 _check_accesses(op, aliases)
+            if isinstance(op, func.FuncOp | tile.RepeatOp | tile.IfOp):
+                for block in (block for region in op.regions for block in region.blocks):
+                    _check_waits(block, aliases)
     for variable in symbols.values():
         with _blaming(variable):
             _check_initializer(variable, aliases)
@@ -77,6 +81,10 @@ def _check_reference(user: Operation, target: Operation) -> None:
         if isinstance(user, graph.GradientOp):
             held = tensor_type(shape_of(held), widened(dtype_of(held)))
         require(type == held, f"the variable has type {target.type}", type)
+        is_reachable = not target.remote or isinstance(user, graph.GradientOp)
+        require(is_reachable, "a remote variable must be loaded and stored", user.name)
+    elif isinstance(user, transfers.RowAccessOp):
+        _check_row(user, target)
     elif isinstance(user, func.CallOp | tile.CallOp | graph.VariableLike):
         is_defined = isinstance(target, func.FuncOp) and not target.is_declaration
         require(is_defined, "the symbol must be a function with a body", target.name)
@@ -88,6 +96,33 @@ def _check_reference(user: Operation, target: Operation) -> None:
             wanted = FunctionType.from_lists([], [user.type])
         found = target.function_type
         require(found == wanted, f"the function must have type {wanted}", found)
+
+
+def _check_row(user: transfers.RowAccessOp, target: Operation) -> None:
+    is_variable = isinstance(target, graph.VariableLike) and target.remote is not None
+    is_remote = is_variable or isinstance(target, transfers.BufferOp)
+    require(is_remote, "the symbol must be a buffer or a remote variable", target.name)
+    assert isinstance(target, transfers.Remote)
+    moved = user.moved.type
+    fits = (shape_of(moved), dtype_of(moved)) == (shape_of(target.type), dtype_of(target.type))
+    require(fits, f"a row of @{user.symbol} has type {target.type}", moved)
+    rows, row = transfers.rows_of(target), user.row.value.data
+    require(row < rows, f"the row must be one of the {rows} of @{user.symbol}", row)
+
+
+def _check_waits(block: Block, aliases: AliasAnalysis) -> None:
+    flight = InFlight(aliases, _collide)
+    for op in block.ops:
+        with _blaming(op):
+            require(not flight.blocking(op), "memory in transfer must be waited for", op.name)
+            if isinstance(op, tile.StartOp):
+                flight.starts.append(op)
+            for memory in op.memories if isinstance(op, tile.WaitOp) else ():
+                is_oldest = flight.starts and flight.starts.popleft().memory is memory
+                require(is_oldest, "a wait names the oldest transfers, in order", memory.type)
+    for start in flight.starts:
+        with _blaming(start):
+            raise VerifyException("the block must wait for this transfer")
 
 
 def _check_order(block: Block, visible: set[SSAValue]) -> None:
@@ -176,5 +211,7 @@ def _check_initializer(variable: Operation, aliases: AliasAnalysis) -> None:
         function = aliases.symbols[variable.source.initializer.root_reference.data]
         for access in aliases.accesses(function):
             root = access.place.root
-            is_pure = isinstance(root, SSAValue) or (isinstance(root, str) and not access.writes)
-            require(is_pure, "an initializer only reads variables", "a stream or an assignment")
+            read = aliases.symbols[root] if isinstance(root, str) and not access.writes else None
+            is_resident = isinstance(read, graph.VariableLike) and not read.remote
+            is_pure = isinstance(root, SSAValue) or is_resident
+            require(is_pure, "an initializer only reads variables", "a transfer or an assignment")

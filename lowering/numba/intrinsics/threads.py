@@ -6,7 +6,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from .memory import peek
+from .memory import peek, poke
 from .vectors import INDEX, POINTER, WORD, call, intrinsic, pointer, word
 
 
@@ -53,11 +53,23 @@ def wait(builder: Any, spins: Any, patience: int) -> Any:
     return builder.add(word(spins), WORD(1))
 
 
-@intrinsic()
-def await_byte(builder: Any, descriptor: Any) -> None:
-    """Sleeps until a byte can be read, or a signal comes."""
+@intrinsic(types.int64)
+def await_byte(builder: Any, descriptor: Any) -> Any:
+    """Sleeps until it has read a byte. Gives the byte, or -1 if a signal came first."""
     buffer = pointer(builder, _stack_words(builder, 1))
-    call(builder, "read", WORD, builder.trunc(descriptor, INDEX), buffer, WORD(1))
+    count = call(builder, "read", WORD, builder.trunc(descriptor, INDEX), buffer, WORD(1))
+    byte = builder.zext(builder.load(buffer, typ=ir.IntType(8)), WORD)
+    return builder.select(builder.icmp_signed("==", count, WORD(1)), byte, WORD(-1))
+
+
+@intrinsic()
+def send(builder: Any, descriptor: Any, *words: Any) -> None:
+    """Writes words, in one piece, to a pipe that has room for them."""
+    message = _stack_words(builder, len(words))
+    for n, value in enumerate(words):
+        poke(builder, pointer(builder, message, 8 * n), value)
+    arguments = builder.trunc(descriptor, INDEX), pointer(builder, message), WORD(8 * len(words))
+    call(builder, "write", WORD, *arguments)
 
 
 @intrinsic(types.int64)

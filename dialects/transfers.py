@@ -1,0 +1,218 @@
+"""The `exchange` ops that move tensors between memory and remote buffers, which lie on disk."""
+
+from abc import ABC
+from collections.abc import Iterable, Sequence
+
+from xdsl.dialects.builtin import (
+    IndexType,
+    StringAttr,
+    SymbolNameConstraint,
+    SymbolRefAttr,
+    TensorType,
+)
+from xdsl.dialects.utils import AbstractYieldOperation
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_op_definition,
+    lazy_traits_def,
+    operand_def,
+    opt_operand_def,
+    prop_def,
+    region_def,
+    result_def,
+    traits_def,
+    var_result_def,
+)
+from xdsl.traits import (
+    EffectInstance,
+    HasParent,
+    IsTerminator,
+    Pure,
+    RecursiveMemoryEffect,
+    SymbolOpInterface,
+)
+from xdsl.utils.hints import isa
+
+from ..support.dtypes import INT32, INT64
+from .graph import VariableLike
+from .interfaces import HasEffects, InstanceEffects, reads, writes
+from .names import from_ir, to_ir
+from .syntax import Integer, integer, require
+from .types import check_size, dtype_of, encoding_of, shape_of, size_of
+
+ROW = "$buffer (`row` $row^)? (`plus` ` ` `(` $index^ `:` type($index) `)`)?"
+
+
+@irdl_op_definition
+class BufferOp(IRDLOperation):
+    """Rows of one type, on disk. They keep their contents from run to run, and start as zeros."""
+
+    name = "exchange.buffer"
+    sym_name = prop_def(SymbolNameConstraint())
+    rows = prop_def(Integer)
+    type = prop_def()
+    traits = traits_def(SymbolOpInterface())
+    assembly_format = "$sym_name `rows` $rows `:` $type attr-dict"
+
+    def __init__(self, name: str, rows: int, type: Attribute):
+        super().__init__(properties={"sym_name": to_ir(name), "rows": integer(rows), "type": type})
+
+    @property
+    def buffer_name(self) -> str:
+        return from_ir(self.sym_name)
+
+    def verify_(self) -> None:
+        is_plain = isa(self.type, TensorType) and encoding_of(self.type) is None
+        require(is_plain, "a row holds a plain tensor", self.type)
+        require(self.rows.value.data > 0, "a buffer needs a row", self.rows.value.data)
+        check_size((self.rows.value.data, size_of(self.type)), dtype_of(self.type))
+
+
+Remote = BufferOp | VariableLike
+"""What a transfer addresses: a buffer, or a `remote` variable, which is a buffer of one row."""
+
+
+def rows_of(remote: Remote) -> int:
+    return remote.rows.value.data if isinstance(remote, BufferOp) else 1
+
+
+class RowAccessOp(HasEffects, ABC):
+    """A use of row `row + index` of a remote buffer, at graph or at tile level.
+
+    The index is that of a loop, or one integer from the data. If it gives no row of the buffer,
+    the run stops with an error.
+    """
+
+    buffer = prop_def(SymbolRefAttr)
+    row = prop_def(Integer, default_value=integer(0))
+    traits = traits_def(InstanceEffects())
+
+    @property
+    def symbol(self) -> str:
+        return self.buffer.root_reference.data
+
+    @property
+    def moved(self) -> SSAValue:
+        """The tensor or the memory at this end of the transfer."""
+        return self.results[0] if self.results else self.operands[0]
+
+    @property
+    def row_index(self) -> SSAValue | None:
+        return None if len(self.operands) + len(self.results) == 1 else self.operands[-1]
+
+    def verify_(self) -> None:
+        check_size(shape_of(self.moved), dtype_of(self.moved))
+        require(self.row.value.data >= 0, "the row must not be negative", self.row.value.data)
+        if (index := self.row_index) is not None and index.type != IndexType():
+            is_integer = size_of(index) == 1 and dtype_of(index) in (INT32, INT64)
+            require(is_integer, "the index must be a loop's, or one i32 or i64", index.type)
+
+
+def row_properties(remote: Remote | StringAttr, row: int) -> dict[str, Attribute]:
+    symbol = remote if isinstance(remote, StringAttr) else remote.sym_name
+    return {"buffer": SymbolRefAttr(symbol), "row": integer(row)}
+
+
+@irdl_op_definition
+class LoadOp(RowAccessOp):
+    """The tensor that a row of a remote buffer holds at this point.
+
+    The transfer starts here, and runs beside the ops that follow until one needs the result.
+    """
+
+    name = "exchange.load"
+    index = opt_operand_def()
+    result = result_def(TensorType)
+    assembly_format = f"{ROW} attr-dict `:` type($result)"
+
+    def __init__(self, remote: Remote, row: int = 0, index: SSAValue | None = None):
+        properties = row_properties(remote, row)
+        super().__init__(operands=[index], result_types=[remote.type], properties=properties)
+
+    def effects(self) -> Iterable[EffectInstance]:
+        yield reads(self.buffer)
+
+
+@irdl_op_definition
+class StoreOp(RowAccessOp):
+    """Writes a tensor to a row of a remote buffer, beside the ops that follow."""
+
+    name = "exchange.store"
+    value = operand_def(TensorType)
+    index = opt_operand_def()
+    assembly_format = f"$value `to` {ROW} attr-dict `:` type($value)"
+
+    def __init__(
+        self, value: SSAValue, remote: Remote, row: int = 0, index: SSAValue | None = None
+    ):
+        super().__init__(operands=[value, index], properties=row_properties(remote, row))
+
+    def effects(self) -> Iterable[EffectInstance]:
+        yield writes(self.buffer)
+
+
+@irdl_op_definition
+class YieldOp(AbstractYieldOperation[Attribute]):
+    """Ends a merged exchange with what its loads gave."""
+
+    name = "exchange.yield"
+    traits = lazy_traits_def(lambda: (IsTerminator(), Pure(), HasParent(MultiOp)))
+
+
+@irdl_op_definition
+class MultiOp(IRDLOperation):
+    """Loads and stores that start together, in their order. None uses another's result."""
+
+    name = "exchange.multi"
+    loaded = var_result_def(TensorType)
+    body = region_def("single_block")
+    traits = traits_def(RecursiveMemoryEffect())
+    assembly_format = "attr-dict-with-keyword (`->` type($loaded)^)? $body"
+
+    def __init__(self, transfers: Sequence[Operation]):
+        """Takes detached ops. Its results stand for theirs, whose uses the caller moves."""
+        results = [result for op in transfers for result in op.results]
+        body = Region(Block([*transfers, YieldOp(*results)]))
+        super().__init__(result_types=[[result.type for result in results]], regions=[body])
+
+    @property
+    def transfers(self) -> list[RowAccessOp]:
+        return [op for op in self.body.ops if isinstance(op, RowAccessOp)]
+
+    def verify_(self) -> None:
+        block = self.body.block
+        last = block.last_op
+        require(
+            isinstance(last, YieldOp), "the body must end in exchange.yield", last and last.name
+        )
+        require(not block.args, "the body takes no arguments", block.arg_types)
+        assert last is not None
+        for op in block.ops:
+            if op is not last:
+                require(isinstance(op, LoadOp | StoreOp), "only transfers merge", op.name)
+                depends = any(x.owner.parent is block for x in op.operands)
+                require(not depends, "no transfer may use another's result", op.name)
+        matches = last.operand_types == self.result_types
+        require(matches, f"the body must yield {len(self.loaded)} results", last.operand_types)
+
+
+@irdl_op_definition
+class IoCopyOp(IRDLOperation):
+    """Copies a tensor between the IO tiles, where transfers land, and the compute tiles."""
+
+    name = "exchange.io_copy"
+    input = operand_def(TensorType)
+    result = result_def(TensorType)
+    traits = traits_def(Pure())
+    assembly_format = "$input attr-dict `:` type($input) `->` type($result)"
+
+    def __init__(self, input: SSAValue):
+        super().__init__(operands=[input], result_types=[input.type])
+
+    def verify_(self) -> None:
+        is_kept = self.result.type == self.input.type and encoding_of(self.input) is None
+        require(is_kept, "a copy takes and gives one plain type", self.result.type)
+
+
+TRANSFER_OPS = (BufferOp, LoadOp, StoreOp, MultiOp, YieldOp, IoCopyOp)

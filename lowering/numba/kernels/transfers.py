@@ -1,0 +1,58 @@
+"""The steps that hand transfers to the IO thread, and wait for them."""
+
+from ....runtime.abi import MOST_TRANSFERS, Channel
+from ....support.dtypes import DTYPE_NAMES
+from ..source import Address, KernelWriter, Launch, Operand
+
+
+def _wait(k: KernelWriter, allowed: object) -> None:
+    outstanding = f"channel + {8 * Channel.OUTSTANDING}"
+    k.write(f"""
+        while peek({outstanding}) > {allowed}:
+            answer = await_byte(peek(channel + {8 * Channel.ANSWERS_FD}))
+            if answer >= 0:
+                poke({outstanding}, peek({outstanding}) - 1)
+            if answer > 0:
+                fail(errors, 0, 0)
+                return
+    """)
+
+
+def wait(channel: Address, allowed: int) -> Launch:
+    """Sleeps until at most `allowed` transfers are under way."""
+    k = KernelWriter("wait")
+    k.argument("channel", channel)
+    _wait(k, k.argument("allowed", allowed))
+    return k.launch()
+
+
+def start(
+    channel: Address,
+    remote: Address,
+    rows: int,
+    row: Address,
+    index: Operand | None,
+    memory: Operand,
+    is_store: bool,
+) -> Launch:
+    """The row is `row` plus the integer at `index`. The slot of `remote` holds its number."""
+    k = KernelWriter("start")
+    size = memory.layout.size * memory.dtype.itemsize
+    arguments = {"channel": channel, "remote": remote, "rows": rows, "row": row}
+    arguments |= {"memory": memory.address, "size": size, "is_store": int(is_store)}
+    for name, value in arguments.items():
+        k.argument(name, value)
+    if index is not None:
+        type, address = f'"1x{DTYPE_NAMES[index.dtype]}"', k.argument("index", index.address)
+        k.write(f"row += scalar(load({type}, {address}, 0, 1))")
+    k.write("""
+        if not within(row, rows):
+            fail(errors, row, rows)
+            return
+    """)
+    _wait(k, MOST_TRANSFERS - 1)
+    k.write(f"""
+        send(peek(channel + {8 * Channel.REQUESTS_FD}), remote, row * size, memory, size, is_store)
+        poke(channel + {8 * Channel.OUTSTANDING}, peek(channel + {8 * Channel.OUTSTANDING}) + 1)
+    """)
+    return k.launch()
