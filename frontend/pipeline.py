@@ -29,7 +29,7 @@ from ..passes.training import (
     SelectLossPass,
 )
 from ..passes.training.conventions import GRADIENT_SUFFIX, LOSS
-from ..support.errors import ModelError
+from ..support.errors import ModelError, OptionError
 from .options import Options
 
 IMPORT_ONNX = "import-onnx"
@@ -98,7 +98,9 @@ def _slots(options: Options, training: Training | None) -> list[ModulePass | boo
         # When it is settled which activations the gradients read.
         step and options.recompute and RecomputePass(),
         # After recomputation, which reads weights again before they may change.
-        step and step.optimizer,
+        step
+        and step.optimizer
+        and replace(step.optimizer, accumulation_steps=options.accumulation_steps),
         # After recomputation, which has one op to copy. Before fusion, which takes in the pieces.
         step and ExpandRandomPass(),
         # Before packing, which hides the axes that a scale runs along.
@@ -126,6 +128,10 @@ def pipeline(
     options: Options, done: Sequence[str] = (), training: Training | None = None
 ) -> list[ModulePass]:
     """What is left to do for IR that has been through the passes `done`."""
+    if training is None and options.accumulation_steps > 1:
+        raise OptionError(
+            "accumulation_steps adds up gradients, so it needs training; leave it at 1"
+        )
     order, slots = [item.name for item in EVERY_PASS], _slots(options, training)
     # A pass that was skipped stays skipped: the IR is past the point where it applies.
     reached = max((order.index(name) for name in done if name in order), default=-1)

@@ -31,7 +31,7 @@ class Runner:
 
     def __init__(self, model: Model, options: Options):
         self._model, self._options = model, options
-        self._machine: Machine | None = Machine(options.threads, model.bound)
+        self._machine: Machine | None = Machine(options.threads, model.bound, options.spill_dir)
         self._loaded: OrderedDict[FeedKey, Specialization] = OrderedDict()
         self._table_lock, self._compile_lock = Lock(), Lock()
         self.latest: Specialization | None = None

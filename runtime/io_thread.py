@@ -61,7 +61,7 @@ def _serve(requests: int, answers: int, work: _Work) -> None:
         try:
             # After a failure nothing more is stored: it could stem from a load that did not happen.
             if work.error is None:
-                number, offset, address, size, is_store = _REQUEST.unpack(request)
+                number, offset, address, size, is_store = map(int, _REQUEST.unpack(request))
                 _transfer(work.extents[number], offset, _bytes_at(address, size), is_store, staging)
         except BaseException as error:  # The driver is waiting, and must get its answer.
             work.error = error

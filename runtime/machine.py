@@ -30,10 +30,10 @@ class Machine:
         self,
         threads: int | None = None,
         bound: Mapping[str, Array] | None = None,
-        spill_dir: Path | None = None,
+        spill_dir: str | os.PathLike[str] | None = None,
     ):
         self.threads = threads or usable_cores()
-        self._spill_dir = spill_dir or default_directory()
+        self._spill_dir = Path(spill_dir).absolute() if spill_dir else default_directory()
         self.remote = RemoteState(self._spill_dir, bound or {})
         self._io_thread: IoThread | None = None
         self.lock = Lock()

@@ -54,6 +54,9 @@ def _add_run_flags(parser: argparse.ArgumentParser) -> None:
         "--threads", type=_count, metavar="N", help="threads to compute on (default: all cores)"
     )
     parser.add_argument(
+        "--spill-dir", metavar="DIR", help="where remote tensors lie (default: the cache folder)"
+    )
+    parser.add_argument(
         "--config", type=Path, metavar="FILE.toml", help="the fields of abele.Options; flags win"
     )
 

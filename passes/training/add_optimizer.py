@@ -7,16 +7,26 @@ from math import inf, pi
 from typing import Literal
 
 import numpy as np
-from xdsl.dialects.builtin import ModuleOp, UnitAttr
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.dialects import scf, tensor
+from xdsl.dialects.builtin import ModuleOp, UnitAttr, i1
+from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.utils.arg_spec import ArgSpec
 
-from ...dialects.graph import AssignOp, CosOp, ElementwiseOp, GradientOp, ReadOp, VariableOp
+from ...dialects.graph import (
+    AssignOp,
+    CosOp,
+    ElementwiseOp,
+    GradientOp,
+    ReadOp,
+    RemOp,
+    VariableOp,
+    place,
+)
 from ...dialects.graph.tensor import Tensor
 from ...dialects.interfaces import ViewLike
 from ...dialects.names import hint, to_ir
-from ...dialects.types import dtype_of, tensor_type
+from ...dialects.types import dtype_of, shape_of, tensor_type
 from ...support.dtypes import FLOAT64, INT64, DType, Shape, widened
 from ...support.errors import ModelError, OptionError
 from ..base import Pass, inherit
@@ -29,6 +39,7 @@ from .conventions import (
     TOTAL_STEPS,
     UPDATE,
     WARMUP_STEPS,
+    accumulator_name,
     emitter_at,
     end_of,
     entry_block,
@@ -50,6 +61,9 @@ _DECAYS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
+_GradientUse = Callable[[GradientOp, Tensor], None]
+
+
 class _Decimal(float):
     """Prints without an exponent, since a pipeline cannot hold `1e-08`."""
 
@@ -67,6 +81,9 @@ class AddOptimizerPass(Settings, Pass):
 
     The rate is `@training.rate`, which starts as `rate`. It rises over `@training.warmup_steps`,
     and with a `decay` it then falls to reach zero after `@training.total_steps`, unless that is 0.
+
+    With `accumulation-steps` above 1, a step only adds its gradients to `@accumulator.<weight>`.
+    The updates stand in a last `scf.if`, which every so many steps applies the gradients' mean.
     """
 
     name = "graph-add-optimizer"
@@ -75,6 +92,7 @@ class AddOptimizerPass(Settings, Pass):
     rate: float = 1e-3
     decay: Literal["none", "linear", "cosine"] = "none"
     clip_norm: float | None = None
+    accumulation_steps: int = 1
 
     def __post_init__(self) -> None:
         limits = {"beta1": 1, "beta2": 1, "momentum": inf, "epsilon": inf, "weight_decay": inf}
@@ -88,6 +106,8 @@ class AddOptimizerPass(Settings, Pass):
                 raise OptionError(f"{name} must be at least 0 and {bound}, got {value}")
         if self.clip_norm == 0:
             raise OptionError("clip_norm must be above 0; leave it out to clip nothing")
+        if self.accumulation_steps < 1:
+            raise OptionError(f"accumulation_steps must be positive, got {self.accumulation_steps}")
         if self.nesterov and not self.momentum:
             raise OptionError("nesterov needs a momentum above 0")
 
@@ -133,6 +153,7 @@ class _Step:
             function = self._block.parent_op()
             assert function is not None
             Rewriter.insert_op(variable, InsertPoint.before(function))
+            self._variables[variable.sym_name.data] = variable
         elif variable.frozen or variable.trainable or variable.type != tensor_type(shape, dtype):
             raise ModelError(f"training needs the name {name!r} for its own state; rename it")
         return variable
@@ -147,16 +168,18 @@ class _Step:
     def build(self) -> None:
         loss = outputs_of(self._block).get(LOSS)
         earliest = self._positions[loss] + 1 if loss else 0
-        if self._options.clip_norm is not None:
+        accumulates = self._options.accumulation_steps > 1
+        clips_now = self._options.clip_norm is not None and not accumulates
+        if clips_now:
             earliest = max(earliest, self._positions[self._gradients[-1]])
-        last_reads = self._last_reads()
+        last_reads = {} if accumulates else self._last_reads()
         places = {
             op: max(earliest, self._positions[op], last_reads.get(op.symbol, 0) + 1)
             for op in self._gradients
         }
         self._move(0)
         statistics = {variable: self._read(variable) for variable in self._assigned()}
-        squares = self._squared_norms() if self._options.clip_norm is not None else []
+        squares = self._squared_norms() if clips_now else []
 
         self._move(min(places.values()))
         proceed = Tensor(loss.value if loss else self._emit.constant(0, FLOAT64), self._emit)
@@ -164,24 +187,77 @@ class _Step:
         hint(proceed.value, "loss_is_finite")
         _, counter = (self._declare(name, INT64) for name in (SEED, STEP))
         done = self._read(counter)
-        rate, clip = self._rate(done), self._clip_factor(squares)
-        scalars: dict[DType, Scalars] = {}
+        use = (
+            self._accumulation(done, proceed)
+            if accumulates
+            else self._updates(done, squares, proceed)
+        )
         for op in sorted(places, key=places.__getitem__):
             self._move(places[op], op)
-            dtype = widened(dtype_of(op.value))
-            if dtype not in scalars:
-                scalars[dtype] = Scalars(self._options, rate, done, dtype)
-            gradient = done.wrap(op.value).widen()
-            gradient = gradient * clip.cast(dtype) if clip else gradient
-            self._update(self._variables[op.symbol], gradient, scalars[dtype], proceed)
+            use(op, done.wrap(op.value).widen())
 
         self._move(-1)
         for variable, before in statistics.items():
             self._assign({variable: self._read(variable).where(proceed, before)})
-        self._assign({counter: done + proceed.cast(INT64)})
+        steps = done + proceed.cast(INT64)
+        if accumulates:
+            self._update_when_due(done, proceed)
+            self._move(-1)
+        self._assign({counter: steps})
         for op in self._gradients:
             Rewriter.erase_op(op)
         erase_dead(self._block.ops)
+
+    def _updates(self, done: Tensor, squares: Sequence[Tensor], proceed: Tensor) -> _GradientUse:
+        """Computes what all the updates share, and gives the function that adds one."""
+        rate, clip = self._rate(done), self._clip_factor(squares)
+        period = self._options.accumulation_steps
+        updates_done = done / period if period > 1 else done
+        scalars: dict[DType, Scalars] = {}
+
+        def update(op: GradientOp, gradient: Tensor) -> None:
+            if (dtype := gradient.dtype) not in scalars:
+                scalars[dtype] = Scalars(self._options, rate, updates_done, dtype)
+            gradient = gradient * clip.cast(dtype) if clip else gradient
+            self._update(self._variables[op.symbol], gradient, scalars[dtype], proceed)
+
+        return update
+
+    def _accumulator(self, op: GradientOp) -> VariableOp:
+        name = accumulator_name(self._variables[op.symbol].variable_name)
+        return self._declare(name, widened(dtype_of(op.value)), shape_of(op.value))
+
+    def _accumulation(self, done: Tensor, proceed: Tensor) -> _GradientUse:
+        # Starting afresh on a round's first step spares a pass that writes zeros.
+        is_under_way = done.apply(RemOp, self._options.accumulation_steps) > 0
+
+        def accumulate(op: GradientOp, gradient: Tensor) -> None:
+            old = self._read(accumulator := self._accumulator(op))
+            self._assign({accumulator: (old.where(is_under_way) + gradient).where(proceed, old)})
+
+        return accumulate
+
+    def _update_when_due(self, done: Tensor, proceed: Tensor) -> None:
+        period, insert = self._options.accumulation_steps, self._emit.builder.insert
+        is_due = (done + 1).apply(RemOp, period).eq(0).where(proceed, proceed)
+        condition = insert(tensor.ExtractOp(is_due.value, [], i1))
+        body = Block([scf.YieldOp()])
+        insert(scf.IfOp(condition, [], Region(body)))
+        self._emit.builder.insertion_point = end_of(body)
+
+        def mean(op: GradientOp) -> Tensor:
+            self._origin = op
+            return self._read(self._accumulator(op)) * (1 / period)
+
+        clips = self._options.clip_norm is not None
+        squares = [squared_norm(mean(op)) for op in self._gradients if clips]
+        self._origin = None
+        update = self._updates(done, squares, proceed)
+        for op in self._gradients:
+            update(op, mean(op))
+        # The updates follow all phases and micro-batches, each on its weight's device.
+        for op in body.ops:
+            place(op, phase=None, micro_batch=None, slot=None)
 
     def _last_reads(self) -> dict[str, int]:
         """For each variable, the position of the last op that reads it or a view of it.

@@ -22,7 +22,7 @@ GRADIENT_SUFFIX = ".grad"
 IGNORED_LABEL = -100
 
 STEP = "training.step"
-"""The number of updates made so far."""
+"""The number of steps taken so far."""
 
 SEED = "training.seed"
 RATE = "training.rate"
@@ -42,6 +42,11 @@ UPDATE = "update"
 def state_name(role: str, weight: str) -> str:
     """The variable in which an optimizer keeps something about a weight."""
     return f"optimizer.{role}.{weight}"
+
+
+def accumulator_name(weight: str) -> str:
+    """The variable in which a weight's gradients add up over several steps."""
+    return f"accumulator.{weight}"
 
 
 def state_variable(name: str, dtype: DType, shape: Shape = (), fill: float = 0) -> VariableOp:

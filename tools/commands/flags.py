@@ -12,6 +12,7 @@ from ..terminal import say
 
 def options_of(flags: Namespace) -> Options:
     options = read_options(flags.config) if flags.config else Options()
+    options = replace(options, spill_dir=flags.spill_dir or options.spill_dir)
     return replace(options, threads=flags.threads or options.threads)
 
 
