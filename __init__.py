@@ -1,22 +1,40 @@
-"""abele compiles ONNX models for CPUs, and runs them."""
+"""abele compiles ONNX models for CPUs, runs them and trains them."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from .frontend.builder import Builder, ops
     from .frontend.options import Options
     from .frontend.session import InferenceSession
-    from .support.errors import Error, InputError, ModelError, OptionError, UnsupportedError
+    from .frontend.training.optimizers import SGD, Adam, AdamW, Lamb
+    from .frontend.training.session import TrainingSession
+    from .support.errors import (
+        AmbiguityError,
+        Error,
+        InputError,
+        ModelError,
+        OptionError,
+        UnsupportedError,
+    )
 else:
     # Names load on first use, so that a command pays only for the libraries that it needs.
     _HOMES = {
+        "Adam": ".frontend.training.optimizers",
+        "AdamW": ".frontend.training.optimizers",
+        "AmbiguityError": ".support.errors",
+        "Builder": ".frontend.builder",
         "Error": ".support.errors",
         "InferenceSession": ".frontend.session",
         "InputError": ".support.errors",
+        "Lamb": ".frontend.training.optimizers",
         "ModelError": ".support.errors",
         "OptionError": ".support.errors",
         "Options": ".frontend.options",
+        "SGD": ".frontend.training.optimizers",
+        "TrainingSession": ".frontend.training.session",
         "UnsupportedError": ".support.errors",
+        "ops": ".frontend.builder",
     }
 
     def __getattr__(name: str) -> object:
@@ -29,11 +47,19 @@ else:
 
 
 __all__ = [
+    "SGD",
+    "Adam",
+    "AdamW",
+    "AmbiguityError",
+    "Builder",
     "Error",
     "InferenceSession",
     "InputError",
+    "Lamb",
     "ModelError",
     "OptionError",
     "Options",
+    "TrainingSession",
     "UnsupportedError",
+    "ops",
 ]

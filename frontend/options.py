@@ -2,8 +2,10 @@
 
 import os
 import tomllib
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
-from numbers import Integral
+from math import isfinite
+from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
 from typing import cast
@@ -38,23 +40,45 @@ class Options:
     update_batch_norm: bool = False
     """Whether training normalises by each batch's statistics, and updates the running ones."""
 
+    inplace: bool = True
+    """Whether ops write their results over operands that are no longer needed."""
+
+    check_ambiguity: bool = True
+    """Whether to refuse in-place ops whose order is not stated. If not, they run as written."""
+
+    check_writes: bool = False
+    """Whether runs check, slowly, that each kernel changes only what its op declares."""
+
+    outline: bool = True
+    """Whether repeated sequences of ops become one function. The same kernels run either way."""
+
+    outline_threshold: float = 1.0
+    """What a sequence must be worth to be outlined. A matmul is worth 1000, a cheap op 0.1."""
+
     def __post_init__(self) -> None:
         if self.threads is not None:
-            object.__setattr__(self, "threads", _count("threads", self.threads, MAX_THREADS))
-        _check_switch("fuse", self.fuse)
-        steps = _count("accumulation_steps", self.accumulation_steps, _MAX_ACCUMULATION_STEPS)
+            object.__setattr__(self, "threads", whole_number("threads", self.threads, MAX_THREADS))
+        steps = whole_number("accumulation_steps", self.accumulation_steps, _MAX_ACCUMULATION_STEPS)
         object.__setattr__(self, "accumulation_steps", steps)
         if self.spill_dir is not None:
             object.__setattr__(self, "spill_dir", _folder("spill_dir", self.spill_dir))
-        _check_switch("update_batch_norm", self.update_batch_norm)
+        for field in fields(self):
+            if field.type is bool:
+                check_switch(field.name, getattr(self, field.name))
         if self.recompute is not None:
-            _check_switch("recompute", self.recompute)
+            check_switch("recompute", self.recompute)
+        threshold = _number("outline_threshold", self.outline_threshold)
+        object.__setattr__(self, "outline_threshold", threshold)
 
 
-def _count(name: str, value: object, largest: int) -> int:
-    if not isinstance(value, bool) and isinstance(value, Integral) and 1 <= int(value) <= largest:
+def whole_number(name: str, value: object, largest: int, least: int = 1) -> int:
+    if (
+        not isinstance(value, bool)
+        and isinstance(value, Integral)
+        and least <= int(value) <= largest
+    ):
         return int(value)
-    raise OptionError(f"{name} must be a whole number from 1 to {largest}, got {value!r}")
+    raise OptionError(f"{name} must be a whole number from {least} to {largest}, got {value!r}")
 
 
 def _folder(name: str, value: object) -> str:
@@ -64,7 +88,15 @@ def _folder(name: str, value: object) -> str:
     return path
 
 
-def _check_switch(name: str, value: object) -> None:
+def _number(name: str, value: object) -> float:
+    if not isinstance(value, bool) and isinstance(value, Real):
+        with suppress(OverflowError):
+            if isfinite(number := float(value)):
+                return number
+    raise OptionError(f"{name} must be a finite number, got {value!r}")
+
+
+def check_switch(name: str, value: object) -> None:
     if not isinstance(value, bool):
         raise OptionError(f"{name} must be true or false, got {value!r}")
 

@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ..dialects import tile
 from ..dialects.syntax import integer
 from ..dialects.types import bytes_of
-from .analysis import AliasAnalysis, Liveness
+from .analysis import AliasAnalysis, Liveness, liveness_through_calls
 from .base import Pass
 
 Placed = tile.AllocOp | tile.CallOp
@@ -22,7 +22,8 @@ _PAGE = 4096
 class AllocatePass(Pass):
     """Afterwards each `tile.alloc` and each callee's frame has an offset in its function's frame.
 
-    Buffers that are never in use at the same time share memory.
+    Buffers that are never in use at the same time share memory. An argument of a call is in use
+    only from the first to the last step of the callee that uses it.
     """
 
     name = "tile-allocate"
@@ -33,8 +34,9 @@ class AllocatePass(Pass):
         # The disk reads and writes memory directly only at whole pages.
         has_transfers = any(isinstance(op, tile.StartOp) for op in module.walk())
         granule = _PAGE if has_transfers else tile.ALIGNMENT
+        livenesses = liveness_through_calls(aliases)
         for function in aliases.functions:
-            liveness = Liveness(function, aliases)
+            liveness = livenesses[function.sym_name.data]
             ops = [op for op in liveness.ops if isinstance(op, Placed)]
             if any(op.at is None for op in ops):
                 sizes = [_round_up(_size(op, frames), granule) for op in ops]
@@ -63,9 +65,7 @@ def _round_up(size: int, granule: int) -> int:
 
 
 def _life(op: Placed, liveness: Liveness) -> range:
-    if isinstance(op, tile.CallOp):
-        return range(liveness.position(op), liveness.position(op) + 1)
-    return liveness.life(op.result)
+    return liveness.extent(op) if isinstance(op, tile.CallOp) else liveness.life(op.result)
 
 
 def pack(sizes: Sequence[int], lives: Sequence[range]) -> list[int]:

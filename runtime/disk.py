@@ -98,8 +98,13 @@ class DiskFile:
                     f"{self._description} is cut off at byte {offset + done:,}; it must stay as "
                     "it is while the model is open"
                 )
-        if not self._is_direct and hasattr(os, "posix_fadvise"):
-            os.posix_fadvise(self.descriptor, offset, blocks.size, os.POSIX_FADV_DONTNEED)
+        if not self._is_direct:
+            self.uncache(offset, blocks.size)
+
+    def uncache(self, offset: int, size: int) -> None:
+        """Has the system write these bytes out, and drop them from the page cache."""
+        if hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(self.descriptor, offset, size, os.POSIX_FADV_DONTNEED)
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +127,7 @@ class Extent:
             mapping = mmap.mmap(self.file.descriptor, size, access=access, offset=start)
         except ValueError:
             raise ModelError("a file of weights was cut off while the model was open") from None
+        weakref.finalize(mapping, self.file.uncache, start, size).atexit = False
         return np.frombuffer(mapping, self.dtype, count, head).reshape(self.shape)
 
 

@@ -26,12 +26,24 @@ class Stream:
 
 
 @dataclass(frozen=True)
+class Footprint:
+    """The bytes of a strided view, whose first lies `offset` past the address in a slot."""
+
+    slot: int
+    offset: int
+    shape: Shape
+    strides: Shape
+
+
+@dataclass(frozen=True)
 class StepInfo:
-    """What a profile says about one `RUN` row of the table."""
+    """What a profile says about a `RUN` row of the table, as reached by one chain of calls."""
 
     label: str
     kernel: str
     flops: int
+    writes: tuple[Footprint, ...] = ()
+    """What its op declares, if the executable checks writes."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +55,9 @@ class Entry:
     frame_bytes: int
     variables: tuple[str, ...]
     """The variables that must be in memory."""
+
+    steps: tuple[int, int]
+    """The number of its first step, and the number after its last."""
 
     is_parallel: bool
     argument_slots: tuple[int, ...] = ()
@@ -103,12 +118,21 @@ class Executable:
 
     main: Entry
     steps: tuple[StepInfo, ...]
+    """By their numbers in the table, those of initializers included."""
+
     table: bytes
     slot_count: int
     most_arguments: int
     kernels: tuple[NativeFunction, ...]
     driver: Driver
     remote: Remote
+    pause_slot: int | None = None
+    """If writes are checked, the table stops before each step and leaves its position here."""
+
+    @property
+    def run_steps(self) -> list[StepInfo]:
+        """The steps of a run, without those that only prepare weights."""
+        return list(self.steps[slice(*self.main.steps)])
 
     @property
     def scratch_bytes(self) -> int:
@@ -130,6 +154,7 @@ class Executable:
 
 _RECORDS = (
     Stream,
+    Footprint,
     StepInfo,
     Entry,
     Variable,

@@ -13,7 +13,7 @@ import numpy as np
 from ..support.dtypes import Array
 from .abi import Channel
 from .disk import STAGING_BYTES, Extent
-from .memory import allocate
+from .memory import address_of, allocate
 
 _REQUEST = struct.Struct("5q")
 """The number of an extent, a byte offset in it, an address, a size, and whether it is a store."""
@@ -25,7 +25,7 @@ _DISMISSAL = _REQUEST.pack(-1, 0, 0, 0, 0)
 class _Work:
     """What the thread shares with its owner. It must not keep the owner alive."""
 
-    extents: Sequence[Extent] = ()
+    extents: Sequence[Extent | Array] = ()
     error: BaseException | None = None
 
 
@@ -43,7 +43,7 @@ class IoThread:
         descriptors = to_ask, requests, self._answers, to_answer
         self.close = weakref.finalize(self, _dismiss, self.process, thread, descriptors)
 
-    def begin(self, extents: Sequence[Extent]) -> None:
+    def begin(self, extents: Sequence[Extent | Array]) -> None:
         self._work.extents, self._work.error = extents, None
 
     def finish(self) -> None:
@@ -68,8 +68,14 @@ def _serve(requests: int, answers: int, work: _Work) -> None:
         os.write(answers, b"\0" if work.error is None else b"\1")
 
 
-def _transfer(extent: Extent, offset: int, memory: Array, is_store: int, staging: Array) -> None:
-    extent.file.transfer(extent.offset + offset, memory, bool(is_store), staging)
+def _transfer(
+    home: Extent | Array, offset: int, memory: Array, is_store: int, staging: Array
+) -> None:
+    if isinstance(home, Extent):
+        home.file.transfer(home.offset + offset, memory, bool(is_store), staging)
+    else:
+        resident = _bytes_at(address_of(home) + offset, memory.size)
+        np.copyto(*((resident, memory) if is_store else (memory, resident)))
 
 
 def _bytes_at(address: int, size: int) -> Array:

@@ -51,6 +51,7 @@ class Program:
             kernels=tuple(native(k, target, cache, slot) for k, slot in table.kernels.items()),
             driver=Driver(*(native(part, target, cache) for part in parts)),
             remote=self.remote,
+            pause_slot=table.pause_slot,
         )
 
 

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from xdsl.ir import Operation
 
 from ...dialects import tile
-from .aliasing import AliasAnalysis, Place
+from .aliasing import AliasAnalysis
+from .places import Place
 
 
 class InFlight:

@@ -82,8 +82,9 @@ class AddOptimizerPass(Settings, Pass):
     The rate is `@training.rate`, which starts as `rate`. It rises over `@training.warmup_steps`,
     and with a `decay` it then falls to reach zero after `@training.total_steps`, unless that is 0.
 
-    With `accumulation-steps` above 1, a step only adds its gradients to `@accumulator.<weight>`.
-    The updates stand in a last `scf.if`, which every so many steps applies the gradients' mean.
+    With `accumulation-steps` above 1, a step only adds its gradients to
+    `@optimizer.accumulator.<weight>`. The updates stand in a last `scf.if`, which every so many
+    steps applies the gradients' mean.
     """
 
     name = "graph-add-optimizer"
