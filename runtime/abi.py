@@ -62,3 +62,16 @@ FIRST_STEP_SLOT = 1
 """The `step` of a `RUN` row counts from this slot, so that each call has steps of its own."""
 
 NO_FAILURE = -1
+
+
+class Channel(IntEnum):
+    """The words through which the driver reaches the IO thread."""
+
+    REQUESTS_FD = 0
+    ANSWERS_FD = 1
+    OUTSTANDING = 2
+    """How many requests have not had their answer read."""
+
+
+MOST_TRANSFERS = 96
+"""So many requests fit the smallest pipe, and neither side ever blocks in a write."""
