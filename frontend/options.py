@@ -1,17 +1,21 @@
 """The choices that a user can make about compiling and running."""
 
+import os
 import tomllib
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from math import isfinite
 from numbers import Integral, Real
+from os import PathLike
 from pathlib import Path
+from typing import cast
 
 from ..support.errors import OptionError
 from .files.text import decode
 from .messages import reason, suggestion
 
 MAX_THREADS = 1024
+_MAX_ACCUMULATION_STEPS = 1 << 31
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +30,12 @@ class Options:
 
     recompute: bool | None = None
     """Whether training computes activations again, to keep fewer of them. None means False."""
+
+    accumulation_steps: int = 1
+    """How many steps of training add up their gradients, whose mean then makes one update."""
+
+    spill_dir: str | PathLike[str] | None = None
+    """The folder for the files that hold remote tensors. None means the cache folder."""
 
     update_batch_norm: bool = False
     """Whether training normalises by each batch's statistics, and updates the running ones."""
@@ -48,6 +58,10 @@ class Options:
     def __post_init__(self) -> None:
         if self.threads is not None:
             object.__setattr__(self, "threads", whole_number("threads", self.threads, MAX_THREADS))
+        steps = whole_number("accumulation_steps", self.accumulation_steps, _MAX_ACCUMULATION_STEPS)
+        object.__setattr__(self, "accumulation_steps", steps)
+        if self.spill_dir is not None:
+            object.__setattr__(self, "spill_dir", _folder("spill_dir", self.spill_dir))
         for field in fields(self):
             if field.type is bool:
                 check_switch(field.name, getattr(self, field.name))
@@ -67,6 +81,13 @@ def whole_number(name: str, value: object, largest: int, least: int = 1) -> int:
     raise OptionError(f"{name} must be a whole number from {least} to {largest}, got {value!r}")
 
 
+def _folder(name: str, value: object) -> str:
+    path = os.fspath(cast("PathLike[str]", value)) if isinstance(value, PathLike) else value
+    if not isinstance(path, str) or not path or "\0" in path:
+        raise OptionError(f"{name} must be the path of a folder, got {value!r}")
+    return path
+
+
 def _number(name: str, value: object) -> float:
     if not isinstance(value, bool) and isinstance(value, Real):
         with suppress(OverflowError):
@@ -82,7 +103,7 @@ def check_switch(name: str, value: object) -> None:
 
 def compilation_key(options: Options) -> str:
     """The options that shape an executable. One executable runs on any number of threads."""
-    return repr(replace(options, threads=None))
+    return repr(replace(options, threads=None, spill_dir=None))
 
 
 def read_options(path: Path) -> Options:

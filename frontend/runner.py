@@ -39,7 +39,9 @@ class Runner:
     ):
         """Runners that are given one `machine` share their variables."""
         self._model, self._options, self.recipe = model, options, recipe
-        self._machine: Machine | None = machine or Machine(options.threads, model.bound)
+        self._machine: Machine | None = machine or Machine(
+            options.threads, model.bound, options.spill_dir
+        )
         self._loaded: OrderedDict[FeedKey, Specialization] = OrderedDict()
         self._table_lock, self._compile_lock = Lock(), Lock()
         self.latest: Specialization | None = None
@@ -58,7 +60,7 @@ class Runner:
             return self._recall(key) or self._load(key, shapes)
 
     def variable(self, name: str) -> Array | None:
-        """The storage of a variable that is in memory."""
+        """The storage of a variable that the session has, in memory or on disk."""
         return self._open_machine().state.get(name)
 
     def close(self) -> None:

@@ -11,6 +11,9 @@ import numpy as np
 from ..support.dtypes import DTYPE_NAMES, DTYPES, DType, Shape
 from ..support.file_range import FileRange
 
+WAITING = "(waiting for transfers)"
+"""The label of the steps in which a run waits for the IO thread."""
+
 
 @dataclass(frozen=True)
 class Stream:
@@ -76,6 +79,21 @@ class Variable:
 
 
 @dataclass(frozen=True)
+class Remote:
+    """What lies on disk. The slot of each holds its number: variables count first."""
+
+    variables: tuple[Variable, ...] = ()
+    buffers: tuple[Variable, ...] = ()
+    """Their first axis counts rows."""
+
+    channel_slot: int = 0
+
+    @property
+    def members(self) -> tuple[Variable, ...]:
+        return self.variables + self.buffers
+
+
+@dataclass(frozen=True)
 class NativeFunction:
     symbol: str
     object_code: bytes
@@ -107,6 +125,7 @@ class Executable:
     most_arguments: int
     kernels: tuple[NativeFunction, ...]
     driver: Driver
+    remote: Remote
     pause_slot: int | None = None
     """If writes are checked, the table stops before each step and leaves its position here."""
 
@@ -139,6 +158,7 @@ _RECORDS = (
     StepInfo,
     Entry,
     Variable,
+    Remote,
     NativeFunction,
     Driver,
     Executable,

@@ -116,6 +116,9 @@ def _add_shared_flags(parser: argparse.ArgumentParser) -> None:
         "--threads", type=_count, metavar="N", help="threads to compute on (default: all cores)"
     )
     parser.add_argument(
+        "--spill-dir", metavar="DIR", help="where remote tensors lie (default: the cache folder)"
+    )
+    parser.add_argument(
         "--check-writes",
         action="store_true",
         help="check, slowly, that each kernel changes only what its op declares",
