@@ -11,6 +11,7 @@ from xdsl.traits import EffectInstance, MemoryEffectKind
 from .interfaces import HasEffects, InstanceEffects, StreamResource
 from .names import from_ir, hint, to_ir
 from .syntax import SIGNATURE, Integer, Signature, integer, require
+from .transfers import TRANSFER_OPS
 from .types import check_size, dtype_of, encoding_of, shape_of
 
 
@@ -86,4 +87,4 @@ class DeviceCopyOp(HasEffects):
         require(device >= 0, "the device must not be negative", device)
 
 
-Exchange = Dialect("exchange", [HostLoadOp, HostStoreOp, DeviceCopyOp])
+Exchange = Dialect("exchange", [HostLoadOp, HostStoreOp, DeviceCopyOp, *TRANSFER_OPS])

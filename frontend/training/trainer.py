@@ -9,6 +9,7 @@ from typing import Any
 
 from ...runtime.executable import Variable
 from ...runtime.machine import LoadedProgram, Machine
+from ...runtime.state import Variables
 from ...support.dtypes import FLOAT64, INT64, Array, is_float
 from ...support.errors import Error, InputError, OptionError, UnsupportedError
 from ...support.training import LABELS, LOSS, RATE, SEED, STEP, TOTAL_STEPS, WARMUP_STEPS, weight_of
@@ -48,7 +49,7 @@ class Trainer:
         assert recipe.optimizer is not None
         self._model, self._recipe, self._options, self._warn = model, recipe, options, warn
         self.optimizer: Optimizer = recipe.optimizer
-        self._machine = Machine(options.threads, model.bound)
+        self._machine = Machine(options.threads, model.bound, options.spill_dir)
         self.runner = Runner(model, options, recipe, self._machine)
         self._evaluator = Runner(model, options, recipe.evaluation, self._machine)
         self._owns_labels = LABELS not in feedable(model.signature)
@@ -63,7 +64,7 @@ class Trainer:
         self._state[TOTAL_STEPS][...] = self.optimizer.total_steps or 0
 
     @property
-    def _state(self) -> Arrays:
+    def _state(self) -> Variables:
         return self._machine.state.mutable
 
     @property
@@ -142,7 +143,7 @@ class Trainer:
             record = self._record(self._known(), run or {})
             self._check_finite("saved")
             file = self.check_checkpoint(path)
-            arrays = {name: x for name, x in sorted(self._state.items()) if name not in _SCHEDULE}
+            arrays = self._state.only(sorted(self._state.keys() - _SCHEDULE))
             with writing(file):
                 write_arrays(file, arrays, record)
 
@@ -151,8 +152,8 @@ class Trainer:
         with self.lock:
             saved = checkpoint.record
             survey = self._known({name: tuple(shape) for name, shape in saved.shapes.items()})
-            scalars = {name: self._state[name] for name in _SAVED_SCALARS}
-            checkpoint.check(self._record(survey, {}), self._weights() | scalars)
+            expected = self._state.only([*self._weights(), *_SAVED_SCALARS])
+            checkpoint.check(self._record(survey, {}), expected)
             rate, types = self.rate, checkpoint.types
             self._machine.state.declare([Variable(n, *types[n], 0, False, b"") for n in types])
             for name, array in self._state.items():
@@ -195,10 +196,10 @@ class Trainer:
         self.runner.close()
         self._evaluator.close()
 
-    def _weights(self) -> dict[str, Array]:
+    def _weights(self) -> Arrays:
         """The model's own part of the state."""
         state, scalars = self._state, _SAVED_SCALARS | _SCHEDULE
-        return {n: x for n, x in state.items() if n not in scalars and weight_of(n) not in state}
+        return state.only(n for n in state if n not in scalars and weight_of(n) not in state)
 
     def _known(self, shapes: Shapes | None = None) -> Survey:
         if (survey := self._survey or (None if shapes is None else self.survey(shapes))) is None:
