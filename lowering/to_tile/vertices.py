@@ -23,6 +23,10 @@ _SHORTEST_RUN = 64
 _STRIP = 6
 """The rows that the micro-kernel takes at once, or a multiple of them."""
 
+_WIDE_STRIP = 4 * PANEL_WIDTH
+"""The columns that the widest micro-kernel takes at once."""
+
+_FEWEST_VERTICES = 6
 _LEAST_PRODUCTS = 1 << 19
 _WANTED_VERTICES = 32
 _CACHED_WEIGHTS = 1 << 16
@@ -122,7 +126,9 @@ def _gemm(op: tile.GemmOp) -> Shape:
     least_rows = 24 if op.packed and width * depth <= _CACHED_WEIGHTS else 192
     height = _share(rows, max(products // (width * depth), least_rows), _STRIP)
     if height == rows:
-        width = _share(columns, min(width, max(products // (rows * depth), 32)), PANEL_WIDTH)
+        narrowest = _WIDE_STRIP if columns >= _FEWEST_VERTICES * _WIDE_STRIP else _WIDE_STRIP // 2
+        wanted = max(products // (rows * depth) // narrowest, 1) * narrowest
+        width = _share(columns, min(width, wanted), PANEL_WIDTH)
     return _share(matrices, products // (height * width * depth)), height, width
 
 

@@ -27,7 +27,9 @@ def multiply(stored: DType, lhs_step: int, target: Target) -> Kernel:
     most_rows = target.strip_rows(working)
     for rows in range(most_rows, 0, -1):
         with k.block(f"{'if' if rows == most_rows else 'elif'} rows == {rows}"):
-            for panels in dict.fromkeys([target.strip_panels(rows, working), 1]):
+            widest = target.strip_panels(rows, working)
+            # Only whole strips are common enough to pay for compiling a width in between.
+            for panels in dict.fromkeys([widest, min(widest, 2 if rows == most_rows else 1), 1]):
                 blocking = f'"{DTYPE_NAMES[stored]}", {rows}, {panels}, {lhs_step}'
                 k.write(f"""
                     while panels >= {panels}:
