@@ -16,7 +16,7 @@ from ..passes.decompose_conv import DecomposeConvPass
 from ..passes.devices import CopyBetweenDevicesPass, PlacePass
 from ..passes.fold_scales import FoldScalesPass
 from ..passes.freeze import FreezePass
-from ..passes.fuse import FuseElementwisePass, FuseEpiloguesPass
+from ..passes.fuse import FuseAttentionPass, FuseElementwisePass, FuseEpiloguesPass
 from ..passes.hoist import HoistPass
 from ..passes.inplace import CheckAmbiguityPass, FunctionalizePass, InplacePass
 from ..passes.micro_batches import OrderMicroBatchesPass, SerializeBatchPass, SerializeStepPass
@@ -153,6 +153,8 @@ def _slots(
         options.fuse and FuseElementwisePass(),
         # After elementwise fusion, so that a whole chain moves into an epilogue at once.
         options.fuse and FuseEpiloguesPass(),
+        # After epilogues, since the first matmul's is what scales and masks the scores.
+        options.fuse and FuseAttentionPass(),
         # After fusion, which does not look across a call.
         options.outline and OutlinePass(options.outline_threshold),
         # Last, when the order of the ops and the operands of each kernel are final.

@@ -5,7 +5,7 @@ from .decompose_conv import DecomposeConvPass
 from .devices import CopyBetweenDevicesPass, PlacePass
 from .fold_scales import FoldScalesPass
 from .freeze import FreezePass
-from .fuse import FuseElementwisePass, FuseEpiloguesPass
+from .fuse import FuseAttentionPass, FuseElementwisePass, FuseEpiloguesPass
 from .hoist import HoistPass
 from .inplace import CheckAmbiguityPass, FunctionalizePass, InplacePass
 from .micro_batches import OrderMicroBatchesPass, SerializeBatchPass, SerializeStepPass
@@ -32,6 +32,7 @@ PASSES: tuple[type[Pass], ...] = (
     HoistPass,
     FuseElementwisePass,
     FuseEpiloguesPass,
+    FuseAttentionPass,
     *TRAINING_PASSES,
     OutlinePass,
     InplacePass,

@@ -3,6 +3,7 @@
 from xdsl.ir import Dialect
 
 from ..scalar import RemfOp, YieldOp
+from .attention import AttentionOp
 from .attributes import (
     PANEL_WIDTH,
     BoundAttr,
@@ -138,6 +139,7 @@ Graph = Dialect(
         SoftmaxOp,
         NormalizeOp,
         MatmulOp,
+        AttentionOp,
         ConvOp,
         PoolOp,
         UnpoolOp,
@@ -171,6 +173,7 @@ __all__ = [
     "ArgSortOp",
     "AssignOp",
     "Atan2Op",
+    "AttentionOp",
     "BinaryOp",
     "BorrowOp",
     "BoundAttr",

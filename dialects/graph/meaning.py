@@ -16,6 +16,7 @@ from ..names import label_of
 from ..scalar import COMPARISONS, divide, error_function, evaluate_body, power
 from ..types import dtype_of, shape_of
 from . import elementwise as e
+from .attention import AttentionOp
 from .attributes import Combiner
 from .base import EpilogueOp
 from .dynamic import DynamicPartOp, DynamicSliceOp, DynamicUpdateOp, InitOp
@@ -304,6 +305,17 @@ def normalize(op: NormalizeOp, x: Array) -> Array:
 def matmul(op: MatmulOp, lhs: Array, rhs: Array) -> Array:
     lhs, rhs = (lhs.mT if op.transpose_lhs else lhs), (rhs.mT if op.transpose_rhs else rhs)
     return lhs.astype(op.working_dtype, copy=False) @ rhs.astype(op.working_dtype, copy=False)
+
+
+@_meaning(AttentionOp)
+def attention(op: AttentionOp, query: Array, keys: Array, values: Array, *extras: Array) -> Array:
+    scores = np.broadcast_to(query @ keys, op.scores_shape)
+    if op.scores is not None:
+        scores = np.broadcast_to(evaluate_body(op.scores, [scores, *extras])[0], scores.shape)
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    totals = weights.sum(-1, keepdims=True)
+    result = weights / totals @ values
+    return np.where(np.isnan(totals), 0, result) if op.safe else result
 
 
 def _truncate(x: Array, axis: int, ends: Ends, stride: int = 1) -> Array:

@@ -2,6 +2,7 @@
 
 from xdsl.ir import Dialect
 
+from .attention import AttentionOp
 from .compute import CodeletOp, ComputeSetOp, CopyOp
 from .control import CallOp, IfOp, RepeatOp
 from .linear import ConvOp, DepthwiseOp, GemmOp, MatmulOp, PoolOp, ProductOp, SlidingOp
@@ -60,6 +61,7 @@ Tile = Dialect(
         ArgReduceOp,
         ArgSortOp,
         MatmulOp,
+        AttentionOp,
         ConvOp,
         DepthwiseOp,
         PoolOp,
@@ -79,6 +81,7 @@ __all__ = [
     "AllocOp",
     "ArgReduceOp",
     "ArgSortOp",
+    "AttentionOp",
     "CallOp",
     "CodeletOp",
     "ComputeSetOp",

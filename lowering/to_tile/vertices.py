@@ -132,6 +132,15 @@ def _gemm(op: tile.GemmOp) -> Shape:
     return _share(matrices, products // (height * width * depth)), height, width
 
 
+def _attention(op: tile.AttentionOp) -> Shape:
+    matrices, queries = op.space
+    per_query = max(op.flops // (2 * matrices * queries), 1)
+    rows = max(_LEAST_PRODUCTS // per_query, matrices * queries // _WANTED_VERTICES)
+    # Each vertex packs the keys and values for itself.
+    height = _share(queries, max(rows, 128 if matrices >= _FEWEST_VERTICES else 32), _STRIP)
+    return _share(matrices, rows // height), height
+
+
 _RULES: dict[type, Callable[[Any], Shape]] = {
     tile.MapOp: _map,
     tile.IotaOp: _map,
@@ -140,6 +149,7 @@ _RULES: dict[type, Callable[[Any], Shape]] = {
     tile.ReduceOp: _reduce,
     tile.RowsOp: _rows,
     tile.GemmOp: _gemm,
+    tile.AttentionOp: _attention,
     tile.SlidingOp: _sliding,
     tile.UnpoolOp: _unpool,
 }

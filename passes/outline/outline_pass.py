@@ -20,7 +20,8 @@ class OutlinePass(Pass):
     Sequences match if their ops, types, devices, tile sets and wiring agree. Constants and
     variables become arguments, and each call lists the `labels` of the ops that it stands for.
     An assignment from among those ops follows the call, marked `deferred`.
-    A matmul, convolution or normalisation is worth 1000 and any other op 0.1. A sequence must be
+    A matmul, attention, convolution or normalisation is worth 1000 and any other op 0.1.
+    A sequence must be
     worth more than `threshold`, not counting the functions that it calls.
 
     No sequence spans a change of placement, a host stream or control flow. Calls carry no

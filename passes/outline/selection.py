@@ -14,7 +14,7 @@ _UNIT = 10
 """Worth is counted in tenths, so that ten cheap ops are worth exactly 1."""
 
 _WORTH: dict[type[Operation], int] = dict.fromkeys(
-    (graph.MatmulOp, graph.ConvOp, graph.NormalizeOp), 1000 * _UNIT
+    (graph.MatmulOp, graph.AttentionOp, graph.ConvOp, graph.NormalizeOp), 1000 * _UNIT
 )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from ....dialects import tile
 from ..source import Launch
-from . import elementwise, gemm, indexing, reductions, rows, sliding
+from . import attention, elementwise, gemm, indexing, reductions, rows, sliding
 from .call import Call
 
 GENERATORS: dict[type[tile.CodeletOp], Callable[[Any, Call], Launch]] = {
@@ -20,6 +20,7 @@ GENERATORS: dict[type[tile.CodeletOp], Callable[[Any, Call], Launch]] = {
     tile.SoftmaxOp: rows.softmax,
     tile.NormalizeOp: rows.normalize,
     tile.MatmulOp: gemm.matmul,
+    tile.AttentionOp: attention.attention,
     tile.ConvOp: gemm.conv,
     tile.DepthwiseOp: sliding.depthwise,
     tile.PoolOp: sliding.pool,

@@ -22,12 +22,12 @@ _BLOCK_BYTES = 256 << 10
 """A block of the second factor takes half of a small level 2 cache."""
 
 _MOST_TAPS = 64
-_MOST_DEPTH_BYTES = 4096
+_MOST_DEPTH_BYTES = gemm_parts.ZEROS_BYTES
 _MOST_COLUMNS = 512
 _MOST_SUMS_BYTES = 512 << 10
 _TABLE_LINE = Lanes(8)
 
-# A thread's workspace, by byte offsets. Nothing writes the zeros, which stand in for padding.
+# A thread's workspace, by byte offsets.
 _ZEROS = 0
 _TABLE = _ZEROS + _MOST_DEPTH_BYTES
 _RHS = _TABLE + _MOST_TAPS * 64

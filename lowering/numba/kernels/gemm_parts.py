@@ -14,6 +14,9 @@ from ..target import Target
 from .call import Call, narrowed
 from .scalars import write_epilogue
 
+ZEROS_BYTES = 4096
+"""So much at the start of each workspace is never written, and stands in for padding."""
+
 
 @cache
 def multiply(stored: DType, lhs_step: int, target: Target) -> Kernel:

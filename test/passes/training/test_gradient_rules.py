@@ -24,6 +24,7 @@ WITHOUT_GRADIENT = {
     *(graph.BorrowOp, graph.CopyOp),
     # Made by differentiation, or after it.
     *(graph.UnpoolOp, graph.PackOp, graph.FusedOp, graph.RemfOp, graph.YieldOp),
+    graph.AttentionOp,
 }
 
 X, Y, POSITIVE = normal(2, 3), normal(3), np.abs(normal(2, 3, seed=1)) + 0.5

@@ -1,0 +1,199 @@
+"""Attention on the micro-kernel, with the scores of just one strip of queries in memory.
+
+Keys and values come in blocks. Each query keeps its largest score so far and the sum of the
+exponentials, and rescales what it has gathered when a later block brings a larger score.
+"""
+
+from collections.abc import Generator
+from contextlib import contextmanager
+from math import gcd
+
+from ....dialects import tile
+from ....dialects.graph import PANEL_WIDTH
+from ....dialects.graph.attention import WIDEST_HEAD
+from ....runtime.abi import WORKSPACE_BYTES
+from ....support.dtypes import FLOAT32
+from ..source import KernelWriter, Lanes, Launch
+from . import gemm_parts
+from .call import Call
+from .gemm_parts import ZEROS_BYTES, unravel
+from .scalars import write_body
+
+_LINE = 4 * PANEL_WIDTH
+"""The bytes of one vector, which is one row of a panel."""
+
+_WHOLE = Lanes(PANEL_WIDTH, str(PANEL_WIDTH))
+_BLOCK_BYTES = 256 << 10
+_MOST_KEYS = 512
+_MOST_STRIP_ROWS = 8
+_QUERY_STEP = 4 * WIDEST_HEAD + _LINE
+_SCORES_STEP = 4 * _MOST_KEYS + _LINE
+
+# A thread's workspace, by byte offsets.
+_TABLES = ZEROS_BYTES
+_QUERIES = _TABLES + 2 * _LINE
+_SCORES = _QUERIES + _MOST_STRIP_ROWS * _QUERY_STEP
+_KEYS = _SCORES + _MOST_STRIP_ROWS * _SCORES_STEP
+_VALUES = _KEYS + _BLOCK_BYTES
+_SUMS = _VALUES + _BLOCK_BYTES
+"""For each query: a line for the largest score, a line for the total, and the weighted values."""
+
+assert _SUMS + _BLOCK_BYTES <= WORKSPACE_BYTES
+
+
+def _each(value: object) -> str:
+    return _WHOLE.splat(FLOAT32, value)
+
+
+def _load(address: str) -> str:
+    return f'load("{PANEL_WIDTH}xf32", {address}, 4, {PANEL_WIDTH})'
+
+
+def _store(address: str, value: str) -> str:
+    return f'store("{PANEL_WIDTH}xf32", {address}, 4, {PANEL_WIDTH}, {value})'
+
+
+class _Attention:
+    """Writes the loops. Inside them `at` names the matrix, `row` the strip, `start` the block."""
+
+    def __init__(self, op: tile.AttentionOp, call: Call):
+        self._op, self._call = op, call
+        self.k = k = KernelWriter("attention")
+        query, keys, values, *extras = call.inputs
+        last = len(query.shape) - 1
+        self._query = k.operand("query", query, last)
+        self._out = k.operand("out", call.output, last)
+        self._keys, self._values = k.operand("key", keys), k.operand("value", values)
+        self._extras = [k.operand(f"extra{n}", extra, last) for n, extra in enumerate(extras)]
+        self._depth, (self._length, self._width) = query.shape[-1], values.shape[-2:]
+        padded_width = -(-self._width // PANEL_WIDTH) * PANEL_WIDTH
+        block_keys = min(_BLOCK_BYTES // (4 * max(self._depth, padded_width, 1)), _MOST_KEYS)
+        sums_step = 2 * _LINE + 4 * padded_width
+        self._strip = call.target.strip_rows(FLOAT32)
+        for name, value in {
+            "depth": self._depth,
+            "length": self._length,
+            "width": self._width,
+            "block_keys": block_keys // PANEL_WIDTH * PANEL_WIDTH,
+            "block_rows": _BLOCK_BYTES // sums_step // self._strip * self._strip,
+            "sums_step": sums_step,
+            "pack_keys": gemm_parts.pack(keys.dtype, *keys.layout.strides[-2:]),
+            "pack_values": gemm_parts.pack(values.dtype, *values.layout.strides[-2:]),
+            "multiply": gemm_parts.multiply(FLOAT32, 1, call.target),
+        }.items():
+            k.argument(name, value)
+        self._at: list[str] = []
+
+    def launch(self) -> Launch:
+        k, call = self.k, self._call
+        matrices, rows = k.vertex_box(call.space, call.extents)
+        k.write(f"""
+            table, queries = workspace + {_TABLES}, workspace + {_QUERIES}
+            key_panels, value_panels = workspace + {_KEYS}, workspace + {_VALUES}
+            all_scores = workspace + {_SCORES}
+        """)
+        with k.block(f"for r in range({_MOST_STRIP_ROWS})"):
+            k.write(f"""
+                poke(table + 8 * r, queries + r * {_QUERY_STEP})
+                poke(table + {_LINE} + 8 * r, all_scores + r * {_SCORES_STEP})
+            """)
+        with k.block(f"for matrix in range({matrices})"):
+            k.write("m0 = matrix")
+            self._at = unravel(k, "m0", call.output.shape[:-2], "m")
+            with (
+                k.piecewise("top", rows, "block_rows", "height"),
+                k.piecewise("start", "0, length", "block_keys", "keys"),
+            ):
+                self._pack()
+                with k.piecewise("row", "top, top + height", str(self._strip), "rows"):
+                    self._attend()
+        return k.launch()
+
+    def _pack(self) -> None:
+        keys, values = self._keys, self._values
+        self.k.write(f"""
+            invoke(pack_keys, {keys.address([*self._at, "0", "start"])},
+                   {", ".join(keys.strides[-2:])}, depth, keys, key_panels, depth * {_LINE})
+            invoke(pack_values, {values.address([*self._at, "start", "0"])},
+                   {", ".join(values.strides[-2:])}, keys, width, value_panels, keys * {_LINE})
+        """)
+
+    @contextmanager
+    def _each_query(self) -> Generator[list[str]]:
+        with self.k.block("for r in range(rows)"):
+            self.k.write("i, state = row + r, sums + r * sums_step")
+            yield [*self._at, "i"]
+
+    def _attend(self) -> None:
+        k = self.k
+        k.write(f"sums = workspace + {_SUMS} + (row - top) * sums_step")
+        with self._each_query() as at, k.vector_loop("j", "0, depth", 16, self._depth) as lanes:
+            copy = f"queries + r * {_QUERY_STEP} + 4 * j"
+            k.write(_store(copy, self._query.load([*at, "j"], lanes)))
+            k.write(f"prefetch({self._query.address([*self._at, '(i + rows)', 'j'])})")
+        k.write(f"""
+            invoke(multiply, rows, (keys + 15) >> 4, table, 1, depth,
+                   key_panels, depth * {_LINE}, all_scores, {_SCORES_STEP}, 1, 0, 0)
+        """)
+        with self._each_query() as at:
+            k.write(f"scores = all_scores + r * {_SCORES_STEP}")
+            self._finish_scores(at)
+            self._exponentiate()
+        k.write(f"""
+            invoke(multiply, rows, (width + 15) >> 4, table + {_LINE}, 1, keys,
+                   value_panels, keys * {_LINE}, sums + {2 * _LINE}, sums_step, start == 0, 0, 0)
+        """)
+        with k.block("if start + keys == length"), self._each_query() as at:
+            self._normalize(at)
+
+    def _finish_scores(self, at: list[str]) -> None:
+        """Applies the body, and finds `largest`. A NaN may be passed over: it spoils the total."""
+        k, score = self.k, _load("scores + 4 * j")
+        k.write(f"largest = {_load('state')} if start else {_each('-inf')}\nearlier = largest")
+        granule = gcd(self._length, PANEL_WIDTH)
+        with k.vector_loop("j", "0, keys", PANEL_WIDTH, granule) as lanes:
+            if self._op.body is not None:
+                k.write("column = start + j")
+                extras = (extra.load([*at, "column"], lanes) for extra in self._extras)
+                (score,) = write_body(k, self._op.body, [score, *extras], lanes)
+            if lanes != _WHOLE:
+                score = f"pad({score}, {lanes.count}, {_each('-inf')})"
+            k.write(f"""
+                score = {score}
+                {_store("scores + 4 * j", "score")}
+                largest = select(cmpf("ogt", score, largest), score, largest)
+            """)
+        k.write(f"""
+            largest = {_each('fold("maximumf", largest)')}
+            {_store("state", "largest")}
+        """)
+
+    def _exponentiate(self) -> None:
+        self.k.write(f"""
+            total = {_each(0)}
+            shift = select(cmpf("oeq", largest, {_each("-inf")}), total, largest)
+            if start:
+                fading = exp(subf(earlier, shift))
+                for j in range({_LINE}, sums_step, {_LINE}):
+                    {_store("state + j", f"mulf({_load('state + j')}, fading)")}
+                total = {_load(f"state + {_LINE}")}
+            for j in range(0, keys, {PANEL_WIDTH}):
+                weight = exp(subf({_load("scores + 4 * j")}, shift))
+                {_store("scores + 4 * j", "weight")}
+                total = addf(total, weight)
+            {_store(f"state + {_LINE}", "total")}
+        """)
+
+    def _normalize(self, at: list[str]) -> None:
+        k = self.k
+        k.write(f"""total = {_each(f'fold("addf", {_load(f"state + {_LINE}")})')}""")
+        with k.vector_loop("j", "0, width", PANEL_WIDTH, self._width) as lanes:
+            k.write(f"y = divf({_load(f'state + {2 * _LINE} + 4 * j')}, total)")
+            if self._op.safe:
+                k.write(f'y = select(cmpf("ogt", total, {_each(0)}), y, {_each(0)})')
+            k.write(self._out.store([*at, "j"], lanes, "y"))
+            k.write(f"prefetch({self._out.address([*self._at, '(i + rows)', 'j'])})")
+
+
+def attention(op: tile.AttentionOp, call: Call) -> Launch:
+    return _Attention(op, call).launch()

@@ -1,0 +1,37 @@
+// RUN: abele-opt %s -p graph-fuse-elementwise,graph-fuse-epilogues,graph-fuse-attention | abele-opt | filecheck %s
+// RUN: abele-opt %s -p graph-fuse-elementwise,graph-fuse-epilogues,graph-fuse-attention,lower-to-tile | abele-opt | filecheck %s --check-prefix TILE
+
+// The first matmul's epilogue becomes the body, and its flag a view.
+// CHECK-LABEL: func.func @masked
+// CHECK-NEXT:    %[[KEYS:.+]] = graph.transpose %k [0, 2, 1]
+// CHECK-NEXT:    %y = graph.attention %q, %[[KEYS]], %v safe with %mask {name = "y"} : {{.*}} -> tensor<2x4x3xf32> scores {
+// CHECK-NEXT:    ^bb0(%[[SCORE:.+]]: f32, %[[MASK:.+]]: f32):
+// CHECK-NEXT:      arith.addf %[[SCORE]], %[[MASK]]
+// TILE-LABEL: func.func @masked
+// TILE-NOT:     tile.alloc
+// TILE:         tile.attention safe vertex [2, 4] ins({{.*}} memref<2x8x5xf32, strided<[40, 1, 8]>>, memref<2x5x3xf32>, memref<2x4x5xf32, strided<[0, 0, 1]>>)
+func.func @masked(%q: tensor<2x4x8xf32>, %k: tensor<2x5x8xf32>, %v: tensor<2x5x3xf32>, %mask: tensor<5xf32>) -> tensor<2x4x3xf32> {
+  %products = graph.matmul %q, %k transpose_rhs : tensor<2x4x8xf32>, tensor<2x5x8xf32> -> tensor<2x4x5xf32>
+  %scores = graph.add %products, %mask : tensor<2x4x5xf32>, tensor<5xf32> -> tensor<2x4x5xf32>
+  %weights = graph.softmax %scores axis 2 safe : tensor<2x4x5xf32>
+  %y = graph.matmul %weights, %v {name = "y"} : tensor<2x4x5xf32>, tensor<2x5x3xf32> -> tensor<2x4x3xf32>
+  return %y : tensor<2x4x3xf32>
+}
+
+// CHECK-LABEL: func.func @weights_are_needed
+// CHECK-NOT:     graph.attention
+func.func @weights_are_needed(%x: tensor<4x4xf32>) -> (tensor<4x4xf32>, tensor<4x4xf32>) {
+  %scores = graph.matmul %x, %x : tensor<4x4xf32>
+  %weights = graph.softmax %scores axis 1 : tensor<4x4xf32>
+  %y = graph.matmul %weights, %x : tensor<4x4xf32>
+  return %y, %weights : tensor<4x4xf32>, tensor<4x4xf32>
+}
+
+// CHECK-LABEL: func.func @along_queries
+// CHECK-NOT:     graph.attention
+func.func @along_queries(%x: tensor<4x4xf32>) -> tensor<4x4xf32> {
+  %scores = graph.matmul %x, %x : tensor<4x4xf32>
+  %weights = graph.softmax %scores axis 0 : tensor<4x4xf32>
+  %y = graph.matmul %weights, %x : tensor<4x4xf32>
+  return %y : tensor<4x4xf32>
+}

@@ -1,0 +1,59 @@
+"""Fused attention against its three ops, at sizes that leave a remainder in every loop."""
+
+import numpy as np
+import pytest
+from helpers.compiled import load
+from helpers.programs import noise, program
+
+from abele.dialects import graph
+from abele.dialects.interpreter import Interpreter
+from abele.passes.fuse import FuseAttentionPass, FuseElementwisePass, FuseEpiloguesPass
+
+
+def check(*arrays, safe=False, regrouped=None, tolerance=2e-5):
+    def compute(emit, query, keys, values, *masks):
+        scores = emit(graph.MatmulOp(query, keys, transpose_rhs=True))
+        for mask in masks:
+            scores = emit(graph.AddOp(scores, mask))
+        if regrouped:
+            scores = emit(graph.ReshapeOp(scores, regrouped))
+        last = len(scores.type.get_shape()) - 1
+        return emit(graph.MatmulOp(emit(graph.SoftmaxOp(scores, last, safe=safe)), values))
+
+    module, inputs = program(compute, *arrays)
+    (wanted,) = Interpreter(module).run(inputs).values()
+    for kind in (FuseElementwisePass, FuseEpiloguesPass, FuseAttentionPass):
+        kind().rewrite(module)
+    assert sum(isinstance(op, graph.AttentionOp) for op in module.walk()) == 1
+    results = [engine.run(inputs) for engine in (Interpreter(module), load(module))]
+    for (found,) in (outputs.values() for outputs in results):
+        np.testing.assert_allclose(found.astype(float), wanted.astype(float), tolerance, tolerance)
+
+
+@pytest.mark.parametrize(
+    ("queries", "depth", "keys", "width"),
+    [(1, 3, 1, 1), (13, 7, 21, 19), (128, 32, 128, 32), (250, 5, 1100, 3), (401, 9, 75, 1023)],
+)
+def test_sizes(queries, depth, keys, width):
+    check(noise(3, queries, depth), noise(3, keys, depth), noise(3, keys, width), noise(keys))
+
+
+def test_heads_share_keys_and_values():
+    check(noise(2, 3, 5, 7), noise(2, 1, 9, 7), noise(9, 5), noise(2, 1, 5, 9))
+
+
+def test_leading_axes_are_regrouped_on_the_way():
+    check(noise(6, 5, 7), noise(6, 9, 7), noise(2, 3, 9, 5), regrouped=(2, 3, 5, 9))
+
+
+def test_half_precision():
+    arrays = noise(2, 5, 7), noise(2, 9, 7), noise(2, 9, 5)
+    check(*(array.astype(np.float16) for array in arrays), tolerance=5e-3)
+
+
+@pytest.mark.parametrize("safe", [False, True])
+def test_masks_that_hide_blocks_and_rows(safe):
+    mask = np.zeros((7, 1100), np.float32)
+    mask[0] = mask[1, :600] = mask[2, 500:] = -np.inf
+    mask[3], mask[4, 1050], mask[5, 3], mask[6, 700] = np.finfo("f").min, 200, np.nan, np.inf
+    check(noise(3, 7, 5), noise(3, 1100, 5), noise(3, 1100, 3), mask, safe=safe)
