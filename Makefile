@@ -11,7 +11,7 @@ MODELS ?= build/models
 BENCH ?= minilm resnet50 distilgpt2 bert
 VARIANTS := $(foreach name,minilm resnet50 distilgpt2 bert,$(name) $(name)-dynamic $(name)-raw $(name)-legacy)
 
-.PHONY: demo test lint test-models bench docs clean
+.PHONY: demo test lint test-models conformance bench docs clean
 
 demo: .venv/.runtime
 	$(BIN)/python examples/digits/demo.py
@@ -28,6 +28,9 @@ lint: .venv/.development
 
 test-models: .venv/.development $(VARIANTS:%=$(MODELS)/%.inputs.npz)
 	ABELE_MODELS="$(MODELS)" $(BIN)/pytest -m models
+
+conformance: .venv/.development
+	$(BIN)/python test/conformance.py
 
 bench: .venv/.development $(BENCH:%=$(MODELS)/%.inputs.npz)
 	$(BIN)/python benchmarks/compare.py --models "$(MODELS)" $(BENCH)

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from .frontend import backend
     from .frontend.builder import Builder, ops
     from .frontend.options import Options
     from .frontend.session import InferenceSession
@@ -38,6 +39,8 @@ else:
     }
 
     def __getattr__(name: str) -> object:
+        if name == "backend":
+            return import_module(".frontend.backend", __name__)
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(_HOMES[name], __name__), name)
@@ -61,5 +64,6 @@ __all__ = [
     "Options",
     "TrainingSession",
     "UnsupportedError",
+    "backend",
     "ops",
 ]

@@ -1,9 +1,10 @@
 """Checks the arrays that a caller gives against a model's signature."""
 
 from collections.abc import Collection, Iterator, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..support.dtypes import BOOL, Array, DType, Shape, is_float, is_integer
 from ..support.errors import InputError
@@ -22,6 +23,21 @@ _GUESSES = ((2, 16), (2, 224), (2, 2), (1, 1))
 class ArrayType(NamedTuple):
     shape: Shape
     dtype: DType
+
+
+class KnownInput(tuple[int, ...]):
+    """In `Shapes`, the shape of an input that is compiled in, together with its elements."""
+
+    elements: tuple[float, ...]
+
+    @classmethod
+    def of(cls, shape: Shape, elements: ArrayLike) -> Self:
+        known, flat = cls(shape), np.ravel(np.asarray(elements, object))
+        known.elements = tuple(int(x) if isinstance(x, int) else float(x) for x in flat)
+        return known
+
+    def __repr__(self) -> str:
+        return f"KnownInput.of({tuple(self)}, {self.elements})"
 
 
 def feedable(signature: Signature) -> dict[str, TensorInfo]:

@@ -102,7 +102,7 @@ class Model:
     ) -> str | None:
         request = [
             self._stamps,
-            shapes,
+            repr(shapes),
             self.fetch,
             compilation_key(options),
             recipe and recipe.key,

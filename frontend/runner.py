@@ -5,17 +5,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from threading import Lock
 
+import numpy as np
+
 from ..runtime.machine import LoadedProgram, Machine
 from ..support.dtypes import Array, DType, Shape
-from ..support.errors import Error
-from .feeds import ArrayType, Shapes, check_feed
+from ..support.errors import Error, NeedsElementsError
+from .feeds import ArrayType, KnownInput, Shapes, check_feed
 from .model import Model
 from .options import Options
 from .training.recipe import Recipe
 
 MAX_PROGRAMS = 32
 
-FeedKey = frozenset[tuple[str, Shape, DType]]
+FeedKey = frozenset[tuple[str, Shape, DType] | tuple[str, bytes]]
 
 
 @dataclass(frozen=True)
@@ -43,17 +45,34 @@ class Runner:
         self._loaded: OrderedDict[FeedKey, Specialization] = OrderedDict()
         self._table_lock, self._compile_lock = Lock(), Lock()
         self.latest: Specialization | None = None
+        self._deciding: frozenset[str] = frozenset()
+        """The inputs whose elements have been found to decide a shape."""
 
     def specialize(self, feed: Mapping[str, Array | ArrayType]) -> Specialization:
         """The program for these inputs, which are checked only when first seen."""
-        key = frozenset([(name, array.shape, array.dtype) for name, array in feed.items()])
+        while True:
+            known = {n: a for n in self._deciding if isinstance(a := feed.get(n), np.ndarray)}
+            try:
+                return self._specialize(feed, known)
+            except NeedsElementsError as error:
+                if error.input in known or not isinstance(feed.get(error.input), np.ndarray):
+                    raise
+                self._deciding |= {error.input}
+
+    def _specialize(
+        self, feed: Mapping[str, Array | ArrayType], known: Mapping[str, Array]
+    ) -> Specialization:
+        key: FeedKey = frozenset([(name, array.shape, array.dtype) for name, array in feed.items()])
+        if known:
+            key |= {(name, array.tobytes()) for name, array in known.items()}
         latest = self.latest
         if latest is not None and latest.key == key:
             return latest
         if found := self._recall(key):
             return found
         types = {name: ArrayType(array.shape, array.dtype) for name, array in feed.items()}
-        shapes = check_feed(self._model.signature, types)
+        shapes = dict(check_feed(self._model.signature, types))
+        shapes |= {name: KnownInput.of(array.shape, array) for name, array in known.items()}
         with self._compile_lock:
             return self._recall(key) or self._load(key, shapes)
 

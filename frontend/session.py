@@ -1,6 +1,7 @@
 """`InferenceSession`: runs a model, with the calling conventions of onnxruntime."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Self
 
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..support.dtypes import Array
-from ..support.errors import InputError, OptionError
+from ..support.errors import InputError, NeedsElementsError, OptionError
 from .feeds import ArrayType, Shapes, as_array, fixed_shapes, open_inputs
 from .messages import suggestion
 from .model import Model, ModelLike
@@ -105,9 +106,10 @@ class Session:
     def _load_fixed_shapes(self) -> None:
         if (shapes := fixed_shapes(self._signature)) is not None:
             dtypes = {info.name: np.dtype(info.dtype) for info in self._signature.inputs}
-            self._runner.specialize(
-                {name: ArrayType(shapes[name], dtypes[name]) for name in shapes}
-            )
+            with suppress(NeedsElementsError):
+                self._runner.specialize(
+                    {name: ArrayType(shapes[name], dtypes[name]) for name in shapes}
+                )
 
     def _shapes(self) -> Shapes:
         latest = self._runner.latest

@@ -15,6 +15,14 @@ class UnsupportedError(Error):
     """A valid model uses something that abele does not implement."""
 
 
+class NeedsElementsError(UnsupportedError):
+    """An input's elements decide a shape, and so compiling needs them as well as its type."""
+
+    def __init__(self, message: str, input: str = ""):
+        super().__init__(message)
+        self.input = input
+
+
 class InputError(Error):
     """The arrays given do not fit the model."""
 

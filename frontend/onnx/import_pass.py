@@ -2,15 +2,19 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
+from math import prod
 from typing import Self
 
-from onnx import GraphProto, NodeProto, defs
+import numpy as np
+from onnx import GraphProto, NodeProto, ValueInfoProto, defs
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.utils.exceptions import VerifyException
 
 from ...dialects.exchange import HostLoadOp, HostStoreOp
+from ...dialects.graph import ConstantOp
 from ...dialects.graph.tensor import Tensor
 from ...dialects.module import record_pass, take_source
 from ...dialects.names import from_word, from_words, to_word, to_words
@@ -18,7 +22,7 @@ from ...dialects.types import tensor_type
 from ...passes.base import Pass
 from ...support.dtypes import Shape
 from ...support.errors import Error, InputError, ModelError, OptionError, UnsupportedError
-from ..feeds import Symbols, check_shape
+from ..feeds import KnownInput, Symbols, check_shape
 from ..messages import shape_text
 from ..signature import TensorInfo
 from .model import OnnxModel, read_model
@@ -36,8 +40,9 @@ class ImportOnnxPass(Pass):
     """A module that stood for an ONNX file holds its weights as variables and its graph as `@main`.
 
     `shapes` gives the inputs' shapes where the model leaves them open, as in
-    `shapes="ids:1x128 scale:"`; an initializer named there becomes an input. `fetch` names
-    tensors to give in place of the outputs. Names are percent-encoded.
+    `shapes="ids:1x128 scale:"`; an initializer named there becomes an input. An input whose
+    elements decide a shape comes with them, as in `size:2=3;4`, and becomes a constant. `fetch`
+    names tensors to give in place of the outputs. Names are percent-encoded.
 
     In the `mode` `training`, dropout drops, and with `update-batch-norm` batch normalisation uses
     the batch's statistics and updates the running ones. In `evaluation` neither happens, whatever
@@ -53,8 +58,7 @@ class ImportOnnxPass(Pass):
 
     @classmethod
     def of(cls, shapes: Mapping[str, Shape], fetch: Sequence[str] = ()) -> Self:
-        items = [f"{to_word(name)}:{'x'.join(map(str, shape))}" for name, shape in shapes.items()]
-        return cls(" ".join(items), to_words(fetch))
+        return cls(" ".join(_shape_word(*item) for item in shapes.items()), to_words(fetch))
 
     def rewrite(self, module: ModuleOp) -> None:
         if (source := take_source(module)) is not None:
@@ -77,8 +81,9 @@ class ImportOnnxPass(Pass):
         program = Program(self.mode, self.update_batch_norm and self.mode != "inference")
         scope = Scope(model, program, model.library.opsets)
         shapes = _input_shapes(model, dict(map(_parse_shape, self.shapes.split())))
-        for load in _loads(graph, shapes):
-            (scope.values[load.stream_name],) = program.insert(load)
+        for input in graph.input:
+            if input.name in shapes:
+                (scope.values[input.name],) = program.insert(_input_op(input, shapes[input.name]))
         scope.add_initializers(graph)
         scope.add_nodes(nodes)
         for name in dict.fromkeys(fetched or outputs):
@@ -90,10 +95,23 @@ class ImportOnnxPass(Pass):
         module.body.block.add_ops(program.finish())
 
 
+def _shape_word(name: str, shape: Shape) -> str:
+    word = f"{to_word(name)}:{'x'.join(map(str, shape))}"
+    return f"{word}={';'.join(map(str, shape.elements))}" if isinstance(shape, KnownInput) else word
+
+
 def _parse_shape(word: str) -> tuple[str, Shape]:
-    if not (match := re.fullmatch(r"(.*):(\d{1,18}(?:x\d{1,18})*)?", word)):
+    if not (match := re.fullmatch(r"(.*):(\d{1,18}(?:x\d{1,18})*)?(?:=(.*))?", word)):
         raise OptionError(f"import-onnx: write each shape as in input_ids:1x128, not as {word!r}")
-    return from_word(match[1]), tuple(map(int, match[2].split("x"))) if match[2] else ()
+    name, shape = from_word(match[1]), tuple(map(int, match[2].split("x"))) if match[2] else ()
+    if match[3] is None:
+        return name, shape
+    with suppress(ValueError):
+        words = match[3].split(";") if match[3] else []
+        if len(words) == prod(shape):
+            numbers = [int(w) if w.lstrip("-").isdecimal() else float(w) for w in words]
+            return name, KnownInput.of(shape, numbers)
+    raise OptionError(f"import-onnx: write every element, as in size:2=3;4, not as {word!r}")
 
 
 def _suggestion(name: str, names: Sequence[str]) -> str:
@@ -129,16 +147,21 @@ def check_support(model: OnnxModel, nodes: Sequence[tuple[str, NodeProto]] | Non
     for input in model.skeleton.graph.input:
         if input.type.WhichOneof("value") not in ("tensor_type", None):
             raise UnsupportedError(f"input {input.name!r} is not a tensor, as inputs must be")
+        try:
+            element_type(input.type.tensor_type.elem_type)
+        except Error as error:
+            raise type(error)(f"input {input.name!r}: {error}") from None
     labels: dict[str, list[str]] = {}
     for op_type, label in model.library.unsupported(nodes):
         labels.setdefault(op_type, []).append(repr(label))
     if not labels:
         return
-    lines = [f"the model uses ops that abele does not support in opset {model.opset}:"]
+    version = f" in opset {model.opset}" if model.opset else ""
+    lines = [f"the model uses ops that abele does not support{version}:"]
     for op_type, names in labels.items():
         more = f" and {len(names) - _NAMES_LISTED} more" if names[_NAMES_LISTED:] else ""
         lines.append(f"  {op_type}: {', '.join(names[:_NAMES_LISTED])}{more}")
-    if model.opset < OLDEST_OPSET:
+    if 0 < model.opset < OLDEST_OPSET:
         lines.append(f"convert it to opset {OLDEST_OPSET} or later with onnx.version_converter")
     raise UnsupportedError("\n".join(lines))
 
@@ -174,15 +197,12 @@ def _implied_shape(info: TensorInfo, symbols: Symbols) -> Shape:
     return shape
 
 
-def _loads(graph: GraphProto, shapes: Mapping[str, Shape]) -> list[HostLoadOp]:
-    loads: list[HostLoadOp] = []
-    for input in graph.input:
-        if input.name not in shapes:
-            continue
-        try:
-            dtype = element_type(input.type.tensor_type.elem_type)
-            loads.append(HostLoadOp(input.name, tensor_type(shapes[input.name], dtype)))
-        except (Error, VerifyException) as error:
-            kind = type(error) if isinstance(error, Error) else InputError
-            raise kind(f"input {input.name!r}: {error}") from None
-    return loads
+def _input_op(input: ValueInfoProto, shape: Shape) -> HostLoadOp | ConstantOp:
+    try:
+        dtype = element_type(input.type.tensor_type.elem_type)
+        if isinstance(shape, KnownInput):
+            return ConstantOp(np.array(shape.elements, dtype).reshape(shape))
+        return HostLoadOp(input.name, tensor_type(shape, dtype))
+    except (Error, VerifyException, OverflowError, ValueError) as error:
+        kind = type(error) if isinstance(error, Error) else InputError
+        raise kind(f"input {input.name!r}: {error}") from None

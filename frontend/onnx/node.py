@@ -10,7 +10,7 @@ from onnx import AttributeProto, GraphProto, NodeProto, helper
 
 from ...dialects.graph.tensor import Tensor
 from ...support.dtypes import INT64, Array, DType, is_integer
-from ...support.errors import ModelError, UnsupportedError
+from ...support.errors import ModelError
 from .program import Program, Unknown
 from .schema import Attributes, Schema
 from .value import Value
@@ -113,13 +113,16 @@ class Node:
         expect(len(values) == 1, f"{name!r} must hold one integer, got {values}")
         return values[0]
 
-    def static(self, tensor: Tensor, what: str) -> Array:
+    def static(self, tensor: Tensor, what: str, may_specialize: bool = True) -> Array:
+        """The elements. A session answers the error by compiling for an input's own, if it may."""
         if isinstance(array := self.program.evaluate(tensor), Unknown):
-            raise UnsupportedError(
-                f"{what} must be known when compiling, but depends on {array.depends_on}; "
-                "make it a constant or an initializer"
-            )
+            raise (array if may_specialize else Unknown(array.depends_on)).error(what)
         return array
+
+    def is_zero(self, tensor: Tensor) -> bool:
+        """Whether all the elements are known to be zero."""
+        value = self.program.evaluate(tensor)
+        return not isinstance(value, Unknown) and not value.any()
 
     def constant(
         self, values: ArrayLike, dtype: DType = INT64, shape: Sequence[int] | None = None

@@ -17,14 +17,20 @@ from ...dialects.graph.meaning import MEANING, evaluate
 from ...dialects.graph.tensor import Tensor
 from ...dialects.module import MAIN
 from ...dialects.names import label_of
-from ...dialects.types import size_of, tensor_type
+from ...dialects.types import dtype_of, size_of, tensor_type
 from ...passes.training.conventions import SEED, STEP, state_variable
-from ...support.dtypes import INT64, Array, Shape
-from ...support.errors import ModelError
+from ...support.dtypes import INT64, Array, Shape, is_float
+from ...support.errors import ModelError, NeedsElementsError, UnsupportedError
 from .weights import Weight
 
 MAX_STATIC_ELEMENTS = 1 << 20
 """No larger tensor is computed while importing."""
+
+MAX_DECIDING_ELEMENTS = 256
+"""An input counts as deciding a shape only through tensors that are no larger."""
+
+_WEIGHING = graph.CompareOp | graph.ContractionOp | graph.ReduceOp | graph.ArgReduceOp
+"""On floats, these are a model's work, and no arithmetic on scales and sizes."""
 
 Mode = Literal["inference", "training", "evaluation"]
 
@@ -34,6 +40,21 @@ class Unknown:
     """Stands for a value that only a run can tell."""
 
     depends_on: str
+    input: str | None = None
+    """The input that the value follows from by mere shape arithmetic, if there is one."""
+
+    def through(self, op: Operation) -> "Unknown":
+        """What is unknown about an op's result, if this is one of its operands."""
+        is_small = all(size_of(x) <= MAX_DECIDING_ELEMENTS for x in (*op.operands, *op.results))
+        is_on_floats = any(is_float(dtype_of(operand)) for operand in op.operands)
+        weighs_data = is_on_floats and isinstance(op, _WEIGHING)
+        return self if is_small and not weighs_data else Unknown(self.depends_on)
+
+    def error(self, what: str) -> UnsupportedError:
+        message = f"{what} must be known when compiling, but depends on {self.depends_on}"
+        if self.input is None:
+            return UnsupportedError(f"{message}; shapes that depend on data are not supported")
+        return NeedsElementsError(f"{message}; make it a constant or an initializer", self.input)
 
 
 class Program:
@@ -113,13 +134,13 @@ class Program:
         """The value, or else an operand that must be evaluated first."""
         op = value.owner
         if isinstance(op, exchange.HostLoadOp):
-            return Unknown(f"the data of {op.resource.name()}")
+            return Unknown(f"the data of {op.resource.name()}", op.stream_name).through(op)
         if not isinstance(op, Operation) or not (type(op) in MEANING or value in self._variables):
             return Unknown("the course of a loop or a branch")
         arrays: list[Array] = []
         for operand in op.operands:
             if isinstance(array := self._known.get(operand, operand), SSAValue | Unknown):
-                return array
+                return array.through(op) if isinstance(array, Unknown) else array
             arrays.append(array)
         if size_of(value) > MAX_STATIC_ELEMENTS:
             return Unknown(f"a tensor of over {MAX_STATIC_ELEMENTS} elements ({label_of(op)!r})")

@@ -19,6 +19,10 @@ Step = Callable[[Tensor, list[Tensor]], tuple[Sequence[Value], Sequence[Value]]]
 """From the number of an iteration and what it is handed: what it hands on, and what it emits."""
 
 
+class TypesDifferError(UnsupportedError):
+    """The ways through a branch or a loop end in different shapes or element types."""
+
+
 def only_tensors(values: Sequence[Value]) -> list[Tensor]:
     tensors = [value for value in values if isinstance(value, Tensor)]
     if len(tensors) != len(values):
@@ -29,7 +33,7 @@ def only_tensors(values: Sequence[Value]) -> list[Tensor]:
 def _check_types(first: Sequence[Tensor], second: Sequence[Tensor], rule: str) -> None:
     types = [", ".join(str(tensor.value.type) for tensor in side) for side in (first, second)]
     if types[0] != types[1]:
-        raise UnsupportedError(f"{rule}, got ({types[0]}) and ({types[1]})")
+        raise TypesDifferError(f"{rule}, got ({types[0]}) and ({types[1]})")
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 
@@ -94,10 +95,10 @@ class Scope:
     def _blame(self, error: Exception, node: NodeProto, label: str) -> Error:
         if isinstance(error, Error) and str(error).startswith("node "):
             return error
-        kind = UnsupportedError if isinstance(error, UnsupportedError) else ModelError
-        if self.is_expansion:
-            return kind(str(error))
-        return kind(f"node {self.prefix + label!r} ({op_type_of(node)}): {error}")
+        place = "" if self.is_expansion else f"node {self.prefix + label!r} ({op_type_of(node)}): "
+        blamed = copy(error) if isinstance(error, UnsupportedError) else ModelError()
+        blamed.args = (f"{place}{error}",)
+        return blamed
 
     def _define(self, node: NodeProto, results: Sequence[Binding]) -> None:
         for name, result in zip_longest(node.output, results):

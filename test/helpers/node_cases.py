@@ -1,16 +1,20 @@
-"""Runs the node cases of the `onnx` package through the importer."""
+"""Runs the node cases of the `onnx` package, compiled or in the interpreter."""
 
-import re
 import warnings
 from functools import cache
 
 import numpy as np
 import onnx
-from helpers.onnx_models import assert_same, interpret
+from helpers.onnx_models import imported
 from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.runner import Runner
 
-from abele.support.errors import UnsupportedError
+import abele
+from abele.dialects.interpreter import Interpreter
+from abele.frontend.feeds import KnownInput
+from abele.frontend.onnx import check_support, read_model
+from abele.support.errors import NeedsElementsError
 
 
 @cache
@@ -20,29 +24,48 @@ def node_cases():
         return {case.name: case for case in load_model_tests(kind="node")}
 
 
-def _arrays(infos, values):
-    arrays = [numpy_helper.to_array(v) if isinstance(v, onnx.TensorProto) else v for v in values]
-    return {
-        info.name: np.asarray(array) if info.type.HasField("tensor_type") else np.zeros(())
-        for info, array in zip(infos, arrays, strict=True)
-    }
+def _arrays(values):
+    return [numpy_helper.to_array(v) if isinstance(v, onnx.TensorProto) else v for v in values]
 
 
-def check_node_case(case):
-    """Inputs that decide a shape become initializers. Raises `UnsupportedError` to decline."""
+def run_interpreted(model, inputs):
+    """As a backend would, but with no passes and no kernels."""
+    check_support(read_model(model))
+    names = [input.name for input in model.graph.input]
+    arrays = dict(zip(names, map(np.asarray, inputs), strict=True))
+    shapes = {name: array.shape for name, array in arrays.items()}
+    while True:
+        try:
+            module, read = imported(model, shapes)
+            return list(Interpreter(module, read.bound).run(arrays).values())
+        except NeedsElementsError as error:
+            shapes[error.input] = KnownInput.of(shapes[error.input], arrays[error.input])
+
+
+def check_node_case(case, run=None):
+    """Judges as the `onnx` package does. `run` raises `UnsupportedError` to decline."""
     for inputs, outputs in case.data_sets:
-        model = onnx.ModelProto()
-        model.CopyFrom(case.model)
-        inputs = _arrays(model.graph.input, inputs)
-        while True:
-            try:
-                got = interpret(model, inputs)
-                break
-            except UnsupportedError as error:
-                if not (match := re.search(r"the data of input '(.*?)'", str(error))):
-                    raise
-                tensor = numpy_helper.from_array(inputs.pop(match[1]), match[1])
-                model.graph.initializer.append(tensor)
-        narrow = [array for array in got.values() if array.dtype.name == "bfloat16"]
-        rtol = max(case.rtol, 2**-6) if narrow else case.rtol
-        assert_same(got, _arrays(model.graph.output, outputs), rtol, case.atol)
+        got = (run or abele.backend.run_model)(case.model, _arrays(inputs))
+        Runner.assert_similar_outputs(_arrays(outputs), got, case.rtol, case.atol)
+
+
+def judge(case):
+    """A verdict, which is passed, refused, noisy or wrong, and the message that goes with it."""
+    try:
+        check_node_case(case)
+    except abele.UnsupportedError as error:
+        return "refused", str(error)
+    except Exception as error:
+        is_noisy = isinstance(error, AssertionError) and _is_exact_inverse_dft(case)
+        return "noisy" if is_noisy else "wrong", f"{type(error).__name__}: {error}"
+    return "passed", ""
+
+
+def _is_exact_inverse_dft(case):
+    """Two cases expect an f32 FFT's 1.9e-7 where the answer is 0, so f64 must judge instead."""
+    if not case.name.startswith("test_dft_inverse"):
+        return False
+    ((inputs, _),) = case.data_sets
+    exact = np.fft.ifft(inputs[0].astype(np.float64) @ [1, 1j], axis=1)
+    (got,) = abele.backend.run_model(case.model, inputs)
+    return np.allclose(got, np.stack([exact.real, exact.imag], -1), case.rtol, case.atol)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from ....dialects.graph.tensor import Tensor, normal_axis, stack
 from ....support.dtypes import BOOL
-from ....support.errors import UnsupportedError
+from ....support.errors import NeedsElementsError, UnsupportedError
 from ..node import Node, expect
 from ..program import Unknown
-from ..regions import branch, loop, only_tensors
+from ..regions import TypesDifferError, branch, loop, only_tensors
 from ..rules import rule
 from ..value import Value
 
@@ -33,9 +33,15 @@ def conditional(node: Node, condition: Tensor) -> list[Value]:
     def arm(taken: bool) -> list[Value]:
         return node.inline(node.graph("then_branch" if taken else "else_branch"), [])
 
-    if isinstance(known := node.program.evaluate(condition), Unknown):
+    if not isinstance(known := node.program.evaluate(condition), Unknown):
+        return arm(bool(known))
+    try:
         return [*branch(node.program, condition, lambda: arm(True), lambda: arm(False))]
-    return arm(bool(known))
+    except TypesDifferError as error:
+        if known.input is None:
+            raise
+        # The condition decides a shape.
+        raise NeedsElementsError(str(error), known.input) from None
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,9 @@ class _Loop:
         return goes_on, results[: len(carried)], results[len(carried) :]
 
     def _holds(self, condition: Tensor | None) -> bool:
-        return condition is None or bool(self.node.static(condition, "the loop's condition"))
+        # A condition that the body computes would take all of the loop's work with it.
+        is_given = condition is self.condition
+        return not condition or bool(self.node.static(condition, "the loop's condition", is_given))
 
     def counted(self) -> list[Value]:
         """An `scf.for` that runs to its end."""

@@ -157,6 +157,8 @@ def compress(node: Node, x: Tensor, condition: Tensor) -> Tensor:
 
 @rule("NonZero")
 def non_zero(node: Node, x: Tensor) -> Tensor:
+    # Compiling for each value of the input would leave the run nothing to do.
+    node.static(x, "the size of its result", may_specialize=False)
     flat = _true_positions(node, x.cast(BOOL))
     strides = [prod(x.shape[axis + 1 :]) for axis in range(x.rank)]
     return (flat / flat.like(strides).along(0, 2)).rem(flat.like(x.shape).along(0, 2))

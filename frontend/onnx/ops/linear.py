@@ -5,9 +5,10 @@ from collections import Counter
 from dataclasses import dataclass
 from math import prod
 
+from ....dialects.graph import MatmulOp, SelectOp, SoftmaxOp
 from ....dialects.graph.base import broadcast_shapes
 from ....dialects.graph.tensor import Tensor
-from ....support.dtypes import FLOAT64, is_float
+from ....support.dtypes import FLOAT64, is_float, widened
 from ..node import Node, expect
 from ..rules import rule
 
@@ -21,8 +22,23 @@ def product(a: Tensor, b: Tensor, transpose_a: bool = False, transpose_b: bool =
     return y.squeeze([axis for axis, x in ((y.rank - 2, a), (y.rank - 1, b)) if x.rank == 1])
 
 
+def _unrounded(shares: Tensor) -> Tensor | None:
+    """The f32 result of the softmax, masked or not, that these 16-bit floats are rounded from."""
+    op, mask = shares.value.owner, None
+    if isinstance(op, SelectOp) and op.on_false.has_one_use():
+        op, mask = op.on_false.owner, op
+    if not isinstance(op, SoftmaxOp) or op.log:
+        return None
+    wide = shares.wrap(SoftmaxOp(shares.wrap(op.input).widen().value, op.row_axis))
+    return wide.unless(wide.wrap(mask.condition), wide.wrap(mask.on_true).widen()) if mask else wide
+
+
 @rule("MatMul")
 def matmul(_node: Node, a: Tensor, b: Tensor) -> Tensor:
+    # Attention's weights are summed in f32, so rounding them on the way would only lose bits.
+    is_narrow = a.dtype == b.dtype != widened(a.dtype)
+    if is_narrow and min(a.rank, b.rank) > 1 and (shares := _unrounded(a)):
+        return a.wrap(MatmulOp(shares.value, b.value, dtype=a.dtype))
     return product(a, b)
 
 

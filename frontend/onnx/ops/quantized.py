@@ -72,9 +72,16 @@ def dynamic_quantize(_node: Node, x: Tensor) -> list[Tensor]:
 
 @rule("MatMulInteger")
 def matmul_integer(
-    _node: Node, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
+    node: Node, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
-    return product(_centered(a, a_zero, -2), _centered(b, b_zero, -1))
+    rows = _centered(a, a_zero, -2)
+    if min(a.rank, b.rank) < 2:
+        return product(rows, _centered(b, b_zero, -1))
+    # The weights stay bytes, so their zero point is taken out of the sums instead.
+    sums = rows.matmul(b)
+    if b_zero is None or node.is_zero(b_zero):
+        return sums
+    return sums - rows.sum([a.rank - 1]) * _along(b_zero, -1, b.rank).cast(INT32)
 
 
 @rule("ConvInteger")

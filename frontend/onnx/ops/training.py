@@ -22,16 +22,12 @@ _DEFAULT_RATIO = 0.5
 def dropout(
     node: Node, x: Tensor, ratio: Tensor | None = None, training: Tensor | None = None
 ) -> list[Tensor]:
-    def is_zero(tensor: Tensor) -> bool:
-        value = node.program.evaluate(tensor)
-        return not isinstance(value, Unknown) and not value.any()
-
     mode, mask_dtype = node.program.mode, BOOL if node.version >= 10 else x.dtype
     if node.version < 12:
         # These versions leave it to the runtime to know whether it trains.
         training = node.constant(mode == "training", BOOL)
     ratio = ratio or node.constant(node.real("ratio", _DEFAULT_RATIO), FLOAT32)
-    drops = training is not None and not is_zero(training) and not is_zero(ratio)
+    drops = training is not None and not node.is_zero(training) and not node.is_zero(ratio)
     if training and drops and mode == "inference":
         # Inference ignores the mode that a model was exported in, but not a switch or a mask.
         is_switch = isinstance(node.program.evaluate(training), Unknown)

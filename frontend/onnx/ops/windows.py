@@ -12,6 +12,7 @@ from ....dialects.graph.base import broadcast_shapes
 from ....dialects.graph.tensor import Tensor
 from ....dialects.graph.window import Ends
 from ....support.dtypes import Shape
+from ....support.errors import UnsupportedError
 from ..node import Node, expect
 from ..rules import rule
 
@@ -166,6 +167,12 @@ def max_pool(node: Node, x: Tensor) -> list[Tensor]:
 @rule("AveragePool")
 def average_pool(node: Node, x: Tensor) -> Tensor:
     pool, wide = _Pool(node, x), x.widen()
+    overhung = [w for w, s in zip(pool.windows, pool.stated, strict=True) if w.pad[1] > s.pad[1]]
+    if node.flag("count_include_pad") and any(w.kernel_dilation > 1 for w in overhung):
+        raise UnsupportedError(
+            "ONNX and onnxruntime disagree on whether count_include_pad counts what a dilated "
+            "window overhangs in ceil_mode; state that padding in pads instead"
+        )
     shares = 1 / pool.counts(wide, node.flag("count_include_pad"))
     return (pool(Combiner.SUM, wide) * shares).cast(x.dtype)
 

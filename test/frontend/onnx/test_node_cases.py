@@ -1,30 +1,45 @@
-"""A fixed sample of the `onnx` package's node cases: every fourth of each op, and its last."""
+"""Fixed samples of the `onnx` package's node cases. `make conformance` compiles them all."""
 
 from collections import defaultdict
 
-from helpers.node_cases import check_node_case, node_cases
+import pytest
+from helpers.node_cases import check_node_case, judge, node_cases, run_interpreted
 
 from abele.frontend.onnx.ops import RULES
 from abele.support.errors import UnsupportedError
 
-TOO_EXACT = (
-    # The op's own body, which rounds to f16 at each step, ends one unit in the last place away.
-    "attention_4d_causal_fp16",
-    # The expected zeros hold rounding errors that exceed the tolerance.
-    "dft_inverse",
-)
+COMPILED = {
+    "passed": """
+        attention_4d_causal_fp16 bitshift_right_uint16 cast_FLOAT_to_BFLOAT16 cumsum_1d_reverse
+        einsum_batch_matmul gru_defaults if logsoftmax_small_log_probability_float64_axis_1_expanded
+        loop11 matmulinteger range_float_type_positive_delta resize_upsample_scales_nearest
+        scan9_sum slice_neg_steps top_k
+    """,
+    "refused": """
+        averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True bernoulli
+        cast_FLOAT_to_INT4 equal_string identity_sequence nonzero_example training_dropout
+    """,
+    "noisy": "dft_inverse",
+}
 
 
-def test_a_sample_is_right_or_refused():
+@pytest.mark.parametrize("verdict", COMPILED)
+def test_a_sample_through_the_backend(verdict):
+    for name in COMPILED[verdict].split():
+        given, message = judge(node_cases()[f"test_{name}"])
+        assert given == verdict, f"{name}: {message}"
+
+
+def test_every_fourth_case_of_each_op_is_right_or_refused_in_the_interpreter():
     by_op = defaultdict(list)
     for name, case in sorted(node_cases().items()):
-        if len(case.model.graph.node) == 1 and not any(word in name for word in TOO_EXACT):
+        if len(case.model.graph.node) == 1 and "dft_inverse" not in name:
             by_op[case.model.graph.node[0].op_type].append(case)
     passed = set()
     for op_type, cases in by_op.items():
         for case in [*cases[::4], cases[-1]]:
             try:
-                check_node_case(case)
+                check_node_case(case, run_interpreted)
             except UnsupportedError:
                 continue
             except AssertionError as error:
@@ -32,4 +47,4 @@ def test_a_sample_is_right_or_refused():
             passed.add(op_type)
     # The cases of the ops on sequences have sequences as their inputs or outputs.
     ruled = {op for op in RULES if op in by_op and "Sequence" not in op and "Optional" not in op}
-    assert ruled | {"Attention", "RotaryEmbedding", "Mish", "AffineGrid"} <= passed
+    assert ruled - {"NonZero"} | {"Attention", "RotaryEmbedding", "Mish", "AffineGrid"} <= passed
