@@ -1,17 +1,22 @@
 """The choices that a user can make about compiling and running."""
 
+import os
 import tomllib
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from math import isfinite
 from numbers import Integral, Real
+from os import PathLike
 from pathlib import Path
+from typing import Literal, cast
 
 from ..support.errors import OptionError
 from .files.text import decode
 from .messages import reason, suggestion
 
 MAX_THREADS = 1024
+MAX_MICRO_BATCHES = 1 << 20
+_MAX_ACCUMULATION_STEPS = 1 << 31
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +31,12 @@ class Options:
 
     recompute: bool | None = None
     """Whether training computes activations again, to keep fewer of them. None means False."""
+
+    accumulation_steps: int = 1
+    """How many steps of training add up their gradients, whose mean then makes one update."""
+
+    spill_dir: str | PathLike[str] | None = None
+    """The folder for the files that hold remote tensors. None means the cache folder."""
 
     update_batch_norm: bool = False
     """Whether training normalises by each batch's statistics, and updates the running ones."""
@@ -45,9 +56,41 @@ class Options:
     outline_threshold: float = 1.0
     """What a sequence must be worth to be outlined. A matmul is worth 1000, a cheap op 0.1."""
 
+    micro_batches: int | None = None
+    """In how many pieces a batch is computed, one after the other. None means 1."""
+
+    batch_method: Literal["unroll-dynamic", "unroll-static", "loop"] | None = None
+    """How micro-batches are spelled out. None means `unroll-dynamic` up to 16, and then `loop`."""
+
+    batch_context: Literal["forward", "backward"] | None = None
+    """Whether the batch is cut before differentiation or after. None: before, unless it loops."""
+
+    batch_schedule: Literal["isomorphic", "scheduler"] = "isomorphic"
+    """With `scheduler`, weights are updated during the last micro-batch, and not after it."""
+
+    concat_on_device_change: bool = True
+    """Whether a batch crosses to another device whole, or else micro-batch by micro-batch."""
+
+    concat_on_phase_change: bool = True
+    """Whether a batch is joined where the phase changes."""
+
     def __post_init__(self) -> None:
+        if self.micro_batches is not None:
+            count = whole_number("micro_batches", self.micro_batches, MAX_MICRO_BATCHES)
+            object.__setattr__(self, "micro_batches", count)
+        if self.batch_method is not None:
+            _check_word(
+                "batch_method", self.batch_method, "unroll-dynamic", "unroll-static", "loop"
+            )
+        if self.batch_context is not None:
+            _check_word("batch_context", self.batch_context, "forward", "backward")
+        _check_word("batch_schedule", self.batch_schedule, "isomorphic", "scheduler")
         if self.threads is not None:
             object.__setattr__(self, "threads", whole_number("threads", self.threads, MAX_THREADS))
+        steps = whole_number("accumulation_steps", self.accumulation_steps, _MAX_ACCUMULATION_STEPS)
+        object.__setattr__(self, "accumulation_steps", steps)
+        if self.spill_dir is not None:
+            object.__setattr__(self, "spill_dir", _folder("spill_dir", self.spill_dir))
         for field in fields(self):
             if field.type is bool:
                 check_switch(field.name, getattr(self, field.name))
@@ -67,6 +110,13 @@ def whole_number(name: str, value: object, largest: int, least: int = 1) -> int:
     raise OptionError(f"{name} must be a whole number from {least} to {largest}, got {value!r}")
 
 
+def _folder(name: str, value: object) -> str:
+    path = os.fspath(cast("PathLike[str]", value)) if isinstance(value, PathLike) else value
+    if not isinstance(path, str) or not path or "\0" in path:
+        raise OptionError(f"{name} must be the path of a folder, got {value!r}")
+    return path
+
+
 def _number(name: str, value: object) -> float:
     if not isinstance(value, bool) and isinstance(value, Real):
         with suppress(OverflowError):
@@ -80,9 +130,14 @@ def check_switch(name: str, value: object) -> None:
         raise OptionError(f"{name} must be true or false, got {value!r}")
 
 
+def _check_word(name: str, value: object, *words: str) -> None:
+    if value not in words:
+        raise OptionError(f"{name} must be one of {', '.join(words)}, got {value!r}")
+
+
 def compilation_key(options: Options) -> str:
     """The options that shape an executable. One executable runs on any number of threads."""
-    return repr(replace(options, threads=None))
+    return repr(replace(options, threads=None, spill_dir=None))
 
 
 def read_options(path: Path) -> Options:

@@ -18,8 +18,21 @@ _COMMUTATIVE_BITS = (graph.AndOp, graph.OrOp, graph.XorOp)
 
 
 def producer(value: SSAValue, kind: type[_OpT]) -> _OpT | None:
+    """The op that makes the value, if it is of this kind and its users may take over its work."""
     owner = value.owner
-    return owner if isinstance(owner, kind) else None
+    return owner if isinstance(owner, kind) and not _leaves_its_place(owner, value) else None
+
+
+def _leaves_its_place(op: Operation, value: SSAValue) -> bool:
+    """Whether the value is used in another phase or on another device. A constant is everywhere."""
+    here = graph.placement_of(op)
+    if not op.operands or (here.phase is None and here.device is None):
+        return False
+    return any(
+        None not in (mine, theirs) and mine != theirs
+        for there in (graph.placement_of(use.operation) for use in value.uses)
+        for mine, theirs in ((here.phase, there.phase), (here.device, there.device))
+    )
 
 
 def splat_of(value: SSAValue) -> int | float | None:

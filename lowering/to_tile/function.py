@@ -17,6 +17,7 @@ from ...passes.analysis import AliasAnalysis, Liveness, VariableHazards
 from ...support.errors import UnsupportedError
 from .buffers import Buffer, StepBuilder, Variables
 from .homes import Homes, Request
+from .series import Series
 
 Rule = Callable[["FunctionLowering", Any], None]
 _RuleT = TypeVar("_RuleT", bound=Rule)
@@ -66,11 +67,13 @@ class FunctionLowering:
 
         self.steps = StepBuilder(block, variables)
         self.buffers: dict[SSAValue, Buffer] = dict(zip(function.args, parameters, strict=False))
+        self.loop_indices: dict[SSAValue, SSAValue] = {}
         self.results = parameters[len(function.args) :]
         self.streams = self._declare_streams(liveness.ops)
         self.hazards = VariableHazards(liveness, aliases)
         outputs = {stream: home for stream, home in self.streams.items() if stream in stored_once}
-        self._homes = Homes(liveness, self.hazards, outputs, self.results)
+        self.series = Series(self.buffers)
+        self._homes = Homes(liveness, self.hazards, outputs, self.results, self.series)
 
     def _declare_streams(self, ops: Sequence[Operation]) -> dict[StreamResource, Buffer]:
         streams: dict[StreamResource, Buffer] = {}
@@ -132,6 +135,11 @@ class FunctionLowering:
         request = Request(op, [self[operand] for operand in others], in_step_buffers, spare)
         order = range(len(shape)) if order is None else order
         home = self.buffers[value] = self._homes.choose(self.steps, value, order, request)
+        return home
+
+    def start_series(self, value: SSAValue) -> Buffer:
+        """Chooses where a tensor will be built, by where it is wanted once it is complete."""
+        home = self.buffers[value] = self._homes.start_series(self.steps, value)
         return home
 
     def packed_home(self, value: SSAValue) -> Buffer:

@@ -18,6 +18,7 @@ from ...dialects.strided import Layout
 from ...dialects.types import dtype_of, shape_of, size_of
 from ...passes.analysis import Liveness, VariableHazards
 from .buffers import Buffer, StepBuilder, inverse
+from .series import Series, completed
 
 _LOOKAHEAD = 12
 """How many views and concatenations are followed. Past that, a copy does the work."""
@@ -65,10 +66,11 @@ class Homes:
         hazards: VariableHazards,
         outputs: dict[StreamResource, Buffer],
         results: Sequence[Buffer],
+        series: Series,
     ):
         """`outputs` holds the streams that are stored just once."""
         self._liveness, self._hazards = liveness, hazards
-        self._outputs, self._results = outputs, results
+        self._outputs, self._results, self._series = outputs, results, series
         self._concatenations: dict[SSAValue, Buffer] = {}
         self._shared: set[SSAValue] = set()
         """The memory of concatenations, in which their parts may live on."""
@@ -85,10 +87,31 @@ class Homes:
         wanted = Layout.dense(shape_of(value), order)
         final = self._final_forms.get(value, value) if wanted.is_row_major else value
         home = self._find(steps, final, order, request, _LOOKAHEAD)
-        for candidate in (home, self._spare(request.spare, wanted)):
-            if candidate is not None and request.accepts(candidate):
-                return candidate
+        if home is not None and request.accepts(home):
+            return home
+        if continued := self._continue_series(value, wanted, request):
+            return continued
+        spare = self._spare(request.spare, wanted)
+        if spare is not None and request.accepts(spare):
+            return spare
         return steps.alloc(shape_of(value), dtype_of(value), order)
+
+    def start_series(self, steps: StepBuilder, value: SSAValue) -> Buffer:
+        shape = shape_of(value)
+        self._series.members.add(value)
+        home = self._find(steps, completed(value), range(len(shape)), None, _LOOKAHEAD)
+        return home or steps.alloc(shape, dtype_of(value))
+
+    def _continue_series(self, value: SSAValue, wanted: Layout, request: Request) -> Buffer | None:
+        """The buffer of a running result that the op reads only where it writes."""
+        for operand in request.producer.operands:
+            buffer = self._series.offered(operand, request.producer)
+            fits = operand.type == value.type and buffer in request.reads_in_step
+            if buffer and fits and buffer.layout.inner_axis == wanted.inner_axis:
+                self._series.members.remove(operand)
+                self._series.members.add(value)
+                return buffer
+        return None
 
     def _spare(self, buffer: Buffer | None, wanted: Layout) -> Buffer | None:
         """The buffer, if a new one would be just like it. Then no later step can differ."""
@@ -121,6 +144,8 @@ class Homes:
                     home = steps.state(user.symbol)
             elif isinstance(user, graph.ConcatOp):
                 home = self._part_of(steps, user, use.index, order, lookahead)
+            elif isinstance(user, graph.DynamicUpdateOp) and request and value is user.update:
+                home = self._part_to_update(user)
             elif isinstance(user, graph.TransposeOp):
                 back = inverse(user.perm.get_values())
                 after = [back[axis] for axis in order]
@@ -131,6 +156,12 @@ class Homes:
             if home is not None and home.layout.inner_axis == wanted.inner_axis:
                 return home
         return None
+
+    def _part_to_update(self, op: graph.DynamicUpdateOp) -> Buffer | None:
+        """A value may lie there only until the update, as later ones may overwrite it."""
+        whole = self._series.offered(op.input, op)
+        is_last_use = self._liveness.life(op.update).stop == self._liveness.position(op) + 1
+        return self._series.part(op, whole) if whole and is_last_use else None
 
     def _part_of(
         self,
