@@ -6,7 +6,7 @@ Nothing here imports onnx, xdsl or numba until the cache has missed.
 import json
 import os
 import pickle
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple
 from functools import cached_property
@@ -81,6 +81,13 @@ class Model:
         if key:
             self._cache.put(key, executable.to_bytes())
         return executable
+
+    def with_known_inputs(self, shapes: Shapes, arrays: Mapping[str, Array]) -> Shapes:
+        """`shapes`, with the elements of those of `arrays` that decide a shape."""
+        if not arrays:
+            return shapes
+        with self.unchanged():
+            return self.source.with_known_inputs(shapes, self.fetch, arrays)
 
     def survey(self, shapes: Shapes | None, options: Options, recipe: Recipe) -> Survey | None:
         """What would train. Without `shapes`, it is None if the model takes no guessed ones."""

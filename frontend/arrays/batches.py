@@ -1,10 +1,11 @@
 """Matches the arrays in a file to a model's inputs, and walks them in batches."""
 
 from collections.abc import Iterator, Mapping
+from math import prod
 
 from ...support.dtypes import Array
 from ...support.errors import InputError
-from ..feeds import ArrayType, Shapes, can_cast, cast, check_feed, feedable
+from ..feeds import MAX_DECIDING_ELEMENTS, ArrayType, Shapes, can_cast, cast, check_feed, feedable
 from ..messages import listed, shape_text
 from ..signature import Signature
 from .reading import UNNAMED, ArrayReader, StoredArray
@@ -88,6 +89,14 @@ class Batches(Feeds):
         for index in range(len(self)):
             rows = range(self.rows)[index * self._size :][: self._size]
             yield whole | {name: self._read(name, rows) for name in self._walked}
+
+    def small_arrays(self) -> dict[str, Array]:
+        """Those of the first batch that are small enough to decide a shape."""
+        return {
+            name: self._read(name, range(self._size) if name in self._walked else None)
+            for name, shape in self.shapes.items()
+            if prod(shape) <= MAX_DECIDING_ELEMENTS
+        }
 
     def check_outputs(self, feed: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
         """Refuses outputs for which joining the batches would give a wrong answer."""

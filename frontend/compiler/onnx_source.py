@@ -11,8 +11,8 @@ from xdsl.passes import ModulePass
 
 from ...dialects.module import new_module
 from ...support.dtypes import Array
-from ...support.errors import ModelError
-from ..feeds import Shapes
+from ...support.errors import ModelError, NeedsElementsError
+from ..feeds import KnownInput, Shapes
 from ..onnx import ImportOnnxPass, check_support, read_model
 from ..onnx.export import export_model
 from ..options import Options
@@ -57,6 +57,18 @@ class OnnxSource(Source):
         module = new_module()
         importer.import_into(module, self._model)
         return self.apply(module, rest)
+
+    def with_known_inputs(
+        self, shapes: Shapes, fetch: Sequence[str], arrays: Mapping[str, Array]
+    ) -> Shapes:
+        try:
+            ImportOnnxPass.of(shapes, fetch).import_into(new_module(), self._model)
+        except NeedsElementsError as error:
+            if (array := arrays.get(error.input)) is None:
+                raise
+            known = {**shapes, error.input: KnownInput.of(array.shape, array)}
+            return self.with_known_inputs(known, fetch, arrays)
+        return shapes
 
     def fingerprint(self) -> str:
         return self._model.fingerprint()

@@ -80,6 +80,12 @@ class Source(ABC):
     def explaining(self, when: str = "") -> AbstractContextManager[None]:
         """Reports xDSL's exceptions as errors in this source."""
 
+    def with_known_inputs(
+        self, shapes: Shapes, fetch: Sequence[str], arrays: Mapping[str, Array]
+    ) -> Shapes:
+        """`shapes`, with the elements of those of `arrays` that decide a shape."""
+        return shapes
+
     def fingerprint(self) -> str:
         """Tells this model's graph from others, whatever the values of its weights."""
         return hashlib.sha256(ascii(sorted(self.op_counts.items())).encode()).hexdigest()

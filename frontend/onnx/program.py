@@ -21,13 +21,11 @@ from ...dialects.types import dtype_of, size_of, tensor_type
 from ...passes.training.conventions import SEED, STEP, state_variable
 from ...support.dtypes import INT64, Array, Shape, is_float
 from ...support.errors import ModelError, NeedsElementsError, UnsupportedError
+from ..feeds import MAX_DECIDING_ELEMENTS
 from .weights import Weight
 
 MAX_STATIC_ELEMENTS = 1 << 20
 """No larger tensor is computed while importing."""
-
-MAX_DECIDING_ELEMENTS = 256
-"""An input counts as deciding a shape only through tensors that are no larger."""
 
 _WEIGHING = graph.CompareOp | graph.ContractionOp | graph.ReduceOp | graph.ArgReduceOp
 """On floats, these are a model's work, and no arithmetic on scales and sizes."""

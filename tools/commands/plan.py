@@ -34,7 +34,8 @@ def main(flags: Namespace) -> None:
 def _shapes(flags: Namespace, model: Model) -> Shapes:
     if flags.input is not None:
         with ArrayReader(flags.input) as reader:
-            return batches_of(flags, model, reader).shapes
+            batches = batches_of(flags, model, reader)
+            return model.with_known_inputs(batches.shapes, batches.small_arrays())
     if flags.data is not None:
         with ArrayReader(flags.data) as reader:
             return Examples(model.signature, reader, flags.batch_size).shapes
