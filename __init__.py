@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .frontend.training.session import TrainingSession
     from .support.errors import (
         AmbiguityError,
+        BudgetError,
         Error,
         InputError,
         ModelError,
@@ -24,6 +25,7 @@ else:
         "Adam": ".frontend.training.optimizers",
         "AdamW": ".frontend.training.optimizers",
         "AmbiguityError": ".support.errors",
+        "BudgetError": ".support.errors",
         "Builder": ".frontend.builder",
         "Error": ".support.errors",
         "InferenceSession": ".frontend.session",
@@ -54,6 +56,7 @@ __all__ = [
     "Adam",
     "AdamW",
     "AmbiguityError",
+    "BudgetError",
     "Builder",
     "Error",
     "InferenceSession",

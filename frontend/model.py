@@ -1,26 +1,35 @@
 """A model as a session sees it: answered from the disk cache where possible, else compiled.
 
-Nothing here imports onnx, xdsl or numba until the cache has missed.
+Nothing here imports onnx, xdsl or numba until the cache has missed, and under a budget not even
+then: child processes do the compiler's work.
 """
 
 import json
 import os
 import pickle
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import astuple
-from functools import cached_property
+from dataclasses import astuple, replace
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 
-from ..runtime.cache import Cache, digest
-from ..runtime.executable import Executable
+from ..runtime.cache import Cache, digest, spill_folder
+from ..runtime.demand import Demand, largest_tensor
+from ..runtime.executable import Executable, Variable
+from ..runtime.machine import Machine
 from ..support.dtypes import Array
-from ..support.errors import ModelError
+from ..support.errors import DoesNotFit
+from ..support.files import uncache
+from .budget.allowance import COMPILER, region_bytes
+from .budget.isolated import compile_in_children, isolated_compiler
+from .budget.keeper import Budget, Need
+from .budget.snapshot import Snapshot
 from .feeds import Shapes
-from .files.stamps import Stamps, changed_file, stamp, stamps_of
+from .files.pieces import ModelFiles
+from .files.stamps import Stamps, changed_file, check_unchanged, stamp, stamps_of
 from .options import Options, compilation_key
 from .signature import Signature, TensorInfo
 from .training.recipe import Recipe, Survey
@@ -29,19 +38,36 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
     from .builder import Builder
-    from .compiler.sources import Source
+    from .compiler.service import Compiler
 
 ModelLike: TypeAlias = "str | os.PathLike[str] | ModelProto | Builder"
+
+_Answer = TypeVar("_Answer")
+
+
+class Request(NamedTuple):
+    """What tells one of a model's programs from the others."""
+
+    shapes: Shapes
+    recipe: Recipe | None = None
 
 
 class Model:
     """One version of a model. It refuses to go on once its files have changed."""
 
-    def __init__(self, model: ModelLike, fetch: Sequence[str] = ()):
+    def __init__(self, model: ModelLike, fetch: Sequence[str] = (), budget: Budget | None = None):
         """`fetch` names tensors that take the place of the outputs."""
         self.fetch = list(dict.fromkeys(fetch))
+        self.budget = budget or Budget(Options())
+        self.expected: list[Request] = []
+        """Programs to come. A budget that is refused names one that works for all of them."""
         self._cache = Cache()
         self._origin = Path(model).absolute() if isinstance(model, str | os.PathLike) else model
+        self._is_file = isinstance(self._origin, Path)
+        self._snapshot: Snapshot | None = None
+        if not self._is_file and self.budget.memory is not None:
+            self._snapshot = Snapshot(model, spill_folder(self.budget.options.spill_dir))
+            self._origin = self._snapshot.path
         self._stamps: Stamps = {}
         self.bound: dict[str, Array] = {}
         """The weights of a model that is in memory."""
@@ -52,98 +78,170 @@ class Model:
     def files(self) -> list[str]:
         return list(self._stamps)
 
-    @cached_property
-    def source(self) -> "Source":
-        """The model as the compiler reads it. Use it inside `unchanged`."""
-        from .compiler.sources import open_source
+    def new_machine(self, options: Options) -> Machine:
+        check = partial(check_unchanged, self._stamps, quickly=True)
+        return self.budget.govern(Machine(options.threads, self.bound, options.spill_dir, check))
 
-        return open_source(self._origin)
+    def close(self) -> None:
+        if self._snapshot is not None:
+            self._snapshot.close()
 
     @contextmanager
     def unchanged(self) -> Generator[None]:
         """Guards a block that reads the files, so that two versions are never mixed."""
-        self._check_files()
-        yield
-        self._check_files()
+        try:
+            check_unchanged(self._stamps)
+            yield
+            check_unchanged(self._stamps)
+        finally:
+            self._uncache()
+
+    @contextmanager
+    def compiler(self) -> Generator["Compiler"]:
+        """The compiler, and the memory that it needs."""
+        with self.unchanged(), self.budget.room():
+            if not self._is_isolated:
+                yield self._own_compiler
+            elif (copy := self._snapshot) is not None:
+                yield isolated_compiler(copy.path, copy.is_ir, copy.name)
+            else:
+                yield isolated_compiler(Path(str(self._origin)))
 
     def executable(
         self, shapes: Shapes, options: Options, recipe: Recipe | None = None
     ) -> Executable:
-        key = self._key("executable", shapes, options, recipe)
-        if key and (cached := self._cache.get(key)):
-            return Executable.from_bytes(cached)
-
-        from .compiler.driver import build
-
-        with self.unchanged():
-            training = recipe and recipe.training
-            executable = build(self.source, shapes, self.fetch, options, self._cache, training)
-        if key:
-            self._cache.put(key, executable.to_bytes())
+        executable, orders = self.draft(request := Request(shapes, recipe), options)
+        if orders:
+            with self.budget.room():
+                executable = executable.with_code(self._compile(orders))
+            if key := self._key(request, self.budget.applied(options)):
+                self._cache.put(key, executable.to_bytes())
         return executable
+
+    def draft(self, request: Request, options: Options) -> tuple[Executable, list[bytes]]:
+        """A program that fits, and orders for those of its kernels that are yet to be compiled."""
+        applied = self.budget.applied(options)
+        if (room := region_bytes(applied)) is not None and room < COMPILER:
+            self._refuse(request, options)
+        try:
+            executable, orders = self._draft(request, applied)
+        except DoesNotFit as misfit:
+            self._refuse(request, options, misfit)
+        if self.budget.adopt(Demand.of(executable)):
+            return self.draft(request, options)
+        return executable, orders
+
+    def need(self, request: Request, options: Options) -> Need:
+        """The least room for a program, if that is more than the compiler takes anyway."""
+        try:
+            executable, _ = self._draft(request, replace(options, memory=self.budget.floor))
+        except DoesNotFit as misfit:
+            return Need(misfit.least, misfit.tensor)
+        return Need(0, largest_tensor(executable))
 
     def with_known_inputs(self, shapes: Shapes, arrays: Mapping[str, Array]) -> Shapes:
         """`shapes`, with the elements of those of `arrays` that decide a shape."""
         if not arrays:
             return shapes
-        with self.unchanged():
-            return self.source.with_known_inputs(shapes, self.fetch, arrays)
+        with self.compiler() as compiler:
+            return compiler.with_known_inputs(shapes, self.fetch, arrays)
 
     def survey(self, shapes: Shapes | None, options: Options, recipe: Recipe) -> Survey | None:
         """What would train. Without `shapes`, it is None if the model takes no guessed ones."""
-        key = self._key("survey", shapes, options, recipe)
+        options = replace(options, memory=None)
+        key = self._digest("survey", repr(shapes), compilation_key(options), recipe.key)
+        return self._recall(key, lambda compiler: compiler.survey(shapes, options, recipe))
+
+    @cached_property
+    def weights(self) -> dict[str, Variable]:
+        with self.compiler() as compiler:
+            return compiler.weights()
+
+    def exported(self, new: Mapping[str, int], data_name: str) -> ModelFiles:
+        """The files of the model with `new` weights, of these sizes."""
+        key = self._digest("export", sorted(new.items()), data_name)
+        return self._recall(key, lambda compiler: compiler.export(new, data_name))
+
+    @property
+    def _is_isolated(self) -> bool:
+        return self.budget.isolates and isinstance(self._origin, Path)
+
+    @cached_property
+    def _own_compiler(self) -> "Compiler":
+        from .compiler.service import Compiler
+
+        return Compiler(self._origin)
+
+    def _draft(self, request: Request, options: Options) -> tuple[Executable, list[bytes]]:
+        key = self._key(request, options)
+        if key and (cached := self._cache.get(key)):
+            return Executable.from_bytes(cached), []
+        with self.compiler() as compiler:
+            executable, orders = compiler.build(request.shapes, self.fetch, options, request.recipe)
+        if key and not orders:
+            self._cache.put(key, executable.to_bytes())
+        return executable, orders
+
+    def _compile(self, orders: Sequence[bytes]) -> dict[str, bytes]:
+        if self._is_isolated:
+            return compile_in_children(orders)
+
+        from ..lowering.numba.orders import fill_orders
+
+        return fill_orders(orders)
+
+    def _refuse(
+        self, request: Request, options: Options, misfit: DoesNotFit | None = None
+    ) -> NoReturn:
+        needs = [Need(misfit.least, misfit.tensor) if misfit else self.need(request, options)]
+        needs += (self.need(other, options) for other in self.expected if other != request)
+        raise self.budget.refusal(max(needs, key=lambda need: need.size)) from None
+
+    def _recall(self, key: str | None, ask: Callable[["Compiler"], _Answer]) -> _Answer:
         if key and (cached := self._cache.get(key)):
             # The cache is trusted with machine code as well.
             return pickle.loads(cached)
-
-        from .compiler.survey import survey
-
-        with self.unchanged():
-            found = survey(self.source, shapes, options, recipe.training)
+        with self.compiler() as compiler:
+            answer = ask(compiler)
         if key:
-            self._cache.put(key, pickle.dumps(found))
-        return found
+            self._cache.put(key, pickle.dumps(answer))
+        return answer
 
-    def _key(
-        self, kind: str, shapes: Shapes | None, options: Options, recipe: Recipe | None
-    ) -> str | None:
-        request = [
-            self._stamps,
-            repr(shapes),
-            self.fetch,
-            compilation_key(options),
-            recipe and recipe.key,
-        ]
-        return digest(kind, json.dumps(request)) if isinstance(self._origin, Path) else None
+    def _key(self, request: Request, options: Options) -> str | None:
+        shaping = compilation_key(options), region_bytes(options)
+        return self._digest(
+            "executable", repr(request.shapes), shaping, request.recipe and request.recipe.key
+        )
+
+    def _digest(self, kind: str, *terms: object) -> str | None:
+        """A key in the cache, unless the model is in memory, where nothing identifies it."""
+        return (
+            digest(kind, json.dumps([self._stamps, self.fetch, terms])) if self._is_file else None
+        )
 
     def _describe(self) -> Signature:
-        if not isinstance(self._origin, Path):
-            self.bound = dict(self.source.bound)
-            return self._read_signature()
-        self._stamps = {str(self._origin): stamp(str(self._origin))}
-        key = digest("signature", json.dumps([self._stamps, self.fetch]))
-        if cached := self._cache.get(key):
+        if isinstance(self._origin, Path):
+            self._stamps = {str(self._origin): stamp(str(self._origin))}
+        else:
+            self.bound = dict(self._own_compiler.source.bound)
+        key = self._digest("signature")
+        if key and (cached := self._cache.get(key)):
             stamps, groups = json.loads(cached)
             if changed_file(stamps) is None:
                 self._stamps = stamps
+                self._uncache()
                 return Signature(*(tuple(_info(*row) for row in group) for group in groups))
-        signature = self._read_signature()
-        self._cache.put(key, json.dumps([self._stamps, astuple(signature)], default=str).encode())
+        with self.compiler() as compiler:
+            signature, files = compiler.describe(self.fetch)
+            self._stamps = stamps_of(files) | self._stamps
+        if key:
+            record = json.dumps([self._stamps, astuple(signature)], default=str)
+            self._cache.put(key, record.encode())
         return signature
 
-    def _read_signature(self) -> Signature:
-        with self.unchanged():
-            # What is fetched may not depend on the ops that are unsupported.
-            if not self.fetch:
-                self.source.check_supported()
-            self._stamps = stamps_of(self.source.files) | self._stamps
-        return self.source.signature
-
-    def _check_files(self) -> None:
-        if path := changed_file(self._stamps):
-            raise ModelError(
-                f"{path} was changed or removed after the model was opened; open the model again"
-            )
+    def _uncache(self) -> None:
+        for path in self._stamps if self.budget.memory is not None else ():
+            uncache(path)
 
 
 def _info(name: str, dtype: str | None, shape: list[Any] | None) -> TensorInfo:

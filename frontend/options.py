@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Literal, cast
 
 from ..support.errors import OptionError
+from ..support.sizes import parse_size
 from .files.text import decode
 from .messages import reason, suggestion
 
@@ -22,6 +23,9 @@ _MAX_ACCUMULATION_STEPS = 1 << 31
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """How a session compiles and runs its model."""
+
+    memory: int | str | None = None
+    """The most that abele may add to the process and its children: bytes, or a size as `512MiB`."""
 
     threads: int | None = None
     """How many threads compute. None means one for each core that the process may use."""
@@ -75,6 +79,8 @@ class Options:
     """Whether a batch is joined where the phase changes."""
 
     def __post_init__(self) -> None:
+        if self.memory is not None:
+            object.__setattr__(self, "memory", size_in_bytes("memory", self.memory))
         if self.micro_batches is not None:
             count = whole_number("micro_batches", self.micro_batches, MAX_MICRO_BATCHES)
             object.__setattr__(self, "micro_batches", count)
@@ -98,6 +104,17 @@ class Options:
             check_switch("recompute", self.recompute)
         threshold = _number("outline_threshold", self.outline_threshold)
         object.__setattr__(self, "outline_threshold", threshold)
+
+
+def budget_of(options: Options) -> int | None:
+    return cast("int | None", options.memory)
+
+
+def size_in_bytes(name: str, value: object) -> int:
+    size = parse_size(value) if isinstance(value, str) else value
+    if not isinstance(size, bool) and isinstance(size, Real) and 1 <= float(size) < 2.0**63:
+        return int(cast(float, size))
+    raise OptionError(f"{name} must be a size such as 512MiB or 1.5GB, got {value!r}")
 
 
 def whole_number(name: str, value: object, largest: int, least: int = 1) -> int:
@@ -137,7 +154,7 @@ def _check_word(name: str, value: object, *words: str) -> None:
 
 def compilation_key(options: Options) -> str:
     """The options that shape an executable. One executable runs on any number of threads."""
-    return repr(replace(options, threads=None, spill_dir=None))
+    return repr(replace(options, memory=None, threads=None, spill_dir=None))
 
 
 def read_options(path: Path) -> Options:

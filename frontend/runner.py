@@ -9,13 +9,16 @@ import numpy as np
 
 from ..runtime.machine import LoadedProgram, Machine
 from ..support.dtypes import Array, DType, Shape
-from ..support.errors import Error, NeedsElementsError
+from ..support.errors import Error, InputError, NeedsElementsError
 from .feeds import ArrayType, KnownInput, Shapes, check_feed
+from .messages import suggestion
 from .model import Model
 from .options import Options
 from .training.recipe import Recipe
 
 MAX_PROGRAMS = 32
+_FEW_PROGRAMS = 8
+"""Under a budget, whose baseline must cover their tables."""
 
 FeedKey = frozenset[tuple[str, Shape, DType] | tuple[str, bytes]]
 
@@ -41,9 +44,7 @@ class Runner:
     ):
         """Runners that are given one `machine` share their variables."""
         self._model, self._options, self.recipe = model, options, recipe
-        self._machine: Machine | None = machine or Machine(
-            options.threads, model.bound, options.spill_dir
-        )
+        self._machine: Machine | None = machine or model.new_machine(options)
         self._loaded: OrderedDict[FeedKey, Specialization] = OrderedDict()
         self._table_lock, self._compile_lock = Lock(), Lock()
         self.latest: Specialization | None = None
@@ -78,9 +79,15 @@ class Runner:
         with self._compile_lock:
             return self._recall(key) or self._load(key, shapes)
 
-    def variable(self, name: str) -> Array | None:
-        """The storage of a variable that the session has, in memory or on disk."""
-        return self._open_machine().state.get(name)
+    def weight(self, name: str) -> Array:
+        """A copy of a weight's present value."""
+        machine = self._open_machine()
+        if (value := machine.state.value(name)) is None:
+            if name not in (weights := self._model.weights):
+                raise InputError(f"the model has no weight {name!r}; {suggestion(name, weights)}")
+            value = machine.state.value_of(weights[name])
+        with self._model.budget.room(value.nbytes), machine.lock:
+            return value.copy()
 
     def close(self) -> None:
         with self._compile_lock, self._table_lock:
@@ -88,6 +95,7 @@ class Runner:
             self._loaded.clear()
         if machine is not None:
             machine.close()
+        self._model.close()
 
     def _open_machine(self) -> Machine:
         if self._machine is None:
@@ -104,11 +112,12 @@ class Runner:
     def _load(self, key: FeedKey, shapes: Shapes) -> Specialization:
         machine = self._open_machine()
         executable = self._model.executable(shapes, self._options, self.recipe)
+        is_evaluation = self.recipe is not None and self.recipe.optimizer is None
         with self._model.unchanged():
-            loaded = Specialization(key, shapes, machine.load(executable))
+            loaded = Specialization(key, shapes, machine.load(executable, not is_evaluation))
         with self._table_lock:
             self._loaded[key] = self.latest = loaded
             # Only now, so that the weights that both use are not freed and read again.
-            if len(self._loaded) > MAX_PROGRAMS:
+            while len(self._loaded) > (MAX_PROGRAMS if machine.limit is None else _FEW_PROGRAMS):
                 self._loaded.popitem(last=False)
         return loaded

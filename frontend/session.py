@@ -3,23 +3,21 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..support.dtypes import Array
 from ..support.errors import InputError, NeedsElementsError, OptionError
+from .budget.keeper import Budget
 from .feeds import ArrayType, Shapes, as_array, fixed_shapes, open_inputs
 from .messages import suggestion
 from .model import Model, ModelLike
 from .options import Options
 from .runner import Runner
+from .scheduled import ScheduledOp
 from .signature import Dimension, TensorInfo
-
-if TYPE_CHECKING:
-    from .compiler.schedule import ScheduledOp
-    from .pipeline import Training
 
 _ONNX_TYPE_NAMES = {"float32": "float", "float64": "double", "None": "undefined"}
 
@@ -55,29 +53,19 @@ class Session:
 
     def weight(self, name: str) -> Array:
         """A copy of a weight's present value, in the model's own layout."""
-        if (value := self._runner.variable(name)) is not None:
-            return np.array(value)
-        with self._model.unchanged():
-            weights = self._model.source.weights
-            if name not in weights:
-                raise InputError(f"the model has no weight {name!r}; {suggestion(name, weights)}")
-            return np.array(weights[name].read())
+        return self._runner.weight(name)
 
     def ir(self, after: str | None = None) -> str:
         """The IR after the named pass, or after all of them, for the shapes last run."""
-        from .compiler.driver import ir_after
+        shapes, options = self._shapes(), self._model.budget.applied(self._options)
+        with self._model.compiler() as compiler:
+            return compiler.ir(shapes, options, self._runner.recipe, after)
 
-        with self._model.unchanged():
-            return ir_after(
-                self._model.source, self._shapes(), self._options, after, self._training()
-            )
-
-    def schedule(self) -> "list[ScheduledOp]":
+    def schedule(self) -> list[ScheduledOp]:
         """The main function's ops in order, just before lowering, for the shapes last run."""
-        from .compiler.driver import schedule
-
-        with self._model.unchanged():
-            return schedule(self._model.source, self._shapes(), self._options, self._training())
+        shapes, options = self._shapes(), self._model.budget.applied(self._options)
+        with self._model.compiler() as compiler:
+            return compiler.schedule(shapes, options, self._runner.recipe)
 
     def close(self) -> None:
         """Stops the worker threads and frees the weights. Leaving a `with` block does so too."""
@@ -100,16 +88,12 @@ class Session:
             for name, value in input_feed.items()
         }
 
-    def _training(self) -> "Training | None":
-        return self._runner.recipe and self._runner.recipe.training
-
     def _load_fixed_shapes(self) -> None:
         if (shapes := fixed_shapes(self._signature)) is not None:
             dtypes = {info.name: np.dtype(info.dtype) for info in self._signature.inputs}
             with suppress(NeedsElementsError):
-                self._runner.specialize(
-                    {name: ArrayType(shapes[name], dtypes[name]) for name in shapes}
-                )
+                types = {name: ArrayType(shapes[name], dtypes[name]) for name in shapes}
+                self._runner.specialize(types).program.settle()
 
     def _shapes(self) -> Shapes:
         latest = self._runner.latest
@@ -132,7 +116,8 @@ class InferenceSession(Session):
     _FIRST_CALL = "run"
 
     def __init__(self, model: ModelLike, options: Options | None = None):
-        options, opened = checked_options(options), Model(model)
+        options = checked_options(options)
+        opened = Model(model, budget=Budget(options))
         self._output_names = opened.output_names
         super().__init__(opened, options, Runner(opened, options))
 

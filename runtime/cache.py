@@ -43,6 +43,10 @@ def default_directory() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "abele")
 
 
+def spill_folder(given: str | os.PathLike[str] | None) -> Path:
+    return Path(given).absolute() if given else default_directory()
+
+
 class Cache:
     """A file per key, with a checksum. Past its limit, the least recently used go."""
 

@@ -27,6 +27,7 @@ class DiskFile:
     def __init__(self, descriptor: int, description: str, is_writable: bool):
         self.descriptor, self._description, self.is_writable = descriptor, description, is_writable
         weakref.finalize(self, os.close, descriptor)
+        self._version = self._present_version()
         self._is_direct = False
         with suppress(AttributeError, OSError):  # Not every system or file system has direct IO.
             flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
@@ -57,6 +58,17 @@ class DiskFile:
                 f"cannot reserve {size:,} bytes for remote tensors in {directory}: "
                 f"{error.strerror}; free some space there, or name another spill folder"
             ) from None
+
+    def check_unchanged(self) -> None:
+        if self._present_version() != self._version:
+            raise ModelError(
+                f"{self._description} was changed while weights were read from it; open the model "
+                "again"
+            )
+
+    def _present_version(self) -> tuple[int, int]:
+        status = os.fstat(self.descriptor)
+        return status.st_size, status.st_mtime_ns
 
     def transfer(self, offset: int, memory: Array, is_store: bool, staging: Array) -> None:
         """Moves bytes between `memory` and the file. What is not aligned goes through `staging`."""

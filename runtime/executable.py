@@ -2,7 +2,8 @@
 
 import json
 from base64 import b64decode, b64encode
-from dataclasses import dataclass, fields, is_dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, is_dataclass, replace
 from math import prod
 from typing import Any, cast
 
@@ -143,6 +144,15 @@ class Executable:
         """The size of the variables that stay in memory."""
         resident = set(self.main.variables)
         return sum(variable.nbytes for variable in self.variables if variable.name in resident)
+
+    def with_code(self, codes: Mapping[str, bytes]) -> "Executable":
+        """With this object code for the symbols named."""
+
+        def filled(function: NativeFunction) -> NativeFunction:
+            return replace(function, object_code=codes.get(function.symbol, function.object_code))
+
+        driver = Driver(*map(filled, (self.driver.lead, self.driver.follow, self.driver.drain)))
+        return replace(self, kernels=tuple(map(filled, self.kernels)), driver=driver)
 
     def to_bytes(self) -> bytes:
         return json.dumps(self, default=_encode).encode()

@@ -12,8 +12,7 @@ import numpy as np
 
 from ..support.dtypes import Array
 from .abi import Channel
-from .disk import STAGING_BYTES, Extent
-from .memory import address_of, allocate
+from .disk import Extent
 
 _REQUEST = struct.Struct("5q")
 """The number of an extent, a byte offset in it, an address, a size, and whether it is a store."""
@@ -25,25 +24,25 @@ _DISMISSAL = _REQUEST.pack(-1, 0, 0, 0, 0)
 class _Work:
     """What the thread shares with its owner. It must not keep the owner alive."""
 
-    extents: Sequence[Extent | Array] = ()
+    extents: Sequence[Extent] = ()
     error: BaseException | None = None
 
 
 class IoThread:
     """The driver writes requests to one pipe, and reads a byte for each from another."""
 
-    def __init__(self) -> None:
+    def __init__(self, staging: Array) -> None:
         self.process, self._work = os.getpid(), _Work()
         (requests, to_ask), (self._answers, to_answer) = os.pipe(), os.pipe()
         self.channel = np.zeros(len(Channel), np.int64)
         self.channel[[Channel.REQUESTS_FD, Channel.ANSWERS_FD]] = to_ask, self._answers
-        arguments = requests, to_answer, self._work
+        arguments = requests, to_answer, self._work, staging
         thread = Thread(target=_serve, args=arguments, name="abele-io", daemon=True)
         thread.start()
         descriptors = to_ask, requests, self._answers, to_answer
         self.close = weakref.finalize(self, _dismiss, self.process, thread, descriptors)
 
-    def begin(self, extents: Sequence[Extent | Array]) -> None:
+    def begin(self, extents: Sequence[Extent]) -> None:
         self._work.extents, self._work.error = extents, None
 
     def finish(self) -> None:
@@ -55,8 +54,7 @@ class IoThread:
             raise error
 
 
-def _serve(requests: int, answers: int, work: _Work) -> None:
-    staging = allocate(STAGING_BYTES)
+def _serve(requests: int, answers: int, work: _Work, staging: Array) -> None:
     while (request := os.read(requests, _REQUEST.size)) != _DISMISSAL:
         try:
             # After a failure nothing more is stored: it could stem from a load that did not happen.
@@ -68,14 +66,8 @@ def _serve(requests: int, answers: int, work: _Work) -> None:
         os.write(answers, b"\0" if work.error is None else b"\1")
 
 
-def _transfer(
-    home: Extent | Array, offset: int, memory: Array, is_store: int, staging: Array
-) -> None:
-    if isinstance(home, Extent):
-        home.file.transfer(home.offset + offset, memory, bool(is_store), staging)
-    else:
-        resident = _bytes_at(address_of(home) + offset, memory.size)
-        np.copyto(*((resident, memory) if is_store else (memory, resident)))
+def _transfer(extent: Extent, offset: int, memory: Array, is_store: int, staging: Array) -> None:
+    extent.file.transfer(extent.offset + offset, memory, bool(is_store), staging)
 
 
 def _bytes_at(address: int, size: int) -> Array:

@@ -1,10 +1,10 @@
 """Loads executables and runs them."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from itertools import chain
-from pathlib import Path
-from threading import Lock
+from threading import RLock
 
 import numpy as np
 
@@ -12,13 +12,15 @@ from ..support.dtypes import FLOAT64, Array
 from ..support.errors import Error, InputError
 from . import native
 from .abi import FIRST_STEP_SLOT, NO_FAILURE, Control
-from .cache import default_directory
+from .cache import spill_folder
 from .cores import usable_cores
+from .demand import Demand
 from .executable import Driver, Entry, Executable
 from .io_thread import IoThread
-from .memory import address_of, allocate
+from .memory import address_of, allocate, new_array
+from .process_memory import shed, trim_heap
 from .remote import RemoteStorage
-from .state import State
+from .state import Lease, State
 from .workers import Workers
 from .write_check import WriteCheck
 
@@ -26,26 +28,74 @@ __all__ = ["LoadedProgram", "Machine", "usable_cores"]
 
 
 class Machine:
-    """The threads, scratch memory and variables of one session. It runs one program at a time."""
+    """The threads, scratch memory and variables of one session. It runs one program at a time.
+
+    Under a `limit` on the bytes of tensors, the program that runs pushes out what others have left
+    in memory, as far as it needs the room.
+    """
 
     def __init__(
         self,
         threads: int | None = None,
         bound: Mapping[str, Array] | None = None,
         spill_dir: str | os.PathLike[str] | None = None,
+        check_files: Callable[[], None] = lambda: None,
     ):
+        """`check_files` raises if the files that hold the variables have changed."""
         self.threads = threads or usable_cores()
-        folder = Path(spill_dir).absolute() if spill_dir else default_directory()
+        self.limit: int | None = None
         self._io_thread: IoThread | None = None
-        self.lock = Lock()
-        self._state: State | None = State(bound or {}, RemoteStorage(folder, bound or {}))
+        self.lock = RLock()
+        storage = RemoteStorage(spill_folder(spill_dir), bound or {}, check_files)
+        self._state: State | None = State(storage)
         self._workers: Workers | None = None
         self._scratch = allocate(0)
 
-    def load(self, executable: Executable) -> "LoadedProgram":
-        """Loads the kernels, and reads or computes the variables that are not yet in memory."""
+    def load(self, executable: Executable, changes_state: bool = True) -> "LoadedProgram":
+        """Loads the kernels and reserves disk space.
+
+        Variables that are not yet in memory are read or computed, but under a limit only once the
+        program is to run, so that others can be compiled first.
+        """
+        with self.vacated(native.LINKER_BYTES):
+            program = LoadedProgram(self, executable, changes_state)
+            if self.limit is None:
+                program.settle()
+            else:
+                shed()
+            return program
+
+    def restrict(self, limit: int) -> None:
         with self.lock:
-            return LoadedProgram(self, executable)
+            self.limit, self.state.spares_page_cache = limit, True
+            self.state.moves += 1
+
+    @property
+    def resident_bytes(self) -> int:
+        with self.lock:
+            return self.state.resident_bytes() + self._scratch.size
+
+    @contextmanager
+    def vacated(self, size: int) -> Generator[None]:
+        """Keeps `size` bytes of the limit free, for work other than a program's."""
+        with self.lock:
+            if self.limit is not None:
+                self.make_room(size)
+            yield
+
+    def make_room(self, size: int, but: Collection[str] = (), scratch: int = 0) -> None:
+        """For `size` bytes, which include the variables in `but` and so much scratch memory."""
+        assert self.limit is not None
+        spare, state = self.limit - size, self.state
+        # Whichever program ran last can no longer count on having its room.
+        state.moves += 1
+        if self._scratch.size > scratch + max(spare - state.resident_bytes(but), 0):
+            self.drop_scratch()
+        state.evict(spare, but)
+        trim_heap()
+
+    def drop_scratch(self) -> None:
+        self._scratch = allocate(0)
 
     def close(self) -> None:
         with self.lock:
@@ -73,7 +123,7 @@ class Machine:
     def io_thread(self) -> IoThread:
         if self._io_thread is not None and self._io_thread.process != os.getpid():
             raise Error("a forked process would share its parent's spill file; open a new session")
-        self._io_thread = self._io_thread or IoThread()
+        self._io_thread = self._io_thread or IoThread(self.state.remote.staging)
         return self._io_thread
 
     def scratch(self, size: int) -> Array:
@@ -86,7 +136,7 @@ class Machine:
 class LoadedProgram:
     """An executable with its kernels and variables in memory. `Machine.load` makes one."""
 
-    def __init__(self, machine: Machine, executable: Executable):
+    def __init__(self, machine: Machine, executable: Executable, changes_state: bool):
         self._machine, self.executable = machine, executable
         self._table = np.frombuffer(executable.table, np.int64).copy()
         self._slots = np.zeros(executable.slot_count, np.int64)
@@ -94,12 +144,30 @@ class LoadedProgram:
         self._addresses = [*map(address_of, (self._table, self._slots, self._arguments))]
         self._variable_slots = {variable.name: variable.slot for variable in executable.variables}
         kernels = executable.kernels
-        self._slots[[kernel.slot for kernel in kernels]] = native.load(kernels)
+        driver = executable.driver
+        # All that needs the linker is done at once, so that its memory can be given back.
+        addresses = native.load([*kernels, driver.lead, driver.follow, driver.drain])
+        self._slots[[kernel.slot for kernel in kernels]] = addresses[: len(kernels)]
         remote = executable.remote
-        self._extents = machine.state.provide_remote(remote)
+        self._extents = machine.state.reserve(remote)
         self._slots[[member.slot for member in remote.members]] = range(len(remote.members))
-        self._variables = machine.state.provide(executable, self._initialize)
-        self._bind(executable.main, self._variables)
+        self._demand, self._lease = Demand.of(executable), Lease(changes_state)
+        self._settled_at: int | None = None
+
+    def settle(self) -> None:
+        """Moves each variable to where the program expects it, unless none has moved since."""
+        machine, executable, demand = self._machine, self.executable, self._demand
+        with machine.lock:
+            if self._settled_at == (state := machine.state).moves:
+                return
+            state.send_to_disk(executable.remote)
+            if machine.limit is not None:
+                is_whole = len(self._lease.arrays) == len(demand.resident)
+                size = demand.running if is_whole else demand.peak
+                machine.make_room(size, demand.resident, demand.scratch if is_whole else 0)
+            state.provide(executable, self._lease, self._initialize)
+            self._bind(executable.main, self._lease.arrays)
+            self._settled_at = state.moves
 
     def variable(self, name: str) -> Array | None:
         """The storage of a variable that the session has, in memory or on disk. It is no copy."""
@@ -115,19 +183,22 @@ class LoadedProgram:
                 wanted = f"{stream.dtype}{list(stream.shape)}"
                 raise InputError(f"input {stream.name!r} must be {wanted}, got {given}")
             arrays.append(array if array.flags.c_contiguous else array.copy())
-        outputs = {
-            stream.name: np.empty(stream.shape, stream.dtype) for stream in executable.outputs
-        }
+        new = np.empty if self._machine.limit is None else new_array
+        outputs = {stream.name: new(stream.shape, stream.dtype) for stream in executable.outputs}
         if seconds is not None and not _holds_a_time_per_step(seconds, executable):
             raise ValueError("seconds must be a contiguous float64 array with an entry per step")
         streams = zip(
             executable.inputs + executable.outputs, [*arrays, *outputs.values()], strict=True
         )
         with self._machine.lock:
+            if self._settled_at != self._machine.state.moves:
+                self.settle()
             for stream, array in streams:
                 self._slots[stream.slot] = address_of(array)
             memory = self._memory_of_run(arrays, outputs)
             self._enter(executable.main, 0 if seconds is None else address_of(seconds), memory)
+            if self._extents:
+                self._machine.state.remote.check_streamed()
         return outputs
 
     def _memory_of_run(
@@ -136,7 +207,7 @@ class LoadedProgram:
         names = (stream.name for stream in self.executable.inputs)
         yield from _named("input", dict(zip(names, inputs, strict=True)))
         yield from _named("output", outputs)
-        yield from _named("variable", self._variables)
+        yield from _named("variable", self._lease.arrays)
 
     def _bind(self, entry: Entry, variables: Mapping[str, Array]) -> None:
         for name in entry.variables:
@@ -146,6 +217,8 @@ class LoadedProgram:
         self._bind(entry, variables)
         self._slots[entry.argument_slots[0]] = address_of(result)
         self._enter(entry, 0, chain(_named("variable", variables), [("its result", result)]))
+        if self._machine.limit is not None:
+            self._machine.drop_scratch()
 
     def _enter(self, entry: Entry, seconds: int, memory: Iterable[tuple[str, Array]]) -> None:
         """`memory` names the arrays that the entry uses, and is read only to check writes."""

@@ -1,30 +1,67 @@
 """Memory straight from the operating system: aligned, zeroed, and given back when dropped."""
 
 import mmap
+import weakref
+from collections.abc import Sequence
 from contextlib import suppress
+from math import prod
 
 import numpy as np
 
-from ..support.dtypes import Array
+from ..support.dtypes import Array, DType, Shape
+from ..support.sizes import MIB, round_up
 
-_HUGE_PAGE = 2 << 20
+_HUGE_PAGE = 2 * MIB
+_CACHE_LINE = 64
 
 
 def allocate(size: int) -> Array:
     """Bytes that take no memory until they are touched."""
+    mapping, start = _map(size)
+    return np.frombuffer(mapping, np.uint8, size, start)
+
+
+def new_array(shape: Shape, dtype: DType) -> Array:
+    """As `np.empty`, whose allocator may keep a large array's memory after it is dropped."""
+    size = prod(shape) * dtype.itemsize
+    return allocate(size).view(dtype).reshape(shape) if size >= MIB else np.empty(shape, dtype)
+
+
+def carve(sizes: Sequence[int]) -> list[Array]:
+    """Parts of one allocation, so that small ones share large pages. Each is given back alone."""
+    spans = [round_up(size, _CACHE_LINE) for size in sizes]
+    (mapping, start), parts = _map(sum(spans)), list[Array]()
+    for size, span in zip(sizes, spans, strict=True):
+        parts.append(part := np.frombuffer(mapping, np.uint8, size, start))
+        first, end = round_up(start, mmap.PAGESIZE), (start + span) // mmap.PAGESIZE * mmap.PAGESIZE
+        if first < end:
+            weakref.finalize(part, _give_back, mapping, first, end - first).atexit = False
+        start += span
+    return parts
+
+
+def address_of(array: Array) -> int:
+    return array.__array_interface__["data"][0]
+
+
+def _map(size: int) -> tuple[mmap.mmap, int]:
+    """A mapping, and the offset in it of `size` aligned bytes."""
     alignment = _HUGE_PAGE if size >= _HUGE_PAGE else mmap.PAGESIZE
     try:
         mapping = mmap.mmap(-1, size + alignment, flags=mmap.MAP_PRIVATE)
     except (OSError, OverflowError):
         raise MemoryError(f"cannot allocate {size} bytes") from None
-    whole = np.frombuffer(mapping, np.uint8)
-    start = -address_of(whole) % alignment
-    if alignment == _HUGE_PAGE:
+    start = -address_of(np.frombuffer(mapping, np.uint8)) % alignment
+    # Where large pages are the default, one that is used in part would be resident as a whole.
+    with suppress(AttributeError, OSError):
+        mapping.madvise(mmap.MADV_NOHUGEPAGE)
         # Weights stream through the TLB, and large pages also spread evenly over the cache.
-        with suppress(AttributeError, OSError):
-            mapping.madvise(mmap.MADV_HUGEPAGE, start, size // _HUGE_PAGE * _HUGE_PAGE)
-    return whole[start : start + size]
+        mapping.madvise(mmap.MADV_HUGEPAGE, start, size // _HUGE_PAGE * _HUGE_PAGE)
+    return mapping, start
 
 
-def address_of(array: Array) -> int:
-    return array.__array_interface__["data"][0]
+def _give_back(mapping: mmap.mmap, start: int, size: int) -> None:
+    with suppress(AttributeError, OSError):
+        # Otherwise the system would fill the hole again, to make a large page.
+        mapping.madvise(mmap.MADV_NOHUGEPAGE, start, size)
+    mapping.madvise(mmap.MADV_DONTNEED, start, size)

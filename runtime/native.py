@@ -11,6 +11,9 @@ from llvmlite import binding
 
 from .executable import NativeFunction
 
+LINKER_BYTES = 48 << 20
+"""The most of LLVM's code that loading brings into memory."""
+
 llvm: Any = binding  # It has no type annotations.
 _lock = Lock()
 _addresses: dict[str, int] = {}

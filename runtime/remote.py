@@ -1,63 +1,97 @@
-"""Space on disk for the remote buffers and variables of a session."""
+"""Space on disk for a session's tensors, and copying to and from it outside a run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate
+from math import prod
 from pathlib import Path
 
 import numpy as np
 
 from ..support.dtypes import Array
 from ..support.file_range import FileRange
+from ..support.files import uncache
+from ..support.sizes import MIB, round_up
 from .disk import BLOCK, STAGING_BYTES, DiskFile, Extent
 from .executable import Variable
-from .first_values import check_type, fill
+from .first_values import Reader, first_value, lies_in_file
 from .memory import allocate
+
+PIECE_BYTES = 4 * MIB
+"""A tensor that is not in memory is copied so much at a time."""
 
 
 class RemoteStorage:
     """Frozen weights stay in the user's own file. All else gets space in a spill file."""
 
-    def __init__(self, spill_dir: Path, bound: Mapping[str, Array]):
-        self._spill_dir, self._bound = spill_dir, bound
-        self._files: dict[str, DiskFile] = {}
+    def __init__(self, spill_dir: Path, bound: Mapping[str, Array], check: Callable[[], None]):
+        """`check` raises if the files that hold first values are not as they were."""
+        self.spill_dir, self._bound, self._check = spill_dir, bound, check
+        self._streamed_files: dict[str, DiskFile] = {}
+        self._piece = allocate(PIECE_BYTES)
+        self.staging = allocate(STAGING_BYTES)
+        """The IO thread has it during runs."""
 
-    def frozen(self, variables: Sequence[Variable]) -> dict[str, Extent]:
-        extents = {v.name: extent for v in variables if (extent := self._origin(v))}
-        return extents | self.spill([v for v in variables if v.name not in extents])
+    def in_place(self, variable: Variable) -> Extent:
+        """Where a variable that `lies_in_file` does."""
+        source = variable.source
+        assert isinstance(source, FileRange)
+        if source.path not in self._streamed_files:
+            self._check()
+            self._streamed_files[source.path] = DiskFile.weights(source.path)
+        file = self._streamed_files[source.path]
+        return Extent(file, source.offset, variable.shape, variable.dtype)
 
-    def spill(
-        self, variables: Sequence[Variable], present: Mapping[str, Array] | None = None
-    ) -> dict[str, Extent]:
-        """New space for each, which holds its `present` value or else its first."""
-        extents, memory = self.reserve(variables), allocate(2 * STAGING_BYTES)
-        for variable, extent in zip(variables, extents, strict=True):
-            if present and variable.name in present:
-                check_type(variable, present[variable.name].shape, present[variable.name].dtype)
-                extent.mapped()[...] = present[variable.name]
-            elif origin := self._origin(variable):
-                _copy(origin, extent, variable.nbytes, memory)
-            else:
-                fill(variable, extent.mapped(), self._bound)
-        return {v.name: extent for v, extent in zip(variables, extents, strict=True)}
+    def check_streamed(self) -> None:
+        for file in self._streamed_files.values():
+            file.check_unchanged()
 
     def reserve(self, variables: Sequence[Variable]) -> list[Extent]:
+        """New space for each, which holds zeros."""
         if not variables:
             return []
-        *starts, size = np.cumsum([0, *(-(-v.nbytes // BLOCK) * BLOCK for v in variables)]).tolist()
-        file = DiskFile.spill(self._spill_dir, size)
+        *starts, size = accumulate((round_up(v.nbytes, BLOCK) for v in variables), initial=0)
+        file = DiskFile.spill(self.spill_dir, size)
         return [Extent(file, at, v.shape, v.dtype) for v, at in zip(variables, starts, strict=True)]
 
-    def _origin(self, variable: Variable) -> Extent | None:
-        """Where the first value lies in the user's file, if that holds it as memory would."""
-        if not isinstance(source := variable.source, FileRange) or source.varint:
-            return None
-        if source.path not in self._files:
-            self._files[source.path] = DiskFile.weights(source.path)
-        return Extent(self._files[source.path], source.offset, variable.shape, variable.dtype)
+    def first_value(self, variable: Variable, uncached: bool, is_model: bool = True) -> Reader:
+        """With `uncached`, the page cache keeps nothing. Only the model's files are checked."""
+        if not isinstance(source := variable.source, FileRange):
+            return first_value(variable, self._bound)
+        check = self._check if is_model else lambda: None
+        check()
+        if uncached and lies_in_file(variable):
+            file = DiskFile.weights(source.path)
+            inner = self.reader(Extent(file, source.offset, variable.shape, variable.dtype))
+        else:
+            inner = first_value(variable, self._bound)
 
+        def read(piece: Array) -> None:
+            inner(piece)
+            check()
+            if uncached and source.varint:
+                uncache(source.path)
 
-def _copy(source: Extent, target: Extent, size: int, memory: Array) -> None:
-    piece, staging = np.split(memory, 2)
-    for start in range(0, size, piece.size):
-        part = piece[: size - start]
-        source.file.transfer(source.offset + start, part, False, staging)
-        target.file.transfer(target.offset + start, part, True, staging)
+        return read
+
+    def reader(self, extent: Extent) -> Reader:
+        offset = extent.offset
+
+        def read(piece: Array) -> None:
+            nonlocal offset
+            extent.file.transfer(offset, piece.view(np.uint8), False, self.staging)
+            offset += piece.nbytes
+
+        return read
+
+    def pieces(self, variable: Variable, read: Reader) -> Iterator[Array]:
+        """The elements in order. Each piece is good until the next of any variable is asked for."""
+        buffer, count = self._piece.view(variable.dtype), prod(variable.shape)
+        for start in range(0, count, buffer.size):
+            read(piece := buffer[: count - start])
+            yield piece
+
+    def write(self, extent: Extent, pieces: Iterable[Array]) -> None:
+        offset = extent.offset
+        for piece in pieces:
+            extent.file.transfer(offset, piece.view(np.uint8), True, self.staging)
+            offset += piece.nbytes

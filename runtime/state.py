@@ -1,163 +1,241 @@
 """The variables of a session, which all its programs share by name."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from weakref import WeakValueDictionary
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from math import prod
+from weakref import WeakSet, WeakValueDictionary
 
-from ..support.dtypes import Array
-from .disk import Extent
+import numpy as np
+
+from ..support.dtypes import Array, DType, Shape
+from .demand import loading_order
+from .disk import BLOCK, Extent
 from .executable import Entry, Executable, Remote, Variable
-from .first_values import check_type, fill
-from .memory import allocate
+from .first_values import Reader, check_type, lies_in_file, starts_as_zeros
+from .memory import carve
 from .remote import RemoteStorage
-
-_ALIGNMENT = 64
 
 Initialize = Callable[[Entry, Mapping[str, Array], Array], None]
 """Runs an initializer on the variables that it reads, to fill an array."""
 
 
-class Variables(Mapping[str, Array]):
-    """The storage of some variables. One on disk takes memory only while its array is held."""
+@dataclass(eq=False)
+class Lease:
+    """The variables that one program keeps in memory, until the state takes them away."""
 
-    def __init__(self, names: Iterable[str], storage_of: Callable[[str], Array | None]):
-        self._names, self._storage_of = dict.fromkeys(names), storage_of
+    changes_state: bool
+    arrays: dict[str, Array] = field(default_factory=dict[str, Array])
 
-    def __getitem__(self, name: str) -> Array:
-        if name not in self._names or (array := self._storage_of(name)) is None:
-            raise KeyError(name)
+
+@dataclass(frozen=True)
+class Value:
+    """A variable's present value, which is read a flat piece at a time, wherever it lies."""
+
+    shape: Shape
+    dtype: DType
+    pieces: Callable[[], Iterator[Array]]
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
+
+    def copy(self) -> Array:
+        array, start = np.empty(self.shape, self.dtype), 0
+        for piece in self.pieces():
+            array.reshape(-1)[start : start + piece.size] = piece
+            start += piece.size
         return array
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._names
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
-
-    def only(self, names: Iterable[str]) -> "Variables":
-        return Variables(names, self._storage_of)
 
 
 class State:
     """A frozen variable lasts while a program holds it, and any other as long as the state.
 
-    The first program to use a mutable variable settles whether it lies in memory or on disk. One
-    that expects it on the other side reaches it there, through a mapping or by copying.
+    A mutable variable waits in its source until it is needed. From then on it lies in memory or on
+    disk, and moves to the side on which the program that runs next expects it.
     """
 
-    def __init__(self, bound: Mapping[str, Array], remote: RemoteStorage):
-        self._bound, self._remote = bound, remote
-        self._shared = WeakValueDictionary[str, Array]()
+    def __init__(self, remote: RemoteStorage):
+        self.remote = remote
+        self.spares_page_cache = False
+        self.moves = 0
+        """Grows whenever a variable may no longer be where a program last had it."""
+        self.mutable: dict[str, Variable] = {}
+        self._in_memory = WeakValueDictionary[str, Array]()
         self._kept: dict[str, Array] = {}
-        self._on_disk: dict[str, Extent] = {}
-        self._frozen_on_disk: dict[str, Extent] = {}
-        self._mutable: dict[str, Variable] = {}
-        self._settled: set[str] = set()
+        """The mutable variables in memory."""
+        self._space: dict[str, Extent] = {}
+        self._on_disk: set[str] = set()
+        """The mutable variables whose space holds their present value."""
+        self._written: set[str] = set()
+        """Those whose space no longer holds zeros."""
+        self._streamed: dict[str, Extent] = {}
+        self._leases = WeakSet[Lease]()
+
+    def declare(self, variables: Iterable[Variable]) -> None:
+        """Makes mutable variables known ahead of the programs that use them."""
+        for variable in variables:
+            known = self.mutable.setdefault(variable.name, variable)
+            check_type(variable, known.shape, known.dtype)
 
     def get(self, name: str) -> Array | None:
-        if (array := self._shared.get(name)) is not None:
+        """A variable's own storage. That of one on disk is a mapping of its file."""
+        if name in self.mutable and name not in self._kept:
+            if name in self._on_disk:
+                return self._space[name].mapped()
+            self._fill(self.mutable[name], *_carve([self.mutable[name]]))
+        if (array := self._in_memory.get(name)) is not None:
+            self._on_disk.discard(name)
             return array
-        if name in self._mutable and name not in self._on_disk:
-            waiting = [v for n, v in self._mutable.items() if not self._has_storage(n)]
-            self._on_disk |= self._remote.spill(waiting)
-        extent = self._on_disk.get(name) or self._frozen_on_disk.get(name)
-        return extent and extent.mapped()
+        return self._streamed[name].mapped() if name in self._streamed else None
 
-    @property
-    def mutable(self) -> Variables:
-        """The storage of every variable that programs may change."""
-        return Variables(self._mutable, self.get)
+    def value(self, name: str) -> Value | None:
+        """Of a variable that is mutable or in memory."""
+        if name in self.mutable:
+            return self.value_of(self.mutable[name])
+        if (array := self._in_memory.get(name)) is None:
+            return None
+        return Value(array.shape, array.dtype, lambda: iter([array.reshape(-1)]))
 
-    def declare(self, variables: Iterable[Variable], in_memory: bool = True) -> None:
-        """Makes stored, mutable variables known ahead of the programs that use them.
+    def value_of(self, variable: Variable) -> Value:
+        """Its first value, unless the state has a later one."""
+        return Value(variable.shape, variable.dtype, lambda: self._pieces(variable))
 
-        Unless they go `in_memory` now, they wait for a program, and go to disk if asked for first.
+    def assign(self, variable: Variable, room: int) -> None:
+        """Gives a mutable variable the value of this one's source.
+
+        If it has no place yet, it goes to memory as long as all that is there fits in `room`.
         """
-        missing: list[Variable] = []
-        for variable in variables:
-            known = self._mutable.setdefault(variable.name, variable)
-            check_type(variable, known.shape, known.dtype)
-            if in_memory and not self._has_storage(variable.name):
-                missing.append(variable)
-        for variable, array in zip(missing, _carve(missing).values(), strict=True):
-            fill(variable, array, self._bound)
-            self._shared[variable.name] = self._kept[variable.name] = array
-
-    def provide_remote(self, remote: Remote) -> list[Extent | Array]:
-        """Where each member lies. Programs share the variables by name, but not the buffers."""
-        frozen = [v for v in remote.variables if v.frozen and v.name not in self._frozen_on_disk]
-        self._frozen_on_disk |= self._remote.frozen(frozen)
-        mutable = [v for v in remote.variables if not v.frozen and v.name not in self._settled]
-        moving = [variable for variable in mutable if variable.name not in self._on_disk]
-        self._on_disk |= self._remote.spill(moving, self._kept)
-        for variable in mutable:
-            self._kept.pop(variable.name, None)
-            self._shared.pop(variable.name, None)
-            self._mutable[variable.name] = variable
-            self._settled.add(variable.name)
-        homes: list[Extent | Array] = []
-        for variable in remote.variables:
-            on_disk = self._frozen_on_disk if variable.frozen else self._on_disk
-            homes.append(home := on_disk.get(variable.name) or self._kept[variable.name])
-            check_type(variable, home.shape, home.dtype)
-        return [*homes, *self._remote.reserve(remote.buffers)]
-
-    def provide(self, executable: Executable, initialize: Initialize) -> dict[str, Array]:
-        """The variables that a program's runs use.
-
-        One that only initializers read is in memory just from the first of them to the last.
-        """
-        variables, resident = executable.variables, set(executable.main.variables)
-        arrays = {v.name: array for v in variables if (array := self._existing(v)) is not None}
-        needed, last_readers = set(resident), dict[str, str]()
-        for variable in reversed(variables):
-            is_missing = variable.name in needed and variable.name not in arrays
-            if is_missing and isinstance(variable.source, Entry):
-                for name in variable.source.variables:
-                    needed.add(name)
-                    last_readers.setdefault(name, variable.name)
-        missing = [v for v in variables if v.name in needed and v.name not in arrays]
-        kept = _carve([v for v in missing if v.name in resident or not v.frozen])
-        for variable in missing:
-            array = (
-                kept[variable.name] if variable.name in kept else _carve([variable])[variable.name]
-            )
-            if isinstance(variable.source, Entry):
-                initialize(variable.source, arrays, array)
-                for name in set(variable.source.variables) - resident:
-                    if last_readers[name] == variable.name:
-                        del arrays[name]
-            elif (extent := self._on_disk.pop(variable.name, None)) is not None:
-                check_type(variable, extent.shape, extent.dtype)
-                array[...] = extent.mapped()
-            else:
-                fill(variable, array, self._bound)
-            arrays[variable.name] = self._shared[variable.name] = array
-            if not variable.frozen:
-                self._kept[variable.name] = array
-                self._mutable[variable.name] = variable
-        self._settled |= {name for name in arrays if name in self._mutable}
-        return {name: arrays[name] for name in executable.main.variables}
-
-    def _has_storage(self, name: str) -> bool:
-        return name in self._kept or name in self._on_disk
-
-    def _existing(self, variable: Variable) -> Array | None:
+        self.declare([replace(variable, source=b"")])
         name = variable.name
-        array = self.get(name) if name in self._settled else self._shared.get(name)
-        if array is not None:
-            check_type(variable, array.shape, array.dtype)
-        return array
+        read = self.remote.first_value(variable, self.spares_page_cache, is_model=False)
+        is_placed = name in self._kept or name in self._space
+        if not is_placed and self.resident_bytes() + variable.nbytes <= room:
+            (self._kept[name],) = (self._in_memory[name],) = _carve([variable])
+        if name in self._kept:
+            self._on_disk.discard(name)
+            read(self._kept[name].reshape(-1))
+        else:
+            self._reserve([variable])
+            self.remote.write(self._space[name], self.remote.pieces(variable, read))
+            self._on_disk.add(name)
+            self._written.add(name)
+
+    def forget(self, name: str) -> None:
+        """The next program that uses this mutable variable gives it its first value again."""
+        del self.mutable[name]
+        self._on_disk.discard(name)
+        self._drop(name)
+        self.moves += 1
+
+    def resident_bytes(self, but: Collection[str] = ()) -> int:
+        return sum(array.nbytes for name, array in self._in_memory.items() if name not in but)
+
+    def evict(self, down_to: int, but: Collection[str] = ()) -> None:
+        """Takes variables out of memory. Frozen ones go first, as they need not be written."""
+        excess, leaving = self.resident_bytes(but) - down_to, list[str]()
+        # Those that lie last were loaded last, and so are the likeliest to be of one program.
+        sizes = [(n, x.nbytes) for n, x in self._in_memory.items() if n not in but][::-1]
+        for name, size in sorted(sizes, key=lambda item: item[0] in self.mutable):
+            if excess > 0 and size >= BLOCK:
+                leaving.append(name)
+                excess -= size
+        self._take_out(leaving)
+
+    def reserve(self, remote: Remote) -> list[Extent]:
+        """Where each member lies. Programs share the variables by name, but not the buffers."""
+        self._reserve([variable for variable in remote.variables if not variable.frozen])
+        new = [v for v in remote.variables if v.frozen and v.name not in self._streamed]
+        self._streamed |= {v.name: self.remote.in_place(v) for v in new if lies_in_file(v)}
+        copied = [variable for variable in new if not lies_in_file(variable)]
+        for variable, extent in zip(copied, self.remote.reserve(copied), strict=True):
+            read = self.remote.first_value(variable, uncached=True)
+            self.remote.write(extent, self.remote.pieces(variable, read))
+            self._streamed[variable.name] = extent
+        extents = [(self._streamed if v.frozen else self._space)[v.name] for v in remote.variables]
+        for variable, extent in zip(remote.variables, extents, strict=True):
+            check_type(variable, extent.shape, extent.dtype)
+        return [*extents, *self.remote.reserve(remote.buffers)]
+
+    def send_to_disk(self, remote: Remote) -> None:
+        self.declare(mutable := [variable for variable in remote.variables if not variable.frozen])
+        self._take_out([variable.name for variable in mutable])
+
+    def provide(self, executable: Executable, lease: Lease, initialize: Initialize) -> None:
+        """Brings into memory the variables that a program's runs use.
+
+        One that only initializers read is there just from the first of them to the last.
+        """
+        arrays: dict[str, Array] = {}
+        for variable in executable.variables:
+            if (array := self._in_memory.get(variable.name)) is not None:
+                check_type(variable, array.shape, array.dtype)
+                arrays[variable.name] = array
+        order, resident = loading_order(executable, arrays), set(executable.main.variables)
+        staying = [v for v, _ in order if v.name in resident or not v.frozen]
+        carved = dict(zip((variable.name for variable in staying), _carve(staying), strict=True))
+        for variable, spent in order:
+            array = carved[variable.name] if variable.name in carved else _carve([variable])[0]
+            if isinstance(variable.source, Entry) and variable.name not in self._on_disk:
+                initialize(variable.source, arrays, array)
+                self._hold(variable, array)
+            else:
+                self._fill(variable, array)
+            arrays[variable.name] = array
+            for name in spent:
+                del arrays[name]
+        lease.arrays = {name: arrays[name] for name in executable.main.variables}
+        self._leases.add(lease)
+        if lease.changes_state:
+            self._on_disk -= resident
+
+    def _fill(self, variable: Variable, array: Array) -> None:
+        """`array` is new memory."""
+        if variable.name in self._on_disk:
+            self.moves += 1
+        if variable.name in self._on_disk or not starts_as_zeros(variable):
+            self._reader(variable, self.spares_page_cache)(array.reshape(-1))
+        self._hold(variable, array)
+
+    def _hold(self, variable: Variable, array: Array) -> None:
+        self._in_memory[variable.name] = array
+        if not variable.frozen:
+            self.declare([variable])
+            self._kept[variable.name] = array
+
+    def _reader(self, variable: Variable, uncached: bool) -> Reader:
+        if variable.name in self._on_disk:
+            return self.remote.reader(self._space[variable.name])
+        return self.remote.first_value(variable, uncached)
+
+    def _pieces(self, variable: Variable) -> Iterator[Array]:
+        if variable.name in self._kept:
+            return iter([self._kept[variable.name].reshape(-1)])
+        return self.remote.pieces(variable, self._reader(variable, uncached=True))
+
+    def _reserve(self, variables: Sequence[Variable]) -> None:
+        new = [variable for variable in variables if variable.name not in self._space]
+        self._space |= zip((v.name for v in new), self.remote.reserve(new), strict=True)
+
+    def _take_out(self, names: Sequence[str]) -> None:
+        """Afterwards none is in memory, and the mutable ones are on disk."""
+        unsaved = [self.mutable[n] for n in names if n in self.mutable and n not in self._on_disk]
+        self._reserve(unsaved)
+        for variable in unsaved:
+            is_new = variable.name not in self._kept and variable.name not in self._written
+            if not (is_new and starts_as_zeros(variable)):
+                self.remote.write(self._space[variable.name], self._pieces(variable))
+            self._on_disk.add(variable.name)
+            self._written.add(variable.name)
+        for name in names:
+            self._drop(name)
+
+    def _drop(self, name: str) -> None:
+        if self._in_memory.pop(name, None) is not None:
+            self.moves += 1
+            for arrays in (self._kept, *(lease.arrays for lease in self._leases)):
+                arrays.pop(name, None)
 
 
-def _carve(variables: list[Variable]) -> dict[str, Array]:
-    """Arrays for the variables out of one allocation, so that small ones share large pages."""
-    sizes = [-(-variable.nbytes // _ALIGNMENT) * _ALIGNMENT for variable in variables]
-    memory, start, arrays = allocate(sum(sizes)), 0, dict[str, Array]()
-    for variable, size in zip(variables, sizes, strict=True):
-        piece = memory[start : start + variable.nbytes]
-        arrays[variable.name] = piece.view(variable.dtype).reshape(variable.shape)
-        start += size
-    return arrays
+def _carve(variables: Sequence[Variable]) -> list[Array]:
+    parts = zip(variables, carve([variable.nbytes for variable in variables]), strict=True)
+    return [part.view(variable.dtype).reshape(variable.shape) for variable, part in parts]

@@ -116,6 +116,11 @@ def _add_shared_flags(parser: argparse.ArgumentParser) -> None:
         "--micro-batches", type=_count, metavar="K", help="compute each batch in K pieces, in turn"
     )
     parser.add_argument(
+        "--memory",
+        metavar="SIZE",
+        help="the most memory to use, such as 512MiB (default: what is available)",
+    )
+    parser.add_argument(
         "--threads", type=_count, metavar="N", help="threads to compute on (default: all cores)"
     )
     parser.add_argument(

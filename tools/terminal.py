@@ -70,13 +70,6 @@ def show_table(alignments: str, rows: Sequence[Sequence[str]], indent: str = "  
         show(indent + "  ".join(f"{cell:{side}{width}}" for cell, side, width in columns).rstrip())
 
 
-def byte_size(count: int) -> str:
-    for unit, shift in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
-        if count >> shift:
-            return f"{count / (1 << shift):.1f} {unit}"
-    return f"{count} B"
-
-
 @contextmanager
 def progress(batches: int, done: int = 0) -> Generator[Callable[[str], None]]:
     """Gives a function to call with a caption after each batch. A terminal shows a bar."""

@@ -13,8 +13,9 @@ from ...support.errors import OptionError
 from ..feeds import Shapes
 from ..options import Options
 from ..pipeline import LOWERING, Training
+from ..scheduled import ScheduledOp
 from .ir_text import print_module
-from .schedule import ScheduledOp, schedule_of
+from .schedule import schedule_of
 from .sources import Source
 
 
@@ -25,12 +26,13 @@ def build(
     options: Options,
     cache: Cache,
     training: Training | None = None,
+    orders: list[bytes] | None = None,
 ) -> Executable:
     module = source.transformed(source.passes(shapes, fetch, options, training))
     with source.explaining():
         # Kernels check no bounds, so nothing runs that the verifier has not proved safe.
         check_module(module)
-        return emit(module, check_writes=options.check_writes).compile(cache)
+        return emit(module, check_writes=options.check_writes).compile(cache, orders)
 
 
 def ir_after(

@@ -4,14 +4,16 @@ import os
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
+from xdsl.ir import Attribute
 
 from ...dialects import tile
 from ...dialects.exchange import HostStreamOp
-from ...dialects.graph import FileAttr, VariableLike
+from ...dialects.graph import FileAttr, LiteralAttr, VariableLike
 from ...dialects.module import MAIN, entry_of
 from ...dialects.types import dtype_of, shape_of
 from ...passes.analysis import streams_to_host
 from ...support.errors import ModelError
+from ...support.file_range import FileRange
 from ..signature import Signature, TensorInfo
 
 
@@ -30,6 +32,13 @@ def files_of(module: ModuleOp) -> list[str]:
     sources = (op.source for op in module.ops if isinstance(op, VariableLike))
     paths = (source.data.path for source in sources if isinstance(source, FileAttr))
     return [os.path.abspath(path) for path in dict.fromkeys(paths)]
+
+
+def first_value_of(source: Attribute) -> FileRange | bytes | None:
+    """A stored variable's source, as the runtime takes it."""
+    if isinstance(source, LiteralAttr):
+        return source.elements.tobytes()
+    return source.data if isinstance(source, FileAttr) else None
 
 
 def signature_of(module: ModuleOp) -> Signature:

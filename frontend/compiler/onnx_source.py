@@ -13,6 +13,7 @@ from ...dialects.module import new_module
 from ...support.dtypes import Array
 from ...support.errors import ModelError, NeedsElementsError
 from ..feeds import KnownInput, Shapes
+from ..files.pieces import ModelFiles
 from ..onnx import ImportOnnxPass, check_support, read_model
 from ..onnx.export import export_model
 from ..options import Options
@@ -73,8 +74,8 @@ class OnnxSource(Source):
     def fingerprint(self) -> str:
         return self._model.fingerprint()
 
-    def export(self, weights: Mapping[str, Array], path: Path) -> None:
-        export_model(self._model, weights, path)
+    def export(self, new: Mapping[str, int], data_name: str) -> ModelFiles:
+        return export_model(self._model, new, data_name)
 
     def explaining(self, when: str = "") -> AbstractContextManager[None]:
         return explaining(str(self._model.path or "the model"), when)

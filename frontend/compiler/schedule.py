@@ -1,24 +1,12 @@
-"""The order of the main function's ops, for tests and tools that should not parse IR."""
-
-from dataclasses import dataclass
+"""The order of the main function's ops."""
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.traits import IsTerminator
 
 from ...dialects.graph import placement_of
+from ..scheduled import ScheduledOp
 from .inspection import entry_function
-
-
-@dataclass(frozen=True)
-class ScheduledOp:
-    """An op's name in the IR, and its placement. A part that no pass has chosen is None."""
-
-    op: str
-    phase: int | None = None
-    device: int | None = None
-    micro_batch: int | None = None
-    slot: str | None = None
 
 
 def schedule_of(module: ModuleOp) -> list[ScheduledOp]:

@@ -8,13 +8,13 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Attribute
 from xdsl.passes import ModulePass
 
 from ...dialects.graph import ComputedAttr, VariableLike
-from ...dialects.interpreter import stored_value
 from ...dialects.module import passes_done, source_of
 from ...dialects.registry import new_context
 from ...dialects.types import bytes_of, dtype_of, shape_of
@@ -23,6 +23,7 @@ from ...support.dtypes import Array, DType, Shape
 from ...support.errors import ModelError, UnsupportedError
 from ..builder import Builder
 from ..feeds import Shapes
+from ..files.pieces import ModelFiles
 from ..messages import reason
 from ..options import Options
 from ..pipeline import Training, pipeline
@@ -34,6 +35,8 @@ from .ir_text import IrText, check_written, explaining
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+Origin: TypeAlias = "Path | ModelProto | Builder"
+
 
 class Weight(Protocol):
     @property
@@ -42,7 +45,8 @@ class Weight(Protocol):
     def dtype(self) -> DType: ...
     @property
     def nbytes(self) -> int: ...
-    def read(self) -> Array: ...
+    @property
+    def source(self) -> Attribute: ...
 
 
 class Source(ABC):
@@ -90,8 +94,8 @@ class Source(ABC):
         """Tells this model's graph from others, whatever the values of its weights."""
         return hashlib.sha256(ascii(sorted(self.op_counts.items())).encode()).hexdigest()
 
-    def export(self, weights: Mapping[str, Array], path: Path) -> None:
-        """Writes the model as ONNX, with new values for some of its weights."""
+    def export(self, new: Mapping[str, int], data_name: str) -> ModelFiles:
+        """The model as ONNX, with a gap of so many bytes for each of the `new` weights."""
         raise UnsupportedError("only a model that came as ONNX can be written as ONNX")
 
     def apply(self, module: ModuleOp, passes: Sequence[ModulePass]) -> ModuleOp:
@@ -105,7 +109,6 @@ class Source(ABC):
 @dataclass(frozen=True)
 class _StoredVariable:
     op: VariableLike
-    bound: Mapping[str, Array]
 
     @property
     def shape(self) -> Shape:
@@ -119,8 +122,9 @@ class _StoredVariable:
     def nbytes(self) -> int:
         return bytes_of(self.op.type)
 
-    def read(self) -> Array:
-        return stored_value(self.op, self.bound)
+    @property
+    def source(self) -> Attribute:
+        return self.op.source
 
 
 class IrSource(Source):
@@ -138,7 +142,7 @@ class IrSource(Source):
         self.files = files_of(module)
         self.op_counts = Counter(op.name for op in module.body.walk())
         self.weights = {
-            op.variable_name: _StoredVariable(op, bound)
+            op.variable_name: _StoredVariable(op)
             for op in module.ops
             if isinstance(op, VariableLike) and not isinstance(op.source, ComputedAttr)
         }
@@ -166,11 +170,11 @@ class IrSource(Source):
         return self._explain(when)
 
 
-def open_source(origin: "Path | ModelProto | Builder") -> Source:
+def open_source(origin: Origin, is_ir: bool = False) -> Source:
     if isinstance(origin, Builder):
         trace = origin.trace
         return IrSource(trace.module(), partial(explaining, "the builder"), dict(trace.bound))
-    if isinstance(origin, Path) and origin.suffix.lower() == ".mlir":
+    if isinstance(origin, Path) and (is_ir or origin.suffix.lower() == ".mlir"):
         text, module = _read_ir(origin)
         if (onnx_file := source_of(module)) is None:
             return IrSource(module, text.explaining, {})

@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ...dialects.exchange import HostLoadOp
-from ...dialects.graph import ComputedAttr, CrossEntropyOp, FileAttr, LiteralAttr, VariableLike
+from ...dialects.graph import ComputedAttr, CrossEntropyOp, VariableLike
 from ...dialects.types import dtype_of, shape_of, size_of
 from ...passes.freeze import FreezePass
 from ...passes.training import ChooseTrainablesPass, SelectLossPass
@@ -23,6 +23,7 @@ from ..feeds import Shapes, feedable, guessed_shapes
 from ..options import Options
 from ..pipeline import LOWERING, Training
 from ..training.recipe import Classes, Survey
+from .inspection import first_value_of
 from .sources import Source
 
 _SAMPLED_ELEMENTS = 256
@@ -99,9 +100,7 @@ def _imported(
 def _state(module: ModuleOp) -> Iterator[Variable]:
     for op in module.ops:
         if isinstance(op, VariableLike) and not (op.frozen or isinstance(op.source, ComputedAttr)):
-            source = op.source.data if isinstance(op.source, FileAttr) else None
-            if isinstance(op.source, LiteralAttr):
-                source = op.source.elements.tobytes()
+            source = first_value_of(op.source)
             yield Variable(op.variable_name, shape_of(op.type), dtype_of(op.type), 0, False, source)
 
 

@@ -7,10 +7,16 @@ import zlib
 from collections.abc import Generator, Iterable
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ...support.errors import Error, OptionError
-from ...support.files import replacing
+from ...support.files import replacing, uncache
 from ..messages import reason
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+_MOST_UNSYNCED = 32 << 20
 
 
 @contextmanager
@@ -53,9 +59,23 @@ def data_file(model: Path) -> Path:
 
 
 class SyncedFile(io.BufferedWriter):
+    """It goes to the disk as it is written, and does not stay in the page cache."""
+
+    _unsynced = 0
+
+    def write(self, buffer: "ReadableBuffer", /) -> int:
+        data = memoryview(buffer)
+        for start in range(0, len(data), _MOST_UNSYNCED):
+            self._unsynced += super().write(data[start : start + _MOST_UNSYNCED])
+            if self._unsynced >= _MOST_UNSYNCED:
+                self.sync()
+        return len(data)
+
     def sync(self) -> None:
         self.flush()
         os.fsync(self.fileno())
+        uncache(self.fileno())
+        self._unsynced = 0
 
 
 def sync_folder(path: Path) -> None:

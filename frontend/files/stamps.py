@@ -28,20 +28,30 @@ def stamp(path: str) -> str:
             ends.update(file.read(_SAMPLE_BYTES))
     except (OSError, ValueError) as error:
         raise ModelError(f"cannot read {path}: {reason(error)}") from None
-    identity = (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
-    return f"{identity} {ends.hexdigest()}"
+    return f"{_identity(status)} {ends.hexdigest()}"
+
+
+def _identity(status: os.stat_result) -> str:
+    return str((status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
 
 
 def stamps_of(paths: Iterable[str]) -> Stamps:
     return {path: stamp(path) for path in paths}
 
 
-def changed_file(stamps: Stamps) -> str | None:
-    """The first file that is no longer as it was stamped."""
+def changed_file(stamps: Stamps, quickly: bool = False) -> str | None:
+    """The first file that is no longer as it was stamped. `quickly` reads none of them."""
     for path, expected in stamps.items():
         try:
-            if stamp(path) != expected:
+            if not expected.startswith(_identity(os.stat(path)) if quickly else stamp(path)):
                 return path
-        except ModelError:
+        except (ModelError, OSError):
             return path
     return None
+
+
+def check_unchanged(stamps: Stamps, quickly: bool = False) -> None:
+    if path := changed_file(stamps, quickly):
+        raise ModelError(
+            f"{path} was changed or removed after the model was opened; open the model again"
+        )

@@ -1,16 +1,12 @@
-"""Writes a model again with new weights. No weight is copied in memory."""
+"""Lays out a model's files again, with gaps for new weights."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from pathlib import Path
-from typing import IO
+from collections.abc import Mapping
 
 from onnx import TensorProto
 
 from ...dialects.graph import FileAttr
-from ...support.dtypes import Array, bytes_view
-from ...support.errors import ModelError
-from ..files.destinations import data_file, durable_file, sync_folder
+from ...support.dtypes import bytes_view
+from ..files.pieces import ModelFiles, Piece, Stored, Trained
 from .model import OnnxModel
 from .wire import DATA_FIELDS, field_head, span_of, with_tensors
 
@@ -19,44 +15,20 @@ MAX_INLINE_BYTES = (1 << 31) - 1
 
 _MIN_EXTERNAL_BYTES = 1024
 _ALIGNMENT = 64
-_COPY_BYTES = 1 << 20
 _RAW = "raw_data"
-
-
-@dataclass(frozen=True)
-class _Stored:
-    """Bytes that stay in the source's files until they are written."""
-
-    path: str
-    offset: int
-    length: int
-
-    def __len__(self) -> int:
-        return self.length
-
-    def copy_to(self, file: IO[bytes]) -> None:
-        with open(self.path, "rb") as source:
-            source.seek(self.offset)
-            for done in range(0, self.length, _COPY_BYTES):
-                size = min(_COPY_BYTES, self.length - done)
-                if file.write(source.read(size)) != size:
-                    raise ModelError(f"{self.path} was cut off after the model was opened")
-
-
-_Piece = bytes | memoryview | _Stored
 
 
 class _Layout:
     """The pieces of the model's file and of its data file."""
 
-    def __init__(self, model: OnnxModel, new: Mapping[str, Array], location: str, inline: bool):
+    def __init__(self, model: OnnxModel, new: Mapping[str, int], location: str, inline: bool):
         """With `inline`, only the tensors that were in external data go there."""
         self._model, self._new, self._location, self._inline = model, new, location, inline
-        self.data: list[_Piece] = []
+        self.data: list[Piece] = []
         self._end = 0
         self.pieces = with_tensors(model.skeleton.SerializeToString(), self._tensor)
 
-    def _tensor(self, serialized: bytes) -> list[_Piece]:
+    def _tensor(self, serialized: bytes) -> list[Piece]:
         tensor = TensorProto.FromString(serialized)
         field, elements = self._elements(tensor)
         tensor.ClearField("external_data")
@@ -77,42 +49,24 @@ class _Layout:
             tensor.external_data.add(key=key, value=str(value))
         return [tensor.SerializeToString()]
 
-    def _elements(self, tensor: TensorProto) -> tuple[str, _Piece | None]:
+    def _elements(self, tensor: TensorProto) -> tuple[str, Piece | None]:
         """The field and the bytes of a tensor's elements, unless the skeleton still has them."""
         store, path = self._model.store, self._model.path
         weight = store.find(tensor) if store.has_taken(tensor) else None
         if weight and weight.name in self._new:
-            return _RAW, bytes_view(self._new[weight.name])
+            return _RAW, Trained(weight.name, self._new[weight.name])
         if tensor.data_location == TensorProto.EXTERNAL:
             weight = store.find(tensor)
             assert isinstance(weight.source, FileAttr)
-            return _RAW, _Stored(weight.source.data.path, weight.source.data.offset, weight.nbytes)
+            return _RAW, Stored(weight.source.data.path, weight.source.data.offset, weight.nbytes)
         if path and (span := span_of(tensor)):
-            return span.field, _Stored(str(path), span.offset, span.length)
+            return span.field, Stored(str(path), span.offset, span.length)
         return _RAW, bytes_view(weight.read()) if weight and tensor.HasField(_RAW) else None
 
 
-def export_model(model: OnnxModel, weights: Mapping[str, Array], path: Path) -> None:
-    """`weights` replace those of their names. All else stays as it was, where it was."""
-    data_path = data_file(path)
-    layout = _Layout(model, weights, data_path.name, inline=True)
+def export_model(model: OnnxModel, new: Mapping[str, int], data_name: str) -> ModelFiles:
+    """`new` has the sizes of the weights that are replaced. All else stays as and where it was."""
+    layout = _Layout(model, new, data_name, inline=True)
     if sum(map(len, layout.pieces)) > MAX_INLINE_BYTES:
-        layout = _Layout(model, weights, data_path.name, inline=False)
-    with durable_file(path) as file:
-        _write(file, layout.pieces)
-        if layout.data:
-            with durable_file(data_path) as data:
-                _write(data, layout.data)
-                # Two files cannot change at once, and an old model must never meet the new data.
-                data.sync()
-                file.sync()
-                path.unlink(missing_ok=True)
-                sync_folder(path.parent)
-
-
-def _write(file: IO[bytes], pieces: Iterable[_Piece]) -> None:
-    for piece in pieces:
-        if isinstance(piece, _Stored):
-            piece.copy_to(file)
-        else:
-            file.write(piece)
+        layout = _Layout(model, new, data_name, inline=False)
+    return ModelFiles(layout.pieces, layout.data)

@@ -8,13 +8,15 @@ from typing import Any, NoReturn, Self
 
 from safetensors import SafetensorError
 
-from ...support.dtypes import Array, bytes_view, widened
+from ...runtime.state import Value
+from ...support.dtypes import widened
 from ...support.errors import InputError
 from ...support.file_range import FileRange
 from ...support.training import weight_of
 from ..arrays.header import SAFETENSORS, Typed, read_header, write_header
 from ..feeds import ArrayType
 from ..files.destinations import durable_file
+from ..files.pieces import write_value
 from ..messages import listed, reason, shape_text
 
 FORMAT_VERSION = "1"
@@ -42,11 +44,11 @@ class Record:
     """What `abele train` needs to go on. It is empty in a session's checkpoint."""
 
 
-def write_arrays(path: Path, arrays: Mapping[str, Array], record: Record | None = None) -> None:
+def write_arrays(path: Path, arrays: Mapping[str, Value], record: Record | None = None) -> None:
     fields = {key: json.dumps(value) for key, value in asdict(record).items()} if record else {}
     with durable_file(path) as file:
         for name in write_header(file, arrays, fields and {_VERSION_KEY: FORMAT_VERSION, **fields}):
-            file.write(bytes_view(arrays[name]))
+            write_value(file, arrays[name])
 
 
 @dataclass(frozen=True)

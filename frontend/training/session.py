@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from ...support.dtypes import Array
 from ...support.errors import OptionError
 from ...support.training import LOSS
+from ..budget.keeper import Budget
 from ..model import Model, ModelLike
 from ..options import Options, whole_number
 from ..session import Session, checked_options
@@ -47,7 +48,7 @@ class TrainingSession(Session):
         lists = {"trainable": trainable, "freeze": freeze, "fetch": fetch}
         names = [_names(name, value) for name, value in lists.items()]
         recipe = Recipe(_loss(loss), _optimizer(optimizer), *names)
-        opened = Model(model)
+        opened = Model(model, budget=Budget(options))
         self._trainer = Trainer(opened, recipe, options, seed)
         self._trainer.survey()
         super().__init__(opened, options, self._trainer.runner)

@@ -2,20 +2,22 @@
 
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from threading import RLock
 from typing import Any
 
 from ...runtime.executable import Variable
-from ...runtime.machine import LoadedProgram, Machine
-from ...runtime.state import Variables
+from ...runtime.machine import LoadedProgram
+from ...runtime.state import Value
 from ...support.dtypes import FLOAT64, INT64, Array, is_float
 from ...support.errors import Error, InputError, OptionError, UnsupportedError
+from ...support.files import uncache
 from ...support.training import LABELS, LOSS, RATE, SEED, STEP, TOTAL_STEPS, WARMUP_STEPS, weight_of
 from ..arrays.header import SAFETENSORS
 from ..feeds import Shapes, feedable, fixed_shapes, open_inputs
 from ..files.destinations import check_destination, data_file, writing
+from ..files.pieces import ModelFiles
 from ..model import Model
 from ..options import Options
 from ..runner import Runner
@@ -49,7 +51,7 @@ class Trainer:
         assert recipe.optimizer is not None
         self._model, self._recipe, self._options, self._warn = model, recipe, options, warn
         self.optimizer: Optimizer = recipe.optimizer
-        self._machine = Machine(options.threads, model.bound, options.spill_dir)
+        self._machine = model.new_machine(options)
         self.runner = Runner(model, options, recipe, self._machine)
         self._evaluator = Runner(model, options, recipe.evaluation, self._machine)
         self._owns_labels = LABELS not in feedable(model.signature)
@@ -59,33 +61,37 @@ class Trainer:
 
         scalars = (_SAVED_SCALARS | _SCHEDULE).items()
         self._machine.state.declare([Variable(n, (), dtype, 0, False, b"") for n, dtype in scalars])
-        self._state[SEED][...], self.rate = seed, self.optimizer.lr
-        self._state[WARMUP_STEPS][...] = self.optimizer.warmup_steps
-        self._state[TOTAL_STEPS][...] = self.optimizer.total_steps or 0
+        self._scalar(SEED)[...], self.rate = seed, self.optimizer.lr
+        self._scalar(WARMUP_STEPS)[...] = self.optimizer.warmup_steps
+        self._scalar(TOTAL_STEPS)[...] = self.optimizer.total_steps or 0
 
     @property
-    def _state(self) -> Variables:
+    def _state(self) -> Mapping[str, Variable]:
         return self._machine.state.mutable
+
+    def _scalar(self, name: str) -> Array:
+        storage = self._machine.state.get(name)
+        assert storage is not None
+        return storage
 
     @property
     def steps_done(self) -> int:
-        return int(self._state[STEP])
+        return int(self._scalar(STEP))
 
     @property
     def rate(self) -> float:
-        return float(self._state[RATE])
+        return float(self._scalar(RATE))
 
     @rate.setter
     def rate(self, value: float) -> None:
-        self._state[RATE][...] = value
+        self._scalar(RATE)[...] = value
 
     def survey(self, shapes: Shapes | None = None) -> Survey | None:
-        """Learns what trains, once, and reads it. None means that this needs the real shapes."""
+        """Learns what trains, once. None means that this needs the real shapes."""
         if self._survey is None:
             shapes = fixed_shapes(self._model.signature) if shapes is None else shapes
             if found := self._model.survey(shapes, self._options, self._recipe):
-                with self._model.unchanged():
-                    self._machine.state.declare(found.state)
+                self._machine.state.declare(found.state)
                 self._survey = found
                 for message in found.warnings:
                     self._warn(message)
@@ -127,8 +133,11 @@ class Trainer:
 
     def overflowed_weight(self) -> str | None:
         """One that an update has made NaN or infinite. Minus infinity may well be a mask."""
-        floats = ((name, x) for name, x in self._weights().items() if is_float(x.dtype) and x.size)
-        return next((name for name, x in floats if not x.max() < math.inf), None)
+        for name, value in self._weights().items():
+            pieces = value.pieces() if is_float(value.dtype) and value.nbytes else ()
+            if not all(piece.max() < math.inf for piece in pieces):
+                return name
+        return None
 
     def check_checkpoint(self, path: Path, sources: Sequence[Path] = ()) -> Path:
         """The file to write, once it is known to harm nothing. Its folder is made."""
@@ -143,7 +152,7 @@ class Trainer:
             record = self._record(self._known(), run or {})
             self._check_finite("saved")
             file = self.check_checkpoint(path)
-            arrays = self._state.only(sorted(self._state.keys() - _SCHEDULE))
+            arrays = self._values(sorted(self._state.keys() - _SCHEDULE))
             with writing(file):
                 write_arrays(file, arrays, record)
 
@@ -152,16 +161,17 @@ class Trainer:
         with self.lock:
             saved = checkpoint.record
             survey = self._known({name: tuple(shape) for name, shape in saved.shapes.items()})
-            expected = self._state.only([*self._weights(), *_SAVED_SCALARS])
+            expected = self._values([*self._weights(), *_SAVED_SCALARS])
             checkpoint.check(self._record(survey, {}), expected)
-            rate, types = self.rate, checkpoint.types
-            self._machine.state.declare([Variable(n, *types[n], 0, False, b"") for n in types])
-            for name, array in self._state.items():
-                if name in types:
-                    checkpoint.places[name].read_into(array)
-                elif name not in _SCHEDULE:
-                    # The optimizer had no state yet.
-                    array[...] = 0
+            rate, types, state = self.rate, checkpoint.types, self._machine.state
+            room = self._model.budget.spare_bytes()
+            for name in self._state.keys() - types.keys() - _SCHEDULE.keys():
+                # The optimizer had no state yet.
+                state.forget(name)
+            for name, place in checkpoint.places.items():
+                state.assign(Variable(name, *types[name], 0, False, place), room)
+            if self._model.budget.memory is not None:
+                uncache(checkpoint.path)
             if saved.lr != self.optimizer.lr:
                 self.rate = rate
 
@@ -172,7 +182,7 @@ class Trainer:
             raise OptionError(f"cannot export IR to {path}; name an .onnx or a {SAFETENSORS} file")
         if path.suffix.lower() != SAFETENSORS:
             files.append(data_file(path))
-            if not (self._survey.is_onnx if self._survey else self._model.source.is_onnx):
+            if not self._is_onnx():
                 raise UnsupportedError(
                     f"cannot write {path}: the model did not come as ONNX; to get its trained "
                     f"weights, name a {SAFETENSORS} file"
@@ -189,17 +199,31 @@ class Trainer:
                 if path.suffix.lower() == SAFETENSORS:
                     write_arrays(path, self._weights())
                     return
+                files, uncached = self.exported(path), self._model.budget.memory is not None
                 with self._model.unchanged():
-                    self._model.source.export(self._weights(), path)
+                    files.write(path, self._weights(), uncached)
+
+    def exported(self, path: Path) -> ModelFiles:
+        sizes = {name: value.nbytes for name, value in self._weights().items()}
+        return self._model.exported(sizes, data_file(path).name)
 
     def close(self) -> None:
         self.runner.close()
         self._evaluator.close()
 
-    def _weights(self) -> Arrays:
+    def _is_onnx(self) -> bool:
+        if self._survey:
+            return self._survey.is_onnx
+        with self._model.compiler() as compiler:
+            return compiler.is_onnx()
+
+    def _values(self, names: Iterable[str]) -> dict[str, Value]:
+        return {name: self._machine.state.value_of(self._state[name]) for name in names}
+
+    def _weights(self) -> dict[str, Value]:
         """The model's own part of the state."""
         state, scalars = self._state, _SAVED_SCALARS | _SCHEDULE
-        return state.only(n for n in state if n not in scalars and weight_of(n) not in state)
+        return self._values(n for n in state if n not in scalars and weight_of(n) not in state)
 
     def _known(self, shapes: Shapes | None = None) -> Survey:
         if (survey := self._survey or (None if shapes is None else self.survey(shapes))) is None:

@@ -1,5 +1,6 @@
 """Emitted kernels with their step table, ready to be read or compiled."""
 
+import pickle
 from dataclasses import dataclass
 
 from ...runtime.cache import Cache, digest
@@ -13,6 +14,7 @@ from ...runtime.executable import (
     Variable,
 )
 from . import driver
+from .orders import Order
 from .source import Kernel
 from .table import StepTable
 from .target import Target
@@ -36,7 +38,8 @@ class Program:
         listing = [f"# {line}".rstrip() for line in (heading, *self.table.listing())]
         return "\n\n".join([*sources, "\n".join(listing) + "\n"])
 
-    def compile(self, cache: Cache) -> Executable:
+    def compile(self, cache: Cache, orders: list[bytes] | None = None) -> Executable:
+        """With `orders`, a kernel that is not in the cache is left empty, and an order is added."""
         table, target = self.table, self.target
         parts = (driver.LEAD, driver.FOLLOW, driver.DRAIN)
         return Executable(
@@ -48,20 +51,24 @@ class Program:
             table=table.to_bytes(),
             slot_count=len(table.slot_names),
             most_arguments=table.most_arguments,
-            kernels=tuple(native(k, target, cache, slot) for k, slot in table.kernels.items()),
-            driver=Driver(*(native(part, target, cache) for part in parts)),
+            kernels=tuple(
+                native(k, target, cache, slot, orders) for k, slot in table.kernels.items()
+            ),
+            driver=Driver(*(native(part, target, cache, 0, orders) for part in parts)),
             remote=self.remote,
             pause_slot=table.pause_slot,
         )
 
 
-def native(kernel: Kernel, target: Target, cache: Cache, slot: int = 0) -> NativeFunction:
+def native(
+    kernel: Kernel, target: Target, cache: Cache, slot: int = 0, orders: list[bytes] | None = None
+) -> NativeFunction:
     """A kernel's object code, from the cache if it is there."""
     key = digest(kernel.source, repr(target), folders=("lowering/numba/intrinsics",))
     symbol = f"abele_{kernel.kind}_{key[:24]}"
     if (object_code := cache.get(key)) is None:
-        # Importing Numba takes a second, and memory that is never given back.
-        from .intrinsics.compiler import compile_kernel
-
-        cache.put(key, object_code := compile_kernel(kernel, symbol, target))
+        order = Order(key, symbol, kernel, target)
+        if orders is not None:
+            orders.append(pickle.dumps(order))
+        object_code = order.fill(cache) if orders is None else b""
     return NativeFunction(symbol, object_code, slot)

@@ -3,11 +3,13 @@
 from argparse import Namespace
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 
 from ...frontend.arrays.batches import Batches
 from ...frontend.arrays.reading import ArrayReader
+from ...frontend.budget.keeper import Budget
 from ...frontend.model import Model
-from ...frontend.options import Options, read_options
+from ...frontend.options import Options, read_options, size_in_bytes
 from ...frontend.training.optimizers import OPTIMIZERS, SGD
 from ...frontend.training.recipe import Recipe
 from ...support.errors import OptionError
@@ -19,11 +21,17 @@ def options_of(flags: Namespace) -> Options:
     threads, checks = flags.threads or options.threads, flags.check_writes or options.check_writes
     return replace(
         options,
+        memory=options.memory if flags.memory is None else size_in_bytes("--memory", flags.memory),
         threads=threads,
         check_writes=checks,
         spill_dir=flags.spill_dir or options.spill_dir,
         micro_batches=flags.micro_batches or options.micro_batches,
     )
+
+
+def model_of(flags: Namespace, options: Options) -> Model:
+    budget = Budget(options, tell=partial(say, "abele", "note"))
+    return Model(flags.model, getattr(flags, "fetch", ()), budget)
 
 
 def recipe_of(flags: Namespace) -> Recipe:

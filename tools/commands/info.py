@@ -9,7 +9,8 @@ from ...frontend.compiler.survey import verdicts_for
 from ...frontend.messages import shape_text
 from ...frontend.signature import TensorInfo
 from ...support.errors import UnsupportedError
-from ..terminal import byte_size, say, show, show_table
+from ...support.sizes import byte_size
+from ..terminal import say, show, show_table
 
 
 def main(flags: Namespace) -> None:

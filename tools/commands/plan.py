@@ -10,8 +10,9 @@ from ...frontend.model import Model
 from ...runtime.executable import Executable
 from ...runtime.machine import usable_cores
 from ...support.errors import InputError, OptionError
-from ..terminal import byte_size, show_table
-from .flags import batches_of, options_of, recipe_of
+from ...support.sizes import byte_size
+from ..terminal import show_table
+from .flags import batches_of, model_of, options_of, recipe_of
 
 
 def main(flags: Namespace) -> None:
@@ -20,13 +21,11 @@ def main(flags: Namespace) -> None:
     if flags.loss is not None and (flags.input or flags.fetch):
         raise OptionError("--input and --fetch are for a run, and --loss is for training")
     options, recipe = options_of(flags), None if flags.loss is None else recipe_of(flags)
-    model = Model(flags.model, flags.fetch)
+    model = model_of(flags, options)
     shapes = _shapes(flags, model)
     if flags.print_pipeline:
-        from ...frontend.pipeline import pipeline_text
-
-        training = recipe and recipe.training
-        print(pipeline_text(model.source.passes(shapes, model.fetch, options, training)))
+        with model.compiler() as compiler:
+            print(compiler.pipeline_text(shapes, model.fetch, options, recipe))
     else:
         _show_summary(model.executable(shapes, options, recipe), options.threads or usable_cores())
 

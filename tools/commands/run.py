@@ -6,16 +6,15 @@ from contextlib import closing
 from ...frontend.arrays.reading import ArrayReader
 from ...frontend.arrays.writing import ArrayWriter
 from ...frontend.messages import listed
-from ...frontend.model import Model
 from ...frontend.profile import Profile, profile
 from ...frontend.runner import Runner
 from ...support.errors import OptionError
 from ..terminal import progress, show, show_table
-from .flags import batches_of, options_of
+from .flags import batches_of, model_of, options_of
 
 
 def main(flags: Namespace) -> None:
-    options, model = options_of(flags), Model(flags.model, flags.fetch)
+    model = model_of(flags, options := options_of(flags))
     if flags.input is None and (inputs := model.signature.inputs):
         raise OptionError(f"--input is needed, with arrays for {listed(i.name for i in inputs)}")
     with (

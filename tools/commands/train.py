@@ -9,14 +9,13 @@ from pathlib import Path
 from ...frontend.arrays.examples import Examples
 from ...frontend.arrays.reading import ArrayReader
 from ...frontend.files.destinations import check_distinct
-from ...frontend.model import Model
 from ...frontend.training.log import Report
 from ...frontend.training.run import Plan, Run
 from ...frontend.training.trainer import Trainer
 from ...runtime.cache import default_directory
 from ...support.errors import OptionError
 from ..terminal import progress, say, show
-from .flags import options_of, recipe_of, say_notes
+from .flags import model_of, options_of, recipe_of, say_notes
 
 _NEEDS = {"resume": "checkpoint", "checkpoint_every": "checkpoint", "validate_every": "validation"}
 
@@ -26,7 +25,7 @@ def main(flags: Namespace) -> None:
         if getattr(flags, flag) and not getattr(flags, other):
             raise OptionError(f"--{flag.replace('_', '-')} needs --{other}")
     options, recipe = options_of(flags), recipe_of(flags)
-    model = Model(flags.model)
+    model = model_of(flags, options)
     with ExitStack() as stack:
         sources: list[Path] = [flags.config] if flags.config else []
 

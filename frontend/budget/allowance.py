@@ -1,0 +1,39 @@
+"""What a budget must cover beside the tensors.
+
+These are fixed amounts, so that a plan never depends on the state of the process that makes it.
+`benchmarks/budget.py` measures how close they are.
+"""
+
+from ...runtime.abi import WORKSPACE_BYTES
+from ...runtime.cores import usable_cores
+from ...runtime.disk import STAGING_BYTES
+from ...runtime.remote import PIECE_BYTES
+from ...support.sizes import MIB, round_up
+from ..options import Options, budget_of
+
+INTERPRETER = 52 * MIB
+"""Python, NumPy, abele itself and the loaded programs."""
+
+IO_BUFFERS = STAGING_BYTES + PIECE_BYTES
+
+COMPILER = 160 * MIB
+"""A child process that runs the passes, or Numba."""
+
+KERNELS_UNTIL = COMPILER - 10 * MIB
+"""A child that has grown so large starts on no further kernel."""
+
+_THREADS_AT_ONCE = 4
+"""Threads are counted in groups, so that nearby numbers of them share a plan and its bits."""
+
+
+def workspace_bytes(options: Options) -> int:
+    return round_up(options.threads or usable_cores(), _THREADS_AT_ONCE) * WORKSPACE_BYTES
+
+
+def baseline(options: Options) -> int:
+    return INTERPRETER + IO_BUFFERS + workspace_bytes(options)
+
+
+def region_bytes(options: Options) -> int | None:
+    """What the budget leaves for variables, scratch memory, inputs and outputs, or a compiler."""
+    return None if (memory := budget_of(options)) is None else memory - baseline(options)

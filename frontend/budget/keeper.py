@@ -1,0 +1,119 @@
+"""One session's budget: the one that was given or, if the model needs one, what is available."""
+
+import warnings
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import NamedTuple
+
+from ...runtime.demand import Demand
+from ...runtime.machine import Machine
+from ...runtime.process_memory import available_bytes
+from ...support.errors import BudgetError
+from ...support.sizes import MIB, as_budget, byte_size, round_up
+from ..options import Options, budget_of
+from .allowance import COMPILER, IO_BUFFERS, baseline, region_bytes, workspace_bytes
+
+_TIGHT = 1024 * MIB
+"""With less available, a compiler's memory is worth getting back even without a budget."""
+
+_SHARE = 0.9
+"""Of the available memory, so much is planned for."""
+
+_SIGNIFICANT_BITS = 4
+"""A budget that is found is rounded down, so that the next process finds its plan in the cache."""
+
+
+class Need(NamedTuple):
+    """The least room for a program's tensors, and the one that has the largest part in it."""
+
+    size: int
+    tensor: str
+
+
+def _warn_caller(message: str) -> None:
+    warnings.warn(message, stacklevel=2)
+
+
+class Budget:
+    def __init__(self, options: Options, tell: Callable[[str], None] = _warn_caller):
+        self.options, self._tell = options, tell
+        self.memory = budget_of(options)
+        self.is_found = False
+        """Whether `memory` stands for what was available."""
+        self._machine: Machine | None = None
+        self._is_tight = self.memory is None and (available_bytes() or _TIGHT) < _TIGHT
+
+    @property
+    def isolates(self) -> bool:
+        """Whether compiling belongs in child processes."""
+        return self.memory is not None or self._is_tight
+
+    def applied(self, options: Options) -> Options:
+        return options if self.memory is None else replace(options, memory=self.memory)
+
+    @property
+    def regions(self) -> int | None:
+        return region_bytes(self.applied(self.options))
+
+    def govern(self, machine: Machine) -> Machine:
+        self._machine = machine
+        self._restrict()
+        return machine
+
+    def room(self, size: int = COMPILER) -> AbstractContextManager[None]:
+        """Keeps so many bytes free of tensors. No program runs meanwhile."""
+        is_limited = self._machine is not None and self.memory is not None
+        return self._machine.vacated(size) if self._machine and is_limited else nullcontext()
+
+    def spare_bytes(self) -> int:
+        """What variables may take while no program is there to say which of them it needs."""
+        if (regions := self.regions) is not None:
+            return regions - COMPILER
+        return (available_bytes() or _TIGHT) // 2
+
+    def adopt(self, demand: Demand) -> bool:
+        """Takes what is available for the budget, if there is none and `demand` exceeds it."""
+        if self.memory is not None or (free := available_bytes()) is None:
+            return False
+        free += self._machine.resident_bytes if self._machine else 0
+        free -= IO_BUFFERS + workspace_bytes(self.options)
+        if demand.peak <= free:
+            return False
+        memory = baseline(self.options) + max(int(free * _SHARE), 0)
+        coarse = memory.bit_length() - _SIGNIFICANT_BITS
+        self.settle_for(memory := memory >> coarse << coarse)
+        self._tell(
+            f"the model needs {byte_size(baseline(self.options) + demand.peak)}, which is more "
+            f"memory than is available, so it is planned for a budget of {byte_size(memory)}"
+        )
+        return True
+
+    def settle_for(self, memory: int) -> None:
+        self.memory, self.is_found = memory, True
+        self._restrict()
+
+    @property
+    def floor(self) -> int:
+        """The least that any model needs."""
+        return baseline(self.options) + COMPILER
+
+    def minimum(self, need: Need) -> int:
+        return round_up(max(baseline(self.options) + need.size, self.floor), MIB)
+
+    def cause(self, need: Need) -> str:
+        """What sets the minimum."""
+        if need.size > COMPILER:
+            return f"the tensor {need.tensor!r}"
+        return f"compiling, which takes more than the tensor {need.tensor!r}"
+
+    def refusal(self, need: Need) -> BudgetError:
+        subject = "too little memory is available" if self.is_found else "the budget is too small"
+        return BudgetError(
+            f"{subject}: the smallest budget that works is {as_budget(self.minimum(need))}, set by "
+            f"{self.cause(need)}"
+        )
+
+    def _restrict(self) -> None:
+        if self._machine is not None and (regions := self.regions) is not None:
+            self._machine.restrict(regions)

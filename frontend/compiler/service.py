@@ -1,0 +1,93 @@
+"""All that a session asks of the compiler. Answers are plain data, which a child can give."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ...runtime.cache import Cache
+from ...runtime.demand import Demand, largest_tensor
+from ...runtime.executable import Executable, Variable
+from ...support.dtypes import Array
+from ...support.errors import DoesNotFit
+from ..budget.allowance import region_bytes
+from ..feeds import Shapes
+from ..files.pieces import ModelFiles
+from ..options import Options
+from ..pipeline import pipeline_text
+from ..scheduled import ScheduledOp
+from ..signature import Signature
+from ..training.recipe import Recipe, Survey
+from . import driver
+from .inspection import first_value_of
+from .sources import Origin, Source, open_source
+from .survey import survey
+
+
+class Compiler:
+    def __init__(self, origin: Origin, is_ir: bool = False):
+        """A path need not end in `.mlir` if `is_ir` says that it holds IR."""
+        self._origin, self._is_ir = origin, is_ir
+
+    @cached_property
+    def source(self) -> Source:
+        return open_source(self._origin, self._is_ir)
+
+    def describe(self, fetch: Sequence[str]) -> tuple[Signature, list[str]]:
+        """The signature, and every file that the results depend on."""
+        # What is fetched may not depend on the ops that are unsupported.
+        if not fetch:
+            self.source.check_supported()
+        return self.source.signature, self.source.files
+
+    def is_onnx(self) -> bool:
+        return self.source.is_onnx
+
+    def weights(self) -> dict[str, Variable]:
+        """Where each weight's first value lies."""
+        return {
+            name: Variable(name, weight.shape, weight.dtype, 0, True, first_value_of(weight.source))
+            for name, weight in self.source.weights.items()
+        }
+
+    def with_known_inputs(
+        self, shapes: Shapes, fetch: Sequence[str], arrays: Mapping[str, Array]
+    ) -> Shapes:
+        return self.source.with_known_inputs(shapes, fetch, arrays)
+
+    def survey(self, shapes: Shapes | None, options: Options, recipe: Recipe) -> Survey | None:
+        return survey(self.source, shapes, options, recipe.training)
+
+    def build(
+        self, shapes: Shapes, fetch: Sequence[str], options: Options, recipe: Recipe | None
+    ) -> tuple[Executable, list[bytes]]:
+        """An executable that lacks the kernels which the cache does, and an order for each."""
+        orders: list[bytes] = []
+        training = recipe and recipe.training
+        executable = driver.build(self.source, shapes, fetch, options, Cache(), training, orders)
+        # IR that is past the planner has its memory settled already.
+        room, needed = region_bytes(options), Demand.of(executable).peak
+        if room is not None and needed > room:
+            raise DoesNotFit(needed, largest_tensor(executable))
+        return executable, orders
+
+    def pipeline_text(
+        self, shapes: Shapes, fetch: Sequence[str], options: Options, recipe: Recipe | None
+    ) -> str:
+        return pipeline_text(self.source.passes(shapes, fetch, options, recipe and recipe.training))
+
+    def ir(self, shapes: Shapes, options: Options, recipe: Recipe | None, after: str | None) -> str:
+        return driver.ir_after(self.source, shapes, options, after, recipe and recipe.training)
+
+    def schedule(
+        self, shapes: Shapes, options: Options, recipe: Recipe | None
+    ) -> list[ScheduledOp]:
+        return driver.schedule(self.source, shapes, options, recipe and recipe.training)
+
+    def export(self, new: Mapping[str, int], data_name: str) -> ModelFiles:
+        return self.source.export(new, data_name)
+
+
+def answer(path: Path, is_ir: bool, question: str, *arguments: object) -> Any:
+    """What a child process is started for."""
+    return getattr(Compiler(path, is_ir), question)(*arguments)

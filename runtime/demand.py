@@ -1,0 +1,85 @@
+"""The memory and disk space that programs need, from their executables alone."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from math import prod
+from typing import Self
+
+from ..support.sizes import round_up
+from .disk import BLOCK
+from .executable import Entry, Executable, Stream, Variable
+from .first_values import lies_in_file
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What one program has in memory, in bytes."""
+
+    resident: Mapping[str, int]
+    """The variables that its runs need there."""
+
+    scratch: int
+    inputs: int
+    outputs: int
+    ingredients: int
+    """The most that initializers, and variables that only they read, take at once."""
+
+    loading: int
+    """The most that loading takes if no variable is in memory yet."""
+
+    @classmethod
+    def of(cls, executable: Executable) -> Self:
+        sizes = {variable.name: variable.nbytes for variable in executable.variables}
+        resident = {name: sizes[name] for name in executable.main.variables}
+        staying = passing = ingredients = loading = 0
+        for variable, spent in loading_order(executable):
+            if variable.name in resident:
+                staying += variable.nbytes
+            else:
+                passing += variable.nbytes
+            frame = variable.source.frame_bytes if isinstance(variable.source, Entry) else 0
+            ingredients = max(ingredients, passing + frame)
+            loading = max(loading, staying + passing + frame)
+            passing -= sum(sizes[name] for name in spent)
+        streams = map(_stream_bytes, (executable.inputs, executable.outputs))
+        return cls(resident, executable.scratch_bytes, *streams, ingredients, loading)
+
+    @property
+    def running(self) -> int:
+        return sum(self.resident.values()) + self.scratch + self.inputs + self.outputs
+
+    @property
+    def peak(self) -> int:
+        """Also while some of the variables are loaded again."""
+        return max(self.running, sum(self.resident.values()) + self.ingredients + self.inputs)
+
+
+def loading_order(
+    executable: Executable, present: Collection[str] = ()
+) -> list[tuple[Variable, list[str]]]:
+    """The variables that are to be read or computed, each with those that it is last to need."""
+    needed, order = set(executable.main.variables), list[tuple[Variable, list[str]]]()
+    for variable in reversed(executable.variables):
+        if variable.name in needed and variable.name not in present:
+            ingredients = variable.source.variables if isinstance(variable.source, Entry) else ()
+            order.append((variable, [name for name in ingredients if name not in needed]))
+            needed.update(ingredients)
+    return order[::-1]
+
+
+def largest_tensor(executable: Executable) -> str:
+    """The name of the largest variable or stream in memory."""
+    tensors = (*executable.variables, *executable.inputs, *executable.outputs)
+    return max(tensors, key=lambda t: prod(t.shape) * t.dtype.itemsize).name if tensors else ""
+
+
+def spill_bytes(executables: Collection[Executable]) -> int:
+    """The space that the programs' remote variables and buffers take in the spill folder."""
+    variables = {v.name: v for executable in executables for v in executable.remote.variables}
+    spilled = [v for v in variables.values() if not (v.frozen and lies_in_file(v))]
+    spilled += (buffer for executable in executables for buffer in executable.remote.buffers)
+    return sum(round_up(variable.nbytes, BLOCK) for variable in spilled)
+
+
+def _stream_bytes(streams: Iterable[Stream]) -> int:
+    return sum(prod(stream.shape) * stream.dtype.itemsize for stream in streams)

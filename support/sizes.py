@@ -1,0 +1,33 @@
+"""Amounts of memory, as people write them."""
+
+import re
+from fractions import Fraction
+
+MIB = 1 << 20
+
+_SIZE = re.compile(r"\s*(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})\s*(?:([kmgt])(ib|i|b)?|b)?\s*", re.A)
+
+
+def parse_size(text: str) -> int | None:
+    """The bytes in `512MiB`, `512M`, `1.5 GB` or `2g`. Units such as MB are decimal."""
+    if (match := _SIZE.fullmatch(text.lower())) is None:
+        return None
+    number, prefix, ending = match.groups()
+    power = "kmgt".index(prefix) + 1 if prefix else 0
+    return int(Fraction(number) * (1000 if ending == "b" else 1024) ** power)
+
+
+def byte_size(count: int) -> str:
+    for unit, shift in (("TiB", 40), ("GiB", 30), ("MiB", 20), ("KiB", 10)):
+        if count >> shift:
+            return f"{count / (1 << shift):.1f} {unit}"
+    return f"{count} B"
+
+
+def round_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit
+
+
+def as_budget(count: int) -> str:
+    """A size that `--memory` takes, and that is no smaller."""
+    return f"{round_up(count, MIB) // MIB}MiB"
