@@ -1,0 +1,93 @@
+"""Every method, context and count gives the results of the whole batch, on random graphs."""
+
+from itertools import product
+from random import Random
+
+import numpy as np
+import pytest
+from helpers.compiled import load, lowered
+from helpers.random_graphs import recipes
+from helpers.random_graphs.batched import batched_graph, trained_graph
+from helpers.training import parsed, transformed
+
+from abele import Options
+from abele.dialects.interpreter import Interpreter
+from abele.frontend.pipeline import LOWERING, Training, pipeline
+from abele.passes.analysis import check_module
+from abele.passes.training import AddOptimizerPass, ChooseTrainablesPass, SelectLossPass
+from abele.passes.training.conventions import variables_of
+
+METHODS = ["unroll-dynamic", "unroll-static", "loop"]
+COMBINATIONS = list(product(METHODS, ["forward", "backward"], [2, 3, 5]))
+TRAINING = Training("loss", AddOptimizerPass(optimizer="sgd", rate=1))
+
+WITH_FEW_KERNELS = [recipes.arithmetic, recipes.reshape, recipes.transpose, recipes.reduce]
+
+
+def draw(method, context, count, round):
+    """A seed, a batch size, a number of devices and the options."""
+    rng = Random(f"{method} {context} {count} {round}")
+    options = Options(
+        micro_batches=count,
+        batch_method=method,
+        batch_context=context,
+        batch_schedule=rng.choice(["isomorphic", "scheduler"]),
+        concat_on_device_change=rng.random() < 0.5,
+        recompute=rng.random() < 0.3,
+    )
+    return rng.getrandbits(32), rng.randint(count, 6), rng.choice([1, 1, 2]), options
+
+
+def compiled_for(module, options, training=None):
+    done = [SelectLossPass.name, ChooseTrainablesPass.name] if training else []
+    module = transformed(module, *pipeline(options, done, training)[: -len(LOWERING)])
+    check_module(module)
+    return module
+
+
+def stepped(module, inputs):
+    """The outputs of a step, and the weights after it."""
+    interpreter = Interpreter(module)
+    outputs = interpreter.run(inputs)
+    weights = (symbol for symbol, op in variables_of(module).items() if op.trainable)
+    return outputs | {symbol: interpreter.variable(symbol) for symbol in weights}
+
+
+def assert_close(got, wanted):
+    for name, array in wanted.items():
+        np.testing.assert_allclose(got[name], array, 1e-7, 1e-7, err_msg=name, strict=True)
+
+
+def check_inference(seed, batch, devices, options):
+    case = batched_graph(seed, 8, batch, devices)
+    module = compiled_for(case.module, options)
+    case.check(Interpreter(parsed(str(module))).run(case.inputs))
+    check_module(lowered(module))
+
+
+def check_training(seed, batch, devices, options):
+    module, inputs = trained_graph(seed, 6, batch, devices)
+    wanted = stepped(compiled_for(module, Options(fuse=False, outline=False), TRAINING), inputs)
+    module = compiled_for(module, options, TRAINING)
+    assert_close(stepped(module, inputs), wanted)
+    check_module(lowered(module))
+
+
+def check_kernels(seed, batch, devices, options):
+    case = batched_graph(seed, 5, batch, devices, ["f32"], WITH_FEW_KERNELS)
+    case.check(load(compiled_for(case.module, options)).run(case.inputs))
+
+
+@pytest.mark.parametrize(("method", "context", "count"), COMBINATIONS)
+def test_inference(method, context, count):
+    check_inference(*draw(method, context, count, 0))
+
+
+@pytest.mark.parametrize(("method", "context", "count"), COMBINATIONS)
+def test_training(method, context, count):
+    check_training(*draw(method, context, count, 0))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_compiled(method):
+    check_kernels(*draw(method, "forward", 3, 0))
