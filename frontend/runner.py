@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from threading import Lock
 
 import numpy as np
@@ -47,6 +47,9 @@ class Runner:
         self._loaded: OrderedDict[FeedKey, Specialization] = OrderedDict()
         self._table_lock, self._compile_lock = Lock(), Lock()
         self.latest: Specialization | None = None
+        self.full_batch: Shapes = {}
+        """The usual shapes, where data is walked. What is left at its end may have fewer rows."""
+
         self._deciding: frozenset[str] = frozenset()
         """The inputs whose elements have been found to decide a shape."""
 
@@ -101,9 +104,17 @@ class Runner:
                 self.latest = found
             return found
 
+    def _options_for(self, shapes: Shapes) -> Options:
+        """A short batch has at most one micro-batch for each row."""
+        count = self._options.micro_batches or 1
+        for name, full in self.full_batch.items():
+            if (shape := shapes.get(name)) and full and 0 < shape[0] < min(count, full[0]):
+                return replace(self._options, micro_batches=shape[0])
+        return self._options
+
     def _load(self, key: FeedKey, shapes: Shapes) -> Specialization:
         machine = self._open_machine()
-        executable = self._model.executable(shapes, self._options, self.recipe)
+        executable = self._model.executable(shapes, self._options_for(shapes), self.recipe)
         with self._model.unchanged():
             loaded = Specialization(key, shapes, machine.load(executable))
         with self._table_lock:

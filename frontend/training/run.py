@@ -43,6 +43,7 @@ class Run:
 
     def __init__(self, trainer: Trainer, plan: Plan, data: Examples, validation: Examples | None):
         self._trainer, self._plan, self._data, self._validation = trainer, plan, data, validation
+        trainer.walk(data.shapes)
         survey = trainer.survey(data.shapes)
         assert survey is not None
         self._survey: Survey = survey

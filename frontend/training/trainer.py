@@ -91,6 +91,10 @@ class Trainer:
                     self._warn(message)
         return self._survey
 
+    def walk(self, full_batch: Shapes) -> None:
+        """Says that batches come from a data set, whose last one may be short."""
+        self.runner.full_batch = self._evaluator.full_batch = full_batch
+
     def prepare(self, feed: Arrays, to_evaluate: bool = False) -> tuple[LoadedProgram, Arrays]:
         """The program for a batch, compiled if need be, and the batch as that program takes it."""
         inputs = {name: x for name, x in feed.items() if name != LABELS or not self._owns_labels}

@@ -107,6 +107,14 @@ def _matmul(op: graph.MatmulOp) -> Iterator[Cut]:
     return _with_extras(op, [*cuts, Cut([lhs_depth, rhs_depth], Combiner.SUM)])
 
 
+def _attention(op: graph.AttentionOp) -> Iterator[Cut]:
+    *batch, _, _ = shape = op.scores_shape
+    for axis in range(len(batch)):
+        yield Cut(_aligned(op.operands, shape, axis), axis)
+    rows = len(batch)
+    yield Cut([rank_of(op.query) - 2, None, None, *_aligned(op.extras, shape, rows)], rows)
+
+
 def _conv(op: graph.ConvOp) -> Iterator[Cut]:
     """A kernel's gradient has the batch as its channels."""
     return _with_extras(op, [Cut([0, None], 0), Cut([1, 1], Combiner.SUM)])
@@ -170,6 +178,7 @@ BATCH_RULES: dict[type[Operation], Rule] = {
     graph.SoftmaxOp: _except_along,
     graph.NormalizeOp: _except_along,
     graph.MatmulOp: _matmul,
+    graph.AttentionOp: _attention,
     graph.ConvOp: _conv,
     graph.PoolOp: lambda op: _with_extras(op, [Cut([0], 0), Cut([1], 1)]),
     graph.UnpoolOp: _leading(2),
@@ -185,4 +194,4 @@ BATCH_RULES: dict[type[Operation], Rule] = {
     exchange.HostLoadOp: _whole,
     exchange.HostStoreOp: _whole,
 }
-"""Loops, branches and calls have no entry, and run whole."""
+"""Loops, branches and transfers have no entry, and run whole."""

@@ -12,6 +12,7 @@ from ...dialects.names import label_of
 from ...dialects.types import shape_of
 from ...support.errors import OptionError
 from ..base import Pass, apply_patterns
+from ..inline import inline_calls
 from ..training.conventions import BACKWARD, entry_block, variables_of
 from ..training.expand_random import ExpandRandom
 from .axes import batched_inputs
@@ -30,7 +31,7 @@ class SerializeBatchPass(Pass):
     end where an op needs the whole batch, or the phase or the device changes. Each segment becomes
     a loop, or clones placed in their `micro_batch`, whose slices take its number as an operand
     or, with `unroll-static`, have fixed bounds. Sizes differ by one at most. The clones can still
-    be differentiated.
+    be differentiated. Calls are inlined first.
     """
 
     name = "graph-serialize-batch"
@@ -50,6 +51,7 @@ class SerializeBatchPass(Pass):
         block = entry_block(module)
         if block is None or self.count == 1 or _is_serialized(block):
             return
+        inline_calls(module, block)
         if not (inputs := batched_inputs(block)):
             return
         self._check_size(*next(iter(inputs.items())))

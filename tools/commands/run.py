@@ -24,6 +24,7 @@ def main(flags: Namespace) -> None:
         closing(Runner(model, options)) as runner,
     ):
         batches = batches_of(flags, model, reader)
+        runner.full_batch = batches.shapes
         with progress(len(batches)) as advance:
             for feed in batches:
                 outputs = runner.specialize(feed).program.run(feed)
