@@ -1,6 +1,7 @@
 """`TrainingSession`: trains a model, a batch at a time."""
 
 import os
+import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import cast
@@ -105,7 +106,8 @@ def _optimizer(value: object) -> Optimizer:
     if not isinstance(value, Optimizer | None):
         raise OptionError(f"optimizer must be an abele.SGD, Adam, AdamW or Lamb, got {value!r}")
     if value and value.decay != "none" and value.total_steps is None:
-        raise OptionError(f"a {value.decay} decay needs the optimizer's total_steps, to end there")
+        message = f"the rate will not fall: a {value.decay} decay needs the optimizer's total_steps"
+        warnings.warn(message, stacklevel=3)
     return value or AdamW()
 
 

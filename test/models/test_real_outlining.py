@@ -1,8 +1,6 @@
 """Real models' layers share one function, and run the steps that they would without it."""
 
-import os
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -32,8 +30,7 @@ def work(module):
     ("name", "layers", "share"),
     [("bert", 12, 0.25), ("minilm", 6, 0.25), ("distilgpt2", 6, 0.25), ("resnet50", 5, 0.6)],
 )
-def test_layers_share_their_code(name, layers, share, root):
-    folder = Path(os.environ.get("ABELE_MODELS", root / "build" / "models"))
+def test_layers_share_their_code(name, layers, share, folder):
     source = open_source(folder / f"{name}.onnx")
     shapes = {key: x.shape for key, x in np.load(folder / f"{name}.inputs.npz").items()}
     passes = source.passes(shapes, (), abele.Options(outline=False))

@@ -19,11 +19,6 @@ from abele.passes.training.trainables import judge_variables, training_warnings
 pytestmark = pytest.mark.models
 
 
-@pytest.fixture
-def folder(root):
-    return Path(os.environ.get("ABELE_MODELS", root / "build" / "models"))
-
-
 @pytest.mark.parametrize(
     ("name", "parameters", "twins"),
     [

@@ -42,7 +42,7 @@ def test_an_installed_wheel_adds_only_abele_and_runs(root, tmp_path):
     np.testing.assert_array_equal(np.load("y.npz")["y"], models.layer_result(models.rows(2)))
 
 
-def test_the_demo_classifies_digits(root, capsys):
+def test_the_demo_learns_the_digits(root, capsys):
     runpy.run_path(str(root / "examples/digits/demo.py"), run_name="__main__")
     assert float(re.search(r"accuracy: +([\d.]+)%", capsys.readouterr().out)[1]) > 98
 

@@ -61,6 +61,11 @@ def test_the_rate_warms_up_and_decays():
             np.testing.assert_allclose(before - trainer.weight("w"), rate * gradient, 1e-3, 1e-6)
 
 
+def test_a_decay_without_an_end_is_warned_about():
+    with pytest.warns(UserWarning, match="needs the optimizer's total_steps"):
+        session(optimizer=abele.SGD(decay="cosine"))
+
+
 def test_a_loss_that_is_not_finite_names_its_step_and_changes_nothing():
     with session() as trainer:
         trainer.step(examples(4))
@@ -123,7 +128,6 @@ def test_merged_parameters_are_warned_about_even_from_the_cache():
         (lambda: abele.AdamW(clip_norm=0), "clip_norm must be above 0"),
         (lambda: abele.Lamb(warmup_steps=0.5), "warmup_steps must be a whole number"),
         (lambda: abele.Lamb(decay="step"), "decay must be one of"),
-        (lambda: session(optimizer=abele.SGD(decay="cosine")), "needs the optimizer's total_steps"),
         (lambda: session(optimizer="adam"), "optimizer must be an abele.SGD"),
         (lambda: session(trainable=[1]), "trainable must be a list of names"),
         (lambda: session(freeze=["v"]), "'v' matches no weight"),
