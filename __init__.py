@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         OptionError,
         UnsupportedError,
     )
+    from .support.location import Location
 else:
     # Names load on first use, so that a command pays only for the libraries that it needs.
     _HOMES = {
@@ -28,6 +29,7 @@ else:
         "InferenceSession": ".frontend.session",
         "InputError": ".support.errors",
         "Lamb": ".frontend.training.optimizers",
+        "Location": ".support.location",
         "ModelError": ".support.errors",
         "OptionError": ".support.errors",
         "Options": ".frontend.options",
@@ -56,6 +58,7 @@ __all__ = [
     "InferenceSession",
     "InputError",
     "Lamb",
+    "Location",
     "ModelError",
     "OptionError",
     "Options",

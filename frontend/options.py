@@ -2,21 +2,26 @@
 
 import os
 import tomllib
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from math import isfinite
 from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
-from typing import Literal, cast
+from typing import Literal, cast, get_args
 
 from ..support.errors import OptionError
+from ..support.location import Location, Locations, PhaseSchedule, check_choice
 from .files.text import decode
 from .messages import reason, suggestion
 
 MAX_THREADS = 1024
 MAX_MICRO_BATCHES = 1 << 20
 _MAX_ACCUMULATION_STEPS = 1 << 31
+_MAX_PHASES = 1 << 20
+
+BatchSchedule = Literal["isomorphic", "scheduler", "overlap-io", "overlap-compute"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,14 +70,39 @@ class Options:
     batch_context: Literal["forward", "backward"] | None = None
     """Whether the batch is cut before differentiation or after. None: before, unless it loops."""
 
-    batch_schedule: Literal["isomorphic", "scheduler"] = "isomorphic"
-    """With `scheduler`, weights are updated during the last micro-batch, and not after it."""
+    batch_schedule: BatchSchedule = "isomorphic"
+    """With `scheduler`, weights are updated during the last micro-batch, and not after it. The two
+    overlap schedules put each micro-batch's transfers beside its neighbours' work."""
 
     concat_on_device_change: bool = True
     """Whether a batch crosses to another device whole, or else micro-batch by micro-batch."""
 
     concat_on_phase_change: bool = True
     """Whether a batch is joined where the phase changes."""
+
+    phases: int = 0
+    """Into how many phases the forward work is cut. Below 2, stated phases are ignored."""
+
+    stages: int = 1
+    """How many groups of devices take turns, phase by phase."""
+
+    io_tiles: int = 0
+    """If positive, transfers can be staged on IO tiles, as each `Location` says."""
+
+    phase_schedule: PhaseSchedule = "interleaving"
+    """The order of the work, the loads and the stores inside a phase."""
+
+    weights: Location = field(default_factory=Location)
+    activations: Location = field(default_factory=Location)
+    """Gradients and all other intermediate tensors count as activations."""
+
+    optimizer_state: Location = field(default_factory=Location)
+    accumulators: Location = field(default_factory=Location)
+    locations: Mapping[str, Location] = field(default_factory=dict[str, Location], hash=False)
+    """The tensors that have a location of their own, by name."""
+
+    merge_exchange: bool = True
+    """Whether neighbouring loads and stores become one op."""
 
     def __post_init__(self) -> None:
         if self.micro_batches is not None:
@@ -84,20 +114,61 @@ class Options:
             )
         if self.batch_context is not None:
             _check_word("batch_context", self.batch_context, "forward", "backward")
-        _check_word("batch_schedule", self.batch_schedule, "isomorphic", "scheduler")
+        _check_word("batch_schedule", self.batch_schedule, *get_args(BatchSchedule))
+        if self.batch_method == "loop" and self.batch_schedule.startswith("overlap"):
+            raise OptionError(
+                f"the schedule {self.batch_schedule} reorders micro-batches, which a loop cannot; "
+                "unroll them, or use the isomorphic schedule"
+            )
+        self._check_phasing()
         if self.threads is not None:
             object.__setattr__(self, "threads", whole_number("threads", self.threads, MAX_THREADS))
         steps = whole_number("accumulation_steps", self.accumulation_steps, _MAX_ACCUMULATION_STEPS)
         object.__setattr__(self, "accumulation_steps", steps)
         if self.spill_dir is not None:
             object.__setattr__(self, "spill_dir", _folder("spill_dir", self.spill_dir))
-        for field in fields(self):
-            if field.type is bool:
-                check_switch(field.name, getattr(self, field.name))
+        for item in fields(self):
+            if item.type is bool:
+                check_switch(item.name, getattr(self, item.name))
         if self.recompute is not None:
             check_switch("recompute", self.recompute)
         threshold = _number("outline_threshold", self.outline_threshold)
         object.__setattr__(self, "outline_threshold", threshold)
+
+    def _check_phasing(self) -> None:
+        for name, least in (("phases", 0), ("stages", 1), ("io_tiles", 0)):
+            count = whole_number(name, getattr(self, name), _MAX_PHASES, least)
+            object.__setattr__(self, name, count)
+        check_choice("phase_schedule", self.phase_schedule, PhaseSchedule)
+        for name in ("weights", "activations", "optimizer_state", "accumulators"):
+            object.__setattr__(self, name, _location(name, getattr(self, name)))
+        object.__setattr__(self, "locations", _named_locations(self.locations))
+
+
+def locations_of(options: Options) -> Locations:
+    classes = options.weights, options.activations, options.optimizer_state, options.accumulators
+    return Locations(*classes, options.locations)
+
+
+def _location(name: str, value: object) -> Location:
+    if isinstance(value, Location):
+        return value
+    if not isinstance(value, Mapping):
+        raise OptionError(
+            f"{name} must be an abele.Location or a table of its fields, got {value!r}"
+        )
+    try:
+        return Location.of(cast(Mapping[str, object], value))
+    except OptionError as error:
+        raise OptionError(f"{name}: {error}") from None
+
+
+def _named_locations(value: object) -> dict[str, Location]:
+    table = cast(Mapping[object, object], value)
+    if not isinstance(value, Mapping) or not all(isinstance(name, str) for name in table):
+        raise OptionError(f"locations must map tensors' names to locations, got {table!r}")
+    names = sorted(map(str, table))
+    return {name: _location(f"the location of {name!r}", table[name]) for name in names}
 
 
 def whole_number(name: str, value: object, largest: int, least: int = 1) -> int:
@@ -148,7 +219,7 @@ def read_options(path: Path) -> Options:
         raise OptionError(f"cannot read {path}: {reason(error)}") from None
     except (ValueError, RecursionError) as error:
         raise OptionError(f"{path} is not valid TOML: {reason(error)}") from None
-    known = [field.name for field in fields(Options)]
+    known = [item.name for item in fields(Options)]
     for key in table:
         if key not in known:
             raise OptionError(f"{path}: there is no option {key!r}; {suggestion(key, known)}")

@@ -20,8 +20,23 @@ from ..passes.fuse import FuseElementwisePass, FuseEpiloguesPass
 from ..passes.hoist import HoistPass
 from ..passes.inplace import CheckAmbiguityPass, FunctionalizePass, InplacePass
 from ..passes.micro_batches import OrderMicroBatchesPass, SerializeBatchPass, SerializeStepPass
+from ..passes.micro_batches.order import Schedule
 from ..passes.outline import OutlinePass
 from ..passes.pack_weights import PackWeightsPass
+from ..passes.phasing import (
+    AnnotateLocationsPass,
+    AssignPhasesPass,
+    AssignRowsPass,
+    CopyThroughIoTilesPass,
+    LocatePass,
+    MergeExchangesPass,
+    MirrorPhasesPass,
+    OrderPhasesPass,
+    OverlapTransfersPass,
+    SchedulePhasesPass,
+    StreamActivationsPass,
+    StreamVariablesPass,
+)
 from ..passes.recognize import RecognizePass
 from ..passes.simplify import SimplifyPass
 from ..passes.training import (
@@ -34,7 +49,8 @@ from ..passes.training import (
 )
 from ..passes.training.conventions import GRADIENT_SUFFIX, LOSS
 from ..support.errors import ModelError, OptionError
-from .options import Options
+from ..support.location import Location
+from .options import Options, locations_of
 
 IMPORT_ONNX = "import-onnx"
 
@@ -78,20 +94,31 @@ class Training:
 _MAX_UNROLLED = 16
 """More micro-batches than this form a loop, unless the options say otherwise."""
 
+_OVERLAPS = {
+    "overlap-io": OverlapTransfersPass("io"),
+    "overlap-compute": OverlapTransfersPass("compute"),
+}
+
 _Serializers = tuple[SerializeBatchPass | None, SerializeStepPass | None]
+
+
+def _order_of_work(options: Options) -> Schedule:
+    """An overlap schedule starts from the isomorphic one, and moves only transfers."""
+    return "scheduler" if options.batch_schedule == "scheduler" else "isomorphic"
 
 
 def _serializers(options: Options) -> _Serializers:
     """The pass that cuts the batch before differentiation, or else the one that does so after."""
     if (count := options.micro_batches or 1) == 1:
         return None, None
-    is_long = count > _MAX_UNROLLED and options.batch_context != "forward"
+    must_unroll = options.batch_context == "forward" or options.batch_schedule in _OVERLAPS
+    is_long = count > _MAX_UNROLLED and not must_unroll
     method = options.batch_method or ("loop" if is_long else "unroll-dynamic")
     flags = options.concat_on_device_change, options.concat_on_phase_change
     # The gradient of a loop would be a second loop, with every activation kept in between.
     if method == "loop" or options.batch_context == "backward":
-        return None, SerializeStepPass(count, method, options.batch_schedule, *flags)
-    return SerializeBatchPass(count, method, options.batch_schedule, *flags), None
+        return None, SerializeStepPass(count, method, _order_of_work(options), *flags)
+    return SerializeBatchPass(count, method, _order_of_work(options), *flags), None
 
 
 def _slots(
@@ -100,11 +127,14 @@ def _slots(
     """Each place in the order of the passes on graph IR, with its pass if that is wanted."""
     step = training if training and training.optimizer else None
     forward, backward = serializers or _serializers(options)
+    is_phased, rules = options.phases > 1, locations_of(options)
     return [
         # First, on the program as its author wrote it: even dead code counts.
         options.check_ambiguity and CheckAmbiguityPass(),
         # From here until ops are put in place again, every pass takes tensors for values.
         FunctionalizePass(),
+        # While the tensors still have their names, and small weights are not yet constants.
+        not rules.are_default and AnnotateLocationsPass.of(rules),
         # Before the rest, as it decides which outputs there are.
         training
         and SelectLossPass(
@@ -118,7 +148,9 @@ def _slots(
         SimplifyPass(),
         # Before anything merges a piece of a spelled-out op with its neighbours.
         options.fuse and RecognizePass(),
-        # After recognition, which a boundary would stop. Later ops inherit their placement.
+        # After recognition, which a boundary would stop.
+        AssignPhasesPass(options.phases, options.stages),
+        # Fills in what that and the user left open. Later ops inherit their placement.
         PlacePass(),
         # After placement, which bounds its segments.
         forward,
@@ -130,9 +162,11 @@ def _slots(
         # Rules are written one at a time, so what they emit repeats itself.
         step and SimplifyPass(),
         # Before recomputation and the optimizer, which place their ops by this order.
-        step and forward and OrderMicroBatchesPass(options.batch_schedule),
+        step and forward and OrderMicroBatchesPass(_order_of_work(options)),
         # When it is settled which activations the gradients read.
         step and options.recompute and RecomputePass(),
+        # After recomputation, which goes by forward phases. Updates inherit the mirrored ones.
+        step and is_phased and MirrorPhasesPass(options.phases),
         # After recomputation, which reads weights again before they may change.
         step
         and step.optimizer
@@ -145,6 +179,20 @@ def _slots(
         options.fuse and FoldScalesPass(),
         # After the copies, at which it joins the batch. Before hoisting, which serves all clones.
         backward,
+        # When all the work exists. What follows measures distances in this order.
+        is_phased and OrderPhasesPass(options.stages),
+        # After the batch is cut, so that a weight is loaded once for all micro-batches.
+        not rules.are_default and LocatePass.of(rules, options.io_tiles > 0),
+        # Before packing and hoisting, so that a streamed weight keeps its file's layout.
+        StreamVariablesPass(),
+        # After the variables, whose stores count as uses.
+        StreamActivationsPass(),
+        # When all transfers exist.
+        options.io_tiles > 0 and CopyThroughIoTilesPass(),
+        # After the copies, which have slots of their own.
+        is_phased and SchedulePhasesPass(options.phase_schedule),
+        # Inside the compute slots that this has gathered.
+        _OVERLAPS.get(options.batch_schedule),
         # After all that reshapes or rescales a weight.
         PackWeightsPass(),
         # After all that adds work on weights, and before fusion mixes it with each run's work.
@@ -153,6 +201,10 @@ def _slots(
         options.fuse and FuseElementwisePass(),
         # After elementwise fusion, so that a whole chain moves into an epilogue at once.
         options.fuse and FuseEpiloguesPass(),
+        # After fusion, which takes work out from between transfers.
+        options.merge_exchange and MergeExchangesPass(),
+        # When the order of the transfers is final.
+        not rules.are_default and AssignRowsPass(),
         # After fusion, which does not look across a call.
         options.outline and OutlinePass(options.outline_threshold),
         # Last, when the order of the ops and the operands of each kernel are final.
@@ -166,7 +218,13 @@ def _wanted(slots: Sequence[ModulePass | bool | None]) -> list[ModulePass]:
 
 EVERY_PASS = _wanted(
     _slots(
-        Options(recompute=True),
+        Options(
+            recompute=True,
+            phases=2,
+            io_tiles=1,
+            weights=Location(remote=True),
+            batch_schedule="overlap-io",
+        ),
         Training(LOSS, AddOptimizerPass()),
         (SerializeBatchPass(), SerializeStepPass()),
     )

@@ -36,7 +36,11 @@ class InlineSmallVariable(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: graph.ReadOp, rewriter: PatternRewriter) -> None:
         variable = self.frozen.get(op.symbol)
-        if variable is None or size_of(variable.type) > _MAX_INLINED_ELEMENTS:
+        if (
+            variable is None
+            or graph.is_remote(variable)
+            or size_of(variable.type) > _MAX_INLINED_ELEMENTS
+        ):
             return
         if isinstance(variable.source, graph.FileAttr | graph.LiteralAttr):
             rewriter.replace(op, graph.ConstantOp(stored_value(variable, {})))
@@ -73,7 +77,7 @@ def _is_disposable(op: Operation | None) -> bool:
 class FreezePass(Pass):
     """Afterwards every variable that nothing assigns is `frozen`, or gone if nothing reads it.
 
-    Those of at most 64 elements, unless they are bound or computed, have become constants.
+    Those of at most 64 elements, unless they are bound, computed or remote, have become constants.
     A `trainable` or `mutable` variable stays as it is.
     """
 

@@ -16,7 +16,9 @@ class Invariants:
     """Follows values back to frozen variables and constants, also through ops made later."""
 
     def __init__(self, module: ModuleOp):
-        self.frozen = frozen_variables(module)
+        # What is derived from a weight is kept in memory, which a remote one must not be.
+        frozen = frozen_variables(module).items()
+        self.frozen = {symbol: op for symbol, op in frozen if not graph.is_remote(op)}
         self._substance: dict[SSAValue, int | None] = {}
 
     def __contains__(self, value: SSAValue) -> bool:

@@ -11,6 +11,7 @@ from .inplace import CheckAmbiguityPass, FunctionalizePass, InplacePass
 from .micro_batches import OrderMicroBatchesPass, SerializeBatchPass, SerializeStepPass
 from .outline import OutlinePass
 from .pack_weights import PackWeightsPass
+from .phasing import PHASING_PASSES
 from .recognize import RecognizePass
 from .simplify import SimplifyPass
 from .training import TRAINING_PASSES
@@ -33,6 +34,7 @@ PASSES: tuple[type[Pass], ...] = (
     FuseElementwisePass,
     FuseEpiloguesPass,
     *TRAINING_PASSES,
+    *PHASING_PASSES,
     OutlinePass,
     InplacePass,
 )

@@ -23,3 +23,12 @@ def weight_of(name: str) -> str | None:
     """The inverse of `state_name`, or None for another kind of name."""
     parts = name.split(".", 2)
     return parts[2] if len(parts) == 3 and name == state_name(*parts[1:]) else None
+
+
+def accumulator_name(weight: str) -> str:
+    """The variable in which a weight's gradients add up over several steps."""
+    return state_name("accumulator", weight)
+
+
+def is_accumulator(name: str) -> bool:
+    return name.startswith(accumulator_name(""))

@@ -64,8 +64,18 @@ from .fused import FusedOp
 from .indexing import GatherOp, ScatterOp
 from .linear import ContractionOp, ConvOp, MatmulOp, PoolOp
 from .literal import MAX_LITERAL_BYTES, LiteralAttr
+from .location import LOCATION, LocationAttr, is_remote, location_of
 from .overwriting import OverwritingOp
-from .placement import Placement, PlacementAttr, Slot, Tiles, micro_batch_of, place, placement_of
+from .placement import (
+    PLACEMENT,
+    Placement,
+    PlacementAttr,
+    Slot,
+    Tiles,
+    micro_batch_of,
+    place,
+    placement_of,
+)
 from .reduction import ArgReduceOp, ArgSortOp, NormalizeOp, ReduceOp, RowOp, ScanOp, SoftmaxOp
 from .shape import BroadcastOp, ConcatOp, PackOp, ReshapeOp, SliceOp, TransposeOp, ViewOp
 from .state import AssignOp, ConstantOp, IotaOp, ReadOp, VariableAccessOp, VariableLike, VariableOp
@@ -157,13 +167,16 @@ Graph = Dialect(
         LiteralAttr,
         WindowAttr,
         PlacementAttr,
+        LocationAttr,
         OrderAttr,
     ],
 )
 
 __all__ = [
+    "LOCATION",
     "MAX_LITERAL_BYTES",
     "PANEL_WIDTH",
+    "PLACEMENT",
     "AbsOp",
     "AddOp",
     "AndOp",
@@ -209,6 +222,7 @@ __all__ = [
     "InitOp",
     "IotaOp",
     "LiteralAttr",
+    "LocationAttr",
     "Log1pOp",
     "LogOp",
     "MatmulOp",
@@ -266,6 +280,8 @@ __all__ = [
     "WindowAttr",
     "XorOp",
     "YieldOp",
+    "is_remote",
+    "location_of",
     "micro_batch_of",
     "place",
     "placement_of",

@@ -17,7 +17,7 @@ from ..arrays.header import SAFETENSORS
 from ..feeds import Shapes, feedable, fixed_shapes, open_inputs
 from ..files.destinations import check_destination, data_file, writing
 from ..model import Model
-from ..options import Options
+from ..options import Options, locations_of
 from ..runner import Runner
 from .checkpoint import Checkpoint, Record, checkpoint_file, write_arrays
 from .labels import fitted_labels, unshifted_warning
@@ -55,6 +55,7 @@ class Trainer:
         self._owns_labels = LABELS not in feedable(model.signature)
         self._survey: Survey | None = None
         self._has_seen_labels = False
+        self._is_resident = locations_of(options).are_default
         self.lock = RLock()
 
         scalars = (_SAVED_SCALARS | _SCHEDULE).items()
@@ -85,7 +86,7 @@ class Trainer:
             shapes = fixed_shapes(self._model.signature) if shapes is None else shapes
             if found := self._model.survey(shapes, self._options, self._recipe):
                 with self._model.unchanged():
-                    self._machine.state.declare(found.state)
+                    self._machine.state.declare(found.state, self._is_resident)
                 self._survey = found
                 for message in found.warnings:
                     self._warn(message)
@@ -155,7 +156,9 @@ class Trainer:
             expected = self._state.only([*self._weights(), *_SAVED_SCALARS])
             checkpoint.check(self._record(survey, {}), expected)
             rate, types = self.rate, checkpoint.types
-            self._machine.state.declare([Variable(n, *types[n], 0, False, b"") for n in types])
+            self._machine.state.declare(
+                [Variable(n, *types[n], 0, False, b"") for n in types], self._is_resident
+            )
             for name, array in self._state.items():
                 if name in types:
                     checkpoint.places[name].read_into(array)

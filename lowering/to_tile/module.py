@@ -18,6 +18,7 @@ from . import control, linear, movement, nests, training, transfers
 from .buffers import Variables
 from .calls import inline_calls, share_steps
 from .function import FunctionLowering, storage_type
+from .preloads import advance_preloads
 
 RULE_MODULES = (control, linear, movement, nests, training, transfers)
 """Importing these fills the table of lowerings."""
@@ -34,6 +35,8 @@ class LowerToTilePass(Pass):
 
     A call runs the very steps that its function's body would in its place. Calls whose steps are
     alike share a tile function, which takes all its buffers by reference.
+
+    A load or a store has become a start and a wait. Preloads start ahead of their phase's work.
     """
 
     name = "lower-to-tile"
@@ -45,6 +48,7 @@ class LowerToTilePass(Pass):
         streams_to_host(module)
         if not _overwrites_only_the_dead(module):
             functionalize(module)
+        advance_preloads(module)
         has_calls = any(isinstance(op, func.CallOp) for op in module.walk())
         inline_calls(module)
         if has_calls and not is_pure(module):

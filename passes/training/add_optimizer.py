@@ -22,6 +22,7 @@ from ...dialects.graph import (
     RemOp,
     VariableOp,
     place,
+    placement_of,
 )
 from ...dialects.graph.tensor import Tensor
 from ...dialects.interfaces import ViewLike
@@ -29,6 +30,7 @@ from ...dialects.names import hint, to_ir
 from ...dialects.types import dtype_of, shape_of, tensor_type
 from ...support.dtypes import FLOAT64, INT64, DType, Shape, widened
 from ...support.errors import ModelError, OptionError
+from ...support.training import accumulator_name
 from ..base import Pass, inherit
 from .conventions import (
     BACKWARD,
@@ -39,7 +41,6 @@ from .conventions import (
     TOTAL_STEPS,
     UPDATE,
     WARMUP_STEPS,
-    accumulator_name,
     emitter_at,
     end_of,
     entry_block,
@@ -76,8 +77,8 @@ class AddOptimizerPass(Settings, Pass):
     """Afterwards each `graph.gradient` has become an update of its weight, marked `update`.
 
     An update stands just after its gradient and the last reader of its weight; with `clip-norm`,
-    after all gradients. If the output `loss` is not finite, no variable changes. A 16-bit weight
-    is rounded from an f32 master copy.
+    after all gradients, in later phases. If the output `loss` is not finite, no variable changes.
+    A 16-bit weight is rounded from an f32 master copy.
 
     The rate is `@training.rate`, which starts as `rate`. It rises over `@training.warmup_steps`,
     and with a `decay` it then falls to reach zero after `@training.total_steps`, unless that is 0.
@@ -181,6 +182,8 @@ class _Step:
         self._move(0)
         statistics = {variable: self._read(variable) for variable in self._assigned()}
         squares = self._squared_norms() if clips_now else []
+        if clips_now:
+            self._postpone_phases()
 
         self._move(min(places.values()))
         proceed = Tensor(loss.value if loss else self._emit.constant(0, FLOAT64), self._emit)
@@ -294,6 +297,13 @@ class _Step:
             self._move(self._positions[op], op)
             squares.append(squared_norm(Tensor(op.value, self._emit).widen()))
         return squares
+
+    def _postpone_phases(self) -> None:
+        """Gives the updates a round of phases after the backward ones, not all the last one."""
+        phases = {op: n for op in self._gradients if (n := placement_of(op).phase) is not None}
+        delay = max(phases.values(), default=0) + 1 - min(phases.values(), default=0)
+        for op, phase in phases.items():
+            place(op, phase=phase + delay)
 
     def _clip_factor(self, squares: Sequence[Tensor]) -> Tensor | None:
         if (limit := self._options.clip_norm) is None:

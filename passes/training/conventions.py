@@ -41,11 +41,6 @@ DECLARED = "declared"
 """The attribute on a variable that its author declared as such, and no exporter."""
 
 
-def accumulator_name(weight: str) -> str:
-    """The variable in which a weight's gradients add up over several steps."""
-    return state_name("accumulator", weight)
-
-
 def state_variable(name: str, dtype: DType, shape: Shape = (), fill: float = 0) -> VariableOp:
     variable = VariableOp(name, tensor_type(shape, dtype), LiteralAttr.of(np.asarray(fill, dtype)))
     variable.mutable = UnitAttr()

@@ -1,5 +1,7 @@
 """Trading time for memory: computing activations again, instead of keeping them."""
 
+import warnings
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
@@ -12,8 +14,8 @@ from xdsl.traits import is_side_effect_free
 from xdsl.utils.hints import isa
 
 from ...dialects.exchange import HostLoadOp
-from ...dialects.graph import RandomOp, TensorOp
-from ...dialects.names import TENSOR_NAME
+from ...dialects.graph import LOCATION, RandomOp, TensorOp, placement_of
+from ...dialects.names import TENSOR_NAME, label_of
 from ...dialects.syntax import integer
 from ...dialects.types import bytes_of
 from ..base import Pass
@@ -27,6 +29,8 @@ class RecomputePass(Pass):
     The forward ops are cut into segments where the fewest bytes cross. What crosses a cut is kept,
     and so is the last segment. The rest is computed again just before its first backward use, by
     copies marked `recomputed`; the mark keeps CSE from merging them with the originals.
+
+    With phases, those are the segments: a phase's gradients compute again all that it made.
     """
 
     name = "graph-recompute"
@@ -38,6 +42,9 @@ class RecomputePass(Pass):
             return
         backward = [op for op in ops if BACKWARD in op.attributes]
         forward = [op for op in ops if BACKWARD not in op.attributes]
+        if any(placement_of(op).phase is not None for op in forward):
+            _recompute_phases(forward, backward)
+            return
         lifetimes = _activation_lifetimes(forward)
         saved = {value for op in backward for value in inputs_of(op) if value in lifetimes}
         cuts = _narrow_cuts(lifetimes, saved, len(forward))
@@ -51,6 +58,19 @@ class RecomputePass(Pass):
         copies: dict[SSAValue, SSAValue] = {}
         for op in backward:
             _copy_before(op, segments, copies)
+
+
+def _recompute_phases(forward: Sequence[Operation], backward: Sequence[Operation]) -> None:
+    last = max(placement_of(op).phase or 0 for op in forward)
+    made_in: dict[int | None, dict[SSAValue, int]] = defaultdict(dict)
+    for op in forward:
+        is_work = isinstance(op, TensorOp) and bool(op.operands) and is_side_effect_free(op)
+        if is_work and (phase := placement_of(op).phase) is not None and phase < last:
+            made_in[phase][op.results[0]] = phase
+    copies: dict[int | None, dict[SSAValue, SSAValue]] = defaultdict(dict)
+    for op in backward:
+        phase = placement_of(op).phase
+        _copy_before(op, made_in[phase], copies[phase])
 
 
 def _activation_lifetimes(forward: Sequence[Operation]) -> dict[SSAValue, range]:
@@ -100,6 +120,9 @@ def _copy_before(
         elif pending.pop() not in copies:
             copy = op.clone(copies)
             copy.attributes.pop(TENSOR_NAME, None)
+            if copy.attributes.pop(LOCATION, None):
+                message = f"{label_of(op)} is recomputed, so gradients do not use its location"
+                warnings.warn(message, stacklevel=2)
             copy.attributes[RECOMPUTED] = integer(segments[value])
             Rewriter.insert_op(copy, InsertPoint.before(user))
     for op in user.walk():

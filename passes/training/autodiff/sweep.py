@@ -40,6 +40,7 @@ class Sweep:
     def _stamp(self, op: Operation) -> None:
         inherit(op, self.origin)
         op.attributes.pop(TENSOR_NAME, None)
+        op.attributes.pop(graph.LOCATION, None)
         op.attributes[BACKWARD] = UnitAttr()
 
     def seed(self, value: SSAValue, gradient: SSAValue) -> None:

@@ -1,0 +1,93 @@
+"""Gathering the compiler's buffers into few, whose rows are used again."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from heapq import heappop, heappush
+from typing import ClassVar
+
+from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
+from xdsl.ir import Attribute, Operation
+from xdsl.rewriter import Rewriter
+
+from ...dialects.graph import placement_of
+from ...dialects.module import entry_of
+from ...dialects.names import label_of
+from ...dialects.syntax import integer
+from ...dialects.transfers import BufferOp, MultiOp, RowAccessOp, StoreOp
+from ...support.errors import ModelError
+from ..base import Pass
+from .stream_activations import SPILL
+
+
+@dataclass
+class _Pool:
+    """One buffer, and those of its rows that hold nothing that is still wanted."""
+
+    buffer: BufferOp
+    rows: int = 0
+    free: list[int] = field(default_factory=list[int])
+
+    def take(self) -> int:
+        if self.free:
+            return heappop(self.free)
+        self.rows += 1
+        return self.rows - 1
+
+
+@dataclass(frozen=True)
+class AssignRowsPass(Pass):
+    """Afterwards the one-row `spill` buffers of each type and device are rows of one buffer.
+
+    Transfers keep their order, so a row is free for another tensor once its last load has started.
+    """
+
+    name = "graph-assign-rows"
+    needs_pure_ir: ClassVar[bool] = False
+
+    def rewrite(self, module: ModuleOp) -> None:
+        transfers = [op for op in module.walk() if isinstance(op, RowAccessOp)]
+        uses: dict[str, list[RowAccessOp]] = defaultdict(list)
+        for op in transfers:
+            uses[op.symbol].append(op)
+        entry = entry_of(module)
+        spills = {
+            op.sym_name.data: op
+            for op in module.ops
+            if isinstance(op, BufferOp) and SPILL in op.attributes
+            if _is_plain(op, uses[op.sym_name.data], entry)
+        }
+        pools: dict[tuple[Attribute, int | None], _Pool] = {}
+        homes: dict[str, tuple[_Pool, int]] = {}
+        for op in (op for op in transfers if op.symbol in spills):
+            symbol, buffer = op.symbol, spills[op.symbol]
+            if symbol not in homes:
+                pool = pools.setdefault((buffer.type, _device_of(uses[symbol])), _Pool(buffer))
+                homes[symbol] = pool, pool.take()
+                if pool.buffer is not buffer:
+                    Rewriter.erase_op(buffer)
+            pool, row = homes[symbol]
+            op.buffer, op.row = SymbolRefAttr(pool.buffer.sym_name), integer(row)
+            if op is uses[symbol][-1]:
+                heappush(pool.free, row)
+        for pool in pools.values():
+            pool.buffer.rows = integer(pool.rows)
+
+
+def _is_plain(buffer: BufferOp, uses: list[RowAccessOp], entry: Operation | None) -> bool:
+    """Whether its one row is written first, and used only in the entry function's own order."""
+    parents = (op.parent_op() for op in uses)
+    owners = (op.parent_op() if isinstance(op, MultiOp) else op for op in parents)
+    is_fixed = buffer.rows.value.data == 1 and all(op.row_index is None for op in uses)
+    is_written = bool(uses) and isinstance(uses[0], StoreOp)
+    return is_fixed and is_written and all(owner is entry for owner in owners)
+
+
+def _device_of(uses: list[RowAccessOp]) -> int | None:
+    device = placement_of(uses[0]).device
+    for op in uses:
+        if (other := placement_of(op).device) != device:
+            raise ModelError(
+                f"{label_of(op)}: the spill buffer @{op.symbol} is used from devices {device} and "
+                f"{other}; give each device its own"
+            )
+    return device

@@ -1,0 +1,137 @@
+"""Where tensors are kept. Options, passes and sessions all decide by these rules."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from math import prod
+from numbers import Integral
+from typing import Any, Literal, Self, get_args
+
+from .dtypes import Shape
+from .errors import OptionError
+from .training import is_accumulator, weight_of
+
+IoSchedule = Literal["preload", "on-demand"]
+TileSet = Literal["compute", "io"]
+PhaseSchedule = Literal["interleaving", "batch", "batch-clustered-io"]
+
+DEFAULT_GAP = 2
+
+
+@dataclass(frozen=True)
+class Location:
+    """Where a tensor, or a class of tensors, is kept while it is not in use."""
+
+    remote: bool = False
+    """Whether it lies on disk, and is in memory only in the phases that use it."""
+
+    io: IoSchedule | None = None
+    """When it is loaded. None is `"on-demand"` for optimizer state, and else `"preload"`."""
+
+    load_tiles: TileSet = "compute"
+    """Where its loads land and its stores start from, if there are IO tiles."""
+
+    storage_tiles: TileSet = "compute"
+    """Where the optimizer updates it, if there are IO tiles."""
+
+    sharded: bool = False
+    """Whether each replica holds only a slice of it."""
+
+    min_remote_elements: int = 2
+    """A tensor of the class with fewer elements stays in memory."""
+
+    min_sharded_elements: int = 8192
+    """A tensor of the class with fewer elements is not sharded."""
+
+    gap: int = DEFAULT_GAP
+    """A remote tensor stays in memory between two uses that are at most so many phases apart."""
+
+    def __post_init__(self) -> None:
+        for name in ("remote", "sharded"):
+            if not isinstance(value := getattr(self, name), bool):
+                raise OptionError(f"{name} must be true or false, got {value!r}")
+        if self.io is not None:
+            check_choice("io", self.io, IoSchedule)
+        for name in ("load_tiles", "storage_tiles"):
+            check_choice(name, getattr(self, name), TileSet)
+        for name in ("min_remote_elements", "min_sharded_elements", "gap"):
+            count = getattr(self, name)
+            if isinstance(count, bool) or not isinstance(count, Integral) or int(count) < 0:
+                raise OptionError(f"{name} must be a whole number, at least 0, got {count!r}")
+            object.__setattr__(self, name, int(count))
+
+    @classmethod
+    def of(cls, table: Mapping[str, Any]) -> Self:
+        """The location with these fields, as a TOML table gives them."""
+        known = [item.name for item in fields(cls)]
+        if unknown := [key for key in table if key not in known]:
+            raise OptionError(f"a location has no {unknown[0]!r}; it has: {', '.join(known)}")
+        return cls(**table)
+
+    @classmethod
+    def parse(cls, word: str) -> Self:
+        """The inverse of `word`."""
+        parts = (part.partition("=") for part in word.split("+") if part)
+        return cls.of(
+            {
+                name: (int(text) if text.isdecimal() else text) if has_value else True
+                for name, has_value, text in parts
+            }
+        )
+
+    @property
+    def word(self) -> str:
+        """The fields that are not the defaults, as IR and passes take them: `remote+io=preload`."""
+        values = ((item, getattr(self, item.name)) for item in fields(self))
+        return "+".join(
+            item.name if value is True else f"{item.name}={value}"
+            for item, value in values
+            if value != item.default
+        )
+
+
+def check_choice(name: str, value: object, literal: object) -> None:
+    choices: tuple[str, ...] = get_args(literal)
+    if not isinstance(value, str) or value not in choices:
+        raise OptionError(f"{name} must be one of {', '.join(choices)}, got {value!r}")
+
+
+def is_optimizer_state(name: str) -> bool:
+    return weight_of(name) is not None and not is_accumulator(name)
+
+
+@dataclass(frozen=True)
+class Locations:
+    """The location of each class of tensors, and of the tensors that have one of their own."""
+
+    weights: Location = Location()
+    activations: Location = Location()
+    optimizer_state: Location = Location()
+    accumulators: Location = Location()
+    own: Mapping[str, Location] = field(default_factory=dict[str, Location])
+
+    @property
+    def are_default(self) -> bool:
+        return self == Locations()
+
+    def of_variable(self, name: str, shape: Shape) -> Location:
+        """Scalars, such as the step counter and the rate, always stay in memory."""
+        if not shape:
+            return Location()
+        if is_optimizer_state(name):
+            return self._choose(name, prod(shape), self.optimizer_state, "on-demand")
+        of_class = self.accumulators if is_accumulator(name) else self.weights
+        return self._choose(name, prod(shape), of_class, "preload")
+
+    def of_activation(self, name: str | None, size: int) -> Location:
+        if size <= 1 and name not in self.own:
+            return Location()
+        return self._choose(name, size, self.activations, "preload")
+
+    def _choose(self, name: str | None, size: int, of_class: Location, io: IoSchedule) -> Location:
+        """A tensor's own location is final. An empty tensor has nothing to move."""
+        own = None if name is None else self.own.get(name)
+        chosen = own or of_class
+        is_large = size > 0 and (own is not None or size >= chosen.min_remote_elements)
+        if not (chosen.remote and is_large):
+            return Location(storage_tiles=chosen.storage_tiles)
+        return replace(chosen, io=chosen.io or of_class.io or io)
