@@ -1,9 +1,10 @@
 """Checks the arrays that a caller gives against a model's signature."""
 
 from collections.abc import Collection, Iterator, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..support.dtypes import BOOL, Array, DType, Shape, is_float, is_integer
 from ..support.errors import InputError
@@ -15,6 +16,9 @@ Shapes = Mapping[str, Shape]
 Symbols = dict[str, tuple[int, str]]
 """The size of each symbolic dimension, and the input that fixed it."""
 
+MAX_DECIDING_ELEMENTS = 256
+"""An input counts as deciding a shape only if it, and all between the two, are no larger."""
+
 _GUESSES = ((2, 16), (2, 224), (2, 2), (1, 1))
 """A batch size, and a size for all other open dimensions."""
 
@@ -22,6 +26,21 @@ _GUESSES = ((2, 16), (2, 224), (2, 2), (1, 1))
 class ArrayType(NamedTuple):
     shape: Shape
     dtype: DType
+
+
+class KnownInput(tuple[int, ...]):
+    """In `Shapes`, the shape of an input that is compiled in, together with its elements."""
+
+    elements: tuple[float, ...]
+
+    @classmethod
+    def of(cls, shape: Shape, elements: ArrayLike) -> Self:
+        known, flat = cls(shape), np.ravel(np.asarray(elements, object))
+        known.elements = tuple(int(x) if isinstance(x, int) else float(x) for x in flat)
+        return known
+
+    def __repr__(self) -> str:
+        return f"KnownInput.of({tuple(self)}, {self.elements})"
 
 
 def feedable(signature: Signature) -> dict[str, TensorInfo]:
