@@ -199,7 +199,7 @@ def test_placement_nests_and_stated_order_does_not_block_fusion(b):
         y = ops.exp(ops.relu_(x) + 1)
         with b.placed(phase=2):
             b.output("y", ops.tanh(y))
-    schedule = abele.InferenceSession(b).schedule()
+    schedule = abele.InferenceSession(b, abele.Options(phases=3)).schedule()
     assert [(op.phase, op.device) for op in schedule if op.op == "graph.fused"] == [(1, 0), (2, 0)]
 
 
