@@ -14,7 +14,7 @@ from xdsl.traits import is_side_effect_free
 from xdsl.utils.hints import isa
 
 from ...dialects.exchange import HostLoadOp
-from ...dialects.graph import LOCATION, RandomOp, TensorOp, placement_of
+from ...dialects.graph import LOCATION, RandomOp, TensorOp, micro_batch_of, placement_of
 from ...dialects.names import TENSOR_NAME, label_of
 from ...dialects.syntax import integer
 from ...dialects.types import bytes_of
@@ -45,19 +45,31 @@ class RecomputePass(Pass):
         if any(placement_of(op).phase is not None for op in forward):
             _recompute_phases(forward, backward)
             return
-        lifetimes = _activation_lifetimes(forward)
-        saved = {value for op in backward for value in inputs_of(op) if value in lifetimes}
-        cuts = _narrow_cuts(lifetimes, saved, len(forward))
-        segments: dict[SSAValue, int] = {
-            result: number
-            for number, (start, stop) in enumerate(pairwise([0, *cuts]))
-            for op in forward[start:stop]
-            if isinstance(op, TensorOp) and is_side_effect_free(op)
-            if (result := op.result) in lifetimes and lifetimes[result].stop <= stop
-        }
+        read = {value for op in backward for value in inputs_of(op)}
+        segments: dict[SSAValue, int] = {}
+        # Micro-batches are cut one by one, so that they stay alike. What they share is kept.
+        for number in {micro_batch_of(op) for op in forward} - {None} or {None}:
+            own = [op for op in forward if micro_batch_of(op) in (None, number)]
+            segments |= _segments(own, read, number)
         copies: dict[SSAValue, SSAValue] = {}
         for op in backward:
             _copy_before(op, segments, copies)
+
+
+def _segments(
+    forward: Sequence[Operation], read: set[SSAValue], micro_batch: int | None
+) -> dict[SSAValue, int]:
+    """The segment of each value that is not kept."""
+    lifetimes = _activation_lifetimes(forward)
+    cuts = _narrow_cuts(lifetimes, read.intersection(lifetimes), len(forward))
+    return {
+        result: number
+        for number, (start, stop) in enumerate(pairwise([0, *cuts]))
+        for op in forward[start:stop]
+        if isinstance(op, TensorOp) and is_side_effect_free(op)
+        if micro_batch_of(op) == micro_batch
+        if (result := op.result) in lifetimes and lifetimes[result].stop <= stop
+    }
 
 
 def _recompute_phases(forward: Sequence[Operation], backward: Sequence[Operation]) -> None:
