@@ -7,11 +7,13 @@ from operator import index
 from numpy.typing import ArrayLike, DTypeLike
 from xdsl.dialects.builtin import UnitAttr
 
-from ...dialects import exchange, graph
+from ...dialects import exchange, graph, transfers
+from ...dialects.module import MAIN
 from ...dialects.types import tensor_type
 from ...passes.training.conventions import DECLARED
 from .arguments import Integers, array_of, element_type, integers_of
 from .blame import blamed
+from .remote import RemoteBuffer
 from .tensor import Tensor, first_tensor, value_of
 from .trace import Trace
 
@@ -46,6 +48,20 @@ class Builder:
     def constant(self, value: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
         """A copy of `value`, which is neither written nor trained."""
         return Tensor(self.trace, self.trace.constant(array_of(value, dtype)), "a constant")
+
+    @blamed
+    def remote_buffer(
+        self, name: str, shape: Integers, dtype: DTypeLike = "float32", rows: int = 1
+    ) -> RemoteBuffer:
+        """Space on disk for `rows` tensors. What a run stores there, the next one can load."""
+        type = tensor_type(integers_of(shape), element_type(dtype))
+        buffer = transfers.BufferOp(_checked(name), index(rows), type)
+        buffer.verify_()
+        if name == MAIN:
+            raise ValueError(f"the name {name!r} is taken; choose another")
+        self.trace.claim(name)
+        self.trace.library.body.block.add_op(buffer)
+        return RemoteBuffer(self.trace, buffer)
 
     @blamed
     def output(self, name: str, tensor: Tensor) -> None:

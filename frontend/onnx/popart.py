@@ -1,5 +1,6 @@
 """What PopART adds to ONNX: attributes that place and order nodes, and the schemas of its ops."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from heapq import heapify, heappop, heappush
@@ -18,15 +19,24 @@ _PLACEMENT_PARTS = {"__execution_phase": "phase", "__ipu_number": "device"}
 _PRIORITY = "__schedule_priority"
 
 
-def _schema(name: str, inputs: str, required: str = "", **attributes: str) -> Any:
-    """`inputs` and `required` list names, and `attributes` gives the type of each."""
+def _schema(name: str, inputs: str, required: str = "", outputs: int = 1, **attributes: str) -> Any:
+    """`inputs` and `required` list names, and `attributes` gives the type of each.
+
+    The name of an optional input ends in a question mark.
+    """
     kind: Any = defs.OpSchema
+
+    def parameter(word: str) -> Any:
+        choices = kind.FormalParameterOption
+        option = choices.Optional if word.endswith("?") else choices.Single
+        return kind.FormalParameter(word.rstrip("?"), "tensor(float)", param_option=option)
+
     return kind(
         name,
         GRAPHCORE,
         1,
-        inputs=[kind.FormalParameter(input, "tensor(float)") for input in inputs.split()],
-        outputs=[kind.FormalParameter("output", "tensor(float)")],
+        inputs=[*map(parameter, inputs.split())],
+        outputs=[parameter("output")] * outputs,
         attributes=[
             kind.Attribute(key, getattr(kind.AttrType, type), required=key in required.split())
             for key, type in attributes.items()
@@ -58,6 +68,9 @@ GRAPHCORE_SCHEMAS = {
         ),
         _schema("DynamicSlice", "x index", "axes sizes", **_PART),
         _schema("DynamicUpdate", "x index update", "axes", **_PART),
+        _schema("RemoteStore", "x row?", "bufferid", outputs=0, bufferid="INT"),
+        _schema("RemoteLoad", "x row?", "bufferid", bufferid="INT"),
+        _schema("RemoteLoadInplace", "x row?", "bufferid", bufferid="INT"),
     )
 }
 """They are not registered with `onnx`, whose table the caller's own code may be using."""
@@ -83,20 +96,35 @@ def _priority(label: str, node: NodeProto) -> float:
     return 0
 
 
+def overwritten_by(node: NodeProto) -> str | None:
+    """The name of the input that the node writes over, if it works in place."""
+    is_in_place = (node.domain, node.op_type) == (GRAPHCORE, "RemoteLoadInplace")
+    return node.input[0] if is_in_place and node.input else None
+
+
 def by_priority(nodes: Sequence[tuple[str, NodeProto]]) -> Sequence[tuple[str, NodeProto]]:
-    """Of the nodes whose inputs are ready, the highest priority goes next, and then the first."""
+    """Of the nodes that are ready, the highest priority goes next, and then the first.
+
+    The uses of a remote buffer keep their order, as do an in-place node and its input's readers.
+    """
     priorities = [_priority(*node) for node in nodes]
     if not any(priorities):
         return nodes
-    makers: dict[str, int] = {}
+    makers: dict[str | int, int] = {}
+    readers: dict[str | None, list[int]] = defaultdict(list)
     waiting: list[int] = []
     users: list[list[int]] = [[] for _ in nodes]
     for position, (_, node) in enumerate(nodes):
-        needed = {makers[name] for name in names_used_by(node) if name in makers}
+        names, written = list(names_used_by(node)), overwritten_by(node)
+        buffers = [attribute.i for attribute in node.attribute if attribute.name == "bufferid"]
+        needed = {makers[key] for key in (*names, *buffers) if key in makers}
+        needed.update(readers.pop(written, ()))
+        for name in names:
+            readers[name].append(position)
         waiting.append(len(needed))
         for maker in needed:
             users[maker].append(position)
-        makers.update(dict.fromkeys(node.output, position))
+        makers.update(dict.fromkeys([*node.output, *buffers, *filter(None, [written])], position))
     ready = [(-priorities[n], n) for n, count in enumerate(waiting) if count == 0]
     heapify(ready)
     ordered: list[tuple[str, NodeProto]] = []

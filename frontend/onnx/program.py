@@ -1,6 +1,6 @@
 """The IR that an import builds, and the values in it that are known before it runs."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Container, Generator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
@@ -8,10 +8,10 @@ from typing import Literal
 from xdsl.builder import Builder
 from xdsl.dialects import func
 from xdsl.dialects.builtin import LocationAttr, UnitAttr, UnknownLoc
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
-from ...dialects import exchange, graph
+from ...dialects import exchange, graph, transfers
 from ...dialects.graph.emitter import Emitter
 from ...dialects.graph.meaning import MEANING, evaluate
 from ...dialects.graph.tensor import Tensor
@@ -69,6 +69,8 @@ class Program:
         self._reads: dict[Weight, SSAValue] = {}
         self._variables: dict[SSAValue, tuple[graph.VariableOp, Weight]] = {}
         self._known: dict[SSAValue, Array | Unknown] = {}
+        self._buffers: dict[int, transfers.BufferOp] = {}
+        self._overwritten: dict[Operation, SSAValue] = {}
         self.emit = Emitter(self._builder)
         self.location: LocationAttr = UnknownLoc()
         """Of the ops that are emitted from now on."""
@@ -99,6 +101,18 @@ class Program:
             self._reads[weight] = value = graph.ReadOp(variable).result
             self._variables[value] = variable, weight
         return Tensor(self._reads[weight], self.emit)
+
+    def buffer(self, number: int, type: Attribute) -> transfers.BufferOp:
+        """The remote buffer with this id. If it is new, it gets one row of this type."""
+        if number not in self._buffers:
+            self._buffers[number] = transfers.BufferOp(f"remote_buffer.{number}", 1, type)
+        return self._buffers[number]
+
+    def overwrite(self, names: Container[str], new: Tensor) -> None:
+        """Assigns the initializer that goes by one of these names, if there is one."""
+        for read, (variable, weight) in self._variables.items():
+            if weight.name in names and not variable.frozen:
+                self._overwritten[self._builder.insert(graph.AssignOp(variable, new.value))] = read
 
     def random(self, shape: Shape) -> Tensor:
         """Uniform numbers that differ from step to step, and from those of any other call."""
@@ -136,6 +150,8 @@ class Program:
         op = value.owner
         if isinstance(op, exchange.HostLoadOp):
             return Unknown(f"the data of {op.resource.name()}", op.stream_name).through(op)
+        if isinstance(op, transfers.LoadOp):
+            return Unknown("a remote buffer")
         if not isinstance(op, Operation) or not (type(op) in MEANING or value in self._variables):
             return Unknown("the course of a loop or a branch")
         arrays: list[Array] = []
@@ -154,13 +170,20 @@ class Program:
         _erase_dead_ops(self._block)
         variables: list[Operation] = [*self._counters] if self._streams else []
         for op in list(self._block.ops):
-            for operand in [operand for inner in op.walk() for operand in inner.operands]:
+            operands = [operand for inner in op.walk() for operand in inner.operands]
+            # The old value may still be wanted under another name.
+            operands += [self._overwritten[op]] if op in self._overwritten else []
+            for operand in operands:
                 if isinstance(read := operand.owner, graph.ReadOp) and read.parent is None:
                     read.location = op.location
                     self._block.insert_op_before(read, op)
                     variables.append(self._variables[operand][0])
         self._block.add_op(func.ReturnOp())
-        return [*variables, func.FuncOp(MAIN, ((), ()), Region(self._block))]
+        return [
+            *variables,
+            *self._buffers.values(),
+            func.FuncOp(MAIN, ((), ()), Region(self._block)),
+        ]
 
 
 def _erase_dead_ops(block: Block) -> None:

@@ -15,7 +15,7 @@ from ...dialects.names import name_tensor, node_location
 from ...support.errors import Error, ModelError, UnsupportedError
 from .model import OnnxModel
 from .node import Node, expect
-from .popart import by_priority, stated_placement
+from .popart import by_priority, overwritten_by, stated_placement
 from .program import Program
 from .protos import Opsets, labelled, op_type_of
 from .refused import Refused, masked_fill
@@ -47,6 +47,8 @@ class Scope:
     """The nodes spell out a standard op, so their names mean nothing to the user."""
 
     depth: int = 0
+    aliases: dict[str, list[str]] = field(default_factory=dict[str, list[str]])
+    """For the input and the output of an in-place node, all the names of their storage."""
 
     def lookup(self, name: str) -> Value:
         value = self.values.get(name)
@@ -75,15 +77,31 @@ class Scope:
             try:
                 self.program.placement = stated_placement(node, self.program.placement)
                 self._define(node, self._results(node, label))
+                if (name := overwritten_by(node)) is not None:
+                    self._overwrite(name, node.output[0])
             # The numbers in a model that breaks the rules can fail in any arithmetic on them.
             except (Error, VerifyException, ValueError, IndexError, ArithmeticError) as error:
                 raise self._blame(error, node, label) from None
             finally:
                 self.program.location, self.program.placement = outside
 
+    def _overwrite(self, name: str, output: str) -> None:
+        """Later nodes find the output under each name of the tensor that it was written over."""
+        if self.depth:
+            raise UnsupportedError("it works in place, which only the main graph can")
+        names = self.aliases[output] = self.aliases.setdefault(name, [name])
+        names.append(output)
+        expect(output, "its output needs a name")
+        self.values.update(dict.fromkeys(names, result := self.lookup(output)))
+        assert isinstance(result, Tensor)
+        self.program.overwrite(names, result)
+
     def _results(self, node: NodeProto, label: str) -> Sequence[Binding]:
         inputs = [self._input(name) for name in node.input]
         if errors := [input.error for input in inputs if isinstance(input, Refused)]:
+            # No later node would stumble over the refusal of one that only has an effect.
+            if not node.output:
+                raise errors[0]
             refused = Refused(errors[0], node, inputs)
             return [masked_fill(refused) or refused] * len(node.output)
         values = [input for input in inputs if not isinstance(input, Refused)]

@@ -12,7 +12,7 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr, TensorType
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 from xdsl.traits import IsTerminator, Resource
 
-from ...dialects import exchange, graph
+from ...dialects import exchange, graph, transfers
 from ...dialects.graph.storage import IN_SEQUENCE, is_pure, order_of
 from ...dialects.interfaces import overwritten_by
 from ...dialects.names import from_ir, label_of, tensor_name
@@ -94,12 +94,13 @@ def _check_block(block: Block, aliases: AliasAnalysis, binding: Binding) -> None
     by_root: dict[Root, list[Access]] = defaultdict(list)
     for access in (access for footprint in footprints for access in footprint):
         by_root[access.place.root].append(access)
+    buffers = [[a.place.root for a in each if _is_buffer(a, aliases)] for each in footprints]
     histories = {
         root: _History(accesses)
         for root, accesses in by_root.items()
         if any(access.writes for access in accesses)
     }
-    for position, before in enumerate(_predecessors(ops)):
+    for position, before in enumerate(_predecessors(ops, buffers)):
         accesses = [access for access in footprints[position] if access.place.root in histories]
         for access in accesses:
             if conflict := histories[access.place.root].conflict(access, before):
@@ -109,14 +110,21 @@ def _check_block(block: Block, aliases: AliasAnalysis, binding: Binding) -> None
             histories[access.place.root].add(access, position)
 
 
-def _predecessors(ops: list[Operation]) -> Iterator[OpSet]:
-    """For each op, all that must come before it."""
+def _is_buffer(access: Access, aliases: AliasAnalysis) -> bool:
+    root = access.place.root
+    return isinstance(root, str) and isinstance(aliases.symbols.get(root), transfers.BufferOp)
+
+
+def _predecessors(ops: list[Operation], buffers: list[list[Root]]) -> Iterator[OpSet]:
+    """For each op, all that must come before it. The uses of a remote buffer keep their order."""
     closures: dict[object, OpSet] = {}
     scopes: dict[int, tuple[int, OpSet, OpSet]] = {}
     for position, op in enumerate(ops):
         before = 0
         for operand in (operand for inner in op.walk() for operand in inner.operands):
             before |= closures.get(operand.owner, 0)
+        for buffer in buffers[position]:
+            before |= closures.get(buffer, 0)
         if order := order_of(op):
             step, earlier, so_far = scopes.get(order.scope, (order.step, 0, 0))
             if order.step < step:
@@ -127,7 +135,7 @@ def _predecessors(ops: list[Operation]) -> Iterator[OpSet]:
             earlier = so_far if order.step > step else earlier
             before |= earlier
             scopes[order.scope] = order.step, earlier, so_far | before | 1 << position
-        closures[op] = before | 1 << position
+        closures.update(dict.fromkeys([op, *buffers[position]], before | 1 << position))
         yield before
 
 

@@ -5,16 +5,25 @@ from collections.abc import Hashable
 from xdsl.dialects import func
 from xdsl.ir import Operation
 
-from ...dialects import graph
+from ...dialects import graph, transfers
 from ...dialects.graph.placement import PLACEMENT, placement_of
 from ..analysis import AliasAnalysis
 from ..matching import structure_of
+from ..phasing.stream_activations import SPILL
 
 
 def only_computes(op: Operation, aliases: AliasAnalysis) -> bool:
     """Whether the op makes tensors from its operands, and touches nothing else."""
     is_work = isinstance(op, graph.TensorOp | graph.FusedOp | func.CallOp)
     return is_work and not any(aliases.own_accesses(op))
+
+
+def moves_users_row(op: Operation, aliases: AliasAnalysis) -> bool:
+    """Whether it is a transfer that the author wrote. The compiler's must stay where they are."""
+    if not isinstance(op, transfers.LoadOp | transfers.StoreOp):
+        return False
+    buffer = aliases.symbols.get(op.symbol)
+    return isinstance(buffer, transfers.BufferOp) and SPILL not in buffer.attributes
 
 
 def kind_of(op: Operation) -> Hashable:

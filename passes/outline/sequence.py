@@ -15,7 +15,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import graph
 from ..analysis import AliasAnalysis, Liveness, VariableHazards, initializers_of
-from .equivalence import kind_of, only_computes
+from .equivalence import kind_of, moves_users_row, only_computes
 
 
 class OpSequence:
@@ -78,7 +78,7 @@ class OpSequence:
                     self._snapshots.add(op)
                 elif self._is_source(op):
                     self._sources.add(op)
-                elif only_computes(op, self._aliases):
+                elif only_computes(op, self._aliases) or moves_users_row(op, self._aliases):
                     self._kinds[op] = numbers.setdefault(kind_of(op), len(numbers))
         return [block for block in blocks if block is not None]
 
@@ -93,6 +93,7 @@ class OpSequence:
         users = {use.operation for result in op.results for use in result.uses}
         return (
             self._counts[self._kinds[op]] == 1 < len(users)
+            and only_computes(op, self._aliases)
             and len({self._kinds.get(user, user) for user in users}) == 1
             # These would have a say in where its result lies.
             and not any(isinstance(user, graph.ViewOp | graph.ConcatOp) for user in users)

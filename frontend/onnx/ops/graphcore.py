@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator
 
+from xdsl.ir import SSAValue
+
 from ....dialects import graph
 from ....dialects.graph.tensor import Tensor
+from ....dialects.transfers import BufferOp, LoadOp, StoreOp
 from ....dialects.types import tensor_type
 from ....support.dtypes import DTYPES, INT64, is_float, is_integer
 from ..node import Node, expect
@@ -104,3 +107,29 @@ def dynamic_update(node: Node, x: Tensor, index: Tensor, update: Tensor) -> Tens
     for (axis, start), part in reversed(list(zip(starts, parts, strict=False))):
         update = x.wrap(graph.DynamicUpdateOp(update.value, part.value, start.value, axis))
     return update
+
+
+def _row_of(node: Node, x: Tensor, row: Tensor | None) -> tuple[BufferOp, int, SSAValue | None]:
+    """The node's buffer, and the row in it. The first node to name a buffer decides its type."""
+    number = node.integer("bufferid")
+    expect(number >= 0, f"bufferid must not be negative, got {number}")
+    buffer = node.program.buffer(number, x.value.type)
+    expect(buffer.type == x.value.type, f"buffer {number} holds {buffer.type}, got {x.value.type}")
+    if row is None:
+        return buffer, 0, None
+    expect(is_integer(row.dtype) and row.size == 1, "its row must be one integer")
+    if isinstance(known := node.program.evaluate(row), Unknown):
+        return buffer, 0, row.cast(INT64).value
+    expect(known.item() == 0, f"row {known.item()} is out of range: buffer {number} has one row")
+    return buffer, 0, None
+
+
+@rule("ai.graphcore.RemoteStore")
+def remote_store(node: Node, x: Tensor, row: Tensor | None = None) -> list[Tensor]:
+    return node.program.insert(StoreOp(x.value, *_row_of(node, x, row)))
+
+
+@rule("ai.graphcore.RemoteLoad", "ai.graphcore.RemoteLoadInplace")
+def remote_load(node: Node, x: Tensor, row: Tensor | None = None) -> list[Tensor]:
+    """In place, the scope then binds the names of `x` to the result."""
+    return node.program.insert(LoadOp(*_row_of(node, x, row)))
