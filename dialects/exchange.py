@@ -8,6 +8,7 @@ from xdsl.ir import Dialect, SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, traits_def
 from xdsl.traits import EffectInstance, MemoryEffectKind
 
+from .collectives import COLLECTIVE_OPS
 from .interfaces import HasEffects, InstanceEffects, StreamResource
 from .names import from_ir, hint, to_ir
 from .syntax import SIGNATURE, Integer, Signature, integer, require
@@ -87,4 +88,6 @@ class DeviceCopyOp(HasEffects):
         require(device >= 0, "the device must not be negative", device)
 
 
-Exchange = Dialect("exchange", [HostLoadOp, HostStoreOp, DeviceCopyOp, *TRANSFER_OPS])
+Exchange = Dialect(
+    "exchange", [HostLoadOp, HostStoreOp, DeviceCopyOp, *TRANSFER_OPS, *COLLECTIVE_OPS]
+)

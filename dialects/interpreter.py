@@ -9,10 +9,13 @@ from xdsl.dialects.builtin import IntegerAttr, ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.utils.hints import isa
 
-from ..support.dtypes import Array
+from ..support.dtypes import INT64, Array
 from ..support.errors import InputError, ModelError, UnsupportedError
+from ..support.replicas import Peers, ThreadPeers
+from ..support.training import REPLICA
 from . import exchange, graph, transfers
 from .alias import Alias
+from .collectives import COLLECTIVE_OPS, CollectiveOp
 from .graph.meaning import MEANING, evaluate
 from .interfaces import overwritten_by
 from .module import entry_of, symbols_of
@@ -21,8 +24,8 @@ from .types import dtype_of, shape_of
 
 
 def stored_value(variable: graph.VariableLike, bound: Mapping[str, Array]) -> Array:
-    """The first value of a variable that is not computed."""
-    source, shape = variable.source, shape_of(variable.type)
+    """The first value of a variable that is not computed. Of a shard, it is the whole."""
+    source, shape = variable.source, variable.whole_shape
     if isinstance(source, graph.LiteralAttr):
         return source.array(shape)
     if isinstance(source, graph.FileAttr):
@@ -37,8 +40,15 @@ def stored_value(variable: graph.VariableLike, bound: Mapping[str, Array]) -> Ar
 class Interpreter:
     """Holds a module's variables from one run to the next."""
 
-    def __init__(self, module: ModuleOp, bound: Mapping[str, Array] | None = None):
-        self._module, self._symbols, self._bound = module, symbols_of(module), bound or {}
+    def __init__(
+        self, module: ModuleOp, bound: Mapping[str, Array] | None = None, peers: Peers | None = None
+    ):
+        self._module, self._symbols, self._peers = (
+            module,
+            symbols_of(module),
+            peers or ThreadPeers(),
+        )
+        self._bound = {**(bound or {}), REPLICA: np.array(self._peers.rank, INT64)}
         self._state: dict[str, Alias] = {}
         self._rows: dict[tuple[str, int], Array] = {}
         self._inputs: Mapping[str, Array] = {}
@@ -73,6 +83,7 @@ class Interpreter:
                 (value,) = self.call(op.source.initializer.root_reference.data, [])
             else:
                 value = stored_value(op, self._bound)
+                value = op.sharding.shard_of(value, self._peers.rank) if op.sharding else value
             self._state[symbol] = Alias.of(value)
         return self._state[symbol]
 
@@ -165,6 +176,12 @@ class Interpreter:
     def io_copy(self, _op: transfers.IoCopyOp, operands: list[Array], _: object) -> list[Array]:
         return operands
 
+    def collective(self, op: CollectiveOp, operands: list[Array], _: object) -> list[Array]:
+        self._peers.check_count(op.replicas.value.data)
+        result = np.empty(shape_of(op.result), dtype_of(op.result))
+        self._peers.exchange(op.KIND, operands[0].reshape(-1), result.reshape(-1))
+        return [result]
+
     def index_constant(self, op: arith.ConstantOp, *_: object) -> list[Array]:
         if not isa(op.value, IntegerAttr):
             raise UnsupportedError("outside a scalar body, arith.constant must be an integer")
@@ -201,6 +218,7 @@ _STEPS: dict[type[Operation], Callable[[Interpreter, Any, list[Array], Any], lis
     transfers.StoreOp: Interpreter.store,
     transfers.MultiOp: Interpreter.multi,
     transfers.IoCopyOp: Interpreter.io_copy,
+    **dict.fromkeys(COLLECTIVE_OPS, Interpreter.collective),
     arith.ConstantOp: Interpreter.index_constant,
     tensor.ExtractOp: Interpreter.extract,
     scf.ForOp: Interpreter.loop,

@@ -12,6 +12,7 @@ from .micro_batches import OrderMicroBatchesPass, SerializeBatchPass, SerializeS
 from .outline import OutlinePass
 from .pack_weights import PackWeightsPass
 from .recognize import RecognizePass
+from .replicas import REPLICA_PASSES
 from .simplify import SimplifyPass
 from .training import TRAINING_PASSES
 
@@ -33,6 +34,7 @@ PASSES: tuple[type[Pass], ...] = (
     FuseElementwisePass,
     FuseEpiloguesPass,
     *TRAINING_PASSES,
+    *REPLICA_PASSES,
     OutlinePass,
     InplacePass,
 )

@@ -10,9 +10,13 @@ import numpy as np
 
 from ..support.dtypes import DTYPE_NAMES, DTYPES, DType, Shape
 from ..support.file_range import FileRange
+from ..support.replicas import Sharding
+from .network import Exchange, Network
 
 WAITING = "(waiting for transfers)"
 """The label of the steps in which a run waits for the IO thread."""
+
+JOINING = "(waiting for replicas)"
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,9 @@ class Variable:
     source: FileRange | bytes | Entry | None
     """A file, a literal that may be one element, an initializer, or None for a bound array."""
 
+    sharding: Sharding | None = None
+    """If it is this replica's shard of what its source holds."""
+
     @property
     def nbytes(self) -> int:
         return prod(self.shape) * self.dtype.itemsize
@@ -126,6 +133,7 @@ class Executable:
     kernels: tuple[NativeFunction, ...]
     driver: Driver
     remote: Remote
+    network: Network
     pause_slot: int | None = None
     """If writes are checked, the table stops before each step and leaves its position here."""
 
@@ -159,6 +167,9 @@ _RECORDS = (
     Entry,
     Variable,
     Remote,
+    Sharding,
+    Exchange,
+    Network,
     NativeFunction,
     Driver,
     Executable,

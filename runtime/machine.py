@@ -2,22 +2,27 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from threading import Lock
 
 import numpy as np
 
-from ..support.dtypes import FLOAT64, Array
+from ..support.dtypes import FLOAT64, INT64, Array
 from ..support.errors import Error, InputError
-from . import native
+from ..support.replicas import Peers, ThreadPeers
+from ..support.training import REPLICA
+from . import io_thread, native
 from .abi import FIRST_STEP_SLOT, NO_FAILURE, Control
 from .cache import default_directory
 from .cores import usable_cores
+from .disk import STAGING_BYTES
 from .executable import Driver, Entry, Executable
-from .io_thread import IoThread
 from .memory import address_of, allocate
 from .remote import RemoteStorage
+from .request_thread import Handler, RequestThread
 from .state import State
 from .workers import Workers
 from .write_check import WriteCheck
@@ -33,14 +38,16 @@ class Machine:
         threads: int | None = None,
         bound: Mapping[str, Array] | None = None,
         spill_dir: str | os.PathLike[str] | None = None,
+        peers: Peers | None = None,
     ):
-        self.threads = threads or usable_cores()
+        self.threads, self.peers = threads or usable_cores(), peers or ThreadPeers()
+        bound = {**(bound or {}), REPLICA: np.array(self.peers.rank, INT64)}
         folder = Path(spill_dir).absolute() if spill_dir else default_directory()
-        self._io_thread: IoThread | None = None
+        self._helpers: dict[str, RequestThread] = {}
         self.lock = Lock()
-        self._state: State | None = State(bound or {}, RemoteStorage(folder, bound or {}))
+        self._state: State | None = State(bound, RemoteStorage(folder, bound))
         self._workers: Workers | None = None
-        self._scratch = allocate(0)
+        self._scratch, self.staging = allocate(0), allocate(STAGING_BYTES)
 
     def load(self, executable: Executable) -> "LoadedProgram":
         """Loads the kernels, and reads or computes the variables that are not yet in memory."""
@@ -51,9 +58,8 @@ class Machine:
         with self.lock:
             if self._workers is not None:
                 self._workers.close()
-            if self._io_thread is not None:
-                self._io_thread.close()
-            self._io_thread = None
+            while self._helpers:
+                self._helpers.popitem()[1].close()
             self._state, self._workers, self._scratch = None, None, allocate(0)
 
     @property
@@ -70,11 +76,13 @@ class Machine:
             self._workers = Workers(self.threads, driver)
         return self._workers
 
-    def io_thread(self) -> IoThread:
-        if self._io_thread is not None and self._io_thread.process != os.getpid():
+    def helper(self, name: str) -> RequestThread:
+        """The thread of this name, which starts when it is first wanted."""
+        if name not in self._helpers:
+            self._helpers[name] = RequestThread(name)
+        if self._helpers[name].process != os.getpid():
             raise Error("a forked process would share its parent's spill file; open a new session")
-        self._io_thread = self._io_thread or IoThread()
-        return self._io_thread
+        return self._helpers[name]
 
     def scratch(self, size: int) -> Array:
         """At least `size` bytes, good until the next call."""
@@ -95,8 +103,16 @@ class LoadedProgram:
         self._variable_slots = {variable.name: variable.slot for variable in executable.variables}
         kernels = executable.kernels
         self._slots[[kernel.slot for kernel in kernels]] = native.load(kernels)
-        remote = executable.remote
-        self._extents = machine.state.provide_remote(remote)
+        remote, network = executable.remote, executable.network
+        self._services: list[tuple[str, int, Handler]] = []
+        """For each thread that takes requests, its name, its channel's slot, and what it does."""
+        if network.collectives:
+            machine.peers.check_count(network.replicas)
+            handler = partial(network.carry_out, machine.peers)
+            self._services.append(("abele-network", network.channel_slot, handler))
+        if extents := machine.state.provide_remote(remote):
+            handler = partial(io_thread.carry_out, extents, machine.staging)
+            self._services.append(("abele-io", remote.channel_slot, handler))
         self._slots[[member.slot for member in remote.members]] = range(len(remote.members))
         self._variables = machine.state.provide(executable, self._initialize)
         self._bind(executable.main, self._variables)
@@ -167,15 +183,10 @@ class LoadedProgram:
     def _walk(self, entry: Entry, start: int, seconds: int) -> None:
         workers = self._machine.workers(self.executable.driver)
         table, slots, arguments = self._addresses
-        io_thread = self._machine.io_thread() if self._extents else None
-        try:
-            if io_thread is not None:
-                io_thread.begin(self._extents)
-                self._slots[self.executable.remote.channel_slot] = address_of(io_thread.channel)
+        with ExitStack() as stack:
+            for name, slot, handler in self._services:
+                self._slots[slot] = stack.enter_context(self._machine.helper(name).serving(handler))
             step = workers.run(table, start, slots, arguments, seconds, entry.is_parallel)
-        finally:
-            if io_thread is not None:
-                io_thread.finish()
         if step != NO_FAILURE:
             index, size = workers.control[Control.FAILED + 1 : Control.FAILED + 3]
             raise InputError(

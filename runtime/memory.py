@@ -1,5 +1,6 @@
 """Memory straight from the operating system: aligned, zeroed, and given back when dropped."""
 
+import ctypes
 import mmap
 from contextlib import suppress
 
@@ -28,3 +29,7 @@ def allocate(size: int) -> Array:
 
 def address_of(array: Array) -> int:
     return array.__array_interface__["data"][0]
+
+
+def bytes_at(address: int, size: int) -> Array:
+    return np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(address)), np.uint8)

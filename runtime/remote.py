@@ -48,7 +48,8 @@ class RemoteStorage:
 
     def _origin(self, variable: Variable) -> Extent | None:
         """Where the first value lies in the user's file, if that holds it as memory would."""
-        if not isinstance(source := variable.source, FileRange) or source.varint:
+        source = variable.source
+        if not isinstance(source, FileRange) or source.varint or variable.sharding:
             return None
         if source.path not in self._files:
             self._files[source.path] = DiskFile.weights(source.path)

@@ -13,6 +13,12 @@ RATE = "training.rate"
 WARMUP_STEPS = "training.warmup_steps"
 TOTAL_STEPS = "training.total_steps"
 
+REPLICA = "training.replica"
+"""This replica's number, which whatever runs the program binds."""
+
+ACTIVE = "training.active"
+"""0 on a replica that a short batch left without examples, whose work then counts for nothing."""
+
 
 def state_name(role: str, weight: str) -> str:
     """The variable in which an optimizer keeps something about a weight."""

@@ -14,6 +14,7 @@ from .attributes import (
     PanelsAttr,
     Predicate,
     PredicateAttr,
+    ShardAttr,
     Source,
 )
 from .base import EpilogueOp, TensorOp
@@ -156,6 +157,7 @@ Graph = Dialect(
         PanelsAttr,
         LiteralAttr,
         WindowAttr,
+        ShardAttr,
         PlacementAttr,
         OrderAttr,
     ],
@@ -242,6 +244,7 @@ __all__ = [
     "ScanOp",
     "ScatterOp",
     "SelectOp",
+    "ShardAttr",
     "ShiftLeftOp",
     "ShiftRightOp",
     "SigmoidOp",

@@ -14,6 +14,7 @@ from xdsl.utils.str_enum import StrEnum
 
 from ...support.dtypes import Shape
 from ...support.file_range import FileRange
+from ...support.replicas import Sharding
 from ..names import from_ir, to_ir
 from ..syntax import require
 from .literal import LiteralAttr
@@ -96,6 +97,28 @@ class ComputedAttr(ParametrizedAttribute):
 
 Source = FileAttr | LiteralAttr | BoundAttr | ComputedAttr
 
+
+@irdl_attr_definition
+class ShardAttr(Data[Sharding]):
+    """The shape of the whole, and how many replicas share it: `#graph.shard<[7, 3], 2>`."""
+
+    name = "graph.shard"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Sharding:
+        return Sharding(*_parse_list_and_count(parser))
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{list(self.data.whole)}, {self.data.replicas}>")
+
+
+def _parse_list_and_count(parser: AttrParser) -> tuple[Shape, int]:
+    with parser.in_angle_brackets():
+        items = parser.parse_comma_separated_list(AttrParser.Delimiter.SQUARE, parser.parse_integer)
+        parser.parse_punctuation(",")
+        return tuple(items), parser.parse_integer()
+
+
 PANEL_WIDTH = 16
 
 
@@ -128,11 +151,7 @@ class PanelsAttr(Data[Panels]):
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Panels:
-        with parser.in_angle_brackets():
-            square = AttrParser.Delimiter.SQUARE
-            order = parser.parse_comma_separated_list(square, parser.parse_integer)
-            parser.parse_punctuation(",")
-            return Panels(tuple(order), parser.parse_integer())
+        return Panels(*_parse_list_and_count(parser))
 
     def print_parameter(self, printer: Printer) -> None:
         printer.print_string(f"<{list(self.data.order)}, {self.data.groups}>")

@@ -2,6 +2,7 @@
 
 from abc import ABC
 from collections.abc import Iterable
+from math import prod
 from typing import Self
 
 from xdsl.dialects.builtin import (
@@ -26,12 +27,13 @@ from xdsl.printer import Printer
 from xdsl.traits import EffectInstance, SymbolOpInterface
 from xdsl.utils.hints import isa
 
-from ...support.dtypes import INT64, Array, is_float
+from ...support.dtypes import INT64, Array, Shape, is_float
+from ...support.replicas import Sharding
 from ..interfaces import HasEffects, InstanceEffects, reads, writes
 from ..names import from_ir, hint, to_ir
 from ..syntax import flag, require
 from ..types import check_size, dtype_of, encoding_of, rank_of, shape_of, size_of, tensor_type
-from .attributes import ComputedAttr, PanelsAttr, Source
+from .attributes import ComputedAttr, PanelsAttr, ShardAttr, Source
 from .base import TensorOp
 from .literal import LiteralAttr, literal_of, parse_elements
 
@@ -86,7 +88,7 @@ class IotaOp(TensorOp):
         return tensor_type(shape_of(self.result), INT64)
 
 
-_DECLARATION = "(`remote` $remote^)? $sym_name `:` $type `=` $source attr-dict"
+_DECLARATION = "(`remote` $remote^)? $sym_name `:` $type `=` $source (`as` $shard^)? attr-dict"
 
 
 class VariableLike(IRDLOperation, ABC):
@@ -97,6 +99,7 @@ class VariableLike(IRDLOperation, ABC):
     source = prop_def(Source)
     frozen = opt_prop_def(UnitAttr)
     remote = opt_prop_def(UnitAttr)
+    shard = opt_prop_def(ShardAttr)
     traits = traits_def(SymbolOpInterface())
     assembly_format = f"(`frozen` $frozen^)? {_DECLARATION}"
 
@@ -110,14 +113,28 @@ class VariableLike(IRDLOperation, ABC):
     def variable_name(self) -> str:
         return from_ir(self.sym_name)
 
+    @property
+    def sharding(self) -> Sharding | None:
+        return self.shard and self.shard.data
+
+    @property
+    def whole_shape(self) -> Shape:
+        """That of what the source holds."""
+        return self.shard.data.whole if self.shard else shape_of(self.type)
+
     def verify_(self) -> None:
         check_size(shape_of(self.type), dtype_of(self.type))
         is_computed = isinstance(self.source, ComputedAttr)
         require(
             not (self.remote and is_computed), "a remote variable needs a stored value", self.source
         )
+        if sharding := self.sharding:
+            require(not is_computed, "a shard needs a stored value", self.source)
+            check_size(sharding.whole, dtype_of(self.type))
+            fits = sharding.replicas > 0 and shape_of(self.type) == (sharding.length,)
+            require(fits, f"the type must be that of a {self.shard}", self.type)
         if isinstance(self.source, LiteralAttr):
-            self.source.check(size_of(self.type), dtype_of(self.type))
+            self.source.check(prod(self.whole_shape), dtype_of(self.type))
 
 
 @irdl_op_definition
@@ -130,7 +147,8 @@ class VariableOp(VariableLike):
     A `trainable` one gets a gradient. A `mutable` one is state that the session, or another of its
     programs, may assign. Neither is ever frozen.
 
-    A `remote` one lies on disk, and is reached only by `exchange.load` and `exchange.store`.
+    A `remote` one lies on disk, and is reached only by `exchange.load` and `exchange.store`. One
+    that is declared `as` a shard holds only this replica's part of its source.
     """
 
     name = "graph.variable"

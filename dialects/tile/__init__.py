@@ -2,6 +2,7 @@
 
 from xdsl.ir import Dialect
 
+from .collectives import COLLECTIVE_STARTS, JoinOp, StartCollectiveOp
 from .compute import CodeletOp, ComputeSetOp, CopyOp
 from .control import CallOp, IfOp, RepeatOp
 from .linear import ConvOp, DepthwiseOp, GemmOp, MatmulOp, PoolOp, ProductOp, SlidingOp
@@ -68,6 +69,8 @@ Tile = Dialect(
         StartLoadOp,
         StartStoreOp,
         WaitOp,
+        *COLLECTIVE_STARTS.values(),
+        JoinOp,
         RepeatOp,
         IfOp,
         CallOp,
@@ -76,6 +79,7 @@ Tile = Dialect(
 
 __all__ = [
     "ALIGNMENT",
+    "COLLECTIVE_STARTS",
     "AllocOp",
     "ArgReduceOp",
     "ArgSortOp",
@@ -91,6 +95,7 @@ __all__ = [
     "IfOp",
     "InputOp",
     "IotaOp",
+    "JoinOp",
     "MapOp",
     "MatmulOp",
     "NormalizeOp",
@@ -106,6 +111,7 @@ __all__ = [
     "ScatterOp",
     "SlidingOp",
     "SoftmaxOp",
+    "StartCollectiveOp",
     "StartLoadOp",
     "StartOp",
     "StartStoreOp",

@@ -12,17 +12,29 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import MemoryEffectKind
 
 from ...dialects import graph, tile, transfers
+from ...dialects.collectives import replicas_of
 from ...dialects.interfaces import HasEffects
 from ...dialects.module import entry_of, symbols_of
 from ...dialects.names import from_ir
-from ...dialects.types import dtype_of, shape_of
+from ...dialects.types import bytes_of, dtype_of, shape_of
 from ...passes.allocate import frame_bytes
 from ...passes.analysis import CallExpansion, check_module
 from ...passes.analysis.calls import dependencies_first
 from ...runtime.abi import FIRST_STEP_SLOT
-from ...runtime.executable import WAITING, Entry, Footprint, Remote, StepInfo, Stream, Variable
+from ...runtime.executable import (
+    JOINING,
+    WAITING,
+    Entry,
+    Footprint,
+    Remote,
+    StepInfo,
+    Stream,
+    Variable,
+)
+from ...runtime.network import Exchange, Network
 from ...support.errors import ModelError
 from .kernels import GENERATORS, Call
+from .kernels.collectives import start_collective
 from .kernels.elementwise import copy
 from .kernels.transfers import start, wait
 from .program import Program
@@ -69,6 +81,9 @@ class _Emitter:
         self._buffers: dict[str, Variable] = {}
         self._channel = Address(self._table.new_slot("IO channel"))
         self._in_flight = Counter[Block | None]()
+        self._network = Address(self._table.new_slot("network channel"))
+        self._collectives: list[Exchange] = []
+        self._under_way = Counter[Block | None]()
         self._streams: dict[Hashable, Stream] = {}
         self._functions: dict[str, _Function] = {}
         self._frames: dict[str, int] = {}
@@ -93,6 +108,7 @@ class _Emitter:
             tuple(dict.fromkeys(outputs)),
             tuple(self._variables.values()),
             Remote((*self._remote.values(),), (*self._buffers.values(),), self._channel.slot),
+            Network(replicas_of(self._module), tuple(self._collectives), self._network.slot),
             self._target,
         )
 
@@ -111,8 +127,9 @@ class _Emitter:
         else:
             source = op.source.data if isinstance(op.source, graph.FileAttr) else None
         slot = self._table.new_slot(f"variable {op.variable_name!r}")
+        shape, dtype = shape_of(op.type), dtype_of(op.type)
         (self._remote if op.remote else self._variables)[op.sym_name.data] = Variable(
-            op.variable_name, shape_of(op.type), dtype_of(op.type), slot, bool(op.frozen), source
+            op.variable_name, shape, dtype, slot, bool(op.frozen), source, op.sharding
         )
 
     def _declare_buffer(self, op: transfers.BufferOp) -> None:
@@ -230,6 +247,18 @@ class _Emitter:
         self._in_flight[op.parent] -= len(op.memories)
         self._run(op, wait(self._channel, self._in_flight[op.parent]), WAITING, flops=0)
 
+    def start_collective(self, op: tile.StartCollectiveOp) -> None:
+        label, number = from_ir(op.label), len(self._collectives)
+        sizes = bytes_of(op.source), bytes_of(op.destination)
+        self._collectives.append(Exchange(label, op.KIND.value, dtype_of(op.source), sizes))
+        memories = self._operand(op.source), self._operand(op.destination)
+        self._run(op, start_collective(self._network, number, *memories), label, flops=0)
+        self._under_way[op.parent] += 1
+
+    def join(self, op: tile.JoinOp) -> None:
+        self._under_way[op.parent] -= op.count
+        self._run(op, wait(self._network, self._under_way[op.parent]), JOINING, flops=0)
+
     def repeat(self, op: tile.RepeatOp) -> None:
         if (count := op.count.value.data) > 0:
             index = self._table.new_slot("loop index")
@@ -277,6 +306,8 @@ _STEPS: dict[type[Operation], Callable[[_Emitter, Any], None]] = {
     tile.StartLoadOp: _Emitter.start_transfer,
     tile.StartStoreOp: _Emitter.start_transfer,
     tile.WaitOp: _Emitter.wait_for_transfers,
+    **dict.fromkeys(tile.COLLECTIVE_STARTS.values(), _Emitter.start_collective),
+    tile.JoinOp: _Emitter.join,
     tile.RepeatOp: _Emitter.repeat,
     tile.IfOp: _Emitter.branch,
     tile.CallOp: _Emitter.call,

@@ -12,6 +12,7 @@ from ...runtime.executable import (
     Stream,
     Variable,
 )
+from ...runtime.network import Network
 from . import driver
 from .source import Kernel
 from .table import StepTable
@@ -26,6 +27,7 @@ class Program:
     outputs: tuple[Stream, ...]
     variables: tuple[Variable, ...]
     remote: Remote
+    network: Network
     target: Target
 
     def __str__(self) -> str:
@@ -51,6 +53,7 @@ class Program:
             kernels=tuple(native(k, target, cache, slot) for k, slot in table.kernels.items()),
             driver=Driver(*(native(part, target, cache) for part in parts)),
             remote=self.remote,
+            network=self.network,
             pause_slot=table.pause_slot,
         )
 

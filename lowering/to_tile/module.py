@@ -14,12 +14,12 @@ from ...passes.analysis import AliasAnalysis, streams_to_host
 from ...passes.base import Pass, apply_patterns
 from ...passes.inplace import InplacePass, Overwrites, functionalize
 from ...passes.legalize import LEGALIZING_PATTERNS
-from . import control, linear, movement, nests, training, transfers
+from . import collectives, control, linear, movement, nests, training, transfers
 from .buffers import Variables
 from .calls import inline_calls, share_steps
 from .function import FunctionLowering, storage_type
 
-RULE_MODULES = (control, linear, movement, nests, training, transfers)
+RULE_MODULES = (collectives, control, linear, movement, nests, training, transfers)
 """Importing these fills the table of lowerings."""
 
 
@@ -71,6 +71,10 @@ class LowerToTilePass(Pass):
             aliases = AliasAnalysis(module)
             for function in lowered:
                 transfers.insert_waits(function.body.block, aliases)
+        if any(isinstance(op, tile.StartCollectiveOp) for op in module.walk()):
+            aliases = AliasAnalysis(module)
+            for function in lowered:
+                collectives.insert_joins(function.body.block, aliases)
 
 
 def _overwrites_only_the_dead(module: ModuleOp) -> bool:
@@ -91,4 +95,5 @@ def _lower_variable(variable: graph.VariableOp) -> tile.VariableOp:
     type, is_frozen = storage_type(variable.type), variable.frozen is not None
     lowered = tile.VariableOp(variable.variable_name, type, variable.source, is_frozen)
     lowered.sym_name, lowered.remote = variable.sym_name, variable.remote
+    lowered.shard = variable.shard
     return lowered

@@ -12,6 +12,7 @@ from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.hints import isa
 
 from ...dialects import exchange, graph, tile, transfers
+from ...dialects.collectives import ReplicatedOp
 from ...dialects.interfaces import StreamResource
 from ...dialects.module import check_format, entry_of, functions_of, symbols_of
 from ...dialects.names import label_of
@@ -19,8 +20,10 @@ from ...dialects.syntax import require
 from ...dialects.types import bytes_of, check_size, dtype_of, shape_of, tensor_type
 from ...support.dtypes import widened
 from ...support.errors import ModelError
+from ...support.replicas import Collective
 from .aliasing import AliasAnalysis
 from .calls import symbols_used_by
+from .collectives import UnderWay
 from .liveness import Liveness, liveness_through_calls
 from .places import Place
 from .transfers import InFlight
@@ -38,6 +41,7 @@ def check_module(module: ModuleOp) -> None:
                 require(name in symbols, "the symbol must be defined", f"@{name}")
                 _check_reference(user, symbols[name])
     _check_borrows(module, symbols)
+    _check_replicas(module)
     for function in functions_of(module):
         with _blaming(function):
             _check_signature(function)
@@ -55,6 +59,7 @@ def check_module(module: ModuleOp) -> None:
             if isinstance(op, func.FuncOp | tile.RepeatOp | tile.IfOp):
                 for block in (block for region in op.regions for block in region.blocks):
                     _check_waits(block, aliases)
+                    _check_joins(block, aliases)
             check_writable(op, aliases)
     for variable in symbols.values():
         with _blaming(variable):
@@ -155,6 +160,39 @@ def _check_waits(block: Block, aliases: AliasAnalysis) -> None:
             raise VerifyException("the block must wait for this transfer")
 
 
+def _check_joins(block: Block, aliases: AliasAnalysis) -> None:
+    under_way = UnderWay(aliases, _collide)
+    for op in block.ops:
+        if under_way.blocking(op):
+            with _blaming(op):
+                raise VerifyException("memory in a collective must be joined first")
+        if isinstance(op, tile.StartCollectiveOp):
+            under_way.start(op)
+        elif isinstance(op, tile.JoinOp):
+            oldest = [memory for start in under_way.finish(op.count) for memory in start.operands]
+            with _blaming(op):
+                rule = "a join names the oldest collectives, in order"
+                require(oldest == list(op.memories), rule, op.operand_types)
+    for start in under_way.finish(1):
+        with _blaming(start):
+            raise VerifyException("the block must join this collective")
+
+
+def _check_replicas(module: ModuleOp) -> None:
+    first: int | None = None
+    for op in module.walk():
+        if isinstance(op, ReplicatedOp):
+            count = op.replicas.value.data
+        elif isinstance(op, graph.VariableLike) and op.sharding:
+            count = op.sharding.replicas
+        else:
+            continue
+        with _blaming(op):
+            require(
+                count == (first := first or count), f"there are {first} replicas elsewhere", count
+            )
+
+
 def _check_borrows(module: ModuleOp, symbols: Mapping[str, Operation]) -> None:
     uses = [use for symbol in symbols.values() for use in symbols_used_by(symbol)]
     counts = Counter(name for _, name in uses)
@@ -206,6 +244,11 @@ def _check_accesses(op: Operation, aliases: AliasAnalysis) -> None:
     elif isinstance(op, tile.CopyOp):
         source, destination = map(aliases.place, op.operands)
         require(not _collide(source, destination), "a copy's views must lie apart", "an overlap")
+    elif isinstance(op, tile.StartCollectiveOp):
+        source, destination = map(aliases.place, op.operands)
+        is_in_place = op.KIND is Collective.ALL_REDUCE and source == destination
+        rule = "a collective's memories must lie apart"
+        require(is_in_place or not _collide(source, destination), rule, "an overlap")
 
 
 def _collide(first: Place, second: Place) -> bool:

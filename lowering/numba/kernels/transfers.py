@@ -50,9 +50,13 @@ def start(
             fail(errors, row, rows)
             return
     """)
+    send_request(k, "remote, row * size, memory, size, is_store")
+    return k.launch()
+
+
+def send_request(k: KernelWriter, request: str) -> None:
     _wait(k, MOST_TRANSFERS - 1)
     k.write(f"""
-        send(peek(channel + {8 * Channel.REQUESTS_FD}), remote, row * size, memory, size, is_store)
+        send(peek(channel + {8 * Channel.REQUESTS_FD}), {request})
         poke(channel + {8 * Channel.OUTSTANDING}, peek(channel + {8 * Channel.OUTSTANDING}) + 1)
     """)
-    return k.launch()

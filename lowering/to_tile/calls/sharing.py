@@ -133,7 +133,7 @@ class _Sharing:
         # What a view covers as a loop moves it is known only inside that loop's function.
         views = (x.owner for op in ops for x in op.operands if isinstance(x.owner, tile.ViewOp))
         # A function would have to outwait its transfers, which are meant to run on past it.
-        has_transfers = any(isinstance(op, tile.StartOp) for op in ops)
+        has_transfers = any(isinstance(op, tile.StartOp | tile.StartCollectiveOp) for op in ops)
         if steps and not has_transfers and not any(view.indices for view in views):
             block, arguments = _isolate(steps, ops, InsertPoint.before(end))
             callee = self._function(begin.callee.data, block, caller)

@@ -7,6 +7,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.utils.hints import isa
 
 from ....dialects import graph
+from ....dialects.collectives import AllReduceOp
 from ....dialects.graph.tensor import Tensor, positions_of
 from ....dialects.types import dtype_of, shape_of
 from ....support.dtypes import is_float
@@ -46,6 +47,11 @@ def _dynamic_update(op: graph.DynamicUpdateOp, s: Site) -> Tensor:
     return g.wrap(graph.DynamicUpdateOp(zeros, g.value, op.index, op.part_axis, *steps))
 
 
+def _all_reduce(op: AllReduceOp, s: Site) -> Tensor:
+    """Every replica's loss depends on this one's input."""
+    return s.g.wrap(s.g.emit.builder.insert(AllReduceOp(s.g.value, op.replicas.value.data)).result)
+
+
 RULES: dict[type[Operation], Rule] = {
     **{kind: _of_site(derivative) for kind, derivative in DERIVATIVES.items()},
     graph.ReshapeOp: lambda _op, s: s.g.reshape(*s.shape),
@@ -65,6 +71,7 @@ RULES: dict[type[Operation], Rule] = {
     graph.MatmulOp: linear.matmul,
     graph.ConvOp: linear.conv,
     graph.PoolOp: linear.pool,
+    AllReduceOp: _all_reduce,
 }
 
 STEP_FUNCTIONS: frozenset[type[Operation]] = frozenset({graph.FloorOp, graph.CeilOp, graph.RoundOp})

@@ -6,6 +6,7 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
+from ....dialects.collectives import AllReduceOp
 from ....dialects.graph import TensorOp
 from ....dialects.graph.tensor import Tensor
 from ....dialects.types import shape_of
@@ -16,7 +17,7 @@ from ....support.dtypes import Shape
 class Site:
     """One operand of one op. Tensors have 16-bit floats widened, as all gradients do."""
 
-    op: TensorOp
+    op: TensorOp | AllReduceOp
     position: int
     g: Tensor
     """The gradient of the op's result."""

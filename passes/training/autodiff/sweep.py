@@ -11,6 +11,7 @@ from xdsl.traits import MemoryEffectKind, get_effects
 from xdsl.utils.hints import isa
 
 from ....dialects import graph
+from ....dialects.collectives import AllReduceOp
 from ....dialects.exchange import HostLoadOp
 from ....dialects.graph.tensor import Tensor
 from ....dialects.names import TENSOR_NAME, label_of
@@ -93,7 +94,7 @@ class Sweep:
             return f"{op.name} has an epilogue; differentiate before fusing"
         if any(map(encoding_of, op.operands)):
             return f"{op.name} has a packed operand; differentiate before packing"
-        assert isinstance(op, graph.TensorOp)
+        assert isinstance(op, graph.TensorOp | AllReduceOp)
         g = Tensor(self.gradients.take(op.result), self.emit)
         # A weight's gradient comes last, so that nothing reads the weight after it.
         operands = sorted(enumerate(op.operands), key=lambda item: item[1] in self._of_weights)

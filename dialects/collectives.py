@@ -1,0 +1,110 @@
+"""The `exchange` ops in which all replicas take part. Each must reach them in the same order."""
+
+from abc import ABC
+from collections.abc import Container
+from typing import ClassVar
+
+from xdsl.dialects.builtin import TensorType
+from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, traits_def
+
+from ..support.dtypes import FLOAT32, FLOAT64, INT64, Shape
+from ..support.replicas import MAX_REPLICAS, Collective, Sharding
+from .graph.overwriting import IN_PLACE_SIGNATURE, OverwritingOp
+from .interfaces import HasEffects, InstanceEffects
+from .syntax import SIGNATURE, Integer, Signature, integer, require
+from .types import check_size, dtype_of, encoding_of, shape_of, tensor_type
+
+SUMMED_TYPES = (FLOAT32, FLOAT64, INT64)
+"""Narrower numbers are widened first, as gradients are anyway."""
+
+
+class ReplicatedOp(HasEffects, ABC):
+    """A collective, at graph or at tile level."""
+
+    replicas = prop_def(Integer)
+    traits = traits_def(InstanceEffects())
+
+    def check_sides(self, kind: Collective, source: SSAValue, result: SSAValue) -> None:
+        count, dtype = self.replicas.value.data, dtype_of(source)
+        require(1 <= count <= MAX_REPLICAS, f"there must be 1 to {MAX_REPLICAS} replicas", count)
+        require(dtype_of(result) == dtype, f"the result must hold {dtype}", result.type)
+        is_sum = kind is not Collective.ALL_GATHER
+        require(not is_sum or dtype in SUMMED_TYPES, "only f32, f64 and i64 add up", source.type)
+        whole, part = map(shape_of, (source, result) if is_sum else (result, source))
+        check_size(whole, dtype)
+        if kind is Collective.ALL_REDUCE:
+            require(part == whole, f"the result must have shape {list(whole)}", part)
+        else:
+            length = Sharding(whole, count).length
+            require(part == (length,), f"a shard of {list(whole)} has shape [{length}]", part)
+
+
+def replicas_of(root: Operation) -> int:
+    """How many replicas a program is made for."""
+    return next((op.replicas.value.data for op in root.walk() if isinstance(op, ReplicatedOp)), 1)
+
+
+class CollectiveOp(ReplicatedOp, ABC):
+    """It starts here, and runs beside the ops that follow until one needs the result."""
+
+    KIND: ClassVar[Collective]
+    input = operand_def(TensorType)
+    result = result_def(TensorType)
+    custom_directives = (Signature,)
+    assembly_format = f"$input `over` $replicas {SIGNATURE}"
+
+    def __init__(self, input: SSAValue, replicas: int, type: Attribute):
+        properties = {"replicas": integer(replicas)}
+        super().__init__(operands=[input], result_types=[type], properties=properties)
+
+    def verify_(self) -> None:
+        for value in (self.input, self.result):
+            require(encoding_of(value) is None, "a collective carries plain tensors", value.type)
+        self.check_sides(self.KIND, self.input, self.result)
+
+
+@irdl_op_definition
+class AllReduceOp(OverwritingOp, CollectiveOp):
+    """The sum of all the replicas' inputs. Each gets the same bits."""
+
+    name = "exchange.all_reduce"
+    KIND: ClassVar[Collective] = Collective.ALL_REDUCE
+    assembly_format = f"$input `over` $replicas {IN_PLACE_SIGNATURE}"
+
+    def __init__(self, input: SSAValue, replicas: int):
+        super().__init__(input, replicas, input.type)
+
+    @property
+    def in_step(self) -> Container[int]:
+        return (0,)
+
+
+@irdl_op_definition
+class ReduceScatterOp(CollectiveOp):
+    """This replica's shard of the sum of all the replicas' inputs.
+
+    Of n elements in row-major order, each of R replicas has s = ceil(n / R): replica r has those
+    from r * s on, and zeros past the end.
+    """
+
+    name = "exchange.reduce_scatter"
+    KIND: ClassVar[Collective] = Collective.REDUCE_SCATTER
+
+    def __init__(self, input: SSAValue, replicas: int):
+        length = Sharding(shape_of(input), replicas).length
+        super().__init__(input, replicas, tensor_type([length], dtype_of(input)))
+
+
+@irdl_op_definition
+class AllGatherOp(CollectiveOp):
+    """The tensor of which each replica's input is its shard."""
+
+    name = "exchange.all_gather"
+    KIND: ClassVar[Collective] = Collective.ALL_GATHER
+
+    def __init__(self, shard: SSAValue, replicas: int, shape: Shape):
+        super().__init__(shard, replicas, tensor_type(shape, dtype_of(shard)))
+
+
+COLLECTIVE_OPS = (AllReduceOp, ReduceScatterOp, AllGatherOp)

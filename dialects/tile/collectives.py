@@ -1,0 +1,96 @@
+"""Collectives run on a thread of their own, one after another, while steps go on."""
+
+from abc import ABC
+from collections.abc import Iterable, Sequence
+from typing import ClassVar
+
+from xdsl.dialects.builtin import MemRefType, StringAttr
+from xdsl.ir import SSAValue
+from xdsl.irdl import irdl_op_definition, operand_def, prop_def, traits_def, var_operand_def
+from xdsl.traits import EffectInstance, MemoryEffectKind
+
+from ...support.replicas import Collective
+from ..collectives import ReplicatedOp
+from ..interfaces import HasEffects, InstanceEffects, reads, writes
+from ..names import to_ir
+from ..syntax import integer, require
+from .storage import layout_of
+
+
+class StartCollectiveOp(ReplicatedOp, ABC):
+    """Starts a collective between row-major memories. The same block must wait for it."""
+
+    KIND: ClassVar[Collective]
+    label = prop_def(StringAttr)
+    source = operand_def(MemRefType)
+    destination = operand_def(MemRefType)
+    assembly_format = (
+        "$label $source `into` $destination `over` $replicas attr-dict "
+        "`:` type($source) `,` type($destination)"
+    )
+
+    def __init__(self, label: str, source: SSAValue, destination: SSAValue, replicas: int):
+        properties = {"label": to_ir(label), "replicas": integer(replicas)}
+        super().__init__(operands=[source, destination], properties=properties)
+
+    def effects(self) -> Iterable[EffectInstance]:
+        return reads(self.source), writes(self.destination)
+
+    def verify_(self) -> None:
+        for memory in self.operands:
+            require(layout_of(memory).is_row_major, "memory must be row-major", memory.type)
+        self.check_sides(self.KIND, self.source, self.destination)
+
+
+@irdl_op_definition
+class StartAllReduceOp(StartCollectiveOp):
+    """Starts an `exchange.all_reduce`, whose destination may be its source."""
+
+    name = "tile.start_all_reduce"
+    KIND: ClassVar[Collective] = Collective.ALL_REDUCE
+
+
+@irdl_op_definition
+class StartReduceScatterOp(StartCollectiveOp):
+    """Starts an `exchange.reduce_scatter`."""
+
+    name = "tile.start_reduce_scatter"
+    KIND: ClassVar[Collective] = Collective.REDUCE_SCATTER
+
+
+@irdl_op_definition
+class StartAllGatherOp(StartCollectiveOp):
+    """Starts an `exchange.all_gather`."""
+
+    name = "tile.start_all_gather"
+    KIND: ClassVar[Collective] = Collective.ALL_GATHER
+
+
+@irdl_op_definition
+class JoinOp(HasEffects):
+    """Waits for the oldest collectives under way in its block, and names each one's operands."""
+
+    name = "tile.join"
+    memories = var_operand_def(MemRefType)
+    traits = traits_def(InstanceEffects())
+    assembly_format = "$memories attr-dict `:` type($memories)"
+
+    def __init__(self, starts: Sequence[StartCollectiveOp]):
+        super().__init__(operands=[[memory for start in starts for memory in start.operands]])
+
+    @property
+    def count(self) -> int:
+        return len(self.memories) // 2
+
+    def verify_(self) -> None:
+        is_paired = self.memories and len(self.memories) % 2 == 0
+        require(is_paired, "there must be a source and a destination for each", len(self.memories))
+
+    def effects(self) -> Iterable[EffectInstance]:
+        # It changes no memory, but it must stay, and stay in its place.
+        yield EffectInstance(MemoryEffectKind.FREE)
+
+
+COLLECTIVE_STARTS: dict[Collective, type[StartCollectiveOp]] = {
+    kind.KIND: kind for kind in (StartAllReduceOp, StartReduceScatterOp, StartAllGatherOp)
+}

@@ -1,0 +1,58 @@
+"""What the passes for replicas share."""
+
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ...dialects.collectives import AllReduceOp
+from ...dialects.graph import BoundAttr, Emitter, ReadOp, VariableOp
+from ...dialects.graph.tensor import Tensor
+from ...dialects.names import node_location
+from ...support.dtypes import INT64, is_float, widened
+from ...support.errors import OptionError
+from ...support.replicas import MAX_REPLICAS
+from ...support.training import ACTIVE, REPLICA
+from ..base import Pass
+from ..training.conventions import state_variable
+
+
+@dataclass(frozen=True)
+class ReplicaPass(Pass):
+    """A pass for so many `replicas`. With one, it changes nothing."""
+
+    replicas: int = 2
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.replicas <= MAX_REPLICAS:
+            raise OptionError(f"replicas must be 1 to {MAX_REPLICAS}, got {self.replicas}")
+
+
+def summed(x: Tensor, replicas: int, label: str | None = None) -> Tensor:
+    """The sum over the replicas, taken in a type that is wide enough."""
+    wide = x.cast(widened(x.dtype) if is_float(x.dtype) else INT64)
+    op = AllReduceOp(wide.value, replicas)
+    if label is not None:
+        op.location = node_location(label)
+    return x.wrap(x.emit.builder.insert(op).result).cast(x.dtype)
+
+
+class Scalars:
+    """The variables through which a program learns about its replica, declared when first read."""
+
+    def __init__(self, module: ModuleOp):
+        self._block = module.body.block
+        self._known = {op.variable_name: op for op in module.ops if isinstance(op, VariableOp)}
+
+    def rank(self, emit: Emitter) -> Tensor:
+        variable = state_variable(REPLICA, INT64)
+        variable.source = BoundAttr()
+        return self._read(variable, emit)
+
+    def active(self, emit: Emitter) -> Tensor:
+        return self._read(state_variable(ACTIVE, INT64, fill=1), emit)
+
+    def _read(self, variable: VariableOp, emit: Emitter) -> Tensor:
+        if (known := self._known.setdefault(variable.variable_name, variable)) is variable:
+            Rewriter.insert_op(variable, InsertPoint.at_start(self._block))
+        return Tensor(emit.builder.insert(ReadOp(known)).result, emit)

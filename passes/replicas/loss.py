@@ -1,0 +1,141 @@
+"""Turning the loss of a replica's examples into its share of the whole batch's loss."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.rewriter import InsertPoint
+
+from ...dialects import graph
+from ...dialects.collectives import replicas_of
+from ...dialects.exchange import HostStoreOp
+from ...dialects.graph import Combiner
+from ...dialects.graph.tensor import Tensor
+from ...dialects.names import TENSOR_NAME
+from ...dialects.types import dtype_of, size_of
+from ...support.dtypes import INT64, is_float
+from ...support.training import ACTIVE, LOSS
+from ..base import inherit
+from ..inline import inline_calls
+from ..training.conventions import emitter_at, entry_block, erase_dead, outputs_of, variables_of
+from .conventions import ReplicaPass, Scalars, summed
+from .spread import Spread, Spreads
+
+_SEED_STRIDE = 0x2545F4914F6CDD1D
+"""Keeps one replica's random numbers apart from another's under any seed that users pick."""
+
+
+@dataclass(frozen=True)
+class ShareLossPass(ReplicaPass):
+    """Afterwards the replicas' outputs `loss` add up to the loss of all their examples.
+
+    A loss that holds a mean over the batch, or a ratio of sums over it, has the value that it would
+    on the whole batch: counts are all-reduced, and a term without examples counts once. Any other
+    loss is summed as it is. A replica whose `@training.active` is 0 adds no examples. Each replica
+    draws random numbers of its own.
+    """
+
+    name = "graph-share-loss"
+
+    def rewrite(self, module: ModuleOp) -> None:
+        block, is_done = (
+            entry_block(module),
+            ACTIVE in variables_of(module) or replicas_of(module) > 1,
+        )
+        if block is None or self.replicas == 1 or is_done or LOSS not in outputs_of(block):
+            return
+        inline_calls(module, block)
+        scalars = Scalars(module)
+        for op in [op for op in block.walk() if isinstance(op, graph.RandomOp)]:
+            emit = emitter_at(InsertPoint.before(op), lambda new, op=op: inherit(new, op))
+            op.operands[0] = (Tensor(op.seed, emit) + scalars.rank(emit) * _SEED_STRIDE).value
+        _Sharing(block, self.replicas, scalars).rewrite(outputs_of(block)[LOSS])
+        erase_dead(block.ops)
+
+
+class _Sharing:
+    """Gives each value after the batch's reductions two forms, of which the unused are erased.
+
+    Its `whole` is its value on the whole batch, and the replicas' `shares` add up to that.
+    """
+
+    def __init__(self, block: Block, replicas: int, scalars: Scalars):
+        self._block, self._replicas, self._scalars = block, replicas, scalars
+        self._spreads = Spreads(block)
+        self._shares: dict[SSAValue, Tensor] = {}
+        self._wholes: dict[SSAValue, Tensor] = {}
+        self._origin: Operation
+        self._emit = emitter_at(InsertPoint.at_end(block), lambda op: inherit(op, self._origin))
+
+    def rewrite(self, store: HostStoreOp) -> None:
+        is_mean = self._spreads[store.value] is Spread.MEAN
+        for op in list(self._block.ops) if is_mean else ():
+            if isinstance(op, graph.TensorOp) and self._spreads[op.result] in (
+                Spread.SUM,
+                Spread.MEAN,
+            ):
+                self._move(InsertPoint.after(op), op)
+                self._wholes[op.result], self._shares[op.result] = self._forms(op)
+        owner = store.value.owner
+        self._move(InsertPoint.before(store), owner if isinstance(owner, Operation) else store)
+        loss = self._shares[store.value] if is_mean else self._counted(self._tensor(store.value))
+        store.operands[0] = loss.value
+
+    def _move(self, point: InsertPoint, origin: Operation) -> None:
+        self._emit.builder.insertion_point, self._origin = point, origin
+
+    def _tensor(self, value: SSAValue) -> Tensor:
+        return Tensor(value, self._emit)
+
+    def _counted(self, x: Tensor) -> Tensor:
+        return x.where(self._scalars.active(self._emit) > 0)
+
+    def _total(self, x: Tensor) -> Tensor:
+        return summed(self._counted(x), self._replicas)
+
+    def _whole(self, value: SSAValue) -> Tensor:
+        return self._wholes.get(value) or self._tensor(value)
+
+    def _share(self, value: SSAValue) -> Tensor:
+        return self._shares.get(value) or self._tensor(value) / self._replicas
+
+    def _forms(self, op: graph.TensorOp) -> tuple[Tensor, Tensor]:
+        result = self._tensor(op.result)
+        if self._spreads.reduces_batch(op):
+            share = self._counted(result)
+            if self._spreads[op.result] is Spread.MEAN:
+                count = self._tensor(self._emit.constant(size_of(op.operands[0]), INT64))
+                wide = share.widen()
+                fraction = count.cast(wide.dtype) / self._total(count).cast(wide.dtype)
+                share = (wide * fraction).cast(result.dtype)
+            return summed(share, self._replicas), share
+        wholes = [*map(self._whole, op.operands)]
+        if self._spreads.divides_by_count(op):
+            wholes[1] = self._total(wholes[1])
+        whole = self._copy(op, wholes)
+        if not (linear := self._linear_operands(op)):
+            is_summed = self._spreads[op.result] is Spread.SUM
+            return whole, self._counted(result) if is_summed else whole / self._replicas
+        shares = (self._share(x) if n in linear else wholes[n] for n, x in enumerate(op.operands))
+        return whole, self._copy(op, list(shares))
+
+    def _linear_operands(self, op: graph.TensorOp) -> Sequence[int]:
+        """The operands whose shares give the result's share. Then no gradient needs a collective."""
+        if not all(is_float(dtype_of(x)) for x in (*op.operands, op.result)):
+            return ()
+        if isinstance(op, graph.MulOp):
+            kinds = [self._spreads[x] for x in op.operands]
+            return [kinds.index(Spread.SUM if Spread.SUM in kinds else Spread.MEAN)]
+        if isinstance(op, graph.ReduceOp):
+            return [0] if op.combiner.data in (Combiner.SUM, Combiner.MEAN) else ()
+        if isinstance(op, graph.ViewOp | graph.CastOp | graph.NegOp | graph.DivOp):
+            return [0]
+        is_sum = isinstance(op, graph.AddOp | graph.SubOp | graph.ConcatOp)
+        return range(len(op.operands)) if is_sum else ()
+
+    def _copy(self, op: graph.TensorOp, operands: Sequence[Tensor]) -> Tensor:
+        copy = op.clone()
+        copy.operands = [operand.value for operand in operands]
+        copy.attributes.pop(TENSOR_NAME, None)
+        return self._tensor(self._emit(copy))

@@ -1,0 +1,142 @@
+"""Adding up the replicas' gradients, beside the backward pass."""
+
+from collections import deque
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp, UnitAttr
+from xdsl.ir import Block, Operation
+from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.traits import IsTerminator
+
+from ...dialects.collectives import AllReduceOp
+from ...dialects.graph import AssignOp, Emitter, GradientOp, place, placement_of
+from ...dialects.graph.tensor import Tensor, concat
+from ...dialects.names import from_ir
+from ...dialects.types import bytes_of, dtype_of, shape_of, size_of
+from ...support.dtypes import is_float
+from ...support.errors import ModelError
+from ...support.training import LOSS
+from ..base import inherit
+from ..training.conventions import UPDATE, emitter_at, entry_block, outputs_of
+from .conventions import ReplicaPass, summed
+
+_REDUCED = "reduced"
+"""The attribute of a function whose outputs and gradients are those of all replicas."""
+
+
+@dataclass(frozen=True)
+class ReducePass(ReplicaPass):
+    """Afterwards `loss` and each `graph.gradient` are all-reduced sums. `w.grad` stays as it was.
+
+    Gradients of fewer than `small` elements travel together, up to `bucket` bytes of them. Each is
+    handed over only once `window` more bytes are on their way, or the phase ends, so the backward
+    pass need not wait. Floats that the model assigns, such as running statistics, are averaged.
+    """
+
+    name = "graph-reduce"
+
+    small: int = 1 << 16
+    bucket: int = 1 << 20
+    window: int = 8 << 20
+
+    def rewrite(self, module: ModuleOp) -> None:
+        block = entry_block(module)
+        if block is None or self.replicas == 1 or LOSS not in (outputs := outputs_of(block)):
+            return
+        function, loss = block.parent_op(), outputs[LOSS]
+        assert function is not None
+        if _REDUCED in function.attributes:
+            return
+        if any(UPDATE in op.attributes for op in block.ops):
+            raise ModelError(f"{self.name} must come before graph-add-optimizer")
+        function.attributes[_REDUCED] = UnitAttr()
+        loss.operands[0] = summed(
+            Tensor(loss.value, _before(loss, loss)), self.replicas, LOSS
+        ).value
+        for op in [op for op in block.ops if isinstance(op, AssignOp)]:
+            if is_float(dtype_of(op.value)):
+                value = Tensor(op.value, _before(op, op))
+                total = summed(value.widen(), self.replicas, _name_of(op))
+                op.operands[0] = (total / self.replicas).cast(value.dtype).value
+        _Gradients(self).reduce(block)
+
+
+def _name_of(op: AssignOp | GradientOp) -> str:
+    return from_ir(op.variable.root_reference)
+
+
+def _before(op: Operation, origin: Operation) -> Emitter:
+    """Emits ops that are placed like `origin`, but serve all micro-batches."""
+
+    def stamp(new: Operation) -> None:
+        inherit(new, origin)
+        place(new, micro_batch=None)
+
+    return emitter_at(InsertPoint.before(op), stamp)
+
+
+@dataclass(frozen=True)
+class _Flight:
+    gradients: Sequence[GradientOp]
+    total: Tensor
+    sent: int
+    """The bytes of this reduction and of all before it."""
+
+
+class _Gradients:
+    """Takes each `graph.gradient` out of the block, and puts it back when its sum is due."""
+
+    def __init__(self, options: ReducePass):
+        self._options, self._sent = options, 0
+        self._buckets: dict[Hashable, tuple[list[GradientOp], int]] = {}
+        self._flights: deque[_Flight] = deque()
+
+    def reduce(self, block: Block) -> None:
+        phase: int | None = None
+        for op in list(block.ops):
+            now = placement_of(op).phase
+            is_later = now is not None and phase is not None and now > phase
+            if is_later or op.has_trait(IsTerminator):
+                while self._buckets:
+                    self._start(self._buckets.pop(next(iter(self._buckets)))[0], op)
+                self._hand_over(self._sent, op)
+                phase = None
+            if isinstance(op, GradientOp):
+                phase, following = now, op.next_op
+                assert following is not None
+                op.detach()
+                self._add(op, following)
+                self._hand_over(self._sent - self._options.window, following)
+
+    def _add(self, op: GradientOp, before: Operation) -> None:
+        if size_of(op.value) >= self._options.small:
+            self._start([op], before)
+            return
+        at = placement_of(op)
+        key = dtype_of(op.value), at.phase, at.device
+        members, size = self._buckets.get(key, (list[GradientOp](), 0))
+        members.append(op)
+        self._buckets[key] = members, size + bytes_of(op.value)
+        if self._buckets[key][1] >= self._options.bucket:
+            self._start(self._buckets.pop(key)[0], before)
+
+    def _start(self, gradients: Sequence[GradientOp], before: Operation) -> None:
+        emit = _before(before, gradients[-1])
+        parts = [Tensor(op.value, emit) for op in gradients]
+        joined = concat([x.reshape(x.size) for x in parts], 0) if len(parts) > 1 else parts[0]
+        # The runtime compares these labels, so no two replicas can add up different weights.
+        total = summed(joined, self._options.replicas, " + ".join(map(_name_of, gradients)))
+        assert isinstance(total.value.owner, AllReduceOp)
+        self._sent += bytes_of(total.value)
+        self._flights.append(_Flight(gradients, total, self._sent))
+
+    def _hand_over(self, up_to: int, before: Operation) -> None:
+        while self._flights and self._flights[0].sent <= up_to:
+            flight, start = self._flights.popleft(), 0
+            for op in flight.gradients:
+                total, size = Tensor(flight.total.value, _before(before, op)), size_of(op.value)
+                if len(flight.gradients) > 1:
+                    total = total.slice({0: range(start, start + size)})
+                op.operands[0], start = total.reshape(*shape_of(op.value)).value, start + size
+                Rewriter.insert_op(op, InsertPoint.before(before))

@@ -1,0 +1,100 @@
+"""How each value of a model stands to the batch, which replicas divide among themselves."""
+
+from enum import IntEnum, auto
+from math import prod
+
+import numpy as np
+from xdsl.ir import Block, Operation, SSAValue
+
+from ...dialects import graph
+from ...dialects.exchange import HostLoadOp
+from ...dialects.graph import Combiner
+from ...dialects.graph.meaning import evaluate
+from ...dialects.types import dtype_of, rank_of, shape_of, size_of
+from ...support.dtypes import Array, is_integer
+from ..micro_batches.axes import batched_inputs
+from ..training.conventions import inputs_of
+
+_LONGEST_SHAPE = 64
+
+
+class Spread(IntEnum):
+    """A result is of the highest kind among its operands, unless its op reduces the batch."""
+
+    COMMON = auto()
+    """The same on all replicas: weights, constants, and scalar inputs."""
+
+    SUM = auto()
+    """Made of reductions over the batch, none of which is a mean."""
+
+    MEAN = auto()
+    """Made of reductions over the batch, with a mean or a ratio among them."""
+
+    EXAMPLES = auto()
+
+
+class Spreads:
+    """A reduction takes in the batch if it covers a first axis that holds it, or leaves a scalar."""
+
+    def __init__(self, block: Block):
+        batch = next((shape_of(x)[axis] for x, axis in batched_inputs(block).items()), 1)
+        self._batch = max(batch, 1)
+        self._kinds = {x: Spread.EXAMPLES for x in block.args if rank_of(x)}
+        self._shapes: dict[SSAValue, Array] = {}
+        """What was computed from integer constants alone, as the sizes of tensors are."""
+
+        self._counts: dict[SSAValue, set[int]] = {}
+        """For a sum, the numbers of examples, rows and elements that went into it."""
+
+        for op in block.ops:
+            self._follow_shapes(op)
+            self._kinds.update(dict.fromkeys(op.results, self._kind(op)))
+
+    def __getitem__(self, value: SSAValue) -> Spread:
+        return self._kinds.get(value, Spread.COMMON)
+
+    def reduces_batch(self, op: Operation) -> bool:
+        if not isinstance(op, graph.ReduceOp) or self[op.input] is not Spread.EXAMPLES:
+            return False
+        has_batch = 0 in op.axes.get_values() and shape_of(op.input)[0] % self._batch == 0
+        return has_batch or size_of(op.result) == 1 < self._batch
+
+    def divides_by_count(self, op: Operation) -> bool:
+        """Whether it is a mean that is spelled `x.sum() / x.shape[0]`."""
+        if not isinstance(op, graph.DivOp) or (divisor := self._shapes.get(op.rhs)) is None:
+            return False
+        return divisor.size == 1 and divisor.item() in self._counts.get(op.lhs, ())
+
+    def _kind(self, op: Operation) -> Spread:
+        if isinstance(op, HostLoadOp):
+            return Spread.EXAMPLES if rank_of(op.result) else Spread.COMMON
+        if isinstance(op, graph.ReduceOp) and self.reduces_batch(op):
+            if op.combiner.data == Combiner.MEAN:
+                return Spread.MEAN
+            shape = shape_of(op.input)
+            self._counts[op.result] = {
+                self._batch,
+                *(prod(shape[: n + 1]) for n in range(len(shape))),
+            }
+            return Spread.SUM
+        kind = max(map(self.__getitem__, inputs_of(op)), default=Spread.COMMON)
+        if kind is Spread.COMMON or not isinstance(op, graph.TensorOp):
+            return kind if kind is Spread.COMMON else Spread.EXAMPLES
+        is_ratio = isinstance(op, graph.DivOp) and self[op.rhs] is Spread.SUM
+        if kind is Spread.SUM and (is_ratio or self.divides_by_count(op)):
+            return Spread.MEAN
+        if kind is Spread.SUM:
+            self._counts[op.result] = {n for x in op.operands for n in self._counts.get(x, ())}
+        return kind
+
+    def _follow_shapes(self, op: Operation) -> None:
+        if not isinstance(op, graph.TensorOp) or size_of(op.result) > _LONGEST_SHAPE:
+            return
+        is_arithmetic = isinstance(op, graph.ViewOp | graph.CastOp | graph.MulOp | graph.ReduceOp)
+        if isinstance(op, graph.ConstantOp) and is_integer(dtype_of(op.result)):
+            self._shapes[op.result] = op.array
+        elif (is_arithmetic or isinstance(op, graph.GatherOp)) and all(
+            x in self._shapes for x in op.operands
+        ):
+            with np.errstate(all="ignore"):
+                (self._shapes[op.result],) = evaluate(op, [self._shapes[x] for x in op.operands])

@@ -1,0 +1,257 @@
+"""Replicas as the ranks of an MPI job.
+
+Whatever they do together starts with a meeting: a small all-reduce that says what each is doing,
+and whether it has failed. So a failure, an exit or a different call is an error on all of them and
+never a hang, and the communicator stays fit for use. MPI's own waits spin, so ours poll and sleep.
+"""
+
+import atexit
+import json
+import os
+import re
+import sys
+import time
+import zlib
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from math import inf
+from pathlib import Path
+from threading import RLock
+from typing import TypeVar
+
+import numpy as np
+from mpi4py import MPI
+from mpi4py.run import set_abort_status
+
+from ..support import errors
+from ..support.dtypes import INT64, Array
+from ..support.errors import Error
+from ..support.replicas import Collective, Sharding
+from .memory import address_of, allocate
+from .replicas import Replicas
+
+_Value = TypeVar("_Value")
+
+_PIECE_BYTES = 1 << 20
+"""A piece stays in the cache, and bounds the buffers that MPI allocates."""
+
+_SPIN_SECONDS = 2e-4
+_LONGEST_NAP = 2e-3
+_PATIENCE_SECONDS = 4
+"""How long a replica that has failed waits for the others to hear of it."""
+
+_REPORT_BYTES = 8192
+_EXITING = "exiting"
+
+
+def world_size() -> int:
+    return MPI.COMM_WORLD.size
+
+
+def _wait(requests: Sequence[MPI.Request], patience: float = inf) -> bool:
+    start = time.perf_counter()
+    while not MPI.Request.Testall(requests):
+        if (waited := time.perf_counter() - start) > patience:
+            return False
+        if waited > _SPIN_SECONDS:
+            time.sleep(min(waited / 8, _LONGEST_NAP))
+    return True
+
+
+@dataclass
+class _Meeting:
+    """One replica's part in a meeting. It holds the buffers while MPI uses them."""
+
+    purpose: str | None
+    """None for a replica that only follows the first, and that the others need not expect."""
+
+    error: BaseException | None = None
+    requests: list[MPI.Request] = field(default_factory=list[MPI.Request])
+
+    def __post_init__(self) -> None:
+        code, has_failed = zlib.crc32(ascii(self.purpose).encode()), self.error is not None
+        self.words = np.array([code, -code, has_failed, self.purpose is None], INT64)
+        self.reports = np.zeros((0, _REPORT_BYTES), np.uint8)
+
+    @property
+    def is_agreed(self) -> bool:
+        return self.words[0] == -self.words[1] and not self.words[2]
+
+    @property
+    def is_void(self) -> bool:
+        return bool(self.words[3])
+
+
+class MpiReplicas(Replicas):
+    def __init__(self) -> None:
+        self._world, request = MPI.COMM_WORLD.Idup()
+        _wait([request])
+        self.rank, self.count = self._world.rank, self._world.size
+        self._lock, self._process = RLock(), os.getpid()
+        self._staging = allocate(_PIECE_BYTES + 8 * self.count)
+        self._unfinished: _Meeting | None = None
+        self._shared_error: BaseException | None = None
+        self._meet("starting")
+        _unlink_shared_memory()
+        atexit.register(self._leave)
+
+    def exchange(self, kind: Collective, source: Array, result: Array, purpose: str = "") -> None:
+        with self._lock:
+            self._meet(purpose)
+            if kind is Collective.ALL_REDUCE:
+                self._all_reduce(source, result)
+            elif kind is Collective.REDUCE_SCATTER:
+                self._reduce_scatter(source, result)
+            else:
+                self._all_gather(source, result)
+
+    def collect(self, value: _Value, purpose: str) -> list[_Value]:
+        with self._lock:
+            self._meet(purpose)
+            return self._world.allgather(value)
+
+    def broadcast(self, array: Array, root: int, purpose: str) -> None:
+        with self._lock:
+            self._meet(purpose)
+            _wait([self._world.Ibcast(array.view(np.uint8), root)])
+
+    @contextmanager
+    def together(self) -> Generator[None]:
+        try:
+            yield
+        except BaseException as error:
+            if error is not self._shared_error and not isinstance(
+                error, SystemExit | GeneratorExit
+            ):
+                with self._lock:
+                    self._shared_error = error
+                    # Staggered, so that one of several that have failed is the first to give up.
+                    patience = _PATIENCE_SECONDS * (1 + self.rank / self.count / 2)
+                    self.is_abandoning = not self._attend(_Meeting("failing", error), patience)
+            raise
+
+    def follow_first(self) -> None:
+        with self._lock:
+            meeting = _Meeting(None)
+            self._attend(meeting, 0.5 if self.rank == 0 else inf)
+            if self.rank and meeting.words[2]:
+                self._meet("waiting for replica 0")
+
+    def _all_reduce(self, source: Array, result: Array) -> None:
+        is_in_place, step = (
+            address_of(source) == address_of(result),
+            _PIECE_BYTES // source.itemsize,
+        )
+        for start in range(0, source.size, step):
+            sent = MPI.IN_PLACE if is_in_place else source[start : start + step]
+            _wait([self._world.Iallreduce(sent, result[start : start + step])])
+
+    def _reduce_scatter(self, whole: Array, shard: Array) -> None:
+        for own, table, parts in self._pieces(whole, shard):
+            for row, part in zip(table, parts, strict=True):
+                row[: part.size], row[part.size :] = part, 0
+            _wait([self._world.Ireduce_scatter_block(table, own)])
+
+    def _all_gather(self, shard: Array, whole: Array) -> None:
+        for own, table, parts in self._pieces(whole, shard):
+            _wait([self._world.Iallgather(own.view(np.uint8), table.view(np.uint8))])
+            for row, part in zip(table, parts, strict=True):
+                part[:] = row[: part.size]
+
+    def _pieces(self, whole: Array, shard: Array) -> Generator[tuple[Array, Array, list[Array]]]:
+        """Each piece of a shard, a row of staging for every replica's, and where those lie."""
+        sharding = Sharding(whole.shape, self.count)
+        shards = [
+            whole[held.start : held.stop] for held in map(sharding.elements, range(self.count))
+        ]
+        step = max(_PIECE_BYTES // self.count // shard.itemsize, 1)
+        for start in range(0, shard.size, step):
+            own = shard[start : start + step]
+            table = (
+                self._staging[: self.count * own.nbytes].view(shard.dtype).reshape(self.count, -1)
+            )
+            yield own, table, [part[start : start + step] for part in shards]
+
+    def _meet(self, purpose: str) -> None:
+        if self._process != os.getpid():
+            raise Error("a forked process cannot speak for its parent's replica")
+        meeting = _Meeting(purpose)
+        self._attend(meeting)
+        if not meeting.is_agreed:
+            self._shared_error = _error_from([json.loads(row.tobytes()) for row in meeting.reports])
+            raise self._shared_error
+
+    def _attend(self, meeting: _Meeting, patience: float = inf) -> bool:
+        """Whether the meeting ended in time. If not, it is finished ahead of the next one."""
+        if self._unfinished is not None and not self._finish(self._unfinished, patience):
+            return False
+        self._open(meeting)
+        return self._finish(meeting, patience)
+
+    def _open(self, meeting: _Meeting) -> None:
+        self._unfinished = meeting
+        meeting.requests = [self._world.Iallreduce(MPI.IN_PLACE, meeting.words, MPI.MAX)]
+
+    def _finish(self, meeting: _Meeting, patience: float) -> bool:
+        while _wait(meeting.requests, patience):
+            if meeting.is_void and meeting.purpose is not None:
+                meeting.__post_init__()
+                self._open(meeting)
+            elif meeting.is_void or meeting.is_agreed or meeting.reports.size:
+                self._unfinished, self.is_abandoning = None, False
+                return True
+            else:
+                meeting.reports = np.zeros((self.count, _REPORT_BYTES), np.uint8)
+                meeting.reports[self.rank] = np.frombuffer(_report(meeting), np.uint8)
+                meeting.requests = [self._world.Iallgather(MPI.IN_PLACE, meeting.reports)]
+        return False
+
+    def _leave(self) -> None:
+        """MPI would wait at exit for replicas that are themselves waiting for this one."""
+        if MPI.Is_finalized() or self._process != os.getpid():
+            return
+        if self.is_abandoning or hasattr(sys, "last_value"):
+            set_abort_status(1)
+            return
+        while True:
+            with suppress(Error, MemoryError, KeyboardInterrupt):
+                self._meet(_EXITING)
+                return
+
+
+def _report(meeting: _Meeting) -> bytes:
+    error = meeting.error
+    fields = [meeting.purpose, error and type(error).__name__, str(error)[: _REPORT_BYTES // 16]]
+    return json.dumps(fields).encode().ljust(_REPORT_BYTES)
+
+
+def _error_from(reports: Sequence[Sequence[str]]) -> BaseException:
+    for rank, (_, name, text) in enumerate(reports):
+        if name == KeyboardInterrupt.__name__:
+            return KeyboardInterrupt()
+        if name == MemoryError.__name__:
+            return MemoryError(f"replica {rank}: {text}")
+        if name:
+            kind = getattr(errors, name, None)
+            is_ours = isinstance(kind, type) and issubclass(kind, Error)
+            return (kind if is_ours else Error)(
+                f"replica {rank}: {text if is_ours else f'{name}: {text}'}"
+            )
+    purposes = [report[0] for report in reports]
+    if _EXITING in purposes:
+        return Error(f"replica {purposes.index(_EXITING)} has exited while the others need it")
+    rank = next(rank for rank, purpose in enumerate(purposes) if purpose != purposes[0])
+    return Error(
+        f"the replicas are out of step: replica 0 is {purposes[0]}, and replica {rank} is "
+        f"{purposes[rank]}; make the same calls on all of them, with batches of like shapes"
+    )
+
+
+def _unlink_shared_memory() -> None:
+    """MPICH removes its files only at a clean end, and they would hold memory after any other."""
+    with suppress(OSError):
+        for path in set(
+            re.findall(r"/dev/shm/mpich_\w+$", Path("/proc/self/maps").read_text(), re.M)
+        ):
+            Path(path).unlink(missing_ok=True)

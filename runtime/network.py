@@ -1,0 +1,51 @@
+"""A program's collectives, and how the driver's requests for them reach the other replicas."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from ..support.dtypes import DType
+from ..support.replicas import Collective, Peers, sent_bytes
+from .memory import bytes_at
+
+
+@dataclass(frozen=True)
+class Exchange:
+    label: str
+    kind: str
+    """A `Collective`."""
+
+    dtype: DType
+    sizes: tuple[int, int]
+    """The bytes of its source and of its result."""
+
+
+@dataclass(frozen=True)
+class Network:
+    replicas: int = 1
+    collectives: tuple[Exchange, ...] = ()
+    channel_slot: int = 0
+
+    @property
+    def sent_bytes(self) -> int:
+        """What one replica sends, and receives, in a run that takes each collective once."""
+        return sum(
+            sent_bytes(Collective(item.kind), max(item.sizes), self.replicas)
+            for item in self.collectives
+        )
+
+    @cached_property
+    def _checksum(self) -> str:
+        return f"{zlib.crc32(ascii(self.collectives).encode()):08x}"
+
+    def carry_out(self, peers: Peers, request: Sequence[int]) -> None:
+        number, *addresses = request[:3]
+        item = self.collectives[number]
+        source, result = (
+            bytes_at(*side).view(item.dtype) for side in zip(addresses, item.sizes, strict=True)
+        )
+        purpose = (
+            f"at collective {number + 1} of {len(self.collectives)} in program {self._checksum}"
+        )
+        peers.exchange(Collective(item.kind), source, result, purpose)

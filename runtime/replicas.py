@@ -1,0 +1,93 @@
+"""The processes that train one model together, as one of them sees them."""
+
+import os
+import socket
+import sys
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import TypeVar
+
+import numpy as np
+
+from ..support.dtypes import FLOAT64, Array
+from ..support.errors import Error, InputError
+from ..support.jobs import INSTALL_MPI, job_size
+from ..support.replicas import Collective, Peers
+from .cores import usable_cores
+
+_Value = TypeVar("_Value")
+
+
+class Replicas(Peers):
+    """A replica that is alone. With others, every one must make the same calls in the same order.
+
+    A `purpose` says what the caller is doing, as in "replica 1 is saving a checkpoint".
+    """
+
+    rank, count = 0, 1
+
+    is_abandoning = False
+    """Whether this one has failed, and gave up waiting to tell the others."""
+
+    def exchange(self, kind: Collective, source: Array, result: Array, purpose: str = "") -> None:
+        result[:] = source
+
+    def collect(self, value: _Value, purpose: str) -> list[_Value]:
+        """Each replica's small value."""
+        return [value]
+
+    def broadcast(self, array: Array, root: int, purpose: str) -> None:
+        """Fills everyone's flat array with the root's."""
+
+    @contextmanager
+    def together(self) -> Generator[None]:
+        """An error in the block is also raised on the others, when they next expect this one."""
+        yield
+
+    def follow_first(self) -> None:
+        """Waits until replica 0 has called this. That one needs no other to call it."""
+
+    def total(self, values: Sequence[float], purpose: str) -> list[float]:
+        array = np.array(values, FLOAT64)
+        self.exchange(Collective.ALL_REDUCE, array, array, purpose)
+        return array.tolist()
+
+    def agree(self, terms: Mapping[str, object], purpose: str) -> None:
+        """Refuses to go on unless all replicas have the same terms."""
+        first, *others = self.collect(dict(terms), purpose)
+        for rank, other in enumerate(others, 1):
+            for name, value in first.items():
+                if other.get(name) != value:
+                    raise InputError(
+                        f"the replicas differ in {name}: replica 0 has {value}, and replica {rank} "
+                        f"has {other.get(name)}; give all of them the same"
+                    )
+
+    def fair_threads(self) -> int:
+        """This replica's part of the cores that it shares with others."""
+        host = socket.gethostname()
+        cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
+        places = self.collect((host, cores), "counting cores")
+        sharing = sum(host == other and not cores.isdisjoint(theirs) for other, theirs in places)
+        return max(usable_cores() // sharing, 1)
+
+
+ALONE = Replicas()
+
+
+@cache
+def join() -> Replicas:
+    """The MPI job that this process is part of, if it is."""
+    if (size := job_size()) == 1 and "mpi4py.MPI" not in sys.modules:
+        return ALONE
+    try:
+        from .mpi import MpiReplicas, world_size
+    except (ImportError, RuntimeError):  # mpi4py raises the latter if it finds no MPI library.
+        raise Error(INSTALL_MPI) from None
+    if size > 1 and (found := world_size()) != size:
+        raise Error(
+            f"mpiexec started {size} processes, but mpi4py sees {found}, so they belong to "
+            "different MPI libraries; use the mpiexec that was installed beside Python"
+        )
+    return MpiReplicas() if world_size() > 1 else ALONE

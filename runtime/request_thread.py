@@ -1,0 +1,75 @@
+"""A thread that carries out the driver's requests, in their order, while the others compute."""
+
+import os
+import struct
+import weakref
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from threading import Thread
+
+import numpy as np
+
+from .abi import Channel
+from .memory import address_of
+
+Handler = Callable[[Sequence[int]], None]
+"""Takes the five words of a request. The first is never negative."""
+
+_REQUEST = struct.Struct("5q")
+_DISMISSAL = _REQUEST.pack(-1, 0, 0, 0, 0)
+
+
+@dataclass
+class _Work:
+    """What the thread shares with its owner. It must not keep the owner alive."""
+
+    handler: Handler | None = None
+    error: BaseException | None = None
+
+
+class RequestThread:
+    """The driver writes requests to one pipe, and reads a byte for each from another."""
+
+    def __init__(self, name: str):
+        self.process, self._work = os.getpid(), _Work()
+        (requests, to_ask), (self._answers, to_answer) = os.pipe(), os.pipe()
+        self._channel = np.zeros(len(Channel), np.int64)
+        self._channel[[Channel.REQUESTS_FD, Channel.ANSWERS_FD]] = to_ask, self._answers
+        arguments = requests, to_answer, self._work
+        thread = Thread(target=_serve, args=arguments, name=name, daemon=True)
+        thread.start()
+        descriptors = to_ask, requests, self._answers, to_answer
+        self.close = weakref.finalize(self, _dismiss, self.process, thread, descriptors)
+
+    @contextmanager
+    def serving(self, handler: Handler) -> Generator[int]:
+        """Gives the channel's address. In the end it outwaits all requests, and raises an error."""
+        self._work.handler, self._work.error = handler, None
+        try:
+            yield address_of(self._channel)
+        finally:
+            while self._channel[Channel.OUTSTANDING]:
+                self._channel[Channel.OUTSTANDING] -= len(os.read(self._answers, 1))
+            error, self._work.handler, self._work.error = self._work.error, None, None
+            if error is not None:
+                raise error
+
+
+def _serve(requests: int, answers: int, work: _Work) -> None:
+    while (request := os.read(requests, _REQUEST.size)) != _DISMISSAL:
+        try:
+            # After a failure nothing more is stored: it could stem from a load that did not happen.
+            if work.error is None and work.handler is not None:
+                work.handler(_REQUEST.unpack(request))
+        except BaseException as error:  # The driver is waiting, and must get its answer.
+            work.error = error
+        os.write(answers, b"\0" if work.error is None else b"\1")
+
+
+def _dismiss(process: int, thread: Thread, descriptors: Sequence[int]) -> None:
+    if process == os.getpid():
+        os.write(descriptors[0], _DISMISSAL)
+        thread.join()
+    for descriptor in descriptors:
+        os.close(descriptor)
