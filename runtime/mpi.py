@@ -12,9 +12,9 @@ import re
 import sys
 import time
 import zlib
+from collections import deque
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
 from threading import RLock
@@ -49,9 +49,9 @@ def world_size() -> int:
     return MPI.COMM_WORLD.size
 
 
-def _wait(requests: Sequence[MPI.Request], patience: float = inf) -> bool:
+def _wait(request: MPI.Request, patience: float = inf) -> bool:
     start = time.perf_counter()
-    while not MPI.Request.Testall(requests):
+    while not request.Test():
         if (waited := time.perf_counter() - start) > patience:
             return False
         if waited > _SPIN_SECONDS:
@@ -59,24 +59,28 @@ def _wait(requests: Sequence[MPI.Request], patience: float = inf) -> bool:
     return True
 
 
-@dataclass
 class _Meeting:
     """One replica's part in a meeting. It holds the buffers while MPI uses them."""
 
-    purpose: str | None
-    """None for a replica that only follows the first, and that the others need not expect."""
-
-    error: BaseException | None = None
-    requests: list[MPI.Request] = field(default_factory=list[MPI.Request])
-
-    def __post_init__(self) -> None:
-        code, has_failed = zlib.crc32(ascii(self.purpose).encode()), self.error is not None
-        self.words = np.array([code, -code, has_failed, self.purpose is None], INT64)
+    def __init__(self, purpose: str | None, error: BaseException | None = None):
+        """A meeting is void, and held again, if a replica without a `purpose` was at it."""
+        self.purpose, self.error = purpose, error
+        self.request: MPI.Request | None = None
+        self.words = self.opening_words()
         self.reports = np.zeros((0, _REPORT_BYTES), np.uint8)
+
+    def opening_words(self) -> Array:
+        """The meeting leaves each one's maximum over the replicas."""
+        code = zlib.crc32(ascii(self.purpose).encode())
+        return np.array([code, -code, self.error is not None, self.purpose is None], INT64)
+
+    @property
+    def has_failure(self) -> bool:
+        return bool(self.words[2])
 
     @property
     def is_agreed(self) -> bool:
-        return self.words[0] == -self.words[1] and not self.words[2]
+        return self.words[0] == -self.words[1] and not self.has_failure
 
     @property
     def is_void(self) -> bool:
@@ -86,11 +90,11 @@ class _Meeting:
 class MpiReplicas(Replicas):
     def __init__(self) -> None:
         self._world, request = MPI.COMM_WORLD.Idup()
-        _wait([request])
+        _wait(request)
         self.rank, self.count = self._world.rank, self._world.size
         self._lock, self._process = RLock(), os.getpid()
         self._staging = allocate(_PIECE_BYTES + 8 * self.count)
-        self._unfinished: _Meeting | None = None
+        self._agenda: deque[_Meeting] = deque()
         self._shared_error: BaseException | None = None
         self._meet("starting")
         _unlink_shared_memory()
@@ -114,16 +118,14 @@ class MpiReplicas(Replicas):
     def broadcast(self, array: Array, root: int, purpose: str) -> None:
         with self._lock:
             self._meet(purpose)
-            _wait([self._world.Ibcast(array.view(np.uint8), root)])
+            _wait(self._world.Ibcast(array.view(np.uint8), root))
 
     @contextmanager
     def together(self) -> Generator[None]:
         try:
             yield
         except BaseException as error:
-            if error is not self._shared_error and not isinstance(
-                error, SystemExit | GeneratorExit
-            ):
+            if not self._is_shared(error) and not isinstance(error, SystemExit | GeneratorExit):
                 with self._lock:
                     self._shared_error = error
                     # Staggered, so that one of several that have failed is the first to give up.
@@ -135,7 +137,7 @@ class MpiReplicas(Replicas):
         with self._lock:
             meeting = _Meeting(None)
             self._attend(meeting, 0.5 if self.rank == 0 else inf)
-            if self.rank and meeting.words[2]:
+            if self.rank and meeting.has_failure:
                 self._meet("waiting for replica 0")
 
     def _all_reduce(self, source: Array, result: Array) -> None:
@@ -145,17 +147,17 @@ class MpiReplicas(Replicas):
         )
         for start in range(0, source.size, step):
             sent = MPI.IN_PLACE if is_in_place else source[start : start + step]
-            _wait([self._world.Iallreduce(sent, result[start : start + step])])
+            _wait(self._world.Iallreduce(sent, result[start : start + step]))
 
     def _reduce_scatter(self, whole: Array, shard: Array) -> None:
         for own, table, parts in self._pieces(whole, shard):
             for row, part in zip(table, parts, strict=True):
                 row[: part.size], row[part.size :] = part, 0
-            _wait([self._world.Ireduce_scatter_block(table, own)])
+            _wait(self._world.Ireduce_scatter_block(table, own))
 
     def _all_gather(self, shard: Array, whole: Array) -> None:
         for own, table, parts in self._pieces(whole, shard):
-            _wait([self._world.Iallgather(own.view(np.uint8), table.view(np.uint8))])
+            _wait(self._world.Iallgather(own.view(np.uint8), table.view(np.uint8)))
             for row, part in zip(table, parts, strict=True):
                 part[:] = row[: part.size]
 
@@ -184,28 +186,30 @@ class MpiReplicas(Replicas):
 
     def _attend(self, meeting: _Meeting, patience: float = inf) -> bool:
         """Whether the meeting ended in time. If not, it is finished ahead of the next one."""
-        if self._unfinished is not None and not self._finish(self._unfinished, patience):
-            return False
-        self._open(meeting)
-        return self._finish(meeting, patience)
-
-    def _open(self, meeting: _Meeting) -> None:
-        self._unfinished = meeting
-        meeting.requests = [self._world.Iallreduce(MPI.IN_PLACE, meeting.words, MPI.MAX)]
-
-    def _finish(self, meeting: _Meeting, patience: float) -> bool:
-        while _wait(meeting.requests, patience):
-            if meeting.is_void and meeting.purpose is not None:
-                meeting.__post_init__()
-                self._open(meeting)
-            elif meeting.is_void or meeting.is_agreed or meeting.reports.size:
-                self._unfinished, self.is_abandoning = None, False
-                return True
+        self._agenda.append(meeting)
+        while self._agenda:
+            oldest = self._agenda[0]
+            if oldest.request is None:
+                oldest.words = oldest.opening_words()
+                oldest.request = self._world.Iallreduce(MPI.IN_PLACE, oldest.words, MPI.MAX)
+            if not _wait(oldest.request, patience):
+                return False
+            if oldest.is_void and oldest.purpose is not None:
+                oldest.request = None
+            elif oldest.is_void or oldest.is_agreed or oldest.reports.size:
+                self._agenda.popleft()
             else:
-                meeting.reports = np.zeros((self.count, _REPORT_BYTES), np.uint8)
-                meeting.reports[self.rank] = np.frombuffer(_report(meeting), np.uint8)
-                meeting.requests = [self._world.Iallgather(MPI.IN_PLACE, meeting.reports)]
-        return False
+                oldest.reports = np.zeros((self.count, _REPORT_BYTES), np.uint8)
+                oldest.reports[self.rank] = np.frombuffer(_report(oldest), np.uint8)
+                oldest.request = self._world.Iallgather(MPI.IN_PLACE, oldest.reports)
+        self.is_abandoning = False
+        return True
+
+    def _is_shared(self, error: BaseException | None) -> bool:
+        """Whether the others know of the error, or of the one that it rewords."""
+        while error is not None and error is not self._shared_error and error.__suppress_context__:
+            error = error.__context__
+        return error is not None and error is self._shared_error
 
     def _leave(self) -> None:
         """MPI would wait at exit for replicas that are themselves waiting for this one."""

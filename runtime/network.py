@@ -45,7 +45,5 @@ class Network:
         source, result = (
             bytes_at(*side).view(item.dtype) for side in zip(addresses, item.sizes, strict=True)
         )
-        purpose = (
-            f"at collective {number + 1} of {len(self.collectives)} in program {self._checksum}"
-        )
+        purpose = f"at collective {number + 1} of the program {self._checksum}"
         peers.exchange(Collective(item.kind), source, result, purpose)

@@ -2,6 +2,7 @@
 
 from xdsl.ir import Dialect
 
+from .attention import AttentionOp
 from .collectives import COLLECTIVE_STARTS, JoinOp, StartCollectiveOp
 from .compute import CodeletOp, ComputeSetOp, CopyOp
 from .control import CallOp, IfOp, RepeatOp
@@ -61,6 +62,7 @@ Tile = Dialect(
         ArgReduceOp,
         ArgSortOp,
         MatmulOp,
+        AttentionOp,
         ConvOp,
         DepthwiseOp,
         PoolOp,
@@ -83,6 +85,7 @@ __all__ = [
     "AllocOp",
     "ArgReduceOp",
     "ArgSortOp",
+    "AttentionOp",
     "CallOp",
     "CodeletOp",
     "ComputeSetOp",

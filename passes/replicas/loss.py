@@ -121,7 +121,7 @@ class _Sharing:
         return whole, self._copy(op, list(shares))
 
     def _linear_operands(self, op: graph.TensorOp) -> Sequence[int]:
-        """The operands whose shares give the result's share. Then no gradient needs a collective."""
+        """The operands whose shares give the result's share. These spare a collective."""
         if not all(is_float(dtype_of(x)) for x in (*op.operands, op.result)):
             return ()
         if isinstance(op, graph.MulOp):

@@ -34,7 +34,7 @@ class Spread(IntEnum):
 
 
 class Spreads:
-    """A reduction takes in the batch if it covers a first axis that holds it, or leaves a scalar."""
+    """A reduction takes in the batch if it covers it on the first axis, or leaves a scalar."""
 
     def __init__(self, block: Block):
         batch = next((shape_of(x)[axis] for x, axis in batched_inputs(block).items()), 1)
