@@ -11,6 +11,7 @@ from .inplace import CheckAmbiguityPass, FunctionalizePass, InplacePass
 from .micro_batches import OrderMicroBatchesPass, SerializeBatchPass, SerializeStepPass
 from .outline import OutlinePass
 from .pack_weights import PackWeightsPass
+from .phasing import PHASING_PASSES
 from .recognize import RecognizePass
 from .replicas import REPLICA_PASSES
 from .simplify import SimplifyPass
@@ -36,6 +37,7 @@ PASSES: tuple[type[Pass], ...] = (
     FuseAttentionPass,
     *TRAINING_PASSES,
     *REPLICA_PASSES,
+    *PHASING_PASSES,
     OutlinePass,
     InplacePass,
 )
