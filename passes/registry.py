@@ -13,6 +13,7 @@ from .outline import OutlinePass
 from .pack_weights import PackWeightsPass
 from .phasing import PHASING_PASSES
 from .recognize import RecognizePass
+from .replicas import REPLICA_PASSES
 from .simplify import SimplifyPass
 from .training import TRAINING_PASSES
 
@@ -35,6 +36,7 @@ PASSES: tuple[type[Pass], ...] = (
     FuseEpiloguesPass,
     FuseAttentionPass,
     *TRAINING_PASSES,
+    *REPLICA_PASSES,
     *PHASING_PASSES,
     OutlinePass,
     InplacePass,
