@@ -41,6 +41,9 @@ from .names import from_ir, to_ir
 from .syntax import Integer, integer, require
 from .types import check_size, dtype_of, encoding_of, shape_of, size_of
 
+SPILL = "spill"
+"""The attribute on a buffer that the compiler made, whose contents no later run needs."""
+
 ROW = "$buffer (`row` $row^)? (`plus` ` ` `(` $index^ `:` type($index) `)`)?"
 
 

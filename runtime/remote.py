@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..support.dtypes import Array
+from ..support.dtypes import Array, DType, Shape
 from ..support.file_range import FileRange
 from .disk import BLOCK, STAGING_BYTES, DiskFile, Extent
 from .executable import Variable
@@ -19,6 +19,7 @@ class RemoteStorage:
     def __init__(self, spill_dir: Path, bound: Mapping[str, Array]):
         self._spill_dir, self._bound = spill_dir, bound
         self._files: dict[str, DiskFile] = {}
+        self._buffers: dict[tuple[str, Shape, DType], Extent] = {}
 
     def frozen(self, variables: Sequence[Variable]) -> dict[str, Extent]:
         extents = {v.name: extent for v in variables if (extent := self._origin(v))}
@@ -38,6 +39,14 @@ class RemoteStorage:
             else:
                 fill(variable, extent.mapped(), self._bound)
         return {v.name: extent for v, extent in zip(variables, extents, strict=True)}
+
+    def buffers(self, buffers: Sequence[Variable]) -> list[Extent]:
+        """One with first contents is kept, for all programs that give it this name and type."""
+        keys = {buffer: (buffer.name, buffer.shape, buffer.dtype) for buffer in buffers}
+        new = [b for b in buffers if b.source is not None and keys[b] not in self._buffers]
+        self._buffers.update(zip((keys[buffer] for buffer in new), self.reserve(new), strict=True))
+        scratch = iter(self.reserve([buffer for buffer in buffers if buffer.source is None]))
+        return [next(scratch) if b.source is None else self._buffers[keys[b]] for b in buffers]
 
     def reserve(self, variables: Sequence[Variable]) -> list[Extent]:
         if not variables:

@@ -86,7 +86,7 @@ class State:
             self._shared[variable.name] = self._kept[variable.name] = array
 
     def provide_remote(self, remote: Remote) -> list[Extent | Array]:
-        """Where each member lies. Programs share the variables by name, but not the buffers."""
+        """Where each member lies. Programs share the variables by name."""
         frozen = [v for v in remote.variables if v.frozen and v.name not in self._frozen_on_disk]
         self._frozen_on_disk |= self._remote.frozen(frozen)
         mutable = [v for v in remote.variables if not v.frozen and v.name not in self._settled]
@@ -102,7 +102,7 @@ class State:
             on_disk = self._frozen_on_disk if variable.frozen else self._on_disk
             homes.append(home := on_disk.get(variable.name) or self._kept[variable.name])
             check_type(variable, home.shape, home.dtype)
-        return [*homes, *self._remote.reserve(remote.buffers)]
+        return [*homes, *self._remote.buffers(remote.buffers)]
 
     def provide(self, executable: Executable, initialize: Initialize) -> dict[str, Array]:
         """The variables that a program's runs use.

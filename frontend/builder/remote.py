@@ -59,6 +59,7 @@ class RemoteBuffer:
     def _address(self, row: int | Tensor) -> tuple[int, SSAValue | None]:
         if isinstance(row, Tensor):
             return 0, index_value(row, self._own(row))
-        if not 0 <= index(row) < (rows := self._op.rows.value.data):
+        rows = self._op.rows.value.data
+        if not 0 <= index(row) < rows:
             raise ValueError(f"row {row} is out of range: {self._op.buffer_name!r} has {rows}")
         return index(row), None

@@ -112,10 +112,14 @@ def by_priority(nodes: Sequence[tuple[str, NodeProto]]) -> Sequence[tuple[str, N
         return nodes
     makers: dict[str | int, int] = {}
     readers: dict[str | None, list[int]] = defaultdict(list)
+    storage: dict[str, str] = {}
     waiting: list[int] = []
     users: list[list[int]] = [[] for _ in nodes]
     for position, (_, node) in enumerate(nodes):
-        names, written = list(names_used_by(node)), overwritten_by(node)
+        names = [storage.get(name, name) for name in names_used_by(node)]
+        if written := overwritten_by(node):
+            written = storage.get(written, written)
+            storage.update(dict.fromkeys(node.output, written))
         buffers = [attribute.i for attribute in node.attribute if attribute.name == "bufferid"]
         needed = {makers[key] for key in (*names, *buffers) if key in makers}
         needed.update(readers.pop(written, ()))

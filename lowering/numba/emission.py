@@ -135,7 +135,8 @@ class _Emitter:
     def _declare_buffer(self, op: transfers.BufferOp) -> None:
         slot = self._table.new_slot(f"buffer {op.buffer_name!r}")
         shape, dtype = (op.rows.value.data, *shape_of(op.type)), dtype_of(op.type)
-        self._buffers[op.sym_name.data] = Variable(op.buffer_name, shape, dtype, slot, False, b"")
+        first = None if transfers.SPILL in op.attributes else b""
+        self._buffers[op.sym_name.data] = Variable(op.buffer_name, shape, dtype, slot, False, first)
 
     def _entry(self, name: str) -> Entry:
         function, table = self._functions[name], self._table

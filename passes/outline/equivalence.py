@@ -9,7 +9,6 @@ from ...dialects import graph, transfers
 from ...dialects.graph.placement import PLACEMENT, placement_of
 from ..analysis import AliasAnalysis
 from ..matching import structure_of
-from ..phasing.stream_activations import SPILL
 
 
 def only_computes(op: Operation, aliases: AliasAnalysis) -> bool:
@@ -23,7 +22,7 @@ def moves_users_row(op: Operation, aliases: AliasAnalysis) -> bool:
     if not isinstance(op, transfers.LoadOp | transfers.StoreOp):
         return False
     buffer = aliases.symbols.get(op.symbol)
-    return isinstance(buffer, transfers.BufferOp) and SPILL not in buffer.attributes
+    return isinstance(buffer, transfers.BufferOp) and transfers.SPILL not in buffer.attributes
 
 
 def kind_of(op: Operation) -> Hashable:

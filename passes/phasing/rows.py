@@ -13,10 +13,9 @@ from ...dialects.graph import placement_of
 from ...dialects.module import entry_of
 from ...dialects.names import label_of
 from ...dialects.syntax import integer
-from ...dialects.transfers import BufferOp, MultiOp, RowAccessOp, StoreOp
+from ...dialects.transfers import SPILL, BufferOp, MultiOp, RowAccessOp, StoreOp
 from ...support.errors import ModelError
 from ..base import Pass
-from .stream_activations import SPILL
 
 
 @dataclass

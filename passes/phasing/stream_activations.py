@@ -11,15 +11,12 @@ from xdsl.utils.hints import isa
 
 from ...dialects.graph import LOCATION, Slot, location_of, place, placement_of
 from ...dialects.module import symbols_of
-from ...dialects.transfers import BufferOp, StoreOp
+from ...dialects.transfers import SPILL, BufferOp, StoreOp
 from ...dialects.types import size_of
 from ...support.location import Location
 from ..base import Pass
 from ..training.conventions import entry_block
 from .timeline import Timeline, load_for, tag
-
-SPILL = "spill"
-"""The attribute on a buffer that the compiler made, whose contents no later run needs."""
 
 
 @dataclass(frozen=True)

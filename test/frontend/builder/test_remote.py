@@ -43,7 +43,10 @@ def test_a_training_step_and_its_evaluation_share_a_buffer():
     previous = b.remote_buffer("previous", (4,))
     b.output("loss", ops.sum(w * previous.load()))
     previous.store(x)
-    trainer, batch = abele.TrainingSession(b, optimizer=abele.SGD(1)), {"x": np.float32([1, 2, 3, 4])}
+    trainer, batch = (
+        abele.TrainingSession(b, optimizer=abele.SGD(1)),
+        {"x": np.float32([1, 2, 3, 4])},
+    )
     assert (trainer.step(batch)["loss"], trainer.evaluate(batch)) == (0, 10)
     trainer.step(batch)
     np.testing.assert_array_equal(trainer.weight("w"), 1 - batch["x"])
