@@ -23,6 +23,7 @@ from ..runtime.machine import Machine
 from ..support.dtypes import Array
 from ..support.errors import DoesNotFit
 from ..support.files import uncache
+from ..support.replicas import Peers
 from .budget.allowance import COMPILER, region_bytes
 from .budget.isolated import compile_in_children, isolated_compiler
 from .budget.keeper import Budget, Need
@@ -78,9 +79,10 @@ class Model:
     def files(self) -> list[str]:
         return list(self._stamps)
 
-    def new_machine(self, options: Options) -> Machine:
+    def new_machine(self, options: Options, peers: Peers | None = None) -> Machine:
         check = partial(check_unchanged, self._stamps, quickly=True)
-        return self.budget.govern(Machine(options.threads, self.bound, options.spill_dir, check))
+        machine = Machine(options.threads, self.bound, options.spill_dir, peers, check)
+        return self.budget.govern(machine)
 
     def close(self) -> None:
         if self._snapshot is not None:

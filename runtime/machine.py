@@ -2,24 +2,27 @@
 
 import os
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import chain
 from threading import RLock
 
 import numpy as np
 
-from ..support.dtypes import FLOAT64, Array
+from ..support.dtypes import FLOAT64, INT64, Array
 from ..support.errors import Error, InputError
-from . import native
+from ..support.replicas import Peers, ThreadPeers
+from ..support.training import REPLICA
+from . import io_thread, native
 from .abi import FIRST_STEP_SLOT, NO_FAILURE, Control
 from .cache import spill_folder
 from .cores import usable_cores
 from .demand import Demand
 from .executable import Driver, Entry, Executable
-from .io_thread import IoThread
 from .memory import address_of, allocate, new_array
 from .process_memory import shed, trim_heap
 from .remote import RemoteStorage
+from .request_thread import Handler, RequestThread
 from .state import Lease, State
 from .workers import Workers
 from .write_check import WriteCheck
@@ -39,14 +42,16 @@ class Machine:
         threads: int | None = None,
         bound: Mapping[str, Array] | None = None,
         spill_dir: str | os.PathLike[str] | None = None,
+        peers: Peers | None = None,
         check_files: Callable[[], None] = lambda: None,
     ):
         """`check_files` raises if the files that hold the variables have changed."""
-        self.threads = threads or usable_cores()
+        self.threads, self.peers = threads or usable_cores(), peers or ThreadPeers()
         self.limit: int | None = None
-        self._io_thread: IoThread | None = None
+        bound = {**(bound or {}), REPLICA: np.array(self.peers.rank, INT64)}
+        self._helpers: dict[str, RequestThread] = {}
         self.lock = RLock()
-        storage = RemoteStorage(spill_folder(spill_dir), bound or {}, check_files)
+        storage = RemoteStorage(spill_folder(spill_dir), bound, check_files)
         self._state: State | None = State(storage)
         self._workers: Workers | None = None
         self._scratch = allocate(0)
@@ -101,9 +106,8 @@ class Machine:
         with self.lock:
             if self._workers is not None:
                 self._workers.close()
-            if self._io_thread is not None:
-                self._io_thread.close()
-            self._io_thread = None
+            while self._helpers:
+                self._helpers.popitem()[1].close()
             self._state, self._workers, self._scratch = None, None, allocate(0)
 
     @property
@@ -120,11 +124,13 @@ class Machine:
             self._workers = Workers(self.threads, driver)
         return self._workers
 
-    def io_thread(self) -> IoThread:
-        if self._io_thread is not None and self._io_thread.process != os.getpid():
+    def helper(self, name: str) -> RequestThread:
+        """The thread of this name, which starts when it is first wanted."""
+        if name not in self._helpers:
+            self._helpers[name] = RequestThread(name)
+        if self._helpers[name].process != os.getpid():
             raise Error("a forked process would share its parent's spill file; open a new session")
-        self._io_thread = self._io_thread or IoThread(self.state.remote.staging)
-        return self._io_thread
+        return self._helpers[name]
 
     def scratch(self, size: int) -> Array:
         """At least `size` bytes, good until the next call."""
@@ -148,8 +154,16 @@ class LoadedProgram:
         # All that needs the linker is done at once, so that its memory can be given back.
         addresses = native.load([*kernels, driver.lead, driver.follow, driver.drain])
         self._slots[[kernel.slot for kernel in kernels]] = addresses[: len(kernels)]
-        remote = executable.remote
-        self._extents = machine.state.reserve(remote)
+        remote, network = executable.remote, executable.network
+        self._services: list[tuple[str, int, Handler]] = []
+        """For each thread that takes requests, its name, its channel's slot, and what it does."""
+        if network.collectives:
+            machine.peers.check_count(network.replicas)
+            handler = partial(network.carry_out, machine.peers)
+            self._services.append(("abele-network", network.channel_slot, handler))
+        if extents := machine.state.reserve(remote):
+            handler = partial(io_thread.carry_out, extents, machine.state.remote.staging)
+            self._services.append(("abele-io", remote.channel_slot, handler))
         self._slots[[member.slot for member in remote.members]] = range(len(remote.members))
         self._demand, self._lease = Demand.of(executable), Lease(changes_state)
         self._settled_at: int | None = None
@@ -197,7 +211,7 @@ class LoadedProgram:
                 self._slots[stream.slot] = address_of(array)
             memory = self._memory_of_run(arrays, outputs)
             self._enter(executable.main, 0 if seconds is None else address_of(seconds), memory)
-            if self._extents:
+            if executable.remote.variables:
                 self._machine.state.remote.check_streamed()
         return outputs
 
@@ -240,15 +254,10 @@ class LoadedProgram:
     def _walk(self, entry: Entry, start: int, seconds: int) -> None:
         workers = self._machine.workers(self.executable.driver)
         table, slots, arguments = self._addresses
-        io_thread = self._machine.io_thread() if self._extents else None
-        try:
-            if io_thread is not None:
-                io_thread.begin(self._extents)
-                self._slots[self.executable.remote.channel_slot] = address_of(io_thread.channel)
+        with ExitStack() as stack:
+            for name, slot, handler in self._services:
+                self._slots[slot] = stack.enter_context(self._machine.helper(name).serving(handler))
             step = workers.run(table, start, slots, arguments, seconds, entry.is_parallel)
-        finally:
-            if io_thread is not None:
-                io_thread.finish()
         if step != NO_FAILURE:
             index, size = workers.control[Control.FAILED + 1 : Control.FAILED + 3]
             raise InputError(

@@ -1,5 +1,6 @@
 """Memory straight from the operating system: aligned, zeroed, and given back when dropped."""
 
+import ctypes
 import mmap
 import weakref
 from collections.abc import Sequence
@@ -65,3 +66,11 @@ def _give_back(mapping: mmap.mmap, start: int, size: int) -> None:
         # Otherwise the system would fill the hole again, to make a large page.
         mapping.madvise(mmap.MADV_NOHUGEPAGE, start, size)
     mapping.madvise(mmap.MADV_DONTNEED, start, size)
+
+
+def address_of(array: Array) -> int:
+    return array.__array_interface__["data"][0]
+
+
+def bytes_at(address: int, size: int) -> Array:
+    return np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(address)), np.uint8)

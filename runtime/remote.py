@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ..support.dtypes import Array
+from ..support.dtypes import Array, DType, Shape
 from ..support.file_range import FileRange
 from ..support.files import uncache
 from ..support.sizes import MIB, round_up
 from .disk import BLOCK, STAGING_BYTES, DiskFile, Extent
 from .executable import Variable
-from .first_values import Reader, first_value, lies_in_file
+from .first_values import Reader, buffered, first_value
 from .memory import allocate
 
 PIECE_BYTES = 4 * MIB
@@ -27,6 +27,7 @@ class RemoteStorage:
         """`check` raises if the files that hold first values are not as they were."""
         self.spill_dir, self._bound, self._check = spill_dir, bound, check
         self._streamed_files: dict[str, DiskFile] = {}
+        self._buffers: dict[tuple[str, Shape, DType], Extent] = {}
         self._piece = allocate(PIECE_BYTES)
         self.staging = allocate(STAGING_BYTES)
         """The IO thread has it during runs."""
@@ -53,32 +54,38 @@ class RemoteStorage:
         file = DiskFile.spill(self.spill_dir, size)
         return [Extent(file, at, v.shape, v.dtype) for v, at in zip(variables, starts, strict=True)]
 
+    def buffers(self, buffers: Sequence[Variable]) -> list[Extent]:
+        """One with first contents is kept, for all programs that give it this name and type."""
+        keys = {buffer: (buffer.name, buffer.shape, buffer.dtype) for buffer in buffers}
+        new = [b for b in buffers if b.source is not None and keys[b] not in self._buffers]
+        self._buffers.update(zip((keys[buffer] for buffer in new), self.reserve(new), strict=True))
+        scratch = iter(self.reserve([buffer for buffer in buffers if buffer.source is None]))
+        return [next(scratch) if b.source is None else self._buffers[keys[b]] for b in buffers]
+
     def first_value(self, variable: Variable, uncached: bool, is_model: bool = True) -> Reader:
         """With `uncached`, the page cache keeps nothing. Only the model's files are checked."""
-        if not isinstance(source := variable.source, FileRange):
-            return first_value(variable, self._bound)
         check = self._check if is_model else lambda: None
-        check()
-        if uncached and lies_in_file(variable):
-            file = DiskFile.weights(source.path)
-            inner = self.reader(Extent(file, source.offset, variable.shape, variable.dtype))
-        else:
-            inner = first_value(variable, self._bound)
 
-        def read(piece: Array) -> None:
-            inner(piece)
+        def from_file(place: FileRange) -> Reader:
             check()
-            if uncached and source.varint:
-                uncache(source.path)
+            is_direct = uncached and not place.varint
+            file = DiskFile.weights(place.path) if is_direct else None
+            inner = self.reader(file, place.offset) if file else buffered(place)
 
-        return read
+            def read(piece: Array) -> None:
+                inner(piece)
+                check()
+                if uncached and not is_direct:
+                    uncache(place.path)
 
-    def reader(self, extent: Extent) -> Reader:
-        offset = extent.offset
+            return read
 
+        return first_value(variable, self._bound, from_file)
+
+    def reader(self, file: DiskFile, offset: int) -> Reader:
         def read(piece: Array) -> None:
             nonlocal offset
-            extent.file.transfer(offset, piece.view(np.uint8), False, self.staging)
+            file.transfer(offset, piece.view(np.uint8), False, self.staging)
             offset += piece.nbytes
 
         return read

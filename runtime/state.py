@@ -142,7 +142,7 @@ class State:
         self._take_out(leaving)
 
     def reserve(self, remote: Remote) -> list[Extent]:
-        """Where each member lies. Programs share the variables by name, but not the buffers."""
+        """Where each member lies. Programs share the variables by name."""
         self._reserve([variable for variable in remote.variables if not variable.frozen])
         new = [v for v in remote.variables if v.frozen and v.name not in self._streamed]
         self._streamed |= {v.name: self.remote.in_place(v) for v in new if lies_in_file(v)}
@@ -154,7 +154,7 @@ class State:
         extents = [(self._streamed if v.frozen else self._space)[v.name] for v in remote.variables]
         for variable, extent in zip(remote.variables, extents, strict=True):
             check_type(variable, extent.shape, extent.dtype)
-        return [*extents, *self.remote.reserve(remote.buffers)]
+        return [*extents, *self.remote.buffers(remote.buffers)]
 
     def send_to_disk(self, remote: Remote) -> None:
         self.declare(mutable := [variable for variable in remote.variables if not variable.frozen])
@@ -204,7 +204,8 @@ class State:
 
     def _reader(self, variable: Variable, uncached: bool) -> Reader:
         if variable.name in self._on_disk:
-            return self.remote.reader(self._space[variable.name])
+            extent = self._space[variable.name]
+            return self.remote.reader(extent.file, extent.offset)
         return self.remote.first_value(variable, uncached)
 
     def _pieces(self, variable: Variable) -> Iterator[Array]:

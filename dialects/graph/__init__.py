@@ -15,6 +15,7 @@ from .attributes import (
     PanelsAttr,
     Predicate,
     PredicateAttr,
+    ShardAttr,
     Source,
 )
 from .base import EpilogueOp, TensorOp
@@ -65,8 +66,18 @@ from .fused import FusedOp
 from .indexing import GatherOp, ScatterOp
 from .linear import ContractionOp, ConvOp, MatmulOp, PoolOp
 from .literal import MAX_LITERAL_BYTES, LiteralAttr
+from .location import LOCATION, LocationAttr, is_remote, location_of
 from .overwriting import OverwritingOp
-from .placement import Placement, PlacementAttr, Slot, Tiles, micro_batch_of, place, placement_of
+from .placement import (
+    PLACEMENT,
+    Placement,
+    PlacementAttr,
+    Slot,
+    Tiles,
+    micro_batch_of,
+    place,
+    placement_of,
+)
 from .reduction import ArgReduceOp, ArgSortOp, NormalizeOp, ReduceOp, RowOp, ScanOp, SoftmaxOp
 from .shape import BroadcastOp, ConcatOp, PackOp, ReshapeOp, SliceOp, TransposeOp, ViewOp
 from .state import AssignOp, ConstantOp, IotaOp, ReadOp, VariableAccessOp, VariableLike, VariableOp
@@ -158,14 +169,18 @@ Graph = Dialect(
         PanelsAttr,
         LiteralAttr,
         WindowAttr,
+        ShardAttr,
         PlacementAttr,
+        LocationAttr,
         OrderAttr,
     ],
 )
 
 __all__ = [
+    "LOCATION",
     "MAX_LITERAL_BYTES",
     "PANEL_WIDTH",
+    "PLACEMENT",
     "AbsOp",
     "AddOp",
     "AndOp",
@@ -212,6 +227,7 @@ __all__ = [
     "InitOp",
     "IotaOp",
     "LiteralAttr",
+    "LocationAttr",
     "Log1pOp",
     "LogOp",
     "MatmulOp",
@@ -245,6 +261,7 @@ __all__ = [
     "ScanOp",
     "ScatterOp",
     "SelectOp",
+    "ShardAttr",
     "ShiftLeftOp",
     "ShiftRightOp",
     "SigmoidOp",
@@ -269,6 +286,8 @@ __all__ = [
     "WindowAttr",
     "XorOp",
     "YieldOp",
+    "is_remote",
+    "location_of",
     "micro_batch_of",
     "place",
     "placement_of",

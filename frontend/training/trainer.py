@@ -19,7 +19,7 @@ from ..feeds import Shapes, feedable, fixed_shapes, open_inputs
 from ..files.destinations import check_destination, data_file, writing
 from ..files.pieces import ModelFiles
 from ..model import Model
-from ..options import Options
+from ..options import Options, locations_of
 from ..runner import Runner
 from .checkpoint import Checkpoint, Record, checkpoint_file, write_arrays
 from .labels import fitted_labels, unshifted_warning
@@ -97,6 +97,10 @@ class Trainer:
                     self._warn(message)
         return self._survey
 
+    def walk(self, full_batch: Shapes) -> None:
+        """Says that batches come from a data set, whose last one may be short."""
+        self.runner.full_batch = self._evaluator.full_batch = full_batch
+
     def prepare(self, feed: Arrays, to_evaluate: bool = False) -> tuple[LoadedProgram, Arrays]:
         """The program for a batch, compiled if need be, and the batch as that program takes it."""
         inputs = {name: x for name, x in feed.items() if name != LABELS or not self._owns_labels}
@@ -164,7 +168,8 @@ class Trainer:
             expected = self._values([*self._weights(), *_SAVED_SCALARS])
             checkpoint.check(self._record(survey, {}), expected)
             rate, types, state = self.rate, checkpoint.types, self._machine.state
-            room = self._model.budget.spare_bytes()
+            is_resident = locations_of(self._options).are_default
+            room = self._model.budget.spare_bytes() if is_resident else 0
             for name in self._state.keys() - types.keys() - _SCHEDULE.keys():
                 # The optimizer had no state yet.
                 state.forget(name)

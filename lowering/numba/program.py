@@ -13,6 +13,7 @@ from ...runtime.executable import (
     Stream,
     Variable,
 )
+from ...runtime.network import Network
 from . import driver
 from .orders import Order
 from .source import Kernel
@@ -28,6 +29,7 @@ class Program:
     outputs: tuple[Stream, ...]
     variables: tuple[Variable, ...]
     remote: Remote
+    network: Network
     target: Target
 
     def __str__(self) -> str:
@@ -56,6 +58,7 @@ class Program:
             ),
             driver=Driver(*(native(part, target, cache, 0, orders) for part in parts)),
             remote=self.remote,
+            network=self.network,
             pause_slot=table.pause_slot,
         )
 
