@@ -41,8 +41,8 @@ class Demand:
             ingredients = max(ingredients, passing + frame)
             loading = max(loading, staying + passing + frame)
             passing -= sum(sizes[name] for name in spent)
-        streams = map(_stream_bytes, (executable.inputs, executable.outputs))
-        return cls(resident, executable.scratch_bytes, *streams, ingredients, loading)
+        inputs, outputs = _stream_bytes(executable.inputs), _stream_bytes(executable.outputs)
+        return cls(resident, executable.scratch_bytes, inputs, outputs, ingredients, loading)
 
     @property
     def running(self) -> int:

@@ -68,9 +68,5 @@ def _give_back(mapping: mmap.mmap, start: int, size: int) -> None:
     mapping.madvise(mmap.MADV_DONTNEED, start, size)
 
 
-def address_of(array: Array) -> int:
-    return array.__array_interface__["data"][0]
-
-
 def bytes_at(address: int, size: int) -> Array:
     return np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(address)), np.uint8)
