@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import astuple, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -24,10 +24,11 @@ from ..support.dtypes import Array
 from ..support.errors import DoesNotFit
 from ..support.files import uncache
 from ..support.replicas import Peers
-from .budget.allowance import COMPILER, region_bytes
+from .budget.allowance import region_bytes
 from .budget.isolated import compile_in_children, isolated_compiler
 from .budget.keeper import Budget, Need
 from .budget.snapshot import Snapshot
+from .budget.timeline import Timeline
 from .feeds import Shapes
 from .files.pieces import ModelFiles
 from .files.stamps import Stamps, changed_file, check_unchanged, stamp, stamps_of
@@ -50,7 +51,11 @@ class Request(NamedTuple):
     """What tells one of a model's programs from the others."""
 
     shapes: Shapes
+    options: Options
     recipe: Recipe | None = None
+
+    def within(self, memory: int) -> "Request":
+        return self._replace(options=replace(self.options, memory=memory))
 
 
 class Model:
@@ -78,6 +83,10 @@ class Model:
     @property
     def files(self) -> list[str]:
         return list(self._stamps)
+
+    @property
+    def file_bytes(self) -> int:
+        return sum(map(os.path.getsize, self._stamps))
 
     def new_machine(self, options: Options, peers: Peers | None = None) -> Machine:
         check = partial(check_unchanged, self._stamps, quickly=True)
@@ -112,34 +121,43 @@ class Model:
     def executable(
         self, shapes: Shapes, options: Options, recipe: Recipe | None = None
     ) -> Executable:
-        executable, orders = self.draft(request := Request(shapes, recipe), options)
+        executable, orders = self.draft(request := Request(shapes, options, recipe))
         if orders:
             with self.budget.room():
                 executable = executable.with_code(self._compile(orders))
-            if key := self._key(request, self.budget.applied(options)):
+            if key := self._key(self._budgeted(request)):
                 self._cache.put(key, executable.to_bytes())
         return executable
 
-    def draft(self, request: Request, options: Options) -> tuple[Executable, list[bytes]]:
+    def draft(self, request: Request) -> tuple[Executable, list[bytes]]:
         """A program that fits, and orders for those of its kernels that are yet to be compiled."""
-        applied = self.budget.applied(options)
-        if (room := region_bytes(applied)) is not None and room < COMPILER:
-            self._refuse(request, options)
-        try:
-            executable, orders = self._draft(request, applied)
-        except DoesNotFit as misfit:
-            self._refuse(request, options, misfit)
-        if self.budget.adopt(Demand.of(executable)):
-            return self.draft(request, options)
-        return executable, orders
+        return self._fitting(request, self._draft)
 
-    def need(self, request: Request, options: Options) -> Need:
-        """The least room for a program, if that is more than the compiler takes anyway."""
-        try:
-            executable, _ = self._draft(request, replace(options, memory=self.budget.floor))
-        except DoesNotFit as misfit:
-            return Need(misfit.least, misfit.tensor)
-        return Need(0, largest_tensor(executable))
+    def rehearse(self, request: Request) -> tuple[Executable, Timeline]:
+        """A program that fits, and how it would run. It may lack kernels."""
+
+        def ask(request: Request) -> tuple[Executable, Timeline]:
+            with self.compiler() as compiler:
+                return compiler.rehearse(request.shapes, self.fetch, *request[1:])
+
+        return self._fitting(request, ask)
+
+    def pipeline_text(self, request: Request) -> str:
+        # This refuses a budget that is too small, and finds one if the model needs it.
+        self.draft(request)
+        with self.compiler() as compiler:
+            return compiler.pipeline_text(request.shapes, self.fetch, *self._budgeted(request)[1:])
+
+    def need(self, requests: Sequence[Request]) -> Need:
+        """The least room for each of the programs, if that is more than compiling takes."""
+        needs: list[Need] = []
+        for request in requests:
+            try:
+                executable, _ = self._draft(request.within(self.budget.floor))
+                needs.append(Need(0, largest_tensor(executable)))
+            except DoesNotFit as misfit:
+                needs.append(Need(misfit.least, misfit.tensor))
+        return max(needs, key=lambda need: need.size)
 
     def with_known_inputs(self, shapes: Shapes, arrays: Mapping[str, Array]) -> Shapes:
         """`shapes`, with the elements of those of `arrays` that decide a shape."""
@@ -174,12 +192,30 @@ class Model:
 
         return Compiler(self._origin)
 
-    def _draft(self, request: Request, options: Options) -> tuple[Executable, list[bytes]]:
-        key = self._key(request, options)
+    def _budgeted(self, request: Request) -> Request:
+        return request if self.budget.memory is None else request.within(self.budget.memory)
+
+    def _fitting(
+        self, request: Request, build: Callable[[Request], tuple[Executable, _Answer]]
+    ) -> tuple[Executable, _Answer]:
+        others = [other for other in self.expected if other != request]
+        if self.budget.memory is not None and self.budget.memory < self.budget.floor:
+            raise self.budget.refusal(self.need([request, *others]))
+        try:
+            executable, rest = build(self._budgeted(request))
+        except DoesNotFit as misfit:
+            needs = [Need(misfit.least, misfit.tensor), *([self.need(others)] if others else [])]
+            raise self.budget.refusal(max(needs)) from None
+        if self.budget.adopt(Demand.of(executable)):
+            return self._fitting(request, build)
+        return executable, rest
+
+    def _draft(self, request: Request) -> tuple[Executable, list[bytes]]:
+        key = self._key(request)
         if key and (cached := self._cache.get(key)):
             return Executable.from_bytes(cached), []
         with self.compiler() as compiler:
-            executable, orders = compiler.build(request.shapes, self.fetch, options, request.recipe)
+            executable, orders = compiler.build(request.shapes, self.fetch, *request[1:])
         if key and not orders:
             self._cache.put(key, executable.to_bytes())
         return executable, orders
@@ -192,13 +228,6 @@ class Model:
 
         return fill_orders(orders)
 
-    def _refuse(
-        self, request: Request, options: Options, misfit: DoesNotFit | None = None
-    ) -> NoReturn:
-        needs = [Need(misfit.least, misfit.tensor) if misfit else self.need(request, options)]
-        needs += (self.need(other, options) for other in self.expected if other != request)
-        raise self.budget.refusal(max(needs, key=lambda need: need.size)) from None
-
     def _recall(self, key: str | None, ask: Callable[["Compiler"], _Answer]) -> _Answer:
         if key and (cached := self._cache.get(key)):
             # The cache is trusted with machine code as well.
@@ -209,8 +238,8 @@ class Model:
             self._cache.put(key, pickle.dumps(answer))
         return answer
 
-    def _key(self, request: Request, options: Options) -> str | None:
-        shaping = compilation_key(options), region_bytes(options)
+    def _key(self, request: Request) -> str | None:
+        shaping = compilation_key(request.options), region_bytes(request.options)
         return self._digest(
             "executable", repr(request.shapes), shaping, request.recipe and request.recipe.key
         )

@@ -112,17 +112,9 @@ class Runner:
                 self.latest = found
             return found
 
-    def _options_for(self, shapes: Shapes) -> Options:
-        """A short batch has at most one micro-batch for each row."""
-        count = self._options.micro_batches or 1
-        for name, full in self.full_batch.items():
-            if (shape := shapes.get(name)) and full and 0 < shape[0] < min(count, full[0]):
-                return replace(self._options, micro_batches=shape[0])
-        return self._options
-
     def _load(self, key: FeedKey, shapes: Shapes) -> Specialization:
-        machine = self._open_machine()
-        executable = self._model.executable(shapes, self._options_for(shapes), self.recipe)
+        machine, options = self._open_machine(), options_for(shapes, self.full_batch, self._options)
+        executable = self._model.executable(shapes, options, self.recipe)
         is_evaluation = self.recipe is not None and self.recipe.optimizer is None
         with self._model.unchanged():
             loaded = Specialization(key, shapes, machine.load(executable, not is_evaluation))
@@ -132,3 +124,12 @@ class Runner:
             while len(self._loaded) > (MAX_PROGRAMS if machine.limit is None else _FEW_PROGRAMS):
                 self._loaded.popitem(last=False)
         return loaded
+
+
+def options_for(shapes: Shapes, full_batch: Shapes, options: Options) -> Options:
+    """A short batch has at most one micro-batch for each row."""
+    count = options.micro_batches or 1
+    for name, full in full_batch.items():
+        if (shape := shapes.get(name)) and full and 0 < shape[0] < min(count, full[0]):
+            return replace(options, micro_batches=shape[0])
+    return options

@@ -1,6 +1,6 @@
 """The memory and disk space that programs need, from their executables alone."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Self
@@ -44,6 +44,13 @@ class Demand:
         inputs, outputs = _stream_bytes(executable.inputs), _stream_bytes(executable.outputs)
         return cls(resident, executable.scratch_bytes, inputs, outputs, ingredients, loading)
 
+    @classmethod
+    def together(cls, demands: Sequence[Self]) -> Self:
+        """That of programs which take turns, and push none of each other's variables out."""
+        resident = {name: size for demand in demands for name, size in demand.resident.items()}
+        names = ("scratch", "inputs", "outputs", "ingredients", "loading")
+        return cls(resident, *(max(getattr(demand, name) for demand in demands) for name in names))
+
     @property
     def running(self) -> int:
         return sum(self.resident.values()) + self.scratch + self.inputs + self.outputs
@@ -79,6 +86,20 @@ def spill_bytes(executables: Collection[Executable]) -> int:
     spilled = [v for v in variables.values() if not (v.frozen and lies_in_file(v))]
     spilled += (buffer for executable in executables for buffer in executable.remote.buffers)
     return sum(round_up(variable.nbytes, BLOCK) for variable in spilled)
+
+
+def parked_bytes(executables: Sequence[Executable], limit: int | None) -> int:
+    """The further space for the variables that one program may push out of another's memory."""
+    demands = [*map(Demand.of, executables)]
+    if limit is None or Demand.together(demands).peak <= limit:
+        return 0
+    remote = {v.name for executable in executables for v in executable.remote.variables}
+    mutable = {v.name: v for e in executables for v in e.variables if not v.frozen}
+    return sum(
+        round_up(variable.nbytes, BLOCK)
+        for name, variable in mutable.items()
+        if name not in remote and not all(name in demand.resident for demand in demands)
+    )
 
 
 def _stream_bytes(streams: Iterable[Stream]) -> int:

@@ -170,6 +170,10 @@ def build_parser() -> argparse.ArgumentParser:
     _add_run_flags(plan)
     _add_training_flags(plan, required=False)
     _add_shared_flags(plan)
+    plan.add_argument("--json", action="store_true", help="print the figures as JSON")
+    plan.add_argument(
+        "--html", type=Path, metavar="FILE", help="also write a page that draws a step"
+    )
     plan.add_argument(
         "--print-pipeline", action="store_true", help="print the passes, for abele-opt -p"
     )

@@ -19,6 +19,9 @@ IO_BUFFERS = STAGING_BYTES + PIECE_BYTES
 COMPILER = 160 * MIB
 """A child process that runs the passes, or Numba."""
 
+RESIDENT_COMPILER = 170 * MIB
+"""The passes and Numba in the session's own process, where they run if there is no budget."""
+
 KERNELS_UNTIL = COMPILER - 10 * MIB
 """A child that has grown so large starts on no further kernel."""
 
@@ -30,8 +33,13 @@ def workspace_bytes(options: Options) -> int:
     return round_up(options.threads or usable_cores(), _THREADS_AT_ONCE) * WORKSPACE_BYTES
 
 
+def fixed_parts(options: Options) -> dict[str, int]:
+    workspaces = workspace_bytes(options)
+    return {"Python and libraries": INTERPRETER, "threads": workspaces, "IO buffers": IO_BUFFERS}
+
+
 def baseline(options: Options) -> int:
-    return INTERPRETER + IO_BUFFERS + workspace_bytes(options)
+    return sum(fixed_parts(options).values())
 
 
 def region_bytes(options: Options) -> int | None:

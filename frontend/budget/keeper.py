@@ -68,8 +68,9 @@ class Budget:
 
     def spare_bytes(self) -> int:
         """What variables may take while no program is there to say which of them it needs."""
-        if (regions := self.regions) is not None:
-            return regions - COMPILER
+        if self._machine is not None and (regions := self.regions) is not None:
+            self._machine.drop_scratch()
+            return regions
         return (available_bytes() or _TIGHT) // 2
 
     def adopt(self, demand: Demand) -> bool:

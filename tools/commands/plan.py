@@ -1,43 +1,106 @@
 """`abele plan`."""
 
+import json
 from argparse import Namespace
+from math import ceil
+from pathlib import Path
 
 from ...frontend.arrays.examples import Examples
 from ...frontend.arrays.reading import ArrayReader
+from ...frontend.budget.forecast import forecast
 from ...frontend.feeds import Shapes, fixed_shapes, open_inputs
-from ...frontend.messages import shape_text
-from ...frontend.model import Model
-from ...runtime.executable import Executable
-from ...runtime.machine import usable_cores
-from ...support.errors import InputError, OptionError
-from ...support.sizes import byte_size
-from ..terminal import show_table
+from ...frontend.files.destinations import check_destination, writing
+from ...frontend.files.space import Claim, check_space
+from ...frontend.model import Model, Request
+from ...frontend.options import Options
+from ...frontend.runner import options_for
+from ...frontend.training.recipe import Recipe
+from ...frontend.training.run import CHECKPOINT_SECONDS
+from ...runtime.cache import spill_folder
+from ...support.errors import Error, InputError, OptionError
+from ...support.files import replacing
+from ..reports.page import page
+from ..reports.summary import Job, Summary
+from ..terminal import say
 from .flags import batches_of, model_of, options_of, recipe_of
 
 
 def main(flags: Namespace) -> None:
-    if flags.loss is None and (flags.data or flags.train or flags.freeze):
+    _check_flags(flags)
+    model = model_of(flags, options := options_of(flags))
+    if flags.html:
+        given = (flags.input, flags.data, flags.validation, flags.config)
+        check_destination(flags.html, [*model.files, *filter(None, given)])
+    if flags.loss is None:
+        requests, steps = _run(flags, model, options)
+    else:
+        requests, steps = _training(flags, model, options, recipe_of(flags))
+    if flags.print_pipeline:
+        print(model.pipeline_text(requests[0]))
+        return
+    expected = forecast(model, requests)
+    job = Job(steps, _checkpoints(flags, steps, expected.timeline.seconds), flags.loss is not None)
+    summary = Summary(flags.model.name, expected, job, options, model.file_bytes)
+    try:
+        check_space([Claim("spilled tensors", spill_folder(options.spill_dir), expected.spill)])
+    except Error as error:
+        say("abele", "warning", str(error))
+    if flags.html:
+        with writing(flags.html), replacing(flags.html.resolve()) as file:
+            file.write_text(page(summary), encoding="utf-8")
+    if flags.json:
+        print(json.dumps(summary.figures(), indent=2))
+    else:
+        summary.show()
+
+
+def _check_flags(flags: Namespace) -> None:
+    if flags.loss is None and (flags.data or flags.validation or flags.train or flags.freeze):
         raise OptionError("to plan training, name its --loss")
     if flags.loss is not None and (flags.input or flags.fetch):
         raise OptionError("--input and --fetch are for a run, and --loss is for training")
-    options, recipe = options_of(flags), None if flags.loss is None else recipe_of(flags)
-    model = model_of(flags, options)
-    shapes = _shapes(flags, model)
-    if flags.print_pipeline:
-        with model.compiler() as compiler:
-            print(compiler.pipeline_text(shapes, model.fetch, options, recipe))
+    if flags.print_pipeline and (flags.json or flags.html):
+        raise OptionError("--print-pipeline prints only the passes; leave out --json and --html")
+
+
+def _run(flags: Namespace, model: Model, options: Options) -> tuple[list[Request], int]:
+    """The programs that the command would compile, and its number of steps."""
+    if flags.input is None:
+        return [Request(_fixed_shapes(flags, model), options)], 1
+    with ArrayReader(flags.input) as reader:
+        batches = batches_of(flags, model, reader)
+        full, *short = map(batches.shapes_of, batches.sizes)
+        known = model.with_known_inputs(full, batches.small_arrays())
+        requests = [Request(known, options)]
+        # Which program a batch needs may depend on its elements.
+        if repr(known) == repr(full):
+            requests += (Request(shapes, options_for(shapes, full, options)) for shapes in short)
+        return requests, len(batches)
+
+
+def _training(
+    flags: Namespace, model: Model, options: Options, recipe: Recipe
+) -> tuple[list[Request], int]:
+    def examples(path: Path) -> Examples:
+        with ArrayReader(path) as reader:
+            return Examples(model.signature, reader, flags.batch_size)
+
+    if flags.data is None:
+        shapes, steps = [_fixed_shapes(flags, model)], flags.steps or 1
     else:
-        _show_summary(model.executable(shapes, options, recipe), options.threads or usable_cores())
+        data = examples(flags.data)
+        steps = flags.steps or (flags.epochs or 1) * len(data)
+        shapes = [*map(data.shapes_of, data.sizes[: 1 if steps < len(data) else None])]
+    programs = [(each, recipe.lasting(steps)) for each in shapes]
+    if flags.validation:
+        held_out = examples(flags.validation)
+        programs += ((held_out.shapes_of(size), recipe.evaluation) for size in held_out.sizes)
+    requests = [Request(x, options_for(x, shapes[0], options), recipe) for x, recipe in programs]
+    model.expected = requests[len(shapes) :][:1]
+    return requests, steps
 
 
-def _shapes(flags: Namespace, model: Model) -> Shapes:
-    if flags.input is not None:
-        with ArrayReader(flags.input) as reader:
-            batches = batches_of(flags, model, reader)
-            return model.with_known_inputs(batches.shapes, batches.small_arrays())
-    if flags.data is not None:
-        with ArrayReader(flags.data) as reader:
-            return Examples(model.signature, reader, flags.batch_size).shapes
+def _fixed_shapes(flags: Namespace, model: Model) -> Shapes:
     if (shapes := fixed_shapes(model.signature)) is None:
         raise InputError(
             f"{flags.model} leaves the shape of {open_inputs(model.signature)} open; "
@@ -46,17 +109,9 @@ def _shapes(flags: Namespace, model: Model) -> Shapes:
     return shapes
 
 
-def _show_summary(executable: Executable, threads: int) -> None:
-    streams = [
-        [kind, f"{stream.name} {stream.dtype} {shape_text(stream.shape)}"]
-        for kind, group in (("input", executable.inputs), ("output", executable.outputs))
-        for stream in group
-    ]
-    costs = [
-        ["weights", byte_size(executable.state_bytes)],
-        ["scratch", byte_size(executable.scratch_bytes)],
-        ["steps", f"{len(executable.run_steps):,}"],
-        ["FLOPs", f"{sum(step.flops for step in executable.run_steps):,}"],
-        ["threads", str(threads)],
-    ]
-    show_table("<<", [*streams, *costs], indent="")
+def _checkpoints(flags: Namespace, steps: int, step_seconds: float) -> int:
+    if flags.loss is None or flags.checkpoint is None:
+        return 0
+    if flags.checkpoint_every:
+        return ceil(steps / flags.checkpoint_every)
+    return min(int(steps * step_seconds / CHECKPOINT_SECONDS) + 1, steps)

@@ -1,0 +1,1 @@
+"""What `abele plan` prints and draws."""

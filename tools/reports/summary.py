@@ -1,0 +1,150 @@
+"""A forecast in figures and in words."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from math import prod
+from typing import NamedTuple
+
+from ...frontend.budget.forecast import Forecast
+from ...frontend.messages import shape_text
+from ...frontend.options import Options
+from ...runtime.cache import spill_folder
+from ...runtime.cores import usable_cores
+from ...runtime.executable import Variable
+from ...runtime.first_values import starts_as_zeros
+from ...support.sizes import as_budget, byte_size
+from ..terminal import show, show_table
+
+
+class Job(NamedTuple):
+    steps: int
+    checkpoints: int
+    trains: bool
+
+
+class Row(NamedTuple):
+    name: str
+    value: str
+    remark: str = ""
+
+
+@dataclass(frozen=True)
+class Summary:
+    model: str
+    forecast: Forecast
+    job: Job
+    options: Options
+    model_bytes: int
+
+    def figures(self) -> dict[str, object]:
+        """For `--json`."""
+        forecast, timeline = self.forecast, self.forecast.timeline
+        return {
+            "peak_bytes": forecast.peak,
+            "peak_parts": forecast.parts,
+            "budget_bytes": forecast.budget,
+            "minimum_bytes": forecast.minimum,
+            "disk_bytes": forecast.spill,
+            "read_bytes": timeline.read_bytes,
+            "written_bytes": timeline.written_bytes,
+            "resident_bytes": forecast.executable.state_bytes,
+            "streamed_bytes": self._streamed_bytes,
+            "flops": timeline.flops,
+            "step_seconds": timeline.seconds,
+            "steps": self.job.steps,
+            "total_written_bytes": self._total_written,
+        }
+
+    def show(self) -> None:
+        for number, (heading, rows) in enumerate(self.sections().items()):
+            if number:
+                show()
+            show(heading)
+            show_table("<<<" if heading == "Program" else "<><", rows)
+
+    def sections(self) -> dict[str, list[Row]]:
+        return {
+            "Program": self._program(),
+            "Memory": self._memory(),
+            "Each step": self._step(),
+            "Disk": self._disk(),
+        }
+
+    def _program(self) -> list[Row]:
+        executable = self.forecast.executable
+        streams = [
+            Row(kind, f"{stream.name} {stream.dtype} {shape_text(stream.shape)}")
+            for kind, group in (("input", executable.inputs), ("output", executable.outputs))
+            for stream in group
+        ]
+        return [*streams, Row("threads", str(self.options.threads or usable_cores()))]
+
+    def _memory(self) -> list[Row]:
+        forecast = self.forecast
+        budget = "none" if forecast.budget is None else byte_size(forecast.budget)
+        return [
+            Row("budget", budget),
+            Row("peak", byte_size(forecast.peak), "with empty caches"),
+            *(Row(f"  {name}", byte_size(size)) for name, size in forecast.parts.items()),
+            Row("smallest budget", as_budget(forecast.minimum), f"set by {forecast.cause}"),
+        ]
+
+    def _step(self) -> list[Row]:
+        timeline, resident = self.forecast.timeline, self.forecast.executable.state_bytes
+        shares = f"{duration(timeline.compute_seconds)} of work"
+        if timeline.disk_seconds:
+            shares += f", {duration(timeline.disk_seconds)} of transfers"
+        return [
+            Row("resident", byte_size(resident), "weights and state that stay in memory"),
+            Row("streamed", byte_size(self._streamed_bytes), "those that stay on disk"),
+            Row("read", byte_size(timeline.read_bytes)),
+            Row("written", byte_size(timeline.written_bytes)),
+            Row("FLOPs", f"{timeline.flops:,}"),
+            Row("time", duration(timeline.seconds), f"{shares}, on a typical machine"),
+        ]
+
+    def _disk(self) -> list[Row]:
+        spill, job = self.forecast.spill, self.job
+        place = f"in {spill_folder(self.options.spill_dir)}" if spill else ""
+        rows = [Row("spill space", byte_size(spill), place)]
+        if job.checkpoints:
+            remark = f"{job.checkpoints:,} in all; each needs its room beside the one before"
+            rows.append(Row("checkpoint", byte_size(self._checkpoint_bytes), remark))
+        if job.trains:
+            rows.append(Row("trained model", byte_size(self.model_bytes)))
+        length = f"{job.steps:,} step{'s' * (job.steps != 1)}"
+        remark = f"in {length}, about {duration(job.steps * self.forecast.timeline.seconds)}"
+        return [*rows, Row("written in all", byte_size(self._total_written), remark)]
+
+    @property
+    def _streamed_bytes(self) -> int:
+        return _total(self.forecast.executable.remote.variables)
+
+    @property
+    def _checkpoint_bytes(self) -> int:
+        executable = self.forecast.executable
+        return _total(v for v in executable.variables + executable.remote.variables if not v.frozen)
+
+    @property
+    def _total_written(self) -> int:
+        executable, job = self.forecast.executable, self.job
+        remote = executable.remote.variables
+        total = job.steps * self.forecast.timeline.written_bytes
+        total += _total(v for v in remote if not v.frozen and not starts_as_zeros(v))
+        if job.trains:
+            return total + job.checkpoints * self._checkpoint_bytes + self.model_bytes
+        # Results are collected in a scratch file, and then copied into place.
+        outputs = sum(prod(stream.shape) * stream.dtype.itemsize for stream in executable.outputs)
+        return total + 2 * job.steps * outputs
+
+
+def _total(variables: Iterable[Variable]) -> int:
+    return sum(variable.nbytes for variable in variables)
+
+
+def duration(seconds: float) -> str:
+    units = (("days", 86400, 2), ("h", 3600, 2), ("min", 60, 2), ("s", 1, 1), ("ms", 1e-3, 1))
+    for unit, length, least in units:
+        if seconds >= least * length:
+            return f"{seconds / length:,.1f} {unit}"
+    return f"{seconds * 1e6:.1f} us"
