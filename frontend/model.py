@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from ..runtime.cache import Cache, digest, spill_folder
-from ..runtime.demand import Demand, largest_tensor
+from ..runtime.demand import Demand, largest_tensor, spill_bytes
 from ..runtime.executable import Executable, Variable
 from ..runtime.machine import Machine
 from ..support.dtypes import Array
@@ -208,6 +208,7 @@ class Model:
             raise self.budget.refusal(max(needs)) from None
         if self.budget.adopt(Demand.of(executable)):
             return self._fitting(request, build)
+        self.budget.check_spill_folder(spill_bytes([executable]))
         return executable, rest
 
     def _draft(self, request: Request) -> tuple[Executable, list[bytes]]:

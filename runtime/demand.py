@@ -80,6 +80,12 @@ def largest_tensor(executable: Executable) -> str:
     return max(tensors, key=lambda t: prod(t.shape) * t.dtype.itemsize).name if tensors else ""
 
 
+def mutable_bytes(executables: Iterable[Executable]) -> int:
+    """The size of all that the programs may change, and that a checkpoint holds."""
+    variables = (v for e in executables for v in e.variables + e.remote.variables if not v.frozen)
+    return sum({variable.name: variable.nbytes for variable in variables}.values())
+
+
 def spill_bytes(executables: Collection[Executable]) -> int:
     """The space that the programs' remote variables and buffers take in the spill folder."""
     variables = {v.name: v for executable in executables for v in executable.remote.variables}

@@ -1,8 +1,10 @@
 """Matches the arrays in a file to a model's inputs, and walks them in batches."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from math import prod
 
+from ...runtime.memory import new_array
 from ...support.dtypes import Array
 from ...support.errors import InputError
 from ..feeds import MAX_DECIDING_ELEMENTS, ArrayType, Shapes, can_cast, cast, check_feed, feedable
@@ -25,7 +27,10 @@ class Feeds:
         """The arrays whose rows are dealt out to batches."""
 
     def _read(self, name: str, rows: range | None = None) -> Array:
-        return cast(name, self._arrays[name].read(rows), self._dtypes[name])
+        stored = self._arrays[name]
+        array = new_array(stored.shape_of(rows), self._dtypes[name])
+        stored.read_into(array, rows.start if rows else 0, partial(cast, name))
+        return array
 
     def _choose_dtypes(self) -> None:
         for name, info in feedable(self._signature).items():
@@ -56,15 +61,19 @@ class Feeds:
             raise InputError(f"{subject} need equally many rows, but {each}")
         return max(lengths.values(), default=0)
 
-    def _check(self, rows: int) -> Shapes:
-        types = {
+    def types_of(self, rows: int) -> dict[str, ArrayType]:
+        """Those of a batch of so many rows."""
+        return {
             name: ArrayType(
                 (rows, *array.shape[1:]) if name in self._walked else array.shape,
                 self._dtypes[name],
             )
             for name, array in self._arrays.items()
         }
-        return check_feed(self._signature, types)
+
+    def shapes_of(self, rows: int) -> Shapes:
+        """Raises `InputError` if the model takes no batch of so many rows."""
+        return check_feed(self._signature, self.types_of(rows))
 
 
 class Batches(Feeds):
@@ -76,10 +85,11 @@ class Batches(Feeds):
         self.rows = self._count_rows("to be run in batches the inputs")
         self._size = min(batch_size or self.rows, self.rows)
         self._check_fixed_batch()
-        self.shapes = self._check(self._size)
+        left = self.rows % self._size if len(self) > 1 else 0
+        self.sizes = [self._size, left] if left else [self._size]
+        """Of a full batch, and of the last one if that is short."""
+        self.shapes, *_ = map(self.shapes_of, self.sizes)
         """The shapes of the first batch."""
-        if len(self) > 1 and self.rows % self._size:
-            self._check(self.rows % self._size)
 
     def __len__(self) -> int:
         return -(-self.rows // self._size) if self.rows else 1

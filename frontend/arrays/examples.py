@@ -2,13 +2,16 @@
 
 import zlib
 from collections.abc import Iterator, Mapping
+from functools import partial
 from math import prod
 
 import numpy as np
 
+from ...runtime.memory import new_array
 from ...support.dtypes import Array
 from ...support.errors import InputError
 from ...support.training import LABELS
+from ..feeds import cast
 from ..messages import listed, shape_text
 from ..signature import Signature
 from .batches import Feeds
@@ -43,14 +46,17 @@ class Examples(Feeds):
         self._is_fixed = bool(fixed)
         self._order: tuple[int, Array] | None = None
         self.rows = self._count_examples()
-        self.shapes = self._check(min(self.batch_size, self.rows))
+        left = 0 if fixed or self.rows < self.batch_size else self.rows % self.batch_size
+        self.sizes = [self.batch_size, left] if left else [min(self.batch_size, self.rows)]
+        """Of a full batch, and of an epoch's last one if that is short."""
+        self.shapes = self.shapes_of(self.sizes[0])
         """Of the model's inputs in the first batch."""
         self._reader = reader
-        if fixed and (left := self.rows % fixed):
+        if fixed and (unused := self.rows % fixed):
             which = "last" if seed is None else "last, after shuffling,"
             self.notes.append(
                 f"the model takes batches of exactly {fixed}, so each pass over {self.path} leaves "
-                f"out the {which} {left} of its {self.rows} examples"
+                f"out the {which} {unused} of its {self.rows} examples"
             )
 
     def add_labels(self) -> None:
@@ -78,10 +84,13 @@ class Examples(Feeds):
         feed = {name: self._read(name) for name in self._arrays if name not in self._walked}
         if self.seed is None:
             return feed | {name: self._read(name, rows) for name in self._walked}
-        picked = [range(row, row + 1) for row in self._shuffled(epoch)[rows.start : rows.stop]]
-        return feed | {
-            name: np.concatenate([self._read(name, row) for row in picked]) for name in self._walked
-        }
+        picked = self._shuffled(epoch)[rows.start : rows.stop].tolist()
+        for name in self._walked:
+            stored, convert = self._arrays[name], partial(cast, name)
+            feed[name] = array = new_array(stored.shape_of(rows), self._dtypes[name])
+            for position, row in enumerate(picked):
+                stored.read_into(array[position : position + 1], row, convert)
+        return feed
 
     def pieces(self, name: str) -> Iterator[tuple[int, Array]]:
         """One array in the file's order, some rows at a time, with the number of the first."""
@@ -112,7 +121,9 @@ class Examples(Feeds):
         if self._order is None or self._order[0] != epoch:
             # NumPy promises that this generator, unlike its newer ones, never changes.
             generator = np.random.RandomState([*divmod(self.seed or 0, 1 << 32), epoch])
-            self._order = epoch, generator.permutation(self.rows)
+            self._order = None
+            generator.shuffle(order := np.arange(self.rows, dtype=np.min_scalar_type(self.rows)))
+            self._order = epoch, order
         return self._order[1]
 
     def _fixed_batch_size(self) -> int | None:

@@ -1,14 +1,15 @@
 """Reads arrays some rows at a time, so that a data set need not fit in memory."""
 
 import os
-import shutil
 import struct
 import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from math import prod
 from pathlib import Path
 from tokenize import TokenError
@@ -18,8 +19,10 @@ import numpy as np
 import safetensors
 from numpy.lib import format as npy
 
+from ...runtime.cache import default_directory
 from ...support.dtypes import BFLOAT16, Array, DType, Shape
 from ...support.errors import InputError
+from ..files.passage import Passage
 from ..messages import reason
 from .formats import NPY, array_name
 from .header import Entry, read_header
@@ -29,6 +32,9 @@ UNNAMED = "arr_0"
 
 _LOCAL_HEADER = struct.Struct("<26xHH")
 """What precedes a member of an archive. It ends with the lengths of two fields that follow it."""
+
+_PIECE_ELEMENTS = 1 << 16
+_TILE_SIDE = 512
 
 _READ_ERRORS = (
     OSError,
@@ -51,40 +57,72 @@ def _reading(place: object) -> Generator[None]:
         raise InputError(f"cannot read {place}: {reason(error)}") from None
 
 
-class StoredArray:
-    """An array in a file, which starts at the file's position. It is read in native byte order."""
+Convert = Callable[[Array, DType], Array]
 
-    def __init__(
-        self, place: str, file: IO[bytes], shape: Shape, stored: DType, is_fortran: bool = False
-    ):
-        self._place, self._file, self._start = place, file, file.tell()
-        self.shape, self._stored, self._is_fortran = shape, stored, is_fortran
-        self.dtype = stored if stored.isnative else stored.newbyteorder("=")
-        self._whole: Array | None = None
+
+@dataclass(frozen=True)
+class StoredArray:
+    """An array in a file. It is read in small pieces, straight to where it is wanted."""
+
+    place: str
+    file: IO[bytes]
+    start: int
+    shape: Shape
+    stored: DType
+    passage: Passage
+    has_fortran_rows: bool = False
+    """Whether, within each row, the first axis runs fastest."""
+
+    @property
+    def dtype(self) -> DType:
+        """In native byte order."""
+        return self.stored if self.stored.isnative else self.stored.newbyteorder("=")
+
+    def shape_of(self, rows: range | None) -> Shape:
+        return self.shape if rows is None else (len(rows), *self.shape[1:])
 
     def read(self, rows: range | None = None) -> Array:
         """Consecutive rows, or the whole array."""
-        with _reading(self._place):
-            return self._read(rows)
+        self.read_into(
+            array := np.empty(self.shape_of(rows), self.dtype), rows.start if rows else 0
+        )
+        return array
 
-    def _read(self, rows: range | None) -> Array:
-        if self._is_fortran:
-            # Each row is strewn over the whole file.
-            if self._whole is None:
-                self._whole = self._elements(0, self.shape[::-1]).T
-            return self._whole if rows is None else self._whole[rows.start : rows.stop]
-        if rows is None:
-            return self._elements(0, self.shape)
-        return self._elements(rows.start * prod(self.shape[1:]), (len(rows), *self.shape[1:]))
+    def read_into(self, array: Array, row: int, convert: Convert = np.asarray) -> None:
+        """Fills a contiguous array with the rows from `row` on."""
+        target = (
+            array.transpose(0, *range(array.ndim - 1, 0, -1)) if self.has_fortran_rows else array
+        )
+        elements = target.flat if self.has_fortran_rows else target.reshape(-1)
+        width = self.stored.itemsize
+        with _reading(self.place):
+            self.file.seek(self.start + row * prod(self.shape[1:]) * width)
+            for first in range(0, array.size, _PIECE_ELEMENTS):
+                count = min(_PIECE_ELEMENTS, array.size - first)
+                piece = np.frombuffer(self.file.read(count * width), self.stored, count)
+                piece = piece.astype(self.dtype, copy=False)
+                elements[first : first + count] = convert(piece, array.dtype)
+                self.passage.note(count * width)
 
-    def _elements(self, first: int, shape: Shape) -> Array:
-        self._file.seek(self._start + first * self.dtype.itemsize)
-        data = self._file.read(prod(shape) * self.dtype.itemsize)
-        return np.frombuffer(data, self._stored).reshape(shape).astype(self.dtype, copy=False)
+    def by_rows(self, file: IO[bytes]) -> "StoredArray":
+        """A copy in `file` of an array in Fortran order, whose rows are strewn all over it."""
+        rows, columns, width = self.shape[0], prod(self.shape[1:]), self.stored.itemsize
+        wide = min(columns, _TILE_SIDE)
+        high = _TILE_SIDE**2 // wide
+        for top, left in product(range(0, rows, high), range(0, columns, wide)):
+            tile = np.empty((min(high, rows - top), min(wide, columns - left)), f"V{width}")
+            for column in range(tile.shape[1]):
+                self.file.seek(self.start + ((left + column) * rows + top) * width)
+                tile[:, column] = np.frombuffer(self.file.read(len(tile) * width), tile.dtype)
+            for row, run in enumerate([tile] if wide == columns else tile):
+                file.seek(((top + row) * columns + left) * width)
+                file.write(run.tobytes())
+            self.passage.note(2 * tile.nbytes)
+        return replace(self, file=file, start=0, has_fortran_rows=True)
 
 
-def _npy(place: str, file: IO[bytes], size: int) -> StoredArray:
-    """NumPy's format, in the next `size` bytes of a file or of an archive's member."""
+def _npy_header(file: IO[bytes], size: int) -> tuple[Shape, DType, bool]:
+    """NumPy's format, in the next `size` bytes. The last item tells whether rows are strewn."""
     end = file.tell() + size
     is_first_version = npy.read_magic(file) == (1, 0)
     read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
@@ -95,20 +133,21 @@ def _npy(place: str, file: IO[bytes], size: int) -> StoredArray:
         raise ValueError("it is cut off; copy or save it again")
     # NumPy has no name for bfloat16, and saves it as two opaque bytes.
     dtype = BFLOAT16 if stored == np.dtype("V2") else stored
-    return StoredArray(place, file, shape, dtype, is_fortran)
+    return shape, dtype, is_fortran and len(shape) > 1 and prod(shape) * stored.itemsize > 0
 
 
 class ArrayReader(ExitStack):
     """The arrays at a path. None is looked at until it is opened, so extra ones do no harm."""
 
-    def __init__(self, path: Path | None, unpack_in: Path | None = None):
+    def __init__(self, path: Path | None, unpack_in: Path | None = None, uncached: bool = False):
         """A model without inputs needs no path.
 
         With `unpack_in`, rows are quick to read in any order: compressed arrays are unpacked into
-        nameless files in that folder.
+        nameless files in that folder. With `uncached`, what is read does not stay in the page cache.
         """
         super().__init__()
         self.path, self._unpack_in = path, unpack_in
+        self._passage = Passage(uncached)
         self.files = [path] if path else []
         self._openers: dict[str, Callable[[str], StoredArray]] = {}
         with _reading(path):
@@ -147,38 +186,51 @@ class ArrayReader(ExitStack):
     def _list_archive(self, path: Path) -> None:
         if not zipfile.is_zipfile(path):
             raise ValueError("it is cut off; copy or save it again")
-        archive = self.enter_context(zipfile.ZipFile(path))
+        archive = self.enter_context(zipfile.ZipFile(self._own(path.open("rb"))))
         for member in archive.infolist():
             if member.filename.endswith(NPY):
                 opener = partial(self._open_member, path, archive, member)
                 self._openers[member.filename.removesuffix(NPY)] = opener
 
     def _list_safetensors(self, path: Path) -> None:
-        file = self.enter_context(path.open("rb"))
+        file = self._own(path.open("rb"))
         for name, entry in read_header(path)[0].items():
             self._openers[name] = partial(self._open_entry, file, entry)
 
     def _open_entry(self, file: IO[bytes], entry: Entry, place: str) -> StoredArray:
-        file.seek(entry.offset)
-        return StoredArray(place, file, entry.shape, entry.dtype)
+        return StoredArray(place, file, entry.offset, entry.shape, entry.dtype, self._passage)
 
     def _open_npy(self, path: Path, place: str) -> StoredArray:
-        return _npy(place, self.enter_context(path.open("rb")), path.stat().st_size)
+        return self._npy(place, self._own(path.open("rb")), path.stat().st_size)
 
     def _open_member(
         self, path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo, place: str
     ) -> StoredArray:
+        with archive.open(member) as packed:
+            is_sought = _npy_header(packed, member.file_size)[2] or self._unpack_in is not None
         file = packed = self.enter_context(archive.open(member))
         # To go back, zipfile reads a member again from its start.
-        if self._unpack_in and member.compress_type == zipfile.ZIP_STORED:
-            file = self.enter_context(path.open("rb"))
+        if is_sought and member.compress_type == zipfile.ZIP_STORED:
+            file = self._own(path.open("rb"))
             file.seek(member.header_offset)
             file.seek(sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))), os.SEEK_CUR)
-        elif self._unpack_in:
-            file = self.enter_context(_scratch_file(self._unpack_in))
-            shutil.copyfileobj(packed, file)
+        elif is_sought:
+            self._passage.copy(packed, file := self._scratch())
             file.seek(0)
-        return _npy(place, file, member.file_size)
+        return self._npy(place, file, member.file_size)
+
+    def _npy(self, place: str, file: IO[bytes], size: int) -> StoredArray:
+        shape, dtype, is_strewn = _npy_header(file, size)
+        array = StoredArray(place, file, file.tell(), shape, dtype, self._passage)
+        return array.by_rows(self._scratch()) if is_strewn else array
+
+    def _scratch(self) -> IO[bytes]:
+        return self._own(_scratch_file(self._unpack_in or default_directory()))
+
+    def _own(self, file: IO[bytes]) -> IO[bytes]:
+        self.enter_context(file)
+        self.callback(self._passage.clear)
+        return self._passage.add(file)
 
 
 def _scratch_file(folder: Path) -> IO[bytes]:

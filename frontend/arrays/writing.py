@@ -1,7 +1,6 @@
 """Writes arrays that come some rows at a time. The destination changes only once all have come."""
 
 import os
-import shutil
 import tempfile
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
@@ -16,11 +15,11 @@ from ...support.dtypes import Array, DType, Shape, bytes_view
 from ...support.errors import InputError, OptionError
 from ...support.files import replacing
 from ..files.destinations import check_distinct, check_writable, writing
+from ..files.passage import Passage
 from ..messages import listed, shape_text
 from .formats import NPY, file_name
 from .header import SAFETENSORS, write_header
 
-_COPY_BYTES = 1 << 20
 _LONGEST_FILE_NAME = 255
 
 
@@ -31,10 +30,11 @@ class _Spool:
     file: IO[bytes]
     shape: Shape
     dtype: DType
+    passage: Passage
 
     def copy_to(self, file: IO[bytes]) -> None:
         self.file.seek(0)
-        shutil.copyfileobj(self.file, file, _COPY_BYTES)
+        self.passage.copy(self.file, file)
 
     def save_npy(self, file: IO[bytes]) -> None:
         header = {"descr": self.dtype.str, "fortran_order": False, "shape": self.shape}
@@ -66,8 +66,16 @@ _SAVERS: dict[str, _Saver] = {NPY: _save_npy, ".npz": _save_npz, SAFETENSORS: _s
 class ArrayWriter(ExitStack):
     """Its constructor finds out whether the arrays can be written without harming `sources`."""
 
-    def __init__(self, path: Path, names: Sequence[str], sources: Sequence[str | Path]):
+    def __init__(
+        self,
+        path: Path,
+        names: Sequence[str],
+        sources: Sequence[str | Path],
+        uncached: bool = False,
+    ):
+        """With `uncached`, what is written does not stay in the page cache."""
         super().__init__()
+        self._passage = Passage(uncached)
         self._path = path
         self._spools: dict[str, _Spool] = {}
         with writing(path):
@@ -89,8 +97,9 @@ class ArrayWriter(ExitStack):
                 if spool := self._spools.get(name):
                     spool.shape = _joined(name, spool.shape, array.shape)
                 else:
-                    spool = self._spools[name] = _Spool(self._scratch(), array.shape, array.dtype)
-                spool.file.write(bytes_view(array))
+                    spool = _Spool(self._scratch(), array.shape, array.dtype, self._passage)
+                    self._spools[name] = spool
+                self._passage.note(spool.file.write(bytes_view(array)))
 
     def commit(self) -> None:
         """Puts the finished files in place."""
@@ -98,11 +107,13 @@ class ArrayWriter(ExitStack):
             for path, names in self._files.items():
                 path.parent.mkdir(exist_ok=True)
                 with renames.enter_context(replacing(path.resolve())).open("wb") as file:
-                    self._saver(file, {name: self._spools[name] for name in names})
+                    spools = {name: self._spools[name] for name in names}
+                    self._saver(self._passage.add(file), spools)
+                    self._passage.clear()
 
     def _scratch(self) -> IO[bytes]:
         folder = self._path if self._path.is_dir() else self._path.parent
-        return self.enter_context(tempfile.TemporaryFile(dir=folder))
+        return self._passage.add(self.enter_context(tempfile.TemporaryFile(dir=folder)))
 
 
 def _layout(path: Path, names: Sequence[str]) -> tuple[_Saver, dict[Path, Sequence[str]]]:

@@ -49,7 +49,7 @@ def forecast(model: Model, requests: Sequence[Request]) -> Forecast:
         fixed["compiler"] = allowance.RESIDENT_COMPILER
     elif budget.memory is None:
         fixed["linker"] = LINKER_BYTES
-    if budget.isolates and allowance.COMPILER > sum(tensors.values()):
+    if budget.isolates and sum(tensors.values()) < allowance.COMPILER:
         tensors = {"compiler": allowance.COMPILER}
     return Forecast(
         executable,

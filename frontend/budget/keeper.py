@@ -6,11 +6,13 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
+from ...runtime.cache import spill_folder
 from ...runtime.demand import Demand
 from ...runtime.machine import Machine
 from ...runtime.process_memory import available_bytes
 from ...support.errors import BudgetError
 from ...support.sizes import MIB, as_budget, byte_size, round_up
+from ..files.space import is_in_memory
 from ..options import Options, budget_of
 from .allowance import COMPILER, IO_BUFFERS, baseline, region_bytes, workspace_bytes
 
@@ -42,6 +44,7 @@ class Budget:
         self.is_found = False
         """Whether `memory` stands for what was available."""
         self._machine: Machine | None = None
+        self._has_warned = False
         self._is_tight = self.memory is None and (available_bytes() or _TIGHT) < _TIGHT
 
     @property
@@ -89,6 +92,15 @@ class Budget:
             f"memory than is available, so it is planned for a budget of {byte_size(memory)}"
         )
         return True
+
+    def check_spill_folder(self, spilled: int) -> None:
+        folder = spill_folder(self.options.spill_dir)
+        if spilled and self.memory is not None and not self._has_warned and is_in_memory(folder):
+            self._has_warned = True
+            self._tell(
+                f"files in {folder} lie in memory, so the {byte_size(spilled)} that spill there are "
+                "not covered by the budget; name a spill folder on a disk"
+            )
 
     def settle_for(self, memory: int) -> None:
         self.memory, self.is_found = memory, True

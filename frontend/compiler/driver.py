@@ -24,15 +24,14 @@ def build(
     shapes: Shapes,
     fetch: Sequence[str],
     options: Options,
-    cache: Cache,
     training: Training | None = None,
     orders: list[bytes] | None = None,
-) -> Executable:
+) -> tuple[ModuleOp, Executable]:
     module = source.transformed(source.passes(shapes, fetch, options, training))
     with source.explaining():
         # Kernels check no bounds, so nothing runs that the verifier has not proved safe.
         check_module(module)
-        return emit(module, check_writes=options.check_writes).compile(cache, orders)
+        return module, emit(module, check_writes=options.check_writes).compile(Cache(), orders)
 
 
 def ir_after(

@@ -5,12 +5,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ...runtime.cache import Cache
+from xdsl.dialects.builtin import ModuleOp
+
+from ...runtime.cores import usable_cores
 from ...runtime.demand import Demand, largest_tensor
 from ...runtime.executable import Executable, Variable
 from ...support.dtypes import Array
 from ...support.errors import DoesNotFit
 from ..budget.allowance import region_bytes
+from ..budget.timeline import Timeline
 from ..feeds import Shapes
 from ..files.pieces import ModelFiles
 from ..options import Options
@@ -20,6 +23,7 @@ from ..signature import Signature
 from ..training.recipe import Recipe, Survey
 from . import driver
 from .inspection import first_value_of
+from .rehearsal import rehearse
 from .sources import Origin, Source, open_source
 from .survey import survey
 
@@ -63,13 +67,15 @@ class Compiler:
     ) -> tuple[Executable, list[bytes]]:
         """An executable that lacks the kernels which the cache does, and an order for each."""
         orders: list[bytes] = []
-        training = recipe and recipe.training
-        executable = driver.build(self.source, shapes, fetch, options, Cache(), training, orders)
-        # IR that is past the planner has its memory settled already.
-        room, needed = region_bytes(options), Demand.of(executable).peak
-        if room is not None and needed > room:
-            raise DoesNotFit(needed, largest_tensor(executable))
-        return executable, orders
+        return self._build(shapes, fetch, options, recipe, orders)[1], orders
+
+    def rehearse(
+        self, shapes: Shapes, fetch: Sequence[str], options: Options, recipe: Recipe | None
+    ) -> tuple[Executable, Timeline]:
+        module, executable = self._build(shapes, fetch, options, recipe, [])
+        cores = usable_cores()
+        threads = min(options.threads or cores, cores)
+        return executable, rehearse(module, threads, overlaps=threads < cores)
 
     def pipeline_text(
         self, shapes: Shapes, fetch: Sequence[str], options: Options, recipe: Recipe | None
@@ -86,6 +92,22 @@ class Compiler:
 
     def export(self, new: Mapping[str, int], data_name: str) -> ModelFiles:
         return self.source.export(new, data_name)
+
+    def _build(
+        self,
+        shapes: Shapes,
+        fetch: Sequence[str],
+        options: Options,
+        recipe: Recipe | None,
+        orders: list[bytes],
+    ) -> tuple[ModuleOp, Executable]:
+        training = recipe and recipe.training
+        module, executable = driver.build(self.source, shapes, fetch, options, training, orders)
+        # IR that is past the planner has its memory settled already.
+        room, needed = region_bytes(options), Demand.of(executable).peak
+        if room is not None and needed > room:
+            raise DoesNotFit(needed, largest_tensor(executable))
+        return module, executable
 
 
 def answer(path: Path, is_ir: bool, question: str, *arguments: object) -> Any:

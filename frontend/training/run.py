@@ -4,22 +4,24 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Generator, Mapping
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from ...runtime.executable import Executable
 from ...support.dtypes import is_integer
-from ...support.errors import InputError, OptionError
+from ...support.errors import InputError, NeedsElementsError, OptionError
 from ...support.training import LABELS, LOSS, PREDICTIONS
 from ..arrays.examples import Examples
+from ..files.space import check_space
 from .checkpoint import Checkpoint, checkpoint_file
 from .labels import check_range, counted
 from .log import Log, Report
 from .recipe import Survey
 from .trainer import Trainer
 
-_CHECKPOINT_SECONDS = 600
+CHECKPOINT_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -87,9 +89,37 @@ class Run:
             *(f"{name} was {old}, and from now on is {new}" for name, old, new in changes),
         ]
 
+    def prepare(self, output: Path) -> None:
+        """Makes every program and counts the disk space, so that nothing is refused later."""
+        trainer, data, validation = self._trainer, self._data, self._validation
+        done = trainer.steps_done
+        epoch_end = done + len(data) - 1 - done % len(data)
+        needed = [(data, n) for n in (done, epoch_end, epoch_end + 1) if n < self._plan.steps]
+        if validation is not None:
+            needed += [(validation, 0), (validation, len(validation) - 1)]
+            trainer.expect_evaluation(validation.shapes)
+        executables: list[Executable] = []
+        for examples, number in needed:
+            size = examples.sizes[-1 if (number + 1) % len(examples) == 0 else 0]
+            try:
+                # No batch is in memory beside the compiler.
+                with suppress(NeedsElementsError):
+                    trainer.specialize(examples.types_of(size), examples is validation)
+                program = trainer.prepare(examples.batch(number), examples is validation)[0]
+            except InputError as error:
+                raise InputError(f"{examples.path}: {error}") from None
+            executables.append(program.executable)
+        check_space(trainer.claims(executables, output, self._plan.checkpoint, self._saves))
+
+    @property
+    def _saves(self) -> int:
+        """How many checkpoints there will be at once, beyond one that is there already."""
+        left = self._plan.steps - self._trainer.steps_done
+        is_replaced = left > (self._plan.checkpoint_every or 1) and self.saved_step is None
+        return min(left, 1) + is_replaced
+
     def train(self, show: Callable[[Report], None]) -> None:
         """Takes the steps that are left. Ctrl-C lets the step finish, and saves it."""
-        self._compile()
         with closing(Log(self._plan.log)) if self._plan.log else nullcontext() as self._log:
             done = self._trainer.steps_done
             is_validated = self._log and self._log.rewind(done if self._is_resumed else None)
@@ -122,19 +152,6 @@ class Run:
             for shapes in (examples.shapes, self._survey.shapes)
         )
         return mine == surveyed and is_integer(examples.batch(0)[name].dtype)
-
-    def _compile(self) -> None:
-        """Makes every program now, so that none is refused after hours of work."""
-        done, data, validation = self._trainer.steps_done, self._data, self._validation
-        epoch_end = done + len(data) - 1 - done % len(data)
-        needed = [(data, n) for n in (done, epoch_end, epoch_end + 1) if n < self._plan.steps]
-        if validation is not None:
-            needed += [(validation, 0), (validation, len(validation) - 1)]
-        for examples, number in needed:
-            try:
-                self._trainer.prepare(examples.batch(number), to_evaluate=examples is validation)
-            except InputError as error:
-                raise InputError(f"{examples.path}: {error}") from None
 
     def _step(self, show: Callable[[Report], None]) -> None:
         start = time.perf_counter()
@@ -174,7 +191,7 @@ class Run:
     def _is_checkpoint_due(self) -> bool:
         if every := self._plan.checkpoint_every:
             return self._trainer.steps_done % every == 0
-        is_late = time.monotonic() - self._saved_at > _CHECKPOINT_SECONDS
+        is_late = time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
         return is_late and self._plan.checkpoint is not None
 
     def _settings(self) -> dict[str, Any]:

@@ -7,7 +7,9 @@ from pathlib import Path
 from threading import RLock
 from typing import Any
 
-from ...runtime.executable import Variable
+from ...runtime.cache import spill_folder
+from ...runtime.demand import mutable_bytes, parked_bytes
+from ...runtime.executable import Executable, Variable
 from ...runtime.machine import LoadedProgram
 from ...runtime.state import Value
 from ...support.dtypes import FLOAT64, INT64, Array, is_float
@@ -15,12 +17,13 @@ from ...support.errors import Error, InputError, OptionError, UnsupportedError
 from ...support.files import uncache
 from ...support.training import LABELS, LOSS, RATE, SEED, STEP, TOTAL_STEPS, WARMUP_STEPS, weight_of
 from ..arrays.header import SAFETENSORS
-from ..feeds import Shapes, feedable, fixed_shapes, open_inputs
+from ..feeds import ArrayType, Shapes, feedable, fixed_shapes, open_inputs
 from ..files.destinations import check_destination, data_file, writing
 from ..files.pieces import ModelFiles
-from ..model import Model
+from ..files.space import Claim
+from ..model import Model, Request
 from ..options import Options, locations_of
-from ..runner import Runner
+from ..runner import Runner, Specialization, options_for
 from .checkpoint import Checkpoint, Record, checkpoint_file, write_arrays
 from .labels import fitted_labels, unshifted_warning
 from .optimizers import Optimizer
@@ -101,10 +104,19 @@ class Trainer:
         """Says that batches come from a data set, whose last one may be short."""
         self.runner.full_batch = self._evaluator.full_batch = full_batch
 
+    def expect_evaluation(self, shapes: Shapes) -> None:
+        options = options_for(shapes, self.runner.full_batch, self._options)
+        self._model.expected.append(Request(shapes, options, self._recipe.evaluation))
+
+    def specialize(
+        self, feed: Mapping[str, Array | ArrayType], to_evaluate: bool
+    ) -> Specialization:
+        inputs = {name: x for name, x in feed.items() if name != LABELS or not self._owns_labels}
+        return (self._evaluator if to_evaluate else self.runner).specialize(inputs)
+
     def prepare(self, feed: Arrays, to_evaluate: bool = False) -> tuple[LoadedProgram, Arrays]:
         """The program for a batch, compiled if need be, and the batch as that program takes it."""
-        inputs = {name: x for name, x in feed.items() if name != LABELS or not self._owns_labels}
-        loaded = (self._evaluator if to_evaluate else self.runner).specialize(inputs)
+        inputs, loaded = dict(feed), self.specialize(feed, to_evaluate)
         self.survey(loaded.shapes)
         for stream in loaded.program.executable.inputs:
             if stream.name == LABELS and self._owns_labels:
@@ -211,6 +223,24 @@ class Trainer:
     def exported(self, path: Path) -> ModelFiles:
         sizes = {name: value.nbytes for name, value in self._weights().items()}
         return self._model.exported(sizes, data_file(path).name)
+
+    def claims(
+        self, executables: Sequence[Executable], output: Path, checkpoint: Path | None, saves: int
+    ) -> list[Claim]:
+        """The disk space that training needs beyond what its loaded programs have reserved."""
+        parked = parked_bytes(executables, self._model.budget.regions)
+        is_onnx = output.suffix.lower() != SAFETENSORS
+        weights = sum(value.nbytes for value in self._weights().values())
+        claims = [
+            Claim("spilled tensors", spill_folder(self._options.spill_dir), parked),
+            Claim(
+                "the trained model", output, self.exported(output).nbytes if is_onnx else weights
+            ),
+        ]
+        if checkpoint is not None:
+            size = saves * mutable_bytes(executables)
+            claims.append(Claim("checkpoints" if saves > 1 else "a checkpoint", checkpoint, size))
+        return claims
 
     def close(self) -> None:
         self.runner.close()

@@ -1,14 +1,18 @@
 """`abele run`."""
 
 from argparse import Namespace
-from contextlib import closing
+from contextlib import closing, suppress
+from pathlib import Path
 
+from ...frontend.arrays.batches import Batches
 from ...frontend.arrays.reading import ArrayReader
 from ...frontend.arrays.writing import ArrayWriter
+from ...frontend.files.space import Claim, check_space
 from ...frontend.messages import listed
 from ...frontend.profile import Profile, profile
 from ...frontend.runner import Runner
-from ...support.errors import OptionError
+from ...runtime.demand import Demand
+from ...support.errors import NeedsElementsError, OptionError
 from ..terminal import progress, show, show_table
 from .flags import batches_of, model_of, options_of
 
@@ -17,22 +21,37 @@ def main(flags: Namespace) -> None:
     model = model_of(flags, options := options_of(flags))
     if flags.input is None and (inputs := model.signature.inputs):
         raise OptionError(f"--input is needed, with arrays for {listed(i.name for i in inputs)}")
+    sparing = options.memory is not None
     with (
-        ArrayReader(flags.input) as reader,
-        ArrayWriter(flags.output, model.output_names, [*model.files, *reader.files]) as writer,
+        ArrayReader(flags.input, uncached=sparing) as reader,
+        ArrayWriter(
+            flags.output, model.output_names, [*model.files, *reader.files], sparing
+        ) as writer,
         closing(Runner(model, options)) as runner,
     ):
         batches = batches_of(flags, model, reader)
         runner.full_batch = batches.shapes
         with progress(len(batches)) as advance:
+            _prepare(runner, batches, flags.output)
             for feed in batches:
                 outputs = runner.specialize(feed).program.run(feed)
                 batches.check_outputs(feed, outputs)
                 writer.append(outputs)
+                # The budget has room for one batch at a time.
+                del feed, outputs
                 advance("batches")
             writer.commit()
         if flags.profile:
             _show_profile(profile(runner, next(iter(batches))))
+
+
+def _prepare(runner: Runner, batches: Batches, output: Path) -> None:
+    """Compiles and checks all that can be, so that nothing is refused after hours of work."""
+    with suppress(NeedsElementsError):
+        programs = [runner.specialize(batches.types_of(size)).program for size in batches.sizes]
+        sizes = [Demand.of(program.executable).outputs for program in programs]
+        results = (len(batches) - 1) * sizes[0] + sizes[-1]
+        check_space([Claim("the results, twice over while they are written", output, 2 * results)])
 
 
 def _show_profile(measured: Profile) -> None:

@@ -12,7 +12,7 @@ from ...frontend.files.destinations import check_distinct
 from ...frontend.training.log import Report
 from ...frontend.training.run import Plan, Run
 from ...frontend.training.trainer import Trainer
-from ...runtime.cache import default_directory
+from ...runtime.cache import spill_folder
 from ...support.errors import OptionError
 from ..terminal import progress, say, show
 from .flags import model_of, options_of, recipe_of, say_notes
@@ -30,7 +30,9 @@ def main(flags: Namespace) -> None:
         sources: list[Path] = [flags.config] if flags.config else []
 
         def examples(path: Path, seed: int | None = None) -> Examples:
-            reader = stack.enter_context(ArrayReader(path, unpack_in=default_directory()))
+            reader = stack.enter_context(
+                ArrayReader(path, spill_folder(options.spill_dir), options.memory is not None)
+            )
             sources.extend(reader.files)
             opened = Examples(model.signature, reader, flags.batch_size, seed)
             say_notes(opened.notes)
@@ -48,7 +50,7 @@ def main(flags: Namespace) -> None:
         _check_destinations(flags, trainer, [*map(Path, model.files), *sources])
         if flags.resume:
             say_notes(run.resume())
-        _train(run, plan, trainer.steps_done)
+        _train(run, plan, trainer.steps_done, flags.output)
         trainer.export(flags.output)
     show(f"wrote {flags.output} after {steps:,} steps")
 
@@ -69,7 +71,7 @@ def _check_destinations(flags: Namespace, trainer: Trainer, sources: list[Path])
         raise OptionError("--output, --checkpoint and --log must name different files")
 
 
-def _train(run: Run, plan: Plan, done: int) -> None:
+def _train(run: Run, plan: Plan, done: int, output: Path) -> None:
     try:
         with progress(plan.steps, done) as advance:
 
@@ -80,6 +82,7 @@ def _train(run: Run, plan: Plan, done: int) -> None:
                 accuracy = "" if report.accuracy is None else f", accuracy {report.accuracy:.2%}"
                 show(f"step {report.step:,}: validation loss {report.loss:.4g}{accuracy}")
 
+            run.prepare(output)
             run.train(report)
     except KeyboardInterrupt:
         if run.saved_step is not None:

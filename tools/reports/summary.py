@@ -10,6 +10,7 @@ from ...frontend.messages import shape_text
 from ...frontend.options import Options
 from ...runtime.cache import spill_folder
 from ...runtime.cores import usable_cores
+from ...runtime.demand import mutable_bytes
 from ...runtime.executable import Variable
 from ...runtime.first_values import starts_as_zeros
 from ...support.sizes import as_budget, byte_size
@@ -122,8 +123,7 @@ class Summary:
 
     @property
     def _checkpoint_bytes(self) -> int:
-        executable = self.forecast.executable
-        return _total(v for v in executable.variables + executable.remote.variables if not v.frozen)
+        return mutable_bytes([self.forecast.executable])
 
     @property
     def _total_written(self) -> int:
