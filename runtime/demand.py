@@ -97,7 +97,7 @@ def spill_bytes(executables: Collection[Executable]) -> int:
 def parked_bytes(executables: Sequence[Executable], limit: int | None) -> int:
     """The further space for the variables that one program may push out of another's memory."""
     demands = [*map(Demand.of, executables)]
-    if limit is None or Demand.together(demands).peak <= limit:
+    if limit is None or not demands or Demand.together(demands).peak <= limit:
         return 0
     remote = {v.name for executable in executables for v in executable.remote.variables}
     mutable = {v.name: v for e in executables for v in e.variables if not v.frozen}

@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 
 from ...runtime.memory import new_array
-from ...support.dtypes import Array
+from ...support.dtypes import Array, DType
 from ...support.errors import InputError
 from ...support.training import LABELS
 from ..feeds import cast
@@ -72,6 +72,10 @@ class Examples(Feeds):
         self._dtypes[LABELS] = labels.dtype
         self._walked.append(LABELS)
         self._count_examples()
+
+    def take_as(self, dtypes: Mapping[str, DType]) -> None:
+        """From now on arrays are converted as they are read, which saves a copy."""
+        self._dtypes |= {name: dtypes[name] for name in self._dtypes if name in dtypes}
 
     def __len__(self) -> int:
         """The batches of one epoch."""

@@ -143,7 +143,7 @@ class ArrayReader(ExitStack):
         """A model without inputs needs no path.
 
         With `unpack_in`, rows are quick to read in any order: compressed arrays are unpacked into
-        nameless files in that folder. With `uncached`, what is read does not stay in the page cache.
+        nameless files in that folder. With `uncached`, nothing stays in the page cache.
         """
         super().__init__()
         self.path, self._unpack_in = path, unpack_in

@@ -36,7 +36,7 @@ class Forecast:
 
 
 def forecast(model: Model, requests: Sequence[Request]) -> Forecast:
-    """For a job that compiles these programs, from empty caches, and then runs them in any order."""
+    """For a job that compiles these programs, from empty caches, and runs them in any order."""
     budget, first = model.budget, requests[0]
     before, (executable, timeline) = budget.memory, model.rehearse(first)
     executables = [executable, *(model.draft(request)[0] for request in requests[1:])]

@@ -98,8 +98,8 @@ class Budget:
         if spilled and self.memory is not None and not self._has_warned and is_in_memory(folder):
             self._has_warned = True
             self._tell(
-                f"files in {folder} lie in memory, so the {byte_size(spilled)} that spill there are "
-                "not covered by the budget; name a spill folder on a disk"
+                f"files in {folder} lie in memory, so the {byte_size(spilled)} that spill there "
+                "are not covered by the budget; name a spill folder on a disk"
             )
 
     def settle_for(self, memory: int) -> None:

@@ -109,6 +109,7 @@ class Run:
             except InputError as error:
                 raise InputError(f"{examples.path}: {error}") from None
             executables.append(program.executable)
+            examples.take_as({stream.name: stream.dtype for stream in program.executable.inputs})
         check_space(trainer.claims(executables, output, self._plan.checkpoint, self._saves))
 
     @property
@@ -179,6 +180,8 @@ class Run:
             if PREDICTIONS in outputs:
                 right.append(int((outputs[PREDICTIONS] == batch[LABELS]).sum()))
             total, count = total + float(outputs[LOSS]) * share, count + share
+            # The budget has room for one batch at a time.
+            del batch, outputs
         count, seconds = max(count, 1), time.perf_counter() - start
         accuracy = sum(right) / count if right else None
         return Report("validation", self._trainer.steps_done, total / count, seconds, accuracy)

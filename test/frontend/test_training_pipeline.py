@@ -14,7 +14,6 @@ from abele.frontend.compiler.ir_text import print_module
 from abele.frontend.compiler.sources import open_source
 from abele.frontend.pipeline import LOWERING, Training, pipeline, pipeline_text
 from abele.passes.training import AddOptimizerPass
-from abele.runtime.cache import Cache
 from abele.runtime.machine import Machine
 
 ODD_NAME = 'w{1,"2"}'
@@ -73,7 +72,7 @@ def test_the_pipeline_prints_as_one_item_for_each_pass():
 def test_evaluation_sees_what_training_changes_and_changes_nothing():
     source, machine = open_source(network()), Machine(1)
     evaluate, step = (
-        machine.load(build(source, SHAPES, (), OPTIONS, Cache(), training))
+        machine.load(build(source, SHAPES, (), OPTIONS, training)[1])
         for training in (STEP.evaluation, STEP)
     )
     before, reference = evaluate.run(BATCH), interpreted(STEP)

@@ -201,7 +201,7 @@ def test_plan_sums_up_one_batch_and_flags_beat_the_config(abele_cli):
     lines = words(abele_cli(*plan).check().out)
     assert ["output", "y", "float32", "[2,", "3]"] in lines
     assert ["threads", "7"] in lines
-    assert int(dict(line[:2] for line in lines)["FLOPs"]) >= 2 * 2 * 4 * 3
+    assert int(dict(line for line in lines if len(line) == 2)["FLOPs"]) >= 2 * 2 * 4 * 3
     assert ["threads", "3"] in words(abele_cli(*plan, "--threads", 3).out)
 
 

@@ -130,7 +130,8 @@ def _activity_chart(summary: Summary) -> str:
         shapes += [_rule(base), _label(_LEFT - 8, base - 12, name, "end")]
         shapes.append(_band(colour, [base] * len(tops), tops))
     tips = (
-        f"{_doing(m)}: computing {m.computing:.0%}, reading {m.reading:.0%}, writing {m.writing:.0%}"
+        f"{_doing(m)}: computing {m.computing:.0%}, "
+        f"reading {m.reading:.0%}, writing {m.writing:.0%}"
         for m in moments
     )
     return _chart("Compute against IO", summary, shapes, len(lanes) * lane, tips, ())
