@@ -1,0 +1,182 @@
+"""Where data lies and work is done on an IPU. No result depends on these attributes."""
+
+from abc import ABC
+from dataclasses import MISSING, dataclass, fields
+from typing import Any, ClassVar, Generic, TypeVar
+
+from xdsl.ir import Data, Operation
+from xdsl.irdl import irdl_attr_definition
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+from xdsl.utils.exceptions import VerifyException
+
+from ...support.chips import Chip, Estimate
+from ...support.dtypes import Shape
+from ...support.errors import OptionError
+from ..syntax import require
+from ..types import MAX_BYTES
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Mapping:
+    grain: int
+    first: int = 0
+    device: int = 0
+
+    def tiles(self, size: int) -> range:
+        """The tiles that hold storage of this many elements."""
+        return range(self.first, self.first + -(-size // self.grain))
+
+
+@dataclass(frozen=True)
+class Share:
+    path: str
+    first: int
+    count: int
+
+    @property
+    def tiles(self) -> range:
+        return range(self.first, self.first + self.count)
+
+
+@dataclass(frozen=True)
+class Split:
+    box: Shape
+    round: Shape = ()
+    """Empty where a tile takes all its box at once."""
+
+    first: int = 0
+
+
+class RecordAttr(Data[T], Generic[T], ABC):
+    """A dataclass of numbers, lists and words, as `<name = value, ...>` less its defaults."""
+
+    RECORD: ClassVar[Any]
+    KEY: ClassVar[str]
+    """Its name among an op's attributes."""
+
+    @classmethod
+    def on(cls, op: Operation) -> T | None:
+        attribute = op.attributes.get(cls.KEY)
+        require(isinstance(attribute, cls | None), f"{cls.KEY} must be a #{cls.name}", attribute)
+        return attribute.data if isinstance(attribute, cls) else None
+
+    def put_on(self, op: Operation) -> None:
+        op.attributes[self.KEY] = self
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> T:
+        known = {field.name: field for field in fields(cls.RECORD)}
+        given: dict[str, object] = {}
+
+        def parse_number() -> int:
+            number = parser.parse_integer(allow_boolean=False, allow_negative=False)
+            return number if number < MAX_BYTES << 14 else parser.raise_error("too large a number")
+
+        def parse_field() -> None:
+            name = parser.parse_keyword_in([name for name in known if name not in given])
+            parser.parse_punctuation("=")
+            if known[name].type is str:
+                given[name] = parser.parse_str_literal()
+            elif known[name].type is int:
+                given[name] = parse_number()
+            else:
+                square = AttrParser.Delimiter.SQUARE
+                given[name] = tuple(parser.parse_comma_separated_list(square, parse_number))
+
+        parser.parse_comma_separated_list(AttrParser.Delimiter.ANGLE, parse_field)
+        for name, field in known.items():
+            if name not in given and field.default is MISSING:
+                parser.raise_error(f"#{cls.name} needs '{name}'")
+        return cls.RECORD(**given)
+
+    def print_parameter(self, printer: Printer) -> None:
+        def print_field(name: str) -> None:
+            value: int | str | Shape = getattr(self.data, name)
+            printer.print_string(f"{name} = ")
+            if isinstance(value, str):
+                printer.print_string_literal(value)
+            else:
+                printer.print_string(str(value if isinstance(value, int) else list(value)))
+
+        shown = (f.name for f in fields(self.RECORD) if getattr(self.data, f.name) != f.default)
+        with printer.in_angle_brackets():
+            printer.print_list(shown, print_field)
+
+
+@irdl_attr_definition
+class ChipAttr(RecordAttr[Chip]):
+    """What each device of the module is.
+
+    `abele.chip = #tile.chip<target = "ipu-mk2", tiles_per_ipu = 32, workers = 6>`, and perhaps
+    `ipus` and `io_tiles`.
+    """
+
+    name = "tile.chip"
+    RECORD, KEY = Chip, "abele.chip"
+
+    def verify(self) -> None:
+        try:
+            self.data.check()
+        except OptionError as error:
+            raise VerifyException(str(error)) from None
+
+
+@irdl_attr_definition
+class MappingAttr(RecordAttr[Mapping]):
+    """The home of each element of a variable, an input, an output or scratch memory.
+
+    With `mapping = #tile.mapping<grain = 32, first = 4, device = 1>`, element `i` lies on tile
+    `4 + i // 32` of device 1.
+    """
+
+    name = "tile.mapping"
+    RECORD, KEY = Mapping, "mapping"
+
+    def verify(self) -> None:
+        grain = self.data.grain
+        require(1 <= grain <= MAX_BYTES, "the grain must be a number of elements", grain)
+
+
+@irdl_attr_definition
+class ShareAttr(RecordAttr[Share]):
+    """The tiles that one path of a multi-convolution may use.
+
+    On a codelet: `share = #tile.share<path = "fwd/HH", first = 0, count = 20>`.
+    """
+
+    name = "tile.share"
+    RECORD, KEY = Share, "share"
+
+    def verify(self) -> None:
+        require(self.data.count >= 1, "a share needs a tile", self.data.count)
+
+
+@irdl_attr_definition
+class SplitAttr(RecordAttr[Split]):
+    """How a codelet's loops are divided among tiles.
+
+    With `split = #tile.split<box = [8, 16, 64], round = [8, 16, 32], first = 4>`, the boxes go to
+    tiles 4, 5, ... in row-major order, and each tile works through its box a `round` at a time.
+    """
+
+    name = "tile.split"
+    RECORD, KEY = Split, "split"
+
+    def verify(self) -> None:
+        box, part = self.data.box, self.data.round or self.data.box
+        fits = len(box) == len(part) and all(1 <= r <= b for r, b in zip(part, box, strict=True))
+        require(fits, f"a round must be a box of positive extents within {list(box)}", part)
+
+
+@irdl_attr_definition
+class EstimateAttr(RecordAttr[Estimate]):
+    """The module's estimated cycles for one run, and the bytes that its fullest tile needs.
+
+    `abele.estimate = #tile.estimate<compute = 9, exchange = 5, sync = 64, fullest_tile = 8000>`.
+    """
+
+    name = "tile.estimate"
+    RECORD, KEY = Estimate, "abele.estimate"

@@ -1,0 +1,108 @@
+"""The IPUs that a program can be mapped onto, by their published figures."""
+
+from dataclasses import dataclass
+
+from .errors import OptionError
+
+HOST = "host"
+
+MOST_IPUS = 64
+MOST_WORKERS = 64
+_LEAST_IO_TILES = 32
+
+
+@dataclass(frozen=True)
+class Model:
+    """One generation of the chip. The rates are multiply-adds for each tile and cycle, at peak."""
+
+    tiles: int
+    tile_bytes: int
+    hertz: float
+    half_rate: int
+    float_rate: int
+    workers: int = 6
+    exchange_bytes: int = 4
+    """What a tile can send, and what it can receive, in a cycle."""
+
+
+MODELS = {
+    "ipu-mk1": Model(1216, 256 << 10, 1.6e9, half_rate=32, float_rate=8),
+    "ipu-mk2": Model(1472, 624 << 10, 1.33e9, half_rate=64, float_rate=16),
+}
+TARGETS = (HOST, *MODELS)
+
+
+@dataclass(frozen=True)
+class Chip:
+    """What each device of a program is: some IPUs, whose tiles are numbered through."""
+
+    target: str
+    tiles_per_ipu: int
+    workers: int
+    ipus: int = 1
+    io_tiles: int = 0
+    """How many of the last tiles hold what is being transferred, and are left out of the rest."""
+
+    @staticmethod
+    def of(
+        target: str,
+        tiles_per_ipu: int | None = None,
+        workers: int | None = None,
+        ipus: int = 1,
+        io_tiles: int = 0,
+    ) -> "Chip":
+        """A checked chip. None stands for the count that the real one has."""
+        model = _model(target)
+        tiles_per_ipu = model.tiles if tiles_per_ipu is None else tiles_per_ipu
+        workers = model.workers if workers is None else workers
+        chip = Chip(target, tiles_per_ipu, workers, ipus, io_tiles)
+        chip.check()
+        return chip
+
+    @property
+    def model(self) -> Model:
+        return _model(self.target)
+
+    @property
+    def tiles(self) -> int:
+        return self.ipus * self.tiles_per_ipu
+
+    def tile_set(self, for_io: bool = False) -> range:
+        """The compute tiles, or the IO tiles if there are any."""
+        border = self.tiles - self.io_tiles
+        return range(border, self.tiles) if for_io and self.io_tiles else range(border)
+
+    def check(self) -> None:
+        for what, count, most in (
+            ("tiles for each IPU", self.tiles_per_ipu, self.model.tiles),
+            ("workers for each tile", self.workers, MOST_WORKERS),
+            ("IPUs", self.ipus, MOST_IPUS),
+        ):
+            if not 1 <= count <= most:
+                raise OptionError(f"{self.target} takes from 1 to {most} {what}, got {count}")
+        io_tiles = self.io_tiles
+        if io_tiles and (io_tiles % 2 or not _LEAST_IO_TILES <= io_tiles < self.tiles):
+            raise OptionError(
+                f"on {self.target}, io_tiles must be 0, or even, at least {_LEAST_IO_TILES} and "
+                f"below the {self.tiles} tiles of a device, got {io_tiles}"
+            )
+
+
+def _model(target: str) -> Model:
+    if target not in MODELS:
+        raise OptionError(f"the chip must be {' or '.join(MODELS)}, got {target!r}")
+    return MODELS[target]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The cycles of one run, worked out from published rates, and the bytes of the fullest tile."""
+
+    compute: int
+    exchange: int
+    sync: int
+    fullest_tile: int
+
+    @property
+    def cycles(self) -> int:
+        return self.compute + self.exchange + self.sync
