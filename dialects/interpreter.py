@@ -133,7 +133,7 @@ class Interpreter:
     def skip(self, *_: object) -> list[Array]:
         return []
 
-    def copy(self, _op: graph.CopyOp, operands: list[Array], _: object) -> list[Array]:
+    def copy(self, _op: Operation, operands: list[Array], _: object) -> list[Array]:
         return operands[:1]
 
     def _row(self, op: transfers.RowAccessOp, operands: list[Array]) -> tuple[str, int]:
@@ -192,6 +192,7 @@ class Interpreter:
 _STEPS: dict[type[Operation], Callable[[Interpreter, Any, list[Array], Any], list[Array]]] = {
     exchange.HostLoadOp: Interpreter.host_load,
     exchange.HostStoreOp: Interpreter.host_store,
+    exchange.DeviceCopyOp: Interpreter.copy,
     graph.ReadOp: Interpreter.read,
     graph.AssignOp: Interpreter.assign,
     graph.GradientOp: Interpreter.skip,

@@ -8,13 +8,14 @@ from math import isfinite
 from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
-from typing import cast
+from typing import Literal, cast
 
 from ..support.errors import OptionError
 from .files.text import decode
 from .messages import reason, suggestion
 
 MAX_THREADS = 1024
+MAX_MICRO_BATCHES = 1 << 20
 _MAX_ACCUMULATION_STEPS = 1 << 31
 
 
@@ -55,7 +56,35 @@ class Options:
     outline_threshold: float = 1.0
     """What a sequence must be worth to be outlined. A matmul is worth 1000, a cheap op 0.1."""
 
+    micro_batches: int | None = None
+    """In how many pieces a batch is computed, one after the other. None means 1."""
+
+    batch_method: Literal["unroll-dynamic", "unroll-static", "loop"] | None = None
+    """How micro-batches are spelled out. None means `unroll-dynamic` up to 16, and then `loop`."""
+
+    batch_context: Literal["forward", "backward"] | None = None
+    """Whether the batch is cut before differentiation or after. None: before, unless it loops."""
+
+    batch_schedule: Literal["isomorphic", "scheduler"] = "isomorphic"
+    """With `scheduler`, weights are updated during the last micro-batch, and not after it."""
+
+    concat_on_device_change: bool = True
+    """Whether a batch crosses to another device whole, or else micro-batch by micro-batch."""
+
+    concat_on_phase_change: bool = True
+    """Whether a batch is joined where the phase changes."""
+
     def __post_init__(self) -> None:
+        if self.micro_batches is not None:
+            count = whole_number("micro_batches", self.micro_batches, MAX_MICRO_BATCHES)
+            object.__setattr__(self, "micro_batches", count)
+        if self.batch_method is not None:
+            _check_word(
+                "batch_method", self.batch_method, "unroll-dynamic", "unroll-static", "loop"
+            )
+        if self.batch_context is not None:
+            _check_word("batch_context", self.batch_context, "forward", "backward")
+        _check_word("batch_schedule", self.batch_schedule, "isomorphic", "scheduler")
         if self.threads is not None:
             object.__setattr__(self, "threads", whole_number("threads", self.threads, MAX_THREADS))
         steps = whole_number("accumulation_steps", self.accumulation_steps, _MAX_ACCUMULATION_STEPS)
@@ -99,6 +128,11 @@ def _number(name: str, value: object) -> float:
 def check_switch(name: str, value: object) -> None:
     if not isinstance(value, bool):
         raise OptionError(f"{name} must be true or false, got {value!r}")
+
+
+def _check_word(name: str, value: object, *words: str) -> None:
+    if value not in words:
+        raise OptionError(f"{name} must be one of {', '.join(words)}, got {value!r}")
 
 
 def compilation_key(options: Options) -> str:

@@ -2,11 +2,13 @@
 
 from .base import Pass
 from .decompose_conv import DecomposeConvPass
+from .devices import CopyBetweenDevicesPass, PlacePass
 from .fold_scales import FoldScalesPass
 from .freeze import FreezePass
 from .fuse import FuseElementwisePass, FuseEpiloguesPass
 from .hoist import HoistPass
 from .inplace import CheckAmbiguityPass, FunctionalizePass, InplacePass
+from .micro_batches import OrderMicroBatchesPass, SerializeBatchPass, SerializeStepPass
 from .outline import OutlinePass
 from .pack_weights import PackWeightsPass
 from .recognize import RecognizePass
@@ -19,6 +21,11 @@ PASSES: tuple[type[Pass], ...] = (
     FreezePass,
     SimplifyPass,
     RecognizePass,
+    PlacePass,
+    SerializeBatchPass,
+    OrderMicroBatchesPass,
+    CopyBetweenDevicesPass,
+    SerializeStepPass,
     DecomposeConvPass,
     FoldScalesPass,
     PackWeightsPass,

@@ -17,6 +17,7 @@ from .attributes import (
     Source,
 )
 from .base import EpilogueOp, TensorOp
+from .dynamic import DynamicPartOp, DynamicSliceOp, DynamicUpdateOp, InitOp
 from .elementwise import (
     AbsOp,
     AddOp,
@@ -64,7 +65,7 @@ from .indexing import GatherOp, ScatterOp
 from .linear import ContractionOp, ConvOp, MatmulOp, PoolOp
 from .literal import MAX_LITERAL_BYTES, LiteralAttr
 from .overwriting import OverwritingOp
-from .placement import Placement, PlacementAttr, Slot, Tiles, place, placement_of
+from .placement import Placement, PlacementAttr, Slot, Tiles, micro_batch_of, place, placement_of
 from .reduction import ArgReduceOp, ArgSortOp, NormalizeOp, ReduceOp, RowOp, ScanOp, SoftmaxOp
 from .shape import BroadcastOp, ConcatOp, PackOp, ReshapeOp, SliceOp, TransposeOp, ViewOp
 from .state import AssignOp, ConstantOp, IotaOp, ReadOp, VariableAccessOp, VariableLike, VariableOp
@@ -77,6 +78,7 @@ Graph = Dialect(
     [
         ConstantOp,
         IotaOp,
+        InitOp,
         VariableOp,
         ReadOp,
         AssignOp,
@@ -124,6 +126,8 @@ Graph = Dialect(
         BroadcastOp,
         SliceOp,
         ConcatOp,
+        DynamicSliceOp,
+        DynamicUpdateOp,
         PackOp,
         GatherOp,
         ScatterOp,
@@ -185,6 +189,9 @@ __all__ = [
     "CosOp",
     "CrossEntropyOp",
     "DivOp",
+    "DynamicPartOp",
+    "DynamicSliceOp",
+    "DynamicUpdateOp",
     "ElementwiseOp",
     "Emitter",
     "EpilogueOp",
@@ -199,6 +206,7 @@ __all__ = [
     "GeluTanhOp",
     "GradientOp",
     "Graph",
+    "InitOp",
     "IotaOp",
     "LiteralAttr",
     "Log1pOp",
@@ -258,6 +266,7 @@ __all__ = [
     "WindowAttr",
     "XorOp",
     "YieldOp",
+    "micro_batch_of",
     "place",
     "placement_of",
 ]

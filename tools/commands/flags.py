@@ -17,8 +17,13 @@ from ..terminal import say
 def options_of(flags: Namespace) -> Options:
     options = read_options(flags.config) if flags.config else Options()
     threads, checks = flags.threads or options.threads, flags.check_writes or options.check_writes
-    spill_dir = flags.spill_dir or options.spill_dir
-    return replace(options, threads=threads, check_writes=checks, spill_dir=spill_dir)
+    return replace(
+        options,
+        threads=threads,
+        check_writes=checks,
+        spill_dir=flags.spill_dir or options.spill_dir,
+        micro_batches=flags.micro_batches or options.micro_batches,
+    )
 
 
 def recipe_of(flags: Namespace) -> Recipe:
