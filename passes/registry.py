@@ -5,12 +5,13 @@ from .decompose_conv import DecomposeConvPass
 from .devices import CopyBetweenDevicesPass, PlacePass
 from .fold_scales import FoldScalesPass
 from .freeze import FreezePass
-from .fuse import FuseElementwisePass, FuseEpiloguesPass
+from .fuse import FuseAttentionPass, FuseElementwisePass, FuseEpiloguesPass
 from .hoist import HoistPass
 from .inplace import CheckAmbiguityPass, FunctionalizePass, InplacePass
 from .micro_batches import OrderMicroBatchesPass, SerializeBatchPass, SerializeStepPass
 from .outline import OutlinePass
 from .pack_weights import PackWeightsPass
+from .phasing import PHASING_PASSES
 from .recognize import RecognizePass
 from .simplify import SimplifyPass
 from .training import TRAINING_PASSES
@@ -32,7 +33,9 @@ PASSES: tuple[type[Pass], ...] = (
     HoistPass,
     FuseElementwisePass,
     FuseEpiloguesPass,
+    FuseAttentionPass,
     *TRAINING_PASSES,
+    *PHASING_PASSES,
     OutlinePass,
     InplacePass,
 )
