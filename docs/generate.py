@@ -113,7 +113,8 @@ def conditions() -> list[str]:
 
 def passes_page() -> Iterator[str]:
     order = [IMPORT_ONNX, *(item.name for item in EVERY_PASS)]
-    others = sorted(set(UNIVERSE.all_passes) - set(order))
+    on_chip = [item.name for item in pipeline(Options(target="ipu-mk2"))]
+    others = sorted(set(UNIVERSE.all_passes) - {*order, *on_chip})
     yield "# Passes"
     yield (
         "Any of these runs alone, as in `abele-opt model.mlir -p 'NAME{OPTION=VALUE}'`. A session "
@@ -123,8 +124,12 @@ def passes_page() -> Iterator[str]:
         f"{number}. {link(name)}{note}"
         for number, (name, note) in enumerate(zip(order, ["", *conditions()], strict=True), 1)
     )
+    yield (
+        f"For an [IPU target](ipu.md), {link('tile-set-chip')} comes before lowering, and "
+        f"{link('tile-map')} and {link('tile-estimate')} come last."
+    )
     yield f"Outside that pipeline: {', '.join(map(link, others))}."
-    for name in dict.fromkeys([*order, *others]):
+    for name in dict.fromkeys([*order, *on_chip, *others]):
         yield from pass_section(UNIVERSE.all_passes[name]())
 
 

@@ -11,6 +11,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Literal, cast, get_args
 
+from ..support.chips import HOST, TARGETS
 from ..support.errors import OptionError
 from ..support.location import Location, Locations, PhaseSchedule, check_choice
 from .files.text import decode
@@ -30,6 +31,9 @@ class Options:
 
     threads: int | None = None
     """How many threads compute. None means one for each core that the process may use."""
+
+    target: Literal["host", "ipu-mk1", "ipu-mk2"] = HOST
+    """An IPU target maps the program onto that chip's tiles and memory. The host still runs it."""
 
     fuse: bool = True
     """Whether to merge ops into one kernel, and to recognise ops that a model spells out."""
@@ -105,6 +109,7 @@ class Options:
     """Whether neighbouring loads and stores become one op."""
 
     def __post_init__(self) -> None:
+        _check_word("target", self.target, *TARGETS)
         if self.micro_batches is not None:
             count = whole_number("micro_batches", self.micro_batches, MAX_MICRO_BATCHES)
             object.__setattr__(self, "micro_batches", count)

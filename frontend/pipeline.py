@@ -6,6 +6,7 @@ for `abele-opt`. `import-onnx` comes before it, with the input shapes as its opt
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from xdsl.passes import ModulePass
 
@@ -19,6 +20,7 @@ from ..passes.freeze import FreezePass
 from ..passes.fuse import FuseAttentionPass, FuseElementwisePass, FuseEpiloguesPass
 from ..passes.hoist import HoistPass
 from ..passes.inplace import CheckAmbiguityPass, FunctionalizePass, InplacePass
+from ..passes.ipu import EstimatePass, MapToTilesPass, SetChipPass
 from ..passes.micro_batches import OrderMicroBatchesPass, SerializeBatchPass, SerializeStepPass
 from ..passes.micro_batches.order import Schedule
 from ..passes.outline import OutlinePass
@@ -48,6 +50,7 @@ from ..passes.training import (
     SelectLossPass,
 )
 from ..passes.training.conventions import GRADIENT_SUFFIX, LOSS
+from ..support.chips import HOST
 from ..support.errors import ModelError, OptionError
 from ..support.location import Location
 from .options import Options, locations_of
@@ -214,8 +217,29 @@ def _slots(
     ]
 
 
-def _wanted(slots: Sequence[ModulePass | bool | None]) -> list[ModulePass]:
-    return [*(item for item in slots if isinstance(item, ModulePass)), *LOWERING]
+def _ending(options: Options, done: Sequence[str]) -> list[ModulePass]:
+    """The passes from graph IR on. IR that has been given a chip keeps it, and is checked anew."""
+    if options.target == HOST and SetChipPass.name not in done:
+        return [*LOWERING]
+    return [
+        # Before lowering, which keeps each step's device and tile set only for a chip.
+        *([] if options.target == HOST else [SetChipPass(options.target)]),
+        *LOWERING,
+        # After allocation, whose order of buffers each tile follows.
+        MapToTilesPass(),
+        EstimatePass(),
+    ]
+
+
+def graph_passes(passes: Sequence[ModulePass]) -> list[ModulePass]:
+    """The start of a pipeline, after which the IR is still graph IR."""
+    return [*takewhile(lambda item: not isinstance(item, LowerToTilePass), passes)]
+
+
+def _wanted(
+    slots: Sequence[ModulePass | bool | None], ending: Sequence[ModulePass] = LOWERING
+) -> list[ModulePass]:
+    return [*(item for item in slots if isinstance(item, ModulePass)), *ending]
 
 
 EVERY_PASS = _wanted(
@@ -253,7 +277,7 @@ def pipeline(
             )
     if training and not training.optimizer and DifferentiatePass.name in done:
         raise ModelError(f"the IR is a training step; to evaluate, print it after {IMPORT_ONNX}")
-    return _wanted(slots[reached + 1 :])
+    return _wanted(slots[reached + 1 :], _ending(options, done))
 
 
 def pipeline_text(passes: Sequence[ModulePass]) -> str:

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from ..support.chips import Estimate
 from ..support.dtypes import DTYPE_NAMES, DTYPES, DType, Shape
 from ..support.file_range import FileRange
 
@@ -129,6 +130,9 @@ class Executable:
     pause_slot: int | None = None
     """If writes are checked, the table stops before each step and leaves its position here."""
 
+    estimate: Estimate | None = None
+    """What it would take on the IPU that it was mapped onto."""
+
     @property
     def run_steps(self) -> list[StepInfo]:
         """The steps of a run, without those that only prepare weights."""
@@ -163,6 +167,7 @@ _RECORDS = (
     Driver,
     Executable,
     FileRange,
+    Estimate,
 )
 _RECORD_TYPES: dict[str, type] = {record.__name__: record for record in _RECORDS}
 

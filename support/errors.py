@@ -6,6 +6,14 @@ class Error(Exception):
 
     exit_code = 1
 
+    def __reduce__(self) -> tuple[object, ...]:
+        # Errors cross between processes, whatever their constructors take.
+        return _restored, (type(self), self.args), vars(self)
+
+
+def _restored(kind: type[Error], args: tuple[object, ...]) -> Error:
+    return kind.__new__(kind, *args)
+
 
 class ModelError(Error):
     """A model, its weights or an IR file cannot be read, or breaks its format's rules."""
@@ -35,3 +43,17 @@ class OptionError(Error):
 
 class AmbiguityError(Error):
     """A program's results depend on an order of in-place ops that it does not state."""
+
+
+class BudgetError(Error):
+    """The work does not fit in the memory that it may use."""
+
+    exit_code = 77
+
+
+class DoesNotFit(BudgetError):
+    """A program's tensors need `least` bytes, which `tensor` has the largest part in."""
+
+    def __init__(self, least: int, tensor: str):
+        super().__init__(f"the tensors need at least {least:,} bytes, because of {tensor!r}")
+        self.least, self.tensor = least, tensor

@@ -14,7 +14,7 @@ from .terminal import exit_code_of
 _ARRAYS = "an .npz, a folder of .npy files or a .safetensors file"
 
 
-class _Parser(argparse.ArgumentParser):
+class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise OptionError(f"{message}; see '{self.prog} --help'")
 
@@ -133,9 +133,7 @@ def _add_shared_flags(parser: argparse.ArgumentParser) -> None:
 
 def build_parser() -> argparse.ArgumentParser:
     # An abbreviated flag would break when a later flag starts the same way.
-    parser = _Parser(
-        "abele", description="Runs and trains ONNX models on CPUs.", allow_abbrev=False
-    )
+    parser = Parser("abele", description="Runs and trains ONNX models on CPUs.", allow_abbrev=False)
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
 

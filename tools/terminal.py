@@ -61,13 +61,20 @@ def show(text: str = "") -> None:
     print(printable(text).encode(encoding, "backslashreplace").decode(encoding))
 
 
-def show_table(alignments: str, rows: Sequence[Sequence[str]], indent: str = "  ") -> None:
-    """Prints columns, each aligned by `<` or `>`. Nothing wraps, so that grep finds any name."""
+def table_lines(alignments: str, rows: Sequence[Sequence[str]], indent: str = "  ") -> list[str]:
+    """Columns, each aligned by `<` or `>`. Nothing wraps, so that grep finds any name."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        columns = zip(row, alignments, widths, strict=True)
-        show(indent + "  ".join(f"{cell:{side}{width}}" for cell, side, width in columns).rstrip())
+    columns = (zip(row, alignments, widths, strict=True) for row in cells)
+    return [
+        indent + "  ".join(f"{cell:{side}{width}}" for cell, side, width in row).rstrip()
+        for row in columns
+    ]
+
+
+def show_table(alignments: str, rows: Sequence[Sequence[str]], indent: str = "  ") -> None:
+    for line in table_lines(alignments, rows, indent):
+        show(line)
 
 
 def byte_size(count: int) -> str:

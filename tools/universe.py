@@ -15,6 +15,8 @@ from ..frontend.compiler.fetch import FetchPass
 from ..frontend.pipeline import IMPORT_ONNX
 from ..lowering import registry as lowering
 from ..passes import registry as passes
+from ..passes.ipu import ChipProfile
+from .chip_report import storage_lines, summary_lines
 
 T = TypeVar("T")
 
@@ -30,6 +32,21 @@ class NumbaTarget(Target):
         from ..lowering.numba import emit
 
         print(str(emit(lowered(module))).rstrip("\n"), file=output)
+
+
+@dataclass(frozen=True)
+class ChipProfileTarget(Target):
+    """Prints the profile summary of a program that has been mapped onto an IPU."""
+
+    name = "ipu-profile"
+
+    storage: bool = False
+    """Whether to list where each piece of storage lies."""
+
+    def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
+        profile = ChipProfile(module)
+        lines = [*summary_lines(profile), *(storage_lines(profile) if self.storage else ())]
+        print("\n".join(lines), file=output)
 
 
 def _import_onnx() -> type[ModulePass]:
@@ -48,5 +65,5 @@ _PASSES: tuple[type[ModulePass], ...] = (FetchPass, *passes.PASSES, *lowering.PA
 UNIVERSE = Universe(
     all_dialects={dialect.name: _factory(dialect) for dialect in OWN_DIALECTS},
     all_passes={IMPORT_ONNX: _import_onnx, **{kind.name: _factory(kind) for kind in _PASSES}},
-    all_targets={NumbaTarget.name: lambda: NumbaTarget},
+    all_targets={kind.name: _factory(kind) for kind in (NumbaTarget, ChipProfileTarget)},
 )

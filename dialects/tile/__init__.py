@@ -6,6 +6,16 @@ from .attention import AttentionOp
 from .compute import CodeletOp, ComputeSetOp, CopyOp
 from .control import CallOp, IfOp, RepeatOp
 from .linear import ConvOp, DepthwiseOp, GemmOp, MatmulOp, PoolOp, ProductOp, SlidingOp
+from .mapping import (
+    ChipAttr,
+    EstimateAttr,
+    Mapping,
+    MappingAttr,
+    Share,
+    ShareAttr,
+    Split,
+    SplitAttr,
+)
 from .nests import (
     ArgReduceOp,
     ArgSortOp,
@@ -74,6 +84,7 @@ Tile = Dialect(
         IfOp,
         CallOp,
     ],
+    [ChipAttr, MappingAttr, ShareAttr, SplitAttr, EstimateAttr],
 )
 
 __all__ = [
@@ -83,18 +94,22 @@ __all__ = [
     "ArgSortOp",
     "AttentionOp",
     "CallOp",
+    "ChipAttr",
     "CodeletOp",
     "ComputeSetOp",
     "ConvOp",
     "CopyOp",
     "CrossEntropyOp",
     "DepthwiseOp",
+    "EstimateAttr",
     "GatherOp",
     "GemmOp",
     "IfOp",
     "InputOp",
     "IotaOp",
     "MapOp",
+    "Mapping",
+    "MappingAttr",
     "MatmulOp",
     "NormalizeOp",
     "OutputOp",
@@ -107,8 +122,12 @@ __all__ = [
     "RowsOp",
     "ScanOp",
     "ScatterOp",
+    "Share",
+    "ShareAttr",
     "SlidingOp",
     "SoftmaxOp",
+    "Split",
+    "SplitAttr",
     "StartLoadOp",
     "StartOp",
     "StartStoreOp",

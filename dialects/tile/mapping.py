@@ -2,7 +2,7 @@
 
 from abc import ABC
 from dataclasses import MISSING, dataclass, fields
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from xdsl.ir import Data, Operation
 from xdsl.irdl import irdl_attr_definition
@@ -50,7 +50,7 @@ class Split:
     first: int = 0
 
 
-class RecordAttr(Data[T], Generic[T], ABC):
+class RecordAttr(Data[T], ABC):
     """A dataclass of numbers, lists and words, as `<name = value, ...>` less its defaults."""
 
     RECORD: ClassVar[Any]

@@ -1,10 +1,12 @@
 """Takes a source through the pipeline."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects.registry import new_context
+from ...dialects.tile import EstimateAttr
 from ...lowering.numba import emit
 from ...passes.analysis import check_module
 from ...runtime.cache import Cache
@@ -12,7 +14,7 @@ from ...runtime.executable import Executable
 from ...support.errors import OptionError
 from ..feeds import Shapes
 from ..options import Options
-from ..pipeline import LOWERING, Training
+from ..pipeline import LOWERING, Training, graph_passes
 from .ir_text import print_module
 from .schedule import ScheduledOp, schedule_of
 from .sources import Source
@@ -30,7 +32,8 @@ def build(
     with source.explaining():
         # Kernels check no bounds, so nothing runs that the verifier has not proved safe.
         check_module(module)
-        return emit(module, check_writes=options.check_writes).compile(cache)
+        executable = emit(module, check_writes=options.check_writes).compile(cache)
+        return replace(executable, estimate=EstimateAttr.on(module))
 
 
 def ir_after(
@@ -51,7 +54,7 @@ def ir_after(
 def schedule(
     source: Source, shapes: Shapes, options: Options, training: Training | None = None
 ) -> list[ScheduledOp]:
-    passes = [item for item in source.passes(shapes, (), options, training) if item not in LOWERING]
+    passes = graph_passes(source.passes(shapes, (), options, training))
     return schedule_of(source.transformed(passes))
 
 

@@ -21,7 +21,7 @@ from ...support.errors import Error
 from ...support.training import LABELS, LOSS
 from ..feeds import Shapes, feedable, guessed_shapes
 from ..options import Options
-from ..pipeline import LOWERING, Training
+from ..pipeline import Training, graph_passes
 from ..training.recipe import Classes, Survey
 from .sources import Source
 
@@ -84,7 +84,7 @@ def _imported(
     """The shapes, the module just before its loss is chosen, and the graph passes to come."""
 
     def attempt(shapes: Shapes) -> tuple[Shapes, ModuleOp, list[ModulePass]]:
-        passes = source.passes(shapes, (), options, training)[: -len(LOWERING)]
+        passes = graph_passes(source.passes(shapes, (), options, training))
         first = max(0, _position(passes, SelectLossPass))
         return shapes, source.transformed(passes[:first]), passes[first:]
 

@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from ...dialects import graph, tile
+from ...dialects.graph.placement import place
 from ...dialects.strided import Layout, merge_axes
 from ...dialects.syntax import integers
 from ...dialects.types import dtype_of
@@ -76,6 +77,7 @@ class Variables:
 
     def __init__(self, module: ModuleOp):
         self._block = module.body.block
+        self.is_for_chip = tile.ChipAttr.on(module) is not None
         self.by_symbol = {
             op.sym_name.data: op for op in module.ops if isinstance(op, tile.VariableOp)
         }
@@ -104,10 +106,15 @@ class StepBuilder:
         self.label = ""
         """What the next steps are called in profiles and errors."""
 
+        self.placement = graph.Placement()
+        """The device and the tile set of the next steps, if the module is for a chip."""
+
     def inside(self, region: Region) -> "StepBuilder":
         return StepBuilder(region.block, self._variables, self)
 
     def add(self, op: Operation) -> None:
+        if self._variables.is_for_chip and not isinstance(op, tile.StorageOp | tile.ViewOp):
+            place(op, device=self.placement.device, tiles=self.placement.tiles)
         self.block.add_op(op)
 
     def alloc(self, shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Buffer:

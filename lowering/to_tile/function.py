@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from ...dialects import exchange, graph, tile
+from ...dialects.graph.placement import placement_of
 from ...dialects.graph.storage import IN_SEQUENCE
 from ...dialects.interfaces import StreamResource, overwritten_by
 from ...dialects.names import label_of
@@ -104,7 +105,7 @@ class FunctionLowering:
         for op in ops:
             if type(op) not in LOWERINGS:
                 raise UnsupportedError(f"{label_of(op)}: {op.name} cannot be lowered to tile")
-            self.steps.label = label_of(op)
+            self.steps.label, self.steps.placement = label_of(op), placement_of(op)
             LOWERINGS[type(op)](self, op)
         return [self[operand] for operand in terminator.operands]
 

@@ -17,7 +17,7 @@ _LEAST_GRAIN = 32
 """Elements. Fewer are not worth a vertex."""
 
 _GRAIN_STEP = 4
-"""Grains count elements and not bytes, so that tensors of one size lie alike whatever their type."""
+"""Grains count elements, so that tensors of one size lie alike whatever their type."""
 
 _FRUGAL_SHARE = 64
 """A pool that saves memory keeps its temporaries within this part of a tile."""

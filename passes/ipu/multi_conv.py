@@ -27,9 +27,7 @@ Paths = Mapping[str, Sequence[tile.ComputeSetOp]]
 """The steps of each path that multiply, in order. A path has several if it was cut into phases."""
 
 
-def divide_tiles(
-    cycles: Sequence[Array], reserved: int, back_off: float
-) -> list[range] | None:
+def divide_tiles(cycles: Sequence[Array], reserved: int, back_off: float) -> list[range] | None:
     """Disjoint tiles for each path, or None if one of them fits on none of those left to it.
 
     The paths come in order of their FLOPs, the least first, each with its least cycles on at most
@@ -123,10 +121,10 @@ def _warn(message: str) -> None:
 
 def _paths(ops: Sequence[Operation], group: str) -> Paths:
     paths: dict[str, list[tile.ComputeSetOp]] = defaultdict(list)
-    for op in ops:
-        if isinstance(op, tile.ComputeSetOp) and from_ir(op.label).startswith(f"{group}/"):
-            if len(op.codelets) == 1 and op.codelets[0].flops:
-                paths[from_ir(op.label)].append(op)
+    for op in (op for op in ops if isinstance(op, tile.ComputeSetOp)):
+        label, codelets = from_ir(op.label), op.codelets
+        if label.startswith(f"{group}/") and len(codelets) == 1 and codelets[0].flops:
+            paths[label].append(op)
     return paths
 
 

@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from ...dialects.tile.mapping import Split
+from ...dialects.tile import Split
 from ...support.chips import Chip
 from ...support.dtypes import Array
 from .rates import PARTIAL_BYTES, SYNC_CYCLES, ceil_div, compute_cycles, vector_cycles

@@ -23,7 +23,7 @@ class StepProfile:
     exchange: int
     sync: int
     tiles: int
-    exchanged_bytes: int
+    moved_bytes: int
 
 
 class ChipProfile:
@@ -68,19 +68,26 @@ class ChipProfile:
         devices = self.memory.devices
         return name if devices == [0] else f"{name} of device {devices[device]}"
 
+    @property
+    def fits(self) -> bool:
+        return int(self.bytes[self.fullest]) <= self.chip.model.tile_bytes
+
     def check_memory(self) -> None:
+        if not self.fits:
+            raise BudgetError(self.overflow())
+
+    def overflow(self) -> str:
+        """What is wrong with the fullest tile."""
         available, number = self.chip.model.tile_bytes, self.fullest
-        if self.bytes[number] <= available:
-            return
         step = self.timeline.steps[self.peak_steps[number]]
         live = (storage for storage in self.timeline.storages if step.number in storage.life)
         shares = [(int(self.memory.bytes_of(s)[number]), s.name) for s in live]
         shares.append((int(self.categories["exchange buffers"][number]), "exchange buffers"))
-        most, name = max(shares)
-        raise BudgetError(
+        (most, name), overfull = max(shares), np.count_nonzero(self.bytes > available)
+        return (
             f"out of tile memory on {self.chip.target}: {self.tile_name(number)} needs "
             f"{self.bytes[number]} bytes, and {available} are available "
-            f"({np.count_nonzero(self.bytes > available)} of {len(self.bytes)} tiles are overfull). "
+            f"({overfull} of {len(self.bytes)} tiles are overfull). "
             f"It is fullest at {step.label!r}, and most goes to {name} ({most} bytes); "
             "use smaller tensors or more tiles, or keep some tensors off the chip"
         )

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from xdsl.dialects import func
 from xdsl.dialects.builtin import MemRefType, ModuleOp, StringAttr
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -70,6 +71,10 @@ class Step:
         codelets = self.op.codelets if isinstance(self.op, tile.ComputeSetOp) else []
         return [op for op in codelets if 0 not in op.space and all(map(size_of, op.outputs))]
 
+    @property
+    def kinds(self) -> str:
+        return ", ".join(op.name.removeprefix("tile.") for op in self.codelets or [self.op])
+
 
 @dataclass
 class _Frame:
@@ -84,6 +89,12 @@ def chip_of(module: ModuleOp) -> Chip:
     if (chip := tile.ChipAttr.on(module)) is None:
         raise ModelError("the module names no chip; run tile-set-chip first")
     return chip
+
+
+def _offset(op: tile.AllocOp | tile.CallOp) -> int:
+    if op.at is None:
+        raise ModelError(f"{op.name} cannot be mapped; run tile-allocate first")
+    return op.at.value.data
 
 
 class Timeline:
@@ -109,11 +120,8 @@ class Timeline:
 
     def _walk(self, block: Block, frame: _Frame, times: int) -> None:
         for op in block.ops:
-            is_placed = not isinstance(op, tile.AllocOp | tile.CallOp) or op.at is not None
-            if op.dialect_name() not in ("tile", "func") or not is_placed:
-                raise ModelError(
-                    f"{op.name} cannot be mapped: run lower-to-tile and tile-allocate first"
-                )
+            if op.dialect_name() != "tile" and not isinstance(op, func.ReturnOp):
+                raise ModelError(f"{op.name} cannot be mapped; run lower-to-tile first")
             if isinstance(op, tile.StorageOp):
                 frame.addresses[op.result] = Address(self._storage(op, frame))
             elif isinstance(op, tile.ViewOp):
@@ -142,19 +150,19 @@ class Timeline:
         elif isinstance(op, tile.StreamOp):
             key, new = op.resource, Storage(op, op.resource.name(), size, itemsize)
         else:
-            assert isinstance(op, tile.AllocOp) and op.at is not None
-            key = new = Storage(op, "", size, itemsize, frame.start + op.at.value.data)
+            assert isinstance(op, tile.AllocOp)
+            key = new = Storage(op, "", size, itemsize, frame.start + _offset(op))
         if self._named.setdefault(key, new) is new:
             self._storages.append(new)
         return self._named[key]
 
     def _call(self, op: tile.CallOp, frame: _Frame, times: int) -> None:
         callee = self._expansion.callee(op)
-        assert callee is not None and op.at is not None
+        assert callee is not None
         arguments = (frame.addresses[argument] for argument in op.arguments)
         labels = frame.labels or iter(self._expansion.labels(op))
         addresses = dict(zip(callee.args, arguments, strict=True))
-        inner = _Frame(frame.start + op.at.value.data, labels, addresses)
+        inner = _Frame(frame.start + _offset(op), labels, addresses)
         self._walk(callee.body.block, inner, times)
 
     def _repeat(self, op: tile.RepeatOp, frame: _Frame, times: int) -> None:
@@ -176,6 +184,10 @@ class Timeline:
         addresses = {x: frame.addresses[x] for x in operands if isinstance(x.type, MemRefType)}
         device, is_io = placement.device or 0, placement.tiles == Tiles.IO
         self.steps.append(step := Step(number, op, label, times, device, is_io, addresses))
+        for codelet in step.codelets:
+            if share := tile.ShareAttr.on(codelet):
+                result = addresses[codelet.output].storage
+                result.name = result.name or f"scratch of {share.path!r}"
         for storage in dict.fromkeys(address.storage for address in addresses.values()):
             storage.name = storage.name or f"scratch of {label!r}"
             storage.life = range(storage.life.start if storage.users else number, number + 1)

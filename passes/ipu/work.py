@@ -213,7 +213,9 @@ def _product(
 ) -> Work:
     """The loop over a sum's terms follows the one over `columns`."""
     matrix = None if columns is None else (columns + 1, columns)
-    return Work(tuple(loops), tuple(operands), dtype_of(op.inputs[1]), 1, 0, body_length(op), matrix)
+    return Work(
+        tuple(loops), tuple(operands), dtype_of(op.inputs[1]), 1, 0, body_length(op), matrix
+    )
 
 
 def _matmul(op: tile.MatmulOp) -> Work:

@@ -1,0 +1,122 @@
+"""The reports on a program that has been mapped onto an IPU."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..support.chips import Chip, Estimate
+from .terminal import table_lines
+
+if TYPE_CHECKING:
+    from ..passes.ipu import ChipProfile
+
+ESTIMATES = "estimates from published rates, not measurements"
+
+_BINS = 8
+_BAR = 40
+
+
+def chip_text(chip: Chip) -> str:
+    model, io = chip.model, f" ({chip.io_tiles} for IO)" if chip.io_tiles else ""
+    return (
+        f"{chip.target}, {chip.ipus} x {chip.tiles_per_ipu} tiles{io} of "
+        f"{model.tile_bytes >> 10} KiB, {chip.workers} workers each, at {model.hertz / 1e9:g} GHz"
+    )
+
+
+def estimate_lines(estimate: Estimate) -> Iterator[str]:
+    """What an executable remembers of its profile."""
+    yield f"On the IPU ({ESTIMATES}):"
+    yield from table_lines("<><", [*_cycle_rows(estimate), _fullest_row(estimate)])
+
+
+def _fullest_row(estimate: Estimate) -> list[str]:
+    return ["fullest tile", f"{estimate.fullest_tile:,}", "bytes"]
+
+
+def _cycle_rows(estimate: Estimate) -> list[list[str]]:
+    parts = {"compute": estimate.compute, "exchange": estimate.exchange, "sync": estimate.sync}
+    rows = {**parts, "total": estimate.cycles}
+    return [[name, f"{cycles:,}", "cycles"] for name, cycles in rows.items()]
+
+
+def graph_counts(profile: "ChipProfile") -> dict[str, int]:
+    return {
+        "vertices": profile.vertices,
+        "edges": profile.edges,
+        "variables": len(profile.timeline.storages),
+        "compute sets": sum(bool(item.step.codelets) for item in profile.steps),
+    }
+
+
+def summary_lines(profile: "ChipProfile") -> Iterator[str]:
+    chip, estimate = profile.chip, profile.estimate
+    yield f"Target: {chip_text(chip)}"
+    yield from ("", "Graph:")
+    yield from table_lines("<>", [[name, f"{n:,}"] for name, n in graph_counts(profile).items()])
+    yield from ("", "Memory, in bytes, with each tile at its fullest:")
+    categories = {**profile.categories, "total": profile.bytes}
+    rows = [[name, f"{b.sum():,}", f"{b[profile.fullest]:,}"] for name, b in categories.items()]
+    yield from table_lines("<>>", [["", "all tiles", "fullest tile"], *rows])
+    yield (
+        f"  The fullest is {profile.tile_name(profile.fullest)}, with {estimate.fullest_tile:,} "
+        f"of {chip.model.tile_bytes:,} bytes."
+    )
+    yield from ("", "Tiles by the bytes that they need:")
+    yield from _histogram(profile)
+    yield from ("", f"Cycles ({ESTIMATES}):")
+    time = ["time", f"{estimate.cycles / chip.model.hertz * 1e6:,.1f}", "microseconds"]
+    yield from table_lines("<><", [*_cycle_rows(estimate), time])
+    yield from ("", "Steps, with the estimated cycles of one execution:")
+    heading = ["", "times", "sync", "exchange", "compute", "tiles", "bytes moved", "step"]
+    steps = [
+        [
+            f"{number}.",
+            *(f"{n:,}" for n in (s.step.times, s.sync, s.exchange, s.compute)),
+            *(f"{s.tiles:,}", f"{s.moved_bytes:,}", f"{s.step.label} ({s.step.kinds})"),
+        ]
+        for number, s in enumerate(profile.steps, 1)
+    ]
+    yield from table_lines(">>>>>>><", [heading, *steps])
+
+
+def _histogram(profile: "ChipProfile") -> list[str]:
+    least = int(profile.bytes.min())
+    width = (int(profile.bytes.max()) - least) // _BINS + 1
+    counts: list[int] = np.bincount((profile.bytes - least) // width).tolist()
+    rows = [
+        [
+            f"{least + n * width:,} to",
+            f"{least + (n + 1) * width - 1:,}",
+            str(count),
+            "#" * -(-_BAR * count // max(counts)),
+        ]
+        for n, count in enumerate(counts)
+    ]
+    return table_lines(">>><", rows)
+
+
+def range_text(numbers: range) -> str:
+    return f"{numbers.start} to {numbers.stop - 1}" if len(numbers) > 1 else str(numbers.start)
+
+
+def storage_lines(profile: "ChipProfile") -> Iterator[str]:
+    """Each piece of storage, the largest first, with its tiles and the steps that it lives for."""
+    yield from ("", "Variable storage:")
+    numbers = np.array([item.step.number for item in profile.steps], np.int64)
+    rows = [["bytes", "most on a tile", "device", "tiles", "live at steps", "name"]]
+    for storage in sorted(profile.timeline.storages, key=lambda s: -s.size * s.itemsize):
+        mapping = storage.mapping
+        first, stop = np.searchsorted(numbers, [storage.life.start, storage.life.stop]).tolist()
+        rows.append(
+            [
+                f"{storage.size * storage.itemsize:,}",
+                f"{profile.memory.bytes_of(storage).max():,}",
+                str(mapping.device),
+                range_text(mapping.tiles(storage.size)),
+                "always" if storage.is_variable else range_text(range(first + 1, stop + 1)),
+                storage.name,
+            ]
+        )
+    yield from table_lines(">>><<<", rows)

@@ -1,0 +1,1 @@
+"""`abele-octconv`: its flags, its course and its reports."""
