@@ -11,7 +11,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Literal, cast, get_args
 
-from ..support.chips import HOST, TARGETS
+from ..support.chips import HOST, TARGETS, Chip
 from ..support.errors import OptionError
 from ..support.location import Location, Locations, PhaseSchedule, check_choice
 from .files.text import decode
@@ -144,6 +144,8 @@ class Options:
         for name, least in (("phases", 0), ("stages", 1), ("io_tiles", 0)):
             count = whole_number(name, getattr(self, name), _MAX_PHASES, least)
             object.__setattr__(self, name, count)
+        if self.target != HOST:
+            Chip.of(self.target, io_tiles=self.io_tiles)
         check_choice("phase_schedule", self.phase_schedule, PhaseSchedule)
         for name in ("weights", "activations", "optimizer_state", "accumulators"):
             object.__setattr__(self, name, _location(name, getattr(self, name)))

@@ -221,9 +221,10 @@ def _ending(options: Options, done: Sequence[str]) -> list[ModulePass]:
     """The passes from graph IR on. IR that has been given a chip keeps it, and is checked anew."""
     if options.target == HOST and SetChipPass.name not in done:
         return [*LOWERING]
+    chip = SetChipPass(options.target, io_tiles=options.io_tiles)
     return [
         # Before lowering, which keeps each step's device and tile set only for a chip.
-        *([] if options.target == HOST else [SetChipPass(options.target)]),
+        *([] if options.target == HOST else [chip]),
         *LOWERING,
         # After allocation, whose order of buffers each tile follows.
         MapToTilesPass(),
