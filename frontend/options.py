@@ -91,7 +91,10 @@ class Options:
     """How many groups of devices take turns, phase by phase."""
 
     io_tiles: int = 0
-    """If positive, transfers can be staged on IO tiles, as each `Location` says."""
+    """If positive, transfers can be staged on IO tiles, as each `Location` says.
+
+    On an IPU they are set aside, and their number must be even, from 32 on, and not all tiles.
+    """
 
     phase_schedule: PhaseSchedule = "interleaving"
     """The order of the work, the loads and the stores inside a phase."""

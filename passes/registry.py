@@ -1,4 +1,4 @@
-"""Every pass of this folder."""
+"""Every pass of this folder but the allocator, which goes with lowering."""
 
 from .base import Pass
 from .decompose_conv import DecomposeConvPass
@@ -8,11 +8,13 @@ from .freeze import FreezePass
 from .fuse import FuseAttentionPass, FuseElementwisePass, FuseEpiloguesPass
 from .hoist import HoistPass
 from .inplace import CheckAmbiguityPass, FunctionalizePass, InplacePass
+from .ipu import EstimatePass, MapToTilesPass, PlanMultiConvPass, SetChipPass
 from .micro_batches import OrderMicroBatchesPass, SerializeBatchPass, SerializeStepPass
 from .outline import OutlinePass
 from .pack_weights import PackWeightsPass
 from .phasing import PHASING_PASSES
 from .recognize import RecognizePass
+from .replicas import REPLICA_PASSES
 from .simplify import SimplifyPass
 from .training import TRAINING_PASSES
 
@@ -35,7 +37,12 @@ PASSES: tuple[type[Pass], ...] = (
     FuseEpiloguesPass,
     FuseAttentionPass,
     *TRAINING_PASSES,
+    *REPLICA_PASSES,
     *PHASING_PASSES,
     OutlinePass,
     InplacePass,
+    SetChipPass,
+    PlanMultiConvPass,
+    MapToTilesPass,
+    EstimatePass,
 )

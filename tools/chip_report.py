@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..support.chips import Chip, Estimate
-from .terminal import table_lines
+from .terminal import show, show_table, table_lines
 
 if TYPE_CHECKING:
     from ..passes.ipu import ChipProfile
@@ -25,14 +25,12 @@ def chip_text(chip: Chip) -> str:
     )
 
 
-def estimate_lines(estimate: Estimate) -> Iterator[str]:
-    """What an executable remembers of its profile."""
-    yield f"On the IPU ({ESTIMATES}):"
-    yield from table_lines("<><", [*_cycle_rows(estimate), _fullest_row(estimate)])
-
-
-def _fullest_row(estimate: Estimate) -> list[str]:
-    return ["fullest tile", f"{estimate.fullest_tile:,}", "bytes"]
+def show_estimate(estimate: Estimate | None) -> None:
+    """What an executable remembers of its profile, if it has one."""
+    if estimate is not None:
+        show(f"One run on the IPU ({ESTIMATES}):")
+        fullest = ["fullest tile", f"{estimate.fullest_tile:,}", "bytes"]
+        show_table("<><", [*_cycle_rows(estimate), fullest])
 
 
 def _cycle_rows(estimate: Estimate) -> list[list[str]]:

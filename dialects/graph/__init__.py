@@ -15,6 +15,7 @@ from .attributes import (
     PanelsAttr,
     Predicate,
     PredicateAttr,
+    ShardAttr,
     Source,
 )
 from .base import EpilogueOp, TensorOp
@@ -168,6 +169,7 @@ Graph = Dialect(
         PanelsAttr,
         LiteralAttr,
         WindowAttr,
+        ShardAttr,
         PlacementAttr,
         LocationAttr,
         OrderAttr,
@@ -259,6 +261,7 @@ __all__ = [
     "ScanOp",
     "ScatterOp",
     "SelectOp",
+    "ShardAttr",
     "ShiftLeftOp",
     "ShiftRightOp",
     "SigmoidOp",

@@ -3,6 +3,7 @@
 from xdsl.ir import Dialect
 
 from .attention import AttentionOp
+from .collectives import COLLECTIVE_STARTS, JoinOp, StartCollectiveOp
 from .compute import CodeletOp, ComputeSetOp, CopyOp
 from .control import CallOp, IfOp, RepeatOp
 from .linear import ConvOp, DepthwiseOp, GemmOp, MatmulOp, PoolOp, ProductOp, SlidingOp
@@ -80,6 +81,8 @@ Tile = Dialect(
         StartLoadOp,
         StartStoreOp,
         WaitOp,
+        *COLLECTIVE_STARTS.values(),
+        JoinOp,
         RepeatOp,
         IfOp,
         CallOp,
@@ -89,6 +92,7 @@ Tile = Dialect(
 
 __all__ = [
     "ALIGNMENT",
+    "COLLECTIVE_STARTS",
     "AllocOp",
     "ArgReduceOp",
     "ArgSortOp",
@@ -107,6 +111,7 @@ __all__ = [
     "IfOp",
     "InputOp",
     "IotaOp",
+    "JoinOp",
     "MapOp",
     "Mapping",
     "MappingAttr",
@@ -128,6 +133,7 @@ __all__ = [
     "SoftmaxOp",
     "Split",
     "SplitAttr",
+    "StartCollectiveOp",
     "StartLoadOp",
     "StartOp",
     "StartStoreOp",

@@ -10,6 +10,7 @@ from ...frontend.model import Model
 from ...runtime.executable import Executable
 from ...runtime.machine import usable_cores
 from ...support.errors import InputError, OptionError
+from ..chip_report import show_estimate
 from ..terminal import byte_size, show_table
 from .flags import batches_of, options_of, recipe_of
 
@@ -61,3 +62,4 @@ def _show_summary(executable: Executable, threads: int) -> None:
         ["threads", str(threads)],
     ]
     show_table("<<", [*streams, *costs], indent="")
+    show_estimate(executable.estimate)
