@@ -55,6 +55,14 @@ def abele_opt(capsys):
 
 
 @pytest.fixture
+def octconv(capsys):
+    """Takes its flags as one string, which is split on spaces alone."""
+    from abele.tools.octconv.main import main
+
+    return lambda flags: _command(main, capsys)(*flags.split())
+
+
+@pytest.fixture
 def root():
     return ROOT
 

@@ -11,7 +11,7 @@ from ...dialects.strided import Layout
 from ...dialects.types import dtype_of, size_of
 from ...support.dtypes import Array
 from ...support.errors import ModelError
-from .memory import TileMemory
+from .memory import Span, TileMemory
 from .planning import Splits
 from .rates import SYNC_CYCLES, compute_cycles, vector_cycles
 from .timeline import Step
@@ -73,7 +73,7 @@ class StepLoad:
                 self._planned(codelet)
         if isinstance(op, tile.CopyOp):
             self._copy(op)
-        elif not isinstance(op, tile.ComputeSetOp | tile.WaitOp):
+        elif not (step.only_waits or isinstance(op, tile.ComputeSetOp)):
             # Only the chip's end of a transfer is counted.
             for value in step.addresses:
                 held = self._held(value) * dtype_of(value).itemsize
@@ -141,12 +141,13 @@ class StepLoad:
                 self.temporary += self._beside(value, op.output, owned)
         itemsize = max(dtype_of(value).itemsize for value in op.operands)
         self.compute += vector_cycles(owned * max(body_length(op), 1), itemsize, self._chip)
-        self._count(np.count_nonzero(owned), op.operands, syncs=1)
+        self._count(int(np.count_nonzero(owned)), op.operands, syncs=1)
 
     def _planned(self, op: tile.CodeletOp) -> None:
         splits, tiles = splits_of(op, self.step.label)
         span = self._memory.span(self.step.device, tiles, self.step.label)
-        starts = np.indices(splits.parts[:, 0].tolist()).reshape(-1, len(tiles)) * splits.box
+        parts: list[int] = splits.parts[:, 0].tolist()
+        starts = np.indices(parts).reshape(-1, len(tiles)) * splits.box
         sizes = np.array(splits.work.sizes, np.int64).reshape(-1, 1)
         extents = np.minimum(splits.box, sizes - starts)
         for value, operand in zip(op.operands, splits.work.operands, strict=True):
@@ -164,7 +165,7 @@ class StepLoad:
         value: SSAValue,
         operand: Operand,
         splits: Splits,
-        span: slice,
+        span: Span,
         starts: Array,
         extents: Array,
     ) -> None:
@@ -193,17 +194,17 @@ class StepLoad:
         self._move(lacking * width, np.maximum(held - local, 0) * width, operand.is_written)
 
     def _local(
-        self, value: SSAValue, layout: Layout, span: slice, starts: Array, extents: Array
+        self, value: SSAValue, layout: Layout, span: Span, starts: Array, extents: Array
     ) -> Array:
         """How many elements of its box of a view each tile of the span is home to."""
         address = self.step.addresses[value]
         home, borders = self._memory.home(address.storage)
-        numbers = np.arange(span.start, span.stop) - home.start
+        numbers = np.arange(span.start - home.start, span.stop - home.start)
         limits = borders[np.clip([numbers, numbers + 1], 0, len(borders) - 1)]
         first, last = count_below(limits, layout.shifted(address.offset), starts, extents)
         return last - first
 
     def _count(self, vertices: int, operands: Sequence[SSAValue], syncs: int) -> None:
-        self.vertices += int(vertices)
-        self.edges += int(vertices) * len(operands)
+        self.vertices += vertices
+        self.edges += vertices * len(operands)
         self.syncs = max(self.syncs, syncs)

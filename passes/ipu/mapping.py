@@ -77,7 +77,9 @@ class MapToTilesPass(Pass):
             if tile.MappingAttr.on(storage.op) is not None:
                 continue
             # A copy may come from anywhere, so it says least about where its operands belong.
-            workers = (s for s in storage.users if not isinstance(s.op, tile.CopyOp | tile.WaitOp))
+            workers = (
+                s for s in storage.users if not (s.only_waits or isinstance(s.op, tile.CopyOp))
+            )
             user = next(workers, storage.users[0])
             tiles = timeline.chip.tile_set(user.is_on_io_tiles)
             tiles = tiles if self.remap_results else _producing_tiles(storage, user) or tiles

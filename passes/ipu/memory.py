@@ -1,6 +1,7 @@
 """Allocates the memory of every tile at once: each array has an entry for each tile."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from ...support.dtypes import Array
 from ...support.errors import ModelError
 from .rates import ceil_div
 from .timeline import Storage, Timeline
+
+Span: TypeAlias = "slice[int, int, None]"
 
 _ALIGNMENT = 8
 
@@ -55,7 +58,7 @@ class TileMemory:
     def zeros(self) -> Array:
         return np.zeros(self.tile_count, np.int64)
 
-    def span(self, device: int, tiles: range, user: str = "") -> slice:
+    def span(self, device: int, tiles: range, user: str = "") -> Span:
         """Where some tiles of a device stand in the arrays."""
         if tiles.stop > self.chip.tiles:
             raise ModelError(
@@ -65,7 +68,7 @@ class TileMemory:
         first = self.devices.index(device) * self.chip.tiles
         return slice(first + tiles.start, first + tiles.stop)
 
-    def home(self, storage: Storage) -> tuple[slice, Array]:
+    def home(self, storage: Storage) -> tuple[Span, Array]:
         """Its tiles, and the first element on each of them followed by its size."""
         mapping: tile.Mapping = storage.mapping
         tiles = mapping.tiles(storage.size)

@@ -26,6 +26,9 @@ from .work import work_of
 Paths = Mapping[str, Sequence[tile.ComputeSetOp]]
 """The steps of each path that multiply, in order. A path has several if it was cut into phases."""
 
+_MOVABLE = tile.ComputeSetOp | tile.CopyOp | tile.StorageOp | tile.ViewOp
+"""Ops that only their accesses keep in order."""
+
 
 def divide_tiles(cycles: Sequence[Array], reserved: int, back_off: float) -> list[range] | None:
     """Disjoint tiles for each path, or None if one of them fits on none of those left to it.
@@ -141,7 +144,7 @@ def _merge(label: str, steps: Sequence[tile.ComputeSetOp], aliases: AliasAnalysi
         if not (joined or op in waiting):
             continue
         accesses = [(access.place.root, access.writes) for access in aliases.accesses(op)]
-        must_follow = isinstance(op, tile.StartOp | tile.WaitOp) or any(
+        must_follow = not isinstance(op, _MOVABLE) or any(
             root in written or (writes and root in read) for root, writes in accesses
         )
         if must_follow or op in waiting:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from math import log
 
 import numpy as np
 
@@ -90,7 +91,7 @@ def _extents(loop: Loop, tiles: int, ratio: float) -> Array:
     """The extents worth trying, for numbers of parts that grow by about `ratio`."""
     grains = int(ceil_div(loop.size, loop.grain))
     most = min(grains, tiles)
-    parts = np.append(np.rint(ratio ** np.arange(np.log(most) / np.log(ratio))), most)
+    parts = np.append(np.rint(ratio ** np.arange(log(most, ratio))), most)
     return np.unique(np.minimum(ceil_div(grains, parts.astype(np.int64)) * loop.grain, loop.size))
 
 

@@ -39,7 +39,7 @@ class ChipProfile:
             live[is_higher], temporary[is_higher] = now[is_higher], load.temporary[is_higher]
             self.peak_steps[is_higher] = step.number
             self.vertices, self.edges = self.vertices + load.vertices, self.edges + load.edges
-            if not isinstance(step.op, tile.WaitOp):
+            if not step.only_waits:
                 cycles = load.compute_cycles, load.exchange_cycles, load.sync_cycles
                 busy = int(np.count_nonzero(load.compute))
                 self.steps.append(StepProfile(step, *cycles, busy, int(load.received.sum())))
@@ -79,7 +79,7 @@ class ChipProfile:
     def overflow(self) -> str:
         """What is wrong with the fullest tile."""
         available, number = self.chip.model.tile_bytes, self.fullest
-        step = self.timeline.steps[self.peak_steps[number]]
+        step = self.timeline.steps[int(self.peak_steps[number])]
         live = (storage for storage in self.timeline.storages if step.number in storage.life)
         shares = [(int(self.memory.bytes_of(s)[number]), s.name) for s in live]
         shares.append((int(self.categories["exchange buffers"][number]), "exchange buffers"))

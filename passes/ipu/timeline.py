@@ -72,6 +72,11 @@ class Step:
         return [op for op in codelets if 0 not in op.space and all(map(size_of, op.outputs))]
 
     @property
+    def only_waits(self) -> bool:
+        """Whether it does no more than keep the memory of transfers in use until now."""
+        return isinstance(self.op, tile.WaitOp | tile.JoinOp)
+
+    @property
     def kinds(self) -> str:
         return ", ".join(op.name.removeprefix("tile.") for op in self.codelets or [self.op])
 
@@ -161,7 +166,7 @@ class Timeline:
         assert callee is not None
         arguments = (frame.addresses[argument] for argument in op.arguments)
         labels = frame.labels or iter(self._expansion.labels(op))
-        addresses = dict(zip(callee.args, arguments, strict=True))
+        addresses = dict[SSAValue, Address](zip(callee.args, arguments, strict=True))
         inner = _Frame(frame.start + _offset(op), labels, addresses)
         self._walk(callee.body.block, inner, times)
 

@@ -128,7 +128,9 @@ def body_length(op: tile.CodeletOp) -> int:
 
 
 def work_of(op: tile.CodeletOp) -> Work:
-    return next(_RULES[kind] for kind in type(op).__mro__ if kind in _RULES)(op)
+    work = next(_RULES[kind] for kind in type(op).__mro__ if kind in _RULES)(op)
+    # A sum of no terms still has results to write.
+    return replace(work, loops=tuple(replace(x, size=max(x.size, 1)) for x in work.loops))
 
 
 def _along(*loops: int) -> list[Index | None]:
@@ -165,7 +167,7 @@ def _nest(op: tile.CodeletOp, space: Shape) -> Work:
         same = [*(a == b for a, b in zip(shape_of(value), space, strict=False)), False]
         indices = _along(*range(same.index(False)))
         operands.append(_operand(value, indices, position >= len(op.inputs)))
-    points, largest = prod(space), max(op.operands, key=size_of)
+    points, largest = max(prod(space), 1), max(op.operands, key=size_of)
     loops, dtype = tuple(_numbered("axis", space)), dtype_of(largest)
     operations = size_of(largest) / points
     return Work(loops, tuple(operands), dtype, op.flops / 2 / points, operations, body_length(op))
@@ -231,6 +233,19 @@ def _matmul(op: tile.MatmulOp) -> Work:
     return _product(op, loops, [lhs, rhs, *_finishing(op, _along(*matrices, row, column))], column)
 
 
+def _attention(op: tile.AttentionOp) -> Work:
+    """Tiles that share a query's keys each have a partial result, as in a split sum."""
+    (*batch, queries, width), (depth, keys) = shape_of(op.output), shape_of(op.inputs[1])[-2:]
+    loops = (*_numbered("batch", batch), Loop("queries", queries), Loop("keys", keys))
+    *matrices, query, key = _along(*range(len(loops)))
+    axes = [[query], [None, key], [key], *[[query, key]] * len(op.extras), [query]]
+    operands = tuple(
+        _operand(value, [*matrices, *own], position >= len(op.inputs))
+        for position, (value, own) in enumerate(zip(op.operands, axes, strict=True))
+    )
+    return Work(loops, operands, dtype_of(op.inputs[0]), depth + width, 3 + body_length(op))
+
+
 def _window(
     op: tile.SlidingOp, result: SSAValue, channels: Sequence[Loop]
 ) -> tuple[list[Loop], range, range, list[Index | None]]:
@@ -254,7 +269,7 @@ def _conv(op: tile.ConvOp) -> Work:
     shape = (*shape_of(op.inputs[0])[:-1], groups, op.depth)
     image = _operand(op.inputs[0], [*slid, *_along(group, term)], False, shape)
     if op.packed:
-        kernel = _panels(op, *_along(group), column, [*taps, term], (*sizes, op.depth))
+        kernel = _panels(op, _along(group)[0], column, [*taps, term], (*sizes, op.depth))
     else:
         shape = (*sizes, op.depth, groups, width)
         kernel = _operand(op.inputs[1], _along(*taps, term, group, column), False, shape)
@@ -289,6 +304,7 @@ _RULES: dict[type, Callable[[Any], Work]] = {
     tile.GatherOp: _indexing,
     tile.ScatterOp: _indexing,
     tile.MatmulOp: _matmul,
+    tile.AttentionOp: _attention,
     tile.ConvOp: _conv,
     tile.DepthwiseOp: _channelwise,
     tile.PoolOp: _channelwise,

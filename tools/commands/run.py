@@ -10,6 +10,7 @@ from ...frontend.model import Model
 from ...frontend.profile import Profile, profile
 from ...frontend.runner import Runner
 from ...support.errors import OptionError
+from ..chip_report import show_estimate
 from ..terminal import progress, show, show_table
 from .flags import batches_of, options_of
 
@@ -32,7 +33,9 @@ def main(flags: Namespace) -> None:
                 advance("batches")
             writer.commit()
         if flags.profile:
-            _show_profile(profile(runner, next(iter(batches))))
+            feed = next(iter(batches))
+            _show_profile(profile(runner, feed))
+            show_estimate(runner.specialize(feed).program.executable.estimate)
 
 
 def _show_profile(measured: Profile) -> None:
