@@ -12,7 +12,6 @@ from abele import ops
 from abele.dialects import tile
 from abele.frontend.compiler.sources import open_source
 from abele.passes.ipu import ChipProfile
-from abele.support.errors import BudgetError
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -56,7 +55,9 @@ def layers(devices, mebibytes):
 def test_each_chip_and_each_device_has_its_own_memory():
     assert profile_of(layers([0, 0], 200), MK2).fits
     assert profile_of(layers([0, 1], 200), MK1).memory.devices == [0, 1]
-    with pytest.raises(BudgetError, match=r"tile \d+ of device 1 needs (\d+) bytes") as caught:
+    with pytest.raises(
+        abele.BudgetError, match=r"tile \d+ of device 1 needs (\d+) bytes"
+    ) as caught:
         abele.InferenceSession(layers([0, 1, 1], 200), MK1)
     needed, available = map(int, re.findall(r"(\d+) (?:bytes,|are av)", str(caught.value)))
     assert (needed > 400 * 2**20 / 1216, available) == (True, 256 << 10)
