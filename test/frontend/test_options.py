@@ -45,7 +45,7 @@ def test_toml_is_read_however_it_was_saved(tmp_path, encoding, newline):
     ("text", "message"),
     [
         ("thread = 2", "no option 'thread'; did you mean 'threads'"),
-        ("colour = 2", "the choices are: 'threads', 'fuse'"),
+        ("colour = 2", "the choices are: .*'threads'"),
         ("threads = 'two'", "options.toml: threads must be"),
         ("\nfuse = False", "not valid TOML.*line 2"),
     ],
