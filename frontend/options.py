@@ -11,6 +11,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Literal, cast, get_args
 
+from ..support.chips import HOST, TARGETS, Chip
 from ..support.errors import OptionError
 from ..support.location import Location, Locations, PhaseSchedule, check_choice
 from ..support.sizes import parse_size
@@ -34,6 +35,9 @@ class Options:
 
     threads: int | None = None
     """How many threads compute. None means one for each core that the process may use."""
+
+    target: Literal["host", "ipu-mk1", "ipu-mk2"] = HOST
+    """An IPU target maps the program onto that chip's tiles and memory. The host still runs it."""
 
     fuse: bool = True
     """Whether to merge ops into one kernel, and to recognise ops that a model spells out."""
@@ -91,7 +95,10 @@ class Options:
     """How many groups of devices take turns, phase by phase."""
 
     io_tiles: int = 0
-    """If positive, transfers can be staged on IO tiles, as each `Location` says."""
+    """If positive, transfers can be staged on IO tiles, as each `Location` says.
+
+    On an IPU they are set aside, and their number must be even, from 32 on, and not all tiles.
+    """
 
     phase_schedule: PhaseSchedule = "interleaving"
     """The order of the work, the loads and the stores inside a phase."""
@@ -109,6 +116,7 @@ class Options:
     """Whether neighbouring loads and stores become one op."""
 
     def __post_init__(self) -> None:
+        _check_word("target", self.target, *TARGETS)
         if self.memory is not None:
             object.__setattr__(self, "memory", size_in_bytes("memory", self.memory))
         if self.micro_batches is not None:
@@ -145,6 +153,8 @@ class Options:
         for name, least in (("phases", 0), ("stages", 1), ("io_tiles", 0)):
             count = whole_number(name, getattr(self, name), _MAX_PHASES, least)
             object.__setattr__(self, name, count)
+        if self.target != HOST:
+            Chip.of(self.target, io_tiles=self.io_tiles)
         check_choice("phase_schedule", self.phase_schedule, PhaseSchedule)
         for name in ("weights", "activations", "optimizer_state", "accumulators"):
             object.__setattr__(self, name, _location(name, getattr(self, name)))

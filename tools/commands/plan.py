@@ -19,6 +19,7 @@ from ...frontend.training.run import CHECKPOINT_SECONDS
 from ...runtime.cache import spill_folder
 from ...support.errors import Error, InputError, OptionError
 from ...support.files import replacing
+from ..chip_report import show_estimate
 from ..reports.page import page
 from ..reports.summary import Job, Summary
 from ..terminal import say
@@ -52,6 +53,7 @@ def main(flags: Namespace) -> None:
         print(json.dumps(summary.figures(), indent=2))
     else:
         summary.show()
+        show_estimate(expected.executable.estimate)
 
 
 def _check_flags(flags: Namespace) -> None:
