@@ -36,10 +36,10 @@ def available_bytes() -> int | None:
     return max(min(room), 0) if room else None
 
 
-def peak_resident_bytes() -> int:
-    """The most that this process has had in memory, or 0 if the system does not say."""
+def resident_bytes() -> int:
+    """What this process has in memory, or 0 if the system does not say."""
     with suppress(OSError, KeyError):
-        return _amounts(_PROC / "self/status")["VmHWM"]
+        return _amounts(_PROC / "self/status")["VmRSS"]
     return 0
 
 

@@ -22,8 +22,8 @@ COMPILER = 160 * MIB
 RESIDENT_COMPILER = 170 * MIB
 """The passes and Numba in the session's own process, where they run if there is no budget."""
 
-KERNELS_UNTIL = COMPILER - 10 * MIB
-"""A child that has grown so large starts on no further kernel."""
+KERNELS_UNTIL = 120 * MIB
+"""A child that keeps so much between kernels starts on no further one."""
 
 _THREADS_AT_ONCE = 4
 """Threads are counted in groups, so that nearby numbers of them share a plan and its bits."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...runtime.cache import Cache
-from ...runtime.process_memory import peak_resident_bytes, shed
+from ...runtime.process_memory import resident_bytes, shed
 from .source import Kernel
 from .target import Target
 
@@ -25,12 +25,12 @@ class Order(NamedTuple):
 
 
 def fill_orders(orders: Sequence[bytes], most_bytes: int | None = None) -> dict[str, bytes]:
-    """The object code of pickled orders, by symbol. It stops once it has used `most_bytes`."""
+    """The object code of pickled orders, by symbol. It stops once it keeps `most_bytes`."""
     cache, codes = Cache(), dict[str, bytes]()
     for order in map(pickle.loads, orders):
         codes[order.symbol] = order.fill(cache)
         if most_bytes is not None:
             shed()
-            if peak_resident_bytes() > most_bytes:
+            if resident_bytes() > most_bytes:
                 break
     return codes

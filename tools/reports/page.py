@@ -7,7 +7,7 @@ from math import log2, log10
 from ...frontend.budget.timeline import Moment
 from ...frontend.messages import shape_text
 from ...runtime.demand import Demand
-from ...support.sizes import byte_size
+from ...support.sizes import MIB, byte_size
 from ..terminal import printable
 from .summary import Row, Summary, duration
 
@@ -105,7 +105,7 @@ def _memory_chart(summary: Summary) -> str:
 
     shapes: list[str] = []
     for size in range(0, limit + 1, 1 << int(log2(limit / 4))):
-        label = byte_size(size).replace(".0", "")
+        label = f"{size / (1 << 30):g} GiB" if limit >> 32 else f"{size / MIB:g} MiB"
         shapes += [_rule(height(size)), _label(_LEFT - 8, height(size) + 4, label, "end")]
     levels = [0] * len(moments)
     for (colour, _), sizes in layers.items():
@@ -153,8 +153,9 @@ def _chart(
     seconds, count = summary.forecast.timeline.seconds, len(summary.forecast.timeline.moments)
     decade = 10.0 ** (log10(seconds / 8) // 1)
     tick = next(n * decade for n in (1, 2, 5, 10) if seconds / (n * decade) <= 8)
+    unit, length = ("s", 1) if tick > 0.09 else ("ms", 1e-3)
     axis = [
-        _label(_x(n * tick / seconds), bottom + 18, duration(n * tick) if n else "0", "middle")
+        _label(_x(n * tick / seconds), bottom + 18, f"{n * tick / length:g} {unit}", "middle")
         for n in range(int(seconds / tick) + 1)
     ]
     slices = [

@@ -74,7 +74,7 @@ class Summary:
     def _program(self) -> list[Row]:
         executable = self.forecast.executable
         streams = [
-            Row(kind, f"{stream.name} {stream.dtype} {shape_text(stream.shape)}")
+            Row(kind, stream.name, f"{stream.dtype} {shape_text(stream.shape)}")
             for kind, group in (("input", executable.inputs), ("output", executable.outputs))
             for stream in group
         ]
@@ -109,7 +109,7 @@ class Summary:
         place = f"in {spill_folder(self.options.spill_dir)}" if spill else ""
         rows = [Row("spill space", byte_size(spill), place)]
         if job.checkpoints:
-            remark = f"{job.checkpoints:,} in all; each needs its room beside the one before"
+            remark = f"written {job.checkpoints:,} times" if job.checkpoints > 1 else ""
             rows.append(Row("checkpoint", byte_size(self._checkpoint_bytes), remark))
         if job.trains:
             rows.append(Row("trained model", byte_size(self.model_bytes)))
