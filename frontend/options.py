@@ -29,6 +29,9 @@ class Options:
     fuse: bool = True
     """Whether to merge ops into one kernel, and to recognise ops that a model spells out."""
 
+    winograd: bool = True
+    """Whether 3 x 3 convolutions take Winograd's method where it is faster. It rounds more."""
+
     recompute: bool | None = None
     """Whether training computes activations again, to keep fewer of them. None means False."""
 

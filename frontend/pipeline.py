@@ -12,9 +12,8 @@ from xdsl.passes import ModulePass
 from ..dialects.names import to_word, to_words
 from ..lowering.to_tile import LowerToTilePass
 from ..passes.allocate import AllocatePass
-from ..passes.decompose_conv import DecomposeConvPass
+from ..passes.convolution import DecomposeConvPass, FoldScalesPass, WinogradPass
 from ..passes.devices import CopyBetweenDevicesPass, PlacePass
-from ..passes.fold_scales import FoldScalesPass
 from ..passes.freeze import FreezePass
 from ..passes.fuse import FuseAttentionPass, FuseElementwisePass, FuseEpiloguesPass
 from ..passes.hoist import HoistPass
@@ -145,6 +144,8 @@ def _slots(
         options.fuse and FoldScalesPass(),
         # After the copies, at which it joins the batch. Before hoisting, which serves all clones.
         backward,
+        # When the shapes that each kernel sees are final. Before packing, which transforms kernels.
+        options.winograd and WinogradPass(),
         # After all that reshapes or rescales a weight.
         PackWeightsPass(),
         # After all that adds work on weights, and before fusion mixes it with each run's work.

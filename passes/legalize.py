@@ -17,7 +17,7 @@ from ..dialects.graph import (
 )
 from ..dialects.graph.tensor import positions_of
 from ..dialects.types import dtype_of
-from .decompose_conv import DecomposeConv
+from .convolution.decompose import DecomposeConv
 from .fuse.body_builder import BodyBuilder
 from .fuse.scalar_forms import scalar_results
 from .training.expand_random import ExpandRandom

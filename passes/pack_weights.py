@@ -55,7 +55,7 @@ class PackConv(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: graph.ConvOp, rewriter: PatternRewriter) -> None:
-        if not op.is_depthwise and _gains_from_packing(op, self.invariants):
+        if _gains_from_packing(op, self.invariants):
             _pack(op, rewriter)
 
 

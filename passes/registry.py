@@ -1,9 +1,8 @@
 """Every pass of this folder."""
 
 from .base import Pass
-from .decompose_conv import DecomposeConvPass
+from .convolution import DecomposeConvPass, FoldScalesPass, WinogradPass
 from .devices import CopyBetweenDevicesPass, PlacePass
-from .fold_scales import FoldScalesPass
 from .freeze import FreezePass
 from .fuse import FuseAttentionPass, FuseElementwisePass, FuseEpiloguesPass
 from .hoist import HoistPass
@@ -28,6 +27,7 @@ PASSES: tuple[type[Pass], ...] = (
     SerializeStepPass,
     DecomposeConvPass,
     FoldScalesPass,
+    WinogradPass,
     PackWeightsPass,
     HoistPass,
     FuseElementwisePass,

@@ -17,6 +17,7 @@ from ...support.file_range import FileRange
 from ..names import from_ir, to_ir
 from ..syntax import require
 from .literal import LiteralAttr
+from .winograd import TAPS, patch_size
 
 
 class Combiner(StrEnum):
@@ -109,8 +110,13 @@ class Panels:
     groups: int = 1
     """The columns divide evenly into groups, and each group starts a new panel."""
 
+    winograd: int = 0
+    """If not 0, a 3 x 3 kernel is stored transformed for Winograd's method, with this tile."""
+
     def storage_shape(self, shape: Shape) -> Shape:
         *depth, columns = (shape[axis] for axis in self.order)
+        if self.winograd:
+            depth[:2] = [patch_size(self.winograd) ** 2]
         return (self.groups, -(-columns // self.groups // PANEL_WIDTH), prod(depth), PANEL_WIDTH)
 
     def check(self, shape: Shape) -> None:
@@ -118,6 +124,10 @@ class Panels:
         require(is_permutation, "the panels' order must name each axis once", self.order)
         divides = self.groups > 0 and shape[self.order[-1]] % self.groups == 0
         require(divides, "the panels' groups must divide the columns", self.groups)
+        if self.winograd:
+            patch_size(self.winograd)
+            is_kernel = (shape[2:], self.order, self.groups) == (TAPS, (2, 3, 1, 0), 1)
+            require(is_kernel, "Winograd's panels hold a 3 x 3 kernel of one group", shape)
 
 
 @irdl_attr_definition
@@ -132,7 +142,12 @@ class PanelsAttr(Data[Panels]):
             square = AttrParser.Delimiter.SQUARE
             order = parser.parse_comma_separated_list(square, parser.parse_integer)
             parser.parse_punctuation(",")
-            return Panels(tuple(order), parser.parse_integer())
+            groups, tile = parser.parse_integer(), 0
+            if parser.parse_optional_punctuation(","):
+                parser.parse_keyword("winograd")
+                tile = parser.parse_integer()
+            return Panels(tuple(order), groups, tile)
 
     def print_parameter(self, printer: Printer) -> None:
-        printer.print_string(f"<{list(self.data.order)}, {self.data.groups}>")
+        method = f", winograd {self.data.winograd}" if self.data.winograd else ""
+        printer.print_string(f"<{list(self.data.order)}, {self.data.groups}{method}>")

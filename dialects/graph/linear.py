@@ -8,13 +8,14 @@ from xdsl.dialects.builtin import TensorType, UnitAttr
 from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def, var_operand_def
 
-from ...support.dtypes import DType, Shape, accumulator, widened
+from ...support.dtypes import FLOAT32, DType, Shape, accumulator, widened
 from ..syntax import Integer, Integers, flag, integer, integers, require
 from ..types import dtype_of, rank_of, shape_of, tensor_type
 from .attributes import Combiner, CombinerAttr, Panels, PanelsAttr
 from .base import EPILOGUE_SIGNATURE, EpilogueOp, broadcast_shapes
 from .elementwise import NUMBERS
 from .window import Window, WindowAttr
+from .winograd import CHANNELS, TAPS, patch_size
 
 
 class ContractionOp(EpilogueOp, ABC):
@@ -94,6 +95,7 @@ class ConvOp(ContractionOp):
 
     The window's transforms cover transposed convolution, and both gradients of any convolution.
     Axes have this order in the IR only: in memory, lowering puts the channels innermost.
+    `winograd` asks for Winograd's method, with tiles of that side. It changes only the rounding.
     """
 
     name = "graph.conv"
@@ -102,8 +104,10 @@ class ConvOp(ContractionOp):
     extras = var_operand_def(TensorType)
     window = prop_def(WindowAttr)
     groups = prop_def(Integer, default_value=integer(1))
+    winograd = prop_def(Integer, default_value=integer(0))
     assembly_format = (
-        f"$input `,` $kernel `window` `` $window (`groups` $groups^)? {EPILOGUE_SIGNATURE}"
+        "$input `,` $kernel `window` `` $window (`groups` $groups^)? (`winograd` $winograd^)? "
+        + EPILOGUE_SIGNATURE
     )
 
     def __init__(
@@ -131,6 +135,26 @@ class ConvOp(ContractionOp):
         )
 
     @property
+    def has_small_kernel(self) -> bool:
+        """Whether the kernel is 3 x 3, and has no more channels than Winograd's method takes."""
+        _, channels, *taps = shape_of(self.kernel)
+        return tuple(taps) == TAPS and channels in CHANNELS
+
+    @property
+    def suits_winograd(self) -> bool:
+        """Whether it is a 3 x 3 convolution in f32 that only pads, or such a kernel's gradient."""
+        is_single = all(dtype_of(operand) == FLOAT32 for operand in self.operands[:2])
+        only_pads = self.groups.value.data == 1 and all(w.only_pads for w in self.window.data)
+        field = _output_field(self.window.data, shape_of(self.input), shape_of(self.kernel)[2:])
+        return is_single and only_pads and (self.has_small_kernel or field == TAPS)
+
+    @property
+    def panels(self) -> Panels:
+        """How the kernel is packed."""
+        order = (*range(2, rank_of(self.kernel)), 1, 0)
+        return Panels(order, self.groups.value.data, self.winograd.value.data)
+
+    @property
     def flops(self) -> int:
         """Twice the products that reach the result. Zeros from padding and dilation are free."""
         (batch, _, *field), (outputs, inputs, *taps) = shape_of(self.input), shape_of(self.kernel)
@@ -144,13 +168,17 @@ class ConvOp(ContractionOp):
         fits = groups > 0 and kernel[0] % groups == 0 and input[1] == groups * kernel[1]
         require(fits, f"input and kernel channels must form {groups} groups", [input, kernel])
         require(self.is_plain or not self.epilogue, "an epilogue needs a plain window", self.window)
+        if self.winograd.value.data:
+            patch_size(self.winograd.value.data)
+            rule = "Winograd's method needs f32, one group, no step, and a 3 x 3 kernel or result"
+            require(self.suits_winograd, rule, [input, kernel])
         return tensor_type((input[0], kernel[0], *field), self.infer_dtype())
 
     def packed_operand(self) -> tuple[int, PanelsAttr] | None:
-        if not self.is_plain:
+        is_gradient = self.winograd.value.data and not self.has_small_kernel
+        if not self.is_plain or self.is_depthwise or is_gradient:
             return None
-        order = (*range(2, rank_of(self.kernel)), 1, 0)
-        return 1, PanelsAttr(Panels(order, 1 if self.is_depthwise else self.groups.value.data))
+        return 1, PanelsAttr(self.panels)
 
 
 def pooled_shape(input: Shape, taps: Shape, window: WindowAttr) -> Shape:

@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def, var_operand_def
 
-from ...support.dtypes import Shape
+from ...support.dtypes import FLOAT32, Shape
 from ..interfaces import ViewLike
 from ..strided import Layout
 from ..syntax import SIGNATURE, Integer, Integers, integer, integers, require
@@ -166,5 +166,7 @@ class PackOp(TensorOp):
 
     def infer_type(self) -> TensorType:
         self.panels.check(shape_of(self.input))
+        fits = not self.panels.winograd or dtype_of(self.input) == FLOAT32
+        require(fits, "Winograd's panels hold float32", dtype_of(self.input))
         plain = tensor_type(shape_of(self.input), dtype_of(self.input))
         return TensorType(plain.element_type, plain.shape, PanelsAttr(self.panels))

@@ -43,6 +43,10 @@ class Window:
             pad=self.pad, kernel_dilation=self.kernel_dilation, stride=self.stride
         )
 
+    @property
+    def only_pads(self) -> bool:
+        return self == Window(pad=self.pad)
+
     def input_size(self, size: int) -> int:
         return _transformed(size, self.truncate, self.dilation, self.pad)
 

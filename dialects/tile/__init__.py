@@ -38,6 +38,7 @@ from .storage import (
 )
 from .training import CrossEntropyOp, UnpoolOp
 from .transfers import StartLoadOp, StartOp, StartStoreOp, WaitOp
+from .winograd import TiledOp, WinogradGradientOp, WinogradOp
 
 Tile = Dialect(
     "tile",
@@ -64,6 +65,8 @@ Tile = Dialect(
         AttentionOp,
         ConvOp,
         DepthwiseOp,
+        WinogradOp,
+        WinogradGradientOp,
         PoolOp,
         UnpoolOp,
         CrossEntropyOp,
@@ -116,10 +119,13 @@ __all__ = [
     "StorageOp",
     "StreamOp",
     "Tile",
+    "TiledOp",
     "UnpoolOp",
     "VariableOp",
     "ViewOp",
     "WaitOp",
+    "WinogradGradientOp",
+    "WinogradOp",
     "check_memref",
     "layout_of",
     "memref_type",

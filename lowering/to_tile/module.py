@@ -14,12 +14,22 @@ from ...passes.analysis import AliasAnalysis, streams_to_host
 from ...passes.base import Pass, apply_patterns
 from ...passes.inplace import InplacePass, Overwrites, functionalize
 from ...passes.legalize import LEGALIZING_PATTERNS
-from . import attention, control, linear, movement, nests, training, transfers
+from . import attention, control, convolution, linear, movement, nests, panels, training, transfers
 from .buffers import Variables
 from .calls import inline_calls, share_steps
 from .function import FunctionLowering, storage_type
 
-RULE_MODULES = (attention, control, linear, movement, nests, training, transfers)
+RULE_MODULES = (
+    attention,
+    control,
+    convolution,
+    linear,
+    movement,
+    nests,
+    panels,
+    training,
+    transfers,
+)
 """Importing these fills the table of lowerings."""
 
 

@@ -95,22 +95,3 @@ def leading_order(buffers: list[Buffer]) -> tuple[int, ...]:
         return layout.select([axis for axis, step in enumerate(layout.strides) if step]).size
 
     return max((buffer.layout for buffer in buffers), key=distinct).order
-
-
-@lowers(graph.PackOp)
-def pack(lowering: FunctionLowering, op: graph.PackOp) -> None:
-    steps, groups, width = lowering.steps, op.panels.groups, graph.PANEL_WIDTH
-    home = lowering.buffers[op.result] = lowering.packed_home(op.result)
-    source = lowering[op.input].select(op.panels.order)
-    (*depth, columns), (*depth_strides, step) = source.shape, source.layout.strides
-    columns //= groups
-    full, rest = divmod(columns, width)
-    panels = home.viewed(Layout.dense((*home.shape[:2], *depth, width)).shifted(home.layout.offset))
-    strides = (columns * step, width * step, *depth_strides, step)
-    for first, count, used in ((0, full, width), (full, int(rest > 0), rest)):
-        part = Layout((groups, count, *depth, used), strides, source.layout.offset)
-        target = panels.slice(1, first, count).slice(len(depth) + 2, 0, used)
-        steps.copy(source.viewed(part.shifted(first * width * step)), target)
-    if rest:
-        unused = home.slice(1, full, 1).slice(3, rest, width - rest)
-        steps.copy(steps.constant(np.zeros((), home.dtype)).broadcast(unused.shape), unused)

@@ -141,6 +141,20 @@ def _attention(op: tile.AttentionOp) -> Shape:
     return _share(matrices, rows // height), height
 
 
+def _winograd(op: tile.WinogradOp) -> Shape:
+    (tiles, columns), depth = op.space, op.channels[0]
+    # Weights that do not stay in the cache take more tiles to pay for.
+    is_cached = op.points * depth * columns <= 3 * _CACHED_WEIGHTS
+    height = _share(tiles, 2 * _STRIP if is_cached else 6 * _STRIP, _STRIP)
+    # Vertices that share tiles each transform them, so columns are cut only if tiles are few.
+    parts = -(-4 // -(-tiles // height))
+    return height, _share(columns, max(columns // parts, _WIDE_STRIP), _WIDE_STRIP)
+
+
+def _winograd_gradient(op: tile.WinogradGradientOp) -> Shape:
+    return 1, *(min(channels, _WIDE_STRIP) for channels in op.channels)
+
+
 _RULES: dict[type, Callable[[Any], Shape]] = {
     tile.MapOp: _map,
     tile.IotaOp: _map,
@@ -150,6 +164,8 @@ _RULES: dict[type, Callable[[Any], Shape]] = {
     tile.RowsOp: _rows,
     tile.GemmOp: _gemm,
     tile.AttentionOp: _attention,
+    tile.WinogradOp: _winograd,
+    tile.WinogradGradientOp: _winograd_gradient,
     tile.SlidingOp: _sliding,
     tile.UnpoolOp: _unpool,
 }

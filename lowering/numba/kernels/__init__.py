@@ -5,7 +5,7 @@ from typing import Any
 
 from ....dialects import tile
 from ..source import Launch
-from . import attention, elementwise, gemm, indexing, reductions, rows, sliding
+from . import attention, elementwise, gemm, indexing, reductions, rows, sliding, winograd
 from .call import Call
 
 GENERATORS: dict[type[tile.CodeletOp], Callable[[Any, Call], Launch]] = {
@@ -22,6 +22,8 @@ GENERATORS: dict[type[tile.CodeletOp], Callable[[Any, Call], Launch]] = {
     tile.MatmulOp: gemm.matmul,
     tile.AttentionOp: attention.attention,
     tile.ConvOp: gemm.conv,
+    tile.WinogradOp: winograd.winograd,
+    tile.WinogradGradientOp: winograd.winograd_gradient,
     tile.DepthwiseOp: sliding.depthwise,
     tile.PoolOp: sliding.pool,
     tile.UnpoolOp: sliding.unpool,

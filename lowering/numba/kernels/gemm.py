@@ -12,11 +12,10 @@ from math import prod
 from ....dialects import tile
 from ....dialects.graph import PANEL_WIDTH
 from ....runtime.abi import WORKSPACE_BYTES
-from ....support.dtypes import INT64
-from ..source import KernelWriter, Lanes, Launch
+from ..source import KernelWriter, Launch
 from . import gemm_parts
 from .call import Call
-from .gemm_parts import unravel
+from .gemm_parts import TABLE_LINE, each, even_part, rows_in_panels, unravel
 
 _BLOCK_BYTES = 256 << 10
 """A block of the second factor takes half of a small level 2 cache."""
@@ -25,7 +24,6 @@ _MOST_TAPS = 64
 _MOST_DEPTH_BYTES = gemm_parts.ZEROS_BYTES
 _MOST_COLUMNS = 512
 _MOST_SUMS_BYTES = 512 << 10
-_TABLE_LINE = Lanes(8)
 
 # A thread's workspace, by byte offsets.
 _ZEROS = 0
@@ -50,8 +48,8 @@ class Blocking:
     def choose(call: Call, taps: int, depth: int, itemsize: int, packs_lhs: bool) -> "Blocking":
         columns = min(-(-call.extents[2] // PANEL_WIDTH) * PANEL_WIDTH, _MOST_COLUMNS)
         room = _BLOCK_BYTES // (columns * itemsize)
-        some_depth = _even_part(max(depth, 1), min(room, _MOST_DEPTH_BYTES // itemsize), 4)
-        some_taps = _even_part(taps, min(room // some_depth, _MOST_TAPS), 1)
+        some_depth = even_part(max(depth, 1), min(room, _MOST_DEPTH_BYTES // itemsize), 4)
+        some_taps = even_part(taps, min(room // some_depth, _MOST_TAPS), 1)
         # Rows a line longer than a power of two do not all fall into one set of the cache.
         sums_step = columns * itemsize + 64
         rows = _MOST_SUMS_BYTES // sums_step
@@ -59,14 +57,8 @@ class Blocking:
             rows = min(rows, _BLOCK_BYTES // (max(some_depth, 4) * itemsize))
         some_taps = some_taps if some_depth >= depth else 1
         return Blocking(
-            _even_part(call.extents[1], rows, 6), columns, some_taps, some_depth, sums_step
+            even_part(call.extents[1], rows, 6), columns, some_taps, some_depth, sums_step
         )
-
-
-def _even_part(size: int, most: int, multiple: int) -> int:
-    """At most `most`, and as equal as parts of `size` can be."""
-    parts = -(-size // max(most // multiple * multiple, 1))
-    return size if parts == 1 else -(-size // parts // multiple) * multiple
 
 
 class _Gemm(ABC):
@@ -127,7 +119,7 @@ class _Gemm(ABC):
                 self._locate_panels(strip)
                 self.pack_lhs()
                 with k.block(f"for row in range(top, bottom, {strip})"):
-                    k.write(f"rows = addi({self.each('row')}, lane_numbers({_TABLE_LINE.width}))")
+                    k.write(f"rows = addi({each('row')}, lane_numbers({TABLE_LINE.width}))")
                     self.fill_table()
                     self._multiply_strip(strip)
         return k.launch(self._epilogue)
@@ -163,10 +155,6 @@ class _Gemm(ABC):
                 invoke(epilogue, args + {8 * len(self.k.arguments)}, sums, sums_step,
                        first_row + row, count, first_column + column, columns)
         """)
-
-    @staticmethod
-    def each(value: str) -> str:
-        return _TABLE_LINE.splat(INT64, value)
 
     def store_line(self, address: str, line: str) -> None:
         self.k.write(f'store("8xi64", {address}, 8, 8, {line})')
@@ -207,18 +195,14 @@ class _Matmul(_Gemm):
             self.pack("lhs", "lhs_at", (-1, -2), "top, height", panels)
 
     def fill_table(self) -> None:
-        each, itemsize = self.each, self.working.itemsize
+        k, itemsize = self.k, self.working.itemsize
         if self.packs_lhs:
-            self.k.write(f"""
-                rows = subi(rows, {each("top")})
-                panels = muli(shrui(rows, {each("4")}), {each(f"depth * {self.row_bytes}")})
-                offsets = addi(panels, muli(andi(rows, {each("15")}), {each(str(itemsize))}))
-            """)
-            start = f"workspace + {_LHS}"
+            k.write(f"rows = subi(rows, {each('top')})")
+            line = rows_in_panels(f"workspace + {_LHS}", f"depth * {self.row_bytes}", itemsize)
         else:
-            self.k.write(f"offsets = muli(rows, {each(self._lhs.strides[-2])})")
-            start = f"lhs_at + k * {itemsize}"
-        self.store_line("table", f"addi({each(start)}, offsets)")
+            offsets = f"muli(rows, {each(self._lhs.strides[-2])})"
+            line = f"addi({each(f'lhs_at + k * {itemsize}')}, {offsets})"
+        self.store_line("table", line)
 
 
 class _Conv(_Gemm):
@@ -249,7 +233,7 @@ class _Conv(_Gemm):
             self.pack("rhs", start, (-2, -1), "column, columns", panels)
 
     def fill_table(self) -> None:
-        k, each, steps = self.k, self.each, self._image.strides
+        k, steps = self.k, self._image.strides
         k.write(f"corners = {each(f'lhs_at + k * {self.working.itemsize}')}")
         for n, window in reversed(list(enumerate(self._windows))):
             size = each(k.argument(f"places{n}", self.call.output.shape[n + 1]))

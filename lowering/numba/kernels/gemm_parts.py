@@ -8,14 +8,35 @@ from xdsl.ir import Region
 
 from ....dialects.graph import PANEL_WIDTH
 from ....dialects.strided import Layout, merge_axes
-from ....support.dtypes import DTYPE_NAMES, DType, accumulator
-from ..source import Kernel, KernelWriter, Operand, vector_type
+from ....support.dtypes import DTYPE_NAMES, INT64, DType, accumulator
+from ..source import Kernel, KernelWriter, Lanes, Operand, vector_type
 from ..target import Target
 from .call import Call, narrowed
 from .scalars import write_epilogue
 
 ZEROS_BYTES = 4096
 """So much at the start of each workspace is never written, and stands in for padding."""
+
+TABLE_LINE = Lanes(8)
+"""The addresses of a strip's rows."""
+
+
+def each(value: str) -> str:
+    """A word, in each lane of a line."""
+    return TABLE_LINE.splat(INT64, value)
+
+
+def rows_in_panels(start: str, panel_step: str, itemsize: int) -> str:
+    """The line for the vector `rows` of a first factor that lies transposed, in panels."""
+    panels = f"muli(shrui(rows, {each('4')}), {each(panel_step)})"
+    lanes = f"muli(andi(rows, {each('15')}), {each(str(itemsize))})"
+    return f"addi({each(start)}, addi({panels}, {lanes}))"
+
+
+def even_part(size: int, most: int, multiple: int) -> int:
+    """At most `most`, and as equal as parts of `size` can be."""
+    parts = -(-size // max(most // multiple * multiple, 1))
+    return size if parts == 1 else -(-size // parts // multiple) * multiple
 
 
 @cache

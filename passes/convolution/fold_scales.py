@@ -7,12 +7,12 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
-from ..dialects import graph
-from ..dialects.types import dtype_of, encoding_of, rank_of, shape_of, size_of
-from ..support.dtypes import FLOAT32, FLOAT64
-from .base import Pass, apply_patterns
-from .invariants import Invariants
-from .matching import are_placed_together, operand_orders, producer, splat_of, with_operands
+from ...dialects import graph
+from ...dialects.types import dtype_of, encoding_of, rank_of, shape_of, size_of
+from ...support.dtypes import FLOAT32, FLOAT64
+from ..base import Pass, apply_patterns
+from ..invariants import Invariants
+from ..matching import are_placed_together, operand_orders, producer, splat_of, with_operands
 
 _Shift = graph.AddOp | graph.SubOp
 

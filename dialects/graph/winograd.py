@@ -1,0 +1,54 @@
+"""The matrices of Winograd's method for 3 x 3 kernels (Lavin and Gray 2015, arXiv:1509.09308).
+
+A tile of results is `A' ((G w G') * (B' x B)) A`, for the patch `x` of the image that it reads.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from numpy.polynomial.polynomial import polyfromroots
+
+from ...support.dtypes import Array
+from ..syntax import require
+
+TAPS = (3, 3)
+
+CHANNELS = range(1, 1025)
+"""The input channels for which a strip of transformed patches fits a thread's workspace."""
+
+_POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
+"""Where polynomials are evaluated, beside infinity. 5/8 and 3/2 round far less than 1 and 2."""
+
+
+@dataclass(frozen=True)
+class Transforms:
+    """Each matrix has a row for every point."""
+
+    image: Array
+    kernel: Array
+    result: Array
+
+
+def patch_size(tile: int) -> int:
+    """The side of the patch that a square of `tile` results reads."""
+    require(tile in _POINTS, "Winograd's tile must be 2 or 4", tile)
+    return tile + 2
+
+
+def tile_counts(field: tuple[int, ...], tile: int) -> tuple[int, ...]:
+    return tuple(-(-size // tile) for size in field)
+
+
+@cache
+def transforms(tile: int) -> Transforms:
+    """`B'`, `G` and `A`, by Toom-Cook interpolation."""
+    points = np.array(_POINTS[tile], float)
+    others = [np.delete(points, n) for n in range(len(points))]
+    scales = [np.prod(point - rest) for point, rest in zip(points, others, strict=True)]
+
+    def powers(count: int) -> Array:
+        return np.vstack([np.vander(points, count, increasing=True), np.eye(count)[-1]])
+
+    image = np.vstack([*(np.append(polyfromroots(r), 0) for r in others), polyfromroots(points)])
+    return Transforms(image, powers(3) / np.append(scales, 1)[:, None], powers(tile))

@@ -1,0 +1,84 @@
+"""Choosing Winograd's method for the convolutions that it makes faster."""
+
+from dataclasses import dataclass
+from math import prod
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+
+from ...dialects.graph import PANEL_WIDTH, ConvOp
+from ...dialects.graph.winograd import TAPS, patch_size, tile_counts
+from ...dialects.syntax import integer
+from ...dialects.types import encoding_of, shape_of
+from ..base import Pass, apply_patterns
+from ..invariants import Invariants
+
+# Costs are in multiply-adds of the micro-kernel.
+_TRANSFORM = 8
+"""For each point of a tile and each channel, on the way in or out."""
+
+_FETCH = 18
+"""To fetch a stored weight from main memory, which overlaps with the products."""
+
+_PREPARE = 24
+"""To transform a weight in each run, or to transform a sum back into its gradient."""
+
+_LEAST_WORK = 1 << 22
+_MOST_SHARE = 0.8
+
+
+@dataclass(frozen=True)
+class _Layer:
+    """A 3 x 3 convolution, whichever of its three tensors is to be computed."""
+
+    batch: int
+    field: tuple[int, ...]
+    inputs: int
+    outputs: int
+    is_frozen: bool
+
+    @property
+    def direct_cost(self) -> int:
+        return prod(TAPS) * self.batch * prod(self.field) * self.inputs * self.outputs
+
+    def cost(self, tile: int) -> int:
+        tiles = self.batch * prod(tile_counts(self.field, tile))
+        inputs, outputs = max(self.inputs, PANEL_WIDTH), max(self.outputs, PANEL_WIDTH)
+        per_weight = max(tiles, _FETCH) if self.is_frozen else tiles + _PREPARE
+        per_point = inputs * outputs * per_weight + _TRANSFORM * tiles * (inputs + outputs)
+        return patch_size(tile) ** 2 * per_point
+
+
+@dataclass
+class ChooseTile(RewritePattern):
+    """conv(x, w) -> conv(x, w) winograd 2 or 4, whichever is cheaper, if it beats the plain way"""
+
+    invariants: Invariants
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ConvOp, rewriter: PatternRewriter) -> None:
+        if op.winograd.value.data or encoding_of(op.kernel) or not op.suits_winograd:
+            return
+        (batch, outputs, *field), (_, inputs, *taps) = shape_of(op.result), shape_of(op.kernel)
+        if op.has_small_kernel:
+            layer = _Layer(batch, tuple(field), inputs, outputs, op.kernel in self.invariants)
+        else:
+            layer = _Layer(inputs, tuple(taps), batch, outputs, is_frozen=False)
+        tile = min((2, 4), key=layer.cost)
+        if layer.direct_cost >= _LEAST_WORK and layer.cost(tile) < _MOST_SHARE * layer.direct_cost:
+            op.winograd = integer(tile)
+            rewriter.notify_op_modified(op)
+
+
+@dataclass(frozen=True)
+class WinogradPass(Pass):
+    """Afterwards 3 x 3 convolutions and their gradients take Winograd's method where it pays.
+
+    That is in f32, with one group and no stride or dilation. A tile of 4 takes a quarter of the
+    products and makes the kernel four times as large. Small images take a tile of 2, or none.
+    """
+
+    name = "graph-winograd"
+
+    def rewrite(self, module: ModuleOp) -> None:
+        apply_patterns(module, [ChooseTile(Invariants(module))])
