@@ -3,6 +3,7 @@
 from xdsl.ir import Dialect
 
 from .attention import AttentionOp
+from .collectives import COLLECTIVE_STARTS, JoinOp, StartCollectiveOp
 from .compute import CodeletOp, ComputeSetOp, CopyOp
 from .control import CallOp, IfOp, RepeatOp
 from .linear import ConvOp, DepthwiseOp, GemmOp, MatmulOp, PoolOp, ProductOp, SlidingOp
@@ -73,6 +74,8 @@ Tile = Dialect(
         StartLoadOp,
         StartStoreOp,
         WaitOp,
+        *COLLECTIVE_STARTS.values(),
+        JoinOp,
         RepeatOp,
         IfOp,
         CallOp,
@@ -81,6 +84,7 @@ Tile = Dialect(
 
 __all__ = [
     "ALIGNMENT",
+    "COLLECTIVE_STARTS",
     "AllocOp",
     "ArgReduceOp",
     "ArgSortOp",
@@ -97,6 +101,7 @@ __all__ = [
     "IfOp",
     "InputOp",
     "IotaOp",
+    "JoinOp",
     "MapOp",
     "MatmulOp",
     "NormalizeOp",
@@ -112,6 +117,7 @@ __all__ = [
     "ScatterOp",
     "SlidingOp",
     "SoftmaxOp",
+    "StartCollectiveOp",
     "StartLoadOp",
     "StartOp",
     "StartStoreOp",
