@@ -11,8 +11,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Literal, cast, get_args
 
+from ..support.chips import HOST, TARGETS, Chip
 from ..support.errors import OptionError
 from ..support.location import Location, Locations, PhaseSchedule, check_choice
+from ..support.sizes import parse_size
 from .files.text import decode
 from .messages import reason, suggestion
 
@@ -28,8 +30,14 @@ BatchSchedule = Literal["isomorphic", "scheduler", "overlap-io", "overlap-comput
 class Options:
     """How a session compiles and runs its model."""
 
+    memory: int | str | None = None
+    """The most that abele may add to the process and its children: bytes, or a size as `512MiB`."""
+
     threads: int | None = None
     """How many threads compute. None means one for each core that the process may use."""
+
+    target: Literal["host", "ipu-mk1", "ipu-mk2"] = HOST
+    """An IPU target maps the program onto that chip's tiles and memory. The host still runs it."""
 
     fuse: bool = True
     """Whether to merge ops into one kernel, and to recognise ops that a model spells out."""
@@ -90,7 +98,10 @@ class Options:
     """How many groups of devices take turns, phase by phase."""
 
     io_tiles: int = 0
-    """If positive, transfers can be staged on IO tiles, as each `Location` says."""
+    """If positive, transfers can be staged on IO tiles, as each `Location` says.
+
+    On an IPU they are set aside, and their number must be even, from 32 on, and not all tiles.
+    """
 
     phase_schedule: PhaseSchedule = "interleaving"
     """The order of the work, the loads and the stores inside a phase."""
@@ -108,6 +119,9 @@ class Options:
     """Whether neighbouring loads and stores become one op."""
 
     def __post_init__(self) -> None:
+        _check_word("target", self.target, *TARGETS)
+        if self.memory is not None:
+            object.__setattr__(self, "memory", size_in_bytes("memory", self.memory))
         if self.micro_batches is not None:
             count = whole_number("micro_batches", self.micro_batches, MAX_MICRO_BATCHES)
             object.__setattr__(self, "micro_batches", count)
@@ -142,6 +156,8 @@ class Options:
         for name, least in (("phases", 0), ("stages", 1), ("io_tiles", 0)):
             count = whole_number(name, getattr(self, name), _MAX_PHASES, least)
             object.__setattr__(self, name, count)
+        if self.target != HOST:
+            Chip.of(self.target, io_tiles=self.io_tiles)
         check_choice("phase_schedule", self.phase_schedule, PhaseSchedule)
         for name in ("weights", "activations", "optimizer_state", "accumulators"):
             object.__setattr__(self, name, _location(name, getattr(self, name)))
@@ -172,6 +188,17 @@ def _named_locations(value: object) -> dict[str, Location]:
         raise OptionError(f"locations must map tensors' names to locations, got {table!r}")
     names = sorted(map(str, table))
     return {name: _location(f"the location of {name!r}", table[name]) for name in names}
+
+
+def budget_of(options: Options) -> int | None:
+    return cast("int | None", options.memory)
+
+
+def size_in_bytes(name: str, value: object) -> int:
+    size = parse_size(value) if isinstance(value, str) else value
+    if not isinstance(size, bool) and isinstance(size, Real) and 1 <= float(size) < 2.0**63:
+        return int(cast(float, size))
+    raise OptionError(f"{name} must be a size such as 512MiB or 1.5GB, got {value!r}")
 
 
 def whole_number(name: str, value: object, largest: int, least: int = 1) -> int:
@@ -211,7 +238,7 @@ def _check_word(name: str, value: object, *words: str) -> None:
 
 def compilation_key(options: Options) -> str:
     """The options that shape an executable. One executable runs on any number of threads."""
-    return repr(replace(options, threads=None, spill_dir=None))
+    return repr(replace(options, memory=None, threads=None, spill_dir=None))
 
 
 def read_options(path: Path) -> Options:

@@ -2,12 +2,14 @@
 
 import json
 from base64 import b64decode, b64encode
-from dataclasses import dataclass, fields, is_dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, is_dataclass, replace
 from math import prod
 from typing import Any, cast
 
 import numpy as np
 
+from ..support.chips import Estimate
 from ..support.dtypes import DTYPE_NAMES, DTYPES, DType, Shape
 from ..support.file_range import FileRange
 from ..support.replicas import Sharding
@@ -137,6 +139,9 @@ class Executable:
     pause_slot: int | None = None
     """If writes are checked, the table stops before each step and leaves its position here."""
 
+    estimate: Estimate | None = None
+    """What it would take on the IPU that it was mapped onto."""
+
     @property
     def run_steps(self) -> list[StepInfo]:
         """The steps of a run, without those that only prepare weights."""
@@ -151,6 +156,15 @@ class Executable:
         """The size of the variables that stay in memory."""
         resident = set(self.main.variables)
         return sum(variable.nbytes for variable in self.variables if variable.name in resident)
+
+    def with_code(self, codes: Mapping[str, bytes]) -> "Executable":
+        """With this object code for the symbols named."""
+
+        def filled(function: NativeFunction) -> NativeFunction:
+            return replace(function, object_code=codes.get(function.symbol, function.object_code))
+
+        driver = Driver(*map(filled, (self.driver.lead, self.driver.follow, self.driver.drain)))
+        return replace(self, kernels=tuple(map(filled, self.kernels)), driver=driver)
 
     def to_bytes(self) -> bytes:
         return json.dumps(self, default=_encode).encode()
@@ -174,6 +188,7 @@ _RECORDS = (
     Driver,
     Executable,
     FileRange,
+    Estimate,
 )
 _RECORD_TYPES: dict[str, type] = {record.__name__: record for record in _RECORDS}
 

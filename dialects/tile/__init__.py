@@ -7,6 +7,16 @@ from .collectives import COLLECTIVE_STARTS, JoinOp, StartCollectiveOp
 from .compute import CodeletOp, ComputeSetOp, CopyOp
 from .control import CallOp, IfOp, RepeatOp
 from .linear import ConvOp, DepthwiseOp, GemmOp, MatmulOp, PoolOp, ProductOp, SlidingOp
+from .mapping import (
+    ChipAttr,
+    EstimateAttr,
+    Mapping,
+    MappingAttr,
+    Share,
+    ShareAttr,
+    Split,
+    SplitAttr,
+)
 from .nests import (
     ArgReduceOp,
     ArgSortOp,
@@ -80,6 +90,7 @@ Tile = Dialect(
         IfOp,
         CallOp,
     ],
+    [ChipAttr, MappingAttr, ShareAttr, SplitAttr, EstimateAttr],
 )
 
 __all__ = [
@@ -90,12 +101,14 @@ __all__ = [
     "ArgSortOp",
     "AttentionOp",
     "CallOp",
+    "ChipAttr",
     "CodeletOp",
     "ComputeSetOp",
     "ConvOp",
     "CopyOp",
     "CrossEntropyOp",
     "DepthwiseOp",
+    "EstimateAttr",
     "GatherOp",
     "GemmOp",
     "IfOp",
@@ -103,6 +116,8 @@ __all__ = [
     "IotaOp",
     "JoinOp",
     "MapOp",
+    "Mapping",
+    "MappingAttr",
     "MatmulOp",
     "NormalizeOp",
     "OutputOp",
@@ -115,8 +130,12 @@ __all__ = [
     "RowsOp",
     "ScanOp",
     "ScatterOp",
+    "Share",
+    "ShareAttr",
     "SlidingOp",
     "SoftmaxOp",
+    "Split",
+    "SplitAttr",
     "StartCollectiveOp",
     "StartLoadOp",
     "StartOp",
