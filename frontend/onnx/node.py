@@ -56,7 +56,9 @@ class Node:
         return self._attribute(name).i if default is None or self.has(name) else default
 
     def flag(self, name: str) -> bool:
-        return bool(self.integer(name, 0))
+        # Runtimes disagree on what any other number means.
+        expect((value := self.integer(name, 0)) in (0, 1), f"{name} must be 0 or 1, got {value}")
+        return bool(value)
 
     def real(self, name: str, default: float | None = None) -> float:
         return self._attribute(name).f if default is None or self.has(name) else default

@@ -203,6 +203,16 @@ def exponential_linear(x: Tensor, alpha: float) -> Tensor:
     return x.where(x > 0, x.minimum(0).apply(graph.Expm1Op).scaled(alpha))
 
 
+@rule("Shrink")
+def shrink(node: Node, x: Tensor) -> Tensor:
+    # The op's function body would round the threshold and the bias of integers.
+    wide = x.widen() if is_float(x.dtype) else x.cast(FLOAT64)
+    bias, threshold = node.real("bias"), node.real("lambd")
+    return (
+        (wide + bias).where(wide < -threshold, (wide - bias).where(wide > threshold)).cast(x.dtype)
+    )
+
+
 @rule("Elu", "Selu")
 def elu(node: Node, x: Tensor) -> Tensor:
     return exponential_linear(x, node.real("alpha")).scaled(node.real("gamma", 1))

@@ -15,7 +15,7 @@ _UINT8 = DTYPES["ui8"]
 
 
 def _stated_type(node: Node, name: str, default: DType) -> DType:
-    return element_type(node.integer(name)) if node.flag(name) else default
+    return element_type(node.integer(name)) if node.integer(name, 0) else default
 
 
 def _along(parameter: Tensor, axis: int, rank: int) -> Tensor:

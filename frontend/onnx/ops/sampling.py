@@ -1,21 +1,26 @@
-"""Resize and GridSample: gathers, weighted by the distance to each sample."""
+"""Resize, GridSample and their kin: gathers, weighted by the distance to each sample."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import product
-from math import ceil, floor
+from math import ceil, floor, prod
 
 import numpy as np
 
 from ....dialects import graph
 from ....dialects.graph.tensor import Tensor
 from ....support.dtypes import FLOAT32, INT64, is_float
+from ....support.errors import UnsupportedError
 from ..node import Node, expect
 from ..rules import rule
 from .shape import distinct_axes, reflected, repeat
+from .windows import biased, stated_windows
 
 _MAX_TAPS = 1024
+
+Taps = Iterable[tuple[Tensor, Tensor]]
+"""The position and the weight of each sample around some places."""
 
 
 def _floor(x: Tensor) -> Tensor:
@@ -40,8 +45,7 @@ class _Filter:
         far = (((distance - 5) * distance + 8) * distance - 4) * a
         return near.where(distance <= 1, far.where(distance < 2, 0))
 
-    def taps(self, places: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        """The position and the weight of each sample around the places."""
+    def taps(self, places: Tensor) -> Taps:
         radius, below = ceil((1 if self.cubic is None else 2) * self.stretch), _floor(places)
         expect(2 * radius <= _MAX_TAPS, f"antialiasing may blend at most {_MAX_TAPS} samples")
         for offset in range(1 - radius, radius + 1):
@@ -165,6 +169,25 @@ def _mirrored(places: Tensor, size: int, at_centers: bool) -> Tensor:
     return reflected(places, size) if at_centers else reflected(places + 0.5, size + 1) - 0.5
 
 
+def _tap(position: Tensor, weight: Tensor, size: int, zeros: bool) -> tuple[Tensor, Tensor]:
+    """Beyond the axis lie zeros, or else its outermost samples. A NaN is beyond it too."""
+    inside = position.where(position > 0, 0).minimum(size - 1)
+    return inside.cast(INT64), weight.where(inside.eq(position), 0) if zeros else weight
+
+
+def _corners(source: Tensor, leading: Sequence[Tensor], axes: Sequence[Taps]) -> list[Tensor]:
+    """The weighted samples for each choice of a tap on every axis. Channels are the last axis."""
+    taps = [list(axis) for axis in axes]
+    if prod(map(len, taps)) > _MAX_TAPS:
+        raise UnsupportedError(f"interpolation may blend at most {_MAX_TAPS} samples")
+    terms: list[Tensor] = []
+    for corner in product(*taps):
+        positions, weights = zip(*corner, strict=True)
+        weight = reduce(Tensor.__mul__, weights)
+        terms.append(source.gather([*leading, *positions], 0) * weight.unsqueeze(weight.rank))
+    return terms
+
+
 @rule("GridSample")
 def grid_sample(node: Node, x: Tensor, grid: Tensor) -> Tensor:
     rank, aligned = x.rank - 2, node.flag("align_corners")
@@ -174,7 +197,7 @@ def grid_sample(node: Node, x: Tensor, grid: Tensor) -> Tensor:
     padding = node.keyword("padding_mode", "zeros", "border", "reflection")
     source = (x.widen() if is_float(x.dtype) else x.cast(FLOAT32)).move_axis(1, x.rank - 1)
 
-    def taps(axis: int, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+    def taps(axis: int, size: int) -> Taps:
         unit = (grid.at(rank + 1, rank - 1 - axis).cast(source.dtype) + 1) * 0.5
         places = unit * (size - 1) if aligned else unit * size - 0.5
         if mode == "nearest":
@@ -184,13 +207,72 @@ def grid_sample(node: Node, x: Tensor, grid: Tensor) -> Tensor:
             around = _Filter(-0.75 if "cubic" in mode else None).taps(places)
         for position, weight in around:
             position = _mirrored(position, size, aligned) if padding == "reflection" else position
-            inside = position.where(position > 0, 0).minimum(size - 1)
-            weight = weight.where(inside.eq(position), 0) if padding == "zeros" else weight
-            yield inside.cast(INT64), weight
+            yield _tap(position, weight, size, zeros=padding == "zeros")
 
-    images, terms = x.iota(x.shape[0]).along(0, rank + 1), list[Tensor]()
-    for corner in product(*(taps(axis, size) for axis, size in enumerate(x.shape[2:]))):
-        positions, weights = zip(*corner, strict=True)
-        weight = reduce(Tensor.__mul__, weights).unsqueeze(rank + 1)
-        terms.append(source.gather([images, *positions], 0) * weight)
+    images = x.iota(x.shape[0]).along(0, rank + 1)
+    terms = _corners(source, [images], [taps(axis, size) for axis, size in enumerate(x.shape[2:])])
     return _total(terms).move_axis(x.rank - 1, 1).cast(x.dtype)
+
+
+@rule("RoiAlign")
+def roi_align(node: Node, x: Tensor, boxes: Tensor, images: Tensor) -> Tensor:
+    fits = x.rank == 4 and images.rank == 1 and boxes.shape == (images.size, 4)
+    expect(fits, "it needs images with 4 axes, and 4 coordinates and an image for each region")
+    if (ratio := node.integer("sampling_ratio")) <= 0:
+        raise UnsupportedError("a count of samples that follows the data needs a sampling_ratio")
+    modes = {"half_pixel": 0.5, "output_half_pixel": 0}
+    shift = node.choice("coordinate_transformation_mode", modes, "output_half_pixel")
+    boxes = boxes.widen() * node.real("spatial_scale") - shift
+
+    # The samples' axes are the region, and then a bin and a sample in it for each direction.
+    def taps(axis: int, bins: int) -> Taps:
+        size, start = x.shape[2 + axis], boxes.at(1, 1 - axis).along(0, 5)
+        extent = boxes.at(1, 3 - axis).along(0, 5) - start
+        steps = (x.iota(bins * ratio).cast(boxes.dtype) + 0.5) / (bins * ratio)
+        steps = steps.reshape(bins, ratio, *[1, 1] * (1 - axis))
+        places = start + steps * (extent if shift else extent.maximum(1))
+        for position, weight in _Filter(None).taps(places.clip(0, size - 1)):
+            yield _tap(position, weight.where(places.eq(places.clip(-1, size))), size, zeros=False)
+
+    around = [taps(0, node.integer("output_height")), taps(1, node.integer("output_width"))]
+    terms = _corners(x.widen().move_axis(1, 3), [images.along(0, 5)], around)
+    if node.keyword("mode", "avg", "max") == "avg":
+        y = _total(terms).mean([2, 4])
+    else:
+        y = reduce(Tensor.maximum, terms).reduce(graph.Combiner.MAX, [2, 4])
+    return y.squeeze([2, 4]).move_axis(3, 1).cast(x.dtype)
+
+
+@rule("DeformConv")
+def deformable_conv(
+    node: Node,
+    x: Tensor,
+    kernel: Tensor,
+    offsets: Tensor,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+) -> Tensor:
+    (batch, channels, *field), (outputs, _, *sizes) = x.shape, kernel.shape
+    windows, rank, count = stated_windows(node, x.shape[2:], sizes), len(field), prod(sizes)
+    sets, groups = node.integer("offset_group"), node.integer("group")
+    result = [w.output_size(size, n) for w, size, n in zip(windows, field, sizes, strict=True)]
+    wanted = (batch, sets * count * rank, *result)
+    expect(offsets.shape == wanted, f"its offsets must have shape {list(wanted)}")
+    offsets = offsets.widen().reshape(batch, sets, count, rank, *result)
+
+    # The samples' axes are the image, the set of offsets, the kernel's tap, and the result's own.
+    def taps(axis: int, window: graph.Window) -> Taps:
+        tap = (x.iota(count) / prod(sizes[axis + 1 :])).rem(sizes[axis]).along(0, rank + 1)
+        starts = x.iota(result[axis]).along(axis, rank) * window.stride - window.pad[0]
+        places = (starts + tap * window.kernel_dilation).cast(offsets.dtype) + offsets.at(3, axis)
+        for position, weight in _Filter(None).taps(places):
+            yield _tap(position, weight, field[axis], zeros=True)
+
+    source = x.widen().reshape(batch, sets, channels // sets, *field).move_axis(2, rank + 2)
+    leading = [x.iota(size).along(axis, rank + 3) for axis, size in enumerate((batch, sets))]
+    samples = _total(_corners(source, leading, [taps(*each) for each in enumerate(windows)]))
+    samples = samples * mask.widen().reshape(*samples.shape[:-1], 1) if mask else samples
+    depth = channels // groups * count
+    columns = samples.move_axis(rank + 3, 2).reshape(batch, groups, depth, prod(result))
+    y = kernel.widen().reshape(groups, outputs // groups, depth).matmul(columns)
+    return biased(y.reshape(batch, outputs, *result).cast(x.dtype), bias)

@@ -2,6 +2,7 @@
 
 from ....dialects.graph.tensor import Tensor, concat, normal_axis, stack
 from ....support.dtypes import BOOL
+from ....support.errors import UnsupportedError
 from ..node import Node, expect
 from ..rules import rule
 from ..value import Value
@@ -69,6 +70,8 @@ def has_element(node: Node, optional: Value | None = None) -> Tensor:
     return node.constant(optional is not None, BOOL)
 
 
-@rule("OptionalGetElement")
-def get_element(_node: Node, optional: Value) -> Value:
+@rule("Optional", "OptionalGetElement")
+def get_element(_node: Node, optional: Value | None = None) -> Value:
+    if optional is None:
+        raise UnsupportedError("an empty optional is not supported")
     return optional

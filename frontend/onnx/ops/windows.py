@@ -23,7 +23,7 @@ def _per_axis(node: Node, name: str, count: int, default: int) -> list[int]:
     return values
 
 
-def _stated_windows(node: Node, field: Shape, taps: Sequence[int]) -> list[Window]:
+def stated_windows(node: Node, field: Shape, taps: Sequence[int]) -> list[Window]:
     rank = len(field)
     expect(rank and len(taps) == rank, f"its kernel {list(taps)} must fit the field {list(field)}")
     pads = _per_axis(node, "pads", 2 * rank, 0)
@@ -53,7 +53,7 @@ def _windows(node: Node, field: Shape, taps: Sequence[int]) -> list[Window]:
         total = max(last_start + window.kernel_size(count) - size, 0)
         return replace(window, pad=(0, 0) if mode == "VALID" else _halves(total, mode))
 
-    windows = _stated_windows(node, field, taps)
+    windows = stated_windows(node, field, taps)
     return windows if mode == "NOTSET" else list(map(padded, windows, field, taps))
 
 
@@ -79,7 +79,7 @@ def conv_transpose(node: Node, x: Tensor, kernel: Tensor, bias: Tensor | None = 
     mode, extras = _auto_pad(node), _per_axis(node, "output_padding", len(field), 0)
     wanted = node.integers("output_shape", [])[-len(field) :]
     windows: list[Window] = []
-    for axis, stated in enumerate(_stated_windows(node, field, taps)):
+    for axis, stated in enumerate(stated_windows(node, field, taps)):
         reach, crop = stated.kernel_size(taps[axis]), stated.pad
         full = (field[axis] - 1) * stated.stride + reach + extras[axis]
         if wanted or mode.startswith("SAME"):
@@ -195,7 +195,7 @@ def global_pool(node: Node, x: Tensor) -> Tensor:
 @rule("MaxUnpool")
 def max_unpool(node: Node, x: Tensor, places: Tensor, _shape: Tensor | None = None) -> Tensor:
     field, taps = x.shape[2:], node.integers("kernel_shape")
-    axes = zip(field, taps, _stated_windows(node, field, taps), strict=True)
+    axes = zip(field, taps, stated_windows(node, field, taps), strict=True)
     sizes = [(size - 1) * w.stride + count - sum(w.pad) for size, count, w in axes]
     shape = node.integers("output_shape", [*x.shape[:2], *sizes])
     return x.like(0, [prod(shape)]).scatter([places], 0, x).reshape(*shape)
@@ -204,7 +204,7 @@ def max_unpool(node: Node, x: Tensor, places: Tensor, _shape: Tensor | None = No
 @rule("Col2Im")
 def columns_to_image(node: Node, x: Tensor, _image: Tensor, _block: Tensor) -> Tensor:
     field, taps = tuple(node.integers("image_shape")), node.integers("block_shape")
-    windows, rank = _stated_windows(node, field, taps), len(field)
+    windows, rank = stated_windows(node, field, taps), len(field)
     places: list[Tensor] = []
     kept: dict[int, range] = {}
     padded: list[int] = []

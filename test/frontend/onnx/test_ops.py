@@ -158,3 +158,23 @@ def test_recurrent_layers(kind, gates, attributes):
 
 def test_dynamic_quantisation_of_zeros():
     check("DynamicQuantizeLinear", 11, f32([0, 0]), outputs="y scale zero")
+
+
+@pytest.mark.parametrize("zero", [np.int8(0), np.int8(-3), np.int8([1, -2, 3])])
+def test_integer_products_take_out_either_zero_point(zero):
+    a, b = (noise(2, 4, 5) * 40 + 128).astype(np.uint8), (noise(5, 3) * 20).astype(np.int8)
+    check("MatMulInteger", 10, a, b, np.uint8(120), zero)
+
+
+@pytest.mark.parametrize("mode", ["avg", "max"])
+@pytest.mark.parametrize("opset", [10, 16])
+def test_regions_may_be_thin_or_overhang(opset, mode):
+    boxes = f32([[0, 1, 9, 7], [-6, -5, 20, 16], [3, 3, 3.2, 3.1]])
+    sizes = {"output_height": 2, "output_width": 3, "sampling_ratio": 2, "spatial_scale": 0.5}
+    check("RoiAlign", opset, X, boxes, i64([1, 0, 1]), mode=mode, **sizes)
+
+
+def test_deformable_convolution():
+    window = {"strides": [2, 1], "pads": [1, 0, 1, 2], "dilations": [1, 2]}
+    inputs = X, noise(6, 2, 2, 3), 2 * noise(2, 24, 3, 5), noise(6), noise(2, 12, 3, 5)
+    check("DeformConv", 19, *inputs, group=2, offset_group=2, **window)
