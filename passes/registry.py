@@ -11,7 +11,9 @@ from .inplace import CheckAmbiguityPass, FunctionalizePass, InplacePass
 from .micro_batches import OrderMicroBatchesPass, SerializeBatchPass, SerializeStepPass
 from .outline import OutlinePass
 from .pack_weights import PackWeightsPass
+from .phasing import PHASING_PASSES
 from .recognize import RecognizePass
+from .replicas import REPLICA_PASSES
 from .simplify import SimplifyPass
 from .training import TRAINING_PASSES
 
@@ -34,6 +36,8 @@ PASSES: tuple[type[Pass], ...] = (
     FuseEpiloguesPass,
     FuseAttentionPass,
     *TRAINING_PASSES,
+    *REPLICA_PASSES,
+    *PHASING_PASSES,
     OutlinePass,
     InplacePass,
 )
