@@ -12,10 +12,14 @@ from .vectors import Vector, call
 # (exp(r) - 1 - r) / r^2 for |r| <= log(2) / 2.
 _EXP = (0.499999934, 0.166665205, 0.0416683899, 0.0083687357, 0.00138145598)
 
+# (erfc(x) ** (-1 / 8) - 1) / x, up to where erf rounds to 1.
+_ERF_LIMIT = 4.0
+_ERF = (
+    *(0.141047403, 0.089523837, 0.0245497376, 0.00333858025, 0.00140589324),
+    *(0.000174402463, 8.51572477e-05, -1.95085322e-05, 6.60699834e-06),
+)
+
 # x * P(x^2) / Q(x^2), up to where the function rounds to 1.
-_ERF_LIMIT = 3.92
-_ERF_P = (1.12837915, 0.190407036, 0.0527488036, 0.00376564279, 0.00028488355, 2.05008607e-06)
-_ERF_Q = (1.0, 0.502076583, 0.114109352, 0.0149692681, 0.00116254223, 3.80917457e-05)
 _TANH_LIMIT = 9.0
 _TANH_P = (1.0, 0.133810266, 0.00349558923, 2.06090996e-05, 1.33546835e-08)
 _TANH_Q = (1.0, 0.467143422, 0.0258769864, 0.000328563659, 7.77656775e-07)
@@ -68,14 +72,21 @@ def _log(x: Vector) -> Vector:
     return x.unless(x.compare("<", math.inf), result)
 
 
-def _sigmoidal(limit: float, p: Sequence[float], q: Sequence[float]) -> Callable[[Vector], Vector]:
-    def evaluate(x: Vector) -> Vector:
-        square = x * x
-        # Past the limit the quotient may be anything, but the result is exactly 1 or -1.
-        result = _clamp(x * _polynomial(square, p) / _polynomial(square, q), -1, 1)
-        return result.unless(square.compare(">=", limit * limit), x.like(1).call("copysign", x))
+def _erf(x: Vector) -> Vector:
+    """Goes by the odds erf / erfc, to get right the last bits near 1, which GELU magnifies."""
+    size = x.call("fabs")
+    size = size.unless(size.compare(">", _ERF_LIMIT), _ERF_LIMIT)
+    odds = size * _polynomial(size, _ERF)
+    for _ in range(3):
+        odds = odds * (odds + 2)  # Squares 1 + odds.
+    return (odds / (odds + 1)).call("copysign", x)
 
-    return evaluate
+
+def _tanh(x: Vector) -> Vector:
+    square = x * x
+    # Past the limit the quotient may be anything, but the result is exactly 1 or -1.
+    result = _clamp(x * _polynomial(square, _TANH_P) / _polynomial(square, _TANH_Q), -1, 1)
+    return result.unless(square.compare(">=", _TANH_LIMIT**2), x.like(1).call("copysign", x))
 
 
 def _function(name: str, on_f32: Callable[[Vector], Vector] | None = None) -> Callable[..., Vector]:
@@ -95,8 +106,8 @@ define_elementwise(
     {
         "exp": _function("exp", _exp),
         "log": _function("log", _log),
-        "erf": _function("erf", _sigmoidal(_ERF_LIMIT, _ERF_P, _ERF_Q)),
-        "tanh": _function("tanh", _sigmoidal(_TANH_LIMIT, _TANH_P, _TANH_Q)),
+        "erf": _function("erf", _erf),
+        "tanh": _function("tanh", _tanh),
         "powf": _function("pow"),
         **{name: _function(name) for name in ("atan2", "cos", "expm1", "log1p", "sin")},
     }
