@@ -1,44 +1,58 @@
-"""Space on disk for the remote buffers and variables of a session."""
+"""Space on disk for a session's tensors, and copying to and from it outside a run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate
+from math import prod
 from pathlib import Path
 
 import numpy as np
 
 from ..support.dtypes import Array, DType, Shape
 from ..support.file_range import FileRange
+from ..support.files import uncache
+from ..support.sizes import MIB, round_up
 from .disk import BLOCK, STAGING_BYTES, DiskFile, Extent
 from .executable import Variable
-from .first_values import check_type, fill
+from .first_values import Reader, buffered, first_value
 from .memory import allocate
+
+PIECE_BYTES = 4 * MIB
+"""A tensor that is not in memory is copied so much at a time."""
 
 
 class RemoteStorage:
     """Frozen weights stay in the user's own file. All else gets space in a spill file."""
 
-    def __init__(self, spill_dir: Path, bound: Mapping[str, Array]):
-        self._spill_dir, self._bound = spill_dir, bound
-        self._files: dict[str, DiskFile] = {}
+    def __init__(self, spill_dir: Path, bound: Mapping[str, Array], check: Callable[[], None]):
+        """`check` raises if the files that hold first values are not as they were."""
+        self.spill_dir, self._bound, self._check = spill_dir, bound, check
+        self._streamed_files: dict[str, DiskFile] = {}
         self._buffers: dict[tuple[str, Shape, DType], Extent] = {}
+        self._piece = allocate(PIECE_BYTES)
+        self.staging = allocate(STAGING_BYTES)
+        """The IO thread has it during runs."""
 
-    def frozen(self, variables: Sequence[Variable]) -> dict[str, Extent]:
-        extents = {v.name: extent for v in variables if (extent := self._origin(v))}
-        return extents | self.spill([v for v in variables if v.name not in extents])
+    def in_place(self, variable: Variable) -> Extent:
+        """Where a variable that `lies_in_file` does."""
+        source = variable.source
+        assert isinstance(source, FileRange)
+        if source.path not in self._streamed_files:
+            self._check()
+            self._streamed_files[source.path] = DiskFile.weights(source.path)
+        file = self._streamed_files[source.path]
+        return Extent(file, source.offset, variable.shape, variable.dtype)
 
-    def spill(
-        self, variables: Sequence[Variable], present: Mapping[str, Array] | None = None
-    ) -> dict[str, Extent]:
-        """New space for each, which holds its `present` value or else its first."""
-        extents, memory = self.reserve(variables), allocate(2 * STAGING_BYTES)
-        for variable, extent in zip(variables, extents, strict=True):
-            if present and variable.name in present:
-                check_type(variable, present[variable.name].shape, present[variable.name].dtype)
-                extent.mapped()[...] = present[variable.name]
-            elif origin := self._origin(variable):
-                _copy(origin, extent, variable.nbytes, memory)
-            else:
-                fill(variable, extent.mapped(), self._bound)
-        return {v.name: extent for v, extent in zip(variables, extents, strict=True)}
+    def check_streamed(self) -> None:
+        for file in self._streamed_files.values():
+            file.check_unchanged()
+
+    def reserve(self, variables: Sequence[Variable]) -> list[Extent]:
+        """New space for each, which holds zeros."""
+        if not variables:
+            return []
+        *starts, size = accumulate((round_up(v.nbytes, BLOCK) for v in variables), initial=0)
+        file = DiskFile.spill(self.spill_dir, size)
+        return [Extent(file, at, v.shape, v.dtype) for v, at in zip(variables, starts, strict=True)]
 
     def buffers(self, buffers: Sequence[Variable]) -> list[Extent]:
         """One with first contents is kept, for all programs that give it this name and type."""
@@ -48,26 +62,43 @@ class RemoteStorage:
         scratch = iter(self.reserve([buffer for buffer in buffers if buffer.source is None]))
         return [next(scratch) if b.source is None else self._buffers[keys[b]] for b in buffers]
 
-    def reserve(self, variables: Sequence[Variable]) -> list[Extent]:
-        if not variables:
-            return []
-        *starts, size = np.cumsum([0, *(-(-v.nbytes // BLOCK) * BLOCK for v in variables)]).tolist()
-        file = DiskFile.spill(self._spill_dir, size)
-        return [Extent(file, at, v.shape, v.dtype) for v, at in zip(variables, starts, strict=True)]
+    def first_value(self, variable: Variable, uncached: bool, is_model: bool = True) -> Reader:
+        """With `uncached`, the page cache keeps nothing. Only the model's files are checked."""
+        check = self._check if is_model else lambda: None
 
-    def _origin(self, variable: Variable) -> Extent | None:
-        """Where the first value lies in the user's file, if that holds it as memory would."""
-        source = variable.source
-        if not isinstance(source, FileRange) or source.varint or variable.sharding:
-            return None
-        if source.path not in self._files:
-            self._files[source.path] = DiskFile.weights(source.path)
-        return Extent(self._files[source.path], source.offset, variable.shape, variable.dtype)
+        def from_file(place: FileRange) -> Reader:
+            check()
+            is_direct = uncached and not place.varint
+            file = DiskFile.weights(place.path) if is_direct else None
+            inner = self.reader(file, place.offset) if file else buffered(place)
 
+            def read(piece: Array) -> None:
+                inner(piece)
+                check()
+                if uncached and not is_direct:
+                    uncache(place.path)
 
-def _copy(source: Extent, target: Extent, size: int, memory: Array) -> None:
-    piece, staging = np.split(memory, 2)
-    for start in range(0, size, piece.size):
-        part = piece[: size - start]
-        source.file.transfer(source.offset + start, part, False, staging)
-        target.file.transfer(target.offset + start, part, True, staging)
+            return read
+
+        return first_value(variable, self._bound, from_file)
+
+    def reader(self, file: DiskFile, offset: int) -> Reader:
+        def read(piece: Array) -> None:
+            nonlocal offset
+            file.transfer(offset, piece.view(np.uint8), False, self.staging)
+            offset += piece.nbytes
+
+        return read
+
+    def pieces(self, variable: Variable, read: Reader) -> Iterator[Array]:
+        """The elements in order. Each piece is good until the next of any variable is asked for."""
+        buffer, count = self._piece.view(variable.dtype), prod(variable.shape)
+        for start in range(0, count, buffer.size):
+            read(piece := buffer[: count - start])
+            yield piece
+
+    def write(self, extent: Extent, pieces: Iterable[Array]) -> None:
+        offset = extent.offset
+        for piece in pieces:
+            extent.file.transfer(offset, piece.view(np.uint8), True, self.staging)
+            offset += piece.nbytes
