@@ -67,11 +67,13 @@ def test_batch_axes_broadcast(lhs, rhs):
         (np.float32, BFLOAT16, np.float32, 2e-6),
         (np.float64, np.float64, np.float64, 1e-14),
         (np.uint8, np.int8, np.int32, 0),
+        (np.int16, np.int8, np.int32, 0),
+        (np.int16, np.uint8, np.int32, 0),
         (np.int64, np.int64, np.int64, 0),
     ],
 )
 def test_element_types(lhs, rhs, result, tolerance, is_packed):
-    arrays = noise(13, 300, dtype=lhs), -noise(300, 21, dtype=rhs)
+    arrays = noise(13, 303, dtype=lhs), -noise(303, 21, dtype=rhs)
     check(matmul(is_packed, dtype=np.dtype(result)), *arrays, tolerance=tolerance)
 
 

@@ -51,6 +51,14 @@ def test_polynomials_are_accurate_everywhere(kind, function):
     np.testing.assert_allclose(load(module).run(inputs)["y0"], wanted, rtol=5e-7, atol=3e-38)
 
 
+@pytest.mark.parametrize(("source", "target"), [("f4", "i4"), ("f8", "i8"), ("f4", "u8")])
+def test_floats_saturate_on_their_way_to_wide_integers(source, target):
+    x, limits = np.array([2.9, -0.9, np.nan, 1e30, np.inf, -np.inf], source), np.iinfo(target)
+    module, inputs = program(lambda emit, x: emit.cast(x, np.dtype(target)), x)
+    lowest = limits.min or 2**63  # An unsigned type takes the bits of the signed one's.
+    assert load(module).run(inputs)["y0"].tolist() == [2, 0, 0, limits.max, limits.max, lowest]
+
+
 def test_integer_division_never_traps():
     a, b = np.int32([7, -7, -(2**31), 5]), np.int32([-2, 2, -1, 0])
     outputs = check(lambda e, a, b: [e(graph.DivOp(a, b)), e(graph.RemOp(a, b))], a, b)

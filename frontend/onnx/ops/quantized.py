@@ -41,8 +41,9 @@ def _saturate(steps: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
     )
 
 
-def _centered(x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
-    return x.cast(INT32) - _along(zero, axis, x.rank).cast(INT32) if zero else x.cast(INT32)
+def _centered(x: Tensor, zero: Tensor | None, axis: int, dtype: DType = INT32) -> Tensor:
+    expect(is_integer(x.dtype) and x.dtype.itemsize == 1, f"it takes bytes, got {x.dtype}")
+    return x.cast(dtype) - _along(zero, axis, x.rank).cast(dtype) if zero else x.cast(dtype)
 
 
 @rule("QuantizeLinear")
@@ -74,14 +75,14 @@ def dynamic_quantize(_node: Node, x: Tensor) -> list[Tensor]:
 def matmul_integer(
     node: Node, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
-    rows = _centered(a, a_zero, -2)
     if min(a.rank, b.rank) < 2:
-        return product(rows, _centered(b, b_zero, -1))
+        return product(_centered(a, a_zero, -2), _centered(b, b_zero, -1))
+    rows = _centered(a, a_zero, -2, DTYPES["i16"])
     # The weights stay bytes, so their zero point is taken out of the sums instead.
-    sums = rows.matmul(b)
+    sums = rows.wrap(graph.MatmulOp(rows.value, b.value, dtype=INT32))
     if b_zero is None or node.is_zero(b_zero):
         return sums
-    return sums - rows.sum([a.rank - 1]) * _along(b_zero, -1, b.rank).cast(INT32)
+    return sums - rows.cast(INT32).sum([a.rank - 1]) * _along(b_zero, -1, b.rank).cast(INT32)
 
 
 @rule("ConvInteger")

@@ -11,12 +11,10 @@ from .vectors import (
     Vector,
     VectorType,
     bits_of,
-    call,
     define,
     first_operand,
     in_registers,
     intrinsic,
-    llvm_element,
     parse_vector,
 )
 
@@ -148,9 +146,12 @@ def _to_integer(vector: Vector, element: str) -> Vector:
 
 
 def _saturated(vector: Vector, instruction: str, element: str) -> Vector:
-    type = ir.VectorType(llvm_element(element), vector.lanes)
-    name = f"llvm.{instruction}.sat.v{vector.lanes}{element}.v{vector.lanes}{vector.element}"
-    return Vector(vector.builder, call(vector.builder, name, type, vector.value), element)
+    """As `llvm.fptosi.sat` and its unsigned twin, which x86 would do lane by lane."""
+    count = 1 << bits_of(element)
+    low = -count // 2 if instruction == "fptosi" else 0
+    result = vector.convert(instruction, element).unless(vector.compare("<", low), low)
+    result = result.unless(vector.compare(">=", low + count), low + count - 1)
+    return result.unless(vector.compare("!=", vector), 0)
 
 
 def _to_unsigned(vector: Vector, element: str) -> Vector:

@@ -28,6 +28,25 @@ class _Variable:
         self.set(pointer(self._builder, self.get(), step))
 
 
+def _pairs(builder: Any, stored: str, panel: Any, first: int, count: int) -> Vector:
+    """Two rows of a panel as i16, interleaved. A single row is paired with itself."""
+    lanes, size = count * PANEL_WIDTH, bits_of(stored) // 8
+    address = pointer(builder, panel, first * PANEL_WIDTH * size)
+    rows = load(builder, f"{lanes}x{stored}", address, size, lanes)
+    widening = "trunc" if size > 2 else "zext" if stored.startswith("u") else "sext"
+    order = [j + k * (lanes - PANEL_WIDTH) for j in range(PANEL_WIDTH) for k in (0, 1)]
+    return rows.convert(widening, "i16").shuffle(order)
+
+
+def _dot_pairs(factor: Vector, weights: Vector) -> Vector:
+    """Each i32 of `factor` holds two i16. LLVM makes one instruction of this where there is one."""
+    builder = factor.builder
+    halves = Vector(builder, builder.bitcast(factor.value, weights.value.type), "i16")
+    products = halves.convert("sext", "i32") * weights.convert("sext", "i32")
+    even, odd = (products.shuffle(list(range(n, products.lanes, 2))) for n in (0, 1))
+    return even + odd
+
+
 @intrinsic()
 def micro_kernel(
     builder: Any,
@@ -35,6 +54,7 @@ def micro_kernel(
     rows: int,
     panels: int,
     lhs_step: int,
+    in_pairs: int,
     table: Any,
     taps: Any,
     depth: Any,
@@ -50,6 +70,8 @@ def micro_kernel(
 
     For each tap `table` has a line of row addresses, and each panel has `depth` rows. Meanwhile
     it prefetches from `ahead` bytes into each panel on, moving by `pace` for four rows.
+
+    `in_pairs` is for rows of adjacent i16, and panels whose values fit that type.
     """
     element = summed_as(stored)
     size, stored_size = bits_of(element) // 8, bits_of(stored) // 8
@@ -87,6 +109,22 @@ def micro_kernel(
                     )
         rhs.advance(count * row_bytes)
 
+    def multiply_pairs(lhs: list[Any], first: Any, count: int) -> None:
+        width = min(count, 2)
+        for k in range(0, count, width):
+            weights = [
+                _pairs(builder, stored, pointer(builder, rhs.get(), s), k, width) for s in starts
+            ]
+            offset = builder.mul(builder.add(first, WORD(k)), WORD(2))
+            for row in range(rows):
+                at = pointer(builder, lhs[row], offset)
+                factor = load_widened(builder, f"{PANEL_WIDTH}xui{16 * width}", at, 0, PANEL_WIDTH)
+                for column, weight in enumerate(weights):
+                    total = totals[row, column]
+                    total.set(builder.add(total.get(), _dot_pairs(factor, weight).value))
+        rhs.advance(count * row_bytes)
+
+    step = multiply_pairs if in_pairs else multiply
     unrolled = builder.and_(depth, WORD(-_UNROLL))
     with cgutils.for_range(builder, taps) as tap:
         line = pointer(builder, table, builder.mul(tap.index, WORD(_TABLE_LINE_BYTES)))
@@ -95,9 +133,9 @@ def micro_kernel(
             for start in starts:
                 prefetch(builder, pointer(builder, wanted.get(), start))
             wanted.advance(pace)
-            multiply(lhs, k, _UNROLL)
+            step(lhs, k, _UNROLL)
         with cgutils.for_range_slice(builder, unrolled, depth, WORD(1)) as (k, _):
-            multiply(lhs, k, 1)
+            step(lhs, k, 1)
     for at, total in totals.items():
         result = Vector(builder, total.get(), element)
         store(builder, whole, sum_address(*at), size, PANEL_WIDTH, result)

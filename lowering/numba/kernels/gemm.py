@@ -9,6 +9,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from math import prod
 
+import numpy as np
+
 from ....dialects import tile
 from ....dialects.graph import PANEL_WIDTH
 from ....runtime.abi import WORKSPACE_BYTES
@@ -72,6 +74,8 @@ def _even_part(size: int, most: int, multiple: int) -> int:
 class _Gemm(ABC):
     """Writes the loops. Inside them `matrix`, `column`, `tap`, `k` and `row` say where we are."""
 
+    in_pairs = False
+
     def __init__(self, op: tile.MatmulOp | tile.ConvOp, call: Call, taps: int, packs_lhs: bool):
         self.k = KernelWriter(op.name.partition(".")[2])
         self.call, self.working, self.packs_lhs = call, op.working_dtype, packs_lhs
@@ -108,7 +112,8 @@ class _Gemm(ABC):
         k.argument("strip_step", 0 if is_one_block else blocking.sums_step)
         stored = self.rhs.dtype if self._op.packed else self.working
         lhs_step = PANEL_WIDTH if self.packs_lhs else 1
-        k.argument("multiply", gemm_parts.multiply(stored, lhs_step, self.call.target))
+        multiply = gemm_parts.multiply(stored, lhs_step, self.call.target, self.in_pairs)
+        k.argument("multiply", multiply)
         k.argument("epilogue", self._epilogue.kernel())
         matrices, _, _ = k.vertex_box(self.call.space, self.call.extents, fastest=[1])
         k.write(f"table = workspace + {_TABLE}")
@@ -188,7 +193,10 @@ class _Matmul(_Gemm):
     def __init__(self, op: tile.MatmulOp, call: Call):
         lhs = call.inputs[0]
         is_adjacent = op.depth <= 1 or lhs.layout.strides[-1] == 1
-        super().__init__(op, call, 1, packs_lhs=not is_adjacent or lhs.dtype != op.working_dtype)
+        fits_a_pair = np.can_cast(call.inputs[1].dtype, np.int16)
+        self.in_pairs = is_adjacent and lhs.dtype == np.int16 and fits_a_pair
+        is_readable = self.in_pairs or (is_adjacent and lhs.dtype == op.working_dtype)
+        super().__init__(op, call, 1, packs_lhs=not is_readable)
         self._lhs = self.k.operand("lhs", lhs)
         self._rhs = None if op.packed else self.k.operand("rhs", self.rhs)
 
@@ -217,7 +225,7 @@ class _Matmul(_Gemm):
             start = f"workspace + {_LHS}"
         else:
             self.k.write(f"offsets = muli(rows, {each(self._lhs.strides[-2])})")
-            start = f"lhs_at + k * {itemsize}"
+            start = f"lhs_at + k * {self.lhs.dtype.itemsize}"
         self.store_line("table", f"addi({each(start)}, offsets)")
 
 

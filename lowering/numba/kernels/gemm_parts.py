@@ -19,10 +19,11 @@ ZEROS_BYTES = 4096
 
 
 @cache
-def multiply(stored: DType, lhs_step: int, target: Target) -> Kernel:
+def multiply(stored: DType, lhs_step: int, target: Target, in_pairs: bool = False) -> Kernel:
     """Multiplies a strip of rows by panels of `stored` elements, into rows of sums.
 
     `table` holds a line of row addresses for each tap, and a row's elements are `lhs_step` apart.
+    With `in_pairs` they are i16, and each instruction takes two of them.
     """
     tile = ("table", "taps", "depth", "panel", "panel_step", "sums", "sums_step", "is_first")
     k = KernelWriter("multiply", ("rows", "panels", *tile, "ahead", "pace"))
@@ -33,7 +34,7 @@ def multiply(stored: DType, lhs_step: int, target: Target) -> Kernel:
             widest = target.strip_panels(rows, working)
             # Only whole strips are common enough to pay for compiling a width in between.
             for panels in dict.fromkeys([widest, min(widest, 2 if rows == most_rows else 1), 1]):
-                blocking = f'"{DTYPE_NAMES[stored]}", {rows}, {panels}, {lhs_step}'
+                blocking = f'"{DTYPE_NAMES[stored]}", {rows}, {panels}, {lhs_step}, {in_pairs:d}'
                 k.write(f"""
                     while panels >= {panels}:
                         micro_kernel({blocking}, {", ".join(tile[:5])},

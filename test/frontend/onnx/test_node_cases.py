@@ -13,7 +13,8 @@ COMPILED = {
         attention_4d_causal_fp16 bitshift_right_uint16 cast_FLOAT_to_BFLOAT16 cumsum_1d_reverse
         einsum_batch_matmul geglu gru_defaults if loop11
         logsoftmax_small_log_probability_float64_axis_1_expanded matmulinteger
-        range_float_type_positive_delta resize_upsample_scales_nearest scan9_sum slice_neg_steps top_k
+        range_float_type_positive_delta resize_upsample_scales_nearest scan9_sum
+        slice_neg_steps top_k
     """,
     "refused": """
         averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True bernoulli
