@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from ..support.chips import Estimate
 from ..support.dtypes import DTYPE_NAMES, DTYPES, DType, Shape
 from ..support.file_range import FileRange
 from ..support.replicas import Sharding
@@ -138,6 +139,9 @@ class Executable:
     pause_slot: int | None = None
     """If writes are checked, the table stops before each step and leaves its position here."""
 
+    estimate: Estimate | None = None
+    """What it would take on the IPU that it was mapped onto."""
+
     @property
     def run_steps(self) -> list[StepInfo]:
         """The steps of a run, without those that only prepare weights."""
@@ -184,6 +188,7 @@ _RECORDS = (
     Driver,
     Executable,
     FileRange,
+    Estimate,
 )
 _RECORD_TYPES: dict[str, type] = {record.__name__: record for record in _RECORDS}
 
