@@ -10,6 +10,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 MODELS ?= build/models
 BENCH ?= minilm resnet50 distilgpt2 bert
 VARIANTS := $(foreach name,minilm resnet50 distilgpt2 bert,$(name) $(name)-dynamic $(name)-raw $(name)-legacy)
+VARIANTS += minilm-int8
 
 .PHONY: demo test lint test-models conformance bench docs clean
 
