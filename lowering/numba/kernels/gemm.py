@@ -7,7 +7,10 @@ matmul whose table has a line for each tap.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from itertools import pairwise
 from math import prod
+
+import numpy as np
 
 from ....dialects import tile
 from ....dialects.graph import PANEL_WIDTH
@@ -64,6 +67,8 @@ class Blocking:
 class _Gemm(ABC):
     """Writes the loops. Inside them `matrix`, `column`, `tap`, `k` and `row` say where we are."""
 
+    in_pairs = False
+
     def __init__(self, op: tile.MatmulOp | tile.ConvOp, call: Call, taps: int, packs_lhs: bool):
         self.k = KernelWriter(op.name.partition(".")[2])
         self.call, self.working, self.packs_lhs = call, op.working_dtype, packs_lhs
@@ -100,7 +105,8 @@ class _Gemm(ABC):
         k.argument("strip_step", 0 if is_one_block else blocking.sums_step)
         stored = self.rhs.dtype if self._op.packed else self.working
         lhs_step = PANEL_WIDTH if self.packs_lhs else 1
-        k.argument("multiply", gemm_parts.multiply(stored, lhs_step, self.call.target))
+        multiply = gemm_parts.multiply(stored, lhs_step, self.call.target, self.in_pairs)
+        k.argument("multiply", multiply)
         k.argument("epilogue", self._epilogue.kernel())
         matrices, _, _ = k.vertex_box(self.call.space, self.call.extents, fastest=[1])
         k.write(f"table = workspace + {_TABLE}")
@@ -176,7 +182,10 @@ class _Matmul(_Gemm):
     def __init__(self, op: tile.MatmulOp, call: Call):
         lhs = call.inputs[0]
         is_adjacent = op.depth <= 1 or lhs.layout.strides[-1] == 1
-        super().__init__(op, call, 1, packs_lhs=not is_adjacent or lhs.dtype != op.working_dtype)
+        fits_a_pair = np.can_cast(call.inputs[1].dtype, np.int16)
+        self.in_pairs = is_adjacent and lhs.dtype == np.int16 and fits_a_pair
+        is_readable = self.in_pairs or (is_adjacent and lhs.dtype == op.working_dtype)
+        super().__init__(op, call, 1, packs_lhs=not is_readable)
         self._lhs = self.k.operand("lhs", lhs)
         self._rhs = None if op.packed else self.k.operand("rhs", self.rhs)
 
@@ -201,7 +210,7 @@ class _Matmul(_Gemm):
             line = rows_in_panels(f"workspace + {_LHS}", f"depth * {self.row_bytes}", itemsize)
         else:
             offsets = f"muli(rows, {each(self._lhs.strides[-2])})"
-            line = f"addi({each(f'lhs_at + k * {itemsize}')}, {offsets})"
+            line = f"addi({each(f'lhs_at + k * {self.lhs.dtype.itemsize}')}, {offsets})"
         self.store_line("table", line)
 
 
@@ -235,19 +244,31 @@ class _Conv(_Gemm):
     def fill_table(self) -> None:
         k, steps = self.k, self._image.strides
         k.write(f"corners = {each(f'lhs_at + k * {self.working.itemsize}')}")
+        k.write(f"first, carries = row, lane_numbers({TABLE_LINE.width})")
         for n, window in reversed(list(enumerate(self._windows))):
-            size = each(k.argument(f"places{n}", self.call.output.shape[n + 1]))
-            stride = each(k.argument(f"stride{n}", window.stride))
+            places = self.call.output.shape[n + 1]
+            size, stride = k.argument(f"places{n}", places), k.argument(f"stride{n}", window.stride)
             margin = each(k.argument(f"margin{n}", window.pad[0]))
+            # Vector division is slow. Past the first row the quotients are so small that a product
+            # gives them, once a long axis is shortened to a line's length.
+            short = min(places, TABLE_LINE.width)
+            excess = each(k.argument(f"excess{n}", places - short))
+            inverse = each(k.argument(f"inverse{n}", -(-256 // short)))
             k.write(f"""
-                outer = divui(rows, {size})
-                p{n} = subi(muli(subi(rows, muli(outer, {size})), {stride}), {margin})
-                corners, rows = addi(corners, muli(p{n}, {each(steps[n + 1])})), outer
+                first, place = divide(first, {size})
+                places = addi({each("place")}, carries)
+                near = maxsi(subi(places, {excess}), {each("0")})
+                carries = shrui(muli(near, {inverse}), {each("8")})
+                places = subi(places, muli(carries, {each(size)}))
+                p{n} = subi(muli(places, {each(stride)}), {margin})
+                corners = addi(corners, muli(p{n}, {each(steps[n + 1])}))
             """)
+        k.write(f"rows = addi({each('first')}, carries)")
         k.write(f"corners = addi(corners, muli(rows, {each(steps[0])}))")
+        k.write("t0 = tap")
+        at, checks = unravel(k, "t0", self._tap_shape, "t"), list[str]()
         with k.block("for t in range(taps)"):
-            k.write("t0, line = tap + t, corners")
-            at, checks = unravel(k, "t0", self._tap_shape, "t"), list[str]()
+            k.write("line = corners")
             for n, (tap, window) in enumerate(zip(at, self._windows, strict=True)):
                 reach = f"{tap} * {k.argument(f'dilation{n}', window.kernel_dilation)}"
                 field = each(k.argument(f"field{n}", self.lhs.shape[n + 1]))
@@ -256,6 +277,10 @@ class _Conv(_Gemm):
             for is_inside in checks:
                 k.write(f"line = select({is_inside}, line, {each(f'workspace + {_ZEROS}')})")
             self.store_line("table + t * 64", "line")
+            for index in at[-1:]:
+                k.write(f"{index} += 1")
+            for outer, inner in reversed(list(pairwise(at))):
+                k.write(f"if {inner} == {inner}_size:\n    {outer}, {inner} = {outer} + 1, 0")
 
 
 def matmul(op: tile.MatmulOp, call: Call) -> Launch:
