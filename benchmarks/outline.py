@@ -1,18 +1,28 @@
-"""Times `graph-outline` on long programs, from the most regular to the least."""
+"""Times `graph-outline` on long programs, from the most regular to the least.
+
+Given ONNX files with fixed shapes, it also compares their tile IR with outlining off and on.
+"""
 
 import argparse
 import random
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable
+from pathlib import Path
 
 from xdsl.builder import Builder
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 from xdsl.rewriter import InsertPoint
 
-from abele.dialects import exchange, graph
-from abele.dialects.module import MAIN, functions_of
+import abele
+from abele.dialects import exchange, graph, tile
+from abele.dialects.module import MAIN, functions_of, symbols_of
 from abele.dialects.types import tensor_type
+from abele.frontend.compiler.sources import open_source
+from abele.frontend.feeds import fixed_shapes
+from abele.passes.analysis import initializers_of
 from abele.passes.outline import OutlinePass
 from abele.support.dtypes import FLOAT32
 
@@ -68,11 +78,54 @@ def module_of(steps: Iterable[Step]) -> ModuleOp:
     return ModuleOp([main])
 
 
+def executed(function: func.FuncOp, symbols: dict[str, Operation]) -> Counter[str]:
+    """How often each kind of step runs, through all calls."""
+    steps = Counter[str]()
+    for op in function.walk():
+        if isinstance(op, tile.CallOp):
+            steps += executed(symbols[op.callee.root_reference.data], symbols)
+        elif isinstance(op, tile.ComputeSetOp | tile.CopyOp):
+            steps[op.name] += 1
+    return steps
+
+
+def tile_figures(path: Path, outline: bool) -> list[int]:
+    source = open_source(path)
+    passes = source.passes(fixed_shapes(source.signature), (), abele.Options(outline=outline))
+    module = source.transformed(passes)
+    symbols, initializers = symbols_of(module), initializers_of(module)
+    ops = (
+        op for f in functions_of(module) if f.sym_name.data not in initializers for op in f.walk()
+    )
+    calls = Counter(op.callee for op in symbols[MAIN].walk() if isinstance(op, tile.CallOp))
+    steps = executed(symbols[MAIN], symbols)
+    return [
+        sum(isinstance(op, tile.ComputeSetOp) for op in ops),
+        steps[tile.ComputeSetOp.name],
+        steps[tile.CopyOp.name],
+        max(calls.values(), default=0),
+    ]
+
+
+def compare_models(paths: list[Path]) -> None:
+    print(
+        "| Model, off / on | Compute sets in the IR | Executed | Copies | Calls of one function |"
+    )
+    print("|---|--:|--:|--:|--:|")
+    for path in paths:
+        pairs = zip(tile_figures(path, False), tile_figures(path, True), strict=True)
+        print(f"| {path.stem} | {' | '.join(f'{off} / {on}' for off, on in pairs)} |", flush=True)
+    print()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", type=Path, metavar="MODEL")
     parser.add_argument("--ops", type=int, default=20_000)
     parser.add_argument("--threshold", type=float, default=OutlinePass().threshold)
     arguments = parser.parse_args()
+    if arguments.models:
+        compare_models(arguments.models)
     print("| Program | Seconds | Functions | Ops left |\n|---|--:|--:|--:|")
     for name, steps in PROGRAMS.items():
         module = module_of(steps(arguments.ops)[: arguments.ops])

@@ -5,7 +5,7 @@ from random import Random
 
 import numpy as np
 import pytest
-from helpers.compiled import load, lowered
+from helpers.compiled import compiled, load, lowered
 from helpers.random_graphs import recipes
 from helpers.random_graphs.batched import batched_graph, trained_graph
 from helpers.training import parsed, transformed
@@ -16,6 +16,7 @@ from abele.frontend.pipeline import LOWERING, Training, pipeline
 from abele.passes.analysis import check_module
 from abele.passes.training import AddOptimizerPass, ChooseTrainablesPass, SelectLossPass
 from abele.passes.training.conventions import variables_of
+from abele.runtime.machine import Machine
 
 METHODS = ["unroll-dynamic", "unroll-static", "loop"]
 COMBINATIONS = list(product(METHODS, ["forward", "backward"], [2, 3, 5]))
@@ -78,6 +79,15 @@ def check_kernels(seed, batch, devices, options):
     case.check(load(compiled_for(case.module, options)).run(case.inputs))
 
 
+def check_training_kernels(seed, batch, devices, options):
+    module, inputs = trained_graph(seed, 4, batch, devices, [*WITH_FEW_KERNELS, recipes.matmul])
+    wanted = stepped(compiled_for(module, Options(fuse=False, outline=False), TRAINING), inputs)
+    machine = Machine(1)
+    program = machine.load(compiled(compiled_for(module, options, TRAINING)))
+    outputs = program.run(inputs)
+    assert_close({name: outputs.get(name, machine.state.get(name)) for name in wanted}, wanted)
+
+
 @pytest.mark.parametrize(("method", "context", "count"), COMBINATIONS)
 def test_inference(method, context, count):
     check_inference(*draw(method, context, count, 0))
@@ -91,3 +101,7 @@ def test_training(method, context, count):
 @pytest.mark.parametrize("method", METHODS)
 def test_compiled(method):
     check_kernels(*draw(method, "forward", 3, 0))
+
+
+def test_a_compiled_training_loop():
+    check_training_kernels(*draw("loop", "backward", 3, 0))
