@@ -1,6 +1,6 @@
 """Times `graph-outline` on long programs, from the most regular to the least.
 
-Given ONNX files with fixed shapes, it also compares their tile IR with outlining off and on.
+Given models from `export_models.py`, it also compares their tile IR with outlining off and on.
 """
 
 import argparse
@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+import numpy as np
 from xdsl.builder import Builder
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
@@ -21,7 +22,6 @@ from abele.dialects import exchange, graph, tile
 from abele.dialects.module import MAIN, functions_of, symbols_of
 from abele.dialects.types import tensor_type
 from abele.frontend.compiler.sources import open_source
-from abele.frontend.feeds import fixed_shapes
 from abele.passes.analysis import initializers_of
 from abele.passes.outline import OutlinePass
 from abele.support.dtypes import FLOAT32
@@ -91,7 +91,8 @@ def executed(function: func.FuncOp, symbols: dict[str, Operation]) -> Counter[st
 
 def tile_figures(path: Path, outline: bool) -> list[int]:
     source = open_source(path)
-    passes = source.passes(fixed_shapes(source.signature), (), abele.Options(outline=outline))
+    shapes = {name: x.shape for name, x in np.load(path.with_suffix(".inputs.npz")).items()}
+    passes = source.passes(shapes, (), abele.Options(outline=outline))
     module = source.transformed(passes)
     symbols, initializers = symbols_of(module), initializers_of(module)
     ops = (

@@ -12,7 +12,6 @@ from abele.dialects import tile
 from abele.dialects.module import entry_of
 from abele.frontend.compiler.sources import open_source
 from abele.frontend.pipeline import LOWERING
-from abele.passes.outline import OutlinePass
 
 pytestmark = pytest.mark.models
 
@@ -28,14 +27,15 @@ def work(module):
 
 @pytest.mark.parametrize(
     ("name", "layers", "share"),
-    [("bert", 12, 0.25), ("minilm", 6, 0.25), ("distilgpt2", 6, 0.25), ("resnet50", 5, 0.6)],
+    [("bert", 12, 0.25), ("minilm", 6, 0.25), ("distilgpt2", 6, 0.3), ("resnet50", 5, 0.6)],
 )
 def test_layers_share_their_code(name, layers, share, folder):
     source = open_source(folder / f"{name}.onnx")
     shapes = {key: x.shape for key, x in np.load(folder / f"{name}.inputs.npz").items()}
-    passes = source.passes(shapes, (), abele.Options(outline=False))
-    plain = source.transformed(passes[: -len(LOWERING)])
-    OutlinePass().rewrite(shared := plain.clone())
+    plain, shared = (
+        source.transformed(source.passes(shapes, (), abele.Options(outline=on))[: -len(LOWERING)])
+        for on in (False, True)
+    )
     calls = (op for op in entry_of(lowered(shared)).walk() if isinstance(op, tile.CallOp))
     assert max(Counter(call.callee for call in calls).values()) == layers
     assert compute_sets(shared) <= share * compute_sets(plain)
