@@ -1,4 +1,4 @@
-"""Every pass of this folder."""
+"""Every pass of this folder but the allocator, which goes with lowering."""
 
 from .base import Pass
 from .decompose_conv import DecomposeConvPass
@@ -8,6 +8,7 @@ from .freeze import FreezePass
 from .fuse import FuseAttentionPass, FuseElementwisePass, FuseEpiloguesPass
 from .hoist import HoistPass
 from .inplace import CheckAmbiguityPass, FunctionalizePass, InplacePass
+from .ipu import EstimatePass, MapToTilesPass, PlanMultiConvPass, SetChipPass
 from .micro_batches import OrderMicroBatchesPass, SerializeBatchPass, SerializeStepPass
 from .outline import OutlinePass
 from .pack_weights import PackWeightsPass
@@ -40,4 +41,8 @@ PASSES: tuple[type[Pass], ...] = (
     *PHASING_PASSES,
     OutlinePass,
     InplacePass,
+    SetChipPass,
+    PlanMultiConvPass,
+    MapToTilesPass,
+    EstimatePass,
 )
