@@ -46,7 +46,7 @@ class InitOp(HasEffects):
         self, type: TensorType, combiner: Combiner | None = None, batch_axis: int | None = None
     ):
         properties = {
-            "combiner": combiner and CombinerAttr(combiner),
+            "combiner": None if combiner is None else CombinerAttr(combiner),
             "batch_axis": None if batch_axis is None else integer(batch_axis),
         }
         super().__init__(result_types=[type], properties=properties)
@@ -82,8 +82,8 @@ class DynamicPartOp(TensorOp, ABC):
         position: tuple[int, int, int],
         declared: TensorType | None = None,
     ):
-        properties = dict(zip(("axis", "step", "offset"), map(integer, position), strict=True))
-        super().__init__(operands, properties, declared)
+        axis, step, offset = map(integer, position)
+        super().__init__(operands, {"axis": axis, "step": step, "offset": offset}, declared)
 
     @property
     @abstractmethod

@@ -19,7 +19,9 @@ _PLACEMENT_PARTS = {"__execution_phase": "phase", "__ipu_number": "device"}
 _PRIORITY = "__schedule_priority"
 
 
-def _schema(name: str, inputs: str, required: str = "", outputs: int = 1, **attributes: str) -> Any:
+def _schema(
+    name: str, inputs: str, required: str = "", outputs: int = 1, /, **attributes: str
+) -> Any:
     """`inputs` and `required` list names, and `attributes` gives the type of each.
 
     The name of an optional input ends in a question mark.
@@ -68,7 +70,7 @@ GRAPHCORE_SCHEMAS = {
         ),
         _schema("DynamicSlice", "x index", "axes sizes", **_PART),
         _schema("DynamicUpdate", "x index update", "axes", **_PART),
-        _schema("RemoteStore", "x row?", "bufferid", outputs=0, bufferid="INT"),
+        _schema("RemoteStore", "x row?", "bufferid", 0, bufferid="INT"),
         _schema("RemoteLoad", "x row?", "bufferid", bufferid="INT"),
         _schema("RemoteLoadInplace", "x row?", "bufferid", bufferid="INT"),
     )

@@ -117,7 +117,7 @@ class Plan:
         must_wait = segment.completes(x for x in wholes if x not in terms)
         if must_wait or not self._is_placed_in(op, segment):
             self.segments.append(segment := Segment(self._aliases))
-            terms = []
+            terms = ()
         segment.add_inside(op)
         self._segment_of[op] = segment
         if isinstance(self.splits[op].result, Combiner) and self.policy.accumulates(op):

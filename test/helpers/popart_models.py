@@ -27,11 +27,11 @@ def chain_layers(pairs, width, shrink=0):
         yield device, f32(np.random.default_rng(n).standard_normal(shape) * (2 / width) ** 0.5)
 
 
-def chain(pairs, batch, width=8, shrink=0, attribute="__ipu_number"):
+def chain(pairs, batch, width=8, shrink=0):
     """Blocks of matmul and relu, with a mean L1 loss. Gives the model and its inputs."""
     nodes, weights, last = [], {}, "x"
     for n, (device, weights[f"w{n}"]) in enumerate(chain_layers(pairs, width, shrink)):
-        where = {attribute: device}
+        where = {"__ipu_number": device}
         nodes += [
             op("MatMul", f"{last} w{n}", f"m{n}", **where),
             op("Relu", f"m{n}", f"r{n}", **where),

@@ -55,19 +55,15 @@ def nll(node: Node, probabilities: Tensor, labels: Tensor) -> Tensor:
 @rule("ai.graphcore.Init")
 def init(node: Node) -> Tensor:
     """Both kinds hold zeros, so that a run never depends on what memory held before."""
-    number, shape, axis = (
-        node.integer("data_type"),
-        node.integers("shape"),
-        node.integer("batch_axis", -1),
-    )
+    number, shape = node.integer("data_type"), node.integers("shape")
+    axis = node.integer("batch_axis", -1)
     expect(number in _DATA_TYPES, f"data_type must be one of {[*_DATA_TYPES]}, got {number}")
     expect(node.integer("init_type", 0) in (0, 1), "init_type must be 0 (none) or 1 (zero)")
     expect(min(shape, default=0) >= 0, f"its shape must not be negative, got {shape}")
     expect(-1 <= axis < len(shape), f"batch_axis {axis} is out of range for {len(shape)} axes")
     type = tensor_type(shape, _DATA_TYPES[number])
-    return node.program.insert(graph.InitOp(type, graph.Combiner.SUM, None if axis < 0 else axis))[
-        0
-    ]
+    zeros = graph.InitOp(type, graph.Combiner.SUM, None if axis < 0 else axis)
+    return node.program.insert(zeros)[0]
 
 
 def _starts(node: Node, x: Tensor, index: Tensor) -> Iterator[tuple[int, Tensor]]:

@@ -87,6 +87,17 @@ def test_the_batch_is_followed_into_a_merged_axis(order, method):
     assert set(first_sizes(cut, graph.MatmulOp)) == {10}
 
 
+@pytest.mark.parametrize("joins", [True, False])
+def test_the_batch_is_joined_between_phases_on_request(joins):
+    module = program(lambda x: x.apply(graph.ExpOp).apply(graph.SinOp), {}, {"x": normal(6, 2)})
+    for phase, unary in enumerate(ops_of(module, graph.UnaryOp)):
+        graph.place(unary, phase=phase)
+    cut = transformed(module, SerializeBatchPass(3, "unroll-static", concat_on_phase_change=joins))
+    order = [(x.name, micro_batch_of(x)) for x in ops_of(cut, graph.UnaryOp)]
+    assert order == [(name, n) for name in ("graph.exp", "graph.sin") for n in range(3)]
+    assert len(ops_of(cut, graph.ConcatOp)) == 1 + joins
+
+
 def test_attention_is_cut():
     def formula(q, k, v):
         return q.wrap(graph.AttentionOp([q.value, k.value, v.value], [], None, False, q.dtype))
