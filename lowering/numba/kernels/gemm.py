@@ -7,16 +7,18 @@ matmul whose table has a line for each tap.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from itertools import pairwise
 from math import prod
+
+import numpy as np
 
 from ....dialects import tile
 from ....dialects.graph import PANEL_WIDTH
 from ....runtime.abi import WORKSPACE_BYTES
-from ....support.dtypes import INT64
-from ..source import KernelWriter, Lanes, Launch
+from ..source import KernelWriter, Launch
 from . import gemm_parts
 from .call import Call
-from .gemm_parts import unravel
+from .gemm_parts import TABLE_LINE, each, even_part, rows_in_panels, unravel
 
 _BLOCK_BYTES = 256 << 10
 """A block of the second factor takes half of a small level 2 cache."""
@@ -25,7 +27,6 @@ _MOST_TAPS = 64
 _MOST_DEPTH_BYTES = gemm_parts.ZEROS_BYTES
 _MOST_COLUMNS = 512
 _MOST_SUMS_BYTES = 512 << 10
-_TABLE_LINE = Lanes(8)
 
 # A thread's workspace, by byte offsets.
 _ZEROS = 0
@@ -50,8 +51,8 @@ class Blocking:
     def choose(call: Call, taps: int, depth: int, itemsize: int, packs_lhs: bool) -> "Blocking":
         columns = min(-(-call.extents[2] // PANEL_WIDTH) * PANEL_WIDTH, _MOST_COLUMNS)
         room = _BLOCK_BYTES // (columns * itemsize)
-        some_depth = _even_part(max(depth, 1), min(room, _MOST_DEPTH_BYTES // itemsize), 4)
-        some_taps = _even_part(taps, min(room // some_depth, _MOST_TAPS), 1)
+        some_depth = even_part(max(depth, 1), min(room, _MOST_DEPTH_BYTES // itemsize), 4)
+        some_taps = even_part(taps, min(room // some_depth, _MOST_TAPS), 1)
         # Rows a line longer than a power of two do not all fall into one set of the cache.
         sums_step = columns * itemsize + 64
         rows = _MOST_SUMS_BYTES // sums_step
@@ -59,18 +60,14 @@ class Blocking:
             rows = min(rows, _BLOCK_BYTES // (max(some_depth, 4) * itemsize))
         some_taps = some_taps if some_depth >= depth else 1
         return Blocking(
-            _even_part(call.extents[1], rows, 6), columns, some_taps, some_depth, sums_step
+            even_part(call.extents[1], rows, 6), columns, some_taps, some_depth, sums_step
         )
-
-
-def _even_part(size: int, most: int, multiple: int) -> int:
-    """At most `most`, and as equal as parts of `size` can be."""
-    parts = -(-size // max(most // multiple * multiple, 1))
-    return size if parts == 1 else -(-size // parts // multiple) * multiple
 
 
 class _Gemm(ABC):
     """Writes the loops. Inside them `matrix`, `column`, `tap`, `k` and `row` say where we are."""
+
+    in_pairs = False
 
     def __init__(self, op: tile.MatmulOp | tile.ConvOp, call: Call, taps: int, packs_lhs: bool):
         self.k = KernelWriter(op.name.partition(".")[2])
@@ -108,7 +105,8 @@ class _Gemm(ABC):
         k.argument("strip_step", 0 if is_one_block else blocking.sums_step)
         stored = self.rhs.dtype if self._op.packed else self.working
         lhs_step = PANEL_WIDTH if self.packs_lhs else 1
-        k.argument("multiply", gemm_parts.multiply(stored, lhs_step, self.call.target))
+        multiply = gemm_parts.multiply(stored, lhs_step, self.call.target, self.in_pairs)
+        k.argument("multiply", multiply)
         k.argument("epilogue", self._epilogue.kernel())
         matrices, _, _ = k.vertex_box(self.call.space, self.call.extents, fastest=[1])
         k.write(f"table = workspace + {_TABLE}")
@@ -127,7 +125,7 @@ class _Gemm(ABC):
                 self._locate_panels(strip)
                 self.pack_lhs()
                 with k.block(f"for row in range(top, bottom, {strip})"):
-                    k.write(f"rows = addi({self.each('row')}, lane_numbers({_TABLE_LINE.width}))")
+                    k.write(f"rows = addi({each('row')}, lane_numbers({TABLE_LINE.width}))")
                     self.fill_table()
                     self._multiply_strip(strip)
         return k.launch(self._epilogue)
@@ -164,10 +162,6 @@ class _Gemm(ABC):
                        first_row + row, count, first_column + column, columns)
         """)
 
-    @staticmethod
-    def each(value: str) -> str:
-        return _TABLE_LINE.splat(INT64, value)
-
     def store_line(self, address: str, line: str) -> None:
         self.k.write(f'store("8xi64", {address}, 8, 8, {line})')
 
@@ -188,7 +182,10 @@ class _Matmul(_Gemm):
     def __init__(self, op: tile.MatmulOp, call: Call):
         lhs = call.inputs[0]
         is_adjacent = op.depth <= 1 or lhs.layout.strides[-1] == 1
-        super().__init__(op, call, 1, packs_lhs=not is_adjacent or lhs.dtype != op.working_dtype)
+        fits_a_pair = np.can_cast(call.inputs[1].dtype, np.int16)
+        self.in_pairs = is_adjacent and lhs.dtype == np.int16 and fits_a_pair
+        is_readable = self.in_pairs or (is_adjacent and lhs.dtype == op.working_dtype)
+        super().__init__(op, call, 1, packs_lhs=not is_readable)
         self._lhs = self.k.operand("lhs", lhs)
         self._rhs = None if op.packed else self.k.operand("rhs", self.rhs)
 
@@ -207,18 +204,14 @@ class _Matmul(_Gemm):
             self.pack("lhs", "lhs_at", (-1, -2), "top, height", panels)
 
     def fill_table(self) -> None:
-        each, itemsize = self.each, self.working.itemsize
+        k, itemsize = self.k, self.working.itemsize
         if self.packs_lhs:
-            self.k.write(f"""
-                rows = subi(rows, {each("top")})
-                panels = muli(shrui(rows, {each("4")}), {each(f"depth * {self.row_bytes}")})
-                offsets = addi(panels, muli(andi(rows, {each("15")}), {each(str(itemsize))}))
-            """)
-            start = f"workspace + {_LHS}"
+            k.write(f"rows = subi(rows, {each('top')})")
+            line = rows_in_panels(f"workspace + {_LHS}", f"depth * {self.row_bytes}", itemsize)
         else:
-            self.k.write(f"offsets = muli(rows, {each(self._lhs.strides[-2])})")
-            start = f"lhs_at + k * {itemsize}"
-        self.store_line("table", f"addi({each(start)}, offsets)")
+            offsets = f"muli(rows, {each(self._lhs.strides[-2])})"
+            line = f"addi({each(f'lhs_at + k * {self.lhs.dtype.itemsize}')}, {offsets})"
+        self.store_line("table", line)
 
 
 class _Conv(_Gemm):
@@ -249,21 +242,33 @@ class _Conv(_Gemm):
             self.pack("rhs", start, (-2, -1), "column, columns", panels)
 
     def fill_table(self) -> None:
-        k, each, steps = self.k, self.each, self._image.strides
+        k, steps = self.k, self._image.strides
         k.write(f"corners = {each(f'lhs_at + k * {self.working.itemsize}')}")
+        k.write(f"first, carries = row, lane_numbers({TABLE_LINE.width})")
         for n, window in reversed(list(enumerate(self._windows))):
-            size = each(k.argument(f"places{n}", self.call.output.shape[n + 1]))
-            stride = each(k.argument(f"stride{n}", window.stride))
+            places = self.call.output.shape[n + 1]
+            size, stride = k.argument(f"places{n}", places), k.argument(f"stride{n}", window.stride)
             margin = each(k.argument(f"margin{n}", window.pad[0]))
+            # Vector division is slow. Past the first row the quotients are so small that a product
+            # gives them, once a long axis is shortened to a line's length.
+            short = min(places, TABLE_LINE.width)
+            excess = each(k.argument(f"excess{n}", places - short))
+            inverse = each(k.argument(f"inverse{n}", -(-256 // short)))
             k.write(f"""
-                outer = divui(rows, {size})
-                p{n} = subi(muli(subi(rows, muli(outer, {size})), {stride}), {margin})
-                corners, rows = addi(corners, muli(p{n}, {each(steps[n + 1])})), outer
+                first, place = divide(first, {size})
+                places = addi({each("place")}, carries)
+                near = maxsi(subi(places, {excess}), {each("0")})
+                carries = shrui(muli(near, {inverse}), {each("8")})
+                places = subi(places, muli(carries, {each(size)}))
+                p{n} = subi(muli(places, {each(stride)}), {margin})
+                corners = addi(corners, muli(p{n}, {each(steps[n + 1])}))
             """)
+        k.write(f"rows = addi({each('first')}, carries)")
         k.write(f"corners = addi(corners, muli(rows, {each(steps[0])}))")
+        k.write("t0 = tap")
+        at, checks = unravel(k, "t0", self._tap_shape, "t"), list[str]()
         with k.block("for t in range(taps)"):
-            k.write("t0, line = tap + t, corners")
-            at, checks = unravel(k, "t0", self._tap_shape, "t"), list[str]()
+            k.write("line = corners")
             for n, (tap, window) in enumerate(zip(at, self._windows, strict=True)):
                 reach = f"{tap} * {k.argument(f'dilation{n}', window.kernel_dilation)}"
                 field = each(k.argument(f"field{n}", self.lhs.shape[n + 1]))
@@ -272,6 +277,10 @@ class _Conv(_Gemm):
             for is_inside in checks:
                 k.write(f"line = select({is_inside}, line, {each(f'workspace + {_ZEROS}')})")
             self.store_line("table + t * 64", "line")
+            for index in at[-1:]:
+                k.write(f"{index} += 1")
+            for outer, inner in reversed(list(pairwise(at))):
+                k.write(f"if {inner} == {inner}_size:\n    {outer}, {inner} = {outer} + 1, 0")
 
 
 def matmul(op: tile.MatmulOp, call: Call) -> Launch:

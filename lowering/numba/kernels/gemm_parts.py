@@ -8,8 +8,8 @@ from xdsl.ir import Region
 
 from ....dialects.graph import PANEL_WIDTH
 from ....dialects.strided import Layout, merge_axes
-from ....support.dtypes import DTYPE_NAMES, DType, accumulator
-from ..source import Kernel, KernelWriter, Operand, vector_type
+from ....support.dtypes import DTYPE_NAMES, INT64, DType, accumulator
+from ..source import Kernel, KernelWriter, Lanes, Operand, vector_type
 from ..target import Target
 from .call import Call, narrowed
 from .scalars import write_epilogue
@@ -17,12 +17,34 @@ from .scalars import write_epilogue
 ZEROS_BYTES = 4096
 """So much at the start of each workspace is never written, and stands in for padding."""
 
+TABLE_LINE = Lanes(8)
+"""The addresses of a strip's rows."""
+
+
+def each(value: str) -> str:
+    """A word, in each lane of a line."""
+    return TABLE_LINE.splat(INT64, value)
+
+
+def rows_in_panels(start: str, panel_step: str, itemsize: int) -> str:
+    """The line for the vector `rows` of a first factor that lies transposed, in panels."""
+    panels = f"muli(shrui(rows, {each('4')}), {each(panel_step)})"
+    lanes = f"muli(andi(rows, {each('15')}), {each(str(itemsize))})"
+    return f"addi({each(start)}, addi({panels}, {lanes}))"
+
+
+def even_part(size: int, most: int, multiple: int) -> int:
+    """At most `most`, and as equal as parts of `size` can be."""
+    parts = -(-size // max(most // multiple * multiple, 1))
+    return size if parts == 1 else -(-size // parts // multiple) * multiple
+
 
 @cache
-def multiply(stored: DType, lhs_step: int, target: Target) -> Kernel:
+def multiply(stored: DType, lhs_step: int, target: Target, in_pairs: bool = False) -> Kernel:
     """Multiplies a strip of rows by panels of `stored` elements, into rows of sums.
 
     `table` holds a line of row addresses for each tap, and a row's elements are `lhs_step` apart.
+    With `in_pairs` they are i16, and each instruction takes two of them.
     """
     tile = ("table", "taps", "depth", "panel", "panel_step", "sums", "sums_step", "is_first")
     k = KernelWriter("multiply", ("rows", "panels", *tile, "ahead", "pace"))
@@ -33,7 +55,7 @@ def multiply(stored: DType, lhs_step: int, target: Target) -> Kernel:
             widest = target.strip_panels(rows, working)
             # Only whole strips are common enough to pay for compiling a width in between.
             for panels in dict.fromkeys([widest, min(widest, 2 if rows == most_rows else 1), 1]):
-                blocking = f'"{DTYPE_NAMES[stored]}", {rows}, {panels}, {lhs_step}'
+                blocking = f'"{DTYPE_NAMES[stored]}", {rows}, {panels}, {lhs_step}, {in_pairs:d}'
                 k.write(f"""
                     while panels >= {panels}:
                         micro_kernel({blocking}, {", ".join(tile[:5])},
