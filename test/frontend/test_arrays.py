@@ -100,3 +100,14 @@ def test_nothing_changes_until_the_commit(tmp_path):
         with pytest.raises(abele.InputError, match="cannot be joined"):
             writer.append({"y": GRID[:, :2]})
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier results"]
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+@pytest.mark.parametrize("shape", [(5, 700), (1000, 300), (600, 3, 200)])
+def test_rows_of_a_large_array_in_fortran_order(save, shape, tmp_path):
+    array = np.arange(np.prod(shape), dtype=np.int32).reshape(shape)
+    save(tmp_path / "f.npz", x=np.asfortranarray(array.astype(">i4")))
+    with ArrayReader(tmp_path / "f.npz", uncached=True) as reader:
+        stored = reader.open("x")
+        np.testing.assert_array_equal(stored.read(range(3, 5)), array[3:5], strict=True)
+        np.testing.assert_array_equal(stored.read(), array, strict=True)
