@@ -4,6 +4,7 @@ import os
 import re
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
 
@@ -30,10 +31,26 @@ def say(program: str, kind: str, message: str) -> None:
     print(f"{program}: {kind}: {lines}", file=sys.stderr)
 
 
+@contextmanager
+def _saying_warnings(program: str) -> Generator[None]:
+    """Each warning once, in one line, without the place in our source that Python would add."""
+    said: set[str] = set()
+
+    def show_warning(message: Warning | str, *_: object, **__: object) -> None:
+        if str(message) not in said:
+            said.add(str(message))
+            say(program, "warning", str(message))
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show_warning
+        yield
+
+
 def exit_code_of(program: str, command: Callable[[], None]) -> int:
     """Runs a command. Whatever the user or the system did wrong ends in one message."""
     try:
-        command()
+        with _saying_warnings(program):
+            command()
         sys.stdout.flush()
     except Error as error:
         say(program, "error", str(error))

@@ -195,7 +195,7 @@ def test_parallel_paths_share_a_compute_set_in_a_labelled_profile(octconv):
 @pytest.mark.parametrize("flag", ["--remap-output-tensor", "--pool-optimize-for-speed"])
 def test_the_mapping_switches_buy_cycles(flag, octconv):
     def cycles(value):
-        layer = f"{MIXED} --tiles-per-ipu=8 --inference-only --compile-only --batch-size=6"
+        layer = f"{MIXED} --tiles-per-ipu=4 --inference-only --compile-only"
         assert octconv(f"{layer} {flag}={value} --profile-dir=a/b").check().out == ""
         estimate = json.loads(Path("a/b/profile.json").read_text())["estimate"]
         return estimate["compute"] + estimate["exchange"] + estimate["sync"]
@@ -227,6 +227,7 @@ def test_a_layer_too_large_for_its_tiles_exits_77(channels, octconv):
         ("--kernel-size=3", "the kernel must span"),
         ("--truncation=2", "can be truncated"),
         ("--stride={1,2}", "--stride has 2 axes"),
+        ("--field=4 --field=6", "quote any braces"),
         ("--stride=0", "from 1"),
         ("--flip-input=2", "expected 1 or 0"),
         ("--input-channels=2 --alpha-in=0.5 --alpha-out=0 --kernel-size=2", "on path LH"),
@@ -249,7 +250,8 @@ def test_a_layer_too_large_for_its_tiles_exits_77(channels, octconv):
     ],
 )
 def test_bad_flags_get_one_message(flags, phrase, octconv):
-    octconv(f"{TINY} {flags}").refused(2, phrase)
+    rest = [flag for flag in TINY.split() if flag.partition("=")[0] not in flags]
+    octconv(" ".join([*rest, flags])).refused(2, phrase)
 
 
 def test_help_succeeds(octconv, capsys):

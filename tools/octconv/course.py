@@ -1,21 +1,18 @@
 """Plans, compiles, runs and validates a layer, as far as the flags ask."""
 
 import sys
-import warnings
 from argparse import Namespace
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from itertools import islice
 
 import numpy as np
-from xdsl.dialects.builtin import ModuleOp
 
 from ...frontend.arrays.writing import ArrayWriter
 from ...frontend.octconv.layer import UPDATE, Layer
-from ...frontend.octconv.program import Device, lower_for_host, map_onto
+from ...frontend.octconv.program import lower_for_host, map_onto
 from ...frontend.octconv.reference import Tolerance, draw_data, expected_results
 from ...lowering.numba import emit
-from ...passes.ipu import ChipProfile
 from ...runtime.cache import Cache
 from ...runtime.executable import Executable
 from ...runtime.machine import Machine, usable_cores
@@ -38,7 +35,10 @@ def run(flags: Namespace) -> None:
     if flags.dump:
         # Only to learn, before any work, whether it can be written.
         ArrayWriter(flags.dump, [*layer.inputs], []).close()
-    module, profile = _lowered(layer, phases, device)
+    if device is None:
+        module, profile = lower_for_host(layer, phases), None
+    else:
+        module, profile = map_onto(device, layer, phases)
     if flags.report_plan or flags.plan_only:
         _show(plan_lines(layer, phases, module))
     if flags.plan_only:
@@ -71,19 +71,6 @@ def _check_reports(flags: Namespace) -> None:
         say(PROGRAM, "note", "--plan-only stops before there is a profile")
     if flags.dump and flags.dump.suffix.lower() != ".npz":
         raise OptionError(f"--dump writes an .npz file, got {flags.dump}")
-
-
-def _lowered(
-    layer: Layer, phases: Sequence[str], device: Device | None
-) -> tuple[ModuleOp, ChipProfile | None]:
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
-        result = (
-            map_onto(device, layer, phases) if device else (lower_for_host(layer, phases), None)
-        )
-    for message in dict.fromkeys(str(warning.message) for warning in caught):
-        say(PROGRAM, "warning", message)
-    return result
 
 
 def _execute(

@@ -45,6 +45,23 @@ _EPILOG = (
 )
 
 
+class _Once(argparse.Action):
+    """A shell turns `--field={4,6}` into two flags, and the second must not silently win."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: object,
+        option_string: str | None = None,
+    ) -> None:
+        given: set[str] = vars(namespace).setdefault("given", set[str]())
+        if self.dest in given:
+            raise argparse.ArgumentError(self, "it is given twice; in a shell, quote any braces")
+        given.add(self.dest)
+        setattr(namespace, self.dest, values)
+
+
 def _whole(least: int, most: int = _MOST) -> Callable[[str], int]:
     def parse(text: str) -> int:
         if not re.fullmatch(r"\s*[0-9]{1,10}\s*", text) or not least <= int(text) <= most:
@@ -180,6 +197,7 @@ def _add_course(parser: argparse.ArgumentParser) -> None:
 
 def build_parser() -> argparse.ArgumentParser:
     parser = Parser(PROGRAM, description=_DESCRIPTION, epilog=_EPILOG, allow_abbrev=False)
+    parser.register("action", None, _Once)
     for add in (_add_layer, _add_transforms, _add_device, _add_course):
         add(parser)
     return parser

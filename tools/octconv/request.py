@@ -64,10 +64,7 @@ def layer_of(flags: Namespace) -> Layer:
     def each_axis(flag: str, given: int | Shape | None = None) -> Shape:
         sizes: int | Shape = _given(flags, flag) if given is None else given
         if not isinstance(sizes, int) and len(sizes) != len(field):
-            raise OptionError(
-                f"--{flag} has {len(sizes)} axes, and --field has {len(field)}; in a shell, quote "
-                "the braces"
-            )
+            raise OptionError(f"--{flag} has {len(sizes)} axes, and --field has {len(field)}")
         return (sizes,) * len(field) if isinstance(sizes, int) else sizes
 
     settings: dict[str, Any] = {
