@@ -26,16 +26,15 @@ def build(
     shapes: Shapes,
     fetch: Sequence[str],
     options: Options,
-    cache: Cache,
     training: Training | None = None,
     orders: list[bytes] | None = None,
-) -> Executable:
+) -> tuple[ModuleOp, Executable]:
     module = source.transformed(source.passes(shapes, fetch, options, training))
     with source.explaining():
         # Kernels check no bounds, so nothing runs that the verifier has not proved safe.
         check_module(module)
-        executable = emit(module, check_writes=options.check_writes).compile(cache, orders)
-        return replace(executable, estimate=EstimateAttr.on(module))
+        executable = emit(module, check_writes=options.check_writes).compile(Cache(), orders)
+        return module, replace(executable, estimate=EstimateAttr.on(module))
 
 
 def ir_after(
