@@ -124,10 +124,15 @@ class Interpreter:
     def read(self, op: graph.ReadOp, *_: object) -> list[Array]:
         return [self.variable(op.symbol)]
 
-    def assign(
-        self, op: graph.AssignOp | transfers.StoreOp, operands: list[Array], _: object
-    ) -> list[Array]:
+    def assign(self, op: graph.AssignOp, operands: list[Array], _: object) -> list[Array]:
         self._state[op.symbol] = Alias.of(np.array(operands[0]))
+        return []
+
+    def assign_part(
+        self, op: graph.AssignPartOp | transfers.StoreOp, operands: list[Array], _: object
+    ) -> list[Array]:
+        new = _with_part(self.variable(op.symbol), op.positions, operands[0])
+        self._state[op.symbol] = Alias.of(new)
         return []
 
     def skip(self, *_: object) -> list[Array]:
@@ -147,17 +152,28 @@ class Interpreter:
         return op.symbol, row
 
     def load(self, op: transfers.LoadOp, operands: list[Array], _: object) -> list[Array]:
-        row = self._row(op, operands)
-        if isinstance(self._symbols[op.symbol], graph.VariableOp):
-            return [self.variable(op.symbol)]
-        return [self._rows.get(row, np.zeros(shape_of(op.result), dtype_of(op.result)))]
+        held = self._held(self._row(op, operands))
+        return [held if op.positions is None else held[op.positions.start : op.positions.stop]]
+
+    def _held(self, row: tuple[str, int]) -> Array:
+        if isinstance(buffer := self._symbols[row[0]], transfers.BufferOp):
+            return self._rows.get(row, np.zeros(shape_of(buffer.type), dtype_of(buffer.type)))
+        return self.variable(row[0])
 
     def store(self, op: transfers.StoreOp, operands: list[Array], _: object) -> list[Array]:
         row = self._row(op, operands)
         if isinstance(self._symbols[op.symbol], graph.VariableOp):
-            return self.assign(op, operands, _)
-        self._rows[row] = np.array(operands[0])
+            return self.assign_part(op, operands, _)
+        self._rows[row] = _with_part(self._held(row), op.positions, operands[0])
         return []
+
+    def lookup(self, op: transfers.LookupOp, operands: list[Array], _: object) -> list[Array]:
+        table, indices = self.variable(op.symbol), operands[0]
+        if (wrong := indices[(indices < -len(table)) | (indices >= len(table))]).size:
+            raise InputError(
+                f"{label_of(op)}: index {wrong[0]} is out of range for an axis of size {len(table)}"
+            )
+        return [np.asarray(table[indices])]
 
     def multi(self, op: transfers.MultiOp, _: object, values: dict[SSAValue, Any]) -> list[Array]:
         return self._run_copied(op.body.block, [], values)
@@ -189,16 +205,25 @@ class Interpreter:
         return self._run_copied(region.block, [], values) if region.blocks else []
 
 
+def _with_part(whole: Array, positions: range | None, part: Array) -> Array:
+    if positions is None:
+        return np.array(part)
+    return np.concatenate([whole[: positions.start], part, whole[positions.stop :]])
+
+
 _STEPS: dict[type[Operation], Callable[[Interpreter, Any, list[Array], Any], list[Array]]] = {
     exchange.HostLoadOp: Interpreter.host_load,
     exchange.HostStoreOp: Interpreter.host_store,
     exchange.DeviceCopyOp: Interpreter.copy,
     graph.ReadOp: Interpreter.read,
     graph.AssignOp: Interpreter.assign,
+    graph.AssignPartOp: Interpreter.assign_part,
     graph.GradientOp: Interpreter.skip,
     graph.CopyOp: Interpreter.copy,
     transfers.LoadOp: Interpreter.load,
     transfers.StoreOp: Interpreter.store,
+    transfers.WaitOp: Interpreter.skip,
+    transfers.LookupOp: Interpreter.lookup,
     transfers.MultiOp: Interpreter.multi,
     transfers.IoCopyOp: Interpreter.io_copy,
     arith.ConstantOp: Interpreter.index_constant,

@@ -18,6 +18,7 @@ from xdsl.irdl import (
     lazy_traits_def,
     operand_def,
     opt_operand_def,
+    opt_prop_def,
     prop_def,
     region_def,
     result_def,
@@ -28,6 +29,7 @@ from xdsl.traits import (
     EffectInstance,
     HasParent,
     IsTerminator,
+    MemoryEffectKind,
     Pure,
     RecursiveMemoryEffect,
     SymbolOpInterface,
@@ -39,9 +41,9 @@ from .graph import VariableLike
 from .interfaces import HasEffects, InstanceEffects, reads, writes
 from .names import from_ir, to_ir
 from .syntax import Integer, integer, require
-from .types import check_size, dtype_of, encoding_of, shape_of, size_of
+from .types import check_size, dtype_of, encoding_of, shape_of, size_of, tensor_type
 
-ROW = "$buffer (`row` $row^)? (`plus` ` ` `(` $index^ `:` type($index) `)`)?"
+ROW = "$buffer (`row` $row^)? (`plus` ` ` `(` $index^ `:` type($index) `)`)? (`part` $part^)?"
 
 
 @irdl_op_definition
@@ -81,11 +83,13 @@ class RowAccessOp(HasEffects, ABC):
     """A use of row `row + index` of a remote buffer, at graph or at tile level.
 
     The index is that of a loop, or one integer from the data. If it gives no row of the buffer,
-    the run stops with an error.
+    the run stops with an error. With a `part`, only a stretch of the row's first axis moves, from
+    that position on.
     """
 
     buffer = prop_def(SymbolRefAttr)
     row = prop_def(Integer, default_value=integer(0))
+    part = opt_prop_def(Integer)
     traits = traits_def(InstanceEffects())
 
     @property
@@ -101,7 +105,15 @@ class RowAccessOp(HasEffects, ABC):
     def row_index(self) -> SSAValue | None:
         return None if len(self.operands) + len(self.results) == 1 else self.operands[-1]
 
+    @property
+    def positions(self) -> range | None:
+        """What moves of the row's first axis, unless all of the row does."""
+        if self.part is None:
+            return None
+        return range(self.part.value.data, self.part.value.data + shape_of(self.moved)[0])
+
     def verify_(self) -> None:
+        require(self.part is None or shape_of(self.moved), "a part needs an axis", self.moved.type)
         check_size(shape_of(self.moved), dtype_of(self.moved))
         require(self.row.value.data >= 0, "the row must not be negative", self.row.value.data)
         if (index := self.row_index) is not None and index.type != IndexType():
@@ -109,9 +121,12 @@ class RowAccessOp(HasEffects, ABC):
             require(is_integer, "the index must be a loop's, or one i32 or i64", index.type)
 
 
-def row_properties(remote: Remote | StringAttr, row: int) -> dict[str, Attribute]:
+def row_properties(
+    remote: Remote | StringAttr, row: int, part: int | None = None
+) -> dict[str, Attribute | None]:
     symbol = remote if isinstance(remote, StringAttr) else remote.sym_name
-    return {"buffer": SymbolRefAttr(symbol), "row": integer(row)}
+    start = None if part is None else integer(part)
+    return {"buffer": SymbolRefAttr(symbol), "row": integer(row), "part": start}
 
 
 @irdl_op_definition
@@ -126,9 +141,13 @@ class LoadOp(RowAccessOp):
     result = result_def(TensorType)
     assembly_format = f"{ROW} attr-dict `:` type($result)"
 
-    def __init__(self, remote: Remote, row: int = 0, index: SSAValue | None = None):
-        properties = row_properties(remote, row)
-        super().__init__(operands=[index], result_types=[remote.type], properties=properties)
+    def __init__(
+        self, remote: Remote, row: int = 0, index: SSAValue | None = None, part: range | None = None
+    ):
+        properties, type = row_properties(remote, row, part.start if part else None), remote.type
+        if part:
+            type = tensor_type((len(part), *shape_of(type)[1:]), dtype_of(type))
+        super().__init__(operands=[index], result_types=[type], properties=properties)
 
     def effects(self) -> Iterable[EffectInstance]:
         yield reads(self.buffer)
@@ -144,12 +163,74 @@ class StoreOp(RowAccessOp):
     assembly_format = f"$value `to` {ROW} attr-dict `:` type($value)"
 
     def __init__(
-        self, value: SSAValue, remote: Remote, row: int = 0, index: SSAValue | None = None
+        self,
+        value: SSAValue,
+        remote: Remote,
+        row: int = 0,
+        index: SSAValue | None = None,
+        part: int | None = None,
     ):
-        super().__init__(operands=[value, index], properties=row_properties(remote, row))
+        super().__init__(operands=[value, index], properties=row_properties(remote, row, part))
 
     def effects(self) -> Iterable[EffectInstance]:
         yield writes(self.buffer)
+
+
+@irdl_op_definition
+class WaitOp(HasEffects):
+    """Says how long the block's store of a tensor may take: here its memory is wanted back."""
+
+    name = "exchange.wait"
+    value = operand_def(TensorType)
+    traits = traits_def(InstanceEffects())
+    assembly_format = "$value attr-dict `:` type($value)"
+
+    def __init__(self, value: SSAValue):
+        super().__init__(operands=[value])
+
+    def effects(self) -> Iterable[EffectInstance]:
+        yield EffectInstance(MemoryEffectKind.FREE)
+
+
+class TableAccessOp(HasEffects, ABC):
+    """Reads of a remote variable only the entries that i64 indices name along its first axis.
+
+    The indices count from the end if negative. One that is out of range stops the run with an
+    error. The op ends when the entries are there.
+    """
+
+    table = prop_def(SymbolRefAttr)
+    indices = operand_def()
+    traits = traits_def(InstanceEffects())
+
+    @property
+    def symbol(self) -> str:
+        return self.table.root_reference.data
+
+    @property
+    def entries(self) -> SSAValue:
+        return self.results[0] if self.results else self.operands[1]
+
+    def effects(self) -> Iterable[EffectInstance]:
+        yield reads(self.table)
+
+    def verify_(self) -> None:
+        check_size(shape_of(self.entries), dtype_of(self.entries))
+        require(dtype_of(self.indices) == INT64, "the indices must be i64", self.indices.type)
+
+
+@irdl_op_definition
+class LookupOp(TableAccessOp):
+    """`graph.gather` along the first axis of a remote variable, which reads only what it needs."""
+
+    name = "exchange.lookup"
+    result = result_def(TensorType)
+    assembly_format = "$table `` `[` $indices `]` attr-dict `:` type($indices) `->` type($result)"
+
+    def __init__(self, table: VariableLike, indices: SSAValue):
+        type = tensor_type((*shape_of(indices), *shape_of(table.type)[1:]), dtype_of(table.type))
+        properties = {"table": SymbolRefAttr(table.sym_name)}
+        super().__init__(operands=[indices], result_types=[type], properties=properties)
 
 
 @irdl_op_definition
@@ -215,4 +296,4 @@ class IoCopyOp(IRDLOperation):
         require(is_kept, "a copy takes and gives one plain type", self.result.type)
 
 
-TRANSFER_OPS = (BufferOp, LoadOp, StoreOp, MultiOp, YieldOp, IoCopyOp)
+TRANSFER_OPS = (BufferOp, LoadOp, StoreOp, WaitOp, LookupOp, MultiOp, YieldOp, IoCopyOp)

@@ -15,7 +15,7 @@ from .base import Pass
 
 Placed = tile.AllocOp | tile.CallOp
 
-_PAGE = 4096
+PAGE = 4096
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class AllocatePass(Pass):
         frames: dict[str, int] = {}
         # The disk reads and writes memory directly only at whole pages.
         has_transfers = any(isinstance(op, tile.StartOp) for op in module.walk())
-        granule = _PAGE if has_transfers else tile.ALIGNMENT
+        granule = PAGE if has_transfers else tile.ALIGNMENT
         livenesses = liveness_through_calls(aliases)
         for function in aliases.functions:
             liveness = livenesses[function.sym_name.data]

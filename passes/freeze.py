@@ -18,13 +18,14 @@ from .matching import frozen_variables
 
 _MAX_INLINED_ELEMENTS = 64
 
+Writer = graph.AssignOp | graph.AssignPartOp | transfers.StoreOp
+
 
 def _changing_variables(module: ModuleOp) -> set[str]:
     """The symbols of the variables that must not be frozen."""
     variables = (op for op in module.ops if isinstance(op, graph.VariableOp))
     marked = {op.sym_name.data for op in variables if op.trainable or op.mutable}
-    writers = (op for op in module.walk() if isinstance(op, graph.AssignOp | transfers.StoreOp))
-    return marked | {op.symbol for op in writers}
+    return marked | {op.symbol for op in module.walk() if isinstance(op, Writer)}
 
 
 @dataclass

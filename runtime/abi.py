@@ -73,5 +73,16 @@ class Channel(IntEnum):
     """How many requests have not had their answer read."""
 
 
+class Request(IntEnum):
+    """The last of a request's five words. The first is the number of a remote buffer."""
+
+    LOAD = 0
+    """Between them stand a byte offset in the buffer, an address, and a size."""
+
+    STORE = 1
+    LOOKUP = 2
+    """Between them stand the address of i64 indices, that of the entries, and their count."""
+
+
 MOST_TRANSFERS = 96
 """So many requests fit the smallest pipe, and neither side ever blocks in a write."""

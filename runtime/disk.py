@@ -66,6 +66,9 @@ class DiskFile:
                 if whole and (offset | address_of(memory)) % BLOCK == 0:
                     count = min(whole, 8 * STAGING_BYTES)
                     self._move(offset, memory[:count], count, is_store)
+                elif whole > BLOCK and (offset - address_of(memory)) % BLOCK == 0:
+                    # After these few bytes, both ends are aligned.
+                    count = self._stage(offset, memory[: -offset % BLOCK], is_store, staging)
                 else:
                     count = self._stage(offset, memory, is_store, staging)
                 offset, memory = offset + count, memory[count:]

@@ -68,7 +68,7 @@ from .overwriting import OverwritingOp
 from .placement import Placement, PlacementAttr, Slot, Tiles, micro_batch_of, place, placement_of
 from .reduction import ArgReduceOp, ArgSortOp, NormalizeOp, ReduceOp, RowOp, ScanOp, SoftmaxOp
 from .shape import BroadcastOp, ConcatOp, PackOp, ReshapeOp, SliceOp, TransposeOp, ViewOp
-from .state import AssignOp, ConstantOp, IotaOp, ReadOp, VariableAccessOp, VariableLike, VariableOp
+from .state import AssignOp, AssignPartOp, ConstantOp, IotaOp, ReadOp, VariableAccessOp, VariableLike, VariableOp
 from .storage import BorrowOp, CopyOp, OrderAttr
 from .training import CrossEntropyOp, GradientOp, RandomOp, UnpoolOp
 from .window import Window, WindowAttr
@@ -82,6 +82,7 @@ Graph = Dialect(
         VariableOp,
         ReadOp,
         AssignOp,
+        AssignPartOp,
         BorrowOp,
         CopyOp,
         NegOp,
@@ -170,6 +171,7 @@ __all__ = [
     "ArgReduceOp",
     "ArgSortOp",
     "AssignOp",
+    "AssignPartOp",
     "Atan2Op",
     "BinaryOp",
     "BorrowOp",

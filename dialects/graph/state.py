@@ -29,7 +29,7 @@ from xdsl.utils.hints import isa
 from ...support.dtypes import INT64, Array, is_float
 from ..interfaces import HasEffects, InstanceEffects, reads, writes
 from ..names import from_ir, hint, to_ir
-from ..syntax import flag, require
+from ..syntax import Integer, flag, integer, require
 from ..types import check_size, dtype_of, encoding_of, rank_of, shape_of, size_of, tensor_type
 from .attributes import ComputedAttr, PanelsAttr, Source
 from .base import TensorOp
@@ -204,3 +204,26 @@ class AssignOp(VariableSinkOp):
 
     def effects(self) -> Iterable[EffectInstance]:
         yield writes(self.variable)
+
+
+@irdl_op_definition
+class AssignPartOp(VariableSinkOp):
+    """Gives new values to a stretch of a variable's first axis, from the position `part` on."""
+
+    name = "graph.assign_part"
+    part = prop_def(Integer)
+    assembly_format = "$variable `part` $part `,` $value attr-dict `:` type($value)"
+
+    def __init__(self, variable: VariableOp, value: SSAValue, part: int):
+        super().__init__(variable, value)
+        self.part = integer(part)
+
+    @property
+    def positions(self) -> range:
+        return range(self.part.value.data, self.part.value.data + shape_of(self.value)[0])
+
+    def effects(self) -> Iterable[EffectInstance]:
+        return reads(self.variable), writes(self.variable)
+
+    def verify_(self) -> None:
+        require(shape_of(self.value), "a part needs an axis", self.value.type)

@@ -36,7 +36,7 @@ from .storage import (
     swept,
 )
 from .training import CrossEntropyOp, UnpoolOp
-from .transfers import StartLoadOp, StartOp, StartStoreOp, WaitOp
+from .transfers import LookupOp, StartLoadOp, StartOp, StartStoreOp, WaitOp
 
 Tile = Dialect(
     "tile",
@@ -68,6 +68,7 @@ Tile = Dialect(
         StartLoadOp,
         StartStoreOp,
         WaitOp,
+        LookupOp,
         RepeatOp,
         IfOp,
         CallOp,
@@ -117,6 +118,7 @@ __all__ = [
     "VariableOp",
     "ViewOp",
     "WaitOp",
+    "LookupOp",
     "check_memref",
     "layout_of",
     "memref_type",

@@ -3,7 +3,7 @@
 from abc import ABC
 from collections.abc import Iterable, Sequence
 
-from xdsl.dialects.builtin import MemRefType, StringAttr
+from xdsl.dialects.builtin import MemRefType, StringAttr, SymbolRefAttr
 from xdsl.ir import SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
@@ -18,7 +18,7 @@ from xdsl.traits import EffectInstance, MemoryEffectKind
 from ..interfaces import HasEffects, InstanceEffects, reads, writes
 from ..names import to_ir
 from ..syntax import require
-from ..transfers import ROW, RowAccessOp, row_properties
+from ..transfers import ROW, RowAccessOp, TableAccessOp
 from .control import trip_count
 from .storage import layout_of
 
@@ -31,9 +31,9 @@ class StartOp(RowAccessOp, ABC):
     index = opt_operand_def()
 
     def __init__(
-        self, label: str, memory: SSAValue, buffer: StringAttr, row: int, index: SSAValue | None
+        self, label: str, memory: SSAValue, access: RowAccessOp, index: SSAValue | None
     ):
-        properties = {"label": to_ir(label), **row_properties(buffer, row)}
+        properties = {"label": to_ir(label), **access.properties}
         super().__init__(operands=[memory, index], properties=properties)
 
     def effects(self) -> Iterable[EffectInstance]:
@@ -87,3 +87,29 @@ class WaitOp(HasEffects):
     def effects(self) -> Iterable[EffectInstance]:
         # It changes no memory, but it must stay, and stay in its place.
         yield EffectInstance(MemoryEffectKind.FREE)
+
+
+@irdl_op_definition
+class LookupOp(TableAccessOp):
+    """Fills row-major memory with entries of a remote variable, after the transfers under way."""
+
+    name = "tile.lookup"
+    label = prop_def(StringAttr)
+    memory = operand_def(MemRefType)
+    assembly_format = (
+        "$label $memory `from` $table `` `[` $indices `]` attr-dict "
+        "`:` type($memory) `,` type($indices)"
+    )
+
+    def __init__(self, label: str, memory: SSAValue, table: SymbolRefAttr, indices: SSAValue):
+        properties = {"label": to_ir(label), "table": table}
+        super().__init__(operands=[indices, memory], properties=properties)
+
+    def effects(self) -> Iterable[EffectInstance]:
+        return [*super().effects(), reads(self.indices), writes(self.memory)]
+
+    def verify_(self) -> None:
+        super().verify_()
+        for operand in self.operands:
+            is_dense = isinstance(operand.type, MemRefType) and layout_of(operand).is_row_major
+            require(is_dense, "memory must be row-major", operand.type)

@@ -24,7 +24,7 @@ from ...runtime.executable import WAITING, Entry, Footprint, Remote, StepInfo, S
 from ...support.errors import ModelError
 from .kernels import GENERATORS, Call
 from .kernels.elementwise import copy
-from .kernels.transfers import start, wait
+from .kernels.transfers import lookup, start, wait
 from .program import Program
 from .source import Address, Launch, Operand
 from .table import StepTable
@@ -221,9 +221,17 @@ class _Emitter:
         elif op.index is not None:
             index = self._operand(op.index)
         memory, is_store = self._operand(op.memory), isinstance(op, tile.StartStoreOp)
-        launch = start(self._channel, Address(remote.slot), rows, row, index, memory, is_store)
+        entry_size = prod(memory.shape[1:]) * memory.dtype.itemsize
+        span = remote.nbytes // rows, op.positions.start * entry_size if op.positions else 0
+        number = Address(remote.slot)
+        launch = start(self._channel, number, rows, row, span, index, memory, is_store)
         self._run(op, launch, from_ir(op.label), flops=0)
         self._in_flight[op.parent] += 1
+
+    def look_up(self, op: tile.LookupOp) -> None:
+        table, operands = self._remote[op.symbol], map(self._operand, op.operands)
+        launch = lookup(self._channel, Address(table.slot), table.shape[0], *operands)
+        self._run(op, launch, from_ir(op.label), flops=0)
 
     def wait_for_transfers(self, op: tile.WaitOp) -> None:
         # Transfers finish in order, and those of enclosing blocks are older still.
@@ -277,6 +285,7 @@ _STEPS: dict[type[Operation], Callable[[_Emitter, Any], None]] = {
     tile.StartLoadOp: _Emitter.start_transfer,
     tile.StartStoreOp: _Emitter.start_transfer,
     tile.WaitOp: _Emitter.wait_for_transfers,
+    tile.LookupOp: _Emitter.look_up,
     tile.RepeatOp: _Emitter.repeat,
     tile.IfOp: _Emitter.branch,
     tile.CallOp: _Emitter.call,

@@ -122,6 +122,15 @@ class StepBuilder:
             self._roots[symbol] = op.result
         return Buffer.whole(self._roots[symbol])
 
+    def assigned_by(self, op: graph.AssignOp | graph.AssignPartOp) -> Buffer:
+        whole = self.state(op.symbol)
+        if isinstance(op, graph.AssignOp):
+            return whole
+        return whole.slice(0, op.positions.start, len(op.positions))
+
+    def variable(self, symbol: str) -> tile.VariableOp | None:
+        return self._variables.by_symbol.get(symbol)
+
     def constant(self, array: Array) -> Buffer:
         stored = self.state(self._variables.constant(array).sym_name.data)
         if stored.layout.size == 1:

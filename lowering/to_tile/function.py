@@ -68,6 +68,7 @@ class FunctionLowering:
         self.steps = StepBuilder(block, variables)
         self.buffers: dict[SSAValue, Buffer] = dict(zip(function.args, parameters, strict=False))
         self.loop_indices: dict[SSAValue, SSAValue] = {}
+        self.stores: dict[tuple[Block | None, SSAValue], tile.StartOp] = {}
         self.results = parameters[len(function.args) :]
         self.streams = self._declare_streams(liveness.ops)
         self.hazards = VariableHazards(liveness, aliases)

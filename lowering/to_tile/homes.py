@@ -139,9 +139,9 @@ class Homes:
                 home = self._outputs.get(user.resource)
             elif isinstance(user, func.ReturnOp):
                 home = self._results[use.index]
-            elif isinstance(user, graph.AssignOp):
+            elif isinstance(user, graph.AssignOp | graph.AssignPartOp):
                 if request and self._hazards.may_assign_early(user, request.producer):
-                    home = steps.state(user.symbol)
+                    home = steps.assigned_by(user)
             elif isinstance(user, graph.ConcatOp):
                 home = self._part_of(steps, user, use.index, order, lookahead)
             elif isinstance(user, graph.DynamicUpdateOp) and request and value is user.update:

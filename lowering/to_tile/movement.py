@@ -62,9 +62,9 @@ def read(lowering: FunctionLowering, op: graph.ReadOp) -> None:
     lowering.buffers[op.result] = lowering.steps.copied(stored) if is_overwritten else stored
 
 
-@lowers(graph.AssignOp)
-def assign(lowering: FunctionLowering, op: graph.AssignOp) -> None:
-    lowering.steps.copy(lowering[op.value], lowering.steps.state(op.symbol))
+@lowers(graph.AssignOp, graph.AssignPartOp)
+def assign(lowering: FunctionLowering, op: graph.AssignOp | graph.AssignPartOp) -> None:
+    lowering.steps.copy(lowering[op.value], lowering.steps.assigned_by(op))
 
 
 @lowers(graph.ReshapeOp, graph.TransposeOp, graph.BroadcastOp, graph.SliceOp)

@@ -1,16 +1,21 @@
 """Lowering of loads and stores to starts, and the placing of their waits."""
 
+from math import prod
+
 from xdsl.dialects.builtin import IndexType
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import IsTerminator
 
-from ...dialects import tile, transfers
-from ...dialects.types import dtype_of, shape_of
+from ...dialects import graph, tile, transfers
+from ...dialects.strided import Layout
+from ...dialects.types import bytes_of, dtype_of, shape_of
+from ...passes.allocate import PAGE
 from ...passes.analysis import AliasAnalysis
 from ...passes.analysis.transfers import InFlight
-from .buffers import Buffer
+from .buffers import Buffer, StepBuilder
 from .function import FunctionLowering, lowers
 
+_FEW_PAGES = 16 * PAGE
 _STORE_LAG = 2
 """A store has this many bouts of work to finish in. Then its memory is wanted back."""
 
@@ -20,25 +25,52 @@ _STEPS_IN_A_BOUT = 16
 
 def _start(
     lowering: FunctionLowering, kind: type[tile.StartOp], op: transfers.RowAccessOp, memory: Buffer
-) -> None:
+) -> tile.StartOp:
     steps, index = lowering.steps, op.row_index
     if index is not None:
         is_loop = index.type == IndexType()
         index = lowering.loop_indices[index] if is_loop else steps.operand(lowering[index])
-    buffer, row = op.buffer.root_reference, op.row.value.data
-    steps.add(kind(steps.label, steps.operand(memory), buffer, row, index))
+    steps.add(start := kind(steps.label, steps.operand(memory), op, index))
+    return start
+
+
+def _landing(steps: StepBuilder, op: transfers.LoadOp) -> Buffer:
+    """Memory that starts as far into a page as the bytes do on disk, so they need no staging."""
+    shape, dtype, variable = shape_of(op.result), dtype_of(op.result), steps.variable(op.symbol)
+    offset = op.positions.start * prod(shape[1:]) * dtype.itemsize if op.positions else 0
+    if variable and variable.frozen and isinstance(variable.source, graph.FileAttr):
+        offset += variable.source.data.offset
+    skew, rest = divmod(offset % PAGE, dtype.itemsize)
+    if rest or not skew or bytes_of(op.result) < _FEW_PAGES:
+        return steps.alloc(shape, dtype)
+    return steps.alloc((skew + prod(shape),), dtype).viewed(Layout.dense(shape).shifted(skew))
 
 
 @lowers(transfers.LoadOp)
 def load(lowering: FunctionLowering, op: transfers.LoadOp) -> None:
-    home = lowering.steps.alloc(shape_of(op.result), dtype_of(op.result))
-    lowering.buffers[op.result] = home
+    home = lowering.buffers[op.result] = _landing(lowering.steps, op)
     _start(lowering, tile.StartLoadOp, op, home)
 
 
 @lowers(transfers.StoreOp)
 def store(lowering: FunctionLowering, op: transfers.StoreOp) -> None:
-    _start(lowering, tile.StartStoreOp, op, lowering.steps.row_major(lowering[op.value]))
+    memory = lowering.steps.row_major(lowering[op.value])
+    lowering.stores[op.parent, op.value] = _start(lowering, tile.StartStoreOp, op, memory)
+
+
+@lowers(transfers.WaitOp)
+def wish_to_wait(lowering: FunctionLowering, op: transfers.WaitOp) -> None:
+    """`insert_waits` completes the wait with the transfers that are older."""
+    if start := lowering.stores.get((op.parent, op.value)):
+        lowering.steps.add(tile.WaitOp([start.memory]))
+
+
+@lowers(transfers.LookupOp)
+def lookup(lowering: FunctionLowering, op: transfers.LookupOp) -> None:
+    steps = lowering.steps
+    indices = steps.operand(steps.row_major(lowering[op.indices]))
+    home = lowering.buffers[op.result] = steps.alloc(shape_of(op.result), dtype_of(op.result))
+    steps.add(tile.LookupOp(steps.label, home.root, op.table, indices))
 
 
 @lowers(transfers.MultiOp)
@@ -54,6 +86,7 @@ def io_copy(lowering: FunctionLowering, op: transfers.IoCopyOp) -> None:
 def insert_waits(block: Block, aliases: AliasAnalysis) -> None:
     """Waits for a load when its memory is first used, and for a store when it has had its time."""
     flight, due = InFlight(aliases), dict[tile.StartOp, int]()
+    awaited = {memory for op in block.ops if isinstance(op, tile.WaitOp) for memory in op.memories}
     bout = steps = 0
 
     def wait(count: int, before: Operation | None) -> None:
@@ -66,13 +99,17 @@ def insert_waits(block: Block, aliases: AliasAnalysis) -> None:
     for op in list(block.ops):
         if op.has_trait(IsTerminator):
             wait(len(flight.starts), op)
+        elif isinstance(op, tile.WaitOp):
+            named = [n for n, start in enumerate(flight.starts, 1) if start.memory in op.memories]
+            wait(max(named, default=0), op)
+            block.erase_op(op)
         elif isinstance(op, tile.StartOp):
             if steps >= _STEPS_IN_A_BOUT:
                 bout, steps = bout + 1, 0
             overdue = [n for n, s in enumerate(flight.starts, 1) if due.get(s, bout + 1) <= bout]
             wait(max(flight.blocking(op), *overdue, 0), op)
             flight.starts.append(op)
-            if isinstance(op, tile.StartStoreOp):
+            if isinstance(op, tile.StartStoreOp) and op.memory not in awaited:
                 due[op] = bout + _STORE_LAG
         elif not isinstance(op, tile.StorageOp | tile.ViewOp):
             wait(flight.blocking(op), op)

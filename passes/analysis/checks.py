@@ -110,11 +110,15 @@ def _check_reference(user: Operation, target: Operation) -> None:
         held = target.type
         if isinstance(user, graph.GradientOp):
             held = tensor_type(shape_of(held), widened(dtype_of(held)))
+        elif isinstance(user, graph.AssignPartOp):
+            held = _part_of(held, user.positions)
         require(type == held, f"the variable has type {target.type}", type)
         is_reachable = not target.remote or isinstance(user, graph.GradientOp)
         require(is_reachable, "a remote variable must be loaded and stored", user.name)
     elif isinstance(user, transfers.RowAccessOp):
         _check_row(user, target)
+    elif isinstance(user, transfers.TableAccessOp):
+        _check_table(user, target)
     elif isinstance(user, func.CallOp | tile.CallOp | graph.VariableLike):
         is_defined = isinstance(target, func.FuncOp) and not target.is_declaration
         require(is_defined, "the symbol must be a function with a body", target.name)
@@ -128,13 +132,32 @@ def _check_reference(user: Operation, target: Operation) -> None:
         require(found == wanted, f"the function must have type {wanted}", found)
 
 
+def _part_of(whole: Attribute, positions: range | None) -> Attribute:
+    """The type of a stretch of the first axis, which must lie inside."""
+    if positions is None:
+        return whole
+    shape = shape_of(whole)
+    is_inside = shape and positions.start >= 0 and positions.stop <= shape[0]
+    require(is_inside, f"the part must lie inside {whole}", f"{positions.start}:{positions.stop}")
+    return tensor_type((len(positions), *shape[1:]), dtype_of(whole))
+
+
+def _check_table(user: transfers.TableAccessOp, target: Operation) -> None:
+    is_table = isinstance(target, graph.VariableLike) and target.remote and shape_of(target.type)
+    require(is_table, "the symbol must be a remote variable with an axis", target.name)
+    assert isinstance(target, graph.VariableLike)
+    shape, dtype = (*shape_of(user.indices), *shape_of(target.type)[1:]), dtype_of(target.type)
+    fits = (shape_of(user.entries), dtype_of(user.entries)) == (shape, dtype)
+    require(fits, f"the entries are {tensor_type(shape, dtype)}", user.entries.type)
+
+
 def _check_row(user: transfers.RowAccessOp, target: Operation) -> None:
     is_variable = isinstance(target, graph.VariableLike) and target.remote is not None
     is_remote = is_variable or isinstance(target, transfers.BufferOp)
     require(is_remote, "the symbol must be a buffer or a remote variable", target.name)
     assert isinstance(target, transfers.Remote)
-    moved = user.moved.type
-    fits = (shape_of(moved), dtype_of(moved)) == (shape_of(target.type), dtype_of(target.type))
+    moved, held = user.moved.type, _part_of(target.type, user.positions)
+    fits = (shape_of(moved), dtype_of(moved)) == (shape_of(held), dtype_of(held))
     require(fits, f"a row of @{user.symbol} has type {target.type}", moved)
     rows, row = transfers.rows_of(target), user.row.value.data
     require(row < rows, f"the row must be one of the {rows} of @{user.symbol}", row)

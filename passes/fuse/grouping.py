@@ -22,7 +22,7 @@ _MAX_OPERANDS = 16
 _TRIVIAL = (graph.CastOp, graph.NegOp, graph.NotOp, graph.AddOp, graph.SubOp, graph.MulOp)
 """One of these costs less to repeat along a broadcast than to run as a kernel."""
 
-_Store = graph.AssignOp | exchange.HostStoreOp
+_Store = graph.AssignOp | graph.AssignPartOp | exchange.HostStoreOp
 
 
 @dataclass(eq=False)

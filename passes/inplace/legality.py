@@ -12,7 +12,7 @@ from ..analysis.places import Root
 _PROTECTED = (graph.ConstantOp, graph.ReadOp, exchange.HostLoadOp)
 """Their results lie in memory that outlives the run."""
 
-_PUBLISHING = (exchange.HostStoreOp, graph.AssignOp, graph.ConcatOp)
+_PUBLISHING = (exchange.HostStoreOp, graph.AssignOp, graph.AssignPartOp, graph.ConcatOp)
 """Their operands are best computed straight into an output, a variable or a larger tensor."""
 
 

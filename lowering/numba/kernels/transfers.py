@@ -1,6 +1,6 @@
 """The steps that hand transfers to the IO thread, and wait for them."""
 
-from ....runtime.abi import MOST_TRANSFERS, Channel
+from ....runtime.abi import MOST_TRANSFERS, Channel, Request
 from ....support.dtypes import DTYPE_NAMES
 from ..source import Address, KernelWriter, Launch, Operand
 
@@ -31,15 +31,20 @@ def start(
     remote: Address,
     rows: int,
     row: Address,
+    span: tuple[int, int],
     index: Operand | None,
     memory: Operand,
     is_store: bool,
 ) -> Launch:
-    """The row is `row` plus the integer at `index`. The slot of `remote` holds its number."""
+    """The row is `row` plus the integer at `index`. The slot of `remote` holds its number.
+
+    `span` gives the bytes of a row, and how many of them come before those that move.
+    """
     k = KernelWriter("start")
     size = memory.layout.size * memory.dtype.itemsize
     arguments = {"channel": channel, "remote": remote, "rows": rows, "row": row}
-    arguments |= {"memory": memory.address, "size": size, "is_store": int(is_store)}
+    arguments |= {"memory": memory.address, "size": size, "row_size": span[0], "skipped": span[1]}
+    arguments["kind"] = int(Request.STORE if is_store else Request.LOAD)
     for name, value in arguments.items():
         k.argument(name, value)
     if index is not None:
@@ -50,9 +55,34 @@ def start(
             fail(errors, row, rows)
             return
     """)
+    _send(k, "remote, row * row_size + skipped, memory, size, kind")
+    return k.launch()
+
+
+def lookup(
+    channel: Address, remote: Address, entries: int, indices: Operand, memory: Operand
+) -> Launch:
+    """Checks the indices, has the IO thread fetch their entries, and waits for it."""
+    k = KernelWriter("lookup")
+    arguments = {"channel": channel, "remote": remote, "entries": entries}
+    arguments |= {"indices": indices.address, "count": indices.layout.size}
+    for name, value in {**arguments, "memory": memory.address}.items():
+        k.argument(name, value)
+    k.write("""
+        for n in range(count):
+            index = peek(indices + 8 * n)
+            if not within(index + entries, 2 * entries):
+                fail(errors, index, entries)
+                return
+    """)
+    _send(k, f"remote, indices, memory, count, {int(Request.LOOKUP)}")
+    _wait(k, 0)
+    return k.launch()
+
+
+def _send(k: KernelWriter, request: str) -> None:
     _wait(k, MOST_TRANSFERS - 1)
     k.write(f"""
-        send(peek(channel + {8 * Channel.REQUESTS_FD}), remote, row * size, memory, size, is_store)
+        send(peek(channel + {8 * Channel.REQUESTS_FD}), {request})
         poke(channel + {8 * Channel.OUTSTANDING}, peek(channel + {8 * Channel.OUTSTANDING}) + 1)
     """)
-    return k.launch()
