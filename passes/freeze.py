@@ -9,23 +9,22 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
-from ..dialects import graph, transfers
+from ..dialects import graph
 from ..dialects.interpreter import stored_value
 from ..dialects.module import symbols_of
 from ..dialects.types import size_of
+from .analysis.blocks import written_symbols
 from .base import Pass, apply_patterns
 from .matching import frozen_variables
 
 _MAX_INLINED_ELEMENTS = 64
-
-Writer = graph.AssignOp | graph.AssignPartOp | transfers.StoreOp
 
 
 def _changing_variables(module: ModuleOp) -> set[str]:
     """The symbols of the variables that must not be frozen."""
     variables = (op for op in module.ops if isinstance(op, graph.VariableOp))
     marked = {op.sym_name.data for op in variables if op.trainable or op.mutable}
-    return marked | {op.symbol for op in module.walk() if isinstance(op, Writer)}
+    return marked | written_symbols(module)
 
 
 @dataclass

@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from ..dialects import graph
-from ..dialects.types import dtype_of, shape_of, tensor_type
+from ..dialects.types import dtype_of, shape_of, size_of, tensor_type
 from ..support.dtypes import is_float
 from .base import annotations_of
 
@@ -59,6 +59,13 @@ def scaling_of(value: SSAValue) -> tuple[SSAValue, float] | None:
             if (number := splat_of(other)) and x.type == value.type:
                 return x, number if isinstance(op, graph.MulOp) else 1 / number
     return None
+
+
+def is_lookup(op: Operation) -> bool:
+    """Whether the op takes some entries along the first axis of a table that has many more."""
+    if not isinstance(op, graph.GatherOp) or op.axis.value.data or len(op.indices) != 1:
+        return False
+    return 2 * size_of(op.indices[0]) <= shape_of(op.input)[0]
 
 
 def are_placed_together(first: Operation, second: Operation) -> bool:

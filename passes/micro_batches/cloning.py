@@ -18,7 +18,7 @@ from ..training.conventions import emitter_at
 from .axes import BatchAxis
 from .plan import Piece, Plan
 
-_COMBINE: dict[Combiner, Callable[[Tensor, Tensor], Tensor]] = {
+COMBINE: dict[Combiner, Callable[[Tensor, Tensor], Tensor]] = {
     Combiner.SUM: Tensor.__add__,
     Combiner.MEAN: Tensor.__add__,
     Combiner.PROD: Tensor.__mul__,
@@ -107,7 +107,7 @@ class MicroBatch:
         if combiner == Combiner.MEAN and not self.plan.is_mean_of_means(value):
             part *= self.piece.size / self.plan.batch
         if so_far is not None:
-            part = _COMBINE[combiner](part.wrap(so_far), part)
+            part = COMBINE[combiner](part.wrap(so_far), part)
         self.own[value] = part.value
 
     def hand_over(self, value: SSAValue) -> None:
