@@ -3,6 +3,7 @@
 from xdsl.ir import Dialect
 
 from ..scalar import RemfOp, YieldOp
+from .attention import AttentionOp
 from .attributes import (
     PANEL_WIDTH,
     BoundAttr,
@@ -139,6 +140,7 @@ Graph = Dialect(
         SoftmaxOp,
         NormalizeOp,
         MatmulOp,
+        AttentionOp,
         ConvOp,
         PoolOp,
         UnpoolOp,
@@ -173,6 +175,7 @@ __all__ = [
     "AssignOp",
     "AssignPartOp",
     "Atan2Op",
+    "AttentionOp",
     "BinaryOp",
     "BorrowOp",
     "BoundAttr",
