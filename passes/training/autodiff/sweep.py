@@ -16,6 +16,7 @@ from ....dialects.graph.tensor import Tensor
 from ....dialects.names import TENSOR_NAME, label_of
 from ....dialects.types import dtype_of, encoding_of, shape_of, tensor_type
 from ....support.dtypes import INT64, widened
+from ...analysis.blocks import trip_count
 from ...base import inherit
 from ..conventions import BACKWARD, emitter_at, end_of, erase_dead, inputs_of
 from .gradients import Gradients
@@ -149,22 +150,13 @@ def _gradient_type(value: SSAValue) -> TensorType:
     return tensor_type(shape_of(value), widened(dtype_of(value)))
 
 
-def _trip_count(op: scf.ForOp) -> int | None:
-    bounds = [
-        owner.value.value.data
-        for bound in (op.lb, op.ub, op.step)
-        if isinstance(owner := bound.owner, arith.ConstantOp) and isa(owner.value, IntegerAttr)
-    ]
-    return len(range(*bounds)) if len(bounds) == 3 and bounds[2] > 0 else None
-
-
 def _loop(sweep: Sweep, op: scf.ForOp) -> str | None:
     """A loop that counts down, and repeats each trip from what the forward loop recorded.
 
     It carries the trip's number, the gradients of the carried values, and the sums of the
     gradients of the values that the body takes from around it.
     """
-    count, forward, emit = _trip_count(op), op.body.block, sweep.emit
+    count, forward, emit = trip_count(op), op.body.block, sweep.emit
     index, *carried = forward.args
     if count is None:
         return "the loop's count is not fixed"

@@ -1,0 +1,24 @@
+"""How fast a typical machine is. A plan never depends on the one that it is made on."""
+
+READ_RATE = 2e9
+"""Bytes a second from a solid-state disk."""
+
+WRITE_RATE = READ_RATE / 4
+TRANSFER_SECONDS = 1e-4
+"""What a transfer costs, however small it is."""
+
+FLOP_RATE = 8e10
+"""Of one core, in a matmul or a convolution."""
+
+MEMORY_RATE = 1e10
+"""Bytes a second that one core reads or writes in any other kernel."""
+
+
+def disk_seconds(read: float, written: float, transfers: float = 0) -> float:
+    return read / READ_RATE + written / WRITE_RATE + transfers * TRANSFER_SECONDS
+
+
+def step_seconds(compute: float, read: float, written: float, overlaps: bool) -> float:
+    """Transfers overlap with the work if a core is left for them."""
+    disk = disk_seconds(read, written)
+    return max(compute, disk) if overlaps else compute + disk
