@@ -14,16 +14,33 @@ from ..lowering.to_tile import LowerToTilePass
 from ..passes.allocate import AllocatePass
 from ..passes.decompose_conv import DecomposeConvPass
 from ..passes.devices import CopyBetweenDevicesPass, PlacePass
+from ..passes.fitting import FitScratchPass, FitVariablesPass
 from ..passes.fold_scales import FoldScalesPass
 from ..passes.freeze import FreezePass
 from ..passes.fuse import FuseAttentionPass, FuseElementwisePass, FuseEpiloguesPass
 from ..passes.hoist import HoistPass
 from ..passes.inplace import CheckAmbiguityPass, FunctionalizePass, InplacePass
 from ..passes.micro_batches import OrderMicroBatchesPass, SerializeBatchPass, SerializeStepPass
+from ..passes.micro_batches.order import Schedule
 from ..passes.outline import OutlinePass
 from ..passes.pack_weights import PackWeightsPass
+from ..passes.phasing import (
+    AnnotateLocationsPass,
+    AssignPhasesPass,
+    AssignRowsPass,
+    CopyThroughIoTilesPass,
+    LocatePass,
+    MergeExchangesPass,
+    MirrorPhasesPass,
+    OrderPhasesPass,
+    OverlapTransfersPass,
+    SchedulePhasesPass,
+    StreamActivationsPass,
+    StreamVariablesPass,
+)
 from ..passes.recognize import RecognizePass
 from ..passes.simplify import SimplifyPass
+from ..passes.splitting import SinkWeightsPass, SplitTensorsPass
 from ..passes.training import (
     AddOptimizerPass,
     ChooseTrainablesPass,
@@ -34,7 +51,9 @@ from ..passes.training import (
 )
 from ..passes.training.conventions import GRADIENT_SUFFIX, LOSS
 from ..support.errors import ModelError, OptionError
-from .options import Options
+from ..support.location import Location
+from ..support.plan import Plan
+from .options import Options, locations_of
 
 IMPORT_ONNX = "import-onnx"
 
@@ -78,33 +97,63 @@ class Training:
 _MAX_UNROLLED = 16
 """More micro-batches than this form a loop, unless the options say otherwise."""
 
+_OVERLAPS = {
+    "overlap-io": OverlapTransfersPass("io"),
+    "overlap-compute": OverlapTransfersPass("compute"),
+}
+
 _Serializers = tuple[SerializeBatchPass | None, SerializeStepPass | None]
+
+
+def _order_of_work(options: Options) -> Schedule:
+    """An overlap schedule starts from the isomorphic one, and moves only transfers."""
+    return "scheduler" if options.batch_schedule == "scheduler" else "isomorphic"
 
 
 def _serializers(options: Options) -> _Serializers:
     """The pass that cuts the batch before differentiation, or else the one that does so after."""
     if (count := options.micro_batches or 1) == 1:
         return None, None
-    is_long = count > _MAX_UNROLLED and options.batch_context != "forward"
+    must_unroll = options.batch_context == "forward" or options.batch_schedule in _OVERLAPS
+    is_long = count > _MAX_UNROLLED and not must_unroll
     method = options.batch_method or ("loop" if is_long else "unroll-dynamic")
     flags = options.concat_on_device_change, options.concat_on_phase_change
     # The gradient of a loop would be a second loop, with every activation kept in between.
     if method == "loop" or options.batch_context == "backward":
-        return None, SerializeStepPass(count, method, options.batch_schedule, *flags)
-    return SerializeBatchPass(count, method, options.batch_schedule, *flags), None
+        return None, SerializeStepPass(count, method, _order_of_work(options), *flags)
+    return SerializeBatchPass(count, method, _order_of_work(options), *flags), None
+
+
+def _planned(options: Options, plan: Plan) -> Options:
+    """The options that a user could have given for the same micro-batches and recomputation."""
+    return replace(
+        options,
+        micro_batches=options.micro_batches or plan.micro_batches,
+        batch_method=options.batch_method or ("loop" if plan.loops else None),
+        recompute=plan.recompute != "none" if options.recompute is None else options.recompute,
+    )
 
 
 def _slots(
-    options: Options, training: Training | None, serializers: _Serializers | None = None
+    options: Options,
+    training: Training | None,
+    plan: Plan | None,
+    serializers: _Serializers | None = None,
 ) -> list[ModulePass | bool | None]:
     """Each place in the order of the passes on graph IR, with its pass if that is wanted."""
     step = training if training and training.optimizer else None
+    options = _planned(options, plan) if plan else options
     forward, backward = serializers or _serializers(options)
+    is_phased, rules = options.phases > 1, locations_of(options)
+    is_cheap = bool(plan and plan.recompute == "cheap")
+    kept = to_words(name for name, location in rules.own.items() if not location.remote)
     return [
         # First, on the program as its author wrote it: even dead code counts.
         options.check_ambiguity and CheckAmbiguityPass(),
         # From here until ops are put in place again, every pass takes tensors for values.
         FunctionalizePass(),
+        # While the tensors still have their names, and small weights are not yet constants.
+        not rules.are_default and AnnotateLocationsPass.of(rules),
         # Before the rest, as it decides which outputs there are.
         training
         and SelectLossPass(
@@ -118,7 +167,9 @@ def _slots(
         SimplifyPass(),
         # Before anything merges a piece of a spelled-out op with its neighbours.
         options.fuse and RecognizePass(),
-        # After recognition, which a boundary would stop. Later ops inherit their placement.
+        # After recognition, which a boundary would stop.
+        AssignPhasesPass(options.phases, options.stages),
+        # Fills in what that and the user left open. Later ops inherit their placement.
         PlacePass(),
         # After placement, which bounds its segments.
         forward,
@@ -130,9 +181,11 @@ def _slots(
         # Rules are written one at a time, so what they emit repeats itself.
         step and SimplifyPass(),
         # Before recomputation and the optimizer, which place their ops by this order.
-        step and forward and OrderMicroBatchesPass(options.batch_schedule),
+        step and forward and OrderMicroBatchesPass(_order_of_work(options)),
         # When it is settled which activations the gradients read.
-        step and options.recompute and RecomputePass(),
+        step and options.recompute and RecomputePass(is_cheap),
+        # After recomputation, which goes by forward phases. Updates inherit the mirrored ones.
+        step and is_phased and MirrorPhasesPass(options.phases),
         # After recomputation, which reads weights again before they may change.
         step
         and step.optimizer
@@ -145,6 +198,26 @@ def _slots(
         options.fuse and FoldScalesPass(),
         # After the copies, at which it joins the batch. Before hoisting, which serves all clones.
         backward,
+        # When all the work exists. What follows measures distances in this order.
+        is_phased and OrderPhasesPass(options.stages),
+        # After the batch is cut, so that a weight is loaded once for all micro-batches.
+        not rules.are_default and LocatePass.of(rules, options.io_tiles > 0),
+        # Before packing and hoisting, so that a streamed weight keeps its file's layout.
+        StreamVariablesPass(),
+        # After the variables, whose stores count as uses.
+        StreamActivationsPass(),
+        # When all transfers exist.
+        options.io_tiles > 0 and CopyThroughIoTilesPass(),
+        # After the copies, which have slots of their own.
+        is_phased and SchedulePhasesPass(options.phase_schedule),
+        # Inside the compute slots that this has gathered.
+        _OVERLAPS.get(options.batch_schedule),
+        # After the user's own transfers. A plan only adds those that its budget needs.
+        plan and SinkWeightsPass(),
+        # When each read stands at its user, so that a piece is used as soon as it is read.
+        plan and SplitTensorsPass(plan.piece),
+        # When it is known which pieces are read, and before anything is derived from them for good.
+        plan and FitVariablesPass(plan.resident, kept),
         # After all that reshapes or rescales a weight.
         PackWeightsPass(),
         # After all that adds work on weights, and before fusion mixes it with each run's work.
@@ -155,6 +228,12 @@ def _slots(
         options.fuse and FuseEpiloguesPass(),
         # After epilogues, since the first matmul's is what scales and masks the scores.
         options.fuse and FuseAttentionPass(),
+        # After fusion, which takes work out from between transfers.
+        options.merge_exchange and MergeExchangesPass(),
+        # After fusion, which decides what reaches memory at all.
+        plan and FitScratchPass(plan.scratch, plan.window, kept),
+        # When the order of the transfers is final.
+        (plan or not rules.are_default) and AssignRowsPass(),
         # After fusion, which does not look across a call.
         options.outline and OutlinePass(options.outline_threshold),
         # Last, when the order of the ops and the operands of each kernel are final.
@@ -168,8 +247,15 @@ def _wanted(slots: Sequence[ModulePass | bool | None]) -> list[ModulePass]:
 
 EVERY_PASS = _wanted(
     _slots(
-        Options(recompute=True),
+        Options(
+            recompute=True,
+            phases=2,
+            io_tiles=1,
+            weights=Location(remote=True),
+            batch_schedule="overlap-io",
+        ),
         Training(LOSS, AddOptimizerPass()),
+        Plan(),
         (SerializeBatchPass(), SerializeStepPass()),
     )
 )
@@ -177,14 +263,17 @@ EVERY_PASS = _wanted(
 
 
 def pipeline(
-    options: Options, done: Sequence[str] = (), training: Training | None = None
+    options: Options,
+    done: Sequence[str] = (),
+    training: Training | None = None,
+    plan: Plan | None = None,
 ) -> list[ModulePass]:
     """What is left to do for IR that has been through the passes `done`."""
     if training is None and options.accumulation_steps > 1:
         raise OptionError(
             "accumulation_steps adds up gradients, so it needs training; leave it at 1"
         )
-    order, slots = [item.name for item in EVERY_PASS], _slots(options, training)
+    order, slots = [item.name for item in EVERY_PASS], _slots(options, training, plan)
     # A pass that was skipped stays skipped: the IR is past the point where it applies.
     reached = max((order.index(name) for name in done if name in order), default=-1)
     for item in slots[: reached + 1]:

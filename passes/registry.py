@@ -3,6 +3,7 @@
 from .base import Pass
 from .decompose_conv import DecomposeConvPass
 from .devices import CopyBetweenDevicesPass, PlacePass
+from .fitting import FitScratchPass, FitVariablesPass
 from .fold_scales import FoldScalesPass
 from .freeze import FreezePass
 from .fuse import FuseAttentionPass, FuseElementwisePass, FuseEpiloguesPass
@@ -11,8 +12,11 @@ from .inplace import CheckAmbiguityPass, FunctionalizePass, InplacePass
 from .micro_batches import OrderMicroBatchesPass, SerializeBatchPass, SerializeStepPass
 from .outline import OutlinePass
 from .pack_weights import PackWeightsPass
+from .phasing import PHASING_PASSES
 from .recognize import RecognizePass
+from .replicas import REPLICA_PASSES
 from .simplify import SimplifyPass
+from .splitting import SinkWeightsPass, SplitTensorsPass
 from .training import TRAINING_PASSES
 
 PASSES: tuple[type[Pass], ...] = (
@@ -34,6 +38,12 @@ PASSES: tuple[type[Pass], ...] = (
     FuseEpiloguesPass,
     FuseAttentionPass,
     *TRAINING_PASSES,
+    *REPLICA_PASSES,
+    *PHASING_PASSES,
+    SinkWeightsPass,
+    SplitTensorsPass,
+    FitVariablesPass,
+    FitScratchPass,
     OutlinePass,
     InplacePass,
 )

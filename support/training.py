@@ -13,6 +13,12 @@ RATE = "training.rate"
 WARMUP_STEPS = "training.warmup_steps"
 TOTAL_STEPS = "training.total_steps"
 
+REPLICA = "training.replica"
+"""This replica's number, which whatever runs the program binds."""
+
+ACTIVE = "training.active"
+"""0 on a replica that a short batch left without examples, whose work then counts for nothing."""
+
 
 def state_name(role: str, weight: str) -> str:
     """The variable in which an optimizer keeps something about a weight."""
@@ -23,3 +29,12 @@ def weight_of(name: str) -> str | None:
     """The inverse of `state_name`, or None for another kind of name."""
     parts = name.split(".", 2)
     return parts[2] if len(parts) == 3 and name == state_name(*parts[1:]) else None
+
+
+def accumulator_name(weight: str) -> str:
+    """The variable in which a weight's gradients add up over several steps."""
+    return state_name("accumulator", weight)
+
+
+def is_accumulator(name: str) -> bool:
+    return name.startswith(accumulator_name(""))

@@ -3,6 +3,7 @@
 from xdsl.ir import Dialect
 
 from .attention import AttentionOp
+from .collectives import COLLECTIVE_STARTS, JoinOp, StartCollectiveOp
 from .compute import CodeletOp, ComputeSetOp, CopyOp
 from .control import CallOp, IfOp, RepeatOp
 from .linear import ConvOp, DepthwiseOp, GemmOp, MatmulOp, PoolOp, ProductOp, SlidingOp
@@ -71,6 +72,8 @@ Tile = Dialect(
         StartStoreOp,
         WaitOp,
         LookupOp,
+        *COLLECTIVE_STARTS.values(),
+        JoinOp,
         RepeatOp,
         IfOp,
         CallOp,
@@ -79,6 +82,7 @@ Tile = Dialect(
 
 __all__ = [
     "ALIGNMENT",
+    "COLLECTIVE_STARTS",
     "AllocOp",
     "ArgReduceOp",
     "ArgSortOp",
@@ -95,6 +99,7 @@ __all__ = [
     "IfOp",
     "InputOp",
     "IotaOp",
+    "JoinOp",
     "MapOp",
     "MatmulOp",
     "NormalizeOp",
@@ -110,6 +115,7 @@ __all__ = [
     "ScatterOp",
     "SlidingOp",
     "SoftmaxOp",
+    "StartCollectiveOp",
     "StartLoadOp",
     "StartOp",
     "StartStoreOp",

@@ -12,6 +12,7 @@ from xdsl.passes import ModulePass
 from ...dialects.module import new_module
 from ...support.dtypes import Array
 from ...support.errors import ModelError, NeedsElementsError
+from ...support.plan import Plan
 from ..feeds import KnownInput, Shapes
 from ..onnx import ImportOnnxPass, check_support, read_model
 from ..onnx.export import export_model
@@ -44,12 +45,13 @@ class OnnxSource(Source):
         fetch: Sequence[str],
         options: Options,
         training: Training | None = None,
+        plan: Plan | None = None,
     ) -> list[ModulePass]:
         importer = ImportOnnxPass.of(shapes, training.tensors if training else fetch)
         if training:
             mode = "training" if training.optimizer else "evaluation"
             importer = replace(importer, mode=mode, update_batch_norm=options.update_batch_norm)
-        return [importer, *pipeline(options, training=training)]
+        return [importer, *pipeline(options, training=training, plan=plan)]
 
     def transformed(self, passes: Sequence[ModulePass]) -> ModuleOp:
         importer, *rest = passes

@@ -22,6 +22,7 @@ from ...passes.inplace import CheckAmbiguityPass
 from ...support.dtypes import Array, DType, Shape
 from ...support.errors import ModelError, UnsupportedError
 from ..builder import Builder
+from ...support.plan import Plan
 from ..feeds import Shapes
 from ..messages import reason
 from ..options import Options
@@ -69,6 +70,7 @@ class Source(ABC):
         fetch: Sequence[str],
         options: Options,
         training: Training | None = None,
+        plan: Plan | None = None,
     ) -> list[ModulePass]:
         """The pipeline from this source to allocated tile IR. `training` has its own `fetch`."""
 
@@ -152,8 +154,9 @@ class IrSource(Source):
         fetch: Sequence[str],
         options: Options,
         training: Training | None = None,
+        plan: Plan | None = None,
     ) -> list[ModulePass]:
-        passes = pipeline(options, passes_done(self._module), training)
+        passes = pipeline(options, passes_done(self._module), training, plan)
         if fetch:
             # The check sees the program as it was written.
             passes.insert(isinstance(passes[0], CheckAmbiguityPass), FetchPass.of(fetch))

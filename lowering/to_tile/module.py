@@ -14,12 +14,13 @@ from ...passes.analysis import AliasAnalysis, streams_to_host
 from ...passes.base import Pass, apply_patterns
 from ...passes.inplace import InplacePass, Overwrites, functionalize
 from ...passes.legalize import LEGALIZING_PATTERNS
-from . import attention, control, linear, movement, nests, training, transfers
+from . import attention, collectives, control, linear, movement, nests, training, transfers
 from .buffers import Variables
 from .calls import inline_calls, share_steps
 from .function import FunctionLowering, storage_type
+from .preloads import advance_preloads
 
-RULE_MODULES = (attention, control, linear, movement, nests, training, transfers)
+RULE_MODULES = (attention, collectives, control, linear, movement, nests, training, transfers)
 """Importing these fills the table of lowerings."""
 
 
@@ -34,6 +35,8 @@ class LowerToTilePass(Pass):
 
     A call runs the very steps that its function's body would in its place. Calls whose steps are
     alike share a tile function, which takes all its buffers by reference.
+
+    A load or a store has become a start and a wait. Preloads start ahead of their phase's work.
     """
 
     name = "lower-to-tile"
@@ -45,6 +48,7 @@ class LowerToTilePass(Pass):
         streams_to_host(module)
         if not _overwrites_only_the_dead(module):
             functionalize(module)
+        advance_preloads(module)
         has_calls = any(isinstance(op, func.CallOp) for op in module.walk())
         inline_calls(module)
         if has_calls and not is_pure(module):
@@ -71,6 +75,10 @@ class LowerToTilePass(Pass):
             aliases = AliasAnalysis(module)
             for function in lowered:
                 transfers.insert_waits(function.body.block, aliases)
+        if any(isinstance(op, tile.StartCollectiveOp) for op in module.walk()):
+            aliases = AliasAnalysis(module)
+            for function in lowered:
+                collectives.insert_joins(function.body.block, aliases)
 
 
 def _overwrites_only_the_dead(module: ModuleOp) -> bool:
@@ -91,4 +99,5 @@ def _lower_variable(variable: graph.VariableOp) -> tile.VariableOp:
     type, is_frozen = storage_type(variable.type), variable.frozen is not None
     lowered = tile.VariableOp(variable.variable_name, type, variable.source, is_frozen)
     lowered.sym_name, lowered.remote = variable.sym_name, variable.remote
+    lowered.shard = variable.shard
     return lowered

@@ -4,7 +4,6 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count
 
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.ir import Block, Operation, SSAValue
@@ -13,12 +12,12 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ...dialects import graph, transfers
 from ...dialects.graph import placement_of
 from ...dialects.interfaces import ViewLike
-from ...dialects.module import symbols_of
-from ...dialects.names import TENSOR_NAME
+from ...dialects.names import TENSOR_NAME, from_words
 from ...dialects.types import rank_of
 from ...support.dtypes import Array
 from ..analysis.blocks import inner_blocks
 from ..base import Pass
+from ..phasing.stream_activations import SPILL, unused_names
 from ..training.conventions import emitter_at, entry_block, erase_dead
 from .eviction import Slack, evict, widen
 from .occupancy import Gap, Occupancy, Storage
@@ -40,16 +39,19 @@ class FitScratchPass(Pass):
 
     Of the bytes, `window` is kept for transfers under way: each load starts that far ahead of its
     use, and an `exchange.wait` follows each store as far behind. Those with a slot keep it.
+    The tensors with the percent-encoded names in `keep` stay in memory.
     """
 
     name = "graph-fit-scratch"
 
     bytes: int = 0
     window: int = 0
+    keep: str = ""
 
     def rewrite(self, module: ModuleOp) -> None:
         if (block := entry_block(module)) is not None:
-            _Fitting(block, self.bytes, self.window, _Spills(module, block)).run()
+            spills = _Spills(module, block, set(from_words(self.keep)))
+            _Fitting(block, self.bytes, self.window, spills).run()
 
 
 @dataclass(frozen=True)
@@ -95,14 +97,14 @@ def _inner_needs(ops: Sequence[Operation]) -> dict[int, Need]:
 
 
 class _Spills:
-    def __init__(self, module: ModuleOp, block: Block):
-        taken, self._function = symbols_of(module), block.parent_op()
-        self._names = (name for n in count() if (name := f"spill.{n}") not in taken)
+    def __init__(self, module: ModuleOp, block: Block, kept: set[str]):
+        self.kept = kept
+        self._names, self._function = unused_names(module), block.parent_op()
 
     def buffer_for(self, value: SSAValue) -> transfers.BufferOp:
         assert self._function is not None
         buffer = transfers.BufferOp(next(self._names), 1, value.type)
-        buffer.attributes["spill"] = UnitAttr()
+        buffer.attributes[SPILL] = UnitAttr()
         Rewriter.insert_op(buffer, InsertPoint.before(self._function))
         return buffer
 
@@ -160,7 +162,7 @@ class _Fitting:
             if gap.is_clean and _is_first(gap) and _is_free(gap.storage.value.op):
                 profile[gap.start - 1 : gap.stop] -= gap.storage.size
                 yield gap
-            elif gap.stop > gap.start:
+            elif gap.stop > gap.start and gap.storage.name not in self._spills.kept:
                 gaps.append(gap)
 
         def is_long(gap: Gap) -> bool:

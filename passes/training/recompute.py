@@ -1,5 +1,7 @@
 """Trading time for memory: computing activations again, instead of keeping them."""
 
+import warnings
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
@@ -12,12 +14,15 @@ from xdsl.traits import is_side_effect_free
 from xdsl.utils.hints import isa
 
 from ...dialects.exchange import HostLoadOp
-from ...dialects.graph import RandomOp, TensorOp
-from ...dialects.names import TENSOR_NAME
+from ...dialects.graph import (LOCATION, ElementwiseOp, NormalizeOp, RandomOp, TensorOp, ViewOp, placement_of)
+from ...dialects.names import TENSOR_NAME, label_of
 from ...dialects.syntax import integer
 from ...dialects.types import bytes_of
 from ..base import Pass
 from .conventions import BACKWARD, RECOMPUTED, UPDATE, entry_block, inputs_of
+
+_CHEAP = ElementwiseOp | ViewOp | NormalizeOp | RandomOp
+_MOST_SOURCES = 2
 
 
 @dataclass(frozen=True)
@@ -27,9 +32,16 @@ class RecomputePass(Pass):
     The forward ops are cut into segments where the fewest bytes cross. What crosses a cut is kept,
     and so is the last segment. The rest is computed again just before its first backward use, by
     copies marked `recomputed`; the mark keeps CSE from merging them with the originals.
+
+    With phases, those are the segments: a phase's gradients compute again all that it made.
+
+    With `cheap`, no product is repeated: only the elementwise work and the normalisations whose
+    operands are kept anyway.
     """
 
     name = "graph-recompute"
+
+    cheap: bool = False
 
     def rewrite(self, module: ModuleOp) -> None:
         block = entry_block(module)
@@ -38,19 +50,67 @@ class RecomputePass(Pass):
             return
         backward = [op for op in ops if BACKWARD in op.attributes]
         forward = [op for op in ops if BACKWARD not in op.attributes]
+        if not self.cheap and any(placement_of(op).phase is not None for op in forward):
+            _recompute_phases(forward, backward)
+            return
         lifetimes = _activation_lifetimes(forward)
         saved = {value for op in backward for value in inputs_of(op) if value in lifetimes}
-        cuts = _narrow_cuts(lifetimes, saved, len(forward))
-        segments: dict[SSAValue, int] = {
-            result: number
-            for number, (start, stop) in enumerate(pairwise([0, *cuts]))
-            for op in forward[start:stop]
-            if isinstance(op, TensorOp) and is_side_effect_free(op)
-            if (result := op.result) in lifetimes and lifetimes[result].stop <= stop
-        }
+        segments = (_cheap_values if self.cheap else _segments)(forward, lifetimes, saved)
         copies: dict[SSAValue, SSAValue] = {}
         for op in backward:
             _copy_before(op, segments, copies)
+
+
+def _segments(
+    forward: Sequence[Operation], lifetimes: dict[SSAValue, range], saved: set[SSAValue]
+) -> dict[SSAValue, int]:
+    cuts = _narrow_cuts(lifetimes, saved, len(forward))
+    return {
+        result: number
+        for number, (start, stop) in enumerate(pairwise([0, *cuts]))
+        for op in forward[start:stop]
+        if isinstance(op, TensorOp) and is_side_effect_free(op)
+        if (result := op.result) in lifetimes and lifetimes[result].stop <= stop
+    }
+
+
+def _cheap_values(
+    forward: Sequence[Operation], lifetimes: dict[SSAValue, range], saved: set[SSAValue]
+) -> dict[SSAValue, int]:
+    """Those that a few cheap ops make from a few kept values."""
+    roots: dict[SSAValue, SSAValue] = {}
+    for op in forward:
+        if isinstance(op, ViewOp):
+            roots[op.result] = roots.get(op.input, op.input)
+    kept = {roots.get(value, value) for value in saved}
+    sources: dict[SSAValue, set[SSAValue]] = {}
+    cheap: dict[SSAValue, int] = {}
+    for op in forward:
+        if not op.results or (result := op.results[0]) not in lifetimes:
+            continue
+        operands = [x for x in op.operands if x in lifetimes]
+        if isinstance(op, _CHEAP) and all(x in sources for x in operands):
+            needed = set[SSAValue]().union(*(sources[x] for x in operands))
+            large = [x for x in needed if 2 * bytes_of(x) > bytes_of(result)]
+            if len(large) <= _MOST_SOURCES and LOCATION not in op.attributes:
+                sources[result], cheap[result] = set(large), 0
+                continue
+        if result in kept or isinstance(op, HostLoadOp):
+            sources[result] = {result}
+    return cheap
+
+
+def _recompute_phases(forward: Sequence[Operation], backward: Sequence[Operation]) -> None:
+    last = max(placement_of(op).phase or 0 for op in forward)
+    made_in: dict[int | None, dict[SSAValue, int]] = defaultdict(dict)
+    for op in forward:
+        is_work = isinstance(op, TensorOp) and bool(op.operands) and is_side_effect_free(op)
+        if is_work and (phase := placement_of(op).phase) is not None and phase < last:
+            made_in[phase][op.results[0]] = phase
+    copies: dict[int | None, dict[SSAValue, SSAValue]] = defaultdict(dict)
+    for op in backward:
+        phase = placement_of(op).phase
+        _copy_before(op, made_in[phase], copies[phase])
 
 
 def _activation_lifetimes(forward: Sequence[Operation]) -> dict[SSAValue, range]:
@@ -100,6 +160,9 @@ def _copy_before(
         elif pending.pop() not in copies:
             copy = op.clone(copies)
             copy.attributes.pop(TENSOR_NAME, None)
+            if copy.attributes.pop(LOCATION, None):
+                message = f"{label_of(op)} is recomputed, so gradients do not use its location"
+                warnings.warn(message, stacklevel=2)
             copy.attributes[RECOMPUTED] = integer(segments[value])
             Rewriter.insert_op(copy, InsertPoint.before(user))
     for op in user.walk():

@@ -55,7 +55,7 @@ def start(
             fail(errors, row, rows)
             return
     """)
-    _send(k, "remote, row * row_size + skipped, memory, size, kind")
+    send_request(k, "remote, row * row_size + skipped, memory, size, kind")
     return k.launch()
 
 
@@ -75,12 +75,12 @@ def lookup(
                 fail(errors, index, entries)
                 return
     """)
-    _send(k, f"remote, indices, memory, count, {int(Request.LOOKUP)}")
+    send_request(k, f"remote, indices, memory, count, {int(Request.LOOKUP)}")
     _wait(k, 0)
     return k.launch()
 
 
-def _send(k: KernelWriter, request: str) -> None:
+def send_request(k: KernelWriter, request: str) -> None:
     _wait(k, MOST_TRANSFERS - 1)
     k.write(f"""
         send(peek(channel + {8 * Channel.REQUESTS_FD}), {request})

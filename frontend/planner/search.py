@@ -1,0 +1,139 @@
+"""The search for the fastest plan that fits."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ...dialects import exchange
+from ...dialects.types import bytes_of, shape_of, size_of
+from ...passes.micro_batches import SerializeStepPass
+from ...passes.micro_batches.axes import batched_inputs
+from ...passes.splitting import SinkWeightsPass
+from ...passes.training import RecomputePass
+from ...passes.training.conventions import entry_block, variables_of
+from ...support.costs import FLOP_RATE, disk_seconds
+from ...support.errors import DoesNotFit
+from ...support.plan import Plan
+from ..options import Options, locations_of
+from .sketch import Sketch
+from .trials import Trials, block_of
+
+_PIECES_IN_ROOM = {False: 24, True: 48}
+"""By whether the program trains. An update has seven pieces in hand."""
+
+_PIECES_UNDER_WAY = {False: 2, True: 6}
+_MOST_PIECES = {False: 1024, True: 256}
+"""In all the weights. Each takes a few ops to use, and about sixty to train."""
+
+_LARGEST_PIECE = 1 << 23
+_SMALLEST_PIECE = 1 << 14
+_MOST_UNROLLED_OPS = 4000
+_CORRECTIONS = 5
+_WORTH_ANOTHER_TRY = 0.03
+"""So large a share of the room is not left unused while variables are on disk."""
+
+
+class Planner:
+    """It estimates, has the allocator confirm, and corrects itself by what that finds."""
+
+    def __init__(self, trials: Trials, options: Options, trains: bool):
+        self._trials, self._options, self._trains = trials, options, trains
+        self._weights = [op for op in variables_of(trials.start).values() if not op.remote]
+
+    def plan(self, room: int) -> Plan | None:
+        """None if the program fits as it is, or is past the passes that a plan steers."""
+        trials = self._trials
+        if entry_block(trials.start) is None or not trials.can(SinkWeightsPass, Plan()):
+            return None
+        if self._may_fit(room) and trials.footprint(None).total <= room:
+            return None
+        for sketch in self._sketches(room - self._stream_bytes):
+            if plan := self._settled(sketch, room):
+                return plan
+        sketch = min(map(trials.sketch, self._tightest()), key=lambda sketch: sketch.need.least)
+        if plan := self._settled(sketch, room):
+            return plan
+        footprint = trials.footprint(sketch.plan)
+        if footprint.total <= room:
+            return sketch.plan
+        size, name = footprint.largest
+        raise DoesNotFit(footprint.total, name if 2 * size > footprint.scratch else sketch.need.tensor or name)
+
+    def _may_fit(self, room: int) -> bool:
+        """False where it is sure not to, which saves a compilation."""
+        if any(location.remote for location in locations_of(self._options).stated):
+            return True
+        return sum(bytes_of(op.type) for op in self._weights) <= 2 * room
+
+    @property
+    def _stream_bytes(self) -> int:
+        streams = (op for op in self._trials.start.walk() if isinstance(op, exchange.HostStreamOp))
+        return sum({op.resource: bytes_of((*op.operands, *op.results)[0]) for op in streams}.values())
+
+    @property
+    def _least_piece(self) -> int:
+        elements = sum(size_of(op.type) for op in self._weights)
+        return max(elements // _MOST_PIECES[self._trains], _SMALLEST_PIECE)
+
+    def _in_pieces_of(self, elements: int) -> Plan:
+        piece = max(min(elements, _LARGEST_PIECE), self._least_piece)
+        largest = max((size_of(op.type) for op in self._weights), default=piece)
+        window = 4 * min(piece, max(largest, piece // 4)) * _PIECES_UNDER_WAY[self._trains]
+        recompute = "cheap" if self._may_recompute else "none"
+        return Plan(self._options.micro_batches or 1, False, recompute, piece, window=window)
+
+    @property
+    def _may_recompute(self) -> bool:
+        is_open = self._trains and self._options.recompute is None
+        return is_open and self._trials.can(RecomputePass, Plan(recompute="cheap"))
+
+    @property
+    def _batch(self) -> int:
+        """The most micro-batches that the planner may choose."""
+        inputs = batched_inputs(block_of(self._trials.start))
+        is_open = self._options.micro_batches is None
+        if not (inputs and is_open and self._trials.can(SerializeStepPass, Plan(2, loops=True))):
+            return 1
+        return next(shape_of(x)[axis] for x, axis in inputs.items())
+
+    def _sketches(self, room: int) -> Iterator[Sketch]:
+        """The fastest first, and then with smaller pieces."""
+        wanted = room // 4 // _PIECES_IN_ROOM[self._trains]
+        for plan in dict.fromkeys(self._in_pieces_of(wanted // n) for n in (1, 4)):
+            if room <= 0:
+                return
+            sketches = [plain := self._trials.sketch(plan)]
+            counts = {min(1 << n, self._batch) for n in range(1, self._batch.bit_length() + 1)}
+            guesses = (plain.in_a_loop(count, self._trains) for count in sorted(counts - {1}))
+            guess = min(guesses, key=lambda guess: guess.seconds(room), default=plain)
+            if guess.seconds(room) < plain.seconds(room):
+                sketches.append(self._trials.sketch(guess.plan))
+            spilled = min(sketch.spilled(room) for sketch in sketches)
+            # The forward pass is a third of a step.
+            if self._may_recompute and disk_seconds(spilled, spilled) > plain.flops / FLOP_RATE / 4:
+                sketches.append(self._trials.sketch(replace(plan, recompute="segments")))
+            yield from sorted(sketches, key=lambda sketch: sketch.seconds(room))
+
+    def _tightest(self) -> Iterator[Plan]:
+        """One of these needs the least memory, whatever the room."""
+        yield (plan := replace(self._in_pieces_of(0), window=0))
+        if (batch := self._batch) > 1:
+            yield replace(plan, micro_batches=batch, loops=True)
+            ops = sum(1 for _ in self._trials.start.walk())
+            # Outside a loop, the running sums of the gradients can spill.
+            if self._trains and (count := min(batch, _MOST_UNROLLED_OPS // ops)) > 1:
+                yield replace(plan, micro_batches=count)
+
+    def _settled(self, sketch: Sketch, room: int) -> Plan | None:
+        usable = room - self._stream_bytes
+        if sketch.need.least > usable:
+            return None
+        plan, total = sketch.shared_out(usable), sum(v.size for v in sketch.variables)
+        for attempt in range(_CORRECTIONS):
+            footprint = self._trials.footprint(plan)
+            if (excess := footprint.total - room) <= 0:
+                if attempt or plan.resident >= total or -excess < _WORTH_ANOTHER_TRY * room:
+                    return plan
+                fuller = replace(plan, resident=min(plan.resident, footprint.variables) - excess)
+                return fuller if self._trials.footprint(fuller).total <= room else plan
+            plan = sketch.tightened(plan, footprint.variables, excess + (room >> 8 << attempt))
+        return None
