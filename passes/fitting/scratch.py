@@ -17,7 +17,7 @@ from ...dialects.types import rank_of
 from ...support.dtypes import Array
 from ..analysis.blocks import inner_blocks
 from ..base import Pass
-from ..phasing.stream_activations import SPILL, unused_names
+from ..phasing.stream_activations import unused_names
 from ..training.conventions import emitter_at, entry_block, erase_dead
 from .eviction import Slack, evict, widen
 from .occupancy import Gap, Occupancy, Storage
@@ -104,7 +104,7 @@ class _Spills:
     def buffer_for(self, value: SSAValue) -> transfers.BufferOp:
         assert self._function is not None
         buffer = transfers.BufferOp(next(self._names), 1, value.type)
-        buffer.attributes[SPILL] = UnitAttr()
+        buffer.attributes[transfers.SPILL] = UnitAttr()
         Rewriter.insert_op(buffer, InsertPoint.before(self._function))
         return buffer
 
