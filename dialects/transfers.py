@@ -212,7 +212,7 @@ class TableAccessOp(HasEffects, ABC):
 
     @property
     def entries(self) -> SSAValue:
-        return self.results[0] if self.results else self.operands[1]
+        return self.results[0] if self.results else self.operands[0]
 
     def effects(self) -> Iterable[EffectInstance]:
         yield reads(self.table)

@@ -103,7 +103,7 @@ class LookupOp(TableAccessOp):
 
     def __init__(self, label: str, memory: SSAValue, table: SymbolRefAttr, indices: SSAValue):
         properties = {"label": to_ir(label), "table": table}
-        super().__init__(operands=[indices, memory], properties=properties)
+        super().__init__(operands=[memory, indices], properties=properties)
 
     def effects(self) -> Iterable[EffectInstance]:
         return [*super().effects(), reads(self.indices), writes(self.memory)]

@@ -59,10 +59,10 @@ class Planner:
         raise DoesNotFit(footprint.total, name if 2 * size > footprint.scratch else sketch.need.tensor or name)
 
     def _may_fit(self, room: int) -> bool:
-        """False where it is sure not to, which saves a compilation."""
-        if any(location.remote for location in locations_of(self._options).stated):
+        """Whether it is worth a compilation to find out."""
+        if not locations_of(self._options).are_default:
             return True
-        return sum(bytes_of(op.type) for op in self._weights) <= 2 * room
+        return sum(bytes_of(op.type) for op in self._weights) <= 1.25 * room
 
     @property
     def _stream_bytes(self) -> int:

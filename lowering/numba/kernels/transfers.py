@@ -60,7 +60,7 @@ def start(
 
 
 def lookup(
-    channel: Address, remote: Address, entries: int, indices: Operand, memory: Operand
+    channel: Address, remote: Address, entries: int, memory: Operand, indices: Operand
 ) -> Launch:
     """Checks the indices, has the IO thread fetch their entries, and waits for it."""
     k = KernelWriter("lookup")
