@@ -228,10 +228,10 @@ def _slots(
         options.fuse and FuseEpiloguesPass(),
         # After epilogues, since the first matmul's is what scales and masks the scores.
         options.fuse and FuseAttentionPass(),
-        # After fusion, which takes work out from between transfers.
-        options.merge_exchange and MergeExchangesPass(),
         # After fusion, which decides what reaches memory at all.
         plan and FitScratchPass(plan.scratch, plan.window, kept),
+        # After fusion, which takes work out from between transfers.
+        options.merge_exchange and MergeExchangesPass(),
         # When the order of the transfers is final.
         (plan or not rules.are_default) and AssignRowsPass(),
         # After fusion, which does not look across a call.

@@ -14,6 +14,7 @@ from ...support.costs import FLOP_RATE, disk_seconds
 from ...support.errors import DoesNotFit
 from ...support.plan import Plan
 from ..options import Options, locations_of
+from ..pipeline import Training
 from .sketch import Sketch
 from .trials import Trials, block_of
 
@@ -35,8 +36,10 @@ _WORTH_ANOTHER_TRY = 0.03
 class Planner:
     """It estimates, has the allocator confirm, and corrects itself by what that finds."""
 
-    def __init__(self, trials: Trials, options: Options, trains: bool):
-        self._trials, self._options, self._trains = trials, options, trains
+    def __init__(self, trials: Trials, options: Options, training: Training | None):
+        self._trials, self._options = trials, options
+        self._optimizer = training and training.optimizer
+        self._trains = self._optimizer is not None
         self._weights = [op for op in variables_of(trials.start).values() if not op.remote]
 
     def plan(self, room: int) -> Plan | None:
@@ -62,7 +65,9 @@ class Planner:
         """Whether it is worth a compilation to find out."""
         if not locations_of(self._options).are_default:
             return True
-        return sum(bytes_of(op.type) for op in self._weights) <= 1.25 * room
+        copies = 3 if self._optimizer and self._optimizer.optimizer != "sgd" else 1
+        state = sum(bytes_of(op.type) * (copies if op.trainable else 1) for op in self._weights)
+        return state <= 1.25 * room
 
     @property
     def _stream_bytes(self) -> int:

@@ -55,13 +55,13 @@ def load(lowering: FunctionLowering, op: transfers.LoadOp) -> None:
 @lowers(transfers.StoreOp)
 def store(lowering: FunctionLowering, op: transfers.StoreOp) -> None:
     memory = lowering.steps.row_major(lowering[op.value])
-    lowering.stores[op.parent, op.value] = _start(lowering, tile.StartStoreOp, op, memory)
+    lowering.stores[op.value] = _start(lowering, tile.StartStoreOp, op, memory)
 
 
 @lowers(transfers.WaitOp)
 def wish_to_wait(lowering: FunctionLowering, op: transfers.WaitOp) -> None:
     """`insert_waits` completes the wait with the transfers that are older."""
-    if start := lowering.stores.get((op.parent, op.value)):
+    if (start := lowering.stores.get(op.value)) and start.parent is lowering.steps.block:
         lowering.steps.add(tile.WaitOp([start.memory]))
 
 

@@ -25,8 +25,6 @@ _HUGE = 4
 """A tensor that no weight divides is left whole unless it makes more pieces than this."""
 
 _MOST_PIECES = 512
-_SLIGHT = 16
-"""Work whose results are this many times smaller than a piece does not end a stretch."""
 
 _CHEAP = graph.ElementwiseOp | graph.ViewOp
 
@@ -220,8 +218,8 @@ class _Splitting:
             return op.symbol not in self._touched
         if isinstance(op, graph.ViewOp | graph.InitOp) or self._spreads(op):
             return True
-        is_slight = isinstance(op, graph.TensorOp) and size_of(op.result) * _SLIGHT <= self._limit
-        return is_slight and not isinstance(op, graph.ContractionOp)
+        is_small = isinstance(op, graph.TensorOp) and not self._is_large(op.result)
+        return is_small and not isinstance(op, graph.ContractionOp)
 
     def _writer(self, before: Operation) -> Writer:
         return Writer(before, self._pieces, self._light, self._variables)

@@ -14,7 +14,7 @@ from xdsl.traits import is_side_effect_free
 from xdsl.utils.hints import isa
 
 from ...dialects.exchange import HostLoadOp
-from ...dialects.graph import (LOCATION, ElementwiseOp, NormalizeOp, RandomOp, TensorOp, ViewOp, placement_of)
+from ...dialects.graph import (LOCATION, ElementwiseOp, NormalizeOp, RandomOp, TensorOp, ViewOp, micro_batch_of, placement_of)
 from ...dialects.names import TENSOR_NAME, label_of
 from ...dialects.syntax import integer
 from ...dialects.types import bytes_of
@@ -53,36 +53,40 @@ class RecomputePass(Pass):
         if not self.cheap and any(placement_of(op).phase is not None for op in forward):
             _recompute_phases(forward, backward)
             return
-        lifetimes = _activation_lifetimes(forward)
-        saved = {value for op in backward for value in inputs_of(op) if value in lifetimes}
-        segments = (_cheap_values if self.cheap else _segments)(forward, lifetimes, saved)
+        read = {value for op in backward for value in inputs_of(op)}
+        segments: dict[SSAValue, int] = {}
+        # Micro-batches are cut one by one, so that they stay alike. What they share is kept.
+        for number in {micro_batch_of(op) for op in forward} - {None} or {None}:
+            own = [op for op in forward if micro_batch_of(op) in (None, number)]
+            segments |= _cheap_values(own, read) if self.cheap else _segments(own, read, number)
         copies: dict[SSAValue, SSAValue] = {}
         for op in backward:
             _copy_before(op, segments, copies)
 
 
 def _segments(
-    forward: Sequence[Operation], lifetimes: dict[SSAValue, range], saved: set[SSAValue]
+    forward: Sequence[Operation], read: set[SSAValue], micro_batch: int | None
 ) -> dict[SSAValue, int]:
-    cuts = _narrow_cuts(lifetimes, saved, len(forward))
+    """The segment of each value that is not kept."""
+    lifetimes = _activation_lifetimes(forward)
+    cuts = _narrow_cuts(lifetimes, read.intersection(lifetimes), len(forward))
     return {
         result: number
         for number, (start, stop) in enumerate(pairwise([0, *cuts]))
         for op in forward[start:stop]
         if isinstance(op, TensorOp) and is_side_effect_free(op)
+        if micro_batch_of(op) == micro_batch
         if (result := op.result) in lifetimes and lifetimes[result].stop <= stop
     }
 
 
-def _cheap_values(
-    forward: Sequence[Operation], lifetimes: dict[SSAValue, range], saved: set[SSAValue]
-) -> dict[SSAValue, int]:
+def _cheap_values(forward: Sequence[Operation], read: set[SSAValue]) -> dict[SSAValue, int]:
     """Those that a few cheap ops make from a few kept values."""
-    roots: dict[SSAValue, SSAValue] = {}
+    lifetimes, roots = _activation_lifetimes(forward), dict[SSAValue, SSAValue]()
     for op in forward:
         if isinstance(op, ViewOp):
             roots[op.result] = roots.get(op.input, op.input)
-    kept = {roots.get(value, value) for value in saved}
+    kept = {roots.get(value, value) for value in read}
     sources: dict[SSAValue, set[SSAValue]] = {}
     cheap: dict[SSAValue, int] = {}
     for op in forward:
