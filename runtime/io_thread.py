@@ -9,28 +9,20 @@ import numpy as np
 from ..support.dtypes import Array
 from .abi import Request
 from .disk import BLOCK, Extent
-from .memory import address_of, bytes_at
+from .memory import bytes_at
 
 
-def carry_out(extents: Sequence[Extent | Array], staging: Array, request: Sequence[int]) -> None:
+def carry_out(extents: Sequence[Extent], staging: Array, request: Sequence[int]) -> None:
     number, where, address, size, kind = request
+    extent = extents[number]
     if kind == Request.LOOKUP:
-        _look_up(extents[number], bytes_at(where, 8 * size).view(np.int64), address, staging)
+        _look_up(extent, bytes_at(where, 8 * size).view(np.int64), address, staging)
     else:
-        _transfer(extents[number], where, bytes_at(address, size), kind == Request.STORE, staging)
+        memory, is_store = bytes_at(address, size), kind == Request.STORE
+        extent.file.transfer(extent.offset + where, memory, is_store, staging)
 
 
-def _transfer(
-    home: Extent | Array, offset: int, memory: Array, is_store: bool, staging: Array
-) -> None:
-    if isinstance(home, Extent):
-        home.file.transfer(home.offset + offset, memory, is_store, staging)
-    else:
-        resident = bytes_at(address_of(home) + offset, memory.size)
-        np.copyto(*((resident, memory) if is_store else (memory, resident)))
-
-
-def _look_up(table: Extent | Array, indices: Array, address: int, staging: Array) -> None:
+def _look_up(table: Extent, indices: Array, address: int, staging: Array) -> None:
     """Reads each entry once, and entries that lie close together in one go."""
     size = prod(table.shape[1:]) * table.dtype.itemsize
     if not size or not indices.size:
@@ -45,6 +37,6 @@ def _look_up(table: Extent | Array, indices: Array, address: int, staging: Array
     for start, stop in pairwise([0, *(np.flatnonzero(is_apart) + 1).tolist(), len(wanted)]):
         first, last = int(wanted[start]), int(wanted[stop - 1])
         run = entries[order[start]] if first == last else landing[: (last + 1 - first) * size]
-        _transfer(table, first * size, run, False, staging)
+        table.file.transfer(table.offset + first * size, run, False, staging)
         for n in range(start + (first == last), stop):
             entries[order[n]] = run.reshape(-1, size)[wanted[n] - first]
