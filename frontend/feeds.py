@@ -165,3 +165,8 @@ def as_array(name: str, value: object, signature: Signature) -> Array:
     if is_literal or can_cast(array.dtype, info.dtype):
         return cast(name, array, info.dtype)
     return array
+
+
+def shapes_key(shapes: Shapes) -> str:
+    """Tells one program's input shapes from another's, in a file."""
+    return " ".join(f"{name}{list(shapes[name])}" for name in sorted(shapes))

@@ -79,10 +79,13 @@ class Training:
     fetch: tuple[str, ...] = ()
     """The tensors, and the gradients as `w.grad`, to give beside the loss."""
 
+    plans: tuple[tuple[str, Plan], ...] = ()
+    """Those that a checkpoint has recorded, by the input shapes."""
+
     @property
     def evaluation(self) -> "Training":
         """The program that shares this one's variables, and changes none of them."""
-        return replace(self, optimizer=None)
+        return replace(self, optimizer=None, plans=())
 
     @property
     def tensors(self) -> list[str]:
@@ -142,10 +145,10 @@ def _slots(
 ) -> list[ModulePass | bool | None]:
     """Each place in the order of the passes on graph IR, with its pass if that is wanted."""
     step = training if training and training.optimizer else None
+    is_cheap = bool(plan and plan.recompute == "cheap" and options.recompute is None)
     options = _planned(options, plan) if plan else options
     forward, backward = serializers or _serializers(options)
     is_phased, rules = options.phases > 1, locations_of(options)
-    is_cheap = bool(plan and plan.recompute == "cheap")
     kept = to_words(name for name, location in rules.own.items() if not location.remote)
     return [
         # First, on the program as its author wrote it: even dead code counts.

@@ -92,6 +92,12 @@ class Runner:
         with self._model.budget.room(value.nbytes), machine.lock:
             return value.copy()
 
+    def start_over(self, recipe: Recipe) -> None:
+        """Forgets the programs. The variables stay."""
+        with self._compile_lock, self._table_lock:
+            self.recipe, self.latest = recipe, None
+            self._loaded.clear()
+
     def close(self) -> None:
         with self._compile_lock, self._table_lock:
             machine, self._machine, self.latest = self._machine, None, None

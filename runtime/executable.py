@@ -11,6 +11,7 @@ import numpy as np
 
 from ..support.dtypes import DTYPE_NAMES, DTYPES, DType, Shape
 from ..support.file_range import FileRange
+from ..support.plan import Plan
 from ..support.replicas import Sharding
 from .network import Exchange, Network
 
@@ -138,6 +139,9 @@ class Executable:
     pause_slot: int | None = None
     """If writes are checked, the table stops before each step and leaves its position here."""
 
+    plan: Plan | None = None
+    """How it was made to fit a budget."""
+
     @property
     def run_steps(self) -> list[StepInfo]:
         """The steps of a run, without those that only prepare weights."""
@@ -184,6 +188,7 @@ _RECORDS = (
     Driver,
     Executable,
     FileRange,
+    Plan,
 )
 _RECORD_TYPES: dict[str, type] = {record.__name__: record for record in _RECORDS}
 

@@ -1,7 +1,9 @@
 """What the planner decides. Each field is an option of one pass."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
+
+Recomputation = Literal["none", "cheap", "segments"]
 
 
 @dataclass(frozen=True)
@@ -10,7 +12,7 @@ class Plan:
     loops: bool = False
     """Whether the micro-batches form a loop."""
 
-    recompute: Literal["none", "cheap", "segments"] = "none"
+    recompute: Recomputation = "none"
 
     piece: int = 1
     """The elements in a piece of a large tensor."""
@@ -23,3 +25,9 @@ class Plan:
 
     window: int = 0
     """How many of those are kept for transfers under way."""
+
+    def __post_init__(self) -> None:
+        sizes = self.micro_batches - 1, self.piece - 1, self.resident, self.scratch, self.window
+        is_known = self.recompute in get_args(Recomputation)
+        if not (is_known and all(type(size) is int and size >= 0 for size in sizes)):
+            raise ValueError(f"{self} is no plan")

@@ -80,7 +80,16 @@ from .placement import (
 )
 from .reduction import ArgReduceOp, ArgSortOp, NormalizeOp, ReduceOp, RowOp, ScanOp, SoftmaxOp
 from .shape import BroadcastOp, ConcatOp, PackOp, ReshapeOp, SliceOp, TransposeOp, ViewOp
-from .state import AssignOp, AssignPartOp, ConstantOp, IotaOp, ReadOp, VariableAccessOp, VariableLike, VariableOp
+from .state import (
+    AssignOp,
+    AssignPartOp,
+    ConstantOp,
+    IotaOp,
+    ReadOp,
+    VariableAccessOp,
+    VariableLike,
+    VariableOp,
+)
 from .storage import BorrowOp, CopyOp, OrderAttr
 from .training import CrossEntropyOp, GradientOp, RandomOp, UnpoolOp
 from .window import Window, WindowAttr

@@ -30,9 +30,7 @@ class StartOp(RowAccessOp, ABC):
     memory = operand_def(MemRefType)
     index = opt_operand_def()
 
-    def __init__(
-        self, label: str, memory: SSAValue, access: RowAccessOp, index: SSAValue | None
-    ):
+    def __init__(self, label: str, memory: SSAValue, access: RowAccessOp, index: SSAValue | None):
         properties = {"label": to_ir(label), **access.properties}
         super().__init__(operands=[memory, index], properties=properties)
 

@@ -1,8 +1,11 @@
 """Takes a source through the pipeline."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
 
 from ...dialects.registry import new_context
 from ...lowering.numba import emit
@@ -10,9 +13,12 @@ from ...passes.analysis import check_module
 from ...runtime.cache import Cache
 from ...runtime.executable import Executable
 from ...support.errors import OptionError
-from ..feeds import Shapes
+from ...support.plan import Plan
+from ..budget.allowance import region_bytes
+from ..feeds import Shapes, shapes_key
 from ..options import Options
 from ..pipeline import LOWERING, Training
+from ..planner import Planner, Trials
 from ..scheduled import ScheduledOp
 from .ir_text import print_module
 from .schedule import schedule_of
@@ -28,11 +34,41 @@ def build(
     training: Training | None = None,
     orders: list[bytes] | None = None,
 ) -> Executable:
-    module = source.transformed(source.passes(shapes, fetch, options, training))
+    plan, module = _planned(source, shapes, fetch, options, training)
+    module = module or source.transformed(source.passes(shapes, fetch, options, training, plan))
     with source.explaining():
         # Kernels check no bounds, so nothing runs that the verifier has not proved safe.
         check_module(module)
-        return emit(module, check_writes=options.check_writes).compile(cache, orders)
+        program = emit(module, check_writes=options.check_writes)
+        return replace(program.compile(cache, orders), plan=plan)
+
+
+def planned_passes(
+    source: Source,
+    shapes: Shapes,
+    fetch: Sequence[str],
+    options: Options,
+    training: Training | None,
+) -> list[ModulePass]:
+    """The pipeline, with the options that make the program fit its budget."""
+    plan, _ = _planned(source, shapes, fetch, options, training)
+    return source.passes(shapes, fetch, options, training, plan)
+
+
+def _planned(
+    source: Source,
+    shapes: Shapes,
+    fetch: Sequence[str],
+    options: Options,
+    training: Training | None,
+) -> tuple[Plan | None, ModuleOp | None]:
+    """The plan, and the allocated module if finding it took one."""
+    recorded = dict(training.plans).get(shapes_key(shapes)) if training else None
+    if (room := region_bytes(options)) is None:
+        return recorded, None
+    trials = Trials(source, partial(source.passes, shapes, fetch, options, training))
+    plan = Planner(trials, options, training).plan(room, recorded)
+    return plan, trials.compiled(plan)
 
 
 def ir_after(
@@ -42,7 +78,7 @@ def ir_after(
     after: str | None,
     training: Training | None = None,
 ) -> str:
-    passes = source.passes(shapes, (), options, training)
+    passes = planned_passes(source, shapes, (), options, training)
     names = [item.name for item in passes]
     if after is not None and after not in names:
         raise OptionError(f"the pipeline has no pass {after!r}; it has: {', '.join(names)}")
@@ -53,7 +89,11 @@ def ir_after(
 def schedule(
     source: Source, shapes: Shapes, options: Options, training: Training | None = None
 ) -> list[ScheduledOp]:
-    passes = [item for item in source.passes(shapes, (), options, training) if item not in LOWERING]
+    passes = [
+        item
+        for item in planned_passes(source, shapes, (), options, training)
+        if item not in LOWERING
+    ]
     return schedule_of(source.transformed(passes))
 
 

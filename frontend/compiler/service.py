@@ -74,7 +74,8 @@ class Compiler:
     def pipeline_text(
         self, shapes: Shapes, fetch: Sequence[str], options: Options, recipe: Recipe | None
     ) -> str:
-        return pipeline_text(self.source.passes(shapes, fetch, options, recipe and recipe.training))
+        training = recipe and recipe.training
+        return pipeline_text(driver.planned_passes(self.source, shapes, fetch, options, training))
 
     def ir(self, shapes: Shapes, options: Options, recipe: Recipe | None, after: str | None) -> str:
         return driver.ir_after(self.source, shapes, options, after, recipe and recipe.training)

@@ -21,8 +21,8 @@ from ...dialects.types import bytes_of, dtype_of, shape_of
 from ...passes.inplace import CheckAmbiguityPass
 from ...support.dtypes import Array, DType, Shape
 from ...support.errors import ModelError, UnsupportedError
-from ..builder import Builder
 from ...support.plan import Plan
+from ..builder import Builder
 from ..feeds import Shapes
 from ..files.pieces import ModelFiles
 from ..messages import reason

@@ -42,11 +42,13 @@ class Planner:
         self._trains = self._optimizer is not None
         self._weights = [op for op in variables_of(trials.start).values() if not op.remote]
 
-    def plan(self, room: int) -> Plan | None:
+    def plan(self, room: int, recorded: Plan | None = None) -> Plan | None:
         """None if the program fits as it is, or is past the passes that a plan steers."""
         trials = self._trials
         if entry_block(trials.start) is None or not trials.can(SinkWeightsPass, Plan()):
             return None
+        if recorded and trials.footprint(recorded).total <= room:
+            return recorded
         if self._may_fit(room) and trials.footprint(None).total <= room:
             return None
         for sketch in self._sketches(room - self._stream_bytes):
@@ -59,7 +61,9 @@ class Planner:
         if footprint.total <= room:
             return sketch.plan
         size, name = footprint.largest
-        raise DoesNotFit(footprint.total, name if 2 * size > footprint.scratch else sketch.need.tensor or name)
+        raise DoesNotFit(
+            footprint.total, name if 2 * size > footprint.scratch else sketch.need.tensor or name
+        )
 
     def _may_fit(self, room: int) -> bool:
         """Whether it is worth a compilation to find out."""
@@ -72,7 +76,9 @@ class Planner:
     @property
     def _stream_bytes(self) -> int:
         streams = (op for op in self._trials.start.walk() if isinstance(op, exchange.HostStreamOp))
-        return sum({op.resource: bytes_of((*op.operands, *op.results)[0]) for op in streams}.values())
+        return sum(
+            {op.resource: bytes_of((*op.operands, *op.results)[0]) for op in streams}.values()
+        )
 
     @property
     def _least_piece(self) -> int:

@@ -66,7 +66,9 @@ class Sketch:
         if not plan.window and from_variables:
             # Now there are loads, and they need room to start early.
             window = self.plan.window
-            return replace(plan, resident=max(resident - window, 0), scratch=scratch + window, window=window)
+            return replace(
+                plan, resident=max(resident - window, 0), scratch=scratch + window, window=window
+            )
         return replace(plan, resident=resident, scratch=max(scratch, 0))
 
     @property

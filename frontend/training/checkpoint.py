@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
@@ -12,6 +12,7 @@ from ...runtime.state import Value
 from ...support.dtypes import widened
 from ...support.errors import InputError
 from ...support.file_range import FileRange
+from ...support.plan import Plan
 from ...support.training import weight_of
 from ..arrays.header import SAFETENSORS, Typed, read_header, write_header
 from ..feeds import ArrayType
@@ -43,6 +44,10 @@ class Record:
     run: Mapping[str, Any]
     """What `abele train` needs to go on. It is empty in a session's checkpoint."""
 
+    memory: int | None = None
+    plans: Mapping[str, Any] = field(default_factory=dict[str, Any])
+    """How the steps were made to fit the budget `memory`, for each set of input shapes."""
+
 
 def write_arrays(path: Path, arrays: Mapping[str, Value], record: Record | None = None) -> None:
     fields = {key: json.dumps(value) for key, value in asdict(record).items()} if record else {}
@@ -59,6 +64,7 @@ class Checkpoint:
     record: Record
     types: Mapping[str, ArrayType]
     places: Mapping[str, FileRange]
+    plans: Mapping[str, Plan]
 
     @classmethod
     def open(cls, path: Path) -> Self:
@@ -72,16 +78,18 @@ class Checkpoint:
                     f"the checkpoint {path} has format {version!r}, and this abele reads format "
                     f"{FORMAT_VERSION}; upgrade abele"
                 )
-            record = Record(**{key: json.loads(metadata[key]) for key in Record.__annotations__})
+            known = metadata.keys() & Record.__annotations__
+            record = Record(**{key: json.loads(metadata[key]) for key in known})
+            plans = {shapes: Plan(**fields) for shapes, fields in dict(record.plans).items()}
             types = {name: ArrayType(entry.shape, entry.dtype) for name, entry in entries.items()}
         except OSError as error:
             raise InputError(f"cannot read the checkpoint {path}: {reason(error)}") from None
-        except (SafetensorError, ValueError, KeyError) as error:
+        except (SafetensorError, ValueError, TypeError) as error:
             raise InputError(
                 f"the checkpoint {path} is cut off or damaged ({reason(error)}); copy it again"
             ) from None
         places = {name: FileRange(str(path), entry.offset) for name, entry in entries.items()}
-        return cls(path, record, types, places)
+        return cls(path, record, types, places, plans)
 
     def check(self, expected: Record, state: Mapping[str, Typed]) -> None:
         """Refuses the file unless it holds `state`, and beside it only the optimizer's own."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from ...runtime.executable import Variable
+from ...support.plan import Plan
 from ..feeds import Shapes
 from .optimizers import Optimizer
 
@@ -21,10 +22,11 @@ class Recipe:
     train: tuple[str, ...] = ()
     freeze: tuple[str, ...] = ()
     fetch: tuple[str, ...] = ()
+    plans: tuple[tuple[str, Plan], ...] = ()
 
     @property
     def evaluation(self) -> "Recipe":
-        return replace(self, optimizer=None, fetch=())
+        return replace(self, optimizer=None, fetch=(), plans=())
 
     def lasting(self, steps: int) -> "Recipe":
         """With the optimizer's decay, if it has one, spread over `steps`."""
@@ -36,7 +38,7 @@ class Recipe:
     def key(self) -> str:
         """What shapes an executable. The rate and its schedule's lengths are variables."""
         formula = self.optimizer and self.optimizer.formula
-        return repr((self.loss, formula, self.train, self.freeze, self.fetch))
+        return repr((self.loss, formula, self.train, self.freeze, self.fetch, self.plans))
 
     @property
     def training(self) -> "Training":
@@ -46,7 +48,7 @@ class Recipe:
         update = self.optimizer and AddOptimizerPass(
             rate=self.optimizer.lr, **self.optimizer.formula
         )
-        return Training(self.loss, update, self.train, self.freeze, self.fetch)
+        return Training(self.loss, update, self.train, self.freeze, self.fetch, self.plans)
 
 
 class Classes(NamedTuple):

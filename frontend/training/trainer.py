@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from threading import RLock
 from typing import Any
@@ -13,13 +14,14 @@ from ...runtime.state import Value
 from ...support.dtypes import FLOAT64, INT64, Array, is_float
 from ...support.errors import Error, InputError, OptionError, UnsupportedError
 from ...support.files import uncache
+from ...support.plan import Plan
 from ...support.training import LABELS, LOSS, RATE, SEED, STEP, TOTAL_STEPS, WARMUP_STEPS, weight_of
 from ..arrays.header import SAFETENSORS
-from ..feeds import Shapes, feedable, fixed_shapes, open_inputs
+from ..feeds import Shapes, feedable, fixed_shapes, open_inputs, shapes_key
 from ..files.destinations import check_destination, data_file, writing
 from ..files.pieces import ModelFiles
 from ..model import Model
-from ..options import Options, locations_of
+from ..options import Options, budget_of, locations_of
 from ..runner import Runner
 from .checkpoint import Checkpoint, Record, checkpoint_file, write_arrays
 from .labels import fitted_labels, unshifted_warning
@@ -57,6 +59,7 @@ class Trainer:
         self._owns_labels = LABELS not in feedable(model.signature)
         self._survey: Survey | None = None
         self._has_seen_labels = False
+        self._plans: dict[str, Plan] = {}
         self.lock = RLock()
 
         scalars = (_SAVED_SCALARS | _SCHEDULE).items()
@@ -106,6 +109,8 @@ class Trainer:
         inputs = {name: x for name, x in feed.items() if name != LABELS or not self._owns_labels}
         loaded = (self._evaluator if to_evaluate else self.runner).specialize(inputs)
         self.survey(loaded.shapes)
+        if not to_evaluate and (plan := loaded.program.executable.plan):
+            self._plans[shapes_key(loaded.shapes)] = plan
         for stream in loaded.program.executable.inputs:
             if stream.name == LABELS and self._owns_labels:
                 inputs[LABELS] = fitted_labels(feed.get(LABELS), stream)
@@ -179,6 +184,14 @@ class Trainer:
                 uncache(checkpoint.path)
             if saved.lr != self.optimizer.lr:
                 self.rate = rate
+            self.follow(checkpoint)
+
+    def follow(self, checkpoint: Checkpoint) -> None:
+        """Has steps computed as they were, to the bit, unless another budget is given now."""
+        is_wanted = budget_of(self._options) in (None, checkpoint.record.memory)
+        if is_wanted and not checkpoint.plans.items() <= self._plans.items():
+            self._plans |= checkpoint.plans
+            self.runner.start_over(replace(self._recipe, plans=tuple(sorted(self._plans.items()))))
 
     def check_export(self, path: Path, sources: Sequence[Path] = ()) -> list[Path]:
         """The files that may be written, once they are known to harm nothing."""
@@ -240,7 +253,9 @@ class Trainer:
 
     def _record(self, survey: Survey, run: Mapping[str, Any]) -> Record:
         kind, lr = self.optimizer.kind, self.optimizer.lr
-        return Record(survey.graph, survey.shapes, survey.fixed, kind, lr, run)
+        plans = {shapes: asdict(plan) for shapes, plan in self._plans.items()}
+        memory = budget_of(self._options)
+        return Record(survey.graph, survey.shapes, survey.fixed, kind, lr, run, memory, plans)
 
     def _check_finite(self, verb: str) -> None:
         if name := self.overflowed_weight():

@@ -35,7 +35,9 @@ class VariableHazards:
         next_write = bisect_right(writes, self._liveness.position(since))
         return next_write < len(writes) and writes[next_write] < self._liveness.life(value).stop
 
-    def may_assign_early(self, assign: graph.AssignOp | graph.AssignPartOp, producer: Operation) -> bool:
+    def may_assign_early(
+        self, assign: graph.AssignOp | graph.AssignPartOp, producer: Operation
+    ) -> bool:
         """Whether `producer` may write its result to the variable, ahead of the assignment."""
         symbol, position = assign.symbol, self._liveness.position(producer)
         touches = self._touches[symbol]

@@ -186,7 +186,9 @@ class _Fitting:
                 bound = self._stores[storage].bound if gap is first else gap.start
                 if gap.is_clean and (load := storage.load):
                     is_moved = _is_first(gap) and _is_free(load)
-                    bound = max(self._occupancy.last_write(load, gap.stop) + 1, 0 if is_moved else bound)
+                    bound = max(
+                        self._occupancy.last_write(load, gap.stop) + 1, 0 if is_moved else bound
+                    )
                 # A lookup waits for all that started before it.
                 before = bisect_right(lookups, gap.stop - 1)
                 bound = max(bound, lookups[before - 1] + 1) if before else bound
@@ -227,11 +229,15 @@ class _Fitting:
         load.results[0].name_hint, order = storage.value.name_hint, _memory_order(storage)
         back = [order.index(axis) for axis in range(len(order))]
         values: dict[SSAValue, SSAValue] = {storage.value: emit.transpose(load.results[0], back)}
-        end = min((g.start for g in self._gaps[storage] if g.stop > gap.stop), default=len(self._ops))
+        end = min(
+            (g.start for g in self._gaps[storage] if g.stop > gap.stop), default=len(self._ops)
+        )
         for user in (self._ops[n] for n in storage.uses if gap.stop <= n < end):
             for op in user.walk():
                 op.operands = [
-                    self._viewed(x, values, user) if self._occupancy.storage_of.get(x) is storage else x
+                    self._viewed(x, values, user)
+                    if self._occupancy.storage_of.get(x) is storage
+                    else x
                     for x in op.operands
                 ]
         return load

@@ -110,7 +110,9 @@ def units_of(module: ModuleOp) -> list[Unit]:
         return []
     variables, invariants = variables_of(module), Invariants(module)
     others = (f for f in module.ops if f is not block.parent_op())
-    elsewhere = {op.symbol for f in others for op in f.walk() if isinstance(op, graph.VariableAccessOp)}
+    elsewhere = {
+        op.symbol for f in others for op in f.walk() if isinstance(op, graph.VariableAccessOp)
+    }
     units: dict[tuple[str, range | None], Unit] = {}
     for symbol, access in _accesses(block, 1, defaultdict(int)):
         variable = variables[symbol]
@@ -137,7 +139,9 @@ def _lies_in_file(variable: graph.VariableOp) -> bool:
 
 def _grown(value: SSAValue, invariants: Invariants) -> int:
     """The size of what hoisting would keep, such as the floats of a quantized weight."""
-    while (user := value.get_user_of_unique_use()) and user.results and user.results[0] in invariants:
+    while (
+        (user := value.get_user_of_unique_use()) and user.results and user.results[0] in invariants
+    ):
         value = user.results[0]
     return bytes_of(value) if invariants.is_compact(value) else 0
 

@@ -92,7 +92,9 @@ class _Scatter(_Indexing[graph.ScatterOp]):
     @property
     def applies(self) -> bool:
         op = self.op
-        return op.combiner.data == Combiner.SUM and BACKWARD in op.attributes and self.is_indexed(op)
+        return (
+            op.combiner.data == Combiner.SUM and BACKWARD in op.attributes and self.is_indexed(op)
+        )
 
     def take(self, piece: Tensor, positions: range) -> Tensor:
         is_inside, indices = self.local_indices(self.op, piece, positions)
@@ -162,7 +164,10 @@ class _ArgReduce(Joining[graph.ArgReduceOp]):
         return piece
 
     def finish(self, last: Tensor) -> Tensor:
-        places, winner = concat(self._places, self.axis), self._best(concat(self._extremes, self.axis))
+        places, winner = (
+            concat(self._places, self.axis),
+            self._best(concat(self._extremes, self.axis)),
+        )
         return places.where(places.positions(self.axis).eq(winner)).sum([self.axis])
 
 

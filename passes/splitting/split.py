@@ -110,7 +110,11 @@ class _Splitting:
 
     def _across(self, op: Operation, position: int, division: Division) -> Step | None:
         kind = ACROSS.get(type(op))
-        if kind is None or position != kind.POSITION or not (rule := kind(op, division.axis)).applies:
+        if (
+            kind is None
+            or position != kind.POSITION
+            or not (rule := kind(op, division.axis)).applies
+        ):
             return None
         operands = [division if n == position else None for n in range(len(op.operands))]
         return Step(op, Way(operands, None if isinstance(rule, Joining) else division), rule)

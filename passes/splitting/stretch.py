@@ -151,7 +151,9 @@ class Writer:
         if isinstance(op, graph.ConstantOp) and op.value.is_splat:
             return self._emit.constant(op.value.array(()), dtype_of(value), shape)
         if isinstance(op, graph.InitOp):
-            init = graph.InitOp(tensor_type(shape, dtype_of(value)), op.combiner and op.combiner.data)
+            init = graph.InitOp(
+                tensor_type(shape, dtype_of(value)), op.combiner and op.combiner.data
+            )
             return self._emit.builder.insert(init).result
         if value in self._light:
             if isinstance(op, graph.IotaOp):

@@ -14,7 +14,16 @@ from xdsl.traits import is_side_effect_free
 from xdsl.utils.hints import isa
 
 from ...dialects.exchange import HostLoadOp
-from ...dialects.graph import (LOCATION, ElementwiseOp, NormalizeOp, RandomOp, TensorOp, ViewOp, micro_batch_of, placement_of)
+from ...dialects.graph import (
+    LOCATION,
+    ElementwiseOp,
+    NormalizeOp,
+    RandomOp,
+    TensorOp,
+    ViewOp,
+    micro_batch_of,
+    placement_of,
+)
 from ...dialects.names import TENSOR_NAME, label_of
 from ...dialects.syntax import integer
 from ...dialects.types import bytes_of
