@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
+from math import inf
 
 from ...dialects import exchange
 from ...dialects.types import bytes_of, shape_of, size_of
@@ -28,7 +30,7 @@ _MOST_PIECES = {False: 1024, True: 256}
 _LARGEST_PIECE = 1 << 23
 _SMALLEST_PIECE = 1 << 14
 _MOST_UNROLLED_OPS = 4000
-_CORRECTIONS = 5
+_MOST_SKETCHES, _CORRECTIONS = 2, 4
 _WORTH_ANOTHER_TRY = 0.03
 """So large a share of the room is not left unused while variables are on disk."""
 
@@ -51,19 +53,22 @@ class Planner:
             return recorded
         if self._may_fit(room) and trials.footprint(None).total <= room:
             return None
-        for sketch in self._sketches(room - self._stream_bytes):
+        usable = room - self._stream_bytes
+        promising = (s for s in self._sketches(usable) if s.seconds(usable) < inf)
+        for sketch in islice(promising, _MOST_SKETCHES):
             if plan := self._settled(sketch, room):
                 return plan
-        sketch = min(map(trials.sketch, self._tightest()), key=lambda sketch: sketch.need.least)
-        if plan := self._settled(sketch, room):
-            return plan
-        footprint = trials.footprint(sketch.plan)
-        if footprint.total <= room:
-            return sketch.plan
-        size, name = footprint.largest
-        raise DoesNotFit(
-            footprint.total, name if 2 * size > footprint.scratch else sketch.need.tensor or name
-        )
+        return self._last_resort(room)
+
+    def _last_resort(self, room: int) -> Plan:
+        """The tightest plan does not depend on the room, so what it needs is sure to work."""
+        sketch = min(map(self._trials.sketch, self._tightest()), key=lambda s: s.need.least)
+        footprint = self._trials.footprint(sketch.plan)
+        if footprint.total > room:
+            size, name = footprint.largest
+            is_stored = 2 * size > footprint.scratch or not sketch.need.tensor
+            raise DoesNotFit(footprint.total, name if is_stored else sketch.need.tensor)
+        return self._settled(sketch, room) or sketch.plan
 
     def _may_fit(self, room: int) -> bool:
         """Whether it is worth a compilation to find out."""
@@ -136,8 +141,6 @@ class Planner:
 
     def _settled(self, sketch: Sketch, room: int) -> Plan | None:
         usable = room - self._stream_bytes
-        if sketch.need.least > usable:
-            return None
         plan, total = sketch.shared_out(usable), sum(v.size for v in sketch.variables)
         for attempt in range(_CORRECTIONS):
             footprint = self._trials.footprint(plan)
@@ -146,5 +149,7 @@ class Planner:
                     return plan
                 fuller = replace(plan, resident=min(plan.resident, footprint.variables) - excess)
                 return fuller if self._trials.footprint(fuller).total <= room else plan
+            if plan.scratch <= sketch.need.least and attempt:
+                break
             plan = sketch.tightened(plan, footprint.variables, excess + (room >> 8 << attempt))
         return None

@@ -81,7 +81,7 @@ class Sketch:
 
     def seconds(self, room: int) -> float:
         """Of a step, if no core is left to hide the transfers."""
-        if self.need.least > room:
+        if self.need.least * (1 + _PACKING_LOSS) > room:
             return inf
         left, spilled = self.shared_out(room).resident, self.spilled(room)
         disk = disk_seconds(spilled, spilled)

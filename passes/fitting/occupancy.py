@@ -18,6 +18,7 @@ from ...dialects.types import bytes_of, encoding_of, rank_of, shape_of
 from ...support.dtypes import Array
 from ..allocate import PAGE
 from ..analysis.blocks import Writer
+from ..matching import splat_of
 from ..training.conventions import inputs_of
 
 _ELSEWHERE = graph.ReadOp | graph.ConstantOp | exchange.HostLoadOp
@@ -96,9 +97,8 @@ class Occupancy:
             if (layout := op.view(layouts.get(source) or Layout.dense(shape_of(source)))) is None:
                 return False
             layouts[result] = layout
-        elif len(op.operands) > 1 and isa(op.operands[1].type, TensorType):
-            if not isinstance(op.operands[1].owner, graph.ConstantOp):
-                return False
+        elif any(isa(x.type, TensorType) and splat_of(x) is None for x in op.operands[1:]):
+            return False
         if source in self.storage_of:
             self.storage_of[result] = self.storage_of[source]
         return True
