@@ -6,20 +6,21 @@ for `abele-opt`. `import-onnx` comes before it, with the input shapes as its opt
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from xdsl.passes import ModulePass
 
 from ..dialects.names import to_word, to_words
 from ..lowering.to_tile import LowerToTilePass
 from ..passes.allocate import AllocatePass
-from ..passes.decompose_conv import DecomposeConvPass
+from ..passes.convolution import DecomposeConvPass, FoldScalesPass, WinogradPass
 from ..passes.devices import CopyBetweenDevicesPass, PlacePass
 from ..passes.fitting import FitScratchPass, FitVariablesPass
-from ..passes.fold_scales import FoldScalesPass
 from ..passes.freeze import FreezePass
 from ..passes.fuse import FuseAttentionPass, FuseElementwisePass, FuseEpiloguesPass
 from ..passes.hoist import HoistPass
 from ..passes.inplace import CheckAmbiguityPass, FunctionalizePass, InplacePass
+from ..passes.ipu import EstimatePass, MapToTilesPass, SetChipPass
 from ..passes.micro_batches import OrderMicroBatchesPass, SerializeBatchPass, SerializeStepPass
 from ..passes.micro_batches.order import Schedule
 from ..passes.outline import OutlinePass
@@ -50,6 +51,7 @@ from ..passes.training import (
     SelectLossPass,
 )
 from ..passes.training.conventions import GRADIENT_SUFFIX, LOSS
+from ..support.chips import HOST
 from ..support.errors import ModelError, OptionError
 from ..support.location import Location
 from ..support.plan import Plan
@@ -134,6 +136,7 @@ def _planned(options: Options, plan: Plan) -> Options:
         micro_batches=options.micro_batches or plan.micro_batches,
         batch_method=options.batch_method or ("loop" if plan.loops else None),
         recompute=plan.recompute != "none" if options.recompute is None else options.recompute,
+        winograd=options.winograd and plan.winograd,
     )
 
 
@@ -221,6 +224,8 @@ def _slots(
         plan and SplitTensorsPass(plan.piece),
         # When it is known which pieces are read, and before anything is derived from them for good.
         plan and FitVariablesPass(plan.resident, kept),
+        # When shapes are final, and streamed kernels known. Before packing, which transforms them.
+        options.winograd and options.target == HOST and WinogradPass(),
         # After all that reshapes or rescales a weight.
         PackWeightsPass(),
         # After all that adds work on weights, and before fusion mixes it with each run's work.
@@ -244,8 +249,30 @@ def _slots(
     ]
 
 
-def _wanted(slots: Sequence[ModulePass | bool | None]) -> list[ModulePass]:
-    return [*(item for item in slots if isinstance(item, ModulePass)), *LOWERING]
+def _ending(options: Options, done: Sequence[str]) -> list[ModulePass]:
+    """The passes from graph IR on. IR that has been given a chip keeps it, and is checked anew."""
+    if options.target == HOST and SetChipPass.name not in done:
+        return [*LOWERING]
+    chip = SetChipPass(options.target, io_tiles=options.io_tiles)
+    return [
+        # Before lowering, which keeps each step's device and tile set only for a chip.
+        *([] if options.target == HOST else [chip]),
+        *LOWERING,
+        # After allocation, whose order of buffers each tile follows.
+        MapToTilesPass(),
+        EstimatePass(),
+    ]
+
+
+def graph_passes(passes: Sequence[ModulePass]) -> list[ModulePass]:
+    """The start of a pipeline, after which the IR is still graph IR."""
+    return [*takewhile(lambda item: not isinstance(item, LowerToTilePass), passes)]
+
+
+def _wanted(
+    slots: Sequence[ModulePass | bool | None], ending: Sequence[ModulePass] = LOWERING
+) -> list[ModulePass]:
+    return [*(item for item in slots if isinstance(item, ModulePass)), *ending]
 
 
 EVERY_PASS = _wanted(
@@ -258,7 +285,7 @@ EVERY_PASS = _wanted(
             batch_schedule="overlap-io",
         ),
         Training(LOSS, AddOptimizerPass()),
-        Plan(),
+        Plan(winograd=True),
         (SerializeBatchPass(), SerializeStepPass()),
     )
 )
@@ -287,7 +314,7 @@ def pipeline(
             )
     if training and not training.optimizer and DifferentiatePass.name in done:
         raise ModelError(f"the IR is a training step; to evaluate, print it after {IMPORT_ONNX}")
-    return _wanted(slots[reached + 1 :])
+    return _wanted(slots[reached + 1 :], _ending(options, done))
 
 
 def pipeline_text(passes: Sequence[ModulePass]) -> str:

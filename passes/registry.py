@@ -1,14 +1,14 @@
-"""Every pass of this folder."""
+"""Every pass of this folder but the allocator, which goes with lowering."""
 
 from .base import Pass
-from .decompose_conv import DecomposeConvPass
+from .convolution import DecomposeConvPass, FoldScalesPass, WinogradPass
 from .devices import CopyBetweenDevicesPass, PlacePass
 from .fitting import FitScratchPass, FitVariablesPass
-from .fold_scales import FoldScalesPass
 from .freeze import FreezePass
 from .fuse import FuseAttentionPass, FuseElementwisePass, FuseEpiloguesPass
 from .hoist import HoistPass
 from .inplace import CheckAmbiguityPass, FunctionalizePass, InplacePass
+from .ipu import EstimatePass, MapToTilesPass, PlanMultiConvPass, SetChipPass
 from .micro_batches import OrderMicroBatchesPass, SerializeBatchPass, SerializeStepPass
 from .outline import OutlinePass
 from .pack_weights import PackWeightsPass
@@ -32,6 +32,7 @@ PASSES: tuple[type[Pass], ...] = (
     SerializeStepPass,
     DecomposeConvPass,
     FoldScalesPass,
+    WinogradPass,
     PackWeightsPass,
     HoistPass,
     FuseElementwisePass,
@@ -46,4 +47,8 @@ PASSES: tuple[type[Pass], ...] = (
     FitScratchPass,
     OutlinePass,
     InplacePass,
+    SetChipPass,
+    PlanMultiConvPass,
+    MapToTilesPass,
+    EstimatePass,
 )

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from ..support.chips import Estimate
 from ..support.dtypes import DTYPE_NAMES, DTYPES, DType, Shape
 from ..support.file_range import FileRange
 from ..support.plan import Plan
@@ -141,6 +142,8 @@ class Executable:
 
     plan: Plan | None = None
     """How it was made to fit a budget."""
+    estimate: Estimate | None = None
+    """What it would take on the IPU that it was mapped onto."""
 
     @property
     def run_steps(self) -> list[StepInfo]:
@@ -189,6 +192,7 @@ _RECORDS = (
     Executable,
     FileRange,
     Plan,
+    Estimate,
 )
 _RECORD_TYPES: dict[str, type] = {record.__name__: record for record in _RECORDS}
 

@@ -14,6 +14,9 @@ class Plan:
 
     recompute: Recomputation = "none"
 
+    winograd: bool = False
+    """Whether there is room for convolutions whose kernels grow fourfold."""
+
     piece: int = 1
     """The elements in a piece of a large tensor."""
 

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
 
@@ -30,10 +31,26 @@ def say(program: str, kind: str, message: str) -> None:
     print(f"{program}: {kind}: {lines}", file=sys.stderr)
 
 
+@contextmanager
+def _saying_warnings(program: str) -> Generator[None]:
+    """Each warning once, in one line, without the place in our source that Python would add."""
+    said: set[str] = set()
+
+    def show_warning(message: Warning | str, *_: object, **__: object) -> None:
+        if str(message) not in said:
+            said.add(str(message))
+            say(program, "warning", str(message))
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show_warning
+        yield
+
+
 def exit_code_of(program: str, command: Callable[[], None]) -> int:
     """Runs a command. Whatever the user or the system did wrong ends in one message."""
     try:
-        command()
+        with _saying_warnings(program):
+            command()
         sys.stdout.flush()
     except Error as error:
         say(program, "error", str(error))
@@ -61,13 +78,20 @@ def show(text: str = "") -> None:
     print(printable(text).encode(encoding, "backslashreplace").decode(encoding))
 
 
-def show_table(alignments: str, rows: Sequence[Sequence[str]], indent: str = "  ") -> None:
-    """Prints columns, each aligned by `<` or `>`. Nothing wraps, so that grep finds any name."""
+def table_lines(alignments: str, rows: Sequence[Sequence[str]], indent: str = "  ") -> list[str]:
+    """Columns, each aligned by `<` or `>`. Nothing wraps, so that grep finds any name."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        columns = zip(row, alignments, widths, strict=True)
-        show(indent + "  ".join(f"{cell:{side}{width}}" for cell, side, width in columns).rstrip())
+    columns = (zip(row, alignments, widths, strict=True) for row in cells)
+    return [
+        indent + "  ".join(f"{cell:{side}{width}}" for cell, side, width in row).rstrip()
+        for row in columns
+    ]
+
+
+def show_table(alignments: str, rows: Sequence[Sequence[str]], indent: str = "  ") -> None:
+    for line in table_lines(alignments, rows, indent):
+        show(line)
 
 
 @contextmanager

@@ -7,6 +7,16 @@ from .collectives import COLLECTIVE_STARTS, JoinOp, StartCollectiveOp
 from .compute import CodeletOp, ComputeSetOp, CopyOp
 from .control import CallOp, IfOp, RepeatOp
 from .linear import ConvOp, DepthwiseOp, GemmOp, MatmulOp, PoolOp, ProductOp, SlidingOp
+from .mapping import (
+    ChipAttr,
+    EstimateAttr,
+    Mapping,
+    MappingAttr,
+    Share,
+    ShareAttr,
+    Split,
+    SplitAttr,
+)
 from .nests import (
     ArgReduceOp,
     ArgSortOp,
@@ -39,6 +49,7 @@ from .storage import (
 )
 from .training import CrossEntropyOp, UnpoolOp
 from .transfers import LookupOp, StartLoadOp, StartOp, StartStoreOp, WaitOp
+from .winograd import TiledOp, WinogradGradientOp, WinogradOp
 
 Tile = Dialect(
     "tile",
@@ -65,6 +76,8 @@ Tile = Dialect(
         AttentionOp,
         ConvOp,
         DepthwiseOp,
+        WinogradOp,
+        WinogradGradientOp,
         PoolOp,
         UnpoolOp,
         CrossEntropyOp,
@@ -78,6 +91,7 @@ Tile = Dialect(
         IfOp,
         CallOp,
     ],
+    [ChipAttr, MappingAttr, ShareAttr, SplitAttr, EstimateAttr],
 )
 
 __all__ = [
@@ -88,12 +102,14 @@ __all__ = [
     "ArgSortOp",
     "AttentionOp",
     "CallOp",
+    "ChipAttr",
     "CodeletOp",
     "ComputeSetOp",
     "ConvOp",
     "CopyOp",
     "CrossEntropyOp",
     "DepthwiseOp",
+    "EstimateAttr",
     "GatherOp",
     "GemmOp",
     "IfOp",
@@ -102,6 +118,8 @@ __all__ = [
     "JoinOp",
     "LookupOp",
     "MapOp",
+    "Mapping",
+    "MappingAttr",
     "MatmulOp",
     "NormalizeOp",
     "OutputOp",
@@ -114,8 +132,12 @@ __all__ = [
     "RowsOp",
     "ScanOp",
     "ScatterOp",
+    "Share",
+    "ShareAttr",
     "SlidingOp",
     "SoftmaxOp",
+    "Split",
+    "SplitAttr",
     "StartCollectiveOp",
     "StartLoadOp",
     "StartOp",
@@ -124,10 +146,13 @@ __all__ = [
     "StorageOp",
     "StreamOp",
     "Tile",
+    "TiledOp",
     "UnpoolOp",
     "VariableOp",
     "ViewOp",
     "WaitOp",
+    "WinogradGradientOp",
+    "WinogradOp",
     "check_memref",
     "layout_of",
     "memref_type",

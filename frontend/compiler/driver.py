@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ...dialects.registry import new_context
+from ...dialects.tile import EstimateAttr
 from ...lowering.numba import emit
 from ...passes.analysis import check_module
 from ...runtime.cache import Cache
@@ -17,7 +18,7 @@ from ...support.plan import Plan
 from ..budget.allowance import region_bytes
 from ..feeds import Shapes, shapes_key
 from ..options import Options
-from ..pipeline import LOWERING, Training
+from ..pipeline import LOWERING, Training, graph_passes
 from ..planner import Planner, Trials
 from ..scheduled import ScheduledOp
 from .ir_text import print_module
@@ -30,17 +31,16 @@ def build(
     shapes: Shapes,
     fetch: Sequence[str],
     options: Options,
-    cache: Cache,
     training: Training | None = None,
     orders: list[bytes] | None = None,
-) -> Executable:
+) -> tuple[ModuleOp, Executable]:
     plan, module = _planned(source, shapes, fetch, options, training)
     module = module or source.transformed(source.passes(shapes, fetch, options, training, plan))
     with source.explaining():
         # Kernels check no bounds, so nothing runs that the verifier has not proved safe.
         check_module(module)
-        program = emit(module, check_writes=options.check_writes)
-        return replace(program.compile(cache, orders), plan=plan)
+        executable = emit(module, check_writes=options.check_writes).compile(Cache(), orders)
+        return module, replace(executable, estimate=EstimateAttr.on(module), plan=plan)
 
 
 def planned_passes(
@@ -89,11 +89,7 @@ def ir_after(
 def schedule(
     source: Source, shapes: Shapes, options: Options, training: Training | None = None
 ) -> list[ScheduledOp]:
-    passes = [
-        item
-        for item in planned_passes(source, shapes, (), options, training)
-        if item not in LOWERING
-    ]
+    passes = graph_passes(planned_passes(source, shapes, (), options, training))
     return schedule_of(source.transformed(passes))
 
 

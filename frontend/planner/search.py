@@ -95,7 +95,9 @@ class Planner:
         largest = max((size_of(op.type) for op in self._weights), default=piece)
         window = 4 * min(piece, max(largest, piece // 4)) * _PIECES_UNDER_WAY[self._trains]
         recompute = "cheap" if self._may_recompute else "none"
-        return Plan(self._options.micro_batches or 1, False, recompute, piece, window=window)
+        return Plan(
+            self._options.micro_batches or 1, recompute=recompute, piece=piece, window=window
+        )
 
     @property
     def _may_recompute(self) -> bool:
@@ -117,6 +119,7 @@ class Planner:
         for plan in dict.fromkeys(self._in_pieces_of(wanted // n) for n in (1, 4)):
             if room <= 0:
                 return
+            plan = replace(plan, winograd=self._has_room_for_winograd(room))
             sketches = [plain := self._trials.sketch(plan)]
             counts = {min(1 << n, self._batch) for n in range(1, self._batch.bit_length() + 1)}
             guesses = (plain.in_a_loop(count, self._trains) for count in sorted(counts - {1}))
@@ -128,6 +131,13 @@ class Planner:
             if self._may_recompute and disk_seconds(spilled, spilled) > plain.flops / FLOP_RATE / 4:
                 sketches.append(self._trials.sketch(replace(plan, recompute="segments")))
             yield from sorted(sketches, key=lambda sketch: sketch.seconds(room))
+
+    def _has_room_for_winograd(self, room: int) -> bool:
+        """Its larger kernels are not worth a transfer. Those that train grow one at a time."""
+        kernels = [op for op in self._weights if shape_of(op.type)[2:] == (3, 3)]
+        frozen = sum(bytes_of(op.type) for op in kernels if op.frozen)
+        largest = max((bytes_of(op.type) for op in kernels), default=0)
+        return sum(bytes_of(op.type) for op in self._weights) + 3 * frozen + 4 * largest <= room / 2
 
     def _tightest(self) -> Iterator[Plan]:
         """One of these needs the least memory, whatever the room."""
