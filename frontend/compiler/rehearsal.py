@@ -166,6 +166,8 @@ class _Walk:
             return replace(event, written=bytes_of(op.memory), starts=True)
         if isinstance(op, tile.StartLoadOp):
             return replace(event, read=bytes_of(op.memory), starts=True)
+        if isinstance(op, tile.LookupOp):
+            return replace(event, read=bytes_of(op.memory))
         if isinstance(op, tile.WaitOp):
             return replace(event, awaited=len(op.memories))
         return None

@@ -80,10 +80,9 @@ class Planner:
 
     @property
     def _stream_bytes(self) -> int:
-        streams = (op for op in self._trials.start.walk() if isinstance(op, exchange.HostStreamOp))
-        return sum(
-            {op.resource: bytes_of((*op.operands, *op.results)[0]) for op in streams}.values()
-        )
+        ops = (op for op in self._trials.start.walk() if isinstance(op, exchange.HostStreamOp))
+        streams = {op.resource: value for op in ops for value in (*op.operands, *op.results)}
+        return sum(map(bytes_of, streams.values()))
 
     @property
     def _least_piece(self) -> int:

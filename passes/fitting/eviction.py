@@ -35,7 +35,7 @@ def evict(gaps: Sequence[Gap], profile: Array, limit: int) -> list[Gap]:
             profile[gap.start : gap.stop] -= gap.storage.size
     # A later choice may have made an earlier one needless.
     needed: list[Gap] = []
-    for gap in sorted(chosen[::-1], key=lambda gap: gap.is_clean):
+    for gap in sorted(chosen, key=lambda gap: not gap.is_clean)[::-1]:
         if profile[gap.start : gap.stop].max() + gap.storage.size <= limit:
             profile[gap.start : gap.stop] += gap.storage.size
         else:

@@ -109,7 +109,7 @@ def test_a_quantized_weight_counts_as_the_floats_that_would_be_kept(tmp_path):
     graph = f"m (float[N, 128] h0) => (float[N, 128] h8) {{ {' '.join(lines)} }}"
     source = open_source(save(parse(graph, s=np.float32(0.5), **weights), tmp_path / "m.onnx"))
     _, module = planned(source, {"h0": np.zeros((1, 128))}, 400 * KIB)
-    assert 128 * KIB <= Footprint.of(module).variables
+    assert Footprint.of(module).variables >= 128 * KIB
     assert Footprint.of(module).total <= 400 * KIB
 
 

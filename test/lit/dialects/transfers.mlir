@@ -38,3 +38,23 @@ func.func @memory(%a: memref<8xf32>, %b: memref<8xf32>) {
   }
   func.return
 }
+
+graph.variable remote @table : tensor<100x8xf32> = #graph.bound
+graph.variable mutable @resident : tensor<100x8xf32> = #graph.bound
+
+// CHECK-LABEL: func.func @parts
+// CHECK-NEXT:    %a = exchange.load @table part 60 : tensor<40x8xf32>
+// CHECK-NEXT:    exchange.store %a to @table part 0 : tensor<40x8xf32>
+// CHECK-NEXT:    exchange.wait %a : tensor<40x8xf32>
+// CHECK-NEXT:    graph.assign_part @resident part 20, %a : tensor<40x8xf32>
+// CHECK-NEXT:    %b = exchange.lookup @table[%ids] : tensor<3xi64> -> tensor<3x8xf32>
+// CHECK-NEXT:    tile.lookup "rows" %out from @table[%at] : memref<3x8xf32>, memref<3xi64>
+func.func @parts(%ids: tensor<3xi64>, %out: memref<3x8xf32>, %at: memref<3xi64>) {
+  %a = exchange.load @table part 60 : tensor<40x8xf32>
+  exchange.store %a to @table part 0 : tensor<40x8xf32>
+  exchange.wait %a : tensor<40x8xf32>
+  graph.assign_part @resident part 20, %a : tensor<40x8xf32>
+  %b = exchange.lookup @table[%ids] : tensor<3xi64> -> tensor<3x8xf32>
+  tile.lookup "rows" %out from @table[%at] : memref<3x8xf32>, memref<3xi64>
+  func.return
+}

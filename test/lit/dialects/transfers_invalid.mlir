@@ -175,3 +175,57 @@ func.func @f(%a: memref<8xf32>, %b: memref<8xf32>) {
   tile.start_store "s" %a to @b : memref<8xf32>
   func.return
 }
+
+// -----
+
+// CHECK: the part must lie inside tensor<9x8xf32>, got 6:10
+graph.variable remote @t : tensor<9x8xf32> = #graph.bound
+func.func @f() {
+  %a = exchange.load @t part 6 : tensor<4x8xf32>
+  func.return
+}
+
+// -----
+
+// CHECK: a part needs an axis
+graph.variable remote @t : tensor<9x8xf32> = #graph.bound
+func.func @f() {
+  %a = exchange.load @t part 0 : tensor<f32>
+  func.return
+}
+
+// -----
+
+// CHECK: the part must lie inside tensor<9x8xf32>, got -1:3
+graph.variable @t : tensor<9x8xf32> = #graph.bound
+func.func @f(%a: tensor<4x8xf32>) {
+  graph.assign_part @t part -1, %a : tensor<4x8xf32>
+  func.return
+}
+
+// -----
+
+// CHECK: the indices must be i64
+graph.variable remote @t : tensor<9x8xf32> = #graph.bound
+func.func @f(%i: tensor<2xi32>) {
+  %a = exchange.lookup @t[%i] : tensor<2xi32> -> tensor<2x8xf32>
+  func.return
+}
+
+// -----
+
+// CHECK: the entries are tensor<2x8xf32>
+graph.variable remote @t : tensor<9x8xf32> = #graph.bound
+func.func @f(%i: tensor<2xi64>) {
+  %a = exchange.lookup @t[%i] : tensor<2xi64> -> tensor<2x9xf32>
+  func.return
+}
+
+// -----
+
+// CHECK: the symbol must be a remote variable with an axis
+graph.variable @t : tensor<9x8xf32> = #graph.bound
+func.func @f(%i: tensor<2xi64>) {
+  %a = exchange.lookup @t[%i] : tensor<2xi64> -> tensor<2x8xf32>
+  func.return
+}
