@@ -38,6 +38,7 @@ from ..passes.phasing import (
     StreamVariablesPass,
 )
 from ..passes.recognize import RecognizePass
+from ..passes.replicas import ReducePass, ShardPass, ShareLossPass
 from ..passes.simplify import SimplifyPass
 from ..passes.training import (
     AddOptimizerPass,
@@ -61,7 +62,15 @@ LOWERING: tuple[ModulePass, ...] = (
 )
 """The passes without which IR cannot run. They do nothing when their work is done."""
 
-_ESSENTIAL = (SelectLossPass, ChooseTrainablesPass, DifferentiatePass, AddOptimizerPass)
+_ESSENTIAL = (
+    SelectLossPass,
+    ChooseTrainablesPass,
+    DifferentiatePass,
+    AddOptimizerPass,
+    ShareLossPass,
+    ReducePass,
+    ShardPass,
+)
 """The passes that training cannot skip."""
 
 
@@ -75,6 +84,8 @@ class Training:
     freeze: tuple[str, ...] = ()
     fetch: tuple[str, ...] = ()
     """The tensors, and the gradients as `w.grad`, to give beside the loss."""
+
+    replicas: int = 1
 
     @property
     def evaluation(self) -> "Training":
@@ -128,6 +139,7 @@ def _slots(
     step = training if training and training.optimizer else None
     forward, backward = serializers or _serializers(options)
     is_phased, rules = options.phases > 1, locations_of(options)
+    replicas, shard = training.replicas if training else 1, rules.smallest_shard
     return [
         # First, on the program as its author wrote it: even dead code counts.
         options.check_ambiguity and CheckAmbiguityPass(),
@@ -144,6 +156,8 @@ def _slots(
         training and ChooseTrainablesPass(to_words(training.train), to_words(training.freeze)),
         # Early, as all later passes treat only frozen weights as known.
         FreezePass(),
+        # Before simplification, which would blur a mean into a sum and a factor.
+        replicas > 1 and ShareLossPass(replicas),
         # Leaves one spelling of each computation, which is all that patterns need match.
         SimplifyPass(),
         # Before anything merges a piece of a spelled-out op with its neighbours.
@@ -167,6 +181,11 @@ def _slots(
         step and options.recompute and RecomputePass(),
         # After recomputation, which goes by forward phases. Updates inherit the mirrored ones.
         step and is_phased and MirrorPhasesPass(options.phases),
+        # When gradients have their phases. One that is to be scattered travels alone.
+        replicas > 1
+        and ReducePass(
+            replicas, ReducePass.small if shard is None else min(shard, ReducePass.small)
+        ),
         # After recomputation, which reads weights again before they may change.
         step
         and step.optimizer
@@ -185,6 +204,10 @@ def _slots(
         not rules.are_default and LocatePass.of(rules, options.io_tiles > 0),
         # Before packing and hoisting, so that a streamed weight keeps its file's layout.
         StreamVariablesPass(),
+        # After streaming, so that each load has its gather.
+        replicas > 1
+        and shard is not None
+        and replace(ShardPass.of(rules, options.io_tiles > 0), replicas=replicas),
         # After the variables, whose stores count as uses.
         StreamActivationsPass(),
         # When all transfers exist.
@@ -224,10 +247,10 @@ EVERY_PASS = _wanted(
             recompute=True,
             phases=2,
             io_tiles=1,
-            weights=Location(remote=True),
+            weights=Location(remote=True, sharded=True),
             batch_schedule="overlap-io",
         ),
-        Training(LOSS, AddOptimizerPass()),
+        Training(LOSS, AddOptimizerPass(), replicas=2),
         (SerializeBatchPass(), SerializeStepPass()),
     )
 )

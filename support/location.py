@@ -113,6 +113,13 @@ class Locations:
     def are_default(self) -> bool:
         return self == Locations()
 
+    @property
+    def smallest_shard(self) -> int | None:
+        """No variable with fewer elements is sharded. None means that none is at all."""
+        classes = self.weights, self.optimizer_state, self.accumulators
+        sizes = [location.min_sharded_elements for location in classes if location.sharded]
+        return min([*sizes, *(0 for at in self.own.values() if at.sharded)], default=None)
+
     def of_variable(self, name: str, shape: Shape) -> Location:
         """Scalars, such as the step counter and the rate, always stay in memory."""
         if not shape:
@@ -131,7 +138,9 @@ class Locations:
         """A tensor's own location is final. An empty tensor has nothing to move."""
         own = None if name is None else self.own.get(name)
         chosen = own or of_class
-        is_large = size > 0 and (own is not None or size >= chosen.min_remote_elements)
-        if not (chosen.remote and is_large):
+        limits = chosen.min_remote_elements, chosen.min_sharded_elements
+        may_move, may_shard = (size >= (1 if own else max(limit, 1)) for limit in limits)
+        remote, sharded = chosen.remote and may_move, chosen.sharded and may_shard
+        if not (remote or sharded):
             return Location(storage_tiles=chosen.storage_tiles)
-        return replace(chosen, io=chosen.io or of_class.io or io)
+        return replace(chosen, remote=remote, sharded=sharded, io=chosen.io or of_class.io or io)

@@ -95,6 +95,8 @@ class ThreadPeers(Peers):
 
 def in_lockstep(count: int, replica: Callable[[Peers], _Result]) -> list[_Result]:
     """Runs a function as each of so many replicas, to check a program without MPI."""
+    if count == 1:
+        return [replica(ThreadPeers())]
     barrier, arrays = Barrier(count), [np.empty(0)] * count
 
     def run(rank: int) -> _Result:

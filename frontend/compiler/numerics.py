@@ -6,14 +6,17 @@ from itertools import product
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
+from ...dialects.collectives import replicas_of
 from ...dialects.interpreter import Interpreter
 from ...lowering.numba import emit
 from ...passes.analysis import streams_to_host
+from ...passes.replicas import ReducePass, ShareLossPass
 from ...passes.training import SelectLossPass
 from ...runtime.cache import Cache
 from ...runtime.machine import Machine
 from ...support.dtypes import Array, is_float
 from ...support.errors import Error, InputError
+from ...support.replicas import Peers, in_lockstep
 from ..messages import shape_text
 from ..signature import TensorInfo
 from .driver import lowered
@@ -30,8 +33,8 @@ class NumericsCheck:
 
     def check(self, module: ModuleOp, after: str) -> None:
         """Raises if the pass named `after` has changed a result."""
-        if after == SelectLossPass.name:
-            # It changes the inputs and the outputs on purpose.
+        if after in (SelectLossPass.name, ShareLossPass.name, ReducePass.name):
+            # These change the inputs or the outputs on purpose.
             self._inputs, self._expected = _first_run(module)
             return
         try:
@@ -45,8 +48,13 @@ class NumericsCheck:
 
 
 def _results(module: ModuleOp, inputs: Arrays) -> Arrays:
+    """Those of the first replica, when all have the same inputs."""
+    return in_lockstep(replicas_of(module), lambda peers: _run(module, inputs, peers))[0]
+
+
+def _run(module: ModuleOp, inputs: Arrays, peers: Peers) -> Arrays:
     if is_tile_ir(module):
-        machine = Machine()
+        machine = Machine(peers=peers)
         try:
             return machine.load(emit(lowered(module)).compile(Cache())).run(inputs)
         finally:
@@ -54,7 +62,7 @@ def _results(module: ModuleOp, inputs: Arrays) -> Arrays:
     module = module.clone()
     streams_to_host(module)
     with np.errstate(all="ignore"):
-        return Interpreter(module).run(inputs)
+        return Interpreter(module, peers=peers).run(inputs)
 
 
 def _first_run(module: ModuleOp) -> tuple[Arrays, Arrays]:

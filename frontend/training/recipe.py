@@ -21,6 +21,7 @@ class Recipe:
     train: tuple[str, ...] = ()
     freeze: tuple[str, ...] = ()
     fetch: tuple[str, ...] = ()
+    replicas: int = 1
 
     @property
     def evaluation(self) -> "Recipe":
@@ -36,7 +37,7 @@ class Recipe:
     def key(self) -> str:
         """What shapes an executable. The rate and its schedule's lengths are variables."""
         formula = self.optimizer and self.optimizer.formula
-        return repr((self.loss, formula, self.train, self.freeze, self.fetch))
+        return repr((self.loss, formula, self.train, self.freeze, self.fetch, self.replicas))
 
     @property
     def training(self) -> "Training":
@@ -46,7 +47,7 @@ class Recipe:
         update = self.optimizer and AddOptimizerPass(
             rate=self.optimizer.lr, **self.optimizer.formula
         )
-        return Training(self.loss, update, self.train, self.freeze, self.fetch)
+        return Training(self.loss, update, self.train, self.freeze, self.fetch, self.replicas)
 
 
 class Classes(NamedTuple):

@@ -9,6 +9,7 @@ from xdsl.ir import Block, Operation
 from xdsl.utils.hints import isa
 
 from ...dialects import graph
+from ...dialects.collectives import AllReduceOp
 from ...dialects.exchange import HostLoadOp
 from ...dialects.graph import LOCATION, LocationAttr, Tiles, location_of, place
 from ...dialects.names import from_word, tensor_name, to_word
@@ -76,15 +77,8 @@ def _name_of(op: Operation) -> str | None:
 
 
 @dataclass(frozen=True)
-class LocatePass(Pass):
-    """Afterwards a `location` marks just the variables, and the ops whose results, lie on disk.
-
-    One that is named in `own` comes first, then one that is stated already, and then the class's.
-    Inputs, constants, scalars and work on frozen resident weights stay in memory. With `io-tiles`,
-    the update of a variable whose `storage_tiles` are `io` is placed there.
-    """
-
-    name = "graph-locate"
+class LocationsPass(Pass):
+    """A pass whose options are the locations of the classes, and of single tensors."""
 
     weights: str = ""
     activations: str = ""
@@ -100,15 +94,27 @@ class LocatePass(Pass):
         return cls(weights, activations, state, accumulators, _own_words(rules), io_tiles)
 
     @property
-    def _rules(self) -> Locations:
+    def rules(self) -> Locations:
         classes = self.weights, self.activations, self.optimizer_state, self.accumulators
         weights, activations, state, accumulators = map(Location.parse, classes)
         return Locations(weights, activations, state, accumulators, _own_locations(self.own))
 
+
+@dataclass(frozen=True)
+class LocatePass(LocationsPass):
+    """Afterwards a `location` marks just the variables, and the ops whose results, lie on disk.
+
+    One that is named in `own` comes first, then one that is stated already, and then the class's.
+    Inputs, constants, scalars and work on frozen resident weights stay in memory. With `io-tiles`,
+    the update of a variable whose `storage_tiles` are `io` is placed there.
+    """
+
+    name = "graph-locate"
+
     def rewrite(self, module: ModuleOp) -> None:
         if (block := entry_block(module)) is None:
             return
-        rules = self._rules
+        rules = self.rules
         chosen = dict(_variable_locations(module, rules))
         for symbol, variable in variables_of(module).items():
             self._mark(variable, chosen.get(symbol, Location()))
@@ -164,7 +170,8 @@ def _place_updates(block: Block, chosen: Mapping[str, Location]) -> None:
             isinstance(op, graph.AssignOp)
             and chosen.get(op.symbol, Location()).storage_tiles == "io"
         )
-        if UPDATE in op.attributes and (is_stored_there or op in wanted):
+        is_update = UPDATE in op.attributes or isinstance(op, AllReduceOp)
+        if is_update and (is_stored_there or op in wanted):
             place(op, tiles=Tiles.IO)
             tensors = (x for x in op.operands if isa(x.type, TensorType))
             wanted.update(x.owner for x in tensors if size_of(x) > 1)

@@ -6,6 +6,7 @@ from xdsl.dialects import scf
 from xdsl.dialects.builtin import ModuleOp, TensorType
 from xdsl.ir import Operation
 
+from ...dialects.collectives import CollectiveOp
 from ...dialects.exchange import DeviceCopyOp
 from ...dialects.graph import Slot, place, placement_of
 from ...dialects.names import label_of
@@ -46,7 +47,7 @@ class OrderPhasesPass(Pass):
             place(op, slot=self._slot(op))
 
     def _slot(self, op: Operation) -> Slot:
-        if isinstance(op, RowAccessOp | MultiOp | IoCopyOp):
+        if isinstance(op, RowAccessOp | MultiOp | IoCopyOp | CollectiveOp):
             return placement_of(op).slot or Slot.COMPUTE
         if isinstance(op, DeviceCopyOp):
             destination = op.destination.value.data

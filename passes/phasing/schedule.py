@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
+from ...dialects.collectives import AllGatherOp
 from ...dialects.graph import Slot, place, placement_of
 from ...dialects.transfers import IoCopyOp, LoadOp
 from ...support.location import PhaseSchedule
@@ -53,5 +54,7 @@ def _batch_transfer(op: Operation) -> None:
     slot = placement_of(op).slot
     if isinstance(op, LoadOp) and slot is Slot.OPTIMIZER:
         place(op, slot=Slot.LOAD)
+    elif isinstance(op, AllGatherOp) and slot is Slot.LOAD:
+        place(op, slot=Slot.COLLECTIVE)
     elif isinstance(op, IoCopyOp) and slot not in (None, Slot.COMPUTE):
         place(op, slot=Slot.COPY)

@@ -118,13 +118,23 @@ def load_for(
     written_in: int | None = None,
 ) -> LoadOp:
     """Makes these ops read a load in place of the value. No preload precedes phase `written_in`."""
-    load = LoadOp(remote)
+    bring_in(load := LoadOp(remote), stretch, value, location, written_in)
+    return load
+
+
+def bring_in(
+    load: Operation,
+    stretch: Sequence[Operation],
+    value: SSAValue,
+    location: Location,
+    written_in: int | None = None,
+) -> None:
+    """Schedules an op as a load for these ops, which then read its result in place of the value."""
     tag(load, stretch[0], location, Slot.LOAD)
     if (at := placement_of(load)).slot is Slot.LOAD and at.phase is not None:
         place(load, phase=at.phase - 1 if written_in is None else max(at.phase - 1, written_in))
     if len({placement_of(op).micro_batch for op in stretch}) > 1:
         place(load, micro_batch=None)
-    load.result.name_hint = value.name_hint
+    load.results[0].name_hint = value.name_hint
     Rewriter.insert_op(load, InsertPoint.before(stretch[0]))
-    substitute(stretch, value, load.result)
-    return load
+    substitute(stretch, value, load.results[0])

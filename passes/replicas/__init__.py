@@ -2,7 +2,8 @@
 
 from .loss import ShareLossPass
 from .reduce import ReducePass
+from .shard import ShardPass
 
-REPLICA_PASSES = (ShareLossPass, ReducePass)
+REPLICA_PASSES = (ShareLossPass, ReducePass, ShardPass)
 
-__all__ = ["REPLICA_PASSES", "ReducePass", "ShareLossPass"]
+__all__ = ["REPLICA_PASSES", "ReducePass", "ShardPass", "ShareLossPass"]

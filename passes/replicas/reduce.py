@@ -9,8 +9,7 @@ from xdsl.ir import Block, Operation
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import IsTerminator
 
-from ...dialects.collectives import AllReduceOp
-from ...dialects.graph import AssignOp, Emitter, GradientOp, place, placement_of
+from ...dialects.graph import AssignOp, Emitter, GradientOp, Slot, place, placement_of
 from ...dialects.graph.tensor import Tensor, concat
 from ...dialects.names import from_ir
 from ...dialects.types import bytes_of, dtype_of, shape_of, size_of
@@ -127,7 +126,8 @@ class _Gradients:
         joined = concat([x.reshape(x.size) for x in parts], 0) if len(parts) > 1 else parts[0]
         # The runtime compares these labels, so no two replicas can add up different weights.
         total = summed(joined, self._options.replicas, " + ".join(map(_name_of, gradients)))
-        assert isinstance(total.value.owner, AllReduceOp)
+        if isinstance(op := total.value.owner, Operation) and placement_of(op).phase is not None:
+            place(op, slot=Slot.COLLECTIVE)
         self._sent += bytes_of(total.value)
         self._flights.append(_Flight(gradients, total, self._sent))
 

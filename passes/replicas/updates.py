@@ -1,0 +1,102 @@
+"""Moving the optimizer's elementwise work from whole tensors to shards."""
+
+from collections.abc import Collection, Iterable
+
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ...dialects import graph
+from ...dialects.collectives import AllGatherOp, AllReduceOp, ReduceScatterOp
+from ...dialects.graph import Emitter
+from ...dialects.graph.tensor import Tensor
+from ...dialects.types import dtype_of, shape_of, size_of, tensor_type
+from ...support.replicas import Sharding
+from ..base import inherit
+from ..training.conventions import UPDATE, emitter_at
+from .conventions import Scalars, summed
+
+
+def _is_update_step(op: Operation | Block) -> bool:
+    """Whether it is the optimizer's work on tensors of one shape, and on scalars."""
+    if not (isinstance(op, graph.ElementwiseOp) and UPDATE in op.attributes):
+        return False
+    return all(shape_of(x) in ((), shape_of(op.result)) for x in op.operands)
+
+
+def _beside(point: InsertPoint, origin: Operation) -> Emitter:
+    return emitter_at(point, lambda new: inherit(new, origin))
+
+
+class ShardedUpdates:
+    """Builds the shard of a value beside it, and leaves the whole to be erased if it is unused."""
+
+    def __init__(self, replicas: int, scalars: Scalars, gathers: Collection[AllGatherOp]):
+        self._replicas, self._scalars = replicas, scalars
+        self._shards: dict[SSAValue, SSAValue] = {op.result: op.input for op in gathers}
+        self._whole: set[SSAValue] = set()
+        self._cuts: list[ReduceScatterOp] = []
+        """They stand for a shard of their operand, until it is known what else needs that."""
+
+    @staticmethod
+    def downstream_of(sources: Iterable[SSAValue]) -> set[SSAValue]:
+        """The sources, and what the optimizer makes of them element by element."""
+        reached = set(pending := list(sources))
+        while pending:
+            for user in (use.operation for use in pending.pop().uses):
+                if _is_update_step(user) and user.results[0] not in reached:
+                    reached.add(user.results[0])
+                    pending.append(user.results[0])
+        return reached
+
+    def keep_whole(self, value: SSAValue) -> None:
+        """The value is computed whole in any case, so its shard is cut from it."""
+        self._whole.add(value)
+
+    def shard(self, value: SSAValue) -> SSAValue:
+        if value not in self._shards:
+            op, shape = value.owner, shape_of(value)
+            if _is_update_step(op) and value not in self._whole:
+                assert isinstance(op, Operation)
+                operands = [self.shard(x) if shape_of(x) == shape else x for x in op.operands]
+                type = tensor_type([Sharding(shape, self._replicas).length], dtype_of(value))
+                new = op.create(
+                    operands=operands, result_types=[type], properties=dict(op.properties)
+                )
+                inherit(new, op)
+            else:
+                self._cuts.append(new := ReduceScatterOp(value, self._replicas))
+            is_made = isinstance(op, Operation)
+            Rewriter.insert_op(new, InsertPoint.after(op) if is_made else InsertPoint.at_start(op))
+            new.results[0].name_hint = value.name_hint
+            self._shards[value] = new.results[0]
+        return self._shards[value]
+
+    def shard_norms(self, block: Block) -> None:
+        """sum(f(x)) -> all_reduce(sum(f(shard of x))), as the padding of a shard stays zero"""
+        sharded = self.downstream_of(self._shards)
+        for op in [op for op in block.walk() if isinstance(op, graph.ReduceOp)]:
+            is_total = op.combiner.data == graph.Combiner.SUM and size_of(op.result) == 1
+            if is_total and UPDATE in op.attributes and op.input in sharded:
+                part = Tensor(self.shard(op.input), _beside(InsertPoint.before(op), op))
+                total = summed(part.total(), self._replicas).reshape(*shape_of(op.result))
+                Rewriter.replace_op(op, [], [total.value])
+
+    def settle(self) -> None:
+        """shard(all_reduce(x)) -> reduce_scatter(x), or else this replica's run of the elements"""
+        cuts = [op for op in self._cuts if op.parent is not None]
+        blocks = {op.parent for op in cuts if op.parent is not None}
+        positions = {op: n for block in blocks for n, op in enumerate(block.ops)}
+        for cut in cuts:
+            if isinstance(total := cut.input.owner, AllReduceOp) and cut.input.has_one_use():
+                cut.operands[0] = total.input
+                inherit(cut, total)
+                Rewriter.erase_op(total)
+                continue
+            users = [use.operation for use in cut.result.uses]
+            first = min(users, key=lambda user: positions.get(user, -1))
+            point = InsertPoint.before(first if first in positions else cut)
+            whole = Tensor(cut.input, emit := _beside(point, first))
+            count, length = self._replicas, size_of(cut.result)
+            flat = whole.reshape(whole.size).pad(0, (0, count * length - whole.size))
+            table = flat.reshape(count, length)
+            Rewriter.replace_op(cut, [], [table.gather([self._scalars.rank(emit)], 0).value])
