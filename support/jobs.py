@@ -4,11 +4,19 @@ import os
 
 INSTALL_MPI = "replicas need MPI; install it with: pip install 'abele[mpi]'"
 
-_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
-"""Set by the launchers of MPICH and its kin, and by that of Open MPI."""
+_PREFIXES = ("PMI_", "OMPI_COMM_WORLD_")
+"""Of the variables that the launchers of MPICH and its kin set, and that of Open MPI."""
+
+
+def _number(name: str) -> int:
+    texts = (os.environ.get(prefix + name, "") for prefix in _PREFIXES)
+    return next((int(text) for text in texts if text.isdecimal()), 0)
 
 
 def job_size() -> int:
     """How many processes the `mpiexec` above this one started, or 1."""
-    sizes = (os.environ.get(name, "") for name in _SIZE_VARIABLES)
-    return next((max(int(size), 1) for size in sizes if size.isdecimal()), 1)
+    return max(_number("SIZE"), 1)
+
+
+def job_rank() -> int:
+    return _number("RANK")

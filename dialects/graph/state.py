@@ -88,7 +88,7 @@ class IotaOp(TensorOp):
         return tensor_type(shape_of(self.result), INT64)
 
 
-_DECLARATION = "(`remote` $remote^)? $sym_name `:` $type `=` $source (`as` $shard^)? attr-dict"
+_DECLARATION = "(`remote` $remote^)? $sym_name `:` $type `=` $source (`shard_of` `` $shard^)? attr-dict"
 
 
 class VariableLike(IRDLOperation, ABC):
@@ -148,7 +148,7 @@ class VariableOp(VariableLike):
     programs, may assign. Neither is ever frozen.
 
     A `remote` one lies on disk, and is reached only by `exchange.load` and `exchange.store`. One
-    that is declared `as` a shard holds only this replica's part of its source.
+    that is a `shard_of` a shape holds only this replica's part of its source.
     """
 
     name = "graph.variable"

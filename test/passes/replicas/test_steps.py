@@ -178,6 +178,6 @@ def test_a_frozen_weight_is_sharded_too():
     model, batch = classifier(weight=noise(4, 17)), examples(4)
     training = Training("cross-entropy", OPTIMIZERS["adamw"], train=("b",), replicas=3)
     options = Options(locations={"w": Location(sharded=True)})
-    assert "as #graph.shard<[4, 17], 3>" in str(step_module(model, batch, options, training)[0])
+    assert "shard_of<[4, 17], 3>" in str(step_module(model, batch, options, training)[0])
     outputs, _ = interpreted_steps(model, split(batch, [2, 1, 1]), options, training, [])
     assert outputs[0][0]["loss"] == pytest.approx(classifier_loss(batch, noise(4, 17)))
