@@ -7,6 +7,7 @@ then: child processes do the compiler's work.
 import json
 import os
 import pickle
+import zlib
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, replace
@@ -20,7 +21,8 @@ from ..runtime.cache import Cache, digest, spill_folder
 from ..runtime.demand import Demand, largest_tensor
 from ..runtime.executable import Executable, Variable
 from ..runtime.machine import Machine
-from ..support.dtypes import Array
+from ..runtime.state import State
+from ..support.dtypes import Array, bytes_view
 from ..support.errors import DoesNotFit
 from ..support.files import uncache
 from ..support.replicas import Peers
@@ -158,6 +160,18 @@ class Model:
     def weights(self) -> dict[str, Variable]:
         with self.compiler() as compiler:
             return compiler.weights()
+
+    def checksum(self, state: State) -> str:
+        """Of the graph and of all weights, wherever the files lie. `state` must be new."""
+
+        def compute(compiler: "Compiler") -> str:
+            checksum = zlib.crc32(compiler.graph_text().encode())
+            for _, weight in sorted(compiler.weights().items()):
+                for piece in state.value_of(weight).pieces():
+                    checksum = zlib.crc32(bytes_view(piece), checksum)
+            return f"{checksum:08x}"
+
+        return self._recall(self._digest("checksum"), compute)
 
     def exported(self, new: Mapping[str, int], data_name: str) -> ModelFiles:
         """The files of the model with `new` weights, of these sizes."""

@@ -11,6 +11,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Literal, cast, get_args
 
+from ..runtime.replicas import Share
 from ..support.errors import OptionError
 from ..support.location import Location, Locations, PhaseSchedule, check_choice
 from ..support.sizes import parse_size
@@ -149,6 +150,11 @@ class Options:
         for name in ("weights", "activations", "optimizer_state", "accumulators"):
             object.__setattr__(self, name, _location(name, getattr(self, name)))
         object.__setattr__(self, "locations", _named_locations(self.locations))
+
+
+def options_for(share: Share | None, options: Options) -> Options:
+    """By default, replicas divide the cores."""
+    return replace(options, threads=options.threads or share.threads) if share else options
 
 
 def locations_of(options: Options) -> Locations:

@@ -85,7 +85,9 @@ class Runner:
     def weight(self, name: str) -> Array:
         """A copy of a weight's present value."""
         machine = self._open_machine()
-        if (value := machine.state.value(name)) is None:
+        # Of a frozen weight, a replica may have only a shard in memory.
+        is_whole = name in machine.state.mutable or machine.peers.count == 1
+        if not is_whole or (value := machine.state.value(name)) is None:
             if name not in (weights := self._model.weights):
                 raise InputError(f"the model has no weight {name!r}; {suggestion(name, weights)}")
             value = machine.state.value_of(weights[name])

@@ -15,6 +15,7 @@ import zlib
 from collections import deque
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager, suppress
+from enum import IntEnum
 from math import inf
 from pathlib import Path
 from threading import RLock
@@ -41,6 +42,9 @@ _LONGEST_NAP = 2e-3
 _PATIENCE_SECONDS = 4
 """How long a replica that has failed waits for the others to hear of it."""
 
+_COURTESY_SECONDS = 0.5
+"""How long replica 0 waits for followers that may never come."""
+
 _REPORT_BYTES = 8192
 _EXITING = "exiting"
 
@@ -59,32 +63,37 @@ def _wait(request: MPI.Request, patience: float = inf) -> bool:
     return True
 
 
+class _Word(IntEnum):
+    """What a replica brings to a meeting, which leaves everyone the maximum of each."""
+
+    PURPOSE = 0
+    NEGATED_PURPOSE = 1
+    HAS_FAILURE = 2
+    IS_VOID = 3
+    ANNOUNCED = 4
+    """Replica 0's purpose, if it finds the meeting optional."""
+
+
 class _Meeting:
     """One replica's part in a meeting. It holds the buffers while MPI uses them."""
 
-    def __init__(self, purpose: str | None, error: BaseException | None = None):
-        """A meeting is void, and held again, if a replica without a `purpose` was at it."""
-        self.purpose, self.error = purpose, error
+    def __init__(self, purpose: str, error: BaseException | None = None, is_optional: bool = False):
+        """One that some find optional is void for the others, who hold theirs again."""
+        self.purpose, self.error, self.is_optional = purpose, error, is_optional
+        self.code = 1 + zlib.crc32(ascii(purpose).encode())
         self.request: MPI.Request | None = None
-        self.words = self.opening_words()
+        self.words = np.zeros(len(_Word), INT64)
         self.reports = np.zeros((0, _REPORT_BYTES), np.uint8)
 
-    def opening_words(self) -> Array:
-        """The meeting leaves each one's maximum over the replicas."""
-        code = zlib.crc32(ascii(self.purpose).encode())
-        return np.array([code, -code, self.error is not None, self.purpose is None], INT64)
-
-    @property
-    def has_failure(self) -> bool:
-        return bool(self.words[2])
+    def open(self, world: MPI.Intracomm) -> MPI.Request:
+        announced = self.code if self.is_optional and world.rank == 0 else 0
+        self.words[:] = self.code, -self.code, self.error is not None, self.is_optional, announced
+        return world.Iallreduce(MPI.IN_PLACE, self.words, MPI.MAX)
 
     @property
     def is_agreed(self) -> bool:
-        return self.words[0] == -self.words[1] and not self.has_failure
-
-    @property
-    def is_void(self) -> bool:
-        return bool(self.words[3])
+        is_alike = self.words[_Word.PURPOSE] == -self.words[_Word.NEGATED_PURPOSE]
+        return is_alike and not self.words[_Word.HAS_FAILURE]
 
 
 class MpiReplicas(Replicas):
@@ -133,12 +142,19 @@ class MpiReplicas(Replicas):
                     self.is_abandoning = not self._attend(_Meeting("failing", error), patience)
             raise
 
-    def follow_first(self) -> None:
+    def follow_first(self, purpose: str) -> None:
         with self._lock:
-            meeting = _Meeting(None)
-            self._attend(meeting, 0.5 if self.rank == 0 else inf)
-            if self.rank and meeting.has_failure:
-                self._meet("waiting for replica 0")
+            meeting = _Meeting(purpose, is_optional=True)
+            if self.rank == 0:
+                # Opened at once, since the others may need it before this one is back.
+                if all(earlier.is_optional for earlier in self._agenda):
+                    meeting.request = meeting.open(self._world)
+                self._attend(meeting, _COURTESY_SECONDS)
+                return
+            while self._attend(meeting) and meeting.words[_Word.ANNOUNCED] not in (0, meeting.code):
+                meeting = _Meeting(purpose, is_optional=True)
+            if meeting.words[_Word.HAS_FAILURE]:
+                self._meet(purpose)
 
     def _all_reduce(self, source: Array, result: Array) -> None:
         is_in_place, step = (
@@ -190,13 +206,12 @@ class MpiReplicas(Replicas):
         while self._agenda:
             oldest = self._agenda[0]
             if oldest.request is None:
-                oldest.words = oldest.opening_words()
-                oldest.request = self._world.Iallreduce(MPI.IN_PLACE, oldest.words, MPI.MAX)
+                oldest.request = oldest.open(self._world)
             if not _wait(oldest.request, patience):
                 return False
-            if oldest.is_void and oldest.purpose is not None:
+            if oldest.words[_Word.IS_VOID] and not oldest.is_optional:
                 oldest.request = None
-            elif oldest.is_void or oldest.is_agreed or oldest.reports.size:
+            elif oldest.is_optional or oldest.is_agreed or oldest.reports.size:
                 self._agenda.popleft()
             else:
                 oldest.reports = np.zeros((self.count, _REPORT_BYTES), np.uint8)

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,8 +15,18 @@ from ..support.errors import Error, InputError
 from ..support.jobs import INSTALL_MPI, job_size
 from ..support.replicas import Collective, Peers
 from .cores import usable_cores
+from .process_memory import available_bytes
 
 _Value = TypeVar("_Value")
+
+
+class Share(NamedTuple):
+    """One replica's part of its machine."""
+
+    replicas: int
+    threads: int
+    memory: int | None
+    """The bytes that were available when the session began, if the system tells."""
 
 
 class Replicas(Peers):
@@ -45,8 +55,8 @@ class Replicas(Peers):
         """An error in the block is also raised on the others, when they next expect this one."""
         yield
 
-    def follow_first(self) -> None:
-        """Waits until replica 0 has called this. That one needs no other to call it."""
+    def follow_first(self, purpose: str) -> None:
+        """Waits until replica 0 has made the same call, for which that one needs no other."""
 
     def total(self, values: Sequence[float], purpose: str) -> list[float]:
         array = np.array(values, FLOAT64)
@@ -64,13 +74,17 @@ class Replicas(Peers):
                         f"has {other.get(name)}; give all of them the same"
                     )
 
-    def fair_threads(self) -> int:
-        """This replica's part of the cores that it shares with others."""
-        host = socket.gethostname()
+    def fair_share(self) -> Share | None:
+        """What each of several replicas may use of their machines. All get the least."""
+        if self.count == 1:
+            return None
+        host, purpose = socket.gethostname(), "dividing its machine"
         cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
-        places = self.collect((host, cores), "counting cores")
-        sharing = sum(host == other and not cores.isdisjoint(theirs) for other, theirs in places)
-        return max(usable_cores() // sharing, 1)
+        beside = [theirs for other, theirs in self.collect((host, cores), purpose) if other == host]
+        threads = usable_cores() // sum(not cores.isdisjoint(theirs) for theirs in beside)
+        shares = self.collect((threads, (available_bytes() or 0) // len(beside)), purpose)
+        threads, memory = map(min, zip(*shares, strict=True))
+        return Share(self.count, max(threads, 1), memory or None)
 
 
 ALONE = Replicas()

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from ..support.errors import OptionError
+from ..support.jobs import job_size
 from .terminal import exit_code_of
 
 _ARRAYS = "an .npz, a folder of .npy files or a .safetensors file"
@@ -55,6 +56,7 @@ def _add_training_flags(parser: argparse.ArgumentParser, required: bool) -> None
         help="a scalar output; or cross-entropy, mse or l1, between the first output and 'labels'",
     )
     _add_weight_flags(parser)
+    add("--replicas", type=_count, metavar="R", help="divide each batch among R processes")
 
     add = parser.add_argument_group("the optimizer").add_argument
     add(
@@ -177,12 +179,23 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    def dispatch() -> None:
-        flags = build_parser().parse_args(argv)
+    arguments, codes = list(sys.argv[1:] if argv is None else argv), [0]
+
+    def dispatch(arguments: Sequence[str]) -> None:
+        flags = build_parser().parse_args(arguments)
+        if flags.command == "train" and (flags.replicas or 1) > job_size() == 1:
+            from .jobs.launcher import launch
+
+            codes[0] = launch(flags.replicas, arguments)
+            return
         # Imported here, so that --help is quick and Ctrl-C is caught from the start.
         import_module(f".commands.{flags.command}", __package__).main(flags)
 
-    return exit_code_of("abele", dispatch)
+    if arguments[:1] == ["train"] and job_size() > 1:
+        from .jobs.replica import run_replica
+
+        return run_replica(dispatch, arguments)
+    return exit_code_of("abele", partial(dispatch, arguments)) or codes[0]
 
 
 if __name__ == "__main__":

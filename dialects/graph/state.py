@@ -88,7 +88,9 @@ class IotaOp(TensorOp):
         return tensor_type(shape_of(self.result), INT64)
 
 
-_DECLARATION = "(`remote` $remote^)? $sym_name `:` $type `=` $source (`shard_of` `` $shard^)? attr-dict"
+_DECLARATION = (
+    "(`remote` $remote^)? $sym_name `:` $type `=` $source (`shard_of` `` $shard^)? attr-dict"
+)
 
 
 class VariableLike(IRDLOperation, ABC):

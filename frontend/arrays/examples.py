@@ -28,23 +28,31 @@ class Examples(Feeds):
         reader: ArrayReader,
         batch_size: int | None,
         seed: int | None = None,
+        rank: int = 0,
+        replicas: int = 1,
     ):
-        """Without a `seed` the examples come in the file's order."""
+        """Without a `seed` the examples come in the file's order. Replicas divide each batch."""
         super().__init__(signature, reader)
         self.path, self.seed = reader.path, seed
         self._walked = self._inputs_with_rows()
-        fixed = self._fixed_batch_size()
+        self._rank, self._replicas = rank, replicas
+        fixed = replicas * (self._fixed_batch_size() or 0)
         if fixed and batch_size not in (None, fixed):
+            size = (
+                fixed
+                if replicas == 1
+                else f"{fixed // replicas}, so {replicas} replicas take {fixed}"
+            )
             raise InputError(
-                f"the model has a fixed batch size of {fixed}, not {batch_size}; leave out "
+                f"the model has a fixed batch size of {size}, not {batch_size}; leave out "
                 "--batch-size, or export the model with a symbolic one"
             )
         self.batch_size = fixed or batch_size or DEFAULT_BATCH_SIZE
-        self._is_fixed = bool(fixed)
+        self.is_fixed = bool(fixed)
         self._order: tuple[int, Array] | None = None
         self.rows = self._count_examples()
-        self.shapes = self._check(min(self.batch_size, self.rows))
-        """Of the model's inputs in the first batch."""
+        self.shapes = self._check(-(-min(self.batch_size, self.rows) // replicas))
+        """Of the model's inputs in the largest part of the first batch."""
         self._reader = reader
         if fixed and (left := self.rows % fixed):
             which = "last" if seed is None else "last, after shuffling,"
@@ -69,12 +77,20 @@ class Examples(Feeds):
 
     def __len__(self) -> int:
         """The batches of one epoch."""
-        return self.rows // self.batch_size if self._is_fixed else -(-self.rows // self.batch_size)
+        return self.rows // self.batch_size if self.is_fixed else -(-self.rows // self.batch_size)
+
+    def part(self, number: int) -> range:
+        """This replica's positions in the epoch. Sizes differ by one at most, the larger first."""
+        rows = self._rows(number)
+        size, larger = divmod(len(rows), self._replicas)
+        return rows[self._rank * size + min(self._rank, larger) :][: size + (self._rank < larger)]
 
     def batch(self, number: int) -> dict[str, Array]:
-        """The batch that follows `number` others, through any number of epochs."""
-        epoch, index = divmod(number, len(self))
-        rows = range(self.rows)[index * self.batch_size :][: self.batch_size]
+        """This replica's part of the batch that follows `number` others, through any epochs.
+
+        If its part is empty, the batch's first example stands in.
+        """
+        epoch, rows = number // len(self), self.part(number) or self._rows(number)[:1]
         feed = {name: self._read(name) for name in self._arrays if name not in self._walked}
         if self.seed is None:
             return feed | {name: self._read(name, rows) for name in self._walked}
@@ -108,6 +124,9 @@ class Examples(Feeds):
         shapes = (f"{name} {shape_text(self._arrays[name].shape)}" for name in names)
         return f"{', '.join(shapes)} with checksum {checksum:08x}"
 
+    def _rows(self, number: int) -> range:
+        return range(self.rows)[number % len(self) * self.batch_size :][: self.batch_size]
+
     def _shuffled(self, epoch: int) -> Array:
         if self._order is None or self._order[0] != epoch:
             # NumPy promises that this generator, unlike its newer ones, never changes.
@@ -130,7 +149,7 @@ class Examples(Feeds):
 
     def _count_examples(self) -> int:
         rows = self._count_rows(f"the arrays in {self.path}")
-        if rows < (self.batch_size if self._is_fixed else 1):
-            needed = f"the model takes {self.batch_size}" if self._is_fixed else "a batch needs one"
+        if rows < (self.batch_size if self.is_fixed else 1):
+            needed = f"the model takes {self.batch_size}" if self.is_fixed else "a batch needs one"
             raise InputError(f"{self.path} holds {rows} examples, and {needed}")
         return rows

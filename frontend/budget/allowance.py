@@ -16,6 +16,9 @@ INTERPRETER = 52 * MIB
 
 IO_BUFFERS = STAGING_BYTES + PIECE_BYTES
 
+REPLICA = 40 * MIB
+"""For one of several replicas: MPI, its buffers, and a part of the process that started them."""
+
 COMPILER = 160 * MIB
 """A child process that runs the passes, or Numba."""
 

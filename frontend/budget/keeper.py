@@ -9,10 +9,11 @@ from typing import NamedTuple
 from ...runtime.demand import Demand
 from ...runtime.machine import Machine
 from ...runtime.process_memory import available_bytes
+from ...runtime.replicas import Share
 from ...support.errors import BudgetError
 from ...support.sizes import MIB, as_budget, byte_size, round_up
 from ..options import Options, budget_of
-from .allowance import COMPILER, IO_BUFFERS, baseline, region_bytes, workspace_bytes
+from .allowance import COMPILER, IO_BUFFERS, REPLICA, baseline, region_bytes, workspace_bytes
 
 _TIGHT = 1024 * MIB
 """With less available, a compiler's memory is worth getting back even without a budget."""
@@ -36,13 +37,21 @@ def _warn_caller(message: str) -> None:
 
 
 class Budget:
-    def __init__(self, options: Options, tell: Callable[[str], None] = _warn_caller):
-        self.options, self._tell = options, tell
+    def __init__(
+        self,
+        options: Options,
+        tell: Callable[[str], None] = _warn_caller,
+        share: Share | None = None,
+    ):
+        """A `share` makes it the budget of one of several replicas."""
+        self.options, self._tell, self._share = options, tell, share
+        self.overhead = REPLICA if share else 0
+        """What the options that are `applied` leave out, since programs know nothing of it."""
         self.memory = budget_of(options)
         self.is_found = False
         """Whether `memory` stands for what was available."""
         self._machine: Machine | None = None
-        self._is_tight = self.memory is None and (available_bytes() or _TIGHT) < _TIGHT
+        self._is_tight = self.memory is None and (self._available() or _TIGHT) < _TIGHT
 
     @property
     def isolates(self) -> bool:
@@ -50,7 +59,9 @@ class Budget:
         return self.memory is not None or self._is_tight
 
     def applied(self, options: Options) -> Options:
-        return options if self.memory is None else replace(options, memory=self.memory)
+        if self.memory is None:
+            return options
+        return replace(options, memory=max(self.memory - self.overhead, 1))
 
     @property
     def regions(self) -> int | None:
@@ -70,17 +81,17 @@ class Budget:
         """What variables may take while no program is there to say which of them it needs."""
         if (regions := self.regions) is not None:
             return regions - COMPILER
-        return (available_bytes() or _TIGHT) // 2
+        return (self._available() or _TIGHT) // 2
 
     def adopt(self, demand: Demand) -> bool:
         """Takes what is available for the budget, if there is none and `demand` exceeds it."""
-        if self.memory is not None or (free := available_bytes()) is None:
+        if self.memory is not None or (free := self._available()) is None:
             return False
-        free += self._machine.resident_bytes if self._machine else 0
+        free += self._machine.resident_bytes if self._machine and not self._share else 0
         free -= IO_BUFFERS + workspace_bytes(self.options)
         if demand.peak <= free:
             return False
-        memory = baseline(self.options) + max(int(free * _SHARE), 0)
+        memory = baseline(self.options) + self.overhead + max(int(free * _SHARE), 0)
         coarse = memory.bit_length() - _SIGNIFICANT_BITS
         self.settle_for(memory := memory >> coarse << coarse)
         self._tell(
@@ -99,7 +110,7 @@ class Budget:
         return baseline(self.options) + COMPILER
 
     def minimum(self, need: Need) -> int:
-        return round_up(max(baseline(self.options) + need.size, self.floor), MIB)
+        return round_up(max(baseline(self.options) + need.size, self.floor) + self.overhead, MIB)
 
     def cause(self, need: Need) -> str:
         """What sets the minimum."""
@@ -113,6 +124,10 @@ class Budget:
             f"{subject}: the smallest budget that works is {as_budget(self.minimum(need))}, set by "
             f"{self.cause(need)}"
         )
+
+    def _available(self) -> int | None:
+        """Replicas must all come to the same budget, so theirs does not follow the live figure."""
+        return self._share.memory if self._share else available_bytes()
 
     def _restrict(self) -> None:
         if self._machine is not None and (regions := self.regions) is not None:

@@ -43,6 +43,9 @@ class Compiler:
     def is_onnx(self) -> bool:
         return self.source.is_onnx
 
+    def graph_text(self) -> str:
+        return self.source.graph_text()
+
     def weights(self) -> dict[str, Variable]:
         """Where each weight's first value lies."""
         return {

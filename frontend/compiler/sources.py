@@ -15,7 +15,7 @@ from xdsl.ir import Attribute
 from xdsl.passes import ModulePass
 
 from ...dialects.graph import ComputedAttr, VariableLike
-from ...dialects.module import passes_done, source_of
+from ...dialects.module import functions_of, passes_done, source_of
 from ...dialects.registry import new_context
 from ...dialects.types import bytes_of, dtype_of, shape_of
 from ...passes.inplace import CheckAmbiguityPass
@@ -94,6 +94,10 @@ class Source(ABC):
         """Tells this model's graph from others, whatever the values of its weights."""
         return hashlib.sha256(ascii(sorted(self.op_counts.items())).encode()).hexdigest()
 
+    def graph_text(self) -> str:
+        """The same for two sources just if they compute alike from equal weights."""
+        return self.fingerprint()
+
     def export(self, new: Mapping[str, int], data_name: str) -> ModelFiles:
         """The model as ONNX, with a gap of so many bytes for each of the `new` weights."""
         raise UnsupportedError("only a model that came as ONNX can be written as ONNX")
@@ -162,6 +166,9 @@ class IrSource(Source):
             # The check sees the program as it was written.
             passes.insert(isinstance(passes[0], CheckAmbiguityPass), FetchPass.of(fetch))
         return passes
+
+    def graph_text(self) -> str:
+        return "\n".join(map(str, functions_of(self._module)))
 
     def transformed(self, passes: Sequence[ModulePass]) -> ModuleOp:
         return self.apply(self._module.clone(), passes)

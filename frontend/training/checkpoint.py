@@ -6,13 +6,14 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
+import numpy as np
 from safetensors import SafetensorError
 
 from ...runtime.state import Value
-from ...support.dtypes import widened
+from ...support.dtypes import INT64, widened
 from ...support.errors import InputError
 from ...support.file_range import FileRange
-from ...support.training import weight_of
+from ...support.training import STEP, weight_of
 from ..arrays.header import SAFETENSORS, Typed, read_header, write_header
 from ..feeds import ArrayType
 from ..files.destinations import durable_file
@@ -112,6 +113,11 @@ class Checkpoint:
                 f"it holds the state of {saved.optimizer}, not of {expected.optimizer}",
                 "use the same optimizer",
             )
+
+    def description(self) -> str:
+        """Tells a run's checkpoints apart."""
+        self.places[STEP].read_into(step := np.zeros((), INT64))
+        return f"one of step {step} and {self.path.stat().st_size} bytes"
 
     def refuse(self, cause: str, remedy: str) -> NoReturn:
         raise InputError(f"the checkpoint {self.path} does not fit: {cause}; {remedy}")

@@ -3,7 +3,7 @@
 import signal
 import threading
 import time
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -13,7 +13,7 @@ from ...support.dtypes import is_integer
 from ...support.errors import InputError, OptionError
 from ...support.training import LABELS, LOSS, PREDICTIONS
 from ..arrays.examples import Examples
-from .checkpoint import Checkpoint, checkpoint_file
+from .checkpoint import checkpoint_file
 from .labels import check_range, counted
 from .log import Log, Report
 from .recipe import Survey
@@ -43,6 +43,7 @@ class Run:
 
     def __init__(self, trainer: Trainer, plan: Plan, data: Examples, validation: Examples | None):
         self._trainer, self._plan, self._data, self._validation = trainer, plan, data, validation
+        self._replicas = replicas = trainer.replicas
         trainer.walk(data.shapes)
         survey = trainer.survey(data.shapes)
         assert survey is not None
@@ -52,10 +53,18 @@ class Run:
         self._terms = {
             "--data": data.description(),
             "--loss": plan.loss,
-            "--batch-size": data.batch_size,
+            # A fixed batch size is each replica's, so the whole follows their number.
+            "--batch-size": data.batch_size // (replicas.count if data.is_fixed else 1),
             "--seed": plan.seed,
             "--no-shuffle": data.seed is None,
         }
+        course = {"the number of steps": plan.steps, "--checkpoint": plan.checkpoint is not None}
+        course |= {
+            "--checkpoint-every": plan.checkpoint_every,
+            "--validate-every": plan.validate_every,
+        }
+        held_out = validation.description() if validation and replicas.count > 1 else None
+        replicas.agree({**self._terms, **course, "--validation": held_out}, "starting a run")
         self._log: Log | None = None
         self._is_resumed = False
         self.saved_step: int | None = None
@@ -66,10 +75,11 @@ class Run:
         """Loads the checkpoint if there is one. Gives notes on what is different this time."""
         path, self._is_resumed = self._plan.checkpoint, True
         assert path is not None
-        if not checkpoint_file(path).exists():
+        found = "one" if checkpoint_file(path).exists() else "none"
+        self._replicas.agree({"the checkpoint that they find": found}, "resuming")
+        if found == "none":
             return [f"{path} holds no checkpoint yet, so training starts from the beginning"]
-        checkpoint = Checkpoint.open(path)
-        self._trainer.load(checkpoint)
+        checkpoint = self._trainer.load(path)
         saved = checkpoint.record.run
         for flag, old, new in _changes(saved.get("terms", {}), self._terms):
             checkpoint.refuse(
@@ -90,22 +100,35 @@ class Run:
     def train(self, show: Callable[[Report], None]) -> None:
         """Takes the steps that are left. Ctrl-C lets the step finish, and saves it."""
         self._compile()
-        with closing(Log(self._plan.log)) if self._plan.log else nullcontext() as self._log:
+        log = self._plan.log if self._replicas.rank == 0 else None
+        with closing(Log(log)) if log else nullcontext() as self._log:
             done = self._trainer.steps_done
             is_validated = self._log and self._log.rewind(done if self._is_resumed else None)
-            try:
-                if done and not is_validated:
-                    self._validate_if_due(show)
-                while self._trainer.steps_done < self._plan.steps:
-                    self._step(show)
-                    self._validate_if_due(show)
-                    # A weight that has overflowed is for the next step's loss to report.
-                    if self._is_checkpoint_due() and not self._trainer.overflowed_weight():
-                        self._save()
-            except KeyboardInterrupt:
+            # Replicas must all stop after the same step.
+            with _uninterrupted() if self._replicas.count > 1 else nullcontext(()) as held:
+                try:
+                    if self._any(bool(done) and not is_validated and self._replicas.rank == 0)[0]:
+                        self._validate_if_due(show)
+                    while self._trainer.steps_done < self._plan.steps:
+                        self._advance(show, held)
+                except KeyboardInterrupt:
+                    self._save()
+                    raise
                 self._save()
-                raise
+
+    def _advance(self, show: Callable[[Report], None], interrupts: Sequence[int]) -> None:
+        self._step(show)
+        self._validate_if_due(show)
+        is_interrupted, is_due = self._any(bool(interrupts), self._is_checkpoint_due())
+        if is_interrupted:
+            raise KeyboardInterrupt
+        # A weight that has overflowed is for the next step's loss to report.
+        if is_due and not self._any(self._trainer.overflowed_weight() is not None)[0]:
             self._save()
+
+    def _any(self, *flags: bool) -> list[bool]:
+        """For each, whether it is set on any replica."""
+        return [count > 0 for count in self._replicas.total(flags, "between two steps")]
 
     def _check(self, examples: Examples) -> None:
         if self._survey.adds_labels:
@@ -138,9 +161,9 @@ class Run:
 
     def _step(self, show: Callable[[Report], None]) -> None:
         start = time.perf_counter()
-        batch = self._data.batch(self._trainer.steps_done)
+        batch = self._data.batch(number := self._trainer.steps_done)
         with _uninterrupted():
-            loss = float(self._trainer.step(batch)[LOSS])
+            loss = float(self._trainer.step(batch, bool(self._data.part(number)))[LOSS])
             report = Report("train", self._trainer.steps_done, loss, time.perf_counter() - start)
             self._record(report, show)
 
@@ -154,16 +177,17 @@ class Run:
         start, total, count, right = time.perf_counter(), 0.0, 0, list[int]()
         for number in range(len(examples)):
             batch = examples.batch(number)
-            outputs = self._trainer.evaluate(batch)
-            share = min(examples.batch_size, examples.rows - number * examples.batch_size)
-            if len(self._survey.classes) == 1:
+            share = len(examples.part(number))
+            outputs = self._trainer.evaluate(batch, is_active := share > 0)
+            if is_active and len(self._survey.classes) == 1:
                 ((name, classes),) = self._survey.classes.items()
                 share = int(counted(batch[name], classes).sum())
             if PREDICTIONS in outputs:
-                right.append(int((outputs[PREDICTIONS] == batch[LABELS]).sum()))
+                right.append(is_active * int((outputs[PREDICTIONS] == batch[LABELS]).sum()))
             total, count = total + float(outputs[LOSS]) * share, count + share
+        total, count, hits = self._replicas.total([total, count, sum(right)], "validating")
         count, seconds = max(count, 1), time.perf_counter() - start
-        accuracy = sum(right) / count if right else None
+        accuracy = hits / count if right else None
         return Report("validation", self._trainer.steps_done, total / count, seconds, accuracy)
 
     def _record(self, report: Report, show: Callable[[Report], None]) -> None:
@@ -200,16 +224,16 @@ def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[tuple[str, 
 
 
 @contextmanager
-def _uninterrupted() -> Generator[None]:
-    """Holds Ctrl-C back until the block is done."""
+def _uninterrupted() -> Generator[Sequence[int]]:
+    """Holds Ctrl-C back until the block is done. Gives a list that grows with each."""
     is_main = threading.current_thread() is threading.main_thread()
     if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-        yield
+        yield ()
         return
     held: list[int] = []
     signal.signal(signal.SIGINT, lambda number, _: held.append(number))
     try:
-        yield
+        yield held
     finally:
         signal.signal(signal.SIGINT, signal.default_int_handler)
     if held:

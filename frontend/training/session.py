@@ -8,14 +8,14 @@ from typing import cast
 
 from numpy.typing import ArrayLike
 
+from ...runtime.replicas import join
 from ...support.dtypes import Array
 from ...support.errors import OptionError
 from ...support.training import LOSS
 from ..budget.keeper import Budget
 from ..model import Model, ModelLike
-from ..options import Options, whole_number
+from ..options import Options, options_for, whole_number
 from ..session import Session, checked_options
-from .checkpoint import Checkpoint
 from .optimizers import MAX_INTEGER, AdamW, Optimizer, real_number
 from .recipe import Recipe
 from .trainer import Trainer
@@ -29,6 +29,9 @@ class TrainingSession(Session):
     `loss` names a scalar output, or is `cross-entropy`, `mse` or `l1`, taken between the first
     output and the array `labels`. `trainable` and `freeze` take names or globs. `fetch` names
     tensors, and gradients as `w.grad`, for `step` to give. `seed` decides what dropout drops.
+
+    Under `mpiexec` the sessions of all ranks are replicas of one. Each makes the same calls, with
+    its own part of every batch.
     """
 
     _FIRST_CALL = "step"
@@ -45,14 +48,28 @@ class TrainingSession(Session):
         fetch: Iterable[str] | None = None,
         seed: int = 0,
     ):
-        options, seed = checked_options(options), whole_number("seed", seed, MAX_INTEGER, least=0)
-        lists = {"trainable": trainable, "freeze": freeze, "fetch": fetch}
-        names = [_names(name, value) for name, value in lists.items()]
-        recipe = Recipe(_loss(loss), _optimizer(optimizer), *names)
-        opened = Model(model, budget=Budget(options))
-        self._trainer = Trainer(opened, recipe, options, seed)
-        self._trainer.survey()
-        super().__init__(opened, options, self._trainer.runner)
+        replicas = join()
+        with replicas.together():
+            seed = whole_number("seed", seed, MAX_INTEGER, least=0)
+            lists = {"trainable": trainable, "freeze": freeze, "fetch": fetch}
+            names = [_names(name, value) for name, value in lists.items()]
+            recipe = Recipe(_loss(loss), _optimizer(optimizer), *names)
+            share = replicas.fair_share()
+            options = options_for(share, checked_options(options))
+            opened = Model(model, budget=Budget(options, share=share))
+            self._trainer = Trainer(opened, recipe, options, seed, replicas=replicas)
+            self._trainer.survey()
+            super().__init__(opened, options, self._trainer.runner)
+
+    @property
+    def rank(self) -> int:
+        """This replica's number, from 0."""
+        return self._trainer.replicas.rank
+
+    @property
+    def replicas(self) -> int:
+        """How many processes train together: those that `mpiexec` started, or else 1."""
+        return self._trainer.replicas.count
 
     @property
     def steps(self) -> int:
@@ -71,15 +88,17 @@ class TrainingSession(Session):
 
     def step(self, batch: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """Updates the weights. Gives `loss` and the fetched tensors, as they were before that."""
-        return self._trainer.step(self._arrays(batch))
+        with self._trainer.replicas.together():
+            arrays = self._arrays(batch)
+        return self._trainer.step(arrays)
 
     def evaluate(self, batch: Mapping[str, ArrayLike]) -> float:
         """The loss, with no update, no dropout and frozen statistics."""
-        return float(self._trainer.evaluate(self._arrays(batch))[LOSS])
+        with self._trainer.replicas.together():
+            return float(self._trainer.evaluate(self._arrays(batch))[LOSS])
 
     def weight(self, name: str) -> Array:
-        with self._trainer.lock:
-            return super().weight(name)
+        return self._trainer.weight(name)
 
     def save_checkpoint(self, path: PathLike) -> None:
         """Writes all that training has changed, to a folder or a `.safetensors` file."""
@@ -87,7 +106,7 @@ class TrainingSession(Session):
 
     def load_checkpoint(self, path: PathLike) -> None:
         """Goes back, or on, to a checkpoint of this model. A refusal changes nothing."""
-        self._trainer.load(Checkpoint.open(_path(path)))
+        self._trainer.load(_path(path))
 
     def export(self, path: PathLike) -> None:
         """Writes the model with its new weights or, to a `.safetensors` file, those alone."""

@@ -3,17 +3,30 @@
 import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from threading import RLock
 from typing import Any
 
 from ...runtime.executable import Variable
 from ...runtime.machine import LoadedProgram
+from ...runtime.replicas import ALONE, Replicas
 from ...runtime.state import Value
 from ...support.dtypes import FLOAT64, INT64, Array, is_float
 from ...support.errors import Error, InputError, OptionError, UnsupportedError
 from ...support.files import uncache
-from ...support.training import LABELS, LOSS, RATE, SEED, STEP, TOTAL_STEPS, WARMUP_STEPS, weight_of
+from ...support.training import (
+    ACTIVE,
+    LABELS,
+    LOSS,
+    RATE,
+    REPLICA,
+    SEED,
+    STEP,
+    TOTAL_STEPS,
+    WARMUP_STEPS,
+    weight_of,
+)
 from ..arrays.header import SAFETENSORS
 from ..feeds import Shapes, feedable, fixed_shapes, open_inputs
 from ..files.destinations import check_destination, data_file, writing
@@ -25,12 +38,16 @@ from .checkpoint import Checkpoint, Record, checkpoint_file, write_arrays
 from .labels import fitted_labels, unshifted_warning
 from .optimizers import Optimizer
 from .recipe import Recipe, Survey
+from .shards import as_held, whole_value, write_on_first
 
 Arrays = Mapping[str, Array]
 
 _SAVED_SCALARS = {STEP: INT64, SEED: INT64, RATE: FLOAT64}
 _SCHEDULE = {WARMUP_STEPS: INT64, TOTAL_STEPS: INT64}
 """These follow the optimizer that is given, so that a resumed run can be made longer."""
+
+_UNSAVED = {*_SCHEDULE, ACTIVE, REPLICA}
+_LOCAL_OPTIONS = ("threads", "spill_dir")
 
 
 def _warn_caller(message: str) -> None:
@@ -47,11 +64,17 @@ class Trainer:
         options: Options,
         seed: int,
         warn: Callable[[str], None] = _warn_caller,
+        replicas: Replicas = ALONE,
     ):
+        recipe, self.replicas = replace(recipe, replicas=replicas.count), replicas
         assert recipe.optimizer is not None
         self._model, self._recipe, self._options, self._warn = model, recipe, options, warn
         self.optimizer: Optimizer = recipe.optimizer
-        self._machine = model.new_machine(options)
+        self._machine = model.new_machine(options, replicas)
+        if replicas.count > 1:
+            self._agree(seed)
+        elif locations_of(options).smallest_shard is not None:
+            warn("there is only one replica, so nothing is sharded")
         self.runner = Runner(model, options, recipe, self._machine)
         self._evaluator = Runner(model, options, recipe.evaluation, self._machine)
         self._owns_labels = LABELS not in feedable(model.signature)
@@ -59,7 +82,7 @@ class Trainer:
         self._has_seen_labels = False
         self.lock = RLock()
 
-        scalars = (_SAVED_SCALARS | _SCHEDULE).items()
+        scalars = (_SAVED_SCALARS | _SCHEDULE | {ACTIVE: INT64}).items()
         self._machine.state.declare([Variable(n, (), dtype, 0, False, b"") for n, dtype in scalars])
         self._scalar(SEED)[...], self.rate = seed, self.optimizer.lr
         self._scalar(WARMUP_STEPS)[...] = self.optimizer.warmup_steps
@@ -91,7 +114,7 @@ class Trainer:
         if self._survey is None:
             shapes = fixed_shapes(self._model.signature) if shapes is None else shapes
             if found := self._model.survey(shapes, self._options, self._recipe):
-                self._machine.state.declare(found.state)
+                self._machine.state.declare(map(self._as_held, found.state))
                 self._survey = found
                 for message in found.warnings:
                     self._warn(message)
@@ -115,10 +138,11 @@ class Trainer:
                 self._warn(message)
         return loaded.program, inputs
 
-    def step(self, feed: Arrays) -> dict[str, Array]:
-        with self.lock:
+    def step(self, feed: Arrays, is_active: bool = True) -> dict[str, Array]:
+        """A replica that is not active takes part, but its examples count for nothing."""
+        with self.lock, self.replicas.together():
             program, inputs = self.prepare(feed)
-            number = self.steps_done + 1
+            number, self._scalar(ACTIVE)[...] = self.steps_done + 1, is_active
             try:
                 outputs = program.run(inputs)
             except InputError as error:
@@ -130,14 +154,24 @@ class Trainer:
             )
         return outputs
 
-    def evaluate(self, feed: Arrays) -> dict[str, Array]:
-        with self.lock:
+    def evaluate(self, feed: Arrays, is_active: bool = True) -> dict[str, Array]:
+        with self.lock, self.replicas.together():
             program, inputs = self.prepare(feed, to_evaluate=True)
+            self._scalar(ACTIVE)[...] = is_active
             return program.run(inputs)
 
+    def weight(self, name: str) -> Array:
+        with self.lock:
+            if not self._sharded([name]):
+                return self.runner.weight(name)
+            value = self._values([name])[name]
+            with self.replicas.together(), self._model.budget.room(value.nbytes):
+                return value.copy()
+
     def overflowed_weight(self) -> str | None:
-        """One that an update has made NaN or infinite. Minus infinity may well be a mask."""
-        for name, value in self._weights().items():
+        """One that is NaN or infinite in what this replica holds. Minus infinity may be a mask."""
+        for name in self._weights():
+            value = self._machine.state.value_of(self._state[name])
             pieces = value.pieces() if is_float(value.dtype) and value.nbytes else ()
             if not all(piece.max() < math.inf for piece in pieces):
                 return name
@@ -152,33 +186,37 @@ class Trainer:
         return file
 
     def save(self, path: Path, run: Mapping[str, Any] | None = None) -> None:
-        with self.lock:
-            record = self._record(self._known(), run or {})
-            self._check_finite("saved")
-            file = self.check_checkpoint(path)
-            arrays = self._values(sorted(self._state.keys() - _SCHEDULE))
-            with writing(file):
-                write_arrays(file, arrays, record)
+        def write(arrays: Mapping[str, Value]) -> None:
+            with writing(file := self.check_checkpoint(path)):
+                write_arrays(file, arrays, self._record(self._known(), run or {}))
 
-    def load(self, checkpoint: Checkpoint) -> None:
-        """Changes nothing unless the whole checkpoint fits."""
         with self.lock:
-            saved = checkpoint.record
+            self._known()
+            self._write(write, self._values(sorted(self._state.keys() - _UNSAVED)), "saved")
+
+    def load(self, path: Path) -> Checkpoint:
+        """Changes nothing unless the whole checkpoint fits, on every replica."""
+        with self.lock, self.replicas.together():
+            # Replica 0 may have been writing it until now.
+            self.replicas.collect(None, "opening a checkpoint")
+            saved = (checkpoint := Checkpoint.open(path)).record
             survey = self._known({name: tuple(shape) for name, shape in saved.shapes.items()})
             expected = self._values([*self._weights(), *_SAVED_SCALARS])
             checkpoint.check(self._record(survey, {}), expected)
+            self.replicas.agree({"the checkpoint": checkpoint.description()}, "loading it")
             rate, types, state = self.rate, checkpoint.types, self._machine.state
             is_resident = locations_of(self._options).are_default
             room = self._model.budget.spare_bytes() if is_resident else 0
-            for name in self._state.keys() - types.keys() - _SCHEDULE.keys():
+            for name in self._state.keys() - types.keys() - _UNSAVED:
                 # The optimizer had no state yet.
                 state.forget(name)
             for name, place in checkpoint.places.items():
-                state.assign(Variable(name, *types[name], 0, False, place), room)
+                state.assign(self._as_held(Variable(name, *types[name], 0, False, place)), room)
             if self._model.budget.memory is not None:
                 uncache(checkpoint.path)
             if saved.lr != self.optimizer.lr:
                 self.rate = rate
+            return checkpoint
 
     def check_export(self, path: Path, sources: Sequence[Path] = ()) -> list[Path]:
         """The files that may be written, once they are known to harm nothing."""
@@ -197,16 +235,18 @@ class Trainer:
         return files
 
     def export(self, path: Path) -> None:
-        with self.lock:
+        def write(weights: Mapping[str, Value]) -> None:
             self.check_export(path)
-            self._check_finite("exported")
             with writing(path):
                 if path.suffix.lower() == SAFETENSORS:
-                    write_arrays(path, self._weights())
+                    write_arrays(path, weights)
                     return
                 files, uncached = self.exported(path), self._model.budget.memory is not None
                 with self._model.unchanged():
-                    files.write(path, self._weights(), uncached)
+                    files.write(path, weights, uncached)
+
+        with self.lock:
+            self._write(write, self._weights(), "exported")
 
     def exported(self, path: Path) -> ModelFiles:
         sizes = {name: value.nbytes for name, value in self._weights().items()}
@@ -222,12 +262,39 @@ class Trainer:
         with self._model.compiler() as compiler:
             return compiler.is_onnx()
 
+    def _agree(self, seed: int) -> None:
+        options, recipe = self._options, self._recipe
+        names = (field.name for field in fields(options) if field.name not in _LOCAL_OPTIONS)
+        terms = {f"the option {name}": getattr(options, name) for name in names}
+        terms |= {"the optimizer": self.optimizer.kind, "the seed": seed}
+        terms |= {f"the optimizer's {key}": value for key, value in asdict(self.optimizer).items()}
+        terms |= {"the loss": recipe.loss, "what trains": (recipe.train, recipe.freeze)}
+        self.replicas.agree(terms, "opening a session")
+        checksum = f"one with checksum {self._model.checksum(self._machine.state)}"
+        self.replicas.agree({"the model": checksum}, "opening a session")
+
+    def _as_held(self, variable: Variable) -> Variable:
+        return as_held(variable, locations_of(self._options), self.replicas.count)
+
+    def _sharded(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if name in self._state and self._state[name].sharding]
+
     def _values(self, names: Iterable[str]) -> dict[str, Value]:
-        return {name: self._machine.state.value_of(self._state[name]) for name in names}
+        """Whole, even where they are sharded."""
+        held = ((self._state[n], self._machine.state.value_of(self._state[n])) for n in names)
+        return {item.name: whole_value(item, value, self.replicas) for item, value in held}
+
+    def _write(
+        self, write: Callable[[Mapping[str, Value]], None], values: Mapping[str, Value], verb: str
+    ) -> None:
+        with self.replicas.together():
+            self._check_finite(verb)
+            purpose = f"having step {self.steps_done} {verb}"
+            write_on_first(write, values, self._sharded(values), self.replicas, purpose)
 
     def _weights(self) -> dict[str, Value]:
         """The model's own part of the state."""
-        state, scalars = self._state, _SAVED_SCALARS | _SCHEDULE
+        state, scalars = self._state, {*_SAVED_SCALARS, *_UNSAVED}
         return self._values(n for n in state if n not in scalars and weight_of(n) not in state)
 
     def _known(self, shapes: Shapes | None = None) -> Survey:

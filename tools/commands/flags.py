@@ -12,6 +12,7 @@ from ...frontend.model import Model
 from ...frontend.options import Options, read_options, size_in_bytes
 from ...frontend.training.optimizers import OPTIMIZERS, SGD
 from ...frontend.training.recipe import Recipe
+from ...runtime.replicas import Share
 from ...support.errors import OptionError
 from ..terminal import say
 
@@ -29,8 +30,8 @@ def options_of(flags: Namespace) -> Options:
     )
 
 
-def model_of(flags: Namespace, options: Options) -> Model:
-    budget = Budget(options, tell=partial(say, "abele", "note"))
+def model_of(flags: Namespace, options: Options, share: Share | None = None) -> Model:
+    budget = Budget(options, partial(say, "abele", "note"), share)
     return Model(flags.model, getattr(flags, "fetch", ()), budget)
 
 

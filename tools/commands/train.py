@@ -9,10 +9,12 @@ from pathlib import Path
 from ...frontend.arrays.examples import Examples
 from ...frontend.arrays.reading import ArrayReader
 from ...frontend.files.destinations import check_distinct
+from ...frontend.options import options_for
 from ...frontend.training.log import Report
 from ...frontend.training.run import Plan, Run
 from ...frontend.training.trainer import Trainer
 from ...runtime.cache import default_directory
+from ...runtime.replicas import join
 from ...support.errors import OptionError
 from ..terminal import progress, say, show
 from .flags import model_of, options_of, recipe_of, say_notes
@@ -24,28 +26,43 @@ def main(flags: Namespace) -> None:
     for flag, other in _NEEDS.items():
         if getattr(flags, flag) and not getattr(flags, other):
             raise OptionError(f"--{flag.replace('_', '-')} needs --{other}")
-    options, recipe = options_of(flags), recipe_of(flags)
-    model = model_of(flags, options)
+    replicas = join()
+    if flags.replicas not in (None, replicas.count):
+        raise OptionError(
+            f"--replicas is {flags.replicas}, but mpiexec started {replicas.count}; leave it out"
+        )
+    replicas.agree({"--resume": flags.resume}, "starting")
+    share = replicas.fair_share()
+    options, recipe = options_for(share, options_of(flags)), recipe_of(flags)
+    model = model_of(flags, options, share)
     with ExitStack() as stack:
         sources: list[Path] = [flags.config] if flags.config else []
 
         def examples(path: Path, seed: int | None = None) -> Examples:
             reader = stack.enter_context(ArrayReader(path, unpack_in=default_directory()))
             sources.extend(reader.files)
-            opened = Examples(model.signature, reader, flags.batch_size, seed)
+            opened = Examples(
+                model.signature, reader, flags.batch_size, seed, replicas.rank, replicas.count
+            )
             say_notes(opened.notes)
             return opened
 
         data = examples(flags.data, None if flags.no_shuffle else flags.seed)
+        if data.batch_size < replicas.count:
+            raise OptionError(
+                f"a batch of {data.batch_size} is too small for {replicas.count} replicas to "
+                "divide; raise --batch-size"
+            )
         validation = examples(flags.validation) if flags.validation else None
         steps = flags.steps or (flags.epochs or 1) * len(data)
         warn = partial(say, "abele", "warning")
-        trainer = Trainer(model, recipe.lasting(steps), options, flags.seed, warn)
+        trainer = Trainer(model, recipe.lasting(steps), options, flags.seed, warn, replicas)
         stack.enter_context(closing(trainer))
         saving = flags.log, flags.checkpoint, flags.checkpoint_every
         plan = Plan(flags.loss, flags.seed, steps, flags.validate_every, *saving)
         run = Run(trainer, plan, data, validation)
-        _check_destinations(flags, trainer, [*map(Path, model.files), *sources])
+        if replicas.rank == 0:
+            _check_destinations(flags, trainer, [*map(Path, model.files), *sources])
         if flags.resume:
             say_notes(run.resume())
         _train(run, plan, trainer.steps_done)

@@ -1,0 +1,74 @@
+"""Variables of which each replica holds a shard, seen as the whole tensors that users know."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from ...runtime.executable import Variable
+from ...runtime.replicas import Replicas
+from ...runtime.state import Value
+from ...support.dtypes import Array
+from ...support.location import Locations
+from ...support.replicas import Sharding
+from ...support.sizes import MIB
+
+_PIECE_BYTES = MIB
+"""It divides the pieces in which a variable is read from disk."""
+
+
+def as_held(variable: Variable, rules: Locations, replicas: int) -> Variable:
+    """A whole variable, as `graph-shard` leaves it."""
+    if (
+        replicas == 1
+        or variable.sharding
+        or not rules.of_variable(variable.name, variable.shape).sharded
+    ):
+        return variable
+    sharding = Sharding(variable.shape, replicas)
+    return replace(variable, shape=(sharding.length,), sharding=sharding)
+
+
+def whole_value(variable: Variable, held: Value, replicas: Replicas) -> Value:
+    """If the variable is sharded, all replicas must read the value's pieces together."""
+    if (sharding := variable.sharding) is None:
+        return held
+    return Value(
+        sharding.whole, held.dtype, partial(_pieces, variable.name, sharding, held, replicas)
+    )
+
+
+def _pieces(name: str, sharding: Sharding, held: Value, replicas: Replicas) -> Iterator[Array]:
+    buffer = np.empty(min(_PIECE_BYTES // held.dtype.itemsize, sharding.length), held.dtype)
+    own = (x[n : n + buffer.size] for x in held.pieces() for n in range(0, x.size, buffer.size))
+    for rank in range(replicas.count):
+        for left in range(len(sharding.elements(rank)), 0, -buffer.size):
+            piece = buffer[:left]
+            if rank == replicas.rank:
+                piece[:] = next(own)[:left]
+            replicas.broadcast(piece, rank, f"gathering {name!r}")
+            yield piece
+
+
+def write_on_first(
+    write: Callable[[Mapping[str, Value]], None],
+    values: Mapping[str, Value],
+    sharded: Collection[str],
+    replicas: Replicas,
+    purpose: str,
+) -> None:
+    """Replica 0 writes the values. The others serve its reads of shards, and wait for the end."""
+
+    def asking(name: str) -> Iterator[Array]:
+        replicas.collect(name, purpose)
+        return values[name].pieces()
+
+    if replicas.rank == 0:
+        write({**values, **{n: replace(values[n], pieces=partial(asking, n)) for n in sharded}})
+    if not sharded:
+        replicas.follow_first(purpose)
+        return
+    while (name := replicas.collect(None, purpose)[0]) is not None:
+        for _ in values[name].pieces():
+            pass
