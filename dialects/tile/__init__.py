@@ -7,6 +7,16 @@ from .collectives import COLLECTIVE_STARTS, JoinOp, StartCollectiveOp
 from .compute import CodeletOp, ComputeSetOp, CopyOp
 from .control import CallOp, IfOp, RepeatOp
 from .linear import ConvOp, DepthwiseOp, GemmOp, MatmulOp, PoolOp, ProductOp, SlidingOp
+from .mapping import (
+    ChipAttr,
+    EstimateAttr,
+    Mapping,
+    MappingAttr,
+    Share,
+    ShareAttr,
+    Split,
+    SplitAttr,
+)
 from .nests import (
     ArgReduceOp,
     ArgSortOp,
@@ -77,6 +87,7 @@ Tile = Dialect(
         IfOp,
         CallOp,
     ],
+    [ChipAttr, MappingAttr, ShareAttr, SplitAttr, EstimateAttr],
 )
 
 __all__ = [
@@ -87,12 +98,14 @@ __all__ = [
     "ArgSortOp",
     "AttentionOp",
     "CallOp",
+    "ChipAttr",
     "CodeletOp",
     "ComputeSetOp",
     "ConvOp",
     "CopyOp",
     "CrossEntropyOp",
     "DepthwiseOp",
+    "EstimateAttr",
     "GatherOp",
     "GemmOp",
     "IfOp",
@@ -100,6 +113,8 @@ __all__ = [
     "IotaOp",
     "JoinOp",
     "MapOp",
+    "Mapping",
+    "MappingAttr",
     "MatmulOp",
     "NormalizeOp",
     "OutputOp",
@@ -112,8 +127,12 @@ __all__ = [
     "RowsOp",
     "ScanOp",
     "ScatterOp",
+    "Share",
+    "ShareAttr",
     "SlidingOp",
     "SoftmaxOp",
+    "Split",
+    "SplitAttr",
     "StartCollectiveOp",
     "StartLoadOp",
     "StartOp",

@@ -11,6 +11,7 @@ from ...runtime.executable import Executable
 from ...runtime.machine import usable_cores
 from ...support.errors import InputError, OptionError
 from ...support.sizes import byte_size
+from ..chip_report import show_estimate
 from ..terminal import show_table
 from .flags import batches_of, model_of, options_of, recipe_of
 
@@ -60,3 +61,4 @@ def _show_summary(executable: Executable, threads: int) -> None:
         ["threads", str(threads)],
     ]
     show_table("<<", [*streams, *costs], indent="")
+    show_estimate(executable.estimate)
