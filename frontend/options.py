@@ -162,7 +162,7 @@ class Options:
         object.__setattr__(self, "locations", _named_locations(self.locations))
 
 
-def options_for(share: Share | None, options: Options) -> Options:
+def with_threads(share: Share | None, options: Options) -> Options:
     """By default, replicas divide the cores."""
     return replace(options, threads=options.threads or share.threads) if share else options
 

@@ -14,7 +14,7 @@ from ...support.errors import OptionError
 from ...support.training import LOSS
 from ..budget.keeper import Budget
 from ..model import Model, ModelLike
-from ..options import Options, options_for, whole_number
+from ..options import Options, whole_number, with_threads
 from ..session import Session, checked_options
 from .optimizers import MAX_INTEGER, AdamW, Optimizer, real_number
 from .recipe import Recipe
@@ -55,7 +55,7 @@ class TrainingSession(Session):
             names = [_names(name, value) for name, value in lists.items()]
             recipe = Recipe(_loss(loss), _optimizer(optimizer), *names)
             share = replicas.fair_share()
-            options = options_for(share, checked_options(options))
+            options = with_threads(share, checked_options(options))
             opened = Model(model, budget=Budget(options, share=share))
             self._trainer = Trainer(opened, recipe, options, seed, replicas=replicas)
             self._trainer.survey()

@@ -33,10 +33,14 @@ def files(in_tmp_path):
     Path("sharding.toml").write_text(SHARDING)
 
 
-def start(*flags, **settings):
-    command = [*jobs.ABELE, *TRAIN, *map(str, flags)]
+def start(*flags):
     return subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **settings
+        [*jobs.ABELE, *TRAIN, *map(str, flags)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        # A test run in the background would pass on that Ctrl-C is ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
 
 
@@ -73,13 +77,17 @@ def wait_until(condition):
         time.sleep(0.05)
 
 
+@pytest.fixture
 def endless_run():
     """A job that has saved a checkpoint, and the processes of its replicas."""
     flags = "--replicas", 2, "--config", "sharding.toml", "--steps", 10**9, "--checkpoint-every", 1
     process = start(*flags, *SAVING)
-    wait_until(lambda: Path("c/checkpoint.safetensors").exists() or process.poll() is not None)
-    assert process.poll() is None, ended(process)
-    return process, descendants(process.pid)[1:]
+    try:
+        wait_until(lambda: Path("c/checkpoint.safetensors").exists() or process.poll() is not None)
+        assert process.poll() is None, ended(process)
+        yield process, descendants(process.pid)[1:]
+    finally:
+        process.kill()
 
 
 def test_replicas_log_and_export_what_one_does_and_one_resumes_them(abele_cli):
@@ -102,8 +110,8 @@ needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="finds processes
 
 
 @needs_proc
-def test_when_a_replica_is_killed_all_stop_and_the_checkpoint_is_whole():
-    process, replicas = endless_run()
+def test_when_a_replica_is_killed_all_stop_and_the_checkpoint_is_whole(endless_run):
+    process, replicas = endless_run
     shared = {x for x in Path(f"/proc/{replicas[0]}/maps").read_text().split() if "/dev/shm/" in x}
     os.kill(replicas[1], signal.SIGKILL)
     code, _, err = ended(process)
@@ -116,16 +124,16 @@ def test_when_a_replica_is_killed_all_stop_and_the_checkpoint_is_whole():
 
 
 @needs_proc
-def test_replicas_do_not_outlive_their_launcher():
-    process, replicas = endless_run()
+def test_replicas_do_not_outlive_their_launcher(endless_run):
+    process, replicas = endless_run
     process.kill()
     ended(process)
     wait_until(lambda: not any(map(is_running, replicas)))
 
 
 @needs_proc
-def test_an_interrupt_saves_the_step_that_all_have_finished():
-    process, _ = endless_run()
+def test_an_interrupt_saves_the_step_that_all_have_finished(endless_run):
+    process, _ = endless_run
     process.send_signal(signal.SIGINT)
     code, _, err = ended(process)
     last = logged("log")[0][-1][1]

@@ -9,7 +9,7 @@ from pathlib import Path
 from ...frontend.arrays.examples import Examples
 from ...frontend.arrays.reading import ArrayReader
 from ...frontend.files.destinations import check_distinct
-from ...frontend.options import options_for
+from ...frontend.options import with_threads
 from ...frontend.training.log import Report
 from ...frontend.training.run import Plan, Run
 from ...frontend.training.trainer import Trainer
@@ -33,7 +33,7 @@ def main(flags: Namespace) -> None:
         )
     replicas.agree({"--resume": flags.resume}, "starting")
     share = replicas.fair_share()
-    options, recipe = options_for(share, options_of(flags)), recipe_of(flags)
+    options, recipe = with_threads(share, options_of(flags)), recipe_of(flags)
     model = model_of(flags, options, share)
     with ExitStack() as stack:
         sources: list[Path] = [flags.config] if flags.config else []
