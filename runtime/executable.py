@@ -86,6 +86,10 @@ class Variable:
     def nbytes(self) -> int:
         return prod(self.shape) * self.dtype.itemsize
 
+    @property
+    def whole_bytes(self) -> int:
+        return prod(self.sharding.whole) * self.dtype.itemsize if self.sharding else self.nbytes
+
 
 @dataclass(frozen=True)
 class Remote:

@@ -50,6 +50,10 @@ def recipe_of(flags: Namespace) -> Recipe:
     return Recipe(flags.loss, optimizer, tuple(flags.train), tuple(flags.freeze))
 
 
+def too_few_examples(batch: int, replicas: int) -> str:
+    return f"a batch of {batch} is too small for {replicas} replicas to divide; raise --batch-size"
+
+
 def say_notes(notes: Iterable[str]) -> None:
     for note in notes:
         say("abele", "note", note)

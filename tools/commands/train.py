@@ -13,11 +13,11 @@ from ...frontend.options import with_threads
 from ...frontend.training.log import Report
 from ...frontend.training.run import Plan, Run
 from ...frontend.training.trainer import Trainer
-from ...runtime.cache import default_directory
+from ...runtime.cache import spill_folder
 from ...runtime.replicas import join
 from ...support.errors import OptionError
 from ..terminal import progress, say, show
-from .flags import model_of, options_of, recipe_of, say_notes
+from .flags import model_of, options_of, recipe_of, say_notes, too_few_examples
 
 _NEEDS = {"resume": "checkpoint", "checkpoint_every": "checkpoint", "validate_every": "validation"}
 
@@ -39,7 +39,9 @@ def main(flags: Namespace) -> None:
         sources: list[Path] = [flags.config] if flags.config else []
 
         def examples(path: Path, seed: int | None = None) -> Examples:
-            reader = stack.enter_context(ArrayReader(path, unpack_in=default_directory()))
+            reader = stack.enter_context(
+                ArrayReader(path, spill_folder(options.spill_dir), options.memory is not None)
+            )
             sources.extend(reader.files)
             opened = Examples(
                 model.signature, reader, flags.batch_size, seed, replicas.rank, replicas.count
@@ -49,10 +51,7 @@ def main(flags: Namespace) -> None:
 
         data = examples(flags.data, None if flags.no_shuffle else flags.seed)
         if data.batch_size < replicas.count:
-            raise OptionError(
-                f"a batch of {data.batch_size} is too small for {replicas.count} replicas to "
-                "divide; raise --batch-size"
-            )
+            raise OptionError(too_few_examples(data.batch_size, replicas.count))
         validation = examples(flags.validation) if flags.validation else None
         steps = flags.steps or (flags.epochs or 1) * len(data)
         warn = partial(say, "abele", "warning")
@@ -65,7 +64,7 @@ def main(flags: Namespace) -> None:
             _check_destinations(flags, trainer, [*map(Path, model.files), *sources])
         if flags.resume:
             say_notes(run.resume())
-        _train(run, plan, trainer.steps_done)
+        _train(run, plan, trainer.steps_done, flags.output)
         trainer.export(flags.output)
     show(f"wrote {flags.output} after {steps:,} steps")
 
@@ -86,7 +85,7 @@ def _check_destinations(flags: Namespace, trainer: Trainer, sources: list[Path])
         raise OptionError("--output, --checkpoint and --log must name different files")
 
 
-def _train(run: Run, plan: Plan, done: int) -> None:
+def _train(run: Run, plan: Plan, done: int, output: Path) -> None:
     try:
         with progress(plan.steps, done) as advance:
 
@@ -97,6 +96,7 @@ def _train(run: Run, plan: Plan, done: int) -> None:
                 accuracy = "" if report.accuracy is None else f", accuracy {report.accuracy:.2%}"
                 show(f"step {report.step:,}: validation loss {report.loss:.4g}{accuracy}")
 
+            run.prepare(output)
             run.train(report)
     except KeyboardInterrupt:
         if run.saved_step is not None:
