@@ -40,9 +40,8 @@ def main(flags: Namespace) -> None:
     if flags.loss is None:
         requests, steps = _run(flags, model, options)
     else:
-        requests, steps = _training(
-            flags, model, options, replace(recipe_of(flags), replicas=flags.replicas or 1)
-        )
+        recipe = replace(recipe_of(flags), replicas=flags.replicas or 1)
+        requests, steps = _training(flags, model, options, recipe)
     if flags.print_pipeline:
         print(model.pipeline_text(requests[0]))
         return

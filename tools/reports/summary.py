@@ -115,12 +115,10 @@ class Summary:
     def _network(self) -> list[Row]:
         if not (network := self.forecast.executable.network).collectives:
             return []
-        remark = (
-            f"and as much received, in {len(network.collectives):,} collectives; not in the time"
-        )
+        remark = f"in {len(network.collectives):,} collectives; the time leaves this out"
         return [
             Row("optimizer state", byte_size(self._optimizer_bytes), "resident or streamed"),
-            Row("network", byte_size(network.sent_bytes), f"sent, {remark}"),
+            Row("network", byte_size(network.sent_bytes), f"sent and also received, {remark}"),
         ]
 
     def _disk(self) -> list[Row]:
