@@ -174,10 +174,10 @@ def test_ctrl_c_finishes_the_step_and_saves_it(abele_cli, monkeypatch):
     abele_cli(*flags).check()
     whole = outcome()
 
-    def interrupted(self, batch):
+    def interrupted(self, *arguments):
         if self.steps_done == 2:
             signal.raise_signal(signal.SIGINT)
-        return step(self, batch)
+        return step(self, *arguments)
 
     with monkeypatch.context() as patch:
         patch.setattr(Trainer, "step", interrupted)
