@@ -13,9 +13,8 @@ from xdsl.passes import ModulePass
 from ..dialects.names import to_word, to_words
 from ..lowering.to_tile import LowerToTilePass
 from ..passes.allocate import AllocatePass
-from ..passes.decompose_conv import DecomposeConvPass
+from ..passes.convolution import DecomposeConvPass, FoldScalesPass, WinogradPass
 from ..passes.devices import CopyBetweenDevicesPass, PlacePass
-from ..passes.fold_scales import FoldScalesPass
 from ..passes.freeze import FreezePass
 from ..passes.fuse import FuseAttentionPass, FuseElementwisePass, FuseEpiloguesPass
 from ..passes.hoist import HoistPass
@@ -219,6 +218,8 @@ def _slots(
         is_phased and SchedulePhasesPass(options.phase_schedule),
         # Inside the compute slots that this has gathered.
         _OVERLAPS.get(options.batch_schedule),
+        # When shapes are final, and streamed kernels known. Before packing, which transforms them.
+        options.winograd and options.target == HOST and WinogradPass(),
         # After all that reshapes or rescales a weight.
         PackWeightsPass(),
         # After all that adds work on weights, and before fusion mixes it with each run's work.

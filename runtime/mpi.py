@@ -253,10 +253,13 @@ def _error_from(reports: Sequence[Sequence[str]]) -> BaseException:
             return MemoryError(f"replica {rank}: {text}")
         if name:
             kind = getattr(errors, name, None)
-            is_ours = isinstance(kind, type) and issubclass(kind, Error)
-            return (kind if is_ours else Error)(
-                f"replica {rank}: {text if is_ours else f'{name}: {text}'}"
-            )
+            if (
+                isinstance(kind, type)
+                and issubclass(kind, Error)
+                and kind.__init__ is Error.__init__
+            ):
+                return kind(f"replica {rank}: {text}")
+            return Error(f"replica {rank}: {name}: {text}")
     purposes = [report[0] for report in reports]
     if _EXITING in purposes:
         return Error(f"replica {purposes.index(_EXITING)} has exited while the others need it")

@@ -83,7 +83,7 @@ class Examples(Feeds):
 
     def take_as(self, dtypes: Mapping[str, DType]) -> None:
         """From now on arrays are converted as they are read, which saves a copy."""
-        self._dtypes |= {name: dtypes[name] for name in self._dtypes if name in dtypes}
+        self._dtypes.update({name: dtypes[name] for name in self._dtypes if name in dtypes})
 
     def __len__(self) -> int:
         """The batches of one epoch."""

@@ -52,8 +52,8 @@ class TrainingSession(Session):
         with replicas.together():
             seed = whole_number("seed", seed, MAX_INTEGER, least=0)
             lists = {"trainable": trainable, "freeze": freeze, "fetch": fetch}
-            names = [_names(name, value) for name, value in lists.items()]
-            recipe = Recipe(_loss(loss), _optimizer(optimizer), *names)
+            train, frozen, fetched = [_names(name, value) for name, value in lists.items()]
+            recipe = Recipe(_loss(loss), _optimizer(optimizer), train, frozen, fetched)
             share = replicas.fair_share()
             options = with_threads(share, checked_options(options))
             opened = Model(model, budget=Budget(options, share=share))
