@@ -43,7 +43,7 @@ def forecast(model: Model, requests: Sequence[Request]) -> Forecast:
     if budget.memory != before and len(requests) > 1:
         return forecast(model, requests)
     need = model.need([first, *model.expected])
-    fixed = allowance.fixed_parts(budget.options)
+    fixed = allowance.fixed_parts(budget.options) | {"MPI": budget.overhead}
     tensors = _tensor_parts([*map(Demand.of, executables)], budget.regions)
     if not budget.isolates:
         fixed["compiler"] = allowance.RESIDENT_COMPILER

@@ -22,6 +22,7 @@ class Recipe:
     train: tuple[str, ...] = ()
     freeze: tuple[str, ...] = ()
     fetch: tuple[str, ...] = ()
+    replicas: int = 1
     plans: tuple[tuple[str, Plan], ...] = ()
 
     @property
@@ -38,7 +39,9 @@ class Recipe:
     def key(self) -> str:
         """What shapes an executable. The rate and its schedule's lengths are variables."""
         formula = self.optimizer and self.optimizer.formula
-        return repr((self.loss, formula, self.train, self.freeze, self.fetch, self.plans))
+        return repr(
+            (self.loss, formula, self.train, self.freeze, self.fetch, self.replicas, self.plans)
+        )
 
     @property
     def training(self) -> "Training":
@@ -48,7 +51,9 @@ class Recipe:
         update = self.optimizer and AddOptimizerPass(
             rate=self.optimizer.lr, **self.optimizer.formula
         )
-        return Training(self.loss, update, self.train, self.freeze, self.fetch, self.plans)
+        return Training(
+            self.loss, update, self.train, self.freeze, self.fetch, self.replicas, self.plans
+        )
 
 
 class Classes(NamedTuple):

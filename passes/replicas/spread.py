@@ -39,7 +39,7 @@ class Spreads:
     def __init__(self, block: Block):
         batch = next((shape_of(x)[axis] for x, axis in batched_inputs(block).items()), 1)
         self._batch = max(batch, 1)
-        self._kinds = {x: Spread.EXAMPLES for x in block.args if rank_of(x)}
+        self._kinds: dict[SSAValue, Spread] = {x: Spread.EXAMPLES for x in block.args if rank_of(x)}
         self._shapes: dict[SSAValue, Array] = {}
         """What was computed from integer constants alone, as the sizes of tensors are."""
 
