@@ -1,5 +1,6 @@
 """The IPU targets, through the sessions and the commands."""
 
+import json
 import re
 from pathlib import Path
 
@@ -107,6 +108,9 @@ def test_the_commands_label_estimates_and_check_edited_mappings(abele_cli, abele
     for command in (["plan", model], ["run", model, *run, "--profile"]):
         assert "estimates from published rates" in abele_cli(*command, "--config", "ipu.toml").out
         assert "published rates" not in abele_cli(*command).check().out
+
+    figures = json.loads(abele_cli("plan", model, "--config", "ipu.toml", "--json").out)
+    assert min(figures["ipu_estimate"].values()) > 0
 
     passes = abele_cli("plan", model, "--config", "ipu.toml", "--print-pipeline").out.strip()
     text = abele_opt(model, "-p", passes).check().out

@@ -2,6 +2,7 @@
 
 import json
 from argparse import Namespace
+from dataclasses import asdict
 from math import ceil
 from pathlib import Path
 
@@ -49,11 +50,13 @@ def main(flags: Namespace) -> None:
     if flags.html:
         with writing(flags.html), replacing(flags.html.resolve()) as file:
             file.write_text(page(summary), encoding="utf-8")
+    estimate = expected.executable.estimate
     if flags.json:
-        print(json.dumps(summary.figures(), indent=2))
+        on_chip = {} if estimate is None else {"ipu_estimate": asdict(estimate)}
+        print(json.dumps({**summary.figures(), **on_chip}, indent=2))
     else:
         summary.show()
-        show_estimate(expected.executable.estimate)
+        show_estimate(estimate)
 
 
 def _check_flags(flags: Namespace) -> None:

@@ -69,18 +69,23 @@ def _parameters(layer: Layer, path: Path) -> Iterator[str]:
     yield f" Output: {image(path.output_shape)}"
 
 
+def _rewrites(codelets: Sequence[tile.CodeletOp]) -> Iterator[str]:
+    if any(isinstance(op, tile.TiledOp) for op in codelets):
+        yield "Winograd's method"
+        return
+    if len(codelets) > 1:
+        yield f"cut into {len(codelets)} steps"
+    if any(isinstance(op, tile.MatmulOp) for op in codelets):
+        yield "axes flattened into a matrix product"
+    if any(isinstance(op, tile.DepthwiseOp) for op in codelets):
+        yield "groups merged into channels"
+
+
 def _plan(phase: str, codelets: Sequence[tile.CodeletOp], chip: Chip | None) -> Iterator[str]:
     if not codelets:
         yield " Nothing is left to plan: no sums of products remain."
         return
-    rewrites = list(_OPERANDS[phase])
-    if len(codelets) > 1:
-        rewrites.append(f"cut into {len(codelets)} steps")
-    if any(isinstance(op, tile.MatmulOp) for op in codelets):
-        rewrites.append("axes flattened into a matrix product")
-    if any(isinstance(op, tile.DepthwiseOp) for op in codelets):
-        rewrites.append("groups merged into channels")
-    yield f" Rewrites: {'; '.join(rewrites) or 'none'}"
+    yield f" Rewrites: {'; '.join([*_OPERANDS[phase], *_rewrites(codelets)]) or 'none'}"
     yield " Partial type: float"
     for op in codelets:
         if chip is None:
