@@ -14,6 +14,7 @@ from ...runtime.demand import mutable_bytes
 from ...runtime.executable import Variable
 from ...runtime.first_values import starts_as_zeros
 from ...support.sizes import as_budget, byte_size
+from ...support.training import weight_of
 from ..terminal import show, show_table
 
 
@@ -50,6 +51,9 @@ class Summary:
             "written_bytes": timeline.written_bytes,
             "resident_bytes": forecast.executable.state_bytes,
             "streamed_bytes": self._streamed_bytes,
+            "optimizer_state_bytes": self._optimizer_bytes,
+            "replicas": forecast.executable.network.replicas,
+            "network_bytes": forecast.executable.network.sent_bytes,
             "flops": timeline.flops,
             "step_seconds": timeline.seconds,
             "steps": self.job.steps,
@@ -78,7 +82,10 @@ class Summary:
             for kind, group in (("input", executable.inputs), ("output", executable.outputs))
             for stream in group
         ]
-        return [*streams, Row("threads", str(self.options.threads or usable_cores()))]
+        rows = [*streams, Row("threads", str(self.options.threads or usable_cores()))]
+        if (replicas := executable.network.replicas) > 1:
+            rows.append(Row("replicas", str(replicas), "memory, steps and spill space are one's"))
+        return rows
 
     def _memory(self) -> list[Row]:
         forecast = self.forecast
@@ -100,8 +107,18 @@ class Summary:
             Row("streamed", byte_size(self._streamed_bytes), "those that stay on disk"),
             Row("read", byte_size(timeline.read_bytes)),
             Row("written", byte_size(timeline.written_bytes)),
+            *self._network(),
             Row("FLOPs", f"{timeline.flops:,}"),
             Row("time", duration(timeline.seconds), f"{shares}, on a typical machine"),
+        ]
+
+    def _network(self) -> list[Row]:
+        if not (network := self.forecast.executable.network).collectives:
+            return []
+        remark = f"in {len(network.collectives):,} collectives; the time leaves this out"
+        return [
+            Row("optimizer state", byte_size(self._optimizer_bytes), "resident or streamed"),
+            Row("network", byte_size(network.sent_bytes), f"sent and also received, {remark}"),
         ]
 
     def _disk(self) -> list[Row]:
@@ -120,6 +137,12 @@ class Summary:
     @property
     def _streamed_bytes(self) -> int:
         return _total(self.forecast.executable.remote.variables)
+
+    @property
+    def _optimizer_bytes(self) -> int:
+        executable = self.forecast.executable
+        variables = executable.variables + executable.remote.variables
+        return _total(v for v in variables if not v.frozen and weight_of(v.name))
 
     @property
     def _checkpoint_bytes(self) -> int:
