@@ -67,6 +67,9 @@ LOWERING: tuple[ModulePass, ...] = (
 )
 """The passes without which IR cannot run. They do nothing when their work is done."""
 
+MAPPING: tuple[ModulePass, ...] = (MapToTilesPass(), EstimatePass())
+"""The last passes for an IPU target. They change nothing that the host runs."""
+
 _ESSENTIAL = (
     SelectLossPass,
     ChooseTrainablesPass,
@@ -281,8 +284,7 @@ def _ending(options: Options, done: Sequence[str]) -> list[ModulePass]:
         *([] if options.target == HOST else [chip]),
         *LOWERING,
         # After allocation, whose order of buffers each tile follows.
-        MapToTilesPass(),
-        EstimatePass(),
+        *MAPPING,
     ]
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
@@ -18,7 +17,7 @@ from ...support.plan import Plan
 from ..budget.allowance import region_bytes
 from ..feeds import Shapes, shapes_key
 from ..options import Options
-from ..pipeline import LOWERING, Training, graph_passes
+from ..pipeline import LOWERING, MAPPING, Training, graph_passes
 from ..planner import Planner, Trials
 from ..scheduled import ScheduledOp
 from .ir_text import print_module
@@ -35,7 +34,11 @@ def build(
     orders: list[bytes] | None = None,
 ) -> tuple[ModuleOp, Executable]:
     plan, module = _planned(source, shapes, fetch, options, training)
-    module = module or source.transformed(source.passes(shapes, fetch, options, training, plan))
+    passes = source.passes(shapes, fetch, options, training, plan)
+    if module is None:
+        module = source.transformed(passes)
+    else:
+        source.apply(module, [item for item in passes if item in MAPPING])
     with source.explaining():
         # Kernels check no bounds, so nothing runs that the verifier has not proved safe.
         check_module(module)
@@ -66,7 +69,13 @@ def _planned(
     recorded = dict(training.plans).get(shapes_key(shapes)) if training else None
     if (room := region_bytes(options)) is None:
         return recorded, None
-    trials = Trials(source, partial(source.passes, shapes, fetch, options, training))
+
+    def passes(plan: Plan | None) -> list[ModulePass]:
+        # A trial that overfills an IPU's tiles must not end the search for one that fits.
+        whole = source.passes(shapes, fetch, options, training, plan)
+        return [item for item in whole if item not in MAPPING]
+
+    trials = Trials(source, passes)
     plan = Planner(trials, options, training).plan(room, recorded)
     return plan, trials.compiled(plan)
 

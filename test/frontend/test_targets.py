@@ -12,6 +12,7 @@ import abele
 from abele import ops
 from abele.dialects import tile
 from abele.frontend.compiler.sources import open_source
+from abele.frontend.model import Model
 from abele.passes.ipu import ChipProfile
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
@@ -120,3 +121,9 @@ def test_the_commands_label_estimates_and_check_edited_mappings(abele_cli, abele
     np.testing.assert_array_equal(np.load("y.npz")["y"], models.layer_result(models.rows(2)))
     Path("m.mlir").write_text(text.replace("<grain = 32>", "<grain = 32, first = 1216>"))
     abele_cli("run", "m.mlir", *run).refused(1, "up to tile 1216")
+
+
+def test_a_plan_for_a_budget_is_mapped_too():
+    model = models.save(models.layer(2), "m.onnx")
+    options = abele.Options(target="ipu-mk1", memory="1GiB")
+    assert Model(model).executable({"x": models.rows(2).shape}, options).estimate.cycles > 0
