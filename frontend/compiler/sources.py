@@ -21,6 +21,7 @@ from ...dialects.types import bytes_of, dtype_of, shape_of
 from ...passes.inplace import CheckAmbiguityPass
 from ...support.dtypes import Array, DType, Shape
 from ...support.errors import ModelError, UnsupportedError
+from ...support.plan import Plan
 from ..builder import Builder
 from ..feeds import Shapes
 from ..files.pieces import ModelFiles
@@ -73,6 +74,7 @@ class Source(ABC):
         fetch: Sequence[str],
         options: Options,
         training: Training | None = None,
+        plan: Plan | None = None,
     ) -> list[ModulePass]:
         """The pipeline from this source to allocated tile IR. `training` has its own `fetch`."""
 
@@ -160,8 +162,9 @@ class IrSource(Source):
         fetch: Sequence[str],
         options: Options,
         training: Training | None = None,
+        plan: Plan | None = None,
     ) -> list[ModulePass]:
-        passes = pipeline(options, passes_done(self._module), training)
+        passes = pipeline(options, passes_done(self._module), training, plan)
         if fetch:
             # The check sees the program as it was written.
             passes.insert(isinstance(passes[0], CheckAmbiguityPass), FetchPass.of(fetch))
