@@ -131,7 +131,8 @@ class FunctionLowering:
         for operand in in_step:
             others.remove(operand)
         in_step_buffers = [self[operand].broadcast(shape) for operand in in_step]
-        spare = None if (dead := overwritten_by(op)) is None else self[dead]
+        dead = overwritten_by(op) or self._homes.take_spent_load(value, in_step)
+        spare = None if dead is None else self[dead]
         request = Request(op, [self[operand] for operand in others], in_step_buffers, spare)
         order = range(len(shape)) if order is None else order
         home = self.buffers[value] = self._homes.choose(self.steps, value, order, request)

@@ -15,6 +15,7 @@ from xdsl.ir import Operation, SSAValue
 from ...dialects import exchange, graph, tile
 from ...dialects.interfaces import StreamResource
 from ...dialects.strided import Layout
+from ...dialects.transfers import LoadOp, MultiOp
 from ...dialects.types import dtype_of, shape_of, size_of
 from ...passes.analysis import Liveness, VariableHazards
 from .buffers import Buffer, StepBuilder, inverse
@@ -75,6 +76,7 @@ class Homes:
         self._shared: set[SSAValue] = set()
         """The memory of concatenations, in which their parts may live on."""
 
+        self._taken: set[SSAValue] = set()
         self._starts: dict[graph.ConcatOp, list[int]] = {}
         self._final_forms = _final_forms(liveness.ops)
 
@@ -95,6 +97,21 @@ class Homes:
         if spare is not None and request.accepts(spare):
             return spare
         return steps.alloc(shape_of(value), dtype_of(value), order)
+
+    def take_spent_load(self, value: SSAValue, operands: Sequence[SSAValue]) -> SSAValue | None:
+        """A loaded operand that nothing reads later, for one of an op's several results.
+
+        Such an op cannot be marked in place, and an update would need its state's memory twice.
+        """
+        op = value.owner
+        assert isinstance(op, Operation)
+        for x in operands if len(op.results) > 1 else ():
+            is_loaded = isinstance(x.owner, LoadOp | MultiOp) and x.owner.parent is op.parent
+            is_spent = self._liveness.life(x).stop == self._liveness.position(op) + 1
+            if is_loaded and is_spent and x.type == value.type and x not in self._taken:
+                self._taken.add(x)
+                return x
+        return None
 
     def start_series(self, steps: StepBuilder, value: SSAValue) -> Buffer:
         shape = shape_of(value)
