@@ -1,21 +1,35 @@
 """How much of the time to stream weights is hidden by loading them a phase early.
 
-One thread runs a stack of matmuls three ways, in turns: with resident weights, which is compute
-alone; with each weight loaded on demand, which is compute plus IO; and with weights preloaded.
-The number of rows is chosen so that compute and IO take about equally long.
+One thread runs a stack of matmuls three ways, in turns. With each weight loaded on demand, nothing
+overlaps, so the time spent waiting is that of the IO; the number of rows is chosen so that compute
+takes about as long. Resident weights are packed beforehand, so their kernels are a little faster.
 """
 
 import argparse
+import os
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
+from typing import NamedTuple
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper
+from timing import print_heading, print_row
 
 import abele
+from abele.frontend.model import Model
+from abele.frontend.runner import Runner
+from abele.runtime.executable import WAITING
+
+
+class Times(NamedTuple):
+    whole: float
+    waiting: float
+
+    @property
+    def computing(self) -> float:
+        return self.whole - self.waiting
 
 
 def write_model(folder: Path, layers: int, width: int) -> Path:
@@ -29,6 +43,9 @@ def write_model(folder: Path, layers: int, width: int) -> Path:
             file.write((rng.standard_normal((width, width), np.float32) * width**-0.5).tobytes())
             weights.append(weight)
             nodes.append(helper.make_node("MatMul", [f"x{n}", f"w{n}"], [f"x{n + 1}"]))
+        # Or else the disk would still be busy writing while it is timed.
+        file.flush()
+        os.fsync(file.fileno())
     first, last = (
         helper.make_tensor_value_info(f"x{n}", TensorProto.FLOAT, ["rows", width])
         for n in (0, layers)
@@ -38,17 +55,17 @@ def write_model(folder: Path, layers: int, width: int) -> Path:
     return folder / "model.onnx"
 
 
-def measure(
-    sessions: dict[str, abele.InferenceSession], rows: int, width: int, rounds: int
-) -> dict[str, float]:
+def measure(runners: dict[str, Runner], rows: int, width: int, rounds: int) -> dict[str, Times]:
     feed = {"x0": np.ones((rows, width), np.float32)}
-    times: dict[str, list[float]] = {name: [] for name in sessions}
+    samples: dict[str, list[Times]] = {name: [] for name in runners}
     for _ in range(1 + rounds):
-        for name, session in sessions.items():
-            start = time.perf_counter()
-            session.run(None, feed)
-            times[name].append(time.perf_counter() - start)
-    return {name: median(taken[1:]) for name, taken in times.items()}
+        for name, runner in runners.items():
+            program = runner.specialize(feed).program
+            waits = [step.label == WAITING for step in program.executable.steps]
+            seconds, start = np.zeros(len(waits)), time.perf_counter()
+            program.run(feed, seconds)
+            samples[name].append(Times(time.perf_counter() - start, seconds[waits].sum()))
+    return {name: Times(*np.median(taken[1:], axis=0)) for name, taken in samples.items()}
 
 
 def main() -> None:
@@ -64,28 +81,25 @@ def main() -> None:
         "preloaded": abele.Location(remote=True, io="preload"),
     }
     with tempfile.TemporaryDirectory(dir=flags.folder or ".") as folder:
-        model = write_model(Path(folder), flags.layers, flags.width)
-        sessions = {
-            name: abele.InferenceSession(
-                model, abele.Options(threads=1, phases=flags.layers, weights=weights)
-            )
+        model = Model(write_model(Path(folder), flags.layers, flags.width))
+        runners = {
+            name: Runner(model, abele.Options(threads=1, phases=flags.layers, weights=weights))
             for name, weights in locations.items()
         }
         rows = 96
-        for _ in range(2):
-            trial = measure(sessions, rows, flags.width, rounds=3)
-            io = trial["on demand"] - trial["resident"]
-            rows = max(round(rows * io / trial["resident"]), 1)
-        seconds = measure(sessions, rows, flags.width, flags.rounds)
+        for _ in range(3):
+            trial = measure(runners, rows, flags.width, rounds=3)["on demand"]
+            rows = max(round(rows * trial.waiting / trial.computing), 1)
+        times = measure(runners, rows, flags.width, flags.rounds)
 
     print(f"{flags.layers} layers of {4 * flags.width**2 >> 20} MiB, {rows} rows, 1 thread")
-    for name, taken in seconds.items():
-        print(f"{name:10} {taken * 1e3:6.0f} ms")
-    compute, io = seconds["resident"], seconds["on demand"] - seconds["resident"]
-    hidden = (seconds["on demand"] - seconds["preloaded"]) / io
-    print(
-        f"IO takes {io / compute:.2f} times as long as compute; preloading hides {hidden:.0%} of it"
-    )
+    print_heading(heading := ["Weights", "Run, ms", "Waiting, ms"])
+    for name, taken in times.items():
+        print_row([name, *(f"{seconds * 1e3:.0f}" for seconds in taken)], heading)
+    serial = times["on demand"]
+    hidden = (serial.whole - times["preloaded"].whole) / serial.waiting
+    print(f"\nIO takes {serial.waiting / serial.computing:.2f} times as long as compute.")
+    print(f"Preloading shortens a run by {hidden:.0%} of the IO.")
 
 
 if __name__ == "__main__":
