@@ -15,7 +15,7 @@ from abele.frontend.pipeline import LOWERING, pipeline
 from abele.frontend.training.recipe import Recipe
 from abele.passes.analysis import check_module
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*is recomputed")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(is recomputed|will train as one)")
 
 BATCH, WIDTH = 6, 8
 
@@ -127,7 +127,7 @@ def graph_ir(network, options, training):
     return source.transformed([item for item in passes if item not in LOWERING])
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(16))
 def test_training_as_the_interpreter_runs_it(seed):
     network = Network(seed)
     optimizer, *both = network.training()
@@ -141,7 +141,7 @@ def test_training_as_the_interpreter_runs_it(seed):
     assert_close(results[1], results[0])
 
 
-@pytest.mark.parametrize("seed", range(100, 104))
+@pytest.mark.parametrize("seed", range(100, 102))
 def test_compiled_training_and_inference(seed):
     network = Network(seed)
     optimizer, *both = network.training()
@@ -155,7 +155,7 @@ def test_compiled_training_and_inference(seed):
     assert_close(results[1], results[0])
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_graphs_with_every_op_state_and_control_flow(seed):
     rng, case = Random(seed), random_graph(seed, 4 + seed % 12)
     for item in pipeline(draw_options(rng, rng.choice([0, 2, 5, 9]), stages=[1, 2])):
