@@ -14,7 +14,7 @@ from .terminal import exit_code_of
 _ARRAYS = "an .npz, a folder of .npy files or a .safetensors file"
 
 
-class _Parser(argparse.ArgumentParser):
+class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise OptionError(f"{message}; see '{self.prog} --help'")
 
@@ -138,9 +138,7 @@ def _add_shared_flags(parser: argparse.ArgumentParser) -> None:
 
 def build_parser() -> argparse.ArgumentParser:
     # An abbreviated flag would break when a later flag starts the same way.
-    parser = _Parser(
-        "abele", description="Runs and trains ONNX models on CPUs.", allow_abbrev=False
-    )
+    parser = Parser("abele", description="Runs and trains ONNX models on CPUs.", allow_abbrev=False)
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
@@ -170,6 +168,10 @@ def build_parser() -> argparse.ArgumentParser:
     _add_run_flags(plan)
     _add_training_flags(plan, required=False)
     _add_shared_flags(plan)
+    plan.add_argument("--json", action="store_true", help="print the figures as JSON")
+    plan.add_argument(
+        "--html", type=Path, metavar="FILE", help="also write a page that draws a step"
+    )
     plan.add_argument(
         "--print-pipeline", action="store_true", help="print the passes, for abele-opt -p"
     )
