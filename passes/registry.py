@@ -3,6 +3,7 @@
 from .base import Pass
 from .convolution import DecomposeConvPass, FoldScalesPass, WinogradPass
 from .devices import CopyBetweenDevicesPass, PlacePass
+from .fitting import FitScratchPass, FitVariablesPass
 from .freeze import FreezePass
 from .fuse import FuseAttentionPass, FuseElementwisePass, FuseEpiloguesPass
 from .hoist import HoistPass
@@ -15,6 +16,7 @@ from .phasing import PHASING_PASSES
 from .recognize import RecognizePass
 from .replicas import REPLICA_PASSES
 from .simplify import SimplifyPass
+from .splitting import SinkWeightsPass, SplitTensorsPass
 from .training import TRAINING_PASSES
 
 PASSES: tuple[type[Pass], ...] = (
@@ -39,6 +41,10 @@ PASSES: tuple[type[Pass], ...] = (
     *TRAINING_PASSES,
     *REPLICA_PASSES,
     *PHASING_PASSES,
+    SinkWeightsPass,
+    SplitTensorsPass,
+    FitVariablesPass,
+    FitScratchPass,
     OutlinePass,
     InplacePass,
     SetChipPass,

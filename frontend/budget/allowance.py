@@ -16,14 +16,17 @@ INTERPRETER = 52 * MIB
 
 IO_BUFFERS = STAGING_BYTES + PIECE_BYTES
 
+REPLICA = 40 * MIB
+"""For one of several replicas: MPI, its buffers, and a part of the process that started them."""
+
 COMPILER = 160 * MIB
 """A child process that runs the passes, or Numba."""
 
 RESIDENT_COMPILER = 170 * MIB
 """The passes and Numba in the session's own process, where they run if there is no budget."""
 
-KERNELS_UNTIL = COMPILER - 10 * MIB
-"""A child that has grown so large starts on no further kernel."""
+KERNELS_UNTIL = 120 * MIB
+"""A child that keeps so much between kernels starts on no further one."""
 
 _THREADS_AT_ONCE = 4
 """Threads are counted in groups, so that nearby numbers of them share a plan and its bits."""

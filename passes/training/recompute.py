@@ -14,12 +14,24 @@ from xdsl.traits import is_side_effect_free
 from xdsl.utils.hints import isa
 
 from ...dialects.exchange import HostLoadOp
-from ...dialects.graph import LOCATION, RandomOp, TensorOp, micro_batch_of, placement_of
+from ...dialects.graph import (
+    LOCATION,
+    ElementwiseOp,
+    NormalizeOp,
+    RandomOp,
+    TensorOp,
+    ViewOp,
+    micro_batch_of,
+    placement_of,
+)
 from ...dialects.names import TENSOR_NAME, label_of
 from ...dialects.syntax import integer
 from ...dialects.types import bytes_of
 from ..base import Pass
 from .conventions import BACKWARD, RECOMPUTED, UPDATE, entry_block, inputs_of
+
+_CHEAP = ElementwiseOp | ViewOp | NormalizeOp | RandomOp
+_MOST_SOURCES = 2
 
 
 @dataclass(frozen=True)
@@ -31,9 +43,14 @@ class RecomputePass(Pass):
     copies marked `recomputed`; the mark keeps CSE from merging them with the originals.
 
     With phases, those are the segments: a phase's gradients compute again all that it made.
+
+    With `cheap`, no product is repeated: only the elementwise work and the normalisations whose
+    operands are kept anyway.
     """
 
     name = "graph-recompute"
+
+    cheap: bool = False
 
     def rewrite(self, module: ModuleOp) -> None:
         block = entry_block(module)
@@ -42,7 +59,7 @@ class RecomputePass(Pass):
             return
         backward = [op for op in ops if BACKWARD in op.attributes]
         forward = [op for op in ops if BACKWARD not in op.attributes]
-        if any(placement_of(op).phase is not None for op in forward):
+        if not self.cheap and any(placement_of(op).phase is not None for op in forward):
             _recompute_phases(forward, backward)
             return
         read = {value for op in backward for value in inputs_of(op)}
@@ -50,7 +67,7 @@ class RecomputePass(Pass):
         # Micro-batches are cut one by one, so that they stay alike. What they share is kept.
         for number in {micro_batch_of(op) for op in forward} - {None} or {None}:
             own = [op for op in forward if micro_batch_of(op) in (None, number)]
-            segments |= _segments(own, read, number)
+            segments |= _cheap_values(own, read) if self.cheap else _segments(own, read, number)
         copies: dict[SSAValue, SSAValue] = {}
         for op in backward:
             _copy_before(op, segments, copies)
@@ -70,6 +87,30 @@ def _segments(
         if micro_batch_of(op) == micro_batch
         if (result := op.result) in lifetimes and lifetimes[result].stop <= stop
     }
+
+
+def _cheap_values(forward: Sequence[Operation], read: set[SSAValue]) -> dict[SSAValue, int]:
+    """Those that a few cheap ops make from a few kept values."""
+    lifetimes, roots = _activation_lifetimes(forward), dict[SSAValue, SSAValue]()
+    for op in forward:
+        if isinstance(op, ViewOp):
+            roots[op.result] = roots.get(op.input, op.input)
+    kept = {roots.get(value, value) for value in read}
+    sources: dict[SSAValue, set[SSAValue]] = {}
+    cheap: dict[SSAValue, int] = {}
+    for op in forward:
+        if not op.results or (result := op.results[0]) not in lifetimes:
+            continue
+        operands = [x for x in op.operands if x in lifetimes]
+        if isinstance(op, _CHEAP) and all(x in sources for x in operands):
+            needed = set[SSAValue]().union(*(sources[x] for x in operands))
+            large = [x for x in needed if 2 * bytes_of(x) > bytes_of(result)]
+            if len(large) <= _MOST_SOURCES and LOCATION not in op.attributes:
+                sources[result], cheap[result] = set(large), 0
+                continue
+        if result in kept or isinstance(op, HostLoadOp):
+            sources[result] = {result}
+    return cheap
 
 
 def _recompute_phases(forward: Sequence[Operation], backward: Sequence[Operation]) -> None:
