@@ -13,8 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import onnx
-from onnx import TensorProto, helper
+from onnx import NodeProto, TensorProto, helper
 from timing import print_heading, print_row
 
 import abele
@@ -33,7 +32,7 @@ class Times(NamedTuple):
 
 
 def write_model(folder: Path, layers: int, width: int) -> Path:
-    rng, nodes, weights = np.random.default_rng(0), [], []
+    rng, nodes, weights = np.random.default_rng(0), list[NodeProto](), list[TensorProto]()
     with (folder / "weights").open("wb") as file:
         for n in range(layers):
             weight = TensorProto(name=f"w{n}", dims=[width, width], data_type=TensorProto.FLOAT)
@@ -51,7 +50,7 @@ def write_model(folder: Path, layers: int, width: int) -> Path:
         for n in (0, layers)
     )
     graph = helper.make_graph(nodes, "stack", [first], [last], weights)
-    onnx.save(helper.make_model(graph), folder / "model.onnx")
+    (folder / "model.onnx").write_bytes(helper.make_model(graph).SerializeToString())
     return folder / "model.onnx"
 
 

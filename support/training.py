@@ -6,7 +6,7 @@ PREDICTIONS = "loss.predictions"
 IGNORED_LABEL = -100
 
 STEP = "training.step"
-"""The number of updates made so far."""
+"""The number of steps taken so far."""
 
 SEED = "training.seed"
 RATE = "training.rate"

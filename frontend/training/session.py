@@ -73,7 +73,7 @@ class TrainingSession(Session):
 
     @property
     def steps(self) -> int:
-        """The number of updates made, those before a loaded checkpoint included."""
+        """The number of steps taken, those before a loaded checkpoint included."""
         return self._trainer.steps_done
 
     @property

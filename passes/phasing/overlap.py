@@ -72,4 +72,6 @@ def _segments(ops: list[Operation]) -> list[list[Operation]]:
 def _group_of(op: Operation) -> str:
     if isinstance(op, IoCopyOp):
         return "copy in" if isinstance(op.input.owner, LoadOp) else "copy out"
-    return {LoadOp: "load", StoreOp: "store"}.get(type(op), "compute")
+    if isinstance(op, LoadOp | StoreOp):
+        return "load" if isinstance(op, LoadOp) else "store"
+    return "compute"

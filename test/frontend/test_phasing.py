@@ -1,6 +1,8 @@
 """Phases and locations as a user meets them: in options, sessions and commands."""
 
 import pickle
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,6 +13,7 @@ from helpers.phased_models import ON_DEMAND, REMOTE, everything, one_lane, table
 
 import abele
 from abele.frontend.model import Model
+from abele.frontend.pipeline import pipeline, pipeline_text
 from abele.frontend.runner import Runner
 from abele.frontend.training.recipe import Recipe
 
@@ -120,6 +123,28 @@ def test_a_config_streams_and_the_profile_has_the_waits(abele_cli, abele_opt, tm
     assert abele_opt("m.onnx", "-p", passes).check().out.count("tile.start_load") == 3
 
 
+def test_phased_ir_keeps_its_numbers_and_parses_back_after_each_pass(abele_opt):
+    model, _, options = phased_models.recomputed(n=4, k=2, size=8)
+    models.save(model, "m.onnx")
+    training = Recipe("loss", abele.SGD(0.5, momentum=0.9)).training
+    passes = pipeline(replace(options, merge_exchange=True), training=training)
+    names = [item.name for item in passes]
+    first, last = names.index("graph-order-phases"), names.index("graph-assign-rows")
+    front = "import-onnx{mode=training}," + pipeline_text(passes[:first])
+    abele_opt("m.onnx", "-p", front, "-o", "ir.mlir").check()
+    for item in passes[first : last + 1]:
+        flags = "-p", pipeline_text([item]), "--check-numerics"
+        text = abele_opt("ir.mlir", *flags).check().out
+        Path("ir.mlir").write_text(text)
+        assert abele_opt("ir.mlir").out == text
+    assert "exchange.multi" in text
+
+
+def test_a_bad_location_in_ir_is_refused(abele_opt):
+    Path("ir.mlir").write_text('module attributes {location = #graph.location<"far">} {}')
+    abele_opt("ir.mlir").refused(1, "a location has no 'far'")
+
+
 def test_options_with_locations_are_values():
     options = abele.Options(weights={"remote": True}, locations={"b": REMOTE, "a": ON_DEMAND})
     same = abele.Options(weights=REMOTE, locations={"a": ON_DEMAND, "b": REMOTE})
@@ -163,6 +188,5 @@ def test_a_mistake_is_refused(fields, message):
     ],
 )
 def test_a_setting_without_effect_is_warned_of(fields, message):
-    trainer = abele.TrainingSession(unplaced(2)[0], options=abele.Options(**fields))
     with pytest.warns(UserWarning, match=message):
-        trainer.schedule()
+        abele.TrainingSession(unplaced(2)[0], options=abele.Options(**fields)).schedule()
