@@ -85,12 +85,20 @@ class Runner:
     def weight(self, name: str) -> Array:
         """A copy of a weight's present value."""
         machine = self._open_machine()
-        if (value := machine.state.value(name)) is None:
+        # Of a frozen weight, a replica may have only a shard in memory.
+        is_whole = name in machine.state.mutable or machine.peers.count == 1
+        if not is_whole or (value := machine.state.value(name)) is None:
             if name not in (weights := self._model.weights):
                 raise InputError(f"the model has no weight {name!r}; {suggestion(name, weights)}")
             value = machine.state.value_of(weights[name])
         with self._model.budget.room(value.nbytes), machine.lock:
             return value.copy()
+
+    def start_over(self, recipe: Recipe) -> None:
+        """Forgets the programs. The variables stay."""
+        with self._compile_lock, self._table_lock:
+            self.recipe, self.latest = recipe, None
+            self._loaded.clear()
 
     def close(self) -> None:
         with self._compile_lock, self._table_lock:

@@ -83,7 +83,7 @@ def largest_tensor(executable: Executable) -> str:
 def mutable_bytes(executables: Iterable[Executable]) -> int:
     """The size of all that the programs may change, and that a checkpoint holds."""
     variables = (v for e in executables for v in e.variables + e.remote.variables if not v.frozen)
-    return sum({variable.name: variable.nbytes for variable in variables}.values())
+    return sum({variable.name: variable.whole_bytes for variable in variables}.values())
 
 
 def spill_bytes(executables: Collection[Executable]) -> int:

@@ -31,7 +31,7 @@ from ...support.dtypes import INT64, Array, Shape, is_float
 from ...support.replicas import Sharding
 from ..interfaces import HasEffects, InstanceEffects, reads, writes
 from ..names import from_ir, hint, to_ir
-from ..syntax import flag, require
+from ..syntax import Integer, flag, integer, require
 from ..types import check_size, dtype_of, encoding_of, rank_of, shape_of, size_of, tensor_type
 from .attributes import ComputedAttr, PanelsAttr, ShardAttr, Source
 from .base import TensorOp
@@ -88,7 +88,9 @@ class IotaOp(TensorOp):
         return tensor_type(shape_of(self.result), INT64)
 
 
-_DECLARATION = "(`remote` $remote^)? $sym_name `:` $type `=` $source (`as` $shard^)? attr-dict"
+_DECLARATION = (
+    "(`remote` $remote^)? $sym_name `:` $type `=` $source (`shard_of` `` $shard^)? attr-dict"
+)
 
 
 class VariableLike(IRDLOperation, ABC):
@@ -148,7 +150,7 @@ class VariableOp(VariableLike):
     programs, may assign. Neither is ever frozen.
 
     A `remote` one lies on disk, and is reached only by `exchange.load` and `exchange.store`. One
-    that is declared `as` a shard holds only this replica's part of its source.
+    that is a `shard_of` a shape holds only this replica's part of its source.
     """
 
     name = "graph.variable"
@@ -222,3 +224,26 @@ class AssignOp(VariableSinkOp):
 
     def effects(self) -> Iterable[EffectInstance]:
         yield writes(self.variable)
+
+
+@irdl_op_definition
+class AssignPartOp(VariableSinkOp):
+    """Gives new values to a stretch of a variable's first axis, from the position `part` on."""
+
+    name = "graph.assign_part"
+    part = prop_def(Integer)
+    assembly_format = "$variable `part` $part `,` $value attr-dict `:` type($value)"
+
+    def __init__(self, variable: VariableOp, value: SSAValue, part: int):
+        super().__init__(variable, value)
+        self.part = integer(part)
+
+    @property
+    def positions(self) -> range:
+        return range(self.part.value.data, self.part.value.data + shape_of(self.value)[0])
+
+    def effects(self) -> Iterable[EffectInstance]:
+        return reads(self.variable), writes(self.variable)
+
+    def verify_(self) -> None:
+        require(shape_of(self.value), "a part needs an axis", self.value.type)

@@ -48,7 +48,7 @@ from .storage import (
     swept,
 )
 from .training import CrossEntropyOp, UnpoolOp
-from .transfers import StartLoadOp, StartOp, StartStoreOp, WaitOp
+from .transfers import LookupOp, StartLoadOp, StartOp, StartStoreOp, WaitOp
 from .winograd import TiledOp, WinogradGradientOp, WinogradOp
 
 Tile = Dialect(
@@ -84,6 +84,7 @@ Tile = Dialect(
         StartLoadOp,
         StartStoreOp,
         WaitOp,
+        LookupOp,
         *COLLECTIVE_STARTS.values(),
         JoinOp,
         RepeatOp,
@@ -115,6 +116,7 @@ __all__ = [
     "InputOp",
     "IotaOp",
     "JoinOp",
+    "LookupOp",
     "MapOp",
     "Mapping",
     "MappingAttr",

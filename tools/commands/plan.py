@@ -2,6 +2,7 @@
 
 import json
 from argparse import Namespace
+from dataclasses import asdict, replace
 from math import ceil
 from pathlib import Path
 
@@ -12,30 +13,35 @@ from ...frontend.feeds import Shapes, fixed_shapes, open_inputs
 from ...frontend.files.destinations import check_destination, writing
 from ...frontend.files.space import Claim, check_space
 from ...frontend.model import Model, Request
-from ...frontend.options import Options
+from ...frontend.options import Options, with_threads
 from ...frontend.runner import options_for
 from ...frontend.training.recipe import Recipe
 from ...frontend.training.run import CHECKPOINT_SECONDS
 from ...runtime.cache import spill_folder
+from ...runtime.cores import usable_cores
+from ...runtime.process_memory import available_bytes
+from ...runtime.replicas import Share
 from ...support.errors import Error, InputError, OptionError
 from ...support.files import replacing
 from ..chip_report import show_estimate
 from ..reports.page import page
 from ..reports.summary import Job, Summary
 from ..terminal import say
-from .flags import batches_of, model_of, options_of, recipe_of
+from .flags import batches_of, model_of, options_of, recipe_of, too_few_examples
 
 
 def main(flags: Namespace) -> None:
     _check_flags(flags)
-    model = model_of(flags, options := options_of(flags))
+    share = _share(flags.replicas or 1)
+    model = model_of(flags, options := with_threads(share, options_of(flags)), share)
     if flags.html:
         given = (flags.input, flags.data, flags.validation, flags.config)
         check_destination(flags.html, [*model.files, *filter(None, given)])
     if flags.loss is None:
         requests, steps = _run(flags, model, options)
     else:
-        requests, steps = _training(flags, model, options, recipe_of(flags))
+        recipe = replace(recipe_of(flags), replicas=flags.replicas or 1)
+        requests, steps = _training(flags, model, options, recipe)
     if flags.print_pipeline:
         print(model.pipeline_text(requests[0]))
         return
@@ -49,20 +55,29 @@ def main(flags: Namespace) -> None:
     if flags.html:
         with writing(flags.html), replacing(flags.html.resolve()) as file:
             file.write_text(page(summary), encoding="utf-8")
+    estimate = expected.executable.estimate
     if flags.json:
-        print(json.dumps(summary.figures(), indent=2))
+        on_chip = {} if estimate is None else {"ipu_estimate": asdict(estimate)}
+        print(json.dumps({**summary.figures(), **on_chip}, indent=2))
     else:
         summary.show()
-        show_estimate(expected.executable.estimate)
+        show_estimate(estimate)
 
 
 def _check_flags(flags: Namespace) -> None:
-    if flags.loss is None and (flags.data or flags.validation or flags.train or flags.freeze):
+    training = flags.data, flags.validation, flags.train, flags.freeze, (flags.replicas or 1) > 1
+    if flags.loss is None and any(training):
         raise OptionError("to plan training, name its --loss")
     if flags.loss is not None and (flags.input or flags.fetch):
         raise OptionError("--input and --fetch are for a run, and --loss is for training")
     if flags.print_pipeline and (flags.json or flags.html):
         raise OptionError("--print-pipeline prints only the passes; leave out --json and --html")
+
+
+def _share(replicas: int) -> Share | None:
+    """They may be meant for other hosts, so each is granted all the memory that is free here."""
+    threads = max(usable_cores() // replicas, 1)
+    return Share(replicas, threads, available_bytes()) if replicas > 1 else None
 
 
 def _run(flags: Namespace, model: Model, options: Options) -> tuple[list[Request], int]:
@@ -85,12 +100,14 @@ def _training(
 ) -> tuple[list[Request], int]:
     def examples(path: Path) -> Examples:
         with ArrayReader(path) as reader:
-            return Examples(model.signature, reader, flags.batch_size)
+            return Examples(model.signature, reader, flags.batch_size, replicas=recipe.replicas)
 
     if flags.data is None:
         shapes, steps = [_fixed_shapes(flags, model)], flags.steps or 1
     else:
         data = examples(flags.data)
+        if data.batch_size < recipe.replicas:
+            say("abele", "warning", too_few_examples(data.batch_size, recipe.replicas))
         steps = flags.steps or (flags.epochs or 1) * len(data)
         shapes = [*map(data.shapes_of, data.sizes[: 1 if steps < len(data) else None])]
     programs = [(each, recipe.lasting(steps)) for each in shapes]
