@@ -185,6 +185,7 @@ def test_a_mistake_is_refused(fields, message):
     [
         ({"phases": 1}, "one phase is the same as none"),
         ({"phases": 2, "recompute": True, "locations": {"r0": REMOTE}}, "is recomputed"),
+        ({"weights": {"sharded": True}}, "there is only one replica"),
     ],
 )
 def test_a_setting_without_effect_is_warned_of(fields, message):

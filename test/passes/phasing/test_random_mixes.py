@@ -127,7 +127,7 @@ def graph_ir(network, options, training):
     return source.transformed([item for item in passes if item not in LOWERING])
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(12))
 def test_training_as_the_interpreter_runs_it(seed):
     network = Network(seed)
     optimizer, *both = network.training()

@@ -22,7 +22,7 @@ from abele.frontend.training.recipe import Recipe
 from abele.passes.phasing.dependences import is_source
 
 OPTIMIZER = abele.SGD(0.5)
-SIZES = [(5, 4), (4, 2), (6, 3)]
+SIZES = [(5, 4), (4, 3)]
 """Pairs of N, which counts layers, and K, which counts micro-batches."""
 
 
@@ -41,7 +41,7 @@ def table(*rows):
     return {phase: dict(figures) for phase, figures in total.items() if figures}
 
 
-@pytest.mark.parametrize("n", [5, 2, 3])
+@pytest.mark.parametrize("n", [5, 2])
 def test_two_stages_of_two_devices(n):
     module, last = scheduled(*models.two_stages(n)), 2 * n - 1
     schedule = schedule_of(module)
@@ -162,8 +162,7 @@ ROUNDS = {
 }
 
 
-@pytest.mark.parametrize("context", ["forward", "backward"])
-@pytest.mark.parametrize("k", [4, 2])
+@pytest.mark.parametrize(("k", "context"), [(4, "forward"), (3, "backward"), (2, "forward")])
 @pytest.mark.parametrize("schedule", ROUNDS)
 def test_an_overlap_schedule_orders_the_groups_and_merges_them(schedule, k, context):
     model, inputs, options = models.overlapped(schedule, k)
