@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 MIB = 1 << 20
-_INTERVAL = 0.005
+_INTERVAL = 0.01
 
 
 @dataclass

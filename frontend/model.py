@@ -127,8 +127,7 @@ class Model:
         if orders:
             with self.budget.room():
                 executable = executable.with_code(self._compile(orders))
-            if key := self._key(self._budgeted(request)):
-                self._cache.put(key, executable.to_bytes())
+            self._keep(self._budgeted(request), executable, [])
         return executable
 
     def draft(self, request: Request) -> tuple[Executable, list[bytes]]:
@@ -140,7 +139,8 @@ class Model:
 
         def ask(request: Request) -> tuple[Executable, Timeline]:
             with self.compiler() as compiler:
-                return compiler.rehearse(request.shapes, self.fetch, *request[1:])
+                answer = compiler.rehearse(request.shapes, self.fetch, *request[1:])
+            return self._keep(request, *answer[:2])[0], answer[2]
 
         return self._fitting(request, ask)
 
@@ -153,12 +153,15 @@ class Model:
     def need(self, requests: Sequence[Request]) -> Need:
         """The least room for each of the programs, if that is more than compiling takes."""
         needs: list[Need] = []
-        for request in requests:
-            try:
-                executable, _ = self._draft(request.within(self.budget.floor))
-                needs.append(Need(0, largest_tensor(executable)))
-            except DoesNotFit as misfit:
-                needs.append(Need(misfit.least, misfit.tensor))
+        for request in (request.within(self.budget.floor) for request in requests):
+            key = self._key("need", request)
+            if (need := self._cached(key)) is None:
+                try:
+                    need = Need(0, largest_tensor(self._draft(request)[0]))
+                except DoesNotFit as misfit:
+                    need = Need(misfit.least, misfit.tensor)
+                self._store(key, need)
+            needs.append(need)
         return max(needs, key=lambda need: need.size)
 
     def with_known_inputs(self, shapes: Shapes, arrays: Mapping[str, Array]) -> Shapes:
@@ -222,16 +225,26 @@ class Model:
             raise self.budget.refusal(max(needs)) from None
         if self.budget.adopt(Demand.of(executable)):
             return self._fitting(request, build)
+        self.budget.compiler = max(self.budget.compiler, executable.compiler_bytes)
         self.budget.check_spill_folder(spill_bytes([executable]))
         return executable, rest
 
     def _draft(self, request: Request) -> tuple[Executable, list[bytes]]:
-        key = self._key(request)
+        key = self._key("executable", request)
         if key and (cached := self._cache.get(key)):
             return Executable.from_bytes(cached), []
+        if draft := self._cached(self._key("draft", request)):
+            return draft
         with self.compiler() as compiler:
-            executable, orders = compiler.build(request.shapes, self.fetch, *request[1:])
-        if key and not orders:
+            return self._keep(request, *compiler.build(request.shapes, self.fetch, *request[1:]))
+
+    def _keep(
+        self, request: Request, executable: Executable, orders: list[bytes]
+    ) -> tuple[Executable, list[bytes]]:
+        if orders and request.options.memory is not None:
+            # Finding a plan is slow, and `abele plan` compiles no kernels.
+            self._store(self._key("draft", request), (executable, orders))
+        elif not orders and (key := self._key("executable", request)):
             self._cache.put(key, executable.to_bytes())
         return executable, orders
 
@@ -244,19 +257,23 @@ class Model:
         return fill_orders(orders)
 
     def _recall(self, key: str | None, ask: Callable[["Compiler"], _Answer]) -> _Answer:
-        if key and (cached := self._cache.get(key)):
-            # The cache is trusted with machine code as well.
-            return pickle.loads(cached)
-        with self.compiler() as compiler:
-            answer = ask(compiler)
-        if key:
-            self._cache.put(key, pickle.dumps(answer))
+        if (answer := self._cached(key)) is None:
+            with self.compiler() as compiler:
+                self._store(key, answer := ask(compiler))
         return answer
 
-    def _key(self, request: Request) -> str | None:
+    def _cached(self, key: str | None) -> Any:
+        # The cache is trusted with machine code as well.
+        return pickle.loads(data) if key and (data := self._cache.get(key)) else None
+
+    def _store(self, key: str | None, answer: object) -> None:
+        if key:
+            self._cache.put(key, pickle.dumps(answer))
+
+    def _key(self, kind: str, request: Request) -> str | None:
         shaping = compilation_key(request.options), region_bytes(request.options)
         return self._digest(
-            "executable", repr(request.shapes), shaping, request.recipe and request.recipe.key
+            kind, repr(request.shapes), shaping, request.recipe and request.recipe.key
         )
 
     def _digest(self, kind: str, *terms: object) -> str | None:

@@ -149,6 +149,9 @@ class Executable:
     estimate: Estimate | None = None
     """What it would take on the IPU that it was mapped onto."""
 
+    compiler_bytes: int = 0
+    """The room that compiling it takes under a budget."""
+
     @property
     def run_steps(self) -> list[StepInfo]:
         """The steps of a run, without those that only prepare weights."""

@@ -74,6 +74,7 @@ class Machine:
         with self.lock:
             self.limit, self.state.spares_page_cache = limit, True
             self.state.moves += 1
+            shed()
 
     @property
     def resident_bytes(self) -> int:
@@ -82,10 +83,11 @@ class Machine:
 
     @contextmanager
     def vacated(self, size: int) -> Generator[None]:
-        """Keeps `size` bytes of the limit free, for work other than a program's."""
+        """Keeps `size` bytes of the limit and the IO buffers free, for other work."""
         with self.lock:
             if self.limit is not None:
                 self.make_room(size)
+                self.state.remote.discard_buffers()
             yield
 
     def make_room(self, size: int, but: Collection[str] = (), scratch: int = 0) -> None:

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from math import prod
+from typing import cast
 
 import numpy as np
 
@@ -20,6 +21,12 @@ def allocate(size: int) -> Array:
     """Bytes that take no memory until they are touched."""
     mapping, start = _map(size)
     return np.frombuffer(mapping, np.uint8, size, start)
+
+
+def discard(allocation: Array) -> None:
+    """Gives back the pages of what `allocate` made. It holds zeros again."""
+    mapping = cast(memoryview, allocation.base).obj
+    cast(mmap.mmap, mapping).madvise(mmap.MADV_DONTNEED)
 
 
 def new_array(shape: Shape, dtype: DType) -> Array:

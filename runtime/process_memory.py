@@ -36,10 +36,10 @@ def available_bytes() -> int | None:
     return max(min(room), 0) if room else None
 
 
-def resident_bytes() -> int:
-    """What this process has in memory, or 0 if the system does not say."""
+def resident_bytes(peak: bool = False) -> int:
+    """What this process has in memory, or the most that it has had. 0 means unknown."""
     with suppress(OSError, KeyError):
-        return _amounts(_PROC / "self/status")["VmRSS"]
+        return _amounts(_PROC / "self/status")["VmHWM" if peak else "VmRSS"]
     return 0
 
 

@@ -14,7 +14,7 @@ from ..support.sizes import MIB, round_up
 from .disk import BLOCK, STAGING_BYTES, DiskFile, Extent
 from .executable import Variable
 from .first_values import Reader, buffered, first_value
-from .memory import allocate
+from .memory import allocate, discard
 
 PIECE_BYTES = 4 * MIB
 """A tensor that is not in memory is copied so much at a time."""
@@ -41,6 +41,10 @@ class RemoteStorage:
             self._streamed_files[source.path] = DiskFile.weights(source.path)
         file = self._streamed_files[source.path]
         return Extent(file, source.offset, variable.shape, variable.dtype)
+
+    def discard_buffers(self) -> None:
+        discard(self._piece)
+        discard(self.staging)
 
     def check_streamed(self) -> None:
         for file in self._streamed_files.values():

@@ -1,7 +1,7 @@
 """The variables of a session, which all its programs share by name."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from math import prod
 from weakref import WeakSet, WeakValueDictionary
 
@@ -68,6 +68,8 @@ class State:
         """The mutable variables whose space holds their present value."""
         self._written: set[str] = set()
         """Those whose space no longer holds zeros."""
+        self._assigned: dict[str, Variable] = {}
+        """Sources that take the place of those which programs name."""
         self._streamed: dict[str, Extent] = {}
         self._leases = WeakSet[Lease]()
 
@@ -100,16 +102,21 @@ class State:
         """Its first value, unless the state has a later one."""
         return Value(variable.shape, variable.dtype, lambda: self._pieces(variable))
 
-    def assign(self, variable: Variable, room: int) -> None:
+    def assign(self, variable: Variable, room: int | None) -> None:
         """Gives a mutable variable the value of this one's source.
 
         If it has no place yet, it goes to memory as long as all that is there fits in `room`.
+        Without `room` it waits in that source, which must then stay as it is.
         """
-        self.declare([replace(variable, source=b"")])
+        self.declare([variable])
         name = variable.name
-        read = self.remote.first_value(variable, self.spares_page_cache, is_model=False)
         is_placed = name in self._kept or name in self._space
-        if not is_placed and self.resident_bytes() + variable.nbytes <= room:
+        if room is None and not is_placed:
+            self._assigned[name] = variable
+            return
+        self._assigned.pop(name, None)
+        read = self.remote.first_value(variable, self.spares_page_cache, is_model=False)
+        if not is_placed and self.resident_bytes() + variable.nbytes <= (room or 0):
             (self._kept[name],) = (self._in_memory[name],) = _carve([variable])
         if name in self._kept:
             self._on_disk.discard(name)
@@ -123,6 +130,7 @@ class State:
     def forget(self, name: str) -> None:
         """The next program that uses this mutable variable gives it its first value again."""
         del self.mutable[name]
+        self._assigned.pop(name, None)
         self._on_disk.discard(name)
         self._drop(name)
         self.moves += 1
@@ -175,7 +183,7 @@ class State:
         carved = dict(zip((variable.name for variable in staying), _carve(staying), strict=True))
         for variable, spent in order:
             array = carved[variable.name] if variable.name in carved else _carve([variable])[0]
-            if isinstance(variable.source, Entry) and variable.name not in self._on_disk:
+            if isinstance(variable.source, Entry) and not self._has_value(variable):
                 initialize(variable.source, arrays, array)
                 self._hold(variable, array)
             else:
@@ -192,9 +200,13 @@ class State:
         """`array` is new memory."""
         if variable.name in self._on_disk:
             self.moves += 1
-        if variable.name in self._on_disk or not starts_as_zeros(variable):
+        if self._has_value(variable) or not starts_as_zeros(variable):
             self._reader(variable, self.spares_page_cache)(array.reshape(-1))
         self._hold(variable, array)
+
+    def _has_value(self, variable: Variable) -> bool:
+        """Other than its first."""
+        return any(variable.name in each for each in (self._kept, self._on_disk, self._assigned))
 
     def _hold(self, variable: Variable, array: Array) -> None:
         self._in_memory[variable.name] = array
@@ -206,6 +218,8 @@ class State:
         if variable.name in self._on_disk:
             extent = self._space[variable.name]
             return self.remote.reader(extent.file, extent.offset)
+        if assigned := self._assigned.get(variable.name):
+            return self.remote.first_value(assigned, uncached, is_model=False)
         return self.remote.first_value(variable, uncached)
 
     def _pieces(self, variable: Variable) -> Iterator[Array]:
@@ -222,7 +236,7 @@ class State:
         unsaved = [self.mutable[n] for n in names if n in self.mutable and n not in self._on_disk]
         self._reserve(unsaved)
         for variable in unsaved:
-            is_new = variable.name not in self._kept and variable.name not in self._written
+            is_new = not self._has_value(variable) and variable.name not in self._written
             if not (is_new and starts_as_zeros(variable)):
                 self.remote.write(self._space[variable.name], self._pieces(variable))
             self._on_disk.add(variable.name)

@@ -25,11 +25,11 @@ _BOOTSTRAP = f"""
 import signal, sys
 signal.signal(signal.SIGINT, signal.SIG_DFL)
 sys.path[:] = sys.argv[2:]
-# Numba would load SciPy's linear algebra if it found it, which no kernel uses.
 sys.modules["scipy"] = None
 from {__name__} import serve
 serve(int(sys.argv[1]))
 """
+"""Numba would load SciPy's linear algebra if it found it, which no kernel uses."""
 
 _ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 

@@ -46,18 +46,22 @@ def forecast(model: Model, requests: Sequence[Request]) -> Forecast:
     fixed = allowance.fixed_parts(budget.options) | {"MPI": budget.overhead}
     tensors = _tensor_parts([*map(Demand.of, executables)], budget.regions)
     if not budget.isolates:
-        fixed["compiler"] = allowance.RESIDENT_COMPILER
+        fixed["compiler"] = allowance.resident_compiler(executables)
     elif budget.memory is None:
         fixed["linker"] = LINKER_BYTES
-    if budget.isolates and sum(tensors.values()) < allowance.COMPILER:
-        tensors = {"compiler": allowance.COMPILER}
+    parts = fixed | tensors
+    # The commands compile before any thread or buffer is used.
+    compiling = {allowance.PYTHON: allowance.INTERPRETER, "MPI": budget.overhead}
+    compiling["compiler"] = budget.compiler + allowance.IO_BUFFERS
+    if budget.isolates and sum(compiling.values()) > sum(parts.values()):
+        parts = compiling
     return Forecast(
         executable,
         timeline,
         budget.memory,
         budget.minimum(need),
         budget.cause(need),
-        parts={name: size for name, size in (fixed | tensors).items() if size},
+        parts={name: size for name, size in parts.items() if size},
         baseline=sum(fixed.values()),
         spill=spill_bytes(executables) + parked_bytes(executables, budget.regions),
     )

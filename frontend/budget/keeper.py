@@ -54,6 +54,8 @@ class Budget:
         """Whether `memory` stands for what was available."""
         self._machine: Machine | None = None
         self._has_warned = False
+        self.compiler = COMPILER
+        """The room that compiling has taken at most."""
         self._is_tight = self.memory is None and (self._available() or _TIGHT) < _TIGHT
 
     @property
@@ -78,8 +80,9 @@ class Budget:
         self._restrict()
         return machine
 
-    def room(self, size: int = COMPILER) -> AbstractContextManager[None]:
-        """Keeps so many bytes free of tensors. No program runs meanwhile."""
+    def room(self, size: int | None = None) -> AbstractContextManager[None]:
+        """Keeps so many bytes free of tensors, or enough to compile. No program runs meanwhile."""
+        size = self.compiler if size is None else size
         is_limited = self._machine is not None and self.memory is not None
         return self._machine.vacated(size) if self._machine and is_limited else nullcontext()
 
@@ -130,6 +133,8 @@ class Budget:
 
     def cause(self, need: Need) -> str:
         """What sets the minimum."""
+        if not need.tensor:
+            return "compiling"
         if need.size > COMPILER:
             return f"the tensor {need.tensor!r}"
         return f"compiling, which takes more than the tensor {need.tensor!r}"

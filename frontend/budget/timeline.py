@@ -1,5 +1,6 @@
 """How one run is expected to go on a typical machine."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 
@@ -28,3 +29,5 @@ class Timeline:
     disk_seconds: float
     seconds: float
     moments: tuple[Moment, ...]
+    traffic: Mapping[str, int]
+    """The bytes that are read from and written to each remote variable or buffer."""

@@ -1,6 +1,6 @@
 """Walks allocated tile IR as a run would, with a clock for the work and another for the disk."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from math import prod
@@ -13,6 +13,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import tile
 from ...dialects.module import symbols_of
+from ...dialects.names import from_ir
 from ...dialects.types import bytes_of, dtype_of
 from ...passes.analysis import AliasAnalysis, CallExpansion, Liveness, liveness_through_calls
 from ...support.costs import FLOP_RATE, MEMORY_RATE, disk_seconds
@@ -28,6 +29,8 @@ _MOST_EVENTS = 50_000
 @dataclass(frozen=True)
 class _Event:
     label: str
+    """The node, or what a transfer reads or writes."""
+
     scratch: int
     seconds: float = 0
     flops: int = 0
@@ -65,6 +68,9 @@ def rehearse(module: ModuleOp, threads: int, overlaps: bool) -> Timeline:
         now += event.times * event.seconds
         work.append(_Span(start, now, event))
     events = [span.event for span in work]
+    traffic = Counter[str]()
+    for _, _, event in disk:
+        traffic[event.label] += event.times * (event.read + event.written)
     return Timeline(
         flops=sum(event.times * event.flops for event in events),
         read_bytes=sum(event.times * event.read for event in events),
@@ -73,6 +79,7 @@ def rehearse(module: ModuleOp, threads: int, overlaps: bool) -> Timeline:
         disk_seconds=sum(span.end - span.start for span in disk),
         seconds=now,
         moments=_moments(work, disk, now / _MOMENTS) if now else (),
+        traffic=traffic,
     )
 
 
@@ -162,6 +169,9 @@ class _Walk:
             moved = sum(_touched(x, kernel) for kernel in kernels for x in kernel.operands)
             seconds = max(flops / FLOP_RATE, moved / MEMORY_RATE) / self._threads
             return replace(event, seconds=seconds, flops=flops)
+        if isinstance(op, tile.StartOp | tile.LookupOp):
+            symbol = op.table if isinstance(op, tile.LookupOp) else op.buffer
+            event = replace(event, label=from_ir(symbol.root_reference))
         if isinstance(op, tile.StartStoreOp):
             return replace(event, written=bytes_of(op.memory), starts=True)
         if isinstance(op, tile.StartLoadOp):

@@ -1,6 +1,7 @@
 """All that a session asks of the compiler. Answers are plain data, which a child can give."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,10 @@ from xdsl.dialects.builtin import ModuleOp
 from ...runtime.cores import usable_cores
 from ...runtime.demand import Demand, largest_tensor
 from ...runtime.executable import Executable, Variable
+from ...runtime.process_memory import resident_bytes
 from ...support.dtypes import Array
 from ...support.errors import DoesNotFit
-from ..budget.allowance import region_bytes
+from ..budget.allowance import COMPILER, compiler_bytes, region_bytes
 from ..budget.timeline import Timeline
 from ..feeds import Shapes
 from ..files.pieces import ModelFiles
@@ -29,9 +31,9 @@ from .survey import survey
 
 
 class Compiler:
-    def __init__(self, origin: Origin, is_ir: bool = False):
+    def __init__(self, origin: Origin, is_ir: bool = False, is_child: bool = False):
         """A path need not end in `.mlir` if `is_ir` says that it holds IR."""
-        self._origin, self._is_ir = origin, is_ir
+        self._origin, self._is_ir, self._is_child = origin, is_ir, is_child
 
     @cached_property
     def source(self) -> Source:
@@ -74,11 +76,11 @@ class Compiler:
 
     def rehearse(
         self, shapes: Shapes, fetch: Sequence[str], options: Options, recipe: Recipe | None
-    ) -> tuple[Executable, Timeline]:
-        module, executable = self._build(shapes, fetch, options, recipe, [])
+    ) -> tuple[Executable, list[bytes], Timeline]:
+        module, executable = self._build(shapes, fetch, options, recipe, orders := list[bytes]())
         cores = usable_cores()
         threads = min(options.threads or cores, cores)
-        return executable, rehearse(module, threads, overlaps=threads < cores)
+        return executable, orders, rehearse(module, threads, overlaps=threads < cores)
 
     def pipeline_text(
         self, shapes: Shapes, fetch: Sequence[str], options: Options, recipe: Recipe | None
@@ -106,14 +108,22 @@ class Compiler:
         orders: list[bytes],
     ) -> tuple[ModuleOp, Executable]:
         training = recipe and recipe.training
-        module, executable = driver.build(self.source, shapes, fetch, options, training, orders)
+        try:
+            module, executable = driver.build(self.source, shapes, fetch, options, training, orders)
+        except DoesNotFit as misfit:
+            raise DoesNotFit(*max((misfit.least, misfit.tensor), self._outgrown())) from None
         # IR that is past the planner has its memory settled already.
-        room, needed = region_bytes(options), Demand.of(executable).peak
-        if room is not None and needed > room:
-            raise DoesNotFit(needed, largest_tensor(executable))
-        return module, executable
+        need = max((Demand.of(executable).peak, largest_tensor(executable)), self._outgrown())
+        if (room := region_bytes(options)) is not None and need[0] > room:
+            raise DoesNotFit(*need)
+        return module, replace(executable, compiler_bytes=self._outgrown()[0])
+
+    def _outgrown(self) -> tuple[int, str]:
+        """The room that this process has shown that it needs, beyond its allowance or else 0."""
+        size = compiler_bytes(resident_bytes(peak=True)) if self._is_child else COMPILER
+        return size if size > COMPILER else 0, ""
 
 
 def answer(path: Path, is_ir: bool, question: str, *arguments: object) -> Any:
     """What a child process is started for."""
-    return getattr(Compiler(path, is_ir), question)(*arguments)
+    return getattr(Compiler(path, is_ir, is_child=True), question)(*arguments)

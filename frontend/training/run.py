@@ -81,7 +81,7 @@ class Run:
         self._replicas.agree({"the checkpoint that they find": found}, "resuming")
         if found == "none":
             return [f"{path} holds no checkpoint yet, so training starts from the beginning"]
-        checkpoint = self._trainer.load(path)
+        checkpoint = self._trainer.load(path, lazily=True)
         saved = checkpoint.record.run
         for flag, old, new in _changes(saved.get("terms", {}), self._terms):
             checkpoint.refuse(

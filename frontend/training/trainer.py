@@ -210,8 +210,11 @@ class Trainer:
             self._known()
             self._write(write, self._values(sorted(self._state.keys() - _UNSAVED)), "saved")
 
-    def load(self, path: Path) -> Checkpoint:
-        """Changes nothing unless the whole checkpoint fits, on every replica."""
+    def load(self, path: Path, lazily: bool = False) -> Checkpoint:
+        """Changes nothing unless the whole checkpoint fits, on every replica.
+
+        `lazily` leaves tensors in the file until a program says where it wants them.
+        """
         with self.lock, self.replicas.together():
             # Replica 0 may have been writing it until now.
             self.replicas.collect(None, "opening a checkpoint")
@@ -222,7 +225,7 @@ class Trainer:
             self.replicas.agree({"the checkpoint": checkpoint.description()}, "loading it")
             rate, types, state = self.rate, checkpoint.types, self._machine.state
             is_resident = locations_of(self._options).are_default
-            room = self._model.budget.spare_bytes() if is_resident else 0
+            room = None if lazily else self._model.budget.spare_bytes() if is_resident else 0
             for name in self._state.keys() - types.keys() - _UNSAVED:
                 # The optimizer had no state yet.
                 state.forget(name)

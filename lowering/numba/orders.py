@@ -28,7 +28,7 @@ def fill_orders(orders: Sequence[bytes], most_bytes: int | None = None) -> dict[
     """The object code of pickled orders, by symbol. It stops once it keeps `most_bytes`."""
     cache, codes = Cache(), dict[str, bytes]()
     for order in map(pickle.loads, orders):
-        codes[order.symbol] = order.fill(cache)
+        codes[order.symbol] = cache.get(order.key) or order.fill(cache)
         if most_bytes is not None:
             shed()
             if resident_bytes() > most_bytes:

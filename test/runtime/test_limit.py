@@ -90,13 +90,13 @@ def test_room_for_a_compiler_loses_no_state(weights, tmp_path):
     np.testing.assert_allclose(program.variable("a"), 3 * X, rtol=1e-6)
 
 
-@pytest.mark.parametrize("room", [0, SIZE])
+@pytest.mark.parametrize("room", [0, SIZE, None])
 @pytest.mark.parametrize("is_remote", [False, True])
 def test_a_value_is_assigned_and_forgotten_wherever_it_lies(room, is_remote, weights, tmp_path):
     (saved := tmp_path / "saved").write_bytes((5 * X).tobytes())
     machine = limited(MIB, tmp_path)
     machine.state.assign(Variable("a", X.shape, X.dtype, 0, False, FileRange(str(saved), 0)), room)
-    assert machine.resident_bytes == room
+    assert machine.resident_bytes == (room or 0)
     (program := machine.load(adding(weights, "a", is_remote))).run({})
     np.testing.assert_allclose(machine.state.value("a").copy(), 6 * X, rtol=1e-6)
     machine.state.forget("a")

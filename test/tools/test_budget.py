@@ -72,7 +72,7 @@ def test_the_smallest_budget_is_named_and_then_kept(large, measure, abele_cli):
     assert usage.code == 0
     assert usage.peak <= plan["peak_bytes"] <= plan["minimum_bytes"] == parse_size(smallest)
     assert plan["peak_bytes"] <= usage.peak + 48 * MIB
-    assert 0 < plan["read_bytes"] == plan["streamed_bytes"]
+    assert 0 < plan["read_bytes"] <= 1.05 * (large.stat().st_size - plan["resident_bytes"])
     assert plan["disk_bytes"] == plan["written_bytes"] == 0
     assert_uncached(large)
     np.testing.assert_allclose(np.load("y.npy"), np.load(large.parent / "y.npy"), atol=1e-4)

@@ -1,11 +1,10 @@
 """A forecast as one HTML page, which loads nothing and runs no script."""
 
 import html
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import log2, log10
 
 from ...frontend.budget.timeline import Moment
-from ...frontend.messages import shape_text
 from ...runtime.demand import Demand
 from ...support.sizes import MIB, byte_size
 from ..terminal import printable
@@ -51,7 +50,10 @@ def page(summary: Summary) -> str:
     }
     boxes = "".join(f"<div><b>{value}</b>{name}</div>" for name, value in figures.items())
     charts = [_memory_chart(summary), _activity_chart(summary)] if timeline.moments else []
-    tables = summary.sections() | {"The largest weights and state": _largest(summary)}
+    tables = summary.sections() | {
+        "The largest tensors in memory": _largest(Demand.of(forecast.executable).resident),
+        "The most traffic in a step": _largest(timeline.traffic),
+    }
     return "\n".join(
         [
             '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
@@ -76,15 +78,9 @@ def _table(heading: str, rows: Sequence[Row]) -> str:
     return f"<h2>{heading}</h2>\n<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"
 
 
-def _largest(summary: Summary) -> list[Row]:
-    executable = summary.forecast.executable
-    resident = set(executable.main.variables)
-    placed = [(v, "in memory") for v in executable.variables if v.name in resident]
-    placed += ((variable, "on disk") for variable in executable.remote.variables)
-    return [
-        Row(v.name, byte_size(v.nbytes), f"{place}, {v.dtype} {shape_text(v.shape)}")
-        for v, place in sorted(placed, key=lambda item: -item[0].nbytes)[:_LARGEST_LISTED]
-    ]
+def _largest(sizes: Mapping[str, int]) -> list[Row]:
+    ordered = sorted(sizes.items(), key=lambda item: -item[1])
+    return [Row(name, byte_size(size)) for name, size in ordered[:_LARGEST_LISTED]]
 
 
 def _memory_chart(summary: Summary) -> str:

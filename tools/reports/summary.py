@@ -50,7 +50,6 @@ class Summary:
             "read_bytes": timeline.read_bytes,
             "written_bytes": timeline.written_bytes,
             "resident_bytes": forecast.executable.state_bytes,
-            "streamed_bytes": self._streamed_bytes,
             "optimizer_state_bytes": self._optimizer_bytes,
             "replicas": forecast.executable.network.replicas,
             "network_bytes": forecast.executable.network.sent_bytes,
@@ -104,7 +103,6 @@ class Summary:
             shares += f", {duration(timeline.disk_seconds)} of transfers"
         return [
             Row("resident", byte_size(resident), "weights and state that stay in memory"),
-            Row("streamed", byte_size(self._streamed_bytes), "those that stay on disk"),
             Row("read", byte_size(timeline.read_bytes)),
             Row("written", byte_size(timeline.written_bytes)),
             *self._network(),
@@ -133,10 +131,6 @@ class Summary:
         length = f"{job.steps:,} step{'s' * (job.steps != 1)}"
         remark = f"in {length}, about {duration(job.steps * self.forecast.timeline.seconds)}"
         return [*rows, Row("written in all", byte_size(self._total_written), remark)]
-
-    @property
-    def _streamed_bytes(self) -> int:
-        return _total(self.forecast.executable.remote.variables)
 
     @property
     def _optimizer_bytes(self) -> int:

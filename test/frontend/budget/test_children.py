@@ -13,8 +13,10 @@ from onnx import helper, numpy_helper
 
 import abele
 from abele.frontend.budget import isolated
+from abele.frontend.budget.allowance import baseline
 from abele.frontend.budget.child import call_in_child
 from abele.frontend.budget.snapshot import Snapshot
+from abele.frontend.compiler import service
 from abele.frontend.onnx import read_model
 from abele.lowering.numba import Target
 from abele.lowering.numba.orders import Order
@@ -78,6 +80,16 @@ def test_a_child_that_has_grown_hands_its_kernels_on(monkeypatch, tmp_path):
     orders = [pickle.dumps(Order(name, name, kernel, Target.host())) for name in "ab"]
     codes = isolated.compile_in_children(orders)
     assert (list(codes), len(calls), all(codes.values())) == (["a", "b"], 2, True)
+
+
+def test_a_graph_too_large_for_the_allowance_raises_the_minimum(monkeypatch):
+    monkeypatch.setattr(service, "resident_bytes", lambda peak: 400 << 20)
+    compiler = service.Compiler(models.layer(2), is_child=True)
+    with pytest.raises(DoesNotFit) as misfit:
+        compiler.build({"x": (2, 4)}, (), BUDGET, None)
+    enough = abele.Options(memory=baseline(BUDGET) + misfit.value.least)
+    assert 400 << 20 < enough.memory < 600 << 20
+    assert compiler.build({"x": (2, 4)}, (), enough, None)[0].compiler_bytes == misfit.value.least
 
 
 def test_a_copy_of_a_proto_reads_back_as_the_same_model(tmp_path):
