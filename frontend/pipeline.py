@@ -176,9 +176,7 @@ def _slots(
         not rules.are_default and AnnotateLocationsPass.of(rules),
         # Before the rest, as it decides which outputs there are.
         training
-        and SelectLossPass(
-            to_word(training.loss), to_words(training.tensors), predictions=not step
-        ),
+        and SelectLossPass(to_word(training.loss), to_words(training.tensors), evaluation=not step),
         # Before freezing. Evaluation has it too, so that it reads the weights as they change.
         training and ChooseTrainablesPass(to_words(training.train), to_words(training.freeze)),
         # Early, as all later passes treat only frozen weights as known.

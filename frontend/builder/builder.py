@@ -11,7 +11,7 @@ from ...dialects import exchange, graph, transfers
 from ...dialects.module import MAIN
 from ...dialects.types import tensor_type
 from ...passes.training.conventions import DECLARED
-from .arguments import Integers, array_of, element_type, integers_of
+from .arguments import Integers, array_of, element_type, integers_of, is_boolean
 from .blame import blamed
 from .remote import RemoteBuffer
 from .tensor import Tensor, first_tensor, value_of
@@ -75,12 +75,16 @@ class Builder:
         self.trace.emit.builder.insert(exchange.HostStoreOp(name, value_of(tensor)))
         self._outputs.add(name)
 
-    def in_sequence(self) -> AbstractContextManager[None]:
+    @blamed
+    def in_sequence(self, enabled: bool = True) -> AbstractContextManager[None]:
         """Ops built inside act in the order in which they are written.
 
-        That orders them neither against ops outside nor against those of another `with`.
+        That orders them neither against ops outside nor against those of another `with`. Within a
+        sequence, `in_sequence(False)` makes one step of ops that are free among themselves.
         """
-        return self.trace.in_sequence()
+        if not is_boolean(enabled):
+            raise TypeError(f"the argument must be True or False, got {enabled!r}")
+        return self.trace.in_sequence(bool(enabled))
 
     @blamed
     def placed(

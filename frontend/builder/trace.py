@@ -31,6 +31,22 @@ class Frame:
 
     scopes: Iterator[int] = field(default_factory=count)
     steps: Iterator[int] = field(default_factory=count)
+    scope: int | None = None
+    """That of the `in_sequence` which is open."""
+
+    is_sequential: bool = False
+    shared_step: int | None = None
+    """That of the last op, if it and the next one may act in any order."""
+
+    def next_order(self) -> Order | None:
+        if self.scope is None:
+            return None
+        if self.is_sequential or self.shared_step is None:
+            step = next(self.steps)
+        else:
+            step = self.shared_step
+        self.shared_step = None if self.is_sequential else step
+        return Order(self.scope, step)
 
 
 class Trace:
@@ -40,9 +56,6 @@ class Trace:
 
         self.bound: dict[str, Array] = {}
         self.placement = graph.Placement()
-        self.scope: int | None = None
-        """That of the `in_sequence` which is open."""
-
         self._frames = [Frame()]
         self._symbols: set[str] = set()
         self._functions: dict[tuple[str, FunctionType], list[func.FuncOp]] = {}
@@ -55,8 +68,8 @@ class Trace:
 
     def _stamp(self, op: Operation) -> None:
         self._locate(op)
-        if self.scope is not None:
-            op.attributes[ORDER] = graph.OrderAttr(Order(self.scope, next(self._frames[-1].steps)))
+        if order := self._frames[-1].next_order():
+            op.attributes[ORDER] = graph.OrderAttr(order)
 
     def _locate(self, op: Operation) -> None:
         file, line = users_line()
@@ -112,13 +125,18 @@ class Trace:
         return frame.captured[value]
 
     @contextmanager
-    def in_sequence(self) -> Generator[None]:
-        outer = self.scope
-        self.scope = next(self._frames[-1].scopes) if outer is None else outer
+    def in_sequence(self, enabled: bool = True) -> Generator[None]:
+        frame = self._frames[-1]
+        outer = frame.scope, frame.is_sequential
+        if enabled and frame.scope is None:
+            frame.scope = next(frame.scopes)
+        if frame.is_sequential:
+            frame.shared_step = None
+        frame.is_sequential = enabled
         try:
             yield
         finally:
-            self.scope = outer
+            frame.scope, frame.is_sequential = outer
 
     @contextmanager
     def placed(self, placement: graph.Placement) -> Generator[None]:
@@ -140,14 +158,14 @@ class Trace:
     @contextmanager
     def new_frame(self) -> Generator[Frame]:
         """Builds a function. Its calls may be placed anywhere, so it starts out unplaced."""
+        is_sequential = self._frames[-1].is_sequential
         self._frames.append(frame := Frame())
-        outer, self.scope = self.scope, None if self.scope is None else next(frame.scopes)
         try:
-            with self.inside(frame.block), self.placed(graph.Placement()):
+            unplaced = self.placed(graph.Placement())
+            with self.inside(frame.block), self.in_sequence(is_sequential), unplaced:
                 yield frame
         finally:
             self._frames.pop()
-            self.scope = outer
 
     def define(self, name: str, block: Block, results: Sequence[SSAValue]) -> func.FuncOp:
         """The function with this body. If there is an equal one of that name, it serves."""

@@ -74,9 +74,7 @@ def loop(lowering: FunctionLowering, op: scf.ForOp) -> None:
         lowering.buffers[argument] = lowering.buffers[result] = home
         series.members |= {argument, result}
     lowering.steps.add(repeat := tile.RepeatOp(len(range(start, stop, step))))
-    series.loops[index] = repeat.body.block.args[0], range(start, stop, step)
-    if (start, step) == (0, 1):
-        lowering.loop_indices[op.body.block.args[0]] = repeat.body.block.args[0]
+    lowering.loops[index] = repeat.body.block.args[0], range(start, stop, step)
     with _inside(lowering, repeat.body):
         updates = lowering.lower_block(op.body.block)
         lowering.steps.label = label_of(op)

@@ -18,7 +18,7 @@ from ...passes.analysis import AliasAnalysis, Liveness, VariableHazards
 from ...support.errors import UnsupportedError
 from .buffers import Buffer, StepBuilder, Variables
 from .homes import Homes, Request
-from .series import Series
+from .series import Loops, Series
 
 Rule = Callable[["FunctionLowering", Any], None]
 _RuleT = TypeVar("_RuleT", bound=Rule)
@@ -68,13 +68,13 @@ class FunctionLowering:
 
         self.steps = StepBuilder(block, variables)
         self.buffers: dict[SSAValue, Buffer] = dict(zip(function.args, parameters, strict=False))
-        self.loop_indices: dict[SSAValue, SSAValue] = {}
+        self.loops = Loops()
         self.stores: dict[SSAValue, tile.StartOp] = {}
         self.results = parameters[len(function.args) :]
         self.streams = self._declare_streams(liveness.ops)
         self.hazards = VariableHazards(liveness, aliases)
         outputs = {stream: home for stream, home in self.streams.items() if stream in stored_once}
-        self.series = Series(self.buffers)
+        self.series = Series(self.buffers, self.loops)
         self._homes = Homes(liveness, self.hazards, outputs, self.results, self.series)
 
     def _declare_streams(self, ops: Sequence[Operation]) -> dict[StreamResource, Buffer]:

@@ -12,14 +12,21 @@ from ...support.errors import ModelError, UnsupportedError
 from .buffers import Buffer
 
 
+class Loops(dict[SSAValue, tuple[SSAValue, range]]):
+    """For each induction variable, the index of its `tile.repeat` and the values that it takes."""
+
+    def behind(self, index: SSAValue, user: Operation) -> tuple[SSAValue, range]:
+        if index not in self:
+            raise UnsupportedError(f"{label_of(user)}: an index must be a loop's, or an i64 tensor")
+        return self[index]
+
+
 class Series:
     """Knows the values that share their buffer with no other, so that their user may keep it."""
 
-    def __init__(self, buffers: Mapping[SSAValue, Buffer]):
-        self._buffers = buffers
+    def __init__(self, buffers: Mapping[SSAValue, Buffer], loops: Loops):
+        self._buffers, self._loops = buffers, loops
         self.members: set[SSAValue] = set()
-        self.loops: dict[SSAValue, tuple[SSAValue, range]] = {}
-        """For each induction variable, the index of its `tile.repeat` and the values it takes."""
 
     def offered(self, value: SSAValue, user: Operation) -> Buffer | None:
         """The value's buffer, if the user may write its result there."""
@@ -31,9 +38,7 @@ class Series:
         axis = op.part_axis
         if (positions := op.known_positions) is not None:
             return whole.slice(axis, positions.start, op.length)
-        if op.index not in self.loops:
-            raise UnsupportedError(f"{label_of(op)}: an index must be a loop's, or an i64 tensor")
-        counter, values = self.loops[op.index]
+        counter, values = self._loops.behind(op.index, op)
         if not values:
             return whole.slice(axis, 0, op.length)
         if (first := op.positions_at(values[0])) is None or op.positions_at(values[-1]) is None:

@@ -8,10 +8,12 @@ from xdsl.traits import IsTerminator
 
 from ...dialects import graph, tile, transfers
 from ...dialects.strided import Layout
+from ...dialects.syntax import integer
 from ...dialects.types import bytes_of, dtype_of, shape_of
 from ...passes.allocate import PAGE
 from ...passes.analysis import AliasAnalysis
 from ...passes.analysis.transfers import InFlight
+from ...support.errors import UnsupportedError
 from .buffers import Buffer, StepBuilder
 from .function import FunctionLowering, lowers
 
@@ -26,11 +28,15 @@ _STEPS_IN_A_BOUT = 16
 def _start(
     lowering: FunctionLowering, kind: type[tile.StartOp], op: transfers.RowAccessOp, memory: Buffer
 ) -> tile.StartOp:
-    steps, index = lowering.steps, op.row_index
-    if index is not None:
-        is_loop = index.type == IndexType()
-        index = lowering.loop_indices[index] if is_loop else steps.operand(lowering[index])
+    steps, index, row = lowering.steps, op.row_index, op.row.value.data
+    if index is not None and index.type == IndexType():
+        index, values = lowering.loops.behind(index, op)
+        if values.step != 1 or (row := row + values.start) < 0:
+            raise UnsupportedError(f"{steps.label}: a loop must take rows one by one, from 0 on")
+    elif index is not None:
+        index = steps.operand(lowering[index])
     steps.add(start := kind(steps.label, steps.operand(memory), op, index))
+    start.row = integer(row)
     return start
 
 

@@ -14,6 +14,7 @@ from ...dialects.names import from_word, from_words, hint, node_location
 from ...dialects.types import dtype_of, shape_of, size_of, tensor_type
 from ...support.dtypes import INT64, DType, Shape, is_float, is_integer
 from ...support.errors import ModelError, OptionError
+from ..analysis.blocks import written_symbols
 from ..base import Pass
 from .conventions import (
     IGNORED_LABEL,
@@ -25,6 +26,7 @@ from .conventions import (
     entry_block,
     erase_dead,
     outputs_of,
+    variables_of,
 )
 
 CROSS_ENTROPY = "cross-entropy"
@@ -83,15 +85,17 @@ class SelectLossPass(Pass):
 
     The option `loss` is the name of a scalar output, or else `cross-entropy`, `mse` or `l1`, taken
     between the first output and a new input `labels`. Cross-entropy is the mean over the labels
-    that are not -100, and 0 if there are none; with `predictions`, its likeliest classes are the
-    output `loss.predictions`. Names are percent-encoded.
+    that are not -100, and 0 if there are none. Names are percent-encoded.
+
+    For `evaluation`, a run leaves every variable as it found it, and under cross-entropy the
+    likeliest classes are the output `loss.predictions`.
     """
 
     name = "graph-select-loss"
 
     loss: str = LOSS
     keep: str = ""
-    predictions: bool = False
+    evaluation: bool = False
 
     def rewrite(self, module: ModuleOp) -> None:
         block = entry_block(module)
@@ -123,7 +127,17 @@ class SelectLossPass(Pass):
             if op.stream_name == LOSS or op.stream_name not in kept:
                 Rewriter.erase_op(op)
         emit.builder.insert(HostStoreOp(LOSS, loss.value))
-        if self.predictions and name == CROSS_ENTROPY and name not in outputs:
+        if self.evaluation and name == CROSS_ENTROPY and name not in outputs:
             best = output.wrap(graph.ArgReduceOp(graph.Combiner.MAX, output.value, output.rank - 1))
             emit.builder.insert(HostStoreOp(PREDICTIONS, best.reshape(*output.shape[:-1]).value))
+        if self.evaluation:
+            _undo_assignments(module, block)
         erase_dead(block.ops)
+
+
+def _undo_assignments(module: ModuleOp, block: Block) -> None:
+    written = written_symbols(module)
+    for symbol, variable in variables_of(module).items():
+        if symbol in written:
+            Rewriter.insert_op(before := graph.ReadOp(variable), InsertPoint.at_start(block))
+            Rewriter.insert_op(graph.AssignOp(variable, before.result), end_of(block))

@@ -67,6 +67,23 @@ def weights(tmp_path):
     return path
 
 
+def test_a_loop_may_start_at_a_later_row(tmp_path):
+    program = Machine(2, spill_dir=tmp_path).load(compiled(ROWS.replace("= %zero to", "= %one to")))
+    for row, multiple in [(0, 0), (2, 1)]:
+        np.testing.assert_array_equal(
+            program.run({"x": X, "row": np.int64(row)})["y"], multiple * X
+        )
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [("step %one", "step %three", "one by one"), ("(%i :", "(%one :", "must be a loop's")],
+)
+def test_other_indices_of_rows_are_refused(old, new, message):
+    with pytest.raises(Error, match=message):
+        compiled(ROWS.replace(old, new))
+
+
 def test_rows_start_as_zeros_and_keep_their_contents(tmp_path):
     program, interpreter = (
         Machine(2, spill_dir=tmp_path).load(compiled(ROWS)),

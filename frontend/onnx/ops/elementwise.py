@@ -75,9 +75,16 @@ def _asinh(x: Tensor) -> Tensor:
     return y.where(x >= 0, -y)
 
 
+def root(powers: Tensor, p: int) -> Tensor:
+    """The last step of a p-norm. At 0 its gradient is 0, as in PyTorch, where a root's is NaN."""
+    is_zero = powers.eq(0)
+    safe = powers.unless(is_zero, 1)
+    return (safe.sqrt() if p == 2 else safe ** (1 / p)).unless(is_zero)
+
+
 def softplus(x: Tensor) -> Tensor:
     # From 40 on the result is x to the last bit.
-    return x.where(x > 40, x.minimum(40).apply(graph.ExpOp).apply(graph.Log1pOp))
+    return x.where(x >= 40, x.minimum(40).apply(graph.ExpOp).apply(graph.Log1pOp))
 
 
 def _leg(x: Tensor) -> Tensor:
@@ -174,9 +181,14 @@ def is_inf(node: Node, x: Tensor) -> Tensor:
 @rule("Clip")
 def clip(node: Node, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
     if node.version < 11:
-        return x.clip(node.real("min"), node.real("max"))
-    x = x.maximum(low.reshape()) if low else x
-    return x.minimum(high.reshape()) if high else x
+        low, high = x.like(node.real("min")), x.like(node.real("max"))
+    low, high = low and low.reshape(), high and high.reshape()
+    if node.program.mode == "training":
+        # As in PyTorch, a value on a bound keeps all its gradient, which a maximum would share.
+        x = x.unless(x < low, low) if low else x
+        return x.unless(x > high, high) if high else x
+    x = x.maximum(low) if low else x
+    return x.minimum(high) if high else x
 
 
 @rule("Gelu")
@@ -200,7 +212,9 @@ def hard_sigmoid(node: Node, x: Tensor) -> Tensor:
 
 
 def exponential_linear(x: Tensor, alpha: float) -> Tensor:
-    return x.where(x > 0, x.minimum(0).apply(graph.Expm1Op).scaled(alpha))
+    # A minimum would share the gradient at 0 with its constant.
+    is_positive = x > 0
+    return x.where(is_positive, x.unless(is_positive).apply(graph.Expm1Op).scaled(alpha))
 
 
 @rule("Shrink")

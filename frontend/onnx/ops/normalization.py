@@ -8,6 +8,7 @@ from ....dialects.graph.tensor import Tensor
 from ..node import Node, expect
 from ..rules import rule
 from ..weights import element_type
+from .elementwise import root
 from .reduction import mean
 
 
@@ -64,7 +65,7 @@ def group_normalization(node: Node, x: Tensor, scale: Tensor, bias: Tensor) -> T
 def lp_normalization(node: Node, x: Tensor) -> Tensor:
     axes, wide, p = [x.axis(node.integer("axis"))], x.widen(), node.integer("p")
     expect(p in (1, 2), f"p must be 1 or 2, got {p}")
-    norm = abs(wide).sum(axes) if p == 1 else (wide * wide).sum(axes).sqrt()
+    norm = abs(wide).sum(axes) if p == 1 else root((wide * wide).sum(axes), 2)
     return (wide / norm.where(norm.ne(0), 1)).cast(x.dtype)
 
 

@@ -10,6 +10,7 @@ from ....dialects.graph.tensor import Tensor
 from ....support.dtypes import BOOL, DTYPES, FLOAT64, INT64, is_float
 from ..node import Node
 from ..rules import rule
+from .elementwise import root
 from .shape import as_matrix
 
 Reduction = Callable[[Tensor, Sequence[int]], Tensor]
@@ -37,7 +38,7 @@ def _log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 _REDUCTIONS: dict[str, Reduction] = {
     "ReduceL1": lambda x, axes: abs(x).sum(axes),
-    "ReduceL2": _in_floats(lambda x, axes: (x * x).sum(axes).sqrt()),
+    "ReduceL2": _in_floats(lambda x, axes: root((x * x).sum(axes), 2)),
     "ReduceLogSum": _in_floats(lambda x, axes: x.sum(axes).apply(graph.LogOp)),
     "ReduceLogSumExp": _in_floats(_log_sum_exp),
     "ReduceMax": _extreme(Combiner.MAX),

@@ -15,6 +15,7 @@ from ....support.dtypes import Shape
 from ....support.errors import UnsupportedError
 from ..node import Node, expect
 from ..rules import rule
+from .elementwise import root
 
 
 def _per_axis(node: Node, name: str, count: int, default: int) -> list[int]:
@@ -183,7 +184,7 @@ def lp_pool(node: Node, x: Tensor) -> Tensor:
     powers = abs(x.widen()) ** p
     is_global = node.proto.op_type == "GlobalLpPool"
     sums = powers.sum(range(2, x.rank)) if is_global else _Pool(node, x)(Combiner.SUM, powers)
-    return (sums ** (1 / p)).cast(x.dtype)
+    return root(sums, p).cast(x.dtype)
 
 
 @rule("GlobalAveragePool", "GlobalMaxPool")

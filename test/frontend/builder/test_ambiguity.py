@@ -142,3 +142,29 @@ def test_without_the_check_ops_act_as_written(b):
     b.output("m", m)
     with abele.InferenceSession(b, abele.Options(check_ambiguity=False)) as session:
         np.testing.assert_array_equal(session.run(None, {})[0], RELU + B)
+
+
+def test_ops_set_free_within_a_sequence_form_one_step(b):
+    a = b.variable("a", A)
+    with b.in_sequence():
+        ops.relu_(a)
+        with b.in_sequence(False):
+            b.output("y", a)
+        with b.in_sequence(False):
+            ops.add_(a, 1)
+        b.output("z", a)
+    with abele.InferenceSession(b) as session:
+        np.testing.assert_array_equal(session.run(None, {}), [RELU, RELU + 1])
+
+
+@pytest.mark.parametrize("call", [ops.call, lambda body, x: body(x)])
+def test_ops_set_free_are_unordered_among_themselves(b, call):
+    with b.in_sequence(), b.in_sequence(False):
+        call(lambda x: (ops.relu_(x), ops.gelu_(x)), b.variable("a", A))
+    with pytest.raises(abele.AmbiguityError, match=r"relu_ .* gelu_"):
+        abele.InferenceSession(b)
+
+
+def test_in_sequence_takes_only_a_switch(b):
+    with pytest.raises(abele.ModelError, match="in_sequence: the argument must be True or False"):
+        b.in_sequence(None)

@@ -4,14 +4,8 @@ import numpy as np
 
 import abele
 from abele import ops
-from abele.dialects.registry import new_context
-from abele.frontend.pipeline import Training, pipeline
-from abele.lowering.numba import emit
 from abele.passes.inplace import functionalize
-from abele.passes.training import AddOptimizerPass
 from abele.passes.training.trainables import judge_variables
-from abele.runtime.cache import Cache
-from abele.runtime.machine import Machine
 
 X, W = np.random.default_rng(0).normal(0, 0.6, (2, 4, 4))
 
@@ -50,17 +44,22 @@ def built():
 
 
 def test_a_step_follows_the_gradient_of_the_numpy_program():
-    module, training = (
-        built().trace.module(),
-        Training("loss", AddOptimizerPass(), fetch=("w.grad",)),
-    )
-    for step in pipeline(abele.Options(), training=training):
-        step.apply(new_context(), module)
-    program = Machine().load(emit(module).compile(Cache()))
-    results = program.run({"x": X})
+    trainer = abele.TrainingSession(built(), "loss", abele.SGD(0.1), fetch=["w.grad"])
+    results = trainer.step({"x": X})
     np.testing.assert_allclose(results["loss"], loss_in_numpy(W))
     np.testing.assert_allclose(results["w.grad"], gradient_by_differences(W), atol=1e-7)
-    assert program.variable("layers") == 3
+    np.testing.assert_allclose(trainer.weight("w"), W - 0.1 * results["w.grad"])
+    assert trainer.weight("layers") == 3
+
+
+def test_evaluation_sees_the_programs_writes_but_keeps_none():
+    b = abele.Builder()
+    total = ops.add_(b.variable("total", 0.0), b.input("x", ()))
+    b.output("loss", total * b.variable("w", 2.0))
+    trainer, batch = abele.TrainingSession(b, "loss", abele.SGD(0)), {"x": np.float32(1)}
+    losses = [trainer.evaluate(batch), trainer.step(batch)["loss"], trainer.evaluate(batch)]
+    assert losses == [2, 2, 4]
+    assert trainer.weight("total") == 1
 
 
 def test_every_variable_of_floats_trains_unless_it_is_written():

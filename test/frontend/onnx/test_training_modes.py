@@ -127,3 +127,23 @@ def test_a_loss_node_with_every_label_ignored_gives_zero():
 def test_a_bad_label_is_blamed_on_its_input():
     with pytest.raises(InputError, match="targets: label 3 is out of range"):
         Interpreter(cross_entropy()).run({"targets": i64([[0, 3]])})
+
+
+@pytest.mark.parametrize(
+    ("kind", "attributes", "slope"),
+    [
+        ("Elu", {}, 1),
+        ("Celu", {"alpha": 2.0}, 1),
+        ("Selu", {"alpha": 1.5, "gamma": 2.0}, 3),
+        ("Clip", {}, 1),
+        ("ReduceL2", {}, 0),
+        ("LpNormalization", {}, 1),
+        ("GlobalLpPool", {"p": 3}, 0),
+    ],
+)
+def test_gradients_at_zero(kind, attributes, slope):
+    first = op(kind, "w low" if kind == "Clip" else "w", **attributes)
+    weights = {"w": np.zeros((1, 1, 2), np.float32), "low": f32(0)}
+    model = model_of([first, op("ReduceSum", "y", "loss")], {}, "loss", **weights)
+    module = transformed(imported_for("training", model), ChooseTrainablesPass())
+    assert gradients(module, ["w"])["w"].tolist() == [[[slope, slope]]]

@@ -21,7 +21,7 @@ def run(loss, labels, inputs=None):
 
 
 def test_cross_entropy_is_the_mean_over_the_labels_that_count():
-    outputs = run(SelectLossPass("cross-entropy", predictions=True), i64([1, -100, 1]))
+    outputs = run(SelectLossPass("cross-entropy", evaluation=True), i64([1, -100, 1]))
     assert outputs["loss"] == pytest.approx(-np.log(0.75 * 0.2) / 2)
     assert outputs["b.grad"] == pytest.approx([0.525, -0.525])
     assert outputs["loss.predictions"].tolist() == [1, 0, 0]
