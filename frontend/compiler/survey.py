@@ -52,6 +52,7 @@ def survey(
         shapes,
         state,
         fixed={name: sample for name, sample in samples.items() if name not in changing},
+        initial={name: sample for name, sample in samples.items() if name in changing},
         graph=source.fingerprint(),
         adds_labels=LABELS in streams and LABELS not in feedable(source.signature),
         classes=dict(_classes(module)),

@@ -76,6 +76,9 @@ class Survey:
     fixed: Mapping[str, str]
     """A checksum of the first elements of each other float weight."""
 
+    initial: Mapping[str, str]
+    """The same for the weights of the state, as the model has them."""
+
     graph: str
     """A hash of the model, less its weights' values."""
 

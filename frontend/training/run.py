@@ -15,6 +15,7 @@ from ...support.errors import InputError, NeedsElementsError, OptionError
 from ...support.training import LABELS, LOSS, PREDICTIONS
 from ..arrays.examples import Examples
 from ..files.space import check_space
+from ..messages import listed
 from .checkpoint import checkpoint_file
 from .labels import check_range, counted
 from .log import Log, Report
@@ -83,6 +84,11 @@ class Run:
             return [f"{path} holds no checkpoint yet, so training starts from the beginning"]
         checkpoint = self._trainer.load(path)
         saved = checkpoint.record.run
+        if others := _changes(saved.get("initial", {}), self._survey.initial):
+            checkpoint.refuse(
+                f"its run began from other values of {listed(name for name, *_ in others)}",
+                "it comes from another model",
+            )
         for flag, old, new in _changes(saved.get("terms", {}), self._terms):
             checkpoint.refuse(
                 f"{flag} was {old} and is now {new}", "resume as the run began, or start another"
@@ -111,13 +117,11 @@ class Run:
         executables: list[Executable] = []
         for examples, number in needed:
             size = examples.sizes[-1 if (number + 1) % len(examples) == 0 else 0]
-            try:
+            with _blaming(examples):
                 # No batch is in memory beside the compiler.
                 with suppress(NeedsElementsError):
                     trainer.specialize(examples.types_of(size), examples is validation)
                 program = trainer.prepare(examples.batch(number), examples is validation)[0]
-            except InputError as error:
-                raise InputError(f"{examples.path}: {error}") from None
             executables.append(program.executable)
             examples.take_as({stream.name: stream.dtype for stream in program.executable.inputs})
         check_space(trainer.claims(executables, output, self._plan.checkpoint, self._saves))
@@ -188,7 +192,9 @@ class Run:
     def _validate_if_due(self, show: Callable[[Report], None]) -> None:
         done, every = self._trainer.steps_done, self._plan.validate_every or len(self._data)
         if self._validation is not None and (done % every == 0 or done == self._plan.steps):
-            self._record(self._validate(self._validation), show)
+            with _blaming(self._validation):
+                report = self._validate(self._validation)
+            self._record(report, show)
 
     def _validate(self, examples: Examples) -> Report:
         """The mean over all labels that count or, for a loss without classes, over examples."""
@@ -231,6 +237,7 @@ class Run:
             return
         epoch, batch = divmod(done, len(self._data))
         run = {"epoch": epoch, "batch": batch, "terms": self._terms, "optimizer": self._settings()}
+        run["initial"] = self._survey.initial
         with _uninterrupted():
             # The log may be ahead of the checkpoint, but never behind it.
             if self._log:
@@ -241,6 +248,14 @@ class Run:
 
 def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[tuple[str, Any, Any]]:
     return [(key, old[key], value) for key, value in new.items() if old.get(key, value) != value]
+
+
+@contextmanager
+def _blaming(examples: Examples) -> Generator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{examples.path}: {error}") from None
 
 
 @contextmanager

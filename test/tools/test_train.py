@@ -154,6 +154,8 @@ def test_resuming_with_other_flags_is_refused_or_announced(abele_cli):
     abele_cli(*resume, "--optimizer", "lamb").refused(1, "adamw, not of lamb")
     for flags in (["--seed", 1], ["--batch-size", 2], ["--no-shuffle"], ["--data", "other.npz"]):
         abele_cli(*resume, *flags).refused(1, f"{flags[0]} was")
+    save(classifier(weight=W + 1), "other.onnx")
+    abele_cli("train", "other.onnx", *resume[2:]).refused(1, "other values of 'w'", "another model")
     assert CHECKPOINT.read_bytes() == before
     err = abele_cli(*resume, "--lr", 0, "--steps", 4).check().err
     assert "lr was 0.001, and from now on is 0.0" in err

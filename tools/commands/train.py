@@ -66,7 +66,7 @@ def main(flags: Namespace) -> None:
             say_notes(run.resume())
         _train(run, plan, trainer.steps_done, flags.output)
         trainer.export(flags.output)
-    show(f"wrote {flags.output} after {steps:,} steps")
+    show(f"wrote {flags.output} after {steps:,} step{'s' * (steps != 1)}")
 
 
 def _check_destinations(flags: Namespace, trainer: Trainer, sources: list[Path]) -> None:

@@ -1,6 +1,5 @@
 """Warnings about what exporters do to parameters: merging equal ones, and untying shared ones."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -11,6 +10,7 @@ from ....dialects import graph
 from ....dialects.names import label_of
 from ....dialects.types import dtype_of, rank_of, shape_of, size_of
 from ....support.dtypes import Array, is_float
+from ..conventions import DECLARED
 from .choose import UNREACHED, Verdict
 from .uses import Uses, elements_at, origin_of, other_operand
 
@@ -26,16 +26,17 @@ _ROLES: dict[type[Operation], str] = {
 
 
 def _merged(variable: graph.VariableOp, uses: Uses) -> Iterator[str]:
+    """One node is one layer, however many ops it has become. No exporter saw a declared weight."""
+    if DECLARED in variable.attributes:
+        return
     layers: dict[str, set[str]] = {}
-    counts: Counter[str] = Counter()
     for use in uses.of_variable(variable):
         role, reads = _ROLES.get(type(use.operation)), uses.reads[variable.sym_name.data]
         if role and origin_of(other_operand(use)) not in reads:
             layers.setdefault(role, set()).add(label_of(use.operation))
-            counts[role] += 1
-    for role, count in counts.items():
-        if count > 1:
-            examples = " and ".join(map(repr, sorted(layers[role])[:2]))
+    for role, labels in layers.items():
+        if (count := len(labels)) > 1:
+            examples = " and ".join(map(repr, sorted(labels)[:2]))
             yield (
                 f"{variable.variable_name!r} is the {role} of {count} layers, such as {examples}, "
                 "which will train as one; unless they are meant to share it, the exporter merged "

@@ -1,6 +1,7 @@
 """A builder's program trains, whatever it writes in place and however it calls."""
 
 import numpy as np
+import pytest
 
 import abele
 from abele import ops
@@ -43,6 +44,7 @@ def built():
     return b
 
 
+@pytest.mark.filterwarnings("error")
 def test_a_step_follows_the_gradient_of_the_numpy_program():
     trainer = abele.TrainingSession(built(), "loss", abele.SGD(0.1), fetch=["w.grad"])
     results = trainer.step({"x": X})

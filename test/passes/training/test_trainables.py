@@ -119,13 +119,21 @@ def warnings(formula, train=(), **weights):
 
 
 def test_a_bias_of_several_layers_was_probably_merged():
-    def formula(x, table, b):
-        return (table.gather([x], 0) + b).matmul(table, False, True).matmul(table) * 2 + b
-
-    merged_matrix, merged_bias = warnings(formula, table=noise(5, 3), b=f32([0, 0, 0]))
-    assert merged_matrix.startswith("'table' is the matrix of 2 layers")
+    nodes = [op("Gemm", "x w b", "h"), op("Gemm", "h w b")]
+    module = imported_for(
+        "training", model_of(nodes, {"x": noise(2, 3)}, w=noise(3, 3), b=noise(3))
+    )
+    merged_matrix, merged_bias = training_warnings(module, judge_variables(module))
+    assert merged_matrix.startswith("'w' is the matrix of 2 layers, such as 'Gemm_0' and 'Gemm_1'")
     assert merged_bias.startswith("'b' is the bias of 2 layers")
     assert merged_bias.endswith("optimize=False")
+
+
+def test_the_steps_of_a_recurrent_node_are_one_layer():
+    weights = {"w": noise(1, 8, 4), "r": noise(1, 8, 2), "b": noise(1, 16)}
+    model = model_of([op("LSTM", "x w r b", hidden_size=2)], {"x": noise(3, 2, 4)}, **weights)
+    module = imported_for("training", model)
+    assert training_warnings(module, judge_variables(module)) == []
 
 
 def test_a_transposed_copy_is_a_twin_but_a_tied_table_is_fine():
