@@ -73,13 +73,22 @@ class _Word(IntEnum):
     ANNOUNCED = 4
     """Replica 0's purpose, if it finds the meeting optional."""
 
+    NEGATED_SIZE = 5
+
 
 class _Meeting:
     """One replica's part in a meeting. It holds the buffers while MPI uses them."""
 
-    def __init__(self, purpose: str, error: BaseException | None = None, is_optional: bool = False):
+    def __init__(
+        self,
+        purpose: str,
+        error: BaseException | None = None,
+        is_optional: bool = False,
+        size: int = 0,
+    ):
         """One that some find optional is void for the others, who hold theirs again."""
         self.purpose, self.error, self.is_optional = purpose, error, is_optional
+        self._size = size
         self.code = 1 + zlib.crc32(ascii(purpose).encode())
         self.request: MPI.Request | None = None
         self.words = np.zeros(len(_Word), INT64)
@@ -87,7 +96,8 @@ class _Meeting:
 
     def open(self, world: MPI.Intracomm) -> MPI.Request:
         announced = self.code if self.is_optional and world.rank == 0 else 0
-        self.words[:] = self.code, -self.code, self.error is not None, self.is_optional, announced
+        flags = self.error is not None, self.is_optional
+        self.words[:] = self.code, -self.code, *flags, announced, -self._size
         return world.Iallreduce(MPI.IN_PLACE, self.words, MPI.MAX)
 
     @property
@@ -111,10 +121,15 @@ class MpiReplicas(Replicas):
 
     def exchange(self, kind: Collective, source: Array, result: Array, purpose: str = "") -> None:
         with self._lock:
-            self._meet(purpose)
             if kind is Collective.ALL_REDUCE:
-                self._all_reduce(source, result)
-            elif kind is Collective.REDUCE_SCATTER:
+                # Replicas with different plans may each have cut the same tensor in their own way.
+                done = 0
+                while done < source.size:
+                    part = slice(done, done := done + self._meet(purpose, source.size - done))
+                    self._all_reduce(source[part], result[part])
+                return
+            self._meet(purpose)
+            if kind is Collective.REDUCE_SCATTER:
                 self._reduce_scatter(source, result)
             else:
                 self._all_gather(source, result)
@@ -191,14 +206,16 @@ class MpiReplicas(Replicas):
             )
             yield own, table, [part[start : start + step] for part in shards]
 
-    def _meet(self, purpose: str) -> None:
+    def _meet(self, purpose: str, size: int = 0) -> int:
+        """Gives the least of the replicas' sizes."""
         if self._process != os.getpid():
             raise Error("a forked process cannot speak for its parent's replica")
-        meeting = _Meeting(purpose)
+        meeting = _Meeting(purpose, size=size)
         self._attend(meeting)
         if not meeting.is_agreed:
             self._shared_error = _error_from([json.loads(row.tobytes()) for row in meeting.reports])
             raise self._shared_error
+        return -int(meeting.words[_Word.NEGATED_SIZE])
 
     def _attend(self, meeting: _Meeting, patience: float = inf) -> bool:
         """Whether the meeting ended in time. If not, it is finished ahead of the next one."""

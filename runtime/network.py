@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 
 from ..support.dtypes import DType
 from ..support.replicas import Collective, Peers, sent_bytes
@@ -37,7 +38,10 @@ class Network:
 
     @cached_property
     def _checksum(self) -> str:
-        return f"{zlib.crc32(ascii(self.collectives).encode()):08x}"
+        """It is the same however a tensor's all-reduce is cut into pieces."""
+        tensors = groupby(self.collectives, lambda item: (item.label, item.kind, item.dtype))
+        whole = [(key, sum(item.sizes[0] for item in pieces)) for key, pieces in tensors]
+        return f"{zlib.crc32(ascii(whole).encode()):08x}"
 
     def carry_out(self, peers: Peers, request: Sequence[int]) -> None:
         number, *addresses = request[:3]
@@ -45,5 +49,5 @@ class Network:
         source, result = (
             bytes_at(*side).view(item.dtype) for side in zip(addresses, item.sizes, strict=True)
         )
-        purpose = f"at collective {number + 1} of the program {self._checksum}"
+        purpose = f"at a collective in the program {self._checksum}"
         peers.exchange(Collective(item.kind), source, result, purpose)
