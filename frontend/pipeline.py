@@ -15,6 +15,7 @@ from ..lowering.to_tile import LowerToTilePass
 from ..passes.allocate import AllocatePass
 from ..passes.convolution import DecomposeConvPass, FoldScalesPass, WinogradPass
 from ..passes.devices import CopyBetweenDevicesPass, PlacePass
+from ..passes.fitting import FitScratchPass, FitVariablesPass
 from ..passes.freeze import FreezePass
 from ..passes.fuse import FuseAttentionPass, FuseElementwisePass, FuseEpiloguesPass
 from ..passes.hoist import HoistPass
@@ -41,6 +42,7 @@ from ..passes.phasing import (
 from ..passes.recognize import RecognizePass
 from ..passes.replicas import ReducePass, ShardPass, ShareLossPass
 from ..passes.simplify import SimplifyPass
+from ..passes.splitting import SinkWeightsPass, SplitTensorsPass
 from ..passes.training import (
     AddOptimizerPass,
     ChooseTrainablesPass,
@@ -53,6 +55,7 @@ from ..passes.training.conventions import GRADIENT_SUFFIX, LOSS
 from ..support.chips import HOST
 from ..support.errors import ModelError, OptionError
 from ..support.location import Location
+from ..support.plan import Plan
 from .options import Options, locations_of
 
 IMPORT_ONNX = "import-onnx"
@@ -63,6 +66,9 @@ LOWERING: tuple[ModulePass, ...] = (
     AllocatePass(),
 )
 """The passes without which IR cannot run. They do nothing when their work is done."""
+
+MAPPING: tuple[ModulePass, ...] = (MapToTilesPass(), EstimatePass())
+"""The last passes for an IPU target. They change nothing that the host runs."""
 
 _ESSENTIAL = (
     SelectLossPass,
@@ -88,11 +94,13 @@ class Training:
     """The tensors, and the gradients as `w.grad`, to give beside the loss."""
 
     replicas: int = 1
+    plans: tuple[tuple[str, Plan], ...] = ()
+    """Those that a checkpoint has recorded, by the input shapes."""
 
     @property
     def evaluation(self) -> "Training":
         """The program that shares this one's variables, and changes none of them."""
-        return replace(self, optimizer=None)
+        return replace(self, optimizer=None, plans=())
 
     @property
     def tensors(self) -> list[str]:
@@ -134,13 +142,30 @@ def _serializers(options: Options) -> _Serializers:
     return SerializeBatchPass(count, method, _order_of_work(options), *flags), None
 
 
+def _planned(options: Options, plan: Plan) -> Options:
+    """The options that a user could have given for the same micro-batches and recomputation."""
+    return replace(
+        options,
+        micro_batches=options.micro_batches or plan.micro_batches,
+        batch_method=options.batch_method or ("loop" if plan.loops else None),
+        recompute=plan.recompute != "none" if options.recompute is None else options.recompute,
+        winograd=options.winograd and plan.winograd,
+    )
+
+
 def _slots(
-    options: Options, training: Training | None, serializers: _Serializers | None = None
+    options: Options,
+    training: Training | None,
+    plan: Plan | None,
+    serializers: _Serializers | None = None,
 ) -> list[ModulePass | bool | None]:
     """Each place in the order of the passes on graph IR, with its pass if that is wanted."""
     step = training if training and training.optimizer else None
+    is_cheap = bool(plan and plan.recompute == "cheap" and options.recompute is None)
+    options = _planned(options, plan) if plan else options
     forward, backward = serializers or _serializers(options)
     is_phased, rules = options.phases > 1, locations_of(options)
+    kept = to_words(name for name, location in rules.own.items() if not location.remote)
     replicas, shard = training.replicas if training else 1, rules.smallest_shard
     return [
         # First, on the program as its author wrote it: even dead code counts.
@@ -180,7 +205,7 @@ def _slots(
         # Before recomputation and the optimizer, which place their ops by this order.
         step and forward and OrderMicroBatchesPass(_order_of_work(options)),
         # When it is settled which activations the gradients read.
-        step and options.recompute and RecomputePass(),
+        step and options.recompute and RecomputePass(is_cheap),
         # After recomputation, which goes by forward phases. Updates inherit the mirrored ones.
         step and is_phased and MirrorPhasesPass(options.phases),
         # When gradients have their phases. One that is to be scattered travels alone.
@@ -218,6 +243,12 @@ def _slots(
         is_phased and SchedulePhasesPass(options.phase_schedule),
         # Inside the compute slots that this has gathered.
         _OVERLAPS.get(options.batch_schedule),
+        # After the user's own transfers. A plan only adds those that its budget needs.
+        plan and SinkWeightsPass(),
+        # When each read stands at its user, so that a piece is used as soon as it is read.
+        plan and SplitTensorsPass(plan.piece),
+        # When it is known which pieces are read, and before anything is derived from them for good.
+        plan and FitVariablesPass(plan.resident, kept),
         # When shapes are final, and streamed kernels known. Before packing, which transforms them.
         options.winograd and options.target == HOST and WinogradPass(),
         # After all that reshapes or rescales a weight.
@@ -230,10 +261,12 @@ def _slots(
         options.fuse and FuseEpiloguesPass(),
         # After epilogues, since the first matmul's is what scales and masks the scores.
         options.fuse and FuseAttentionPass(),
+        # After fusion, which decides what reaches memory at all.
+        plan and FitScratchPass(plan.scratch, plan.window, kept),
         # After fusion, which takes work out from between transfers.
         options.merge_exchange and MergeExchangesPass(),
         # When the order of the transfers is final.
-        not rules.are_default and AssignRowsPass(),
+        (plan or not rules.are_default) and AssignRowsPass(),
         # After fusion, which does not look across a call.
         options.outline and OutlinePass(options.outline_threshold),
         # Last, when the order of the ops and the operands of each kernel are final.
@@ -251,8 +284,7 @@ def _ending(options: Options, done: Sequence[str]) -> list[ModulePass]:
         *([] if options.target == HOST else [chip]),
         *LOWERING,
         # After allocation, whose order of buffers each tile follows.
-        MapToTilesPass(),
-        EstimatePass(),
+        *MAPPING,
     ]
 
 
@@ -277,6 +309,7 @@ EVERY_PASS = _wanted(
             batch_schedule="overlap-io",
         ),
         Training(LOSS, AddOptimizerPass(), replicas=2),
+        Plan(winograd=True),
         (SerializeBatchPass(), SerializeStepPass()),
     )
 )
@@ -284,14 +317,17 @@ EVERY_PASS = _wanted(
 
 
 def pipeline(
-    options: Options, done: Sequence[str] = (), training: Training | None = None
+    options: Options,
+    done: Sequence[str] = (),
+    training: Training | None = None,
+    plan: Plan | None = None,
 ) -> list[ModulePass]:
     """What is left to do for IR that has been through the passes `done`."""
     if training is None and options.accumulation_steps > 1:
         raise OptionError(
             "accumulation_steps adds up gradients, so it needs training; leave it at 1"
         )
-    order, slots = [item.name for item in EVERY_PASS], _slots(options, training)
+    order, slots = [item.name for item in EVERY_PASS], _slots(options, training, plan)
     # A pass that was skipped stays skipped: the IR is past the point where it applies.
     reached = max((order.index(name) for name in done if name in order), default=-1)
     for item in slots[: reached + 1]:

@@ -19,6 +19,7 @@ from .base import Pass, inherit, pass_name_on
 from .freeze import erase_unused_variables
 from .invariants import Invariants
 from .matching import structure_of
+from .splitting.stretch import PIECE
 
 _DIGEST_LENGTH = 16
 _STEM_LENGTH = 48
@@ -61,7 +62,7 @@ def _derive(ops: Iterable[Operation], invariants: Invariants) -> dict[Operation,
     for op in ops:
         operands = [of_value[operand] for operand in op.operands]
         # Micro-batches and phases share a value, but each device needs its own.
-        parts = [*map(text, structure_of(op, [PLACEMENT])), *(x.digest for x in operands)]
+        parts = [*map(text, structure_of(op, [PLACEMENT, PIECE])), *(x.digest for x in operands)]
         if (device := graph.placement_of(op).device) is not None:
             parts.append(f"device {device}")
         if isinstance(op, graph.ReadOp):

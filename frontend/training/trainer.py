@@ -17,6 +17,7 @@ from ...runtime.state import Value
 from ...support.dtypes import FLOAT64, INT64, Array, is_float
 from ...support.errors import Error, InputError, OptionError, UnsupportedError
 from ...support.files import uncache
+from ...support.plan import Plan
 from ...support.training import (
     ACTIVE,
     LABELS,
@@ -30,12 +31,12 @@ from ...support.training import (
     weight_of,
 )
 from ..arrays.header import SAFETENSORS
-from ..feeds import ArrayType, Shapes, feedable, fixed_shapes, open_inputs
+from ..feeds import ArrayType, Shapes, feedable, fixed_shapes, open_inputs, shapes_key
 from ..files.destinations import check_destination, data_file, writing
 from ..files.pieces import ModelFiles
 from ..files.space import Claim
 from ..model import Model, Request
-from ..options import Options, locations_of
+from ..options import Options, budget_of, locations_of
 from ..runner import Runner, Specialization, options_for
 from .checkpoint import Checkpoint, Record, checkpoint_file, write_arrays
 from .labels import fitted_labels, unshifted_warning
@@ -83,6 +84,7 @@ class Trainer:
         self._owns_labels = LABELS not in feedable(model.signature)
         self._survey: Survey | None = None
         self._has_seen_labels = False
+        self._plans: dict[str, Plan] = {}
         self.lock = RLock()
 
         scalars = (_SAVED_SCALARS | _SCHEDULE | {ACTIVE: INT64}).items()
@@ -141,6 +143,8 @@ class Trainer:
         """The program for a batch, compiled if need be, and the batch as that program takes it."""
         inputs, loaded = dict(feed), self.specialize(feed, to_evaluate)
         self.survey(loaded.shapes)
+        if not to_evaluate and (plan := loaded.program.executable.plan):
+            self._plans[shapes_key(loaded.shapes)] = plan
         for stream in loaded.program.executable.inputs:
             if stream.name == LABELS and self._owns_labels:
                 inputs[LABELS] = fitted_labels(feed.get(LABELS), stream)
@@ -228,7 +232,15 @@ class Trainer:
                 uncache(checkpoint.path)
             if saved.lr != self.optimizer.lr:
                 self.rate = rate
+            self._follow(checkpoint)
             return checkpoint
+
+    def _follow(self, checkpoint: Checkpoint) -> None:
+        """Has steps computed as they were, to the bit, unless another budget is given now."""
+        is_wanted = budget_of(self._options) in (None, checkpoint.record.memory)
+        if is_wanted and not checkpoint.plans.items() <= self._plans.items():
+            self._plans |= checkpoint.plans
+            self.runner.start_over(replace(self._recipe, plans=tuple(sorted(self._plans.items()))))
 
     def check_export(self, path: Path, sources: Sequence[Path] = ()) -> list[Path]:
         """The files that may be written, once they are known to harm nothing."""
@@ -340,7 +352,9 @@ class Trainer:
 
     def _record(self, survey: Survey, run: Mapping[str, Any]) -> Record:
         kind, lr = self.optimizer.kind, self.optimizer.lr
-        return Record(survey.graph, survey.shapes, survey.fixed, kind, lr, run)
+        plans = {shapes: asdict(plan) for shapes, plan in self._plans.items()}
+        memory = budget_of(self._options)
+        return Record(survey.graph, survey.shapes, survey.fixed, kind, lr, run, memory, plans)
 
     def _check_finite(self, verb: str) -> None:
         if name := self.overflowed_weight():
