@@ -26,9 +26,9 @@ from ..support.dtypes import Array, bytes_view
 from ..support.errors import DoesNotFit
 from ..support.files import uncache
 from ..support.replicas import Peers
-from .budget.allowance import region_bytes
+from .budget.allowance import COMPILER, region_bytes
 from .budget.isolated import compile_in_children, isolated_compiler
-from .budget.keeper import Budget, Need
+from .budget.keeper import Budget, Need, largest_sharded
 from .budget.snapshot import Snapshot
 from .budget.timeline import Timeline
 from .feeds import Shapes
@@ -154,6 +154,9 @@ class Model:
         """The least room for each of the programs, if that is more than compiling takes."""
         needs: list[Need] = []
         for request in requests:
+            if recipe := request.recipe:
+                limit = min(recipe.shard_limit, largest_sharded(COMPILER))
+                request = request._replace(recipe=replace(recipe, shard_limit=limit))
             try:
                 executable, _ = self._draft(request.within(self.budget.floor))
                 needs.append(Need(0, largest_tensor(executable)))
@@ -167,6 +170,12 @@ class Model:
             return shapes
         with self.compiler() as compiler:
             return compiler.with_known_inputs(shapes, self.fetch, arrays)
+
+    def replicated(self, recipe: Recipe, replicas: int) -> Recipe:
+        """The recipe of one of so many replicas, with what sharding their budget calls for."""
+        weights = self.file_bytes + sum(array.nbytes for array in self.bound.values())
+        limit = self.budget.shard_limit(weights) if replicas > 1 else 0
+        return replace(recipe, replicas=replicas, shard_limit=limit)
 
     def survey(self, shapes: Shapes | None, options: Options, recipe: Recipe) -> Survey | None:
         """What would train. Without `shapes`, it is None if the model takes no guessed ones."""

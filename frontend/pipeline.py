@@ -94,6 +94,8 @@ class Training:
     """The tensors, and the gradients as `w.grad`, to give beside the loss."""
 
     replicas: int = 1
+    shard_limit: int = 0
+    """The budget's choice: the state of weights with up to so many elements is sharded."""
     plans: tuple[tuple[str, Plan], ...] = ()
     """Those that a checkpoint has recorded, by the input shapes."""
 
@@ -153,6 +155,22 @@ def _planned(options: Options, plan: Plan) -> Options:
     )
 
 
+def _collectives(
+    options: Options, training: Training | None
+) -> tuple[ReducePass | None, ShardPass | None]:
+    """They follow from no plan, since replicas with different shapes must have the same."""
+    if training is None or training.replicas == 1:
+        return None, None
+    rules, limit = locations_of(options), training.shard_limit
+    reduce = ReducePass(training.replicas, large=limit)
+    if (smallest := replace(rules, sharded_state=limit).smallest_shard) is None:
+        return reduce, None
+    shard = ShardPass.of(rules, options.io_tiles > 0)
+    # A gradient that is to be scattered travels alone.
+    reduce = replace(reduce, small=min(smallest, reduce.small))
+    return reduce, replace(shard, replicas=training.replicas, state_up_to=limit)
+
+
 def _slots(
     options: Options,
     training: Training | None,
@@ -166,7 +184,7 @@ def _slots(
     forward, backward = serializers or _serializers(options)
     is_phased, rules = options.phases > 1, locations_of(options)
     kept = to_words(name for name, location in rules.own.items() if not location.remote)
-    replicas, shard = training.replicas if training else 1, rules.smallest_shard
+    reduce, shard = _collectives(options, training)
     return [
         # First, on the program as its author wrote it: even dead code counts.
         options.check_ambiguity and CheckAmbiguityPass(),
@@ -184,7 +202,7 @@ def _slots(
         # Early, as all later passes treat only frozen weights as known.
         FreezePass(),
         # Before simplification, which would blur a mean into a sum and a factor.
-        replicas > 1 and ShareLossPass(replicas),
+        reduce and ShareLossPass(reduce.replicas),
         # Leaves one spelling of each computation, which is all that patterns need match.
         SimplifyPass(),
         # Before anything merges a piece of a spelled-out op with its neighbours.
@@ -208,11 +226,8 @@ def _slots(
         step and options.recompute and RecomputePass(is_cheap),
         # After recomputation, which goes by forward phases. Updates inherit the mirrored ones.
         step and is_phased and MirrorPhasesPass(options.phases),
-        # When gradients have their phases. One that is to be scattered travels alone.
-        replicas > 1
-        and ReducePass(
-            replicas, ReducePass.small if shard is None else min(shard, ReducePass.small)
-        ),
+        # When gradients have their phases.
+        reduce,
         # After recomputation, which reads weights again before they may change.
         step
         and step.optimizer
@@ -232,9 +247,7 @@ def _slots(
         # Before packing and hoisting, so that a streamed weight keeps its file's layout.
         StreamVariablesPass(),
         # After streaming, so that each load has its gather.
-        replicas > 1
-        and shard is not None
-        and replace(ShardPass.of(rules, options.io_tiles > 0), replicas=replicas),
+        shard,
         # After the variables, whose stores count as uses.
         StreamActivationsPass(),
         # When all transfers exist.

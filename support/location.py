@@ -108,6 +108,8 @@ class Locations:
     optimizer_state: Location = Location()
     accumulators: Location = Location()
     own: Mapping[str, Location] = field(default_factory=dict[str, Location])
+    sharded_state: int = 0
+    """Optimizer state and accumulators up to so many elements are sharded in any case."""
 
     @property
     def are_default(self) -> bool:
@@ -118,16 +120,20 @@ class Locations:
         """No variable with fewer elements is sharded. None means that none is at all."""
         classes = self.weights, self.optimizer_state, self.accumulators
         sizes = [location.min_sharded_elements for location in classes if location.sharded]
+        sizes += (at.min_sharded_elements for at in classes[1:] if self.sharded_state)
         return min([*sizes, *(0 for at in self.own.values() if at.sharded)], default=None)
 
     def of_variable(self, name: str, shape: Shape) -> Location:
         """Scalars, such as the step counter and the rate, always stay in memory."""
         if not shape:
             return Location()
-        if is_optimizer_state(name):
-            return self._choose(name, prod(shape), self.optimizer_state, "on-demand")
-        of_class = self.accumulators if is_accumulator(name) else self.weights
-        return self._choose(name, prod(shape), of_class, "preload")
+        if weight_of(name) is None:
+            return self._choose(name, prod(shape), self.weights, "preload")
+        is_state = is_optimizer_state(name)
+        of_class = self.optimizer_state if is_state else self.accumulators
+        if prod(shape) <= self.sharded_state:
+            of_class = replace(of_class, sharded=True)
+        return self._choose(name, prod(shape), of_class, "on-demand" if is_state else "preload")
 
     def of_activation(self, name: str | None, size: int) -> Location:
         if size <= 1 and name not in self.own:

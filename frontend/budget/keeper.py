@@ -26,12 +26,21 @@ _SHARE = 0.9
 _SIGNIFICANT_BITS = 4
 """A budget that is found is rounded down, so that the next process finds its plan in the cache."""
 
+_ROOM_FOR_AN_ELEMENT = 32
+_ROOMY = 8
+"""With so many times the weights' bytes, the optimizer's state is no burden."""
+
 
 class Need(NamedTuple):
     """The least room for a program's tensors, and the one that has the largest part in it."""
 
     size: int
     tensor: str
+
+
+def largest_sharded(room: int) -> int:
+    """In elements. A sharded update needs all of a weight and its gradient, and cannot be split."""
+    return max(room // _ROOM_FOR_AN_ELEMENT, 1)
 
 
 def _warn_caller(message: str) -> None:
@@ -89,6 +98,14 @@ class Budget:
             self._machine.drop_scratch()
             return regions
         return (self._available() or _TIGHT) // 2
+
+    def shard_limit(self, weight_bytes: int) -> int:
+        """The elements of the largest weight whose state replicas should shard, or 0 for none.
+
+        That saves memory and adds no traffic. It must not depend on a program's shapes.
+        """
+        room = self._available() if self.regions is None else self.regions
+        return 0 if room is None or room >= _ROOMY * weight_bytes else largest_sharded(room)
 
     def adopt(self, demand: Demand) -> bool:
         """Takes what is available for the budget, if there is none and `demand` exceeds it."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...runtime.executable import Variable
 from ...support.plan import Plan
@@ -23,6 +23,7 @@ class Recipe:
     freeze: tuple[str, ...] = ()
     fetch: tuple[str, ...] = ()
     replicas: int = 1
+    shard_limit: int = 0
     plans: tuple[tuple[str, Plan], ...] = ()
 
     @property
@@ -39,9 +40,7 @@ class Recipe:
     def key(self) -> str:
         """What shapes an executable. The rate and its schedule's lengths are variables."""
         formula = self.optimizer and self.optimizer.formula
-        return repr(
-            (self.loss, formula, self.train, self.freeze, self.fetch, self.replicas, self.plans)
-        )
+        return repr((self.loss, formula, *self._rest))
 
     @property
     def training(self) -> "Training":
@@ -51,9 +50,11 @@ class Recipe:
         update = self.optimizer and AddOptimizerPass(
             rate=self.optimizer.lr, **self.optimizer.formula
         )
-        return Training(
-            self.loss, update, self.train, self.freeze, self.fetch, self.replicas, self.plans
-        )
+        return Training(self.loss, update, *self._rest)
+
+    @property
+    def _rest(self) -> tuple[Any, ...]:
+        return self.train, self.freeze, self.fetch, self.replicas, self.shard_limit, self.plans
 
 
 class Classes(NamedTuple):

@@ -70,7 +70,7 @@ class Trainer:
         warn: Callable[[str], None] = _warn_caller,
         replicas: Replicas = ALONE,
     ):
-        recipe, self.replicas = replace(recipe, replicas=replicas.count), replicas
+        recipe, self.replicas = model.replicated(recipe, replicas.count), replicas
         assert recipe.optimizer is not None
         self._model, self._recipe, self._options, self._warn = model, recipe, options, warn
         self.optimizer: Optimizer = recipe.optimizer
@@ -319,7 +319,8 @@ class Trainer:
         self.replicas.agree({"the model": checksum}, "opening a session")
 
     def _as_held(self, variable: Variable) -> Variable:
-        return as_held(variable, locations_of(self._options), self.replicas.count)
+        rules = replace(locations_of(self._options), sharded_state=self._recipe.shard_limit)
+        return as_held(variable, rules, self.replicas.count)
 
     def _sharded(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name in self._state and self._state[name].sharding]

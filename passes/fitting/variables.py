@@ -134,7 +134,8 @@ def units_of(module: ModuleOp) -> list[Unit]:
 
 def _lies_in_file(variable: graph.VariableOp) -> bool:
     source = variable.source
-    return bool(variable.frozen) and isinstance(source, graph.FileAttr) and not source.data.varint
+    is_fixed = bool(variable.frozen) and not variable.shard
+    return is_fixed and isinstance(source, graph.FileAttr) and not source.data.varint
 
 
 def _grown(value: SSAValue, invariants: Invariants) -> int:

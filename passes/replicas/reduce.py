@@ -30,7 +30,8 @@ class ReducePass(ReplicaPass):
 
     Gradients of fewer than `small` elements travel together, up to `bucket` bytes of them. Each is
     handed over only once `window` more bytes are on their way, or the phase ends, so the backward
-    pass need not wait. Floats that the model assigns, such as running statistics, are averaged.
+    pass need not wait. If `large` is above 0, one with more elements is handed over at once, so
+    that it can be split with its update. Floats that the model assigns are averaged.
     """
 
     name = "graph-reduce"
@@ -38,6 +39,7 @@ class ReducePass(ReplicaPass):
     small: int = 1 << 16
     bucket: int = 1 << 20
     window: int = 8 << 20
+    large: int = 0
 
     def rewrite(self, module: ModuleOp) -> None:
         block = entry_block(module)
@@ -81,6 +83,15 @@ class _Flight:
     total: Tensor
     sent: int
     """The bytes of this reduction and of all before it."""
+
+    def land(self, before: Operation) -> None:
+        start = 0
+        for op in self.gradients:
+            total, size = Tensor(self.total.value, _before(before, op)), size_of(op.value)
+            if len(self.gradients) > 1:
+                total = total.slice({0: range(start, start + size)})
+            op.operands[0], start = total.reshape(*shape_of(op.value)).value, start + size
+            Rewriter.insert_op(op, InsertPoint.before(before))
 
 
 class _Gradients:
@@ -129,14 +140,12 @@ class _Gradients:
         if isinstance(op := total.value.owner, Operation) and placement_of(op).phase is not None:
             place(op, slot=Slot.COLLECTIVE)
         self._sent += bytes_of(total.value)
-        self._flights.append(_Flight(gradients, total, self._sent))
+        flight = _Flight(gradients, total, self._sent)
+        if len(gradients) == 1 and 0 < self._options.large < total.size:
+            flight.land(before)
+        else:
+            self._flights.append(flight)
 
     def _hand_over(self, up_to: int, before: Operation) -> None:
         while self._flights and self._flights[0].sent <= up_to:
-            flight, start = self._flights.popleft(), 0
-            for op in flight.gradients:
-                total, size = Tensor(flight.total.value, _before(before, op)), size_of(op.value)
-                if len(flight.gradients) > 1:
-                    total = total.slice({0: range(start, start + size)})
-                op.operands[0], start = total.reshape(*shape_of(op.value)).value, start + size
-                Rewriter.insert_op(op, InsertPoint.before(before))
+            self._flights.popleft().land(before)

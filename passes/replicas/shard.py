@@ -29,16 +29,20 @@ class ShardPass(ReplicaPass, LocationsPass):
     The optimizer works on shards, so the all-reduce of its gradient becomes a reduce-scatter. Other
     ops read an all-gather, which follows each load or, for a resident shard, is scheduled as a load
     would be. A whole weight with sharded state is updated in shards, which are then gathered.
+    Optimizer state and accumulators of at most `state-up-to` elements are sharded in any case.
     """
 
     name = "graph-shard"
+
+    state_up_to: int = 0
 
     def rewrite(self, module: ModuleOp) -> None:
         if (block := entry_block(module)) is None or self.replicas == 1:
             return
         variables, locations = variables_of(module), dict[str, Location]()
+        rules = replace(self.rules, sharded_state=self.state_up_to)
         for symbol, op in variables.items():
-            location = self.rules.of_variable(op.variable_name, shape_of(op.type))
+            location = rules.of_variable(op.variable_name, shape_of(op.type))
             if location.sharded and not (op.shard or isinstance(op.source, graph.ComputedAttr)):
                 locations[symbol] = (
                     location if self.io_tiles else replace(location, load_tiles="compute")

@@ -10,6 +10,7 @@ from typing import Self
 from xdsl.ir import Operation, SSAValue
 
 from ...dialects import graph
+from ...dialects.collectives import AllReduceOp
 from ...dialects.graph import Combiner
 from ...dialects.types import dtype_of, encoding_of, shape_of, size_of
 from ...support.dtypes import widened
@@ -89,6 +90,9 @@ def _way(cut: Cut, division: Division) -> Way | None:
 
 def cuts_of(op: Operation) -> Iterator[Cut]:
     """The cuts of a batch that hold for one unbroken stretch of an axis, and those of kernels."""
+    if isinstance(op, AllReduceOp):
+        # Only so do replicas that divide it differently send its elements in the same order.
+        yield Cut([0], 0)
     if not isinstance(op, graph.TensorOp) or type(op) not in BATCH_RULES:
         return
     if any(map(encoding_of, op.operands)) or not size_of(op.result):

@@ -10,6 +10,7 @@ from xdsl.rewriter import Rewriter
 from xdsl.utils.hints import isa
 
 from ...dialects import graph
+from ...dialects.collectives import AllReduceOp
 from ...dialects.graph import Combiner
 from ...dialects.types import shape_of, size_of
 from ...support.errors import OptionError
@@ -128,6 +129,9 @@ class _Splitting:
             if (pieces := self._pieces.get(op.value)) and pieces.division.axis == 0:
                 yield Step(op, Way([pieces.division], None))
             return
+        if isinstance(op, AllReduceOp) and self._is_large(op.input):
+            pieces = self._pieces.get(op.input)
+            yield (pieces and self._following(op, 0, pieces.division)) or self._wished_step(op)
         if not isinstance(op, graph.TensorOp):
             return
         for position, x in enumerate(op.operands):
@@ -168,7 +172,9 @@ class _Splitting:
 
     def _add(self, step: Step) -> None:
         op, first = step.op, next(iter(self._stretch.values()), step)
-        if len(first.way) != len(step.way) or self._disturbs(step):
+        # Replicas must finish one sum before they start the next, however they divide each.
+        mixes = isinstance(op, AllReduceOp) and AllReduceOp in map(type, self._stretch)
+        if len(first.way) != len(step.way) or mixes or self._disturbs(step):
             self._end_stretch(op)
         for position, division in enumerate(step.way.operands):
             operand = op.operands[position]

@@ -8,6 +8,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import graph
+from ...dialects.collectives import AllReduceOp
 from ...dialects.graph import Combiner
 from ...dialects.graph.base import replaced
 from ...dialects.graph.tensor import Tensor, concat
@@ -101,6 +102,10 @@ class Writer:
         if isinstance(op, graph.AssignOp):
             variable = self._variables[op.symbol]
             self._emit.builder.insert(graph.AssignPartOp(variable, operands[0], positions.start))
+            return
+        if isinstance(op, AllReduceOp):
+            total = self._emit.builder.insert(AllReduceOp(operands[0], op.replicas.value.data))
+            self._pieces[op.result].values.append(total.result)
             return
         assert isinstance(op, graph.TensorOp)
         if step.rule is not None:

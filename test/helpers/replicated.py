@@ -14,19 +14,21 @@ from abele.passes.analysis import check_module
 from abele.support.replicas import in_lockstep
 
 
-def step_module(model, batch, options, training):
+def step_module(model, batch, options, training, plan=None):
     """The step just before lowering and the arrays that it binds."""
     source = open_source(model)
     names = {info.name for info in source.signature.inputs}
     shapes = {name: x.shape for name, x in batch.items() if name in names}
-    module = source.transformed(source.passes(shapes, (), options, training)[: -len(LOWERING)])
+    module = source.transformed(
+        source.passes(shapes, (), options, training, plan)[: -len(LOWERING)]
+    )
     check_module(module)
     return module, source.bound
 
 
-def interpreted_steps(model, parts, options, training, weights, steps=1):
+def interpreted_steps(model, parts, options, training, weights, steps=1, plan=None):
     """Each replica's outputs in every step, and the whole `weights` that they end with."""
-    modules = [step_module(model, part, options, training) for part in parts]
+    modules = [step_module(model, part, options, training, plan) for part in parts]
 
     def replica(peers):
         interpreter = Interpreter(*modules[peers.rank], peers)

@@ -2,7 +2,7 @@
 
 import json
 from argparse import Namespace
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from math import ceil
 from pathlib import Path
 
@@ -40,7 +40,7 @@ def main(flags: Namespace) -> None:
     if flags.loss is None:
         requests, steps = _run(flags, model, options)
     else:
-        recipe = replace(recipe_of(flags), replicas=flags.replicas or 1)
+        recipe = model.replicated(recipe_of(flags), flags.replicas or 1)
         requests, steps = _training(flags, model, options, recipe)
     if flags.print_pipeline:
         print(model.pipeline_text(requests[0]))

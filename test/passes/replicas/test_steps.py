@@ -20,6 +20,7 @@ from abele.dialects.transfers import LoadOp, StoreOp
 from abele.dialects.types import size_of
 from abele.frontend.pipeline import Training
 from abele.passes.training import AddOptimizerPass
+from abele.support.plan import Plan
 
 WEIGHTS = {"u": noise(4, 5) / 2, "b": noise(5), "v": noise(5, 3) / 2}
 BATCH = {"x": noise(7, 4), "labels": i64([0, -100, -100, 1, 2, -100, 1])}
@@ -32,15 +33,15 @@ EVERYTHING = dict.fromkeys(("weights", "optimizer_state", "accumulators"), shard
 REMOTE = dict.fromkeys(EVERYTHING, sharded(remote=True))
 
 
-def network(dtype="float"):
-    graph = f"""network ({dtype}[N, 4] x) => ({dtype}[N, 3] y) {{
+def network(dtype="float", weights=WEIGHTS):
+    graph = f"""network ({dtype}[N, 4] x) => ({dtype}[N, C] y) {{
         p = MatMul(x, u)
         q = Add(p, b)
         h = Tanh(q)
         y = MatMul(h, v)
     }}"""
     cast = np.float32 if dtype == "float" else np.float16
-    return parse(graph, **{name: cast(x) for name, x in WEIGHTS.items()})
+    return parse(graph, **{name: cast(x) for name, x in weights.items()})
 
 
 @cache
@@ -181,3 +182,22 @@ def test_a_frozen_weight_is_sharded_too():
     assert "shard_of<[4, 17], 3>" in str(step_module(model, batch, options, training)[0])
     outputs, _ = interpreted_steps(model, split(batch, [2, 1, 1]), options, training, [])
     assert outputs[0][0]["loss"] == pytest.approx(classifier_loss(batch, noise(4, 17)))
+
+
+@pytest.mark.parametrize("shard_limit", [1, 8192, 10**6])
+def test_a_plan_splits_the_sums_of_weights_that_are_not_sharded(shard_limit):
+    shapes = {"u": (4, 4096), "b": (4096,), "v": (4096, 2)}
+    model = network(weights={name: noise(*shape) / 64 for name, shape in shapes.items()})
+    batch = BATCH | {"labels": BATCH["labels"] % 2}
+    training = Training("cross-entropy", OPTIMIZERS["adamw"])
+    _, wanted = interpreted_steps(model, [batch], Options(), training, shapes, steps=2)
+    training = replace(training, replicas=2, shard_limit=shard_limit)
+    plan = Plan(piece=4096, scratch=1 << 17, window=1 << 14)
+    parts = split(batch, [3, 4])
+    _, weights = interpreted_steps(model, parts, Options(), training, shapes, 2, plan)
+    for name, array in weights.items():
+        np.testing.assert_allclose(array, wanted[name], 1e-3, 1e-5, err_msg=name)
+    module, _ = step_module(model, batch, Options(), training, plan)
+    assert max(size_of(op.input) for op in ops_of(module, AllReduceOp)) == 4096
+    scattered = [label_of(op) for op in ops_of(module, ReduceScatterOp)]
+    assert scattered == [name for name in "vu" if np.prod(shapes[name]) <= shard_limit]
