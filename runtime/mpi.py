@@ -13,7 +13,7 @@ import sys
 import time
 import zlib
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from enum import IntEnum
 from math import inf
@@ -29,13 +29,16 @@ from ..support import errors
 from ..support.dtypes import INT64, Array
 from ..support.errors import Error
 from ..support.replicas import Collective, Sharding
-from .memory import address_of, allocate
+from .memory import allocate
 from .replicas import Replicas
 
 _Value = TypeVar("_Value")
 
 _PIECE_BYTES = 1 << 20
-"""A piece stays in the cache, and bounds the buffers that MPI allocates."""
+"""A piece stays in the cache, and needs no more memory however large the tensor is."""
+
+_SMALL_BYTES = 16 << 10
+"""With less for each replica, an all-reduce is bound by latency, and best left to MPI."""
 
 _SPIN_SECONDS = 2e-4
 _LONGEST_NAP = 2e-3
@@ -112,7 +115,7 @@ class MpiReplicas(Replicas):
         _wait(request)
         self.rank, self.count = self._world.rank, self._world.size
         self._lock, self._process = RLock(), os.getpid()
-        self._staging = allocate(_PIECE_BYTES + 8 * self.count)
+        self._staging = allocate(_PIECE_BYTES)
         self._agenda: deque[_Meeting] = deque()
         self._shared_error: BaseException | None = None
         self._meet("starting")
@@ -172,39 +175,53 @@ class MpiReplicas(Replicas):
                 self._meet(purpose)
 
     def _all_reduce(self, source: Array, result: Array) -> None:
-        is_in_place, step = (
-            address_of(source) == address_of(result),
-            _PIECE_BYTES // source.itemsize,
-        )
-        for start in range(0, source.size, step):
-            sent = MPI.IN_PLACE if is_in_place else source[start : start + step]
-            _wait(self._world.Iallreduce(sent, result[start : start + step]))
+        if source.nbytes <= _SMALL_BYTES * self.count:
+            result[:] = source
+            _wait(self._world.Iallreduce(MPI.IN_PLACE, result))
+            return
+        for terms, sums in zip(self._pieces(source), self._pieces(result), strict=True):
+            self._add_up(terms, sums[self.rank])
+            self._spread(sums)
 
     def _reduce_scatter(self, whole: Array, shard: Array) -> None:
-        for own, table, parts in self._pieces(whole, shard):
-            for row, part in zip(table, parts, strict=True):
-                row[: part.size], row[part.size :] = part, 0
-            _wait(self._world.Ireduce_scatter_block(table, own))
+        done = 0
+        for parts in self._pieces(whole):
+            self._add_up(parts, shard[done : (done := done + parts[self.rank].size)])
+        shard[done:] = 0
 
     def _all_gather(self, shard: Array, whole: Array) -> None:
-        for own, table, parts in self._pieces(whole, shard):
-            _wait(self._world.Iallgather(own.view(np.uint8), table.view(np.uint8)))
-            for row, part in zip(table, parts, strict=True):
-                part[:] = row[: part.size]
+        done = 0
+        for parts in self._pieces(whole):
+            parts[self.rank][:] = shard[done : (done := done + parts[self.rank].size)]
+            self._spread(parts)
 
-    def _pieces(self, whole: Array, shard: Array) -> Generator[tuple[Array, Array, list[Array]]]:
-        """Each piece of a shard, a row of staging for every replica's, and where those lie."""
-        sharding = Sharding(whole.shape, self.count)
-        shards = [
-            whole[held.start : held.stop] for held in map(sharding.elements, range(self.count))
-        ]
-        step = max(_PIECE_BYTES // self.count // shard.itemsize, 1)
-        for start in range(0, shard.size, step):
-            own = shard[start : start + step]
-            table = (
-                self._staging[: self.count * own.nbytes].view(shard.dtype).reshape(self.count, -1)
-            )
-            yield own, table, [part[start : start + step] for part in shards]
+    def _pieces(self, whole: Array) -> Iterator[list[Array]]:
+        """A piece of every replica's shard at a time, without the padding."""
+        sharding, step = Sharding(whole.shape, self.count), _PIECE_BYTES // whole.itemsize
+        shards = [whole[x.start : x.stop] for x in map(sharding.elements, range(self.count))]
+        for start in range(0, sharding.length, step):
+            yield [shard[start : start + step] for shard in shards]
+
+    def _add_up(self, parts: Sequence[Array], total: Array) -> None:
+        """Sends each part to its replica, and adds up those for this one in a fixed order."""
+        so_far, term = parts[self.rank], self._staging[: total.nbytes].view(total.dtype)
+        for distance in range(1, self.count):
+            self._shift(parts[(self.rank + distance) % self.count], term, distance)
+            # A step that overflows is for its loss to report.
+            with np.errstate(all="ignore"):
+                so_far = np.add(so_far, term, total)
+
+    def _spread(self, parts: Sequence[Array]) -> None:
+        """Fills each part from its replica."""
+        for distance in range(1, self.count):
+            self._shift(parts[self.rank], parts[self.rank - distance], distance)
+
+    def _shift(self, sent: Array, received: Array, distance: int) -> None:
+        """Beside busy cores, such messages take half the CPU time of MPI's own collectives."""
+        arrival = self._world.Irecv(received.view(np.uint8), (self.rank - distance) % self.count)
+        departure = self._world.Isend(sent.view(np.uint8), (self.rank + distance) % self.count)
+        _wait(arrival)
+        _wait(departure)
 
     def _meet(self, purpose: str, size: int = 0) -> int:
         """Gives the least of the replicas' sizes."""

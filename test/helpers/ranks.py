@@ -77,7 +77,9 @@ def exchanges():
         shard, whole = (np.full(n, np.nan, np.float32) for n in (sharding.length, length))
         replicas.exchange(Collective.REDUCE_SCATTER, own, shard)
         replicas.exchange(Collective.ALL_GATHER, shard, whole)
-        replicas.exchange(Collective.ALL_REDUCE, own, own)
+        # As ranks with different plans would.
+        for piece in np.array_split(own, 1 + replicas.rank):
+            replicas.exchange(Collective.ALL_REDUCE, piece, piece)
         wanted = sharding.shard_of(total, replicas.rank), total, total
         right += map(np.array_equal, (shard, whole, own), wanted)
     return right

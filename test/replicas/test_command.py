@@ -14,7 +14,10 @@ from helpers import jobs
 from helpers import small_models as models
 from safetensors.numpy import load_file
 
+from abele import Options
+from abele.frontend.budget.keeper import Budget
 from abele.frontend.training.checkpoint import Checkpoint
+from abele.runtime.replicas import Share
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -166,3 +169,26 @@ def test_without_the_extra_the_message_says_how_to_install_it(abele_cli, monkeyp
     monkeypatch.setitem(sys.modules, "mpi4py", None)
     flags = "--replicas", 2, "--output", "out.onnx"
     abele_cli(*TRAIN, *flags).refused(1, "pip install 'abele[mpi]'")
+
+
+def plan(abele_cli, *flags):
+    return json.loads(abele_cli("plan", *TRAIN[1:], "--json", *flags).check().out)
+
+
+def test_a_plan_for_many_replicas_needs_no_mpi(abele_cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "mpi4py", None)
+    models.save(models.classifier(weight=np.zeros((4, 1 << 14), np.float32)), "m.onnx")
+    np.savez("d.npz", **models.examples(64))
+    weights, flags = 5 << 16, ("--batch-size", 64, "--threads", 1)
+    one, many = plan(abele_cli, *flags), plan(abele_cli, *flags, "--replicas", 64)
+    assert (one["network_bytes"], many["replicas"]) == (0, 64)
+    assert many["network_bytes"] == pytest.approx(2 * 63 / 64 * weights, rel=0.01)
+    assert many["peak_parts"]["scratch"] < one["peak_parts"]["scratch"] / 8
+    halves = plan(abele_cli, *flags, "--replicas", 2, "--config", "sharding.toml")
+    assert halves["optimizer_state_bytes"] == one["optimizer_state_bytes"] / 2 == weights
+
+
+@pytest.mark.parametrize(("memory", "limit"), [("1GiB", 0), ("300MiB", 188 << 15)])
+def test_only_a_tight_budget_shards(memory, limit):
+    budget = Budget(Options(memory=memory, threads=1), share=Share(2, 1, None))
+    assert budget.shard_limit(weight_bytes=50 << 20) == pytest.approx(limit, rel=0.2)
