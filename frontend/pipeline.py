@@ -13,7 +13,12 @@ from xdsl.passes import ModulePass
 from ..dialects.names import to_word, to_words
 from ..lowering.to_tile import LowerToTilePass
 from ..passes.allocate import AllocatePass
-from ..passes.convolution import DecomposeConvPass, FoldScalesPass, WinogradPass
+from ..passes.convolution import (
+    DecomposeConvPass,
+    FoldScalesPass,
+    FoldTrainedScalesPass,
+    WinogradPass,
+)
 from ..passes.devices import CopyBetweenDevicesPass, PlacePass
 from ..passes.freeze import FreezePass
 from ..passes.fuse import FuseAttentionPass, FuseElementwisePass, FuseEpiloguesPass
@@ -150,6 +155,8 @@ def _slots(
         SimplifyPass(),
         # Before anything merges a piece of a spelled-out op with its neighbours.
         options.fuse and RecognizePass(),
+        # Before differentiation, whose work it changes, and before the batch is cut.
+        step and options.fuse and FoldTrainedScalesPass(options.micro_batches or 1),
         # After recognition, which a boundary would stop.
         AssignPhasesPass(options.phases, options.stages),
         # Fills in what that and the user left open. Later ops inherit their placement.

@@ -1,7 +1,7 @@
 """Every pass of this folder but the allocator, which goes with lowering."""
 
 from .base import Pass
-from .convolution import DecomposeConvPass, FoldScalesPass, WinogradPass
+from .convolution import DecomposeConvPass, FoldScalesPass, FoldTrainedScalesPass, WinogradPass
 from .devices import CopyBetweenDevicesPass, PlacePass
 from .freeze import FreezePass
 from .fuse import FuseAttentionPass, FuseElementwisePass, FuseEpiloguesPass
@@ -30,6 +30,7 @@ PASSES: tuple[type[Pass], ...] = (
     SerializeStepPass,
     DecomposeConvPass,
     FoldScalesPass,
+    FoldTrainedScalesPass,
     WinogradPass,
     PackWeightsPass,
     HoistPass,

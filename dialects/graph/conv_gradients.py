@@ -25,8 +25,13 @@ def kernel_gradient(
 ) -> Tensor:
     """From the result's gradient `g`, for a kernel whose spatial axes are `taps`."""
     across = [_kernel_window(*axis) for axis in zip(windows, input.shape[2:], taps, strict=True)]
-    # The batch is summed over, so it trades places with the channels of each group.
     input = _swap_leading(input)
+    if groups > 1 and input.shape[0] == g.shape[1] == groups and g.shape[0]:
+        # With the batch as one more spatial axis, a depthwise kernel's gradient is depthwise too.
+        operands = input.unsqueeze(0).value, _swap_leading(g).unsqueeze(1).value
+        sums = g.wrap(ConvOp(*operands, [Window(), *across], groups, dtype))
+        return sums.reshape(groups, 1, *taps)
+    # The batch is summed over, so it trades places with the channels of each group.
     input = input if groups == 1 else _swap_leading(_swap_in_groups(input, groups))
     return _swap_leading(g.wrap(ConvOp(input.value, _swap_leading(g).value, across, groups, dtype)))
 

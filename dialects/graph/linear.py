@@ -129,10 +129,8 @@ class ConvOp(ContractionOp):
     @property
     def is_depthwise(self) -> bool:
         """Whether each output channel reads just the input channel of the same position."""
-        return self.groups.value.data > 1 and shape_of(self.kernel)[:2] == (
-            self.groups.value.data,
-            1,
-        )
+        groups = self.groups.value.data
+        return groups > 1 and bool(self.window.data) and shape_of(self.kernel)[:2] == (groups, 1)
 
     @property
     def has_small_kernel(self) -> bool:

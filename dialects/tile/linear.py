@@ -177,8 +177,11 @@ class DepthwiseOp(ProductOp, SlidingOp, PointwiseOp):
 
     def check_operands(self) -> None:
         self.check_window()
+        require(len(self.taps), "the input needs a spatial axis", shape_of(self.inputs[0]))
         wanted, given = (*self.taps.get_values(), self.check_same_channels()), self.inputs[1]
         require(shape_of(given) == wanted, f"the kernel must have shape {list(wanted)}", given.type)
+        is_adjacent = wanted[-1] <= 1 or layout_of(self.inputs[0]).strides[-1] == 1
+        require(is_adjacent, "the input needs adjacent channels", self.inputs[0].type)
         self.check_types()
 
 

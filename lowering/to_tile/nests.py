@@ -18,6 +18,7 @@ _LONG_SUM = 1 << 16
 """A reduction of more elements than this to a few results takes two steps, to use all cores."""
 
 _FEW_RESULTS = 32
+_MANY_ROWS = 256
 
 
 def map_elements(
@@ -102,7 +103,10 @@ def reduce(lowering: FunctionLowering, op: graph.ReduceOp) -> None:
     strides = across.layout.strides + (along.strides or (0,))
     source = source.viewed(Layout(across.shape + (along.shape or (1,)), strides, along.offset))
     properties, rank = {"combiner": op.combiner}, len(home.shape)
-    if along.size > _LONG_SUM and home.layout.size < _FEW_RESULTS:
+    # A sum down columns would otherwise take a few bytes at a time from all over memory.
+    is_down = source.layout.inner_axis == rank - 1 and along.size >= _MANY_ROWS
+    is_long = along.size > _LONG_SUM and home.layout.size < _FEW_RESULTS
+    if is_long or (is_down and source.layout.size > _LONG_SUM):
         source = _partial_results(lowering.steps, source, rank, op.combiner)
     lowering.steps.compute(tile.ReduceOp, [source], [home], properties)
 
@@ -113,6 +117,8 @@ def _partial_results(
     """Reduces equal parts of the first reduced axis, which follows `rank` kept ones."""
     shape, size = source.shape, source.shape[rank]
     parts = next(n for n in range(min(size, isqrt(prod(shape[rank:]))), 0, -1) if size % n == 0)
+    if parts == 1:
+        return source
     split = source.reshape((*shape[:rank], parts, size // parts, *shape[rank + 1 :]))
     assert split is not None
     split = split.select([rank, *range(rank), *range(rank + 1, len(shape) + 1)])

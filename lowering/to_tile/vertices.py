@@ -110,8 +110,17 @@ def _sliding(op: tile.SlidingOp) -> Shape:
     return _box(op.space, -(-prod(op.taps.get_values()) // 4))
 
 
+def _depthwise(op: tile.DepthwiseOp) -> Shape:
+    """The kernel takes strips of up to 8 pixels, so a vertex takes whole ones."""
+    *lines, pixels, channels = op.space
+    strip = min(pixels, 8)
+    *box, strips, width = _box((*lines, -(-pixels // strip), channels), strip * -(-op.terms // 16))
+    return *box, min(strips * strip, pixels), width
+
+
 def _unpool(op: tile.UnpoolOp) -> Shape:
-    return _box(op.space, size_of(op.output) // prod(op.space), run=PANEL_WIDTH)
+    run = _SHORTEST_RUN if prod(op.space) >= _FEWEST_VERTICES * _SHORTEST_RUN else PANEL_WIDTH
+    return _box(op.space, size_of(op.output) // prod(op.space), run)
 
 
 def _gemm(op: tile.GemmOp) -> Shape:
@@ -166,6 +175,7 @@ _RULES: dict[type, Callable[[Any], Shape]] = {
     tile.AttentionOp: _attention,
     tile.WinogradOp: _winograd,
     tile.WinogradGradientOp: _winograd_gradient,
+    tile.DepthwiseOp: _depthwise,
     tile.SlidingOp: _sliding,
     tile.UnpoolOp: _unpool,
 }

@@ -22,6 +22,8 @@ class _AfterConv(RewritePattern, ABC):
     """A pattern on an op that applies a fixed value per channel to `conv` or `conv + b`."""
 
     invariants: Invariants
+    least_reuse: int | None = None
+    """If set, values need not be fixed, nor a kernel whose result is so many times its size."""
 
     def split(self, op: graph.BinaryOp) -> tuple[SSAValue, SSAValue] | None:
         """The operand that only this op uses, and the one that is fixed for each channel."""
@@ -30,8 +32,13 @@ class _AfterConv(RewritePattern, ABC):
             return None
         for x, fixed in operand_orders(op):
             sizes = (1,) * (len(shape) - rank_of(fixed)) + shape_of(fixed)
-            is_per_channel = size_of(fixed) == sizes[1] and fixed in self.invariants
-            if is_per_channel and x.type == op.result.type and _feeds_only(x, op):
+            is_allowed = self.least_reuse is not None or fixed in self.invariants
+            if (
+                size_of(fixed) == sizes[1]
+                and is_allowed
+                and x.type == op.result.type
+                and _feeds_only(x, op)
+            ):
                 return x, fixed
         return None
 
@@ -70,7 +77,7 @@ class ScaleKernel(_AfterConv):
         x, scale = parts
         shifted = self.shifted_conv(x)
         conv = shifted[1] if shifted else producer(x, graph.ConvOp)
-        if conv is None or conv.epilogue or not self.invariants.is_compact(conv.kernel):
+        if conv is None or conv.epilogue or not self._pays(conv, scale):
             return
         if encoding_of(conv.kernel) or dtype_of(conv.kernel) != dtype_of(scale):
             return
@@ -83,6 +90,13 @@ class ScaleKernel(_AfterConv):
             shift, _, bias = shifted
             result = emit(type(shift)(result, emit(apply(bias, scale))))
         rewriter.replace(op, [], [result])
+
+    def _pays(self, conv: graph.ConvOp, scale: SSAValue) -> bool:
+        if conv.kernel in self.invariants:
+            # A trained scale would make a frozen kernel need a gradient.
+            return scale in self.invariants and self.invariants.is_compact(conv.kernel)
+        reuse = self.least_reuse
+        return reuse is not None and size_of(conv.kernel) * reuse < size_of(conv.result)
 
 
 @dataclass(frozen=True)
@@ -97,3 +111,20 @@ class FoldScalesPass(Pass):
     def rewrite(self, module: ModuleOp) -> None:
         invariants = Invariants(module)
         apply_patterns(module, [MergeShifts(invariants), ScaleKernel(invariants)])
+
+
+@dataclass(frozen=True)
+class FoldTrainedScalesPass(Pass):
+    """Afterwards a convolution has no scale after it if its trained kernel is the smaller tensor.
+
+    Differentiation then finds the scale's gradient from the kernel's, so batch normalisation with
+    frozen statistics keeps no activation of its own. `parts` is the number of micro-batches, each
+    of which holds only its part of the result.
+    """
+
+    name = "graph-fold-trained-scales"
+    parts: int = 1
+
+    def rewrite(self, module: ModuleOp) -> None:
+        settings = Invariants(module), self.parts
+        apply_patterns(module, [MergeShifts(*settings), ScaleKernel(*settings)])

@@ -116,8 +116,11 @@ def _attention(op: graph.AttentionOp) -> Iterator[Cut]:
 
 
 def _conv(op: graph.ConvOp) -> Iterator[Cut]:
-    """A kernel's gradient has the batch as its channels."""
-    return _with_extras(op, [Cut([0, None], 0), Cut([1, 1], Combiner.SUM)])
+    """A kernel's gradient has the batch as its channels or, if depthwise, as a spatial axis."""
+    cuts = [Cut([0, None], 0), Cut([1, 1], Combiner.SUM)]
+    if op.window.data[:1] == (graph.Window(),) and shape_of(op.result)[2] == 1:
+        cuts.append(Cut([2, 2], Combiner.SUM))
+    return _with_extras(op, cuts)
 
 
 def _counts_along(index: SSAValue, axis: int, size: int) -> bool:

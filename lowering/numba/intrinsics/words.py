@@ -23,6 +23,12 @@ def within(builder: Any, index: Any, size: Any) -> Any:
     return builder.icmp_unsigned("<", word(index), word(size))
 
 
+@intrinsic(types.int64)
+def either(builder: Any, condition: Any, a: Any, b: Any) -> Any:
+    """`a if condition else b`, without a branch."""
+    return builder.select(builder.icmp_signed("!=", condition, WORD(0)), word(a), word(b))
+
+
 @intrinsic(types.UniTuple(types.int64, 2))
 def divide(builder: Any, a: Any, b: Any) -> list[Any]:
     """`divmod(a, b)`, for `a >= 0` and `b > 0`."""

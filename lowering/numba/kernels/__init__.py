@@ -5,7 +5,7 @@ from typing import Any
 
 from ....dialects import tile
 from ..source import Launch
-from . import attention, elementwise, gemm, indexing, reductions, rows, sliding, winograd
+from . import attention, depthwise, elementwise, gemm, indexing, reductions, rows, sliding, winograd
 from .call import Call
 
 GENERATORS: dict[type[tile.CodeletOp], Callable[[Any, Call], Launch]] = {
@@ -24,7 +24,7 @@ GENERATORS: dict[type[tile.CodeletOp], Callable[[Any, Call], Launch]] = {
     tile.ConvOp: gemm.conv,
     tile.WinogradOp: winograd.winograd,
     tile.WinogradGradientOp: winograd.winograd_gradient,
-    tile.DepthwiseOp: sliding.depthwise,
+    tile.DepthwiseOp: depthwise.depthwise,
     tile.PoolOp: sliding.pool,
     tile.UnpoolOp: sliding.unpool,
     tile.CrossEntropyOp: rows.cross_entropy,

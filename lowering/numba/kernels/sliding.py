@@ -1,6 +1,6 @@
-"""Kernels that slide a window over each channel by itself, with channels in the lanes."""
+"""Pooling, which slides a window over each channel by itself, with channels in the lanes."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from contextlib import contextmanager
 
 from ....dialects import tile
@@ -12,16 +12,13 @@ from .scalars import combine, identity, write_epilogue
 
 _CHANNELS_AT_ONCE = 32
 
-Update = Callable[[str, list[str], Lanes], str]
-"""Gives the new `result` from the input's vector, the tap with the channel, and the lanes."""
 
+class WindowWriter:
+    """Declares a window's settings on its first `axes`, and walks the taps inside the image."""
 
-class _Window:
-    """Declares a window's settings, and walks the taps that fall inside the image."""
-
-    def __init__(self, k: KernelWriter, op: tile.SlidingOp, image: Operand):
-        self._k, self.axes = k, range(len(op.taps))
-        for n, (window, taps) in enumerate(zip(op.window.data, op.taps.get_values(), strict=True)):
+    def __init__(self, k: KernelWriter, op: tile.SlidingOp, image: Operand, axes: int):
+        self._k, self.axes = k, range(axes)
+        for n, window, taps in zip(self.axes, op.window.data, op.taps.get_values(), strict=False):
             k.argument(f"stride{n}", window.stride)
             k.argument(f"dilation{n}", window.kernel_dilation)
             k.argument(f"margin{n}", window.pad[0])
@@ -41,25 +38,23 @@ class _Window:
             yield tap, [at[0], *(f"(corner{n} + t{n} * dilation{n})" for n in self.axes), at[-1]]
 
 
-def _slide(
-    k: KernelWriter,
-    op: tile.PoolOp | tile.DepthwiseOp,
-    call: Call,
-    combiner: Combiner,
-    update: Update,
-) -> Launch:
+def pool(op: tile.PoolOp, call: Call) -> Launch:
+    k, combiner, working = KernelWriter("pool"), op.combiner.data, op.working_dtype
     inner, image = len(call.space) - 1, call.inputs[0]
     input = k.operand("image", image, inner)
     cursors = k.finishing_operands([call.output, *call.inputs[op.OWN_INPUTS :]], inner)
-    window, width = _Window(k, op, image), narrowed(_CHANNELS_AT_ONCE, call.space[-1])
+    window, width = (
+        WindowWriter(k, op, image, inner - 1),
+        narrowed(_CHANNELS_AT_ONCE, call.space[-1]),
+    )
     *pixels, channels = k.vertex_box(call.space, call.extents)
     with k.loops(pixels) as pixel:
         window.move_to(pixel)
         with k.vector_loop("c", channels, width, call.granule) as lanes:
-            k.write(f"result = {identity(combiner, op.working_dtype, lanes)}")
-            with window.taps([*pixel, "c"]) as (tap, place):
-                element = _load(input, place, lanes, op.working_dtype)
-                k.write(f"result = {update(element, [*tap, 'c'], lanes)}")
+            k.write(f"result = {identity(combiner, working, lanes)}")
+            with window.taps([*pixel, "c"]) as (_, place):
+                element = _load(input, place, lanes, working)
+                k.write(f"result = {combine(combiner, working)}(result, {element})")
             write_epilogue(k, op.body, "result", cursors, [*pixel, "c"], lanes)
     return k.launch()
 
@@ -72,26 +67,9 @@ def _load(cursor: Cursor, indices: list[str], lanes: Lanes, working: DType) -> s
     return f'{extend}("{DTYPE_NAMES[working]}", {element})'
 
 
-def pool(op: tile.PoolOp, call: Call) -> Launch:
-    def update(element: str, _tap: list[str], _lanes: Lanes) -> str:
-        return f"{combine(op.combiner.data, op.working_dtype)}(result, {element})"
-
-    return _slide(KernelWriter("pool"), op, call, op.combiner.data, update)
-
-
-def depthwise(op: tile.DepthwiseOp, call: Call) -> Launch:
-    k = KernelWriter("depthwise")
-    weights = k.operand("weights", call.inputs[1], len(op.taps))
-
-    def update(element: str, tap: list[str], lanes: Lanes) -> str:
-        return f"multiply_add({element}, {_load(weights, tap, lanes, op.working_dtype)}, result)"
-
-    return _slide(k, op, call, Combiner.SUM, update)
-
-
 def unpool(op: tile.UnpoolOp, call: Call) -> Launch:
     k, (image, pooled), dtype = KernelWriter("unpool"), call.inputs, call.output.dtype
-    inner, window = len(image.shape) - 1, _Window(k, op, image)
+    inner, window = len(image.shape) - 1, WindowWriter(k, op, image, len(op.taps))
     input, updates = k.operand("image", image, inner), k.operand("updates", pooled, inner)
     output = k.operand("out", call.output, inner)
     places = [k.argument(f"places{n}", pooled.shape[n + 1]) for n in window.axes]
