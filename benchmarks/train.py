@@ -1,4 +1,4 @@
-"""Times an AdamW step of distilgpt2 in abele and in PyTorch, side by side.
+"""Times an AdamW step of distilgpt2 or resnet50 in abele and in PyTorch, side by side.
 
 Each engine has a process of its own, so that its peak memory is its own. They take turns, a step
 each, on the same batches; the one that waits sleeps.
@@ -18,7 +18,12 @@ from statistics import median
 
 import numpy as np
 
-NAME, REPOSITORY = "distilgpt2-dynamic", "distilbert/distilgpt2"
+MODELS = {
+    "distilgpt2": ("distilgpt2-dynamic", "distilbert/distilgpt2", "AutoModelForCausalLM"),
+    "resnet50": ("resnet50-raw8", "microsoft/resnet-50", "AutoModelForImageClassification"),
+}
+"""The exported file's name, and where PyTorch finds the original."""
+
 RATE = 5e-5
 
 Step = Callable[[dict[str, np.ndarray]], float]
@@ -28,7 +33,7 @@ def abele_step(flags: argparse.Namespace) -> Step:
     import abele
 
     session = abele.TrainingSession(
-        flags.models / f"{NAME}.onnx",
+        flags.models / f"{flags.name}.onnx",
         loss="cross-entropy",
         optimizer=abele.AdamW(lr=RATE),
         options=abele.Options(threads=flags.threads),
@@ -37,19 +42,23 @@ def abele_step(flags: argparse.Namespace) -> Step:
 
 
 def pytorch_step(flags: argparse.Namespace) -> Step:
-    """The original model, without dropout as in its export, and PyTorch's fastest AdamW."""
+    """The original model, with no dropout and frozen statistics, and PyTorch's fastest AdamW."""
     import torch
     import transformers
 
     torch.set_num_threads(flags.threads)
-    model = transformers.AutoModelForCausalLM.from_pretrained(REPOSITORY, dtype=torch.float32)
+    _, repository, auto_class = MODELS[flags.model]
+    model = getattr(transformers, auto_class).from_pretrained(repository, dtype=torch.float32)
+    model.config.use_cache = False
     model.eval()
+    if flags.channels_last:
+        model.to(memory_format=torch.channels_last)
     optimizer = torch.optim.AdamW(model.parameters(), lr=RATE, weight_decay=0, fused=True)
 
     def step(batch: dict[str, np.ndarray]) -> float:
         inputs = {name: torch.from_numpy(array) for name, array in batch.items()}
         labels = inputs.pop("labels").flatten()
-        logits = model(**inputs, use_cache=False).logits.flatten(0, 1)
+        logits = model(**inputs).logits.flatten(0, -2)
         loss = torch.nn.functional.cross_entropy(logits, labels)
         del logits
         loss.backward()
@@ -65,7 +74,7 @@ ENGINES = {"abele": abele_step, "pytorch": pytorch_step}
 
 def serve(flags: argparse.Namespace) -> None:
     """Takes a step for each line of input, and answers with a line of JSON."""
-    data = dict(np.load(flags.models / f"{NAME}.train.npz"))
+    data = dict(np.load(flags.models / f"{flags.name}.train.npz"))
     step = None
     for number, _ in enumerate(sys.stdin):
         step = step or ENGINES[flags.engine](flags)
@@ -117,6 +126,8 @@ def compare(flags: argparse.Namespace, cache: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", nargs="?", choices=MODELS, default="distilgpt2")
+    parser.add_argument("--channels-last", action="store_true", help="for PyTorch's images")
     parser.add_argument("--models", type=Path, default=Path("build/models"), metavar="DIR")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--batch-size", type=int, default=8)
@@ -124,9 +135,10 @@ def main() -> None:
     parser.add_argument("--pytorch-python", default=sys.executable, help="a Python with PyTorch")
     parser.add_argument("--engine", choices=ENGINES, help=argparse.SUPPRESS)
     flags = parser.parse_args()
+    flags.name = MODELS[flags.model][0]
     if flags.engine:
         serve(flags)
-    elif not (data := flags.models / f"{NAME}.train.npz").exists():
+    elif not (data := flags.models / f"{flags.name}.train.npz").exists():
         sys.exit(f"{data} is missing; benchmarks/export_models.py writes it")
     else:
         with tempfile.TemporaryDirectory() as cache:

@@ -3,8 +3,8 @@
 from ...dialects import graph, tile
 from ...dialects.types import rank_of
 from .buffers import merge_leading
-from .convolution import channels_last, with_adjacent_channels
 from .function import FunctionLowering, lowers
+from .images import channels_last, with_adjacent_channels
 
 
 @lowers(graph.GradientOp)

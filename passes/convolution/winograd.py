@@ -20,7 +20,7 @@ _TRANSFORM = 8
 _FETCH = 18
 """To fetch a stored weight from main memory, which overlaps with the products."""
 
-_PREPARE = 24
+_PREPARE = 40
 """To transform a weight in each run, or to transform a sum back into its gradient."""
 
 _LEAST_WORK = 1 << 22

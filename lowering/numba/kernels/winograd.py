@@ -179,9 +179,10 @@ def winograd_gradient(op: tile.WinogradGradientOp, call: Call) -> Launch:
     block = even_part(max(share, 1), _GRADIENT_TILES * 36 // op.points, 4)
     panel_step, plane = block * _VECTOR, _plane(block * _ROW)
     assert 2 * op.points * plane <= _FACTORS_BYTES
-    left = _spread(op, image, "image", is_padded=True)
-    right = _spread(op, updates, "result", is_padded=False)
-    output = k.operand("out", call.output, 4)
+    # Input channels take the lanes, as they lie nearer to each other in a kernel.
+    left = _spread(op, updates, "result", is_padded=False)
+    right = _spread(op, image, "image", is_padded=True)
+    output = k.operand("out", call.output, 3)
     arguments = {
         "spread_left": left.kernel(),
         "spread_right": right.kernel(),
@@ -192,11 +193,11 @@ def winograd_gradient(op: tile.WinogradGradientOp, call: Call) -> Launch:
         "block": block,
         "panel_step": panel_step,
         "plane": plane,
-        "sums_plane": _plane(min(call.extents[1], _COLUMNS) * _ROW),
+        "sums_plane": _plane(min(call.extents[2], _COLUMNS) * _ROW),
     }
     for name, value in arguments.items():
         k.argument(name, value)
-    parts, rows, columns = k.vertex_box(call.space, call.extents)
+    parts, columns, rows = k.vertex_box(call.space, call.extents)
     k.write(f"""
         table, lhs = workspace + {_ROWS}, workspace + {_FACTORS}
         rhs = lhs + {op.points} * plane
@@ -230,6 +231,6 @@ def winograd_gradient(op: tile.WinogradGradientOp, call: Call) -> Launch:
             k.write(f"invoke(collect, workspace, row * {_ROW}, columns)")
             with k.loops(["3", "3"], "t") as tap, k.vector_loop("c", "0, columns", 16, 1) as lanes:
                 finished = f"workspace + {_FINISHED} + (t0 * 3 + t1) * {_ROW} + c * 4"
-                at = ["part", *tap, "(top + row)", "(column + c)"]
+                at = ["part", *tap, "(column + c)", "(top + row)"]
                 k.write(output.store(at, lanes, f'load("16xf32", {finished}, 4, 16)'))
     return k.launch(left, right)

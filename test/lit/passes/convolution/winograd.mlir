@@ -32,7 +32,7 @@ func.func @small_image(%x: tensor<1x512x7x7xf32>, %fed: tensor<512x512x3x3xf32>)
 // CHECK-LABEL: func.func @gradient
 // CHECK:         graph.conv %x, %g window<{pad = [1, 1]}, {pad = [1, 1]}> winograd 4 :
 // TILE-LABEL: func.func @gradient
-// TILE:         tile.winograd_gradient tile 4 {{.*}} outs({{.*}} : memref<8x3x3x64x64xf32>)
+// TILE:         tile.winograd_gradient tile 4 {{.*}} outs({{.*}} : memref<8x3x3x64x64xf32
 // TILE:         tile.reduce sum
 func.func @gradient(%x: tensor<64x8x56x56xf32>, %g: tensor<64x8x56x56xf32>) -> tensor<64x64x3x3xf32> {
   %y = graph.conv %x, %g window<{pad = [1, 1]}, {pad = [1, 1]}> : tensor<64x8x56x56xf32>, tensor<64x8x56x56xf32> -> tensor<64x64x3x3xf32>
