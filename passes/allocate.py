@@ -10,12 +10,18 @@ from xdsl.dialects.builtin import ModuleOp
 from ..dialects import tile
 from ..dialects.syntax import integer
 from ..dialects.types import bytes_of
+from ..support.dtypes import Array
 from .analysis import AliasAnalysis, Liveness, liveness_through_calls
 from .base import Pass
 
 Placed = tile.AllocOp | tile.CallOp
 
-_PAGE = 4096
+PAGE = 4096
+
+_TOLERATED_WASTE, _TOLERATED_BYTES = 0.01, 1 << 20
+_ROUNDS, _MOST_PLACINGS, _PROMOTION = 32, 40_000, 1.5
+_MINOR = 64
+"""Buffers this many times smaller than the largest find room in any layout."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +39,7 @@ class AllocatePass(Pass):
         frames: dict[str, int] = {}
         # The disk reads and writes memory directly only at whole pages.
         has_transfers = any(isinstance(op, tile.StartOp) for op in module.walk())
-        granule = _PAGE if has_transfers else tile.ALIGNMENT
+        granule = PAGE if has_transfers else tile.ALIGNMENT
         livenesses = liveness_through_calls(aliases)
         for function in aliases.functions:
             liveness = livenesses[function.sym_name.data]
@@ -71,18 +77,37 @@ def _life(op: Placed, liveness: Liveness) -> range:
 def pack(sizes: Sequence[int], lives: Sequence[range]) -> list[int]:
     """Offsets at which no two buffers meet in both space and time.
 
-    The largest go first, each into the lowest gap left by those that it lives beside.
+    The largest go first, each into the lowest gap left by those that it lives beside. If that
+    wastes much, the buffers that ended up too high are given an earlier turn, a few times over.
     """
-    order = sorted(range(len(sizes)), key=lambda buffer: (-sizes[buffer], lives[buffer].start))
-    starts = np.array([lives[buffer].start for buffer in order], np.int32)
-    stops = np.array([lives[buffer].stop for buffer in order], np.int32)
-    lows, highs = np.zeros((2, len(order)), np.int64)
-    offsets = [0] * len(order)
-    for n, buffer in enumerate(order):
+    size = np.array(sizes, np.int64)
+    starts, stops = np.array([(life.start, life.stop) for life in lives], np.int64).reshape(-1, 2).T
+    changes = np.zeros(stops.max(initial=0) + 1, np.int64)
+    np.add.at(changes, np.concatenate([starts, stops]), np.concatenate([size, -size]))
+    enough = changes.cumsum().max() * (1 + _TOLERATED_WASTE) + _TOLERATED_BYTES
+    ranks = size.astype(np.float64)
+    large = np.flatnonzero(size * _MINOR >= size.max(initial=0))
+    best, least = ranks, np.inf
+    for _ in range(min(_ROUNDS, _MOST_PLACINGS // max(len(large), 1))):
+        order = large[np.lexsort((starts[large], -ranks[large]))]
+        ends = _first_fit(size[order], starts[order], stops[order]) + size[order]
+        if (height := ends.max(initial=0)) < least:
+            best, least = ranks.copy(), height
+        if height <= enough:
+            break
+        ranks[order[ends > enough]] *= _PROMOTION
+    order, offsets = np.lexsort((starts, -best)), np.zeros_like(size)
+    offsets[order] = _first_fit(size[order], starts[order], stops[order])
+    return offsets.tolist()
+
+
+def _first_fit(sizes: Array, starts: Array, stops: Array) -> Array:
+    lows, highs = np.zeros((2, len(sizes)), np.int64)
+    for n, size in enumerate(sizes):
         beside = np.flatnonzero((starts[:n] < stops[n]) & (stops[:n] > starts[n]))
         beside = beside[np.argsort(lows[beside])]
         free_from = np.concatenate([[0], np.maximum.accumulate(highs[beside])])
-        fits = np.append(lows[beside] - free_from[:-1] >= sizes[buffer], True)
-        offsets[buffer] = int(free_from[fits.argmax()])
-        lows[n], highs[n] = offsets[buffer], offsets[buffer] + sizes[buffer]
-    return offsets
+        fits = np.append(lows[beside] - free_from[:-1] >= size, True)
+        lows[n] = free_from[fits.argmax()]
+        highs[n] = lows[n] + size
+    return lows

@@ -12,6 +12,7 @@ import numpy as np
 from ..support.chips import Estimate
 from ..support.dtypes import DTYPE_NAMES, DTYPES, DType, Shape
 from ..support.file_range import FileRange
+from ..support.plan import Plan
 from ..support.replicas import Sharding
 from .network import Exchange, Network
 
@@ -86,6 +87,10 @@ class Variable:
     def nbytes(self) -> int:
         return prod(self.shape) * self.dtype.itemsize
 
+    @property
+    def whole_bytes(self) -> int:
+        return prod(self.sharding.whole) * self.dtype.itemsize if self.sharding else self.nbytes
+
 
 @dataclass(frozen=True)
 class Remote:
@@ -139,6 +144,8 @@ class Executable:
     pause_slot: int | None = None
     """If writes are checked, the table stops before each step and leaves its position here."""
 
+    plan: Plan | None = None
+    """How it was made to fit a budget."""
     estimate: Estimate | None = None
     """What it would take on the IPU that it was mapped onto."""
 
@@ -188,6 +195,7 @@ _RECORDS = (
     Driver,
     Executable,
     FileRange,
+    Plan,
     Estimate,
 )
 _RECORD_TYPES: dict[str, type] = {record.__name__: record for record in _RECORDS}

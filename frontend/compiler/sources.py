@@ -15,12 +15,13 @@ from xdsl.ir import Attribute
 from xdsl.passes import ModulePass
 
 from ...dialects.graph import ComputedAttr, VariableLike
-from ...dialects.module import passes_done, source_of
+from ...dialects.module import functions_of, passes_done, source_of
 from ...dialects.registry import new_context
 from ...dialects.types import bytes_of, dtype_of, shape_of
 from ...passes.inplace import CheckAmbiguityPass
 from ...support.dtypes import Array, DType, Shape
 from ...support.errors import ModelError, UnsupportedError
+from ...support.plan import Plan
 from ..builder import Builder
 from ..feeds import Shapes
 from ..files.pieces import ModelFiles
@@ -73,6 +74,7 @@ class Source(ABC):
         fetch: Sequence[str],
         options: Options,
         training: Training | None = None,
+        plan: Plan | None = None,
     ) -> list[ModulePass]:
         """The pipeline from this source to allocated tile IR. `training` has its own `fetch`."""
 
@@ -93,6 +95,10 @@ class Source(ABC):
     def fingerprint(self) -> str:
         """Tells this model's graph from others, whatever the values of its weights."""
         return hashlib.sha256(ascii(sorted(self.op_counts.items())).encode()).hexdigest()
+
+    def graph_text(self) -> str:
+        """The same for two sources just if they compute alike from equal weights."""
+        return self.fingerprint()
 
     def export(self, new: Mapping[str, int], data_name: str) -> ModelFiles:
         """The model as ONNX, with a gap of so many bytes for each of the `new` weights."""
@@ -156,12 +162,16 @@ class IrSource(Source):
         fetch: Sequence[str],
         options: Options,
         training: Training | None = None,
+        plan: Plan | None = None,
     ) -> list[ModulePass]:
-        passes = pipeline(options, passes_done(self._module), training)
+        passes = pipeline(options, passes_done(self._module), training, plan)
         if fetch:
             # The check sees the program as it was written.
             passes.insert(isinstance(passes[0], CheckAmbiguityPass), FetchPass.of(fetch))
         return passes
+
+    def graph_text(self) -> str:
+        return "\n".join(map(str, functions_of(self._module)))
 
     def transformed(self, passes: Sequence[ModulePass]) -> ModuleOp:
         return self.apply(self._module.clone(), passes)

@@ -1,0 +1,36 @@
+"""What the planner decides. Each field is an option of one pass."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+Recomputation = Literal["none", "cheap", "segments"]
+
+
+@dataclass(frozen=True)
+class Plan:
+    micro_batches: int = 1
+    loops: bool = False
+    """Whether the micro-batches form a loop."""
+
+    recompute: Recomputation = "none"
+
+    winograd: bool = False
+    """Whether there is room for convolutions whose kernels grow fourfold."""
+
+    piece: int = 1
+    """The elements in a piece of a large tensor."""
+
+    resident: int = 0
+    """The bytes of variables that stay in memory."""
+
+    scratch: int = 0
+    """The bytes for all other tensors."""
+
+    window: int = 0
+    """How many of those are kept for transfers under way."""
+
+    def __post_init__(self) -> None:
+        sizes = self.micro_batches - 1, self.piece - 1, self.resident, self.scratch, self.window
+        is_known = self.recompute in get_args(Recomputation)
+        if not (is_known and all(type(size) is int and size >= 0 for size in sizes)):
+            raise ValueError(f"{self} is no plan")
