@@ -104,6 +104,9 @@ CONVOLUTIONS = {
         1,
     ),
     "only padding": ((1, 16, 1, 1), (4, 16, 1, 1), [Window(pad=(2, 2))] * 2, 1),
+    "narrow": ((7, 16, 3, 1), (4, 16, 2, 1), [Window(), Window()], 1),
+    "whole image": ((5, 6, 4, 7), (9, 6, 4, 3), [Window(), Window(kernel_dilation=3)], 1),
+    "no axes, a channel to a group": ((3, 4), (4, 1), [], 4),
     "no axes": ((3, 6), (4, 3), [], 2),
     "no axes or groups": ((3, 6), (4, 6), [], 1),
 }
@@ -121,13 +124,35 @@ def test_conv(name, is_packed):
     check(compute, noise(*image), noise(*kernel), tolerance=1e-5)
 
 
-@pytest.mark.parametrize("channels", [2, 24, 37, 64])
-def test_depthwise(channels):
+@pytest.mark.parametrize(
+    ("image", "taps", "windows"),
+    [
+        ((2, 2, 9, 8), (3, 2), [Window(pad=(1, 2), stride=2), Window(kernel_dilation=2)]),
+        ((2, 24, 9, 21), (3, 3), [SAME, SAME]),
+        ((1, 37, 40, 50), (2, 5), [Window(), Window(pad=(9, 2), stride=2)]),
+        ((1, 1100, 3, 4), (3, 3), [SAME, SAME]),
+        ((3, 16, 100), (31,), [Window(pad=(15, 15), stride=3)]),
+        ((1, 64, 3, 9, 9), (3, 9, 9), [Window(), SAME, SAME]),
+    ],
+)
+def test_depthwise(image, taps, windows):
     def compute(emit, x, w):
-        windows = [Window(pad=(1, 2), stride=2), Window(kernel_dilation=2)]
-        return emit(graph.ReluOp(emit(graph.ConvOp(x, w, windows, channels))))
+        return emit(graph.ReluOp(emit(graph.ConvOp(x, w, windows, image[1]))))
 
-    check(compute, noise(2, channels, 9, 8), noise(channels, 1, 3, 2), passes=FUSION)
+    check(compute, noise(*image), noise(image[1], 1, *taps), passes=FUSION)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("has_epilogue", [False, True])
+def test_the_long_sum_of_a_pointwise_kernels_gradient(stride, has_epilogue):
+    def compute(emit, x, g, earlier):
+        images = (emit.transpose(image, [3, 0, 1, 2]) for image in (x, g))
+        dw = emit(graph.ConvOp(*images, [Window(kernel_dilation=stride)] * 2))
+        return emit(graph.AddOp(dw, earlier)) if has_epilogue else dw
+
+    side = 27 * stride + 1
+    arrays = noise(6, side, side, 20), noise(6, 28, 28, 37), noise(20, 37, 1, 1)
+    check(compute, *arrays, passes=FUSION, tolerance=1e-5)
 
 
 @pytest.mark.parametrize(("dtype", "result"), [(np.float16, np.float16), (np.uint8, np.int32)])

@@ -180,3 +180,15 @@ def test_random_graphs_after_all_passes(case):
     for item in pipeline(Options()):
         item.rewrite(case.module)
     case.check(load(case.module).run(case.inputs))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(2, 3, 1001), (2, 37, 203), (1, 300, 9), (3, 16, 16)])
+def test_transposing_copies_go_by_blocks(shape, dtype):
+    check(lambda emit, x: emit.transpose(x, [0, 2, 1]), noise(*shape, dtype=dtype), tolerance=0)
+
+
+@pytest.mark.parametrize("rows", [1200, 1201])
+@pytest.mark.parametrize("combiner", [Combiner.SUM, Combiner.MEAN, Combiner.MAX])
+def test_long_reductions_down_columns(rows, combiner):
+    check(lambda emit, x: emit(graph.ReduceOp(combiner, x, [0])), noise(rows, 70), tolerance=1e-5)

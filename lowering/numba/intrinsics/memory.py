@@ -1,6 +1,7 @@
 """Loads and stores of vectors. Addresses are words, strides are bytes, and nothing is aligned."""
 
 from collections.abc import Callable
+from itertools import zip_longest
 from typing import Any
 
 from llvmlite import ir
@@ -179,3 +180,33 @@ def fail(builder: Any, errors: Any, index: Any, limit: Any) -> None:
     """Reports an index out of range. The driver stops after this step."""
     for n, value in enumerate((1, index, limit)):
         poke(builder, pointer(builder, errors, 8 * n), value)
+
+
+@intrinsic()
+def transpose_block(
+    builder: Any, name: str, rows: int, source: Any, source_step: Any, target: Any, target_step: Any
+) -> None:
+    """Stores the columns of `rows` vectors: `target_step` apart if square, or else with no gaps."""
+    lanes, element = parse_vector(name)
+    size = bits_of(element) // 8
+
+    def at(start: Any, step: Any, row: int) -> Any:
+        return pointer(builder, start, builder.mul(word(step), WORD(row)))
+
+    vectors = [load(builder, name, at(source, source_step, n), size, lanes) for n in range(rows)]
+    if rows < lanes:
+        while len(vectors) > 1:
+            pairs = zip_longest(vectors[::2], vectors[1::2])
+            vectors = [a.shuffle(list(range(2 * a.lanes)), b) for a, b in pairs]
+        order = [row * lanes + lane for lane in range(lanes) for row in range(rows)]
+        store(
+            builder, f"{len(order)}x{element}", target, size, len(order), vectors[0].shuffle(order)
+        )
+        return
+    half = lanes // 2
+    zips = [[start + n + side for n in range(half) for side in (0, lanes)] for start in (0, half)]
+    for _ in range(half.bit_length()):
+        pairs = zip(vectors[:half], vectors[half:], strict=True)
+        vectors = [a.shuffle(order, b) for a, b in pairs for order in zips]
+    for n, vector in enumerate(vectors):
+        store(builder, name, at(target, target_step, n), size, lanes, vector)

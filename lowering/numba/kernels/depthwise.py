@@ -70,7 +70,7 @@ def depthwise(op: tile.DepthwiseOp, call: Call) -> Launch:
                 k.write(" = ".join([*(f"sum{n}" for n in range(strip)), lanes.splat(working, 0)]))
                 with (
                     outer.taps([*line, "c"]) as (tap, place),
-                    k.block(f"for tap in range(0, taps, {held})"),
+                    k.block(f"for tap in range({'taps' if held == 1 else 1})"),
                 ):
                     k.write("corner = x * stride - margin + tap * dilation")
                     k.write(f"start = {source.address([*place[:-1], 'corner', 'c'])}")

@@ -7,10 +7,12 @@ import numpy as np
 from ....dialects import tile
 from ....support.dtypes import INT64
 from ...to_tile.vertices import elementwise_extents, loop_nest
-from ..source import KernelWriter, Launch, Operand
+from ..source import KernelWriter, Launch, Operand, vector_type
 from ..target import Target
 from .call import Call
 from .scalars import write_body
+
+_FEW_CHANNELS = 4
 
 
 def map_elements(op: tile.MapOp, call: Call) -> Launch:
@@ -39,9 +41,49 @@ def as_bits(operand: Operand) -> Operand:
     return replace(operand, dtype=np.dtype(f"i{operand.dtype.itemsize}"))
 
 
+def _transposing_copy(source: Operand, destination: Operand, target: Target) -> Launch | None:
+    """By blocks in registers, if the two views have their adjacent elements on different axes."""
+    written, read = destination.layout, source.layout
+    if 1 not in written.strides or 1 not in read.strides:
+        return None
+    down, across = written.strides.index(1), read.strides.index(1)
+    height, width = written.shape[down], written.shape[across]
+    # A few channels, as of an image that arrives in planes, are interleaved all at once.
+    is_few = height <= _FEW_CHANNELS and written.strides[across] == height
+    most = min(target.vector_bytes // source.dtype.itemsize, 16, width, 16 if is_few else height)
+    if down == across or most < 4 or (is_few and most < 8):
+        return None
+    lanes = 1 << most.bit_length() - 1
+    rows = height if is_few else lanes
+    order = [*(axis for axis in range(len(read.shape)) if axis not in (down, across)), across, down]
+    written, read = layouts = [written.select(order), read.select(order)]
+    k = KernelWriter("transpose")
+    input, output = (
+        k.operand("source", source.viewed(read)),
+        k.operand("out", destination.viewed(written)),
+    )
+    *outer, xs, ys = k.vertex_box(written.shape, elementwise_extents(layouts))
+    with (
+        k.loops(outer) as indices,
+        k.block(f"for left in range({xs}, {lanes})"),
+        k.block(f"for top in range({ys}, {rows})"),
+    ):
+        # A last block overlaps the one before, and writes some elements again.
+        at, last = [*indices, "x", "y"], len(order) - 1
+        k.write(f"""
+            x, y = least(left, size{last - 1} - {lanes}), least(top, size{last} - {rows})
+            transpose_block({vector_type(lanes, source.dtype)}, {rows},
+                            {input.address(at)}, {input.strides[-1]},
+                            {output.address(at)}, {output.strides[-2]})
+        """)
+    return k.launch()
+
+
 def copy(source: Operand, destination: Operand, target: Target) -> Launch:
     written, read = layouts = loop_nest([destination.layout, source.layout])
     inputs, outputs = [as_bits(source).viewed(read)], [as_bits(destination).viewed(written)]
+    if launch := _transposing_copy(inputs[0], outputs[0], target):
+        return launch
     call = Call(inputs, outputs, written.shape, elementwise_extents(layouts), target).with_an_axis()
     k, inner = KernelWriter("copy"), len(call.space) - 1
     input, output = k.operand("source", call.inputs[0], inner), k.operand("out", call.output, inner)

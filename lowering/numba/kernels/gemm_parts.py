@@ -17,6 +17,10 @@ from .scalars import write_epilogue
 ZEROS_BYTES = 4096
 """So much at the start of each workspace is never written, and stands in for padding."""
 
+_UNCACHED_ELEMENTS = 1 << 20
+_LEAD = 6
+"""An epilogue on so large a result asks for the next strip's rows, to overlap with its products."""
+
 TABLE_LINE = Lanes(8)
 """The addresses of a strip's rows."""
 
@@ -123,6 +127,12 @@ def epilogue(
         for operand, rows in zip(operands, leading, strict=True)
     ]
     cursors = k.finishing_operands(merged, len(sizes))
+    is_large = operands[0].layout.size >= _UNCACHED_ELEMENTS
+    streamed = [
+        cursor
+        for cursor, operand in zip(cursors, merged, strict=True)
+        if is_large and operand.layout.strides[-2] and operand.layout.strides[-1] == 1
+    ]
     k.write("last_column = first_column + columns")
     with k.block("for row in range(rows)"):
         k.write("i0 = first_row + row")
@@ -132,6 +142,8 @@ def epilogue(
         with k.vector_loop("j", "first_column, last_column", width, granule) as lanes:
             address = f"sums + row * sums_step + (j - first_column) * {working.itemsize}"
             value = f"load({vector_type(width, working)}, {address}, {working.itemsize}, {width})"
+            for cursor in streamed:
+                k.write(f"prefetch({cursor.address([*at, 'j'])} + {_LEAD} * {cursor.strides[-2]})")
             write_epilogue(k, body, value, cursors, [*at, "j"], lanes)
     return k
 

@@ -170,3 +170,29 @@ def test_channels_split_by_the_decimal_alpha():
 def test_the_example_network_learns_the_digits(root, capsys):
     runpy.run_path(str(root / "examples/digits/octave.py"), run_name="__main__")
     assert float(re.search(r"accuracy: ([\d.]+)%", capsys.readouterr().out)[1]) > 96
+
+
+@pytest.mark.parametrize("groups", [1, 4])
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"micro_batches": 2}, {"micro_batches": 2, "batch_method": "loop"}],
+    ids=["whole", "unrolled", "loop"],
+)
+def test_folding_a_trained_scale_keeps_every_gradient(groups, settings):
+    b, mean = abele.Builder(), noise(4, 1, 1) / 3
+    arrays = {
+        "w": noise(4, 4 // groups, 3, 3),
+        "scale": noise(4, 1, 1),
+        "shift": noise(4, 1, 1) + 1,
+    }
+    w, scale, shift = (b.variable(*item) for item in arrays.items())
+    y = ops.conv(b.input("x", (4, 4, 9, 9)), w, stride=2, padding=1, groups=groups)
+    b.output("loss", ops.mean(ops.tanh((y - mean) * scale + shift)))
+    fetch, steps = [f"{name}.grad" for name in arrays], []
+    for options in (abele.Options(fuse=False), abele.Options(**settings)):
+        with abele.TrainingSession(b, options=options, fetch=fetch) as session:
+            steps.append(session.step({"x": noise(4, 4, 9, 9)}))
+            scales_the_kernel = re.search(r"graph.mul .*x3x3xf32>", session.ir("graph-place"))
+            assert bool(scales_the_kernel) == options.fuse
+    for name, expected in steps[0].items():
+        np.testing.assert_allclose(steps[1][name], expected, atol=1e-6, err_msg=name)

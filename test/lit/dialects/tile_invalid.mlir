@@ -373,3 +373,23 @@ func.func @f(%a: memref<4xf32>) {
   }
   func.return
 }
+
+// -----
+
+// CHECK: the input needs a spatial axis, got [3, 4]
+func.func @f(%x: memref<3x4xf32>, %w: memref<4xf32>, %y: memref<3x4xf32>) {
+  tile.compute_set "depthwise" {
+    tile.depthwise taps [] window<> vertex [3, 4] ins(%x, %w : memref<3x4xf32>, memref<4xf32>) outs(%y : memref<3x4xf32>)
+  }
+  return
+}
+
+// -----
+
+// CHECK: the input needs adjacent channels, got memref<1x3x4xf32, strided<[0, 1, 3]>>
+func.func @f(%x: memref<1x3x4xf32, strided<[0, 1, 3]>>, %w: memref<1x4xf32>, %y: memref<1x3x4xf32>) {
+  tile.compute_set "depthwise" {
+    tile.depthwise taps [1] window<{}> vertex [1, 3, 4] ins(%x, %w : memref<1x3x4xf32, strided<[0, 1, 3]>>, memref<1x4xf32>) outs(%y : memref<1x3x4xf32>)
+  }
+  return
+}
