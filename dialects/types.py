@@ -11,11 +11,10 @@ from xdsl.ir import Attribute, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from ..support.dtypes import BFLOAT16, DTYPES, FLOAT16, FLOAT32, FLOAT64, DType, Shape, widened
+from ..support.limits import MAX_ELEMENTS, MAX_RANK
 
 MAX_BYTES = 1 << 48
 """No address space is larger, and offsets below it cannot overflow in a kernel."""
-
-MAX_RANK = 32
 
 _FLOATS: dict[DType, Attribute] = {
     BFLOAT16: builtin.bf16,
@@ -52,6 +51,8 @@ def tensor_type(shape: Iterable[int], dtype: DType) -> TensorType:
 @lru_cache(maxsize=4096)
 def _tensor_type(shape: Shape, dtype: DType) -> TensorType:
     check_size(shape, dtype)
+    if prod(size or 1 for size in shape) > MAX_ELEMENTS:
+        raise VerifyException(f"a tensor has at most {MAX_ELEMENTS:,} elements, got {list(shape)}")
     return TensorType(ELEMENT_TYPES[dtype], shape)
 
 

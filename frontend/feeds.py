@@ -16,9 +16,6 @@ Shapes = Mapping[str, Shape]
 Symbols = dict[str, tuple[int, str]]
 """The size of each symbolic dimension, and the input that fixed it."""
 
-MAX_DECIDING_ELEMENTS = 256
-"""An input counts as deciding a shape only if it, and all between the two, are no larger."""
-
 _GUESSES = ((2, 16), (2, 224), (2, 2), (1, 1))
 """A batch size, and a size for all other open dimensions."""
 

@@ -7,7 +7,8 @@ from math import prod
 from ...runtime.memory import new_array
 from ...support.dtypes import Array
 from ...support.errors import InputError
-from ..feeds import MAX_DECIDING_ELEMENTS, ArrayType, Shapes, can_cast, cast, check_feed, feedable
+from ...support.limits import MAX_DECIDING_ELEMENTS
+from ..feeds import ArrayType, Shapes, can_cast, cast, check_feed, feedable
 from ..messages import listed, shape_text
 from ..signature import Signature
 from .reading import UNNAMED, ArrayReader, StoredArray

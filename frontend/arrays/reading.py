@@ -22,6 +22,7 @@ from numpy.lib import format as npy
 from ...runtime.cache import default_directory
 from ...support.dtypes import BFLOAT16, Array, DType, Shape
 from ...support.errors import InputError
+from ..files.impostors import HEAD_BYTES, impostor
 from ..files.passage import Passage
 from ..messages import reason
 from .formats import NPY, array_name
@@ -173,15 +174,15 @@ class ArrayReader(ExitStack):
 
     def _list_file(self, path: Path) -> None:
         with path.open("rb") as file:
-            head = file.read(9)
+            head = file.read(HEAD_BYTES)
         if head.startswith(npy.MAGIC_PREFIX):
             self._openers[UNNAMED] = partial(self._open_npy, path)
-        elif head[8:] == b"{" and not head.startswith(b"PK\x03\x04"):
+        elif head[8:9] == b"{" and not head.startswith(b"PK\x03\x04"):
             self._list_safetensors(path)
         elif head.startswith(b"PK"):
             self._list_archive(path)
         else:
-            raise ValueError("it is not an .npz, .npy or .safetensors file")
+            raise ValueError(f"it is {impostor(head) or 'not an .npz, .npy or .safetensors file'}")
 
     def _list_archive(self, path: Path) -> None:
         if not zipfile.is_zipfile(path):

@@ -21,6 +21,7 @@ from .formats import NPY, file_name
 from .header import SAFETENSORS, write_header
 
 _LONGEST_FILE_NAME = 255
+_LONGEST_MEMBER_NAME = 0xFFFF
 
 
 @dataclass
@@ -121,6 +122,9 @@ def _layout(path: Path, names: Sequence[str]) -> tuple[_Saver, dict[Path, Sequen
     suffix = path.suffix.lower()
     if suffix == NPY and len(names) != 1:
         raise OptionError(f"{path} can hold one array, not {listed(names)}; write an .npz")
+    for name in names if suffix == ".npz" else ():
+        if "\0" in name or len(name.encode()) + len(NPY) > _LONGEST_MEMBER_NAME:
+            raise OptionError(f"an .npz cannot hold the name {name[:80]!r}; write a .safetensors")
     if suffix in _SAVERS:
         if path.is_dir():
             raise OSError("it is a folder")

@@ -5,24 +5,30 @@ import traceback
 from collections.abc import Generator
 from contextlib import contextmanager
 from io import StringIO
+from math import prod
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, UnknownLoc
-from xdsl.ir import Operation
+from xdsl.dialects.builtin import FileLineColLoc, IntAttr, IntegerType, ModuleOp, UnknownLoc
+from xdsl.ir import Operation, TypeAttribute
 from xdsl.parser import Parser, ParserState
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import DiagnosticException, ParseError
+from xdsl.utils.hints import isa
 from xdsl.utils.lexer import Input, Location, Span
 from xdsl.utils.mlir_lexer import MLIRLexer
 
 from ...dialects.names import label_of, tensor_name, to_ir
 from ...passes.analysis import check_module
 from ...support.errors import Error, ModelError
+from ...support.limits import MAX_ATTRIBUTE_SIZE, MAX_INTEGER_BITS, MAX_IR_NESTING
+from ..files.impostors import impostor
 from ..files.text import decode
 from ..messages import reason
 
 _CONTEXT_COLUMNS = 60
 _LONGEST_REASON = 400
+_TOO_DEEP = "the IR is nested too deeply"
+_ALIAS = re.compile(r"[#!][\w$.-]+")
 
 
 class _LinearLexer(MLIRLexer):
@@ -32,7 +38,7 @@ class _LinearLexer(MLIRLexer):
 
 
 class _PositionParser(Parser):
-    """Notes where each op starts, which xDSL's parser does not."""
+    """Notes where each op starts, which xDSL's parser does not, and keeps to the limits."""
 
     def __init__(self, ctx: Context, text: str, name: str, positions: dict[Operation, Span]):
         super().__init__(ctx, "", name)
@@ -40,26 +46,61 @@ class _PositionParser(Parser):
         self._positions = positions
         self.open_ops: list[Span] = []
         """Where the ops start that are being parsed, the outermost first."""
+        self._alias_sizes: dict[str, int] = {}
+
+    def parse_module(self, allow_implicit_module: bool = True) -> ModuleOp:
+        with self._blaming(None, "the text"):
+            return super().parse_module(allow_implicit_module)
 
     def parse_operation(self) -> Operation:
         self.open_ops.append(start := self._current_token.span)
-        try:
+        if len(self.open_ops) > MAX_IR_NESTING:
+            raise ParseError(start, f"{_TOO_DEEP}: the limit is {MAX_IR_NESTING} regions")
+        with self._blaming(start, "the op"):
             op = super().parse_operation()
-        except (ParseError, DiagnosticException, MemoryError):
-            raise
-        except RecursionError:
-            raise ParseError(start, "the IR is nested too deeply") from None
-        except Exception as error:
-            # Parsers of ops and attributes meet some malformed text with assertions.
-            raise ParseError(start, f"the op is malformed: {reason(error)}") from None
         self._positions[op] = self.open_ops.pop()
         return op
+
+    @contextmanager
+    def _blaming(self, start: Span | None, what: str) -> Generator[None]:
+        """Parsers of ops and attributes meet some malformed text with assertions."""
+        try:
+            yield
+        except (ParseError, DiagnosticException, MemoryError):
+            raise
+        except Exception as error:
+            is_deep = isinstance(error, RecursionError)
+            message = _TOO_DEEP if is_deep else f"{what} is malformed: {reason(error)}"
+            raise ParseError(start or self._current_token.span, message) from None
+
+    def _parse_alias_def(self) -> None:
+        start = self._current_token.span
+        super()._parse_alias_def()
+        text = self.lexer.input.content[start.end : self.pos]
+        size = len(text) + sum(self._alias_sizes.get(name, 0) for name in _ALIAS.findall(text))
+        if size > MAX_ATTRIBUTE_SIZE:
+            raise ParseError(start, f"the alias stands for over {MAX_ATTRIBUTE_SIZE:,} characters")
+        self._alias_sizes[start.text] = size
+
+    def _parse_dense_literal_type(self):
+        start, type = self._current_token.span, super()._parse_dense_literal_type()
+        if prod(type.get_shape()) > MAX_ATTRIBUTE_SIZE:
+            raise ParseError(start, f"`dense` holds at most {MAX_ATTRIBUTE_SIZE:,} elements")
+        return type
+
+    def _parse_optional_integer_or_float_type(self) -> TypeAttribute | None:
+        start, type = self._current_token.span, super()._parse_optional_integer_or_float_type()
+        if isa(type, IntegerType) and type.bitwidth > MAX_INTEGER_BITS:
+            raise ParseError(start, f"an integer has at most {MAX_INTEGER_BITS} bits")
+        return type
 
 
 class IrText:
     """The text of a module, which outlives parsing so that later errors can point into it."""
 
     def __init__(self, name: str, data: bytes, line_offset: int = 0):
+        if what := impostor(data):
+            raise ModelError(f"{name} is {what}")
         try:
             self._text = decode(data)
         except UnicodeDecodeError as error:
@@ -93,6 +134,8 @@ class IrText:
             raise ModelError(f"{place}: {_short(error.msg)}\n{_excerpt(error.span)}") from None
         except DiagnosticException as error:
             raise _explained(error, self._place_of(error), when) from None
+        except RecursionError:
+            raise ModelError(f"{self._name}: {_TOO_DEEP}") from None
 
     def _place_of(self, error: Exception) -> str:
         for owner in _owners(error):
@@ -111,7 +154,7 @@ def check_written(module: ModuleOp) -> None:
     """Checks IR that anyone may have written, and so may break a verifier's own assumptions."""
     try:
         check_module(module)
-    except (DiagnosticException, Error, MemoryError):
+    except (DiagnosticException, Error, MemoryError, RecursionError):
         raise
     except Exception as error:
         malformed = DiagnosticException(f"the op is malformed: {reason(error)}")
@@ -131,7 +174,8 @@ def _explained(error: DiagnosticException, place: str, when: str) -> ModelError:
     """The error without the copy of the module that xDSL attaches to it."""
     op = next((owner for owner in _owners(error) if isinstance(owner, Operation)), None)
     subject = ""
-    if op is not None and not isinstance(op, ModuleOp):
+    # An op that failed in its constructor has no location, nor anything else.
+    if op is not None and not isinstance(op, ModuleOp) and hasattr(op, "location"):
         subject = op.name if label_of(op) == op.name else f"{op.name} {label_of(op)!r}"
     return ModelError(": ".join(filter(None, [place, when, subject, _short(reason(error))])))
 

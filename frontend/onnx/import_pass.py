@@ -78,7 +78,8 @@ class ImportOnnxPass(Pass):
             fetched = outputs + fetched
         nodes = _nodes_for(graph, fetched) if fetched else labelled(graph.node)
         check_support(model, nodes)
-        program = Program(self.mode, self.update_batch_norm and self.mode != "inference")
+        updates_statistics = self.update_batch_norm and self.mode != "inference"
+        program = Program(model.library.count(graph.node), self.mode, updates_statistics)
         scope = Scope(model, program, model.library.opsets)
         shapes = _input_shapes(model, dict(map(_parse_shape, self.shapes.split())))
         for input in graph.input:

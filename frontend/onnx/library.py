@@ -4,8 +4,10 @@ from collections.abc import Iterable, Iterator
 
 from onnx import FunctionProto, ModelProto, NodeProto, defs
 
+from ...support.errors import ModelError, UnsupportedError
+from ...support.limits import MAX_NESTING, MAX_OPS
 from .ops import RULES
-from .protos import Opsets, domain_of, labelled, op_type_of, opsets_of, subgraphs_of
+from .protos import Opsets, domain_of, labelled, nested, op_type_of, opsets_of, subgraphs_of
 from .rules import NEWEST_OPSET, OLDEST_OPSET, Rule
 from .schema import Schema, schema_of
 
@@ -36,6 +38,26 @@ class Library:
         is_known = oldest is not None and oldest.version == schema.version <= NEWEST_OPSET
         rule = RULES.get(op_type_of(node)) if is_known else None
         return (schema, rule) if rule or schema.has_body else None
+
+    def count(self, nodes: Iterable[NodeProto]) -> int:
+        """How many nodes there are with each call written out. Too many are refused."""
+        counts: dict[int, int] = {}
+
+        def total(nodes: Iterable[NodeProto], depth: int) -> int:
+            if depth > MAX_NESTING:
+                raise ModelError(f"functions call themselves, or nest over {MAX_NESTING} deep")
+            functions = [self.function(node) for node in nested(nodes)]
+            for function in filter(None, functions):
+                if id(function) not in counts:
+                    counts[id(function)] = total(function.node, depth + 1)
+            return sum(1 + counts.get(id(function), 0) for function in functions)
+
+        if (found := total(nodes, 0)) > MAX_OPS:
+            raise UnsupportedError(
+                f"with its functions written out the model has {found:,} nodes, and at most "
+                f"{MAX_OPS:,} can be compiled"
+            )
+        return found
 
     def unsupported(self, nodes: Iterable[tuple[str, NodeProto]]) -> list[tuple[str, str]]:
         """The op type and label of each node without a meaning, in subgraphs and functions too."""

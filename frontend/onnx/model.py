@@ -16,6 +16,7 @@ from onnx import ModelProto, NodeProto, TensorProto, TensorShapeProto, ValueInfo
 from ...dialects.graph import BoundAttr
 from ...support.dtypes import Array
 from ...support.errors import ModelError, UnsupportedError
+from ..files.impostors import HEAD_BYTES, other_format
 from ..signature import Dimension, Signature, TensorInfo
 from .library import Library
 from .protos import labelled, nested, op_type_of, opsets_of
@@ -127,10 +128,13 @@ def _read_skeleton(path: Path) -> ModelProto:
     if (size := checked_size(path)) == 0:
         raise ModelError(f"{path} is empty; copy or download it again")
     with path.open("rb") as file:
-        starts_as_model = file.read(1) == b"\x08"  # The tag of `ir_version`.
+        head = file.read(HEAD_BYTES)
+        starts_as_model = head.startswith(b"\x08")  # The tag of `ir_version`.
         try:
             return ModelProto.FromString(slim(file, size))
         except (WireError, DecodeError) as error:
+            if what := other_format(head):
+                raise ModelError(f"{path} is not an ONNX model: it is {what}") from None
             if starts_as_model and isinstance(error, CutOffError):
                 raise ModelError(f"{path} is cut off; copy or download it again") from None
             raise ModelError(f"{path} is not an ONNX model, or is damaged") from None

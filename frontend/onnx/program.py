@@ -3,6 +3,7 @@
 from collections.abc import Container, Generator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from math import inf
 from typing import Literal
 
 from xdsl.builder import Builder
@@ -17,15 +18,18 @@ from ...dialects.graph.meaning import MEANING, evaluate
 from ...dialects.graph.tensor import Tensor
 from ...dialects.module import MAIN
 from ...dialects.names import label_of
-from ...dialects.types import dtype_of, size_of, tensor_type
+from ...dialects.types import dtype_of, shape_of, size_of, tensor_type
 from ...passes.training.conventions import SEED, STEP, state_variable
 from ...support.dtypes import INT64, Array, Shape, is_float
 from ...support.errors import ModelError, NeedsElementsError, UnsupportedError
-from ..feeds import MAX_DECIDING_ELEMENTS
+from ...support.limits import (
+    MAX_DECIDING_ELEMENTS,
+    MAX_FOLDED_ELEMENTS,
+    MAX_FOLDING_WORK,
+    MAX_IMPORT_EFFORT,
+    MAX_IMPORT_EFFORT_PER_NODE,
+)
 from .weights import Weight
-
-MAX_STATIC_ELEMENTS = 1 << 20
-"""No larger tensor is computed while importing."""
 
 _WEIGHING = graph.CompareOp | graph.ContractionOp | graph.ReduceOp | graph.ArgReduceOp
 """On floats, these are a model's work, and no arithmetic on scales and sizes."""
@@ -58,7 +62,11 @@ class Unknown:
 class Program:
     """Collects the ops of `@main` and the variables that they read."""
 
-    def __init__(self, mode: Mode = "inference", update_batch_norm: bool = False) -> None:
+    def __init__(self, nodes: int, mode: Mode = "inference", update_batch_norm: bool = False):
+        """`nodes` counts those of the model, and sets how much may be done to import them."""
+        self._allowed = MAX_IMPORT_EFFORT + MAX_IMPORT_EFFORT_PER_NODE * nodes
+        self._spent = 0
+        self._folded: float = 0
         self.mode: Mode = mode
         self.update_batch_norm = update_batch_norm
         self._counters = [state_variable(name, INT64) for name in (SEED, STEP)]
@@ -77,7 +85,16 @@ class Program:
 
         self.placement = graph.Placement()
 
+    def spend(self) -> None:
+        """Counts a node or an op. Past the limit every one fails, so any retry is short."""
+        self._spent += 1
+        if self._spent > self._allowed:
+            raise UnsupportedError(
+                f"writing it out takes over {self._allowed:,} ops, the most for so small a model"
+            )
+
     def _locate(self, op: Operation) -> None:
+        self.spend()
         op.location = self.location
         graph.place(op, phase=self.placement.phase, device=self.placement.device)
 
@@ -159,8 +176,11 @@ class Program:
             if isinstance(array := self._known.get(operand, operand), SSAValue | Unknown):
                 return array.through(op) if isinstance(array, Unknown) else array
             arrays.append(array)
-        if size_of(value) > MAX_STATIC_ELEMENTS:
-            return Unknown(f"a tensor of over {MAX_STATIC_ELEMENTS} elements ({label_of(op)!r})")
+        if size_of(value) > MAX_FOLDED_ELEMENTS:
+            return Unknown(f"a tensor of over {MAX_FOLDED_ELEMENTS} elements ({label_of(op)!r})")
+        if (folded := self._folded + _folding_work(op)) > MAX_FOLDING_WORK:
+            return Unknown(f"more work than is done while compiling ({label_of(op)!r})")
+        self._folded = folded
         if value in self._variables:
             return self._variables[value][1].read()
         return evaluate(op, arrays)[0]
@@ -184,6 +204,15 @@ class Program:
             *self._buffers.values(),
             func.FuncOp(MAIN, ((), ()), Region(self._block)),
         ]
+
+
+def _folding_work(op: Operation) -> float:
+    # A window's padding can be of any size, however small its operands and its result are.
+    if isinstance(op, graph.ConvOp | graph.PoolOp):
+        return inf
+    if isinstance(op, graph.MatmulOp):
+        return size_of(op.result) * shape_of(op.lhs)[-2 if op.transpose_lhs else -1]
+    return sum(map(size_of, (*op.operands, *op.results)))
 
 
 def _erase_dead_ops(block: Block) -> None:

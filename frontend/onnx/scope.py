@@ -13,6 +13,7 @@ from ...dialects.graph import TensorOp
 from ...dialects.graph.tensor import Tensor
 from ...dialects.names import name_tensor, node_location
 from ...support.errors import Error, ModelError, UnsupportedError
+from ...support.limits import MAX_NESTING
 from .model import OnnxModel
 from .node import Node, expect
 from .popart import by_priority, overwritten_by, stated_placement
@@ -24,9 +25,6 @@ from .value import Value
 
 Binding = Value | Refused | None
 """What a name stands for. None is an optional input that a function's caller left out."""
-
-MAX_NESTING = 48
-"""Of subgraphs and functions within each other."""
 
 
 @dataclass(frozen=True)
@@ -136,6 +134,7 @@ class Scope:
     def _convert(
         self, node: NodeProto, inputs: Sequence[Value | None], label: str
     ) -> Sequence[Binding]:
+        self.program.spend()
         attributes = {
             a.name: self.arguments[a.ref_attr_name] if a.ref_attr_name else a
             for a in node.attribute

@@ -15,17 +15,13 @@ from ...dialects.types import check_size
 from ...support.dtypes import DTYPES, Array, DType, Shape
 from ...support.errors import ModelError, UnsupportedError
 from ...support.file_range import FileRange
+from ..files.impostors import HEAD_BYTES, impostor
 from .wire import Span, span_of
 
 ELEMENT_TYPES: dict[int, DType] = {
     helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in DTYPES.values()
 }
 
-_IMPOSTORS = {
-    b"version https://git-lfs": "a Git LFS pointer; fetch the file itself with `git lfs pull`",
-    b"<!doctype html": "an HTML page; download the raw file, and not the page that shows it",
-    b"<html": "an HTML page; download the raw file, and not the page that shows it",
-}
 _NOTE = "abele.weight"
 
 
@@ -44,13 +40,12 @@ def checked_size(path: Path) -> int:
         if not path.is_file():
             raise ModelError(f"cannot read {path}: it is not a file")
         with path.open("rb") as file:
-            head = file.read(256).removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+            head = file.read(HEAD_BYTES)
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise ModelError(f"cannot read {path}: {reason}") from None
-    for start, verdict in _IMPOSTORS.items():
-        if head.startswith(start):
-            raise ModelError(f"{path} is {verdict}")
+    if what := impostor(head):
+        raise ModelError(f"{path} is {what}")
     return size
 
 

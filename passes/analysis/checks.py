@@ -24,6 +24,7 @@ from ...support.replicas import Collective
 from .aliasing import AliasAnalysis
 from .calls import symbols_used_by
 from .collectives import UnderWay
+from .expansion import check_extent
 from .liveness import Liveness, liveness_through_calls
 from .places import Place
 from .transfers import InFlight
@@ -46,6 +47,7 @@ def check_module(module: ModuleOp) -> None:
         with _blaming(function):
             _check_signature(function)
         _check_order(function.body.block, set())
+    check_extent(symbols)
     aliases = AliasAnalysis(module)
     livenesses = liveness_through_calls(aliases)
     streams: dict[str, Attribute] = {}

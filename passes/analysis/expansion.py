@@ -1,5 +1,6 @@
 """What a call stands for: the ops that run, and what they are called at that call site."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 from xdsl.dialects import func
@@ -9,16 +10,41 @@ from xdsl.ir import Operation
 from ...dialects import tile
 from ...dialects.names import from_ir, from_labels, label_of
 from ...support.errors import ModelError, UnsupportedError
+from ...support.limits import MAX_IR_NESTING, MAX_OPS, MAX_STEPS
 from .calls import callees_first
-
-_MOST_OPS = 1_000_000
-"""Nested calls can stand for exponentially many ops, and each costs compile time and memory."""
 
 
 def _own_label(op: Operation) -> str | None:
     if isinstance(op, tile.ComputeSetOp | tile.CopyOp):
         return from_ir(op.label)
     return label_of(op) if any(isinstance(x, TensorType) for x in op.result_types) else None
+
+
+def check_extent(symbols: Mapping[str, Operation]) -> None:
+    """Refuses calls that nest too deep, and a tile program that would never be done."""
+    depths, steps = Counter[str](), Counter[str]()
+
+    def steps_in(op: Operation, function: str) -> int:
+        if isinstance(op, func.CallOp | tile.CallOp):
+            callee = op.callee.root_reference.data
+            depths[function] = max(depths[function], 1 + depths[callee])
+            return 1 + steps[callee] if isinstance(op, tile.CallOp) else 0
+        if isinstance(op, tile.ComputeSetOp | tile.CopyOp | tile.StartOp):
+            return 1
+        inner = (inner for region in op.regions for block in region.blocks for inner in block.ops)
+        count = sum(steps_in(each, function) for each in inner)
+        return op.count.value.data * max(count, 1) if isinstance(op, tile.RepeatOp) else count
+
+    for function in callees_first(symbols):
+        name = function.sym_name.data
+        steps[name] = steps_in(function, name)
+        if depths[name] > MAX_IR_NESTING:
+            raise UnsupportedError(f"the calls in @{name} nest over {MAX_IR_NESTING} deep")
+        if steps[name] > MAX_STEPS:
+            raise UnsupportedError(
+                f"the loops and calls in @{name} take {steps[name]:,} steps, and a run may take "
+                f"at most {MAX_STEPS:,}"
+            )
 
 
 class CallExpansion:
@@ -41,10 +67,10 @@ class CallExpansion:
         return self._sizes[callee] if callee else int(_own_label(op) is not None)
 
     def check_size(self, function: func.FuncOp) -> None:
-        if self._sizes[function] > _MOST_OPS:
+        if self._sizes[function] > MAX_OPS:
             raise UnsupportedError(
                 f"the calls in @{function.sym_name.data} stand for {self._sizes[function]:,} ops, "
-                f"and at most {_MOST_OPS:,} can be compiled; repeat with a loop instead"
+                f"and at most {MAX_OPS:,} can be compiled; repeat with a loop instead"
             )
 
     def labels(self, op: Operation) -> list[str]:

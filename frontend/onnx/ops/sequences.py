@@ -3,6 +3,7 @@
 from ....dialects.graph.tensor import Tensor, concat, normal_axis, stack
 from ....support.dtypes import BOOL
 from ....support.errors import UnsupportedError
+from ....support.limits import MAX_SEQUENCE
 from ..node import Node, expect
 from ..rules import rule
 from ..value import Value
@@ -52,6 +53,8 @@ def split_to_sequence(node: Node, x: Tensor, split: Tensor | None = None) -> Ten
     if split is None or split.rank == 0:
         expect(sizes[0] > 0, "the size of its pieces must be positive")
         whole, rest = divmod(x.shape[axis], sizes[0])
+        if whole >= MAX_SEQUENCE:
+            raise UnsupportedError(f"a sequence has under {MAX_SEQUENCE:,} tensors, got {whole:,}")
         sizes = sizes * whole + [rest] * (rest > 0)
     keeps_axis = split or node.flag("keepdims")
     return tuple(piece if keeps_axis else piece.squeeze([axis]) for piece in pieces(x, axis, sizes))

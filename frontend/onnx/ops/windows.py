@@ -147,7 +147,8 @@ class _Pool:
         for axis, window in enumerate(self.windows, 2):
             x, places = x.pad(axis, window.pad), places.pad(axis, window.pad, places.like(-1))
         origins = places.like(-1, y.shape)
-        for tap in reversed(list(np.ndindex(*self.taps))):
+        for number in reversed(range(prod(self.taps))):
+            tap = map(int, np.unravel_index(number, self.taps))
             met = {
                 axis: range(at * w.kernel_dilation, x.shape[axis], w.stride)[: y.shape[axis]]
                 for axis, (at, w) in enumerate(zip(tap, self.windows, strict=True), 2)
