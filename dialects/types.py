@@ -56,11 +56,15 @@ def _tensor_type(shape: Shape, dtype: DType) -> TensorType:
     return TensorType(ELEMENT_TYPES[dtype], shape)
 
 
+def check_rank(rank: int) -> None:
+    if rank > MAX_RANK:
+        raise VerifyException(f"at most {MAX_RANK} axes are supported, got {rank}")
+
+
 def check_size(shape: Shape, dtype: DType) -> None:
     if min(shape, default=0) < 0:
         raise VerifyException(f"sizes must be static and not negative, got {list(shape)}")
-    if len(shape) > MAX_RANK:
-        raise VerifyException(f"at most {MAX_RANK} axes are supported, got {len(shape)}")
+    check_rank(len(shape))
     if prod(size or 1 for size in shape) * dtype.itemsize > MAX_BYTES:
         raise VerifyException(f"a tensor of shape {list(shape)} is too large to address")
 

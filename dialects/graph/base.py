@@ -15,7 +15,7 @@ from ...support.dtypes import DType, Shape
 from ..interfaces import HasEffects, InstanceEffects
 from ..scalar import check_body
 from ..syntax import Signature, require
-from ..types import dtype_of, encoding_of, shape_of, tensor_type
+from ..types import check_rank, dtype_of, encoding_of, shape_of, tensor_type
 from .overwriting import IN_PLACE_SIGNATURE, OverwritingOp, allocations
 
 Operands = Sequence[SSAValue | Sequence[SSAValue]]
@@ -115,6 +115,7 @@ EPILOGUE_SIGNATURE = f"(`with` $extras^)? {IN_PLACE_SIGNATURE} (`epilogue` $epil
 def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
     if all(shape == shapes[0] for shape in shapes):
         return shapes[0]
+    check_rank(max(map(len, shapes)))
     try:
         return np.broadcast_shapes(*shapes)
     except ValueError:

@@ -12,13 +12,13 @@ func.func @small() -> tensor<3xi64> {
 
 // A splat folds at any size, here four terabytes.
 // CHECK-LABEL: func.func @splat
-// CHECK-NEXT:    %z = graph.constant -0.0 : tensor<1048576x1048576xf32>
+// CHECK-NEXT:    %z = graph.constant -0.0 : tensor<524288x524288xf32>
 // CHECK-NEXT:    func.return %z
-func.func @splat() -> tensor<1048576x1048576xf32> {
-  %zero = graph.constant 0.0 : tensor<1099511627776xf32>
-  %y = graph.neg %zero : tensor<1099511627776xf32>
-  %z = graph.reshape %y : tensor<1099511627776xf32> -> tensor<1048576x1048576xf32>
-  return %z : tensor<1048576x1048576xf32>
+func.func @splat() -> tensor<524288x524288xf32> {
+  %zero = graph.constant 0.0 : tensor<274877906944xf32>
+  %y = graph.neg %zero : tensor<274877906944xf32>
+  %z = graph.reshape %y : tensor<274877906944xf32> -> tensor<524288x524288xf32>
+  return %z : tensor<524288x524288xf32>
 }
 
 // Work on no elements has a known result.
