@@ -157,6 +157,7 @@ def _planned(options: Options, plan: Plan) -> Options:
         batch_method=options.batch_method or ("loop" if plan.loops else None),
         recompute=plan.recompute != "none" if options.recompute is None else options.recompute,
         winograd=options.winograd and plan.winograd,
+        outline=options.outline and plan.outline,
     )
 
 
@@ -190,6 +191,9 @@ def _slots(
     is_phased, rules = options.phases > 1, locations_of(options)
     kept = to_words(name for name, location in rules.own.items() if not location.remote)
     reduce, shard = _collectives(options, training)
+    # With nothing that orders a remote variable's transfers, they are best made piece by piece.
+    is_ordered = is_phased or options.io_tiles > 0 or options.batch_schedule in _OVERLAPS
+    leaves_streaming_to_plan = plan is not None and not is_ordered and replicas == 1
     return [
         # First, on the program as its author wrote it: even dead code counts.
         options.check_ambiguity and CheckAmbiguityPass(),
@@ -250,7 +254,7 @@ def _slots(
         # After the batch is cut, so that a weight is loaded once for all micro-batches.
         not rules.are_default and LocatePass.of(rules, options.io_tiles > 0),
         # Before packing and hoisting, so that a streamed weight keeps its file's layout.
-        StreamVariablesPass(),
+        not leaves_streaming_to_plan and StreamVariablesPass(),
         # After streaming, so that each load has its gather.
         shard,
         # After the variables, whose stores count as uses.
@@ -327,7 +331,7 @@ EVERY_PASS = _wanted(
             batch_schedule="overlap-io",
         ),
         Training(LOSS, AddOptimizerPass(), replicas=2),
-        Plan(winograd=True),
+        Plan(winograd=True, outline=True),
         (SerializeBatchPass(), SerializeStepPass()),
     )
 )

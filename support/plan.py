@@ -17,6 +17,9 @@ class Plan:
     winograd: bool = False
     """Whether there is room for convolutions whose kernels grow fourfold."""
 
+    outline: bool = False
+    """Between transfers there are only short sequences, not worth the time to outline."""
+
     piece: int = 1
     """The elements in a piece of a large tensor."""
 

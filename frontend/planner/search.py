@@ -29,6 +29,7 @@ _MOST_PIECES = {False: 1024, True: 256}
 
 _LARGEST_PIECE = 1 << 23
 _SMALLEST_PIECE = 1 << 14
+_MOST_MICRO_BATCHES = 4096
 _MOST_UNROLLED_OPS = 4000
 _MOST_SKETCHES, _CORRECTIONS = 2, 4
 _WORTH_ANOTHER_TRY = 0.03
@@ -110,7 +111,7 @@ class Planner:
         is_open = self._options.micro_batches is None
         if not (inputs and is_open and self._trials.can(SerializeStepPass, Plan(2, loops=True))):
             return 1
-        return next(shape_of(x)[axis] for x, axis in inputs.items())
+        return min(next(shape_of(x)[axis] for x, axis in inputs.items()), _MOST_MICRO_BATCHES)
 
     def _sketches(self, room: int) -> Iterator[Sketch]:
         """The fastest first, and then with smaller pieces."""
@@ -150,13 +151,13 @@ class Planner:
 
     def _settled(self, sketch: Sketch, room: int) -> Plan | None:
         usable = room - self._stream_bytes
-        plan, total = sketch.shared_out(usable), sum(v.size for v in sketch.variables)
+        plan = sketch.shared_out(usable)
         for attempt in range(_CORRECTIONS):
             footprint = self._trials.footprint(plan)
             if (excess := footprint.total - room) <= 0:
-                if attempt or plan.resident >= total or -excess < _WORTH_ANOTHER_TRY * room:
-                    return plan
                 fuller = replace(plan, resident=min(plan.resident, footprint.variables) - excess)
+                if attempt or sketch.kept(fuller) - sketch.kept(plan) < _WORTH_ANOTHER_TRY * room:
+                    return plan
                 return fuller if self._trials.footprint(fuller).total <= room else plan
             if plan.scratch <= sketch.need.least and attempt:
                 break

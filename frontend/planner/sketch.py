@@ -1,6 +1,6 @@
 """The cost model: what a way of computing would take, before it is compiled in full."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import inf
 
@@ -17,7 +17,7 @@ from ...support.plan import Plan
 _SMALL = 64 << 10
 """Variables up to this size are not worth a transfer."""
 
-_PACKING_LOSS = 0.04
+_PACKING_LOSS = 0.06
 """About this share of a full frame lies between its tensors."""
 
 
@@ -52,7 +52,8 @@ class Sketch:
         sizes = [variable.size for variable in self.variables]
         unspilled = int(self.need.unspilled * (1 + _PACKING_LOSS))
         if sum(sizes) + unspilled <= room:
-            return replace(self.plan, resident=sum(sizes), scratch=self.need.unspilled, window=0)
+            resident, scratch = sum(sizes), self.need.unspilled
+            return replace(self.plan, resident=resident, scratch=scratch, window=0, outline=True)
         most = int((room - min(self._small, room // 8)) / (1 + _PACKING_LOSS))
         scratch = min(self.need.unspilled + self.plan.window, most)
         resident = room - int(scratch * (1 + _PACKING_LOSS))
@@ -75,6 +76,18 @@ class Sketch:
     def _small(self) -> int:
         return sum(variable.size for variable in self.variables if variable.size <= _SMALL)
 
+    def _streamed(self, plan: Plan) -> Iterator[Streamable]:
+        left = plan.resident
+        for variable in self.variables:
+            if variable.size <= left:
+                left -= variable.size
+            else:
+                yield variable
+
+    def kept(self, plan: Plan) -> int:
+        """The bytes of the variables that stay."""
+        return sum(v.size for v in self.variables) - sum(v.size for v in self._streamed(plan))
+
     def spilled(self, room: int) -> int:
         plan = self.shared_out(room)
         return max(self.need.unspilled + plan.window - plan.scratch, 0) * plan.micro_batches
@@ -83,13 +96,8 @@ class Sketch:
         """Of a step, if no core is left to hide the transfers."""
         if self.need.least * (1 + _PACKING_LOSS) > room:
             return inf
-        left, spilled = self.shared_out(room).resident, self.spilled(room)
-        disk = disk_seconds(spilled, spilled)
-        for variable in self.variables:
-            if variable.size <= left:
-                left -= variable.size
-            else:
-                disk += variable.seconds
+        spilled, streamed = self.spilled(room), self._streamed(self.shared_out(room))
+        disk = disk_seconds(spilled, spilled) + sum(variable.seconds for variable in streamed)
         # Each micro-batch fetches the weights from memory, and adds to their gradients.
         weights = sum(v.size * (4 if v.is_trained else 1) for v in self.variables if v.is_weight)
         return disk + self.flops / FLOP_RATE + self.plan.micro_batches * weights / MEMORY_RATE

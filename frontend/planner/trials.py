@@ -52,7 +52,8 @@ class Trials:
         passes = self.passes(replace(plan, resident=0))
         first, second = (position_of(kind, passes) for kind in (FitVariablesPass, FitScratchPass))
         module = self._source.apply(self._fresh(), passes[self._common : first])
-        variables, flops = [*map(Streamable.of, units_of(module))], flops_of(block_of(module))
+        variables = [Streamable.of(unit) for unit in units_of(module) if not unit.is_stated_remote]
+        flops = flops_of(block_of(module))
         self._source.apply(module, passes[first:second])
         return Sketch(plan, variables, need_of(block_of(module)), flops)
 

@@ -32,8 +32,8 @@ class FitVariablesPass(Pass):
 
     Those stay that save the most disk time for their size and, among equals, those that spread the
     loads evenly over the run. Variables of a page or less always stay, and so do the
-    percent-encoded names in `keep`. Of a frozen weight that is read in pieces, each piece that
-    stays is a variable of its own.
+    percent-encoded names in `keep`. One with a remote `location` never does. Of a frozen weight
+    that is read in pieces, each piece that stays is a variable of its own.
 
     A remote variable is loaded where it was read and stored where it was assigned, a piece at a
     time if that is all that is used. A gather from it reads only the entries that it needs.
@@ -48,12 +48,13 @@ class FitVariablesPass(Pass):
         units, room, kept = units_of(module), self.bytes, set(from_words(self.keep))
 
         def must_stay(unit: Unit) -> bool:
-            return bytes_of(unit.variable.type) <= PAGE or unit.variable.variable_name in kept
+            is_small = bytes_of(unit.variable.type) <= PAGE and not unit.is_stated_remote
+            return is_small or unit.variable.variable_name in kept
 
         whole = set[graph.VariableOp]()
         leaving = list[Unit]()
         for unit in sorted(units, key=lambda unit: not must_stay(unit)):
-            if unit.size > room and not must_stay(unit):
+            if (unit.size > room or unit.is_stated_remote) and not must_stay(unit):
                 leaving.append(unit)
                 continue
             room -= unit.size
@@ -89,6 +90,11 @@ class Unit:
     accesses: list[Access] = field(default_factory=list[Access])
     size: int = 0
     """With what would be computed from it once and kept in its place."""
+
+    @property
+    def is_stated_remote(self) -> bool:
+        location = graph.location_of(self.variable)
+        return location is not None and location.remote
 
     @property
     def seconds(self) -> float:
@@ -186,6 +192,7 @@ def _part_taken(op: Operation) -> range | None:
 def _stream(unit: Unit) -> None:
     variable = unit.variable
     variable.remote = UnitAttr()
+    variable.attributes.pop(graph.LOCATION, None)
     for access in unit.accesses:
         op = access.op
         if op.parent is None:

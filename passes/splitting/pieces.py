@@ -7,7 +7,9 @@ from itertools import pairwise
 from math import prod
 from typing import Self
 
+from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Operation, SSAValue
+from xdsl.utils.hints import isa
 
 from ...dialects import graph
 from ...dialects.collectives import AllReduceOp
@@ -95,7 +97,8 @@ def cuts_of(op: Operation) -> Iterator[Cut]:
         yield Cut([0], 0)
     if not isinstance(op, graph.TensorOp) or type(op) not in BATCH_RULES:
         return
-    if any(map(encoding_of, op.operands)) or not size_of(op.result):
+    tensors = [x for x in op.operands if isa(x.type, TensorType)]
+    if any(map(encoding_of, tensors)) or not size_of(op.result):
         return
     yield from (cut for cut in BATCH_RULES[type(op)](op) if _holds(op, cut))
     if isinstance(op, graph.ConvOp) and op.groups.value.data == 1 and op.epilogue is None:

@@ -103,6 +103,19 @@ def test_the_locations_that_a_user_gave_are_kept(source):
     assert {"scale0", "down2"} <= remote
 
 
+def test_weights_that_a_user_made_remote_are_still_split(source):
+    _, module = planned(source, tokens(1), 600 * KIB, weights=abele.Location(remote=True))
+    assert Footprint.of(module).variables < KIB
+    assert Footprint.of(module).total <= 600 * KIB
+
+
+def test_an_output_that_no_memory_holds_is_named():
+    graph = "m (float[N] x) => (float[M, N] y) { y = Expand(x, shape) }"
+    source = open_source(parse(graph, shape=np.array([1 << 36, 2])))
+    with pytest.raises(DoesNotFit, match="'y'"):
+        planned(source, {"x": np.zeros(2)}, 1024 * KIB)
+
+
 def test_a_quantized_weight_counts_as_the_floats_that_would_be_kept(tmp_path):
     lines = (f"f{n} = DequantizeLinear(w{n}, s) h{n + 1} = MatMul(h{n}, f{n})" for n in range(8))
     weights = {f"w{n}": np.full((128, 128), n, np.int8) for n in range(8)}
