@@ -93,6 +93,7 @@ def conditions() -> list[str]:
     """For each pass of the longest pipeline, when it applies."""
     step, everything = Training("loss", AddOptimizerPass()), Options(recompute=True)
     variants = {
+        ", if the options or the budget call for it": pipeline(everything, training=step),
         **{
             f", unless `{switch}` is off": pipeline(
                 dataclasses.replace(everything, **{switch: False}), training=step

@@ -193,7 +193,8 @@ def _slots(
     reduce, shard = _collectives(options, training)
     # With nothing that orders a remote variable's transfers, they are best made piece by piece.
     is_ordered = is_phased or options.io_tiles > 0 or options.batch_schedule in _OVERLAPS
-    leaves_streaming_to_plan = plan is not None and not is_ordered and replicas == 1
+    is_alone = training is None or training.replicas == 1
+    leaves_streaming_to_plan = plan is not None and not is_ordered and is_alone
     return [
         # First, on the program as its author wrote it: even dead code counts.
         options.check_ambiguity and CheckAmbiguityPass(),

@@ -14,6 +14,7 @@ from xdsl.irdl import (
     var_operand_def,
 )
 from xdsl.traits import EffectInstance, MemoryEffectKind
+from xdsl.utils.hints import isa
 
 from ..interfaces import HasEffects, InstanceEffects, reads, writes
 from ..names import to_ir
@@ -109,5 +110,5 @@ class LookupOp(TableAccessOp):
     def verify_(self) -> None:
         super().verify_()
         for operand in self.operands:
-            is_dense = isinstance(operand.type, MemRefType) and layout_of(operand).is_row_major
+            is_dense = isa(operand.type, MemRefType) and layout_of(operand).is_row_major
             require(is_dense, "memory must be row-major", operand.type)

@@ -1,5 +1,6 @@
 """Choosing the gaps for which tensors leave memory, and how long their transfers may take."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from heapq import heappop, heappush
@@ -71,9 +72,9 @@ def widen(loads: list[Slack], stores: list[Slack], profile: Array, limit: int, a
 
 def _widen(loads: list[Slack], profile: Array, limit: int, ahead: int) -> None:
     loads = sorted(loads, key=lambda load: load.fixed)
-    totals, latest = np.array([*accumulate(load.size for load in loads)]), 0
+    totals, latest = [*accumulate(load.size for load in loads)], 0
     for number, load in enumerate(loads):
-        behind = min(int(np.searchsorted(totals, totals[number] - ahead)), number - 1)
+        behind = min(bisect_left(totals, totals[number] - ahead), number - 1)
         # Transfers keep their order, so none should start ahead of one that is needed sooner.
         earliest = max(load.bound, latest, loads[behind].fixed if behind > 0 else 0)
         full = np.flatnonzero(profile[earliest : load.free] + load.size > limit)

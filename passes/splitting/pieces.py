@@ -87,7 +87,7 @@ def _way(cut: Cut, division: Division) -> Way | None:
     if isinstance(cut.result, Combiner):
         return Way(operands, cut.result)
     result = division.on(cut.result, cut.scale)
-    return result and Way(operands, result)
+    return None if result is None else Way(operands, result)
 
 
 def cuts_of(op: Operation) -> Iterator[Cut]:

@@ -163,7 +163,7 @@ class _Splitting:
         axes = axes[:1] if isinstance(op, graph.ConvOp) else sorted(axes)
         axis = max(axes, key=lambda axis: min(shape[axis], count), default=None)
         way = None if axis is None else way_to(op, self._divide(op.result, axis))
-        return way and Step(op, way)
+        return None if way is None else Step(op, way)
 
     def _spreads(self, op: Operation) -> bool:
         if not isinstance(op, _CHEAP | graph.IotaOp | graph.ConstantOp):
