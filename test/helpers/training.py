@@ -5,6 +5,7 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.parser import Parser
 
+from abele import Options
 from abele.dialects import graph
 from abele.dialects.exchange import HostLoadOp, HostStoreOp
 from abele.dialects.graph.tensor import Tensor
@@ -13,8 +14,10 @@ from abele.dialects.module import new_module
 from abele.dialects.names import to_words
 from abele.dialects.registry import new_context
 from abele.dialects.types import tensor_type
+from abele.frontend.compiler.sources import open_source
 from abele.frontend.onnx import ImportOnnxPass, read_model
-from abele.passes.training import DifferentiatePass
+from abele.frontend.pipeline import Training, graph_passes
+from abele.passes.training import AddOptimizerPass, DifferentiatePass
 from abele.passes.training.conventions import emitter_at, end_of
 
 
@@ -89,3 +92,13 @@ def check_gradients(module, inputs=None, step=1e-6):
 
 def ops_of(module, kind):
     return [op for op in module.walk() if isinstance(op, kind)]
+
+
+def step_module(model, batch, loss="loss", fetch=(), until=None, **options):
+    """A step of SGD in graph IR, with its bound arrays. `until` names the last pass."""
+    source = open_source(model)
+    shapes = {name: x.shape for name, x in batch.items() if name != "labels"}
+    training = Training(loss, AddOptimizerPass(optimizer="sgd"), fetch=fetch)
+    passes = graph_passes(source.passes(shapes, (), Options(**options), training))
+    end = until and [item.name for item in passes].index(until) + 1
+    return source.transformed(passes[:end]), source.bound

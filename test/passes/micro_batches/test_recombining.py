@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from helpers import small_models
 from helpers.onnx_models import f32, i64, model_of, noise, op
-from helpers.training import normal, ops_of, program, transformed
+from helpers.training import normal, ops_of, program, step_module, transformed
 
 import abele
 from abele import ops
@@ -14,11 +14,8 @@ from abele.dialects import graph
 from abele.dialects.graph import Combiner, micro_batch_of
 from abele.dialects.interpreter import Interpreter
 from abele.dialects.types import shape_of
-from abele.frontend.compiler.sources import open_source
-from abele.frontend.pipeline import LOWERING, Training
 from abele.passes.micro_batches import SerializeBatchPass
 from abele.passes.micro_batches.rules import BATCH_RULES
-from abele.passes.training import AddOptimizerPass
 
 METHODS = ["unroll-dynamic", "unroll-static", "loop"]
 WAYS = [
@@ -106,42 +103,32 @@ def test_attention_is_cut():
     assert first_sizes(cut, graph.AttentionOp) == [2]
 
 
-def step_module(model, batch, loss, fetch, **options):
-    source = open_source(model)
-    shapes = {name: x.shape for name, x in batch.items() if name != "labels"}
-    training = Training(loss, AddOptimizerPass(optimizer="sgd"), fetch=fetch)
-    passes = source.passes(shapes, (), abele.Options(**options), training)
-    return source.transformed(passes[: -len(LOWERING)]), source.bound
+def assert_same_steps(model, batch, loss, fetch, count, **options):
+    def two_steps(**way):
+        interpreter = Interpreter(*step_module(model, batch, loss, fetch, **options, **way))
+        return [interpreter.run(batch) for _ in range(2)]
+
+    whole = two_steps()
+    for way in WAYS:
+        for got, wanted in zip(two_steps(micro_batches=count, **way), whole, strict=True):
+            for name, array in wanted.items():
+                np.testing.assert_allclose(got[name], array, 1e-4, 1e-5, err_msg=f"{name}, {way}")
 
 
-def assert_same_steps(model, batch, loss, fetch, count, way, **options):
-    whole, cut = (
-        Interpreter(*step_module(model, batch, loss, fetch, **options, **more))
-        for more in ({}, {"micro_batches": count, **way})
-    )
-    for _ in range(2):
-        wanted, got = whole.run(batch), cut.run(batch)
-        for name, array in wanted.items():
-            np.testing.assert_allclose(got[name], array, 1e-4, 1e-5, err_msg=name)
-
-
-@pytest.mark.parametrize("way", WAYS)
-def test_a_mean_divides_by_the_labels_of_the_whole_batch(way):
+def test_a_mean_divides_by_the_labels_of_the_whole_batch():
     batch = small_models.examples(7) | {"labels": i64([-100, -100, -100, 1, -100, 2, 0])}
-    assert_same_steps(small_models.classifier(), batch, "cross-entropy", ("w.grad",), 3, way)
+    assert_same_steps(small_models.classifier(), batch, "cross-entropy", ("w.grad",), 3)
 
 
-@pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("count", [2, 5])
-def test_dropout_has_one_mask_for_any_count(count, way):
+def test_dropout_has_one_mask_for_any_count(count):
     nodes = [op("MatMul", "x w", "h"), op("Dropout", "h ratio on", "kept"), op("Tanh", "kept")]
     batch = {"x": noise(5, 3, 4), "labels": noise(5, 3, 6)}
     model = model_of(nodes, {"x": batch["x"]}, w=noise(4, 6), ratio=f32(0.5), on=np.array(True))
-    assert_same_steps(model, batch, "mse", ("kept", "w.grad"), count, way, recompute=count == 2)
+    assert_same_steps(model, batch, "mse", ("kept", "w.grad"), count, recompute=count == 2)
 
 
-@pytest.mark.parametrize("way", WAYS)
-def test_batch_statistics_are_those_of_the_whole_batch(way):
+def test_batch_statistics_are_those_of_the_whole_batch():
     nodes = [
         op("Conv", "x w", "c"),
         op("BatchNormalization", "c scale bias mean var", "n"),
@@ -150,13 +137,12 @@ def test_batch_statistics_are_those_of_the_whole_batch(way):
     batch = {"x": noise(5, 3, 6), "labels": noise(5, 2, 4)}
     vectors = {name: f32([1, 2]) for name in ("scale", "bias", "mean", "var")}
     model = model_of(nodes, {"x": batch["x"]}, w=noise(2, 3, 2), **vectors)
-    assert_same_steps(model, batch, "mse", ("w.grad", "y"), 2, way, update_batch_norm=True)
+    assert_same_steps(model, batch, "mse", ("w.grad", "y"), 2, update_batch_norm=True)
 
 
-@pytest.mark.parametrize("way", WAYS)
-def test_accumulation_over_steps(way):
+def test_accumulation_over_steps():
     model, batch = small_models.classifier(), small_models.examples(4)
-    assert_same_steps(model, batch, "cross-entropy", (), 2, way, accumulation_steps=2)
+    assert_same_steps(model, batch, "cross-entropy", (), 2, accumulation_steps=2)
 
 
 def test_each_micro_batch_recomputes_alike():
