@@ -13,7 +13,12 @@ from xdsl.passes import ModulePass
 from ..dialects.names import to_word, to_words
 from ..lowering.to_tile import LowerToTilePass
 from ..passes.allocate import AllocatePass
-from ..passes.convolution import DecomposeConvPass, FoldScalesPass, WinogradPass
+from ..passes.convolution import (
+    DecomposeConvPass,
+    FoldScalesPass,
+    FoldTrainedScalesPass,
+    WinogradPass,
+)
 from ..passes.devices import CopyBetweenDevicesPass, PlacePass
 from ..passes.fitting import FitScratchPass, FitVariablesPass
 from ..passes.freeze import FreezePass
@@ -94,6 +99,8 @@ class Training:
     """The tensors, and the gradients as `w.grad`, to give beside the loss."""
 
     replicas: int = 1
+    shard_limit: int = 0
+    """The budget's choice: the state of weights with up to so many elements is sharded."""
     plans: tuple[tuple[str, Plan], ...] = ()
     """Those that a checkpoint has recorded, by the input shapes."""
 
@@ -150,7 +157,24 @@ def _planned(options: Options, plan: Plan) -> Options:
         batch_method=options.batch_method or ("loop" if plan.loops else None),
         recompute=plan.recompute != "none" if options.recompute is None else options.recompute,
         winograd=options.winograd and plan.winograd,
+        outline=options.outline and plan.outline,
     )
+
+
+def _collectives(
+    options: Options, training: Training | None
+) -> tuple[ReducePass | None, ShardPass | None]:
+    """They follow from no plan, since replicas with different shapes must have the same."""
+    if training is None or training.replicas == 1:
+        return None, None
+    rules, limit = locations_of(options), training.shard_limit
+    reduce = ReducePass(training.replicas, large=limit)
+    if (smallest := replace(rules, sharded_state=limit).smallest_shard) is None:
+        return reduce, None
+    shard = ShardPass.of(rules, options.io_tiles > 0)
+    # A gradient that is to be scattered travels alone.
+    reduce = replace(reduce, small=min(smallest, reduce.small))
+    return reduce, replace(shard, replicas=training.replicas, state_up_to=limit)
 
 
 def _slots(
@@ -166,7 +190,11 @@ def _slots(
     forward, backward = serializers or _serializers(options)
     is_phased, rules = options.phases > 1, locations_of(options)
     kept = to_words(name for name, location in rules.own.items() if not location.remote)
-    replicas, shard = training.replicas if training else 1, rules.smallest_shard
+    reduce, shard = _collectives(options, training)
+    # With nothing that orders a remote variable's transfers, they are best made piece by piece.
+    is_ordered = is_phased or options.io_tiles > 0 or options.batch_schedule in _OVERLAPS
+    is_alone = training is None or training.replicas == 1
+    leaves_streaming_to_plan = plan is not None and not is_ordered and is_alone
     return [
         # First, on the program as its author wrote it: even dead code counts.
         options.check_ambiguity and CheckAmbiguityPass(),
@@ -176,19 +204,19 @@ def _slots(
         not rules.are_default and AnnotateLocationsPass.of(rules),
         # Before the rest, as it decides which outputs there are.
         training
-        and SelectLossPass(
-            to_word(training.loss), to_words(training.tensors), predictions=not step
-        ),
+        and SelectLossPass(to_word(training.loss), to_words(training.tensors), evaluation=not step),
         # Before freezing. Evaluation has it too, so that it reads the weights as they change.
         training and ChooseTrainablesPass(to_words(training.train), to_words(training.freeze)),
         # Early, as all later passes treat only frozen weights as known.
         FreezePass(),
         # Before simplification, which would blur a mean into a sum and a factor.
-        replicas > 1 and ShareLossPass(replicas),
+        reduce and ShareLossPass(reduce.replicas),
         # Leaves one spelling of each computation, which is all that patterns need match.
         SimplifyPass(),
         # Before anything merges a piece of a spelled-out op with its neighbours.
         options.fuse and RecognizePass(),
+        # Before differentiation, whose work it changes, and before the batch is cut.
+        step and options.fuse and FoldTrainedScalesPass(options.micro_batches or 1),
         # After recognition, which a boundary would stop.
         AssignPhasesPass(options.phases, options.stages),
         # Fills in what that and the user left open. Later ops inherit their placement.
@@ -208,11 +236,8 @@ def _slots(
         step and options.recompute and RecomputePass(is_cheap),
         # After recomputation, which goes by forward phases. Updates inherit the mirrored ones.
         step and is_phased and MirrorPhasesPass(options.phases),
-        # When gradients have their phases. One that is to be scattered travels alone.
-        replicas > 1
-        and ReducePass(
-            replicas, ReducePass.small if shard is None else min(shard, ReducePass.small)
-        ),
+        # When gradients have their phases.
+        reduce,
         # After recomputation, which reads weights again before they may change.
         step
         and step.optimizer
@@ -230,11 +255,9 @@ def _slots(
         # After the batch is cut, so that a weight is loaded once for all micro-batches.
         not rules.are_default and LocatePass.of(rules, options.io_tiles > 0),
         # Before packing and hoisting, so that a streamed weight keeps its file's layout.
-        StreamVariablesPass(),
+        not leaves_streaming_to_plan and StreamVariablesPass(),
         # After streaming, so that each load has its gather.
-        replicas > 1
-        and shard is not None
-        and replace(ShardPass.of(rules, options.io_tiles > 0), replicas=replicas),
+        shard,
         # After the variables, whose stores count as uses.
         StreamActivationsPass(),
         # When all transfers exist.
@@ -309,7 +332,7 @@ EVERY_PASS = _wanted(
             batch_schedule="overlap-io",
         ),
         Training(LOSS, AddOptimizerPass(), replicas=2),
-        Plan(winograd=True),
+        Plan(winograd=True, outline=True),
         (SerializeBatchPass(), SerializeStepPass()),
     )
 )

@@ -1,7 +1,7 @@
 """Every pass of this folder but the allocator, which goes with lowering."""
 
 from .base import Pass
-from .convolution import DecomposeConvPass, FoldScalesPass, WinogradPass
+from .convolution import DecomposeConvPass, FoldScalesPass, FoldTrainedScalesPass, WinogradPass
 from .devices import CopyBetweenDevicesPass, PlacePass
 from .fitting import FitScratchPass, FitVariablesPass
 from .freeze import FreezePass
@@ -32,6 +32,7 @@ PASSES: tuple[type[Pass], ...] = (
     SerializeStepPass,
     DecomposeConvPass,
     FoldScalesPass,
+    FoldTrainedScalesPass,
     WinogradPass,
     PackWeightsPass,
     HoistPass,
