@@ -74,6 +74,12 @@ negative, subtract, multiply, divide, power = neg, sub, mul, div, pow
 
 
 @blamed
+def copy(x: Tensor) -> Tensor:
+    """A new tensor with what `x` holds now, which later writes to `x` do not reach."""
+    return first_tensor(x).astype(x.dtype)
+
+
+@blamed
 def copy_(destination: Tensor, source: Operand) -> Tensor:
     """Writes the source, which broadcasts, over the destination, and gives the destination."""
     return copy_into(destination, source)

@@ -168,3 +168,14 @@ def test_ops_set_free_are_unordered_among_themselves(b, call):
 def test_in_sequence_takes_only_a_switch(b):
     with pytest.raises(abele.ModelError, match="in_sequence: the argument must be True or False"):
         b.in_sequence(None)
+
+
+def test_a_copy_is_a_snapshot_that_may_be_written(b):
+    a = b.variable("a", A)
+    with b.in_sequence():
+        before = ops.copy(a)
+        ops.relu_(a)
+        b.output("y", ops.neg_(before))
+    with abele.InferenceSession(b) as session:
+        np.testing.assert_array_equal(session.run(None, {})[0], -A)
+        np.testing.assert_array_equal(session.weight("a"), RELU)
