@@ -17,6 +17,7 @@ from ..passes.convolution import (
     DecomposeConvPass,
     FoldScalesPass,
     FoldTrainedScalesPass,
+    SpreadTapsPass,
     WinogradPass,
 )
 from ..passes.devices import CopyBetweenDevicesPass, PlacePass
@@ -267,6 +268,8 @@ def _slots(
         plan and SplitTensorsPass(plan.piece),
         # When it is known which pieces are read, and before anything is derived from them for good.
         plan and FitVariablesPass(plan.resident, kept),
+        # After scales are folded, which it would stand in the way of.
+        options.fuse and options.target == HOST and SpreadTapsPass(),
         # When shapes are final, and streamed kernels known. Before packing, which transforms them.
         options.winograd and options.target == HOST and WinogradPass(),
         # After all that reshapes or rescales a weight.

@@ -1,7 +1,13 @@
 """Every pass of this folder but the allocator, which goes with lowering."""
 
 from .base import Pass
-from .convolution import DecomposeConvPass, FoldScalesPass, FoldTrainedScalesPass, WinogradPass
+from .convolution import (
+    DecomposeConvPass,
+    FoldScalesPass,
+    FoldTrainedScalesPass,
+    SpreadTapsPass,
+    WinogradPass,
+)
 from .devices import CopyBetweenDevicesPass, PlacePass
 from .fitting import FitScratchPass, FitVariablesPass
 from .freeze import FreezePass
@@ -33,6 +39,7 @@ PASSES: tuple[type[Pass], ...] = (
     DecomposeConvPass,
     FoldScalesPass,
     FoldTrainedScalesPass,
+    SpreadTapsPass,
     WinogradPass,
     PackWeightsPass,
     HoistPass,

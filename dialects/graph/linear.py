@@ -11,11 +11,13 @@ from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def, v
 from ...support.dtypes import FLOAT32, DType, Shape, accumulator, widened
 from ..syntax import Integer, Integers, flag, integer, integers, require
 from ..types import dtype_of, rank_of, shape_of, tensor_type
-from .attributes import Combiner, CombinerAttr, Panels, PanelsAttr
+from .attributes import PANEL_WIDTH, Combiner, CombinerAttr, Panels, PanelsAttr
 from .base import EPILOGUE_SIGNATURE, EpilogueOp, broadcast_shapes
 from .elementwise import NUMBERS
 from .window import Window, WindowAttr
 from .winograd import CHANNELS, TAPS, patch_size
+
+NARROW_GROUPS = (2, 4, 8)
 
 
 class ContractionOp(EpilogueOp, ABC):
@@ -128,9 +130,13 @@ class ConvOp(ContractionOp):
 
     @property
     def is_depthwise(self) -> bool:
-        """Whether each output channel reads just the input channel of the same position."""
-        groups = self.groups.value.data
-        return groups > 1 and bool(self.window.data) and shape_of(self.kernel)[:2] == (groups, 1)
+        """Whether each output channel reads just the input channels at or beside its position.
+
+        That is in groups of one channel, or in many groups so narrow that a vector holds several.
+        """
+        groups, (outputs, width, *taps) = self.groups.value.data, shape_of(self.kernel)
+        is_narrow = width == 1 or (width in NARROW_GROUPS and outputs >= 2 * PANEL_WIDTH)
+        return groups > 1 and bool(taps) and outputs == groups * width and is_narrow
 
     @property
     def has_small_kernel(self) -> bool:

@@ -10,6 +10,7 @@ from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 from ...support.dtypes import DType, Shape, accumulator, widened
 from ..graph import PANEL_WIDTH, Combiner, CombinerAttr, WindowAttr
 from ..graph.elementwise import NUMBERS
+from ..graph.linear import NARROW_GROUPS
 from ..syntax import Integer, Integers, integer, require
 from ..types import dtype_of, rank_of, shape_of
 from .compute import OPERANDS, CodeletOp
@@ -166,21 +167,32 @@ class ConvOp(GemmOp, SlidingOp):
 
 @irdl_op_definition
 class DepthwiseOp(ProductOp, SlidingOp, PointwiseOp):
-    """Correlates each channel of `input[N, ..., C]` with its own in `kernel[*taps, C]`."""
+    """Correlates each channel of `input[N, ..., C]` with its own in `kernel[*taps, C]`.
+
+    With `kernel[*taps, W, C]`, each channel reads all those of its group of 2, 4 or 8.
+    """
 
     name = "tile.depthwise"
     assembly_format = f"{WINDOW} {OPERANDS}"
 
     @property
+    def group_width(self) -> int:
+        return prod(shape_of(self.inputs[1])[len(self.taps) : -1])
+
+    @property
     def terms(self) -> int:
-        return prod(self.taps.get_values())
+        return prod(self.taps.get_values()) * self.group_width
 
     def check_operands(self) -> None:
         self.check_window()
         require(len(self.taps), "the input needs a spatial axis", shape_of(self.inputs[0]))
-        wanted, given = (*self.taps.get_values(), self.check_same_channels()), self.inputs[1]
+        channels, given, width = self.check_same_channels(), self.inputs[1], self.group_width
+        wanted = (*self.taps.get_values(), *([width] if width in NARROW_GROUPS else []), channels)
         require(shape_of(given) == wanted, f"the kernel must have shape {list(wanted)}", given.type)
-        is_adjacent = wanted[-1] <= 1 or layout_of(self.inputs[0]).strides[-1] == 1
+        cut = [channels, *self.vertex.get_values()[-1:]]
+        is_whole = all(count % width == 0 for count in cut)
+        require(is_whole, f"the channels and a vertex must hold whole groups of {width}", cut)
+        is_adjacent = channels <= 1 or layout_of(self.inputs[0]).strides[-1] == 1
         require(is_adjacent, "the input needs adjacent channels", self.inputs[0].type)
         self.check_types()
 

@@ -51,9 +51,10 @@ def _winograd(lowering: FunctionLowering, op: graph.ConvOp) -> None:
 def _depthwise(lowering: FunctionLowering, op: graph.ConvOp) -> None:
     steps, order = lowering.steps, channels_last(rank_of(op.result))
     home, *extras = outputs_of(lowering, op, order)
-    kernel = lowering[op.kernel].select([*order[1:-1], 0])
+    kernel, taps = lowering[op.kernel], shape_of(op.kernel)[2:]
+    kernel = kernel.select([*order[1:], 0] if kernel.shape[1] > 1 else [*order[1:-1], 0])
     inputs = [with_adjacent_channels(steps, x) for x in (lowering[op.input].select(order), kernel)]
-    properties = {"taps": integers(kernel.shape[:-1]), "window": op.window}
+    properties = {"taps": integers(taps), "window": op.window}
     steps.compute(tile.DepthwiseOp, [*inputs, *extras], [home], properties, epilogue_of(op))
 
 

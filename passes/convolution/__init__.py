@@ -2,6 +2,13 @@
 
 from .decompose import DecomposeConvPass
 from .fold_scales import FoldScalesPass, FoldTrainedScalesPass
+from .spread_taps import SpreadTapsPass
 from .winograd import WinogradPass
 
-__all__ = ["DecomposeConvPass", "FoldScalesPass", "FoldTrainedScalesPass", "WinogradPass"]
+__all__ = [
+    "DecomposeConvPass",
+    "FoldScalesPass",
+    "FoldTrainedScalesPass",
+    "SpreadTapsPass",
+    "WinogradPass",
+]

@@ -285,8 +285,10 @@ def _channelwise(op: tile.DepthwiseOp | tile.PoolOp | tile.UnpoolOp) -> Work:
     slid, pooled = [*slid, *_along(channel)], _along(*pixels, channel)
     image = _operand(op.inputs[0], slid, False)
     if isinstance(op, tile.DepthwiseOp):
-        kernel = _operand(op.inputs[1], _along(*taps, channel), False)
-        return _product(op, loops, [image, kernel, *_finishing(op, pooled)], None)
+        within_group = [None] * (op.group_width > 1)
+        kernel = _operand(op.inputs[1], [*_along(*taps), *within_group, *_along(channel)], False)
+        work = _product(op, loops, [image, kernel, *_finishing(op, pooled)], None)
+        return replace(work, products=op.group_width)
     if isinstance(op, tile.UnpoolOp):
         rest = [_operand(small, pooled, False), _operand(op.output, slid, True)]
     else:

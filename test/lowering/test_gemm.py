@@ -142,6 +142,17 @@ def test_depthwise(image, taps, windows):
     check(compute, noise(*image), noise(image[1], 1, *taps), passes=FUSION)
 
 
+@pytest.mark.parametrize(("channels", "width"), [(34, 2), (68, 4), (1032, 8)])
+@pytest.mark.parametrize("vector_bytes", [16, 64])
+def test_narrow_groups_share_a_vector_and_nothing_else(channels, width, vector_bytes):
+    def compute(emit, x, w):
+        return emit(graph.ConvOp(x, w, [SAME, SAME], channels // width))
+
+    x, target = noise(2, channels, 5, 9), replace(Target.host(), vector_bytes=vector_bytes)
+    x[:, width] = np.nan
+    check(compute, x, noise(channels, width, 3, 3), target=target)
+
+
 @pytest.mark.parametrize("stride", [1, 2])
 @pytest.mark.parametrize("has_epilogue", [False, True])
 def test_the_long_sum_of_a_pointwise_kernels_gradient(stride, has_epilogue):

@@ -152,6 +152,12 @@ def pad(builder: Any, vector: Vector, count: Any, filler: Vector) -> Any:
     return _by_count(builder, vector.lanes, count, blend)
 
 
+@intrinsic(lambda vector, _width: vector)
+def first_of_each(builder: Any, vector: Vector, width: int) -> Vector:
+    """Fills each run of `width` lanes with the first of them."""
+    return vector.shuffle([lane - lane % width for lane in range(vector.lanes)])
+
+
 @intrinsic()
 def prefetch(builder: Any, address: Any) -> None:
     """Asks for a line in the level 2 cache. No address faults."""

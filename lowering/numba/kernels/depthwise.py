@@ -1,9 +1,9 @@
 """Depthwise convolution: a strip of adjacent pixels at a time, with channels in the lanes."""
 
 from ....dialects import tile
-from ..source import Cursor, KernelWriter, Lanes, Launch, vector_type
+from ..source import Cursor, KernelWriter, Launch, vector_type
 from . import gemm_parts
-from .call import Call, narrowed
+from .call import Call
 from .sliding import WindowWriter
 
 _STRIP = 8
@@ -11,12 +11,6 @@ _STRIP = 8
 
 _MOST_HELD_TAPS = 7
 _CHANNELS_AT_ONCE = 512
-_SUMS = gemm_parts.ZEROS_BYTES
-
-
-def _load(cursor: Cursor, address: str, lanes: Lanes) -> str:
-    type = vector_type(lanes.width, cursor.dtype)
-    return f"load_widened({type}, {address}, {cursor.lane_stride}, {lanes.count})"
 
 
 def _meetings(op: tile.DepthwiseOp, strip: int) -> tuple[int, dict[str, list[tuple[int, int]]]]:
@@ -34,61 +28,84 @@ def _meetings(op: tile.DepthwiseOp, strip: int) -> tuple[int, dict[str, list[tup
     return taps, meetings
 
 
-def depthwise(op: tile.DepthwiseOp, call: Call) -> Launch:
-    k, (image, kernel, *extras), working = KernelWriter("depthwise"), call.inputs, op.working_dtype
-    last, window = len(op.taps), op.window.data[-1]
-    source, weights = k.operand("image", image, last + 1), k.operand("weights", kernel, last)
-    outer = WindowWriter(k, op, image, axes=last - 1)
-    epilogue = gemm_parts.epilogue(op.body, [call.output, *extras], working, call)
-    arguments = {
-        "epilogue": epilogue.kernel(),
-        "stride": window.stride,
-        "dilation": window.kernel_dilation,
-        "margin": window.pad[0],
-        "field": image.shape[last],
-        "taps": kernel.shape[-2],
-        "sums_step": -(-min(call.extents[-1], _CHANNELS_AT_ONCE) // 32) * 32 * working.itemsize,
-    }
-    for name, value in arguments.items():
-        k.argument(name, value)
-    *lines, pixels, channels = k.vertex_box(call.space, call.extents)
-    width = narrowed(call.target.vector_bytes // working.itemsize, call.space[-1])
-    strip = _STRIP if call.space[last] > _STRIP // 2 else _STRIP // 2
-    held, meetings = _meetings(op, strip)
-    k.write(f"sums = workspace + {_SUMS}")
-    with k.loops(lines) as line:
-        outer.move_to(line)
-        k.write("row = 0")
-        for axis, index in enumerate(line):
-            k.write(f"row = (row + {index}) * size{axis + 1}")
+class _Depthwise:
+    """Writes the loops. Inside them `x` is the strip's first pixel, and `c` the first channel."""
+
+    def __init__(self, op: tile.DepthwiseOp, call: Call):
+        self.k, self._op, self._call = KernelWriter("depthwise"), op, call
+        (image, kernel, *extras), last = call.inputs, len(op.taps)
+        self._image = self.k.operand("image", image, last + 1)
+        self._weights = self.k.operand("weights", kernel, len(kernel.shape) - 1)
+        self._outer = WindowWriter(self.k, op, image, axes=last - 1)
+        self._epilogue = gemm_parts.epilogue(
+            op.body, [call.output, *extras], op.working_dtype, call
+        )
+        fitting = min(call.target.vector_bytes // op.working_dtype.itemsize, call.space[-1])
+        self._lanes = max(1 << fitting.bit_length() - 1, op.group_width)
+        self._strip = _STRIP if call.space[last] > _STRIP // 2 else _STRIP // 2
+
+    def launch(self) -> Launch:
+        k, call, window = self.k, self._call, self._op.window.data[-1]
+        itemsize = self._op.working_dtype.itemsize
+        k.argument("epilogue", self._epilogue.kernel())
+        k.argument("stride", window.stride)
+        k.argument("dilation", window.kernel_dilation)
+        k.argument("margin", window.pad[0])
+        k.argument("field", call.inputs[0].shape[-2])
+        k.argument("taps", self._op.taps.get_values()[-1])
+        # The last vector of channels overlaps the one before, so a row has room on both sides.
+        vectors = min(call.extents[-1], _CHANNELS_AT_ONCE) // self._lanes + 2
+        k.argument("sums_step", vectors * self._lanes * itemsize)
+        *lines, pixels, channels = k.vertex_box(call.space, call.extents)
+        k.write(f"sums = workspace + {gemm_parts.ZEROS_BYTES + self._lanes * itemsize}")
+        with k.loops(lines) as line:
+            self._outer.move_to(line)
+            k.write("row = 0")
+            for axis, index in enumerate(line, 1):
+                k.write(f"row = (row + {index}) * size{axis}")
+            with (
+                k.piecewise("x", pixels, str(self._strip), "pixels"),
+                k.piecewise("column", channels, str(_CHANNELS_AT_ONCE), "columns"),
+            ):
+                with k.block(f"for left in range(column, column + columns, {self._lanes})"):
+                    k.write(f"c = least(left, size{len(lines) + 1} - {self._lanes})")
+                    self._sum_strip(line)
+                k.write(f"""
+                    invoke(epilogue, args + {8 * len(k.arguments)}, sums, sums_step, row + x,
+                           pixels, column, columns)
+                """)
+        return k.launch(self._epilogue)
+
+    def _sum_strip(self, line: list[str]) -> None:
+        k, working, width = self.k, self._op.working_dtype, self._op.group_width
+        (held, meetings), type = _meetings(self._op, self._strip), vector_type(self._lanes, working)
+        k.write(" = ".join([*(f"sum{n}" for n in range(self._strip)), f"splat({type}, 0)"]))
         with (
-            k.piecewise("x", pixels, str(strip), "pixels"),
-            k.piecewise("column", channels, str(_CHANNELS_AT_ONCE), "columns"),
+            self._outer.taps([*line, "c"]) as (outer_taps, place),
+            k.block(f"for tap in range({'taps' if held == 1 else 1})"),
+            k.block(f"for member in range({width})"),
         ):
-            k.write("end = column + columns")
-            with k.vector_loop("c", "column, end", width, call.granule) as lanes:
-                k.write(" = ".join([*(f"sum{n}" for n in range(strip)), lanes.splat(working, 0)]))
-                with (
-                    outer.taps([*line, "c"]) as (tap, place),
-                    k.block(f"for tap in range({'taps' if held == 1 else 1})"),
-                ):
-                    k.write("corner = x * stride - margin + tap * dilation")
-                    k.write(f"start = {source.address([*place[:-1], 'corner', 'c'])}")
-                    for n in range(held):
-                        address = weights.address([*tap, f"(tap + {n})", "c"])
-                        k.write(f"w{n} = {_load(weights, address, lanes)}")
-                    for offset, met in meetings.items():
-                        inside = f"start + {offset} * {source.strides[last]}"
-                        address = f"either(within(corner + {offset}, field), {inside}, workspace)"
-                        k.write(f"element = {_load(source, address, lanes)}")
-                        for pixel, n in met:
-                            k.write(f"sum{pixel} = multiply_add(element, w{n}, sum{pixel})")
-                k.write(f"at = sums + (c - column) * {working.itemsize}")
-                for n in range(strip):
-                    access = f"at + {n} * sums_step, {working.itemsize}, {width}"
-                    k.write(f"store({vector_type(width, working)}, {access}, sum{n})")
-            k.write(f"""
-                invoke(epilogue, args + {8 * len(k.arguments)}, sums, sums_step, row + x, pixels,
-                       column, columns)
-            """)
-    return k.launch(epilogue)
+            k.write("corner = x * stride - margin + tap * dilation")
+            k.write(f"start = {self._image.address([*place[:-1], 'corner', '(c + member)'])}")
+            for n in range(held):
+                at = [*outer_taps, f"(tap + {n})", *["member"] * (width > 1), "c"]
+                k.write(f"w{n} = {self._load(self._weights, self._weights.address(at), idle=0)}")
+            for offset, met in meetings.items():
+                inside = f"start + {offset} * {self._image.strides[-2]}"
+                address = f"either(within(corner + {offset}, field), {inside}, workspace)"
+                element = self._load(self._image, address, idle=width - 1)
+                k.write(f"element = first_of_each({element}, {width})")
+                for pixel, n in met:
+                    k.write(f"sum{pixel} = multiply_add(element, w{n}, sum{pixel})")
+        for n in range(self._strip):
+            address = f"sums + {n} * sums_step + (c - column) * {working.itemsize}"
+            k.write(f"store({type}, {address}, {working.itemsize}, {self._lanes}, sum{n})")
+
+    def _load(self, cursor: Cursor, address: str, idle: int) -> str:
+        """Lanes that are `idle` could lie past the end of the tensor."""
+        type = vector_type(self._lanes, cursor.dtype)
+        return f"load_widened({type}, {address}, {cursor.lane_stride}, {self._lanes - idle})"
+
+
+def depthwise(op: tile.DepthwiseOp, call: Call) -> Launch:
+    return _Depthwise(op, call).launch()

@@ -393,3 +393,13 @@ func.func @f(%x: memref<1x3x4xf32, strided<[0, 1, 3]>>, %w: memref<1x4xf32>, %y:
   }
   return
 }
+
+// -----
+
+// CHECK: the channels and a vertex must hold whole groups of 4, got [8, 6]
+func.func @f(%x: memref<1x3x8xf32>, %w: memref<1x4x8xf32>, %y: memref<1x3x8xf32>) {
+  tile.compute_set "depthwise" {
+    tile.depthwise taps [1] window<{}> vertex [1, 3, 6] ins(%x, %w : memref<1x3x8xf32>, memref<1x4x8xf32>) outs(%y : memref<1x3x8xf32>)
+  }
+  return
+}

@@ -1,9 +1,11 @@
-"""Decomposed convolutions give the oracle's results, and multiply no inserted zero."""
+"""Rewritten convolutions give the oracle's results, and multiply no inserted zero."""
 
 from math import prod
 
 import numpy as np
+import pytest
 from helpers import conv_oracle
+from helpers.programs import check, noise, program
 from hypothesis import given, settings
 from xdsl.dialects import func
 
@@ -11,7 +13,7 @@ from abele.dialects import graph
 from abele.dialects.interpreter import Interpreter
 from abele.dialects.module import new_module
 from abele.dialects.types import shape_of, size_of, tensor_type
-from abele.passes.registry import DecomposeConvPass
+from abele.passes.registry import DecomposeConvPass, SpreadTapsPass
 
 
 def decomposed(x, w, windows, groups):
@@ -40,3 +42,16 @@ def test_a_transposed_convolution_costs_a_quarter_of_the_dilated_one():
     _, convs = decomposed(np.ones((1, 1, 8, 8)), np.ones((1, 1, 4, 4)), [window] * 2, 1)
     products = sum(size_of(conv.result) * prod(shape_of(conv.kernel)) for conv in convs)
     assert products == 16 * 16 * 4 * 4 // 4
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 2e-6), (np.float16, 1e-3)])
+def test_spread_taps_give_the_same_result(dtype, tolerance):
+    def compute(emit, x, w):
+        windows = [graph.Window(stride=2), graph.Window(pad=(4, 1), kernel_dilation=2)]
+        return emit(graph.ConvOp(x, w, windows))
+
+    arrays = noise(2, 20, 60, 50, dtype=dtype), noise(3, 20, 2, 7, dtype=dtype)
+    module, _ = program(compute, *arrays)
+    SpreadTapsPass().rewrite(module)
+    assert [shape_of(op.kernel)[0] for op in module.walk() if isinstance(op, graph.ConvOp)] == [21]
+    check(compute, *arrays, passes=[SpreadTapsPass], tolerance=tolerance)
