@@ -45,7 +45,7 @@ def transforms(tile: int) -> Transforms:
     """`B'`, `G` and `A`, by Toom-Cook interpolation."""
     points = np.array(_POINTS[tile], float)
     others = [np.delete(points, n) for n in range(len(points))]
-    scales = [np.prod(point - rest) for point, rest in zip(points, others, strict=True)]
+    scales = (points[:, None] - np.array(others)).prod(axis=1)
 
     def powers(count: int) -> Array:
         return np.vstack([np.vander(points, count, increasing=True), np.eye(count)[-1]])
