@@ -237,7 +237,7 @@ class Run:
             return
         epoch, batch = divmod(done, len(self._data))
         run = {"epoch": epoch, "batch": batch, "terms": self._terms, "optimizer": self._settings()}
-        run["initial"] = self._survey.initial
+        run["initial"] = dict(self._survey.initial)
         with _uninterrupted():
             # The log may be ahead of the checkpoint, but never behind it.
             if self._log:
