@@ -26,6 +26,7 @@ from ..support.dtypes import Array, bytes_view
 from ..support.errors import DoesNotFit
 from ..support.files import uncache
 from ..support.replicas import Peers
+from ..support.training import REPLICA
 from .budget.allowance import COMPILER, region_bytes
 from .budget.isolated import compile_in_children, isolated_compiler
 from .budget.keeper import Budget, Need, largest_sharded
@@ -193,7 +194,9 @@ class Model:
 
         def compute(compiler: "Compiler") -> str:
             checksum = zlib.crc32(compiler.graph_text().encode())
-            for _, weight in sorted(compiler.weights().items()):
+            for name, weight in sorted(compiler.weights().items()):
+                if name == REPLICA:
+                    continue
                 for piece in state.value_of(weight).pieces():
                     checksum = zlib.crc32(bytes_view(piece), checksum)
             return f"{checksum:08x}"

@@ -14,7 +14,7 @@ from ..support.dtypes import DTYPE_NAMES, DTYPES, DType, Shape
 from ..support.file_range import FileRange
 from ..support.plan import Plan
 from ..support.replicas import Sharding
-from .network import Exchange, Network
+from .replicas import Exchange, Network
 
 WAITING = "(waiting for transfers)"
 """The label of the steps in which a run waits for the IO thread."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
+from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TypeAlias
 
@@ -17,7 +18,7 @@ from xdsl.passes import ModulePass
 from ...dialects.graph import ComputedAttr, VariableLike
 from ...dialects.module import functions_of, passes_done, source_of
 from ...dialects.registry import new_context
-from ...dialects.types import bytes_of, dtype_of, shape_of
+from ...dialects.types import dtype_of
 from ...passes.inplace import CheckAmbiguityPass
 from ...support.dtypes import Array, DType, Shape
 from ...support.errors import ModelError, UnsupportedError
@@ -118,7 +119,7 @@ class _StoredVariable:
 
     @property
     def shape(self) -> Shape:
-        return shape_of(self.op.type)
+        return self.op.whole_shape
 
     @property
     def dtype(self) -> DType:
@@ -126,7 +127,7 @@ class _StoredVariable:
 
     @property
     def nbytes(self) -> int:
-        return bytes_of(self.op.type)
+        return prod(self.shape) * self.dtype.itemsize
 
     @property
     def source(self) -> Attribute:

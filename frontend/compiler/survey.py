@@ -102,7 +102,8 @@ def _state(module: ModuleOp) -> Iterator[Variable]:
     for op in module.ops:
         if isinstance(op, VariableLike) and not (op.frozen or isinstance(op.source, ComputedAttr)):
             source = first_value_of(op.source)
-            yield Variable(op.variable_name, shape_of(op.type), dtype_of(op.type), 0, False, source)
+            type = shape_of(op.type), dtype_of(op.type)
+            yield Variable(op.variable_name, *type, 0, False, source, op.sharding)
 
 
 def _samples(module: ModuleOp, bound: Mapping[str, Array]) -> Iterator[tuple[str, str]]:

@@ -20,11 +20,8 @@ _PIECE_BYTES = MIB
 
 def as_held(variable: Variable, rules: Locations, replicas: int) -> Variable:
     """A whole variable, as `graph-shard` leaves it."""
-    if (
-        replicas == 1
-        or variable.sharding
-        or not rules.of_variable(variable.name, variable.shape).sharded
-    ):
+    is_wanted = replicas > 1 and rules.of_variable(variable.name, variable.shape).sharded
+    if variable.sharding or not is_wanted:
         return variable
     sharding = Sharding(variable.shape, replicas)
     return replace(variable, shape=(sharding.length,), sharding=sharding)

@@ -319,6 +319,8 @@ class Trainer:
         self.replicas.agree({"the model": checksum}, "opening a session")
 
     def _as_held(self, variable: Variable) -> Variable:
+        if (known := self._state.get(variable.name)) and known.sharding:
+            return replace(variable, shape=known.shape, sharding=known.sharding)
         rules = replace(locations_of(self._options), sharded_state=self._recipe.shard_limit)
         return as_held(variable, rules, self.replicas.count)
 

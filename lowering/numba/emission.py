@@ -31,7 +31,7 @@ from ...runtime.executable import (
     Stream,
     Variable,
 )
-from ...runtime.network import Exchange, Network
+from ...runtime.replicas import Exchange, Network
 from ...support.errors import ModelError
 from .kernels import GENERATORS, Call
 from .kernels.collectives import start_collective

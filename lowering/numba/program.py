@@ -13,7 +13,7 @@ from ...runtime.executable import (
     Stream,
     Variable,
 )
-from ...runtime.network import Network
+from ...runtime.replicas import Network
 from . import driver
 from .orders import Order
 from .source import Kernel

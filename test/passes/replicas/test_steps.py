@@ -9,18 +9,23 @@ import pytest
 from helpers import replicated
 from helpers.onnx_models import f32, i64, noise
 from helpers.replicated import ON_IO_TILES, interpreted_steps, sharded, split, step_module
-from helpers.small_models import classifier, classifier_loss, examples, parse
-from helpers.training import ops_of
+from helpers.small_models import classifier, classifier_loss, examples, parse, save
+from helpers.training import ops_of, parsed
 
-from abele import Location, Options
+from abele import Location, OptionError, Options
 from abele.dialects.collectives import AllGatherOp, AllReduceOp, CollectiveOp, ReduceScatterOp
 from abele.dialects.graph import Tiles, VariableOp, placement_of
 from abele.dialects.names import label_of
 from abele.dialects.transfers import LoadOp, StoreOp
 from abele.dialects.types import size_of
-from abele.frontend.pipeline import Training
+from abele.frontend.compiler.driver import build
+from abele.frontend.compiler.ir_text import print_module
+from abele.frontend.compiler.sources import open_source
+from abele.frontend.pipeline import Training, pipeline_text
 from abele.passes.training import AddOptimizerPass
+from abele.runtime.machine import Machine
 from abele.support.plan import Plan
+from abele.support.replicas import in_lockstep
 
 WEIGHTS = {"u": noise(4, 5) / 2, "b": noise(5), "v": noise(5, 3) / 2}
 BATCH = {"x": noise(7, 4), "labels": i64([0, -100, -100, 1, 2, -100, 1])}
@@ -201,3 +206,31 @@ def test_a_plan_splits_the_sums_of_weights_that_are_not_sharded(shard_limit):
     assert max(size_of(op.input) for op in ops_of(module, AllReduceOp)) == 4096
     scattered = [label_of(op) for op in ops_of(module, ReduceScatterOp)]
     assert scattered == [name for name in "vu" if np.prod(shapes[name]) <= shard_limit]
+
+
+ADAM = Training("cross-entropy", AddOptimizerPass(optimizer="adam", rate=0.05), replicas=2)
+
+
+def test_after_each_pass_the_ir_parses_back_and_runs(abele_opt, tmp_path):
+    source = open_source(path := save(classifier(), tmp_path / "m.onnx"))
+    passes = source.passes({"x": (4, 4)}, (), Options(**EVERYTHING), ADAM)
+    module = source.transformed(passes[:1])
+    for item in passes[1:]:
+        text = print_module(source.apply(module, [item]))
+        module = parsed(text)
+        assert print_module(module) == text
+    assert "tile.join" in abele_opt(path, "-p", pipeline_text(passes), "--check-numerics").out
+
+
+@pytest.mark.parametrize("fields", [{"check_writes": True}, {"target": "ipu-mk2"}])
+def test_compiled_steps_in_other_modes(fields):
+    options, parts = Options(**EVERYTHING, **fields), split(examples(8), [4, 4])
+    _, executable = build(open_source(classifier()), {"x": (4, 4)}, (), options, ADAM)
+    wanted = classifier_loss(examples(8))
+
+    def replica(peers):
+        return Machine(1, peers=peers).load(executable).run(parts[peers.rank])["loss"]
+
+    assert in_lockstep(2, replica) == pytest.approx([wanted] * 2, rel=1e-5)
+    with pytest.raises(OptionError, match="the program is one of 2 replicas, and the job has 1"):
+        Machine(1).load(executable)

@@ -1,4 +1,4 @@
-"""Replicas as the ranks of an MPI job.
+"""How replicas keep in step.
 
 Whatever they do together starts with a meeting: a small all-reduce that says what each is doing,
 and whether it has failed. So a failure, an exit or a different call is an error on all of them and
@@ -8,37 +8,23 @@ never a hang, and the communicator stays fit for use. MPI's own waits spin, so o
 import atexit
 import json
 import os
-import re
 import sys
 import time
 import zlib
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import contextmanager, suppress
 from enum import IntEnum
 from math import inf
-from pathlib import Path
 from threading import RLock
-from typing import TypeVar
 
 import numpy as np
 from mpi4py import MPI
 from mpi4py.run import set_abort_status
 
-from ..support import errors
-from ..support.dtypes import INT64, Array
-from ..support.errors import Error
-from ..support.replicas import Collective, Sharding
-from .memory import allocate
-from .replicas import Replicas
-
-_Value = TypeVar("_Value")
-
-_PIECE_BYTES = 1 << 20
-"""A piece stays in the cache, and needs no more memory however large the tensor is."""
-
-_SMALL_BYTES = 16 << 10
-"""With less for each replica, an all-reduce is bound by latency, and best left to MPI."""
+from ...support import errors
+from ...support.dtypes import INT64
+from ...support.errors import Error
 
 _SPIN_SECONDS = 2e-4
 _LONGEST_NAP = 2e-3
@@ -52,11 +38,7 @@ _REPORT_BYTES = 8192
 _EXITING = "exiting"
 
 
-def world_size() -> int:
-    return MPI.COMM_WORLD.size
-
-
-def _wait(request: MPI.Request, patience: float = inf) -> bool:
+def wait(request: MPI.Request, patience: float = inf) -> bool:
     start = time.perf_counter()
     while not request.Test():
         if (waited := time.perf_counter() - start) > patience:
@@ -109,43 +91,15 @@ class _Meeting:
         return is_alike and not self.words[_Word.HAS_FAILURE]
 
 
-class MpiReplicas(Replicas):
-    def __init__(self) -> None:
-        self._world, request = MPI.COMM_WORLD.Idup()
-        _wait(request)
-        self.rank, self.count = self._world.rank, self._world.size
-        self._lock, self._process = RLock(), os.getpid()
-        self._staging = allocate(_PIECE_BYTES)
+class Meetings:
+    """One replica's attendance. Whoever holds `lock` may go on to use the communicator."""
+
+    def __init__(self, world: MPI.Intracomm):
+        self._world, self.lock, self._process = world, RLock(), os.getpid()
         self._agenda: deque[_Meeting] = deque()
         self._shared_error: BaseException | None = None
-        self._meet("starting")
-        _unlink_shared_memory()
+        self.is_abandoning = False
         atexit.register(self._leave)
-
-    def exchange(self, kind: Collective, source: Array, result: Array, purpose: str = "") -> None:
-        with self._lock:
-            if kind is Collective.ALL_REDUCE:
-                # Replicas with different plans may each have cut the same tensor in their own way.
-                done = 0
-                while done < source.size:
-                    part = slice(done, done := done + self._meet(purpose, source.size - done))
-                    self._all_reduce(source[part], result[part])
-                return
-            self._meet(purpose)
-            if kind is Collective.REDUCE_SCATTER:
-                self._reduce_scatter(source, result)
-            else:
-                self._all_gather(source, result)
-
-    def collect(self, value: _Value, purpose: str) -> list[_Value]:
-        with self._lock:
-            self._meet(purpose)
-            return self._world.allgather(value)
-
-    def broadcast(self, array: Array, root: int, purpose: str) -> None:
-        with self._lock:
-            self._meet(purpose)
-            _wait(self._world.Ibcast(array.view(np.uint8), root))
 
     @contextmanager
     def together(self) -> Generator[None]:
@@ -153,17 +107,17 @@ class MpiReplicas(Replicas):
             yield
         except BaseException as error:
             if not self._is_shared(error) and not isinstance(error, SystemExit | GeneratorExit):
-                with self._lock:
+                with self.lock:
                     self._shared_error = error
                     # Staggered, so that one of several that have failed is the first to give up.
-                    patience = _PATIENCE_SECONDS * (1 + self.rank / self.count / 2)
+                    patience = _PATIENCE_SECONDS * (1 + self._world.rank / self._world.size / 2)
                     self.is_abandoning = not self._attend(_Meeting("failing", error), patience)
             raise
 
     def follow_first(self, purpose: str) -> None:
-        with self._lock:
+        with self.lock:
             meeting = _Meeting(purpose, is_optional=True)
-            if self.rank == 0:
+            if self._world.rank == 0:
                 # Opened at once, since the others may need it before this one is back.
                 if all(earlier.is_optional for earlier in self._agenda):
                     meeting.request = meeting.open(self._world)
@@ -172,58 +126,9 @@ class MpiReplicas(Replicas):
             while self._attend(meeting) and meeting.words[_Word.ANNOUNCED] not in (0, meeting.code):
                 meeting = _Meeting(purpose, is_optional=True)
             if meeting.words[_Word.HAS_FAILURE]:
-                self._meet(purpose)
+                self.meet(purpose)
 
-    def _all_reduce(self, source: Array, result: Array) -> None:
-        if source.nbytes <= _SMALL_BYTES * self.count:
-            result[:] = source
-            _wait(self._world.Iallreduce(MPI.IN_PLACE, result))
-            return
-        for terms, sums in zip(self._pieces(source), self._pieces(result), strict=True):
-            self._add_up(terms, sums[self.rank])
-            self._spread(sums)
-
-    def _reduce_scatter(self, whole: Array, shard: Array) -> None:
-        done = 0
-        for parts in self._pieces(whole):
-            self._add_up(parts, shard[done : (done := done + parts[self.rank].size)])
-        shard[done:] = 0
-
-    def _all_gather(self, shard: Array, whole: Array) -> None:
-        done = 0
-        for parts in self._pieces(whole):
-            parts[self.rank][:] = shard[done : (done := done + parts[self.rank].size)]
-            self._spread(parts)
-
-    def _pieces(self, whole: Array) -> Iterator[list[Array]]:
-        """A piece of every replica's shard at a time, without the padding."""
-        sharding, step = Sharding(whole.shape, self.count), _PIECE_BYTES // whole.itemsize
-        shards = [whole[x.start : x.stop] for x in map(sharding.elements, range(self.count))]
-        for start in range(0, sharding.length, step):
-            yield [shard[start : start + step] for shard in shards]
-
-    def _add_up(self, parts: Sequence[Array], total: Array) -> None:
-        """Sends each part to its replica, and adds up those for this one in a fixed order."""
-        so_far, term = parts[self.rank], self._staging[: total.nbytes].view(total.dtype)
-        for distance in range(1, self.count):
-            self._shift(parts[(self.rank + distance) % self.count], term, distance)
-            # A step that overflows is for its loss to report.
-            with np.errstate(all="ignore"):
-                so_far = np.add(so_far, term, total)
-
-    def _spread(self, parts: Sequence[Array]) -> None:
-        """Fills each part from its replica."""
-        for distance in range(1, self.count):
-            self._shift(parts[self.rank], parts[self.rank - distance], distance)
-
-    def _shift(self, sent: Array, received: Array, distance: int) -> None:
-        """Beside busy cores, such messages take half the CPU time of MPI's own collectives."""
-        arrival = self._world.Irecv(received.view(np.uint8), (self.rank - distance) % self.count)
-        departure = self._world.Isend(sent.view(np.uint8), (self.rank + distance) % self.count)
-        _wait(arrival)
-        _wait(departure)
-
-    def _meet(self, purpose: str, size: int = 0) -> int:
+    def meet(self, purpose: str, size: int = 0) -> int:
         """Gives the least of the replicas' sizes."""
         if self._process != os.getpid():
             raise Error("a forked process cannot speak for its parent's replica")
@@ -241,15 +146,15 @@ class MpiReplicas(Replicas):
             oldest = self._agenda[0]
             if oldest.request is None:
                 oldest.request = oldest.open(self._world)
-            if not _wait(oldest.request, patience):
+            if not wait(oldest.request, patience):
                 return False
             if oldest.words[_Word.IS_VOID] and not oldest.is_optional:
                 oldest.request = None
             elif oldest.is_optional or oldest.is_agreed or oldest.reports.size:
                 self._agenda.popleft()
             else:
-                oldest.reports = np.zeros((self.count, _REPORT_BYTES), np.uint8)
-                oldest.reports[self.rank] = np.frombuffer(_report(oldest), np.uint8)
+                oldest.reports = np.zeros((self._world.size, _REPORT_BYTES), np.uint8)
+                oldest.reports[self._world.rank] = np.frombuffer(_report(oldest), np.uint8)
                 oldest.request = self._world.Iallgather(MPI.IN_PLACE, oldest.reports)
         self.is_abandoning = False
         return True
@@ -269,7 +174,7 @@ class MpiReplicas(Replicas):
             return
         while True:
             with suppress(Error, MemoryError, KeyboardInterrupt):
-                self._meet(_EXITING)
+                self.meet(_EXITING)
                 return
 
 
@@ -287,11 +192,7 @@ def _error_from(reports: Sequence[Sequence[str]]) -> BaseException:
             return MemoryError(f"replica {rank}: {text}")
         if name:
             kind = getattr(errors, name, None)
-            if (
-                isinstance(kind, type)
-                and issubclass(kind, Error)
-                and kind.__init__ is Error.__init__
-            ):
+            if isinstance(kind, type) and issubclass(kind, Error) and "__init__" not in vars(kind):
                 return kind(f"replica {rank}: {text}")
             return Error(f"replica {rank}: {name}: {text}")
     purposes = [report[0] for report in reports]
@@ -302,12 +203,3 @@ def _error_from(reports: Sequence[Sequence[str]]) -> BaseException:
         f"the replicas are out of step: replica 0 is {purposes[0]}, and replica {rank} is "
         f"{purposes[rank]}; make the same calls on all of them, with batches of like shapes"
     )
-
-
-def _unlink_shared_memory() -> None:
-    """MPICH removes its files only at a clean end, and they would hold memory after any other."""
-    with suppress(OSError):
-        for path in set(
-            re.findall(r"/dev/shm/mpich_\w+$", Path("/proc/self/maps").read_text(), re.M)
-        ):
-            Path(path).unlink(missing_ok=True)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 
-from ..support.dtypes import DType
-from ..support.replicas import Collective, Peers, sent_bytes
-from .memory import bytes_at
+from ...support.dtypes import DType
+from ...support.replicas import Collective, Peers, sent_bytes
+from ..memory import bytes_at
 
 
 @dataclass(frozen=True)

@@ -3,19 +3,19 @@
 import os
 import socket
 import sys
-from collections.abc import Generator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ..support.dtypes import FLOAT64, Array
-from ..support.errors import Error, InputError
-from ..support.jobs import INSTALL_MPI, job_size
-from ..support.replicas import Collective, Peers
-from .cores import usable_cores
-from .process_memory import available_bytes
+from ...support.dtypes import FLOAT64, Array
+from ...support.errors import Error, InputError
+from ...support.jobs import INSTALL_MPI, job_size
+from ...support.replicas import Collective, Peers
+from ..cores import usable_cores
+from ..process_memory import available_bytes
 
 _Value = TypeVar("_Value")
 
@@ -37,8 +37,10 @@ class Replicas(Peers):
 
     rank, count = 0, 1
 
-    is_abandoning = False
-    """Whether this one has failed, and gave up waiting to tell the others."""
+    @property
+    def is_abandoning(self) -> bool:
+        """Whether this one has failed, and gave up waiting to tell the others."""
+        return False
 
     def exchange(self, kind: Collective, source: Array, result: Array, purpose: str = "") -> None:
         result[:] = source
@@ -50,10 +52,9 @@ class Replicas(Peers):
     def broadcast(self, array: Array, root: int, purpose: str) -> None:
         """Fills everyone's flat array with the root's."""
 
-    @contextmanager
-    def together(self) -> Generator[None]:
+    def together(self) -> AbstractContextManager[None]:
         """An error in the block is also raised on the others, when they next expect this one."""
-        yield
+        return nullcontext()
 
     def follow_first(self, purpose: str) -> None:
         """Waits until replica 0 has made the same call, for which that one needs no other."""

@@ -1,0 +1,132 @@
+"""Replicas as the ranks of an MPI job."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from mpi4py import MPI
+
+from ...support.dtypes import Array
+from ...support.replicas import Collective, Sharding
+from ..memory import allocate
+from .group import Replicas
+from .meetings import Meetings, wait
+
+_Value = TypeVar("_Value")
+
+_PIECE_BYTES = 1 << 20
+"""A piece stays in the cache, and needs no more memory however large the tensor is."""
+
+_SMALL_BYTES = 16 << 10
+"""With less for each replica, an all-reduce is bound by latency, and best left to MPI."""
+
+
+def world_size() -> int:
+    return MPI.COMM_WORLD.size
+
+
+class MpiReplicas(Replicas):
+    def __init__(self) -> None:
+        self._world, request = MPI.COMM_WORLD.Idup()
+        wait(request)
+        self.rank, self.count = self._world.rank, self._world.size
+        self._meetings = Meetings(self._world)
+        self._staging = allocate(_PIECE_BYTES)
+        self._meetings.meet("starting")
+        _unlink_shared_memory()
+
+    def exchange(self, kind: Collective, source: Array, result: Array, purpose: str = "") -> None:
+        with self._meetings.lock:
+            if kind is Collective.ALL_REDUCE:
+                # Replicas with different plans may each have cut the same tensor in their own way.
+                done = 0
+                while done < source.size:
+                    end = done + self._meetings.meet(purpose, source.size - done)
+                    self._all_reduce(source[done:end], result[done:end])
+                    done = end
+                return
+            self._meetings.meet(purpose)
+            if kind is Collective.REDUCE_SCATTER:
+                self._reduce_scatter(source, result)
+            else:
+                self._all_gather(source, result)
+
+    def collect(self, value: _Value, purpose: str) -> list[_Value]:
+        with self._meetings.lock:
+            self._meetings.meet(purpose)
+            return self._world.allgather(value)
+
+    def broadcast(self, array: Array, root: int, purpose: str) -> None:
+        with self._meetings.lock:
+            self._meetings.meet(purpose)
+            wait(self._world.Ibcast(array.view(np.uint8), root))
+
+    @property
+    def is_abandoning(self) -> bool:
+        return self._meetings.is_abandoning
+
+    def together(self) -> AbstractContextManager[None]:
+        return self._meetings.together()
+
+    def follow_first(self, purpose: str) -> None:
+        self._meetings.follow_first(purpose)
+
+    def _all_reduce(self, source: Array, result: Array) -> None:
+        if source.nbytes <= _SMALL_BYTES * self.count:
+            result[:] = source
+            wait(self._world.Iallreduce(MPI.IN_PLACE, result))
+            return
+        for terms, sums in zip(self._pieces(source), self._pieces(result), strict=True):
+            self._add_up(terms, sums[self.rank])
+            self._spread(sums)
+
+    def _reduce_scatter(self, whole: Array, shard: Array) -> None:
+        done = 0
+        for parts in self._pieces(whole):
+            self._add_up(parts, shard[done : (done := done + parts[self.rank].size)])
+        shard[done:] = 0
+
+    def _all_gather(self, shard: Array, whole: Array) -> None:
+        done = 0
+        for parts in self._pieces(whole):
+            parts[self.rank][:] = shard[done : (done := done + parts[self.rank].size)]
+            self._spread(parts)
+
+    def _pieces(self, whole: Array) -> Iterator[list[Array]]:
+        """A piece of every replica's shard at a time, without the padding."""
+        sharding, step = Sharding(whole.shape, self.count), _PIECE_BYTES // whole.itemsize
+        shards = [whole[x.start : x.stop] for x in map(sharding.elements, range(self.count))]
+        for start in range(0, sharding.length, step):
+            yield [shard[start : start + step] for shard in shards]
+
+    def _add_up(self, parts: Sequence[Array], total: Array) -> None:
+        """Sends each part to its replica, and adds up those for this one in a fixed order."""
+        so_far, term = parts[self.rank], self._staging[: total.nbytes].view(total.dtype)
+        for distance in range(1, self.count):
+            self._shift(parts[(self.rank + distance) % self.count], term, distance)
+            # A step that overflows is for its loss to report.
+            with np.errstate(all="ignore"):
+                so_far = np.add(so_far, term, total)
+
+    def _spread(self, parts: Sequence[Array]) -> None:
+        """Fills each part from its replica."""
+        for distance in range(1, self.count):
+            self._shift(parts[self.rank], parts[self.rank - distance], distance)
+
+    def _shift(self, sent: Array, received: Array, distance: int) -> None:
+        """Beside busy cores, such messages take half the CPU time of MPI's own collectives."""
+        arrival = self._world.Irecv(received.view(np.uint8), (self.rank - distance) % self.count)
+        departure = self._world.Isend(sent.view(np.uint8), (self.rank + distance) % self.count)
+        wait(arrival)
+        wait(departure)
+
+
+def _unlink_shared_memory() -> None:
+    """MPICH removes its files only at a clean end, and they would hold memory after any other."""
+    with suppress(OSError):
+        mapped = Path("/proc/self/maps").read_text(errors="replace")
+        for path in set(re.findall(r"/dev/shm/mpich_\w+$", mapped, re.MULTILINE)):
+            Path(path).unlink(missing_ok=True)
