@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from helpers import replicated
+from helpers import jobs, replicated
 from helpers import small_models as models
 from helpers.onnx_models import f32
 
@@ -137,9 +137,8 @@ def three_replicas():
 def crash():
     """Rank 1 raises while rank 0 is busy with something else."""
     if join().rank == 1:
-        print(time.time(), flush=True)
         raise RuntimeError("a fault in the user's script")
-    time.sleep(600)
+    time.sleep(2 * jobs.PATIENCE)
 
 
 def leave():

@@ -157,6 +157,29 @@ def test_under_mpiexec_the_command_joins_the_job_and_refuses_other_flags_once():
     )
 
 
+FAIL_BESIDE_A_BUSY_RANK = """
+import sys, time
+from abele import BudgetError
+from abele.frontend.training.trainer import Trainer
+from abele.tools.main import main
+
+def survey(self, *_):
+    if self.replicas.rank:
+        raise BudgetError("no room")
+    time.sleep(2 * {patience})
+
+Trainer.survey = survey
+sys.exit(main())
+"""
+
+
+def test_a_rank_that_fails_does_not_wait_for_one_that_is_busy():
+    script = FAIL_BESIDE_A_BUSY_RANK.format(patience=jobs.PATIENCE)
+    job = jobs.mpiexec("-n", 2, sys.executable, "-c", script, *TRAIN, "--output", "out.onnx")
+    assert job.returncode != 0
+    assert job.stderr == "abele: error: no room\n"
+
+
 def test_an_error_of_the_replicas_keeps_its_exit_code():
     code, _, err = ended(start("--replicas", 2, "--batch-size", 1, "--output", "out.onnx"))
     assert code == 2

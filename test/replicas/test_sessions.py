@@ -2,7 +2,6 @@
 
 import os
 import sys
-import time
 
 import numpy as np
 import onnx
@@ -120,6 +119,5 @@ def test_a_rank_that_exits_is_not_waited_for(tmp_path):
 
 def test_an_exception_in_a_script_ends_the_job(tmp_path):
     ended = jobs.mpiexec("-n", 2, sys.executable, "-m", "helpers.ranks", "crash", tmp_path)
-    assert time.time() - float(ended.stdout.split()[0]) < 300
     assert ended.returncode != 0
     assert ended.stderr.count("Traceback") == 1
