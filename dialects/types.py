@@ -11,11 +11,10 @@ from xdsl.ir import Attribute, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from ..support.dtypes import BFLOAT16, DTYPES, FLOAT16, FLOAT32, FLOAT64, DType, Shape, widened
+from ..support.limits import MAX_ELEMENTS, MAX_RANK
 
 MAX_BYTES = 1 << 48
 """No address space is larger, and offsets below it cannot overflow in a kernel."""
-
-MAX_RANK = 32
 
 _FLOATS: dict[DType, Attribute] = {
     BFLOAT16: builtin.bf16,
@@ -52,14 +51,20 @@ def tensor_type(shape: Iterable[int], dtype: DType) -> TensorType:
 @lru_cache(maxsize=4096)
 def _tensor_type(shape: Shape, dtype: DType) -> TensorType:
     check_size(shape, dtype)
+    if prod(size or 1 for size in shape) > MAX_ELEMENTS:
+        raise VerifyException(f"a tensor has at most {MAX_ELEMENTS:,} elements, got {list(shape)}")
     return TensorType(ELEMENT_TYPES[dtype], shape)
+
+
+def check_rank(rank: int) -> None:
+    if rank > MAX_RANK:
+        raise VerifyException(f"at most {MAX_RANK} axes are supported, got {rank}")
 
 
 def check_size(shape: Shape, dtype: DType) -> None:
     if min(shape, default=0) < 0:
         raise VerifyException(f"sizes must be static and not negative, got {list(shape)}")
-    if len(shape) > MAX_RANK:
-        raise VerifyException(f"at most {MAX_RANK} axes are supported, got {len(shape)}")
+    check_rank(len(shape))
     if prod(size or 1 for size in shape) * dtype.itemsize > MAX_BYTES:
         raise VerifyException(f"a tensor of shape {list(shape)} is too large to address")
 
