@@ -12,7 +12,7 @@ BENCH ?= minilm resnet50 distilgpt2 bert
 VARIANTS := $(foreach name,minilm resnet50 distilgpt2 bert,$(name) $(name)-dynamic $(name)-raw $(name)-legacy)
 VARIANTS += minilm-int8
 
-.PHONY: demo test lint test-models conformance bench docs clean
+.PHONY: demo test lint test-models conformance fuzz bench docs clean
 
 demo: .venv/.runtime
 	$(BIN)/python examples/digits/demo.py
@@ -32,6 +32,9 @@ test-models: .venv/.development $(VARIANTS:%=$(MODELS)/%.inputs.npz)
 
 conformance: .venv/.development
 	$(BIN)/python test/conformance.py
+
+fuzz: .venv/.development
+	$(BIN)/python test/fuzz.py
 
 bench: .venv/.export $(BENCH:%=$(MODELS)/%.inputs.npz)
 	$(BIN)/python benchmarks/compare.py --models "$(MODELS)" $(BENCH)

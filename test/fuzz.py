@@ -34,6 +34,8 @@ OPTIONS = [
     {},
     {"fuse": False},
     {"micro_batches": 2, "batch_method": "loop"},
+    {"phases": 2, "io_tiles": 1, "weights": abele.Location(remote=True)},
+    {"target": "ipu-mk2"},
 ]
 
 
