@@ -29,6 +29,8 @@ CPU_SECONDS, WALL_SECONDS = 30, 600
 ADDRESS_SPACE = 4 << 30
 """A mutant may rightly ask for any amount of memory, which must not be taken from the machine."""
 
+KINDS = ["ONNX bytes", "ONNX fields", "ONNX fields", "printed IR", "printed IR", "lit IR"]
+
 OPTIONS = [
     {},
     {},
@@ -53,13 +55,15 @@ def printed_ir(number, options, trains):
     return list({text.partition("\n")[2]: text for text in texts}.values())
 
 
+def kind_of(number):
+    return KINDS[number % len(KINDS)]
+
+
 def mutant(number):
     """Its kind, the suffix of its file, and its bytes."""
     random, models = Random(number), mutants.sound_models()
     chosen = random.randrange(len(models))
-    kind = ["ONNX bytes", "ONNX fields", "ONNX fields", "printed IR", "printed IR", "lit IR"][
-        number % 6
-    ]
+    kind = kind_of(number)
     if kind == "ONNX bytes":
         return kind, ".onnx", mutants.mutate_bytes(models[chosen].SerializeToString(), random)
     if kind == "ONNX fields":
@@ -115,6 +119,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--count", type=int, default=5000)
+    parser.add_argument("--only", choices=["ONNX", "IR"], default="", help="skip the others")
     parser.add_argument("--no-run", action="store_true", help="stop at the kernels' source")
     parser.add_argument("--keep", type=Path, default=Path("build/mutants"), help="failures go here")
     flags = parser.parse_args()
@@ -122,6 +127,7 @@ def main():
     tally = Counter()
     with tempfile.TemporaryDirectory() as folder:
         numbers = range(flags.first, flags.first + flags.count)
+        numbers = [number for number in numbers if flags.only in kind_of(number)]
         for number, kind, outcome in outcomes(numbers, Path(folder), not flags.no_run):
             if outcome not in ("accepted", "refused"):
                 _, suffix, data = mutant(number)
