@@ -110,6 +110,8 @@ class IrText:
         self._positions: dict[Operation, Span] = {}
 
     def parse(self, ctx: Context, implicit_module: bool = True) -> ModuleOp:
+        if not self._text.strip():
+            raise ModelError(f"{self._name} is empty")
         parser = _PositionParser(ctx, self._text, self._name, self._positions)
         return parser.parse_module(implicit_module)
 

@@ -95,6 +95,7 @@ TEXTS = {
     "Unknown comparison": in_main(
         "%a = arith.constant 1.0 : f32\n%b = arith.cmpf og, %a, %a : f32"
     ),
+    "ir.mlir is empty": "\n",
     "is a Git LFS pointer": "version https://git-lfs.github.com/spec/v1\n",
 }
 
