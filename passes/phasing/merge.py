@@ -1,5 +1,6 @@
 """Starting neighbouring transfers together."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...dialects.graph import micro_batch_of
+from ...dialects.graph import micro_batch_of, placement_of
 from ...dialects.transfers import LoadOp, MultiOp, StoreOp
 from ..base import Pass, inherit
 from .dependences import is_source
@@ -17,9 +18,9 @@ from .dependences import is_source
 class MergeExchangesPass(Pass):
     """Afterwards two or more loads and stores in a row are one `exchange.multi`.
 
-    It is placed as its last member is. Constants, inputs and reads move ahead of it. A row ends
-    at any other op, at a transfer that uses a member's result, and between a transfer of a
-    micro-batch and one of none.
+    It is placed as its last member is. Constants, inputs and reads move ahead of it. A group ends
+    at any other op, and at a transfer that uses a member's result or may load a row that a member
+    stores. The transfers of micro-batches merge only with each other, and within their phase.
     """
 
     name = "graph-merge-exchanges"
@@ -33,18 +34,43 @@ class MergeExchangesPass(Pass):
                         _merge(members)
 
 
+class _Group:
+    def __init__(self) -> None:
+        self.members: dict[Operation, None] = {}
+        self._stored: dict[str, set[int | None]] = defaultdict(set)
+
+    def admits(self, op: LoadOp | StoreOp) -> bool:
+        if _context(op) != _context(next(iter(self.members), op)):
+            return False
+        rows, row = self._stored[op.symbol], _row_of(op)
+        is_stored = bool(rows) if row is None else row in rows or None in rows
+        uses_result = any(operand.owner in self.members for operand in op.operands)
+        return not (uses_result or (is_stored and isinstance(op, LoadOp)))
+
+    def add(self, op: LoadOp | StoreOp) -> None:
+        self.members[op] = None
+        if isinstance(op, StoreOp):
+            self._stored[op.symbol].add(_row_of(op))
+
+
+def _context(op: Operation) -> tuple[int | None, ...]:
+    """Each phase orders its own micro-batches, so their transfers must stay in it."""
+    return () if micro_batch_of(op) is None else (placement_of(op).phase,)
+
+
+def _row_of(op: LoadOp | StoreOp) -> int | None:
+    """None if only the run can tell."""
+    return op.row.value.data if op.row_index is None else None
+
+
 def _neighbours(block: Block) -> Iterator[list[Operation]]:
-    members: dict[Operation, None] = {}
-    for op in block.ops:
-        if is_source(op):
-            continue
-        is_transfer, last = isinstance(op, LoadOp | StoreOp), next(reversed(members), op)
-        is_alike = (micro_batch_of(op) is None) == (micro_batch_of(last) is None)
-        if not (is_transfer and is_alike) or any(x.owner in members for x in op.operands):
-            yield list(members)
-            members = {}
-        if is_transfer:
-            members[op] = None
+    group = _Group()
+    for op in (op for op in block.ops if not is_source(op)):
+        if not (isinstance(op, LoadOp | StoreOp) and group.admits(op)):
+            yield list(group.members)
+            group = _Group()
+        if isinstance(op, LoadOp | StoreOp):
+            group.add(op)
 
 
 def _merge(members: list[Operation]) -> None:

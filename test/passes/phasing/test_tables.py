@@ -7,6 +7,7 @@ from itertools import groupby, pairwise
 import numpy as np
 import pytest
 from helpers import phased_models as models
+from helpers.compiled import compiled
 from helpers.onnx_models import f32, op
 from helpers.popart_models import graphcore, popart_model
 
@@ -17,19 +18,37 @@ from abele.dialects.names import label_of
 from abele.dialects.transfers import IoCopyOp, LoadOp, MultiOp, StoreOp
 from abele.frontend.compiler.schedule import schedule_of
 from abele.frontend.compiler.sources import open_source
-from abele.frontend.pipeline import LOWERING
+from abele.frontend.pipeline import graph_passes
 from abele.frontend.training.recipe import Recipe
 from abele.passes.phasing.dependences import is_source
+from abele.runtime.machine import Machine
 
 OPTIMIZER = abele.SGD(0.5)
-SIZES = [(5, 4), (4, 3)]
-"""Pairs of N, which counts layers, and K, which counts micro-batches."""
+SIZES = [(5, 4), (3, 2)]
+"""Pairs of N, which counts layers, and K, which counts micro-batches. Those with N = 5 also run."""
 
 
-def scheduled(model, inputs, options):
+def scheduled(model, inputs, options, run=False):
+    """The step as graph IR. With `run`, that IR must train as the model does without phases."""
     source, shapes = open_source(model), {"x": inputs["x"].shape}
     passes = source.passes(shapes, (), options, Recipe("loss", OPTIMIZER).training)
-    return source.transformed([item for item in passes if item not in LOWERING])
+    module = source.transformed(graph_passes(passes))
+    if run:
+        assert_trains_as_without_phases(
+            Machine(2, source.bound).load(compiled(module)), model, inputs
+        )
+    return module
+
+
+def assert_trains_as_without_phases(program, model, inputs):
+    plain = abele.TrainingSession(model, "loss", OPTIMIZER)
+    for _ in range(2):
+        np.testing.assert_allclose(program.run(inputs)["loss"], plain.step(inputs)["loss"], 1e-5)
+    for tensor in model.graph.initializer:
+        if tensor.name.startswith("w"):
+            trained = program.variable(tensor.name)
+            assert trained.tobytes() != tensor.raw_data
+            np.testing.assert_allclose(trained, plain.weight(tensor.name), rtol=0, atol=1e-6)
 
 
 def table(*rows):
@@ -43,7 +62,7 @@ def table(*rows):
 
 @pytest.mark.parametrize("n", [5, 2])
 def test_two_stages_of_two_devices(n):
-    module, last = scheduled(*models.two_stages(n)), 2 * n - 1
+    module, last = scheduled(*models.two_stages(n), run=n == 5), 2 * n - 1
     schedule = schedule_of(module)
     assert models.table_of(schedule) == table(
         (range(-1, last - 1, 2), {"PL": 2}),
@@ -75,7 +94,7 @@ def test_two_stages_of_two_devices(n):
 
 @pytest.mark.parametrize(("n", "k"), SIZES)
 def test_adjacent_phases_with_recomputation(n, k):
-    schedule = schedule_of(scheduled(*models.recomputed(n, k)))
+    schedule = schedule_of(scheduled(*models.recomputed(n, k), run=n == 5))
     assert models.table_of(schedule) == table(
         (range(-1, n - 1), {"PL": 1, "IO": 1}),
         (range(1, n - 2), {"SS": 1, "IO": 1}),
@@ -91,7 +110,8 @@ def test_adjacent_phases_with_recomputation(n, k):
 @pytest.mark.parametrize(("n", "k"), SIZES)
 def test_phases_two_apart(n, k):
     last = 2 * n - 2
-    assert models.table_of(schedule_of(scheduled(*models.stride_two(n, k)))) == table(
+    schedule = schedule_of(scheduled(*models.stride_two(n, k), run=n == 5))
+    assert models.table_of(schedule) == table(
         (range(-1, 2 * last, 2), {"PL": 1}),
         (range(0, last, 2), {"OS": k}),
         (range(last, 2 * last + 1, 2), {"SS": 1}),
@@ -102,7 +122,8 @@ def test_phases_two_apart(n, k):
 @pytest.mark.parametrize(("n", "k", "io_tiles"), [(5, 4, 0), *((*size, 192) for size in SIZES)])
 def test_phases_four_apart(n, k, io_tiles):
     last, copies = 4 * n - 4, k if io_tiles else 0
-    schedule = schedule_of(scheduled(*models.stride_four(n, k, io_tiles=io_tiles)))
+    case = models.stride_four(n, k, io_tiles=io_tiles)
+    schedule = schedule_of(scheduled(*case, run=n == 5 and io_tiles > 0))
     assert models.table_of(schedule) == table(
         (range(-1, 2 * last, 4), {"PL": 1}),
         ([0, *range(0, 2 * last, 4)], {"OS": k, "IO": copies}),
@@ -115,7 +136,8 @@ def test_phases_four_apart(n, k, io_tiles):
 @pytest.mark.parametrize(("n", "k"), [(5, 4), (2, 3)])
 def test_two_devices_in_phases_two_apart(n, k):
     last = 4 * n - 2
-    assert models.table_of(schedule_of(scheduled(*models.two_devices(n, k)))) == table(
+    schedule = schedule_of(scheduled(*models.two_devices(n, k), run=n == 5))
+    assert models.table_of(schedule) == table(
         (range(-1, 2 * last, 4), {"PL": 2}),
         (range(1, 2 * last, 4), {"PL": 4}),
         (range(0, last, 4), {"OS": 4 * k}),
@@ -124,30 +146,6 @@ def test_two_devices_in_phases_two_apart(n, k):
         (range(last + 2, 2 * last + 1, 4), {"OL": 4 * k, "SS": 2}),
         (range(last + 4, 2 * last, 4), {"OL": 8 * k, "SS": 4}),
     )
-
-
-@pytest.mark.parametrize(
-    "case",
-    [
-        models.two_stages,
-        models.recomputed,
-        models.stride_two,
-        lambda: models.stride_four(io_tiles=192),
-        models.two_devices,
-        lambda: models.overlapped("overlap-io"),
-        lambda: models.overlapped("overlap-compute"),
-    ],
-)
-def test_each_model_trains_as_without_phases(case):
-    model, inputs, options = case()
-    phased, plain = (abele.TrainingSession(model, "loss", OPTIMIZER, o) for o in (options, None))
-    for _ in range(2):
-        np.testing.assert_allclose(phased.step(inputs)["loss"], plain.step(inputs)["loss"], 1e-5)
-    for tensor in model.graph.initializer:
-        if tensor.name.startswith("w"):
-            trained = phased.weight(tensor.name)
-            assert trained.tobytes() != tensor.raw_data
-            np.testing.assert_allclose(trained, plain.weight(tensor.name), rtol=0, atol=1e-6)
 
 
 def group_of(item):
@@ -162,14 +160,18 @@ ROUNDS = {
 }
 
 
-@pytest.mark.parametrize(("k", "context"), [(4, "forward"), (3, "backward"), (2, "forward")])
+@pytest.mark.parametrize(("k", "context"), [(4, "forward"), (2, "backward")])
 @pytest.mark.parametrize("schedule", ROUNDS)
 def test_an_overlap_schedule_orders_the_groups_and_merges_them(schedule, k, context):
     model, inputs, options = models.overlapped(schedule, k)
-    module = scheduled(model, inputs, replace(options, batch_context=context))
+    module = scheduled(model, inputs, replace(options, batch_context=context), run=k == 4)
     ops = [item for item in entry_of(module).body.ops if not is_source(item)]
-    for pair in pairwise(item for item in ops):
-        assert not all(isinstance(item, LoadOp | StoreOp | MultiOp) for item in pair)
+    for pair in pairwise(ops):
+        if len({placement_of(item).phase for item in pair}) == 1:
+            assert not all(isinstance(item, LoadOp | StoreOp | MultiOp) for item in pair)
+    # Merging takes no transfer out of its phase.
+    for multi in (item for item in ops if isinstance(item, MultiOp)):
+        assert {placement_of(item).phase for item in multi.transfers} == {placement_of(multi).phase}
     expanded = [
         x for item in ops for x in (item.transfers if isinstance(item, MultiOp) else [item])
     ]

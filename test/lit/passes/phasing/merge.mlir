@@ -25,3 +25,19 @@ func.func @main(%x: !t) -> !t {
   exchange.store %x to @b {placement = #graph.placement<micro_batch = 0>} : !t
   return %d : !t
 }
+
+// Nothing changes: each load may find what the store before it writes, and a micro-batch's transfer
+// stays in its phase.
+// CHECK-LABEL: @apart
+// CHECK-NOT:   exchange.multi
+func.func private @apart(%x: !t, %row: tensor<i64>) -> (!t, !t, !t, !t) {
+  exchange.store %x to @b row 1 : !t
+  %same = exchange.load @b row 1 : !t
+  exchange.store %same to @b plus (%row : tensor<i64>) : !t
+  %fixed = exchange.load @b : !t
+  exchange.store %fixed to @b : !t
+  %any = exchange.load @b plus (%row : tensor<i64>) : !t
+  exchange.store %x to @b {placement = #graph.placement<phase = 0, micro_batch = 1>} : !t
+  %next = exchange.load @b row 1 {placement = #graph.placement<phase = 4, micro_batch = 0>} : !t
+  return %same, %fixed, %any, %next : !t, !t, !t, !t
+}
