@@ -1,5 +1,7 @@
 """The names of a training step's streams and variables, which a session needs without the IR."""
 
+from typing import Literal, get_args
+
 LOSS = "loss"
 LABELS = "labels"
 PREDICTIONS = "loss.predictions"
@@ -19,16 +21,19 @@ REPLICA = "training.replica"
 ACTIVE = "training.active"
 """0 on a replica that a short batch left without examples, whose work then counts for nothing."""
 
+Role = Literal["velocity", "first_moment", "second_moment", "master", "accumulator"]
+"""What an optimizer may keep about a weight."""
 
-def state_name(role: str, weight: str) -> str:
+
+def state_name(role: Role, weight: str) -> str:
     """The variable in which an optimizer keeps something about a weight."""
     return f"optimizer.{role}.{weight}"
 
 
 def weight_of(name: str) -> str | None:
     """The inverse of `state_name`, or None for another kind of name."""
-    parts = name.split(".", 2)
-    return parts[2] if len(parts) == 3 and name == state_name(*parts[1:]) else None
+    prefixes = (state_name(role, "") for role in get_args(Role))
+    return next((name.removeprefix(x) for x in prefixes if name.startswith(x)), None)
 
 
 def accumulator_name(weight: str) -> str:

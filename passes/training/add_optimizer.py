@@ -30,7 +30,7 @@ from ...dialects.names import hint, to_ir
 from ...dialects.types import dtype_of, shape_of, tensor_type
 from ...support.dtypes import FLOAT64, INT64, DType, Shape, widened
 from ...support.errors import ModelError, OptionError
-from ...support.training import accumulator_name
+from ...support.training import Role, accumulator_name
 from ..base import Pass, inherit
 from .conventions import (
     BACKWARD,
@@ -53,7 +53,7 @@ from .conventions import (
 )
 from .optimizers import OPTIMIZERS, Scalars, Settings, squared_norm
 
-_MASTER = "master"
+_MASTER: Role = "master"
 _CLIP_EPSILON = 1e-6
 
 _DECAYS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -326,7 +326,7 @@ class _Step:
     def _update(self, weight: VariableOp, g: Tensor, scalars: Scalars, proceed: Tensor) -> None:
         stored, new = self._read(weight), dict[VariableOp, Tensor]()
 
-        def advance(role: str, renew: Callable[[Tensor], Tensor]) -> Tensor:
+        def advance(role: Role, renew: Callable[[Tensor], Tensor]) -> Tensor:
             # The weight depends on the guarded values, so that fusion makes one kernel of them all.
             variable = self._declare(state_name(role, weight.variable_name), g.dtype, g.shape)
             old = self._read(variable)

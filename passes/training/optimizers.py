@@ -6,6 +6,7 @@ from functools import cached_property
 
 from ...dialects.graph.tensor import Tensor
 from ...support.dtypes import FLOAT64, DType
+from ...support.training import Role
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Scalars:
         return first.cast(self.dtype), second.cast(self.dtype)
 
 
-Advance = Callable[[str, Callable[[Tensor], Tensor]], Tensor]
+Advance = Callable[[Role, Callable[[Tensor], Tensor]], Tensor]
 """Given a role and a function from old to new, renews something that is kept about the weight."""
 
 Optimizer = Callable[[Scalars, Tensor, Tensor, Advance], Tensor]

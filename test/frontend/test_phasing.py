@@ -9,9 +9,11 @@ import onnx
 import pytest
 from helpers import phased_models
 from helpers import small_models as models
+from helpers.compiled import parse
 from helpers.phased_models import ON_DEMAND, REMOTE, everything, one_lane, table_of
 
 import abele
+from abele.dialects.registry import new_context
 from abele.frontend.model import Model
 from abele.frontend.pipeline import pipeline, pipeline_text
 from abele.frontend.runner import Runner
@@ -132,11 +134,15 @@ def test_phased_ir_keeps_its_numbers_and_parses_back_after_each_pass(abele_opt):
     first, last = names.index("graph-order-phases"), names.index("graph-assign-rows")
     front = "import-onnx{mode=training}," + pipeline_text(passes[:first])
     abele_opt("m.onnx", "-p", front, "-o", "ir.mlir").check()
-    for item in passes[first : last + 1]:
-        flags = "-p", pipeline_text([item]), "--check-numerics"
-        text = abele_opt("ir.mlir", *flags).check().out
-        Path("ir.mlir").write_text(text)
-        assert abele_opt("ir.mlir").out == text
+    phasing = passes[first : last + 1]
+    abele_opt("ir.mlir", "-p", pipeline_text(phasing), "--check-numerics").check()
+    module = parse(text := Path("ir.mlir").read_text())
+    for item in phasing:
+        item.apply(new_context(), module)
+        before, text = text, str(module)
+        if text != before:
+            module = parse(text)
+            assert str(module) == text
     assert "exchange.multi" in text
 
 
@@ -167,6 +173,7 @@ def test_options_with_locations_are_values():
         ({"locations": {"w": {"gap": -1}}}, "the location of 'w': gap must be a whole number"),
         ({"locations": ["w"]}, "locations must map tensors' names to locations"),
         ({"locations": {"w9": REMOTE}}, "locations names 'w9', but the model has no such tensor"),
+        ({"locations": {"optimizer.moment.w0": REMOTE}}, "names 'optimizer.moment.w0', but"),
         ({"batch_method": "loop", "batch_schedule": "overlap-io"}, "which a loop cannot"),
         ({"accumulation_steps": 2}, "it needs training"),
         ({"phases": 4}, "is in phase 4, but the phases are 0 to 3"),
