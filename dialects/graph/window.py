@@ -1,6 +1,7 @@
 """How a window slides over each spatial axis of a convolution or a pool."""
 
 from dataclasses import dataclass, fields
+from math import gcd, lcm
 from typing import Any
 
 from xdsl.ir import Data
@@ -71,7 +72,8 @@ class Window:
         )
         first = self.output_truncate[0]
         corners = range(first, first + self.kept_size(size, taps), self.stride)
-        return sum(corner + weight in elements for weight in weights for corner in corners)
+        met = (range(corners.start + n, corners.stop + n, self.stride) for n in weights)
+        return sum(_count_common(places, elements) for places in met)
 
     def check(self) -> None:
         steps = (self.dilation, self.kernel_dilation, self.stride)
@@ -95,6 +97,16 @@ def _transformed(size: int, truncate: Ends, dilation: int, pad: Ends) -> int:
 def _places(size: int, truncate: Ends, dilation: int, pad: Ends, flip: bool) -> range:
     """Where an operand's own elements lie among the zeros that its transform adds."""
     return range(pad[flip], pad[flip] + _truncated(size, truncate) * dilation, dilation)
+
+
+def _count_common(a: range, b: range) -> int:
+    """What two ascending ranges share is a range too, by the Chinese remainder theorem."""
+    shift, rest = divmod(b.start - a.start, unit := gcd(a.step, b.step))
+    if rest:
+        return 0
+    shared = a.start + a.step * shift * pow(a.step // unit, -1, b.step // unit)
+    start, step = max(a.start, b.start), lcm(a.step, b.step)
+    return len(range(start + (shared - start) % step, min(a.stop, b.stop), step))
 
 
 _DEFAULTS: dict[str, Any] = {field.name: field.default for field in fields(Window)}

@@ -157,7 +157,7 @@ def _finishing(
 
 
 def _numbered(name: str, sizes: Sequence[int]) -> list[Loop]:
-    return [Loop(f"{name} {n}" if len(sizes) > 1 else name, size) for n, size in enumerate(sizes)]
+    return [Loop(f"{name}[{n}]" if len(sizes) > 1 else name, size) for n, size in enumerate(sizes)]
 
 
 def _nest(op: tile.CodeletOp, space: Shape) -> Work:

@@ -145,6 +145,26 @@ def test_flops_fall_with_alpha(alpha, percent, octconv):
     assert round(100 * sum(flops) / (2 * 8 * 8 * 16)) == percent
 
 
+def test_flops_of_a_long_field_are_not_counted_one_by_one(octconv):
+    layer = "--input-channels=1 --output-channels=1 --alpha=0 --inference-only --plan-only"
+    report = octconv(f"{layer} --field=2000000000 --kernel-size=3 --stride=2 --padding=1").check()
+    assert numbers("Forward FLOPs", report.out) == [2 * (3 * 10**9 - 1)]
+
+
+@pytest.mark.parametrize(
+    ("channels", "rewrites", "loops"),
+    [
+        (2, "a kernel axis expanded into input channels", "6, kernel[0] 3, kernel[1] 1"),
+        (32, "none", "32, kernel[0] 3, kernel[1] 3"),
+    ],
+)
+def test_a_plan_names_the_rewrite_that_changes_its_loops(channels, rewrites, loops, octconv):
+    layer = f"--input-channels={channels} --output-channels=2 --field={{8,8}} --kernel-size=3"
+    report = octconv(f"{layer} --inference-only --plan-only").check().out
+    assert f"Rewrites: {rewrites}\n" in report
+    assert f"input channels {loops}\n" in report
+
+
 def test_alpha_is_read_exactly_and_only_low_channels_need_an_even_field(octconv):
     layer = "--input-channels=100 --output-channels=1 --plan-only --inference-only"
     assert "Input: 29x{2}" in octconv(f"{layer} --field=4 --alpha=0.29").check().out

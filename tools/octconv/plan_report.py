@@ -47,7 +47,7 @@ def plan_lines(layer: Layer, phases: Sequence[str], module: ModuleOp) -> Iterato
         yield from _parameters(layer, path)
         for phase in phases:
             yield f"{_TITLES[phase]} plan:"
-            yield from _plan(phase, products.get(path.label(phase), []), chip)
+            yield from _plan(layer, path, phase, products.get(path.label(phase), []), chip)
             yield f"{_TITLES[phase]} FLOPs: {path.flops}"
     total, plain = sum(path.flops for path in layer.paths), layer.plain_flops
     share = f", {total / plain:.1%} of those with no low channels" if plain else ""
@@ -69,7 +69,8 @@ def _parameters(layer: Layer, path: Path) -> Iterator[str]:
     yield f" Output: {image(path.output_shape)}"
 
 
-def _rewrites(codelets: Sequence[tile.CodeletOp]) -> Iterator[str]:
+def _rewrites(codelets: Sequence[tile.CodeletOp], channels: int) -> Iterator[str]:
+    """`channels` are those that the pass sums over, in one group."""
     if any(isinstance(op, tile.TiledOp) for op in codelets):
         yield "Winograd's method"
         return
@@ -77,15 +78,21 @@ def _rewrites(codelets: Sequence[tile.CodeletOp]) -> Iterator[str]:
         yield f"cut into {len(codelets)} steps"
     if any(isinstance(op, tile.MatmulOp) for op in codelets):
         yield "axes flattened into a matrix product"
+    if any(isinstance(op, tile.ConvOp) and op.depth > channels for op in codelets):
+        yield "a kernel axis expanded into input channels"
     if any(isinstance(op, tile.DepthwiseOp) for op in codelets):
         yield "groups merged into channels"
 
 
-def _plan(phase: str, codelets: Sequence[tile.CodeletOp], chip: Chip | None) -> Iterator[str]:
+def _plan(
+    layer: Layer, path: Path, phase: str, codelets: Sequence[tile.CodeletOp], chip: Chip | None
+) -> Iterator[str]:
     if not codelets:
         yield " Nothing is left to plan: no sums of products remain."
         return
-    yield f" Rewrites: {'; '.join([*_OPERANDS[phase], *_rewrites(codelets)]) or 'none'}"
+    outputs, inputs, *_ = path.weight_shape
+    channels = {FORWARD: inputs, BACKWARD: outputs // layer.groups, UPDATE: layer.batch}[phase]
+    yield f" Rewrites: {'; '.join([*_OPERANDS[phase], *_rewrites(codelets, channels)]) or 'none'}"
     yield " Partial type: float"
     for op in codelets:
         if chip is None:
