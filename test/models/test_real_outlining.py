@@ -9,15 +9,19 @@ from helpers.traces import trace
 
 import abele
 from abele.dialects import tile
-from abele.dialects.module import entry_of
+from abele.dialects.module import entry_of, functions_of
 from abele.frontend.compiler.sources import open_source
 from abele.frontend.pipeline import LOWERING
+from abele.passes.analysis import initializers_of
 
 pytestmark = pytest.mark.models
 
 
 def compute_sets(module):
-    return sum(isinstance(op, tile.ComputeSetOp) for op in lowered(module).walk())
+    """Initializers run once, and outlining leaves them alone."""
+    once = initializers_of(module := lowered(module))
+    functions = (f for f in functions_of(module) if f.sym_name.data not in once)
+    return sum(isinstance(op, tile.ComputeSetOp) for f in functions for op in f.walk())
 
 
 def work(module):
