@@ -67,6 +67,8 @@ def summary(message):
     """What a refusal says, less the node that it names."""
     if "does not support" in message:
         return ", ".join(re.findall(r"^  ([\w.]+):", message, re.MULTILINE))
+    if match := re.search(r"it needs the op (\w+)", message):
+        return match[1]
     if match := re.search(r"(\w+) elements are not supported", message):
         return "strings" if match[1] == "string" else "narrow types"
     if re.search("sequence|not a tensor", message):
