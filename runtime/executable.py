@@ -14,7 +14,7 @@ from ..support.dtypes import DTYPE_NAMES, DTYPES, DType, Shape
 from ..support.file_range import FileRange
 from ..support.plan import Plan
 from ..support.replicas import Sharding
-from .network import Exchange, Network
+from .replicas import Exchange, Network
 
 WAITING = "(waiting for transfers)"
 """The label of the steps in which a run waits for the IO thread."""
@@ -148,6 +148,9 @@ class Executable:
     """How it was made to fit a budget."""
     estimate: Estimate | None = None
     """What it would take on the IPU that it was mapped onto."""
+
+    compiler_bytes: int = 0
+    """The room that compiling it takes under a budget."""
 
     @property
     def run_steps(self) -> list[StepInfo]:

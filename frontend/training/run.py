@@ -82,7 +82,7 @@ class Run:
         self._replicas.agree({"the checkpoint that they find": found}, "resuming")
         if found == "none":
             return [f"{path} holds no checkpoint yet, so training starts from the beginning"]
-        checkpoint = self._trainer.load(path)
+        checkpoint = self._trainer.load(path, lazily=True)
         saved = checkpoint.record.run
         if others := _changes(saved.get("initial", {}), self._survey.initial):
             checkpoint.refuse(
@@ -237,7 +237,7 @@ class Run:
             return
         epoch, batch = divmod(done, len(self._data))
         run = {"epoch": epoch, "batch": batch, "terms": self._terms, "optimizer": self._settings()}
-        run["initial"] = self._survey.initial
+        run["initial"] = dict(self._survey.initial)
         with _uninterrupted():
             # The log may be ahead of the checkpoint, but never behind it.
             if self._log:
