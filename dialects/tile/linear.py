@@ -17,6 +17,8 @@ from .compute import OPERANDS, CodeletOp
 from .nests import PointwiseOp
 from .storage import layout_of
 
+_UNCACHED_ELEMENTS, _FEW_ROWS = 1 << 19, 512
+
 
 class ProductOp(CodeletOp, ABC):
     """A codelet that sums products of its first two inputs. The body is its epilogue."""
@@ -83,6 +85,13 @@ class MatmulOp(GemmOp):
     @property
     def terms(self) -> int:
         return self.depth
+
+    @property
+    def waits_for_rhs(self) -> bool:
+        """Whether `rhs` is unpacked and too large for the cache, and few rows share the wait."""
+        rhs = layout_of(self.inputs[1])
+        is_large = self.depth * self.space[2] >= _UNCACHED_ELEMENTS and 1 in rhs.strides[-2:]
+        return is_large and not self.packed and self.space[1] <= _FEW_ROWS
 
     def check_operands(self) -> None:
         lhs, output = shape_of(self.inputs[0]), shape_of(self.output)

@@ -138,6 +138,9 @@ def _gemm(op: tile.GemmOp) -> Shape:
         narrowest = _WIDE_STRIP if columns >= _FEWEST_VERTICES * _WIDE_STRIP else _WIDE_STRIP // 2
         wanted = max(products // (rows * depth) // narrowest, 1) * narrowest
         width = _share(columns, min(width, wanted), PANEL_WIDTH)
+    if isinstance(op, tile.MatmulOp) and op.waits_for_rhs:
+        # Memory delivers longer runs of a row faster.
+        width = max(width, _share(columns, 2 * _WIDE_STRIP, PANEL_WIDTH))
     return _share(matrices, products // (height * width * depth)), height, width
 
 

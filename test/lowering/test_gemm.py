@@ -46,6 +46,12 @@ def test_matmul(rows, depth, columns, transpose_lhs, transpose_rhs, is_packed):
     check(matmul(is_packed, **flags), lhs, rhs, tolerance=5e-6)
 
 
+@pytest.mark.parametrize("transpose_rhs", [False, True])
+def test_a_second_factor_that_is_prefetched_as_it_lies(transpose_rhs):
+    rhs = noise(531, 1030) if transpose_rhs else noise(1030, 531)
+    check(matmul(transpose_rhs=transpose_rhs), noise(101, 1030), rhs, tolerance=5e-6)
+
+
 @pytest.mark.parametrize(
     ("lhs", "rhs"),
     [

@@ -65,11 +65,13 @@ def micro_kernel(
     is_first: Any,
     ahead: Any,
     pace: Any,
+    ahead_step: Any,
 ) -> None:
     """`sums[rows, panels * 16] += lhs @ panels`, from zero if `is_first`, all in registers.
 
     For each tap `table` has a line of row addresses, and each panel has `depth` rows. Meanwhile
-    it prefetches from `ahead` bytes into each panel on, moving by `pace` for four rows.
+    it prefetches from `ahead` bytes past the first panel on, and `ahead_step` further on for each
+    other one, moving by `pace` for four rows.
 
     `in_pairs` is for rows of adjacent i16, and panels whose values fit that type.
     """
@@ -130,7 +132,8 @@ def micro_kernel(
         line = pointer(builder, table, builder.mul(tap.index, WORD(_TABLE_LINE_BYTES)))
         lhs = [peek(builder, pointer(builder, line, 8 * row)) for row in range(rows)]
         with cgutils.for_range_slice(builder, WORD(0), unrolled, WORD(_UNROLL)) as (k, _):
-            for start in starts:
+            for column in range(panels):
+                start = builder.mul(ahead_step, WORD(column))
                 prefetch(builder, pointer(builder, wanted.get(), start))
             wanted.advance(pace)
             step(lhs, k, _UNROLL)

@@ -67,7 +67,7 @@ class Blocking:
 class _Gemm(ABC):
     """Writes the loops. Inside them `matrix`, `column`, `tap`, `k` and `row` say where we are."""
 
-    in_pairs = False
+    in_pairs = from_afar = False
 
     def __init__(self, op: tile.MatmulOp | tile.ConvOp, call: Call, taps: int, packs_lhs: bool):
         self.k = KernelWriter(op.name.partition(".")[2])
@@ -105,7 +105,9 @@ class _Gemm(ABC):
         k.argument("strip_step", 0 if is_one_block else blocking.sums_step)
         stored = self.rhs.dtype if self._op.packed else self.working
         lhs_step = PANEL_WIDTH if self.packs_lhs else 1
-        multiply = gemm_parts.multiply(stored, lhs_step, self.call.target, self.in_pairs)
+        multiply = gemm_parts.multiply(
+            stored, lhs_step, self.call.target, self.in_pairs, self.from_afar
+        )
         k.argument("multiply", multiply)
         k.argument("epilogue", self._epilogue.kernel())
         matrices, _, _ = k.vertex_box(self.call.space, self.call.extents, fastest=[1])
@@ -150,12 +152,17 @@ class _Gemm(ABC):
             ahead += divide(before, {strip})[0] * lead
         """)
 
+    def aim_prefetch(self, strip: int) -> None:
+        """Sets `ahead` and `pace` for the strip at `row`, if they differ from the last one's."""
+        return
+
     def _multiply_strip(self, strip: int) -> None:
+        self.aim_prefetch(strip)
         self.k.write(f"""
             count = least({strip}, bottom - row)
             sums = workspace + {_SUMS} + (row - top) * strip_step
             invoke(multiply, count, (columns + 15) >> 4, table, taps, depth, panel, panel_step,
-                   sums, sums_step, tap + k == 0, ahead, pace)
+                   sums, sums_step, tap + k == 0, ahead, pace{", ahead_step" * self.from_afar})
             ahead += lead
             if is_last:
                 invoke(epilogue, args + {8 * len(self.k.arguments)}, sums, sums_step,
@@ -185,6 +192,7 @@ class _Matmul(_Gemm):
         fits_a_pair = np.can_cast(call.inputs[1].dtype, np.int16)
         self.in_pairs = is_adjacent and lhs.dtype == np.int16 and fits_a_pair
         is_readable = self.in_pairs or (is_adjacent and lhs.dtype == op.working_dtype)
+        self.from_afar = op.waits_for_rhs
         super().__init__(op, call, 1, packs_lhs=not is_readable)
         self._lhs = self.k.operand("lhs", lhs)
         self._rhs = None if op.packed else self.k.operand("rhs", self.rhs)
@@ -197,6 +205,26 @@ class _Matmul(_Gemm):
 
     def pack_rhs(self) -> None:
         self.pack("rhs", "rhs_at", (-2, -1), "column, columns", "panel, panel_step")
+
+    def aim_prefetch(self, strip: int) -> None:
+        """The first strips fetch the next block, which may be the next vertex's first."""
+        if not self.from_afar or self._rhs is None:
+            return
+        down, across = self._rhs.strides[-2:]
+        self.k.write(f"""
+            turn, ahead_step = divide(row - top, {strip})[0], {PANEL_WIDTH} * {across}
+            ahead = rhs_at + column * {across} - panel
+            ahead += columns * {across} if is_last else (k + depth) * {down}
+        """)
+        if self.rhs.layout.strides[-1] == 1:
+            # A line of one row for each panel, and so a quarter of the rows for each strip.
+            shift, pace, turns = f"(depth >> 2) * {down}", down, 4
+        else:
+            shift, pace, turns = across, f"4 * {down}", PANEL_WIDTH
+        self.k.write(f"""
+            ahead += least(turn, {turns - 1}) * {shift}
+            pace = {pace} if turn < {turns} else 0
+        """)
 
     def pack_lhs(self) -> None:
         if self.packs_lhs:

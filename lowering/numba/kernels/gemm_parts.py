@@ -44,14 +44,18 @@ def even_part(size: int, most: int, multiple: int) -> int:
 
 
 @cache
-def multiply(stored: DType, lhs_step: int, target: Target, in_pairs: bool = False) -> Kernel:
+def multiply(
+    stored: DType, lhs_step: int, target: Target, in_pairs: bool = False, from_afar: bool = False
+) -> Kernel:
     """Multiplies a strip of rows by panels of `stored` elements, into rows of sums.
 
     `table` holds a line of row addresses for each tap, and a row's elements are `lhs_step` apart.
-    With `in_pairs` they are i16, and each instruction takes two of them.
+    With `in_pairs` they are i16, and each instruction takes two of them. With `from_afar`, what
+    is prefetched is not packed yet, and a last argument says how far apart its panels lie.
     """
     tile = ("table", "taps", "depth", "panel", "panel_step", "sums", "sums_step", "is_first")
-    k = KernelWriter("multiply", ("rows", "panels", *tile, "ahead", "pace"))
+    apart = "ahead_step" if from_afar else "panel_step"
+    k = KernelWriter("multiply", ("rows", "panels", *tile, "ahead", "pace", *[apart] * from_afar))
     working = accumulator(stored)
     most_rows = target.strip_rows(working)
     for rows in range(most_rows, 0, -1):
@@ -63,7 +67,8 @@ def multiply(stored: DType, lhs_step: int, target: Target, in_pairs: bool = Fals
                 k.write(f"""
                     while panels >= {panels}:
                         micro_kernel({blocking}, {", ".join(tile[:5])},
-                                     {", ".join(tile[5:])}, ahead, pace)
+                                     {", ".join(tile[5:])}, ahead, pace, {apart})
+                        ahead += {panels} * ({apart} - panel_step)
                         panels -= {panels}
                         panel += {panels} * panel_step
                         sums += {panels * PANEL_WIDTH * working.itemsize}
