@@ -54,9 +54,11 @@ class Sketch:
         if sum(sizes) + unspilled <= room:
             resident, scratch = sum(sizes), self.need.unspilled
             return replace(self.plan, resident=resident, scratch=scratch, window=0, outline=True)
-        most = int((room - min(self._small, room // 8)) / (1 + _PACKING_LOSS))
+        # Much spilling packs worse, and then a little more is cheaper than compiling twice.
+        loss = _PACKING_LOSS * (2 if self.need.unspilled > 2 * room else 1)
+        most = int((room - min(self._small, room // 8)) / (1 + loss))
         scratch = min(self.need.unspilled + self.plan.window, most)
-        resident = room - int(scratch * (1 + _PACKING_LOSS))
+        resident = room - int(scratch * (1 + loss))
         return replace(self.plan, resident=resident, scratch=scratch)
 
     def tightened(self, plan: Plan, variables: int, excess: int) -> Plan:

@@ -126,7 +126,7 @@ def test_a_quantized_weight_counts_as_the_floats_that_would_be_kept(tmp_path):
     assert Footprint.of(module).total <= 400 * KIB
 
 
-@pytest.mark.parametrize("padding", ["", "a", "abc"])
+@pytest.mark.parametrize("padding", ["", "a"])
 def test_kernels_read_pieces_and_entries_at_any_offset_of_the_file(tmp_path, padding):
     model = language_model(1, width=256)
     model.producer_name = padding

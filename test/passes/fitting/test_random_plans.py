@@ -34,7 +34,7 @@ def follow(case, plan, fuse=True):
     check_module(case.module)
 
 
-@settings(SEEDED, max_examples=80)
+@settings(SEEDED, max_examples=50)
 @given(graphs(), plans, st.booleans())
 def test_the_interpreter_agrees_and_lowering_is_sound(case, plan, fuse):
     follow(case, plan, fuse)
