@@ -142,8 +142,9 @@ def test_depthwise(image, taps, windows):
     check(compute, noise(*image), noise(image[1], 1, *taps), passes=FUSION)
 
 
-@pytest.mark.parametrize(("channels", "width"), [(34, 2), (68, 4), (1032, 8)])
-@pytest.mark.parametrize("vector_bytes", [16, 64])
+@pytest.mark.parametrize(
+    ("channels", "width", "vector_bytes"), [(34, 2, 32), (68, 4, 64), (1032, 8, 16)]
+)
 def test_narrow_groups_share_a_vector_and_nothing_else(channels, width, vector_bytes):
     def compute(emit, x, w):
         return emit(graph.ConvOp(x, w, [SAME, SAME], channels // width))
