@@ -78,6 +78,7 @@ def mutant(number):
 
 def work(numbers, folder, runs, pipe):
     resource.setrlimit(resource.RLIMIT_AS, (ADDRESS_SPACE, ADDRESS_SPACE))
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which sums up.
     faulthandler.enable()
     # The signals end the process even while it is in a kernel.
     for limit in (signal.SIGPROF, signal.SIGALRM):
@@ -100,7 +101,7 @@ def outcomes(numbers, folder, runs):
     context = multiprocessing.get_context("fork")
     while numbers:
         ours, theirs = context.Pipe(duplex=False)
-        worker = context.Process(target=work, args=(numbers, folder, runs, theirs))
+        worker = context.Process(target=work, args=(numbers, folder, runs, theirs), daemon=True)
         worker.start()
         theirs.close()
         for number in numbers:
@@ -125,7 +126,7 @@ def main():
     flags = parser.parse_args()
     mutants.sound_models()
     tally = Counter()
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, suppress(KeyboardInterrupt):
         numbers = range(flags.first, flags.first + flags.count)
         numbers = [number for number in numbers if flags.only in kind_of(number)]
         for number, kind, outcome in outcomes(numbers, Path(folder), not flags.no_run):
