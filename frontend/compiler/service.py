@@ -1,5 +1,6 @@
 """All that a session asks of the compiler. Answers are plain data, which a child can give."""
 
+import gc
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -126,4 +127,7 @@ class Compiler:
 
 def answer(path: Path, is_ir: bool, question: str, *arguments: object) -> Any:
     """What a child process is started for."""
+    # The collector would otherwise walk the libraries and the IR over and over.
+    gc.freeze()
+    gc.set_threshold(20_000)
     return getattr(Compiler(path, is_ir, is_child=True), question)(*arguments)
