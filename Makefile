@@ -12,7 +12,7 @@ BENCH ?= minilm resnet50 distilgpt2 bert
 VARIANTS := $(foreach name,minilm resnet50 distilgpt2 bert,$(name) $(name)-dynamic $(name)-raw $(name)-legacy)
 VARIANTS += minilm-int8
 
-.PHONY: demo test lint test-models conformance bench docs clean
+.PHONY: demo test lint test-models conformance bench bench-budget docs clean
 
 demo: .venv/.runtime
 	$(BIN)/python examples/digits/demo.py
@@ -36,6 +36,10 @@ conformance: .venv/.development
 bench: .venv/.export $(BENCH:%=$(MODELS)/%.inputs.npz)
 	$(BIN)/python benchmarks/compare.py --models "$(MODELS)" $(BENCH)
 
+bench-budget: .venv/.export $(patsubst %,$(MODELS)/%.inputs.npz,bert distilgpt2-dynamic gen4g gen1.5g)
+	$(BIN)/python benchmarks/budget.py "$(MODELS)"
+	$(BIN)/python benchmarks/budget_plot.py "$(MODELS)" docs/budget.svg
+
 docs: .venv/.runtime
 	$(BIN)/python docs/generate.py
 
@@ -58,6 +62,9 @@ $(BIN)/pip:
 .venv/.export: | .venv/.development
 	$(INSTALL) -r benchmarks/requirements.txt
 	@touch $@
+
+$(MODELS)/gen%.inputs.npz: | .venv/.runtime
+	$(BIN)/python benchmarks/generate_transformer.py $* "$(MODELS)/gen$*.onnx"
 
 $(MODELS)/%.inputs.npz:
 	$(MAKE) .venv/.export

@@ -74,7 +74,9 @@ class Model:
         self._is_file = isinstance(self._origin, Path)
         self._snapshot: Snapshot | None = None
         if not self._is_file and self.budget.memory is not None:
-            self._snapshot = Snapshot(model, spill_folder(self.budget.options.spill_dir))
+            # A budget that is below the floor is refused later, and more helpfully.
+            room = max(self.budget.regions or 0, COMPILER)
+            self._snapshot = Snapshot(model, spill_folder(self.budget.options.spill_dir), room)
             self._origin = self._snapshot.path
         self._stamps: Stamps = {}
         self.bound: dict[str, Array] = {}

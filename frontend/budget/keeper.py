@@ -116,14 +116,19 @@ class Budget:
             return False
         free += self._machine.resident_bytes if self._machine and not self._share else 0
         free -= IO_BUFFERS + workspace_bytes(self.options)
-        if demand.peak <= free:
+        # Numba has yet to run, and without a budget its memory stays taken.
+        if demand.peak + (0 if self.isolates else COMPILER) <= free:
             return False
-        memory = baseline(self.options) + self.overhead + max(int(free * _SHARE), 0)
+        fixed = baseline(self.options) + self.overhead
+        memory = fixed + max(int(free * _SHARE), 0)
         coarse = memory.bit_length() - _SIGNIFICANT_BITS
-        self.settle_for(memory := memory >> coarse << coarse)
+        # The margin gives way before the smallest budget does.
+        memory = max(memory >> coarse << coarse, fixed + min(free, COMPILER))
+        self.memory, self.is_found = memory, True
+        self._restrict()
         self._tell(
-            f"the model needs {byte_size(baseline(self.options) + demand.peak)}, which is more "
-            f"memory than is available, so it is planned for a budget of {byte_size(memory)}"
+            f"with {byte_size(demand.peak)} of tensors the model needs more memory than is "
+            f"available, so it is planned for a budget of {byte_size(memory)}"
         )
         return True
 
@@ -135,10 +140,6 @@ class Budget:
                 f"files in {folder} lie in memory, so the {byte_size(spilled)} that spill there "
                 "are not covered by the budget; name a spill folder on a disk"
             )
-
-    def settle_for(self, memory: int) -> None:
-        self.memory, self.is_found = memory, True
-        self._restrict()
 
     @property
     def floor(self) -> int:

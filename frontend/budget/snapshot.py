@@ -20,18 +20,22 @@ NewFile = Callable[[], tuple[IO[bytes], Path]]
 class Snapshot:
     """The files last until it is closed. On Linux they have no name that could outlive a kill."""
 
-    def __init__(self, model: object, folder: Path):
+    def __init__(self, model: object, folder: Path, room: int):
+        """Copying takes at most `room` bytes of memory."""
         self._folder, self._stack, self._files = folder, ExitStack(), list[IO[bytes]]()
         self.close = weakref.finalize(self, self._stack.close)
         # The caller has imported the library that the model came from, and only that.
         self.is_ir = hasattr(model, "trace")
         self.name = "the builder" if self.is_ir else "the model"
-        if self.is_ir:
-            from ..compiler.saving import save_builder as save
-        else:
-            from .proto_file import save_proto as save
         try:
-            self.path = save(model, self._new_file)
+            if self.is_ir:
+                from ..compiler.saving import save_builder
+
+                self.path = save_builder(model, self._new_file)
+            else:
+                from .proto_file import save_proto
+
+                self.path = save_proto(model, self._new_file, room)
             for file in self._files:
                 file.flush()
                 os.fsync(file.fileno())

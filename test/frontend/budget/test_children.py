@@ -100,7 +100,7 @@ def test_a_copy_of_a_proto_reads_back_as_the_same_model(tmp_path):
         helper.make_tensor("typed", onnx.TensorProto.INT32, [2], [7, -1])
     )
     model.doc_string = "kept"
-    snapshot = Snapshot(model, tmp_path)
+    snapshot = Snapshot(model, tmp_path, WIDE.nbytes)
     copy, original = read_model(snapshot.path), read_model(model)
     assert (copy.fingerprint(), copy.signature) == (original.fingerprint(), original.signature)
     assert copy.skeleton.doc_string == "kept"
@@ -108,6 +108,8 @@ def test_a_copy_of_a_proto_reads_back_as_the_same_model(tmp_path):
     for name, weight in original.store.weights.items():
         np.testing.assert_array_equal(copy.store.weights[name].read(), weight.read(), strict=True)
     assert os.listdir(tmp_path) == []
+    with pytest.raises(abele.BudgetError, match=r"no room for the 9\.4 KiB of 'w'"):
+        Snapshot(model, tmp_path, WIDE.nbytes - 1)
 
 
 def test_a_proto_trains_and_is_exported():
