@@ -75,14 +75,20 @@ def cached_bytes(files: list[Path]) -> int:
     return sum(map(int, subprocess.check_output(["fincore", "-bno", "RES", *files]).split()))
 
 
-def largest_difference(job: Job, first: Path, second: Path) -> float:
-    if job.training:
-        ours, theirs = (read_model(folder / "out.onnx").weights for folder in (first, second))
-        pairs = ((ours[name].read(), theirs[name].read()) for name in ours)
-    else:
-        ours, theirs = (np.load(folder / "out.npz") for folder in (first, second))
-        pairs = ((ours[name], theirs[name]) for name in ours)
-    return max(float(np.abs(a - b).max()) for a, b in pairs if a.dtype.kind == "f" and a.size)
+def error_of(job: Job, models: Path, kept: Path, free: Path) -> str:
+    """The largest difference. Weights move little, so its norm is set against the update's too."""
+    if not job.training:
+        ours, theirs = (np.load(folder / "out.npz") for folder in (kept, free))
+        return f"{max(np.abs(ours[name] - theirs[name]).max() for name in ours):.0e}"
+    paths = (models / f"{job.model}.onnx", kept / "out.onnx", free / "out.onnx")
+    before, ours, theirs = (read_model(path).weights for path in paths)
+    largest = squares = update = 0.0
+    for name in (name for name, weight in before.items() if weight.dtype.kind == "f"):
+        difference = np.abs(ours[name].read() - (expected := theirs[name].read()))
+        largest = max(largest, difference.max())
+        squares += float(np.square(difference).sum())
+        update += float(np.square(expected - before[name].read()).sum())
+    return f"{largest:.0e} ({(squares / update) ** 0.5:.1%})"
 
 
 def main() -> None:
@@ -103,9 +109,9 @@ def main() -> None:
             peak = run(job, models, kept, *budget).peak
             cached = cached_bytes([*files, *kept.glob("out.*"), *kept.glob("saved/*")])
             unbudgeted = run(job, models, free).peak
-            error = largest_difference(job, kept, free)
+            error = error_of(job, models, kept, free)
         sizes = plan["budget_bytes"], peak, plan["peak_bytes"], plan["minimum_bytes"], unbudgeted
-        print_row([name, *(f"{n / MIB:,.0f}" for n in (*sizes, cached)), f"{error:.0e}"], HEADING)
+        print_row([name, *(f"{n / MIB:,.0f}" for n in (*sizes, cached)), error], HEADING)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -18,21 +17,24 @@ from timing import print_heading, print_row, wait_until_idle
 import abele
 
 THREADS, BATCH = 2, 8
-HEADING = ["Model", "Budget, MiB", "Step, s", "Ratio"]
+HEADING = ["Model", "Budget, MiB", "Step, s", "Ratio", "Error"]
 
-Step = Callable[[], object]
+Step = Callable[[], np.ndarray]
+"""Takes a step, and gives the logits or the loss."""
 
 
 def inference(models: Path, options: abele.Options, stack: ExitStack) -> Step:
     session = stack.enter_context(abele.InferenceSession(models / "bert.onnx", options))
-    return partial(session.run, None, dict(np.load(models / "bert.inputs.npz")))
+    feed = dict(np.load(models / "bert.inputs.npz"))
+    return lambda: session.run(None, feed)[0]
 
 
 def training(models: Path, options: abele.Options, stack: ExitStack) -> Step:
     path, optimizer = models / "distilgpt2-dynamic.onnx", abele.AdamW(1e-5)
     session = stack.enter_context(abele.TrainingSession(path, "cross-entropy", optimizer, options))
     data = np.load(path.with_suffix(".train.npz"))
-    return partial(session.step, {name: array[:BATCH] for name, array in data.items()})
+    batch = {name: array[:BATCH] for name, array in data.items()}
+    return lambda: session.step(batch)["loss"]
 
 
 @dataclass(frozen=True)
@@ -56,20 +58,26 @@ class Curve:
 
 
 CURVES = [
-    Curve("bert", "inference, 1 x 128 tokens", inference, (240, 320, 400, 480, 560, 720), 15),
-    Curve("distilgpt2", "AdamW, 8 x 128 tokens", training, (384, 512, 896, 1344, 1792), 3),
+    Curve("bert", "inference, 1 x 128 tokens", inference, (240, 320, 400, 480, 560, 640), 15),
+    Curve("distilgpt2", "AdamW, 8 x 128 tokens", training, (512, 896, 1344, 1792), 3),
 ]
 
 
-def time_in_turns(steps: dict[int | None, Step], rounds: int) -> dict[int | None, float]:
+def time_in_turns(curve: Curve, steps: dict[int | None, Step]) -> dict[int | None, float]:
     times: dict[int | None, list[float]] = {budget: [] for budget in steps}
-    for _ in range(rounds):
+    results: dict[int | None, np.ndarray] = {}
+    for _ in range(curve.rounds):
         for budget, step in steps.items():
             wait_until_idle()
             start = time.perf_counter()
-            step()
+            results[budget] = step()
             times[budget].append(time.perf_counter() - start)
-    return {budget: median(samples) for budget, samples in times.items()}
+    medians = {budget: median(samples) for budget, samples in times.items()}
+    for budget, seconds in medians.items():
+        error = np.abs(results[budget] - results[None]).max()
+        figures = f"{seconds:.3f}", f"{seconds / medians[None]:.2f}", f"{error:.0e}"
+        print_row([curve.name, str(budget or "none"), *figures], HEADING)
+    return medians
 
 
 def draw(results: list[dict[int | None, float]], path: Path) -> None:
@@ -95,12 +103,7 @@ def main() -> None:
     print_heading(HEADING)
     for curve in CURVES:
         with ExitStack() as stack:
-            results.append(
-                times := time_in_turns(curve.steps(Path(sys.argv[1]), stack), curve.rounds)
-            )
-        for budget, seconds in times.items():
-            cells = [str(budget or "none"), f"{seconds:.3f}", f"{seconds / times[None]:.2f}"]
-            print_row([curve.name, *cells], HEADING)
+            results.append(time_in_turns(curve, curve.steps(Path(sys.argv[1]), stack)))
     draw(results, Path(sys.argv[2]))
 
 
