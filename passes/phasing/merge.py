@@ -20,7 +20,8 @@ class MergeExchangesPass(Pass):
 
     It is placed as its last member is. Constants, inputs and reads move ahead of it. A group ends
     at any other op, and at a transfer that uses a member's result or may load a row that a member
-    stores. The transfers of micro-batches merge only with each other, and within their phase.
+    stores. The transfers of micro-batches merge only with each other, and not across the reads
+    that open another phase.
     """
 
     name = "graph-merge-exchanges"
@@ -40,7 +41,7 @@ class _Group:
         self._stored: dict[str, set[int | None]] = defaultdict(set)
 
     def admits(self, op: LoadOp | StoreOp) -> bool:
-        if _context(op) != _context(next(iter(self.members), op)):
+        if (micro_batch_of(op) is None) != (micro_batch_of(next(iter(self.members), op)) is None):
             return False
         rows, row = self._stored[op.symbol], _row_of(op)
         is_stored = bool(rows) if row is None else row in rows or None in rows
@@ -52,10 +53,11 @@ class _Group:
         if isinstance(op, StoreOp):
             self._stored[op.symbol].add(_row_of(op))
 
-
-def _context(op: Operation) -> tuple[int | None, ...]:
-    """Each phase orders its own micro-batches, so their transfers must stay in it."""
-    return () if micro_batch_of(op) is None else (placement_of(op).phase,)
+    def is_passed_by(self, op: Operation) -> bool:
+        """Each phase orders its own micro-batches, whose transfers stay before the next's reads."""
+        last = next(reversed(self.members), op)
+        is_in_phase = placement_of(op).phase == placement_of(last).phase
+        return is_source(op) and (is_in_phase or micro_batch_of(last) is None)
 
 
 def _row_of(op: LoadOp | StoreOp) -> int | None:
@@ -65,7 +67,9 @@ def _row_of(op: LoadOp | StoreOp) -> int | None:
 
 def _neighbours(block: Block) -> Iterator[list[Operation]]:
     group = _Group()
-    for op in (op for op in block.ops if not is_source(op)):
+    for op in block.ops:
+        if group.is_passed_by(op):
+            continue
         if not (isinstance(op, LoadOp | StoreOp) and group.admits(op)):
             yield list(group.members)
             group = _Group()

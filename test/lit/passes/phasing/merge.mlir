@@ -27,7 +27,7 @@ func.func @main(%x: !t) -> !t {
 }
 
 // Nothing changes: each load may find what the store before it writes, and a micro-batch's transfer
-// stays in its phase.
+// stays ahead of what opens the next phase.
 // CHECK-LABEL: @apart
 // CHECK-NOT:   exchange.multi
 func.func private @apart(%x: !t, %row: tensor<i64>) -> (!t, !t, !t, !t) {
@@ -38,6 +38,7 @@ func.func private @apart(%x: !t, %row: tensor<i64>) -> (!t, !t, !t, !t) {
   exchange.store %fixed to @b : !t
   %any = exchange.load @b plus (%row : tensor<i64>) : !t
   exchange.store %x to @b {placement = #graph.placement<phase = 0, micro_batch = 1>} : !t
+  %opening = graph.constant 1.0 {placement = #graph.placement<phase = 4>} : !t
   %next = exchange.load @b row 1 {placement = #graph.placement<phase = 4, micro_batch = 0>} : !t
   return %same, %fixed, %any, %next : !t, !t, !t, !t
 }
