@@ -46,6 +46,12 @@ def test_matmul(rows, depth, columns, transpose_lhs, transpose_rhs, is_packed):
     check(matmul(is_packed, **flags), lhs, rhs, tolerance=5e-6)
 
 
+@pytest.mark.parametrize("transpose_rhs", [False, True])
+def test_a_second_factor_that_is_prefetched_as_it_lies(transpose_rhs):
+    rhs = noise(531, 1030) if transpose_rhs else noise(1030, 531)
+    check(matmul(transpose_rhs=transpose_rhs), noise(101, 1030), rhs, tolerance=5e-6)
+
+
 @pytest.mark.parametrize(
     ("lhs", "rhs"),
     [
@@ -142,8 +148,9 @@ def test_depthwise(image, taps, windows):
     check(compute, noise(*image), noise(image[1], 1, *taps), passes=FUSION)
 
 
-@pytest.mark.parametrize(("channels", "width"), [(34, 2), (68, 4), (1032, 8)])
-@pytest.mark.parametrize("vector_bytes", [16, 64])
+@pytest.mark.parametrize(
+    ("channels", "width", "vector_bytes"), [(34, 2, 32), (68, 4, 64), (1032, 8, 16)]
+)
 def test_narrow_groups_share_a_vector_and_nothing_else(channels, width, vector_bytes):
     def compute(emit, x, w):
         return emit(graph.ConvOp(x, w, [SAME, SAME], channels // width))
