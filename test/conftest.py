@@ -1,3 +1,4 @@
+import gc
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ ROOT = Path(__file__).parents[1]
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Shared with lit and kept between runs, since compiling kernels is most of the suite's time.
 os.environ["ABELE_CACHE_DIR"] = str(ROOT / "build" / "cache")
+gc.set_threshold(50_000)
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """How the commands speak: errors, notes, tables and progress. Names are always plain text."""
 
+import gc
 import os
 import re
 import sys
@@ -48,6 +49,8 @@ def _saying_warnings(program: str) -> Generator[None]:
 
 def exit_code_of(program: str, command: Callable[[], None]) -> int:
     """Runs a command. Whatever the user or the system did wrong ends in one message."""
+    # The collector would otherwise spend a fifth of a compilation walking the IR over and over.
+    gc.set_threshold(20_000)
     try:
         with _saying_warnings(program):
             command()

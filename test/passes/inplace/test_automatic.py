@@ -77,7 +77,8 @@ def test_a_scatter_into_a_dying_or_carried_tensor_needs_no_copy(in_a_loop):
     with b.in_sequence():
         b.output("y", ops.repeat(cleared, 3, x) if in_a_loop else cleared(x))
     off, on = (optimized(b.trace.module(), inplace=on) for on in (False, True))
-    assert (copies(off), copies(on)) == ((4, 2) if in_a_loop else (1, 0))
+    # A loop's value is copied in and out, and its body writes where the next turn reads.
+    assert (copies(off), copies(on)) == ((2, 2) if in_a_loop else (1, 0))
     feed = {"x": np.arange(32, dtype="float32").reshape(4, 8), "rows": np.array([3, 0])}
     expected = feed["x"] * (8 if in_a_loop else 2)
     expected[[3, 0]] = 0

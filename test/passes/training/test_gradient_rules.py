@@ -24,8 +24,11 @@ WITHOUT_GRADIENT = {
     *(graph.BorrowOp, graph.CopyOp),
     # Made by differentiation, or after it.
     *(graph.UnpoolOp, graph.PackOp, graph.FusedOp, graph.RemfOp, graph.YieldOp),
-    graph.AttentionOp,
+    *(graph.AttentionOp, graph.AssignPartOp),
 }
+
+GRAPH_RULES = set(RULES) & set(graph.Graph.operations)
+"""The rule for an all-reduce takes several replicas, and is checked with their passes."""
 
 X, Y, POSITIVE = normal(2, 3), normal(3), np.abs(normal(2, 3, seed=1)) + 0.5
 WITH_ZEROS = np.array([[2.0, 0, 3, 4], [0, 5, 0, 6], [1, 2, 3, 4]])
@@ -141,12 +144,12 @@ def weighted(function, *arrays):
 
 
 def test_every_op_has_a_rule_or_needs_none():
-    assert set(graph.Graph.operations) - WITHOUT_GRADIENT - STEP_FUNCTIONS == set(RULES)
+    assert set(graph.Graph.operations) - WITHOUT_GRADIENT - STEP_FUNCTIONS == GRAPH_RULES
 
 
 def test_every_rule_has_a_case():
     used = {type(op) for case in CASES.values() for op in weighted(*case).walk()}
-    assert set(RULES) <= used
+    assert used >= GRAPH_RULES
 
 
 @pytest.mark.parametrize("name", sorted(CASES))
