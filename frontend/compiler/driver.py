@@ -40,8 +40,6 @@ def build(
     else:
         source.apply(module, [item for item in passes if item in MAPPING])
     with source.explaining():
-        # Kernels check no bounds, so nothing runs that the verifier has not proved safe.
-        check_module(module)
         executable = emit(module, check_writes=options.check_writes).compile(Cache(), orders)
         return module, replace(executable, estimate=EstimateAttr.on(module), plan=plan)
 

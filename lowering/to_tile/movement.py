@@ -1,11 +1,14 @@
 """Lowering of the ops that only name or move elements. Most become no step at all."""
 
+from math import prod
+
 import numpy as np
 
 from ...dialects import exchange, graph
 from ...dialects.graph.meaning import identity_of
 from ...dialects.strided import Layout
 from ...dialects.types import shape_of
+from ...support.dtypes import Shape
 from .buffers import Buffer
 from .function import FunctionLowering, lowers
 
@@ -67,12 +70,24 @@ def assign(lowering: FunctionLowering, op: graph.AssignOp | graph.AssignPartOp) 
     lowering.steps.copy(lowering[op.value], lowering.steps.assigned_by(op))
 
 
+def _order_of_repeats(source: Layout, shape: Shape) -> list[int] | None:
+    """An image that is enlarged by a broadcast and a reshape keeps its innermost axis."""
+    if 0 not in source.strides or (inner := source.inner_axis) is None:
+        return None
+    place = prod(source.shape[:inner]), source.shape[inner]
+    axes = range(len(shape))
+    kept = [axis for axis in axes if (prod(shape[:axis]), shape[axis]) == place]
+    return [*(axis for axis in axes if axis not in kept), *kept] if kept else None
+
+
 @lowers(graph.ReshapeOp, graph.TransposeOp, graph.BroadcastOp, graph.SliceOp)
 def view(lowering: FunctionLowering, op: graph.ViewOp) -> None:
     source = lowering[op.input]
     if (layout := op.view(source.layout)) is not None:
         lowering.buffers[op.result] = source.viewed(layout)
-    elif (home := lowering.home(op.result).reshape(source.shape)) is not None:
+        return
+    order = _order_of_repeats(source.layout, shape_of(op.result))
+    if (home := lowering.home(op.result, order).reshape(source.shape)) is not None:
         lowering.steps.copy(source, home)
     else:
         copy = lowering.steps.copied(source)
