@@ -9,9 +9,10 @@ from xdsl.ir import Attribute
 from ...dialects import tile
 from ...dialects.exchange import HostStreamOp
 from ...dialects.graph import FileAttr, LiteralAttr, VariableLike
-from ...dialects.module import MAIN, entry_of
+from ...dialects.module import MAIN, entry_of, symbols_of
 from ...dialects.types import dtype_of, shape_of
 from ...passes.analysis import streams_to_host
+from ...passes.analysis.calls import dependencies_first
 from ...support.errors import ModelError
 from ...support.file_range import FileRange
 from ..signature import Signature, TensorInfo
@@ -42,12 +43,14 @@ def first_value_of(source: Attribute) -> FileRange | bytes | None:
 
 
 def signature_of(module: ModuleOp) -> Signature:
-    entry_function(module)
     module = module.clone()
+    entry = entry_function(module)
     streams_to_host(module)
     inputs: dict[str, TensorInfo] = {}
     outputs: dict[str, TensorInfo] = {}
-    for op in module.walk():
+    # A stream in a function that nothing calls, or in none, is no part of the program.
+    needed = set(dependencies_first(symbols_of(module), [entry.sym_name.data]))
+    for op in (op for symbol in module.ops if symbol in needed for op in symbol.walk()):
         if isinstance(op, HostStreamOp | tile.StreamOp):
             (type,) = (*op.operand_types, *op.result_types)
             info = TensorInfo(op.stream_name, dtype_of(type), shape_of(type))

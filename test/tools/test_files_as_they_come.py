@@ -139,3 +139,10 @@ def test_tile_ir_that_is_edited_out_of_bounds_never_runs(old, new, abele_cli):
     Path("m.mlir").write_text(COPY.replace(old, new))
     abele_cli("run", "m.mlir", *RUN).refused(1, "m.mlir:", "must stay within elements [0, 8)")
     np.testing.assert_array_equal(np.load("y.npz")["y"], rows(2)[:, ::-1])
+
+
+def test_an_output_of_a_function_that_nothing_calls_is_none(abele_cli):
+    np.savez("x.npz", x=rows(2))
+    Path("m.mlir").write_text(COPY + COPY.replace("@main", "@spare").replace('"y"', '"z"'))
+    abele_cli("run", "m.mlir", *RUN).check()
+    assert list(np.load("y.npz")) == ["y"]
