@@ -21,7 +21,7 @@ from ..runtime.cache import Cache, digest, spill_folder
 from ..runtime.demand import Demand, largest_tensor, spill_bytes
 from ..runtime.executable import Executable, Variable
 from ..runtime.machine import Machine
-from ..runtime.state import State
+from ..runtime.storage.state import State
 from ..support.dtypes import Array, bytes_view
 from ..support.errors import DoesNotFit
 from ..support.files import uncache

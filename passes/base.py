@@ -17,7 +17,7 @@ from xdsl.pattern_rewriter import (
     RewritePattern,
 )
 
-from ..dialects.graph.storage import is_pure
+from ..dialects.graph.ops.storage import is_pure
 from ..dialects.module import record_pass
 from ..dialects.names import LABELS, TENSOR_NAME, name_tensor, tensor_name
 

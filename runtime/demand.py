@@ -6,9 +6,9 @@ from math import prod
 from typing import Self
 
 from ..support.sizes import round_up
-from .disk import BLOCK
 from .executable import Entry, Executable, Stream, Variable
-from .first_values import lies_in_file
+from .storage.disk import BLOCK
+from .storage.first_values import lies_in_file
 
 
 @dataclass(frozen=True)

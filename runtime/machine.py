@@ -13,7 +13,7 @@ from ..support.dtypes import FLOAT64, INT64, Array
 from ..support.errors import Error, InputError
 from ..support.replicas import Peers, ThreadPeers
 from ..support.training import REPLICA
-from . import io_thread, native
+from . import native
 from .abi import FIRST_STEP_SLOT, NO_FAILURE, Control
 from .cache import spill_folder
 from .cores import usable_cores
@@ -21,9 +21,10 @@ from .demand import Demand
 from .executable import Driver, Entry, Executable
 from .memory import address_of, allocate, new_array
 from .process_memory import shed, trim_heap
-from .remote import RemoteStorage
 from .request_thread import Handler, RequestThread
-from .state import Lease, State
+from .storage import io_thread
+from .storage.remote import RemoteStorage
+from .storage.state import Lease, State
 from .workers import Workers
 from .write_check import WriteCheck
 

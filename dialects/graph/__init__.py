@@ -3,7 +3,6 @@
 from xdsl.ir import Dialect
 
 from ..scalar import RemfOp, YieldOp
-from .attention import AttentionOp
 from .attributes import (
     PANEL_WIDTH,
     BoundAttr,
@@ -18,9 +17,13 @@ from .attributes import (
     ShardAttr,
     Source,
 )
-from .base import EpilogueOp, TensorOp
-from .dynamic import DynamicPartOp, DynamicSliceOp, DynamicUpdateOp, InitOp
-from .elementwise import (
+from .emitter import Emitter
+from .literal import MAX_LITERAL_BYTES, LiteralAttr
+from .location import LOCATION, LocationAttr, is_remote, location_of
+from .ops.attention import AttentionOp
+from .ops.base import EpilogueOp, TensorOp
+from .ops.dynamic import DynamicPartOp, DynamicSliceOp, DynamicUpdateOp, InitOp
+from .ops.elementwise import (
     AbsOp,
     AddOp,
     AndOp,
@@ -61,13 +64,24 @@ from .elementwise import (
     UnaryOp,
     XorOp,
 )
-from .emitter import Emitter
-from .fused import FusedOp
-from .indexing import GatherOp, ScatterOp
-from .linear import ContractionOp, ConvOp, MatmulOp, PoolOp
-from .literal import MAX_LITERAL_BYTES, LiteralAttr
-from .location import LOCATION, LocationAttr, is_remote, location_of
-from .overwriting import OverwritingOp
+from .ops.fused import FusedOp
+from .ops.indexing import GatherOp, ScatterOp
+from .ops.linear import ContractionOp, ConvOp, MatmulOp, PoolOp
+from .ops.overwriting import OverwritingOp
+from .ops.reduction import ArgReduceOp, ArgSortOp, NormalizeOp, ReduceOp, RowOp, ScanOp, SoftmaxOp
+from .ops.shape import BroadcastOp, ConcatOp, PackOp, ReshapeOp, SliceOp, TransposeOp, ViewOp
+from .ops.state import (
+    AssignOp,
+    AssignPartOp,
+    ConstantOp,
+    IotaOp,
+    ReadOp,
+    VariableAccessOp,
+    VariableLike,
+    VariableOp,
+)
+from .ops.storage import BorrowOp, CopyOp, OrderAttr
+from .ops.training import CrossEntropyOp, GradientOp, RandomOp, UnpoolOp
 from .placement import (
     PLACEMENT,
     Placement,
@@ -78,20 +92,6 @@ from .placement import (
     place,
     placement_of,
 )
-from .reduction import ArgReduceOp, ArgSortOp, NormalizeOp, ReduceOp, RowOp, ScanOp, SoftmaxOp
-from .shape import BroadcastOp, ConcatOp, PackOp, ReshapeOp, SliceOp, TransposeOp, ViewOp
-from .state import (
-    AssignOp,
-    AssignPartOp,
-    ConstantOp,
-    IotaOp,
-    ReadOp,
-    VariableAccessOp,
-    VariableLike,
-    VariableOp,
-)
-from .storage import BorrowOp, CopyOp, OrderAttr
-from .training import CrossEntropyOp, GradientOp, RandomOp, UnpoolOp
 from .window import Window, WindowAttr
 
 Graph = Dialect(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ...support.dtypes import DType, Shape
-from .linear import ConvOp
+from .ops.linear import ConvOp
 from .tensor import Tensor
 from .window import Ends, Window
 

@@ -10,10 +10,10 @@ from xdsl.ir import SSAValue
 
 from ...support.dtypes import Array, DType
 from ..types import dtype_of, rank_of, shape_of
-from .base import TensorOp, replaced
-from .elementwise import CastOp
-from .shape import BroadcastOp, ConcatOp, ReshapeOp, SliceOp, TransposeOp
-from .state import ConstantOp
+from .ops.base import TensorOp, replaced
+from .ops.elementwise import CastOp
+from .ops.shape import BroadcastOp, ConcatOp, ReshapeOp, SliceOp, TransposeOp
+from .ops.state import ConstantOp
 from .window import Ends
 
 

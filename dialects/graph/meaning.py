@@ -15,18 +15,25 @@ from ...support.errors import InputError
 from ..names import label_of
 from ..scalar import COMPARISONS, divide, error_function, evaluate_body, power
 from ..types import dtype_of, shape_of
-from . import elementwise as e
-from .attention import AttentionOp
 from .attributes import Combiner
-from .base import EpilogueOp
-from .dynamic import DynamicPartOp, DynamicSliceOp, DynamicUpdateOp, InitOp
-from .fused import FusedOp
-from .indexing import GatherOp, ScatterOp
-from .linear import ConvOp, MatmulOp, PoolOp
-from .reduction import ArgReduceOp, ArgSortOp, NormalizeOp, ReduceOp, ScanOp, SoftmaxOp
-from .shape import BroadcastOp, ConcatOp, PackOp, ReshapeOp, SliceOp, TransposeOp
-from .state import ConstantOp, IotaOp
-from .training import HASH_INCREMENT, HASH_ROUNDS, RANDOM_BITS, CrossEntropyOp, RandomOp, UnpoolOp
+from .ops import elementwise as e
+from .ops.attention import AttentionOp
+from .ops.base import EpilogueOp
+from .ops.dynamic import DynamicPartOp, DynamicSliceOp, DynamicUpdateOp, InitOp
+from .ops.fused import FusedOp
+from .ops.indexing import GatherOp, ScatterOp
+from .ops.linear import ConvOp, MatmulOp, PoolOp
+from .ops.reduction import ArgReduceOp, ArgSortOp, NormalizeOp, ReduceOp, ScanOp, SoftmaxOp
+from .ops.shape import BroadcastOp, ConcatOp, PackOp, ReshapeOp, SliceOp, TransposeOp
+from .ops.state import ConstantOp, IotaOp
+from .ops.training import (
+    HASH_INCREMENT,
+    HASH_ROUNDS,
+    RANDOM_BITS,
+    CrossEntropyOp,
+    RandomOp,
+    UnpoolOp,
+)
 from .window import Ends, Window
 
 Meaning = Callable[..., Array | list[Array]]

@@ -9,15 +9,15 @@ from xdsl.ir import SSAValue
 from ...support.dtypes import DType, Shape, widened
 from ...support.errors import ModelError
 from ..types import dtype_of, shape_of, size_of
-from . import elementwise as e
 from .attributes import Combiner, Predicate
-from .base import TensorOp
-from .dynamic import DynamicPartOp
 from .emitter import Emitter
-from .indexing import GatherOp, ScatterOp
-from .linear import MatmulOp
-from .reduction import ReduceOp
-from .state import IotaOp
+from .ops import elementwise as e
+from .ops.base import TensorOp
+from .ops.dynamic import DynamicPartOp
+from .ops.indexing import GatherOp, ScatterOp
+from .ops.linear import MatmulOp
+from .ops.reduction import ReduceOp
+from .ops.state import IotaOp
 from .window import Ends
 
 

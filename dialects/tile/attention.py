@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import UnitAttr
 from xdsl.irdl import irdl_op_definition, opt_prop_def
 
 from ...support.dtypes import Shape
-from ..graph.attention import check_scoring, scores_shape
+from ..graph.ops.attention import check_scoring, scores_shape
 from ..syntax import require
 from ..types import shape_of
 from .compute import OPERANDS, CodeletOp

@@ -9,8 +9,8 @@ from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 
 from ...support.dtypes import DType, Shape, accumulator, widened
 from ..graph import PANEL_WIDTH, Combiner, CombinerAttr, WindowAttr
-from ..graph.elementwise import NUMBERS
-from ..graph.linear import NARROW_GROUPS
+from ..graph.ops.elementwise import NUMBERS
+from ..graph.ops.linear import NARROW_GROUPS
 from ..syntax import Integer, Integers, integer, require
 from ..types import dtype_of, rank_of, shape_of
 from .compute import OPERANDS, CodeletOp

@@ -10,7 +10,7 @@ from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 
 from ...support.dtypes import INT32, INT64, Shape, widened
 from ..graph import Combiner, CombinerAttr
-from ..graph.elementwise import FLOATS, NUMBERS
+from ..graph.ops.elementwise import FLOATS, NUMBERS
 from ..scalar import check_body
 from ..strided import Layout
 from ..syntax import require

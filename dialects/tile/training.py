@@ -5,8 +5,8 @@ from typing import ClassVar
 from xdsl.irdl import irdl_op_definition, opt_prop_def
 
 from ...support.dtypes import INT32, INT64, Shape, widened
-from ..graph.elementwise import FLOATS
-from ..graph.linear import pooled_shape
+from ..graph.ops.elementwise import FLOATS
+from ..graph.ops.linear import pooled_shape
 from ..syntax import Integer, require
 from ..types import dtype_of, rank_of, shape_of
 from .compute import OPERANDS, check_dtypes, check_shapes

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 
 from ...runtime.abi import WORKSPACE_BYTES
 from ...runtime.cores import usable_cores
-from ...runtime.disk import STAGING_BYTES
 from ...runtime.executable import Executable
-from ...runtime.remote import PIECE_BYTES
+from ...runtime.storage.disk import STAGING_BYTES
+from ...runtime.storage.remote import PIECE_BYTES
 from ...support.sizes import MIB, round_up
 from ..options import Options, budget_of
 

@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 
 from ...dialects import graph
 from ...dialects.graph import Predicate
-from ...dialects.graph.indexing import indexed_shape
+from ...dialects.graph.ops.indexing import indexed_shape
 from ...dialects.syntax import integer
 from ...dialects.types import dtype_of, rank_of, shape_of, size_of
 from ...support.dtypes import INT32, INT64, DType, Shape, is_integer

@@ -12,8 +12,8 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import graph
+from ...dialects.graph.ops.storage import ORDER, Order
 from ...dialects.graph.placement import PLACEMENT
-from ...dialects.graph.storage import ORDER, Order
 from ...dialects.module import MAIN, new_module
 from ...dialects.names import to_ir
 from ...dialects.types import tensor_type

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from ...runtime.state import Value
+from ...runtime.storage.state import Value
 from ...support.dtypes import bytes_view
 from ...support.errors import ModelError
 from ...support.files import uncache

@@ -9,7 +9,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 from safetensors import SafetensorError
 
-from ...runtime.state import Value
+from ...runtime.storage.state import Value
 from ...support.dtypes import INT64, widened
 from ...support.errors import InputError
 from ...support.file_range import FileRange

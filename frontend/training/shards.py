@@ -8,7 +8,7 @@ import numpy as np
 
 from ...runtime.executable import Variable
 from ...runtime.replicas import Replicas
-from ...runtime.state import Value
+from ...runtime.storage.state import Value
 from ...support.dtypes import Array
 from ...support.location import Locations
 from ...support.replicas import Sharding

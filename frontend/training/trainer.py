@@ -13,7 +13,7 @@ from ...runtime.demand import mutable_bytes, parked_bytes
 from ...runtime.executable import Executable, Variable
 from ...runtime.machine import LoadedProgram
 from ...runtime.replicas import ALONE, Replicas
-from ...runtime.state import Value
+from ...runtime.storage.state import Value
 from ...support.dtypes import FLOAT64, INT64, Array, is_float
 from ...support.errors import Error, InputError, OptionError, UnsupportedError
 from ...support.files import uncache

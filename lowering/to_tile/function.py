@@ -8,8 +8,8 @@ from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from ...dialects import exchange, graph, tile
+from ...dialects.graph.ops.storage import IN_SEQUENCE
 from ...dialects.graph.placement import placement_of
-from ...dialects.graph.storage import IN_SEQUENCE
 from ...dialects.interfaces import StreamResource, overwritten_by
 from ...dialects.names import label_of
 from ...dialects.strided import Layout

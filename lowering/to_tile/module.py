@@ -9,12 +9,16 @@ from xdsl.dialects.builtin import MemRefType, ModuleOp
 from xdsl.rewriter import Rewriter
 
 from ...dialects import exchange, graph, tile
-from ...dialects.graph.storage import is_pure
+from ...dialects.graph.ops.storage import is_pure
 from ...passes.analysis import AliasAnalysis, streams_to_host
 from ...passes.base import Pass, apply_patterns
 from ...passes.inplace import InplacePass, Overwrites, functionalize
 from ...passes.legalize import LEGALIZING_PATTERNS
-from . import (
+from .buffers import Variables
+from .calls import inline_calls, share_steps
+from .function import FunctionLowering, storage_type
+from .preloads import advance_preloads
+from .rules import (
     attention,
     collectives,
     control,
@@ -26,10 +30,6 @@ from . import (
     training,
     transfers,
 )
-from .buffers import Variables
-from .calls import inline_calls, share_steps
-from .function import FunctionLowering, storage_type
-from .preloads import advance_preloads
 
 RULE_MODULES = (
     attention,

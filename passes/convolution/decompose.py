@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects.graph import ConvOp, Emitter, Window
-from ...dialects.graph.base import replaced
+from ...dialects.graph.ops.base import replaced
 from ...dialects.graph.window import Ends
 from ...dialects.types import dtype_of, shape_of
 from ..base import Pass, apply_patterns

@@ -8,7 +8,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from ...dialects import graph
 from ...dialects.graph import Emitter
-from ...dialects.graph.attention import WIDEST_HEAD
+from ...dialects.graph.ops.attention import WIDEST_HEAD
 from ...dialects.types import dtype_of, encoding_of, rank_of, shape_of
 from ...support.dtypes import FLOAT32, widened
 from ..base import Pass, apply_patterns

@@ -11,7 +11,7 @@ from xdsl.ir import BlockArgument, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects import graph
-from ...dialects.graph.storage import IN_SEQUENCE, is_pure
+from ...dialects.graph.ops.storage import IN_SEQUENCE, is_pure
 from ...dialects.syntax import integer
 from ..analysis import AliasAnalysis
 from ..base import Pass, apply_patterns

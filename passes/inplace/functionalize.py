@@ -11,7 +11,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import graph, tile
-from ...dialects.graph.storage import IN_SEQUENCE, ORDER, is_pure
+from ...dialects.graph.ops.storage import IN_SEQUENCE, ORDER, is_pure
 from ...dialects.interfaces import overwritten_by
 from ...dialects.types import shape_of
 from ..analysis import AliasAnalysis, Place

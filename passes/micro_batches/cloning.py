@@ -9,7 +9,7 @@ from xdsl.rewriter import InsertPoint
 
 from ...dialects import graph
 from ...dialects.graph import Combiner, place, placement_of
-from ...dialects.graph.base import replaced
+from ...dialects.graph.ops.base import replaced
 from ...dialects.graph.tensor import Tensor
 from ...dialects.types import dtype_of, rank_of, shape_of, tensor_type
 from ...support.dtypes import INT64, Shape

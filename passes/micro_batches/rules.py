@@ -12,7 +12,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ...dialects import exchange, graph
 from ...dialects.graph import Combiner
-from ...dialects.graph.base import broadcast_shapes
+from ...dialects.graph.ops.base import broadcast_shapes
 from ...dialects.types import rank_of, shape_of
 from ...support.dtypes import Shape
 from ..simplify.gathers import known_elements

@@ -7,8 +7,8 @@ from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects import graph
-from ...dialects.graph.base import broadcast_shapes
 from ...dialects.graph.meaning import evaluate
+from ...dialects.graph.ops.base import broadcast_shapes
 from ...dialects.types import rank_of, shape_of, size_of
 from ...support.dtypes import Array
 from ..matching import producer

@@ -4,7 +4,7 @@ from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects import graph
-from ...dialects.graph.base import broadcast_shapes
+from ...dialects.graph.ops.base import broadcast_shapes
 from ...dialects.strided import Layout
 from ...dialects.types import dtype_of, shape_of, size_of
 from ..matching import producer, with_operands

@@ -8,7 +8,7 @@ from xdsl.ir import Operation
 
 from ...dialects import graph
 from ...dialects.graph import Combiner
-from ...dialects.graph.base import broadcast_shapes
+from ...dialects.graph.ops.base import broadcast_shapes
 from ...dialects.graph.tensor import Tensor, concat, stack
 from ...dialects.types import rank_of, shape_of
 from ...support.dtypes import INT64

@@ -10,7 +10,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ...dialects import graph
 from ...dialects.collectives import AllReduceOp
 from ...dialects.graph import Combiner
-from ...dialects.graph.base import replaced
+from ...dialects.graph.ops.base import replaced
 from ...dialects.graph.tensor import Tensor, concat
 from ...dialects.syntax import integer
 from ...dialects.types import dtype_of, shape_of, tensor_type

@@ -7,8 +7,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects.graph import Emitter, NotOp, RandomOp
+from ...dialects.graph.ops.training import HASH_INCREMENT, HASH_ROUNDS, RANDOM_BITS
 from ...dialects.graph.tensor import Tensor
-from ...dialects.graph.training import HASH_INCREMENT, HASH_ROUNDS, RANDOM_BITS
 from ...dialects.types import shape_of
 from ...support.dtypes import DTYPES, FLOAT32, INT32
 from ..base import Pass, apply_patterns

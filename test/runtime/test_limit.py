@@ -7,11 +7,12 @@ import pytest
 from helpers.compiled import compiled
 from helpers.programs import noise
 
-from abele.runtime import process_memory, remote
+from abele.runtime import process_memory
 from abele.runtime.demand import Demand, parked_bytes, spill_bytes
 from abele.runtime.executable import Variable
 from abele.runtime.machine import Machine
 from abele.runtime.memory import carve
+from abele.runtime.storage import remote
 from abele.support.errors import ModelError
 from abele.support.file_range import FileRange
 from abele.support.sizes import MIB

@@ -14,10 +14,10 @@ from helpers.compiled import compiled, parse
 from helpers.programs import noise
 
 from abele.dialects.interpreter import Interpreter
-from abele.runtime.disk import BLOCK, DiskFile
 from abele.runtime.executable import WAITING
 from abele.runtime.machine import Machine
 from abele.runtime.memory import allocate
+from abele.runtime.storage.disk import BLOCK, DiskFile
 from abele.support.errors import Error, InputError
 
 T = "tensor<1500xf32>"
@@ -191,7 +191,7 @@ def test_a_spill_file_is_private_and_gone_after_a_kill(tmp_path):
     status = os.fstat((file := DiskFile.spill(tmp_path, 1)).descriptor)
     assert (stat.S_IMODE(status.st_mode), status.st_nlink, file.is_writable) == (0o600, 0, True)
     script = (
-        "import os, sys, pathlib; from abele.runtime.disk import DiskFile;"
+        "import os, sys, pathlib; from abele.runtime.storage.disk import DiskFile;"
         "file = DiskFile.spill(pathlib.Path(sys.argv[1]), 1 << 20); os.kill(os.getpid(), 9)"
     )
     assert subprocess.run([sys.executable, "-c", script, tmp_path]).returncode == -signal.SIGKILL

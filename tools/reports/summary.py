@@ -12,7 +12,7 @@ from ...runtime.cache import spill_folder
 from ...runtime.cores import usable_cores
 from ...runtime.demand import mutable_bytes
 from ...runtime.executable import Variable
-from ...runtime.first_values import starts_as_zeros
+from ...runtime.storage.first_values import starts_as_zeros
 from ...support.sizes import as_budget, byte_size
 from ...support.training import weight_of
 from ..terminal import show, show_table

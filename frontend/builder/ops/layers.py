@@ -4,7 +4,7 @@ from math import prod
 
 from ....dialects import graph
 from ....dialects.graph import Combiner
-from ....dialects.graph.elementwise import FLOATS
+from ....dialects.graph.ops.elementwise import FLOATS
 from ....support.dtypes import widened
 from ..arguments import Integers, axis_of
 from ..blame import blamed

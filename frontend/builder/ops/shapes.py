@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ....dialects import graph
 from ....dialects.graph import Combiner
-from ....dialects.graph.base import broadcast_shapes
+from ....dialects.graph.ops.base import broadcast_shapes
 from ....dialects.types import rank_of, shape_of
 from ..arguments import Integers, axes_of, axis_of, integers_of
 from ..blame import blamed, blaming

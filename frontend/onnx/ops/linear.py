@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from math import prod
 
 from ....dialects.graph import MatmulOp, SelectOp, SoftmaxOp
-from ....dialects.graph.base import broadcast_shapes
+from ....dialects.graph.ops.base import broadcast_shapes
 from ....dialects.graph.tensor import Tensor
 from ....support.dtypes import FLOAT64, is_float, widened
 from ..node import Node, expect

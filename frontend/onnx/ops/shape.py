@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 from math import prod
 
-from ....dialects.graph.base import broadcast_shapes
+from ....dialects.graph.ops.base import broadcast_shapes
 from ....dialects.graph.tensor import Tensor, concat, normal_axis
 from ..node import Node, expect
 from ..rules import rule

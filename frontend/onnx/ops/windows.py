@@ -8,7 +8,7 @@ import numpy as np
 
 from ....dialects import graph
 from ....dialects.graph import Combiner, Window
-from ....dialects.graph.base import broadcast_shapes
+from ....dialects.graph.ops.base import broadcast_shapes
 from ....dialects.graph.tensor import Tensor
 from ....dialects.graph.window import Ends
 from ....support.dtypes import Shape

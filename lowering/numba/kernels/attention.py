@@ -10,7 +10,7 @@ from math import gcd
 
 from ....dialects import tile
 from ....dialects.graph import PANEL_WIDTH
-from ....dialects.graph.attention import WIDEST_HEAD
+from ....dialects.graph.ops.attention import WIDEST_HEAD
 from ....runtime.abi import WORKSPACE_BYTES
 from ....support.dtypes import FLOAT32
 from ..source import KernelWriter, Lanes, Launch

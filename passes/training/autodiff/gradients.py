@@ -15,7 +15,7 @@ from ....dialects.graph import (
     place,
     placement_of,
 )
-from ....dialects.graph.base import replaced
+from ....dialects.graph.ops.base import replaced
 from ....dialects.graph.tensor import Tensor
 from ....dialects.types import dtype_of, shape_of, tensor_type
 from ....support.dtypes import Shape, widened

@@ -6,8 +6,8 @@ from math import prod
 from xdsl.ir import SSAValue
 
 from ....dialects.graph import Combiner, ConvOp, Emitter, MatmulOp, PoolOp, UnpoolOp
-from ....dialects.graph.base import broadcast_shapes
 from ....dialects.graph.conv_gradients import input_gradient, kernel_gradient
+from ....dialects.graph.ops.base import broadcast_shapes
 from ....dialects.graph.tensor import Tensor
 from ....dialects.types import rank_of, shape_of, size_of
 from .site import Site

@@ -12,7 +12,7 @@ from xdsl.rewriter import InsertPoint
 
 from abele.dialects import graph
 from abele.dialects.graph import AddOp, Combiner, DivOp, MulOp, SubOp, Window
-from abele.dialects.graph.base import replaced
+from abele.dialects.graph.ops.base import replaced
 from abele.dialects.types import dtype_of, rank_of, shape_of
 from abele.support.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, is_float
 

@@ -8,7 +8,7 @@ from helpers.random_graphs import random_graph
 import abele
 from abele import ops
 from abele.dialects import tile
-from abele.dialects.graph.storage import is_pure
+from abele.dialects.graph.ops.storage import is_pure
 from abele.dialects.interpreter import Interpreter
 from abele.dialects.registry import new_context
 from abele.frontend.pipeline import LOWERING, pipeline

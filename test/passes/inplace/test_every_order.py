@@ -5,7 +5,7 @@ from helpers.compiled import load, parse
 from helpers.writing_programs import START, Program
 
 import abele
-from abele.dialects.graph.storage import is_pure
+from abele.dialects.graph.ops.storage import is_pure
 from abele.dialects.interpreter import Interpreter
 from abele.dialects.registry import new_context
 from abele.frontend.pipeline import LOWERING, pipeline

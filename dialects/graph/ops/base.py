@@ -1,0 +1,138 @@
+"""The bases of the graph ops that compute one tensor from others."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Container, Iterable, Mapping, Sequence
+
+import numpy as np
+from xdsl.dialects.builtin import IndexType, NoneType, TensorType
+from xdsl.ir import Attribute, Region, SSAValue
+from xdsl.irdl import opt_region_def, result_def, traits_def
+from xdsl.rewriter import Rewriter
+from xdsl.traits import EffectInstance, IsolatedFromAbove
+from xdsl.utils.exceptions import VerifyException
+
+from ....support.dtypes import DType, Shape
+from ...interfaces import HasEffects, InstanceEffects
+from ...scalar import check_body
+from ...syntax import Signature, require
+from ...types import check_rank, dtype_of, encoding_of, shape_of, tensor_type
+from .overwriting import IN_PLACE_SIGNATURE, OverwritingOp, allocations
+
+Operands = Sequence[SSAValue | Sequence[SSAValue]]
+
+
+class TensorOp(HasEffects, ABC):
+    """An op with one result. Its constructor and its verifier share `infer_type`."""
+
+    result = result_def(TensorType)
+    traits = traits_def(InstanceEffects())
+    custom_directives = (Signature,)
+
+    def __init__(
+        self,
+        operands: Operands,
+        properties: Mapping[str, Attribute | None] | None = None,
+        declared: TensorType | None = None,
+    ):
+        """`declared` gives the parts of the result type that the operands leave open."""
+        super().__init__(
+            operands=operands,
+            properties=properties,
+            result_types=[declared or NoneType()],
+            regions=[None] * len(self.get_irdl_definition().regions),
+        )
+        if (inferred := self.infer_type()) is not declared:
+            Rewriter.replace_value_with_new_type(self.result, inferred)
+
+    @abstractmethod
+    def infer_type(self) -> TensorType:
+        """The result type. Raises `VerifyException` if operands and properties do not fit."""
+
+    def packed_operand(self) -> tuple[int, Attribute] | None:
+        """The position of the operand that may be packed, and the encoding that it then needs."""
+        return None
+
+    def effects(self) -> Iterable[EffectInstance]:
+        return allocations(self)
+
+    def verify_(self) -> None:
+        inferred = self.infer_type()
+        require(self.result.type == inferred, f"the result must be {inferred}", self.result.type)
+        for position, operand in enumerate(self.operands):
+            if operand.type != IndexType() and (encoding := encoding_of(operand)) is not None:
+                accepted = self.packed_operand() == (position, encoding)
+                require(accepted, f"operand {position} cannot be packed this way", encoding)
+
+
+class EpilogueOp(OverwritingOp, TensorOp, ABC):
+    """An op that can do elementwise work on each result before it reaches memory.
+
+    The epilogue takes the op's own value and then an element of each of `extras`, the
+    trailing operands, which broadcast to the result. It yields the element to store.
+    """
+
+    epilogue = opt_region_def("single_block")
+    traits = traits_def(IsolatedFromAbove())
+
+    @property
+    @abstractmethod
+    def extra_operands(self) -> Sequence[SSAValue]: ...
+
+    @property
+    @abstractmethod
+    def working_dtype(self) -> DType:
+        """The type in which the op computes, and so of the epilogue's first argument."""
+
+    @property
+    def in_step(self) -> Container[int]:
+        return range(len(self.operands) - len(self.extra_operands), len(self.operands))
+
+    def with_epilogue(self, extras: Sequence[SSAValue], body: Region, dtype: DType) -> "EpilogueOp":
+        """A copy of the op with these extras, this epilogue and results of `dtype`."""
+        return type(self).create(
+            operands=[*self.operands[: len(self.operands) - len(self.extra_operands)], *extras],
+            result_types=[tensor_type(shape_of(self.result), dtype)],
+            properties=dict(self.properties),
+            regions=[body],
+        )
+
+    def verify_(self) -> None:
+        super().verify_()
+        extras, shape = self.extra_operands, shape_of(self.result)
+        if self.epilogue is None:
+            require(not extras, "only an epilogue takes extra operands", len(extras))
+            return
+        for extra in extras:
+            fits = broadcast_shapes([shape, shape_of(extra)]) == shape
+            require(fits, f"extra operands must broadcast to {list(shape)}", shape_of(extra))
+        arguments = [self.working_dtype, *map(dtype_of, extras)]
+        check_body(self.epilogue, arguments, [dtype_of(self.result)])
+
+
+EPILOGUE_SIGNATURE = f"(`with` $extras^)? {IN_PLACE_SIGNATURE} (`epilogue` $epilogue^)?"
+
+
+def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
+    if all(shape == shapes[0] for shape in shapes):
+        return shapes[0]
+    check_rank(max(map(len, shapes)))
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " and ".join(str(list(shape)) for shape in shapes)
+        raise VerifyException(f"shapes must broadcast together, got {listed}") from None
+
+
+def common_dtype(values: Sequence[SSAValue]) -> DType:
+    dtypes = [dtype_of(value) for value in values]
+    require(len(set(dtypes)) == 1, "operands must have one element type", dtypes)
+    return dtypes[0]
+
+
+def check_axis(axis: int, rank: int) -> int:
+    require(0 <= axis < rank, f"the axis must be one of the operand's {rank}", axis)
+    return axis
+
+
+def replaced(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])

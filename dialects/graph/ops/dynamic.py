@@ -1,0 +1,183 @@
+"""Tensors that are built up step by step, and parts whose position is an operand."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+
+from xdsl.dialects.builtin import IndexType, TensorType
+from xdsl.ir import SSAValue
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    result_def,
+    traits_def,
+)
+from xdsl.traits import EffectInstance, MemoryEffectKind
+
+from ....support.dtypes import INT64
+from ...interfaces import HasEffects, InstanceEffects, ViewLike
+from ...strided import Layout
+from ...syntax import SIGNATURE, Integer, integer, require
+from ...types import check_size, dtype_of, encoding_of, rank_of, shape_of, tensor_type
+from ..attributes import Combiner, CombinerAttr
+from .base import TensorOp, check_axis, common_dtype, replaced
+from .elementwise import NUMBERS
+from .state import ConstantOp
+
+
+@irdl_op_definition
+class InitOp(HasEffects):
+    """A tensor with storage of its own, which a running sum or a series of updates starts from.
+
+    It holds the identity of its combiner or, without one, anything. Unlike a constant it is never
+    folded or merged, so the first step of a series looks like the others. With a `batch_axis`,
+    it is cut into micro-batches as an input is.
+    """
+
+    name = "graph.init"
+    combiner = opt_prop_def(CombinerAttr)
+    batch_axis = opt_prop_def(Integer)
+    result = result_def(TensorType)
+    traits = traits_def(InstanceEffects())
+    assembly_format = "(`for` $combiner^)? (`batch_axis` $batch_axis^)? attr-dict `:` type($result)"
+
+    def __init__(
+        self, type: TensorType, combiner: Combiner | None = None, batch_axis: int | None = None
+    ):
+        properties = {
+            "combiner": None if combiner is None else CombinerAttr(combiner),
+            "batch_axis": None if batch_axis is None else integer(batch_axis),
+        }
+        super().__init__(result_types=[type], properties=properties)
+
+    def effects(self) -> Iterable[EffectInstance]:
+        yield EffectInstance(MemoryEffectKind.ALLOC, self.result)
+
+    def verify_(self) -> None:
+        check_size(shape_of(self.result), dtype_of(self.result))
+        require(encoding_of(self.result) is None, "the result must not be packed", self.result.type)
+        if self.combiner is not None:
+            self.combiner.check(Combiner.SUM, Combiner.PROD, Combiner.MAX, Combiner.MIN)
+            NUMBERS.check(dtype_of(self.result))
+        if self.batch_axis is not None:
+            check_axis(self.batch_axis.value.data, rank_of(self.result))
+
+
+_POSITION = "`axis` $axis `at` $index (`times` $step^)? (`plus` $offset^)?"
+
+
+class DynamicPartOp(TensorOp, ABC):
+    """An op on the part of its input that starts at `index * step + offset` along an axis."""
+
+    input = operand_def(TensorType)
+    index = operand_def()
+    axis = prop_def(Integer)
+    step = prop_def(Integer, default_value=integer(1))
+    offset = prop_def(Integer, default_value=integer(0))
+
+    def __init__(
+        self,
+        operands: Sequence[SSAValue],
+        position: tuple[int, int, int],
+        declared: TensorType | None = None,
+    ):
+        axis, step, offset = map(integer, position)
+        super().__init__(operands, {"axis": axis, "step": step, "offset": offset}, declared)
+
+    @property
+    @abstractmethod
+    def part(self) -> SSAValue: ...
+
+    @property
+    def part_axis(self) -> int:
+        return check_axis(self.axis.value.data, rank_of(self.input))
+
+    @property
+    def length(self) -> int:
+        return shape_of(self.part)[self.part_axis]
+
+    def positions_at(self, index: int) -> range | None:
+        """Where the part lies for this index, if inside the input."""
+        start = index * self.step.value.data + self.offset.value.data
+        is_inside = 0 <= start <= shape_of(self.input)[self.part_axis] - self.length
+        return range(start, start + self.length) if is_inside else None
+
+    @property
+    def known_positions(self) -> range | None:
+        """Where the part lies, if the index is a constant that puts it inside the input."""
+        index = self.index.owner
+        return self.positions_at(int(index.array)) if isinstance(index, ConstantOp) else None
+
+    def check_part(self) -> None:
+        is_index = self.index.type in (IndexType(), tensor_type((), INT64))
+        require(is_index, "the index must be an index or an i64 scalar", self.index.type)
+        shape, part, axis = shape_of(self.input), shape_of(self.part), self.part_axis
+        fits = len(part) == len(shape) and replaced(part, axis, shape[axis]) == shape
+        rule = f"the part may differ from {list(shape)} only by being shorter on axis {axis}"
+        require(fits and part[axis] <= shape[axis], rule, part)
+
+
+@irdl_op_definition
+class DynamicSliceOp(DynamicPartOp, ViewLike):
+    """The part of the input that starts at `index * step + offset` along an axis.
+
+    The index is a loop's induction variable or an i64 scalar. Unless it comes from data, the
+    result is a view. A part that does not lie inside the input stops the run with an error.
+    """
+
+    name = "graph.dynamic_slice"
+    assembly_format = f"$input {_POSITION} {SIGNATURE}"
+
+    def __init__(
+        self,
+        input: SSAValue,
+        index: SSAValue,
+        axis: int,
+        length: int,
+        step: int = 1,
+        offset: int = 0,
+    ):
+        type = tensor_type(replaced(shape_of(input), axis, length), dtype_of(input))
+        super().__init__([input, index], (axis, step, offset), type)
+
+    @property
+    def part(self) -> SSAValue:
+        return self.result
+
+    def infer_type(self) -> TensorType:
+        self.check_part()
+        return tensor_type(shape_of(self.result), dtype_of(self.input))
+
+    def view(self, source: Layout) -> Layout | None:
+        if (positions := self.known_positions) is None:
+            return None
+        return source.slice(self.part_axis, positions.start, len(positions))
+
+
+@irdl_op_definition
+class DynamicUpdateOp(DynamicPartOp):
+    """The input, with `update` in place of the part that `graph.dynamic_slice` would take."""
+
+    name = "graph.dynamic_update"
+    update = operand_def(TensorType)
+    assembly_format = f"$update `into` $input {_POSITION} {SIGNATURE}"
+
+    def __init__(
+        self,
+        update: SSAValue,
+        input: SSAValue,
+        index: SSAValue,
+        axis: int,
+        step: int = 1,
+        offset: int = 0,
+    ):
+        super().__init__([update, input, index], (axis, step, offset))
+
+    @property
+    def part(self) -> SSAValue:
+        return self.update
+
+    def infer_type(self) -> TensorType:
+        self.check_part()
+        return tensor_type(shape_of(self.input), common_dtype([self.input, self.update]))

@@ -1,0 +1,90 @@
+"""Ops that use one tensor's elements as positions in another."""
+
+from collections.abc import Container, Sequence
+
+from xdsl.dialects.builtin import TensorType
+from xdsl.ir import SSAValue
+from xdsl.irdl import irdl_op_definition, operand_def, prop_def, var_operand_def
+
+from ....support.dtypes import INT32, INT64, Shape
+from ...syntax import SIGNATURE, Integer, integer, require
+from ...types import dtype_of, shape_of, tensor_type
+from ..attributes import Combiner, CombinerAttr
+from .base import TensorOp, broadcast_shapes, common_dtype
+from .elementwise import NUMBERS
+from .overwriting import IN_PLACE_SIGNATURE, OverwritingOp
+
+
+def indexed_shape(input: SSAValue, indices: Sequence[SSAValue], axis: int) -> Shape:
+    """The shape of NumPy's `input[:, ..., :, *indices]`, with `axis` colons."""
+    shape, end = shape_of(input), axis + len(indices)
+    rule = f"indices must address some of the input's {len(shape)} axes"
+    require(0 <= axis < end <= len(shape), rule, f"{len(indices)} from axis {axis}")
+    for index in indices:
+        require(dtype_of(index) in (INT32, INT64), "indices must be i32 or i64", dtype_of(index))
+    return (*shape[:axis], *broadcast_shapes([*map(shape_of, indices)]), *shape[end:])
+
+
+@irdl_op_definition
+class GatherOp(TensorOp):
+    """NumPy's `input[:, ..., :, *indices]`, with `axis` colons.
+
+    The indices broadcast together, and count from the end if negative. One that is out of
+    range stops the run with an error.
+    """
+
+    name = "graph.gather"
+    input = operand_def(TensorType)
+    indices = var_operand_def(TensorType)
+    axis = prop_def(Integer)
+    assembly_format = f"$input `` `[` $indices `]` `axis` $axis {SIGNATURE}"
+
+    def __init__(self, input: SSAValue, indices: Sequence[SSAValue], axis: int):
+        super().__init__([input, indices], {"axis": integer(axis)})
+
+    def infer_type(self) -> TensorType:
+        shape = indexed_shape(self.input, self.indices, self.axis.value.data)
+        return tensor_type(shape, dtype_of(self.input))
+
+
+@irdl_op_definition
+class ScatterOp(OverwritingOp, TensorOp):
+    """The input, with `updates` combined into the elements that a gather would read.
+
+    Updates to one element are applied in row-major order.
+    """
+
+    name = "graph.scatter"
+    updates = operand_def(TensorType)
+    input = operand_def(TensorType)
+    indices = var_operand_def(TensorType)
+    axis = prop_def(Integer)
+    combiner = prop_def(CombinerAttr)
+    assembly_format = (
+        f"$combiner $updates `into` $input `` `[` $indices `]` `axis` $axis {IN_PLACE_SIGNATURE}"
+    )
+
+    def __init__(
+        self,
+        combiner: Combiner,
+        updates: SSAValue,
+        input: SSAValue,
+        indices: Sequence[SSAValue],
+        axis: int,
+    ):
+        properties = {"axis": integer(axis), "combiner": CombinerAttr(combiner)}
+        super().__init__([updates, input, indices], properties)
+
+    @property
+    def in_step(self) -> Container[int]:
+        return (1,)
+
+    def infer_type(self) -> TensorType:
+        self.combiner.check(*(combiner for combiner in Combiner if combiner != Combiner.MEAN))
+        shape = indexed_shape(self.input, self.indices, self.axis.value.data)
+        given = shape_of(self.updates)
+        require(given == shape, f"updates must have shape {list(shape)}", given)
+        dtype = common_dtype([self.input, self.updates])
+        if self.combiner.data != Combiner.REPLACE:
+            NUMBERS.check(dtype)
+        return tensor_type(shape_of(self.input), dtype)

@@ -1,0 +1,228 @@
+"""Matrix products, and the ops that slide a window over an image."""
+
+from abc import ABC
+from collections.abc import Sequence
+from math import prod
+
+from xdsl.dialects.builtin import TensorType, UnitAttr
+from xdsl.ir import SSAValue
+from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def, var_operand_def
+
+from ....support.dtypes import FLOAT32, DType, Shape, accumulator, widened
+from ...syntax import Integer, Integers, flag, integer, integers, require
+from ...types import dtype_of, rank_of, shape_of, tensor_type
+from ..attributes import PANEL_WIDTH, Combiner, CombinerAttr, Panels, PanelsAttr
+from ..window import Window, WindowAttr
+from ..winograd import CHANNELS, TAPS, patch_size
+from .base import EPILOGUE_SIGNATURE, EpilogueOp, broadcast_shapes
+from .elementwise import NUMBERS
+
+NARROW_GROUPS = (2, 4, 8)
+
+
+class ContractionOp(EpilogueOp, ABC):
+    """Sums of products of its first two operands, in f32, f64, i32 or i64.
+
+    The operands and the result may be of any types that share that accumulator.
+    """
+
+    @property
+    def extra_operands(self) -> Sequence[SSAValue]:
+        return self.operands[2:]
+
+    @property
+    def working_dtype(self) -> DType:
+        return accumulator(dtype_of(self.operands[0]))
+
+    def infer_dtype(self) -> DType:
+        typed = [*self.operands[:2], *([] if self.epilogue else [self.result])]
+        dtypes = [NUMBERS.check(dtype_of(value)) for value in typed]
+        shared = len({accumulator(dtype) for dtype in dtypes}) == 1
+        require(shared, "element types must share an accumulator", dtypes)
+        return dtype_of(self.result)
+
+
+@irdl_op_definition
+class MatmulOp(ContractionOp):
+    """The matrix product over the last two axes, which the flags swap first. Others broadcast."""
+
+    name = "graph.matmul"
+    lhs = operand_def(TensorType)
+    rhs = operand_def(TensorType)
+    extras = var_operand_def(TensorType)
+    transpose_lhs = opt_prop_def(UnitAttr)
+    transpose_rhs = opt_prop_def(UnitAttr)
+    assembly_format = (
+        "$lhs `,` $rhs (`transpose_lhs` $transpose_lhs^)? (`transpose_rhs` $transpose_rhs^)? "
+        + EPILOGUE_SIGNATURE
+    )
+
+    def __init__(
+        self,
+        lhs: SSAValue,
+        rhs: SSAValue,
+        transpose_lhs: bool = False,
+        transpose_rhs: bool = False,
+        dtype: DType | None = None,
+    ):
+        properties = {"transpose_lhs": flag(transpose_lhs), "transpose_rhs": flag(transpose_rhs)}
+        declared = tensor_type((), dtype_of(lhs) if dtype is None else dtype)
+        super().__init__([lhs, rhs, []], properties, declared)
+
+    def infer_type(self) -> TensorType:
+        lhs, rhs = shape_of(self.lhs), shape_of(self.rhs)
+        require(min(len(lhs), len(rhs)) >= 2, "operands need at least two axes", [lhs, rhs])
+        rows, depth = lhs[:-3:-1] if self.transpose_lhs else lhs[-2:]
+        rhs_depth, columns = rhs[:-3:-1] if self.transpose_rhs else rhs[-2:]
+        require(depth == rhs_depth, "the contracted axes must be of one size", [lhs, rhs])
+        batch = broadcast_shapes([lhs[:-2], rhs[:-2]])
+        return tensor_type((*batch, rows, columns), self.infer_dtype())
+
+    def packed_operand(self) -> tuple[int, PanelsAttr] | None:
+        if rank_of(self.rhs) != 2:
+            return None
+        return 1, PanelsAttr(Panels((1, 0) if self.transpose_rhs else (0, 1)))
+
+
+def _output_field(windows: Sequence[Window], input: Shape, taps: Shape) -> Shape:
+    rule = f"the input needs a batch, channels and {len(windows)} spatial axes"
+    require(len(input) == 2 + len(windows), rule, input)
+    require(len(taps) == len(windows), f"the kernel needs {len(windows)} spatial axes", taps)
+    return tuple(w.output_size(*sizes) for w, *sizes in zip(windows, input[2:], taps, strict=True))
+
+
+@irdl_op_definition
+class ConvOp(ContractionOp):
+    """Correlates `input[N, G * Ci, ...]` with `kernel[G * Co, Ci, ...]`, in `G` groups.
+
+    The window's transforms cover transposed convolution, and both gradients of any convolution.
+    Axes have this order in the IR only: in memory, lowering puts the channels innermost.
+    `winograd` asks for Winograd's method, with tiles of that side. It changes only the rounding.
+    """
+
+    name = "graph.conv"
+    input = operand_def(TensorType)
+    kernel = operand_def(TensorType)
+    extras = var_operand_def(TensorType)
+    window = prop_def(WindowAttr)
+    groups = prop_def(Integer, default_value=integer(1))
+    winograd = prop_def(Integer, default_value=integer(0))
+    assembly_format = (
+        "$input `,` $kernel `window` `` $window (`groups` $groups^)? (`winograd` $winograd^)? "
+        + EPILOGUE_SIGNATURE
+    )
+
+    def __init__(
+        self,
+        input: SSAValue,
+        kernel: SSAValue,
+        windows: Sequence[Window],
+        groups: int = 1,
+        dtype: DType | None = None,
+    ):
+        properties = {"window": WindowAttr(tuple(windows)), "groups": integer(groups)}
+        declared = tensor_type((), dtype_of(input) if dtype is None else dtype)
+        super().__init__([input, kernel, []], properties, declared)
+
+    @property
+    def is_plain(self) -> bool:
+        return all(window.is_plain for window in self.window.data)
+
+    @property
+    def is_depthwise(self) -> bool:
+        """Whether each output channel reads just the input channels at or beside its position.
+
+        That is in groups of one channel, or in many groups so narrow that a vector holds several.
+        """
+        groups, (outputs, width, *taps) = self.groups.value.data, shape_of(self.kernel)
+        is_narrow = width == 1 or (width in NARROW_GROUPS and outputs >= 2 * PANEL_WIDTH)
+        return groups > 1 and bool(taps) and outputs == groups * width and is_narrow
+
+    @property
+    def has_small_kernel(self) -> bool:
+        """Whether the kernel is 3 x 3, and has no more channels than Winograd's method takes."""
+        _, channels, *taps = shape_of(self.kernel)
+        return tuple(taps) == TAPS and channels in CHANNELS
+
+    @property
+    def suits_winograd(self) -> bool:
+        """Whether it is a 3 x 3 convolution in f32 that only pads, or such a kernel's gradient."""
+        is_single = all(dtype_of(operand) == FLOAT32 for operand in self.operands[:2])
+        only_pads = self.groups.value.data == 1 and all(w.only_pads for w in self.window.data)
+        field = _output_field(self.window.data, shape_of(self.input), shape_of(self.kernel)[2:])
+        return is_single and only_pads and (self.has_small_kernel or field == TAPS)
+
+    @property
+    def panels(self) -> Panels:
+        """How the kernel is packed."""
+        order = (*range(2, rank_of(self.kernel)), 1, 0)
+        return Panels(order, self.groups.value.data, self.winograd.value.data)
+
+    @property
+    def flops(self) -> int:
+        """Twice the products that reach the result. Zeros from padding and dilation are free."""
+        (batch, _, *field), (outputs, inputs, *taps) = shape_of(self.input), shape_of(self.kernel)
+        per_pair = prod(map(Window.products, self.window.data, field, taps))
+        return 2 * batch * outputs * inputs * per_pair
+
+    def infer_type(self) -> TensorType:
+        input, kernel, groups = shape_of(self.input), shape_of(self.kernel), self.groups.value.data
+        require(len(kernel) >= 2, "the kernel needs output and input channels", kernel)
+        field = _output_field(self.window.data, input, kernel[2:])
+        fits = groups > 0 and kernel[0] % groups == 0 and input[1] == groups * kernel[1]
+        require(fits, f"input and kernel channels must form {groups} groups", [input, kernel])
+        require(self.is_plain or not self.epilogue, "an epilogue needs a plain window", self.window)
+        if self.winograd.value.data:
+            patch_size(self.winograd.value.data)
+            rule = "Winograd's method needs f32, one group, no step, and a 3 x 3 kernel or result"
+            require(self.suits_winograd, rule, [input, kernel])
+        return tensor_type((input[0], kernel[0], *field), self.infer_dtype())
+
+    def packed_operand(self) -> tuple[int, PanelsAttr] | None:
+        is_gradient = self.winograd.value.data and not self.has_small_kernel
+        if not self.is_plain or self.is_depthwise or is_gradient:
+            return None
+        return 1, PanelsAttr(self.panels)
+
+
+def pooled_shape(input: Shape, taps: Shape, window: WindowAttr) -> Shape:
+    is_plain = all(axis.is_plain for axis in window.data)
+    require(is_plain, "a pool takes only pad, kernel_dilation and stride", window)
+    return (*input[:2], *_output_field(window.data, input, taps))
+
+
+@irdl_op_definition
+class PoolOp(EpilogueOp):
+    """The maximum or the sum of each window of `input[N, C, ...]`. Padding takes no part."""
+
+    name = "graph.pool"
+    input = operand_def(TensorType)
+    extras = var_operand_def(TensorType)
+    combiner = prop_def(CombinerAttr)
+    taps = prop_def(Integers)
+    window = prop_def(WindowAttr)
+    assembly_format = f"$combiner $input `taps` $taps `window` `` $window {EPILOGUE_SIGNATURE}"
+
+    def __init__(
+        self, combiner: Combiner, input: SSAValue, taps: Sequence[int], windows: Sequence[Window]
+    ):
+        properties = {
+            "combiner": CombinerAttr(combiner),
+            "taps": integers(taps),
+            "window": WindowAttr(tuple(windows)),
+        }
+        super().__init__([input, []], properties)
+
+    @property
+    def extra_operands(self) -> Sequence[SSAValue]:
+        return self.extras
+
+    @property
+    def working_dtype(self) -> DType:
+        return widened(dtype_of(self.input))
+
+    def infer_type(self) -> TensorType:
+        self.combiner.check(Combiner.MAX, Combiner.SUM)
+        shape = pooled_shape(shape_of(self.input), self.taps.get_values(), self.window)
+        dtype = NUMBERS.check(dtype_of(self.input))
+        return tensor_type(shape, dtype_of(self.result) if self.epilogue else dtype)

@@ -1,0 +1,178 @@
+"""Ops that look along whole axes."""
+
+from abc import ABC
+from collections.abc import Container, Mapping, Sequence
+
+from xdsl.dialects.builtin import Float64Type, FloatAttr, TensorType, UnitAttr, f64
+from xdsl.ir import Attribute, SSAValue
+from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def, var_operand_def
+
+from ....support.dtypes import INT64, DType, widened
+from ...syntax import SIGNATURE, Integer, Integers, flag, integer, integers, require
+from ...types import dtype_of, rank_of, shape_of, tensor_type
+from ..attributes import Combiner, CombinerAttr
+from .base import EPILOGUE_SIGNATURE, EpilogueOp, TensorOp, check_axis, replaced
+from .elementwise import FLOATS, NUMBERS
+from .overwriting import IN_PLACE_SIGNATURE, OverwritingOp
+
+
+@irdl_op_definition
+class ReduceOp(TensorOp):
+    """Combines the elements along `axes`, which keep size 1. None combine to the identity."""
+
+    name = "graph.reduce"
+    input = operand_def(TensorType)
+    combiner = prop_def(CombinerAttr)
+    axes = prop_def(Integers)
+    assembly_format = f"$combiner $input $axes {SIGNATURE}"
+
+    def __init__(self, combiner: Combiner, input: SSAValue, axes: Sequence[int]):
+        properties = {"combiner": CombinerAttr(combiner), "axes": integers(sorted(axes))}
+        super().__init__([input], properties)
+
+    def infer_type(self) -> TensorType:
+        self.combiner.check(*(combiner for combiner in Combiner if combiner != Combiner.REPLACE))
+        axes, shape = self.axes.get_values(), shape_of(self.input)
+        require(list(axes) == sorted(set(axes)), "axes must ascend", axes)
+        for axis in axes:
+            shape = replaced(shape, check_axis(axis, len(shape)), 1)
+        domain = FLOATS if self.combiner.data == Combiner.MEAN else NUMBERS
+        return tensor_type(shape, domain.check(dtype_of(self.input)))
+
+
+class RowOp(TensorOp, ABC):
+    """An op that treats each row along one axis by itself."""
+
+    input = operand_def(TensorType)
+    axis = prop_def(Integer)
+
+    def __init__(self, input: SSAValue, axis: int, properties: Mapping[str, Attribute | None]):
+        super().__init__([input], {"axis": integer(axis), **properties})
+
+    @property
+    def row_axis(self) -> int:
+        return check_axis(self.axis.value.data, rank_of(self.input))
+
+    @property
+    def row_length(self) -> int:
+        return shape_of(self.input)[self.row_axis]
+
+    def rows_of(self, length: int, dtype: DType) -> TensorType:
+        return tensor_type(replaced(shape_of(self.input), self.row_axis, length), dtype)
+
+
+@irdl_op_definition
+class ArgReduceOp(RowOp):
+    """The position of each row's first, or `last`, extreme element. NaN is the most extreme."""
+
+    name = "graph.arg_reduce"
+    combiner = prop_def(CombinerAttr)
+    last = opt_prop_def(UnitAttr)
+    assembly_format = f"$combiner $input `axis` $axis (`last` $last^)? {SIGNATURE}"
+
+    def __init__(self, combiner: Combiner, input: SSAValue, axis: int, last: bool = False):
+        super().__init__(input, axis, {"combiner": CombinerAttr(combiner), "last": flag(last)})
+
+    def infer_type(self) -> TensorType:
+        self.combiner.check(Combiner.MAX, Combiner.MIN)
+        NUMBERS.check(dtype_of(self.input))
+        require(self.row_length > 0, "rows must not be empty", shape_of(self.input))
+        return self.rows_of(1, INT64)
+
+
+@irdl_op_definition
+class ArgSortOp(RowOp):
+    """The positions that would sort each row. Equal elements keep their order; NaN is largest."""
+
+    name = "graph.arg_sort"
+    descending = opt_prop_def(UnitAttr)
+    assembly_format = f"$input `axis` $axis (`descending` $descending^)? {SIGNATURE}"
+
+    def __init__(self, input: SSAValue, axis: int, descending: bool = False):
+        super().__init__(input, axis, {"descending": flag(descending)})
+
+    def infer_type(self) -> TensorType:
+        NUMBERS.check(dtype_of(self.input))
+        return self.rows_of(self.row_length, INT64)
+
+
+@irdl_op_definition
+class ScanOp(RowOp):
+    """Running sums or products along each row, each including its own element."""
+
+    name = "graph.scan"
+    combiner = prop_def(CombinerAttr)
+    assembly_format = f"$combiner $input `axis` $axis {SIGNATURE}"
+
+    def __init__(self, combiner: Combiner, input: SSAValue, axis: int):
+        super().__init__(input, axis, {"combiner": CombinerAttr(combiner)})
+
+    def infer_type(self) -> TensorType:
+        self.combiner.check(Combiner.SUM, Combiner.PROD)
+        return self.rows_of(self.row_length, NUMBERS.check(dtype_of(self.input)))
+
+
+@irdl_op_definition
+class SoftmaxOp(OverwritingOp, RowOp):
+    """`exp(x) / sum(exp(x))` along each row, or its logarithm.
+
+    A `safe` softmax gives zero where a plain one gives NaN, as on a row that is all `-inf`.
+    """
+
+    name = "graph.softmax"
+    log = opt_prop_def(UnitAttr)
+    safe = opt_prop_def(UnitAttr)
+    assembly_format = f"$input `axis` $axis (`log` $log^)? (`safe` $safe^)? {IN_PLACE_SIGNATURE}"
+
+    def __init__(self, input: SSAValue, axis: int, log: bool = False, safe: bool = False):
+        super().__init__(input, axis, {"log": flag(log), "safe": flag(safe)})
+
+    @property
+    def in_step(self) -> Container[int]:
+        return (0,)
+
+    def infer_type(self) -> TensorType:
+        return self.rows_of(self.row_length, FLOATS.check(dtype_of(self.input)))
+
+
+@irdl_op_definition
+class NormalizeOp(EpilogueOp):
+    """`x / sqrt(mean(x * x) + epsilon)` along each row, less its mean first if `centered`.
+
+    Layer, RMS, instance and group normalisation are this op, and then a scale and a bias.
+    """
+
+    name = "graph.normalize"
+    input = operand_def(TensorType)
+    extras = var_operand_def(TensorType)
+    axis = prop_def(Integer)
+    epsilon = prop_def(FloatAttr[Float64Type])
+    centered = opt_prop_def(UnitAttr)
+    assembly_format = (
+        f"$input `axis` $axis `epsilon` $epsilon (`centered` $centered^)? {EPILOGUE_SIGNATURE}"
+    )
+
+    def __init__(self, input: SSAValue, axis: int, epsilon: float, centered: bool):
+        properties = {
+            "axis": integer(axis),
+            "epsilon": FloatAttr(float(epsilon), f64),
+            "centered": flag(centered),
+        }
+        super().__init__([input, []], properties)
+
+    @property
+    def extra_operands(self) -> Sequence[SSAValue]:
+        return self.extras
+
+    @property
+    def in_step(self) -> Container[int]:
+        return range(len(self.operands))
+
+    @property
+    def working_dtype(self) -> DType:
+        return widened(dtype_of(self.input))
+
+    def infer_type(self) -> TensorType:
+        check_axis(self.axis.value.data, rank_of(self.input))
+        dtype = FLOATS.check(dtype_of(self.input))
+        return tensor_type(shape_of(self.input), dtype_of(self.result) if self.epilogue else dtype)

@@ -1,0 +1,249 @@
+"""Where values come from: constants, counting, and the variables that outlive a run."""
+
+from abc import ABC
+from collections.abc import Iterable
+from math import prod
+from typing import Self
+
+from xdsl.dialects.builtin import (
+    StringAttr,
+    SymbolNameConstraint,
+    SymbolRefAttr,
+    TensorType,
+    UnitAttr,
+)
+from xdsl.ir import Attribute, SSAValue
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    result_def,
+    traits_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import EffectInstance, SymbolOpInterface
+from xdsl.utils.hints import isa
+
+from ....support.dtypes import INT64, Array, Shape, is_float
+from ....support.replicas import Sharding
+from ...interfaces import HasEffects, InstanceEffects, reads, writes
+from ...names import from_ir, hint, to_ir
+from ...syntax import Integer, flag, integer, require
+from ...types import check_size, dtype_of, encoding_of, rank_of, shape_of, size_of, tensor_type
+from ..attributes import ComputedAttr, PanelsAttr, ShardAttr, Source
+from ..literal import LiteralAttr, literal_of, parse_elements
+from .base import TensorOp
+
+
+@irdl_op_definition
+class ConstantOp(TensorOp):
+    """A tensor written out in the IR: its elements in row-major order, or one that fills it."""
+
+    name = "graph.constant"
+    value = prop_def(LiteralAttr)
+
+    def __init__(self, array: Array):
+        type = tensor_type(array.shape, array.dtype)
+        super().__init__([], {"value": LiteralAttr.of(array)}, type)
+
+    @property
+    def array(self) -> Array:
+        return self.value.array(shape_of(self.result))
+
+    def infer_type(self) -> TensorType:
+        self.value.check(size_of(self.result), dtype_of(self.result))
+        return tensor_type(shape_of(self.result), dtype_of(self.result))
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        elements = parse_elements(parser)
+        attributes = parser.parse_optional_attr_dict()
+        parser.parse_punctuation(":")
+        type = parser.parse_type()
+        value = literal_of(parser, elements, dtype_of(type))
+        return cls.create(result_types=[type], properties={"value": value}, attributes=attributes)
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {self.value.text()}")
+        printer.print_op_attributes(self.attributes)
+        printer.print_string(" : ")
+        printer.print_attribute(self.result.type)
+
+
+@irdl_op_definition
+class IotaOp(TensorOp):
+    """The vector `0, 1, 2, ...`."""
+
+    name = "graph.iota"
+    assembly_format = "attr-dict `:` type($result)"
+
+    def __init__(self, size: int):
+        super().__init__([], declared=tensor_type([size], INT64))
+
+    def infer_type(self) -> TensorType:
+        require(rank_of(self.result) == 1, "the result must be a vector", self.result.type)
+        return tensor_type(shape_of(self.result), INT64)
+
+
+_DECLARATION = (
+    "(`remote` $remote^)? $sym_name `:` $type `=` $source (`shard_of` `` $shard^)? attr-dict"
+)
+
+
+class VariableLike(IRDLOperation, ABC):
+    """Named storage that keeps its contents from run to run, and where they first come from."""
+
+    sym_name = prop_def(SymbolNameConstraint())
+    type = prop_def()
+    source = prop_def(Source)
+    frozen = opt_prop_def(UnitAttr)
+    remote = opt_prop_def(UnitAttr)
+    shard = opt_prop_def(ShardAttr)
+    traits = traits_def(SymbolOpInterface())
+    assembly_format = f"(`frozen` $frozen^)? {_DECLARATION}"
+
+    def __init__(self, name: str, type: Attribute, source: Source, frozen: bool = False):
+        # `@main` is the entry function's. Another spelling keeps the name for `from_ir`.
+        symbol = StringAttr("%6Dain") if name == "main" else to_ir(name)
+        properties = {"sym_name": symbol, "type": type, "source": source}
+        super().__init__(properties={**properties, "frozen": flag(frozen)})
+
+    @property
+    def variable_name(self) -> str:
+        return from_ir(self.sym_name)
+
+    @property
+    def sharding(self) -> Sharding | None:
+        return self.shard and self.shard.data
+
+    @property
+    def whole_shape(self) -> Shape:
+        """That of what the source holds."""
+        return self.shard.data.whole if self.shard else shape_of(self.type)
+
+    def verify_(self) -> None:
+        check_size(shape_of(self.type), dtype_of(self.type))
+        is_computed = isinstance(self.source, ComputedAttr)
+        require(
+            not (self.remote and is_computed), "a remote variable needs a stored value", self.source
+        )
+        if sharding := self.sharding:
+            require(not is_computed, "a shard needs a stored value", self.source)
+            check_size(sharding.whole, dtype_of(self.type))
+            fits = sharding.replicas > 0 and shape_of(self.type) == (sharding.length,)
+            require(fits, f"the type must be that of a {self.shard}", self.type)
+        if isinstance(self.source, LiteralAttr):
+            self.source.check(prod(self.whole_shape), dtype_of(self.type))
+
+
+@irdl_op_definition
+class VariableOp(VariableLike):
+    """A weight, or other state. A `frozen` one is never assigned, so work on it is done once.
+
+    Its source is a range of a file, a literal, an array that the session binds by name, or a
+    function without arguments that returns the value.
+
+    A `trainable` one gets a gradient. A `mutable` one is state that the session, or another of its
+    programs, may assign. Neither is ever frozen.
+
+    A `remote` one lies on disk, and is reached only by `exchange.load` and `exchange.store`. One
+    that is a `shard_of` a shape holds only this replica's part of its source.
+    """
+
+    name = "graph.variable"
+    trainable = opt_prop_def(UnitAttr)
+    mutable = opt_prop_def(UnitAttr)
+    assembly_format = (
+        f"(`frozen` $frozen^)? (`trainable` $trainable^)? (`mutable` $mutable^)? {_DECLARATION}"
+    )
+
+    def verify_(self) -> None:
+        require(isa(self.type, TensorType), "a variable holds a tensor", self.type)
+        super().verify_()
+        marks = [mark for mark in ("frozen", "trainable", "mutable") if mark in self.properties]
+        require(len(marks) <= 1, "a variable takes one mark at most", marks)
+        if self.trainable:
+            require(is_float(dtype_of(self.type)), "only floats can train", self.type)
+        if (encoding := encoding_of(self.type)) is not None:
+            is_computed = isinstance(self.source, ComputedAttr)
+            require(is_computed, "only a computed variable can be packed", self.source)
+            require(isinstance(encoding, PanelsAttr), "the encoding must be panels", encoding)
+            assert isinstance(encoding, PanelsAttr)
+            encoding.data.check(shape_of(self.type))
+
+
+class VariableAccessOp(HasEffects, ABC):
+    variable = prop_def(SymbolRefAttr)
+    traits = traits_def(InstanceEffects())
+
+    @property
+    def symbol(self) -> str:
+        """The variable's key in `symbols_of`."""
+        return self.variable.root_reference.data
+
+
+class VariableReadingOp(VariableAccessOp, ABC):
+    result = result_def(TensorType)
+    assembly_format = "$variable attr-dict `:` type($result)"
+
+    def __init__(self, variable: VariableOp):
+        properties = {"variable": SymbolRefAttr(variable.sym_name)}
+        super().__init__(result_types=[variable.type], properties=properties)
+        hint(self.result, variable.variable_name)
+
+    def effects(self) -> Iterable[EffectInstance]:
+        yield reads(self.variable)
+
+
+class VariableSinkOp(VariableAccessOp, ABC):
+    """An op that takes a value on behalf of a variable."""
+
+    value = operand_def(TensorType)
+    assembly_format = "$variable `,` $value attr-dict `:` type($value)"
+
+    def __init__(self, variable: VariableOp, value: SSAValue):
+        properties = {"variable": SymbolRefAttr(variable.sym_name)}
+        super().__init__(operands=[value], properties=properties)
+
+
+@irdl_op_definition
+class ReadOp(VariableReadingOp):
+    """The value that a variable has at this point."""
+
+    name = "graph.read"
+
+
+@irdl_op_definition
+class AssignOp(VariableSinkOp):
+    """Gives a variable a new value. Values read earlier stay as they were."""
+
+    name = "graph.assign"
+
+    def effects(self) -> Iterable[EffectInstance]:
+        yield writes(self.variable)
+
+
+@irdl_op_definition
+class AssignPartOp(VariableSinkOp):
+    """Gives new values to a stretch of a variable's first axis, from the position `part` on."""
+
+    name = "graph.assign_part"
+    part = prop_def(Integer)
+    assembly_format = "$variable `part` $part `,` $value attr-dict `:` type($value)"
+
+    def __init__(self, variable: VariableOp, value: SSAValue, part: int):
+        super().__init__(variable, value)
+        self.part = integer(part)
+
+    @property
+    def positions(self) -> range:
+        return range(self.part.value.data, self.part.value.data + shape_of(self.value)[0])
+
+    def effects(self) -> Iterable[EffectInstance]:
+        return reads(self.variable), writes(self.variable)
+
+    def verify_(self) -> None:
+        require(shape_of(self.value), "a part needs an axis", self.value.type)

@@ -1,0 +1,98 @@
+"""What only a program that writes its tensors needs. `graph-functionalize` removes it all."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import TensorType
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Data, Operation, SSAValue
+from xdsl.irdl import irdl_attr_definition, irdl_op_definition, operand_def, result_def, traits_def
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+from xdsl.traits import EffectInstance, HasParent
+
+from ...interfaces import InstanceEffects, Modifier, overwritten_by, writes
+from ...syntax import SIGNATURE, Signature, require
+from ...types import encoding_of, shape_of
+from .base import broadcast_shapes, common_dtype
+from .state import VariableReadingOp
+
+ORDER = "order"
+
+IN_SEQUENCE = "in_sequence"
+"""The attribute of a function in which block order counts as stated."""
+
+
+@irdl_op_definition
+class CopyOp(Modifier):
+    """Writes the source, which broadcasts, over the destination. The result is the destination."""
+
+    name = "graph.copy"
+    source = operand_def(TensorType)
+    destination = operand_def(TensorType)
+    result = result_def(TensorType)
+    traits = traits_def(InstanceEffects())
+    custom_directives = (Signature,)
+    assembly_format = f"$source `into` $destination {SIGNATURE}"
+
+    def __init__(self, source: SSAValue, destination: SSAValue):
+        super().__init__(operands=[source, destination], result_types=[destination.type])
+
+    @property
+    def overwritten(self) -> int:
+        return 1
+
+    def effects(self) -> Iterable[EffectInstance]:
+        yield writes(self.destination)
+
+    def verify_(self) -> None:
+        common_dtype(self.operands)
+        type, shape, given = self.destination.type, shape_of(self.result), shape_of(self.source)
+        require(self.result.type == type, f"the result must be {type}", self.result.type)
+        fits = broadcast_shapes([shape, given]) == shape
+        require(fits, f"the source must broadcast to {list(shape)}", given)
+        for operand in self.operands:
+            require(encoding_of(operand) is None, "tensors must not be packed", operand.type)
+
+
+@irdl_op_definition
+class BorrowOp(VariableReadingOp):
+    """A variable's own storage: what in-place ops write there stays for the next run.
+
+    It stands in the entry function, and is the only op that refers to its variable.
+    """
+
+    name = "graph.borrow"
+    traits = traits_def(HasParent(FuncOp))
+
+
+def is_pure(root: Operation) -> bool:
+    """Whether every tensor inside is a value, which nothing can change."""
+    return not any(isinstance(op, BorrowOp) or overwritten_by(op) is not None for op in root.walk())
+
+
+class Order(NamedTuple):
+    scope: int
+    step: int
+
+
+@irdl_attr_definition
+class OrderAttr(Data[Order]):
+    """`#graph.order<scope, step>`: the op follows the smaller steps of its scope and its block."""
+
+    name = "graph.order"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Order:
+        with parser.in_angle_brackets():
+            scope = parser.parse_integer(allow_boolean=False, allow_negative=False)
+            parser.parse_punctuation(",")
+            return Order(scope, parser.parse_integer(allow_boolean=False, allow_negative=False))
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{self.data.scope}, {self.data.step}>")
+
+
+def order_of(op: Operation) -> Order | None:
+    attribute = op.attributes.get(ORDER)
+    return attribute.data if isinstance(attribute, OrderAttr) else None

@@ -1,0 +1,1 @@
+"""How each op becomes tile ops. Importing a module adds its rules to the table."""

@@ -1,0 +1,126 @@
+"""Lowering of convolution and pooling. A convolution takes the first method that suits it."""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from ....dialects import graph, tile
+from ....dialects.strided import Layout, merge_axes
+from ....dialects.syntax import flag, integers
+from ....dialects.types import encoding_of, rank_of, shape_of
+from ..buffers import Buffer, StepBuilder
+from ..function import FunctionLowering, codelet_properties, lowers
+from . import kernel_gradients
+from .images import channels_last, widening, with_adjacent_channels
+from .linear import epilogue_of, multiply, outputs_of
+from .nests import map_elements
+from .panels import packed
+
+_FEW_CHANNELS = 16
+"""With fewer input channels, the micro-kernel would spend its time changing taps."""
+
+_MANY_ROWS = 192
+"""A matrix of fewer rows does not pay for fetching the weights."""
+
+
+@lowers(graph.ConvOp)
+def conv(lowering: FunctionLowering, op: graph.ConvOp) -> None:
+    if 0 in shape_of(op.result):
+        lowering.home(op.result)
+    elif op.winograd.value.data:
+        (_winograd if op.has_small_kernel else kernel_gradients.by_winograd)(lowering, op)
+    elif op.is_depthwise:
+        _depthwise(lowering, op)
+    elif kernel_gradients.has_one_place(op):
+        kernel_gradients.by_matmul(lowering, op)
+    else:
+        _direct(lowering, op)
+
+
+def _winograd(lowering: FunctionLowering, op: graph.ConvOp) -> None:
+    steps, order, kernel = lowering.steps, channels_last(4), lowering[op.kernel]
+    home, *extras = outputs_of(lowering, op, order)
+    if encoding_of(op.kernel) is None:
+        kernel = packed(steps, kernel, op.panels)
+    image = with_adjacent_channels(steps, lowering[op.input].select(order))
+    properties = {"tile": op.winograd, "window": op.window}
+    steps.compute(tile.WinogradOp, [image, kernel, *extras], [home], properties, epilogue_of(op))
+
+
+def _depthwise(lowering: FunctionLowering, op: graph.ConvOp) -> None:
+    steps, order = lowering.steps, channels_last(rank_of(op.result))
+    home, *extras = outputs_of(lowering, op, order)
+    kernel, taps = lowering[op.kernel], shape_of(op.kernel)[2:]
+    kernel = kernel.select([*order[1:], 0] if kernel.shape[1] > 1 else [*order[1:-1], 0])
+    inputs = [with_adjacent_channels(steps, x) for x in (lowering[op.input].select(order), kernel)]
+    properties = {"taps": integers(taps), "window": op.window}
+    steps.compute(tile.DepthwiseOp, [*inputs, *extras], [home], properties, epilogue_of(op))
+
+
+def _direct(lowering: FunctionLowering, op: graph.ConvOp) -> None:
+    steps, order = lowering.steps, channels_last(rank_of(op.result))
+    home, *extras = outputs = outputs_of(lowering, op, order)
+    image, kernel = lowering[op.input].select(order), lowering[op.kernel]
+    windows, taps, groups = op.window.data, shape_of(op.kernel)[2:], op.groups.value.data
+    is_packed = encoding_of(op.kernel) is not None
+    kernel = kernel if is_packed else kernel.select([*order[1:], 0])
+    is_pointwise = groups == 1 and set(taps) <= {1} and set(windows) <= {graph.Window()}
+    if is_pointwise and _has_long_rows([image, *outputs]):
+        kernel = kernel if is_packed else kernel.select([len(taps), len(taps) + 1])
+        multiply(steps, image, kernel, is_packed, outputs, epilogue_of(op))
+        return
+    if image.dtype != op.working_dtype:
+        wide = steps.alloc(image.shape, op.working_dtype)
+        map_elements(steps, [image], [wide], widening(image.dtype, wide.dtype))
+        image = wide
+    if groups == 1 and 0 < image.shape[-1] < _FEW_CHANNELS and prod(taps[-1:]) > 1:
+        image = _last_taps_as_channels(steps, image, windows[-1], taps[-1])
+        windows, taps = (*windows[:-1], graph.Window()), (*taps[:-1], 1)
+        if not is_packed:
+            shape = (*taps, image.shape[-1], kernel.shape[-1])
+            kernel = kernel.reshape(shape) or steps.copied(kernel).viewed(Layout.dense(shape))
+    properties = {
+        "packed": flag(is_packed),
+        "taps": integers(taps),
+        "window": graph.WindowAttr(windows),
+        "groups": op.groups,
+    }
+    inputs = [with_adjacent_channels(steps, image), kernel, *extras]
+    steps.compute(tile.ConvOp, inputs, [home], properties, epilogue_of(op))
+
+
+def _has_long_rows(images: Sequence[Buffer]) -> bool:
+    """Whether the pixels are the rows of one matrix, or of large ones."""
+    pixels, *_ = merge_axes([x.layout.select(range(len(x.shape) - 1)) for x in images])
+    return len(pixels.shape) <= 1 or pixels.shape[-1] >= _MANY_ROWS
+
+
+def _last_taps_as_channels(
+    steps: StepBuilder, image: Buffer, window: graph.Window, taps: int
+) -> Buffer:
+    """A view in which each pixel holds all that the last axis's taps meet there.
+
+    Pixels overlap, unless the kernel is dilated.
+    """
+    *outer, width, channels = image.shape
+    axis, (before, after) = len(outer), window.pad
+    padded = steps.alloc((*outer, before + width + after, channels), image.dtype)
+    steps.copy(image, padded.slice(axis, before, width))
+    for margin in (padded.slice(axis, 0, before), padded.slice(axis, before + width, after)):
+        steps.copy(steps.constant(np.zeros((), image.dtype)).broadcast(margin.shape), margin)
+    shape = (*outer, window.output_size(width, taps), taps, channels)
+    moves = (window.stride * channels, window.kernel_dilation * channels, 1)
+    met = padded.viewed(Layout(shape, (*padded.layout.strides[:axis], *moves)))
+    joined = (*shape[:-2], taps * channels)
+    return met.reshape(joined) or steps.copied(met).viewed(Layout.dense(joined))
+
+
+@lowers(graph.PoolOp)
+def pool(lowering: FunctionLowering, op: graph.PoolOp) -> None:
+    order = channels_last(rank_of(op.result))
+    home, *extras = outputs_of(lowering, op, order)
+    if home.layout.size:
+        image = with_adjacent_channels(lowering.steps, lowering[op.input].select(order))
+        properties = codelet_properties(op)
+        lowering.steps.compute(tile.PoolOp, [image, *extras], [home], properties, epilogue_of(op))

@@ -1,0 +1,31 @@
+"""Images as the kernels that slide windows read them."""
+
+from xdsl.dialects import arith
+from xdsl.ir import Block, Region
+
+from ....dialects import graph
+from ....dialects.types import scalar_type
+from ....support.dtypes import DType
+from ..buffers import Buffer, StepBuilder
+
+
+def channels_last(rank: int) -> list[int]:
+    return [0, *range(2, rank), 1]
+
+
+def with_adjacent_channels(steps: StepBuilder, image: Buffer) -> Buffer:
+    return image if image.shape[-1] <= 1 or image.layout.strides[-1] == 1 else steps.copied(image)
+
+
+def widening(narrow: DType, wide: DType) -> Region:
+    """A body that gives its element in the wider type. Loads and stores convert 16-bit floats."""
+    block = Block(arg_types=[scalar_type(narrow)])
+    element = block.args[0]
+    if element.type != scalar_type(wide):
+        extend = arith.ExtUIOp if narrow.kind == "u" else arith.ExtSIOp
+        block.add_op(
+            extended := extend.create(operands=[element], result_types=[scalar_type(wide)])
+        )
+        element = extended.result
+    block.add_op(graph.YieldOp(element))
+    return Region(block)

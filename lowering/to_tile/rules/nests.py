@@ -1,0 +1,154 @@
+"""Lowering of elementwise work, indexing and reductions to loop nests."""
+
+from collections.abc import Sequence
+from math import isqrt, prod
+
+from xdsl.ir import Operation, Region
+
+from ....dialects import graph, tile
+from ....dialects.strided import Layout, merge_axes
+from ....dialects.types import rank_of, shape_of
+from ....support.dtypes import widened
+from ..buffers import Buffer, StepBuilder, merge_leading
+from ..function import FunctionLowering, codelet_properties, lowers
+from ..vertices import loop_nest
+from .movement import leading_order
+
+_LONG_SUM = 1 << 16
+"""A reduction of more elements than this to a few results takes two steps, to use all cores."""
+
+_FEW_RESULTS = 32
+_MANY_ROWS = 256
+
+
+def map_elements(
+    steps: StepBuilder, inputs: Sequence[Buffer], outputs: Sequence[Buffer], body: Region
+) -> None:
+    if outputs[0].layout.size == 0:
+        return
+    buffers = [*outputs, *(input.broadcast(outputs[0].shape) for input in inputs)]
+    layouts = loop_nest([buffer.layout for buffer in buffers])
+    views = [buffer.viewed(layout) for buffer, layout in zip(buffers, layouts, strict=True)]
+    steps.compute(tile.MapOp, views[len(outputs) :], views[: len(outputs)], body=body)
+
+
+@lowers(graph.FusedOp)
+def fused(lowering: FunctionLowering, op: graph.FusedOp) -> None:
+    shape = shape_of(op.outputs[0])
+    inputs = [lowering[input].broadcast(shape) for input in op.inputs]
+    order = leading_order(inputs) if inputs else None
+    outputs = [lowering.home(output, order, in_step=op.inputs) for output in op.outputs]
+    map_elements(lowering.steps, inputs, outputs, op.body.clone())
+
+
+@lowers(graph.IotaOp)
+def iota(lowering: FunctionLowering, op: graph.IotaOp) -> None:
+    lowering.steps.compute(tile.IotaOp, [], [lowering.home(op.result)])
+
+
+def _index_views(
+    table: Buffer, elements: Buffer, indices: Sequence[Buffer], axis: int, order: Sequence[int]
+) -> list[Buffer]:
+    """The table, the elements and the indices over one space, which is walked in `order`."""
+    space, strides, end = elements.shape, table.layout.strides, axis + len(indices)
+    trailing = len(strides) - end
+    index_shape = space[axis : len(space) - trailing]
+    still = (0,) * len(index_shape)
+    table_strides = strides[:axis] + still + strides[end:] + strides[axis:end]
+    views = [
+        table.viewed(Layout(space + table.shape[axis:end], table_strides, table.layout.offset))
+    ]
+    views.append(elements)
+    for index in indices:
+        moving = (0,) * axis + index.layout.broadcast(index_shape).strides + (0,) * trailing
+        views.append(index.viewed(Layout(space, moving, index.layout.offset)))
+    ordered = [view.select([*order, *range(len(space), len(view.shape))]) for view in views]
+    return merge_leading(ordered, len(space))
+
+
+@lowers(graph.GatherOp)
+def gather(lowering: FunctionLowering, op: graph.GatherOp) -> None:
+    table, indices = lowering[op.input], [lowering[index] for index in op.indices]
+    # Resizing an image gathers along one axis, and should leave the channels where they are.
+    keeps_axes = len(indices) == 1 == rank_of(op.indices[0])
+    home = lowering.home(op.result, table.layout.order if keeps_axes else None)
+    if home.layout.size:
+        table, home, *indices = _index_views(
+            table, home, indices, op.axis.value.data, home.layout.order
+        )
+        lowering.steps.compute(tile.GatherOp, [table, *indices], [home])
+
+
+@lowers(graph.ScatterOp)
+def scatter(lowering: FunctionLowering, op: graph.ScatterOp) -> None:
+    updates, indices = lowering[op.updates], [lowering[index] for index in op.indices]
+    table, is_view = lowering[op.input], isinstance(op.input.owner, graph.ViewOp)
+    home = lowering.home(op.result, None if is_view else table.layout.order, in_step=[op.input])
+    lowering.steps.copy(table, home)
+    if updates.layout.size:
+        in_order = range(len(updates.shape))
+        home, *inputs = _index_views(home, updates, indices, op.axis.value.data, in_order)
+        lowering.steps.compute(tile.ScatterOp, inputs, [home], {"combiner": op.combiner})
+
+
+@lowers(graph.ReduceOp)
+def reduce(lowering: FunctionLowering, op: graph.ReduceOp) -> None:
+    source, axes = lowering[op.input], op.axes.get_values()
+    home = lowering.home(op.result, source.layout.order)
+    if home.layout.size == 0:
+        return
+    kept = [axis for axis in source.layout.order if axis not in axes]
+    (along,) = merge_axes([source.layout.select([a for a in source.layout.order if a in axes])])
+    across, home = merge_leading([source.select(kept), home.select(kept)], len(kept))
+    strides = across.layout.strides + (along.strides or (0,))
+    source = source.viewed(Layout(across.shape + (along.shape or (1,)), strides, along.offset))
+    properties, rank = {"combiner": op.combiner}, len(home.shape)
+    # A sum down columns would otherwise take a few bytes at a time from all over memory.
+    is_down = source.layout.inner_axis == rank - 1 and along.size >= _MANY_ROWS
+    is_long = along.size > _LONG_SUM and home.layout.size < _FEW_RESULTS
+    if is_long or (is_down and source.layout.size > _LONG_SUM):
+        source = _partial_results(lowering.steps, source, rank, op.combiner)
+    lowering.steps.compute(tile.ReduceOp, [source], [home], properties)
+
+
+def _partial_results(
+    steps: StepBuilder, source: Buffer, rank: int, combiner: graph.CombinerAttr
+) -> Buffer:
+    """Reduces equal parts of the first reduced axis, which follows `rank` kept ones."""
+    shape, size = source.shape, source.shape[rank]
+    parts = next(n for n in range(min(size, isqrt(prod(shape[rank:]))), 0, -1) if size % n == 0)
+    if parts == 1:
+        return source
+    split = source.reshape((*shape[:rank], parts, size // parts, *shape[rank + 1 :]))
+    assert split is not None
+    split = split.select([rank, *range(rank), *range(rank + 1, len(shape) + 1)])
+    partial = steps.alloc(split.shape[: rank + 1], widened(source.dtype))
+    steps.compute(tile.ReduceOp, [split], [partial], {"combiner": combiner})
+    return partial.select([*range(1, rank + 1), 0])
+
+
+ROW_CODELETS: dict[type[Operation], type[tile.RowsOp]] = {
+    graph.SoftmaxOp: tile.SoftmaxOp,
+    graph.NormalizeOp: tile.NormalizeOp,
+    graph.ScanOp: tile.ScanOp,
+    graph.ArgReduceOp: tile.ArgReduceOp,
+    graph.ArgSortOp: tile.ArgSortOp,
+}
+
+
+@lowers(*ROW_CODELETS)
+def rows(lowering: FunctionLowering, op: graph.RowOp | graph.NormalizeOp) -> None:
+    (source, *extras), axis = map(lowering.__getitem__, op.operands), op.axis.value.data
+    order = [*(other for other in source.layout.order if other != axis), axis]
+    in_step = op.operands if isinstance(op, graph.OverwritingOp) else ()
+    home = lowering.home(op.result, order, in_step)
+    if home.layout.size == 0:
+        return
+    if abs(source.layout.strides[axis]) > 1 and source.shape[axis] >= 16:
+        # Rows are read several times, and a copy transposes them a cache line at a time.
+        source = lowering.steps.copied(source, order)
+    buffers = [home, source, *(extra.broadcast(home.shape) for extra in extras)]
+    home, *inputs = merge_leading([buffer.select(order) for buffer in buffers], len(order) - 1)
+    properties = codelet_properties(op)
+    body = op.regions[0].clone() if op.regions else None
+    lowering.steps.compute(ROW_CODELETS[type(op)], inputs, [home], properties, body)

@@ -1,0 +1,1 @@
+"""Where variables lie, in memory or on disk, and how they move."""

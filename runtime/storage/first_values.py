@@ -1,0 +1,99 @@
+"""What a variable holds before any program has run."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from ...support.dtypes import Array, DType, Shape
+from ...support.errors import ModelError
+from ...support.file_range import FileRange
+from ...support.training import REPLICA
+from ..executable import Variable
+
+Reader = Callable[[Array], None]
+"""Fills a flat array with a tensor's next elements."""
+
+
+_SKIPPED_AT_ONCE = 1 << 16
+
+
+def buffered(place: FileRange) -> Reader:
+    def read(piece: Array) -> None:
+        nonlocal place
+        place = place.read_into(piece)
+
+    return read
+
+
+def first_value(
+    variable: Variable, bound: Mapping[str, Array], from_file: Callable[[FileRange], Reader]
+) -> Reader:
+    """For a variable that is not computed."""
+    if variable.sharding is None:
+        return _whole(variable, bound, from_file)
+    held, source = variable.sharding.elements(int(bound[REPLICA])), variable.source
+    if isinstance(source, FileRange) and not source.varint:
+        first = source.offset + held.start * variable.dtype.itemsize
+        return _padded(from_file(replace(source, offset=first)), len(held))
+    read = _whole(replace(variable, shape=variable.sharding.whole), bound, from_file)
+    for start in range(0, held.start, _SKIPPED_AT_ONCE):
+        read(np.empty(min(_SKIPPED_AT_ONCE, held.start - start), variable.dtype))
+    return _padded(read, len(held))
+
+
+def _padded(inner: Reader, count: int) -> Reader:
+    """Zeros follow the first `count` elements."""
+
+    def read(piece: Array) -> None:
+        nonlocal count
+        inner(piece[:count])
+        piece[count:] = 0
+        count = max(count - piece.size, 0)
+
+    return read
+
+
+def _whole(
+    variable: Variable, bound: Mapping[str, Array], from_file: Callable[[FileRange], Reader]
+) -> Reader:
+    source = variable.source
+    if isinstance(source, FileRange):
+        return from_file(source)
+    if isinstance(source, bytes):
+        literal = np.frombuffer(source or bytes(variable.dtype.itemsize), variable.dtype)
+        return _copying(literal) if literal.size > 1 else lambda piece: np.copyto(piece, literal)
+    if variable.name not in bound:
+        raise ModelError(
+            f"the variable {variable.name!r} is bound to an array that is not here: this IR "
+            "came from a model in memory; save the model to a file and print its IR again"
+        )
+    check_type(variable, bound[variable.name].shape, bound[variable.name].dtype)
+    return _copying(bound[variable.name].reshape(-1))
+
+
+def _copying(elements: Array) -> Reader:
+    def read(piece: Array) -> None:
+        nonlocal elements
+        piece[:], elements = elements[: piece.size], elements[piece.size :]
+
+    return read
+
+
+def starts_as_zeros(variable: Variable) -> bool:
+    """As new memory and new files do, which take no room until they are written."""
+    return isinstance(variable.source, bytes) and not any(variable.source)
+
+
+def lies_in_file(variable: Variable) -> bool:
+    """Whether a file holds the first value just as memory would."""
+    source = variable.source
+    return isinstance(source, FileRange) and not (source.varint or variable.sharding)
+
+
+def check_type(variable: Variable, shape: Shape, dtype: DType) -> None:
+    if (shape, dtype) != (variable.shape, variable.dtype):
+        raise ModelError(
+            f"the variable {variable.name!r} is {variable.dtype}{list(variable.shape)} in this "
+            f"program, but the session holds it as {dtype}{list(shape)}"
+        )

@@ -1,0 +1,42 @@
+"""What the IO thread does with the driver's requests."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from math import prod
+
+import numpy as np
+
+from ...support.dtypes import Array
+from ..abi import Request
+from ..memory import bytes_at
+from .disk import BLOCK, Extent
+
+
+def carry_out(extents: Sequence[Extent], staging: Array, request: Sequence[int]) -> None:
+    number, where, address, size, kind = request
+    extent = extents[number]
+    if kind == Request.LOOKUP:
+        _look_up(extent, bytes_at(where, 8 * size).view(np.int64), address, staging)
+    else:
+        memory, is_store = bytes_at(address, size), kind == Request.STORE
+        extent.file.transfer(extent.offset + where, memory, is_store, staging)
+
+
+def _look_up(table: Extent, indices: Array, address: int, staging: Array) -> None:
+    """Reads each entry once, and entries that lie close together in one go."""
+    size = prod(table.shape[1:]) * table.dtype.itemsize
+    if not size or not indices.size:
+        return
+    entries = bytes_at(address, indices.size * size).reshape(-1, size)
+    indices = indices % table.shape[0]
+    order = np.argsort(indices)
+    wanted = indices[order]
+    landing, staging = np.split(staging, 2)
+    room = max(landing.size // size, 1)
+    is_apart = (np.diff(wanted) * size > size + BLOCK) | (np.diff(wanted // room) > 0)
+    for start, stop in pairwise([0, *(np.flatnonzero(is_apart) + 1).tolist(), len(wanted)]):
+        first, last = int(wanted[start]), int(wanted[stop - 1])
+        run = entries[order[start]] if first == last else landing[: (last + 1 - first) * size]
+        table.file.transfer(table.offset + first * size, run, False, staging)
+        for n in range(start + (first == last), stop):
+            entries[order[n]] = run.reshape(-1, size)[wanted[n] - first]

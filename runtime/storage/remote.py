@@ -1,0 +1,108 @@
+"""Space on disk for a session's tensors, and copying to and from it outside a run."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate
+from math import prod
+from pathlib import Path
+
+import numpy as np
+
+from ...support.dtypes import Array, DType, Shape
+from ...support.file_range import FileRange
+from ...support.files import uncache
+from ...support.sizes import MIB, round_up
+from ..executable import Variable
+from ..memory import allocate, discard
+from .disk import BLOCK, STAGING_BYTES, DiskFile, Extent
+from .first_values import Reader, buffered, first_value
+
+PIECE_BYTES = 4 * MIB
+"""A tensor that is not in memory is copied so much at a time."""
+
+
+class RemoteStorage:
+    """Frozen weights stay in the user's own file. All else gets space in a spill file."""
+
+    def __init__(self, spill_dir: Path, bound: Mapping[str, Array], check: Callable[[], None]):
+        """`check` raises if the files that hold first values are not as they were."""
+        self.spill_dir, self._bound, self._check = spill_dir, bound, check
+        self._streamed_files: dict[str, DiskFile] = {}
+        self._buffers: dict[tuple[str, Shape, DType], Extent] = {}
+        self._piece = allocate(PIECE_BYTES)
+        self.staging = allocate(STAGING_BYTES)
+        """The IO thread has it during runs."""
+
+    def in_place(self, variable: Variable) -> Extent:
+        """Where a variable that `lies_in_file` does."""
+        source = variable.source
+        assert isinstance(source, FileRange)
+        if source.path not in self._streamed_files:
+            self._check()
+            self._streamed_files[source.path] = DiskFile.weights(source.path)
+        file = self._streamed_files[source.path]
+        return Extent(file, source.offset, variable.shape, variable.dtype)
+
+    def discard_buffers(self) -> None:
+        discard(self._piece)
+        discard(self.staging)
+
+    def check_streamed(self) -> None:
+        for file in self._streamed_files.values():
+            file.check_unchanged()
+
+    def reserve(self, variables: Sequence[Variable]) -> list[Extent]:
+        """New space for each, which holds zeros."""
+        if not variables:
+            return []
+        *starts, size = accumulate((round_up(v.nbytes, BLOCK) for v in variables), initial=0)
+        file = DiskFile.spill(self.spill_dir, size)
+        return [Extent(file, at, v.shape, v.dtype) for v, at in zip(variables, starts, strict=True)]
+
+    def buffers(self, buffers: Sequence[Variable]) -> list[Extent]:
+        """One with first contents is kept, for all programs that give it this name and type."""
+        keys = {buffer: (buffer.name, buffer.shape, buffer.dtype) for buffer in buffers}
+        new = [b for b in buffers if b.source is not None and keys[b] not in self._buffers]
+        self._buffers.update(zip((keys[buffer] for buffer in new), self.reserve(new), strict=True))
+        scratch = iter(self.reserve([buffer for buffer in buffers if buffer.source is None]))
+        return [next(scratch) if b.source is None else self._buffers[keys[b]] for b in buffers]
+
+    def first_value(self, variable: Variable, uncached: bool, is_model: bool = True) -> Reader:
+        """With `uncached`, the page cache keeps nothing. Only the model's files are checked."""
+        check = self._check if is_model else lambda: None
+
+        def from_file(place: FileRange) -> Reader:
+            check()
+            is_direct = uncached and not place.varint
+            file = DiskFile.weights(place.path) if is_direct else None
+            inner = self.reader(file, place.offset) if file else buffered(place)
+
+            def read(piece: Array) -> None:
+                inner(piece)
+                check()
+                if uncached and not is_direct:
+                    uncache(place.path)
+
+            return read
+
+        return first_value(variable, self._bound, from_file)
+
+    def reader(self, file: DiskFile, offset: int) -> Reader:
+        def read(piece: Array) -> None:
+            nonlocal offset
+            file.transfer(offset, piece.view(np.uint8), False, self.staging)
+            offset += piece.nbytes
+
+        return read
+
+    def pieces(self, variable: Variable, read: Reader) -> Iterator[Array]:
+        """The elements in order. Each piece is good until the next of any variable is asked for."""
+        buffer, count = self._piece.view(variable.dtype), prod(variable.shape)
+        for start in range(0, count, buffer.size):
+            read(piece := buffer[: count - start])
+            yield piece
+
+    def write(self, extent: Extent, pieces: Iterable[Array]) -> None:
+        offset = extent.offset
+        for piece in pieces:
+            extent.file.transfer(offset, piece.view(np.uint8), True, self.staging)
+            offset += piece.nbytes

@@ -1,0 +1,256 @@
+"""The variables of a session, which all its programs share by name."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from math import prod
+from weakref import WeakSet, WeakValueDictionary
+
+import numpy as np
+
+from ...support.dtypes import Array, DType, Shape
+from ..demand import loading_order
+from ..executable import Entry, Executable, Remote, Variable
+from ..memory import carve
+from .disk import BLOCK, Extent
+from .first_values import Reader, check_type, lies_in_file, starts_as_zeros
+from .remote import RemoteStorage
+
+Initialize = Callable[[Entry, Mapping[str, Array], Array], None]
+"""Runs an initializer on the variables that it reads, to fill an array."""
+
+
+@dataclass(eq=False)
+class Lease:
+    """The variables that one program keeps in memory, until the state takes them away."""
+
+    changes_state: bool
+    arrays: dict[str, Array] = field(default_factory=dict[str, Array])
+
+
+@dataclass(frozen=True)
+class Value:
+    """A variable's present value, which is read a flat piece at a time, wherever it lies."""
+
+    shape: Shape
+    dtype: DType
+    pieces: Callable[[], Iterator[Array]]
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
+
+    def copy(self) -> Array:
+        array, start = np.empty(self.shape, self.dtype), 0
+        for piece in self.pieces():
+            array.reshape(-1)[start : start + piece.size] = piece
+            start += piece.size
+        return array
+
+
+class State:
+    """A frozen variable lasts while a program holds it, and any other as long as the state.
+
+    A mutable variable waits in its source until it is needed. From then on it lies in memory or on
+    disk, and moves to the side on which the program that runs next expects it.
+    """
+
+    def __init__(self, remote: RemoteStorage):
+        self.remote = remote
+        self.spares_page_cache = False
+        self.moves = 0
+        """Grows whenever a variable may no longer be where a program last had it."""
+        self.mutable: dict[str, Variable] = {}
+        self._in_memory = WeakValueDictionary[str, Array]()
+        self._kept: dict[str, Array] = {}
+        """The mutable variables in memory."""
+        self._space: dict[str, Extent] = {}
+        self._on_disk: set[str] = set()
+        """The mutable variables whose space holds their present value."""
+        self._written: set[str] = set()
+        """Those whose space no longer holds zeros."""
+        self._assigned: dict[str, Variable] = {}
+        """Sources that take the place of those which programs name."""
+        self._streamed: dict[str, Extent] = {}
+        self._leases = WeakSet[Lease]()
+
+    def declare(self, variables: Iterable[Variable]) -> None:
+        """Makes mutable variables known ahead of the programs that use them."""
+        for variable in variables:
+            known = self.mutable.setdefault(variable.name, variable)
+            check_type(variable, known.shape, known.dtype)
+
+    def get(self, name: str) -> Array | None:
+        """A variable's own storage. That of one on disk is a mapping of its file."""
+        if name in self.mutable and name not in self._kept:
+            if name in self._on_disk:
+                return self._space[name].mapped()
+            self._fill(self.mutable[name], *_carve([self.mutable[name]]))
+        if (array := self._in_memory.get(name)) is not None:
+            self._on_disk.discard(name)
+            return array
+        return self._streamed[name].mapped() if name in self._streamed else None
+
+    def value(self, name: str) -> Value | None:
+        """Of a variable that is mutable or in memory."""
+        if name in self.mutable:
+            return self.value_of(self.mutable[name])
+        if (array := self._in_memory.get(name)) is None:
+            return None
+        return Value(array.shape, array.dtype, lambda: iter([array.reshape(-1)]))
+
+    def value_of(self, variable: Variable) -> Value:
+        """Its first value, unless the state has a later one."""
+        return Value(variable.shape, variable.dtype, lambda: self._pieces(variable))
+
+    def assign(self, variable: Variable, room: int | None) -> None:
+        """Gives a mutable variable the value of this one's source.
+
+        If it has no place yet, it goes to memory as long as all that is there fits in `room`.
+        Without `room` it waits in that source, which must then stay as it is.
+        """
+        self.declare([variable])
+        name = variable.name
+        is_placed = name in self._kept or name in self._space
+        if room is None and not is_placed:
+            self._assigned[name] = variable
+            return
+        self._assigned.pop(name, None)
+        read = self.remote.first_value(variable, self.spares_page_cache, is_model=False)
+        if not is_placed and self.resident_bytes() + variable.nbytes <= (room or 0):
+            (self._kept[name],) = (self._in_memory[name],) = _carve([variable])
+        if name in self._kept:
+            self._on_disk.discard(name)
+            read(self._kept[name].reshape(-1))
+        else:
+            self._reserve([variable])
+            self.remote.write(self._space[name], self.remote.pieces(variable, read))
+            self._on_disk.add(name)
+            self._written.add(name)
+
+    def forget(self, name: str) -> None:
+        """The next program that uses this mutable variable gives it its first value again."""
+        del self.mutable[name]
+        self._assigned.pop(name, None)
+        self._on_disk.discard(name)
+        self._drop(name)
+        self.moves += 1
+
+    def resident_bytes(self, but: Collection[str] = ()) -> int:
+        return sum(array.nbytes for name, array in self._in_memory.items() if name not in but)
+
+    def evict(self, down_to: int, but: Collection[str] = ()) -> None:
+        """Takes variables out of memory. Frozen ones go first, as they need not be written."""
+        excess, leaving = self.resident_bytes(but) - down_to, list[str]()
+        # Those that lie last were loaded last, and so are the likeliest to be of one program.
+        sizes = [(n, x.nbytes) for n, x in self._in_memory.items() if n not in but][::-1]
+        for name, size in sorted(sizes, key=lambda item: item[0] in self.mutable):
+            if excess > 0 and size >= BLOCK:
+                leaving.append(name)
+                excess -= size
+        self._take_out(leaving)
+
+    def reserve(self, remote: Remote) -> list[Extent]:
+        """Where each member lies. Programs share the variables by name."""
+        self._reserve([variable for variable in remote.variables if not variable.frozen])
+        new = [v for v in remote.variables if v.frozen and v.name not in self._streamed]
+        self._streamed |= {v.name: self.remote.in_place(v) for v in new if lies_in_file(v)}
+        copied = [variable for variable in new if not lies_in_file(variable)]
+        for variable, extent in zip(copied, self.remote.reserve(copied), strict=True):
+            read = self.remote.first_value(variable, uncached=True)
+            self.remote.write(extent, self.remote.pieces(variable, read))
+            self._streamed[variable.name] = extent
+        extents = [(self._streamed if v.frozen else self._space)[v.name] for v in remote.variables]
+        for variable, extent in zip(remote.variables, extents, strict=True):
+            check_type(variable, extent.shape, extent.dtype)
+        return [*extents, *self.remote.buffers(remote.buffers)]
+
+    def send_to_disk(self, remote: Remote) -> None:
+        self.declare(mutable := [variable for variable in remote.variables if not variable.frozen])
+        self._take_out([variable.name for variable in mutable])
+
+    def provide(self, executable: Executable, lease: Lease, initialize: Initialize) -> None:
+        """Brings into memory the variables that a program's runs use.
+
+        One that only initializers read is there just from the first of them to the last.
+        """
+        arrays: dict[str, Array] = {}
+        for variable in executable.variables:
+            if (array := self._in_memory.get(variable.name)) is not None:
+                check_type(variable, array.shape, array.dtype)
+                arrays[variable.name] = array
+        order, resident = loading_order(executable, arrays), set(executable.main.variables)
+        staying = [v for v, _ in order if v.name in resident or not v.frozen]
+        carved = dict(zip((variable.name for variable in staying), _carve(staying), strict=True))
+        for variable, spent in order:
+            array = carved[variable.name] if variable.name in carved else _carve([variable])[0]
+            if isinstance(variable.source, Entry) and not self._has_value(variable):
+                initialize(variable.source, arrays, array)
+                self._hold(variable, array)
+            else:
+                self._fill(variable, array)
+            arrays[variable.name] = array
+            for name in spent:
+                del arrays[name]
+        lease.arrays = {name: arrays[name] for name in executable.main.variables}
+        self._leases.add(lease)
+        if lease.changes_state:
+            self._on_disk -= resident
+
+    def _fill(self, variable: Variable, array: Array) -> None:
+        """`array` is new memory."""
+        if variable.name in self._on_disk:
+            self.moves += 1
+        if self._has_value(variable) or not starts_as_zeros(variable):
+            self._reader(variable, self.spares_page_cache)(array.reshape(-1))
+        self._hold(variable, array)
+
+    def _has_value(self, variable: Variable) -> bool:
+        """Other than its first."""
+        return any(variable.name in each for each in (self._kept, self._on_disk, self._assigned))
+
+    def _hold(self, variable: Variable, array: Array) -> None:
+        self._in_memory[variable.name] = array
+        if not variable.frozen:
+            self.declare([variable])
+            self._kept[variable.name] = array
+
+    def _reader(self, variable: Variable, uncached: bool) -> Reader:
+        if variable.name in self._on_disk:
+            extent = self._space[variable.name]
+            return self.remote.reader(extent.file, extent.offset)
+        if assigned := self._assigned.get(variable.name):
+            return self.remote.first_value(assigned, uncached, is_model=False)
+        return self.remote.first_value(variable, uncached)
+
+    def _pieces(self, variable: Variable) -> Iterator[Array]:
+        if variable.name in self._kept:
+            return iter([self._kept[variable.name].reshape(-1)])
+        return self.remote.pieces(variable, self._reader(variable, uncached=True))
+
+    def _reserve(self, variables: Sequence[Variable]) -> None:
+        new = [variable for variable in variables if variable.name not in self._space]
+        self._space |= zip((v.name for v in new), self.remote.reserve(new), strict=True)
+
+    def _take_out(self, names: Sequence[str]) -> None:
+        """Afterwards none is in memory, and the mutable ones are on disk."""
+        unsaved = [self.mutable[n] for n in names if n in self.mutable and n not in self._on_disk]
+        self._reserve(unsaved)
+        for variable in unsaved:
+            is_new = not self._has_value(variable) and variable.name not in self._written
+            if not (is_new and starts_as_zeros(variable)):
+                self.remote.write(self._space[variable.name], self._pieces(variable))
+            self._on_disk.add(variable.name)
+            self._written.add(variable.name)
+        for name in names:
+            self._drop(name)
+
+    def _drop(self, name: str) -> None:
+        if self._in_memory.pop(name, None) is not None:
+            self.moves += 1
+            for arrays in (self._kept, *(lease.arrays for lease in self._leases)):
+                arrays.pop(name, None)
+
+
+def _carve(variables: Sequence[Variable]) -> list[Array]:
+    parts = zip(variables, carve([variable.nbytes for variable in variables]), strict=True)
+    return [part.view(variable.dtype).reshape(variable.shape) for variable, part in parts]
