@@ -56,7 +56,7 @@ func.func @main(%table: tensor<9x64xf32>, %rows: tensor<3xi64>) -> tensor<3x64xf
 // CHECK-LABEL: # function 'nothing':
 // CHECK:       # function 'main':
 // CHECK-NEXT:  # {{.+}} set [[I:s[0-9]+]] = 0
-// CHECK-NEXT:  # [[BODY:[0-9]+]] set [[FLAG:s[0-9]+]] = s2 + [[I]] * 1
+// CHECK-NEXT:  # [[BODY:[0-9]+]] set [[FLAG:s[0-9]+]] = s{{[0-9]+}} + [[I]] * 1
 // CHECK-NEXT:  # {{.+}} unless *([[FLAG]]) to
 // CHECK:       # {{.+}} loop to [[BODY]] while ++[[I]] < 3
 func.func private @nothing() {

@@ -41,7 +41,7 @@ func.func @main() {
 
 // -----
 
-// CHECK: sum: the split must be a box within axis 0 (4), axis 1 (8), got [4]
+// CHECK: sum: the split must be a box within axis[0] (4), axis[1] (8), got [4]
 func.func @main() {
   %x = tile.input "x" {mapping = #tile.mapping<grain = 32>} : memref<4x8xf32>
   %y = tile.output "y" {mapping = #tile.mapping<grain = 4>} : memref<4xf32>
