@@ -47,7 +47,7 @@ class Options:
     """Whether 3 x 3 convolutions take Winograd's method where it is faster. It rounds more."""
 
     recompute: bool | None = None
-    """Whether training computes activations again, to keep fewer of them. None means False."""
+    """Whether training computes activations again, to keep fewer. None: if the budget needs it."""
 
     accumulation_steps: int = 1
     """How many steps of training add up their gradients, whose mean then makes one update."""
@@ -74,7 +74,7 @@ class Options:
     """What a sequence must be worth to be outlined. A matmul is worth 1000, a cheap op 0.1."""
 
     micro_batches: int | None = None
-    """In how many pieces a batch is computed, one after the other. None means 1."""
+    """In how many pieces a batch is computed in turn. None means 1, or what the budget needs."""
 
     batch_method: Literal["unroll-dynamic", "unroll-static", "loop"] | None = None
     """How micro-batches are spelled out. None means `unroll-dynamic` up to 16, and then `loop`."""

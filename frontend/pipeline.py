@@ -136,12 +136,15 @@ def _order_of_work(options: Options) -> Schedule:
     return "scheduler" if options.batch_schedule == "scheduler" else "isomorphic"
 
 
+def _may_loop(options: Options) -> bool:
+    return options.batch_context != "forward" and options.batch_schedule not in _OVERLAPS
+
+
 def _serializers(options: Options) -> _Serializers:
     """The pass that cuts the batch before differentiation, or else the one that does so after."""
     if (count := options.micro_batches or 1) == 1:
         return None, None
-    must_unroll = options.batch_context == "forward" or options.batch_schedule in _OVERLAPS
-    is_long = count > _MAX_UNROLLED and not must_unroll
+    is_long = count > _MAX_UNROLLED and _may_loop(options)
     method = options.batch_method or ("loop" if is_long else "unroll-dynamic")
     flags = options.concat_on_device_change, options.concat_on_phase_change
     # The gradient of a loop would be a second loop, with every activation kept in between.
@@ -155,7 +158,8 @@ def _planned(options: Options, plan: Plan) -> Options:
     return replace(
         options,
         micro_batches=options.micro_batches or plan.micro_batches,
-        batch_method=options.batch_method or ("loop" if plan.loops else None),
+        batch_method=options.batch_method
+        or ("loop" if plan.loops and _may_loop(options) else None),
         recompute=plan.recompute != "none" if options.recompute is None else options.recompute,
         winograd=options.winograd and plan.winograd,
         outline=options.outline and plan.outline,

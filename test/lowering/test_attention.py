@@ -1,5 +1,7 @@
 """Fused attention against its three ops, at sizes that leave a remainder in every loop."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from helpers.compiled import load
@@ -7,10 +9,11 @@ from helpers.programs import noise, program
 
 from abele.dialects import graph
 from abele.dialects.interpreter import Interpreter
+from abele.lowering.numba import Target
 from abele.passes.fuse import FuseAttentionPass, FuseElementwisePass, FuseEpiloguesPass
 
 
-def check(*arrays, safe=False, regrouped=None, tolerance=2e-5):
+def check(*arrays, safe=False, regrouped=None, tolerance=2e-5, target=None):
     def compute(emit, query, keys, values, *masks):
         scores = emit(graph.MatmulOp(query, keys, transpose_rhs=True))
         for mask in masks:
@@ -25,7 +28,7 @@ def check(*arrays, safe=False, regrouped=None, tolerance=2e-5):
     for kind in (FuseElementwisePass, FuseEpiloguesPass, FuseAttentionPass):
         kind().rewrite(module)
     assert sum(isinstance(op, graph.AttentionOp) for op in module.walk()) == 1
-    results = [engine.run(inputs) for engine in (Interpreter(module), load(module))]
+    results = [engine.run(inputs) for engine in (Interpreter(module), load(module, target=target))]
     for (found,) in (outputs.values() for outputs in results):
         np.testing.assert_allclose(found.astype(float), wanted.astype(float), tolerance, tolerance)
 
@@ -44,6 +47,12 @@ def test_heads_share_keys_and_values():
 
 def test_leading_axes_are_regrouped_on_the_way():
     check(noise(6, 5, 7), noise(6, 9, 7), noise(2, 3, 9, 5), regrouped=(2, 3, 5, 9))
+
+
+@pytest.mark.parametrize(("vector_bytes", "registers"), [(32, 16), (16, 32), (16, 16)])
+def test_other_register_files(vector_bytes, registers):
+    target = replace(Target.host(), vector_bytes=vector_bytes, registers=registers)
+    check(noise(3, 13, 7), noise(3, 21, 7), noise(3, 21, 19), noise(21), target=target)
 
 
 def test_half_precision():

@@ -11,6 +11,7 @@ from abele.dialects import graph
 from abele.dialects.graph import Window
 from abele.lowering.numba import Target, emit
 from abele.lowering.numba.intrinsics.compiler import assembly
+from abele.passes.convolution import WinogradPass
 from abele.passes.fuse import FuseElementwisePass, FuseEpiloguesPass
 from abele.support.dtypes import BFLOAT16
 
@@ -207,9 +208,18 @@ def test_other_register_files_give_the_same_bits(vector_bytes, registers):
 )
 def test_kernels_compile_for_other_cpus(triple, cpu, features, instruction):
     target = Target.of(triple, cpu, features)
-    module, _ = program(_layer, noise(7, 21), noise(21, 115))
+
+    def compute(emit, x, w, image, kernel):
+        factors = [w, emit(graph.TransposeOp(w, [1, 0])), w]
+        attended = emit(graph.AttentionOp(factors, [], None, False, np.dtype(np.float32)))
+        return [_layer(emit, x, w), attended, emit(graph.ConvOp(image, kernel, [Window()] * 2))]
+
+    arrays = noise(7, 21), noise(21, 115), noise(1, 64, 30, 30), noise(64, 64, 3, 3)
+    module, _ = program(compute, *arrays)
+    WinogradPass().rewrite(module)
     kernels = emit(lowered(module), target).table.kernels
     listings = {kernel.kind: assembly(kernel, target) for kernel in kernels}
+    assert {"matmul", "attention", "winograd"} <= listings.keys()
     assert instruction in listings["multiply"]
 
 

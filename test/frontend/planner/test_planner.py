@@ -93,6 +93,14 @@ def test_a_batch_is_cut_where_activations_outweigh_weights_unless_the_user_has_c
     assert traffic(module)[1] > 4 * written
 
 
+@pytest.mark.parametrize("choice", [{"batch_schedule": "overlap-io"}, {"batch_context": "forward"}])
+def test_a_choice_that_rules_out_a_loop_is_kept(choice, tmp_path):
+    source = open_source(save(convolutional(), tmp_path / "m.onnx"))
+    plan, module = planned(source, images(64), 2048 * KIB, TRAINING, **choice)
+    assert plan is not None
+    assert not any(isinstance(op, tile.RepeatOp) for op in module.walk())
+
+
 def test_the_locations_that_a_user_gave_are_kept(source):
     locations = {"down3": abele.Location(remote=False), "scale0": abele.Location(remote=True)}
     _, module = planned(source, tokens(1), 600 * KIB, locations=locations)
