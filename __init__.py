@@ -4,12 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .frontend import backend
     from .frontend.builder import Builder, ops
-    from .frontend.options import Options
-    from .frontend.session import InferenceSession
-    from .frontend.training.optimizers import SGD, Adam, AdamW, Lamb
-    from .frontend.training.session import TrainingSession
+    from .protocol.optimizers import SGD, Adam, AdamW, Lamb
+    from .protocol.options import Options
+    from .session import backend
+    from .session.inference import InferenceSession
+    from .session.training.session import TrainingSession
     from .support.errors import (
         AmbiguityError,
         BudgetError,
@@ -23,28 +23,28 @@ if TYPE_CHECKING:
 else:
     # Names load on first use, so that a command pays only for the libraries that it needs.
     _HOMES = {
-        "Adam": ".frontend.training.optimizers",
-        "AdamW": ".frontend.training.optimizers",
+        "Adam": ".protocol.optimizers",
+        "AdamW": ".protocol.optimizers",
         "AmbiguityError": ".support.errors",
         "BudgetError": ".support.errors",
         "Builder": ".frontend.builder",
         "Error": ".support.errors",
-        "InferenceSession": ".frontend.session",
+        "InferenceSession": ".session.inference",
         "InputError": ".support.errors",
-        "Lamb": ".frontend.training.optimizers",
+        "Lamb": ".protocol.optimizers",
         "Location": ".support.location",
         "ModelError": ".support.errors",
         "OptionError": ".support.errors",
-        "Options": ".frontend.options",
-        "SGD": ".frontend.training.optimizers",
-        "TrainingSession": ".frontend.training.session",
+        "Options": ".protocol.options",
+        "SGD": ".protocol.optimizers",
+        "TrainingSession": ".session.training.session",
         "UnsupportedError": ".support.errors",
         "ops": ".frontend.builder",
     }
 
     def __getattr__(name: str) -> object:
         if name == "backend":
-            return import_module(".frontend.backend", __name__)
+            return import_module(".session.backend", __name__)
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(_HOMES[name], __name__), name)

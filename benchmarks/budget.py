@@ -19,7 +19,7 @@ from resident import MIB, Usage, measure
 from timing import print_heading, print_row
 
 from abele.frontend.onnx import read_model
-from abele.support.files import uncache
+from abele.support.files.page_cache import uncache
 
 ABELE = [sys.executable, "-m", "abele.tools.main"]
 HEADING = [

@@ -18,12 +18,12 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
+from peak import fma_peak
 from timing import interleave, print_heading, print_row, processor
 
 import abele
-from abele.frontend.model import Model
-from abele.lowering.numba.peak import fma_peak
 from abele.runtime.machine import usable_cores
+from abele.session.model import Model
 
 # Read as onnxruntime is imported, here and in the processes that this one starts.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

@@ -12,9 +12,11 @@ import numpy as np
 
 import abele
 from abele import ops
-from abele.frontend.feeds import fixed_shapes
-from abele.frontend.model import Model
-from abele.passes.inplace import CheckAmbiguityPass, FunctionalizePass, InplacePass
+from abele.passes.inplace.ambiguity import CheckAmbiguityPass
+from abele.passes.inplace.automatic import InplacePass
+from abele.passes.inplace.functionalize import FunctionalizePass
+from abele.protocol.feeds import fixed_shapes
+from abele.session.model import Model
 
 
 def chain(b: abele.Builder, count: int) -> None:

@@ -13,8 +13,8 @@ import numpy as np
 from timing import print_heading, print_row, wait_until_idle
 
 import abele
-from abele.frontend.model import Model
-from abele.frontend.training.recipe import Recipe
+from abele.protocol.request import Recipe
+from abele.session.model import Model
 
 NAME = "distilgpt2-dynamic"
 RECIPE = Recipe("cross-entropy", abele.AdamW(lr=5e-5))

@@ -18,12 +18,12 @@ from xdsl.ir import Operation
 from xdsl.rewriter import InsertPoint
 
 import abele
+from abele.compiler.sources import open_source
 from abele.dialects import exchange, graph, tile
 from abele.dialects.module import MAIN, functions_of, symbols_of
 from abele.dialects.types import tensor_type
-from abele.frontend.compiler.sources import open_source
 from abele.passes.analysis import initializers_of
-from abele.passes.outline import OutlinePass
+from abele.passes.outline.outline import OutlinePass
 from abele.support.dtypes import FLOAT32
 
 KINDS = (graph.MatmulOp, graph.AddOp, graph.MulOp, graph.SubOp)

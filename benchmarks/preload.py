@@ -17,9 +17,9 @@ from onnx import NodeProto, TensorProto, helper
 from timing import print_heading, print_row
 
 import abele
-from abele.frontend.model import Model
-from abele.frontend.runner import Runner
 from abele.runtime.executable import WAITING
+from abele.session.model import Model
+from abele.session.programs import Runner
 
 
 class Times(NamedTuple):

@@ -6,7 +6,7 @@ from string import punctuation
 from urllib.parse import quote, unquote
 
 from xdsl.dialects.builtin import ArrayAttr, FileLineColLoc, NameLoc, NoneAttr, StringAttr
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.utils.hints import isa
 
 TENSOR_NAME = "name"
@@ -90,3 +90,8 @@ def to_labels(labels: Iterable[str]) -> ArrayAttr[StringAttr]:
 def from_labels(call: Operation) -> list[str] | None:
     labels = call.attributes.get(LABELS)
     return [*map(from_ir, labels)] if isa(labels, ArrayAttr[StringAttr]) else None
+
+
+def annotations_of(op: Operation) -> dict[str, Attribute]:
+    """What was decided about an op, such as its placement: all attributes but its names."""
+    return {key: value for key, value in op.attributes.items() if key not in (TENSOR_NAME, LABELS)}

@@ -9,6 +9,7 @@ from xdsl.dialects import builtin
 from xdsl.dialects.builtin import IntegerType, MemRefType, NoneAttr, Signedness, TensorType
 from xdsl.ir import Attribute, SSAValue
 from xdsl.utils.exceptions import VerifyException
+from xdsl.utils.hints import isa
 
 from ..support.dtypes import BFLOAT16, DTYPES, FLOAT16, FLOAT32, FLOAT64, DType, Shape, widened
 from ..support.limits import MAX_ELEMENTS, MAX_RANK
@@ -110,3 +111,7 @@ def encoding_of(item: SSAValue | Attribute) -> Attribute | None:
     if isinstance(type, TensorType) and not isinstance(type.encoding, NoneAttr):
         return type.encoding
     return None
+
+
+def is_tensor(value: SSAValue) -> bool:
+    return isa(value.type, TensorType)

@@ -10,10 +10,10 @@ from xdsl.irdl import IRDLOperation, OptionalDef, VariadicDef
 from xdsl.passes import ModulePass
 from xdsl.utils.hints import type_repr
 
+from abele.compiler.pipeline import EVERY_PASS, IMPORT_ONNX, Training, pipeline
 from abele.dialects.registry import OWN_DIALECTS
-from abele.frontend.options import Options
-from abele.frontend.pipeline import EVERY_PASS, IMPORT_ONNX, Training, pipeline
-from abele.passes.training import AddOptimizerPass
+from abele.passes.training.add_optimizer import AddOptimizerPass
+from abele.protocol.options import Options
 from abele.tools.universe import UNIVERSE
 
 NOTICE = "<!-- Generated from docstrings by `make docs`. Edit the code, not this file. -->"
@@ -119,7 +119,7 @@ def passes_page() -> Iterator[str]:
     yield "# Passes"
     yield (
         "Any of these runs alone, as in `abele-opt model.mlir -p 'NAME{OPTION=VALUE}'`. A session "
-        "applies them in this order; `frontend/pipeline.py` says why."
+        "applies them in this order; `compiler/pipeline.py` says why."
     )
     yield "\n".join(
         f"{number}. {link(name)}{note}"

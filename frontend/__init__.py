@@ -1,1 +1,1 @@
-"""Models in, results out: ONNX, options, the pipeline and the sessions."""
+"""A model in, graph IR out, and back: ONNX, IR text and the builder."""

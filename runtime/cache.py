@@ -8,11 +8,10 @@ from hashlib import sha256
 from importlib.metadata import version
 from pathlib import Path
 
-from ..support.files import replacing
+from ..support.files.destinations import replacing
 from .native import host_cpu
 
 _PACKAGE = Path(__file__).parent.parent
-_SOURCE_FOLDERS = ("support", "dialects", "passes", "lowering", "runtime", "frontend")
 _LIBRARIES = ("llvmlite", "numba", "numpy", "onnx", "xdsl")
 
 MAX_BYTES = 512 << 20
@@ -20,17 +19,22 @@ _CHECKSUM_BYTES = sha256().digest_size
 
 
 @cache
-def _environment(folders: tuple[str, ...]) -> bytes:
+def _environment(folder: str | None) -> bytes:
     hash = sha256(repr([sys.platform, *host_cpu(), *map(version, _LIBRARIES)]).encode())
-    for folder in folders:
-        for path in sorted((_PACKAGE / folder).rglob("*.py")):
+    # An editable install links each folder, and `rglob` would not follow the links.
+    packages = sorted(init.parent for init in _PACKAGE.glob("*/__init__.py"))
+    for package in [_PACKAGE / folder] if folder else packages:
+        for path in sorted(package.rglob("*.py")):
             hash.update(sha256(path.read_bytes()).digest())
     return hash.digest()
 
 
-def digest(*parts: str | bytes, folders: tuple[str, ...] = _SOURCE_FOLDERS) -> str:
-    """A key for `parts`, the CPU, the libraries, and abele's own source in `folders`."""
-    hash = sha256(_environment(folders))
+def digest(*parts: str | bytes, folder: str | None = None) -> str:
+    """A cache key: a hash of `parts`, the CPU, the libraries and abele's own source.
+
+    The source is that of every sub-package, unless only one `folder` can matter.
+    """
+    hash = sha256(_environment(folder))
     for part in parts:
         data = part.encode(errors="backslashreplace") if isinstance(part, str) else part
         hash.update(sha256(data).digest())

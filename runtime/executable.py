@@ -11,7 +11,7 @@ import numpy as np
 
 from ..support.chips import Estimate
 from ..support.dtypes import DTYPE_NAMES, DTYPES, DType, Shape
-from ..support.file_range import FileRange
+from ..support.files.ranges import FileRange
 from ..support.plan import Plan
 from ..support.replicas import Sharding
 from .replicas import Exchange, Network

@@ -31,3 +31,6 @@ def round_up(size: int, unit: int) -> int:
 def as_budget(count: int) -> str:
     """A size that `--memory` takes, and that is no smaller."""
     return f"{round_up(count, MIB) // MIB}MiB"
+
+
+PAGE = 4096

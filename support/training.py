@@ -43,3 +43,6 @@ def accumulator_name(weight: str) -> str:
 
 def is_accumulator(name: str) -> bool:
     return name.startswith(accumulator_name(""))
+
+
+GRADIENT_SUFFIX = ".grad"

@@ -20,10 +20,10 @@ from random import Random
 from helpers import mutants
 
 import abele
-from abele.frontend.compiler.ir_text import print_module
-from abele.frontend.compiler.sources import open_source
-from abele.frontend.pipeline import Training
-from abele.passes.training import AddOptimizerPass
+from abele.compiler.pipeline import Training
+from abele.compiler.sources import open_source
+from abele.frontend.mlir.text import print_module
+from abele.passes.training.add_optimizer import AddOptimizerPass
 
 CPU_SECONDS, WALL_SECONDS = 30, 600
 ADDRESS_SPACE = 4 << 30

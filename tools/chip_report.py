@@ -9,7 +9,7 @@ from ..support.chips import Chip, Estimate
 from .terminal import show, show_table, table_lines
 
 if TYPE_CHECKING:
-    from ..passes.ipu import ChipProfile
+    from ..passes.tile.ipu.profile import ChipProfile
 
 ESTIMATES = "estimates from published rates, not measurements"
 

@@ -17,22 +17,21 @@ from xdsl.utils.arg_spec import parse_pipeline, parse_spec
 from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseError
 from xdsl.xdsl_opt_main import xDSLOptMain
 
+from ..compiler.pipeline import IMPORT_ONNX
+from ..compiler.sources import open_source
 from ..dialects.module import new_module, source_of
-from ..frontend.compiler.inspection import files_of
-from ..frontend.compiler.ir_text import IrText, check_written, explaining
-from ..frontend.compiler.sources import open_source
-from ..frontend.feeds import fixed_shapes, open_inputs
-from ..frontend.files.destinations import check_distinct, check_writable, writing
-from ..frontend.messages import reason, suggestion
-from ..frontend.options import Options
-from ..frontend.pipeline import IMPORT_ONNX
+from ..frontend.mlir.inspection import files_of
+from ..frontend.mlir.text import IrText, check_written, explaining
+from ..protocol.feeds import fixed_shapes, open_inputs
+from ..protocol.options import Options
 from ..support.errors import Error, ModelError, OptionError
-from ..support.files import replacing
+from ..support.files.destinations import check_distinct, check_writable, replacing, writing
+from ..support.messages import reason, suggestion
 from .terminal import exit_code_of, say
 from .universe import NumbaTarget
 
 if TYPE_CHECKING:
-    from ..frontend.compiler.numerics import NumericsCheck
+    from ..compiler.numerics import NumericsCheck
 
 PROGRAM = "abele-opt"
 ONNX = "onnx"
@@ -179,7 +178,7 @@ _NOT_IMPORTED = (
 def _check_numerics(
     check: "NumericsCheck | None", module: ModuleOp, done: ModulePass | None
 ) -> "NumericsCheck":
-    from ..frontend.compiler.numerics import NumericsCheck
+    from ..compiler.numerics import NumericsCheck
 
     if check is None or done is None:
         return NumericsCheck(module)

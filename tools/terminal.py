@@ -9,8 +9,8 @@ import warnings
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
 
-from ..frontend.messages import reason
 from ..support.errors import Error
+from ..support.messages import reason
 
 EXIT_NO_MEMORY = 77
 EXIT_INTERRUPTED = 130

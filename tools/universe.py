@@ -10,12 +10,12 @@ from xdsl.passes import ModulePass
 from xdsl.universe import Universe
 from xdsl.utils.target import Target
 
+from ..compiler.pipeline import IMPORT_ONNX
 from ..dialects.registry import OWN_DIALECTS
-from ..frontend.compiler.fetch import FetchPass
-from ..frontend.pipeline import IMPORT_ONNX
+from ..frontend.mlir.fetch import FetchPass
 from ..lowering import registry as lowering
 from ..passes import registry as passes
-from ..passes.ipu import ChipProfile
+from ..passes.tile.ipu.profile import ChipProfile
 from .chip_report import storage_lines, summary_lines
 
 T = TypeVar("T")
@@ -28,7 +28,7 @@ class NumbaTarget(Target):
     name = "numba"
 
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
-        from ..frontend.compiler.driver import lowered
+        from ..compiler.driver import lowered
         from ..lowering.numba import emit
 
         print(str(emit(lowered(module))).rstrip("\n"), file=output)

@@ -13,7 +13,7 @@ from xdsl.printer import Printer
 from xdsl.utils.str_enum import StrEnum
 
 from ...support.dtypes import Shape
-from ...support.file_range import FileRange
+from ...support.files.ranges import FileRange
 from ...support.replicas import Sharding
 from ..names import from_ir, to_ir
 from ..syntax import require

@@ -9,7 +9,7 @@ from typing import ParamSpec, TypeVar
 from xdsl.utils.exceptions import VerifyException
 
 from ...support.errors import ModelError
-from ..messages import reason
+from ...support.messages import reason
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")

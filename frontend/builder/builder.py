@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike, DTypeLike
 from xdsl.dialects.builtin import UnitAttr
 
 from ...dialects import exchange, graph, transfers
+from ...dialects.graph.marks import DECLARED
 from ...dialects.module import MAIN
 from ...dialects.types import tensor_type
-from ...passes.training.conventions import DECLARED
 from .arguments import Integers, array_of, element_type, integers_of, is_boolean
 from .blame import blamed
 from .remote import RemoteBuffer

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from onnx import TensorProto
 
 from ...dialects.graph import FileAttr
+from ...protocol.model_files import ModelFiles, Piece, Stored, Trained
 from ...support.dtypes import bytes_view
-from ..files.pieces import ModelFiles, Piece, Stored, Trained
 from .model import OnnxModel
 from .wire import DATA_FIELDS, field_head, span_of, with_tensors
 

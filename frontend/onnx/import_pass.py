@@ -20,11 +20,11 @@ from ...dialects.module import record_pass, take_source
 from ...dialects.names import from_word, from_words, to_word, to_words
 from ...dialects.types import tensor_type
 from ...passes.base import Pass
+from ...protocol.feeds import KnownInput, Symbols, check_shape
+from ...protocol.signature import TensorInfo
 from ...support.dtypes import Shape
 from ...support.errors import Error, InputError, ModelError, OptionError, UnsupportedError
-from ..feeds import KnownInput, Symbols, check_shape
-from ..messages import shape_text
-from ..signature import TensorInfo
+from ...support.messages import shape_text
 from .model import OnnxModel, read_model
 from .program import Mode, Program
 from .protos import labelled, names_used_by

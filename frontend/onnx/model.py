@@ -14,10 +14,10 @@ from google.protobuf.message import DecodeError, Message
 from onnx import ModelProto, NodeProto, TensorProto, TensorShapeProto, ValueInfoProto
 
 from ...dialects.graph import BoundAttr
+from ...protocol.signature import Dimension, Signature, TensorInfo
 from ...support.dtypes import Array
 from ...support.errors import ModelError, UnsupportedError
-from ..files.impostors import HEAD_BYTES, other_format
-from ..signature import Dimension, Signature, TensorInfo
+from ...support.files.sniffing import HEAD_BYTES, other_format
 from .library import Library
 from .protos import labelled, nested, op_type_of, opsets_of
 from .weights import ELEMENT_TYPES, Weight, WeightStore, checked_size

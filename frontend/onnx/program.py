@@ -19,7 +19,7 @@ from ...dialects.graph.tensor import Tensor
 from ...dialects.module import MAIN
 from ...dialects.names import label_of
 from ...dialects.types import dtype_of, shape_of, size_of, tensor_type
-from ...passes.training.conventions import SEED, STEP, state_variable
+from ...passes.utils.symbols import state_variable
 from ...support.dtypes import INT64, Array, Shape, is_float
 from ...support.errors import ModelError, NeedsElementsError, UnsupportedError
 from ...support.limits import (
@@ -29,6 +29,7 @@ from ...support.limits import (
     MAX_IMPORT_EFFORT,
     MAX_IMPORT_EFFORT_PER_NODE,
 )
+from ...support.training import SEED, STEP
 from .weights import Weight
 
 _WEIGHING = graph.CompareOp | graph.ContractionOp | graph.ReduceOp | graph.ArgReduceOp

@@ -14,8 +14,8 @@ from ...dialects.graph.literal import MAX_LITERAL_BYTES
 from ...dialects.types import check_size
 from ...support.dtypes import DTYPES, Array, DType, Shape
 from ...support.errors import ModelError, UnsupportedError
-from ...support.file_range import FileRange
-from ..files.impostors import HEAD_BYTES, impostor
+from ...support.files.ranges import FileRange
+from ...support.files.sniffing import HEAD_BYTES, impostor
 from .wire import Span, span_of
 
 ELEMENT_TYPES: dict[int, DType] = {

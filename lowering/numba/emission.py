@@ -17,9 +17,10 @@ from ...dialects.interfaces import HasEffects
 from ...dialects.module import entry_of, symbols_of
 from ...dialects.names import from_ir
 from ...dialects.types import bytes_of, dtype_of, shape_of
-from ...passes.allocate import frame_bytes
-from ...passes.analysis import CallExpansion, check_module
+from ...passes.analysis import CallExpansion
 from ...passes.analysis.calls import dependencies_first
+from ...passes.tile.allocate import frame_bytes
+from ...passes.verify import check_module
 from ...runtime.abi import FIRST_STEP_SLOT
 from ...runtime.executable import (
     JOINING,

@@ -15,7 +15,7 @@ from ...runtime.executable import (
 )
 from ...runtime.replicas import Network
 from . import driver
-from .orders import Order
+from .jobs import Order
 from .source import Kernel
 from .table import StepTable
 from .target import Target
@@ -67,7 +67,7 @@ def native(
     kernel: Kernel, target: Target, cache: Cache, slot: int = 0, orders: list[bytes] | None = None
 ) -> NativeFunction:
     """A kernel's object code, from the cache if it is there."""
-    key = digest(kernel.source, repr(target), folders=("lowering/numba/intrinsics",))
+    key = digest(kernel.source, repr(target), folder="lowering/numba/intrinsics")
     symbol = f"abele_{kernel.kind}_{key[:24]}"
     if (object_code := cache.get(key)) is None:
         order = Order(key, symbol, kernel, target)

@@ -10,13 +10,17 @@ from xdsl.rewriter import Rewriter
 
 from ...dialects import exchange, graph, tile
 from ...dialects.graph.ops.storage import is_pure
-from ...passes.analysis import AliasAnalysis, streams_to_host
-from ...passes.base import Pass, apply_patterns
-from ...passes.inplace import InplacePass, Overwrites, functionalize
-from ...passes.legalize import LEGALIZING_PATTERNS
+from ...passes.analysis import AliasAnalysis
+from ...passes.base import Pass
+from ...passes.inplace.automatic import InplacePass
+from ...passes.inplace.functionalize import functionalize
+from ...passes.inplace.legality import Overwrites
+from ...passes.utils.rewriting import apply_patterns
+from ...passes.utils.streams import streams_to_host
 from .buffers import Variables
 from .calls import inline_calls, share_steps
 from .function import FunctionLowering, storage_type
+from .legalize import LEGALIZING_PATTERNS
 from .preloads import advance_preloads
 from .rules import (
     attention,

@@ -11,7 +11,7 @@ from xdsl.rewriter import Rewriter
 from ...dialects.graph import Slot, placement_of
 from ...dialects.interfaces import ViewLike
 from ...dialects.transfers import LoadOp, MultiOp, RowAccessOp
-from ...passes.phasing.dependences import Dependences, is_source, phased_block
+from ...passes.analysis.dependences import Dependences, is_source, phased_block
 
 _LEADING, _PRELOAD, _REST = range(3)
 

@@ -12,7 +12,8 @@ from ...dialects.graph import ConvOp, Emitter, Window
 from ...dialects.graph.ops.base import replaced
 from ...dialects.graph.window import Ends
 from ...dialects.types import dtype_of, shape_of
-from ..base import Pass, apply_patterns
+from ..base import Pass
+from ..utils.rewriting import apply_patterns
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from ...dialects.graph import PANEL_WIDTH, ConvOp, Emitter
 from ...dialects.graph.tensor import Tensor
 from ...dialects.types import dtype_of, encoding_of, shape_of, size_of
-from ..base import Pass, apply_patterns
+from ..base import Pass
+from ..utils.rewriting import apply_patterns
 
 _MOST_TAPS = 16
 _LEAST_TERMS = 32

@@ -10,8 +10,9 @@ from ...dialects.graph import PANEL_WIDTH, ConvOp
 from ...dialects.graph.winograd import TAPS, patch_size, tile_counts
 from ...dialects.syntax import integer
 from ...dialects.types import encoding_of, shape_of
-from ..base import Pass, apply_patterns
-from ..invariants import Invariants
+from ..analysis.invariants import Invariants
+from ..base import Pass
+from ..utils.rewriting import apply_patterns
 
 # Costs are in multiply-adds of the micro-kernel.
 _TRANSFORM = 8

@@ -11,8 +11,9 @@ from ...dialects.graph import Emitter
 from ...dialects.graph.ops.attention import WIDEST_HEAD
 from ...dialects.types import dtype_of, encoding_of, rank_of, shape_of
 from ...support.dtypes import FLOAT32, widened
-from ..base import Pass, apply_patterns
-from ..matching import are_placed_together
+from ..analysis.matching import are_placed_together
+from ..base import Pass
+from ..utils.rewriting import apply_patterns
 
 
 def _private_source(value: SSAValue, chain: list[Operation]) -> Operation | None:

@@ -6,7 +6,7 @@ from xdsl.dialects import arith
 from xdsl.ir import BlockArgument, Operation, Region, SSAValue
 
 from ...dialects.types import dtype_of
-from .body_builder import BodyBuilder
+from ..utils.body_builder import BodyBuilder
 
 _COMMUTATIVE = (
     *(arith.AddfOp, arith.MulfOp, arith.MaximumfOp, arith.MinimumfOp),

@@ -9,13 +9,14 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import graph
 from ...dialects.types import dtype_of
-from ..base import Pass, apply_patterns, inherit, pass_name_on
-from ..matching import producer
-from ..simplify.views import COMPOSING_PATTERNS
-from .body_builder import BodyBuilder
+from ..analysis.matching import producer
+from ..base import Pass
+from ..canonicalize.views import COMPOSING_PATTERNS
+from ..utils.body_builder import BodyBuilder
+from ..utils.rewriting import apply_patterns, inherit, pass_name_on
+from ..utils.scalar_forms import scalar_results
 from .canonical import canonical_body
 from .grouping import Group, Grouping
-from .scalar_forms import scalar_results
 from .through_views import move_above_views
 
 

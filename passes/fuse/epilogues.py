@@ -9,8 +9,9 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from ...dialects import graph
 from ...dialects.types import dtype_of, scalar_type, shape_of
-from ..base import Pass, apply_patterns
-from ..matching import are_placed_together, producer
+from ..analysis.matching import are_placed_together, producer
+from ..base import Pass
+from ..utils.rewriting import apply_patterns
 from .canonical import canonical_body
 
 

@@ -13,7 +13,7 @@ from xdsl.traits import get_effects
 from ...dialects import exchange, graph
 from ...dialects.types import shape_of
 from ...support.dtypes import Shape
-from ..matching import are_placed_together, splat_of
+from ..analysis.matching import are_placed_together, splat_of
 from .epilogues import epilogue_host
 
 _MAX_OPS = 64

@@ -11,8 +11,8 @@ from ...dialects import graph
 from ...dialects.strided import Layout
 from ...dialects.types import rank_of, shape_of, size_of
 from ...support.dtypes import Shape
-from ..base import inherit, pass_name_on
-from ..matching import are_placed_together, with_operands
+from ..analysis.matching import are_placed_together
+from ..utils.rewriting import inherit, pass_name_on, with_operands
 from .epilogues import awaiting_epilogue
 
 _View = graph.ReshapeOp | graph.TransposeOp

@@ -14,7 +14,8 @@ from ...dialects import graph
 from ...dialects.graph.ops.storage import IN_SEQUENCE, is_pure
 from ...dialects.syntax import integer
 from ..analysis import AliasAnalysis
-from ..base import Pass, apply_patterns
+from ..base import Pass
+from ..utils.rewriting import apply_patterns
 from .legality import Overwrites
 
 

@@ -10,7 +10,7 @@ from ...dialects import graph
 from ...dialects.graph import Emitter
 from ...dialects.types import shape_of, size_of
 from ...support.dtypes import INT64
-from ..matching import with_operands
+from ..utils.rewriting import with_operands
 
 
 class Contents:

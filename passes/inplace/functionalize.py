@@ -15,10 +15,12 @@ from ...dialects.graph.ops.storage import IN_SEQUENCE, ORDER, is_pure
 from ...dialects.interfaces import overwritten_by
 from ...dialects.types import shape_of
 from ..analysis import AliasAnalysis, Place
-from ..analysis.checks import check_writable
 from ..analysis.places import Root
-from ..base import Pass, inherit
-from ..inline import erase_unused_functions, inline_call
+from ..base import Pass
+from ..utils.inline import inline_call
+from ..utils.rewriting import inherit
+from ..utils.symbols import erase_unused_functions
+from ..verify import check_writable
 from .contents import Contents
 
 

@@ -8,7 +8,7 @@ from xdsl.ir import Operation
 from ...dialects import graph, transfers
 from ...dialects.graph.placement import PLACEMENT, placement_of
 from ..analysis import AliasAnalysis
-from ..matching import structure_of
+from ..analysis.matching import structure_of
 
 
 def only_computes(op: Operation, aliases: AliasAnalysis) -> bool:

@@ -11,16 +11,14 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import graph
+from ...dialects.graph.marks import DEFERRED
 from ...dialects.graph.placement import place
 from ...dialects.module import symbols_of
 from ...dialects.names import LABELS, TENSOR_NAME, to_labels
 from ..analysis import CallExpansion
-from ..base import inherit
+from ..utils.rewriting import inherit
 from .repeats import Repeat
 from .sequence import OpSequence
-
-DEFERRED = "deferred"
-"""Marks an assignment that only waits for a call to return. Lowering moves it into the call."""
 
 
 @dataclass(frozen=True)

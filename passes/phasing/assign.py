@@ -10,12 +10,13 @@ from xdsl.ir import Operation, SSAValue
 from ...dialects import graph
 from ...dialects.exchange import HostStoreOp
 from ...dialects.graph import place, placement_of
+from ...dialects.graph.marks import BACKWARD
 from ...dialects.names import label_of
 from ...dialects.types import bytes_of
 from ...support.errors import ModelError, OptionError
+from ..analysis.blocks import entry_block, inputs_of
+from ..analysis.dependences import Dependences, body_of, is_source
 from ..base import Pass
-from ..training.conventions import BACKWARD, entry_block, inputs_of
-from .dependences import Dependences, body_of, is_source
 from .order import settle_phases
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects.graph import GradientOp, ReadOp, place, placement_of
+from ...dialects.graph.marks import BACKWARD, RECOMPUTED
+from ..analysis.dependences import body_of, is_source, phased_block, producers_of
 from ..base import Pass
-from ..training.conventions import BACKWARD, RECOMPUTED
-from .dependences import body_of, is_source, phased_block, producers_of
 
 
 @dataclass(frozen=True)

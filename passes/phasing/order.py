@@ -9,13 +9,13 @@ from xdsl.ir import Operation
 from ...dialects.collectives import CollectiveOp
 from ...dialects.exchange import DeviceCopyOp
 from ...dialects.graph import Slot, place, placement_of
+from ...dialects.graph.marks import UPDATE
 from ...dialects.names import label_of
 from ...dialects.transfers import IoCopyOp, MultiOp, RowAccessOp
 from ...dialects.types import rank_of
 from ...support.errors import ModelError
+from ..analysis.dependences import Dependences, is_source, phased_block, producers_of
 from ..base import Pass
-from ..training.conventions import UPDATE
-from .dependences import Dependences, is_source, phased_block, producers_of
 
 
 @dataclass(frozen=True)

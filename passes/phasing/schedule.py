@@ -9,8 +9,8 @@ from ...dialects.collectives import AllGatherOp
 from ...dialects.graph import Slot, place, placement_of
 from ...dialects.transfers import IoCopyOp, LoadOp
 from ...support.location import PhaseSchedule
+from ..analysis.dependences import Dependences, phased_block
 from ..base import Pass
-from .dependences import Dependences, phased_block
 
 _ORDERS: dict[PhaseSchedule, str] = {
     "interleaving": "compute allocate load copy collective+optimizer+store",

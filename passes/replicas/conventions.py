@@ -14,7 +14,7 @@ from ...support.errors import OptionError
 from ...support.replicas import MAX_REPLICAS
 from ...support.training import ACTIVE, REPLICA
 from ..base import Pass
-from ..training.conventions import state_variable
+from ..utils.symbols import state_variable
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,10 @@ from ...dialects.names import TENSOR_NAME
 from ...dialects.types import dtype_of, size_of
 from ...support.dtypes import INT64, is_float
 from ...support.training import ACTIVE, LOSS
-from ..base import inherit
-from ..inline import inline_calls
-from ..training.conventions import emitter_at, entry_block, erase_dead, outputs_of, variables_of
+from ..analysis.blocks import entry_block, outputs_of
+from ..analysis.variables import variables_of
+from ..utils.inline import inline_calls
+from ..utils.rewriting import emitter_at, erase_dead, inherit
 from .conventions import ReplicaPass, Scalars, summed
 from .spread import Spread, Spreads
 

@@ -10,14 +10,15 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import IsTerminator
 
 from ...dialects.graph import AssignOp, Emitter, GradientOp, Slot, place, placement_of
+from ...dialects.graph.marks import UPDATE
 from ...dialects.graph.tensor import Tensor, concat
 from ...dialects.names import from_ir
 from ...dialects.types import bytes_of, dtype_of, shape_of, size_of
 from ...support.dtypes import is_float
 from ...support.errors import ModelError
 from ...support.training import LOSS
-from ..base import inherit
-from ..training.conventions import UPDATE, emitter_at, entry_block, outputs_of
+from ..analysis.blocks import entry_block, outputs_of
+from ..utils.rewriting import emitter_at, inherit
 from .conventions import ReplicaPass, summed
 
 _REDUCED = "reduced"

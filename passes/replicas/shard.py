@@ -10,14 +10,16 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ...dialects import graph
 from ...dialects.collectives import AllGatherOp
 from ...dialects.graph import LOCATION, AssignOp, ReadOp, VariableOp, place, placement_of
+from ...dialects.graph.marks import UPDATE
 from ...dialects.transfers import LoadOp, RowAccessOp, StoreOp
 from ...dialects.types import dtype_of, shape_of, tensor_type
 from ...support.location import Location, is_optimizer_state
 from ...support.replicas import Sharding
-from ..base import inherit
-from ..phasing.locate import LocationsPass
-from ..phasing.timeline import Timeline, bring_in
-from ..training.conventions import UPDATE, entry_block, erase_dead, variables_of
+from ..analysis.blocks import entry_block
+from ..analysis.variables import variables_of
+from ..streaming.by_phase.locate import LocationsPass
+from ..streaming.by_phase.timeline import Timeline, bring_in
+from ..utils.rewriting import erase_dead, inherit
 from .conventions import ReplicaPass, Scalars
 from .updates import ShardedUpdates
 

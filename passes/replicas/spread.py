@@ -12,8 +12,8 @@ from ...dialects.graph import Combiner
 from ...dialects.graph.meaning import evaluate
 from ...dialects.types import dtype_of, rank_of, shape_of, size_of
 from ...support.dtypes import Array, is_integer
-from ..micro_batches.axes import batched_inputs
-from ..training.conventions import inputs_of
+from ..analysis.batches import batched_inputs
+from ..analysis.blocks import inputs_of
 
 _LONGEST_SHAPE = 64
 

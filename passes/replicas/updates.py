@@ -8,11 +8,11 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ...dialects import graph
 from ...dialects.collectives import AllGatherOp, AllReduceOp, ReduceScatterOp
 from ...dialects.graph import Emitter
+from ...dialects.graph.marks import UPDATE
 from ...dialects.graph.tensor import Tensor
 from ...dialects.types import dtype_of, shape_of, size_of, tensor_type
 from ...support.replicas import Sharding
-from ..base import inherit
-from ..training.conventions import UPDATE, emitter_at
+from ..utils.rewriting import emitter_at, inherit
 from .conventions import Scalars, summed
 
 

@@ -24,33 +24,29 @@ from ...dialects.graph import (
     place,
     placement_of,
 )
+from ...dialects.graph.marks import BACKWARD, UPDATE
 from ...dialects.graph.tensor import Tensor
 from ...dialects.interfaces import ViewLike
 from ...dialects.names import hint, to_ir
 from ...dialects.types import dtype_of, shape_of, tensor_type
 from ...support.dtypes import FLOAT64, INT64, DType, Shape, widened
 from ...support.errors import ModelError, OptionError
-from ...support.training import Role, accumulator_name
-from ..base import Pass, inherit
-from .conventions import (
-    BACKWARD,
+from ...support.training import (
     LOSS,
     RATE,
     SEED,
     STEP,
     TOTAL_STEPS,
-    UPDATE,
     WARMUP_STEPS,
-    emitter_at,
-    end_of,
-    entry_block,
-    erase_dead,
-    inputs_of,
-    outputs_of,
+    Role,
+    accumulator_name,
     state_name,
-    state_variable,
-    variables_of,
 )
+from ..analysis.blocks import end_of, entry_block, inputs_of, outputs_of
+from ..analysis.variables import variables_of
+from ..base import Pass
+from ..utils.rewriting import emitter_at, erase_dead, inherit
+from ..utils.symbols import state_variable
 from .optimizers import OPTIMIZERS, Scalars, Settings, squared_norm
 
 _MASTER: Role = "master"

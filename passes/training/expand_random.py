@@ -11,7 +11,8 @@ from ...dialects.graph.ops.training import HASH_INCREMENT, HASH_ROUNDS, RANDOM_B
 from ...dialects.graph.tensor import Tensor
 from ...dialects.types import shape_of
 from ...support.dtypes import DTYPES, FLOAT32, INT32
-from ..base import Pass, apply_patterns
+from ..base import Pass
+from ..utils.rewriting import apply_patterns
 
 _KEY, _WORD = DTYPES["ui64"], DTYPES["ui32"]
 

@@ -14,20 +14,11 @@ from ...dialects.names import from_word, from_words, hint, node_location
 from ...dialects.types import dtype_of, shape_of, size_of, tensor_type
 from ...support.dtypes import INT64, DType, Shape, is_float, is_integer
 from ...support.errors import ModelError, OptionError
-from ..analysis.blocks import written_symbols
+from ...support.training import IGNORED_LABEL, LABELS, LOSS, PREDICTIONS
+from ..analysis.blocks import end_of, entry_block, outputs_of
+from ..analysis.variables import variables_of, written_symbols
 from ..base import Pass
-from .conventions import (
-    IGNORED_LABEL,
-    LABELS,
-    LOSS,
-    PREDICTIONS,
-    emitter_at,
-    end_of,
-    entry_block,
-    erase_dead,
-    outputs_of,
-    variables_of,
-)
+from ..utils.rewriting import emitter_at, erase_dead
 
 CROSS_ENTROPY = "cross-entropy"
 

@@ -24,11 +24,12 @@ from ...dialects.graph import (
     micro_batch_of,
     placement_of,
 )
+from ...dialects.graph.marks import BACKWARD, RECOMPUTED, UPDATE
 from ...dialects.names import TENSOR_NAME, label_of
 from ...dialects.syntax import integer
 from ...dialects.types import bytes_of
+from ..analysis.blocks import entry_block, inputs_of
 from ..base import Pass
-from .conventions import BACKWARD, RECOMPUTED, UPDATE, entry_block, inputs_of
 
 _CHEAP = ElementwiseOp | ViewOp | NormalizeOp | RandomOp
 _MOST_SOURCES = 2

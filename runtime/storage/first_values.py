@@ -7,7 +7,7 @@ import numpy as np
 
 from ...support.dtypes import Array, DType, Shape
 from ...support.errors import ModelError
-from ...support.file_range import FileRange
+from ...support.files.ranges import FileRange
 from ...support.training import REPLICA
 from ..executable import Variable
 

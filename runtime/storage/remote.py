@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from ...support.dtypes import Array, DType, Shape
-from ...support.file_range import FileRange
-from ...support.files import uncache
+from ...support.files.page_cache import uncache
+from ...support.files.ranges import FileRange
 from ...support.sizes import MIB, round_up
 from ..executable import Variable
 from ..memory import allocate, discard

@@ -10,7 +10,7 @@ from abele.dialects import graph
 from abele.dialects.graph import Combiner, Window
 from abele.dialects.graph.meaning import MEANING, evaluate
 from abele.dialects.types import tensor_type
-from abele.passes.fuse.scalar_forms import SCALAR_FORMS
+from abele.passes.utils.scalar_forms import SCALAR_FORMS
 from abele.support.errors import InputError
 
 NAN, INF = np.nan, np.inf

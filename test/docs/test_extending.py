@@ -8,8 +8,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-COPIED = ["dialects", "frontend", "lowering", "passes", "runtime", "support", "tools", "test"]
-
 
 def apply(diff, package):
     heading, body = diff.split("\n", 1)
@@ -27,7 +25,7 @@ def apply(diff, package):
 
 def test_the_tutorial_works(root, tmp_path):
     package = tmp_path / "abele"
-    for name in COPIED:
+    for name in ("test", *(path.parent.name for path in root.glob("*/__init__.py"))):
         shutil.copytree(root / name, package / name)
     for name in ("__init__.py", "pyproject.toml"):
         shutil.copy(root / name, package)

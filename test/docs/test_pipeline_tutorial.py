@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from abele.frontend.pipeline import EVERY_PASS
+from abele.compiler.pipeline import EVERY_PASS
 
 
 @pytest.fixture

@@ -12,8 +12,8 @@ from onnx.backend.test.runner import Runner
 
 import abele
 from abele.dialects.interpreter import Interpreter
-from abele.frontend.feeds import KnownInput
 from abele.frontend.onnx import check_support, read_model
+from abele.protocol.feeds import KnownInput
 from abele.support.errors import NeedsElementsError
 
 

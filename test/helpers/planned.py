@@ -6,9 +6,9 @@ import numpy as np
 from helpers.small_models import parse
 
 from abele import Options
+from abele.compiler.planner import Planner, Trials
 from abele.dialects import tile
 from abele.dialects.types import bytes_of
-from abele.frontend.planner import Planner, Trials
 
 VOCABULARY, WIDTH, TOKENS = 1000, 48, 6
 

@@ -5,12 +5,12 @@ from helpers.onnx_models import f32, op
 from helpers.popart_models import graphcore, popart_model
 
 from abele import Location, Options
+from abele.compiler.pipeline import LOWERING
+from abele.compiler.sources import open_source
 from abele.dialects.interpreter import Interpreter
 from abele.dialects.module import symbols_of
 from abele.dialects.names import to_ir
-from abele.frontend.compiler.sources import open_source
-from abele.frontend.pipeline import LOWERING
-from abele.passes.analysis import check_module
+from abele.passes.verify import check_module
 from abele.support.replicas import in_lockstep
 
 

@@ -6,6 +6,8 @@ from xdsl.dialects.builtin import UnitAttr
 from xdsl.parser import Parser
 
 from abele import Options
+from abele.compiler.pipeline import Training, graph_passes
+from abele.compiler.sources import open_source
 from abele.dialects import graph
 from abele.dialects.exchange import HostLoadOp, HostStoreOp
 from abele.dialects.graph.tensor import Tensor
@@ -14,11 +16,11 @@ from abele.dialects.module import new_module
 from abele.dialects.names import to_words
 from abele.dialects.registry import new_context
 from abele.dialects.types import tensor_type
-from abele.frontend.compiler.sources import open_source
 from abele.frontend.onnx import ImportOnnxPass, read_model
-from abele.frontend.pipeline import Training, graph_passes
-from abele.passes.training import AddOptimizerPass, DifferentiatePass
-from abele.passes.training.conventions import emitter_at, end_of
+from abele.passes.analysis.blocks import end_of
+from abele.passes.training.add_optimizer import AddOptimizerPass
+from abele.passes.training.autodiff.differentiate import DifferentiatePass
+from abele.passes.utils.rewriting import emitter_at
 
 
 def normal(*shape, seed=0):

@@ -12,7 +12,7 @@ from xdsl.utils.exceptions import VerifyException
 import abele
 from abele.dialects.interpreter import Interpreter
 from abele.dialects.module import functions_of
-from abele.passes.analysis import check_module
+from abele.passes.verify import check_module
 
 T, M = "tensor<4x4xf32>", "memref<4xf32>"
 NEGATE = f"""

@@ -11,8 +11,9 @@ from abele.dialects import graph
 from abele.dialects.graph import Window
 from abele.lowering.numba import Target, emit
 from abele.lowering.numba.intrinsics.compiler import assembly
-from abele.passes.convolution import WinogradPass
-from abele.passes.fuse import FuseElementwisePass, FuseEpiloguesPass
+from abele.passes.convolution.winograd import WinogradPass
+from abele.passes.fuse.elementwise import FuseElementwisePass
+from abele.passes.fuse.epilogues import FuseEpiloguesPass
 from abele.support.dtypes import BFLOAT16
 
 FUSION = (FuseElementwisePass, FuseEpiloguesPass)

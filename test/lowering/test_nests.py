@@ -7,16 +7,16 @@ from helpers.programs import check, noise, program
 from helpers.random_graphs import graphs
 from hypothesis import given, settings
 
+from abele.compiler.pipeline import pipeline
 from abele.dialects import graph, tile
 from abele.dialects.graph import Combiner, Window
 from abele.dialects.graph.meaning import MEANING
 from abele.dialects.interpreter import Interpreter
 from abele.dialects.scalar import SCALAR_MEANING, error_function
-from abele.frontend.options import Options
-from abele.frontend.pipeline import pipeline
 from abele.lowering.numba.intrinsics.compiler import GLOBALS
 from abele.lowering.numba.kernels import GENERATORS
 from abele.lowering.to_tile.function import LOWERINGS
+from abele.protocol.options import Options
 from abele.support.dtypes import BFLOAT16
 from abele.support.errors import InputError
 

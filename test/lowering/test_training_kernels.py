@@ -11,11 +11,13 @@ from abele.dialects.graph import Combiner, Window
 from abele.dialects.interpreter import Interpreter
 from abele.dialects.names import node_location
 from abele.dialects.types import size_of
-from abele.passes.inplace import InplacePass
+from abele.passes.inplace.automatic import InplacePass
 from abele.passes.registry import FuseElementwisePass, FuseEpiloguesPass, SimplifyPass
-from abele.passes.training import AddOptimizerPass, DifferentiatePass, ExpandRandomPass
-from abele.passes.training.conventions import STEP
+from abele.passes.training.add_optimizer import AddOptimizerPass
+from abele.passes.training.autodiff.differentiate import DifferentiatePass
+from abele.passes.training.expand_random import ExpandRandomPass
 from abele.support.errors import InputError
+from abele.support.training import STEP
 
 FUSE = ExpandRandomPass(), SimplifyPass(), FuseElementwisePass(), FuseEpiloguesPass()
 

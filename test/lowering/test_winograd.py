@@ -13,7 +13,8 @@ from abele.dialects import graph
 from abele.dialects.graph import Window
 from abele.dialects.syntax import integer
 from abele.lowering.numba import Target
-from abele.passes.fuse import FuseElementwisePass, FuseEpiloguesPass
+from abele.passes.fuse.elementwise import FuseElementwisePass
+from abele.passes.fuse.epilogues import FuseEpiloguesPass
 
 FUSION = (FuseElementwisePass, FuseEpiloguesPass)
 LAYERS = {

@@ -8,8 +8,8 @@ import pytest
 from xdsl.utils.arg_spec import parse_pipeline
 
 import abele
-from abele.frontend.model import Model
 from abele.runtime.machine import Machine
+from abele.session.model import Model
 
 pytestmark = pytest.mark.models
 

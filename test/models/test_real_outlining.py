@@ -8,10 +8,10 @@ from helpers.compiled import lowered
 from helpers.traces import trace
 
 import abele
+from abele.compiler.pipeline import LOWERING
+from abele.compiler.sources import open_source
 from abele.dialects import tile
 from abele.dialects.module import entry_of, functions_of
-from abele.frontend.compiler.sources import open_source
-from abele.frontend.pipeline import LOWERING
 from abele.passes.analysis import initializers_of
 
 pytestmark = pytest.mark.models

@@ -11,10 +11,11 @@ import onnxruntime
 import pytest
 
 import abele
+from abele.compiler.sources import open_source
+from abele.compiler.training_info import verdicts_for
 from abele.dialects.types import size_of
-from abele.frontend.compiler.sources import open_source
-from abele.frontend.compiler.survey import verdicts_for
-from abele.passes.training.trainables import judge_variables, training_warnings
+from abele.passes.training.trainables.choose import judge_variables
+from abele.passes.training.trainables.lookalikes import training_warnings
 
 pytestmark = pytest.mark.models
 

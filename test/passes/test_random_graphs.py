@@ -8,9 +8,9 @@ from xdsl.parser import Parser
 from abele.dialects import graph
 from abele.dialects.interpreter import Interpreter
 from abele.dialects.registry import new_context
+from abele.lowering.to_tile.legalize import LEGALIZING_PATTERNS
 from abele.passes import registry
-from abele.passes.base import apply_patterns
-from abele.passes.legalize import LEGALIZING_PATTERNS
+from abele.passes.utils.rewriting import apply_patterns
 
 PIPELINE = (
     registry.FreezePass(),

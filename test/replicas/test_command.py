@@ -15,9 +15,9 @@ from helpers import small_models as models
 from safetensors.numpy import load_file
 
 from abele import Options
-from abele.frontend.budget.keeper import Budget
-from abele.frontend.training.checkpoint import Checkpoint
 from abele.runtime.replicas import Share
+from abele.session.budget import Budget
+from abele.session.training.checkpoint import Checkpoint
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 

@@ -14,7 +14,7 @@ from abele.runtime.machine import Machine
 from abele.runtime.memory import carve
 from abele.runtime.storage import remote
 from abele.support.errors import ModelError
-from abele.support.file_range import FileRange
+from abele.support.files.ranges import FileRange
 from abele.support.sizes import MIB
 
 COUNT = 4096

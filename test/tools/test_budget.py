@@ -15,9 +15,9 @@ import pytest
 from helpers import small_models as models
 
 import abele
-from abele.frontend.budget import keeper
-from abele.frontend.files.space import is_in_memory
 from abele.frontend.onnx import read_model
+from abele.session import budget as keeper
+from abele.support.files.space import is_in_memory
 from abele.support.sizes import MIB, parse_size
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")

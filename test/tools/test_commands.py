@@ -9,7 +9,7 @@ import pytest
 from helpers import small_models as models
 from helpers.small_models import BIAS, WEIGHT, layer, layer_result, rows, save
 
-from abele.frontend.runner import Runner
+from abele.session.programs import Runner
 
 RUN = ("run", "m.onnx", "--input", "x.npz", "--output", "y.npz")
 

@@ -14,7 +14,7 @@ from helpers import small_models as models
 from helpers.onnx_models import model_of, op
 from helpers.small_models import layer, layer_result, rows
 
-from abele.frontend.arrays.reading import ArrayReader
+from abele.session.data.reading import ArrayReader
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from helpers import conv_oracle
 
-from abele.frontend.octconv.layer import PASSES, Layer
-from abele.frontend.octconv.reference import Tolerance, draw_data, expected_results
 from abele.runtime.machine import LoadedProgram
+from abele.tools.octconv.layer import PASSES, Layer
+from abele.tools.octconv.reference import Tolerance, draw_data, expected_results
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 

@@ -14,7 +14,7 @@ from helpers.small_models import CLASSIFIER_WEIGHT as W
 from helpers.small_models import classifier, classifier_loss, examples, save
 from safetensors.numpy import load_file, save_file
 
-from abele.frontend.training.trainer import Trainer
+from abele.session.training.trainer import Trainer
 
 DATA = ("--data", "d.npz", "--loss", "cross-entropy")
 TRAIN = ("train", "m.onnx", *DATA, "--batch-size", 4, "--output", "t.onnx", "--log", "log")

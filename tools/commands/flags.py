@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
-from ...frontend.arrays.batches import Batches
-from ...frontend.arrays.reading import ArrayReader
-from ...frontend.budget.keeper import Budget
-from ...frontend.model import Model
-from ...frontend.options import Options, read_options, size_in_bytes
-from ...frontend.training.optimizers import OPTIMIZERS, SGD
-from ...frontend.training.recipe import Recipe
+from ...protocol.optimizers import OPTIMIZERS, SGD
+from ...protocol.options import Options, read_options, size_in_bytes
+from ...protocol.request import Recipe
 from ...runtime.replicas import Share
+from ...session.budget import Budget
+from ...session.data.batches import Batches
+from ...session.data.reading import ArrayReader
+from ...session.model import Model
 from ...support.errors import OptionError
 from ..terminal import say
 

@@ -4,11 +4,11 @@ from argparse import Namespace
 from collections.abc import Collection, Sequence
 from math import prod
 
-from ...frontend.compiler.sources import Source, Weight, open_source
-from ...frontend.compiler.survey import verdicts_for
-from ...frontend.messages import shape_text
-from ...frontend.signature import TensorInfo
+from ...compiler.sources import Source, Weight, open_source
+from ...compiler.training_info import verdicts_for
+from ...protocol.signature import TensorInfo
 from ...support.errors import UnsupportedError
+from ...support.messages import shape_text
 from ...support.sizes import byte_size
 from ..terminal import say, show, show_table
 

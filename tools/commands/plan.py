@@ -6,23 +6,23 @@ from dataclasses import asdict
 from math import ceil
 from pathlib import Path
 
-from ...frontend.arrays.examples import Examples
-from ...frontend.arrays.reading import ArrayReader
-from ...frontend.budget.forecast import forecast
-from ...frontend.feeds import Shapes, fixed_shapes, open_inputs
-from ...frontend.files.destinations import check_destination, writing
-from ...frontend.files.space import Claim, check_space
-from ...frontend.model import Model, Request
-from ...frontend.options import Options, with_threads
-from ...frontend.runner import options_for
-from ...frontend.training.recipe import Recipe
-from ...frontend.training.run import CHECKPOINT_SECONDS
+from ...protocol.feeds import Shapes, fixed_shapes, open_inputs
+from ...protocol.options import Options
+from ...protocol.request import Recipe
 from ...runtime.cache import spill_folder
 from ...runtime.cores import usable_cores
 from ...runtime.process_memory import available_bytes
 from ...runtime.replicas import Share
+from ...session.budget import with_threads
+from ...session.data.examples import Examples
+from ...session.data.reading import ArrayReader
+from ...session.forecast import forecast
+from ...session.model import Model, Request
+from ...session.programs import options_for
+from ...session.training.loop import CHECKPOINT_SECONDS
 from ...support.errors import Error, InputError, OptionError
-from ...support.files import replacing
+from ...support.files.destinations import check_destination, replacing, writing
+from ...support.files.space import Claim, check_space
 from ..chip_report import show_estimate
 from ..reports.page import page
 from ..reports.summary import Job, Summary

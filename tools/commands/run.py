@@ -4,15 +4,15 @@ from argparse import Namespace
 from contextlib import closing, suppress
 from pathlib import Path
 
-from ...frontend.arrays.batches import Batches
-from ...frontend.arrays.reading import ArrayReader
-from ...frontend.arrays.writing import ArrayWriter
-from ...frontend.files.space import Claim, check_space
-from ...frontend.messages import listed
-from ...frontend.profile import Profile, profile
-from ...frontend.runner import Runner
 from ...runtime.demand import Demand
+from ...session.data.batches import Batches
+from ...session.data.reading import ArrayReader
+from ...session.data.writing import ArrayWriter
+from ...session.profile import Profile, profile
+from ...session.programs import Runner
 from ...support.errors import NeedsElementsError, OptionError
+from ...support.files.space import Claim, check_space
+from ...support.messages import listed
 from ..chip_report import show_estimate
 from ..terminal import progress, show, show_table
 from .flags import batches_of, model_of, options_of

@@ -6,16 +6,16 @@ from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
-from ...frontend.arrays.examples import Examples
-from ...frontend.arrays.reading import ArrayReader
-from ...frontend.files.destinations import check_distinct
-from ...frontend.options import with_threads
-from ...frontend.training.log import Report
-from ...frontend.training.run import Plan, Run
-from ...frontend.training.trainer import Trainer
 from ...runtime.cache import spill_folder
 from ...runtime.replicas import join
+from ...session.budget import with_threads
+from ...session.data.examples import Examples
+from ...session.data.reading import ArrayReader
+from ...session.training.log import Report
+from ...session.training.loop import Plan, Run
+from ...session.training.trainer import Trainer
 from ...support.errors import OptionError
+from ...support.files.destinations import check_distinct
 from ..terminal import progress, say, show
 from .flags import model_of, options_of, recipe_of, say_notes, too_few_examples
 

@@ -11,7 +11,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     def dispatch() -> None:
         flags = build_parser().parse_args(argv)
         # Imported here, so that --help is quick and Ctrl-C is caught from the start.
-        from .course import run
+        from .run import run
 
         run(flags)
 

@@ -7,11 +7,11 @@ from xdsl.dialects.builtin import ModuleOp
 from ...dialects import tile
 from ...dialects.module import entry_of
 from ...dialects.names import from_ir
-from ...frontend.octconv.layer import BACKWARD, FORWARD, UPDATE, Layer, Path
-from ...passes.ipu.exchange import splits_of
-from ...passes.ipu.rates import method_of
+from ...passes.tile.ipu.exchange import splits_of
+from ...passes.tile.ipu.rates import method_of
 from ...support.chips import Chip
 from ..chip_report import ESTIMATES, chip_text, range_text
+from .layer import BACKWARD, FORWARD, UPDATE, Layer, Path
 
 _TITLES = {FORWARD: "Forward", BACKWARD: "Backward", UPDATE: "WU"}
 _OPERANDS = {

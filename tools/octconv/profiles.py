@@ -6,11 +6,10 @@ from dataclasses import asdict, dataclass
 from math import prod
 from pathlib import Path
 
-from ...frontend.files.destinations import check_writable, writing
-from ...passes.ipu import ChipProfile
+from ...passes.tile.ipu.profile import ChipProfile
 from ...runtime.executable import Executable
 from ...support.dtypes import Array
-from ...support.files import replacing
+from ...support.files.destinations import check_writable, replacing, writing
 from ..chip_report import ESTIMATES, graph_counts, storage_lines, summary_lines
 from ..terminal import table_lines
 

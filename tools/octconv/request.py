@@ -11,16 +11,17 @@ import ml_dtypes
 from numpy.typing import DTypeLike
 
 from ...dialects.graph import Window
-from ...frontend.messages import reason, suggestion
-from ...frontend.octconv.layer import FORWARD, PASSES, UPDATE, Layer
-from ...frontend.octconv.program import Device
-from ...frontend.octconv.reference import Tolerance
-from ...passes.ipu import MapToTilesPass, PlanMultiConvPass, SetChipPass
+from ...passes.tile.ipu.mapping import MapToTilesPass, SetChipPass
+from ...passes.tile.ipu.multi_conv import PlanMultiConvPass
 from ...support.chips import HOST
 from ...support.dtypes import FLOAT16, FLOAT32, Shape
 from ...support.errors import OptionError
+from ...support.messages import reason, suggestion
 from ..terminal import say
 from .flags import DEVICES, HARDWARE, PROGRAM, TWO_ENDED
+from .layer import FORWARD, PASSES, UPDATE, Layer
+from .program import Device
+from .reference import Tolerance
 
 _MOST_AXES = 8
 _STORED_AS = {"float": FLOAT32, "half": FLOAT16, "quarter": FLOAT16}

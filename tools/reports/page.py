@@ -4,7 +4,7 @@ import html
 from collections.abc import Iterable, Mapping, Sequence
 from math import log2, log10
 
-from ...frontend.budget.timeline import Moment
+from ...protocol.results import Moment
 from ...runtime.demand import Demand
 from ...support.sizes import MIB, byte_size
 from ..terminal import printable

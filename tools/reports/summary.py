@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
 
-from ...frontend.budget.forecast import Forecast
-from ...frontend.messages import shape_text
-from ...frontend.options import Options
+from ...protocol.options import Options
 from ...runtime.cache import spill_folder
 from ...runtime.cores import usable_cores
 from ...runtime.demand import mutable_bytes
 from ...runtime.executable import Variable
 from ...runtime.storage.first_values import starts_as_zeros
+from ...session.forecast import Forecast
+from ...support.messages import shape_text
 from ...support.sizes import as_budget, byte_size
 from ...support.training import weight_of
 from ..terminal import show, show_table

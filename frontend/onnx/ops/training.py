@@ -6,7 +6,7 @@ from ....dialects import graph
 from ....dialects.exchange import HostLoadOp
 from ....dialects.graph.tensor import Tensor
 from ....dialects.names import node_location
-from ....passes.training.trainables.uses import origin_of
+from ....passes.analysis.matching import origin_of
 from ....support.dtypes import BOOL, FLOAT32
 from ....support.errors import UnsupportedError
 from ..node import Node, expect

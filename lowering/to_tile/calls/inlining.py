@@ -7,10 +7,10 @@ from xdsl.irdl import IRDLOperation, irdl_op_definition, opt_prop_def
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ....dialects import graph
+from ....dialects.graph.marks import DEFERRED
 from ....dialects.module import entry_of, functions_of, symbols_of
 from ....dialects.names import LABELS, node_location, to_labels
 from ....passes.analysis import CallExpansion, initializers_of
-from ....passes.outline import DEFERRED
 from ..function import FunctionLowering, lowers
 
 

@@ -17,7 +17,7 @@ from ....dialects import tile
 from ....dialects.module import functions_of, symbols_of
 from ....dialects.names import LABELS, from_ir, from_labels, to_labels
 from ....dialects.strided import Layout
-from ....passes.matching import structure_of
+from ....passes.analysis.matching import structure_of
 from ..buffers import Buffer
 from .inlining import CallMarkOp
 

@@ -10,10 +10,10 @@ from ....dialects import graph, tile, transfers
 from ....dialects.strided import Layout
 from ....dialects.syntax import integer
 from ....dialects.types import bytes_of, dtype_of, shape_of
-from ....passes.allocate import PAGE
 from ....passes.analysis import AliasAnalysis
 from ....passes.analysis.transfers import InFlight
 from ....support.errors import UnsupportedError
+from ....support.sizes import PAGE
 from ..buffers import Buffer, StepBuilder
 from ..function import FunctionLowering, lowers
 

@@ -12,18 +12,13 @@ from ....dialects.names import from_words
 from ....dialects.types import dtype_of, shape_of
 from ....support.dtypes import widened
 from ....support.errors import ModelError, OptionError, UnsupportedError
+from ....support.training import GRADIENT_SUFFIX, LOSS
+from ...analysis.batches import rounds_of
+from ...analysis.blocks import end_of, entry_block, outputs_of
+from ...analysis.variables import variables_of
 from ...base import Pass
-from ...inline import inline_calls
-from ..conventions import (
-    GRADIENT_SUFFIX,
-    LOSS,
-    end_of,
-    entry_block,
-    erase_dead,
-    outputs_of,
-    rounds_of,
-    variables_of,
-)
+from ...utils.inline import inline_calls
+from ...utils.rewriting import erase_dead
 from .sweep import Sweep
 
 

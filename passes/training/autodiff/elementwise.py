@@ -7,7 +7,7 @@ from xdsl.ir import Operation
 
 from ....dialects import graph
 from ....dialects.graph.tensor import Tensor
-from ...fuse.scalar_forms import GELU_CUBIC
+from ...utils.scalar_forms import GELU_CUBIC
 from .site import Site
 
 

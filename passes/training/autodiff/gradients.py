@@ -19,7 +19,7 @@ from ....dialects.graph.ops.base import replaced
 from ....dialects.graph.tensor import Tensor
 from ....dialects.types import dtype_of, shape_of, tensor_type
 from ....support.dtypes import Shape, widened
-from ..conventions import is_shared
+from ...analysis.batches import is_shared
 from .site import Contribution, Scattered, Sliced
 
 

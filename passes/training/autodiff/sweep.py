@@ -13,13 +13,13 @@ from xdsl.utils.hints import isa
 from ....dialects import graph
 from ....dialects.collectives import AllReduceOp
 from ....dialects.exchange import HostLoadOp
+from ....dialects.graph.marks import BACKWARD
 from ....dialects.graph.tensor import Tensor
 from ....dialects.names import TENSOR_NAME, label_of
 from ....dialects.types import dtype_of, encoding_of, shape_of, tensor_type
 from ....support.dtypes import INT64, widened
-from ...analysis.blocks import trip_count
-from ...base import inherit
-from ..conventions import BACKWARD, emitter_at, end_of, erase_dead, inputs_of
+from ...analysis.blocks import end_of, inputs_of, trip_count
+from ...utils.rewriting import emitter_at, erase_dead, inherit
 from .gradients import Gradients
 from .rules import RULES, has_gradient
 from .site import Site

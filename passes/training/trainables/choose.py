@@ -8,13 +8,16 @@ from fnmatch import fnmatchcase
 from xdsl.dialects.builtin import ModuleOp
 
 from ....dialects.graph import VariableOp
+from ....dialects.graph.marks import DECLARED
 from ....dialects.names import from_words
 from ....dialects.syntax import flag
 from ....dialects.types import dtype_of, size_of
 from ....support.dtypes import is_float
 from ....support.errors import ModelError
+from ....support.training import LOSS
+from ...analysis.blocks import entry_block, outputs_of
+from ...analysis.variables import variables_of
 from ...base import Pass
-from ..conventions import DECLARED, LOSS, entry_block, outputs_of, variables_of
 from .constants import constant_kind
 from .uses import Uses
 

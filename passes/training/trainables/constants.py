@@ -11,7 +11,8 @@ from xdsl.ir import Operation, SSAValue, Use
 from ....dialects import graph
 from ....dialects.types import dtype_of, rank_of, shape_of, size_of
 from ....support.dtypes import FLOAT64, Array, is_float
-from .uses import Uses, elements_at, final_uses, origin_of, other_operand
+from ...analysis.matching import origin_of
+from .uses import Uses, elements_at, final_uses, other_operand
 
 _LOOKAHEAD = 6
 """A test follows a variable through at most this many ops."""

@@ -7,12 +7,13 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from ....dialects import graph
+from ....dialects.graph.marks import DECLARED
 from ....dialects.names import label_of
 from ....dialects.types import dtype_of, rank_of, shape_of, size_of
 from ....support.dtypes import Array, is_float
-from ..conventions import DECLARED
+from ...analysis.matching import origin_of
 from .choose import UNREACHED, Verdict
-from .uses import Uses, elements_at, origin_of, other_operand
+from .uses import Uses, elements_at, other_operand
 
 _CORNER = 8
 """Twins are told by a square of this size, so that no weight is read whole."""

@@ -15,17 +15,8 @@ from ....dialects.interpreter import stored_value
 from ....dialects.module import functions_of
 from ....dialects.types import dtype_of
 from ....support.dtypes import Array
+from ....support.training import LOSS
 from ..autodiff.rules import has_gradient
-from ..conventions import LOSS
-
-_REARRANGEMENTS = (graph.ViewOp, graph.CastOp)
-
-
-def origin_of(value: SSAValue) -> SSAValue:
-    """The value before any views and casts."""
-    while isinstance(op := value.owner, _REARRANGEMENTS):
-        value = op.operands[0]
-    return value
 
 
 def final_uses(values: Iterable[SSAValue]) -> Iterator[Use]:
@@ -33,7 +24,7 @@ def final_uses(values: Iterable[SSAValue]) -> Iterator[Use]:
     pending = list(values)
     while pending:
         for use in pending.pop().uses:
-            if isinstance(use.operation, _REARRANGEMENTS):
+            if isinstance(use.operation, graph.ViewOp | graph.CastOp):
                 pending.append(use.operation.result)
             else:
                 yield use

@@ -5,8 +5,8 @@ import pytest
 
 import abele
 from abele import ops
-from abele.passes.inplace import functionalize
-from abele.passes.training.trainables import judge_variables
+from abele.passes.inplace.functionalize import functionalize
+from abele.passes.training.trainables.choose import judge_variables
 
 X, W = np.random.default_rng(0).normal(0, 0.6, (2, 4, 4))
 

@@ -7,13 +7,13 @@ from helpers.random_graphs import random_graph
 
 import abele
 from abele import ops
+from abele.compiler.pipeline import LOWERING, pipeline
 from abele.dialects import tile
 from abele.dialects.graph.ops.storage import is_pure
 from abele.dialects.interpreter import Interpreter
 from abele.dialects.registry import new_context
-from abele.frontend.pipeline import LOWERING, pipeline
 from abele.lowering.numba import emit
-from abele.passes.inplace import CheckAmbiguityPass
+from abele.passes.inplace.ambiguity import CheckAmbiguityPass
 
 
 def optimized(module, **options):

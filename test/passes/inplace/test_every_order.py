@@ -5,12 +5,13 @@ from helpers.compiled import load, parse
 from helpers.writing_programs import START, Program
 
 import abele
+from abele.compiler.pipeline import LOWERING, pipeline
 from abele.dialects.graph.ops.storage import is_pure
 from abele.dialects.interpreter import Interpreter
 from abele.dialects.registry import new_context
-from abele.frontend.pipeline import LOWERING, pipeline
-from abele.passes.analysis import check_module
-from abele.passes.inplace import CheckAmbiguityPass, functionalize
+from abele.passes.inplace.ambiguity import CheckAmbiguityPass
+from abele.passes.inplace.functionalize import functionalize
+from abele.passes.verify import check_module
 
 FEED = {"x": START["x"]}
 

@@ -17,7 +17,7 @@ from abele.dialects.graph.placement import Placement, place, placement_of
 from abele.dialects.interpreter import Interpreter
 from abele.dialects.module import entry_of, functions_of
 from abele.dialects.names import node_location
-from abele.passes.outline import OutlinePass
+from abele.passes.outline.outline import OutlinePass
 
 
 def outlined(module, threshold=1.0):

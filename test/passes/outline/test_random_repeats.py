@@ -12,13 +12,13 @@ from xdsl.dialects.builtin import SymbolRefAttr
 from xdsl.printer import Printer
 
 from abele import Options
+from abele.compiler.pipeline import LOWERING, pipeline
 from abele.dialects import exchange, graph
 from abele.dialects.interpreter import Interpreter
 from abele.dialects.module import entry_of, symbols_of
 from abele.dialects.names import node_location, to_ir
 from abele.dialects.types import shape_of, tensor_type
-from abele.frontend.pipeline import LOWERING, pipeline
-from abele.passes.outline import OutlinePass
+from abele.passes.outline.outline import OutlinePass
 
 
 def repeated(seed, steps, **options):

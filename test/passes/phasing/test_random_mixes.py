@@ -9,11 +9,11 @@ from helpers.random_graphs import random_graph
 
 import abele
 from abele import ops
+from abele.compiler.pipeline import LOWERING, pipeline
+from abele.compiler.sources import open_source
 from abele.dialects.interpreter import Interpreter
-from abele.frontend.compiler.sources import open_source
-from abele.frontend.pipeline import LOWERING, pipeline
-from abele.frontend.training.recipe import Recipe
-from abele.passes.analysis import check_module
+from abele.passes.verify import check_module
+from abele.protocol.request import Recipe
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(is recomputed|will train as one)")
 

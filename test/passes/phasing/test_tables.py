@@ -12,15 +12,15 @@ from helpers.onnx_models import f32, op
 from helpers.popart_models import graphcore, popart_model
 
 import abele
+from abele.compiler.pipeline import graph_passes
+from abele.compiler.schedule import schedule_of
+from abele.compiler.sources import open_source
 from abele.dialects.graph import placement_of
 from abele.dialects.module import entry_of
 from abele.dialects.names import label_of
 from abele.dialects.transfers import IoCopyOp, LoadOp, MultiOp, StoreOp
-from abele.frontend.compiler.schedule import schedule_of
-from abele.frontend.compiler.sources import open_source
-from abele.frontend.pipeline import graph_passes
-from abele.frontend.training.recipe import Recipe
-from abele.passes.phasing.dependences import is_source
+from abele.passes.analysis.dependences import is_source
+from abele.protocol.request import Recipe
 from abele.runtime.machine import Machine
 
 OPTIMIZER = abele.SGD(0.5)

@@ -13,16 +13,16 @@ from helpers.small_models import classifier, classifier_loss, examples, parse, s
 from helpers.training import ops_of, parsed
 
 from abele import Location, OptionError, Options
+from abele.compiler.driver import build
+from abele.compiler.pipeline import Training, pipeline_text
+from abele.compiler.sources import open_source
 from abele.dialects.collectives import AllGatherOp, AllReduceOp, CollectiveOp, ReduceScatterOp
 from abele.dialects.graph import Tiles, VariableOp, placement_of
 from abele.dialects.names import label_of
 from abele.dialects.transfers import LoadOp, StoreOp
 from abele.dialects.types import size_of
-from abele.frontend.compiler.driver import build
-from abele.frontend.compiler.ir_text import print_module
-from abele.frontend.compiler.sources import open_source
-from abele.frontend.pipeline import Training, pipeline_text
-from abele.passes.training import AddOptimizerPass
+from abele.frontend.mlir.text import print_module
+from abele.passes.training.add_optimizer import AddOptimizerPass
 from abele.runtime.machine import Machine
 from abele.support.plan import Plan
 from abele.support.replicas import in_lockstep

@@ -7,7 +7,8 @@ from helpers.training import normal, program, transformed
 
 from abele.dialects.interpreter import Interpreter
 from abele.passes.registry import FuseElementwisePass, FuseEpiloguesPass
-from abele.passes.training import AddOptimizerPass, DifferentiatePass
+from abele.passes.training.add_optimizer import AddOptimizerPass
+from abele.passes.training.autodiff.differentiate import DifferentiatePass
 
 WEIGHTS = {"w": normal(3, 2), "b": normal(2)}
 ROUNDS = [normal(6, 3, seed=seed) for seed in range(3)]

@@ -7,7 +7,9 @@ from helpers.training import check_gradients, gradients, imported_for, parsed, t
 
 from abele.dialects.names import to_words
 from abele.passes.registry import FreezePass, RecognizePass, SimplifyPass
-from abele.passes.training import ChooseTrainablesPass, DifferentiatePass, SelectLossPass
+from abele.passes.training.autodiff.differentiate import DifferentiatePass
+from abele.passes.training.loss import SelectLossPass
+from abele.passes.training.trainables.choose import ChooseTrainablesPass
 from abele.support.errors import ModelError, OptionError, UnsupportedError
 
 V = "tensor<2xf64>"

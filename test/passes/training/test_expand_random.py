@@ -8,7 +8,7 @@ from abele.dialects import graph
 from abele.dialects.interpreter import Interpreter
 from abele.dialects.types import size_of
 from abele.passes.registry import FuseElementwisePass, SimplifyPass
-from abele.passes.training import ExpandRandomPass
+from abele.passes.training.expand_random import ExpandRandomPass
 
 EXPAND = ExpandRandomPass(), SimplifyPass(), FuseElementwisePass()
 

@@ -6,7 +6,9 @@ from helpers.onnx_models import f32, i64, model_of, op
 from helpers.training import imported_for, transformed
 
 from abele.dialects.interpreter import Interpreter
-from abele.passes.training import ChooseTrainablesPass, DifferentiatePass, SelectLossPass
+from abele.passes.training.autodiff.differentiate import DifferentiatePass
+from abele.passes.training.loss import SelectLossPass
+from abele.passes.training.trainables.choose import ChooseTrainablesPass
 from abele.support.errors import InputError, ModelError
 
 X = f32(np.log([[1, 3], [1, 1], [4, 1]]))

@@ -11,12 +11,10 @@ from abele.dialects import graph
 from abele.dialects.interpreter import Interpreter
 from abele.dialects.types import bytes_of
 from abele.passes.registry import FuseElementwisePass, FuseEpiloguesPass, SimplifyPass
-from abele.passes.training import (
-    AddOptimizerPass,
-    DifferentiatePass,
-    ExpandRandomPass,
-    RecomputePass,
-)
+from abele.passes.training.add_optimizer import AddOptimizerPass
+from abele.passes.training.autodiff.differentiate import DifferentiatePass
+from abele.passes.training.expand_random import ExpandRandomPass
+from abele.passes.training.recompute import RecomputePass
 
 X = normal(64, 2)
 

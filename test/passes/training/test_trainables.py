@@ -8,9 +8,9 @@ from helpers.training import imported_for, program, transformed
 from abele.dialects import graph
 from abele.dialects.graph.tensor import concat
 from abele.dialects.names import to_words
-from abele.passes.training import ChooseTrainablesPass
-from abele.passes.training.conventions import variables_of
-from abele.passes.training.trainables import judge_variables, training_warnings
+from abele.passes.analysis.variables import variables_of
+from abele.passes.training.trainables.choose import ChooseTrainablesPass, judge_variables
+from abele.passes.training.trainables.lookalikes import training_warnings
 from abele.support.errors import ModelError
 
 ANGLES = np.arange(8)[:, None] / [1, 10]

@@ -1,0 +1,192 @@
+"""Walks allocated tile IR as a run would, with a clock for the work and another for the disk."""
+
+from collections import Counter, deque
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+
+from ..dialects import tile
+from ..dialects.module import symbols_of
+from ..dialects.names import from_ir
+from ..dialects.types import bytes_of, dtype_of
+from ..frontend.mlir.inspection import entry_function
+from ..passes.analysis import AliasAnalysis, CallExpansion, Liveness, liveness_through_calls
+from ..protocol.results import Moment, Timeline
+from ..support.costs import FLOP_RATE, MEMORY_RATE, disk_seconds
+from ..support.dtypes import Array
+
+_MOMENTS = 400
+_MOST_EVENTS = 50_000
+"""Beyond so many, one round of a loop stands for all the later ones."""
+
+
+@dataclass(frozen=True)
+class _Event:
+    label: str
+    """The node, or what a transfer reads or writes."""
+
+    scratch: int
+    seconds: float = 0
+    flops: int = 0
+    read: int = 0
+    written: int = 0
+    starts: bool = False
+    awaited: int = 0
+    """How many transfers it waits for."""
+
+    times: int = 1
+
+
+class _Span(NamedTuple):
+    start: float
+    end: float
+    event: _Event
+
+
+def rehearse(module: ModuleOp, threads: int, overlaps: bool) -> Timeline:
+    """Transfers overlap with the work if a core is left for them."""
+    work, disk, under_way = list[_Span](), list[_Span](), deque[float]()
+    now = disk_free = 0.0
+    for event in _Walk(module, threads).main():
+        start = now
+        if event.read or event.written:
+            begins = max(now, disk_free)
+            disk_free = begins + event.times * disk_seconds(event.read, event.written, 1)
+            disk.append(_Span(begins, disk_free, event))
+            if not (event.starts and overlaps):
+                now = disk_free
+        if event.starts:
+            under_way.append(disk_free)
+        for _ in range(event.awaited):
+            now = max(now, under_way.popleft())
+        now += event.times * event.seconds
+        work.append(_Span(start, now, event))
+    events = [span.event for span in work]
+    traffic = Counter[str]()
+    for _, _, event in disk:
+        traffic[event.label] += event.times * (event.read + event.written)
+    return Timeline(
+        flops=sum(event.times * event.flops for event in events),
+        read_bytes=sum(event.times * event.read for event in events),
+        written_bytes=sum(event.times * event.written for event in events),
+        compute_seconds=sum(event.times * event.seconds for event in events),
+        disk_seconds=sum(span.end - span.start for span in disk),
+        seconds=now,
+        moments=_moments(work, disk, now / _MOMENTS) if now else (),
+        traffic=traffic,
+    )
+
+
+def _moments(work: list[_Span], disk: list[_Span], length: float) -> tuple[Moment, ...]:
+    def shares(span: _Span) -> Iterator[tuple[int, float]]:
+        start, end = span.start / length, span.end / length
+        for index in range(int(start), min(int(end) + 1, _MOMENTS)):
+            yield index, min(end, index + 1) - max(start, index)
+
+    scratch, longest = [0] * _MOMENTS, [(0.0, "")] * _MOMENTS
+    computing, reading, writing = ([0.0] * _MOMENTS for _ in range(3))
+    for span in work:
+        for index, share in shares(span):
+            scratch[index] = max(scratch[index], span.event.scratch)
+            if span.event.seconds:
+                computing[index] += share
+                longest[index] = max(longest[index], (share, span.event.label))
+    for span in disk:
+        for index, share in shares(span):
+            (writing if span.event.written else reading)[index] += share
+    labels = [label for _, label in longest]
+    return tuple(map(Moment, scratch, computing, reading, writing, labels))
+
+
+class _Walk:
+    def __init__(self, module: ModuleOp, threads: int):
+        self._main, self._threads = entry_function(module), threads
+        self._calls = CallExpansion(symbols_of(module))
+        self._lives = liveness_through_calls(AliasAnalysis(module))
+        self._events = 0
+
+    def main(self) -> Iterator[_Event]:
+        labels = iter(label for op in self._main.walk() for label in self._calls.labels(op))
+        return self._function(self._main, np.zeros(0, np.int64), labels)
+
+    def _function(
+        self, function: func.FuncOp, outer: Array, labels: Iterator[str]
+    ) -> Iterator[_Event]:
+        """`outer` is the scratch memory that its callers use, at each of its positions."""
+        lives = self._lives[function.sym_name.data]
+        changes = np.zeros(lives.extent(lives.ops[-1]).stop + 1, np.int64)
+        for op in lives.ops:
+            if isinstance(op, tile.AllocOp) and (life := lives.life(op.result)):
+                changes[life.start] += bytes_of(op.result)
+                changes[life.stop] -= bytes_of(op.result)
+        scratch = np.cumsum(changes)
+        scratch[: outer.size] += outer
+        names = {op: [next(labels) for _ in range(self._calls.size(op))] for op in lives.ops}
+        return self._block(function.body.block, lives, scratch, names, 1)
+
+    def _block(
+        self,
+        block: Block,
+        lives: Liveness,
+        scratch: Array,
+        labels: Mapping[Operation, list[str]],
+        times: int,
+    ) -> Iterator[_Event]:
+        for op in block.ops:
+            self._events += 1
+            extent = lives.extent(op)
+            if isinstance(op, tile.RepeatOp):
+                count = op.count.value.data
+                for done in range(count):
+                    is_last = self._events > _MOST_EVENTS
+                    rounds = count - done if is_last else 1
+                    yield from self._block(op.body.block, lives, scratch, labels, times * rounds)
+                    if is_last:
+                        break
+            elif isinstance(op, tile.IfOp):
+                # Which branch runs depends on the data. The longer one is taken to.
+                branches = [*op.then_body.blocks, *op.else_body.blocks]
+                for longer in sorted(branches, key=lambda branch: len(branch.ops))[-1:]:
+                    yield from self._block(longer, lives, scratch, labels, times)
+            elif callee := self._calls.callee(op):
+                outer = scratch[extent.start : extent.stop]
+                for event in self._function(callee, outer, iter(labels[op])):
+                    yield replace(event, times=event.times * times)
+            elif event := self._event(op, "".join(labels[op]), int(scratch[extent.start])):
+                yield replace(event, times=times)
+
+    def _event(self, op: Operation, label: str, scratch: int) -> _Event | None:
+        event = _Event(label, scratch)
+        if isinstance(op, tile.ComputeSetOp | tile.CopyOp):
+            kernels = op.codelets if isinstance(op, tile.ComputeSetOp) else [op]
+            flops = sum(kernel.flops for kernel in kernels if isinstance(kernel, tile.CodeletOp))
+            moved = sum(_touched(x, kernel) for kernel in kernels for x in kernel.operands)
+            seconds = max(flops / FLOP_RATE, moved / MEMORY_RATE) / self._threads
+            return replace(event, seconds=seconds, flops=flops)
+        if isinstance(op, tile.StartOp | tile.LookupOp):
+            symbol = op.table if isinstance(op, tile.LookupOp) else op.buffer
+            event = replace(event, label=from_ir(symbol.root_reference))
+        if isinstance(op, tile.StartStoreOp):
+            return replace(event, written=bytes_of(op.memory), starts=True)
+        if isinstance(op, tile.StartLoadOp):
+            return replace(event, read=bytes_of(op.memory), starts=True)
+        if isinstance(op, tile.LookupOp):
+            return replace(event, read=bytes_of(op.memory))
+        if isinstance(op, tile.WaitOp):
+            return replace(event, awaited=len(op.memories))
+        return None
+
+
+def _touched(operand: SSAValue, kernel: Operation) -> int:
+    """The bytes of an operand that a kernel fetches. A lookup skips most of its table."""
+    layout = tile.layout_of(operand)
+    count = prod(size for size, stride in zip(layout.shape, layout.strides, strict=True) if stride)
+    if isinstance(kernel, tile.GatherOp | tile.ScatterOp):
+        count = min(count, prod(kernel.space))
+    return count * dtype_of(operand).itemsize

@@ -1,0 +1,123 @@
+"""Finds out what would train, from the first few passes alone."""
+
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ..dialects.exchange import HostLoadOp
+from ..dialects.graph import ComputedAttr, CrossEntropyOp, VariableLike
+from ..dialects.types import dtype_of, shape_of, size_of
+from ..frontend.mlir.inspection import first_value_of
+from ..passes.analysis.matching import origin_of
+from ..passes.analysis.variables import variables_of
+from ..passes.training.loss import SelectLossPass
+from ..passes.training.trainables.choose import ChooseTrainablesPass, Verdict, judge_variables
+from ..passes.training.trainables.lookalikes import training_warnings
+from ..passes.training.trainables.uses import elements_at
+from ..passes.weights.freeze import FreezePass
+from ..protocol.feeds import Shapes, feedable, guessed_shapes
+from ..protocol.options import Options
+from ..protocol.results import Classes, Survey
+from ..runtime.executable import Variable
+from ..support.dtypes import Array, is_float
+from ..support.errors import Error
+from ..support.training import LABELS, LOSS
+from .pipeline import Training, graph_passes
+from .sources import Source
+
+_SAMPLED_ELEMENTS = 256
+
+
+def survey(
+    source: Source, shapes: Shapes | None, options: Options, training: Training
+) -> Survey | None:
+    """Without `shapes` they are guessed, and there is no survey if no guess fits the model."""
+    if (imported := _imported(source, shapes, options, training)) is None:
+        return None
+    shapes, module, passes = imported
+    choosing = passes[: _position(passes, FreezePass) + 1]
+    warnings: list[str] = []
+    samples: dict[str, str] = {}
+    for item in choosing:
+        if isinstance(item, ChooseTrainablesPass):
+            verdicts = judge_variables(module, training.train, training.freeze)
+            warnings = training_warnings(module, verdicts, source.bound)
+            samples = dict(_samples(module, source.bound))
+        source.apply(module, [item])
+    state = tuple(_state(module))
+    changing = {variable.name for variable in state}
+    streams = {op.stream_name for op in module.walk() if isinstance(op, HostLoadOp)}
+    return Survey(
+        shapes,
+        state,
+        fixed={name: sample for name, sample in samples.items() if name not in changing},
+        initial={name: sample for name, sample in samples.items() if name in changing},
+        graph=source.fingerprint(),
+        adds_labels=LABELS in streams and LABELS not in feedable(source.signature),
+        classes=dict(_classes(module)),
+        warnings=tuple(warnings),
+        is_onnx=source.is_onnx,
+    )
+
+
+def verdicts_for(
+    source: Source, train: Sequence[str], freeze: Sequence[str]
+) -> tuple[dict[str, Verdict], list[str]] | None:
+    """The verdict on each weight and the warnings, if any output may be the loss."""
+    try:
+        imported = _imported(source, None, Options(), Training(LOSS, None))
+    except Error:
+        return None
+    if imported is None:
+        return None
+    _, module, _ = imported
+    verdicts = judge_variables(module, train, freeze)
+    return verdicts, training_warnings(module, verdicts, source.bound)
+
+
+def _position(passes: Sequence[ModulePass], kind: type[ModulePass]) -> int:
+    return next((index for index, item in enumerate(passes) if isinstance(item, kind)), -1)
+
+
+def _imported(
+    source: Source, shapes: Shapes | None, options: Options, training: Training
+) -> tuple[Shapes, ModuleOp, list[ModulePass]] | None:
+    """The shapes, the module just before its loss is chosen, and the graph passes to come."""
+
+    def attempt(shapes: Shapes) -> tuple[Shapes, ModuleOp, list[ModulePass]]:
+        passes = graph_passes(source.passes(shapes, (), options, training))
+        first = max(0, _position(passes, SelectLossPass))
+        return shapes, source.transformed(passes[:first]), passes[first:]
+
+    if shapes is not None:
+        return attempt(shapes)
+    for guess in guessed_shapes(source.signature):
+        with suppress(Error):
+            return attempt(guess)
+    return None
+
+
+def _state(module: ModuleOp) -> Iterator[Variable]:
+    for op in module.ops:
+        if isinstance(op, VariableLike) and not (op.frozen or isinstance(op.source, ComputedAttr)):
+            source = first_value_of(op.source)
+            type = shape_of(op.type), dtype_of(op.type)
+            yield Variable(op.variable_name, *type, 0, False, source, op.sharding)
+
+
+def _samples(module: ModuleOp, bound: Mapping[str, Array]) -> Iterator[tuple[str, str]]:
+    for op in variables_of(module).values():
+        first = range(min(size_of(op.type), _SAMPLED_ELEMENTS))
+        if first and is_float(dtype_of(op.type)) and (runs := elements_at(op, [first], bound)):
+            yield op.variable_name, f"{zlib.crc32(runs[0].tobytes()):08x}"
+
+
+def _classes(module: ModuleOp) -> Iterator[tuple[str, Classes]]:
+    for op in module.walk():
+        if isinstance(op, CrossEntropyOp) and isinstance(
+            load := origin_of(op.labels).owner, HostLoadOp
+        ):
+            yield load.stream_name, Classes(shape_of(op.logits)[-1], op.ignored_label)

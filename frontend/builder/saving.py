@@ -1,0 +1,33 @@
+"""Writes what a builder has made as IR, with its arrays in a file."""
+
+from io import StringIO
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from xdsl.printer import Printer
+
+from ...dialects.graph import BoundAttr, FileAttr, VariableOp
+from ...support.dtypes import bytes_view
+from ...support.files.ranges import FileRange
+from ...support.sizes import round_up
+from . import Builder
+
+if TYPE_CHECKING:
+    from ...support.files.destinations import NewFile
+
+_ALIGNMENT = 4096
+
+
+def save_builder(builder: object, new_file: "NewFile") -> Path:
+    assert isinstance(builder, Builder)
+    module, (arrays, arrays_path) = builder.trace.module(), new_file()
+    for op in module.ops:
+        if isinstance(op, VariableOp) and isinstance(op.source, BoundAttr):
+            offset = arrays.seek(round_up(arrays.tell(), _ALIGNMENT))
+            op.source = FileAttr(FileRange(str(arrays_path), offset))
+            arrays.write(bytes_view(builder.trace.bound[op.variable_name]))
+    # Locations are the lines of the user's program, which errors point to.
+    Printer(text := StringIO(), print_debuginfo=True).print_op(module)
+    file, path = new_file()
+    file.write(text.getvalue().encode())
+    return path

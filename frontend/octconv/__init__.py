@@ -1,1 +1,0 @@
-"""One octave convolution layer: its geometry, its program, and a float64 model to check it by."""

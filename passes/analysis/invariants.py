@@ -1,0 +1,64 @@
+"""Which values are the same in every run, and which of those are worth keeping in memory."""
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+
+from ...dialects import graph
+from ...dialects.types import bytes_of, size_of
+from .variables import frozen_variables
+
+_ALWAYS_COMPACT_BYTES = 1 << 20
+_MAX_GROWTH = 4
+
+
+class Invariants:
+    """Follows values back to frozen variables and constants, also through ops made later."""
+
+    def __init__(self, module: ModuleOp):
+        # What is derived from a weight is kept in memory, which a remote one must not be.
+        frozen = frozen_variables(module).items()
+        self.frozen = {symbol: op for symbol, op in frozen if not graph.is_remote(op)}
+        self._substance: dict[SSAValue, int | None] = {}
+
+    def __contains__(self, value: SSAValue) -> bool:
+        return self.substance(value) is not None
+
+    def is_compact(self, value: SSAValue) -> bool:
+        """Whether the value is invariant, and is not a small thing repeated into a huge one."""
+        if (substance := self.substance(value)) is None:
+            return False
+        return bytes_of(value) <= _ALWAYS_COMPACT_BYTES or size_of(value) <= _MAX_GROWTH * substance
+
+    def substance(self, value: SSAValue) -> int | None:
+        """About how many stored elements the value stems from, or `None` if it is not invariant."""
+        known, pending = self._substance, [value]
+        while pending:
+            current = pending[-1]
+            if current in known:
+                pending.pop()
+            elif not (isinstance(op := current.owner, Operation) and self._is_repeatable(op)):
+                known[current] = None
+            elif unknown := [operand for operand in op.operands if operand not in known]:
+                pending += unknown
+            else:
+                parts = [part for operand in op.operands if (part := known[operand]) is not None]
+                known[current] = _substance(op, parts) if len(parts) == len(op.operands) else None
+        return known[value]
+
+    def _is_repeatable(self, op: Operation) -> bool:
+        if isinstance(op, graph.ReadOp):
+            return op.symbol in self.frozen
+        if isinstance(op, graph.GatherOp | graph.ScatterOp):
+            # A bad index is an error only in a branch or a loop that is entered.
+            return isinstance(op.parent_op(), FuncOp)
+        return isinstance(op, graph.TensorOp | graph.FusedOp) and len(op.results) == 1
+
+
+def _substance(op: Operation, parts: list[int]) -> int:
+    size = size_of(op.results[0])
+    if isinstance(op, graph.ReadOp | graph.ContractionOp):
+        return size
+    if isinstance(op, graph.ConstantOp):
+        return op.value.elements.size
+    return min(size, sum(parts) if isinstance(op, graph.ConcatOp) else max(parts, default=0))

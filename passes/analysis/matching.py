@@ -1,0 +1,118 @@
+"""Small questions that rewrites ask about graph IR."""
+
+from collections.abc import Container, Iterator
+from typing import TypeVar
+
+from xdsl.ir import Attribute, Operation, SSAValue
+
+from ...dialects import graph
+from ...dialects.graph.meaning import evaluate
+from ...dialects.names import annotations_of
+from ...dialects.types import dtype_of, shape_of, size_of
+from ...support.dtypes import Array, is_float
+
+_OpT = TypeVar("_OpT", bound=Operation)
+
+_MAX_INDICES = 1 << 20
+_COMMUTATIVE = (graph.AddOp, graph.MulOp, graph.MaxOp, graph.MinOp)
+_COMMUTATIVE_BITS = (graph.AndOp, graph.OrOp, graph.XorOp)
+
+
+def producer(value: SSAValue, kind: type[_OpT]) -> _OpT | None:
+    """The op that makes the value, if it is of this kind and its users may take over its work."""
+    owner = value.owner
+    return owner if isinstance(owner, kind) and not _leaves_its_place(owner, value) else None
+
+
+def _leaves_its_place(op: Operation, value: SSAValue) -> bool:
+    """Whether the value is used in another phase or on another device. A constant is everywhere."""
+    here = graph.placement_of(op)
+    if not op.operands or (here.phase is None and here.device is None):
+        return False
+    return any(
+        None not in (mine, theirs) and mine != theirs
+        for there in (graph.placement_of(use.operation) for use in value.uses)
+        for mine, theirs in ((here.phase, there.phase), (here.device, there.device))
+    )
+
+
+def splat_of(value: SSAValue) -> int | float | None:
+    """The one number that fills a constant."""
+    op = producer(value, graph.ConstantOp)
+    if op is None or not op.value.is_splat:
+        return None
+    element = op.value.elements[0]
+    return float(element) if is_float(dtype_of(value)) else int(element)
+
+
+def operand_orders(op: graph.BinaryOp) -> Iterator[tuple[SSAValue, SSAValue]]:
+    """The operands as they stand, and then swapped if that means the same."""
+    yield op.lhs, op.rhs
+    if isinstance(op, _COMMUTATIVE + _COMMUTATIVE_BITS):
+        yield op.rhs, op.lhs
+
+
+def scaling_of(value: SSAValue) -> tuple[SSAValue, float] | None:
+    """`x` and `s`, if the value is `x * s` or `x / (1 / s)` for a number `s`, in floats."""
+    op = value.owner
+    if isinstance(op, graph.MulOp | graph.DivOp) and is_float(dtype_of(value)):
+        for x, other in operand_orders(op):
+            if (number := splat_of(other)) and x.type == value.type:
+                return x, number if isinstance(op, graph.MulOp) else 1 / number
+    return None
+
+
+def is_lookup(op: Operation) -> bool:
+    """Whether the op takes some entries along the first axis of a table that has many more."""
+    if not isinstance(op, graph.GatherOp) or op.axis.value.data or len(op.indices) != 1:
+        return False
+    return 2 * size_of(op.indices[0]) <= shape_of(op.input)[0]
+
+
+def are_placed_together(first: Operation, second: Operation) -> bool:
+    """Whether work may move from one op to the other."""
+    return first.parent is second.parent and annotations_of(first) == annotations_of(second)
+
+
+Structure = tuple[str | int | Attribute, ...]
+
+
+def structure_of(op: Operation, ignoring: Container[str] = ()) -> Structure:
+    """All that tells apart two isolated ops with the same operands, which their names do not."""
+    parts: list[str | int | Attribute] = []
+    numbers: dict[SSAValue, int] = {}
+    for inner in op.walk():
+        parts += (inner.name, *inner.result_types)
+        for setting in sorted((inner.properties | annotations_of(inner)).items()):
+            parts += () if setting[0] in ignoring else setting
+        if inner is not op:
+            parts += (numbers[operand] for operand in inner.operands)
+            parts += (len(block.ops) for region in inner.regions for block in region.blocks)
+            numbers.update((result, len(numbers)) for result in inner.results)
+        for block in (block for region in inner.regions for block in region.blocks):
+            numbers.update((argument, len(numbers)) for argument in block.args)
+    return tuple(parts)
+
+
+def known_elements(index: SSAValue) -> Array | None:
+    """The elements of a constant or an iota, or of a view of one."""
+    ops: list[graph.TensorOp] = []
+    while view := producer(index, graph.ViewOp):
+        ops.append(view)
+        index = view.input
+    if not isinstance(source := index.owner, graph.ConstantOp | graph.IotaOp):
+        return None
+    ops.append(source)
+    if not all(0 < size_of(op.result) <= _MAX_INDICES for op in ops):
+        return None
+    arrays: list[Array] = []
+    for op in reversed(ops):
+        arrays = evaluate(op, arrays)
+    return arrays[0]
+
+
+def origin_of(value: SSAValue) -> SSAValue:
+    """The value before any views and casts."""
+    while isinstance(op := value.owner, graph.ViewOp | graph.CastOp):
+        value = op.operands[0]
+    return value

@@ -1,0 +1,25 @@
+"""A module's variables: which there are, which are frozen, and which an op writes."""
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+
+from ...dialects import graph, transfers
+from ...dialects.graph import VariableOp
+
+
+def variables_of(module: ModuleOp) -> dict[str, VariableOp]:
+    """The variables by their symbols, as reads name them."""
+    return {op.sym_name.data: op for op in module.ops if isinstance(op, VariableOp)}
+
+
+def frozen_variables(module: ModuleOp) -> dict[str, graph.VariableOp]:
+    variables = (op for op in module.ops if isinstance(op, graph.VariableOp))
+    return {op.sym_name.data: op for op in variables if op.frozen}
+
+
+Writer = graph.AssignOp | graph.AssignPartOp | transfers.StoreOp
+
+
+def written_symbols(op: Operation) -> set[str]:
+    """The variables and remote buffers that the op, or any inside it, changes."""
+    return {inner.symbol for inner in op.walk() if isinstance(inner, Writer)}

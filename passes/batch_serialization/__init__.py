@@ -1,0 +1,1 @@
+"""Batch serialization: computing a batch as several micro-batches, one after the other."""

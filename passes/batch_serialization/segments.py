@@ -1,0 +1,83 @@
+"""The stretches of a block that run micro-batch by micro-batch."""
+
+from collections.abc import Container, Iterable
+
+from xdsl.ir import Operation, SSAValue
+
+from ..analysis import AliasAnalysis
+from ..analysis.aliasing import Root
+from ..analysis.blocks import inputs_of
+
+
+class _Accesses:
+    """The variables and streams that some ops read and write."""
+
+    def __init__(self, aliases: AliasAnalysis):
+        self._aliases = aliases
+        self._is_written: dict[Root, bool] = {}
+
+    def add(self, op: Operation) -> None:
+        for access in self._aliases.accesses(op):
+            root = access.place.root
+            self._is_written[root] = self._is_written.get(root, False) or access.writes
+
+    def conflict_with(self, op: Operation) -> bool:
+        return any(
+            root in self._is_written and (access.writes or self._is_written[root])
+            for access in self._aliases.accesses(op)
+            for root in [access.place.root]
+        )
+
+
+class Segment:
+    """Consecutive ops. Those `inside` run for each micro-batch, and the others before or after.
+
+    A segment takes in ops until one needs something that only all its micro-batches can give.
+    """
+
+    def __init__(self, aliases: AliasAnalysis):
+        self._aliases = aliases
+        self.ops: list[Operation] = []
+        self.inside: dict[Operation, None] = {}
+        self._late: set[SSAValue] = set()
+        self._late_accesses = _Accesses(aliases)
+
+    def add_inside(self, op: Operation) -> None:
+        self.ops.append(op)
+        self.inside[op] = None
+
+    def add_outside(self, op: Operation) -> None:
+        self.ops.append(op)
+        if self.completes(inputs_of(op)) or self._late_accesses.conflict_with(op):
+            self._late.update(op.results)
+            self._late_accesses.add(op)
+
+    def makes(self, value: SSAValue) -> bool:
+        return value.owner in self.inside
+
+    def delays(self, values: Iterable[SSAValue]) -> bool:
+        """Whether any of the values comes from an op that must run after the segment."""
+        return not self._late.isdisjoint(values)
+
+    def completes(self, values: Iterable[SSAValue]) -> bool:
+        """Whether any of the values is whole only after the last micro-batch."""
+        return any(value in self._late or self.makes(value) for value in values)
+
+    def divided(self) -> tuple[list[Operation], list[Operation]]:
+        """The ops outside that come first, and all others. No op moves up unless it must."""
+        first = next((n for n, op in enumerate(self.ops) if op in self.inside), len(self.ops))
+        needed, accesses, early = set[SSAValue](), _Accesses(self._aliases), set(self.ops[:first])
+        for op in reversed(self.ops[first:]):
+            if op not in self.inside:
+                if needed.isdisjoint(op.results) and not accesses.conflict_with(op):
+                    continue
+                early.add(op)
+                accesses.add(op)
+            needed.update(inputs_of(op))
+        return _partition(self.ops, early)
+
+
+def _partition(
+    ops: list[Operation], chosen: Container[Operation]
+) -> tuple[list[Operation], list[Operation]]:
+    return [op for op in ops if op in chosen], [op for op in ops if op not in chosen]

@@ -1,0 +1,108 @@
+"""The passes that cut a batch into micro-batches."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+
+from ...dialects import graph
+from ...dialects.exchange import HostLoadOp
+from ...dialects.graph.marks import BACKWARD
+from ...dialects.names import label_of
+from ...dialects.types import shape_of
+from ...support.errors import OptionError
+from ..analysis.batches import batched_inputs
+from ..analysis.blocks import entry_block
+from ..analysis.variables import variables_of
+from ..base import Pass
+from ..training.expand_random import ExpandRandom
+from ..utils.inline import inline_calls
+from ..utils.rewriting import apply_patterns
+from .order import Schedule
+from .plan import Plan, Policy
+from .serializer import Serializer
+
+Method = Literal["unroll-dynamic", "unroll-static", "loop"]
+
+
+@dataclass(frozen=True)
+class SerializeBatchPass(Pass):
+    """Afterwards the entry function computes its batch as `count` micro-batches, one by one.
+
+    The batch is the first axis of the inputs. Ops that can be cut along it form segments, which
+    end where an op needs the whole batch, or the phase or the device changes. Each segment becomes
+    a loop, or clones placed in their `micro_batch`, whose slices take its number as an operand
+    or, with `unroll-static`, have fixed bounds. Sizes differ by one at most. The clones can still
+    be differentiated. Calls are inlined first.
+    """
+
+    name = "graph-serialize-batch"
+    IS_FORWARD: ClassVar[bool] = True
+
+    count: int = 2
+    method: Method = "unroll-dynamic"
+    schedule: Schedule = "isomorphic"
+    concat_on_device_change: bool = True
+    concat_on_phase_change: bool = True
+
+    def __post_init__(self) -> None:
+        if self.count < 1:
+            raise OptionError(f"{self.name}: count must be at least 1, got {self.count}")
+
+    def rewrite(self, module: ModuleOp) -> None:
+        block = entry_block(module)
+        if block is None or self.count == 1 or _is_serialized(block):
+            return
+        inline_calls(module, block)
+        if not (inputs := batched_inputs(block)):
+            return
+        self._check_size(*next(iter(inputs.items())))
+        if any(isinstance(op, graph.RandomOp) for op in block.ops):
+            # As arithmetic on positions, a mask can be cut like any other tensor.
+            apply_patterns(module, [ExpandRandom()])
+            inputs = batched_inputs(block)
+        loops = self.method == "loop"
+        policy = Policy(
+            self.count,
+            loops,
+            self.IS_FORWARD and not loops and _awaits_gradients(module, block),
+            self.concat_on_device_change,
+            self.concat_on_phase_change,
+        )
+        plan = Plan(module, block, inputs, policy)
+        Serializer(block, plan, self.method != "unroll-static", self.schedule == "isomorphic").run()
+
+    def _check_size(self, input: SSAValue, axis: int) -> None:
+        if (size := shape_of(input)[axis]) < self.count:
+            raise OptionError(
+                f"{_name_of(input)} has a batch of {size}, which cannot make {self.count} "
+                "micro-batches; use a larger batch or fewer micro-batches"
+            )
+
+
+@dataclass(frozen=True)
+class SerializeStepPass(SerializeBatchPass):
+    """Afterwards a finished step runs in micro-batches, as after `graph-serialize-batch`.
+
+    Gradient ops are cut like any others, so forward and backward work share a segment across the
+    loss. A weight's gradient is a running sum, and its update runs once, after the segment.
+    """
+
+    name = "graph-serialize-step"
+    IS_FORWARD: ClassVar[bool] = False
+
+
+def _is_serialized(block: Block) -> bool:
+    return any(graph.micro_batch_of(op) is not None for op in block.ops)
+
+
+def _awaits_gradients(module: ModuleOp, block: Block) -> bool:
+    trains = any(variable.trainable for variable in variables_of(module).values())
+    return trains and not any(BACKWARD in op.attributes for op in block.ops)
+
+
+def _name_of(input: SSAValue) -> str:
+    if isinstance(op := input.owner, Operation):
+        return op.resource.name() if isinstance(op, HostLoadOp) else repr(label_of(op))
+    return f"input {input.name_hint!r}" if input.name_hint else "the first input"

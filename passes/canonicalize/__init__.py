@@ -1,0 +1,1 @@
+"""Canonicalization: one spelling for each computation, and whole ops for spelled-out ones."""

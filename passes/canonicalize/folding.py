@@ -1,0 +1,108 @@
+"""Results that are known before the run."""
+
+from math import nan
+
+import numpy as np
+from numpy.typing import ArrayLike
+from xdsl.ir import Operation
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+
+from ...dialects import graph
+from ...dialects.graph.meaning import evaluate, identity_of
+from ...dialects.types import bytes_of, dtype_of, encoding_of, shape_of, size_of
+from ...support.errors import InputError
+from ..analysis.matching import producer
+
+_MAX_OPERAND_ELEMENTS = 1 << 16
+"""A splat can stand for more elements than a compiler should go through."""
+
+
+def _constant_operands(op: Operation) -> list[graph.ConstantOp] | None:
+    constants = [owner for x in op.operands if (owner := producer(x, graph.ConstantOp))]
+    return constants if len(constants) == len(op.operands) else None
+
+
+def _fill(op: graph.TensorOp, value: ArrayLike, rewriter: PatternRewriter) -> None:
+    element = np.asarray(value, dtype_of(op.result))
+    rewriter.replace(op, graph.ConstantOp(np.broadcast_to(element, shape_of(op.result))))
+
+
+class FoldConstants(RewritePattern):
+    """f(constants) -> constant, if it is small"""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: graph.TensorOp, rewriter: PatternRewriter) -> None:
+        # A window's padding can be of any size, however small its operands and its result are.
+        if isinstance(op, graph.ConstantOp | graph.PackOp | graph.ConvOp | graph.PoolOp):
+            return
+        # Micro-batches that took their own part of a constant would no longer look alike.
+        is_part = isinstance(op, graph.SliceOp | graph.DynamicSliceOp)
+        if is_part and graph.micro_batch_of(op) is not None:
+            return
+        constants = _constant_operands(op)
+        if constants is None or bytes_of(op.result) > graph.MAX_LITERAL_BYTES:
+            return
+        if any(size_of(operand) > _MAX_OPERAND_ELEMENTS for operand in op.operands):
+            return
+        try:
+            (result,) = evaluate(op, [constant.array for constant in constants])
+        except InputError:
+            return  # The run reports it, if it gets this far.
+        rewriter.replace(op, graph.ConstantOp(result))
+
+
+class FoldSplats(RewritePattern):
+    """f(splat(a), splat(b)) -> splat(f(a, b)), and view(splat(a)) -> splat(a), at any size"""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(
+        self, op: graph.ElementwiseOp | graph.ViewOp | graph.ConcatOp, rewriter: PatternRewriter
+    ) -> None:
+        constants = _constant_operands(op)
+        if not constants or not all(constant.value.is_splat for constant in constants):
+            return
+        elements = [constant.value.array(()) for constant in constants]
+        if isinstance(op, graph.ElementwiseOp):
+            rewriter.replace(op, graph.ConstantOp(*evaluate(op, elements)))
+        elif len({constant.value for constant in constants}) == 1:
+            _fill(op, elements[0], rewriter)
+
+
+class FoldEmptyResult(RewritePattern):
+    """f(x) -> constant, if it has no elements and checks no index"""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: graph.TensorOp, rewriter: PatternRewriter) -> None:
+        if size_of(op.result) or isinstance(op, graph.ConstantOp) or encoding_of(op.result):
+            return
+        if not (isinstance(op, graph.GatherOp | graph.ScatterOp) and any(map(size_of, op.indices))):
+            _fill(op, 0, rewriter)
+
+
+class FoldEmptyContraction(RewritePattern):
+    """matmul(empty, y) -> splat(0), and likewise conv"""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: graph.ContractionOp, rewriter: PatternRewriter) -> None:
+        if op.epilogue is None and not all(map(size_of, op.operands)):
+            _fill(op, 0, rewriter)
+
+
+class FoldEmptyReduction(RewritePattern):
+    """reduce(empty) -> splat(identity)"""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: graph.ReduceOp, rewriter: PatternRewriter) -> None:
+        if size_of(op.input) == 0:
+            combiner, dtype = op.combiner.data, dtype_of(op.result)
+            is_mean = combiner == graph.Combiner.MEAN
+            _fill(op, nan if is_mean else identity_of(combiner, dtype), rewriter)
+
+
+PATTERNS = (
+    FoldEmptyResult(),
+    FoldSplats(),
+    FoldConstants(),
+    FoldEmptyContraction(),
+    FoldEmptyReduction(),
+)

@@ -1,0 +1,37 @@
+"""GELU, exact and approximated."""
+
+from math import pi, sqrt
+
+from xdsl.ir import Operation
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+
+from ...dialects import graph
+from ..utils.scalar_forms import GELU_CUBIC
+from .polynomial import Polynomial, computes, ingredients
+
+_GELUS: dict[type[Operation], tuple[Polynomial, type[graph.UnaryOp]]] = {
+    graph.ErfOp: ({(0,): sqrt(0.5)}, graph.GeluOp),
+    graph.TanhOp: ({(0,): sqrt(2 / pi), (0, 0, 0): sqrt(2 / pi) * GELU_CUBIC}, graph.GeluTanhOp),
+}
+"""For each gate: its argument in terms of x, and the op that the whole then is."""
+
+_HALF_X_TIMES_ONE_PLUS_GATE: Polynomial = {(0,): 0.5, (0, 1): 0.5}
+
+
+class RecognizeGelu(RewritePattern):
+    """x / 2 * (1 + erf(x / sqrt(2))) -> gelu(x), and likewise gelu_tanh, in any order"""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(
+        self, op: graph.MulOp | graph.DivOp | graph.AddOp, rewriter: PatternRewriter
+    ) -> None:
+        values = [x for x in ingredients(op.result) if x.type == op.result.type]
+        for gate in (value.owner for value in values):
+            if not isinstance(gate, graph.UnaryOp) or type(gate) not in _GELUS:
+                continue
+            argument, gelu = _GELUS[type(gate)]
+            for x in values:
+                is_gated = computes(op.result, [x, gate.result], _HALF_X_TIMES_ONE_PLUS_GATE)
+                if is_gated and computes(gate.input, [x], argument):
+                    rewriter.replace(op, gelu(x))
+                    return

@@ -1,0 +1,23 @@
+"""Finding whole ops in their spelled-out forms."""
+
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ..base import Pass
+from ..utils.rewriting import apply_patterns
+from . import rows
+from .gelu import RecognizeGelu
+
+
+@dataclass(frozen=True)
+class RecognizePass(Pass):
+    """Afterwards layer and RMS normalisation, GELU and softmax are each one op.
+
+    It expects simplified IR. A constant must be the true value, rounded to the element type.
+    """
+
+    name = "graph-recognize"
+
+    def rewrite(self, module: ModuleOp) -> None:
+        apply_patterns(module, [RecognizeGelu(), *rows.PATTERNS])

@@ -1,0 +1,35 @@
+"""Local clean-ups of the graph, applied until none is left."""
+
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ..base import Pass
+from ..utils.rewriting import apply_patterns
+from . import algebra, contractions, folding, gathers, views
+from .cse import merge_common_subexpressions
+
+_PATTERNS = (
+    *folding.PATTERNS,
+    *views.PATTERNS,
+    *gathers.PATTERNS,
+    *algebra.PATTERNS,
+    *contractions.PATTERNS,
+)
+
+
+@dataclass(frozen=True)
+class SimplifyPass(Pass):
+    """Afterwards nothing is computed twice, in vain, or from small constants alone.
+
+    Views and casts are composed, or absorbed by their users. Infinities, NaN and signed zeros
+    are respected, except that a power of one half is a square root. Rounding changes only where
+    a power is multiplied out, or a scale moves from a matmul's operand to its result.
+    """
+
+    name = "graph-simplify"
+
+    def rewrite(self, module: ModuleOp) -> None:
+        merge_common_subexpressions(module)
+        while apply_patterns(module, _PATTERNS) and merge_common_subexpressions(module):
+            pass

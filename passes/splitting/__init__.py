@@ -1,6 +1,0 @@
-"""Working on large tensors a piece at a time, so that none of them needs to be in memory whole."""
-
-from .sink import SinkWeightsPass
-from .split import SplitTensorsPass
-
-__all__ = ["SinkWeightsPass", "SplitTensorsPass"]

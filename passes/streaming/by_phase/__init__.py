@@ -1,0 +1,1 @@
+"""The policy that streams what the user locates on disk, phase by phase."""

@@ -1,0 +1,179 @@
+"""Deciding which tensors lie on disk."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+from xdsl.dialects.builtin import ModuleOp, TensorType
+from xdsl.ir import Block, Operation
+from xdsl.utils.hints import isa
+
+from ....dialects import graph
+from ....dialects.collectives import AllReduceOp
+from ....dialects.exchange import HostLoadOp
+from ....dialects.graph import LOCATION, LocationAttr, Tiles, location_of, place
+from ....dialects.graph.marks import UPDATE
+from ....dialects.names import from_word, tensor_name, to_word
+from ....dialects.types import dtype_of, shape_of, size_of
+from ....support.dtypes import is_float
+from ....support.errors import OptionError
+from ....support.location import Location, Locations
+from ....support.training import weight_of
+from ...analysis.blocks import entry_block
+from ...analysis.dependences import body_of, is_source
+from ...analysis.invariants import Invariants
+from ...analysis.variables import variables_of
+from ...base import Pass
+
+
+def _own_words(rules: Locations) -> str:
+    return " ".join(f"{to_word(name)}@{at.word}" for name, at in rules.own.items())
+
+
+def _own_locations(words: str) -> dict[str, Location]:
+    parts = (word.partition("@") for word in words.split())
+    return {from_word(name): Location.parse(word) for name, _, word in parts}
+
+
+@dataclass(frozen=True)
+class AnnotateLocationsPass(Pass):
+    """Afterwards the tensors in `own`, and remote float `weights`, have a `location`.
+
+    A location is written as its fields, as in `remote+io=on-demand`, and `own` holds words
+    `NAME@LOCATION`. Rewrites lose names and turn small weights into constants, but keep this.
+    """
+
+    name = "graph-annotate-locations"
+
+    weights: str = ""
+    own: str = ""
+
+    @classmethod
+    def of(cls, rules: Locations) -> Self:
+        return cls(rules.weights.word, _own_words(rules))
+
+    def rewrite(self, module: ModuleOp) -> None:
+        own, variables = _own_locations(self.own), variables_of(module).values()
+        rules = Locations(Location.parse(self.weights))
+        for op in variables:
+            location = rules.of_variable(op.variable_name, shape_of(op.type))
+            if location.remote and is_float(dtype_of(op.type)):
+                op.attributes.setdefault(LOCATION, LocationAttr(location))
+        weights = {op.variable_name for op in variables}
+        unknown = dict.fromkeys(name for name in own if weight_of(name) not in weights)
+        for op in module.walk():
+            if (name := _name_of(op)) is not None and name in own:
+                op.attributes[LOCATION] = LocationAttr(own[name])
+                unknown.pop(name, None)
+        for name in unknown:
+            raise OptionError(
+                f"locations names {name!r}, but the model has no such tensor; "
+                "`abele info` lists its weights"
+            )
+
+
+def _name_of(op: Operation) -> str | None:
+    if isinstance(op, HostLoadOp):
+        return op.stream_name
+    return op.variable_name if isinstance(op, graph.VariableOp) else tensor_name(op)
+
+
+@dataclass(frozen=True)
+class LocationsPass(Pass):
+    """A pass whose options are the locations of the classes, and of single tensors."""
+
+    weights: str = ""
+    activations: str = ""
+    optimizer_state: str = ""
+    accumulators: str = ""
+    own: str = ""
+    io_tiles: bool = False
+
+    @classmethod
+    def of(cls, rules: Locations, io_tiles: bool) -> Self:
+        classes = rules.weights, rules.activations, rules.optimizer_state, rules.accumulators
+        weights, activations, state, accumulators = (location.word for location in classes)
+        return cls(weights, activations, state, accumulators, _own_words(rules), io_tiles)
+
+    @property
+    def rules(self) -> Locations:
+        classes = self.weights, self.activations, self.optimizer_state, self.accumulators
+        weights, activations, state, accumulators = map(Location.parse, classes)
+        return Locations(weights, activations, state, accumulators, _own_locations(self.own))
+
+
+@dataclass(frozen=True)
+class LocatePass(LocationsPass):
+    """Afterwards a `location` marks just the variables, and the ops whose results, lie on disk.
+
+    One that is named in `own` comes first, then one that is stated already, and then the class's.
+    Inputs, constants, scalars and work on frozen resident weights stay in memory. With `io-tiles`,
+    the update of a variable whose `storage_tiles` are `io` is placed there.
+    """
+
+    name = "graph-locate"
+
+    def rewrite(self, module: ModuleOp) -> None:
+        if (block := entry_block(module)) is None:
+            return
+        rules = self.rules
+        chosen = dict(_variable_locations(module, rules))
+        for symbol, variable in variables_of(module).items():
+            self._mark(variable, chosen.get(symbol, Location()))
+        for op, location in _activation_locations(block, rules, Invariants(module)):
+            self._mark(op, location)
+        if self.io_tiles:
+            _place_updates(block, chosen)
+
+    def _mark(self, op: Operation, location: Location) -> None:
+        op.attributes.pop(LOCATION, None)
+        if location.remote:
+            tiles = location.load_tiles if self.io_tiles else "compute"
+            op.attributes[LOCATION] = LocationAttr(
+                Location(True, location.io, tiles, gap=location.gap)
+            )
+
+
+def _variable_locations(module: ModuleOp, rules: Locations) -> Iterator[tuple[str, Location]]:
+    for symbol, op in variables_of(module).items():
+        if not (op.remote or isinstance(op.source, graph.ComputedAttr)):
+            name = op.variable_name
+            yield symbol, _with(rules, name, location_of(op)).of_variable(name, shape_of(op.type))
+
+
+def _with(rules: Locations, name: str, stated: Location | None) -> Locations:
+    """The rules for one tensor, whose op may state a location."""
+    return rules if stated is None or name in rules.own else replace(rules, own={name: stated})
+
+
+def _activation_locations(
+    block: Block, rules: Locations, invariants: Invariants
+) -> Iterator[tuple[Operation, Location]]:
+    of_variables: set[object] = set()
+    for op in body_of(block):
+        name, stated = tensor_name(op) or "", location_of(op)
+        is_view = isinstance(op, graph.ViewOp)
+        if isinstance(op, graph.ReadOp) or (is_view and op.operands[0] in of_variables):
+            of_variables.update(op.results)
+        tensors = [x for x in op.results if isa(x.type, TensorType) and x not in of_variables]
+        # A slice is smaller than its input. Other views are made again from what is loaded.
+        is_alias = is_view and not isinstance(op, graph.SliceOp)
+        if is_source(op) or all(x in invariants for x in tensors):
+            yield op, Location()
+        elif stated or name in rules.own or not is_alias:
+            yield op, _with(rules, name, stated).of_activation(name, max(map(size_of, tensors)))
+
+
+def _place_updates(block: Block, chosen: Mapping[str, Location]) -> None:
+    """Follows each assignment back through the optimizer's work on whole tensors."""
+    wanted: set[object] = set()
+    for op in reversed(body_of(block)):
+        is_stored_there = (
+            isinstance(op, graph.AssignOp)
+            and chosen.get(op.symbol, Location()).storage_tiles == "io"
+        )
+        is_update = UPDATE in op.attributes or isinstance(op, AllReduceOp)
+        if is_update and (is_stored_there or op in wanted):
+            place(op, tiles=Tiles.IO)
+            tensors = (x for x in op.operands if isa(x.type, TensorType))
+            wanted.update(x.owner for x in tensors if size_of(x) > 1)

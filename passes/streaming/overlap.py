@@ -1,0 +1,77 @@
+"""Moving one micro-batch's transfers beside another's work."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+
+from ...dialects.graph import Slot, micro_batch_of, placement_of
+from ...dialects.transfers import IoCopyOp, LoadOp, StoreOp
+from ..analysis.blocks import entry_block
+from ..analysis.dependences import Dependences
+from ..base import Pass
+
+_ROUNDS = {
+    "io": {"compute": 0, "load": 1, "copy in": 1, "copy out": 0, "store": 0},
+    "compute": {"compute": 0, "copy in": 1, "copy out": 0, "store": 0, "load": 2},
+}
+"""The groups of one round in their order, and by how many micro-batches each is ahead."""
+
+
+@dataclass(frozen=True)
+class OverlapTransfersPass(Pass):
+    """Afterwards the on-demand transfers of each micro-batch stand beside its neighbours' work.
+
+    A micro-batch has loads L, copies in I, compute C, copies out O and stores S. With `on=io` the
+    order is `L(0) I(0)`, and then `C(b) L(b+1) I(b+1) O(b) S(b)` for each b. With `on=compute` it
+    is `L(0) I(0) L(1)`, and then `C(b) I(b+1) O(b) S(b) L(b+2)`.
+    """
+
+    name = "graph-overlap-transfers"
+
+    on: Literal["io", "compute"] = "io"
+
+    def rewrite(self, module: ModuleOp) -> None:
+        if (block := entry_block(module)) is None:
+            return
+        dependences, leads = Dependences(module, block), _ROUNDS[self.on]
+        wishes: dict[Operation, tuple[int, int, int]] = {}
+        first = -1 - max(leads.values())
+        for segment, ops in enumerate(_segments(dependences.ops)):
+            for op in ops:
+                if (number := _turn_of(op)) is None:
+                    wishes[op] = segment, first, 0
+                else:
+                    group = _group_of(op)
+                    wishes[op] = segment, number - leads[group], list(leads).index(group)
+        dependences.sort(wishes)
+
+
+def _turn_of(op: Operation) -> int | None:
+    return micro_batch_of(op) if placement_of(op).slot in (None, Slot.COMPUTE) else None
+
+
+def _segments(ops: list[Operation]) -> list[list[Operation]]:
+    """Cuts the ops around each series of ascending micro-batches in one phase."""
+    segments: list[list[Operation]] = []
+    between: list[Operation] = []
+    phase, turn = None, None
+    for op in ops:
+        if (number := _turn_of(op)) is None:
+            between.append(op)
+            continue
+        if turn is None or number < turn or placement_of(op).phase != phase:
+            segments += between, []
+            between = []
+        segments[-1] += *between, op
+        between, phase, turn = [], placement_of(op).phase, number
+    return [*segments, between]
+
+
+def _group_of(op: Operation) -> str:
+    if isinstance(op, IoCopyOp):
+        return "copy in" if isinstance(op.input.owner, LoadOp) else "copy out"
+    if isinstance(op, LoadOp | StoreOp):
+        return "load" if isinstance(op, LoadOp) else "store"
+    return "compute"

@@ -1,0 +1,113 @@
+"""Lays each function's scratch memory out in one frame."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+
+from ...dialects import tile
+from ...dialects.syntax import integer
+from ...dialects.types import bytes_of
+from ...support.dtypes import Array
+from ...support.sizes import PAGE
+from ..analysis import AliasAnalysis, Liveness, liveness_through_calls
+from ..base import Pass
+
+Placed = tile.AllocOp | tile.CallOp
+
+
+_TOLERATED_WASTE, _TOLERATED_BYTES = 0.01, 1 << 20
+_ROUNDS, _MOST_PLACINGS, _PROMOTION = 32, 40_000, 1.5
+_MINOR = 64
+"""Buffers this many times smaller than the largest find room in any layout."""
+
+
+@dataclass(frozen=True)
+class AllocatePass(Pass):
+    """Afterwards each `tile.alloc` and each callee's frame has an offset in its function's frame.
+
+    Buffers that are never in use at the same time share memory. An argument of a call is in use
+    only from the first to the last step of the callee that uses it.
+    """
+
+    name = "tile-allocate"
+
+    def rewrite(self, module: ModuleOp) -> None:
+        aliases = AliasAnalysis(module)
+        frames: dict[str, int] = {}
+        # The disk reads and writes memory directly only at whole pages.
+        has_transfers = any(isinstance(op, tile.StartOp) for op in module.walk())
+        granule = PAGE if has_transfers else tile.ALIGNMENT
+        livenesses = liveness_through_calls(aliases)
+        for function in aliases.functions:
+            liveness = livenesses[function.sym_name.data]
+            ops = [op for op in liveness.ops if isinstance(op, Placed)]
+            if any(op.at is None for op in ops):
+                sizes = [_round_up(_size(op, frames), granule) for op in ops]
+                lives = [_life(op, liveness) for op in ops]
+                for op, offset in zip(ops, pack(sizes, lives), strict=True):
+                    op.at = integer(offset)
+            frames[function.sym_name.data] = frame_bytes(function, frames)
+
+
+def frame_bytes(function: func.FuncOp, frames: Mapping[str, int]) -> int:
+    """The size of an allocated function's frame, given those of its callees."""
+    placed = (op for op in function.walk() if isinstance(op, Placed))
+    return max(
+        (op.at.value.data + _size(op, frames) for op in placed if op.at is not None), default=0
+    )
+
+
+def _size(op: Placed, frames: Mapping[str, int]) -> int:
+    if isinstance(op, tile.CallOp):
+        return frames[op.callee.root_reference.data]
+    return _round_up(bytes_of(op.result), tile.ALIGNMENT)
+
+
+def _round_up(size: int, granule: int) -> int:
+    return -(-size // granule) * granule
+
+
+def _life(op: Placed, liveness: Liveness) -> range:
+    return liveness.extent(op) if isinstance(op, tile.CallOp) else liveness.life(op.result)
+
+
+def pack(sizes: Sequence[int], lives: Sequence[range]) -> list[int]:
+    """Offsets at which no two buffers meet in both space and time.
+
+    The largest go first, each into the lowest gap left by those that it lives beside. If that
+    wastes much, the buffers that ended up too high are given an earlier turn, a few times over.
+    """
+    size = np.array(sizes, np.int64)
+    starts, stops = np.array([(life.start, life.stop) for life in lives], np.int64).reshape(-1, 2).T
+    changes = np.zeros(stops.max(initial=0) + 1, np.int64)
+    np.add.at(changes, np.concatenate([starts, stops]), np.concatenate([size, -size]))
+    enough = changes.cumsum().max() * (1 + _TOLERATED_WASTE) + _TOLERATED_BYTES
+    ranks = size.astype(np.float64)
+    large = np.flatnonzero(size * _MINOR >= size.max(initial=0))
+    best, least = ranks, np.inf
+    for _ in range(min(_ROUNDS, _MOST_PLACINGS // max(len(large), 1))):
+        order = large[np.lexsort((starts[large], -ranks[large]))]
+        ends = _first_fit(size[order], starts[order], stops[order]) + size[order]
+        if (height := ends.max(initial=0)) < least:
+            best, least = ranks.copy(), height
+        if height <= enough:
+            break
+        ranks[order[ends > enough]] *= _PROMOTION
+    order, offsets = np.lexsort((starts, -best)), np.zeros_like(size)
+    offsets[order] = _first_fit(size[order], starts[order], stops[order])
+    return offsets.tolist()
+
+
+def _first_fit(sizes: Array, starts: Array, stops: Array) -> Array:
+    lows, highs = np.zeros((2, len(sizes)), np.int64)
+    for n, size in enumerate(sizes):
+        beside = np.flatnonzero((starts[:n] < stops[n]) & (stops[:n] > starts[n]))
+        beside = beside[np.argsort(lows[beside])]
+        free_from = np.concatenate([[0], np.maximum.accumulate(highs[beside])])
+        fits = np.append(lows[beside] - free_from[:-1] >= size, True)
+        lows[n] = free_from[fits.argmax()]
+        highs[n] = lows[n] + size
+    return lows

@@ -1,0 +1,63 @@
+"""How long a tile computes. Peak rates are published; the constants here are our assumptions."""
+
+import numpy as np
+
+from ....dialects.graph import PANEL_WIDTH
+from ....support.chips import Chip
+from ....support.dtypes import Array, DType, is_float
+from .work import MATRIX_BYTES, Work
+
+SYNC_CYCLES = 64
+PARTIAL_BYTES = 4
+"""Partial sums are at least floats."""
+
+_VECTOR_BYTES = 8
+
+
+def ceil_div(amount: Array | int, step: Array | int) -> Array:
+    return -(-np.asarray(amount) // step)
+
+
+def _rounded(amount: Array, step: int) -> Array:
+    return ceil_div(amount, step) * step
+
+
+def vector_cycles(operations: Array, itemsize: int, chip: Chip) -> Array:
+    """Workers take turns, so a tile's time is a whole number of their rounds."""
+    return _rounded(operations * (itemsize / _VECTOR_BYTES), chip.workers)
+
+
+def _peak(dtype: DType, chip: Chip) -> int | None:
+    rates = {2: chip.model.half_rate, 4: chip.model.float_rate}
+    return rates.get(dtype.itemsize) if is_float(dtype) else None
+
+
+def _product_cycles(work: Work, extents: Array, chip: Chip) -> tuple[Array, Array]:
+    """On the matrix unit, which fills its blocks up with zeros, and on the vector unit."""
+    points, peak = extents.prod(axis=0, dtype=float), _peak(work.dtype, chip)
+    on_vectors = vector_cycles(points * work.products, work.dtype.itemsize, chip)
+    if peak is None or (work.matrix_loops is None and work.products <= 1):
+        return np.full_like(points, np.inf), on_vectors
+    if work.matrix_loops is None:
+        return _rounded(points * work.products / peak, chip.workers), on_vectors
+    terms, columns = (extents[loop] for loop in work.matrix_loops)
+    block = _rounded(terms, MATRIX_BYTES // work.dtype.itemsize) * _rounded(columns, PANEL_WIDTH)
+    return _rounded(points / (terms * columns), chip.workers) * block / peak, on_vectors
+
+
+def compute_cycles(work: Work, extents: Array, chip: Chip) -> Array:
+    """For boxes of the loops, with a row of `extents` for each loop."""
+    operations = extents.prod(axis=0, dtype=float) * work.operations
+    operations += work.result.most_elements(extents) * work.epilogue
+    products = np.minimum(*_product_cycles(work, extents, chip))
+    return products + vector_cycles(operations, work.dtype.itemsize, chip)
+
+
+def method_of(work: Work, extents: Array, chip: Chip) -> str:
+    """Poplar's name for the way in which one box multiplies."""
+    on_matrices, on_vectors = _product_cycles(work, extents, chip)
+    if on_matrices[0] <= on_vectors[0]:
+        return "AMP"
+    if work.matrix_loops is None:
+        return "VMAC"
+    return "HMAC" if extents[work.summed, 0].prod() > 1 else "outer product"

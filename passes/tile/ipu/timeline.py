@@ -1,0 +1,199 @@
+"""A run as a flat list of steps, with calls expanded and each operand traced to its storage."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import MemRefType, ModuleOp, StringAttr
+from xdsl.ir import Block, Operation, SSAValue
+
+from ....dialects import tile
+from ....dialects.graph.placement import Tiles, placement_of
+from ....dialects.module import entry_of, symbols_of
+from ....dialects.names import from_ir
+from ....dialects.syntax import require
+from ....dialects.types import dtype_of, size_of
+from ....support.chips import Chip
+from ....support.errors import ModelError
+from ...analysis import CallExpansion
+
+
+@dataclass(eq=False)
+class Storage:
+    """A variable, an input, an output, or scratch memory as one chain of calls has it."""
+
+    op: Operation
+    """The op that carries its mapping."""
+
+    name: str
+    size: int
+    itemsize: int
+    host_offset: int = -1
+    users: list["Step"] = field(default_factory=list["Step"])
+    life: range = range(0)
+    """The numbers of the steps during which it takes memory."""
+
+    @property
+    def is_variable(self) -> bool:
+        return isinstance(self.op, tile.VariableOp)
+
+    @cached_property
+    def mapping(self) -> tile.Mapping:
+        if (mapping := tile.MappingAttr.on(self.op)) is None:
+            raise ModelError(f"{self.name} is not mapped to tiles; run tile-map first")
+        return mapping
+
+
+@dataclass(frozen=True)
+class Address:
+    """Where a view's first element lies, in the first pass of any loop that moves it."""
+
+    storage: Storage
+    offset: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    number: int
+    op: Operation
+    label: str
+    times: int
+    """How often it runs. Both branches of a `tile.if` count."""
+
+    device: int
+    is_on_io_tiles: bool
+    addresses: dict[SSAValue, Address]
+
+    @property
+    def codelets(self) -> list[tile.CodeletOp]:
+        """Those that have anything to do."""
+        codelets = self.op.codelets if isinstance(self.op, tile.ComputeSetOp) else []
+        return [op for op in codelets if 0 not in op.space and all(map(size_of, op.outputs))]
+
+    @property
+    def only_waits(self) -> bool:
+        """Whether it does no more than keep the memory of transfers in use until now."""
+        return isinstance(self.op, tile.WaitOp | tile.JoinOp)
+
+    @property
+    def kinds(self) -> str:
+        return ", ".join(op.name.removeprefix("tile.") for op in self.codelets or [self.op])
+
+
+@dataclass
+class _Frame:
+    start: int
+    labels: Iterator[str] | None
+    """What the outermost call says that the steps are called."""
+
+    addresses: dict[SSAValue, Address] = field(default_factory=dict[SSAValue, Address])
+
+
+def chip_of(module: ModuleOp) -> Chip:
+    if (chip := tile.ChipAttr.on(module)) is None:
+        raise ModelError("the module names no chip; run tile-set-chip first")
+    return chip
+
+
+def _offset(op: tile.AllocOp | tile.CallOp) -> int:
+    if op.at is None:
+        raise ModelError(f"{op.name} cannot be mapped; run tile-allocate first")
+    return op.at.value.data
+
+
+class Timeline:
+    """Initializers are left out: they run on the host, before the chip is given their results."""
+
+    def __init__(self, module: ModuleOp):
+        self.chip, self._symbols = chip_of(module), symbols_of(module)
+        self._expansion = CallExpansion(self._symbols)
+        self.steps: list[Step] = []
+        self._storages: list[Storage] = []
+        self._named: dict[object, Storage] = {}
+        main = entry_of(module)
+        if main is None or main.args:
+            raise ModelError("there is nothing to map: the module needs a function @main()")
+        self._expansion.check_size(main)
+        self._walk(main.body.block, _Frame(0, None), times=1)
+        self.storages = [storage for storage in self._storages if storage.users and storage.size]
+        for storage in self.storages:
+            life, end = storage.life, len(self.steps)
+            start = 0 if isinstance(storage.op, tile.VariableOp | tile.InputOp) else life.start
+            stop = end if isinstance(storage.op, tile.VariableOp | tile.OutputOp) else life.stop
+            storage.life = range(start, stop)
+
+    def _walk(self, block: Block, frame: _Frame, times: int) -> None:
+        for op in block.ops:
+            if op.dialect_name() != "tile" and not isinstance(op, func.ReturnOp):
+                raise ModelError(f"{op.name} cannot be mapped; run lower-to-tile first")
+            if isinstance(op, tile.StorageOp):
+                frame.addresses[op.result] = Address(self._storage(op, frame))
+            elif isinstance(op, tile.ViewOp):
+                source = frame.addresses[op.source]
+                offset = source.offset + op.offset.value.data
+                frame.addresses[op.result] = Address(source.storage, offset)
+            elif isinstance(op, tile.CallOp):
+                self._call(op, frame, times)
+            elif isinstance(op, tile.RepeatOp):
+                self._repeat(op, frame, times)
+            elif isinstance(op, tile.IfOp):
+                self._step(op, [op.condition], frame, times)
+                for branch in (inner for region in op.regions for inner in region.blocks):
+                    self._walk(branch, frame, times)
+            elif op.dialect_name() == "tile":
+                users = op.codelets if isinstance(op, tile.ComputeSetOp) else [op]
+                self._step(op, [x for user in users for x in user.operands], frame, times)
+
+    def _storage(self, op: tile.StorageOp, frame: _Frame) -> Storage:
+        size, itemsize = size_of(op.result), dtype_of(op.result).itemsize
+        if isinstance(op, tile.StateOp):
+            variable = self._symbols[op.symbol]
+            require(isinstance(variable, tile.VariableOp), "expected a variable", variable.name)
+            assert isinstance(variable, tile.VariableOp)
+            key, new = op.symbol, Storage(variable, variable.variable_name, size, itemsize)
+        elif isinstance(op, tile.StreamOp):
+            key, new = op.resource, Storage(op, op.resource.name(), size, itemsize)
+        else:
+            assert isinstance(op, tile.AllocOp)
+            key = new = Storage(op, "", size, itemsize, frame.start + _offset(op))
+        if self._named.setdefault(key, new) is new:
+            self._storages.append(new)
+        return self._named[key]
+
+    def _call(self, op: tile.CallOp, frame: _Frame, times: int) -> None:
+        callee = self._expansion.callee(op)
+        assert callee is not None
+        arguments = (frame.addresses[argument] for argument in op.arguments)
+        labels = frame.labels or iter(self._expansion.labels(op))
+        addresses = dict[SSAValue, Address](zip(callee.args, arguments, strict=True))
+        inner = _Frame(frame.start + _offset(op), labels, addresses)
+        self._walk(callee.body.block, inner, times)
+
+    def _repeat(self, op: tile.RepeatOp, frame: _Frame, times: int) -> None:
+        """Storage from outside a loop is in use for all of it, if for any."""
+        start, known = len(self.steps), len(self._storages)
+        self._walk(op.body.block, frame, times * op.count.value.data)
+        own = {storage for storage in self._storages[known:] if storage.host_offset >= 0}
+        for step in self.steps[start:]:
+            for storage in (address.storage for address in step.addresses.values()):
+                if storage not in own:
+                    storage.life = range(min(storage.life.start, start), len(self.steps))
+
+    def _step(self, op: Operation, operands: Sequence[SSAValue], frame: _Frame, times: int) -> None:
+        own = op.properties.get("label")
+        label = from_ir(own) if isinstance(own, StringAttr) else op.name
+        if frame.labels and self._expansion.size(op):
+            label = next(frame.labels)
+        number, placement = len(self.steps), placement_of(op)
+        addresses = {x: frame.addresses[x] for x in operands if isinstance(x.type, MemRefType)}
+        device, is_io = placement.device or 0, placement.tiles == Tiles.IO
+        self.steps.append(step := Step(number, op, label, times, device, is_io, addresses))
+        for codelet in step.codelets:
+            if share := tile.ShareAttr.on(codelet):
+                result = addresses[codelet.output].storage
+                result.name = result.name or f"scratch of {share.path!r}"
+        for storage in dict.fromkeys(address.storage for address in addresses.values()):
+            storage.name = storage.name or f"scratch of {label!r}"
+            storage.life = range(storage.life.start if storage.users else number, number + 1)
+            storage.users.append(step)

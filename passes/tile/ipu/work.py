@@ -1,0 +1,314 @@
+"""Each codelet as a nest of loops, with the part of each operand that a box of them touches."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ....dialects import tile
+from ....dialects.graph import PANEL_WIDTH
+from ....dialects.strided import Layout
+from ....dialects.types import dtype_of, shape_of, size_of
+from ....support.dtypes import Array, DType, Shape
+
+MATRIX_BYTES = 32
+"""The matrix unit multiplies this many bytes of a sum's terms at once."""
+
+
+@dataclass(frozen=True)
+class Loop:
+    name: str
+    size: int
+    grain: int = 1
+    """Tiles take multiples of this."""
+
+
+@dataclass(frozen=True)
+class Index:
+    """A position along an operand's axis: `(offset + sum(loop * factor)) // divisor`."""
+
+    terms: tuple[tuple[int, int], ...]
+    offset: int = 0
+    divisor: int = 1
+
+
+@dataclass(frozen=True)
+class Operand:
+    layout: Layout
+    indices: tuple[Index | None, ...]
+    """None for an axis that every box needs all of."""
+
+    itemsize: int
+    is_written: bool
+    is_indexed: bool = False
+    """Whether data says which elements are meant: then it is one for each point of the loops."""
+
+    @property
+    def loops(self) -> set[int]:
+        """The loops that move it."""
+        axes = zip(self.indices, self.layout.strides, strict=True)
+        return {loop for index, stride in axes if index and stride for loop, _ in index.terms}
+
+    def most_elements(self, extents: Array) -> Array:
+        """How many elements a box needs at most. `extents` has a row for each loop."""
+        if self.is_indexed:
+            return extents.prod(axis=0)
+        count = np.ones(extents.shape[1], np.int64)
+        for index, size, stride in self._axes():
+            if index is None:
+                count *= size if stride else 1
+            elif stride:
+                reach = sum((extents[loop] - 1) * factor for loop, factor in index.terms)
+                count *= np.minimum(reach // index.divisor + 1, size)
+        return count
+
+    def boxes(self, starts: Array, extents: Array) -> tuple[Array, Array]:
+        """The starts and extents, along its own axes, of what some boxes of the loops need."""
+        lows, highs = np.zeros((2, len(self.indices), starts.shape[1]), np.int64)
+        for axis, (index, size, _) in enumerate(self._axes()):
+            highs[axis] = size
+            if index is not None:
+                first = index.offset + sum(starts[n] * factor for n, factor in index.terms)
+                last = first + sum((extents[n] - 1) * factor for n, factor in index.terms)
+                lows[axis] = np.clip(first // index.divisor, 0, size)
+                highs[axis] = np.clip(last // index.divisor + 1, 0, size)
+        return lows, highs - lows
+
+    def _axes(self) -> list[tuple[Index | None, int, int]]:
+        return list(zip(self.indices, self.layout.shape, self.layout.strides, strict=True))
+
+
+@dataclass(frozen=True)
+class Work:
+    loops: tuple[Loop, ...]
+    operands: tuple[Operand, ...]
+    """In the codelet's order."""
+
+    dtype: DType
+    """The type that sets the rate."""
+
+    products: float = 0
+    """Multiply-adds at each point of the loops."""
+
+    operations: float = 0
+    """Other arithmetic at each point."""
+
+    epilogue: int = 0
+    """Operations on each element of the result."""
+
+    matrix_loops: tuple[int, int] | None = None
+    """The loops over a sum's terms and over columns, if the matrix unit can run them."""
+
+    @property
+    def sizes(self) -> Shape:
+        return tuple(loop.size for loop in self.loops)
+
+    @property
+    def result(self) -> Operand:
+        return self.operands[-1]
+
+    @property
+    def summed(self) -> list[int]:
+        """The loops along which the result stands still. To split one takes a reduction."""
+        moving = range(len(self.loops)) if self.result.is_indexed else self.result.loops
+        return [loop for loop in range(len(self.loops)) if loop not in moving]
+
+
+def is_elementwise(op: object) -> bool:
+    """Such work needs no plan: each tile computes the elements of the result that it holds."""
+    return isinstance(op, tile.MapOp | tile.IotaOp | tile.CopyOp)
+
+
+def body_length(op: tile.CodeletOp) -> int:
+    """The operations of the scalar body, less constants and the yield."""
+    return sum(bool(inner.operands and inner.results) for inner in op.body.ops) if op.body else 0
+
+
+def work_of(op: tile.CodeletOp) -> Work:
+    work = next(_RULES[kind] for kind in type(op).__mro__ if kind in _RULES)(op)
+    # A sum of no terms still has results to write.
+    return replace(work, loops=tuple(replace(x, size=max(x.size, 1)) for x in work.loops))
+
+
+def _along(*loops: int) -> list[Index | None]:
+    return [Index(((loop, 1),)) for loop in loops]
+
+
+def _operand(
+    value: SSAValue, indices: Sequence[Index | None], is_written: bool, shape: Shape | None = None
+) -> Operand:
+    """`shape` splits some of the value's axes. Those that `indices` leaves out are needed whole."""
+    layout = tile.layout_of(value)
+    layout = layout if shape is None else layout.reshape(shape)
+    assert layout is not None
+    padded = (*indices, *[None] * (len(layout.shape) - len(indices)))
+    return Operand(layout, padded, dtype_of(value).itemsize, is_written)
+
+
+def _finishing(
+    op: tile.CodeletOp, indices: Sequence[Index | None], shape: Shape | None = None
+) -> list[Operand]:
+    """The epilogue's operands and the output, which have one shape."""
+    extras = [_operand(extra, indices, False, shape) for extra in op.extras]
+    return [*extras, _operand(op.output, indices, True, shape)]
+
+
+def _numbered(name: str, sizes: Sequence[int]) -> list[Loop]:
+    return [Loop(f"{name}[{n}]" if len(sizes) > 1 else name, size) for n, size in enumerate(sizes)]
+
+
+def _nest(op: tile.CodeletOp, space: Shape) -> Work:
+    """The rule for any codelet: an operand follows as many leading axes as it shares."""
+    operands: list[Operand] = []
+    for position, value in enumerate(op.operands):
+        same = [*(a == b for a, b in zip(shape_of(value), space, strict=False)), False]
+        indices = _along(*range(same.index(False)))
+        operands.append(_operand(value, indices, position >= len(op.inputs)))
+    points, largest = max(prod(space), 1), max(op.operands, key=size_of)
+    loops, dtype = tuple(_numbered("axis", space)), dtype_of(largest)
+    operations = size_of(largest) / points
+    return Work(loops, tuple(operands), dtype, op.flops / 2 / points, operations, body_length(op))
+
+
+def _any(op: tile.CodeletOp) -> Work:
+    return _nest(op, op.space)
+
+
+def _reduction(op: tile.CodeletOp) -> Work:
+    return _nest(op, shape_of(op.inputs[0]))
+
+
+def _rows(op: tile.RowsOp) -> Work:
+    """A row is read twice for its statistics, which are too few to count when tiles share it."""
+    return replace(_reduction(op), operations=3)
+
+
+def _indexing(op: tile.GatherOp | tile.ScatterOp) -> Work:
+    work = _any(op)
+    operands, table = list(work.operands), 0 if isinstance(op, tile.GatherOp) else -1
+    operands[table] = replace(operands[table], is_indexed=True)
+    return replace(work, operands=tuple(operands), operations=1)
+
+
+def _matrix_loops(op: tile.GemmOp, columns: str, terms: str, depth: int) -> list[Loop]:
+    width, run = op.space[2], MATRIX_BYTES // dtype_of(op.inputs[1]).itemsize
+    return [
+        Loop(columns, width, PANEL_WIDTH if op.packed or width > PANEL_WIDTH else 1),
+        Loop(terms, depth, run if depth > run else 1),
+    ]
+
+
+def _panels(
+    op: tile.GemmOp, group: Index | None, column: int, depth: Sequence[int], sizes: Shape
+) -> Operand:
+    """A packed second factor, whose depth is the loops `depth`, of these sizes."""
+    groups, panels, _, width = shape_of(op.inputs[1])
+    indices = [group, Index(((column, 1),), divisor=width), *_along(*depth)]
+    return _operand(op.inputs[1], indices, False, (groups, panels, *sizes, width))
+
+
+def _product(
+    op: tile.CodeletOp, loops: Sequence[Loop], operands: Sequence[Operand], columns: int | None
+) -> Work:
+    """The loop over a sum's terms follows the one over `columns`."""
+    matrix = None if columns is None else (columns + 1, columns)
+    return Work(
+        tuple(loops), tuple(operands), dtype_of(op.inputs[1]), 1, 0, body_length(op), matrix
+    )
+
+
+def _matmul(op: tile.MatmulOp) -> Work:
+    *batch, rows, _ = shape_of(op.output)
+    loops = [*_numbered("batch", batch), Loop("rows", rows)]
+    loops += _matrix_loops(op, "columns", "depth", op.depth)
+    *matrices, row, column, term = range(len(loops))
+    lhs = _operand(op.inputs[0], _along(*matrices, row, term), False)
+    if op.packed:
+        rhs = _panels(op, None, column, [term], (op.depth,))
+    else:
+        rhs = _operand(op.inputs[1], _along(*matrices, term, column), False)
+    return _product(op, loops, [lhs, rhs, *_finishing(op, _along(*matrices, row, column))], column)
+
+
+def _attention(op: tile.AttentionOp) -> Work:
+    """Tiles that share a query's keys each have a partial result, as in a split sum."""
+    (*batch, queries, width), (depth, keys) = shape_of(op.output), shape_of(op.inputs[1])[-2:]
+    loops = (*_numbered("batch", batch), Loop("queries", queries), Loop("keys", keys))
+    *matrices, query, key = _along(*range(len(loops)))
+    axes = [[query], [None, key], [key], *[[query, key]] * len(op.extras), [query]]
+    operands = tuple(
+        _operand(value, [*matrices, *own], position >= len(op.inputs))
+        for position, (value, own) in enumerate(zip(op.operands, axes, strict=True))
+    )
+    return Work(loops, operands, dtype_of(op.inputs[0]), depth + width, 3 + body_length(op))
+
+
+def _window(
+    op: tile.SlidingOp, result: SSAValue, channels: Sequence[Loop]
+) -> tuple[list[Loop], range, range, list[Index | None]]:
+    """The loops; those over pixels and over taps; and the image's indices less its channels."""
+    batch, *field, _ = shape_of(result)
+    loops = [Loop("batch", batch), *_numbered("field", field), *channels]
+    taps = range(len(loops), len(loops) + len(field))
+    loops += _numbered("kernel", op.taps.get_values())
+    slid = [
+        Index(((1 + n, window.stride), (taps[n], window.kernel_dilation)), -window.pad[0])
+        for n, window in enumerate(op.window.data)
+    ]
+    return loops, range(1 + len(field)), taps, [*_along(0), *slid]
+
+
+def _conv(op: tile.ConvOp) -> Work:
+    (groups, _, width), sizes = op.space, tuple(op.taps.get_values())
+    channels = _matrix_loops(op, "output channels", "input channels", op.depth)
+    loops, pixels, taps, slid = _window(op, op.output, [Loop("groups", groups), *channels])
+    group, column, term = range(len(pixels), taps.start)
+    shape = (*shape_of(op.inputs[0])[:-1], groups, op.depth)
+    image = _operand(op.inputs[0], [*slid, *_along(group, term)], False, shape)
+    if op.packed:
+        kernel = _panels(op, _along(group)[0], column, [*taps, term], (*sizes, op.depth))
+    else:
+        shape = (*sizes, op.depth, groups, width)
+        kernel = _operand(op.inputs[1], _along(*taps, term, group, column), False, shape)
+    shape = (*shape_of(op.output)[:-1], groups, width)
+    finishing = _finishing(op, _along(*pixels, group, column), shape)
+    return _product(op, loops, [image, kernel, *finishing], column)
+
+
+def _channelwise(op: tile.DepthwiseOp | tile.PoolOp | tile.UnpoolOp) -> Work:
+    small = op.inputs[1] if isinstance(op, tile.UnpoolOp) else op.output
+    loops, pixels, taps, slid = _window(op, small, [Loop("channels", shape_of(small)[-1])])
+    channel = len(pixels)
+    slid, pooled = [*slid, *_along(channel)], _along(*pixels, channel)
+    image = _operand(op.inputs[0], slid, False)
+    if isinstance(op, tile.DepthwiseOp):
+        within_group = [None] * (op.group_width > 1)
+        kernel = _operand(op.inputs[1], [*_along(*taps), *within_group, *_along(channel)], False)
+        work = _product(op, loops, [image, kernel, *_finishing(op, pooled)], None)
+        return replace(work, products=op.group_width)
+    if isinstance(op, tile.UnpoolOp):
+        rest = [_operand(small, pooled, False), _operand(op.output, slid, True)]
+    else:
+        rest = _finishing(op, pooled)
+    return Work(tuple(loops), (image, *rest), dtype_of(op.inputs[0]), 0, 1, body_length(op))
+
+
+_RULES: dict[type, Callable[[Any], Work]] = {
+    tile.CodeletOp: _any,
+    tile.ReduceOp: _reduction,
+    tile.ArgReduceOp: _reduction,
+    tile.SoftmaxOp: _rows,
+    tile.NormalizeOp: _rows,
+    tile.CrossEntropyOp: _rows,
+    tile.GatherOp: _indexing,
+    tile.ScatterOp: _indexing,
+    tile.MatmulOp: _matmul,
+    tile.AttentionOp: _attention,
+    tile.ConvOp: _conv,
+    tile.DepthwiseOp: _channelwise,
+    tile.PoolOp: _channelwise,
+    tile.UnpoolOp: _channelwise,
+}

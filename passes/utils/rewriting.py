@@ -1,0 +1,89 @@
+"""The drivers that apply rewrite patterns, and the small edits that patterns share."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from xdsl.builder import Builder
+from xdsl.dialects.builtin import ModuleOp, UnknownLoc
+from xdsl.ir import Operation, SSAValue
+from xdsl.pattern_rewriter import (
+    GreedyRewritePatternApplier,
+    PatternRewriter,
+    PatternRewriterListener,
+    PatternRewriteWalker,
+    RewritePattern,
+)
+from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.transforms.dead_code_elimination import is_trivially_dead
+
+from ...dialects import graph
+from ...dialects.graph import Emitter
+from ...dialects.names import annotations_of, name_tensor, tensor_name
+from ...dialects.types import dtype_of, shape_of, tensor_type
+
+
+def inherit(new: Operation, old: Operation) -> None:
+    """Gives a new op the location and the annotations of the op that it stems from."""
+    if isinstance(new.location, UnknownLoc):
+        new.location = old.location
+    for name, attribute in annotations_of(old).items():
+        new.attributes.setdefault(name, attribute)
+
+
+def pass_name_on(old: Operation, new: SSAValue) -> None:
+    """Gives the model's name for an op's first result to the value that takes its place."""
+    if (name := tensor_name(old)) is not None:
+        name_tensor(new, name)
+
+
+class _Inheriting(RewritePattern):
+    """Applies patterns, and carries over what xDSL's rewriter would drop."""
+
+    def __init__(self, patterns: Sequence[RewritePattern]):
+        self._patterns = GreedyRewritePatternApplier(list(patterns))
+        self._matched: Operation
+        self.listener = PatternRewriterListener(
+            operation_insertion_handler=[lambda new: inherit(new, self._matched)],
+            operation_replacement_handler=[self._pass_name_on],
+        )
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        self._matched = op
+        self._patterns.match_and_rewrite(op, rewriter)
+
+    @staticmethod
+    def _pass_name_on(old: Operation, results: Sequence[SSAValue | None]) -> None:
+        if results and results[0] is not None:
+            pass_name_on(old, results[0])
+
+
+def apply_patterns(module: ModuleOp, patterns: Sequence[RewritePattern]) -> bool:
+    """Rewrites until nothing matches, erasing dead ops. Says whether anything changed.
+
+    Ops that a pattern inserts inherit from the matched op, and a replacement takes its name.
+    """
+    pattern = _Inheriting(patterns)
+    return PatternRewriteWalker(pattern, listener=pattern.listener).rewrite_module(module)
+
+
+def emitter_at(point: InsertPoint, *stamps: Callable[[Operation], None]) -> Emitter:
+    """An emitter that shows each new op to the `stamps`."""
+    return Emitter(Builder(point, operation_insertion_handler=list(stamps)))
+
+
+def erase_dead(ops: Iterable[Operation]) -> None:
+    for op in reversed(list(ops)):
+        if is_trivially_dead(op):
+            Rewriter.erase_op(op)
+
+
+def with_operands(
+    op: graph.TensorOp, operands: Sequence[SSAValue], shape: Sequence[int] | None = None
+) -> graph.TensorOp:
+    """The same op on other operands. A view takes their element type."""
+    dtype = dtype_of(operands[0] if isinstance(op, graph.ViewOp) else op.result)
+    return type(op).create(
+        operands=operands,
+        result_types=[tensor_type(shape_of(op.result) if shape is None else shape, dtype)],
+        properties=dict(op.properties),
+        regions=[region.clone() for region in op.regions],
+    )

@@ -1,0 +1,1 @@
+"""Work on weights that is done once, and not in every run."""

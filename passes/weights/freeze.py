@@ -1,0 +1,62 @@
+"""Finding the variables that never change."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp, UnitAttr
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+
+from ...dialects import graph
+from ...dialects.interpreter import stored_value
+from ...dialects.types import size_of
+from ..analysis.variables import frozen_variables, written_symbols
+from ..base import Pass
+from ..utils.rewriting import apply_patterns
+from ..utils.symbols import erase_unused_variables
+
+_MAX_INLINED_ELEMENTS = 64
+
+
+def _changing_variables(module: ModuleOp) -> set[str]:
+    """The symbols of the variables that must not be frozen."""
+    variables = (op for op in module.ops if isinstance(op, graph.VariableOp))
+    marked = {op.sym_name.data for op in variables if op.trainable or op.mutable}
+    return marked | written_symbols(module)
+
+
+@dataclass
+class InlineSmallVariable(RewritePattern):
+    """read(@v) -> constant, if @v is frozen, small, and stored in a file or in the IR"""
+
+    frozen: Mapping[str, graph.VariableOp]
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: graph.ReadOp, rewriter: PatternRewriter) -> None:
+        variable = self.frozen.get(op.symbol)
+        if (
+            variable is None
+            or graph.is_remote(variable)
+            or size_of(variable.type) > _MAX_INLINED_ELEMENTS
+        ):
+            return
+        if isinstance(variable.source, graph.FileAttr | graph.LiteralAttr):
+            rewriter.replace(op, graph.ConstantOp(stored_value(variable, {})))
+
+
+@dataclass(frozen=True)
+class FreezePass(Pass):
+    """Afterwards every variable that nothing assigns is `frozen`, or gone if nothing reads it.
+
+    Those of at most 64 elements, unless they are bound, computed or remote, have become constants.
+    A `trainable` or `mutable` variable stays as it is.
+    """
+
+    name = "graph-freeze"
+
+    def rewrite(self, module: ModuleOp) -> None:
+        changing = _changing_variables(module)
+        for op in module.ops:
+            if isinstance(op, graph.VariableOp) and op.sym_name.data not in changing:
+                op.frozen = UnitAttr()
+        apply_patterns(module, [InlineSmallVariable(frozen_variables(module))])
+        erase_unused_variables(module)

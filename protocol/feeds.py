@@ -1,0 +1,169 @@
+"""Checks the arrays that a caller gives against a model's signature."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..support.dtypes import BOOL, Array, DType, Shape, is_float, is_integer
+from ..support.errors import InputError
+from ..support.messages import listed, reason, shape_text, suggestion
+from .signature import Signature, TensorInfo
+
+Shapes = Mapping[str, Shape]
+
+Symbols = dict[str, tuple[int, str]]
+"""The size of each symbolic dimension, and the input that fixed it."""
+
+_GUESSES = ((2, 16), (2, 224), (2, 2), (1, 1))
+"""A batch size, and a size for all other open dimensions."""
+
+
+class ArrayType(NamedTuple):
+    shape: Shape
+    dtype: DType
+
+
+class KnownInput(tuple[int, ...]):
+    """In `Shapes`, the shape of an input that is compiled in, together with its elements."""
+
+    elements: tuple[float, ...]
+
+    @classmethod
+    def of(cls, shape: Shape, elements: ArrayLike) -> Self:
+        known, flat = cls(shape), np.ravel(np.asarray(elements, object))
+        known.elements = tuple(int(x) if isinstance(x, int) else float(x) for x in flat)
+        return known
+
+    def __repr__(self) -> str:
+        return f"KnownInput.of({tuple(self)}, {self.elements})"
+
+
+def feedable(signature: Signature) -> dict[str, TensorInfo]:
+    """Every input that takes an array, the optional ones too."""
+    return {info.name: info for info in (*signature.inputs, *signature.overridable)}
+
+
+def fixed_shapes(signature: Signature) -> Shapes | None:
+    """The shapes of the inputs, if the model leaves nothing open."""
+    shapes: dict[str, Shape] = {}
+    for info in signature.inputs:
+        sizes = tuple(size for size in info.shape or () if isinstance(size, int))
+        if sizes != info.shape:
+            return None
+        shapes[info.name] = sizes
+    return shapes
+
+
+def guessed_shapes(signature: Signature) -> Iterator[Shapes]:
+    """Shapes that the model may take, for questions whose answers do not depend on them."""
+    infos = [(info.name, info.shape or ()) for info in signature.inputs]
+    batch = {shape[0] for _, shape in infos if shape and shape[0] is not None}
+    for rows, other in _GUESSES:
+        yield {
+            name: tuple(
+                size if isinstance(size, int) else rows if axis == 0 or size in batch else other
+                for axis, size in enumerate(shape)
+            )
+            for name, shape in infos
+        }
+
+
+def open_inputs(signature: Signature) -> str:
+    """Names the inputs whose shapes the model leaves open."""
+    return ", ".join(
+        f"{info.name!r} {shape_text(info.shape)}"
+        for info in signature.inputs
+        if fixed_shapes(Signature((info,), ())) is None
+    )
+
+
+def check_names(signature: Signature, names: Collection[str]) -> None:
+    known = feedable(signature)
+    missing = [info.name for info in signature.inputs if info.name not in names]
+    for name in names:
+        if name not in known:
+            remedy = suggestion(name, missing or known, f"its inputs are: {listed(known)}")
+            raise InputError(f"the model has no input {name!r}; {remedy}")
+    if missing:
+        raise InputError(f"no array was given for the input {listed(missing)}")
+
+
+def check_feed(signature: Signature, types: Mapping[str, ArrayType]) -> Shapes:
+    """The shapes to compile for, in the model's order. Raises `InputError` if they do not fit."""
+    check_names(signature, types)
+    symbols: Symbols = {}
+    shapes: dict[str, Shape] = {}
+    for name, info in feedable(signature).items():
+        if name in types:
+            shapes[name], dtype = types[name]
+            if info.dtype is not None and dtype != info.dtype:
+                raise InputError(
+                    f"input {name!r} must be {info.dtype}, got {dtype}; convert it with astype"
+                )
+            check_shape(info, shapes[name], symbols)
+    return shapes
+
+
+def check_shape(info: TensorInfo, shape: Shape, symbols: Symbols) -> None:
+    """Checks one input's shape, and adds the symbolic dimensions that it fixes to `symbols`."""
+    if info.shape is None:
+        return
+    mismatch = (
+        f"input {info.name!r} must have shape {shape_text(info.shape)}, got {shape_text(shape)}"
+    )
+    if len(shape) != len(info.shape):
+        raise InputError(f"{mismatch}: its rank is {len(shape)}, not {len(info.shape)}")
+    for axis, (declared, size) in enumerate(zip(info.shape, shape, strict=True)):
+        if isinstance(declared, int) and size != declared:
+            raise InputError(f"{mismatch}: axis {axis} is {size}, not {declared}")
+        # Exporters also write "?" and formulas, which tie no two sizes together.
+        if isinstance(declared, str) and declared.isidentifier():
+            first_size, first_input = symbols.setdefault(declared, (size, info.name))
+            if size != first_size:
+                raise InputError(
+                    f"the dimension {declared!r} is {first_size} in input {first_input!r} but "
+                    f"{size} in input {info.name!r}; give it one size"
+                )
+
+
+def can_cast(source: DType, target: DType) -> bool:
+    """Whether both hold one kind of number. Integers given for floats are often raw pixels."""
+    if is_float(target):
+        return is_float(source)
+    return is_integer(source) or source == BOOL
+
+
+def cast(name: str, array: Array, dtype: DType) -> Array:
+    """Converts an input, refusing any loss but the rounding of floats."""
+    if array.dtype == dtype:
+        return array
+    with np.errstate(all="ignore"):
+        result = array.astype(dtype)
+    lost = np.isinf(result) & ~np.isinf(array) if is_float(dtype) else result != array
+    if lost.any():
+        raise InputError(f"input {name!r} must be {dtype}, which cannot hold {array[lost][0]}")
+    return result
+
+
+def as_array(name: str, value: object, signature: Signature) -> Array:
+    """An array in native byte order. Python's lists and numbers take the input's type."""
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"input {name!r} is not an array: {reason(error)}") from None
+    if not array.dtype.isnative:
+        return array.astype(array.dtype.newbyteorder("="))
+    info = feedable(signature).get(name)
+    if hasattr(value, "dtype") or info is None or info.dtype is None:
+        return array
+    is_literal = array.size == 0 or is_integer(array.dtype)
+    if is_literal or can_cast(array.dtype, info.dtype):
+        return cast(name, array, info.dtype)
+    return array
+
+
+def shapes_key(shapes: Shapes) -> str:
+    """Tells one program's input shapes from another's, in a file."""
+    return " ".join(f"{name}{list(shapes[name])}" for name in sorted(shapes))

@@ -1,0 +1,92 @@
+"""A model's files as lists of pieces, which are written without a copy of any weight in memory."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from ..runtime.storage.state import Value
+from ..support.dtypes import bytes_view
+from ..support.errors import ModelError
+from ..support.files.destinations import data_file, durable_file, sync_folder
+from ..support.files.page_cache import uncache
+
+_COPY_BYTES = 1 << 20
+_CACHED_BYTES = 32 << 20
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Bytes that stay in the source's files until they are written."""
+
+    path: str
+    offset: int
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
+
+    def copy_to(self, file: IO[bytes], uncached: bool) -> None:
+        with open(self.path, "rb") as source:
+            source.seek(self.offset)
+            for done in range(0, self.length, _COPY_BYTES):
+                size = min(_COPY_BYTES, self.length - done)
+                if file.write(source.read(size)) != size:
+                    raise ModelError(f"{self.path} was cut off after the model was opened")
+                if uncached and (done + size == self.length or (done + size) % _CACHED_BYTES == 0):
+                    uncache(source.fileno())
+
+
+@dataclass(frozen=True)
+class Trained:
+    """The new value of a weight."""
+
+    name: str
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
+
+
+Piece = bytes | memoryview | Stored | Trained
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    model: list[Piece]
+    data: list[Piece]
+    """Empty if the model has no external data."""
+
+    @property
+    def nbytes(self) -> int:
+        return sum(map(len, self.model + self.data))
+
+    def write(self, path: Path, weights: Mapping[str, Value], uncached: bool) -> None:
+        """With `uncached`, the source's files do not stay in the page cache."""
+        with durable_file(path) as file:
+            _write(file, self.model, weights, uncached)
+            if self.data:
+                with durable_file(data_file(path)) as data:
+                    _write(data, self.data, weights, uncached)
+                    # Two files cannot change at once, and an old model must never meet new data.
+                    data.sync()
+                    file.sync()
+                    path.unlink(missing_ok=True)
+                    sync_folder(path.parent)
+
+
+def write_value(file: IO[bytes], value: Value) -> None:
+    for part in value.pieces():
+        file.write(bytes_view(part))
+
+
+def _write(
+    file: IO[bytes], pieces: Iterable[Piece], weights: Mapping[str, Value], uncached: bool
+) -> None:
+    for piece in pieces:
+        if isinstance(piece, Stored):
+            piece.copy_to(file, uncached)
+        elif isinstance(piece, Trained):
+            write_value(file, weights[piece.name])
+        else:
+            file.write(piece)

@@ -1,0 +1,64 @@
+"""What a budget must cover beside the tensors.
+
+These are fixed amounts, so that a plan never depends on the state of the process that makes it.
+`benchmarks/budget.py` measures how close they are.
+"""
+
+from collections.abc import Iterable
+
+from ..runtime.abi import WORKSPACE_BYTES
+from ..runtime.cores import usable_cores
+from ..runtime.executable import Executable
+from ..runtime.storage.disk import STAGING_BYTES
+from ..runtime.storage.remote import PIECE_BYTES
+from ..support.sizes import MIB, round_up
+from .options import Options, budget_of
+
+PYTHON = "Python and libraries"
+INTERPRETER = 60 * MIB
+"""Python, NumPy, abele itself and the loaded programs."""
+
+IO_BUFFERS = STAGING_BYTES + PIECE_BYTES
+
+REPLICA = 40 * MIB
+"""For one of several replicas: MPI, its buffers, and a part of the process that started them."""
+
+CHILD = 168 * MIB
+"""A child process that runs the passes, or Numba."""
+
+COMPILER = CHILD - IO_BUFFERS
+"""What it takes of the tensors' room. The IO buffers are given back while it runs."""
+
+KERNELS_UNTIL = 120 * MIB
+"""A child that keeps so much between kernels starts on no further one."""
+
+_THREADS_AT_ONCE = 4
+"""Threads are counted in groups, so that nearby numbers of them share a plan and its bits."""
+
+
+def workspace_bytes(options: Options) -> int:
+    return round_up(options.threads or usable_cores(), _THREADS_AT_ONCE) * WORKSPACE_BYTES
+
+
+def fixed_parts(options: Options) -> dict[str, int]:
+    workspaces = workspace_bytes(options)
+    return {PYTHON: INTERPRETER, "threads": workspaces, "IO buffers": IO_BUFFERS}
+
+
+def baseline(options: Options) -> int:
+    return sum(fixed_parts(options).values())
+
+
+def compiler_bytes(peak: int) -> int:
+    """The room for a child that has reached `peak`. Only a very large graph outgrows `CHILD`."""
+    return COMPILER if peak <= CHILD else round_up(peak + peak // 32, 4 * MIB) - IO_BUFFERS
+
+
+def resident_compiler(executables: Iterable[Executable]) -> int:
+    """The passes and Numba in the session's own process, where they run if there is no budget."""
+    return 160 * MIB + max(len(executable.steps) for executable in executables) * (32 << 10)
+
+
+def region_bytes(options: Options) -> int | None:
+    """What the budget leaves for variables, scratch memory, inputs and outputs, or a compiler."""
+    return None if (memory := budget_of(options)) is None else memory - baseline(options)

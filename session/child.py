@@ -1,0 +1,116 @@
+"""Calls a function in a new interpreter, all of whose memory is given back when it exits.
+
+It is no fork, and it never imports the caller's main module, so neither a notebook nor a script
+without a main guard needs to take care.
+"""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+import warnings
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ..runtime.process_memory import shed
+from ..support.errors import BudgetError, Error
+from ..support.messages import reason
+
+_BOOTSTRAP = f"""
+import signal, sys
+signal.signal(signal.SIGINT, signal.SIG_DFL)
+sys.path[:] = sys.argv[2:]
+sys.modules["scipy"] = None
+from {__name__} import serve
+serve(int(sys.argv[1]))
+"""
+"""Numba would load SciPy's linear algebra if it found it, which no kernel uses."""
+
+_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+
+
+def call_in_child(module: str, function: str, *arguments: object) -> Any:
+    """The child imports `module`. What the function raises or warns of is raised or warned here."""
+    request = pickle.dumps((module, function, arguments))
+    shed()
+    answers, to_answer = os.pipe()
+    with open(answers, "rb") as pipe:
+        try:
+            child = _start(to_answer)
+        finally:
+            os.close(to_answer)
+        assert child.stdin is not None
+        try:
+            with suppress(BrokenPipeError):
+                child.stdin.write(request)
+                child.stdin.flush()
+            result, error, cautions = pickle.load(pipe)
+        except (EOFError, pickle.UnpicklingError):
+            raise _death(child.wait()) from None
+        finally:
+            child.kill()
+            child.wait()
+            with suppress(BrokenPipeError):
+                child.stdin.close()
+    for caution in cautions:
+        warnings.warn(caution, stacklevel=2)
+    if error is not None:
+        raise error
+    return result
+
+
+def _start(to_answer: int) -> "subprocess.Popen[bytes]":
+    # The last entry finds this package if the caller found it in a folder that it has since left.
+    path = [*map(str, sys.path), str(Path(__file__).parents[2])]
+    try:
+        return subprocess.Popen(
+            [sys.executable, "-P", "-c", _BOOTSTRAP, str(to_answer), *path],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            pass_fds=[to_answer],
+            env=os.environ | _ENVIRONMENT,
+        )
+    except (OSError, TypeError) as error:
+        raise Error(
+            f"cannot start {sys.executable!r} to compile inside the budget: {reason(error)}"
+        ) from None
+
+
+def _death(code: int) -> BaseException:
+    if code == -signal.SIGINT:
+        return KeyboardInterrupt()
+    if code == -signal.SIGKILL:
+        return BudgetError("the compiler's process was killed, most likely for lack of memory")
+    cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+    return Error(f"the compiler's process ended without an answer ({cause})")
+
+
+def serve(to_answer: int) -> NoReturn:
+    """The child's side."""
+    result = error = None
+    with warnings.catch_warnings(record=True) as caught:
+        try:
+            module, function, arguments = pickle.load(sys.stdin.buffer)
+            threading.Thread(target=_exit_with_parent, daemon=True).start()
+            call = getattr(import_module(module), function)
+            shed()
+            result = call(*arguments)
+        except (Error, OSError) as raised:
+            error = raised
+        except MemoryError as raised:
+            error = MemoryError(reason(raised))
+        except Exception:
+            error = RuntimeError(f"the compiler's process failed:\n{traceback.format_exc()}")
+    with open(to_answer, "wb") as pipe:
+        pickle.dump((result, error, [str(caution.message) for caution in caught]), pipe)
+    os._exit(0)
+
+
+def _exit_with_parent() -> NoReturn:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)

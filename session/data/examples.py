@@ -1,0 +1,170 @@
+"""Training data: the arrays of a file, whose first axis counts examples."""
+
+import zlib
+from collections.abc import Iterator, Mapping
+from functools import partial
+from math import prod
+
+import numpy as np
+
+from ...protocol.feeds import cast
+from ...protocol.signature import Signature
+from ...runtime.memory import new_array
+from ...support.dtypes import Array, DType
+from ...support.errors import InputError
+from ...support.messages import listed, shape_text
+from ...support.training import LABELS
+from .batches import Feeds
+from .reading import ArrayReader
+
+DEFAULT_BATCH_SIZE = 8
+
+_PIECE_ELEMENTS = 1 << 18
+
+
+class Examples(Feeds):
+    """The batch of any step follows from its number, so a run can resume anywhere."""
+
+    def __init__(
+        self,
+        signature: Signature,
+        reader: ArrayReader,
+        batch_size: int | None,
+        seed: int | None = None,
+        rank: int = 0,
+        replicas: int = 1,
+    ):
+        """Without a `seed` the examples come in the file's order. Replicas divide each batch."""
+        super().__init__(signature, reader)
+        self.path, self.seed = reader.path, seed
+        self._walked = self._inputs_with_rows()
+        self._rank, self._replicas = rank, replicas
+        fixed = replicas * (self._fixed_batch_size() or 0)
+        if fixed and batch_size not in (None, fixed):
+            size = (
+                fixed
+                if replicas == 1
+                else f"{fixed // replicas}, so {replicas} replicas take {fixed}"
+            )
+            raise InputError(
+                f"the model has a fixed batch size of {size}, not {batch_size}; leave out "
+                "--batch-size, or export the model with a symbolic one"
+            )
+        self.batch_size = fixed or batch_size or DEFAULT_BATCH_SIZE
+        self.is_fixed = bool(fixed)
+        self._order: tuple[int, Array] | None = None
+        self.rows = self._count_examples()
+        left = 0 if fixed or self.rows < self.batch_size else self.rows % self.batch_size
+        self.sizes = [max(len(self.part(number)), 1) for number in ([0, -1] if left else [0])]
+        """Of this replica's part of a full batch, and of an epoch's last one if that is short."""
+        self.shapes = self.shapes_of(-(-len(self._rows(0)) // replicas))
+        """Of the model's inputs in the largest part of the first batch."""
+        self._reader = reader
+        if fixed and (unused := self.rows % fixed):
+            which = "last" if seed is None else "last, after shuffling,"
+            self.notes.append(
+                f"the model takes batches of exactly {fixed}, so each pass over {self.path} leaves "
+                f"out the {which} {unused} of its {self.rows} examples"
+            )
+
+    def add_labels(self) -> None:
+        """Takes the array `labels` too, for a loss that the model does not hold."""
+        if LABELS not in self._reader.names:
+            raise InputError(
+                f"the loss needs the array {LABELS!r}, and {self.path} holds only "
+                f"{listed(self._reader.names)}"
+            )
+        self._arrays[LABELS] = labels = self._reader.open(LABELS)
+        if not labels.shape:
+            raise InputError(f"{LABELS!r} in {self.path} is a scalar; give one for each example")
+        self._dtypes[LABELS] = labels.dtype
+        self._walked.append(LABELS)
+        self._count_examples()
+
+    def take_as(self, dtypes: Mapping[str, DType]) -> None:
+        """From now on arrays are converted as they are read, which saves a copy."""
+        self._dtypes.update({name: dtypes[name] for name in self._dtypes if name in dtypes})
+
+    def __len__(self) -> int:
+        """The batches of one epoch."""
+        return self.rows // self.batch_size if self.is_fixed else -(-self.rows // self.batch_size)
+
+    def part(self, number: int) -> range:
+        """This replica's positions in the epoch. Sizes differ by one at most, the larger first."""
+        rows = self._rows(number)
+        size, larger = divmod(len(rows), self._replicas)
+        return rows[self._rank * size + min(self._rank, larger) :][: size + (self._rank < larger)]
+
+    def batch(self, number: int) -> dict[str, Array]:
+        """This replica's part of the batch that follows `number` others, through any epochs.
+
+        If its part is empty, the batch's first example stands in.
+        """
+        epoch, rows = number // len(self), self.part(number) or self._rows(number)[:1]
+        feed = {name: self._read(name) for name in self._arrays if name not in self._walked}
+        if self.seed is None:
+            return feed | {name: self._read(name, rows) for name in self._walked}
+        picked = self._shuffled(epoch)[rows.start : rows.stop].tolist()
+        for name in self._walked:
+            stored, convert = self._arrays[name], partial(cast, name)
+            feed[name] = array = new_array(stored.shape_of(rows), self._dtypes[name])
+            for position, row in enumerate(picked):
+                stored.read_into(array[position : position + 1], row, convert)
+        return feed
+
+    def pieces(self, name: str) -> Iterator[tuple[int, Array]]:
+        """One array in the file's order, some rows at a time, with the number of the first."""
+        if name not in self._walked:
+            yield 0, self._read(name)
+            return
+        count = max(1, _PIECE_ELEMENTS // max(1, prod(self._arrays[name].shape[1:])))
+        for first in range(0, self.rows, count):
+            yield first, self._read(name, range(self.rows)[first : first + count])
+
+    def check_casts(self) -> None:
+        """Reads the arrays that may hold a value which their input's type cannot."""
+        for name, array in self._arrays.items():
+            if not np.can_cast(array.dtype, self._dtypes[name]):
+                for _ in self.pieces(name):
+                    pass
+
+    def description(self) -> str:
+        """Tells data sets apart by their shapes and by a sample of their rows."""
+        checksum, names = 0, sorted(self._walked)
+        for name in names:
+            for row in sorted({(self.rows - 1) * part // 16 for part in range(17)}):
+                checksum = zlib.crc32(self._read(name, range(row, row + 1)).tobytes(), checksum)
+        shapes = (f"{name} {shape_text(self._arrays[name].shape)}" for name in names)
+        return f"{', '.join(shapes)} with checksum {checksum:08x}"
+
+    def _rows(self, number: int) -> range:
+        return range(self.rows)[number % len(self) * self.batch_size :][: self.batch_size]
+
+    def _shuffled(self, epoch: int) -> Array:
+        if self._order is None or self._order[0] != epoch:
+            # NumPy promises that this generator, unlike its newer ones, never changes.
+            generator = np.random.RandomState([*divmod(self.seed or 0, 1 << 32), epoch])
+            self._order = None
+            generator.shuffle(order := np.arange(self.rows, dtype=np.min_scalar_type(self.rows)))
+            self._order = epoch, order
+        return self._order[1]
+
+    def _fixed_batch_size(self) -> int | None:
+        """Also stops walking the tables of a model whose inputs are all fixed."""
+        fixed: Mapping[str, int] = self._fixed_rows()
+        sizes = [fixed[name] for name in self._walked if name in fixed]
+        if not sizes:
+            return None
+        self._walked = [
+            name
+            for name in self._walked
+            if fixed.get(name) == sizes[0] or self._arrays[name].shape[0] != fixed.get(name)
+        ]
+        return sizes[0]
+
+    def _count_examples(self) -> int:
+        rows = self._count_rows(f"the arrays in {self.path}")
+        if rows < (self.batch_size if self.is_fixed else 1):
+            needed = f"the model takes {self.batch_size}" if self.is_fixed else "a batch needs one"
+            raise InputError(f"{self.path} holds {rows} examples, and {needed}")
+        return rows

@@ -1,0 +1,153 @@
+"""`InferenceSession`: runs a model, with the calling conventions of onnxruntime."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..protocol.feeds import ArrayType, Shapes, as_array, fixed_shapes, open_inputs
+from ..protocol.options import Options
+from ..protocol.results import ScheduledOp
+from ..protocol.signature import Dimension, TensorInfo
+from ..support.dtypes import Array
+from ..support.errors import InputError, NeedsElementsError, OptionError
+from ..support.messages import suggestion
+from .budget import Budget
+from .model import Model, ModelLike
+from .programs import Runner
+
+_ONNX_TYPE_NAMES = {"float32": "float", "float64": "double", "None": "undefined"}
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    """An input or output of the model. `type` is written as ONNX does: `tensor(float)`."""
+
+    name: str
+    shape: list[Dimension]
+    type: str
+
+    @classmethod
+    def of(cls, info: TensorInfo) -> Self:
+        element = _ONNX_TYPE_NAMES.get(str(info.dtype), info.dtype)
+        return cls(info.name, list(info.shape or ()), f"tensor({element})")
+
+
+class Session:
+    """What the sessions for inference and for training share."""
+
+    _FIRST_CALL: ClassVar[str]
+    """The method that gives the session its shapes."""
+
+    def __init__(self, model: Model, options: Options, runner: Runner):
+        self._model, self._options, self._runner = model, options, runner
+        self._signature = model.signature
+        try:
+            self._load_fixed_shapes()
+        except BaseException:
+            self.close()
+            raise
+
+    def weight(self, name: str) -> Array:
+        """A copy of a weight's present value, in the model's own layout."""
+        return self._runner.weight(name)
+
+    def ir(self, after: str | None = None) -> str:
+        """The IR after the named pass, or after all of them, for the shapes last run."""
+        shapes, options = self._shapes(), self._model.budget.applied(self._options)
+        with self._model.compiler() as compiler:
+            return compiler.ir(shapes, options, self._runner.recipe, after)
+
+    def schedule(self) -> list[ScheduledOp]:
+        """The main function's ops in order, just before lowering, for the shapes last run."""
+        shapes, options = self._shapes(), self._model.budget.applied(self._options)
+        with self._model.compiler() as compiler:
+            return compiler.schedule(shapes, options, self._runner.recipe)
+
+    def close(self) -> None:
+        """Stops the worker threads and frees the weights. Leaving a `with` block does so too."""
+        self._runner.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _arrays(self, input_feed: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        if not hasattr(input_feed, "items"):
+            given = type(input_feed).__name__
+            raise InputError(f"the inputs must be a dict from names to arrays, got {given}")
+        return {
+            name: value
+            if type(value) is np.ndarray and value.dtype.isnative
+            else as_array(name, value, self._signature)
+            for name, value in input_feed.items()
+        }
+
+    def _load_fixed_shapes(self) -> None:
+        if (shapes := fixed_shapes(self._signature)) is not None:
+            dtypes = {info.name: np.dtype(info.dtype) for info in self._signature.inputs}
+            with suppress(NeedsElementsError):
+                types = {name: ArrayType(shapes[name], dtypes[name]) for name in shapes}
+                self._runner.specialize(types).program.settle()
+
+    def _shapes(self) -> Shapes:
+        latest = self._runner.latest
+        shapes = latest.shapes if latest else fixed_shapes(self._signature)
+        if shapes is None:
+            raise InputError(
+                f"the IR depends on the shape of {open_inputs(self._signature)}; "
+                f"call {self._FIRST_CALL} first, and its shapes will be used"
+            )
+        return shapes
+
+
+class InferenceSession(Session):
+    """A model, ready to run. One session may be called from several threads.
+
+    `model` is the path of an `.onnx` or `.mlir` file, a `ModelProto` or a `Builder`. A model with
+    fixed shapes is compiled at once. Otherwise each set of input shapes is, when it first comes.
+    """
+
+    _FIRST_CALL = "run"
+
+    def __init__(self, model: ModelLike, options: Options | None = None):
+        options = checked_options(options)
+        opened = Model(model, budget=Budget(options))
+        self._output_names = opened.output_names
+        super().__init__(opened, options, Runner(opened, options))
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, ArrayLike]
+    ) -> list[Array]:
+        """The named outputs, or all of them in the model's order, as new arrays."""
+        names = self._checked_outputs(output_names) if output_names else self._output_names
+        arrays = self._arrays(input_feed)
+        outputs = self._runner.specialize(arrays).program.run(arrays)
+        return [outputs[name] for name in names]
+
+    def get_inputs(self) -> list[NodeArg]:
+        """The inputs that `run` needs. Those with an initializer as their default are left out."""
+        return [NodeArg.of(info) for info in self._signature.inputs]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return [NodeArg.of(info) for info in self._signature.outputs]
+
+    def _checked_outputs(self, names: Sequence[str]) -> Sequence[str]:
+        if isinstance(names, str):
+            raise InputError(f"the output names must be a list or None; write [{names!r}]")
+        for name in names:
+            if name not in self._output_names:
+                remedy = suggestion(name, self._output_names)
+                raise InputError(f"the model has no output {name!r}; {remedy}")
+        return names
+
+
+def checked_options(options: object) -> Options:
+    if not isinstance(options, Options | None):
+        raise OptionError(f"options must be an abele.Options, got {type(options).__name__}")
+    return options or Options()

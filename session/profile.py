@@ -1,0 +1,61 @@
+"""Measures where a run's time goes, by the model's own node names."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..support.dtypes import Array
+from .programs import Runner
+
+_SECONDS = 0.5
+_MOST_RUNS = 100
+
+
+@dataclass
+class NodeTime:
+    """The steps that stem from one node. Ops fused into its kernel count as its own."""
+
+    label: str
+    kernels: list[str] = field(default_factory=list[str])
+    seconds: float = 0
+    flops: int = 0
+
+
+@dataclass(frozen=True)
+class Profile:
+    runs: int
+    nodes: list[NodeTime]
+    """The slowest first."""
+
+    @property
+    def seconds(self) -> float:
+        return sum(node.seconds for node in self.nodes)
+
+    @property
+    def flops(self) -> int:
+        return sum(node.flops for node in self.nodes)
+
+
+def profile(runner: Runner, feed: Mapping[str, Array]) -> Profile:
+    """Runs one feed repeatedly. Run it once before, since a first run also pays for page faults."""
+    program = runner.specialize(feed).program
+    steps = program.executable.steps
+    seconds = np.zeros(len(steps))
+    runs, deadline = 0, time.perf_counter() + _SECONDS
+    while runs == 0 or (runs < _MOST_RUNS and time.perf_counter() < deadline):
+        program.run(feed, seconds)
+        runs += 1
+
+    nodes: dict[str, NodeTime] = {}
+    for step, spent in zip(steps, seconds.tolist(), strict=True):
+        # Steps that prepare weights are not part of a run, nor is a branch that is not taken.
+        if not spent:
+            continue
+        node = nodes.setdefault(step.label, NodeTime(step.label))
+        node.seconds += spent / runs
+        node.flops += step.flops
+        if step.kernel not in node.kernels:
+            node.kernels.append(step.kernel)
+    return Profile(runs, sorted(nodes.values(), key=lambda node: -node.seconds))

@@ -1,0 +1,149 @@
+"""`TrainingSession`: trains a model, a batch at a time."""
+
+import os
+import warnings
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import cast
+
+from numpy.typing import ArrayLike
+
+from ...protocol.optimizers import MAX_INTEGER, AdamW, Optimizer, real_number
+from ...protocol.options import Options, whole_number
+from ...protocol.request import Recipe
+from ...runtime.replicas import join
+from ...support.dtypes import Array
+from ...support.errors import OptionError
+from ...support.training import LOSS
+from ..budget import Budget, with_threads
+from ..inference import Session, checked_options
+from ..model import Model, ModelLike
+from .trainer import Trainer
+
+PathLike = str | os.PathLike[str]
+
+
+class TrainingSession(Session):
+    """A model, ready to train. The model that it was given is never changed.
+
+    `loss` names a scalar output, or is `cross-entropy`, `mse` or `l1`, taken between the first
+    output and the array `labels`. `trainable` and `freeze` take names or globs. `fetch` names
+    tensors, and gradients as `w.grad`, for `step` to give. `seed` decides what dropout drops.
+
+    Under `mpiexec` the sessions of all ranks are replicas of one. Each makes the same calls, with
+    its own part of every batch.
+    """
+
+    _FIRST_CALL = "step"
+
+    def __init__(
+        self,
+        model: ModelLike,
+        loss: str = LOSS,
+        optimizer: Optimizer | None = None,
+        options: Options | None = None,
+        *,
+        trainable: Iterable[str] | None = None,
+        freeze: Iterable[str] | None = None,
+        fetch: Iterable[str] | None = None,
+        seed: int = 0,
+    ):
+        replicas = join()
+        with replicas.together():
+            seed = whole_number("seed", seed, MAX_INTEGER, least=0)
+            lists = {"trainable": trainable, "freeze": freeze, "fetch": fetch}
+            train, frozen, fetched = [_names(name, value) for name, value in lists.items()]
+            recipe = Recipe(_loss(loss), _optimizer(optimizer), train, frozen, fetched)
+            share = replicas.fair_share()
+            options = with_threads(share, checked_options(options))
+            opened = Model(model, budget=Budget(options, share=share))
+            self._trainer = Trainer(opened, recipe, options, seed, replicas=replicas)
+            self._trainer.survey()
+            super().__init__(opened, options, self._trainer.runner)
+
+    @property
+    def rank(self) -> int:
+        """This replica's number, from 0."""
+        return self._trainer.replicas.rank
+
+    @property
+    def replicas(self) -> int:
+        """How many processes train together: those that `mpiexec` started, or else 1."""
+        return self._trainer.replicas.count
+
+    @property
+    def steps(self) -> int:
+        """The number of steps taken, those before a loaded checkpoint included."""
+        return self._trainer.steps_done
+
+    @property
+    def learning_rate(self) -> float:
+        """The rate before warm-up and decay. Setting it compiles nothing."""
+        return self._trainer.rate
+
+    @learning_rate.setter
+    def learning_rate(self, value: float) -> None:
+        with self._trainer.lock:
+            self._trainer.rate = real_number("learning_rate", value)
+
+    def step(self, batch: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        """Updates the weights. Gives `loss` and the fetched tensors, as they were before that."""
+        with self._trainer.replicas.together():
+            arrays = self._arrays(batch)
+        return self._trainer.step(arrays)
+
+    def evaluate(self, batch: Mapping[str, ArrayLike]) -> float:
+        """The loss, with no update, no dropout and frozen statistics."""
+        with self._trainer.replicas.together():
+            return float(self._trainer.evaluate(self._arrays(batch))[LOSS])
+
+    def weight(self, name: str) -> Array:
+        return self._trainer.weight(name)
+
+    def save_checkpoint(self, path: PathLike) -> None:
+        """Writes all that training has changed, to a folder or a `.safetensors` file."""
+        self._trainer.save(_path(path))
+
+    def load_checkpoint(self, path: PathLike) -> None:
+        """Goes back, or on, to a checkpoint of this model. A refusal changes nothing."""
+        self._trainer.load(_path(path))
+
+    def export(self, path: PathLike) -> None:
+        """Writes the model with its new weights or, to a `.safetensors` file, those alone."""
+        self._trainer.export(_path(path))
+
+    def close(self) -> None:
+        self._trainer.close()
+
+
+def _loss(value: object) -> str:
+    if not isinstance(value, str) or not value:
+        raise OptionError(f"loss must be an output's name, cross-entropy, mse or l1, got {value!r}")
+    return value
+
+
+def _optimizer(value: object) -> Optimizer:
+    if not isinstance(value, Optimizer | None):
+        raise OptionError(f"optimizer must be an abele.SGD, Adam, AdamW or Lamb, got {value!r}")
+    if value and value.decay != "none" and value.total_steps is None:
+        message = f"the rate will not fall: a {value.decay} decay needs the optimizer's total_steps"
+        warnings.warn(message, stacklevel=3)
+    return value or AdamW()
+
+
+def _names(option: str, value: object) -> tuple[str, ...]:
+    if value is None:
+        return ()
+    items = [value]
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        items = list(cast(Iterable[object], value))
+    names = tuple(item for item in items if isinstance(item, str) and item)
+    if len(names) != len(items):
+        raise OptionError(f"{option} must be a list of names, got {value!r}")
+    return names
+
+
+def _path(value: object) -> Path:
+    if not isinstance(value, str | os.PathLike) or value == "":
+        raise OptionError(f"expected a path, got {value!r}")
+    return Path(cast(PathLike, value))

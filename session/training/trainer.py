@@ -1,0 +1,371 @@
+"""The programs and the state of one model's training, under the session and the command alike."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, fields, replace
+from pathlib import Path
+from threading import RLock
+from typing import Any
+
+from ...protocol.feeds import ArrayType, Shapes, feedable, fixed_shapes, open_inputs, shapes_key
+from ...protocol.model_files import ModelFiles
+from ...protocol.optimizers import Optimizer
+from ...protocol.options import Options, budget_of, locations_of
+from ...protocol.request import Recipe
+from ...protocol.results import Survey
+from ...runtime.cache import spill_folder
+from ...runtime.demand import mutable_bytes, parked_bytes
+from ...runtime.executable import Executable, Variable
+from ...runtime.machine import LoadedProgram
+from ...runtime.replicas import ALONE, Replicas
+from ...runtime.storage.state import Value
+from ...support.dtypes import FLOAT64, INT64, Array, is_float
+from ...support.errors import Error, InputError, OptionError, UnsupportedError
+from ...support.files.destinations import check_destination, data_file, writing
+from ...support.files.page_cache import uncache
+from ...support.files.space import Claim
+from ...support.plan import Plan
+from ...support.training import (
+    ACTIVE,
+    LABELS,
+    LOSS,
+    RATE,
+    REPLICA,
+    SEED,
+    STEP,
+    TOTAL_STEPS,
+    WARMUP_STEPS,
+    weight_of,
+)
+from ..data.header import SAFETENSORS
+from ..model import Model, Request
+from ..programs import Runner, Specialization, options_for
+from .checkpoint import Checkpoint, Record, checkpoint_file, write_arrays
+from .labels import fitted_labels, unshifted_warning
+from .shards import as_held, whole_value, write_on_first
+
+Arrays = Mapping[str, Array]
+
+_SAVED_SCALARS = {STEP: INT64, SEED: INT64, RATE: FLOAT64}
+_SCHEDULE = {WARMUP_STEPS: INT64, TOTAL_STEPS: INT64}
+"""These follow the optimizer that is given, so that a resumed run can be made longer."""
+
+_UNSAVED = {*_SCHEDULE, ACTIVE, REPLICA}
+_LOCAL_OPTIONS = ("threads", "spill_dir")
+
+
+def _warn_caller(message: str) -> None:
+    warnings.warn(message, stacklevel=5)
+
+
+class Trainer:
+    """Safe to use from several threads: a checkpoint never holds half a step."""
+
+    def __init__(
+        self,
+        model: Model,
+        recipe: Recipe,
+        options: Options,
+        seed: int,
+        warn: Callable[[str], None] = _warn_caller,
+        replicas: Replicas = ALONE,
+    ):
+        recipe, self.replicas = model.replicated(recipe, replicas.count), replicas
+        assert recipe.optimizer is not None
+        self._model, self._recipe, self._options, self._warn = model, recipe, options, warn
+        self.optimizer: Optimizer = recipe.optimizer
+        self._machine = model.new_machine(options, replicas)
+        if replicas.count > 1:
+            self._agree(seed)
+        elif locations_of(options).smallest_shard is not None:
+            warn("there is only one replica, so nothing is sharded")
+        self.runner = Runner(model, options, recipe, self._machine)
+        self._evaluator = Runner(model, options, recipe.evaluation, self._machine)
+        self._owns_labels = LABELS not in feedable(model.signature)
+        self._survey: Survey | None = None
+        self._has_seen_labels = False
+        self._plans: dict[str, Plan] = {}
+        self.lock = RLock()
+
+        scalars = (_SAVED_SCALARS | _SCHEDULE | {ACTIVE: INT64}).items()
+        self._machine.state.declare([Variable(n, (), dtype, 0, False, b"") for n, dtype in scalars])
+        self._scalar(SEED)[...], self.rate = seed, self.optimizer.lr
+        self._scalar(WARMUP_STEPS)[...] = self.optimizer.warmup_steps
+        self._scalar(TOTAL_STEPS)[...] = self.optimizer.total_steps or 0
+
+    @property
+    def _state(self) -> Mapping[str, Variable]:
+        return self._machine.state.mutable
+
+    def _scalar(self, name: str) -> Array:
+        storage = self._machine.state.get(name)
+        assert storage is not None
+        return storage
+
+    @property
+    def steps_done(self) -> int:
+        return int(self._scalar(STEP))
+
+    @property
+    def rate(self) -> float:
+        return float(self._scalar(RATE))
+
+    @rate.setter
+    def rate(self, value: float) -> None:
+        self._scalar(RATE)[...] = value
+
+    def survey(self, shapes: Shapes | None = None) -> Survey | None:
+        """Learns what trains, once. None means that this needs the real shapes."""
+        if self._survey is None:
+            shapes = fixed_shapes(self._model.signature) if shapes is None else shapes
+            if found := self._model.survey(shapes, self._options, self._recipe):
+                self._machine.state.declare(map(self._as_held, found.state))
+                self._survey = found
+                for message in found.warnings:
+                    self._warn(message)
+        return self._survey
+
+    def walk(self, full_batch: Shapes) -> None:
+        """Says that batches come from a data set, whose last one may be short."""
+        self.runner.full_batch = self._evaluator.full_batch = full_batch
+
+    def expect_evaluation(self, shapes: Shapes) -> None:
+        options = options_for(shapes, self.runner.full_batch, self._options)
+        self._model.expected.append(Request(shapes, options, self._recipe.evaluation))
+
+    def specialize(
+        self, feed: Mapping[str, Array | ArrayType], to_evaluate: bool
+    ) -> Specialization:
+        inputs = {name: x for name, x in feed.items() if name != LABELS or not self._owns_labels}
+        return (self._evaluator if to_evaluate else self.runner).specialize(inputs)
+
+    def prepare(self, feed: Arrays, to_evaluate: bool = False) -> tuple[LoadedProgram, Arrays]:
+        """The program for a batch, compiled if need be, and the batch as that program takes it."""
+        inputs, loaded = dict(feed), self.specialize(feed, to_evaluate)
+        self.survey(loaded.shapes)
+        if not to_evaluate and (plan := loaded.program.executable.plan):
+            self._plans[shapes_key(loaded.shapes)] = plan
+        for stream in loaded.program.executable.inputs:
+            if stream.name == LABELS and self._owns_labels:
+                inputs[LABELS] = fitted_labels(feed.get(LABELS), stream)
+        if not self._has_seen_labels:
+            self._has_seen_labels = True
+            if message := unshifted_warning(inputs):
+                self._warn(message)
+        return loaded.program, inputs
+
+    def step(self, feed: Arrays, is_active: bool = True) -> dict[str, Array]:
+        """A replica that is not active takes part, but its examples count for nothing."""
+        with self.lock, self.replicas.together():
+            program, inputs = self.prepare(feed)
+            number, self._scalar(ACTIVE)[...] = self.steps_done + 1, is_active
+            try:
+                outputs = program.run(inputs)
+            except InputError as error:
+                raise InputError(f"step {number}: {error}") from None
+        if not math.isfinite(loss := float(outputs[LOSS])):
+            raise Error(
+                f"step {number}: the loss is {'NaN' if math.isnan(loss) else 'infinite'}, so the "
+                "step changed nothing; check the data, lower the learning rate or clip gradients"
+            )
+        return outputs
+
+    def evaluate(self, feed: Arrays, is_active: bool = True) -> dict[str, Array]:
+        with self.lock, self.replicas.together():
+            program, inputs = self.prepare(feed, to_evaluate=True)
+            self._scalar(ACTIVE)[...] = is_active
+            return program.run(inputs)
+
+    def weight(self, name: str) -> Array:
+        with self.lock:
+            if not self._sharded([name]):
+                return self.runner.weight(name)
+            value = self._values([name])[name]
+            with self.replicas.together(), self._model.budget.room(value.nbytes):
+                return value.copy()
+
+    def overflowed_weight(self) -> str | None:
+        """One that is NaN or infinite in what this replica holds. Minus infinity may be a mask."""
+        for name in self._weights():
+            value = self._machine.state.value_of(self._state[name])
+            pieces = value.pieces() if is_float(value.dtype) and value.nbytes else ()
+            if not all(piece.max() < math.inf for piece in pieces):
+                return name
+        return None
+
+    def check_checkpoint(self, path: Path, sources: Sequence[Path] = ()) -> Path:
+        """The file to write, once it is known to harm nothing. Its folder is made."""
+        file = checkpoint_file(path)
+        with writing(file):
+            file.parent.mkdir(parents=True, exist_ok=True)
+        check_destination(file, [*self._model.files, *sources])
+        return file
+
+    def save(self, path: Path, run: Mapping[str, Any] | None = None) -> None:
+        def write(arrays: Mapping[str, Value]) -> None:
+            with writing(file := self.check_checkpoint(path)):
+                write_arrays(file, arrays, self._record(self._known(), run or {}))
+
+        with self.lock:
+            self._known()
+            self._write(write, self._values(sorted(self._state.keys() - _UNSAVED)), "saved")
+
+    def load(self, path: Path, lazily: bool = False) -> Checkpoint:
+        """Changes nothing unless the whole checkpoint fits, on every replica.
+
+        `lazily` leaves tensors in the file until a program says where it wants them.
+        """
+        with self.lock, self.replicas.together():
+            # Replica 0 may have been writing it until now.
+            self.replicas.collect(None, "opening a checkpoint")
+            saved = (checkpoint := Checkpoint.open(path)).record
+            survey = self._known({name: tuple(shape) for name, shape in saved.shapes.items()})
+            expected = self._values([*self._weights(), *_SAVED_SCALARS])
+            checkpoint.check(self._record(survey, {}), expected)
+            self.replicas.agree({"the checkpoint": checkpoint.description()}, "loading it")
+            rate, types, state = self.rate, checkpoint.types, self._machine.state
+            is_resident = locations_of(self._options).are_default
+            room = None if lazily else self._model.budget.spare_bytes() if is_resident else 0
+            for name in self._state.keys() - types.keys() - _UNSAVED:
+                # The optimizer had no state yet.
+                state.forget(name)
+            for name, place in checkpoint.places.items():
+                state.assign(self._as_held(Variable(name, *types[name], 0, False, place)), room)
+            if self._model.budget.memory is not None:
+                uncache(checkpoint.path)
+            if saved.lr != self.optimizer.lr:
+                self.rate = rate
+            self._follow(checkpoint)
+            return checkpoint
+
+    def _follow(self, checkpoint: Checkpoint) -> None:
+        """Has steps computed as they were, to the bit, unless another budget is given now."""
+        is_wanted = budget_of(self._options) in (None, checkpoint.record.memory)
+        if is_wanted and not checkpoint.plans.items() <= self._plans.items():
+            self._plans |= checkpoint.plans
+            self.runner.start_over(replace(self._recipe, plans=tuple(sorted(self._plans.items()))))
+
+    def check_export(self, path: Path, sources: Sequence[Path] = ()) -> list[Path]:
+        """The files that may be written, once they are known to harm nothing."""
+        files = [path]
+        if path.suffix.lower() == ".mlir":
+            raise OptionError(f"cannot export IR to {path}; name an .onnx or a {SAFETENSORS} file")
+        if path.suffix.lower() != SAFETENSORS:
+            files.append(data_file(path))
+            if not self._is_onnx():
+                raise UnsupportedError(
+                    f"cannot write {path}: the model did not come as ONNX; to get its trained "
+                    f"weights, name a {SAFETENSORS} file"
+                )
+        for file in files:
+            check_destination(file, [*self._model.files, *sources])
+        return files
+
+    def export(self, path: Path) -> None:
+        def write(weights: Mapping[str, Value]) -> None:
+            self.check_export(path)
+            with writing(path):
+                if path.suffix.lower() == SAFETENSORS:
+                    write_arrays(path, weights)
+                    return
+                files, uncached = self.exported(path), self._model.budget.memory is not None
+                with self._model.unchanged():
+                    files.write(path, weights, uncached)
+
+        with self.lock:
+            self._write(write, self._weights(), "exported")
+
+    def exported(self, path: Path) -> ModelFiles:
+        sizes = {name: value.nbytes for name, value in self._weights().items()}
+        return self._model.exported(sizes, data_file(path).name)
+
+    def claims(
+        self, executables: Sequence[Executable], output: Path, checkpoint: Path | None, saves: int
+    ) -> list[Claim]:
+        """The disk space that training needs beyond what its loaded programs have reserved."""
+        parked = parked_bytes(executables, self._model.budget.regions)
+        spilled = Claim("spilled tensors", spill_folder(self._options.spill_dir), parked)
+        if self.replicas.rank:
+            return [spilled]
+        is_onnx = output.suffix.lower() != SAFETENSORS
+        weights = sum(value.nbytes for value in self._weights().values())
+        claims = [
+            spilled,
+            Claim(
+                "the trained model", output, self.exported(output).nbytes if is_onnx else weights
+            ),
+        ]
+        if checkpoint is not None:
+            size = saves * mutable_bytes(executables)
+            claims.append(Claim("checkpoints" if saves > 1 else "a checkpoint", checkpoint, size))
+        return claims
+
+    def close(self) -> None:
+        self.runner.close()
+        self._evaluator.close()
+
+    def _is_onnx(self) -> bool:
+        if self._survey:
+            return self._survey.is_onnx
+        with self._model.compiler() as compiler:
+            return compiler.is_onnx()
+
+    def _agree(self, seed: int) -> None:
+        options, recipe = self._options, self._recipe
+        names = (field.name for field in fields(options) if field.name not in _LOCAL_OPTIONS)
+        terms = {f"the option {name}": getattr(options, name) for name in names}
+        terms |= {"the optimizer": self.optimizer.kind, "the seed": seed}
+        terms |= {f"the optimizer's {key}": value for key, value in asdict(self.optimizer).items()}
+        terms |= {"the loss": recipe.loss, "what trains": (recipe.train, recipe.freeze)}
+        self.replicas.agree(terms, "opening a session")
+        checksum = f"one with checksum {self._model.checksum(self._machine.state)}"
+        self.replicas.agree({"the model": checksum}, "opening a session")
+
+    def _as_held(self, variable: Variable) -> Variable:
+        if (known := self._state.get(variable.name)) and known.sharding:
+            return replace(variable, shape=known.shape, sharding=known.sharding)
+        rules = replace(locations_of(self._options), sharded_state=self._recipe.shard_limit)
+        return as_held(variable, rules, self.replicas.count)
+
+    def _sharded(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if name in self._state and self._state[name].sharding]
+
+    def _values(self, names: Iterable[str]) -> dict[str, Value]:
+        """Whole, even where they are sharded."""
+        held = ((self._state[n], self._machine.state.value_of(self._state[n])) for n in names)
+        return {item.name: whole_value(item, value, self.replicas) for item, value in held}
+
+    def _write(
+        self, write: Callable[[Mapping[str, Value]], None], values: Mapping[str, Value], verb: str
+    ) -> None:
+        with self.replicas.together():
+            self._check_finite(verb)
+            purpose = f"having step {self.steps_done} {verb}"
+            write_on_first(write, values, self._sharded(values), self.replicas, purpose)
+
+    def _weights(self) -> dict[str, Value]:
+        """The model's own part of the state."""
+        state, scalars = self._state, {*_SAVED_SCALARS, *_UNSAVED}
+        return self._values(n for n in state if n not in scalars and weight_of(n) not in state)
+
+    def _known(self, shapes: Shapes | None = None) -> Survey:
+        if (survey := self._survey or (None if shapes is None else self.survey(shapes))) is None:
+            raise InputError(
+                f"what trains depends on the shape of {open_inputs(self._model.signature)}; "
+                "call step or evaluate first"
+            )
+        return survey
+
+    def _record(self, survey: Survey, run: Mapping[str, Any]) -> Record:
+        kind, lr = self.optimizer.kind, self.optimizer.lr
+        plans = {shapes: asdict(plan) for shapes, plan in self._plans.items()}
+        memory = budget_of(self._options)
+        return Record(survey.graph, survey.shapes, survey.fixed, kind, lr, run, memory, plans)
+
+    def _check_finite(self, verb: str) -> None:
+        if name := self.overflowed_weight():
+            raise Error(
+                f"after step {self.steps_done} the weight {name!r} is NaN or infinite, so nothing "
+                f"was {verb}; check the data, lower the learning rate or clip gradients"
+            )

@@ -1,0 +1,118 @@
+"""Writing users' files: the checks before the work that fills one, and its safe replacement."""
+
+import io
+import os
+import secrets
+import tempfile
+import zlib
+from collections.abc import Callable, Generator, Iterable
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+from ..errors import Error, OptionError
+from ..messages import reason
+from .page_cache import uncache
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+_MOST_UNSYNCED = 32 << 20
+
+
+@contextmanager
+def writing(path: Path) -> Generator[None]:
+    """Reports the system's refusals under the user's own name for the file."""
+    try:
+        yield
+    except OSError as error:
+        raise Error(f"cannot write {path}: {reason(error)}") from None
+
+
+def check_distinct(path: Path, sources: Iterable[str | Path]) -> None:
+    """Refuses to replace something that the work reads, under whatever name or link."""
+    for source in sources if os.path.exists(path) else ():
+        if os.path.exists(source) and path.samefile(source):
+            raise OptionError(f"writing {path} would overwrite {source}; choose another output")
+
+
+def check_destination(path: Path, sources: Iterable[str | Path]) -> None:
+    """Refuses a file that cannot be replaced, or must not be."""
+    with writing(path):
+        check_distinct(path, sources)
+        check_writable(path)
+        if path.exists() and not path.is_file():
+            raise OSError("it is a pipe or a device, not a file")
+
+
+def check_writable(path: Path) -> None:
+    """Raises the `OSError` that making a file at `path` would raise."""
+    if path.is_dir():
+        raise OSError("it is a folder")
+    if path.exists() and not os.access(path, os.W_OK):
+        raise OSError("it is read-only")
+    tempfile.TemporaryFile(dir=path.parent).close()
+
+
+def data_file(model: Path) -> Path:
+    """Where a model that we write keeps its external data."""
+    return model.parent / f"{model.name}.data"
+
+
+class SyncedFile(io.BufferedWriter):
+    """It goes to the disk as it is written, and does not stay in the page cache."""
+
+    _unsynced = 0
+
+    def write(self, buffer: "ReadableBuffer", /) -> int:
+        data = memoryview(buffer)
+        for start in range(0, len(data), _MOST_UNSYNCED):
+            self._unsynced += super().write(data[start : start + _MOST_UNSYNCED])
+            if self._unsynced >= _MOST_UNSYNCED:
+                self.sync()
+        return len(data)
+
+    def sync(self) -> None:
+        self.flush()
+        os.fsync(self.fileno())
+        uncache(self.fileno())
+        self._unsynced = 0
+
+
+def sync_folder(path: Path) -> None:
+    """Makes renames survive a loss of power, on the file systems that can."""
+    with suppress(OSError):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def durable_file(path: Path) -> Generator[SyncedFile]:
+    """A file that takes the place of `path` once it is whole and on the disk.
+
+    What a killed process left of an earlier attempt is removed first.
+    """
+    prefix = f".{zlib.crc32(os.fsencode(path.name)):08x}."
+    for stale in path.parent.glob(f"{prefix}*.partial"):
+        stale.unlink(missing_ok=True)
+    with replacing(path, prefix) as temporary, SyncedFile(io.FileIO(temporary, "x")) as file:
+        yield file
+        file.sync()
+    sync_folder(path.parent)
+
+
+@contextmanager
+def replacing(path: Path, prefix: str = ".") -> Generator[Path]:
+    """Gives a temporary name beside `path`, and renames it to `path` if the block succeeds."""
+    temporary = path.with_name(f"{prefix}{secrets.token_hex(8)}.partial")
+    try:
+        yield temporary
+        os.replace(temporary, path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+NewFile = Callable[[], tuple[IO[bytes], Path]]

@@ -1,0 +1,60 @@
+"""Tensors that lie in someone else's file."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..dtypes import Array
+from ..errors import ModelError
+
+_LONGEST_VARINT = 10
+_VARINTS_AT_ONCE = 1 << 16
+
+
+@dataclass(frozen=True)
+class FileRange:
+    """Where a tensor's elements start, in row-major order."""
+
+    path: str
+    offset: int
+    varint: bool = False
+    """Elements are protobuf varints, as in ONNX's typed fields, and not little-endian bytes."""
+
+    def read_into(self, array: Array) -> "FileRange":
+        """Fills a contiguous array, and gives the place of the elements that follow."""
+        try:
+            end = self._read_varints(array) if self.varint else self._read_bytes(array)
+        except (OSError, ValueError) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise ModelError(f"cannot read weights from {self.path}: {reason}") from None
+        if end is None:
+            raise ModelError(
+                f"{self.path} is cut off: it ends inside the tensor at byte {self.offset}; "
+                "copy or download it again"
+            )
+        return replace(self, offset=end)
+
+    def _read_bytes(self, array: Array) -> int | None:
+        with open(self.path, "rb") as file:
+            file.seek(self.offset)
+            count = file.readinto(array.reshape(-1).view(np.uint8).data)
+        return self.offset + count if count == array.nbytes else None
+
+    def _read_varints(self, array: Array) -> int | None:
+        # Truncating to unsigned keeps the bits of negative integers and of 16-bit floats.
+        elements, offset = array.reshape(-1).view(f"u{array.itemsize}"), self.offset
+        with open(self.path, "rb") as file:
+            for first in range(0, elements.size, _VARINTS_AT_ONCE):
+                piece = elements[first : first + _VARINTS_AT_ONCE]
+                file.seek(offset)
+                data = np.frombuffer(file.read(piece.size * _LONGEST_VARINT), np.uint8)
+                ends = np.flatnonzero(data < 0x80)[: piece.size] + 1
+                if ends.size < piece.size:
+                    return None
+                lengths = np.diff(ends, prepend=0)
+                starts, used = ends - lengths, int(ends[-1])
+                shifts = 7 * (np.arange(used) - np.repeat(starts, lengths))
+                digits = (data[:used] & 0x7F).astype(np.uint64) << shifts.astype(np.uint64)
+                piece[:] = np.add.reduceat(digits, starts).astype(piece.dtype)
+                offset += used
+        return offset

@@ -1,0 +1,54 @@
+"""Whether there is disk space for what a job will write."""
+
+import os
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import Error
+from ..sizes import byte_size
+
+
+class Claim(NamedTuple):
+    purpose: str
+    path: Path
+    """A file or a folder, which need not exist yet."""
+
+    size: int
+
+
+def check_space(claims: Iterable[Claim]) -> None:
+    """Claims on one file system add up."""
+    by_device: dict[int, list[Claim]] = {}
+    for claim in claims:
+        if claim.size:
+            by_device.setdefault(_existing(claim.path).stat().st_dev, []).append(claim)
+    for group in by_device.values():
+        folder = _existing(group[0].path)
+        with suppress(OSError):
+            usage = shutil.disk_usage(folder)
+            # Some network and virtual file systems report no size at all.
+            if usage.total and sum(claim.size for claim in group) > usage.free:
+                needs = " and ".join(f"{byte_size(c.size)} for {c.purpose}" for c in group)
+                raise Error(
+                    f"too little disk space: {folder} has {byte_size(usage.free)} free, and must "
+                    f"hold {needs}; free some space there, or name other folders"
+                )
+
+
+def is_in_memory(path: Path) -> bool:
+    """Whether files there would take memory, and no disk."""
+    with suppress(OSError):
+        device = _existing(path).stat().st_dev
+        number = f"{os.major(device)}:{os.minor(device)}"
+        for line in Path("/proc/self/mountinfo").read_text(errors="replace").splitlines():
+            if line.split()[2] == number:
+                return line.partition(" - ")[2].split()[0] in ("tmpfs", "ramfs")
+    return False
+
+
+def _existing(path: Path) -> Path:
+    path = path.absolute()
+    return next(folder for folder in (path, *path.parents) if os.path.isdir(folder))

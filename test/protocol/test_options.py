@@ -1,0 +1,56 @@
+import dataclasses
+
+import numpy as np
+import pytest
+
+import abele
+from abele.protocol.options import compilation_key, read_options
+
+
+@pytest.mark.parametrize("threads", [0, -1, 1.5, True, "2", 10**6])
+def test_threads_must_be_a_count(threads):
+    with pytest.raises(abele.OptionError, match="threads must be a whole number"):
+        abele.Options(threads=threads)
+
+
+def test_a_switch_must_be_a_bool():
+    with pytest.raises(abele.OptionError, match="fuse must be true or false, got 'no'"):
+        abele.Options(fuse="no")
+    for name in ("recompute", "update_batch_norm"):
+        with pytest.raises(abele.Error, match=f"{name} must be true or false"):
+            abele.Options(**{name: 1})
+
+
+def test_options_are_frozen_values():
+    options = abele.Options(threads=np.int64(2))
+    assert repr(options) == repr(abele.Options(threads=2))
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        options.threads = 3
+
+
+def test_only_threads_leave_the_executable_alone():
+    assert compilation_key(abele.Options(threads=3)) == compilation_key(abele.Options())
+    assert compilation_key(abele.Options(fuse=False)) != compilation_key(abele.Options())
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_toml_is_read_however_it_was_saved(tmp_path, encoding, newline):
+    path = tmp_path / "options.toml"
+    path.write_bytes(f"threads = 3{newline}fuse = false{newline}".encode(encoding))
+    assert read_options(path) == abele.Options(threads=3, fuse=False)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("thread = 2", "no option 'thread'; did you mean 'threads'"),
+        ("colour = 2", "the choices are: .*'threads'"),
+        ("threads = 'two'", "options.toml: threads must be"),
+        ("\nfuse = False", "not valid TOML.*line 2"),
+    ],
+)
+def test_bad_toml_is_refused_by_name(tmp_path, text, message):
+    (tmp_path / "options.toml").write_text(text)
+    with pytest.raises(abele.OptionError, match=message):
+        read_options(tmp_path / "options.toml")

@@ -1,0 +1,140 @@
+"""Sessions under a budget, whose compiler lives in child processes."""
+
+import os
+import pickle
+import signal
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from helpers import small_models as models
+from onnx import helper, numpy_helper
+
+import abele
+from abele.compiler import service
+from abele.frontend.onnx import read_model
+from abele.lowering.numba import Target
+from abele.lowering.numba.jobs import Order
+from abele.lowering.numba.source import Kernel
+from abele.protocol.reserves import baseline
+from abele.session import isolation as isolated
+from abele.session.child import call_in_child
+from abele.session.snapshot import Snapshot
+from abele.support.errors import DoesNotFit
+
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
+
+BUDGET = abele.Options(memory="300MiB", spill_dir="spill")
+WIDE = np.resize(models.WEIGHT, (4, 600))
+
+
+@pytest.mark.parametrize(
+    ("text", "size"),
+    [
+        ("512MiB", 512 << 20),
+        ("512M", 512 << 20),
+        ("1.5 GB", 1_500_000_000),
+        ("2g", 2 << 30),
+        ("300mb", 300_000_000),
+        (" .5TiB ", 1 << 39),
+        ("4096", 4096),
+        (1e9, 10**9),
+        (np.int64(7), 7),
+    ],
+)
+def test_sizes(text, size):
+    assert abele.Options(memory=text).memory == size
+
+
+@pytest.mark.parametrize("bad", ["", "MiB", "-1g", "0", "1e3M", "5 MBit", 0, True, np.nan, [1]])
+def test_what_is_no_size(bad):
+    with pytest.raises(abele.OptionError, match="memory must be a size such as 512MiB"):
+        abele.Options(memory=bad)
+
+
+def test_errors_keep_their_kind_and_fields_between_processes():
+    misfit = pickle.loads(pickle.dumps(DoesNotFit(5, "w")))
+    assert (type(misfit), misfit.least, misfit.tensor, misfit.exit_code) == (DoesNotFit, 5, "w", 77)
+    assert str(misfit) == str(DoesNotFit(5, "w"))
+
+
+def test_a_child_hands_back_warnings_faults_and_its_own_death():
+    with pytest.warns(UserWarning, match="careful"):
+        call_in_child("warnings", "warn", "careful")
+    with pytest.raises(RuntimeError, match=r"(?s)Traceback.*math domain|expected a nonneg"):
+        call_in_child("math", "sqrt", -1)
+    with pytest.raises(abele.BudgetError, match="killed, most likely for lack of memory"):
+        call_in_child("signal", "raise_signal", signal.SIGKILL)
+    with pytest.raises(abele.Error, match="exit code 3"):
+        call_in_child("os", "_exit", 3)
+
+
+def test_a_child_that_has_grown_hands_its_kernels_on(monkeypatch, tmp_path):
+    monkeypatch.setenv("ABELE_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(isolated, "KERNELS_UNTIL", 0)
+    kernel, calls = Kernel("idle", ("x",), "return"), []
+    monkeypatch.setattr(
+        isolated, "call_in_child", lambda *call: calls.append(call) or call_in_child(*call)
+    )
+    orders = [pickle.dumps(Order(name, name, kernel, Target.host())) for name in "ab"]
+    codes = isolated.compile_in_children(orders)
+    assert (list(codes), len(calls), all(codes.values())) == (["a", "b"], 2, True)
+
+
+def test_a_graph_too_large_for_the_allowance_raises_the_minimum(monkeypatch):
+    monkeypatch.setattr(service, "resident_bytes", lambda peak: 400 << 20)
+    compiler = service.Compiler(models.layer(2), is_child=True)
+    with pytest.raises(DoesNotFit) as misfit:
+        compiler.build({"x": (2, 4)}, (), BUDGET, None)
+    enough = abele.Options(memory=baseline(BUDGET) + misfit.value.least)
+    assert 400 << 20 < enough.memory < 600 << 20
+    assert compiler.build({"x": (2, 4)}, (), enough, None)[0].compiler_bytes == misfit.value.least
+
+
+def test_a_copy_of_a_proto_reads_back_as_the_same_model(tmp_path):
+    model = models.layer(weight=WIDE)
+    constant = helper.make_node("Constant", [], ["c"], value=numpy_helper.from_array(WIDE + 1))
+    model.functions.append(helper.make_function("my", "F", [], ["c"], [constant], []))
+    model.graph.initializer.append(
+        helper.make_tensor("typed", onnx.TensorProto.INT32, [2], [7, -1])
+    )
+    model.doc_string = "kept"
+    snapshot = Snapshot(model, tmp_path, WIDE.nbytes)
+    copy, original = read_model(snapshot.path), read_model(model)
+    assert (copy.fingerprint(), copy.signature) == (original.fingerprint(), original.signature)
+    assert copy.skeleton.doc_string == "kept"
+    assert copy.store.weights.keys() == original.store.weights.keys()
+    for name, weight in original.store.weights.items():
+        np.testing.assert_array_equal(copy.store.weights[name].read(), weight.read(), strict=True)
+    assert os.listdir(tmp_path) == []
+    with pytest.raises(abele.BudgetError, match=r"no room for the 9\.4 KiB of 'w'"):
+        Snapshot(model, tmp_path, WIDE.nbytes - 1)
+
+
+def test_a_proto_trains_and_is_exported():
+    model, batch = models.classifier(4, weight=WIDE / 16), models.examples(4)
+    for name, options in (("free", None), ("kept", BUDGET)):
+        with abele.TrainingSession(model, "cross-entropy", abele.SGD(0.1), options) as session:
+            session.step(batch)
+            session.export(f"{name}.onnx")
+    assert Path("free.onnx").read_bytes() == Path("kept.onnx").read_bytes()
+
+
+def test_a_proto_is_not_called_by_the_name_of_its_copy():
+    (model := models.layer()).graph.initializer[0].dims[0] = 5
+    with pytest.raises(abele.ModelError, match=r"^the model: tensor 'w'"):
+        abele.InferenceSession(model, BUDGET)
+
+
+def test_a_builder_runs_and_is_blamed_by_line():
+    b = abele.Builder()
+    x, w = b.input("x", (2, 4), "float32"), b.variable("w", WIDE)
+    b.output("y", x @ w)
+    with abele.InferenceSession(b, BUDGET) as session:
+        (y,) = session.run(None, {"x": models.rows(2)})
+        np.testing.assert_array_equal(y, models.rows(2) @ WIDE)
+        np.testing.assert_array_equal(session.weight("w"), WIDE)
+    abele.ops.relu_(w)
+    with pytest.raises(abele.AmbiguityError, match=r"test_children\.py:\d+"):
+        abele.InferenceSession(b, BUDGET)
