@@ -31,7 +31,7 @@ def build(
     fetch: Sequence[str],
     options: Options,
     training: Training | None = None,
-    orders: list[bytes] | None = None,
+    jobs: list[bytes] | None = None,
 ) -> tuple[ModuleOp, Executable]:
     plan, module = _planned(source, shapes, fetch, options, training)
     passes = source.passes(shapes, fetch, options, training, plan)
@@ -40,7 +40,7 @@ def build(
     else:
         source.apply(module, [item for item in passes if item in MAPPING])
     with source.explaining():
-        executable = emit(module, check_writes=options.check_writes).compile(Cache(), orders)
+        executable = emit(module, check_writes=options.check_writes).compile(Cache(), jobs)
         return module, replace(executable, estimate=EstimateAttr.on(module), plan=plan)
 
 

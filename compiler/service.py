@@ -18,9 +18,9 @@ from ..protocol.reserves import COMPILER, compiler_bytes, region_bytes
 from ..protocol.results import ScheduledOp, Survey, Timeline
 from ..protocol.signature import Signature
 from ..runtime.cores import usable_cores
-from ..runtime.demand import Demand, largest_tensor
 from ..runtime.executable import Executable, Variable
 from ..runtime.process_memory import resident_bytes
+from ..runtime.requirements import MemoryRequirements, largest_tensor
 from ..support.dtypes import Array
 from ..support.errors import DoesNotFit
 from . import driver
@@ -71,16 +71,16 @@ class Compiler:
         self, shapes: Shapes, fetch: Sequence[str], options: Options, recipe: Recipe | None
     ) -> tuple[Executable, list[bytes]]:
         """An executable that lacks the kernels which the cache does, and an order for each."""
-        orders: list[bytes] = []
-        return self._build(shapes, fetch, options, recipe, orders)[1], orders
+        jobs: list[bytes] = []
+        return self._build(shapes, fetch, options, recipe, jobs)[1], jobs
 
     def rehearse(
         self, shapes: Shapes, fetch: Sequence[str], options: Options, recipe: Recipe | None
     ) -> tuple[Executable, list[bytes], Timeline]:
-        module, executable = self._build(shapes, fetch, options, recipe, orders := list[bytes]())
+        module, executable = self._build(shapes, fetch, options, recipe, jobs := list[bytes]())
         cores = usable_cores()
         threads = min(options.threads or cores, cores)
-        return executable, orders, rehearse(module, threads, overlaps=threads < cores)
+        return executable, jobs, rehearse(module, threads, overlaps=threads < cores)
 
     def pipeline_text(
         self, shapes: Shapes, fetch: Sequence[str], options: Options, recipe: Recipe | None
@@ -105,15 +105,17 @@ class Compiler:
         fetch: Sequence[str],
         options: Options,
         recipe: Recipe | None,
-        orders: list[bytes],
+        jobs: list[bytes],
     ) -> tuple[ModuleOp, Executable]:
         training = recipe and recipe.training
         try:
-            module, executable = driver.build(self.source, shapes, fetch, options, training, orders)
+            module, executable = driver.build(self.source, shapes, fetch, options, training, jobs)
         except DoesNotFit as misfit:
             raise DoesNotFit(*max((misfit.least, misfit.tensor), self._outgrown())) from None
         # IR that is past the planner has its memory settled already.
-        need = max((Demand.of(executable).peak, largest_tensor(executable)), self._outgrown())
+        need = max(
+            (MemoryRequirements.of(executable).peak, largest_tensor(executable)), self._outgrown()
+        )
         if (room := region_bytes(options)) is not None and need[0] > room:
             raise DoesNotFit(*need)
         return module, replace(executable, compiler_bytes=self._outgrown()[0])

@@ -2,7 +2,7 @@
 
 import json
 from base64 import b64decode, b64encode
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields, is_dataclass, replace
 from math import prod
 from typing import Any, cast
@@ -221,3 +221,16 @@ def _decode(record: dict[str, Any]) -> object:
         return DTYPES[content]
     values = (tuple(cast(list[Any], v)) if isinstance(v, list) else v for v in content)
     return _RECORD_TYPES[kind](*values)
+
+
+def loading_order(
+    executable: Executable, present: Collection[str] = ()
+) -> list[tuple[Variable, list[str]]]:
+    """The variables that are to be read or computed, each with those that it is last to need."""
+    needed, order = set(executable.main.variables), list[tuple[Variable, list[str]]]()
+    for variable in reversed(executable.variables):
+        if variable.name in needed and variable.name not in present:
+            ingredients = variable.source.variables if isinstance(variable.source, Entry) else ()
+            order.append((variable, [name for name in ingredients if name not in needed]))
+            needed.update(ingredients)
+    return order[::-1]

@@ -17,11 +17,11 @@ from . import native
 from .abi import FIRST_STEP_SLOT, NO_FAILURE, Control
 from .cache import spill_folder
 from .cores import usable_cores
-from .demand import Demand
 from .executable import Driver, Entry, Executable
 from .memory import address_of, allocate, new_array
-from .process_memory import shed, trim_heap
+from .process_memory import release_memory, trim_heap
 from .request_thread import Handler, RequestThread
+from .requirements import MemoryRequirements
 from .storage import io_thread
 from .storage.remote import RemoteStorage
 from .storage.state import Lease, State
@@ -63,19 +63,19 @@ class Machine:
         Variables that are not yet in memory are read or computed, but under a limit only once the
         program is to run, so that others can be compiled first.
         """
-        with self.vacated(native.LINKER_BYTES):
+        with self.reserving(native.LINKER_BYTES):
             program = LoadedProgram(self, executable, changes_state)
             if self.limit is None:
-                program.settle()
+                program.make_resident()
             else:
-                shed()
+                release_memory()
             return program
 
     def restrict(self, limit: int) -> None:
         with self.lock:
             self.limit, self.state.spares_page_cache = limit, True
             self.state.moves += 1
-            shed()
+            release_memory()
 
     @property
     def resident_bytes(self) -> int:
@@ -83,7 +83,7 @@ class Machine:
             return self.state.resident_bytes() + self._scratch.size
 
     @contextmanager
-    def vacated(self, size: int) -> Generator[None]:
+    def reserving(self, size: int) -> Generator[None]:
         """Keeps `size` bytes of the limit and the IO buffers free, for other work."""
         with self.lock:
             if self.limit is not None:
@@ -168,14 +168,14 @@ class LoadedProgram:
             handler = partial(io_thread.carry_out, extents, machine.state.remote.staging)
             self._services.append(("abele-io", remote.channel_slot, handler))
         self._slots[[member.slot for member in remote.members]] = range(len(remote.members))
-        self._demand, self._lease = Demand.of(executable), Lease(changes_state)
-        self._settled_at: int | None = None
+        self._demand, self._lease = MemoryRequirements.of(executable), Lease(changes_state)
+        self._resident_at: int | None = None
 
-    def settle(self) -> None:
+    def make_resident(self) -> None:
         """Moves each variable to where the program expects it, unless none has moved since."""
         machine, executable, demand = self._machine, self.executable, self._demand
         with machine.lock:
-            if self._settled_at == (state := machine.state).moves:
+            if self._resident_at == (state := machine.state).moves:
                 return
             state.send_to_disk(executable.remote)
             if machine.limit is not None:
@@ -184,7 +184,7 @@ class LoadedProgram:
                 machine.make_room(size, demand.resident, demand.scratch if is_whole else 0)
             state.provide(executable, self._lease, self._initialize)
             self._bind(executable.main, self._lease.arrays)
-            self._settled_at = state.moves
+            self._resident_at = state.moves
 
     def variable(self, name: str) -> Array | None:
         """The storage of a variable that the session has, in memory or on disk. It is no copy."""
@@ -208,8 +208,8 @@ class LoadedProgram:
             executable.inputs + executable.outputs, [*arrays, *outputs.values()], strict=True
         )
         with self._machine.lock:
-            if self._settled_at != self._machine.state.moves:
-                self.settle()
+            if self._resident_at != self._machine.state.moves:
+                self.make_resident()
             for stream, array in streams:
                 self._slots[stream.slot] = address_of(array)
             memory = self._memory_of_run(arrays, outputs)

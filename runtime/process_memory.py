@@ -48,7 +48,7 @@ def trim_heap() -> None:
         _LIBC.malloc_trim(0)
 
 
-def shed() -> None:
+def release_memory() -> None:
     """Gives back the free part of the heap, and LLVM's code, which is read again if it is used."""
     trim_heap()
     with suppress(OSError):

@@ -16,10 +16,10 @@ from ..protocol.reserves import (
     workspace_bytes,
 )
 from ..runtime.cache import spill_folder
-from ..runtime.demand import Demand
 from ..runtime.machine import Machine
 from ..runtime.process_memory import available_bytes
-from ..runtime.replicas import Share
+from ..runtime.replicas import HostShare
+from ..runtime.requirements import MemoryRequirements
 from ..support.errors import BudgetError
 from ..support.files.space import is_in_memory
 from ..support.sizes import MIB, as_budget, byte_size, round_up
@@ -59,7 +59,7 @@ class Budget:
         self,
         options: Options,
         tell: Callable[[str], None] = _warn_caller,
-        share: Share | None = None,
+        share: HostShare | None = None,
     ):
         """A `share` makes it the budget of one of several replicas."""
         self.options, self._tell, self._share = options, tell, share
@@ -100,7 +100,7 @@ class Budget:
         """Keeps so many bytes free of tensors, or enough to compile. No program runs meanwhile."""
         size = self.compiler if size is None else size
         is_limited = self._machine is not None and self.memory is not None
-        return self._machine.vacated(size) if self._machine and is_limited else nullcontext()
+        return self._machine.reserving(size) if self._machine and is_limited else nullcontext()
 
     def spare_bytes(self) -> int:
         """What variables may take while no program is there to say which of them it needs."""
@@ -117,7 +117,7 @@ class Budget:
         room = self._available() if self.regions is None else self.regions
         return 0 if room is None or room >= _ROOMY * weight_bytes else largest_sharded(room)
 
-    def adopt(self, demand: Demand) -> bool:
+    def adopt(self, demand: MemoryRequirements) -> bool:
         """Takes what is available for the budget, if there is none and `demand` exceeds it."""
         if self.memory is not None or (free := self._available()) is None:
             return False
@@ -180,6 +180,6 @@ class Budget:
             self._machine.restrict(regions)
 
 
-def with_threads(share: Share | None, options: Options) -> Options:
+def with_threads(share: HostShare | None, options: Options) -> Options:
     """By default, replicas divide the cores."""
     return replace(options, threads=options.threads or share.threads) if share else options

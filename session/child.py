@@ -17,7 +17,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ..runtime.process_memory import shed
+from ..runtime.process_memory import release_memory
 from ..support.errors import BudgetError, Error
 from ..support.messages import reason
 
@@ -37,7 +37,7 @@ _ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 def call_in_child(module: str, function: str, *arguments: object) -> Any:
     """The child imports `module`. What the function raises or warns of is raised or warned here."""
     request = pickle.dumps((module, function, arguments))
-    shed()
+    release_memory()
     answers, to_answer = os.pipe()
     with open(answers, "rb") as pipe:
         try:
@@ -98,7 +98,7 @@ def serve(to_answer: int) -> NoReturn:
             module, function, arguments = pickle.load(sys.stdin.buffer)
             threading.Thread(target=_exit_with_parent, daemon=True).start()
             call = getattr(import_module(module), function)
-            shed()
+            release_memory()
             result = call(*arguments)
         except (Error, OSError) as raised:
             error = raised

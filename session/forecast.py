@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from ..protocol import reserves as allowance
 from ..protocol.results import Timeline
-from ..runtime.demand import Demand, parked_bytes, spill_bytes
 from ..runtime.executable import Executable
 from ..runtime.native import LINKER_BYTES
+from ..runtime.requirements import MemoryRequirements, parked_bytes, spill_bytes
 from .model import Model, Request
 
 
@@ -44,7 +44,7 @@ def forecast(model: Model, requests: Sequence[Request]) -> Forecast:
         return forecast(model, requests)
     need = model.need([first, *model.expected])
     fixed = allowance.fixed_parts(budget.options) | {"MPI": budget.overhead}
-    tensors = _tensor_parts([*map(Demand.of, executables)], budget.regions)
+    tensors = _tensor_parts([*map(MemoryRequirements.of, executables)], budget.regions)
     if not budget.isolates:
         fixed["compiler"] = allowance.resident_compiler(executables)
     elif budget.memory is None:
@@ -67,7 +67,7 @@ def forecast(model: Model, requests: Sequence[Request]) -> Forecast:
     )
 
 
-def _tensor_parts(demands: Sequence[Demand], limit: int | None) -> dict[str, int]:
+def _tensor_parts(demands: Sequence[MemoryRequirements], limit: int | None) -> dict[str, int]:
     """Those of the program that needs most, and what the others leave in memory beside it."""
     demand = max(demands, key=lambda demand: demand.running)
     parts = {
@@ -78,7 +78,7 @@ def _tensor_parts(demands: Sequence[Demand], limit: int | None) -> dict[str, int
     }
     parts["preparing weights"] = max(demand.loading + demand.inputs - demand.running, 0)
     if len(demands) > 1:
-        together = Demand.together(demands).peak
+        together = MemoryRequirements.together(demands).peak
         together = together if limit is None else min(together, limit)
         parts["other programs"] = max(together - sum(parts.values()), 0)
     return parts

@@ -93,7 +93,7 @@ class Session:
             dtypes = {info.name: np.dtype(info.dtype) for info in self._signature.inputs}
             with suppress(NeedsElementsError):
                 types = {name: ArrayType(shapes[name], dtypes[name]) for name in shapes}
-                self._runner.specialize(types).program.settle()
+                self._runner.specialize(types).program.make_resident()
 
     def _shapes(self) -> Shapes:
         latest = self._runner.latest

@@ -37,9 +37,9 @@ def isolated_compiler(path: Path, is_ir: bool = False, name: str | None = None) 
     return cast("Compiler", _Proxy(path, is_ir, name or str(path)))
 
 
-def compile_in_children(orders: Sequence[bytes]) -> dict[str, bytes]:
+def compile_in_children(jobs: Sequence[bytes]) -> dict[str, bytes]:
     """Numba grows with each kernel, so a new child takes over before it outgrows its allowance."""
     codes, module = dict[str, bytes](), f"{_PACKAGE}.lowering.numba.jobs"
-    while left := orders[len(codes) :]:
-        codes |= call_in_child(module, "fill_orders", left, KERNELS_UNTIL)
+    while left := jobs[len(codes) :]:
+        codes |= call_in_child(module, "run_jobs", left, KERNELS_UNTIL)
     return codes

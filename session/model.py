@@ -25,9 +25,9 @@ from ..protocol.reserves import COMPILER, region_bytes
 from ..protocol.results import Survey, Timeline
 from ..protocol.signature import Signature, TensorInfo
 from ..runtime.cache import Cache, digest, spill_folder
-from ..runtime.demand import Demand, largest_tensor, spill_bytes
 from ..runtime.executable import Executable, Variable
 from ..runtime.machine import Machine
+from ..runtime.requirements import MemoryRequirements, largest_tensor, spill_bytes
 from ..runtime.storage.state import State
 from ..support.dtypes import Array, bytes_view
 from ..support.errors import DoesNotFit
@@ -126,15 +126,15 @@ class Model:
     def executable(
         self, shapes: Shapes, options: Options, recipe: Recipe | None = None
     ) -> Executable:
-        executable, orders = self.draft(request := Request(shapes, options, recipe))
-        if orders:
+        executable, jobs = self.draft(request := Request(shapes, options, recipe))
+        if jobs:
             with self.budget.room():
-                executable = executable.with_code(self._compile(orders))
+                executable = executable.with_code(self._compile(jobs))
             self._keep(self._budgeted(request), executable, [])
         return executable
 
     def draft(self, request: Request) -> tuple[Executable, list[bytes]]:
-        """A program that fits, and orders for those of its kernels that are yet to be compiled."""
+        """A program that fits, and jobs for those of its kernels that are yet to be compiled."""
         return self._fitting(request, self._draft)
 
     def rehearse(self, request: Request) -> tuple[Executable, Timeline]:
@@ -237,7 +237,7 @@ class Model:
         except DoesNotFit as misfit:
             needs = [Need(misfit.least, misfit.tensor), *([self.need(others)] if others else [])]
             raise self.budget.refusal(max(needs)) from None
-        if self.budget.adopt(Demand.of(executable)):
+        if self.budget.adopt(MemoryRequirements.of(executable)):
             return self._fitting(request, build)
         self.budget.compiler = max(self.budget.compiler, executable.compiler_bytes)
         self.budget.check_spill_folder(spill_bytes([executable]))
@@ -253,22 +253,22 @@ class Model:
             return self._keep(request, *compiler.build(request.shapes, self.fetch, *request[1:]))
 
     def _keep(
-        self, request: Request, executable: Executable, orders: list[bytes]
+        self, request: Request, executable: Executable, jobs: list[bytes]
     ) -> tuple[Executable, list[bytes]]:
-        if orders and request.options.memory is not None:
+        if jobs and request.options.memory is not None:
             # Finding a plan is slow, and `abele plan` compiles no kernels.
-            self._store(self._key("draft", request), (executable, orders))
-        elif not orders and (key := self._key("executable", request)):
+            self._store(self._key("draft", request), (executable, jobs))
+        elif not jobs and (key := self._key("executable", request)):
             self._cache.put(key, executable.to_bytes())
-        return executable, orders
+        return executable, jobs
 
-    def _compile(self, orders: Sequence[bytes]) -> dict[str, bytes]:
+    def _compile(self, jobs: Sequence[bytes]) -> dict[str, bytes]:
         if self._is_isolated:
-            return compile_in_children(orders)
+            return compile_in_children(jobs)
 
-        from ..lowering.numba.jobs import fill_orders
+        from ..lowering.numba.jobs import run_jobs
 
-        return fill_orders(orders)
+        return run_jobs(jobs)
 
     def _recall(self, key: str | None, ask: Callable[["Compiler"], _Answer]) -> _Answer:
         if (answer := self._cached(key)) is None:

@@ -9,7 +9,7 @@ from xdsl.ir import Block
 from ...dialects import graph
 from ...dialects.types import shape_of, size_of
 from ...passes.analysis.blocks import inner_blocks, trip_count
-from ...passes.streaming.by_budget.fit_scratch import Need
+from ...passes.streaming.by_budget.fit_scratch import ScratchRequirement
 from ...passes.streaming.by_budget.fit_variables import Unit
 from ...support.costs import FLOP_RATE, MEMORY_RATE, disk_seconds
 from ...support.plan import Plan
@@ -44,7 +44,7 @@ class Sketch:
     variables: Sequence[Streamable]
     """What is most worth keeping comes first."""
 
-    need: Need
+    need: ScratchRequirement
     flops: int
 
     def shared_out(self, room: int) -> Plan:

@@ -11,7 +11,7 @@ from xdsl.passes import ModulePass
 
 from ...passes.analysis.blocks import entry_block
 from ...passes.phasing.place import PlacePass
-from ...passes.streaming.by_budget.fit_scratch import FitScratchPass, need_of
+from ...passes.streaming.by_budget.fit_scratch import FitScratchPass, scratch_requirement
 from ...passes.streaming.by_budget.fit_variables import FitVariablesPass, units_of
 from ...support.plan import Plan
 from .footprint import Footprint
@@ -54,7 +54,7 @@ class Trials:
         variables = [Streamable.of(unit) for unit in units_of(module) if not unit.is_stated_remote]
         flops = flops_of(block_of(module))
         self._source.apply(module, passes[first:second])
-        return Sketch(plan, variables, need_of(block_of(module)), flops)
+        return Sketch(plan, variables, scratch_requirement(block_of(module)), flops)
 
     def _fresh(self) -> ModuleOp:
         self._latest = None

@@ -20,7 +20,7 @@ from xdsl.utils.mlir_lexer import MLIRLexer
 from ...dialects.names import label_of, tensor_name, to_ir
 from ...passes.verify import check_module
 from ...support.errors import Error, ModelError
-from ...support.files.sniffing import impostor
+from ...support.files.sniffing import sniff_placeholder
 from ...support.files.text import decode
 from ...support.limits import MAX_ATTRIBUTE_SIZE, MAX_INTEGER_BITS, MAX_IR_NESTING
 from ...support.messages import reason
@@ -99,7 +99,7 @@ class IrText:
     """The text of a module, which outlives parsing so that later errors can point into it."""
 
     def __init__(self, name: str, data: bytes, line_offset: int = 0):
-        if what := impostor(data):
+        if what := sniff_placeholder(data):
             raise ModelError(f"{name} is {what}")
         try:
             self._text = decode(data)

@@ -17,7 +17,7 @@ from ...dialects.graph import BoundAttr
 from ...protocol.signature import Dimension, Signature, TensorInfo
 from ...support.dtypes import Array
 from ...support.errors import ModelError, UnsupportedError
-from ...support.files.sniffing import HEAD_BYTES, other_format
+from ...support.files.sniffing import HEAD_BYTES, sniff_model_format
 from .library import Library
 from .protos import labelled, nested, op_type_of, opsets_of
 from .weights import ELEMENT_TYPES, Weight, WeightStore, checked_size
@@ -133,7 +133,7 @@ def _read_skeleton(path: Path) -> ModelProto:
         try:
             return ModelProto.FromString(slim(file, size))
         except (WireError, DecodeError) as error:
-            if what := other_format(head):
+            if what := sniff_model_format(head):
                 raise ModelError(f"{path} is not an ONNX model: it is {what}") from None
             if starts_as_model and isinstance(error, CutOffError):
                 raise ModelError(f"{path} is cut off; copy or download it again") from None

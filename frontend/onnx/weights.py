@@ -15,7 +15,7 @@ from ...dialects.types import check_size
 from ...support.dtypes import DTYPES, Array, DType, Shape
 from ...support.errors import ModelError, UnsupportedError
 from ...support.files.ranges import FileRange
-from ...support.files.sniffing import HEAD_BYTES, impostor
+from ...support.files.sniffing import HEAD_BYTES, sniff_placeholder
 from .wire import Span, span_of
 
 ELEMENT_TYPES: dict[int, DType] = {
@@ -44,7 +44,7 @@ def checked_size(path: Path) -> int:
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise ModelError(f"cannot read {path}: {reason}") from None
-    if what := impostor(head):
+    if what := sniff_placeholder(head):
         raise ModelError(f"{path} is {what}")
     return size
 

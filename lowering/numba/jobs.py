@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...runtime.cache import Cache
-from ...runtime.process_memory import resident_bytes, shed
+from ...runtime.process_memory import release_memory, resident_bytes
 from .source import Kernel
 from .target import Target
 
 
-class Order(NamedTuple):
+class KernelJob(NamedTuple):
     key: str
     symbol: str
     kernel: Kernel
     target: Target
 
-    def fill(self, cache: Cache) -> bytes:
+    def run(self, cache: Cache) -> bytes:
         # Importing Numba takes a second, and memory that is never given back.
         from .intrinsics.compiler import compile_kernel
 
@@ -24,13 +24,13 @@ class Order(NamedTuple):
         return object_code
 
 
-def fill_orders(orders: Sequence[bytes], most_bytes: int | None = None) -> dict[str, bytes]:
-    """The object code of pickled orders, by symbol. It stops once it keeps `most_bytes`."""
+def run_jobs(jobs: Sequence[bytes], most_bytes: int | None = None) -> dict[str, bytes]:
+    """The object code of pickled jobs, by symbol. It stops once it keeps `most_bytes`."""
     cache, codes = Cache(), dict[str, bytes]()
-    for order in map(pickle.loads, orders):
-        codes[order.symbol] = cache.get(order.key) or order.fill(cache)
+    for job in map(pickle.loads, jobs):
+        codes[job.symbol] = cache.get(job.key) or job.run(cache)
         if most_bytes is not None:
-            shed()
+            release_memory()
             if resident_bytes() > most_bytes:
                 break
     return codes

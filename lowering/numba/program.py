@@ -15,7 +15,7 @@ from ...runtime.executable import (
 )
 from ...runtime.replicas import Network
 from . import driver
-from .jobs import Order
+from .jobs import KernelJob
 from .source import Kernel
 from .table import StepTable
 from .target import Target
@@ -40,8 +40,8 @@ class Program:
         listing = [f"# {line}".rstrip() for line in (heading, *self.table.listing())]
         return "\n\n".join([*sources, "\n".join(listing) + "\n"])
 
-    def compile(self, cache: Cache, orders: list[bytes] | None = None) -> Executable:
-        """With `orders`, a kernel that is not in the cache is left empty, and an order is added."""
+    def compile(self, cache: Cache, jobs: list[bytes] | None = None) -> Executable:
+        """With `jobs`, a kernel that is not in the cache is left empty, and a job is added."""
         table, target = self.table, self.target
         parts = (driver.LEAD, driver.FOLLOW, driver.DRAIN)
         return Executable(
@@ -54,9 +54,9 @@ class Program:
             slot_count=len(table.slot_names),
             most_arguments=table.most_arguments,
             kernels=tuple(
-                native(k, target, cache, slot, orders) for k, slot in table.kernels.items()
+                native(k, target, cache, slot, jobs) for k, slot in table.kernels.items()
             ),
-            driver=Driver(*(native(part, target, cache, 0, orders) for part in parts)),
+            driver=Driver(*(native(part, target, cache, 0, jobs) for part in parts)),
             remote=self.remote,
             network=self.network,
             pause_slot=table.pause_slot,
@@ -64,14 +64,14 @@ class Program:
 
 
 def native(
-    kernel: Kernel, target: Target, cache: Cache, slot: int = 0, orders: list[bytes] | None = None
+    kernel: Kernel, target: Target, cache: Cache, slot: int = 0, jobs: list[bytes] | None = None
 ) -> NativeFunction:
     """A kernel's object code, from the cache if it is there."""
     key = digest(kernel.source, repr(target), folder="lowering/numba/intrinsics")
     symbol = f"abele_{kernel.kind}_{key[:24]}"
     if (object_code := cache.get(key)) is None:
-        order = Order(key, symbol, kernel, target)
-        if orders is not None:
-            orders.append(pickle.dumps(order))
-        object_code = order.fill(cache) if orders is None else b""
+        job = KernelJob(key, symbol, kernel, target)
+        if jobs is not None:
+            jobs.append(pickle.dumps(job))
+        object_code = job.run(cache) if jobs is None else b""
     return NativeFunction(symbol, object_code, slot)

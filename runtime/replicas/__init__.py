@@ -1,6 +1,6 @@
 """Running as one of several replicas. Only a job of several loads MPI."""
 
-from .group import ALONE, Replicas, Share, join
+from .group import ALONE, HostShare, Replicas, join
 from .network import Exchange, Network
 
-__all__ = ["ALONE", "Exchange", "Network", "Replicas", "Share", "join"]
+__all__ = ["ALONE", "Exchange", "HostShare", "Network", "Replicas", "join"]

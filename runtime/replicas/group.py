@@ -20,7 +20,7 @@ from ..process_memory import available_bytes
 _Value = TypeVar("_Value")
 
 
-class Share(NamedTuple):
+class HostShare(NamedTuple):
     """One replica's part of its machine."""
 
     replicas: int
@@ -75,7 +75,7 @@ class Replicas(Peers):
                         f"has {other.get(name)}; give all of them the same"
                     )
 
-    def fair_share(self) -> Share | None:
+    def fair_share(self) -> HostShare | None:
         """What each of several replicas may use of their machines. All get the least."""
         if self.count == 1:
             return None
@@ -85,7 +85,7 @@ class Replicas(Peers):
         threads = usable_cores() // sum(not cores.isdisjoint(theirs) for theirs in beside)
         shares = self.collect((threads, (available_bytes() or 0) // len(beside)), purpose)
         threads, memory = map(min, zip(*shares, strict=True))
-        return Share(self.count, max(threads, 1), memory or None)
+        return HostShare(self.count, max(threads, 1), memory or None)
 
 
 ALONE = Replicas()

@@ -8,8 +8,7 @@ from weakref import WeakSet, WeakValueDictionary
 import numpy as np
 
 from ...support.dtypes import Array, DType, Shape
-from ..demand import loading_order
-from ..executable import Entry, Executable, Remote, Variable
+from ..executable import Entry, Executable, Remote, Variable, loading_order
 from ..memory import carve
 from .disk import BLOCK, Extent
 from .first_values import Reader, check_type, lies_in_file, starts_as_zeros

@@ -22,8 +22,8 @@ from numpy.lib import format as npy
 from ...runtime.cache import default_directory
 from ...support.dtypes import BFLOAT16, Array, DType, Shape
 from ...support.errors import InputError
-from ...support.files.page_cache import Passage
-from ...support.files.sniffing import HEAD_BYTES, impostor
+from ...support.files.page_cache import PageCacheLimiter
+from ...support.files.sniffing import HEAD_BYTES, sniff_placeholder
 from ...support.messages import reason
 from .formats import NPY, array_name
 from .header import Entry, read_header
@@ -70,7 +70,7 @@ class StoredArray:
     start: int
     shape: Shape
     stored: DType
-    passage: Passage
+    limiter: PageCacheLimiter
     has_fortran_rows: bool = False
     """Whether, within each row, the first axis runs fastest."""
 
@@ -103,7 +103,7 @@ class StoredArray:
                 piece = np.frombuffer(self.file.read(count * width), self.stored, count)
                 piece = piece.astype(self.dtype, copy=False)
                 elements[first : first + count] = convert(piece, array.dtype)
-                self.passage.note(count * width)
+                self.limiter.note(count * width)
 
     def by_rows(self, file: IO[bytes]) -> "StoredArray":
         """A copy in `file` of an array in Fortran order, whose rows are strewn all over it."""
@@ -118,7 +118,7 @@ class StoredArray:
             for row, run in enumerate([tile] if wide == columns else tile):
                 file.seek(((top + row) * columns + left) * width)
                 file.write(run.tobytes())
-            self.passage.note(2 * tile.nbytes)
+            self.limiter.note(2 * tile.nbytes)
         return replace(self, file=file, start=0, has_fortran_rows=True)
 
 
@@ -148,7 +148,7 @@ class ArrayReader(ExitStack):
         """
         super().__init__()
         self.path, self._unpack_in = path, unpack_in
-        self._passage = Passage(uncached)
+        self._limiter = PageCacheLimiter(uncached)
         self.files = [path] if path else []
         self._openers: dict[str, Callable[[str], StoredArray]] = {}
         with _reading(path):
@@ -182,7 +182,9 @@ class ArrayReader(ExitStack):
         elif head.startswith(b"PK"):
             self._list_archive(path)
         else:
-            raise ValueError(f"it is {impostor(head) or 'not an .npz, .npy or .safetensors file'}")
+            raise ValueError(
+                f"it is {sniff_placeholder(head) or 'not an .npz, .npy or .safetensors file'}"
+            )
 
     def _list_archive(self, path: Path) -> None:
         if not zipfile.is_zipfile(path):
@@ -199,7 +201,7 @@ class ArrayReader(ExitStack):
             self._openers[name] = partial(self._open_entry, file, entry)
 
     def _open_entry(self, file: IO[bytes], entry: Entry, place: str) -> StoredArray:
-        return StoredArray(place, file, entry.offset, entry.shape, entry.dtype, self._passage)
+        return StoredArray(place, file, entry.offset, entry.shape, entry.dtype, self._limiter)
 
     def _open_npy(self, path: Path, place: str) -> StoredArray:
         return self._npy(place, self._own(path.open("rb")), path.stat().st_size)
@@ -216,13 +218,13 @@ class ArrayReader(ExitStack):
             file.seek(member.header_offset)
             file.seek(sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))), os.SEEK_CUR)
         elif is_sought:
-            self._passage.copy(packed, file := self._scratch())
+            self._limiter.copy(packed, file := self._scratch())
             file.seek(0)
         return self._npy(place, file, member.file_size)
 
     def _npy(self, place: str, file: IO[bytes], size: int) -> StoredArray:
         shape, dtype, is_strewn = _npy_header(file, size)
-        array = StoredArray(place, file, file.tell(), shape, dtype, self._passage)
+        array = StoredArray(place, file, file.tell(), shape, dtype, self._limiter)
         return array.by_rows(self._scratch()) if is_strewn else array
 
     def _scratch(self) -> IO[bytes]:
@@ -230,8 +232,8 @@ class ArrayReader(ExitStack):
 
     def _own(self, file: IO[bytes]) -> IO[bytes]:
         self.enter_context(file)
-        self.callback(self._passage.clear)
-        return self._passage.add(file)
+        self.callback(self._limiter.clear)
+        return self._limiter.add(file)
 
 
 def _scratch_file(folder: Path) -> IO[bytes]:

@@ -14,7 +14,7 @@ from numpy.lib import format as npy
 from ...support.dtypes import Array, DType, Shape, bytes_view
 from ...support.errors import InputError, OptionError
 from ...support.files.destinations import check_distinct, check_writable, replacing, writing
-from ...support.files.page_cache import Passage
+from ...support.files.page_cache import PageCacheLimiter
 from ...support.messages import listed, shape_text
 from .formats import NPY, file_name
 from .header import SAFETENSORS, write_header
@@ -30,11 +30,11 @@ class _Spool:
     file: IO[bytes]
     shape: Shape
     dtype: DType
-    passage: Passage
+    limiter: PageCacheLimiter
 
     def copy_to(self, file: IO[bytes]) -> None:
         self.file.seek(0)
-        self.passage.copy(self.file, file)
+        self.limiter.copy(self.file, file)
 
     def save_npy(self, file: IO[bytes]) -> None:
         header = {"descr": self.dtype.str, "fortran_order": False, "shape": self.shape}
@@ -75,7 +75,7 @@ class ArrayWriter(ExitStack):
     ):
         """With `uncached`, what is written does not stay in the page cache."""
         super().__init__()
-        self._passage = Passage(uncached)
+        self._limiter = PageCacheLimiter(uncached)
         self._path = path
         self._spools: dict[str, _Spool] = {}
         with writing(path):
@@ -97,9 +97,9 @@ class ArrayWriter(ExitStack):
                 if spool := self._spools.get(name):
                     spool.shape = _joined(name, spool.shape, array.shape)
                 else:
-                    spool = _Spool(self._scratch(), array.shape, array.dtype, self._passage)
+                    spool = _Spool(self._scratch(), array.shape, array.dtype, self._limiter)
                     self._spools[name] = spool
-                self._passage.note(spool.file.write(bytes_view(array)))
+                self._limiter.note(spool.file.write(bytes_view(array)))
 
     def commit(self) -> None:
         """Puts the finished files in place."""
@@ -108,12 +108,12 @@ class ArrayWriter(ExitStack):
                 path.parent.mkdir(exist_ok=True)
                 with renames.enter_context(replacing(path.resolve())).open("wb") as file:
                     spools = {name: self._spools[name] for name in names}
-                    self._saver(self._passage.add(file), spools)
-                    self._passage.clear()
+                    self._saver(self._limiter.add(file), spools)
+                    self._limiter.clear()
 
     def _scratch(self) -> IO[bytes]:
         folder = self._path if self._path.is_dir() else self._path.parent
-        return self._passage.add(self.enter_context(tempfile.TemporaryFile(dir=folder)))
+        return self._limiter.add(self.enter_context(tempfile.TemporaryFile(dir=folder)))
 
 
 def _layout(path: Path, names: Sequence[str]) -> tuple[_Saver, dict[Path, Sequence[str]]]:

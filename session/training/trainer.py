@@ -15,10 +15,10 @@ from ...protocol.options import Options, budget_of, locations_of
 from ...protocol.request import Recipe
 from ...protocol.results import Survey
 from ...runtime.cache import spill_folder
-from ...runtime.demand import mutable_bytes, parked_bytes
 from ...runtime.executable import Executable, Variable
 from ...runtime.machine import LoadedProgram
 from ...runtime.replicas import ALONE, Replicas
+from ...runtime.requirements import mutable_bytes, parked_bytes
 from ...runtime.storage.state import Value
 from ...support.dtypes import FLOAT64, INT64, Array, is_float
 from ...support.errors import Error, InputError, OptionError, UnsupportedError

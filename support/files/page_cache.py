@@ -9,7 +9,7 @@ _MOST_CACHED = 32 << 20
 _READ_AHEAD = 128 << 10
 
 
-class Passage:
+class PageCacheLimiter:
     """One that is not `active` does nothing."""
 
     def __init__(self, active: bool):

@@ -5,7 +5,7 @@ import codecs
 HEAD_BYTES = 256
 
 _PAGE = "an HTML page; download the raw file, and not the page that shows it"
-_IMPOSTORS = {
+_PLACEHOLDERS = {
     b"version https://git-lfs": "a Git LFS pointer; fetch the file itself with `git lfs pull`",
     b"<!doctype html": _PAGE,
     b"<html": _PAGE,
@@ -23,13 +23,13 @@ _OTHER_FORMATS = {
 """By an offset and the bytes that stand there."""
 
 
-def impostor(head: bytes) -> str | None:
+def sniff_placeholder(head: bytes) -> str | None:
     """What a file is, by its first bytes, if it only stands in for one yet to be downloaded."""
     text = head[:HEAD_BYTES].removeprefix(codecs.BOM_UTF8).lstrip().lower()
-    return next((what for start, what in _IMPOSTORS.items() if text.startswith(start)), None)
+    return next((what for start, what in _PLACEHOLDERS.items() if text.startswith(start)), None)
 
 
-def other_format(head: bytes) -> str | None:
+def sniff_model_format(head: bytes) -> str | None:
     """What a file that is no ONNX model is, if models often come that way."""
     formats = _OTHER_FORMATS.items()
     return next((what for (at, magic), what in formats if head.startswith(magic, at)), None)

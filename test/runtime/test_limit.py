@@ -8,10 +8,10 @@ from helpers.compiled import compiled
 from helpers.programs import noise
 
 from abele.runtime import process_memory
-from abele.runtime.demand import Demand, parked_bytes, spill_bytes
 from abele.runtime.executable import Variable
 from abele.runtime.machine import Machine
 from abele.runtime.memory import carve
+from abele.runtime.requirements import MemoryRequirements, parked_bytes, spill_bytes
 from abele.runtime.storage import remote
 from abele.support.errors import ModelError
 from abele.support.files.ranges import FileRange
@@ -79,13 +79,13 @@ def test_a_variable_moves_to_the_side_on_which_each_program_expects_it(weights, 
         assert machine.state.resident_bytes() == resident * SIZE
     np.testing.assert_allclose(machine.state.value("a").copy(), 6 * X, rtol=1e-6)
     assert spill_bytes([near.executable, far.executable]) == SIZE
-    assert Demand.of(near.executable).peak == 2 * SIZE
+    assert MemoryRequirements.of(near.executable).peak == 2 * SIZE
 
 
 def test_room_for_a_compiler_loses_no_state(weights, tmp_path):
     machine = limited(2 * SIZE, tmp_path)
     (program := machine.load(adding(weights, "a"))).run({})
-    with machine.vacated(2 * SIZE):
+    with machine.reserving(2 * SIZE):
         assert machine.resident_bytes == 0
     program.run({})
     np.testing.assert_allclose(program.variable("a"), 3 * X, rtol=1e-6)

@@ -15,7 +15,7 @@ import abele
 from abele.compiler import service
 from abele.frontend.onnx import read_model
 from abele.lowering.numba import Target
-from abele.lowering.numba.jobs import Order
+from abele.lowering.numba.jobs import KernelJob
 from abele.lowering.numba.source import Kernel
 from abele.protocol.reserves import baseline
 from abele.session import isolation as isolated
@@ -77,8 +77,8 @@ def test_a_child_that_has_grown_hands_its_kernels_on(monkeypatch, tmp_path):
     monkeypatch.setattr(
         isolated, "call_in_child", lambda *call: calls.append(call) or call_in_child(*call)
     )
-    orders = [pickle.dumps(Order(name, name, kernel, Target.host())) for name in "ab"]
-    codes = isolated.compile_in_children(orders)
+    jobs = [pickle.dumps(KernelJob(name, name, kernel, Target.host())) for name in "ab"]
+    codes = isolated.compile_in_children(jobs)
     assert (list(codes), len(calls), all(codes.values())) == (["a", "b"], 2, True)
 
 

@@ -8,7 +8,7 @@ from functools import partial
 from ...protocol.optimizers import OPTIMIZERS, SGD
 from ...protocol.options import Options, read_options, size_in_bytes
 from ...protocol.request import Recipe
-from ...runtime.replicas import Share
+from ...runtime.replicas import HostShare
 from ...session.budget import Budget
 from ...session.data.batches import Batches
 from ...session.data.reading import ArrayReader
@@ -30,7 +30,7 @@ def options_of(flags: Namespace) -> Options:
     )
 
 
-def model_of(flags: Namespace, options: Options, share: Share | None = None) -> Model:
+def model_of(flags: Namespace, options: Options, share: HostShare | None = None) -> Model:
     budget = Budget(options, partial(say, "abele", "note"), share)
     return Model(flags.model, getattr(flags, "fetch", ()), budget)
 

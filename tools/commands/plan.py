@@ -12,7 +12,7 @@ from ...protocol.request import Recipe
 from ...runtime.cache import spill_folder
 from ...runtime.cores import usable_cores
 from ...runtime.process_memory import available_bytes
-from ...runtime.replicas import Share
+from ...runtime.replicas import HostShare
 from ...session.budget import with_threads
 from ...session.data.examples import Examples
 from ...session.data.reading import ArrayReader
@@ -74,10 +74,10 @@ def _check_flags(flags: Namespace) -> None:
         raise OptionError("--print-pipeline prints only the passes; leave out --json and --html")
 
 
-def _share(replicas: int) -> Share | None:
+def _share(replicas: int) -> HostShare | None:
     """They may be meant for other hosts, so each is granted all the memory that is free here."""
     threads = max(usable_cores() // replicas, 1)
-    return Share(replicas, threads, available_bytes()) if replicas > 1 else None
+    return HostShare(replicas, threads, available_bytes()) if replicas > 1 else None
 
 
 def _run(flags: Namespace, model: Model, options: Options) -> tuple[list[Request], int]:

@@ -4,7 +4,7 @@ from argparse import Namespace
 from contextlib import closing, suppress
 from pathlib import Path
 
-from ...runtime.demand import Demand
+from ...runtime.requirements import MemoryRequirements
 from ...session.data.batches import Batches
 from ...session.data.reading import ArrayReader
 from ...session.data.writing import ArrayWriter
@@ -52,7 +52,7 @@ def _prepare(runner: Runner, batches: Batches, output: Path) -> None:
     """Compiles and checks all that can be, so that nothing is refused after hours of work."""
     with suppress(NeedsElementsError):
         programs = [runner.specialize(batches.types_of(size)).program for size in batches.sizes]
-        sizes = [Demand.of(program.executable).outputs for program in programs]
+        sizes = [MemoryRequirements.of(program.executable).outputs for program in programs]
         results = (len(batches) - 1) * sizes[0] + sizes[-1]
         check_space([Claim("the results, twice over while they are written", output, 2 * results)])
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from math import log2, log10
 
 from ...protocol.results import Moment
-from ...runtime.demand import Demand
+from ...runtime.requirements import MemoryRequirements
 from ...support.sizes import MIB, byte_size
 from ..terminal import printable
 from .summary import Row, Summary, duration
@@ -51,7 +51,9 @@ def page(summary: Summary) -> str:
     boxes = "".join(f"<div><b>{value}</b>{name}</div>" for name, value in figures.items())
     charts = [_memory_chart(summary), _activity_chart(summary)] if timeline.moments else []
     tables = summary.sections() | {
-        "The largest tensors in memory": _largest(Demand.of(forecast.executable).resident),
+        "The largest tensors in memory": _largest(
+            MemoryRequirements.of(forecast.executable).resident
+        ),
         "The most traffic in a step": _largest(timeline.traffic),
     }
     return "\n".join(
@@ -85,7 +87,7 @@ def _largest(sizes: Mapping[str, int]) -> list[Row]:
 
 def _memory_chart(summary: Summary) -> str:
     forecast, (top, bottom) = summary.forecast, (22, 280)
-    moments, demand = forecast.timeline.moments, Demand.of(forecast.executable)
+    moments, demand = forecast.timeline.moments, MemoryRequirements.of(forecast.executable)
     layers = {
         ("fixed", "the process itself"): [forecast.baseline] * len(moments),
         ("state", "weights and state"): [sum(demand.resident.values())] * len(moments),

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from ...protocol.options import Options
 from ...runtime.cache import spill_folder
 from ...runtime.cores import usable_cores
-from ...runtime.demand import mutable_bytes
 from ...runtime.executable import Variable
+from ...runtime.requirements import mutable_bytes
 from ...runtime.storage.first_values import starts_as_zeros
 from ...session.forecast import Forecast
 from ...support.messages import shape_text

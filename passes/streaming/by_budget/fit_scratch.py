@@ -55,7 +55,7 @@ class FitScratchPass(Pass):
 
 
 @dataclass(frozen=True)
-class Need:
+class ScratchRequirement:
     """The scratch memory that a block takes."""
 
     least: int
@@ -68,7 +68,7 @@ class Need:
     """If nothing is written, and nothing loaded before it is used."""
 
 
-def need_of(block: Block) -> Need:
+def scratch_requirement(block: Block) -> ScratchRequirement:
     occupancy = Occupancy(list(block.ops))
     lean, inner = occupancy.profile(), _inner_needs(occupancy.ops)
     gaps = occupancy.gaps()
@@ -85,12 +85,12 @@ def need_of(block: Block) -> Need:
     largest = max(there, key=lambda storage: storage.size, default=None)
     is_inner = peak in inner and (largest is None or inner[peak].least > largest.size)
     tensor = inner[peak].tensor if is_inner else largest.name if largest else ""
-    return Need(int(least[peak]), tensor, int(lean.max()))
+    return ScratchRequirement(int(least[peak]), tensor, int(lean.max()))
 
 
-def _inner_needs(ops: Sequence[Operation]) -> dict[int, Need]:
+def _inner_needs(ops: Sequence[Operation]) -> dict[int, ScratchRequirement]:
     return {
-        position: max(map(need_of, blocks), key=lambda need: need.unspilled)
+        position: max(map(scratch_requirement, blocks), key=lambda need: need.unspilled)
         for position, op in enumerate(ops)
         if (blocks := inner_blocks(op))
     }

@@ -25,8 +25,8 @@ from abele.lowering.numba import emit
 from abele.passes.training.add_optimizer import AddOptimizerPass
 from abele.protocol.request import Recipe
 from abele.runtime.cache import Cache
-from abele.runtime.demand import Demand
 from abele.runtime.machine import Machine
+from abele.runtime.requirements import MemoryRequirements
 from abele.session.model import Model
 from abele.session.training.checkpoint import Checkpoint
 from abele.session.training.trainer import Trainer
@@ -141,7 +141,7 @@ def test_kernels_read_pieces_and_entries_at_any_offset_of_the_file(tmp_path, pad
     path, feed = save(model, tmp_path / "m.onnx"), {"ids": tokens(2)["ids"]}
     _, module = planned(open_source(path), feed, 1200 * KIB)
     executable = emit(module).compile(Cache())
-    assert Demand.of(executable).peak == Footprint.of(module).total
+    assert MemoryRequirements.of(executable).peak == Footprint.of(module).total
     program = Machine(2).load(executable)
     with abele.InferenceSession(path) as session:
         (expected,) = session.run(None, feed)

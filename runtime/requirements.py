@@ -6,13 +6,13 @@ from math import prod
 from typing import Self
 
 from ..support.sizes import round_up
-from .executable import Entry, Executable, Stream, Variable
+from .executable import Entry, Executable, Stream, loading_order
 from .storage.disk import BLOCK
 from .storage.first_values import lies_in_file
 
 
 @dataclass(frozen=True)
-class Demand:
+class MemoryRequirements:
     """What one program has in memory, in bytes."""
 
     resident: Mapping[str, int]
@@ -61,19 +61,6 @@ class Demand:
         return max(self.running, sum(self.resident.values()) + self.ingredients + self.inputs)
 
 
-def loading_order(
-    executable: Executable, present: Collection[str] = ()
-) -> list[tuple[Variable, list[str]]]:
-    """The variables that are to be read or computed, each with those that it is last to need."""
-    needed, order = set(executable.main.variables), list[tuple[Variable, list[str]]]()
-    for variable in reversed(executable.variables):
-        if variable.name in needed and variable.name not in present:
-            ingredients = variable.source.variables if isinstance(variable.source, Entry) else ()
-            order.append((variable, [name for name in ingredients if name not in needed]))
-            needed.update(ingredients)
-    return order[::-1]
-
-
 def largest_tensor(executable: Executable) -> str:
     """The name of the largest variable or stream in memory."""
     tensors = (*executable.variables, *executable.inputs, *executable.outputs)
@@ -96,8 +83,8 @@ def spill_bytes(executables: Collection[Executable]) -> int:
 
 def parked_bytes(executables: Sequence[Executable], limit: int | None) -> int:
     """The further space for the variables that one program may push out of another's memory."""
-    demands = [*map(Demand.of, executables)]
-    if limit is None or not demands or Demand.together(demands).peak <= limit:
+    demands = [*map(MemoryRequirements.of, executables)]
+    if limit is None or not demands or MemoryRequirements.together(demands).peak <= limit:
         return 0
     remote = {v.name for executable in executables for v in executable.remote.variables}
     mutable = {v.name: v for e in executables for v in e.variables if not v.frozen}
