@@ -1,0 +1,166 @@
+builtin.module attributes {abele.format = 1 : i64, abele.passes = ["import-onnx", "graph-check-ambiguity", "graph-functionalize", "graph-select-loss", "graph-choose-trainables", "graph-freeze", "graph-simplify", "graph-recognize", "graph-fold-trained-scales", "graph-assign-phases", "graph-place", "graph-differentiate", "graph-decompose-conv", "graph-simplify", "graph-add-optimizer"]} {
+  graph.variable mutable @training.seed : tensor<i64> = #graph.literal<0 : i64>
+  graph.variable mutable @training.step : tensor<i64> = #graph.literal<0 : i64>
+  graph.variable trainable @w : tensor<8x3xf32> = #graph.file<"classifier.onnx", 122>
+  graph.variable trainable @b : tensor<3xf32> = #graph.file<"classifier.onnx", 229>
+  graph.variable mutable @training.rate : tensor<f64> = #graph.literal<0.001 : f64>
+  graph.variable mutable @training.warmup_steps : tensor<i64> = #graph.literal<0 : i64>
+  graph.variable mutable @training.total_steps : tensor<i64> = #graph.literal<0 : i64>
+  graph.variable mutable @optimizer.first_moment.b : tensor<3xf32> = #graph.literal<0.0 : f32>
+  graph.variable mutable @optimizer.second_moment.b : tensor<3xf32> = #graph.literal<0.0 : f32>
+  graph.variable mutable @optimizer.first_moment.w : tensor<8x3xf32> = #graph.literal<0.0 : f32>
+  graph.variable mutable @optimizer.second_moment.w : tensor<8x3xf32> = #graph.literal<0.0 : f32>
+  func.func @main() {
+    %x = exchange.host_load "x" : tensor<4x8xf32>
+    %labels = exchange.host_load "labels" : tensor<4xi64>
+    %0 = graph.constant 0.0 : tensor<f32>
+    %1 = graph.constant 0.25 : tensor<f32>
+    %training_seed = graph.read @training.seed : tensor<i64>
+    %training_step = graph.read @training.step : tensor<i64>
+    %2 = graph.random %training_seed, %training_step stream 0 : tensor<i64>, tensor<i64> -> tensor<4x8xf32>
+    %3 = graph.compare ge %2, %1 : tensor<4x8xf32>, tensor<f32> -> tensor<4x8xi1>
+    %4 = graph.constant 1.3333334 : tensor<f32>
+    %5 = graph.mul %x, %4 : tensor<4x8xf32>, tensor<f32> -> tensor<4x8xf32>
+    %kept = graph.select %3, %5, %0 {name = "kept"} : tensor<4x8xi1>, tensor<4x8xf32>, tensor<f32> -> tensor<4x8xf32>
+    %w = graph.read @w : tensor<8x3xf32>
+    %6 = graph.matmul %kept, %w : tensor<4x8xf32>, tensor<8x3xf32> -> tensor<4x3xf32>
+    %b = graph.read @b : tensor<3xf32>
+    %y = graph.add %6, %b {name = "y"} : tensor<4x3xf32>, tensor<3xf32> -> tensor<4x3xf32>
+    %7 = graph.constant -100 : tensor<i64>
+    %8 = graph.compare ne %labels, %7 : tensor<4xi64>, tensor<i64> -> tensor<4xi1>
+    %9 = graph.cast %8 : tensor<4xi1> -> tensor<4xi64>
+    %10 = graph.reduce sum %9 [0] : tensor<4xi64> -> tensor<1xi64>
+    %11 = graph.reshape %10 : tensor<1xi64> -> tensor<i64>
+    %12 = graph.constant 1 : tensor<i64>
+    %count = graph.max %11, %12 : tensor<i64>
+    %13 = graph.cross_entropy %y, %labels ignore -100 : tensor<4x3xf32>, tensor<4xi64> -> tensor<4xf32>
+    %14 = graph.reduce sum %13 [0] : tensor<4xf32> -> tensor<1xf32>
+    %15 = graph.reshape %14 : tensor<1xf32> -> tensor<f32>
+    %16 = graph.cast %count : tensor<i64> -> tensor<f32>
+    %loss = graph.div %15, %16 : tensor<f32>
+    exchange.host_store "loss", %loss : tensor<f32>
+    %d_loss = graph.constant 1.0 {backward} : tensor<f32>
+    %17 = graph.div %d_loss, %16 {backward} : tensor<f32>
+    %18 = graph.reshape %17 {backward} : tensor<f32> -> tensor<1xf32>
+    %19 = graph.constant -100 {backward} : tensor<i64>
+    %20 = graph.compare ne %labels, %19 {backward} : tensor<4xi64>, tensor<i64> -> tensor<4xi1>
+    %21 = graph.constant 0.0 {backward} : tensor<f32>
+    %22 = graph.select %20, %18, %21 {backward} : tensor<4xi1>, tensor<1xf32>, tensor<f32> -> tensor<4xf32>
+    %23 = graph.constant inf {backward} : tensor<f32>
+    %24 = graph.select %20, %13, %23 {backward} : tensor<4xi1>, tensor<4xf32>, tensor<f32> -> tensor<4xf32>
+    %25 = graph.constant 0 {backward} : tensor<i64>
+    %26 = graph.select %20, %labels, %25 {backward} : tensor<4xi1>, tensor<4xi64>, tensor<i64> -> tensor<4xi64>
+    %27 = graph.constant [0, 1, 2, 3] {backward} : tensor<4xi64>
+    %28 = graph.gather %y[%27, %26] axis 0 {backward} : tensor<4x3xf32>, tensor<4xi64>, tensor<4xi64> -> tensor<4xf32>
+    %29 = graph.cast %26 {backward} : tensor<4xi64> -> tensor<4xi32>
+    %30 = graph.reshape %22 {backward} : tensor<4xf32> -> tensor<4x1xf32>
+    %31 = graph.reshape %24 {backward} : tensor<4xf32> -> tensor<4x1xf32>
+    %32 = graph.reshape %28 {backward} : tensor<4xf32> -> tensor<4x1xf32>
+    %33 = graph.reshape %29 {backward} : tensor<4xi32> -> tensor<4x1xi32>
+    %34 = graph.constant [0, 1, 2] {backward} : tensor<3xi32>
+    %35 = graph.compare eq %34, %33 {backward} : tensor<3xi32>, tensor<4x1xi32> -> tensor<4x3xi1>
+    %36 = graph.sub %y, %32 {backward} : tensor<4x3xf32>, tensor<4x1xf32> -> tensor<4x3xf32>
+    %37 = graph.sub %36, %31 {backward} : tensor<4x3xf32>, tensor<4x1xf32> -> tensor<4x3xf32>
+    %38 = graph.exp %37 {backward} : tensor<4x3xf32>
+    %39 = graph.cast %35 {backward} : tensor<4x3xi1> -> tensor<4x3xf32>
+    %40 = graph.sub %38, %39 {backward} : tensor<4x3xf32>
+    %d_y = graph.mul %40, %30 {backward} : tensor<4x3xf32>, tensor<4x1xf32> -> tensor<4x3xf32>
+    %41 = graph.reduce sum %d_y [0] {backward} : tensor<4x3xf32> -> tensor<1x3xf32>
+    %d_b = graph.reshape %41 {backward} : tensor<1x3xf32> -> tensor<3xf32>
+    %42 = graph.abs %loss {update} : tensor<f32>
+    %43 = graph.constant inf {update} : tensor<f32>
+    %loss_is_finite = graph.compare lt %42, %43 {update} : tensor<f32>, tensor<f32> -> tensor<i1>
+    %training_step_1 = graph.read @training.step {update} : tensor<i64>
+    %training_rate = graph.read @training.rate {update} : tensor<f64>
+    %44 = graph.cast %training_step_1 {update} : tensor<i64> -> tensor<f64>
+    %training_warmup_steps = graph.read @training.warmup_steps {update} : tensor<i64>
+    %45 = graph.cast %training_warmup_steps {update} : tensor<i64> -> tensor<f64>
+    %46 = graph.constant 1.0 {update} : tensor<f64>
+    %47 = graph.add %44, %46 {update} : tensor<f64>
+    %48 = graph.constant 1.0 {update} : tensor<f64>
+    %49 = graph.max %45, %48 {update} : tensor<f64>
+    %50 = graph.div %47, %49 {update} : tensor<f64>
+    %51 = graph.constant 1.0 {update} : tensor<f64>
+    %52 = graph.min %50, %51 {update} : tensor<f64>
+    %rate = graph.mul %training_rate, %52 {update} : tensor<f64>
+    %b_1 = graph.read @b {update} : tensor<3xf32>
+    %53 = graph.cast %rate {update} : tensor<f64> -> tensor<f32>
+    %54 = graph.cast %training_step_1 {update} : tensor<i64> -> tensor<f64>
+    %55 = graph.constant 1.0 {update} : tensor<f64>
+    %56 = graph.add %54, %55 {update} : tensor<f64>
+    %57 = graph.constant 0.9 {update} : tensor<f64>
+    %58 = graph.pow %57, %56 {update} : tensor<f64>
+    %59 = graph.constant 1.0 {update} : tensor<f64>
+    %60 = graph.sub %59, %58 {update} : tensor<f64>
+    %61 = graph.constant 1.0 {update} : tensor<f64>
+    %62 = graph.div %61, %60 {update} : tensor<f64>
+    %63 = graph.constant 0.999 {update} : tensor<f64>
+    %64 = graph.pow %63, %56 {update} : tensor<f64>
+    %65 = graph.constant 1.0 {update} : tensor<f64>
+    %66 = graph.sub %65, %64 {update} : tensor<f64>
+    %67 = graph.constant 1.0 {update} : tensor<f64>
+    %68 = graph.div %67, %66 {update} : tensor<f64>
+    %69 = graph.cast %62 {update} : tensor<f64> -> tensor<f32>
+    %70 = graph.cast %68 {update} : tensor<f64> -> tensor<f32>
+    %first_moment = graph.read @optimizer.first_moment.b {update} : tensor<3xf32>
+    %71 = graph.constant 0.9 {update} : tensor<f32>
+    %72 = graph.mul %first_moment, %71 {update} : tensor<3xf32>, tensor<f32> -> tensor<3xf32>
+    %73 = graph.constant 0.1 {update} : tensor<f32>
+    %74 = graph.mul %d_b, %73 {update} : tensor<3xf32>, tensor<f32> -> tensor<3xf32>
+    %75 = graph.add %72, %74 {update} : tensor<3xf32>
+    %76 = graph.select %loss_is_finite, %75, %first_moment {update} : tensor<i1>, tensor<3xf32>, tensor<3xf32> -> tensor<3xf32>
+    %second_moment = graph.read @optimizer.second_moment.b {update} : tensor<3xf32>
+    %77 = graph.constant 0.999 {update} : tensor<f32>
+    %78 = graph.mul %second_moment, %77 {update} : tensor<3xf32>, tensor<f32> -> tensor<3xf32>
+    %79 = graph.mul %d_b, %d_b {update} : tensor<3xf32>
+    %80 = graph.constant 0.001 {update} : tensor<f32>
+    %81 = graph.mul %79, %80 {update} : tensor<3xf32>, tensor<f32> -> tensor<3xf32>
+    %82 = graph.add %78, %81 {update} : tensor<3xf32>
+    %83 = graph.select %loss_is_finite, %82, %second_moment {update} : tensor<i1>, tensor<3xf32>, tensor<3xf32> -> tensor<3xf32>
+    %84 = graph.mul %76, %69 {update} : tensor<3xf32>, tensor<f32> -> tensor<3xf32>
+    %85 = graph.mul %83, %70 {update} : tensor<3xf32>, tensor<f32> -> tensor<3xf32>
+    %86 = graph.sqrt %85 {update} : tensor<3xf32>
+    %87 = graph.constant 1.0e-08 {update} : tensor<f32>
+    %88 = graph.add %86, %87 {update} : tensor<3xf32>, tensor<f32> -> tensor<3xf32>
+    %89 = graph.div %84, %88 {update} : tensor<3xf32>
+    %90 = graph.mul %53, %89 {update} : tensor<f32>, tensor<3xf32> -> tensor<3xf32>
+    %91 = graph.sub %b_1, %90 {update} : tensor<3xf32>
+    %92 = graph.select %loss_is_finite, %91, %b_1 {update} : tensor<i1>, tensor<3xf32>, tensor<3xf32> -> tensor<3xf32>
+    graph.assign @optimizer.first_moment.b, %76 {update} : tensor<3xf32>
+    graph.assign @optimizer.second_moment.b, %83 {update} : tensor<3xf32>
+    graph.assign @b, %92 {update} : tensor<3xf32>
+    %d_w = graph.matmul %kept, %d_y transpose_lhs {backward} : tensor<4x8xf32>, tensor<4x3xf32> -> tensor<8x3xf32>
+    %w_1 = graph.read @w {update} : tensor<8x3xf32>
+    %first_moment_1 = graph.read @optimizer.first_moment.w {update} : tensor<8x3xf32>
+    %93 = graph.constant 0.9 {update} : tensor<f32>
+    %94 = graph.mul %first_moment_1, %93 {update} : tensor<8x3xf32>, tensor<f32> -> tensor<8x3xf32>
+    %95 = graph.constant 0.1 {update} : tensor<f32>
+    %96 = graph.mul %d_w, %95 {update} : tensor<8x3xf32>, tensor<f32> -> tensor<8x3xf32>
+    %97 = graph.add %94, %96 {update} : tensor<8x3xf32>
+    %98 = graph.select %loss_is_finite, %97, %first_moment_1 {update} : tensor<i1>, tensor<8x3xf32>, tensor<8x3xf32> -> tensor<8x3xf32>
+    %second_moment_1 = graph.read @optimizer.second_moment.w {update} : tensor<8x3xf32>
+    %99 = graph.constant 0.999 {update} : tensor<f32>
+    %100 = graph.mul %second_moment_1, %99 {update} : tensor<8x3xf32>, tensor<f32> -> tensor<8x3xf32>
+    %101 = graph.mul %d_w, %d_w {update} : tensor<8x3xf32>
+    %102 = graph.constant 0.001 {update} : tensor<f32>
+    %103 = graph.mul %101, %102 {update} : tensor<8x3xf32>, tensor<f32> -> tensor<8x3xf32>
+    %104 = graph.add %100, %103 {update} : tensor<8x3xf32>
+    %105 = graph.select %loss_is_finite, %104, %second_moment_1 {update} : tensor<i1>, tensor<8x3xf32>, tensor<8x3xf32> -> tensor<8x3xf32>
+    %106 = graph.mul %98, %69 {update} : tensor<8x3xf32>, tensor<f32> -> tensor<8x3xf32>
+    %107 = graph.mul %105, %70 {update} : tensor<8x3xf32>, tensor<f32> -> tensor<8x3xf32>
+    %108 = graph.sqrt %107 {update} : tensor<8x3xf32>
+    %109 = graph.constant 1.0e-08 {update} : tensor<f32>
+    %110 = graph.add %108, %109 {update} : tensor<8x3xf32>, tensor<f32> -> tensor<8x3xf32>
+    %111 = graph.div %106, %110 {update} : tensor<8x3xf32>
+    %112 = graph.mul %53, %111 {update} : tensor<f32>, tensor<8x3xf32> -> tensor<8x3xf32>
+    %113 = graph.sub %w_1, %112 {update} : tensor<8x3xf32>
+    %114 = graph.select %loss_is_finite, %113, %w_1 {update} : tensor<i1>, tensor<8x3xf32>, tensor<8x3xf32> -> tensor<8x3xf32>
+    graph.assign @optimizer.first_moment.w, %98 {update} : tensor<8x3xf32>
+    graph.assign @optimizer.second_moment.w, %105 {update} : tensor<8x3xf32>
+    graph.assign @w, %114 {update} : tensor<8x3xf32>
+    %115 = graph.cast %loss_is_finite {update} : tensor<i1> -> tensor<i64>
+    %116 = graph.add %training_step_1, %115 {update} : tensor<i64>
+    graph.assign @training.step, %116 {update} : tensor<i64>
+    func.return
+  }
+}
