@@ -1,4 +1,4 @@
-"""What all of abele's passes share: a record of having run, and a way to apply patterns."""
+"""The base class of abele's passes."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass

@@ -65,6 +65,18 @@ def apply_patterns(module: ModuleOp, patterns: Sequence[RewritePattern]) -> bool
     return PatternRewriteWalker(pattern, listener=pattern.listener).rewrite_module(module)
 
 
+def apply_once(root: Operation, *patterns: RewritePattern, reverse: bool = False) -> None:
+    """Applies the first matching pattern to each op inside `root`, in one walk in block order.
+
+    It is the driver for patterns that carry out what an analysis has decided. New ops are not
+    visited and inherit nothing, and dead ops stay.
+    """
+    first_match = GreedyRewritePatternApplier(list(patterns), dce_enabled=False)
+    walker = PatternRewriteWalker(first_match, apply_recursively=False, walk_reverse=reverse)
+    for region in root.regions:
+        walker.rewrite_region(region)
+
+
 def emitter_at(point: InsertPoint, *stamps: Callable[[Operation], None]) -> Emitter:
     """An emitter that shows each new op to the `stamps`."""
     return Emitter(Builder(point, operation_insertion_handler=list(stamps)))
