@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from ..runtime.storage.state import Value
+from ..runtime.storage.state import ChunkedValue
 from ..support.dtypes import bytes_view
 from ..support.errors import ModelError
 from ..support.files.destinations import data_file, durable_file, sync_folder
@@ -61,7 +61,7 @@ class ModelFiles:
     def nbytes(self) -> int:
         return sum(map(len, self.model + self.data))
 
-    def write(self, path: Path, weights: Mapping[str, Value], uncached: bool) -> None:
+    def write(self, path: Path, weights: Mapping[str, ChunkedValue], uncached: bool) -> None:
         """With `uncached`, the source's files do not stay in the page cache."""
         with durable_file(path) as file:
             _write(file, self.model, weights, uncached)
@@ -75,13 +75,13 @@ class ModelFiles:
                     sync_folder(path.parent)
 
 
-def write_value(file: IO[bytes], value: Value) -> None:
+def write_value(file: IO[bytes], value: ChunkedValue) -> None:
     for part in value.pieces():
         file.write(bytes_view(part))
 
 
 def _write(
-    file: IO[bytes], pieces: Iterable[Piece], weights: Mapping[str, Value], uncached: bool
+    file: IO[bytes], pieces: Iterable[Piece], weights: Mapping[str, ChunkedValue], uncached: bool
 ) -> None:
     for piece in pieces:
         if isinstance(piece, Stored):

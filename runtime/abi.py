@@ -73,7 +73,7 @@ class Channel(IntEnum):
     """How many requests have not had their answer read."""
 
 
-class Request(IntEnum):
+class TransferKind(IntEnum):
     """The last of a request's five words. The first is the number of a remote buffer."""
 
     LOAD = 0

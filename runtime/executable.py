@@ -14,7 +14,7 @@ from ..support.dtypes import DTYPE_NAMES, DTYPES, DType, Shape
 from ..support.files.ranges import FileRange
 from ..support.plan import Plan
 from ..support.replicas import Sharding
-from .replicas import Exchange, Network
+from .replicas import CollectiveInfo, Network
 
 WAITING = "(waiting for transfers)"
 """The label of the steps in which a run waits for the IO thread."""
@@ -33,7 +33,7 @@ class Stream:
 
 
 @dataclass(frozen=True)
-class Footprint:
+class WriteRegion:
     """The bytes of a strided view, whose first lies `offset` past the address in a slot."""
 
     slot: int
@@ -49,7 +49,7 @@ class StepInfo:
     label: str
     kernel: str
     flops: int
-    writes: tuple[Footprint, ...] = ()
+    writes: tuple[WriteRegion, ...] = ()
     """What its op declares, if the executable checks writes."""
 
 
@@ -93,7 +93,7 @@ class Variable:
 
 
 @dataclass(frozen=True)
-class Remote:
+class RemoteTensors:
     """What lies on disk. The slot of each holds its number: variables count first."""
 
     variables: tuple[Variable, ...] = ()
@@ -139,7 +139,7 @@ class Executable:
     most_arguments: int
     kernels: tuple[NativeFunction, ...]
     driver: Driver
-    remote: Remote
+    remote: RemoteTensors
     network: Network
     pause_slot: int | None = None
     """If writes are checked, the table stops before each step and leaves its position here."""
@@ -186,13 +186,13 @@ class Executable:
 
 _RECORDS = (
     Stream,
-    Footprint,
+    WriteRegion,
     StepInfo,
     Entry,
     Variable,
-    Remote,
+    RemoteTensors,
     Sharding,
-    Exchange,
+    CollectiveInfo,
     Network,
     NativeFunction,
     Driver,

@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from ..support.dtypes import Array
 from ..support.errors import Error
-from .executable import Footprint, StepInfo
+from .executable import StepInfo, WriteRegion
 from .memory import address_of
 
 _CHUNK_BYTES = 1 << 20
@@ -24,9 +24,9 @@ class WriteCheck:
         """`addresses` holds that of the first byte of each of the step's writes."""
         for name, array in self._memory.items():
             copy = self._copies[name]
-            for footprint, address in zip(step.writes, addresses, strict=True):
+            for region, address in zip(step.writes, addresses, strict=True):
                 if 0 <= (start := address - address_of(array)) < array.size:
-                    _bytes_of(footprint, copy[start:])[...] = _bytes_of(footprint, array[start:])
+                    _bytes_of(region, copy[start:])[...] = _bytes_of(region, array[start:])
             if (byte := _first_difference(array, copy)) is not None:
                 raise Error(
                     f"{step.label}: its {step.kernel} kernel changed byte {byte} of {name}, which "
@@ -34,8 +34,8 @@ class WriteCheck:
                 )
 
 
-def _bytes_of(footprint: Footprint, first: Array) -> Array:
-    return as_strided(first, footprint.shape, footprint.strides)
+def _bytes_of(region: WriteRegion, first: Array) -> Array:
+    return as_strided(first, region.shape, region.strides)
 
 
 def _first_difference(array: Array, copy: Array) -> int | None:

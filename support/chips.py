@@ -12,7 +12,7 @@ _LEAST_IO_TILES = 32
 
 
 @dataclass(frozen=True)
-class Model:
+class ChipSpec:
     """One generation of the chip. The rates are multiply-adds for each tile and cycle, at peak."""
 
     tiles: int
@@ -25,11 +25,11 @@ class Model:
     """What a tile can send, and what it can receive, in a cycle."""
 
 
-MODELS = {
-    "ipu-mk1": Model(1216, 256 << 10, 1.6e9, half_rate=32, float_rate=8),
-    "ipu-mk2": Model(1472, 624 << 10, 1.33e9, half_rate=64, float_rate=16),
+CHIP_SPECS = {
+    "ipu-mk1": ChipSpec(1216, 256 << 10, 1.6e9, half_rate=32, float_rate=8),
+    "ipu-mk2": ChipSpec(1472, 624 << 10, 1.33e9, half_rate=64, float_rate=16),
 }
-TARGETS = (HOST, *MODELS)
+TARGETS = (HOST, *CHIP_SPECS)
 
 
 @dataclass(frozen=True)
@@ -52,16 +52,16 @@ class Chip:
         io_tiles: int = 0,
     ) -> "Chip":
         """A checked chip. None stands for the count that the real one has."""
-        model = _model(target)
-        tiles_per_ipu = model.tiles if tiles_per_ipu is None else tiles_per_ipu
-        workers = model.workers if workers is None else workers
+        spec = _spec(target)
+        tiles_per_ipu = spec.tiles if tiles_per_ipu is None else tiles_per_ipu
+        workers = spec.workers if workers is None else workers
         chip = Chip(target, tiles_per_ipu, workers, ipus, io_tiles)
         chip.check()
         return chip
 
     @property
-    def model(self) -> Model:
-        return _model(self.target)
+    def spec(self) -> ChipSpec:
+        return _spec(self.target)
 
     @property
     def tiles(self) -> int:
@@ -74,7 +74,7 @@ class Chip:
 
     def check(self) -> None:
         for what, count, most in (
-            ("tiles for each IPU", self.tiles_per_ipu, self.model.tiles),
+            ("tiles for each IPU", self.tiles_per_ipu, self.spec.tiles),
             ("workers for each tile", self.workers, MOST_WORKERS),
             ("IPUs", self.ipus, MOST_IPUS),
         ):
@@ -88,10 +88,10 @@ class Chip:
             )
 
 
-def _model(target: str) -> Model:
-    if target not in MODELS:
-        raise OptionError(f"the chip must be {' or '.join(MODELS)}, got {target!r}")
-    return MODELS[target]
+def _spec(target: str) -> ChipSpec:
+    if target not in CHIP_SPECS:
+        raise OptionError(f"the chip must be {' or '.join(CHIP_SPECS)}, got {target!r}")
+    return CHIP_SPECS[target]
 
 
 @dataclass(frozen=True)

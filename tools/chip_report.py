@@ -18,10 +18,10 @@ _BAR = 40
 
 
 def chip_text(chip: Chip) -> str:
-    model, io = chip.model, f" ({chip.io_tiles} for IO)" if chip.io_tiles else ""
+    spec, io = chip.spec, f" ({chip.io_tiles} for IO)" if chip.io_tiles else ""
     return (
         f"{chip.target}, {chip.ipus} x {chip.tiles_per_ipu} tiles{io} of "
-        f"{model.tile_bytes >> 10} KiB, {chip.workers} workers each, at {model.hertz / 1e9:g} GHz"
+        f"{spec.tile_bytes >> 10} KiB, {chip.workers} workers each, at {spec.hertz / 1e9:g} GHz"
     )
 
 
@@ -59,12 +59,12 @@ def summary_lines(profile: "ChipProfile") -> Iterator[str]:
     yield from table_lines("<>>", [["", "all tiles", "fullest tile"], *rows])
     yield (
         f"  The fullest is {profile.tile_name(profile.fullest)}, with {estimate.fullest_tile:,} "
-        f"of {chip.model.tile_bytes:,} bytes."
+        f"of {chip.spec.tile_bytes:,} bytes."
     )
     yield from ("", "Tiles by the bytes that they need:")
     yield from _histogram(profile)
     yield from ("", f"Cycles ({ESTIMATES}):")
-    time = ["time", f"{estimate.cycles / chip.model.hertz * 1e6:,.1f}", "microseconds"]
+    time = ["time", f"{estimate.cycles / chip.spec.hertz * 1e6:,.1f}", "microseconds"]
     yield from table_lines("<><", [*_cycle_rows(estimate), time])
     yield from ("", "Steps, with the estimated cycles of one execution:")
     heading = ["", "times", "sync", "exchange", "compute", "tiles", "bytes moved", "step"]

@@ -26,13 +26,13 @@ from ...runtime.executable import (
     JOINING,
     WAITING,
     Entry,
-    Footprint,
-    Remote,
+    RemoteTensors,
     StepInfo,
     Stream,
     Variable,
+    WriteRegion,
 )
-from ...runtime.replicas import Exchange, Network
+from ...runtime.replicas import CollectiveInfo, Network
 from ...support.errors import ModelError
 from .kernels import GENERATORS, Call
 from .kernels.collectives import start_collective
@@ -83,7 +83,7 @@ class _Emitter:
         self._channel = Address(self._table.new_slot("IO channel"))
         self._in_flight = Counter[Block | None]()
         self._network = Address(self._table.new_slot("network channel"))
-        self._collectives: list[Exchange] = []
+        self._collectives: list[CollectiveInfo] = []
         self._under_way = Counter[Block | None]()
         self._streams: dict[Hashable, Stream] = {}
         self._functions: dict[str, _Function] = {}
@@ -108,7 +108,9 @@ class _Emitter:
             tuple(dict.fromkeys(inputs)),
             tuple(dict.fromkeys(outputs)),
             tuple(self._variables.values()),
-            Remote((*self._remote.values(),), (*self._buffers.values(),), self._channel.slot),
+            RemoteTensors(
+                (*self._remote.values(),), (*self._buffers.values(),), self._channel.slot
+            ),
             Network(replicas_of(self._module), tuple(self._collectives), self._network.slot),
             self._target,
         )
@@ -177,12 +179,12 @@ class _Emitter:
     def _operand(self, value: SSAValue) -> Operand:
         return Operand(self._addresses[value], tile.layout_of(value), dtype_of(value))
 
-    def _footprint(self, value: SSAValue) -> Footprint:
+    def _footprint(self, value: SSAValue) -> WriteRegion:
         address, layout = self._addresses[value], tile.layout_of(value)
         moving = layout.select([axis for axis, stride in enumerate(layout.strides) if stride])
         width = dtype_of(value).itemsize
         strides = (*(stride * width for stride in moving.strides), 1)
-        return Footprint(address.slot, address.offset, (*moving.shape, width), strides)
+        return WriteRegion(address.slot, address.offset, (*moving.shape, width), strides)
 
     def _run(self, op: HasEffects, launch: Launch, label: str, flops: int) -> None:
         effects = () if self._table.pause_slot is None else op.effects()
@@ -260,7 +262,7 @@ class _Emitter:
     def start_collective(self, op: tile.StartCollectiveOp) -> None:
         label, number = from_ir(op.label), len(self._collectives)
         sizes = bytes_of(op.source), bytes_of(op.destination)
-        self._collectives.append(Exchange(label, op.KIND.value, dtype_of(op.source), sizes))
+        self._collectives.append(CollectiveInfo(label, op.KIND.value, dtype_of(op.source), sizes))
         memories = self._operand(op.source), self._operand(op.destination)
         self._run(op, start_collective(self._network, number, *memories), label, flops=0)
         self._under_way[op.parent] += 1

@@ -9,7 +9,7 @@ from ...runtime.executable import (
     Entry,
     Executable,
     NativeFunction,
-    Remote,
+    RemoteTensors,
     Stream,
     Variable,
 )
@@ -28,7 +28,7 @@ class Program:
     inputs: tuple[Stream, ...]
     outputs: tuple[Stream, ...]
     variables: tuple[Variable, ...]
-    remote: Remote
+    remote: RemoteTensors
     network: Network
     target: Target
 

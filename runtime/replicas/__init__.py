@@ -1,6 +1,6 @@
 """Running as one of several replicas. Only a job of several loads MPI."""
 
 from .group import ALONE, HostShare, Replicas, join
-from .network import Exchange, Network
+from .network import CollectiveInfo, Network
 
-__all__ = ["ALONE", "Exchange", "HostShare", "Network", "Replicas", "join"]
+__all__ = ["ALONE", "CollectiveInfo", "HostShare", "Network", "Replicas", "join"]

@@ -12,7 +12,7 @@ from ..memory import bytes_at
 
 
 @dataclass(frozen=True)
-class Exchange:
+class CollectiveInfo:
     label: str
     kind: str
     """A `Collective`."""
@@ -25,7 +25,7 @@ class Exchange:
 @dataclass(frozen=True)
 class Network:
     replicas: int = 1
-    collectives: tuple[Exchange, ...] = ()
+    collectives: tuple[CollectiveInfo, ...] = ()
     channel_slot: int = 0
 
     @property

@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from ...support.dtypes import Array
-from ..abi import Request
+from ..abi import TransferKind
 from ..memory import bytes_at
 from .disk import BLOCK, Extent
 
@@ -15,10 +15,10 @@ from .disk import BLOCK, Extent
 def carry_out(extents: Sequence[Extent], staging: Array, request: Sequence[int]) -> None:
     number, where, address, size, kind = request
     extent = extents[number]
-    if kind == Request.LOOKUP:
+    if kind == TransferKind.LOOKUP:
         _look_up(extent, bytes_at(where, 8 * size).view(np.int64), address, staging)
     else:
-        memory, is_store = bytes_at(address, size), kind == Request.STORE
+        memory, is_store = bytes_at(address, size), kind == TransferKind.STORE
         extent.file.transfer(extent.offset + where, memory, is_store, staging)
 
 

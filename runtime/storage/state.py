@@ -8,7 +8,7 @@ from weakref import WeakSet, WeakValueDictionary
 import numpy as np
 
 from ...support.dtypes import Array, DType, Shape
-from ..executable import Entry, Executable, Remote, Variable, loading_order
+from ..executable import Entry, Executable, RemoteTensors, Variable, loading_order
 from ..memory import carve
 from .disk import BLOCK, Extent
 from .first_values import Reader, check_type, lies_in_file, starts_as_zeros
@@ -27,7 +27,7 @@ class Lease:
 
 
 @dataclass(frozen=True)
-class Value:
+class ChunkedValue:
     """A variable's present value, which is read a flat piece at a time, wherever it lies."""
 
     shape: Shape
@@ -89,17 +89,17 @@ class State:
             return array
         return self._streamed[name].mapped() if name in self._streamed else None
 
-    def value(self, name: str) -> Value | None:
+    def value(self, name: str) -> ChunkedValue | None:
         """Of a variable that is mutable or in memory."""
         if name in self.mutable:
             return self.value_of(self.mutable[name])
         if (array := self._in_memory.get(name)) is None:
             return None
-        return Value(array.shape, array.dtype, lambda: iter([array.reshape(-1)]))
+        return ChunkedValue(array.shape, array.dtype, lambda: iter([array.reshape(-1)]))
 
-    def value_of(self, variable: Variable) -> Value:
+    def value_of(self, variable: Variable) -> ChunkedValue:
         """Its first value, unless the state has a later one."""
-        return Value(variable.shape, variable.dtype, lambda: self._pieces(variable))
+        return ChunkedValue(variable.shape, variable.dtype, lambda: self._pieces(variable))
 
     def assign(self, variable: Variable, room: int | None) -> None:
         """Gives a mutable variable the value of this one's source.
@@ -148,7 +148,7 @@ class State:
                 excess -= size
         self._take_out(leaving)
 
-    def reserve(self, remote: Remote) -> list[Extent]:
+    def reserve(self, remote: RemoteTensors) -> list[Extent]:
         """Where each member lies. Programs share the variables by name."""
         self._reserve([variable for variable in remote.variables if not variable.frozen])
         new = [v for v in remote.variables if v.frozen and v.name not in self._streamed]
@@ -163,7 +163,7 @@ class State:
             check_type(variable, extent.shape, extent.dtype)
         return [*extents, *self.remote.buffers(remote.buffers)]
 
-    def send_to_disk(self, remote: Remote) -> None:
+    def send_to_disk(self, remote: RemoteTensors) -> None:
         self.declare(mutable := [variable for variable in remote.variables if not variable.frozen])
         self._take_out([variable.name for variable in mutable])
 

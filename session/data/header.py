@@ -24,7 +24,7 @@ class Typed(Protocol):
     def dtype(self) -> DType: ...
 
 
-class Entry(NamedTuple):
+class HeaderEntry(NamedTuple):
     element: str
     shape: Shape
     offset: int
@@ -37,14 +37,16 @@ class Entry(NamedTuple):
         return SAFETENSORS_DTYPES[self.element]
 
 
-def read_header(path: Path) -> tuple[dict[str, Entry], dict[str, str]]:
+def read_header(path: Path) -> tuple[dict[str, HeaderEntry], dict[str, str]]:
     """The arrays and the metadata, once the library has found the file to be whole."""
     library: Any = safetensors
     with path.open("rb") as file, library.safe_open(path, framework="numpy"):
         header = json.loads(file.read(int.from_bytes(file.read(_LENGTH_BYTES), "little")))
         metadata: dict[str, str] = header.pop(_METADATA, None) or {}
         return {
-            name: Entry(item["dtype"], tuple(item["shape"]), file.tell() + item["data_offsets"][0])
+            name: HeaderEntry(
+                item["dtype"], tuple(item["shape"]), file.tell() + item["data_offsets"][0]
+            )
             for name, item in sorted(header.items())
         }, metadata
 

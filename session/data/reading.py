@@ -26,7 +26,7 @@ from ...support.files.page_cache import PageCacheLimiter
 from ...support.files.sniffing import HEAD_BYTES, sniff_placeholder
 from ...support.messages import reason
 from .formats import NPY, array_name
-from .header import Entry, read_header
+from .header import HeaderEntry, read_header
 
 UNNAMED = "arr_0"
 """NumPy's name for an array that was saved without one. A lone `.npy` file gets it too."""
@@ -200,7 +200,7 @@ class ArrayReader(ExitStack):
         for name, entry in read_header(path)[0].items():
             self._openers[name] = partial(self._open_entry, file, entry)
 
-    def _open_entry(self, file: IO[bytes], entry: Entry, place: str) -> StoredArray:
+    def _open_entry(self, file: IO[bytes], entry: HeaderEntry, place: str) -> StoredArray:
         return StoredArray(place, file, entry.offset, entry.shape, entry.dtype, self._limiter)
 
     def _open_npy(self, path: Path, place: str) -> StoredArray:

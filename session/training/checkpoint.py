@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 
 from ...protocol.feeds import ArrayType
 from ...protocol.model_files import write_value
-from ...runtime.storage.state import Value
+from ...runtime.storage.state import ChunkedValue
 from ...support.dtypes import INT64, widened
 from ...support.errors import InputError
 from ...support.files.destinations import durable_file
@@ -50,7 +50,9 @@ class Record:
     """How the steps were made to fit the budget `memory`, for each set of input shapes."""
 
 
-def write_arrays(path: Path, arrays: Mapping[str, Value], record: Record | None = None) -> None:
+def write_arrays(
+    path: Path, arrays: Mapping[str, ChunkedValue], record: Record | None = None
+) -> None:
     fields = {key: json.dumps(value) for key, value in asdict(record).items()} if record else {}
     with durable_file(path) as file:
         for name in write_header(file, arrays, fields and {_VERSION_KEY: FORMAT_VERSION, **fields}):

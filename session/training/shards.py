@@ -8,7 +8,7 @@ import numpy as np
 
 from ...runtime.executable import Variable
 from ...runtime.replicas import Replicas
-from ...runtime.storage.state import Value
+from ...runtime.storage.state import ChunkedValue
 from ...support.dtypes import Array
 from ...support.location import Locations
 from ...support.replicas import Sharding
@@ -27,16 +27,18 @@ def as_held(variable: Variable, rules: Locations, replicas: int) -> Variable:
     return replace(variable, shape=(sharding.length,), sharding=sharding)
 
 
-def whole_value(variable: Variable, held: Value, replicas: Replicas) -> Value:
+def whole_value(variable: Variable, held: ChunkedValue, replicas: Replicas) -> ChunkedValue:
     """If the variable is sharded, all replicas must read the value's pieces together."""
     if (sharding := variable.sharding) is None:
         return held
-    return Value(
+    return ChunkedValue(
         sharding.whole, held.dtype, partial(_pieces, variable.name, sharding, held, replicas)
     )
 
 
-def _pieces(name: str, sharding: Sharding, held: Value, replicas: Replicas) -> Iterator[Array]:
+def _pieces(
+    name: str, sharding: Sharding, held: ChunkedValue, replicas: Replicas
+) -> Iterator[Array]:
     buffer = np.empty(min(_PIECE_BYTES // held.dtype.itemsize, sharding.length), held.dtype)
     own = (x[n : n + buffer.size] for x in held.pieces() for n in range(0, x.size, buffer.size))
     for rank in range(replicas.count):
@@ -49,8 +51,8 @@ def _pieces(name: str, sharding: Sharding, held: Value, replicas: Replicas) -> I
 
 
 def write_on_first(
-    write: Callable[[Mapping[str, Value]], None],
-    values: Mapping[str, Value],
+    write: Callable[[Mapping[str, ChunkedValue]], None],
+    values: Mapping[str, ChunkedValue],
     sharded: Collection[str],
     replicas: Replicas,
     purpose: str,

@@ -19,7 +19,7 @@ from ...runtime.executable import Executable, Variable
 from ...runtime.machine import LoadedProgram
 from ...runtime.replicas import ALONE, Replicas
 from ...runtime.requirements import mutable_bytes, parked_bytes
-from ...runtime.storage.state import Value
+from ...runtime.storage.state import ChunkedValue
 from ...support.dtypes import FLOAT64, INT64, Array, is_float
 from ...support.errors import Error, InputError, OptionError, UnsupportedError
 from ...support.files.destinations import check_destination, data_file, writing
@@ -203,7 +203,7 @@ class Trainer:
         return file
 
     def save(self, path: Path, run: Mapping[str, Any] | None = None) -> None:
-        def write(arrays: Mapping[str, Value]) -> None:
+        def write(arrays: Mapping[str, ChunkedValue]) -> None:
             with writing(file := self.check_checkpoint(path)):
                 write_arrays(file, arrays, self._record(self._known(), run or {}))
 
@@ -263,7 +263,7 @@ class Trainer:
         return files
 
     def export(self, path: Path) -> None:
-        def write(weights: Mapping[str, Value]) -> None:
+        def write(weights: Mapping[str, ChunkedValue]) -> None:
             self.check_export(path)
             with writing(path):
                 if path.suffix.lower() == SAFETENSORS:
@@ -331,20 +331,23 @@ class Trainer:
     def _sharded(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name in self._state and self._state[name].sharding]
 
-    def _values(self, names: Iterable[str]) -> dict[str, Value]:
+    def _values(self, names: Iterable[str]) -> dict[str, ChunkedValue]:
         """Whole, even where they are sharded."""
         held = ((self._state[n], self._machine.state.value_of(self._state[n])) for n in names)
         return {item.name: whole_value(item, value, self.replicas) for item, value in held}
 
     def _write(
-        self, write: Callable[[Mapping[str, Value]], None], values: Mapping[str, Value], verb: str
+        self,
+        write: Callable[[Mapping[str, ChunkedValue]], None],
+        values: Mapping[str, ChunkedValue],
+        verb: str,
     ) -> None:
         with self.replicas.together():
             self._check_finite(verb)
             purpose = f"having step {self.steps_done} {verb}"
             write_on_first(write, values, self._sharded(values), self.replicas, purpose)
 
-    def _weights(self) -> dict[str, Value]:
+    def _weights(self) -> dict[str, ChunkedValue]:
         """The model's own part of the state."""
         state, scalars = self._state, {*_SAVED_SCALARS, *_UNSAVED}
         return self._values(n for n in state if n not in scalars and weight_of(n) not in state)

@@ -17,7 +17,7 @@ _TEXT, _JSON = "profile.txt", "profile.json"
 
 
 @dataclass(frozen=True)
-class Report:
+class ProfileReport:
     summary: Sequence[str]
     storage: Sequence[str]
     record: object
@@ -35,7 +35,7 @@ def prepare_folder(folder: Path) -> None:
         check_writable(folder / _TEXT)
 
 
-def chip_report(profile: ChipProfile) -> Report:
+def chip_report(profile: ChipProfile) -> ProfileReport:
     steps = [
         {"label": s.step.label, "compute": s.compute, "exchange": s.exchange, "sync": s.sync}
         for s in profile.steps
@@ -48,10 +48,10 @@ def chip_report(profile: ChipProfile) -> Report:
         "estimate": asdict(profile.estimate),
         "steps": steps,
     }
-    return Report([*summary_lines(profile)], [*storage_lines(profile)], record)
+    return ProfileReport([*summary_lines(profile)], [*storage_lines(profile)], record)
 
 
-def host_report(executable: Executable, threads: int, seconds: Array | None) -> Report:
+def host_report(executable: Executable, threads: int, seconds: Array | None) -> ProfileReport:
     """`seconds` has the measured time of each of the executable's steps, if it has run."""
     numbers = range(*executable.main.steps)
     times = [None if seconds is None else float(seconds[number]) for number in numbers]
@@ -75,4 +75,4 @@ def host_report(executable: Executable, threads: int, seconds: Array | None) -> 
     listed = [[f"{size:,}", name] for name, size in sorted(sizes.items(), key=lambda x: -x[1])]
     storage = ["", "Variable storage:", *table_lines("><", [["bytes", "name"], *listed])]
     timed = [{"label": step.label, "seconds": spent} for step, spent in steps]
-    return Report(summary, storage, {"target": "host", "bytes": sizes, "steps": timed})
+    return ProfileReport(summary, storage, {"target": "host", "bytes": sizes, "steps": timed})

@@ -1,6 +1,6 @@
 """The steps that hand transfers to the IO thread, and wait for them."""
 
-from ....runtime.abi import MOST_TRANSFERS, Channel, Request
+from ....runtime.abi import MOST_TRANSFERS, Channel, TransferKind
 from ....support.dtypes import DTYPE_NAMES
 from ..source import Address, KernelWriter, Launch, Operand
 
@@ -44,7 +44,7 @@ def start(
     size = memory.layout.size * memory.dtype.itemsize
     arguments = {"channel": channel, "remote": remote, "rows": rows, "row": row}
     arguments |= {"memory": memory.address, "size": size, "row_size": span[0], "skipped": span[1]}
-    arguments["kind"] = int(Request.STORE if is_store else Request.LOAD)
+    arguments["kind"] = int(TransferKind.STORE if is_store else TransferKind.LOAD)
     for name, value in arguments.items():
         k.argument(name, value)
     if index is not None:
@@ -75,7 +75,7 @@ def lookup(
                 fail(errors, index, entries)
                 return
     """)
-    send_request(k, f"remote, indices, memory, count, {int(Request.LOOKUP)}")
+    send_request(k, f"remote, indices, memory, count, {int(TransferKind.LOOKUP)}")
     _wait(k, 0)
     return k.launch()
 

@@ -87,7 +87,7 @@ class StepLoad:
     @property
     def exchange_cycles(self) -> int:
         busiest = max(int(self.received.max()), int(self.sent.max()))
-        return -(-busiest // self._chip.model.exchange_bytes)
+        return -(-busiest // self._chip.spec.exchange_bytes)
 
     @property
     def sync_cycles(self) -> int:

@@ -96,7 +96,7 @@ class MapToTilesPass(Pass):
         rooms: dict[tile.CodeletOp, tuple[range, int]] = {}
         for step in timeline.steps:
             codelets = [op for op in step.codelets if not is_elementwise(op)]
-            free = chip.model.tile_bytes - memory.base - memory.live(step.number)
+            free = chip.spec.tile_bytes - memory.base - memory.live(step.number)
             for op in codelets:
                 share = tile.ShareAttr.on(op)
                 tiles = share.tiles if share else chip.tile_set(step.is_on_io_tiles)
@@ -111,7 +111,7 @@ class MapToTilesPass(Pass):
                     # No split can help, so the error should show what an ordinary one needs.
                     room = planner.room
                 if isinstance(op, tile.PoolOp) and not self.pool_for_speed:
-                    room = min(room, chip.model.tile_bytes // _FRUGAL_SHARE)
+                    room = min(room, chip.spec.tile_bytes // _FRUGAL_SHARE)
                 tile.SplitAttr(planner.split(work_of(op), tiles, room)).put_on(op)
 
 

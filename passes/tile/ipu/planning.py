@@ -82,7 +82,7 @@ class Splits:
         """As if no operand were at home on the tile that needs it."""
         partials, operands = self.partials(self.box), self.work.operands
         moved = (x.most_elements(self.box) * x.itemsize * self.fetches(x) for x in operands)
-        exchange = sum(moved, partials) / chip.model.exchange_bytes
+        exchange = sum(moved, partials) / chip.spec.exchange_bytes
         compute = compute_cycles(self.work, self.box, chip) + vector_cycles(partials, 1, chip)
         return compute + exchange + self.syncs * SYNC_CYCLES
 
@@ -134,7 +134,7 @@ class Planner:
 
     def __init__(self, chip: Chip):
         self.chip = chip
-        self.room = int(chip.model.tile_bytes * TEMPORARY_SHARE)
+        self.room = int(chip.spec.tile_bytes * TEMPORARY_SHARE)
         self._shortlist, self._choice = cache(self._find_shortlist), cache(self._choose)
 
     def split(self, work: Work, tiles: range, room: int) -> Split:

@@ -70,7 +70,7 @@ class ChipProfile:
 
     @property
     def fits(self) -> bool:
-        return int(self.bytes[self.fullest]) <= self.chip.model.tile_bytes
+        return int(self.bytes[self.fullest]) <= self.chip.spec.tile_bytes
 
     def check_memory(self) -> None:
         if not self.fits:
@@ -78,7 +78,7 @@ class ChipProfile:
 
     def overflow(self) -> str:
         """What is wrong with the fullest tile."""
-        available, number = self.chip.model.tile_bytes, self.fullest
+        available, number = self.chip.spec.tile_bytes, self.fullest
         step = self.timeline.steps[int(self.peak_steps[number])]
         live = (storage for storage in self.timeline.storages if step.number in storage.life)
         shares = [(int(self.memory.bytes_of(s)[number]), s.name) for s in live]

@@ -28,7 +28,7 @@ def vector_cycles(operations: Array, itemsize: int, chip: Chip) -> Array:
 
 
 def _peak(dtype: DType, chip: Chip) -> int | None:
-    rates = {2: chip.model.half_rate, 4: chip.model.float_rate}
+    rates = {2: chip.spec.half_rate, 4: chip.spec.float_rate}
     return rates.get(dtype.itemsize) if is_float(dtype) else None
 
 
