@@ -76,7 +76,7 @@ class ModelFiles:
 
 
 def write_value(file: IO[bytes], value: ChunkedValue) -> None:
-    for part in value.pieces():
+    for part in value.chunks():
         file.write(bytes_view(part))
 
 

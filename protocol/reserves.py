@@ -10,7 +10,7 @@ from ..runtime.abi import WORKSPACE_BYTES
 from ..runtime.cores import usable_cores
 from ..runtime.executable import Executable
 from ..runtime.storage.disk import STAGING_BYTES
-from ..runtime.storage.remote import PIECE_BYTES
+from ..runtime.storage.remote import CHUNK_BYTES
 from ..support.sizes import MIB, round_up
 from .options import Options, budget_of
 
@@ -18,7 +18,7 @@ PYTHON = "Python and libraries"
 INTERPRETER = 60 * MIB
 """Python, NumPy, abele itself and the loaded programs."""
 
-IO_BUFFERS = STAGING_BYTES + PIECE_BYTES
+IO_BUFFERS = STAGING_BYTES + CHUNK_BYTES
 
 REPLICA = 40 * MIB
 """For one of several replicas: MPI, its buffers, and a part of the process that started them."""

@@ -230,7 +230,7 @@ def loading_order(
     needed, order = set(executable.main.variables), list[tuple[Variable, list[str]]]()
     for variable in reversed(executable.variables):
         if variable.name in needed and variable.name not in present:
-            ingredients = variable.source.variables if isinstance(variable.source, Entry) else ()
-            order.append((variable, [name for name in ingredients if name not in needed]))
-            needed.update(ingredients)
+            inputs = variable.source.variables if isinstance(variable.source, Entry) else ()
+            order.append((variable, [name for name in inputs if name not in needed]))
+            needed.update(inputs)
     return order[::-1]

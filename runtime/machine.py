@@ -24,7 +24,7 @@ from .request_thread import Handler, RequestThread
 from .requirements import MemoryRequirements
 from .storage import io_thread
 from .storage.remote import RemoteStorage
-from .storage.state import Lease, State
+from .storage.state import ResidentSet, State
 from .workers import Workers
 from .write_check import WriteCheck
 
@@ -50,7 +50,7 @@ class Machine:
         self.threads, self.peers = threads or usable_cores(), peers or ThreadPeers()
         self.limit: int | None = None
         bound = {**(bound or {}), REPLICA: np.array(self.peers.rank, INT64)}
-        self._helpers: dict[str, RequestThread] = {}
+        self._request_threads: dict[str, RequestThread] = {}
         self.lock = RLock()
         storage = RemoteStorage(spill_folder(spill_dir), bound, check_files)
         self._state: State | None = State(storage)
@@ -73,8 +73,8 @@ class Machine:
 
     def restrict(self, limit: int) -> None:
         with self.lock:
-            self.limit, self.state.spares_page_cache = limit, True
-            self.state.moves += 1
+            self.limit, self.state.bypasses_page_cache = limit, True
+            self.state.generation += 1
             release_memory()
 
     @property
@@ -87,16 +87,16 @@ class Machine:
         """Keeps `size` bytes of the limit and the IO buffers free, for other work."""
         with self.lock:
             if self.limit is not None:
-                self.make_room(size)
+                self.evict_for(size)
                 self.state.remote.discard_buffers()
             yield
 
-    def make_room(self, size: int, but: Collection[str] = (), scratch: int = 0) -> None:
+    def evict_for(self, size: int, but: Collection[str] = (), scratch: int = 0) -> None:
         """For `size` bytes, which include the variables in `but` and so much scratch memory."""
         assert self.limit is not None
         spare, state = self.limit - size, self.state
         # Whichever program ran last can no longer count on having its room.
-        state.moves += 1
+        state.generation += 1
         if self._scratch.size > scratch + max(spare - state.resident_bytes(but), 0):
             self.drop_scratch()
         state.evict(spare, but)
@@ -109,8 +109,8 @@ class Machine:
         with self.lock:
             if self._workers is not None:
                 self._workers.close()
-            while self._helpers:
-                self._helpers.popitem()[1].close()
+            while self._request_threads:
+                self._request_threads.popitem()[1].close()
             self._state, self._workers, self._scratch = None, None, allocate(0)
 
     @property
@@ -127,13 +127,13 @@ class Machine:
             self._workers = Workers(self.threads, driver)
         return self._workers
 
-    def helper(self, name: str) -> RequestThread:
+    def request_thread(self, name: str) -> RequestThread:
         """The thread of this name, which starts when it is first wanted."""
-        if name not in self._helpers:
-            self._helpers[name] = RequestThread(name)
-        if self._helpers[name].process != os.getpid():
+        if name not in self._request_threads:
+            self._request_threads[name] = RequestThread(name)
+        if self._request_threads[name].process != os.getpid():
             raise Error("a forked process would share its parent's spill file; open a new session")
-        return self._helpers[name]
+        return self._request_threads[name]
 
     def scratch(self, size: int) -> Array:
         """At least `size` bytes, good until the next call."""
@@ -162,29 +162,32 @@ class LoadedProgram:
         """For each thread that takes requests, its name, its channel's slot, and what it does."""
         if network.collectives:
             machine.peers.check_count(network.replicas)
-            handler = partial(network.carry_out, machine.peers)
+            handler = partial(network.handle, machine.peers)
             self._services.append(("abele-network", network.channel_slot, handler))
         if extents := machine.state.reserve(remote):
-            handler = partial(io_thread.carry_out, extents, machine.state.remote.staging)
+            handler = partial(io_thread.handle, extents, machine.state.remote.staging)
             self._services.append(("abele-io", remote.channel_slot, handler))
         self._slots[[member.slot for member in remote.members]] = range(len(remote.members))
-        self._demand, self._lease = MemoryRequirements.of(executable), Lease(changes_state)
+        self._requirements, self._resident_set = (
+            MemoryRequirements.of(executable),
+            ResidentSet(changes_state),
+        )
         self._resident_at: int | None = None
 
     def make_resident(self) -> None:
         """Moves each variable to where the program expects it, unless none has moved since."""
-        machine, executable, demand = self._machine, self.executable, self._demand
+        machine, executable, needs = self._machine, self.executable, self._requirements
         with machine.lock:
-            if self._resident_at == (state := machine.state).moves:
+            if self._resident_at == (state := machine.state).generation:
                 return
             state.send_to_disk(executable.remote)
             if machine.limit is not None:
-                is_whole = len(self._lease.arrays) == len(demand.resident)
-                size = demand.running if is_whole else demand.peak
-                machine.make_room(size, demand.resident, demand.scratch if is_whole else 0)
-            state.provide(executable, self._lease, self._initialize)
-            self._bind(executable.main, self._lease.arrays)
-            self._resident_at = state.moves
+                is_whole = len(self._resident_set.arrays) == len(needs.resident)
+                size = needs.running if is_whole else needs.peak
+                machine.evict_for(size, needs.resident, needs.scratch if is_whole else 0)
+            state.provide(executable, self._resident_set, self._initialize)
+            self._bind(executable.main, self._resident_set.arrays)
+            self._resident_at = state.generation
 
     def variable(self, name: str) -> Array | None:
         """The storage of a variable that the session has, in memory or on disk. It is no copy."""
@@ -208,7 +211,7 @@ class LoadedProgram:
             executable.inputs + executable.outputs, [*arrays, *outputs.values()], strict=True
         )
         with self._machine.lock:
-            if self._resident_at != self._machine.state.moves:
+            if self._resident_at != self._machine.state.generation:
                 self.make_resident()
             for stream, array in streams:
                 self._slots[stream.slot] = address_of(array)
@@ -224,7 +227,7 @@ class LoadedProgram:
         names = (stream.name for stream in self.executable.inputs)
         yield from _named("input", dict(zip(names, inputs, strict=True)))
         yield from _named("output", outputs)
-        yield from _named("variable", self._lease.arrays)
+        yield from _named("variable", self._resident_set.arrays)
 
     def _bind(self, entry: Entry, variables: Mapping[str, Array]) -> None:
         for name in entry.variables:
@@ -259,7 +262,9 @@ class LoadedProgram:
         table, slots, arguments = self._addresses
         with ExitStack() as stack:
             for name, slot, handler in self._services:
-                self._slots[slot] = stack.enter_context(self._machine.helper(name).serving(handler))
+                self._slots[slot] = stack.enter_context(
+                    self._machine.request_thread(name).serving(handler)
+                )
             step = workers.run(table, start, slots, arguments, seconds, entry.is_parallel)
         if step != NO_FAILURE:
             index, size = workers.control[Control.FAILED + 1 : Control.FAILED + 3]

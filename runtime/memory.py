@@ -35,7 +35,7 @@ def new_array(shape: Shape, dtype: DType) -> Array:
     return allocate(size).view(dtype).reshape(shape) if size >= MIB else np.empty(shape, dtype)
 
 
-def carve(sizes: Sequence[int]) -> list[Array]:
+def suballocate(sizes: Sequence[int]) -> list[Array]:
     """Parts of one allocation, so that small ones share large pages. Each is given back alone."""
     spans = [round_up(size, _CACHE_LINE) for size in sizes]
     (mapping, start), parts = _map(sum(spans)), list[Array]()
@@ -43,7 +43,7 @@ def carve(sizes: Sequence[int]) -> list[Array]:
         parts.append(part := np.frombuffer(mapping, np.uint8, size, start))
         first, end = round_up(start, mmap.PAGESIZE), (start + span) // mmap.PAGESIZE * mmap.PAGESIZE
         if first < end:
-            weakref.finalize(part, _give_back, mapping, first, end - first).atexit = False
+            weakref.finalize(part, _release_pages, mapping, first, end - first).atexit = False
         start += span
     return parts
 
@@ -68,7 +68,7 @@ def _map(size: int) -> tuple[mmap.mmap, int]:
     return mapping, start
 
 
-def _give_back(mapping: mmap.mmap, start: int, size: int) -> None:
+def _release_pages(mapping: mmap.mmap, start: int, size: int) -> None:
     with suppress(AttributeError, OSError):
         # Otherwise the system would fill the hole again, to make a large page.
         mapping.madvise(mmap.MADV_NOHUGEPAGE, start, size)

@@ -17,7 +17,7 @@ Handler = Callable[[Sequence[int]], None]
 """Takes the five words of a request. The first is never negative."""
 
 _REQUEST = struct.Struct("5q")
-_DISMISSAL = _REQUEST.pack(-1, 0, 0, 0, 0)
+_SHUTDOWN = _REQUEST.pack(-1, 0, 0, 0, 0)
 
 
 @dataclass
@@ -40,7 +40,7 @@ class RequestThread:
         thread = Thread(target=_serve, args=arguments, name=name, daemon=True)
         thread.start()
         descriptors = to_ask, requests, self._answers, to_answer
-        self.close = weakref.finalize(self, _dismiss, self.process, thread, descriptors)
+        self.close = weakref.finalize(self, _shut_down, self.process, thread, descriptors)
 
     @contextmanager
     def serving(self, handler: Handler) -> Generator[int]:
@@ -57,7 +57,7 @@ class RequestThread:
 
 
 def _serve(requests: int, answers: int, work: _Work) -> None:
-    while (request := os.read(requests, _REQUEST.size)) != _DISMISSAL:
+    while (request := os.read(requests, _REQUEST.size)) != _SHUTDOWN:
         try:
             # After a failure nothing more is stored: it could stem from a load that did not happen.
             if work.error is None and work.handler is not None:
@@ -67,9 +67,9 @@ def _serve(requests: int, answers: int, work: _Work) -> None:
         os.write(answers, b"\0" if work.error is None else b"\1")
 
 
-def _dismiss(process: int, thread: Thread, descriptors: Sequence[int]) -> None:
+def _shut_down(process: int, thread: Thread, descriptors: Sequence[int]) -> None:
     if process == os.getpid():
-        os.write(descriptors[0], _DISMISSAL)
+        os.write(descriptors[0], _SHUTDOWN)
         thread.join()
     for descriptor in descriptors:
         os.close(descriptor)

@@ -8,7 +8,7 @@ from typing import Self
 from ..support.sizes import round_up
 from .executable import Entry, Executable, Stream, loading_order
 from .storage.disk import BLOCK
-from .storage.first_values import lies_in_file
+from .storage.initial_values import lies_in_file
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class MemoryRequirements:
     scratch: int
     inputs: int
     outputs: int
-    ingredients: int
+    initializing: int
     """The most that initializers, and variables that only they read, take at once."""
 
     loading: int
@@ -31,24 +31,24 @@ class MemoryRequirements:
     def of(cls, executable: Executable) -> Self:
         sizes = {variable.name: variable.nbytes for variable in executable.variables}
         resident = {name: sizes[name] for name in executable.main.variables}
-        staying = passing = ingredients = loading = 0
+        staying = passing = initializing = loading = 0
         for variable, spent in loading_order(executable):
             if variable.name in resident:
                 staying += variable.nbytes
             else:
                 passing += variable.nbytes
             frame = variable.source.frame_bytes if isinstance(variable.source, Entry) else 0
-            ingredients = max(ingredients, passing + frame)
+            initializing = max(initializing, passing + frame)
             loading = max(loading, staying + passing + frame)
             passing -= sum(sizes[name] for name in spent)
         inputs, outputs = _stream_bytes(executable.inputs), _stream_bytes(executable.outputs)
-        return cls(resident, executable.scratch_bytes, inputs, outputs, ingredients, loading)
+        return cls(resident, executable.scratch_bytes, inputs, outputs, initializing, loading)
 
     @classmethod
     def together(cls, demands: Sequence[Self]) -> Self:
         """That of programs which take turns, and push none of each other's variables out."""
         resident = {name: size for demand in demands for name, size in demand.resident.items()}
-        names = ("scratch", "inputs", "outputs", "ingredients", "loading")
+        names = ("scratch", "inputs", "outputs", "initializing", "loading")
         return cls(resident, *(max(getattr(demand, name) for demand in demands) for name in names))
 
     @property
@@ -58,7 +58,7 @@ class MemoryRequirements:
     @property
     def peak(self) -> int:
         """Also while some of the variables are loaded again."""
-        return max(self.running, sum(self.resident.values()) + self.ingredients + self.inputs)
+        return max(self.running, sum(self.resident.values()) + self.initializing + self.inputs)
 
 
 def largest_tensor(executable: Executable) -> str:
@@ -81,7 +81,7 @@ def spill_bytes(executables: Collection[Executable]) -> int:
     return sum(round_up(variable.nbytes, BLOCK) for variable in spilled)
 
 
-def parked_bytes(executables: Sequence[Executable], limit: int | None) -> int:
+def evicted_bytes(executables: Sequence[Executable], limit: int | None) -> int:
     """The further space for the variables that one program may push out of another's memory."""
     demands = [*map(MemoryRequirements.of, executables)]
     if limit is None or not demands or MemoryRequirements.together(demands).peak <= limit:

@@ -43,7 +43,7 @@ class Workers:
             for number in range(1, threads)
         ]
         self.close = weakref.finalize(
-            self, _dismiss, self.process, self.control, followers, (asleep_on, self._wake_fd)
+            self, _shut_down, self.process, self.control, followers, (asleep_on, self._wake_fd)
         )
         for follower in followers:
             with suppress(RuntimeError):  # The system has no more threads to give.
@@ -68,7 +68,7 @@ def _follow(follow: Callable[..., int], control: Array, number: int) -> None:
     follow(address_of(control), address_of(workspace), number)
 
 
-def _dismiss(
+def _shut_down(
     process: int, control: Array, followers: Sequence[Thread], pipe: tuple[int, int]
 ) -> None:
     # A forked child has the pipe, but the threads that sleep on it are its parent's.

@@ -7,7 +7,7 @@ from ..protocol import reserves as allowance
 from ..protocol.results import Timeline
 from ..runtime.executable import Executable
 from ..runtime.native import LINKER_BYTES
-from ..runtime.requirements import MemoryRequirements, parked_bytes, spill_bytes
+from ..runtime.requirements import MemoryRequirements, evicted_bytes, spill_bytes
 from .model import Model, Request
 
 
@@ -63,7 +63,7 @@ def forecast(model: Model, requests: Sequence[Request]) -> Forecast:
         budget.cause(need),
         parts={name: size for name, size in parts.items() if size},
         baseline=sum(fixed.values()),
-        spill=spill_bytes(executables) + parked_bytes(executables, budget.regions),
+        spill=spill_bytes(executables) + evicted_bytes(executables, budget.regions),
     )
 
 

@@ -202,8 +202,8 @@ class Model:
             for name, weight in sorted(compiler.weights().items()):
                 if name == REPLICA:
                     continue
-                for piece in state.value_of(weight).pieces():
-                    checksum = zlib.crc32(bytes_view(piece), checksum)
+                for chunk in state.value_of(weight).chunks():
+                    checksum = zlib.crc32(bytes_view(chunk), checksum)
             return f"{checksum:08x}"
 
         return self._recall(self._digest("checksum"), compute)

@@ -56,7 +56,7 @@ class Replicas(Peers):
         """An error in the block is also raised on the others, when they next expect this one."""
         return nullcontext()
 
-    def follow_first(self, purpose: str) -> None:
+    def wait_for_root(self, purpose: str) -> None:
         """Waits until replica 0 has made the same call, for which that one needs no other."""
 
     def total(self, values: Sequence[float], purpose: str) -> list[float]:

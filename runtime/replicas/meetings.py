@@ -114,7 +114,7 @@ class Meetings:
                     self.is_abandoning = not self._attend(_Meeting("failing", error), patience)
             raise
 
-    def follow_first(self, purpose: str) -> None:
+    def wait_for_root(self, purpose: str) -> None:
         with self.lock:
             meeting = _Meeting(purpose, is_optional=True)
             if self._world.rank == 0:

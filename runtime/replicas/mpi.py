@@ -17,8 +17,8 @@ from .meetings import Meetings, wait
 
 _Value = TypeVar("_Value")
 
-_PIECE_BYTES = 1 << 20
-"""A piece stays in the cache, and needs no more memory however large the tensor is."""
+_CHUNK_BYTES = 1 << 20
+"""A chunk stays in the cache, and needs no more memory however large the tensor is."""
 
 _SMALL_BYTES = 16 << 10
 """With less for each replica, an all-reduce is bound by latency, and best left to MPI."""
@@ -34,7 +34,7 @@ class MpiReplicas(Replicas):
         wait(request)
         self.rank, self.count = self._world.rank, self._world.size
         self._meetings = Meetings(self._world)
-        self._staging = allocate(_PIECE_BYTES)
+        self._staging = allocate(_CHUNK_BYTES)
         self._meetings.meet("starting")
         _unlink_shared_memory()
 
@@ -71,33 +71,33 @@ class MpiReplicas(Replicas):
     def together(self) -> AbstractContextManager[None]:
         return self._meetings.together()
 
-    def follow_first(self, purpose: str) -> None:
-        self._meetings.follow_first(purpose)
+    def wait_for_root(self, purpose: str) -> None:
+        self._meetings.wait_for_root(purpose)
 
     def _all_reduce(self, source: Array, result: Array) -> None:
         if source.nbytes <= _SMALL_BYTES * self.count:
             result[:] = source
             wait(self._world.Iallreduce(MPI.IN_PLACE, result))
             return
-        for terms, sums in zip(self._pieces(source), self._pieces(result), strict=True):
+        for terms, sums in zip(self._chunks(source), self._chunks(result), strict=True):
             self._add_up(terms, sums[self.rank])
             self._spread(sums)
 
     def _reduce_scatter(self, whole: Array, shard: Array) -> None:
         done = 0
-        for parts in self._pieces(whole):
+        for parts in self._chunks(whole):
             self._add_up(parts, shard[done : (done := done + parts[self.rank].size)])
         shard[done:] = 0
 
     def _all_gather(self, shard: Array, whole: Array) -> None:
         done = 0
-        for parts in self._pieces(whole):
+        for parts in self._chunks(whole):
             parts[self.rank][:] = shard[done : (done := done + parts[self.rank].size)]
             self._spread(parts)
 
-    def _pieces(self, whole: Array) -> Iterator[list[Array]]:
-        """A piece of every replica's shard at a time, without the padding."""
-        sharding, step = Sharding(whole.shape, self.count), _PIECE_BYTES // whole.itemsize
+    def _chunks(self, whole: Array) -> Iterator[list[Array]]:
+        """A chunk of every replica's shard at a time, without the padding."""
+        sharding, step = Sharding(whole.shape, self.count), _CHUNK_BYTES // whole.itemsize
         shards = [whole[x.start : x.stop] for x in map(sharding.elements, range(self.count))]
         for start in range(0, sharding.length, step):
             yield [shard[start : start + step] for shard in shards]

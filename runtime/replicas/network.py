@@ -43,7 +43,7 @@ class Network:
         whole = [(key, sum(item.sizes[0] for item in pieces)) for key, pieces in tensors]
         return f"{zlib.crc32(ascii(whole).encode()):08x}"
 
-    def carry_out(self, peers: Peers, request: Sequence[int]) -> None:
+    def handle(self, peers: Peers, request: Sequence[int]) -> None:
         number, *addresses = request[:3]
         item = self.collectives[number]
         source, result = (

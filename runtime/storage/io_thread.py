@@ -12,7 +12,7 @@ from ..memory import bytes_at
 from .disk import BLOCK, Extent
 
 
-def carry_out(extents: Sequence[Extent], staging: Array, request: Sequence[int]) -> None:
+def handle(extents: Sequence[Extent], staging: Array, request: Sequence[int]) -> None:
     number, where, address, size, kind = request
     extent = extents[number]
     if kind == TransferKind.LOOKUP:

@@ -14,9 +14,9 @@ from ...support.sizes import MIB, round_up
 from ..executable import Variable
 from ..memory import allocate, discard
 from .disk import BLOCK, STAGING_BYTES, DiskFile, Extent
-from .first_values import Reader, buffered, first_value
+from .initial_values import Reader, buffered, initial_value
 
-PIECE_BYTES = 4 * MIB
+CHUNK_BYTES = 4 * MIB
 """A tensor that is not in memory is copied so much at a time."""
 
 
@@ -24,11 +24,11 @@ class RemoteStorage:
     """Frozen weights stay in the user's own file. All else gets space in a spill file."""
 
     def __init__(self, spill_dir: Path, bound: Mapping[str, Array], check: Callable[[], None]):
-        """`check` raises if the files that hold first values are not as they were."""
+        """`check` raises if the files that hold initial values are not as they were."""
         self.spill_dir, self._bound, self._check = spill_dir, bound, check
         self._streamed_files: dict[str, DiskFile] = {}
         self._buffers: dict[tuple[str, Shape, DType], Extent] = {}
-        self._piece = allocate(PIECE_BYTES)
+        self._chunk = allocate(CHUNK_BYTES)
         self.staging = allocate(STAGING_BYTES)
         """The IO thread has it during runs."""
 
@@ -43,7 +43,7 @@ class RemoteStorage:
         return Extent(file, source.offset, variable.shape, variable.dtype)
 
     def discard_buffers(self) -> None:
-        discard(self._piece)
+        discard(self._chunk)
         discard(self.staging)
 
     def check_streamed(self) -> None:
@@ -66,7 +66,7 @@ class RemoteStorage:
         scratch = iter(self.reserve([buffer for buffer in buffers if buffer.source is None]))
         return [next(scratch) if b.source is None else self._buffers[keys[b]] for b in buffers]
 
-    def first_value(self, variable: Variable, uncached: bool, is_model: bool = True) -> Reader:
+    def initial_value(self, variable: Variable, uncached: bool, is_model: bool = True) -> Reader:
         """With `uncached`, the page cache keeps nothing. Only the model's files are checked."""
         check = self._check if is_model else lambda: None
 
@@ -76,33 +76,33 @@ class RemoteStorage:
             file = DiskFile.weights(place.path) if is_direct else None
             inner = self.reader(file, place.offset) if file else buffered(place)
 
-            def read(piece: Array) -> None:
-                inner(piece)
+            def read(chunk: Array) -> None:
+                inner(chunk)
                 check()
                 if uncached and not is_direct:
                     uncache(place.path)
 
             return read
 
-        return first_value(variable, self._bound, from_file)
+        return initial_value(variable, self._bound, from_file)
 
     def reader(self, file: DiskFile, offset: int) -> Reader:
-        def read(piece: Array) -> None:
+        def read(chunk: Array) -> None:
             nonlocal offset
-            file.transfer(offset, piece.view(np.uint8), False, self.staging)
-            offset += piece.nbytes
+            file.transfer(offset, chunk.view(np.uint8), False, self.staging)
+            offset += chunk.nbytes
 
         return read
 
-    def pieces(self, variable: Variable, read: Reader) -> Iterator[Array]:
-        """The elements in order. Each piece is good until the next of any variable is asked for."""
-        buffer, count = self._piece.view(variable.dtype), prod(variable.shape)
+    def chunks(self, variable: Variable, read: Reader) -> Iterator[Array]:
+        """The elements in order. Each chunk is good until the next of any variable is asked for."""
+        buffer, count = self._chunk.view(variable.dtype), prod(variable.shape)
         for start in range(0, count, buffer.size):
-            read(piece := buffer[: count - start])
-            yield piece
+            read(chunk := buffer[: count - start])
+            yield chunk
 
-    def write(self, extent: Extent, pieces: Iterable[Array]) -> None:
+    def write(self, extent: Extent, chunks: Iterable[Array]) -> None:
         offset = extent.offset
-        for piece in pieces:
-            extent.file.transfer(offset, piece.view(np.uint8), True, self.staging)
-            offset += piece.nbytes
+        for chunk in chunks:
+            extent.file.transfer(offset, chunk.view(np.uint8), True, self.staging)
+            offset += chunk.nbytes

@@ -9,9 +9,9 @@ import numpy as np
 
 from ...support.dtypes import Array, DType, Shape
 from ..executable import Entry, Executable, RemoteTensors, Variable, loading_order
-from ..memory import carve
+from ..memory import suballocate
 from .disk import BLOCK, Extent
-from .first_values import Reader, check_type, lies_in_file, starts_as_zeros
+from .initial_values import Reader, check_type, lies_in_file, starts_as_zeros
 from .remote import RemoteStorage
 
 Initialize = Callable[[Entry, Mapping[str, Array], Array], None]
@@ -19,7 +19,7 @@ Initialize = Callable[[Entry, Mapping[str, Array], Array], None]
 
 
 @dataclass(eq=False)
-class Lease:
+class ResidentSet:
     """The variables that one program keeps in memory, until the state takes them away."""
 
     changes_state: bool
@@ -28,11 +28,11 @@ class Lease:
 
 @dataclass(frozen=True)
 class ChunkedValue:
-    """A variable's present value, which is read a flat piece at a time, wherever it lies."""
+    """A variable's present value, which is read a flat chunk at a time, wherever it lies."""
 
     shape: Shape
     dtype: DType
-    pieces: Callable[[], Iterator[Array]]
+    chunks: Callable[[], Iterator[Array]]
 
     @property
     def nbytes(self) -> int:
@@ -40,9 +40,9 @@ class ChunkedValue:
 
     def copy(self) -> Array:
         array, start = np.empty(self.shape, self.dtype), 0
-        for piece in self.pieces():
-            array.reshape(-1)[start : start + piece.size] = piece
-            start += piece.size
+        for chunk in self.chunks():
+            array.reshape(-1)[start : start + chunk.size] = chunk
+            start += chunk.size
         return array
 
 
@@ -55,8 +55,8 @@ class State:
 
     def __init__(self, remote: RemoteStorage):
         self.remote = remote
-        self.spares_page_cache = False
-        self.moves = 0
+        self.bypasses_page_cache = False
+        self.generation = 0
         """Grows whenever a variable may no longer be where a program last had it."""
         self.mutable: dict[str, Variable] = {}
         self._in_memory = WeakValueDictionary[str, Array]()
@@ -70,7 +70,7 @@ class State:
         self._assigned: dict[str, Variable] = {}
         """Sources that take the place of those which programs name."""
         self._streamed: dict[str, Extent] = {}
-        self._leases = WeakSet[Lease]()
+        self._resident_sets = WeakSet[ResidentSet]()
 
     def declare(self, variables: Iterable[Variable]) -> None:
         """Makes mutable variables known ahead of the programs that use them."""
@@ -83,7 +83,7 @@ class State:
         if name in self.mutable and name not in self._kept:
             if name in self._on_disk:
                 return self._space[name].mapped()
-            self._fill(self.mutable[name], *_carve([self.mutable[name]]))
+            self._fill(self.mutable[name], *_suballocate([self.mutable[name]]))
         if (array := self._in_memory.get(name)) is not None:
             self._on_disk.discard(name)
             return array
@@ -98,8 +98,8 @@ class State:
         return ChunkedValue(array.shape, array.dtype, lambda: iter([array.reshape(-1)]))
 
     def value_of(self, variable: Variable) -> ChunkedValue:
-        """Its first value, unless the state has a later one."""
-        return ChunkedValue(variable.shape, variable.dtype, lambda: self._pieces(variable))
+        """Its initial value, unless the state has a later one."""
+        return ChunkedValue(variable.shape, variable.dtype, lambda: self._chunks(variable))
 
     def assign(self, variable: Variable, room: int | None) -> None:
         """Gives a mutable variable the value of this one's source.
@@ -114,25 +114,25 @@ class State:
             self._assigned[name] = variable
             return
         self._assigned.pop(name, None)
-        read = self.remote.first_value(variable, self.spares_page_cache, is_model=False)
+        read = self.remote.initial_value(variable, self.bypasses_page_cache, is_model=False)
         if not is_placed and self.resident_bytes() + variable.nbytes <= (room or 0):
-            (self._kept[name],) = (self._in_memory[name],) = _carve([variable])
+            (self._kept[name],) = (self._in_memory[name],) = _suballocate([variable])
         if name in self._kept:
             self._on_disk.discard(name)
             read(self._kept[name].reshape(-1))
         else:
             self._reserve([variable])
-            self.remote.write(self._space[name], self.remote.pieces(variable, read))
+            self.remote.write(self._space[name], self.remote.chunks(variable, read))
             self._on_disk.add(name)
             self._written.add(name)
 
     def forget(self, name: str) -> None:
-        """The next program that uses this mutable variable gives it its first value again."""
+        """The next program that uses this mutable variable gives it its initial value again."""
         del self.mutable[name]
         self._assigned.pop(name, None)
         self._on_disk.discard(name)
         self._drop(name)
-        self.moves += 1
+        self.generation += 1
 
     def resident_bytes(self, but: Collection[str] = ()) -> int:
         return sum(array.nbytes for name, array in self._in_memory.items() if name not in but)
@@ -155,8 +155,8 @@ class State:
         self._streamed |= {v.name: self.remote.in_place(v) for v in new if lies_in_file(v)}
         copied = [variable for variable in new if not lies_in_file(variable)]
         for variable, extent in zip(copied, self.remote.reserve(copied), strict=True):
-            read = self.remote.first_value(variable, uncached=True)
-            self.remote.write(extent, self.remote.pieces(variable, read))
+            read = self.remote.initial_value(variable, uncached=True)
+            self.remote.write(extent, self.remote.chunks(variable, read))
             self._streamed[variable.name] = extent
         extents = [(self._streamed if v.frozen else self._space)[v.name] for v in remote.variables]
         for variable, extent in zip(remote.variables, extents, strict=True):
@@ -167,7 +167,9 @@ class State:
         self.declare(mutable := [variable for variable in remote.variables if not variable.frozen])
         self._take_out([variable.name for variable in mutable])
 
-    def provide(self, executable: Executable, lease: Lease, initialize: Initialize) -> None:
+    def provide(
+        self, executable: Executable, resident_set: ResidentSet, initialize: Initialize
+    ) -> None:
         """Brings into memory the variables that a program's runs use.
 
         One that only initializers read is there just from the first of them to the last.
@@ -179,9 +181,15 @@ class State:
                 arrays[variable.name] = array
         order, resident = loading_order(executable, arrays), set(executable.main.variables)
         staying = [v for v, _ in order if v.name in resident or not v.frozen]
-        carved = dict(zip((variable.name for variable in staying), _carve(staying), strict=True))
+        allocated = dict(
+            zip((variable.name for variable in staying), _suballocate(staying), strict=True)
+        )
         for variable, spent in order:
-            array = carved[variable.name] if variable.name in carved else _carve([variable])[0]
+            array = (
+                allocated[variable.name]
+                if variable.name in allocated
+                else _suballocate([variable])[0]
+            )
             if isinstance(variable.source, Entry) and not self._has_value(variable):
                 initialize(variable.source, arrays, array)
                 self._hold(variable, array)
@@ -190,17 +198,17 @@ class State:
             arrays[variable.name] = array
             for name in spent:
                 del arrays[name]
-        lease.arrays = {name: arrays[name] for name in executable.main.variables}
-        self._leases.add(lease)
-        if lease.changes_state:
+        resident_set.arrays = {name: arrays[name] for name in executable.main.variables}
+        self._resident_sets.add(resident_set)
+        if resident_set.changes_state:
             self._on_disk -= resident
 
     def _fill(self, variable: Variable, array: Array) -> None:
         """`array` is new memory."""
         if variable.name in self._on_disk:
-            self.moves += 1
+            self.generation += 1
         if self._has_value(variable) or not starts_as_zeros(variable):
-            self._reader(variable, self.spares_page_cache)(array.reshape(-1))
+            self._reader(variable, self.bypasses_page_cache)(array.reshape(-1))
         self._hold(variable, array)
 
     def _has_value(self, variable: Variable) -> bool:
@@ -218,13 +226,13 @@ class State:
             extent = self._space[variable.name]
             return self.remote.reader(extent.file, extent.offset)
         if assigned := self._assigned.get(variable.name):
-            return self.remote.first_value(assigned, uncached, is_model=False)
-        return self.remote.first_value(variable, uncached)
+            return self.remote.initial_value(assigned, uncached, is_model=False)
+        return self.remote.initial_value(variable, uncached)
 
-    def _pieces(self, variable: Variable) -> Iterator[Array]:
+    def _chunks(self, variable: Variable) -> Iterator[Array]:
         if variable.name in self._kept:
             return iter([self._kept[variable.name].reshape(-1)])
-        return self.remote.pieces(variable, self._reader(variable, uncached=True))
+        return self.remote.chunks(variable, self._reader(variable, uncached=True))
 
     def _reserve(self, variables: Sequence[Variable]) -> None:
         new = [variable for variable in variables if variable.name not in self._space]
@@ -237,7 +245,7 @@ class State:
         for variable in unsaved:
             is_new = not self._has_value(variable) and variable.name not in self._written
             if not (is_new and starts_as_zeros(variable)):
-                self.remote.write(self._space[variable.name], self._pieces(variable))
+                self.remote.write(self._space[variable.name], self._chunks(variable))
             self._on_disk.add(variable.name)
             self._written.add(variable.name)
         for name in names:
@@ -245,11 +253,14 @@ class State:
 
     def _drop(self, name: str) -> None:
         if self._in_memory.pop(name, None) is not None:
-            self.moves += 1
-            for arrays in (self._kept, *(lease.arrays for lease in self._leases)):
+            self.generation += 1
+            for arrays in (
+                self._kept,
+                *(resident_set.arrays for resident_set in self._resident_sets),
+            ):
                 arrays.pop(name, None)
 
 
-def _carve(variables: Sequence[Variable]) -> list[Array]:
-    parts = zip(variables, carve([variable.nbytes for variable in variables]), strict=True)
+def _suballocate(variables: Sequence[Variable]) -> list[Array]:
+    parts = zip(variables, suballocate([variable.nbytes for variable in variables]), strict=True)
     return [part.view(variable.dtype).reshape(variable.shape) for variable, part in parts]

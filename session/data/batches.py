@@ -24,7 +24,7 @@ class Feeds:
         self.notes: list[str] = []
         """What the user should know about the way that the arrays were taken."""
         self._choose_dtypes()
-        self._walked: list[str] = []
+        self._batched: list[str] = []
         """The arrays whose rows are dealt out to batches."""
 
     def _read(self, name: str, rows: range | None = None) -> Array:
@@ -56,7 +56,7 @@ class Feeds:
         return [name for name in names if self._arrays[name].shape[0] != fixed.get(name)]
 
     def _count_rows(self, subject: str) -> int:
-        lengths = {name: self._arrays[name].shape[0] for name in self._walked}
+        lengths = {name: self._arrays[name].shape[0] for name in self._batched}
         if len(set(lengths.values())) > 1:
             each = ", ".join(f"{name!r} has {length}" for name, length in lengths.items())
             raise InputError(f"{subject} need equally many rows, but {each}")
@@ -66,7 +66,7 @@ class Feeds:
         """Those of a batch of so many rows."""
         return {
             name: ArrayType(
-                (rows, *array.shape[1:]) if name in self._walked else array.shape,
+                (rows, *array.shape[1:]) if name in self._batched else array.shape,
                 self._dtypes[name],
             )
             for name, array in self._arrays.items()
@@ -82,7 +82,7 @@ class Batches(Feeds):
 
     def __init__(self, signature: Signature, reader: ArrayReader, batch_size: int | None):
         super().__init__(signature, reader)
-        self._walked = self._inputs_with_rows() if batch_size else []
+        self._batched = self._inputs_with_rows() if batch_size else []
         self.rows = self._count_rows("to be run in batches the inputs")
         self._size = min(batch_size or self.rows, self.rows)
         self._check_fixed_batch()
@@ -96,15 +96,15 @@ class Batches(Feeds):
         return -(-self.rows // self._size) if self.rows else 1
 
     def __iter__(self) -> Iterator[dict[str, Array]]:
-        whole = {name: self._read(name) for name in self._arrays if name not in self._walked}
+        whole = {name: self._read(name) for name in self._arrays if name not in self._batched}
         for index in range(len(self)):
             rows = range(self.rows)[index * self._size :][: self._size]
-            yield whole | {name: self._read(name, rows) for name in self._walked}
+            yield whole | {name: self._read(name, rows) for name in self._batched}
 
     def small_arrays(self) -> dict[str, Array]:
         """Those of the first batch that are small enough to decide a shape."""
         return {
-            name: self._read(name, range(self._size) if name in self._walked else None)
+            name: self._read(name, range(self._size) if name in self._batched else None)
             for name, shape in self.shapes.items()
             if prod(shape) <= MAX_DECIDING_ELEMENTS
         }
@@ -113,7 +113,7 @@ class Batches(Feeds):
         """Refuses outputs for which joining the batches would give a wrong answer."""
         if len(self) == 1:
             return
-        rows = len(feed[self._walked[0]])
+        rows = len(feed[self._batched[0]])
         for name, array in outputs.items():
             if array.shape[:1] != (rows,):
                 raise InputError(

@@ -19,7 +19,7 @@ from .reading import ArrayReader
 
 DEFAULT_BATCH_SIZE = 8
 
-_PIECE_ELEMENTS = 1 << 18
+_CHUNK_ELEMENTS = 1 << 18
 
 
 class Examples(Feeds):
@@ -37,7 +37,7 @@ class Examples(Feeds):
         """Without a `seed` the examples come in the file's order. Replicas divide each batch."""
         super().__init__(signature, reader)
         self.path, self.seed = reader.path, seed
-        self._walked = self._inputs_with_rows()
+        self._batched = self._inputs_with_rows()
         self._rank, self._replicas = rank, replicas
         fixed = replicas * (self._fixed_batch_size() or 0)
         if fixed and batch_size not in (None, fixed):
@@ -78,7 +78,7 @@ class Examples(Feeds):
         if not labels.shape:
             raise InputError(f"{LABELS!r} in {self.path} is a scalar; give one for each example")
         self._dtypes[LABELS] = labels.dtype
-        self._walked.append(LABELS)
+        self._batched.append(LABELS)
         self._count_examples()
 
     def take_as(self, dtypes: Mapping[str, DType]) -> None:
@@ -101,23 +101,23 @@ class Examples(Feeds):
         If its part is empty, the batch's first example stands in.
         """
         epoch, rows = number // len(self), self.part(number) or self._rows(number)[:1]
-        feed = {name: self._read(name) for name in self._arrays if name not in self._walked}
+        feed = {name: self._read(name) for name in self._arrays if name not in self._batched}
         if self.seed is None:
-            return feed | {name: self._read(name, rows) for name in self._walked}
+            return feed | {name: self._read(name, rows) for name in self._batched}
         picked = self._shuffled(epoch)[rows.start : rows.stop].tolist()
-        for name in self._walked:
+        for name in self._batched:
             stored, convert = self._arrays[name], partial(cast, name)
             feed[name] = array = new_array(stored.shape_of(rows), self._dtypes[name])
             for position, row in enumerate(picked):
                 stored.read_into(array[position : position + 1], row, convert)
         return feed
 
-    def pieces(self, name: str) -> Iterator[tuple[int, Array]]:
+    def iter_rows(self, name: str) -> Iterator[tuple[int, Array]]:
         """One array in the file's order, some rows at a time, with the number of the first."""
-        if name not in self._walked:
+        if name not in self._batched:
             yield 0, self._read(name)
             return
-        count = max(1, _PIECE_ELEMENTS // max(1, prod(self._arrays[name].shape[1:])))
+        count = max(1, _CHUNK_ELEMENTS // max(1, prod(self._arrays[name].shape[1:])))
         for first in range(0, self.rows, count):
             yield first, self._read(name, range(self.rows)[first : first + count])
 
@@ -125,12 +125,12 @@ class Examples(Feeds):
         """Reads the arrays that may hold a value which their input's type cannot."""
         for name, array in self._arrays.items():
             if not np.can_cast(array.dtype, self._dtypes[name]):
-                for _ in self.pieces(name):
+                for _ in self.iter_rows(name):
                     pass
 
     def description(self) -> str:
         """Tells data sets apart by their shapes and by a sample of their rows."""
-        checksum, names = 0, sorted(self._walked)
+        checksum, names = 0, sorted(self._batched)
         for name in names:
             for row in sorted({(self.rows - 1) * part // 16 for part in range(17)}):
                 checksum = zlib.crc32(self._read(name, range(row, row + 1)).tobytes(), checksum)
@@ -152,12 +152,12 @@ class Examples(Feeds):
     def _fixed_batch_size(self) -> int | None:
         """Also stops walking the tables of a model whose inputs are all fixed."""
         fixed: Mapping[str, int] = self._fixed_rows()
-        sizes = [fixed[name] for name in self._walked if name in fixed]
+        sizes = [fixed[name] for name in self._batched if name in fixed]
         if not sizes:
             return None
-        self._walked = [
+        self._batched = [
             name
-            for name in self._walked
+            for name in self._batched
             if fixed.get(name) == sizes[0] or self._arrays[name].shape[0] != fixed.get(name)
         ]
         return sizes[0]

@@ -34,7 +34,7 @@ UNNAMED = "arr_0"
 _LOCAL_HEADER = struct.Struct("<26xHH")
 """What precedes a member of an archive. It ends with the lengths of two fields that follow it."""
 
-_PIECE_ELEMENTS = 1 << 16
+_CHUNK_ELEMENTS = 1 << 16
 _TILE_SIDE = 512
 
 _READ_ERRORS = (
@@ -63,7 +63,7 @@ Convert = Callable[[Array, DType], Array]
 
 @dataclass(frozen=True)
 class StoredArray:
-    """An array in a file. It is read in small pieces, straight to where it is wanted."""
+    """An array in a file. It is read in small chunks, straight to where it is wanted."""
 
     place: str
     file: IO[bytes]
@@ -98,11 +98,11 @@ class StoredArray:
         width = self.stored.itemsize
         with _reading(self.place):
             self.file.seek(self.start + row * prod(self.shape[1:]) * width)
-            for first in range(0, array.size, _PIECE_ELEMENTS):
-                count = min(_PIECE_ELEMENTS, array.size - first)
-                piece = np.frombuffer(self.file.read(count * width), self.stored, count)
-                piece = piece.astype(self.dtype, copy=False)
-                elements[first : first + count] = convert(piece, array.dtype)
+            for first in range(0, array.size, _CHUNK_ELEMENTS):
+                count = min(_CHUNK_ELEMENTS, array.size - first)
+                chunk = np.frombuffer(self.file.read(count * width), self.stored, count)
+                chunk = chunk.astype(self.dtype, copy=False)
+                elements[first : first + count] = convert(chunk, array.dtype)
                 self.limiter.note(count * width)
 
     def by_rows(self, file: IO[bytes]) -> "StoredArray":

@@ -170,8 +170,8 @@ class Run:
             examples.add_labels()
         examples.check_casts()
         for name, classes in self._survey.classes.items():
-            for first, piece in examples.pieces(name) if self._fits(examples, name) else ():
-                check_range(f"{name!r} in {examples.path}", piece, classes, first)
+            for first, rows in examples.iter_rows(name) if self._fits(examples, name) else ():
+                check_range(f"{name!r} in {examples.path}", rows, classes, first)
 
     def _fits(self, examples: Examples, name: str) -> bool:
         """Whether the survey's classes hold for this array. Their number may follow a shape."""

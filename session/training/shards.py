@@ -14,8 +14,8 @@ from ...support.location import Locations
 from ...support.replicas import Sharding
 from ...support.sizes import MIB
 
-_PIECE_BYTES = MIB
-"""It divides the pieces in which a variable is read from disk."""
+_CHUNK_BYTES = MIB
+"""It divides the chunks in which a variable is read from disk."""
 
 
 def as_held(variable: Variable, rules: Locations, replicas: int) -> Variable:
@@ -28,26 +28,26 @@ def as_held(variable: Variable, rules: Locations, replicas: int) -> Variable:
 
 
 def whole_value(variable: Variable, held: ChunkedValue, replicas: Replicas) -> ChunkedValue:
-    """If the variable is sharded, all replicas must read the value's pieces together."""
+    """If the variable is sharded, all replicas must read the value's chunks together."""
     if (sharding := variable.sharding) is None:
         return held
     return ChunkedValue(
-        sharding.whole, held.dtype, partial(_pieces, variable.name, sharding, held, replicas)
+        sharding.whole, held.dtype, partial(_chunks, variable.name, sharding, held, replicas)
     )
 
 
-def _pieces(
+def _chunks(
     name: str, sharding: Sharding, held: ChunkedValue, replicas: Replicas
 ) -> Iterator[Array]:
-    buffer = np.empty(min(_PIECE_BYTES // held.dtype.itemsize, sharding.length), held.dtype)
-    own = (x[n : n + buffer.size] for x in held.pieces() for n in range(0, x.size, buffer.size))
+    buffer = np.empty(min(_CHUNK_BYTES // held.dtype.itemsize, sharding.length), held.dtype)
+    own = (x[n : n + buffer.size] for x in held.chunks() for n in range(0, x.size, buffer.size))
     for rank in range(replicas.count):
         for left in range(len(sharding.elements(rank)), 0, -buffer.size):
-            piece = buffer[:left]
+            chunk = buffer[:left]
             if rank == replicas.rank:
-                piece[:] = next(own)[:left]
-            replicas.broadcast(piece, rank, f"gathering {name!r}")
-            yield piece
+                chunk[:] = next(own)[:left]
+            replicas.broadcast(chunk, rank, f"gathering {name!r}")
+            yield chunk
 
 
 def write_on_first(
@@ -61,13 +61,13 @@ def write_on_first(
 
     def asking(name: str) -> Iterator[Array]:
         replicas.collect(name, purpose)
-        return values[name].pieces()
+        return values[name].chunks()
 
     if replicas.rank == 0:
-        write({**values, **{n: replace(values[n], pieces=partial(asking, n)) for n in sharded}})
+        write({**values, **{n: replace(values[n], chunks=partial(asking, n)) for n in sharded}})
     if not sharded:
-        replicas.follow_first(purpose)
+        replicas.wait_for_root(purpose)
         return
     while (name := replicas.collect(None, purpose)[0]) is not None:
-        for _ in values[name].pieces():
+        for _ in values[name].chunks():
             pass

@@ -18,7 +18,7 @@ from ...runtime.cache import spill_folder
 from ...runtime.executable import Executable, Variable
 from ...runtime.machine import LoadedProgram
 from ...runtime.replicas import ALONE, Replicas
-from ...runtime.requirements import mutable_bytes, parked_bytes
+from ...runtime.requirements import evicted_bytes, mutable_bytes
 from ...runtime.storage.state import ChunkedValue
 from ...support.dtypes import FLOAT64, INT64, Array, is_float
 from ...support.errors import Error, InputError, OptionError, UnsupportedError
@@ -189,8 +189,8 @@ class Trainer:
         """One that is NaN or infinite in what this replica holds. Minus infinity may be a mask."""
         for name in self._weights():
             value = self._machine.state.value_of(self._state[name])
-            pieces = value.pieces() if is_float(value.dtype) and value.nbytes else ()
-            if not all(piece.max() < math.inf for piece in pieces):
+            chunks = value.chunks() if is_float(value.dtype) and value.nbytes else ()
+            if not all(chunk.max() < math.inf for chunk in chunks):
                 return name
         return None
 
@@ -284,8 +284,8 @@ class Trainer:
         self, executables: Sequence[Executable], output: Path, checkpoint: Path | None, saves: int
     ) -> list[Claim]:
         """The disk space that training needs beyond what its loaded programs have reserved."""
-        parked = parked_bytes(executables, self._model.budget.regions)
-        spilled = Claim("spilled tensors", spill_folder(self._options.spill_dir), parked)
+        evicted = evicted_bytes(executables, self._model.budget.regions)
+        spilled = Claim("spilled tensors", spill_folder(self._options.spill_dir), evicted)
         if self.replicas.rank:
             return [spilled]
         is_onnx = output.suffix.lower() != SAFETENSORS

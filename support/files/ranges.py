@@ -45,16 +45,16 @@ class FileRange:
         elements, offset = array.reshape(-1).view(f"u{array.itemsize}"), self.offset
         with open(self.path, "rb") as file:
             for first in range(0, elements.size, _VARINTS_AT_ONCE):
-                piece = elements[first : first + _VARINTS_AT_ONCE]
+                chunk = elements[first : first + _VARINTS_AT_ONCE]
                 file.seek(offset)
-                data = np.frombuffer(file.read(piece.size * _LONGEST_VARINT), np.uint8)
-                ends = np.flatnonzero(data < 0x80)[: piece.size] + 1
-                if ends.size < piece.size:
+                data = np.frombuffer(file.read(chunk.size * _LONGEST_VARINT), np.uint8)
+                ends = np.flatnonzero(data < 0x80)[: chunk.size] + 1
+                if ends.size < chunk.size:
                     return None
                 lengths = np.diff(ends, prepend=0)
                 starts, used = ends - lengths, int(ends[-1])
                 shifts = 7 * (np.arange(used) - np.repeat(starts, lengths))
                 digits = (data[:used] & 0x7F).astype(np.uint64) << shifts.astype(np.uint64)
-                piece[:] = np.add.reduceat(digits, starts).astype(piece.dtype)
+                chunk[:] = np.add.reduceat(digits, starts).astype(chunk.dtype)
                 offset += used
         return offset

@@ -10,8 +10,8 @@ from helpers.programs import noise
 from abele.runtime import process_memory
 from abele.runtime.executable import Variable
 from abele.runtime.machine import Machine
-from abele.runtime.memory import carve
-from abele.runtime.requirements import MemoryRequirements, parked_bytes, spill_bytes
+from abele.runtime.memory import suballocate
+from abele.runtime.requirements import MemoryRequirements, evicted_bytes, spill_bytes
 from abele.runtime.storage import remote
 from abele.support.errors import ModelError
 from abele.support.files.ranges import FileRange
@@ -22,8 +22,8 @@ T, SIZE, X = f"tensor<{COUNT}xf32>", 4 * COUNT, noise(COUNT)
 
 
 @pytest.fixture(autouse=True)
-def small_pieces(monkeypatch):
-    monkeypatch.setattr(remote, "PIECE_BYTES", 4096)
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(remote, "CHUNK_BYTES", 4096)
 
 
 @pytest.fixture
@@ -68,7 +68,7 @@ def test_programs_push_each_other_out_only_as_far_as_they_must(room, weights, tm
     assert machine.state.resident_bytes() == room * SIZE
     np.testing.assert_allclose(machine.state.value("a").copy(), 4 * X, rtol=1e-6)
     np.testing.assert_allclose(machine.state.value("b").copy(), 3 * X, rtol=1e-6)
-    assert parked_bytes(executables, machine.limit) == (0 if room == 4 else 2 * SIZE)
+    assert evicted_bytes(executables, machine.limit) == (0 if room == 4 else 2 * SIZE)
 
 
 def test_a_variable_moves_to_the_side_on_which_each_program_expects_it(weights, tmp_path):
@@ -121,7 +121,7 @@ def test_a_file_that_changes_under_a_run_is_noticed(weights, tmp_path):
 
 
 def test_each_part_of_an_allocation_is_given_back_when_its_last_view_goes():
-    parts = carve([100, 32 * MIB + 100, 100])
+    parts = suballocate([100, 32 * MIB + 100, 100])
     for part in parts:
         part[:] = 1
     view = parts.pop(1)[::2]

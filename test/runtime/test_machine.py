@@ -58,7 +58,7 @@ def test_an_initializer_is_no_step_of_a_run():
     assert executable.main.steps == (1, 2)
 
 
-def test_programs_share_what_they_compute_and_drop_its_ingredients(weights):
+def test_programs_share_what_they_compute_and_drop_its_inputs(weights):
     machine, source = Machine(1), f'#graph.file<"{weights}", 3>'
     first = machine.load(scaling(source))
     assert first.variable("w") is None

@@ -44,7 +44,7 @@ def test_any_name_and_type_round_trips_inside_the_destination(tmp_path, name):
     assert [path.name for path in tmp_path.iterdir()] == [name]
 
 
-def test_other_libraries_read_what_was_written_in_pieces(tmp_path):
+def test_other_libraries_read_what_was_written_in_batches(tmp_path):
     whole = {"/a/b": GRID.astype(np.int8), "c": GRID / 2}
     pieces = [{name: array[part] for name, array in whole.items()} for part in np.s_[:3, 3:]]
     for name in ("y.npz", "y.safetensors", "y"):

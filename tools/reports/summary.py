@@ -10,7 +10,7 @@ from ...runtime.cache import spill_folder
 from ...runtime.cores import usable_cores
 from ...runtime.executable import Variable
 from ...runtime.requirements import mutable_bytes
-from ...runtime.storage.first_values import starts_as_zeros
+from ...runtime.storage.initial_values import starts_as_zeros
 from ...session.forecast import Forecast
 from ...support.messages import shape_text
 from ...support.sizes import as_budget, byte_size

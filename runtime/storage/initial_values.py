@@ -19,14 +19,14 @@ _SKIPPED_AT_ONCE = 1 << 16
 
 
 def buffered(place: FileRange) -> Reader:
-    def read(piece: Array) -> None:
+    def read(chunk: Array) -> None:
         nonlocal place
-        place = place.read_into(piece)
+        place = place.read_into(chunk)
 
     return read
 
 
-def first_value(
+def initial_value(
     variable: Variable, bound: Mapping[str, Array], from_file: Callable[[FileRange], Reader]
 ) -> Reader:
     """For a variable that is not computed."""
@@ -45,11 +45,11 @@ def first_value(
 def _padded(inner: Reader, count: int) -> Reader:
     """Zeros follow the first `count` elements."""
 
-    def read(piece: Array) -> None:
+    def read(chunk: Array) -> None:
         nonlocal count
-        inner(piece[:count])
-        piece[count:] = 0
-        count = max(count - piece.size, 0)
+        inner(chunk[:count])
+        chunk[count:] = 0
+        count = max(count - chunk.size, 0)
 
     return read
 
@@ -62,7 +62,7 @@ def _whole(
         return from_file(source)
     if isinstance(source, bytes):
         literal = np.frombuffer(source or bytes(variable.dtype.itemsize), variable.dtype)
-        return _copying(literal) if literal.size > 1 else lambda piece: np.copyto(piece, literal)
+        return _copying(literal) if literal.size > 1 else lambda chunk: np.copyto(chunk, literal)
     if variable.name not in bound:
         raise ModelError(
             f"the variable {variable.name!r} is bound to an array that is not here: this IR "
@@ -73,9 +73,9 @@ def _whole(
 
 
 def _copying(elements: Array) -> Reader:
-    def read(piece: Array) -> None:
+    def read(chunk: Array) -> None:
         nonlocal elements
-        piece[:], elements = elements[: piece.size], elements[piece.size :]
+        chunk[:], elements = elements[: chunk.size], elements[chunk.size :]
 
     return read
 
@@ -86,7 +86,7 @@ def starts_as_zeros(variable: Variable) -> bool:
 
 
 def lies_in_file(variable: Variable) -> bool:
-    """Whether a file holds the first value just as memory would."""
+    """Whether a file holds the initial value just as memory would."""
     source = variable.source
     return isinstance(source, FileRange) and not (source.varint or variable.sharding)
 
