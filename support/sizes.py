@@ -1,8 +1,9 @@
-"""Amounts of memory, as people write them."""
+"""Amounts of memory: rounding them, and reading and writing them as people do."""
 
 import re
 from fractions import Fraction
 
+PAGE = 4096
 MIB = 1 << 20
 
 _SIZE = re.compile(r"\s*(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})\s*(?:([kmgt])(ib|i|b)?|b)?\s*", re.A)
@@ -24,13 +25,14 @@ def byte_size(count: int) -> str:
     return f"{count} B"
 
 
+def ceil_div(count: int, divisor: int) -> int:
+    return -(-count // divisor)
+
+
 def round_up(size: int, unit: int) -> int:
-    return -(-size // unit) * unit
+    return ceil_div(size, unit) * unit
 
 
 def as_budget(count: int) -> str:
-    """A size that `--memory` takes, and that is no smaller."""
-    return f"{round_up(count, MIB) // MIB}MiB"
-
-
-PAGE = 4096
+    """A count of bytes as a value for `--memory`, rounded up to whole MiB."""
+    return f"{ceil_div(count, MIB)}MiB"
