@@ -43,7 +43,7 @@ def graph_counts(profile: "ChipProfile") -> dict[str, int]:
     return {
         "vertices": profile.vertices,
         "edges": profile.edges,
-        "variables": len(profile.timeline.storages),
+        "variables": len(profile.trace.allocations),
         "compute sets": sum(bool(item.step.codelets) for item in profile.steps),
     }
 
@@ -104,17 +104,19 @@ def storage_lines(profile: "ChipProfile") -> Iterator[str]:
     yield from ("", "Variable storage:")
     numbers = np.array([item.step.number for item in profile.steps], np.int64)
     rows = [["bytes", "most on a tile", "device", "tiles", "live at steps", "name"]]
-    for storage in sorted(profile.timeline.storages, key=lambda s: -s.size * s.itemsize):
-        mapping = storage.mapping
-        first, stop = np.searchsorted(numbers, [storage.life.start, storage.life.stop]).tolist()
+    for allocation in sorted(profile.trace.allocations, key=lambda s: -s.size * s.itemsize):
+        mapping = allocation.mapping
+        first, stop = np.searchsorted(
+            numbers, [allocation.live_range.start, allocation.live_range.stop]
+        ).tolist()
         rows.append(
             [
-                f"{storage.size * storage.itemsize:,}",
-                f"{profile.memory.bytes_of(storage).max():,}",
+                f"{allocation.size * allocation.itemsize:,}",
+                f"{profile.memory.bytes_of(allocation).max():,}",
                 str(mapping.device),
-                range_text(mapping.tiles(storage.size)),
-                "always" if storage.is_variable else range_text(range(first + 1, stop + 1)),
-                storage.name,
+                range_text(mapping.tiles(allocation.size)),
+                "always" if allocation.is_variable else range_text(range(first + 1, stop + 1)),
+                allocation.name,
             ]
         )
     yield from table_lines(">>><<<", rows)

@@ -82,12 +82,12 @@ def test_io_tiles_hold_what_is_loaded_and_nothing_else():
     b.output("y", b.input("x", (8, 64)) @ b.variable("w", value))
     weights = abele.Location(remote=True, load_tiles="io")
     options = abele.Options(target="ipu-mk2", io_tiles=32, weights=weights)
-    timeline = profile_of(b, options).timeline
-    for storage in timeline.storages:
-        is_loaded = isinstance(storage.users[0].op, tile.StartLoadOp)
-        tiles = storage.mapping.tiles(storage.size)
+    trace = profile_of(b, options).trace
+    for allocation in trace.allocations:
+        is_loaded = isinstance(allocation.users[0].op, tile.StartLoadOp)
+        tiles = allocation.mapping.tiles(allocation.size)
         assert tiles == range(1440, 1472) if is_loaded else tiles.stop <= 1440
-    assert any(isinstance(step.op, tile.StartLoadOp) for step in timeline.steps)
+    assert any(isinstance(step.op, tile.StartLoadOp) for step in trace.steps)
     (y,) = abele.InferenceSession(b, options).run(None, {"x": value[:8]})
     assert (y == 64).all()
 

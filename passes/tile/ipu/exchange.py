@@ -11,11 +11,11 @@ from ....dialects.strided import Layout
 from ....dialects.types import dtype_of, size_of
 from ....support.dtypes import Array
 from ....support.errors import ModelError
-from .memory import Span, TileMemory
+from .memory import TileMemory, TileSlice
 from .planning import Splits
 from .rates import SYNC_CYCLES, compute_cycles, vector_cycles
-from .timeline import Step
-from .work import Operand, body_length, is_elementwise, work_of
+from .trace import TraceStep
+from .work import OperandAccess, body_length, is_elementwise, work_of
 
 
 def count_below(limits: Array, layout: Layout, starts: Array, extents: Array) -> Array:
@@ -60,7 +60,7 @@ def splits_of(codelet: tile.CodeletOp, label: str) -> tuple[Splits, range]:
 class StepLoad:
     """The arrays have an entry for each tile. Exchange is in bytes, and compute in cycles."""
 
-    def __init__(self, step: Step, memory: TileMemory):
+    def __init__(self, step: TraceStep, memory: TileMemory):
         self.step, self._memory, self._chip = step, memory, memory.chip
         self.received, self.sent, self.temporary = (memory.zeros() for _ in range(3))
         self.compute = np.zeros(memory.tile_count)
@@ -75,7 +75,7 @@ class StepLoad:
             self._copy(op)
         elif not (step.only_waits or isinstance(op, tile.ComputeSetOp)):
             # Only the chip's end of a transfer is counted.
-            for value in step.addresses:
+            for value in step.origins:
                 held = self._held(value) * dtype_of(value).itemsize
                 self.received += held
                 self.syncs = 1
@@ -96,10 +96,10 @@ class StepLoad:
 
     def _held(self, value: SSAValue, layout: Layout | None = None) -> Array:
         """How many of a view's elements each tile is home to."""
-        address, held = self.step.addresses[value], self._memory.zeros()
+        origin, held = self.step.origins[value], self._memory.zeros()
         if size_of(value):
-            layout = (layout or tile.layout_of(value)).shifted(address.offset)
-            span, borders = self._memory.home(address.storage)
+            layout = (layout or tile.layout_of(value)).shifted(origin.offset)
+            span, borders = self._memory.home(origin.allocation)
             extents = np.array(layout.shape, np.int64).reshape(-1, 1)
             below = count_below(borders, layout, np.zeros_like(extents), extents)
             held[span] = np.minimum(np.diff(below), np.diff(borders))
@@ -145,7 +145,7 @@ class StepLoad:
 
     def _planned(self, op: tile.CodeletOp) -> None:
         splits, tiles = splits_of(op, self.step.label)
-        span = self._memory.span(self.step.device, tiles, self.step.label)
+        span = self._memory.tile_slice(self.step.device, tiles, self.step.label)
         parts: list[int] = splits.parts[:, 0].tolist()
         starts = np.indices(parts).reshape(-1, len(tiles)) * splits.box
         sizes = np.array(splits.work.sizes, np.int64).reshape(-1, 1)
@@ -163,9 +163,9 @@ class StepLoad:
     def _connect(
         self,
         value: SSAValue,
-        operand: Operand,
+        operand: OperandAccess,
         splits: Splits,
-        span: Span,
+        span: TileSlice,
         starts: Array,
         extents: Array,
     ) -> None:
@@ -194,14 +194,14 @@ class StepLoad:
         self._move(lacking * width, np.maximum(held - local, 0) * width, operand.is_written)
 
     def _local(
-        self, value: SSAValue, layout: Layout, span: Span, starts: Array, extents: Array
+        self, value: SSAValue, layout: Layout, span: TileSlice, starts: Array, extents: Array
     ) -> Array:
         """How many elements of its box of a view each tile of the span is home to."""
-        address = self.step.addresses[value]
-        home, borders = self._memory.home(address.storage)
+        origin = self.step.origins[value]
+        home, borders = self._memory.home(origin.allocation)
         numbers = np.arange(span.start - home.start, span.stop - home.start)
         limits = borders[np.clip([numbers, numbers + 1], 0, len(borders) - 1)]
-        first, last = count_below(limits, layout.shifted(address.offset), starts, extents)
+        first, last = count_below(limits, layout.shifted(origin.offset), starts, extents)
         return last - first
 
     def _count(self, vertices: int, operands: Sequence[SSAValue], syncs: int) -> None:

@@ -9,8 +9,8 @@ from ....dialects import tile
 from ....support.chips import Chip
 from ...base import Pass
 from .memory import TileMemory
-from .planning import Planner
-from .timeline import Step, Storage, Timeline
+from .planning import SplitPlanner
+from .trace import Allocation, ExecutionTrace, TraceStep
 from .work import is_elementwise, work_of
 
 _LEAST_GRAIN = 32
@@ -67,44 +67,46 @@ class MapToTilesPass(Pass):
     pool_for_speed: bool = True
 
     def rewrite(self, module: ModuleOp) -> None:
-        timeline = Timeline(module)
-        self._map_storage(timeline)
-        self._split_codelets(timeline)
+        trace = ExecutionTrace(module)
+        self._map_allocations(trace)
+        self._split_codelets(trace)
 
-    def _map_storage(self, timeline: Timeline) -> None:
+    def _map_allocations(self, trace: ExecutionTrace) -> None:
         cursors: dict[tuple[int, range], int] = {}
-        for storage in timeline.storages:
-            if tile.MappingAttr.on(storage.op) is not None:
+        for allocation in trace.allocations:
+            if tile.MappingAttr.on(allocation.op) is not None:
                 continue
             # A copy may come from anywhere, so it says least about where its operands belong.
             workers = (
-                s for s in storage.users if not (s.only_waits or isinstance(s.op, tile.CopyOp))
+                s for s in allocation.users if not (s.only_waits or isinstance(s.op, tile.CopyOp))
             )
-            user = next(workers, storage.users[0])
-            tiles = timeline.chip.tile_set(user.is_on_io_tiles)
-            tiles = tiles if self.remap_results else _producing_tiles(storage, user) or tiles
-            grain = max(-(-storage.size // len(tiles) // _GRAIN_STEP) * _GRAIN_STEP, _LEAST_GRAIN)
-            count, first = -(-storage.size // grain), 0
-            if storage.is_variable:
+            user = next(workers, allocation.users[0])
+            tiles = trace.chip.tile_set(user.is_on_io_tiles)
+            tiles = tiles if self.remap_results else _producing_tiles(allocation, user) or tiles
+            grain = max(
+                -(-allocation.size // len(tiles) // _GRAIN_STEP) * _GRAIN_STEP, _LEAST_GRAIN
+            )
+            count, first = -(-allocation.size // grain), 0
+            if allocation.is_variable:
                 # Small variables are always live, so they take turns rather than pile up.
                 first = min(cursors.get((user.device, tiles), 0), len(tiles) - count)
                 cursors[user.device, tiles] = (first + count) % len(tiles)
-            tile.MappingAttr(tile.Mapping(grain, tiles[first], user.device)).put_on(storage.op)
+            tile.MappingAttr(tile.Mapping(grain, tiles[first], user.device)).put_on(allocation.op)
 
-    def _split_codelets(self, timeline: Timeline) -> None:
-        chip, memory = timeline.chip, TileMemory(timeline)
+    def _split_codelets(self, trace: ExecutionTrace) -> None:
+        chip, memory = trace.chip, TileMemory(trace)
         rooms: dict[tile.CodeletOp, tuple[range, int]] = {}
-        for step in timeline.steps:
+        for step in trace.steps:
             codelets = [op for op in step.codelets if not is_elementwise(op)]
             free = chip.spec.tile_bytes - memory.base - memory.live(step.number)
             for op in codelets:
                 share = tile.ShareAttr.on(op)
                 tiles = share.tiles if share else chip.tile_set(step.is_on_io_tiles)
-                room = int(free[memory.span(step.device, tiles, step.label)].min())
+                room = int(free[memory.tile_slice(step.device, tiles, step.label)].min())
                 room //= 1 if share else len(codelets)
                 # A function's codelet must fit at each of its calls.
                 rooms[op] = tiles, min(room, rooms.get(op, (tiles, room))[1])
-        planner = Planner(chip)
+        planner = SplitPlanner(chip)
         for op, (tiles, room) in rooms.items():
             if tile.SplitAttr.on(op) is None:
                 if room <= 0:
@@ -115,8 +117,8 @@ class MapToTilesPass(Pass):
                 tile.SplitAttr(planner.split(work_of(op), tiles, room)).put_on(op)
 
 
-def _producing_tiles(storage: Storage, step: Step) -> range | None:
+def _producing_tiles(allocation: Allocation, step: TraceStep) -> range | None:
     for op in step.codelets:
-        if step.addresses[op.output].storage is storage and (share := tile.ShareAttr.on(op)):
+        if step.origins[op.output].allocation is allocation and (share := tile.ShareAttr.on(op)):
             return share.tiles
     return None

@@ -9,9 +9,9 @@ from ....dialects import tile
 from ....support.dtypes import Array
 from ....support.errors import ModelError
 from .rates import ceil_div
-from .timeline import Storage, Timeline
+from .trace import Allocation, ExecutionTrace
 
-Span: TypeAlias = "slice[int, int, None]"
+TileSlice: TypeAlias = "slice[int, int, None]"
 
 _ALIGNMENT = 8
 
@@ -32,9 +32,11 @@ class TileMemory:
     The tiles of the devices in use stand one after another.
     """
 
-    def __init__(self, timeline: Timeline):
-        self.chip, steps, storages = timeline.chip, timeline.steps, timeline.storages
-        used = {step.device for step in steps} | {storage.mapping.device for storage in storages}
+    def __init__(self, trace: ExecutionTrace):
+        self.chip, steps, allocations = trace.chip, trace.steps, trace.allocations
+        used = {step.device for step in steps} | {
+            allocation.mapping.device for allocation in allocations
+        }
         self.devices = sorted(used) or [0]
         self.tile_count = len(self.devices) * self.chip.tiles
         self.fixed = {
@@ -42,23 +44,25 @@ class TileMemory:
             "code": self.zeros(),
             "vertex state": self.zeros(),
             "variables, always live": sum(
-                (self.bytes_of(storage) for storage in storages if storage.is_variable),
+                (self.bytes_of(allocation) for allocation in allocations if allocation.is_variable),
                 self.zeros(),
             ),
         }
         for device in self.devices:
             codelets = {op for step in steps if step.device == device for op in step.codelets}
-            tiles = self.span(device, range(self.chip.tiles))
+            tiles = self.tile_slice(device, range(self.chip.tiles))
             self.fixed["code"][tiles] = len({op.name for op in codelets}) * _CODE_BYTES
             fields = sum(len(op.operands) for op in codelets)
             self.fixed["vertex state"][tiles] = fields * _FIELD_BYTES
         self.base: Array = sum(self.fixed.values(), self.zeros())
-        self._stack([storage for storage in storages if not storage.is_variable], len(steps))
+        self._stack(
+            [allocation for allocation in allocations if not allocation.is_variable], len(steps)
+        )
 
     def zeros(self) -> Array:
         return np.zeros(self.tile_count, np.int64)
 
-    def span(self, device: int, tiles: range, user: str = "") -> Span:
+    def tile_slice(self, device: int, tiles: range, user: str = "") -> TileSlice:
         """Where some tiles of a device stand in the arrays."""
         if tiles.stop > self.chip.tiles:
             raise ModelError(
@@ -68,40 +72,43 @@ class TileMemory:
         first = self.devices.index(device) * self.chip.tiles
         return slice(first + tiles.start, first + tiles.stop)
 
-    def home(self, storage: Storage) -> tuple[Span, Array]:
+    def home(self, allocation: Allocation) -> tuple[TileSlice, Array]:
         """Its tiles, and the first element on each of them followed by its size."""
-        mapping: tile.Mapping = storage.mapping
-        tiles = mapping.tiles(storage.size)
-        span = self.span(mapping.device, tiles, storage.name)
-        return span, np.minimum(np.arange(len(tiles) + 1) * mapping.grain, storage.size)
+        mapping: tile.Mapping = allocation.mapping
+        tiles = mapping.tiles(allocation.size)
+        span = self.tile_slice(mapping.device, tiles, allocation.name)
+        return span, np.minimum(np.arange(len(tiles) + 1) * mapping.grain, allocation.size)
 
-    def bytes_of(self, storage: Storage) -> Array:
-        held, (span, borders) = self.zeros(), self.home(storage)
-        held[span] = ceil_div(np.diff(borders) * storage.itemsize, _ALIGNMENT) * _ALIGNMENT
+    def bytes_of(self, allocation: Allocation) -> Array:
+        held, (span, borders) = self.zeros(), self.home(allocation)
+        held[span] = ceil_div(np.diff(borders) * allocation.itemsize, _ALIGNMENT) * _ALIGNMENT
         return held
 
     def live(self, step: int) -> Array:
         """The end of the memory that inputs, outputs and scratch use at a step, gaps included."""
         return self._ends[self._uppermost[step]].max(axis=0)
 
-    def _stack(self, storages: Sequence[Storage], steps: int) -> None:
+    def _stack(self, allocations: Sequence[Allocation], steps: int) -> None:
         """Lays each one just above those that it lives beside, in the order of the host's frame.
 
         That order has been packed well, and a tile holds about the same part of everything.
         """
-        self._ends = np.zeros((len(storages) + 1, self.tile_count), np.int64)
+        self._ends = np.zeros((len(allocations) + 1, self.tile_count), np.int64)
         # Sets of tiles have nothing to do with each other, so each has a stack of its own.
         self._uppermost = np.zeros((steps, 2 * len(self.devices)), np.int64)
         compute, everything = self.chip.tile_set(), range(self.chip.tiles)
         sets = [
-            self.span(device, tiles)
+            self.tile_slice(device, tiles)
             for device in self.devices
             for tiles in (compute, everything[compute.stop :])
         ]
-        for number, storage in enumerate(sorted(storages, key=lambda s: s.host_offset), 1):
-            held, life = self.bytes_of(storage), slice(storage.life.start, storage.life.stop)
+        for number, allocation in enumerate(sorted(allocations, key=lambda s: s.host_offset), 1):
+            held, live_range = (
+                self.bytes_of(allocation),
+                slice(allocation.live_range.start, allocation.live_range.stop),
+            )
             for column, tiles in enumerate(sets):
                 if held[tiles].any():
-                    below = self._ends[np.unique(self._uppermost[life, column]), tiles]
+                    below = self._ends[np.unique(self._uppermost[live_range, column]), tiles]
                     self._ends[number, tiles] = below.max(axis=0) + held[tiles]
-                    self._uppermost[life, column] = number
+                    self._uppermost[live_range, column] = number

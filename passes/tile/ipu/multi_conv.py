@@ -19,8 +19,8 @@ from ....support.dtypes import Array
 from ....support.errors import ModelError, OptionError
 from ...analysis import AliasAnalysis
 from ...base import Pass
-from .planning import Planner
-from .timeline import chip_of
+from .planning import SplitPlanner
+from .trace import chip_of
 from .work import work_of
 
 Paths = Mapping[str, Sequence[tile.ComputeSetOp]]
@@ -78,13 +78,15 @@ class PlanMultiConvPass(Pass):
             raise OptionError("reserved-tiles and back-off must be finite and not negative")
         if any(isinstance(op, tile.AllocOp) and op.at is not None for op in module.walk()):
             raise ModelError(f"{self.name} changes lifetimes, so run it before tile-allocate")
-        planner, aliases = Planner(chip_of(module)), AliasAnalysis(module)
+        planner, aliases = SplitPlanner(chip_of(module)), AliasAnalysis(module)
         for function in functions_of(module):
             for group in self.groups:
                 if paths := _paths(list(function.body.ops), group):
                     self._plan(group, paths, planner, aliases)
 
-    def _plan(self, group: str, paths: Paths, planner: Planner, aliases: AliasAnalysis) -> None:
+    def _plan(
+        self, group: str, paths: Paths, planner: SplitPlanner, aliases: AliasAnalysis
+    ) -> None:
         shares = self._parallel(paths, planner) if self.plan_type == "parallel" else None
         for label, steps in paths.items():
             tiles = shares[label] if shares else planner.chip.tile_set()
@@ -95,7 +97,7 @@ class PlanMultiConvPass(Pass):
             for alike in zip_longest(*paths.values()):
                 _merge(group, [step for step in alike if step is not None], aliases)
 
-    def _parallel(self, paths: Paths, planner: Planner) -> dict[str, range] | None:
+    def _parallel(self, paths: Paths, planner: SplitPlanner) -> dict[str, range] | None:
         if planner.chip.ipus > 1:
             _warn("a parallel plan cannot span several IPUs; planning serially")
             return None

@@ -11,7 +11,7 @@ from ....dialects.tile import Split
 from ....support.chips import Chip
 from ....support.dtypes import Array
 from .rates import PARTIAL_BYTES, SYNC_CYCLES, ceil_div, compute_cycles, vector_cycles
-from .work import Loop, Operand, Work
+from .work import Loop, OperandAccess, Work
 
 TEMPORARY_SHARE = 0.6
 """Of a tile's memory."""
@@ -61,7 +61,7 @@ class Splits:
         """One before each round, one to send the results home, and one for a reduction."""
         return self.rounds.prod(axis=0) + 1 + (self.copies > 1)
 
-    def fetches(self, operand: Operand) -> Array:
+    def fetches(self, operand: OperandAccess) -> Array:
         """How often an input comes: once, unless rounds replace it and come back to it."""
         rounds, moving = self.rounds, sorted(operand.loops)
         own = rounds[moving].prod(axis=0)
@@ -129,7 +129,7 @@ def _in_rounds(splits: Splits, room: int) -> Splits:
     return Splits(work, splits.box, part)
 
 
-class Planner:
+class SplitPlanner:
     """Remembers its searches, since a model repeats its shapes."""
 
     def __init__(self, chip: Chip):

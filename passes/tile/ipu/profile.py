@@ -11,14 +11,14 @@ from ....support.errors import BudgetError
 from ...base import Pass
 from .exchange import StepLoad
 from .memory import TileMemory
-from .timeline import Step, Timeline
+from .trace import ExecutionTrace, TraceStep
 
 
 @dataclass(frozen=True)
 class StepProfile:
     """The cycles of one execution, each part as long as its slowest tile."""
 
-    step: Step
+    step: TraceStep
     compute: int
     exchange: int
     sync: int
@@ -28,12 +28,12 @@ class StepProfile:
 
 class ChipProfile:
     def __init__(self, module: ModuleOp):
-        self.timeline = timeline = Timeline(module)
-        self.chip, self.memory = timeline.chip, TileMemory(timeline)
+        self.trace = trace = ExecutionTrace(module)
+        self.chip, self.memory = trace.chip, TileMemory(trace)
         self.steps: list[StepProfile] = []
         self.vertices = self.edges = 0
         live, temporary, self.peak_steps = (self.memory.zeros() for _ in range(3))
-        for step in timeline.steps:
+        for step in trace.steps:
             load, now = StepLoad(step, self.memory), self.memory.live(step.number)
             is_higher = now + load.temporary > live + temporary
             live[is_higher], temporary[is_higher] = now[is_higher], load.temporary[is_higher]
@@ -79,8 +79,12 @@ class ChipProfile:
     def overflow(self) -> str:
         """What is wrong with the fullest tile."""
         available, number = self.chip.spec.tile_bytes, self.fullest
-        step = self.timeline.steps[int(self.peak_steps[number])]
-        live = (storage for storage in self.timeline.storages if step.number in storage.life)
+        step = self.trace.steps[int(self.peak_steps[number])]
+        live = (
+            allocation
+            for allocation in self.trace.allocations
+            if step.number in allocation.live_range
+        )
         shares = [(int(self.memory.bytes_of(s)[number]), s.name) for s in live]
         shares.append((int(self.categories["exchange buffers"][number]), "exchange buffers"))
         (most, name), overfull = max(shares), np.count_nonzero(self.bytes > available)

@@ -36,7 +36,7 @@ class Index:
 
 
 @dataclass(frozen=True)
-class Operand:
+class OperandAccess:
     layout: Layout
     indices: tuple[Index | None, ...]
     """None for an axis that every box needs all of."""
@@ -84,7 +84,7 @@ class Operand:
 @dataclass(frozen=True)
 class Work:
     loops: tuple[Loop, ...]
-    operands: tuple[Operand, ...]
+    operands: tuple[OperandAccess, ...]
     """In the codelet's order."""
 
     dtype: DType
@@ -107,7 +107,7 @@ class Work:
         return tuple(loop.size for loop in self.loops)
 
     @property
-    def result(self) -> Operand:
+    def result(self) -> OperandAccess:
         return self.operands[-1]
 
     @property
@@ -139,18 +139,18 @@ def _along(*loops: int) -> list[Index | None]:
 
 def _operand(
     value: SSAValue, indices: Sequence[Index | None], is_written: bool, shape: Shape | None = None
-) -> Operand:
+) -> OperandAccess:
     """`shape` splits some of the value's axes. Those that `indices` leaves out are needed whole."""
     layout = tile.layout_of(value)
     layout = layout if shape is None else layout.reshape(shape)
     assert layout is not None
     padded = (*indices, *[None] * (len(layout.shape) - len(indices)))
-    return Operand(layout, padded, dtype_of(value).itemsize, is_written)
+    return OperandAccess(layout, padded, dtype_of(value).itemsize, is_written)
 
 
 def _finishing(
     op: tile.CodeletOp, indices: Sequence[Index | None], shape: Shape | None = None
-) -> list[Operand]:
+) -> list[OperandAccess]:
     """The epilogue's operands and the output, which have one shape."""
     extras = [_operand(extra, indices, False, shape) for extra in op.extras]
     return [*extras, _operand(op.output, indices, True, shape)]
@@ -162,7 +162,7 @@ def _numbered(name: str, sizes: Sequence[int]) -> list[Loop]:
 
 def _nest(op: tile.CodeletOp, space: Shape) -> Work:
     """The rule for any codelet: an operand follows as many leading axes as it shares."""
-    operands: list[Operand] = []
+    operands: list[OperandAccess] = []
     for position, value in enumerate(op.operands):
         same = [*(a == b for a, b in zip(shape_of(value), space, strict=False)), False]
         indices = _along(*range(same.index(False)))
@@ -203,7 +203,7 @@ def _matrix_loops(op: tile.GemmOp, columns: str, terms: str, depth: int) -> list
 
 def _panels(
     op: tile.GemmOp, group: Index | None, column: int, depth: Sequence[int], sizes: Shape
-) -> Operand:
+) -> OperandAccess:
     """A packed second factor, whose depth is the loops `depth`, of these sizes."""
     groups, panels, _, width = shape_of(op.inputs[1])
     indices = [group, Index(((column, 1),), divisor=width), *_along(*depth)]
@@ -211,7 +211,10 @@ def _panels(
 
 
 def _product(
-    op: tile.CodeletOp, loops: Sequence[Loop], operands: Sequence[Operand], columns: int | None
+    op: tile.CodeletOp,
+    loops: Sequence[Loop],
+    operands: Sequence[OperandAccess],
+    columns: int | None,
 ) -> Work:
     """The loop over a sum's terms follows the one over `columns`."""
     matrix = None if columns is None else (columns + 1, columns)

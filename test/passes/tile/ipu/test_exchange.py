@@ -51,9 +51,9 @@ def test_elements_below_a_position_are_counted_exactly(rng):
 
 def homes(step, value):
     """The tile of each element of an operand."""
-    address = step.addresses[value]
-    mapping = address.storage.mapping
-    return mapping.first + positions(tile.layout_of(value).shifted(address.offset)) // mapping.grain
+    origin = step.origins[value]
+    mapping = origin.allocation.mapping
+    return mapping.first + positions(tile.layout_of(value).shifted(origin.offset)) // mapping.grain
 
 
 def matmul_needs(op, box):
@@ -95,7 +95,7 @@ def test_a_tile_receives_what_it_needs_and_is_not_home_to(build, needs, box):
     (op,) = (op for op in module.walk() if isinstance(op, tile.GemmOp))
     tile.SplitAttr(tile.Split(box)).put_on(op)
     profile = ChipProfile(module)
-    (step,) = (step for step in profile.timeline.steps if op in step.codelets)
+    (step,) = (step for step in profile.trace.steps if op in step.codelets)
     sizes = splits_of(op, "")[0].work.sizes
     cuts = [[range(n)[i : i + e] for i in range(0, n, e)] for n, e in zip(sizes, box, strict=True)]
 
@@ -145,15 +145,15 @@ def test_no_tile_holds_less_than_what_is_live_on_it():
     later = ops.repeat(lambda h: ops.softmax(h @ w) + first, 3, first)
     b.output("y", ops.concat([later[:5], first]))
     profile = ChipProfile(mapped(b))
-    memory, scratch = profile.memory, [s for s in profile.timeline.storages if not s.is_variable]
+    memory, scratch = profile.memory, [s for s in profile.trace.allocations if not s.is_variable]
     assert any(
-        max(a.life.start, c.life.start) >= min(a.life.stop, c.life.stop)
+        max(a.live_range.start, c.live_range.start) >= min(a.live_range.stop, c.live_range.stop)
         for a, c in combinations(scratch, 2)
     )
     assert {item.step.times for item in profile.steps} == {1, 3}
-    for step in profile.timeline.steps:
-        assert all(step.number in a.storage.life for a in step.addresses.values())
-        live = sum(memory.bytes_of(s) for s in scratch if step.number in s.life)
+    for step in profile.trace.steps:
+        assert all(step.number in a.allocation.live_range for a in step.origins.values())
+        live = sum(memory.bytes_of(s) for s in scratch if step.number in s.live_range)
         assert (memory.live(step.number) >= live).all()
     assert profile.categories["variables, not always live"].sum() < sum(
         memory.bytes_of(s).sum() for s in scratch

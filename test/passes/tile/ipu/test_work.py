@@ -39,7 +39,7 @@ def test_the_loops_of_every_codelet_cover_its_operands_and_its_products():
     for model, training in ((network(), None), (network(), step), (rankings(), None)):
         source = open_source(model)
         passes = source.passes({}, (), abele.Options(target="ipu-mk1"), training)
-        steps = ChipProfile(source.transformed(passes)).timeline.steps
+        steps = ChipProfile(source.transformed(passes)).trace.steps
         for op in (op for step in steps for op in step.codelets if not is_elementwise(op)):
             work = work_of(op)
             whole = np.array(work.sizes, int).reshape(-1, 1)

@@ -20,7 +20,7 @@ from ...analysis import CallExpansion
 
 
 @dataclass(eq=False)
-class Storage:
+class Allocation:
     """A variable, an input, an output, or scratch memory as one chain of calls has it."""
 
     op: Operation
@@ -30,8 +30,8 @@ class Storage:
     size: int
     itemsize: int
     host_offset: int = -1
-    users: list["Step"] = field(default_factory=list["Step"])
-    life: range = range(0)
+    users: list["TraceStep"] = field(default_factory=list["TraceStep"])
+    live_range: range = range(0)
     """The numbers of the steps during which it takes memory."""
 
     @property
@@ -46,15 +46,15 @@ class Storage:
 
 
 @dataclass(frozen=True)
-class Address:
+class ViewOrigin:
     """Where a view's first element lies, in the first pass of any loop that moves it."""
 
-    storage: Storage
+    allocation: Allocation
     offset: int = 0
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class TraceStep:
     number: int
     op: Operation
     label: str
@@ -63,7 +63,7 @@ class Step:
 
     device: int
     is_on_io_tiles: bool
-    addresses: dict[SSAValue, Address]
+    origins: dict[SSAValue, ViewOrigin]
 
     @property
     def codelets(self) -> list[tile.CodeletOp]:
@@ -87,7 +87,7 @@ class _Frame:
     labels: Iterator[str] | None
     """What the outermost call says that the steps are called."""
 
-    addresses: dict[SSAValue, Address] = field(default_factory=dict[SSAValue, Address])
+    origins: dict[SSAValue, ViewOrigin] = field(default_factory=dict[SSAValue, ViewOrigin])
 
 
 def chip_of(module: ModuleOp) -> Chip:
@@ -102,37 +102,45 @@ def _offset(op: tile.AllocOp | tile.CallOp) -> int:
     return op.at.value.data
 
 
-class Timeline:
+class ExecutionTrace:
     """Initializers are left out: they run on the host, before the chip is given their results."""
 
     def __init__(self, module: ModuleOp):
         self.chip, self._symbols = chip_of(module), symbols_of(module)
         self._expansion = CallExpansion(self._symbols)
-        self.steps: list[Step] = []
-        self._storages: list[Storage] = []
-        self._named: dict[object, Storage] = {}
+        self.steps: list[TraceStep] = []
+        self._allocations: list[Allocation] = []
+        self._named: dict[object, Allocation] = {}
         main = entry_of(module)
         if main is None or main.args:
             raise ModelError("there is nothing to map: the module needs a function @main()")
         self._expansion.check_size(main)
         self._walk(main.body.block, _Frame(0, None), times=1)
-        self.storages = [storage for storage in self._storages if storage.users and storage.size]
-        for storage in self.storages:
-            life, end = storage.life, len(self.steps)
-            start = 0 if isinstance(storage.op, tile.VariableOp | tile.InputOp) else life.start
-            stop = end if isinstance(storage.op, tile.VariableOp | tile.OutputOp) else life.stop
-            storage.life = range(start, stop)
+        self.allocations = [
+            allocation for allocation in self._allocations if allocation.users and allocation.size
+        ]
+        for allocation in self.allocations:
+            live_range, end = allocation.live_range, len(self.steps)
+            start = (
+                0 if isinstance(allocation.op, tile.VariableOp | tile.InputOp) else live_range.start
+            )
+            stop = (
+                end
+                if isinstance(allocation.op, tile.VariableOp | tile.OutputOp)
+                else live_range.stop
+            )
+            allocation.live_range = range(start, stop)
 
     def _walk(self, block: Block, frame: _Frame, times: int) -> None:
         for op in block.ops:
             if op.dialect_name() != "tile" and not isinstance(op, func.ReturnOp):
                 raise ModelError(f"{op.name} cannot be mapped; run lower-to-tile first")
             if isinstance(op, tile.StorageOp):
-                frame.addresses[op.result] = Address(self._storage(op, frame))
+                frame.origins[op.result] = ViewOrigin(self._allocation(op, frame))
             elif isinstance(op, tile.ViewOp):
-                source = frame.addresses[op.source]
+                source = frame.origins[op.source]
                 offset = source.offset + op.offset.value.data
-                frame.addresses[op.result] = Address(source.storage, offset)
+                frame.origins[op.result] = ViewOrigin(source.allocation, offset)
             elif isinstance(op, tile.CallOp):
                 self._call(op, frame, times)
             elif isinstance(op, tile.RepeatOp):
@@ -145,40 +153,44 @@ class Timeline:
                 users = op.codelets if isinstance(op, tile.ComputeSetOp) else [op]
                 self._step(op, [x for user in users for x in user.operands], frame, times)
 
-    def _storage(self, op: tile.StorageOp, frame: _Frame) -> Storage:
+    def _allocation(self, op: tile.StorageOp, frame: _Frame) -> Allocation:
         size, itemsize = size_of(op.result), dtype_of(op.result).itemsize
         if isinstance(op, tile.StateOp):
             variable = self._symbols[op.symbol]
             require(isinstance(variable, tile.VariableOp), "expected a variable", variable.name)
             assert isinstance(variable, tile.VariableOp)
-            key, new = op.symbol, Storage(variable, variable.variable_name, size, itemsize)
+            key, new = op.symbol, Allocation(variable, variable.variable_name, size, itemsize)
         elif isinstance(op, tile.StreamOp):
-            key, new = op.resource, Storage(op, op.resource.name(), size, itemsize)
+            key, new = op.resource, Allocation(op, op.resource.name(), size, itemsize)
         else:
             assert isinstance(op, tile.AllocOp)
-            key = new = Storage(op, "", size, itemsize, frame.start + _offset(op))
+            key = new = Allocation(op, "", size, itemsize, frame.start + _offset(op))
         if self._named.setdefault(key, new) is new:
-            self._storages.append(new)
+            self._allocations.append(new)
         return self._named[key]
 
     def _call(self, op: tile.CallOp, frame: _Frame, times: int) -> None:
         callee = self._expansion.callee(op)
         assert callee is not None
-        arguments = (frame.addresses[argument] for argument in op.arguments)
+        arguments = (frame.origins[argument] for argument in op.arguments)
         labels = frame.labels or iter(self._expansion.labels(op))
-        addresses = dict[SSAValue, Address](zip(callee.args, arguments, strict=True))
-        inner = _Frame(frame.start + _offset(op), labels, addresses)
+        origins = dict[SSAValue, ViewOrigin](zip(callee.args, arguments, strict=True))
+        inner = _Frame(frame.start + _offset(op), labels, origins)
         self._walk(callee.body.block, inner, times)
 
     def _repeat(self, op: tile.RepeatOp, frame: _Frame, times: int) -> None:
         """Storage from outside a loop is in use for all of it, if for any."""
-        start, known = len(self.steps), len(self._storages)
+        start, known = len(self.steps), len(self._allocations)
         self._walk(op.body.block, frame, times * op.count.value.data)
-        own = {storage for storage in self._storages[known:] if storage.host_offset >= 0}
+        own = {
+            allocation for allocation in self._allocations[known:] if allocation.host_offset >= 0
+        }
         for step in self.steps[start:]:
-            for storage in (address.storage for address in step.addresses.values()):
-                if storage not in own:
-                    storage.life = range(min(storage.life.start, start), len(self.steps))
+            for allocation in (origin.allocation for origin in step.origins.values()):
+                if allocation not in own:
+                    allocation.live_range = range(
+                        min(allocation.live_range.start, start), len(self.steps)
+                    )
 
     def _step(self, op: Operation, operands: Sequence[SSAValue], frame: _Frame, times: int) -> None:
         own = op.properties.get("label")
@@ -186,14 +198,16 @@ class Timeline:
         if frame.labels and self._expansion.size(op):
             label = next(frame.labels)
         number, placement = len(self.steps), placement_of(op)
-        addresses = {x: frame.addresses[x] for x in operands if isinstance(x.type, MemRefType)}
+        origins = {x: frame.origins[x] for x in operands if isinstance(x.type, MemRefType)}
         device, is_io = placement.device or 0, placement.tiles == Tiles.IO
-        self.steps.append(step := Step(number, op, label, times, device, is_io, addresses))
+        self.steps.append(step := TraceStep(number, op, label, times, device, is_io, origins))
         for codelet in step.codelets:
             if share := tile.ShareAttr.on(codelet):
-                result = addresses[codelet.output].storage
+                result = origins[codelet.output].allocation
                 result.name = result.name or f"scratch of {share.path!r}"
-        for storage in dict.fromkeys(address.storage for address in addresses.values()):
-            storage.name = storage.name or f"scratch of {label!r}"
-            storage.life = range(storage.life.start if storage.users else number, number + 1)
-            storage.users.append(step)
+        for allocation in dict.fromkeys(origin.allocation for origin in origins.values()):
+            allocation.name = allocation.name or f"scratch of {label!r}"
+            allocation.live_range = range(
+                allocation.live_range.start if allocation.users else number, number + 1
+            )
+            allocation.users.append(step)
