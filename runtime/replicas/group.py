@@ -2,17 +2,14 @@
 
 import os
 import socket
-import sys
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from ...support.dtypes import FLOAT64, Array
-from ...support.errors import Error, InputError
-from ...support.jobs import INSTALL_MPI, job_size
+from ...support.errors import InputError
 from ...support.replicas import Collective, Peers
 from ..cores import usable_cores
 from ..process_memory import available_bytes
@@ -89,20 +86,3 @@ class Replicas(Peers):
 
 
 ALONE = Replicas()
-
-
-@cache
-def join() -> Replicas:
-    """The MPI job that this process is part of, if it is."""
-    if (size := job_size()) == 1 and "mpi4py.MPI" not in sys.modules:
-        return ALONE
-    try:
-        from .mpi import MpiReplicas, world_size
-    except (ImportError, RuntimeError):  # mpi4py raises the latter if it finds no MPI library.
-        raise Error(INSTALL_MPI) from None
-    if size > 1 and (found := world_size()) != size:
-        raise Error(
-            f"mpiexec started {size} processes, but mpi4py sees {found}, so they belong to "
-            "different MPI libraries; use the mpiexec that was installed beside Python"
-        )
-    return MpiReplicas() if world_size() > 1 else ALONE

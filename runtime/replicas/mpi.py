@@ -13,7 +13,7 @@ from ...support.dtypes import Array
 from ...support.replicas import Collective, Sharding
 from ..memory import allocate
 from .group import Replicas
-from .meetings import Meetings, wait
+from .rendezvous import Rendezvous, wait
 
 _Value = TypeVar("_Value")
 
@@ -33,46 +33,46 @@ class MpiReplicas(Replicas):
         self._world, request = MPI.COMM_WORLD.Idup()
         wait(request)
         self.rank, self.count = self._world.rank, self._world.size
-        self._meetings = Meetings(self._world)
+        self._rendezvous = Rendezvous(self._world)
         self._staging = allocate(_CHUNK_BYTES)
-        self._meetings.meet("starting")
+        self._rendezvous.synchronize("starting")
         _unlink_shared_memory()
 
     def exchange(self, kind: Collective, source: Array, result: Array, purpose: str = "") -> None:
-        with self._meetings.lock:
+        with self._rendezvous.lock:
             if kind is Collective.ALL_REDUCE:
                 # Replicas with different plans may each have cut the same tensor in their own way.
                 done = 0
                 while done < source.size:
-                    end = done + self._meetings.meet(purpose, source.size - done)
+                    end = done + self._rendezvous.synchronize(purpose, source.size - done)
                     self._all_reduce(source[done:end], result[done:end])
                     done = end
                 return
-            self._meetings.meet(purpose)
+            self._rendezvous.synchronize(purpose)
             if kind is Collective.REDUCE_SCATTER:
                 self._reduce_scatter(source, result)
             else:
                 self._all_gather(source, result)
 
     def collect(self, value: _Value, purpose: str) -> list[_Value]:
-        with self._meetings.lock:
-            self._meetings.meet(purpose)
+        with self._rendezvous.lock:
+            self._rendezvous.synchronize(purpose)
             return self._world.allgather(value)
 
     def broadcast(self, array: Array, root: int, purpose: str) -> None:
-        with self._meetings.lock:
-            self._meetings.meet(purpose)
+        with self._rendezvous.lock:
+            self._rendezvous.synchronize(purpose)
             wait(self._world.Ibcast(array.view(np.uint8), root))
 
     @property
     def is_abandoning(self) -> bool:
-        return self._meetings.is_abandoning
+        return self._rendezvous.is_abandoning
 
     def together(self) -> AbstractContextManager[None]:
-        return self._meetings.together()
+        return self._rendezvous.together()
 
     def wait_for_root(self, purpose: str) -> None:
-        self._meetings.wait_for_root(purpose)
+        self._rendezvous.wait_for_root(purpose)
 
     def _all_reduce(self, source: Array, result: Array) -> None:
         if source.nbytes <= _SMALL_BYTES * self.count:
@@ -80,20 +80,20 @@ class MpiReplicas(Replicas):
             wait(self._world.Iallreduce(MPI.IN_PLACE, result))
             return
         for terms, sums in zip(self._chunks(source), self._chunks(result), strict=True):
-            self._add_up(terms, sums[self.rank])
-            self._spread(sums)
+            self._reduce_parts(terms, sums[self.rank])
+            self._gather_parts(sums)
 
     def _reduce_scatter(self, whole: Array, shard: Array) -> None:
         done = 0
         for parts in self._chunks(whole):
-            self._add_up(parts, shard[done : (done := done + parts[self.rank].size)])
+            self._reduce_parts(parts, shard[done : (done := done + parts[self.rank].size)])
         shard[done:] = 0
 
     def _all_gather(self, shard: Array, whole: Array) -> None:
         done = 0
         for parts in self._chunks(whole):
             parts[self.rank][:] = shard[done : (done := done + parts[self.rank].size)]
-            self._spread(parts)
+            self._gather_parts(parts)
 
     def _chunks(self, whole: Array) -> Iterator[list[Array]]:
         """A chunk of every replica's shard at a time, without the padding."""
@@ -102,7 +102,7 @@ class MpiReplicas(Replicas):
         for start in range(0, sharding.length, step):
             yield [shard[start : start + step] for shard in shards]
 
-    def _add_up(self, parts: Sequence[Array], total: Array) -> None:
+    def _reduce_parts(self, parts: Sequence[Array], total: Array) -> None:
         """Sends each part to its replica, and adds up those for this one in a fixed order."""
         so_far, term = parts[self.rank], self._staging[: total.nbytes].view(total.dtype)
         for distance in range(1, self.count):
@@ -111,7 +111,7 @@ class MpiReplicas(Replicas):
             with np.errstate(all="ignore"):
                 so_far = np.add(so_far, term, total)
 
-    def _spread(self, parts: Sequence[Array]) -> None:
+    def _gather_parts(self, parts: Sequence[Array]) -> None:
         """Fills each part from its replica."""
         for distance in range(1, self.count):
             self._shift(parts[self.rank], parts[self.rank - distance], distance)

@@ -210,22 +210,22 @@ class ArrayReader(ExitStack):
         self, path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo, place: str
     ) -> StoredArray:
         with archive.open(member) as packed:
-            is_sought = _npy_header(packed, member.file_size)[2] or self._unpack_in is not None
+            needs_seeks = _npy_header(packed, member.file_size)[2] or self._unpack_in is not None
         file = packed = self.enter_context(archive.open(member))
         # To go back, zipfile reads a member again from its start.
-        if is_sought and member.compress_type == zipfile.ZIP_STORED:
+        if needs_seeks and member.compress_type == zipfile.ZIP_STORED:
             file = self._own(path.open("rb"))
             file.seek(member.header_offset)
             file.seek(sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))), os.SEEK_CUR)
-        elif is_sought:
+        elif needs_seeks:
             self._limiter.copy(packed, file := self._scratch())
             file.seek(0)
         return self._npy(place, file, member.file_size)
 
     def _npy(self, place: str, file: IO[bytes], size: int) -> StoredArray:
-        shape, dtype, is_strewn = _npy_header(file, size)
+        shape, dtype, is_fortran = _npy_header(file, size)
         array = StoredArray(place, file, file.tell(), shape, dtype, self._limiter)
-        return array.by_rows(self._scratch()) if is_strewn else array
+        return array.by_rows(self._scratch()) if is_fortran else array
 
     def _scratch(self) -> IO[bytes]:
         return self._own(_scratch_file(self._unpack_in or default_directory()))

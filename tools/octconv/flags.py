@@ -174,7 +174,7 @@ def _add_bool(add: Callable[..., object], flag: str, text: str) -> None:
     add(flag, type=_bool, nargs="?", const=True, default=False, metavar="BOOL", help=text)
 
 
-def _add_course(parser: argparse.ArgumentParser) -> None:
+def _add_actions(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what to do").add_argument
     add("--single-phase", choices=("all", "fwd", "bwd", "wu"), default="all", help="default: all")
     switch = partial(add, action="store_true")
@@ -198,6 +198,6 @@ def _add_course(parser: argparse.ArgumentParser) -> None:
 def build_parser() -> argparse.ArgumentParser:
     parser = Parser(PROGRAM, description=_DESCRIPTION, epilog=_EPILOG, allow_abbrev=False)
     parser.register("action", None, _Once)
-    for add in (_add_layer, _add_transforms, _add_device, _add_course):
+    for add in (_add_layer, _add_transforms, _add_device, _add_actions):
         add(parser)
     return parser

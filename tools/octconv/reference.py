@@ -55,7 +55,7 @@ class _Convolution:
     def __init__(self, layer: Layer, path: Path):
         self._groups, self._path = layer.groups, path
         axes = zip(layer.windows, path.input_shape[2:], layer.kernel, strict=True)
-        self._meetings = [
+        self._pairings = [
             (
                 (..., *(tap for tap, _, _ in taps)),
                 (slice(None), slice(None), *np.ix_(*(inputs for _, inputs, _ in taps))),
@@ -66,19 +66,19 @@ class _Convolution:
 
     def forward(self, x: Array, w: Array) -> Array:
         x, w, y = self._image(x), self._weights(w), self._image(np.zeros(self._path.output_shape))
-        for tap, inputs, outputs in self._meetings:
+        for tap, inputs, outputs in self._pairings:
             y[outputs] += _each_pixel(x[inputs], w[tap].mT)
         return _channels_first(y)
 
     def backward(self, dz: Array, w: Array) -> Array:
         dz, w, dx = self._image(dz), self._weights(w), self._image(np.zeros(self._path.input_shape))
-        for tap, inputs, outputs in self._meetings:
+        for tap, inputs, outputs in self._pairings:
             dx[inputs] += _each_pixel(dz[outputs], w[tap])
         return _channels_first(dx)
 
     def weight_gradient(self, x: Array, dz: Array) -> Array:
         x, dz, dw = self._image(x), self._image(dz), np.zeros(self._path.weight_shape)
-        for tap, inputs, outputs in self._meetings:
+        for tap, inputs, outputs in self._pairings:
             self._weights(dw)[tap] = _rows(dz[outputs]).mT @ _rows(x[inputs])
         return dw
 

@@ -1,6 +1,6 @@
 """How replicas keep in step.
 
-Whatever they do together starts with a meeting: a small all-reduce that says what each is doing,
+Whatever they do together starts with a current: a small all-reduce that says what each is doing,
 and whether it has failed. So a failure, an exit or a different call is an error on all of them and
 never a hang, and the communicator stays fit for use. MPI's own waits spin, so ours poll and sleep.
 """
@@ -27,42 +27,42 @@ from ...support.dtypes import INT64
 from ...support.errors import Error
 
 _SPIN_SECONDS = 2e-4
-_LONGEST_NAP = 2e-3
-_PATIENCE_SECONDS = 4
+_LONGEST_SLEEP = 2e-3
+_FAILURE_TIMEOUT = 4
 """How long a replica that has failed waits for the others to hear of it."""
 
-_COURTESY_SECONDS = 0.5
+_ROOT_TIMEOUT = 0.5
 """How long replica 0 waits for followers that may never come."""
 
 _REPORT_BYTES = 8192
 _EXITING = "exiting"
 
 
-def wait(request: MPI.Request, patience: float = inf) -> bool:
+def wait(request: MPI.Request, timeout: float = inf) -> bool:
     start = time.perf_counter()
     while not request.Test():
-        if (waited := time.perf_counter() - start) > patience:
+        if (waited := time.perf_counter() - start) > timeout:
             return False
         if waited > _SPIN_SECONDS:
-            time.sleep(min(waited / 8, _LONGEST_NAP))
+            time.sleep(min(waited / 8, _LONGEST_SLEEP))
     return True
 
 
 class _Word(IntEnum):
-    """What a replica brings to a meeting, which leaves everyone the maximum of each."""
+    """What a replica brings to a current, which leaves everyone the maximum of each."""
 
     PURPOSE = 0
     NEGATED_PURPOSE = 1
     HAS_FAILURE = 2
-    IS_VOID = 3
+    IS_OPTIONAL = 3
     ANNOUNCED = 4
-    """Replica 0's purpose, if it finds the meeting optional."""
+    """Replica 0's purpose, if it finds the current optional."""
 
     NEGATED_SIZE = 5
 
 
-class _Meeting:
-    """One replica's part in a meeting. It holds the buffers while MPI uses them."""
+class _Round:
+    """One replica's part in a current. It holds the buffers while MPI uses them."""
 
     def __init__(
         self,
@@ -79,7 +79,7 @@ class _Meeting:
         self.words = np.zeros(len(_Word), INT64)
         self.reports = np.zeros((0, _REPORT_BYTES), np.uint8)
 
-    def open(self, world: MPI.Intracomm) -> MPI.Request:
+    def start(self, world: MPI.Intracomm) -> MPI.Request:
         announced = self.code if self.is_optional and world.rank == 0 else 0
         flags = self.error is not None, self.is_optional
         self.words[:] = self.code, -self.code, *flags, announced, -self._size
@@ -91,15 +91,15 @@ class _Meeting:
         return is_alike and not self.words[_Word.HAS_FAILURE]
 
 
-class Meetings:
+class Rendezvous:
     """One replica's attendance. Whoever holds `lock` may go on to use the communicator."""
 
     def __init__(self, world: MPI.Intracomm):
         self._world, self.lock, self._process = world, RLock(), os.getpid()
-        self._agenda: deque[_Meeting] = deque()
+        self._pending: deque[_Round] = deque()
         self._shared_error: BaseException | None = None
         self.is_abandoning = False
-        atexit.register(self._leave)
+        atexit.register(self._at_exit)
 
     @contextmanager
     def together(self) -> Generator[None]:
@@ -110,48 +110,51 @@ class Meetings:
                 with self.lock:
                     self._shared_error = error
                     # Staggered, so that one of several that have failed is the first to give up.
-                    patience = _PATIENCE_SECONDS * (1 + self._world.rank / self._world.size / 2)
-                    self.is_abandoning = not self._attend(_Meeting("failing", error), patience)
+                    timeout = _FAILURE_TIMEOUT * (1 + self._world.rank / self._world.size / 2)
+                    self.is_abandoning = not self._wait_for(_Round("failing", error), timeout)
             raise
 
     def wait_for_root(self, purpose: str) -> None:
         with self.lock:
-            meeting = _Meeting(purpose, is_optional=True)
+            current = _Round(purpose, is_optional=True)
             if self._world.rank == 0:
                 # Opened at once, since the others may need it before this one is back.
-                if all(earlier.is_optional for earlier in self._agenda):
-                    meeting.request = meeting.open(self._world)
-                self._attend(meeting, _COURTESY_SECONDS)
+                if all(earlier.is_optional for earlier in self._pending):
+                    current.request = current.start(self._world)
+                self._wait_for(current, _ROOT_TIMEOUT)
                 return
-            while self._attend(meeting) and meeting.words[_Word.ANNOUNCED] not in (0, meeting.code):
-                meeting = _Meeting(purpose, is_optional=True)
-            if meeting.words[_Word.HAS_FAILURE]:
-                self.meet(purpose)
+            while self._wait_for(current) and current.words[_Word.ANNOUNCED] not in (
+                0,
+                current.code,
+            ):
+                current = _Round(purpose, is_optional=True)
+            if current.words[_Word.HAS_FAILURE]:
+                self.synchronize(purpose)
 
-    def meet(self, purpose: str, size: int = 0) -> int:
+    def synchronize(self, purpose: str, size: int = 0) -> int:
         """Gives the least of the replicas' sizes."""
         if self._process != os.getpid():
             raise Error("a forked process cannot speak for its parent's replica")
-        meeting = _Meeting(purpose, size=size)
-        self._attend(meeting)
-        if not meeting.is_agreed:
-            self._shared_error = _error_from([json.loads(row.tobytes()) for row in meeting.reports])
+        current = _Round(purpose, size=size)
+        self._wait_for(current)
+        if not current.is_agreed:
+            self._shared_error = _error_from([json.loads(row.tobytes()) for row in current.reports])
             raise self._shared_error
-        return -int(meeting.words[_Word.NEGATED_SIZE])
+        return -int(current.words[_Word.NEGATED_SIZE])
 
-    def _attend(self, meeting: _Meeting, patience: float = inf) -> bool:
-        """Whether the meeting ended in time. If not, it is finished ahead of the next one."""
-        self._agenda.append(meeting)
-        while self._agenda:
-            oldest = self._agenda[0]
+    def _wait_for(self, current: _Round, timeout: float = inf) -> bool:
+        """Whether the current ended in time. If not, it is finished ahead of the next one."""
+        self._pending.append(current)
+        while self._pending:
+            oldest = self._pending[0]
             if oldest.request is None:
-                oldest.request = oldest.open(self._world)
-            if not wait(oldest.request, patience):
+                oldest.request = oldest.start(self._world)
+            if not wait(oldest.request, timeout):
                 return False
-            if oldest.words[_Word.IS_VOID] and not oldest.is_optional:
+            if oldest.words[_Word.IS_OPTIONAL] and not oldest.is_optional:
                 oldest.request = None
             elif oldest.is_optional or oldest.is_agreed or oldest.reports.size:
-                self._agenda.popleft()
+                self._pending.popleft()
             else:
                 oldest.reports = np.zeros((self._world.size, _REPORT_BYTES), np.uint8)
                 oldest.reports[self._world.rank] = np.frombuffer(_report(oldest), np.uint8)
@@ -165,7 +168,7 @@ class Meetings:
             error = error.__context__
         return error is not None and error is self._shared_error
 
-    def _leave(self) -> None:
+    def _at_exit(self) -> None:
         """MPI would wait at exit for replicas that are themselves waiting for this one."""
         if MPI.Is_finalized() or self._process != os.getpid():
             return
@@ -174,13 +177,13 @@ class Meetings:
             return
         while True:
             with suppress(Error, MemoryError, KeyboardInterrupt):
-                self.meet(_EXITING)
+                self.synchronize(_EXITING)
                 return
 
 
-def _report(meeting: _Meeting) -> bytes:
-    error = meeting.error
-    fields = [meeting.purpose, error and type(error).__name__, str(error)[: _REPORT_BYTES // 16]]
+def _report(current: _Round) -> bytes:
+    error = current.error
+    fields = [current.purpose, error and type(error).__name__, str(error)[: _REPORT_BYTES // 16]]
     return json.dumps(fields).encode().ljust(_REPORT_BYTES)
 
 
