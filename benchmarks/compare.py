@@ -22,7 +22,7 @@ from peak import fma_peak
 from timing import interleave, print_heading, print_row, processor
 
 import abele
-from abele.runtime.machine import usable_cores
+from abele.runtime.cores import usable_cores
 from abele.session.model import Model
 
 # Read as onnxruntime is imported, here and in the processes that this one starts.

@@ -184,6 +184,19 @@ class Executable:
         return json.loads(data, object_hook=_decode)
 
 
+def loading_order(
+    executable: Executable, present: Collection[str] = ()
+) -> list[tuple[Variable, list[str]]]:
+    """The variables that are to be read or computed, each with those that it is last to need."""
+    needed, order = set(executable.main.variables), list[tuple[Variable, list[str]]]()
+    for variable in reversed(executable.variables):
+        if variable.name in needed and variable.name not in present:
+            inputs = variable.source.variables if isinstance(variable.source, Entry) else ()
+            order.append((variable, [name for name in inputs if name not in needed]))
+            needed.update(inputs)
+    return order[::-1]
+
+
 _RECORDS = (
     Stream,
     WriteRegion,
@@ -221,16 +234,3 @@ def _decode(record: dict[str, Any]) -> object:
         return DTYPES[content]
     values = (tuple(cast(list[Any], v)) if isinstance(v, list) else v for v in content)
     return _RECORD_TYPES[kind](*values)
-
-
-def loading_order(
-    executable: Executable, present: Collection[str] = ()
-) -> list[tuple[Variable, list[str]]]:
-    """The variables that are to be read or computed, each with those that it is last to need."""
-    needed, order = set(executable.main.variables), list[tuple[Variable, list[str]]]()
-    for variable in reversed(executable.variables):
-        if variable.name in needed and variable.name not in present:
-            inputs = variable.source.variables if isinstance(variable.source, Entry) else ()
-            order.append((variable, [name for name in inputs if name not in needed]))
-            needed.update(inputs)
-    return order[::-1]

@@ -28,8 +28,6 @@ from .storage.state import ResidentSet, State
 from .workers import Workers
 from .write_check import WriteCheck
 
-__all__ = ["LoadedProgram", "Machine", "usable_cores"]
-
 
 class Machine:
     """The threads, scratch memory and variables of one session. It runs one program at a time.
@@ -168,10 +166,8 @@ class LoadedProgram:
             handler = partial(io_thread.handle, extents, machine.state.remote.staging)
             self._services.append(("abele-io", remote.channel_slot, handler))
         self._slots[[member.slot for member in remote.members]] = range(len(remote.members))
-        self._requirements, self._resident_set = (
-            MemoryRequirements.of(executable),
-            ResidentSet(changes_state),
-        )
+        self._requirements = MemoryRequirements.of(executable)
+        self._resident_set = ResidentSet(changes_state)
         self._resident_at: int | None = None
 
     def make_resident(self) -> None:
@@ -262,9 +258,8 @@ class LoadedProgram:
         table, slots, arguments = self._addresses
         with ExitStack() as stack:
             for name, slot, handler in self._services:
-                self._slots[slot] = stack.enter_context(
-                    self._machine.request_thread(name).serving(handler)
-                )
+                thread = self._machine.request_thread(name)
+                self._slots[slot] = stack.enter_context(thread.serving(handler))
             step = workers.run(table, start, slots, arguments, seconds, entry.is_parallel)
         if step != NO_FAILURE:
             index, size = workers.control[Control.FAILED + 1 : Control.FAILED + 3]

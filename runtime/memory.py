@@ -52,6 +52,10 @@ def address_of(array: Array) -> int:
     return array.__array_interface__["data"][0]
 
 
+def bytes_at(address: int, size: int) -> Array:
+    return np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(address)), np.uint8)
+
+
 def _map(size: int) -> tuple[mmap.mmap, int]:
     """A mapping, and the offset in it of `size` aligned bytes."""
     alignment = _HUGE_PAGE if size >= _HUGE_PAGE else mmap.PAGESIZE
@@ -73,7 +77,3 @@ def _release_pages(mapping: mmap.mmap, start: int, size: int) -> None:
         # Otherwise the system would fill the hole again, to make a large page.
         mapping.madvise(mmap.MADV_NOHUGEPAGE, start, size)
     mapping.madvise(mmap.MADV_DONTNEED, start, size)
-
-
-def bytes_at(address: int, size: int) -> Array:
-    return np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(address)), np.uint8)

@@ -16,9 +16,3 @@ MEMORY_RATE = 1e10
 
 def disk_seconds(read: float, written: float, transfers: float = 0) -> float:
     return read / READ_RATE + written / WRITE_RATE + transfers * TRANSFER_SECONDS
-
-
-def step_seconds(compute: float, read: float, written: float, overlaps: bool) -> float:
-    """Transfers overlap with the work if a core is left for them."""
-    disk = disk_seconds(read, written)
-    return max(compute, disk) if overlaps else compute + disk

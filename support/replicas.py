@@ -14,6 +14,7 @@ import numpy as np
 
 from .dtypes import Array, Shape
 from .errors import OptionError
+from .sizes import ceil_div
 
 MAX_REPLICAS = 1 << 16
 
@@ -35,7 +36,7 @@ class Sharding:
 
     @property
     def length(self) -> int:
-        return -(-prod(self.whole) // self.replicas)
+        return ceil_div(prod(self.whole), self.replicas)
 
     def elements(self, rank: int) -> range:
         """The positions in the whole that a replica holds."""
@@ -50,7 +51,7 @@ class Sharding:
 def sent_bytes(kind: Collective, whole_bytes: int, replicas: int) -> int:
     """What each replica sends, and receives, in a collective that wastes no bandwidth."""
     rounds = 2 if kind is Collective.ALL_REDUCE else 1
-    return rounds * (replicas - 1) * -(-whole_bytes // replicas)
+    return rounds * (replicas - 1) * ceil_div(whole_bytes, replicas)
 
 
 class Peers(ABC):

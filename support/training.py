@@ -6,6 +6,7 @@ LOSS = "loss"
 LABELS = "labels"
 PREDICTIONS = "loss.predictions"
 IGNORED_LABEL = -100
+GRADIENT_SUFFIX = ".grad"
 
 STEP = "training.step"
 """The number of steps taken so far."""
@@ -43,6 +44,3 @@ def accumulator_name(weight: str) -> str:
 
 def is_accumulator(name: str) -> bool:
     return name.startswith(accumulator_name(""))
-
-
-GRADIENT_SUFFIX = ".grad"

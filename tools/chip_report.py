@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..support.chips import Chip, Estimate
+from ..support.sizes import ceil_div
 from .terminal import show, show_table, table_lines
 
 if TYPE_CHECKING:
@@ -88,7 +89,7 @@ def _histogram(profile: "ChipProfile") -> list[str]:
             f"{least + n * width:,} to",
             f"{least + (n + 1) * width - 1:,}",
             str(count),
-            "#" * -(-_BAR * count // max(counts)),
+            "#" * ceil_div(_BAR * count, max(counts)),
         ]
         for n, count in enumerate(counts)
     ]

@@ -13,6 +13,7 @@ import numpy as np
 
 from ...support.dtypes import Array, DType, Shape
 from ...support.errors import Error, ModelError
+from ...support.sizes import round_up
 from ..memory import address_of
 
 BLOCK = 4096
@@ -44,7 +45,7 @@ class DiskFile:
     @staticmethod
     def spill(directory: Path, size: int) -> "DiskFile":
         """Reserved zeros in a file that only its owner can open. It has no name to outlive us."""
-        size = _round_up(max(size, 1))
+        size = round_up(max(size, 1), BLOCK)
         try:
             directory.mkdir(mode=0o700, parents=True, exist_ok=True)
             with tempfile.TemporaryFile(dir=directory, buffering=0) as file:
@@ -91,7 +92,7 @@ class DiskFile:
     def _stage(self, offset: int, memory: Array, is_store: bool, staging: Array) -> int:
         head = offset % BLOCK
         end = min(head + memory.size, staging.size)
-        start, blocks = offset - head, staging[: _round_up(end)]
+        start, blocks = offset - head, staging[: round_up(end, BLOCK)]
         if is_store:
             # The blocks at both ends may hold parts of other rows.
             for edge in {at // BLOCK * BLOCK for at in (head, end) if at % BLOCK}:
@@ -144,7 +145,3 @@ class Extent:
             raise ModelError("a file of weights was cut off while the model was open") from None
         weakref.finalize(mapping, self.file.uncache, start, size).atexit = False
         return np.frombuffer(mapping, self.dtype, count, head).reshape(self.shape)
-
-
-def _round_up(size: int) -> int:
-    return -(-size // BLOCK) * BLOCK

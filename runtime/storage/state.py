@@ -167,9 +167,7 @@ class State:
         self.declare(mutable := [variable for variable in remote.variables if not variable.frozen])
         self._take_out([variable.name for variable in mutable])
 
-    def provide(
-        self, executable: Executable, resident_set: ResidentSet, initialize: Initialize
-    ) -> None:
+    def provide(self, executable: Executable, held: ResidentSet, initialize: Initialize) -> None:
         """Brings into memory the variables that a program's runs use.
 
         One that only initializers read is there just from the first of them to the last.
@@ -181,15 +179,9 @@ class State:
                 arrays[variable.name] = array
         order, resident = loading_order(executable, arrays), set(executable.main.variables)
         staying = [v for v, _ in order if v.name in resident or not v.frozen]
-        allocated = dict(
-            zip((variable.name for variable in staying), _suballocate(staying), strict=True)
-        )
+        fresh = dict(zip((v.name for v in staying), _suballocate(staying), strict=True))
         for variable, spent in order:
-            array = (
-                allocated[variable.name]
-                if variable.name in allocated
-                else _suballocate([variable])[0]
-            )
+            array = fresh[variable.name] if variable.name in fresh else _suballocate([variable])[0]
             if isinstance(variable.source, Entry) and not self._has_value(variable):
                 initialize(variable.source, arrays, array)
                 self._hold(variable, array)
@@ -198,9 +190,9 @@ class State:
             arrays[variable.name] = array
             for name in spent:
                 del arrays[name]
-        resident_set.arrays = {name: arrays[name] for name in executable.main.variables}
-        self._resident_sets.add(resident_set)
-        if resident_set.changes_state:
+        held.arrays = {name: arrays[name] for name in executable.main.variables}
+        self._resident_sets.add(held)
+        if held.changes_state:
             self._on_disk -= resident
 
     def _fill(self, variable: Variable, array: Array) -> None:
@@ -254,10 +246,7 @@ class State:
     def _drop(self, name: str) -> None:
         if self._in_memory.pop(name, None) is not None:
             self.generation += 1
-            for arrays in (
-                self._kept,
-                *(resident_set.arrays for resident_set in self._resident_sets),
-            ):
+            for arrays in (self._kept, *(each.arrays for each in self._resident_sets)):
                 arrays.pop(name, None)
 
 

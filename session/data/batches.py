@@ -11,6 +11,7 @@ from ...support.dtypes import Array
 from ...support.errors import InputError
 from ...support.limits import MAX_DECIDING_ELEMENTS
 from ...support.messages import listed, shape_text
+from ...support.sizes import ceil_div
 from .reading import UNNAMED, ArrayReader, StoredArray
 
 
@@ -93,7 +94,7 @@ class Batches(Feeds):
         """The shapes of the first batch."""
 
     def __len__(self) -> int:
-        return -(-self.rows // self._size) if self.rows else 1
+        return ceil_div(self.rows, self._size) if self.rows else 1
 
     def __iter__(self) -> Iterator[dict[str, Array]]:
         whole = {name: self._read(name) for name in self._arrays if name not in self._batched}

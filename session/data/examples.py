@@ -13,6 +13,7 @@ from ...runtime.memory import new_array
 from ...support.dtypes import Array, DType
 from ...support.errors import InputError
 from ...support.messages import listed, shape_text
+from ...support.sizes import ceil_div
 from ...support.training import LABELS
 from .batches import Feeds
 from .reading import ArrayReader
@@ -57,7 +58,7 @@ class Examples(Feeds):
         left = 0 if fixed or self.rows < self.batch_size else self.rows % self.batch_size
         self.sizes = [max(len(self.part(number)), 1) for number in ([0, -1] if left else [0])]
         """Of this replica's part of a full batch, and of an epoch's last one if that is short."""
-        self.shapes = self.shapes_of(-(-len(self._rows(0)) // replicas))
+        self.shapes = self.shapes_of(ceil_div(len(self._rows(0)), replicas))
         """Of the model's inputs in the largest part of the first batch."""
         self._reader = reader
         if fixed and (unused := self.rows % fixed):
@@ -87,7 +88,8 @@ class Examples(Feeds):
 
     def __len__(self) -> int:
         """The batches of one epoch."""
-        return self.rows // self.batch_size if self.is_fixed else -(-self.rows // self.batch_size)
+        rows, size = self.rows, self.batch_size
+        return rows // size if self.is_fixed else ceil_div(rows, size)
 
     def part(self, number: int) -> range:
         """This replica's positions in the epoch. Sizes differ by one at most, the larger first."""

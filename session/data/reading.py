@@ -82,13 +82,6 @@ class StoredArray:
     def shape_of(self, rows: range | None) -> Shape:
         return self.shape if rows is None else (len(rows), *self.shape[1:])
 
-    def read(self, rows: range | None = None) -> Array:
-        """Consecutive rows, or the whole array."""
-        self.read_into(
-            array := np.empty(self.shape_of(rows), self.dtype), rows.start if rows else 0
-        )
-        return array
-
     def read_into(self, array: Array, row: int, convert: Convert = np.asarray) -> None:
         """Fills a contiguous array with the rows from `row` on."""
         target = (

@@ -17,7 +17,14 @@ from .page_cache import uncache
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
+NewFile = Callable[[], tuple[IO[bytes], Path]]
+
 _MOST_UNSYNCED = 32 << 20
+
+
+def data_file(model: Path) -> Path:
+    """Where a model that we write keeps its external data."""
+    return model.parent / f"{model.name}.data"
 
 
 @contextmanager
@@ -36,15 +43,6 @@ def check_distinct(path: Path, sources: Iterable[str | Path]) -> None:
             raise OptionError(f"writing {path} would overwrite {source}; choose another output")
 
 
-def check_destination(path: Path, sources: Iterable[str | Path]) -> None:
-    """Refuses a file that cannot be replaced, or must not be."""
-    with writing(path):
-        check_distinct(path, sources)
-        check_writable(path)
-        if path.exists() and not path.is_file():
-            raise OSError("it is a pipe or a device, not a file")
-
-
 def check_writable(path: Path) -> None:
     """Raises the `OSError` that making a file at `path` would raise."""
     if path.is_dir():
@@ -54,9 +52,24 @@ def check_writable(path: Path) -> None:
     tempfile.TemporaryFile(dir=path.parent).close()
 
 
-def data_file(model: Path) -> Path:
-    """Where a model that we write keeps its external data."""
-    return model.parent / f"{model.name}.data"
+def check_destination(path: Path, sources: Iterable[str | Path]) -> None:
+    """Refuses a file that cannot be replaced, or must not be."""
+    with writing(path):
+        check_distinct(path, sources)
+        check_writable(path)
+        if path.exists() and not path.is_file():
+            raise OSError("it is a pipe or a device, not a file")
+
+
+@contextmanager
+def replacing(path: Path, prefix: str = ".") -> Generator[Path]:
+    """Gives a temporary name beside `path`, and renames it to `path` if the block succeeds."""
+    temporary = path.with_name(f"{prefix}{secrets.token_hex(8)}.partial")
+    try:
+        yield temporary
+        os.replace(temporary, path)
+    finally:
+        temporary.unlink(missing_ok=True)
 
 
 class SyncedFile(io.BufferedWriter):
@@ -102,17 +115,3 @@ def durable_file(path: Path) -> Generator[SyncedFile]:
         yield file
         file.sync()
     sync_folder(path.parent)
-
-
-@contextmanager
-def replacing(path: Path, prefix: str = ".") -> Generator[Path]:
-    """Gives a temporary name beside `path`, and renames it to `path` if the block succeeds."""
-    temporary = path.with_name(f"{prefix}{secrets.token_hex(8)}.partial")
-    try:
-        yield temporary
-        os.replace(temporary, path)
-    finally:
-        temporary.unlink(missing_ok=True)
-
-
-NewFile = Callable[[], tuple[IO[bytes], Path]]

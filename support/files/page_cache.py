@@ -9,6 +9,16 @@ _MOST_CACHED = 32 << 20
 _READ_AHEAD = 128 << 10
 
 
+def uncache(file: str | Path | int) -> None:
+    """Drops a file, given by its path or descriptor, from the page cache. Unwritten parts stay."""
+    with suppress(AttributeError, OSError):
+        descriptor = os.dup(file) if isinstance(file, int) else os.open(file, os.O_RDONLY)
+        try:
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+        finally:
+            os.close(descriptor)
+
+
 class PageCacheLimiter:
     """One that is not `active` does nothing."""
 
@@ -39,13 +49,3 @@ class PageCacheLimiter:
     def copy(self, source: IO[bytes], target: IO[bytes]) -> None:
         while data := source.read(1 << 20):
             self.note(target.write(data))
-
-
-def uncache(file: str | Path | int) -> None:
-    """Drops a file, given by its path or descriptor, from the page cache. Unwritten parts stay."""
-    with suppress(AttributeError, OSError):
-        descriptor = os.dup(file) if isinstance(file, int) else os.open(file, os.O_RDONLY)
-        try:
-            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
-        finally:
-            os.close(descriptor)

@@ -2,6 +2,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
+from helpers.arrays import read_array
 
 import abele
 from abele.session.data.reading import ArrayReader
@@ -28,7 +29,7 @@ def write(path, *pieces):
 
 def read(path):
     with ArrayReader(path) as reader:
-        return {name: reader.open(name).read() for name in reader.names}
+        return {name: read_array(reader.open(name)) for name in reader.names}
 
 
 def assert_same(actual, expected):
@@ -71,13 +72,13 @@ def test_rows_are_read_however_they_were_saved(tmp_path, name, save):
     with ArrayReader(tmp_path / name) as reader:
         stored = reader.open("arr_0")
         for rows in (range(2, 4), range(1), range(1, 3)):
-            np.testing.assert_array_equal(stored.read(rows), GRID[rows], strict=True)
+            np.testing.assert_array_equal(read_array(stored, rows), GRID[rows], strict=True)
 
 
 def test_pickles_are_never_loaded_and_harm_no_other_array(tmp_path):
     np.savez(tmp_path / "x.npz", x=GRID, notes=np.array([{}], object))
     with ArrayReader(tmp_path / "x.npz") as reader:
-        np.testing.assert_array_equal(reader.open("x").read(), GRID)
+        np.testing.assert_array_equal(read_array(reader.open("x")), GRID)
         with pytest.raises(abele.InputError, match=r"'notes'.*pickled"):
             reader.open("notes")
 
@@ -109,5 +110,5 @@ def test_rows_of_a_large_array_in_fortran_order(save, shape, tmp_path):
     save(tmp_path / "f.npz", x=np.asfortranarray(array.astype(">i4")))
     with ArrayReader(tmp_path / "f.npz", uncached=True) as reader:
         stored = reader.open("x")
-        np.testing.assert_array_equal(stored.read(range(3, 5)), array[3:5], strict=True)
-        np.testing.assert_array_equal(stored.read(), array, strict=True)
+        np.testing.assert_array_equal(read_array(stored, range(3, 5)), array[3:5], strict=True)
+        np.testing.assert_array_equal(read_array(stored), array, strict=True)

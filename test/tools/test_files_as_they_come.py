@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import pytest
 from helpers import small_models as models
+from helpers.arrays import read_array
 from helpers.onnx_models import model_of, op
 from helpers.small_models import layer, layer_result, rows
 
@@ -88,7 +89,7 @@ def test_names_stay_text_in_kernels_files_and_reports(abele_cli, abele_opt):
     for model, output in (("m.onnx", "out"), ("m.mlir", "y.npz"), ("m.onnx", "y.safetensors")):
         printed += abele_cli("run", model, *RUN[:3], output, "--profile").check().out
         with ArrayReader(Path(output)) as reader:
-            np.testing.assert_equal({n: reader.open(n).read() for n in reader.names}, outputs)
+            np.testing.assert_equal({n: read_array(reader.open(n)) for n in reader.names}, outputs)
     printed += abele_cli("plan", "m.onnx", "--html", "plan.html").check().out
     assert all(line.isprintable() for line in printed.split("\n"))
     assert "<script" not in Path("plan.html").read_text(encoding="utf-8")

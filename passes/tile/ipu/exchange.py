@@ -13,7 +13,7 @@ from ....support.dtypes import Array
 from ....support.errors import ModelError
 from .memory import TileMemory, TileSlice
 from .planning import Splits
-from .rates import SYNC_CYCLES, compute_cycles, vector_cycles
+from .rates import SYNC_CYCLES, ceil_div, compute_cycles, vector_cycles
 from .trace import TraceStep
 from .work import OperandAccess, body_length, is_elementwise, work_of
 
@@ -87,7 +87,7 @@ class StepLoad:
     @property
     def exchange_cycles(self) -> int:
         busiest = max(int(self.received.max()), int(self.sent.max()))
-        return -(-busiest // self._chip.spec.exchange_bytes)
+        return int(ceil_div(busiest, self._chip.spec.exchange_bytes))
 
     @property
     def sync_cycles(self) -> int:
@@ -187,7 +187,7 @@ class StepLoad:
         if operand.is_written:
             # After a reduction, each tile has its part of the sums.
             copies = int(splits.copies[0])
-            lacking, local = -(-lacking // copies), local // copies
+            lacking, local = ceil_div(lacking, copies), local // copies
         elif needed.sum() > held.sum():
             local = 0 * local
         width = operand.itemsize * int(splits.fetches(operand)[0])

@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ....dialects import tile
 from ....support.chips import Chip
+from ....support.sizes import ceil_div, round_up
 from ...base import Pass
 from .memory import TileMemory
 from .planning import SplitPlanner
@@ -83,10 +84,8 @@ class MapToTilesPass(Pass):
             user = next(workers, allocation.users[0])
             tiles = trace.chip.tile_set(user.is_on_io_tiles)
             tiles = tiles if self.remap_results else _producing_tiles(allocation, user) or tiles
-            grain = max(
-                -(-allocation.size // len(tiles) // _GRAIN_STEP) * _GRAIN_STEP, _LEAST_GRAIN
-            )
-            count, first = -(-allocation.size // grain), 0
+            grain = max(round_up(ceil_div(allocation.size, len(tiles)), _GRAIN_STEP), _LEAST_GRAIN)
+            count, first = ceil_div(allocation.size, grain), 0
             if allocation.is_variable:
                 # Small variables are always live, so they take turns rather than pile up.
                 first = min(cursors.get((user.device, tiles), 0), len(tiles) - count)

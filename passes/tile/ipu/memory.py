@@ -8,7 +8,7 @@ import numpy as np
 from ....dialects import tile
 from ....support.dtypes import Array
 from ....support.errors import ModelError
-from .rates import ceil_div
+from .rates import round_up
 from .trace import Allocation, ExecutionTrace
 
 TileSlice: TypeAlias = "slice[int, int, None]"
@@ -39,14 +39,12 @@ class TileMemory:
         }
         self.devices = sorted(used) or [0]
         self.tile_count = len(self.devices) * self.chip.tiles
+        variables = [each for each in allocations if each.is_variable]
         self.fixed = {
             "stacks": self.zeros() + self.chip.workers * _STACK_BYTES,
             "code": self.zeros(),
             "vertex state": self.zeros(),
-            "variables, always live": sum(
-                (self.bytes_of(allocation) for allocation in allocations if allocation.is_variable),
-                self.zeros(),
-            ),
+            "variables, always live": sum(map(self.bytes_of, variables), self.zeros()),
         }
         for device in self.devices:
             codelets = {op for step in steps if step.device == device for op in step.codelets}
@@ -55,9 +53,7 @@ class TileMemory:
             fields = sum(len(op.operands) for op in codelets)
             self.fixed["vertex state"][tiles] = fields * _FIELD_BYTES
         self.base: Array = sum(self.fixed.values(), self.zeros())
-        self._stack(
-            [allocation for allocation in allocations if not allocation.is_variable], len(steps)
-        )
+        self._stack([each for each in allocations if not each.is_variable], len(steps))
 
     def zeros(self) -> Array:
         return np.zeros(self.tile_count, np.int64)
@@ -81,7 +77,7 @@ class TileMemory:
 
     def bytes_of(self, allocation: Allocation) -> Array:
         held, (span, borders) = self.zeros(), self.home(allocation)
-        held[span] = ceil_div(np.diff(borders) * allocation.itemsize, _ALIGNMENT) * _ALIGNMENT
+        held[span] = round_up(np.diff(borders) * allocation.itemsize, _ALIGNMENT)
         return held
 
     def live(self, step: int) -> Array:
@@ -103,12 +99,11 @@ class TileMemory:
             for tiles in (compute, everything[compute.stop :])
         ]
         for number, allocation in enumerate(sorted(allocations, key=lambda s: s.host_offset), 1):
-            held, live_range = (
-                self.bytes_of(allocation),
-                slice(allocation.live_range.start, allocation.live_range.stop),
-            )
+            held, live = self.bytes_of(allocation), allocation.live_range
             for column, tiles in enumerate(sets):
                 if held[tiles].any():
-                    below = self._ends[np.unique(self._uppermost[live_range, column]), tiles]
+                    below = self._ends[
+                        np.unique(self._uppermost[live.start : live.stop, column]), tiles
+                    ]
                     self._ends[number, tiles] = below.max(axis=0) + held[tiles]
-                    self._uppermost[live_range, column] = number
+                    self._uppermost[live.start : live.stop, column] = number

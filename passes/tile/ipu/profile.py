@@ -80,11 +80,7 @@ class ChipProfile:
         """What is wrong with the fullest tile."""
         available, number = self.chip.spec.tile_bytes, self.fullest
         step = self.trace.steps[int(self.peak_steps[number])]
-        live = (
-            allocation
-            for allocation in self.trace.allocations
-            if step.number in allocation.live_range
-        )
+        live = (each for each in self.trace.allocations if step.number in each.live_range)
         shares = [(int(self.memory.bytes_of(s)[number]), s.name) for s in live]
         shares.append((int(self.categories["exchange buffers"][number]), "exchange buffers"))
         (most, name), overfull = max(shares), np.count_nonzero(self.bytes > available)

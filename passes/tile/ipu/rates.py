@@ -18,13 +18,13 @@ def ceil_div(amount: Array | int, step: Array | int) -> Array:
     return -(-np.asarray(amount) // step)
 
 
-def _rounded(amount: Array, step: int) -> Array:
+def round_up(amount: Array, step: int) -> Array:
     return ceil_div(amount, step) * step
 
 
 def vector_cycles(operations: Array, itemsize: int, chip: Chip) -> Array:
     """Workers take turns, so a tile's time is a whole number of their rounds."""
-    return _rounded(operations * (itemsize / _VECTOR_BYTES), chip.workers)
+    return round_up(operations * (itemsize / _VECTOR_BYTES), chip.workers)
 
 
 def _peak(dtype: DType, chip: Chip) -> int | None:
@@ -39,10 +39,10 @@ def _product_cycles(work: Work, extents: Array, chip: Chip) -> tuple[Array, Arra
     if peak is None or (work.matrix_loops is None and work.products <= 1):
         return np.full_like(points, np.inf), on_vectors
     if work.matrix_loops is None:
-        return _rounded(points * work.products / peak, chip.workers), on_vectors
+        return round_up(points * work.products / peak, chip.workers), on_vectors
     terms, columns = (extents[loop] for loop in work.matrix_loops)
-    block = _rounded(terms, MATRIX_BYTES // work.dtype.itemsize) * _rounded(columns, PANEL_WIDTH)
-    return _rounded(points / (terms * columns), chip.workers) * block / peak, on_vectors
+    block = round_up(terms, MATRIX_BYTES // work.dtype.itemsize) * round_up(columns, PANEL_WIDTH)
+    return round_up(points / (terms * columns), chip.workers) * block / peak, on_vectors
 
 
 def compute_cycles(work: Work, extents: Array, chip: Chip) -> Array:

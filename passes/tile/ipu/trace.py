@@ -116,20 +116,12 @@ class ExecutionTrace:
             raise ModelError("there is nothing to map: the module needs a function @main()")
         self._expansion.check_size(main)
         self._walk(main.body.block, _Frame(0, None), times=1)
-        self.allocations = [
-            allocation for allocation in self._allocations if allocation.users and allocation.size
-        ]
+        self.allocations = [each for each in self._allocations if each.users and each.size]
         for allocation in self.allocations:
-            live_range, end = allocation.live_range, len(self.steps)
-            start = (
-                0 if isinstance(allocation.op, tile.VariableOp | tile.InputOp) else live_range.start
-            )
-            stop = (
-                end
-                if isinstance(allocation.op, tile.VariableOp | tile.OutputOp)
-                else live_range.stop
-            )
-            allocation.live_range = range(start, stop)
+            if isinstance(allocation.op, tile.VariableOp | tile.InputOp):
+                allocation.live_range = range(allocation.live_range.stop)
+            if isinstance(allocation.op, tile.VariableOp | tile.OutputOp):
+                allocation.live_range = range(allocation.live_range.start, len(self.steps))
 
     def _walk(self, block: Block, frame: _Frame, times: int) -> None:
         for op in block.ops:
@@ -186,11 +178,8 @@ class ExecutionTrace:
             allocation for allocation in self._allocations[known:] if allocation.host_offset >= 0
         }
         for step in self.steps[start:]:
-            for allocation in (origin.allocation for origin in step.origins.values()):
-                if allocation not in own:
-                    allocation.live_range = range(
-                        min(allocation.live_range.start, start), len(self.steps)
-                    )
+            for outer in {origin.allocation for origin in step.origins.values()} - own:
+                outer.live_range = range(min(outer.live_range.start, start), len(self.steps))
 
     def _step(self, op: Operation, operands: Sequence[SSAValue], frame: _Frame, times: int) -> None:
         own = op.properties.get("label")
@@ -207,7 +196,6 @@ class ExecutionTrace:
                 result.name = result.name or f"scratch of {share.path!r}"
         for allocation in dict.fromkeys(origin.allocation for origin in origins.values()):
             allocation.name = allocation.name or f"scratch of {label!r}"
-            allocation.live_range = range(
-                allocation.live_range.start if allocation.users else number, number + 1
-            )
+            first = allocation.live_range.start if allocation.users else number
+            allocation.live_range = range(first, number + 1)
             allocation.users.append(step)
