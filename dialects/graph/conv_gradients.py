@@ -4,16 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ...support.dtypes import DType, Shape
+from .expr import Expr
 from .ops.linear import ConvOp
-from .tensor import Tensor
 from .window import Ends, Window
 
-Gradient = Callable[[Tensor, Tensor, Shape, Sequence[Window], int, DType], Tensor]
+Gradient = Callable[[Expr, Expr, Shape, Sequence[Window], int, DType], Expr]
 
 
 def input_gradient(
-    g: Tensor, kernel: Tensor, field: Shape, windows: Sequence[Window], groups: int, dtype: DType
-) -> Tensor:
+    g: Expr, kernel: Expr, field: Shape, windows: Sequence[Window], groups: int, dtype: DType
+) -> Expr:
     """From the result's gradient `g`, for an input whose spatial axes are `field`."""
     axes = zip(windows, field, kernel.shape[2:], strict=True)
     backwards = [_input_window(*axis) for axis in axes]
@@ -21,8 +21,8 @@ def input_gradient(
 
 
 def kernel_gradient(
-    g: Tensor, input: Tensor, taps: Shape, windows: Sequence[Window], groups: int, dtype: DType
-) -> Tensor:
+    g: Expr, input: Expr, taps: Shape, windows: Sequence[Window], groups: int, dtype: DType
+) -> Expr:
     """From the result's gradient `g`, for a kernel whose spatial axes are `taps`."""
     across = [_kernel_window(*axis) for axis in zip(windows, input.shape[2:], taps, strict=True)]
     input = _swap_leading(input)
@@ -72,11 +72,11 @@ def _kernel_window(w: Window, size: int, taps: int) -> Window:
     )
 
 
-def _swap_leading(x: Tensor) -> Tensor:
+def _swap_leading(x: Expr) -> Expr:
     return x.transpose(1, 0, *range(2, len(x.shape)))
 
 
-def _swap_in_groups(x: Tensor, groups: int) -> Tensor:
+def _swap_in_groups(x: Expr, groups: int) -> Expr:
     """`[G * A, B, ...]` as `[G * B, A, ...]`."""
     if groups == 1:
         return _swap_leading(x)

@@ -15,7 +15,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ...dialects.exchange import HostLoadOp, HostStoreOp
 from ...dialects.graph import ConstantOp
-from ...dialects.graph.tensor import Tensor
+from ...dialects.graph.expr import Expr
 from ...dialects.module import record_pass, take_source
 from ...dialects.names import from_word, from_words, to_word, to_words
 from ...dialects.types import tensor_type
@@ -90,7 +90,7 @@ class ImportOnnxPass(Pass):
         for name in dict.fromkeys(fetched or outputs):
             if name not in scope.values:
                 raise ModelError(f"no node computes the output {name!r}")
-            if not isinstance(value := scope.lookup(name), Tensor):
+            if not isinstance(value := scope.lookup(name), Expr):
                 raise UnsupportedError(f"output {name!r} is a sequence; only tensors can be output")
             program.insert(HostStoreOp(name, value.value))
         module.body.block.add_ops(program.finish())

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from onnx import AttributeProto, GraphProto, NodeProto, helper
 
-from ...dialects.graph.tensor import Tensor
+from ...dialects.graph.expr import Expr
 from ...support.dtypes import INT64, Array, DType, is_integer
 from ...support.errors import ModelError
 from .program import Program, Unknown
@@ -92,7 +92,7 @@ class Node:
         if self.has(name):
             return np.asarray(helper.get_attribute_value(self.attributes[name]))
         for parameter, input in zip(self.schema.parameters, self.inputs, strict=False):
-            if parameter.name.lower() == name and isinstance(input, Tensor):
+            if parameter.name.lower() == name and isinstance(input, Expr):
                 return self.static(input, f"its input {name!r}")
         return None
 
@@ -115,19 +115,19 @@ class Node:
         expect(len(values) == 1, f"{name!r} must hold one integer, got {values}")
         return values[0]
 
-    def static(self, tensor: Tensor, what: str, may_specialize: bool = True) -> Array:
+    def static(self, tensor: Expr, what: str, may_specialize: bool = True) -> Array:
         """The elements. A session answers the error by compiling for an input's own, if it may."""
         if isinstance(array := self.program.evaluate(tensor), Unknown):
             raise (array if may_specialize else Unknown(array.depends_on)).error(what)
         return array
 
-    def is_zero(self, tensor: Tensor) -> bool:
+    def is_zero(self, tensor: Expr) -> bool:
         """Whether all the elements are known to be zero."""
         value = self.program.evaluate(tensor)
         return not isinstance(value, Unknown) and not value.any()
 
     def constant(
         self, values: ArrayLike, dtype: DType = INT64, shape: Sequence[int] | None = None
-    ) -> Tensor:
+    ) -> Expr:
         emit = self.program.emit
-        return Tensor(emit.constant(values, dtype, shape), emit)
+        return Expr(emit.constant(values, dtype, shape), emit)

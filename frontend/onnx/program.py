@@ -14,8 +14,8 @@ from xdsl.rewriter import InsertPoint
 
 from ...dialects import exchange, graph, transfers
 from ...dialects.graph.emitter import Emitter
+from ...dialects.graph.expr import Expr
 from ...dialects.graph.meaning import MEANING, evaluate
-from ...dialects.graph.tensor import Tensor
 from ...dialects.module import MAIN
 from ...dialects.names import label_of
 from ...dialects.types import dtype_of, shape_of, size_of, tensor_type
@@ -108,17 +108,17 @@ class Program:
         finally:
             self._builder.insertion_point = outside
 
-    def insert(self, op: Operation) -> list[Tensor]:
-        return [Tensor(result, self.emit) for result in self._builder.insert(op).results]
+    def insert(self, op: Operation) -> list[Expr]:
+        return [Expr(result, self.emit) for result in self._builder.insert(op).results]
 
-    def read(self, weight: Weight, frozen: bool = False) -> Tensor:
+    def read(self, weight: Weight, frozen: bool = False) -> Expr:
         """The weight's variable. The read joins the function when `finish` knows its first use."""
         if weight not in self._reads:
             type = tensor_type(weight.shape, weight.dtype)
             variable = graph.VariableOp(weight.name, type, weight.source, frozen)
             self._reads[weight] = value = graph.ReadOp(variable).result
             self._variables[value] = variable, weight
-        return Tensor(self._reads[weight], self.emit)
+        return Expr(self._reads[weight], self.emit)
 
     def buffer(self, number: int, type: Attribute) -> transfers.BufferOp:
         """The remote buffer with this id. If it is new, it gets one row of this type."""
@@ -126,19 +126,19 @@ class Program:
             self._buffers[number] = transfers.BufferOp(f"remote_buffer.{number}", 1, type)
         return self._buffers[number]
 
-    def overwrite(self, names: Container[str], new: Tensor) -> None:
+    def overwrite(self, names: Container[str], new: Expr) -> None:
         """Assigns the initializer that goes by one of these names, if there is one."""
         for read, (variable, weight) in self._variables.items():
             if weight.name in names and not variable.frozen:
                 self._overwritten[self._builder.insert(graph.AssignOp(variable, new.value))] = read
 
-    def random(self, shape: Shape) -> Tensor:
+    def random(self, shape: Shape) -> Expr:
         """Uniform numbers that differ from step to step, and from those of any other call."""
         seed, step = (self.insert(graph.ReadOp(counter))[0] for counter in self._counters)
         self._streams += 1
         return seed.wrap(graph.RandomOp(seed.value, step.value, self._streams - 1, shape))
 
-    def statistic(self, tensor: Tensor, beside: Sequence[Tensor]) -> graph.VariableOp:
+    def statistic(self, tensor: Expr, beside: Sequence[Expr]) -> graph.VariableOp:
         """The variable behind a running statistic, which from now on is `mutable`."""
         variable, _ = self._variables.get(tensor.value, (None, None))
         if variable is None or variable.frozen:
@@ -151,7 +151,7 @@ class Program:
         variable.mutable = UnitAttr()
         return variable
 
-    def evaluate(self, tensor: Tensor) -> Array | Unknown:
+    def evaluate(self, tensor: Expr) -> Array | Unknown:
         """Computes the tensor from constants and initializers, if it depends on nothing else."""
         known, pending = self._known, [tensor.value]
         while pending:

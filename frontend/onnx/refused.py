@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from onnx import NodeProto
 
-from ...dialects.graph.tensor import Tensor
+from ...dialects.graph.expr import Expr
 from ...support.dtypes import BOOL
 from ...support.errors import Error
 from .protos import op_type_of
@@ -32,7 +32,7 @@ def _operands(
     return [None, None, None]
 
 
-def masked_fill(result: Refused) -> Tensor | None:
+def masked_fill(result: Refused) -> Expr | None:
     """scatter_nd(x, transpose(non_zero(mask)), reshape(expand(c))) -> select(mask, c, x)
 
     This is how PyTorch exports `x[mask] = c`.
@@ -40,7 +40,7 @@ def masked_fill(result: Refused) -> Tensor | None:
     x, places, updates, *_ = _operands(result, "ScatterND", reduction=b"none")
     mask = _operands(_operands(places, "Transpose", perm=[1, 0])[0], "NonZero")[0]
     fill = _operands(_operands(updates, "Reshape")[0] or updates, "Expand")[0]
-    if not (isinstance(x, Tensor) and isinstance(mask, Tensor) and isinstance(fill, Tensor)):
+    if not (isinstance(x, Expr) and isinstance(mask, Expr) and isinstance(fill, Expr)):
         return None
     if fill.size != 1 or mask.shape != x.shape[: mask.rank]:
         return None

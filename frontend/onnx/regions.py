@@ -8,14 +8,14 @@ from xdsl.dialects.builtin import IndexType, IntegerAttr, i1
 from xdsl.dialects.tensor import ExtractOp
 from xdsl.ir import Attribute, Block, Region
 
-from ...dialects.graph.tensor import Tensor
+from ...dialects.graph.expr import Expr
 from ...dialects.types import tensor_type
 from ...support.dtypes import INT64
 from ...support.errors import Error, UnsupportedError
 from .program import Program
 from .value import Value
 
-Step = Callable[[Tensor, list[Tensor]], tuple[Sequence[Value], Sequence[Value]]]
+Step = Callable[[Expr, list[Expr]], tuple[Sequence[Value], Sequence[Value]]]
 """From the number of an iteration and what it is handed: what it hands on, and what it emits."""
 
 
@@ -23,14 +23,14 @@ class TypesDifferError(UnsupportedError):
     """The ways through a branch or a loop end in different shapes or element types."""
 
 
-def only_tensors(values: Sequence[Value]) -> list[Tensor]:
-    tensors = [value for value in values if isinstance(value, Tensor)]
+def only_tensors(values: Sequence[Value]) -> list[Expr]:
+    tensors = [value for value in values if isinstance(value, Expr)]
     if len(tensors) != len(values):
         raise UnsupportedError("a sequence cannot pass through control flow that depends on data")
     return tensors
 
 
-def _check_types(first: Sequence[Tensor], second: Sequence[Tensor], rule: str) -> None:
+def _check_types(first: Sequence[Expr], second: Sequence[Expr], rule: str) -> None:
     types = [", ".join(str(tensor.value.type) for tensor in side) for side in (first, second)]
     if types[0] != types[1]:
         raise TypesDifferError(f"{rule}, got ({types[0]}) and ({types[1]})")
@@ -50,11 +50,11 @@ def _new_blocks(count: int) -> Generator[list[Block]]:
 
 def branch(
     program: Program,
-    condition: Tensor,
+    condition: Expr,
     on_true: Callable[[], Sequence[Value]],
     on_false: Callable[[], Sequence[Value]],
-) -> list[Tensor]:
-    arms: list[list[Tensor]] = []
+) -> list[Expr]:
+    arms: list[list[Expr]] = []
     with _new_blocks(2) as blocks:
         for block, arm in zip(blocks, (on_true, on_false), strict=True):
             with program.inside(block):
@@ -66,12 +66,12 @@ def branch(
     return program.insert(scf.IfOp(test, types, Region(blocks[0]), Region(blocks[1])))
 
 
-def loop(program: Program, count: int, initial: Sequence[Tensor], step: Step) -> list[Tensor]:
+def loop(program: Program, count: int, initial: Sequence[Expr], step: Step) -> list[Expr]:
     """What the last iteration hands on, and then each of the emitted tensors, stacked."""
-    zero = Tensor(program.emit.constant(0, INT64), program.emit)
+    zero = Expr(program.emit.constant(0, INT64), program.emit)
     with _new_blocks(1) as (block,), program.inside(block):
 
-        def argument(type: Attribute) -> Tensor:
+        def argument(type: Attribute) -> Expr:
             return zero.wrap(block.insert_arg(type, len(block.args)))
 
         block.insert_arg(IndexType(), 0)

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from ...dialects.graph.tensor import Tensor
+from ...dialects.graph.expr import Expr
 from .value import Value
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
 """The rules follow every version of their ops between these two."""
 
-Rule = Callable[..., Value | list[Value] | list[Tensor]]
+Rule = Callable[..., Value | list[Value] | list[Expr]]
 """Takes a `Node` and its inputs, of which absent ones are None. Several outputs come as a list."""
 
 RULES: dict[str, Rule] = {}

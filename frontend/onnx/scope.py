@@ -10,7 +10,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto
 from xdsl.utils.exceptions import VerifyException
 
 from ...dialects.graph import TensorOp
-from ...dialects.graph.tensor import Tensor
+from ...dialects.graph.expr import Expr
 from ...dialects.names import name_tensor, node_location
 from ...support.errors import Error, ModelError, UnsupportedError
 from ...support.limits import MAX_NESTING
@@ -91,7 +91,7 @@ class Scope:
         names.append(output)
         expect(output, "its output needs a name")
         self.values.update(dict.fromkeys(names, result := self.lookup(output)))
-        assert isinstance(result, Tensor)
+        assert isinstance(result, Expr)
         self.program.overwrite(names, result)
 
     def _results(self, node: NodeProto, label: str) -> Sequence[Binding]:
@@ -126,7 +126,7 @@ class Scope:
             expect(name not in self.values.maps[0], f"its output {name!r} is defined twice")
             self.values[name] = result
             # A function's own names would repeat, and so its caller names the results.
-            if self.is_expansion or self.prefix or not isinstance(result, Tensor):
+            if self.is_expansion or self.prefix or not isinstance(result, Expr):
                 continue
             if isinstance(result.value.owner, TensorOp):
                 name_tensor(result.value, name)
@@ -190,7 +190,7 @@ def _check_inputs(schema: Schema, inputs: Sequence[Value | None]) -> None:
         parameter = schema.parameters[min(position, len(schema.parameters) - 1)]
         if input is None:
             expect(parameter.is_optional, f"its input {parameter.name!r} is missing")
-        elif isinstance(input, Tensor):
+        elif isinstance(input, Expr):
             expect(parameter.takes_tensor, f"its input {parameter.name!r} must be a sequence")
         else:
             expect(parameter.takes_sequence, f"its input {parameter.name!r} must be a tensor")
@@ -207,7 +207,7 @@ def _resolved(node: NodeProto, inputs: Sequence[Value | None], attributes: Attri
 
 
 def _type_of(value: Value | None) -> TypeProto:
-    if isinstance(value, Tensor):
+    if isinstance(value, Expr):
         element = helper.np_dtype_to_tensor_dtype(value.dtype)
         return helper.make_tensor_type_proto(element, value.shape)
     return helper.make_sequence_type_proto(_type_of(value[0])) if value else TypeProto()

@@ -1,6 +1,6 @@
 """What a name in an ONNX graph stands for."""
 
-from ...dialects.graph.tensor import Tensor
+from ...dialects.graph.expr import Expr
 
-Value = Tensor | tuple[Tensor, ...]
+Value = Expr | tuple[Expr, ...]
 """A tensor, or an ONNX sequence of them, which exists only while importing."""

@@ -15,7 +15,7 @@ from ...dialects.graph import (
     GatherOp,
     ScatterOp,
 )
-from ...dialects.graph.tensor import positions_of
+from ...dialects.graph.expr import positions_of
 from ...dialects.types import dtype_of
 from ...passes.convolution.decompose import DecomposeConv
 from ...passes.training.expand_random import ExpandRandom

@@ -12,8 +12,8 @@ from xdsl.ir import Operation, SSAValue
 
 from ...dialects import exchange, graph
 from ...dialects.graph import Combiner
+from ...dialects.graph.expr import Expr
 from ...dialects.graph.ops.base import broadcast_shapes
-from ...dialects.graph.tensor import Tensor
 from ...dialects.types import rank_of, shape_of
 from ...support.dtypes import Shape
 from .matching import known_elements
@@ -201,10 +201,10 @@ BATCH_RULES: dict[type[Operation], Rule] = {
 """Loops, branches and transfers have no entry, and run whole."""
 
 
-COMBINE: dict[Combiner, Callable[[Tensor, Tensor], Tensor]] = {
-    Combiner.SUM: Tensor.__add__,
-    Combiner.MEAN: Tensor.__add__,
-    Combiner.PROD: Tensor.__mul__,
-    Combiner.MAX: Tensor.maximum,
-    Combiner.MIN: Tensor.minimum,
+COMBINE: dict[Combiner, Callable[[Expr, Expr], Expr]] = {
+    Combiner.SUM: Expr.__add__,
+    Combiner.MEAN: Expr.__add__,
+    Combiner.PROD: Expr.__mul__,
+    Combiner.MAX: Expr.maximum,
+    Combiner.MIN: Expr.minimum,
 }

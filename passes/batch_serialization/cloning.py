@@ -9,8 +9,8 @@ from xdsl.rewriter import InsertPoint
 
 from ...dialects import graph
 from ...dialects.graph import Combiner, place, placement_of
+from ...dialects.graph.expr import Expr
 from ...dialects.graph.ops.base import replaced
-from ...dialects.graph.tensor import Tensor
 from ...dialects.types import dtype_of, rank_of, shape_of, tensor_type
 from ...support.dtypes import INT64, Shape
 from ..analysis.tiling import COMBINE
@@ -44,8 +44,8 @@ class Writer:
         self.origin = value.owner
         return self
 
-    def tensor(self, value: SSAValue) -> Tensor:
-        return Tensor(value, self.emit)
+    def tensor(self, value: SSAValue) -> Expr:
+        return Expr(value, self.emit)
 
 
 @dataclass

@@ -10,7 +10,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import graph
 from ...dialects.graph import Combiner, place
-from ...dialects.graph.tensor import concat
+from ...dialects.graph.expr import concat
 from ...dialects.types import dtype_of, shape_of, tensor_type
 from ..analysis.blocks import end_of, inputs_of
 from ..analysis.matching import splat_of

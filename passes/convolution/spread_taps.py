@@ -6,7 +6,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects.graph import PANEL_WIDTH, ConvOp, Emitter
-from ...dialects.graph.tensor import Tensor
+from ...dialects.graph.expr import Expr
 from ...dialects.types import dtype_of, encoding_of, shape_of, size_of
 from ..base import Pass
 from ..utils.rewriting import apply_patterns
@@ -36,13 +36,13 @@ class SpreadTaps(RewritePattern):
             return
         if windows[-1].stride > 1 or not _pays(op):
             return
-        kernel = Tensor(op.kernel, Emitter(rewriter))
+        kernel = Expr(op.kernel, Emitter(rewriter))
         (outputs, *middle, taps), last = kernel.shape, kernel.rank - 1
         stacked = kernel.move_axis(last, 0).reshape(taps * outputs, *middle, 1)
         undilated = [*windows[:-1], replace(windows[-1], kernel_dilation=1)]
         z = kernel.wrap(ConvOp(op.input, stacked.value, undilated, dtype=op.working_dtype))
 
-        def part(tap: int) -> Tensor:
+        def part(tap: int) -> Expr:
             start, width = tap * windows[-1].kernel_dilation, shape_of(op.result)[-1]
             channels = range(tap * outputs, (tap + 1) * outputs)
             return z.slice({1: channels, last: range(start, start + width)})

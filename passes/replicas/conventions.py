@@ -7,7 +7,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects.collectives import AllReduceOp
 from ...dialects.graph import BoundAttr, Emitter, ReadOp, VariableOp
-from ...dialects.graph.tensor import Tensor
+from ...dialects.graph.expr import Expr
 from ...dialects.names import node_location
 from ...support.dtypes import INT64, is_float, widened
 from ...support.errors import OptionError
@@ -28,7 +28,7 @@ class ReplicaPass(Pass):
             raise OptionError(f"replicas must be 1 to {MAX_REPLICAS}, got {self.replicas}")
 
 
-def summed(x: Tensor, replicas: int, label: str | None = None) -> Tensor:
+def summed(x: Expr, replicas: int, label: str | None = None) -> Expr:
     """The sum over the replicas, taken in a type that is wide enough."""
     wide = x.cast(widened(x.dtype) if is_float(x.dtype) else INT64)
     op = AllReduceOp(wide.value, replicas)
@@ -44,15 +44,15 @@ class Scalars:
         self._block = module.body.block
         self._known = {op.variable_name: op for op in module.ops if isinstance(op, VariableOp)}
 
-    def rank(self, emit: Emitter) -> Tensor:
+    def rank(self, emit: Emitter) -> Expr:
         variable = state_variable(REPLICA, INT64)
         variable.source = BoundAttr()
         return self._read(variable, emit)
 
-    def active(self, emit: Emitter) -> Tensor:
+    def active(self, emit: Emitter) -> Expr:
         return self._read(state_variable(ACTIVE, INT64, fill=1), emit)
 
-    def _read(self, variable: VariableOp, emit: Emitter) -> Tensor:
+    def _read(self, variable: VariableOp, emit: Emitter) -> Expr:
         if (known := self._known.setdefault(variable.variable_name, variable)) is variable:
             Rewriter.insert_op(variable, InsertPoint.at_start(self._block))
-        return Tensor(emit.builder.insert(ReadOp(known)).result, emit)
+        return Expr(emit.builder.insert(ReadOp(known)).result, emit)

@@ -11,7 +11,7 @@ from ...dialects import graph
 from ...dialects.collectives import replicas_of
 from ...dialects.exchange import HostStoreOp
 from ...dialects.graph import Combiner
-from ...dialects.graph.tensor import Tensor
+from ...dialects.graph.expr import Expr
 from ...dialects.names import TENSOR_NAME
 from ...dialects.types import dtype_of, size_of
 from ...support.dtypes import INT64, is_float
@@ -50,7 +50,7 @@ class ShareLossPass(ReplicaPass):
         scalars = Scalars(module)
         for op in [op for op in block.walk() if isinstance(op, graph.RandomOp)]:
             emit = emitter_at(InsertPoint.before(op), lambda new, op=op: inherit(new, op))
-            op.operands[0] = (Tensor(op.seed, emit) + scalars.rank(emit) * _SEED_STRIDE).value
+            op.operands[0] = (Expr(op.seed, emit) + scalars.rank(emit) * _SEED_STRIDE).value
         _Sharing(block, self.replicas, scalars).rewrite(outputs_of(block)[LOSS])
         erase_dead(block.ops)
 
@@ -64,8 +64,8 @@ class _Sharing:
     def __init__(self, block: Block, replicas: int, scalars: Scalars):
         self._block, self._replicas, self._scalars = block, replicas, scalars
         self._spreads = Spreads(block)
-        self._shares: dict[SSAValue, Tensor] = {}
-        self._wholes: dict[SSAValue, Tensor] = {}
+        self._shares: dict[SSAValue, Expr] = {}
+        self._wholes: dict[SSAValue, Expr] = {}
         self._origin: Operation
         self._emit = emitter_at(InsertPoint.at_end(block), lambda op: inherit(op, self._origin))
 
@@ -86,22 +86,22 @@ class _Sharing:
     def _move(self, point: InsertPoint, origin: Operation) -> None:
         self._emit.builder.insertion_point, self._origin = point, origin
 
-    def _tensor(self, value: SSAValue) -> Tensor:
-        return Tensor(value, self._emit)
+    def _tensor(self, value: SSAValue) -> Expr:
+        return Expr(value, self._emit)
 
-    def _counted(self, x: Tensor) -> Tensor:
+    def _counted(self, x: Expr) -> Expr:
         return x.where(self._scalars.active(self._emit) > 0)
 
-    def _total(self, x: Tensor) -> Tensor:
+    def _total(self, x: Expr) -> Expr:
         return summed(self._counted(x), self._replicas)
 
-    def _whole(self, value: SSAValue) -> Tensor:
+    def _whole(self, value: SSAValue) -> Expr:
         return self._wholes.get(value) or self._tensor(value)
 
-    def _share(self, value: SSAValue) -> Tensor:
+    def _share(self, value: SSAValue) -> Expr:
         return self._shares.get(value) or self._tensor(value) / self._replicas
 
-    def _forms(self, op: graph.TensorOp) -> tuple[Tensor, Tensor]:
+    def _forms(self, op: graph.TensorOp) -> tuple[Expr, Expr]:
         result = self._tensor(op.result)
         if self._spreads.reduces_batch(op):
             share = self._counted(result)
@@ -135,7 +135,7 @@ class _Sharing:
         is_sum = isinstance(op, graph.AddOp | graph.SubOp | graph.ConcatOp)
         return range(len(op.operands)) if is_sum else ()
 
-    def _copy(self, op: graph.TensorOp, operands: Sequence[Tensor]) -> Tensor:
+    def _copy(self, op: graph.TensorOp, operands: Sequence[Expr]) -> Expr:
         copy = op.clone()
         copy.operands = [operand.value for operand in operands]
         copy.attributes.pop(TENSOR_NAME, None)

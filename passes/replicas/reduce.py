@@ -10,8 +10,8 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import IsTerminator
 
 from ...dialects.graph import AssignOp, Emitter, GradientOp, Slot, place, placement_of
+from ...dialects.graph.expr import Expr, concat
 from ...dialects.graph.marks import UPDATE
-from ...dialects.graph.tensor import Tensor, concat
 from ...dialects.names import from_ir
 from ...dialects.types import bytes_of, dtype_of, shape_of, size_of
 from ...support.dtypes import is_float
@@ -53,12 +53,10 @@ class ReducePass(ReplicaPass):
         if any(UPDATE in op.attributes for op in block.ops):
             raise ModelError(f"{self.name} must come before graph-add-optimizer")
         function.attributes[_REDUCED] = UnitAttr()
-        loss.operands[0] = summed(
-            Tensor(loss.value, _before(loss, loss)), self.replicas, LOSS
-        ).value
+        loss.operands[0] = summed(Expr(loss.value, _before(loss, loss)), self.replicas, LOSS).value
         for op in [op for op in block.ops if isinstance(op, AssignOp)]:
             if is_float(dtype_of(op.value)):
-                value = Tensor(op.value, _before(op, op))
+                value = Expr(op.value, _before(op, op))
                 total = summed(value.widen(), self.replicas, _name_of(op))
                 op.operands[0] = (total / self.replicas).cast(value.dtype).value
         _Gradients(self).reduce(block)
@@ -81,14 +79,14 @@ def _before(op: Operation, origin: Operation) -> Emitter:
 @dataclass(frozen=True)
 class _Flight:
     gradients: Sequence[GradientOp]
-    total: Tensor
+    total: Expr
     sent: int
     """The bytes of this reduction and of all before it."""
 
     def land(self, before: Operation) -> None:
         start = 0
         for op in self.gradients:
-            total, size = Tensor(self.total.value, _before(before, op)), size_of(op.value)
+            total, size = Expr(self.total.value, _before(before, op)), size_of(op.value)
             if len(self.gradients) > 1:
                 total = total.slice({0: range(start, start + size)})
             op.operands[0], start = total.reshape(*shape_of(op.value)).value, start + size
@@ -134,7 +132,7 @@ class _Gradients:
 
     def _start(self, gradients: Sequence[GradientOp], before: Operation) -> None:
         emit = _before(before, gradients[-1])
-        parts = [Tensor(op.value, emit) for op in gradients]
+        parts = [Expr(op.value, emit) for op in gradients]
         joined = concat([x.reshape(x.size) for x in parts], 0) if len(parts) > 1 else parts[0]
         # The runtime compares these labels, so no two replicas can add up different weights.
         total = summed(joined, self._options.replicas, " + ".join(map(_name_of, gradients)))

@@ -8,8 +8,8 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ...dialects import graph
 from ...dialects.collectives import AllGatherOp, AllReduceOp, ReduceScatterOp
 from ...dialects.graph import Emitter
+from ...dialects.graph.expr import Expr
 from ...dialects.graph.marks import UPDATE
-from ...dialects.graph.tensor import Tensor
 from ...dialects.types import dtype_of, shape_of, size_of, tensor_type
 from ...support.replicas import Sharding
 from ..utils.rewriting import emitter_at, inherit
@@ -77,7 +77,7 @@ class ShardedUpdates:
         for op in [op for op in block.walk() if isinstance(op, graph.ReduceOp)]:
             is_total = op.combiner.data == graph.Combiner.SUM and size_of(op.result) == 1
             if is_total and UPDATE in op.attributes and op.input in sharded:
-                part = Tensor(self.shard(op.input), _beside(InsertPoint.before(op), op))
+                part = Expr(self.shard(op.input), _beside(InsertPoint.before(op), op))
                 total = summed(part.total(), self._replicas).reshape(*shape_of(op.result))
                 Rewriter.replace_op(op, [], [total.value])
 
@@ -95,7 +95,7 @@ class ShardedUpdates:
             users = [use.operation for use in cut.result.uses]
             first = min(users, key=lambda user: positions.get(user, -1))
             point = InsertPoint.before(first if first in positions else cut)
-            whole = Tensor(cut.input, emit := _beside(point, first))
+            whole = Expr(cut.input, emit := _beside(point, first))
             count, length = self._replicas, size_of(cut.result)
             flat = whole.reshape(whole.size).pad(0, (0, count * length - whole.size))
             table = flat.reshape(count, length)

@@ -24,8 +24,8 @@ from ...dialects.graph import (
     place,
     placement_of,
 )
+from ...dialects.graph.expr import Expr
 from ...dialects.graph.marks import BACKWARD, UPDATE
-from ...dialects.graph.tensor import Tensor
 from ...dialects.interfaces import ViewLike
 from ...dialects.names import hint, to_ir
 from ...dialects.types import dtype_of, shape_of, tensor_type
@@ -52,13 +52,13 @@ from .optimizers import OPTIMIZERS, Scalars, Settings, squared_norm
 _MASTER: Role = "master"
 _CLIP_EPSILON = 1e-6
 
-_DECAYS: dict[str, Callable[[Tensor], Tensor]] = {
+_DECAYS: dict[str, Callable[[Expr], Expr]] = {
     "linear": lambda progress: 1 - progress,
     "cosine": lambda progress: ((progress * pi).apply(CosOp) + 1) * 0.5,
 }
 
 
-_GradientUse = Callable[[GradientOp, Tensor], None]
+_GradientUse = Callable[[GradientOp, Expr], None]
 
 
 class _Decimal(float):
@@ -156,10 +156,10 @@ class _Step:
             raise ModelError(f"training needs the name {name!r} for its own state; rename it")
         return variable
 
-    def _read(self, variable: VariableOp) -> Tensor:
-        return Tensor(self._emit.builder.insert(ReadOp(variable)).result, self._emit)
+    def _read(self, variable: VariableOp) -> Expr:
+        return Expr(self._emit.builder.insert(ReadOp(variable)).result, self._emit)
 
-    def _assign(self, values: dict[VariableOp, Tensor]) -> None:
+    def _assign(self, values: dict[VariableOp, Expr]) -> None:
         for variable, value in values.items():
             self._emit.builder.insert(AssignOp(variable, value.value))
 
@@ -182,7 +182,7 @@ class _Step:
             self._postpone_phases()
 
         self._move(min(places.values()))
-        proceed = Tensor(loss.value if loss else self._emit.constant(0, FLOAT64), self._emit)
+        proceed = Expr(loss.value if loss else self._emit.constant(0, FLOAT64), self._emit)
         proceed = proceed.reshape().is_finite()
         hint(proceed.value, "loss_is_finite")
         _, counter = (self._declare(name, INT64) for name in (SEED, STEP))
@@ -208,14 +208,14 @@ class _Step:
             Rewriter.erase_op(op)
         erase_dead(self._block.ops)
 
-    def _updates(self, done: Tensor, squares: Sequence[Tensor], proceed: Tensor) -> _GradientUse:
+    def _updates(self, done: Expr, squares: Sequence[Expr], proceed: Expr) -> _GradientUse:
         """Computes what all the updates share, and gives the function that adds one."""
         rate, clip = self._rate(done), self._clip_factor(squares)
         period = self._options.accumulation_steps
         updates_done = done / period if period > 1 else done
         scalars: dict[DType, Scalars] = {}
 
-        def update(op: GradientOp, gradient: Tensor) -> None:
+        def update(op: GradientOp, gradient: Expr) -> None:
             if (dtype := gradient.dtype) not in scalars:
                 scalars[dtype] = Scalars(self._options, rate, updates_done, dtype)
             gradient = gradient * clip.cast(dtype) if clip else gradient
@@ -227,17 +227,17 @@ class _Step:
         name = accumulator_name(self._variables[op.symbol].variable_name)
         return self._declare(name, widened(dtype_of(op.value)), shape_of(op.value))
 
-    def _accumulation(self, done: Tensor, proceed: Tensor) -> _GradientUse:
+    def _accumulation(self, done: Expr, proceed: Expr) -> _GradientUse:
         # Starting afresh on a round's first step spares a pass that writes zeros.
         is_under_way = done.apply(RemOp, self._options.accumulation_steps) > 0
 
-        def accumulate(op: GradientOp, gradient: Tensor) -> None:
+        def accumulate(op: GradientOp, gradient: Expr) -> None:
             old = self._read(accumulator := self._accumulator(op))
             self._assign({accumulator: (old.where(is_under_way) + gradient).where(proceed, old)})
 
         return accumulate
 
-    def _update_when_due(self, done: Tensor, proceed: Tensor) -> None:
+    def _update_when_due(self, done: Expr, proceed: Expr) -> None:
         period, insert = self._options.accumulation_steps, self._emit.builder.insert
         is_due = (done + 1).apply(RemOp, period).eq(0).where(proceed, proceed)
         condition = insert(tensor.ExtractOp(is_due.value, [], i1))
@@ -245,7 +245,7 @@ class _Step:
         insert(scf.IfOp(condition, [], Region(body)))
         self._emit.builder.insertion_point = end_of(body)
 
-        def mean(op: GradientOp) -> Tensor:
+        def mean(op: GradientOp) -> Expr:
             self._origin = op
             return self._read(self._accumulator(op)) * (1 / period)
 
@@ -286,12 +286,12 @@ class _Step:
         symbols = (op.symbol for op in self._block.walk() if isinstance(op, AssignOp))
         return [self._variables[symbol] for symbol in dict.fromkeys(symbols)]
 
-    def _squared_norms(self) -> list[Tensor]:
+    def _squared_norms(self) -> list[Expr]:
         """Of each gradient, taken while it is still in the cache."""
-        squares: list[Tensor] = []
+        squares: list[Expr] = []
         for op in self._gradients:
             self._move(self._positions[op], op)
-            squares.append(squared_norm(Tensor(op.value, self._emit).widen()))
+            squares.append(squared_norm(Expr(op.value, self._emit).widen()))
         return squares
 
     def _postpone_phases(self) -> None:
@@ -301,13 +301,13 @@ class _Step:
         for op, phase in phases.items():
             place(op, phase=phase + delay)
 
-    def _clip_factor(self, squares: Sequence[Tensor]) -> Tensor | None:
+    def _clip_factor(self, squares: Sequence[Expr]) -> Expr | None:
         if (limit := self._options.clip_norm) is None:
             return None
-        norm = reduce(Tensor.__add__, [square.cast(FLOAT64) for square in squares]).sqrt()
+        norm = reduce(Expr.__add__, [square.cast(FLOAT64) for square in squares]).sqrt()
         return (limit / (norm + _CLIP_EPSILON)).minimum(1).cast(squares[0].dtype)
 
-    def _rate(self, steps_done: Tensor) -> Tensor:
+    def _rate(self, steps_done: Expr) -> Expr:
         rate = self._read(self._declare(RATE, FLOAT64, fill=self._options.rate))
         warmup, total = (self._declare(name, INT64) for name in (WARMUP_STEPS, TOTAL_STEPS))
         done, warmup = steps_done.cast(FLOAT64), self._read(warmup).cast(FLOAT64)
@@ -319,10 +319,10 @@ class _Step:
         hint(rate.value, "rate")
         return rate
 
-    def _update(self, weight: VariableOp, g: Tensor, scalars: Scalars, proceed: Tensor) -> None:
-        stored, new = self._read(weight), dict[VariableOp, Tensor]()
+    def _update(self, weight: VariableOp, g: Expr, scalars: Scalars, proceed: Expr) -> None:
+        stored, new = self._read(weight), dict[VariableOp, Expr]()
 
-        def advance(role: Role, renew: Callable[[Tensor], Tensor]) -> Tensor:
+        def advance(role: Role, renew: Callable[[Expr], Expr]) -> Expr:
             # The weight depends on the guarded values, so that fusion makes one kernel of them all.
             variable = self._declare(state_name(role, weight.variable_name), g.dtype, g.shape)
             old = self._read(variable)
@@ -330,10 +330,10 @@ class _Step:
             new[variable] = renew(old).where(proceed, old)
             return new[variable]
 
-        def updated(exact: Tensor) -> Tensor:
+        def updated(exact: Expr) -> Expr:
             return OPTIMIZERS[self._options.optimizer](scalars, exact, g, advance)
 
-        def updated_master(master: Tensor) -> Tensor:
+        def updated_master(master: Expr) -> Expr:
             # One that does not round to its weight is new, or else the weight was set since.
             return updated(master.where(master.cast(stored.dtype).eq(stored), stored.widen()))
 

@@ -7,8 +7,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects.graph import Emitter, NotOp, RandomOp
+from ...dialects.graph.expr import Expr
 from ...dialects.graph.ops.training import HASH_INCREMENT, HASH_ROUNDS, RANDOM_BITS
-from ...dialects.graph.tensor import Tensor
 from ...dialects.types import shape_of
 from ...support.dtypes import DTYPES, FLOAT32, INT32
 from ..base import Pass
@@ -17,13 +17,13 @@ from ..utils.rewriting import apply_patterns
 _KEY, _WORD = DTYPES["ui64"], DTYPES["ui32"]
 
 
-def _scramble(x: Tensor) -> Tensor:
+def _scramble(x: Expr) -> Expr:
     for shift, factor in HASH_ROUNDS[x.dtype.itemsize]:
         x = (x ^ x >> shift).scaled(factor)
     return x
 
 
-def _absorb(key: Tensor, word: Tensor) -> Tensor:
+def _absorb(key: Expr, word: Expr) -> Expr:
     return _scramble(key + (word.cast(_KEY) + 1) * HASH_INCREMENT)
 
 
@@ -33,7 +33,7 @@ class ExpandRandom(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: RandomOp, rewriter: PatternRewriter) -> None:
         emit, shape = Emitter(rewriter), shape_of(op.result)
-        key = Tensor(emit.constant(0, _KEY), emit)
+        key = Expr(emit.constant(0, _KEY), emit)
         for word in (key.wrap(op.seed), key.wrap(op.step), key.like(op.stream.value.data)):
             key = _absorb(key, word)
         *outer, length = shape or (1,)

@@ -9,7 +9,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import graph
 from ...dialects.exchange import HostLoadOp, HostStoreOp
-from ...dialects.graph.tensor import Tensor
+from ...dialects.graph.expr import Expr
 from ...dialects.names import from_word, from_words, hint, node_location
 from ...dialects.types import dtype_of, shape_of, size_of, tensor_type
 from ...support.dtypes import INT64, DType, Shape, is_float, is_integer
@@ -23,7 +23,7 @@ from ..utils.rewriting import emitter_at, erase_dead
 CROSS_ENTROPY = "cross-entropy"
 
 
-def _labels(block: Block, output: Tensor, shape: Shape, dtype: DType) -> Tensor:
+def _labels(block: Block, output: Expr, shape: Shape, dtype: DType) -> Expr:
     """The input `labels`, which is added unless the model has it already."""
     loads = [op for op in block.ops if isinstance(op, HostLoadOp)]
     load = next((op for op in loads if op.stream_name == LABELS), None)
@@ -40,7 +40,7 @@ def _labels(block: Block, output: Tensor, shape: Shape, dtype: DType) -> Tensor:
     return labels.cast(dtype)
 
 
-def _cross_entropy(block: Block, logits: Tensor) -> Tensor:
+def _cross_entropy(block: Block, logits: Expr) -> Expr:
     if logits.rank == 0 or logits.shape[-1] < 2:
         raise ModelError(
             f"{CROSS_ENTROPY} needs two or more classes on the last axis of the first output, "
@@ -55,15 +55,15 @@ def _cross_entropy(block: Block, logits: Tensor) -> Tensor:
     return total / count.cast(total.dtype)
 
 
-def _mean_error(measure: Callable[[Tensor], Tensor]) -> Callable[[Block, Tensor], Tensor]:
-    def loss(block: Block, output: Tensor) -> Tensor:
+def _mean_error(measure: Callable[[Expr], Expr]) -> Callable[[Block, Expr], Expr]:
+    def loss(block: Block, output: Expr) -> Expr:
         y = output.widen()
         return measure(y - _labels(block, y, y.shape, y.dtype)).mean(range(y.rank)).reshape()
 
     return loss
 
 
-LOSSES: dict[str, Callable[[Block, Tensor], Tensor]] = {
+LOSSES: dict[str, Callable[[Block, Expr], Expr]] = {
     CROSS_ENTROPY: _cross_entropy,
     "mse": _mean_error(lambda error: error * error),
     "l1": _mean_error(abs),
@@ -110,7 +110,7 @@ class SelectLossPass(Pass):
                 f"scalar; name one, or use {', '.join(LOSSES)}"
             )
         emit = emitter_at(end_of(block))
-        output = Tensor(store.value, emit)
+        output = Expr(store.value, emit)
         loss = output.reshape() if name in outputs else LOSSES[name](block, output)
         if loss.value.name_hint is None:
             hint(loss.value, LOSS)

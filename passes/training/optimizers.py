@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from ...dialects.graph.tensor import Tensor
+from ...dialects.graph.expr import Expr
 from ...support.dtypes import FLOAT64, DType
 from ...support.training import Role
 
@@ -26,21 +26,21 @@ class Scalars:
     """The numbers that change from step to step, worked out in f64 once for all the weights."""
 
     settings: Settings
-    exact_rate: Tensor
-    steps_done: Tensor
+    exact_rate: Expr
+    steps_done: Expr
     dtype: DType
 
     @cached_property
-    def rate(self) -> Tensor:
+    def rate(self) -> Expr:
         return self.exact_rate.cast(self.dtype)
 
     @cached_property
-    def retention(self) -> Tensor:
+    def retention(self) -> Expr:
         """What decoupled weight decay leaves of a weight."""
         return (1 - self.exact_rate * self.settings.weight_decay).cast(self.dtype)
 
     @cached_property
-    def corrections(self) -> tuple[Tensor, Tensor]:
+    def corrections(self) -> tuple[Expr, Expr]:
         """The factors that remove from the two moments their bias towards zero."""
         count = self.steps_done.cast(FLOAT64) + 1
         first, second = (
@@ -49,18 +49,18 @@ class Scalars:
         return first.cast(self.dtype), second.cast(self.dtype)
 
 
-Advance = Callable[[Role, Callable[[Tensor], Tensor]], Tensor]
+Advance = Callable[[Role, Callable[[Expr], Expr]], Expr]
 """Given a role and a function from old to new, renews something that is kept about the weight."""
 
-Optimizer = Callable[[Scalars, Tensor, Tensor, Advance], Tensor]
+Optimizer = Callable[[Scalars, Expr, Expr, Advance], Expr]
 """Takes the weight and its gradient, and gives the new weight."""
 
 
-def _decayed(s: Scalars, w: Tensor, g: Tensor) -> Tensor:
+def _decayed(s: Scalars, w: Expr, g: Expr) -> Expr:
     return g + w * s.settings.weight_decay if s.settings.weight_decay else g
 
 
-def _sgd(s: Scalars, w: Tensor, g: Tensor, advance: Advance) -> Tensor:
+def _sgd(s: Scalars, w: Expr, g: Expr, advance: Advance) -> Expr:
     g, momentum = _decayed(s, w, g), s.settings.momentum
     if not momentum:
         return w - s.rate * g
@@ -68,27 +68,27 @@ def _sgd(s: Scalars, w: Tensor, g: Tensor, advance: Advance) -> Tensor:
     return w - s.rate * (g + velocity * momentum if s.settings.nesterov else velocity)
 
 
-def _adaptive_direction(s: Scalars, g: Tensor, advance: Advance) -> Tensor:
+def _adaptive_direction(s: Scalars, g: Expr, advance: Advance) -> Expr:
     beta1, beta2, (unbias1, unbias2) = s.settings.beta1, s.settings.beta2, s.corrections
     first = advance("first_moment", lambda old: old * beta1 + g * (1 - beta1))
     second = advance("second_moment", lambda old: old * beta2 + g * g * (1 - beta2))
     return first * unbias1 / ((second * unbias2).sqrt() + s.settings.epsilon)
 
 
-def _adam(s: Scalars, w: Tensor, g: Tensor, advance: Advance) -> Tensor:
+def _adam(s: Scalars, w: Expr, g: Expr, advance: Advance) -> Expr:
     return w - s.rate * _adaptive_direction(s, _decayed(s, w, g), advance)
 
 
-def _adamw(s: Scalars, w: Tensor, g: Tensor, advance: Advance) -> Tensor:
+def _adamw(s: Scalars, w: Expr, g: Expr, advance: Advance) -> Expr:
     step = s.rate * _adaptive_direction(s, g, advance)
     return (w * s.retention if s.settings.weight_decay else w) - step
 
 
-def squared_norm(x: Tensor) -> Tensor:
+def squared_norm(x: Expr) -> Expr:
     return (x * x).total()
 
 
-def _lamb(s: Scalars, w: Tensor, g: Tensor, advance: Advance) -> Tensor:
+def _lamb(s: Scalars, w: Expr, g: Expr, advance: Advance) -> Expr:
     direction = _decayed(s, w, _adaptive_direction(s, g, advance))
     size, length = squared_norm(w).sqrt(), squared_norm(direction).sqrt()
     trust = (size / length).where((size > 0) & (length > 0), 1)

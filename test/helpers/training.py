@@ -10,7 +10,7 @@ from abele.compiler.pipeline import Training, graph_passes
 from abele.compiler.sources import open_source
 from abele.dialects import graph
 from abele.dialects.exchange import HostLoadOp, HostStoreOp
-from abele.dialects.graph.tensor import Tensor
+from abele.dialects.graph.expr import Expr
 from abele.dialects.interpreter import Interpreter
 from abele.dialects.module import new_module
 from abele.dialects.names import to_words
@@ -40,7 +40,7 @@ def program(formula, weights, inputs=None, trainable=True):
         variable.trainable = UnitAttr() if trainable else None
         module.body.block.add_op(variable)
         ops[name] = graph.ReadOp(variable)
-    loss = formula(**{name: Tensor(emit(op), emit) for name, op in ops.items()})
+    loss = formula(**{name: Expr(emit(op), emit) for name, op in ops.items()})
     emit.builder.insert(HostStoreOp("loss", loss.value))
     module.body.block.add_op(function)
     return module

@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 
 from ....dialects import graph
 from ....dialects.graph import Window, conv_gradients
-from ....dialects.graph.tensor import Tensor as GraphTensor
+from ....dialects.graph.expr import Expr
 from ....dialects.types import rank_of
 from ....support.dtypes import Shape
 from ..arguments import Integers, element_type, integers_of, is_boolean
@@ -130,7 +130,7 @@ def _gradient(
     dtype: DTypeLike | None,
 ) -> Tensor:
     trace, values = values_of(dy, other)
-    g, factor = (GraphTensor(value, trace.emit) for value in values)
+    g, factor = (Expr(value, trace.emit) for value in values)
     result = dy.dtype if dtype is None else element_type(dtype)
     windows = _each_axis(dy.ndim, window)
     return Tensor(trace, rule(g, factor, tuple(shape[2:]), windows, groups, result).value)

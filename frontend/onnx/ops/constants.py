@@ -2,8 +2,8 @@
 
 from math import ceil
 
+from ....dialects.graph.expr import Expr
 from ....dialects.graph.literal import MAX_LITERAL_BYTES
-from ....dialects.graph.tensor import Tensor
 from ....support.dtypes import FLOAT32, INT64, is_float
 from ....support.errors import UnsupportedError
 from ..node import Node, expect
@@ -14,7 +14,7 @@ _LISTED = {"value_float": FLOAT32, "value_floats": FLOAT32, "value_int": INT64, 
 
 
 @rule("Constant")
-def constant(node: Node) -> Tensor:
+def constant(node: Node) -> Expr:
     names = [name for name in node.attributes if "value" in name]
     expect(len(names) == 1, f"it must have one value, got {len(names)}")
     if (name := names[0]) in _LISTED:
@@ -29,7 +29,7 @@ def constant(node: Node) -> Tensor:
 
 
 @rule("ConstantOfShape")
-def constant_of_shape(node: Node, _shape: Tensor) -> Tensor:
+def constant_of_shape(node: Node, _shape: Expr) -> Expr:
     shape = node.integers("input")
     if not node.has("value"):
         return node.constant(0, FLOAT32, shape)
@@ -39,17 +39,17 @@ def constant_of_shape(node: Node, _shape: Tensor) -> Tensor:
 
 
 @rule("Shape")
-def shape(node: Node, x: Tensor) -> Tensor:
+def shape(node: Node, x: Expr) -> Expr:
     return node.constant(x.shape[node.integer("start", 0) : node.integer("end", x.rank)])
 
 
 @rule("Size")
-def size(node: Node, x: Tensor) -> Tensor:
+def size(node: Node, x: Expr) -> Expr:
     return node.constant(x.size)
 
 
 @rule("Range")
-def arange(node: Node, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
+def arange(node: Node, start: Expr, limit: Expr, delta: Expr) -> Expr:
     first, end, step = (node.static(x, "its bounds").item() for x in (start, limit, delta))
     expect(step != 0, "its delta must not be zero")
     count = ceil((end - first) / step) if is_float(start.dtype) else -((first - end) // step)
@@ -58,7 +58,7 @@ def arange(node: Node, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
 
 
 @rule("EyeLike")
-def eye_like(node: Node, x: Tensor) -> Tensor:
+def eye_like(node: Node, x: Expr) -> Expr:
     expect(x.rank == 2, "its input must be a matrix")
     dtype = element_type(node.integer("dtype")) if node.has("dtype") else x.dtype
     return (x.positions(1) - x.positions(0)).eq(node.integer("k")).cast(dtype)

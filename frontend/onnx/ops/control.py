@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ....dialects.graph.tensor import Tensor, normal_axis, stack
+from ....dialects.graph.expr import Expr, normal_axis, stack
 from ....support.dtypes import BOOL
 from ....support.errors import NeedsElementsError, UnsupportedError
 from ..node import Node, expect
@@ -20,14 +20,14 @@ MAX_GUARDED = 1 << 16
 """Iterations of a loop that may end early, all of which are run or skipped one by one."""
 
 
-def _check_condition(condition: Value) -> Tensor:
+def _check_condition(condition: Value) -> Expr:
     (tensor,) = only_tensors([condition])
     expect(tensor.dtype == BOOL and tensor.size == 1, "its condition must be one boolean")
     return tensor.reshape()
 
 
 @rule("If")
-def conditional(node: Node, condition: Tensor) -> list[Value]:
+def conditional(node: Node, condition: Expr) -> list[Value]:
     condition = _check_condition(condition)
 
     def arm(taken: bool) -> list[Value]:
@@ -50,19 +50,19 @@ class _Loop:
 
     node: Node
     count: int | None
-    condition: Tensor | None
+    condition: Expr | None
     initial: Sequence[Value]
 
     def _iterate(
-        self, counter: Tensor, carried: Sequence[Value]
-    ) -> tuple[Tensor, list[Value], list[Value]]:
+        self, counter: Expr, carried: Sequence[Value]
+    ) -> tuple[Expr, list[Value], list[Value]]:
         true = self.node.constant(True, BOOL)
         goes_on, *results = self.node.inline(self.node.graph("body"), [counter, true, *carried])
         expect(len(results) >= len(carried), "its body must give back all that it carries")
         goes_on = _check_condition(goes_on) if self.condition else true
         return goes_on, results[: len(carried)], results[len(carried) :]
 
-    def _holds(self, condition: Tensor | None) -> bool:
+    def _holds(self, condition: Expr | None) -> bool:
         # A condition that the body computes would take all of the loop's work with it.
         is_given = condition is self.condition
         return not condition or bool(self.node.static(condition, "the loop's condition", is_given))
@@ -70,7 +70,7 @@ class _Loop:
     def counted(self) -> list[Value]:
         """An `scf.for` that runs to its end."""
 
-        def step(counter: Tensor, carried: list[Tensor]) -> tuple[list[Value], list[Value]]:
+        def step(counter: Expr, carried: list[Expr]) -> tuple[list[Value], list[Value]]:
             goes_on, handed_on, emitted = self._iterate(counter, carried)
             if not self._holds(goes_on):
                 raise UnsupportedError("the loop ends early")
@@ -84,11 +84,11 @@ class _Loop:
     def guarded(self) -> list[Value]:
         """An `scf.for` whose iterations do nothing once the condition has failed."""
 
-        def iterate(counter: Tensor, carried: list[Tensor]) -> list[Value]:
+        def iterate(counter: Expr, carried: list[Expr]) -> list[Value]:
             goes_on, handed_on, _ = self._iterate(counter, carried)
             return [goes_on, *handed_on]
 
-        def step(counter: Tensor, state: list[Tensor]) -> tuple[list[Tensor], list[Value]]:
+        def step(counter: Expr, state: list[Expr]) -> tuple[list[Expr], list[Value]]:
             return branch(program, state[0], lambda: iterate(counter, state[1:]), lambda: state), []
 
         program, emits = self.node.program, self.node.wants(len(self.initial))
@@ -99,7 +99,7 @@ class _Loop:
     def unrolled(self) -> list[Value]:
         """A copy of the body for each iteration, in which shapes may differ."""
         condition, carried = self.condition, list(self.initial)
-        rows: list[list[Tensor]] = []
+        rows: list[list[Expr]] = []
         while len(rows) != self.count and self._holds(condition):
             if len(rows) == MAX_UNROLLED:
                 raise UnsupportedError(
@@ -112,7 +112,7 @@ class _Loop:
 
 @rule("Loop")
 def general_loop(
-    node: Node, trips: Tensor | None = None, condition: Tensor | None = None, *initial: Value
+    node: Node, trips: Expr | None = None, condition: Expr | None = None, *initial: Value
 ) -> list[Value]:
     count = max(node.single("m"), 0) if trips else None
     forms = _Loop(node, count, condition and _check_condition(condition), initial)
@@ -122,7 +122,7 @@ def general_loop(
     return forms.unrolled()
 
 
-def _scan(node: Node, inputs: Sequence[Tensor], directions: str) -> list[Tensor]:
+def _scan(node: Node, inputs: Sequence[Expr], directions: str) -> list[Expr]:
     scanned = node.integer("num_scan_inputs")
     expect(0 < scanned <= len(inputs), f"num_scan_inputs must lie in [1, {len(inputs)}]")
     states = len(inputs) - scanned
@@ -132,7 +132,7 @@ def _scan(node: Node, inputs: Sequence[Tensor], directions: str) -> list[Tensor]
         expect(len(lists[0]) == len(lists[1]) == count, f"it needs {count} axes and directions")
         return list(zip(*lists, strict=True))
 
-    sources: list[Tensor] = []
+    sources: list[Expr] = []
     for x, (axis, backward) in zip(
         inputs[states:], layouts("scan_input_axes", directions, scanned), strict=True
     ):
@@ -140,7 +140,7 @@ def _scan(node: Node, inputs: Sequence[Tensor], directions: str) -> list[Tensor]
         sources.append(x.flip(0) if backward else x)
     expect(len({x.shape[0] for x in sources}) == 1, "its scan inputs must be of one length")
 
-    def step(counter: Tensor, carried: list[Tensor]) -> tuple[list[Value], list[Value]]:
+    def step(counter: Expr, carried: list[Expr]) -> tuple[list[Value], list[Value]]:
         rows = [x.gather([counter], 0) for x in sources]
         results = node.inline(node.graph("body"), [*carried, *rows])
         return results[:states], results[states:]
@@ -154,14 +154,14 @@ def _scan(node: Node, inputs: Sequence[Tensor], directions: str) -> list[Tensor]
 
 
 @rule("Scan")
-def scan(node: Node, first: Tensor | None, *others: Tensor) -> list[Tensor]:
+def scan(node: Node, first: Expr | None, *others: Expr) -> list[Expr]:
     if node.version >= 9:
         return _scan(node, [first, *others] if first else others, "scan_input_directions")
     if first:
         raise UnsupportedError("sequence_lens is not supported; convert the model to opset 9")
 
     # In its first version, the op scans each element of a batch.
-    def step(counter: Tensor, _: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+    def step(counter: Expr, _: list[Expr]) -> tuple[list[Expr], list[Expr]]:
         return [], _scan(node, [x.gather([counter], 0) for x in others], "directions")
 
     return loop(node.program, others[0].shape[0], [], step)

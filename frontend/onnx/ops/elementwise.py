@@ -5,7 +5,7 @@ from functools import reduce
 from math import inf, log
 
 from ....dialects import graph
-from ....dialects.graph.tensor import Tensor
+from ....dialects.graph.expr import Expr
 from ....support.dtypes import BOOL, FLOAT64, is_float
 from ..node import Node
 from ..rules import rule
@@ -44,29 +44,29 @@ _SAME: dict[str, Callable[..., graph.TensorOp]] = {
     "Xor": graph.XorOp,
 }
 
-_FOLDED: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "Equal": Tensor.eq,
-    "Greater": Tensor.__gt__,
-    "GreaterOrEqual": Tensor.__ge__,
-    "Less": Tensor.__lt__,
-    "LessOrEqual": Tensor.__le__,
-    "Max": Tensor.maximum,
-    "Min": Tensor.minimum,
-    "Sum": Tensor.__add__,
+_FOLDED: dict[str, Callable[[Expr, Expr], Expr]] = {
+    "Equal": Expr.eq,
+    "Greater": Expr.__gt__,
+    "GreaterOrEqual": Expr.__ge__,
+    "Less": Expr.__lt__,
+    "LessOrEqual": Expr.__le__,
+    "Max": Expr.maximum,
+    "Min": Expr.minimum,
+    "Sum": Expr.__add__,
 }
 
 
 @rule(*_SAME)
-def same(node: Node, first: Tensor, *others: Tensor) -> Tensor:
+def same(node: Node, first: Expr, *others: Expr) -> Expr:
     return first.apply(_SAME[node.proto.op_type], *others)
 
 
 @rule(*_FOLDED)
-def folded(node: Node, *inputs: Tensor) -> Tensor:
+def folded(node: Node, *inputs: Expr) -> Expr:
     return reduce(_FOLDED[node.proto.op_type], inputs)
 
 
-def _asinh(x: Tensor) -> Tensor:
+def _asinh(x: Expr) -> Expr:
     # Far from zero the square would overflow, and the 1 beside it no longer counts.
     size = x.where(x >= 0, -x)
     near = size.minimum(1e9)
@@ -75,23 +75,23 @@ def _asinh(x: Tensor) -> Tensor:
     return y.where(x >= 0, -y)
 
 
-def root(powers: Tensor, p: int) -> Tensor:
+def root(powers: Expr, p: int) -> Expr:
     """The last step of a p-norm. At 0 its gradient is 0, as in PyTorch, where a root's is NaN."""
     is_zero = powers.eq(0)
     safe = powers.unless(is_zero, 1)
     return (safe.sqrt() if p == 2 else safe ** (1 / p)).unless(is_zero)
 
 
-def softplus(x: Tensor) -> Tensor:
+def softplus(x: Expr) -> Expr:
     # From 40 on the result is x to the last bit.
     return x.where(x >= 40, x.minimum(40).apply(graph.ExpOp).apply(graph.Log1pOp))
 
 
-def _leg(x: Tensor) -> Tensor:
+def _leg(x: Expr) -> Expr:
     return ((1 - x) * (1 + x)).sqrt()
 
 
-_FORMULAS: dict[str, Callable[[Tensor], Tensor]] = {
+_FORMULAS: dict[str, Callable[[Expr], Expr]] = {
     "Acos": lambda x: _leg(x).apply(graph.Atan2Op, x),
     "Acosh": lambda x: _asinh((x - 1).sqrt() * (x + 1).sqrt()),
     "Asin": lambda x: x.apply(graph.Atan2Op, _leg(x)),
@@ -109,7 +109,7 @@ _FORMULAS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 @rule(*_FORMULAS)
-def formula(node: Node, x: Tensor) -> Tensor:
+def formula(node: Node, x: Expr) -> Expr:
     return _FORMULAS[node.proto.op_type](x.widen()).cast(x.dtype)
 
 
@@ -119,29 +119,29 @@ def identity(_node: Node, x: Value) -> Value:
 
 
 @rule("Cast")
-def cast(node: Node, x: Tensor) -> Tensor:
+def cast(node: Node, x: Expr) -> Expr:
     return x.cast(element_type(node.integer("to")))
 
 
 @rule("CastLike")
-def cast_like(_node: Node, x: Tensor, target: Tensor) -> Tensor:
+def cast_like(_node: Node, x: Expr, target: Expr) -> Expr:
     return x.cast(target.dtype)
 
 
 @rule("Mean")
-def mean(_node: Node, *inputs: Tensor) -> Tensor:
-    return reduce(Tensor.__add__, inputs) / len(inputs)
+def mean(_node: Node, *inputs: Expr) -> Expr:
+    return reduce(Expr.__add__, inputs) / len(inputs)
 
 
 @rule("Pow")
-def power(_node: Node, x: Tensor, y: Tensor) -> Tensor:
+def power(_node: Node, x: Expr, y: Expr) -> Expr:
     if x.dtype == y.dtype:
         return x**y
     base = x.cast(FLOAT64) if is_float(y.dtype) and not is_float(x.dtype) else x.widen()
     return (base ** y.cast(base.dtype)).cast(x.dtype)
 
 
-def floor_mod(a: Tensor, b: Tensor | int) -> Tensor:
+def floor_mod(a: Expr, b: Expr | int) -> Expr:
     """The remainder with the sign of `b`."""
     b = a.like(b)
     rest = a.rem(b)
@@ -151,35 +151,35 @@ def floor_mod(a: Tensor, b: Tensor | int) -> Tensor:
 
 
 @rule("Mod")
-def mod(node: Node, a: Tensor, b: Tensor) -> Tensor:
+def mod(node: Node, a: Expr, b: Expr) -> Expr:
     return a.rem(b) if node.flag("fmod") else floor_mod(a, b)
 
 
 @rule("BitShift")
-def bit_shift(node: Node, x: Tensor, y: Tensor) -> Tensor:
+def bit_shift(node: Node, x: Expr, y: Expr) -> Expr:
     kinds = {"LEFT": graph.ShiftLeftOp, "RIGHT": graph.ShiftRightOp}
     return x.apply(node.choice("direction", kinds), y)
 
 
 @rule("Sign")
-def sign(_node: Node, x: Tensor) -> Tensor:
+def sign(_node: Node, x: Expr) -> Expr:
     return ((x > 0).cast(x.dtype) - (x < 0).cast(x.dtype)).where(x.eq(x), x)
 
 
 @rule("IsNaN")
-def is_nan(_node: Node, x: Tensor) -> Tensor:
+def is_nan(_node: Node, x: Expr) -> Expr:
     return x.ne(x)
 
 
 @rule("IsInf")
-def is_inf(node: Node, x: Tensor) -> Tensor:
+def is_inf(node: Node, x: Expr) -> Expr:
     ends = {"detect_negative": -inf, "detect_positive": inf}
     tests = [x.eq(end) for name, end in ends.items() if node.flag(name)]
-    return reduce(Tensor.__or__, tests) if tests else node.constant(False, BOOL, x.shape)
+    return reduce(Expr.__or__, tests) if tests else node.constant(False, BOOL, x.shape)
 
 
 @rule("Clip")
-def clip(node: Node, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
+def clip(node: Node, x: Expr, low: Expr | None = None, high: Expr | None = None) -> Expr:
     if node.version < 11:
         low, high = x.like(node.real("min")), x.like(node.real("max"))
     low, high = low and low.reshape(), high and high.reshape()
@@ -192,33 +192,33 @@ def clip(node: Node, x: Tensor, low: Tensor | None = None, high: Tensor | None =
 
 
 @rule("Gelu")
-def gelu(node: Node, x: Tensor) -> Tensor:
+def gelu(node: Node, x: Expr) -> Expr:
     return x.apply(node.choice("approximate", {"none": graph.GeluOp, "tanh": graph.GeluTanhOp}))
 
 
 @rule("PRelu")
-def leaky(_node: Node, x: Tensor, slope: Tensor | float) -> Tensor:
+def leaky(_node: Node, x: Expr, slope: Expr | float) -> Expr:
     return x.where(x > 0, x * slope)
 
 
 @rule("LeakyRelu")
-def leaky_relu(node: Node, x: Tensor) -> Tensor:
+def leaky_relu(node: Node, x: Expr) -> Expr:
     return leaky(node, x, node.real("alpha"))
 
 
 @rule("HardSigmoid")
-def hard_sigmoid(node: Node, x: Tensor) -> Tensor:
+def hard_sigmoid(node: Node, x: Expr) -> Expr:
     return (x * node.real("alpha") + node.real("beta")).clip(0, 1)
 
 
-def exponential_linear(x: Tensor, alpha: float) -> Tensor:
+def exponential_linear(x: Expr, alpha: float) -> Expr:
     # A minimum would share the gradient at 0 with its constant.
     is_positive = x > 0
     return x.where(is_positive, x.unless(is_positive).apply(graph.Expm1Op).scaled(alpha))
 
 
 @rule("Shrink")
-def shrink(node: Node, x: Tensor) -> Tensor:
+def shrink(node: Node, x: Expr) -> Expr:
     # The op's function body would round the threshold and the bias of integers.
     wide = x.widen() if is_float(x.dtype) else x.cast(FLOAT64)
     bias, threshold = node.real("bias"), node.real("lambd")
@@ -228,5 +228,5 @@ def shrink(node: Node, x: Tensor) -> Tensor:
 
 
 @rule("Elu", "Selu")
-def elu(node: Node, x: Tensor) -> Tensor:
+def elu(node: Node, x: Expr) -> Expr:
     return exponential_linear(x, node.real("alpha")).scaled(node.real("gamma", 1))

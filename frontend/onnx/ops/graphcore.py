@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from xdsl.ir import SSAValue
 
 from ....dialects import graph
-from ....dialects.graph.tensor import Tensor
+from ....dialects.graph.expr import Expr
 from ....dialects.transfers import BufferOp, LoadOp, StoreOp
 from ....dialects.types import tensor_type
 from ....support.dtypes import DTYPES, INT64, is_float, is_integer
@@ -18,7 +18,7 @@ _DATA_TYPES = {6: DTYPES["i32"], 8: DTYPES["ui32"], 11: DTYPES["f32"], 12: DTYPE
 """By PopART's numbers, which are not ONNX's."""
 
 
-def _reduced(node: Node, losses: Tensor, counted: Tensor | None = None) -> Tensor:
+def _reduced(node: Node, losses: Expr, counted: Expr | None = None) -> Expr:
     reduction = node.keyword("reduction", "Mean", "Sum", "None")
     if reduction != "Mean":
         return losses if reduction == "None" else losses.total()
@@ -29,13 +29,13 @@ def _reduced(node: Node, losses: Tensor, counted: Tensor | None = None) -> Tenso
 
 
 @rule("ai.graphcore.L1")
-def l1(node: Node, x: Tensor) -> Tensor:
+def l1(node: Node, x: Expr) -> Expr:
     expect(is_float(x.dtype), f"its input must hold floats, got {x.dtype}")
     return _reduced(node, abs(x.widen())).scaled(node.real("lambda", 1)).cast(x.dtype)
 
 
 @rule("ai.graphcore.Nll")
-def nll(node: Node, probabilities: Tensor, labels: Tensor) -> Tensor:
+def nll(node: Node, probabilities: Expr, labels: Expr) -> Expr:
     last, wanted = probabilities.axis(-1), probabilities.shape[:-1]
     expect(is_integer(labels.dtype), f"labels must be integers, got {labels.dtype}")
     expect(labels.shape == wanted, f"labels must have shape {[*wanted]}, got {[*labels.shape]}")
@@ -53,7 +53,7 @@ def nll(node: Node, probabilities: Tensor, labels: Tensor) -> Tensor:
 
 
 @rule("ai.graphcore.Init")
-def init(node: Node) -> Tensor:
+def init(node: Node) -> Expr:
     """Both kinds hold zeros, so that a run never depends on what memory held before."""
     number, shape = node.integer("data_type"), node.integers("shape")
     axis = node.integer("batch_axis", -1)
@@ -66,7 +66,7 @@ def init(node: Node) -> Tensor:
     return node.program.insert(zeros)[0]
 
 
-def _starts(node: Node, x: Tensor, index: Tensor) -> Iterator[tuple[int, Tensor]]:
+def _starts(node: Node, x: Expr, index: Expr) -> Iterator[tuple[int, Expr]]:
     """Each of the node's axes with where its part starts. `noOverlap` is a hint that none needs."""
     axes = [x.axis(axis) for axis in node.integers("axes")]
     expect(len(set(axes)) == len(axes), f"its axes must differ, got {axes}")
@@ -86,14 +86,14 @@ def _sizes(node: Node, default: list[int] | None = None) -> list[int]:
 
 
 @rule("ai.graphcore.DynamicSlice")
-def dynamic_slice(node: Node, x: Tensor, index: Tensor) -> Tensor:
+def dynamic_slice(node: Node, x: Expr, index: Expr) -> Expr:
     for (axis, start), size in zip(_starts(node, x, index), _sizes(node), strict=True):
         x = x.wrap(graph.DynamicSliceOp(x.value, start.value, axis, size))
     return x
 
 
 @rule("ai.graphcore.DynamicUpdate")
-def dynamic_update(node: Node, x: Tensor, index: Tensor, update: Tensor) -> Tensor:
+def dynamic_update(node: Node, x: Expr, index: Expr, update: Expr) -> Expr:
     starts, parts = list(_starts(node, x, index)), [x]
     expect(update.rank == x.rank, f"its update needs {x.rank} axes, got {update.rank}")
     sizes = [update.shape[axis] for axis, _ in starts]
@@ -105,7 +105,7 @@ def dynamic_update(node: Node, x: Tensor, index: Tensor, update: Tensor) -> Tens
     return update
 
 
-def _row_of(node: Node, x: Tensor, row: Tensor | None) -> tuple[BufferOp, int, SSAValue | None]:
+def _row_of(node: Node, x: Expr, row: Expr | None) -> tuple[BufferOp, int, SSAValue | None]:
     """The node's buffer, and the row in it. The first node to name a buffer decides its type."""
     number = node.integer("bufferid")
     expect(number >= 0, f"bufferid must not be negative, got {number}")
@@ -121,11 +121,11 @@ def _row_of(node: Node, x: Tensor, row: Tensor | None) -> tuple[BufferOp, int, S
 
 
 @rule("ai.graphcore.RemoteStore")
-def remote_store(node: Node, x: Tensor, row: Tensor | None = None) -> list[Tensor]:
+def remote_store(node: Node, x: Expr, row: Expr | None = None) -> list[Expr]:
     return node.program.insert(StoreOp(x.value, *_row_of(node, x, row)))
 
 
 @rule("ai.graphcore.RemoteLoad", "ai.graphcore.RemoteLoadInplace")
-def remote_load(node: Node, x: Tensor, row: Tensor | None = None) -> list[Tensor]:
+def remote_load(node: Node, x: Expr, row: Expr | None = None) -> list[Expr]:
     """In place, the scope then binds the names of `x` to the result."""
     return node.program.insert(LoadOp(*_row_of(node, x, row)))

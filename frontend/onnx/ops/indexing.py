@@ -3,7 +3,7 @@
 from math import prod
 
 from ....dialects.graph import ArgSortOp, Combiner
-from ....dialects.graph.tensor import Tensor, normal_axis
+from ....dialects.graph.expr import Expr, normal_axis
 from ....support.dtypes import BOOL, INT64, is_float
 from ..node import Node, expect
 from ..rules import rule
@@ -20,32 +20,32 @@ _REDUCTIONS = {
 
 
 @rule("Gather")
-def gather(node: Node, x: Tensor, indices: Tensor) -> Tensor:
+def gather(node: Node, x: Expr, indices: Expr) -> Expr:
     return x.gather([indices], x.axis(node.integer("axis")))
 
 
-def _element_indices(x: Tensor, indices: Tensor, axis: int) -> list[Tensor]:
+def _element_indices(x: Expr, indices: Expr, axis: int) -> list[Expr]:
     expect(indices.rank == x.rank, f"its indices must have {x.rank} axes, got {indices.rank}")
     return [indices if other == axis else indices.positions(other) for other in range(x.rank)]
 
 
-def take_along(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+def take_along(x: Expr, indices: Expr, axis: int) -> Expr:
     """NumPy's `take_along_axis`."""
     return x.gather(_element_indices(x, indices, axis), 0)
 
 
 @rule("GatherElements")
-def gather_elements(node: Node, x: Tensor, indices: Tensor) -> Tensor:
+def gather_elements(node: Node, x: Expr, indices: Expr) -> Expr:
     return take_along(x, indices, x.axis(node.integer("axis")))
 
 
-def _coordinates(indices: Tensor) -> list[Tensor]:
+def _coordinates(indices: Expr) -> list[Expr]:
     last = indices.axis(-1)
     return [indices.at(last, position) for position in range(indices.shape[last])]
 
 
 @rule("GatherND")
-def gather_nd(node: Node, x: Tensor, indices: Tensor) -> Tensor:
+def gather_nd(node: Node, x: Expr, indices: Expr) -> Expr:
     coordinates, batch = _coordinates(indices), node.integer("batch_dims", 0)
     expect(0 <= batch < indices.rank, f"batch_dims must be less than {indices.rank}, got {batch}")
     expect(coordinates, "its indices must address at least one axis")
@@ -53,7 +53,7 @@ def gather_nd(node: Node, x: Tensor, indices: Tensor) -> Tensor:
     return x.gather([*rows, *coordinates], 0)
 
 
-def _scatter(node: Node, x: Tensor, indices: list[Tensor], updates: Tensor) -> Tensor:
+def _scatter(node: Node, x: Expr, indices: list[Expr], updates: Expr) -> Expr:
     combiner = node.choice("reduction", _REDUCTIONS, "none")
     if combiner == Combiner.MEAN:
         totals = x.widen() if is_float(x.dtype) else x.cast(INT64)
@@ -68,12 +68,12 @@ def _scatter(node: Node, x: Tensor, indices: list[Tensor], updates: Tensor) -> T
 
 
 @rule("ScatterElements", "Scatter")
-def scatter_elements(node: Node, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+def scatter_elements(node: Node, x: Expr, indices: Expr, updates: Expr) -> Expr:
     return _scatter(node, x, _element_indices(x, indices, x.axis(node.integer("axis"))), updates)
 
 
 @rule("ScatterND")
-def scatter_nd(node: Node, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+def scatter_nd(node: Node, x: Expr, indices: Expr, updates: Expr) -> Expr:
     if coordinates := _coordinates(indices):
         return _scatter(node, x, coordinates, updates)
     # An empty tuple addresses the whole tensor.
@@ -83,9 +83,7 @@ def scatter_nd(node: Node, x: Tensor, indices: Tensor, updates: Tensor) -> Tenso
 
 
 @rule("TensorScatter")
-def tensor_scatter(
-    node: Node, cache: Tensor, update: Tensor, starts: Tensor | None = None
-) -> Tensor:
+def tensor_scatter(node: Node, cache: Expr, update: Expr, starts: Expr | None = None) -> Expr:
     axis = cache.axis(node.integer("axis"))
     expect(axis > 0 and update.rank == cache.rank, "its axis must follow the batch in both inputs")
     positions = update.iota(update.shape[axis])
@@ -97,14 +95,14 @@ def tensor_scatter(
 
 
 @rule("Trilu")
-def trilu(node: Node, x: Tensor, k: Tensor | None = None) -> Tensor:
+def trilu(node: Node, x: Expr, k: Expr | None = None) -> Expr:
     diagonal = x.positions(x.axis(-1)) - x.positions(x.axis(-2))
     first = k.reshape() if k else 0
     return x.where(diagonal >= first if node.flag("upper") else diagonal <= first, 0)
 
 
 @rule("OneHot")
-def one_hot(node: Node, indices: Tensor, depth: Tensor, values: Tensor) -> Tensor:
+def one_hot(node: Node, indices: Expr, depth: Expr, values: Expr) -> Expr:
     size = int(node.static(depth, "its depth").item())
     axis = normal_axis(node.integer("axis"), indices.rank + 1)
     indices = indices.cast(INT64).unsqueeze(axis)
@@ -114,7 +112,7 @@ def one_hot(node: Node, indices: Tensor, depth: Tensor, values: Tensor) -> Tenso
     return values.at(0, 1).where(is_hot, values.at(0, 0))
 
 
-def reverse_prefixes(x: Tensor, lengths: Tensor, time: int, batch: int) -> Tensor:
+def reverse_prefixes(x: Expr, lengths: Expr, time: int, batch: int) -> Expr:
     """Reverses the first `lengths[b]` steps of each sequence `b` along the first two axes."""
     steps, lengths = x.iota(x.shape[time]).along(time, 2), lengths.cast(INT64).along(batch, 2)
     indices = {
@@ -125,24 +123,24 @@ def reverse_prefixes(x: Tensor, lengths: Tensor, time: int, batch: int) -> Tenso
 
 
 @rule("ReverseSequence")
-def reverse_sequence(node: Node, x: Tensor, lengths: Tensor) -> Tensor:
+def reverse_sequence(node: Node, x: Expr, lengths: Expr) -> Expr:
     time, batch = node.integer("time_axis"), node.integer("batch_axis")
     expect({time, batch} == {0, 1}, "time_axis and batch_axis must be 0 and 1, in either order")
     return reverse_prefixes(x, lengths, time, batch)
 
 
-def _true_positions(node: Node, mask: Tensor) -> Tensor:
+def _true_positions(node: Node, mask: Expr) -> Expr:
     """The positions of the true elements of a static mask, once it is flattened."""
     count = int(node.static(mask, "the size of its result").sum())
     return top_positions(mask.reshape(mask.size).cast(INT64), 0, count, largest=True)
 
 
-def top_positions(x: Tensor, axis: int, count: int, largest: bool) -> Tensor:
+def top_positions(x: Expr, axis: int, count: int, largest: bool) -> Expr:
     return x.wrap(ArgSortOp(x.value, axis, descending=largest)).slice({axis: range(count)})
 
 
 @rule("TopK")
-def top_k(node: Node, x: Tensor, _k: Tensor | None = None) -> list[Tensor]:
+def top_k(node: Node, x: Expr, _k: Expr | None = None) -> list[Expr]:
     axis, count = x.axis(node.integer("axis")), node.single("k")
     expect(0 <= count <= x.shape[axis], f"k must lie in [0, {x.shape[axis]}], got {count}")
     indices = top_positions(x, axis, count, largest=bool(node.integer("largest", 1)))
@@ -150,13 +148,13 @@ def top_k(node: Node, x: Tensor, _k: Tensor | None = None) -> list[Tensor]:
 
 
 @rule("Compress")
-def compress(node: Node, x: Tensor, condition: Tensor) -> Tensor:
+def compress(node: Node, x: Expr, condition: Expr) -> Expr:
     x = x if node.has("axis") else x.reshape(x.size)
     return x.gather([_true_positions(node, condition)], x.axis(node.integer("axis", 0)))
 
 
 @rule("NonZero")
-def non_zero(node: Node, x: Tensor) -> Tensor:
+def non_zero(node: Node, x: Expr) -> Expr:
     # Compiling for each value of the input would leave the run nothing to do.
     node.static(x, "the size of its result", may_specialize=False)
     flat = _true_positions(node, x.cast(BOOL))

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from math import prod
 
 from ....dialects.graph import MatmulOp, SelectOp, SoftmaxOp
+from ....dialects.graph.expr import Expr
 from ....dialects.graph.ops.base import broadcast_shapes
-from ....dialects.graph.tensor import Tensor
 from ....support.dtypes import FLOAT64, is_float, widened
 from ..node import Node, expect
 from ..rules import rule
 
 
-def product(a: Tensor, b: Tensor, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
+def product(a: Expr, b: Expr, transpose_a: bool = False, transpose_b: bool = False) -> Expr:
     """NumPy's `matmul`, which takes vectors too."""
     expect(a.rank and b.rank, "its operands must not be scalars")
     expect(a.dtype == b.dtype, f"its operands must have one type, got {a.dtype} and {b.dtype}")
@@ -22,7 +22,7 @@ def product(a: Tensor, b: Tensor, transpose_a: bool = False, transpose_b: bool =
     return y.squeeze([axis for axis, x in ((y.rank - 2, a), (y.rank - 1, b)) if x.rank == 1])
 
 
-def _unrounded(shares: Tensor) -> Tensor | None:
+def _unrounded(shares: Expr) -> Expr | None:
     """The f32 result of the softmax, masked or not, that these 16-bit floats are rounded from."""
     op, mask = shares.value.owner, None
     if isinstance(op, SelectOp) and op.on_false.has_one_use():
@@ -34,7 +34,7 @@ def _unrounded(shares: Tensor) -> Tensor | None:
 
 
 @rule("MatMul")
-def matmul(_node: Node, a: Tensor, b: Tensor) -> Tensor:
+def matmul(_node: Node, a: Expr, b: Expr) -> Expr:
     # Attention's weights are summed in f32, so rounding them on the way would only lose bits.
     is_narrow = a.dtype == b.dtype != widened(a.dtype)
     if is_narrow and min(a.rank, b.rank) > 1 and (shares := _unrounded(a)):
@@ -43,7 +43,7 @@ def matmul(_node: Node, a: Tensor, b: Tensor) -> Tensor:
 
 
 @rule("Gemm")
-def gemm(node: Node, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
+def gemm(node: Node, a: Expr, b: Expr, c: Expr | None = None) -> Expr:
     fits = b.rank == 2 and (a.rank == 2 or node.version >= 29)
     expect(fits, f"it multiplies matrices, got {list(a.shape)} and {list(b.shape)}")
     alpha, beta = node.real("alpha"), node.real("beta")
@@ -58,13 +58,13 @@ def gemm(node: Node, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
 class _Term:
     """An operand of an Einsum, with a label for each axis."""
 
-    tensor: Tensor
+    tensor: Expr
     labels: str
 
     def sizes(self, labels: str) -> list[int]:
         return [self.tensor.shape[self.labels.index(label)] for label in labels]
 
-    def arranged(self, labels: str) -> Tensor:
+    def arranged(self, labels: str) -> Expr:
         return self.tensor.transpose(*map(self.labels.index, labels))
 
     def without_repeats(self) -> "_Term":
@@ -91,7 +91,7 @@ class _Term:
         rows, columns = _except(a.labels, shared), _except(b.labels, shared)
         depths = broadcast_shapes([tuple(a.sizes(depth)), tuple(b.sizes(depth))])
 
-        def matrices(term: _Term, free: str) -> Tensor:
+        def matrices(term: _Term, free: str) -> Expr:
             whole = term.arranged(batch + free + depth)
             whole = whole.broadcast([*term.sizes(batch + free), *depths])
             return whole.reshape(*term.sizes(batch), prod(term.sizes(free)), prod(depths))
@@ -115,7 +115,7 @@ def _ellipsis(rank: int) -> str:
 
 
 @rule("Einsum")
-def einsum(node: Node, *inputs: Tensor) -> Tensor:
+def einsum(node: Node, *inputs: Expr) -> Expr:
     left, arrow, result = node.text("equation").replace(" ", "").partition("->")
     words = left.split(",")
     is_valid = all(re.fullmatch(r"[A-Za-z]*(\.\.\.[A-Za-z]*)?", word) for word in (*words, result))

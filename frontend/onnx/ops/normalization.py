@@ -4,7 +4,7 @@ from math import prod
 
 from ....dialects import graph
 from ....dialects.graph import Combiner, Window
-from ....dialects.graph.tensor import Tensor
+from ....dialects.graph.expr import Expr
 from ..node import Node, expect
 from ..rules import rule
 from ..weights import element_type
@@ -12,23 +12,21 @@ from .elementwise import root
 from .reduction import mean
 
 
-def _normalize(node: Node, x: Tensor, leading: tuple[int, ...], centered: bool = True) -> Tensor:
+def _normalize(node: Node, x: Expr, leading: tuple[int, ...], centered: bool = True) -> Expr:
     """Normalises each of the rows that remain when `x` is given these leading axes."""
     rows = x.reshape(*leading, x.size // max(prod(leading), 1))
     op = graph.NormalizeOp(rows.value, len(leading), node.real("epsilon"), centered)
     return x.wrap(op).reshape(*x.shape)
 
 
-def moments(x: Tensor, axes: list[int]) -> tuple[Tensor, Tensor]:
+def moments(x: Expr, axes: list[int]) -> tuple[Expr, Expr]:
     average = mean(x, axes)
     deviation = x - average
     return average, mean(deviation * deviation, axes)
 
 
 @rule("LayerNormalization")
-def layer_normalization(
-    node: Node, x: Tensor, scale: Tensor, bias: Tensor | None = None
-) -> list[Tensor]:
+def layer_normalization(node: Node, x: Expr, scale: Expr, bias: Expr | None = None) -> list[Expr]:
     axis = x.axis(node.integer("axis"))
     y = _normalize(node, x, x.shape[:axis]) * scale
     y = y + bias if bias else y
@@ -40,18 +38,18 @@ def layer_normalization(
 
 
 @rule("RMSNormalization")
-def rms_normalization(node: Node, x: Tensor, scale: Tensor) -> Tensor:
+def rms_normalization(node: Node, x: Expr, scale: Expr) -> Expr:
     leading = x.shape[: x.axis(node.integer("axis"))]
     return _normalize(node, x, leading, centered=False).cast(scale.dtype) * scale
 
 
-def _channels(x: Tensor) -> int:
+def _channels(x: Expr) -> int:
     expect(x.rank >= 2, f"its input needs a batch and channels, got {list(x.shape)}")
     return x.shape[1]
 
 
 @rule("InstanceNormalization", "GroupNormalization")
-def group_normalization(node: Node, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+def group_normalization(node: Node, x: Expr, scale: Expr, bias: Expr) -> Expr:
     groups = node.integer("num_groups", _channels(x))
     expect(groups > 0 and x.shape[1] % groups == 0, f"{groups} groups must divide the channels")
     y = _normalize(node, x, (x.shape[0], groups))
@@ -62,7 +60,7 @@ def group_normalization(node: Node, x: Tensor, scale: Tensor, bias: Tensor) -> T
 
 
 @rule("LpNormalization")
-def lp_normalization(node: Node, x: Tensor) -> Tensor:
+def lp_normalization(node: Node, x: Expr) -> Expr:
     axes, wide, p = [x.axis(node.integer("axis"))], x.widen(), node.integer("p")
     expect(p in (1, 2), f"p must be 1 or 2, got {p}")
     norm = abs(wide).sum(axes) if p == 1 else root((wide * wide).sum(axes), 2)
@@ -70,7 +68,7 @@ def lp_normalization(node: Node, x: Tensor) -> Tensor:
 
 
 @rule("LRN")
-def local_response_normalization(node: Node, x: Tensor) -> Tensor:
+def local_response_normalization(node: Node, x: Expr) -> Expr:
     size, wide = node.integer("size"), x.widen()
     squares = (wide * wide).reshape(x.shape[0], 1, _channels(x), prod(x.shape[2:]))
     windows = [Window(pad=((size - 1) // 2, size // 2)), Window()]

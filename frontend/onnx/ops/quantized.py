@@ -2,8 +2,8 @@
 
 from ....dialects import graph
 from ....dialects.graph import Combiner
+from ....dialects.graph.expr import Expr, normal_axis
 from ....dialects.graph.meaning import identity_of
-from ....dialects.graph.tensor import Tensor, normal_axis
 from ....support.dtypes import DTYPES, FLOAT32, INT32, DType, is_integer
 from ..node import Node, expect
 from ..rules import rule
@@ -18,21 +18,21 @@ def _stated_type(node: Node, name: str, default: DType) -> DType:
     return element_type(node.integer(name)) if node.integer(name, 0) else default
 
 
-def _along(parameter: Tensor, axis: int, rank: int) -> Tensor:
+def _along(parameter: Expr, axis: int, rank: int) -> Expr:
     """A scale or a zero point that is one number, a vector along the axis, or already shaped."""
     if parameter.size == 1:
         return parameter.reshape()
     return parameter.along(normal_axis(axis, rank), rank) if parameter.rank == 1 else parameter
 
 
-def _spread(node: Node, parameter: Tensor, x: Tensor) -> Tensor:
+def _spread(node: Node, parameter: Expr, x: Expr) -> Expr:
     axis, block = node.integer("axis", 1), node.integer("block_size", 0)
     if block and parameter.size > 1:
         return parameter.gather([x.iota(x.shape[x.axis(axis)]) / block], x.axis(axis))
     return _along(parameter, axis, x.rank)
 
 
-def _saturate(steps: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
+def _saturate(steps: Expr, zero: Expr | None, dtype: DType) -> Expr:
     expect(is_integer(dtype), f"it cannot quantise to {dtype}")
     steps = steps.widen().apply(graph.RoundOp)
     steps = steps + zero.cast(steps.dtype) if zero else steps
@@ -41,13 +41,13 @@ def _saturate(steps: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
     )
 
 
-def _centered(x: Tensor, zero: Tensor | None, axis: int, dtype: DType = INT32) -> Tensor:
+def _centered(x: Expr, zero: Expr | None, axis: int, dtype: DType = INT32) -> Expr:
     expect(is_integer(x.dtype) and x.dtype.itemsize == 1, f"it takes bytes, got {x.dtype}")
     return x.cast(dtype) - _along(zero, axis, x.rank).cast(dtype) if zero else x.cast(dtype)
 
 
 @rule("QuantizeLinear")
-def quantize(node: Node, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
+def quantize(node: Node, x: Expr, scale: Expr, zero: Expr | None = None) -> Expr:
     precision = _stated_type(node, "precision", FLOAT32 if is_integer(scale.dtype) else scale.dtype)
     steps = x.cast(precision) / _spread(node, scale, x).cast(precision)
     dtype = zero.dtype if zero else _stated_type(node, "output_dtype", _UINT8)
@@ -55,7 +55,7 @@ def quantize(node: Node, x: Tensor, scale: Tensor, zero: Tensor | None = None) -
 
 
 @rule("DequantizeLinear")
-def dequantize(node: Node, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
+def dequantize(node: Node, x: Expr, scale: Expr, zero: Expr | None = None) -> Expr:
     steps = x.cast(FLOAT32)
     steps = steps - _spread(node, zero, x).cast(FLOAT32) if zero else steps
     y = steps * _spread(node, scale, x).cast(FLOAT32)
@@ -63,7 +63,7 @@ def dequantize(node: Node, x: Tensor, scale: Tensor, zero: Tensor | None = None)
 
 
 @rule("DynamicQuantizeLinear")
-def dynamic_quantize(_node: Node, x: Tensor) -> list[Tensor]:
+def dynamic_quantize(_node: Node, x: Expr) -> list[Expr]:
     low = x.reduce(Combiner.MIN, range(x.rank)).reshape().minimum(0)
     high = x.reduce(Combiner.MAX, range(x.rank)).reshape().maximum(0)
     scale = ((high - low) / 255).where(high > low, 1)
@@ -73,8 +73,8 @@ def dynamic_quantize(_node: Node, x: Tensor) -> list[Tensor]:
 
 @rule("MatMulInteger")
 def matmul_integer(
-    node: Node, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
-) -> Tensor:
+    node: Node, a: Expr, b: Expr, a_zero: Expr | None = None, b_zero: Expr | None = None
+) -> Expr:
     if min(a.rank, b.rank) < 2:
         return product(_centered(a, a_zero, -2), _centered(b, b_zero, -1))
     rows = _centered(a, a_zero, -2, DTYPES["i16"])
@@ -87,26 +87,26 @@ def matmul_integer(
 
 @rule("ConvInteger")
 def conv_integer(
-    node: Node, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None
-) -> Tensor:
+    node: Node, x: Expr, w: Expr, x_zero: Expr | None = None, w_zero: Expr | None = None
+) -> Expr:
     return convolve(node, _centered(x, x_zero, 1), _centered(w, w_zero, 0))
 
 
-def _requantize(sums: Tensor, a: Tensor, b: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+def _requantize(sums: Expr, a: Expr, b: Expr, scale: Expr, zero: Expr) -> Expr:
     """From the product of scales `a` and `b` to another scale."""
     factor = a.widen() * b.widen() / _along(scale, -2, sums.rank).widen()
     return _saturate(sums.cast(FLOAT32) * factor, _along(zero, -2, sums.rank), zero.dtype)
 
 
 @rule("QLinearMatMul")
-def quantized_matmul(node: Node, *inputs: Tensor) -> Tensor:
+def quantized_matmul(node: Node, *inputs: Expr) -> Expr:
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = inputs
     sums = matmul_integer(node, a, b, a_zero, b_zero)
     return _requantize(sums, _along(a_scale, -2, a.rank), _along(b_scale, -1, b.rank), scale, zero)
 
 
 @rule("QLinearConv")
-def quantized_conv(node: Node, *inputs: Tensor) -> Tensor:
+def quantized_conv(node: Node, *inputs: Expr) -> Expr:
     x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, *bias = inputs
     sums = biased(conv_integer(node, x, w, x_zero, w_zero), bias[0] if bias else None)
     return _requantize(sums, x_scale.reshape(), _along(w_scale, 1, sums.rank), scale, zero)

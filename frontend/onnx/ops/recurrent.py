@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from ....dialects import graph
-from ....dialects.graph.tensor import Tensor, stack
+from ....dialects.graph.expr import Expr, stack
 from ....support.dtypes import INT64
 from ..node import Node, expect
 from ..regions import loop
@@ -14,30 +14,30 @@ from .elementwise import exponential_linear, softplus
 from .indexing import reverse_prefixes
 from .shape import pieces
 
-Activation = Callable[[Tensor], Tensor]
+Activation = Callable[[Expr], Expr]
 
 
-def _tanh(x: Tensor) -> Tensor:
+def _tanh(x: Expr) -> Expr:
     return x.apply(graph.TanhOp)
 
 
-def _affine(x: Tensor, alpha: float, beta: float) -> Tensor:
+def _affine(x: Expr, alpha: float, beta: float) -> Expr:
     return x * alpha + beta
 
 
-def _hard_sigmoid(x: Tensor, alpha: float, beta: float) -> Tensor:
+def _hard_sigmoid(x: Expr, alpha: float, beta: float) -> Expr:
     return _affine(x, alpha, beta).clip(0, 1)
 
 
-def _scaled_tanh(x: Tensor, alpha: float, beta: float) -> Tensor:
+def _scaled_tanh(x: Expr, alpha: float, beta: float) -> Expr:
     return _tanh(x * beta) * alpha
 
 
-def _leaky_relu(x: Tensor, alpha: float) -> Tensor:
+def _leaky_relu(x: Expr, alpha: float) -> Expr:
     return x.where(x >= 0, x * alpha)
 
 
-def _thresholded_relu(x: Tensor, alpha: float) -> Tensor:
+def _thresholded_relu(x: Expr, alpha: float) -> Expr:
     return x.where(x > alpha, 0)
 
 
@@ -48,7 +48,7 @@ _PLAIN: dict[str, Activation] = {
     "softsign": lambda x: x / (1 + abs(x)),
     "tanh": _tanh,
 }
-_PARAMETRIC: dict[str, tuple[Callable[..., Tensor], dict[str, float]]] = {
+_PARAMETRIC: dict[str, tuple[Callable[..., Expr], dict[str, float]]] = {
     "affine": (_affine, {"alpha": 1, "beta": 0}),
     "elu": (exponential_linear, {"alpha": 1}),
     "hardsigmoid": (_hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
@@ -77,31 +77,31 @@ class _Cell:
     """One direction of a layer. A step takes the input's share of the gates, and the state."""
 
     node: Node
-    recurrence: Tensor
-    bias: Tensor
-    peepholes: Tensor | None
+    recurrence: Expr
+    bias: Expr
+    peepholes: Expr | None
     activations: Sequence[Activation]
 
-    def _activate(self, which: int, x: Tensor) -> Tensor:
+    def _activate(self, which: int, x: Expr) -> Expr:
         if self.node.has("clip"):
             x = x.clip(-self.node.real("clip"), self.node.real("clip"))
         return self.activations[which](x)
 
-    def _gates(self, x: Tensor) -> list[Tensor]:
+    def _gates(self, x: Expr) -> list[Expr]:
         size, last = self.recurrence.shape[1], x.rank - 1
         return pieces(x, last, [size] * (x.shape[last] // size))
 
-    def _recur(self, hidden: Tensor, first: int, end: int) -> Tensor:
+    def _recur(self, hidden: Expr, first: int, end: int) -> Expr:
         """The hidden state's share of a run of gates."""
         size = self.recurrence.shape[1]
         rows = {0: range(first * size, end * size)}
         weights = self.recurrence.slice(rows)
         return hidden.matmul(weights, transpose_rhs=True) + self.bias.slice(rows)
 
-    def rnn(self, x: Tensor, hidden: Tensor) -> list[Tensor]:
+    def rnn(self, x: Expr, hidden: Expr) -> list[Expr]:
         return [self._activate(0, x + self._recur(hidden, 0, 1))]
 
-    def gru(self, x: Tensor, hidden: Tensor) -> list[Tensor]:
+    def gru(self, x: Expr, hidden: Expr) -> list[Expr]:
         *inputs, candidate = self._gates(x)
         shares = zip(inputs, self._gates(self._recur(hidden, 0, 2)), strict=True)
         update, reset = (self._activate(0, a + b) for a, b in shares)
@@ -111,10 +111,10 @@ class _Cell:
             candidate += self._recur(reset * hidden, 2, 3)
         return [(1 - update) * self._activate(1, candidate) + update * hidden]
 
-    def lstm(self, x: Tensor, hidden: Tensor, memory: Tensor) -> list[Tensor]:
+    def lstm(self, x: Expr, hidden: Expr, memory: Expr) -> list[Expr]:
         gates = self._gates(x + self._recur(hidden, 0, 4))
 
-        def gate(which: int, seen: Tensor) -> Tensor:
+        def gate(which: int, seen: Expr) -> Expr:
             if self.peepholes is None:
                 return self._activate(0, gates[which])
             return self._activate(0, gates[which] + self._gates(self.peepholes)[which] * seen)
@@ -127,7 +127,7 @@ class _Cell:
 
 @dataclass(frozen=True)
 class _Kind:
-    step: Callable[..., list[Tensor]]
+    step: Callable[..., list[Expr]]
     gates: int
     states: int
     activations: list[str]
@@ -140,11 +140,11 @@ _KINDS = {
 }
 
 
-def _run(cell: _Cell, x: Tensor, initial: list[Tensor], lengths: Tensor | None) -> list[Tensor]:
+def _run(cell: _Cell, x: Expr, initial: list[Expr], lengths: Expr | None) -> list[Expr]:
     """The last state, and then the hidden state of every step."""
     advance = _KINDS[cell.node.proto.op_type].step
 
-    def step(counter: Tensor, state: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+    def step(counter: Expr, state: list[Expr]) -> tuple[list[Expr], list[Expr]]:
         new = advance(cell, x.gather([counter], 0), *state)
         if lengths is None:
             return new, new[:1]
@@ -156,9 +156,7 @@ def _run(cell: _Cell, x: Tensor, initial: list[Tensor], lengths: Tensor | None) 
 
 
 @rule(*_KINDS)
-def recurrent(
-    node: Node, x: Tensor, w: Tensor, r: Tensor, *optional: Tensor | None
-) -> list[Tensor]:
+def recurrent(node: Node, x: Expr, w: Expr, r: Expr, *optional: Expr | None) -> list[Expr]:
     bias, lengths, *states, peepholes = (*optional, *[None] * 5)[:5]
     kind = _KINDS[node.proto.op_type]
     defaults = kind.activations
@@ -170,12 +168,12 @@ def recurrent(
     activations = _activations(node, defaults * len(directions))
     x, width = x.move_axis(batch_axis, 1), w.shape[1]
 
-    def in_order(steps: Tensor, backward: bool) -> Tensor:
+    def in_order(steps: Expr, backward: bool) -> Expr:
         if not backward:
             return steps
         return reverse_prefixes(steps, lengths, 0, 1) if lengths else steps.flip(0)
 
-    runs: list[list[Tensor]] = []
+    runs: list[list[Expr]] = []
     for way, backward in enumerate(directions):
         biases = pieces(bias.at(0, way) if bias else x.like(0, [2 * width]), 0, [width, width])
         own = activations[way * len(defaults) :]

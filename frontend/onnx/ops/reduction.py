@@ -5,18 +5,18 @@ from math import inf, prod
 
 from ....dialects import graph
 from ....dialects.graph import Combiner
+from ....dialects.graph.expr import Expr
 from ....dialects.graph.meaning import identity_of
-from ....dialects.graph.tensor import Tensor
 from ....support.dtypes import BOOL, DTYPES, FLOAT64, INT64, is_float
 from ..node import Node
 from ..rules import rule
 from .elementwise import root
 from .shape import as_matrix
 
-Reduction = Callable[[Tensor, Sequence[int]], Tensor]
+Reduction = Callable[[Expr, Sequence[int]], Expr]
 
 
-def mean(x: Tensor, axes: Sequence[int]) -> Tensor:
+def mean(x: Expr, axes: Sequence[int]) -> Expr:
     if is_float(x.dtype):
         return x.reduce(Combiner.MEAN, axes)
     return x.cast(INT64).sum(axes) / prod(x.shape[axis] for axis in axes)
@@ -30,7 +30,7 @@ def _in_floats(reduction: Reduction) -> Reduction:
     return lambda x, axes: reduction(x.widen() if is_float(x.dtype) else x.cast(FLOAT64), axes)
 
 
-def _log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
+def _log_sum_exp(x: Expr, axes: Sequence[int]) -> Expr:
     peak = x.reduce(Combiner.MAX, axes)
     peak = peak.where(abs(peak) < inf, 0)
     return (x - peak).apply(graph.ExpOp).sum(axes).apply(graph.LogOp) + peak
@@ -45,13 +45,13 @@ _REDUCTIONS: dict[str, Reduction] = {
     "ReduceMean": mean,
     "ReduceMin": _extreme(Combiner.MIN),
     "ReduceProd": lambda x, axes: x.reduce(Combiner.PROD, axes),
-    "ReduceSum": Tensor.sum,
+    "ReduceSum": Expr.sum,
     "ReduceSumSquare": lambda x, axes: ((wide := x.widen()) * wide).sum(axes),
 }
 
 
 @rule(*_REDUCTIONS)
-def reduce(node: Node, x: Tensor, _axes: Tensor | None = None) -> Tensor:
+def reduce(node: Node, x: Expr, _axes: Expr | None = None) -> Expr:
     axes = sorted({x.axis(axis) for axis in node.integers("axes", [])})
     if not axes and not node.flag("noop_with_empty_axes"):
         axes = range(x.rank)
@@ -60,7 +60,7 @@ def reduce(node: Node, x: Tensor, _axes: Tensor | None = None) -> Tensor:
 
 
 @rule("ArgMax", "ArgMin")
-def arg_extreme(node: Node, x: Tensor) -> Tensor:
+def arg_extreme(node: Node, x: Expr) -> Expr:
     combiner = Combiner.MAX if node.proto.op_type == "ArgMax" else Combiner.MIN
     axis = x.axis(node.integer("axis"))
     y = x.wrap(graph.ArgReduceOp(combiner, x.value, axis, node.flag("select_last_index")))
@@ -68,7 +68,7 @@ def arg_extreme(node: Node, x: Tensor) -> Tensor:
 
 
 @rule("CumSum", "CumProd")
-def cumulate(node: Node, x: Tensor, _axis: Tensor) -> Tensor:
+def cumulate(node: Node, x: Expr, _axis: Expr) -> Expr:
     combiner = Combiner.SUM if node.proto.op_type == "CumSum" else Combiner.PROD
     axis = x.axis(node.single("axis"))
     x = x.flip(axis) if node.flag("reverse") else x
@@ -79,12 +79,12 @@ def cumulate(node: Node, x: Tensor, _axis: Tensor) -> Tensor:
     return y.flip(axis) if node.flag("reverse") else y
 
 
-def _hardmax(x: Tensor, axis: int) -> Tensor:
+def _hardmax(x: Expr, axis: int) -> Expr:
     peak = x.wrap(graph.ArgReduceOp(Combiner.MAX, x.value, axis))
     return x.positions(axis).eq(peak).cast(x.dtype)
 
 
-_ROW_OPS: dict[str, Callable[[Tensor, int], Tensor]] = {
+_ROW_OPS: dict[str, Callable[[Expr, int], Expr]] = {
     "Hardmax": _hardmax,
     "LogSoftmax": lambda x, axis: x.wrap(graph.SoftmaxOp(x.value, axis, log=True)),
     "Softmax": lambda x, axis: x.wrap(graph.SoftmaxOp(x.value, axis)),
@@ -92,7 +92,7 @@ _ROW_OPS: dict[str, Callable[[Tensor, int], Tensor]] = {
 
 
 @rule(*_ROW_OPS)
-def softmax(node: Node, x: Tensor) -> Tensor:
+def softmax(node: Node, x: Expr) -> Expr:
     of_rows, axis = _ROW_OPS[node.proto.op_type], x.axis(node.integer("axis"))
     if node.version >= 13 or axis == x.rank - 1:
         return of_rows(x, axis)

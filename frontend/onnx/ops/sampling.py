@@ -9,7 +9,7 @@ from math import ceil, floor, prod
 import numpy as np
 
 from ....dialects import graph
-from ....dialects.graph.tensor import Tensor
+from ....dialects.graph.expr import Expr
 from ....support.dtypes import FLOAT32, INT64, is_float
 from ....support.errors import UnsupportedError
 from ..node import Node, expect
@@ -19,16 +19,16 @@ from .windows import biased, stated_windows
 
 _MAX_TAPS = 1024
 
-Taps = Iterable[tuple[Tensor, Tensor]]
+Taps = Iterable[tuple[Expr, Expr]]
 """The position and the weight of each sample around some places."""
 
 
-def _floor(x: Tensor) -> Tensor:
+def _floor(x: Expr) -> Expr:
     return x.apply(graph.FloorOp)
 
 
-def _total(terms: list[Tensor]) -> Tensor:
-    return reduce(Tensor.__add__, terms)
+def _total(terms: list[Expr]) -> Expr:
+    return reduce(Expr.__add__, terms)
 
 
 @dataclass(frozen=True)
@@ -38,14 +38,14 @@ class _Filter:
     cubic: float | None
     stretch: float = 1
 
-    def _weight(self, distance: Tensor) -> Tensor:
+    def _weight(self, distance: Expr) -> Expr:
         if (a := self.cubic) is None:
             return (1 - distance).maximum(0)
         near = (distance * (a + 2) - (a + 3)) * distance * distance + 1
         far = (((distance - 5) * distance + 8) * distance - 4) * a
         return near.where(distance <= 1, far.where(distance < 2, 0))
 
-    def taps(self, places: Tensor) -> Taps:
+    def taps(self, places: Expr) -> Taps:
         radius, below = ceil((1 if self.cubic is None else 2) * self.stretch), _floor(places)
         expect(2 * radius <= _MAX_TAPS, f"antialiasing may blend at most {_MAX_TAPS} samples")
         for offset in range(1 - radius, radius + 1):
@@ -63,21 +63,21 @@ class _Axis:
     start: float = 0
     end: float = 1
 
-    def half_pixel(self, i: Tensor) -> Tensor:
+    def half_pixel(self, i: Expr) -> Expr:
         return (i + 0.5) / self.scale - 0.5
 
-    def symmetric(self, i: Tensor) -> Tensor:
+    def symmetric(self, i: Expr) -> Expr:
         return self.half_pixel(i) + (self.old - self.new / self.scale) / 2
 
-    def corners(self, i: Tensor) -> Tensor:
+    def corners(self, i: Expr) -> Expr:
         return i * (self.old - 1) / max(self.new - 1, 1)
 
-    def cropped(self, i: Tensor) -> Tensor:
+    def cropped(self, i: Expr) -> Expr:
         start = self.start if self.new > 1 else (self.start + self.end) / 2
         return self.corners(i * (self.end - self.start)) + start * (self.old - 1)
 
 
-_TRANSFORMS: dict[str, Callable[[_Axis, Tensor], Tensor]] = {
+_TRANSFORMS: dict[str, Callable[[_Axis, Expr], Expr]] = {
     "align_corners": _Axis.corners,
     "asymmetric": lambda axis, i: i / axis.scale,
     "half_pixel": _Axis.half_pixel,
@@ -88,7 +88,7 @@ _TRANSFORMS: dict[str, Callable[[_Axis, Tensor], Tensor]] = {
 }
 """Where in the input each position of the result lies."""
 
-_ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
+_ROUNDINGS: dict[str, Callable[[Expr], Expr]] = {
     "ceil": lambda x: x.apply(graph.CeilOp),
     "floor": _floor,
     "round_prefer_ceil": lambda x: _floor(x + 0.5),
@@ -96,7 +96,7 @@ _ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-def _resized_axes(node: Node, x: Tensor, is_cropped: bool) -> dict[int, _Axis]:
+def _resized_axes(node: Node, x: Expr, is_cropped: bool) -> dict[int, _Axis]:
     axes = distinct_axes(node.integers("axes", range(x.rank)), x.rank)
     old, new, scales = (
         [x.shape[axis] for axis in axes],
@@ -120,7 +120,7 @@ def _resized_axes(node: Node, x: Tensor, is_cropped: bool) -> dict[int, _Axis]:
     return dict(zip(axes, map(_Axis, old, new, scales, roi, roi[len(axes) :]), strict=True))
 
 
-def _nearest(node: Node, x: Tensor, axis: int, change: _Axis, places: Tensor) -> Tensor:
+def _nearest(node: Node, x: Expr, axis: int, change: _Axis, places: Expr) -> Expr:
     # Before `nearest_mode` was an attribute, it depended on the direction.
     rounding = node.choice("nearest_mode", _ROUNDINGS, "ceil" if change.scale < 1 else "floor")
     indices = rounding(places).clip(0, change.old - 1).cast(INT64)
@@ -130,7 +130,7 @@ def _nearest(node: Node, x: Tensor, axis: int, change: _Axis, places: Tensor) ->
     return x.gather([indices], axis)
 
 
-def _interpolate(node: Node, x: Tensor, axis: int, change: _Axis, places: Tensor) -> Tensor:
+def _interpolate(node: Node, x: Expr, axis: int, change: _Axis, places: Expr) -> Expr:
     cubic = node.real("cubic_coeff_a") if node.text("mode") == "cubic" else None
     stretch = max(1 / change.scale, 1) if node.flag("antialias") else 1
     positions, weights = zip(*_Filter(cubic, stretch).taps(places), strict=True)
@@ -145,13 +145,13 @@ def _interpolate(node: Node, x: Tensor, axis: int, change: _Axis, places: Tensor
 
 
 @rule("Resize", "Upsample")
-def resize(node: Node, x: Tensor, *_settings: Tensor | None) -> Tensor:
+def resize(node: Node, x: Expr, *_settings: Expr | None) -> Expr:
     is_nearest = node.keyword("mode", "nearest", "linear", "bilinear", "cubic") == "nearest"
     transform = node.choice("coordinate_transformation_mode", _TRANSFORMS, "asymmetric")
     is_cropped = transform is _Axis.cropped
     real = x.widen().dtype if is_float(x.dtype) and not is_nearest else FLOAT32
     y = x if is_nearest else x.cast(real)
-    within: list[Tensor] = []
+    within: list[Expr] = []
     for axis, change in _resized_axes(node, x, is_cropped).items():
         if change == _Axis(change.old, change.old, 1):
             continue
@@ -160,36 +160,36 @@ def resize(node: Node, x: Tensor, *_settings: Tensor | None) -> Tensor:
         if is_cropped:
             within.append(places.eq(places.clip(0, change.old - 1)).along(axis, x.rank))
     if within:
-        y = y.where(reduce(Tensor.__and__, within), node.real("extrapolation_value"))
+        y = y.where(reduce(Expr.__and__, within), node.real("extrapolation_value"))
     return y.cast(x.dtype)
 
 
-def _mirrored(places: Tensor, size: int, at_centers: bool) -> Tensor:
+def _mirrored(places: Expr, size: int, at_centers: bool) -> Expr:
     """Reflects at the centres of the outermost samples, or else at their outer edges."""
     return reflected(places, size) if at_centers else reflected(places + 0.5, size + 1) - 0.5
 
 
-def _tap(position: Tensor, weight: Tensor, size: int, zeros: bool) -> tuple[Tensor, Tensor]:
+def _tap(position: Expr, weight: Expr, size: int, zeros: bool) -> tuple[Expr, Expr]:
     """Beyond the axis lie zeros, or else its outermost samples. A NaN is beyond it too."""
     inside = position.where(position > 0, 0).minimum(size - 1)
     return inside.cast(INT64), weight.where(inside.eq(position), 0) if zeros else weight
 
 
-def _corners(source: Tensor, leading: Sequence[Tensor], axes: Sequence[Taps]) -> list[Tensor]:
+def _corners(source: Expr, leading: Sequence[Expr], axes: Sequence[Taps]) -> list[Expr]:
     """The weighted samples for each choice of a tap on every axis. Channels are the last axis."""
     taps = [list(axis) for axis in axes]
     if prod(map(len, taps)) > _MAX_TAPS:
         raise UnsupportedError(f"interpolation may blend at most {_MAX_TAPS} samples")
-    terms: list[Tensor] = []
+    terms: list[Expr] = []
     for corner in product(*taps):
         positions, weights = zip(*corner, strict=True)
-        weight = reduce(Tensor.__mul__, weights)
+        weight = reduce(Expr.__mul__, weights)
         terms.append(source.gather([*leading, *positions], 0) * weight.unsqueeze(weight.rank))
     return terms
 
 
 @rule("GridSample")
-def grid_sample(node: Node, x: Tensor, grid: Tensor) -> Tensor:
+def grid_sample(node: Node, x: Expr, grid: Expr) -> Expr:
     rank, aligned = x.rank - 2, node.flag("align_corners")
     fits = rank > 0 and grid.rank == x.rank and grid.shape[-1] == rank
     expect(fits, f"its grid {list(grid.shape)} does not fit its input {list(x.shape)}")
@@ -215,7 +215,7 @@ def grid_sample(node: Node, x: Tensor, grid: Tensor) -> Tensor:
 
 
 @rule("RoiAlign")
-def roi_align(node: Node, x: Tensor, boxes: Tensor, images: Tensor) -> Tensor:
+def roi_align(node: Node, x: Expr, boxes: Expr, images: Expr) -> Expr:
     fits = x.rank == 4 and images.rank == 1 and boxes.shape == (images.size, 4)
     expect(fits, "it needs images with 4 axes, and 4 coordinates and an image for each region")
     if (ratio := node.integer("sampling_ratio")) <= 0:
@@ -239,19 +239,19 @@ def roi_align(node: Node, x: Tensor, boxes: Tensor, images: Tensor) -> Tensor:
     if node.keyword("mode", "avg", "max") == "avg":
         y = _total(terms).mean([2, 4])
     else:
-        y = reduce(Tensor.maximum, terms).reduce(graph.Combiner.MAX, [2, 4])
+        y = reduce(Expr.maximum, terms).reduce(graph.Combiner.MAX, [2, 4])
     return y.squeeze([2, 4]).move_axis(3, 1).cast(x.dtype)
 
 
 @rule("DeformConv")
 def deformable_conv(
     node: Node,
-    x: Tensor,
-    kernel: Tensor,
-    offsets: Tensor,
-    bias: Tensor | None = None,
-    mask: Tensor | None = None,
-) -> Tensor:
+    x: Expr,
+    kernel: Expr,
+    offsets: Expr,
+    bias: Expr | None = None,
+    mask: Expr | None = None,
+) -> Expr:
     (batch, channels, *field), (outputs, _, *sizes) = x.shape, kernel.shape
     windows, rank, count = stated_windows(node, x.shape[2:], sizes), len(field), prod(sizes)
     sets, groups = node.integer("offset_group"), node.integer("group")

@@ -1,6 +1,6 @@
 """Sequences and optionals. Their lengths and positions must be static, so they leave no ops."""
 
-from ....dialects.graph.tensor import Tensor, concat, normal_axis, stack
+from ....dialects.graph.expr import Expr, concat, normal_axis, stack
 from ....support.dtypes import BOOL
 from ....support.errors import UnsupportedError
 from ....support.limits import MAX_SEQUENCE
@@ -9,7 +9,7 @@ from ..rules import rule
 from ..value import Value
 from .shape import pieces
 
-Tensors = tuple[Tensor, ...]
+Tensors = tuple[Expr, ...]
 
 
 def _position(node: Node, sequence: Tensors, last: int) -> int:
@@ -21,34 +21,34 @@ def _position(node: Node, sequence: Tensors, last: int) -> int:
 
 
 @rule("SequenceEmpty", "SequenceConstruct")
-def construct(_node: Node, *tensors: Tensor) -> Tensors:
+def construct(_node: Node, *tensors: Expr) -> Tensors:
     return tensors
 
 
 @rule("SequenceLength")
-def length(node: Node, sequence: Tensors) -> Tensor:
+def length(node: Node, sequence: Tensors) -> Expr:
     return node.constant(len(sequence))
 
 
 @rule("SequenceAt")
-def element(node: Node, sequence: Tensors, _at: Tensor) -> Tensor:
+def element(node: Node, sequence: Tensors, _at: Expr) -> Expr:
     return sequence[_position(node, sequence, len(sequence) - 1)]
 
 
 @rule("SequenceInsert")
-def insert(node: Node, sequence: Tensors, tensor: Tensor, _at: Tensor | None = None) -> Tensors:
+def insert(node: Node, sequence: Tensors, tensor: Expr, _at: Expr | None = None) -> Tensors:
     position = _position(node, sequence, len(sequence))
     return (*sequence[:position], tensor, *sequence[position:])
 
 
 @rule("SequenceErase")
-def erase(node: Node, sequence: Tensors, _at: Tensor | None = None) -> Tensors:
+def erase(node: Node, sequence: Tensors, _at: Expr | None = None) -> Tensors:
     position = _position(node, sequence, len(sequence) - 1)
     return (*sequence[:position], *sequence[position + 1 :])
 
 
 @rule("SplitToSequence")
-def split_to_sequence(node: Node, x: Tensor, split: Tensor | None = None) -> Tensors:
+def split_to_sequence(node: Node, x: Expr, split: Expr | None = None) -> Tensors:
     axis, sizes = x.axis(node.integer("axis")), node.integers("split", [1])
     if split is None or split.rank == 0:
         expect(sizes[0] > 0, "the size of its pieces must be positive")
@@ -61,7 +61,7 @@ def split_to_sequence(node: Node, x: Tensor, split: Tensor | None = None) -> Ten
 
 
 @rule("ConcatFromSequence")
-def concat_from_sequence(node: Node, sequence: Tensors) -> Tensor:
+def concat_from_sequence(node: Node, sequence: Tensors) -> Expr:
     expect(sequence, "its sequence must not be empty")
     is_new = node.flag("new_axis")
     axis = normal_axis(node.integer("axis"), sequence[0].rank + is_new)
@@ -69,7 +69,7 @@ def concat_from_sequence(node: Node, sequence: Tensors) -> Tensor:
 
 
 @rule("OptionalHasElement")
-def has_element(node: Node, optional: Value | None = None) -> Tensor:
+def has_element(node: Node, optional: Value | None = None) -> Expr:
     return node.constant(optional is not None, BOOL)
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 from math import prod
 
+from ....dialects.graph.expr import Expr, concat, normal_axis
 from ....dialects.graph.ops.base import broadcast_shapes
-from ....dialects.graph.tensor import Tensor, concat, normal_axis
 from ..node import Node, expect
 from ..rules import rule
 from .elementwise import floor_mod
@@ -18,7 +18,7 @@ def distinct_axes(axes: Sequence[int], rank: int) -> list[int]:
 
 
 @rule("Reshape")
-def reshape(node: Node, x: Tensor, _shape: Tensor) -> Tensor:
+def reshape(node: Node, x: Expr, _shape: Expr) -> Expr:
     shape = stated = node.integers("shape")
     misfit = f"cannot reshape {list(x.shape)} to {stated}"
     if not node.flag("allowzero"):
@@ -30,18 +30,18 @@ def reshape(node: Node, x: Tensor, _shape: Tensor) -> Tensor:
     return x.reshape(*shape)
 
 
-def as_matrix(x: Tensor, axis: int) -> Tensor:
+def as_matrix(x: Expr, axis: int) -> Expr:
     return x.reshape(prod(x.shape[:axis]), prod(x.shape[axis:]))
 
 
 @rule("Flatten")
-def flatten(node: Node, x: Tensor) -> Tensor:
+def flatten(node: Node, x: Expr) -> Expr:
     axis = node.integer("axis")
     return as_matrix(x, axis if axis == x.rank else x.axis(axis))
 
 
 @rule("Squeeze")
-def squeeze(node: Node, x: Tensor, _axes: Tensor | None = None) -> Tensor:
+def squeeze(node: Node, x: Expr, _axes: Expr | None = None) -> Expr:
     units = [axis for axis, size in enumerate(x.shape) if size == 1]
     axes = [x.axis(axis) for axis in node.integers("axes", units)]
     expect(set(axes) <= set(units), f"axes {axes} of {list(x.shape)} must have size 1")
@@ -49,7 +49,7 @@ def squeeze(node: Node, x: Tensor, _axes: Tensor | None = None) -> Tensor:
 
 
 @rule("Unsqueeze")
-def unsqueeze(node: Node, x: Tensor, _axes: Tensor | None = None) -> Tensor:
+def unsqueeze(node: Node, x: Expr, _axes: Expr | None = None) -> Expr:
     axes, shape = node.integers("axes"), list(x.shape)
     for axis in sorted(distinct_axes(axes, x.rank + len(axes))):
         shape.insert(axis, 1)
@@ -57,16 +57,16 @@ def unsqueeze(node: Node, x: Tensor, _axes: Tensor | None = None) -> Tensor:
 
 
 @rule("Transpose")
-def transpose(node: Node, x: Tensor) -> Tensor:
+def transpose(node: Node, x: Expr) -> Expr:
     return x.transpose(*node.integers("perm", range(x.rank)[::-1]))
 
 
 @rule("Expand")
-def expand(node: Node, x: Tensor, _shape: Tensor) -> Tensor:
+def expand(node: Node, x: Expr, _shape: Expr) -> Expr:
     return x.broadcast(broadcast_shapes([x.shape, tuple(node.integers("shape"))]))
 
 
-def repeat(x: Tensor, counts: Sequence[int], whole: bool) -> Tensor:
+def repeat(x: Expr, counts: Sequence[int], whole: bool) -> Expr:
     """Repeats each axis as a whole, or else each of its elements."""
     narrow: list[int] = []
     wide: list[int] = []
@@ -78,20 +78,20 @@ def repeat(x: Tensor, counts: Sequence[int], whole: bool) -> Tensor:
 
 
 @rule("Tile")
-def tile(node: Node, x: Tensor, _repeats: Tensor) -> Tensor:
+def tile(node: Node, x: Expr, _repeats: Expr) -> Expr:
     counts = node.integers("repeats")
     expect(len(counts) == x.rank, f"it needs {x.rank} repeats, got {counts}")
     return repeat(x, counts, whole=True)
 
 
 @rule("Concat")
-def concatenate(node: Node, *inputs: Tensor) -> Tensor:
+def concatenate(node: Node, *inputs: Expr) -> Expr:
     filled = [input for input in inputs if input.size]
     # Exporters write an empty cache as a tensor whose other sizes need not fit.
     return concat(filled or inputs, (filled or inputs)[0].axis(node.integer("axis")))
 
 
-def pieces(x: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
+def pieces(x: Expr, axis: int, sizes: Sequence[int]) -> list[Expr]:
     fits = sum(sizes) == x.shape[axis] and min(sizes, default=0) >= 0
     expect(fits, f"cannot split {x.shape[axis]} elements into {list(sizes)}")
     ends = zip(accumulate(sizes), sizes, strict=True)
@@ -99,7 +99,7 @@ def pieces(x: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
 
 
 @rule("Split")
-def split(node: Node, x: Tensor, _split: Tensor | None = None) -> list[Tensor]:
+def split(node: Node, x: Expr, _split: Expr | None = None) -> list[Expr]:
     axis, count = x.axis(node.integer("axis")), len(node.proto.output)
     expect(node.integer("num_outputs", count) == count, f"num_outputs must be {count}")
     total = x.shape[axis]
@@ -111,7 +111,7 @@ def split(node: Node, x: Tensor, _split: Tensor | None = None) -> list[Tensor]:
 
 
 @rule("Slice")
-def take_slice(node: Node, x: Tensor, *_bounds: Tensor | None) -> Tensor:
+def take_slice(node: Node, x: Expr, *_bounds: Expr | None) -> Expr:
     starts, ends = node.integers("starts"), node.integers("ends")
     axes = distinct_axes(node.integers("axes", range(len(starts))), x.rank)
     steps = node.integers("steps", [1] * len(starts))
@@ -124,13 +124,13 @@ def take_slice(node: Node, x: Tensor, *_bounds: Tensor | None) -> Tensor:
     return x.slice(ranges)
 
 
-def reflected(positions: Tensor, size: int) -> Tensor:
+def reflected(positions: Expr, size: int) -> Expr:
     period = max(2 * size - 2, 1)
     phase = abs(positions).rem(period)
     return phase.minimum(period - phase)
 
 
-_BORDERS: dict[str, Callable[[Tensor, int], Tensor]] = {
+_BORDERS: dict[str, Callable[[Expr, int], Expr]] = {
     "edge": lambda positions, size: positions.clip(0, size - 1),
     "reflect": reflected,
     "wrap": floor_mod,
@@ -141,11 +141,11 @@ _BORDERS: dict[str, Callable[[Tensor, int], Tensor]] = {
 @rule("Pad")
 def pad(
     node: Node,
-    x: Tensor,
-    _pads: Tensor | None = None,
-    fill: Tensor | None = None,
-    _axes: Tensor | None = None,
-) -> Tensor:
+    x: Expr,
+    _pads: Expr | None = None,
+    fill: Expr | None = None,
+    _axes: Expr | None = None,
+) -> Expr:
     mode, pads = node.keyword("mode", "constant", *_BORDERS), node.integers("pads")
     axes = distinct_axes(node.integers("axes", range(x.rank)), x.rank)
     expect(len(pads) == 2 * len(axes), f"it needs {2 * len(axes)} pads, got {pads}")
@@ -163,14 +163,14 @@ def pad(
     return x
 
 
-def _image(node: Node, x: Tensor) -> tuple[int, bool]:
+def _image(node: Node, x: Expr) -> tuple[int, bool]:
     expect(x.rank == 4, f"its input must have 4 axes, got {list(x.shape)}")
     expect(node.integer("blocksize") > 0, "its blocksize must be positive")
     return node.integer("blocksize"), node.keyword("mode", "DCR", "CRD") == "DCR"
 
 
 @rule("DepthToSpace")
-def depth_to_space(node: Node, x: Tensor) -> Tensor:
+def depth_to_space(node: Node, x: Expr) -> Expr:
     (block, is_block_major), (n, c, h, w) = _image(node, x), x.shape
     c //= block * block
     if is_block_major:
@@ -181,7 +181,7 @@ def depth_to_space(node: Node, x: Tensor) -> Tensor:
 
 
 @rule("SpaceToDepth")
-def space_to_depth(node: Node, x: Tensor) -> Tensor:
+def space_to_depth(node: Node, x: Expr) -> Expr:
     (block, is_block_major), (n, c, h, w) = _image(node, x), x.shape
     x = x.reshape(n, c, h // block, block, w // block, block)
     x = x.transpose(0, 3, 5, 1, 2, 4) if is_block_major else x.transpose(0, 1, 3, 5, 2, 4)

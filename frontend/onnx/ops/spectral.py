@@ -3,7 +3,7 @@
 from math import tau
 
 from ....dialects import graph
-from ....dialects.graph.tensor import Tensor, stack
+from ....dialects.graph.expr import Expr, stack
 from ....support.dtypes import FLOAT64
 from ....support.errors import UnsupportedError
 from ..node import Node, expect
@@ -14,13 +14,13 @@ MAX_LENGTH = 8192
 """The table grows with the square of the length."""
 
 
-def _parts(x: Tensor) -> list[Tensor]:
+def _parts(x: Expr) -> list[Expr]:
     """The real part, and the imaginary one if there is one."""
     expect(x.rank >= 2 and x.shape[-1] in (1, 2), "its input's last axis must have size 1 or 2")
     return [x.cast(FLOAT64).at(x.rank - 1, part) for part in range(x.shape[-1])]
 
 
-def _transform(parts: list[Tensor], length: int, bins: int, inverse: bool) -> list[Tensor]:
+def _transform(parts: list[Expr], length: int, bins: int, inverse: bool) -> list[Expr]:
     """The first bins of the last axis's spectrum, unscaled. Missing samples are zero."""
     expect(length > 0, "its length must be positive")
     if length > MAX_LENGTH:
@@ -37,7 +37,7 @@ def _transform(parts: list[Tensor], length: int, bins: int, inverse: bool) -> li
 
 
 @rule("DFT")
-def dft(node: Node, x: Tensor, length: Tensor | None = None, _axis: Tensor | None = None) -> Tensor:
+def dft(node: Node, x: Expr, length: Expr | None = None, _axis: Expr | None = None) -> Expr:
     axis, last = x.axis(node.integers("axis", [-2])[0]), x.rank - 2
     expect(axis <= last, "its axis must not be the last")
     parts, given = [part.move_axis(axis, last) for part in _parts(x)], x.shape[axis]
@@ -60,8 +60,8 @@ def dft(node: Node, x: Tensor, length: Tensor | None = None, _axis: Tensor | Non
 
 @rule("STFT")
 def stft(
-    node: Node, x: Tensor, _step: Tensor, window: Tensor | None = None, length: Tensor | None = None
-) -> Tensor:
+    node: Node, x: Expr, _step: Expr, window: Expr | None = None, length: Expr | None = None
+) -> Expr:
     parts, step = _parts(x) if x.rank == 3 else [x.cast(FLOAT64)], node.single("frame_step")
     size = node.single("frame_length") if length else window.size if window else x.shape[1]
     expect(step > 0 and size <= x.shape[1], "its frames must advance, and fit in the signal")

@@ -4,7 +4,7 @@ from math import prod
 
 from ....dialects import graph
 from ....dialects.exchange import HostLoadOp
-from ....dialects.graph.tensor import Tensor
+from ....dialects.graph.expr import Expr
 from ....dialects.names import node_location
 from ....passes.analysis.matching import origin_of
 from ....support.dtypes import BOOL, FLOAT32
@@ -20,8 +20,8 @@ _DEFAULT_RATIO = 0.5
 
 @rule("Dropout")
 def dropout(
-    node: Node, x: Tensor, ratio: Tensor | None = None, training: Tensor | None = None
-) -> list[Tensor]:
+    node: Node, x: Expr, ratio: Expr | None = None, training: Expr | None = None
+) -> list[Expr]:
     mode, mask_dtype = node.program.mode, BOOL if node.version >= 10 else x.dtype
     if node.version < 12:
         # These versions leave it to the runtime to know whether it trains.
@@ -48,8 +48,8 @@ def dropout(
 
 @rule("BatchNormalization")
 def batch_normalization(
-    node: Node, x: Tensor, scale: Tensor, bias: Tensor, average: Tensor, variance: Tensor
-) -> list[Tensor]:
+    node: Node, x: Expr, scale: Expr, bias: Expr, average: Expr, variance: Expr
+) -> list[Expr]:
     program, wide, running = node.program, x.widen(), [average, variance]
     states = [
         program.statistic(p, beside=(scale, bias)) for p in running if program.update_batch_norm
@@ -79,7 +79,7 @@ def batch_normalization(
     return [(wide * factor.reshape(*shape) + shift.reshape(*shape)).cast(x.dtype), *running]
 
 
-def _counted(node: Node, x: Tensor, labels: Tensor) -> Tensor | None:
+def _counted(node: Node, x: Expr, labels: Expr) -> Expr | None:
     """Where the labels are not ignored, if any can be."""
     wanted = (*x.shape[:1], *x.shape[2:])
     expect(labels.shape == wanted, f"labels must have shape {[*wanted]}, got {[*labels.shape]}")
@@ -87,8 +87,8 @@ def _counted(node: Node, x: Tensor, labels: Tensor) -> Tensor | None:
 
 
 def _reduced(
-    node: Node, losses: Tensor, labels: Tensor, counted: Tensor | None, weights: Tensor | None
-) -> Tensor:
+    node: Node, losses: Expr, labels: Expr, counted: Expr | None, weights: Expr | None
+) -> Expr:
     """Weighs and combines the losses, which are zero where they are not counted."""
     shares = losses.like(1, labels.shape)
     if weights:
@@ -105,9 +105,7 @@ def _reduced(
 
 
 @rule("NegativeLogLikelihoodLoss")
-def negative_log_likelihood(
-    node: Node, x: Tensor, labels: Tensor, weights: Tensor | None = None
-) -> Tensor:
+def negative_log_likelihood(node: Node, x: Expr, labels: Expr, weights: Expr | None = None) -> Expr:
     counted = _counted(node, x, labels)
     classes = labels.where(counted) if counted else labels
     losses = -take_along(x, classes.unsqueeze(1), 1).squeeze([1]).widen()
@@ -117,8 +115,8 @@ def negative_log_likelihood(
 
 @rule("SoftmaxCrossEntropyLoss")
 def cross_entropy(
-    node: Node, scores: Tensor, labels: Tensor, weights: Tensor | None = None
-) -> list[Tensor]:
+    node: Node, scores: Expr, labels: Expr, weights: Expr | None = None
+) -> list[Expr]:
     counted = _counted(node, scores, labels)
     ignored = node.integer("ignore_index") if counted else None
     op = graph.CrossEntropyOp(scores.move_axis(1, scores.rank - 1).value, labels.value, ignored)

@@ -8,8 +8,8 @@ import numpy as np
 
 from ....dialects import graph
 from ....dialects.graph import Combiner, Window
+from ....dialects.graph.expr import Expr
 from ....dialects.graph.ops.base import broadcast_shapes
-from ....dialects.graph.tensor import Tensor
 from ....dialects.graph.window import Ends
 from ....support.dtypes import Shape
 from ....support.errors import UnsupportedError
@@ -58,24 +58,24 @@ def _windows(node: Node, field: Shape, taps: Sequence[int]) -> list[Window]:
     return windows if mode == "NOTSET" else list(map(padded, windows, field, taps))
 
 
-def convolve(node: Node, x: Tensor, kernel: Tensor) -> Tensor:
+def convolve(node: Node, x: Expr, kernel: Expr) -> Expr:
     taps = list(kernel.shape[2:])
     expect(node.integers("kernel_shape", taps) == taps, f"kernel_shape must be {taps}")
     windows = _windows(node, x.shape[2:], taps)
     return x.wrap(graph.ConvOp(x.value, kernel.value, windows, node.integer("group")))
 
 
-def biased(y: Tensor, bias: Tensor | None) -> Tensor:
+def biased(y: Expr, bias: Expr | None) -> Expr:
     return y + bias.along(1, y.rank) if bias else y
 
 
 @rule("Conv")
-def conv(node: Node, x: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:
+def conv(node: Node, x: Expr, kernel: Expr, bias: Expr | None = None) -> Expr:
     return biased(convolve(node, x, kernel), bias)
 
 
 @rule("ConvTranspose")
-def conv_transpose(node: Node, x: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:
+def conv_transpose(node: Node, x: Expr, kernel: Expr, bias: Expr | None = None) -> Expr:
     field, taps, groups = x.shape[2:], kernel.shape[2:], node.integer("group")
     mode, extras = _auto_pad(node), _per_axis(node, "output_padding", len(field), 0)
     wanted = node.integers("output_shape", [])[-len(field) :]
@@ -117,16 +117,16 @@ def _covering(window: Window, size: int, taps: int) -> Window:
 class _Pool:
     """The windows of a pooling node."""
 
-    def __init__(self, node: Node, x: Tensor):
+    def __init__(self, node: Node, x: Expr):
         self.taps, field = node.integers("kernel_shape"), x.shape[2:]
         self.stated = self.windows = _windows(node, field, self.taps)
         if node.flag("ceil_mode"):
             self.windows = list(map(_covering, self.stated, field, self.taps))
 
-    def __call__(self, combiner: Combiner, x: Tensor) -> Tensor:
+    def __call__(self, combiner: Combiner, x: Expr) -> Expr:
         return x.wrap(graph.PoolOp(combiner, x.value, self.taps, self.windows))
 
-    def counts(self, x: Tensor, with_padding: bool) -> Tensor:
+    def counts(self, x: Expr, with_padding: bool) -> Expr:
         """How many elements each window averages. An overhang never counts."""
         field: list[int] = []
         windows: list[Window] = []
@@ -139,7 +139,7 @@ class _Pool:
         ones = x.like(1, (1, 1, *field))
         return x.wrap(graph.PoolOp(Combiner.SUM, ones.value, self.taps, windows))
 
-    def origins(self, x: Tensor, y: Tensor, column_major: bool) -> Tensor:
+    def origins(self, x: Expr, y: Expr, column_major: bool) -> Expr:
         """Where in the flattened `x` each window first holds its element of `y`."""
         places = x.iota(x.size).reshape(*x.shape)
         if column_major:
@@ -160,14 +160,14 @@ class _Pool:
 
 
 @rule("MaxPool")
-def max_pool(node: Node, x: Tensor) -> list[Tensor]:
+def max_pool(node: Node, x: Expr) -> list[Expr]:
     pool = _Pool(node, x)
     y = pool(Combiner.MAX, x)
     return [y, pool.origins(x, y, node.flag("storage_order"))] if node.wants(1) else [y]
 
 
 @rule("AveragePool")
-def average_pool(node: Node, x: Tensor) -> Tensor:
+def average_pool(node: Node, x: Expr) -> Expr:
     pool, wide = _Pool(node, x), x.widen()
     overhung = [w for w, s in zip(pool.windows, pool.stated, strict=True) if w.pad[1] > s.pad[1]]
     if node.flag("count_include_pad") and any(w.kernel_dilation > 1 for w in overhung):
@@ -180,7 +180,7 @@ def average_pool(node: Node, x: Tensor) -> Tensor:
 
 
 @rule("LpPool", "GlobalLpPool")
-def lp_pool(node: Node, x: Tensor) -> Tensor:
+def lp_pool(node: Node, x: Expr) -> Expr:
     p = node.integer("p")
     powers = abs(x.widen()) ** p
     is_global = node.proto.op_type == "GlobalLpPool"
@@ -189,13 +189,13 @@ def lp_pool(node: Node, x: Tensor) -> Tensor:
 
 
 @rule("GlobalAveragePool", "GlobalMaxPool")
-def global_pool(node: Node, x: Tensor) -> Tensor:
+def global_pool(node: Node, x: Expr) -> Expr:
     combiner = Combiner.MAX if node.proto.op_type == "GlobalMaxPool" else Combiner.MEAN
     return x.reduce(combiner, range(2, x.rank))
 
 
 @rule("MaxUnpool")
-def max_unpool(node: Node, x: Tensor, places: Tensor, _shape: Tensor | None = None) -> Tensor:
+def max_unpool(node: Node, x: Expr, places: Expr, _shape: Expr | None = None) -> Expr:
     field, taps = x.shape[2:], node.integers("kernel_shape")
     axes = zip(field, taps, stated_windows(node, field, taps), strict=True)
     sizes = [(size - 1) * w.stride + count - sum(w.pad) for size, count, w in axes]
@@ -204,10 +204,10 @@ def max_unpool(node: Node, x: Tensor, places: Tensor, _shape: Tensor | None = No
 
 
 @rule("Col2Im")
-def columns_to_image(node: Node, x: Tensor, _image: Tensor, _block: Tensor) -> Tensor:
+def columns_to_image(node: Node, x: Expr, _image: Expr, _block: Expr) -> Expr:
     field, taps = tuple(node.integers("image_shape")), node.integers("block_shape")
     windows, rank = stated_windows(node, field, taps), len(field)
-    places: list[Tensor] = []
+    places: list[Expr] = []
     kept: dict[int, range] = {}
     padded: list[int] = []
     for axis, (size, count, w) in enumerate(zip(field, taps, windows, strict=True)):

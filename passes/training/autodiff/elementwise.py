@@ -6,23 +6,23 @@ from math import pi, sqrt
 from xdsl.ir import Operation
 
 from ....dialects import graph
-from ....dialects.graph.tensor import Tensor
+from ....dialects.graph.expr import Expr
 from ...utils.scalar_forms import GELU_CUBIC
 from .site import Site
 
 
-def _abs(s: Site) -> Tensor:
+def _abs(s: Site) -> Expr:
     return s.g.where(s.x > 0, (-s.g).where(s.x < 0))
 
 
-def _gelu(s: Site) -> Tensor:
+def _gelu(s: Site) -> Expr:
     x = s.x
     below = ((x * sqrt(0.5)).apply(graph.ErfOp) + 1) * 0.5
     density = (x * x * -0.5).exp() * (1 / sqrt(2 * pi))
     return s.g * (below + x * density)
 
 
-def _gelu_tanh(s: Site) -> Tensor:
+def _gelu_tanh(s: Site) -> Expr:
     # The op is x * sigmoid(u), where u is a cubic in x.
     x, slope = s.x, 2 * sqrt(2 / pi)
     square = x * x
@@ -30,16 +30,16 @@ def _gelu_tanh(s: Site) -> Tensor:
     return s.g * (gate + x * gate * (1 - gate) * (square * (3 * slope * GELU_CUBIC) + slope))
 
 
-def _div(s: Site) -> Tensor:
+def _div(s: Site) -> Expr:
     b = s.operand(1)
     return s.g / b if s.position == 0 else -(s.g / b) * (s.other / b)
 
 
-def _rem(s: Site) -> Tensor:
+def _rem(s: Site) -> Expr:
     return s.g if s.position == 0 else s.g * ((s.y - s.other) / s.x).apply(graph.RoundOp)
 
 
-def _pow(s: Site) -> Tensor:
+def _pow(s: Site) -> Expr:
     a, b = s.operand(0), s.operand(1)
     if s.position == 1:
         return (s.g * s.y * a.apply(graph.LogOp)).unless(a.eq(0))
@@ -50,21 +50,21 @@ def _pow(s: Site) -> Tensor:
     return (s.g * b * a ** (b - 1)).unless(b.eq(0))
 
 
-def _atan2(s: Site) -> Tensor:
+def _atan2(s: Site) -> Expr:
     x, other = s.x, s.other
     return s.g * (other if s.position == 0 else -other) / (x * x + other * other)
 
 
-def _extremum(s: Site, loses: Tensor) -> Tensor:
+def _extremum(s: Site, loses: Expr) -> Expr:
     """Equal operands share the gradient."""
     return s.g.unless(loses).unless(s.x.eq(s.other), s.g * 0.5)
 
 
-def _select(s: Site) -> Tensor:
+def _select(s: Site) -> Expr:
     return s.g.where(s.operand(0)) if s.position == 1 else s.g.unless(s.operand(0))
 
 
-DERIVATIVES: dict[type[Operation], Callable[[Site], Tensor]] = {
+DERIVATIVES: dict[type[Operation], Callable[[Site], Expr]] = {
     graph.NegOp: lambda s: -s.g,
     graph.AbsOp: _abs,
     # It reads the output, so that the input need not be kept.

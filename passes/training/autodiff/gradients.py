@@ -15,8 +15,8 @@ from ....dialects.graph import (
     place,
     placement_of,
 )
+from ....dialects.graph.expr import Expr
 from ....dialects.graph.ops.base import replaced
-from ....dialects.graph.tensor import Tensor
 from ....dialects.types import dtype_of, shape_of, tensor_type
 from ....support.dtypes import Shape, widened
 from ...analysis.batches import is_shared
@@ -45,7 +45,7 @@ class Gradients:
                 self._dense[value] = _scattered(self._emit, part, self._dense[value])
             case Scattered():
                 self._scattered[value].append(part)
-            case Tensor():
+            case Expr():
                 summed = _unbroadcast(part, shape_of(value)).cast(widened(dtype_of(value)))
                 self._add_dense(value, summed.value)
 
@@ -73,7 +73,7 @@ class Gradients:
         self._dense[value] = self._emit(AddOp(so_far, part)) if so_far else part
 
 
-def _unbroadcast(g: Tensor, shape: Shape) -> Tensor:
+def _unbroadcast(g: Expr, shape: Shape) -> Expr:
     aligned = (1,) * (len(g.shape) - len(shape)) + shape
     return g.sum([axis for axis, size in enumerate(aligned) if size != g.shape[axis]]).reshape(
         *shape

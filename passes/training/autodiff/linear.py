@@ -7,8 +7,8 @@ from xdsl.ir import SSAValue
 
 from ....dialects.graph import Combiner, ConvOp, Emitter, MatmulOp, PoolOp, UnpoolOp
 from ....dialects.graph.conv_gradients import input_gradient, kernel_gradient
+from ....dialects.graph.expr import Expr
 from ....dialects.graph.ops.base import broadcast_shapes
-from ....dialects.graph.tensor import Tensor
 from ....dialects.types import rank_of, shape_of, size_of
 from .site import Site
 
@@ -32,7 +32,7 @@ class _Matrices:
         return emit.reshape(value, (prod(outer), length))
 
 
-def matmul(op: MatmulOp, s: Site) -> Tensor:
+def matmul(op: MatmulOp, s: Site) -> Expr:
     """`g @ rhs.T` or `lhs.T @ g`. A matrix that a batch shares gets one product over all rows."""
     lhs, rhs = _Matrices(op.lhs, bool(op.transpose_lhs)), _Matrices(op.rhs, bool(op.transpose_rhs))
     g = _Matrices(s.g.value, False)
@@ -48,13 +48,13 @@ def matmul(op: MatmulOp, s: Site) -> Tensor:
     return s.g.wrap(MatmulOp(a.value, b.value, a.swapped, b.swapped, s.g.dtype))
 
 
-def conv(op: ConvOp, s: Site) -> Tensor:
+def conv(op: ConvOp, s: Site) -> Expr:
     gradient = (input_gradient, kernel_gradient)[s.position]
     other = s.g.wrap(op.operands[1 - s.position])
     return gradient(s.g, other, s.shape[2:], op.window.data, op.groups.value.data, s.g.dtype)
 
 
-def pool(op: PoolOp, s: Site) -> Tensor:
+def pool(op: PoolOp, s: Site) -> Expr:
     g = s.g
     if op.combiner.data == Combiner.MAX:
         return g.wrap(UnpoolOp(g.value, op))

@@ -5,26 +5,26 @@ from math import prod
 
 from ....dialects import graph
 from ....dialects.graph import Combiner
-from ....dialects.graph.tensor import Tensor
+from ....dialects.graph.expr import Expr
 from ....dialects.types import shape_of
 from ....support.dtypes import INT32, INT64
 from .site import Site
 
 
-def _nonzero(x: Tensor) -> Tensor:
+def _nonzero(x: Expr) -> Expr:
     return x.unless(x.eq(0), 1)
 
 
-def _zeros(x: Tensor) -> Tensor:
+def _zeros(x: Expr) -> Expr:
     return x.eq(0).cast(x.dtype)
 
 
-def _other_factors(x: Tensor, nonzero_product: Tensor, zero_count: Tensor) -> Tensor:
+def _other_factors(x: Expr, nonzero_product: Expr, zero_count: Expr) -> Expr:
     """The product of all factors but `x`, which may be zero."""
     return (nonzero_product / _nonzero(x)).where(zero_count.eq(_zeros(x)))
 
 
-def reduce(op: graph.ReduceOp, s: Site) -> Tensor:
+def reduce(op: graph.ReduceOp, s: Site) -> Expr:
     combiner, axes = op.combiner.data, op.axes.get_values()
     if combiner == Combiner.SUM:
         return s.g.broadcast(s.shape)
@@ -37,17 +37,17 @@ def reduce(op: graph.ReduceOp, s: Site) -> Tensor:
     return (s.g / wins.cast(x.dtype).sum(axes)).where(wins)
 
 
-def scatter(op: graph.ScatterOp, s: Site) -> Tensor:
+def scatter(op: graph.ScatterOp, s: Site) -> Expr:
     g, combiner, axis, is_updates = s.g, op.combiner.data, op.axis.value.data, s.position == 0
     indices = [g.wrap(index) for index in op.indices]
 
-    def combine(how: Combiner, updates: Tensor, input: Tensor) -> Tensor:
+    def combine(how: Combiner, updates: Expr, input: Expr) -> Expr:
         return input.scatter(indices, axis, updates, how)
 
-    def at_operand(result: Tensor) -> Tensor:
+    def at_operand(result: Expr) -> Expr:
         return result.gather(indices, axis) if is_updates else result
 
-    def of_operands(how: Combiner, function: Callable[[Tensor], Tensor]) -> Tensor:
+    def of_operands(how: Combiner, function: Callable[[Expr], Expr]) -> Expr:
         return at_operand(combine(how, function(s.operand(0)), function(s.operand(1))))
 
     if combiner == Combiner.SUM:
@@ -68,13 +68,13 @@ def scatter(op: graph.ScatterOp, s: Site) -> Tensor:
     return at_operand(g / winners).where(wins[s.position])
 
 
-def scan(op: graph.ScanOp, s: Site) -> Tensor:
+def scan(op: graph.ScanOp, s: Site) -> Expr:
     g, axis = s.g, op.row_axis
 
-    def running(combiner: Combiner, x: Tensor) -> Tensor:
+    def running(combiner: Combiner, x: Expr) -> Expr:
         return g.wrap(graph.ScanOp(combiner, x.value, axis))
 
-    def remaining_sum(x: Tensor) -> Tensor:
+    def remaining_sum(x: Expr) -> Expr:
         return running(Combiner.SUM, x.flip(axis)).flip(axis)
 
     if op.combiner.data == Combiner.SUM:
@@ -93,7 +93,7 @@ def _is_tested_for_nan(op: graph.SoftmaxOp) -> bool:
     )
 
 
-def softmax(op: graph.SoftmaxOp, s: Site) -> Tensor:
+def softmax(op: graph.SoftmaxOp, s: Site) -> Expr:
     """A row of NaNs that is replaced, by `safe` or by the ops that spell it out, gets zero."""
     g, y, row = s.g, s.y, [op.row_axis]
     gradient = g - y.exp() * g.sum(row) if op.log else y * (g - (g * y).sum(row))
@@ -102,7 +102,7 @@ def softmax(op: graph.SoftmaxOp, s: Site) -> Tensor:
     return gradient.where(y.eq(y)) if _is_tested_for_nan(op) else gradient
 
 
-def normalize(op: graph.NormalizeOp, s: Site) -> Tensor:
+def normalize(op: graph.NormalizeOp, s: Site) -> Expr:
     g, x, y, row = s.g, s.x, s.y, [op.axis.value.data]
     deviation = x - x.mean(row) if op.centered else x
     scale = 1 / ((deviation * deviation).mean(row) + op.epsilon.value.data).sqrt()
@@ -110,7 +110,7 @@ def normalize(op: graph.NormalizeOp, s: Site) -> Tensor:
     return ((g - g.mean(row) if op.centered else g) - y * along) * scale
 
 
-def cross_entropy(op: graph.CrossEntropyOp, s: Site) -> Tensor:
+def cross_entropy(op: graph.CrossEntropyOp, s: Site) -> Expr:
     """`g * (softmax(x) - one_hot(label))`, with the softmax recovered from each row's loss."""
     g, loss, labels, logits = s.g, s.y, s.other, s.g.wrap(op.logits)
     if (ignored := op.ignored_label) is not None:

@@ -8,7 +8,7 @@ from xdsl.utils.hints import isa
 
 from ....dialects import graph
 from ....dialects.collectives import AllReduceOp
-from ....dialects.graph.tensor import Tensor, positions_of
+from ....dialects.graph.expr import Expr, positions_of
 from ....dialects.types import dtype_of, shape_of
 from ....support.dtypes import is_float
 from . import linear, reduction
@@ -16,16 +16,16 @@ from .elementwise import DERIVATIVES
 from .site import Rule, Scattered, Site, Sliced
 
 
-def _of_site(derivative: Callable[[Site], Tensor]) -> Rule:
+def _of_site(derivative: Callable[[Site], Expr]) -> Rule:
     return lambda _op, site: derivative(site)
 
 
-def _transpose(op: graph.TransposeOp, s: Site) -> Tensor:
+def _transpose(op: graph.TransposeOp, s: Site) -> Expr:
     perm = op.perm.get_values()
     return s.g.transpose(*map(perm.index, range(len(perm))))
 
 
-def _concat(op: graph.ConcatOp, s: Site) -> Tensor:
+def _concat(op: graph.ConcatOp, s: Site) -> Expr:
     axis = op.axis.value.data
     start = sum(shape_of(input)[axis] for input in op.inputs[: s.position])
     return s.g.slice({axis: range(start, start + s.shape[axis])})
@@ -39,7 +39,7 @@ def _dynamic_slice(op: graph.DynamicSliceOp, s: Site) -> Sliced | Scattered:
     return Sliced(s.g.value, ranges)
 
 
-def _dynamic_update(op: graph.DynamicUpdateOp, s: Site) -> Tensor:
+def _dynamic_update(op: graph.DynamicUpdateOp, s: Site) -> Expr:
     g, steps = s.g, (op.step.value.data, op.offset.value.data)
     if s.position == 0:
         return g.wrap(graph.DynamicSliceOp(g.value, op.index, op.part_axis, op.length, *steps))
@@ -47,7 +47,7 @@ def _dynamic_update(op: graph.DynamicUpdateOp, s: Site) -> Tensor:
     return g.wrap(graph.DynamicUpdateOp(zeros, g.value, op.index, op.part_axis, *steps))
 
 
-def _all_reduce(op: AllReduceOp, s: Site) -> Tensor:
+def _all_reduce(op: AllReduceOp, s: Site) -> Expr:
     """Every replica's loss depends on this one's input."""
     return s.g.wrap(s.g.emit.builder.insert(AllReduceOp(s.g.value, op.replicas.value.data)).result)
 

@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 
 from ....dialects.collectives import AllReduceOp
 from ....dialects.graph import TensorOp
-from ....dialects.graph.tensor import Tensor
+from ....dialects.graph.expr import Expr
 from ....dialects.types import shape_of
 from ....support.dtypes import Shape
 
@@ -19,26 +19,26 @@ class Site:
 
     op: TensorOp | AllReduceOp
     position: int
-    g: Tensor
+    g: Expr
     """The gradient of the op's result."""
 
-    def operand(self, position: int) -> Tensor:
-        return Tensor(self.op.operands[position], self.g.emit).widen()
+    def operand(self, position: int) -> Expr:
+        return Expr(self.op.operands[position], self.g.emit).widen()
 
     @property
-    def x(self) -> Tensor:
+    def x(self) -> Expr:
         """The operand whose gradient is wanted."""
         return self.operand(self.position)
 
     @property
-    def other(self) -> Tensor:
+    def other(self) -> Expr:
         """The other one of two operands."""
         return self.operand(1 - self.position)
 
     @property
-    def y(self) -> Tensor:
+    def y(self) -> Expr:
         """The op's result."""
-        return Tensor(self.op.result, self.g.emit).widen()
+        return Expr(self.op.result, self.g.emit).widen()
 
     @property
     def shape(self) -> Shape:
@@ -62,7 +62,7 @@ class Scattered:
     axis: int
 
 
-Contribution = Tensor | Sliced | Scattered
+Contribution = Expr | Sliced | Scattered
 """A part of an operand's gradient. A tensor is still to be summed over any broadcast axes."""
 
 Rule = Callable[[Any, Site], Contribution]

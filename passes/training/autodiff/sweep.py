@@ -13,8 +13,8 @@ from xdsl.utils.hints import isa
 from ....dialects import graph
 from ....dialects.collectives import AllReduceOp
 from ....dialects.exchange import HostLoadOp
+from ....dialects.graph.expr import Expr
 from ....dialects.graph.marks import BACKWARD
-from ....dialects.graph.tensor import Tensor
 from ....dialects.names import TENSOR_NAME, label_of
 from ....dialects.types import dtype_of, encoding_of, shape_of, tensor_type
 from ....support.dtypes import INT64, widened
@@ -46,7 +46,7 @@ class Sweep:
         op.attributes[BACKWARD] = UnitAttr()
 
     def seed(self, value: SSAValue, gradient: SSAValue) -> None:
-        self.gradients.add(value, Tensor(gradient, self.emit))
+        self.gradients.add(value, Expr(gradient, self.emit))
 
     def run(self, ops: Sequence[Operation], sources: Collection[SSAValue]) -> Iterator[SSAValue]:
         """Sweeps, and pauses at each source among the ops as soon as its gradient is whole."""
@@ -97,7 +97,7 @@ class Sweep:
         if any(map(encoding_of, op.operands)):
             return f"{op.name} has a packed operand; differentiate before packing"
         assert isinstance(op, graph.TensorOp | AllReduceOp)
-        g = Tensor(self.gradients.take(op.result), self.emit)
+        g = Expr(self.gradients.take(op.result), self.emit)
         # A weight's gradient comes last, so that nothing reads the weight after it.
         operands = sorted(enumerate(op.operands), key=lambda item: item[1] in self._of_weights)
         for position, operand in operands:
@@ -203,7 +203,7 @@ def _count_down(
     body.add_op(terminator)
     erase_dead(body.ops)
     start = Sweep(InsertPoint.at_start(body), op, sweep.missing).emit
-    trip = terminator.operands[0] = (Tensor(remaining, start) - 1).value
+    trip = terminator.operands[0] = (Expr(remaining, start) - 1).value
     backward = sweep.emit.builder.insert(scf.ForOp(op.lb, op.ub, op.step, initial, body))
     needed = [stand_in for stand_in in stand_ins if stand_in.first_use]
     tapes = _record(op, count, [carried[stand_in.index] for stand_in in needed])
@@ -229,7 +229,7 @@ def _record(op: scf.ForOp, count: int, carried: Sequence[SSAValue]) -> Sequence[
         inside(graph.ScatterOp(graph.Combiner.REPLACE, value, tape, [trip], 0))
         for value, tape in zip(carried, tapes, strict=True)
     ]
-    terminator.operands = [*terminator.operands, (Tensor(trip, inside) + 1).value, *written]
+    terminator.operands = [*terminator.operands, (Expr(trip, inside) + 1).value, *written]
     region = Rewriter.move_region_contents_to_new_regions(op.body)
     recording = scf.ForOp(op.lb, op.ub, op.step, [*op.iter_args, *initial], region)
     recording.attributes, recording.location = op.attributes, op.location

@@ -4,7 +4,7 @@ from xdsl.dialects.builtin import UnitAttr
 from xdsl.rewriter import InsertPoint
 
 from abele.dialects import exchange, graph
-from abele.dialects.graph.tensor import Tensor
+from abele.dialects.graph.expr import Expr
 from abele.dialects.types import dtype_of
 from abele.support.dtypes import DTYPES, FLOAT64, is_float
 
@@ -61,7 +61,7 @@ def trained_graph(seed, steps, batch, devices=1, only=None):
     results += [op.value for op in stores if is_float(dtype_of(op.value))]
     g.builder.insertion_point = InsertPoint.before(g.main.body.block.last_op)
     emit = graph.Emitter(g.builder)
-    squares = [Tensor(x, emit).cast(FLOAT64) ** 2 for x in results]
+    squares = [Expr(x, emit).cast(FLOAT64) ** 2 for x in results]
     terms = [x.mean(range(x.rank)).reshape() if x.size else x.total() for x in squares]
     g.builder.insert(exchange.HostStoreOp("loss", sum(terms[1:], terms[0]).value))
     for op in module.ops:

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 
 from abele.dialects import graph
 from abele.dialects.graph import Combiner, Window
-from abele.dialects.graph.tensor import concat
+from abele.dialects.graph.expr import concat
 from abele.passes.training.autodiff.rules import RULES, STEP_FUNCTIONS
 
 WITHOUT_GRADIENT = {

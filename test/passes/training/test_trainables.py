@@ -6,7 +6,7 @@ from helpers.onnx_models import f32, i64, model_of, noise, op
 from helpers.training import imported_for, program, transformed
 
 from abele.dialects import graph
-from abele.dialects.graph.tensor import concat
+from abele.dialects.graph.expr import concat
 from abele.dialects.names import to_words
 from abele.passes.analysis.variables import variables_of
 from abele.passes.training.trainables.choose import ChooseTrainablesPass, judge_variables

@@ -8,9 +8,9 @@ from xdsl.ir import Operation
 
 from .....dialects import graph
 from .....dialects.graph import Combiner
+from .....dialects.graph.expr import Expr, concat, stack
 from .....dialects.graph.marks import BACKWARD
 from .....dialects.graph.ops.base import broadcast_shapes
-from .....dialects.graph.tensor import Tensor, concat, stack
 from .....dialects.types import rank_of, shape_of
 from .....support.dtypes import INT64
 
@@ -31,10 +31,10 @@ class Across(ABC, Generic[_OpT]):
     def applies(self) -> bool: ...
 
     @abstractmethod
-    def take(self, piece: Tensor, positions: range) -> Tensor:
+    def take(self, piece: Expr, positions: range) -> Expr:
         """A piece of the result or, if the rule has a `finish`, a step towards it."""
 
-    def within(self, index: Tensor, positions: range) -> tuple[Tensor, Tensor]:
+    def within(self, index: Expr, positions: range) -> tuple[Expr, Expr]:
         """Where the index falls into the piece, and the index there, which is else 0."""
         index = index.cast(INT64)
         local = index.unless(index < 0, index + self.length) - positions.start
@@ -44,14 +44,14 @@ class Across(ABC, Generic[_OpT]):
 
 class Joining(Across[_OpT], ABC):
     @abstractmethod
-    def finish(self, last: Tensor) -> Tensor:
+    def finish(self, last: Expr) -> Expr:
         """The whole result, given what `take` gave for the last piece."""
 
 
 class _Indexing(Across[_OpT], ABC):
     def local_indices(
-        self, op: graph.GatherOp | graph.ScatterOp, piece: Tensor, positions: range
-    ) -> tuple[Tensor, list[Tensor]]:
+        self, op: graph.GatherOp | graph.ScatterOp, piece: Expr, positions: range
+    ) -> tuple[Expr, list[Expr]]:
         """Which of the addressed elements lie in the piece, and the indices to them."""
         indices, first = [*map(piece.wrap, op.indices)], op.axis.value.data
         is_inside, indices[self.axis - first] = self.within(indices[self.axis - first], positions)
@@ -64,13 +64,13 @@ class _Indexing(Across[_OpT], ABC):
 
 
 class _Gather(_Indexing[graph.GatherOp], Joining[graph.GatherOp]):
-    _so_far: Tensor | None = None
+    _so_far: Expr | None = None
 
     @property
     def applies(self) -> bool:
         return self.is_indexed(self.op)
 
-    def take(self, piece: Tensor, positions: range) -> Tensor:
+    def take(self, piece: Expr, positions: range) -> Expr:
         op, axis = self.op, self.op.axis.value.data
         if self._so_far is None:
             # It takes no memory, and reports an index that no piece holds.
@@ -80,7 +80,7 @@ class _Gather(_Indexing[graph.GatherOp], Joining[graph.GatherOp]):
         self._so_far = piece.gather(indices, axis).where(is_inside, piece.wrap(self._so_far.value))
         return self._so_far
 
-    def finish(self, last: Tensor) -> Tensor:
+    def finish(self, last: Expr) -> Expr:
         return last
 
 
@@ -96,7 +96,7 @@ class _Scatter(_Indexing[graph.ScatterOp]):
             op.combiner.data == Combiner.SUM and BACKWARD in op.attributes and self.is_indexed(op)
         )
 
-    def take(self, piece: Tensor, positions: range) -> Tensor:
+    def take(self, piece: Expr, positions: range) -> Expr:
         is_inside, indices = self.local_indices(self.op, piece, positions)
         updates = piece.wrap(self.op.updates).where(is_inside)
         return piece.scatter(indices, self.op.axis.value.data, updates, Combiner.SUM)
@@ -107,15 +107,15 @@ class _CrossEntropy(Joining[graph.CrossEntropyOp]):
 
     def __init__(self, op: graph.CrossEntropyOp, axis: int):
         super().__init__(op, axis)
-        self._maxima: list[Tensor] = []
-        self._sums: list[Tensor] = []
-        self._picked: Tensor | None = None
+        self._maxima: list[Expr] = []
+        self._sums: list[Expr] = []
+        self._picked: Expr | None = None
 
     @property
     def applies(self) -> bool:
         return self.axis == rank_of(self.op.labels)
 
-    def take(self, piece: Tensor, positions: range) -> Tensor:
+    def take(self, piece: Expr, positions: range) -> Expr:
         labels, row = piece.wrap(self.op.labels), [self.axis]
         is_inside, local = self.within(labels, positions)
         rows = [labels.positions(axis) for axis in range(labels.rank)]
@@ -127,7 +127,7 @@ class _CrossEntropy(Joining[graph.CrossEntropyOp]):
         self._sums.append((piece.widen() - most).exp().sum(row))
         return self._picked
 
-    def finish(self, last: Tensor) -> Tensor:
+    def finish(self, last: Expr) -> Expr:
         row, labels = [self.axis], last.wrap(self.op.labels).cast(INT64)
         maxima, sums = concat(self._maxima, self.axis), concat(self._sums, self.axis)
         most = maxima.reduce(Combiner.MAX, row)
@@ -147,23 +147,23 @@ _EXTREMES = (Combiner.MIN, Combiner.MAX)
 class _ArgReduce(Joining[graph.ArgReduceOp]):
     def __init__(self, op: graph.ArgReduceOp, axis: int):
         super().__init__(op, axis)
-        self._extremes: list[Tensor] = []
-        self._places: list[Tensor] = []
+        self._extremes: list[Expr] = []
+        self._places: list[Expr] = []
 
     @property
     def applies(self) -> bool:
         return self.axis == self.op.row_axis
 
-    def _best(self, x: Tensor) -> Tensor:
+    def _best(self, x: Expr) -> Expr:
         op = self.op
         return x.wrap(graph.ArgReduceOp(op.combiner.data, x.value, self.axis, bool(op.last)))
 
-    def take(self, piece: Tensor, positions: range) -> Tensor:
+    def take(self, piece: Expr, positions: range) -> Expr:
         self._extremes.append(piece.reduce(self.op.combiner.data, [self.axis]))
         self._places.append(self._best(piece) + positions.start)
         return piece
 
-    def finish(self, last: Tensor) -> Tensor:
+    def finish(self, last: Expr) -> Expr:
         places, winner = (
             concat(self._places, self.axis),
             self._best(concat(self._extremes, self.axis)),

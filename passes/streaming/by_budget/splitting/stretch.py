@@ -10,9 +10,9 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from .....dialects import graph
 from .....dialects.collectives import AllReduceOp
 from .....dialects.graph import Combiner
+from .....dialects.graph.expr import Expr, concat
 from .....dialects.graph.marks import PIECE
 from .....dialects.graph.ops.base import replaced
-from .....dialects.graph.tensor import Tensor, concat
 from .....dialects.syntax import integer
 from .....dialects.types import dtype_of, shape_of, tensor_type
 from .....support.dtypes import Shape, accumulator
@@ -39,7 +39,7 @@ class Step:
     readable: Container[SSAValue] = ()
     """The reads among its operands whose variable has not changed since."""
 
-    so_far: Tensor | None = None
+    so_far: Expr | None = None
 
 
 class Writer:
@@ -63,8 +63,8 @@ class Writer:
         if self._number is not None:
             op.attributes[PIECE] = integer(self._number)
 
-    def _tensor(self, value: SSAValue) -> Tensor:
-        return Tensor(value, self._emit)
+    def _tensor(self, value: SSAValue) -> Expr:
+        return Expr(value, self._emit)
 
     def write(self, steps: Sequence[Step]) -> None:
         count = len(steps[0].way)
@@ -117,12 +117,12 @@ class Writer:
         else:
             step.so_far = made
 
-    def _copy(self, op: graph.TensorOp, operands: Sequence[SSAValue], shape: Shape) -> Tensor:
+    def _copy(self, op: graph.TensorOp, operands: Sequence[SSAValue], shape: Shape) -> Expr:
         return self._tensor(self._emit(with_operands(op, operands, shape)))
 
     def _combined(
         self, step: Step, op: graph.TensorOp, operands: Sequence[SSAValue], share: float
-    ) -> Tensor:
+    ) -> Expr:
         combiner, dtype = step.way.result, dtype_of(op.result)
         assert isinstance(combiner, Combiner)
         dtype = accumulator(dtype) if isinstance(op, graph.ContractionOp) else dtype
@@ -131,7 +131,7 @@ class Writer:
         term = self._tensor(self._emit(copy)).scaled(share if combiner == Combiner.MEAN else 1)
         return term if step.so_far is None else COMBINE[combiner](step.so_far, term)
 
-    def _finish(self, step: Step, last: Tensor) -> None:
+    def _finish(self, step: Step, last: Expr) -> None:
         whole = step.rule.finish(last) if isinstance(step.rule, Joining) else last
         _stand_in(whole.cast(dtype_of(step.op.results[0])).value, step.op)
 
@@ -168,7 +168,7 @@ class Writer:
         return self._emit.slice(value, {axis: positions})
 
     def _recut(self, pieces: Pieces, wanted: range) -> SSAValue:
-        axis, parts = pieces.division.axis, list[Tensor]()
+        axis, parts = pieces.division.axis, list[Expr]()
         for value, held in zip(pieces.values, pieces.division.ranges, strict=False):
             start, stop = max(held.start, wanted.start), min(held.stop, wanted.stop)
             if start < stop:

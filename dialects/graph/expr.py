@@ -23,15 +23,15 @@ from .window import Ends
 
 def _operator(
     kind: Callable[[SSAValue, SSAValue], TensorOp], reflected: bool = False
-) -> "Callable[[Tensor, Tensor | float], Tensor]":
-    def method(self: "Tensor", other: "Tensor | float") -> "Tensor":
+) -> "Callable[[Expr, Expr | float], Expr]":
+    def method(self: "Expr", other: "Expr | float") -> "Expr":
         other = self.like(other)
         return other.apply(kind, self) if reflected else self.apply(kind, other)
 
     return method
 
 
-def _comparison(predicate: Predicate) -> "Callable[[Tensor, Tensor | float], Tensor]":
+def _comparison(predicate: Predicate) -> "Callable[[Expr, Expr | float], Expr]":
     return _operator(lambda lhs, rhs: e.CompareOp(predicate, lhs, rhs))
 
 
@@ -43,7 +43,7 @@ def normal_axis(axis: int, rank: int) -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
+class Expr:
     """A value whose methods emit ops. A Python number takes the other operand's element type."""
 
     value: SSAValue
@@ -68,16 +68,16 @@ class Tensor:
     def axis(self, axis: int) -> int:
         return normal_axis(axis, self.rank)
 
-    def wrap(self, value: SSAValue | TensorOp) -> "Tensor":
-        return Tensor(self.emit(value) if isinstance(value, TensorOp) else value, self.emit)
+    def wrap(self, value: SSAValue | TensorOp) -> "Expr":
+        return Expr(self.emit(value) if isinstance(value, TensorOp) else value, self.emit)
 
-    def like(self, values: "Tensor | ArrayLike", shape: Sequence[int] | None = None) -> "Tensor":
+    def like(self, values: "Expr | ArrayLike", shape: Sequence[int] | None = None) -> "Expr":
         """A constant of this element type. A tensor stays as it is."""
-        if isinstance(values, Tensor):
+        if isinstance(values, Expr):
             return values
         return self.wrap(self.emit.constant(values, self.dtype, shape))
 
-    def apply(self, kind: Callable[..., TensorOp], *others: "Tensor | float") -> "Tensor":
+    def apply(self, kind: Callable[..., TensorOp], *others: "Expr | float") -> "Expr":
         return self.wrap(kind(self.value, *(self.like(other).value for other in others)))
 
     __add__, __radd__ = _operator(e.AddOp), _operator(e.AddOp, reflected=True)
@@ -92,126 +92,126 @@ class Tensor:
     __gt__, __ge__ = _comparison(Predicate.GT), _comparison(Predicate.GE)
     eq, ne = _comparison(Predicate.EQ), _comparison(Predicate.NE)
 
-    def __neg__(self) -> "Tensor":
+    def __neg__(self) -> "Expr":
         return self.apply(e.NegOp)
 
-    def __abs__(self) -> "Tensor":
+    def __abs__(self) -> "Expr":
         return self.apply(e.AbsOp)
 
-    def sqrt(self) -> "Tensor":
+    def sqrt(self) -> "Expr":
         return self.apply(e.SqrtOp)
 
-    def exp(self) -> "Tensor":
+    def exp(self) -> "Expr":
         return self.apply(e.ExpOp)
 
-    def is_finite(self) -> "Tensor":
+    def is_finite(self) -> "Expr":
         return abs(self) < float("inf")
 
-    def clip(self, low: "Tensor | float", high: "Tensor | float") -> "Tensor":
+    def clip(self, low: "Expr | float", high: "Expr | float") -> "Expr":
         return self.maximum(low).minimum(high)
 
-    def where(self, condition: "Tensor", otherwise: "Tensor | float" = 0) -> "Tensor":
+    def where(self, condition: "Expr", otherwise: "Expr | float" = 0) -> "Expr":
         """These elements where the condition holds."""
         return condition.apply(e.SelectOp, self, self.like(otherwise))
 
-    def unless(self, condition: "Tensor", instead: "Tensor | float" = 0) -> "Tensor":
+    def unless(self, condition: "Expr", instead: "Expr | float" = 0) -> "Expr":
         return self.like(instead).where(condition, self)
 
-    def scaled(self, factor: float) -> "Tensor":
+    def scaled(self, factor: float) -> "Expr":
         return self if factor == 1 else self * factor
 
-    def cast(self, dtype: DType) -> "Tensor":
+    def cast(self, dtype: DType) -> "Expr":
         return self.wrap(self.emit.cast(self.value, dtype))
 
-    def widen(self) -> "Tensor":
+    def widen(self) -> "Expr":
         return self.cast(widened(self.dtype))
 
-    def reshape(self, *shape: int) -> "Tensor":
+    def reshape(self, *shape: int) -> "Expr":
         return self.wrap(self.emit.reshape(self.value, shape))
 
-    def unsqueeze(self, axis: int) -> "Tensor":
+    def unsqueeze(self, axis: int) -> "Expr":
         return self.reshape(*self.shape[:axis], 1, *self.shape[axis:])
 
-    def squeeze(self, axes: Sequence[int]) -> "Tensor":
+    def squeeze(self, axes: Sequence[int]) -> "Expr":
         return self.reshape(*(size for axis, size in enumerate(self.shape) if axis not in axes))
 
-    def along(self, axis: int, rank: int) -> "Tensor":
+    def along(self, axis: int, rank: int) -> "Expr":
         """A vector, shaped to broadcast along one axis of a tensor of that rank."""
         return self.reshape(self.size, *[1] * (rank - 1 - axis))
 
-    def broadcast(self, shape: Sequence[int]) -> "Tensor":
+    def broadcast(self, shape: Sequence[int]) -> "Expr":
         return self.wrap(self.emit.broadcast(self.value, shape))
 
-    def transpose(self, *perm: int) -> "Tensor":
+    def transpose(self, *perm: int) -> "Expr":
         return self.wrap(self.emit.transpose(self.value, perm))
 
-    def move_axis(self, source: int, target: int) -> "Tensor":
+    def move_axis(self, source: int, target: int) -> "Expr":
         others = [axis for axis in range(self.rank) if axis != source]
         return self.transpose(*others[:target], source, *others[target:])
 
-    def slice(self, ranges: dict[int, range]) -> "Tensor":
+    def slice(self, ranges: dict[int, range]) -> "Expr":
         return self.wrap(self.emit.slice(self.value, ranges))
 
-    def at(self, axis: int, position: int) -> "Tensor":
+    def at(self, axis: int, position: int) -> "Expr":
         return self.slice({axis: range(position, position + 1)}).squeeze([axis])
 
-    def flip(self, axis: int) -> "Tensor":
+    def flip(self, axis: int) -> "Expr":
         return self.wrap(self.emit.flip(self.value, [axis]))
 
-    def pad(self, axis: int, ends: Ends, fill: "Tensor | None" = None) -> "Tensor":
+    def pad(self, axis: int, ends: Ends, fill: "Expr | None" = None) -> "Expr":
         return self.wrap(self.emit.pad(self.value, axis, ends, fill and fill.value))
 
-    def iota(self, size: int) -> "Tensor":
+    def iota(self, size: int) -> "Expr":
         return self.wrap(IotaOp(size))
 
-    def positions(self, axis: int) -> "Tensor":
+    def positions(self, axis: int) -> "Expr":
         """Each element's position along an axis, shaped to broadcast against this tensor."""
         return self.iota(self.shape[axis]).along(axis, self.rank)
 
-    def gather(self, indices: "Sequence[Tensor]", axis: int) -> "Tensor":
+    def gather(self, indices: "Sequence[Expr]", axis: int) -> "Expr":
         return self.wrap(GatherOp(self.value, [index.value for index in indices], axis))
 
     def scatter(
         self,
-        indices: "Sequence[Tensor]",
+        indices: "Sequence[Expr]",
         axis: int,
-        updates: "Tensor",
+        updates: "Expr",
         combiner: Combiner = Combiner.REPLACE,
-    ) -> "Tensor":
+    ) -> "Expr":
         values = [index.value for index in indices]
         return self.wrap(ScatterOp(combiner, updates.value, self.value, values, axis))
 
-    def reduce(self, combiner: Combiner, axes: Sequence[int]) -> "Tensor":
+    def reduce(self, combiner: Combiner, axes: Sequence[int]) -> "Expr":
         return self.wrap(ReduceOp(combiner, self.value, axes)) if axes else self
 
-    def sum(self, axes: Sequence[int]) -> "Tensor":
+    def sum(self, axes: Sequence[int]) -> "Expr":
         return self.reduce(Combiner.SUM, axes)
 
-    def mean(self, axes: Sequence[int]) -> "Tensor":
+    def mean(self, axes: Sequence[int]) -> "Expr":
         return self.reduce(Combiner.MEAN, axes)
 
-    def total(self) -> "Tensor":
+    def total(self) -> "Expr":
         """The sum of all elements, as a scalar."""
         return self.sum(range(self.rank)).reshape()
 
     def matmul(
-        self, rhs: "Tensor", transpose_lhs: bool = False, transpose_rhs: bool = False
-    ) -> "Tensor":
+        self, rhs: "Expr", transpose_lhs: bool = False, transpose_rhs: bool = False
+    ) -> "Expr":
         return self.wrap(MatmulOp(self.value, rhs.value, transpose_lhs, transpose_rhs))
 
 
-def concat(tensors: Sequence[Tensor], axis: int) -> Tensor:
+def concat(tensors: Sequence[Expr], axis: int) -> Expr:
     first = tensors[0]
     return first.wrap(first.emit.concat([tensor.value for tensor in tensors], axis))
 
 
-def stack(tensors: Sequence[Tensor], axis: int) -> Tensor:
+def stack(tensors: Sequence[Expr], axis: int) -> Expr:
     return concat([tensor.unsqueeze(axis) for tensor in tensors], axis)
 
 
-def positions_of(op: DynamicPartOp, emit: Emitter) -> Tensor:
+def positions_of(op: DynamicPartOp, emit: Emitter) -> Expr:
     """Where the part lies, as a gather's indices. These would count from the end if negative."""
     size = shape_of(op.input)[op.part_axis]
-    index = Tensor(op.index, emit)
+    index = Expr(op.index, emit)
     start = index.scaled(op.step.value.data) + op.offset.value.data
     return (start + start.iota(op.length)).where(start >= 0, start.minimum(-size - 1))
