@@ -7,7 +7,7 @@ import numpy as np
 
 from ..support.dtypes import Array
 from .graph import ViewOp
-from .graph.meaning import MEANING
+from .graph.semantics import SEMANTICS
 
 
 @dataclass(eq=False)
@@ -41,5 +41,5 @@ class Alias:
 
     def _viewed(self, array: Array) -> Array:
         for view in self.views:
-            array = np.asarray(MEANING[type(view)](view, array))
+            array = np.asarray(SEMANTICS[type(view)](view, array))
         return array

@@ -16,7 +16,7 @@ from ..support.training import REPLICA
 from . import exchange, graph, transfers
 from .alias import Alias
 from .collectives import COLLECTIVE_OPS, CollectiveOp
-from .graph.meaning import MEANING, evaluate
+from .graph.semantics import SEMANTICS, evaluate
 from .interfaces import overwritten_by
 from .module import entry_of, symbols_of
 from .names import label_of
@@ -112,7 +112,7 @@ class Interpreter:
         if isinstance(op, func.CallOp):
             return self._run_block(self._body_of(op.callee.root_reference.data), aliases, {})
         operands = [alias.read() for alias in aliases]
-        if type(op) in MEANING:
+        if type(op) in SEMANTICS:
             results = evaluate(op, operands)
         elif step := _STEPS.get(type(op)):
             results = step(self, op, operands, values)

@@ -75,7 +75,7 @@ COMPARISONS: dict[str, Callable[..., Array]] = {
 }
 _FLOAT_PREDICATES = ("oeq", "une", "olt", "ole", "ogt", "oge")
 
-SCALAR_MEANING: dict[type[Operation], Callable[..., Array]] = {
+SCALAR_SEMANTICS: dict[type[Operation], Callable[..., Array]] = {
     arith.AddfOp: np.add,
     arith.AddiOp: np.add,
     arith.SubfOp: np.subtract,
@@ -173,7 +173,7 @@ def check_body(body: Region, arguments: Sequence[DType], results: Sequence[DType
 
 def _check_scalar_op(op: Operation) -> None:
     is_known = isinstance(op, arith.ConstantOp | arith.CmpfOp | arith.CmpiOp)
-    require(is_known or type(op) in SCALAR_MEANING, "a body needs ops that kernels have", op.name)
+    require(is_known or type(op) in SCALAR_SEMANTICS, "a body needs ops that kernels have", op.name)
     for value in (*op.operands, *op.results):
         require(value.type in _SCALAR_TYPES, "a body works on signless scalars", value.type)
         dtype = dtype_of(value)
@@ -211,6 +211,6 @@ def evaluate_body(body: Region, arguments: Sequence[Array]) -> list[Array]:
                 *map(_unsigned if is_unsigned else _unchanged, operands)
             )
         else:
-            value = SCALAR_MEANING[type(op)](*operands)
+            value = SCALAR_SEMANTICS[type(op)](*operands)
         values[op.results[0]] = np.asarray(value).astype(dtype_of(op.results[0]), copy=False)
     return [values[operand] for operand in last.operands]

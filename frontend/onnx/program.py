@@ -15,7 +15,7 @@ from xdsl.rewriter import InsertPoint
 from ...dialects import exchange, graph, transfers
 from ...dialects.graph.emitter import Emitter
 from ...dialects.graph.expr import Expr
-from ...dialects.graph.meaning import MEANING, evaluate
+from ...dialects.graph.semantics import SEMANTICS, evaluate
 from ...dialects.module import MAIN
 from ...dialects.names import label_of
 from ...dialects.types import dtype_of, shape_of, size_of, tensor_type
@@ -170,7 +170,7 @@ class Program:
             return Unknown(f"the data of {op.resource.name()}", op.stream_name).through(op)
         if isinstance(op, transfers.LoadOp):
             return Unknown("a remote buffer")
-        if not isinstance(op, Operation) or not (type(op) in MEANING or value in self._variables):
+        if not isinstance(op, Operation) or not (type(op) in SEMANTICS or value in self._variables):
             return Unknown("the course of a loop or a branch")
         arrays: list[Array] = []
         for operand in op.operands:

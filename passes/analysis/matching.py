@@ -6,7 +6,7 @@ from typing import TypeVar
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from ...dialects import graph
-from ...dialects.graph.meaning import evaluate
+from ...dialects.graph.semantics import evaluate
 from ...dialects.names import annotations_of
 from ...dialects.types import dtype_of, shape_of, size_of
 from ...support.dtypes import Array, is_float

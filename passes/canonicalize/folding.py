@@ -8,7 +8,7 @@ from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects import graph
-from ...dialects.graph.meaning import evaluate, identity_of
+from ...dialects.graph.semantics import evaluate, identity_of
 from ...dialects.types import bytes_of, dtype_of, encoding_of, shape_of, size_of
 from ...support.errors import InputError
 from ..analysis.matching import producer

@@ -9,7 +9,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from ...dialects import graph
 from ...dialects.exchange import HostLoadOp
 from ...dialects.graph import Combiner
-from ...dialects.graph.meaning import evaluate
+from ...dialects.graph.semantics import evaluate
 from ...dialects.types import dtype_of, rank_of, shape_of, size_of
 from ...support.dtypes import Array, is_integer
 from ..analysis.batches import batched_inputs

@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from abele.compiler.pipeline import pipeline
 from abele.dialects import graph, tile
 from abele.dialects.graph import Combiner, Window
-from abele.dialects.graph.meaning import MEANING
+from abele.dialects.graph.semantics import SEMANTICS
 from abele.dialects.interpreter import Interpreter
-from abele.dialects.scalar import SCALAR_MEANING, error_function
+from abele.dialects.scalar import SCALAR_SEMANTICS, error_function
 from abele.lowering.numba.intrinsics.compiler import GLOBALS
 from abele.lowering.numba.kernels import GENERATORS
 from abele.lowering.to_tile.function import LOWERINGS
@@ -24,12 +24,12 @@ SPECIAL = np.float32([0, -0.0, np.inf, -np.inf, np.nan, 1e-42, 3e38, -3e38, 88.7
 
 
 def test_every_op_can_be_compiled():
-    whole_ops = {op for op in MEANING if not issubclass(op, graph.ElementwiseOp)}
+    whole_ops = {op for op in SEMANTICS if not issubclass(op, graph.ElementwiseOp)}
     assert whole_ops - LOWERINGS.keys() == {graph.RandomOp}  # A pass of its own expands that one.
     assert {
         op for op in tile.Tile.operations if issubclass(op, tile.CodeletOp)
     } == GENERATORS.keys()
-    assert {op.name.partition(".")[2] for op in SCALAR_MEANING} <= GLOBALS.keys()
+    assert {op.name.partition(".")[2] for op in SCALAR_SEMANTICS} <= GLOBALS.keys()
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 from ....dialects import graph
 from ....dialects.graph import Combiner
 from ....dialects.graph.expr import Expr, normal_axis
-from ....dialects.graph.meaning import identity_of
+from ....dialects.graph.semantics import identity_of
 from ....support.dtypes import DTYPES, FLOAT32, INT32, DType, is_integer
 from ..node import Node, expect
 from ..rules import rule

@@ -6,7 +6,7 @@ from xdsl.dialects import arith
 from xdsl.ir import Region, SSAValue
 
 from ....dialects.graph import Combiner
-from ....dialects.graph.meaning import identity_of
+from ....dialects.graph.semantics import identity_of
 from ....dialects.scalar import constant_of, predicate_of
 from ....dialects.types import dtype_of
 from ....support.dtypes import DTYPE_NAMES, DType, is_float, widened

@@ -8,7 +8,7 @@ from xdsl.dialects.test import TestOp as Opaque
 
 from abele.dialects import graph
 from abele.dialects.graph import Combiner, Window
-from abele.dialects.graph.meaning import MEANING, evaluate
+from abele.dialects.graph.semantics import SEMANTICS, evaluate
 from abele.dialects.types import tensor_type
 from abele.passes.utils.scalar_forms import SCALAR_FORMS
 from abele.support.errors import InputError
@@ -27,7 +27,7 @@ def ops_derived_from(base):
 
 
 def test_every_op_that_computes_has_a_meaning():
-    assert MEANING.keys() == ops_derived_from(graph.TensorOp | graph.FusedOp | graph.InitOp)
+    assert SEMANTICS.keys() == ops_derived_from(graph.TensorOp | graph.FusedOp | graph.InitOp)
 
 
 def test_every_elementwise_op_has_a_scalar_form():

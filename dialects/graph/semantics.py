@@ -36,10 +36,10 @@ from .ops.training import (
 )
 from .window import Ends, Window
 
-Meaning = Callable[..., Array | list[Array]]
+Semantics = Callable[..., Array | list[Array]]
 """Takes the op and its operands, with 16-bit floats widened and without an epilogue's extras."""
 
-_MeaningT = TypeVar("_MeaningT", bound=Meaning)
+_SemanticsT = TypeVar("_SemanticsT", bound=Semantics)
 
 
 def _sigmoid(x: Array) -> Array:
@@ -58,11 +58,11 @@ def _relu(x: Array) -> Array:
     return np.maximum(x, 0)
 
 
-def _of_operands(function: Callable[..., Array]) -> Meaning:
-    def meaning(_op: Operation, *operands: Array) -> Array:
+def _of_operands(function: Callable[..., Array]) -> Semantics:
+    def semantics(_op: Operation, *operands: Array) -> Array:
         return function(*operands)
 
-    return meaning
+    return semantics
 
 
 _ELEMENTWISE: dict[type[Operation], Callable[..., Array]] = {
@@ -105,23 +105,23 @@ _ELEMENTWISE: dict[type[Operation], Callable[..., Array]] = {
     PackOp: np.asarray,
 }
 
-MEANING = {kind: _of_operands(function) for kind, function in _ELEMENTWISE.items()}
+SEMANTICS = {kind: _of_operands(function) for kind, function in _ELEMENTWISE.items()}
 
 
-def _meaning(kind: type[Operation]) -> Callable[[_MeaningT], _MeaningT]:
-    def register(function: _MeaningT) -> _MeaningT:
-        MEANING[kind] = function
+def _semantics(kind: type[Operation]) -> Callable[[_SemanticsT], _SemanticsT]:
+    def register(function: _SemanticsT) -> _SemanticsT:
+        SEMANTICS[kind] = function
         return function
 
     return register
 
 
 def evaluate(op: Operation, operands: Sequence[Array]) -> list[Array]:
-    """The results of an op that `MEANING` holds, given its operands."""
+    """The results of an op that `SEMANTICS` holds, given its operands."""
     arrays = [np.asarray(array, widened(array.dtype)) for array in operands]
     own = len(arrays) - (len(op.extra_operands) if isinstance(op, EpilogueOp) else 0)
     with np.errstate(all="ignore"):
-        values = MEANING[type(op)](op, *arrays[:own])
+        values = SEMANTICS[type(op)](op, *arrays[:own])
         values = values if isinstance(values, list) else [values]
         if isinstance(op, EpilogueOp) and op.epilogue is not None:
             values = evaluate_body(op.epilogue, [*values, *arrays[own:]])
@@ -152,54 +152,54 @@ _UFUNCS: dict[Combiner, np.ufunc] = {
 }
 
 
-@_meaning(ConstantOp)
+@_semantics(ConstantOp)
 def constant(op: ConstantOp) -> Array:
     return op.array
 
 
-@_meaning(IotaOp)
+@_semantics(IotaOp)
 def iota(op: IotaOp) -> Array:
     return np.arange(*shape_of(op.result))
 
 
-@_meaning(InitOp)
+@_semantics(InitOp)
 def init(op: InitOp) -> Array:
     dtype = dtype_of(op.result)
     return np.asarray(identity_of(op.combiner.data, dtype) if op.combiner else 0, dtype)
 
 
-@_meaning(e.CompareOp)
+@_semantics(e.CompareOp)
 def compare(op: e.CompareOp, lhs: Array, rhs: Array) -> Array:
     return COMPARISONS[op.predicate.data](lhs, rhs)
 
 
-@_meaning(FusedOp)
+@_semantics(FusedOp)
 def fused(op: FusedOp, *inputs: Array) -> list[Array]:
     return evaluate_body(op.body, inputs)
 
 
-@_meaning(ReshapeOp)
+@_semantics(ReshapeOp)
 def reshape(op: ReshapeOp, x: Array) -> Array:
     return x.reshape(shape_of(op.result))
 
 
-@_meaning(TransposeOp)
+@_semantics(TransposeOp)
 def transpose(op: TransposeOp, x: Array) -> Array:
     return x.transpose(op.perm.get_values())
 
 
-@_meaning(BroadcastOp)
+@_semantics(BroadcastOp)
 def broadcast(op: BroadcastOp, x: Array) -> Array:
     return np.broadcast_to(x, shape_of(op.result))
 
 
-@_meaning(SliceOp)
+@_semantics(SliceOp)
 def take_slice(op: SliceOp, x: Array) -> Array:
     onwards = x[tuple(slice(positions.start, None, positions.step) for positions in op.ranges)]
     return onwards[tuple(slice(size) for size in shape_of(op.result))]
 
 
-@_meaning(ConcatOp)
+@_semantics(ConcatOp)
 def concat(op: ConcatOp, *inputs: Array) -> Array:
     return np.concatenate(inputs, op.axis.value.data)
 
@@ -213,12 +213,12 @@ def _part(op: DynamicPartOp, index: Array) -> tuple[slice, ...]:
     return (*[slice(None)] * op.part_axis, slice(positions.start, positions.stop))
 
 
-@_meaning(DynamicSliceOp)
+@_semantics(DynamicSliceOp)
 def dynamic_slice(op: DynamicSliceOp, x: Array, index: Array) -> Array:
     return x[_part(op, index)]
 
 
-@_meaning(DynamicUpdateOp)
+@_semantics(DynamicUpdateOp)
 def dynamic_update(op: DynamicUpdateOp, update: Array, x: Array, index: Array) -> Array:
     result = x.copy()
     result[_part(op, index)] = update
@@ -235,12 +235,12 @@ def _subscript(op: GatherOp | ScatterOp, indices: Sequence[Array]) -> tuple[slic
     return (*[slice(None)] * axis, *indices)
 
 
-@_meaning(GatherOp)
+@_semantics(GatherOp)
 def gather(op: GatherOp, x: Array, *indices: Array) -> Array:
     return x[_subscript(op, indices)]
 
 
-@_meaning(ScatterOp)
+@_semantics(ScatterOp)
 def scatter(op: ScatterOp, updates: Array, x: Array, *indices: Array) -> Array:
     result, subscript = x.copy(), _subscript(op, indices)
     if op.combiner.data == Combiner.REPLACE:
@@ -251,7 +251,7 @@ def scatter(op: ScatterOp, updates: Array, x: Array, *indices: Array) -> Array:
     return result
 
 
-@_meaning(ReduceOp)
+@_semantics(ReduceOp)
 def reduce(op: ReduceOp, x: Array) -> Array:
     combiner, axes = op.combiner.data, op.axes.get_values()
     exact = x.astype(FLOAT64) if is_float(x.dtype) else x
@@ -260,7 +260,7 @@ def reduce(op: ReduceOp, x: Array) -> Array:
     return total / prod(x.shape[axis] for axis in axes) if combiner == Combiner.MEAN else total
 
 
-@_meaning(ArgReduceOp)
+@_semantics(ArgReduceOp)
 def arg_reduce(op: ArgReduceOp, x: Array) -> Array:
     find = np.argmax if op.combiner.data == Combiner.MAX else np.argmin
     if op.last:
@@ -268,7 +268,7 @@ def arg_reduce(op: ArgReduceOp, x: Array) -> Array:
     return find(x, op.row_axis, keepdims=True)
 
 
-@_meaning(ArgSortOp)
+@_semantics(ArgSortOp)
 def arg_sort(op: ArgSortOp, x: Array) -> Array:
     axis = op.row_axis
     if op.descending:
@@ -276,7 +276,7 @@ def arg_sort(op: ArgSortOp, x: Array) -> Array:
     return np.argsort(x, axis, stable=True)
 
 
-@_meaning(ScanOp)
+@_semantics(ScanOp)
 def scan(op: ScanOp, x: Array) -> Array:
     return _UFUNCS[op.combiner.data].accumulate(x, op.row_axis, x.dtype)
 
@@ -288,7 +288,7 @@ def _log_sum_exp(shifted: Array, axis: int) -> Array:
     return np.log1p(rest + (is_largest.sum(axis, shifted.dtype, keepdims=True) - 1))
 
 
-@_meaning(SoftmaxOp)
+@_semantics(SoftmaxOp)
 def softmax(op: SoftmaxOp, x: Array) -> Array:
     shifted = x - x.max(op.row_axis, keepdims=True, initial=-np.inf)
     if op.log:
@@ -298,7 +298,7 @@ def softmax(op: SoftmaxOp, x: Array) -> Array:
     return np.where(np.isnan(result), 0, result) if op.safe else result
 
 
-@_meaning(NormalizeOp)
+@_semantics(NormalizeOp)
 def normalize(op: NormalizeOp, x: Array) -> Array:
     def mean(rows: Array) -> Array:
         return rows.sum(axis, keepdims=True) / rows.shape[axis]
@@ -308,13 +308,13 @@ def normalize(op: NormalizeOp, x: Array) -> Array:
     return x / np.sqrt(mean(x * x) + op.epsilon.value.data)
 
 
-@_meaning(MatmulOp)
+@_semantics(MatmulOp)
 def matmul(op: MatmulOp, lhs: Array, rhs: Array) -> Array:
     lhs, rhs = (lhs.mT if op.transpose_lhs else lhs), (rhs.mT if op.transpose_rhs else rhs)
     return lhs.astype(op.working_dtype, copy=False) @ rhs.astype(op.working_dtype, copy=False)
 
 
-@_meaning(AttentionOp)
+@_semantics(AttentionOp)
 def attention(op: AttentionOp, query: Array, keys: Array, values: Array, *extras: Array) -> Array:
     scores = np.broadcast_to(query @ keys, op.scores_shape)
     if op.scores is not None:
@@ -347,7 +347,7 @@ def _taps(x: Array, taps: Shape, windows: Sequence[Window]) -> Iterator[tuple[Sh
         yield tap, met
 
 
-@_meaning(ConvOp)
+@_semantics(ConvOp)
 def conv(op: ConvOp, x: Array, kernel: Array) -> Array:
     windows, groups, dtype = op.window.data, op.groups.value.data, accumulator(x.dtype)
     for axis, w in enumerate(windows, 2):
@@ -369,7 +369,7 @@ def conv(op: ConvOp, x: Array, kernel: Array) -> Array:
     return result
 
 
-@_meaning(PoolOp)
+@_semantics(PoolOp)
 def pool(op: PoolOp, x: Array) -> Array:
     identity = identity_of(op.combiner.data, x.dtype)
     for axis, window in enumerate(op.window.data, 2):
@@ -380,7 +380,7 @@ def pool(op: PoolOp, x: Array) -> Array:
     return result
 
 
-@_meaning(UnpoolOp)
+@_semantics(UnpoolOp)
 def unpool(op: UnpoolOp, updates: Array, x: Array) -> Array:
     padding = x.size
     places = np.arange(x.size).reshape(x.shape)
@@ -393,7 +393,7 @@ def unpool(op: UnpoolOp, updates: Array, x: Array) -> Array:
     return np.bincount(winners.ravel(), updates.ravel(), x.size + 1)[:-1].reshape(x.shape)
 
 
-@_meaning(CrossEntropyOp)
+@_semantics(CrossEntropyOp)
 def cross_entropy(op: CrossEntropyOp, logits: Array, labels: Array) -> Array:
     classes, counted = logits.shape[-1], np.asarray(labels != op.ignored_label)
     if (outside := labels[counted & ((labels < 0) | (labels >= classes))]).size:
@@ -411,7 +411,7 @@ def _scramble(x: Array) -> Array:
     return x
 
 
-@_meaning(RandomOp)
+@_semantics(RandomOp)
 def random(op: RandomOp, seed: Array, step: Array) -> Array:
     def absorb(key: Array, word: Array | int) -> Array:
         return _scramble(key + np.asarray(word + 1).astype(np.uint64) * HASH_INCREMENT)
