@@ -122,7 +122,7 @@ class _Walk:
         lives = self._lives[function.sym_name.data]
         changes = np.zeros(lives.extent(lives.ops[-1]).stop + 1, np.int64)
         for op in lives.ops:
-            if isinstance(op, tile.AllocOp) and (life := lives.life(op.result)):
+            if isinstance(op, tile.AllocOp) and (life := lives.live_range(op.result)):
                 changes[life.start] += bytes_of(op.result)
                 changes[life.stop] -= bytes_of(op.result)
         scratch = np.cumsum(changes)

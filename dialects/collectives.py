@@ -76,7 +76,7 @@ class AllReduceOp(OverwritingOp, CollectiveOp):
         super().__init__(input, replicas, input.type)
 
     @property
-    def in_step(self) -> Container[int]:
+    def aliasable_operands(self) -> Container[int]:
         return (0,)
 
 

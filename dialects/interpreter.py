@@ -154,7 +154,7 @@ class Interpreter:
 
     def _row(self, op: transfers.RowAccessOp, operands: list[Array]) -> tuple[str, int]:
         remote = self._symbols[op.symbol]
-        assert isinstance(remote, transfers.Remote)
+        assert isinstance(remote, transfers.RemoteSymbol)
         row = op.row.value.data + (0 if op.row_index is None else operands[-1].item())
         if not 0 <= row < (rows := transfers.rows_of(remote)):
             raise InputError(

@@ -74,11 +74,11 @@ class BufferOp(IRDLOperation):
         check_size((self.rows.value.data, size_of(self.type)), dtype_of(self.type))
 
 
-Remote = BufferOp | VariableLike
+RemoteSymbol = BufferOp | VariableLike
 """What a transfer addresses: a buffer, or a `remote` variable, which is a buffer of one row."""
 
 
-def rows_of(remote: Remote) -> int:
+def rows_of(remote: RemoteSymbol) -> int:
     return remote.rows.value.data if isinstance(remote, BufferOp) else 1
 
 
@@ -125,7 +125,7 @@ class RowAccessOp(HasEffects, ABC):
 
 
 def row_properties(
-    remote: Remote | StringAttr, row: int, part: int | None = None
+    remote: RemoteSymbol | StringAttr, row: int, part: int | None = None
 ) -> dict[str, Attribute | None]:
     symbol = remote if isinstance(remote, StringAttr) else remote.sym_name
     start = None if part is None else integer(part)
@@ -145,7 +145,11 @@ class LoadOp(RowAccessOp):
     assembly_format = f"{ROW} attr-dict `:` type($result)"
 
     def __init__(
-        self, remote: Remote, row: int = 0, index: SSAValue | None = None, part: range | None = None
+        self,
+        remote: RemoteSymbol,
+        row: int = 0,
+        index: SSAValue | None = None,
+        part: range | None = None,
     ):
         properties, type = row_properties(remote, row, part.start if part else None), remote.type
         if part:
@@ -168,7 +172,7 @@ class StoreOp(RowAccessOp):
     def __init__(
         self,
         value: SSAValue,
-        remote: Remote,
+        remote: RemoteSymbol,
         row: int = 0,
         index: SSAValue | None = None,
         part: int | None = None,

@@ -162,7 +162,7 @@ def _check_row(user: transfers.RowAccessOp, target: Operation) -> None:
     is_variable = isinstance(target, graph.VariableLike) and target.remote is not None
     is_remote = is_variable or isinstance(target, transfers.BufferOp)
     require(is_remote, "the symbol must be a buffer or a remote variable", target.name)
-    assert isinstance(target, transfers.Remote)
+    assert isinstance(target, transfers.RemoteSymbol)
     moved, held = user.moved.type, _part_of(target.type, user.positions)
     fits = (shape_of(moved), dtype_of(moved)) == (shape_of(held), dtype_of(held))
     require(fits, f"a row of @{user.symbol} has type {target.type}", moved)
@@ -303,7 +303,7 @@ def _check_call(call: tile.CallOp, aliases: AliasAnalysis, callee: Liveness) -> 
     for place in (*arguments, *{a.place for a in accesses if a.place.layout is None}):
         by_root[place.root].append(place)
     pairs = [pair for places in by_root.values() for pair in combinations(places, 2)]
-    lives = [callee.argument_life(index) for index in range(len(arguments))]
+    lives = [callee.argument_live_range(index) for index in range(len(arguments))]
     sharing = _meeting(lives, [*map(_frame_span, arguments)])
     for first, second in (*pairs, *((arguments[m], arguments[n]) for m, n in sharing)):
         conflicts = (first in written or second in written) and _collide(first, second)

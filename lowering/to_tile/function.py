@@ -121,19 +121,19 @@ class FunctionLowering:
         self,
         value: SSAValue,
         order: Sequence[int] | None = None,
-        in_step: Sequence[SSAValue] = (),
+        aliasable_operands: Sequence[SSAValue] = (),
     ) -> Buffer:
         """Chooses where a result will lie, by default with its last axis innermost.
 
-        The op reads the operands `in_step` only at the element that it is writing.
+        The op reads the operands `aliasable_operands` only at the element that it is writing.
         """
         op, shape = value.owner, shape_of(value)
         assert isinstance(op, Operation)
         others = list(op.operands)
-        for operand in in_step:
+        for operand in aliasable_operands:
             others.remove(operand)
-        in_step_buffers = [self[operand].broadcast(shape) for operand in in_step]
-        dead = overwritten_by(op) or self._homes.take_spent_load(value, in_step)
+        in_step_buffers = [self[operand].broadcast(shape) for operand in aliasable_operands]
+        dead = overwritten_by(op) or self._homes.take_spent_load(value, aliasable_operands)
         spare = None if dead is None else self[dead]
         request = Request(op, [self[operand] for operand in others], in_step_buffers, spare)
         order = range(len(shape)) if order is None else order

@@ -107,7 +107,7 @@ class Homes:
         assert isinstance(op, Operation)
         for x in operands if len(op.results) > 1 else ():
             is_loaded = isinstance(x.owner, LoadOp | MultiOp) and x.owner.parent is op.parent
-            is_spent = self._liveness.life(x).stop == self._liveness.position(op) + 1
+            is_spent = self._liveness.live_range(x).stop == self._liveness.position(op) + 1
             if is_loaded and is_spent and x.type == value.type and x not in self._taken:
                 self._taken.add(x)
                 return x
@@ -177,7 +177,7 @@ class Homes:
     def _part_to_update(self, op: graph.DynamicUpdateOp) -> Buffer | None:
         """A value may lie there only until the update, as later ones may overwrite it."""
         whole = self._series.offered(op.input, op)
-        is_last_use = self._liveness.life(op.update).stop == self._liveness.position(op) + 1
+        is_last_use = self._liveness.live_range(op.update).stop == self._liveness.position(op) + 1
         return self._series.part(op, whole) if whole and is_last_use else None
 
     def _part_of(

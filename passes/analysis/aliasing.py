@@ -15,7 +15,7 @@ from ...dialects.module import symbols_of
 from .calls import callees_first
 from .places import Place, Root
 
-Call = func.CallOp | tile.CallOp
+AnyCallOp = func.CallOp | tile.CallOp
 
 
 @dataclass(frozen=True)
@@ -43,13 +43,13 @@ class AliasAnalysis:
         self.symbols = symbols_of(module)
         self._places: dict[SSAValue, Place] = {}
         self._effects: dict[Block, list[Access]] = {}
-        self._footprints: dict[Block, list[Access]] = {}
+        self._summaries: dict[Block, list[Access]] = {}
         self.functions = callees_first(self.symbols)
         for function in self.functions:
             body = function.body.block
             self._effects[body] = _summarize(body, self.accesses(function))
 
-    def body_of(self, call: Call) -> Block:
+    def body_of(self, call: AnyCallOp) -> Block:
         return self.symbols[call.callee.root_reference.data].regions[0].block
 
     def place(self, value: SSAValue) -> Place:
@@ -75,7 +75,7 @@ class AliasAnalysis:
 
     def own_accesses(self, op: Operation) -> Iterator[Access]:
         """What an op reads and writes, with its callees but without its regions."""
-        if isinstance(op, Call):
+        if isinstance(op, AnyCallOp):
             yield from self._at_call(op, self._effects[self.body_of(op)])
         elif isinstance(op, tile.IfOp):
             yield Access(self.place(op.condition), writes=False)
@@ -85,11 +85,11 @@ class AliasAnalysis:
                     place = self._place_of_target(effect.value or effect.resource)
                     yield Access(place, effect.kind == MemoryEffectKind.WRITE)
 
-    def footprint(self, op: Operation) -> Iterator[Access]:
+    def accesses_and_uses(self, op: Operation) -> Iterator[Access]:
         """An op's accesses and its reads of tensors, in order, with its regions and callees."""
         for inner in op.walk():
             if isinstance(inner, func.CallOp):
-                yield from self._at_call(inner, self.footprint_of(self.body_of(inner)))
+                yield from self._at_call(inner, self.summary_of(self.body_of(inner)))
             elif not isinstance(inner, ViewLike | func.ReturnOp | graph.BorrowOp):
                 unread = inner.overwritten if isinstance(inner, graph.CopyOp) else None
                 for position, operand in enumerate(inner.operands):
@@ -97,16 +97,16 @@ class AliasAnalysis:
                         yield Access(self.place(operand), writes=False)
                 yield from self.own_accesses(inner)
 
-    def footprint_of(self, body: Block) -> list[Access]:
+    def summary_of(self, body: Block) -> list[Access]:
         """What callers see of a function. The regions of a parameter are in its coordinates."""
-        if body not in self._footprints:
-            self._footprints[body] = _summarize(body, self._needed_accesses(body))
-        return self._footprints[body]
+        if body not in self._summaries:
+            self._summaries[body] = _summarize(body, self._needed_accesses(body))
+        return self._summaries[body]
 
     def access_type(self, op: Operation, value: SSAValue) -> AccessType:
         """What an op or a call does with any of the value's elements."""
         place, found = self.place(value), AccessType.NONE
-        for access in self.footprint(op):
+        for access in self.accesses_and_uses(op):
             if access.place.overlaps(place):
                 found |= AccessType.WRITE if access.writes else AccessType.READ
         return found
@@ -115,7 +115,7 @@ class AliasAnalysis:
         """The accesses of a function, less the reads of what it has just written itself."""
         written: dict[Root, Place] = {}
         for op in body.ops:
-            for access in self.footprint(op):
+            for access in self.accesses_and_uses(op):
                 place, latest = access.place, written.get(access.place.root)
                 if access.writes or latest is None or not latest.covers(place):
                     yield access
@@ -150,7 +150,7 @@ class AliasAnalysis:
         assert terminator is not None
         return [*map(self.place, terminator.operands)]
 
-    def _argument_for(self, call: Call, place: Place) -> SSAValue | None:
+    def _argument_for(self, call: AnyCallOp, place: Place) -> SSAValue | None:
         if isinstance(root := place.root, BlockArgument) and root.block is self.body_of(call):
             return call.arguments[root.index]
         return None
@@ -160,7 +160,7 @@ class AliasAnalysis:
             return Place(target.root_reference.data)
         return Place(target) if isinstance(target, Resource) else self.place(target)
 
-    def _at_call(self, call: Call, summary: Iterable[Access]) -> Iterator[Access]:
+    def _at_call(self, call: AnyCallOp, summary: Iterable[Access]) -> Iterator[Access]:
         for access in summary:
             if (argument := self._argument_for(call, access.place)) is None:
                 yield access

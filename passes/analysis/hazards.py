@@ -33,7 +33,9 @@ class VariableHazards:
         """Whether the variable changes after `since`, while `value` is still needed."""
         writes = self._writes[symbol]
         next_write = bisect_right(writes, self._liveness.position(since))
-        return next_write < len(writes) and writes[next_write] < self._liveness.life(value).stop
+        return (
+            next_write < len(writes) and writes[next_write] < self._liveness.live_range(value).stop
+        )
 
     def may_assign_early(
         self, assign: graph.AssignOp | graph.AssignPartOp, producer: Operation
@@ -45,7 +47,7 @@ class VariableHazards:
             touches[bisect_right(touches, position)] == self._liveness.position(assign)
             and not self.is_overwritten(symbol, assign.value, assign)
             and all(
-                since > position or self._liveness.life(tenant).stop <= position + 1
+                since > position or self._liveness.live_range(tenant).stop <= position + 1
                 for since, tenant in self._tenants[symbol]
             )
         )

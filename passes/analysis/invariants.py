@@ -19,20 +19,22 @@ class Invariants:
         # What is derived from a weight is kept in memory, which a remote one must not be.
         frozen = frozen_variables(module).items()
         self.frozen = {symbol: op for symbol, op in frozen if not graph.is_remote(op)}
-        self._substance: dict[SSAValue, int | None] = {}
+        self._source_size: dict[SSAValue, int | None] = {}
 
     def __contains__(self, value: SSAValue) -> bool:
-        return self.substance(value) is not None
+        return self.source_size(value) is not None
 
-    def is_compact(self, value: SSAValue) -> bool:
+    def is_worth_materializing(self, value: SSAValue) -> bool:
         """Whether the value is invariant, and is not a small thing repeated into a huge one."""
-        if (substance := self.substance(value)) is None:
+        if (source_size := self.source_size(value)) is None:
             return False
-        return bytes_of(value) <= _ALWAYS_COMPACT_BYTES or size_of(value) <= _MAX_GROWTH * substance
+        return (
+            bytes_of(value) <= _ALWAYS_COMPACT_BYTES or size_of(value) <= _MAX_GROWTH * source_size
+        )
 
-    def substance(self, value: SSAValue) -> int | None:
+    def source_size(self, value: SSAValue) -> int | None:
         """About how many stored elements the value stems from, or `None` if it is not invariant."""
-        known, pending = self._substance, [value]
+        known, pending = self._source_size, [value]
         while pending:
             current = pending[-1]
             if current in known:
@@ -43,7 +45,7 @@ class Invariants:
                 pending += unknown
             else:
                 parts = [part for operand in op.operands if (part := known[operand]) is not None]
-                known[current] = _substance(op, parts) if len(parts) == len(op.operands) else None
+                known[current] = _source_size(op, parts) if len(parts) == len(op.operands) else None
         return known[value]
 
     def _is_repeatable(self, op: Operation) -> bool:
@@ -55,7 +57,7 @@ class Invariants:
         return isinstance(op, graph.TensorOp | graph.FusedOp) and len(op.results) == 1
 
 
-def _substance(op: Operation, parts: list[int]) -> int:
+def _source_size(op: Operation, parts: list[int]) -> int:
     size = size_of(op.results[0])
     if isinstance(op, graph.ReadOp | graph.ContractionOp):
         return size

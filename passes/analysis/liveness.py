@@ -27,7 +27,7 @@ class Liveness:
         """Each op before those in its regions, less the scalar bodies."""
 
         self._extents: dict[Operation, range] = {}
-        self._lives: dict[SSAValue, range] = {}
+        self._live_ranges: dict[SSAValue, range] = {}
         self._number(function.body.block)
         for op in self.ops:
             if not isinstance(op, ViewLike):
@@ -42,17 +42,17 @@ class Liveness:
         """The positions of the op and of all that it runs."""
         return self._extents[op]
 
-    def life(self, value: SSAValue) -> range:
+    def live_range(self, value: SSAValue) -> range:
         """The positions from the first to the last use of the value's storage, by any alias.
 
         A use inside a loop lasts for all of the loop, unless the storage is the loop's own.
         The result of an in-place op starts a life of its own.
         """
         root = self._aliases.place(value).contents
-        return self._lives.get(root, range(0)) if isinstance(root, SSAValue) else range(0)
+        return self._live_ranges.get(root, range(0)) if isinstance(root, SSAValue) else range(0)
 
-    def argument_life(self, index: int) -> range:
-        return self.life(self._arguments[index])
+    def argument_live_range(self, index: int) -> range:
+        return self.live_range(self._arguments[index])
 
     def _number(self, block: Block) -> None:
         for op in block.ops:
@@ -72,14 +72,16 @@ class Liveness:
         root = self._aliases.place(user.operands[index]).contents
         if not isinstance(root, SSAValue):
             return
-        home = root.owner if isinstance(root.owner, Block) else root.owner.parent
-        while user.parent is not home and (parent := user.parent_op()) is not None:
+        defining_block = root.owner if isinstance(root.owner, Block) else root.owner.parent
+        while user.parent is not defining_block and (parent := user.parent_op()) is not None:
             user = parent
         extent = self._extents[user]
-        if (callee := self._callee(user)) and (used := callee.argument_life(index)):
+        if (callee := self._callee(user)) and (used := callee.argument_live_range(index)):
             extent = extent[used.start : used.stop]
-        life = self._lives.get(root, extent)
-        self._lives[root] = range(min(life.start, extent.start), max(life.stop, extent.stop))
+        known = self._live_ranges.get(root, extent)
+        self._live_ranges[root] = range(
+            min(known.start, extent.start), max(known.stop, extent.stop)
+        )
 
 
 def liveness_through_calls(aliases: AliasAnalysis) -> dict[str, Liveness]:

@@ -17,9 +17,9 @@ def frozen_variables(module: ModuleOp) -> dict[str, graph.VariableOp]:
     return {op.sym_name.data: op for op in variables if op.frozen}
 
 
-Writer = graph.AssignOp | graph.AssignPartOp | transfers.StoreOp
+SymbolWriteOp = graph.AssignOp | graph.AssignPartOp | transfers.StoreOp
 
 
 def written_symbols(op: Operation) -> set[str]:
     """The variables and remote buffers that the op, or any inside it, changes."""
-    return {inner.symbol for inner in op.walk() if isinstance(inner, Writer)}
+    return {inner.symbol for inner in op.walk() if isinstance(inner, SymbolWriteOp)}

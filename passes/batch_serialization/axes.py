@@ -131,7 +131,7 @@ class BatchAxes:
         is_source = isinstance(op, graph.InitOp)
         if wanted is None or (op.results[0] in self._axes and not is_source):
             return
-        if self._invariants.is_compact(op.results[0]):
+        if self._invariants.is_worth_materializing(op.results[0]):
             return
         for cut in _cuts(op):
             split = cut.result == wanted.axis and self._split(op, cut, wanted.stride / cut.scale)

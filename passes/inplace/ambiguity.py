@@ -64,7 +64,7 @@ def _check_function(body: Block, aliases: AliasAnalysis, binding: Binding) -> No
 def _check_call(call: func.CallOp, aliases: AliasAnalysis, binding: Binding) -> None:
     """A function is checked as if its arguments lay apart. If they do not, it is checked again."""
     body = aliases.body_of(call)
-    written = {access.place.root for access in aliases.footprint_of(body) if access.writes}
+    written = {access.place.root for access in aliases.summary_of(body) if access.writes}
     places: Binding = {
         parameter: _bound(aliases.place(argument), binding)
         for parameter, argument in zip(body.args, call.arguments, strict=True)
@@ -86,7 +86,7 @@ def _check_block(block: Block, aliases: AliasAnalysis, binding: Binding) -> None
     footprints = [
         [
             replace(access, place=_bound(access.place, binding))
-            for access in dict.fromkeys(aliases.footprint(op))
+            for access in dict.fromkeys(aliases.accesses_and_uses(op))
             if not isinstance(op, exchange.HostLoadOp)
         ]
         for op in ops

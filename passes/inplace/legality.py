@@ -40,10 +40,10 @@ class Overwrites:
             and not place.is_broadcast
             and size_of(operand) == size_of(place.root)
             and place.contents not in self._published
-            and self._liveness.life(operand).stop == self._liveness.position(op) + 1
+            and self._liveness.live_range(operand).stop == self._liveness.position(op) + 1
             and all(
                 (other := self._aliases.place(value)).root is not place.root
-                or (other == place and index in op.in_step)
+                or (other == place and index in op.aliasable_operands)
                 for index, value in enumerate(op.operands)
             )
         )

@@ -71,7 +71,7 @@ def _round_up(size: int, granule: int) -> int:
 
 
 def _life(op: Placed, liveness: Liveness) -> range:
-    return liveness.extent(op) if isinstance(op, tile.CallOp) else liveness.life(op.result)
+    return liveness.extent(op) if isinstance(op, tile.CallOp) else liveness.live_range(op.result)
 
 
 def pack(sizes: Sequence[int], lives: Sequence[range]) -> list[int]:

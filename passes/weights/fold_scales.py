@@ -95,7 +95,7 @@ class ScaleKernel(_AfterConv):
     def _pays(self, conv: graph.ConvOp, scale: SSAValue) -> bool:
         if conv.kernel in self.invariants:
             # A trained scale would make a frozen kernel need a gradient.
-            return scale in self.invariants and self.invariants.is_compact(conv.kernel)
+            return scale in self.invariants and self.invariants.is_worth_materializing(conv.kernel)
         reuse = self.least_reuse
         return reuse is not None and size_of(conv.kernel) * reuse < size_of(conv.result)
 

@@ -71,7 +71,7 @@ def _derive(ops: Iterable[Operation], invariants: Invariants) -> dict[Operation,
             parts.append(text(variable.source))
             stem = re.sub(r"[^\w.]+", "_", variable.variable_name, flags=re.ASCII)[-_STEM_LENGTH:]
         else:
-            largest = max(op.operands, key=lambda x: invariants.substance(x) or 0, default=None)
+            largest = max(op.operands, key=lambda x: invariants.source_size(x) or 0, default=None)
             stem = of_value[largest].stem if largest else "constant"
         digest = sha256(repr(parts).encode()).hexdigest()
         views = operands[0].views + 1 if isinstance(op, ViewLike) else 0
@@ -87,7 +87,7 @@ def _choose_roots(ops: Sequence[Operation], invariants: Invariants) -> list[Oper
         (result,) = op.results
         if all(use.operation in leaving for use in result.uses):
             leaving.add(op)
-        elif not _is_free(op) and invariants.is_compact(result):
+        elif not _is_free(op) and invariants.is_worth_materializing(result):
             leaving.add(op)
             roots.append(op)
     return roots

@@ -20,7 +20,7 @@ def _gains_from_packing(op: graph.ContractionOp, invariants: Invariants) -> bool
     if encoding_of(weight) or not size_of(weight):
         return False
     # An op that is itself invariant runs only once.
-    return invariants.is_compact(weight) and op.result not in invariants
+    return invariants.is_worth_materializing(weight) and op.result not in invariants
 
 
 def _pack(op: graph.MatmulOp | graph.ConvOp, rewriter: PatternRewriter) -> None:

@@ -84,7 +84,7 @@ class EpilogueOp(OverwritingOp, TensorOp, ABC):
         """The type in which the op computes, and so of the epilogue's first argument."""
 
     @property
-    def in_step(self) -> Container[int]:
+    def aliasable_operands(self) -> Container[int]:
         return range(len(self.operands) - len(self.extra_operands), len(self.operands))
 
     def with_epilogue(self, extras: Sequence[SSAValue], body: Region, dtype: DType) -> "EpilogueOp":

@@ -45,7 +45,7 @@ class ElementwiseOp(OverwritingOp, TensorOp, ABC):
     DOMAIN: ClassVar[Domain] = FLOATS
 
     @property
-    def in_step(self) -> Container[int]:
+    def aliasable_operands(self) -> Container[int]:
         return range(len(self.operands))
 
     def infer_dtype(self) -> DType:

@@ -33,7 +33,7 @@ class FusedOp(OverwritingOp):
         super().__init__(operands=[inputs], result_types=[types], regions=[body])
 
     @property
-    def in_step(self) -> Container[int]:
+    def aliasable_operands(self) -> Container[int]:
         return range(len(self.operands))
 
     def verify_(self) -> None:

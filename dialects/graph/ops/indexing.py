@@ -76,7 +76,7 @@ class ScatterOp(OverwritingOp, TensorOp):
         super().__init__([updates, input, indices], properties)
 
     @property
-    def in_step(self) -> Container[int]:
+    def aliasable_operands(self) -> Container[int]:
         return (1,)
 
     def infer_type(self) -> TensorType:

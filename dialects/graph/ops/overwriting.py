@@ -21,7 +21,7 @@ class OverwritingOp(Modifier, ABC):
 
     @property
     @abstractmethod
-    def in_step(self) -> Container[int]:
+    def aliasable_operands(self) -> Container[int]:
         """The operands whose elements it no longer needs once it has written their position."""
 
     @property
@@ -29,7 +29,9 @@ class OverwritingOp(Modifier, ABC):
         return None if self.inplace is None else self.inplace.value.data
 
     def can_overwrite(self, position: int) -> bool:
-        return position in self.in_step and self.result_types == (self.operands[position].type,)
+        return position in self.aliasable_operands and self.result_types == (
+            self.operands[position].type,
+        )
 
     def effects(self) -> Iterable[EffectInstance]:
         if (operand := overwritten_by(self)) is None:
@@ -39,7 +41,11 @@ class OverwritingOp(Modifier, ABC):
     def verify_(self) -> None:
         super().verify_()
         if (position := self.overwritten) is not None:
-            require(position in self.in_step, f"{self.name} cannot overwrite an operand", position)
+            require(
+                position in self.aliasable_operands,
+                f"{self.name} cannot overwrite an operand",
+                position,
+            )
             rule = "to work in place there must be one result, of the operand's type"
             require(self.can_overwrite(position), rule, self.result_types)
 

@@ -128,7 +128,7 @@ class SoftmaxOp(OverwritingOp, RowOp):
         super().__init__(input, axis, {"log": flag(log), "safe": flag(safe)})
 
     @property
-    def in_step(self) -> Container[int]:
+    def aliasable_operands(self) -> Container[int]:
         return (0,)
 
     def infer_type(self) -> TensorType:
@@ -165,7 +165,7 @@ class NormalizeOp(EpilogueOp):
         return self.extras
 
     @property
-    def in_step(self) -> Container[int]:
+    def aliasable_operands(self) -> Container[int]:
         return range(len(self.operands))
 
     @property

@@ -55,7 +55,7 @@ def repeat(body: Body, count: int, *arguments: Tensor) -> Any:
             )
     aliases, block = AliasAnalysis(trace.library), function.op.body.block
     assert block.last_op is not None
-    written = {access.place.root for access in aliases.footprint_of(block) if access.writes}
+    written = {access.place.root for access in aliases.summary_of(block) if access.writes}
     # An argument that comes back as it went in stays the caller's own storage throughout.
     carried = [
         position

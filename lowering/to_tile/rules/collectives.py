@@ -14,11 +14,11 @@ from ..function import FunctionLowering, lowers
 @lowers(*COLLECTIVE_OPS)
 def collective(lowering: FunctionLowering, op: CollectiveOp) -> None:
     steps, source = lowering.steps, lowering[op.input]
-    in_step = [op.input] if isinstance(op, AllReduceOp) else []
-    home = lowering.home(op.result, in_step=in_step)
+    aliasable_operands = [op.input] if isinstance(op, AllReduceOp) else []
+    home = lowering.home(op.result, aliasable_operands=aliasable_operands)
     if not home.layout.is_row_major:
         home = lowering.buffers[op.result] = steps.alloc(home.shape, home.dtype)
-    if in_step and not source.layout.is_row_major:
+    if aliasable_operands and not source.layout.is_row_major:
         steps.copy(source, home)
         source = home
     memories = steps.operand(steps.row_major(source)), steps.operand(home)

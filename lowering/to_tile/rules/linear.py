@@ -20,7 +20,7 @@ def outputs_of(
     lowering: FunctionLowering, op: graph.EpilogueOp, order: Sequence[int]
 ) -> list[Buffer]:
     """The result and then the epilogue's operands, all with their axes in `order`."""
-    home = lowering.home(op.result, order, in_step=op.extra_operands)
+    home = lowering.home(op.result, order, aliasable_operands=op.extra_operands)
     extras = [lowering[extra].broadcast(home.shape) for extra in op.extra_operands]
     return [buffer.select(order) for buffer in (home, *extras)]
 

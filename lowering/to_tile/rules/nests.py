@@ -37,7 +37,7 @@ def fused(lowering: FunctionLowering, op: graph.FusedOp) -> None:
     shape = shape_of(op.outputs[0])
     inputs = [lowering[input].broadcast(shape) for input in op.inputs]
     order = leading_order(inputs) if inputs else None
-    outputs = [lowering.home(output, order, in_step=op.inputs) for output in op.outputs]
+    outputs = [lowering.home(output, order, aliasable_operands=op.inputs) for output in op.outputs]
     map_elements(lowering.steps, inputs, outputs, op.body.clone())
 
 
@@ -83,7 +83,9 @@ def gather(lowering: FunctionLowering, op: graph.GatherOp) -> None:
 def scatter(lowering: FunctionLowering, op: graph.ScatterOp) -> None:
     updates, indices = lowering[op.updates], [lowering[index] for index in op.indices]
     table, is_view = lowering[op.input], isinstance(op.input.owner, graph.ViewOp)
-    home = lowering.home(op.result, None if is_view else table.layout.order, in_step=[op.input])
+    home = lowering.home(
+        op.result, None if is_view else table.layout.order, aliasable_operands=[op.input]
+    )
     lowering.steps.copy(table, home)
     if updates.layout.size:
         in_order = range(len(updates.shape))
@@ -140,8 +142,8 @@ ROW_CODELETS: dict[type[Operation], type[tile.RowsOp]] = {
 def rows(lowering: FunctionLowering, op: graph.RowOp | graph.NormalizeOp) -> None:
     (source, *extras), axis = map(lowering.__getitem__, op.operands), op.axis.value.data
     order = [*(other for other in source.layout.order if other != axis), axis]
-    in_step = op.operands if isinstance(op, graph.OverwritingOp) else ()
-    home = lowering.home(op.result, order, in_step)
+    aliasable_operands = op.operands if isinstance(op, graph.OverwritingOp) else ()
+    home = lowering.home(op.result, order, aliasable_operands)
     if home.layout.size == 0:
         return
     if abs(source.layout.strides[axis]) > 1 and source.shape[axis] >= 16:

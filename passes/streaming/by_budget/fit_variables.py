@@ -151,7 +151,7 @@ def _grown(value: SSAValue, invariants: Invariants) -> int:
         (user := value.get_user_of_unique_use()) and user.results and user.results[0] in invariants
     ):
         value = user.results[0]
-    return bytes_of(value) if invariants.is_compact(value) else 0
+    return bytes_of(value) if invariants.is_worth_materializing(value) else 0
 
 
 def _accesses(block: Block, times: int, writes: dict[str, int]) -> Iterator[tuple[str, Access]]:

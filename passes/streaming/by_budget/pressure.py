@@ -19,7 +19,7 @@ from ....support.dtypes import Array
 from ....support.sizes import PAGE
 from ...analysis.blocks import inputs_of
 from ...analysis.matching import splat_of
-from ...analysis.variables import Writer
+from ...analysis.variables import SymbolWriteOp
 
 _ELSEWHERE = graph.ReadOp | graph.ConstantOp | exchange.HostLoadOp
 _PUBLISHING = graph.AssignOp | graph.AssignPartOp | exchange.HostStoreOp | scf.YieldOp
@@ -78,7 +78,7 @@ class Occupancy:
         layouts: dict[SSAValue, Layout] = {}
         for position, op in enumerate(self.ops):
             for inner in op.walk():
-                if isinstance(inner, Writer):
+                if isinstance(inner, SymbolWriteOp):
                     part = None if isinstance(inner, graph.AssignOp) else inner.positions
                     self._writes[inner.symbol].append((position, part))
             if isinstance(op, ViewLike) and self._shares(op, layouts):

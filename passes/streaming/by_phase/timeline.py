@@ -9,7 +9,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ....dialects import graph
 from ....dialects.graph import PLACEMENT, Slot, Tiles, location_of, place, placement_of
 from ....dialects.graph.marks import BACKWARD
-from ....dialects.transfers import LoadOp, Remote
+from ....dialects.transfers import LoadOp, RemoteSymbol
 from ....support.location import Location
 from ...analysis.blocks import inputs_of
 
@@ -114,7 +114,7 @@ def tag(transfer: Operation, like: Operation, location: Location, slot: Slot) ->
 def load_for(
     stretch: Sequence[Operation],
     value: SSAValue,
-    remote: Remote,
+    remote: RemoteSymbol,
     location: Location,
     written_in: int | None = None,
 ) -> LoadOp:

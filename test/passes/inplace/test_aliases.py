@@ -64,7 +64,7 @@ def test_a_call_tells_its_aliases_regions_and_access_types():
     ]
     assert aliases.place(call.results[0]) == aliases.place(call.arguments[0])
     written = [
-        access.place for access in aliases.footprint_of(aliases.body_of(call)) if access.writes
+        access.place for access in aliases.summary_of(aliases.body_of(call)) if access.writes
     ]
     assert {place.root.index: place.layout for place in written} == {
         0: Layout((8, 4), (4, 1)),
