@@ -11,7 +11,7 @@ from xdsl.traits import EffectInstance, MemoryEffectKind
 from .collectives import COLLECTIVE_OPS
 from .interfaces import HasEffects, InstanceEffects, StreamResource
 from .names import from_ir, hint, to_ir
-from .syntax import SIGNATURE, Integer, Signature, integer, require
+from .syntax import SIGNATURE, Integer, TypeSignature, integer, require
 from .transfers import TRANSFER_OPS
 from .types import check_size, dtype_of, encoding_of, shape_of
 
@@ -74,7 +74,7 @@ class DeviceCopyOp(HasEffects):
     destination = prop_def(Integer)
     result = result_def(TensorType)
     traits = traits_def(InstanceEffects())
-    custom_directives = (Signature,)
+    custom_directives = (TypeSignature,)
     assembly_format = f"$input `to` $destination {SIGNATURE}"
 
     def __init__(self, input: SSAValue, destination: int):

@@ -46,7 +46,7 @@ def _show(value: object) -> str:
 
 
 @irdl_custom_directive
-class Signature(CustomDirective):
+class TypeSignature(CustomDirective):
     """`operand types -> result type`, or a single type where all of them are the same."""
 
     operands: TypeDirective
@@ -73,4 +73,4 @@ class Signature(CustomDirective):
         printer.print_attribute(result)
 
 
-SIGNATURE = "attr-dict `:` custom<Signature>(type(operands), type(results))"
+SIGNATURE = "attr-dict `:` custom<TypeSignature>(type(operands), type(results))"

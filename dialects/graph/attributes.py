@@ -96,7 +96,7 @@ class ComputedAttr(ParametrizedAttribute):
     initializer: SymbolRefAttr
 
 
-Source = FileAttr | LiteralAttr | BoundAttr | ComputedAttr
+VariableSource = FileAttr | LiteralAttr | BoundAttr | ComputedAttr
 
 
 @irdl_attr_definition

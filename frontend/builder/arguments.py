@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from ...support.dtypes import BOOL, DTYPE_NAMES, FLOAT32, Array, DType, Shape, is_float
 
-Integers = int | Sequence[int]
+Ints = int | Sequence[int]
 
 
 def element_type(dtype: DTypeLike) -> DType:
@@ -49,7 +49,7 @@ def axis_of(axis: int, rank: int) -> int:
     return index(axis) % rank
 
 
-def axes_of(axes: Integers | None, rank: int) -> Shape:
+def axes_of(axes: Ints | None, rank: int) -> Shape:
     """None means all of them."""
     given = range(rank) if axes is None else integers_of(axes)
     resolved = tuple(axis_of(axis, rank) for axis in given)

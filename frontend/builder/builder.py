@@ -11,7 +11,7 @@ from ...dialects import exchange, graph, transfers
 from ...dialects.graph.marks import DECLARED
 from ...dialects.module import MAIN
 from ...dialects.types import tensor_type
-from .arguments import Integers, array_of, element_type, integers_of, is_boolean
+from .arguments import Ints, array_of, element_type, integers_of, is_boolean
 from .blame import blamed
 from .remote import RemoteBuffer
 from .tensor import Tensor, first_tensor, value_of
@@ -29,7 +29,7 @@ class Builder:
         self._outputs: set[str] = set()
 
     @blamed
-    def input(self, name: str, shape: Integers, dtype: DTypeLike = "float32") -> Tensor:
+    def input(self, name: str, shape: Ints, dtype: DTypeLike = "float32") -> Tensor:
         """An array that each run is given. A write to it does not reach the caller's array."""
         type = tensor_type(integers_of(shape), element_type(dtype))
         self.trace.claim(_checked(name))
@@ -51,7 +51,7 @@ class Builder:
 
     @blamed
     def remote_buffer(
-        self, name: str, shape: Integers, dtype: DTypeLike = "float32", rows: int = 1
+        self, name: str, shape: Ints, dtype: DTypeLike = "float32", rows: int = 1
     ) -> RemoteBuffer:
         """Space on disk for `rows` tensors. What a run stores there, the next one can load."""
         type = tensor_type(integers_of(shape), element_type(dtype))

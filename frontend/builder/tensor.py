@@ -14,19 +14,19 @@ from ...dialects.graph.ops.indexing import indexed_shape
 from ...dialects.syntax import integer
 from ...dialects.types import dtype_of, rank_of, shape_of, size_of
 from ...support.dtypes import INT32, INT64, DType, Shape, is_integer
-from .arguments import Integers, array_of, axes_of, element_type, integers_of, shape_holding
+from .arguments import Ints, array_of, axes_of, element_type, integers_of, shape_holding
 from .blame import blamed, blaming
 from .subscripts import Subscript, parse_subscript
 from .trace import Trace
 
-Operand: TypeAlias = "Tensor | ArrayLike"
+TensorLike: TypeAlias = "Tensor | ArrayLike"
 """A number or an array takes the element type of the tensor beside it."""
 
 Kind = Callable[..., graph.TensorOp]
 
 
 def _operator(name: str, kind: Kind, reflected: bool = False):
-    def method(self: "Tensor", other: Operand) -> "Tensor":
+    def method(self: "Tensor", other: TensorLike) -> "Tensor":
         with blaming(name):
             return apply(kind, other, self) if reflected else apply(kind, self, other)
 
@@ -36,7 +36,7 @@ def _operator(name: str, kind: Kind, reflected: bool = False):
 def _operators(name: str, kind: Kind):
     """The methods for `x + y`, `1 + x` and `x += y`."""
 
-    def in_place(self: "Tensor", other: Operand) -> "Tensor":
+    def in_place(self: "Tensor", other: TensorLike) -> "Tensor":
         with blaming(f"{name}="):
             return apply_in_place(kind, self, other)
 
@@ -80,13 +80,13 @@ class Tensor:
         return self.transpose()
 
     @blamed
-    def transpose(self, *axes: Integers) -> "Tensor":
+    def transpose(self, *axes: Ints) -> "Tensor":
         """A view with the axes in this order, or else reversed."""
         perm = axes_of(_flattened(axes), self.ndim) if axes else range(self.ndim)[::-1]
         return view_of(self, self.trace.emit.transpose(value_of(self), perm))
 
     @blamed
-    def reshape(self, *shape: Integers) -> "Tensor":
+    def reshape(self, *shape: Ints) -> "Tensor":
         """A view of the elements in row-major order. One size may be -1."""
         resolved = shape_holding(_flattened(shape), self.size)
         return view_of(self, self.trace.emit.reshape(value_of(self), resolved))
@@ -123,10 +123,10 @@ class Tensor:
     def __invert__(self) -> "Tensor":
         return apply(graph.NotOp, self)
 
-    def __matmul__(self, other: Operand) -> "Tensor":
+    def __matmul__(self, other: TensorLike) -> "Tensor":
         return matmul(self, other)
 
-    def __rmatmul__(self, other: Operand) -> "Tensor":
+    def __rmatmul__(self, other: TensorLike) -> "Tensor":
         return matmul(other, self)
 
     def __getitem__(self, key: object) -> "Tensor":
@@ -138,7 +138,7 @@ class Tensor:
                 self.trace, graph.GatherOp(view.value, subscript.indices, subscript.axis)
             )
 
-    def __setitem__(self, key: object, source: Operand) -> None:
+    def __setitem__(self, key: object, source: TensorLike) -> None:
         with blaming("assignment"):
             view, subscript = _subscripted(self, key)
             if subscript.indices:
@@ -166,7 +166,7 @@ class Tensor:
         return f"Tensor(shape={self.shape}, dtype={self.dtype})"
 
 
-def _flattened(parts: Sequence[Integers]) -> Shape:
+def _flattened(parts: Sequence[Ints]) -> Shape:
     return tuple(number for part in parts for number in integers_of(part))
 
 
@@ -185,7 +185,7 @@ def value_of(tensor: Tensor) -> SSAValue:
     return first_tensor(tensor).trace.local(tensor.value)
 
 
-def values_of(*operands: Operand) -> tuple[Trace, list[SSAValue]]:
+def values_of(*operands: TensorLike) -> tuple[Trace, list[SSAValue]]:
     like = first_tensor(*operands)
     return like.trace, [
         value_of(x) if isinstance(x, Tensor) else like.trace.constant(array_of(x, like.dtype))
@@ -193,14 +193,14 @@ def values_of(*operands: Operand) -> tuple[Trace, list[SSAValue]]:
     ]
 
 
-def tensor_like(operand: Operand, other: Tensor, dtype: DType | None = None) -> Tensor:
+def tensor_like(operand: TensorLike, other: Tensor, dtype: DType | None = None) -> Tensor:
     """The operand as a tensor of the other's builder."""
     if isinstance(operand, Tensor):
         return first_tensor(operand, other)
     return Tensor(other.trace, other.trace.constant(array_of(operand, dtype)), "a constant")
 
 
-def index_value(indices: Operand, table: Tensor) -> SSAValue:
+def index_value(indices: TensorLike, table: Tensor) -> SSAValue:
     value = value_of(tensor_like(indices, table))
     is_narrow = is_integer(dtype_of(value)) and dtype_of(value) != INT32
     return table.trace.emit.cast(value, INT64) if is_narrow else value
@@ -216,17 +216,17 @@ def view_of(tensor: Tensor, value: SSAValue) -> Tensor:
     return Tensor(tensor.trace, value, reason)
 
 
-def apply(kind: Kind, *operands: Operand) -> Tensor:
+def apply(kind: Kind, *operands: TensorLike) -> Tensor:
     trace, values = values_of(*operands)
     return emitted(trace, kind(*values))
 
 
-def apply_in_place(kind: Kind, target: Tensor, *others: Operand) -> Tensor:
+def apply_in_place(kind: Kind, target: Tensor, *others: TensorLike) -> Tensor:
     trace, values = values_of(_writable(target), *others)
     return _overwriting(trace, kind(*values), 0)
 
 
-def copy_into(destination: Tensor, source: Operand) -> Tensor:
+def copy_into(destination: Tensor, source: TensorLike) -> Tensor:
     trace, (target, values) = values_of(_writable(destination), source)
     op = graph.CopyOp(values, target)
     op.verify_()
@@ -252,7 +252,7 @@ def _subscripted(tensor: Tensor, key: object) -> tuple[Tensor, Subscript]:
     return view_of(tensor, view), subscript
 
 
-def _scatter(view: Tensor, subscript: Subscript, source: Operand) -> None:
+def _scatter(view: Tensor, subscript: Subscript, source: TensorLike) -> None:
     trace, (target, values) = values_of(_writable(view), source)
     indices, axis = subscript.indices, subscript.axis
     updates = trace.emit.broadcast(values, indexed_shape(target, indices, axis))
@@ -260,7 +260,7 @@ def _scatter(view: Tensor, subscript: Subscript, source: Operand) -> None:
 
 
 @blamed
-def matmul(a: Operand, b: Operand) -> Tensor:
+def matmul(a: TensorLike, b: TensorLike) -> Tensor:
     """`a @ b`, as in NumPy: leading axes broadcast, and a vector stands for a row or a column."""
     trace, (lhs, rhs) = values_of(a, b)
     emit, is_row, is_column = trace.emit, rank_of(lhs) == 1, rank_of(rhs) == 1

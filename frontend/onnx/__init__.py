@@ -2,6 +2,6 @@
 
 from .import_pass import ImportOnnxPass, check_support
 from .model import OnnxModel, read_model
-from .weights import Weight
+from .weights import StoredTensor
 
-__all__ = ["ImportOnnxPass", "OnnxModel", "Weight", "check_support", "read_model"]
+__all__ = ["ImportOnnxPass", "OnnxModel", "StoredTensor", "check_support", "read_model"]

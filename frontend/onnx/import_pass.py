@@ -25,8 +25,8 @@ from ...protocol.signature import TensorInfo
 from ...support.dtypes import Shape
 from ...support.errors import Error, InputError, ModelError, OptionError, UnsupportedError
 from ...support.messages import shape_text
+from .importer import Importer, Mode
 from .model import OnnxModel, read_model
-from .program import Mode, Program
 from .protos import labelled, names_used_by
 from .rules import OLDEST_OPSET
 from .scope import Scope
@@ -79,12 +79,12 @@ class ImportOnnxPass(Pass):
         nodes = _nodes_for(graph, fetched) if fetched else labelled(graph.node)
         check_support(model, nodes)
         updates_statistics = self.update_batch_norm and self.mode != "inference"
-        program = Program(model.library.count(graph.node), self.mode, updates_statistics)
-        scope = Scope(model, program, model.library.opsets)
+        importer = Importer(model.library.count(graph.node), self.mode, updates_statistics)
+        scope = Scope(model, importer, model.library.opsets)
         shapes = _input_shapes(model, dict(map(_parse_shape, self.shapes.split())))
         for input in graph.input:
             if input.name in shapes:
-                (scope.values[input.name],) = program.insert(_input_op(input, shapes[input.name]))
+                (scope.values[input.name],) = importer.insert(_input_op(input, shapes[input.name]))
         scope.add_initializers(graph)
         scope.add_nodes(nodes)
         for name in dict.fromkeys(fetched or outputs):
@@ -92,8 +92,8 @@ class ImportOnnxPass(Pass):
                 raise ModelError(f"no node computes the output {name!r}")
             if not isinstance(value := scope.lookup(name), Expr):
                 raise UnsupportedError(f"output {name!r} is a sequence; only tensors can be output")
-            program.insert(HostStoreOp(name, value.value))
-        module.body.block.add_ops(program.finish())
+            importer.insert(HostStoreOp(name, value.value))
+        module.body.block.add_ops(importer.finish())
 
 
 def _shape_word(name: str, shape: Shape) -> str:

@@ -8,7 +8,7 @@ from ...support.errors import ModelError, UnsupportedError
 from ...support.limits import MAX_NESTING, MAX_OPS
 from .ops import RULES
 from .protos import Opsets, domain_of, labelled, nested, op_type_of, opsets_of, subgraphs_of
-from .rules import NEWEST_OPSET, OLDEST_OPSET, Rule
+from .rules import NEWEST_OPSET, OLDEST_OPSET, ImportRule
 from .schema import Schema, schema_of
 
 
@@ -27,7 +27,7 @@ class Library:
         return self.opsets | opsets_of(function.opset_import)
 
     @staticmethod
-    def standard(node: NodeProto, opsets: Opsets) -> tuple[Schema, Rule | None] | None:
+    def standard(node: NodeProto, opsets: Opsets) -> tuple[Schema, ImportRule | None] | None:
         """The schema of a supported op, and its rule unless its schema's body must serve."""
         domain = domain_of(node)
         opset = opsets.get(domain, 0)

@@ -20,7 +20,7 @@ from ...support.errors import ModelError, UnsupportedError
 from ...support.files.sniffing import HEAD_BYTES, sniff_model_format
 from .library import Library
 from .protos import labelled, nested, op_type_of, opsets_of
-from .weights import ELEMENT_TYPES, Weight, WeightStore, checked_size
+from .weights import ELEMENT_TYPES, StoredTensor, WeightStore, checked_size
 from .wire import CutOffError, WireError, slim
 
 _TENSOR_PATHS = (
@@ -68,7 +68,7 @@ class OnnxModel:
         return {w.name: w.read() for w in weights if isinstance(w.source, BoundAttr)}
 
     @cached_property
-    def weights(self) -> dict[str, Weight]:
+    def weights(self) -> dict[str, StoredTensor]:
         """The initializers of the main graph."""
         tensors = self.skeleton.graph.initializer
         return {t.name: self.store.find(t) for t in tensors if t.data_type in ELEMENT_TYPES}

@@ -11,10 +11,10 @@ from onnx import AttributeProto, GraphProto, NodeProto, helper
 from ...dialects.graph.expr import Expr
 from ...support.dtypes import INT64, Array, DType, is_integer
 from ...support.errors import ModelError
-from .program import Program, Unknown
+from .importer import Importer, Unknown
 from .schema import Attributes, Schema
-from .value import Value
-from .weights import Weight, WeightStore
+from .value import OnnxValue
+from .weights import StoredTensor, WeightStore
 
 _T = TypeVar("_T")
 
@@ -31,10 +31,10 @@ class Node:
     proto: NodeProto
     schema: Schema
     attributes: Attributes
-    inputs: Sequence[Value | None]
-    program: Program
+    inputs: Sequence[OnnxValue | None]
+    importer: Importer
     store: WeightStore
-    inline: Callable[[GraphProto, Sequence[Value]], list[Value]]
+    inline: Callable[[GraphProto, Sequence[OnnxValue]], list[OnnxValue]]
     """Emits a subgraph, given its inputs."""
 
     @property
@@ -81,7 +81,7 @@ class Node:
         """One of `words`, of which the first is the default."""
         return self.choice(name, {word: word for word in words}, words[0])
 
-    def weight(self, name: str) -> Weight:
+    def weight(self, name: str) -> StoredTensor:
         return self.store.find(self._attribute(name).t)
 
     def graph(self, name: str) -> GraphProto:
@@ -117,17 +117,17 @@ class Node:
 
     def static(self, tensor: Expr, what: str, may_specialize: bool = True) -> Array:
         """The elements. A session answers the error by compiling for an input's own, if it may."""
-        if isinstance(array := self.program.evaluate(tensor), Unknown):
+        if isinstance(array := self.importer.evaluate(tensor), Unknown):
             raise (array if may_specialize else Unknown(array.depends_on)).error(what)
         return array
 
     def is_zero(self, tensor: Expr) -> bool:
         """Whether all the elements are known to be zero."""
-        value = self.program.evaluate(tensor)
+        value = self.importer.evaluate(tensor)
         return not isinstance(value, Unknown) and not value.any()
 
     def constant(
         self, values: ArrayLike, dtype: DType = INT64, shape: Sequence[int] | None = None
     ) -> Expr:
-        emit = self.program.emit
+        emit = self.importer.emit
         return Expr(emit.constant(values, dtype, shape), emit)

@@ -9,7 +9,7 @@ from ...dialects.graph.expr import Expr
 from ...support.dtypes import BOOL
 from ...support.errors import Error
 from .protos import op_type_of
-from .value import Value
+from .value import OnnxValue
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,12 +18,12 @@ class Refused:
 
     error: Error
     node: NodeProto
-    inputs: "Sequence[Value | Refused | None]"
+    inputs: "Sequence[OnnxValue | Refused | None]"
 
 
 def _operands(
-    value: Value | Refused | None, op_type: str, **required: list[int] | bytes
-) -> Sequence[Value | Refused | None]:
+    value: OnnxValue | Refused | None, op_type: str, **required: list[int] | bytes
+) -> Sequence[OnnxValue | Refused | None]:
     """The inputs of a refused node that is as required, padded with None."""
     if isinstance(value, Refused) and op_type_of(value.node) == op_type:
         stated = {a.name: a.s or list(a.ints) for a in value.node.attribute}

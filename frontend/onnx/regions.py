@@ -12,10 +12,10 @@ from ...dialects.graph.expr import Expr
 from ...dialects.types import tensor_type
 from ...support.dtypes import INT64
 from ...support.errors import Error, UnsupportedError
-from .program import Program
-from .value import Value
+from .importer import Importer
+from .value import OnnxValue
 
-Step = Callable[[Expr, list[Expr]], tuple[Sequence[Value], Sequence[Value]]]
+LoopBody = Callable[[Expr, list[Expr]], tuple[Sequence[OnnxValue], Sequence[OnnxValue]]]
 """From the number of an iteration and what it is handed: what it hands on, and what it emits."""
 
 
@@ -23,7 +23,7 @@ class TypesDifferError(UnsupportedError):
     """The ways through a branch or a loop end in different shapes or element types."""
 
 
-def only_tensors(values: Sequence[Value]) -> list[Expr]:
+def only_tensors(values: Sequence[OnnxValue]) -> list[Expr]:
     tensors = [value for value in values if isinstance(value, Expr)]
     if len(tensors) != len(values):
         raise UnsupportedError("a sequence cannot pass through control flow that depends on data")
@@ -49,27 +49,27 @@ def _new_blocks(count: int) -> Generator[list[Block]]:
 
 
 def branch(
-    program: Program,
+    importer: Importer,
     condition: Expr,
-    on_true: Callable[[], Sequence[Value]],
-    on_false: Callable[[], Sequence[Value]],
+    on_true: Callable[[], Sequence[OnnxValue]],
+    on_false: Callable[[], Sequence[OnnxValue]],
 ) -> list[Expr]:
     arms: list[list[Expr]] = []
     with _new_blocks(2) as blocks:
         for block, arm in zip(blocks, (on_true, on_false), strict=True):
-            with program.inside(block):
+            with importer.inside(block):
                 arms.append(only_tensors(arm()))
-                program.insert(scf.YieldOp(*(tensor.value for tensor in arms[-1])))
+                importer.insert(scf.YieldOp(*(tensor.value for tensor in arms[-1])))
         _check_types(arms[0], arms[1], "branches that depend on data must give the same types")
-    program.insert(test := ExtractOp(condition.reshape().value, [], i1))
+    importer.insert(test := ExtractOp(condition.reshape().value, [], i1))
     types = [tensor.value.type for tensor in arms[0]]
-    return program.insert(scf.IfOp(test, types, Region(blocks[0]), Region(blocks[1])))
+    return importer.insert(scf.IfOp(test, types, Region(blocks[0]), Region(blocks[1])))
 
 
-def loop(program: Program, count: int, initial: Sequence[Expr], step: Step) -> list[Expr]:
+def loop(importer: Importer, count: int, initial: Sequence[Expr], step: LoopBody) -> list[Expr]:
     """What the last iteration hands on, and then each of the emitted tensors, stacked."""
-    zero = Expr(program.emit.constant(0, INT64), program.emit)
-    with _new_blocks(1) as (block,), program.inside(block):
+    zero = Expr(importer.emit.constant(0, INT64), importer.emit)
+    with _new_blocks(1) as (block,), importer.inside(block):
 
         def argument(type: Attribute) -> Expr:
             return zero.wrap(block.insert_arg(type, len(block.args)))
@@ -82,10 +82,10 @@ def loop(program: Program, count: int, initial: Sequence[Expr], step: Step) -> l
         for row in emitted:
             stack = argument(tensor_type((count, *row.shape), row.dtype))
             results.append(stack.scatter([counter], 0, row))
-        program.insert(scf.YieldOp(*(result.value for result in results)))
+        importer.insert(scf.YieldOp(*(result.value for result in results)))
     start, end, stride = (arith.ConstantOp(IntegerAttr(n, IndexType())) for n in (0, count, 1))
     for bound in (start, end, stride):
-        program.insert(bound)
+        importer.insert(bound)
     stacks = [row.like(0, (count, *row.shape)) for row in emitted]
     operands = [tensor.value for tensor in (zero, *initial, *stacks)]
-    return program.insert(scf.ForOp(start, end, stride, operands, block))[1:]
+    return importer.insert(scf.ForOp(start, end, stride, operands, block))[1:]

@@ -4,17 +4,17 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from ...dialects.graph.expr import Expr
-from .value import Value
+from .value import OnnxValue
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
 """The rules follow every version of their ops between these two."""
 
-Rule = Callable[..., Value | list[Value] | list[Expr]]
+ImportRule = Callable[..., OnnxValue | list[OnnxValue] | list[Expr]]
 """Takes a `Node` and its inputs, of which absent ones are None. Several outputs come as a list."""
 
-RULES: dict[str, Rule] = {}
+RULES: dict[str, ImportRule] = {}
 
-_RuleT = TypeVar("_RuleT", bound=Rule)
+_RuleT = TypeVar("_RuleT", bound=ImportRule)
 
 
 def rule(*op_types: str) -> Callable[[_RuleT], _RuleT]:

@@ -14,16 +14,16 @@ from ...dialects.graph.expr import Expr
 from ...dialects.names import name_tensor, node_location
 from ...support.errors import Error, ModelError, UnsupportedError
 from ...support.limits import MAX_NESTING
+from .importer import Importer
 from .model import OnnxModel
 from .node import Node, expect
 from .popart import by_priority, overwritten_by, stated_placement
-from .program import Program
 from .protos import Opsets, labelled, op_type_of
 from .refused import Refused, masked_fill
 from .schema import Attributes, Schema
-from .value import Value
+from .value import OnnxValue
 
-Binding = Value | Refused | None
+ScopeEntry = OnnxValue | Refused | None
 """What a name stands for. None is an optional input that a function's caller left out."""
 
 
@@ -32,9 +32,9 @@ class Scope:
     """The names that a list of nodes can see."""
 
     model: OnnxModel
-    program: Program
+    importer: Importer
     opsets: Opsets
-    values: ChainMap[str, Binding] = field(default_factory=ChainMap[str, Binding])
+    values: ChainMap[str, ScopeEntry] = field(default_factory=ChainMap[str, ScopeEntry])
     arguments: Attributes = field(default_factory=dict[str, AttributeProto])
     """The attributes of the function that the nodes belong to."""
 
@@ -48,7 +48,7 @@ class Scope:
     aliases: dict[str, list[str]] = field(default_factory=dict[str, list[str]])
     """For the input and the output of an in-place node, all the names of their storage."""
 
-    def lookup(self, name: str) -> Value:
+    def lookup(self, name: str) -> OnnxValue:
         value = self.values.get(name)
         if isinstance(value, Refused):
             raise value.error
@@ -62,18 +62,18 @@ class Scope:
         for tensor in graph.initializer:
             if tensor.name not in self.values.maps[0]:
                 try:
-                    self.values[tensor.name] = self.program.read(self.model.store.find(tensor))
+                    self.values[tensor.name] = self.importer.read(self.model.store.find(tensor))
                 except Error as error:
                     raise type(error)(f"initializer {tensor.name!r}: {error}") from None
 
     def add_nodes(self, nodes: Iterable[tuple[str, NodeProto]]) -> None:
         expect(self.depth <= MAX_NESTING, f"functions and subgraphs nest over {MAX_NESTING} deep")
-        outside = self.program.location, self.program.placement
+        outside = self.importer.location, self.importer.placement
         for label, node in by_priority(list(nodes)):
             if not self.is_expansion:
-                self.program.location = node_location(self.prefix + label)
+                self.importer.location = node_location(self.prefix + label)
             try:
-                self.program.placement = stated_placement(node, self.program.placement)
+                self.importer.placement = stated_placement(node, self.importer.placement)
                 self._define(node, self._results(node, label))
                 if (name := overwritten_by(node)) is not None:
                     self._overwrite(name, node.output[0])
@@ -81,7 +81,7 @@ class Scope:
             except (Error, VerifyException, ValueError, IndexError, ArithmeticError) as error:
                 raise self._blame(error, node, label) from None
             finally:
-                self.program.location, self.program.placement = outside
+                self.importer.location, self.importer.placement = outside
 
     def _overwrite(self, name: str, output: str) -> None:
         """Later nodes find the output under each name of the tensor that it was written over."""
@@ -92,9 +92,9 @@ class Scope:
         expect(output, "its output needs a name")
         self.values.update(dict.fromkeys(names, result := self.lookup(output)))
         assert isinstance(result, Expr)
-        self.program.overwrite(names, result)
+        self.importer.overwrite(names, result)
 
-    def _results(self, node: NodeProto, label: str) -> Sequence[Binding]:
+    def _results(self, node: NodeProto, label: str) -> Sequence[ScopeEntry]:
         inputs = [self._input(name) for name in node.input]
         if errors := [input.error for input in inputs if isinstance(input, Refused)]:
             # No later node would stumble over the refusal of one that only has an effect.
@@ -118,7 +118,7 @@ class Scope:
         blamed.args = (f"{place}{error}",)
         return blamed
 
-    def _define(self, node: NodeProto, results: Sequence[Binding]) -> None:
+    def _define(self, node: NodeProto, results: Sequence[ScopeEntry]) -> None:
         for name, result in zip_longest(node.output, results):
             if not name:
                 continue
@@ -132,9 +132,9 @@ class Scope:
                 name_tensor(result.value, name)
 
     def _convert(
-        self, node: NodeProto, inputs: Sequence[Value | None], label: str
-    ) -> Sequence[Binding]:
-        self.program.spend()
+        self, node: NodeProto, inputs: Sequence[OnnxValue | None], label: str
+    ) -> Sequence[ScopeEntry]:
+        self.importer.spend()
         attributes = {
             a.name: self.arguments[a.ref_attr_name] if a.ref_attr_name else a
             for a in node.attribute
@@ -153,18 +153,18 @@ class Scope:
         if rule is None:
             body = schema.body(_resolved(node, inputs, attributes), [*map(_type_of, inputs)])
             return replace(self, is_expansion=True)._call(body, inputs, attributes)
-        view = Node(node, schema, attributes, inputs, self.program, self.model.store, self._inline)
+        view = Node(node, schema, attributes, inputs, self.importer, self.model.store, self._inline)
         results = rule(view, *inputs)
         return results if isinstance(results, list) else [results]
 
-    def _input(self, name: str) -> Binding:
+    def _input(self, name: str) -> ScopeEntry:
         return self.values[name] if name in self.values else self.lookup(name) if name else None
 
     def _call(
-        self, function: FunctionProto, inputs: Sequence[Value | None], arguments: Attributes
-    ) -> list[Binding]:
+        self, function: FunctionProto, inputs: Sequence[OnnxValue | None], arguments: Attributes
+    ) -> list[ScopeEntry]:
         expect(len(inputs) <= len(function.input), f"it takes {len(function.input)} input(s)")
-        values: dict[str, Binding] = dict(zip_longest(function.input, inputs))
+        values: dict[str, ScopeEntry] = dict(zip_longest(function.input, inputs))
         scope = replace(
             self,
             opsets=self.model.library.opsets_in(function),
@@ -175,7 +175,7 @@ class Scope:
         scope.add_nodes(labelled(function.node))
         return [values.get(name) for name in function.output]
 
-    def _inline(self, graph: GraphProto, inputs: Sequence[Value]) -> list[Value]:
+    def _inline(self, graph: GraphProto, inputs: Sequence[OnnxValue]) -> list[OnnxValue]:
         names = [input.name for input in graph.input]
         expect(len(names) == len(inputs), f"its subgraph must take {len(inputs)} input(s)")
         values = self.values.new_child(dict(zip(names, inputs, strict=True)))
@@ -185,7 +185,7 @@ class Scope:
         return [scope.lookup(output.name) for output in graph.output]
 
 
-def _check_inputs(schema: Schema, inputs: Sequence[Value | None]) -> None:
+def _check_inputs(schema: Schema, inputs: Sequence[OnnxValue | None]) -> None:
     for position, input in enumerate(inputs):
         parameter = schema.parameters[min(position, len(schema.parameters) - 1)]
         if input is None:
@@ -196,7 +196,9 @@ def _check_inputs(schema: Schema, inputs: Sequence[Value | None]) -> None:
             expect(parameter.takes_sequence, f"its input {parameter.name!r} must be a tensor")
 
 
-def _resolved(node: NodeProto, inputs: Sequence[Value | None], attributes: Attributes) -> NodeProto:
+def _resolved(
+    node: NodeProto, inputs: Sequence[OnnxValue | None], attributes: Attributes
+) -> NodeProto:
     """The node, free of references to the inputs and attributes of a function around it."""
     names = ["" if input is None else name for name, input in zip(node.input, inputs, strict=True)]
     resolved = NodeProto(op_type=node.op_type, input=names, output=node.output)
@@ -206,7 +208,7 @@ def _resolved(node: NodeProto, inputs: Sequence[Value | None], attributes: Attri
     return resolved
 
 
-def _type_of(value: Value | None) -> TypeProto:
+def _type_of(value: OnnxValue | None) -> TypeProto:
     if isinstance(value, Expr):
         element = helper.np_dtype_to_tensor_dtype(value.dtype)
         return helper.make_tensor_type_proto(element, value.shape)

@@ -2,5 +2,5 @@
 
 from ...dialects.graph.expr import Expr
 
-Value = Expr | tuple[Expr, ...]
+OnnxValue = Expr | tuple[Expr, ...]
 """A tensor, or an ONNX sequence of them, which exists only while importing."""

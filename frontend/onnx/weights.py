@@ -9,14 +9,14 @@ import numpy as np
 from onnx import StringStringEntryProto, TensorProto, helper, numpy_helper
 from xdsl.utils.exceptions import VerifyException
 
-from ...dialects.graph import BoundAttr, FileAttr, LiteralAttr, Source
+from ...dialects.graph import BoundAttr, FileAttr, LiteralAttr, VariableSource
 from ...dialects.graph.literal import MAX_LITERAL_BYTES
 from ...dialects.types import check_size
 from ...support.dtypes import DTYPES, Array, DType, Shape
 from ...support.errors import ModelError, UnsupportedError
 from ...support.files.ranges import FileRange
 from ...support.files.sniffing import HEAD_BYTES, sniff_placeholder
-from .wire import Span, span_of
+from .wire import DataSpan, span_of
 
 ELEMENT_TYPES: dict[int, DType] = {
     helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in DTYPES.values()
@@ -50,7 +50,7 @@ def checked_size(path: Path) -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class Weight:
+class StoredTensor:
     """A tensor that a model stores."""
 
     name: str
@@ -58,7 +58,7 @@ class Weight:
 
     shape: Shape
     dtype: DType
-    source: Source
+    source: VariableSource
     array: Array | None = None
     """The elements, unless they lie in a file."""
 
@@ -80,7 +80,7 @@ class WeightStore:
 
     def __init__(self, path: Path | None):
         self._path = path
-        self.weights: dict[str, Weight] = {}
+        self.weights: dict[str, StoredTensor] = {}
         self.file_sizes: dict[Path, int] = {}
         """The files of external data."""
 
@@ -103,30 +103,32 @@ class WeightStore:
     def has_taken(self, tensor: TensorProto) -> bool:
         return any(entry.key == _NOTE for entry in tensor.external_data)
 
-    def find(self, tensor: TensorProto) -> Weight:
+    def find(self, tensor: TensorProto) -> StoredTensor:
         dtype = element_type(tensor.data_type)
         if tensor.external_data:
             return self.weights[tensor.external_data[0].value]
         # The bodies that `onnx` supplies for its ops are no part of the model.
         array = numpy_helper.to_array(tensor)
-        return Weight(tensor.name, array.shape, dtype, LiteralAttr.of(array), array)
+        return StoredTensor(tensor.name, array.shape, dtype, LiteralAttr.of(array), array)
 
-    def _locate(self, tensor: TensorProto, name: str) -> Weight:
+    def _locate(self, tensor: TensorProto, name: str) -> StoredTensor:
         shape, dtype = tuple(tensor.dims), ELEMENT_TYPES[tensor.data_type]
         check_size(shape, dtype)
         if tensor.data_location == TensorProto.EXTERNAL:
             place = self._external(tensor, prod(shape) * dtype.itemsize)
-            return Weight(name, shape, dtype, FileAttr(place))
+            return StoredTensor(name, shape, dtype, FileAttr(place))
         if self._path and (span := span_of(tensor)):
-            return Weight(name, shape, dtype, FileAttr(self._inline(tensor, span)))
+            return StoredTensor(name, shape, dtype, FileAttr(self._inline(tensor, span)))
         try:
             array = numpy_helper.to_array(tensor)
         except ValueError:
             raise ModelError(f"its data does not fill its shape {list(shape)}") from None
         is_bound = self._path is None and array.nbytes > MAX_LITERAL_BYTES
-        return Weight(name, shape, dtype, BoundAttr() if is_bound else LiteralAttr.of(array), array)
+        return StoredTensor(
+            name, shape, dtype, BoundAttr() if is_bound else LiteralAttr.of(array), array
+        )
 
-    def _inline(self, tensor: TensorProto, span: Span) -> FileRange:
+    def _inline(self, tensor: TensorProto, span: DataSpan) -> FileRange:
         path, dtype = str(self._path), ELEMENT_TYPES[tensor.data_type]
         if span.field not in ("raw_data", helper.tensor_dtype_to_field(tensor.data_type)):
             raise ModelError(f"{dtype} elements cannot be stored as {span.field}")

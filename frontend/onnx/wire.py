@@ -49,7 +49,7 @@ class CutOffError(WireError):
 
 
 @dataclass(frozen=True)
-class Span:
+class DataSpan:
     """The bytes of one of a tensor's data fields."""
 
     field: str
@@ -70,12 +70,12 @@ class Span:
         return count
 
 
-def span_of(tensor: TensorProto) -> Span | None:
+def span_of(tensor: TensorProto) -> DataSpan | None:
     """Where the elements of a tensor that `slim` copied lie, unless they are still in it."""
     if not (note := tensor.external_data[-1].value):
         return None
     field, offset, length = note.split()
-    return Span(field, int(offset), int(length))
+    return DataSpan(field, int(offset), int(length))
 
 
 def slim(file: BinaryIO, size: int) -> bytes:

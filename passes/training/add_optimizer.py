@@ -47,7 +47,7 @@ from ..analysis.variables import variables_of
 from ..base import Pass
 from ..utils.rewriting import emitter_at, erase_dead, inherit
 from ..utils.symbols import state_variable
-from .optimizers import OPTIMIZERS, Scalars, Settings, squared_norm
+from .optimizers import OPTIMIZERS, Hyperparameters, StepScalars, squared_norm
 
 _MASTER: Role = "master"
 _CLIP_EPSILON = 1e-6
@@ -69,7 +69,7 @@ class _Decimal(float):
 
 
 @dataclass(frozen=True)
-class AddOptimizerPass(Settings, Pass):
+class AddOptimizerPass(Hyperparameters, Pass):
     """Afterwards each `graph.gradient` has become an update of its weight, marked `update`.
 
     An update stands just after its gradient and the last reader of its weight; with `clip-norm`,
@@ -120,10 +120,10 @@ class AddOptimizerPass(Settings, Pass):
     def rewrite(self, module: ModuleOp) -> None:
         block = entry_block(module)
         if block is not None and any(isinstance(op, GradientOp) for op in block.ops):
-            _Step(self, module, block).build()
+            _UpdateBuilder(self, module, block).build()
 
 
-class _Step:
+class _UpdateBuilder:
     """Builds the updates of one training step."""
 
     def __init__(self, options: AddOptimizerPass, module: ModuleOp, block: Block):
@@ -213,11 +213,11 @@ class _Step:
         rate, clip = self._rate(done), self._clip_factor(squares)
         period = self._options.accumulation_steps
         updates_done = done / period if period > 1 else done
-        scalars: dict[DType, Scalars] = {}
+        scalars: dict[DType, StepScalars] = {}
 
         def update(op: GradientOp, gradient: Expr) -> None:
             if (dtype := gradient.dtype) not in scalars:
-                scalars[dtype] = Scalars(self._options, rate, updates_done, dtype)
+                scalars[dtype] = StepScalars(self._options, rate, updates_done, dtype)
             gradient = gradient * clip.cast(dtype) if clip else gradient
             self._update(self._variables[op.symbol], gradient, scalars[dtype], proceed)
 
@@ -319,10 +319,10 @@ class _Step:
         hint(rate.value, "rate")
         return rate
 
-    def _update(self, weight: VariableOp, g: Expr, scalars: Scalars, proceed: Expr) -> None:
+    def _update(self, weight: VariableOp, g: Expr, scalars: StepScalars, proceed: Expr) -> None:
         stored, new = self._read(weight), dict[VariableOp, Expr]()
 
-        def advance(role: Role, renew: Callable[[Expr], Expr]) -> Expr:
+        def update_state(role: Role, renew: Callable[[Expr], Expr]) -> Expr:
             # The weight depends on the guarded values, so that fusion makes one kernel of them all.
             variable = self._declare(state_name(role, weight.variable_name), g.dtype, g.shape)
             old = self._read(variable)
@@ -331,12 +331,14 @@ class _Step:
             return new[variable]
 
         def updated(exact: Expr) -> Expr:
-            return OPTIMIZERS[self._options.optimizer](scalars, exact, g, advance)
+            return OPTIMIZERS[self._options.optimizer](scalars, exact, g, update_state)
 
         def updated_master(master: Expr) -> Expr:
             # One that does not round to its weight is new, or else the weight was set since.
             return updated(master.where(master.cast(stored.dtype).eq(stored), stored.widen()))
 
-        exact = updated(stored) if stored.dtype == g.dtype else advance(_MASTER, updated_master)
+        exact = (
+            updated(stored) if stored.dtype == g.dtype else update_state(_MASTER, updated_master)
+        )
         new[weight] = exact.cast(stored.dtype).where(proceed, stored)
         self._assign(new)

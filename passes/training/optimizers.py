@@ -10,7 +10,7 @@ from ...support.training import Role
 
 
 @dataclass(frozen=True)
-class Settings:
+class Hyperparameters:
     """The numbers that are fixed when compiling."""
 
     momentum: float = 0.0
@@ -22,10 +22,10 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Scalars:
+class StepScalars:
     """The numbers that change from step to step, worked out in f64 once for all the weights."""
 
-    settings: Settings
+    settings: Hyperparameters
     exact_rate: Expr
     steps_done: Expr
     dtype: DType
@@ -49,38 +49,38 @@ class Scalars:
         return first.cast(self.dtype), second.cast(self.dtype)
 
 
-Advance = Callable[[Role, Callable[[Expr], Expr]], Expr]
+UpdateState = Callable[[Role, Callable[[Expr], Expr]], Expr]
 """Given a role and a function from old to new, renews something that is kept about the weight."""
 
-Optimizer = Callable[[Scalars, Expr, Expr, Advance], Expr]
+UpdateRule = Callable[[StepScalars, Expr, Expr, UpdateState], Expr]
 """Takes the weight and its gradient, and gives the new weight."""
 
 
-def _decayed(s: Scalars, w: Expr, g: Expr) -> Expr:
+def _decayed(s: StepScalars, w: Expr, g: Expr) -> Expr:
     return g + w * s.settings.weight_decay if s.settings.weight_decay else g
 
 
-def _sgd(s: Scalars, w: Expr, g: Expr, advance: Advance) -> Expr:
+def _sgd(s: StepScalars, w: Expr, g: Expr, update_state: UpdateState) -> Expr:
     g, momentum = _decayed(s, w, g), s.settings.momentum
     if not momentum:
         return w - s.rate * g
-    velocity = advance("velocity", lambda old: old * momentum + g)
+    velocity = update_state("velocity", lambda old: old * momentum + g)
     return w - s.rate * (g + velocity * momentum if s.settings.nesterov else velocity)
 
 
-def _adaptive_direction(s: Scalars, g: Expr, advance: Advance) -> Expr:
+def _adaptive_direction(s: StepScalars, g: Expr, update_state: UpdateState) -> Expr:
     beta1, beta2, (unbias1, unbias2) = s.settings.beta1, s.settings.beta2, s.corrections
-    first = advance("first_moment", lambda old: old * beta1 + g * (1 - beta1))
-    second = advance("second_moment", lambda old: old * beta2 + g * g * (1 - beta2))
+    first = update_state("first_moment", lambda old: old * beta1 + g * (1 - beta1))
+    second = update_state("second_moment", lambda old: old * beta2 + g * g * (1 - beta2))
     return first * unbias1 / ((second * unbias2).sqrt() + s.settings.epsilon)
 
 
-def _adam(s: Scalars, w: Expr, g: Expr, advance: Advance) -> Expr:
-    return w - s.rate * _adaptive_direction(s, _decayed(s, w, g), advance)
+def _adam(s: StepScalars, w: Expr, g: Expr, update_state: UpdateState) -> Expr:
+    return w - s.rate * _adaptive_direction(s, _decayed(s, w, g), update_state)
 
 
-def _adamw(s: Scalars, w: Expr, g: Expr, advance: Advance) -> Expr:
-    step = s.rate * _adaptive_direction(s, g, advance)
+def _adamw(s: StepScalars, w: Expr, g: Expr, update_state: UpdateState) -> Expr:
+    step = s.rate * _adaptive_direction(s, g, update_state)
     return (w * s.retention if s.settings.weight_decay else w) - step
 
 
@@ -88,11 +88,11 @@ def squared_norm(x: Expr) -> Expr:
     return (x * x).total()
 
 
-def _lamb(s: Scalars, w: Expr, g: Expr, advance: Advance) -> Expr:
-    direction = _decayed(s, w, _adaptive_direction(s, g, advance))
+def _lamb(s: StepScalars, w: Expr, g: Expr, update_state: UpdateState) -> Expr:
+    direction = _decayed(s, w, _adaptive_direction(s, g, update_state))
     size, length = squared_norm(w).sqrt(), squared_norm(direction).sqrt()
     trust = (size / length).where((size > 0) & (length > 0), 1)
     return w - s.rate * trust * direction
 
 
-OPTIMIZERS: dict[str, Optimizer] = {"sgd": _sgd, "adam": _adam, "adamw": _adamw, "lamb": _lamb}
+OPTIMIZERS: dict[str, UpdateRule] = {"sgd": _sgd, "adam": _adam, "adamw": _adamw, "lamb": _lamb}

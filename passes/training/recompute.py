@@ -78,21 +78,21 @@ def _segments(
     forward: Sequence[Operation], read: set[SSAValue], micro_batch: int | None
 ) -> dict[SSAValue, int]:
     """The segment of each value that is not kept."""
-    lifetimes = _activation_lifetimes(forward)
-    cuts = _narrow_cuts(lifetimes, read.intersection(lifetimes), len(forward))
+    live_ranges = _activation_live_ranges(forward)
+    cuts = _narrow_cuts(live_ranges, read.intersection(live_ranges), len(forward))
     return {
         result: number
         for number, (start, stop) in enumerate(pairwise([0, *cuts]))
         for op in forward[start:stop]
         if isinstance(op, TensorOp) and is_side_effect_free(op)
         if micro_batch_of(op) == micro_batch
-        if (result := op.result) in lifetimes and lifetimes[result].stop <= stop
+        if (result := op.result) in live_ranges and live_ranges[result].stop <= stop
     }
 
 
 def _cheap_values(forward: Sequence[Operation], read: set[SSAValue]) -> dict[SSAValue, int]:
     """Those that a few cheap ops make from a few kept values."""
-    lifetimes, roots = _activation_lifetimes(forward), dict[SSAValue, SSAValue]()
+    live_ranges, roots = _activation_live_ranges(forward), dict[SSAValue, SSAValue]()
     for op in forward:
         if isinstance(op, ViewOp):
             roots[op.result] = roots.get(op.input, op.input)
@@ -100,9 +100,9 @@ def _cheap_values(forward: Sequence[Operation], read: set[SSAValue]) -> dict[SSA
     sources: dict[SSAValue, set[SSAValue]] = {}
     cheap: dict[SSAValue, int] = {}
     for op in forward:
-        if not op.results or (result := op.results[0]) not in lifetimes:
+        if not op.results or (result := op.results[0]) not in live_ranges:
             continue
-        operands = [x for x in op.operands if x in lifetimes]
+        operands = [x for x in op.operands if x in live_ranges]
         if isinstance(op, _CHEAP) and all(x in sources for x in operands):
             needed = set[SSAValue]().union(*(sources[x] for x in operands))
             large = [x for x in needed if 2 * bytes_of(x) > bytes_of(result)]
@@ -127,27 +127,29 @@ def _recompute_phases(forward: Sequence[Operation], backward: Sequence[Operation
         _copy_before(op, made_in[phase], copies[phase])
 
 
-def _activation_lifetimes(forward: Sequence[Operation]) -> dict[SSAValue, range]:
+def _activation_live_ranges(forward: Sequence[Operation]) -> dict[SSAValue, range]:
     """For each tensor that varies with the data, from its op to its last forward use."""
-    lifetimes: dict[SSAValue, range] = {}
+    live_ranges: dict[SSAValue, range] = {}
     for position, op in enumerate(forward):
-        inputs = [value for value in inputs_of(op) if value in lifetimes]
+        inputs = [value for value in inputs_of(op) if value in live_ranges]
         for value in inputs:
-            lifetimes[value] = range(lifetimes[value].start, position + 1)
+            live_ranges[value] = range(live_ranges[value].start, position + 1)
         if inputs or isinstance(op, HostLoadOp | RandomOp):
             tensors = (result for result in op.results if isa(result.type, TensorType))
-            lifetimes.update(dict.fromkeys(tensors, range(position, position + 1)))
-    return lifetimes
+            live_ranges.update(dict.fromkeys(tensors, range(position, position + 1)))
+    return live_ranges
 
 
-def _narrow_cuts(lifetimes: dict[SSAValue, range], saved: set[SSAValue], length: int) -> list[int]:
+def _narrow_cuts(
+    live_ranges: dict[SSAValue, range], saved: set[SSAValue], length: int
+) -> list[int]:
     """The positions before which to cut: of those near each even share, the narrowest."""
     changes = [0] * (length + 1)
-    for value, lifetime in lifetimes.items():
-        changes[lifetime.start + 1] += bytes_of(value)
-        changes[lifetime.stop] -= bytes_of(value)
+    for value, live_range in live_ranges.items():
+        changes[live_range.start + 1] += bytes_of(value)
+        changes[live_range.stop] -= bytes_of(value)
     widths = list(accumulate(changes))
-    births = sorted(lifetimes[value].start for value in saved)
+    births = sorted(live_ranges[value].start for value in saved)
     count = round(sqrt(len(births)))
 
     def after(share: float) -> int:

@@ -8,7 +8,7 @@ from helpers.onnx_models import f32, graph_of, i64, model_of, op, ramp
 from onnx import helper
 
 import abele
-from abele.frontend.onnx import program
+from abele.frontend.onnx import importer
 
 X = {"x": f32([1, 2])}
 
@@ -61,7 +61,7 @@ MODELS = {
 
 @pytest.mark.parametrize("message", MODELS)
 def test_a_model_past_a_limit(message, monkeypatch):
-    monkeypatch.setattr(program, "MAX_IMPORT_EFFORT", 100)  # The same path, in less time.
+    monkeypatch.setattr(importer, "MAX_IMPORT_EFFORT", 100)  # The same path, in less time.
     with pytest.raises(abele.Error, match=message):
         abele.InferenceSession(MODELS[message])
 

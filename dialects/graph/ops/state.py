@@ -33,7 +33,7 @@ from ...interfaces import HasEffects, InstanceEffects, reads, writes
 from ...names import from_ir, hint, to_ir
 from ...syntax import Integer, flag, integer, require
 from ...types import check_size, dtype_of, encoding_of, rank_of, shape_of, size_of, tensor_type
-from ..attributes import ComputedAttr, PanelsAttr, ShardAttr, Source
+from ..attributes import ComputedAttr, PanelsAttr, ShardAttr, VariableSource
 from ..literal import LiteralAttr, literal_of, parse_elements
 from .base import TensorOp
 
@@ -98,14 +98,14 @@ class VariableLike(IRDLOperation, ABC):
 
     sym_name = prop_def(SymbolNameConstraint())
     type = prop_def()
-    source = prop_def(Source)
+    source = prop_def(VariableSource)
     frozen = opt_prop_def(UnitAttr)
     remote = opt_prop_def(UnitAttr)
     shard = opt_prop_def(ShardAttr)
     traits = traits_def(SymbolOpInterface())
     assembly_format = f"(`frozen` $frozen^)? {_DECLARATION}"
 
-    def __init__(self, name: str, type: Attribute, source: Source, frozen: bool = False):
+    def __init__(self, name: str, type: Attribute, source: VariableSource, frozen: bool = False):
         # `@main` is the entry function's. Another spelling keeps the name for `from_ir`.
         symbol = StringAttr("%6Dain") if name == "main" else to_ir(name)
         properties = {"sym_name": symbol, "type": type, "source": source}

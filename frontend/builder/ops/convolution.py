@@ -10,24 +10,22 @@ from ....dialects.graph import Window, conv_gradients
 from ....dialects.graph.expr import Expr
 from ....dialects.types import rank_of
 from ....support.dtypes import Shape
-from ..arguments import Integers, element_type, integers_of, is_boolean
+from ..arguments import Ints, element_type, integers_of, is_boolean
 from ..blame import blamed
-from ..tensor import Operand, Tensor, emitted, values_of
+from ..tensor import Tensor, TensorLike, emitted, values_of
 
 Windows = Window | Sequence[Window]
 """One window for all spatial axes, or one for each."""
 
 
-def per_axis(name: str, given: Integers, count: int) -> Shape:
+def per_axis(name: str, given: Ints, count: int) -> Shape:
     values = integers_of(given)
     if len(values) not in (1, count):
         raise ValueError(f"the {name} needs one number, or {count}, got {list(values)}")
     return values * (count // len(values))
 
 
-def plain_windows(
-    rank: int, stride: Integers, padding: Integers, dilation: Integers
-) -> list[Window]:
+def plain_windows(rank: int, stride: Ints, padding: Ints, dilation: Ints) -> list[Window]:
     if (count := rank - 2) < 1:
         raise ValueError(f"the input needs a batch, channels and a spatial axis, got {rank} axes")
     pads = integers_of(padding)
@@ -61,7 +59,7 @@ def _each_axis(rank: int, window: Windows) -> list[Window]:
 
 
 def windows_of(
-    rank: int, stride: Integers, padding: Integers, dilation: Integers, window: Windows | None
+    rank: int, stride: Ints, padding: Ints, dilation: Ints, window: Windows | None
 ) -> list[Window]:
     plain = plain_windows(rank, stride, padding, dilation)
     if window is None:
@@ -73,11 +71,11 @@ def windows_of(
 
 @blamed
 def conv(
-    x: Operand,
-    weight: Operand,
-    stride: Integers = 1,
-    padding: Integers = 0,
-    dilation: Integers = 1,
+    x: TensorLike,
+    weight: TensorLike,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    dilation: Ints = 1,
     groups: int = 1,
     *,
     window: Windows | None = None,
@@ -97,7 +95,7 @@ def conv(
 @blamed
 def conv_input_gradient(
     dy: Tensor,
-    weight: Operand,
+    weight: TensorLike,
     input_shape: Shape,
     window: Windows,
     groups: int = 1,
@@ -109,7 +107,7 @@ def conv_input_gradient(
 
 @blamed
 def conv_weight_gradient(
-    x: Operand,
+    x: TensorLike,
     dy: Tensor,
     weight_shape: Shape,
     window: Windows,
@@ -123,7 +121,7 @@ def conv_weight_gradient(
 def _gradient(
     rule: conv_gradients.Gradient,
     dy: Tensor,
-    other: Operand,
+    other: TensorLike,
     shape: Shape,
     window: Windows,
     groups: int,

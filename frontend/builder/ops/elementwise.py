@@ -11,8 +11,8 @@ from ..arguments import array_of
 from ..blame import blamed, blaming
 from ..tensor import (
     Kind,
-    Operand,
     Tensor,
+    TensorLike,
     apply,
     apply_in_place,
     comparison,
@@ -35,8 +35,8 @@ def _unary(name: str, kind: Kind) -> Callable[[Tensor], Tensor]:
     return op
 
 
-def _binary(name: str, kind: Kind) -> Callable[[Operand, Operand], Tensor]:
-    def op(a: Operand, b: Operand) -> Tensor:
+def _binary(name: str, kind: Kind) -> Callable[[TensorLike, TensorLike], Tensor]:
+    def op(a: TensorLike, b: TensorLike) -> Tensor:
         with blaming(name):
             return (
                 apply_in_place(kind, first_tensor(a), b)
@@ -80,7 +80,7 @@ def copy(x: Tensor) -> Tensor:
 
 
 @blamed
-def copy_(destination: Tensor, source: Operand) -> Tensor:
+def copy_(destination: Tensor, source: TensorLike) -> Tensor:
     """Writes the source, which broadcasts, over the destination, and gives the destination."""
     return copy_into(destination, source)
 
@@ -92,7 +92,7 @@ def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
 
 
 @blamed
-def where(condition: Operand, a: Operand, b: Operand) -> Tensor:
+def where(condition: TensorLike, a: TensorLike, b: TensorLike) -> Tensor:
     """`a` where the condition holds, and `b` elsewhere."""
     mask = tensor_like(condition, first_tensor(condition, a, b), BOOL)
     if not isinstance(a, Tensor) and not isinstance(b, Tensor):

@@ -6,30 +6,26 @@ from ....dialects import graph
 from ....dialects.graph import Combiner
 from ....dialects.graph.ops.elementwise import FLOATS
 from ....support.dtypes import widened
-from ..arguments import Integers, axis_of
+from ..arguments import Ints, axis_of
 from ..blame import blamed
-from ..tensor import Operand, Tensor, emitted, value_of, values_of
+from ..tensor import Tensor, TensorLike, emitted, value_of, values_of
 from .convolution import per_axis, plain_windows
 
 
-def _pool(combiner: Combiner, x: Tensor, size: Integers, stride: Integers, pad: Integers) -> Tensor:
+def _pool(combiner: Combiner, x: Tensor, size: Ints, stride: Ints, pad: Ints) -> Tensor:
     image, windows = value_of(x), plain_windows(x.ndim, stride, pad, 1)
     taps = per_axis("kernel size", size, len(windows))
     return emitted(x.trace, graph.PoolOp(combiner, image, taps, windows))
 
 
 @blamed
-def max_pool(
-    x: Tensor, kernel_size: Integers, stride: Integers = 1, padding: Integers = 0
-) -> Tensor:
+def max_pool(x: Tensor, kernel_size: Ints, stride: Ints = 1, padding: Ints = 0) -> Tensor:
     """The largest element of each window. Padding takes no part."""
     return _pool(Combiner.MAX, x, kernel_size, stride, padding)
 
 
 @blamed
-def average_pool(
-    x: Tensor, kernel_size: Integers, stride: Integers = 1, padding: Integers = 0
-) -> Tensor:
+def average_pool(x: Tensor, kernel_size: Ints, stride: Ints = 1, padding: Ints = 0) -> Tensor:
     """The mean of each window. Padding takes no part."""
     trace, _ = values_of(x)
     wide = x.astype(widened(FLOATS.check(x.dtype)))
@@ -55,8 +51,8 @@ def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
 @blamed
 def layer_norm(
     x: Tensor,
-    weight: "Operand | None" = None,
-    bias: "Operand | None" = None,
+    weight: "TensorLike | None" = None,
+    bias: "TensorLike | None" = None,
     eps: float = 1e-5,
     axis: int = -1,
 ) -> Tensor:

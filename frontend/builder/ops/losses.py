@@ -8,10 +8,10 @@ from ....dialects import graph
 from ....support.dtypes import INT64
 from ....support.training import IGNORED_LABEL
 from ..blame import blamed
-from ..tensor import Operand, Tensor, emitted, first_tensor, index_value, tensor_like, value_of
+from ..tensor import Tensor, TensorLike, emitted, first_tensor, index_value, tensor_like, value_of
 from . import elementwise, shapes
 
-Reduction = Literal["mean", "sum", "none"]
+LossReduction = Literal["mean", "sum", "none"]
 
 
 def _reduced(losses: Tensor, reduction: str, counted: Tensor | None = None) -> Tensor:
@@ -25,7 +25,7 @@ def _reduced(losses: Tensor, reduction: str, counted: Tensor | None = None) -> T
     return shapes.sum(losses) / count.astype(losses.dtype)
 
 
-def _errors(x: Tensor, target: Operand) -> Tensor:
+def _errors(x: Tensor, target: TensorLike) -> Tensor:
     """Broadcasting a column against a row would give a loss that means nothing."""
     wanted = tensor_like(target, first_tensor(x), x.dtype)
     if wanted.ndim and wanted.shape != x.shape:
@@ -34,13 +34,13 @@ def _errors(x: Tensor, target: Operand) -> Tensor:
 
 
 @blamed
-def l1_loss(x: Tensor, target: Operand = 0, reduction: Reduction = "mean") -> Tensor:
+def l1_loss(x: Tensor, target: TensorLike = 0, reduction: LossReduction = "mean") -> Tensor:
     """`|x - target|`."""
     return _reduced(abs(_errors(x, target)), reduction)
 
 
 @blamed
-def mse_loss(x: Tensor, target: Operand = 0, reduction: Reduction = "mean") -> Tensor:
+def mse_loss(x: Tensor, target: TensorLike = 0, reduction: LossReduction = "mean") -> Tensor:
     """`(x - target) ** 2`."""
     errors = _errors(x, target)
     return _reduced(errors * errors, reduction)
@@ -49,9 +49,9 @@ def mse_loss(x: Tensor, target: Operand = 0, reduction: Reduction = "mean") -> T
 @blamed
 def nll_loss(
     log_probabilities: Tensor,
-    labels: Operand,
+    labels: TensorLike,
     ignore_index: int = IGNORED_LABEL,
-    reduction: Reduction = "mean",
+    reduction: LossReduction = "mean",
 ) -> Tensor:
     """Less each label's log-probability. Labels that equal `ignore_index` do not count."""
     x = first_tensor(log_probabilities)
@@ -69,9 +69,9 @@ def nll_loss(
 @blamed
 def cross_entropy(
     logits: Tensor,
-    labels: Operand,
+    labels: TensorLike,
     ignore_index: int = IGNORED_LABEL,
-    reduction: Reduction = "mean",
+    reduction: LossReduction = "mean",
 ) -> Tensor:
     """`nll_loss` of the `log_softmax` of the logits."""
     trace, classes = first_tensor(logits).trace, index_value(labels, logits)

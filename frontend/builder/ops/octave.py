@@ -9,9 +9,9 @@ from numpy.typing import DTypeLike
 from ....dialects import graph
 from ....dialects.graph import Combiner, Window
 from ....support.dtypes import widened
-from ..arguments import Integers, element_type
+from ..arguments import Ints, element_type
 from ..blame import blamed
-from ..tensor import Operand, Tensor, emitted, first_tensor, value_of
+from ..tensor import Tensor, TensorLike, emitted, first_tensor, value_of
 from .convolution import Windows, conv, windows_of
 
 PATHS = ("ll", "lh", "hl", "hh")
@@ -61,10 +61,10 @@ def _total(part: str, terms: list[Tensor], dtype: DTypeLike) -> Tensor | None:
 def octave_conv(
     low: Tensor | None,
     high: Tensor | None,
-    weights: Mapping[str, Operand],
-    stride: Integers = 1,
-    padding: Integers = 0,
-    dilation: Integers = 1,
+    weights: Mapping[str, TensorLike],
+    stride: Ints = 1,
+    padding: Ints = 0,
+    dilation: Ints = 1,
     groups: int = 1,
     *,
     window: Windows | None = None,

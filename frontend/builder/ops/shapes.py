@@ -6,11 +6,11 @@ from ....dialects import graph
 from ....dialects.graph import Combiner
 from ....dialects.graph.ops.base import broadcast_shapes
 from ....dialects.types import rank_of, shape_of
-from ..arguments import Integers, axes_of, axis_of, integers_of
+from ..arguments import Ints, axes_of, axis_of, integers_of
 from ..blame import blamed, blaming
 from ..tensor import (
-    Operand,
     Tensor,
+    TensorLike,
     emitted,
     first_tensor,
     index_value,
@@ -21,7 +21,7 @@ from ..tensor import (
 
 
 @blamed
-def reshape(x: Tensor, shape: Integers) -> Tensor:
+def reshape(x: Tensor, shape: Ints) -> Tensor:
     """A view of the elements in row-major order. One size may be -1."""
     return first_tensor(x).reshape(shape)
 
@@ -33,7 +33,7 @@ def transpose(x: Tensor, axes: Sequence[int] | None = None) -> Tensor:
 
 
 @blamed
-def broadcast_to(x: Tensor, shape: Integers) -> Tensor:
+def broadcast_to(x: Tensor, shape: Ints) -> Tensor:
     """A view that repeats elements, and so cannot be written."""
     trace, (value,) = values_of(x)
     if broadcast_shapes([x.shape, wanted := integers_of(shape)]) != wanted:
@@ -42,14 +42,14 @@ def broadcast_to(x: Tensor, shape: Integers) -> Tensor:
 
 
 @blamed
-def concat(tensors: Sequence[Operand], axis: int = 0) -> Tensor:
+def concat(tensors: Sequence[TensorLike], axis: int = 0) -> Tensor:
     """A new tensor that joins these along an axis."""
     trace, values = values_of(*tensors)
     return emitted(trace, graph.ConcatOp(values, axis_of(axis, rank_of(values[0]))))
 
 
 @blamed
-def gather(x: Tensor, indices: Operand, axis: int = 0) -> Tensor:
+def gather(x: Tensor, indices: TensorLike, axis: int = 0) -> Tensor:
     """The slices of `x` at these positions along an axis. Negative ones count from the end."""
     trace, (table,) = values_of(x)
     return emitted(trace, graph.GatherOp(table, [index_value(indices, x)], axis_of(axis, x.ndim)))
@@ -64,7 +64,7 @@ def _without(result: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
 
 
 def _reduction(combiner: Combiner):
-    def op(x: Tensor, axis: Integers | None = None, keepdims: bool = False) -> Tensor:
+    def op(x: Tensor, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
         """Combines the elements along some axes, or along all."""
         with blaming(str(combiner)):
             value, axes = value_of(x), axes_of(axis, x.ndim)

@@ -24,7 +24,7 @@ def constant(node: Node) -> Expr:
     if name != "value":
         raise UnsupportedError(f"a constant with a {name} is not supported")
     if (weight := node.weight(name)).nbytes > MAX_LITERAL_BYTES:
-        return node.program.read(weight, frozen=True)
+        return node.importer.read(weight, frozen=True)
     return node.constant(weight.read(), weight.dtype)
 
 

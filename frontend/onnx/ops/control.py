@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from ....dialects.graph.expr import Expr, normal_axis, stack
 from ....support.dtypes import BOOL
 from ....support.errors import NeedsElementsError, UnsupportedError
+from ..importer import Unknown
 from ..node import Node, expect
-from ..program import Unknown
 from ..regions import TypesDifferError, branch, loop, only_tensors
 from ..rules import rule
-from ..value import Value
+from ..value import OnnxValue
 
 MAX_UNROLLED = 1024
 """Iterations of a loop whose shapes change, so that it must be written out."""
@@ -20,23 +20,23 @@ MAX_GUARDED = 1 << 16
 """Iterations of a loop that may end early, all of which are run or skipped one by one."""
 
 
-def _check_condition(condition: Value) -> Expr:
+def _check_condition(condition: OnnxValue) -> Expr:
     (tensor,) = only_tensors([condition])
     expect(tensor.dtype == BOOL and tensor.size == 1, "its condition must be one boolean")
     return tensor.reshape()
 
 
 @rule("If")
-def conditional(node: Node, condition: Expr) -> list[Value]:
+def conditional(node: Node, condition: Expr) -> list[OnnxValue]:
     condition = _check_condition(condition)
 
-    def arm(taken: bool) -> list[Value]:
+    def arm(taken: bool) -> list[OnnxValue]:
         return node.inline(node.graph("then_branch" if taken else "else_branch"), [])
 
-    if not isinstance(known := node.program.evaluate(condition), Unknown):
+    if not isinstance(known := node.importer.evaluate(condition), Unknown):
         return arm(bool(known))
     try:
-        return [*branch(node.program, condition, lambda: arm(True), lambda: arm(False))]
+        return [*branch(node.importer, condition, lambda: arm(True), lambda: arm(False))]
     except TypesDifferError as error:
         if known.input is None:
             raise
@@ -51,11 +51,11 @@ class _Loop:
     node: Node
     count: int | None
     condition: Expr | None
-    initial: Sequence[Value]
+    initial: Sequence[OnnxValue]
 
     def _iterate(
-        self, counter: Expr, carried: Sequence[Value]
-    ) -> tuple[Expr, list[Value], list[Value]]:
+        self, counter: Expr, carried: Sequence[OnnxValue]
+    ) -> tuple[Expr, list[OnnxValue], list[OnnxValue]]:
         true = self.node.constant(True, BOOL)
         goes_on, *results = self.node.inline(self.node.graph("body"), [counter, true, *carried])
         expect(len(results) >= len(carried), "its body must give back all that it carries")
@@ -67,10 +67,10 @@ class _Loop:
         is_given = condition is self.condition
         return not condition or bool(self.node.static(condition, "the loop's condition", is_given))
 
-    def counted(self) -> list[Value]:
+    def counted(self) -> list[OnnxValue]:
         """An `scf.for` that runs to its end."""
 
-        def step(counter: Expr, carried: list[Expr]) -> tuple[list[Value], list[Value]]:
+        def step(counter: Expr, carried: list[Expr]) -> tuple[list[OnnxValue], list[OnnxValue]]:
             goes_on, handed_on, emitted = self._iterate(counter, carried)
             if not self._holds(goes_on):
                 raise UnsupportedError("the loop ends early")
@@ -79,24 +79,28 @@ class _Loop:
         count = self.count if self._holds(self.condition) else 0
         if count is None:
             raise UnsupportedError("the loop has no trip count")
-        return [*loop(self.node.program, count, only_tensors(self.initial), step)]
+        return [*loop(self.node.importer, count, only_tensors(self.initial), step)]
 
-    def guarded(self) -> list[Value]:
+    def guarded(self) -> list[OnnxValue]:
         """An `scf.for` whose iterations do nothing once the condition has failed."""
 
-        def iterate(counter: Expr, carried: list[Expr]) -> list[Value]:
+        def iterate(counter: Expr, carried: list[Expr]) -> list[OnnxValue]:
             goes_on, handed_on, _ = self._iterate(counter, carried)
             return [goes_on, *handed_on]
 
-        def step(counter: Expr, state: list[Expr]) -> tuple[list[Expr], list[Value]]:
-            return branch(program, state[0], lambda: iterate(counter, state[1:]), lambda: state), []
+        def step(counter: Expr, state: list[Expr]) -> tuple[list[Expr], list[OnnxValue]]:
+            return branch(
+                importer, state[0], lambda: iterate(counter, state[1:]), lambda: state
+            ), []
 
-        program, emits = self.node.program, self.node.wants(len(self.initial))
+        importer, emits = self.node.importer, self.node.wants(len(self.initial))
         if self.condition is None or self.count is None or self.count > MAX_GUARDED or emits:
             raise UnsupportedError("the loop cannot skip its last iterations")
-        return [*loop(program, self.count, only_tensors([self.condition, *self.initial]), step)[1:]]
+        return [
+            *loop(importer, self.count, only_tensors([self.condition, *self.initial]), step)[1:]
+        ]
 
-    def unrolled(self) -> list[Value]:
+    def unrolled(self) -> list[OnnxValue]:
         """A copy of the body for each iteration, in which shapes may differ."""
         condition, carried = self.condition, list(self.initial)
         rows: list[list[Expr]] = []
@@ -112,8 +116,8 @@ class _Loop:
 
 @rule("Loop")
 def general_loop(
-    node: Node, trips: Expr | None = None, condition: Expr | None = None, *initial: Value
-) -> list[Value]:
+    node: Node, trips: Expr | None = None, condition: Expr | None = None, *initial: OnnxValue
+) -> list[OnnxValue]:
     count = max(node.single("m"), 0) if trips else None
     forms = _Loop(node, count, condition and _check_condition(condition), initial)
     for form in (forms.counted, forms.guarded):
@@ -140,12 +144,12 @@ def _scan(node: Node, inputs: Sequence[Expr], directions: str) -> list[Expr]:
         sources.append(x.flip(0) if backward else x)
     expect(len({x.shape[0] for x in sources}) == 1, "its scan inputs must be of one length")
 
-    def step(counter: Expr, carried: list[Expr]) -> tuple[list[Value], list[Value]]:
+    def step(counter: Expr, carried: list[Expr]) -> tuple[list[OnnxValue], list[OnnxValue]]:
         rows = [x.gather([counter], 0) for x in sources]
         results = node.inline(node.graph("body"), [*carried, *rows])
         return results[:states], results[states:]
 
-    results = loop(node.program, sources[0].shape[0], inputs[:states], step)
+    results = loop(node.importer, sources[0].shape[0], inputs[:states], step)
     emitted = layouts("scan_output_axes", "scan_output_directions", len(results) - states)
     for position, (axis, backward) in enumerate(emitted, states):
         y = results[position].flip(0) if backward else results[position]
@@ -164,4 +168,4 @@ def scan(node: Node, first: Expr | None, *others: Expr) -> list[Expr]:
     def step(counter: Expr, _: list[Expr]) -> tuple[list[Expr], list[Expr]]:
         return [], _scan(node, [x.gather([counter], 0) for x in others], "directions")
 
-    return loop(node.program, others[0].shape[0], [], step)
+    return loop(node.importer, others[0].shape[0], [], step)

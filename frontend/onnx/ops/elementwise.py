@@ -9,7 +9,7 @@ from ....dialects.graph.expr import Expr
 from ....support.dtypes import BOOL, FLOAT64, is_float
 from ..node import Node
 from ..rules import rule
-from ..value import Value
+from ..value import OnnxValue
 from ..weights import element_type
 
 _SAME: dict[str, Callable[..., graph.TensorOp]] = {
@@ -114,7 +114,7 @@ def formula(node: Node, x: Expr) -> Expr:
 
 
 @rule("Identity")
-def identity(_node: Node, x: Value) -> Value:
+def identity(_node: Node, x: OnnxValue) -> OnnxValue:
     return x
 
 
@@ -183,7 +183,7 @@ def clip(node: Node, x: Expr, low: Expr | None = None, high: Expr | None = None)
     if node.version < 11:
         low, high = x.like(node.real("min")), x.like(node.real("max"))
     low, high = low and low.reshape(), high and high.reshape()
-    if node.program.mode == "training":
+    if node.importer.mode == "training":
         # As in PyTorch, a value on a bound keeps all its gradient, which a maximum would share.
         x = x.unless(x < low, low) if low else x
         return x.unless(x > high, high) if high else x

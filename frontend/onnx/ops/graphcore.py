@@ -9,8 +9,8 @@ from ....dialects.graph.expr import Expr
 from ....dialects.transfers import BufferOp, LoadOp, StoreOp
 from ....dialects.types import tensor_type
 from ....support.dtypes import DTYPES, INT64, is_float, is_integer
+from ..importer import Unknown
 from ..node import Node, expect
-from ..program import Unknown
 from ..rules import rule
 from .indexing import take_along
 
@@ -63,7 +63,7 @@ def init(node: Node) -> Expr:
     expect(-1 <= axis < len(shape), f"batch_axis {axis} is out of range for {len(shape)} axes")
     type = tensor_type(shape, _DATA_TYPES[number])
     zeros = graph.InitOp(type, graph.Combiner.SUM, None if axis < 0 else axis)
-    return node.program.insert(zeros)[0]
+    return node.importer.insert(zeros)[0]
 
 
 def _starts(node: Node, x: Expr, index: Expr) -> Iterator[tuple[int, Expr]]:
@@ -72,7 +72,7 @@ def _starts(node: Node, x: Expr, index: Expr) -> Iterator[tuple[int, Expr]]:
     expect(len(set(axes)) == len(axes), f"its axes must differ, got {axes}")
     is_fit = is_integer(index.dtype) and index.size == len(axes)
     expect(is_fit, f"its index must hold {len(axes)} integer(s), one for each of its axes")
-    known, starts = node.program.evaluate(index), index.cast(INT64).reshape(len(axes))
+    known, starts = node.importer.evaluate(index), index.cast(INT64).reshape(len(axes))
     for n, axis in enumerate(axes):
         yield axis, starts.at(0, n) if isinstance(known, Unknown) else node.constant(known.flat[n])
 
@@ -109,12 +109,12 @@ def _row_of(node: Node, x: Expr, row: Expr | None) -> tuple[BufferOp, int, SSAVa
     """The node's buffer, and the row in it. The first node to name a buffer decides its type."""
     number = node.integer("bufferid")
     expect(number >= 0, f"bufferid must not be negative, got {number}")
-    buffer = node.program.buffer(number, x.value.type)
+    buffer = node.importer.buffer(number, x.value.type)
     expect(buffer.type == x.value.type, f"buffer {number} holds {buffer.type}, got {x.value.type}")
     if row is None:
         return buffer, 0, None
     expect(is_integer(row.dtype) and row.size == 1, "its row must be one integer")
-    if isinstance(known := node.program.evaluate(row), Unknown):
+    if isinstance(known := node.importer.evaluate(row), Unknown):
         return buffer, 0, row.cast(INT64).value
     expect(known.item() == 0, f"row {known.item()} is out of range: buffer {number} has one row")
     return buffer, 0, None
@@ -122,10 +122,10 @@ def _row_of(node: Node, x: Expr, row: Expr | None) -> tuple[BufferOp, int, SSAVa
 
 @rule("ai.graphcore.RemoteStore")
 def remote_store(node: Node, x: Expr, row: Expr | None = None) -> list[Expr]:
-    return node.program.insert(StoreOp(x.value, *_row_of(node, x, row)))
+    return node.importer.insert(StoreOp(x.value, *_row_of(node, x, row)))
 
 
 @rule("ai.graphcore.RemoteLoad", "ai.graphcore.RemoteLoadInplace")
 def remote_load(node: Node, x: Expr, row: Expr | None = None) -> list[Expr]:
     """In place, the scope then binds the names of `x` to the result."""
-    return node.program.insert(LoadOp(*_row_of(node, x, row)))
+    return node.importer.insert(LoadOp(*_row_of(node, x, row)))

@@ -152,7 +152,7 @@ def _run(cell: _Cell, x: Expr, initial: list[Expr], lengths: Expr | None) -> lis
         kept = [a.where(is_live, b) for a, b in zip(new, state, strict=True)]
         return kept, [new[0].where(is_live, 0)]
 
-    return loop(cell.node.program, x.shape[0], initial, step)
+    return loop(cell.node.importer, x.shape[0], initial, step)
 
 
 @rule(*_KINDS)

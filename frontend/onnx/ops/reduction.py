@@ -13,7 +13,7 @@ from ..rules import rule
 from .elementwise import root
 from .shape import as_matrix
 
-Reduction = Callable[[Expr, Sequence[int]], Expr]
+Reducer = Callable[[Expr, Sequence[int]], Expr]
 
 
 def mean(x: Expr, axes: Sequence[int]) -> Expr:
@@ -22,11 +22,11 @@ def mean(x: Expr, axes: Sequence[int]) -> Expr:
     return x.cast(INT64).sum(axes) / prod(x.shape[axis] for axis in axes)
 
 
-def _extreme(combiner: Combiner) -> Reduction:
+def _extreme(combiner: Combiner) -> Reducer:
     return lambda x, axes: (x.cast(DTYPES["ui8"]) if x.dtype == BOOL else x).reduce(combiner, axes)
 
 
-def _in_floats(reduction: Reduction) -> Reduction:
+def _in_floats(reduction: Reducer) -> Reducer:
     return lambda x, axes: reduction(x.widen() if is_float(x.dtype) else x.cast(FLOAT64), axes)
 
 
@@ -36,7 +36,7 @@ def _log_sum_exp(x: Expr, axes: Sequence[int]) -> Expr:
     return (x - peak).apply(graph.ExpOp).sum(axes).apply(graph.LogOp) + peak
 
 
-_REDUCTIONS: dict[str, Reduction] = {
+_REDUCTIONS: dict[str, Reducer] = {
     "ReduceL1": lambda x, axes: abs(x).sum(axes),
     "ReduceL2": _in_floats(lambda x, axes: root((x * x).sum(axes), 2)),
     "ReduceLogSum": _in_floats(lambda x, axes: x.sum(axes).apply(graph.LogOp)),

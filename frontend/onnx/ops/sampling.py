@@ -124,7 +124,7 @@ def _nearest(node: Node, x: Expr, axis: int, change: _Axis, places: Expr) -> Exp
     # Before `nearest_mode` was an attribute, it depended on the direction.
     rounding = node.choice("nearest_mode", _ROUNDINGS, "ceil" if change.scale < 1 else "floor")
     indices = rounding(places).clip(0, change.old - 1).cast(INT64)
-    known, count = node.program.evaluate(indices), max(change.new // max(change.old, 1), 1)
+    known, count = node.importer.evaluate(indices), max(change.new // max(change.old, 1), 1)
     if isinstance(known, np.ndarray) and np.array_equal(known, np.arange(change.old).repeat(count)):
         return repeat(x, [count if other == axis else 1 for other in range(x.rank)], whole=False)
     return x.gather([indices], axis)

@@ -6,7 +6,7 @@ from ....support.errors import UnsupportedError
 from ....support.limits import MAX_SEQUENCE
 from ..node import Node, expect
 from ..rules import rule
-from ..value import Value
+from ..value import OnnxValue
 from .shape import pieces
 
 Tensors = tuple[Expr, ...]
@@ -69,12 +69,12 @@ def concat_from_sequence(node: Node, sequence: Tensors) -> Expr:
 
 
 @rule("OptionalHasElement")
-def has_element(node: Node, optional: Value | None = None) -> Expr:
+def has_element(node: Node, optional: OnnxValue | None = None) -> Expr:
     return node.constant(optional is not None, BOOL)
 
 
 @rule("Optional", "OptionalGetElement")
-def get_element(_node: Node, optional: Value | None = None) -> Value:
+def get_element(_node: Node, optional: OnnxValue | None = None) -> OnnxValue:
     if optional is None:
         raise UnsupportedError("an empty optional is not supported")
     return optional

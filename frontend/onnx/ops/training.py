@@ -9,8 +9,8 @@ from ....dialects.names import node_location
 from ....passes.analysis.matching import origin_of
 from ....support.dtypes import BOOL, FLOAT32
 from ....support.errors import UnsupportedError
+from ..importer import Unknown
 from ..node import Node, expect
-from ..program import Unknown
 from ..rules import rule
 from .indexing import take_along
 from .normalization import moments
@@ -22,7 +22,7 @@ _DEFAULT_RATIO = 0.5
 def dropout(
     node: Node, x: Expr, ratio: Expr | None = None, training: Expr | None = None
 ) -> list[Expr]:
-    mode, mask_dtype = node.program.mode, BOOL if node.version >= 10 else x.dtype
+    mode, mask_dtype = node.importer.mode, BOOL if node.version >= 10 else x.dtype
     if node.version < 12:
         # These versions leave it to the runtime to know whether it trains.
         training = node.constant(mode == "training", BOOL)
@@ -30,19 +30,19 @@ def dropout(
     drops = training is not None and not node.is_zero(training) and not node.is_zero(ratio)
     if training and drops and mode == "inference":
         # Inference ignores the mode that a model was exported in, but not a switch or a mask.
-        is_switch = isinstance(node.program.evaluate(training), Unknown)
+        is_switch = isinstance(node.importer.evaluate(training), Unknown)
         if is_switch or node.wants(1):
             raise UnsupportedError(
                 "random dropout is not supported; export the model for inference"
             )
     if not (training and drops and mode == "training"):
         return [x, node.constant(1, mask_dtype, x.shape)]
-    if not isinstance(known := node.program.evaluate(ratio), Unknown):
+    if not isinstance(known := node.importer.evaluate(ratio), Unknown):
         expect(((known >= 0) & (known < 1)).all(), f"its ratio must lie in [0, 1), got {known}")
         ratio = node.constant(known, ratio.dtype)
     wide = x.widen()
     ratio = ratio.reshape().cast(wide.dtype).where(training.reshape())
-    kept = node.program.random(x.shape) >= ratio.cast(FLOAT32)
+    kept = node.importer.random(x.shape) >= ratio.cast(FLOAT32)
     return [(wide * (1 / (1 - ratio))).where(kept).cast(x.dtype), kept.cast(mask_dtype)]
 
 
@@ -50,14 +50,14 @@ def dropout(
 def batch_normalization(
     node: Node, x: Expr, scale: Expr, bias: Expr, average: Expr, variance: Expr
 ) -> list[Expr]:
-    program, wide, running = node.program, x.widen(), [average, variance]
+    importer, wide, running = node.importer, x.widen(), [average, variance]
     states = [
-        program.statistic(p, beside=(scale, bias)) for p in running if program.update_batch_norm
+        importer.statistic(p, beside=(scale, bias)) for p in running if importer.update_batch_norm
     ]
-    if program.mode == "inference":
+    if importer.mode == "inference":
         uses_batch = node.flag("training_mode") or (node.version < 14 and node.wants(1))
     else:
-        uses_batch = program.mode == "training" and program.update_batch_norm
+        uses_batch = importer.mode == "training" and importer.update_batch_norm
     if uses_batch:
         # Without `spatial`, the statistics have an element for every position too.
         axes = [0, *range(1 + average.rank, x.rank)]
@@ -71,7 +71,7 @@ def batch_normalization(
             for old, new in zip(running, observed, strict=True)
         ]
         for state, new in zip(states, running, strict=False):
-            program.insert(graph.AssignOp(state, new.value))
+            importer.insert(graph.AssignOp(state, new.value))
     scale, bias, average, variance = (p.cast(wide.dtype) for p in (scale, bias, average, variance))
     factor = scale / (variance + node.real("epsilon")).sqrt()
     shift = bias - average * factor
@@ -98,7 +98,7 @@ def _reduced(
     if reduction != "mean":
         return losses if reduction == "none" else losses.total()
     divisor = (shares.where(counted) if counted else shares).total()
-    if node.program.mode != "inference":
+    if node.importer.mode != "inference":
         # A batch whose labels are all ignored teaches nothing, and must not end the run.
         divisor = divisor.unless(divisor.eq(0), 1)
     return losses.total() / divisor

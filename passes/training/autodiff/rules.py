@@ -13,10 +13,10 @@ from ....dialects.types import dtype_of, shape_of
 from ....support.dtypes import is_float
 from . import linear, reduction
 from .elementwise import DERIVATIVES
-from .site import Rule, Scattered, Site, Sliced
+from .site import GradientRule, Scattered, Site, Sliced
 
 
-def _of_site(derivative: Callable[[Site], Expr]) -> Rule:
+def _of_site(derivative: Callable[[Site], Expr]) -> GradientRule:
     return lambda _op, site: derivative(site)
 
 
@@ -52,7 +52,7 @@ def _all_reduce(op: AllReduceOp, s: Site) -> Expr:
     return s.g.wrap(s.g.emit.builder.insert(AllReduceOp(s.g.value, op.replicas.value.data)).result)
 
 
-RULES: dict[type[Operation], Rule] = {
+RULES: dict[type[Operation], GradientRule] = {
     **{kind: _of_site(derivative) for kind, derivative in DERIVATIVES.items()},
     graph.ReshapeOp: lambda _op, s: s.g.reshape(*s.shape),
     graph.TransposeOp: _transpose,

@@ -65,5 +65,5 @@ class Scattered:
 Contribution = Expr | Sliced | Scattered
 """A part of an operand's gradient. A tensor is still to be summed over any broadcast axes."""
 
-Rule = Callable[[Any, Site], Contribution]
+GradientRule = Callable[[Any, Site], Contribution]
 """Takes the op, under its own type, and the site."""

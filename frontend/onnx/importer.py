@@ -30,7 +30,7 @@ from ...support.limits import (
     MAX_IMPORT_EFFORT_PER_NODE,
 )
 from ...support.training import SEED, STEP
-from .weights import Weight
+from .weights import StoredTensor
 
 _WEIGHING = graph.CompareOp | graph.ContractionOp | graph.ReduceOp | graph.ArgReduceOp
 """On floats, these are a model's work, and no arithmetic on scales and sizes."""
@@ -60,7 +60,7 @@ class Unknown:
         return NeedsElementsError(f"{message}; make it a constant or an initializer", self.input)
 
 
-class Program:
+class Importer:
     """Collects the ops of `@main` and the variables that they read."""
 
     def __init__(self, nodes: int, mode: Mode = "inference", update_batch_norm: bool = False):
@@ -75,8 +75,8 @@ class Program:
         self._block = Block()
         self._builder = Builder(InsertPoint.at_end(self._block))
         self._builder.operation_insertion_handler.append(self._locate)
-        self._reads: dict[Weight, SSAValue] = {}
-        self._variables: dict[SSAValue, tuple[graph.VariableOp, Weight]] = {}
+        self._reads: dict[StoredTensor, SSAValue] = {}
+        self._variables: dict[SSAValue, tuple[graph.VariableOp, StoredTensor]] = {}
         self._known: dict[SSAValue, Array | Unknown] = {}
         self._buffers: dict[int, transfers.BufferOp] = {}
         self._overwritten: dict[Operation, SSAValue] = {}
@@ -111,7 +111,7 @@ class Program:
     def insert(self, op: Operation) -> list[Expr]:
         return [Expr(result, self.emit) for result in self._builder.insert(op).results]
 
-    def read(self, weight: Weight, frozen: bool = False) -> Expr:
+    def read(self, weight: StoredTensor, frozen: bool = False) -> Expr:
         """The weight's variable. The read joins the function when `finish` knows its first use."""
         if weight not in self._reads:
             type = tensor_type(weight.shape, weight.dtype)
