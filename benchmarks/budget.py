@@ -18,7 +18,7 @@ import numpy as np
 from resident import MIB, Usage, measure
 from timing import print_heading, print_row
 
-from abele.frontend.onnx import read_model
+from abele.frontend.onnx.model import read_model
 from abele.support.files.page_cache import uncache
 
 ABELE = [sys.executable, "-m", "abele.tools.main"]

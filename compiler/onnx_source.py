@@ -11,8 +11,9 @@ from xdsl.passes import ModulePass
 
 from ..dialects.module import new_module
 from ..frontend.mlir.text import explaining
-from ..frontend.onnx import ImportOnnxPass, check_support, read_model
 from ..frontend.onnx.export import export_model
+from ..frontend.onnx.import_pass import ImportOnnxPass, check_support
+from ..frontend.onnx.model import read_model
 from ..protocol.feeds import KnownInput, Shapes
 from ..protocol.model_files import ModelFiles
 from ..protocol.options import Options

@@ -51,7 +51,7 @@ class ChipProfileTarget(Target):
 
 def _import_onnx() -> type[ModulePass]:
     # The onnx package takes longer to import than most pipelines take to run.
-    from ..frontend.onnx import ImportOnnxPass
+    from ..frontend.onnx.import_pass import ImportOnnxPass
 
     return ImportOnnxPass
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from onnx import numpy_helper
 
 import abele
-from abele.frontend.onnx import read_model
+from abele.frontend.onnx.model import read_model
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 

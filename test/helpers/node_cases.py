@@ -12,7 +12,8 @@ from onnx.backend.test.runner import Runner
 
 import abele
 from abele.dialects.interpreter import Interpreter
-from abele.frontend.onnx import check_support, read_model
+from abele.frontend.onnx.import_pass import check_support
+from abele.frontend.onnx.model import read_model
 from abele.protocol.feeds import KnownInput
 from abele.support.errors import NeedsElementsError
 

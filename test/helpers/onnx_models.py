@@ -7,7 +7,8 @@ from onnx import helper, numpy_helper
 
 from abele.dialects.interpreter import Interpreter
 from abele.dialects.module import new_module
-from abele.frontend.onnx import ImportOnnxPass, read_model
+from abele.frontend.onnx.import_pass import ImportOnnxPass
+from abele.frontend.onnx.model import read_model
 
 
 def f32(values):

@@ -16,7 +16,8 @@ from abele.dialects.module import new_module
 from abele.dialects.names import to_words
 from abele.dialects.registry import new_context
 from abele.dialects.types import tensor_type
-from abele.frontend.onnx import ImportOnnxPass, read_model
+from abele.frontend.onnx.import_pass import ImportOnnxPass
+from abele.frontend.onnx.model import read_model
 from abele.passes.analysis.blocks import end_of
 from abele.passes.training.add_optimizer import AddOptimizerPass
 from abele.passes.training.autodiff.differentiate import DifferentiatePass

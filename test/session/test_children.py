@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 
 import abele
 from abele.compiler import service
-from abele.frontend.onnx import read_model
+from abele.frontend.onnx.model import read_model
 from abele.lowering.numba import Target
 from abele.lowering.numba.jobs import KernelJob
 from abele.lowering.numba.source import Kernel

@@ -15,7 +15,7 @@ import pytest
 from helpers import small_models as models
 
 import abele
-from abele.frontend.onnx import read_model
+from abele.frontend.onnx.model import read_model
 from abele.session import budget as keeper
 from abele.support.files.space import is_in_memory
 from abele.support.sizes import MIB, parse_size

@@ -24,7 +24,8 @@ from abele.dialects.interpreter import Interpreter
 from abele.dialects.module import entry_of, new_module, passes_done, source_of
 from abele.dialects.names import label_of, tensor_name
 from abele.dialects.registry import new_context
-from abele.frontend.onnx import ImportOnnxPass, read_model
+from abele.frontend.onnx.import_pass import ImportOnnxPass
+from abele.frontend.onnx.model import read_model
 from abele.support.errors import InputError, ModelError, OptionError, UnsupportedError
 
 X = {"x": ramp(2, 3)}

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
 from abele.dialects.graph import FileAttr
-from abele.frontend.onnx import read_model
+from abele.frontend.onnx.model import read_model
 from abele.protocol.signature import TensorInfo
 from abele.support.dtypes import DTYPES, FLOAT32
 from abele.support.errors import Error, ModelError, UnsupportedError
