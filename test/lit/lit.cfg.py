@@ -15,8 +15,3 @@ config.test_exec_root = str(here.parents[1] / "build" / "lit")
 config.environment["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 config.environment["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")
 config.environment["ABELE_CACHE_DIR"] = str(here.parents[1] / "build" / "cache")
-
-# Turns IR into lines of "count phase op slot", one for each kind of transfer in each phase.
-_transfer = r"exchange[.](load|store|io_copy) .*phase = (-?[0-9]+).*slot = ([a-z]+)"
-_table = f"sed -nE 's/.*{_transfer}.*/\\2 \\1 \\3/p' | sort -k1,1n -k2 | uniq -c"
-config.substitutions.append(("%count_transfers", _table))

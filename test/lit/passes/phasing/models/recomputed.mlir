@@ -6,37 +6,78 @@
 // DEFINE: %{f} = graph-stream-variables,graph-stream-activations,graph-copy-through-io-tiles
 // DEFINE: %{g} = graph-schedule-phases{order="batch"}
 // RUN: abele-opt %s -p '%{a},%{b},%{c},%{d},%{e},%{f},%{g}' \
-// RUN:   | %count_transfers | filecheck %s
+// RUN:   | grep -E 'func[.]|exchange.(load|store|io_copy)|select %loss_is_finite' \
+// RUN:   | filecheck %s
 
 // Five layers in adjacent phases, recomputed, with all transfers and updates on IO tiles. Only the
-// joined outputs of the first two layers wait long enough to be stored. Each line below is a count,
-// a phase, an op and a slot.
-// CHECK:       1 -1 io_copy copy
-// CHECK-NEXT:  1 -1 load load
-// CHECK-NEXT:  1  0 io_copy copy
-// CHECK-NEXT:  1  0 load load
-// CHECK-NEXT:  2  1 io_copy copy
-// CHECK-NEXT:  1  1 load load
-// CHECK-NEXT:  1  1 store store
-// CHECK-NEXT:  2  2 io_copy copy
-// CHECK-NEXT:  1  2 load load
-// CHECK-NEXT:  1  2 store store
-// CHECK-NEXT:  1  3 io_copy copy
-// CHECK-NEXT:  1  3 load load
-// CHECK-NEXT:  1  4 io_copy copy
-// CHECK-NEXT:  1  4 store store
-// CHECK-NEXT:  3  5 io_copy copy
-// CHECK-NEXT:  2  5 load load
-// CHECK-NEXT:  1  5 store store
-// CHECK-NEXT:  3  6 io_copy copy
-// CHECK-NEXT:  2  6 load load
-// CHECK-NEXT:  1  6 store store
-// CHECK-NEXT:  2  7 io_copy copy
-// CHECK-NEXT:  1  7 load load
-// CHECK-NEXT:  1  7 store store
-// CHECK-NEXT:  1  8 io_copy copy
-// CHECK-NEXT:  1  8 store store
-// CHECK-NOT:   {{.}}
+// joined outputs of the first two layers wait long enough to be stored.
+//
+// The checks list every transfer in order, and the ops that make those stored values that have no
+// name. NEW3 is the updated w3, which stays as it was if the loss is not finite.
+// CHECK:      func.func @main
+
+// Phase -1 only preloads w0. Each weight lands on the IO tiles and is copied from there.
+// CHECK-NEXT: %w0 = exchange.load @w0 {placement = #graph.placement<phase = -1, device = 0, slot = load, tiles = io>
+// CHECK-NEXT: %w0_1 = exchange.io_copy %w0 {placement = #graph.placement<phase = -1, device = 0, slot = copy>
+
+// Phase 0 preloads w1.
+// CHECK-NEXT: %w1 = exchange.load @w1 {placement = #graph.placement<phase = 0, device = 0, slot = load, tiles = io>
+// CHECK-NEXT: %w1_1 = exchange.io_copy %w1 {placement = #graph.placement<phase = 0, device = 0, slot = copy>
+
+// Phase 1 reads the joined r0 for the last time before phase 7, and stores it. In each phase the
+// loads come first, then the copies, then the stores.
+// CHECK-NEXT: %w2 = exchange.load @w2 {placement = #graph.placement<phase = 1, device = 0, slot = load, tiles = io>
+// CHECK-NEXT: %r0_5 = exchange.io_copy %r0_4 {placement = #graph.placement<phase = 1, device = 0, micro_batch = 3, slot = copy, tiles = io>
+// CHECK-NEXT: %w2_1 = exchange.io_copy %w2 {placement = #graph.placement<phase = 1, device = 0, slot = copy>
+// CHECK-NEXT: exchange.store %r0_5 to @spill.0 {placement = #graph.placement<phase = 1, device = 0, micro_batch = 3, slot = store, tiles = io>
+
+// Phase 2 does the same with r1, which is next read in phase 6.
+// CHECK-NEXT: %w3 = exchange.load @w3 {placement = #graph.placement<phase = 2, device = 0, slot = load, tiles = io>
+// CHECK-NEXT: %r1_5 = exchange.io_copy %r1_4 {placement = #graph.placement<phase = 2, device = 0, micro_batch = 3, slot = copy, tiles = io>
+// CHECK-NEXT: %w3_1 = exchange.io_copy %w3 {placement = #graph.placement<phase = 2, device = 0, slot = copy>
+// CHECK-NEXT: exchange.store %r1_5 to @spill.1 {placement = #graph.placement<phase = 2, device = 0, micro_batch = 3, slot = store, tiles = io>
+
+// Phase 3 preloads w4. r2 stays in memory, as phase 5 reads it.
+// CHECK-NEXT: %w4 = exchange.load @w4 {placement = #graph.placement<phase = 3, device = 0, slot = load, tiles = io>
+// CHECK-NEXT: %w4_1 = exchange.io_copy %w4 {placement = #graph.placement<phase = 3, device = 0, slot = copy>
+
+// Phase 4 updates w4 on the IO tiles, so its gradient is copied and its new value is not. w3 has
+// stayed in memory for phase 5.
+// CHECK-NEXT: %d_w4_1 = exchange.io_copy %d_w4 {placement = #graph.placement<phase = 4, device = 0, slot = copy, tiles = io>
+// CHECK-NEXT: %[[NEW4:.+]] = graph.select %loss_is_finite, %{{.+}}, %w4 {{.*}}update
+// CHECK-NEXT: exchange.store %[[NEW4]] to @w4 {placement = #graph.placement<phase = 4, device = 0, slot = store, tiles = io>
+
+// Phase 5 updates w3, and preloads the input and the weight of layer 2.
+// CHECK-NEXT: %r1_6 = exchange.load @spill.1 {placement = #graph.placement<phase = 5, device = 0, slot = load, tiles = io>
+// CHECK-NEXT: %w2_2 = exchange.load @w2 {placement = #graph.placement<phase = 5, device = 0, slot = load, tiles = io>
+// CHECK-NEXT: %d_w3_1 = exchange.io_copy %d_w3 {placement = #graph.placement<phase = 5, device = 0, slot = copy, tiles = io>
+// CHECK-NEXT: %r1_7 = exchange.io_copy %r1_6 {placement = #graph.placement<phase = 5, device = 0, slot = copy>
+// CHECK-NEXT: %w2_3 = exchange.io_copy %w2_2 {placement = #graph.placement<phase = 5, device = 0, slot = copy>
+// CHECK-NEXT: %[[NEW3:.+]] = graph.select %loss_is_finite, %{{.+}}, %w3 {{.*}}update
+// CHECK-NEXT: exchange.store %[[NEW3]] to @w3 {placement = #graph.placement<phase = 5, device = 0, slot = store, tiles = io>
+
+// Phase 6 updates w2, and preloads the input and the weight of layer 1.
+// CHECK-NEXT: %r0_6 = exchange.load @spill.0 {placement = #graph.placement<phase = 6, device = 0, slot = load, tiles = io>
+// CHECK-NEXT: %w1_2 = exchange.load @w1 {placement = #graph.placement<phase = 6, device = 0, slot = load, tiles = io>
+// CHECK-NEXT: %d_w2_1 = exchange.io_copy %d_w2 {placement = #graph.placement<phase = 6, device = 0, slot = copy, tiles = io>
+// CHECK-NEXT: %r0_7 = exchange.io_copy %r0_6 {placement = #graph.placement<phase = 6, device = 0, slot = copy>
+// CHECK-NEXT: %w1_3 = exchange.io_copy %w1_2 {placement = #graph.placement<phase = 6, device = 0, slot = copy>
+// CHECK-NEXT: %[[NEW2:.+]] = graph.select %loss_is_finite, %{{.+}}, %w2_2 {{.*}}update
+// CHECK-NEXT: exchange.store %[[NEW2]] to @w2 {placement = #graph.placement<phase = 6, device = 0, slot = store, tiles = io>
+
+// Phase 7 updates w1, and preloads w0. The input of layer 0 comes from the host.
+// CHECK-NEXT: %w0_2 = exchange.load @w0 {placement = #graph.placement<phase = 7, device = 0, slot = load, tiles = io>
+// CHECK-NEXT: %d_w1_1 = exchange.io_copy %d_w1 {placement = #graph.placement<phase = 7, device = 0, slot = copy, tiles = io>
+// CHECK-NEXT: %w0_3 = exchange.io_copy %w0_2 {placement = #graph.placement<phase = 7, device = 0, slot = copy>
+// CHECK-NEXT: %[[NEW1:.+]] = graph.select %loss_is_finite, %{{.+}}, %w1_2 {{.*}}update
+// CHECK-NEXT: exchange.store %[[NEW1]] to @w1 {placement = #graph.placement<phase = 7, device = 0, slot = store, tiles = io>
+
+// Phase 8 updates w0.
+// CHECK-NEXT: %d_w0_1 = exchange.io_copy %d_w0 {placement = #graph.placement<phase = 8, device = 0, slot = copy, tiles = io>
+// CHECK-NEXT: %[[NEW0:.+]] = graph.select %loss_is_finite, %{{.+}}, %w0_2 {{.*}}update
+// CHECK-NEXT: exchange.store %[[NEW0]] to @w0 {placement = #graph.placement<phase = 8, device = 0, slot = store, tiles = io>
+// CHECK-NEXT: func.return
+
 !w = tensor<1x100x100xf32>
 !a = tensor<8x1x100xf32>
 #p0 = #graph.placement<phase = 0, device = 0>
