@@ -1,0 +1,78 @@
+// The models are in ONNX's text syntax, and each one is saved under the name of its graph.
+// RUN: python %S/write_models.py %s %t
+// RUN: abele-opt %t/dense.onnx -p 'import-onnx{shapes="x:5x2"}' | filecheck %s --check-prefixes DENSE,WHOLE
+// RUN: abele-opt %t/dense.onnx -p 'import-onnx{shapes="x:5x2" fetch="sum"}' | filecheck %s --check-prefixes DENSE,FETCH
+// RUN: abele-opt %t/flatten.onnx -p 'import-onnx{shapes="x:2x3x4 extra:1=1"}' | filecheck %s --check-prefix FLATTEN
+// RUN: abele-opt %t/dropout.onnx -p 'import-onnx{mode=training}' | filecheck %s --check-prefix TRAINING
+// RUN: abele-opt %t/dropout.onnx -p 'import-onnx{mode=evaluation}' | filecheck %s --check-prefix EVALUATION
+
+// Weights become variables that name a file and an offset, and `shapes` fixes the batch size. Gemm
+// is decomposed, and the op that ends each node has the name of the node's output.
+// DENSE:      builtin.module attributes {abele.format = 1 : i64, abele.passes = ["import-onnx"]}
+// DENSE-NEXT:   graph.variable @w : tensor<3x2xf32> = #graph.file<"{{.+}}/dense.data", 0>
+// DENSE-NEXT:   graph.variable @b : tensor<3xf32> = #graph.file<"{{.+}}/dense.data", 24>
+// DENSE-NEXT:   func.func @main() {
+// DENSE-NEXT:     %x = exchange.host_load "x" : tensor<5x2xf32>
+// DENSE-NEXT:     %w = graph.read @w
+// DENSE-NEXT:     %[[PRODUCT:.+]] = graph.matmul %x, %w transpose_rhs
+// DENSE-NEXT:     %[[ALPHA:.+]] = graph.constant 0.5 : tensor<f32>
+// DENSE-NEXT:     %[[SCALED:.+]] = graph.mul %[[PRODUCT]], %[[ALPHA]]
+// DENSE-NEXT:     %b = graph.read @b
+// DENSE-NEXT:     %sum = graph.add %[[SCALED]], %b {name = "sum"}
+// WHOLE-NEXT:     %y = graph.relu %sum {name = "y"}
+// WHOLE-NEXT:     exchange.host_store "y", %y : tensor<5x3xf32>
+// A fetched tensor replaces the outputs, and the nodes after it are left out.
+// FETCH-NEXT:     exchange.host_store "sum", %sum : tensor<5x3xf32>
+// DENSE-NEXT:     func.return
+dense (float[N, 2] x) => (float[N, 3] y)
+<float[3, 2] w = {1, 2, 3, 4, 5, 6}, float[3] b = {7, 8, 9}> {
+  sum = Gemm<transB = 1, alpha = 0.5>(x, w, b)
+  y = Relu(sum)
+}
+
+// -----
+
+// Arithmetic on shapes is folded away, and so is an input whose elements `shapes` gives.
+// FLATTEN:      func.func @main() {
+// FLATTEN-NEXT:   %x = exchange.host_load "x" : tensor<2x3x4xf32>
+// FLATTEN-NEXT:   %y = graph.reshape %x {name = "y"} : tensor<2x3x4xf32> -> tensor<2x12x1xf32>
+// FLATTEN-NEXT:   exchange.host_store "y", %y
+// FLATTEN-NEXT:   func.return
+flatten (float[N, 3, 4] x, int64[1] extra) => (float[N, A, B] y) {
+  shape = Shape(x)
+  first = Constant<value_ints = [0]>()
+  batch = Gather(shape, first)
+  rest = Constant<value_ints = [-1]>()
+  sizes = Concat<axis = 0>(batch, rest, extra)
+  y = Reshape(x, sizes)
+}
+
+// -----
+
+// In training, dropout draws from the seed and the step, and scales what it keeps.
+// TRAINING:      graph.variable mutable @training.seed
+// TRAINING-NEXT: graph.variable mutable @training.step
+// TRAINING:        %[[QUARTER:.+]] = graph.constant 0.25
+// TRAINING:        %[[RATIO:.+]] = graph.select %drops, %[[QUARTER]],
+// TRAINING-NEXT:   %[[SEED:.+]] = graph.read @training.seed
+// TRAINING-NEXT:   %[[STEP:.+]] = graph.read @training.step
+// TRAINING-NEXT:   %[[DRAWN:.+]] = graph.random %[[SEED]], %[[STEP]] stream 0
+// TRAINING-NEXT:   %[[KEEPS:.+]] = graph.compare ge %[[DRAWN]], %[[RATIO]]
+// TRAINING:        %[[SHARE:.+]] = graph.sub %{{.+}}, %[[RATIO]]
+// TRAINING:        %[[FACTOR:.+]] = graph.div %{{.+}}, %[[SHARE]]
+// TRAINING-NEXT:   %[[SCALED:.+]] = graph.mul %x, %[[FACTOR]]
+// TRAINING-NEXT:   %[[ZERO:.+]] = graph.constant 0.0
+// TRAINING-NEXT:   %y = graph.select %[[KEEPS]], %[[SCALED]], %[[ZERO]]
+// TRAINING-NEXT:   exchange.host_store "y", %y
+
+// In evaluation it does nothing, whatever the node asks for.
+// EVALUATION:      builtin.module
+// EVALUATION-NEXT:   func.func @main() {
+// EVALUATION-NEXT:     %x = exchange.host_load "x"
+// EVALUATION-NEXT:     exchange.host_store "y", %x
+// EVALUATION-NEXT:     func.return
+dropout (float[4] x) => (float[4] y) {
+  ratio = Constant<value_float = 0.25>()
+  drops = Constant<value = bool {1}>()
+  y = Dropout(x, ratio, drops)
+}
