@@ -10,7 +10,7 @@ from ...dialects import graph
 from ...dialects.types import shape_of, size_of
 from ...passes.analysis.blocks import inner_blocks, trip_count
 from ...passes.streaming.by_budget.fit_scratch import ScratchRequirement
-from ...passes.streaming.by_budget.fit_variables import Unit
+from ...passes.streaming.by_budget.fit_variables import ResidencyCandidate
 from ...support.costs import FLOP_RATE, MEMORY_RATE, disk_seconds
 from ...support.plan import Plan
 
@@ -31,7 +31,7 @@ class Streamable:
     is_trained: bool
 
     @classmethod
-    def of(cls, unit: Unit) -> "Streamable":
+    def of(cls, unit: ResidencyCandidate) -> "Streamable":
         variable = unit.variable
         return cls(unit.size, unit.seconds, not variable.mutable, bool(variable.trainable))
 

@@ -12,7 +12,7 @@ from xdsl.passes import ModulePass
 from ...passes.analysis.blocks import entry_block
 from ...passes.phasing.place import PlacePass
 from ...passes.streaming.by_budget.fit_scratch import FitScratchPass, scratch_requirement
-from ...passes.streaming.by_budget.fit_variables import FitVariablesPass, units_of
+from ...passes.streaming.by_budget.fit_variables import FitVariablesPass, residency_candidates
 from ...support.plan import Plan
 from .footprint import Footprint
 from .sketch import Sketch, Streamable, flops_of
@@ -51,7 +51,11 @@ class Trials:
         passes = self.passes(replace(plan, resident=0))
         first, second = (position_of(kind, passes) for kind in (FitVariablesPass, FitScratchPass))
         module = self._source.apply(self._fresh(), passes[self._common : first])
-        variables = [Streamable.of(unit) for unit in units_of(module) if not unit.is_stated_remote]
+        variables = [
+            Streamable.of(unit)
+            for unit in residency_candidates(module)
+            if not unit.is_stated_remote
+        ]
         flops = flops_of(block_of(module))
         self._source.apply(module, passes[first:second])
         return Sketch(plan, variables, scratch_requirement(block_of(module)), flops)

@@ -46,14 +46,14 @@ class FitVariablesPass(Pass):
     keep: str = ""
 
     def rewrite(self, module: ModuleOp) -> None:
-        units, room, kept = units_of(module), self.bytes, set(from_words(self.keep))
+        units, room, kept = residency_candidates(module), self.bytes, set(from_words(self.keep))
 
-        def must_stay(unit: Unit) -> bool:
+        def must_stay(unit: ResidencyCandidate) -> bool:
             is_small = bytes_of(unit.variable.type) <= PAGE and not unit.is_stated_remote
             return is_small or unit.variable.variable_name in kept
 
         whole = set[graph.VariableOp]()
-        leaving = list[Unit]()
+        leaving = list[ResidencyCandidate]()
         for unit in sorted(units, key=lambda unit: not must_stay(unit)):
             if (unit.size > room or unit.is_stated_remote) and not must_stay(unit):
                 leaving.append(unit)
@@ -83,7 +83,7 @@ class Access:
 
 
 @dataclass
-class Unit:
+class ResidencyCandidate:
     """What is either in memory or on disk: a variable, or a part of a frozen one."""
 
     variable: graph.VariableOp
@@ -111,7 +111,7 @@ class Unit:
         return disk_seconds(read, written, count)
 
 
-def units_of(module: ModuleOp) -> list[Unit]:
+def residency_candidates(module: ModuleOp) -> list[ResidencyCandidate]:
     """All that could go to disk, with what is most worth keeping first."""
     if (block := entry_block(module)) is None:
         return []
@@ -120,18 +120,18 @@ def units_of(module: ModuleOp) -> list[Unit]:
     elsewhere = {
         op.symbol for f in others for op in f.walk() if isinstance(op, graph.VariableAccessOp)
     }
-    units: dict[tuple[str, range | None], Unit] = {}
+    units: dict[tuple[str, range | None], ResidencyCandidate] = {}
     for symbol, access in _accesses(block, 1, defaultdict(int)):
         variable = variables[symbol]
         if symbol in elsewhere or isinstance(variable.source, graph.ComputedAttr):
             continue
         part = access.part if _lies_in_file(variable) else None
-        unit = units.setdefault((symbol, part), Unit(variable, part))
+        unit = units.setdefault((symbol, part), ResidencyCandidate(variable, part))
         unit.accesses.append(access)
         own = bytes_of(access.op.results[0] if part else variable.type)
         unit.size = max(unit.size, own, *(_grown(x, invariants) for x in access.op.results))
 
-    def rank(item: tuple[int, Unit]) -> tuple[float, float]:
+    def rank(item: tuple[int, ResidencyCandidate]) -> tuple[float, float]:
         # Multiples of the golden ratio fall evenly into any share of the unit interval.
         number, unit = item
         return -float(f"{unit.seconds / max(unit.size, 1):.2e}"), number * _GOLDEN_RATIO % 1
@@ -190,7 +190,7 @@ def _part_taken(op: Operation) -> range | None:
     return first if is_near and is_whole and first.step == 1 else None
 
 
-def _stream(unit: Unit) -> None:
+def _stream(unit: ResidencyCandidate) -> None:
     variable = unit.variable
     variable.remote = UnitAttr()
     variable.attributes.pop(graph.LOCATION, None)
@@ -208,7 +208,7 @@ def _stream(unit: Unit) -> None:
             _replace(op, transfers.LoadOp(variable, part=access.part), access.read)
 
 
-def _set_apart(unit: Unit, part: range) -> None:
+def _set_apart(unit: ResidencyCandidate, part: range) -> None:
     whole, source = unit.variable, unit.variable.source
     assert isinstance(source, graph.FileAttr)
     (_, *entry), dtype = shape_of(whole.type), dtype_of(whole.type)
