@@ -43,11 +43,8 @@ class Interpreter:
     def __init__(
         self, module: ModuleOp, bound: Mapping[str, Array] | None = None, peers: Peers | None = None
     ):
-        self._module, self._symbols, self._peers = (
-            module,
-            symbols_of(module),
-            peers or ThreadPeers(),
-        )
+        self._module, self._symbols = module, symbols_of(module)
+        self._peers = peers or ThreadPeers()
         self._bound = {**(bound or {}), REPLICA: np.array(self._peers.rank, INT64)}
         self._state: dict[str, Alias] = {}
         self._rows: dict[tuple[str, int], Array] = {}
@@ -114,8 +111,8 @@ class Interpreter:
         operands = [alias.read() for alias in aliases]
         if type(op) in SEMANTICS:
             results = evaluate(op, operands)
-        elif step := _STEPS.get(type(op)):
-            results = step(self, op, operands, values)
+        elif handler := _HANDLERS.get(type(op)):
+            results = handler(self, op, operands, values)
         else:
             raise UnsupportedError(f"{op.name} cannot be interpreted")
         if (target := overwritten_by(op)) is None:
@@ -189,9 +186,6 @@ class Interpreter:
     def multi(self, op: transfers.MultiOp, _: object, values: dict[SSAValue, Any]) -> list[Array]:
         return self._run_copied(op.body.block, [], values)
 
-    def io_copy(self, _op: transfers.IoCopyOp, operands: list[Array], _: object) -> list[Array]:
-        return operands
-
     def collective(self, op: CollectiveOp, operands: list[Array], _: object) -> list[Array]:
         self._peers.check_count(op.replicas.value.data)
         result = np.empty(shape_of(op.result), dtype_of(op.result))
@@ -228,7 +222,7 @@ def _with_part(whole: Array, positions: range | None, part: Array) -> Array:
     return np.concatenate([whole[: positions.start], part, whole[positions.stop :]])
 
 
-_STEPS: dict[type[Operation], Callable[[Interpreter, Any, list[Array], Any], list[Array]]] = {
+_HANDLERS: dict[type[Operation], Callable[[Interpreter, Any, list[Array], Any], list[Array]]] = {
     exchange.HostLoadOp: Interpreter.host_load,
     exchange.HostStoreOp: Interpreter.host_store,
     exchange.DeviceCopyOp: Interpreter.copy,
@@ -242,7 +236,7 @@ _STEPS: dict[type[Operation], Callable[[Interpreter, Any, list[Array], Any], lis
     transfers.WaitOp: Interpreter.skip,
     transfers.LookupOp: Interpreter.lookup,
     transfers.MultiOp: Interpreter.multi,
-    transfers.IoCopyOp: Interpreter.io_copy,
+    transfers.IoCopyOp: Interpreter.copy,
     **dict.fromkeys(COLLECTIVE_OPS, Interpreter.collective),
     arith.ConstantOp: Interpreter.index_constant,
     tensor.ExtractOp: Interpreter.extract,

@@ -15,6 +15,7 @@ from xdsl.utils.str_enum import StrEnum
 from ...support.dtypes import Shape
 from ...support.files.ranges import FileRange
 from ...support.replicas import Sharding
+from ...support.sizes import ceil_div
 from ..names import from_ir, to_ir
 from ..syntax import require
 from .literal import LiteralAttr
@@ -140,7 +141,7 @@ class Panels:
         *depth, columns = (shape[axis] for axis in self.order)
         if self.winograd:
             depth[:2] = [patch_size(self.winograd) ** 2]
-        return (self.groups, -(-columns // self.groups // PANEL_WIDTH), prod(depth), PANEL_WIDTH)
+        return (self.groups, ceil_div(columns, self.groups * PANEL_WIDTH), prod(depth), PANEL_WIDTH)
 
     def check(self, shape: Shape) -> None:
         is_permutation = shape and sorted(self.order) == list(range(len(shape)))

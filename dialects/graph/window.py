@@ -9,6 +9,7 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
+from ...support.sizes import ceil_div
 from ..syntax import require
 
 Ends = tuple[int, int]
@@ -62,7 +63,7 @@ class Window:
 
     def output_size(self, size: int, taps: int) -> int:
         self.check()
-        return sum(self.output_pad) + -(-self.kept_size(size, taps) // self.stride)
+        return sum(self.output_pad) + ceil_div(self.kept_size(size, taps), self.stride)
 
     def products(self, size: int, taps: int) -> int:
         """How often an element of the input meets one of the kernel in a result that is kept."""

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.polynomial.polynomial import polyfromroots
 
 from ...support.dtypes import Array
+from ...support.sizes import ceil_div
 from ..syntax import require
 
 TAPS = (3, 3)
@@ -37,7 +38,7 @@ def patch_size(tile: int) -> int:
 
 
 def tile_counts(field: tuple[int, ...], tile: int) -> tuple[int, ...]:
-    return tuple(-(-size // tile) for size in field)
+    return tuple(ceil_div(size, tile) for size in field)
 
 
 @cache

@@ -9,13 +9,11 @@ from xdsl.printer import Printer
 from ...dialects.graph import BoundAttr, FileAttr, VariableOp
 from ...support.dtypes import bytes_view
 from ...support.files.ranges import FileRange
-from ...support.sizes import round_up
+from ...support.sizes import PAGE, round_up
 from . import Builder
 
 if TYPE_CHECKING:
     from ...support.files.destinations import NewFile
-
-_ALIGNMENT = 4096
 
 
 def save_builder(builder: object, new_file: "NewFile") -> Path:
@@ -23,7 +21,7 @@ def save_builder(builder: object, new_file: "NewFile") -> Path:
     module, (arrays, arrays_path) = builder.trace.module(), new_file()
     for op in module.ops:
         if isinstance(op, VariableOp) and isinstance(op.source, BoundAttr):
-            offset = arrays.seek(round_up(arrays.tell(), _ALIGNMENT))
+            offset = arrays.seek(round_up(arrays.tell(), PAGE))
             op.source = FileAttr(FileRange(str(arrays_path), offset))
             arrays.write(bytes_view(builder.trace.bound[op.variable_name]))
     # Locations are the lines of the user's program, which errors point to.

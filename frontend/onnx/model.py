@@ -19,7 +19,7 @@ from ...support.dtypes import Array
 from ...support.errors import ModelError, UnsupportedError
 from ...support.files.sniffing import HEAD_BYTES, sniff_model_format
 from .library import Library
-from .protos import labelled, nested, op_type_of, opsets_of
+from .protos import nested, op_type_of, opsets_of
 from .weights import ELEMENT_TYPES, StoredTensor, WeightStore, checked_size
 from .wire import CutOffError, WireError, slim
 
@@ -97,10 +97,6 @@ class OnnxModel:
                 ascii((op_type_of(node), [*node.input], [*node.output], attributes)).encode()
             )
         return digest.hexdigest()
-
-    def unsupported_ops(self) -> list[tuple[str, str]]:
-        """The op type and name of each node that cannot be imported."""
-        return self.library.unsupported(labelled(self.skeleton.graph.node))
 
 
 def read_model(source: str | os.PathLike[str] | ModelProto) -> OnnxModel:

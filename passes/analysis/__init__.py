@@ -1,6 +1,6 @@
 """What passes and lowerings need to know about a whole function or module."""
 
-from .aliasing import Access, AccessType, AliasAnalysis
+from .aliasing import Access, AliasAnalysis
 from .calls import initializers_of
 from .expansion import CallExpansion
 from .hazards import VariableHazards
@@ -9,7 +9,6 @@ from .places import Place
 
 __all__ = [
     "Access",
-    "AccessType",
     "AliasAnalysis",
     "CallExpansion",
     "Liveness",

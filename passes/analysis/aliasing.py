@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from enum import Flag, auto
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr, TensorType
@@ -22,15 +21,6 @@ AnyCallOp = func.CallOp | tile.CallOp
 class Access:
     place: Place
     writes: bool
-
-
-class AccessType(Flag):
-    """What an op does with some elements. After a plain `WRITE` their old values play no part."""
-
-    NONE = 0
-    READ = auto()
-    WRITE = auto()
-    READ_WRITE = READ | WRITE
 
 
 class AliasAnalysis:
@@ -102,14 +92,6 @@ class AliasAnalysis:
         if body not in self._summaries:
             self._summaries[body] = _summarize(body, self._needed_accesses(body))
         return self._summaries[body]
-
-    def access_type(self, op: Operation, value: SSAValue) -> AccessType:
-        """What an op or a call does with any of the value's elements."""
-        place, found = self.place(value), AccessType.NONE
-        for access in self.accesses_and_uses(op):
-            if access.place.overlaps(place):
-                found |= AccessType.WRITE if access.writes else AccessType.READ
-        return found
 
     def _needed_accesses(self, body: Block) -> Iterator[Access]:
         """The accesses of a function, less the reads of what it has just written itself."""

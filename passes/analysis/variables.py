@@ -6,18 +6,16 @@ from xdsl.ir import Operation
 from ...dialects import graph, transfers
 from ...dialects.graph import VariableOp
 
+SymbolWriteOp = graph.AssignOp | graph.AssignPartOp | transfers.StoreOp
+
 
 def variables_of(module: ModuleOp) -> dict[str, VariableOp]:
     """The variables by their symbols, as reads name them."""
     return {op.sym_name.data: op for op in module.ops if isinstance(op, VariableOp)}
 
 
-def frozen_variables(module: ModuleOp) -> dict[str, graph.VariableOp]:
-    variables = (op for op in module.ops if isinstance(op, graph.VariableOp))
-    return {op.sym_name.data: op for op in variables if op.frozen}
-
-
-SymbolWriteOp = graph.AssignOp | graph.AssignPartOp | transfers.StoreOp
+def frozen_variables(module: ModuleOp) -> dict[str, VariableOp]:
+    return {symbol: op for symbol, op in variables_of(module).items() if op.frozen}
 
 
 def written_symbols(op: Operation) -> set[str]:

@@ -12,6 +12,7 @@ from ...dialects.graph import ConvOp, Emitter, Window
 from ...dialects.graph.ops.base import replaced
 from ...dialects.graph.window import Ends
 from ...dialects.types import dtype_of, shape_of
+from ...support.sizes import ceil_div
 from ..base import Pass
 from ..utils.rewriting import apply_patterns
 
@@ -81,7 +82,7 @@ class DecomposeConv(RewritePattern):
             rewriter.replace(op, [], [emit.constant(0, dtype, shape)])
             return
         count = min(w.dilation // gcd(w.stride, w.dilation), total)
-        length = -(-total // count)
+        length = ceil_div(total, count)
         parts: list[SSAValue] = []
         for phase in _phases(w, shape_of(op.input)[axis], shape_of(op.kernel)[axis], count, length):
             if phase is None:

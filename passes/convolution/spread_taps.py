@@ -8,6 +8,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from ...dialects.graph import PANEL_WIDTH, ConvOp, Emitter
 from ...dialects.graph.expr import Expr
 from ...dialects.types import dtype_of, encoding_of, shape_of, size_of
+from ...support.sizes import ceil_div
 from ..base import Pass
 from ..utils.rewriting import apply_patterns
 
@@ -20,7 +21,7 @@ _LEAST_WORK = 1 << 20
 
 def _pays(op: ConvOp) -> bool:
     (outputs, *_, taps), size = shape_of(op.kernel), size_of(op.kernel)
-    panels = -(-outputs * taps // PANEL_WIDTH)
+    panels = ceil_div(outputs * taps, PANEL_WIDTH)
     halves_the_work = 2 * panels <= taps <= _MOST_TAPS
     is_large = size_of(op.result) * size >= _LEAST_WORK * outputs > 0
     return halves_the_work and is_large and size >= _LEAST_TERMS * outputs * taps

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 
 import numpy as np
-from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr, UnitAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
@@ -28,16 +27,30 @@ def state_variable(name: str, dtype: DType, shape: Shape = (), fill: float = 0) 
 def erase_unused_functions(module: ModuleOp, candidates: Collection[str]) -> None:
     """Erases those of these functions that are private, and that no other symbol needs."""
     symbols = symbols_of(module)
-    private = {
-        name: function
-        for name in candidates
-        if isinstance(function := symbols[name], func.FuncOp)
-        and function.sym_visibility == StringAttr("private")
-    }
+    private = {name: symbols[name] for name in candidates if _is_private_function(symbols[name])}
     needed = set(dependencies_first(symbols, (name for name in symbols if name not in private)))
     for function in private.values():
         if function not in needed:
             Rewriter.erase_op(function)
+
+
+def erase_unused_variables(module: ModuleOp) -> None:
+    """Erases the frozen variables that nothing reads, with the functions that only they need."""
+    symbols, counts = symbols_of(module), Counter(_references(module))
+    frozen = frozen_variables(module)
+    unused = [symbol for symbol in frozen if not counts[symbol]]
+    while unused:
+        op = symbols.pop(unused.pop())
+        for symbol in _references(op):
+            counts[symbol] -= 1
+            is_disposable = symbol in frozen or _is_private_function(symbols.get(symbol))
+            if is_disposable and not counts[symbol]:
+                unused.append(symbol)
+        module.body.block.erase_op(op)
+
+
+def _is_private_function(op: Operation | None) -> bool:
+    return isinstance(op, FuncOp) and op.sym_visibility == StringAttr("private")
 
 
 def _references(root: Operation) -> Iterator[str]:
@@ -46,22 +59,3 @@ def _references(root: Operation) -> Iterator[str]:
             target = value.initializer if isinstance(value, graph.ComputedAttr) else value
             if isinstance(target, SymbolRefAttr):
                 yield target.root_reference.data
-
-
-def erase_unused_variables(module: ModuleOp) -> None:
-    """Erases the frozen variables that nothing reads, with the functions that only they need."""
-    symbols, counts = symbols_of(module), Counter(_references(module))
-    unused = [symbol for symbol in frozen_variables(module) if not counts[symbol]]
-    while unused:
-        op = symbols.pop(unused.pop())
-        for symbol in _references(op):
-            counts[symbol] -= 1
-            if not counts[symbol] and _is_disposable(symbols.get(symbol)):
-                unused.append(symbol)
-        module.body.block.erase_op(op)
-
-
-def _is_disposable(op: Operation | None) -> bool:
-    if isinstance(op, FuncOp):
-        return op.sym_visibility == StringAttr("private")
-    return isinstance(op, graph.VariableOp) and op.frozen is not None

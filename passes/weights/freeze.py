@@ -9,19 +9,12 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from ...dialects import graph
 from ...dialects.interpreter import stored_value
 from ...dialects.types import size_of
-from ..analysis.variables import frozen_variables, written_symbols
+from ..analysis.variables import frozen_variables, variables_of, written_symbols
 from ..base import Pass
 from ..utils.rewriting import apply_patterns
 from ..utils.symbols import erase_unused_variables
 
 _MAX_INLINED_ELEMENTS = 64
-
-
-def _changing_variables(module: ModuleOp) -> set[str]:
-    """The symbols of the variables that must not be frozen."""
-    variables = (op for op in module.ops if isinstance(op, graph.VariableOp))
-    marked = {op.sym_name.data for op in variables if op.trainable or op.mutable}
-    return marked | written_symbols(module)
 
 
 @dataclass
@@ -54,9 +47,9 @@ class FreezePass(Pass):
     name = "graph-freeze"
 
     def rewrite(self, module: ModuleOp) -> None:
-        changing = _changing_variables(module)
-        for op in module.ops:
-            if isinstance(op, graph.VariableOp) and op.sym_name.data not in changing:
+        written = written_symbols(module)
+        for symbol, op in variables_of(module).items():
+            if not (op.trainable or op.mutable or symbol in written):
                 op.frozen = UnitAttr()
         apply_patterns(module, [InlineSmallVariable(frozen_variables(module))])
         erase_unused_variables(module)

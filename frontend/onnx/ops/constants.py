@@ -6,6 +6,7 @@ from ....dialects.graph.expr import Expr
 from ....dialects.graph.literal import MAX_LITERAL_BYTES
 from ....support.dtypes import FLOAT32, INT64, is_float
 from ....support.errors import UnsupportedError
+from ....support.sizes import ceil_div
 from ..node import Node, expect
 from ..rules import rule
 from ..weights import element_type
@@ -52,7 +53,7 @@ def size(node: Node, x: Expr) -> Expr:
 def arange(node: Node, start: Expr, limit: Expr, delta: Expr) -> Expr:
     first, end, step = (node.static(x, "its bounds").item() for x in (start, limit, delta))
     expect(step != 0, "its delta must not be zero")
-    count = ceil((end - first) / step) if is_float(start.dtype) else -((first - end) // step)
+    count = ceil((end - first) / step) if is_float(start.dtype) else ceil_div(end - first, step)
     steps = start.iota(max(count, 0)).cast(start.widen().dtype).scaled(step)
     return (steps + first if first else steps).cast(start.dtype)
 

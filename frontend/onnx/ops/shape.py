@@ -6,6 +6,7 @@ from math import prod
 
 from ....dialects.graph.expr import Expr, concat, normal_axis
 from ....dialects.graph.ops.base import broadcast_shapes
+from ....support.sizes import ceil_div
 from ..node import Node, expect
 from ..rules import rule
 from .elementwise import floor_mod
@@ -103,7 +104,7 @@ def split(node: Node, x: Expr, _split: Expr | None = None) -> list[Expr]:
     axis, count = x.axis(node.integer("axis")), len(node.proto.output)
     expect(node.integer("num_outputs", count) == count, f"num_outputs must be {count}")
     total = x.shape[axis]
-    share = -(-total // count)
+    share = ceil_div(total, count)
     even = [max(min(share, total - piece * share), 0) for piece in range(count)]
     sizes = node.integers("split", []) or even
     expect(len(sizes) == count, f"it has {count} outputs, but splits into {sizes}")

@@ -13,6 +13,7 @@ from ....dialects.graph.ops.base import broadcast_shapes
 from ....dialects.graph.window import Ends
 from ....support.dtypes import Shape
 from ....support.errors import UnsupportedError
+from ....support.sizes import round_up
 from ..node import Node, expect
 from ..rules import rule
 from .elementwise import root
@@ -108,7 +109,7 @@ def conv_transpose(node: Node, x: Expr, kernel: Expr, bias: Expr | None = None) 
 def _covering(window: Window, size: int, taps: int) -> Window:
     """Pads further, for a last window that overhangs but starts before the upper padding."""
     (low, high), reach, stride = window.pad, window.kernel_size(taps), window.stride
-    last_start = -(-(low + size + high - reach) // stride) * stride
+    last_start = round_up(low + size + high - reach, stride)
     if last_start < low + size:
         return replace(window, pad=(low, max(last_start + reach - low - size, high)))
     return replace(window, pad=(low, max(last_start - stride + reach - low - size, 0)))

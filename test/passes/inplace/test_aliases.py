@@ -10,7 +10,7 @@ import abele
 from abele import ops
 from abele.dialects.module import entry_of
 from abele.dialects.strided import Layout
-from abele.passes.analysis import AccessType, AliasAnalysis
+from abele.passes.analysis import AliasAnalysis
 from abele.passes.analysis.places import PlaceIndex
 
 NUMBERS = np.arange(48).reshape(4, 6, 2)
@@ -57,11 +57,16 @@ def test_a_call_tells_its_aliases_regions_and_access_types():
     module = b.trace.module()
     aliases = AliasAnalysis(module)
     (call,) = (op for op in entry_of(module).walk() if isinstance(op, func.CallOp))
-    assert [aliases.access_type(call, argument) for argument in call.arguments] == [
-        AccessType.WRITE,
-        AccessType.READ_WRITE,
-        AccessType.READ,
+    accesses = list(aliases.accesses_and_uses(call))
+    kinds = [
+        {
+            "write" if access.writes else "read"
+            for access in accesses
+            if access.place.overlaps(place)
+        }
+        for place in map(aliases.place, call.arguments)
     ]
+    assert kinds == [{"write"}, {"read", "write"}, {"read"}]
     assert aliases.place(call.results[0]) == aliases.place(call.arguments[0])
     written = [
         access.place for access in aliases.summary_of(aliases.body_of(call)) if access.writes
