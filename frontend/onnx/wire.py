@@ -6,7 +6,7 @@ Parsing a whole file would take twice its size in memory.
 from collections.abc import Callable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from io import BytesIO
-from typing import BinaryIO, TypeVar
+from typing import IO, Any, BinaryIO, TypeVar
 
 import numpy as np
 from onnx import StringStringEntryProto, TensorProto
@@ -24,6 +24,10 @@ _LEADS_TO_TENSORS: dict[str, dict[int, str]] = {
     "attribute": {5: "tensor", 6: "graph"},
 }
 """For each kind of message, the numbers and kinds of the fields that may hold tensors."""
+
+_HOLD_TENSORS = {"GraphProto", "FunctionProto", "NodeProto", "AttributeProto", "TensorProto"}
+_LENGTH_BYTES = 8
+"""The width of a length that is filled in after its payload. `slim` reads a length of any width."""
 
 _DATA_FIELDS = {
     4: "float_data",
@@ -102,6 +106,30 @@ def with_tensors(model: bytes, tensor: Callable[[bytes], Sequence[_Piece]]) -> l
     return message("model", 0, len(model))
 
 
+def write_message(message: Any, file: IO[bytes], check: Callable[[TensorProto], None]) -> None:
+    """Serialises a message into a file, one tensor at a time. Each is passed to `check` first."""
+    if isinstance(message, TensorProto):
+        check(message)
+    rest = type(message)()
+    for field, value in message.ListFields():
+        if field.name == "raw_data":
+            file.writelines([_head(field.number, len(value)), value])
+        elif field.message_type and field.message_type.name in _HOLD_TENSORS:
+            for item in [value] if hasattr(value, "ListFields") else value:
+                head = file.tell()
+                start = head + file.write(_head(field.number, 0, _LENGTH_BYTES))
+                write_message(item, file, check)
+                end = file.tell()
+                file.seek(head)
+                file.write(_head(field.number, end - start, _LENGTH_BYTES))
+                file.seek(end)
+        elif hasattr(value, "MergeFrom"):
+            getattr(rest, field.name).MergeFrom(value)
+        else:
+            setattr(rest, field.name, value)
+    file.write(rest.SerializeToString())
+
+
 def field_head(name: str, length: int) -> bytes:
     """What stands before `length` bytes of one of a tensor's data fields."""
     return _head(DATA_FIELDS[name], length)
@@ -127,12 +155,15 @@ def _read_varint(file: BinaryIO) -> int:
     raise WireError
 
 
-def _varint(value: int) -> bytes:
-    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)
+def _varint(value: int, width: int = 1) -> bytes:
+    """The value in protobuf's base-128 encoding, padded to at least `width` bytes."""
+    if value < 0x80 and width <= 1:
+        return bytes([value])
+    return bytes([value & 0x7F | 0x80]) + _varint(value >> 7, width - 1)
 
 
-def _head(number: int, length: int) -> bytes:
-    return _varint(number << 3 | _DELIMITED) + _varint(length)
+def _head(number: int, length: int, width: int = 1) -> bytes:
+    return _varint(number << 3 | _DELIMITED) + _varint(length, width)
 
 
 def _delimited(number: int, payload: bytes) -> bytes:

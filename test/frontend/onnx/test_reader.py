@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 import tracemalloc
 from contextlib import suppress
 
@@ -163,3 +165,8 @@ def test_a_damaged_file_imports_or_gets_one_of_our_errors(tmp_path_factory, name
     with suppress(Error):
         module, _ = imported(path)
         assert module.body.block.last_op.name == "func.func"
+
+
+def test_saving_a_model_proto_does_not_import_xdsl():
+    code = "import sys, abele.frontend.onnx.saving; sys.exit('xdsl' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
