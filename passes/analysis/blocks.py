@@ -12,6 +12,29 @@ from ...dialects.exchange import HostStoreOp
 from ...dialects.module import entry_of
 
 
+def entry_block(module: ModuleOp) -> Block | None:
+    entry = entry_of(module)
+    return entry.body.block if entry else None
+
+
+def end_of(block: Block) -> InsertPoint:
+    assert block.last_op is not None
+    return InsertPoint.before(block.last_op)
+
+
+def outputs_of(block: Block) -> dict[str, HostStoreOp]:
+    """The store that counts for each output, in the order of the outputs."""
+    return {op.stream_name: op for op in block.ops if isinstance(op, HostStoreOp)}
+
+
+def inputs_of(op: Operation) -> Iterator[SSAValue]:
+    """The operands, and the values that the op's regions take from around it."""
+    yield from op.operands
+    for region in op.regions:
+        for inner in region.walk():
+            yield from (value for value in inner.operands if not op.is_ancestor(value.owner))
+
+
 def inner_blocks(op: Operation) -> list[Block]:
     """The body of a loop, or the arms of a branch."""
     regions = op.regions if isinstance(op, scf.ForOp | scf.IfOp) else ()
@@ -26,26 +49,3 @@ def trip_count(op: Operation) -> int | None:
         if isinstance(owner := bound.owner, arith.ConstantOp) and isa(owner.value, IntegerAttr)
     ]
     return len(range(*bounds)) if len(bounds) == 3 and bounds[2] > 0 else None
-
-
-def entry_block(module: ModuleOp) -> Block | None:
-    entry = entry_of(module)
-    return entry.body.block if entry else None
-
-
-def outputs_of(block: Block) -> dict[str, HostStoreOp]:
-    """The store that counts for each output, in the order of the outputs."""
-    return {op.stream_name: op for op in block.ops if isinstance(op, HostStoreOp)}
-
-
-def end_of(block: Block) -> InsertPoint:
-    assert block.last_op is not None
-    return InsertPoint.before(block.last_op)
-
-
-def inputs_of(op: Operation) -> Iterator[SSAValue]:
-    """The operands, and the values that the op's regions take from around it."""
-    yield from op.operands
-    for region in op.regions:
-        for inner in region.walk():
-            yield from (value for value in inner.operands if not op.is_ancestor(value.owner))

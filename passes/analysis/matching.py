@@ -13,6 +13,9 @@ from ...support.dtypes import Array, is_float
 
 _OpT = TypeVar("_OpT", bound=Operation)
 
+Structure = tuple[str | int | Attribute, ...]
+
+
 _MAX_INDICES = 1 << 20
 _COMMUTATIVE = (graph.AddOp, graph.MulOp, graph.MaxOp, graph.MinOp)
 _COMMUTATIVE_BITS = (graph.AndOp, graph.OrOp, graph.XorOp)
@@ -36,6 +39,13 @@ def _leaves_its_place(op: Operation, value: SSAValue) -> bool:
     )
 
 
+def origin_of(value: SSAValue) -> SSAValue:
+    """The value before any views and casts."""
+    while isinstance(op := value.owner, graph.ViewOp | graph.CastOp):
+        value = op.operands[0]
+    return value
+
+
 def splat_of(value: SSAValue) -> int | float | None:
     """The one number that fills a constant."""
     op = producer(value, graph.ConstantOp)
@@ -43,55 +53,6 @@ def splat_of(value: SSAValue) -> int | float | None:
         return None
     element = op.value.elements[0]
     return float(element) if is_float(dtype_of(value)) else int(element)
-
-
-def operand_orders(op: graph.BinaryOp) -> Iterator[tuple[SSAValue, SSAValue]]:
-    """The operands as they stand, and then swapped if that means the same."""
-    yield op.lhs, op.rhs
-    if isinstance(op, _COMMUTATIVE + _COMMUTATIVE_BITS):
-        yield op.rhs, op.lhs
-
-
-def scaling_of(value: SSAValue) -> tuple[SSAValue, float] | None:
-    """`x` and `s`, if the value is `x * s` or `x / (1 / s)` for a number `s`, in floats."""
-    op = value.owner
-    if isinstance(op, graph.MulOp | graph.DivOp) and is_float(dtype_of(value)):
-        for x, other in operand_orders(op):
-            if (number := splat_of(other)) and x.type == value.type:
-                return x, number if isinstance(op, graph.MulOp) else 1 / number
-    return None
-
-
-def is_lookup(op: Operation) -> bool:
-    """Whether the op takes some entries along the first axis of a table that has many more."""
-    if not isinstance(op, graph.GatherOp) or op.axis.value.data or len(op.indices) != 1:
-        return False
-    return 2 * size_of(op.indices[0]) <= shape_of(op.input)[0]
-
-
-def are_placed_together(first: Operation, second: Operation) -> bool:
-    """Whether work may move from one op to the other."""
-    return first.parent is second.parent and annotations_of(first) == annotations_of(second)
-
-
-Structure = tuple[str | int | Attribute, ...]
-
-
-def structure_of(op: Operation, ignoring: Container[str] = ()) -> Structure:
-    """All that tells apart two isolated ops with the same operands, which their names do not."""
-    parts: list[str | int | Attribute] = []
-    numbers: dict[SSAValue, int] = {}
-    for inner in op.walk():
-        parts += (inner.name, *inner.result_types)
-        for setting in sorted((inner.properties | annotations_of(inner)).items()):
-            parts += () if setting[0] in ignoring else setting
-        if inner is not op:
-            parts += (numbers[operand] for operand in inner.operands)
-            parts += (len(block.ops) for region in inner.regions for block in region.blocks)
-            numbers.update((result, len(numbers)) for result in inner.results)
-        for block in (block for region in inner.regions for block in region.blocks):
-            numbers.update((argument, len(numbers)) for argument in block.args)
-    return tuple(parts)
 
 
 def known_elements(index: SSAValue) -> Array | None:
@@ -111,8 +72,47 @@ def known_elements(index: SSAValue) -> Array | None:
     return arrays[0]
 
 
-def origin_of(value: SSAValue) -> SSAValue:
-    """The value before any views and casts."""
-    while isinstance(op := value.owner, graph.ViewOp | graph.CastOp):
-        value = op.operands[0]
-    return value
+def scaling_of(value: SSAValue) -> tuple[SSAValue, float] | None:
+    """`x` and `s`, if the value is `x * s` or `x / (1 / s)` for a number `s`, in floats."""
+    op = value.owner
+    if isinstance(op, graph.MulOp | graph.DivOp) and is_float(dtype_of(value)):
+        for x, other in operand_orders(op):
+            if (number := splat_of(other)) and x.type == value.type:
+                return x, number if isinstance(op, graph.MulOp) else 1 / number
+    return None
+
+
+def operand_orders(op: graph.BinaryOp) -> Iterator[tuple[SSAValue, SSAValue]]:
+    """The operands as they stand, and then swapped if that means the same."""
+    yield op.lhs, op.rhs
+    if isinstance(op, _COMMUTATIVE + _COMMUTATIVE_BITS):
+        yield op.rhs, op.lhs
+
+
+def is_lookup(op: Operation) -> bool:
+    """Whether the op takes some entries along the first axis of a table that has many more."""
+    if not isinstance(op, graph.GatherOp) or op.axis.value.data or len(op.indices) != 1:
+        return False
+    return 2 * size_of(op.indices[0]) <= shape_of(op.input)[0]
+
+
+def are_placed_together(first: Operation, second: Operation) -> bool:
+    """Whether work may move from one op to the other."""
+    return first.parent is second.parent and annotations_of(first) == annotations_of(second)
+
+
+def structure_of(op: Operation, ignoring: Container[str] = ()) -> Structure:
+    """All that tells apart two isolated ops with the same operands, which their names do not."""
+    parts: list[str | int | Attribute] = []
+    numbers: dict[SSAValue, int] = {}
+    for inner in op.walk():
+        parts += (inner.name, *inner.result_types)
+        for setting in sorted((inner.properties | annotations_of(inner)).items()):
+            parts += () if setting[0] in ignoring else setting
+        if inner is not op:
+            parts += (numbers[operand] for operand in inner.operands)
+            parts += (len(block.ops) for region in inner.regions for block in region.blocks)
+            numbers.update((result, len(numbers)) for result in inner.results)
+        for block in (block for region in inner.regions for block in region.blocks):
+            numbers.update((argument, len(numbers)) for argument in block.args)
+    return tuple(parts)

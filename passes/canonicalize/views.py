@@ -8,47 +8,8 @@ from ...dialects.graph.ops.base import broadcast_shapes
 from ...dialects.strided import Layout
 from ...dialects.types import dtype_of, shape_of, size_of
 from ..analysis.matching import producer
+from ..utils.compose_views import COMPOSING_PATTERNS
 from ..utils.rewriting import with_operands
-
-
-def _dense(value: SSAValue) -> Layout:
-    return Layout.dense(shape_of(value))
-
-
-class ViewToReshape(RewritePattern):
-    """view(x) -> reshape(x), or just x, if it keeps every element in its order"""
-
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: graph.ViewOp, rewriter: PatternRewriter) -> None:
-        if isinstance(op, graph.ReshapeOp):
-            is_redundant = op.result.type == op.input.type
-        else:
-            is_whole = size_of(op.result) == size_of(op.input)
-            is_redundant = is_whole and op.view(_dense(op.input)) == _dense(op.result)
-        if is_redundant:
-            reshaped = graph.Emitter(rewriter).reshape(op.input, shape_of(op.result))
-            rewriter.replace(op, [], [reshaped])
-
-
-class ComposeShapeChanges(RewritePattern):
-    """reshape(reshape(x)) -> reshape(x), and broadcast(broadcast(x)) -> broadcast(x)"""
-
-    @op_type_rewrite_pattern
-    def match_and_rewrite(
-        self, op: graph.ReshapeOp | graph.BroadcastOp, rewriter: PatternRewriter
-    ) -> None:
-        if inner := producer(op.input, type(op)):
-            rewriter.replace(op, with_operands(op, [inner.input]))
-
-
-class ComposeTransposes(RewritePattern):
-    """transpose(transpose(x, p), q) -> transpose(x, p[q])"""
-
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: graph.TransposeOp, rewriter: PatternRewriter) -> None:
-        if inner := producer(op.input, graph.TransposeOp):
-            p, q = inner.perm.get_values(), op.perm.get_values()
-            rewriter.replace(op, graph.TransposeOp(inner.input, [p[axis] for axis in q]))
 
 
 class ComposeSlices(RewritePattern):
@@ -68,7 +29,8 @@ class ReshapeBeforeTranspose(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: graph.ReshapeOp, rewriter: PatternRewriter) -> None:
         inner = producer(op.input, graph.TransposeOp)
-        if inner is None or (layout := op.view(inner.view(_dense(inner.input)))) is None:
+        layout = inner and op.view(inner.view(Layout.dense(shape_of(inner.input))))
+        if inner is None or layout is None:
             return
         shape, emit = layout.shape, graph.Emitter(rewriter)
         stepping = (axis for axis in layout.order if shape[axis] != 1)
@@ -125,7 +87,6 @@ class AbsorbBroadcasts(RewritePattern):
             rewriter.replace(op, [], [emit.broadcast(result, shape_of(op.result))])
 
 
-COMPOSING_PATTERNS = (ViewToReshape(), ComposeShapeChanges(), ComposeTransposes())
 PATTERNS = (
     *COMPOSING_PATTERNS,
     ComposeSlices(),

@@ -11,8 +11,8 @@ from ...dialects import graph
 from ...dialects.types import dtype_of
 from ..analysis.matching import producer
 from ..base import Pass
-from ..canonicalize.views import COMPOSING_PATTERNS
 from ..utils.body_builder import BodyBuilder
+from ..utils.compose_views import COMPOSING_PATTERNS
 from ..utils.rewriting import apply_patterns, inherit, pass_name_on
 from ..utils.scalar_forms import scalar_results
 from .canonical import canonical_body

@@ -21,18 +21,25 @@ from ...dialects.names import annotations_of, name_tensor, tensor_name
 from ...dialects.types import dtype_of, shape_of, tensor_type
 
 
-def inherit(new: Operation, old: Operation) -> None:
-    """Gives a new op the location and the annotations of the op that it stems from."""
-    if isinstance(new.location, UnknownLoc):
-        new.location = old.location
-    for name, attribute in annotations_of(old).items():
-        new.attributes.setdefault(name, attribute)
+def apply_patterns(module: ModuleOp, patterns: Sequence[RewritePattern]) -> bool:
+    """Rewrites until nothing matches, erasing dead ops. Says whether anything changed.
+
+    Ops that a pattern inserts inherit from the matched op, and a replacement takes its name.
+    """
+    pattern = _Inheriting(patterns)
+    return PatternRewriteWalker(pattern, listener=pattern.listener).rewrite_module(module)
 
 
-def pass_name_on(old: Operation, new: SSAValue) -> None:
-    """Gives the model's name for an op's first result to the value that takes its place."""
-    if (name := tensor_name(old)) is not None:
-        name_tensor(new, name)
+def apply_once(root: Operation, *patterns: RewritePattern, reverse: bool = False) -> None:
+    """Applies the first matching pattern to each op inside `root`, in one walk in block order.
+
+    It is the driver for patterns that carry out what an analysis has decided. New ops are not
+    visited and inherit nothing, and dead ops stay.
+    """
+    first_match = GreedyRewritePatternApplier(list(patterns), dce_enabled=False)
+    walker = PatternRewriteWalker(first_match, apply_recursively=False, walk_reverse=reverse)
+    for region in root.regions:
+        walker.rewrite_region(region)
 
 
 class _Inheriting(RewritePattern):
@@ -56,36 +63,23 @@ class _Inheriting(RewritePattern):
             pass_name_on(old, results[0])
 
 
-def apply_patterns(module: ModuleOp, patterns: Sequence[RewritePattern]) -> bool:
-    """Rewrites until nothing matches, erasing dead ops. Says whether anything changed.
+def inherit(new: Operation, old: Operation) -> None:
+    """Gives a new op the location and the annotations of the op that it stems from."""
+    if isinstance(new.location, UnknownLoc):
+        new.location = old.location
+    for name, attribute in annotations_of(old).items():
+        new.attributes.setdefault(name, attribute)
 
-    Ops that a pattern inserts inherit from the matched op, and a replacement takes its name.
-    """
-    pattern = _Inheriting(patterns)
-    return PatternRewriteWalker(pattern, listener=pattern.listener).rewrite_module(module)
 
-
-def apply_once(root: Operation, *patterns: RewritePattern, reverse: bool = False) -> None:
-    """Applies the first matching pattern to each op inside `root`, in one walk in block order.
-
-    It is the driver for patterns that carry out what an analysis has decided. New ops are not
-    visited and inherit nothing, and dead ops stay.
-    """
-    first_match = GreedyRewritePatternApplier(list(patterns), dce_enabled=False)
-    walker = PatternRewriteWalker(first_match, apply_recursively=False, walk_reverse=reverse)
-    for region in root.regions:
-        walker.rewrite_region(region)
+def pass_name_on(old: Operation, new: SSAValue) -> None:
+    """Gives the model's name for an op's first result to the value that takes its place."""
+    if (name := tensor_name(old)) is not None:
+        name_tensor(new, name)
 
 
 def emitter_at(point: InsertPoint, *stamps: Callable[[Operation], None]) -> Emitter:
     """An emitter that shows each new op to the `stamps`."""
     return Emitter(Builder(point, operation_insertion_handler=list(stamps)))
-
-
-def erase_dead(ops: Iterable[Operation]) -> None:
-    for op in reversed(list(ops)):
-        if is_trivially_dead(op):
-            Rewriter.erase_op(op)
 
 
 def with_operands(
@@ -99,3 +93,9 @@ def with_operands(
         properties=dict(op.properties),
         regions=[region.clone() for region in op.regions],
     )
+
+
+def erase_dead(ops: Iterable[Operation]) -> None:
+    for op in reversed(list(ops)):
+        if is_trivially_dead(op):
+            Rewriter.erase_op(op)
