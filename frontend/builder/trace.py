@@ -114,10 +114,10 @@ class Trace:
     def local(self, value: SSAValue) -> SSAValue:
         """The value as the present function sees it."""
         frame = self._frames[-1]
-        home = value.owner if isinstance(value.owner, Block) else value.owner.parent
-        if home is frame.block:
+        block = value.owner if isinstance(value.owner, Block) else value.owner.parent
+        if block is frame.block:
             return value
-        if not any(home is outer.block for outer in self._frames):
+        if not any(block is outer.block for outer in self._frames):
             raise ValueError("a tensor made inside a function is used outside; return it instead")
         if value not in frame.captured:
             frame.captured[value] = frame.block.insert_arg(value.type, len(frame.block.args))

@@ -19,14 +19,14 @@ _RAW = "raw_data"
 
 
 class _Layout:
-    """The pieces of the model's file and of its data file."""
+    """The chunks of the model's file and of its data file."""
 
     def __init__(self, model: OnnxModel, new: Mapping[str, int], location: str, inline: bool):
         """With `inline`, only the tensors that were in external data go there."""
         self._model, self._new, self._location, self._inline = model, new, location, inline
         self.data: list[Piece] = []
         self._end = 0
-        self.pieces = with_tensors(model.skeleton.SerializeToString(), self._tensor)
+        self.chunks = with_tensors(model.skeleton.SerializeToString(), self._tensor)
 
     def _tensor(self, serialized: bytes) -> list[Piece]:
         tensor = TensorProto.FromString(serialized)
@@ -67,6 +67,6 @@ class _Layout:
 def export_model(model: OnnxModel, new: Mapping[str, int], data_name: str) -> ModelFiles:
     """`new` has the sizes of the weights that are replaced. All else stays as and where it was."""
     layout = _Layout(model, new, data_name, inline=True)
-    if sum(map(len, layout.pieces)) > MAX_INLINE_BYTES:
+    if sum(map(len, layout.chunks)) > MAX_INLINE_BYTES:
         layout = _Layout(model, new, data_name, inline=False)
-    return ModelFiles(layout.pieces, layout.data)
+    return ModelFiles(layout.chunks, layout.data)

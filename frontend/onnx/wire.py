@@ -41,7 +41,7 @@ DATA_FIELDS = {name: number for number, name in _DATA_FIELDS.items()}
 _EXTERNAL_DATA = 13
 _NOTE = "abele.span"
 
-_Piece = TypeVar("_Piece", bound=Sized)
+_Chunk = TypeVar("_Chunk", bound=Sized)
 
 
 class WireError(Exception):
@@ -87,21 +87,21 @@ def slim(file: BinaryIO, size: int) -> bytes:
     return _copy_message(file, "model", 0, size, 0)
 
 
-def with_tensors(model: bytes, tensor: Callable[[bytes], Sequence[_Piece]]) -> list[bytes | _Piece]:
-    """A serialised model in pieces, with each tensor's message replaced by what `tensor` gives."""
+def with_tensors(model: bytes, tensor: Callable[[bytes], Sequence[_Chunk]]) -> list[bytes | _Chunk]:
+    """A serialised model in chunks, with each tensor's message replaced by what `tensor` gives."""
     file = BytesIO(model)
 
-    def message(kind: str, start: int, end: int) -> list[bytes | _Piece]:
+    def message(kind: str, start: int, end: int) -> list[bytes | _Chunk]:
         if kind == "tensor":
             return [*tensor(model[start:end])]
-        pieces: list[bytes | _Piece] = []
+        chunks: list[bytes | _Chunk] = []
         for field in _fields(file, start, end):
             if field.is_delimited and (inner := _LEADS_TO_TENSORS[kind].get(field.number)):
                 payload = message(inner, field.payload, field.end)
-                pieces += [_head(field.number, sum(map(len, payload))), *payload]
+                chunks += [_head(field.number, sum(map(len, payload))), *payload]
             else:
-                pieces.append(model[field.start : field.end])
-        return pieces
+                chunks.append(model[field.start : field.end])
+        return chunks
 
     return message("model", 0, len(model))
 

@@ -17,13 +17,13 @@ class VariableHazards:
         self._liveness = liveness
         self._touches: dict[str, list[int]] = defaultdict(list)
         self._writes: dict[str, list[int]] = defaultdict(list)
-        self._tenants: dict[str, list[tuple[int, SSAValue]]] = defaultdict(list)
+        self._candidates: dict[str, list[tuple[int, SSAValue]]] = defaultdict(list)
         """The values that may lie in each variable, and from which position on."""
 
         for position, op in enumerate(liveness.ops):
             if isinstance(op, graph.VariableAccessOp):
                 (value,) = (*op.operands, *op.results)
-                self._tenants[op.symbol].append((position, value))
+                self._candidates[op.symbol].append((position, value))
             for access in aliases.own_accesses(op):
                 if isinstance(symbol := access.place.root, str):
                     self._touches[symbol].append(position)
@@ -47,7 +47,7 @@ class VariableHazards:
             touches[bisect_right(touches, position)] == self._liveness.position(assign)
             and not self.is_overwritten(symbol, assign.value, assign)
             and all(
-                since > position or self._liveness.live_range(tenant).stop <= position + 1
-                for since, tenant in self._tenants[symbol]
+                since > position or self._liveness.live_range(value).stop <= position + 1
+                for since, value in self._candidates[symbol]
             )
         )

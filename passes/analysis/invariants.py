@@ -8,7 +8,7 @@ from ...dialects import graph
 from ...dialects.types import bytes_of, size_of
 from .variables import frozen_variables
 
-_ALWAYS_COMPACT_BYTES = 1 << 20
+_SMALL_BYTES = 1 << 20
 _MAX_GROWTH = 4
 
 
@@ -28,9 +28,7 @@ class Invariants:
         """Whether the value is invariant, and is not a small thing repeated into a huge one."""
         if (source_size := self.source_size(value)) is None:
             return False
-        return (
-            bytes_of(value) <= _ALWAYS_COMPACT_BYTES or size_of(value) <= _MAX_GROWTH * source_size
-        )
+        return bytes_of(value) <= _SMALL_BYTES or size_of(value) <= _MAX_GROWTH * source_size
 
     def source_size(self, value: SSAValue) -> int | None:
         """About how many stored elements the value stems from, or `None` if it is not invariant."""
@@ -39,7 +37,7 @@ class Invariants:
             current = pending[-1]
             if current in known:
                 pending.pop()
-            elif not (isinstance(op := current.owner, Operation) and self._is_repeatable(op)):
+            elif not (isinstance(op := current.owner, Operation) and self._can_hoist(op)):
                 known[current] = None
             elif unknown := [operand for operand in op.operands if operand not in known]:
                 pending += unknown
@@ -48,7 +46,7 @@ class Invariants:
                 known[current] = _source_size(op, parts) if len(parts) == len(op.operands) else None
         return known[value]
 
-    def _is_repeatable(self, op: Operation) -> bool:
+    def _can_hoist(self, op: Operation) -> bool:
         if isinstance(op, graph.ReadOp):
             return op.symbol in self.frozen
         if isinstance(op, graph.GatherOp | graph.ScatterOp):

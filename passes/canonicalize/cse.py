@@ -15,7 +15,7 @@ from ..analysis.matching import structure_of
 from ..analysis.variables import frozen_variables
 
 
-def merge_common_subexpressions(module: ModuleOp) -> bool:
+def eliminate_common_subexpressions(module: ModuleOp) -> bool:
     """Replaces each pure graph op by an equal one that dominates it. Says whether any was."""
     frozen = frozen_variables(module)
     blocks = (block for function in functions_of(module) for block in function.body.blocks)

@@ -7,7 +7,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from ...dialects import graph
 from ..utils.scalar_forms import GELU_CUBIC
-from .polynomial import Polynomial, computes, ingredients
+from .polynomial import Polynomial, computes, subexpressions
 
 _GELUS: dict[type[Operation], tuple[Polynomial, type[graph.UnaryOp]]] = {
     graph.ErfOp: ({(0,): sqrt(0.5)}, graph.GeluOp),
@@ -25,7 +25,7 @@ class RecognizeGelu(RewritePattern):
     def match_and_rewrite(
         self, op: graph.MulOp | graph.DivOp | graph.AddOp, rewriter: PatternRewriter
     ) -> None:
-        values = [x for x in ingredients(op.result) if x.type == op.result.type]
+        values = [x for x in subexpressions(op.result) if x.type == op.result.type]
         for gate in (value.owner for value in values):
             if not isinstance(gate, graph.UnaryOp) or type(gate) not in _GELUS:
                 continue

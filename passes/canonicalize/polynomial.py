@@ -65,7 +65,7 @@ def computes(value: SSAValue, unknowns: Sequence[SSAValue], wanted: Polynomial) 
     return all(isclose(found[term], wanted[term], rel_tol=tolerance) for term in wanted)
 
 
-def ingredients(value: SSAValue) -> list[SSAValue]:
+def subexpressions(value: SSAValue) -> list[SSAValue]:
     """The values that could be unknowns of this one, nearest first."""
     found: dict[SSAValue, None] = {}
     level = [value]

@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ..base import Pass
 from ..utils.rewriting import apply_patterns
 from . import algebra, contractions, folding, gathers, views
-from .cse import merge_common_subexpressions
+from .cse import eliminate_common_subexpressions
 
 _PATTERNS = (
     *folding.PATTERNS,
@@ -30,6 +30,6 @@ class SimplifyPass(Pass):
     name = "graph-simplify"
 
     def rewrite(self, module: ModuleOp) -> None:
-        merge_common_subexpressions(module)
-        while apply_patterns(module, _PATTERNS) and merge_common_subexpressions(module):
+        eliminate_common_subexpressions(module)
+        while apply_patterns(module, _PATTERNS) and eliminate_common_subexpressions(module):
             pass

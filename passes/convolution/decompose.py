@@ -18,7 +18,7 @@ from ..utils.rewriting import apply_patterns
 
 
 @dataclass(frozen=True)
-class _Phase:
+class _Component:
     """The plain convolution that gives every n-th result along an axis."""
 
     elements: range
@@ -32,18 +32,18 @@ def _kept(size: int, truncate: Ends, pad: Ends, flip: bool) -> tuple[range, int]
     return (positions[::-1], pad[1]) if flip else (positions, pad[0])
 
 
-def _phases(
+def _components(
     w: Window, size: int, tap_count: int, count: int, length: int
-) -> Iterator[_Phase | None]:
+) -> Iterator[_Component | None]:
     """The first `count` phases, each of `length` results. `None` is one that meets only zeros."""
     elements, margin = _kept(size, w.truncate, w.pad, w.flip)
     taps, kernel_margin = _kept(tap_count, w.kernel_truncate, w.kernel_pad, w.kernel_flip)
     stride = w.stride // gcd(w.stride, w.dilation)
     tap_step = w.dilation // gcd(w.kernel_dilation, w.dilation)
     kernel_dilation = tap_step * w.kernel_dilation // w.dilation
-    for phase in range(count):
+    for component in range(count):
         # Where in the dilated input each tap lies, for the phase's first result.
-        origin = phase * w.stride + w.output_truncate[0] + kernel_margin - margin
+        origin = component * w.stride + w.output_truncate[0] + kernel_margin - margin
         places = range(origin, origin + len(taps) * w.kernel_dilation, w.kernel_dilation)
         first = next((i for i, at in enumerate(places[:tap_step]) if at % w.dilation == 0), None)
         if first is None:
@@ -56,7 +56,7 @@ def _phases(
         read = elements[max(start, 0) : max(end, 0)]
         pad = (max(-start, 0), max(stop - len(elements), 0))
         window = Window(pad=pad, kernel_dilation=kernel_dilation, stride=stride)
-        yield _Phase(read, met, window) if read else None
+        yield _Component(read, met, window) if read else None
 
 
 def _interleave(emit: Emitter, parts: Sequence[SSAValue], axis: int) -> SSAValue:
@@ -84,13 +84,15 @@ class DecomposeConv(RewritePattern):
         count = min(w.dilation // gcd(w.stride, w.dilation), total)
         length = ceil_div(total, count)
         parts: list[SSAValue] = []
-        for phase in _phases(w, shape_of(op.input)[axis], shape_of(op.kernel)[axis], count, length):
-            if phase is None:
+        for component in _components(
+            w, shape_of(op.input)[axis], shape_of(op.kernel)[axis], count, length
+        ):
+            if component is None:
                 parts.append(emit.constant(0, dtype, replaced(shape, axis, length)))
                 continue
-            windows[axis - 2] = phase.window
-            input = emit.slice(op.input, {axis: phase.elements})
-            kernel = emit.slice(op.kernel, {axis: phase.taps})
+            windows[axis - 2] = component.window
+            input = emit.slice(op.input, {axis: component.elements})
+            kernel = emit.slice(op.kernel, {axis: component.taps})
             parts.append(emit(ConvOp(input, kernel, windows, op.groups.value.data, dtype)))
         result = emit.slice(_interleave(emit, parts, axis), {axis: range(total)})
         rewriter.replace(op, [], [emit.pad(result, axis, w.output_pad)])

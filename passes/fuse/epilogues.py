@@ -23,7 +23,7 @@ def awaiting_epilogue(value: SSAValue) -> graph.EpilogueOp | None:
     return None if isinstance(op, graph.ConvOp) and not op.is_plain else op
 
 
-def epilogue_host(
+def epilogue_anchor(
     value: SSAValue, last: Operation, work: Container[Operation]
 ) -> graph.EpilogueOp | None:
     """The op that computes the value, if `work`, which ends in `last`, can be its epilogue."""
@@ -42,16 +42,16 @@ class FuseEpilogue(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: graph.FusedOp, rewriter: PatternRewriter) -> None:
-        hosts = [host for input in op.inputs if (host := epilogue_host(input, op, [op]))]
-        if not hosts or len(op.outputs) != 1:
+        anchors = [anchor for input in op.inputs if (anchor := epilogue_anchor(input, op, [op]))]
+        if not anchors or len(op.outputs) != 1:
             return
         # The latest has the least way to move.
-        host = max(hosts, key=self.positions.__getitem__)
-        (_, *extras), body = canonical_body(op.body, op.inputs, first=host.result)
-        fused = host.with_epilogue(extras, body, dtype_of(op.outputs[0]))
-        fused.location = host.location
+        anchor = max(anchors, key=self.positions.__getitem__)
+        (_, *extras), body = canonical_body(op.body, op.inputs, first=anchor.result)
+        fused = anchor.with_epilogue(extras, body, dtype_of(op.outputs[0]))
+        fused.location = anchor.location
         rewriter.replace(op, fused)
-        rewriter.erase(host)
+        rewriter.erase(anchor)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from ...dialects import exchange, graph
 from ...dialects.types import shape_of
 from ...support.dtypes import Shape
 from ..analysis.matching import are_placed_together, splat_of
-from .epilogues import epilogue_host
+from .epilogues import epilogue_anchor
 
 _MAX_OPS = 64
 _MAX_OPERANDS = 16
@@ -49,8 +49,8 @@ class Group:
 
     @property
     def can_be_epilogue(self) -> bool:
-        hosts = (epilogue_host(input, self.last, self.ops) for input in self.inputs)
-        return self.result_count == 1 and any(hosts)
+        anchors = (epilogue_anchor(input, self.last, self.ops) for input in self.inputs)
+        return self.result_count == 1 and any(anchors)
 
     def outside_users(self, value: SSAValue) -> Iterator[Operation]:
         return (use.operation for use in value.uses if use.operation not in self.ops)
@@ -84,7 +84,7 @@ class Grouping:
         # Groups with one result come first, to see which of them will be epilogues.
         for is_first_round in (True, False):
             for group in reversed(self.groups):
-                self._offer(group, is_first_round)
+                self._try_merge(group, is_first_round)
 
     @property
     def groups(self) -> list[Group]:
@@ -96,38 +96,38 @@ class Grouping:
             return len(self.positions)
         return self.positions[self._groups[op].last if op in self._groups else op]
 
-    def _offer(self, group: Group, is_first_round: bool) -> None:
+    def _try_merge(self, group: Group, is_first_round: bool) -> None:
         """Merges a group into the first that uses it, if that is sound and pays."""
         results = [result for op in group.ops for result in op.results]
         users = {user for result in results for user in group.outside_users(result)}
-        takers = (self._groups[user] for user in users if user in self._groups)
-        taker = min(takers, key=lambda taker: self.positions[taker.last], default=None)
-        if taker is None or not are_placed_together(group.last, taker.last):
+        consumers = (self._groups[user] for user in users if user in self._groups)
+        consumer = min(consumers, key=lambda consumer: self.positions[consumer.last], default=None)
+        if consumer is None or not are_placed_together(group.last, consumer.last):
             return
-        others, position = users - taker.ops, self.positions[taker.last]
-        is_free = not others and group.shape == taker.shape
-        if not is_free and (is_first_round or not _pays(group, taker, bool(others))):
+        others, position = users - consumer.ops, self.positions[consumer.last]
+        is_free = not others and group.shape == consumer.shape
+        if not is_free and (is_first_round or not _pays(group, consumer, bool(others))):
             return
         early = [user for user in others if self._runs_at(user) < position]
         if any(self._deadlines.get(user, 0) <= position for user in early):
             return
         kept = sum(any(user in others for user in group.outside_users(x)) for x in results)
-        inputs = taker.inputs.difference(results) | group.inputs
-        operand_count = len(inputs) + taker.result_count + kept
-        if group.cost + taker.cost > _MAX_OPS or operand_count > _MAX_OPERANDS:
+        inputs = consumer.inputs.difference(results) | group.inputs
+        operand_count = len(inputs) + consumer.result_count + kept
+        if group.cost + consumer.cost > _MAX_OPS or operand_count > _MAX_OPERANDS:
             return
-        taker.ops |= group.ops
-        taker.inputs, taker.stores = inputs, taker.stores + early
-        taker.cost += group.cost
-        taker.result_count += kept
-        self._groups.update(dict.fromkeys(group.ops, taker))
+        consumer.ops |= group.ops
+        consumer.inputs, consumer.stores = inputs, consumer.stores + early
+        consumer.cost += group.cost
+        consumer.result_count += kept
+        self._groups.update(dict.fromkeys(group.ops, consumer))
 
 
-def _pays(group: Group, taker: Group, has_other_users: bool) -> bool:
+def _pays(group: Group, consumer: Group, has_other_users: bool) -> bool:
     """Whether to merge, although that adds a result or repeats work along a broadcast."""
     if group.can_be_epilogue:
         return False
-    if group.shape == taker.shape:
-        return not taker.can_be_epilogue
+    if group.shape == consumer.shape:
+        return not consumer.can_be_epilogue
     is_trivial = group.cost == len(group.inputs) == 1 and isinstance(group.last, _TRIVIAL)
     return is_trivial and not has_other_users

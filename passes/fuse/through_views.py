@@ -94,11 +94,11 @@ def move_above_views(block: Block) -> bool:
 
     The best is the latest that could take it as an epilogue, or else the latest elementwise one.
     """
-    merits: dict[SSAValue, tuple[bool, int]] = {}
+    priorities: dict[SSAValue, tuple[bool, int]] = {}
 
     def can_join(op: Operation, source: _Source) -> bool:
         owner = source.value.owner
-        if source.value not in merits or not isinstance(owner, Operation):
+        if source.value not in priorities or not isinstance(owner, Operation):
             return False
         fits = all(_shapes_before(shape_of(x), source.views) is not None for x in op.operands)
         return fits and are_placed_together(owner, op)
@@ -106,12 +106,12 @@ def move_above_views(block: Block) -> bool:
     has_moved = False
     for position, op in enumerate(list(block.ops)):
         if isinstance(op, graph.EpilogueOp) and awaiting_epilogue(op.result):
-            merits[op.result] = (True, position)
+            priorities[op.result] = (True, position)
         elif isinstance(op, graph.ElementwiseOp) and size_of(op.result):
             whole = (x for x in op.operands if shape_of(x) == shape_of(op.result))
             sources = [source for source in map(_source_of, whole) if can_join(op, source)]
-            best = max(sources, key=lambda source: merits[source.value], default=None)
+            best = max(sources, key=lambda source: priorities[source.value], default=None)
             if best and best.views:
                 op, has_moved = _move(op, best), True
-            merits[op.result] = (best is not None and merits[best.value][0], position)
+            priorities[op.result] = (best is not None and priorities[best.value][0], position)
     return has_moved

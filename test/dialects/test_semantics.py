@@ -1,4 +1,4 @@
-"""The NumPy meaning of graph ops, against an oracle and values worked by hand."""
+"""The reference semantics of graph ops, against an oracle and values worked by hand."""
 
 import numpy as np
 import pytest
@@ -26,7 +26,7 @@ def ops_derived_from(base):
     return {kind for kind in graph.Graph.operations if issubclass(kind, base)}
 
 
-def test_every_op_that_computes_has_a_meaning():
+def test_every_op_that_computes_has_reference_semantics():
     assert SEMANTICS.keys() == ops_derived_from(graph.TensorOp | graph.FusedOp | graph.InitOp)
 
 

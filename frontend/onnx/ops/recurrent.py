@@ -12,7 +12,7 @@ from ..regions import loop
 from ..rules import rule
 from .elementwise import exponential_linear, softplus
 from .indexing import reverse_prefixes
-from .shape import pieces
+from .shape import split_along
 
 Activation = Callable[[Expr], Expr]
 
@@ -89,7 +89,7 @@ class _Cell:
 
     def _gates(self, x: Expr) -> list[Expr]:
         size, last = self.recurrence.shape[1], x.rank - 1
-        return pieces(x, last, [size] * (x.shape[last] // size))
+        return split_along(x, last, [size] * (x.shape[last] // size))
 
     def _recur(self, hidden: Expr, first: int, end: int) -> Expr:
         """The hidden state's share of a run of gates."""
@@ -175,7 +175,7 @@ def recurrent(node: Node, x: Expr, w: Expr, r: Expr, *optional: Expr | None) -> 
 
     runs: list[list[Expr]] = []
     for way, backward in enumerate(directions):
-        biases = pieces(bias.at(0, way) if bias else x.like(0, [2 * width]), 0, [width, width])
+        biases = split_along(bias.at(0, way) if bias else x.like(0, [2 * width]), 0, [width, width])
         own = activations[way * len(defaults) :]
         cell = _Cell(node, r.at(0, way), biases[1], peepholes and peepholes.at(0, way), own)
         initial = [

@@ -7,7 +7,7 @@ from ....support.limits import MAX_SEQUENCE
 from ..node import Node, expect
 from ..rules import rule
 from ..value import OnnxValue
-from .shape import pieces
+from .shape import split_along
 
 Tensors = tuple[Expr, ...]
 
@@ -57,7 +57,9 @@ def split_to_sequence(node: Node, x: Expr, split: Expr | None = None) -> Tensors
             raise UnsupportedError(f"a sequence has under {MAX_SEQUENCE:,} tensors, got {whole:,}")
         sizes = sizes * whole + [rest] * (rest > 0)
     keeps_axis = split or node.flag("keepdims")
-    return tuple(piece if keeps_axis else piece.squeeze([axis]) for piece in pieces(x, axis, sizes))
+    return tuple(
+        part if keeps_axis else part.squeeze([axis]) for part in split_along(x, axis, sizes)
+    )
 
 
 @rule("ConcatFromSequence")

@@ -92,7 +92,7 @@ def concatenate(node: Node, *inputs: Expr) -> Expr:
     return concat(filled or inputs, (filled or inputs)[0].axis(node.integer("axis")))
 
 
-def pieces(x: Expr, axis: int, sizes: Sequence[int]) -> list[Expr]:
+def split_along(x: Expr, axis: int, sizes: Sequence[int]) -> list[Expr]:
     fits = sum(sizes) == x.shape[axis] and min(sizes, default=0) >= 0
     expect(fits, f"cannot split {x.shape[axis]} elements into {list(sizes)}")
     ends = zip(accumulate(sizes), sizes, strict=True)
@@ -105,10 +105,10 @@ def split(node: Node, x: Expr, _split: Expr | None = None) -> list[Expr]:
     expect(node.integer("num_outputs", count) == count, f"num_outputs must be {count}")
     total = x.shape[axis]
     share = ceil_div(total, count)
-    even = [max(min(share, total - piece * share), 0) for piece in range(count)]
+    even = [max(min(share, total - part * share), 0) for part in range(count)]
     sizes = node.integers("split", []) or even
     expect(len(sizes) == count, f"it has {count} outputs, but splits into {sizes}")
-    return pieces(x, axis, sizes)
+    return split_along(x, axis, sizes)
 
 
 @rule("Slice")

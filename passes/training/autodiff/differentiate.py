@@ -78,9 +78,9 @@ def _last_micro_batch_first(ops: list[Operation]) -> list[Operation]:
     moved: dict[Operation, Operation] = {}
     positions = {op: position for position, op in enumerate(ops)}
     for members in rounds_of(ops):
-        is_compact = positions[members[-1]] - positions[members[0]] < len(members)
+        is_contiguous = positions[members[-1]] - positions[members[0]] < len(members)
         inside = set(members)
-        if is_compact and all(
+        if is_contiguous and all(
             micro_batch_of(use.operation) == micro_batch_of(op)
             for op in members
             for result in op.results

@@ -54,7 +54,7 @@ def _is_scalar(variable: graph.VariableOp, uses: Uses) -> bool:
     return rank_of(variable.type) == 0 or not all(map(is_parameter, uses.of_variable(variable)))
 
 
-def _is_spread(value: SSAValue, uses: Uses) -> bool:
+def _is_deviation(value: SSAValue, uses: Uses) -> bool:
     """Whether it is `sqrt(variance + epsilon)` of a stored variance."""
     root = origin_of(value).owner
     if not isinstance(root, graph.SqrtOp) or root.result in uses.of_data:
@@ -63,11 +63,11 @@ def _is_spread(value: SSAValue, uses: Uses) -> bool:
     return isinstance(total, graph.AddOp) and 1 in map(size_of, total.operands)
 
 
-def _divides_by_spread(value: SSAValue, uses: Uses, depth: int = 2) -> bool:
+def _divides_by_deviation(value: SSAValue, uses: Uses, depth: int = 2) -> bool:
     op = origin_of(value).owner
     if isinstance(op, graph.MulOp) and depth > 0:
-        return any(_divides_by_spread(factor, uses, depth - 1) for factor in op.operands)
-    return isinstance(op, graph.DivOp) and _is_spread(op.rhs, uses)
+        return any(_divides_by_deviation(factor, uses, depth - 1) for factor in op.operands)
+    return isinstance(op, graph.DivOp) and _is_deviation(op.rhs, uses)
 
 
 def _is_statistic(variable: graph.VariableOp, uses: Uses) -> bool:
@@ -75,19 +75,20 @@ def _is_statistic(variable: graph.VariableOp, uses: Uses) -> bool:
 
     def scaled(found: Iterable[Use]) -> list[SSAValue]:
         products = _results(found, graph.MulOp, graph.DivOp)
-        return [product for product in products if _divides_by_spread(product, uses)]
+        return [product for product in products if _divides_by_deviation(product, uses)]
 
     def subtracted(found: Iterable[Use]) -> list[SSAValue]:
         return _results((use for use in found if use.index == 1), graph.SubOp)
 
     own = uses.of_variable(variable)
     roots = _results(final_uses(_results(own, graph.AddOp)), graph.SqrtOp)
-    if scaled(final_uses(root for root in roots if _is_spread(root, uses))):
+    if scaled(final_uses(root for root in roots if _is_deviation(root, uses))):
         return True
     by_factor = [
         use
         for use in own
-        if isinstance(use.operation, graph.MulOp) and _divides_by_spread(other_operand(use), uses)
+        if isinstance(use.operation, graph.MulOp)
+        and _divides_by_deviation(other_operand(use), uses)
     ]
     return bool(scaled(final_uses(subtracted(own))) or subtracted(final_uses(scaled(by_factor))))
 
@@ -142,7 +143,7 @@ def _is_rotary(variable: graph.VariableOp, uses: Uses) -> bool:
     return any(map(scales_positions, _onwards(own, keeps_table))) or any(map(makes_angles, own))
 
 
-def _is_waves(rows: Array) -> bool:
+def _is_sinusoidal(rows: Array) -> bool:
     """Whether each column is a sine or a cosine of the row's number, at a frequency of its own."""
     middle, neighbours = rows[1:-1], rows[:-2] + rows[2:]
     twice_cosine = (middle * neighbours).sum(0) / (middle * middle).sum(0)
@@ -164,7 +165,7 @@ def _content_reason(variable: graph.VariableOp, uses: Uses) -> str | None:
     if (rows <= _MASKED).any() and ((rows <= _MASKED) | (rows == 0)).all():
         return MASK
     with np.errstate(all="ignore"):
-        return POSITION_TABLE if len(rows) == _POSITIONS_SAMPLED and _is_waves(rows) else None
+        return POSITION_TABLE if len(rows) == _POSITIONS_SAMPLED and _is_sinusoidal(rows) else None
 
 
 MASK = "a mask or a folded bias of attention"
