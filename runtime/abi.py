@@ -1,13 +1,14 @@
-"""What the native driver and the runtime agree on. Everything is made of 64-bit words."""
+"""The binary interface between the native driver and the runtime, all in 64-bit words."""
 
 from enum import IntEnum
 
 
 class Opcode(IntEnum):
-    """The first word of a row of the step table.
+    """The instruction set of the step table: the first word of each row.
 
-    The driver keeps addresses and loop indices in numbered slots, of which slot 0 holds zero.
-    A term is two words, a slot and an offset, and stands for their sum.
+    The driver keeps addresses and loop indices in numbered slots, of which slot 0 holds zero. A
+    term is two words, a slot and an offset, and stands for their sum. Each member's docstring lists
+    the words that follow it.
     """
 
     RUN = 0
@@ -29,7 +30,10 @@ class Opcode(IntEnum):
 
 
 class Control(IntEnum):
-    """The words that the threads share. Those that change often have a cache line each."""
+    """Indices into the control block that the worker threads share.
+
+    The words that change often have a cache line each.
+    """
 
     THREADS = 0
     WAKE_FD = 1
@@ -41,48 +45,51 @@ class Control(IntEnum):
     """Whether a run is under way, so that waiting workers spin and do not sleep."""
 
     EPOCH = 9
-    """Counts the compute sets published."""
+    """The number of compute sets published so far."""
 
     KERNEL = 10
     VERTICES = 11
     ARGUMENTS = 12
     FINISHED = 16
     FAILED = 24
-    """Set by a kernel that meets an index out of range. The index and the limit follow."""
+    """A flag set by a kernel that meets an index out of range. The index and the limit follow."""
 
     QUEUES = 32
-    """From here on, a line per thread: how many vertices of its share are unclaimed."""
+    """The work queues, a cache line per thread, each with its count of unclaimed vertices."""
 
 
 WORDS_PER_LINE = 8
 WORKSPACE_BYTES = 2 << 20
-"""Each thread's private memory. It starts as zeros, and kernels divide it among themselves."""
+"""The size of each thread's private memory, which starts as zeros and which kernels share out."""
 
 FIRST_STEP_SLOT = 1
-"""The `step` of a `RUN` row counts from this slot, so that each call has steps of its own."""
+"""The slot that is added to a `RUN` row's `step`, so that each call has steps of its own."""
 
 NO_FAILURE = -1
 
 
 class Channel(IntEnum):
-    """The words through which the driver reaches the IO thread."""
+    """Indices into the block through which the driver reaches a request thread."""
 
     REQUESTS_FD = 0
     ANSWERS_FD = 1
     OUTSTANDING = 2
-    """How many requests have not had their answer read."""
+    """The number of requests whose answer has not been read."""
 
 
 class TransferKind(IntEnum):
-    """The last of a request's five words. The first is the number of a remote buffer."""
+    """What a request asks of the IO thread.
+
+    A request has five words: the number of a remote buffer, three operands, and its kind.
+    """
 
     LOAD = 0
-    """Between them stand a byte offset in the buffer, an address, and a size."""
+    """The operands, as for `STORE`, are a byte offset in the buffer, an address, and a size."""
 
     STORE = 1
     LOOKUP = 2
-    """Between them stand the address of i64 indices, that of the entries, and their count."""
+    """The operands are the address of i64 indices, the address of the entries, and their count."""
 
 
 MOST_TRANSFERS = 96
-"""So many requests fit the smallest pipe, and neither side ever blocks in a write."""
+"""The most requests in flight. They fit the smallest pipe, so no write to it ever blocks."""

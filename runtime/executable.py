@@ -1,4 +1,7 @@
-"""A compiled program, as plain data."""
+"""The records of a compiled program: its step table, object code, variables and streams.
+
+They are plain data, so that a process can load and run a program without the compiler.
+"""
 
 import json
 from base64 import b64decode, b64encode
@@ -20,11 +23,12 @@ WAITING = "(waiting for transfers)"
 """The label of the steps in which a run waits for the IO thread."""
 
 JOINING = "(waiting for replicas)"
+"""The label of the steps in which a run waits for a collective."""
 
 
 @dataclass(frozen=True)
 class Stream:
-    """An input or an output."""
+    """An input or an output of the program, with the slot that holds its address."""
 
     name: str
     shape: Shape
@@ -34,7 +38,7 @@ class Stream:
 
 @dataclass(frozen=True)
 class WriteRegion:
-    """The bytes of a strided view, whose first lies `offset` past the address in a slot."""
+    """The bytes of a strided view that a step writes, from `offset` past the address in a slot."""
 
     slot: int
     offset: int
@@ -50,12 +54,12 @@ class StepInfo:
     kernel: str
     flops: int
     writes: tuple[WriteRegion, ...] = ()
-    """What its op declares, if the executable checks writes."""
+    """The writes that the step's op declares. Empty unless the executable checks writes."""
 
 
 @dataclass(frozen=True)
 class Entry:
-    """A place in the table at which the runtime can start the driver."""
+    """An entry point of the step table: the main function, or an initializer."""
 
     start: int
     frame_slot: int
@@ -64,7 +68,7 @@ class Entry:
     """The variables that must be in memory."""
 
     steps: tuple[int, int]
-    """The number of its first step, and the number after its last."""
+    """The number of the entry's first step, and the number after its last."""
 
     is_parallel: bool
     argument_slots: tuple[int, ...] = ()
@@ -72,6 +76,8 @@ class Entry:
 
 @dataclass(frozen=True)
 class Variable:
+    """A tensor that outlives a run, such as a weight, with the source of its initial value."""
+
     name: str
     shape: Shape
     dtype: DType
@@ -81,7 +87,7 @@ class Variable:
     """A file, a literal that may be one element, an initializer, or None for a bound array."""
 
     sharding: Sharding | None = None
-    """If it is this replica's shard of what its source holds."""
+    """How the source's tensor is sharded, if the variable is this replica's shard of it."""
 
     @property
     def nbytes(self) -> int:
@@ -94,11 +100,14 @@ class Variable:
 
 @dataclass(frozen=True)
 class RemoteTensors:
-    """What lies on disk. The slot of each holds its number: variables count first."""
+    """The variables and buffers that a program keeps on disk.
+
+    The slot of each holds its index in `members`, which is how requests name it.
+    """
 
     variables: tuple[Variable, ...] = ()
     buffers: tuple[Variable, ...] = ()
-    """Their first axis counts rows."""
+    """The remote buffers, whose first axis counts rows."""
 
     channel_slot: int = 0
 
@@ -109,6 +118,8 @@ class RemoteTensors:
 
 @dataclass(frozen=True)
 class NativeFunction:
+    """A function's object code, with the slot that holds its address once it is loaded."""
+
     symbol: str
     object_code: bytes
     slot: int = 0
@@ -116,7 +127,11 @@ class NativeFunction:
 
 @dataclass(frozen=True)
 class Driver:
-    """The functions that walk the table, keep a worker busy, and claim vertices."""
+    """The native interpreter of the step table.
+
+    `lead` walks the table, `follow` is a worker thread's loop, and `drain` claims and runs
+    vertices.
+    """
 
     lead: NativeFunction
     follow: NativeFunction
@@ -125,14 +140,16 @@ class Driver:
 
 @dataclass(frozen=True)
 class Executable:
+    """A compiled program: all that `Machine.load` needs to run it."""
+
     inputs: tuple[Stream, ...]
     outputs: tuple[Stream, ...]
     variables: tuple[Variable, ...]
-    """Each after those that its initializer reads."""
+    """The variables that lie in memory, each after those that its initializer reads."""
 
     main: Entry
     steps: tuple[StepInfo, ...]
-    """By their numbers in the table, those of initializers included."""
+    """The steps by their numbers in the table, those of initializers included."""
 
     table: bytes
     slot_count: int
@@ -142,15 +159,18 @@ class Executable:
     remote: RemoteTensors
     network: Network
     pause_slot: int | None = None
-    """If writes are checked, the table stops before each step and leaves its position here."""
+    """The slot in which the table leaves its position when it stops before a step.
+
+    It stops only if writes are checked, and otherwise this is None.
+    """
 
     plan: Plan | None = None
-    """How it was made to fit a budget."""
+    """The plan by which the program was made to fit a budget."""
     estimate: Estimate | None = None
-    """What it would take on the IPU that it was mapped onto."""
+    """The estimated cycles and memory on the IPU that the program was mapped onto."""
 
     compiler_bytes: int = 0
-    """The room that compiling it takes under a budget."""
+    """The memory that compiling the program takes under a budget."""
 
     @property
     def run_steps(self) -> list[StepInfo]:
@@ -168,7 +188,7 @@ class Executable:
         return sum(variable.nbytes for variable in self.variables if variable.name in resident)
 
     def with_code(self, codes: Mapping[str, bytes]) -> "Executable":
-        """With this object code for the symbols named."""
+        """A copy in which each symbol of `codes` has that object code."""
 
         def filled(function: NativeFunction) -> NativeFunction:
             return replace(function, object_code=codes.get(function.symbol, function.object_code))
@@ -187,7 +207,11 @@ class Executable:
 def loading_order(
     executable: Executable, present: Collection[str] = ()
 ) -> list[tuple[Variable, list[str]]]:
-    """The variables that are to be read or computed, each with those that it is last to need."""
+    """The variables that must be read or computed before a run, in dependency order.
+
+    Each comes with the initializer inputs that can be freed once it has its value. Variables that
+    are `present` need no loading.
+    """
     needed, order = set(executable.main.variables), list[tuple[Variable, list[str]]]()
     for variable in reversed(executable.variables):
         if variable.name in needed and variable.name not in present:

@@ -32,8 +32,8 @@ from .write_check import WriteCheck
 class Machine:
     """The threads, scratch memory and variables of one session. It runs one program at a time.
 
-    Under a `limit` on the bytes of tensors, the program that runs pushes out what others have left
-    in memory, as far as it needs the room.
+    Under a `limit` on the bytes of tensors, the program that runs evicts what others have left in
+    memory, as far as it needs the space.
     """
 
     def __init__(
@@ -44,7 +44,11 @@ class Machine:
         peers: Peers | None = None,
         check_files: Callable[[], None] = lambda: None,
     ):
-        """`check_files` raises if the files that hold the variables have changed."""
+        """Makes a machine without a limit.
+
+        `bound` has the arrays of bound variables. `check_files` raises if the files that hold the
+        variables have changed.
+        """
         self.threads, self.peers = threads or usable_cores(), peers or ThreadPeers()
         self.limit: int | None = None
         bound = {**(bound or {}), REPLICA: np.array(self.peers.rank, INT64)}
@@ -70,6 +74,7 @@ class Machine:
             return program
 
     def restrict(self, limit: int) -> None:
+        """Sets the limit on the bytes of tensors. From then on, reads bypass the page cache."""
         with self.lock:
             self.limit, self.state.bypasses_page_cache = limit, True
             self.state.generation += 1
@@ -90,10 +95,13 @@ class Machine:
             yield
 
     def evict_for(self, size: int, but: Collection[str] = (), scratch: int = 0) -> None:
-        """For `size` bytes, which include the variables in `but` and so much scratch memory."""
+        """Evicts variables and scratch memory until `size` bytes fit within the limit.
+
+        `size` includes the variables in `but` and `scratch` bytes of scratch memory, which stay.
+        """
         assert self.limit is not None
         spare, state = self.limit - size, self.state
-        # Whichever program ran last can no longer count on having its room.
+        # Whichever program ran last must check again that its memory fits.
         state.generation += 1
         if self._scratch.size > scratch + max(spare - state.resident_bytes(but), 0):
             self.drop_scratch()
@@ -126,7 +134,7 @@ class Machine:
         return self._workers
 
     def request_thread(self, name: str) -> RequestThread:
-        """The thread of this name, which starts when it is first wanted."""
+        """The request thread of this name, which starts on first use."""
         if name not in self._request_threads:
             self._request_threads[name] = RequestThread(name)
         if self._request_threads[name].process != os.getpid():
@@ -134,7 +142,7 @@ class Machine:
         return self._request_threads[name]
 
     def scratch(self, size: int) -> Array:
-        """At least `size` bytes, good until the next call."""
+        """Scratch memory of at least `size` bytes, valid until the next call."""
         if self._scratch.size < size:
             self._scratch = allocate(size)
         return self._scratch
@@ -157,7 +165,7 @@ class LoadedProgram:
         self._slots[[kernel.slot for kernel in kernels]] = addresses[: len(kernels)]
         remote, network = executable.remote, executable.network
         self._services: list[tuple[str, int, Handler]] = []
-        """For each thread that takes requests, its name, its channel's slot, and what it does."""
+        """The name, the channel's slot and the handler of each request thread in use."""
         if network.collectives:
             machine.peers.check_count(network.replicas)
             handler = partial(network.handle, machine.peers)
@@ -171,7 +179,10 @@ class LoadedProgram:
         self._resident_at: int | None = None
 
     def make_resident(self) -> None:
-        """Moves each variable to where the program expects it, unless none has moved since."""
+        """Moves each variable to where the program expects it, in memory or on disk.
+
+        Nothing is done if the state's generation is the same as after the last call.
+        """
         machine, executable, needs = self._machine, self.executable, self._requirements
         with machine.lock:
             if self._resident_at == (state := machine.state).generation:
@@ -220,6 +231,7 @@ class LoadedProgram:
     def _memory_of_run(
         self, inputs: Iterable[Array], outputs: Mapping[str, Array]
     ) -> Iterator[tuple[str, Array]]:
+        """The arrays that a run uses, under the names that a failed write check gives them."""
         names = (stream.name for stream in self.executable.inputs)
         yield from _named("input", dict(zip(names, inputs, strict=True)))
         yield from _named("output", outputs)
@@ -237,7 +249,11 @@ class LoadedProgram:
             self._machine.drop_scratch()
 
     def _enter(self, entry: Entry, seconds: int, memory: Iterable[tuple[str, Array]]) -> None:
-        """`memory` names the arrays that the entry uses, and is read only to check writes."""
+        """Runs an entry point, a step at a time if writes are checked.
+
+        `seconds` is the address of the steps' times, or 0. `memory` names the arrays that the entry
+        uses, and is read only to check writes.
+        """
         scratch, pause = self._machine.scratch(entry.frame_bytes), self.executable.pause_slot
         self._slots[entry.frame_slot] = address_of(scratch)
         if pause is None:
@@ -254,6 +270,7 @@ class LoadedProgram:
             check.after(step, addresses)
 
     def _walk(self, entry: Entry, start: int, seconds: int) -> None:
+        """Runs the native driver from the word `start` of the table to the next stop."""
         workers = self._machine.workers(self.executable.driver)
         table, slots, arguments = self._addresses
         with ExitStack() as stack:

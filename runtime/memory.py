@@ -1,4 +1,4 @@
-"""Memory straight from the operating system: aligned, zeroed, and given back when dropped."""
+"""Memory mapped straight from the operating system: aligned, zeroed, and unmapped when dropped."""
 
 import ctypes
 import mmap
@@ -18,25 +18,28 @@ _CACHE_LINE = 64
 
 
 def allocate(size: int) -> Array:
-    """Bytes that take no memory until they are touched."""
+    """A zeroed byte array, whose pages take no memory until they are touched."""
     mapping, start = _map(size)
     return np.frombuffer(mapping, np.uint8, size, start)
 
 
 def discard(allocation: Array) -> None:
-    """Gives back the pages of what `allocate` made. It holds zeros again."""
+    """Releases the pages of an array from `allocate`, which then holds zeros again."""
     mapping = cast(memoryview, allocation.base).obj
     cast(mmap.mmap, mapping).madvise(mmap.MADV_DONTNEED)
 
 
 def new_array(shape: Shape, dtype: DType) -> Array:
-    """As `np.empty`, whose allocator may keep a large array's memory after it is dropped."""
+    """An array like `np.empty`'s, but mapped if large: NumPy's allocator may keep freed memory."""
     size = prod(shape) * dtype.itemsize
     return allocate(size).view(dtype).reshape(shape) if size >= MIB else np.empty(shape, dtype)
 
 
 def suballocate(sizes: Sequence[int]) -> list[Array]:
-    """Parts of one allocation, so that small ones share large pages. Each is given back alone."""
+    """Byte arrays of these sizes within one mapping, so that small ones share huge pages.
+
+    The pages of each array are released when that array is dropped.
+    """
     spans = [round_up(size, _CACHE_LINE) for size in sizes]
     (mapping, start), parts = _map(sum(spans)), list[Array]()
     for size, span in zip(sizes, spans, strict=True):
@@ -53,27 +56,28 @@ def address_of(array: Array) -> int:
 
 
 def bytes_at(address: int, size: int) -> Array:
+    """A byte array over memory that something else owns."""
     return np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(address)), np.uint8)
 
 
 def _map(size: int) -> tuple[mmap.mmap, int]:
-    """A mapping, and the offset in it of `size` aligned bytes."""
+    """A new anonymous mapping, and the offset in it of `size` aligned bytes."""
     alignment = _HUGE_PAGE if size >= _HUGE_PAGE else mmap.PAGESIZE
     try:
         mapping = mmap.mmap(-1, size + alignment, flags=mmap.MAP_PRIVATE)
     except (OSError, OverflowError):
         raise MemoryError(f"cannot allocate {size} bytes") from None
     start = -address_of(np.frombuffer(mapping, np.uint8)) % alignment
-    # Where large pages are the default, one that is used in part would be resident as a whole.
+    # Where huge pages are the default, one that is used in part would be resident as a whole.
     with suppress(AttributeError, OSError):
         mapping.madvise(mmap.MADV_NOHUGEPAGE)
-        # Weights stream through the TLB, and large pages also spread evenly over the cache.
+        # Weights stream through the TLB, and huge pages also spread evenly over the cache.
         mapping.madvise(mmap.MADV_HUGEPAGE, start, size // _HUGE_PAGE * _HUGE_PAGE)
     return mapping, start
 
 
 def _release_pages(mapping: mmap.mmap, start: int, size: int) -> None:
     with suppress(AttributeError, OSError):
-        # Otherwise the system would fill the hole again, to make a large page.
+        # Otherwise the system would fill the hole again, to make a huge page.
         mapping.madvise(mmap.MADV_NOHUGEPAGE, start, size)
     mapping.madvise(mmap.MADV_DONTNEED, start, size)

@@ -1,4 +1,4 @@
-"""Object code, loaded through llvmlite alone."""
+"""Links object code into the process, through llvmlite alone."""
 
 import ctypes
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ from llvmlite import binding
 from .executable import NativeFunction
 
 LINKER_BYTES = 48 << 20
-"""The most of LLVM's code that loading brings into memory."""
+"""An upper bound on the LLVM code that linking brings into memory."""
 
 llvm: Any = binding  # It has no type annotations.
 _lock = Lock()
@@ -41,7 +41,10 @@ def _engine() -> Any:
 
 
 def load(functions: Sequence[NativeFunction]) -> list[int]:
-    """Their addresses. A symbol names its code, so each is loaded once per process."""
+    """Links functions and returns their addresses.
+
+    A symbol identifies its code, so each is linked once per process.
+    """
     with _lock:
         missing = {f.symbol: f.object_code for f in functions if f.symbol not in _addresses}
         if missing:
@@ -54,7 +57,10 @@ def load(functions: Sequence[NativeFunction]) -> list[int]:
 
 
 def as_callable(address: int, arity: int) -> Callable[..., int]:
-    """A function of `arity` words in Numba's calling convention. It runs without the GIL."""
+    """Wraps a native function of `arity` words, in Numba's calling convention.
+
+    Calls run without the GIL.
+    """
     words = [ctypes.c_int64] * arity
     native = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, *words)(address)
 

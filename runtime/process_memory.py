@@ -1,4 +1,4 @@
-"""How much memory this process has and may get, and giving back what it no longer uses."""
+"""Measures this process's memory and its limits, and releases what it no longer uses."""
 
 import ctypes
 import mmap
@@ -16,7 +16,7 @@ _CONTROLLERS = {
     "": ("", ("memory.max", "memory.high"), "memory.current", ""),
     "memory": ("memory", ("memory.limit_in_bytes",), "memory.usage_in_bytes", "total_"),
 }
-"""For each version of cgroups: its folder, limits and usage, and the prefix of its statistics."""
+"""The folder, limit files, usage file and statistics prefix of each version of cgroups."""
 
 _RESOURCE_LIMITS = {resource.RLIMIT_AS: "VmSize", resource.RLIMIT_DATA: "VmData"}
 
@@ -26,7 +26,7 @@ _LLVM_MAPPING = re.compile(
 
 
 def available_bytes() -> int | None:
-    """What the process can take beyond what it has, under the tightest limit. None is unknown."""
+    """The further bytes that the process can take under its tightest limit, or None if unknown."""
     room = [*_room_in_cgroups()]
     with suppress(OSError, KeyError):
         room.append(_amounts(_PROC / "meminfo")["MemAvailable"])
@@ -37,19 +37,20 @@ def available_bytes() -> int | None:
 
 
 def resident_bytes(peak: bool = False) -> int:
-    """What this process has in memory, or the most that it has had. 0 means unknown."""
+    """The process's resident set size, or its peak. 0 means unknown."""
     with suppress(OSError, KeyError):
         return _amounts(_PROC / "self/status")["VmHWM" if peak else "VmRSS"]
     return 0
 
 
 def trim_heap() -> None:
+    """Returns the free part of the C heap to the operating system."""
     with suppress(AttributeError):  # Only the GNU C library has it.
         _LIBC.malloc_trim(0)
 
 
 def release_memory() -> None:
-    """Gives back the free part of the heap, and LLVM's code, which is read again if it is used."""
+    """Releases the free part of the heap, and LLVM's code, which is paged in again on use."""
     trim_heap()
     with suppress(OSError):
         mappings = (_PROC / "self/smaps").read_text(errors="replace")
@@ -61,12 +62,13 @@ def release_memory() -> None:
 
 
 def _amounts(path: Path) -> dict[str, int]:
-    """The lines of a file that hold a name and a number of bytes or of kB."""
+    """The byte counts in a /proc or cgroup file, from its lines of a name and bytes or kB."""
     lines = re.findall(r"^(\w+):?\s+(\d+)( kB)?$", path.read_text(errors="replace"), re.MULTILINE)
     return {name: int(number) << (10 if unit else 0) for name, number, unit in lines}
 
 
 def _room_in_cgroups() -> Iterator[int]:
+    """The bytes left under each memory limit of this process's cgroups and their ancestors."""
     try:
         memberships = (_PROC / "self/cgroup").read_text(errors="replace")
     except OSError:
@@ -83,7 +85,7 @@ def _room_in_cgroups() -> Iterator[int]:
 
 
 def _used(folder: Path, usage: str, prefix: str) -> int:
-    """A group's memory, less the page cache, which the system takes back when it must."""
+    """A cgroup's memory usage, less the page cache, which the system reclaims when it must."""
     used = 0
     with suppress(OSError, ValueError):
         used = int((folder / usage).read_text())

@@ -1,4 +1,4 @@
-"""A thread that carries out the driver's requests, in their order, while the others compute."""
+"""A thread that serves the driver's requests, in their order, while the workers compute."""
 
 import os
 import struct
@@ -14,7 +14,7 @@ from .abi import Channel
 from .memory import address_of
 
 Handler = Callable[[Sequence[int]], None]
-"""Takes the five words of a request. The first is never negative."""
+"""A function that serves a request, given its five words. The first is never negative."""
 
 _REQUEST = struct.Struct("5q")
 _SHUTDOWN = _REQUEST.pack(-1, 0, 0, 0, 0)
@@ -22,14 +22,17 @@ _SHUTDOWN = _REQUEST.pack(-1, 0, 0, 0, 0)
 
 @dataclass
 class _Work:
-    """What the thread shares with its owner. It must not keep the owner alive."""
+    """The state that the thread shares with its owner. It must not keep the owner alive."""
 
     handler: Handler | None = None
     error: BaseException | None = None
 
 
 class RequestThread:
-    """The driver writes requests to one pipe, and reads a byte for each from another."""
+    """A thread that serves transfers or collectives for the native driver.
+
+    The driver writes requests to one pipe, and reads an answer byte for each from another.
+    """
 
     def __init__(self, name: str):
         self.process, self._work = os.getpid(), _Work()
@@ -44,7 +47,10 @@ class RequestThread:
 
     @contextmanager
     def serving(self, handler: Handler) -> Generator[int]:
-        """Gives the channel's address. In the end it outwaits all requests, and raises an error."""
+        """Serves requests with `handler` during the block, which gets the channel's address.
+
+        On exit it waits for the outstanding requests, and raises the handler's error if any.
+        """
         self._work.handler, self._work.error = handler, None
         try:
             yield address_of(self._channel)

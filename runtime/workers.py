@@ -16,7 +16,7 @@ from .memory import address_of, allocate
 
 
 class Workers:
-    """The calling thread leads, and `threads - 1` others follow.
+    """A thread pool in which the calling thread leads, and `threads - 1` others follow.
 
     Followers live in native code. They spin during a run, and sleep on a pipe between runs. The
     leader never waits for one that has claimed nothing, so a late or missing one costs only speed.
@@ -52,7 +52,7 @@ class Workers:
     def run(
         self, table: int, start: int, slots: int, arguments: int, seconds: int, is_parallel: bool
     ) -> int:
-        """Walks a step table. Gives the number of the step that failed, or `NO_FAILURE`."""
+        """Walks a step table, and returns the number of the step that failed, or `NO_FAILURE`."""
         try:
             if is_parallel and self._wake_bytes:
                 self.control[Control.ACTIVE] = 1

@@ -14,14 +14,17 @@ _CHUNK_BYTES = 1 << 20
 
 
 class WriteCheck:
-    """Holds a copy of each named array, and keeps it up to date with the declared writes."""
+    """A shadow copy of each named array, which only the declared writes bring up to date."""
 
     def __init__(self, memory: Mapping[str, Array]):
         self._memory = {name: array.reshape(-1).view(np.uint8) for name, array in memory.items()}
         self._copies = {name: array.copy() for name, array in self._memory.items()}
 
     def after(self, step: StepInfo, addresses: Sequence[int]) -> None:
-        """`addresses` holds that of the first byte of each of the step's writes."""
+        """Raises if the step that has just run changed a byte outside its declared writes.
+
+        `addresses` holds the address of the first byte of each of those writes.
+        """
         for name, array in self._memory.items():
             copy = self._copies[name]
             for region, address in zip(step.writes, addresses, strict=True):

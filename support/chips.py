@@ -13,7 +13,7 @@ _LEAST_IO_TILES = 32
 
 @dataclass(frozen=True)
 class ChipSpec:
-    """One generation of the chip. The rates are multiply-adds for each tile and cycle, at peak."""
+    """The figures of one generation of IPU. Rates are peak multiply-adds per tile and cycle."""
 
     tiles: int
     tile_bytes: int
@@ -22,7 +22,7 @@ class ChipSpec:
     float_rate: int
     workers: int = 6
     exchange_bytes: int = 4
-    """What a tile can send, and what it can receive, in a cycle."""
+    """The bytes that a tile can send in a cycle, and also the bytes that it can receive."""
 
 
 CHIP_SPECS = {
@@ -34,14 +34,14 @@ TARGETS = (HOST, *CHIP_SPECS)
 
 @dataclass(frozen=True)
 class Chip:
-    """What each device of a program is: some IPUs, whose tiles are numbered through."""
+    """The hardware of one device of a program: some IPUs, with consecutively numbered tiles."""
 
     target: str
     tiles_per_ipu: int
     workers: int
     ipus: int = 1
     io_tiles: int = 0
-    """How many of the last tiles hold what is being transferred, and are left out of the rest."""
+    """The number of last tiles that hold only the data of transfers, and do no other work."""
 
     @staticmethod
     def of(
@@ -51,7 +51,7 @@ class Chip:
         ipus: int = 1,
         io_tiles: int = 0,
     ) -> "Chip":
-        """A checked chip. None stands for the count that the real one has."""
+        """Makes a chip and checks it. None stands for the count that the real one has."""
         spec = _spec(target)
         tiles_per_ipu = spec.tiles if tiles_per_ipu is None else tiles_per_ipu
         workers = spec.workers if workers is None else workers
@@ -68,7 +68,7 @@ class Chip:
         return self.ipus * self.tiles_per_ipu
 
     def tile_set(self, for_io: bool = False) -> range:
-        """The compute tiles, or the IO tiles if there are any."""
+        """The compute tiles; or with `for_io` the IO tiles, if there are any."""
         border = self.tiles - self.io_tiles
         return range(border, self.tiles) if for_io and self.io_tiles else range(border)
 

@@ -1,14 +1,14 @@
-"""How fast a typical machine is. A plan never depends on the one that it is made on."""
+"""The cost model of a typical machine. A plan never depends on the one that it is made on."""
 
 READ_RATE = 2e9
 """Bytes a second from a solid-state disk."""
 
 WRITE_RATE = READ_RATE / 4
 TRANSFER_SECONDS = 1e-4
-"""What a transfer costs, however small it is."""
+"""The fixed cost of a transfer, however small it is."""
 
 FLOP_RATE = 8e10
-"""Of one core, in a matmul or a convolution."""
+"""Floating-point operations a second of one core, in a matmul or a convolution."""
 
 MEMORY_RATE = 1e10
 """Bytes a second that one core reads or writes in any other kernel."""

@@ -29,7 +29,7 @@ DTYPE_NAMES: dict[DType, str] = {dtype: name for name, dtype in DTYPES.items()}
 
 
 def bytes_view(array: Array) -> memoryview:
-    """The elements' bytes in row-major order, copied only if they do not lie so."""
+    """The elements' bytes in row-major order, copied only if the array is not contiguous."""
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 

@@ -52,7 +52,7 @@ class BudgetError(Error):
 
 
 class DoesNotFit(BudgetError):
-    """A program's tensors need `least` bytes, which `tensor` has the largest part in."""
+    """A program's tensors need at least `least` bytes, and `tensor` is the largest cause."""
 
     def __init__(self, least: int, tensor: str):
         super().__init__(f"the tensors need at least {least:,} bytes, because of {tensor!r}")

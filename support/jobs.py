@@ -5,7 +5,7 @@ import os
 INSTALL_MPI = "replicas need MPI; install it with: pip install 'abele[mpi]'"
 
 _PREFIXES = ("PMI_", "OMPI_COMM_WORLD_")
-"""Of the variables that the launchers of MPICH and its kin set, and that of Open MPI."""
+"""The prefixes of the environment variables that MPICH's and Open MPI's launchers set."""
 
 
 def _number(name: str) -> int:
@@ -14,7 +14,7 @@ def _number(name: str) -> int:
 
 
 def job_size() -> int:
-    """How many processes the `mpiexec` above this one started, or 1."""
+    """The number of processes that the `mpiexec` above this one started, or 1."""
     return max(_number("SIZE"), 1)
 
 

@@ -29,6 +29,6 @@ def shape_text(shape: Sequence[int | str | None] | None) -> str:
 
 
 def reason(error: BaseException) -> str:
-    """What a library or the system said, on one line."""
+    """The message of a library's or the system's error, on one line."""
     said = getattr(error, "strerror", None) or str(error) or type(error).__name__
     return " ".join(said.split())

@@ -22,6 +22,8 @@ _Result = TypeVar("_Result")
 
 
 class Collective(StrEnum):
+    """The kinds of collective operation. Both reductions are sums."""
+
     ALL_REDUCE = auto()
     REDUCE_SCATTER = auto()
     ALL_GATHER = auto()
@@ -29,17 +31,18 @@ class Collective(StrEnum):
 
 @dataclass(frozen=True)
 class Sharding:
-    """A tensor cut into equal runs of its row-major elements. Zeros fill up the last ones."""
+    """A tensor's division into equal runs of its row-major elements, the last ones zero-padded."""
 
     whole: Shape
     replicas: int
 
     @property
     def length(self) -> int:
+        """The number of elements in each shard, padding included."""
         return ceil_div(prod(self.whole), self.replicas)
 
     def elements(self, rank: int) -> range:
-        """The positions in the whole that a replica holds."""
+        """The positions in the whole tensor that a replica holds."""
         return range(prod(self.whole))[rank * self.length :][: self.length]
 
     def shard_of(self, array: Array, rank: int) -> Array:
@@ -49,22 +52,23 @@ class Sharding:
 
 
 def sent_bytes(kind: Collective, whole_bytes: int, replicas: int) -> int:
-    """What each replica sends, and receives, in a collective that wastes no bandwidth."""
+    """The bytes that each replica sends, and receives, in a bandwidth-optimal collective."""
     rounds = 2 if kind is Collective.ALL_REDUCE else 1
     return rounds * (replicas - 1) * ceil_div(whole_bytes, replicas)
 
 
 class Peers(ABC):
-    """One replica's way to the others."""
+    """The communicator through which one replica takes part in collectives."""
 
     rank: int
     count: int
 
     @abstractmethod
     def exchange(self, kind: Collective, source: Array, result: Array, purpose: str = "") -> None:
-        """Takes part in a collective on flat arrays, which are the same or lie apart."""
+        """Takes part in a collective on flat arrays, which are the same array or do not overlap."""
 
     def check_count(self, replicas: int) -> None:
+        """Refuses a program that was compiled for another number of replicas."""
         if replicas != self.count:
             raise OptionError(
                 f"the program is one of {replicas} replicas, and the job has {self.count}; "
@@ -73,7 +77,7 @@ class Peers(ABC):
 
 
 class ThreadPeers(Peers):
-    """Replicas as threads of one process. Its NumPy code defines the collectives."""
+    """Replicas as threads of one process. This NumPy code defines the collectives."""
 
     def __init__(
         self, rank: int = 0, barrier: Barrier | None = None, arrays: list[Array] | None = None
@@ -95,7 +99,7 @@ class ThreadPeers(Peers):
 
 
 def in_lockstep(count: int, replica: Callable[[Peers], _Result]) -> list[_Result]:
-    """Runs a function as each of so many replicas, to check a program without MPI."""
+    """Runs a function as each of `count` replicas, on threads, to check a program without MPI."""
     if count == 1:
         return [replica(ThreadPeers())]
     barrier, arrays = Barrier(count), [np.empty(0)] * count

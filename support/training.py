@@ -1,4 +1,4 @@
-"""The names of a training step's streams and variables, which a session needs without the IR."""
+"""The names of a training step's streams and variables, which the passes and sessions share."""
 
 from typing import Literal, get_args
 
@@ -7,6 +7,7 @@ LABELS = "labels"
 PREDICTIONS = "loss.predictions"
 IGNORED_LABEL = -100
 GRADIENT_SUFFIX = ".grad"
+"""The ending that makes a weight's name the name of its gradient."""
 
 STEP = "training.step"
 """The number of steps taken so far."""
@@ -17,28 +18,28 @@ WARMUP_STEPS = "training.warmup_steps"
 TOTAL_STEPS = "training.total_steps"
 
 REPLICA = "training.replica"
-"""This replica's number, which whatever runs the program binds."""
+"""This replica's rank, which the machine or interpreter that runs the program binds."""
 
 ACTIVE = "training.active"
-"""0 on a replica that a short batch left without examples, whose work then counts for nothing."""
+"""A flag that is 0 on a replica that a short batch left without examples, to void its work."""
 
 Role = Literal["velocity", "first_moment", "second_moment", "master", "accumulator"]
-"""What an optimizer may keep about a weight."""
+"""The kinds of state that an optimizer may keep for a weight."""
 
 
 def state_name(role: Role, weight: str) -> str:
-    """The variable in which an optimizer keeps something about a weight."""
+    """The name of the variable in which an optimizer keeps this kind of state for a weight."""
     return f"optimizer.{role}.{weight}"
 
 
 def weight_of(name: str) -> str | None:
-    """The inverse of `state_name`, or None for another kind of name."""
+    """The weight whose optimizer state has this name, or None for another kind of name."""
     prefixes = (state_name(role, "") for role in get_args(Role))
     return next((name.removeprefix(x) for x in prefixes if name.startswith(x)), None)
 
 
 def accumulator_name(weight: str) -> str:
-    """The variable in which a weight's gradients add up over several steps."""
+    """The name of the variable in which a weight's gradients add up over several steps."""
     return state_name("accumulator", weight)
 
 

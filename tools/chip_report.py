@@ -27,7 +27,7 @@ def chip_text(chip: Chip) -> str:
 
 
 def show_estimate(estimate: Estimate | None) -> None:
-    """What an executable remembers of its profile, if it has one."""
+    """Prints the IPU estimate that an executable keeps, if it has one."""
     if estimate is not None:
         show(f"One run on the IPU ({ESTIMATES}):")
         fullest = ["fullest tile", f"{estimate.fullest_tile:,}", "bytes"]
@@ -50,6 +50,7 @@ def graph_counts(profile: "ChipProfile") -> dict[str, int]:
 
 
 def summary_lines(profile: "ChipProfile") -> Iterator[str]:
+    """The profile summary: the target, the graph's size, the memory, and each step's cycles."""
     chip, estimate = profile.chip, profile.estimate
     yield f"Target: {chip_text(chip)}"
     yield from ("", "Graph:")
@@ -101,7 +102,7 @@ def range_text(numbers: range) -> str:
 
 
 def storage_lines(profile: "ChipProfile") -> Iterator[str]:
-    """Each piece of storage, the largest first, with its tiles and the steps that it lives for."""
+    """A table of the allocations, the largest first, with their tiles and live ranges."""
     yield from ("", "Variable storage:")
     numbers = np.array([item.step.number for item in profile.steps], np.int64)
     rows = [["bytes", "most on a tile", "device", "tiles", "live at steps", "name"]]

@@ -16,11 +16,15 @@ _ARRAYS = "an .npz, a folder of .npy files or a .safetensors file"
 
 
 class Parser(argparse.ArgumentParser):
+    """An argument parser that raises `OptionError`, and does not exit, on a bad command line."""
+
     def error(self, message: str) -> NoReturn:
         raise OptionError(f"{message}; see '{self.prog} --help'")
 
 
 class _Version(argparse.Action):
+    """The `--version` flag, which looks the version up only when it is given."""
+
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
         # Importing this takes longer than some whole runs.
         from importlib.metadata import version

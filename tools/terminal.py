@@ -1,4 +1,4 @@
-"""How the commands speak: errors, notes, tables and progress. Names are always plain text."""
+"""The commands' output: errors, notes, tables and progress. Names are always plain text."""
 
 import gc
 import os
@@ -19,7 +19,7 @@ EXIT_BROKEN_PIPE = 141
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _QUIET_SECONDS = 1.0
 _ESTIMATE_SECONDS = 3600
-"""The time left is judged by this much of the past, which must hold two of the slowest steps."""
+"""The window from which the time left is estimated. It must hold two of the slowest steps."""
 
 
 def printable(text: str) -> str:
@@ -28,13 +28,14 @@ def printable(text: str) -> str:
 
 
 def say(program: str, kind: str, message: str) -> None:
+    """Prints `program: kind: message` to standard error."""
     lines = "\n".join(printable(line) for line in message.split("\n"))
     print(f"{program}: {kind}: {lines}", file=sys.stderr)
 
 
 @contextmanager
 def _saying_warnings(program: str) -> Generator[None]:
-    """Each warning once, in one line, without the place in our source that Python would add."""
+    """Prints each warning in the block once, in one line, without Python's source location."""
     said: set[str] = set()
 
     def show_warning(message: Warning | str, *_: object, **__: object) -> None:
@@ -48,7 +49,7 @@ def _saying_warnings(program: str) -> Generator[None]:
 
 
 def exit_code_of(program: str, command: Callable[[], None]) -> int:
-    """Runs a command. Whatever the user or the system did wrong ends in one message."""
+    """Runs a command and returns its exit code. A user's or the system's error is one message."""
     # The collector would otherwise spend a fifth of a compilation walking the IR over and over.
     gc.set_threshold(20_000)
     try:
@@ -82,7 +83,10 @@ def show(text: str = "") -> None:
 
 
 def table_lines(alignments: str, rows: Sequence[Sequence[str]], indent: str = "  ") -> list[str]:
-    """Columns, each aligned by `<` or `>`. Nothing wraps, so that grep finds any name."""
+    """The lines of a table whose columns are each aligned by `<` or `>`.
+
+    Nothing wraps, so that grep finds any name.
+    """
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     columns = (zip(row, alignments, widths, strict=True) for row in cells)
@@ -99,7 +103,7 @@ def show_table(alignments: str, rows: Sequence[Sequence[str]], indent: str = "  
 
 @contextmanager
 def progress(batches: int, done: int = 0) -> Generator[Callable[[str], None]]:
-    """Gives a function to call with a caption after each batch. A terminal shows a bar."""
+    """Yields a function to call with a caption after each batch. A terminal shows a bar."""
     if not sys.stderr.isatty():
         yield lambda _: None
         return

@@ -1,4 +1,4 @@
-"""Running as one of several replicas. Only a job of several loads MPI."""
+"""The runtime of data parallelism. MPI is loaded only in a job of several replicas."""
 
 from .group import ALONE, HostShare, Replicas
 from .network import CollectiveInfo, Network

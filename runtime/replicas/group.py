@@ -18,7 +18,7 @@ _Value = TypeVar("_Value")
 
 
 class HostShare(NamedTuple):
-    """One replica's part of its machine."""
+    """One replica's share of its machine's cores and memory."""
 
     replicas: int
     threads: int
@@ -27,42 +27,44 @@ class HostShare(NamedTuple):
 
 
 class Replicas(Peers):
-    """A replica that is alone. With others, every one must make the same calls in the same order.
+    """The group of replicas that a process belongs to. This base class is a group of one.
 
-    A `purpose` says what the caller is doing, as in "replica 1 is saving a checkpoint".
+    In a larger group, every replica must make the same calls in the same order. A `purpose` says
+    what the caller is doing, as in "replica 1 is saving a checkpoint".
     """
 
     rank, count = 0, 1
 
     @property
     def is_abandoning(self) -> bool:
-        """Whether this one has failed, and gave up waiting to tell the others."""
+        """Whether this replica has failed, and timed out waiting to tell the others."""
         return False
 
     def exchange(self, kind: Collective, source: Array, result: Array, purpose: str = "") -> None:
         result[:] = source
 
     def collect(self, value: _Value, purpose: str) -> list[_Value]:
-        """Each replica's small value."""
+        """All-gathers a small Python value, in the order of the ranks."""
         return [value]
 
     def broadcast(self, array: Array, root: int, purpose: str) -> None:
-        """Fills everyone's flat array with the root's."""
+        """Fills every replica's flat array with that of the replica `root`."""
 
     def together(self) -> AbstractContextManager[None]:
-        """An error in the block is also raised on the others, when they next expect this one."""
+        """A block whose error is also raised on the other replicas, at their next rendezvous."""
         return nullcontext()
 
     def wait_for_root(self, purpose: str) -> None:
-        """Waits until replica 0 has made the same call, for which that one needs no other."""
+        """Waits until replica 0 has made the same call. Replica 0 itself needs no other replica."""
 
     def total(self, values: Sequence[float], purpose: str) -> list[float]:
+        """The sum of each value over all replicas."""
         array = np.array(values, FLOAT64)
         self.exchange(Collective.ALL_REDUCE, array, array, purpose)
         return array.tolist()
 
     def agree(self, terms: Mapping[str, object], purpose: str) -> None:
-        """Refuses to go on unless all replicas have the same terms."""
+        """Raises `InputError` on all replicas unless they all give the same named values."""
         first, *others = self.collect(dict(terms), purpose)
         for rank, other in enumerate(others, 1):
             for name, value in first.items():
@@ -73,7 +75,10 @@ class Replicas(Peers):
                     )
 
     def fair_share(self) -> HostShare | None:
-        """What each of several replicas may use of their machines. All get the least."""
+        """The threads and memory that each replica may use, or None for a lone replica.
+
+        The replicas on a machine divide it evenly, and then all take the smallest share.
+        """
         if self.count == 1:
             return None
         host, purpose = socket.gethostname(), "dividing its machine"

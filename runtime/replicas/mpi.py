@@ -18,10 +18,10 @@ from .rendezvous import Rendezvous, wait
 _Value = TypeVar("_Value")
 
 _CHUNK_BYTES = 1 << 20
-"""A chunk stays in the cache, and needs no more memory however large the tensor is."""
+"""The most bytes in one message. A chunk stays in the cache, and bounds the staging memory."""
 
 _SMALL_BYTES = 16 << 10
-"""With less for each replica, an all-reduce is bound by latency, and best left to MPI."""
+"""The bytes per replica up to which an all-reduce is bound by latency, and best left to MPI."""
 
 
 def world_size() -> int:
@@ -29,6 +29,11 @@ def world_size() -> int:
 
 
 class MpiReplicas(Replicas):
+    """A group of MPI ranks, each of whose calls starts with a rendezvous.
+
+    A large all-reduce is a reduce-scatter and an all-gather, chunk by chunk, by pairwise exchange.
+    """
+
     def __init__(self) -> None:
         self._world, request = MPI.COMM_WORLD.Idup()
         wait(request)
@@ -41,7 +46,7 @@ class MpiReplicas(Replicas):
     def exchange(self, kind: Collective, source: Array, result: Array, purpose: str = "") -> None:
         with self._rendezvous.lock:
             if kind is Collective.ALL_REDUCE:
-                # Replicas with different plans may each have cut the same tensor in their own way.
+                # Replicas with different plans may each have split the same tensor differently.
                 done = 0
                 while done < source.size:
                     end = done + self._rendezvous.synchronize(purpose, source.size - done)
@@ -96,14 +101,14 @@ class MpiReplicas(Replicas):
             self._gather_parts(parts)
 
     def _chunks(self, whole: Array) -> Iterator[list[Array]]:
-        """A chunk of every replica's shard at a time, without the padding."""
+        """Lists of views of `whole`, each with the next chunk of every shard, less the padding."""
         sharding, step = Sharding(whole.shape, self.count), _CHUNK_BYTES // whole.itemsize
         shards = [whole[x.start : x.stop] for x in map(sharding.elements, range(self.count))]
         for start in range(0, sharding.length, step):
             yield [shard[start : start + step] for shard in shards]
 
     def _reduce_parts(self, parts: Sequence[Array], total: Array) -> None:
-        """Sends each part to its replica, and adds up those for this one in a fixed order."""
+        """Sends part `r` to replica `r`, and sums this replica's parts in a fixed order."""
         so_far, term = parts[self.rank], self._staging[: total.nbytes].view(total.dtype)
         for distance in range(1, self.count):
             self._shift(parts[(self.rank + distance) % self.count], term, distance)
@@ -112,12 +117,15 @@ class MpiReplicas(Replicas):
                 so_far = np.add(so_far, term, total)
 
     def _gather_parts(self, parts: Sequence[Array]) -> None:
-        """Fills each part from its replica."""
+        """Fills part `r` from replica `r`."""
         for distance in range(1, self.count):
             self._shift(parts[self.rank], parts[self.rank - distance], distance)
 
     def _shift(self, sent: Array, received: Array, distance: int) -> None:
-        """Beside busy cores, such messages take half the CPU time of MPI's own collectives."""
+        """Sends to the replica `distance` ahead, and receives from the one as far behind.
+
+        Beside busy cores, such messages take half the CPU time of MPI's own collectives.
+        """
         arrival = self._world.Irecv(received.view(np.uint8), (self.rank - distance) % self.count)
         departure = self._world.Isend(sent.view(np.uint8), (self.rank + distance) % self.count)
         wait(arrival)
@@ -125,7 +133,10 @@ class MpiReplicas(Replicas):
 
 
 def _unlink_shared_memory() -> None:
-    """MPICH removes its files only at a clean end, and they would hold memory after any other."""
+    """Unlinks MPICH's shared-memory files, so that they cannot outlive the job.
+
+    MPICH removes them only at a clean end, and they would hold memory after any other.
+    """
     with suppress(OSError):
         mapped = Path("/proc/self/maps").read_text(errors="replace")
         for path in set(re.findall(r"/dev/shm/mpich_\w+$", mapped, re.MULTILINE)):

@@ -13,24 +13,28 @@ from ..memory import bytes_at
 
 @dataclass(frozen=True)
 class CollectiveInfo:
+    """One collective of a program, which the driver's requests name by its index."""
+
     label: str
     kind: str
-    """A `Collective`."""
+    """The value of a `Collective`."""
 
     dtype: DType
     sizes: tuple[int, int]
-    """The bytes of its source and of its result."""
+    """The bytes of the source and of the result."""
 
 
 @dataclass(frozen=True)
 class Network:
+    """The collectives of a program, and the number of replicas that it was compiled for."""
+
     replicas: int = 1
     collectives: tuple[CollectiveInfo, ...] = ()
     channel_slot: int = 0
 
     @property
     def sent_bytes(self) -> int:
-        """What one replica sends, and receives, in a run that takes each collective once."""
+        """The bytes that one replica sends, and receives, in a run with each collective once."""
         return sum(
             sent_bytes(Collective(item.kind), max(item.sizes), self.replicas)
             for item in self.collectives
@@ -38,12 +42,13 @@ class Network:
 
     @cached_property
     def _checksum(self) -> str:
-        """It is the same however a tensor's all-reduce is cut into pieces."""
+        """A checksum of the collectives, the same however a tensor is split into pieces."""
         tensors = groupby(self.collectives, lambda item: (item.label, item.kind, item.dtype))
         whole = [(key, sum(item.sizes[0] for item in pieces)) for key, pieces in tensors]
         return f"{zlib.crc32(ascii(whole).encode()):08x}"
 
     def handle(self, peers: Peers, request: Sequence[int]) -> None:
+        """Serves a request whose words are a collective's index, its source and its result."""
         number, *addresses = request[:3]
         item = self.collectives[number]
         source, result = (

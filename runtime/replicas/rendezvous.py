@@ -1,8 +1,9 @@
-"""How replicas keep in step.
+"""The rendezvous that keeps replicas in step.
 
-Whatever they do together starts with a current: a small all-reduce that says what each is doing,
-and whether it has failed. So a failure, an exit or a different call is an error on all of them and
-never a hang, and the communicator stays fit for use. MPI's own waits spin, so ours poll and sleep.
+Whatever they do together starts with a round of it: a small all-reduce that says what each is
+doing, and whether it has failed. So a failure, an exit or a different call is an error on all of
+them and never a hang, and the communicator stays fit for use. MPI's own waits spin, so ours poll
+and sleep.
 """
 
 import atexit
@@ -29,16 +30,17 @@ from ...support.errors import Error
 _SPIN_SECONDS = 2e-4
 _LONGEST_SLEEP = 2e-3
 _FAILURE_TIMEOUT = 4
-"""How long a replica that has failed waits for the others to hear of it."""
+"""The seconds for which a replica that has failed waits for the others to hear of it."""
 
 _ROOT_TIMEOUT = 0.5
-"""How long replica 0 waits for followers that may never come."""
+"""The seconds for which replica 0 waits in an optional round, which the others may never enter."""
 
 _REPORT_BYTES = 8192
 _EXITING = "exiting"
 
 
 def wait(request: MPI.Request, timeout: float = inf) -> bool:
+    """Polls an MPI request, with backoff. Returns whether it completed within `timeout` seconds."""
     start = time.perf_counter()
     while not request.Test():
         if (waited := time.perf_counter() - start) > timeout:
@@ -49,20 +51,26 @@ def wait(request: MPI.Request, timeout: float = inf) -> bool:
 
 
 class _Word(IntEnum):
-    """What a replica brings to a current, which leaves everyone the maximum of each."""
+    """The words that a replica contributes to a round, which leaves everyone the maximum of each.
+
+    The maximum of a negated word gives the minimum.
+    """
 
     PURPOSE = 0
     NEGATED_PURPOSE = 1
     HAS_FAILURE = 2
     IS_OPTIONAL = 3
     ANNOUNCED = 4
-    """Replica 0's purpose, if it finds the current optional."""
+    """Replica 0's purpose, if that replica marks the round optional."""
 
     NEGATED_SIZE = 5
 
 
 class _Round:
-    """One replica's part in a current. It holds the buffers while MPI uses them."""
+    """One replica's part in one round of the rendezvous. It holds the buffers while MPI uses them.
+
+    If any replica marks the round optional, those that did not repeat theirs.
+    """
 
     def __init__(
         self,
@@ -71,7 +79,6 @@ class _Round:
         is_optional: bool = False,
         size: int = 0,
     ):
-        """One that some find optional is void for the others, who hold theirs again."""
         self.purpose, self.error, self.is_optional = purpose, error, is_optional
         self._size = size
         self.code = 1 + zlib.crc32(ascii(purpose).encode())
@@ -87,12 +94,16 @@ class _Round:
 
     @property
     def is_agreed(self) -> bool:
+        """Whether all replicas gave the same purpose, and none has failed."""
         is_alike = self.words[_Word.PURPOSE] == -self.words[_Word.NEGATED_PURPOSE]
         return is_alike and not self.words[_Word.HAS_FAILURE]
 
 
 class Rendezvous:
-    """One replica's attendance. Whoever holds `lock` may go on to use the communicator."""
+    """One replica's end of the rendezvous, with its queue of pending rounds.
+
+    The thread that holds `lock` may go on to use the communicator.
+    """
 
     def __init__(self, world: MPI.Intracomm):
         self._world, self.lock, self._process = world, RLock(), os.getpid()
@@ -103,6 +114,7 @@ class Rendezvous:
 
     @contextmanager
     def together(self) -> Generator[None]:
+        """A block whose error is reported to the other replicas before it is raised here."""
         try:
             yield
         except BaseException as error:
@@ -115,36 +127,43 @@ class Rendezvous:
             raise
 
     def wait_for_root(self, purpose: str) -> None:
+        """Enters optional rounds until replica 0 has announced `purpose` or gone past it.
+
+        Replica 0 enters one such round, and does not wait long for it to end.
+        """
         with self.lock:
-            current = _Round(purpose, is_optional=True)
+            round_ = _Round(purpose, is_optional=True)
             if self._world.rank == 0:
-                # Opened at once, since the others may need it before this one is back.
+                # Started at once, since the others may need it before this one is back.
                 if all(earlier.is_optional for earlier in self._pending):
-                    current.request = current.start(self._world)
-                self._wait_for(current, _ROOT_TIMEOUT)
+                    round_.request = round_.start(self._world)
+                self._wait_for(round_, _ROOT_TIMEOUT)
                 return
-            while self._wait_for(current) and current.words[_Word.ANNOUNCED] not in (
-                0,
-                current.code,
-            ):
-                current = _Round(purpose, is_optional=True)
-            if current.words[_Word.HAS_FAILURE]:
+            while self._wait_for(round_) and round_.words[_Word.ANNOUNCED] not in (0, round_.code):
+                round_ = _Round(purpose, is_optional=True)
+            if round_.words[_Word.HAS_FAILURE]:
                 self.synchronize(purpose)
 
     def synchronize(self, purpose: str, size: int = 0) -> int:
-        """Gives the least of the replicas' sizes."""
+        """Waits for all replicas, and returns the least of their sizes.
+
+        If one has failed or gives another purpose, all raise an error that says so.
+        """
         if self._process != os.getpid():
             raise Error("a forked process cannot speak for its parent's replica")
-        current = _Round(purpose, size=size)
-        self._wait_for(current)
-        if not current.is_agreed:
-            self._shared_error = _error_from([json.loads(row.tobytes()) for row in current.reports])
+        round_ = _Round(purpose, size=size)
+        self._wait_for(round_)
+        if not round_.is_agreed:
+            self._shared_error = _error_from([json.loads(row.tobytes()) for row in round_.reports])
             raise self._shared_error
-        return -int(current.words[_Word.NEGATED_SIZE])
+        return -int(round_.words[_Word.NEGATED_SIZE])
 
-    def _wait_for(self, current: _Round, timeout: float = inf) -> bool:
-        """Whether the current ended in time. If not, it is finished ahead of the next one."""
-        self._pending.append(current)
+    def _wait_for(self, round_: _Round, timeout: float = inf) -> bool:
+        """Queues a round, and drives the pending rounds in order until that one has ended.
+
+        Returns False on a timeout. The round then stays pending, and ends ahead of the next one.
+        """
+        self._pending.append(round_)
         while self._pending:
             oldest = self._pending[0]
             if oldest.request is None:
@@ -163,13 +182,16 @@ class Rendezvous:
         return True
 
     def _is_shared(self, error: BaseException | None) -> bool:
-        """Whether the others know of the error, or of the one that it rewords."""
+        """Whether the other replicas know of the error, or of the one that it rewords."""
         while error is not None and error is not self._shared_error and error.__suppress_context__:
             error = error.__context__
         return error is not None and error is self._shared_error
 
     def _at_exit(self) -> None:
-        """MPI would wait at exit for replicas that are themselves waiting for this one."""
+        """Tells the other replicas that this one is exiting, or aborts the job after a failure.
+
+        Otherwise MPI would wait at exit for replicas that are themselves waiting for this one.
+        """
         if MPI.Is_finalized() or self._process != os.getpid():
             return
         if self.is_abandoning or hasattr(sys, "last_value"):
@@ -181,13 +203,15 @@ class Rendezvous:
                 return
 
 
-def _report(current: _Round) -> bytes:
-    error = current.error
-    fields = [current.purpose, error and type(error).__name__, str(error)[: _REPORT_BYTES // 16]]
+def _report(round_: _Round) -> bytes:
+    """A replica's purpose and error, as JSON of a fixed size for an all-gather."""
+    error = round_.error
+    fields = [round_.purpose, error and type(error).__name__, str(error)[: _REPORT_BYTES // 16]]
     return json.dumps(fields).encode().ljust(_REPORT_BYTES)
 
 
 def _error_from(reports: Sequence[Sequence[str]]) -> BaseException:
+    """The error that every replica raises after a round that was not agreed."""
     for rank, (_, name, text) in enumerate(reports):
         if name == KeyboardInterrupt.__name__:
             return KeyboardInterrupt()

@@ -10,7 +10,7 @@ from .group import ALONE, Replicas
 
 @cache
 def join() -> Replicas:
-    """The MPI job that this process is part of, if it is."""
+    """The replicas of the MPI job that this process is part of, or `ALONE` outside a job."""
     if (size := job_size()) == 1 and "mpi4py.MPI" not in sys.modules:
         return ALONE
     try:

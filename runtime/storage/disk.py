@@ -17,13 +17,13 @@ from ...support.sizes import round_up
 from ..memory import address_of
 
 BLOCK = 4096
-"""Direct IO needs offsets, lengths and addresses that are multiples of this."""
+"""The alignment that direct IO needs of offsets, lengths and addresses."""
 
 STAGING_BYTES = 8 << 20
 
 
 class DiskFile:
-    """An open file. It is closed when nothing refers to it any more."""
+    """An open file, with direct IO where there is any. It is closed when it is dropped."""
 
     def __init__(self, descriptor: int, description: str, is_writable: bool):
         self.descriptor, self._description, self.is_writable = descriptor, description, is_writable
@@ -37,6 +37,7 @@ class DiskFile:
 
     @staticmethod
     def weights(path: str) -> "DiskFile":
+        """Opens a file of weights for reading."""
         try:
             return DiskFile(os.open(path, os.O_RDONLY), path, is_writable=False)
         except OSError as error:
@@ -44,7 +45,10 @@ class DiskFile:
 
     @staticmethod
     def spill(directory: Path, size: int) -> "DiskFile":
-        """Reserved zeros in a file that only its owner can open. It has no name to outlive us."""
+        """Makes a spill file of at least `size` zeros, with its disk space reserved.
+
+        Only its owner can open it, and it has no name, so it cannot outlive the process.
+        """
         size = round_up(max(size, 1), BLOCK)
         try:
             directory.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -90,6 +94,7 @@ class DiskFile:
             raise Error(f"cannot {verb} {self._description}: {error.strerror}") from None
 
     def _stage(self, offset: int, memory: Array, is_store: bool, staging: Array) -> int:
+        """Moves as much of `memory` as fits through the aligned `staging`. Returns that size."""
         head = offset % BLOCK
         end = min(head + memory.size, staging.size)
         start, blocks = offset - head, staging[: round_up(end, BLOCK)]
@@ -105,6 +110,7 @@ class DiskFile:
         return end - head
 
     def _move(self, offset: int, blocks: Array, needed: int, is_store: bool) -> None:
+        """Reads or writes aligned blocks, of which at least `needed` bytes must be moved."""
         done, call = 0, os.pwritev if is_store else os.preadv
         while done < needed:
             count = call(self.descriptor, [blocks[done:].data], offset + done)
@@ -125,7 +131,7 @@ class DiskFile:
 
 @dataclass(frozen=True, eq=False)
 class Extent:
-    """Where a remote buffer or variable lies."""
+    """The range of a file in which a remote buffer or variable lies."""
 
     file: DiskFile
     offset: int
@@ -133,7 +139,7 @@ class Extent:
     dtype: DType
 
     def mapped(self) -> Array:
-        """The tensor itself, as an array whose pages are in memory only while it exists."""
+        """The tensor as a memory-mapped array, whose pages are in memory only while it exists."""
         count, head = int(np.prod(self.shape)), self.offset % mmap.ALLOCATIONGRANULARITY
         if count == 0:
             return np.empty(self.shape, self.dtype)

@@ -1,4 +1,4 @@
-"""What a variable holds before any program has run."""
+"""Readers of the value that a variable holds before any program has run."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -12,13 +12,15 @@ from ...support.training import REPLICA
 from ..executable import Variable
 
 Reader = Callable[[Array], None]
-"""Fills a flat array with a tensor's next elements."""
+"""A function that fills a flat array with a tensor's next elements."""
 
 
 _SKIPPED_AT_ONCE = 1 << 16
 
 
 def buffered(place: FileRange) -> Reader:
+    """A reader of a file range that goes through the page cache."""
+
     def read(chunk: Array) -> None:
         nonlocal place
         place = place.read_into(chunk)
@@ -29,7 +31,10 @@ def buffered(place: FileRange) -> Reader:
 def initial_value(
     variable: Variable, bound: Mapping[str, Array], from_file: Callable[[FileRange], Reader]
 ) -> Reader:
-    """For a variable that is not computed."""
+    """A reader of a variable's initial value, or of this replica's shard of it.
+
+    The variable must not be one that an initializer computes.
+    """
     if variable.sharding is None:
         return _whole(variable, bound, from_file)
     held, source = variable.sharding.elements(int(bound[REPLICA])), variable.source
@@ -43,7 +48,7 @@ def initial_value(
 
 
 def _padded(inner: Reader, count: int) -> Reader:
-    """Zeros follow the first `count` elements."""
+    """A reader of the first `count` elements of `inner`, followed by zeros."""
 
     def read(chunk: Array) -> None:
         nonlocal count
@@ -81,7 +86,10 @@ def _copying(elements: Array) -> Reader:
 
 
 def starts_as_zeros(variable: Variable) -> bool:
-    """As new memory and new files do, which take no room until they are written."""
+    """Whether the initial value is all zeros.
+
+    New memory and new files hold that already, and take no space until they are written.
+    """
     return isinstance(variable.source, bytes) and not any(variable.source)
 
 

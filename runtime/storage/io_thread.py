@@ -1,4 +1,4 @@
-"""What the IO thread does with the driver's requests."""
+"""The IO thread's handler: loads, stores and lookups in remote tensors."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -13,6 +13,7 @@ from .disk import BLOCK, Extent
 
 
 def handle(extents: Sequence[Extent], staging: Array, request: Sequence[int]) -> None:
+    """Serves one request of the driver, whose words `TransferKind` describes."""
     number, where, address, size, kind = request
     extent = extents[number]
     if kind == TransferKind.LOOKUP:
@@ -23,7 +24,10 @@ def handle(extents: Sequence[Extent], staging: Array, request: Sequence[int]) ->
 
 
 def _look_up(table: Extent, indices: Array, address: int, staging: Array) -> None:
-    """Reads each entry once, and entries that lie close together in one go."""
+    """Gathers entries of a table on disk to `address`.
+
+    Each entry is read once, and entries that lie close together are read in one transfer.
+    """
     size = prod(table.shape[1:]) * table.dtype.itemsize
     if not size or not indices.size:
         return

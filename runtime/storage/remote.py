@@ -17,23 +17,26 @@ from .disk import BLOCK, STAGING_BYTES, DiskFile, Extent
 from .initial_values import Reader, buffered, initial_value
 
 CHUNK_BYTES = 4 * MIB
-"""A tensor that is not in memory is copied so much at a time."""
+"""The size of the chunks in which a tensor that is not in memory is copied."""
 
 
 class RemoteStorage:
-    """Frozen weights stay in the user's own file. All else gets space in a spill file."""
+    """The files in which a session's remote tensors lie.
+
+    Frozen weights stay in the user's own file. All else gets space in a spill file.
+    """
 
     def __init__(self, spill_dir: Path, bound: Mapping[str, Array], check: Callable[[], None]):
-        """`check` raises if the files that hold initial values are not as they were."""
+        """Opens no file yet. `check` raises if the files that hold initial values have changed."""
         self.spill_dir, self._bound, self._check = spill_dir, bound, check
         self._streamed_files: dict[str, DiskFile] = {}
         self._buffers: dict[tuple[str, Shape, DType], Extent] = {}
         self._chunk = allocate(CHUNK_BYTES)
         self.staging = allocate(STAGING_BYTES)
-        """The IO thread has it during runs."""
+        """The bounce buffer for unaligned transfers. The IO thread has it during runs."""
 
     def in_place(self, variable: Variable) -> Extent:
-        """Where a variable that `lies_in_file` does."""
+        """The extent, in the user's own file, of a variable that `lies_in_file`."""
         source = variable.source
         assert isinstance(source, FileRange)
         if source.path not in self._streamed_files:
@@ -43,15 +46,17 @@ class RemoteStorage:
         return Extent(file, source.offset, variable.shape, variable.dtype)
 
     def discard_buffers(self) -> None:
+        """Releases the memory of the chunk buffer and of the staging buffer."""
         discard(self._chunk)
         discard(self.staging)
 
     def check_streamed(self) -> None:
+        """Raises if a file from which weights are streamed has changed."""
         for file in self._streamed_files.values():
             file.check_unchanged()
 
     def reserve(self, variables: Sequence[Variable]) -> list[Extent]:
-        """New space for each, which holds zeros."""
+        """A zeroed extent for each variable, all in one new spill file."""
         if not variables:
             return []
         *starts, size = accumulate((round_up(v.nbytes, BLOCK) for v in variables), initial=0)
@@ -59,7 +64,10 @@ class RemoteStorage:
         return [Extent(file, at, v.shape, v.dtype) for v, at in zip(variables, starts, strict=True)]
 
     def buffers(self, buffers: Sequence[Variable]) -> list[Extent]:
-        """One with first contents is kept, for all programs that give it this name and type."""
+        """An extent for each remote buffer.
+
+        A buffer with an initial value is kept, for all programs that give it this name and type.
+        """
         keys = {buffer: (buffer.name, buffer.shape, buffer.dtype) for buffer in buffers}
         new = [b for b in buffers if b.source is not None and keys[b] not in self._buffers]
         self._buffers.update(zip((keys[buffer] for buffer in new), self.reserve(new), strict=True))
@@ -67,7 +75,11 @@ class RemoteStorage:
         return [next(scratch) if b.source is None else self._buffers[keys[b]] for b in buffers]
 
     def initial_value(self, variable: Variable, uncached: bool, is_model: bool = True) -> Reader:
-        """With `uncached`, the page cache keeps nothing. Only the model's files are checked."""
+        """A reader of a variable's initial value.
+
+        With `uncached`, the page cache keeps nothing. Files are checked for changes only if they
+        are the model's, as `is_model` says.
+        """
         check = self._check if is_model else lambda: None
 
         def from_file(place: FileRange) -> Reader:
@@ -95,7 +107,10 @@ class RemoteStorage:
         return read
 
     def chunks(self, variable: Variable, read: Reader) -> Iterator[Array]:
-        """The elements in order. Each chunk is good until the next of any variable is asked for."""
+        """A variable's elements in order, a chunk at a time.
+
+        All variables share one buffer, so a chunk is valid only until another is asked for.
+        """
         buffer, count = self._chunk.view(variable.dtype), prod(variable.shape)
         for start in range(0, count, buffer.size):
             read(chunk := buffer[: count - start])

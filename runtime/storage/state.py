@@ -15,12 +15,12 @@ from .initial_values import Reader, check_type, lies_in_file, starts_as_zeros
 from .remote import RemoteStorage
 
 Initialize = Callable[[Entry, Mapping[str, Array], Array], None]
-"""Runs an initializer on the variables that it reads, to fill an array."""
+"""A function that runs an initializer on its inputs, to fill an array."""
 
 
 @dataclass(eq=False)
 class ResidentSet:
-    """The variables that one program keeps in memory, until the state takes them away."""
+    """The variables that one program keeps in memory, until the state evicts them."""
 
     changes_state: bool
     arrays: dict[str, Array] = field(default_factory=dict[str, Array])
@@ -47,28 +47,29 @@ class ChunkedValue:
 
 
 class State:
-    """A frozen variable lasts while a program holds it, and any other as long as the state.
+    """The store of a session's variables, which moves them between memory and disk.
 
-    A mutable variable waits in its source until it is needed. From then on it lies in memory or on
-    disk, and moves to the side on which the program that runs next expects it.
+    A frozen variable lasts while a program holds it, and any other as long as the state. A mutable
+    variable stays in its source until it is needed. From then on it lies in memory or on disk, and
+    moves to the side on which the program that runs next expects it.
     """
 
     def __init__(self, remote: RemoteStorage):
         self.remote = remote
         self.bypasses_page_cache = False
         self.generation = 0
-        """Grows whenever a variable may no longer be where a program last had it."""
+        """A counter that grows whenever a variable may have moved from where a program had it."""
         self.mutable: dict[str, Variable] = {}
         self._in_memory = WeakValueDictionary[str, Array]()
         self._kept: dict[str, Array] = {}
         """The mutable variables in memory."""
         self._space: dict[str, Extent] = {}
         self._on_disk: set[str] = set()
-        """The mutable variables whose space holds their present value."""
+        """The mutable variables whose extent in `_space` holds their present value."""
         self._written: set[str] = set()
-        """Those whose space no longer holds zeros."""
+        """The mutable variables whose extent no longer holds zeros."""
         self._assigned: dict[str, Variable] = {}
-        """Sources that take the place of those which programs name."""
+        """The sources given to `assign`, which take the place of those that programs name."""
         self._streamed: dict[str, Extent] = {}
         self._resident_sets = WeakSet[ResidentSet]()
 
@@ -79,7 +80,7 @@ class State:
             check_type(variable, known.shape, known.dtype)
 
     def get(self, name: str) -> Array | None:
-        """A variable's own storage. That of one on disk is a mapping of its file."""
+        """A variable's own storage, or None if it has none. One on disk is mapped from its file."""
         if name in self.mutable and name not in self._kept:
             if name in self._on_disk:
                 return self._space[name].mapped()
@@ -90,7 +91,7 @@ class State:
         return self._streamed[name].mapped() if name in self._streamed else None
 
     def value(self, name: str) -> ChunkedValue | None:
-        """Of a variable that is mutable or in memory."""
+        """The value of the named variable, or None unless it is mutable or in memory."""
         if name in self.mutable:
             return self.value_of(self.mutable[name])
         if (array := self._in_memory.get(name)) is None:
@@ -98,14 +99,14 @@ class State:
         return ChunkedValue(array.shape, array.dtype, lambda: iter([array.reshape(-1)]))
 
     def value_of(self, variable: Variable) -> ChunkedValue:
-        """Its initial value, unless the state has a later one."""
+        """A variable's present value, which is its initial one unless the state has a later one."""
         return ChunkedValue(variable.shape, variable.dtype, lambda: self._chunks(variable))
 
     def assign(self, variable: Variable, room: int | None) -> None:
-        """Gives a mutable variable the value of this one's source.
+        """Sets the mutable variable of this name to the value in `variable`'s source.
 
-        If it has no place yet, it goes to memory as long as all that is there fits in `room`.
-        Without `room` it waits in that source, which must then stay as it is.
+        If it has no place yet, it goes to memory as long as all that is there fits in `room` bytes.
+        Without `room` it is read only when needed, and the source must stay as it is until then.
         """
         self.declare([variable])
         name = variable.name
@@ -127,7 +128,7 @@ class State:
             self._written.add(name)
 
     def forget(self, name: str) -> None:
-        """The next program that uses this mutable variable gives it its initial value again."""
+        """Resets a mutable variable, so that the next program to use it loads its initial value."""
         del self.mutable[name]
         self._assigned.pop(name, None)
         self._on_disk.discard(name)
@@ -138,9 +139,12 @@ class State:
         return sum(array.nbytes for name, array in self._in_memory.items() if name not in but)
 
     def evict(self, down_to: int, but: Collection[str] = ()) -> None:
-        """Takes variables out of memory. Frozen ones go first, as they need not be written."""
+        """Evicts variables until those outside `but` take at most `down_to` bytes.
+
+        Frozen ones go first, as they need not be written. Those smaller than a disk block stay.
+        """
         excess, leaving = self.resident_bytes(but) - down_to, list[str]()
-        # Those that lie last were loaded last, and so are the likeliest to be of one program.
+        # Newest first: the variables loaded last are the likeliest to serve only one program.
         sizes = [(n, x.nbytes) for n, x in self._in_memory.items() if n not in but][::-1]
         for name, size in sorted(sizes, key=lambda item: item[0] in self.mutable):
             if excess > 0 and size >= BLOCK:
@@ -149,7 +153,7 @@ class State:
         self._take_out(leaving)
 
     def reserve(self, remote: RemoteTensors) -> list[Extent]:
-        """Where each member lies. Programs share the variables by name."""
+        """An extent for each of a program's remote tensors. Programs share variables by name."""
         self._reserve([variable for variable in remote.variables if not variable.frozen])
         new = [v for v in remote.variables if v.frozen and v.name not in self._streamed]
         self._streamed |= {v.name: self.remote.in_place(v) for v in new if lies_in_file(v)}
@@ -164,11 +168,12 @@ class State:
         return [*extents, *self.remote.buffers(remote.buffers)]
 
     def send_to_disk(self, remote: RemoteTensors) -> None:
+        """Moves to disk the mutable variables that a program expects there."""
         self.declare(mutable := [variable for variable in remote.variables if not variable.frozen])
         self._take_out([variable.name for variable in mutable])
 
     def provide(self, executable: Executable, held: ResidentSet, initialize: Initialize) -> None:
-        """Brings into memory the variables that a program's runs use.
+        """Brings into memory the variables that a program's runs use, and puts them in `held`.
 
         One that only initializers read is there just from the first of them to the last.
         """
@@ -196,7 +201,7 @@ class State:
             self._on_disk -= resident
 
     def _fill(self, variable: Variable, array: Array) -> None:
-        """`array` is new memory."""
+        """Reads a variable's present value into newly allocated, and so zeroed, memory."""
         if variable.name in self._on_disk:
             self.generation += 1
         if self._has_value(variable) or not starts_as_zeros(variable):
@@ -204,7 +209,7 @@ class State:
         self._hold(variable, array)
 
     def _has_value(self, variable: Variable) -> bool:
-        """Other than its first."""
+        """Whether the variable has a value other than its initial one."""
         return any(variable.name in each for each in (self._kept, self._on_disk, self._assigned))
 
     def _hold(self, variable: Variable, array: Array) -> None:
@@ -231,7 +236,7 @@ class State:
         self._space |= zip((v.name for v in new), self.remote.reserve(new), strict=True)
 
     def _take_out(self, names: Sequence[str]) -> None:
-        """Afterwards none is in memory, and the mutable ones are on disk."""
+        """Drops the named variables from memory, once the mutable ones are saved on disk."""
         unsaved = [self.mutable[n] for n in names if n in self.mutable and n not in self._on_disk]
         self._reserve(unsaved)
         for variable in unsaved:

@@ -1,4 +1,4 @@
-"""Matches the arrays in a file to a model's inputs, and walks them in batches."""
+"""Matches the arrays in a file to a model's inputs, and reads them in batches."""
 
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -23,10 +23,10 @@ class Feeds:
         self._arrays = _match(signature, reader)
         self._dtypes = {name: array.dtype for name, array in self._arrays.items()}
         self.notes: list[str] = []
-        """What the user should know about the way that the arrays were taken."""
+        """Remarks for the user on how the arrays were taken, such as a cast."""
         self._choose_dtypes()
         self._batched: list[str] = []
-        """The arrays whose rows are dealt out to batches."""
+        """The arrays whose rows are divided among batches. The others are fed whole."""
 
     def _read(self, name: str, rows: range | None = None) -> Array:
         stored = self._arrays[name]
@@ -44,12 +44,15 @@ class Feeds:
                 self.notes.append(f"input {name!r} is cast from {stored} to {info.dtype}")
 
     def _fixed_rows(self) -> dict[str, int]:
-        """The inputs whose first axis the model fixes."""
+        """The size of the first axis of each input for which the model fixes it."""
         firsts = {info.name: info.shape[0] for info in self._signature.inputs if info.shape}
         return {name: size for name, size in firsts.items() if isinstance(size, int)}
 
     def _inputs_with_rows(self) -> list[str]:
-        """Scalars are fed whole, and so are fixed tables beside inputs with an open batch size."""
+        """The inputs whose first axis counts the rows of a batch.
+
+        Scalars are fed whole, and so are fixed tables beside inputs with an open batch size.
+        """
         names = [info.name for info in self._signature.inputs if self._arrays[info.name].shape]
         fixed = self._fixed_rows()
         if all(name in fixed for name in names):
@@ -57,6 +60,7 @@ class Feeds:
         return [name for name in names if self._arrays[name].shape[0] != fixed.get(name)]
 
     def _count_rows(self, subject: str) -> int:
+        """The number of rows, which all batched arrays must share. `subject` starts the error."""
         lengths = {name: self._arrays[name].shape[0] for name in self._batched}
         if len(set(lengths.values())) > 1:
             each = ", ".join(f"{name!r} has {length}" for name, length in lengths.items())
@@ -64,7 +68,7 @@ class Feeds:
         return max(lengths.values(), default=0)
 
     def types_of(self, rows: int) -> dict[str, ArrayType]:
-        """Those of a batch of so many rows."""
+        """The type of each array in a batch of `rows` rows."""
         return {
             name: ArrayType(
                 (rows, *array.shape[1:]) if name in self._batched else array.shape,
@@ -74,7 +78,7 @@ class Feeds:
         }
 
     def shapes_of(self, rows: int) -> Shapes:
-        """Raises `InputError` if the model takes no batch of so many rows."""
+        """The input shapes for a batch of `rows` rows. Raises `InputError` if the model refuses."""
         return check_feed(self._signature, self.types_of(rows))
 
 
@@ -89,7 +93,7 @@ class Batches(Feeds):
         self._check_fixed_batch()
         left = self.rows % self._size if len(self) > 1 else 0
         self.sizes = [self._size, left] if left else [self._size]
-        """Of a full batch, and of the last one if that is short."""
+        """The rows of a full batch, and of the last one if that is short."""
         self.shapes, *_ = map(self.shapes_of, self.sizes)
         """The shapes of the first batch."""
 
@@ -103,7 +107,7 @@ class Batches(Feeds):
             yield whole | {name: self._read(name, rows) for name in self._batched}
 
     def small_arrays(self) -> dict[str, Array]:
-        """Those of the first batch that are small enough to decide a shape."""
+        """The arrays of the first batch that are small enough to decide a shape."""
         return {
             name: self._read(name, range(self._size) if name in self._batched else None)
             for name, shape in self.shapes.items()
@@ -123,7 +127,7 @@ class Batches(Feeds):
                 )
 
     def _check_fixed_batch(self) -> None:
-        """Says what to do about a model that was exported for one batch size."""
+        """Refuses rows that do not fit a model exported for one batch size, with the remedy."""
         declared = feedable(self._signature)
         for name, fixed in self._fixed_rows().items():
             shape, expected = self._arrays[name].shape, declared[name].shape or ()
@@ -139,6 +143,7 @@ class Batches(Feeds):
 
 
 def _match(signature: Signature, reader: ArrayReader) -> dict[str, StoredArray]:
+    """Opens the array for each input, by name. A lone unnamed array goes to a lone input."""
     known, stored = feedable(signature), reader.names
     missing = [info.name for info in signature.inputs if info.name not in stored]
     if missing and len(signature.inputs) == 1 and stored == [UNNAMED]:

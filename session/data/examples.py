@@ -24,7 +24,11 @@ _CHUNK_ELEMENTS = 1 << 18
 
 
 class Examples(Feeds):
-    """The batch of any step follows from its number, so a run can resume anywhere."""
+    """A data set, read in batches that the replicas divide among them.
+
+    The batch of any step follows from its number, so a run can resume anywhere. Without a `seed`
+    the examples come in the file's order.
+    """
 
     def __init__(
         self,
@@ -35,7 +39,6 @@ class Examples(Feeds):
         rank: int = 0,
         replicas: int = 1,
     ):
-        """Without a `seed` the examples come in the file's order. Replicas divide each batch."""
         super().__init__(signature, reader)
         self.path, self.seed = reader.path, seed
         self._batched = self._inputs_with_rows()
@@ -57,9 +60,9 @@ class Examples(Feeds):
         self.rows = self._count_examples()
         left = 0 if fixed or self.rows < self.batch_size else self.rows % self.batch_size
         self.sizes = [max(len(self.part(number)), 1) for number in ([0, -1] if left else [0])]
-        """Of this replica's part of a full batch, and of an epoch's last one if that is short."""
+        """This replica's rows in a full batch, and in an epoch's last one if that is short."""
         self.shapes = self.shapes_of(ceil_div(len(self._rows(0)), replicas))
-        """Of the model's inputs in the largest part of the first batch."""
+        """The model's input shapes for the largest replica's part of the first batch."""
         self._reader = reader
         if fixed and (unused := self.rows % fixed):
             which = "last" if seed is None else "last, after shuffling,"
@@ -83,16 +86,19 @@ class Examples(Feeds):
         self._count_examples()
 
     def take_as(self, dtypes: Mapping[str, DType]) -> None:
-        """From now on arrays are converted as they are read, which saves a copy."""
+        """Converts arrays to these types as they are read from now on, which saves a copy."""
         self._dtypes.update({name: dtypes[name] for name in self._dtypes if name in dtypes})
 
     def __len__(self) -> int:
-        """The batches of one epoch."""
+        """The number of batches in one epoch."""
         rows, size = self.rows, self.batch_size
         return rows // size if self.is_fixed else ceil_div(rows, size)
 
     def part(self, number: int) -> range:
-        """This replica's positions in the epoch. Sizes differ by one at most, the larger first."""
+        """The positions in the epoch of this replica's part of a batch.
+
+        The parts differ in size by one at most, and the larger come first.
+        """
         rows = self._rows(number)
         size, larger = divmod(len(rows), self._replicas)
         return rows[self._rank * size + min(self._rank, larger) :][: size + (self._rank < larger)]
@@ -115,7 +121,7 @@ class Examples(Feeds):
         return feed
 
     def iter_rows(self, name: str) -> Iterator[tuple[int, Array]]:
-        """One array in the file's order, some rows at a time, with the number of the first."""
+        """Yields an array in the file's order, some rows at a time, with the first row's number."""
         if name not in self._batched:
             yield 0, self._read(name)
             return
@@ -124,14 +130,14 @@ class Examples(Feeds):
             yield first, self._read(name, range(self.rows)[first : first + count])
 
     def check_casts(self) -> None:
-        """Reads the arrays that may hold a value which their input's type cannot."""
+        """Reads the arrays whose cast may fail, and raises if a value does not fit its type."""
         for name, array in self._arrays.items():
             if not np.can_cast(array.dtype, self._dtypes[name]):
                 for _ in self.iter_rows(name):
                     pass
 
     def description(self) -> str:
-        """Tells data sets apart by their shapes and by a sample of their rows."""
+        """A fingerprint of the data set: its shapes, and a checksum of a sample of its rows."""
         checksum, names = 0, sorted(self._batched)
         for name in names:
             for row in sorted({(self.rows - 1) * part // 16 for part in range(17)}):
@@ -143,6 +149,7 @@ class Examples(Feeds):
         return range(self.rows)[number % len(self) * self.batch_size :][: self.batch_size]
 
     def _shuffled(self, epoch: int) -> Array:
+        """The permutation of the examples for an epoch. The last one is cached."""
         if self._order is None or self._order[0] != epoch:
             # NumPy promises that this generator, unlike its newer ones, never changes.
             generator = np.random.RandomState([*divmod(self.seed or 0, 1 << 32), epoch])
@@ -152,7 +159,10 @@ class Examples(Feeds):
         return self._order[1]
 
     def _fixed_batch_size(self) -> int | None:
-        """Also stops walking the tables of a model whose inputs are all fixed."""
+        """The batch size that the model fixes, if it does.
+
+        If all the model's inputs are fixed, its tables are also taken out of `_batched`.
+        """
         fixed: Mapping[str, int] = self._fixed_rows()
         sizes = [fixed[name] for name in self._batched if name in fixed]
         if not sizes:

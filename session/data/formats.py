@@ -1,4 +1,4 @@
-"""What readers and writers must agree on."""
+"""The file names and element types that the readers and writers of arrays share."""
 
 import re
 from urllib.parse import quote, unquote
@@ -16,7 +16,7 @@ _UNSAFE_IN_FILE_NAMES = re.compile(r"[%/\\\x00-\x1f\x7f]")
 
 
 def file_name(array_name: str) -> str:
-    """The array's file in a folder. It is never a path, and never hidden."""
+    """The name of an array's file in a folder, escaped so that it is never a path or hidden."""
     stem = _UNSAFE_IN_FILE_NAMES.sub(lambda match: quote(match[0], safe=""), array_name)
     return re.sub(r"^\.", "%2E", stem) + NPY
 

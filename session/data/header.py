@@ -1,4 +1,7 @@
-"""The header of a safetensors file. The library would copy or map every array that it touches."""
+"""Reads and writes the header of a safetensors file.
+
+The library is not used for the arrays, since it would copy or map every one that it touches.
+"""
 
 import json
 from collections.abc import Mapping
@@ -18,6 +21,8 @@ _LENGTH_BYTES = 8
 
 
 class Typed(Protocol):
+    """Anything with the shape and element type of an array."""
+
     @property
     def shape(self) -> Shape: ...
     @property
@@ -25,10 +30,12 @@ class Typed(Protocol):
 
 
 class HeaderEntry(NamedTuple):
+    """The type and the place of one array in a safetensors file."""
+
     element: str
     shape: Shape
     offset: int
-    """From the start of the file."""
+    """The position of the array's first byte, from the start of the file."""
 
     @property
     def dtype(self) -> DType:
@@ -38,7 +45,7 @@ class HeaderEntry(NamedTuple):
 
 
 def read_header(path: Path) -> tuple[dict[str, HeaderEntry], dict[str, str]]:
-    """The arrays and the metadata, once the library has found the file to be whole."""
+    """The entries and the metadata of a file, once the library has found it to be whole."""
     library: Any = safetensors
     with path.open("rb") as file, library.safe_open(path, framework="numpy"):
         header = json.loads(file.read(int.from_bytes(file.read(_LENGTH_BYTES), "little")))
@@ -54,7 +61,7 @@ def read_header(path: Path) -> tuple[dict[str, HeaderEntry], dict[str, str]]:
 def write_header(
     file: IO[bytes], arrays: Mapping[str, Typed], metadata: Mapping[str, str] | None = None
 ) -> list[str]:
-    """Gives the order in which the arrays' bytes must follow."""
+    """Writes the header, and returns the order in which the arrays' bytes must follow it."""
     elements = {dtype: name for name, dtype in SAFETENSORS_DTYPES.items()}
     # The widest types go first, which keeps every array aligned.
     order = sorted(arrays, key=lambda name: -arrays[name].dtype.itemsize)

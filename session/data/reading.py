@@ -32,7 +32,7 @@ UNNAMED = "arr_0"
 """NumPy's name for an array that was saved without one. A lone `.npy` file gets it too."""
 
 _LOCAL_HEADER = struct.Struct("<26xHH")
-"""What precedes a member of an archive. It ends with the lengths of two fields that follow it."""
+"""A zip member's local file header, which ends with the lengths of two fields that follow it."""
 
 _CHUNK_ELEMENTS = 1 << 16
 _TILE_SIDE = 512
@@ -63,7 +63,7 @@ Convert = Callable[[Array, DType], Array]
 
 @dataclass(frozen=True)
 class StoredArray:
-    """An array in a file. It is read in small chunks, straight to where it is wanted."""
+    """An array in a file, which is read in small chunks, straight to where it is wanted."""
 
     place: str
     file: IO[bytes]
@@ -72,11 +72,11 @@ class StoredArray:
     stored: DType
     limiter: PageCacheLimiter
     has_fortran_rows: bool = False
-    """Whether, within each row, the first axis runs fastest."""
+    """Whether the elements within each row are in Fortran order."""
 
     @property
     def dtype(self) -> DType:
-        """In native byte order."""
+        """The element type, in native byte order."""
         return self.stored if self.stored.isnative else self.stored.newbyteorder("=")
 
     def shape_of(self, rows: range | None) -> Shape:
@@ -99,7 +99,7 @@ class StoredArray:
                 self.limiter.note(count * width)
 
     def by_rows(self, file: IO[bytes]) -> "StoredArray":
-        """A copy in `file` of an array in Fortran order, whose rows are strewn all over it."""
+        """Copies an array in Fortran order to `file`, tile by tile, so that its rows are whole."""
         rows, columns, width = self.shape[0], prod(self.shape[1:]), self.stored.itemsize
         wide = min(columns, _TILE_SIDE)
         high = _TILE_SIDE**2 // wide
@@ -116,7 +116,10 @@ class StoredArray:
 
 
 def _npy_header(file: IO[bytes], size: int) -> tuple[Shape, DType, bool]:
-    """NumPy's format, in the next `size` bytes. The last item tells whether rows are strewn."""
+    """Reads the header of an `.npy` file of `size` bytes.
+
+    Returns the shape, the element type, and whether Fortran order scatters the rows.
+    """
     end = file.tell() + size
     is_first_version = npy.read_magic(file) == (1, 0)
     read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
@@ -134,7 +137,7 @@ class ArrayReader(ExitStack):
     """The arrays at a path. None is looked at until it is opened, so extra ones do no harm."""
 
     def __init__(self, path: Path | None, unpack_in: Path | None = None, uncached: bool = False):
-        """A model without inputs needs no path.
+        """Lists the arrays. `path` is None for a model without inputs.
 
         With `unpack_in`, rows are quick to read in any order: compressed arrays are unpacked into
         nameless files in that folder. With `uncached`, nothing stays in the page cache.
@@ -202,10 +205,11 @@ class ArrayReader(ExitStack):
     def _open_member(
         self, path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo, place: str
     ) -> StoredArray:
+        """Opens an array in an `.npz`. One that needs seeks is read in place, or unpacked first."""
         with archive.open(member) as packed:
             needs_seeks = _npy_header(packed, member.file_size)[2] or self._unpack_in is not None
         file = packed = self.enter_context(archive.open(member))
-        # To go back, zipfile reads a member again from its start.
+        # To seek backwards, zipfile reads a member again from its start.
         if needs_seeks and member.compress_type == zipfile.ZIP_STORED:
             file = self._own(path.open("rb"))
             file.seek(member.header_offset)
@@ -224,6 +228,7 @@ class ArrayReader(ExitStack):
         return self._own(_scratch_file(self._unpack_in or default_directory()))
 
     def _own(self, file: IO[bytes]) -> IO[bytes]:
+        """Has `file` closed with the reader, and kept out of the page cache if that was asked."""
         self.enter_context(file)
         self.callback(self._limiter.clear)
         return self._limiter.add(file)

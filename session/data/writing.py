@@ -25,7 +25,7 @@ _LONGEST_MEMBER_NAME = 0xFFFF
 
 @dataclass
 class _Spool:
-    """The rows of one array so far, in a file without a name."""
+    """The rows of one array so far, in a temporary file."""
 
     file: IO[bytes]
     shape: Shape
@@ -64,7 +64,7 @@ _SAVERS: dict[str, _Saver] = {NPY: _save_npy, ".npz": _save_npz, SAFETENSORS: _s
 
 
 class ArrayWriter(ExitStack):
-    """Its constructor finds out whether the arrays can be written without harming `sources`."""
+    """A writer that spools rows to temporary files, and fills the destination on `commit`."""
 
     def __init__(
         self,
@@ -73,7 +73,10 @@ class ArrayWriter(ExitStack):
         sources: Sequence[str | Path],
         uncached: bool = False,
     ):
-        """With `uncached`, what is written does not stay in the page cache."""
+        """Checks that the named arrays can be written to `path` without harming `sources`.
+
+        With `uncached`, what is written does not stay in the page cache.
+        """
         super().__init__()
         self._limiter = PageCacheLimiter(uncached)
         self._path = path
@@ -117,7 +120,7 @@ class ArrayWriter(ExitStack):
 
 
 def _layout(path: Path, names: Sequence[str]) -> tuple[_Saver, dict[Path, Sequence[str]]]:
-    """How to save each file of the destination, and the arrays that it holds."""
+    """The function that saves the destination's files, and the arrays that each file holds."""
     suffix = path.suffix.lower()
     if suffix == NPY and len(names) != 1:
         raise OptionError(f"{path} can hold one array, not {listed(names)}; write an .npz")
@@ -134,6 +137,7 @@ def _layout(path: Path, names: Sequence[str]) -> tuple[_Saver, dict[Path, Sequen
 
 
 def _joined(name: str, first: Shape, second: Shape) -> Shape:
+    """The shape of two batches concatenated along the first axis."""
     if not first or first[1:] != second[1:]:
         raise InputError(
             f"the batches of {name!r} have shapes {shape_text(first)} and {shape_text(second)}, "

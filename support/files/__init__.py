@@ -1,1 +1,1 @@
-"""Care with users' files: how text is decoded, when one has changed, what may be overwritten."""
+"""Safe handling of users' files: decoding text, detecting changes, and replacing atomically."""

@@ -1,4 +1,4 @@
-"""Writing users' files: the checks before the work that fills one, and its safe replacement."""
+"""Writes users' files safely: checks a destination before the work, then replaces it atomically."""
 
 import io
 import os
@@ -18,18 +18,19 @@ if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
 NewFile = Callable[[], tuple[IO[bytes], Path]]
+"""A function that creates a temporary file, and returns it open, with its path."""
 
 _MOST_UNSYNCED = 32 << 20
 
 
 def data_file(model: Path) -> Path:
-    """Where a model that we write keeps its external data."""
+    """The file in which a model that we write keeps its external data."""
     return model.parent / f"{model.name}.data"
 
 
 @contextmanager
 def writing(path: Path) -> Generator[None]:
-    """Reports the system's refusals under the user's own name for the file."""
+    """Turns an `OSError` in the block into an `Error` that gives the user's name for the file."""
     try:
         yield
     except OSError as error:
@@ -53,7 +54,7 @@ def check_writable(path: Path) -> None:
 
 
 def check_destination(path: Path, sources: Iterable[str | Path]) -> None:
-    """Refuses a file that cannot be replaced, or must not be."""
+    """Refuses a destination that cannot be replaced, or that is one of the `sources`."""
     with writing(path):
         check_distinct(path, sources)
         check_writable(path)
@@ -63,7 +64,7 @@ def check_destination(path: Path, sources: Iterable[str | Path]) -> None:
 
 @contextmanager
 def replacing(path: Path, prefix: str = ".") -> Generator[Path]:
-    """Gives a temporary name beside `path`, and renames it to `path` if the block succeeds."""
+    """Yields a temporary name beside `path`, and renames it to `path` if the block succeeds."""
     temporary = path.with_name(f"{prefix}{secrets.token_hex(8)}.partial")
     try:
         yield temporary
@@ -73,7 +74,7 @@ def replacing(path: Path, prefix: str = ".") -> Generator[Path]:
 
 
 class SyncedFile(io.BufferedWriter):
-    """It goes to the disk as it is written, and does not stay in the page cache."""
+    """A file that is synced to disk as it is written, and does not stay in the page cache."""
 
     _unsynced = 0
 
@@ -93,7 +94,7 @@ class SyncedFile(io.BufferedWriter):
 
 
 def sync_folder(path: Path) -> None:
-    """Makes renames survive a loss of power, on the file systems that can."""
+    """Syncs a folder, so that renames in it survive a power loss, on the file systems that can."""
     with suppress(OSError):
         descriptor = os.open(path, os.O_RDONLY)
         try:

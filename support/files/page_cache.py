@@ -10,7 +10,7 @@ _READ_AHEAD = 128 << 10
 
 
 def uncache(file: str | Path | int) -> None:
-    """Drops a file, given by its path or descriptor, from the page cache. Unwritten parts stay."""
+    """Drops a file, given by its path or descriptor, from the page cache. Dirty pages stay."""
     with suppress(AttributeError, OSError):
         descriptor = os.dup(file) if isinstance(file, int) else os.open(file, os.O_RDONLY)
         try:
@@ -20,7 +20,7 @@ def uncache(file: str | Path | int) -> None:
 
 
 class PageCacheLimiter:
-    """One that is not `active` does nothing."""
+    """Drops streamed files from the page cache after every 32 MiB, if it is `active`."""
 
     def __init__(self, active: bool):
         self._active, self._cached = active, 0
@@ -31,12 +31,13 @@ class PageCacheLimiter:
         return file
 
     def note(self, size: int) -> None:
-        """So many bytes have been read or written."""
+        """Counts `size` bytes as read or written, and clears the cache when that is due."""
         self._cached += max(size, _READ_AHEAD)
         if self._cached >= _MOST_CACHED:
             self.clear()
 
     def clear(self) -> None:
+        """Syncs the files, and drops them from the page cache."""
         self._cached = 0
         for file in self._files if self._active else ():
             if not file.closed:

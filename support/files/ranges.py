@@ -1,4 +1,4 @@
-"""Tensors that lie in someone else's file."""
+"""Reads tensors in place from users' files, such as the weights inside an ONNX model."""
 
 from dataclasses import dataclass, replace
 
@@ -13,15 +13,15 @@ _VARINTS_AT_ONCE = 1 << 16
 
 @dataclass(frozen=True)
 class FileRange:
-    """Where a tensor's elements start, in row-major order."""
+    """The place in a file at which a tensor's elements start, in row-major order."""
 
     path: str
     offset: int
     varint: bool = False
-    """Elements are protobuf varints, as in ONNX's typed fields, and not little-endian bytes."""
+    """Whether elements are protobuf varints, as in ONNX's typed fields, not little-endian."""
 
     def read_into(self, array: Array) -> "FileRange":
-        """Fills a contiguous array, and gives the place of the elements that follow."""
+        """Fills a contiguous array, and returns the place of the elements that follow."""
         try:
             end = self._read_varints(array) if self.varint else self._read_bytes(array)
         except (OSError, ValueError) as error:

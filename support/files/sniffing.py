@@ -1,4 +1,4 @@
-"""Files that people save by mistake under the name of a model or of their data."""
+"""Recognizes, by their magic bytes, files that people mistake for a model or for their data."""
 
 import codecs
 
@@ -20,16 +20,16 @@ _OTHER_FORMATS = {
     (4, b"TFL3"): "a TensorFlow Lite file",
     (8, b'{"'): "a safetensors file, which holds weights but no graph",
 }
-"""By an offset and the bytes that stand there."""
+"""A description of each format, keyed by an offset and the magic bytes there."""
 
 
 def sniff_placeholder(head: bytes) -> str | None:
-    """What a file is, by its first bytes, if it only stands in for one yet to be downloaded."""
+    """A description of a file that only stands in for one yet to be downloaded, or None."""
     text = head[:HEAD_BYTES].removeprefix(codecs.BOM_UTF8).lstrip().lower()
     return next((what for start, what in _PLACEHOLDERS.items() if text.startswith(start)), None)
 
 
 def sniff_model_format(head: bytes) -> str | None:
-    """What a file that is no ONNX model is, if models often come that way."""
+    """A description of a file in a format other than ONNX in which models often come, or None."""
     formats = _OTHER_FORMATS.items()
     return next((what for (at, magic), what in formats if head.startswith(magic, at)), None)

@@ -1,4 +1,4 @@
-"""Whether there is disk space for what a job will write."""
+"""Checks that there is disk space for what a job will write."""
 
 import os
 import shutil
@@ -12,6 +12,8 @@ from ..sizes import byte_size
 
 
 class Claim(NamedTuple):
+    """The disk space that a job will need at a path, and what for."""
+
     purpose: str
     path: Path
     """A file or a folder, which need not exist yet."""
@@ -20,7 +22,7 @@ class Claim(NamedTuple):
 
 
 def check_space(claims: Iterable[Claim]) -> None:
-    """Claims on one file system add up."""
+    """Raises if the claims on any one file system add up to more than its free space."""
     by_device: dict[int, list[Claim]] = {}
     for claim in claims:
         if claim.size:
@@ -39,7 +41,7 @@ def check_space(claims: Iterable[Claim]) -> None:
 
 
 def is_in_memory(path: Path) -> bool:
-    """Whether files there would take memory, and no disk."""
+    """Whether `path` is on a file system in memory, such as tmpfs."""
     with suppress(OSError):
         device = _existing(path).stat().st_dev
         number = f"{os.major(device)}:{os.minor(device)}"
@@ -50,5 +52,6 @@ def is_in_memory(path: Path) -> bool:
 
 
 def _existing(path: Path) -> Path:
+    """The nearest folder that exists, from `path` upwards."""
     path = path.absolute()
     return next(folder for folder in (path, *path.parents) if os.path.isdir(folder))

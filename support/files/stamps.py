@@ -15,7 +15,7 @@ Stamps = dict[str, str]
 
 
 def stamp(path: str) -> str:
-    """Text that differs once the file has been written to or replaced."""
+    """A file's fingerprint, as text that differs once it has been written to or replaced."""
     try:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
@@ -40,7 +40,7 @@ def stamps_of(paths: Iterable[str]) -> Stamps:
 
 
 def changed_file(stamps: Stamps, quickly: bool = False) -> str | None:
-    """The first file that is no longer as it was stamped. `quickly` reads none of them."""
+    """The first file that no longer matches its stamp. With `quickly`, only `stat` is compared."""
     for path, expected in stamps.items():
         try:
             if not expected.startswith(_identity(os.stat(path)) if quickly else stamp(path)):

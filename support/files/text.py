@@ -1,4 +1,4 @@
-"""Text as editors and shells really save it."""
+"""Decodes text files in the encodings in which editors and shells save them."""
 
 import codecs
 
@@ -6,6 +6,9 @@ _MARKS = {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 
 
 def decode(data: bytes) -> str:
-    """UTF-8, or marked UTF-16, with any line endings. Raises `UnicodeDecodeError` on the rest."""
+    """Decodes UTF-8, or UTF-16 with a byte order mark, and normalizes the line endings.
+
+    Anything else raises `UnicodeDecodeError`.
+    """
     text = data.decode(_MARKS.get(data[:2], "utf-8-sig"))
     return text.replace("\r\n", "\n").replace("\r", "\n")

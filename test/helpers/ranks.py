@@ -69,7 +69,7 @@ def raw(rank, length):
 
 
 def exchanges():
-    """Whether each collective gives what it should, at lengths on both sides of one piece."""
+    """Whether each collective gives what it should, at lengths on both sides of one chunk."""
     replicas, right = join(), []
     for length in LENGTHS:
         sharding, own = Sharding((length,), replicas.count), raw(replicas.rank, length)

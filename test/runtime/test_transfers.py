@@ -144,9 +144,9 @@ def test_transfers_at_any_alignment_leave_their_neighbours_alone(tmp_path):
     expected = np.zeros(size, np.uint8)
     for _ in range(60):
         offset, start, count = rng.choice([0, 1, BLOCK - 1, BLOCK, 3 * BLOCK, 5 * BLOCK - 7], 3)
-        piece = memory[start : start + count]
-        piece[:] = expected[offset : offset + count] = rng.integers(256, size=count)
-        file.transfer(int(offset), piece, True, staging)
+        chunk = memory[start : start + count]
+        chunk[:] = expected[offset : offset + count] = rng.integers(256, size=count)
+        file.transfer(int(offset), chunk, True, staging)
         file.transfer(0, memory, False, staging)
         np.testing.assert_array_equal(memory, expected)
 

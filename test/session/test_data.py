@@ -20,10 +20,10 @@ ARRAYS = {
 }
 
 
-def write(path, *pieces):
-    with ArrayWriter(path, list(pieces[0]), []) as writer:
-        for piece in pieces:
-            writer.append(piece)
+def write(path, *batches):
+    with ArrayWriter(path, list(batches[0]), []) as writer:
+        for batch in batches:
+            writer.append(batch)
         writer.commit()
 
 
@@ -47,9 +47,9 @@ def test_any_name_and_type_round_trips_inside_the_destination(tmp_path, name):
 
 def test_other_libraries_read_what_was_written_in_batches(tmp_path):
     whole = {"/a/b": GRID.astype(np.int8), "c": GRID / 2}
-    pieces = [{name: array[part] for name, array in whole.items()} for part in np.s_[:3, 3:]]
+    batches = [{name: array[part] for name, array in whole.items()} for part in np.s_[:3, 3:]]
     for name in ("y.npz", "y.safetensors", "y"):
-        write(tmp_path / name, *pieces)
+        write(tmp_path / name, *batches)
     assert_same(dict(np.load(tmp_path / "y.npz")), whole)
     assert_same(safetensors.numpy.load_file(tmp_path / "y.safetensors"), whole)
     np.testing.assert_array_equal(np.load(tmp_path / "y" / "%2Fa%2Fb.npy"), whole["/a/b"])

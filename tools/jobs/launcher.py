@@ -1,8 +1,8 @@
 """Starts replicas on this machine, and ends them all as soon as one is lost.
 
-Each replica connects to a socket. Through it, it gets its arguments and our terminal, reports how
-it ended, and notices if we are gone. What `mpiexec` itself prints is shown only if no replica
-explains a failure.
+Each replica connects to the launcher's socket, through which it gets its arguments and the
+terminal, reports how it ended, and notices if the launcher is gone. What `mpiexec` itself prints is
+shown only if no replica explains a failure.
 """
 
 import json
@@ -27,18 +27,18 @@ from ...support.jobs import INSTALL_MPI
 SOCKET_VARIABLE = "ABELE_LAUNCHER"
 
 _LAUNCHERS = ("mpiexec.gforker", "mpiexec")
-"""MPICH's first one only forks, and so needs no network at all."""
+"""The launchers, in order of preference. MPICH's gforker only forks, and so needs no network."""
 
 _POLL_SECONDS = 0.2
 _GRACE_SECONDS = 1.5
-"""After one replica has reported an error, the others have so long to tidy up."""
+"""The time that the other replicas have to tidy up, after one has reported an error."""
 
 _LONGEST_FOLDER = 64
-"""The path of a socket has about a hundred bytes."""
+"""The longest name of a folder for the socket, whose whole path has about a hundred bytes."""
 
 
 def launch(count: int, arguments: Sequence[str]) -> int:
-    """Runs `abele` with these arguments in each replica, and gives the exit code."""
+    """Runs `abele` with these arguments in each of `count` replicas, and returns the exit code."""
     folders = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
     found = (shutil.which(name, path=folders) for name in _LAUNCHERS)
     if (mpiexec := next(filter(None, found), None)) is None or find_spec("mpi4py") is None:
@@ -72,22 +72,25 @@ def launch(count: int, arguments: Sequence[str]) -> int:
 
 
 def _on_this_machine() -> dict[str, str]:
-    """Settings that keep MPI to shared memory and the loopback interface."""
+    """The environment variables that keep MPI to shared memory and the loopback interface."""
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     interfaces = dict.fromkeys(("FI_TCP_IFACE", "FI_SOCKETS_IFACE", "HYDRA_IFACE"), loopback)
     return {"UCX_TLS": "self,sm", "HYDRA_LAUNCHER": "fork", "HYDRA_RMK": "user", **interfaces}
 
 
 class _Job:
+    """A running `mpiexec`, and the connections to its replicas."""
+
     def __init__(self, mpiexec: "subprocess.Popen[bytes]", count: int, stack: ExitStack):
         self._mpiexec, self._count, self._stack = mpiexec, count, stack
         self._running = stack.enter_context(selectors.DefaultSelector())
         self._processes: dict[int, int] = {}
-        """The process of each replica that has not ended."""
+        """The process id of each replica that has not ended, by rank."""
 
         self._is_interrupted = False
 
     def connect(self, listener: socket.socket, arguments: Sequence[str]) -> bool:
+        """Accepts each replica and sends it the arguments. Returns False if not all could start."""
         listener.settimeout(_POLL_SECONDS)
         while len(self._processes) < self._count:
             try:
@@ -107,6 +110,7 @@ class _Job:
         return True
 
     def supervise(self) -> int:
+        """Waits for the replicas' reports, prints the first error, and returns its exit code."""
         code, deadline = 0, None
         while self._running.get_map() and (deadline is None or time.monotonic() < deadline):
             for rank, lines in self._ready():
@@ -134,7 +138,10 @@ class _Job:
             self._mpiexec.wait()
 
     def _ready(self) -> "list[tuple[int, socket.SocketIO]]":
-        """The first Ctrl-C lets the replicas save their step, and the second does not."""
+        """The replicas that have reported or hung up, after a short wait.
+
+        The first Ctrl-C is passed on, to let the replicas save their step. The second is raised.
+        """
         try:
             return [key.data for key, _ in self._running.select(_POLL_SECONDS)]
         except KeyboardInterrupt:

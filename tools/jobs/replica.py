@@ -1,4 +1,4 @@
-"""Runs a command as one of the replicas, so that the job speaks with one voice."""
+"""Runs a command as one of the replicas, so that the job prints each message once."""
 
 import json
 import os
@@ -16,7 +16,7 @@ from .launcher import SOCKET_VARIABLE
 
 
 class _Launcher:
-    """The line to the process that started this one. This one ends if that one does."""
+    """A replica's connection to its launcher. The replica exits if the launcher does."""
 
     def __init__(self, address: str):
         self._socket = socket.socket(socket.AF_UNIX)
@@ -40,7 +40,10 @@ class _Launcher:
 
 
 def run_replica(command: Callable[[Sequence[str]], None], arguments: Sequence[str]) -> int:
-    """Only replica 0 prints, unless another has failed and could not tell it in time."""
+    """Runs `command` as this process's replica, and returns the exit code.
+
+    Only replica 0 prints, unless another has failed and could not tell it in time.
+    """
     address = os.environ.pop(SOCKET_VARIABLE, None)
     launcher = _Launcher(address) if address else None
     replicas, terminal = ALONE, sys.stderr

@@ -1,1 +1,1 @@
-"""`abele-octconv`: its flags, its course and its reports."""
+"""`abele-octconv`: compiles, runs and validates one octave convolution layer."""

@@ -27,7 +27,7 @@ TWO_ENDED = {
     "output-truncation": ("output_truncate", "output elements to drop, before the stride,"),
     "output-padding": ("output_pad", "zeros to add to the output, after the stride,"),
 }
-"""Each flag with its field of a window."""
+"""The flags with a `-lower` and an `-upper` form, each with its field of `Window` and its help."""
 
 _MOST = (1 << 31) - 1
 _BOOLS = {
@@ -46,7 +46,10 @@ _EPILOG = (
 
 
 class _Once(argparse.Action):
-    """A shell turns `--field={4,6}` into two flags, and the second must not silently win."""
+    """An action that stores a flag's value, and refuses a second one.
+
+    A shell turns `--field={4,6}` into two flags, and the second must not silently win.
+    """
 
     def __call__(
         self,
@@ -63,6 +66,8 @@ class _Once(argparse.Action):
 
 
 def _whole(least: int, most: int = _MOST) -> Callable[[str], int]:
+    """A parser of whole numbers from `least` to `most`."""
+
     def parse(text: str) -> int:
         if not re.fullmatch(r"\s*[0-9]{1,10}\s*", text) or not least <= int(text) <= most:
             wanted = f"a whole number from {least} to {most}"
@@ -73,6 +78,8 @@ def _whole(least: int, most: int = _MOST) -> Callable[[str], int]:
 
 
 def _shape(element: Callable[[str], int]) -> Callable[[str], int | tuple[int, ...]]:
+    """A parser of one element, or of a list of them in braces."""
+
     def parse(text: str) -> int | tuple[int, ...]:
         if text.startswith("{") and text.endswith("}"):
             return tuple(map(element, text[1:-1].split(",")))
@@ -90,7 +97,7 @@ def _bool(text: str) -> bool:
 
 
 def _alpha(text: str) -> Fraction:
-    """Exactly as written. A long exponent is refused, as it would take long to expand."""
+    """Parses a fraction from 0 to 1 exactly. A long exponent is refused, as slow to expand."""
     if re.fullmatch(r"[0-9]{0,40}\.?[0-9]{0,40}([eE][-+]?[0-9]{1,3})?", text):
         alpha = Fraction(text)
         if alpha <= 1:

@@ -1,4 +1,4 @@
-"""The shapes and the cost of a layer and of each of its paths."""
+"""The shapes and the FLOPs of an octave convolution layer, and of each of its paths."""
 
 from dataclasses import dataclass
 from fractions import Fraction
@@ -23,14 +23,18 @@ _PARTS = {"l": "lo", "h": "hi"}
 
 @dataclass(frozen=True)
 class Path:
-    """One convolution, between any pooling and any upsampling. Shapes hold all the groups."""
+    """One of a layer's convolutions, between any pooling and any upsampling.
+
+    Its name gives the frequencies of its input and its output: `hl` goes from high to low. Shapes
+    hold all the groups.
+    """
 
     name: str
     input_shape: Shape
     weight_shape: Shape
     output_shape: Shape
     flops: int
-    """Of any one pass. Zeros from padding and dilation are free."""
+    """The floating-point operations of any one pass. Zeros from padding and dilation are free."""
 
     @property
     def source(self) -> str:
@@ -49,13 +53,17 @@ class Path:
         return self.name == "lh"
 
     def label(self, phase: str) -> str:
-        """What its steps in a pass are called."""
+        """The label of the path's steps in a pass, such as `fwd/HL`."""
         return f"{phase}/{self.name.upper()}"
 
 
 @dataclass(frozen=True)
 class Layer:
-    """Channels are those of one group, and `field` is that of the high input."""
+    """An octave convolution, whose channels are divided into high and low frequencies.
+
+    The alphas are the shares that are low. Channels are those of one group, and `field` is the
+    spatial shape of the high input.
+    """
 
     field: Shape
     kernel: Shape
@@ -79,7 +87,7 @@ class Layer:
 
     @cached_property
     def paths(self) -> list[Path]:
-        """Those that have channels at both ends."""
+        """The paths that have channels at both ends."""
         inputs = _divided(self.input_channels, self.alpha_in)
         outputs = _divided(self.output_channels, self.alpha_out)
         sides = ((name, inputs[name[0]], outputs[name[1]]) for name in PATHS)
@@ -96,7 +104,7 @@ class Layer:
 
     @property
     def plain_flops(self) -> int | None:
-        """Of one pass with no low channels, if the window allows that."""
+        """The FLOPs of one pass with no low channels, or None if the window does not allow that."""
         try:
             return self._path("hh", self.input_channels, self.output_channels).flops
         except OptionError:

@@ -70,7 +70,10 @@ def _parameters(layer: Layer, path: Path) -> Iterator[str]:
 
 
 def _rewrites(codelets: Sequence[tile.CodeletOp], channels: int) -> Iterator[str]:
-    """`channels` are those that the pass sums over, in one group."""
+    """The names of the rewrites that turned a convolution into these codelets.
+
+    `channels` is the number that the pass sums over, in one group.
+    """
     if any(isinstance(op, tile.TiledOp) for op in codelets):
         yield "Winograd's method"
         return

@@ -18,6 +18,8 @@ _TEXT, _JSON = "profile.txt", "profile.json"
 
 @dataclass(frozen=True)
 class ProfileReport:
+    """A profile as lines of text, and as a record for JSON."""
+
     summary: Sequence[str]
     storage: Sequence[str]
     record: object
@@ -52,7 +54,7 @@ def chip_report(profile: ChipProfile) -> ProfileReport:
 
 
 def host_report(executable: Executable, threads: int, seconds: Array | None) -> ProfileReport:
-    """`seconds` has the measured time of each of the executable's steps, if it has run."""
+    """The profile on the host. `seconds` has each step's measured time, if the program has run."""
     numbers = range(*executable.main.steps)
     times = [None if seconds is None else float(seconds[number]) for number in numbers]
     steps = list(zip(executable.run_steps, times, strict=True))

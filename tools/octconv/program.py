@@ -1,4 +1,4 @@
-"""Builds the passes of a layer, and takes them through the pipeline."""
+"""Builds the forward, backward and update passes of a layer as graph IR, and lowers them."""
 
 import warnings
 from collections.abc import Collection, Generator
@@ -35,7 +35,10 @@ class Device:
 
 
 class _Program:
-    """Sums stay floats until they are whole, and so does the pooled input."""
+    """The graph of a layer's passes, in a `Builder`.
+
+    Sums stay floats until they are whole, and so does the pooled input.
+    """
 
     def __init__(self, layer: Layer, phases: Collection[str]):
         self.builder, self._layer = Builder(), layer
@@ -52,6 +55,7 @@ class _Program:
 
     @contextmanager
     def _labelled(self, label: str) -> Generator[None]:
+        """Gives the ops that the block emits this label as their location."""
         block = self.builder.trace.emit.builder.insertion_point.block
         before = block.last_op
         yield
@@ -60,7 +64,10 @@ class _Program:
             op.location, op = node_location(label), op.prev_op
 
     def _weight(self, path: Path) -> Tensor:
-        """Bound when the program is loaded, so that one too large to compile takes no memory."""
+        """A path's weights, as a variable that is bound when the program is loaded.
+
+        A layer that is too large to compile thus takes no memory.
+        """
         trace, type = self.builder.trace, tensor_type(path.weight_shape, self._layer.input_type)
         variable = graph.VariableOp(f"w_{path.name}", type, graph.BoundAttr())
         trace.library.body.block.add_op(variable)
@@ -123,7 +130,10 @@ def lower_for_host(layer: Layer, phases: Collection[str]) -> ModuleOp:
 
 
 def map_onto(device: Device, layer: Layer, phases: Collection[str]) -> tuple[ModuleOp, ChipProfile]:
-    """Mapped tile IR, which may still overfill a tile. A parallel plan that does gives way."""
+    """Lowers a layer to mapped tile IR, which may still overfill a tile, with its profile.
+
+    A parallel plan that overfills one is replaced by a serial plan.
+    """
     source = open_source(_Program(layer, phases).builder)
     # An epilogue that adds one path to another would make it wait for that one.
     options = Options(target="ipu-mk2", fuse=False, outline=False)

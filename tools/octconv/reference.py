@@ -1,4 +1,7 @@
-"""Test data, the float64 model and the comparison. They share no arithmetic with the compiler."""
+"""The float64 reference of a layer, its test data and the comparison with it.
+
+They share no arithmetic with the compiler.
+"""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -27,6 +30,7 @@ def draw_data(layer: Layer, phases: Collection[str], precision: DTypeLike) -> di
 
 
 def _spread(kept: Array, step: int, pad: tuple[int, int]) -> Array:
+    """Dilates and pads a list of positions, with `_ZERO` where a zero is inserted."""
     span = (len(kept) - 1) * step + 1 if len(kept) else 0
     places = np.full(pad[0] + span + pad[1], _ZERO)
     places[pad[0] : pad[0] + span : step] = kept
@@ -34,7 +38,7 @@ def _spread(kept: Array, step: int, pad: tuple[int, int]) -> Array:
 
 
 def _taps(w: Window, size: int, taps: int) -> Iterator[tuple[int, Array, Array]]:
-    """Each real tap of an axis, the real input elements that it meets, and their outputs.
+    """Yields each real tap of an axis, the real input elements that it meets, and their outputs.
 
     The transforms are carried out literally, on positions in place of values.
     """
@@ -50,7 +54,10 @@ def _taps(w: Window, size: int, taps: int) -> Iterator[tuple[int, Array, Array]]
 
 
 class _Convolution:
-    """One path. Inside, tensors are `[groups, batch, *field, channels]`."""
+    """The three passes of one path, tap by tap.
+
+    Inside, tensors are `[groups, batch, *field, channels]`.
+    """
 
     def __init__(self, layer: Layer, path: Path):
         self._groups, self._path = layer.groups, path
@@ -139,11 +146,13 @@ def expected_results(
 
 @dataclass(frozen=True)
 class Tolerance:
+    """The relative and the absolute error that validation allows."""
+
     relative: float
     absolute: float
 
     def mismatches(self, actual: Array, expected: Array) -> Array:
-        """The indices, a row each, of the elements that fail. What is not finite always does."""
+        """The indices, a row each, of the elements that fail. A NaN or an infinity always fails."""
         error, sizes = np.abs(actual - expected), (np.abs(actual), np.abs(expected))
         with np.errstate(invalid="ignore"):
             passes = (error <= self.absolute) | (error <= self.relative * np.minimum(*sizes))

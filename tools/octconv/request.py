@@ -1,4 +1,4 @@
-"""What the flags of `abele-octconv` stand for, once they have been checked against each other."""
+"""Checks the flags of `abele-octconv` against each other, and makes them a layer and a device."""
 
 import json
 from argparse import Namespace
@@ -34,7 +34,7 @@ def _given(flags: Namespace, flag: str) -> Any:
 def _alone_or_pair(
     flags: Namespace, flag: str, pair: tuple[str, str], default: object
 ) -> list[Any]:
-    """The values of two flags, which a third sets at once."""
+    """The values of the two flags in `pair`, which `flag` sets both at once."""
     both, values = _given(flags, flag), [_given(flags, name) for name in pair]
     for name, value in zip(pair, values, strict=True):
         if both is not None and value is not None:
@@ -52,7 +52,7 @@ def _type_names(flags: Namespace) -> list[str]:
 
 
 def precision_of(flags: Namespace) -> DTypeLike:
-    """What the test data are rounded to."""
+    """The type to which the test data are rounded."""
     name, _ = _type_names(flags)
     return ml_dtypes.float8_e4m3fnuz if name == "quarter" else _STORED_AS[name]
 
@@ -123,7 +123,7 @@ def tolerance_of(flags: Namespace, layer: Layer) -> Tolerance:
 
 
 def device_of(flags: Namespace) -> Device | None:
-    """None stands for the host."""
+    """The IPU that the flags ask for, or None for the host."""
     name, multi_conv = flags.device_type, _multi_conv(flags.options)
     if name == HARDWARE:
         raise OptionError(
@@ -172,7 +172,7 @@ def _multi_conv(text: str | None) -> PlanMultiConvPass:
 
 
 def _amount(key: str, value: object) -> float:
-    """Poplar takes every option as text, so a number may come in quotes."""
+    """Parses a number in `--options`. Poplar takes every option as text, so it may be in quotes."""
     with suppress(ValueError):
         if isfinite(number := float(str(value))) and number >= 0:
             return number

@@ -63,6 +63,7 @@ def _show(lines: Iterable[str]) -> None:
 
 
 def _check_reports(flags: Namespace) -> None:
+    """Refuses, or warns of, flags that ask for a report which other flags rule out."""
     stops = (name for name in ("plan_only", "compile_only", "ignore_data") if getattr(flags, name))
     if (stop := next(stops, "").replace("_", "-")) and flags.dump:
         raise OptionError(f"--{stop} leaves nothing for --dump to write; give only one of them")
@@ -77,7 +78,7 @@ def _check_reports(flags: Namespace) -> None:
 def _execute(
     flags: Namespace, layer: Layer, phases: Sequence[str], executable: Executable
 ) -> Array:
-    """Runs once, and deals with the values. Gives the time of each step."""
+    """Runs the layer once; prints, dumps and validates its tensors; returns each step's time."""
     if flags.ignore_data:
         weights = {f"w_{path.name}": path.weight_shape for path in layer.paths}
         shapes = weights | {stream.name: stream.shape for stream in executable.inputs}

@@ -1,1 +1,1 @@
-"""Maps tile IR onto an IPU: homes for data, tiles for work, memory and estimated cycles."""
+"""Maps tile IR onto an IPU: assigns data and work to tiles, and estimates memory and cycles."""

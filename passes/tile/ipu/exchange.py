@@ -19,9 +19,9 @@ from .work import OperandAccess, body_length, is_elementwise, work_of
 
 
 def count_below(limits: Array, layout: Layout, starts: Array, extents: Array) -> Array:
-    """How many elements of boxes of a view lie before some positions of its storage.
+    """The number of elements in each box of a view that lie before `limits` in its storage.
 
-    It is exact unless the view's axes overlap. Axes that stand still count once.
+    It is exact unless the view's axes overlap. Broadcast axes count once.
     """
     left: Array = limits - layout.offset
     moving = [axis for axis in layout.order if layout.strides[axis]]
@@ -45,7 +45,7 @@ def _keeps_order(layout: Layout, leader: Layout) -> bool:
 
 
 def splits_of(codelet: tile.CodeletOp, label: str) -> tuple[Splits, range]:
-    """A codelet's one split, checked against its loops, and the tiles that it takes."""
+    """A codelet's split, checked against its loops, and the tiles that it takes."""
     work, split = work_of(codelet), tile.SplitAttr.on(codelet)
     if split is None:
         raise ModelError(f"{label}: {codelet.name} is not mapped to tiles; run tile-map first")
@@ -58,7 +58,10 @@ def splits_of(codelet: tile.CodeletOp, label: str) -> tuple[Splits, range]:
 
 
 class StepLoad:
-    """The arrays have an entry for each tile. Exchange is in bytes, and compute in cycles."""
+    """The exchange, compute and temporary memory of one step, in arrays with an entry per tile.
+
+    Exchange and memory are in bytes, and compute is in cycles.
+    """
 
     def __init__(self, step: TraceStep, memory: TileMemory):
         self.step, self._memory, self._chip = step, memory, memory.chip
@@ -91,11 +94,11 @@ class StepLoad:
 
     @property
     def sync_cycles(self) -> int:
-        """Tiles that have nothing to exchange need not wait for each other."""
+        """The cycles spent in barriers. Tiles that exchange nothing need no barrier."""
         return self.syncs * SYNC_CYCLES if self.exchange_cycles else 0
 
     def _held(self, value: SSAValue, layout: Layout | None = None) -> Array:
-        """How many of a view's elements each tile is home to."""
+        """The number of a view's elements that each tile is home to."""
         origin, held = self.step.origins[value], self._memory.zeros()
         if size_of(value):
             layout = (layout or tile.layout_of(value)).shifted(origin.offset)
@@ -106,9 +109,9 @@ class StepLoad:
         return held
 
     def _beside(self, value: SSAValue, leader: SSAValue, owned: Array) -> Array:
-        """Moves a view's elements to the tiles that own their places in `leader`, or back.
+        """Counts the exchange between a view's tiles and those that own its places in `leader`.
 
-        Gives the bytes that each owner is not home to.
+        Returns the bytes that each owner is not home to.
         """
         held, itemsize = self._held(value), dtype_of(value).itemsize
         needed, local = np.minimum(owned, held.sum()), np.zeros_like(held)
@@ -123,7 +126,10 @@ class StepLoad:
         return (needed - local) * itemsize
 
     def _move(self, at_work: Array, at_home: Array, is_written: bool = False) -> None:
-        """A tile sends an element once, however many tiles listen."""
+        """Counts the bytes that move from home tiles to working tiles, or back if `is_written`.
+
+        A tile sends an element once, however many tiles listen.
+        """
         if at_work.any():
             self.received += at_home if is_written else at_work
             self.sent += at_work if is_written else at_home
@@ -135,6 +141,7 @@ class StepLoad:
         self.syncs = 1
 
     def _map(self, op: tile.CodeletOp) -> None:
+        """Counts an elementwise codelet, which runs on the tiles that hold its result."""
         owned = self._held(op.output)
         for value in dict.fromkeys(op.operands):
             if value is not op.output:
@@ -144,6 +151,7 @@ class StepLoad:
         self._count(int(np.count_nonzero(owned)), op.operands, syncs=1)
 
     def _planned(self, op: tile.CodeletOp) -> None:
+        """Counts a codelet that has a split, with the reduction of its partial sums."""
         splits, tiles = splits_of(op, self.step.label)
         span = self._memory.tile_slice(self.step.device, tiles, self.step.label)
         parts: list[int] = splits.parts[:, 0].tolist()
@@ -169,7 +177,7 @@ class StepLoad:
         starts: Array,
         extents: Array,
     ) -> None:
-        """Brings each tile what it lacks of an input, or sends an output home."""
+        """Counts the exchange that fetches what tiles lack of an input, or sends an output home."""
         if not size_of(value):
             return
         held = self._held(value, operand.layout)
@@ -196,7 +204,7 @@ class StepLoad:
     def _local(
         self, value: SSAValue, layout: Layout, span: TileSlice, starts: Array, extents: Array
     ) -> Array:
-        """How many elements of its box of a view each tile of the span is home to."""
+        """The number of elements of its own box of a view that each tile of `span` is home to."""
         origin = self.step.origins[value]
         home, borders = self._memory.home(origin.allocation)
         numbers = np.arange(span.start - home.start, span.stop - home.start)

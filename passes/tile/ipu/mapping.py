@@ -15,13 +15,13 @@ from .trace import Allocation, ExecutionTrace, TraceStep
 from .work import is_elementwise, work_of
 
 _LEAST_GRAIN = 32
-"""Elements. Fewer are not worth a vertex."""
+"""The fewest elements of an allocation on one tile. Fewer are not worth a vertex."""
 
 _GRAIN_STEP = 4
-"""Grains count elements, so that tensors of one size lie alike whatever their type."""
+"""The unit of a grain. It counts elements, so that tensors of one size lie alike in any type."""
 
 _FRUGAL_SHARE = 64
-"""A pool that saves memory keeps its temporaries within this part of a tile."""
+"""A pool that saves memory keeps its temporaries within a tile's bytes divided by this."""
 
 
 @dataclass(frozen=True)
@@ -117,6 +117,7 @@ class MapToTilesPass(Pass):
 
 
 def _producing_tiles(allocation: Allocation, step: TraceStep) -> range | None:
+    """The `share` of the step's codelet that writes the allocation, if it has one."""
     for op in step.codelets:
         if step.origins[op.output].allocation is allocation and (share := tile.ShareAttr.on(op)):
             return share.tiles

@@ -1,4 +1,4 @@
-"""Allocates the memory of every tile at once: each array has an entry for each tile."""
+"""Allocates the memory of all tiles at once, in arrays with an entry for each tile."""
 
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -12,24 +12,25 @@ from .rates import round_up
 from .trace import Allocation, ExecutionTrace
 
 TileSlice: TypeAlias = "slice[int, int, None]"
+"""The entries of some consecutive tiles in such an array."""
 
 _ALIGNMENT = 8
 
 # No sizes are published for these three, so they are assumptions.
 _STACK_BYTES = 1024
-"""For each worker."""
+"""The stack of each worker."""
 
 _CODE_BYTES = 1024
-"""For each kind of codelet."""
+"""The code of each kind of codelet."""
 
 _FIELD_BYTES = 8
-"""For each operand of each codelet in the program."""
+"""The vertex state of each operand of each codelet in the program."""
 
 
 class TileMemory:
-    """All but the temporaries of steps, which lie above what is in use at their step.
+    """The memory in use on each tile at each step, apart from the step's own temporaries.
 
-    The tiles of the devices in use stand one after another.
+    Those lie above it. In the arrays, the tiles of the devices in use stand one after another.
     """
 
     def __init__(self, trace: ExecutionTrace):
@@ -59,7 +60,7 @@ class TileMemory:
         return np.zeros(self.tile_count, np.int64)
 
     def tile_slice(self, device: int, tiles: range, user: str = "") -> TileSlice:
-        """Where some tiles of a device stand in the arrays."""
+        """The entries of some tiles of a device. `user` is named if the chip lacks those tiles."""
         if tiles.stop > self.chip.tiles:
             raise ModelError(
                 f"{user} is mapped up to tile {tiles.stop - 1}, and the chip has "
@@ -69,13 +70,14 @@ class TileMemory:
         return slice(first + tiles.start, first + tiles.stop)
 
     def home(self, allocation: Allocation) -> tuple[TileSlice, Array]:
-        """Its tiles, and the first element on each of them followed by its size."""
+        """An allocation's tiles, and its borders: the first element on each, and then its size."""
         mapping: tile.Mapping = allocation.mapping
         tiles = mapping.tiles(allocation.size)
         span = self.tile_slice(mapping.device, tiles, allocation.name)
         return span, np.minimum(np.arange(len(tiles) + 1) * mapping.grain, allocation.size)
 
     def bytes_of(self, allocation: Allocation) -> Array:
+        """The bytes that an allocation takes on each tile."""
         held, (span, borders) = self.zeros(), self.home(allocation)
         held[span] = round_up(np.diff(borders) * allocation.itemsize, _ALIGNMENT)
         return held
@@ -85,9 +87,10 @@ class TileMemory:
         return self._ends[self._uppermost[step]].max(axis=0)
 
     def _stack(self, allocations: Sequence[Allocation], steps: int) -> None:
-        """Lays each one just above those that it lives beside, in the order of the host's frame.
+        """Places each allocation just above those whose live ranges overlap its own.
 
-        That order has been packed well, and a tile holds about the same part of everything.
+        They are taken in the order of the host's frame. That order has been packed well, and a tile
+        holds about the same part of everything.
         """
         self._ends = np.zeros((len(allocations) + 1, self.tile_count), np.int64)
         # Sets of tiles have nothing to do with each other, so each has a stack of its own.

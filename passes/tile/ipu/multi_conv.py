@@ -24,10 +24,10 @@ from .trace import chip_of
 from .work import work_of
 
 Paths = Mapping[str, Sequence[tile.ComputeSetOp]]
-"""The steps of each path that multiply, in order. A path has several if it was cut into phases."""
+"""The compute sets with each path's products, in order. A path cut into phases has several."""
 
 _MOVABLE = tile.ComputeSetOp | tile.CopyOp | tile.StorageOp | tile.ViewOp
-"""Ops that only their accesses keep in order."""
+"""The ops whose order is constrained only by what they read and write."""
 
 
 def divide_tiles(cycles: Sequence[Array], reserved: int, back_off: float) -> list[range] | None:
@@ -134,7 +134,7 @@ def _paths(ops: Sequence[Operation], group: str) -> Paths:
 
 
 def _merge(label: str, steps: Sequence[tile.ComputeSetOp], aliases: AliasAnalysis) -> None:
-    """Makes one compute set of the steps, less any that must follow another.
+    """Merges the steps into one compute set, less any that must follow another.
 
     It stands in the last one's place, and what depends on the earlier ones moves behind it.
     """

@@ -1,4 +1,4 @@
-"""The search for a codelet's split: the fastest whose temporaries fit the room on a tile."""
+"""The search for a codelet's split: the fastest whose temporaries fit a tile's free memory."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,14 +14,18 @@ from .rates import PARTIAL_BYTES, SYNC_CYCLES, ceil_div, compute_cycles, vector_
 from .work import Loop, OperandAccess, Work
 
 TEMPORARY_SHARE = 0.6
-"""Of a tile's memory."""
+"""The fraction of a tile's memory that a codelet's temporaries may take."""
 
 _MOST_CANDIDATES = 20_000
 
 
 @dataclass(frozen=True)
 class Splits:
-    """Many splits of one codelet. `box` and `round` have a row for each loop."""
+    """Candidate splits of one codelet, with a row for each loop and a column for each candidate.
+
+    `box` is the extent of the loops that one tile takes, and `round` the part of that which it
+    computes between two exchanges.
+    """
 
     work: Work
     box: Array
@@ -36,15 +40,18 @@ class Splits:
         return Splits(self.work, self.box[:, chosen], self.round[:, chosen])
 
     def split(self, number: int, first: int) -> Split:
+        """Candidate `number` as a `Split` whose tiles start at `first`."""
         box, part = (tuple(extents[:, number].tolist()) for extents in (self.box, self.round))
         return Split(box, () if part == box else part, first)
 
     @property
     def parts(self) -> Array:
+        """The number of tiles along each loop."""
         return ceil_div(np.array(self.work.sizes, np.int64).reshape(-1, 1), self.box)
 
     @property
     def rounds(self) -> Array:
+        """The number of rounds along each loop."""
         return ceil_div(self.box, self.round)
 
     @property
@@ -53,16 +60,16 @@ class Splits:
 
     @property
     def copies(self) -> Array:
-        """How many tiles have a partial sum for each result."""
+        """The number of tiles that have a partial sum for each result."""
         return self.parts[self.work.summed].prod(axis=0)
 
     @property
     def syncs(self) -> Array:
-        """One before each round, one to send the results home, and one for a reduction."""
+        """The barriers: one for each round, one to send results home, and one for a reduction."""
         return self.rounds.prod(axis=0) + 1 + (self.copies > 1)
 
     def fetches(self, operand: OperandAccess) -> Array:
-        """How often an input comes: once, unless rounds replace it and come back to it."""
+        """The number of times that an input is fetched: once, unless rounds evict and reuse it."""
         rounds, moving = self.rounds, sorted(operand.loops)
         own = rounds[moving].prod(axis=0)
         is_replaced = (own > 1) & (not operand.is_written) & (not operand.is_indexed)
@@ -79,7 +86,7 @@ class Splits:
         return sum(held, self.partials(self.round))
 
     def cycles(self, chip: Chip) -> Array:
-        """As if no operand were at home on the tile that needs it."""
+        """The estimated cycles, as if no operand were at home on the tile that needs it."""
         partials, operands = self.partials(self.box), self.work.operands
         moved = (x.most_elements(self.box) * x.itemsize * self.fetches(x) for x in operands)
         exchange = sum(moved, partials) / chip.spec.exchange_bytes
@@ -96,7 +103,7 @@ def _extents(loop: Loop, tiles: int, ratio: float) -> Array:
 
 
 def _boxes(loops: Sequence[Loop], tiles: int, ratio: float = 1.1) -> Array:
-    """The boxes that take at most so many tiles, from a grid that is as fine as time allows."""
+    """The boxes that take at most `tiles` tiles, from a grid that is as fine as time allows."""
     boxes, used = np.zeros((0, 1), np.int64), np.ones(1, np.int64)
     for loop in loops:
         extents = _extents(loop, tiles, ratio)
@@ -130,7 +137,7 @@ def _in_rounds(splits: Splits, room: int) -> Splits:
 
 
 class SplitPlanner:
-    """Remembers its searches, since a model repeats its shapes."""
+    """The search for splits on one chip, memoized since a model repeats its shapes."""
 
     def __init__(self, chip: Chip):
         self.chip = chip
@@ -138,7 +145,10 @@ class SplitPlanner:
         self._shortlist, self._choice = cache(self._find_shortlist), cache(self._choose)
 
     def split(self, work: Work, tiles: range, room: int) -> Split:
-        """The fastest that fits, on the fewest tiles; if none does, the one that comes nearest."""
+        """The fastest split whose temporaries fit in `room` bytes, on the fewest tiles.
+
+        If none fits, it is the one that comes nearest.
+        """
         splits, needed = self._shortlist(work, len(tiles))
         room = min(room, self.room)
         if needed[0] <= room:

@@ -16,7 +16,7 @@ from .trace import ExecutionTrace, TraceStep
 
 @dataclass(frozen=True)
 class StepProfile:
-    """The cycles of one execution, each part as long as its slowest tile."""
+    """The cycles of one execution of a step, each part as long as on its slowest tile."""
 
     step: TraceStep
     compute: int
@@ -27,6 +27,8 @@ class StepProfile:
 
 
 class ChipProfile:
+    """The estimated cycles of a mapped module's steps, and the peak memory of each tile."""
+
     def __init__(self, module: ModuleOp):
         self.trace = trace = ExecutionTrace(module)
         self.chip, self.memory = trace.chip, TileMemory(trace)
@@ -48,7 +50,7 @@ class ChipProfile:
             "variables, not always live": live,
             "exchange buffers": temporary,
         }
-        """The bytes on each tile, at the step at which that tile is fullest."""
+        """The bytes of each category on each tile, at the step at which that tile is fullest."""
 
         self.bytes = self.memory.base + live + temporary
         self.fullest = int(self.bytes.argmax())
@@ -77,7 +79,7 @@ class ChipProfile:
             raise BudgetError(self.overflow())
 
     def overflow(self) -> str:
-        """What is wrong with the fullest tile."""
+        """The message for a program that does not fit, which describes the fullest tile."""
         available, number = self.chip.spec.tile_bytes, self.fullest
         step = self.trace.steps[int(self.peak_steps[number])]
         live = (each for each in self.trace.allocations if step.number in each.live_range)

@@ -1,4 +1,4 @@
-"""How long a tile computes. Peak rates are published; the constants here are our assumptions."""
+"""The cycles that a tile computes for. Peak rates are published; these constants are assumed."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from .work import MATRIX_BYTES, Work
 
 SYNC_CYCLES = 64
 PARTIAL_BYTES = 4
-"""Partial sums are at least floats."""
+"""The least size of a partial sum, which is that of a float."""
 
 _VECTOR_BYTES = 8
 
@@ -23,7 +23,7 @@ def round_up(amount: Array, step: int) -> Array:
 
 
 def vector_cycles(operations: Array, itemsize: int, chip: Chip) -> Array:
-    """Workers take turns, so a tile's time is a whole number of their rounds."""
+    """The cycles of some vector operations, rounded up to whole turns of the tile's workers."""
     return round_up(operations * (itemsize / _VECTOR_BYTES), chip.workers)
 
 
@@ -33,7 +33,10 @@ def _peak(dtype: DType, chip: Chip) -> int | None:
 
 
 def _product_cycles(work: Work, extents: Array, chip: Chip) -> tuple[Array, Array]:
-    """On the matrix unit, which fills its blocks up with zeros, and on the vector unit."""
+    """The cycles of a box's products on the matrix unit, and on the vector unit.
+
+    The matrix unit pads its blocks with zeros.
+    """
     points, peak = extents.prod(axis=0, dtype=float), _peak(work.dtype, chip)
     on_vectors = vector_cycles(points * work.products, work.dtype.itemsize, chip)
     if peak is None or (work.matrix_loops is None and work.products <= 1):
@@ -46,7 +49,7 @@ def _product_cycles(work: Work, extents: Array, chip: Chip) -> tuple[Array, Arra
 
 
 def compute_cycles(work: Work, extents: Array, chip: Chip) -> Array:
-    """For boxes of the loops, with a row of `extents` for each loop."""
+    """The cycles that a tile computes for in each box. `extents` has a row for each loop."""
     operations = extents.prod(axis=0, dtype=float) * work.operations
     operations += work.result.most_elements(extents) * work.epilogue
     products = np.minimum(*_product_cycles(work, extents, chip))

@@ -21,10 +21,10 @@ from ...analysis import CallExpansion
 
 @dataclass(eq=False)
 class Allocation:
-    """A variable, an input, an output, or scratch memory as one chain of calls has it."""
+    """The storage of a variable, an input or an output, or scratch memory in one chain of calls."""
 
     op: Operation
-    """The op that carries its mapping."""
+    """The op that carries the allocation's mapping."""
 
     name: str
     size: int
@@ -32,7 +32,7 @@ class Allocation:
     host_offset: int = -1
     users: list["TraceStep"] = field(default_factory=list["TraceStep"])
     live_range: range = range(0)
-    """The numbers of the steps during which it takes memory."""
+    """The numbers of the steps during which the allocation takes memory."""
 
     @property
     def is_variable(self) -> bool:
@@ -47,7 +47,7 @@ class Allocation:
 
 @dataclass(frozen=True)
 class ViewOrigin:
-    """Where a view's first element lies, in the first pass of any loop that moves it."""
+    """The place of a view's first element, in the first iteration of any loop that moves it."""
 
     allocation: Allocation
     offset: int = 0
@@ -55,11 +55,13 @@ class ViewOrigin:
 
 @dataclass(frozen=True, eq=False)
 class TraceStep:
+    """An op as one chain of calls reaches it, with the origin of each view that it uses."""
+
     number: int
     op: Operation
     label: str
     times: int
-    """How often it runs. Both branches of a `tile.if` count."""
+    """The number of times that the step runs. Both branches of a `tile.if` count."""
 
     device: int
     is_on_io_tiles: bool
@@ -67,13 +69,13 @@ class TraceStep:
 
     @property
     def codelets(self) -> list[tile.CodeletOp]:
-        """Those that have anything to do."""
+        """The step's codelets, less those that have nothing to do."""
         codelets = self.op.codelets if isinstance(self.op, tile.ComputeSetOp) else []
         return [op for op in codelets if 0 not in op.space and all(map(size_of, op.outputs))]
 
     @property
     def only_waits(self) -> bool:
-        """Whether it does no more than keep the memory of transfers in use until now."""
+        """Whether the step does no more than keep the memory of transfers in use until now."""
         return isinstance(self.op, tile.WaitOp | tile.JoinOp)
 
     @property
@@ -83,9 +85,11 @@ class TraceStep:
 
 @dataclass
 class _Frame:
+    """The state of one call while it is expanded."""
+
     start: int
     labels: Iterator[str] | None
-    """What the outermost call says that the steps are called."""
+    """The labels that the outermost call gives to the steps."""
 
     origins: dict[SSAValue, ViewOrigin] = field(default_factory=dict[SSAValue, ViewOrigin])
 
@@ -103,7 +107,10 @@ def _offset(op: tile.AllocOp | tile.CallOp) -> int:
 
 
 class ExecutionTrace:
-    """Initializers are left out: they run on the host, before the chip is given their results."""
+    """The steps of one run of a module, in order, and the allocations that they use.
+
+    Initializers are left out: they run on the host, before the chip is given their results.
+    """
 
     def __init__(self, module: ModuleOp):
         self.chip, self._symbols = chip_of(module), symbols_of(module)
@@ -171,7 +178,7 @@ class ExecutionTrace:
         self._walk(callee.body.block, inner, times)
 
     def _repeat(self, op: tile.RepeatOp, frame: _Frame, times: int) -> None:
-        """Storage from outside a loop is in use for all of it, if for any."""
+        """Traces a loop. An outer allocation that the body uses is live for the whole loop."""
         start, known = len(self.steps), len(self._allocations)
         self._walk(op.body.block, frame, times * op.count.value.data)
         own = {

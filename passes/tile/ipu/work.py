@@ -1,4 +1,4 @@
-"""Each codelet as a nest of loops, with the part of each operand that a box of them touches."""
+"""Describes each codelet as a loop nest, and the part of each operand that a box of it touches."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -15,15 +15,17 @@ from ....dialects.types import dtype_of, shape_of, size_of
 from ....support.dtypes import Array, DType, Shape
 
 MATRIX_BYTES = 32
-"""The matrix unit multiplies this many bytes of a sum's terms at once."""
+"""The bytes of a sum's terms that the matrix unit multiplies at once."""
 
 
 @dataclass(frozen=True)
 class Loop:
+    """One loop of a codelet's nest."""
+
     name: str
     size: int
     grain: int = 1
-    """Tiles take multiples of this."""
+    """The unit in which the loop's iterations are divided among tiles."""
 
 
 @dataclass(frozen=True)
@@ -37,23 +39,25 @@ class Index:
 
 @dataclass(frozen=True)
 class OperandAccess:
+    """The affine map from a codelet's loops to the elements of one operand."""
+
     layout: Layout
     indices: tuple[Index | None, ...]
-    """None for an axis that every box needs all of."""
+    """The index along each axis, or None for an axis that every box needs all of."""
 
     itemsize: int
     is_written: bool
     is_indexed: bool = False
-    """Whether data says which elements are meant: then it is one for each point of the loops."""
+    """Whether data choose the elements, as in a gather: one for each point of the loops."""
 
     @property
     def loops(self) -> set[int]:
-        """The loops that move it."""
+        """The loops on which the accessed element depends."""
         axes = zip(self.indices, self.layout.strides, strict=True)
         return {loop for index, stride in axes if index and stride for loop, _ in index.terms}
 
     def most_elements(self, extents: Array) -> Array:
-        """How many elements a box needs at most. `extents` has a row for each loop."""
+        """The most elements that each box needs. `extents` has a row for each loop."""
         if self.is_indexed:
             return extents.prod(axis=0)
         count = np.ones(extents.shape[1], np.int64)
@@ -66,7 +70,7 @@ class OperandAccess:
         return count
 
     def boxes(self, starts: Array, extents: Array) -> tuple[Array, Array]:
-        """The starts and extents, along its own axes, of what some boxes of the loops need."""
+        """The starts and extents, along the operand's axes, of what boxes of the loops need."""
         lows, highs = np.zeros((2, len(self.indices), starts.shape[1]), np.int64)
         for axis, (index, size, _) in enumerate(self._axes()):
             highs[axis] = size
@@ -83,9 +87,11 @@ class OperandAccess:
 
 @dataclass(frozen=True)
 class Work:
+    """A codelet as a loop nest: its iteration space, its accesses and its arithmetic."""
+
     loops: tuple[Loop, ...]
     operands: tuple[OperandAccess, ...]
-    """In the codelet's order."""
+    """The access to each operand, in the codelet's order."""
 
     dtype: DType
     """The type that sets the rate."""
@@ -112,22 +118,23 @@ class Work:
 
     @property
     def summed(self) -> list[int]:
-        """The loops along which the result stands still. To split one takes a reduction."""
+        """The loops that do not index the result. To split one among tiles takes a reduction."""
         moving = range(len(self.loops)) if self.result.is_indexed else self.result.loops
         return [loop for loop in range(len(self.loops)) if loop not in moving]
 
 
 def is_elementwise(op: object) -> bool:
-    """Such work needs no plan: each tile computes the elements of the result that it holds."""
+    """Whether an op needs no split, since each tile computes the results that it holds."""
     return isinstance(op, tile.MapOp | tile.IotaOp | tile.CopyOp)
 
 
 def body_length(op: tile.CodeletOp) -> int:
-    """The operations of the scalar body, less constants and the yield."""
+    """The number of operations in the scalar body, less constants and the yield."""
     return sum(bool(inner.operands and inner.results) for inner in op.body.ops) if op.body else 0
 
 
 def work_of(op: tile.CodeletOp) -> Work:
+    """A codelet's loop nest, by the rule for its class or the nearest base class."""
     work = next(_RULES[kind] for kind in type(op).__mro__ if kind in _RULES)(op)
     # A sum of no terms still has results to write.
     return replace(work, loops=tuple(replace(x, size=max(x.size, 1)) for x in work.loops))
@@ -140,7 +147,10 @@ def _along(*loops: int) -> list[Index | None]:
 def _operand(
     value: SSAValue, indices: Sequence[Index | None], is_written: bool, shape: Shape | None = None
 ) -> OperandAccess:
-    """`shape` splits some of the value's axes. Those that `indices` leaves out are needed whole."""
+    """The access to a value by `indices`. The axes that they leave out are needed whole.
+
+    `shape`, if it is given, splits some of the value's axes first.
+    """
     layout = tile.layout_of(value)
     layout = layout if shape is None else layout.reshape(shape)
     assert layout is not None
@@ -151,7 +161,7 @@ def _operand(
 def _finishing(
     op: tile.CodeletOp, indices: Sequence[Index | None], shape: Shape | None = None
 ) -> list[OperandAccess]:
-    """The epilogue's operands and the output, which have one shape."""
+    """The accesses to the epilogue's operands and to the output, which have one shape."""
     extras = [_operand(extra, indices, False, shape) for extra in op.extras]
     return [*extras, _operand(op.output, indices, True, shape)]
 
@@ -182,7 +192,10 @@ def _reduction(op: tile.CodeletOp) -> Work:
 
 
 def _rows(op: tile.RowsOp) -> Work:
-    """A row is read twice for its statistics, which are too few to count when tiles share it."""
+    """The rule for softmax and its kin, which read a row twice for its statistics.
+
+    The statistics are too few to count as exchange when tiles share a row.
+    """
     return replace(_reduction(op), operations=3)
 
 
@@ -204,7 +217,7 @@ def _matrix_loops(op: tile.GemmOp, columns: str, terms: str, depth: int) -> list
 def _panels(
     op: tile.GemmOp, group: Index | None, column: int, depth: Sequence[int], sizes: Shape
 ) -> OperandAccess:
-    """A packed second factor, whose depth is the loops `depth`, of these sizes."""
+    """The access to a packed second factor, whose depth is the loops `depth`, of these sizes."""
     groups, panels, _, width = shape_of(op.inputs[1])
     indices = [group, Index(((column, 1),), divisor=width), *_along(*depth)]
     return _operand(op.inputs[1], indices, False, (groups, panels, *sizes, width))
@@ -216,7 +229,7 @@ def _product(
     operands: Sequence[OperandAccess],
     columns: int | None,
 ) -> Work:
-    """The loop over a sum's terms follows the one over `columns`."""
+    """The work of a sum of products. The loop over its terms follows the one over `columns`."""
     matrix = None if columns is None else (columns + 1, columns)
     return Work(
         tuple(loops), tuple(operands), dtype_of(op.inputs[1]), 1, 0, body_length(op), matrix
@@ -237,7 +250,7 @@ def _matmul(op: tile.MatmulOp) -> Work:
 
 
 def _attention(op: tile.AttentionOp) -> Work:
-    """Tiles that share a query's keys each have a partial result, as in a split sum."""
+    """The rule for attention. Tiles that share a query's keys each have a partial result."""
     (*batch, queries, width), (depth, keys) = shape_of(op.output), shape_of(op.inputs[1])[-2:]
     loops = (*_numbered("batch", batch), Loop("queries", queries), Loop("keys", keys))
     *matrices, query, key = _along(*range(len(loops)))
@@ -252,7 +265,11 @@ def _attention(op: tile.AttentionOp) -> Work:
 def _window(
     op: tile.SlidingOp, result: SSAValue, channels: Sequence[Loop]
 ) -> tuple[list[Loop], range, range, list[Index | None]]:
-    """The loops; those over pixels and over taps; and the image's indices less its channels."""
+    """The loop nest of a sliding window.
+
+    Returns the loops, the numbers of those over pixels and of those over taps, and the image's
+    indices less its channels.
+    """
     batch, *field, _ = shape_of(result)
     loops = [Loop("batch", batch), *_numbered("field", field), *channels]
     taps = range(len(loops), len(loops) + len(field))
