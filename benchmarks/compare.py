@@ -22,6 +22,7 @@ from peak import fma_peak
 from timing import interleave, print_heading, print_row, processor
 
 import abele
+from abele.protocol.request import CompileRequest
 from abele.runtime.cores import usable_cores
 from abele.session.model import Model
 
@@ -126,7 +127,10 @@ def time_case(case: Case, peaks: dict[int, float], rounds: int) -> dict[int, flo
     seconds = interleave(runs, rounds)
 
     shapes = {name: array.shape for name, array in feed.items()}
-    flops = sum(s.flops for s in Model(case.model).executable(shapes, abele.Options()).run_steps)
+    flops = sum(
+        s.flops
+        for s in Model(case.model).executable(CompileRequest(shapes, abele.Options())).run_steps
+    )
     ratios = {}
     for threads, peak in peaks.items():
         ours, *peers = times = [seconds[engine, threads] for engine in engines]

@@ -16,6 +16,7 @@ from abele.passes.inplace.ambiguity import CheckAmbiguityPass
 from abele.passes.inplace.automatic import InplacePass
 from abele.passes.inplace.functionalize import FunctionalizePass
 from abele.protocol.feeds import fixed_shapes
+from abele.protocol.request import CompileRequest
 from abele.session.model import Model
 
 
@@ -58,7 +59,9 @@ def time_passes(program: Callable[[abele.Builder, int], None], count: int) -> No
 def measure_scratch(path: Path) -> None:
     model = Model(path)
     shapes = fixed_shapes(model.signature)
-    off, on = (model.executable(shapes, abele.Options(inplace=on)) for on in (False, True))
+    off, on = (
+        model.executable(CompileRequest(shapes, abele.Options(inplace=on))) for on in (False, True)
+    )
     print(f"| {path.stem} | {off.scratch_bytes:,} | {on.scratch_bytes:,} |")
 
 

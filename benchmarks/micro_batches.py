@@ -13,11 +13,11 @@ import numpy as np
 from timing import print_heading, print_row, wait_until_idle
 
 import abele
-from abele.protocol.request import Recipe
+from abele.protocol.request import CompileRequest, TrainingSpec
 from abele.session.model import Model
 
 NAME = "distilgpt2-dynamic"
-RECIPE = Recipe("cross-entropy", abele.AdamW(lr=5e-5))
+TRAINING = TrainingSpec("cross-entropy", abele.AdamW(lr=5e-5))
 HEADING = ("method", "context ", "loss error", "activations MiB", "ratio", "step s", "ratio")
 MIB = 1 << 20
 
@@ -27,15 +27,19 @@ Batch = dict[str, np.ndarray]
 def activation_bytes(path: Path, batch: Batch, options: abele.Options) -> int:
     model = Model(path)
     shapes = {info.name: batch[info.name].shape for info in model.signature.inputs}
-    weights = model.survey(shapes, options, RECIPE).state
+    weights = model.training_info(CompileRequest(shapes, options, TRAINING), False).state
     gradient_bytes = sum(int(np.prod(weight.shape)) * weight.dtype.itemsize for weight in weights)
-    return model.executable(shapes, options, RECIPE).scratch_bytes - gradient_bytes
+    return (
+        model.executable(CompileRequest(shapes, options, TRAINING)).scratch_bytes - gradient_bytes
+    )
 
 
 def train(path: Path, batches: list[Batch], contenders: list[abele.Options]) -> np.ndarray:
     """For each contender, its losses and its steps' seconds. They take turns, a step each."""
     sessions = [
-        abele.TrainingSession(path, loss=RECIPE.loss, optimizer=RECIPE.optimizer, options=options)
+        abele.TrainingSession(
+            path, loss=TRAINING.loss, optimizer=TRAINING.optimizer, options=options
+        )
         for options in contenders
     ]
     figures = np.zeros((len(sessions), 2, len(batches)))

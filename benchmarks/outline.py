@@ -18,12 +18,14 @@ from xdsl.ir import Operation
 from xdsl.rewriter import InsertPoint
 
 import abele
-from abele.compiler.sources import open_source
+from abele.compiler.pipeline import passes_for
 from abele.dialects import exchange, graph, tile
 from abele.dialects.module import MAIN, functions_of, symbols_of
 from abele.dialects.types import tensor_type
+from abele.frontend.opening import open_source
 from abele.passes.analysis import initializers_of
 from abele.passes.outline.outline import OutlinePass
+from abele.protocol.request import CompileRequest
 from abele.support.dtypes import FLOAT32
 
 KINDS = (graph.MatmulOp, graph.AddOp, graph.MulOp, graph.SubOp)
@@ -92,7 +94,7 @@ def executed(function: func.FuncOp, symbols: dict[str, Operation]) -> Counter[st
 def tile_figures(path: Path, outline: bool) -> list[int]:
     source = open_source(path)
     shapes = {name: x.shape for name, x in np.load(path.with_suffix(".inputs.npz")).items()}
-    passes = source.passes(shapes, (), abele.Options(outline=outline))
+    passes = passes_for(source, CompileRequest(shapes, abele.Options(outline=outline)))
     module = source.transformed(passes)
     symbols, initializers = symbols_of(module), initializers_of(module)
     ops = (

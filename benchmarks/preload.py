@@ -17,9 +17,10 @@ from onnx import NodeProto, TensorProto, helper
 from timing import print_heading, print_row
 
 import abele
+from abele.protocol.request import CompileRequest
 from abele.runtime.executable import WAITING
 from abele.session.model import Model
-from abele.session.programs import Runner
+from abele.session.programs import ProgramCache
 
 
 class Times(NamedTuple):
@@ -54,7 +55,9 @@ def write_model(folder: Path, layers: int, width: int) -> Path:
     return folder / "model.onnx"
 
 
-def measure(runners: dict[str, Runner], rows: int, width: int, rounds: int) -> dict[str, Times]:
+def measure(
+    runners: dict[str, ProgramCache], rows: int, width: int, rounds: int
+) -> dict[str, Times]:
     feed = {"x0": np.ones((rows, width), np.float32)}
     samples: dict[str, list[Times]] = {name: [] for name in runners}
     for _ in range(1 + rounds):
@@ -82,7 +85,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=flags.folder or ".") as folder:
         model = Model(write_model(Path(folder), flags.layers, flags.width))
         runners = {
-            name: Runner(model, abele.Options(threads=1, phases=flags.layers, weights=weights))
+            name: ProgramCache(
+                model,
+                CompileRequest({}, abele.Options(threads=1, phases=flags.layers, weights=weights)),
+            )
             for name, weights in locations.items()
         }
         rows = 96

@@ -1,103 +1,134 @@
-"""Takes a source through the pipeline."""
+"""The compiler's driver: it takes a source through the planner, the pipeline and emission."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from ..dialects.graph import placement_of
 from ..dialects.registry import new_context
 from ..dialects.tile import EstimateAttr
+from ..frontend.mlir.inspection import entry_function, first_value_of
 from ..frontend.mlir.text import print_module
+from ..frontend.source import Source
 from ..lowering.numba import emit
+from ..lowering.to_tile import LowerToTilePass
+from ..passes.analysis.dependences import body_of
 from ..passes.verify import check_module
-from ..protocol.feeds import Shapes, shapes_key
-from ..protocol.options import Options
-from ..protocol.reserves import region_bytes
-from ..protocol.results import ScheduledOp
+from ..protocol.feeds import shapes_key
+from ..protocol.model_files import ModelFiles
+from ..protocol.request import CompileRequest
+from ..protocol.reserves import COMPILER, capacity_of, compiler_bytes
+from ..protocol.results import Compilation, ModelInfo, ScheduledOp, TrainingInfo
+from ..protocol.service import CompilerService
 from ..runtime.cache import Cache
-from ..runtime.executable import Executable
-from ..support.errors import OptionError
+from ..runtime.executable import Variable
+from ..runtime.process_memory import resident_bytes
+from ..runtime.requirements import MemoryRequirements
+from ..support.errors import DoesNotFit, OptionError
 from ..support.plan import Plan
-from .pipeline import LOWERING, MAPPING, Training, graph_passes
-from .planner import Planner, Trials
-from .schedule import schedule_of
-from .sources import Source
+from .pipeline import LOWERING, MAPPING, graph_passes, passes_for, pipeline_text, position_of
+from .planner import CandidateCompiler, Planner
+from .simulate import simulate_run
+from .training_info import training_info
 
 
-def build(
-    source: Source,
-    shapes: Shapes,
-    fetch: Sequence[str],
-    options: Options,
-    training: Training | None = None,
-    jobs: list[bytes] | None = None,
-) -> tuple[ModuleOp, Executable]:
-    plan, module = _planned(source, shapes, fetch, options, training)
-    passes = source.passes(shapes, fetch, options, training, plan)
-    if module is None:
-        module = source.transformed(passes)
-    else:
-        source.apply(module, [item for item in passes if item in MAPPING])
-    with source.explaining():
-        executable = emit(module, check_writes=options.check_writes).compile(Cache(), jobs)
-        return module, replace(executable, estimate=EstimateAttr.on(module), plan=plan)
+class Compiler(CompilerService):
+    """The compiler of one source. In a child process, its own memory counts against the budget."""
+
+    def __init__(self, source: Source, is_child: bool = False):
+        self.source, self._is_child = source, is_child
+
+    def describe(self, check_support: bool) -> ModelInfo:
+        if check_support:
+            self.source.check_supported()
+        return ModelInfo(self.source.signature, self.source.files, self.source.is_onnx)
+
+    def compile(self, request: CompileRequest, simulate: bool = False) -> Compilation:
+        source, jobs = self.source, list[bytes]()
+        try:
+            plan, module = self._plan(request)
+        except DoesNotFit as misfit:
+            raise DoesNotFit(*max((misfit.least, misfit.tensor), (self._outgrown(), ""))) from None
+        passes = passes_for(source, request, plan)
+        if module is None:
+            module = source.transformed(passes)
+        else:
+            source.apply(module, [item for item in passes if item in MAPPING])
+        with source.explaining():
+            emitted = emit(module, check_writes=request.options.check_writes)
+            executable = emitted.compile(Cache(), jobs)
+
+        # IR that is past the planner has its memory settled already, and may not fit.
+        needs, outgrown = MemoryRequirements.of(executable), self._outgrown()
+        least, cause = max((needs.peak, needs.largest.name), (outgrown, ""))
+        if (capacity := capacity_of(request.options)) is not None and least > capacity:
+            raise DoesNotFit(least, cause)
+        estimate = EstimateAttr.on(module)
+        executable = replace(executable, estimate=estimate, plan=plan, compiler_bytes=outgrown)
+        timeline = simulate_run(module, request.options.threads) if simulate else None
+        return Compilation(executable, tuple(jobs), timeline)
+
+    def training_info(self, request: CompileRequest, guess_shapes: bool) -> TrainingInfo | None:
+        return training_info(self.source, request, guess_shapes)
+
+    def pipeline_text(self, request: CompileRequest) -> str:
+        return pipeline_text(self._passes(request))
+
+    def ir(self, request: CompileRequest, after: str | None) -> str:
+        passes = self._passes(request)
+        if after in (stage.name for stage in LowerToTilePass.stages):
+            at = position_of(LowerToTilePass, passes)
+            passes[at : at + 1] = (stage() for stage in LowerToTilePass.stages)
+        names = [item.name for item in passes]
+        if after is not None and after not in names:
+            raise OptionError(f"the pipeline has no pass {after!r}; it has: {', '.join(names)}")
+        count = len(passes) if after is None else names.index(after) + 1
+        return print_module(self.source.transformed(passes[:count]))
+
+    def schedule(self, request: CompileRequest) -> list[ScheduledOp]:
+        return schedule_of(self.source.transformed(graph_passes(self._passes(request))))
+
+    def weights(self) -> dict[str, Variable]:
+        return {
+            name: Variable(name, weight.shape, weight.dtype, 0, True, first_value_of(weight.source))
+            for name, weight in self.source.weights.items()
+        }
+
+    def graph_text(self) -> str:
+        return self.source.graph_text()
+
+    def export(self, new: Mapping[str, int], data_name: str) -> ModelFiles:
+        return self.source.export(new, data_name)
+
+    def _passes(self, request: CompileRequest) -> list[ModulePass]:
+        """The pipeline, with the options that make the program fit its budget."""
+        return passes_for(self.source, request, self._plan(request)[0])
+
+    def _plan(self, request: CompileRequest) -> tuple[Plan | None, ModuleOp | None]:
+        """The plan, and the allocated module if finding the plan took one."""
+        plans = dict(request.training.plans if request.training else ())
+        recorded = plans.get(shapes_key(request.shapes))
+        if (capacity := capacity_of(request.options)) is None:
+            return recorded, None
+        candidates = CandidateCompiler(self.source, request)
+        plan = Planner(candidates).plan(capacity, recorded)
+        return plan, candidates.compiled(plan)
+
+    def _outgrown(self) -> int:
+        """The capacity that this process has needed, if that exceeds a child's reserve, or 0."""
+        size = compiler_bytes(resident_bytes(peak=True)) if self._is_child else COMPILER
+        return size if size > COMPILER else 0
 
 
-def planned_passes(
-    source: Source,
-    shapes: Shapes,
-    fetch: Sequence[str],
-    options: Options,
-    training: Training | None,
-) -> list[ModulePass]:
-    """The pipeline, with the options that make the program fit its budget."""
-    plan, _ = _planned(source, shapes, fetch, options, training)
-    return source.passes(shapes, fetch, options, training, plan)
-
-
-def _planned(
-    source: Source,
-    shapes: Shapes,
-    fetch: Sequence[str],
-    options: Options,
-    training: Training | None,
-) -> tuple[Plan | None, ModuleOp | None]:
-    """The plan, and the allocated module if finding it took one."""
-    recorded = dict(training.plans).get(shapes_key(shapes)) if training else None
-    if (room := region_bytes(options)) is None:
-        return recorded, None
-
-    def passes(plan: Plan | None) -> list[ModulePass]:
-        # A trial that overfills an IPU's tiles must not end the search for one that fits.
-        whole = source.passes(shapes, fetch, options, training, plan)
-        return [item for item in whole if item not in MAPPING]
-
-    trials = Trials(source, passes)
-    plan = Planner(trials, options, training).plan(room, recorded)
-    return plan, trials.compiled(plan)
-
-
-def ir_after(
-    source: Source,
-    shapes: Shapes,
-    options: Options,
-    after: str | None,
-    training: Training | None = None,
-) -> str:
-    passes = planned_passes(source, shapes, (), options, training)
-    names = [item.name for item in passes]
-    if after is not None and after not in names:
-        raise OptionError(f"the pipeline has no pass {after!r}; it has: {', '.join(names)}")
-    count = len(passes) if after is None else names.index(after) + 1
-    return print_module(source.transformed(passes[:count]))
-
-
-def schedule(
-    source: Source, shapes: Shapes, options: Options, training: Training | None = None
-) -> list[ScheduledOp]:
-    passes = graph_passes(planned_passes(source, shapes, (), options, training))
-    return schedule_of(source.transformed(passes))
+def schedule_of(module: ModuleOp) -> list[ScheduledOp]:
+    """The main function's ops in order, with their placements."""
+    placed = ((op.name, placement_of(op)) for op in body_of(entry_function(module).body.block))
+    return [
+        ScheduledOp(name, at.phase, at.device, at.micro_batch, at.slot and str(at.slot))
+        for name, at in placed
+    ]
 
 
 def lowered(module: ModuleOp) -> ModuleOp:

@@ -49,7 +49,7 @@ class NumericsCheck:
 
 
 def _results(module: ModuleOp, inputs: Arrays) -> Arrays:
-    """Those of the first replica, when all have the same inputs."""
+    """The module's results on the first replica, when all replicas have the same inputs."""
     return in_lockstep(replicas_of(module), lambda peers: _run(module, inputs, peers))[0]
 
 
@@ -87,7 +87,7 @@ def _first_run(module: ModuleOp) -> tuple[Arrays, Arrays]:
 
 
 def _seeded(infos: Sequence[TensorInfo], largest_integer: int, signed: bool) -> Arrays:
-    """Integers are 0 or 1, which suits indices, token types and masks alike."""
+    """Random inputs. Integers are 0 or 1, which suits indices, token types and masks alike."""
     generator = np.random.default_rng(0)
     inputs: Arrays = {}
     for info in infos:

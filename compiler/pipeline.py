@@ -1,18 +1,19 @@
-"""The passes that turn an imported model into a program, in their order.
+"""The pipeline: every pass in its order, in five stages, each pass with when it runs and why there.
 
-The sessions and `abele run` apply exactly this list, and `abele plan --print-pipeline` prints it
-for `abele-opt`. `import-onnx` comes before it, with the input shapes as its options.
+Sessions apply exactly these passes, and `abele plan --print-pipeline` prints them for `abele-opt`.
+`import-onnx` comes before them, with the input shapes as its options.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import takewhile
 
 from xdsl.passes import ModulePass
 
 from ..dialects.names import to_word, to_words
+from ..frontend.mlir.fetch import FetchPass
+from ..frontend.source import Source
 from ..lowering.to_tile import LowerToTilePass
-from ..passes.batch_serialization.order import OrderMicroBatchesPass, Schedule
+from ..passes.batch_serialization.order import OrderMicroBatchesPass
 from ..passes.batch_serialization.serialize import SerializeBatchPass, SerializeStepPass
 from ..passes.canonicalize.recognize import RecognizePass
 from ..passes.canonicalize.simplify import SimplifyPass
@@ -59,318 +60,312 @@ from ..passes.weights.fold_scales import FoldScalesPass, FoldTrainedScalesPass
 from ..passes.weights.freeze import FreezePass
 from ..passes.weights.hoist import HoistPass
 from ..passes.weights.pack import PackWeightsPass
-from ..protocol.options import Options, locations_of
-from ..support.chips import HOST
+from ..protocol.request import CompileRequest
 from ..support.errors import ModelError, OptionError
-from ..support.location import Location
 from ..support.plan import Plan
-from ..support.training import GRADIENT_SUFFIX, LOSS
+from . import config as when
+from .config import Condition, PipelineConfig
 
 IMPORT_ONNX = "import-onnx"
 
-LOWERING: tuple[ModulePass, ...] = (
-    LowerToTilePass(),
-    # Lifetimes are known only when every kernel and copy has its place in the order.
-    AllocatePass(),
+
+@dataclass(frozen=True)
+class Item:
+    """A pass at its position in the pipeline."""
+
+    kind: type[ModulePass]
+    condition: Condition = when.ALWAYS
+    make: Callable[[PipelineConfig], ModulePass] | None = None
+    """The pass with its options, if it has any."""
+
+    is_essential: bool = False
+    """Whether results would be wrong without it, so that IR past this position is refused."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A run of passes, and what holds of the IR after them."""
+
+    name: str
+    postcondition: str
+    items: Sequence[Item]
+
+
+def _select_loss(c: PipelineConfig) -> SelectLossPass:
+    spec = c.training
+    return SelectLossPass(to_word(spec.loss), to_words(spec.tensors), spec.optimizer is None)
+
+
+def _choose_trainables(c: PipelineConfig) -> ChooseTrainablesPass:
+    return ChooseTrainablesPass(to_words(c.training.train), to_words(c.training.freeze))
+
+
+def _differentiate(c: PipelineConfig) -> DifferentiatePass:
+    return DifferentiatePass(to_words(c.training.gradients))
+
+
+def _add_optimizer(c: PipelineConfig) -> AddOptimizerPass:
+    optimizer, steps = c.training.optimizer, c.options.accumulation_steps
+    assert optimizer is not None
+    return AddOptimizerPass(rate=optimizer.lr, accumulation_steps=steps, **optimizer.formula)
+
+
+# These two ignore the plan, so that replicas with different shapes issue the same collectives.
+def _reduce(c: PipelineConfig) -> ReducePass:
+    reduce = ReducePass(c.training.replicas, large=c.training.shard_limit)
+    if c.smallest_shard is None:
+        return reduce
+    # A gradient that is to be scattered travels alone.
+    return replace(reduce, small=min(c.smallest_shard, reduce.small))
+
+
+def _shard(c: PipelineConfig) -> ShardPass:
+    shard = ShardPass.of(c.locations, c.options.io_tiles > 0)
+    return replace(shard, replicas=c.training.replicas, state_up_to=c.training.shard_limit)
+
+
+NORMALIZE = Stage(
+    "normalize",
+    "The IR is pure and canonical, and it is settled what the outputs are and which weights train.",
+    [
+        # First, on the program as its author wrote it: even dead code counts.
+        Item(CheckAmbiguityPass, when.CHECKS_AMBIGUITY),
+        # From here until ops are put in place again, every pass takes tensors for values.
+        Item(FunctionalizePass),
+        # While the tensors still have their names, and small weights are not yet constants.
+        Item(AnnotateLocationsPass, when.LOCATED, lambda c: AnnotateLocationsPass.of(c.locations)),
+        # Before the rest, as it decides which outputs there are.
+        Item(SelectLossPass, when.HAS_LOSS, _select_loss, is_essential=True),
+        # Before freezing. Evaluation has it too, so that it reads the weights as they change.
+        Item(ChooseTrainablesPass, when.HAS_LOSS, _choose_trainables, is_essential=True),
+        # Early, as all later passes treat only frozen weights as known.
+        Item(FreezePass),
+        # Before simplification, which would blur a mean into a sum and a factor.
+        Item(ShareLossPass, when.REPLICATED, lambda c: ShareLossPass(c.training.replicas), True),
+        # Leaves one spelling of each computation, which is all that patterns need match.
+        Item(SimplifyPass),
+        # Before anything merges a part of a spelled-out op with its neighbours.
+        Item(RecognizePass, when.FUSES),
+        # Before differentiation, whose work it changes, and before the batch is cut.
+        Item(
+            FoldTrainedScalesPass,
+            when.TRAINS & when.FUSES,
+            lambda c: FoldTrainedScalesPass(c.micro_batches),
+        ),
+        # After recognition, which a boundary would stop.
+        Item(AssignPhasesPass, make=lambda c: AssignPhasesPass(c.options.phases, c.options.stages)),
+        # Fills in what that and the user left open. Later ops inherit their placement.
+        Item(PlacePass),
+    ],
 )
+
+DIFFERENTIATE = Stage(
+    "differentiate",
+    "All the work of a run is there as ops: micro-batches, gradients, recomputation and updates.",
+    [
+        # After placement, which bounds its segments.
+        Item(
+            SerializeBatchPass,
+            when.SERIALIZES_EARLY,
+            lambda c: SerializeBatchPass(*c.serialization),
+        ),
+        # After recognition, as a whole op has a cheaper gradient than its parts.
+        Item(DifferentiatePass, when.TRAINS, _differentiate, is_essential=True),
+        # After differentiation, whose convolutions have every kind of window. Before scales are
+        # folded and weights packed, which depend on the form of a convolution.
+        Item(DecomposeConvPass),
+        # Gradient rules are applied one at a time, so what they emit repeats itself.
+        Item(SimplifyPass, when.TRAINS),
+        # Before recomputation and the optimizer, which place their ops by this order.
+        Item(
+            OrderMicroBatchesPass,
+            when.TRAINS & when.SERIALIZES_EARLY,
+            lambda c: OrderMicroBatchesPass(c.batch_order),
+        ),
+        # When it is settled which activations the gradients read.
+        Item(
+            RecomputePass,
+            when.TRAINS & when.RECOMPUTES,
+            lambda c: RecomputePass(c.recomputes_cheaply),
+        ),
+        # After recomputation, which goes by forward phases. Updates inherit the mirrored ones.
+        Item(
+            MirrorPhasesPass,
+            when.TRAINS & when.PHASED,
+            lambda c: MirrorPhasesPass(c.options.phases),
+        ),
+        # When gradients have their phases.
+        Item(ReducePass, when.REPLICATED, _reduce, is_essential=True),
+        # After recomputation, which reads weights again before they may change.
+        Item(AddOptimizerPass, when.TRAINS, _add_optimizer, is_essential=True),
+        # After recomputation, which has one op to copy. Before fusion, which takes in the parts.
+        Item(ExpandRandomPass, when.TRAINS),
+        # When all readers exist, so that forward and backward work share a copy.
+        Item(CopyBetweenDevicesPass),
+        # Before packing, which hides the axes that a scale runs along.
+        Item(FoldScalesPass, when.FUSES),
+        # After the copies, at which it joins the batch. Before hoisting, which serves all clones.
+        Item(
+            SerializeStepPass, when.SERIALIZES_LATE, lambda c: SerializeStepPass(*c.serialization)
+        ),
+    ],
+)
+
+STREAM = Stage(
+    "stream",
+    "It is settled which variables lie on disk, and only transfers reach those.",
+    [
+        # When all the work exists. What follows measures distances in this order.
+        Item(OrderPhasesPass, when.PHASED, lambda c: OrderPhasesPass(c.options.stages)),
+        # After the batch is cut, so that a weight is loaded once for all micro-batches.
+        Item(
+            LocatePass, when.LOCATED, lambda c: LocatePass.of(c.locations, c.options.io_tiles > 0)
+        ),
+        # Before packing and hoisting, so that a streamed weight keeps its file's layout. Unless
+        # something orders its transfers, a plan does better to make them piece by piece.
+        Item(
+            StreamVariablesPass,
+            when.UNPLANNED | when.PHASED | when.HAS_IO_TILES | when.OVERLAPPED | when.REPLICATED,
+        ),
+        # After streaming, so that each load has its gather.
+        Item(ShardPass, when.REPLICATED & when.SHARDS, _shard, is_essential=True),
+        # After the variables, whose stores count as uses.
+        Item(StreamActivationsPass),
+        # When all transfers exist.
+        Item(CopyThroughIoTilesPass, when.HAS_IO_TILES),
+        # After the copies, which have slots of their own.
+        Item(
+            SchedulePhasesPass, when.PHASED, lambda c: SchedulePhasesPass(c.options.phase_schedule)
+        ),
+        # Inside the compute slots that this has gathered.
+        Item(
+            OverlapTransfersPass,
+            when.OVERLAPPED,
+            lambda c: OverlapTransfersPass(when.OVERLAPS[c.options.batch_schedule]),
+        ),
+        # After the user's own transfers. A plan only adds those that its budget needs.
+        Item(SinkWeightsPass, when.PLANNED),
+        # When each read stands at its user, so that a piece is used as soon as it is read.
+        Item(SplitTensorsPass, when.PLANNED, lambda c: SplitTensorsPass(c.plan.piece)),
+        # When it is known which pieces are read, and before anything is derived from them for good.
+        Item(FitVariablesPass, when.PLANNED, lambda c: FitVariablesPass(c.plan.resident, c.pinned)),
+    ],
+)
+
+OPTIMIZE = Stage(
+    "optimize",
+    "Work on frozen weights is in initializers, and the ops and their order are final.",
+    [
+        # After scales are folded, which it would stand in the way of.
+        Item(SpreadTapsPass, when.FUSES & when.ON_HOST),
+        # When shapes are final, and streamed kernels known. Before packing, which transforms them.
+        Item(WinogradPass, when.USES_WINOGRAD & when.ON_HOST),
+        # After all that reshapes or rescales a weight.
+        Item(PackWeightsPass),
+        # After all that adds work on weights, and before fusion mixes it with each run's work.
+        Item(HoistPass),
+        # Late, since no pattern looks into a fused body.
+        Item(FuseElementwisePass, when.FUSES),
+        # After elementwise fusion, so that a whole chain moves into an epilogue at once.
+        Item(FuseEpiloguesPass, when.FUSES),
+        # After epilogues, since the first matmul's is what scales and masks the scores.
+        Item(FuseAttentionPass, when.FUSES),
+        # After fusion, which decides what reaches memory at all.
+        Item(
+            FitScratchPass,
+            when.PLANNED,
+            lambda c: FitScratchPass(c.plan.scratch, c.plan.window, c.pinned),
+        ),
+        # After fusion, which takes work out from between transfers.
+        Item(MergeExchangesPass, when.MERGES_EXCHANGES),
+        # When the order of the transfers is final.
+        Item(AssignRowsPass, when.PLANNED | when.LOCATED),
+        # After fusion, which does not look across a call.
+        Item(OutlinePass, when.OUTLINES, lambda c: OutlinePass(c.options.outline_threshold)),
+        # Last, when the order of the ops and the operands of each kernel are final.
+        Item(InplacePass, when.INPLACES),
+    ],
+)
+
+LOWER = Stage(
+    "lower",
+    "Only tile ops remain, each transfer has its wait, and each buffer its address.",
+    [
+        # Before lowering, which keeps each step's device and tile set only for a chip.
+        Item(
+            SetChipPass,
+            when.ON_CHIP,
+            lambda c: SetChipPass(c.options.target, io_tiles=c.options.io_tiles),
+        ),
+        Item(LowerToTilePass),
+        # Live ranges are known only when every kernel and copy has its place in the order.
+        Item(AllocatePass),
+        # After allocation, whose order of buffers each tile follows.
+        Item(MapToTilesPass, when.HAS_CHIP),
+        Item(EstimatePass, when.HAS_CHIP),
+    ],
+)
+
+STAGES = (NORMALIZE, DIFFERENTIATE, STREAM, OPTIMIZE, LOWER)
+ITEMS = [item for stage in STAGES for item in stage.items]
+
+LOWERING: tuple[ModulePass, ...] = (LowerToTilePass(), AllocatePass())
 """The passes without which IR cannot run. They do nothing when their work is done."""
 
 MAPPING: tuple[ModulePass, ...] = (MapToTilesPass(), EstimatePass())
 """The last passes for an IPU target. They change nothing that the host runs."""
 
-_ESSENTIAL = (
-    SelectLossPass,
-    ChooseTrainablesPass,
-    DifferentiatePass,
-    AddOptimizerPass,
-    ShareLossPass,
-    ReducePass,
-    ShardPass,
-)
-"""The passes that training cannot skip."""
-
-
-@dataclass(frozen=True)
-class Training:
-    """What makes a model a training step or, without an optimizer, the evaluation beside one."""
-
-    loss: str
-    optimizer: AddOptimizerPass | None
-    train: tuple[str, ...] = ()
-    freeze: tuple[str, ...] = ()
-    fetch: tuple[str, ...] = ()
-    """The tensors, and the gradients as `w.grad`, to give beside the loss."""
-
-    replicas: int = 1
-    shard_limit: int = 0
-    """The budget's choice: the state of weights with up to so many elements is sharded."""
-    plans: tuple[tuple[str, Plan], ...] = ()
-    """Those that a checkpoint has recorded, by the input shapes."""
-
-    @property
-    def evaluation(self) -> "Training":
-        """The program that shares this one's variables, and changes none of them."""
-        return replace(self, optimizer=None, plans=())
-
-    @property
-    def tensors(self) -> list[str]:
-        return [name for name in self.fetch if name != LOSS and not name.endswith(GRADIENT_SUFFIX)]
-
-    @property
-    def gradients(self) -> list[str]:
-        names = (name for name in self.fetch if name.endswith(GRADIENT_SUFFIX))
-        return [name.removesuffix(GRADIENT_SUFFIX) for name in names]
-
-
-_MAX_UNROLLED = 16
-"""More micro-batches than this form a loop, unless the options say otherwise."""
-
-_OVERLAPS = {
-    "overlap-io": OverlapTransfersPass("io"),
-    "overlap-compute": OverlapTransfersPass("compute"),
-}
-
-_Serializers = tuple[SerializeBatchPass | None, SerializeStepPass | None]
-
-
-def _order_of_work(options: Options) -> Schedule:
-    """An overlap schedule starts from the isomorphic one, and moves only transfers."""
-    return "scheduler" if options.batch_schedule == "scheduler" else "isomorphic"
-
-
-def _may_loop(options: Options) -> bool:
-    return options.batch_context != "forward" and options.batch_schedule not in _OVERLAPS
-
-
-def _serializers(options: Options) -> _Serializers:
-    """The pass that cuts the batch before differentiation, or else the one that does so after."""
-    if (count := options.micro_batches or 1) == 1:
-        return None, None
-    is_long = count > _MAX_UNROLLED and _may_loop(options)
-    method = options.batch_method or ("loop" if is_long else "unroll-dynamic")
-    flags = options.concat_on_device_change, options.concat_on_phase_change
-    # The gradient of a loop would be a second loop, with every activation kept in between.
-    if method == "loop" or options.batch_context == "backward":
-        return None, SerializeStepPass(count, method, _order_of_work(options), *flags)
-    return SerializeBatchPass(count, method, _order_of_work(options), *flags), None
-
-
-def _planned(options: Options, plan: Plan) -> Options:
-    """The options that a user could have given for the same micro-batches and recomputation."""
-    return replace(
-        options,
-        micro_batches=options.micro_batches or plan.micro_batches,
-        batch_method=options.batch_method
-        or ("loop" if plan.loops and _may_loop(options) else None),
-        recompute=plan.recompute != "none" if options.recompute is None else options.recompute,
-        winograd=options.winograd and plan.winograd,
-        outline=options.outline and plan.outline,
-    )
-
-
-def _collectives(
-    options: Options, training: Training | None
-) -> tuple[ReducePass | None, ShardPass | None]:
-    """They follow from no plan, since replicas with different shapes must have the same."""
-    if training is None or training.replicas == 1:
-        return None, None
-    rules, limit = locations_of(options), training.shard_limit
-    reduce = ReducePass(training.replicas, large=limit)
-    if (smallest := replace(rules, sharded_state=limit).smallest_shard) is None:
-        return reduce, None
-    shard = ShardPass.of(rules, options.io_tiles > 0)
-    # A gradient that is to be scattered travels alone.
-    reduce = replace(reduce, small=min(smallest, reduce.small))
-    return reduce, replace(shard, replicas=training.replicas, state_up_to=limit)
-
-
-def _slots(
-    options: Options,
-    training: Training | None,
-    plan: Plan | None,
-    serializers: _Serializers | None = None,
-) -> list[ModulePass | bool | None]:
-    """Each place in the order of the passes on graph IR, with its pass if that is wanted."""
-    step = training if training and training.optimizer else None
-    is_cheap = bool(plan and plan.recompute == "cheap" and options.recompute is None)
-    options = _planned(options, plan) if plan else options
-    forward, backward = serializers or _serializers(options)
-    is_phased, rules = options.phases > 1, locations_of(options)
-    kept = to_words(name for name, location in rules.own.items() if not location.remote)
-    reduce, shard = _collectives(options, training)
-    # With nothing that orders a remote variable's transfers, they are best made piece by piece.
-    is_ordered = is_phased or options.io_tiles > 0 or options.batch_schedule in _OVERLAPS
-    is_alone = training is None or training.replicas == 1
-    leaves_streaming_to_plan = plan is not None and not is_ordered and is_alone
-    return [
-        # First, on the program as its author wrote it: even dead code counts.
-        options.check_ambiguity and CheckAmbiguityPass(),
-        # From here until ops are put in place again, every pass takes tensors for values.
-        FunctionalizePass(),
-        # While the tensors still have their names, and small weights are not yet constants.
-        not rules.are_default and AnnotateLocationsPass.of(rules),
-        # Before the rest, as it decides which outputs there are.
-        training
-        and SelectLossPass(to_word(training.loss), to_words(training.tensors), evaluation=not step),
-        # Before freezing. Evaluation has it too, so that it reads the weights as they change.
-        training and ChooseTrainablesPass(to_words(training.train), to_words(training.freeze)),
-        # Early, as all later passes treat only frozen weights as known.
-        FreezePass(),
-        # Before simplification, which would blur a mean into a sum and a factor.
-        reduce and ShareLossPass(reduce.replicas),
-        # Leaves one spelling of each computation, which is all that patterns need match.
-        SimplifyPass(),
-        # Before anything merges a piece of a spelled-out op with its neighbours.
-        options.fuse and RecognizePass(),
-        # Before differentiation, whose work it changes, and before the batch is cut.
-        step and options.fuse and FoldTrainedScalesPass(options.micro_batches or 1),
-        # After recognition, which a boundary would stop.
-        AssignPhasesPass(options.phases, options.stages),
-        # Fills in what that and the user left open. Later ops inherit their placement.
-        PlacePass(),
-        # After placement, which bounds its segments.
-        forward,
-        # After recognition, as a whole op has a cheaper gradient than its pieces.
-        step and DifferentiatePass(to_words(step.gradients)),
-        # After differentiation, whose convolutions have every kind of window. Before scales are
-        # folded and weights packed, which depend on the form of a convolution.
-        DecomposeConvPass(),
-        # Rules are written one at a time, so what they emit repeats itself.
-        step and SimplifyPass(),
-        # Before recomputation and the optimizer, which place their ops by this order.
-        step and forward and OrderMicroBatchesPass(_order_of_work(options)),
-        # When it is settled which activations the gradients read.
-        step and options.recompute and RecomputePass(is_cheap),
-        # After recomputation, which goes by forward phases. Updates inherit the mirrored ones.
-        step and is_phased and MirrorPhasesPass(options.phases),
-        # When gradients have their phases.
-        reduce,
-        # After recomputation, which reads weights again before they may change.
-        step
-        and step.optimizer
-        and replace(step.optimizer, accumulation_steps=options.accumulation_steps),
-        # After recomputation, which has one op to copy. Before fusion, which takes in the pieces.
-        step and ExpandRandomPass(),
-        # When all readers exist, so that forward and backward work share a copy.
-        CopyBetweenDevicesPass(),
-        # Before packing, which hides the axes that a scale runs along.
-        options.fuse and FoldScalesPass(),
-        # After the copies, at which it joins the batch. Before hoisting, which serves all clones.
-        backward,
-        # When all the work exists. What follows measures distances in this order.
-        is_phased and OrderPhasesPass(options.stages),
-        # After the batch is cut, so that a weight is loaded once for all micro-batches.
-        not rules.are_default and LocatePass.of(rules, options.io_tiles > 0),
-        # Before packing and hoisting, so that a streamed weight keeps its file's layout.
-        not leaves_streaming_to_plan and StreamVariablesPass(),
-        # After streaming, so that each load has its gather.
-        shard,
-        # After the variables, whose stores count as uses.
-        StreamActivationsPass(),
-        # When all transfers exist.
-        options.io_tiles > 0 and CopyThroughIoTilesPass(),
-        # After the copies, which have slots of their own.
-        is_phased and SchedulePhasesPass(options.phase_schedule),
-        # Inside the compute slots that this has gathered.
-        _OVERLAPS.get(options.batch_schedule),
-        # After the user's own transfers. A plan only adds those that its budget needs.
-        plan and SinkWeightsPass(),
-        # When each read stands at its user, so that a piece is used as soon as it is read.
-        plan and SplitTensorsPass(plan.piece),
-        # When it is known which pieces are read, and before anything is derived from them for good.
-        plan and FitVariablesPass(plan.resident, kept),
-        # After scales are folded, which it would stand in the way of.
-        options.fuse and options.target == HOST and SpreadTapsPass(),
-        # When shapes are final, and streamed kernels known. Before packing, which transforms them.
-        options.winograd and options.target == HOST and WinogradPass(),
-        # After all that reshapes or rescales a weight.
-        PackWeightsPass(),
-        # After all that adds work on weights, and before fusion mixes it with each run's work.
-        HoistPass(),
-        # Late, since no pattern looks into a fused body.
-        options.fuse and FuseElementwisePass(),
-        # After elementwise fusion, so that a whole chain moves into an epilogue at once.
-        options.fuse and FuseEpiloguesPass(),
-        # After epilogues, since the first matmul's is what scales and masks the scores.
-        options.fuse and FuseAttentionPass(),
-        # After fusion, which decides what reaches memory at all.
-        plan and FitScratchPass(plan.scratch, plan.window, kept),
-        # After fusion, which takes work out from between transfers.
-        options.merge_exchange and MergeExchangesPass(),
-        # When the order of the transfers is final.
-        (plan or not rules.are_default) and AssignRowsPass(),
-        # After fusion, which does not look across a call.
-        options.outline and OutlinePass(options.outline_threshold),
-        # Last, when the order of the ops and the operands of each kernel are final.
-        options.inplace and InplacePass(),
-    ]
-
-
-def _ending(options: Options, done: Sequence[str]) -> list[ModulePass]:
-    """The passes from graph IR on. IR that has been given a chip keeps it, and is checked anew."""
-    if options.target == HOST and SetChipPass.name not in done:
-        return [*LOWERING]
-    chip = SetChipPass(options.target, io_tiles=options.io_tiles)
-    return [
-        # Before lowering, which keeps each step's device and tile set only for a chip.
-        *([] if options.target == HOST else [chip]),
-        *LOWERING,
-        # After allocation, whose order of buffers each tile follows.
-        *MAPPING,
-    ]
-
-
-def graph_passes(passes: Sequence[ModulePass]) -> list[ModulePass]:
-    """The start of a pipeline, after which the IR is still graph IR."""
-    return [*takewhile(lambda item: not isinstance(item, LowerToTilePass), passes)]
-
-
-def _wanted(
-    slots: Sequence[ModulePass | bool | None], ending: Sequence[ModulePass] = LOWERING
-) -> list[ModulePass]:
-    return [*(item for item in slots if isinstance(item, ModulePass)), *ending]
-
-
-EVERY_PASS = _wanted(
-    _slots(
-        Options(
-            recompute=True,
-            phases=2,
-            io_tiles=1,
-            weights=Location(remote=True, sharded=True),
-            batch_schedule="overlap-io",
-        ),
-        Training(LOSS, AddOptimizerPass(), replicas=2),
-        Plan(winograd=True, outline=True),
-        (SerializeBatchPass(), SerializeStepPass()),
-    )
-)
-"""The longest pipeline, in which each place is filled."""
-
 
 def pipeline(
-    options: Options,
-    done: Sequence[str] = (),
-    training: Training | None = None,
-    plan: Plan | None = None,
+    request: CompileRequest, plan: Plan | None = None, done: Sequence[str] = ()
 ) -> list[ModulePass]:
-    """What is left to do for IR that has been through the passes `done`."""
-    if training is None and options.accumulation_steps > 1:
+    """The passes that are left for IR which has been through the passes `done`.
+
+    A graph pass that was skipped stays skipped, as the IR is past the point where it applies.
+    """
+    config = PipelineConfig(request, plan, SetChipPass.name in done)
+    if not config.has_loss and config.options.accumulation_steps > 1:
         raise OptionError(
             "accumulation_steps adds up gradients, so it needs training; leave it at 1"
         )
-    order, slots = [item.name for item in EVERY_PASS], _slots(options, training, plan)
-    # A pass that was skipped stays skipped: the IR is past the point where it applies.
-    reached = max((order.index(name) for name in done if name in order), default=-1)
-    for item in slots[: reached + 1]:
-        if isinstance(item, _ESSENTIAL) and item.name not in done:
+    names = [item.kind.name for item in ITEMS[: -len(LOWER.items)]]
+    if any(kind.name in done for kind in (LowerToTilePass, *LowerToTilePass.stages, AllocatePass)):
+        start = len(names)
+    else:
+        start = max((names.index(name) + 1 for name in done if name in names), default=0)
+    for item in ITEMS[:start]:
+        if item.is_essential and item.condition.holds(config) and item.kind.name not in done:
             raise ModelError(
-                f"the IR is past the point for {item.name}, so it cannot train; print it after "
-                f"{IMPORT_ONNX}"
+                f"the IR is past the point for {item.kind.name}, so it cannot train; print it "
+                f"after {IMPORT_ONNX}"
             )
-    if training and not training.optimizer and DifferentiatePass.name in done:
+    if config.has_loss and not config.training.optimizer and DifferentiatePass.name in done:
         raise ModelError(f"the IR is a training step; to evaluate, print it after {IMPORT_ONNX}")
-    return _wanted(slots[reached + 1 :], _ending(options, done))
+    wanted = (item for item in ITEMS[start:] if item.condition.holds(config))
+    return [item.make(config) if item.make else item.kind() for item in wanted]
+
+
+def passes_for(
+    source: Source, request: CompileRequest, plan: Plan | None = None
+) -> list[ModulePass]:
+    """All the passes from a source to allocated tile IR."""
+    passes = pipeline(request, plan, source.passes_done)
+    if importer := source.importer(request):
+        passes.insert(0, importer)
+    elif request.fetch:
+        # The check of ambiguity sees the program as it was written.
+        passes.insert(position_of(CheckAmbiguityPass, passes) + 1, FetchPass.of(request.fetch))
+    return passes
+
+
+def position_of(kind: type[ModulePass], passes: Sequence[ModulePass]) -> int:
+    """The index of the first pass of this kind, or -1."""
+    return next((n for n, item in enumerate(passes) if isinstance(item, kind)), -1)
+
+
+def graph_passes(passes: Sequence[ModulePass]) -> Sequence[ModulePass]:
+    """The start of a pipeline, after which the IR is still graph IR."""
+    return passes[: position_of(LowerToTilePass, passes)]
 
 
 def pipeline_text(passes: Sequence[ModulePass]) -> str:

@@ -1,4 +1,4 @@
-"""Walks allocated tile IR as a run would, with a clock for the work and another for the disk."""
+"""The cost simulator: it walks allocated tile IR with a clock for the work and one for the disk."""
 
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping
@@ -17,13 +17,14 @@ from ..dialects.names import from_ir
 from ..dialects.types import bytes_of, dtype_of
 from ..frontend.mlir.inspection import entry_function
 from ..passes.analysis import AliasAnalysis, CallExpansion, Liveness, liveness_through_calls
-from ..protocol.results import Moment, Timeline
+from ..protocol.results import Timeline, TimeSlice
+from ..runtime.cores import usable_cores
 from ..support.costs import FLOP_RATE, MEMORY_RATE, disk_seconds
 from ..support.dtypes import Array
 
-_MOMENTS = 400
+_SLICES = 400
 _MOST_EVENTS = 50_000
-"""Beyond so many, one round of a loop stands for all the later ones."""
+"""The number of events beyond which one round of a loop stands for all the later ones."""
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,11 @@ class _Span(NamedTuple):
     event: _Event
 
 
-def rehearse(module: ModuleOp, threads: int, overlaps: bool) -> Timeline:
-    """Transfers overlap with the work if a core is left for them."""
-    work, disk, under_way = list[_Span](), list[_Span](), deque[float]()
+def simulate_run(module: ModuleOp, threads: int | None) -> Timeline:
+    """The timeline of one run. Transfers overlap with the work if a core is left for them."""
+    cores = usable_cores()
+    threads = min(threads or cores, cores)
+    work, disk, in_flight = list[_Span](), list[_Span](), deque[float]()
     now = disk_free = 0.0
     for event in _Walk(module, threads).main():
         start = now
@@ -59,12 +62,12 @@ def rehearse(module: ModuleOp, threads: int, overlaps: bool) -> Timeline:
             begins = max(now, disk_free)
             disk_free = begins + event.times * disk_seconds(event.read, event.written, 1)
             disk.append(_Span(begins, disk_free, event))
-            if not (event.starts and overlaps):
+            if not (event.starts and threads < cores):
                 now = disk_free
         if event.starts:
-            under_way.append(disk_free)
+            in_flight.append(disk_free)
         for _ in range(event.awaited):
-            now = max(now, under_way.popleft())
+            now = max(now, in_flight.popleft())
         now += event.times * event.seconds
         work.append(_Span(start, now, event))
     events = [span.event for span in work]
@@ -78,19 +81,19 @@ def rehearse(module: ModuleOp, threads: int, overlaps: bool) -> Timeline:
         compute_seconds=sum(event.times * event.seconds for event in events),
         disk_seconds=sum(span.end - span.start for span in disk),
         seconds=now,
-        moments=_moments(work, disk, now / _MOMENTS) if now else (),
+        slices=_slices(work, disk, now / _SLICES) if now else (),
         traffic=traffic,
     )
 
 
-def _moments(work: list[_Span], disk: list[_Span], length: float) -> tuple[Moment, ...]:
+def _slices(work: list[_Span], disk: list[_Span], length: float) -> tuple[TimeSlice, ...]:
     def shares(span: _Span) -> Iterator[tuple[int, float]]:
         start, end = span.start / length, span.end / length
-        for index in range(int(start), min(int(end) + 1, _MOMENTS)):
+        for index in range(int(start), min(int(end) + 1, _SLICES)):
             yield index, min(end, index + 1) - max(start, index)
 
-    scratch, longest = [0] * _MOMENTS, [(0.0, "")] * _MOMENTS
-    computing, reading, writing = ([0.0] * _MOMENTS for _ in range(3))
+    scratch, longest = [0] * _SLICES, [(0.0, "")] * _SLICES
+    computing, reading, writing = ([0.0] * _SLICES for _ in range(3))
     for span in work:
         for index, share in shares(span):
             scratch[index] = max(scratch[index], span.event.scratch)
@@ -101,10 +104,12 @@ def _moments(work: list[_Span], disk: list[_Span], length: float) -> tuple[Momen
         for index, share in shares(span):
             (writing if span.event.written else reading)[index] += share
     labels = [label for _, label in longest]
-    return tuple(map(Moment, scratch, computing, reading, writing, labels))
+    return tuple(map(TimeSlice, scratch, computing, reading, writing, labels))
 
 
 class _Walk:
+    """Lists the events of a run in their order, through calls and loops."""
+
     def __init__(self, module: ModuleOp, threads: int):
         self._main, self._threads = entry_function(module), threads
         self._calls = CallExpansion(symbols_of(module))
@@ -118,7 +123,7 @@ class _Walk:
     def _function(
         self, function: func.FuncOp, outer: Array, labels: Iterator[str]
     ) -> Iterator[_Event]:
-        """`outer` is the scratch memory that its callers use, at each of its positions."""
+        """A function's events. `outer` is its callers' scratch memory at each of its positions."""
         lives = self._lives[function.sym_name.data]
         changes = np.zeros(lives.extent(lives.ops[-1]).stop + 1, np.int64)
         for op in lives.ops:

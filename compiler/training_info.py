@@ -2,7 +2,8 @@
 
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
@@ -11,6 +12,7 @@ from ..dialects.exchange import HostLoadOp
 from ..dialects.graph import ComputedAttr, CrossEntropyOp, VariableLike
 from ..dialects.types import dtype_of, shape_of, size_of
 from ..frontend.mlir.inspection import first_value_of
+from ..frontend.source import Source
 from ..passes.analysis.matching import origin_of
 from ..passes.analysis.variables import variables_of
 from ..passes.training.loss import SelectLossPass
@@ -19,26 +21,27 @@ from ..passes.training.trainables.lookalikes import training_warnings
 from ..passes.training.trainables.uses import elements_at
 from ..passes.weights.freeze import FreezePass
 from ..protocol.feeds import Shapes, feedable, guessed_shapes
-from ..protocol.options import Options
-from ..protocol.results import Classes, Survey
+from ..protocol.request import CompileRequest, TrainingSpec
+from ..protocol.results import LabelClasses, TrainingInfo
 from ..runtime.executable import Variable
 from ..support.dtypes import Array, is_float
 from ..support.errors import Error
 from ..support.training import LABELS, LOSS
-from .pipeline import Training, graph_passes
-from .sources import Source
+from .pipeline import graph_passes, passes_for, position_of
 
 _SAMPLED_ELEMENTS = 256
 
 
-def survey(
-    source: Source, shapes: Shapes | None, options: Options, training: Training
-) -> Survey | None:
-    """Without `shapes` they are guessed, and there is no survey if no guess fits the model."""
-    if (imported := _imported(source, shapes, options, training)) is None:
+def training_info(
+    source: Source, request: CompileRequest, guess_shapes: bool
+) -> TrainingInfo | None:
+    """What would train, or None if the shapes are to be guessed and the model takes none."""
+    if (imported := _imported(source, request, guess_shapes)) is None:
         return None
     shapes, module, passes = imported
-    choosing = passes[: _position(passes, FreezePass) + 1]
+    training = request.training
+    assert training is not None
+    choosing = passes[: position_of(FreezePass, passes) + 1]
     warnings: list[str] = []
     samples: dict[str, str] = {}
     for item in choosing:
@@ -50,7 +53,7 @@ def survey(
     state = tuple(_state(module))
     changing = {variable.name for variable in state}
     streams = {op.stream_name for op in module.walk() if isinstance(op, HostLoadOp)}
-    return Survey(
+    return TrainingInfo(
         shapes,
         state,
         fixed={name: sample for name, sample in samples.items() if name not in changing},
@@ -59,7 +62,6 @@ def survey(
         adds_labels=LABELS in streams and LABELS not in feedable(source.signature),
         classes=dict(_classes(module)),
         warnings=tuple(warnings),
-        is_onnx=source.is_onnx,
     )
 
 
@@ -68,7 +70,7 @@ def verdicts_for(
 ) -> tuple[dict[str, Verdict], list[str]] | None:
     """The verdict on each weight and the warnings, if any output may be the loss."""
     try:
-        imported = _imported(source, None, Options(), Training(LOSS, None))
+        imported = _imported(source, CompileRequest(training=TrainingSpec(LOSS, None)), True)
     except Error:
         return None
     if imported is None:
@@ -78,25 +80,15 @@ def verdicts_for(
     return verdicts, training_warnings(module, verdicts, source.bound)
 
 
-def _position(passes: Sequence[ModulePass], kind: type[ModulePass]) -> int:
-    return next((index for index, item in enumerate(passes) if isinstance(item, kind)), -1)
-
-
 def _imported(
-    source: Source, shapes: Shapes | None, options: Options, training: Training
-) -> tuple[Shapes, ModuleOp, list[ModulePass]] | None:
+    source: Source, request: CompileRequest, guess_shapes: bool
+) -> tuple[Shapes, ModuleOp, Sequence[ModulePass]] | None:
     """The shapes, the module just before its loss is chosen, and the graph passes to come."""
-
-    def attempt(shapes: Shapes) -> tuple[Shapes, ModuleOp, list[ModulePass]]:
-        passes = graph_passes(source.passes(shapes, (), options, training))
-        first = max(0, _position(passes, SelectLossPass))
-        return shapes, source.transformed(passes[:first]), passes[first:]
-
-    if shapes is not None:
-        return attempt(shapes)
-    for guess in guessed_shapes(source.signature):
-        with suppress(Error):
-            return attempt(guess)
+    for shapes in guessed_shapes(source.signature) if guess_shapes else [request.shapes]:
+        with suppress(Error) if guess_shapes else nullcontext():
+            passes = graph_passes(passes_for(source, replace(request, shapes=shapes)))
+            first = max(0, position_of(SelectLossPass, passes))
+            return shapes, source.transformed(passes[:first]), passes[first:]
     return None
 
 
@@ -115,9 +107,9 @@ def _samples(module: ModuleOp, bound: Mapping[str, Array]) -> Iterator[tuple[str
             yield op.variable_name, f"{zlib.crc32(runs[0].tobytes()):08x}"
 
 
-def _classes(module: ModuleOp) -> Iterator[tuple[str, Classes]]:
+def _classes(module: ModuleOp) -> Iterator[tuple[str, LabelClasses]]:
     for op in module.walk():
         if isinstance(op, CrossEntropyOp) and isinstance(
             load := origin_of(op.labels).owner, HostLoadOp
         ):
-            yield load.stream_name, Classes(shape_of(op.logits)[-1], op.ignored_label)
+            yield load.stream_name, LabelClasses(shape_of(op.logits)[-1], op.ignored_label)

@@ -10,10 +10,9 @@ from xdsl.irdl import IRDLOperation, OptionalDef, VariadicDef
 from xdsl.passes import ModulePass
 from xdsl.utils.hints import type_repr
 
-from abele.compiler.pipeline import EVERY_PASS, IMPORT_ONNX, Training, pipeline
+from abele.compiler.pipeline import IMPORT_ONNX, ITEMS, STAGES
 from abele.dialects.registry import OWN_DIALECTS
-from abele.passes.training.add_optimizer import AddOptimizerPass
-from abele.protocol.options import Options
+from abele.lowering.to_tile import LowerToTilePass
 from abele.tools.universe import UNIVERSE
 
 NOTICE = "<!-- Generated from docstrings by `make docs`. Edit the code, not this file. -->"
@@ -89,48 +88,26 @@ def pass_section(kind: type[ModulePass]) -> Iterator[str]:
         yield f"- Option `{option.name.replace('_', '-')}`: `{type_repr(option.type)}`, {default}"
 
 
-def conditions() -> list[str]:
-    """For each pass of the longest pipeline, when it applies."""
-    step, everything = Training("loss", AddOptimizerPass()), Options(recompute=True)
-    variants = {
-        ", if the options or the budget call for it": pipeline(everything, training=step),
-        **{
-            f", unless `{switch}` is off": pipeline(
-                dataclasses.replace(everything, **{switch: False}), training=step
-            )
-            for switch in ("fuse", "inplace", "check_ambiguity")
-        },
-        ", in training with `recompute`": pipeline(Options(), training=step),
-        ", in training": pipeline(everything, training=step.evaluation),
-        ", in training and evaluation": pipeline(everything),
-    }
-    names, notes = [item.name for item in EVERY_PASS], list[str]()
-    for position, name in enumerate(names, 1):
-        nth = names[:position].count(name)
-        lacking = (note for note, v in variants.items() if sum(p.name == name for p in v) < nth)
-        notes.append(next(lacking, ""))
-    return notes
-
-
 def passes_page() -> Iterator[str]:
-    order = [IMPORT_ONNX, *(item.name for item in EVERY_PASS)]
-    on_chip = [item.name for item in pipeline(Options(target="ipu-mk2"))]
-    others = sorted(set(UNIVERSE.all_passes) - {*order, *on_chip})
+    lowering = [kind.name for kind in LowerToTilePass.stages]
+    order = [IMPORT_ONNX]
+    for item in ITEMS:
+        order += [item.kind.name, *(lowering if item.kind is LowerToTilePass else ())]
+    others = sorted(set(UNIVERSE.all_passes) - set(order))
     yield "# Passes"
     yield (
         "Any of these runs alone, as in `abele-opt model.mlir -p 'NAME{OPTION=VALUE}'`. A session "
-        "applies them in this order; `compiler/pipeline.py` says why."
+        f"applies {link(IMPORT_ONNX)} to an ONNX model, and then the stages below in their order; "
+        "`compiler/pipeline.py` has the reason for each position. Conditions name fields of "
+        "`Options`, and a plan is what the planner chooses when a program exceeds its budget."
     )
-    yield "\n".join(
-        f"{number}. {link(name)}{note}"
-        for number, (name, note) in enumerate(zip(order, ["", *conditions()], strict=True), 1)
-    )
-    yield (
-        f"For an [IPU target](ipu.md), {link('tile-set-chip')} comes before lowering, and "
-        f"{link('tile-map')} and {link('tile-estimate')} come last."
-    )
-    yield f"Outside that pipeline: {', '.join(map(link, others))}."
-    for name in dict.fromkeys([*order, *on_chip, *others]):
+    for stage in STAGES:
+        yield f"**Stage `{stage.name}`.** Afterwards: {stage.postcondition}"
+        rows = (f"| {link(item.kind.name)} | {item.condition.text} |" for item in stage.items)
+        yield "\n".join(["| Pass | Runs |", "|---|---|", *rows])
+    yield f"{link(LowerToTilePass.name)} stands for {', '.join(map(link, lowering))}."
+    yield f"Outside the pipeline: {', '.join(map(link, others))}."
+    for name in dict.fromkeys([*order, *others]):
         yield from pass_section(UNIVERSE.all_passes[name]())
 
 

@@ -21,12 +21,14 @@ _GUESSES = ((2, 16), (2, 224), (2, 2), (1, 1))
 
 
 class ArrayType(NamedTuple):
+    """An array's shape and element type, without its elements."""
+
     shape: Shape
     dtype: DType
 
 
 class KnownInput(tuple[int, ...]):
-    """In `Shapes`, the shape of an input that is compiled in, together with its elements."""
+    """The shape of an input that is compiled in, with its elements. It stands in `Shapes`."""
 
     elements: tuple[float, ...]
 
@@ -165,5 +167,5 @@ def as_array(name: str, value: object, signature: Signature) -> Array:
 
 
 def shapes_key(shapes: Shapes) -> str:
-    """Tells one program's input shapes from another's, in a file."""
+    """The text by which a checkpoint tells one program's input shapes from another's."""
     return " ".join(f"{name}{list(shapes[name])}" for name in sorted(shapes))

@@ -1,4 +1,4 @@
-"""A model's files as lists of pieces, which are written without a copy of any weight in memory."""
+"""A model's files as lists of parts, which are written without a copy of any weight in memory."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -48,21 +48,23 @@ class Trained:
         return self.length
 
 
-Piece = bytes | memoryview | Stored | Trained
+FilePart = bytes | memoryview | Stored | Trained
 
 
 @dataclass(frozen=True)
 class ModelFiles:
-    model: list[Piece]
-    data: list[Piece]
-    """Empty if the model has no external data."""
+    """The contents of an ONNX file and of its external data."""
+
+    model: list[FilePart]
+    data: list[FilePart]
+    """The external data, which is empty if the model has none."""
 
     @property
     def nbytes(self) -> int:
         return sum(map(len, self.model + self.data))
 
     def write(self, path: Path, weights: Mapping[str, ChunkedValue], uncached: bool) -> None:
-        """With `uncached`, the source's files do not stay in the page cache."""
+        """Writes the files. With `uncached`, the source's do not stay in the page cache."""
         with durable_file(path) as file:
             _write(file, self.model, weights, uncached)
             if self.data:
@@ -81,12 +83,12 @@ def write_value(file: IO[bytes], value: ChunkedValue) -> None:
 
 
 def _write(
-    file: IO[bytes], pieces: Iterable[Piece], weights: Mapping[str, ChunkedValue], uncached: bool
+    file: IO[bytes], parts: Iterable[FilePart], weights: Mapping[str, ChunkedValue], uncached: bool
 ) -> None:
-    for piece in pieces:
-        if isinstance(piece, Stored):
-            piece.copy_to(file, uncached)
-        elif isinstance(piece, Trained):
-            write_value(file, weights[piece.name])
+    for part in parts:
+        if isinstance(part, Stored):
+            part.copy_to(file, uncached)
+        elif isinstance(part, Trained):
+            write_value(file, weights[part.name])
         else:
-            file.write(piece)
+            file.write(part)

@@ -3,38 +3,27 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from math import inf
-from numbers import Real
 from typing import Any, Literal, cast, get_args
 
+from ..support.checks import MAX_INTEGER, check_switch, non_negative_number, whole_number
 from ..support.errors import OptionError
 from ..support.messages import listed
-from .options import check_switch, whole_number
 
 Decay = Literal["none", "linear", "cosine"]
-
-MAX_INTEGER = (1 << 63) - 1
-
-
-def real_number(name: str, value: object, limit: float = inf) -> float:
-    if not isinstance(value, bool) and isinstance(value, Real) and 0 <= float(value) < limit:
-        return float(value)
-    bound = "finite" if limit == inf else f"below {limit}"
-    raise OptionError(f"{name} must be a number that is at least 0 and {bound}, got {value!r}")
 
 
 @dataclass(frozen=True)
 class Optimizer(ABC):
-    """What all optimizers take."""
+    """The base of the optimizers, with the settings that all of them take."""
 
     lr: float = 1e-3
     _: KW_ONLY
     weight_decay: float = 0.0
     clip_norm: float | None = None
-    """Gradients are scaled down together, so that their global norm is at most this."""
+    """The largest global norm of the gradients, which are scaled down together to meet it."""
 
     warmup_steps: int = 0
-    """The rate rises evenly to `lr` over this many steps."""
+    """The number of steps over which the rate rises evenly to `lr`."""
 
     decay: Decay | None = "none"
     """How the rate falls after the warm-up, to reach zero after `total_steps`."""
@@ -43,13 +32,13 @@ class Optimizer(ABC):
 
     def __post_init__(self) -> None:
         self._set(
-            lr=real_number("lr", self.lr),
-            weight_decay=real_number("weight_decay", self.weight_decay),
+            lr=non_negative_number("lr", self.lr),
+            weight_decay=non_negative_number("weight_decay", self.weight_decay),
             warmup_steps=whole_number("warmup_steps", self.warmup_steps, MAX_INTEGER, least=0),
             decay="none" if self.decay is None else self.decay,
         )
         if self.clip_norm is not None:
-            self._set(clip_norm=real_number("clip_norm", self.clip_norm))
+            self._set(clip_norm=non_negative_number("clip_norm", self.clip_norm))
         if self.clip_norm == 0:
             raise OptionError("clip_norm must be above 0; leave it out to clip nothing")
         if self.decay not in get_args(Decay):
@@ -59,7 +48,7 @@ class Optimizer(ABC):
 
     @property
     def kind(self) -> str:
-        """Optimizers of one kind keep the same state."""
+        """A name that optimizers share if they keep the same state."""
         return str(self.formula["optimizer"])
 
     @property
@@ -86,7 +75,7 @@ class SGD(Optimizer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(momentum=real_number("momentum", self.momentum))
+        self._set(momentum=non_negative_number("momentum", self.momentum))
         check_switch("nesterov", self.nesterov)
         if self.nesterov and not self.momentum:
             raise OptionError("nesterov needs a momentum above 0")
@@ -106,7 +95,7 @@ class _Adaptive(Optimizer, ABC):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(betas=_betas(self.betas), eps=real_number("eps", self.eps))
+        self._set(betas=_betas(self.betas), eps=non_negative_number("eps", self.eps))
 
     def _moments(self, name: str) -> dict[str, Any]:
         beta1, beta2 = self.betas
@@ -117,25 +106,25 @@ def _betas(value: object) -> tuple[float, ...]:
     pair = cast(Sequence[object], value) if isinstance(value, tuple | list) else ()
     if len(pair) != 2:
         raise OptionError(f"betas must be a pair of numbers, got {value!r}")
-    return tuple(real_number("each of betas", beta, limit=1) for beta in pair)
+    return tuple(non_negative_number("each of betas", beta, limit=1) for beta in pair)
 
 
 class Adam(_Adaptive):
-    """As `torch.optim.Adam`: weight decay is added to the gradient."""
+    """Adam, as `torch.optim.Adam`: weight decay is added to the gradient."""
 
     def _own_formula(self) -> dict[str, Any]:
         return self._moments("adam")
 
 
 class AdamW(_Adaptive):
-    """As `torch.optim.AdamW`, but with no weight decay unless it is asked for."""
+    """AdamW, as `torch.optim.AdamW`, but with no weight decay unless it is asked for."""
 
     def _own_formula(self) -> dict[str, Any]:
         return self._moments("adamw")
 
 
 class Lamb(_Adaptive):
-    """AdamW's update, scaled for each weight by the ratio of the weight's norm to its own."""
+    """LAMB: AdamW's update, scaled for each weight by the ratio of the weight's norm to its own."""
 
     def _own_formula(self) -> dict[str, Any]:
         return self._moments("lamb")

@@ -3,18 +3,17 @@
 import os
 import tomllib
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field, fields, replace
-from math import isfinite
-from numbers import Integral, Real
+from dataclasses import dataclass, field, fields
+from numbers import Real
 from os import PathLike
 from pathlib import Path
-from typing import Literal, cast, get_args
+from typing import Literal, cast
 
-from ..support.chips import HOST, TARGETS, Chip
+from ..support.checks import check_choice, check_switch, finite_number, whole_number
+from ..support.chips import HOST, Chip
 from ..support.errors import OptionError
 from ..support.files.text import decode
-from ..support.location import Location, Locations, PhaseSchedule, check_choice
+from ..support.location import Location, Locations, PhaseSchedule
 from ..support.messages import reason, suggestion
 from ..support.sizes import parse_size
 
@@ -23,6 +22,9 @@ MAX_MICRO_BATCHES = 1 << 20
 _MAX_ACCUMULATION_STEPS = 1 << 31
 _MAX_PHASES = 1 << 20
 
+TargetName = Literal["host", "ipu-mk1", "ipu-mk2"]
+BatchMethod = Literal["unroll-dynamic", "unroll-static", "loop"]
+BatchContext = Literal["forward", "backward"]
 BatchSchedule = Literal["isomorphic", "scheduler", "overlap-io", "overlap-compute"]
 
 
@@ -36,8 +38,8 @@ class Options:
     threads: int | None = None
     """How many threads compute. None means one for each core that the process may use."""
 
-    target: Literal["host", "ipu-mk1", "ipu-mk2"] = HOST
-    """An IPU target maps the program onto that chip's tiles and memory. The host still runs it."""
+    target: TargetName = HOST
+    """The machine to map the program onto. The host runs it even if that is an IPU."""
 
     fuse: bool = True
     """Whether to merge ops into one kernel, and to recognise ops that a model spells out."""
@@ -73,17 +75,20 @@ class Options:
     """What a sequence must be worth to be outlined. A matmul is worth 1000, a cheap op 0.1."""
 
     micro_batches: int | None = None
-    """In how many pieces a batch is computed in turn. None means 1, or what the budget needs."""
+    """The number of micro-batches in a batch. None means 1, or what the budget needs."""
 
-    batch_method: Literal["unroll-dynamic", "unroll-static", "loop"] | None = None
+    batch_method: BatchMethod | None = None
     """How micro-batches are spelled out. None means `unroll-dynamic` up to 16, and then `loop`."""
 
-    batch_context: Literal["forward", "backward"] | None = None
+    batch_context: BatchContext | None = None
     """Whether the batch is cut before differentiation or after. None: before, unless it loops."""
 
     batch_schedule: BatchSchedule = "isomorphic"
-    """With `scheduler`, weights are updated during the last micro-batch, and not after it. The two
-    overlap schedules put each micro-batch's transfers beside its neighbours' work."""
+    """The order of the micro-batches' work.
+
+    With `scheduler`, weights are updated during the last micro-batch, and not after it. The two
+    overlap schedules put each micro-batch's transfers beside its neighbours' work.
+    """
 
     concat_on_device_change: bool = True
     """Whether a batch crosses to another device whole, or else micro-batch by micro-batch."""
@@ -92,13 +97,13 @@ class Options:
     """Whether a batch is joined where the phase changes."""
 
     phases: int = 0
-    """Into how many phases the forward work is cut. Below 2, stated phases are ignored."""
+    """The number of phases in the forward work. Below 2, stated phases are ignored."""
 
     stages: int = 1
     """How many groups of devices take turns, phase by phase."""
 
     io_tiles: int = 0
-    """If positive, transfers can be staged on IO tiles, as each `Location` says.
+    """The number of IO tiles, on which transfers are staged if their `Location` says so.
 
     On an IPU they are set aside, and their number must be even, from 32 on, and not all tiles.
     """
@@ -108,7 +113,7 @@ class Options:
 
     weights: Location = field(default_factory=Location)
     activations: Location = field(default_factory=Location)
-    """Gradients and all other intermediate tensors count as activations."""
+    """The location of activations, which gradients and all other intermediate tensors count as."""
 
     optimizer_state: Location = field(default_factory=Location)
     accumulators: Location = field(default_factory=Location)
@@ -119,19 +124,17 @@ class Options:
     """Whether neighbouring loads and stores become one op."""
 
     def __post_init__(self) -> None:
-        _check_word("target", self.target, *TARGETS)
+        check_choice("target", self.target, TargetName)
         if self.memory is not None:
             object.__setattr__(self, "memory", size_in_bytes("memory", self.memory))
         if self.micro_batches is not None:
             count = whole_number("micro_batches", self.micro_batches, MAX_MICRO_BATCHES)
             object.__setattr__(self, "micro_batches", count)
         if self.batch_method is not None:
-            _check_word(
-                "batch_method", self.batch_method, "unroll-dynamic", "unroll-static", "loop"
-            )
+            check_choice("batch_method", self.batch_method, BatchMethod)
         if self.batch_context is not None:
-            _check_word("batch_context", self.batch_context, "forward", "backward")
-        _check_word("batch_schedule", self.batch_schedule, *get_args(BatchSchedule))
+            check_choice("batch_context", self.batch_context, BatchContext)
+        check_choice("batch_schedule", self.batch_schedule, BatchSchedule)
         if self.batch_method == "loop" and self.batch_schedule.startswith("overlap"):
             raise OptionError(
                 f"the schedule {self.batch_schedule} reorders micro-batches, which a loop cannot; "
@@ -149,7 +152,7 @@ class Options:
                 check_switch(item.name, getattr(self, item.name))
         if self.recompute is not None:
             check_switch("recompute", self.recompute)
-        threshold = _number("outline_threshold", self.outline_threshold)
+        threshold = finite_number("outline_threshold", self.outline_threshold)
         object.__setattr__(self, "outline_threshold", threshold)
 
     def _check_phasing(self) -> None:
@@ -201,44 +204,11 @@ def size_in_bytes(name: str, value: object) -> int:
     raise OptionError(f"{name} must be a size such as 512MiB or 1.5GB, got {value!r}")
 
 
-def whole_number(name: str, value: object, largest: int, least: int = 1) -> int:
-    if (
-        not isinstance(value, bool)
-        and isinstance(value, Integral)
-        and least <= int(value) <= largest
-    ):
-        return int(value)
-    raise OptionError(f"{name} must be a whole number from {least} to {largest}, got {value!r}")
-
-
 def _folder(name: str, value: object) -> str:
     path = os.fspath(cast("PathLike[str]", value)) if isinstance(value, PathLike) else value
     if not isinstance(path, str) or not path or "\0" in path:
         raise OptionError(f"{name} must be the path of a folder, got {value!r}")
     return path
-
-
-def _number(name: str, value: object) -> float:
-    if not isinstance(value, bool) and isinstance(value, Real):
-        with suppress(OverflowError):
-            if isfinite(number := float(value)):
-                return number
-    raise OptionError(f"{name} must be a finite number, got {value!r}")
-
-
-def check_switch(name: str, value: object) -> None:
-    if not isinstance(value, bool):
-        raise OptionError(f"{name} must be true or false, got {value!r}")
-
-
-def _check_word(name: str, value: object, *words: str) -> None:
-    if value not in words:
-        raise OptionError(f"{name} must be one of {', '.join(words)}, got {value!r}")
-
-
-def compilation_key(options: Options) -> str:
-    """The options that shape an executable. One executable runs on any number of threads."""
-    return repr(replace(options, memory=None, threads=None, spill_dir=None))
 
 
 def read_options(path: Path) -> Options:

@@ -1,54 +1,89 @@
-"""What a user asks to train, and what that comes to for a model. Both are plain data."""
+"""The one request that travels from a session to the passes."""
 
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field, replace
+from typing import Self
 
+from ..support.dtypes import Shape
 from ..support.plan import Plan
+from ..support.training import GRADIENT_SUFFIX, LOSS
+from .feeds import Shapes
 from .optimizers import Optimizer
-
-if TYPE_CHECKING:
-    from ..compiler.pipeline import Training
+from .options import Options
+from .reserves import capacity_of
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """The pipeline's `Training`, in a form that needs no compiler."""
+class TrainingSpec:
+    """What makes a model a training step or, without an optimizer, the evaluation beside one."""
 
     loss: str
     optimizer: Optimizer | None
     train: tuple[str, ...] = ()
     freeze: tuple[str, ...] = ()
     fetch: tuple[str, ...] = ()
+    """The tensors, and the gradients as `w.grad`, to give beside the loss."""
+
     replicas: int = 1
     shard_limit: int = 0
+    """The elements of the largest weight whose optimizer state the budget has replicas shard."""
+
     plans: tuple[tuple[str, Plan], ...] = ()
+    """The plans that a checkpoint has recorded, by the input shapes."""
 
     @property
-    def evaluation(self) -> "Recipe":
+    def evaluation(self) -> Self:
+        """The spec of the program that shares this one's variables, and changes none of them."""
         return replace(self, optimizer=None, fetch=(), plans=())
 
-    def lasting(self, steps: int) -> "Recipe":
-        """With the optimizer's decay, if it has one, spread over `steps`."""
+    def lasting(self, steps: int) -> Self:
+        """The spec with the optimizer's decay, if it has one, spread over `steps`."""
         if self.optimizer is None or self.optimizer.decay == "none":
             return self
         return replace(self, optimizer=replace(self.optimizer, total_steps=steps))
 
     @property
+    def tensors(self) -> list[str]:
+        """The forward tensors in `fetch`."""
+        return [name for name in self.fetch if name != LOSS and not name.endswith(GRADIENT_SUFFIX)]
+
+    @property
+    def gradients(self) -> list[str]:
+        """The tensors whose gradients are in `fetch`."""
+        names = (name for name in self.fetch if name.endswith(GRADIENT_SUFFIX))
+        return [name.removesuffix(GRADIENT_SUFFIX) for name in names]
+
+
+@dataclass(frozen=True)
+class CompileRequest:
+    """One of a model's programs: its input shapes, its options, and whether it trains."""
+
+    shapes: Shapes = field(default_factory=dict[str, Shape])
+    options: Options = field(default_factory=Options)
+    training: TrainingSpec | None = None
+    fetch: tuple[str, ...] = ()
+    """The tensors that take the place of the model's outputs, in inference."""
+
+    def within(self, memory: int | None) -> Self:
+        """The request under another budget."""
+        return replace(self, options=replace(self.options, memory=memory))
+
+    def for_batch(self, shapes: Shapes, full_batch: Shapes) -> Self:
+        """The request for other shapes. A short batch has at most one micro-batch for each row."""
+        count = self.options.micro_batches or 1
+        for name, full in full_batch.items():
+            if (shape := shapes.get(name)) and full and 0 < shape[0] < min(count, full[0]):
+                options = replace(self.options, micro_batches=shape[0])
+                return replace(self, shapes=shapes, options=options)
+        return replace(self, shapes=shapes)
+
+    @property
     def key(self) -> str:
-        """What shapes an executable. The rate and its schedule's lengths are variables."""
-        formula = self.optimizer and self.optimizer.formula
-        return repr((self.loss, formula, *self._rest))
+        """A text that is the same for two requests if one executable serves both.
 
-    @property
-    def training(self) -> "Training":
-        from ..compiler.pipeline import Training
-        from ..passes.training.add_optimizer import AddOptimizerPass
-
-        update = self.optimizer and AddOptimizerPass(
-            rate=self.optimizer.lr, **self.optimizer.formula
-        )
-        return Training(self.loss, update, *self._rest)
-
-    @property
-    def _rest(self) -> tuple[Any, ...]:
-        return self.train, self.freeze, self.fetch, self.replicas, self.shard_limit, self.plans
+        An executable runs on any number of threads, and its rate and schedule are variables.
+        """
+        options = replace(self.options, memory=None, threads=None, spill_dir=None)
+        training = self.training and replace(self.training, optimizer=None)
+        formula = self.training and self.training.optimizer and self.training.optimizer.formula
+        capacity = capacity_of(self.options)
+        return repr((replace(self, options=options, training=training), formula, capacity))

@@ -1,4 +1,4 @@
-"""What a budget must cover beside the tensors.
+"""What a budget reserves beside the tensors, and the capacity that this leaves them.
 
 These are fixed amounts, so that a plan never depends on the state of the process that makes it.
 `benchmarks/budget.py` measures how close they are.
@@ -21,16 +21,16 @@ INTERPRETER = 60 * MIB
 IO_BUFFERS = STAGING_BYTES + CHUNK_BYTES
 
 REPLICA = 40 * MIB
-"""For one of several replicas: MPI, its buffers, and a part of the process that started them."""
+"""One replica's MPI, its buffers, and its share of the process that started them all."""
 
 CHILD = 168 * MIB
 """A child process that runs the passes, or Numba."""
 
 COMPILER = CHILD - IO_BUFFERS
-"""What it takes of the tensors' room. The IO buffers are given back while it runs."""
+"""What a child takes of the tensors' capacity. The IO buffers are given back while it runs."""
 
 KERNELS_UNTIL = 120 * MIB
-"""A child that keeps so much between kernels starts on no further one."""
+"""The size at which a child that compiles kernels starts on no further one."""
 
 _THREADS_AT_ONCE = 4
 """Threads are counted in groups, so that nearby numbers of them share a plan and its bits."""
@@ -46,19 +46,20 @@ def fixed_parts(options: Options) -> dict[str, int]:
 
 
 def baseline(options: Options) -> int:
+    """The bytes that a session has in memory beside its tensors."""
     return sum(fixed_parts(options).values())
 
 
+def capacity_of(options: Options) -> int | None:
+    """What the budget leaves for variables, scratch memory, inputs and outputs, or a compiler."""
+    return None if (memory := budget_of(options)) is None else memory - baseline(options)
+
+
 def compiler_bytes(peak: int) -> int:
-    """The room for a child that has reached `peak`. Only a very large graph outgrows `CHILD`."""
+    """The capacity that a child of this peak needs. Only a very large graph outgrows `CHILD`."""
     return COMPILER if peak <= CHILD else round_up(peak + peak // 32, 4 * MIB) - IO_BUFFERS
 
 
 def resident_compiler(executables: Iterable[Executable]) -> int:
-    """The passes and Numba in the session's own process, where they run if there is no budget."""
+    """The bytes of the passes and Numba in a session's own process, as without a budget."""
     return 160 * MIB + max(len(executable.steps) for executable in executables) * (32 << 10)
-
-
-def region_bytes(options: Options) -> int | None:
-    """What the budget leaves for variables, scratch memory, inputs and outputs, or a compiler."""
-    return None if (memory := budget_of(options)) is None else memory - baseline(options)

@@ -1,14 +1,69 @@
-"""What the compiler tells a session, other than executables."""
+"""The compiler's answers to a session."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..runtime.executable import Variable
+from ..runtime.executable import Executable, Variable
 from .feeds import Shapes
+from .signature import Signature
 
 
-class Classes(NamedTuple):
+@dataclass(frozen=True)
+class ModelInfo:
+    """What is known about a model once it has been read."""
+
+    signature: Signature
+    files: list[str]
+    """Every file that the results depend on."""
+
+    is_onnx: bool
+
+
+@dataclass(frozen=True)
+class TimeSlice:
+    """One of the equal parts of a simulated run."""
+
+    scratch: int
+    """The most scratch memory that is in use."""
+
+    computing: float
+    reading: float
+    writing: float
+    """The shares of the slice's time that go to each."""
+
+    label: str
+    """The node that runs longest in it."""
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """How one run is expected to go on a typical machine."""
+
+    flops: int
+    read_bytes: int
+    written_bytes: int
+    compute_seconds: float
+    disk_seconds: float
+    seconds: float
+    slices: tuple[TimeSlice, ...]
+    traffic: Mapping[str, int]
+    """The bytes that are read from and written to each remote variable or buffer."""
+
+
+@dataclass(frozen=True)
+class Compilation:
+    """An executable that is unlinked as long as it has jobs: it lacks their kernels' code."""
+
+    executable: Executable
+    jobs: tuple[bytes, ...] = ()
+    """Pickled `KernelJob`s, which only a process with a compiler can open."""
+
+    timeline: Timeline | None = None
+    """The simulated run, if that was asked for."""
+
+
+class LabelClasses(NamedTuple):
     """What an array of labels may hold."""
 
     size: int
@@ -16,11 +71,11 @@ class Classes(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Survey:
+class TrainingInfo:
     """What is known about a model's training without compiling it."""
 
     shapes: Shapes
-    """Those at which the model was imported."""
+    """The shapes at which the model was imported."""
 
     state: tuple[Variable, ...]
     """The model's own variables that training changes: weights and running statistics."""
@@ -29,7 +84,7 @@ class Survey:
     """A checksum of the first elements of each other float weight."""
 
     initial: Mapping[str, str]
-    """The same for the weights of the state, as the model has them."""
+    """Such checksums for the weights of the state, as the model has them."""
 
     graph: str
     """A hash of the model, less its weights' values."""
@@ -37,40 +92,10 @@ class Survey:
     adds_labels: bool
     """Whether the loss reads an input `labels` that the model does not have."""
 
-    classes: Mapping[str, Classes]
-    """For each input that goes straight to a cross-entropy."""
+    classes: Mapping[str, LabelClasses]
+    """The classes of each input that goes straight to a cross-entropy."""
 
     warnings: tuple[str, ...]
-    is_onnx: bool
-
-
-@dataclass(frozen=True)
-class Moment:
-    """One of the equal slices of a run."""
-
-    scratch: int
-    """The most scratch memory that is in use."""
-
-    computing: float
-    reading: float
-    writing: float
-    """Shares of the slice's time."""
-
-    label: str
-    """The node that runs longest in it."""
-
-
-@dataclass(frozen=True)
-class Timeline:
-    flops: int
-    read_bytes: int
-    written_bytes: int
-    compute_seconds: float
-    disk_seconds: float
-    seconds: float
-    moments: tuple[Moment, ...]
-    traffic: Mapping[str, int]
-    """The bytes that are read from and written to each remote variable or buffer."""
 
 
 @dataclass(frozen=True)

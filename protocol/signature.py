@@ -13,7 +13,7 @@ class TensorInfo:
     name: str
     dtype: DType | None
     shape: tuple[Dimension, ...] | None
-    """None where even the rank is not stated."""
+    """The dimensions, or None where even the rank is not stated."""
 
 
 @dataclass(frozen=True)

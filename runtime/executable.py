@@ -3,21 +3,16 @@
 They are plain data, so that a process can load and run a program without the compiler.
 """
 
-import json
-from base64 import b64decode, b64encode
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, replace
 from math import prod
-from typing import Any, cast
-
-import numpy as np
 
 from ..support.chips import Estimate
-from ..support.dtypes import DTYPE_NAMES, DTYPES, DType, Shape
+from ..support.dtypes import DType, Shape
 from ..support.files.ranges import FileRange
 from ..support.plan import Plan
 from ..support.replicas import Sharding
-from .replicas import CollectiveInfo, Network
+from .replicas import Network
 
 WAITING = "(waiting for transfers)"
 """The label of the steps in which a run waits for the IO thread."""
@@ -196,13 +191,6 @@ class Executable:
         driver = Driver(*map(filled, (self.driver.lead, self.driver.follow, self.driver.drain)))
         return replace(self, kernels=tuple(map(filled, self.kernels)), driver=driver)
 
-    def to_bytes(self) -> bytes:
-        return json.dumps(self, default=_encode).encode()
-
-    @staticmethod
-    def from_bytes(data: bytes) -> "Executable":
-        return json.loads(data, object_hook=_decode)
-
 
 def loading_order(
     executable: Executable, present: Collection[str] = ()
@@ -219,42 +207,3 @@ def loading_order(
             order.append((variable, [name for name in inputs if name not in needed]))
             needed.update(inputs)
     return order[::-1]
-
-
-_RECORDS = (
-    Stream,
-    WriteRegion,
-    StepInfo,
-    Entry,
-    Variable,
-    RemoteTensors,
-    Sharding,
-    CollectiveInfo,
-    Network,
-    NativeFunction,
-    Driver,
-    Executable,
-    FileRange,
-    Plan,
-    Estimate,
-)
-_RECORD_TYPES: dict[str, type] = {record.__name__: record for record in _RECORDS}
-
-
-def _encode(value: object) -> dict[str, Any]:
-    if isinstance(value, bytes):
-        return {"bytes": b64encode(value).decode()}
-    if isinstance(value, np.dtype):
-        return {"dtype": DTYPE_NAMES[cast(DType, value)]}
-    assert is_dataclass(value)
-    return {type(value).__name__: [getattr(value, field.name) for field in fields(value)]}
-
-
-def _decode(record: dict[str, Any]) -> object:
-    ((kind, content),) = record.items()
-    if kind == "bytes":
-        return b64decode(content)
-    if kind == "dtype":
-        return DTYPES[content]
-    values = (tuple(cast(list[Any], v)) if isinstance(v, list) else v for v in content)
-    return _RECORD_TYPES[kind](*values)

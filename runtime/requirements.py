@@ -1,19 +1,29 @@
-"""The memory and disk space that programs need, from their executables alone."""
+"""The memory and disk space that programs need."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Self
+from typing import NamedTuple, Self
 
 from ..support.sizes import round_up
-from .executable import Entry, Executable, Stream, loading_order
+from .executable import Entry, Executable
 from .storage.disk import BLOCK
 from .storage.initial_values import lies_in_file
 
 
+class Sized(NamedTuple):
+    """A variable or a stream, as far as memory is concerned."""
+
+    name: str
+    nbytes: int
+    frame_bytes: int = 0
+    inputs: Collection[str] = ()
+    """The variables that its initializer reads, beside a frame of `frame_bytes`."""
+
+
 @dataclass(frozen=True)
 class MemoryRequirements:
-    """What one program has in memory, in bytes."""
+    """What one program has in memory, in bytes. The planner and the runtime both go by it."""
 
     resident: Mapping[str, int]
     """The variables that its runs need there."""
@@ -27,44 +37,80 @@ class MemoryRequirements:
     loading: int
     """The most that loading takes if no variable is in memory yet."""
 
-    @classmethod
-    def of(cls, executable: Executable) -> Self:
-        sizes = {variable.name: variable.nbytes for variable in executable.variables}
-        resident = {name: sizes[name] for name in executable.main.variables}
-        staying = passing = initializing = loading = 0
-        for variable, spent in loading_order(executable):
-            if variable.name in resident:
-                staying += variable.nbytes
-            else:
-                passing += variable.nbytes
-            frame = variable.source.frame_bytes if isinstance(variable.source, Entry) else 0
-            initializing = max(initializing, passing + frame)
-            loading = max(loading, staying + passing + frame)
-            passing -= sum(sizes[name] for name in spent)
-        inputs, outputs = _stream_bytes(executable.inputs), _stream_bytes(executable.outputs)
-        return cls(resident, executable.scratch_bytes, inputs, outputs, initializing, loading)
+    largest: Sized
+    """The largest variable or stream."""
 
     @classmethod
-    def together(cls, demands: Sequence[Self]) -> Self:
-        """That of programs which take turns, and push none of each other's variables out."""
-        resident = {name: size for demand in demands for name, size in demand.resident.items()}
+    def of(cls, executable: Executable) -> Self:
+        variables = [
+            Sized(v.name, v.nbytes, v.source.frame_bytes, v.source.variables)
+            if isinstance(v.source, Entry)
+            else Sized(v.name, v.nbytes)
+            for v in executable.variables
+        ]
+        inputs, outputs = (
+            [Sized(stream.name, prod(stream.shape) * stream.dtype.itemsize) for stream in streams]
+            for streams in (executable.inputs, executable.outputs)
+        )
+        main = executable.main
+        return cls.of_sizes(variables, main.variables, main.frame_bytes, inputs, outputs)
+
+    @classmethod
+    def of_sizes(
+        cls,
+        variables: Sequence[Sized],
+        used: Iterable[str],
+        scratch: int,
+        inputs: Sequence[Sized],
+        outputs: Sequence[Sized],
+    ) -> Self:
+        """The requirements of a program whose runs read the variables `used`.
+
+        `variables` are in the order of loading: each after those that its initializer reads.
+        """
+        sizes = {variable.name: variable.nbytes for variable in variables}
+        resident = {name: sizes[name] for name in used}
+        needed, staying, passing = set(resident), sum(resident.values()), 0
+        initializing = loading = 0
+        # Backwards, a variable arrives with its last reader and leaves where it is made.
+        for variable in (v for v in reversed(variables) if v.name in needed):
+            passing += sum(sizes[name] for name in variable.inputs if name not in needed)
+            needed.update(variable.inputs)
+            initializing = max(initializing, passing + variable.frame_bytes)
+            loading = max(loading, staying + passing + variable.frame_bytes)
+            if variable.name in resident:
+                staying -= variable.nbytes
+            else:
+                passing -= variable.nbytes
+        read, written = (sum(stream.nbytes for stream in group) for group in (inputs, outputs))
+        everything = (*variables, *inputs, *outputs)
+        largest = max(everything, key=lambda sized: sized.nbytes, default=Sized("", 0))
+        return cls(resident, scratch, read, written, initializing, loading, largest)
+
+    @classmethod
+    def together(cls, programs: Sequence[Self]) -> Self:
+        """The requirements of programs that take turns, and evict no variable of each other."""
+        resident = {name: size for needs in programs for name, size in needs.resident.items()}
         names = ("scratch", "inputs", "outputs", "initializing", "loading")
-        return cls(resident, *(max(getattr(demand, name) for demand in demands) for name in names))
+        most = (max(getattr(needs, name) for needs in programs) for name in names)
+        return cls(
+            resident,
+            *most,
+            largest=max((needs.largest for needs in programs), key=lambda sized: sized.nbytes),
+        )
+
+    @property
+    def variables(self) -> int:
+        return sum(self.resident.values())
 
     @property
     def running(self) -> int:
-        return sum(self.resident.values()) + self.scratch + self.inputs + self.outputs
+        return self.variables + self.scratch + self.inputs + self.outputs
 
     @property
     def peak(self) -> int:
-        """Also while some of the variables are loaded again."""
-        return max(self.running, sum(self.resident.values()) + self.initializing + self.inputs)
-
-
-def largest_tensor(executable: Executable) -> str:
-    """The name of the largest variable or stream in memory."""
-    tensors = (*executable.variables, *executable.inputs, *executable.outputs)
-    return max(tensors, key=lambda t: prod(t.shape) * t.dtype.itemsize).name if tensors else ""
+        """The most at any moment: in a run, or while some of the variables are loaded again."""
+        return max(self.running, self.variables + self.initializing + self.inputs)
 
 
 def mutable_bytes(executables: Iterable[Executable]) -> int:
@@ -83,17 +129,13 @@ def spill_bytes(executables: Collection[Executable]) -> int:
 
 def evicted_bytes(executables: Sequence[Executable], limit: int | None) -> int:
     """The further space for the variables that one program may push out of another's memory."""
-    demands = [*map(MemoryRequirements.of, executables)]
-    if limit is None or not demands or MemoryRequirements.together(demands).peak <= limit:
+    programs = [*map(MemoryRequirements.of, executables)]
+    if limit is None or not programs or MemoryRequirements.together(programs).peak <= limit:
         return 0
     remote = {v.name for executable in executables for v in executable.remote.variables}
     mutable = {v.name: v for e in executables for v in e.variables if not v.frozen}
     return sum(
         round_up(variable.nbytes, BLOCK)
         for name, variable in mutable.items()
-        if name not in remote and not all(name in demand.resident for demand in demands)
+        if name not in remote and not all(name in needs.resident for needs in programs)
     )
-
-
-def _stream_bytes(streams: Iterable[Stream]) -> int:
-    return sum(prod(stream.shape) * stream.dtype.itemsize for stream in streams)

@@ -1,26 +1,22 @@
 """One session's budget: the one that was given or, if the model needs one, what is available."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
+from ..protocol import reserves
 from ..protocol.options import Options, budget_of
-from ..protocol.reserves import (
-    COMPILER,
-    IO_BUFFERS,
-    REPLICA,
-    baseline,
-    region_bytes,
-    workspace_bytes,
-)
+from ..protocol.request import CompileRequest, TrainingSpec
+from ..protocol.reserves import COMPILER, baseline
+from ..protocol.results import Compilation
 from ..runtime.cache import spill_folder
 from ..runtime.machine import Machine
 from ..runtime.process_memory import available_bytes
 from ..runtime.replicas import HostShare
-from ..runtime.requirements import MemoryRequirements
-from ..support.errors import BudgetError
+from ..runtime.requirements import MemoryRequirements, spill_bytes
+from ..support.errors import BudgetError, DoesNotFit
 from ..support.files.space import is_in_memory
 from ..support.sizes import MIB, as_budget, byte_size, round_up
 
@@ -28,26 +24,32 @@ _TIGHT = 1024 * MIB
 """With less available, a compiler's memory is worth getting back even without a budget."""
 
 _SHARE = 0.9
-"""Of the available memory, so much is planned for."""
+"""The part of the available memory that an automatic budget plans for."""
 
 _SIGNIFICANT_BITS = 4
-"""A budget that is found is rounded down, so that the next process finds its plan in the cache."""
+"""An automatic budget is rounded down, so that the next process finds its plan in the cache."""
 
-_ROOM_FOR_AN_ELEMENT = 32
+_BYTES_PER_SHARDED_ELEMENT = 32
+"""A sharded update needs all of a weight and its gradient in memory, and cannot be split."""
+
 _ROOMY = 8
 """With so many times the weights' bytes, the optimizer's state is no burden."""
 
 
-class Need(NamedTuple):
-    """The least room for a program's tensors, and the one that has the largest part in it."""
+class Minimum(NamedTuple):
+    """The least capacity for a program's tensors, and the one that has the largest part in it."""
 
     size: int
     tensor: str
 
-
-def largest_sharded(room: int) -> int:
-    """In elements. A sharded update needs all of a weight and its gradient, and cannot be split."""
-    return max(room // _ROOM_FOR_AN_ELEMENT, 1)
+    @property
+    def cause(self) -> str:
+        """What sets the smallest budget."""
+        if not self.tensor:
+            return "compiling"
+        if self.size > COMPILER:
+            return f"the tensor {self.tensor!r}"
+        return f"compiling, which takes more than the tensor {self.tensor!r}"
 
 
 def _warn_caller(message: str) -> None:
@@ -55,6 +57,8 @@ def _warn_caller(message: str) -> None:
 
 
 class Budget:
+    """The accounts of a memory budget: it fits programs in, and refuses those that exceed it."""
+
     def __init__(
         self,
         options: Options,
@@ -63,15 +67,14 @@ class Budget:
     ):
         """A `share` makes it the budget of one of several replicas."""
         self.options, self._tell, self._share = options, tell, share
-        self.overhead = REPLICA if share else 0
-        """What being one of several replicas takes."""
         self.memory = budget_of(options)
-        self.is_found = False
-        """Whether `memory` stands for what was available."""
-        self._machine: Machine | None = None
-        self._has_warned = False
+        self.overhead = reserves.REPLICA if share else 0
+        """What being one of several replicas takes."""
         self.compiler = COMPILER
-        """The room that compiling has taken at most."""
+        """The most capacity that compiling has taken."""
+        self._expected: list[CompileRequest] = []
+        self._machine: Machine | None = None
+        self._is_automatic = self._has_warned = False
         self._is_tight = self.memory is None and (self._available() or _TIGHT) < _TIGHT
 
     @property
@@ -79,67 +82,111 @@ class Budget:
         """Whether compiling belongs in child processes."""
         return self.memory is not None or self._is_tight
 
-    def applied(self, options: Options) -> Options:
-        return options if self.memory is None else replace(options, memory=self.net)
-
     @property
-    def net(self) -> int | None:
-        """The budget as programs are planned for it."""
-        return self.memory and max(self.memory - self.overhead, 1)
+    def capacity(self) -> int | None:
+        """The bytes that the budget leaves for tensors."""
+        return self._net and self._net - baseline(self.options)
 
-    @property
-    def regions(self) -> int | None:
-        return region_bytes(self.applied(self.options))
+    def applied(self, request: CompileRequest) -> CompileRequest:
+        """The request under this budget."""
+        return request if self.memory is None else request.within(self._net)
 
-    def govern(self, machine: Machine) -> Machine:
+    def at_floor(self, request: CompileRequest) -> CompileRequest:
+        """The request under the smallest budget that any model has."""
+        if spec := request.training:
+            limit = min(spec.shard_limit, COMPILER // _BYTES_PER_SHARDED_ELEMENT)
+            request = replace(request, training=replace(spec, shard_limit=limit))
+        return request.within(baseline(self.options) + COMPILER)
+
+    def replicated(self, spec: TrainingSpec, replicas: int, weight_bytes: int) -> TrainingSpec:
+        """The spec of one of so many replicas, who shard their state unless memory is plentiful.
+
+        Sharding adds no traffic. Its limit must not depend on a program's shapes.
+        """
+        free = self._available() if self.capacity is None else self.capacity
+        if replicas == 1 or free is None or free >= _ROOMY * weight_bytes:
+            return replace(spec, replicas=replicas)
+        limit = max(free // _BYTES_PER_SHARDED_ELEMENT, 1)
+        return replace(spec, replicas=replicas, shard_limit=limit)
+
+    def expect(self, request: CompileRequest) -> None:
+        """Announces a program, so that a refusal names a budget that works for it too."""
+        self._expected.append(request)
+
+    def fit(
+        self,
+        request: CompileRequest,
+        compile: Callable[[CompileRequest], Compilation],
+        minimum_of: Callable[[CompileRequest], Minimum],
+    ) -> Compilation:
+        """Compiles within the budget. If there is none and memory is short, one is chosen."""
+        others = [other for other in self._expected if other != request]
+        while True:
+            if self.capacity is not None and self.capacity < COMPILER:
+                raise self._refusal(map(minimum_of, [request, *others]))
+            try:
+                compiled = compile(self.applied(request))
+            except DoesNotFit as misfit:
+                own = Minimum(misfit.least, misfit.tensor)
+                raise self._refusal([own, *map(minimum_of, others)]) from None
+            if not self._choose_automatically(MemoryRequirements.of(compiled.executable)):
+                break
+        self.compiler = max(self.compiler, compiled.executable.compiler_bytes)
+        self._check_spill_folder(spill_bytes([compiled.executable]))
+        return compiled
+
+    def smallest(self, minimum: Minimum) -> int:
+        """The smallest budget that has this capacity."""
+        return round_up(baseline(self.options) + max(minimum.size, COMPILER) + self.overhead, MIB)
+
+    def attach(self, machine: Machine) -> None:
+        """Holds the machine's tensors to the capacity, also if a budget is chosen later."""
         self._machine = machine
-        self._restrict()
-        return machine
+        if self.capacity is not None:
+            machine.restrict(self.capacity)
 
-    def room(self, size: int | None = None) -> AbstractContextManager[None]:
+    def reserve(self, size: int | None = None) -> AbstractContextManager[None]:
         """Keeps so many bytes free of tensors, or enough to compile. No program runs meanwhile."""
-        size = self.compiler if size is None else size
-        is_limited = self._machine is not None and self.memory is not None
-        return self._machine.reserving(size) if self._machine and is_limited else nullcontext()
+        if self._machine is None or self.memory is None:
+            return nullcontext()
+        return self._machine.reserving(self.compiler if size is None else size)
 
     def spare_bytes(self) -> int:
         """What variables may take while no program is there to say which of them it needs."""
-        if self._machine is not None and (regions := self.regions) is not None:
+        if self._machine is not None and self.capacity is not None:
             self._machine.drop_scratch()
-            return regions
+            return self.capacity
         return (self._available() or _TIGHT) // 2
 
-    def shard_limit(self, weight_bytes: int) -> int:
-        """The elements of the largest weight whose state replicas should shard, or 0 for none.
+    @property
+    def _net(self) -> int | None:
+        """The budget as programs are planned for it."""
+        return self.memory and max(self.memory - self.overhead, 1)
 
-        That saves memory and adds no traffic. It must not depend on a program's shapes.
-        """
-        room = self._available() if self.regions is None else self.regions
-        return 0 if room is None or room >= _ROOMY * weight_bytes else largest_sharded(room)
-
-    def adopt(self, demand: MemoryRequirements) -> bool:
-        """Takes what is available for the budget, if there is none and `demand` exceeds it."""
+    def _choose_automatically(self, needs: MemoryRequirements) -> bool:
+        """Makes what is available the budget, if there is none and a program needs more."""
         if self.memory is not None or (free := self._available()) is None:
             return False
         free += self._machine.resident_bytes if self._machine and not self._share else 0
-        free -= IO_BUFFERS + workspace_bytes(self.options)
+        free -= reserves.IO_BUFFERS + reserves.workspace_bytes(self.options)
         # Numba has yet to run, and without a budget its memory stays taken.
-        if demand.peak + (0 if self.isolates else COMPILER) <= free:
+        if needs.peak + (0 if self.isolates else COMPILER) <= free:
             return False
         fixed = baseline(self.options) + self.overhead
         memory = fixed + max(int(free * _SHARE), 0)
         coarse = memory.bit_length() - _SIGNIFICANT_BITS
         # The margin gives way before the smallest budget does.
         memory = max(memory >> coarse << coarse, fixed + min(free, COMPILER))
-        self.memory, self.is_found = memory, True
-        self._restrict()
+        self.memory, self._is_automatic = memory, True
+        if self._machine is not None:
+            self.attach(self._machine)
         self._tell(
-            f"with {byte_size(demand.peak)} of tensors the model needs more memory than is "
+            f"with {byte_size(needs.peak)} of tensors the model needs more memory than is "
             f"available, so it is planned for a budget of {byte_size(memory)}"
         )
         return True
 
-    def check_spill_folder(self, spilled: int) -> None:
+    def _check_spill_folder(self, spilled: int) -> None:
         folder = spill_folder(self.options.spill_dir)
         if spilled and self.memory is not None and not self._has_warned and is_in_memory(folder):
             self._has_warned = True
@@ -148,38 +195,19 @@ class Budget:
                 "are not covered by the budget; name a spill folder on a disk"
             )
 
-    @property
-    def floor(self) -> int:
-        """The least that any model needs."""
-        return baseline(self.options) + COMPILER
-
-    def minimum(self, need: Need) -> int:
-        return round_up(max(baseline(self.options) + need.size, self.floor) + self.overhead, MIB)
-
-    def cause(self, need: Need) -> str:
-        """What sets the minimum."""
-        if not need.tensor:
-            return "compiling"
-        if need.size > COMPILER:
-            return f"the tensor {need.tensor!r}"
-        return f"compiling, which takes more than the tensor {need.tensor!r}"
-
-    def refusal(self, need: Need) -> BudgetError:
-        subject = "too little memory is available" if self.is_found else "the budget is too small"
+    def _refusal(self, minimums: Iterable[Minimum]) -> BudgetError:
+        minimum = max(minimums, key=lambda minimum: minimum.size)
+        lack = "too little memory is available" if self._is_automatic else "the budget is too small"
         return BudgetError(
-            f"{subject}: the smallest budget that works is {as_budget(self.minimum(need))}, set by "
-            f"{self.cause(need)}"
+            f"{lack}: the smallest budget that works is {as_budget(self.smallest(minimum))}, set "
+            f"by {minimum.cause}"
         )
 
     def _available(self) -> int | None:
-        """Replicas must all come to the same budget, so theirs does not follow the live figure."""
+        """The memory that is free. For replicas, who must agree, it is a share and not live."""
         return self._share.memory if self._share else available_bytes()
-
-    def _restrict(self) -> None:
-        if self._machine is not None and (regions := self.regions) is not None:
-            self._machine.restrict(regions)
 
 
 def with_threads(share: HostShare | None, options: Options) -> Options:
-    """By default, replicas divide the cores."""
+    """The options of a replica, which by default has its share of the cores."""
     return replace(options, threads=options.threads or share.threads) if share else options

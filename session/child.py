@@ -12,14 +12,16 @@ import sys
 import threading
 import traceback
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn, TypeVar
 
 from ..runtime.process_memory import release_memory
 from ..support.errors import BudgetError, Error
 from ..support.messages import reason
+
+_T = TypeVar("_T")
 
 _BOOTSTRAP = f"""
 import signal, sys
@@ -29,14 +31,14 @@ sys.modules["scipy"] = None
 from {__name__} import serve
 serve(int(sys.argv[1]))
 """
-"""Numba would load SciPy's linear algebra if it found it, which no kernel uses."""
+"""The child's program. It hides SciPy, whose linear algebra Numba would load and never use."""
 
 _ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 
 
-def call_in_child(module: str, function: str, *arguments: object) -> Any:
-    """The child imports `module`. What the function raises or warns of is raised or warned here."""
-    request = pickle.dumps((module, function, arguments))
+def call_in_child(call: Callable[[], _T]) -> _T:
+    """The result of a call that can be pickled. What it raises or warns of, this function does."""
+    request = pickle.dumps(call)
     release_memory()
     answers, to_answer = os.pipe()
     with open(answers, "rb") as pipe:
@@ -91,15 +93,13 @@ def _death(code: int) -> BaseException:
 
 
 def serve(to_answer: int) -> NoReturn:
-    """The child's side."""
+    """The child's side of `call_in_child`."""
     result = error = None
     with warnings.catch_warnings(record=True) as caught:
         try:
-            module, function, arguments = pickle.load(sys.stdin.buffer)
+            call = pickle.load(sys.stdin.buffer)
             threading.Thread(target=_exit_with_parent, daemon=True).start()
-            call = getattr(import_module(module), function)
-            release_memory()
-            result = call(*arguments)
+            result = call()
         except (Error, OSError) as raised:
             error = raised
         except MemoryError as raised:

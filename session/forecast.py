@@ -3,20 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..protocol import reserves as allowance
+from ..protocol import reserves
+from ..protocol.request import CompileRequest
 from ..protocol.results import Timeline
 from ..runtime.executable import Executable
 from ..runtime.native import LINKER_BYTES
 from ..runtime.requirements import MemoryRequirements, evicted_bytes, spill_bytes
-from .model import Model, Request
+from .model import Model
 
 
 @dataclass(frozen=True)
 class Forecast:
+    """What `abele plan` reports. The executable and the timeline are the first program's."""
+
     executable: Executable
     timeline: Timeline
-    """Both are of the job's first program."""
-
     budget: int | None
     minimum: int
     cause: str
@@ -35,50 +36,58 @@ class Forecast:
         return sum(self.parts.values())
 
 
-def forecast(model: Model, requests: Sequence[Request]) -> Forecast:
-    """For a job that compiles these programs, from empty caches, and runs them in any order."""
+def forecast(
+    model: Model, requests: Sequence[CompileRequest], expected: Sequence[CompileRequest] = ()
+) -> Forecast:
+    """The forecast for a job that compiles these programs from empty caches, and runs them all.
+
+    The smallest budget is one that works for the first of them and for those `expected`.
+    """
     budget, first = model.budget, requests[0]
-    before, (executable, timeline) = budget.memory, model.rehearse(first)
-    executables = [executable, *(model.draft(request)[0] for request in requests[1:])]
-    if budget.memory != before and len(requests) > 1:
-        return forecast(model, requests)
-    need = model.need([first, *model.expected])
-    fixed = allowance.fixed_parts(budget.options) | {"MPI": budget.overhead}
-    tensors = _tensor_parts([*map(MemoryRequirements.of, executables)], budget.regions)
+    while True:
+        before, simulated = budget.memory, model.compile(first, simulate=True)
+        executables = [simulated.executable, *(model.compile(r).executable for r in requests[1:])]
+        # A later program may have brought on an automatic budget, which the earlier ones lack.
+        if budget.memory == before or len(requests) == 1:
+            break
+    assert simulated.timeline is not None
+    minimum = max(map(model.minimum, [first, *expected]), key=lambda minimum: minimum.size)
+    fixed = reserves.fixed_parts(budget.options) | {"MPI": budget.overhead}
+    tensors = _tensor_parts([*map(MemoryRequirements.of, executables)], budget.capacity)
     if not budget.isolates:
-        fixed["compiler"] = allowance.resident_compiler(executables)
+        fixed["compiler"] = reserves.resident_compiler(executables)
     elif budget.memory is None:
         fixed["linker"] = LINKER_BYTES
     parts = fixed | tensors
     # The commands compile before any thread or buffer is used.
-    compiling = {allowance.PYTHON: allowance.INTERPRETER, "MPI": budget.overhead}
-    compiling["compiler"] = budget.compiler + allowance.IO_BUFFERS
+    compiling = {reserves.PYTHON: reserves.INTERPRETER, "MPI": budget.overhead}
+    compiling["compiler"] = budget.compiler + reserves.IO_BUFFERS
     if budget.isolates and sum(compiling.values()) > sum(parts.values()):
         parts = compiling
     return Forecast(
-        executable,
-        timeline,
+        simulated.executable,
+        simulated.timeline,
         budget.memory,
-        budget.minimum(need),
-        budget.cause(need),
+        budget.smallest(minimum),
+        minimum.cause,
         parts={name: size for name, size in parts.items() if size},
         baseline=sum(fixed.values()),
-        spill=spill_bytes(executables) + evicted_bytes(executables, budget.regions),
+        spill=spill_bytes(executables) + evicted_bytes(executables, budget.capacity),
     )
 
 
-def _tensor_parts(demands: Sequence[MemoryRequirements], limit: int | None) -> dict[str, int]:
-    """Those of the program that needs most, and what the others leave in memory beside it."""
-    demand = max(demands, key=lambda demand: demand.running)
+def _tensor_parts(programs: Sequence[MemoryRequirements], limit: int | None) -> dict[str, int]:
+    """The tensors of the program that needs most, and what the others leave in memory beside it."""
+    needs = max(programs, key=lambda needs: needs.running)
     parts = {
-        "weights and state": sum(demand.resident.values()),
-        "scratch": demand.scratch,
-        "inputs": demand.inputs,
-        "outputs": demand.outputs,
+        "weights and state": needs.variables,
+        "scratch": needs.scratch,
+        "inputs": needs.inputs,
+        "outputs": needs.outputs,
     }
-    parts["preparing weights"] = max(demand.loading + demand.inputs - demand.running, 0)
-    if len(demands) > 1:
-        together = MemoryRequirements.together(demands).peak
+    parts["preparing weights"] = max(needs.loading + needs.inputs - needs.running, 0)
+    if len(programs) > 1:
+        together = MemoryRequirements.together(programs).peak
         together = together if limit is None else min(together, limit)
         parts["other programs"] = max(together - sum(parts.values()), 0)
     return parts

@@ -8,16 +8,18 @@ from typing import ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..protocol.feeds import ArrayType, Shapes, as_array, fixed_shapes, open_inputs
+from ..protocol.feeds import ArrayType, as_array, fixed_shapes, open_inputs
 from ..protocol.options import Options
+from ..protocol.request import CompileRequest
 from ..protocol.results import ScheduledOp
+from ..protocol.service import CompilerService
 from ..protocol.signature import Dimension, TensorInfo
 from ..support.dtypes import Array
 from ..support.errors import InputError, NeedsElementsError, OptionError
 from ..support.messages import suggestion
 from .budget import Budget
 from .model import Model, ModelLike
-from .programs import Runner
+from .programs import ProgramCache
 
 _ONNX_TYPE_NAMES = {"float32": "float", "float64": "double", "None": "undefined"}
 
@@ -42,8 +44,8 @@ class Session:
     _FIRST_CALL: ClassVar[str]
     """The method that gives the session its shapes."""
 
-    def __init__(self, model: Model, options: Options, runner: Runner):
-        self._model, self._options, self._runner = model, options, runner
+    def __init__(self, model: Model, programs: ProgramCache):
+        self._model, self._programs = model, programs
         self._signature = model.signature
         try:
             self._load_fixed_shapes()
@@ -53,23 +55,19 @@ class Session:
 
     def weight(self, name: str) -> Array:
         """A copy of a weight's present value, in the model's own layout."""
-        return self._runner.weight(name)
+        return self._programs.weight(name)
 
     def ir(self, after: str | None = None) -> str:
         """The IR after the named pass, or after all of them, for the shapes last run."""
-        shapes, options = self._shapes(), self._model.budget.applied(self._options)
-        with self._model.compiler() as compiler:
-            return compiler.ir(shapes, options, self._runner.recipe, after)
+        return self._model.ask(CompilerService.ir, self._latest_request(), after)
 
     def schedule(self) -> list[ScheduledOp]:
         """The main function's ops in order, just before lowering, for the shapes last run."""
-        shapes, options = self._shapes(), self._model.budget.applied(self._options)
-        with self._model.compiler() as compiler:
-            return compiler.schedule(shapes, options, self._runner.recipe)
+        return self._model.ask(CompilerService.schedule, self._latest_request())
 
     def close(self) -> None:
         """Stops the worker threads and frees the weights. Leaving a `with` block does so too."""
-        self._runner.close()
+        self._programs.close()
 
     def __enter__(self) -> Self:
         return self
@@ -93,17 +91,17 @@ class Session:
             dtypes = {info.name: np.dtype(info.dtype) for info in self._signature.inputs}
             with suppress(NeedsElementsError):
                 types = {name: ArrayType(shapes[name], dtypes[name]) for name in shapes}
-                self._runner.specialize(types).program.make_resident()
+                self._programs.specialize(types).program.make_resident()
 
-    def _shapes(self) -> Shapes:
-        latest = self._runner.latest
+    def _latest_request(self) -> CompileRequest:
+        latest = self._programs.latest
         shapes = latest.shapes if latest else fixed_shapes(self._signature)
         if shapes is None:
             raise InputError(
                 f"the IR depends on the shape of {open_inputs(self._signature)}; "
                 f"call {self._FIRST_CALL} first, and its shapes will be used"
             )
-        return shapes
+        return self._model.budget.applied(self._programs.request_for(shapes))
 
 
 class InferenceSession(Session):
@@ -117,9 +115,9 @@ class InferenceSession(Session):
 
     def __init__(self, model: ModelLike, options: Options | None = None):
         options = checked_options(options)
-        opened = Model(model, budget=Budget(options))
-        self._output_names = opened.output_names
-        super().__init__(opened, options, Runner(opened, options))
+        opened = Model(model, Budget(options))
+        self._output_names = [info.name for info in opened.signature.outputs]
+        super().__init__(opened, ProgramCache(opened, CompileRequest(options=options)))
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, ArrayLike]
@@ -127,7 +125,7 @@ class InferenceSession(Session):
         """The named outputs, or all of them in the model's order, as new arrays."""
         names = self._checked_outputs(output_names) if output_names else self._output_names
         arrays = self._arrays(input_feed)
-        outputs = self._runner.specialize(arrays).program.run(arrays)
+        outputs = self._programs.specialize(arrays).program.run(arrays)
         return [outputs[name] for name in names]
 
     def get_inputs(self) -> list[NodeArg]:

@@ -1,45 +1,84 @@
-"""Stands in for the compiler, and has a child process do each piece of its work."""
+"""The session's only way to the compiler: calls that run in this process, or in a child.
 
+Each function that imports a compiler does so when it is called, since a session that is warm or
+has a budget must never load one.
+"""
+
+import gc
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Concatenate, NamedTuple, ParamSpec, TypeAlias, TypeVar
 
 from ..protocol.reserves import KERNELS_UNTIL
+from ..protocol.service import CompilerService
+from ..runtime.process_memory import release_memory
 from ..support.errors import Error
 from .child import call_in_child
 
 if TYPE_CHECKING:
-    from ..compiler.service import Compiler
+    from ..compiler.driver import Compiler
 
-_PACKAGE = __name__.removesuffix(".session.isolation")
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 
-
-class _Proxy:
-    def __init__(self, path: Path, is_ir: bool, name: str):
-        self._path, self._is_ir, self._name = path, is_ir, name
-
-    def __getattr__(self, question: str) -> Callable[..., Any]:
-        def ask(*arguments: object) -> Any:
-            service = f"{_PACKAGE}.compiler.service"
-            try:
-                return call_in_child(
-                    service, "answer", self._path, self._is_ir, question, *arguments
-                )
-            except Error as error:
-                error.args = (str(error).replace(str(self._path), self._name),)
-                raise
-
-        return ask
+Method: TypeAlias = Callable[Concatenate[CompilerService, _P], _T]
+"""A method of `CompilerService`, by which a call is checked on both sides of the boundary."""
 
 
-def isolated_compiler(path: Path, is_ir: bool = False, name: str | None = None) -> "Compiler":
-    """Messages call the file by `name`, if it is a copy that the user has never heard of."""
-    return cast("Compiler", _Proxy(path, is_ir, name or str(path)))
+class ModelFile(NamedTuple):
+    """A model as a child can open it."""
+
+    path: Path
+    name: str
+    """What messages call it. The path may be that of a copy which the user has never heard of."""
+
+    is_ir: bool = False
 
 
-def compile_in_children(jobs: Sequence[bytes]) -> dict[str, bytes]:
-    """Numba grows with each kernel, so a new child takes over before it outgrows its allowance."""
-    codes, module = dict[str, bytes](), f"{_PACKAGE}.lowering.numba.jobs"
+def open_compiler(origin: object, is_ir: bool = False, is_child: bool = False) -> "Compiler":
+    from ..compiler.driver import Compiler
+    from ..frontend.opening import open_source
+
+    return Compiler(open_source(origin, is_ir), is_child)
+
+
+def ask(
+    compiler: "CompilerService | ModelFile",
+    method: Method[_P, _T],
+    *args: _P.args,
+    **kwargs: _P.kwargs,
+) -> _T:
+    """Calls a compiler's method or, given a file, that of a compiler in a new child process."""
+    if isinstance(compiler, CompilerService):
+        return getattr(compiler, method.__name__)(*args, **kwargs)
+    try:
+        return call_in_child(partial(_answer, compiler, method, *args, **kwargs))
+    except Error as error:
+        error.args = (str(error).replace(str(compiler.path), compiler.name),)
+        raise
+
+
+def _answer(file: ModelFile, method: Method[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
+    """The child's side of `ask`."""
+    # The collector would otherwise walk the libraries and the IR over and over.
+    gc.set_threshold(20_000)
+    compiler = open_compiler(file.path, file.is_ir, is_child=True)
+    gc.freeze()
+    release_memory()
+    return ask(compiler, method, *args, **kwargs)
+
+
+def compile_kernels(jobs: Sequence[bytes], most_bytes: int | None = None) -> dict[str, bytes]:
+    """The object code of kernel jobs by symbol, from this process until it has `most_bytes`."""
+    from ..lowering.numba.jobs import run_jobs
+
+    return run_jobs(jobs, most_bytes)
+
+
+def compile_kernels_in_children(jobs: Sequence[bytes]) -> dict[str, bytes]:
+    """The object code of all jobs, from a row of children, since Numba grows with each kernel."""
+    codes: dict[str, bytes] = {}
     while left := jobs[len(codes) :]:
-        codes |= call_in_child(module, "run_jobs", left, KERNELS_UNTIL)
+        codes |= call_in_child(partial(compile_kernels, left, KERNELS_UNTIL))
     return codes

@@ -1,33 +1,25 @@
-"""A model as a session sees it: answered from the disk cache where possible, else compiled.
+"""A model as a session sees it: the compiler's answers about its files, through the disk cache."""
 
-Nothing here imports onnx, xdsl or numba until the cache has missed, and under a budget not even
-then: child processes do the compiler's work.
-"""
-
-import json
 import os
 import pickle
 import zlib
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping
 from contextlib import contextmanager
-from dataclasses import astuple, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar
 
-import numpy as np
-
-from ..protocol.feeds import Shapes
 from ..protocol.model_files import ModelFiles
-from ..protocol.options import Options, compilation_key
-from ..protocol.request import Recipe
-from ..protocol.reserves import COMPILER, region_bytes
-from ..protocol.results import Survey, Timeline
-from ..protocol.signature import Signature, TensorInfo
+from ..protocol.options import Options
+from ..protocol.request import CompileRequest
+from ..protocol.reserves import COMPILER
+from ..protocol.results import Compilation, ModelInfo, TrainingInfo
+from ..protocol.service import CompilerService
 from ..runtime.cache import Cache, digest, spill_folder
 from ..runtime.executable import Executable, Variable
 from ..runtime.machine import Machine
-from ..runtime.requirements import MemoryRequirements, largest_tensor, spill_bytes
+from ..runtime.requirements import MemoryRequirements
 from ..runtime.storage.state import State
 from ..support.dtypes import Array, bytes_view
 from ..support.errors import DoesNotFit
@@ -35,55 +27,44 @@ from ..support.files.page_cache import uncache
 from ..support.files.stamps import Stamps, changed_file, check_unchanged, stamp, stamps_of
 from ..support.replicas import Peers
 from ..support.training import REPLICA
-from .budget import Budget, Need, largest_sharded
-from .isolation import compile_in_children, isolated_compiler
+from . import isolation
+from .budget import Budget, Minimum
+from .isolation import Method, ModelFile
 from .snapshot import Snapshot
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-    from ..compiler.service import Compiler
+    from ..compiler.driver import Compiler
     from ..frontend.builder import Builder
 
 ModelLike: TypeAlias = "str | os.PathLike[str] | ModelProto | Builder"
 
-_Answer = TypeVar("_Answer")
-
-
-class Request(NamedTuple):
-    """What tells one of a model's programs from the others."""
-
-    shapes: Shapes
-    options: Options
-    recipe: Recipe | None = None
-
-    def within(self, memory: int) -> "Request":
-        return self._replace(options=replace(self.options, memory=memory))
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 
 class Model:
     """One version of a model. It refuses to go on once its files have changed."""
 
-    def __init__(self, model: ModelLike, fetch: Sequence[str] = (), budget: Budget | None = None):
-        """`fetch` names tensors that take the place of the outputs."""
-        self.fetch = list(dict.fromkeys(fetch))
+    def __init__(self, model: ModelLike, budget: Budget | None = None, check_support: bool = True):
+        """Without `check_support`, unsupported ops are refused only if a program needs them."""
         self.budget = budget or Budget(Options())
-        self.expected: list[Request] = []
-        """Programs to come. A budget that is refused names one that works for all of them."""
-        self._cache = Cache()
-        self._origin = Path(model).absolute() if isinstance(model, str | os.PathLike) else model
-        self._is_file = isinstance(self._origin, Path)
-        self._snapshot: Snapshot | None = None
-        if not self._is_file and self.budget.memory is not None:
-            # A budget that is below the floor is refused later, and more helpfully.
-            room = max(self.budget.regions or 0, COMPILER)
-            self._snapshot = Snapshot(model, spill_folder(self.budget.options.spill_dir), room)
-            self._origin = self._snapshot.path
+        self._cache, self._origin = Cache(), model
         self._stamps: Stamps = {}
-        self.bound: dict[str, Array] = {}
+        self._file: ModelFile | None = None
+        self._snapshot: Snapshot | None = None
+        if isinstance(model, str | os.PathLike):
+            self._file = ModelFile(path := Path(model).absolute(), str(path))
+        elif self.budget.memory is not None:
+            # A budget that is below the floor is refused later, and more helpfully.
+            capacity = max(self.budget.capacity or 0, COMPILER)
+            self._snapshot = Snapshot(model, spill_folder(self.budget.options.spill_dir), capacity)
+            self._file = self._snapshot.file
+        self.bound: dict[str, Array] = {} if self._file else dict(self._compiler.source.bound)
         """The weights of a model that is in memory."""
-        self.signature = self._describe()
-        self.output_names = self.fetch or [info.name for info in self.signature.outputs]
+        info = self._describe(check_support)
+        self.signature, self.is_onnx = info.signature, info.is_onnx
 
     @property
     def files(self) -> list[str]:
@@ -93,10 +74,15 @@ class Model:
     def file_bytes(self) -> int:
         return sum(map(os.path.getsize, self._stamps))
 
+    @property
+    def weight_bytes(self) -> int:
+        return self.file_bytes + sum(array.nbytes for array in self.bound.values())
+
     def new_machine(self, options: Options, peers: Peers | None = None) -> Machine:
         check = partial(check_unchanged, self._stamps, quickly=True)
         machine = Machine(options.threads, self.bound, options.spill_dir, peers, check)
-        return self.budget.govern(machine)
+        self.budget.attach(machine)
+        return machine
 
     def close(self) -> None:
         if self._snapshot is not None:
@@ -112,168 +98,105 @@ class Model:
         finally:
             self._uncache()
 
-    @contextmanager
-    def compiler(self) -> Generator["Compiler"]:
-        """The compiler, and the memory that it needs."""
-        with self.unchanged(), self.budget.room():
-            if not self._is_isolated:
-                yield self._own_compiler
-            elif (copy := self._snapshot) is not None:
-                yield isolated_compiler(copy.path, copy.is_ir, copy.name)
-            else:
-                yield isolated_compiler(Path(str(self._origin)))
+    def ask(self, method: Method[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
+        """Calls the compiler, with the memory that it needs kept free."""
+        with self.unchanged(), self.budget.reserve():
+            compiler = self._file if self._file and self.budget.isolates else self._compiler
+            return isolation.ask(compiler, method, *args, **kwargs)
 
-    def executable(
-        self, shapes: Shapes, options: Options, recipe: Recipe | None = None
-    ) -> Executable:
-        executable, jobs = self.draft(request := Request(shapes, options, recipe))
-        if jobs:
-            with self.budget.room():
-                executable = executable.with_code(self._compile(jobs))
-            self._keep(self._budgeted(request), executable, [])
+    def executable(self, request: CompileRequest) -> Executable:
+        """The program within the budget, with all its kernels."""
+        if not (compiled := self.compile(request)).jobs:
+            return compiled.executable
+        with self.budget.reserve():
+            if self._file and self.budget.isolates:
+                codes = isolation.compile_kernels_in_children(compiled.jobs)
+            else:
+                codes = isolation.compile_kernels(compiled.jobs)
+        executable = compiled.executable.with_code(codes)
+        self._store(self._key("program", self.budget.applied(request).key), Compilation(executable))
         return executable
 
-    def draft(self, request: Request) -> tuple[Executable, list[bytes]]:
-        """A program that fits, and jobs for those of its kernels that are yet to be compiled."""
-        return self._fitting(request, self._draft)
+    def compile(self, request: CompileRequest, simulate: bool = False) -> Compilation:
+        """The program within the budget, which may lack kernels. Raises `BudgetError`."""
+        return self.budget.fit(request, partial(self._compile, simulate=simulate), self.minimum)
 
-    def rehearse(self, request: Request) -> tuple[Executable, Timeline]:
-        """A program that fits, and how it would run. It may lack kernels."""
+    def minimum(self, request: CompileRequest) -> Minimum:
+        """The least capacity that the program needs, if that is more than compiling takes."""
 
-        def ask(request: Request) -> tuple[Executable, Timeline]:
-            with self.compiler() as compiler:
-                answer = compiler.rehearse(request.shapes, self.fetch, *request[1:])
-            return self._keep(request, *answer[:2])[0], answer[2]
+        def compute() -> Minimum:
+            try:
+                needs = MemoryRequirements.of(self._compile(request).executable)
+            except DoesNotFit as misfit:
+                return Minimum(misfit.least, misfit.tensor)
+            return Minimum(0, needs.largest.name)
 
-        return self._fitting(request, ask)
+        request = self.budget.at_floor(request)
+        return self._recall(self._key("minimum", request.key), compute)
 
-    def pipeline_text(self, request: Request) -> str:
-        # This refuses a budget that is too small, and finds one if the model needs it.
-        self.draft(request)
-        with self.compiler() as compiler:
-            return compiler.pipeline_text(request.shapes, self.fetch, *self._budgeted(request)[1:])
-
-    def need(self, requests: Sequence[Request]) -> Need:
-        """The least room for each of the programs, if that is more than compiling takes."""
-        needs: list[Need] = []
-        for request in requests:
-            if recipe := request.recipe:
-                limit = min(recipe.shard_limit, largest_sharded(COMPILER))
-                request = request._replace(recipe=replace(recipe, shard_limit=limit))
-            key = self._key("need", request := request.within(self.budget.floor))
-            if (need := self._cached(key)) is None:
-                try:
-                    need = Need(0, largest_tensor(self._draft(request)[0]))
-                except DoesNotFit as misfit:
-                    need = Need(misfit.least, misfit.tensor)
-                self._store(key, need)
-            needs.append(need)
-        return max(needs, key=lambda need: need.size)
-
-    def with_known_inputs(self, shapes: Shapes, arrays: Mapping[str, Array]) -> Shapes:
-        """`shapes`, with the elements of those of `arrays` that decide a shape."""
-        if not arrays:
-            return shapes
-        with self.compiler() as compiler:
-            return compiler.with_known_inputs(shapes, self.fetch, arrays)
-
-    def replicated(self, recipe: Recipe, replicas: int) -> Recipe:
-        """The recipe of one of so many replicas, with what sharding their budget calls for."""
-        weights = self.file_bytes + sum(array.nbytes for array in self.bound.values())
-        limit = self.budget.shard_limit(weights) if replicas > 1 else 0
-        return replace(recipe, replicas=replicas, shard_limit=limit)
-
-    def survey(self, shapes: Shapes | None, options: Options, recipe: Recipe) -> Survey | None:
-        """What would train. Without `shapes`, it is None if the model takes no guessed ones."""
-        options = replace(options, memory=None)
-        key = self._digest("survey", repr(shapes), compilation_key(options), recipe.key)
-        return self._recall(key, lambda compiler: compiler.survey(shapes, options, recipe))
+    def training_info(self, request: CompileRequest, guess_shapes: bool) -> TrainingInfo | None:
+        """What would train, or None if the shapes are to be guessed and the model takes none."""
+        request = request.within(None)
+        return self._recall(
+            self._key("training", request.key, guess_shapes),
+            lambda: self.ask(CompilerService.training_info, request, guess_shapes),
+        )
 
     @cached_property
     def weights(self) -> dict[str, Variable]:
-        with self.compiler() as compiler:
-            return compiler.weights()
+        return self.ask(CompilerService.weights)
 
     def checksum(self, state: State) -> str:
-        """Of the graph and of all weights, wherever the files lie. `state` must be new."""
+        """A checksum of the graph and all weights, wherever the files lie. `state` must be new."""
 
-        def compute(compiler: "Compiler") -> str:
-            checksum = zlib.crc32(compiler.graph_text().encode())
-            for name, weight in sorted(compiler.weights().items()):
-                if name == REPLICA:
-                    continue
-                for chunk in state.value_of(weight).chunks():
-                    checksum = zlib.crc32(bytes_view(chunk), checksum)
+        def compute() -> str:
+            checksum = zlib.crc32(self.ask(CompilerService.graph_text).encode())
+            weights = sorted(self.weights.items())
+            with self.unchanged():
+                for weight in (weight for name, weight in weights if name != REPLICA):
+                    for chunk in state.value_of(weight).chunks():
+                        checksum = zlib.crc32(bytes_view(chunk), checksum)
             return f"{checksum:08x}"
 
-        return self._recall(self._digest("checksum"), compute)
+        return self._recall(self._key("checksum"), compute)
 
     def exported(self, new: Mapping[str, int], data_name: str) -> ModelFiles:
         """The files of the model with `new` weights, of these sizes."""
-        key = self._digest("export", sorted(new.items()), data_name)
-        return self._recall(key, lambda compiler: compiler.export(new, data_name))
-
-    @property
-    def _is_isolated(self) -> bool:
-        return self.budget.isolates and isinstance(self._origin, Path)
+        key = self._key("export", sorted(new.items()), data_name)
+        return self._recall(key, lambda: self.ask(CompilerService.export, new, data_name))
 
     @cached_property
-    def _own_compiler(self) -> "Compiler":
-        from ..compiler.service import Compiler
+    def _compiler(self) -> "Compiler":
+        return isolation.open_compiler(self._file.path if self._file else self._origin)
 
-        return Compiler(self._origin)
+    def _describe(self, check_support: bool) -> ModelInfo:
+        """The model's description. On the way it stamps the files, its external data included."""
+        if self._file:
+            self._stamps = {str(self._file.path): stamp(str(self._file.path))}
+        key = self._key("description", check_support)
+        if (cached := self._cached(key)) and changed_file(cached[1]) is None:
+            info, self._stamps = cached
+            self._uncache()
+            return info
+        info = self.ask(CompilerService.describe, check_support)
+        self._stamps = stamps_of(info.files) | self._stamps
+        self._store(key, (info, self._stamps))
+        self._uncache()
+        return info
 
-    def _budgeted(self, request: Request) -> Request:
-        return request if self.budget.net is None else request.within(self.budget.net)
+    def _compile(self, request: CompileRequest, simulate: bool = False) -> Compilation:
+        key = self._key("program", request.key)
+        if not simulate and (cached := self._cached(key)):
+            return cached
+        compiled = self.ask(CompilerService.compile, request, simulate)
+        # Finding a plan is slow, so under a budget even an unlinked program is worth keeping.
+        if not compiled.jobs or request.options.memory is not None:
+            self._store(key, replace(compiled, timeline=None))
+        return compiled
 
-    def _fitting(
-        self, request: Request, build: Callable[[Request], tuple[Executable, _Answer]]
-    ) -> tuple[Executable, _Answer]:
-        others = [other for other in self.expected if other != request]
-        if self.budget.net is not None and self.budget.net < self.budget.floor:
-            raise self.budget.refusal(self.need([request, *others]))
-        try:
-            executable, rest = build(self._budgeted(request))
-        except DoesNotFit as misfit:
-            needs = [Need(misfit.least, misfit.tensor), *([self.need(others)] if others else [])]
-            raise self.budget.refusal(max(needs)) from None
-        if self.budget.adopt(MemoryRequirements.of(executable)):
-            return self._fitting(request, build)
-        self.budget.compiler = max(self.budget.compiler, executable.compiler_bytes)
-        self.budget.check_spill_folder(spill_bytes([executable]))
-        return executable, rest
-
-    def _draft(self, request: Request) -> tuple[Executable, list[bytes]]:
-        key = self._key("executable", request)
-        if key and (cached := self._cache.get(key)):
-            return Executable.from_bytes(cached), []
-        if draft := self._cached(self._key("draft", request)):
-            return draft
-        with self.compiler() as compiler:
-            return self._keep(request, *compiler.build(request.shapes, self.fetch, *request[1:]))
-
-    def _keep(
-        self, request: Request, executable: Executable, jobs: list[bytes]
-    ) -> tuple[Executable, list[bytes]]:
-        if jobs and request.options.memory is not None:
-            # Finding a plan is slow, and `abele plan` compiles no kernels.
-            self._store(self._key("draft", request), (executable, jobs))
-        elif not jobs and (key := self._key("executable", request)):
-            self._cache.put(key, executable.to_bytes())
-        return executable, jobs
-
-    def _compile(self, jobs: Sequence[bytes]) -> dict[str, bytes]:
-        if self._is_isolated:
-            return compile_in_children(jobs)
-
-        from ..lowering.numba.jobs import run_jobs
-
-        return run_jobs(jobs)
-
-    def _recall(self, key: str | None, ask: Callable[["Compiler"], _Answer]) -> _Answer:
+    def _recall(self, key: str | None, compute: Callable[[], _T]) -> _T:
         if (answer := self._cached(key)) is None:
-            with self.compiler() as compiler:
-                self._store(key, answer := ask(compiler))
+            self._store(key, answer := compute())
         return answer
 
     def _cached(self, key: str | None) -> Any:
@@ -284,45 +207,11 @@ class Model:
         if key:
             self._cache.put(key, pickle.dumps(answer))
 
-    def _key(self, kind: str, request: Request) -> str | None:
-        shaping = compilation_key(request.options), region_bytes(request.options)
-        return self._digest(
-            kind, repr(request.shapes), shaping, request.recipe and request.recipe.key
-        )
-
-    def _digest(self, kind: str, *terms: object) -> str | None:
+    def _key(self, *terms: object) -> str | None:
         """A key in the cache, unless the model is in memory, where nothing identifies it."""
-        return (
-            digest(kind, json.dumps([self._stamps, self.fetch, terms])) if self._is_file else None
-        )
-
-    def _describe(self) -> Signature:
-        if isinstance(self._origin, Path):
-            self._stamps = {str(self._origin): stamp(str(self._origin))}
-        else:
-            self.bound = dict(self._own_compiler.source.bound)
-        key = self._digest("signature")
-        if key and (cached := self._cache.get(key)):
-            stamps, groups = json.loads(cached)
-            if changed_file(stamps) is None:
-                self._stamps = stamps
-                self._uncache()
-                return Signature(*(tuple(_info(*row) for row in group) for group in groups))
-        with self.compiler() as compiler:
-            signature, files = compiler.describe(self.fetch)
-            self._stamps = stamps_of(files) | self._stamps
-        if key:
-            record = json.dumps([self._stamps, astuple(signature)], default=str)
-            self._cache.put(key, record.encode())
-        return signature
+        is_file = self._file and not self._snapshot
+        return digest(ascii([sorted(self._stamps.items()), terms])) if is_file else None
 
     def _uncache(self) -> None:
         for path in self._stamps if self.budget.memory is not None else ():
             uncache(path)
-
-
-def _info(name: str, dtype: str | None, shape: list[Any] | None) -> TensorInfo:
-    """A tensor's description, from the JSON that the cache holds."""
-    return TensorInfo(
-        name, None if dtype is None else np.dtype(dtype), None if shape is None else tuple(shape)
-    )

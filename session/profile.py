@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..support.dtypes import Array
-from .programs import Runner
+from .programs import ProgramCache
 
 _SECONDS = 0.5
 _MOST_RUNS = 100
@@ -27,7 +27,7 @@ class NodeTime:
 class Profile:
     runs: int
     nodes: list[NodeTime]
-    """The slowest first."""
+    """The nodes, with the slowest first."""
 
     @property
     def seconds(self) -> float:
@@ -38,9 +38,9 @@ class Profile:
         return sum(node.flops for node in self.nodes)
 
 
-def profile(runner: Runner, feed: Mapping[str, Array]) -> Profile:
-    """Runs one feed repeatedly. Run it once before, since a first run also pays for page faults."""
-    program = runner.specialize(feed).program
+def profile(programs: ProgramCache, feed: Mapping[str, Array]) -> Profile:
+    """Times one feed over many runs. Run it once before, as a first run pays for page faults."""
+    program = programs.specialize(feed).program
     steps = program.executable.steps
     seconds = np.zeros(len(steps))
     runs, deadline = 0, time.perf_counter() + _SECONDS

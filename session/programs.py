@@ -1,15 +1,16 @@
-"""Keeps a model loaded for each of the input shapes that it has lately been run on."""
+"""The programs that a session has loaded, by the input shapes that it has lately been run on."""
 
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from threading import Lock
+from typing import TypeVar
 
 import numpy as np
 
 from ..protocol.feeds import ArrayType, KnownInput, Shapes, check_feed
-from ..protocol.options import Options
-from ..protocol.request import Recipe
+from ..protocol.request import CompileRequest, TrainingSpec
 from ..runtime.machine import LoadedProgram, Machine
 from ..support.dtypes import Array, DType, Shape
 from ..support.errors import Error, InputError, NeedsElementsError
@@ -18,8 +19,11 @@ from .model import Model
 
 MAX_PROGRAMS = 32
 _FEW_PROGRAMS = 8
-"""Under a budget, whose baseline must cover their tables."""
+"""The limit under a budget, whose baseline must cover their tables."""
 
+_T = TypeVar("_T")
+
+Feed = Mapping[str, Array | ArrayType]
 FeedKey = frozenset[tuple[str, Shape, DType] | tuple[str, bytes]]
 
 
@@ -32,55 +36,41 @@ class Specialization:
     program: LoadedProgram
 
 
-class Runner:
-    """Safe to use from several threads. Shapes that are loaded never wait for a compilation."""
+class ProgramCache:
+    """A least-recently-used cache of one request's loaded programs, by their input shapes.
 
-    def __init__(
-        self,
-        model: Model,
-        options: Options,
-        recipe: Recipe | None = None,
-        machine: Machine | None = None,
-    ):
-        """Runners that are given one `machine` share their variables."""
-        self._model, self._options, self.recipe = model, options, recipe
-        self._machine: Machine | None = machine or model.new_machine(options)
+    It is safe to use from several threads, and shapes that are loaded never wait for a compilation.
+    """
+
+    def __init__(self, model: Model, request: CompileRequest, machine: Machine | None = None):
+        """Caches that are given one `machine` share their variables."""
+        self._model, self._request = model, request
+        self._machine: Machine | None = machine or model.new_machine(request.options)
         self._loaded: OrderedDict[FeedKey, Specialization] = OrderedDict()
         self._table_lock, self._compile_lock = Lock(), Lock()
         self.latest: Specialization | None = None
-        self.full_batch: Shapes = {}
-        """The usual shapes, where data is walked. What is left at its end may have fewer rows."""
-
+        self._full_batch: Shapes = {}
         self._deciding: frozenset[str] = frozenset()
         """The inputs whose elements have been found to decide a shape."""
 
-    def specialize(self, feed: Mapping[str, Array | ArrayType]) -> Specialization:
-        """The program for these inputs, which are checked only when first seen."""
-        while True:
-            known = {n: a for n in self._deciding if isinstance(a := feed.get(n), np.ndarray)}
-            try:
-                return self._specialize(feed, known)
-            except NeedsElementsError as error:
-                if error.input in known or not isinstance(feed.get(error.input), np.ndarray):
-                    raise
-                self._deciding |= {error.input}
+    def expect_batches(self, full_batch: Shapes) -> None:
+        """Says that inputs are batches of these shapes, of which the last may be short."""
+        self._full_batch = full_batch
 
-    def _specialize(
-        self, feed: Mapping[str, Array | ArrayType], known: Mapping[str, Array]
-    ) -> Specialization:
-        key: FeedKey = frozenset([(name, array.shape, array.dtype) for name, array in feed.items()])
-        if known:
-            key |= {(name, array.tobytes()) for name, array in known.items()}
-        latest = self.latest
+    def request_for(self, shapes: Shapes) -> CompileRequest:
+        return self._request.for_batch(shapes, self._full_batch)
+
+    def specialize(self, feed: Feed) -> Specialization:
+        """The program for these inputs, which are checked only when first seen."""
+        key, latest = self._key(feed), self.latest
         if latest is not None and latest.key == key:
             return latest
         if found := self._recall(key):
             return found
         types = {name: ArrayType(array.shape, array.dtype) for name, array in feed.items()}
-        shapes = dict(check_feed(self._model.signature, types))
-        shapes |= {name: KnownInput.of(array.shape, array) for name, array in known.items()}
+        shapes = check_feed(self._model.signature, types)
         with self._compile_lock:
-            return self._recall(key) or self._load(key, shapes)
+            return with_deciding_inputs(partial(self._load, feed), shapes, feed, self._deciding)
 
     def weight(self, name: str) -> Array:
         """A copy of a weight's present value."""
@@ -91,13 +81,13 @@ class Runner:
             if name not in (weights := self._model.weights):
                 raise InputError(f"the model has no weight {name!r}; {suggestion(name, weights)}")
             value = machine.state.value_of(weights[name])
-        with self._model.budget.room(value.nbytes), machine.lock:
+        with self._model.budget.reserve(value.nbytes), machine.lock:
             return value.copy()
 
-    def start_over(self, recipe: Recipe) -> None:
-        """Forgets the programs. The variables stay."""
+    def start_over(self, training: TrainingSpec) -> None:
+        """Forgets the programs, and compiles later ones by another spec. The variables stay."""
         with self._compile_lock, self._table_lock:
-            self.recipe, self.latest = recipe, None
+            self._request, self.latest = replace(self._request, training=training), None
             self._loaded.clear()
 
     def close(self) -> None:
@@ -113,6 +103,13 @@ class Runner:
             raise Error("the session is closed; open a new one")
         return self._machine
 
+    def _key(self, feed: Feed) -> FeedKey:
+        key: FeedKey = frozenset([(name, array.shape, array.dtype) for name, array in feed.items()])
+        for name in self._deciding:
+            if isinstance(array := feed.get(name), np.ndarray):
+                key |= {(name, array.tobytes())}
+        return key
+
     def _recall(self, key: FeedKey) -> Specialization | None:
         with self._table_lock:
             if found := self._loaded.get(key):
@@ -120,10 +117,14 @@ class Runner:
                 self.latest = found
             return found
 
-    def _load(self, key: FeedKey, shapes: Shapes) -> Specialization:
-        machine, options = self._open_machine(), options_for(shapes, self.full_batch, self._options)
-        executable = self._model.executable(shapes, options, self.recipe)
-        is_evaluation = self.recipe is not None and self.recipe.optimizer is None
+    def _load(self, feed: Feed, shapes: Shapes) -> Specialization:
+        self._deciding |= {name for name, shape in shapes.items() if isinstance(shape, KnownInput)}
+        # Another thread may have loaded it while this one waited for the lock.
+        if found := self._recall(key := self._key(feed)):
+            return found
+        machine, request = self._open_machine(), self.request_for(shapes)
+        executable = self._model.executable(request)
+        is_evaluation = request.training is not None and request.training.optimizer is None
         with self._model.unchanged():
             loaded = Specialization(key, shapes, machine.load(executable, not is_evaluation))
         with self._table_lock:
@@ -134,10 +135,19 @@ class Runner:
         return loaded
 
 
-def options_for(shapes: Shapes, full_batch: Shapes, options: Options) -> Options:
-    """A short batch has at most one micro-batch for each row."""
-    count = options.micro_batches or 1
-    for name, full in full_batch.items():
-        if (shape := shapes.get(name)) and full and 0 < shape[0] < min(count, full[0]):
-            return replace(options, micro_batches=shape[0])
-    return options
+def with_deciding_inputs(
+    compile: Callable[[Shapes], _T],
+    shapes: Shapes,
+    feed: Feed,
+    deciding: frozenset[str] = frozenset(),
+) -> _T:
+    """Calls `compile`, and again for each further input whose elements decide a shape."""
+    arrays = {name: array for name, array in feed.items() if isinstance(array, np.ndarray)}
+    while True:
+        known = {n: KnownInput.of(x.shape, x) for n, x in arrays.items() if n in deciding}
+        try:
+            return compile({**shapes, **known})
+        except NeedsElementsError as error:
+            if error.input in deciding or error.input not in arrays:
+                raise
+            deciding |= {error.input}

@@ -10,29 +10,29 @@ from typing import IO
 from ..support.errors import Error
 from ..support.files.page_cache import uncache
 from ..support.messages import reason
+from .isolation import ModelFile
 
 _DESCRIPTORS = Path("/proc/self/fd")
 
 
 class Snapshot:
-    """The files last until it is closed. On Linux they have no name that could outlive a kill."""
+    """A model's copy, which lasts until it is closed. On Linux it has no name to outlive a kill."""
 
-    def __init__(self, model: object, folder: Path, room: int):
-        """Copying takes at most `room` bytes of memory."""
+    def __init__(self, model: object, folder: Path, capacity: int):
+        """Copying takes at most `capacity` bytes of memory."""
         self._folder, self._stack, self._files = folder, ExitStack(), list[IO[bytes]]()
         self.close = weakref.finalize(self, self._stack.close)
         # The caller has imported the library that the model came from, and only that.
-        self.is_ir = hasattr(model, "trace")
-        self.name = "the builder" if self.is_ir else "the model"
+        is_ir = hasattr(model, "trace")
         try:
-            if self.is_ir:
+            if is_ir:
                 from ..frontend.builder.saving import save_builder
 
-                self.path = save_builder(model, self._new_file)
+                self.file = ModelFile(save_builder(model, self._new_file), "the builder", is_ir)
             else:
                 from ..frontend.onnx.saving import save_proto
 
-                self.path = save_proto(model, self._new_file, room)
+                self.file = ModelFile(save_proto(model, self._new_file, capacity), "the model")
             for file in self._files:
                 file.flush()
                 os.fsync(file.fileno())

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from math import prod
-from numbers import Integral
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, Self
 
+from .checks import check_choice, check_switch, whole_number
 from .dtypes import Shape
 from .errors import OptionError
 from .training import is_accumulator, weight_of
@@ -37,27 +37,23 @@ class Location:
     """Whether each replica holds only a slice of it."""
 
     min_remote_elements: int = 2
-    """A tensor of the class with fewer elements stays in memory."""
+    """The size below which a tensor of the class stays in memory."""
 
     min_sharded_elements: int = 8192
-    """A tensor of the class with fewer elements is not sharded."""
+    """The size below which a tensor of the class is not sharded."""
 
     gap: int = DEFAULT_GAP
-    """A remote tensor stays in memory between two uses that are at most so many phases apart."""
+    """The most phases between two uses over which a remote tensor stays in memory."""
 
     def __post_init__(self) -> None:
         for name in ("remote", "sharded"):
-            if not isinstance(value := getattr(self, name), bool):
-                raise OptionError(f"{name} must be true or false, got {value!r}")
+            check_switch(name, getattr(self, name))
         if self.io is not None:
             check_choice("io", self.io, IoSchedule)
         for name in ("load_tiles", "storage_tiles"):
             check_choice(name, getattr(self, name), TileSet)
         for name in ("min_remote_elements", "min_sharded_elements", "gap"):
-            count = getattr(self, name)
-            if isinstance(count, bool) or not isinstance(count, Integral) or int(count) < 0:
-                raise OptionError(f"{name} must be a whole number, at least 0, got {count!r}")
-            object.__setattr__(self, name, int(count))
+            object.__setattr__(self, name, whole_number(name, getattr(self, name), least=0))
 
     @classmethod
     def of(cls, table: Mapping[str, Any]) -> Self:
@@ -89,12 +85,6 @@ class Location:
         )
 
 
-def check_choice(name: str, value: object, literal: object) -> None:
-    choices: tuple[str, ...] = get_args(literal)
-    if not isinstance(value, str) or value not in choices:
-        raise OptionError(f"{name} must be one of {', '.join(choices)}, got {value!r}")
-
-
 def is_optimizer_state(name: str) -> bool:
     return weight_of(name) is not None and not is_accumulator(name)
 
@@ -109,7 +99,7 @@ class Locations:
     accumulators: Location = Location()
     own: Mapping[str, Location] = field(default_factory=dict[str, Location])
     sharded_state: int = 0
-    """Optimizer state and accumulators up to so many elements are sharded in any case."""
+    """The size up to which optimizer state and accumulators are sharded in any case."""
 
     @property
     def are_default(self) -> bool:
@@ -117,14 +107,14 @@ class Locations:
 
     @property
     def smallest_shard(self) -> int | None:
-        """No variable with fewer elements is sharded. None means that none is at all."""
+        """The fewest elements that a sharded variable has, or None if nothing is sharded."""
         classes = self.weights, self.optimizer_state, self.accumulators
         sizes = [location.min_sharded_elements for location in classes if location.sharded]
         sizes += (at.min_sharded_elements for at in classes[1:] if self.sharded_state)
         return min([*sizes, *(0 for at in self.own.values() if at.sharded)], default=None)
 
     def of_variable(self, name: str, shape: Shape) -> Location:
-        """Scalars, such as the step counter and the rate, always stay in memory."""
+        """A variable's location. Scalars, such as the step and the rate, always stay in memory."""
         if not shape:
             return Location()
         if weight_of(name) is None:
@@ -141,7 +131,7 @@ class Locations:
         return self._choose(name, size, self.activations, "preload")
 
     def _choose(self, name: str | None, size: int, of_class: Location, io: IoSchedule) -> Location:
-        """A tensor's own location is final. An empty tensor has nothing to move."""
+        """The tensor's own location, which is final, or else its class's. An empty one stays."""
         own = None if name is None else self.own.get(name)
         chosen = own or of_class
         limits = chosen.min_remote_elements, chosen.min_sharded_elements

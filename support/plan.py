@@ -1,4 +1,4 @@
-"""What the planner decides. Each field is an option of one pass."""
+"""What the planner decides."""
 
 from dataclasses import dataclass
 from typing import Literal, get_args
@@ -8,6 +8,8 @@ Recomputation = Literal["none", "cheap", "segments"]
 
 @dataclass(frozen=True)
 class Plan:
+    """How a program is made to fit a budget. Each field is an option of one pass."""
+
     micro_batches: int = 1
     loops: bool = False
     """Whether the micro-batches form a loop."""
@@ -18,7 +20,7 @@ class Plan:
     """Whether there is room for convolutions whose kernels grow fourfold."""
 
     outline: bool = False
-    """Between transfers there are only short sequences, not worth the time to outline."""
+    """Whether to outline. Between transfers, sequences are too short to be worth the time."""
 
     piece: int = 1
     """The elements in a piece of a large tensor."""
@@ -30,7 +32,7 @@ class Plan:
     """The bytes for all other tensors."""
 
     window: int = 0
-    """How many of those are kept for transfers under way."""
+    """The part of `scratch` that is kept for transfers in flight."""
 
     def __post_init__(self) -> None:
         sizes = self.micro_batches - 1, self.piece - 1, self.resident, self.scratch, self.window

@@ -20,10 +20,11 @@ from random import Random
 from helpers import mutants
 
 import abele
-from abele.compiler.pipeline import Training
-from abele.compiler.sources import open_source
+from abele import AdamW
+from abele.compiler.pipeline import passes_for
 from abele.frontend.mlir.text import print_module
-from abele.passes.training.add_optimizer import AddOptimizerPass
+from abele.frontend.opening import open_source
+from abele.protocol.request import CompileRequest, TrainingSpec
 
 CPU_SECONDS, WALL_SECONDS = 30, 600
 ADDRESS_SPACE = 4 << 30
@@ -47,8 +48,10 @@ def printed_ir(number, options, trains):
     texts = []
     with suppress(abele.Error):
         source = open_source(mutants.sound_models()[number])
-        training = Training("mse", AddOptimizerPass()) if trains else None
-        first, *rest = source.passes({}, (), abele.Options(**OPTIONS[options]), training)
+        training = TrainingSpec("mse", AdamW()) if trains else None
+        first, *rest = passes_for(
+            source, CompileRequest({}, abele.Options(**OPTIONS[options]), training)
+        )
         texts.append(print_module(module := source.transformed([first])))
         for item in rest:
             texts.append(print_module(source.apply(module, [item])))

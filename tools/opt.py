@@ -17,13 +17,13 @@ from xdsl.utils.arg_spec import parse_pipeline, parse_spec
 from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseError
 from xdsl.xdsl_opt_main import xDSLOptMain
 
-from ..compiler.pipeline import IMPORT_ONNX
-from ..compiler.sources import open_source
+from ..compiler.pipeline import IMPORT_ONNX, passes_for
 from ..dialects.module import new_module, source_of
 from ..frontend.mlir.inspection import files_of
 from ..frontend.mlir.text import IrText, check_written, explaining
+from ..frontend.opening import open_source
 from ..protocol.feeds import fixed_shapes, open_inputs
-from ..protocol.options import Options
+from ..protocol.request import CompileRequest
 from ..support.errors import Error, ModelError, OptionError
 from ..support.files.destinations import check_distinct, check_writable, replacing, writing
 from ..support.messages import reason, suggestion
@@ -140,7 +140,7 @@ class AbeleOpt(xDSLOptMain):
             return []
         target = parse_spec(self.args.target).name
         if not passes and target == NumbaTarget.name:
-            return open_source(Path(source)).passes({}, (), Options())
+            return passes_for(open_source(Path(source)), CompileRequest())
         if not passes and target == "mlir":
             if self._text is not None:
                 return []

@@ -10,11 +10,11 @@ from xdsl.passes import ModulePass
 from xdsl.universe import Universe
 from xdsl.utils.target import Target
 
-from ..compiler.pipeline import IMPORT_ONNX
+from ..compiler.pipeline import IMPORT_ONNX, ITEMS
 from ..dialects.registry import OWN_DIALECTS
 from ..frontend.mlir.fetch import FetchPass
-from ..lowering import registry as lowering
-from ..passes import registry as passes
+from ..lowering.to_tile import LowerToTilePass
+from ..passes.tile.ipu.multi_conv import PlanMultiConvPass
 from ..passes.tile.ipu.profile import ChipProfile
 from .chip_report import storage_lines, summary_lines
 
@@ -60,7 +60,13 @@ def _factory(made: T) -> Callable[[], T]:
     return lambda: made
 
 
-_PASSES: tuple[type[ModulePass], ...] = (FetchPass, *passes.PASSES, *lowering.PASSES)
+_PASSES: tuple[type[ModulePass], ...] = (
+    *(item.kind for item in ITEMS),
+    *LowerToTilePass.stages,
+    # These are outside the pipeline.
+    FetchPass,
+    PlanMultiConvPass,
+)
 
 UNIVERSE = Universe(
     all_dialects={dialect.name: _factory(dialect) for dialect in OWN_DIALECTS},

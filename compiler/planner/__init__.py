@@ -1,6 +1,6 @@
 """From a number of bytes to a plan: the options with which ordinary passes make a program fit."""
 
+from .candidates import CandidateCompiler
 from .search import Planner
-from .trials import Trials
 
-__all__ = ["Planner", "Trials"]
+__all__ = ["CandidateCompiler", "Planner"]

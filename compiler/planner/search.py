@@ -7,82 +7,86 @@ from math import inf
 
 from ...dialects import exchange
 from ...dialects.types import bytes_of, shape_of, size_of
+from ...frontend.mlir.inspection import entry_function
 from ...passes.analysis.batches import batched_inputs
 from ...passes.analysis.blocks import entry_block
 from ...passes.analysis.variables import variables_of
 from ...passes.batch_serialization.serialize import SerializeStepPass
 from ...passes.streaming.by_budget.sink_weights import SinkWeightsPass
 from ...passes.training.recompute import RecomputePass
-from ...protocol.options import Options, locations_of
+from ...protocol.optimizers import SGD
+from ...protocol.options import locations_of
 from ...support.costs import FLOP_RATE, disk_seconds
 from ...support.errors import DoesNotFit
 from ...support.plan import Plan
-from ..pipeline import Training
-from .sketch import Sketch
-from .trials import Trials, block_of
+from .candidates import CandidateCompiler
+from .estimate import CostEstimate
 
-_PIECES_IN_ROOM = {False: 24, True: 48}
-"""By whether the program trains. An update has seven pieces in hand."""
+_PIECES_IN_MEMORY = {False: 24, True: 48}
+"""How many pieces the capacity should hold, by whether the program trains. An update needs 7."""
 
-_PIECES_UNDER_WAY = {False: 2, True: 6}
+_PIECES_IN_FLIGHT = {False: 2, True: 6}
 _MOST_PIECES = {False: 1024, True: 256}
-"""In all the weights. Each takes a few ops to use, and about sixty to train."""
+"""The most pieces in all the weights. Each takes a few ops to use, and about sixty to train."""
 
 _LARGEST_PIECE = 1 << 23
 _SMALLEST_PIECE = 1 << 14
 _MOST_MICRO_BATCHES = 4096
 _MOST_UNROLLED_OPS = 4000
-_MOST_SKETCHES, _CORRECTIONS = 2, 4
+_MOST_ESTIMATES, _CORRECTIONS = 2, 4
 _WORTH_ANOTHER_TRY = 0.03
-"""So large a share of the room is not left unused while variables are on disk."""
+"""The share of the capacity that is too large to leave unused while variables are on disk."""
 
 
 class Planner:
-    """It estimates, has the allocator confirm, and corrects itself by what that finds."""
+    """The search: it estimates, has the allocator confirm, and corrects itself by the excess."""
 
-    def __init__(self, trials: Trials, options: Options, training: Training | None):
-        self._trials, self._options = trials, options
+    def __init__(self, candidates: CandidateCompiler):
+        self._candidates, self._options = candidates, candidates.request.options
+        training = candidates.request.training
         self._optimizer = training and training.optimizer
         self._trains = self._optimizer is not None
-        self._weights = [op for op in variables_of(trials.start).values() if not op.remote]
+        self._weights = [op for op in variables_of(candidates.start).values() if not op.remote]
 
-    def plan(self, room: int, recorded: Plan | None = None) -> Plan | None:
-        """None if the program fits as it is, or is past the passes that a plan steers."""
-        trials = self._trials
-        if entry_block(trials.start) is None or not trials.can(SinkWeightsPass, Plan()):
+    def plan(self, capacity: int, recorded: Plan | None = None) -> Plan | None:
+        """A plan that fits, or None if the program fits as it is or is past the planned passes."""
+        candidates = self._candidates
+        if entry_block(candidates.start) is None or not candidates.applies(SinkWeightsPass, Plan()):
             return None
-        if recorded and trials.footprint(recorded).total <= room:
+        if recorded and candidates.requirements(recorded).peak <= capacity:
             return recorded
-        if self._may_fit(room) and trials.footprint(None).total <= room:
+        if self._may_fit(capacity) and candidates.requirements(None).peak <= capacity:
             return None
-        usable = room - self._stream_bytes
-        promising = (s for s in self._sketches(usable) if s.seconds(usable) < inf)
-        for sketch in islice(promising, _MOST_SKETCHES):
-            if plan := self._settled(sketch, room):
+        usable = capacity - self._stream_bytes
+        promising = (s for s in self._estimates(usable) if s.seconds(usable) < inf)
+        for estimate in islice(promising, _MOST_ESTIMATES):
+            if plan := self._confirmed(estimate, capacity):
                 return plan
-        return self._last_resort(room)
+        return self._last_resort(capacity)
 
-    def _last_resort(self, room: int) -> Plan:
-        """The tightest plan does not depend on the room, so what it needs is sure to work."""
-        sketch = min(map(self._trials.sketch, self._tightest()), key=lambda s: s.need.least)
-        footprint = self._trials.footprint(sketch.plan)
-        if footprint.total > room:
-            size, name = footprint.largest
-            is_stored = 2 * size > footprint.scratch or not sketch.need.tensor
-            raise DoesNotFit(footprint.total, name if is_stored else sketch.need.tensor)
-        return self._settled(sketch, room) or sketch.plan
+    def _last_resort(self, capacity: int) -> Plan:
+        """The tightest plan. It ignores the capacity, so what it needs is sure to work."""
+        estimate = min(
+            map(self._candidates.estimate, self._tightest()), key=lambda s: s.scratch.least
+        )
+        needs = self._candidates.requirements(estimate.plan)
+        if needs.peak > capacity:
+            name, size, *_ = needs.largest
+            is_stored = 2 * size > needs.scratch or not estimate.scratch.tensor
+            raise DoesNotFit(needs.peak, name if is_stored else estimate.scratch.tensor)
+        return self._confirmed(estimate, capacity) or estimate.plan
 
-    def _may_fit(self, room: int) -> bool:
-        """Whether it is worth a compilation to find out."""
+    def _may_fit(self, capacity: int) -> bool:
+        """Whether the program may fit without a plan, so that a compilation is worth its time."""
         if not locations_of(self._options).are_default:
             return True
-        copies = 3 if self._optimizer and self._optimizer.optimizer != "sgd" else 1
+        copies = 3 if self._optimizer and not isinstance(self._optimizer, SGD) else 1
         state = sum(bytes_of(op.type) * (copies if op.trainable else 1) for op in self._weights)
-        return state <= 1.25 * room
+        return state <= 1.25 * capacity
 
     @property
     def _stream_bytes(self) -> int:
-        ops = (op for op in self._trials.start.walk() if isinstance(op, exchange.HostStreamOp))
+        ops = (op for op in self._candidates.start.walk() if isinstance(op, exchange.HostStreamOp))
         streams = {op.resource: value for op in ops for value in (*op.operands, *op.results)}
         return sum(map(bytes_of, streams.values()))
 
@@ -94,7 +98,7 @@ class Planner:
     def _in_pieces_of(self, elements: int) -> Plan:
         piece = max(min(elements, _LARGEST_PIECE), self._least_piece)
         largest = max((size_of(op.type) for op in self._weights), default=piece)
-        window = 4 * min(piece, max(largest, piece // 4)) * _PIECES_UNDER_WAY[self._trains]
+        window = 4 * min(piece, max(largest, piece // 4)) * _PIECES_IN_FLIGHT[self._trains]
         recompute = "cheap" if self._may_recompute else "none"
         return Plan(
             self._options.micro_batches or 1, recompute=recompute, piece=piece, window=window
@@ -103,64 +107,73 @@ class Planner:
     @property
     def _may_recompute(self) -> bool:
         is_open = self._trains and self._options.recompute is None
-        return is_open and self._trials.can(RecomputePass, Plan(recompute="cheap"))
+        return is_open and self._candidates.applies(RecomputePass, Plan(recompute="cheap"))
 
     @property
     def _batch(self) -> int:
         """The most micro-batches that the planner may choose."""
-        inputs = batched_inputs(block_of(self._trials.start))
+        inputs = batched_inputs(entry_function(self._candidates.start).body.block)
         is_open = self._options.micro_batches is None
-        if not (inputs and is_open and self._trials.can(SerializeStepPass, Plan(2, loops=True))):
+        if not (
+            inputs and is_open and self._candidates.applies(SerializeStepPass, Plan(2, loops=True))
+        ):
             return 1
         return min(next(shape_of(x)[axis] for x, axis in inputs.items()), _MOST_MICRO_BATCHES)
 
-    def _sketches(self, room: int) -> Iterator[Sketch]:
-        """The fastest first, and then with smaller pieces."""
-        wanted = room // 4 // _PIECES_IN_ROOM[self._trains]
+    def _estimates(self, capacity: int) -> Iterator[CostEstimate]:
+        """The candidates: the fastest first, and then the same with smaller pieces."""
+        wanted = capacity // 4 // _PIECES_IN_MEMORY[self._trains]
         for plan in dict.fromkeys(self._in_pieces_of(wanted // n) for n in (1, 4)):
-            if room <= 0:
+            if capacity <= 0:
                 return
-            plan = replace(plan, winograd=self._has_room_for_winograd(room))
-            sketches = [plain := self._trials.sketch(plan)]
+            plan = replace(plan, winograd=self._has_room_for_winograd(capacity))
+            estimates = [plain := self._candidates.estimate(plan)]
             counts = {min(1 << n, self._batch) for n in range(1, self._batch.bit_length() + 1)}
             guesses = (plain.in_a_loop(count, self._trains) for count in sorted(counts - {1}))
-            guess = min(guesses, key=lambda guess: guess.seconds(room), default=plain)
-            if guess.seconds(room) < plain.seconds(room):
-                sketches.append(self._trials.sketch(guess.plan))
-            spilled = min(sketch.spilled(room) for sketch in sketches)
+            guess = min(guesses, key=lambda guess: guess.seconds(capacity), default=plain)
+            if guess.seconds(capacity) < plain.seconds(capacity):
+                estimates.append(self._candidates.estimate(guess.plan))
+            spilled = min(estimate.spilled(capacity) for estimate in estimates)
             # The forward pass is a third of a step.
             if self._may_recompute and disk_seconds(spilled, spilled) > plain.flops / FLOP_RATE / 4:
-                sketches.append(self._trials.sketch(replace(plan, recompute="segments")))
-            yield from sorted(sketches, key=lambda sketch: sketch.seconds(room))
+                estimates.append(self._candidates.estimate(replace(plan, recompute="segments")))
+            yield from sorted(estimates, key=lambda estimate: estimate.seconds(capacity))
 
-    def _has_room_for_winograd(self, room: int) -> bool:
-        """Its larger kernels are not worth a transfer. Those that train grow one at a time."""
+    def _has_room_for_winograd(self, capacity: int) -> bool:
+        """Whether Winograd's larger kernels fit without a transfer. Trained ones grow in turn."""
         kernels = [op for op in self._weights if shape_of(op.type)[2:] == (3, 3)]
         frozen = sum(bytes_of(op.type) for op in kernels if op.frozen)
         largest = max((bytes_of(op.type) for op in kernels), default=0)
-        return sum(bytes_of(op.type) for op in self._weights) + 3 * frozen + 4 * largest <= room / 2
+        return (
+            sum(bytes_of(op.type) for op in self._weights) + 3 * frozen + 4 * largest
+            <= capacity / 2
+        )
 
     def _tightest(self) -> Iterator[Plan]:
-        """One of these needs the least memory, whatever the room."""
+        """The plans of which one needs the least memory, whatever the capacity."""
         yield (plan := replace(self._in_pieces_of(0), window=0))
         if (batch := self._batch) > 1:
             yield replace(plan, micro_batches=batch, loops=True)
-            ops = sum(1 for _ in self._trials.start.walk())
+            ops = sum(1 for _ in self._candidates.start.walk())
             # Outside a loop, the running sums of the gradients can spill.
             if self._trains and (count := min(batch, _MOST_UNROLLED_OPS // ops)) > 1:
                 yield replace(plan, micro_batches=count)
 
-    def _settled(self, sketch: Sketch, room: int) -> Plan | None:
-        usable = room - self._stream_bytes
-        plan = sketch.shared_out(usable)
+    def _confirmed(self, estimate: CostEstimate, capacity: int) -> Plan | None:
+        """The estimate's plan, corrected until the allocator finds that it fits, or else None."""
+        usable = capacity - self._stream_bytes
+        plan = estimate.shared_out(usable)
         for attempt in range(_CORRECTIONS):
-            footprint = self._trials.footprint(plan)
-            if (excess := footprint.total - room) <= 0:
-                fuller = replace(plan, resident=min(plan.resident, footprint.variables) - excess)
-                if attempt or sketch.kept(fuller) - sketch.kept(plan) < _WORTH_ANOTHER_TRY * room:
+            needs = self._candidates.requirements(plan)
+            if (excess := needs.peak - capacity) <= 0:
+                fuller = replace(plan, resident=min(plan.resident, needs.variables) - excess)
+                if (
+                    attempt
+                    or estimate.kept(fuller) - estimate.kept(plan) < _WORTH_ANOTHER_TRY * capacity
+                ):
                     return plan
-                return fuller if self._trials.footprint(fuller).total <= room else plan
-            if plan.scratch <= sketch.need.least and attempt:
+                return fuller if self._candidates.requirements(fuller).peak <= capacity else plan
+            if plan.scratch <= estimate.scratch.least and attempt:
                 break
-            plan = sketch.tightened(plan, footprint.variables, excess + (room >> 8 << attempt))
+            plan = estimate.tightened(plan, needs.variables, excess + (capacity >> 8 << attempt))
         return None

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from onnx import TensorProto
 
 from ...dialects.graph import FileAttr
-from ...protocol.model_files import ModelFiles, Piece, Stored, Trained
+from ...protocol.model_files import FilePart, ModelFiles, Stored, Trained
 from ...support.dtypes import bytes_view
 from .model import OnnxModel
 from .wire import DATA_FIELDS, field_head, span_of, with_tensors
@@ -24,11 +24,11 @@ class _Layout:
     def __init__(self, model: OnnxModel, new: Mapping[str, int], location: str, inline: bool):
         """With `inline`, only the tensors that were in external data go there."""
         self._model, self._new, self._location, self._inline = model, new, location, inline
-        self.data: list[Piece] = []
+        self.data: list[FilePart] = []
         self._end = 0
         self.chunks = with_tensors(model.skeleton.SerializeToString(), self._tensor)
 
-    def _tensor(self, serialized: bytes) -> list[Piece]:
+    def _tensor(self, serialized: bytes) -> list[FilePart]:
         tensor = TensorProto.FromString(serialized)
         field, elements = self._elements(tensor)
         tensor.ClearField("external_data")
@@ -49,7 +49,7 @@ class _Layout:
             tensor.external_data.add(key=key, value=str(value))
         return [tensor.SerializeToString()]
 
-    def _elements(self, tensor: TensorProto) -> tuple[str, Piece | None]:
+    def _elements(self, tensor: TensorProto) -> tuple[str, FilePart | None]:
         """The field and the bytes of a tensor's elements, unless the skeleton still has them."""
         store, path = self._model.store, self._model.path
         weight = store.find(tensor) if store.has_taken(tensor) else None

@@ -67,6 +67,7 @@ class LowerToTilePass(Pass):
 
     name = "lower-to-tile"
     needs_pure_ir: ClassVar[bool] = False
+    stages: ClassVar[tuple[type[Pass], ...]] = ()
 
     def rewrite(self, module: ModuleOp) -> None:
         if any(map(_is_tile, module.walk())):

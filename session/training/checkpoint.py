@@ -35,7 +35,7 @@ def checkpoint_file(path: Path) -> Path:
 
 @dataclass(frozen=True)
 class Record:
-    """The metadata. Each field is a key of its own, with JSON as its value."""
+    """A checkpoint's metadata. Each field is a key of its own, with JSON as its value."""
 
     graph: str
     shapes: Mapping[str, Any]
@@ -125,7 +125,7 @@ class Checkpoint:
             )
 
     def description(self) -> str:
-        """Tells a run's checkpoints apart."""
+        """A phrase that tells a run's checkpoints apart."""
         self.places[STEP].read_into(step := np.zeros((), INT64))
         return f"one of step {step} and {self.path.stat().st_size} bytes"
 

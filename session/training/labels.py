@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from ...protocol.feeds import cast
-from ...protocol.results import Classes
+from ...protocol.results import LabelClasses
 from ...runtime.executable import Stream
 from ...support.dtypes import BOOL, Array, is_float, is_integer
 from ...support.errors import InputError
@@ -29,12 +29,12 @@ def fitted_labels(labels: Array | None, stream: Stream) -> Array:
     return cast(LABELS, labels, stream.dtype)
 
 
-def counted(labels: Array, classes: Classes) -> Array:
+def counted(labels: Array, classes: LabelClasses) -> Array:
     """Where the labels count towards the loss."""
     return np.ones(labels.shape, BOOL) if classes.ignored is None else labels != classes.ignored
 
 
-def check_range(place: str, labels: Array, classes: Classes, first_row: int) -> None:
+def check_range(place: str, labels: Array, classes: LabelClasses, first_row: int) -> None:
     wrong = counted(labels, classes) & ((labels < 0) | (labels >= classes.size))
     if wrong.any():
         row = first_row + int(np.argwhere(np.atleast_1d(wrong))[0, 0])
@@ -46,7 +46,7 @@ def check_range(place: str, labels: Array, classes: Classes, first_row: int) -> 
 
 
 def unshifted_warning(feed: Mapping[str, Array]) -> str | None:
-    """Says so if the classes to predict are an input, but for those that are ignored."""
+    """A warning if the labels, but for those that are ignored, equal one of the inputs."""
     labels = feed.get(LABELS)
     if labels is None or not is_integer(labels.dtype):
         return None

@@ -16,6 +16,8 @@ _BLOCK_BYTES = 1 << 16
 
 @dataclass(frozen=True)
 class Report:
+    """The outcome of one step or one validation."""
+
     kind: Literal["train", "validation"]
     step: int
     loss: float
@@ -30,7 +32,7 @@ class Report:
 
 
 class Log:
-    """Appends to a file, or to a pipe."""
+    """A run's log, which is appended to a file or to a pipe."""
 
     def __init__(self, path: Path):
         self._path, self._is_file = path, path.is_file() or not path.exists()

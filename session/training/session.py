@@ -8,10 +8,11 @@ from typing import cast
 
 from numpy.typing import ArrayLike
 
-from ...protocol.optimizers import MAX_INTEGER, AdamW, Optimizer, real_number
-from ...protocol.options import Options, whole_number
-from ...protocol.request import Recipe
+from ...protocol.optimizers import AdamW, Optimizer
+from ...protocol.options import Options
+from ...protocol.request import TrainingSpec
 from ...runtime.replicas import join
+from ...support.checks import MAX_INTEGER, non_negative_number, whole_number
 from ...support.dtypes import Array
 from ...support.errors import OptionError
 from ...support.training import LOSS
@@ -53,13 +54,13 @@ class TrainingSession(Session):
             seed = whole_number("seed", seed, MAX_INTEGER, least=0)
             lists = {"trainable": trainable, "freeze": freeze, "fetch": fetch}
             train, frozen, fetched = [_names(name, value) for name, value in lists.items()]
-            recipe = Recipe(_loss(loss), _optimizer(optimizer), train, frozen, fetched)
+            spec = TrainingSpec(_loss(loss), _optimizer(optimizer), train, frozen, fetched)
             share = replicas.fair_share()
             options = with_threads(share, checked_options(options))
-            opened = Model(model, budget=Budget(options, share=share))
-            self._trainer = Trainer(opened, recipe, options, seed, replicas=replicas)
-            self._trainer.survey()
-            super().__init__(opened, options, self._trainer.runner)
+            opened = Model(model, Budget(options, share=share))
+            self._trainer = Trainer(opened, spec, options, seed, replicas=replicas)
+            self._trainer.training_info()
+            super().__init__(opened, self._trainer.programs)
 
     @property
     def rank(self) -> int:
@@ -84,7 +85,7 @@ class TrainingSession(Session):
     @learning_rate.setter
     def learning_rate(self, value: float) -> None:
         with self._trainer.lock:
-            self._trainer.rate = real_number("learning_rate", value)
+            self._trainer.rate = non_negative_number("learning_rate", value)
 
     def step(self, batch: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """Updates the weights. Gives `loss` and the fetched tensors, as they were before that."""

@@ -15,7 +15,7 @@ from ...support.replicas import Sharding
 from ...support.sizes import MIB
 
 _CHUNK_BYTES = MIB
-"""It divides the chunks in which a variable is read from disk."""
+"""The size of a broadcast. It divides that of the chunks in which a variable is read from disk."""
 
 
 def as_held(variable: Variable, rules: Locations, replicas: int) -> Variable:
@@ -28,7 +28,7 @@ def as_held(variable: Variable, rules: Locations, replicas: int) -> Variable:
 
 
 def whole_value(variable: Variable, held: ChunkedValue, replicas: Replicas) -> ChunkedValue:
-    """If the variable is sharded, all replicas must read the value's chunks together."""
+    """A variable's whole value. If it is sharded, all replicas must read its chunks together."""
     if (sharding := variable.sharding) is None:
         return held
     return ChunkedValue(

@@ -12,8 +12,8 @@ from ...protocol.feeds import ArrayType, Shapes, feedable, fixed_shapes, open_in
 from ...protocol.model_files import ModelFiles
 from ...protocol.optimizers import Optimizer
 from ...protocol.options import Options, budget_of, locations_of
-from ...protocol.request import Recipe
-from ...protocol.results import Survey
+from ...protocol.request import CompileRequest, TrainingSpec
+from ...protocol.results import TrainingInfo
 from ...runtime.cache import spill_folder
 from ...runtime.executable import Executable, Variable
 from ...runtime.machine import LoadedProgram
@@ -39,17 +39,17 @@ from ...support.training import (
     weight_of,
 )
 from ..data.header import SAFETENSORS
-from ..model import Model, Request
-from ..programs import Runner, Specialization, options_for
+from ..model import Model
+from ..programs import ProgramCache, Specialization
 from .checkpoint import Checkpoint, Record, checkpoint_file, write_arrays
 from .labels import fitted_labels, unshifted_warning
 from .shards import as_held, whole_value, write_on_first
 
-Arrays = Mapping[str, Array]
+Batch = Mapping[str, Array]
 
 _SAVED_SCALARS = {STEP: INT64, SEED: INT64, RATE: FLOAT64}
 _SCHEDULE = {WARMUP_STEPS: INT64, TOTAL_STEPS: INT64}
-"""These follow the optimizer that is given, so that a resumed run can be made longer."""
+"""The scalars that follow the optimizer given, so that a resumed run can be made longer."""
 
 _UNSAVED = {*_SCHEDULE, ACTIVE, REPLICA}
 _LOCAL_OPTIONS = ("threads", "spill_dir")
@@ -60,30 +60,32 @@ def _warn_caller(message: str) -> None:
 
 
 class Trainer:
-    """Safe to use from several threads: a checkpoint never holds half a step."""
+    """One model's training. It is thread-safe: a checkpoint never holds half a step."""
 
     def __init__(
         self,
         model: Model,
-        recipe: Recipe,
+        spec: TrainingSpec,
         options: Options,
         seed: int,
         warn: Callable[[str], None] = _warn_caller,
         replicas: Replicas = ALONE,
     ):
-        recipe, self.replicas = model.replicated(recipe, replicas.count), replicas
-        assert recipe.optimizer is not None
-        self._model, self._recipe, self._options, self._warn = model, recipe, options, warn
-        self.optimizer: Optimizer = recipe.optimizer
+        spec = model.budget.replicated(spec, replicas.count, model.weight_bytes)
+        self.replicas = replicas
+        assert spec.optimizer is not None
+        self._model, self._spec, self._options, self._warn = model, spec, options, warn
+        self.optimizer: Optimizer = spec.optimizer
         self._machine = model.new_machine(options, replicas)
         if replicas.count > 1:
             self._agree(seed)
         elif locations_of(options).smallest_shard is not None:
             warn("there is only one replica, so nothing is sharded")
-        self.runner = Runner(model, options, recipe, self._machine)
-        self._evaluator = Runner(model, options, recipe.evaluation, self._machine)
+        self.programs = ProgramCache(model, CompileRequest({}, options, spec), self._machine)
+        evaluation = CompileRequest({}, options, spec.evaluation)
+        self._evaluator = ProgramCache(model, evaluation, self._machine)
         self._owns_labels = LABELS not in feedable(model.signature)
-        self._survey: Survey | None = None
+        self._info: TrainingInfo | None = None
         self._has_seen_labels = False
         self._plans: dict[str, Plan] = {}
         self.lock = RLock()
@@ -115,35 +117,36 @@ class Trainer:
     def rate(self, value: float) -> None:
         self._scalar(RATE)[...] = value
 
-    def survey(self, shapes: Shapes | None = None) -> Survey | None:
-        """Learns what trains, once. None means that this needs the real shapes."""
-        if self._survey is None:
+    def training_info(self, shapes: Shapes | None = None) -> TrainingInfo | None:
+        """What trains, which is learnt once. None means that this needs the real shapes."""
+        if self._info is None:
             shapes = fixed_shapes(self._model.signature) if shapes is None else shapes
-            if found := self._model.survey(shapes, self._options, self._recipe):
+            request = CompileRequest(shapes or {}, self._options, self._spec)
+            if found := self._model.training_info(request, guess_shapes=shapes is None):
                 self._machine.state.declare(map(self._as_held, found.state))
-                self._survey = found
+                self._info = found
                 for message in found.warnings:
                     self._warn(message)
-        return self._survey
+        return self._info
 
-    def walk(self, full_batch: Shapes) -> None:
+    def expect_batches(self, full_batch: Shapes) -> None:
         """Says that batches come from a data set, whose last one may be short."""
-        self.runner.full_batch = self._evaluator.full_batch = full_batch
+        self.programs.expect_batches(full_batch)
+        self._evaluator.expect_batches(full_batch)
 
     def expect_evaluation(self, shapes: Shapes) -> None:
-        options = options_for(shapes, self.runner.full_batch, self._options)
-        self._model.expected.append(Request(shapes, options, self._recipe.evaluation))
+        self._model.budget.expect(self._evaluator.request_for(shapes))
 
     def specialize(
         self, feed: Mapping[str, Array | ArrayType], to_evaluate: bool
     ) -> Specialization:
         inputs = {name: x for name, x in feed.items() if name != LABELS or not self._owns_labels}
-        return (self._evaluator if to_evaluate else self.runner).specialize(inputs)
+        return (self._evaluator if to_evaluate else self.programs).specialize(inputs)
 
-    def prepare(self, feed: Arrays, to_evaluate: bool = False) -> tuple[LoadedProgram, Arrays]:
+    def prepare(self, feed: Batch, to_evaluate: bool = False) -> tuple[LoadedProgram, Batch]:
         """The program for a batch, compiled if need be, and the batch as that program takes it."""
         inputs, loaded = dict(feed), self.specialize(feed, to_evaluate)
-        self.survey(loaded.shapes)
+        self.training_info(loaded.shapes)
         if not to_evaluate and (plan := loaded.program.executable.plan):
             self._plans[shapes_key(loaded.shapes)] = plan
         for stream in loaded.program.executable.inputs:
@@ -155,8 +158,8 @@ class Trainer:
                 self._warn(message)
         return loaded.program, inputs
 
-    def step(self, feed: Arrays, is_active: bool = True) -> dict[str, Array]:
-        """A replica that is not active takes part, but its examples count for nothing."""
+    def step(self, feed: Batch, is_active: bool = True) -> dict[str, Array]:
+        """Takes one step. An inactive replica takes part, but its examples count for nothing."""
         with self.lock, self.replicas.together():
             program, inputs = self.prepare(feed)
             number, self._scalar(ACTIVE)[...] = self.steps_done + 1, is_active
@@ -171,7 +174,7 @@ class Trainer:
             )
         return outputs
 
-    def evaluate(self, feed: Arrays, is_active: bool = True) -> dict[str, Array]:
+    def evaluate(self, feed: Batch, is_active: bool = True) -> dict[str, Array]:
         with self.lock, self.replicas.together():
             program, inputs = self.prepare(feed, to_evaluate=True)
             self._scalar(ACTIVE)[...] = is_active
@@ -180,13 +183,13 @@ class Trainer:
     def weight(self, name: str) -> Array:
         with self.lock:
             if not self._sharded([name]):
-                return self.runner.weight(name)
+                return self.programs.weight(name)
             value = self._values([name])[name]
-            with self.replicas.together(), self._model.budget.room(value.nbytes):
+            with self.replicas.together(), self._model.budget.reserve(value.nbytes):
                 return value.copy()
 
     def overflowed_weight(self) -> str | None:
-        """One that is NaN or infinite in what this replica holds. Minus infinity may be a mask."""
+        """A weight that is NaN or infinite on this replica. Minus infinity may be a mask."""
         for name in self._weights():
             value = self._machine.state.value_of(self._state[name])
             chunks = value.chunks() if is_float(value.dtype) and value.nbytes else ()
@@ -212,7 +215,7 @@ class Trainer:
             self._write(write, self._values(sorted(self._state.keys() - _UNSAVED)), "saved")
 
     def load(self, path: Path, lazily: bool = False) -> Checkpoint:
-        """Changes nothing unless the whole checkpoint fits, on every replica.
+        """Loads a checkpoint, and changes nothing unless all of it fits, on every replica.
 
         `lazily` leaves tensors in the file until a program says where it wants them.
         """
@@ -220,18 +223,18 @@ class Trainer:
             # Replica 0 may have been writing it until now.
             self.replicas.collect(None, "opening a checkpoint")
             saved = (checkpoint := Checkpoint.open(path)).record
-            survey = self._known({name: tuple(shape) for name, shape in saved.shapes.items()})
+            info = self._known({name: tuple(shape) for name, shape in saved.shapes.items()})
             expected = self._values([*self._weights(), *_SAVED_SCALARS])
-            checkpoint.check(self._record(survey, {}), expected)
+            checkpoint.check(self._record(info, {}), expected)
             self.replicas.agree({"the checkpoint": checkpoint.description()}, "loading it")
             rate, types, state = self.rate, checkpoint.types, self._machine.state
             is_resident = locations_of(self._options).are_default
-            room = None if lazily else self._model.budget.spare_bytes() if is_resident else 0
+            capacity = None if lazily else self._model.budget.spare_bytes() if is_resident else 0
             for name in self._state.keys() - types.keys() - _UNSAVED:
                 # The optimizer had no state yet.
                 state.forget(name)
             for name, place in checkpoint.places.items():
-                state.assign(self._as_held(Variable(name, *types[name], 0, False, place)), room)
+                state.assign(self._as_held(Variable(name, *types[name], 0, False, place)), capacity)
             if self._model.budget.memory is not None:
                 uncache(checkpoint.path)
             if saved.lr != self.optimizer.lr:
@@ -240,11 +243,11 @@ class Trainer:
             return checkpoint
 
     def _follow(self, checkpoint: Checkpoint) -> None:
-        """Has steps computed as they were, to the bit, unless another budget is given now."""
+        """Adopts a checkpoint's plans, for the same bits, unless another budget is given now."""
         is_wanted = budget_of(self._options) in (None, checkpoint.record.memory)
         if is_wanted and not checkpoint.plans.items() <= self._plans.items():
             self._plans |= checkpoint.plans
-            self.runner.start_over(replace(self._recipe, plans=tuple(sorted(self._plans.items()))))
+            self.programs.start_over(replace(self._spec, plans=tuple(sorted(self._plans.items()))))
 
     def check_export(self, path: Path, sources: Sequence[Path] = ()) -> list[Path]:
         """The files that may be written, once they are known to harm nothing."""
@@ -253,7 +256,7 @@ class Trainer:
             raise OptionError(f"cannot export IR to {path}; name an .onnx or a {SAFETENSORS} file")
         if path.suffix.lower() != SAFETENSORS:
             files.append(data_file(path))
-            if not self._is_onnx():
+            if not self._model.is_onnx:
                 raise UnsupportedError(
                     f"cannot write {path}: the model did not come as ONNX; to get its trained "
                     f"weights, name a {SAFETENSORS} file"
@@ -284,7 +287,7 @@ class Trainer:
         self, executables: Sequence[Executable], output: Path, checkpoint: Path | None, saves: int
     ) -> list[Claim]:
         """The disk space that training needs beyond what its loaded programs have reserved."""
-        evicted = evicted_bytes(executables, self._model.budget.regions)
+        evicted = evicted_bytes(executables, self._model.budget.capacity)
         spilled = Claim("spilled tensors", spill_folder(self._options.spill_dir), evicted)
         if self.replicas.rank:
             return [spilled]
@@ -302,22 +305,16 @@ class Trainer:
         return claims
 
     def close(self) -> None:
-        self.runner.close()
+        self.programs.close()
         self._evaluator.close()
 
-    def _is_onnx(self) -> bool:
-        if self._survey:
-            return self._survey.is_onnx
-        with self._model.compiler() as compiler:
-            return compiler.is_onnx()
-
     def _agree(self, seed: int) -> None:
-        options, recipe = self._options, self._recipe
+        options, spec = self._options, self._spec
         names = (field.name for field in fields(options) if field.name not in _LOCAL_OPTIONS)
         terms = {f"the option {name}": getattr(options, name) for name in names}
         terms |= {"the optimizer": self.optimizer.kind, "the seed": seed}
         terms |= {f"the optimizer's {key}": value for key, value in asdict(self.optimizer).items()}
-        terms |= {"the loss": recipe.loss, "what trains": (recipe.train, recipe.freeze)}
+        terms |= {"the loss": spec.loss, "what trains": (spec.train, spec.freeze)}
         self.replicas.agree(terms, "opening a session")
         checksum = f"one with checksum {self._model.checksum(self._machine.state)}"
         self.replicas.agree({"the model": checksum}, "opening a session")
@@ -325,14 +322,14 @@ class Trainer:
     def _as_held(self, variable: Variable) -> Variable:
         if (known := self._state.get(variable.name)) and known.sharding:
             return replace(variable, shape=known.shape, sharding=known.sharding)
-        rules = replace(locations_of(self._options), sharded_state=self._recipe.shard_limit)
+        rules = replace(locations_of(self._options), sharded_state=self._spec.shard_limit)
         return as_held(variable, rules, self.replicas.count)
 
     def _sharded(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name in self._state and self._state[name].sharding]
 
     def _values(self, names: Iterable[str]) -> dict[str, ChunkedValue]:
-        """Whole, even where they are sharded."""
+        """The variables' values, which are whole even where they are sharded."""
         held = ((self._state[n], self._machine.state.value_of(self._state[n])) for n in names)
         return {item.name: whole_value(item, value, self.replicas) for item, value in held}
 
@@ -352,19 +349,19 @@ class Trainer:
         state, scalars = self._state, {*_SAVED_SCALARS, *_UNSAVED}
         return self._values(n for n in state if n not in scalars and weight_of(n) not in state)
 
-    def _known(self, shapes: Shapes | None = None) -> Survey:
-        if (survey := self._survey or (None if shapes is None else self.survey(shapes))) is None:
+    def _known(self, shapes: Shapes | None = None) -> TrainingInfo:
+        if (info := self._info or (None if shapes is None else self.training_info(shapes))) is None:
             raise InputError(
                 f"what trains depends on the shape of {open_inputs(self._model.signature)}; "
                 "call step or evaluate first"
             )
-        return survey
+        return info
 
-    def _record(self, survey: Survey, run: Mapping[str, Any]) -> Record:
+    def _record(self, info: TrainingInfo, run: Mapping[str, Any]) -> Record:
         kind, lr = self.optimizer.kind, self.optimizer.lr
         plans = {shapes: asdict(plan) for shapes, plan in self._plans.items()}
         memory = budget_of(self._options)
-        return Record(survey.graph, survey.shapes, survey.fixed, kind, lr, run, memory, plans)
+        return Record(info.graph, info.shapes, info.fixed, kind, lr, run, memory, plans)
 
     def _check_finite(self, verb: str) -> None:
         if name := self.overflowed_weight():

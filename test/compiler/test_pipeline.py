@@ -8,6 +8,7 @@ from xdsl.utils.arg_spec import parse_pipeline
 
 import abele
 from abele.compiler.pipeline import LOWERING, pipeline
+from abele.protocol.request import CompileRequest
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -17,10 +18,10 @@ def names(passes):
 
 
 def test_resuming_goes_on_after_the_furthest_pass_done():
-    whole = names(pipeline(abele.Options()))
-    assert names(pipeline(abele.Options(), ["import-onnx", "cse"])) == whole
-    assert names(pipeline(abele.Options(), [whole[2], whole[0]])) == whole[3:]
-    assert names(pipeline(abele.Options(), whole)) == names(LOWERING)
+    whole = names(pipeline(CompileRequest()))
+    assert names(pipeline(CompileRequest(), done=["import-onnx", "cse"])) == whole
+    assert names(pipeline(CompileRequest(), done=[whole[2], whole[0]])) == whole[3:]
+    assert names(pipeline(CompileRequest(), done=whole)) == names(LOWERING)
 
 
 def digits(root):
@@ -57,7 +58,7 @@ def test_every_prefix_round_trips_and_gives_the_same_bits(example, root, abele_c
 
     (line,) = abele_cli("plan", model, "--input", "x.npz", "--print-pipeline").out.splitlines()
     passes = [str(spec) for spec in parse_pipeline(line)]
-    assert len(passes) == 1 + len(pipeline(abele.Options()))
+    assert len(passes) == 1 + len(pipeline(CompileRequest()))
     for count in range(len(passes) + 1):
         for form in ([], ["--print-op-generic"]):
             abele_opt(model, "-p", ",".join(passes[:count]), "-o", "ir.mlir", *form).check()

@@ -1,5 +1,7 @@
 """The training and evaluation pipelines, from an ONNX model to programs that share variables."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from helpers.onnx_models import f32, i64, interpret, model_of, noise, op
@@ -7,22 +9,23 @@ from helpers.training import parsed
 from xdsl.utils.arg_spec import parse_pipeline
 
 import abele
-from abele.compiler.driver import build
-from abele.compiler.pipeline import LOWERING, Training, pipeline, pipeline_text
-from abele.compiler.sources import open_source
+from abele import SGD
+from abele.compiler.pipeline import LOWERING, passes_for, pipeline, pipeline_text
 from abele.dialects.interpreter import Interpreter
 from abele.dialects.registry import new_context
 from abele.frontend.mlir.text import print_module
-from abele.passes.training.add_optimizer import AddOptimizerPass
+from abele.frontend.opening import open_source
+from abele.protocol.request import CompileRequest, TrainingSpec
 from abele.runtime.machine import Machine
+from abele.session.model import Model
 
 ODD_NAME = 'w{1,"2"}'
 BATCH = {"x": noise(4, 1, 6), "labels": i64([0, 2, -100, 1])}
 SHAPES = {"x": BATCH["x"].shape}
 OPTIONS = abele.Options(recompute=True, update_batch_norm=True)
-STEP = Training(
+STEP = TrainingSpec(
     "cross-entropy",
-    AddOptimizerPass(optimizer="sgd", rate=0.1, weight_decay=1e-7),
+    SGD(0.1, weight_decay=1e-7),
     freeze=("bias",),
     fetch=("hidden", f"{ODD_NAME}.grad"),
 )
@@ -45,12 +48,14 @@ def network():
 
 def interpreted(training, options=OPTIONS):
     source = open_source(network())
-    return Interpreter(source.transformed(source.passes(SHAPES, (), options, training)[:-2]))
+    return Interpreter(
+        source.transformed(passes_for(source, CompileRequest(SHAPES, options, training))[:-2])
+    )
 
 
 def test_after_each_pass_the_ir_parses_back_and_gives_the_same_results():
     source = open_source(network())
-    passes = source.passes(SHAPES, (), OPTIONS, STEP)[: -len(LOWERING)]
+    passes = passes_for(source, CompileRequest(SHAPES, OPTIONS, STEP))[: -len(LOWERING)]
     start = [item.name for item in passes].index("graph-select-loss")
     expected, module = interpreted(STEP).run(BATCH), source.transformed(passes[:start])
     assert set(expected) == {"loss", *STEP.fetch}
@@ -63,17 +68,17 @@ def test_after_each_pass_the_ir_parses_back_and_gives_the_same_results():
 
 
 def test_the_pipeline_prints_as_one_item_for_each_pass():
-    passes = open_source(network()).passes(SHAPES, (), OPTIONS, STEP)
+    passes = passes_for(open_source(network()), CompileRequest(SHAPES, OPTIONS, STEP))
     items = pipeline_text(passes).split(",")
     for item, text in zip(passes, items, strict=True):
         assert type(item).from_spec(*parse_pipeline(text)) == item
 
 
 def test_evaluation_sees_what_training_changes_and_changes_nothing():
-    source, machine = open_source(network()), Machine(1)
+    model, machine = Model(network()), Machine(1)
     evaluate, step = (
-        machine.load(build(source, SHAPES, (), OPTIONS, training)[1])
-        for training in (STEP.evaluation, STEP)
+        machine.load(model.executable(CompileRequest(SHAPES, OPTIONS, training)))
+        for training in (replace(STEP, optimizer=None), STEP)
     )
     before, reference = evaluate.run(BATCH), interpreted(STEP)
     for _ in range(3):
@@ -92,14 +97,14 @@ def test_evaluation_sees_what_training_changes_and_changes_nothing():
 
 def test_ir_from_too_late_in_the_pipeline_is_refused():
     with pytest.raises(abele.Error, match="past the point for graph-select-loss"):
-        pipeline(OPTIONS, ["graph-freeze"], STEP)
-    done = [item.name for item in pipeline(OPTIONS, training=STEP)]
-    assert pipeline(OPTIONS, done, STEP) == list(LOWERING)
+        pipeline(CompileRequest({}, OPTIONS, STEP), done=["graph-freeze"])
+    done = [item.name for item in pipeline(CompileRequest({}, OPTIONS, STEP))]
+    assert pipeline(CompileRequest({}, OPTIONS, STEP), done=done) == list(LOWERING)
     with pytest.raises(abele.Error, match="the IR is a training step"):
-        pipeline(OPTIONS, done, STEP.evaluation)
+        pipeline(CompileRequest({}, OPTIONS, STEP.evaluation), done=done)
 
 
 def test_numerics_can_be_checked_through_the_training_passes(abele_opt, tmp_path):
     (model := tmp_path / "m.onnx").write_bytes(network().SerializeToString())
-    passes = open_source(model).passes(SHAPES, (), OPTIONS, STEP)[: -len(LOWERING)]
+    passes = passes_for(open_source(model), CompileRequest(SHAPES, OPTIONS, STEP))[: -len(LOWERING)]
     assert "graph.assign" in abele_opt(model, "-p", pipeline_text(passes), "--check-numerics").out

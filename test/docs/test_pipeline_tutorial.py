@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from abele.compiler.pipeline import EVERY_PASS
+from abele.compiler.pipeline import ITEMS
 
 
 @pytest.fixture
@@ -15,7 +15,7 @@ def page(root):
 
 
 def test_it_names_every_pass(page):
-    assert {item.name for item in EVERY_PASS} <= set(re.findall(r"[\w-]+", page))
+    assert {item.kind.name for item in ITEMS} <= set(re.findall(r"[\w-]+", page))
 
 
 @pytest.mark.usefixtures("in_tmp_path")

@@ -1,14 +1,13 @@
 """Models with a few tensors that are large beside the rest, and the planner on them."""
 
-from functools import partial
-
 import numpy as np
 from helpers.small_models import parse
 
 from abele import Options
-from abele.compiler.planner import Planner, Trials
+from abele.compiler.planner import CandidateCompiler, Planner
 from abele.dialects import tile
 from abele.dialects.types import bytes_of
+from abele.protocol.request import CompileRequest
 
 VOCABULARY, WIDTH, TOKENS = 1000, 48, 6
 
@@ -72,10 +71,9 @@ def shapes_of(feed):
 
 def planned(source, feed, room, training=None, **options):
     """The plan, and the allocated tile IR."""
-    options = Options(**options)
-    trials = Trials(source, partial(source.passes, shapes_of(feed), (), options, training))
-    plan = Planner(trials, options, training).plan(room)
-    return plan, trials.compiled(plan)
+    request = CompileRequest(shapes_of(feed), Options(**options), training)
+    plan = Planner(candidates := CandidateCompiler(source, request)).plan(room)
+    return plan, candidates.compiled(plan)
 
 
 def traffic(module):

@@ -5,12 +5,13 @@ from helpers.onnx_models import f32, op
 from helpers.popart_models import graphcore, popart_model
 
 from abele import Location, Options
-from abele.compiler.pipeline import LOWERING
-from abele.compiler.sources import open_source
+from abele.compiler.pipeline import LOWERING, passes_for
 from abele.dialects.interpreter import Interpreter
 from abele.dialects.module import symbols_of
 from abele.dialects.names import to_ir
+from abele.frontend.opening import open_source
 from abele.passes.verify import check_module
+from abele.protocol.request import CompileRequest
 from abele.support.replicas import in_lockstep
 
 
@@ -20,7 +21,7 @@ def step_module(model, batch, options, training, plan=None):
     names = {info.name for info in source.signature.inputs}
     shapes = {name: x.shape for name, x in batch.items() if name in names}
     module = source.transformed(
-        source.passes(shapes, (), options, training, plan)[: -len(LOWERING)]
+        passes_for(source, CompileRequest(shapes, options, training), plan)[: -len(LOWERING)]
     )
     check_module(module)
     return module, source.bound

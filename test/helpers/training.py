@@ -5,9 +5,8 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.parser import Parser
 
-from abele import Options
-from abele.compiler.pipeline import Training, graph_passes
-from abele.compiler.sources import open_source
+from abele import SGD, Options
+from abele.compiler.pipeline import graph_passes, passes_for
 from abele.dialects import graph
 from abele.dialects.exchange import HostLoadOp, HostStoreOp
 from abele.dialects.graph.expr import Expr
@@ -18,10 +17,11 @@ from abele.dialects.registry import new_context
 from abele.dialects.types import tensor_type
 from abele.frontend.onnx.import_pass import ImportOnnxPass
 from abele.frontend.onnx.model import read_model
+from abele.frontend.opening import open_source
 from abele.passes.analysis.blocks import end_of
-from abele.passes.training.add_optimizer import AddOptimizerPass
 from abele.passes.training.autodiff.differentiate import DifferentiatePass
 from abele.passes.utils.rewriting import emitter_at
+from abele.protocol.request import CompileRequest, TrainingSpec
 
 
 def normal(*shape, seed=0):
@@ -101,7 +101,7 @@ def step_module(model, batch, loss="loss", fetch=(), until=None, **options):
     """A step of SGD in graph IR, with its bound arrays. `until` names the last pass."""
     source = open_source(model)
     shapes = {name: x.shape for name, x in batch.items() if name != "labels"}
-    training = Training(loss, AddOptimizerPass(optimizer="sgd"), fetch=fetch)
-    passes = graph_passes(source.passes(shapes, (), Options(**options), training))
+    training = TrainingSpec(loss, SGD(), fetch=fetch)
+    passes = graph_passes(passes_for(source, CompileRequest(shapes, Options(**options), training)))
     end = until and [item.name for item in passes].index(until) + 1
     return source.transformed(passes[:end]), source.bound

@@ -16,7 +16,7 @@ from abele.dialects.scalar import SCALAR_SEMANTICS, error_function
 from abele.lowering.numba.intrinsics.compiler import GLOBALS
 from abele.lowering.numba.kernels import GENERATORS
 from abele.lowering.to_tile.function import LOWERINGS
-from abele.protocol.options import Options
+from abele.protocol.request import CompileRequest
 from abele.support.dtypes import BFLOAT16
 from abele.support.errors import InputError
 
@@ -177,7 +177,7 @@ def test_random_graphs_as_they_are(case):
 @settings(max_examples=15, derandomize=True, deadline=None, database=None)
 @given(graphs())
 def test_random_graphs_after_all_passes(case):
-    for item in pipeline(Options()):
+    for item in pipeline(CompileRequest()):
         item.rewrite(case.module)
     case.check(load(case.module).run(case.inputs))
 

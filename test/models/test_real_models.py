@@ -8,6 +8,7 @@ import pytest
 from xdsl.utils.arg_spec import parse_pipeline
 
 import abele
+from abele.protocol.request import CompileRequest
 from abele.runtime.machine import Machine
 from abele.session.model import Model
 
@@ -32,7 +33,10 @@ def test_inplacing_changes_no_bit_and_takes_no_more_memory(name, folder):
     path = folder / f"{name}.onnx"
     feed = dict(np.load(path.with_suffix(".inputs.npz")))
     shapes = {input: array.shape for input, array in feed.items()}
-    off, on = (Model(path).executable(shapes, abele.Options(inplace=on)) for on in (False, True))
+    off, on = (
+        Model(path).executable(CompileRequest(shapes, abele.Options(inplace=on)))
+        for on in (False, True)
+    )
     assert on.scratch_bytes <= off.scratch_bytes
     assert on.steps == off.steps
     expected, actual = (Machine().load(executable).run(feed) for executable in (off, on))

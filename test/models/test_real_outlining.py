@@ -8,11 +8,12 @@ from helpers.compiled import lowered
 from helpers.traces import trace
 
 import abele
-from abele.compiler.pipeline import LOWERING
-from abele.compiler.sources import open_source
+from abele.compiler.pipeline import LOWERING, passes_for
 from abele.dialects import tile
 from abele.dialects.module import entry_of, functions_of
+from abele.frontend.opening import open_source
 from abele.passes.analysis import initializers_of
+from abele.protocol.request import CompileRequest
 
 pytestmark = pytest.mark.models
 
@@ -37,7 +38,9 @@ def test_layers_share_their_code(name, layers, share, folder):
     source = open_source(folder / f"{name}.onnx")
     shapes = {key: x.shape for key, x in np.load(folder / f"{name}.inputs.npz").items()}
     plain, shared = (
-        source.transformed(source.passes(shapes, (), abele.Options(outline=on))[: -len(LOWERING)])
+        source.transformed(
+            passes_for(source, CompileRequest(shapes, abele.Options(outline=on)))[: -len(LOWERING)]
+        )
         for on in (False, True)
     )
     calls = (op for op in entry_of(lowered(shared)).walk() if isinstance(op, tile.CallOp))

@@ -11,11 +11,13 @@ import onnxruntime
 import pytest
 
 import abele
-from abele.compiler.sources import open_source
+from abele.compiler.pipeline import passes_for
 from abele.compiler.training_info import verdicts_for
 from abele.dialects.types import size_of
+from abele.frontend.opening import open_source
 from abele.passes.training.trainables.choose import judge_variables
 from abele.passes.training.trainables.lookalikes import training_warnings
+from abele.protocol.request import CompileRequest
 
 pytestmark = pytest.mark.models
 
@@ -33,7 +35,7 @@ pytestmark = pytest.mark.models
 def test_the_weights_that_train_are_the_parameters(name, parameters, twins, folder):
     source = open_source(folder / f"{name}.onnx")
     shapes = {key: x.shape for key, x in np.load(folder / f"{name}.inputs.npz").items()}
-    module = source.transformed(source.passes(shapes, (), abele.Options())[:1])
+    module = source.transformed(passes_for(source, CompileRequest(shapes, abele.Options()))[:1])
     verdicts = judge_variables(module)
     assert sum(size_of(v.variable.type) for v in verdicts.values() if v.trains) == parameters
     assert len(training_warnings(module, verdicts)) == twins

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import abele
-from abele.protocol.options import compilation_key, read_options
+from abele.protocol.options import read_options
+from abele.protocol.request import CompileRequest, TrainingSpec
 
 
 @pytest.mark.parametrize("threads", [0, -1, 1.5, True, "2", 10**6])
@@ -28,9 +29,16 @@ def test_options_are_frozen_values():
         options.threads = 3
 
 
-def test_only_threads_leave_the_executable_alone():
-    assert compilation_key(abele.Options(threads=3)) == compilation_key(abele.Options())
-    assert compilation_key(abele.Options(fuse=False)) != compilation_key(abele.Options())
+def test_only_threads_and_the_rate_leave_the_executable_alone():
+    def key(optimizer=None, shapes=None, fetch=(), **options):
+        training = optimizer and TrainingSpec("loss", optimizer)
+        return CompileRequest(shapes or {}, abele.Options(**options), training, fetch).key
+
+    assert key(threads=3) == key()
+    assert key(abele.SGD(0.1, warmup_steps=3)) == key(abele.SGD(0.2))
+    others = [key(fuse=False), key(memory="1g"), key(shapes={"x": (2,)}), key(fetch=("h",))]
+    others += map(key, [abele.SGD(), abele.SGD(momentum=0.5), abele.Adam(), abele.AdamW()])
+    assert len({key(), *others}) == 1 + len(others)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -1,5 +1,6 @@
 import gc
 import os
+import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,7 +10,6 @@ from helpers.compiled import compiled
 from helpers.programs import noise, program
 
 from abele.dialects import graph
-from abele.runtime.executable import Executable
 from abele.runtime.machine import Machine
 from abele.support.errors import Error, InputError, ModelError
 
@@ -48,7 +48,7 @@ def negation():
 
 def test_an_executable_survives_as_bytes(weights):
     executable = scaling(f'#graph.file<"{weights}", 3>')
-    assert Executable.from_bytes(executable.to_bytes()) == executable
+    assert pickle.loads(pickle.dumps(executable)) == executable
 
 
 def test_an_initializer_is_no_step_of_a_run():

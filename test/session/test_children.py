@@ -1,8 +1,13 @@
 """Sessions under a budget, whose compiler lives in child processes."""
 
+import math
 import os
 import pickle
 import signal
+import subprocess
+import sys
+import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,14 +17,18 @@ from helpers import small_models as models
 from onnx import helper, numpy_helper
 
 import abele
-from abele.compiler import service
+from abele.compiler import driver
 from abele.frontend.onnx.model import read_model
 from abele.lowering.numba import Target
 from abele.lowering.numba.jobs import KernelJob
 from abele.lowering.numba.source import Kernel
+from abele.protocol.request import CompileRequest
 from abele.protocol.reserves import baseline
-from abele.session import isolation as isolated
+from abele.protocol.service import CompilerService
+from abele.session import isolation
+from abele.session.budget import Budget
 from abele.session.child import call_in_child
+from abele.session.model import Model
 from abele.session.snapshot import Snapshot
 from abele.support.errors import DoesNotFit
 
@@ -61,35 +70,58 @@ def test_errors_keep_their_kind_and_fields_between_processes():
 
 def test_a_child_hands_back_warnings_faults_and_its_own_death():
     with pytest.warns(UserWarning, match="careful"):
-        call_in_child("warnings", "warn", "careful")
+        call_in_child(partial(warnings.warn, "careful"))
     with pytest.raises(RuntimeError, match=r"(?s)Traceback.*math domain|expected a nonneg"):
-        call_in_child("math", "sqrt", -1)
+        call_in_child(partial(math.sqrt, -1))
     with pytest.raises(abele.BudgetError, match="killed, most likely for lack of memory"):
-        call_in_child("signal", "raise_signal", signal.SIGKILL)
+        call_in_child(partial(signal.raise_signal, signal.SIGKILL))
     with pytest.raises(abele.Error, match="exit code 3"):
-        call_in_child("os", "_exit", 3)
+        call_in_child(partial(os._exit, 3))
+
+
+def test_a_call_gives_the_same_answer_from_a_child_and_may_use_keywords():
+    path = models.save(models.layer(2), "m.onnx")
+    request = CompileRequest({"x": (2, 4)})
+    here, there = (
+        Model(path, budget).ask(CompilerService.ir, request, after="graph-simplify")
+        for budget in (None, Budget(BUDGET))
+    )
+    assert "graph.matmul" in here
+    assert there == here
+
+
+def test_a_budgeted_session_on_a_proto_loads_no_compiler():
+    script = """if True:
+        import sys, abele, numpy, onnx
+        options = abele.Options(memory="300MiB", spill_dir="spill")
+        with abele.InferenceSession(onnx.load("m.onnx"), options) as session:
+            session.run(None, {"x": numpy.zeros((2, 4), "f")})
+        assert not {"xdsl", "numba"} & sys.modules.keys()"""
+    models.save(models.layer(2), "m.onnx")
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_a_child_that_has_grown_hands_its_kernels_on(monkeypatch, tmp_path):
     monkeypatch.setenv("ABELE_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(isolated, "KERNELS_UNTIL", 0)
+    monkeypatch.setattr(isolation, "KERNELS_UNTIL", 0)
     kernel, calls = Kernel("idle", ("x",), "return"), []
     monkeypatch.setattr(
-        isolated, "call_in_child", lambda *call: calls.append(call) or call_in_child(*call)
+        isolation, "call_in_child", lambda *call: calls.append(call) or call_in_child(*call)
     )
     jobs = [pickle.dumps(KernelJob(name, name, kernel, Target.host())) for name in "ab"]
-    codes = isolated.compile_in_children(jobs)
+    codes = isolation.compile_kernels_in_children(jobs)
     assert (list(codes), len(calls), all(codes.values())) == (["a", "b"], 2, True)
 
 
 def test_a_graph_too_large_for_the_allowance_raises_the_minimum(monkeypatch):
-    monkeypatch.setattr(service, "resident_bytes", lambda peak: 400 << 20)
-    compiler = service.Compiler(models.layer(2), is_child=True)
+    monkeypatch.setattr(driver, "resident_bytes", lambda peak: 400 << 20)
+    compiler = isolation.open_compiler(models.layer(2), is_child=True)
     with pytest.raises(DoesNotFit) as misfit:
-        compiler.build({"x": (2, 4)}, (), BUDGET, None)
+        compiler.compile(CompileRequest({"x": (2, 4)}, BUDGET))
     enough = abele.Options(memory=baseline(BUDGET) + misfit.value.least)
     assert 400 << 20 < enough.memory < 600 << 20
-    assert compiler.build({"x": (2, 4)}, (), enough, None)[0].compiler_bytes == misfit.value.least
+    compiled = compiler.compile(CompileRequest({"x": (2, 4)}, enough))
+    assert compiled.executable.compiler_bytes == misfit.value.least
 
 
 def test_a_copy_of_a_proto_reads_back_as_the_same_model(tmp_path):
@@ -101,7 +133,7 @@ def test_a_copy_of_a_proto_reads_back_as_the_same_model(tmp_path):
     )
     model.doc_string = "kept"
     snapshot = Snapshot(model, tmp_path, WIDE.nbytes)
-    copy, original = read_model(snapshot.path), read_model(model)
+    copy, original = read_model(snapshot.file.path), read_model(model)
     assert (copy.fingerprint(), copy.signature) == (original.fingerprint(), original.signature)
     assert copy.skeleton.doc_string == "kept"
     assert copy.store.weights.keys() == original.store.weights.keys()

@@ -21,7 +21,7 @@ MIB = 1 << 20
 # Forking after the imports starts all eight at one moment, for a fraction of the time.
 EIGHT_AT_ONCE = """
 import os, sys
-import abele.compiler.driver, abele.compiler.onnx_source
+import abele.compiler.driver, abele.frontend.onnx.source
 import abele.lowering.numba.intrinsics.compiler
 from abele.tools.main import main
 for n in range(8):

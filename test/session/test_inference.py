@@ -11,7 +11,7 @@ from helpers.edge_cases import CASES
 from helpers.small_models import WEIGHT, layer, layer_result, rows, save
 
 import abele
-from abele.session import programs as runner
+from abele.session import programs
 from abele.support.files.ranges import FileRange
 
 WIDE = np.arange(4 * 512, dtype=np.float32).reshape(4, 512) % 13
@@ -129,7 +129,7 @@ def test_ir_and_schedule_follow_the_latest_shapes():
 
 
 def test_threads_share_a_session_while_programs_come_and_go(monkeypatch):
-    monkeypatch.setattr(runner, "MAX_PROGRAMS", 2)
+    monkeypatch.setattr(programs, "MAX_PROGRAMS", 2)
     session = abele.InferenceSession(layer())
 
     def is_right(seed):
@@ -141,7 +141,7 @@ def test_threads_share_a_session_while_programs_come_and_go(monkeypatch):
 
 
 def test_weights_are_read_once_for_all_shapes(tmp_path, monkeypatch):
-    monkeypatch.setattr(runner, "MAX_PROGRAMS", 1)
+    monkeypatch.setattr(programs, "MAX_PROGRAMS", 1)
     session = abele.InferenceSession(save(layer(weight=WIDE), tmp_path / "m.onnx"))
     session.run(None, {"x": rows(2)})
     read_into = FileRange.read_into

@@ -15,9 +15,9 @@ from helpers.phased_models import ON_DEMAND, REMOTE, everything, one_lane, table
 import abele
 from abele.compiler.pipeline import pipeline, pipeline_text
 from abele.dialects.registry import new_context
-from abele.protocol.request import Recipe
+from abele.protocol.request import CompileRequest, TrainingSpec
 from abele.session.model import Model
-from abele.session.programs import Runner
+from abele.session.programs import ProgramCache
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -31,8 +31,8 @@ def unplaced(layers, width=100):
     return model, inputs
 
 
-def executable(model, inputs, recipe=None, **fields):
-    runner = Runner(Model(model), abele.Options(**fields), recipe)
+def executable(model, inputs, training=None, **fields):
+    runner = ProgramCache(Model(model), CompileRequest({}, abele.Options(**fields), training))
     return runner.specialize(inputs).program.executable
 
 
@@ -55,8 +55,8 @@ def test_a_weight_takes_memory_only_around_its_phase(location, resident):
 
 
 def test_an_update_overwrites_the_state_that_it_loads():
-    recipe = Recipe("loss", abele.Adam())
-    step = executable(*unplaced(1, width=400), recipe, **everything(ON_DEMAND))
+    training = TrainingSpec("loss", abele.Adam())
+    step = executable(*unplaced(1, width=400), training, **everything(ON_DEMAND))
     assert 4 < step.scratch_bytes / (4 * 400 * 400) < 4.5
 
 
@@ -128,8 +128,8 @@ def test_a_config_streams_and_the_profile_has_the_waits(abele_cli, abele_opt, tm
 def test_phased_ir_keeps_its_numbers_and_parses_back_after_each_pass(abele_opt):
     model, _, options = phased_models.recomputed(n=4, k=2, size=8)
     models.save(model, "m.onnx")
-    training = Recipe("loss", abele.SGD(0.5, momentum=0.9)).training
-    passes = pipeline(replace(options, merge_exchange=True), training=training)
+    training = TrainingSpec("loss", abele.SGD(0.5, momentum=0.9))
+    passes = pipeline(CompileRequest({}, replace(options, merge_exchange=True), training))
     names = [item.name for item in passes]
     first, last = names.index("graph-order-phases"), names.index("graph-assign-rows")
     front = "import-onnx{mode=training}," + pipeline_text(passes[:first])

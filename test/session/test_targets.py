@@ -10,9 +10,11 @@ from helpers import small_models as models
 
 import abele
 from abele import ops
-from abele.compiler.sources import open_source
+from abele.compiler.pipeline import passes_for
 from abele.dialects import tile
+from abele.frontend.opening import open_source
 from abele.passes.tile.ipu.profile import ChipProfile
+from abele.protocol.request import CompileRequest
 from abele.session.model import Model
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
@@ -27,7 +29,7 @@ def digits(root, name):
 
 def profile_of(builder, options):
     source = open_source(builder)
-    return ChipProfile(source.transformed(source.passes({}, (), options)))
+    return ChipProfile(source.transformed(passes_for(source, CompileRequest({}, options))))
 
 
 @pytest.mark.parametrize("options", [MK1, MK2])
@@ -126,4 +128,9 @@ def test_the_commands_label_estimates_and_check_edited_mappings(abele_cli, abele
 def test_a_plan_for_a_budget_is_mapped_too():
     model = models.save(models.layer(2), "m.onnx")
     options = abele.Options(target="ipu-mk1", memory="1GiB")
-    assert Model(model).executable({"x": models.rows(2).shape}, options).estimate.cycles > 0
+    assert (
+        Model(model)
+        .executable(CompileRequest({"x": models.rows(2).shape}, options))
+        .estimate.cycles
+        > 0
+    )

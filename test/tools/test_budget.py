@@ -16,7 +16,7 @@ from helpers import small_models as models
 
 import abele
 from abele.frontend.onnx.model import read_model
-from abele.session import budget as keeper
+from abele.session import budget as budgets
 from abele.support.files.space import is_in_memory
 from abele.support.sizes import MIB, parse_size
 
@@ -116,14 +116,14 @@ def test_training_resumes_and_exports_inside_the_budget(measure, abele_cli, tmp_
 
 
 def test_a_model_that_will_not_fit_is_planned_for_what_is_available(large, abele_cli, monkeypatch):
-    monkeypatch.setattr(keeper, "_TIGHT", 0)
-    monkeypatch.setattr(keeper, "available_bytes", lambda: 230 * MIB)
+    monkeypatch.setattr(budgets, "_TIGHT", 0)
+    monkeypatch.setattr(budgets, "available_bytes", lambda: 230 * MIB)
     with pytest.warns(UserWarning, match="more memory than is available, so it is planned for"):
         (y,) = abele.InferenceSession(large, abele.Options(threads=2)).run(
             None, {"x0": np.load(large.parent / "x.npz")["x0"]}
         )
     np.testing.assert_allclose(y, np.load(large.parent / "y.npy"), atol=1e-4)
-    monkeypatch.setattr(keeper, "available_bytes", lambda: 50 * MIB)
+    monkeypatch.setattr(budgets, "available_bytes", lambda: 50 * MIB)
     flags = ["--input", large.parent / "x.npz", "--output", "y.npy", "--threads", 2]
     abele_cli("run", large, *flags).refused(77, "too little memory is available")
 
@@ -153,11 +153,11 @@ def test_a_plan_counts_what_the_whole_run_will_write(training, abele_cli):
     Path("c.toml").write_text("[optimizer_state]\nremote = true")
     flags = ["--config", "c.toml", "--epochs", 2, "--checkpoint", "saved", "--checkpoint-every", 4]
     plan = json.loads(abele_cli("plan", *training, *flags, "--json").check().out)
-    moments = 2 * 4 * (4 * 3 + 3)
-    assert (plan["steps"], plan["read_bytes"], plan["written_bytes"]) == (6, moments, moments)
+    slices = 2 * 4 * (4 * 3 + 3)
+    assert (plan["steps"], plan["read_bytes"], plan["written_bytes"]) == (6, slices, slices)
     assert plan["disk_bytes"] == 4 * 4096
-    saved = plan["total_written_bytes"] - 6 * moments - os.path.getsize("m.onnx")
-    assert 2 * 1.5 * moments <= saved < 2 * 2 * moments
+    saved = plan["total_written_bytes"] - 6 * slices - os.path.getsize("m.onnx")
+    assert 2 * 1.5 * slices <= saved < 2 * 2 * slices
     assert plan["peak_bytes"] == sum(plan["peak_parts"].values())
     assert not Path("saved").exists()
 

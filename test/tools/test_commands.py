@@ -9,7 +9,7 @@ import pytest
 from helpers import small_models as models
 from helpers.small_models import BIAS, WEIGHT, layer, layer_result, rows, save
 
-from abele.session.programs import Runner
+from abele.session.programs import ProgramCache
 
 RUN = ("run", "m.onnx", "--input", "x.npz", "--output", "y.npz")
 
@@ -132,7 +132,7 @@ def test_a_cut_off_or_missing_file_is_named(abele_cli, name):
     ],
 )
 def test_a_bad_output_is_found_before_the_work(abele_cli, monkeypatch, output, code, message):
-    monkeypatch.delattr(Runner, "specialize")
+    monkeypatch.delattr(ProgramCache, "specialize")
     os.symlink("m.onnx", "link.npz")
     abele_cli(*RUN[:-1], output).refused(code, message)
 
@@ -147,7 +147,7 @@ def test_a_run_that_is_stopped_leaves_nothing(abele_cli, monkeypatch, error, cod
     def stop(*_):
         raise error
 
-    monkeypatch.setattr(Runner, "specialize", stop)
+    monkeypatch.setattr(ProgramCache, "specialize", stop)
     abele_cli(*RUN).refused(code)
     assert sorted(os.listdir()) == ["m.onnx", "x.npz"]
 

@@ -7,7 +7,7 @@ from functools import partial
 
 from ...protocol.optimizers import OPTIMIZERS, SGD
 from ...protocol.options import Options, read_options, size_in_bytes
-from ...protocol.request import Recipe
+from ...protocol.request import CompileRequest, TrainingSpec
 from ...runtime.replicas import HostShare
 from ...session.budget import Budget
 from ...session.data.batches import Batches
@@ -32,10 +32,15 @@ def options_of(flags: Namespace) -> Options:
 
 def model_of(flags: Namespace, options: Options, share: HostShare | None = None) -> Model:
     budget = Budget(options, partial(say, "abele", "note"), share)
-    return Model(flags.model, getattr(flags, "fetch", ()), budget)
+    # What is fetched may not depend on the ops that are unsupported.
+    return Model(flags.model, budget, check_support=not getattr(flags, "fetch", ()))
 
 
-def recipe_of(flags: Namespace) -> Recipe:
+def inference_request(flags: Namespace, options: Options) -> CompileRequest:
+    return CompileRequest(options=options, fetch=tuple(dict.fromkeys(flags.fetch)))
+
+
+def training_of(flags: Namespace) -> TrainingSpec:
     optimizer = OPTIMIZERS[flags.optimizer](
         flags.lr,
         weight_decay=flags.weight_decay,
@@ -47,7 +52,7 @@ def recipe_of(flags: Namespace) -> Recipe:
         optimizer = replace(optimizer, momentum=flags.momentum)
     elif flags.momentum:
         raise OptionError(f"--momentum is for sgd, not {flags.optimizer}; add --optimizer sgd")
-    return Recipe(flags.loss, optimizer, tuple(flags.train), tuple(flags.freeze))
+    return TrainingSpec(flags.loss, optimizer, tuple(flags.train), tuple(flags.freeze))
 
 
 def too_few_examples(batch: int, replicas: int) -> str:

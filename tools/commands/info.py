@@ -4,8 +4,9 @@ from argparse import Namespace
 from collections.abc import Collection, Sequence
 from math import prod
 
-from ...compiler.sources import Source, Weight, open_source
 from ...compiler.training_info import verdicts_for
+from ...frontend.opening import open_source
+from ...frontend.source import Source, Weight
 from ...protocol.signature import TensorInfo
 from ...support.errors import UnsupportedError
 from ...support.messages import shape_text

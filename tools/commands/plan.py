@@ -2,13 +2,15 @@
 
 import json
 from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import asdict
 from math import ceil
 from pathlib import Path
 
-from ...protocol.feeds import Shapes, fixed_shapes, open_inputs
+from ...protocol.feeds import KnownInput, Shapes, fixed_shapes, open_inputs
 from ...protocol.options import Options
-from ...protocol.request import Recipe
+from ...protocol.request import CompileRequest
+from ...protocol.service import CompilerService
 from ...runtime.cache import spill_folder
 from ...runtime.cores import usable_cores
 from ...runtime.process_memory import available_bytes
@@ -17,8 +19,8 @@ from ...session.budget import with_threads
 from ...session.data.examples import Examples
 from ...session.data.reading import ArrayReader
 from ...session.forecast import forecast
-from ...session.model import Model, Request
-from ...session.programs import options_for
+from ...session.model import Model
+from ...session.programs import with_deciding_inputs
 from ...session.training.loop import CHECKPOINT_SECONDS
 from ...support.errors import Error, InputError, OptionError
 from ...support.files.destinations import check_destination, replacing, writing
@@ -27,7 +29,14 @@ from ..chip_report import show_estimate
 from ..reports.page import page
 from ..reports.summary import Job, Summary
 from ..terminal import say
-from .flags import batches_of, model_of, options_of, recipe_of, too_few_examples
+from .flags import (
+    batches_of,
+    inference_request,
+    model_of,
+    options_of,
+    too_few_examples,
+    training_of,
+)
 
 
 def main(flags: Namespace) -> None:
@@ -37,15 +46,48 @@ def main(flags: Namespace) -> None:
     if flags.html:
         given = (flags.input, flags.data, flags.validation, flags.config)
         check_destination(flags.html, [*model.files, *filter(None, given)])
-    if flags.loss is None:
-        requests, steps = _run(flags, model, options)
+    if flags.loss is not None:
+        _report(flags, model, *_training(flags, model, options))
+    elif flags.input is None:
+        request = inference_request(flags, options).for_batch(_fixed_shapes(flags, model), {})
+        _report(flags, model, [request], 1)
     else:
-        recipe = model.replicated(recipe_of(flags), flags.replicas or 1)
-        requests, steps = _training(flags, model, options, recipe)
+        _report_run(flags, model, inference_request(flags, options))
+
+
+def _report_run(flags: Namespace, model: Model, request: CompileRequest) -> None:
+    with ArrayReader(flags.input) as reader:
+        batches = batches_of(flags, model, reader)
+        (full, *short), arrays = map(batches.shapes_of, batches.sizes), batches.small_arrays()
+
+    def report(shapes: Shapes) -> None:
+        # Where elements decide a shape, nothing is known of the programs for later batches.
+        is_decided = any(isinstance(shape, KnownInput) for shape in shapes.values())
+        every = [shapes] if is_decided else [shapes, *short]
+        _report(flags, model, [request.for_batch(each, full) for each in every], len(batches))
+
+    with_deciding_inputs(report, full, arrays)
+
+
+def _report(
+    flags: Namespace,
+    model: Model,
+    requests: Sequence[CompileRequest],
+    steps: int,
+    evaluations: Sequence[CompileRequest] = (),
+) -> None:
+    """Prints what the flags ask for, about a job of these programs and so many steps."""
+    for request in evaluations[:1]:
+        model.budget.expect(request)
     if flags.print_pipeline:
-        print(model.pipeline_text(requests[0]))
+        # Compiling refuses a budget that is too small, and chooses one if the model needs it.
+        model.compile(requests[0])
+        print(model.ask(CompilerService.pipeline_text, model.budget.applied(requests[0])))
         return
-    expected = forecast(model, requests)
+    options, expected = (
+        model.budget.options,
+        forecast(model, [*requests, *evaluations], evaluations[:1]),
+    )
     job = Job(steps, _checkpoints(flags, steps, expected.timeline.seconds), flags.loss is not None)
     summary = Summary(flags.model.name, expected, job, options, model.file_bytes)
     try:
@@ -75,48 +117,36 @@ def _check_flags(flags: Namespace) -> None:
 
 
 def _share(replicas: int) -> HostShare | None:
-    """They may be meant for other hosts, so each is granted all the memory that is free here."""
+    """A replica's share. It may be meant for another host, so it has all the memory free here."""
     threads = max(usable_cores() // replicas, 1)
     return HostShare(replicas, threads, available_bytes()) if replicas > 1 else None
 
 
-def _run(flags: Namespace, model: Model, options: Options) -> tuple[list[Request], int]:
-    """The programs that the command would compile, and its number of steps."""
-    if flags.input is None:
-        return [Request(_fixed_shapes(flags, model), options)], 1
-    with ArrayReader(flags.input) as reader:
-        batches = batches_of(flags, model, reader)
-        full, *short = map(batches.shapes_of, batches.sizes)
-        known = model.with_known_inputs(full, batches.small_arrays())
-        requests = [Request(known, options)]
-        # Which program a batch needs may depend on its elements.
-        if repr(known) == repr(full):
-            requests += (Request(shapes, options_for(shapes, full, options)) for shapes in short)
-        return requests, len(batches)
-
-
 def _training(
-    flags: Namespace, model: Model, options: Options, recipe: Recipe
-) -> tuple[list[Request], int]:
+    flags: Namespace, model: Model, options: Options
+) -> tuple[list[CompileRequest], int, list[CompileRequest]]:
+    """The programs that would train, the number of steps, and the programs that would evaluate."""
+    spec = model.budget.replicated(training_of(flags), flags.replicas or 1, model.weight_bytes)
+
     def examples(path: Path) -> Examples:
         with ArrayReader(path) as reader:
-            return Examples(model.signature, reader, flags.batch_size, replicas=recipe.replicas)
+            return Examples(model.signature, reader, flags.batch_size, replicas=spec.replicas)
 
     if flags.data is None:
         shapes, steps = [_fixed_shapes(flags, model)], flags.steps or 1
     else:
         data = examples(flags.data)
-        if data.batch_size < recipe.replicas:
-            say("abele", "warning", too_few_examples(data.batch_size, recipe.replicas))
+        if data.batch_size < spec.replicas:
+            say("abele", "warning", too_few_examples(data.batch_size, spec.replicas))
         steps = flags.steps or (flags.epochs or 1) * len(data)
         shapes = [*map(data.shapes_of, data.sizes[: 1 if steps < len(data) else None])]
-    programs = [(each, recipe.lasting(steps)) for each in shapes]
-    if flags.validation:
-        held_out = examples(flags.validation)
-        programs += ((held_out.shapes_of(size), recipe.evaluation) for size in held_out.sizes)
-    requests = [Request(x, options_for(x, shapes[0], options), recipe) for x, recipe in programs]
-    model.expected = requests[len(shapes) :][:1]
-    return requests, steps
+    held_out = examples(flags.validation) if flags.validation else None
+    step, evaluation = (
+        CompileRequest({}, options, s) for s in (spec.lasting(steps), spec.evaluation)
+    )
+    evaluated = [*map(held_out.shapes_of, held_out.sizes)] if held_out else []
+    evaluations = [evaluation.for_batch(each, shapes[0]) for each in evaluated]
+    return [step.for_batch(each, shapes[0]) for each in shapes], steps, evaluations
 
 
 def _fixed_shapes(flags: Namespace, model: Model) -> Shapes:

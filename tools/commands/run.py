@@ -9,33 +9,33 @@ from ...session.data.batches import Batches
 from ...session.data.reading import ArrayReader
 from ...session.data.writing import ArrayWriter
 from ...session.profile import Profile, profile
-from ...session.programs import Runner
+from ...session.programs import ProgramCache
 from ...support.errors import NeedsElementsError, OptionError
 from ...support.files.space import Claim, check_space
 from ...support.messages import listed
 from ..chip_report import show_estimate
 from ..terminal import progress, show, show_table
-from .flags import batches_of, model_of, options_of
+from .flags import batches_of, inference_request, model_of, options_of
 
 
 def main(flags: Namespace) -> None:
     model = model_of(flags, options := options_of(flags))
     if flags.input is None and (inputs := model.signature.inputs):
         raise OptionError(f"--input is needed, with arrays for {listed(i.name for i in inputs)}")
+    request = inference_request(flags, options)
+    names = list(request.fetch) or [info.name for info in model.signature.outputs]
     sparing = options.memory is not None
     with (
         ArrayReader(flags.input, uncached=sparing) as reader,
-        ArrayWriter(
-            flags.output, model.output_names, [*model.files, *reader.files], sparing
-        ) as writer,
-        closing(Runner(model, options)) as runner,
+        ArrayWriter(flags.output, names, [*model.files, *reader.files], sparing) as writer,
+        closing(ProgramCache(model, request)) as programs,
     ):
         batches = batches_of(flags, model, reader)
-        runner.full_batch = batches.shapes
+        programs.expect_batches(batches.shapes)
         with progress(len(batches)) as advance:
-            _prepare(runner, batches, flags.output)
+            _prepare(programs, batches, flags.output)
             for feed in batches:
-                outputs = runner.specialize(feed).program.run(feed)
+                outputs = programs.specialize(feed).program.run(feed)
                 batches.check_outputs(feed, outputs)
                 writer.append(outputs)
                 # The budget has room for one batch at a time.
@@ -44,15 +44,15 @@ def main(flags: Namespace) -> None:
             writer.commit()
         if flags.profile:
             feed = next(iter(batches))
-            _show_profile(profile(runner, feed))
-            show_estimate(runner.specialize(feed).program.executable.estimate)
+            _show_profile(profile(programs, feed))
+            show_estimate(programs.specialize(feed).program.executable.estimate)
 
 
-def _prepare(runner: Runner, batches: Batches, output: Path) -> None:
+def _prepare(programs: ProgramCache, batches: Batches, output: Path) -> None:
     """Compiles and checks all that can be, so that nothing is refused after hours of work."""
     with suppress(NeedsElementsError):
-        programs = [runner.specialize(batches.types_of(size)).program for size in batches.sizes]
-        sizes = [MemoryRequirements.of(program.executable).outputs for program in programs]
+        loaded = [programs.specialize(batches.types_of(size)).program for size in batches.sizes]
+        sizes = [MemoryRequirements.of(program.executable).outputs for program in loaded]
         results = (len(batches) - 1) * sizes[0] + sizes[-1]
         check_space([Claim("the results, twice over while they are written", output, 2 * results)])
 

@@ -12,12 +12,12 @@ from ...session.budget import with_threads
 from ...session.data.examples import Examples
 from ...session.data.reading import ArrayReader
 from ...session.training.log import Report
-from ...session.training.loop import Plan, Run
+from ...session.training.loop import RunSettings, TrainingLoop
 from ...session.training.trainer import Trainer
 from ...support.errors import OptionError
 from ...support.files.destinations import check_distinct
 from ..terminal import progress, say, show
-from .flags import model_of, options_of, recipe_of, say_notes, too_few_examples
+from .flags import model_of, options_of, say_notes, too_few_examples, training_of
 
 _NEEDS = {"resume": "checkpoint", "checkpoint_every": "checkpoint", "validate_every": "validation"}
 
@@ -33,7 +33,7 @@ def main(flags: Namespace) -> None:
         )
     replicas.agree({"--resume": flags.resume}, "starting")
     share = replicas.fair_share()
-    options, recipe = with_threads(share, options_of(flags)), recipe_of(flags)
+    options, spec = with_threads(share, options_of(flags)), training_of(flags)
     model = model_of(flags, options, share)
     with ExitStack() as stack:
         sources: list[Path] = [flags.config] if flags.config else []
@@ -55,16 +55,16 @@ def main(flags: Namespace) -> None:
         validation = examples(flags.validation) if flags.validation else None
         steps = flags.steps or (flags.epochs or 1) * len(data)
         warn = partial(say, "abele", "warning")
-        trainer = Trainer(model, recipe.lasting(steps), options, flags.seed, warn, replicas)
+        trainer = Trainer(model, spec.lasting(steps), options, flags.seed, warn, replicas)
         stack.enter_context(closing(trainer))
         saving = flags.log, flags.checkpoint, flags.checkpoint_every
-        plan = Plan(flags.loss, flags.seed, steps, flags.validate_every, *saving)
-        run = Run(trainer, plan, data, validation)
+        settings = RunSettings(flags.loss, flags.seed, steps, flags.validate_every, *saving)
+        run = TrainingLoop(trainer, settings, data, validation)
         if replicas.rank == 0:
             _check_destinations(flags, trainer, [*map(Path, model.files), *sources])
         if flags.resume:
             say_notes(run.resume())
-        _train(run, plan, trainer.steps_done, flags.output)
+        _train(run, settings, trainer.steps_done, flags.output)
         trainer.export(flags.output)
     show(f"wrote {flags.output} after {steps:,} step{'s' * (steps != 1)}")
 
@@ -85,9 +85,9 @@ def _check_destinations(flags: Namespace, trainer: Trainer, sources: list[Path])
         raise OptionError("--output, --checkpoint and --log must name different files")
 
 
-def _train(run: Run, plan: Plan, done: int, output: Path) -> None:
+def _train(run: TrainingLoop, settings: RunSettings, done: int, output: Path) -> None:
     try:
-        with progress(plan.steps, done) as advance:
+        with progress(settings.steps, done) as advance:
 
             def report(report: Report) -> None:
                 if report.kind == "train":
@@ -100,5 +100,7 @@ def _train(run: Run, plan: Plan, done: int, output: Path) -> None:
             run.train(report)
     except KeyboardInterrupt:
         if run.saved_step is not None:
-            say_notes([f"step {run.saved_step} is saved in {plan.checkpoint}; go on with --resume"])
+            say_notes(
+                [f"step {run.saved_step} is saved in {settings.checkpoint}; go on with --resume"]
+            )
         raise

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ...compiler.sources import open_source
+from ...compiler.pipeline import passes_for
 from ...dialects import graph
 from ...dialects.names import node_location
 from ...dialects.types import tensor_type
@@ -16,11 +16,13 @@ from ...frontend.builder import Builder, ops
 from ...frontend.builder.ops.convolution import conv_input_gradient, conv_weight_gradient
 from ...frontend.builder.ops.octave import doubled, halved
 from ...frontend.builder.tensor import Tensor
+from ...frontend.opening import open_source
 from ...passes.tile.allocate import AllocatePass
 from ...passes.tile.ipu.mapping import MapToTilesPass, SetChipPass
 from ...passes.tile.ipu.multi_conv import PlanMultiConvPass
 from ...passes.tile.ipu.profile import ChipProfile, EstimatePass
 from ...protocol.options import Options
+from ...protocol.request import CompileRequest
 from ...support.dtypes import FLOAT32
 from .layer import BACKWARD, FORWARD, LEARNING_RATE, UPDATE, Layer, Path
 
@@ -126,7 +128,7 @@ class _Program:
 
 def lower_for_host(layer: Layer, phases: Collection[str]) -> ModuleOp:
     source = open_source(_Program(layer, phases).builder)
-    return source.transformed(source.passes({}, (), Options(outline=False)))
+    return source.transformed(passes_for(source, CompileRequest({}, Options(outline=False))))
 
 
 def map_onto(device: Device, layer: Layer, phases: Collection[str]) -> tuple[ModuleOp, ChipProfile]:
@@ -144,7 +146,7 @@ def map_onto(device: Device, layer: Layer, phases: Collection[str]) -> tuple[Mod
         MapToTilesPass: [device.mapping],
         EstimatePass: [],
     }
-    passes = source.passes({}, (), options)
+    passes = passes_for(source, CompileRequest({}, options))
     module = source.transformed([x for item in passes for x in stand_ins.get(type(item), [item])])
     profile = ChipProfile(module)
     if profile.fits or multi_conv.plan_type == "serial":

@@ -4,7 +4,7 @@ import html
 from collections.abc import Iterable, Mapping, Sequence
 from math import log2, log10
 
-from ...protocol.results import Moment
+from ...protocol.results import TimeSlice
 from ...runtime.requirements import MemoryRequirements
 from ...support.sizes import MIB, byte_size
 from ..terminal import printable
@@ -49,7 +49,7 @@ def page(summary: Summary) -> str:
         "written each step": byte_size(timeline.written_bytes),
     }
     boxes = "".join(f"<div><b>{value}</b>{name}</div>" for name, value in figures.items())
-    charts = [_memory_chart(summary), _activity_chart(summary)] if timeline.moments else []
+    charts = [_memory_chart(summary), _activity_chart(summary)] if timeline.slices else []
     tables = summary.sections() | {
         "The largest tensors in memory": _largest(
             MemoryRequirements.of(forecast.executable).resident
@@ -87,12 +87,12 @@ def _largest(sizes: Mapping[str, int]) -> list[Row]:
 
 def _memory_chart(summary: Summary) -> str:
     forecast, (top, bottom) = summary.forecast, (22, 280)
-    moments, demand = forecast.timeline.moments, MemoryRequirements.of(forecast.executable)
+    slices, needs = forecast.timeline.slices, MemoryRequirements.of(forecast.executable)
     layers = {
-        ("fixed", "the process itself"): [forecast.baseline] * len(moments),
-        ("state", "weights and state"): [sum(demand.resident.values())] * len(moments),
-        ("streams", "inputs and outputs"): [demand.inputs + demand.outputs] * len(moments),
-        ("scratch", "scratch in use"): [moment.scratch for moment in moments],
+        ("fixed", "the process itself"): [forecast.baseline] * len(slices),
+        ("state", "weights and state"): [needs.variables] * len(slices),
+        ("streams", "inputs and outputs"): [needs.inputs + needs.outputs] * len(slices),
+        ("scratch", "scratch in use"): [part.scratch for part in slices],
     }
     # A budget far above the peak would flatten the rest.
     shows_budget = forecast.budget is not None and forecast.budget <= 2 * forecast.peak
@@ -105,21 +105,21 @@ def _memory_chart(summary: Summary) -> str:
     for size in range(0, limit + 1, 1 << int(log2(limit / 4))):
         label = f"{size / (1 << 30):g} GiB" if limit >> 32 else f"{size / MIB:g} MiB"
         shapes += [_rule(height(size)), _label(_LEFT - 8, height(size) + 4, label, "end")]
-    levels = [0] * len(moments)
+    levels = [0] * len(slices)
     for (colour, _), sizes in layers.items():
         floor, levels = levels, [level + size for level, size in zip(levels, sizes, strict=True)]
         shapes.append(_band(colour, [*map(height, floor)], [*map(height, levels)]))
     shapes += [_rule(top, "limit"), _label(_RIGHT, top - 7, f"{name} {byte_size(limit)}", "end")]
-    tips = (f"{byte_size(n)}, in {_doing(m)}" for n, m in zip(levels, moments, strict=True))
+    tips = (f"{byte_size(n)}, in {_doing(m)}" for n, m in zip(levels, slices, strict=True))
     return _chart("Memory over a step", summary, shapes, bottom, tips, layers)
 
 
 def _activity_chart(summary: Summary) -> str:
-    moments, lane = summary.forecast.timeline.moments, 44
+    slices, lane = summary.forecast.timeline.slices, 44
     lanes = {
-        ("compute", "computing"): [moment.computing for moment in moments],
-        ("read", "reading"): [moment.reading for moment in moments],
-        ("write", "writing"): [moment.writing for moment in moments],
+        ("compute", "computing"): [part.computing for part in slices],
+        ("read", "reading"): [part.reading for part in slices],
+        ("write", "writing"): [part.writing for part in slices],
     }
     shapes: list[str] = []
     for number, ((colour, name), shares) in enumerate(lanes.items(), 1):
@@ -130,13 +130,13 @@ def _activity_chart(summary: Summary) -> str:
     tips = (
         f"{_doing(m)}: computing {m.computing:.0%}, "
         f"reading {m.reading:.0%}, writing {m.writing:.0%}"
-        for m in moments
+        for m in slices
     )
     return _chart("Compute against IO", summary, shapes, len(lanes) * lane, tips, ())
 
 
-def _doing(moment: Moment) -> str:
-    return moment.label or "a wait for the disk"
+def _doing(part: TimeSlice) -> str:
+    return part.label or "a wait for the disk"
 
 
 def _chart(
@@ -147,8 +147,8 @@ def _chart(
     tips: Iterable[str],
     key: Iterable[tuple[str, str]],
 ) -> str:
-    """Adds the axis of time, a tip for each moment, and the colours' meanings."""
-    seconds, count = summary.forecast.timeline.seconds, len(summary.forecast.timeline.moments)
+    """Adds the axis of time, a tip for each part, and the colours' meanings."""
+    seconds, count = summary.forecast.timeline.seconds, len(summary.forecast.timeline.slices)
     decade = 10.0 ** (log10(seconds / 8) // 1)
     tick = next(n * decade for n in (1, 2, 5, 10) if seconds / (n * decade) <= 8)
     unit, length = ("s", 1) if tick > 0.09 else ("ms", 1e-3)
@@ -184,7 +184,7 @@ def _label(x: float, y: float, text: str, anchor: str) -> str:
 
 
 def _band(colour: str, floors: Sequence[float], tops: Sequence[float]) -> str:
-    """The area between two staircases, which have a step for each moment."""
+    """The area between two staircases, which have a step for each part."""
     count = len(tops)
     there = "".join(f"V{y:.1f}H{_x((n + 1) / count):.1f}" for n, y in enumerate(tops))
     back = "".join(f"V{floors[n]:.1f}H{_x(n / count):.1f}" for n in reversed(range(count)))

@@ -17,13 +17,12 @@ from helpers.planned import (
 from helpers.small_models import parse, save
 
 import abele
-from abele.compiler.pipeline import Training
-from abele.compiler.planner.footprint import Footprint
-from abele.compiler.sources import open_source
+from abele import AdamW
+from abele.compiler.planner.candidates import requirements_of
 from abele.dialects import tile
+from abele.frontend.opening import open_source
 from abele.lowering.numba import emit
-from abele.passes.training.add_optimizer import AddOptimizerPass
-from abele.protocol.request import Recipe
+from abele.protocol.request import TrainingSpec
 from abele.runtime.cache import Cache
 from abele.runtime.machine import Machine
 from abele.runtime.requirements import MemoryRequirements
@@ -34,7 +33,7 @@ from abele.support.errors import DoesNotFit
 from abele.support.plan import Plan
 
 KIB = 1024
-TRAINING = Training("cross-entropy", AddOptimizerPass())
+TRAINING = TrainingSpec("cross-entropy", AdamW())
 WEIGHTS = 4 * (4000 * 96 + 4 * 12 * 96 * 96)
 
 
@@ -54,19 +53,19 @@ def test_inference_reads_only_what_is_not_resident_and_less_with_more_room(sourc
     reads = []
     for room in (800 * KIB, 1600 * KIB, 2800 * KIB):
         _, module = planned(source, tokens(1), room)
-        footprint, (read, written) = Footprint.of(module), traffic(module)
-        assert 0.85 * room <= footprint.total <= room
+        needs, (read, written) = requirements_of(module), traffic(module)
+        assert 0.85 * room <= needs.peak <= room
         assert written == 0
-        assert read <= 1.05 * (WEIGHTS - footprint.variables)
+        assert read <= 1.05 * (WEIGHTS - needs.variables)
         reads.append(read)
     assert reads == sorted(set(reads), reverse=True)
 
 
 def test_training_writes_its_state_and_little_else(source):
     _, module = planned(source, tokens(), 4096 * KIB, TRAINING)
-    footprint = Footprint.of(module)
-    assert footprint.total <= 4096 * KIB
-    assert traffic(module)[1] <= 1.05 * (3 * WEIGHTS - footprint.variables)
+    needs = requirements_of(module)
+    assert needs.peak <= 4096 * KIB
+    assert traffic(module)[1] <= 1.05 * (3 * WEIGHTS - needs.variables)
 
 
 @pytest.mark.parametrize("training", [None, TRAINING])
@@ -75,7 +74,7 @@ def test_the_least_that_is_named_works(tmp_path, training):
     with pytest.raises(DoesNotFit) as refusal:
         planned(source, tokens(), KIB, training)
     least = refusal.value.least
-    assert Footprint.of(planned(source, tokens(), least, training)[1]).total <= least
+    assert requirements_of(planned(source, tokens(), least, training)[1]).peak <= least
     with pytest.raises(DoesNotFit):
         planned(source, tokens(), least - 1, training)
     assert training or refusal.value.tensor == "logits"
@@ -113,8 +112,8 @@ def test_the_locations_that_a_user_gave_are_kept(source):
 
 def test_weights_that_a_user_made_remote_are_still_split(source):
     _, module = planned(source, tokens(1), 600 * KIB, weights=abele.Location(remote=True))
-    assert Footprint.of(module).variables < KIB
-    assert Footprint.of(module).total <= 600 * KIB
+    assert requirements_of(module).variables < KIB
+    assert requirements_of(module).peak <= 600 * KIB
 
 
 def test_an_output_that_no_memory_holds_is_named():
@@ -130,8 +129,8 @@ def test_a_quantized_weight_counts_as_the_floats_that_would_be_kept(tmp_path):
     graph = f"m (float[N, 128] h0) => (float[N, 128] h8) {{ {' '.join(lines)} }}"
     source = open_source(save(parse(graph, s=np.float32(0.5), **weights), tmp_path / "m.onnx"))
     _, module = planned(source, {"h0": np.zeros((1, 128))}, 400 * KIB)
-    assert Footprint.of(module).variables >= 128 * KIB
-    assert Footprint.of(module).total <= 400 * KIB
+    assert requirements_of(module).variables >= 128 * KIB
+    assert requirements_of(module).peak <= 400 * KIB
 
 
 @pytest.mark.parametrize("padding", ["", "a"])
@@ -141,7 +140,7 @@ def test_kernels_read_pieces_and_entries_at_any_offset_of_the_file(tmp_path, pad
     path, feed = save(model, tmp_path / "m.onnx"), {"ids": tokens(2)["ids"]}
     _, module = planned(open_source(path), feed, 1200 * KIB)
     executable = emit(module).compile(Cache())
-    assert MemoryRequirements.of(executable).peak == Footprint.of(module).total
+    assert MemoryRequirements.of(executable) == requirements_of(module)
     program = Machine(2).load(executable)
     with abele.InferenceSession(path) as session:
         (expected,) = session.run(None, feed)
@@ -156,8 +155,10 @@ def test_a_checkpoint_records_the_plan_and_resuming_follows_it(tmp_path):
     optimizer = abele.SGD(lr=0.1, momentum=0.5)
     # The table stays in memory and its velocity does not, so both are updated in parts.
     plan = Plan(piece=16384, resident=4 * VOCABULARY * WIDTH, scratch=200 * KIB, window=64 * KIB)
-    recipe = Recipe("cross-entropy", optimizer)
-    first = Trainer(Model(path), replace(recipe, plans=(("ids[4, 6]", plan),)), abele.Options(), 0)
+    training = TrainingSpec("cross-entropy", optimizer)
+    first = Trainer(
+        Model(path), replace(training, plans=(("ids[4, 6]", plan),)), abele.Options(), 0
+    )
     first.step(feed)
     first.save(tmp_path / "saved")
     assert list(Checkpoint.open(tmp_path / "saved").plans.values()) == [plan]

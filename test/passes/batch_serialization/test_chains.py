@@ -11,7 +11,7 @@ from helpers.training import ops_of, step_module
 from xdsl.dialects import func, scf
 
 import abele
-from abele.compiler.schedule import schedule_of
+from abele.compiler.driver import schedule_of
 from abele.dialects import graph
 from abele.dialects.exchange import DeviceCopyOp
 from abele.dialects.module import entry_of

@@ -10,19 +10,19 @@ from helpers.random_graphs import recipes
 from helpers.random_graphs.batched import batched_graph, trained_graph
 from helpers.training import parsed, transformed
 
-from abele import Options
-from abele.compiler.pipeline import LOWERING, Training, pipeline
+from abele import SGD, Options
+from abele.compiler.pipeline import LOWERING, pipeline
 from abele.dialects.interpreter import Interpreter
 from abele.passes.analysis.variables import variables_of
-from abele.passes.training.add_optimizer import AddOptimizerPass
 from abele.passes.training.loss import SelectLossPass
 from abele.passes.training.trainables.choose import ChooseTrainablesPass
 from abele.passes.verify import check_module
+from abele.protocol.request import CompileRequest, TrainingSpec
 from abele.runtime.machine import Machine
 
 METHODS = ["unroll-dynamic", "unroll-static", "loop"]
 COMBINATIONS = list(product(METHODS, ["forward", "backward"], [2, 3, 5]))
-TRAINING = Training("loss", AddOptimizerPass(optimizer="sgd", rate=1))
+TRAINING = TrainingSpec("loss", SGD(1))
 
 WITH_FEW_KERNELS = [recipes.arithmetic, recipes.reshape, recipes.transpose, recipes.reduce]
 
@@ -43,7 +43,9 @@ def draw(method, context, count, round):
 
 def compiled_for(module, options, training=None):
     done = [SelectLossPass.name, ChooseTrainablesPass.name] if training else []
-    module = transformed(module, *pipeline(options, done, training)[: -len(LOWERING)])
+    module = transformed(
+        module, *pipeline(CompileRequest({}, options, training), done=done)[: -len(LOWERING)]
+    )
     check_module(module)
     return module
 

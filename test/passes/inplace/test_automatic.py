@@ -14,11 +14,12 @@ from abele.dialects.interpreter import Interpreter
 from abele.dialects.registry import new_context
 from abele.lowering.numba import emit
 from abele.passes.inplace.ambiguity import CheckAmbiguityPass
+from abele.protocol.request import CompileRequest
 
 
 def optimized(module, **options):
     module = module.clone()
-    for step in pipeline(abele.Options(**options))[: -len(LOWERING)]:
+    for step in pipeline(CompileRequest({}, abele.Options(**options)))[: -len(LOWERING)]:
         step.apply(new_context(), module)
     return module
 

@@ -12,6 +12,7 @@ from abele.dialects.registry import new_context
 from abele.passes.inplace.ambiguity import CheckAmbiguityPass
 from abele.passes.inplace.functionalize import functionalize
 from abele.passes.verify import check_module
+from abele.protocol.request import CompileRequest
 
 FEED = {"x": START["x"]}
 
@@ -53,7 +54,9 @@ def test_the_ir_after_each_pass_parses_and_runs_as_written(seed):
     expected, module = program.outcome(range(14)), parse(str(program.builder()))
     assert not is_pure(module)
     assert interpreted(module) == expected
-    for step in pipeline(abele.Options(check_ambiguity=False))[: -len(LOWERING)]:
+    for step in pipeline(CompileRequest({}, abele.Options(check_ambiguity=False)))[
+        : -len(LOWERING)
+    ]:
         step.apply(new_context(), module)
         module = parse(str(module))
         assert interpreted(module) == expected, step.name

@@ -19,6 +19,7 @@ from abele.dialects.module import entry_of, symbols_of
 from abele.dialects.names import node_location, to_ir
 from abele.dialects.types import shape_of, tensor_type
 from abele.passes.outline.outline import OutlinePass
+from abele.protocol.request import CompileRequest
 
 
 def repeated(seed, steps, **options):
@@ -60,7 +61,7 @@ def repeated(seed, steps, **options):
 
 
 def optimized(module):
-    for item in pipeline(Options(outline=False))[: -len(LOWERING)]:
+    for item in pipeline(CompileRequest({}, Options(outline=False)))[: -len(LOWERING)]:
         item.rewrite(module)
     return module
 

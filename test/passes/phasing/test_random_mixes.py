@@ -9,11 +9,11 @@ from helpers.random_graphs import random_graph
 
 import abele
 from abele import ops
-from abele.compiler.pipeline import LOWERING, pipeline
-from abele.compiler.sources import open_source
+from abele.compiler.pipeline import LOWERING, passes_for, pipeline
 from abele.dialects.interpreter import Interpreter
+from abele.frontend.opening import open_source
 from abele.passes.verify import check_module
-from abele.protocol.request import Recipe
+from abele.protocol.request import CompileRequest, TrainingSpec
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(is recomputed|will train as one)")
 
@@ -123,7 +123,7 @@ def assert_close(actual, expected):
 
 def graph_ir(network, options, training):
     source = open_source(network.builder)
-    passes = source.passes({"x": (BATCH, WIDTH)}, (), options, training)
+    passes = passes_for(source, CompileRequest({"x": (BATCH, WIDTH)}, options, training))
     return source.transformed([item for item in passes if item not in LOWERING])
 
 
@@ -133,7 +133,7 @@ def test_training_as_the_interpreter_runs_it(seed):
     optimizer, *both = network.training()
     batches, results = [{"x": network.array(BATCH, WIDTH)} for _ in range(4)], []
     for options in both:
-        module = graph_ir(network, options, Recipe("loss", optimizer).training)
+        module = graph_ir(network, options, TrainingSpec("loss", optimizer))
         interpreter = Interpreter(module)
         losses = {"loss": [interpreter.run(batch)["loss"] for batch in batches]}
         results.append(losses | {name: interpreter.variable(name) for name in network.weights})
@@ -158,7 +158,9 @@ def test_compiled_training_and_inference(seed):
 @pytest.mark.parametrize("seed", range(24))
 def test_graphs_with_every_op_state_and_control_flow(seed):
     rng, case = Random(seed), random_graph(seed, 4 + seed % 12)
-    for item in pipeline(draw_options(rng, rng.choice([0, 2, 5, 9]), stages=[1, 2])):
+    for item in pipeline(
+        CompileRequest({}, draw_options(rng, rng.choice([0, 2, 5, 9]), stages=[1, 2]))
+    ):
         if item not in LOWERING:
             item.rewrite(case.module)
     module = parse(str(case.module))

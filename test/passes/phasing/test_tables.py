@@ -12,15 +12,15 @@ from helpers.onnx_models import f32, op
 from helpers.popart_models import graphcore, popart_model
 
 import abele
-from abele.compiler.pipeline import graph_passes
-from abele.compiler.schedule import schedule_of
-from abele.compiler.sources import open_source
+from abele.compiler.driver import schedule_of
+from abele.compiler.pipeline import graph_passes, passes_for
 from abele.dialects.graph import placement_of
 from abele.dialects.module import entry_of
 from abele.dialects.names import label_of
 from abele.dialects.transfers import IoCopyOp, LoadOp, MultiOp, StoreOp
+from abele.frontend.opening import open_source
 from abele.passes.analysis.dependences import is_source
-from abele.protocol.request import Recipe
+from abele.protocol.request import CompileRequest, TrainingSpec
 from abele.runtime.machine import Machine
 
 OPTIMIZER = abele.SGD(0.5)
@@ -31,7 +31,7 @@ SIZES = [(5, 4), (3, 2)]
 def scheduled(model, inputs, options, run=False):
     """The step as graph IR. With `run`, that IR must train as the model does without phases."""
     source, shapes = open_source(model), {"x": inputs["x"].shape}
-    passes = source.passes(shapes, (), options, Recipe("loss", OPTIMIZER).training)
+    passes = passes_for(source, CompileRequest(shapes, options, TrainingSpec("loss", OPTIMIZER)))
     module = source.transformed(graph_passes(passes))
     if run:
         assert_trains_as_without_phases(

@@ -12,27 +12,27 @@ from helpers.replicated import ON_IO_TILES, interpreted_steps, sharded, split, s
 from helpers.small_models import classifier, classifier_loss, examples, parse, save
 from helpers.training import ops_of, parsed
 
-from abele import Location, OptionError, Options
-from abele.compiler.driver import build
-from abele.compiler.pipeline import Training, pipeline_text
-from abele.compiler.sources import open_source
+from abele import SGD, Adam, AdamW, Lamb, Location, OptionError, Options
+from abele.compiler.pipeline import passes_for, pipeline_text
 from abele.dialects.collectives import AllGatherOp, AllReduceOp, CollectiveOp, ReduceScatterOp
 from abele.dialects.graph import Tiles, VariableOp, placement_of
 from abele.dialects.names import label_of
 from abele.dialects.transfers import LoadOp, StoreOp
 from abele.dialects.types import size_of
 from abele.frontend.mlir.text import print_module
-from abele.passes.training.add_optimizer import AddOptimizerPass
+from abele.frontend.opening import open_source
+from abele.protocol.request import CompileRequest, TrainingSpec
 from abele.runtime.machine import Machine
+from abele.session.model import Model
 from abele.support.plan import Plan
 from abele.support.replicas import in_lockstep
 
 WEIGHTS = {"u": noise(4, 5) / 2, "b": noise(5), "v": noise(5, 3) / 2}
 BATCH = {"x": noise(7, 4), "labels": i64([0, -100, -100, 1, 2, -100, 1])}
 OPTIMIZERS = {
-    "adamw": AddOptimizerPass(rate=0.05, weight_decay=0.1),
-    "momentum": AddOptimizerPass(optimizer="sgd", rate=0.1, momentum=0.9, clip_norm=0.1),
-    "lamb": AddOptimizerPass(optimizer="lamb", rate=0.05, weight_decay=0.1, clip_norm=0.1),
+    "adamw": AdamW(0.05, weight_decay=0.1),
+    "momentum": SGD(0.1, momentum=0.9, clip_norm=0.1),
+    "lamb": Lamb(0.05, weight_decay=0.1, clip_norm=0.1),
 }
 EVERYTHING = dict.fromkeys(("weights", "optimizer_state", "accumulators"), sharded())
 REMOTE = dict.fromkeys(EVERYTHING, sharded(remote=True))
@@ -51,7 +51,7 @@ def network(dtype="float", weights=WEIGHTS):
 
 @cache
 def alone(optimizer, accumulation_steps):
-    training = Training("cross-entropy", OPTIMIZERS[optimizer])
+    training = TrainingSpec("cross-entropy", OPTIMIZERS[optimizer])
     options = Options(accumulation_steps=accumulation_steps)
     return interpreted_steps(network(), [BATCH], options, training, WEIGHTS, steps=4)
 
@@ -79,7 +79,7 @@ def alone(optimizer, accumulation_steps):
 )
 def test_replicas_train_as_one_does(optimizer, sizes, fields):
     options = Options(**fields)
-    training = Training("cross-entropy", OPTIMIZERS[optimizer], replicas=len(sizes))
+    training = TrainingSpec("cross-entropy", OPTIMIZERS[optimizer], replicas=len(sizes))
     (wanted,), wanted_weights = alone(optimizer, options.accumulation_steps)
     parts = split(BATCH, sizes)
     outputs, weights = interpreted_steps(network(), parts, options, training, WEIGHTS, steps=4)
@@ -91,7 +91,7 @@ def test_replicas_train_as_one_does(optimizer, sizes, fields):
 
 def test_half_weights_are_rounded_from_a_sharded_master():
     batch = BATCH | {"x": np.float16(BATCH["x"])}
-    training = Training("cross-entropy", OPTIMIZERS["adamw"], replicas=2)
+    training = TrainingSpec("cross-entropy", OPTIMIZERS["adamw"], replicas=2)
     whole, shards = (
         interpreted_steps(network("float16"), split(batch, [3, 4]), options, training, WEIGHTS, 3)[
             1
@@ -103,7 +103,7 @@ def test_half_weights_are_rounded_from_a_sharded_master():
 
 
 def test_sharded_state_takes_one_scatter_and_one_gather_for_each_weight():
-    training = Training("cross-entropy", OPTIMIZERS["adamw"], replicas=2)
+    training = TrainingSpec("cross-entropy", OPTIMIZERS["adamw"], replicas=2)
     options = Options(optimizer_state=replace(sharded(), min_sharded_elements=6))
     module, _ = step_module(network(), BATCH, options, training)
     assert [label_of(op) for op in ops_of(module, ReduceScatterOp)] == ["v", "u"]
@@ -134,7 +134,7 @@ def test_a_loss_of_the_model_has_its_value_on_the_whole_batch(formula):
     graph = f"m (float[N, 4] x) => (float loss) {{ y = MatMul(x, u) e = Mul(y, y) {formula} }}"
     constants = {"zero": i64([0]), "one": i64([1]), "half": f32(0.5)}
     model, batch = parse(graph, u=WEIGHTS["u"], **constants), {"x": BATCH["x"]}
-    training = Training("loss", AddOptimizerPass(optimizer="sgd", rate=0.1), train=("u",))
+    training = TrainingSpec("loss", SGD(0.1), train=("u",))
     ((wanted,),), after = interpreted_steps(model, [batch], Options(), training, ["u"])
     outputs, weights = interpreted_steps(
         model, split(batch, [4, 1, 2]), Options(), replace(training, replicas=3), ["u"]
@@ -151,7 +151,7 @@ def test_replicas_drop_different_elements_and_share_their_statistics():
     vectors = {name: f32(np.ones(4)) for name in ("scale", "bias", "mean", "var")}
     model = parse(graph, ratio=f32(0.5), on=np.array(True), **vectors)
     parts = split({"x": noise(8, 4), "labels": noise(8, 4)}, [4, 4])
-    training = Training("mse", OPTIMIZERS["adamw"], fetch=("y",), replicas=2)
+    training = TrainingSpec("mse", OPTIMIZERS["adamw"], fetch=("y",), replicas=2)
     options = Options(update_batch_norm=True)
     ((first,), (second,)), state = interpreted_steps(model, parts, options, training, ["mean"])
     assert ((first["y"] == 0) != (second["y"] == 0)).any()
@@ -167,7 +167,7 @@ _BUCKETS = {(1, AllReduceOp): 1, (2, AllReduceOp): 1}
 @pytest.mark.parametrize("case", replicated.CASES)
 def test_the_schedule_of_three_weights_in_two_phases(case):
     model, weights = replicated.three_weights(*replicated.SIZES[0])
-    training = Training("loss", AddOptimizerPass(optimizer="sgd"), replicas=2)
+    training = TrainingSpec("loss", SGD(), replicas=2)
     module, _ = step_module(model, {"x": weights["D"]}, replicated.CASES[case], training)
     ops = [op for op in ops_of(module, CollectiveOp | LoadOp | StoreOp) if label_of(op) != "loss"]
     wanted = (_GATHERS | _SCATTERS if "shards" in case else _BUCKETS) | (
@@ -182,7 +182,7 @@ def test_the_schedule_of_three_weights_in_two_phases(case):
 
 def test_a_frozen_weight_is_sharded_too():
     model, batch = classifier(weight=noise(4, 17)), examples(4)
-    training = Training("cross-entropy", OPTIMIZERS["adamw"], train=("b",), replicas=3)
+    training = TrainingSpec("cross-entropy", OPTIMIZERS["adamw"], train=("b",), replicas=3)
     options = Options(locations={"w": Location(sharded=True)})
     assert "shard_of<[4, 17], 3>" in str(step_module(model, batch, options, training)[0])
     outputs, _ = interpreted_steps(model, split(batch, [2, 1, 1]), options, training, [])
@@ -194,7 +194,7 @@ def test_a_plan_splits_the_sums_of_weights_that_are_not_sharded(shard_limit):
     shapes = {"u": (4, 4096), "b": (4096,), "v": (4096, 2)}
     model = network(weights={name: noise(*shape) / 64 for name, shape in shapes.items()})
     batch = BATCH | {"labels": BATCH["labels"] % 2}
-    training = Training("cross-entropy", OPTIMIZERS["adamw"])
+    training = TrainingSpec("cross-entropy", OPTIMIZERS["adamw"])
     _, wanted = interpreted_steps(model, [batch], Options(), training, shapes, steps=2)
     training = replace(training, replicas=2, shard_limit=shard_limit)
     plan = Plan(piece=4096, scratch=1 << 17, window=1 << 14)
@@ -208,12 +208,12 @@ def test_a_plan_splits_the_sums_of_weights_that_are_not_sharded(shard_limit):
     assert scattered == [name for name in "vu" if np.prod(shapes[name]) <= shard_limit]
 
 
-ADAM = Training("cross-entropy", AddOptimizerPass(optimizer="adam", rate=0.05), replicas=2)
+ADAM = TrainingSpec("cross-entropy", Adam(0.05), replicas=2)
 
 
 def test_after_each_pass_the_ir_parses_back_and_runs(abele_opt, tmp_path):
     source = open_source(path := save(classifier(), tmp_path / "m.onnx"))
-    passes = source.passes({"x": (4, 4)}, (), Options(**EVERYTHING), ADAM)
+    passes = passes_for(source, CompileRequest({"x": (4, 4)}, Options(**EVERYTHING), ADAM))
     module = source.transformed(passes[:1])
     for item in passes[1:]:
         text = print_module(source.apply(module, [item]))
@@ -225,7 +225,7 @@ def test_after_each_pass_the_ir_parses_back_and_runs(abele_opt, tmp_path):
 @pytest.mark.parametrize("fields", [{"check_writes": True}, {"target": "ipu-mk2"}])
 def test_compiled_steps_in_other_modes(fields):
     options, parts = Options(**EVERYTHING, **fields), split(examples(8), [4, 4])
-    _, executable = build(open_source(classifier()), {"x": (4, 4)}, (), options, ADAM)
+    executable = Model(classifier()).executable(CompileRequest({"x": (4, 4)}, options, ADAM))
     wanted = classifier_loss(examples(8))
 
     def replica(peers):

@@ -12,6 +12,7 @@ from abele.dialects.interpreter import Interpreter
 from abele.passes.streaming.by_budget import fit_variables as variables
 from abele.passes.streaming.by_budget import pressure as occupancy
 from abele.passes.verify import check_module
+from abele.protocol.request import CompileRequest
 from abele.support.plan import Plan
 
 sizes = st.sampled_from([0, 64, 512, 1 << 20])
@@ -30,7 +31,7 @@ def tiny_pages():
 
 
 def follow(case, plan, fuse=True):
-    for item in pipeline(Options(fuse=fuse), plan=plan)[: -len(LOWERING)]:
+    for item in pipeline(CompileRequest({}, Options(fuse=fuse)), plan=plan)[: -len(LOWERING)]:
         item.rewrite(case.module)
     check_module(case.module)
 

@@ -8,26 +8,27 @@ from helpers import planned
 from helpers.planned import VOCABULARY, convolutional, images, language_model, shapes_of, tokens
 from helpers.small_models import save
 
+import abele
 from abele import InputError, Options
 from abele.compiler.driver import lowered
-from abele.compiler.pipeline import LOWERING, Training
-from abele.compiler.sources import open_source
+from abele.compiler.pipeline import LOWERING, passes_for
 from abele.dialects import graph, transfers
 from abele.dialects.interpreter import Interpreter
 from abele.dialects.types import size_of
-from abele.passes.training.add_optimizer import AddOptimizerPass
+from abele.frontend.opening import open_source
 from abele.passes.verify import check_module
+from abele.protocol.request import CompileRequest, TrainingSpec
 from abele.support.plan import Plan
 
 TIGHT = Plan(recompute="cheap", piece=4096, scratch=100_000, window=40_000)
-SGD = AddOptimizerPass(optimizer="sgd", rate=0.1, momentum=0.5)
+SGD = abele.SGD(0.1, momentum=0.5)
 # With a large epsilon, rounding in a gradient near zero is not blown up to a whole step.
-ADAMW = AddOptimizerPass(rate=0.01, epsilon=0.01, weight_decay=0.1)
+ADAMW = abele.AdamW(0.01, eps=0.01, weight_decay=0.1)
 
 
 def module_of(path, feed, training, plan, **options):
     source = open_source(path)
-    passes = source.passes(shapes_of(feed), (), Options(**options), training, plan)
+    passes = passes_for(source, CompileRequest(shapes_of(feed), Options(**options), training), plan)
     check_module(module := source.transformed(passes[: -len(LOWERING)]))
     return module
 
@@ -49,7 +50,7 @@ def largest_tensor(module):
     [
         ({}, ADAMW, TIGHT, {}),
         ({"tied": False}, SGD, replace(TIGHT, recompute="segments", scratch=0), {}),
-        ({}, replace(ADAMW, optimizer="lamb"), TIGHT, {}),
+        ({}, abele.Lamb(0.01, eps=0.01, weight_decay=0.1), TIGHT, {}),
         ({}, replace(SGD, clip_norm=0.1), replace(TIGHT, resident=300_000), {}),
         ({}, SGD, TIGHT, {"accumulation_steps": 2}),
         ({}, SGD, replace(TIGHT, micro_batches=2), {}),
@@ -60,7 +61,7 @@ def largest_tensor(module):
 )
 def test_a_language_model(tmp_path, model, optimizer, plan, options):
     path, feed = save(language_model(1, **model), tmp_path / "m.onnx"), tokens()
-    training = Training("cross-entropy", optimizer)
+    training = TrainingSpec("cross-entropy", optimizer)
     expected = trained(module_of(path, feed, training, None, **options), feed)
     module = module_of(path, feed, training, plan, **options)
     tolerance = 2e-3 if "dtype" in model else 1e-5
@@ -74,7 +75,7 @@ def test_a_language_model(tmp_path, model, optimizer, plan, options):
 @pytest.mark.parametrize("piece", [600, 3000])
 def test_a_convolutional_net(tmp_path, piece):
     path, feed = save(convolutional(), tmp_path / "m.onnx"), images()
-    training = Training("cross-entropy", SGD)
+    training = TrainingSpec("cross-entropy", SGD)
     expected = trained(module_of(path, feed, training, None), feed)
     module = module_of(path, feed, training, replace(TIGHT, piece=piece))
     for name, actual in trained(module, feed).items():
@@ -85,7 +86,7 @@ def test_a_convolutional_net(tmp_path, piece):
 @pytest.fixture(scope="module")
 def evaluations(tmp_path_factory):
     path = save(language_model(1), tmp_path_factory.mktemp("model") / "m.onnx")
-    training = Training("cross-entropy", None)
+    training = TrainingSpec("cross-entropy", None)
     return [module_of(path, tokens(), training, plan) for plan in (None, TIGHT)]
 
 

@@ -10,20 +10,22 @@ from hypothesis import strategies as st
 
 import abele
 from abele import ops
-from abele.compiler.sources import open_source
+from abele.compiler.pipeline import passes_for
 from abele.dialects import tile
 from abele.dialects.strided import Layout
+from abele.frontend.opening import open_source
 from abele.passes.tile.ipu.exchange import StepLoad, count_below, splits_of
 from abele.passes.tile.ipu.mapping import SetChipPass
 from abele.passes.tile.ipu.profile import ChipProfile
 from abele.passes.tile.ipu.work import is_elementwise
+from abele.protocol.request import CompileRequest
 
 TILES = 12
 
 
 def mapped(builder, **options):
     source = open_source(builder)
-    passes = source.passes({}, (), abele.Options(target="ipu-mk2", **options))
+    passes = passes_for(source, CompileRequest({}, abele.Options(target="ipu-mk2", **options)))
     small = SetChipPass(tiles_per_ipu=TILES)
     return source.transformed([small if isinstance(p, SetChipPass) else p for p in passes])
 

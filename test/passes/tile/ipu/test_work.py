@@ -2,13 +2,13 @@ import numpy as np
 from helpers import small_models as models
 
 import abele
-from abele import ops
-from abele.compiler.pipeline import Training
-from abele.compiler.sources import open_source
+from abele import AdamW, ops
+from abele.compiler.pipeline import passes_for
 from abele.dialects.types import size_of
+from abele.frontend.opening import open_source
 from abele.passes.tile.ipu.profile import ChipProfile
 from abele.passes.tile.ipu.work import is_elementwise, work_of
-from abele.passes.training.add_optimizer import AddOptimizerPass
+from abele.protocol.request import CompileRequest, TrainingSpec
 
 
 def network():
@@ -35,10 +35,10 @@ def rankings():
 
 
 def test_the_loops_of_every_codelet_cover_its_operands_and_its_products():
-    step, seen = Training("loss", AddOptimizerPass()), set()
+    step, seen = TrainingSpec("loss", AdamW()), set()
     for model, training in ((network(), None), (network(), step), (rankings(), None)):
         source = open_source(model)
-        passes = source.passes({}, (), abele.Options(target="ipu-mk1"), training)
+        passes = passes_for(source, CompileRequest({}, abele.Options(target="ipu-mk1"), training))
         steps = ChipProfile(source.transformed(passes)).trace.steps
         for op in (op for step in steps for op in step.codelets if not is_elementwise(op)):
             work = work_of(op)

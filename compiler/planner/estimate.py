@@ -15,14 +15,16 @@ from ...support.costs import FLOP_RATE, MEMORY_RATE, disk_seconds
 from ...support.plan import Plan
 
 _SMALL = 64 << 10
-"""Variables up to this size are not worth a transfer."""
+"""The size up to which a variable is not worth a transfer."""
 
 _PACKING_LOSS = 0.06
-"""About this share of a full frame lies between its tensors."""
+"""The share of a full frame that is lost to fragmentation, roughly."""
 
 
 @dataclass(frozen=True)
 class Streamable:
+    """A variable, or a piece of one, that may stay in memory or stream."""
+
     size: int
     seconds: float
     """What a run would spend on its transfers."""
@@ -31,43 +33,48 @@ class Streamable:
     is_trained: bool
 
     @classmethod
-    def of(cls, unit: ResidencyCandidate) -> "Streamable":
-        variable = unit.variable
-        return cls(unit.size, unit.seconds, not variable.mutable, bool(variable.trainable))
+    def of(cls, candidate: ResidencyCandidate) -> "Streamable":
+        variable = candidate.variable
+        return cls(
+            candidate.size, candidate.seconds, not variable.mutable, bool(variable.trainable)
+        )
 
 
 @dataclass(frozen=True)
-class Sketch:
-    """A plan's micro-batches, recomputation and pieces, and what follows from them."""
+class CostEstimate:
+    """The memory and time that follow from a plan's micro-batches, recomputation and pieces."""
 
     plan: Plan
     variables: Sequence[Streamable]
-    """What is most worth keeping comes first."""
+    """The variables, with what is most worth keeping first."""
 
-    need: ScratchRequirement
+    scratch: ScratchRequirement
     flops: int
 
-    def shared_out(self, room: int) -> Plan:
-        """The plan with the room divided. Scratch comes first, as a spill is a write."""
+    def shared_out(self, capacity: int) -> Plan:
+        """The plan with the capacity divided. Scratch comes first, as a spill is a write."""
         sizes = [variable.size for variable in self.variables]
-        unspilled = int(self.need.unspilled * (1 + _PACKING_LOSS))
-        if sum(sizes) + unspilled <= room:
-            resident, scratch = sum(sizes), self.need.unspilled
+        unspilled = int(self.scratch.unspilled * (1 + _PACKING_LOSS))
+        if sum(sizes) + unspilled <= capacity:
+            resident, scratch = sum(sizes), self.scratch.unspilled
             return replace(self.plan, resident=resident, scratch=scratch, window=0, outline=True)
         # Much spilling packs worse, and then a little more is cheaper than compiling twice.
-        loss = _PACKING_LOSS * (2 if self.need.unspilled > 2 * room else 1)
-        most = int((room - min(self._small, room // 8)) / (1 + loss))
-        scratch = min(self.need.unspilled + self.plan.window, most)
-        resident = room - int(scratch * (1 + loss))
+        loss = _PACKING_LOSS * (2 if self.scratch.unspilled > 2 * capacity else 1)
+        most = int((capacity - min(self._small, capacity // 8)) / (1 + loss))
+        scratch = min(self.scratch.unspilled + self.plan.window, most)
+        resident = capacity - int(scratch * (1 + loss))
         return replace(self.plan, resident=resident, scratch=scratch)
 
     def tightened(self, plan: Plan, variables: int, excess: int) -> Plan:
-        """Variables give way first. They took so many bytes, with what is computed from them."""
+        """The plan less `excess` bytes: of resident variables first, and then of scratch.
+
+        `variables` is what the resident ones took, with all that is computed from them.
+        """
         from_variables = min(excess, max(variables - self._small, 0))
         resident = min(plan.resident, variables) * (variables - from_variables) // max(variables, 1)
         scratch = plan.scratch - (excess - from_variables)
         if not plan.window and from_variables:
-            # Now there are loads, and they need room to start early.
+            # Now there are loads, and they scratch capacity to start early.
             window = self.plan.window
             return replace(
                 plan, resident=max(resident - window, 0), scratch=scratch + window, window=window
@@ -90,29 +97,29 @@ class Sketch:
         """The bytes of the variables that stay."""
         return sum(v.size for v in self.variables) - sum(v.size for v in self._streamed(plan))
 
-    def spilled(self, room: int) -> int:
-        plan = self.shared_out(room)
-        return max(self.need.unspilled + plan.window - plan.scratch, 0) * plan.micro_batches
+    def spilled(self, capacity: int) -> int:
+        plan = self.shared_out(capacity)
+        return max(self.scratch.unspilled + plan.window - plan.scratch, 0) * plan.micro_batches
 
-    def seconds(self, room: int) -> float:
-        """Of a step, if no core is left to hide the transfers."""
-        if self.need.least * (1 + _PACKING_LOSS) > room:
+    def seconds(self, capacity: int) -> float:
+        """The time of a step, if no core is left to hide the transfers."""
+        if self.scratch.least * (1 + _PACKING_LOSS) > capacity:
             return inf
-        spilled, streamed = self.spilled(room), self._streamed(self.shared_out(room))
+        spilled, streamed = self.spilled(capacity), self._streamed(self.shared_out(capacity))
         disk = disk_seconds(spilled, spilled) + sum(variable.seconds for variable in streamed)
         # Each micro-batch fetches the weights from memory, and adds to their gradients.
         weights = sum(v.size * (4 if v.is_trained else 1) for v in self.variables if v.is_weight)
         return disk + self.flops / FLOP_RATE + self.plan.micro_batches * weights / MEMORY_RATE
 
-    def in_a_loop(self, count: int, trains: bool) -> "Sketch":
-        """A guess at the same in so many micro-batches, which all gradients must outlast."""
+    def in_a_loop(self, count: int, trains: bool) -> "CostEstimate":
+        """A guess at the costs in a loop of micro-batches, which all gradients must outlast."""
         gradients = sum(v.size for v in self.variables if v.is_trained and trains)
         largest = 4 * self.plan.piece
         least, unspilled = (
             gradients + min(size, largest + size // count)
-            for size in (self.need.least, self.need.unspilled)
+            for size in (self.scratch.least, self.scratch.unspilled)
         )
-        return Sketch(
+        return CostEstimate(
             replace(self.plan, micro_batches=count, loops=True),
             [
                 replace(v, seconds=v.seconds + disk_seconds((count - 1) * v.size, 0))
@@ -120,7 +127,7 @@ class Sketch:
                 else v
                 for v in self.variables
             ],
-            replace(self.need, least=least, unspilled=unspilled),
+            replace(self.scratch, least=least, unspilled=unspilled),
             self.flops,
         )
 

@@ -1,0 +1,109 @@
+"""Compiling one request under one candidate plan after another, and measuring each."""
+
+import gc
+from dataclasses import replace
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass
+
+from ...dialects import tile
+from ...dialects.module import symbols_of
+from ...dialects.types import bytes_of
+from ...frontend.mlir.inspection import entry_function
+from ...frontend.source import Source
+from ...passes.analysis.calls import callees_first, dependencies_first, symbols_used_by
+from ...passes.phasing.place import PlacePass
+from ...passes.streaming.by_budget.fit_scratch import FitScratchPass, scratch_requirement
+from ...passes.streaming.by_budget.fit_variables import FitVariablesPass, residency_candidates
+from ...passes.tile.allocate import frame_bytes
+from ...protocol.request import CompileRequest
+from ...runtime.requirements import MemoryRequirements, Sized
+from ...support.plan import Plan
+from ..pipeline import MAPPING, passes_for, position_of
+from .estimate import CostEstimate, Streamable, flops_of
+
+
+class CandidateCompiler:
+    """Runs the pipeline under candidate plans.
+
+    It holds only the module before any plan matters and one other, as compiling has a budget too.
+    """
+
+    def __init__(self, source: Source, request: CompileRequest):
+        self._source, self.request = source, request
+        plain = self._passes(None)
+        self._common = position_of(PlacePass, plain) + 1
+        self.start = source.transformed(plain[: self._common])
+        self._latest: tuple[Plan | None, ModuleOp] | None = None
+
+    def applies(self, kind: type[ModulePass], plan: Plan) -> bool:
+        """Whether a pass would run under the plan. It does not if the source is past it."""
+        return position_of(kind, self._passes(plan)) >= 0
+
+    def compiled(self, plan: Plan | None) -> ModuleOp:
+        """The allocated tile IR."""
+        if self._latest is None or self._latest[0] != plan:
+            module = self._source.apply(self._fresh(), self._passes(plan)[self._common :])
+            self._latest = plan, module
+        return self._latest[1]
+
+    def requirements(self, plan: Plan | None) -> MemoryRequirements:
+        return requirements_of(self.compiled(plan))
+
+    def estimate(self, plan: Plan) -> CostEstimate:
+        """The plan's costs, from compiling as far as fusion with all variables on disk."""
+        passes = self._passes(replace(plan, resident=0))
+        first, second = (position_of(kind, passes) for kind in (FitVariablesPass, FitScratchPass))
+        module = self._source.apply(self._fresh(), passes[self._common : first])
+        variables = [
+            Streamable.of(candidate)
+            for candidate in residency_candidates(module)
+            if not candidate.is_stated_remote
+        ]
+        flops = flops_of(entry_function(module).body.block)
+        self._source.apply(module, passes[first:second])
+        scratch = scratch_requirement(entry_function(module).body.block)
+        return CostEstimate(plan, variables, scratch, flops)
+
+    def _passes(self, plan: Plan | None) -> list[ModulePass]:
+        # A candidate that overfills an IPU's tiles must not end the search for one that fits.
+        whole = passes_for(self._source, self.request, plan)
+        return [item for item in whole if item not in MAPPING]
+
+    def _fresh(self) -> ModuleOp:
+        self._latest = None
+        gc.collect()
+        return self.start.clone()
+
+
+def requirements_of(module: ModuleOp) -> MemoryRequirements:
+    """The memory that allocated tile IR takes, which confirms a plan or refutes it."""
+    main, symbols, frames = entry_function(module), symbols_of(module), dict[str, int]()
+    for function in callees_first(symbols):
+        frames[function.sym_name.data] = frame_bytes(function, frames)
+
+    def variables_used(function: Operation) -> set[str]:
+        found: set[str] = set()
+        for name in {name for _, name in symbols_used_by(function)}:
+            if isinstance(used := symbols[name], func.FuncOp):
+                found |= variables_used(used)
+            elif isinstance(used, tile.VariableOp) and not used.remote:
+                found.add(used.variable_name)
+        return found
+
+    variables: list[Sized] = []
+    for op in dependencies_first(symbols, [main.sym_name.data]):
+        if isinstance(op, tile.VariableOp) and not op.remote:
+            sized = Sized(op.variable_name, bytes_of(op.type))
+            for _, initializer in symbols_used_by(op):
+                inputs = variables_used(symbols[initializer])
+                sized = sized._replace(frame_bytes=frames[initializer], inputs=inputs)
+            variables.append(sized)
+    streams = {op.resource: op for op in main.walk() if isinstance(op, tile.StreamOp)}
+    sizes = {at: Sized(op.stream_name, bytes_of(op.result)) for at, op in streams.items()}
+    inputs = [sized for stream, sized in sizes.items() if stream.is_input]
+    outputs = [sized for stream, sized in sizes.items() if not stream.is_input]
+    scratch = frames[main.sym_name.data]
+    return MemoryRequirements.of_sizes(variables, variables_used(main), scratch, inputs, outputs)

@@ -1,0 +1,64 @@
+"""An ONNX model as the start of a compilation."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from pathlib import Path
+
+from onnx import ModelProto
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ...dialects.module import new_module
+from ...protocol.model_files import ModelFiles
+from ...protocol.request import CompileRequest
+from ...support.errors import ModelError
+from ..mlir.text import explaining
+from ..source import Source
+from .export import export_model
+from .import_pass import ImportOnnxPass, check_support
+from .model import read_model
+
+
+class OnnxSource(Source):
+    """An ONNX file or `ModelProto`, which is read once and imported for each set of shapes."""
+
+    is_onnx = True
+
+    def __init__(self, origin: object):
+        if not isinstance(origin, Path | ModelProto):
+            raise ModelError(
+                f"the model must be a Builder, a path or an onnx.ModelProto, "
+                f"got {type(origin).__name__}"
+            )
+        self._model = model = read_model(origin)
+        self.format = f"ONNX, opset {model.opset}"
+        self.signature, self.files = model.signature, [str(file) for file in model.files]
+        self.op_counts, self.weights, self.bound = model.op_counts, model.weights, model.bound
+
+    def check_supported(self) -> None:
+        check_support(self._model)
+
+    def importer(self, request: CompileRequest) -> ImportOnnxPass:
+        if (training := request.training) is None:
+            return ImportOnnxPass.of(request.shapes, request.fetch)
+        return replace(
+            ImportOnnxPass.of(request.shapes, training.tensors),
+            mode="training" if training.optimizer else "evaluation",
+            update_batch_norm=request.options.update_batch_norm,
+        )
+
+    def transformed(self, passes: Sequence[ModulePass]) -> ModuleOp:
+        importer, *rest = passes
+        assert isinstance(importer, ImportOnnxPass)
+        importer.import_into(module := new_module(), self._model)
+        return self.apply(module, rest)
+
+    def fingerprint(self) -> str:
+        return self._model.fingerprint()
+
+    def export(self, new: Mapping[str, int], data_name: str) -> ModelFiles:
+        return export_model(self._model, new, data_name)
+
+    def explaining(self, when: str = "") -> AbstractContextManager[None]:
+        return explaining(str(self._model.path or "the model"), when)

@@ -1,0 +1,83 @@
+"""What a compilation starts from: a model that has been read, in any format."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Attribute
+from xdsl.passes import ModulePass
+
+from ..dialects.registry import new_context
+from ..protocol.model_files import ModelFiles
+from ..protocol.request import CompileRequest
+from ..protocol.signature import Signature
+from ..support.dtypes import Array, DType, Shape
+from ..support.errors import UnsupportedError
+
+
+class Weight(Protocol):
+    """A stored tensor of a model: its type, and where its elements lie."""
+
+    @property
+    def shape(self) -> Shape: ...
+    @property
+    def dtype(self) -> DType: ...
+    @property
+    def nbytes(self) -> int: ...
+    @property
+    def source(self) -> Attribute: ...
+
+
+class Source(ABC):
+    """A model that has been read, and gives a new module for each compilation."""
+
+    format: str
+    signature: Signature
+    files: list[str]
+    """Every file that the results depend on."""
+    op_counts: Counter[str]
+    weights: Mapping[str, Weight]
+    bound: Mapping[str, Array]
+    """The weights that lie in memory, and in no file."""
+    passes_done: Sequence[str] = ()
+    is_onnx = False
+
+    @abstractmethod
+    def transformed(self, passes: Sequence[ModulePass]) -> ModuleOp:
+        """A new module after these passes, which start with the `importer` if there is one."""
+
+    @abstractmethod
+    def explaining(self, when: str = "") -> AbstractContextManager[None]:
+        """Reports xDSL's exceptions as errors in this source."""
+
+    @abstractmethod
+    def check_supported(self) -> None:
+        """Raises `UnsupportedError`, listing all that cannot be compiled."""
+
+    def importer(self, request: CompileRequest) -> ModulePass | None:
+        """The pass that makes graph IR of the model, unless that is IR already."""
+        return None
+
+    def fingerprint(self) -> str:
+        """A hash that tells this model's graph from others, whatever the values of its weights."""
+        return hashlib.sha256(ascii(sorted(self.op_counts.items())).encode()).hexdigest()
+
+    def graph_text(self) -> str:
+        """A text that is the same for two sources just if they compute alike from equal weights."""
+        return self.fingerprint()
+
+    def export(self, new: Mapping[str, int], data_name: str) -> ModelFiles:
+        """The model as ONNX, with a gap of so many bytes for each of the `new` weights."""
+        raise UnsupportedError("only a model that came as ONNX can be written as ONNX")
+
+    def apply(self, module: ModuleOp, passes: Sequence[ModulePass]) -> ModuleOp:
+        """Applies passes to one of this source's modules, in place."""
+        context = new_context()
+        for item in passes:
+            with self.explaining(f"in {item.name}"):
+                item.apply(context, module)
+        return module

@@ -1,0 +1,49 @@
+"""The calls that a session makes to the compiler."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+
+from ..runtime.executable import Variable
+from .model_files import ModelFiles
+from .request import CompileRequest
+from .results import Compilation, ModelInfo, ScheduledOp, TrainingInfo
+
+
+class CompilerService(ABC):
+    """The compiler of one model. Arguments and answers are plain data, so it can be a child."""
+
+    @abstractmethod
+    def describe(self, check_support: bool) -> ModelInfo:
+        """What the model declares. `check_support` refuses one that has unsupported ops."""
+
+    @abstractmethod
+    def compile(self, request: CompileRequest, simulate: bool = False) -> Compilation:
+        """The program, with a job for each kernel that the cache lacks. Raises `DoesNotFit`."""
+
+    @abstractmethod
+    def training_info(self, request: CompileRequest, guess_shapes: bool) -> TrainingInfo | None:
+        """What would train, or None if the shapes are to be guessed and the model takes none."""
+
+    @abstractmethod
+    def pipeline_text(self, request: CompileRequest) -> str:
+        """The passes that `compile` applies, as `abele-opt -p` takes them."""
+
+    @abstractmethod
+    def ir(self, request: CompileRequest, after: str | None) -> str:
+        """The IR after the named pass, or after all of them."""
+
+    @abstractmethod
+    def schedule(self, request: CompileRequest) -> list[ScheduledOp]:
+        """The main function's ops in order, just before lowering."""
+
+    @abstractmethod
+    def weights(self) -> dict[str, Variable]:
+        """Each weight, with where its initial value lies."""
+
+    @abstractmethod
+    def graph_text(self) -> str:
+        """A text that is the same for two models just if they compute alike from equal weights."""
+
+    @abstractmethod
+    def export(self, new: Mapping[str, int], data_name: str) -> ModelFiles:
+        """The model as ONNX, with a gap of so many bytes for each of the `new` weights."""

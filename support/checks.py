@@ -1,0 +1,45 @@
+"""Checks of the values that users give for options. Each raises `OptionError` with the name."""
+
+from contextlib import suppress
+from math import inf, isfinite
+from numbers import Integral, Real
+from typing import get_args
+
+from .errors import OptionError
+
+MAX_INTEGER = (1 << 63) - 1
+
+
+def whole_number(name: str, value: object, largest: int | None = None, least: int = 1) -> int:
+    most = inf if largest is None else largest
+    if not isinstance(value, bool) and isinstance(value, Integral) and least <= int(value) <= most:
+        return int(value)
+    bounds = f", at least {least}" if largest is None else f" from {least} to {largest}"
+    raise OptionError(f"{name} must be a whole number{bounds}, got {value!r}")
+
+
+def finite_number(name: str, value: object) -> float:
+    if not isinstance(value, bool) and isinstance(value, Real):
+        with suppress(OverflowError):
+            if isfinite(number := float(value)):
+                return number
+    raise OptionError(f"{name} must be a finite number, got {value!r}")
+
+
+def non_negative_number(name: str, value: object, limit: float = inf) -> float:
+    if not isinstance(value, bool) and isinstance(value, Real) and 0 <= float(value) < limit:
+        return float(value)
+    bound = "finite" if limit == inf else f"below {limit}"
+    raise OptionError(f"{name} must be a number that is at least 0 and {bound}, got {value!r}")
+
+
+def check_switch(name: str, value: object) -> None:
+    if not isinstance(value, bool):
+        raise OptionError(f"{name} must be true or false, got {value!r}")
+
+
+def check_choice(name: str, value: object, literal: object) -> None:
+    """Requires one of the strings of a `Literal` type."""
+    choices: tuple[str, ...] = get_args(literal)
+    if not isinstance(value, str) or value not in choices:
+        raise OptionError(f"{name} must be one of {', '.join(choices)}, got {value!r}")
