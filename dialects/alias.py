@@ -1,4 +1,4 @@
-"""What views and in-place ops mean, in NumPy."""
+"""The reference semantics of views and in-place ops: tensors that share storage, in NumPy."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,8 +12,13 @@ from .graph.semantics import SEMANTICS
 
 @dataclass(eq=False)
 class _Storage:
+    """A mutable cell that all the aliases of one tensor share."""
+
     array: Array
-    """A write replaces the array, so that whoever gave or was given it sees no change."""
+    """The contents.
+
+    A write replaces the array, so that whoever holds the old one sees no change.
+    """
 
 
 @dataclass(frozen=True)
@@ -25,10 +30,11 @@ class Alias:
 
     @staticmethod
     def of(array: Array) -> "Alias":
-        """The whole of new storage."""
+        """A tensor with new storage of its own, which starts as `array`."""
         return Alias(_Storage(array))
 
     def through(self, view: ViewOp) -> "Alias":
+        """The same storage, seen through one more view."""
         return Alias(self.storage, (*self.views, view))
 
     def read(self) -> Array:

@@ -16,16 +16,20 @@ from .syntax import SIGNATURE, Integer, TypeSignature, integer, require
 from .types import check_size, dtype_of, encoding_of, shape_of, tensor_type
 
 SUMMED_TYPES = (FLOAT32, FLOAT64, INT64)
-"""Narrower numbers are widened first, as gradients are anyway."""
+"""The element types that a collective can sum.
+
+Narrower ones are widened first, as gradients are.
+"""
 
 
 class ReplicatedOp(HasEffects, ABC):
-    """A collective, at graph or at tile level."""
+    """The base of the collectives, at graph and at tile level."""
 
     replicas = prop_def(Integer)
     traits = traits_def(InstanceEffects())
 
     def check_sides(self, kind: Collective, source: SSAValue, result: SSAValue) -> None:
+        """Verifies the number of replicas, and the types of a collective's source and result."""
         count, dtype = self.replicas.value.data, dtype_of(source)
         require(1 <= count <= MAX_REPLICAS, f"there must be 1 to {MAX_REPLICAS} replicas", count)
         require(dtype_of(result) == dtype, f"the result must hold {dtype}", result.type)
@@ -41,12 +45,12 @@ class ReplicatedOp(HasEffects, ABC):
 
 
 def replicas_of(root: Operation) -> int:
-    """How many replicas a program is made for."""
+    """The number of replicas that a program is made for."""
     return next((op.replicas.value.data for op in root.walk() if isinstance(op, ReplicatedOp)), 1)
 
 
 class CollectiveOp(ReplicatedOp, ABC):
-    """It starts here, and runs beside the ops that follow until one needs the result."""
+    """A collective on tensors. It runs asynchronously, until a later op needs its result."""
 
     KIND: ClassVar[Collective]
     input = operand_def(TensorType)
@@ -98,7 +102,7 @@ class ReduceScatterOp(CollectiveOp):
 
 @irdl_op_definition
 class AllGatherOp(CollectiveOp):
-    """The tensor of which each replica's input is its shard."""
+    """The whole tensor, put together from the shard that each replica gives."""
 
     name = "exchange.all_gather"
     KIND: ClassVar[Collective] = Collective.ALL_GATHER

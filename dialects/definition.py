@@ -1,4 +1,4 @@
-"""Makes a dialect from the classes that its package imports, so that none is listed by hand."""
+"""Making a dialect from the classes that its package imports, so that none is listed by hand."""
 
 from collections.abc import Mapping
 

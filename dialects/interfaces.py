@@ -1,4 +1,4 @@
-"""What the analyses ask of an op, whatever its dialect."""
+"""The op interfaces that the analyses rely on, in all dialects: effects, views and overwriting."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ from .strided import Layout
 
 @dataclass(frozen=True)
 class StreamResource(Resource):
-    """One of the program's inputs or outputs."""
+    """One of the program's inputs or outputs, as the target of a memory effect."""
 
     stream: str
     is_input: bool
@@ -39,7 +39,7 @@ class HasEffects(IRDLOperation, ABC):
 
 
 class InstanceEffects(MemoryEffect):
-    """Tells xDSL, and so `cse` and `dce`, the effects of each `HasEffects` op."""
+    """The trait that gives xDSL's CSE and DCE the effects of each `HasEffects` op."""
 
     @classmethod
     def get_effects(cls, op: Operation) -> frozenset[EffectInstance]:
@@ -52,13 +52,13 @@ class ViewLike(IRDLOperation, ABC):
 
     @abstractmethod
     def view(self, source: Layout) -> Layout | None:
-        """Where the result lies if the operand lies at `source`, if strides can express it."""
+        """The result's layout, given the operand's, or None if strides cannot express it."""
 
 
 class Modifier(HasEffects, ABC):
     """An op that may write its one result over an operand.
 
-    The result is then a name for that storage and no snapshot: later writes show through it.
+    The result is then an alias of that operand, and not a copy: later writes show through it.
     """
 
     @property
@@ -68,6 +68,7 @@ class Modifier(HasEffects, ABC):
 
 
 def overwritten_by(op: object) -> SSAValue | None:
+    """The operand that the op writes its result over, if it works in place."""
     if isinstance(op, Modifier) and (position := op.overwritten) is not None:
         return op.operands[position]
     return None

@@ -1,4 +1,4 @@
-"""Runs graph and exchange IR in NumPy, to fold constants and to check passes."""
+"""The reference interpreter of graph and exchange IR, in NumPy. It serves to check passes."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -24,7 +24,7 @@ from .types import dtype_of, shape_of
 
 
 def stored_value(variable: graph.VariableLike, bound: Mapping[str, Array]) -> Array:
-    """The first value of a variable that is not computed. Of a shard, it is the whole."""
+    """The initial value of a variable that is not computed. For a shard, it is the whole tensor."""
     source, shape = variable.source, variable.whole_shape
     if isinstance(source, graph.LiteralAttr):
         return source.array(shape)
@@ -38,7 +38,7 @@ def stored_value(variable: graph.VariableLike, bound: Mapping[str, Array]) -> Ar
 
 
 class Interpreter:
-    """Holds a module's variables from one run to the next."""
+    """Runs a module op by op, and keeps its variables and remote buffers from run to run."""
 
     def __init__(
         self, module: ModuleOp, bound: Mapping[str, Array] | None = None, peers: Peers | None = None
@@ -243,4 +243,4 @@ _HANDLERS: dict[type[Operation], Callable[[Interpreter, Any, list[Array], Any], 
     scf.ForOp: Interpreter.loop,
     scf.IfOp: Interpreter.branch,
 }
-"""The ops that need more than their operands: state, streams and control flow."""
+"""The handlers of the ops that need more than their operands: state, streams, control flow."""

@@ -31,7 +31,7 @@ def source_of(module: ModuleOp) -> str | None:
 
 
 def take_source(module: ModuleOp) -> str | None:
-    """The module's source, for which it then no longer stands."""
+    """Removes the module's source attribute, and returns the path that it held."""
     source = source_of(module)
     module.attributes.pop(_SOURCE, None)
     return source

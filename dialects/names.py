@@ -1,4 +1,4 @@
-"""Users' names in the IR: of tensors, of nodes and of files."""
+"""The names of tensors, nodes and files in the IR: their encodings, and the attributes for them."""
 
 import re
 from collections.abc import Iterable
@@ -13,14 +13,17 @@ TENSOR_NAME = "name"
 """The attribute that holds the model's name for an op's first result."""
 
 LABELS = "labels"
-"""The attribute of a call that says what the ops which it runs are called at this call site."""
+"""The attribute of a call that lists the labels of the callee's ops at this call site."""
 
 _HINT_WORDS, _HINT_LETTERS = 4, 32
 _PLAIN = " " + punctuation.replace("%", "")
 
 
 def to_ir(text: str) -> StringAttr:
-    """Percent-encodes all but printable ASCII, which alone xDSL parses back as a string."""
+    """The text as a string attribute.
+
+    It is percent-encoded, as xDSL parses back only printable ASCII.
+    """
     return StringAttr(quote(text, safe=_PLAIN, errors="surrogateescape"))
 
 
@@ -46,7 +49,7 @@ def from_words(option: str) -> list[str]:
 
 
 def hint(value: SSAValue, name: str) -> None:
-    """Makes the value print under a name that recalls `name`."""
+    """Sets the value's name hint to a short form of `name`, for the printer."""
     words = re.findall(r"[A-Za-z0-9]+", name.rpartition("/")[2])
     while words and words[-1].isdigit():
         words.pop()
@@ -74,7 +77,7 @@ def node_location(name: str) -> NameLoc:
 
 
 def label_of(op: Operation) -> str:
-    """What a user would call the op: its ONNX node, source line or result, or else its kind."""
+    """The op's name for messages: its ONNX node, source line or tensor name, or else its kind."""
     location = op.location
     if isinstance(location, NameLoc):
         return from_ir(location.desc)
@@ -93,5 +96,5 @@ def from_labels(call: Operation) -> list[str] | None:
 
 
 def annotations_of(op: Operation) -> dict[str, Attribute]:
-    """What was decided about an op, such as its placement: all attributes but its names."""
+    """The op's attributes but its names: what passes have decided, such as its placement."""
     return {key: value for key, value in op.attributes.items() if key not in (TENSOR_NAME, LABELS)}

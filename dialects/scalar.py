@@ -38,12 +38,12 @@ def error_function(x: Array) -> Array:
 
 
 def divide(a: Array, b: Array) -> Array:
-    """Integers round towards zero, and give zero when divided by zero."""
+    """`a / b`. Integers round towards zero, and give zero when divided by zero."""
     return a / b if is_float(a.dtype) else (a - np.fmod(a, b)) // b
 
 
 def power(a: Array, b: Array) -> Array:
-    """A negative power of an integer rounds towards zero."""
+    """`a ** b`. A negative power of an integer rounds towards zero."""
     if is_float(a.dtype):
         return np.power(a, b)
     return np.where(b >= 0, a ** np.maximum(b, 0), np.where(abs(a) == 1, a ** (b & 1), 0))
@@ -129,7 +129,7 @@ SCALAR_SEMANTICS: dict[type[Operation], Callable[..., Array]] = {
     math.SqrtOp: np.sqrt,
     math.TanhOp: np.tanh,
 }
-"""The ops that a body may hold beside constants and comparisons, with their meaning in NumPy."""
+"""The NumPy semantics of each op that a body may hold, beside constants and comparisons."""
 
 _BOOLEAN_OPS = (arith.AndIOp, arith.OrIOp, arith.XOrIOp, arith.SelectOp, arith.ConstantOp)
 _FROM_BOOLEAN_OPS = (arith.CmpiOp, arith.ExtUIOp, arith.UIToFPOp)

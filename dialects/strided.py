@@ -14,7 +14,7 @@ _OVERLAP_EFFORT = 100_000
 
 @dataclass(frozen=True)
 class Layout:
-    """Element `i` lies `offset + sum(i * strides)` elements into some storage."""
+    """A strided layout: element `i` lies `offset + sum(i * strides)` elements into its storage."""
 
     shape: Shape
     strides: Shape
@@ -28,7 +28,7 @@ class Layout:
 
     @staticmethod
     def dense(shape: Shape, order: Sequence[int] | None = None) -> "Layout":
-        """Without gaps, and with the axes in `order` from outermost to innermost."""
+        """The contiguous layout with its axes in `order`, outermost first, or else row-major."""
         strides, step = [0] * len(shape), 1
         for axis in reversed(range(len(shape)) if order is None else order):
             strides[axis] = step
@@ -50,7 +50,7 @@ class Layout:
 
     @property
     def order(self) -> Shape:
-        """The axes from outermost to innermost. One that stands still follows its predecessor."""
+        """The axes from outermost to innermost. An axis of stride 0 follows the one before it."""
         steps, latest = list[float](), float("inf")
         for stride in self.strides:
             steps.append(latest := abs(stride) or latest)
@@ -58,7 +58,7 @@ class Layout:
 
     @property
     def inner_axis(self) -> int | None:
-        """The axis with the shortest steps, if any steps at all."""
+        """The axis with the smallest stride other than 0, if there is one."""
         moving = [axis for axis, stride in enumerate(self.strides) if stride]
         return min(reversed(moving), key=lambda axis: abs(self.strides[axis]), default=None)
 
@@ -77,7 +77,7 @@ class Layout:
         return True
 
     def overlaps(self, other: "Layout") -> bool:
-        """Whether two views of one storage share an element. When unsure, they do."""
+        """Whether two views of one storage share an element. It says yes when unsure."""
         mine, theirs = self.span, other.span
         if max(mine.start, theirs.start) >= min(mine.stop, theirs.stop):
             return False
@@ -98,7 +98,7 @@ class Layout:
         return Layout(self.shape, self.strides, self.offset + elements)
 
     def select(self, axes: Sequence[int]) -> "Layout":
-        """The given axes in the given order, and all others at index 0."""
+        """The layout of the given axes in the given order, with all others fixed at index 0."""
         shape, strides = tuple(self.shape[a] for a in axes), tuple(self.strides[a] for a in axes)
         return Layout(shape, strides, self.offset)
 
@@ -112,7 +112,7 @@ class Layout:
         return Layout(tuple(shape), tuple(strides), offset)
 
     def reshape(self, shape: Shape) -> "Layout | None":
-        """The same elements in the same order, if strides can express that."""
+        """The layout of the same elements under another shape, if strides can express it."""
         if self.size == 0:
             return Layout.dense(shape)
         (merged,) = merge_axes([self])
@@ -130,7 +130,10 @@ class Layout:
 
 
 def merge_axes(layouts: Sequence[Layout]) -> list[Layout]:
-    """Layouts of one shape, with as few axes as will visit their elements in the same order."""
+    """Coalesces the axes that are contiguous in all of these layouts, which have one shape.
+
+    The results have as few axes as will visit the elements in the same order.
+    """
     shape: list[int] = []
     strides: list[Shape] = []
     for axis, size in enumerate(layouts[0].shape):

@@ -1,4 +1,4 @@
-"""Pieces of custom syntax and of properties that the dialects share."""
+"""What the dialects' op definitions share: property types, a verifier's check, a directive."""
 
 from collections.abc import Iterable, Sequence
 from typing import cast
@@ -47,7 +47,7 @@ def _show(value: object) -> str:
 
 @irdl_custom_directive
 class TypeSignature(CustomDirective):
-    """`operand types -> result type`, or a single type where all of them are the same."""
+    """The directive for `operand types -> result type`, or for one type if all are the same."""
 
     operands: TypeDirective
     results: TypeDirective

@@ -51,7 +51,7 @@ ROW = "$buffer (`row` $row^)? (`plus` ` ` `(` $index^ `:` type($index) `)`)? (`p
 
 @irdl_op_definition
 class BufferOp(IRDLOperation):
-    """Rows of one type, on disk. They keep their contents from run to run, and start as zeros."""
+    """A remote buffer: rows of one type, on disk. They start as zeros, and last from run to run."""
 
     name = "exchange.buffer"
     sym_name = prop_def(SymbolNameConstraint())
@@ -75,7 +75,7 @@ class BufferOp(IRDLOperation):
 
 
 RemoteSymbol = BufferOp | VariableLike
-"""What a transfer addresses: a buffer, or a `remote` variable, which is a buffer of one row."""
+"""The target of a transfer: a buffer, or a `remote` variable, which is a buffer of one row."""
 
 
 def rows_of(remote: RemoteSymbol) -> int:
@@ -86,7 +86,7 @@ class RowAccessOp(HasEffects, ABC):
     """A use of row `row + index` of a remote buffer, at graph or at tile level.
 
     The index is that of a loop, or one integer from the data. If it gives no row of the buffer,
-    the run stops with an error. With a `part`, only a stretch of the row's first axis moves, from
+    the run stops with an error. With a `part`, only a range of the row's first axis moves, from
     that position on.
     """
 
@@ -110,7 +110,7 @@ class RowAccessOp(HasEffects, ABC):
 
     @property
     def positions(self) -> range | None:
-        """What moves of the row's first axis, unless all of the row does."""
+        """The range of the row's first axis that moves, or None if the whole row does."""
         if self.part is None:
             return None
         return range(self.part.value.data, self.part.value.data + shape_of(self.moved)[0])
@@ -136,7 +136,7 @@ def row_properties(
 class LoadOp(RowAccessOp):
     """The tensor that a row of a remote buffer holds at this point.
 
-    The transfer starts here, and runs beside the ops that follow until one needs the result.
+    The transfer starts here, and runs asynchronously until a later op needs the result.
     """
 
     name = "exchange.load"
@@ -162,7 +162,7 @@ class LoadOp(RowAccessOp):
 
 @irdl_op_definition
 class StoreOp(RowAccessOp):
-    """Writes a tensor to a row of a remote buffer, beside the ops that follow."""
+    """Writes a tensor to a row of a remote buffer, asynchronously to the ops that follow."""
 
     name = "exchange.store"
     value = operand_def(TensorType)
@@ -185,7 +185,7 @@ class StoreOp(RowAccessOp):
 
 @irdl_op_definition
 class WaitOp(HasEffects):
-    """Says how long the block's store of a tensor may take: here its memory is wanted back."""
+    """The deadline of the block's store of this tensor, whose memory is free from here on."""
 
     name = "exchange.wait"
     value = operand_def(TensorType)
@@ -200,10 +200,10 @@ class WaitOp(HasEffects):
 
 
 class TableAccessOp(HasEffects, ABC):
-    """Reads of a remote variable only the entries that i64 indices name along its first axis.
+    """A read of those entries of a remote variable's first axis that i64 indices name.
 
-    The indices count from the end if negative. One that is out of range stops the run with an
-    error. The op ends when the entries are there.
+    A negative index counts from the end, and one that is out of range stops the run with an error.
+    The op is synchronous: it ends when the entries are there.
     """
 
     table = prop_def(SymbolRefAttr)
@@ -242,7 +242,7 @@ class LookupOp(TableAccessOp):
 
 @irdl_op_definition
 class YieldOp(AbstractYieldOperation[Attribute]):
-    """Ends a merged exchange with what its loads gave."""
+    """Ends the body of an `exchange.multi` with the results of its loads."""
 
     name = "exchange.yield"
     traits = lazy_traits_def(lambda: (IsTerminator(), Pure(), HasParent(MultiOp)))
@@ -250,7 +250,10 @@ class YieldOp(AbstractYieldOperation[Attribute]):
 
 @irdl_op_definition
 class MultiOp(IRDLOperation):
-    """Loads and stores that start together, in their order. None uses another's result."""
+    """A merged exchange: loads and stores that start together, in their order.
+
+    None uses another's result.
+    """
 
     name = "exchange.multi"
     loaded = var_result_def(TensorType)
@@ -259,7 +262,7 @@ class MultiOp(IRDLOperation):
     assembly_format = "attr-dict-with-keyword (`->` type($loaded)^)? $body"
 
     def __init__(self, transfers: Sequence[Operation]):
-        """Takes detached ops. Its results stand for theirs, whose uses the caller moves."""
+        """Wraps detached transfers. The caller moves the uses of their results to this op's."""
         results = [result for op in transfers for result in op.results]
         body = Region(Block([*transfers, YieldOp(*results)]))
         super().__init__(result_types=[[result.type for result in results]], regions=[body])

@@ -1,4 +1,4 @@
-"""Between xDSL's types and NumPy's."""
+"""Conversions between xDSL's types and NumPy's, and the shape and size of a typed value."""
 
 from collections.abc import Iterable
 from functools import lru_cache
@@ -15,7 +15,7 @@ from ..support.dtypes import BFLOAT16, DTYPES, FLOAT16, FLOAT32, FLOAT64, DType,
 from ..support.limits import MAX_ELEMENTS, MAX_RANK
 
 MAX_BYTES = 1 << 48
-"""No address space is larger, and offsets below it cannot overflow in a kernel."""
+"""The size of the largest tensor. No address space is larger, and no offset in it can overflow."""
 
 _FLOATS: dict[DType, Attribute] = {
     BFLOAT16: builtin.bf16,
@@ -39,7 +39,7 @@ _DTYPES = {element: dtype for dtype, element in ELEMENT_TYPES.items()}
 
 
 def scalar_type(dtype: DType) -> Attribute:
-    """How a scalar body sees an element: 16-bit floats widened, and integers signless."""
+    """The type of an element in a scalar body: 16-bit floats widened, and integers signless."""
     if dtype.kind == "u":
         return IntegerType(8 * dtype.itemsize)
     return ELEMENT_TYPES[widened(dtype)]

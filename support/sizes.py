@@ -10,7 +10,7 @@ _SIZE = re.compile(r"\s*(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})\s*(?:([kmgt])(ib|i|
 
 
 def parse_size(text: str) -> int | None:
-    """The bytes in `512MiB`, `512M`, `1.5 GB` or `2g`. Units such as MB are decimal."""
+    """The number of bytes that `512MiB`, `512M`, `1.5 GB` or `2g` means. MB and GB are decimal."""
     if (match := _SIZE.fullmatch(text.lower())) is None:
         return None
     number, prefix, ending = match.groups()
@@ -19,6 +19,7 @@ def parse_size(text: str) -> int | None:
 
 
 def byte_size(count: int) -> str:
+    """A count of bytes for people to read, such as `1.5 GiB`."""
     for unit, shift in (("TiB", 40), ("GiB", 30), ("MiB", 20), ("KiB", 10)):
         if count >> shift:
             return f"{count / (1 << shift):.1f} {unit}"

@@ -23,7 +23,7 @@ from .winograd import TAPS, patch_size
 
 
 class Combiner(StrEnum):
-    """How several elements become one. `max` and `min` propagate NaN."""
+    """The operation that reduces several elements to one. `max` and `min` propagate NaN."""
 
     SUM = auto()
     MEAN = auto()
@@ -35,7 +35,7 @@ class Combiner(StrEnum):
 
 @irdl_attr_definition
 class CombinerAttr(EnumAttribute[Combiner], SpacedOpaqueSyntaxAttribute):
-    """One of `sum`, `mean`, `prod`, `max`, `min` and `replace`."""
+    """A reduction's operation: `sum`, `mean`, `prod`, `max`, `min` or `replace`."""
 
     name = "graph.combiner"
 
@@ -56,7 +56,7 @@ class Predicate(StrEnum):
 
 @irdl_attr_definition
 class PredicateAttr(EnumAttribute[Predicate], SpacedOpaqueSyntaxAttribute):
-    """One of `eq`, `ne`, `lt`, `le`, `gt` and `ge`."""
+    """A comparison: `eq`, `ne`, `lt`, `le`, `gt` or `ge`."""
 
     name = "graph.predicate"
 
@@ -98,11 +98,12 @@ class ComputedAttr(ParametrizedAttribute):
 
 
 VariableSource = FileAttr | LiteralAttr | BoundAttr | ComputedAttr
+"""The attributes that say where a variable's initial value comes from."""
 
 
 @irdl_attr_definition
 class ShardAttr(Data[Sharding]):
-    """The shape of the whole, and how many replicas share it: `#graph.shard<[7, 3], 2>`."""
+    """The shape of a sharded tensor, and the number of replicas: `#graph.shard<[7, 3], 2>`."""
 
     name = "graph.shard"
 
@@ -126,18 +127,19 @@ PANEL_WIDTH = 16
 
 @dataclass(frozen=True)
 class Panels:
-    """A matrix cut into panels of `PANEL_WIDTH` columns, each of them contiguous."""
+    """The layout of a packed matrix: contiguous panels of `PANEL_WIDTH` columns each."""
 
     order: Shape
     """The axes that make up the rows, outermost first, and then the axis of the columns."""
 
     groups: int = 1
-    """The columns divide evenly into groups, and each group starts a new panel."""
+    """The number of equal groups of columns. Each group starts a new panel."""
 
     winograd: int = 0
-    """If not 0, a 3 x 3 kernel is stored transformed for Winograd's method, with this tile."""
+    """The side of Winograd's tile, if a 3 x 3 kernel is stored transformed for it, or else 0."""
 
     def storage_shape(self, shape: Shape) -> Shape:
+        """The shape in memory: groups, panels in a group, rows, and `PANEL_WIDTH`."""
         *depth, columns = (shape[axis] for axis in self.order)
         if self.winograd:
             depth[:2] = [patch_size(self.winograd) ** 2]

@@ -14,7 +14,7 @@ Gradient = Callable[[Expr, Expr, Shape, Sequence[Window], int, DType], Expr]
 def input_gradient(
     g: Expr, kernel: Expr, field: Shape, windows: Sequence[Window], groups: int, dtype: DType
 ) -> Expr:
-    """From the result's gradient `g`, for an input whose spatial axes are `field`."""
+    """The input's gradient, given the result's, `g`. `field` is the input's spatial shape."""
     axes = zip(windows, field, kernel.shape[2:], strict=True)
     backwards = [_input_window(*axis) for axis in axes]
     return g.wrap(ConvOp(g.value, _swap_in_groups(kernel, groups).value, backwards, groups, dtype))
@@ -23,7 +23,7 @@ def input_gradient(
 def kernel_gradient(
     g: Expr, input: Expr, taps: Shape, windows: Sequence[Window], groups: int, dtype: DType
 ) -> Expr:
-    """From the result's gradient `g`, for a kernel whose spatial axes are `taps`."""
+    """The kernel's gradient, given the result's, `g`. `taps` is the kernel's spatial shape."""
     across = [_kernel_window(*axis) for axis in zip(windows, input.shape[2:], taps, strict=True)]
     input = _swap_leading(input)
     if groups > 1 and input.shape[0] == g.shape[1] == groups and g.shape[0]:
@@ -37,7 +37,7 @@ def kernel_gradient(
 
 
 def _margins(w: Window, size: int, taps: int) -> Ends:
-    """The zeros around the spread-out gradient that restore the whole correlation's length."""
+    """The padding around the dilated gradient that restores the whole correlation's length."""
     kept = w.kept_size(size, taps)
     unreached = (kept - 1) % w.stride if kept else 0
     return w.output_truncate[0], w.output_truncate[1] + unreached
@@ -77,7 +77,7 @@ def _swap_leading(x: Expr) -> Expr:
 
 
 def _swap_in_groups(x: Expr, groups: int) -> Expr:
-    """`[G * A, B, ...]` as `[G * B, A, ...]`."""
+    """Swaps the first two axes within each group: `[G * A, B, ...]` becomes `[G * B, A, ...]`."""
     if groups == 1:
         return _swap_leading(x)
     outer, inner, *field = x.shape

@@ -19,7 +19,10 @@ from .window import Ends
 
 @dataclass(frozen=True)
 class Emitter:
-    """Inserts ops through a builder or a rewriter. Helpers emit nothing that changes nothing."""
+    """A builder of graph ops, on top of xDSL's builder or rewriter.
+
+    A helper whose op would change nothing, such as a cast to the same type, returns its operand.
+    """
 
     builder: Builder
 
@@ -49,7 +52,7 @@ class Emitter:
         return x if list(perm) == list(range(rank_of(x))) else self(TransposeOp(x, perm))
 
     def slice(self, x: SSAValue, ranges: dict[int, range]) -> SSAValue:
-        """The positions in `ranges` along the axes that it names, and all of the others."""
+        """A slice that takes `ranges[axis]` of the axes named, and the whole of the others."""
         whole = [range(size) for size in shape_of(x)]
         taken = [ranges.get(axis, positions) for axis, positions in enumerate(whole)]
         return x if taken == whole else self(SliceOp(x, taken))

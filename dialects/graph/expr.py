@@ -36,7 +36,7 @@ def _comparison(predicate: Predicate) -> "Callable[[Expr, Expr | float], Expr]":
 
 
 def normal_axis(axis: int, rank: int) -> int:
-    """ONNX counts a negative axis from the end."""
+    """The axis as a number from 0 on. A negative one counts from the end, as in ONNX."""
     if not -rank <= axis < rank:
         raise ModelError(f"axis {axis} is out of range for {rank} axes")
     return axis % rank
@@ -44,7 +44,10 @@ def normal_axis(axis: int, rank: int) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Expr:
-    """A value whose methods emit ops. A Python number takes the other operand's element type."""
+    """An SSA value whose operators and methods emit graph ops.
+
+    A Python number takes the element type of the other operand.
+    """
 
     value: SSAValue
     emit: Emitter
@@ -69,10 +72,11 @@ class Expr:
         return normal_axis(axis, self.rank)
 
     def wrap(self, value: SSAValue | TensorOp) -> "Expr":
+        """Another value, or the result of an op that it inserts, with the same emitter."""
         return Expr(self.emit(value) if isinstance(value, TensorOp) else value, self.emit)
 
     def like(self, values: "Expr | ArrayLike", shape: Sequence[int] | None = None) -> "Expr":
-        """A constant of this element type. A tensor stays as it is."""
+        """A constant of this element type. An `Expr` is returned as it is."""
         if isinstance(values, Expr):
             return values
         return self.wrap(self.emit.constant(values, self.dtype, shape))
@@ -111,10 +115,11 @@ class Expr:
         return self.maximum(low).minimum(high)
 
     def where(self, condition: "Expr", otherwise: "Expr | float" = 0) -> "Expr":
-        """These elements where the condition holds."""
+        """`select(condition, self, otherwise)`."""
         return condition.apply(e.SelectOp, self, self.like(otherwise))
 
     def unless(self, condition: "Expr", instead: "Expr | float" = 0) -> "Expr":
+        """`select(condition, instead, self)`."""
         return self.like(instead).where(condition, self)
 
     def scaled(self, factor: float) -> "Expr":
@@ -124,6 +129,7 @@ class Expr:
         return self.wrap(self.emit.cast(self.value, dtype))
 
     def widen(self) -> "Expr":
+        """The value, with 16-bit floats cast to f32."""
         return self.cast(widened(self.dtype))
 
     def reshape(self, *shape: int) -> "Expr":
@@ -136,7 +142,7 @@ class Expr:
         return self.reshape(*(size for axis, size in enumerate(self.shape) if axis not in axes))
 
     def along(self, axis: int, rank: int) -> "Expr":
-        """A vector, shaped to broadcast along one axis of a tensor of that rank."""
+        """This vector, reshaped to broadcast along one axis of a tensor of that rank."""
         return self.reshape(self.size, *[1] * (rank - 1 - axis))
 
     def broadcast(self, shape: Sequence[int]) -> "Expr":
@@ -153,6 +159,7 @@ class Expr:
         return self.wrap(self.emit.slice(self.value, ranges))
 
     def at(self, axis: int, position: int) -> "Expr":
+        """The slice at one position of an axis, without that axis."""
         return self.slice({axis: range(position, position + 1)}).squeeze([axis])
 
     def flip(self, axis: int) -> "Expr":
@@ -210,7 +217,10 @@ def stack(tensors: Sequence[Expr], axis: int) -> Expr:
 
 
 def positions_of(op: DynamicPartOp, emit: Emitter) -> Expr:
-    """Where the part lies, as a gather's indices. These would count from the end if negative."""
+    """The positions of a dynamic slice, as a gather's indices.
+
+    A gather counts a negative index from the end, so a negative start is moved out of range.
+    """
     size = shape_of(op.input)[op.part_axis]
     index = Expr(op.index, emit)
     start = index.scaled(op.step.value.data) + op.offset.value.data

@@ -15,7 +15,7 @@ from ...support.dtypes import BOOL, DTYPE_NAMES, DTYPES, Array, DType, Shape, is
 from ..syntax import require
 
 MAX_LITERAL_BYTES = 4096
-"""Passes put nothing larger into the IR."""
+"""The size of the largest literal that a pass puts into the IR."""
 
 _MAX_LISTED = 64
 
@@ -70,6 +70,7 @@ class LiteralAttr(Data[tuple[str, bytes]]):
         printer.print_string(f"<{self.text()} : {self.data[0]}>")
 
     def text(self) -> str:
+        """The elements in decimal, or in hexadecimal if they are many or would lose bits."""
         elements, data = self.elements, self.data[1]
         if elements.size <= _MAX_LISTED:
             words = [_word(element) for element in elements]
@@ -109,6 +110,7 @@ def parse_elements(parser: AttrParser) -> Elements:
 
 
 def literal_of(parser: AttrParser, elements: Elements, dtype: DType) -> LiteralAttr:
+    """The literal with the parsed elements. Elements that do not fit `dtype` are a parse error."""
     try:
         if isinstance(elements, str):
             array = np.frombuffer(bytes.fromhex(elements.removeprefix("0x")), dtype)

@@ -13,7 +13,7 @@ LOCATION = "location"
 
 @irdl_attr_definition
 class LocationAttr(Data[Location]):
-    """The fields of an `abele.Location`: `#graph.location<"remote+io=on-demand+load_tiles=io">`."""
+    """A tensor's storage, as in `abele.Location`: `#graph.location<"remote+io=on-demand">`."""
 
     name = "graph.location"
 

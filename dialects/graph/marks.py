@@ -1,21 +1,40 @@
 """The marks that passes leave on ops for later passes: attributes that are part of the IR text."""
 
 BACKWARD = "backward"
-"""The attribute on ops that compute gradients."""
+"""A unit attribute on each op that `graph-differentiate` adds.
+
+Later passes tell the backward computation from the forward one by it.
+"""
 
 RECOMPUTED = "recomputed"
-"""The attribute on a copy of a forward op, which holds the number of its segment."""
+"""An integer attribute on the copies of forward ops that `graph-recompute` rematerializes.
+
+It holds the number of the op's segment, or its phase, and keeps CSE from merging the copy with the
+original.
+"""
 
 UPDATE = "update"
-"""The attribute on the optimizer's ops."""
+"""A unit attribute on each op that `graph-add-optimizer` adds, in place of `backward`.
+
+Such ops run once in a step, whatever the number of micro-batches, and in the optimizer's slot of a
+phase.
+"""
 
 DECLARED = "declared"
-"""The attribute on a variable that its author declared as such, and no exporter."""
+"""A unit attribute on a variable that came from `Builder.variable`, and not from an exporter.
 
+`graph-choose-trainables` takes it for a weight, however much it looks like a constant.
+"""
 
 PIECE = "piece"
-"""The attribute that keeps fusion from joining the work on two pieces. The last needs none."""
+"""An integer attribute on the ops that splitting makes, which holds the number of their piece.
 
+Ops with different attributes are never fused, so the work on two pieces stays apart. The last piece
+needs no mark.
+"""
 
 DEFERRED = "deferred"
-"""Marks an assignment that only waits for a call to return. Lowering moves it into the call."""
+"""A unit attribute on an assignment that `graph-outline` has moved behind a call.
+
+When lowering inlines the call, it moves the assignment back to the op that computes its value.
+"""

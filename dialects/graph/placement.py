@@ -26,13 +26,15 @@ class Slot(StrEnum):
 
 
 class Tiles(StrEnum):
+    """The set of tiles that an op runs on: those that compute, or those where transfers land."""
+
     COMPUTE = auto()
     IO = auto()
 
 
 @dataclass(frozen=True)
 class Placement:
-    """A part that is None has not been decided."""
+    """Where and when an op runs. A field that is None has not been decided."""
 
     phase: int | None = None
     device: int | None = None
@@ -42,6 +44,8 @@ class Placement:
 
 
 class _Parts(TypedDict, total=False):
+    """The keyword arguments of `place`."""
+
     phase: int | None
     device: int | None
     micro_batch: int | None
@@ -55,7 +59,10 @@ _ENUMERATIONS: dict[str, type[StrEnum]] = {"slot": Slot, "tiles": Tiles}
 
 @irdl_attr_definition
 class PlacementAttr(Data[Placement]):
-    """Any of `phase`, `device`, `micro_batch`, `slot`, `tiles`: `#graph.placement<phase = 1>`."""
+    """Where and when an op runs: `#graph.placement<phase = 1, device = 0>`.
+
+    It states any of `phase`, `device`, `micro_batch`, `slot` and `tiles`.
+    """
 
     name = "graph.placement"
 

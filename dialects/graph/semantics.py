@@ -1,4 +1,4 @@
-"""What each graph op computes, in NumPy. This table is the dialect's definition.
+"""The reference semantics of the graph ops, in NumPy. This table is the dialect's definition.
 
 It folds constants and checks passes, so it is written to be plainly right and not to be fast.
 """
@@ -37,7 +37,10 @@ from .ops.training import (
 from .window import Ends, Window
 
 Semantics = Callable[..., Array | list[Array]]
-"""Takes the op and its operands, with 16-bit floats widened and without an epilogue's extras."""
+"""A function from an op and its operands to its results.
+
+The operands come with 16-bit floats widened, and without an epilogue's extras.
+"""
 
 _SemanticsT = TypeVar("_SemanticsT", bound=Semantics)
 
@@ -134,7 +137,7 @@ def evaluate(op: Operation, operands: Sequence[Array]) -> list[Array]:
 
 
 def identity_of(combiner: Combiner, dtype: DType) -> int | float:
-    """What combining no elements gives."""
+    """The identity element of a combiner, which is what combining no elements gives."""
     if combiner not in (Combiner.MAX, Combiner.MIN):
         return 1 if combiner == Combiner.PROD else 0
     if is_float(dtype):
@@ -282,7 +285,10 @@ def scan(op: ScanOp, x: Array) -> Array:
 
 
 def _log_sum_exp(shifted: Array, axis: int) -> Array:
-    """For rows whose largest element is 0. Its term is left to `log1p`, to keep tiny others."""
+    """`log(sum(exp(x)))` of rows whose largest element is 0.
+
+    That element's term is left to `log1p`, so that tiny other terms are not rounded away.
+    """
     is_largest = shifted == 0
     rest = np.where(is_largest, 0, np.exp(shifted)).sum(axis, keepdims=True)
     return np.log1p(rest + (is_largest.sum(axis, shifted.dtype, keepdims=True) - 1))
@@ -330,6 +336,7 @@ def _truncate(x: Array, axis: int, ends: Ends, stride: int = 1) -> Array:
 
 
 def _spread(x: Array, axis: int, dilation: int, pad: Ends, fill: float = 0) -> Array:
+    """The array with one axis dilated and padded, with `fill` in the new positions."""
     rows = np.moveaxis(x, axis, 0)
     span = max((len(rows) - 1) * dilation + 1, 0)
     spread = np.full((span + sum(pad), *rows.shape[1:]), fill, x.dtype)
@@ -338,7 +345,7 @@ def _spread(x: Array, axis: int, dilation: int, pad: Ends, fill: float = 0) -> A
 
 
 def _taps(x: Array, taps: Shape, windows: Sequence[Window]) -> Iterator[tuple[Shape, Array]]:
-    """Each tap of the kernel, with the element that it meets at every place of the window."""
+    """Each tap of the kernel, with the input element that it meets at every window position."""
     for tap in np.ndindex(*taps):
         met = x
         for axis, (at, count, w) in enumerate(zip(tap, taps, windows, strict=True), -len(taps)):

@@ -20,7 +20,7 @@ _MAX_AMOUNT = 1 << 31
 
 @dataclass(frozen=True)
 class Window:
-    """One spatial axis.
+    """The padding, stride, dilation and other transforms of one spatial axis.
 
     The input and the kernel are each truncated, dilated with zeros, padded with zeros and
     flipped, in that order. Their correlation is then truncated, strided and padded with zeros.
@@ -40,7 +40,10 @@ class Window:
 
     @property
     def is_plain(self) -> bool:
-        """Whether it only pads the input, dilates the kernel and strides, as kernels do."""
+        """Whether the window only pads the input, dilates the kernel and strides.
+
+        Compiled kernels do no more.
+        """
         return self == Window(
             pad=self.pad, kernel_dilation=self.kernel_dilation, stride=self.stride
         )
@@ -66,7 +69,7 @@ class Window:
         return sum(self.output_pad) + ceil_div(self.kept_size(size, taps), self.stride)
 
     def products(self, size: int, taps: int) -> int:
-        """How often an element of the input meets one of the kernel in a result that is kept."""
+        """The number of products of an input and a kernel element that reach the result."""
         elements = _places(size, self.truncate, self.dilation, self.pad, self.flip)
         weights = _places(
             taps, self.kernel_truncate, self.kernel_dilation, self.kernel_pad, self.kernel_flip
@@ -96,12 +99,12 @@ def _transformed(size: int, truncate: Ends, dilation: int, pad: Ends) -> int:
 
 
 def _places(size: int, truncate: Ends, dilation: int, pad: Ends, flip: bool) -> range:
-    """Where an operand's own elements lie among the zeros that its transform adds."""
+    """The positions of an operand's own elements among the zeros that its transform adds."""
     return range(pad[flip], pad[flip] + _truncated(size, truncate) * dilation, dilation)
 
 
 def _count_common(a: range, b: range) -> int:
-    """What two ascending ranges share is a range too, by the Chinese remainder theorem."""
+    """The number of elements that two ascending ranges share, by the Chinese remainder theorem."""
     shift, rest = divmod(b.start - a.start, unit := gcd(a.step, b.step))
     if rest:
         return 0
@@ -115,7 +118,10 @@ _DEFAULTS: dict[str, Any] = {field.name: field.default for field in fields(Windo
 
 @irdl_attr_definition
 class WindowAttr(Data[tuple[Window, ...]]):
-    """A window per axis, less its defaults: `#graph.window<{pad = [1, 1], stride = 2}, {}>`."""
+    """The window of each spatial axis: `#graph.window<{pad = [1, 1], stride = 2}, {}>`.
+
+    Settings that have their default are left out.
+    """
 
     name = "graph.window"
 

@@ -16,15 +16,16 @@ from ..syntax import require
 TAPS = (3, 3)
 
 CHANNELS = range(1, 1025)
-"""The input channels for which a strip of transformed patches fits a thread's workspace."""
+"""The numbers of input channels for which transformed patches fit a thread's workspace."""
 
 _POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
-"""Where polynomials are evaluated, beside infinity. 5/8 and 3/2 round far less than 1 and 2."""
+"""The interpolation points for each tile, beside infinity. 5/8 and 3/2 round far less than 1 and 2.
+"""
 
 
 @dataclass(frozen=True)
 class Transforms:
-    """Each matrix has a row for every point."""
+    """The matrices `B'`, `G` and `A`. Each has a row for every interpolation point."""
 
     image: Array
     kernel: Array
@@ -43,7 +44,7 @@ def tile_counts(field: tuple[int, ...], tile: int) -> tuple[int, ...]:
 
 @cache
 def transforms(tile: int) -> Transforms:
-    """`B'`, `G` and `A`, by Toom-Cook interpolation."""
+    """The matrices for a tile of this side, by Toom-Cook interpolation."""
     points = np.array(_POINTS[tile], float)
     others = [np.delete(points, n) for n in range(len(points))]
     scales = (points[:, None] - np.array(others)).prod(axis=1)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from ...support.dtypes import BOOL, DTYPE_NAMES, FLOAT32, Array, DType, Shape, is_float
 
 Ints = int | Sequence[int]
+"""One integer or several, as NumPy takes for a shape or for axes."""
 
 
 def element_type(dtype: DTypeLike) -> DType:
@@ -21,7 +22,10 @@ def element_type(dtype: DTypeLike) -> DType:
 
 
 def array_of(value: ArrayLike, dtype: DTypeLike | None = None) -> Array:
-    """A new array. Without a type an array keeps its own, and Python's floats become float32."""
+    """The value as a new array.
+
+    Without a `dtype`, an array keeps its own and floats are float32.
+    """
     array = np.asarray(value)
     own = element_type(array.dtype)
     if dtype is None:
@@ -43,14 +47,14 @@ def integers_of(values: SupportsIndex | Iterable[SupportsIndex]) -> Shape:
 
 
 def axis_of(axis: int, rank: int) -> int:
-    """A negative axis counts from the end."""
+    """The axis as a number from 0 on. A negative one counts from the end."""
     if not -rank <= index(axis) < rank:
         raise ValueError(f"axis {axis} is out of range for {rank} axes")
     return index(axis) % rank
 
 
 def axes_of(axes: Ints | None, rank: int) -> Shape:
-    """None means all of them."""
+    """The axes as numbers from 0 on. None means all of them."""
     given = range(rank) if axes is None else integers_of(axes)
     resolved = tuple(axis_of(axis, rank) for axis in given)
     if len(set(resolved)) < len(resolved):
@@ -59,7 +63,7 @@ def axes_of(axes: Ints | None, rank: int) -> Shape:
 
 
 def shape_holding(shape: Shape, size: int) -> Shape:
-    """The shape, with what the others leave of `size` in place of a -1."""
+    """The shape with its -1, if any, replaced by the length that gives `size` elements."""
     rest = -prod(shape)
     if shape.count(-1) == 1 and rest > 0 and size % rest == 0:
         return tuple(size // rest if length == -1 else length for length in shape)

@@ -1,4 +1,4 @@
-"""Pointing ops and errors at the user's own line of Python."""
+"""Source locations: pointing ops and errors at the user's own line of Python."""
 
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
@@ -19,6 +19,7 @@ _OURS = ("abele.frontend.builder.", "abele.dialects.", "xdsl.", "contextlib.")
 
 
 def users_line() -> tuple[str, int]:
+    """The file and line of the innermost caller that is not abele's or xDSL's."""
     frame = currentframe()
     assert frame is not None
     while frame.f_back and f"{frame.f_globals.get('__name__')}.".startswith(_OURS):
@@ -37,7 +38,7 @@ def blaming(action: str) -> Generator[None]:
 
 
 def blamed(function: Callable[_P, _T]) -> Callable[_P, _T]:
-    """Runs a function under `blaming`, in its own name."""
+    """A decorator that runs a function under `blaming`, with its name as the action."""
     name = function.__name__
     action = name.strip("_") if name.startswith("_") else name
 

@@ -19,9 +19,10 @@ from .trace import Trace
 
 
 class Builder:
-    """Builds a program op by op. A session takes it in place of a model, as it is at that moment.
+    """Builds a program op by op, with the functions of `abele.ops` and Python's operators.
 
-    There is no global state: a tensor knows its builder. `str` gives the IR.
+    A session takes a builder in place of a model, and runs what has been built up to then. There is
+    no global state: each tensor knows its builder. `str(builder)` gives the IR.
     """
 
     def __init__(self) -> None:
@@ -30,14 +31,17 @@ class Builder:
 
     @blamed
     def input(self, name: str, shape: Ints, dtype: DTypeLike = "float32") -> Tensor:
-        """An array that each run is given. A write to it does not reach the caller's array."""
+        """Declares an input, which each run is given.
+
+        A write to it does not reach the caller's array.
+        """
         type = tensor_type(integers_of(shape), element_type(dtype))
         self.trace.claim(_checked(name))
         return Tensor(self.trace, self.trace.at_top(exchange.HostLoadOp(name, type)))
 
     @blamed
     def variable(self, name: str, value: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
-        """State that starts as a copy of `value`. What a run writes to it, the next one sees."""
+        """Declares state that starts as a copy of `value`. What a run writes, the next one sees."""
         array = array_of(value, dtype)
         self.trace.claim(_checked(name))
         variable = self.trace.declare(name, array)
@@ -46,14 +50,14 @@ class Builder:
 
     @blamed
     def constant(self, value: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
-        """A copy of `value`, which is neither written nor trained."""
+        """A tensor that holds a copy of `value`, and is neither written nor trained."""
         return Tensor(self.trace, self.trace.constant(array_of(value, dtype)), "a constant")
 
     @blamed
     def remote_buffer(
         self, name: str, shape: Ints, dtype: DTypeLike = "float32", rows: int = 1
     ) -> RemoteBuffer:
-        """Space on disk for `rows` tensors. What a run stores there, the next one can load."""
+        """Declares space on disk for `rows` tensors. What a run stores, the next one can load."""
         type = tensor_type(integers_of(shape), element_type(dtype))
         buffer = transfers.BufferOp(_checked(name), index(rows), type)
         buffer.verify_()
@@ -65,7 +69,7 @@ class Builder:
 
     @blamed
     def output(self, name: str, tensor: Tensor) -> None:
-        """Hands the caller what the tensor holds at this point of the program."""
+        """Declares an output: what the tensor holds at this point of the program."""
         if _checked(name) in self._outputs:
             raise ValueError(f"there is an output {name!r} already; choose another name")
         if first_tensor(tensor).trace is not self.trace:
@@ -77,10 +81,11 @@ class Builder:
 
     @blamed
     def in_sequence(self, enabled: bool = True) -> AbstractContextManager[None]:
-        """Ops built inside act in the order in which they are written.
+        """A context whose ops take effect in the order in which they are written.
 
         That orders them neither against ops outside nor against those of another `with`. Within a
-        sequence, `in_sequence(False)` makes one step of ops that are free among themselves.
+        sequence, the ops under `in_sequence(False)` form one step, and have no order among
+        themselves.
         """
         if not is_boolean(enabled):
             raise TypeError(f"the argument must be True or False, got {enabled!r}")
@@ -90,7 +95,10 @@ class Builder:
     def placed(
         self, *, phase: int | None = None, device: int | None = None
     ) -> AbstractContextManager[None]:
-        """Ops built inside belong to this phase and device. None keeps that of an outer `with`."""
+        """A context whose ops run in this phase and on this device.
+
+        None keeps an outer `with`'s.
+        """
         given = {"phase": phase, "device": device}
         parts = {name: index(number) for name, number in given.items() if number is not None}
         for name, number in parts.items():

@@ -14,7 +14,7 @@ from .trace import Trace
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RemoteBuffer:
-    """Rows on disk, which start as zeros. Their loads and stores act in the order written.
+    """Rows of tensors on disk, which start as zeros. Loads and stores act in the order written.
 
     A `row` is a number, or a tensor that holds one.
     """
@@ -31,7 +31,7 @@ class RemoteBuffer:
 
     @blamed
     def load_into(self, destination: Tensor, row: int | Tensor = 0) -> Tensor:
-        """Writes the row over the destination, and gives the destination."""
+        """Writes the row over the destination, and returns the destination."""
         self._check_fits(destination)
         return copy_into(destination, self.load(row))
 

@@ -1,4 +1,4 @@
-"""Writes what a builder has made as IR, with its arrays in a file."""
+"""Saving a builder's program as IR text, with its arrays in a second file."""
 
 from io import StringIO
 from pathlib import Path
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 
 def save_builder(builder: object, new_file: "NewFile") -> Path:
+    """Writes both files through `new_file`, and returns the path of the IR."""
     assert isinstance(builder, Builder)
     module, (arrays, arrays_path) = builder.trace.module(), new_file()
     for op in module.ops:

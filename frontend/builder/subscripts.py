@@ -1,4 +1,4 @@
-"""What a NumPy subscript means: a view, and perhaps then a gather."""
+"""NumPy's subscripts, read as a view that a gather may follow."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,11 +13,13 @@ from .arguments import is_boolean
 
 @dataclass
 class Subscript:
+    """A parsed subscript: a slice, a reshape of it, and the index arrays of a gather."""
+
     ranges: dict[int, range] = field(default_factory=dict[int, range])
     """The positions to slice along each axis."""
 
     shape: list[int] = field(default_factory=list[int])
-    """Of the view: the slice, with the new axes and without those that an integer picks."""
+    """The view's shape: the slice's, with the new axes and without those that an integer picks."""
 
     indices: list[SSAValue] = field(default_factory=list[SSAValue])
     axis: int = 0
@@ -25,6 +27,7 @@ class Subscript:
 
 
 def parse_subscript(key: object, shape: Shape, as_index: Callable[[Any], SSAValue]) -> Subscript:
+    """Parses the `key` of `x[key]`. `as_index` turns an index array into a value."""
     items = _expanded(
         cast(tuple[object, ...], key) if isinstance(key, tuple) else (key,), len(shape)
     )

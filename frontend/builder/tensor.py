@@ -20,7 +20,7 @@ from .subscripts import Subscript, parse_subscript
 from .trace import Trace
 
 TensorLike: TypeAlias = "Tensor | ArrayLike"
-"""A number or an array takes the element type of the tensor beside it."""
+"""A tensor, or a number or an array, which takes the element type of the tensor beside it."""
 
 Kind = Callable[..., graph.TensorOp]
 
@@ -49,12 +49,16 @@ def comparison(predicate: Predicate) -> Kind:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Tensor:
-    """A name for some storage of a program. Indexing, `T` and `reshape` give views of it."""
+    """A tensor of a builder's program, with NumPy's operators.
+
+    It stands for storage, which in-place ops can write. Indexing, `T` and `reshape` give views of
+    that storage.
+    """
 
     trace: Trace
     value: SSAValue
     read_only: str | None = None
-    """What it is, if that cannot be written."""
+    """What the tensor is, for the error message, if it cannot be written."""
 
     __array_ufunc__ = None
     """Makes NumPy leave `array + tensor` to the tensor."""
@@ -77,22 +81,24 @@ class Tensor:
 
     @property
     def T(self) -> "Tensor":
+        """A view with the axes reversed."""
         return self.transpose()
 
     @blamed
     def transpose(self, *axes: Ints) -> "Tensor":
-        """A view with the axes in this order, or else reversed."""
+        """A view with the axes in the given order, by default reversed."""
         perm = axes_of(_flattened(axes), self.ndim) if axes else range(self.ndim)[::-1]
         return view_of(self, self.trace.emit.transpose(value_of(self), perm))
 
     @blamed
     def reshape(self, *shape: Ints) -> "Tensor":
-        """A view of the elements in row-major order. One size may be -1."""
+        """A view of the same elements, in row-major order, in another shape. One size may be -1."""
         resolved = shape_holding(_flattened(shape), self.size)
         return view_of(self, self.trace.emit.reshape(value_of(self), resolved))
 
     @blamed
     def astype(self, dtype: DTypeLike) -> "Tensor":
+        """A copy with this element type. Floats round towards zero to integers."""
         return emitted(self.trace, graph.CastOp(value_of(self), element_type(dtype)))
 
     __add__, __radd__, __iadd__ = _operators("+", graph.AddOp)
@@ -182,10 +188,12 @@ def first_tensor(*operands: object) -> Tensor:
 
 
 def value_of(tensor: Tensor) -> SSAValue:
+    """The tensor's SSA value, as the function that is being built sees it."""
     return first_tensor(tensor).trace.local(tensor.value)
 
 
 def values_of(*operands: TensorLike) -> tuple[Trace, list[SSAValue]]:
+    """The operands' trace and their values. Numbers and arrays become constants."""
     like = first_tensor(*operands)
     return like.trace, [
         value_of(x) if isinstance(x, Tensor) else like.trace.constant(array_of(x, like.dtype))
@@ -201,6 +209,7 @@ def tensor_like(operand: TensorLike, other: Tensor, dtype: DType | None = None) 
 
 
 def index_value(indices: TensorLike, table: Tensor) -> SSAValue:
+    """The value of some indices, with integers other than i32 cast to i64."""
     value = value_of(tensor_like(indices, table))
     is_narrow = is_integer(dtype_of(value)) and dtype_of(value) != INT32
     return table.trace.emit.cast(value, INT64) if is_narrow else value
@@ -211,6 +220,7 @@ def emitted(trace: Trace, op: graph.TensorOp) -> Tensor:
 
 
 def view_of(tensor: Tensor, value: SSAValue) -> Tensor:
+    """The tensor for a view of `tensor`. It is read-only if that one is, or if it broadcasts."""
     is_broadcast = size_of(value) > tensor.size
     reason = "a broadcast, whose elements share storage" if is_broadcast else tensor.read_only
     return Tensor(tensor.trace, value, reason)

@@ -27,18 +27,19 @@ class Frame:
 
     block: Block = field(default_factory=Block)
     captured: dict[SSAValue, SSAValue] = field(default_factory=dict[SSAValue, SSAValue])
-    """The further argument for each value that it takes from the functions around it."""
+    """The extra argument for each value that the function takes from those around it."""
 
     scopes: Iterator[int] = field(default_factory=count)
     steps: Iterator[int] = field(default_factory=count)
     scope: int | None = None
-    """That of the `in_sequence` which is open."""
+    """The number of the `in_sequence` scope that is open."""
 
     is_sequential: bool = False
     shared_step: int | None = None
-    """That of the last op, if it and the next one may act in any order."""
+    """The last op's step, if that op and the next one may act in any order."""
 
     def next_order(self) -> Order | None:
+        """The stated order of the next op, if it is inside a sequence."""
         if self.scope is None:
             return None
         if self.is_sequential or self.shared_step is None:
@@ -50,6 +51,8 @@ class Frame:
 
 
 class Trace:
+    """The module that a builder is making, and the stack of functions that are still open."""
+
     def __init__(self) -> None:
         self.library = new_module()
         """The variables and the finished functions."""
@@ -84,6 +87,7 @@ class Trace:
         return op.results[0]
 
     def claim(self, name: str) -> None:
+        """Reserves a name, which must be free."""
         if name in self._symbols:
             raise ValueError(f"the name {name!r} is taken; choose another")
         self._symbols.add(name)
@@ -96,7 +100,7 @@ class Trace:
         return name
 
     def declare(self, name: str, array: Array, frozen: bool = False) -> graph.VariableOp:
-        """A variable that starts as this array, which nobody else may hold."""
+        """Adds a variable that starts as this array. The trace takes the array over, uncopied."""
         if array.nbytes <= graph.MAX_LITERAL_BYTES:
             source = graph.LiteralAttr.of(array)
         else:
@@ -112,7 +116,7 @@ class Trace:
         return self.emit.builder.insert(graph.ReadOp(variable)).result
 
     def local(self, value: SSAValue) -> SSAValue:
-        """The value as the present function sees it."""
+        """The value as the open function sees it. One from an outer function is captured."""
         frame = self._frames[-1]
         block = value.owner if isinstance(value.owner, Block) else value.owner.parent
         if block is frame.block:
@@ -157,7 +161,7 @@ class Trace:
 
     @contextmanager
     def new_frame(self) -> Generator[Frame]:
-        """Builds a function. Its calls may be placed anywhere, so it starts out unplaced."""
+        """Opens a function. Its calls may be placed anywhere, so its ops start out unplaced."""
         is_sequential = self._frames[-1].is_sequential
         self._frames.append(frame := Frame())
         try:
@@ -168,7 +172,7 @@ class Trace:
             self._frames.pop()
 
     def define(self, name: str, block: Block, results: Sequence[SSAValue]) -> func.FuncOp:
-        """The function with this body. If there is an equal one of that name, it serves."""
+        """Adds a function with this body, or returns an equal one of that name if there is one."""
         block.add_op(func.ReturnOp(*results))
         type = FunctionType.from_lists(block.arg_types, [result.type for result in results])
         body, namesakes = Region(block), self._functions.setdefault((name, type), [])

@@ -1,4 +1,4 @@
-"""Changes what a module in graph IR hands back."""
+"""The pass that chooses other outputs for a module in graph IR."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""What the front end asks of a module, at whatever level it is."""
+"""Questions about a module at any level: its entry, its files and its signature."""
 
 import os
 
@@ -36,13 +36,14 @@ def files_of(module: ModuleOp) -> list[str]:
 
 
 def first_value_of(source: Attribute) -> FileRange | bytes | None:
-    """A stored variable's source, as the runtime takes it."""
+    """A stored variable's initial value as the runtime takes it: a file range, or bytes."""
     if isinstance(source, LiteralAttr):
         return source.elements.tobytes()
     return source.data if isinstance(source, FileAttr) else None
 
 
 def signature_of(module: ModuleOp) -> Signature:
+    """The names, shapes and element types of the program's inputs and outputs."""
     module = module.clone()
     entry = entry_function(module)
     streams_to_host(module)

@@ -1,4 +1,4 @@
-"""Reads and prints IR, and turns xDSL's exceptions into short messages with a position."""
+"""Parsing and printing IR, with xDSL's exceptions turned into short messages with a position."""
 
 import re
 import traceback
@@ -32,20 +32,20 @@ _ALIAS = re.compile(r"[#!][\w$.-]+")
 
 
 class _LinearLexer(MLIRLexer):
-    """xDSL's pattern for strings takes exponential time to fail on one that is never closed."""
+    """xDSL's lexer, less the exponential time that it takes on a string that is never closed."""
 
     _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\["nt\\]|\\[0-9A-Fa-f]{2})*+"')
 
 
 class _PositionParser(Parser):
-    """Notes where each op starts, which xDSL's parser does not, and keeps to the limits."""
+    """xDSL's parser, which also notes where each op starts, and enforces the size limits."""
 
     def __init__(self, ctx: Context, text: str, name: str, positions: dict[Operation, Span]):
         super().__init__(ctx, "", name)
         self._parser_state = ParserState(_LinearLexer(Input(text, name)))
         self._positions = positions
         self.open_ops: list[Span] = []
-        """Where the ops start that are being parsed, the outermost first."""
+        """The start of each op that is being parsed, the outermost first."""
         self._alias_sizes: dict[str, int] = {}
 
     def parse_module(self, allow_implicit_module: bool = True) -> ModuleOp:
@@ -63,7 +63,7 @@ class _PositionParser(Parser):
 
     @contextmanager
     def _blaming(self, start: Span | None, what: str) -> Generator[None]:
-        """Parsers of ops and attributes meet some malformed text with assertions."""
+        """Turns any other exception into a `ParseError`. Some of xDSL's parsers assert instead."""
         try:
             yield
         except (ParseError, DiagnosticException, MemoryError):
@@ -116,7 +116,7 @@ class IrText:
         return parser.parse_module(implicit_module)
 
     def label_by_line(self) -> None:
-        """Locates ops at their lines, if there are no tensor names, which say more."""
+        """Gives each op its line as its location, unless tensors have names, which say more."""
         if any(tensor_name(op) is not None for op in self._positions):
             return
         line, counted = 1 + self._line_offset, 0
@@ -153,7 +153,7 @@ class IrText:
 
 
 def check_written(module: ModuleOp) -> None:
-    """Checks IR that anyone may have written, and so may break a verifier's own assumptions."""
+    """Verifies IR that anyone may have written, and that may even crash a verifier."""
     try:
         check_module(module)
     except (DiagnosticException, Error, MemoryError, RecursionError):
@@ -165,7 +165,7 @@ def check_written(module: ModuleOp) -> None:
 
 @contextmanager
 def explaining(place: str, when: str = "") -> Generator[None]:
-    """As `IrText.explaining`, for a module that was never text."""
+    """Reports a verifier's or a pass's error as a `ModelError`, for IR that was never text."""
     try:
         yield
     except DiagnosticException as error:

@@ -1,4 +1,4 @@
-"""Lays out a model's files again, with gaps for new weights."""
+"""The layout of an exported model's files: the original's, with gaps for the trained weights."""
 
 from collections.abc import Mapping
 
@@ -11,7 +11,7 @@ from .model import OnnxModel
 from .wire import DATA_FIELDS, field_head, span_of, with_tensors
 
 MAX_INLINE_BYTES = (1 << 31) - 1
-"""Protobuf reads no larger message."""
+"""The size of the largest message that protobuf reads."""
 
 _MIN_EXTERNAL_BYTES = 1024
 _ALIGNMENT = 64
@@ -22,7 +22,10 @@ class _Layout:
     """The chunks of the model's file and of its data file."""
 
     def __init__(self, model: OnnxModel, new: Mapping[str, int], location: str, inline: bool):
-        """With `inline`, only the tensors that were in external data go there."""
+        """Lays both files out.
+
+        With `inline`, no tensor moves to external data that was not there.
+        """
         self._model, self._new, self._location, self._inline = model, new, location, inline
         self.data: list[FilePart] = []
         self._end = 0
@@ -65,7 +68,10 @@ class _Layout:
 
 
 def export_model(model: OnnxModel, new: Mapping[str, int], data_name: str) -> ModelFiles:
-    """`new` has the sizes of the weights that are replaced. All else stays as and where it was."""
+    """The model's files, with gaps for the weights whose sizes `new` gives by name.
+
+    All else stays as it was, and where it was unless the model would outgrow protobuf's limit.
+    """
     layout = _Layout(model, new, data_name, inline=True)
     if sum(map(len, layout.chunks)) > MAX_INLINE_BYTES:
         layout = _Layout(model, new, data_name, inline=False)

@@ -37,7 +37,7 @@ _NAMES_LISTED = 8
 
 @dataclass(frozen=True)
 class ImportOnnxPass(Pass):
-    """A module that stood for an ONNX file holds its weights as variables and its graph as `@main`.
+    """Afterwards an ONNX file's module has its weights as variables and its graph as `@main`.
 
     `shapes` gives the inputs' shapes where the model leaves them open, as in
     `shapes="ids:1x128 scale:"`; an initializer named there becomes an input. An input whose
@@ -183,6 +183,7 @@ def _input_shapes(model: OnnxModel, given: Mapping[str, Shape]) -> dict[str, Sha
 
 
 def _implied_shape(info: TensorInfo, symbols: Symbols) -> Shape:
+    """The shape of an input that was given none, from the sizes that other inputs bound."""
     sizes = [symbols[d][0] if isinstance(d, str) and d in symbols else d for d in info.shape or ()]
     shape = tuple(size if isinstance(size, int) else 1 for size in sizes)
     if info.shape is None or list(shape) != sizes:

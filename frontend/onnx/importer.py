@@ -33,21 +33,21 @@ from ...support.training import SEED, STEP
 from .weights import StoredTensor
 
 _WEIGHING = graph.CompareOp | graph.ContractionOp | graph.ReduceOp | graph.ArgReduceOp
-"""On floats, these are a model's work, and no arithmetic on scales and sizes."""
+"""The ops that, on floats, do a model's own work, and never arithmetic on scales and sizes."""
 
 Mode = Literal["inference", "training", "evaluation"]
 
 
 @dataclass(frozen=True)
 class Unknown:
-    """Stands for a value that only a run can tell."""
+    """The result of constant evaluation for a value that only a run can tell."""
 
     depends_on: str
     input: str | None = None
     """The input that the value follows from by mere shape arithmetic, if there is one."""
 
     def through(self, op: Operation) -> "Unknown":
-        """What is unknown about an op's result, if this is one of its operands."""
+        """The `Unknown` for an op's result, if this is the one for an operand."""
         is_small = all(size_of(x) <= MAX_DECIDING_ELEMENTS for x in (*op.operands, *op.results))
         is_on_floats = any(is_float(dtype_of(operand)) for operand in op.operands)
         weighs_data = is_on_floats and isinstance(op, _WEIGHING)
@@ -61,10 +61,10 @@ class Unknown:
 
 
 class Importer:
-    """Collects the ops of `@main` and the variables that they read."""
+    """The state of one import: the ops of `@main`, their variables, and the folded values."""
 
     def __init__(self, nodes: int, mode: Mode = "inference", update_batch_norm: bool = False):
-        """`nodes` counts those of the model, and sets how much may be done to import them."""
+        """Starts an import. The model's count of `nodes` sets the limit on the work."""
         self._allowed = MAX_IMPORT_EFFORT + MAX_IMPORT_EFFORT_PER_NODE * nodes
         self._spent = 0
         self._folded: float = 0
@@ -82,12 +82,15 @@ class Importer:
         self._overwritten: dict[Operation, SSAValue] = {}
         self.emit = Emitter(self._builder)
         self.location: LocationAttr = UnknownLoc()
-        """Of the ops that are emitted from now on."""
+        """The location of the ops that are emitted next."""
 
         self.placement = graph.Placement()
 
     def spend(self) -> None:
-        """Counts a node or an op. Past the limit every one fails, so any retry is short."""
+        """Counts a node or an op against the limit.
+
+        Past it every call fails, so retries are short.
+        """
         self._spent += 1
         if self._spent > self._allowed:
             raise UnsupportedError(
@@ -112,7 +115,7 @@ class Importer:
         return [Expr(result, self.emit) for result in self._builder.insert(op).results]
 
     def read(self, weight: StoredTensor, frozen: bool = False) -> Expr:
-        """The weight's variable. The read joins the function when `finish` knows its first use."""
+        """The value of a weight's variable. `finish` inserts the read, before its first use."""
         if weight not in self._reads:
             type = tensor_type(weight.shape, weight.dtype)
             variable = graph.VariableOp(weight.name, type, weight.source, frozen)
@@ -139,7 +142,7 @@ class Importer:
         return seed.wrap(graph.RandomOp(seed.value, step.value, self._streams - 1, shape))
 
     def statistic(self, tensor: Expr, beside: Sequence[Expr]) -> graph.VariableOp:
-        """The variable behind a running statistic, which from now on is `mutable`."""
+        """Marks the variable behind a running statistic `mutable`, and returns it."""
         variable, _ = self._variables.get(tensor.value, (None, None))
         if variable is None or variable.frozen:
             raise ModelError("update_batch_norm needs its running statistics as initializers")
@@ -187,7 +190,7 @@ class Importer:
         return evaluate(op, arrays)[0]
 
     def finish(self) -> Sequence[Operation]:
-        """The variables that are used, and then the function."""
+        """The module's ops: the variables that are used, the remote buffers, and `@main`."""
         _erase_dead_ops(self._block)
         variables: list[Operation] = [*self._counters] if self._streams else []
         for op in list(self._block.ops):
@@ -208,6 +211,7 @@ class Importer:
 
 
 def _folding_work(op: Operation) -> float:
+    """An estimate of the work of evaluating the op, in elements."""
     # A window's padding can be of any size, however small its operands and its result are.
     if isinstance(op, graph.ConvOp | graph.PoolOp):
         return inf

@@ -1,4 +1,4 @@
-"""What a node's op type stands for: a rule, or a function of other ops."""
+"""The definition of each op type in a model: an import rule, or a function of other ops."""
 
 from collections.abc import Iterable, Iterator
 
@@ -28,7 +28,7 @@ class Library:
 
     @staticmethod
     def standard(node: NodeProto, opsets: Opsets) -> tuple[Schema, ImportRule | None] | None:
-        """The schema of a supported op, and its rule unless its schema's body must serve."""
+        """The schema and the rule of a supported op. Without a rule, the schema's body serves."""
         domain = domain_of(node)
         opset = opsets.get(domain, 0)
         schema = schema_of(node.op_type, domain, opset)
@@ -40,7 +40,7 @@ class Library:
         return (schema, rule) if rule or schema.has_body else None
 
     def count(self, nodes: Iterable[NodeProto]) -> int:
-        """How many nodes there are with each call written out. Too many are refused."""
+        """The number of nodes once every call is inlined. Too many are refused."""
         counts: dict[int, int] = {}
 
         def total(nodes: Iterable[NodeProto], depth: int) -> int:
@@ -60,7 +60,7 @@ class Library:
         return found
 
     def unsupported(self, nodes: Iterable[tuple[str, NodeProto]]) -> list[tuple[str, str]]:
-        """The op type and label of each node without a meaning, in subgraphs and functions too."""
+        """The op type and label of each unsupported node, in subgraphs and functions too."""
         found: list[tuple[str, str]] = []
         seen: set[int] = set()
         pending: list[tuple[Iterator[tuple[str, NodeProto]], Opsets]] = [(iter(nodes), self.opsets)]

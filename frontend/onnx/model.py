@@ -38,7 +38,7 @@ _TENSOR_PATHS = (
 
 @dataclass(frozen=True, eq=False)
 class OnnxModel:
-    """What `read_model` gives."""
+    """An ONNX model whose graph is in memory, and whose weights stay where they are."""
 
     skeleton: ModelProto
     """The model, with its tensors' elements left to `store`."""
@@ -156,7 +156,7 @@ def _items(value: Any) -> Iterable[Any]:
 
 
 def _check_text(message: Message) -> None:
-    """Protobuf hands over a string that is not UTF-8 as bytes, which nothing later expects."""
+    """Refuses strings that are not UTF-8. Protobuf gives them as bytes, which nothing expects."""
     for field, value in message.ListFields():
         if field.type not in (FieldDescriptor.TYPE_STRING, FieldDescriptor.TYPE_MESSAGE):
             continue

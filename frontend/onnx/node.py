@@ -20,13 +20,17 @@ _T = TypeVar("_T")
 
 
 def expect(condition: object, rule: str) -> None:
+    """Refuses the model unless the condition holds. The caller's scope adds the node's name."""
     if not condition:
         raise ModelError(rule)
 
 
 @dataclass(frozen=True)
 class Node:
-    """An attribute that the node leaves out has the default of the op's version."""
+    """An ONNX node with its inputs imported, and typed access to its attributes.
+
+    An attribute that the node leaves out has the default of the op's version.
+    """
 
     proto: NodeProto
     schema: Schema
@@ -43,6 +47,7 @@ class Node:
         return self.schema.version
 
     def wants(self, output: int) -> bool:
+        """Whether the node names this output or a later one."""
         return any(self.proto.output[output:])
 
     def has(self, name: str) -> bool:
@@ -78,7 +83,7 @@ class Node:
         return options[word]
 
     def keyword(self, name: str, *words: str) -> str:
-        """One of `words`, of which the first is the default."""
+        """A string attribute that must be one of `words`, of which the first is the default."""
         return self.choice(name, {word: word for word in words}, words[0])
 
     def weight(self, name: str) -> StoredTensor:
@@ -105,7 +110,7 @@ class Node:
         return [int(element) for element in array.flat]
 
     def reals(self, name: str) -> list[float]:
-        """A `setting` that lists numbers, or none."""
+        """A `setting` that lists numbers. The list is empty if the setting is absent."""
         array = self.setting(name)
         return [] if array is None else [float(element) for element in array.flat]
 
@@ -116,7 +121,11 @@ class Node:
         return values[0]
 
     def static(self, tensor: Expr, what: str, may_specialize: bool = True) -> Array:
-        """The elements. A session answers the error by compiling for an input's own, if it may."""
+        """The elements of a tensor that must be known when compiling.
+
+        If they depend on an input, and `may_specialize`, the error tells the session to compile for
+        that input's elements.
+        """
         if isinstance(array := self.importer.evaluate(tensor), Unknown):
             raise (array if may_specialize else Unknown(array.depends_on)).error(what)
         return array

@@ -22,9 +22,10 @@ _PRIORITY = "__schedule_priority"
 def _schema(
     name: str, inputs: str, required: str = "", outputs: int = 1, /, **attributes: str
 ) -> Any:
-    """`inputs` and `required` list names, and `attributes` gives the type of each.
+    """The `OpSchema` of one of PopART's ops.
 
-    The name of an optional input ends in a question mark.
+    `inputs` and `required` list names, and `attributes` gives the type of each attribute. The
+    name of an optional input ends in a question mark.
     """
     kind: Any = defs.OpSchema
 
@@ -75,11 +76,14 @@ GRAPHCORE_SCHEMAS = {
         _schema("RemoteLoadInplace", "x row?", "bufferid", bufferid="INT"),
     )
 }
-"""They are not registered with `onnx`, whose table the caller's own code may be using."""
+"""PopART's ops by name.
+
+They are not registered with `onnx`, whose table the caller may be using.
+"""
 
 
 def stated_placement(node: NodeProto, around: Placement) -> Placement:
-    """Where the node runs. It takes what it leaves open from the function or graph around it."""
+    """The node's placement. What it leaves open comes from the function or graph around it."""
     for attribute in node.attribute:
         if part := _PLACEMENT_PARTS.get(attribute.name):
             if attribute.type != AttributeProto.INT or attribute.i < 0:
@@ -105,7 +109,9 @@ def overwritten_by(node: NodeProto) -> str | None:
 
 
 def by_priority(nodes: Sequence[tuple[str, NodeProto]]) -> Sequence[tuple[str, NodeProto]]:
-    """Of the nodes that are ready, the highest priority goes next, and then the first.
+    """The nodes in a topological order that follows their priorities (Kahn's algorithm).
+
+    Of the nodes that are ready, the one with the highest priority goes next, and then the first.
 
     The uses of a remote buffer keep their order, as do an in-place node and its input's readers.
     """

@@ -38,7 +38,7 @@ def nested(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
 
 
 def names_used_by(node: NodeProto) -> Iterator[str]:
-    """Its inputs, and the names that its subgraphs read or give back."""
+    """The node's inputs, and the names that its subgraphs read or give back."""
     for inner in nested([node]):
         yield from filter(None, inner.input)
         yield from (output.name for graph in subgraphs_of(inner) for output in graph.output)

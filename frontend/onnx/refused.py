@@ -1,4 +1,4 @@
-"""Results that cannot be imported, and the idiom that needs them only on its way."""
+"""Poison values for results that cannot be imported, and an idiom that can do without them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,10 @@ from .value import OnnxValue
 
 @dataclass(frozen=True, eq=False)
 class Refused:
-    """Stands for a result whose shape depends on data, say. It fails if an output needs it."""
+    """A poison value: a result that cannot be imported, such as one whose shape depends on data.
+
+    It spreads to the nodes that use it, and its error is raised only if an output needs it.
+    """
 
     error: Error
     node: NodeProto
@@ -24,7 +27,7 @@ class Refused:
 def _operands(
     value: OnnxValue | Refused | None, op_type: str, **required: list[int] | bytes
 ) -> Sequence[OnnxValue | Refused | None]:
-    """The inputs of a refused node that is as required, padded with None."""
+    """The inputs of a refused node of this type and these attributes, padded with None."""
     if isinstance(value, Refused) and op_type_of(value.node) == op_type:
         stated = {a.name: a.s or list(a.ints) for a in value.node.attribute}
         if all(stated.get(name, setting) == setting for name, setting in required.items()):

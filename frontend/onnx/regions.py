@@ -16,11 +16,11 @@ from .importer import Importer
 from .value import OnnxValue
 
 LoopBody = Callable[[Expr, list[Expr]], tuple[Sequence[OnnxValue], Sequence[OnnxValue]]]
-"""From the number of an iteration and what it is handed: what it hands on, and what it emits."""
+"""A function from an iteration's number and carried values to the next ones and scan outputs."""
 
 
 class TypesDifferError(UnsupportedError):
-    """The ways through a branch or a loop end in different shapes or element types."""
+    """The paths through a branch or a loop end in different shapes or element types."""
 
 
 def only_tensors(values: Sequence[OnnxValue]) -> list[Expr]:
@@ -38,7 +38,7 @@ def _check_types(first: Sequence[Expr], second: Sequence[Expr], rule: str) -> No
 
 @contextmanager
 def _new_blocks(count: int) -> Generator[list[Block]]:
-    """Blocks that, if they are given up, keep no value around them alive."""
+    """New blocks, whose uses of outer values are dropped if building them fails."""
     blocks = [Block() for _ in range(count)]
     try:
         yield blocks
@@ -54,6 +54,7 @@ def branch(
     on_true: Callable[[], Sequence[OnnxValue]],
     on_false: Callable[[], Sequence[OnnxValue]],
 ) -> list[Expr]:
+    """Emits an `scf.if`, whose arms the two functions build, and gives its results."""
     arms: list[list[Expr]] = []
     with _new_blocks(2) as blocks:
         for block, arm in zip(blocks, (on_true, on_false), strict=True):
@@ -67,7 +68,7 @@ def branch(
 
 
 def loop(importer: Importer, count: int, initial: Sequence[Expr], step: LoopBody) -> list[Expr]:
-    """What the last iteration hands on, and then each of the emitted tensors, stacked."""
+    """Emits an `scf.for`. Gives the last carried values, and then each scan output, stacked."""
     zero = Expr(importer.emit.constant(0, INT64), importer.emit)
     with _new_blocks(1) as (block,), importer.inside(block):
 

@@ -7,10 +7,13 @@ from ...dialects.graph.expr import Expr
 from .value import OnnxValue
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
-"""The rules follow every version of their ops between these two."""
+"""The range of opsets that the rules cover. They follow every version of their ops in it."""
 
 ImportRule = Callable[..., OnnxValue | list[OnnxValue] | list[Expr]]
-"""Takes a `Node` and its inputs, of which absent ones are None. Several outputs come as a list."""
+"""A function from a `Node` and its inputs to its output, or to a list of them.
+
+An absent input is None.
+"""
 
 RULES: dict[str, ImportRule] = {}
 
@@ -18,6 +21,8 @@ _RuleT = TypeVar("_RuleT", bound=ImportRule)
 
 
 def rule(*op_types: str) -> Callable[[_RuleT], _RuleT]:
+    """A decorator that enters a function in `RULES` for these op types."""
+
     def register(function: _RuleT) -> _RuleT:
         RULES.update(dict.fromkeys(op_types, function))
         return function

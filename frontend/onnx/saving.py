@@ -1,4 +1,4 @@
-"""Writes a `ModelProto` a tensor at a time. Serialising it whole takes twice its size."""
+"""Saving a `ModelProto` within a budget. Serialising it whole would take twice its size."""
 
 from math import prod
 from pathlib import Path
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 
 def save_proto(model: object, new_file: "NewFile", room: int) -> Path:
+    """Writes the model to a new file, and returns its path. No tensor may exceed `room` bytes."""
     if not isinstance(model, ModelProto):
         raise ModelError(
             f"the model must be a Builder, a path or an onnx.ModelProto, got {type(model).__name__}"

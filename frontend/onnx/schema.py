@@ -16,6 +16,8 @@ Attributes = Mapping[str, AttributeProto]
 
 @dataclass(frozen=True)
 class Parameter:
+    """One of the inputs that a schema declares."""
+
     name: str
     is_optional: bool
     takes_tensor: bool
@@ -23,7 +25,7 @@ class Parameter:
 
 
 class Schema:
-    """An `OpSchema`, whose every access is a slow call into C++, as plain data."""
+    """An `OpSchema` as plain data, since each access to the original is a slow call into C++."""
 
     def __init__(self, schema: Any, opset: int):
         self._schema, self._opset = schema, opset
@@ -68,7 +70,7 @@ class Schema:
                 raise ModelError(f"the attribute {name!r} must be of type {kind}")
 
     def body(self, node: NodeProto, input_types: Sequence[TypeProto]) -> FunctionProto:
-        """The op in terms of others, in the opset that is nearest to the model's."""
+        """The function that expands the op into others, in the opset nearest to the model's."""
         schema = self._schema
 
         def nearest(versions: list[int]) -> int:

@@ -1,4 +1,4 @@
-"""Turns the nodes of a graph, a subgraph or a function into ops."""
+"""The import of the nodes of a graph, a subgraph or a function, with the names that they see."""
 
 from collections import ChainMap
 from collections.abc import Iterable, Sequence
@@ -24,12 +24,12 @@ from .schema import Attributes, Schema
 from .value import OnnxValue
 
 ScopeEntry = OnnxValue | Refused | None
-"""What a name stands for. None is an optional input that a function's caller left out."""
+"""The value of a name. None is an optional input that a function's caller left out."""
 
 
 @dataclass(frozen=True)
 class Scope:
-    """The names that a list of nodes can see."""
+    """The symbol table of a list of nodes, which imports them one by one."""
 
     model: OnnxModel
     importer: Importer
@@ -39,14 +39,14 @@ class Scope:
     """The attributes of the function that the nodes belong to."""
 
     prefix: str = ""
-    """What precedes the nodes' labels, within one of the model's functions."""
+    """The prefix of the nodes' labels, inside one of the model's functions."""
 
     is_expansion: bool = False
-    """The nodes spell out a standard op, so their names mean nothing to the user."""
+    """Whether the nodes expand a standard op, so that their names mean nothing to the user."""
 
     depth: int = 0
     aliases: dict[str, list[str]] = field(default_factory=dict[str, list[str]])
-    """For the input and the output of an in-place node, all the names of their storage."""
+    """All the names of the storage of each input and output of an in-place node."""
 
     def lookup(self, name: str) -> OnnxValue:
         value = self.values.get(name)
@@ -84,7 +84,7 @@ class Scope:
                 self.importer.location, self.importer.placement = outside
 
     def _overwrite(self, name: str, output: str) -> None:
-        """Later nodes find the output under each name of the tensor that it was written over."""
+        """Binds each name of the tensor that an in-place node wrote over to the node's output."""
         if self.depth:
             raise UnsupportedError("it works in place, which only the main graph can")
         names = self.aliases[output] = self.aliases.setdefault(name, [name])
@@ -97,7 +97,7 @@ class Scope:
     def _results(self, node: NodeProto, label: str) -> Sequence[ScopeEntry]:
         inputs = [self._input(name) for name in node.input]
         if errors := [input.error for input in inputs if isinstance(input, Refused)]:
-            # No later node would stumble over the refusal of one that only has an effect.
+            # A node that only has an effect has no result to carry the error on.
             if not node.output:
                 raise errors[0]
             refused = Refused(errors[0], node, inputs)
@@ -111,6 +111,7 @@ class Scope:
             return [Refused(self._blame(error, node, label), node, inputs)] * len(node.output)
 
     def _blame(self, error: Exception, node: NodeProto, label: str) -> Error:
+        """The error, with the node's name in front unless it names a node already."""
         if isinstance(error, Error) and str(error).startswith("node "):
             return error
         place = "" if self.is_expansion else f"node {self.prefix + label!r} ({op_type_of(node)}): "

@@ -1,4 +1,4 @@
-"""What a name in an ONNX graph stands for."""
+"""The type of what a name in an ONNX graph stands for."""
 
 from ...dialects.graph.expr import Expr
 

@@ -34,7 +34,7 @@ def element_type(code: int) -> DType:
 
 
 def checked_size(path: Path) -> int:
-    """The size of a file, which must be readable and not stand in for one yet to be downloaded."""
+    """The size of a file, which must be readable, and no placeholder such as Git LFS leaves."""
     try:
         size = path.stat().st_size
         if not path.is_file():
@@ -51,10 +51,10 @@ def checked_size(path: Path) -> int:
 
 @dataclass(frozen=True, eq=False)
 class StoredTensor:
-    """A tensor that a model stores."""
+    """A tensor that a model stores, with the source of its elements."""
 
     name: str
-    """Of its variable. No two weights of a model share one."""
+    """The name of its variable, which is unique in the model."""
 
     shape: Shape
     dtype: DType
@@ -82,10 +82,13 @@ class WeightStore:
         self._path = path
         self.weights: dict[str, StoredTensor] = {}
         self.file_sizes: dict[Path, int] = {}
-        """The files of external data."""
+        """The size of each file of external data."""
 
     def take(self, tensor: TensorProto, name: str) -> None:
-        """Leaves a note in place of raw elements. An unsupported type fails when it is used."""
+        """Records where a tensor's elements are, and leaves a note in place of raw ones.
+
+        A tensor of an unsupported type is left alone, and fails when it is used.
+        """
         if tensor.data_type not in ELEMENT_TYPES:
             return
         while name in self.weights:

@@ -1,6 +1,6 @@
-"""Copies a model's protobuf bytes less its tensors' elements, whose places it notes instead.
+"""Protobuf's wire format, to read and write a model without holding its tensors' elements.
 
-Parsing a whole file would take twice its size in memory.
+Parsing or serialising a whole model would take twice its size in memory.
 """
 
 from collections.abc import Callable, Iterator, Sequence, Sized
@@ -14,7 +14,7 @@ from onnx import StringStringEntryProto, TensorProto
 _VARINT, _DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
 _MAX_DEPTH = 96
-"""Protobuf's own parser stops at 100."""
+"""The deepest nesting of messages that is read. Protobuf's own parser stops at 100."""
 
 _LEADS_TO_TENSORS: dict[str, dict[int, str]] = {
     "model": {7: "graph", 25: "function"},
@@ -23,7 +23,7 @@ _LEADS_TO_TENSORS: dict[str, dict[int, str]] = {
     "node": {5: "attribute"},
     "attribute": {5: "tensor", 6: "graph"},
 }
-"""For each kind of message, the numbers and kinds of the fields that may hold tensors."""
+"""The numbers and kinds of the fields that may hold tensors, by the kind of message."""
 
 _HOLD_TENSORS = {"GraphProto", "FunctionProto", "NodeProto", "AttributeProto", "TensorProto"}
 _LENGTH_BYTES = 8
@@ -54,7 +54,7 @@ class CutOffError(WireError):
 
 @dataclass(frozen=True)
 class DataSpan:
-    """The bytes of one of a tensor's data fields."""
+    """The range of a file that holds one of a tensor's data fields."""
 
     field: str
     offset: int
@@ -75,7 +75,7 @@ class DataSpan:
 
 
 def span_of(tensor: TensorProto) -> DataSpan | None:
-    """Where the elements of a tensor that `slim` copied lie, unless they are still in it."""
+    """The span that `slim` noted for a tensor, or None if the elements are still in it."""
     if not (note := tensor.external_data[-1].value):
         return None
     field, offset, length = note.split()
@@ -131,12 +131,14 @@ def write_message(message: Any, file: IO[bytes], check: Callable[[TensorProto], 
 
 
 def field_head(name: str, length: int) -> bytes:
-    """What stands before `length` bytes of one of a tensor's data fields."""
+    """The tag and the length that precede `length` bytes of one of a tensor's data fields."""
     return _head(DATA_FIELDS[name], length)
 
 
 @dataclass(frozen=True)
 class _Field:
+    """One field of a message: its number, and the offsets of its tag, its payload and its end."""
+
     number: int
     is_delimited: bool
     start: int

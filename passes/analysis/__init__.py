@@ -1,4 +1,4 @@
-"""What passes and lowerings need to know about a whole function or module."""
+"""Analyses: the questions that passes and lowerings ask about IR. None of them changes it."""
 
 from .aliasing import Access, AliasAnalysis
 from .calls import initializers_of

@@ -19,12 +19,14 @@ AnyCallOp = func.CallOp | tile.CallOp
 
 @dataclass(frozen=True)
 class Access:
+    """A read or a write of some elements."""
+
     place: Place
     writes: bool
 
 
 class AliasAnalysis:
-    """Answers for one state of a module. A rewrite of views, calls or effects outdates it.
+    """The alias and effect analysis of a module. A rewrite of views, calls or effects outdates it.
 
     Views, in-place ops and `func.call` pass storage on. Loops and branches pass on copies.
     """
@@ -43,7 +45,7 @@ class AliasAnalysis:
         return self.symbols[call.callee.root_reference.data].regions[0].block
 
     def place(self, value: SSAValue) -> Place:
-        """Where a tensor or memref lies, through any chain of views, in-place ops and calls."""
+        """The elements that a tensor or memref names, through views, in-place ops and calls."""
         chain: list[tuple[SSAValue, SSAValue | None]] = []
         link: SSAValue | None = value
         while link is not None and link not in self._places:
@@ -56,15 +58,15 @@ class AliasAnalysis:
         return self._places[value]
 
     def accesses(self, op: Operation) -> Iterator[Access]:
-        """What an op reads and writes, with its regions and callees.
+        """The reads and writes of an op, with its regions and callees.
 
-        To use a tensor is no effect: on pure graph IR only variables and streams appear.
+        Using a tensor is not an effect, so on pure graph IR only variables and streams appear.
         """
         for inner in op.walk():
             yield from self.own_accesses(inner)
 
     def own_accesses(self, op: Operation) -> Iterator[Access]:
-        """What an op reads and writes, with its callees but without its regions."""
+        """The reads and writes of an op, with its callees but without its regions."""
         if isinstance(op, AnyCallOp):
             yield from self._at_call(op, self._effects[self.body_of(op)])
         elif isinstance(op, tile.IfOp):
@@ -76,7 +78,7 @@ class AliasAnalysis:
                     yield Access(place, effect.kind == MemoryEffectKind.WRITE)
 
     def accesses_and_uses(self, op: Operation) -> Iterator[Access]:
-        """An op's accesses and its reads of tensors, in order, with its regions and callees."""
+        """An op's `accesses`, and a read for each tensor that it uses, in order."""
         for inner in op.walk():
             if isinstance(inner, func.CallOp):
                 yield from self._at_call(inner, self.summary_of(self.body_of(inner)))
@@ -88,7 +90,10 @@ class AliasAnalysis:
                 yield from self.own_accesses(inner)
 
     def summary_of(self, body: Block) -> list[Access]:
-        """What callers see of a function. The regions of a parameter are in its coordinates."""
+        """A function's summary: the accesses and uses that its callers can see.
+
+        An access to a parameter is in that parameter's coordinates.
+        """
         if body not in self._summaries:
             self._summaries[body] = _summarize(body, self._needed_accesses(body))
         return self._summaries[body]
@@ -143,6 +148,7 @@ class AliasAnalysis:
         return Place(target) if isinstance(target, Resource) else self.place(target)
 
     def _at_call(self, call: AnyCallOp, summary: Iterable[Access]) -> Iterator[Access]:
+        """A callee's accesses, with those to its parameters moved to the call's arguments."""
         for access in summary:
             if (argument := self._argument_for(call, access.place)) is None:
                 yield access

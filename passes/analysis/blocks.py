@@ -1,4 +1,4 @@
-"""What lies inside an op of graph IR that has no calls."""
+"""Questions about blocks: the entry block, its outputs, and the regions of loops and branches."""
 
 from collections.abc import Iterator
 
@@ -18,12 +18,13 @@ def entry_block(module: ModuleOp) -> Block | None:
 
 
 def end_of(block: Block) -> InsertPoint:
+    """The insertion point just before the block's terminator."""
     assert block.last_op is not None
     return InsertPoint.before(block.last_op)
 
 
 def outputs_of(block: Block) -> dict[str, HostStoreOp]:
-    """The store that counts for each output, in the order of the outputs."""
+    """The last store to each output, which is the one that counts, in the order of the outputs."""
     return {op.stream_name: op for op in block.ops if isinstance(op, HostStoreOp)}
 
 
@@ -42,7 +43,7 @@ def inner_blocks(op: Operation) -> list[Block]:
 
 
 def trip_count(op: Operation) -> int | None:
-    """How often the body runs, if the op is a loop with fixed bounds."""
+    """The number of iterations, if the op is a loop with constant bounds."""
     bounds = [
         owner.value.value.data
         for bound in ((op.lb, op.ub, op.step) if isinstance(op, scf.ForOp) else ())

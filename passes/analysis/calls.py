@@ -1,4 +1,4 @@
-"""The order in which functions and computed variables depend on each other."""
+"""The call graph: the order in which functions and computed variables depend on each other."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -27,7 +27,7 @@ def initializers_of(module: ModuleOp) -> set[str]:
 
 
 def dependencies_first(symbols: Mapping[str, Operation], roots: Iterable[str]) -> list[Operation]:
-    """The roots and all that they need, each just after its own needs. None may need itself."""
+    """The roots and all the symbols that they need, in post-order. Recursion is refused."""
     ordered: dict[str, Operation] = {}
     path: dict[str, Iterator[str]] = {"": iter(roots)}
     while path:
@@ -44,5 +44,6 @@ def dependencies_first(symbols: Mapping[str, Operation], roots: Iterable[str]) -
 
 
 def callees_first(symbols: Mapping[str, Operation]) -> list[func.FuncOp]:
+    """The functions that have a body, each after those that it calls."""
     ordered = dependencies_first(symbols, symbols)
     return [op for op in ordered if isinstance(op, func.FuncOp) and not op.is_declaration]

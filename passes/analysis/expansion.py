@@ -1,4 +1,4 @@
-"""What a call stands for: the ops that run, and what they are called at that call site."""
+"""What a call expands to: how many ops run, and their labels at that call site."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ def _own_label(op: Operation) -> str | None:
 
 
 def check_extent(symbols: Mapping[str, Operation]) -> None:
-    """Refuses calls that nest too deep, and a tile program that would never be done."""
+    """Refuses calls that nest too deep, and a tile program with too many steps to ever finish."""
     depths, steps = Counter[str](), Counter[str]()
 
     def steps_in(op: Operation, function: str) -> int:
@@ -48,7 +48,10 @@ def check_extent(symbols: Mapping[str, Operation]) -> None:
 
 
 class CallExpansion:
-    """Counts and names the ops that make tensors, or at tile level the compute sets and copies."""
+    """The sizes and labels of functions as if all calls were inlined.
+
+    It counts the ops that make tensors, or at tile level the compute sets and copies.
+    """
 
     def __init__(self, symbols: Mapping[str, Operation]):
         self.functions = callees_first(symbols)
@@ -62,7 +65,7 @@ class CallExpansion:
         return self._by_name.get(op.callee.root_reference.data) if is_call else None
 
     def size(self, op: Operation) -> int:
-        """How many labels an op has, without its regions."""
+        """The number of labels that an op has, without its regions."""
         callee = self.callee(op)
         return self._sizes[callee] if callee else int(_own_label(op) is not None)
 

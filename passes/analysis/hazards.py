@@ -1,4 +1,4 @@
-"""When a value that was read from a variable, or is bound for one, may share its storage."""
+"""The hazards of keeping a tensor in the storage of a variable that it comes from or goes to."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -11,14 +11,14 @@ from .liveness import Liveness
 
 
 class VariableHazards:
-    """When a tensor may lie in a variable's storage, though assignments change that storage."""
+    """Decides when a tensor may share a variable's storage, which assignments overwrite."""
 
     def __init__(self, liveness: Liveness, aliases: AliasAnalysis):
         self._liveness = liveness
         self._touches: dict[str, list[int]] = defaultdict(list)
         self._writes: dict[str, list[int]] = defaultdict(list)
         self._candidates: dict[str, list[tuple[int, SSAValue]]] = defaultdict(list)
-        """The values that may lie in each variable, and from which position on."""
+        """The values that may lie in each variable, each with the position where it starts."""
 
         for position, op in enumerate(liveness.ops):
             if isinstance(op, graph.VariableAccessOp):

@@ -1,4 +1,4 @@
-"""Which values are the same in every run, and which of those are worth keeping in memory."""
+"""The values that are the same in every run, and which of them are worth materializing."""
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
@@ -13,7 +13,10 @@ _MAX_GROWTH = 4
 
 
 class Invariants:
-    """Follows values back to frozen variables and constants, also through ops made later."""
+    """The set of values that depend only on frozen variables and constants.
+
+    It is computed on demand, so it also answers for ops that are made later.
+    """
 
     def __init__(self, module: ModuleOp):
         # What is derived from a weight is kept in memory, which a remote one must not be.
@@ -25,13 +28,13 @@ class Invariants:
         return self.source_size(value) is not None
 
     def is_worth_materializing(self, value: SSAValue) -> bool:
-        """Whether the value is invariant, and is not a small thing repeated into a huge one."""
+        """Whether the value is invariant, and is not a small tensor repeated into a huge one."""
         if (source_size := self.source_size(value)) is None:
             return False
         return bytes_of(value) <= _SMALL_BYTES or size_of(value) <= _MAX_GROWTH * source_size
 
     def source_size(self, value: SSAValue) -> int | None:
-        """About how many stored elements the value stems from, or `None` if it is not invariant."""
+        """An estimate of the stored elements that the value comes from, or None if it varies."""
         known, pending = self._source_size, [value]
         while pending:
             current = pending[-1]

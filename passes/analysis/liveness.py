@@ -1,4 +1,4 @@
-"""When, in a function's block order, each piece of storage is in use."""
+"""Live ranges of storage, as intervals of a function's ops in block order."""
 
 from collections.abc import Mapping
 
@@ -12,7 +12,10 @@ from .aliasing import AliasAnalysis
 
 
 class Liveness:
-    """Numbers a function's ops once, since xDSL's own order queries scan the block."""
+    """The live ranges of a function.
+
+    It numbers the ops once, as xDSL's order queries scan the block.
+    """
 
     def __init__(
         self,
@@ -20,11 +23,11 @@ class Liveness:
         aliases: AliasAnalysis,
         callees: Mapping[str, "Liveness"] | None = None,
     ):
-        """A call of one of the `callees` takes a position for each of that function's."""
+        """Analyses a function. A call of one of the `callees` spans as many positions as it has."""
         self._aliases, self._callees = aliases, callees or {}
         self._arguments, self._length = function.args, 0
         self.ops: list[Operation] = []
-        """Each op before those in its regions, less the scalar bodies."""
+        """The ops in pre-order, less those of scalar bodies."""
 
         self._extents: dict[Operation, range] = {}
         self._live_ranges: dict[SSAValue, range] = {}
@@ -46,7 +49,7 @@ class Liveness:
         """The positions from the first to the last use of the value's storage, by any alias.
 
         A use inside a loop lasts for all of the loop, unless the storage is the loop's own.
-        The result of an in-place op starts a life of its own.
+        The result of an in-place op starts a live range of its own.
         """
         root = self._aliases.place(value).contents
         return self._live_ranges.get(root, range(0)) if isinstance(root, SSAValue) else range(0)
@@ -85,7 +88,7 @@ class Liveness:
 
 
 def liveness_through_calls(aliases: AliasAnalysis) -> dict[str, Liveness]:
-    """Each function's lives, in which a `tile.call` uses an argument only while the callee does."""
+    """Each function's live ranges. A `tile.call` uses an argument only while its callee does."""
     functions: dict[str, Liveness] = {}
     for function in aliases.functions:
         functions[function.sym_name.data] = Liveness(function, aliases, functions)

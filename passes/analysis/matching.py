@@ -1,4 +1,4 @@
-"""Small questions that rewrites ask about graph IR."""
+"""The matchers that rewrites share: what makes a value, what it holds, and which ops are alike."""
 
 from collections.abc import Container, Iterator
 from typing import TypeVar
@@ -22,7 +22,10 @@ _COMMUTATIVE_BITS = (graph.AndOp, graph.OrOp, graph.XorOp)
 
 
 def producer(value: SSAValue, kind: type[_OpT]) -> _OpT | None:
-    """The op that makes the value, if it is of this kind and its users may take over its work."""
+    """The op that makes the value, if it is of this kind and its users may absorb it.
+
+    They may not if one of them is in another phase or on another device.
+    """
     owner = value.owner
     return owner if isinstance(owner, kind) and not _leaves_its_place(owner, value) else None
 
@@ -47,7 +50,7 @@ def origin_of(value: SSAValue) -> SSAValue:
 
 
 def splat_of(value: SSAValue) -> int | float | None:
-    """The one number that fills a constant."""
+    """The one number that fills the value, if it is a splat constant."""
     op = producer(value, graph.ConstantOp)
     if op is None or not op.value.is_splat:
         return None
@@ -73,7 +76,7 @@ def known_elements(index: SSAValue) -> Array | None:
 
 
 def scaling_of(value: SSAValue) -> tuple[SSAValue, float] | None:
-    """`x` and `s`, if the value is `x * s` or `x / (1 / s)` for a number `s`, in floats."""
+    """The pair `(x, s)`, if the value is `x * s` or `x / (1 / s)` in floats, for a number `s`."""
     op = value.owner
     if isinstance(op, graph.MulOp | graph.DivOp) and is_float(dtype_of(value)):
         for x, other in operand_orders(op):
@@ -83,7 +86,7 @@ def scaling_of(value: SSAValue) -> tuple[SSAValue, float] | None:
 
 
 def operand_orders(op: graph.BinaryOp) -> Iterator[tuple[SSAValue, SSAValue]]:
-    """The operands as they stand, and then swapped if that means the same."""
+    """The operands as they stand, and then swapped if the op is commutative."""
     yield op.lhs, op.rhs
     if isinstance(op, _COMMUTATIVE + _COMMUTATIVE_BITS):
         yield op.rhs, op.lhs
@@ -97,12 +100,15 @@ def is_lookup(op: Operation) -> bool:
 
 
 def are_placed_together(first: Operation, second: Operation) -> bool:
-    """Whether work may move from one op to the other."""
+    """Whether two ops share a block and all annotations, so that work may move between them."""
     return first.parent is second.parent and annotations_of(first) == annotations_of(second)
 
 
 def structure_of(op: Operation, ignoring: Container[str] = ()) -> Structure:
-    """All that tells apart two isolated ops with the same operands, which their names do not."""
+    """A key that is equal for two isolated ops if they compute the same from the same operands.
+
+    It leaves out their names, and the properties and attributes in `ignoring`.
+    """
     parts: list[str | int | Attribute] = []
     numbers: dict[SSAValue, int] = {}
     for inner in op.walk():

@@ -1,4 +1,4 @@
-"""Sets of elements of one piece of storage, and whether two of them meet."""
+"""Sets of elements of one buffer, and whether two of them overlap."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -14,21 +14,21 @@ from ...dialects.types import shape_of, size_of
 from ...support.dtypes import Array
 
 Root = SSAValue | str | Resource
-"""A piece of storage: the value that owns it, a variable's symbol, or a stream."""
+"""The identity of a buffer: the value that owns it, a variable's symbol, or a stream."""
 
 _MOST_LISTED = 1 << 24
-"""Larger places that strides cannot tell apart are taken to overlap."""
+"""The size up to which places are compared element by element. Larger ones count as overlapping."""
 
 _MOST_MODULI = 8
 
 
 @dataclass(frozen=True)
 class Place:
-    """Some elements of one piece of storage."""
+    """A set of elements of one buffer, as a chain of views selects them."""
 
     root: Root
     layout: Layout | None = None
-    """None where any element may be meant."""
+    """The layout of the elements, or None if any element may be meant."""
 
     moves: tuple[tuple[SSAValue, int], ...] = ()
     """Loop indices that shift the layout, each with its step."""
@@ -41,14 +41,14 @@ class Place:
     """
 
     is_broadcast: bool = field(default=False, compare=False)
-    """Whether it is seen through a broadcast that repeats elements."""
+    """Whether the place is seen through a broadcast that repeats elements."""
 
     version: SSAValue | None = field(default=None, compare=False)
-    """The last result of an in-place op through which it is seen."""
+    """The result of the last in-place op through which the place is seen."""
 
     @property
     def contents(self) -> Root:
-        """What it holds: an in-place op ends the life of one value and starts that of another."""
+        """The value that the place holds. An in-place op ends one live range and starts another."""
         return self.root if self.version is None else self.version
 
     @property
@@ -58,7 +58,7 @@ class Place:
         return tile.swept(layout, self.moves) if layout and self.moves else layout
 
     def through(self, view: ViewLike) -> "Place":
-        """Where the result of a view lies, if its operand lies here."""
+        """The place of a view's result, if this is the place of its operand."""
         assert self.layout is not None
         result = view.results[0]
         if (layout := view.view(self.layout)) is None:
@@ -71,7 +71,7 @@ class Place:
         return replace(self, layout=layout, is_broadcast=self.is_broadcast or repeats)
 
     def within(self, argument: "Place") -> "Place":
-        """Where this part of a function's parameter lies, given where the argument does."""
+        """This part of a function's parameter as a part of the argument's buffer."""
         if self.layout is None or argument.layout is None:
             return argument
         via, layout = argument.via, argument.layout
@@ -87,6 +87,7 @@ class Place:
         return replace(argument, layout=layout, via=via, is_broadcast=is_broadcast)
 
     def overlaps(self, other: "Place") -> bool:
+        """Whether two places may share an element. It says yes when unsure."""
         if self.root != other.root:
             return False
         mine, theirs = self.hull, other.hull
@@ -105,7 +106,7 @@ class Place:
         return bool(np.isin(self._positions(), other._positions()).any())
 
     def covers(self, other: "Place") -> bool:
-        """Whether it plainly holds every element of the other."""
+        """Whether this place provably holds every element of the other."""
         if self == other:
             return True
         layout, theirs = self.layout, other.hull
@@ -127,7 +128,7 @@ class Place:
 
 
 class PlaceIndex:
-    """Finds which of many places in one root may overlap, without asking each pair.
+    """An index of many places in one buffer, which finds overlaps without testing each pair.
 
     Rows differ in the range of their positions, and columns in that of the remainders by a stride.
     """
@@ -146,7 +147,7 @@ class PlaceIndex:
 
 
 def _remainders(layout: Layout | None, modulus: int) -> tuple[int, int]:
-    """Bounds on the remainders that the layout's positions leave."""
+    """The bounds of the layout's positions modulo `modulus`."""
     if layout is not None and layout.size:
         axes = zip(layout.shape, map(abs, layout.strides), strict=True)
         low = layout.span.start % modulus

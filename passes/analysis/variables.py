@@ -7,6 +7,7 @@ from ...dialects import graph, transfers
 from ...dialects.graph import VariableOp
 
 SymbolWriteOp = graph.AssignOp | graph.AssignPartOp | transfers.StoreOp
+"""The ops that write a variable or a remote buffer."""
 
 
 def variables_of(module: ModuleOp) -> dict[str, VariableOp]:
@@ -15,6 +16,7 @@ def variables_of(module: ModuleOp) -> dict[str, VariableOp]:
 
 
 def frozen_variables(module: ModuleOp) -> dict[str, VariableOp]:
+    """The variables that are marked `frozen`, by their symbols."""
     return {symbol: op for symbol, op in variables_of(module).items() if op.frozen}
 
 

@@ -14,6 +14,7 @@ from ..analysis.matching import operand_orders, producer, splat_of
 
 
 def _forward(op: graph.TensorOp, value: SSAValue, rewriter: PatternRewriter) -> None:
+    """Replaces the op by the value, broadcast to the op's shape."""
     rewriter.replace(op, [], [graph.Emitter(rewriter).broadcast(value, shape_of(op.result))])
 
 
@@ -31,7 +32,7 @@ _NEUTRAL: dict[type[Operation], float] = {
     graph.ShiftLeftOp: 0,
     graph.ShiftRightOp: 0,
 }
-"""The right operand with which each op gives back its left one."""
+"""The right identity of each op: the operand with which it gives back its left one."""
 
 
 class DropNeutralOperand(RewritePattern):
@@ -72,7 +73,7 @@ class SimplifySelect(RewritePattern):
 
 
 _MAX_EXPONENT = 13
-"""Up to here, every float type holds both a power of two and its reciprocal."""
+"""The largest exponent for which every float type holds a power of two and its reciprocal."""
 
 
 class DivideByPowerOfTwo(RewritePattern):

@@ -1,4 +1,4 @@
-"""Work on the operands of a matmul or a convolution that the op can do by itself."""
+"""Patterns that absorb work on its operands into a matmul or a convolution."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ from ..utils.rewriting import with_operands
 from .algebra import is_widening
 
 _MAX_MOVED_SCALE = 2.0**16
-"""A larger or a smaller scale may be there to keep the products in range."""
+"""The limit on a scale that moves. A larger or smaller one may be keeping the products in range."""
 
 
 class AbsorbTranspose(RewritePattern):

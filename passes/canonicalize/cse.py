@@ -1,6 +1,7 @@
-"""Merging equal ops.
+"""Common subexpression elimination (CSE).
 
-xDSL's `cse` tells ops apart by their tensors' names, and takes any write to separate two reads.
+xDSL's `cse` does not serve: it tells ops apart by their tensors' names, and takes any write to
+separate two reads.
 """
 
 from collections import ChainMap

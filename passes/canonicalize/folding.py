@@ -1,4 +1,4 @@
-"""Results that are known before the run."""
+"""Constant folding: patterns for the results that are known before the run."""
 
 from math import nan
 
@@ -14,7 +14,7 @@ from ...support.errors import InputError
 from ..analysis.matching import producer
 
 _MAX_OPERAND_ELEMENTS = 1 << 16
-"""A splat can stand for more elements than a compiler should go through."""
+"""The size of the largest operand that is folded. A splat can stand for any number of elements."""
 
 
 def _constant_operands(op: Operation) -> list[graph.ConstantOp] | None:

@@ -1,4 +1,4 @@
-"""GELU, exact and approximated."""
+"""Recognising GELU, exact and approximated, where it is spelled out."""
 
 from math import pi, sqrt
 
@@ -13,7 +13,7 @@ _GELUS: dict[type[Operation], tuple[Polynomial, type[graph.UnaryOp]]] = {
     graph.ErfOp: ({(0,): sqrt(0.5)}, graph.GeluOp),
     graph.TanhOp: ({(0,): sqrt(2 / pi), (0, 0, 0): sqrt(2 / pi) * GELU_CUBIC}, graph.GeluTanhOp),
 }
-"""For each gate: its argument in terms of x, and the op that the whole then is."""
+"""The argument of each gate function in terms of x, and the GELU op that it belongs to."""
 
 _HALF_X_TIMES_ONE_PLUS_GATE: Polynomial = {(0,): 0.5, (0, 1): 0.5}
 

@@ -13,9 +13,9 @@ from ...dialects.types import dtype_of
 from ..analysis.matching import splat_of
 
 Polynomial = dict[tuple[int, ...], float]
-"""The coefficient of each term, under the numbers of the unknowns that are its factors.
+"""The coefficient of each term, keyed by the indices of the unknowns that are its factors.
 
-Terms that cancel stay, as zero: in floats they do not vanish without a trace.
+Terms that cancel stay, with a zero coefficient, since in floats they leave a rounding error.
 """
 
 _MAX_DEPTH = 5
@@ -66,7 +66,7 @@ def computes(value: SSAValue, unknowns: Sequence[SSAValue], wanted: Polynomial) 
 
 
 def subexpressions(value: SSAValue) -> list[SSAValue]:
-    """The values that could be unknowns of this one, nearest first."""
+    """The values inside this one's arithmetic, nearest first, which could be its unknowns."""
     found: dict[SSAValue, None] = {}
     level = [value]
     for _ in range(_MAX_DEPTH):

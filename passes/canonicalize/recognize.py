@@ -1,4 +1,4 @@
-"""Finding whole ops in their spelled-out forms."""
+"""The pass that raises spelled-out idioms to whole ops."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,8 @@ from .gelu import RecognizeGelu
 class RecognizePass(Pass):
     """Afterwards layer and RMS normalisation, GELU and softmax are each one op.
 
-    It expects simplified IR. A constant must be the true value, rounded to the element type.
+    It expects the canonical IR of `graph-simplify`. A constant of a formula must be its true value,
+    rounded to the element type.
     """
 
     name = "graph-recognize"

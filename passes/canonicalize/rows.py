@@ -1,4 +1,4 @@
-"""Normalisation and softmax: a tensor set against a statistic of its own rows."""
+"""Recognising normalisation and softmax, which set a tensor against a statistic of its own rows."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -31,7 +31,7 @@ def _reduction(value: SSAValue, combiner: Combiner) -> tuple[SSAValue, Shape] | 
 
 
 def _less_its(combiner: Combiner, value: SSAValue, axes: Shape) -> SSAValue | None:
-    """`x`, if the value is `x - reduce(x)`."""
+    """The `x` of `x - reduce(x)`, if the value is that, with this combiner and these axes."""
     op = producer(value, graph.SubOp)
     return op.lhs if op and _reduction(op.rhs, combiner) == (op.lhs, axes) else None
 
@@ -88,6 +88,7 @@ class RecognizeNormalize(RewritePattern):
 
 
 def _summed_exponential(total: SSAValue) -> tuple[graph.ExpOp, Shape] | None:
+    """The `exp` and the axes of `sum(exp(x))`, if the value is that."""
     summed = _reduction(total, Combiner.SUM)
     exp = summed and producer(summed[0], graph.ExpOp)
     return (exp, summed[1]) if summed and exp else None

@@ -1,4 +1,4 @@
-"""Local clean-ups of the graph, applied until none is left."""
+"""The canonicalizer: local rewrites and CSE, applied in turn until nothing changes."""
 
 from dataclasses import dataclass
 
@@ -20,11 +20,12 @@ _PATTERNS = (
 
 @dataclass(frozen=True)
 class SimplifyPass(Pass):
-    """Afterwards nothing is computed twice, in vain, or from small constants alone.
+    """Afterwards the IR is canonical, and has no common subexpressions or dead ops.
 
-    Views and casts are composed, or absorbed by their users. Infinities, NaN and signed zeros
-    are respected, except that a power of one half is a square root. Rounding changes only where
-    a power is multiplied out, or a scale moves from a matmul's operand to its result.
+    Ops on small constants are folded. Views and casts are composed, or absorbed by their users.
+    Infinities, NaN and signed zeros are respected, except that a power of one half is a square
+    root. Rounding changes only where a power is multiplied out, or a scale moves from a matmul's
+    operand to its result.
     """
 
     name = "graph-simplify"

@@ -1,4 +1,4 @@
-"""Shortening chains of views."""
+"""Patterns that shorten chains of views, concatenations and broadcasts."""
 
 from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern

@@ -1,4 +1,4 @@
-"""Convolutions with any window, in terms of the plain ones that kernels compute."""
+"""The polyphase decomposition of a convolution with any window into plain ones."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from ..utils.rewriting import apply_patterns
 
 @dataclass(frozen=True)
 class _Component:
-    """The plain convolution that gives every n-th result along an axis."""
+    """A polyphase component: the plain convolution that gives every n-th result along an axis."""
 
     elements: range
     taps: range
@@ -35,14 +35,14 @@ def _kept(size: int, truncate: Ends, pad: Ends, flip: bool) -> tuple[range, int]
 def _components(
     w: Window, size: int, tap_count: int, count: int, length: int
 ) -> Iterator[_Component | None]:
-    """The first `count` phases, each of `length` results. `None` is one that meets only zeros."""
+    """The first `count` components, each of `length` results. One that meets only zeros is None."""
     elements, margin = _kept(size, w.truncate, w.pad, w.flip)
     taps, kernel_margin = _kept(tap_count, w.kernel_truncate, w.kernel_pad, w.kernel_flip)
     stride = w.stride // gcd(w.stride, w.dilation)
     tap_step = w.dilation // gcd(w.kernel_dilation, w.dilation)
     kernel_dilation = tap_step * w.kernel_dilation // w.dilation
     for component in range(count):
-        # Where in the dilated input each tap lies, for the phase's first result.
+        # Where in the dilated input each tap lies, for the component's first result.
         origin = component * w.stride + w.output_truncate[0] + kernel_margin - margin
         places = range(origin, origin + len(taps) * w.kernel_dilation, w.kernel_dilation)
         first = next((i for i, at in enumerate(places[:tap_step]) if at % w.dilation == 0), None)
@@ -69,7 +69,7 @@ def _interleave(emit: Emitter, parts: Sequence[SSAValue], axis: int) -> SSAValue
 
 
 class DecomposeConv(RewritePattern):
-    """conv(x, w) -> pad(interleave(conv(x[a:b], w[p::n]) for each phase p)), an axis at a time"""
+    """conv(x, w) -> pad(interleave(conv(x[a:b], w[p::n]) for p in range(n))), an axis at a time"""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ConvOp, rewriter: PatternRewriter) -> None:
@@ -84,9 +84,8 @@ class DecomposeConv(RewritePattern):
         count = min(w.dilation // gcd(w.stride, w.dilation), total)
         length = ceil_div(total, count)
         parts: list[SSAValue] = []
-        for component in _components(
-            w, shape_of(op.input)[axis], shape_of(op.kernel)[axis], count, length
-        ):
+        size, taps = shape_of(op.input)[axis], shape_of(op.kernel)[axis]
+        for component in _components(w, size, taps, count, length):
             if component is None:
                 parts.append(emit.constant(0, dtype, replaced(shape, axis, length)))
                 continue
@@ -102,8 +101,9 @@ class DecomposeConv(RewritePattern):
 class DecomposeConvPass(Pass):
     """Afterwards every convolution only pads its input, dilates its kernel and strides.
 
-    Truncation and flips are slices. A dilated input takes one convolution for each phase of the
-    result, over just the taps that meet its elements, so that no inserted zero is multiplied.
+    Truncation and flips are slices. A dilated input takes one convolution for each polyphase
+    component of the result, over just the taps that meet its elements, so that no inserted zero is
+    multiplied.
     """
 
     name = "graph-decompose-conv"

@@ -14,7 +14,7 @@ from ..utils.rewriting import apply_patterns
 
 _MOST_TAPS = 16
 _LEAST_TERMS = 32
-"""Each partial result goes through memory, which a shorter sum does not pay for."""
+"""The fewest terms in a partial sum. A shorter one does not pay for its trip through memory."""
 
 _LEAST_WORK = 1 << 20
 

@@ -16,13 +16,13 @@ from ..utils.rewriting import apply_patterns
 
 # Costs are in multiply-adds of the micro-kernel.
 _TRANSFORM = 8
-"""For each point of a tile and each channel, on the way in or out."""
+"""The cost of transforming one point of a tile for one channel, on the way in or out."""
 
 _FETCH = 18
-"""To fetch a stored weight from main memory, which overlaps with the products."""
+"""The cost of fetching a stored weight from main memory, which overlaps with the products."""
 
 _PREPARE = 40
-"""To transform a weight in each run, or to transform a sum back into its gradient."""
+"""The cost of transforming a weight in each run, or a sum back into its gradient."""
 
 _LEAST_WORK = 1 << 22
 _MOST_SHARE = 0.8
@@ -30,7 +30,7 @@ _MOST_SHARE = 0.8
 
 @dataclass(frozen=True)
 class _Layer:
-    """A 3 x 3 convolution, whichever of its three tensors is to be computed."""
+    """The cost model of a 3 x 3 convolution, whichever of its three tensors is computed."""
 
     batch: int
     field: tuple[int, ...]

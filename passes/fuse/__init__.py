@@ -1,1 +1,1 @@
-"""Merging elementwise work into kernels of its own, and into the kernels that feed it."""
+"""Fusion: elementwise ops into one kernel, that kernel into its producer, and attention."""

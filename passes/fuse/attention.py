@@ -1,4 +1,4 @@
-"""Doing attention's two matmuls and its softmax in one kernel."""
+"""Fusing attention's two matmuls and its softmax into one op."""
 
 from dataclasses import dataclass
 
@@ -17,9 +17,9 @@ from ..utils.rewriting import apply_patterns
 
 
 def _private_source(value: SSAValue, chain: list[Operation]) -> Operation | None:
-    """The op that computes the value for one user, seen through reshapes of the leading axes.
+    """The producer of a value that has one user, seen through reshapes of the leading axes.
 
-    It joins `chain`, after those reshapes.
+    Those reshapes and then the producer are appended to `chain`.
     """
     op = value.owner
     if not (isinstance(op, Operation) and value.has_one_use()):
@@ -31,7 +31,7 @@ def _private_source(value: SSAValue, chain: list[Operation]) -> Operation | None
 
 
 def _is_small_product(op: graph.MatmulOp) -> bool:
-    """Whether it works in f32 on factors as they lie. A packed factor is a layer's weight."""
+    """Whether the matmul works in f32 on unpacked operands. A packed one is a layer's weight."""
     is_single = op.working_dtype == FLOAT32 == widened(dtype_of(op.result))
     return is_single and encoding_of(op.rhs) is None and 0 not in shape_of(op.result)
 

@@ -1,4 +1,4 @@
-"""One spelling for equal scalar bodies, so that they share a compiled kernel."""
+"""The canonical form of a scalar body, so that equal bodies share a compiled kernel."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ _COMMUTATIVE = (
     *(arith.AddiOp, arith.MuliOp, arith.AndIOp, arith.OrIOp, arith.XOrIOp),
     *(arith.MaxSIOp, arith.MinSIOp, arith.MaxUIOp, arith.MinUIOp),
 )
-"""xDSL gives its `Commutative` trait to only some of these."""
+"""The commutative scalar ops. xDSL gives its `Commutative` trait to only some of them."""
 
 
 def canonical_body(

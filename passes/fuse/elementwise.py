@@ -40,6 +40,7 @@ def _fused(ops: Sequence[Operation], results: Sequence[SSAValue]) -> graph.Fused
 
 
 def _replace(group: Group, positions: Mapping[Operation, int]) -> None:
+    """Replaces a group's ops by one `graph.fused`, where the last of them stood."""
     ops = sorted(group.ops, key=positions.__getitem__)
     results = [x for op in ops for x in op.results if any(group.outside_users(x))]
     if results:
@@ -67,7 +68,7 @@ def _blocks_with_work(module: ModuleOp) -> list[Block]:
 
 @dataclass(frozen=True)
 class FuseElementwisePass(Pass):
-    """Afterwards all elementwise work is in `graph.fused` ops, as few as pays.
+    """Afterwards all elementwise work is in `graph.fused` ops, merged wherever that pays.
 
     Splats are constants in the bodies, and values that others need too are further results,
     unless that would cost a matmul or a convolution its epilogue. Work moves above reshapes and

@@ -1,4 +1,4 @@
-"""Doing elementwise work on a result before it reaches memory."""
+"""Epilogue fusion: elementwise work on an op's result, done before that result reaches memory."""
 
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from .canonical import canonical_body
 
 
 def awaiting_epilogue(value: SSAValue) -> graph.EpilogueOp | None:
-    """The op that computes the value, if an epilogue on it would see that same value."""
+    """The producer of the value, if it can take an epilogue, which would see that same value."""
     op = producer(value, graph.EpilogueOp)
     if op is None or op.epilogue or scalar_type(dtype_of(value)) != scalar_type(op.working_dtype):
         return None
@@ -26,7 +26,7 @@ def awaiting_epilogue(value: SSAValue) -> graph.EpilogueOp | None:
 def epilogue_anchor(
     value: SSAValue, last: Operation, work: Container[Operation]
 ) -> graph.EpilogueOp | None:
-    """The op that computes the value, if `work`, which ends in `last`, can be its epilogue."""
+    """The producer of the value, if the ops of `work`, which end in `last`, can be its epilogue."""
     op = awaiting_epilogue(value)
     if op is None or shape_of(value) != shape_of(last.results[0]):
         return None
@@ -45,7 +45,7 @@ class FuseEpilogue(RewritePattern):
         anchors = [anchor for input in op.inputs if (anchor := epilogue_anchor(input, op, [op]))]
         if not anchors or len(op.outputs) != 1:
             return
-        # The latest has the least way to move.
+        # The anchor moves down to this op, and the latest one moves the least.
         anchor = max(anchors, key=self.positions.__getitem__)
         (_, *extras), body = canonical_body(op.body, op.inputs, first=anchor.result)
         fused = anchor.with_epilogue(extras, body, dtype_of(op.outputs[0]))

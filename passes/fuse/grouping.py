@@ -20,22 +20,24 @@ _MAX_OPS = 64
 _MAX_OPERANDS = 16
 
 _TRIVIAL = (graph.CastOp, graph.NegOp, graph.NotOp, graph.AddOp, graph.SubOp, graph.MulOp)
-"""One of these costs less to repeat along a broadcast than to run as a kernel."""
+"""The ops that cost less to repeat along a broadcast than to run as a kernel of their own."""
 
 _Store = graph.AssignOp | graph.AssignPartOp | exchange.HostStoreOp
 
 
 @dataclass(eq=False)
 class Group:
+    """A fusion group: elementwise ops that will run as one kernel, where `last` stands."""
+
     last: Operation
     ops: set[Operation]
     inputs: set[SSAValue]
-    """The tensors that it reads. Splats are not among them."""
+    """The tensors that the group reads, other than splats."""
 
     cost: int
     result_count: int
     stores: list[Operation] = field(default_factory=list[Operation])
-    """Stores of its results that must wait until it has run."""
+    """The stores of its results that must move down to behind the group."""
 
     @staticmethod
     def of(op: graph.ElementwiseOp | graph.FusedOp) -> "Group":
@@ -57,7 +59,7 @@ class Group:
 
 
 def _deadlines(ops: list[Operation]) -> dict[Operation, int]:
-    """For each store, the position of the first later op that might notice if it came late."""
+    """The position before which each store must stay: that of the next op that could observe it."""
     deadlines: dict[Operation, int] = {}
     next_access: dict[Hashable, int] = {}
     barrier = len(ops) - 1
@@ -73,7 +75,7 @@ def _deadlines(ops: list[Operation]) -> dict[Operation, int]:
 
 
 class Grouping:
-    """The groups of one block."""
+    """The fusion groups of one block, formed by merging producers into consumers."""
 
     def __init__(self, block: Block):
         ops = list(block.ops)
@@ -97,7 +99,7 @@ class Grouping:
         return self.positions[self._groups[op].last if op in self._groups else op]
 
     def _try_merge(self, group: Group, is_first_round: bool) -> None:
-        """Merges a group into the first that uses it, if that is sound and pays."""
+        """Merges a group into its first consumer, if that is legal and profitable."""
         results = [result for op in group.ops for result in op.results]
         users = {user for result in results for user in group.outside_users(result)}
         consumers = (self._groups[user] for user in users if user in self._groups)
@@ -124,7 +126,7 @@ class Grouping:
 
 
 def _pays(group: Group, consumer: Group, has_other_users: bool) -> bool:
-    """Whether to merge, although that adds a result or repeats work along a broadcast."""
+    """Whether a merge is profitable, though it adds a result or repeats work along a broadcast."""
     if group.can_be_epilogue:
         return False
     if group.shape == consumer.shape:

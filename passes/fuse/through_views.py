@@ -21,7 +21,7 @@ _MAX_VIEWS = 4
 
 @dataclass(frozen=True)
 class _Source:
-    """Where an operand comes from: `views` lead back from it to `value`."""
+    """The origin of an operand: the `views` that lead back from it, and the `value` below them."""
 
     value: SSAValue
     views: Sequence[_View]
@@ -57,7 +57,7 @@ def _shapes_before(shape: Shape, views: Sequence[_View]) -> list[Shape] | None:
 
 
 def _undo(emit: graph.Emitter, x: SSAValue, source: _Source) -> SSAValue:
-    """The operand as it would be before the views."""
+    """Emits the operand as it would be before the source's views, by applying their inverses."""
     if size_of(x) == 1 and rank_of(x) <= rank_of(source.value):
         return x
     shapes = _shapes_before(shape_of(x), source.views)

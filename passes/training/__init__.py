@@ -1,1 +1,1 @@
-"""From a model to a training step: its loss, its gradients and the update of its weights."""
+"""The passes that turn a model into a training step: its loss, gradients and weight updates."""

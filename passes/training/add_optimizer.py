@@ -62,7 +62,7 @@ _GradientUse = Callable[[GradientOp, Expr], None]
 
 
 class _Decimal(float):
-    """Prints without an exponent, since a pipeline cannot hold `1e-08`."""
+    """A float that prints without an exponent, since a pipeline's text cannot hold `1e-08`."""
 
     def __str__(self) -> str:
         return np.format_float_positional(self, trim="0")
@@ -141,11 +141,12 @@ class _UpdateBuilder:
         op.attributes[UPDATE] = UnitAttr()
 
     def _move(self, before: int, origin: Operation | None = None) -> None:
-        """Goes on in front of the op that had this position when the pass began."""
+        """Moves the insertion point before the op that had this position when the pass began."""
         self._emit.builder.insertion_point = InsertPoint.before(self._ops[before])
         self._origin = origin
 
     def _declare(self, name: str, dtype: DType, shape: Shape = (), fill: float = 0) -> VariableOp:
+        """The state variable of this name, which is added unless the module has it."""
         if (variable := self._variables.get(to_ir(name).data)) is None:
             variable = state_variable(name, dtype, shape, fill)
             function = self._block.parent_op()
@@ -228,6 +229,7 @@ class _UpdateBuilder:
         return self._declare(name, widened(dtype_of(op.value)), shape_of(op.value))
 
     def _accumulation(self, done: Expr, proceed: Expr) -> _GradientUse:
+        """Gives the function that adds one gradient to its accumulator."""
         # Starting afresh on a round's first step spares a pass that writes zeros.
         is_under_way = done.apply(RemOp, self._options.accumulation_steps) > 0
 
@@ -238,6 +240,7 @@ class _UpdateBuilder:
         return accumulate
 
     def _update_when_due(self, done: Expr, proceed: Expr) -> None:
+        """Emits the `scf.if` that applies the accumulated gradients on a round's last step."""
         period, insert = self._options.accumulation_steps, self._emit.builder.insert
         is_due = (done + 1).apply(RemOp, period).eq(0).where(proceed, proceed)
         condition = insert(tensor.ExtractOp(is_due.value, [], i1))
@@ -260,7 +263,7 @@ class _UpdateBuilder:
             place(op, phase=None, micro_batch=None, slot=None)
 
     def _last_reads(self) -> dict[str, int]:
-        """For each variable, the position of the last op that reads it or a view of it.
+        """The position of the last op that reads each variable, or a view of it.
 
         A reader counts as standing where fusion may move it: at the end of its elementwise users.
         """
@@ -287,7 +290,7 @@ class _UpdateBuilder:
         return [self._variables[symbol] for symbol in dict.fromkeys(symbols)]
 
     def _squared_norms(self) -> list[Expr]:
-        """Of each gradient, taken while it is still in the cache."""
+        """The squared norm of each gradient, taken while the gradient is still in the cache."""
         squares: list[Expr] = []
         for op in self._gradients:
             self._move(self._positions[op], op)
@@ -295,7 +298,7 @@ class _UpdateBuilder:
         return squares
 
     def _postpone_phases(self) -> None:
-        """Gives the updates a round of phases after the backward ones, not all the last one."""
+        """Spreads the updates over new phases that follow the backward ones."""
         phases = {op: n for op in self._gradients if (n := placement_of(op).phase) is not None}
         delay = max(phases.values(), default=0) + 1 - min(phases.values(), default=0)
         for op, phase in phases.items():
@@ -308,6 +311,7 @@ class _UpdateBuilder:
         return (limit / (norm + _CLIP_EPSILON)).minimum(1).cast(squares[0].dtype)
 
     def _rate(self, steps_done: Expr) -> Expr:
+        """The learning rate of this step, after warm-up and decay."""
         rate = self._read(self._declare(RATE, FLOAT64, fill=self._options.rate))
         warmup, total = (self._declare(name, INT64) for name in (WARMUP_STEPS, TOTAL_STEPS))
         done, warmup = steps_done.cast(FLOAT64), self._read(warmup).cast(FLOAT64)
@@ -320,6 +324,7 @@ class _UpdateBuilder:
         return rate
 
     def _update(self, weight: VariableOp, g: Expr, scalars: StepScalars, proceed: Expr) -> None:
+        """Emits the update of one weight and of its optimizer state, guarded by `proceed`."""
         stored, new = self._read(weight), dict[VariableOp, Expr]()
 
         def update_state(role: Role, renew: Callable[[Expr], Expr]) -> Expr:
@@ -334,7 +339,7 @@ class _UpdateBuilder:
             return OPTIMIZERS[self._options.optimizer](scalars, exact, g, update_state)
 
         def updated_master(master: Expr) -> Expr:
-            # One that does not round to its weight is new, or else the weight was set since.
+            # A master copy that does not round to its weight is new or stale, and is reset.
             return updated(master.where(master.cast(stored.dtype).eq(stored), stored.widen()))
 
         exact = (

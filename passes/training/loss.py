@@ -1,4 +1,4 @@
-"""Choosing what training minimizes."""
+"""The pass that chooses the loss, and the losses that it can add."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -127,6 +127,7 @@ class SelectLossPass(Pass):
 
 
 def _undo_assignments(module: ModuleOp, block: Block) -> None:
+    """Restores, at the end of the block, every variable that the program writes."""
     written = written_symbols(module)
     for symbol, variable in variables_of(module).items():
         if symbol in written:

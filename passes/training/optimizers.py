@@ -11,7 +11,7 @@ from ...support.training import Role
 
 @dataclass(frozen=True)
 class Hyperparameters:
-    """The numbers that are fixed when compiling."""
+    """The optimizer's settings that are fixed when compiling."""
 
     momentum: float = 0.0
     nesterov: bool = False
@@ -36,12 +36,12 @@ class StepScalars:
 
     @cached_property
     def retention(self) -> Expr:
-        """What decoupled weight decay leaves of a weight."""
+        """The fraction of a weight that decoupled weight decay leaves."""
         return (1 - self.exact_rate * self.settings.weight_decay).cast(self.dtype)
 
     @cached_property
     def corrections(self) -> tuple[Expr, Expr]:
-        """The factors that remove from the two moments their bias towards zero."""
+        """Adam's bias corrections, as factors for the two moments."""
         count = self.steps_done.cast(FLOAT64) + 1
         first, second = (
             1 / (1 - beta**count) for beta in (self.settings.beta1, self.settings.beta2)
@@ -50,10 +50,10 @@ class StepScalars:
 
 
 UpdateState = Callable[[Role, Callable[[Expr], Expr]], Expr]
-"""Given a role and a function from old to new, renews something that is kept about the weight."""
+"""A function that updates the optimizer state of one role by `new = f(old)`, and gives `new`."""
 
 UpdateRule = Callable[[StepScalars, Expr, Expr, UpdateState], Expr]
-"""Takes the weight and its gradient, and gives the new weight."""
+"""An optimizer's formula: a function from a weight and its gradient to the new weight."""
 
 
 def _decayed(s: StepScalars, w: Expr, g: Expr) -> Expr:

@@ -1,4 +1,4 @@
-"""Trading time for memory: computing activations again, instead of keeping them."""
+"""Rematerialization (gradient checkpointing): computing activations again, to save memory."""
 
 import warnings
 from collections import defaultdict
@@ -40,7 +40,7 @@ class RecomputePass(Pass):
     """Afterwards, of the n activations that gradients read, only about sqrt(n) sets stay alive.
 
     The forward ops are cut into segments where the fewest bytes cross. What crosses a cut is kept,
-    and so is the last segment. The rest is computed again just before its first backward use, by
+    and so is the last segment. The rest is rematerialized just before its first backward use, by
     copies marked `recomputed`; the mark keeps CSE from merging them with the originals.
 
     With phases, those are the segments: a phase's gradients compute again all that it made.
@@ -91,7 +91,7 @@ def _segments(
 
 
 def _cheap_values(forward: Sequence[Operation], read: set[SSAValue]) -> dict[SSAValue, int]:
-    """Those that a few cheap ops make from a few kept values."""
+    """The values that a few cheap ops make from a few kept ones, all in segment 0."""
     live_ranges, roots = _activation_live_ranges(forward), dict[SSAValue, SSAValue]()
     for op in forward:
         if isinstance(op, ViewOp):
@@ -115,6 +115,7 @@ def _cheap_values(forward: Sequence[Operation], read: set[SSAValue]) -> dict[SSA
 
 
 def _recompute_phases(forward: Sequence[Operation], backward: Sequence[Operation]) -> None:
+    """Makes each phase but the last rematerialize its forward values for its gradients."""
     last = max(placement_of(op).phase or 0 for op in forward)
     made_in: dict[int | None, dict[SSAValue, int]] = defaultdict(dict)
     for op in forward:
@@ -128,7 +129,7 @@ def _recompute_phases(forward: Sequence[Operation], backward: Sequence[Operation
 
 
 def _activation_live_ranges(forward: Sequence[Operation]) -> dict[SSAValue, range]:
-    """For each tensor that varies with the data, from its op to its last forward use."""
+    """The forward live range of each tensor that varies with the data."""
     live_ranges: dict[SSAValue, range] = {}
     for position, op in enumerate(forward):
         inputs = [value for value in inputs_of(op) if value in live_ranges]
@@ -143,7 +144,7 @@ def _activation_live_ranges(forward: Sequence[Operation]) -> dict[SSAValue, rang
 def _narrow_cuts(
     live_ranges: dict[SSAValue, range], saved: set[SSAValue], length: int
 ) -> list[int]:
-    """The positions before which to cut: of those near each even share, the narrowest."""
+    """The positions of about sqrt(n) cuts: near even spacing, where the fewest bytes are live."""
     changes = [0] * (length + 1)
     for value, live_range in live_ranges.items():
         changes[live_range.start + 1] += bytes_of(value)
@@ -165,7 +166,10 @@ def _narrow_cuts(
 def _copy_before(
     user: Operation, segments: dict[SSAValue, int], copies: dict[SSAValue, SSAValue]
 ) -> None:
-    """Makes the user read copies of the values that are not kept, and adds those that it lacks."""
+    """Rematerializes, just before the user, the values that it reads and that are not kept.
+
+    It reuses the copies that `copies` has, and adds the new ones to it.
+    """
     pending = [value for value in inputs_of(user) if value in segments][::-1]
     while pending:
         value = pending[-1]

@@ -1,1 +1,1 @@
-"""The means of changing IR that passes share. None of them is a pass."""
+"""The edits of IR and the pattern drivers that passes share. Nothing here is a pass."""

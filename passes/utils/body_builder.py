@@ -15,7 +15,7 @@ from ...support.dtypes import DType
 
 
 class BodyBuilder:
-    """Appends scalar ops to a new block, and reuses an equal op where there is one."""
+    """A builder of one scalar body, with value numbering: an equal op is reused."""
 
     def __init__(self) -> None:
         self._block = Block()

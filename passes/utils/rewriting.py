@@ -43,7 +43,7 @@ def apply_once(root: Operation, *patterns: RewritePattern, reverse: bool = False
 
 
 class _Inheriting(RewritePattern):
-    """Applies patterns, and carries over what xDSL's rewriter would drop."""
+    """Patterns whose new ops keep the location, annotations and name that xDSL would drop."""
 
     def __init__(self, patterns: Sequence[RewritePattern]):
         self._patterns = GreedyRewritePatternApplier(list(patterns))
@@ -78,14 +78,14 @@ def pass_name_on(old: Operation, new: SSAValue) -> None:
 
 
 def emitter_at(point: InsertPoint, *stamps: Callable[[Operation], None]) -> Emitter:
-    """An emitter that shows each new op to the `stamps`."""
+    """An emitter at this point, which calls each of the `stamps` on every op that it inserts."""
     return Emitter(Builder(point, operation_insertion_handler=list(stamps)))
 
 
 def with_operands(
     op: graph.TensorOp, operands: Sequence[SSAValue], shape: Sequence[int] | None = None
 ) -> graph.TensorOp:
-    """The same op on other operands. A view takes their element type."""
+    """A detached copy of the op on other operands. A view takes their element type."""
     dtype = dtype_of(operands[0] if isinstance(op, graph.ViewOp) else op.result)
     return type(op).create(
         operands=operands,
@@ -96,6 +96,7 @@ def with_operands(
 
 
 def erase_dead(ops: Iterable[Operation]) -> None:
+    """Erases those of the ops that have no uses and no effects, last first."""
     for op in reversed(list(ops)):
         if is_trivially_dead(op):
             Rewriter.erase_op(op)

@@ -1,4 +1,4 @@
-"""What each elementwise op does to one element, in `arith` and `math` ops."""
+"""The scalar form of each elementwise op: its work on one element, in `arith` and `math` ops."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,14 +14,17 @@ from ...support.dtypes import BOOL, DType, is_float, widened
 from .body_builder import BodyBuilder
 
 Form = Callable[..., SSAValue]
-"""Takes a `BodyBuilder`, the graph op, and an element of each operand."""
+"""A function that emits a scalar form, given a `BodyBuilder`, the op and its operands' elements."""
 
 GELU_CUBIC = 0.044715
 
 
 @dataclass(frozen=True)
 class _ByKind:
-    """A form for each kind of operand. Booleans count as unsigned, and those default to signed."""
+    """A form for each kind of element.
+
+    Booleans take the unsigned one, by default the signed one.
+    """
 
     floats: Form
     signed: Form

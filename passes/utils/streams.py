@@ -1,4 +1,4 @@
-"""Lets a hand-written function with arguments and results serve as a program."""
+"""Turning a hand-written function with arguments and results into a program with host streams."""
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, TensorType

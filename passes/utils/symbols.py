@@ -1,4 +1,4 @@
-"""Adding symbols to a module, and erasing those that nothing uses."""
+"""Edits of a module's symbols: making state variables, and dead symbol elimination."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -19,6 +19,7 @@ from ..analysis.variables import frozen_variables
 
 
 def state_variable(name: str, dtype: DType, shape: Shape = (), fill: float = 0) -> VariableOp:
+    """A detached `mutable` variable whose elements all start as `fill`."""
     variable = VariableOp(name, tensor_type(shape, dtype), LiteralAttr.of(np.asarray(fill, dtype)))
     variable.mutable = UnitAttr()
     return variable

@@ -24,7 +24,10 @@ class _AfterConv(RewritePattern, ABC):
 
     invariants: Invariants
     least_reuse: int | None = None
-    """If set, values need not be fixed, nor a kernel whose result is so many times its size."""
+    """The ratio of result size to kernel size above which a trained kernel is scaled too.
+
+    If it is None, only invariant kernels, scales and shifts are folded.
+    """
 
     def split(self, op: graph.BinaryOp) -> tuple[SSAValue, SSAValue] | None:
         """The operand that only this op uses, and the one that is fixed for each channel."""
@@ -44,6 +47,7 @@ class _AfterConv(RewritePattern, ABC):
         return None
 
     def shifted_conv(self, value: SSAValue) -> tuple[_Shift, graph.ConvOp, SSAValue] | None:
+        """The shift, the convolution and `b`, if the value is `conv + b` or `conv - b`."""
         shift = value.owner
         if isinstance(shift, _Shift) and (parts := self.split(shift)):
             conv = producer(parts[0], graph.ConvOp)

@@ -1,4 +1,4 @@
-"""Moving the work that every run would repeat into functions that run once."""
+"""Hoisting invariant work out of the run, into initializer functions that run once."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -25,7 +25,7 @@ from ..utils.symbols import erase_unused_variables
 _DIGEST_LENGTH = 16
 _STEM_LENGTH = 48
 _MAX_COPIED_VIEWS = 4
-"""Each initializer has its own copy of a chain of views up to this long, and shares longer ones."""
+"""The longest chain of views that each initializer copies. Longer ones are stored and shared."""
 
 
 @dataclass(eq=False)
@@ -36,7 +36,7 @@ class _Derivation:
     operands: Sequence["_Derivation"]
     digest: str
     stem: str
-    """Recalls the largest variable that goes into the value."""
+    """The start of the value's name, taken from the largest variable that goes into it."""
 
     position: int
     views: int
@@ -56,6 +56,7 @@ def _is_free(op: Operation) -> bool:
 
 
 def _derive(ops: Iterable[Operation], invariants: Invariants) -> dict[Operation, _Derivation]:
+    """The derivation of each op, by value numbering on a hash of the op and its operands."""
     text = cache(str)
     derivations: dict[Operation, _Derivation] = {}
     of_value: dict[SSAValue, _Derivation] = {}
@@ -128,6 +129,7 @@ def _initializer(
 def _declare(
     module: ModuleOp, plan: dict[_Derivation, list[_Derivation]]
 ) -> dict[_Derivation, graph.VariableOp]:
+    """Adds a computed variable and its initializer for each stored value that has none yet."""
     symbols, block = symbols_of(module), module.body.block
     first_function = functions_of(module)[0]
     variables: dict[_Derivation, graph.VariableOp] = {}
@@ -144,7 +146,7 @@ def _declare(
 
 
 def _invariant_ops(module: ModuleOp, invariants: Invariants) -> list[Operation]:
-    """In order, and without those that are in an initializer already."""
+    """The invariant ops in order, less those that are in an initializer already."""
     sources = (op.source for op in module.ops if isinstance(op, graph.VariableOp))
     run_once = {s.initializer.root_reference for s in sources if isinstance(s, graph.ComputedAttr)}
     functions = (f for f in functions_of(module) if f.sym_name not in run_once)

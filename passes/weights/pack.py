@@ -12,7 +12,7 @@ from ..base import Pass
 from ..utils.rewriting import apply_patterns
 
 _MIN_COLUMNS = 8
-"""With fewer, most of a panel would be padding."""
+"""The fewest columns that are packed. With fewer, most of a panel would be padding."""
 
 
 def _gains_from_packing(op: graph.ContractionOp, invariants: Invariants) -> bool:

@@ -25,6 +25,7 @@ WIDEST_HEAD = 1024
 
 
 def scores_shape(query: Shape, keys: Shape, values: Shape) -> Shape:
+    """The shape `[..., M, S]` of the scores, for operands whose shapes it verifies."""
     shapes = [query, keys, values]
     require(min(map(len, shapes)) >= 2, "operands need at least two axes", shapes)
     fits = query[-1] == keys[-2] and keys[-1] == values[-2] > 0

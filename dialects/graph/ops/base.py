@@ -34,7 +34,7 @@ class TensorOp(HasEffects, ABC):
         properties: Mapping[str, Attribute | None] | None = None,
         declared: TensorType | None = None,
     ):
-        """`declared` gives the parts of the result type that the operands leave open."""
+        """Builds the op and infers its type. `declared` gives what the operands leave open."""
         super().__init__(
             operands=operands,
             properties=properties,
@@ -81,7 +81,7 @@ class EpilogueOp(OverwritingOp, TensorOp, ABC):
     @property
     @abstractmethod
     def working_dtype(self) -> DType:
-        """The type in which the op computes, and so of the epilogue's first argument."""
+        """The type in which the op computes, which is that of the epilogue's first argument."""
 
     @property
     def aliasable_operands(self) -> Container[int]:
@@ -135,4 +135,5 @@ def check_axis(axis: int, rank: int) -> int:
 
 
 def replaced(shape: Shape, axis: int, size: int) -> Shape:
+    """The shape with another size on one axis."""
     return (*shape[:axis], size, *shape[axis + 1 :])

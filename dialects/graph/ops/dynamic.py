@@ -1,4 +1,4 @@
-"""Tensors that are built up step by step, and parts whose position is an operand."""
+"""Tensors that are built up step by step, and slices whose position is an operand."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -28,11 +28,11 @@ from .state import ConstantOp
 
 @irdl_op_definition
 class InitOp(HasEffects):
-    """A tensor with storage of its own, which a running sum or a series of updates starts from.
+    """A tensor with storage of its own, which a running sum or a chain of updates starts from.
 
     It holds the identity of its combiner or, without one, anything. Unlike a constant it is never
-    folded or merged, so the first step of a series looks like the others. With a `batch_axis`,
-    it is cut into micro-batches as an input is.
+    folded or merged, so the first step of a chain looks like the others. With a `batch_axis`, it is
+    cut into micro-batches as an input is.
     """
 
     name = "graph.init"
@@ -98,14 +98,14 @@ class DynamicPartOp(TensorOp, ABC):
         return shape_of(self.part)[self.part_axis]
 
     def positions_at(self, index: int) -> range | None:
-        """Where the part lies for this index, if inside the input."""
+        """The part's positions along the axis for this index, or None if they leave the input."""
         start = index * self.step.value.data + self.offset.value.data
         is_inside = 0 <= start <= shape_of(self.input)[self.part_axis] - self.length
         return range(start, start + self.length) if is_inside else None
 
     @property
     def known_positions(self) -> range | None:
-        """Where the part lies, if the index is a constant that puts it inside the input."""
+        """The part's positions, if the index is a constant that puts them inside the input."""
         index = self.index.owner
         return self.positions_at(int(index.array)) if isinstance(index, ConstantOp) else None
 

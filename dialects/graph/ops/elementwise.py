@@ -40,7 +40,7 @@ BITS = Domain("integers or booleans", lambda dtype: not is_float(dtype))
 
 
 class ElementwiseOp(OverwritingOp, TensorOp, ABC):
-    """Each element of the result depends only on the operands' elements at its position."""
+    """An op whose result at each position depends only on its operands at that position."""
 
     DOMAIN: ClassVar[Domain] = FLOATS
 
@@ -57,6 +57,8 @@ class ElementwiseOp(OverwritingOp, TensorOp, ABC):
 
 
 class UnaryOp(ElementwiseOp, ABC):
+    """An elementwise op with one operand."""
+
     input = operand_def(TensorType)
     assembly_format = f"$input {IN_PLACE_SIGNATURE}"
 
@@ -65,6 +67,8 @@ class UnaryOp(ElementwiseOp, ABC):
 
 
 class BinaryOp(ElementwiseOp, ABC):
+    """An elementwise op with two operands of one element type."""
+
     lhs = operand_def(TensorType)
     rhs = operand_def(TensorType)
     assembly_format = f"$lhs `,` $rhs {IN_PLACE_SIGNATURE}"
@@ -212,7 +216,7 @@ class GeluTanhOp(UnaryOp):
 
 @irdl_op_definition
 class AddOp(BinaryOp):
-    """`a + b`. Here as elsewhere, integers wrap around."""
+    """`a + b`. Integers wrap around, as in all arithmetic."""
 
     name = "graph.add"
     DOMAIN: ClassVar[Domain] = NUMBERS
@@ -244,7 +248,7 @@ class DivOp(BinaryOp):
 
 @irdl_op_definition
 class RemOp(BinaryOp):
-    """What `div` leaves over, with the sign of `a`, as C's `fmod` and `%`."""
+    """The remainder of `div`, with the sign of `a`, like C's `fmod` and `%`."""
 
     name = "graph.rem"
     DOMAIN: ClassVar[Domain] = NUMBERS
@@ -283,7 +287,7 @@ class MinOp(BinaryOp):
 
 @irdl_op_definition
 class AndOp(BinaryOp):
-    """The bits that both operands have."""
+    """The bitwise and, which for booleans is the logical one."""
 
     name = "graph.and"
     DOMAIN: ClassVar[Domain] = BITS
@@ -291,7 +295,7 @@ class AndOp(BinaryOp):
 
 @irdl_op_definition
 class OrOp(BinaryOp):
-    """The bits that either operand has."""
+    """The bitwise or, which for booleans is the logical one."""
 
     name = "graph.or"
     DOMAIN: ClassVar[Domain] = BITS
@@ -299,7 +303,7 @@ class OrOp(BinaryOp):
 
 @irdl_op_definition
 class XorOp(BinaryOp):
-    """The bits in which the operands differ."""
+    """The bitwise exclusive or, which for booleans is the logical one."""
 
     name = "graph.xor"
     DOMAIN: ClassVar[Domain] = BITS
@@ -360,7 +364,7 @@ class SelectOp(ElementwiseOp):
 
 @irdl_op_definition
 class CastOp(ElementwiseOp):
-    """Converts elements. Floats round towards zero to integers, and all but zero is true."""
+    """Converts the element type. Floats round towards zero to integers, and nonzero is true."""
 
     name = "graph.cast"
     input = operand_def(TensorType)

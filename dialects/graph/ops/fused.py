@@ -17,7 +17,7 @@ from .overwriting import IN_PLACE, OverwritingOp
 
 @irdl_op_definition
 class FusedOp(OverwritingOp):
-    """Runs a scalar body at each position of the results, to whose one shape inputs broadcast.
+    """Runs a scalar body at each position of the results, whose shape the inputs broadcast to.
 
     The body sees 16-bit floats as f32, and unsigned integers as signless ones.
     """

@@ -29,7 +29,7 @@ def indexed_shape(input: SSAValue, indices: Sequence[SSAValue], axis: int) -> Sh
 class GatherOp(TensorOp):
     """NumPy's `input[:, ..., :, *indices]`, with `axis` colons.
 
-    The indices broadcast together, and count from the end if negative. One that is out of
+    The indices broadcast together, and count from the end if negative. An index out of
     range stops the run with an error.
     """
 

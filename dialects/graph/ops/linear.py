@@ -21,7 +21,7 @@ NARROW_GROUPS = (2, 4, 8)
 
 
 class ContractionOp(EpilogueOp, ABC):
-    """Sums of products of its first two operands, in f32, f64, i32 or i64.
+    """An op that sums products of its first two operands, in f32, f64, i32 or i64.
 
     The operands and the result may be of any types that share that accumulator.
     """
@@ -44,7 +44,10 @@ class ContractionOp(EpilogueOp, ABC):
 
 @irdl_op_definition
 class MatmulOp(ContractionOp):
-    """The matrix product over the last two axes, which the flags swap first. Others broadcast."""
+    """The matrix product over the last two axes. The leading axes broadcast.
+
+    `transpose_lhs` and `transpose_rhs` swap the last two axes of an operand first.
+    """
 
     name = "graph.matmul"
     lhs = operand_def(TensorType)
@@ -85,6 +88,7 @@ class MatmulOp(ContractionOp):
 
 
 def _output_field(windows: Sequence[Window], input: Shape, taps: Shape) -> Shape:
+    """The spatial shape of the result of sliding a kernel of shape `taps` over the input."""
     rule = f"the input needs a batch, channels and {len(windows)} spatial axes"
     require(len(input) == 2 + len(windows), rule, input)
     require(len(taps) == len(windows), f"the kernel needs {len(windows)} spatial axes", taps)
@@ -130,9 +134,10 @@ class ConvOp(ContractionOp):
 
     @property
     def is_depthwise(self) -> bool:
-        """Whether each output channel reads just the input channels at or beside its position.
+        """Whether the depthwise kernel suits the op.
 
-        That is in groups of one channel, or in many groups so narrow that a vector holds several.
+        It does with groups of one channel, and with many groups so narrow that a vector holds
+        several: each output channel then reads only input channels at or beside its position.
         """
         groups, (outputs, width, *taps) = self.groups.value.data, shape_of(self.kernel)
         is_narrow = width == 1 or (width in NARROW_GROUPS and outputs >= 2 * PANEL_WIDTH)
@@ -146,7 +151,7 @@ class ConvOp(ContractionOp):
 
     @property
     def suits_winograd(self) -> bool:
-        """Whether it is a 3 x 3 convolution in f32 that only pads, or such a kernel's gradient."""
+        """Whether the op is a 3 x 3 convolution in f32 that only pads, or its kernel's gradient."""
         is_single = all(dtype_of(operand) == FLOAT32 for operand in self.operands[:2])
         only_pads = self.groups.value.data == 1 and all(w.only_pads for w in self.window.data)
         field = _output_field(self.window.data, shape_of(self.input), shape_of(self.kernel)[2:])
@@ -154,13 +159,16 @@ class ConvOp(ContractionOp):
 
     @property
     def panels(self) -> Panels:
-        """How the kernel is packed."""
+        """The layout of the kernel when it is packed."""
         order = (*range(2, rank_of(self.kernel)), 1, 0)
         return Panels(order, self.groups.value.data, self.winograd.value.data)
 
     @property
     def flops(self) -> int:
-        """Twice the products that reach the result. Zeros from padding and dilation are free."""
+        """The op's floating-point operations, two for each product that reaches the result.
+
+        Zeros from padding and dilation do not count.
+        """
         (batch, _, *field), (outputs, inputs, *taps) = shape_of(self.input), shape_of(self.kernel)
         per_pair = prod(map(Window.products, self.window.data, field, taps))
         return 2 * batch * outputs * inputs * per_pair

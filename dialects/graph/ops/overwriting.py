@@ -15,14 +15,17 @@ IN_PLACE_SIGNATURE = f"{IN_PLACE} {SIGNATURE}"
 
 
 class OverwritingOp(Modifier, ABC):
-    """With `inplace n`, the op computes its result and then writes it over operand `n`."""
+    """An op that can work in place: with `inplace n`, it writes its result over operand `n`."""
 
     inplace = opt_prop_def(Integer)
 
     @property
     @abstractmethod
     def aliasable_operands(self) -> Container[int]:
-        """The operands whose elements it no longer needs once it has written their position."""
+        """The positions of the operands that can share storage with the result.
+
+        The op reads no element of such an operand after it has written the result there.
+        """
 
     @property
     def overwritten(self) -> int | None:
@@ -51,12 +54,16 @@ class OverwritingOp(Modifier, ABC):
 
 
 def allocations(op: Operation) -> list[EffectInstance]:
-    """A result that is overwritten has an identity, so `cse` must not merge it with its equal."""
+    """An `ALLOC` effect for each result of the op that an in-place op overwrites.
+
+    Such a result has an identity, so CSE must not merge it with an equal one.
+    """
     owned = () if isinstance(op, ViewLike) else op.results
     return [EffectInstance(MemoryEffectKind.ALLOC, x) for x in owned if _is_overwritten(x)]
 
 
 def _is_overwritten(value: SSAValue) -> bool:
+    """Whether an in-place op writes the value, directly or through views."""
     aliases = [value]
     for alias in aliases:
         for use in alias.uses:

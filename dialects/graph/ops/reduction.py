@@ -1,4 +1,4 @@
-"""Ops that look along whole axes."""
+"""Ops that work along whole axes: reductions, scans, sorting, softmax and normalisation."""
 
 from abc import ABC
 from collections.abc import Container, Mapping, Sequence
@@ -18,7 +18,7 @@ from .overwriting import IN_PLACE_SIGNATURE, OverwritingOp
 
 @irdl_op_definition
 class ReduceOp(TensorOp):
-    """Combines the elements along `axes`, which keep size 1. None combine to the identity."""
+    """Combines the elements along `axes`, which keep size 1. An empty axis gives the identity."""
 
     name = "graph.reduce"
     input = operand_def(TensorType)
@@ -58,6 +58,7 @@ class RowOp(TensorOp, ABC):
         return shape_of(self.input)[self.row_axis]
 
     def rows_of(self, length: int, dtype: DType) -> TensorType:
+        """The type of a result whose rows have this length and element type."""
         return tensor_type(replaced(shape_of(self.input), self.row_axis, length), dtype)
 
 
@@ -137,7 +138,7 @@ class SoftmaxOp(OverwritingOp, RowOp):
 
 @irdl_op_definition
 class NormalizeOp(EpilogueOp):
-    """`x / sqrt(mean(x * x) + epsilon)` along each row, less its mean first if `centered`.
+    """`x / sqrt(mean(x * x) + epsilon)` along each row. If `centered`, `x` is `x - mean(x)`.
 
     Layer, RMS, instance and group normalisation are this op, and then a scale and a bias.
     """

@@ -81,7 +81,7 @@ class BroadcastOp(ViewOp):
 
 @irdl_op_definition
 class SliceOp(ViewOp):
-    """Element `i` of the result is element `starts + i * steps` of the input.
+    """A strided slice: element `i` of the result is element `starts + i * steps` of the input.
 
     The result type says how many elements are taken. A negative step walks backwards.
     """

@@ -1,4 +1,4 @@
-"""Where values come from: constants, counting, and the variables that outlive a run."""
+"""The sources of values: constants, iota, and the variables that outlive a run."""
 
 from abc import ABC
 from collections.abc import Iterable
@@ -94,7 +94,7 @@ _DECLARATION = (
 
 
 class VariableLike(IRDLOperation, ABC):
-    """Named storage that keeps its contents from run to run, and where they first come from."""
+    """Named storage that keeps its contents from run to run, with the source of its first value."""
 
     sym_name = prop_def(SymbolNameConstraint())
     type = prop_def()
@@ -121,7 +121,7 @@ class VariableLike(IRDLOperation, ABC):
 
     @property
     def whole_shape(self) -> Shape:
-        """That of what the source holds."""
+        """The shape of the tensor that the source holds: for a shard, the whole tensor's."""
         return self.shard.data.whole if self.shard else shape_of(self.type)
 
     def verify_(self) -> None:
@@ -176,6 +176,8 @@ class VariableOp(VariableLike):
 
 
 class VariableAccessOp(HasEffects, ABC):
+    """An op that refers to a variable by its symbol."""
+
     variable = prop_def(SymbolRefAttr)
     traits = traits_def(InstanceEffects())
 
@@ -186,6 +188,8 @@ class VariableAccessOp(HasEffects, ABC):
 
 
 class VariableReadingOp(VariableAccessOp, ABC):
+    """An op whose result is a variable's tensor."""
+
     result = result_def(TensorType)
     assembly_format = "$variable attr-dict `:` type($result)"
 
@@ -228,7 +232,7 @@ class AssignOp(VariableSinkOp):
 
 @irdl_op_definition
 class AssignPartOp(VariableSinkOp):
-    """Gives new values to a stretch of a variable's first axis, from the position `part` on."""
+    """Assigns a range of a variable's first axis, which starts at the position `part`."""
 
     name = "graph.assign_part"
     part = prop_def(Integer)

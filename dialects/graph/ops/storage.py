@@ -1,4 +1,4 @@
-"""What only a program that writes its tensors needs. `graph-functionalize` removes it all."""
+"""The ops and the attribute of programs that mutate tensors. `graph-functionalize` removes them."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -20,7 +20,7 @@ from .state import VariableReadingOp
 ORDER = "order"
 
 IN_SEQUENCE = "in_sequence"
-"""The attribute of a function in which block order counts as stated."""
+"""The attribute of a function whose ops must take effect in block order."""
 
 
 @irdl_op_definition
@@ -67,18 +67,23 @@ class BorrowOp(VariableReadingOp):
 
 
 def is_pure(root: Operation) -> bool:
-    """Whether every tensor inside is a value, which nothing can change."""
+    """Whether the IR has value semantics: no op in it works in place or borrows a variable."""
     return not any(isinstance(op, BorrowOp) or overwritten_by(op) is not None for op in root.walk())
 
 
 class Order(NamedTuple):
+    """An op's position in a stated sequence: the number of the sequence, and the step within it."""
+
     scope: int
     step: int
 
 
 @irdl_attr_definition
 class OrderAttr(Data[Order]):
-    """`#graph.order<scope, step>`: the op follows the smaller steps of its scope and its block."""
+    """A stated order, `#graph.order<scope, step>`.
+
+    The op takes effect after those ops of its block that have the same scope and a smaller step.
+    """
 
     name = "graph.order"
 

@@ -1,4 +1,4 @@
-"""Ops that training adds: a loss, random numbers, and the way back through a graph."""
+"""The ops that training adds: a loss, random numbers, unpooling, and a weight's gradient."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -96,15 +96,18 @@ HASH_ROUNDS = {
     8: ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)),
     4: ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)),
 }
-"""Rounds of `x = (x ^ x >> shift) * factor` by word size: SplitMix64's and MurmurHash3's."""
+"""The shift and factor of each round `x = (x ^ x >> shift) * factor`, by bytes in a word.
+
+They are the finalizers of SplitMix64 and MurmurHash3.
+"""
 
 RANDOM_BITS = 24
-"""As many as an f32 holds exactly."""
+"""The bits of each random number, which are as many as an f32 holds exactly."""
 
 
 @dataclass(frozen=True)
 class _Optimizer(Resource):
-    """What takes the gradients. Writing to it keeps them from being erased as unused."""
+    """The resource that `graph.gradient` writes, so that the op is not erased as dead."""
 
     def name(self) -> str:
         return "the optimizer"

@@ -1,4 +1,7 @@
-"""`abele.ops`: the ops of a `Builder`. One whose name ends in `_` writes its first operand."""
+"""`abele.ops`: the ops of a `Builder`.
+
+An op whose name ends in `_` overwrites its first operand.
+"""
 
 from ....dialects.graph import Window
 from ..tensor import matmul

@@ -19,6 +19,7 @@ Windows = Window | Sequence[Window]
 
 
 def per_axis(name: str, given: Ints, count: int) -> Shape:
+    """One number for each of `count` axes, given either one for all or one for each."""
     values = integers_of(given)
     if len(values) not in (1, count):
         raise ValueError(f"the {name} needs one number, or {count}, got {list(values)}")
@@ -26,6 +27,7 @@ def per_axis(name: str, given: Ints, count: int) -> Shape:
 
 
 def plain_windows(rank: int, stride: Ints, padding: Ints, dilation: Ints) -> list[Window]:
+    """The windows for a stride, a padding and a dilation, on an input of this rank."""
     if (count := rank - 2) < 1:
         raise ValueError(f"the input needs a batch, channels and a spatial axis, got {rank} axes")
     pads = integers_of(padding)
@@ -61,6 +63,7 @@ def _each_axis(rank: int, window: Windows) -> list[Window]:
 def windows_of(
     rank: int, stride: Ints, padding: Ints, dilation: Ints, window: Windows | None
 ) -> list[Window]:
+    """The windows that `conv`'s arguments state, by `window` or by the other three."""
     plain = plain_windows(rank, stride, padding, dilation)
     if window is None:
         return plain
@@ -81,7 +84,7 @@ def conv(
     window: Windows | None = None,
     dtype: DTypeLike | None = None,
 ) -> Tensor:
-    """Correlates with `weight[out channels, in channels / groups, ...]`.
+    """The convolution of `x` with `weight[out channels, in channels / groups, ...]`, unflipped.
 
     The padding is one number, one for each spatial axis, or all the starts and then all the ends.
     A `window` states any transforms instead. `dtype` is the result's, by default that of `x`.

@@ -25,27 +25,29 @@ from ..tensor import (
 )
 
 
+def _describe(op: Callable[..., Tensor], name: str, doc: str | None) -> None:
+    """Gives a generated op the name and the docstring that `help` shows."""
+    op.__name__ = op.__qualname__ = name
+    op.__doc__ = f"{doc} The result overwrites the first operand." if name.endswith("_") else doc
+
+
 def _unary(name: str, kind: Kind) -> Callable[[Tensor], Tensor]:
     def op(x: Tensor) -> Tensor:
         with blaming(name):
             return (apply_in_place if name.endswith("_") else apply)(kind, x)
 
-    op.__name__ = op.__qualname__ = name
-    op.__doc__ = kind.__doc__
+    _describe(op, name, kind.__doc__)
     return op
 
 
-def _binary(name: str, kind: Kind) -> Callable[[TensorLike, TensorLike], Tensor]:
+def _binary(name: str, kind: Kind, doc: str = "") -> Callable[[TensorLike, TensorLike], Tensor]:
     def op(a: TensorLike, b: TensorLike) -> Tensor:
         with blaming(name):
-            return (
-                apply_in_place(kind, first_tensor(a), b)
-                if name.endswith("_")
-                else apply(kind, a, b)
-            )
+            if name.endswith("_"):
+                return apply_in_place(kind, first_tensor(a), b)
+            return apply(kind, a, b)
 
-    op.__name__ = op.__qualname__ = name
-    op.__doc__ = kind.__doc__
+    _describe(op, name, doc or kind.__doc__)
     return op
 
 
@@ -66,9 +68,9 @@ mul, mul_ = _binary("mul", graph.MulOp), _binary("mul_", graph.MulOp)
 div, div_ = _binary("div", graph.DivOp), _binary("div_", graph.DivOp)
 pow = _binary("pow", graph.PowOp)
 maximum, minimum = _binary("maximum", graph.MaxOp), _binary("minimum", graph.MinOp)
-equal = _binary("equal", comparison(Predicate.EQ))
-less = _binary("less", comparison(Predicate.LT))
-greater = _binary("greater", comparison(Predicate.GT))
+equal = _binary("equal", comparison(Predicate.EQ), "`a == b`, as booleans.")
+less = _binary("less", comparison(Predicate.LT), "`a < b`, as booleans.")
+greater = _binary("greater", comparison(Predicate.GT), "`a > b`, as booleans.")
 
 negative, subtract, multiply, divide, power = neg, sub, mul, div, pow
 
@@ -81,13 +83,16 @@ def copy(x: Tensor) -> Tensor:
 
 @blamed
 def copy_(destination: Tensor, source: TensorLike) -> Tensor:
-    """Writes the source, which broadcasts, over the destination, and gives the destination."""
+    """Writes the source, which broadcasts, over the destination, and returns the destination."""
     return copy_into(destination, source)
 
 
 @blamed
 def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
-    """A new tensor, even if the type stays. Floats round towards zero to integers."""
+    """A copy of `x` with another element type, or the same.
+
+    Floats round towards zero to integers.
+    """
     return first_tensor(x).astype(dtype)
 
 

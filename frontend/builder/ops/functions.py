@@ -22,17 +22,20 @@ Body = Callable[..., Tensor | Sequence[Tensor] | None]
 
 @dataclass(frozen=True)
 class Function:
+    """A traced Python function, and what its calls need to know."""
+
     op: func.FuncOp
     captured: tuple[SSAValue, ...]
-    """What follows the caller's own arguments."""
+    """The values that it takes from around it, which follow the caller's own arguments."""
 
     returns_tuple: bool
 
 
 def call(body: Body, *arguments: Tensor) -> Any:
-    """What `body(*arguments)` gives, from one function for all calls that do the same.
+    """Calls `body(*arguments)` as a function of the program, and returns its results.
 
-    Arguments go by reference, and so do the tensors that the body takes from around it.
+    Calls that build the same ops share one function. Arguments are passed by reference, and so are
+    the tensors that the body takes from around it.
     """
     trace, function = _function_for("call", body, arguments)
     with blaming("call"):
@@ -114,7 +117,7 @@ def _returned(trace: Trace, function: Function, values: Sequence[SSAValue]) -> A
 
 
 def _function_for(action: str, body: Body, arguments: Sequence[Tensor]) -> tuple[Trace, Function]:
-    """Runs the body anew for each call, since what it reads around it may have changed."""
+    """Traces the body. Each call does so anew, since what the body reads may have changed."""
     with blaming(action):
         trace = first_tensor(*arguments).trace
         types = [first_tensor(argument).value.type for argument in arguments]

@@ -20,13 +20,13 @@ def _pool(combiner: Combiner, x: Tensor, size: Ints, stride: Ints, pad: Ints) ->
 
 @blamed
 def max_pool(x: Tensor, kernel_size: Ints, stride: Ints = 1, padding: Ints = 0) -> Tensor:
-    """The largest element of each window. Padding takes no part."""
+    """The largest element of each window. Padding is ignored."""
     return _pool(Combiner.MAX, x, kernel_size, stride, padding)
 
 
 @blamed
 def average_pool(x: Tensor, kernel_size: Ints, stride: Ints = 1, padding: Ints = 0) -> Tensor:
-    """The mean of each window. Padding takes no part."""
+    """The mean of each window. Padding is not counted."""
     trace, _ = values_of(x)
     wide = x.astype(widened(FLOATS.check(x.dtype)))
     ones = Tensor(trace, trace.emit.constant(1, wide.dtype, (1, 1, *x.shape[2:])))
@@ -43,7 +43,7 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor:
 
 @blamed
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
-    """The logarithm of `softmax`, without its rounding."""
+    """The logarithm of `softmax`, computed without the rounding of `log(softmax(x))`."""
     trace, (value,) = values_of(x)
     return emitted(trace, graph.SoftmaxOp(value, axis_of(axis, x.ndim), log=True))
 
@@ -56,7 +56,10 @@ def layer_norm(
     eps: float = 1e-5,
     axis: int = -1,
 ) -> Tensor:
-    """Gives the axes from `axis` on a mean of 0 and a variance of 1, and then scales and shifts."""
+    """Layer normalisation over the axes from `axis` on, followed by `* weight + bias`.
+
+    Before the weight and the bias, those axes have a mean of 0 and a variance of 1.
+    """
     trace, (value,) = values_of(x)
     axis = axis_of(axis, x.ndim)
     rows = trace.emit.reshape(value, (*x.shape[:axis], prod(x.shape[axis:])))

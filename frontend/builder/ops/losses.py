@@ -26,7 +26,10 @@ def _reduced(losses: Tensor, reduction: str, counted: Tensor | None = None) -> T
 
 
 def _errors(x: Tensor, target: TensorLike) -> Tensor:
-    """Broadcasting a column against a row would give a loss that means nothing."""
+    """`x - target`.
+
+    The target is a scalar or has `x`'s shape, as a broadcast would hide a mistake.
+    """
     wanted = tensor_like(target, first_tensor(x), x.dtype)
     if wanted.ndim and wanted.shape != x.shape:
         raise ValueError(f"the target must have shape {list(x.shape)}, got {list(wanted.shape)}")
@@ -35,13 +38,13 @@ def _errors(x: Tensor, target: TensorLike) -> Tensor:
 
 @blamed
 def l1_loss(x: Tensor, target: TensorLike = 0, reduction: LossReduction = "mean") -> Tensor:
-    """`|x - target|`."""
+    """The absolute error, `|x - target|`."""
     return _reduced(abs(_errors(x, target)), reduction)
 
 
 @blamed
 def mse_loss(x: Tensor, target: TensorLike = 0, reduction: LossReduction = "mean") -> Tensor:
-    """`(x - target) ** 2`."""
+    """The squared error, `(x - target) ** 2`."""
     errors = _errors(x, target)
     return _reduced(errors * errors, reduction)
 
@@ -53,7 +56,7 @@ def nll_loss(
     ignore_index: int = IGNORED_LABEL,
     reduction: LossReduction = "mean",
 ) -> Tensor:
-    """Less each label's log-probability. Labels that equal `ignore_index` do not count."""
+    """The negative log-probability of each label. Labels equal to `ignore_index` do not count."""
     x = first_tensor(log_probabilities)
     labels = Tensor(x.trace, index_value(labels, x))
     if not x.shape or labels.shape != x.shape[:-1]:
@@ -73,7 +76,7 @@ def cross_entropy(
     ignore_index: int = IGNORED_LABEL,
     reduction: LossReduction = "mean",
 ) -> Tensor:
-    """`nll_loss` of the `log_softmax` of the logits."""
+    """The cross-entropy of logits and class labels: `nll_loss(log_softmax(logits), labels)`."""
     trace, classes = first_tensor(logits).trace, index_value(labels, logits)
     losses = emitted(trace, graph.CrossEntropyOp(value_of(logits), classes, ignore_index))
     return _reduced(losses, reduction, ~elementwise.equal(Tensor(trace, classes), ignore_index))

@@ -15,7 +15,7 @@ from ..tensor import Tensor, TensorLike, emitted, first_tensor, value_of
 from .convolution import Windows, conv, windows_of
 
 PATHS = ("ll", "lh", "hl", "hh")
-"""Each names the part that it reads, low or high, and then the part that it adds to."""
+"""The four convolutions, each named by the part that it reads and the part that it adds to."""
 
 _PARTS = {"l": "low", "h": "high"}
 
@@ -26,7 +26,7 @@ def low_channels(alpha: float | str | Fraction, channels: int) -> int:
 
 
 def halved(x: Tensor) -> Tensor:
-    """The mean of each block of two elements along every spatial axis."""
+    """Downsamples: the mean of each block of two elements along every spatial axis."""
     field = x.shape[2:]
     if any(size % 2 for size in field):
         raise ValueError(f"to be halved, every spatial axis must be even, got {list(field)}")
@@ -36,7 +36,7 @@ def halved(x: Tensor) -> Tensor:
 
 
 def doubled(x: Tensor) -> Tensor:
-    """Each element twice along every spatial axis."""
+    """Upsamples: each element twice along every spatial axis."""
     emit, (batch, channels, *field) = x.trace.emit, x.shape
 
     def blocks(width: int) -> list[int]:
@@ -70,9 +70,11 @@ def octave_conv(
     window: Windows | None = None,
     dtype: DTypeLike | None = None,
 ) -> tuple[Tensor | None, Tensor | None]:
-    """Gives `ll(low) + hl(halved(high))` and `doubled(lh(low)) + hh(high)`, or None for no paths.
+    """Octave convolution of a low-resolution and a high-resolution image.
 
-    `weights` holds a weight for each path that exists. All share the settings, those of `conv`.
+    It returns `ll(low) + hl(halved(high))` and `doubled(lh(low)) + hh(high)`, with None for an
+    output that no path reaches. `weights` holds a weight for each path that exists. All paths share
+    the other settings, which are those of `conv`.
     """
     like, inputs = first_tensor(low, high), {"l": low, "h": high}
     _check_paths(weights, inputs)

@@ -22,19 +22,19 @@ from ..tensor import (
 
 @blamed
 def reshape(x: Tensor, shape: Ints) -> Tensor:
-    """A view of the elements in row-major order. One size may be -1."""
+    """A view of the same elements, in row-major order, under another shape. One size may be -1."""
     return first_tensor(x).reshape(shape)
 
 
 @blamed
 def transpose(x: Tensor, axes: Sequence[int] | None = None) -> Tensor:
-    """A view with the axes in this order, or else reversed."""
+    """A view with the axes in the given order, by default reversed."""
     return first_tensor(x).T if axes is None else first_tensor(x).transpose(axes)
 
 
 @blamed
 def broadcast_to(x: Tensor, shape: Ints) -> Tensor:
-    """A view that repeats elements, and so cannot be written."""
+    """A view that repeats elements to fill `shape`, and so cannot be written."""
     trace, (value,) = values_of(x)
     if broadcast_shapes([x.shape, wanted := integers_of(shape)]) != wanted:
         raise ValueError(f"shape {list(x.shape)} does not broadcast to {list(wanted)}")
@@ -43,7 +43,7 @@ def broadcast_to(x: Tensor, shape: Ints) -> Tensor:
 
 @blamed
 def concat(tensors: Sequence[TensorLike], axis: int = 0) -> Tensor:
-    """A new tensor that joins these along an axis."""
+    """A new tensor that joins the tensors along an axis."""
     trace, values = values_of(*tensors)
     return emitted(trace, graph.ConcatOp(values, axis_of(axis, rank_of(values[0]))))
 
@@ -59,18 +59,19 @@ concatenate = concat
 
 
 def _without(result: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
+    """A reduction's result without the reduced axes, unless `keepdims`."""
     kept = [size for axis, size in enumerate(shape_of(result.value)) if axis not in axes]
     return result if keepdims else result.reshape(kept)
 
 
 def _reduction(combiner: Combiner):
     def op(x: Tensor, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
-        """Combines the elements along some axes, or along all."""
         with blaming(str(combiner)):
             value, axes = value_of(x), axes_of(axis, x.ndim)
             return _without(emitted(x.trace, graph.ReduceOp(combiner, value, axes)), axes, keepdims)
 
     op.__name__ = op.__qualname__ = str(combiner)
+    op.__doc__ = f"NumPy's `{combiner}` along the given axes, by default along all."
     return op
 
 

@@ -14,10 +14,10 @@ from ..rules import rule
 from ..value import OnnxValue
 
 MAX_UNROLLED = 1024
-"""Iterations of a loop whose shapes change, so that it must be written out."""
+"""The most iterations of a loop whose shapes change, so that it must be unrolled."""
 
 MAX_GUARDED = 1 << 16
-"""Iterations of a loop that may end early, all of which are run or skipped one by one."""
+"""The most iterations of a loop that may end early. Each is run or skipped in its turn."""
 
 
 def _check_condition(condition: OnnxValue) -> Expr:
@@ -56,6 +56,7 @@ class _Loop:
     def _iterate(
         self, counter: Expr, carried: Sequence[OnnxValue]
     ) -> tuple[Expr, list[OnnxValue], list[OnnxValue]]:
+        """Emits the body once. Gives its condition, its carried values and its scan outputs."""
         true = self.node.constant(True, BOOL)
         goes_on, *results = self.node.inline(self.node.graph("body"), [counter, true, *carried])
         expect(len(results) >= len(carried), "its body must give back all that it carries")
@@ -63,7 +64,8 @@ class _Loop:
         return goes_on, results[: len(carried)], results[len(carried) :]
 
     def _holds(self, condition: Expr | None) -> bool:
-        # A condition that the body computes would take all of the loop's work with it.
+        """Whether a condition, which must be static, is true or absent."""
+        # A condition that the body computes is not specialized on: that would fold the whole loop.
         is_given = condition is self.condition
         return not condition or bool(self.node.static(condition, "the loop's condition", is_given))
 

@@ -76,7 +76,10 @@ def _asinh(x: Expr) -> Expr:
 
 
 def root(powers: Expr, p: int) -> Expr:
-    """The last step of a p-norm. At 0 its gradient is 0, as in PyTorch, where a root's is NaN."""
+    """`powers ** (1 / p)`, which ends a p-norm.
+
+    Its gradient at 0 is 0, as in PyTorch, and not NaN.
+    """
     is_zero = powers.eq(0)
     safe = powers.unless(is_zero, 1)
     return (safe.sqrt() if p == 2 else safe ** (1 / p)).unless(is_zero)
@@ -88,6 +91,7 @@ def softplus(x: Expr) -> Expr:
 
 
 def _leg(x: Expr) -> Expr:
+    """`sqrt(1 - x * x)`, without cancellation near 1."""
     return ((1 - x) * (1 + x)).sqrt()
 
 

@@ -15,7 +15,7 @@ from ..rules import rule
 from .indexing import take_along
 
 _DATA_TYPES = {6: DTYPES["i32"], 8: DTYPES["ui32"], 11: DTYPES["f32"], 12: DTYPES["f16"]}
-"""By PopART's numbers, which are not ONNX's."""
+"""The element types by PopART's numbers, which are not ONNX's."""
 
 
 def _reduced(node: Node, losses: Expr, counted: Expr | None = None) -> Expr:
@@ -54,7 +54,7 @@ def nll(node: Node, probabilities: Expr, labels: Expr) -> Expr:
 
 @rule("ai.graphcore.Init")
 def init(node: Node) -> Expr:
-    """Both kinds hold zeros, so that a run never depends on what memory held before."""
+    """Zeros, whatever the `init_type`, so that a run never depends on what memory held before."""
     number, shape = node.integer("data_type"), node.integers("shape")
     axis = node.integer("batch_axis", -1)
     expect(number in _DATA_TYPES, f"data_type must be one of {[*_DATA_TYPES]}, got {number}")
@@ -67,7 +67,7 @@ def init(node: Node) -> Expr:
 
 
 def _starts(node: Node, x: Expr, index: Expr) -> Iterator[tuple[int, Expr]]:
-    """Each of the node's axes with where its part starts. `noOverlap` is a hint that none needs."""
+    """Each of the node's axes, with the start of its part. The hint `noOverlap` is ignored."""
     axes = [x.axis(axis) for axis in node.integers("axes")]
     expect(len(set(axes)) == len(axes), f"its axes must differ, got {axes}")
     is_fit = is_integer(index.dtype) and index.size == len(axes)
@@ -127,5 +127,5 @@ def remote_store(node: Node, x: Expr, row: Expr | None = None) -> list[Expr]:
 
 @rule("ai.graphcore.RemoteLoad", "ai.graphcore.RemoteLoadInplace")
 def remote_load(node: Node, x: Expr, row: Expr | None = None) -> list[Expr]:
-    """In place, the scope then binds the names of `x` to the result."""
+    """A load of the row. For the in-place op, the scope then binds `x`'s names to the result."""
     return node.importer.insert(LoadOp(*_row_of(node, x, row)))

@@ -23,7 +23,7 @@ def product(a: Expr, b: Expr, transpose_a: bool = False, transpose_b: bool = Fal
 
 
 def _unrounded(shares: Expr) -> Expr | None:
-    """The f32 result of the softmax, masked or not, that these 16-bit floats are rounded from."""
+    """The f32 softmax, masked or not, that these 16-bit floats are rounded from, if any."""
     op, mask = shares.value.owner, None
     if isinstance(op, SelectOp) and op.on_false.has_one_use():
         op, mask = op.on_false.owner, op
@@ -85,6 +85,7 @@ class _Term:
         return _Term(self.tensor.sum(axes).squeeze(axes), _among(self.labels, kept))
 
     def contract(self, other: "_Term", kept: str) -> "_Term":
+        """The product of two terms as one matmul, summed over the labels that are not `kept`."""
         a, b = self.summed_to(kept + other.labels), other.summed_to(kept + self.labels)
         shared = _among(a.labels, b.labels)
         batch, depth = _among(shared, kept), _except(shared, kept)

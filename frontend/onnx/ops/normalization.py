@@ -20,6 +20,7 @@ def _normalize(node: Node, x: Expr, leading: tuple[int, ...], centered: bool = T
 
 
 def moments(x: Expr, axes: list[int]) -> tuple[Expr, Expr]:
+    """The mean and the biased variance along some axes."""
     average = mean(x, axes)
     deviation = x - average
     return average, mean(deviation * deviation, axes)

@@ -19,13 +19,14 @@ def _stated_type(node: Node, name: str, default: DType) -> DType:
 
 
 def _along(parameter: Expr, axis: int, rank: int) -> Expr:
-    """A scale or a zero point that is one number, a vector along the axis, or already shaped."""
+    """A scale or a zero point, shaped to broadcast. It is a scalar, a vector, or already shaped."""
     if parameter.size == 1:
         return parameter.reshape()
     return parameter.along(normal_axis(axis, rank), rank) if parameter.rank == 1 else parameter
 
 
 def _spread(node: Node, parameter: Expr, x: Expr) -> Expr:
+    """A scale or a zero point for each element of `x`, whether per tensor, axis or block."""
     axis, block = node.integer("axis", 1), node.integer("block_size", 0)
     if block and parameter.size > 1:
         return parameter.gather([x.iota(x.shape[x.axis(axis)]) / block], x.axis(axis))
@@ -33,6 +34,7 @@ def _spread(node: Node, parameter: Expr, x: Expr) -> Expr:
 
 
 def _saturate(steps: Expr, zero: Expr | None, dtype: DType) -> Expr:
+    """Rounds, adds the zero point, and clamps to the range of `dtype`."""
     expect(is_integer(dtype), f"it cannot quantise to {dtype}")
     steps = steps.widen().apply(graph.RoundOp)
     steps = steps + zero.cast(steps.dtype) if zero else steps
@@ -93,7 +95,7 @@ def conv_integer(
 
 
 def _requantize(sums: Expr, a: Expr, b: Expr, scale: Expr, zero: Expr) -> Expr:
-    """From the product of scales `a` and `b` to another scale."""
+    """Quantises sums whose scale is `a * b` to another scale and zero point."""
     factor = a.widen() * b.widen() / _along(scale, -2, sums.rank).widen()
     return _saturate(sums.cast(FLOAT32) * factor, _along(zero, -2, sums.rank), zero.dtype)
 

@@ -56,7 +56,7 @@ _PARAMETRIC: dict[str, tuple[Callable[..., Expr], dict[str, float]]] = {
     "scaledtanh": (_scaled_tanh, {"alpha": 1, "beta": 1}),
     "thresholdedrelu": (_thresholded_relu, {"alpha": 1}),
 }
-"""Each function, with the defaults of its parameters."""
+"""The activations that take parameters, each with their defaults."""
 
 
 def _activations(node: Node, defaults: Sequence[str]) -> list[Activation]:
@@ -92,7 +92,7 @@ class _Cell:
         return split_along(x, last, [size] * (x.shape[last] // size))
 
     def _recur(self, hidden: Expr, first: int, end: int) -> Expr:
-        """The hidden state's share of a run of gates."""
+        """The hidden state's share of the gates from `first` up to `end`."""
         size = self.recurrence.shape[1]
         rows = {0: range(first * size, end * size)}
         weights = self.recurrence.slice(rows)
@@ -127,6 +127,8 @@ class _Cell:
 
 @dataclass(frozen=True)
 class _Kind:
+    """The differences between RNN, GRU and LSTM."""
+
     step: Callable[..., list[Expr]]
     gates: int
     states: int
@@ -141,7 +143,7 @@ _KINDS = {
 
 
 def _run(cell: _Cell, x: Expr, initial: list[Expr], lengths: Expr | None) -> list[Expr]:
-    """The last state, and then the hidden state of every step."""
+    """Loops over the steps. Gives the last state, and then the hidden state of every step."""
     advance = _KINDS[cell.node.proto.op_type].step
 
     def step(counter: Expr, state: list[Expr]) -> tuple[list[Expr], list[Expr]]:

@@ -1,4 +1,4 @@
-"""Ops that look along whole axes, and the losses."""
+"""Reductions, running sums and softmax."""
 
 from collections.abc import Callable, Sequence
 from math import inf, prod

@@ -20,7 +20,7 @@ from .windows import biased, stated_windows
 _MAX_TAPS = 1024
 
 Taps = Iterable[tuple[Expr, Expr]]
-"""The position and the weight of each sample around some places."""
+"""The position and the weight of each sample that goes into an interpolated value."""
 
 
 def _floor(x: Expr) -> Expr:
@@ -33,7 +33,7 @@ def _total(terms: list[Expr]) -> Expr:
 
 @dataclass(frozen=True)
 class _Filter:
-    """Linear interpolation, or with a coefficient cubic. Stretching it smooths the samples."""
+    """An interpolation filter: linear, or cubic with a coefficient. A `stretch` antialiases."""
 
     cubic: float | None
     stretch: float = 1
@@ -55,7 +55,7 @@ class _Filter:
 
 @dataclass(frozen=True)
 class _Axis:
-    """How Resize changes one axis."""
+    """The change that Resize makes to one axis, and the maps from new positions to old ones."""
 
     old: int
     new: int
@@ -86,7 +86,7 @@ _TRANSFORMS: dict[str, Callable[[_Axis, Expr], Expr]] = {
     "tf_crop_and_resize": _Axis.cropped,
     "tf_half_pixel_for_nn": lambda axis, i: (i + 0.5) / axis.scale,
 }
-"""Where in the input each position of the result lies."""
+"""The map from a position in the result to one in the input, for each coordinate mode."""
 
 _ROUNDINGS: dict[str, Callable[[Expr], Expr]] = {
     "ceil": lambda x: x.apply(graph.CeilOp),
@@ -165,12 +165,15 @@ def resize(node: Node, x: Expr, *_settings: Expr | None) -> Expr:
 
 
 def _mirrored(places: Expr, size: int, at_centers: bool) -> Expr:
-    """Reflects at the centres of the outermost samples, or else at their outer edges."""
+    """Reflects positions at the centres of the outermost samples, or else at their outer edges."""
     return reflected(places, size) if at_centers else reflected(places + 0.5, size + 1) - 0.5
 
 
 def _tap(position: Expr, weight: Expr, size: int, zeros: bool) -> tuple[Expr, Expr]:
-    """Beyond the axis lie zeros, or else its outermost samples. A NaN is beyond it too."""
+    """A sample's index, clamped to the axis, and its weight.
+
+    With `zeros`, the weight is 0 beyond the axis, and at a position that is NaN.
+    """
     inside = position.where(position > 0, 0).minimum(size - 1)
     return inside.cast(INT64), weight.where(inside.eq(position), 0) if zeros else weight
 

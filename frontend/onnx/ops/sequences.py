@@ -57,9 +57,8 @@ def split_to_sequence(node: Node, x: Expr, split: Expr | None = None) -> Tensors
             raise UnsupportedError(f"a sequence has under {MAX_SEQUENCE:,} tensors, got {whole:,}")
         sizes = sizes * whole + [rest] * (rest > 0)
     keeps_axis = split or node.flag("keepdims")
-    return tuple(
-        part if keeps_axis else part.squeeze([axis]) for part in split_along(x, axis, sizes)
-    )
+    parts = split_along(x, axis, sizes)
+    return tuple(part if keeps_axis else part.squeeze([axis]) for part in parts)
 
 
 @rule("ConcatFromSequence")

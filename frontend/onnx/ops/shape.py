@@ -126,6 +126,7 @@ def take_slice(node: Node, x: Expr, *_bounds: Expr | None) -> Expr:
 
 
 def reflected(positions: Expr, size: int) -> Expr:
+    """Positions folded into an axis of this size, by reflection at its first and last element."""
     period = max(2 * size - 2, 1)
     phase = abs(positions).rem(period)
     return phase.minimum(period - phase)
@@ -136,7 +137,7 @@ _BORDERS: dict[str, Callable[[Expr, int], Expr]] = {
     "reflect": reflected,
     "wrap": floor_mod,
 }
-"""For each mode of padding, the element that stands at a position outside the axis."""
+"""The map from a position outside the axis to one inside, for each mode of padding."""
 
 
 @rule("Pad")

@@ -11,7 +11,7 @@ from ..rules import rule
 from .linear import product
 
 MAX_LENGTH = 8192
-"""The table grows with the square of the length."""
+"""The length of the longest transform. The table grows with its square."""
 
 
 def _parts(x: Expr) -> list[Expr]:

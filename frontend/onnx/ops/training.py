@@ -80,7 +80,7 @@ def batch_normalization(
 
 
 def _counted(node: Node, x: Expr, labels: Expr) -> Expr | None:
-    """Where the labels are not ignored, if any can be."""
+    """The mask of the labels that are not ignored, or None if the node ignores none."""
     wanted = (*x.shape[:1], *x.shape[2:])
     expect(labels.shape == wanted, f"labels must have shape {[*wanted]}, got {[*labels.shape]}")
     return labels.ne(node.integer("ignore_index")) if node.has("ignore_index") else None

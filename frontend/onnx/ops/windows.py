@@ -107,7 +107,10 @@ def conv_transpose(node: Node, x: Expr, kernel: Expr, bias: Expr | None = None) 
 
 
 def _covering(window: Window, size: int, taps: int) -> Window:
-    """Pads further, for a last window that overhangs but starts before the upper padding."""
+    """The window for `ceil_mode`, padded for a last position that overhangs the input.
+
+    That position counts only if it starts before the upper padding.
+    """
     (low, high), reach, stride = window.pad, window.kernel_size(taps), window.stride
     last_start = round_up(low + size + high - reach, stride)
     if last_start < low + size:
@@ -128,7 +131,7 @@ class _Pool:
         return x.wrap(graph.PoolOp(combiner, x.value, self.taps, self.windows))
 
     def counts(self, x: Expr, with_padding: bool) -> Expr:
-        """How many elements each window averages. An overhang never counts."""
+        """The number of elements that each window averages. An overhang never counts."""
         field: list[int] = []
         windows: list[Window] = []
         for size, stated, window in zip(x.shape[2:], self.stated, self.windows, strict=True):
@@ -141,7 +144,7 @@ class _Pool:
         return x.wrap(graph.PoolOp(Combiner.SUM, ones.value, self.taps, windows))
 
     def origins(self, x: Expr, y: Expr, column_major: bool) -> Expr:
-        """Where in the flattened `x` each window first holds its element of `y`."""
+        """MaxPool's indices: where in the flattened `x` each window first holds its maximum."""
         places = x.iota(x.size).reshape(*x.shape)
         if column_major:
             places = places.reshape(*x.shape[:2], *x.shape[:1:-1])

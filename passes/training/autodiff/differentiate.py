@@ -74,7 +74,7 @@ class DifferentiatePass(Pass):
 
 
 def _last_micro_batch_first(ops: list[Operation]) -> list[Operation]:
-    """An order whose reverse meets the micro-batches as they ascend, where they are independent."""
+    """The ops reordered, so that the reverse sweep meets independent micro-batches in order."""
     moved: dict[Operation, Operation] = {}
     positions = {op: position for position, op in enumerate(ops)}
     for members in rounds_of(ops):

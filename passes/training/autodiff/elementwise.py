@@ -56,7 +56,7 @@ def _atan2(s: Site) -> Expr:
 
 
 def _extremum(s: Site, loses: Expr) -> Expr:
-    """Equal operands share the gradient."""
+    """The derivative of `max` or `min`. Equal operands share the gradient."""
     return s.g.unless(loses).unless(s.x.eq(s.other), s.g * 0.5)
 
 

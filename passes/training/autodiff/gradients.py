@@ -24,7 +24,10 @@ from .site import Contribution, Scattered, Sliced
 
 
 class Gradients:
-    """The sums so far. Sparse parts wait until a sum is needed, so that they can share a tensor."""
+    """The gradient of each value, summed so far.
+
+    Sparse contributions wait until the sum is needed, so that they can share one tensor.
+    """
 
     def __init__(self, emit: Emitter):
         self._emit = emit
@@ -63,7 +66,7 @@ class Gradients:
         return total
 
     def _start_running_sum(self, value: SSAValue) -> None:
-        """Each micro-batch adds to it, the first one too, so that they all look alike."""
+        """Starts the sum at zero, so that the first micro-batch adds to it as the others do."""
         zeros = InitOp(tensor_type(shape_of(value), widened(dtype_of(value))), Combiner.SUM)
         self._dense[value] = self._emit.builder.insert(zeros).result
         place(zeros, micro_batch=None)
@@ -74,6 +77,7 @@ class Gradients:
 
 
 def _unbroadcast(g: Expr, shape: Shape) -> Expr:
+    """The gradient summed over the axes along which an operand of this shape was broadcast."""
     aligned = (1,) * (len(g.shape) - len(shape)) + shape
     return g.sum([axis for axis, size in enumerate(aligned) if size != g.shape[axis]]).reshape(
         *shape
@@ -85,7 +89,7 @@ def _scattered(emit: Emitter, part: Scattered, total: SSAValue) -> SSAValue:
 
 
 def _layers(parts: Sequence[Sliced]) -> Iterable[list[Sliced]]:
-    """A tensor that is split twice in the same way has two sets of pieces."""
+    """Groups the slices so that no group has the same one twice, as after two equal splits."""
     layers, seen = defaultdict[int, list[Sliced]](list), Counter[tuple[range, ...]]()
     for part in parts:
         seen[key := tuple(part.ranges)] += 1
@@ -94,7 +98,7 @@ def _layers(parts: Sequence[Sliced]) -> Iterable[list[Sliced]]:
 
 
 def _join(emit: Emitter, parts: Sequence[SSAValue], axis: int) -> SSAValue:
-    """Micro-batches are joined where they were made, so that one copy leaves their device."""
+    """Concatenates parts. Micro-batches are joined on their device, so that one copy leaves it."""
     whole = emit.concat(parts, axis)
     ops = [x.owner for x in (whole, parts[0], parts[-1]) if isinstance(x.owner, Operation)]
     if len(ops) == 3 and micro_batch_of(ops[1]) != micro_batch_of(ops[2]):
@@ -104,7 +108,7 @@ def _join(emit: Emitter, parts: Sequence[SSAValue], axis: int) -> SSAValue:
 
 
 def _joined(emit: Emitter, parts: Sequence[Sliced], shape: Shape) -> Sequence[Sliced]:
-    """The pieces of a split as one piece. Other slices stay apart."""
+    """The slices as one slice, if they adjoin along an axis as a split's do, or else unchanged."""
     for axis in range(len(shape) if len(parts) > 1 else 0):
         ordered = sorted(parts, key=lambda part, axis=axis: part.ranges[axis].start)
         ranges = list(ordered[0].ranges)
@@ -121,7 +125,7 @@ def _joined(emit: Emitter, parts: Sequence[Sliced], shape: Shape) -> Sequence[Sl
 
 
 def _embedded(emit: Emitter, sliced: Sliced, shape: Shape) -> SSAValue:
-    """The part at its positions, with zeros around it and in between."""
+    """A tensor of this shape that holds the slice at its positions, and zeros elsewhere."""
     x = sliced.part
     if not all(sliced.ranges):
         return emit.constant(0, dtype_of(x), shape)

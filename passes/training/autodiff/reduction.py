@@ -94,7 +94,7 @@ def _is_tested_for_nan(op: graph.SoftmaxOp) -> bool:
 
 
 def softmax(op: graph.SoftmaxOp, s: Site) -> Expr:
-    """A row of NaNs that is replaced, by `safe` or by the ops that spell it out, gets zero."""
+    """The gradient of softmax. It is zero for a row of NaNs that `safe`, or its idiom, replaces."""
     g, y, row = s.g, s.y, [op.row_axis]
     gradient = g - y.exp() * g.sum(row) if op.log else y * (g - (g * y).sum(row))
     if op.safe and op.log:

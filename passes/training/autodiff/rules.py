@@ -48,7 +48,7 @@ def _dynamic_update(op: graph.DynamicUpdateOp, s: Site) -> Expr:
 
 
 def _all_reduce(op: AllReduceOp, s: Site) -> Expr:
-    """Every replica's loss depends on this one's input."""
+    """The gradient summed over the replicas, since every replica's loss depends on this input."""
     return s.g.wrap(s.g.emit.builder.insert(AllReduceOp(s.g.value, op.replicas.value.data)).result)
 
 
@@ -79,5 +79,6 @@ STEP_FUNCTIONS: frozenset[type[Operation]] = frozenset({graph.FloorOp, graph.Cei
 
 
 def has_gradient(value: SSAValue) -> bool:
+    """Whether the value is a float tensor that a gradient flows back through."""
     is_real = isa(value.type, TensorType) and is_float(dtype_of(value))
     return is_real and type(value.owner) not in STEP_FUNCTIONS

@@ -15,7 +15,10 @@ from ....support.dtypes import Shape
 
 @dataclass(frozen=True)
 class Site:
-    """One operand of one op. Tensors have 16-bit floats widened, as all gradients do."""
+    """The operand that a gradient rule is applied to, with its op and the result's gradient.
+
+    The `Expr`s that it gives have 16-bit floats widened, as all gradients do.
+    """
 
     op: TensorOp | AllReduceOp
     position: int
@@ -32,7 +35,7 @@ class Site:
 
     @property
     def other(self) -> Expr:
-        """The other one of two operands."""
+        """The other operand of a binary op."""
         return self.operand(1 - self.position)
 
     @property
@@ -66,4 +69,4 @@ Contribution = Expr | Sliced | Scattered
 """A part of an operand's gradient. A tensor is still to be summed over any broadcast axes."""
 
 GradientRule = Callable[[Any, Site], Contribution]
-"""Takes the op, under its own type, and the site."""
+"""A vector-Jacobian product: from an op and a site to that operand's contribution."""

@@ -1,4 +1,4 @@
-"""The walk backwards over a block, and into the loops and branches that it holds."""
+"""The reverse sweep over a block, and over the loops and branches that it holds."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
@@ -26,7 +26,7 @@ from .site import Site
 
 
 class Sweep:
-    """Emits, at one point, the gradients of some ops' results with respect to `sources`.
+    """A reverse sweep, which emits the gradients of some values at one insertion point.
 
     Each op emitted is marked `backward`, and inherits from the forward op `origin`. An op that
     cannot be differentiated is added to `missing`, and the sweep goes on to find the others.
@@ -49,7 +49,7 @@ class Sweep:
         self.gradients.add(value, Expr(gradient, self.emit))
 
     def run(self, ops: Sequence[Operation], sources: Collection[SSAValue]) -> Iterator[SSAValue]:
-        """Sweeps, and pauses at each source among the ops as soon as its gradient is whole."""
+        """Sweeps the ops, and yields each source among them as soon as its gradient is whole."""
         for op in self._backward_order(ops, sources):
             if not any(result in self.gradients for result in op.results):
                 continue
@@ -63,6 +63,7 @@ class Sweep:
                     self.seed(input, self.gradients.take(input))
 
     def varied_inputs(self, op: Operation) -> list[SSAValue]:
+        """The op's inputs that depend on a source, as activity analysis has found."""
         return [value for value in dict.fromkeys(inputs_of(op)) if value in self.varied]
 
     def _backward_order(
@@ -90,6 +91,7 @@ class Sweep:
         return sorted(times, key=times.__getitem__, reverse=True)
 
     def _apply_rule(self, op: Operation) -> str | None:
+        """Adds the op's contributions to its operands' gradients, or says why it cannot."""
         if type(op) not in RULES:
             return f"{op.name} has no gradient rule"
         if op.regions and op.regions[0].blocks:
@@ -113,7 +115,7 @@ class Sweep:
         seeds: Mapping[int, SSAValue],
         sources: Sequence[SSAValue],
     ) -> "Sweep":
-        """Repeats a region's ops in another block, and sweeps them from what they yield."""
+        """Rematerializes a region's ops in another block, and sweeps them from what they yield."""
         inner, values = Sweep(InsertPoint.at_end(into), self.origin, self.missing), dict(arguments)
         *ops, terminator = forward.ops
         copies = [inner.emit.builder.insert(op.clone(values)) for op in ops if op.results]
@@ -131,7 +133,7 @@ def _can_repeat(op: Operation) -> bool:
 
 
 def _branch(sweep: Sweep, op: scf.IfOp) -> str | None:
-    """A branch on the same condition, whose arms each repeat their own and differentiate it."""
+    """Differentiates a branch by one on the same condition, whose arms replay the forward arms."""
     if not _can_repeat(op):
         return "the branch has side effects"
     gradients, sources = sweep.gradients, sweep.varied_inputs(op)
@@ -153,9 +155,9 @@ def _gradient_type(value: SSAValue) -> TensorType:
 
 
 def _loop(sweep: Sweep, op: scf.ForOp) -> str | None:
-    """A loop that counts down, and repeats each trip from what the forward loop recorded.
+    """Differentiates a loop by one that counts down, and replays each trip from a tape.
 
-    It carries the trip's number, the gradients of the carried values, and the sums of the
+    The new loop carries the trip's number, the gradients of the carried values, and the sums of the
     gradients of the values that the body takes from around it.
     """
     count, forward, emit = trip_count(op), op.body.block, sweep.emit
@@ -187,6 +189,7 @@ def _count_down(
     shared: Sequence[SSAValue],
     initial: Sequence[SSAValue],
 ) -> list[SSAValue]:
+    """Emits the backward loop, and gives the gradients that it ends with."""
     index, *carried = op.body.block.args
     body = Block(arg_types=[index.type, *(value.type for value in initial)])
     _, remaining, *gradients = body.args
@@ -213,7 +216,7 @@ def _count_down(
 
 
 def _record(op: scf.ForOp, count: int, carried: Sequence[SSAValue]) -> Sequence[SSAValue]:
-    """Makes the loop also return, for some carried values, a stack of what each trip began with."""
+    """Makes the loop also return a tape for each of these values: what every trip began with."""
     if not carried:
         return []
     body, terminator = op.body.block, op.body.block.last_op
@@ -241,4 +244,4 @@ _REGION_RULES: dict[type[Operation], Callable[[Sweep, Any], str | None]] = {
     scf.IfOp: _branch,
     scf.ForOp: _loop,
 }
-"""A rule returns None, or the reason why it cannot differentiate this op."""
+"""The rules for ops with regions. Each returns None, or why it cannot differentiate the op."""

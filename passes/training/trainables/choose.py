@@ -1,4 +1,4 @@
-"""The verdict on each variable, from its use and from the user's names and globs."""
+"""The choice of the variables that train, from their uses and from the user's names and globs."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -26,13 +26,15 @@ UNREACHED = "no gradient reaches it"
 
 @dataclass(frozen=True)
 class Verdict:
+    """Whether a variable trains, and the reason that `abele info` prints."""
+
     variable: VariableOp
     trains: bool
     reason: str
 
 
 def _obstacle(variable: VariableOp, uses: Uses) -> str | None:
-    """Why the variable cannot train, whatever the user asks."""
+    """The reason why the variable cannot train whatever the user asks, if there is one."""
     if not is_float(dtype_of(variable.type)):
         return "not floats"
     if variable.frozen or size_of(variable.type) == 0:
@@ -66,7 +68,7 @@ def _matches(pattern: str, names: Collection[str], purpose: str) -> list[str]:
 def judge_variables(
     module: ModuleOp, train: Sequence[str] = (), freeze: Sequence[str] = ()
 ) -> dict[str, Verdict]:
-    """Whether each variable trains, by its name. Without a loss, every output counts as one.
+    """The verdict on each variable, by its name. Without a loss, every output counts as one.
 
     If `train` is given, only what it matches trains. A glob there passes over constants, such as
     running statistics, unless it matches nothing else. `freeze` beats `train`, but an exact name

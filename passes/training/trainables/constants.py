@@ -1,4 +1,4 @@
-"""Floats that an export stores as it stores weights, but that must not train.
+"""Heuristics for the floats that an export stores as it stores weights, but that must not train.
 
 Exporters lose names, so each test goes by how a variable is used, or by its first elements.
 """
@@ -15,7 +15,7 @@ from ...analysis.matching import origin_of
 from .uses import Uses, elements_at, final_uses, other_operand
 
 _LOOKAHEAD = 6
-"""A test follows a variable through at most this many ops."""
+"""The most ops through which a test follows a variable."""
 
 _MASKED = -1e4
 """The mildest fill that masks are known to use."""
@@ -28,7 +28,7 @@ def _results(uses: Iterable[Use], *kinds: type[Operation]) -> list[SSAValue]:
 
 
 def _onwards(uses: Iterable[Use], passes: Callable[[Use], bool]) -> list[Use]:
-    """These uses, and those that follow through ops which let the value pass."""
+    """The given uses, and those that follow through the ops for which `passes` holds."""
     found = front = list(uses)
     for _ in range(_LOOKAHEAD):
         front = list(final_uses({use.operation.results[0] for use in front if passes(use)}))
@@ -37,7 +37,7 @@ def _onwards(uses: Iterable[Use], passes: Callable[[Use], bool]) -> list[Use]:
 
 
 def _is_scalar(variable: graph.VariableOp, uses: Uses) -> bool:
-    """One element, unless it is the bias of a layer with one output, or a PReLU's slope."""
+    """Whether the variable has one element, and is no one-output layer's bias or PReLU's slope."""
 
     def is_parameter(use: Use) -> bool:
         op = use.operation
@@ -55,7 +55,7 @@ def _is_scalar(variable: graph.VariableOp, uses: Uses) -> bool:
 
 
 def _is_deviation(value: SSAValue, uses: Uses) -> bool:
-    """Whether it is `sqrt(variance + epsilon)` of a stored variance."""
+    """Whether the value is `sqrt(variance + epsilon)` of a stored variance."""
     root = origin_of(value).owner
     if not isinstance(root, graph.SqrtOp) or root.result in uses.of_data:
         return False
@@ -71,7 +71,7 @@ def _divides_by_deviation(value: SSAValue, uses: Uses, depth: int = 2) -> bool:
 
 
 def _is_statistic(variable: graph.VariableOp, uses: Uses) -> bool:
-    """The variance or the mean in `(x - mean) / sqrt(variance + epsilon)`, in any grouping."""
+    """Whether the variable is `mean` or `var` in any form of `(x - mean) / sqrt(var + epsilon)`."""
 
     def scaled(found: Iterable[Use]) -> list[SSAValue]:
         products = _results(found, graph.MulOp, graph.DivOp)
@@ -94,7 +94,7 @@ def _is_statistic(variable: graph.VariableOp, uses: Uses) -> bool:
 
 
 def _is_attention(value: SSAValue, uses: Uses) -> bool:
-    """Whether it is a product of two activations, give or take scales and masks."""
+    """Whether the value is a product of two activations, give or take scales and masks."""
     front = {value}
     for _ in range(_LOOKAHEAD):
         ops = {origin_of(value).owner for value in front}
@@ -105,7 +105,7 @@ def _is_attention(value: SSAValue, uses: Uses) -> bool:
 
 
 def _is_mask(variable: graph.VariableOp, uses: Uses) -> bool:
-    """A table with an axis for queries and one for keys, which joins the scores of attention."""
+    """Whether the variable is a table by query and key that joins the scores of attention."""
     joins = (graph.AddOp, graph.SelectOp, graph.MinOp, graph.MaxOp)
     found = _onwards(uses.of_variable(variable), lambda use: isinstance(use.operation, joins))
     softmaxes = [use.operation for use in found if isinstance(use.operation, graph.SoftmaxOp)]
@@ -113,7 +113,7 @@ def _is_mask(variable: graph.VariableOp, uses: Uses) -> bool:
 
 
 def _is_rotary(variable: graph.VariableOp, uses: Uses) -> bool:
-    """A factor for each position and feature of an activation, or the frequencies behind one."""
+    """Whether the variable is a rotary embedding's table, or the frequencies behind one."""
 
     def scales_positions(use: Use) -> bool:
         op = use.operation
@@ -154,6 +154,7 @@ def _is_sinusoidal(rows: Array) -> bool:
 
 
 def _content_reason(variable: graph.VariableOp, uses: Uses) -> str | None:
+    """The kind of constant that the variable's first elements show it to be, if any."""
     axes = [size for size in shape_of(variable.type) if size > 1]
     own = uses.of_variable(variable)
     if not axes or any(isinstance(use.operation, graph.ContractionOp) for use in own):
@@ -180,6 +181,6 @@ _TESTS: dict[str, Callable[[graph.VariableOp, Uses], bool]] = {
 
 
 def constant_kind(variable: graph.VariableOp, uses: Uses) -> str | None:
-    """What the variable is, if it is not a weight."""
+    """A description of the constant that the variable is, or None if it is a weight."""
     kinds = (kind for kind, test in _TESTS.items() if test(variable, uses))
     return next(kinds, None) or _content_reason(variable, uses)

@@ -16,7 +16,7 @@ from .choose import UNREACHED, Verdict
 from .uses import Uses, elements_at, other_operand
 
 _CORNER = 8
-"""Twins are told by a square of this size, so that no weight is read whole."""
+"""The side of the square by which two matrices are compared, so that none is read whole."""
 
 _ROLES: dict[type[Operation], str] = {
     graph.AddOp: "bias",
@@ -27,7 +27,10 @@ _ROLES: dict[type[Operation], str] = {
 
 
 def _merged(variable: graph.VariableOp, uses: Uses) -> Iterator[str]:
-    """One node is one layer, however many ops it has become. No exporter saw a declared weight."""
+    """Warnings that several layers use the variable in one role, as after an exporter's merge.
+
+    One node is one layer, however many ops it has become. A declared weight never met an exporter.
+    """
     if DECLARED in variable.attributes:
         return
     layers: dict[str, set[str]] = {}
@@ -54,6 +57,7 @@ def _corner(variable: graph.VariableOp, bound: Mapping[str, Array]) -> Array | N
 
 
 def _twins(matrices: Sequence[Verdict], bound: Mapping[str, Array]) -> Iterator[str]:
+    """Warnings about each matrix that looks like a transposed copy of an earlier one."""
     seen: dict[object, Verdict] = {}
     for verdict in matrices:
         corner, type = _corner(verdict.variable, bound), verdict.variable.type
@@ -72,7 +76,7 @@ def _twins(matrices: Sequence[Verdict], bound: Mapping[str, Array]) -> Iterator[
 def training_warnings(
     module: ModuleOp, verdicts: Mapping[str, Verdict], bound: Mapping[str, Array] | None = None
 ) -> list[str]:
-    """What to tell the user before training. `bound` holds the arrays of `#graph.bound`."""
+    """The warnings to give before training. `bound` holds the arrays of `#graph.bound`."""
     uses, trained = Uses.of(module), [verdict for verdict in verdicts.values() if verdict.trains]
     floats = [verdict for verdict in verdicts.values() if is_float(dtype_of(verdict.variable.type))]
     matrices = [v for v in floats if rank_of(v.variable.type) == 2 and size_of(v.variable.type)]

@@ -63,8 +63,10 @@ def _closure(start: Iterable[SSAValue], edges: Mapping[SSAValue, list[SSAValue]]
 
 @dataclass(frozen=True)
 class Uses:
+    """The data flow of a module, as far as the choice of trainable variables needs it."""
+
     reads: Mapping[str, list[SSAValue]]
-    """By symbol."""
+    """The results of the reads of each variable, by its symbol."""
 
     assigned: set[str]
     of_data: set[SSAValue]
@@ -103,7 +105,7 @@ class Uses:
 def elements_at(
     variable: graph.VariableOp, positions: Sequence[range], bound: Mapping[str, Array]
 ) -> list[Array] | None:
-    """Some runs of the variable's first elements, in row-major order, if they are at hand."""
+    """The elements of the initial value in these row-major ranges, if they are cheap to read."""
     source, dtype = variable.source, dtype_of(variable.type)
     if isinstance(source, graph.FileAttr):
         if source.data.varint:
