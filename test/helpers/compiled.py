@@ -2,9 +2,9 @@
 
 from xdsl.parser import Parser
 
+from abele.compiler.pipeline import LOWERING
 from abele.dialects.registry import new_context
 from abele.lowering.numba import emit
-from abele.lowering.registry import PASSES
 from abele.runtime.cache import Cache
 from abele.runtime.machine import Machine
 
@@ -15,8 +15,8 @@ def parse(text):
 
 def lowered(module):
     module = parse(module) if isinstance(module, str) else module.clone()
-    for kind in PASSES:
-        kind().apply(new_context(), module)
+    for item in LOWERING:
+        item.apply(new_context(), module)
     return module
 
 
