@@ -8,8 +8,9 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects.collectives import replicas_of
 from ..dialects.interpreter import Interpreter
-from ..frontend.mlir.inspection import is_tile_ir, signature_of
+from ..frontend.mlir.inspection import signature_of
 from ..lowering.numba import emit
+from ..passes.analysis.levels import is_tile_ir
 from ..passes.replicas.loss import ShareLossPass
 from ..passes.replicas.reduce import ReducePass
 from ..passes.training.loss import SelectLossPass

@@ -22,12 +22,25 @@ from ..support.dtypes import widened
 from ..support.errors import ModelError
 from ..support.replicas import Collective
 from .analysis.aliasing import AliasAnalysis
+from .analysis.async_queue import AsyncQueue
 from .analysis.calls import symbols_used_by
-from .analysis.collectives import UnderWay
 from .analysis.expansion import check_extent
 from .analysis.liveness import Liveness, liveness_through_calls
 from .analysis.places import Place
-from .analysis.transfers import InFlight
+
+_WAIT_RULES: dict[type[tile.AsyncWaitOp], tuple[str, str, str]] = {
+    tile.WaitOp: (
+        "memory in transfer must be waited for",
+        "a wait names the oldest transfers, in order",
+        "the block must wait for this transfer",
+    ),
+    tile.JoinOp: (
+        "memory in a collective must be joined first",
+        "a join names the oldest collectives, in order",
+        "the block must join this collective",
+    ),
+}
+"""For each kind of wait, the rules that a step, a wait and the end of a block must keep."""
 
 
 def check_module(module: ModuleOp) -> None:
@@ -52,16 +65,17 @@ def check_module(module: ModuleOp) -> None:
     livenesses = liveness_through_calls(aliases)
     streams: dict[str, Attribute] = {}
     for function in aliases.functions:
+        has_waits = tile.NEEDS_WAITS not in function.attributes
         for op in function.walk():
             with _blaming(op):
                 _check_stream(op, streams)
                 _check_accesses(op, aliases)
                 if isinstance(op, tile.CallOp):
                     _check_call(op, aliases, livenesses[op.callee.root_reference.data])
-            if isinstance(op, func.FuncOp | tile.RepeatOp | tile.IfOp):
+            if has_waits and isinstance(op, func.FuncOp | tile.RepeatOp | tile.IfOp):
                 for block in (block for region in op.regions for block in region.blocks):
-                    _check_waits(block, aliases)
-                    _check_joins(block, aliases)
+                    for kind in _WAIT_RULES:
+                        _check_waits(block, kind, aliases)
             check_writable(op, aliases)
     for variable in symbols.values():
         with _blaming(variable):
@@ -170,37 +184,19 @@ def _check_row(user: transfers.RowAccessOp, target: Operation) -> None:
     require(row < rows, f"the row must be one of the {rows} of @{user.symbol}", row)
 
 
-def _check_waits(block: Block, aliases: AliasAnalysis) -> None:
-    flight = InFlight(aliases, _collide)
+def _check_waits(block: Block, kind: type[tile.AsyncWaitOp], aliases: AliasAnalysis) -> None:
+    queue, (step_rule, wait_rule, end_rule) = AsyncQueue(aliases, _collide), _WAIT_RULES[kind]
     for op in block.ops:
-        with _blaming(op):
-            require(not flight.blocking(op), "memory in transfer must be waited for", op.name)
-            if isinstance(op, tile.StartOp):
-                flight.starts.append(op)
-            for memory in op.memories if isinstance(op, tile.WaitOp) else ():
-                is_oldest = flight.starts and flight.starts.popleft().memory is memory
-                require(is_oldest, "a wait names the oldest transfers, in order", memory.type)
-    for start in flight.starts:
-        with _blaming(start):
-            raise VerifyException("the block must wait for this transfer")
-
-
-def _check_joins(block: Block, aliases: AliasAnalysis) -> None:
-    under_way = UnderWay(aliases, _collide)
-    for op in block.ops:
-        if under_way.blocking(op):
+        if queue.starts or isinstance(op, kind):
             with _blaming(op):
-                raise VerifyException("memory in a collective must be joined first")
-        if isinstance(op, tile.StartCollectiveOp):
-            under_way.start(op)
-        elif isinstance(op, tile.JoinOp):
-            oldest = [memory for start in under_way.finish(op.count) for memory in start.operands]
-            with _blaming(op):
-                rule = "a join names the oldest collectives, in order"
-                require(oldest == list(op.memories), rule, op.operand_types)
-    for start in under_way.finish(1):
-        with _blaming(start):
-            raise VerifyException("the block must join this collective")
+                require(not queue.blocking(op), step_rule, op.name)
+                if isinstance(op, kind):
+                    require(queue.pop(op.count) == list(op.memories), wait_rule, op.operand_types)
+        if isinstance(op, kind.START):
+            queue.starts.append(op)
+    if queue.starts:
+        with _blaming(queue.starts[0]):
+            raise VerifyException(end_rule)
 
 
 def _check_replicas(module: ModuleOp) -> None:

@@ -1,160 +1,20 @@
-"""The `tile` dialect: a program as steps on strided views of memory, in the manner of Poplar."""
+"""The `tile` dialect: a program as steps on strided views of memory, in the manner of Poplar.
 
-from xdsl.ir import Dialect
+Each op and attribute of the modules below is part of it.
+"""
 
-from .attention import AttentionOp
-from .collectives import COLLECTIVE_STARTS, JoinOp, StartCollectiveOp
-from .compute import CodeletOp, ComputeSetOp, CopyOp
-from .control import CallOp, IfOp, RepeatOp
-from .linear import ConvOp, DepthwiseOp, GemmOp, MatmulOp, PoolOp, ProductOp, SlidingOp
-from .mapping import (
-    ChipAttr,
-    EstimateAttr,
-    Mapping,
-    MappingAttr,
-    Share,
-    ShareAttr,
-    Split,
-    SplitAttr,
-)
-from .nests import (
-    ArgReduceOp,
-    ArgSortOp,
-    GatherOp,
-    IotaOp,
-    MapOp,
-    NormalizeOp,
-    PointwiseOp,
-    RankingOp,
-    ReduceOp,
-    RowsOp,
-    ScanOp,
-    ScatterOp,
-    SoftmaxOp,
-)
-from .storage import (
-    ALIGNMENT,
-    AllocOp,
-    InputOp,
-    OutputOp,
-    StateOp,
-    StorageOp,
-    StreamOp,
-    VariableOp,
-    ViewOp,
-    check_memref,
-    layout_of,
-    memref_type,
-    swept,
-)
-from .training import CrossEntropyOp, UnpoolOp
-from .transfers import LookupOp, StartLoadOp, StartOp, StartStoreOp, WaitOp
-from .winograd import TiledOp, WinogradGradientOp, WinogradOp
+from ..definition import dialect_of
+from .asynchronous import *
+from .attention import *
+from .collectives import *
+from .compute import *
+from .control import *
+from .linear import *
+from .mapping import *
+from .nests import *
+from .storage import *
+from .training import *
+from .transfers import *
+from .winograd import *
 
-Tile = Dialect(
-    "tile",
-    [
-        VariableOp,
-        StateOp,
-        InputOp,
-        OutputOp,
-        AllocOp,
-        ViewOp,
-        ComputeSetOp,
-        CopyOp,
-        MapOp,
-        IotaOp,
-        ReduceOp,
-        GatherOp,
-        ScatterOp,
-        SoftmaxOp,
-        NormalizeOp,
-        ScanOp,
-        ArgReduceOp,
-        ArgSortOp,
-        MatmulOp,
-        AttentionOp,
-        ConvOp,
-        DepthwiseOp,
-        WinogradOp,
-        WinogradGradientOp,
-        PoolOp,
-        UnpoolOp,
-        CrossEntropyOp,
-        StartLoadOp,
-        StartStoreOp,
-        WaitOp,
-        LookupOp,
-        *COLLECTIVE_STARTS.values(),
-        JoinOp,
-        RepeatOp,
-        IfOp,
-        CallOp,
-    ],
-    [ChipAttr, MappingAttr, ShareAttr, SplitAttr, EstimateAttr],
-)
-
-__all__ = [
-    "ALIGNMENT",
-    "COLLECTIVE_STARTS",
-    "AllocOp",
-    "ArgReduceOp",
-    "ArgSortOp",
-    "AttentionOp",
-    "CallOp",
-    "ChipAttr",
-    "CodeletOp",
-    "ComputeSetOp",
-    "ConvOp",
-    "CopyOp",
-    "CrossEntropyOp",
-    "DepthwiseOp",
-    "EstimateAttr",
-    "GatherOp",
-    "GemmOp",
-    "IfOp",
-    "InputOp",
-    "IotaOp",
-    "JoinOp",
-    "LookupOp",
-    "MapOp",
-    "Mapping",
-    "MappingAttr",
-    "MatmulOp",
-    "NormalizeOp",
-    "OutputOp",
-    "PointwiseOp",
-    "PoolOp",
-    "ProductOp",
-    "RankingOp",
-    "ReduceOp",
-    "RepeatOp",
-    "RowsOp",
-    "ScanOp",
-    "ScatterOp",
-    "Share",
-    "ShareAttr",
-    "SlidingOp",
-    "SoftmaxOp",
-    "Split",
-    "SplitAttr",
-    "StartCollectiveOp",
-    "StartLoadOp",
-    "StartOp",
-    "StartStoreOp",
-    "StateOp",
-    "StorageOp",
-    "StreamOp",
-    "Tile",
-    "TiledOp",
-    "UnpoolOp",
-    "VariableOp",
-    "ViewOp",
-    "WaitOp",
-    "WinogradGradientOp",
-    "WinogradOp",
-    "check_memref",
-    "layout_of",
-    "memref_type",
-    "swept",
-]
+Tile = dialect_of("tile", globals())

@@ -6,18 +6,19 @@ from typing import ClassVar
 
 from xdsl.dialects.builtin import MemRefType, StringAttr
 from xdsl.ir import SSAValue
-from xdsl.irdl import irdl_op_definition, operand_def, prop_def, traits_def, var_operand_def
-from xdsl.traits import EffectInstance, MemoryEffectKind
+from xdsl.irdl import irdl_op_definition, operand_def, prop_def
+from xdsl.traits import EffectInstance
 
 from ...support.replicas import Collective
 from ..collectives import ReplicatedOp
-from ..interfaces import HasEffects, InstanceEffects, reads, writes
+from ..interfaces import reads, writes
 from ..names import to_ir
 from ..syntax import integer, require
+from .asynchronous import AsyncStartOp, AsyncWaitOp
 from .storage import layout_of
 
 
-class StartCollectiveOp(ReplicatedOp, ABC):
+class StartCollectiveOp(ReplicatedOp, AsyncStartOp, ABC):
     """Starts a collective between row-major memories. The same block must wait for it."""
 
     KIND: ClassVar[Collective]
@@ -32,6 +33,14 @@ class StartCollectiveOp(ReplicatedOp, ABC):
     def __init__(self, label: str, source: SSAValue, destination: SSAValue, replicas: int):
         properties = {"label": to_ir(label), "replicas": integer(replicas)}
         super().__init__(operands=[source, destination], properties=properties)
+
+    @property
+    def memories(self) -> Sequence[SSAValue]:
+        return self.source, self.destination
+
+    @property
+    def filled(self) -> SSAValue:
+        return self.destination
 
     def effects(self) -> Iterable[EffectInstance]:
         return reads(self.source), writes(self.destination)
@@ -67,16 +76,11 @@ class StartAllGatherOp(StartCollectiveOp):
 
 
 @irdl_op_definition
-class JoinOp(HasEffects):
+class JoinOp(AsyncWaitOp):
     """Waits for the oldest collectives under way in its block, and names each one's operands."""
 
     name = "tile.join"
-    memories = var_operand_def(MemRefType)
-    traits = traits_def(InstanceEffects())
-    assembly_format = "$memories attr-dict `:` type($memories)"
-
-    def __init__(self, starts: Sequence[StartCollectiveOp]):
-        super().__init__(operands=[[memory for start in starts for memory in start.operands]])
+    START: ClassVar[type[AsyncStartOp]] = StartCollectiveOp
 
     @property
     def count(self) -> int:
@@ -85,10 +89,6 @@ class JoinOp(HasEffects):
     def verify_(self) -> None:
         is_paired = self.memories and len(self.memories) % 2 == 0
         require(is_paired, "there must be a source and a destination for each", len(self.memories))
-
-    def effects(self) -> Iterable[EffectInstance]:
-        # It changes no memory, but it must stay, and stay in its place.
-        yield EffectInstance(MemoryEffectKind.FREE)
 
 
 COLLECTIVE_STARTS: dict[Collective, type[StartCollectiveOp]] = {

@@ -2,6 +2,7 @@
 
 from abc import ABC
 from collections.abc import Iterable, Sequence
+from typing import ClassVar
 
 from xdsl.dialects.builtin import MemRefType, StringAttr, SymbolRefAttr
 from xdsl.ir import SSAValue
@@ -10,21 +11,20 @@ from xdsl.irdl import (
     operand_def,
     opt_operand_def,
     prop_def,
-    traits_def,
-    var_operand_def,
 )
-from xdsl.traits import EffectInstance, MemoryEffectKind
+from xdsl.traits import EffectInstance
 from xdsl.utils.hints import isa
 
-from ..interfaces import HasEffects, InstanceEffects, reads, writes
+from ..interfaces import reads, writes
 from ..names import to_ir
 from ..syntax import require
 from ..transfers import ROW, RowAccessOp, TableAccessOp
+from .asynchronous import AsyncStartOp, AsyncWaitOp
 from .control import trip_count
 from .storage import layout_of
 
 
-class StartOp(RowAccessOp, ABC):
+class StartOp(RowAccessOp, AsyncStartOp, ABC):
     """Starts a transfer of row-major memory. The same block must wait for it."""
 
     label = prop_def(StringAttr)
@@ -34,6 +34,14 @@ class StartOp(RowAccessOp, ABC):
     def __init__(self, label: str, memory: SSAValue, access: RowAccessOp, index: SSAValue | None):
         properties = {"label": to_ir(label), **access.properties}
         super().__init__(operands=[memory, index], properties=properties)
+
+    @property
+    def memories(self) -> Sequence[SSAValue]:
+        return (self.memory,)
+
+    @property
+    def filled(self) -> SSAValue | None:
+        return self.memory if isinstance(self, StartLoadOp) else None
 
     def effects(self) -> Iterable[EffectInstance]:
         if self.index is not None and isinstance(self.index.type, MemRefType):
@@ -69,23 +77,18 @@ class StartStoreOp(StartOp):
 
 
 @irdl_op_definition
-class WaitOp(HasEffects):
+class WaitOp(AsyncWaitOp):
     """Waits for the oldest transfers under way in its block, whose memory it names in order."""
 
     name = "tile.wait"
-    memories = var_operand_def(MemRefType)
-    traits = traits_def(InstanceEffects())
-    assembly_format = "$memories attr-dict `:` type($memories)"
+    START: ClassVar[type[AsyncStartOp]] = StartOp
 
-    def __init__(self, memories: Sequence[SSAValue]):
-        super().__init__(operands=[memories])
+    @property
+    def count(self) -> int:
+        return len(self.memories)
 
     def verify_(self) -> None:
         require(self.memories, "there must be a transfer to wait for", "none")
-
-    def effects(self) -> Iterable[EffectInstance]:
-        # It changes no memory, but it must stay, and stay in its place.
-        yield EffectInstance(MemoryEffectKind.FREE)
 
 
 @irdl_op_definition

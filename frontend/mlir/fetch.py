@@ -12,12 +12,13 @@ from xdsl.transforms.dead_code_elimination import dce
 from ...dialects.exchange import HostLoadOp, HostStoreOp
 from ...dialects.graph import ReadOp
 from ...dialects.names import from_ir, tensor_name, to_ir
+from ...passes.analysis.levels import is_tile_ir
 from ...passes.base import Pass
 from ...passes.inplace.functionalize import functionalize
 from ...passes.utils.streams import streams_to_host
 from ...support.errors import InputError
 from ...support.messages import suggestion
-from .inspection import entry_function, is_tile_ir
+from .inspection import entry_function
 
 
 @dataclass(frozen=True)

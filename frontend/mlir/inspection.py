@@ -24,10 +24,6 @@ def entry_function(module: ModuleOp) -> FuncOp:
     return entry
 
 
-def is_tile_ir(module: ModuleOp) -> bool:
-    return any(op.dialect_name() == tile.Tile.name for op in module.walk())
-
-
 def files_of(module: ModuleOp) -> list[str]:
     """The files that hold the module's weights."""
     sources = (op.source for op in module.ops if isinstance(op, VariableLike))

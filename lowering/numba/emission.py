@@ -20,6 +20,7 @@ from ...dialects.types import bytes_of, dtype_of, shape_of
 from ...passes.analysis import CallExpansion
 from ...passes.analysis.calls import dependencies_first
 from ...passes.tile.allocate import frame_bytes
+from ...passes.tile.insert_waits import check_waits_inserted
 from ...passes.verify import check_module
 from ...runtime.abi import FIRST_STEP_SLOT
 from ...runtime.executable import (
@@ -46,6 +47,7 @@ from .target import Target
 
 def emit(module: ModuleOp, target: Target | None = None, check_writes: bool = False) -> Program:
     """The kernels and step table of a module, which is verified first: kernels trust it."""
+    check_waits_inserted(module)
     check_module(module)
     return _Emitter(module, target or Target.host(), check_writes).program()
 
@@ -81,10 +83,11 @@ class _Emitter:
         self._remote: dict[str, Variable] = {}
         self._buffers: dict[str, Variable] = {}
         self._channel = Address(self._table.new_slot("IO channel"))
-        self._in_flight = Counter[Block | None]()
         self._network = Address(self._table.new_slot("network channel"))
         self._collectives: list[CollectiveInfo] = []
-        self._under_way = Counter[Block | None]()
+        self._in_flight = Counter[tuple[Address, Block | None]]()
+        """For each channel and block, the starts that have not yet been waited for."""
+
         self._streams: dict[Hashable, Stream] = {}
         self._functions: dict[str, _Function] = {}
         self._frames: dict[str, int] = {}
@@ -247,17 +250,12 @@ class _Emitter:
         number = Address(remote.slot)
         launch = start(self._channel, number, rows, row, span, index, memory, is_store)
         self._run(op, launch, from_ir(op.label), flops=0)
-        self._in_flight[op.parent] += 1
+        self._in_flight[self._channel, op.parent] += 1
 
     def look_up(self, op: tile.LookupOp) -> None:
         table, operands = self._remote[op.symbol], map(self._operand, op.operands)
         launch = lookup(self._channel, Address(table.slot), table.shape[0], *operands)
         self._run(op, launch, from_ir(op.label), flops=0)
-
-    def wait_for_transfers(self, op: tile.WaitOp) -> None:
-        # Transfers finish in order, and those of enclosing blocks are older still.
-        self._in_flight[op.parent] -= len(op.memories)
-        self._run(op, wait(self._channel, self._in_flight[op.parent]), WAITING, flops=0)
 
     def start_collective(self, op: tile.StartCollectiveOp) -> None:
         label, number = from_ir(op.label), len(self._collectives)
@@ -265,11 +263,14 @@ class _Emitter:
         self._collectives.append(CollectiveInfo(label, op.KIND.value, dtype_of(op.source), sizes))
         memories = self._operand(op.source), self._operand(op.destination)
         self._run(op, start_collective(self._network, number, *memories), label, flops=0)
-        self._under_way[op.parent] += 1
+        self._in_flight[self._network, op.parent] += 1
 
-    def join(self, op: tile.JoinOp) -> None:
-        self._under_way[op.parent] -= op.count
-        self._run(op, wait(self._network, self._under_way[op.parent]), JOINING, flops=0)
+    def wait_for_starts(self, op: tile.AsyncWaitOp) -> None:
+        is_join = isinstance(op, tile.JoinOp)
+        channel, label = (self._network, JOINING) if is_join else (self._channel, WAITING)
+        # Starts finish in order, and those of enclosing blocks are older still.
+        self._in_flight[channel, op.parent] -= op.count
+        self._run(op, wait(channel, self._in_flight[channel, op.parent]), label, flops=0)
 
     def repeat(self, op: tile.RepeatOp) -> None:
         if (count := op.count.value.data) > 0:
@@ -317,10 +318,10 @@ _STEPS: dict[type[Operation], Callable[[_Emitter, Any], None]] = {
     tile.CopyOp: _Emitter.copy,
     tile.StartLoadOp: _Emitter.start_transfer,
     tile.StartStoreOp: _Emitter.start_transfer,
-    tile.WaitOp: _Emitter.wait_for_transfers,
+    tile.WaitOp: _Emitter.wait_for_starts,
     tile.LookupOp: _Emitter.look_up,
     **dict.fromkeys(tile.COLLECTIVE_STARTS.values(), _Emitter.start_collective),
-    tile.JoinOp: _Emitter.join,
+    tile.JoinOp: _Emitter.wait_for_starts,
     tile.RepeatOp: _Emitter.repeat,
     tile.IfOp: _Emitter.branch,
     tile.CallOp: _Emitter.call,

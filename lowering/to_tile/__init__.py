@@ -1,5 +1,3 @@
-"""From graph and exchange ops on tensors to tile steps on views of memory."""
+"""From graph and exchange ops on tensors to tile steps on views of memory. See `stages.py`."""
 
-from .module import LowerToTilePass
-
-__all__ = ["LowerToTilePass"]
+from .stages import LowerToTilePass as LowerToTilePass

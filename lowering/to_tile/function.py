@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import MemRefType
+from xdsl.dialects.builtin import MemRefType, UnitAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from ...dialects import exchange, graph, tile
@@ -98,6 +98,8 @@ class FunctionLowering:
         )
         new.attributes.update(old.attributes)
         new.attributes.pop(IN_SEQUENCE, None)
+        if any(isinstance(op, tile.AsyncStartOp) for op in block.walk()):
+            new.attributes[tile.NEEDS_WAITS] = UnitAttr()
         return new
 
     def lower_block(self, block: Block) -> list[Buffer]:

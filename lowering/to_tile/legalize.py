@@ -1,8 +1,10 @@
-"""The rewrites that lowering needs in order to be right, whichever passes ran before it."""
+"""Legalization: the rewrites that bufferization relies on, whichever passes ran before it."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
 
-from xdsl.dialects.builtin import IndexType
+from xdsl.dialects.builtin import IndexType, ModuleOp
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects.graph import (
@@ -16,11 +18,53 @@ from ...dialects.graph import (
     ScatterOp,
 )
 from ...dialects.graph.expr import positions_of
+from ...dialects.graph.ops.storage import is_pure
 from ...dialects.types import dtype_of
+from ...passes.analysis import AliasAnalysis
+from ...passes.analysis.levels import is_tile_ir
+from ...passes.base import Pass
 from ...passes.convolution.decompose import DecomposeConv
+from ...passes.inplace.automatic import InplacePass
+from ...passes.inplace.functionalize import functionalize
+from ...passes.inplace.legality import Overwrites
 from ...passes.training.expand_random import ExpandRandom
 from ...passes.utils.body_builder import BodyBuilder
+from ...passes.utils.rewriting import apply_patterns
 from ...passes.utils.scalar_forms import scalar_results
+from ...passes.utils.streams import streams_to_host
+from .inlining import inline_between_marks
+
+
+@dataclass(frozen=True)
+class LegalizePass(Pass):
+    """Afterwards the IR holds only what `graph-bufferize` has a rule for, and no dead op.
+
+    The entry function has host streams in place of arguments and results. An in-place op overwrites
+    only what nothing reads later, so bufferization is free to ignore it. Each call is inlined
+    between two `graph.call_mark` ops. All elementwise work, random numbers included, is in
+    `graph.fused`. Every convolution's window is plain, and every dynamic slice can be a view.
+    """
+
+    name = "graph-legalize"
+    needs_pure_ir: ClassVar[bool] = False
+
+    def rewrite(self, module: ModuleOp) -> None:
+        if is_tile_ir(module):
+            return
+        streams_to_host(module)
+        remove_visible_writes(module)
+        if inline_between_marks(module) and not is_pure(module):
+            # A function leaves its arguments alone, though a caller may be done with them.
+            InplacePass().rewrite(module)
+        apply_patterns(module, LEGALIZING_PATTERNS)
+
+
+def remove_visible_writes(module: ModuleOp) -> None:
+    """Functionalizes the module, unless it means the same with its in-place ops taken as pure."""
+    if not is_pure(module):
+        aliases = AliasAnalysis(module)
+        if not all(Overwrites(function, aliases).are_all_allowed for function in aliases.functions):
+            functionalize(module)
 
 
 class WrapElementwise(RewritePattern):
@@ -56,5 +100,3 @@ LEGALIZING_PATTERNS: Sequence[RewritePattern] = (
     WrapElementwise(),
     DecomposeConv(),
 )
-"""Afterwards all elementwise work is in `graph.fused`, every convolution's window is plain, and
-every dynamic slice is a view."""

@@ -41,9 +41,12 @@ class FunctionalizePass(Pass):
 
 
 def functionalize(module: ModuleOp) -> None:
-    for op in module.walk():
+    for op in list(module.walk()):
         op.attributes.pop(ORDER, None)
         op.attributes.pop(IN_SEQUENCE, None)
+        if isinstance(op, graph.CallMarkOp):
+            # It means something only by its place in the block, which later passes do not keep.
+            Rewriter.erase_op(op)
     if is_pure(module):
         return
     aliases = AliasAnalysis(module)

@@ -14,6 +14,7 @@ from ...support.dtypes import Array
 from ...support.sizes import PAGE
 from ..analysis import AliasAnalysis, Liveness, liveness_through_calls
 from ..base import Pass
+from .insert_waits import check_waits_inserted
 
 Placed = tile.AllocOp | tile.CallOp
 
@@ -35,6 +36,8 @@ class AllocatePass(Pass):
     name = "tile-allocate"
 
     def rewrite(self, module: ModuleOp) -> None:
+        # Without its wait, a buffer would seem free while the disk still uses it.
+        check_waits_inserted(module)
         aliases = AliasAnalysis(module)
         frames: dict[str, int] = {}
         # The disk reads and writes memory directly only at whole pages.

@@ -11,12 +11,15 @@ from .rewriting import inherit
 from .symbols import erase_unused_functions
 
 
-def inline_call(call: func.CallOp, body: Block) -> list[Operation]:
-    """Puts a copy of the callee's body in the call's place, and returns the new ops."""
+def inline_call(call: func.CallOp, body: Block, inherits: bool = True) -> list[Operation]:
+    """Puts a copy of the callee's body in the call's place, and returns the new ops.
+
+    With `inherits`, they take the call's location and annotations where they have none.
+    """
     values: dict[SSAValue, SSAValue] = dict(zip(body.args, call.arguments, strict=True))
     *ops, last = body.ops
     copies = [op.clone(values) for op in ops]
-    for copy in copies:
+    for copy in copies if inherits else ():
         inherit(copy, call)
     Rewriter.replace_op(call, copies, [values[result] for result in last.operands])
     return copies

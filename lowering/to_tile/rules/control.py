@@ -1,4 +1,4 @@
-"""Lowering of loops and branches."""
+"""Lowering of loops, branches and call marks."""
 
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import IntegerAttr, i1
 from xdsl.ir import Region, SSAValue
 from xdsl.utils.hints import isa
 
-from ....dialects import tile
+from ....dialects import graph, tile
 from ....dialects.names import label_of
 from ....dialects.types import shape_of
 from ....support.errors import UnsupportedError
@@ -36,6 +36,11 @@ def _inside(lowering: FunctionLowering, region: Region) -> Generator[None]:
     lowering.steps = outer.inside(region)
     yield
     lowering.steps = outer
+
+
+@lowers(graph.CallMarkOp)
+def call_mark(lowering: FunctionLowering, op: graph.CallMarkOp) -> None:
+    lowering.steps.block.add_op(graph.CallMarkOp(op.callee))
 
 
 @lowers(arith.ConstantOp)

@@ -1,28 +1,19 @@
-"""Lowering of loads and stores to starts, and the placing of their waits."""
+"""Lowering of loads and stores to starts, for which `tile-insert-waits` later adds the waits."""
 
 from math import prod
 
 from xdsl.dialects.builtin import IndexType
-from xdsl.ir import Block, Operation, SSAValue
-from xdsl.traits import IsTerminator
 
 from ....dialects import graph, tile, transfers
 from ....dialects.strided import Layout
 from ....dialects.syntax import integer
 from ....dialects.types import bytes_of, dtype_of, shape_of
-from ....passes.analysis import AliasAnalysis
-from ....passes.analysis.transfers import InFlight
 from ....support.errors import UnsupportedError
 from ....support.sizes import PAGE
 from ..buffers import Buffer, StepBuilder
 from ..function import FunctionLowering, lowers
 
 _FEW_PAGES = 16 * PAGE
-_STORE_LAG = 2
-"""A store has this many bouts of work to finish in. Then its memory is wanted back."""
-
-_STEPS_IN_A_BOUT = 16
-"""A bout is the work between two transfers, once it holds a product or this many steps."""
 
 
 def _start(
@@ -65,8 +56,8 @@ def store(lowering: FunctionLowering, op: transfers.StoreOp) -> None:
 
 
 @lowers(transfers.WaitOp)
-def wish_to_wait(lowering: FunctionLowering, op: transfers.WaitOp) -> None:
-    """`insert_waits` completes the wait with the transfers that are older."""
+def wait(lowering: FunctionLowering, op: transfers.WaitOp) -> None:
+    """The wait names just its own store. `tile-insert-waits` adds the older transfers."""
     if (start := lowering.stores.get(op.value)) and start.parent is lowering.steps.block:
         lowering.steps.add(tile.WaitOp([start.memory]))
 
@@ -87,46 +78,3 @@ def multi(lowering: FunctionLowering, op: transfers.MultiOp) -> None:
 @lowers(transfers.IoCopyOp)
 def io_copy(lowering: FunctionLowering, op: transfers.IoCopyOp) -> None:
     lowering.steps.copy(lowering[op.input], lowering.home(op.result))
-
-
-def insert_waits(block: Block, aliases: AliasAnalysis) -> None:
-    """Waits for a load when its memory is first used, and for a store when it has had its time."""
-    flight, due = InFlight(aliases), dict[tile.StartOp, int]()
-    awaited = {memory for op in block.ops if isinstance(op, tile.WaitOp) for memory in op.memories}
-    bout = steps = 0
-
-    def wait(count: int, before: Operation | None) -> None:
-        memories: list[SSAValue] = [flight.starts.popleft().memory for _ in range(count)]
-        if memories and before is not None:
-            block.insert_op_before(tile.WaitOp(memories), before)
-        elif memories:
-            block.add_op(tile.WaitOp(memories))
-
-    for op in list(block.ops):
-        if op.has_trait(IsTerminator):
-            wait(len(flight.starts), op)
-        elif isinstance(op, tile.WaitOp):
-            named = [n for n, start in enumerate(flight.starts, 1) if start.memory in op.memories]
-            wait(max(named, default=0), op)
-            block.erase_op(op)
-        elif isinstance(op, tile.StartOp):
-            if steps >= _STEPS_IN_A_BOUT:
-                bout, steps = bout + 1, 0
-            overdue = [n for n, s in enumerate(flight.starts, 1) if due.get(s, bout + 1) <= bout]
-            wait(max(flight.blocking(op), *overdue, 0), op)
-            flight.starts.append(op)
-            if isinstance(op, tile.StartStoreOp) and op.memory not in awaited:
-                due[op] = bout + _STORE_LAG
-        elif not isinstance(op, tile.StorageOp | tile.ViewOp):
-            wait(flight.blocking(op), op)
-            steps += _STEPS_IN_A_BOUT if _may_multiply(op) else 1
-            if not isinstance(op, tile.ComputeSetOp):
-                for inner in (inner for region in op.regions for inner in region.blocks):
-                    insert_waits(inner, aliases)
-    wait(len(flight.starts), None)
-
-
-def _may_multiply(step: Operation) -> bool:
-    if isinstance(step, tile.ComputeSetOp):
-        return any(codelet.flops for codelet in step.codelets)
-    return not isinstance(step, tile.CopyOp)

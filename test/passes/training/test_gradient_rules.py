@@ -21,7 +21,7 @@ WITHOUT_GRADIENT = {
     # No float tensor comes out.
     *(graph.CompareOp, graph.ArgReduceOp, graph.ArgSortOp, graph.AssignOp, graph.GradientOp),
     # Gone before differentiation, since the program is pure by then.
-    *(graph.BorrowOp, graph.CopyOp),
+    *(graph.BorrowOp, graph.CopyOp, graph.CallMarkOp),
     # Made by differentiation, or after it.
     *(graph.UnpoolOp, graph.PackOp, graph.FusedOp, graph.RemfOp, graph.YieldOp),
     *(graph.AttentionOp, graph.AssignPartOp),

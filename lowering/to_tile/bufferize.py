@@ -1,0 +1,67 @@
+"""Bufferization: the change of level, from tensors as values to steps on memory."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import ClassVar
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.rewriter import Rewriter
+
+from ...dialects import exchange, graph, tile
+from ...passes.analysis import AliasAnalysis
+from ...passes.analysis.levels import is_tile_ir
+from ...passes.base import Pass
+from . import rules as rules
+from .buffers import Variables
+from .function import FunctionLowering, storage_type
+from .legalize import LegalizePass
+
+
+@dataclass(frozen=True)
+class BufferizePass(Pass):
+    """Afterwards functions work on memrefs, in tile ops, and take their results as arguments.
+
+    Reshapes, transposes, slices and broadcasts have become views. Results are written where they
+    are wanted next: into outputs, variables and concatenations, and channels-last after a
+    convolution. Constants have become frozen variables. Failing a better place, an in-place op
+    writes over its operand if that lies as the result should.
+
+    A transfer or a collective has become a start, and its function is marked `needs_waits`. Call
+    marks stay. Run by itself, the pass applies `graph-legalize` first.
+    """
+
+    name = "graph-bufferize"
+    needs_pure_ir: ClassVar[bool] = False
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        # `rewrite` trusts the IR to be legal, since finding out takes as long as making it so.
+        LegalizePass().rewrite(op)
+        super().apply(ctx, op)
+
+    def rewrite(self, module: ModuleOp) -> None:
+        if is_tile_ir(module):
+            return
+        aliases = AliasAnalysis(module)
+        for variable in list(module.ops):
+            if isinstance(variable, graph.VariableOp):
+                Rewriter.replace_op(variable, _lower_variable(variable))
+        stores = Counter(
+            op.resource for op in module.walk() if isinstance(op, exchange.HostStoreOp)
+        )
+        stored_once = {stream for stream, count in stores.items() if count == 1}
+        variables = Variables(module)
+        lowered = [
+            FunctionLowering(f, variables, aliases, stored_once).lowered()
+            for f in aliases.functions
+        ]
+        for old, new in zip(aliases.functions, lowered, strict=True):
+            Rewriter.replace_op(old, new)
+
+
+def _lower_variable(variable: graph.VariableOp) -> tile.VariableOp:
+    type, is_frozen = storage_type(variable.type), variable.frozen is not None
+    lowered = tile.VariableOp(variable.variable_name, type, variable.source, is_frozen)
+    lowered.sym_name, lowered.remote = variable.sym_name, variable.remote
+    lowered.shard = variable.shard
+    return lowered

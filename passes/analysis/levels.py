@@ -1,0 +1,15 @@
+"""The level of a module's IR: graph or tile."""
+
+from xdsl.dialects.builtin import MemRefType, ModuleOp
+
+from ...dialects import tile
+from ...dialects.module import functions_of
+
+
+def is_tile_ir(module: ModuleOp) -> bool:
+    """Whether the module has been bufferized: it has tile ops, or functions on memrefs."""
+    functions = functions_of(module)
+    ops = (op for holder in (module, *functions) for op in holder.body.ops)
+    return any(op.dialect_name() == tile.Tile.name for op in ops) or any(
+        isinstance(type, MemRefType) for f in functions for type in f.function_type.inputs
+    )
