@@ -158,8 +158,7 @@ class LoadedProgram:
         self._arguments = np.zeros(executable.most_arguments, np.int64)
         self._addresses = [*map(address_of, (self._table, self._slots, self._arguments))]
         self._variable_slots = {variable.name: variable.slot for variable in executable.variables}
-        kernels = executable.kernels
-        driver = executable.driver
+        kernels, driver = executable.kernels, executable.driver
         # All that needs the linker is done at once, so that its memory can be given back.
         addresses = native.load([*kernels, driver.lead, driver.follow, driver.drain])
         self._slots[[kernel.slot for kernel in kernels]] = addresses[: len(kernels)]

@@ -14,6 +14,7 @@ from ..executable import Variable
 Reader = Callable[[Array], None]
 """A function that fills a flat array with a tensor's next elements."""
 
+Opener = Callable[[FileRange], Reader]
 
 _SKIPPED_AT_ONCE = 1 << 16
 
@@ -28,9 +29,7 @@ def buffered(place: FileRange) -> Reader:
     return read
 
 
-def initial_value(
-    variable: Variable, bound: Mapping[str, Array], from_file: Callable[[FileRange], Reader]
-) -> Reader:
+def initial_value(variable: Variable, bound: Mapping[str, Array], from_file: Opener) -> Reader:
     """A reader of a variable's initial value, or of this replica's shard of it.
 
     The variable must not be one that an initializer computes.
@@ -59,9 +58,7 @@ def _padded(inner: Reader, count: int) -> Reader:
     return read
 
 
-def _whole(
-    variable: Variable, bound: Mapping[str, Array], from_file: Callable[[FileRange], Reader]
-) -> Reader:
+def _whole(variable: Variable, bound: Mapping[str, Array], from_file: Opener) -> Reader:
     source = variable.source
     if isinstance(source, FileRange):
         return from_file(source)

@@ -45,13 +45,9 @@ class Examples(Feeds):
         self._rank, self._replicas = rank, replicas
         fixed = replicas * (self._fixed_batch_size() or 0)
         if fixed and batch_size not in (None, fixed):
-            size = (
-                fixed
-                if replicas == 1
-                else f"{fixed // replicas}, so {replicas} replicas take {fixed}"
-            )
+            each = f"{fixed // replicas}, so {replicas} replicas take " if replicas > 1 else ""
             raise InputError(
-                f"the model has a fixed batch size of {size}, not {batch_size}; leave out "
+                f"the model has a fixed batch size of {each}{fixed}, not {batch_size}; leave out "
                 "--batch-size, or export the model with a symbolic one"
             )
         self.batch_size = fixed or batch_size or DEFAULT_BATCH_SIZE

@@ -50,10 +50,9 @@ def read_header(path: Path) -> tuple[dict[str, HeaderEntry], dict[str, str]]:
     with path.open("rb") as file, library.safe_open(path, framework="numpy"):
         header = json.loads(file.read(int.from_bytes(file.read(_LENGTH_BYTES), "little")))
         metadata: dict[str, str] = header.pop(_METADATA, None) or {}
+        start = file.tell()
         return {
-            name: HeaderEntry(
-                item["dtype"], tuple(item["shape"]), file.tell() + item["data_offsets"][0]
-            )
+            name: HeaderEntry(item["dtype"], tuple(item["shape"]), start + item["data_offsets"][0])
             for name, item in sorted(header.items())
         }, metadata
 

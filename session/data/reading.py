@@ -84,10 +84,9 @@ class StoredArray:
 
     def read_into(self, array: Array, row: int, convert: Convert = np.asarray) -> None:
         """Fills a contiguous array with the rows from `row` on."""
-        target = (
-            array.transpose(0, *range(array.ndim - 1, 0, -1)) if self.has_fortran_rows else array
-        )
-        elements = target.flat if self.has_fortran_rows else target.reshape(-1)
+        elements = array.reshape(-1)
+        if self.has_fortran_rows:
+            elements = array.transpose(0, *range(array.ndim - 1, 0, -1)).flat
         width = self.stored.itemsize
         with _reading(self.place):
             self.file.seek(self.start + row * prod(self.shape[1:]) * width)

@@ -58,12 +58,10 @@ def host_report(executable: Executable, threads: int, seconds: Array | None) -> 
     numbers = range(*executable.main.steps)
     times = [None if seconds is None else float(seconds[number]) for number in numbers]
     steps = list(zip(executable.run_steps, times, strict=True))
+    streams = (*executable.inputs, *executable.outputs)
     sizes = {
         **{v.name: v.nbytes for v in executable.variables if v.name in executable.main.variables},
-        **{
-            stream.name: prod(stream.shape) * stream.dtype.itemsize
-            for stream in (*executable.inputs, *executable.outputs)
-        },
+        **{stream.name: prod(stream.shape) * stream.dtype.itemsize for stream in streams},
         "scratch, shared by all other tensors": executable.scratch_bytes,
     }
     rows = [["-" if t is None else f"{t * 1e3:.3f}", f"{s.label} ({s.kernel})"] for s, t in steps]

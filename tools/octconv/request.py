@@ -137,9 +137,8 @@ def device_of(flags: Namespace) -> Device | None:
         say(PROGRAM, "note", f"--workers-per-tile is for the models, and {name} ignores it")
     if DEVICES[name] == HOST:
         return None
-    chip = SetChipPass(
-        DEVICES[name], flags.tiles_per_ipu, workers if is_model else None, flags.ipus
-    )
+    workers = workers if is_model else None
+    chip = SetChipPass(DEVICES[name], flags.tiles_per_ipu, workers, flags.ipus)
     mapping = MapToTilesPass(flags.remap_output_tensor, flags.pool_optimize_for_speed)
     return Device(chip, multi_conv, mapping)
 
@@ -166,9 +165,8 @@ def _multi_conv(text: str | None) -> PlanMultiConvPass:
     reserved, back_off = (_amount(k, options[k]) for k in ("perConvReservedTiles", "cycleBackOff"))
     if not reserved.is_integer():
         raise OptionError(f"--options: perConvReservedTiles must be whole, got {reserved}")
-    return PlanMultiConvPass(
-        (), "serial" if kind == "serial" else "parallel", int(reserved), back_off
-    )
+    plan_type = "serial" if kind == "serial" else "parallel"
+    return PlanMultiConvPass((), plan_type, int(reserved), back_off)
 
 
 def _amount(key: str, value: object) -> float:

@@ -103,10 +103,9 @@ class TileMemory:
         ]
         for number, allocation in enumerate(sorted(allocations, key=lambda s: s.host_offset), 1):
             held, live = self.bytes_of(allocation), allocation.live_range
+            uppermost = self._uppermost[live.start : live.stop]
             for column, tiles in enumerate(sets):
                 if held[tiles].any():
-                    below = self._ends[
-                        np.unique(self._uppermost[live.start : live.stop, column]), tiles
-                    ]
+                    below = self._ends[np.unique(uppermost[:, column]), tiles]
                     self._ends[number, tiles] = below.max(axis=0) + held[tiles]
-                    self._uppermost[live.start : live.stop, column] = number
+                    uppermost[:, column] = number

@@ -231,9 +231,8 @@ def _product(
 ) -> Work:
     """The work of a sum of products. The loop over its terms follows the one over `columns`."""
     matrix = None if columns is None else (columns + 1, columns)
-    return Work(
-        tuple(loops), tuple(operands), dtype_of(op.inputs[1]), 1, 0, body_length(op), matrix
-    )
+    dtype = dtype_of(op.inputs[1])
+    return Work(tuple(loops), tuple(operands), dtype, 1, 0, body_length(op), matrix)
 
 
 def _matmul(op: tile.MatmulOp) -> Work:
