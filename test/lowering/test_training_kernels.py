@@ -11,8 +11,10 @@ from abele.dialects.graph import Combiner, Window
 from abele.dialects.interpreter import Interpreter
 from abele.dialects.names import node_location
 from abele.dialects.types import size_of
+from abele.passes.canonicalize.simplify import SimplifyPass
+from abele.passes.fuse.elementwise import FuseElementwisePass
+from abele.passes.fuse.epilogues import FuseEpiloguesPass
 from abele.passes.inplace.automatic import InplacePass
-from abele.passes.registry import FuseElementwisePass, FuseEpiloguesPass, SimplifyPass
 from abele.passes.training.add_optimizer import AddOptimizerPass
 from abele.passes.training.autodiff.differentiate import DifferentiatePass
 from abele.passes.training.expand_random import ExpandRandomPass

@@ -13,7 +13,8 @@ from abele.dialects import graph
 from abele.dialects.interpreter import Interpreter
 from abele.dialects.module import new_module
 from abele.dialects.types import shape_of, size_of, tensor_type
-from abele.passes.registry import DecomposeConvPass, SpreadTapsPass
+from abele.passes.convolution.decompose import DecomposeConvPass
+from abele.passes.convolution.spread_taps import SpreadTapsPass
 
 
 def decomposed(x, w, windows, groups):

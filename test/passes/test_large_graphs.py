@@ -9,7 +9,8 @@ from abele.dialects import exchange, graph
 from abele.dialects.interpreter import Interpreter
 from abele.dialects.module import MAIN, new_module
 from abele.dialects.types import tensor_type
-from abele.passes.registry import FuseElementwisePass, HoistPass
+from abele.passes.fuse.elementwise import FuseElementwisePass
+from abele.passes.weights.hoist import HoistPass
 from abele.support.dtypes import INT64
 
 VECTOR = tensor_type([2], INT64)

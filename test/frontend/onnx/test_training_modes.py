@@ -8,10 +8,10 @@ from helpers.training import gradients, imported_for, ops_of, transformed
 from abele.dialects import graph
 from abele.dialects.interpreter import Interpreter
 from abele.passes.analysis.variables import variables_of
-from abele.passes.registry import FreezePass
 from abele.passes.training.add_optimizer import AddOptimizerPass
 from abele.passes.training.autodiff.differentiate import DifferentiatePass
 from abele.passes.training.trainables.choose import ChooseTrainablesPass
+from abele.passes.weights.freeze import FreezePass
 from abele.support.errors import InputError, ModelError
 
 ONES = np.ones((100, 100), np.float32)

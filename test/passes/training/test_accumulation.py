@@ -6,7 +6,8 @@ from helpers.compiled import load
 from helpers.training import normal, program, transformed
 
 from abele.dialects.interpreter import Interpreter
-from abele.passes.registry import FuseElementwisePass, FuseEpiloguesPass
+from abele.passes.fuse.elementwise import FuseElementwisePass
+from abele.passes.fuse.epilogues import FuseEpiloguesPass
 from abele.passes.training.add_optimizer import AddOptimizerPass
 from abele.passes.training.autodiff.differentiate import DifferentiatePass
 

@@ -6,10 +6,12 @@ from helpers.edge_cases import CASES
 from helpers.training import check_gradients, gradients, imported_for, parsed, transformed
 
 from abele.dialects.names import to_words
-from abele.passes.registry import FreezePass, RecognizePass, SimplifyPass
+from abele.passes.canonicalize.recognize import RecognizePass
+from abele.passes.canonicalize.simplify import SimplifyPass
 from abele.passes.training.autodiff.differentiate import DifferentiatePass
 from abele.passes.training.loss import SelectLossPass
 from abele.passes.training.trainables.choose import ChooseTrainablesPass
+from abele.passes.weights.freeze import FreezePass
 from abele.support.errors import ModelError, OptionError, UnsupportedError
 
 V = "tensor<2xf64>"

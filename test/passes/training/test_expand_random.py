@@ -7,7 +7,8 @@ from helpers.training import ops_of, program, transformed
 from abele.dialects import graph
 from abele.dialects.interpreter import Interpreter
 from abele.dialects.types import size_of
-from abele.passes.registry import FuseElementwisePass, SimplifyPass
+from abele.passes.canonicalize.simplify import SimplifyPass
+from abele.passes.fuse.elementwise import FuseElementwisePass
 from abele.passes.training.expand_random import ExpandRandomPass
 
 EXPAND = ExpandRandomPass(), SimplifyPass(), FuseElementwisePass()

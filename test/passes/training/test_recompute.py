@@ -10,7 +10,9 @@ from xdsl.dialects import func
 from abele.dialects import graph
 from abele.dialects.interpreter import Interpreter
 from abele.dialects.types import bytes_of
-from abele.passes.registry import FuseElementwisePass, FuseEpiloguesPass, SimplifyPass
+from abele.passes.canonicalize.simplify import SimplifyPass
+from abele.passes.fuse.elementwise import FuseElementwisePass
+from abele.passes.fuse.epilogues import FuseEpiloguesPass
 from abele.passes.training.add_optimizer import AddOptimizerPass
 from abele.passes.training.autodiff.differentiate import DifferentiatePass
 from abele.passes.training.expand_random import ExpandRandomPass
