@@ -112,10 +112,10 @@ def passes_page() -> Iterator[str]:
 
 
 def pages() -> dict[str, str]:
-    blocks = {"dialects.md": dialects_page(), "passes.md": passes_page()}
+    blocks = {"reference/dialects.md": dialects_page(), "reference/passes.md": passes_page()}
     return {name: "\n\n".join([NOTICE, *page]) + "\n" for name, page in blocks.items()}
 
 
 if __name__ == "__main__":
     for name, text in pages().items():
-        Path(__file__).with_name(name).write_text(text, encoding="utf-8")
+        (Path(__file__).parent / name).write_text(text, encoding="utf-8")

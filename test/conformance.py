@@ -1,4 +1,4 @@
-"""Runs every node case of the `onnx` package through `abele.backend`, and writes docs/onnx-ops.md.
+"""Writes docs/reference/onnx-ops.md by running each node case of `onnx` through `abele.backend`.
 
 From an empty kernel cache this takes some minutes. With `--journal`, a second run goes on where the
 first one stopped.
@@ -17,7 +17,7 @@ from helpers.node_cases import judge, node_cases
 from abele.frontend.onnx.library import Library
 from abele.frontend.onnx.protos import op_type_of
 
-PAGE = Path(__file__).parents[1] / "docs" / "onnx-ops.md"
+PAGE = Path(__file__).parents[1] / "docs" / "reference" / "onnx-ops.md"
 
 HEADING = """\
 # ONNX ops
@@ -25,13 +25,13 @@ HEADING = """\
 <!-- Written by `make conformance`. Do not edit. -->
 
 The {total:,} node cases of onnx {version}, run in compiled kernels through `abele.backend` and
-judged by the package's own comparison. [ONNX](onnx.md) says what is refused, and why.
+judged by the package's own comparison. [ONNX](../guide/running.md) says what is refused, and why.
 
 | Verdict | Cases |
 |---|---|
 | Pass | {passed:,} |
 | Raise `UnsupportedError` | {refused:,} |
-| Miss the tolerance, because the expected values hold [rounding errors](onnx.md#conformance) | {noisy} |
+| Miss the tolerance, because the expected values hold [rounding errors](../guide/running.md#conformance) | {noisy} |
 | Give a wrong answer or another error | {wrong} |
 
 A case that spells an op out as its function body counts towards that op.

@@ -1,6 +1,6 @@
 """Exports DistilGPT2 as gpt.onnx, and Python's help texts as train.npz and held_out.npz.
 
-Needs torch, transformers and onnxscript. docs/tutorials/fine-tuning.md goes on from here.
+Needs torch, transformers and onnxscript. docs/guide/fine-tuning.md goes on from here.
 """
 
 from pydoc_data.topics import topics

@@ -1,4 +1,4 @@
-"""The checkpoint file, whose format `docs/training.md` describes. Arrays are never copied."""
+"""The checkpoint file, which `docs/guide/training.md` describes. Arrays are never copied."""
 
 import json
 from collections.abc import Mapping

@@ -31,7 +31,7 @@ def test_the_tutorial_works(root, tmp_path):
         shutil.copy(root / name, package)
     (package / "build").mkdir()
     (package / "build" / "cache").symlink_to(os.environ["ABELE_CACHE_DIR"])
-    page = (root / "docs/tutorials/extending.md").read_text(encoding="utf-8")
+    page = (root / "docs/internals/extending.md").read_text(encoding="utf-8")
     for diff in re.findall(r"```diff\n(.*?)```", page, re.DOTALL):
         apply(diff, package)
 

@@ -11,7 +11,7 @@ from abele.compiler.pipeline import ITEMS
 
 @pytest.fixture
 def page(root):
-    return (root / "docs/tutorials/pipeline.md").read_text(encoding="utf-8")
+    return (root / "docs/internals/pipeline.md").read_text(encoding="utf-8")
 
 
 def test_it_names_every_pass(page):

@@ -47,7 +47,9 @@ def test_the_demo_learns_the_digits(root, capsys):
     assert float(re.search(r"accuracy: +([\d.]+)%", capsys.readouterr().out)[1]) > 98
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/training.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/reference/python.md", "docs/guide/training.md"]
+)
 def test_the_examples_in_the_docs_run(page, root, abele_cli, abele_opt):
     Path("examples").symlink_to(root / "examples")
     text = (root / page).read_text(encoding="utf-8")

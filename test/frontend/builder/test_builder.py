@@ -255,11 +255,13 @@ def test_a_function_cannot_write_a_broadcast_argument(b):
 
 
 def test_the_examples_in_the_docs_run(root):
-    examples = re.findall(r"```python\n(.*?)```", (root / "docs/builder.md").read_text(), re.DOTALL)
+    examples = re.findall(
+        r"```python\n(.*?)```", (root / "docs/guide/builder.md").read_text(), re.DOTALL
+    )
     assert len(examples) >= 3
     exec("\n".join(examples), {})
 
 
 def test_the_docs_name_every_op(root):
-    text = (root / "docs/builder.md").read_text()
+    text = (root / "docs/guide/builder.md").read_text()
     assert [name for name in ops.__all__ if not re.search(rf"`(ops\.)?{name}[`(]", text)] == []
