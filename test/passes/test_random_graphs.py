@@ -9,19 +9,27 @@ from abele.dialects import graph
 from abele.dialects.interpreter import Interpreter
 from abele.dialects.registry import new_context
 from abele.lowering.to_tile.legalize import LEGALIZING_PATTERNS
-from abele.passes import registry
+from abele.passes.canonicalize.recognize import RecognizePass
+from abele.passes.canonicalize.simplify import SimplifyPass
+from abele.passes.convolution.decompose import DecomposeConvPass
+from abele.passes.fuse.elementwise import FuseElementwisePass
+from abele.passes.fuse.epilogues import FuseEpiloguesPass
 from abele.passes.utils.rewriting import apply_patterns
+from abele.passes.weights.fold_scales import FoldScalesPass
+from abele.passes.weights.freeze import FreezePass
+from abele.passes.weights.hoist import HoistPass
+from abele.passes.weights.pack import PackWeightsPass
 
 PIPELINE = (
-    registry.FreezePass(),
-    registry.SimplifyPass(),
-    registry.RecognizePass(),
-    registry.DecomposeConvPass(),
-    registry.FoldScalesPass(),
-    registry.PackWeightsPass(),
-    registry.HoistPass(),
-    registry.FuseElementwisePass(),
-    registry.FuseEpiloguesPass(),
+    FreezePass(),
+    SimplifyPass(),
+    RecognizePass(),
+    DecomposeConvPass(),
+    FoldScalesPass(),
+    PackWeightsPass(),
+    HoistPass(),
+    FuseElementwisePass(),
+    FuseEpiloguesPass(),
 )
 
 

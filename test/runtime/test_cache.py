@@ -1,10 +1,25 @@
 import os
 
+from abele.runtime import cache as caches
 from abele.runtime.cache import Cache, digest
 
 
 def test_keys_tell_parts_apart():
     assert len({digest("ab", "c"), digest("a", "bc"), digest("abc")}) == 3
+
+
+def test_a_key_follows_the_source_in_any_folder_even_a_linked_one(tmp_path, monkeypatch):
+    (package := tmp_path / "abele").mkdir()
+    (folder := tmp_path / "elsewhere" / "inner").mkdir(parents=True)
+    (folder.parent / "__init__.py").touch()
+    (package / "brand_new").symlink_to(folder.parent)
+    monkeypatch.setattr(caches, "_PACKAGE", package)
+    monkeypatch.setattr(caches, "_environment", caches._environment.__wrapped__)
+    keys = []
+    for text in ("x = 1", "x = 2", "x = 1"):
+        (folder / "module.py").write_text(text)
+        keys.append(digest("part"))
+    assert keys[0] == keys[2] != keys[1]
 
 
 def test_a_torn_or_misplaced_entry_is_a_miss(tmp_path):

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import sysconfig
 import tarfile
+import tomllib
 import venv
 from pathlib import Path
 
@@ -40,6 +41,13 @@ def test_an_installed_wheel_adds_only_abele_and_runs(root, tmp_path):
     run = ["run", models.save(models.layer(), "m.onnx"), "--input", "x.npz", "--output", "y.npz"]
     subprocess.run(["env/bin/abele", *run], env=environment, check=True)
     np.testing.assert_array_equal(np.load("y.npz")["y"], models.layer_result(models.rows(2)))
+
+
+def test_the_wheel_and_the_type_checker_have_every_source_folder(root):
+    tools = tomllib.loads((root / "pyproject.toml").read_text())["tool"]
+    folders = {path.parent.name for path in root.glob("*/__init__.py")}
+    assert folders <= set(tools["hatch"]["build"]["targets"]["wheel"]["only-include"])
+    assert folders <= set(tools["pyright"]["include"])
 
 
 def test_the_demo_learns_the_digits(root, capsys):
