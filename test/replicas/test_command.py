@@ -160,15 +160,15 @@ def test_under_mpiexec_the_command_joins_the_job_and_refuses_other_flags_once():
 FAIL_BESIDE_A_BUSY_RANK = """
 import sys, time
 from abele import BudgetError
-from abele.frontend.training.trainer import Trainer
+from abele.session.training.trainer import Trainer
 from abele.tools.main import main
 
-def survey(self, *_):
+def training_info(self, *_):
     if self.replicas.rank:
         raise BudgetError("no room")
     time.sleep(2 * {patience})
 
-Trainer.survey = survey
+Trainer.training_info = training_info
 sys.exit(main())
 """
 
