@@ -6,22 +6,22 @@ from enum import IntEnum
 class Opcode(IntEnum):
     """The instruction set of the step table: the first word of each row.
 
-    The driver keeps addresses and loop indices in numbered slots, of which slot 0 holds zero. A
-    term is two words, a slot and an offset, and stands for their sum. Each member's docstring lists
-    the words that follow it.
+    The driver keeps addresses and loop indices in numbered registers, of which register 0 holds
+    zero. A term is two words, a register and an offset, and stands for their sum. Each member's
+    docstring lists the words that follow it.
     """
 
     RUN = 0
     """step, vertices, count, then `count` terms: the kernel's address and its arguments."""
 
     SET = 1
-    """slot, term, index slot, scale: `slot = term + index * scale`."""
+    """register, term, index register, scale: `register = term + index * scale`."""
 
     JUMP = 2
     """term: goes to that word of the table."""
 
     LOOP = 3
-    """slot, count, target: adds one to the slot, and goes to the target while it is below count."""
+    """register, count, target: goes to the target if `++register < count`."""
 
     UNLESS = 4
     """term, target: goes to the target if the byte at that address is zero."""
@@ -62,8 +62,8 @@ WORDS_PER_LINE = 8
 WORKSPACE_BYTES = 2 << 20
 """The size of each thread's private memory, which starts as zeros and which kernels share out."""
 
-FIRST_STEP_SLOT = 1
-"""The slot that is added to a `RUN` row's `step`, so that each call has steps of its own."""
+FIRST_STEP_REGISTER = 1
+"""The register that is added to a `RUN` row's `step`, so that each call has steps of its own."""
 
 NO_FAILURE = -1
 

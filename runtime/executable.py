@@ -23,19 +23,19 @@ JOINING = "(waiting for replicas)"
 
 @dataclass(frozen=True)
 class Stream:
-    """An input or an output of the program, with the slot that holds its address."""
+    """An input or an output of the program, with the register that holds its address."""
 
     name: str
     shape: Shape
     dtype: DType
-    slot: int = 0
+    register: int = 0
 
 
 @dataclass(frozen=True)
 class WriteRegion:
-    """The bytes of a strided view that a step writes, from `offset` past the address in a slot."""
+    """The bytes of a strided view that a step writes, from `offset` past a register's address."""
 
-    slot: int
+    register: int
     offset: int
     shape: Shape
     strides: Shape
@@ -57,7 +57,7 @@ class Entry:
     """An entry point of the step table: the main function, or an initializer."""
 
     start: int
-    frame_slot: int
+    frame_register: int
     frame_bytes: int
     variables: tuple[str, ...]
     """The variables that must be in memory."""
@@ -66,7 +66,7 @@ class Entry:
     """The number of the entry's first step, and the number after its last."""
 
     is_parallel: bool
-    argument_slots: tuple[int, ...] = ()
+    argument_registers: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Variable:
     name: str
     shape: Shape
     dtype: DType
-    slot: int
+    register: int
     frozen: bool
     source: FileRange | bytes | Entry | None
     """A file, a literal that may be one element, an initializer, or None for a bound array."""
@@ -97,14 +97,14 @@ class Variable:
 class RemoteTensors:
     """The variables and buffers that a program keeps on disk.
 
-    The slot of each holds its index in `members`, which is how requests name it.
+    The register of each holds its index in `members`, which is how requests name it.
     """
 
     variables: tuple[Variable, ...] = ()
     buffers: tuple[Variable, ...] = ()
     """The remote buffers, whose first axis counts rows."""
 
-    channel_slot: int = 0
+    channel_register: int = 0
 
     @property
     def members(self) -> tuple[Variable, ...]:
@@ -113,11 +113,11 @@ class RemoteTensors:
 
 @dataclass(frozen=True)
 class NativeFunction:
-    """A function's object code, with the slot that holds its address once it is loaded."""
+    """A function's object code, with the register that holds its address once it is loaded."""
 
     symbol: str
     object_code: bytes
-    slot: int = 0
+    register: int = 0
 
 
 @dataclass(frozen=True)
@@ -147,14 +147,14 @@ class Executable:
     """The steps by their numbers in the table, those of initializers included."""
 
     table: bytes
-    slot_count: int
+    register_count: int
     most_arguments: int
     kernels: tuple[NativeFunction, ...]
     driver: Driver
     remote: RemoteTensors
     network: Network
-    pause_slot: int | None = None
-    """The slot in which the table leaves its position when it stops before a step.
+    pause_register: int | None = None
+    """The register in which the table leaves its position when it stops before a step.
 
     It stops only if writes are checked, and otherwise this is None.
     """

@@ -14,7 +14,7 @@ from ..support.errors import Error, InputError
 from ..support.replicas import Peers, ThreadPeers
 from ..support.training import REPLICA
 from . import native
-from .abi import FIRST_STEP_SLOT, NO_FAILURE, Control
+from .abi import FIRST_STEP_REGISTER, NO_FAILURE, Control
 from .cache import spill_folder
 from .cores import usable_cores
 from .executable import Driver, Entry, Executable
@@ -154,25 +154,27 @@ class LoadedProgram:
     def __init__(self, machine: Machine, executable: Executable, changes_state: bool):
         self._machine, self.executable = machine, executable
         self._table = np.frombuffer(executable.table, np.int64).copy()
-        self._slots = np.zeros(executable.slot_count, np.int64)
+        self._registers = np.zeros(executable.register_count, np.int64)
         self._arguments = np.zeros(executable.most_arguments, np.int64)
-        self._addresses = [*map(address_of, (self._table, self._slots, self._arguments))]
-        self._variable_slots = {variable.name: variable.slot for variable in executable.variables}
+        self._addresses = [*map(address_of, (self._table, self._registers, self._arguments))]
+        self._variable_registers = {
+            variable.name: variable.register for variable in executable.variables
+        }
         kernels, driver = executable.kernels, executable.driver
         # All that needs the linker is done at once, so that its memory can be given back.
         addresses = native.load([*kernels, driver.lead, driver.follow, driver.drain])
-        self._slots[[kernel.slot for kernel in kernels]] = addresses[: len(kernels)]
+        self._registers[[kernel.register for kernel in kernels]] = addresses[: len(kernels)]
         remote, network = executable.remote, executable.network
         self._services: list[tuple[str, int, Handler]] = []
-        """The name, the channel's slot and the handler of each request thread in use."""
+        """The name, the channel's register and the handler of each request thread in use."""
         if network.collectives:
             machine.peers.check_count(network.replicas)
             handler = partial(network.handle, machine.peers)
-            self._services.append(("abele-network", network.channel_slot, handler))
+            self._services.append(("abele-network", network.channel_register, handler))
         if extents := machine.state.reserve(remote):
             handler = partial(io_thread.handle, extents, machine.state.remote.staging)
-            self._services.append(("abele-io", remote.channel_slot, handler))
-        self._slots[[member.slot for member in remote.members]] = range(len(remote.members))
+            self._services.append(("abele-io", remote.channel_register, handler))
+        self._registers[[member.register for member in remote.members]] = range(len(remote.members))
         self._requirements = MemoryRequirements.of(executable)
         self._resident_set = ResidentSet(changes_state)
         self._resident_at: int | None = None
@@ -220,7 +222,7 @@ class LoadedProgram:
             if self._resident_at != self._machine.state.generation:
                 self.make_resident()
             for stream, array in streams:
-                self._slots[stream.slot] = address_of(array)
+                self._registers[stream.register] = address_of(array)
             memory = self._memory_of_run(arrays, outputs)
             self._enter(executable.main, 0 if seconds is None else address_of(seconds), memory)
             if executable.remote.variables:
@@ -238,11 +240,11 @@ class LoadedProgram:
 
     def _bind(self, entry: Entry, variables: Mapping[str, Array]) -> None:
         for name in entry.variables:
-            self._slots[self._variable_slots[name]] = address_of(variables[name])
+            self._registers[self._variable_registers[name]] = address_of(variables[name])
 
     def _initialize(self, entry: Entry, variables: Mapping[str, Array], result: Array) -> None:
         self._bind(entry, variables)
-        self._slots[entry.argument_slots[0]] = address_of(result)
+        self._registers[entry.argument_registers[0]] = address_of(result)
         self._enter(entry, 0, chain(_named("variable", variables), [("its result", result)]))
         if self._machine.limit is not None:
             self._machine.drop_scratch()
@@ -253,30 +255,34 @@ class LoadedProgram:
         `seconds` is the address of the steps' times, or 0. `memory` names the arrays that the entry
         uses, and is read only to check writes.
         """
-        scratch, pause = self._machine.scratch(entry.frame_bytes), self.executable.pause_slot
-        self._slots[entry.frame_slot] = address_of(scratch)
+        scratch, pause = self._machine.scratch(entry.frame_bytes), self.executable.pause_register
+        self._registers[entry.frame_register] = address_of(scratch)
         if pause is None:
             self._walk(entry, entry.start, seconds)
             return
         check = WriteCheck({"scratch memory": scratch, **dict(memory)})
-        self._slots[pause] = 0
+        self._registers[pause] = 0
         self._walk(entry, entry.start, seconds)
-        while row := int(self._slots[pause]):
-            step = self.executable.steps[int(self._slots[FIRST_STEP_SLOT] + self._table[row + 1])]
-            addresses = [int(self._slots[write.slot]) + write.offset for write in step.writes]
-            self._slots[pause] = 0
+        while row := int(self._registers[pause]):
+            step = self.executable.steps[
+                int(self._registers[FIRST_STEP_REGISTER] + self._table[row + 1])
+            ]
+            addresses = [
+                int(self._registers[write.register]) + write.offset for write in step.writes
+            ]
+            self._registers[pause] = 0
             self._walk(entry, row, seconds)
             check.after(step, addresses)
 
     def _walk(self, entry: Entry, start: int, seconds: int) -> None:
         """Runs the native driver from the word `start` of the table to the next stop."""
         workers = self._machine.workers(self.executable.driver)
-        table, slots, arguments = self._addresses
+        table, registers, arguments = self._addresses
         with ExitStack() as stack:
-            for name, slot, handler in self._services:
+            for name, register, handler in self._services:
                 thread = self._machine.request_thread(name)
-                self._slots[slot] = stack.enter_context(thread.serving(handler))
-            step = workers.run(table, start, slots, arguments, seconds, entry.is_parallel)
+                self._registers[register] = stack.enter_context(thread.serving(handler))
+            step = workers.run(table, start, registers, arguments, seconds, entry.is_parallel)
         if step != NO_FAILURE:
             index, size = workers.control[Control.FAILED + 1 : Control.FAILED + 3]
             raise InputError(

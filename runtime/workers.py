@@ -50,7 +50,13 @@ class Workers:
                 follower.start()
 
     def run(
-        self, table: int, start: int, slots: int, arguments: int, seconds: int, is_parallel: bool
+        self,
+        table: int,
+        start: int,
+        registers: int,
+        arguments: int,
+        seconds: int,
+        is_parallel: bool,
     ) -> int:
         """Walks a step table, and returns the number of the step that failed, or `NO_FAILURE`."""
         try:
@@ -58,7 +64,7 @@ class Workers:
                 self.control[Control.ACTIVE] = 1
                 with suppress(BlockingIOError):
                     os.write(self._wake_fd, self._wake_bytes)
-            return self._lead(*self._addresses, table, start, slots, arguments, seconds)
+            return self._lead(*self._addresses, table, start, registers, arguments, seconds)
         finally:
             self.control[Control.ACTIVE] = 0
 

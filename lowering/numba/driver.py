@@ -7,7 +7,7 @@ open, so whoever has made one reads a stable description of the work.
 
 from time import CLOCK_MONOTONIC
 
-from ...runtime.abi import FIRST_STEP_SLOT, NO_FAILURE, WORDS_PER_LINE, Control, Opcode
+from ...runtime.abi import FIRST_STEP_REGISTER, NO_FAILURE, WORDS_PER_LINE, Control, Opcode
 from .source import Kernel
 
 _SPINS = 100
@@ -68,7 +68,7 @@ LEAD = Kernel(
     while True:
         opcode, a, b, c = unpack(row, 4)
         if opcode == {Opcode.RUN}:  # RUN
-            step = peek(slots + {8 * FIRST_STEP_SLOT}) + a
+            step = peek(slots + {8 * FIRST_STEP_REGISTER}) + a
             began = clock({CLOCK_MONOTONIC}) if seconds else 0
             for n in range(c):
                 slot, offset = unpack(row + 32 + 16 * n, 2)

@@ -22,7 +22,7 @@ from ...passes.analysis.calls import dependencies_first
 from ...passes.tile.allocate import frame_bytes
 from ...passes.tile.insert_waits import check_waits_inserted
 from ...passes.verify import check_module
-from ...runtime.abi import FIRST_STEP_SLOT
+from ...runtime.abi import FIRST_STEP_REGISTER
 from ...runtime.executable import (
     JOINING,
     WAITING,
@@ -54,13 +54,13 @@ def emit(module: ModuleOp, target: Target | None = None, check_writes: bool = Fa
 
 @dataclass
 class _Function:
-    """What a call or an entry needs to know about a function. Slots are static: none recurs."""
+    """What a call or an entry needs to know about a function. Registers are static: none recurs."""
 
     start: int
     parameters: list[int]
     frame: int
     link: int
-    """The slot that holds the row to return to."""
+    """The register that holds the row to return to."""
 
     variables: dict[str, None] = field(default_factory=dict[str, None])
     is_parallel: bool = False
@@ -82,8 +82,8 @@ class _Emitter:
         self._variables: dict[str, Variable] = {}
         self._remote: dict[str, Variable] = {}
         self._buffers: dict[str, Variable] = {}
-        self._channel = Address(self._table.new_slot("IO channel"))
-        self._network = Address(self._table.new_slot("network channel"))
+        self._channel = Address(self._table.new_register("IO channel"))
+        self._network = Address(self._table.new_register("network channel"))
         self._collectives: list[CollectiveInfo] = []
         self._in_flight = Counter[tuple[Address, Block | None]]()
         """For each channel and block, the starts that have not yet been waited for."""
@@ -112,17 +112,17 @@ class _Emitter:
             tuple(dict.fromkeys(outputs)),
             tuple(self._variables.values()),
             RemoteTensors(
-                (*self._remote.values(),), (*self._buffers.values(),), self._channel.slot
+                (*self._remote.values(),), (*self._buffers.values(),), self._channel.register
             ),
-            Network(replicas_of(self._module), tuple(self._collectives), self._network.slot),
+            Network(replicas_of(self._module), tuple(self._collectives), self._network.register),
             self._target,
         )
 
     def _stream(self, op: tile.StreamOp) -> Stream:
         if op.resource not in self._streams:
-            slot = self._table.new_slot(op.resource.name())
+            register = self._table.new_register(op.resource.name())
             shape, dtype = shape_of(op.result), dtype_of(op.result)
-            self._streams[op.resource] = Stream(op.stream_name, shape, dtype, slot)
+            self._streams[op.resource] = Stream(op.stream_name, shape, dtype, register)
         return self._streams[op.resource]
 
     def _declare(self, op: tile.VariableOp) -> None:
@@ -132,23 +132,25 @@ class _Emitter:
             source = op.source.elements.tobytes()
         else:
             source = op.source.data if isinstance(op.source, graph.FileAttr) else None
-        slot = self._table.new_slot(f"variable {op.variable_name!r}")
+        register = self._table.new_register(f"variable {op.variable_name!r}")
         shape, dtype = shape_of(op.type), dtype_of(op.type)
         (self._remote if op.remote else self._variables)[op.sym_name.data] = Variable(
-            op.variable_name, shape, dtype, slot, bool(op.frozen), source, op.sharding
+            op.variable_name, shape, dtype, register, bool(op.frozen), source, op.sharding
         )
 
     def _declare_buffer(self, op: transfers.BufferOp) -> None:
-        slot = self._table.new_slot(f"buffer {op.buffer_name!r}")
+        register = self._table.new_register(f"buffer {op.buffer_name!r}")
         shape, dtype = (op.rows.value.data, *shape_of(op.type)), dtype_of(op.type)
         first = None if transfers.SPILL in op.attributes else b""
-        self._buffers[op.sym_name.data] = Variable(op.buffer_name, shape, dtype, slot, False, first)
+        self._buffers[op.sym_name.data] = Variable(
+            op.buffer_name, shape, dtype, register, False, first
+        )
 
     def _entry(self, name: str) -> Entry:
         function, table = self._functions[name], self._table
         start = table.position
         table.set(function.link, Address(0, table.STOP))
-        table.set(FIRST_STEP_SLOT, Address(0, len(table.steps)))
+        table.set(FIRST_STEP_REGISTER, Address(0, len(table.steps)))
         table.steps += (step for _, step in function.steps)
         table.jump(Address(0, function.start))
         variables, parameters = tuple(function.variables), tuple(function.parameters)
@@ -159,8 +161,11 @@ class _Emitter:
     def _emit_function(self, op: func.FuncOp) -> None:
         table, name = self._table, op.sym_name.data
         self._expansion.check_size(op)
-        parameters = [table.new_slot(f"argument {n} of {name!r}") for n in range(len(op.args))]
-        frame, link = table.new_slot(f"frame of {name!r}"), table.new_slot(f"link of {name!r}")
+        parameters = [table.new_register(f"argument {n} of {name!r}") for n in range(len(op.args))]
+        frame, link = (
+            table.new_register(f"frame of {name!r}"),
+            table.new_register(f"link of {name!r}"),
+        )
         self._current = self._functions[name] = _Function(table.position, parameters, frame, link)
         self._addresses.update(zip(op.args, map(Address, parameters), strict=True))
         table.heading(f"function {name!r}")
@@ -187,10 +192,10 @@ class _Emitter:
         moving = layout.select([axis for axis, stride in enumerate(layout.strides) if stride])
         width = dtype_of(value).itemsize
         strides = (*(stride * width for stride in moving.strides), 1)
-        return WriteRegion(address.slot, address.offset, (*moving.shape, width), strides)
+        return WriteRegion(address.register, address.offset, (*moving.shape, width), strides)
 
     def _run(self, op: HasEffects, launch: Launch, label: str, flops: int) -> None:
-        effects = () if self._table.pause_slot is None else op.effects()
+        effects = () if self._table.pause_register is None else op.effects()
         written = (effect.value for effect in effects if effect.kind == MemoryEffectKind.WRITE)
         writes = tuple(self._footprint(value) for value in written if isinstance(value, SSAValue))
         function, step = self._current, StepInfo(label, launch.kernel.kind, flops, writes)
@@ -204,19 +209,19 @@ class _Emitter:
 
     def state(self, op: tile.StateOp) -> None:
         variable = self._variables[op.symbol]
-        self._addresses[op.result] = Address(variable.slot)
+        self._addresses[op.result] = Address(variable.register)
         self._current.variables[variable.name] = None
 
     def stream(self, op: tile.StreamOp) -> None:
-        self._addresses[op.result] = Address(self._stream(op).slot)
+        self._addresses[op.result] = Address(self._stream(op).register)
 
     def view(self, op: tile.ViewOp) -> None:
         itemsize = dtype_of(op.result).itemsize
         address = self._addresses[op.source] + op.offset.value.data * itemsize
         for index, step in op.moves:
-            slot = self._table.new_slot("moving view")
-            self._table.set(slot, address, self._addresses[index].slot, step * itemsize)
-            address = Address(slot)
+            register = self._table.new_register("moving view")
+            self._table.set(register, address, self._addresses[index].register, step * itemsize)
+            address = Address(register)
         self._addresses[op.result] = address
 
     def compute_set(self, op: tile.ComputeSetOp) -> None:
@@ -247,14 +252,14 @@ class _Emitter:
         memory, is_store = self._operand(op.memory), isinstance(op, tile.StartStoreOp)
         entry_size = prod(memory.shape[1:]) * memory.dtype.itemsize
         span = remote.nbytes // rows, op.positions.start * entry_size if op.positions else 0
-        number = Address(remote.slot)
+        number = Address(remote.register)
         launch = start(self._channel, number, rows, row, span, index, memory, is_store)
         self._run(op, launch, from_ir(op.label), flops=0)
         self._in_flight[self._channel, op.parent] += 1
 
     def look_up(self, op: tile.LookupOp) -> None:
         table, operands = self._remote[op.symbol], map(self._operand, op.operands)
-        launch = lookup(self._channel, Address(table.slot), table.shape[0], *operands)
+        launch = lookup(self._channel, Address(table.register), table.shape[0], *operands)
         self._run(op, launch, from_ir(op.label), flops=0)
 
     def start_collective(self, op: tile.StartCollectiveOp) -> None:
@@ -274,7 +279,7 @@ class _Emitter:
 
     def repeat(self, op: tile.RepeatOp) -> None:
         if (count := op.count.value.data) > 0:
-            index = self._table.new_slot("loop index")
+            index = self._table.new_register("loop index")
             self._addresses[op.body.block.args[0]] = Address(index)
             with self._table.loop(index, count):
                 self._emit_block(op.body.block)

@@ -51,20 +51,20 @@ class Program:
             main=self.main,
             steps=tuple(table.steps),
             table=table.to_bytes(),
-            slot_count=len(table.slot_names),
+            register_count=len(table.register_names),
             most_arguments=table.most_arguments,
             kernels=tuple(
-                native(k, target, cache, slot, jobs) for k, slot in table.kernels.items()
+                native(k, target, cache, register, jobs) for k, register in table.kernels.items()
             ),
             driver=Driver(*(native(part, target, cache, 0, jobs) for part in parts)),
             remote=self.remote,
             network=self.network,
-            pause_slot=table.pause_slot,
+            pause_register=table.pause_register,
         )
 
 
 def native(
-    kernel: Kernel, target: Target, cache: Cache, slot: int = 0, jobs: list[bytes] | None = None
+    kernel: Kernel, target: Target, cache: Cache, register: int = 0, jobs: list[bytes] | None = None
 ) -> NativeFunction:
     """A kernel's object code, from the cache if it is there."""
     key = digest(kernel.source, repr(target), folder="lowering/numba/intrinsics")
@@ -74,4 +74,4 @@ def native(
         if jobs is not None:
             jobs.append(pickle.dumps(job))
         object_code = job.run(cache) if jobs is None else b""
-    return NativeFunction(symbol, object_code, slot)
+    return NativeFunction(symbol, object_code, register)

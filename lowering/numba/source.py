@@ -36,13 +36,13 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Address:
-    """So many bytes past what one of the driver's slots holds."""
+    """So many bytes past what one of the driver's registers holds."""
 
-    slot: int
+    register: int
     offset: int = 0
 
     def __add__(self, offset: int) -> "Address":
-        return Address(self.slot, self.offset + offset)
+        return Address(self.register, self.offset + offset)
 
 
 Argument = int | Address | Kernel

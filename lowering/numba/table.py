@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...runtime.abi import FIRST_STEP_SLOT, Opcode
+from ...runtime.abi import FIRST_STEP_REGISTER, Opcode
 from ...runtime.executable import StepInfo
 from .source import Address, Argument, Kernel, Launch
 
@@ -31,20 +31,20 @@ class StepTable:
     def __init__(self, pauses: bool = False):
         """With `pauses`, the table stops before each step, so that memory can be inspected."""
         self.position = 0
-        self.slot_names = ["zero", "first step"]
+        self.register_names = ["zero", "first step"]
         self.kernels: dict[Kernel, int] = {}
-        """Each kernel, with the slot for its address."""
+        """Each kernel, with the register for its address."""
 
         self.steps: list[StepInfo] = []
         self.most_arguments = 0
         self._rows: list[Row] = []
         self._headings: dict[int, str] = {}
         self._add(Opcode.STOP)
-        self.pause_slot = self.new_slot("next step") if pauses else None
+        self.pause_register = self.new_register("next step") if pauses else None
 
-    def new_slot(self, name: str) -> int:
-        self.slot_names.append(name)
-        return len(self.slot_names) - 1
+    def new_register(self, name: str) -> int:
+        self.register_names.append(name)
+        return len(self.register_names) - 1
 
     def heading(self, text: str) -> None:
         self._headings[self.position] = text
@@ -57,20 +57,22 @@ class StepTable:
     def _term(self, argument: Argument) -> tuple[int, int]:
         if isinstance(argument, Kernel):
             if argument not in self.kernels:
-                self.kernels[argument] = self.new_slot(argument.name)
+                self.kernels[argument] = self.new_register(argument.name)
             return self.kernels[argument], 0
-        return (argument.slot, argument.offset) if isinstance(argument, Address) else (0, argument)
+        return (
+            (argument.register, argument.offset) if isinstance(argument, Address) else (0, argument)
+        )
 
     def run(self, launch: Launch, step: int, label: str) -> None:
-        if self.pause_slot is not None:
-            self.call(self.STOP, self.pause_slot)
+        if self.pause_register is not None:
+            self.call(self.STOP, self.pause_register)
         terms = [self._term(argument) for argument in (launch.kernel, *launch.arguments)]
         words = [word for term in terms for word in term]
         self._add(Opcode.RUN, step, launch.vertices, len(terms), *words).label = label
         self.most_arguments = max(self.most_arguments, len(terms))
 
-    def set(self, slot: int, value: Address, index: int = 0, scale: int = 0) -> Row:
-        return self._add(Opcode.SET, slot, *self._term(value), index, scale)
+    def set(self, register: int, value: Address, index: int = 0, scale: int = 0) -> Row:
+        return self._add(Opcode.SET, register, *self._term(value), index, scale)
 
     def jump(self, target: Address) -> Row:
         return self._add(Opcode.JUMP, *self._term(target))
@@ -84,9 +86,9 @@ class StepTable:
     @contextmanager
     def steps_from(self, first: int) -> Generator[None]:
         """Within it, the steps of the rows that run count from `first` further on."""
-        self.set(FIRST_STEP_SLOT, Address(FIRST_STEP_SLOT, first))
+        self.set(FIRST_STEP_REGISTER, Address(FIRST_STEP_REGISTER, first))
         yield
-        self.set(FIRST_STEP_SLOT, Address(FIRST_STEP_SLOT, -first))
+        self.set(FIRST_STEP_REGISTER, Address(FIRST_STEP_REGISTER, -first))
 
     def call(self, start: int, link: int) -> None:
         remember = self.set(link, Address(0))
@@ -107,33 +109,35 @@ class StepTable:
         return table.tobytes()
 
     def listing(self) -> Iterator[str]:
-        kernel_slots = set(self.kernels.values())
-        for slot, name in enumerate(self.slot_names):
-            if slot and slot not in kernel_slots:
-                yield f"s{slot}: {name}"
+        kernel_registers = set(self.kernels.values())
+        for register, name in enumerate(self.register_names):
+            if register and register not in kernel_registers:
+                yield f"s{register}: {name}"
         for row in self._rows:
             if row.position in self._headings:
                 yield from ("", f"{self._headings[row.position]}:")
-            operands = self._describe(row, kernel_slots)
+            operands = self._describe(row, kernel_registers)
             yield f"{row.position:6}  {row.opcode.name.lower():6} {operands}"
 
-    def _describe(self, row: Row, kernel_slots: Container[int]) -> str:
-        def term(slot: int, offset: int) -> str:
-            if slot in kernel_slots:
-                return self.slot_names[slot]
-            return f"s{slot}{f'{offset:+}' if offset else ''}" if slot else str(offset)
+    def _describe(self, row: Row, kernel_registers: Container[int]) -> str:
+        def term(register: int, offset: int) -> str:
+            if register in kernel_registers:
+                return self.register_names[register]
+            return f"s{register}{f'{offset:+}' if offset else ''}" if register else str(offset)
 
         match row.opcode, row.words:
             case Opcode.RUN, [_, vertices, _, *words]:
                 kernel, *arguments = map(term, words[::2], words[1::2])
                 return f"{row.label!r}: {vertices} x {kernel}({', '.join(arguments)})"
-            case Opcode.SET, [slot, base, offset, index, scale]:
-                return f"s{slot} = {term(base, offset)}{f' + s{index} * {scale}' if index else ''}"
-            case Opcode.JUMP, [slot, offset]:
-                return term(slot, offset)
-            case Opcode.LOOP, [slot, count, target]:
-                return f"to {target} while ++s{slot} < {count}"
-            case Opcode.UNLESS, [slot, offset, target]:
-                return f"*({term(slot, offset)}) to {target}"
+            case Opcode.SET, [register, base, offset, index, scale]:
+                return (
+                    f"s{register} = {term(base, offset)}{f' + s{index} * {scale}' if index else ''}"
+                )
+            case Opcode.JUMP, [register, offset]:
+                return term(register, offset)
+            case Opcode.LOOP, [register, count, target]:
+                return f"to {target} while ++s{register} < {count}"
+            case Opcode.UNLESS, [register, offset, target]:
+                return f"*({term(register, offset)}) to {target}"
             case _:
                 return ""

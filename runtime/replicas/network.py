@@ -30,7 +30,7 @@ class Network:
 
     replicas: int = 1
     collectives: tuple[CollectiveInfo, ...] = ()
-    channel_slot: int = 0
+    channel_register: int = 0
 
     @property
     def sent_bytes(self) -> int:

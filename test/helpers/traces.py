@@ -4,7 +4,7 @@ import numpy as np
 from helpers.compiled import lowered
 
 from abele.lowering.numba import emit
-from abele.runtime.abi import FIRST_STEP_SLOT, Opcode
+from abele.runtime.abi import FIRST_STEP_REGISTER, Opcode
 
 
 def trace(module, conditions=True):
@@ -15,10 +15,10 @@ def trace(module, conditions=True):
     program = emit(lowered(module))
     table, launches = program.table, []
     words, row = np.frombuffer(table.to_bytes(), np.int64).tolist(), program.main.start
-    slots = [(name, 0) for name in table.slot_names]
+    registers = [(name, 0) for name in table.register_names]
 
-    def term(slot, offset):
-        return slots[slot][0], slots[slot][1] + offset
+    def term(register, offset):
+        return registers[register][0], registers[register][1] + offset
 
     while words[row] != Opcode.STOP:
         opcode, a, b, c = words[row : row + 4]
@@ -26,16 +26,16 @@ def trace(module, conditions=True):
         match opcode:
             case Opcode.RUN:
                 terms = words[row : (row := row + 2 * c)]
-                step = table.steps[term(FIRST_STEP_SLOT, a)[1]]
+                step = table.steps[term(FIRST_STEP_REGISTER, a)[1]]
                 launches.append((step, b, *map(term, terms[::2], terms[1::2])))
             case Opcode.SET:
                 index, scale = words[row : (row := row + 2)]
-                slots[a] = term(b, c + slots[index][1] * scale)
+                registers[a] = term(b, c + registers[index][1] * scale)
             case Opcode.JUMP:
                 row = term(a, b)[1]
             case Opcode.LOOP:
-                slots[a] = term(a, 1)
-                row = c if slots[a][1] < b else row
+                registers[a] = term(a, 1)
+                row = c if registers[a][1] < b else row
             case Opcode.UNLESS:
                 row = row if conditions else c
     return program.main.frame_bytes, launches

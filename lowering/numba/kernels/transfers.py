@@ -36,7 +36,7 @@ def start(
     memory: Operand,
     is_store: bool,
 ) -> Launch:
-    """The row is `row` plus the integer at `index`. The slot of `remote` holds its number.
+    """The row is `row` plus the integer at `index`. The register of `remote` holds its number.
 
     `span` gives the bytes of a row, and how many of them come before those that move.
     """
