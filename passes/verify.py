@@ -1,4 +1,7 @@
-"""The rules that no op can verify by itself. With the ops' own, they make a module safe to run."""
+"""The verifier of whole modules: the rules that no op can check by itself.
+
+Together with the ops' own verifiers, they make a module safe to run.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Generator, Hashable, Iterator, Mapping, Sequence
@@ -83,6 +86,7 @@ def check_module(module: ModuleOp) -> None:
 
 
 def check_writable(op: Operation, aliases: AliasAnalysis) -> None:
+    """Refuses an op that writes through a broadcast."""
     if any(access.writes and access.place.is_broadcast for access in aliases.own_accesses(op)):
         raise ModelError(
             f"{label_of(op)}: cannot write through a broadcast, whose elements share storage; "
@@ -101,7 +105,7 @@ def _blaming(op: Operation) -> Generator[None]:
 
 
 def _check_variable_names(module: ModuleOp) -> None:
-    """A session keeps storage by name, and percent-encoding can spell one name in two ways."""
+    """Checks that variables have distinct names, which percent-encoding can spell in two ways."""
     names: set[str] = set()
     for op in module.ops:
         if isinstance(op, graph.VariableLike):
@@ -123,6 +127,7 @@ def _check_signature(function: func.FuncOp) -> None:
 
 
 def _check_reference(user: Operation, target: Operation) -> None:
+    """Checks that a symbol is of the kind and the type that its user needs."""
     if isinstance(user, graph.VariableAccessOp | tile.StateOp):
         kind = tile.VariableOp if isinstance(user, tile.StateOp) else graph.VariableOp
         require(isinstance(target, kind), f"the symbol must be a {kind.name}", target.name)
@@ -154,7 +159,7 @@ def _check_reference(user: Operation, target: Operation) -> None:
 
 
 def _part_of(whole: Attribute, positions: range | None) -> Attribute:
-    """The type of a stretch of the first axis, which must lie inside."""
+    """The type of some positions along the first axis, which must lie inside the whole."""
     if positions is None:
         return whole
     shape = shape_of(whole)
@@ -185,6 +190,7 @@ def _check_row(user: transfers.RowAccessOp, target: Operation) -> None:
 
 
 def _check_waits(block: Block, kind: type[tile.AsyncWaitOp], aliases: AliasAnalysis) -> None:
+    """Checks that the block waits for each start of one kind, in order and before a conflict."""
     queue, (step_rule, wait_rule, end_rule) = AsyncQueue(aliases, _collide), _WAIT_RULES[kind]
     for op in block.ops:
         if queue.starts or isinstance(op, kind):
@@ -226,7 +232,7 @@ def _check_borrows(module: ModuleOp, symbols: Mapping[str, Operation]) -> None:
 
 
 def _check_order(block: Block, visible: set[SSAValue]) -> None:
-    """xDSL accepts a use before its definition; block order is our schedule, so we cannot."""
+    """Checks that each definition dominates its uses, which xDSL's verifier does not."""
     defined: list[SSAValue] = list(block.args)
     visible.update(block.args)
     for op in block.ops:
@@ -254,6 +260,7 @@ def _is_frozen(place: Place, symbols: Mapping[str, Operation]) -> bool:
 
 
 def _check_accesses(op: Operation, aliases: AliasAnalysis) -> None:
+    """Checks that an op writes nothing read-only, and that a step's operands do not conflict."""
     accesses = list(aliases.own_accesses(op))
     for place in (access.place for access in accesses if access.writes):
         require(not _is_frozen(place, aliases.symbols), "a frozen variable is read-only", "a write")
@@ -281,6 +288,7 @@ def _collide(first: Place, second: Place) -> bool:
 
 
 def _frame_span(place: Place) -> range:
+    """The bytes of the frame that a place's buffer takes, which are none until it is allocated."""
     alloc = place.root.owner if isinstance(place.root, SSAValue) else None
     if not isinstance(alloc, tile.AllocOp) or alloc.at is None:
         return range(0)
@@ -288,9 +296,10 @@ def _frame_span(place: Place) -> range:
 
 
 def _check_call(call: tile.CallOp, aliases: AliasAnalysis, callee: Liveness) -> None:
-    """A function is verified as if its arguments lay apart from each other and from the state.
+    """Checks that what a call writes overlaps no other argument, nor the state that it uses.
 
-    Two buffers may still share bytes of the frame, if it is done with one before it uses the other.
+    The callee was verified on that assumption. Two arguments may still share bytes of the frame, if
+    the callee is done with one before it uses the other.
     """
     accesses = list(aliases.own_accesses(call))
     arguments = [aliases.place(argument) for argument in call.arguments]
@@ -299,18 +308,19 @@ def _check_call(call: tile.CallOp, aliases: AliasAnalysis, callee: Liveness) -> 
     for place in (*arguments, *{a.place for a in accesses if a.place.layout is None}):
         by_root[place.root].append(place)
     pairs = [pair for places in by_root.values() for pair in combinations(places, 2)]
-    lives = [callee.argument_live_range(index) for index in range(len(arguments))]
-    sharing = _meeting(lives, [*map(_frame_span, arguments)])
+    live_ranges = [callee.argument_live_range(index) for index in range(len(arguments))]
+    sharing = _interfering(live_ranges, [*map(_frame_span, arguments)])
     for first, second in (*pairs, *((arguments[m], arguments[n]) for m, n in sharing)):
         conflicts = (first in written or second in written) and _collide(first, second)
         require(not conflicts, "what a call writes must not be another argument", "an overlap")
 
 
-def _meeting(lives: Sequence[range], spans: Sequence[range]) -> Iterator[tuple[int, int]]:
-    """The pairs that meet in both time and space."""
+def _interfering(live_ranges: Sequence[range], spans: Sequence[range]) -> Iterator[tuple[int, int]]:
+    """The pairs of buffers whose live ranges and whose bytes both overlap."""
     alive: list[int] = []
-    for n in sorted((n for n, span in enumerate(spans) if span), key=lambda n: lives[n].start):
-        alive, span = [m for m in alive if lives[m].stop > lives[n].start], spans[n]
+    placed = (n for n, span in enumerate(spans) if span)
+    for n in sorted(placed, key=lambda n: live_ranges[n].start):
+        alive, span = [m for m in alive if live_ranges[m].stop > live_ranges[n].start], spans[n]
         yield from (
             (m, n) for m in alive if spans[m].start < span.stop and span.start < spans[m].stop
         )

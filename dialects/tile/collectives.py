@@ -1,4 +1,4 @@
-"""Collectives run on a thread of their own, one after another, while steps go on."""
+"""The collectives among replicas. They run in order on a thread of their own, while steps go on."""
 
 from abc import ABC
 from collections.abc import Iterable, Sequence

@@ -28,6 +28,7 @@ from xdsl.traits import (
 )
 
 from ...support.dtypes import DType, Shape
+from ...support.sizes import ceil_div
 from ..interfaces import HasEffects, InstanceEffects, reads, writes
 from ..names import to_ir
 from ..scalar import check_body
@@ -58,7 +59,7 @@ class CodeletOp(HasEffects, ABC):
     )
 
     OWN_INPUTS: ClassVar[int] = 1
-    """How many inputs the kernel itself reads. Any others go to the body."""
+    """The number of inputs that the kernel itself reads. Any others go to the body."""
 
     def __init__(
         self,
@@ -67,7 +68,7 @@ class CodeletOp(HasEffects, ABC):
         properties: Mapping[str, Attribute | None] | None = None,
         body: Region | None = None,
     ):
-        """Starts as one vertex."""
+        """Builds the op with one vertex for all of its space."""
         super().__init__(operands=[inputs, outputs], properties=properties, regions=[body])
         self.vertex = integers(max(size, 1) for size in self.space)
 
@@ -85,16 +86,17 @@ class CodeletOp(HasEffects, ABC):
 
     @property
     def extras(self) -> Sequence[SSAValue]:
+        """The inputs after the kernel's own, which the body takes."""
         return self.inputs[self.OWN_INPUTS :]
 
     @property
     def vertex_count(self) -> int:
         extents = self.vertex.get_values()
-        return prod(-(-size // extent) for size, extent in zip(self.space, extents, strict=True))
+        return prod(ceil_div(size, n) for size, n in zip(self.space, extents, strict=True))
 
     @property
     def flops(self) -> int:
-        """For profiles: the multiplications and additions of products, and nothing else."""
+        """The multiplications and additions of the op's products, for profiles."""
         return 0
 
     def may_overwrite(self, position: int) -> bool:

@@ -1,4 +1,4 @@
-"""Control programs: what the driver does between compute sets."""
+"""Control flow: the loops, branches and calls that the driver runs between compute sets."""
 
 from collections.abc import Sequence
 
@@ -42,7 +42,7 @@ class RepeatOp(IRDLOperation):
 
 
 def trip_count(index: SSAValue) -> int:
-    """How many values the index of a `tile.repeat` takes."""
+    """The number of values that the index of a `tile.repeat` takes."""
     loop = index.owner.parent_op() if isinstance(index.owner, Block) else None
     require(isinstance(loop, RepeatOp), "an index must be that of a tile.repeat", "another value")
     assert isinstance(loop, RepeatOp)

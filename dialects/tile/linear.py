@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import UnitAttr
 from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 
 from ...support.dtypes import DType, Shape, accumulator, widened
+from ...support.sizes import ceil_div
 from ..graph import PANEL_WIDTH, Combiner, CombinerAttr, WindowAttr
 from ..graph.ops.elementwise import NUMBERS
 from ..graph.ops.linear import NARROW_GROUPS
@@ -32,7 +33,7 @@ class ProductOp(CodeletOp, ABC):
     @property
     @abstractmethod
     def terms(self) -> int:
-        """How many products each result sums."""
+        """The number of products that each result sums."""
 
     @property
     def flops(self) -> int:
@@ -55,7 +56,7 @@ class GemmOp(ProductOp, ABC):
 
     def check_second_input(self, groups: int, depth: int, unpacked: Shape) -> None:
         second, columns = self.inputs[1], self.space[2]
-        panels = (groups, -(-columns // PANEL_WIDTH), depth, PANEL_WIDTH)
+        panels = (groups, ceil_div(columns, PANEL_WIDTH), depth, PANEL_WIDTH)
         wanted = panels if self.packed else unpacked
         rule = f"the second input must have shape {list(wanted)}"
         require(shape_of(second) == wanted, rule, shape_of(second))
@@ -88,7 +89,7 @@ class MatmulOp(GemmOp):
 
     @property
     def waits_for_rhs(self) -> bool:
-        """Whether `rhs` is unpacked and too large for the cache, and few rows share the wait."""
+        """Whether reading `rhs` bounds the speed: it is unpacked and uncached, and rows are few."""
         rhs = layout_of(self.inputs[1])
         is_large = self.depth * self.space[2] >= _UNCACHED_ELEMENTS and 1 in rhs.strides[-2:]
         return is_large and not self.packed and self.space[1] <= _FEW_ROWS

@@ -1,4 +1,4 @@
-"""Where data lies and work is done on an IPU. No result depends on these attributes."""
+"""The attributes that say where data lies and work is done on an IPU. No result depends on them."""
 
 from abc import ABC
 from dataclasses import MISSING, dataclass, fields
@@ -13,6 +13,7 @@ from xdsl.utils.exceptions import VerifyException
 from ...support.chips import Chip, Estimate
 from ...support.dtypes import Shape
 from ...support.errors import OptionError
+from ...support.sizes import ceil_div
 from ..syntax import require
 from ..types import MAX_BYTES
 
@@ -20,18 +21,22 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Mapping:
+class TileMapping:
+    """The tiles that hold some storage: `grain` elements each, from tile `first` on."""
+
     grain: int
     first: int = 0
     device: int = 0
 
     def tiles(self, size: int) -> range:
         """The tiles that hold storage of this many elements."""
-        return range(self.first, self.first + -(-size // self.grain))
+        return range(self.first, self.first + ceil_div(size, self.grain))
 
 
 @dataclass(frozen=True)
-class Share:
+class TileShare:
+    """The `count` tiles, from `first` on, that one path of a multi-convolution may use."""
+
     path: str
     first: int
     count: int
@@ -42,23 +47,26 @@ class Share:
 
 
 @dataclass(frozen=True)
-class Split:
+class TileSplit:
+    """The `box` of a codelet's loops that each tile takes, from tile `first` on."""
+
     box: Shape
     round: Shape = ()
-    """Empty where a tile takes all its box at once."""
+    """The part of its box that a tile works on at a time. It is empty if that is all of it."""
 
     first: int = 0
 
 
 class RecordAttr(Data[T], ABC):
-    """A dataclass of numbers, lists and words, as `<name = value, ...>` less its defaults."""
+    """An attribute that holds a dataclass, printed as `<name = value, ...>` less its defaults."""
 
     RECORD: ClassVar[Any]
     KEY: ClassVar[str]
-    """Its name among an op's attributes."""
+    """The attribute's name among those of an op."""
 
     @classmethod
     def on(cls, op: Operation) -> T | None:
+        """The record that the op carries, if any."""
         attribute = op.attributes.get(cls.KEY)
         require(isinstance(attribute, cls | None), f"{cls.KEY} must be a #{cls.name}", attribute)
         return attribute.data if isinstance(attribute, cls) else None
@@ -125,15 +133,15 @@ class ChipAttr(RecordAttr[Chip]):
 
 
 @irdl_attr_definition
-class MappingAttr(RecordAttr[Mapping]):
-    """The home of each element of a variable, an input, an output or scratch memory.
+class MappingAttr(RecordAttr[TileMapping]):
+    """The tile that holds each element of a variable, an input, an output or scratch memory.
 
     With `mapping = #tile.mapping<grain = 32, first = 4, device = 1>`, element `i` lies on tile
     `4 + i // 32` of device 1.
     """
 
     name = "tile.mapping"
-    RECORD, KEY = Mapping, "mapping"
+    RECORD, KEY = TileMapping, "mapping"
 
     def verify(self) -> None:
         grain = self.data.grain
@@ -141,21 +149,21 @@ class MappingAttr(RecordAttr[Mapping]):
 
 
 @irdl_attr_definition
-class ShareAttr(RecordAttr[Share]):
+class ShareAttr(RecordAttr[TileShare]):
     """The tiles that one path of a multi-convolution may use.
 
     On a codelet: `share = #tile.share<path = "fwd/HH", first = 0, count = 20>`.
     """
 
     name = "tile.share"
-    RECORD, KEY = Share, "share"
+    RECORD, KEY = TileShare, "share"
 
     def verify(self) -> None:
         require(self.data.count >= 1, "a share needs a tile", self.data.count)
 
 
 @irdl_attr_definition
-class SplitAttr(RecordAttr[Split]):
+class SplitAttr(RecordAttr[TileSplit]):
     """How a codelet's loops are divided among tiles.
 
     With `split = #tile.split<box = [8, 16, 64], round = [8, 16, 32], first = 4>`, the boxes go to
@@ -163,7 +171,7 @@ class SplitAttr(RecordAttr[Split]):
     """
 
     name = "tile.split"
-    RECORD, KEY = Split, "split"
+    RECORD, KEY = TileSplit, "split"
 
     def verify(self) -> None:
         box, part = self.data.box, self.data.round or self.data.box

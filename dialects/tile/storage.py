@@ -1,4 +1,4 @@
-"""Where operands lie: the state, the inputs and outputs, scratch memory, and views of them.
+"""The ops that name memory: the state, the inputs and outputs, scratch, and views of them.
 
 A memref is the address of its first element, with the static strides of its type.
 """
@@ -38,7 +38,7 @@ from ..types import ELEMENT_TYPES, MAX_BYTES, check_size, dtype_of, shape_of
 from .control import trip_count
 
 ALIGNMENT = 64
-"""Scratch offsets are multiples of a cache line."""
+"""The bytes of a cache line, of which every scratch offset is a multiple."""
 
 
 @lru_cache(maxsize=4096)
@@ -84,7 +84,7 @@ class VariableOp(VariableLike):
 
 
 class StorageOp(HasEffects, ABC):
-    """An op that names a whole row-major piece of memory."""
+    """An op that names one whole buffer, which is row-major."""
 
     result = result_def(MemRefType)
     traits = traits_def(InstanceEffects())
@@ -112,6 +112,8 @@ class StateOp(StorageOp):
 
 
 class StreamOp(StorageOp, ABC):
+    """An op that names one of the program's inputs or outputs."""
+
     stream = prop_def(StringAttr)
     assembly_format = "$stream attr-dict `:` type($result)"
 
@@ -221,6 +223,6 @@ class ViewOp(HasEffects, ViewLike):
 
 
 def swept(layout: Layout, moves: Sequence[tuple[SSAValue, int]]) -> Layout:
-    """All that a moving view covers while its loops run."""
+    """The layout of all that a moving view covers while its loops run."""
     counts, steps = [trip_count(index) for index, _ in moves], [step for _, step in moves]
     return Layout((*counts, *layout.shape), (*steps, *layout.strides), layout.offset)

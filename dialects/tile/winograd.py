@@ -8,6 +8,7 @@ from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, prop_def
 
 from ...support.dtypes import FLOAT32, Shape
+from ...support.sizes import ceil_div
 from ..graph import PANEL_WIDTH, WindowAttr, winograd
 from ..syntax import Integer, require
 from ..types import dtype_of, rank_of, shape_of
@@ -36,7 +37,7 @@ class TiledOp(CodeletOp, ABC):
 
     @property
     def grid(self) -> Shape:
-        """The tiles along the batch, the height and the width."""
+        """The number of tiles along the batch, the height and the width."""
         batch, *field, _ = shape_of(self.tiled)
         return batch, *winograd.tile_counts(tuple(field), self.tile.value.data)
 
@@ -85,7 +86,7 @@ class WinogradOp(TiledOp):
         self.check_tiles()
         (depth, columns), panels, most = self.channels, self.inputs[1], winograd.CHANNELS[-1]
         require(depth in winograd.CHANNELS, f"the input needs 1 to {most} channels", depth)
-        wanted = (1, -(-columns // PANEL_WIDTH), self.points * depth, PANEL_WIDTH)
+        wanted = (1, ceil_div(columns, PANEL_WIDTH), self.points * depth, PANEL_WIDTH)
         fits = shape_of(panels) == wanted and layout_of(panels).is_row_major
         require(fits, f"the panels must be row-major, of shape {list(wanted)}", panels.type)
         width = (*self.vertex.get_values(), 0, 0)[1]

@@ -1,7 +1,7 @@
 """From allocated tile IR to Numba kernels and a step table. Only compiling imports Numba."""
 
 from .emission import emit
-from .program import Program
+from .program import EmittedProgram
 from .target import Target
 
-__all__ = ["Program", "Target", "emit"]
+__all__ = ["EmittedProgram", "Target", "emit"]

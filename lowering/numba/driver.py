@@ -11,7 +11,7 @@ from ...runtime.abi import FIRST_STEP_REGISTER, NO_FAILURE, WORDS_PER_LINE, Cont
 from .source import Kernel
 
 _SPINS = 100
-"""Then a waiting thread yields: spinning on alone is ruinous when threads share a core."""
+"""The turns that a waiting thread spins before it yields, as threads may share a core."""
 
 
 def _at(word: Control) -> str:
@@ -40,6 +40,7 @@ DRAIN = Kernel(
         fetch_add({_at(Control.FINISHED)}, finished)
     """,
 )
+"""The loop that claims and runs a step's vertices: from the thread's own queue, then the others."""
 
 FOLLOW = Kernel(
     "follow",
@@ -58,6 +59,7 @@ FOLLOW = Kernel(
                 invoke(peek({_at(Control.DRAIN)}), control, workspace, thread)
     """,
 )
+"""The main loop of a worker thread, which sleeps between runs and joins each published step."""
 
 LEAD = Kernel(
     "lead",
@@ -112,3 +114,4 @@ LEAD = Kernel(
             return {NO_FAILURE}
     """,
 )
+"""The interpreter of the step table. It returns the step that failed, or `NO_FAILURE`."""

@@ -35,17 +35,19 @@ from ...runtime.executable import (
 )
 from ...runtime.replicas import CollectiveInfo, Network
 from ...support.errors import ModelError
-from .kernels import GENERATORS, Call
+from .kernels import GENERATORS, CodeletCall
 from .kernels.collectives import start_collective
 from .kernels.elementwise import copy
 from .kernels.transfers import lookup, start, wait
-from .program import Program
-from .source import Address, Launch, Operand
+from .program import EmittedProgram
+from .source import Address, KernelOperand, Launch
 from .table import StepTable
 from .target import Target
 
 
-def emit(module: ModuleOp, target: Target | None = None, check_writes: bool = False) -> Program:
+def emit(
+    module: ModuleOp, target: Target | None = None, check_writes: bool = False
+) -> EmittedProgram:
     """The kernels and step table of a module, which is verified first: kernels trust it."""
     check_waits_inserted(module)
     check_module(module)
@@ -54,7 +56,7 @@ def emit(module: ModuleOp, target: Target | None = None, check_writes: bool = Fa
 
 @dataclass
 class _Function:
-    """What a call or an entry needs to know about a function. Registers are static: none recurs."""
+    """What calls and entries need to know of a function. With no recursion, registers are fixed."""
 
     start: int
     parameters: list[int]
@@ -65,12 +67,14 @@ class _Function:
     variables: dict[str, None] = field(default_factory=dict[str, None])
     is_parallel: bool = False
     steps: list[tuple[int, StepInfo]] = field(default_factory=list[tuple[int, StepInfo]])
-    """Its own and those of its calls, each with the position of its label in a call's list."""
+    """The steps of the function and its calls, each with its position in a call's `labels`."""
 
     label_count: int = 0
 
 
 class _Emitter:
+    """A walk over tile IR that gives each memref an address and each step a row of the table."""
+
     def __init__(self, module: ModuleOp, target: Target, check_writes: bool):
         main = entry_of(module)
         if main is None or main.args:
@@ -93,7 +97,7 @@ class _Emitter:
         self._frames: dict[str, int] = {}
         self._current: _Function
 
-    def program(self) -> Program:
+    def program(self) -> EmittedProgram:
         needed = dependencies_first(symbols_of(self._module), [self._main.sym_name.data])
         ordered = [op for symbol in (self._main, *needed) for op in symbol.walk()]
         inputs = [self._stream(op) for op in ordered if isinstance(op, tile.InputOp)]
@@ -105,7 +109,7 @@ class _Emitter:
                 self._declare(symbol)
             elif isinstance(symbol, transfers.BufferOp):
                 self._declare_buffer(symbol)
-        return Program(
+        return EmittedProgram(
             self._table,
             self._entry(self._main.sym_name.data),
             tuple(dict.fromkeys(inputs)),
@@ -147,6 +151,7 @@ class _Emitter:
         )
 
     def _entry(self, name: str) -> Entry:
+        """Adds the rows through which the runtime calls a function, and describes them."""
         function, table = self._functions[name], self._table
         start = table.position
         table.set(function.link, Address(0, table.STOP))
@@ -184,8 +189,8 @@ class _Emitter:
             _STEPS[type(op)](self, op)
             self._current.label_count += self._expansion.size(op)
 
-    def _operand(self, value: SSAValue) -> Operand:
-        return Operand(self._addresses[value], tile.layout_of(value), dtype_of(value))
+    def _operand(self, value: SSAValue) -> KernelOperand:
+        return KernelOperand(self._addresses[value], tile.layout_of(value), dtype_of(value))
 
     def _footprint(self, value: SSAValue) -> WriteRegion:
         address, layout = self._addresses[value], tile.layout_of(value)
@@ -195,6 +200,7 @@ class _Emitter:
         return WriteRegion(address.register, address.offset, (*moving.shape, width), strides)
 
     def _run(self, op: HasEffects, launch: Launch, label: str, flops: int) -> None:
+        """Adds a row that launches a kernel, and records its step for profiles and errors."""
         effects = () if self._table.pause_register is None else op.effects()
         written = (effect.value for effect in effects if effect.kind == MemoryEffectKind.WRITE)
         writes = tuple(self._footprint(value) for value in written if isinstance(value, SSAValue))
@@ -230,7 +236,7 @@ class _Emitter:
                 inputs, outputs = (
                     [*map(self._operand, side)] for side in (codelet.inputs, codelet.outputs)
                 )
-                call = Call(
+                call = CodeletCall(
                     inputs, outputs, codelet.space, codelet.vertex.get_values(), self._target
                 )
                 launch = GENERATORS[type(codelet)](codelet, call)

@@ -11,6 +11,8 @@ from .target import Target
 
 
 class KernelJob(NamedTuple):
+    """A kernel to compile for a target, with the cache key and the symbol of its object code."""
+
     key: str
     symbol: str
     kernel: Kernel
@@ -25,7 +27,7 @@ class KernelJob(NamedTuple):
 
 
 def run_jobs(jobs: Sequence[bytes], most_bytes: int | None = None) -> dict[str, bytes]:
-    """The object code of pickled jobs, by symbol. It stops once it keeps `most_bytes`."""
+    """The object code of pickled jobs, by symbol. It stops early if it holds over `most_bytes`."""
     cache, codes = Cache(), dict[str, bytes]()
     for job in map(pickle.loads, jobs):
         codes[job.symbol] = cache.get(job.key) or job.run(cache)

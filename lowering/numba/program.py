@@ -22,7 +22,9 @@ from .target import Target
 
 
 @dataclass(frozen=True)
-class Program:
+class EmittedProgram:
+    """A module's kernels as source, its step table, and what the runtime must know of it."""
+
     table: StepTable
     main: Entry
     inputs: tuple[Stream, ...]
@@ -41,7 +43,7 @@ class Program:
         return "\n\n".join([*sources, "\n".join(listing) + "\n"])
 
     def compile(self, cache: Cache, jobs: list[bytes] | None = None) -> Executable:
-        """With `jobs`, a kernel that is not in the cache is left empty, and a job is added."""
+        """The executable. With `jobs`, a kernel missing from the cache is left to a new job."""
         table, target = self.table, self.target
         parts = (driver.LEAD, driver.FOLLOW, driver.DRAIN)
         return Executable(

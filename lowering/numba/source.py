@@ -1,7 +1,7 @@
-"""Writing a kernel's source, and collecting the arguments that one launch of it needs.
+"""The writer of a kernel's source, which also collects the arguments for one launch of it.
 
-Sizes, strides and addresses are arguments, so one kernel serves every shape. Nothing that a
-model names ever appears in the source.
+Sizes, strides and addresses are arguments, so one kernel serves every shape. Nothing that a model
+names ever appears in the source.
 """
 
 from collections.abc import Generator, Sequence
@@ -14,6 +14,7 @@ from textwrap import dedent, fill, indent
 
 from ...dialects.strided import Layout
 from ...support.dtypes import DTYPE_NAMES, DType, Shape
+from ...support.sizes import ceil_div
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Address:
-    """So many bytes past what one of the driver's registers holds."""
+    """An address that is known at run time: `offset` bytes past what a driver's register holds."""
 
     register: int
     offset: int = 0
@@ -50,13 +51,17 @@ Argument = int | Address | Kernel
 
 @dataclass(frozen=True)
 class Launch:
+    """A kernel with its arguments, to be run once for each vertex."""
+
     kernel: Kernel
     vertices: int
     arguments: tuple[Argument, ...]
 
 
 @dataclass(frozen=True)
-class Operand:
+class KernelOperand:
+    """A memref as a kernel gets it: an address, with a layout and an element type."""
+
     address: Address
     layout: Layout
     dtype: DType
@@ -68,12 +73,12 @@ class Operand:
     def byte_stride(self, axis: int) -> int:
         return self.layout.strides[axis] * self.dtype.itemsize
 
-    def viewed(self, layout: Layout) -> "Operand":
-        return Operand(self.address, layout, self.dtype)
+    def viewed(self, layout: Layout) -> "KernelOperand":
+        return KernelOperand(self.address, layout, self.dtype)
 
 
 def vector_type(lanes: int, dtype: DType) -> str:
-    """How the source names a vector, such as `"8xf32"`."""
+    """The name of a vector type in the source, such as `"8xf32"`."""
     return f'"{lanes}x{DTYPE_NAMES[dtype]}"'
 
 
@@ -118,10 +123,12 @@ class Cursor:
 STEP_PARAMETERS = ("args", "vertex", "workspace", "errors")
 
 _DEEPEST_NEST = 8
-"""Python compiles at most 20 loops inside each other, and a kernel has up to two nests."""
+"""The most loops in one nest. Python compiles at most 20 deep, and a kernel has up to two nests."""
 
 
 class KernelWriter:
+    """A builder of one kernel's source, line by line, and of the arguments that it unpacks."""
+
     def __init__(self, kind: str, parameters: Sequence[str] = STEP_PARAMETERS):
         self._kind, self._parameters = kind, tuple(parameters)
         self._arguments: dict[str, Argument] = {}
@@ -134,7 +141,12 @@ class KernelWriter:
         self._arguments[name] = value
         return name
 
-    def operand(self, name: str, operand: Operand, lane_axis: int | None = None) -> Cursor:
+    def declare(self, **arguments: Argument) -> None:
+        """Adds arguments that the source then uses by name."""
+        for name, value in arguments.items():
+            self.argument(name, value)
+
+    def operand(self, name: str, operand: KernelOperand, lane_axis: int | None = None) -> Cursor:
         """Declares an operand. The kernel is specialised on how it steps along `lane_axis`."""
         self.argument(name, operand.address)
         strides: list[str] = []
@@ -146,7 +158,7 @@ class KernelWriter:
         lane_stride = str(operand.dtype.itemsize) if lane_axis is None else strides[lane_axis]
         return Cursor(name, operand.dtype, tuple(strides), lane_stride)
 
-    def finishing_operands(self, operands: Sequence[Operand], lane_axis: int) -> list[Cursor]:
+    def finishing_operands(self, operands: Sequence[KernelOperand], lane_axis: int) -> list[Cursor]:
         """Declares an output and then the extras of its epilogue."""
         names = ["out", *(f"extra{n}" for n in range(len(operands) - 1))]
         return [self.operand(*pair, lane_axis) for pair in zip(names, operands, strict=True)]
@@ -162,16 +174,20 @@ class KernelWriter:
         self._depth -= 1
 
     def vertex_box(self, space: Shape, extents: Shape, fastest: Sequence[int] = ()) -> list[str]:
-        """This vertex's `first, last` along each axis. Vertices count along `fastest` first."""
+        """Writes the bounds `first, last` of a vertex along each axis, and returns their names.
+
+        Consecutive vertices differ along the axes in `fastest` first.
+        """
         for axis in dict.fromkeys([*fastest, *reversed(range(len(space)))]):
             size = self.argument(f"size{axis}", space[axis])
             extent = self.argument(f"extent{axis}", extents[axis])
             self.write(f"first{axis}, last{axis}, vertex = split(vertex, {size}, {extent})")
-        self._vertices = prod(-(-size // n) for size, n in zip(space, extents, strict=True))
+        self._vertices = prod(ceil_div(size, n) for size, n in zip(space, extents, strict=True))
         return [f"first{axis}, last{axis}" for axis in range(len(space))]
 
     @contextmanager
     def loops(self, ranges: Sequence[str], index: str = "i") -> Generator[list[str]]:
+        """A nest of loops over the ranges. It yields the names of their indices."""
         indices = [f"{index}{axis}" for axis in range(len(ranges))]
         loops = list(zip(indices, ranges, strict=True))
         with ExitStack() as stack:
@@ -200,12 +216,12 @@ class KernelWriter:
             with self.block(f"for {index} in range({bounds}{f', {width}' if width > 1 else ''})"):
                 yield Lanes(width, str(width))
         else:
-            with self.piecewise(index, bounds, str(width), "count"):
+            with self.blocked_loop(index, bounds, str(width), "count"):
                 yield Lanes(width, "count")
 
     @contextmanager
-    def piecewise(self, index: str, bounds: str, step: str, size: str) -> Generator[None]:
-        """A loop over `first, last` in pieces, in which `size` holds the length of this one."""
+    def blocked_loop(self, index: str, bounds: str, step: str, size: str) -> Generator[None]:
+        """A loop over `first, last` in blocks of `step`. `size` names the length of each block."""
         with self.block(f"for {index} in range({bounds}, {step})"):
             self.write(f"{size} = least({step}, {bounds.rpartition(', ')[2]} - {index})")
             yield
@@ -221,7 +237,7 @@ class KernelWriter:
         return tuple(self._arguments.values())
 
     def launch(self, *helpers: "KernelWriter") -> Launch:
-        """The arguments of `helpers`, which this kernel invokes, follow its own."""
+        """The kernel with its arguments, followed by those of the `helpers` that it invokes."""
         arguments = [argument for writer in (self, *helpers) for argument in writer.arguments]
         return Launch(self.kernel(), self._vertices, tuple(arguments))
 

@@ -11,11 +11,13 @@ from ...runtime.executable import StepInfo
 from .source import Address, Argument, Kernel, Launch
 
 _HEAD_WORDS = 4
-"""The driver reads this many words of any row before it looks at the opcode."""
+"""The words of any row that the driver reads before it looks at the opcode."""
 
 
 @dataclass
-class Row:
+class TableRow:
+    """One instruction of the driver, with the word at which it starts."""
+
     position: int
     opcode: Opcode
     words: list[int]
@@ -23,13 +25,16 @@ class Row:
 
 
 class StepTable:
-    """`Opcode` says what each row holds. Positions count words."""
+    """The driver's program as it is being assembled. `Opcode` says what each row holds.
+
+    Positions count words.
+    """
 
     STOP = 0
     """The position of a row that ends the run."""
 
     def __init__(self, pauses: bool = False):
-        """With `pauses`, the table stops before each step, so that memory can be inspected."""
+        """Starts a table. With `pauses` it stops before each step, so memory can be inspected."""
         self.position = 0
         self.register_names = ["zero", "first step"]
         self.kernels: dict[Kernel, int] = {}
@@ -37,7 +42,7 @@ class StepTable:
 
         self.steps: list[StepInfo] = []
         self.most_arguments = 0
-        self._rows: list[Row] = []
+        self._rows: list[TableRow] = []
         self._headings: dict[int, str] = {}
         self._add(Opcode.STOP)
         self.pause_register = self.new_register("next step") if pauses else None
@@ -49,8 +54,8 @@ class StepTable:
     def heading(self, text: str) -> None:
         self._headings[self.position] = text
 
-    def _add(self, opcode: Opcode, *words: int) -> Row:
-        self._rows.append(row := Row(self.position, opcode, list(words)))
+    def _add(self, opcode: Opcode, *words: int) -> TableRow:
+        self._rows.append(row := TableRow(self.position, opcode, list(words)))
         self.position += max(1 + len(words), _HEAD_WORDS)
         return row
 
@@ -71,26 +76,28 @@ class StepTable:
         self._add(Opcode.RUN, step, launch.vertices, len(terms), *words).label = label
         self.most_arguments = max(self.most_arguments, len(terms))
 
-    def set(self, register: int, value: Address, index: int = 0, scale: int = 0) -> Row:
+    def set(self, register: int, value: Address, index: int = 0, scale: int = 0) -> TableRow:
         return self._add(Opcode.SET, register, *self._term(value), index, scale)
 
-    def jump(self, target: Address) -> Row:
+    def jump(self, target: Address) -> TableRow:
         return self._add(Opcode.JUMP, *self._term(target))
 
-    def unless(self, condition: Address) -> Row:
+    def unless(self, condition: Address) -> TableRow:
         return self._add(Opcode.UNLESS, *self._term(condition), 0)
 
-    def land(self, forward_jump: Row) -> None:
+    def land(self, forward_jump: TableRow) -> None:
+        """Points an earlier jump at the next row."""
         forward_jump.words[-1] = self.position
 
     @contextmanager
     def steps_from(self, first: int) -> Generator[None]:
-        """Within it, the steps of the rows that run count from `first` further on."""
+        """Adds `first` to the step numbers of the rows that run meanwhile, as a callee's do."""
         self.set(FIRST_STEP_REGISTER, Address(FIRST_STEP_REGISTER, first))
         yield
         self.set(FIRST_STEP_REGISTER, Address(FIRST_STEP_REGISTER, -first))
 
     def call(self, start: int, link: int) -> None:
+        """Jumps to `start`, leaving the position to return to in the register `link`."""
         remember = self.set(link, Address(0))
         self.jump(Address(0, start))
         remember.words[2] = self.position
@@ -119,7 +126,7 @@ class StepTable:
             operands = self._describe(row, kernel_registers)
             yield f"{row.position:6}  {row.opcode.name.lower():6} {operands}"
 
-    def _describe(self, row: Row, kernel_registers: Container[int]) -> str:
+    def _describe(self, row: TableRow, kernel_registers: Container[int]) -> str:
         def term(register: int, offset: int) -> str:
             if register in kernel_registers:
                 return self.register_names[register]

@@ -1,4 +1,4 @@
-"""What kernels need to know about a CPU."""
+"""The description of a CPU, from which kernels take their vector widths and blocking."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ _MOST_PANELS = 4
 
 @dataclass(frozen=True)
 class Target:
-    """Kernels use generic vectors, so any register file gives right results on any CPU."""
+    """A CPU and its vector registers. Kernels use generic vectors, so any choice runs correctly."""
 
     triple: str
     cpu: str
@@ -45,7 +45,7 @@ class Target:
         return min(max((self.registers - 1) // per_row - 1, 1), _MOST_ROWS)
 
     def strip_panels(self, rows: int, accumulator: DType) -> int:
-        """How many panels fit beside each other with this many rows."""
+        """The number of panels whose sums fit the registers side by side, with this many rows."""
         # A single row uses each vector of the panel once, so it need not hold them.
         held_rows = rows + 1 if rows > 1 else 1
         fitting = (self.registers - 1) // (held_rows * self._registers_per_row(accumulator))

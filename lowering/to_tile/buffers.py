@@ -1,4 +1,4 @@
-"""Strided views as lowering handles them, and the tile ops that make and fill them."""
+"""Buffers, the strided views that bufferization handles, and the builder of tile ops on them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from .vertices import vertex_extents
 
 @dataclass(frozen=True)
 class Buffer:
-    """A view that has no op yet. Views compose here, so a step's operand takes one `tile.view`."""
+    """A strided view of a memref. Views compose here, so an operand needs just one `tile.view`."""
 
     root: SSAValue
     layout: Layout
@@ -51,6 +51,7 @@ class Buffer:
         return self.viewed(self.layout.slice(axis, start, size))
 
     def reshape(self, shape: Shape) -> "Buffer | None":
+        """The same elements in another shape, or None if no strides can express that."""
         layout = self.layout.reshape(shape)
         return layout and self.viewed(layout)
 
@@ -73,7 +74,7 @@ def merge_leading(buffers: Sequence[Buffer], count: int) -> list[Buffer]:
 
 
 class Variables:
-    """The module's tile variables, to which lowering adds one for each distinct constant."""
+    """The module's tile variables, to which bufferization adds one for each distinct constant."""
 
     def __init__(self, module: ModuleOp):
         self._block = module.body.block
@@ -97,19 +98,20 @@ class Variables:
 
 
 class StepBuilder:
-    """Appends tile ops to one block."""
+    """A builder that appends tile ops to one block, and takes their operands as `Buffer`s."""
 
     def __init__(self, block: Block, variables: Variables, outer: "StepBuilder | None" = None):
         self.block, self._variables = block, variables
         self._roots: dict[str, SSAValue] = {} if outer is None else dict(outer._roots)
         self._views: dict[Buffer, SSAValue] = {}
         self.label = ""
-        """What the next steps are called in profiles and errors."""
+        """The name of the next steps in profiles and errors."""
 
         self.placement = graph.Placement()
         """The device and the tile set of the next steps, if the module is for a chip."""
 
     def inside(self, region: Region) -> "StepBuilder":
+        """A builder for the body of a loop or a branch that this one has added."""
         return StepBuilder(region.block, self._variables, self)
 
     def add(self, op: Operation) -> None:
@@ -130,6 +132,7 @@ class StepBuilder:
         return Buffer.whole(self._roots[symbol])
 
     def assigned_by(self, op: graph.AssignOp | graph.AssignPartOp) -> Buffer:
+        """The variable's storage, or the part of it, that an assignment writes."""
         whole = self.state(op.symbol)
         if isinstance(op, graph.AssignOp):
             return whole
@@ -145,6 +148,7 @@ class StepBuilder:
         return stored.viewed(Layout.dense(array.shape))
 
     def operand(self, buffer: Buffer) -> SSAValue:
+        """A memref for the buffer: its root if it is the whole, or else a `tile.view`."""
         if buffer == Buffer.whole(buffer.root):
             return buffer.root
         if buffer not in self._views:
@@ -168,7 +172,7 @@ class StepBuilder:
         self.add(tile.ComputeSetOp(self.label, [codelet]))
 
     def copy(self, source: Buffer, destination: Buffer) -> None:
-        """Copies, unless the elements lie there already."""
+        """Adds a copy, unless the elements lie there already. An overlap goes through scratch."""
         if source == destination or destination.layout.size == 0:
             return
         if source.overlaps(destination):
@@ -176,6 +180,7 @@ class StepBuilder:
         self.add(tile.CopyOp(self.label, self.operand(source), self.operand(destination)))
 
     def copied(self, source: Buffer, order: Sequence[int] | None = None) -> Buffer:
+        """A new scratch buffer with a copy of the source."""
         copy = self.alloc(source.shape, source.dtype, order)
         self.copy(source, copy)
         return copy

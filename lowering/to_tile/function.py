@@ -1,4 +1,4 @@
-"""The lowering of one function, through a table with a rule for each op."""
+"""The bufferization of one function, through a table with a rule for each op."""
 
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar
@@ -16,18 +16,20 @@ from ...dialects.strided import Layout
 from ...dialects.types import dtype_of, encoding_of, shape_of
 from ...passes.analysis import AliasAnalysis, Liveness, VariableHazards
 from ...support.errors import UnsupportedError
+from .buffer_assignment import BufferAssignment, WriteConstraints
 from .buffers import Buffer, StepBuilder, Variables
-from .homes import Homes, Request
-from .series import Loops, Series
+from .chains import InplaceChains, Loops
 
-Rule = Callable[["FunctionLowering", Any], None]
-_RuleT = TypeVar("_RuleT", bound=Rule)
+LoweringRule = Callable[["FunctionLowering", Any], None]
+_RuleT = TypeVar("_RuleT", bound=LoweringRule)
 
-LOWERINGS: dict[type[Operation], Rule] = {}
-"""How each op becomes tile ops. A rule adds steps, and says where the op's results lie."""
+LOWERINGS: dict[type[Operation], LoweringRule] = {}
+"""The rule for each op. A rule adds tile steps, and says in which buffers the op's results lie."""
 
 
 def lowers(*kinds: type[Operation]) -> Callable[[_RuleT], _RuleT]:
+    """A decorator that makes a function the rule for these ops."""
+
     def register(rule: _RuleT) -> _RuleT:
         LOWERINGS.update(dict.fromkeys(kinds, rule))
         return rule
@@ -44,12 +46,17 @@ def storage_type(type: Attribute) -> MemRefType:
 
 
 def codelet_properties(op: Operation) -> dict[str, Attribute]:
-    """An op's properties, less those that the views of its operands now express."""
+    """An op's properties, less those that the views of a codelet's operands express."""
     return {name: value for name, value in op.properties.items() if name not in ("axis", "inplace")}
 
 
 class FunctionLowering:
-    """Builds a function on memrefs. Results become further arguments, which it fills."""
+    """The state that rules share while they build a function on memrefs from one on tensors.
+
+    `lowering[value]` is the buffer of a value that has been lowered, `destination` chooses one for
+    a new result, and `steps` appends tile ops. Results become further arguments, which the function
+    fills.
+    """
 
     def __init__(
         self,
@@ -73,9 +80,9 @@ class FunctionLowering:
         self.results = parameters[len(function.args) :]
         self.streams = self._declare_streams(liveness.ops)
         self.hazards = VariableHazards(liveness, aliases)
-        outputs = {stream: home for stream, home in self.streams.items() if stream in stored_once}
-        self.series = Series(self.buffers, self.loops)
-        self._homes = Homes(liveness, self.hazards, outputs, self.results, self.series)
+        outputs = {stream: dest for stream, dest in self.streams.items() if stream in stored_once}
+        self.chains = InplaceChains(self.buffers, self.loops)
+        self._dests = BufferAssignment(liveness, self.hazards, outputs, self.results, self.chains)
 
     def _declare_streams(self, ops: Sequence[Operation]) -> dict[StreamResource, Buffer]:
         streams: dict[StreamResource, Buffer] = {}
@@ -90,8 +97,8 @@ class FunctionLowering:
     def lowered(self) -> func.FuncOp:
         old, block = self._function, self.steps.block
         results = self.lower_block(old.body.block)
-        for result, home in zip(results, self.results, strict=True):
-            self.steps.copy(result, home)
+        for result, dest in zip(results, self.results, strict=True):
+            self.steps.copy(result, dest)
         block.add_op(func.ReturnOp())
         new = func.FuncOp(
             old.sym_name.data, (block.arg_types, ()), Region(block), old.sym_visibility
@@ -119,36 +126,37 @@ class FunctionLowering:
             )
         return self.buffers[value]
 
-    def home(
+    def destination(
         self,
         value: SSAValue,
         order: Sequence[int] | None = None,
         aliasable_operands: Sequence[SSAValue] = (),
     ) -> Buffer:
-        """Chooses where a result will lie, by default with its last axis innermost.
+        """Chooses the buffer for a result, with its axes in `order` from outermost to innermost.
 
-        The op reads the operands `aliasable_operands` only at the element that it is writing.
+        The op reads the `aliasable_operands` only at the element that it is writing, so the result
+        may lie over one of them.
         """
         op, shape = value.owner, shape_of(value)
         assert isinstance(op, Operation)
         others = list(op.operands)
         for operand in aliasable_operands:
             others.remove(operand)
-        in_step_buffers = [self[operand].broadcast(shape) for operand in aliasable_operands]
-        dead = overwritten_by(op) or self._homes.take_spent_load(value, aliasable_operands)
+        aliasable = [self[operand].broadcast(shape) for operand in aliasable_operands]
+        dead = overwritten_by(op) or self._dests.take_dead_load(value, aliasable_operands)
         spare = None if dead is None else self[dead]
-        request = Request(op, [self[operand] for operand in others], in_step_buffers, spare)
+        limits = WriteConstraints(op, [self[operand] for operand in others], aliasable, spare)
         order = range(len(shape)) if order is None else order
-        home = self.buffers[value] = self._homes.choose(self.steps, value, order, request)
-        return home
+        dest = self.buffers[value] = self._dests.choose(self.steps, value, order, limits)
+        return dest
 
-    def start_series(self, value: SSAValue) -> Buffer:
+    def start_chain(self, value: SSAValue) -> Buffer:
         """Chooses where a tensor will be built, by where it is wanted once it is complete."""
-        home = self.buffers[value] = self._homes.start_series(self.steps, value)
-        return home
+        dest = self.buffers[value] = self._dests.start_chain(self.steps, value)
+        return dest
 
-    def packed_home(self, value: SSAValue) -> Buffer:
-        """Where a packed tensor will lie: in the function's result if it is one."""
+    def packed_destination(self, value: SSAValue) -> Buffer:
+        """The buffer for a packed tensor: the function's result if it is returned, or a new one."""
         returns = [use.index for use in value.uses if isinstance(use.operation, func.ReturnOp)]
         if returns:
             return self.results[min(returns)]

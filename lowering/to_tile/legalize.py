@@ -7,16 +7,7 @@ from typing import ClassVar
 from xdsl.dialects.builtin import IndexType, ModuleOp
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
-from ...dialects.graph import (
-    Combiner,
-    DynamicPartOp,
-    DynamicUpdateOp,
-    ElementwiseOp,
-    Emitter,
-    FusedOp,
-    GatherOp,
-    ScatterOp,
-)
+from ...dialects import graph
 from ...dialects.graph.expr import positions_of
 from ...dialects.graph.ops.storage import is_pure
 from ...dialects.types import dtype_of
@@ -71,11 +62,11 @@ class WrapElementwise(RewritePattern):
     """f(x, y) -> fused(x, y) { f }"""
 
     @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: ElementwiseOp, rewriter: PatternRewriter) -> None:
+    def match_and_rewrite(self, op: graph.ElementwiseOp, rewriter: PatternRewriter) -> None:
         emit = BodyBuilder()
         elements = [emit.argument(dtype_of(operand)) for operand in op.operands]
         body = emit.finish(scalar_results(emit, op, elements))
-        fused = FusedOp(op.operands, op.result_types, body)
+        fused = graph.FusedOp(op.operands, op.result_types, body)
         fused.inplace = op.inplace
         rewriter.replace(op, fused)
 
@@ -84,14 +75,15 @@ class CheckDynamicPart(RewritePattern):
     """dynamic_slice(x, i) -> x[i + iota], and an update likewise, if only a run can check i"""
 
     @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: DynamicPartOp, rewriter: PatternRewriter) -> None:
+    def match_and_rewrite(self, op: graph.DynamicPartOp, rewriter: PatternRewriter) -> None:
         if isinstance(op.index.type, IndexType) or op.known_positions is not None:
             return
-        indices, axis = [positions_of(op, Emitter(rewriter)).value], op.part_axis
-        if isinstance(op, DynamicUpdateOp):
-            rewriter.replace(op, ScatterOp(Combiner.REPLACE, op.update, op.input, indices, axis))
+        indices, axis = [positions_of(op, graph.Emitter(rewriter)).value], op.part_axis
+        if isinstance(op, graph.DynamicUpdateOp):
+            new = graph.ScatterOp(graph.Combiner.REPLACE, op.update, op.input, indices, axis)
         else:
-            rewriter.replace(op, GatherOp(op.input, indices, axis))
+            new = graph.GatherOp(op.input, indices, axis)
+        rewriter.replace(op, new)
 
 
 LEGALIZING_PATTERNS: Sequence[RewritePattern] = (

@@ -1,4 +1,4 @@
-"""How each codelet's work is cut into vertices.
+"""The cutting of each codelet's work into vertices, which threads claim one at a time.
 
 The choice depends on shapes alone, and never splits a sum, so it changes no bit of a result.
 """
@@ -12,13 +12,14 @@ from ...dialects.graph import PANEL_WIDTH
 from ...dialects.strided import Layout, merge_axes
 from ...dialects.types import size_of
 from ...support.dtypes import Shape
+from ...support.sizes import ceil_div, round_up
 
 _LEAST_ELEMENTS = 8192
-"""A few microseconds of elementwise work, against 0.1 microseconds to claim it."""
+"""The smallest elementwise vertex: a few microseconds of work, against 0.1 to claim it."""
 
 _MOST_VERTICES = 256
 _SHORTEST_RUN = 64
-"""Vertices cut the innermost axis only at multiples of this, which every vector width divides."""
+"""The multiple at which vertices cut the innermost axis. Every vector width divides it."""
 
 _STRIP = 6
 """The rows that the micro-kernel takes at once, or a multiple of them."""
@@ -34,27 +35,31 @@ _CACHED_WEIGHTS = 1 << 16
 
 
 def vertex_extents(codelet: tile.CodeletOp) -> Shape:
+    """The box of the codelet's space that one vertex computes."""
     if 0 in codelet.space:
         return tuple(1 for _ in codelet.space)
     rule = next(_RULES[kind] for kind in type(codelet).__mro__ if kind in _RULES)
     return rule(codelet)
 
 
-def _share(size: int, most: int, multiple: int = 1) -> int:
+def _cut(size: int, most: int, multiple: int = 1) -> int:
     """An extent near `most` that cuts `size` into an even number of nearly equal parts."""
-    parts = -(-size // max(most, 1))
+    parts = ceil_div(size, max(most, 1))
     parts += parts % 2 if parts > 1 else 0
-    return min(size, -(-size // parts // multiple) * multiple)
+    return min(size, round_up(ceil_div(size, parts), multiple))
 
 
 def _box(space: Shape, cost: int, run: int = _SHORTEST_RUN, whole: Sequence[int] = ()) -> Shape:
-    """Fills a box from the innermost axis out, where one point of the space costs `cost`."""
+    """A vertex's box, filled from the innermost axis out, where one point costs `cost` elements.
+
+    The innermost axis is cut at multiples of `run`, and the axes in `whole` are not cut.
+    """
     room = max(_LEAST_ELEMENTS, prod(space) * cost // _MOST_VERTICES) // max(cost, 1)
     room //= prod(space[axis] for axis in whole)
     extents = list(space)
     for axis in reversed(range(len(space))):
         if axis not in whole:
-            extents[axis] = _share(space[axis], room, run if axis == len(space) - 1 else 1)
+            extents[axis] = _cut(space[axis], room, run if axis == len(space) - 1 else 1)
             room //= extents[axis]
     return tuple(extents)
 
@@ -75,11 +80,12 @@ def loop_nest(layouts: Sequence[Layout]) -> list[Layout]:
 
 
 def elementwise_extents(layouts: Sequence[Layout]) -> Shape:
+    """A vertex's box for a map or a copy over these views, as `loop_nest` gives them."""
     if len(layouts[0].shape) < 2 or all(abs(layout.strides[-1]) <= 1 for layout in layouts):
         return _box(layouts[0].shape, 1)
     *outer, inner = list(layouts[0].shape)
     # Each step along the last axis meets a new cache line, which the next rows use again.
-    width = _share(inner, max(_SHORTEST_RUN, _LEAST_ELEMENTS // prod(outer)), _SHORTEST_RUN)
+    width = _cut(inner, max(_SHORTEST_RUN, _LEAST_ELEMENTS // prod(outer)), _SHORTEST_RUN)
     return (*_box(tuple(outer), width, run=16), width)
 
 
@@ -107,14 +113,15 @@ def _rows(op: tile.RowsOp) -> Shape:
 
 
 def _sliding(op: tile.SlidingOp) -> Shape:
-    return _box(op.space, -(-prod(op.taps.get_values()) // 4))
+    return _box(op.space, ceil_div(prod(op.taps.get_values()), 4))
 
 
 def _depthwise(op: tile.DepthwiseOp) -> Shape:
-    """The kernel takes strips of up to 8 pixels, so a vertex takes whole ones."""
+    """A box of whole strips, since the kernel takes up to 8 pixels at a time."""
     *lines, pixels, channels = op.space
     strip = min(pixels, 8)
-    *box, strips, width = _box((*lines, -(-pixels // strip), channels), strip * -(-op.terms // 16))
+    cost = strip * ceil_div(op.terms, 16)
+    *box, strips, width = _box((*lines, ceil_div(pixels, strip), channels), cost)
     return *box, min(strips * strip, pixels), width
 
 
@@ -124,24 +131,25 @@ def _unpool(op: tile.UnpoolOp) -> Shape:
 
 
 def _gemm(op: tile.GemmOp) -> Shape:
+    """A box of matrices, rows and columns, whose part of the second factor fits the cache."""
     matrices, rows, columns = op.space
     depth = max(op.terms, 1)
     products = max(_LEAST_PRODUCTS, matrices * rows * columns * depth // _WANTED_VERTICES)
     width = min(max(_CACHED_WEIGHTS // depth // 64 * 64, 64), 512)
     if not op.packed and tile.layout_of(op.inputs[0]).strides[-1] > 1:
         width = 256
-    width = _share(columns, width, PANEL_WIDTH)
+    width = _cut(columns, width, PANEL_WIDTH)
     # Each vertex packs or fetches its own weights, which takes many rows to pay for.
     least_rows = 24 if op.packed and width * depth <= _CACHED_WEIGHTS else 192
-    height = _share(rows, max(products // (width * depth), least_rows), _STRIP)
+    height = _cut(rows, max(products // (width * depth), least_rows), _STRIP)
     if height == rows:
         narrowest = _WIDE_STRIP if columns >= _FEWEST_VERTICES * _WIDE_STRIP else _WIDE_STRIP // 2
         wanted = max(products // (rows * depth) // narrowest, 1) * narrowest
-        width = _share(columns, min(width, wanted), PANEL_WIDTH)
+        width = _cut(columns, min(width, wanted), PANEL_WIDTH)
     if isinstance(op, tile.MatmulOp) and op.waits_for_rhs:
         # Memory delivers longer runs of a row faster.
-        width = max(width, _share(columns, 2 * _WIDE_STRIP, PANEL_WIDTH))
-    return _share(matrices, products // (height * width * depth)), height, width
+        width = max(width, _cut(columns, 2 * _WIDE_STRIP, PANEL_WIDTH))
+    return _cut(matrices, products // (height * width * depth)), height, width
 
 
 def _attention(op: tile.AttentionOp) -> Shape:
@@ -149,18 +157,18 @@ def _attention(op: tile.AttentionOp) -> Shape:
     per_query = max(op.flops // (2 * matrices * queries), 1)
     rows = max(_LEAST_PRODUCTS // per_query, matrices * queries // _WANTED_VERTICES)
     # Each vertex packs the keys and values for itself.
-    height = _share(queries, max(rows, 128 if matrices >= _FEWEST_VERTICES else 32), _STRIP)
-    return _share(matrices, rows // height), height
+    height = _cut(queries, max(rows, 128 if matrices >= _FEWEST_VERTICES else 32), _STRIP)
+    return _cut(matrices, rows // height), height
 
 
 def _winograd(op: tile.WinogradOp) -> Shape:
     (tiles, columns), depth = op.space, op.channels[0]
     # Weights that do not stay in the cache take more tiles to pay for.
     is_cached = op.points * depth * columns <= 3 * _CACHED_WEIGHTS
-    height = _share(tiles, 2 * _STRIP if is_cached else 6 * _STRIP, _STRIP)
+    height = _cut(tiles, 2 * _STRIP if is_cached else 6 * _STRIP, _STRIP)
     # Vertices that share tiles each transform them, so columns are cut only if tiles are few.
-    parts = -(-4 // -(-tiles // height))
-    return height, _share(columns, max(columns // parts, _WIDE_STRIP), _WIDE_STRIP)
+    parts = ceil_div(4, ceil_div(tiles, height))
+    return height, _cut(columns, max(columns // parts, _WIDE_STRIP), _WIDE_STRIP)
 
 
 def _winograd_gradient(op: tile.WinogradGradientOp) -> Shape:

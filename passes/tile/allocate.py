@@ -1,4 +1,4 @@
-"""Lays each function's scratch memory out in one frame."""
+"""Memory allocation: an offset for each scratch buffer in its function's frame, by live ranges."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,18 +11,19 @@ from ...dialects import tile
 from ...dialects.syntax import integer
 from ...dialects.types import bytes_of
 from ...support.dtypes import Array
-from ...support.sizes import PAGE
+from ...support.sizes import PAGE, round_up
 from ..analysis import AliasAnalysis, Liveness, liveness_through_calls
 from ..base import Pass
 from .insert_waits import check_waits_inserted
 
 Placed = tile.AllocOp | tile.CallOp
+"""The ops that take room in a frame: a buffer, or a callee's own frame."""
 
 
 _TOLERATED_WASTE, _TOLERATED_BYTES = 0.01, 1 << 20
 _ROUNDS, _MOST_PLACINGS, _PROMOTION = 32, 40_000, 1.5
 _MINOR = 64
-"""Buffers this many times smaller than the largest find room in any layout."""
+"""The factor by which a buffer is smaller than the largest if it finds room in any layout."""
 
 
 @dataclass(frozen=True)
@@ -48,9 +49,9 @@ class AllocatePass(Pass):
             liveness = livenesses[function.sym_name.data]
             ops = [op for op in liveness.ops if isinstance(op, Placed)]
             if any(op.at is None for op in ops):
-                sizes = [_round_up(_size(op, frames), granule) for op in ops]
-                lives = [_life(op, liveness) for op in ops]
-                for op, offset in zip(ops, pack(sizes, lives), strict=True):
+                sizes = [round_up(_size(op, frames), granule) for op in ops]
+                live_ranges = [_live_range(op, liveness) for op in ops]
+                for op, offset in zip(ops, pack(sizes, live_ranges), strict=True):
                     op.at = integer(offset)
             frames[function.sym_name.data] = frame_bytes(function, frames)
 
@@ -66,25 +67,21 @@ def frame_bytes(function: func.FuncOp, frames: Mapping[str, int]) -> int:
 def _size(op: Placed, frames: Mapping[str, int]) -> int:
     if isinstance(op, tile.CallOp):
         return frames[op.callee.root_reference.data]
-    return _round_up(bytes_of(op.result), tile.ALIGNMENT)
+    return round_up(bytes_of(op.result), tile.ALIGNMENT)
 
 
-def _round_up(size: int, granule: int) -> int:
-    return -(-size // granule) * granule
-
-
-def _life(op: Placed, liveness: Liveness) -> range:
+def _live_range(op: Placed, liveness: Liveness) -> range:
     return liveness.extent(op) if isinstance(op, tile.CallOp) else liveness.live_range(op.result)
 
 
-def pack(sizes: Sequence[int], lives: Sequence[range]) -> list[int]:
-    """Offsets at which no two buffers meet in both space and time.
+def pack(sizes: Sequence[int], live_ranges: Sequence[range]) -> list[int]:
+    """Offsets at which no two buffers meet in both space and time: greedy first fit, by size.
 
-    The largest go first, each into the lowest gap left by those that it lives beside. If that
-    wastes much, the buffers that ended up too high are given an earlier turn, a few times over.
+    The largest go first, each into the lowest gap left by those whose live ranges meet its own. If
+    that wastes much, the buffers that ended up too high get an earlier turn, a few times over.
     """
     size = np.array(sizes, np.int64)
-    starts, stops = np.array([(life.start, life.stop) for life in lives], np.int64).reshape(-1, 2).T
+    starts, stops = np.array([(r.start, r.stop) for r in live_ranges], np.int64).reshape(-1, 2).T
     changes = np.zeros(stops.max(initial=0) + 1, np.int64)
     np.add.at(changes, np.concatenate([starts, stops]), np.concatenate([size, -size]))
     enough = changes.cumsum().max() * (1 + _TOLERATED_WASTE) + _TOLERATED_BYTES

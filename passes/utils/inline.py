@@ -1,4 +1,4 @@
-"""Replacing calls with the bodies of their functions."""
+"""Inlining: replacing calls with the bodies of their functions."""
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp

@@ -36,7 +36,7 @@ def kernels(text):
     return [launch[0].kernel for launch in trace(text)[1]]
 
 
-def test_views_and_homes_reach_through_calls():
+def test_views_and_destinations_reach_through_calls():
     text = NEGATE + main(f"""
       %t = graph.transpose %x [1, 0] : {T}
       %a = func.call @negate(%t) : ({T}) -> {T}

@@ -6,9 +6,9 @@ from typing import Any
 from ....dialects import tile
 from ..source import Launch
 from . import attention, depthwise, elementwise, gemm, indexing, reductions, rows, sliding, winograd
-from .call import Call
+from .call import CodeletCall
 
-GENERATORS: dict[type[tile.CodeletOp], Callable[[Any, Call], Launch]] = {
+GENERATORS: dict[type[tile.CodeletOp], Callable[[Any, CodeletCall], Launch]] = {
     tile.MapOp: elementwise.map_elements,
     tile.IotaOp: elementwise.iota,
     tile.GatherOp: indexing.gather,

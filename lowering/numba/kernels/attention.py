@@ -1,4 +1,4 @@
-"""Attention on the micro-kernel, with the scores of just one strip of queries in memory.
+"""Attention with an online softmax, which keeps the scores of just one strip of queries in memory.
 
 Keys and values come in blocks. Each query keeps its largest score so far and the sum of the
 exponentials, and rescales what it has gathered when a later block brings a larger score.
@@ -13,9 +13,10 @@ from ....dialects.graph import PANEL_WIDTH
 from ....dialects.graph.ops.attention import WIDEST_HEAD
 from ....runtime.abi import WORKSPACE_BYTES
 from ....support.dtypes import FLOAT32
+from ....support.sizes import round_up
 from ..source import KernelWriter, Lanes, Launch
 from . import gemm_parts
-from .call import Call
+from .call import CodeletCall
 from .gemm_parts import ZEROS_BYTES, unravel
 from .scalars import write_body
 
@@ -36,7 +37,7 @@ _SCORES = _QUERIES + _MOST_STRIP_ROWS * _QUERY_STEP
 _KEYS = _SCORES + _MOST_STRIP_ROWS * _SCORES_STEP
 _VALUES = _KEYS + _BLOCK_BYTES
 _SUMS = _VALUES + _BLOCK_BYTES
-"""For each query: a line for the largest score, a line for the total, and the weighted values."""
+"""The state of each query: a line for its largest score, one for its total, and its sums."""
 
 assert _SUMS + _BLOCK_BYTES <= WORKSPACE_BYTES
 
@@ -54,9 +55,9 @@ def _store(address: str, value: str) -> str:
 
 
 class _Attention:
-    """Writes the loops. Inside them `at` names the matrix, `row` the strip, `start` the block."""
+    """The writer of the loops. In them `row` is a strip's first query, and `start` a first key."""
 
-    def __init__(self, op: tile.AttentionOp, call: Call):
+    def __init__(self, op: tile.AttentionOp, call: CodeletCall):
         self._op, self._call = op, call
         self.k = k = KernelWriter("attention")
         query, keys, values, *extras = call.inputs
@@ -66,22 +67,19 @@ class _Attention:
         self._keys, self._values = k.operand("key", keys), k.operand("value", values)
         self._extras = [k.operand(f"extra{n}", extra, last) for n, extra in enumerate(extras)]
         self._depth, (self._length, self._width) = query.shape[-1], values.shape[-2:]
-        padded_width = -(-self._width // PANEL_WIDTH) * PANEL_WIDTH
+        padded_width = round_up(self._width, PANEL_WIDTH)
         block_keys = min(_BLOCK_BYTES // (4 * max(self._depth, padded_width, 1)), _MOST_KEYS)
         sums_step = 2 * _LINE + 4 * padded_width
         self._strip = call.target.strip_rows(FLOAT32)
-        for name, value in {
-            "depth": self._depth,
-            "length": self._length,
-            "width": self._width,
-            "block_keys": block_keys // PANEL_WIDTH * PANEL_WIDTH,
-            "block_rows": _BLOCK_BYTES // sums_step // self._strip * self._strip,
-            "sums_step": sums_step,
-            "pack_keys": gemm_parts.pack(keys.dtype, *keys.layout.strides[-2:]),
-            "pack_values": gemm_parts.pack(values.dtype, *values.layout.strides[-2:]),
-            "multiply": gemm_parts.multiply(FLOAT32, 1, call.target),
-        }.items():
-            k.argument(name, value)
+        k.declare(depth=self._depth, length=self._length, width=self._width)
+        k.declare(
+            block_keys=block_keys // PANEL_WIDTH * PANEL_WIDTH,
+            block_rows=_BLOCK_BYTES // sums_step // self._strip * self._strip,
+            sums_step=sums_step,
+            pack_keys=gemm_parts.pack(keys.dtype, *keys.layout.strides[-2:]),
+            pack_values=gemm_parts.pack(values.dtype, *values.layout.strides[-2:]),
+            multiply=gemm_parts.multiply(FLOAT32, 1, call.target),
+        )
         self._at: list[str] = []
 
     def launch(self) -> Launch:
@@ -101,11 +99,11 @@ class _Attention:
             k.write("m0 = matrix")
             self._at = unravel(k, "m0", call.output.shape[:-2], "m")
             with (
-                k.piecewise("top", rows, "block_rows", "height"),
-                k.piecewise("start", "0, length", "block_keys", "keys"),
+                k.blocked_loop("top", rows, "block_rows", "height"),
+                k.blocked_loop("start", "0, length", "block_keys", "keys"),
             ):
                 self._pack()
-                with k.piecewise("row", "top, top + height", str(self._strip), "rows"):
+                with k.blocked_loop("row", "top, top + height", str(self._strip), "rows"):
                     self._attend()
         return k.launch()
 
@@ -195,5 +193,5 @@ class _Attention:
             k.write(f"prefetch({self._out.address([*self._at, '(i + rows)', 'j'])})")
 
 
-def attention(op: tile.AttentionOp, call: Call) -> Launch:
+def attention(op: tile.AttentionOp, call: CodeletCall) -> Launch:
     return _Attention(op, call).launch()

@@ -1,4 +1,4 @@
-"""What every generator starts from."""
+"""The description of a codelet that every kernel generator starts from."""
 
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
@@ -7,35 +7,35 @@ from math import gcd
 
 from ....dialects.strided import Layout
 from ....support.dtypes import Shape
-from ..source import KernelWriter, Lanes, Operand
+from ..source import KernelOperand, KernelWriter, Lanes
 from ..target import Target
 
 
 @dataclass(frozen=True)
-class Call:
+class CodeletCall:
     """A codelet's operands as addresses, its grid, and the CPU that will run it."""
 
-    inputs: Sequence[Operand]
-    outputs: Sequence[Operand]
+    inputs: Sequence[KernelOperand]
+    outputs: Sequence[KernelOperand]
     space: Shape
     extents: Shape
     target: Target
 
     @property
-    def output(self) -> Operand:
+    def output(self) -> KernelOperand:
         return self.outputs[0]
 
     @property
     def granule(self) -> int:
-        """What each vertex's extent along the last axis is a multiple of."""
+        """The number of which each vertex's extent along the last axis is a multiple."""
         return gcd(self.space[-1], self.extents[-1])
 
-    def with_an_axis(self) -> "Call":
+    def with_an_axis(self) -> "CodeletCall":
         """The same call, with a first axis of size 1 if its space has none."""
         if self.space:
             return self
 
-        def lifted(operand: Operand) -> Operand:
+        def lifted(operand: KernelOperand) -> KernelOperand:
             return operand.viewed(Layout((1, *operand.shape), (0, *operand.layout.strides)))
 
         inputs, outputs = [*map(lifted, self.inputs)], [*map(lifted, self.outputs)]
@@ -51,7 +51,7 @@ class Call:
 
 
 def narrowed(width: int, size: int) -> int:
-    """Halves a vector while that spares an axis of `size` from idle lanes."""
+    """The vector width, halved for as long as that spares an axis of `size` from idle lanes."""
     while width >= 2 * max(size, 1) or (width > 8 and size % width and size % 8 == 0):
         width //= 2
     return width

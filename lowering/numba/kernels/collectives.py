@@ -1,15 +1,14 @@
 """The step that hands a collective to the thread which talks to the other replicas."""
 
-from ..source import Address, KernelWriter, Launch, Operand
+from ..source import Address, KernelOperand, KernelWriter, Launch
 from .transfers import send_request
 
 
-def start_collective(channel: Address, number: int, source: Operand, result: Operand) -> Launch:
-    """`number` counts through the executable's `collectives`."""
+def start_collective(
+    channel: Address, number: int, source: KernelOperand, result: KernelOperand
+) -> Launch:
+    """The step that starts the collective at index `number` of the executable's `collectives`."""
     k = KernelWriter("collective")
-    k.argument("channel", channel)
-    k.argument("number", number)
-    k.argument("source", source.address)
-    k.argument("result", result.address)
+    k.declare(channel=channel, number=number, source=source.address, result=result.address)
     send_request(k, "number, source, result, 0, 0")
     return k.launch()

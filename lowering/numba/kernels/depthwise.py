@@ -3,18 +3,18 @@
 from ....dialects import tile
 from ..source import Cursor, KernelWriter, Launch, vector_type
 from . import gemm_parts
-from .call import Call
+from .call import CodeletCall
 from .sliding import WindowWriter
 
 _STRIP = 8
-"""So many independent sums keep two FMA units busy, and leave 16 registers room for the taps."""
+"""The pixels summed at once: enough to keep two FMA units busy, with registers left for taps."""
 
 _MOST_HELD_TAPS = 7
 _CHANNELS_AT_ONCE = 512
 
 
 def _meetings(op: tile.DepthwiseOp, strip: int) -> tuple[int, dict[str, list[tuple[int, int]]]]:
-    """How many taps registers hold, and for each place in the image, the pixels and taps there.
+    """The number of taps held in registers, and the (pixel, tap) pairs that read each input place.
 
     A short row of taps meets each element several times, for one load.
     """
@@ -29,9 +29,9 @@ def _meetings(op: tile.DepthwiseOp, strip: int) -> tuple[int, dict[str, list[tup
 
 
 class _Depthwise:
-    """Writes the loops. Inside them `x` is the strip's first pixel, and `c` the first channel."""
+    """The writer of the loops. In them `x` is a strip's first pixel, and `c` its first channel."""
 
-    def __init__(self, op: tile.DepthwiseOp, call: Call):
+    def __init__(self, op: tile.DepthwiseOp, call: CodeletCall):
         self.k, self._op, self._call = KernelWriter("depthwise"), op, call
         (image, kernel, *extras), last = call.inputs, len(op.taps)
         self._image = self.k.operand("image", image, last + 1)
@@ -47,12 +47,9 @@ class _Depthwise:
     def launch(self) -> Launch:
         k, call, window = self.k, self._call, self._op.window.data[-1]
         itemsize = self._op.working_dtype.itemsize
-        k.argument("epilogue", self._epilogue.kernel())
-        k.argument("stride", window.stride)
-        k.argument("dilation", window.kernel_dilation)
-        k.argument("margin", window.pad[0])
-        k.argument("field", call.inputs[0].shape[-2])
-        k.argument("taps", self._op.taps.get_values()[-1])
+        k.declare(epilogue=self._epilogue.kernel())
+        k.declare(stride=window.stride, dilation=window.kernel_dilation, margin=window.pad[0])
+        k.declare(field=call.inputs[0].shape[-2], taps=self._op.taps.get_values()[-1])
         # The last vector of channels overlaps the one before, so a row has room on both sides.
         vectors = min(call.extents[-1], _CHANNELS_AT_ONCE) // self._lanes + 2
         k.argument("sums_step", vectors * self._lanes * itemsize)
@@ -64,8 +61,8 @@ class _Depthwise:
             for axis, index in enumerate(line, 1):
                 k.write(f"row = (row + {index}) * size{axis}")
             with (
-                k.piecewise("x", pixels, str(self._strip), "pixels"),
-                k.piecewise("column", channels, str(_CHANNELS_AT_ONCE), "columns"),
+                k.blocked_loop("x", pixels, str(self._strip), "pixels"),
+                k.blocked_loop("column", channels, str(_CHANNELS_AT_ONCE), "columns"),
             ):
                 with k.block(f"for left in range(column, column + columns, {self._lanes})"):
                     k.write(f"c = least(left, size{len(lines) + 1} - {self._lanes})")
@@ -102,10 +99,10 @@ class _Depthwise:
             k.write(f"store({type}, {address}, {working.itemsize}, {self._lanes}, sum{n})")
 
     def _load(self, cursor: Cursor, address: str, idle: int) -> str:
-        """Lanes that are `idle` could lie past the end of the tensor."""
+        """Source for a load that skips the last `idle` lanes, which could lie past the tensor."""
         type = vector_type(self._lanes, cursor.dtype)
         return f"load_widened({type}, {address}, {cursor.lane_stride}, {self._lanes - idle})"
 
 
-def depthwise(op: tile.DepthwiseOp, call: Call) -> Launch:
+def depthwise(op: tile.DepthwiseOp, call: CodeletCall) -> Launch:
     return _Depthwise(op, call).launch()

@@ -7,15 +7,15 @@ import numpy as np
 from ....dialects import tile
 from ....support.dtypes import INT64
 from ...to_tile.vertices import elementwise_extents, loop_nest
-from ..source import KernelWriter, Launch, Operand, vector_type
+from ..source import KernelOperand, KernelWriter, Launch, vector_type
 from ..target import Target
-from .call import Call
+from .call import CodeletCall
 from .scalars import write_body
 
 _FEW_CHANNELS = 4
 
 
-def map_elements(op: tile.MapOp, call: Call) -> Launch:
+def map_elements(op: tile.MapOp, call: CodeletCall) -> Launch:
     assert op.body is not None
     k, call = KernelWriter("map"), call.with_an_axis()
     inner = len(call.space) - 1
@@ -28,7 +28,7 @@ def map_elements(op: tile.MapOp, call: Call) -> Launch:
     return k.launch()
 
 
-def iota(_op: tile.IotaOp, call: Call) -> Launch:
+def iota(_op: tile.IotaOp, call: CodeletCall) -> Launch:
     k = KernelWriter("iota")
     output = k.operand("out", call.output)
     with call.pointwise(k, 1) as (indices, lanes):
@@ -36,13 +36,15 @@ def iota(_op: tile.IotaOp, call: Call) -> Launch:
     return k.launch()
 
 
-def as_bits(operand: Operand) -> Operand:
-    """Integers of the same width: moving them keeps every bit, and takes fewer kernels."""
+def as_bits(operand: KernelOperand) -> KernelOperand:
+    """The operand as integers of the same width, which copy exactly and need fewer kernels."""
     return replace(operand, dtype=np.dtype(f"i{operand.dtype.itemsize}"))
 
 
-def _transposing_copy(source: Operand, destination: Operand, target: Target) -> Launch | None:
-    """By blocks in registers, if the two views have their adjacent elements on different axes."""
+def _transposing_copy(
+    source: KernelOperand, destination: KernelOperand, target: Target
+) -> Launch | None:
+    """A copy that transposes blocks in registers, if the views have different innermost axes."""
     written, read = destination.layout, source.layout
     if 1 not in written.strides or 1 not in read.strides:
         return None
@@ -79,12 +81,14 @@ def _transposing_copy(source: Operand, destination: Operand, target: Target) -> 
     return k.launch()
 
 
-def copy(source: Operand, destination: Operand, target: Target) -> Launch:
+def copy(source: KernelOperand, destination: KernelOperand, target: Target) -> Launch:
     written, read = layouts = loop_nest([destination.layout, source.layout])
     inputs, outputs = [as_bits(source).viewed(read)], [as_bits(destination).viewed(written)]
     if launch := _transposing_copy(inputs[0], outputs[0], target):
         return launch
-    call = Call(inputs, outputs, written.shape, elementwise_extents(layouts), target).with_an_axis()
+    call = CodeletCall(
+        inputs, outputs, written.shape, elementwise_extents(layouts), target
+    ).with_an_axis()
     k, inner = KernelWriter("copy"), len(call.space) - 1
     input, output = k.operand("source", call.inputs[0], inner), k.operand("out", call.output, inner)
     with call.pointwise(k, target.lanes) as (indices, lanes):

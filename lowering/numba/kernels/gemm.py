@@ -1,8 +1,8 @@
-"""Matmul and convolution: the loops around the micro-kernel.
+"""Matmul and convolution: the blocked loops around the micro-kernel.
 
-A vertex takes a block of the second factor that fits the cache, as panels, and runs strips of
-rows past it. The micro-kernel reads rows through a table of addresses, so a convolution is a
-matmul whose table has a line for each tap.
+A vertex takes a block of the second factor that fits the cache, as panels, and runs strips of rows
+past it. The micro-kernel reads rows through a table of addresses, so a convolution is a matmul
+whose table has a line for each tap.
 """
 
 from abc import ABC, abstractmethod
@@ -15,13 +15,14 @@ import numpy as np
 from ....dialects import tile
 from ....dialects.graph import PANEL_WIDTH
 from ....runtime.abi import WORKSPACE_BYTES
+from ....support.sizes import ceil_div, round_up
 from ..source import KernelWriter, Launch
 from . import gemm_parts
-from .call import Call
+from .call import CodeletCall
 from .gemm_parts import TABLE_LINE, each, even_part, rows_in_panels, unravel
 
 _BLOCK_BYTES = 256 << 10
-"""A block of the second factor takes half of a small level 2 cache."""
+"""The size of a block of the second factor: half of a small level 2 cache."""
 
 _MOST_TAPS = 64
 _MOST_DEPTH_BYTES = gemm_parts.ZEROS_BYTES
@@ -48,8 +49,10 @@ class Blocking:
     sums_step: int
 
     @staticmethod
-    def choose(call: Call, taps: int, depth: int, itemsize: int, packs_lhs: bool) -> "Blocking":
-        columns = min(-(-call.extents[2] // PANEL_WIDTH) * PANEL_WIDTH, _MOST_COLUMNS)
+    def choose(
+        call: CodeletCall, taps: int, depth: int, itemsize: int, packs_lhs: bool
+    ) -> "Blocking":
+        columns = min(round_up(call.extents[2], PANEL_WIDTH), _MOST_COLUMNS)
         room = _BLOCK_BYTES // (columns * itemsize)
         some_depth = even_part(max(depth, 1), min(room, _MOST_DEPTH_BYTES // itemsize), 4)
         some_taps = even_part(taps, min(room // some_depth, _MOST_TAPS), 1)
@@ -65,11 +68,13 @@ class Blocking:
 
 
 class _Gemm(ABC):
-    """Writes the loops. Inside them `matrix`, `column`, `tap`, `k` and `row` say where we are."""
+    """The writer of the loops, whose indices are `matrix`, `column`, `tap`, `k` and `row`."""
 
-    in_pairs = from_afar = False
+    in_pairs = fetches_unpacked = False
 
-    def __init__(self, op: tile.MatmulOp | tile.ConvOp, call: Call, taps: int, packs_lhs: bool):
+    def __init__(
+        self, op: tile.MatmulOp | tile.ConvOp, call: CodeletCall, taps: int, packs_lhs: bool
+    ):
         self.k = KernelWriter(op.name.partition(".")[2])
         self.call, self.working, self.packs_lhs = call, op.working_dtype, packs_lhs
         self.lhs, self.rhs, *extras = call.inputs
@@ -87,37 +92,35 @@ class _Gemm(ABC):
         """Copies the block to `panel`, with panels `panel_step` apart."""
 
     def pack_lhs(self) -> None:
-        """Does what the strips from `top` to `bottom` need done once for each block."""
+        """Packs the first factor's rows from `top` to `bottom`, if they need it."""
         return
 
     @abstractmethod
     def fill_table(self) -> None:
-        """Writes where the vector `rows` of the first factor lie, for each tap of the block."""
+        """Writes the addresses of the first factor's `rows` to the table, a line for each tap."""
 
     def launch(self) -> Launch:
         k, blocking, strip = self.k, self._blocking, self.call.target.strip_rows(self.working)
         for name, value in vars(blocking).items():
             k.argument(name if name == "sums_step" else f"block_{name}", value)
-        k.argument("all_taps", self._taps)
-        k.argument("all_depth", self._op.depth)
+        k.declare(all_taps=self._taps, all_depth=self._op.depth)
         is_one_block = blocking.taps >= self._taps and blocking.depth >= self._op.depth
         # With one block a strip's sums are done with at once, so all strips use the same memory.
         k.argument("strip_step", 0 if is_one_block else blocking.sums_step)
         stored = self.rhs.dtype if self._op.packed else self.working
         lhs_step = PANEL_WIDTH if self.packs_lhs else 1
         multiply = gemm_parts.multiply(
-            stored, lhs_step, self.call.target, self.in_pairs, self.from_afar
+            stored, lhs_step, self.call.target, self.in_pairs, self.fetches_unpacked
         )
-        k.argument("multiply", multiply)
-        k.argument("epilogue", self._epilogue.kernel())
+        k.declare(multiply=multiply, epilogue=self._epilogue.kernel())
         matrices, _, _ = k.vertex_box(self.call.space, self.call.extents, fastest=[1])
         k.write(f"table = workspace + {_TABLE}")
         with k.block(f"for matrix in range({matrices})"):
             self.enter_matrix()
             with (
-                k.piecewise("column", "first2, last2", "block_columns", "columns"),
-                k.piecewise("top", "first1, last1", "block_rows", "height"),
-                k.piecewise("tap", "0, all_taps", "block_taps", "taps"),
+                k.blocked_loop("column", "first2, last2", "block_columns", "columns"),
+                k.blocked_loop("top", "first1, last1", "block_rows", "height"),
+                k.blocked_loop("tap", "0, all_taps", "block_taps", "taps"),
                 k.block("for k in range(0, greatest(all_depth, 1), block_depth)"),
             ):
                 k.write("""
@@ -133,6 +136,7 @@ class _Gemm(ABC):
         return k.launch(self._epilogue)
 
     def _locate_panels(self, strip: int) -> None:
+        """Defines `panel` and `panel_step` for the block, and how the next block is prefetched."""
         k = self.k
         if not self._op.packed:
             k.write(f"panel, panel_step = workspace + {_RHS}, taps * depth * {self.row_bytes}")
@@ -158,11 +162,12 @@ class _Gemm(ABC):
 
     def _multiply_strip(self, strip: int) -> None:
         self.aim_prefetch(strip)
+        last = ", ahead_step" if self.fetches_unpacked else ""
         self.k.write(f"""
             count = least({strip}, bottom - row)
             sums = workspace + {_SUMS} + (row - top) * strip_step
             invoke(multiply, count, (columns + 15) >> 4, table, taps, depth, panel, panel_step,
-                   sums, sums_step, tap + k == 0, ahead, pace{", ahead_step" * self.from_afar})
+                   sums, sums_step, tap + k == 0, ahead, pace{last})
             ahead += lead
             if is_last:
                 invoke(epilogue, args + {8 * len(self.k.arguments)}, sums, sums_step,
@@ -186,13 +191,15 @@ class _Gemm(ABC):
 
 
 class _Matmul(_Gemm):
-    def __init__(self, op: tile.MatmulOp, call: Call):
+    """A matmul: one tap, and rows that lie a fixed stride apart or are packed first."""
+
+    def __init__(self, op: tile.MatmulOp, call: CodeletCall):
         lhs = call.inputs[0]
         is_adjacent = op.depth <= 1 or lhs.layout.strides[-1] == 1
         fits_a_pair = np.can_cast(call.inputs[1].dtype, np.int16)
         self.in_pairs = is_adjacent and lhs.dtype == np.int16 and fits_a_pair
         is_readable = self.in_pairs or (is_adjacent and lhs.dtype == op.working_dtype)
-        self.from_afar = op.waits_for_rhs
+        self.fetches_unpacked = op.waits_for_rhs
         super().__init__(op, call, 1, packs_lhs=not is_readable)
         self._lhs = self.k.operand("lhs", lhs)
         self._rhs = None if op.packed else self.k.operand("rhs", self.rhs)
@@ -207,8 +214,8 @@ class _Matmul(_Gemm):
         self.pack("rhs", "rhs_at", (-2, -1), "column, columns", "panel, panel_step")
 
     def aim_prefetch(self, strip: int) -> None:
-        """The first strips fetch the next block, which may be the next vertex's first."""
-        if not self.from_afar or self._rhs is None:
+        """Has the first strips prefetch the next block, which may be the next vertex's first."""
+        if not self.fetches_unpacked or self._rhs is None:
             return
         down, across = self._rhs.strides[-2:]
         self.k.write(f"""
@@ -243,7 +250,9 @@ class _Matmul(_Gemm):
 
 
 class _Conv(_Gemm):
-    def __init__(self, op: tile.ConvOp, call: Call):
+    """An indirect convolution: each row is a pixel, and a tap in the padding points at zeros."""
+
+    def __init__(self, op: tile.ConvOp, call: CodeletCall):
         self._tap_shape, self._windows = op.taps.get_values(), op.window.data
         super().__init__(op, call, prod(self._tap_shape), packs_lhs=False)
         self._image = self.k.operand("image", self.lhs)
@@ -281,7 +290,7 @@ class _Conv(_Gemm):
             # gives them, once a long axis is shortened to a line's length.
             short = min(places, TABLE_LINE.width)
             excess = each(k.argument(f"excess{n}", places - short))
-            inverse = each(k.argument(f"inverse{n}", -(-256 // short)))
+            inverse = each(k.argument(f"inverse{n}", ceil_div(256, short)))
             k.write(f"""
                 first, place = divide(first, {size})
                 places = addi({each("place")}, carries)
@@ -311,9 +320,9 @@ class _Conv(_Gemm):
                 k.write(f"if {inner} == {inner}_size:\n    {outer}, {inner} = {outer} + 1, 0")
 
 
-def matmul(op: tile.MatmulOp, call: Call) -> Launch:
+def matmul(op: tile.MatmulOp, call: CodeletCall) -> Launch:
     return _Matmul(op, call).launch()
 
 
-def conv(op: tile.ConvOp, call: Call) -> Launch:
+def conv(op: tile.ConvOp, call: CodeletCall) -> Launch:
     return _Conv(op, call).launch()

@@ -9,53 +9,60 @@ from xdsl.ir import Region
 from ....dialects.graph import PANEL_WIDTH
 from ....dialects.strided import Layout, merge_axes
 from ....support.dtypes import DTYPE_NAMES, INT64, DType, accumulator
-from ..source import Kernel, KernelWriter, Lanes, Operand, vector_type
+from ....support.sizes import ceil_div, round_up
+from ..source import Kernel, KernelOperand, KernelWriter, Lanes, vector_type
 from ..target import Target
-from .call import Call, narrowed
+from .call import CodeletCall, narrowed
 from .scalars import write_epilogue
 
 ZEROS_BYTES = 4096
-"""So much at the start of each workspace is never written, and stands in for padding."""
+"""The bytes at the start of each workspace that are never written, and stand in for padding."""
 
 _UNCACHED_ELEMENTS = 1 << 20
-_LEAD = 6
-"""An epilogue on so large a result asks for the next strip's rows, to overlap with its products."""
+_ROWS_AHEAD = 6
+"""The prefetch distance of an epilogue on a result too large for the cache: the next strip."""
 
 TABLE_LINE = Lanes(8)
-"""The addresses of a strip's rows."""
+"""The lanes of one line of the address table, which holds the addresses of a strip's rows."""
 
 
 def each(value: str) -> str:
-    """A word, in each lane of a line."""
+    """Source for a line that has this word in each lane."""
     return TABLE_LINE.splat(INT64, value)
 
 
 def rows_in_panels(start: str, panel_step: str, itemsize: int) -> str:
-    """The line for the vector `rows` of a first factor that lies transposed, in panels."""
+    """Source for the addresses of the `rows` of a first factor that lies transposed, in panels."""
     panels = f"muli(shrui(rows, {each('4')}), {each(panel_step)})"
     lanes = f"muli(andi(rows, {each('15')}), {each(str(itemsize))})"
     return f"addi({each(start)}, addi({panels}, {lanes}))"
 
 
 def even_part(size: int, most: int, multiple: int) -> int:
-    """At most `most`, and as equal as parts of `size` can be."""
-    parts = -(-size // max(most // multiple * multiple, 1))
-    return size if parts == 1 else -(-size // parts // multiple) * multiple
+    """The size of a block, at most `most`, that cuts `size` into parts as equal as they can be."""
+    parts = ceil_div(size, max(most // multiple * multiple, 1))
+    return size if parts == 1 else round_up(ceil_div(size, parts), multiple)
 
 
 @cache
 def multiply(
-    stored: DType, lhs_step: int, target: Target, in_pairs: bool = False, from_afar: bool = False
+    stored: DType,
+    lhs_step: int,
+    target: Target,
+    in_pairs: bool = False,
+    fetches_unpacked: bool = False,
 ) -> Kernel:
-    """Multiplies a strip of rows by panels of `stored` elements, into rows of sums.
+    """The kernel that multiplies a strip of rows by panels of `stored` elements, into rows of sums.
 
     `table` holds a line of row addresses for each tap, and a row's elements are `lhs_step` apart.
-    With `in_pairs` they are i16, and each instruction takes two of them. With `from_afar`, what
-    is prefetched is not packed yet, and a last argument says how far apart its panels lie.
+    With `in_pairs` they are i16, and each instruction takes two of them. With `fetches_unpacked`,
+    what is prefetched is not packed yet, and a last argument says how far apart its panels lie.
     """
     tile = ("table", "taps", "depth", "panel", "panel_step", "sums", "sums_step", "is_first")
-    apart = "ahead_step" if from_afar else "panel_step"
-    k = KernelWriter("multiply", ("rows", "panels", *tile, "ahead", "pace", *[apart] * from_afar))
+    apart = "ahead_step" if fetches_unpacked else "panel_step"
+    k = KernelWriter(
+        "multiply", ("rows", "panels", *tile, "ahead", "pace", *[apart] * fetches_unpacked)
+    )
     working = accumulator(stored)
     most_rows = target.strip_rows(working)
     for rows in range(most_rows, 0, -1):
@@ -77,7 +84,7 @@ def multiply(
 
 
 def pack(dtype: DType, depth_stride: int, column_stride: int) -> Kernel:
-    """Copies a block of a matrix into panels, widened. Strides only choose the method."""
+    """The kernel that copies a block of a matrix into panels, widened. Strides choose how."""
     is_transposed = depth_stride == 1 and column_stride != 1
     return _pack(dtype, is_transposed, is_contiguous=column_stride == 1)
 
@@ -118,9 +125,9 @@ def _pack(dtype: DType, is_transposed: bool, is_contiguous: bool) -> Kernel:
 
 
 def epilogue(
-    body: Region | None, operands: Sequence[Operand], working: DType, call: Call
+    body: Region | None, operands: Sequence[KernelOperand], working: DType, call: CodeletCall
 ) -> KernelWriter:
-    """Finishes rows of sums and stores them. Rows count through all but the output's last axis."""
+    """The kernel that finishes and stores rows of sums. Rows span all axes but the last."""
     parameters = ("args", "sums", "sums_step", "first_row", "rows", "first_column", "columns")
     k, rank = KernelWriter("epilogue", parameters), len(operands[0].shape)
     leading = merge_axes([operand.layout.select(range(rank - 1)) for operand in operands])
@@ -148,13 +155,18 @@ def epilogue(
             address = f"sums + row * sums_step + (j - first_column) * {working.itemsize}"
             value = f"load({vector_type(width, working)}, {address}, {working.itemsize}, {width})"
             for cursor in streamed:
-                k.write(f"prefetch({cursor.address([*at, 'j'])} + {_LEAD} * {cursor.strides[-2]})")
+                k.write(
+                    f"prefetch({cursor.address([*at, 'j'])} + {_ROWS_AHEAD} * {cursor.strides[-2]})"
+                )
             write_epilogue(k, body, value, cursors, [*at, "j"], lanes)
     return k
 
 
 def unravel(k: KernelWriter, flat: str, sizes: Sequence[int], name: str) -> list[str]:
-    """Turns the variable `flat` into the first of some row-major indices, and names them all."""
+    """Writes code that splits the variable `flat` into row-major indices, and returns their names.
+
+    `flat` itself becomes the first index.
+    """
     for axis in reversed(range(1, len(sizes))):
         size = k.argument(f"{name}{axis}_size", sizes[axis])
         k.write(f"{flat}, {name}{axis} = divide({flat}, {size})")

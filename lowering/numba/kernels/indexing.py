@@ -5,17 +5,20 @@ from contextlib import contextmanager
 
 from ....dialects import tile
 from ....dialects.graph import Combiner
-from ..source import SCALAR, Cursor, KernelWriter, Lanes, Launch, Operand
-from .call import Call, narrowed
+from ..source import SCALAR, Cursor, KernelOperand, KernelWriter, Lanes, Launch
+from .call import CodeletCall, narrowed
 from .elementwise import as_bits
 from .scalars import combine
 
 
 @contextmanager
 def _indexed(
-    k: KernelWriter, call: Call, table: Operand, elements: Operand
+    k: KernelWriter, call: CodeletCall, table: KernelOperand, elements: KernelOperand
 ) -> Generator[tuple[Cursor, list[str], Cursor, list[str], Lanes]]:
-    """Walks the elements. Gives the table and the elements, each with indices, and the lanes."""
+    """Writes the loops over the elements, with the checked lookup of their positions.
+
+    It yields the table and its indices, the elements and theirs, and the lanes.
+    """
     rank, indices = len(call.space), call.inputs[1:]
     in_table = k.operand("table", table, rank - 1)
     in_elements = k.operand("elements", elements, rank - 1)
@@ -45,7 +48,7 @@ def _indexed(
             yield in_table, [*at, last, *positions], in_elements, [*at, last], lanes
 
 
-def gather(_op: tile.GatherOp, call: Call) -> Launch:
+def gather(_op: tile.GatherOp, call: CodeletCall) -> Launch:
     k, call = KernelWriter("gather"), call.with_an_axis()
     operands = as_bits(call.inputs[0]), as_bits(call.output)
     with _indexed(k, call, *operands) as (table, position, output, at, lanes):
@@ -53,7 +56,7 @@ def gather(_op: tile.GatherOp, call: Call) -> Launch:
     return k.launch()
 
 
-def scatter(op: tile.ScatterOp, call: Call) -> Launch:
+def scatter(op: tile.ScatterOp, call: CodeletCall) -> Launch:
     k, call, combiner = KernelWriter("scatter"), call.with_an_axis(), op.combiner.data
     operands = call.output, call.inputs[0]
     if combiner == Combiner.REPLACE:

@@ -6,15 +6,15 @@ from ....dialects import tile
 from ....dialects.graph import Combiner
 from ....support.dtypes import INT64, is_float, widened
 from ..source import SCALAR, KernelWriter, Lanes, Launch
-from .call import Call
-from .rows import Row
+from .call import CodeletCall
+from .rows import RowLoops
 from .scalars import combine, exceeds, identity
 
 _COLUMNS_AT_ONCE = 32
-"""Two cache lines of f32 from each row, and four independent sums on AVX2."""
+"""The lanes of a sum down columns: two cache lines of f32, and four independent sums on AVX2."""
 
 
-def reduce(op: tile.ReduceOp, call: Call) -> Launch:
+def reduce(op: tile.ReduceOp, call: CodeletCall) -> Launch:
     k, call, combiner = KernelWriter("reduce"), call.with_an_axis(), op.combiner.data
     (operand,), rank = call.inputs, len(call.space)
     dtype, sizes = operand.dtype, operand.shape[rank:]
@@ -30,7 +30,7 @@ def reduce(op: tile.ReduceOp, call: Call) -> Launch:
                 element = input.load([*at, *along], lanes)
                 k.write(f"result = {combine(combiner, dtype)}(result, {element})")
         else:
-            row = Row(k, sizes[-1], dtype)
+            row = RowLoops(k, sizes[-1], dtype)
             with row.combine("result", combiner, lengths) as (along, row_lanes):
                 k.write(f"term = {input.load([*at, *along], row_lanes)}")
         if combiner == Combiner.MEAN:
@@ -40,7 +40,7 @@ def reduce(op: tile.ReduceOp, call: Call) -> Launch:
     return k.launch()
 
 
-def scan(op: tile.ScanOp, call: Call) -> Launch:
+def scan(op: tile.ScanOp, call: CodeletCall) -> Launch:
     k, call, dtype = KernelWriter("scan"), call.with_an_axis(), call.output.dtype
     input, output = k.operand("source", call.inputs[0]), k.operand("out", call.output)
     with k.loops(k.vertex_box(call.space, call.extents)) as at:
@@ -52,7 +52,7 @@ def scan(op: tile.ScanOp, call: Call) -> Launch:
     return k.launch()
 
 
-def arg_reduce(op: tile.ArgReduceOp, call: Call) -> Launch:
+def arg_reduce(op: tile.ArgReduceOp, call: CodeletCall) -> Launch:
     k, call, dtype = KernelWriter("arg_reduce"), call.with_an_axis(), call.inputs[0].dtype
     input, output = k.operand("source", call.inputs[0]), k.operand("out", call.output)
     # Inverting the order turns the least into the greatest, and leaves NaN the most extreme.
@@ -71,7 +71,7 @@ def arg_reduce(op: tile.ArgReduceOp, call: Call) -> Launch:
     return k.launch()
 
 
-def arg_sort(op: tile.ArgSortOp, call: Call) -> Launch:
+def arg_sort(op: tile.ArgSortOp, call: CodeletCall) -> Launch:
     """Heapsort, which needs no memory but the output. Positions break ties."""
     k, call, dtype = KernelWriter("arg_sort"), call.with_an_axis(), call.inputs[0].dtype
     input, output = k.operand("source", call.inputs[0]), k.operand("out", call.output)

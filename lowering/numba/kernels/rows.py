@@ -7,12 +7,12 @@ from ....dialects import tile
 from ....dialects.graph import Combiner
 from ....support.dtypes import DType, widened
 from ..source import SCALAR, KernelWriter, Lanes, Launch
-from .call import Call
+from .call import CodeletCall
 from .scalars import combine, identity, number, write_epilogue
 
 
-class Row:
-    """An axis that a kernel walks, more than once, with the index `j`."""
+class RowLoops:
+    """The writer of vector loops along one row, whose index is `j`."""
 
     def __init__(self, k: KernelWriter, length: int, dtype: DType):
         self._k, self._length, self._dtype = k, length, widened(dtype)
@@ -28,7 +28,10 @@ class Row:
     def combine(
         self, name: str, combiner: Combiner, outer: Sequence[str] = ()
     ) -> Generator[tuple[list[str], Lanes]]:
-        """Combines the block's vector `term`, also over `outer` loops, into the scalar `name`."""
+        """Reduces the vector `term`, which the caller defines in the loop, to the scalar `name`.
+
+        The reduction also runs over the `outer` loops.
+        """
         k, operation = self._k, combine(combiner, self._dtype)
         neutral = identity(combiner, self._dtype, Lanes(self.width))
         k.write(f"{name}_lanes = {neutral}")
@@ -39,7 +42,7 @@ class Row:
         k.write(f'{name} = fold("{operation}", {name}_lanes)')
 
     def log_sum_exp(self, shifted: str) -> str:
-        """`log(sum(exp(shifted)))` for a row whose largest element is 0.
+        """Source for `log(sum(exp(shifted)))`, over a row whose largest element is 0.
 
         The 1 that this element adds is left to `log1p`, since it would swamp tiny other terms.
         """
@@ -51,11 +54,11 @@ class Row:
         return f"log1p(addf(rest, subf(ties, {SCALAR.splat(self._dtype, 1)})))"
 
 
-def softmax(op: tile.SoftmaxOp, call: Call) -> Launch:
+def softmax(op: tile.SoftmaxOp, call: CodeletCall) -> Launch:
     k, call = KernelWriter("softmax"), call.with_an_axis()
     inner, dtype = len(call.space), widened(call.output.dtype)
     input, output = k.operand("source", call.inputs[0], inner), k.operand("out", call.output, inner)
-    row = Row(k, op.row_length, dtype)
+    row = RowLoops(k, op.row_length, dtype)
     whole = Lanes(row.width)
     # The output can hold the exponentials in between, unless it would round them.
     keeps_exponentials = call.output.dtype == dtype
@@ -83,12 +86,12 @@ def softmax(op: tile.SoftmaxOp, call: Call) -> Launch:
     return k.launch()
 
 
-def cross_entropy(op: tile.CrossEntropyOp, call: Call) -> Launch:
+def cross_entropy(op: tile.CrossEntropyOp, call: CodeletCall) -> Launch:
     k, call = KernelWriter("cross_entropy"), call.with_an_axis()
     dtype = call.output.dtype
     logits = k.operand("logits", call.inputs[0], len(call.space))
     labels, output = k.operand("labels", call.inputs[1]), k.operand("out", call.output)
-    row = Row(k, op.row_length, dtype)
+    row = RowLoops(k, op.row_length, dtype)
     with k.loops(k.vertex_box(call.space, call.extents)) as at:
         k.write(f"label = scalar({labels.load(at, SCALAR)})")
         if op.ignore is not None:
@@ -105,12 +108,12 @@ def cross_entropy(op: tile.CrossEntropyOp, call: Call) -> Launch:
     return k.launch()
 
 
-def normalize(op: tile.NormalizeOp, call: Call) -> Launch:
+def normalize(op: tile.NormalizeOp, call: CodeletCall) -> Launch:
     k, call = KernelWriter("normalize"), call.with_an_axis()
     inner, dtype = len(call.space), widened(call.inputs[0].dtype)
     input = k.operand("source", call.inputs[0], inner)
     cursors = k.finishing_operands([call.output, *call.inputs[1:]], inner)
-    row = Row(k, op.row_length, dtype)
+    row = RowLoops(k, op.row_length, dtype)
     divisor = SCALAR.splat(dtype, row.length)
 
     def deviation(at: Sequence[str], lanes: Lanes) -> str:

@@ -88,7 +88,7 @@ def identity(combiner: Combiner, dtype: DType, lanes: Lanes) -> str:
 
 
 def exceeds(dtype: DType, a: str, b: str) -> str:
-    """Whether one element is strictly greater than another, where NaN is the greatest."""
+    """Source for whether an element is strictly greater than another. NaN is the greatest."""
     if is_float(dtype):
         is_nan = f'andi(cmpf("une", {a}, {a}), cmpf("oeq", {b}, {b}))'
         return f'scalar(ori(cmpf("ogt", {a}, {b}), {is_nan}))'

@@ -6,17 +6,17 @@ from contextlib import contextmanager
 from ....dialects import tile
 from ....dialects.graph import Combiner
 from ....support.dtypes import DTYPE_NAMES, INT32, DType, is_float
-from ..source import Cursor, KernelWriter, Lanes, Launch, Operand
-from .call import Call, narrowed
+from ..source import Cursor, KernelOperand, KernelWriter, Lanes, Launch
+from .call import CodeletCall, narrowed
 from .scalars import combine, identity, write_epilogue
 
 _CHANNELS_AT_ONCE = 32
 
 
 class WindowWriter:
-    """Declares a window's settings on its first `axes`, and walks the taps inside the image."""
+    """The writer of the loops over a window's taps, on its first `axes`, that skip the padding."""
 
-    def __init__(self, k: KernelWriter, op: tile.SlidingOp, image: Operand, axes: int):
+    def __init__(self, k: KernelWriter, op: tile.SlidingOp, image: KernelOperand, axes: int):
         self._k, self.axes = k, range(axes)
         for n, window, taps in zip(self.axes, op.window.data, op.taps.get_values(), strict=False):
             k.argument(f"stride{n}", window.stride)
@@ -33,12 +33,12 @@ class WindowWriter:
 
     @contextmanager
     def taps(self, at: list[str]) -> Generator[tuple[list[str], list[str]]]:
-        """Gives each tap of the result `at`, and the element of the image that it meets."""
+        """Loops over the taps of the result `at`. Yields the indices of a tap and of its input."""
         with self._k.loops([f"first_tap{n}, last_tap{n}" for n in self.axes], "t") as tap:
             yield tap, [at[0], *(f"(corner{n} + t{n} * dilation{n})" for n in self.axes), at[-1]]
 
 
-def pool(op: tile.PoolOp, call: Call) -> Launch:
+def pool(op: tile.PoolOp, call: CodeletCall) -> Launch:
     k, combiner, working = KernelWriter("pool"), op.combiner.data, op.working_dtype
     inner, image = len(call.space) - 1, call.inputs[0]
     input = k.operand("image", image, inner)
@@ -67,7 +67,7 @@ def _load(cursor: Cursor, indices: list[str], lanes: Lanes, working: DType) -> s
     return f'{extend}("{DTYPE_NAMES[working]}", {element})'
 
 
-def unpool(op: tile.UnpoolOp, call: Call) -> Launch:
+def unpool(op: tile.UnpoolOp, call: CodeletCall) -> Launch:
     k, (image, pooled), dtype = KernelWriter("unpool"), call.inputs, call.output.dtype
     inner, window = len(image.shape) - 1, WindowWriter(k, op, image, len(op.taps))
     input, updates = k.operand("image", image, inner), k.operand("updates", pooled, inner)

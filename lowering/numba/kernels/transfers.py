@@ -2,7 +2,7 @@
 
 from ....runtime.abi import MOST_TRANSFERS, Channel, TransferKind
 from ....support.dtypes import DTYPE_NAMES
-from ..source import Address, KernelWriter, Launch, Operand
+from ..source import Address, KernelOperand, KernelWriter, Launch
 
 
 def _wait(k: KernelWriter, allowed: object) -> None:
@@ -19,7 +19,7 @@ def _wait(k: KernelWriter, allowed: object) -> None:
 
 
 def wait(channel: Address, allowed: int) -> Launch:
-    """Sleeps until at most `allowed` transfers are under way."""
+    """The step that sleeps until at most `allowed` of the channel's requests are in flight."""
     k = KernelWriter("wait")
     k.argument("channel", channel)
     _wait(k, k.argument("allowed", allowed))
@@ -32,21 +32,20 @@ def start(
     rows: int,
     row: Address,
     span: tuple[int, int],
-    index: Operand | None,
-    memory: Operand,
+    index: KernelOperand | None,
+    memory: KernelOperand,
     is_store: bool,
 ) -> Launch:
-    """The row is `row` plus the integer at `index`. The register of `remote` holds its number.
+    """The step that starts a transfer between `memory` and one row of a remote buffer.
 
-    `span` gives the bytes of a row, and how many of them come before those that move.
+    The row is `row` plus the integer at `index`. The register of `remote` holds the buffer's
+    number. `span` gives the bytes of a row, and how many of them come before those that move.
     """
     k = KernelWriter("start")
     size = memory.layout.size * memory.dtype.itemsize
-    arguments = {"channel": channel, "remote": remote, "rows": rows, "row": row}
-    arguments |= {"memory": memory.address, "size": size, "row_size": span[0], "skipped": span[1]}
-    arguments["kind"] = int(TransferKind.STORE if is_store else TransferKind.LOAD)
-    for name, value in arguments.items():
-        k.argument(name, value)
+    kind = int(TransferKind.STORE if is_store else TransferKind.LOAD)
+    k.declare(channel=channel, remote=remote, rows=rows, row=row, memory=memory.address, size=size)
+    k.declare(row_size=span[0], skipped=span[1], kind=kind)
     if index is not None:
         type, address = f'"1x{DTYPE_NAMES[index.dtype]}"', k.argument("index", index.address)
         k.write(f"row += scalar(load({type}, {address}, 0, 1))")
@@ -60,14 +59,12 @@ def start(
 
 
 def lookup(
-    channel: Address, remote: Address, entries: int, memory: Operand, indices: Operand
+    channel: Address, remote: Address, entries: int, memory: KernelOperand, indices: KernelOperand
 ) -> Launch:
-    """Checks the indices, has the IO thread fetch their entries, and waits for it."""
+    """The step that checks the indices, has the IO thread fetch their entries, and waits for it."""
     k = KernelWriter("lookup")
-    arguments = {"channel": channel, "remote": remote, "entries": entries}
-    arguments |= {"indices": indices.address, "count": indices.layout.size}
-    for name, value in {**arguments, "memory": memory.address}.items():
-        k.argument(name, value)
+    k.declare(channel=channel, remote=remote, entries=entries, indices=indices.address)
+    k.declare(count=indices.layout.size, memory=memory.address)
     k.write("""
         for n in range(count):
             index = peek(indices + 8 * n)
@@ -81,6 +78,7 @@ def lookup(
 
 
 def send_request(k: KernelWriter, request: str) -> None:
+    """Writes the code that sends five words to a request thread, once the queue has room."""
     _wait(k, MOST_TRANSFERS - 1)
     k.write(f"""
         send(peek(channel + {8 * Channel.REQUESTS_FD}), {request})

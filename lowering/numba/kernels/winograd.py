@@ -12,9 +12,10 @@ from ....dialects.graph import PANEL_WIDTH
 from ....dialects.graph.winograd import patch_size
 from ....runtime.abi import WORKSPACE_BYTES
 from ....support.dtypes import FLOAT32
-from ..source import Kernel, KernelWriter, Launch, Operand
+from ....support.sizes import ceil_div
+from ..source import Kernel, KernelOperand, KernelWriter, Launch
 from . import gemm_parts
-from .call import Call
+from .call import CodeletCall
 from .gemm_parts import TABLE_LINE, each, even_part
 
 _VECTOR = 4 * PANEL_WIDTH
@@ -22,7 +23,7 @@ _COLUMNS = 4 * PANEL_WIDTH
 _ROW = 4 * _COLUMNS
 _SUMS_BYTES = 36 * (_COLUMNS * _ROW + 64)
 _GRADIENT_TILES = 64
-"""Of side 4. The micro-kernel loads and stores its sums once for so many."""
+"""The tiles of side 4 for which the micro-kernel loads and stores its sums once."""
 
 # A thread's workspace, by byte offsets.
 _ROWS = gemm_parts.ZEROS_BYTES
@@ -34,14 +35,14 @@ _FACTORS_BYTES = WORKSPACE_BYTES - _FACTORS
 
 
 def _plane(size: int) -> int:
-    """An odd number of cache lines, so that the planes fall into different sets of the cache."""
+    """The size rounded to an odd number of cache lines, so that planes fall into different sets."""
     return size | 64
 
 
-def _spread(op: tile.TiledOp, image: Operand, matrix: str, is_padded: bool) -> KernelWriter:
-    """Transforms some channels of the squares that some tiles read, into a plane for each point.
+def _spread(op: tile.TiledOp, image: KernelOperand, matrix: str, is_padded: bool) -> KernelWriter:
+    """The kernel that transforms some channels of some tiles' inputs, into a plane for each point.
 
-    The zeros stand in for all that lies outside the image.
+    The workspace's zeros stand in for all that lies outside the image.
     """
     steps = ("target", "tile_step", "vector_step", "plane")
     k = KernelWriter("spread", ("args", "workspace", "first", "tiles", "start", "channels", *steps))
@@ -76,7 +77,7 @@ def _spread(op: tile.TiledOp, image: Operand, matrix: str, is_padded: bool) -> K
 
 @cache
 def _collect(matrix: str, size: int) -> Kernel:
-    """Transforms a row of sums back, into a row of columns for each element of a square."""
+    """The kernel that transforms a row of sums back, into a row for each element of a square."""
     k = KernelWriter("collect", ("workspace", "offset", "columns"))
     k.write(f"""
         for c in range(0, columns * 4, {_VECTOR}):
@@ -87,7 +88,7 @@ def _collect(matrix: str, size: int) -> Kernel:
 
 
 def _point_at_sums(k: KernelWriter, size: int) -> None:
-    """Fills the table for `_collect`."""
+    """Writes the table of addresses through which `_collect` reads the planes of sums."""
     side = patch_size(size)
     k.write(f"""
         planes = muli(lane_numbers({TABLE_LINE.width}), {each("sums_plane")})
@@ -101,41 +102,29 @@ def _arguments_after(*writers: KernelWriter) -> str:
     return f"args + {8 * sum(len(writer.arguments) for writer in writers)}"
 
 
-def winograd(op: tile.WinogradOp, call: Call) -> Launch:
+def winograd(op: tile.WinogradOp, call: CodeletCall) -> Launch:
     k, (image, panels, *extras), size = KernelWriter("winograd"), call.inputs, op.tile.value.data
     depth, strip = op.channels[0], call.target.strip_rows(FLOAT32)
-    row_bytes = -(-depth // PANEL_WIDTH) * _VECTOR
+    row_bytes = ceil_div(depth, PANEL_WIDTH) * _VECTOR
     room = min(
         (_SUMS_BYTES // op.points - 64) // _ROW, (_FACTORS_BYTES // op.points - 64) // row_bytes
     )
     block = even_part(call.extents[0], room, 6)
     spread = _spread(op, image, "image", is_padded=True)
     epilogue = gemm_parts.epilogue(op.body, [call.output, *extras], FLOAT32, call)
-    arguments = {
-        "spread": spread.kernel(),
-        "multiply": gemm_parts.multiply(FLOAT32, 1, call.target),
-        "collect": _collect("result.T", size),
-        "epilogue": epilogue.kernel(),
-        "panels": panels.address,
-        "block": block,
-        "depth": depth,
-        "row_step": row_bytes,
-        "plane": _plane(block * row_bytes),
-        "sums_plane": _plane(block * _ROW),
-        "tiles1": op.grid[1],
-        "tiles2": op.grid[2],
-        "height": call.output.shape[1],
-        "width": call.output.shape[2],
-    }
-    for name, value in arguments.items():
-        k.argument(name, value)
+    k.declare(spread=spread.kernel(), multiply=gemm_parts.multiply(FLOAT32, 1, call.target))
+    k.declare(collect=_collect("result.T", size), epilogue=epilogue.kernel())
+    k.declare(panels=panels.address, block=block, depth=depth, row_step=row_bytes)
+    k.declare(plane=_plane(block * row_bytes), sums_plane=_plane(block * _ROW))
+    k.declare(tiles1=op.grid[1], tiles2=op.grid[2])
+    k.declare(height=call.output.shape[1], width=call.output.shape[2])
     tiles, columns = k.vertex_box(call.space, call.extents, fastest=[0])
     k.write(f"""
         table, factors = workspace + {_ROWS}, workspace + {_FACTORS}
         rows = muli(lane_numbers({TABLE_LINE.width}), {each("row_step")})
         point_step, panel_step = depth * {_VECTOR}, depth * {_VECTOR * op.points}
     """)
-    with k.piecewise("top", tiles, "block", "tiles"):
+    with k.blocked_loop("top", tiles, "block", "tiles"):
         k.write(f"""
             invoke(spread, {_arguments_after(k)}, workspace, top, tiles, 0, depth,
                    factors, row_step, {_VECTOR}, plane)
@@ -145,7 +134,7 @@ def winograd(op: tile.WinogradOp, call: Call) -> Launch:
             lead = divide(point_step, strips)[0]
         """)
         _point_at_sums(k, size)
-        with k.piecewise("column", columns, str(_COLUMNS), "columns"):
+        with k.blocked_loop("column", columns, str(_COLUMNS), "columns"):
             k.write(f"""
                 for point in range({op.points}):
                     panel = panels + (column >> 4) * panel_step + point * point_step
@@ -171,11 +160,11 @@ def winograd(op: tile.WinogradOp, call: Call) -> Launch:
     return k.launch(spread, epilogue)
 
 
-def winograd_gradient(op: tile.WinogradGradientOp, call: Call) -> Launch:
-    """The same method, transposed: the tiles are what the products sum over."""
+def winograd_gradient(op: tile.WinogradGradientOp, call: CodeletCall) -> Launch:
+    """The gradient of a kernel, by Winograd's method transposed: products sum over the tiles."""
     k, (image, updates), size = KernelWriter("winograd_gradient"), call.inputs, op.tile.value.data
     strip, tiles = call.target.strip_rows(FLOAT32), prod(op.grid)
-    share = -(-tiles // call.space[0])
+    share = ceil_div(tiles, call.space[0])
     block = even_part(max(share, 1), _GRADIENT_TILES * 36 // op.points, 4)
     panel_step, plane = block * _VECTOR, _plane(block * _ROW)
     assert 2 * op.points * plane <= _FACTORS_BYTES
@@ -183,20 +172,11 @@ def winograd_gradient(op: tile.WinogradGradientOp, call: Call) -> Launch:
     left = _spread(op, updates, "result", is_padded=False)
     right = _spread(op, image, "image", is_padded=True)
     output = k.operand("out", call.output, 3)
-    arguments = {
-        "spread_left": left.kernel(),
-        "spread_right": right.kernel(),
-        "multiply": gemm_parts.multiply(FLOAT32, PANEL_WIDTH, call.target),
-        "collect": _collect("kernel.T", size),
-        "all_tiles": tiles,
-        "share": share,
-        "block": block,
-        "panel_step": panel_step,
-        "plane": plane,
-        "sums_plane": _plane(min(call.extents[2], _COLUMNS) * _ROW),
-    }
-    for name, value in arguments.items():
-        k.argument(name, value)
+    k.declare(spread_left=left.kernel(), spread_right=right.kernel())
+    k.declare(multiply=gemm_parts.multiply(FLOAT32, PANEL_WIDTH, call.target))
+    k.declare(collect=_collect("kernel.T", size))
+    k.declare(all_tiles=tiles, share=share, block=block, panel_step=panel_step, plane=plane)
+    k.declare(sums_plane=_plane(min(call.extents[2], _COLUMNS) * _ROW))
     parts, columns, rows = k.vertex_box(call.space, call.extents)
     k.write(f"""
         table, lhs = workspace + {_ROWS}, workspace + {_FACTORS}
@@ -204,8 +184,8 @@ def winograd_gradient(op: tile.WinogradGradientOp, call: Call) -> Launch:
     """)
     with (
         k.block(f"for part in range({parts})"),
-        k.piecewise("top", rows, str(_COLUMNS), "height"),
-        k.piecewise("column", columns, str(_COLUMNS), "columns"),
+        k.blocked_loop("top", rows, str(_COLUMNS), "height"),
+        k.blocked_loop("column", columns, str(_COLUMNS), "columns"),
     ):
         steps = f"{_VECTOR}, panel_step, plane"
         k.write(f"""

@@ -9,11 +9,11 @@ from ..function import FunctionLowering, lowers
 def collective(lowering: FunctionLowering, op: CollectiveOp) -> None:
     steps, source = lowering.steps, lowering[op.input]
     aliasable_operands = [op.input] if isinstance(op, AllReduceOp) else []
-    home = lowering.home(op.result, aliasable_operands=aliasable_operands)
-    if not home.layout.is_row_major:
-        home = lowering.buffers[op.result] = steps.alloc(home.shape, home.dtype)
+    dest = lowering.destination(op.result, aliasable_operands=aliasable_operands)
+    if not dest.layout.is_row_major:
+        dest = lowering.buffers[op.result] = steps.alloc(dest.shape, dest.dtype)
     if aliasable_operands and not source.layout.is_row_major:
-        steps.copy(source, home)
-        source = home
-    memories = steps.operand(steps.row_major(source)), steps.operand(home)
+        steps.copy(source, dest)
+        source = dest
+    memories = steps.operand(steps.row_major(source)), steps.operand(dest)
     steps.add(tile.COLLECTIVE_STARTS[op.KIND](steps.label, *memories, op.replicas.value.data))

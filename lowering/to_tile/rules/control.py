@@ -24,6 +24,7 @@ def _integer(value: SSAValue, purpose: str) -> int:
 
 
 def _fresh(lowering: FunctionLowering, values: Sequence[SSAValue]) -> list[Buffer]:
+    """Gives each value a new row-major buffer."""
     for value in values:
         lowering.steps.add(alloc := tile.AllocOp(storage_type(value.type)))
         lowering.buffers[value] = Buffer.whole(alloc.result)
@@ -32,6 +33,7 @@ def _fresh(lowering: FunctionLowering, values: Sequence[SSAValue]) -> list[Buffe
 
 @contextmanager
 def _inside(lowering: FunctionLowering, region: Region) -> Generator[None]:
+    """Sends the steps that are added meanwhile into the region."""
     outer = lowering.steps
     lowering.steps = outer.inside(region)
     yield
@@ -64,42 +66,43 @@ def extract(lowering: FunctionLowering, op: tensor.ExtractOp) -> None:
 
 @lowers(scf.ForOp)
 def loop(lowering: FunctionLowering, op: scf.ForOp) -> None:
+    """Adds a `tile.repeat`. Each loop-carried value keeps one buffer through all the trips."""
     start, stop, step = (_integer(bound, "a loop's bound") for bound in (op.lb, op.ub, op.step))
     if step <= 0:
         raise UnsupportedError(f"{label_of(op)}: a loop's step must be positive, got {step}")
-    series, (index, *arguments) = lowering.series, op.body.block.args
+    chains, (index, *arguments) = lowering.chains, op.body.block.args
     carried = [
-        series.offered(initial, op) or _fresh(lowering, [result])[0]
+        chains.reusable(initial, op) or _fresh(lowering, [result])[0]
         for initial, result in zip(op.iter_args, op.results, strict=True)
     ]
-    for initial, argument, result, home in zip(
+    for initial, argument, result, dest in zip(
         op.iter_args, arguments, op.results, carried, strict=True
     ):
-        lowering.steps.copy(lowering[initial], home)
-        lowering.buffers[argument] = lowering.buffers[result] = home
-        series.members |= {argument, result}
+        lowering.steps.copy(lowering[initial], dest)
+        lowering.buffers[argument] = lowering.buffers[result] = dest
+        chains.members |= {argument, result}
     lowering.steps.add(repeat := tile.RepeatOp(len(range(start, stop, step))))
     lowering.loops[index] = repeat.body.block.args[0], range(start, stop, step)
     with _inside(lowering, repeat.body):
         updates = lowering.lower_block(op.body.block)
         lowering.steps.label = label_of(op)
         # The copies must act at once, and an update may be a view of another carried value.
-        roots = {home.root for home in carried}
+        roots = {dest.root for dest in carried}
         updates = [
-            lowering.steps.copied(update) if update.root in roots and update != home else update
-            for update, home in zip(updates, carried, strict=True)
+            lowering.steps.copied(update) if update.root in roots and update != dest else update
+            for update, dest in zip(updates, carried, strict=True)
         ]
-        for update, home in zip(updates, carried, strict=True):
-            lowering.steps.copy(update, home)
+        for update, dest in zip(updates, carried, strict=True):
+            lowering.steps.copy(update, dest)
 
 
 @lowers(scf.IfOp)
 def branch(lowering: FunctionLowering, op: scf.IfOp) -> None:
-    homes = _fresh(lowering, op.results)
+    dests = _fresh(lowering, op.results)
     lowering.steps.add(lowered := tile.IfOp(lowering.steps.operand(lowering[op.cond])))
     for old, new in zip(op.regions, lowered.regions, strict=True):
         with _inside(lowering, new):
             results = lowering.lower_block(old.block) if old.blocks else []
             lowering.steps.label = label_of(op)
-            for result, home in zip(results, homes, strict=True):
-                lowering.steps.copy(result, home)
+            for result, dest in zip(results, dests, strict=True):
+                lowering.steps.copy(result, dest)

@@ -18,16 +18,16 @@ from .nests import map_elements
 from .panels import packed
 
 _FEW_CHANNELS = 16
-"""With fewer input channels, the micro-kernel would spend its time changing taps."""
+"""The input channels below which the micro-kernel would spend its time changing taps."""
 
 _MANY_ROWS = 192
-"""A matrix of fewer rows does not pay for fetching the weights."""
+"""The rows below which a matrix does not pay for fetching the weights."""
 
 
 @lowers(graph.ConvOp)
 def conv(lowering: FunctionLowering, op: graph.ConvOp) -> None:
     if 0 in shape_of(op.result):
-        lowering.home(op.result)
+        lowering.destination(op.result)
     elif op.winograd.value.data:
         (_winograd if op.has_small_kernel else kernel_gradients.by_winograd)(lowering, op)
     elif op.is_depthwise:
@@ -40,27 +40,28 @@ def conv(lowering: FunctionLowering, op: graph.ConvOp) -> None:
 
 def _winograd(lowering: FunctionLowering, op: graph.ConvOp) -> None:
     steps, order, kernel = lowering.steps, channels_last(4), lowering[op.kernel]
-    home, *extras = outputs_of(lowering, op, order)
+    dest, *extras = outputs_of(lowering, op, order)
     if encoding_of(op.kernel) is None:
         kernel = packed(steps, kernel, op.panels)
     image = with_adjacent_channels(steps, lowering[op.input].select(order))
     properties = {"tile": op.winograd, "window": op.window}
-    steps.compute(tile.WinogradOp, [image, kernel, *extras], [home], properties, epilogue_of(op))
+    steps.compute(tile.WinogradOp, [image, kernel, *extras], [dest], properties, epilogue_of(op))
 
 
 def _depthwise(lowering: FunctionLowering, op: graph.ConvOp) -> None:
     steps, order = lowering.steps, channels_last(rank_of(op.result))
-    home, *extras = outputs_of(lowering, op, order)
+    dest, *extras = outputs_of(lowering, op, order)
     kernel, taps = lowering[op.kernel], shape_of(op.kernel)[2:]
     kernel = kernel.select([*order[1:], 0] if kernel.shape[1] > 1 else [*order[1:-1], 0])
     inputs = [with_adjacent_channels(steps, x) for x in (lowering[op.input].select(order), kernel)]
     properties = {"taps": integers(taps), "window": op.window}
-    steps.compute(tile.DepthwiseOp, [*inputs, *extras], [home], properties, epilogue_of(op))
+    steps.compute(tile.DepthwiseOp, [*inputs, *extras], [dest], properties, epilogue_of(op))
 
 
 def _direct(lowering: FunctionLowering, op: graph.ConvOp) -> None:
+    """Adds a `tile.conv`, or a matmul if the kernel is 1 x 1."""
     steps, order = lowering.steps, channels_last(rank_of(op.result))
-    home, *extras = outputs = outputs_of(lowering, op, order)
+    dest, *extras = outputs = outputs_of(lowering, op, order)
     image, kernel = lowering[op.input].select(order), lowering[op.kernel]
     windows, taps, groups = op.window.data, shape_of(op.kernel)[2:], op.groups.value.data
     is_packed = encoding_of(op.kernel) is not None
@@ -87,7 +88,7 @@ def _direct(lowering: FunctionLowering, op: graph.ConvOp) -> None:
         "groups": op.groups,
     }
     inputs = [with_adjacent_channels(steps, image), kernel, *extras]
-    steps.compute(tile.ConvOp, inputs, [home], properties, epilogue_of(op))
+    steps.compute(tile.ConvOp, inputs, [dest], properties, epilogue_of(op))
 
 
 def _has_long_rows(images: Sequence[Buffer]) -> bool:
@@ -119,8 +120,8 @@ def _last_taps_as_channels(
 @lowers(graph.PoolOp)
 def pool(lowering: FunctionLowering, op: graph.PoolOp) -> None:
     order = channels_last(rank_of(op.result))
-    home, *extras = outputs_of(lowering, op, order)
-    if home.layout.size:
+    dest, *extras = outputs_of(lowering, op, order)
+    if dest.layout.size:
         image = with_adjacent_channels(lowering.steps, lowering[op.input].select(order))
         properties = codelet_properties(op)
-        lowering.steps.compute(tile.PoolOp, [image, *extras], [home], properties, epilogue_of(op))
+        lowering.steps.compute(tile.PoolOp, [image, *extras], [dest], properties, epilogue_of(op))

@@ -1,4 +1,4 @@
-"""Images as the kernels that slide windows read them."""
+"""The layout and element type of images, as the kernels that slide windows need them."""
 
 from xdsl.dialects import arith
 from xdsl.ir import Block, Region

@@ -10,6 +10,7 @@ from math import prod
 from ....dialects import graph, tile
 from ....dialects.graph import winograd
 from ....dialects.types import encoding_of, shape_of
+from ....support.sizes import ceil_div
 from ..buffers import Buffer, StepBuilder, merge_leading
 from ..function import FunctionLowering
 from .images import widening, with_adjacent_channels
@@ -18,10 +19,10 @@ from .nests import map_elements
 
 _WINOGRAD_VERTICES = 8
 _LEAST_TILES = 128
-"""Each part is transformed back and summed, which fewer do not pay for."""
+"""The fewest Winograd tiles that pay for transforming a part back and summing it."""
 
 _SHARED_ELEMENTS = 3 << 19
-"""What the vertices of one part can hope to find in the last cache."""
+"""The elements that the vertices of one part can hope to find in the last cache."""
 
 _MATMUL_VERTICES = 32
 _LEAST_TERMS = 768
@@ -29,31 +30,31 @@ _FEWEST_PARTS = 4
 
 
 def _blocks(shape: Sequence[int], side: int) -> int:
-    return prod(-(-size // side) for size in shape)
+    return prod(ceil_div(size, side) for size in shape)
 
 
 @contextmanager
 def _in_parts(
     steps: StepBuilder, op: graph.ConvOp, outputs: Sequence[Buffer], count: int
 ) -> Generator[Buffer]:
-    """Gives room for `count` partial results, and afterwards sums them and runs the epilogue."""
-    (home, *extras), dtype = outputs, op.working_dtype
-    is_final, order = op.epilogue is None and home.dtype == dtype, home.layout.order
-    sums = home if is_final else steps.alloc(home.shape, dtype, order)
+    """Yields a buffer for `count` partial results, then sums them and runs the epilogue."""
+    (dest, *extras), dtype = outputs, op.working_dtype
+    is_final, order = op.epilogue is None and dest.dtype == dtype, dest.layout.order
+    sums = dest if is_final else steps.alloc(dest.shape, dtype, order)
     if count == 1:
-        yield sums.broadcast((1, *home.shape))
+        yield sums.broadcast((1, *dest.shape))
     else:
         inner = [axis + 1 for axis in order]
-        yield (parts := steps.alloc((count, *home.shape), dtype, [0, *inner]))
+        yield (parts := steps.alloc((count, *dest.shape), dtype, [0, *inner]))
         source, target = merge_leading([parts.select([*inner, 0]), sums.select(order)], len(order))
         combiner = graph.CombinerAttr(graph.Combiner.SUM)
         steps.compute(tile.ReduceOp, [source], [target], {"combiner": combiner})
     if not is_final:
-        map_elements(steps, [sums, *extras], [home], epilogue_of(op) or widening(dtype, dtype))
+        map_elements(steps, [sums, *extras], [dest], epilogue_of(op) or widening(dtype, dtype))
 
 
 def by_winograd(lowering: FunctionLowering, op: graph.ConvOp) -> None:
-    """Both operands are images here, whose batch and channels have traded places."""
+    """Adds a Winograd gradient. Both operands are images, with batch and channels exchanged."""
     steps = lowering.steps
     images = [
         with_adjacent_channels(steps, lowering[x].select([1, 2, 3, 0])) for x in op.operands[:2]
@@ -77,7 +78,7 @@ def has_one_place(op: graph.ConvOp) -> bool:
 
 
 def by_matmul(lowering: FunctionLowering, op: graph.ConvOp) -> None:
-    """One product over all the channels and taps."""
+    """Adds the convolution as one matrix product over all the channels and taps."""
     steps, image, kernel = lowering.steps, lowering[op.input], lowering[op.kernel]
     for axis, window in enumerate(op.window.data, 2):
         met = image.layout.slice(axis, 0, kernel.shape[axis], window.kernel_dilation)
@@ -93,7 +94,7 @@ def by_matmul(lowering: FunctionLowering, op: graph.ConvOp) -> None:
     count = next((n for n in range(most, _FEWEST_PARTS - 1, -1) if terms % n == 0), 1)
 
     def matrices(x: Buffer) -> Buffer:
-        """As `[count, rows, terms]`."""
+        """The operand as `[count, rows, terms]`."""
         is_across, x = x.layout.inner_axis == 0, x.select([0, *summed])
         shape, across = (x.shape[0], count, terms // count), [*range(1, len(x.shape)), 0]
         cut = x.reshape(shape) or steps.copied(x, across if is_across else None).reshape(shape)

@@ -19,10 +19,10 @@ def epilogue_of(op: graph.EpilogueOp) -> Region | None:
 def outputs_of(
     lowering: FunctionLowering, op: graph.EpilogueOp, order: Sequence[int]
 ) -> list[Buffer]:
-    """The result and then the epilogue's operands, all with their axes in `order`."""
-    home = lowering.home(op.result, order, aliasable_operands=op.extra_operands)
-    extras = [lowering[extra].broadcast(home.shape) for extra in op.extra_operands]
-    return [buffer.select(order) for buffer in (home, *extras)]
+    """The buffers of the result and of the epilogue's operands, all with their axes in `order`."""
+    dest = lowering.destination(op.result, order, aliasable_operands=op.extra_operands)
+    extras = [lowering[extra].broadcast(dest.shape) for extra in op.extra_operands]
+    return [buffer.select(order) for buffer in (dest, *extras)]
 
 
 def _swapped(matrices: Buffer) -> Buffer:
@@ -48,7 +48,7 @@ def multiply(
     outputs: Sequence[Buffer],
     body: Region | None,
 ) -> None:
-    """Adds a matmul. Batch axes along which `rhs` stands still join the rows where they can."""
+    """Adds a matmul. Batch axes along which `rhs` is broadcast join the rows where they can."""
     *leading, _ = outputs[0].shape
     if outputs[0].layout.size == 0:
         return
@@ -61,10 +61,10 @@ def multiply(
     rank = len(buffers[1].shape) - 1
     if rank == 0 or buffers[0].layout.strides[rank - 1] != 0:
         buffers, rank = [_with_unit_axis(buffer, rank) for buffer in buffers], rank + 1
-    rhs, lhs, home, *extras = buffers
+    rhs, lhs, dest, *extras = buffers
     batch = range(0 if is_packed else rank - 1)
     rhs = rhs.select([*batch, *range(rank, rank + len(matrix))])
-    steps.compute(tile.MatmulOp, [lhs, rhs, *extras], [home], {"packed": flag(is_packed)}, body)
+    steps.compute(tile.MatmulOp, [lhs, rhs, *extras], [dest], {"packed": flag(is_packed)}, body)
 
 
 def _with_unit_axis(buffer: Buffer, axis: int) -> Buffer:

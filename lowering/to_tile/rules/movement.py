@@ -32,34 +32,35 @@ def constant(lowering: FunctionLowering, op: graph.ConstantOp) -> None:
 @lowers(exchange.DeviceCopyOp)
 def device_copy(lowering: FunctionLowering, op: exchange.DeviceCopyOp) -> None:
     source = lowering[op.input]
-    lowering.steps.copy(source, lowering.home(op.result, source.layout.order))
+    lowering.steps.copy(source, lowering.destination(op.result, source.layout.order))
 
 
 @lowers(graph.InitOp)
 def init(lowering: FunctionLowering, op: graph.InitOp) -> None:
-    home = lowering.start_series(op.result)
+    dest = lowering.start_chain(op.result)
     if op.combiner is not None:
-        identity = np.asarray(identity_of(op.combiner.data, home.dtype), home.dtype)
-        lowering.steps.copy(lowering.steps.constant(identity).broadcast(home.shape), home)
+        identity = np.asarray(identity_of(op.combiner.data, dest.dtype), dest.dtype)
+        lowering.steps.copy(lowering.steps.constant(identity).broadcast(dest.shape), dest)
 
 
 @lowers(graph.DynamicSliceOp)
 def dynamic_slice(lowering: FunctionLowering, op: graph.DynamicSliceOp) -> None:
-    lowering.buffers[op.result] = lowering.series.part(op, lowering[op.input])
+    lowering.buffers[op.result] = lowering.chains.part(op, lowering[op.input])
 
 
 @lowers(graph.DynamicUpdateOp)
 def dynamic_update(lowering: FunctionLowering, op: graph.DynamicUpdateOp) -> None:
-    if (home := lowering.series.offered(op.input, op)) is None:
-        home = lowering.start_series(op.result)
-        lowering.steps.copy(lowering[op.input], home)
-    lowering.buffers[op.result] = home
-    lowering.series.members.add(op.result)
-    lowering.steps.copy(lowering[op.update], lowering.series.part(op, home))
+    if (dest := lowering.chains.reusable(op.input, op)) is None:
+        dest = lowering.start_chain(op.result)
+        lowering.steps.copy(lowering[op.input], dest)
+    lowering.buffers[op.result] = dest
+    lowering.chains.members.add(op.result)
+    lowering.steps.copy(lowering[op.update], lowering.chains.part(op, dest))
 
 
 @lowers(graph.ReadOp)
 def read(lowering: FunctionLowering, op: graph.ReadOp) -> None:
+    """A read is the variable's own storage, or a copy if that changes while the value is live."""
     stored = lowering.steps.state(op.symbol)
     is_overwritten = lowering.hazards.is_overwritten(op.symbol, op.result, op)
     lowering.buffers[op.result] = lowering.steps.copied(stored) if is_overwritten else stored
@@ -71,7 +72,7 @@ def assign(lowering: FunctionLowering, op: graph.AssignOp | graph.AssignPartOp) 
 
 
 def _order_of_repeats(source: Layout, shape: Shape) -> list[int] | None:
-    """An image that is enlarged by a broadcast and a reshape keeps its innermost axis."""
+    """The order of axes that lets an image keep its innermost one as it is enlarged by repeats."""
     if 0 not in source.strides or (inner := source.inner_axis) is None:
         return None
     place = prod(source.shape[:inner]), source.shape[inner]
@@ -82,13 +83,14 @@ def _order_of_repeats(source: Layout, shape: Shape) -> list[int] | None:
 
 @lowers(graph.ReshapeOp, graph.TransposeOp, graph.BroadcastOp, graph.SliceOp)
 def view(lowering: FunctionLowering, op: graph.ViewOp) -> None:
+    """A view op is a change of strides. Only a reshape that no strides can express is a copy."""
     source = lowering[op.input]
     if (layout := op.view(source.layout)) is not None:
         lowering.buffers[op.result] = source.viewed(layout)
         return
     order = _order_of_repeats(source.layout, shape_of(op.result))
-    if (home := lowering.home(op.result, order).reshape(source.shape)) is not None:
-        lowering.steps.copy(source, home)
+    if (dest := lowering.destination(op.result, order).reshape(source.shape)) is not None:
+        lowering.steps.copy(source, dest)
     else:
         copy = lowering.steps.copied(source)
         lowering.steps.copy(copy.viewed(Layout.dense(shape_of(op.result))), lowering[op.result])
@@ -96,10 +98,11 @@ def view(lowering: FunctionLowering, op: graph.ViewOp) -> None:
 
 @lowers(graph.ConcatOp)
 def concat(lowering: FunctionLowering, op: graph.ConcatOp) -> None:
+    """Copies each input into its slice, which is no step if it was computed there."""
     parts, axis, start = [lowering[input] for input in op.inputs], op.axis.value.data, 0
-    home = lowering.home(op.result, leading_order(parts))
+    dest = lowering.destination(op.result, leading_order(parts))
     for part in parts:
-        lowering.steps.copy(part, home.slice(axis, start, part.shape[axis]))
+        lowering.steps.copy(part, dest.slice(axis, start, part.shape[axis]))
         start += part.shape[axis]
 
 

@@ -15,7 +15,7 @@ from ..vertices import loop_nest
 from .movement import leading_order
 
 _LONG_SUM = 1 << 16
-"""A reduction of more elements than this to a few results takes two steps, to use all cores."""
+"""The length from which a reduction to a few results takes two steps, to use all cores."""
 
 _FEW_RESULTS = 32
 _MANY_ROWS = 256
@@ -24,6 +24,7 @@ _MANY_ROWS = 256
 def map_elements(
     steps: StepBuilder, inputs: Sequence[Buffer], outputs: Sequence[Buffer], body: Region
 ) -> None:
+    """Adds a `tile.map`, with the axes of its operands ordered and merged for one loop nest."""
     if outputs[0].layout.size == 0:
         return
     buffers = [*outputs, *(input.broadcast(outputs[0].shape) for input in inputs)]
@@ -37,19 +38,21 @@ def fused(lowering: FunctionLowering, op: graph.FusedOp) -> None:
     shape = shape_of(op.outputs[0])
     inputs = [lowering[input].broadcast(shape) for input in op.inputs]
     order = leading_order(inputs) if inputs else None
-    outputs = [lowering.home(output, order, aliasable_operands=op.inputs) for output in op.outputs]
+    outputs = [
+        lowering.destination(output, order, aliasable_operands=op.inputs) for output in op.outputs
+    ]
     map_elements(lowering.steps, inputs, outputs, op.body.clone())
 
 
 @lowers(graph.IotaOp)
 def iota(lowering: FunctionLowering, op: graph.IotaOp) -> None:
-    lowering.steps.compute(tile.IotaOp, [], [lowering.home(op.result)])
+    lowering.steps.compute(tile.IotaOp, [], [lowering.destination(op.result)])
 
 
 def _index_views(
     table: Buffer, elements: Buffer, indices: Sequence[Buffer], axis: int, order: Sequence[int]
 ) -> list[Buffer]:
-    """The table, the elements and the indices over one space, which is walked in `order`."""
+    """Views of the table, the elements and the indices over one space, walked in `order`."""
     space, strides, end = elements.shape, table.layout.strides, axis + len(indices)
     trailing = len(strides) - end
     index_shape = space[axis : len(space) - trailing]
@@ -71,46 +74,46 @@ def gather(lowering: FunctionLowering, op: graph.GatherOp) -> None:
     table, indices = lowering[op.input], [lowering[index] for index in op.indices]
     # Resizing an image gathers along one axis, and should leave the channels where they are.
     keeps_axes = len(indices) == 1 == rank_of(op.indices[0])
-    home = lowering.home(op.result, table.layout.order if keeps_axes else None)
-    if home.layout.size:
-        table, home, *indices = _index_views(
-            table, home, indices, op.axis.value.data, home.layout.order
+    dest = lowering.destination(op.result, table.layout.order if keeps_axes else None)
+    if dest.layout.size:
+        table, dest, *indices = _index_views(
+            table, dest, indices, op.axis.value.data, dest.layout.order
         )
-        lowering.steps.compute(tile.GatherOp, [table, *indices], [home])
+        lowering.steps.compute(tile.GatherOp, [table, *indices], [dest])
 
 
 @lowers(graph.ScatterOp)
 def scatter(lowering: FunctionLowering, op: graph.ScatterOp) -> None:
     updates, indices = lowering[op.updates], [lowering[index] for index in op.indices]
     table, is_view = lowering[op.input], isinstance(op.input.owner, graph.ViewOp)
-    home = lowering.home(
+    dest = lowering.destination(
         op.result, None if is_view else table.layout.order, aliasable_operands=[op.input]
     )
-    lowering.steps.copy(table, home)
+    lowering.steps.copy(table, dest)
     if updates.layout.size:
         in_order = range(len(updates.shape))
-        home, *inputs = _index_views(home, updates, indices, op.axis.value.data, in_order)
-        lowering.steps.compute(tile.ScatterOp, inputs, [home], {"combiner": op.combiner})
+        dest, *inputs = _index_views(dest, updates, indices, op.axis.value.data, in_order)
+        lowering.steps.compute(tile.ScatterOp, inputs, [dest], {"combiner": op.combiner})
 
 
 @lowers(graph.ReduceOp)
 def reduce(lowering: FunctionLowering, op: graph.ReduceOp) -> None:
     source, axes = lowering[op.input], op.axes.get_values()
-    home = lowering.home(op.result, source.layout.order)
-    if home.layout.size == 0:
+    dest = lowering.destination(op.result, source.layout.order)
+    if dest.layout.size == 0:
         return
     kept = [axis for axis in source.layout.order if axis not in axes]
     (along,) = merge_axes([source.layout.select([a for a in source.layout.order if a in axes])])
-    across, home = merge_leading([source.select(kept), home.select(kept)], len(kept))
+    across, dest = merge_leading([source.select(kept), dest.select(kept)], len(kept))
     strides = across.layout.strides + (along.strides or (0,))
     source = source.viewed(Layout(across.shape + (along.shape or (1,)), strides, along.offset))
-    properties, rank = {"combiner": op.combiner}, len(home.shape)
+    properties, rank = {"combiner": op.combiner}, len(dest.shape)
     # A sum down columns would otherwise take a few bytes at a time from all over memory.
     is_down = source.layout.inner_axis == rank - 1 and along.size >= _MANY_ROWS
-    is_long = along.size > _LONG_SUM and home.layout.size < _FEW_RESULTS
+    is_long = along.size > _LONG_SUM and dest.layout.size < _FEW_RESULTS
     if is_long or (is_down and source.layout.size > _LONG_SUM):
         source = _partial_results(lowering.steps, source, rank, op.combiner)
-    lowering.steps.compute(tile.ReduceOp, [source], [home], properties)
+    lowering.steps.compute(tile.ReduceOp, [source], [dest], properties)
 
 
 def _partial_results(
@@ -143,14 +146,14 @@ def rows(lowering: FunctionLowering, op: graph.RowOp | graph.NormalizeOp) -> Non
     (source, *extras), axis = map(lowering.__getitem__, op.operands), op.axis.value.data
     order = [*(other for other in source.layout.order if other != axis), axis]
     aliasable_operands = op.operands if isinstance(op, graph.OverwritingOp) else ()
-    home = lowering.home(op.result, order, aliasable_operands)
-    if home.layout.size == 0:
+    dest = lowering.destination(op.result, order, aliasable_operands)
+    if dest.layout.size == 0:
         return
     if abs(source.layout.strides[axis]) > 1 and source.shape[axis] >= 16:
         # Rows are read several times, and a copy transposes them a cache line at a time.
         source = lowering.steps.copied(source, order)
-    buffers = [home, source, *(extra.broadcast(home.shape) for extra in extras)]
-    home, *inputs = merge_leading([buffer.select(order) for buffer in buffers], len(order) - 1)
+    buffers = [dest, source, *(extra.broadcast(dest.shape) for extra in extras)]
+    dest, *inputs = merge_leading([buffer.select(order) for buffer in buffers], len(order) - 1)
     properties = codelet_properties(op)
     body = op.regions[0].clone() if op.regions else None
-    lowering.steps.compute(ROW_CODELETS[type(op)], inputs, [home], properties, body)
+    lowering.steps.compute(ROW_CODELETS[type(op)], inputs, [dest], properties, body)

@@ -9,22 +9,22 @@ from .images import channels_last, with_adjacent_channels
 
 @lowers(graph.GradientOp)
 def gradient(_lowering: FunctionLowering, _op: graph.GradientOp) -> None:
-    """With no optimizer to take it, a gradient goes nowhere."""
+    """Adds nothing: a gradient that no optimizer has taken goes nowhere."""
 
 
 @lowers(graph.CrossEntropyOp)
 def cross_entropy(lowering: FunctionLowering, op: graph.CrossEntropyOp) -> None:
-    logits, home = lowering[op.logits], lowering.home(op.result)
-    if home.layout.size:
-        home, *inputs = merge_leading([home, logits, lowering[op.labels]], len(home.shape))
-        lowering.steps.compute(tile.CrossEntropyOp, inputs, [home], op.properties)
+    logits, dest = lowering[op.logits], lowering.destination(op.result)
+    if dest.layout.size:
+        dest, *inputs = merge_leading([dest, logits, lowering[op.labels]], len(dest.shape))
+        lowering.steps.compute(tile.CrossEntropyOp, inputs, [dest], op.properties)
 
 
 @lowers(graph.UnpoolOp)
 def unpool(lowering: FunctionLowering, op: graph.UnpoolOp) -> None:
     steps, order = lowering.steps, channels_last(rank_of(op.result))
-    home = lowering.home(op.result, order).select(order)
-    if home.layout.size:
+    dest = lowering.destination(op.result, order).select(order)
+    if dest.layout.size:
         images = [lowering[image].select(order) for image in (op.input, op.updates)]
         inputs = [with_adjacent_channels(steps, image) for image in images]
-        steps.compute(tile.UnpoolOp, inputs, [home], op.properties)
+        steps.compute(tile.UnpoolOp, inputs, [dest], op.properties)

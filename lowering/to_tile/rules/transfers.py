@@ -19,9 +19,10 @@ _FEW_PAGES = 16 * PAGE
 def _start(
     lowering: FunctionLowering, kind: type[tile.StartOp], op: transfers.RowAccessOp, memory: Buffer
 ) -> tile.StartOp:
+    """Adds the start of a transfer between `memory` and the row that the op names."""
     steps, index, row = lowering.steps, op.row_index, op.row.value.data
     if index is not None and index.type == IndexType():
-        index, values = lowering.loops.behind(index, op)
+        index, values = lowering.loops.repeat_of(index, op)
         if values.step != 1 or (row := row + values.start) < 0:
             raise UnsupportedError(f"{steps.label}: a loop must take rows one by one, from 0 on")
     elif index is not None:
@@ -31,7 +32,7 @@ def _start(
     return start
 
 
-def _landing(steps: StepBuilder, op: transfers.LoadOp) -> Buffer:
+def _load_destination(steps: StepBuilder, op: transfers.LoadOp) -> Buffer:
     """Memory that starts as far into a page as the bytes do on disk, so they need no staging."""
     shape, dtype, variable = shape_of(op.result), dtype_of(op.result), steps.variable(op.symbol)
     offset = op.positions.start * prod(shape[1:]) * dtype.itemsize if op.positions else 0
@@ -45,8 +46,8 @@ def _landing(steps: StepBuilder, op: transfers.LoadOp) -> Buffer:
 
 @lowers(transfers.LoadOp)
 def load(lowering: FunctionLowering, op: transfers.LoadOp) -> None:
-    home = lowering.buffers[op.result] = _landing(lowering.steps, op)
-    _start(lowering, tile.StartLoadOp, op, home)
+    dest = lowering.buffers[op.result] = _load_destination(lowering.steps, op)
+    _start(lowering, tile.StartLoadOp, op, dest)
 
 
 @lowers(transfers.StoreOp)
@@ -57,7 +58,7 @@ def store(lowering: FunctionLowering, op: transfers.StoreOp) -> None:
 
 @lowers(transfers.WaitOp)
 def wait(lowering: FunctionLowering, op: transfers.WaitOp) -> None:
-    """The wait names just its own store. `tile-insert-waits` adds the older transfers."""
+    """Adds a wait for just this store. `tile-insert-waits` extends it to the older transfers."""
     if (start := lowering.stores.get(op.value)) and start.parent is lowering.steps.block:
         lowering.steps.add(tile.WaitOp([start.memory]))
 
@@ -66,8 +67,8 @@ def wait(lowering: FunctionLowering, op: transfers.WaitOp) -> None:
 def lookup(lowering: FunctionLowering, op: transfers.LookupOp) -> None:
     steps = lowering.steps
     indices = steps.operand(steps.row_major(lowering[op.indices]))
-    home = lowering.buffers[op.result] = steps.alloc(shape_of(op.result), dtype_of(op.result))
-    steps.add(tile.LookupOp(steps.label, home.root, op.table, indices))
+    dest = lowering.buffers[op.result] = steps.alloc(shape_of(op.result), dtype_of(op.result))
+    steps.add(tile.LookupOp(steps.label, dest.root, op.table, indices))
 
 
 @lowers(transfers.MultiOp)
@@ -77,4 +78,4 @@ def multi(lowering: FunctionLowering, op: transfers.MultiOp) -> None:
 
 @lowers(transfers.IoCopyOp)
 def io_copy(lowering: FunctionLowering, op: transfers.IoCopyOp) -> None:
-    lowering.steps.copy(lowering[op.input], lowering.home(op.result))
+    lowering.steps.copy(lowering[op.input], lowering.destination(op.result))

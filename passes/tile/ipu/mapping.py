@@ -90,7 +90,9 @@ class MapToTilesPass(Pass):
                 # Small variables are always live, so they take turns rather than pile up.
                 first = min(cursors.get((user.device, tiles), 0), len(tiles) - count)
                 cursors[user.device, tiles] = (first + count) % len(tiles)
-            tile.MappingAttr(tile.Mapping(grain, tiles[first], user.device)).put_on(allocation.op)
+            tile.MappingAttr(tile.TileMapping(grain, tiles[first], user.device)).put_on(
+                allocation.op
+            )
 
     def _split_codelets(self, trace: ExecutionTrace) -> None:
         chip, memory = trace.chip, TileMemory(trace)

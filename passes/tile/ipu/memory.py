@@ -71,7 +71,7 @@ class TileMemory:
 
     def home(self, allocation: Allocation) -> tuple[TileSlice, Array]:
         """An allocation's tiles, and its borders: the first element on each, and then its size."""
-        mapping: tile.Mapping = allocation.mapping
+        mapping: tile.TileMapping = allocation.mapping
         tiles = mapping.tiles(allocation.size)
         span = self.tile_slice(mapping.device, tiles, allocation.name)
         return span, np.minimum(np.arange(len(tiles) + 1) * mapping.grain, allocation.size)

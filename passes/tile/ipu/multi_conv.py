@@ -91,7 +91,7 @@ class PlanMultiConvPass(Pass):
         for label, steps in paths.items():
             tiles = shares[label] if shares else planner.chip.tile_set()
             for step in steps:
-                share = tile.Share(to_ir(label).data, tiles.start, len(tiles))
+                share = tile.TileShare(to_ir(label).data, tiles.start, len(tiles))
                 tile.ShareAttr(share).put_on(step.codelets[0])
         if shares:
             for alike in zip_longest(*paths.values()):

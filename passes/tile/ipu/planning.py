@@ -7,7 +7,7 @@ from math import log
 
 import numpy as np
 
-from ....dialects.tile import Split
+from ....dialects.tile import TileSplit
 from ....support.chips import Chip
 from ....support.dtypes import Array
 from .rates import PARTIAL_BYTES, SYNC_CYCLES, ceil_div, compute_cycles, vector_cycles
@@ -32,17 +32,17 @@ class Splits:
     round: Array
 
     @staticmethod
-    def of(work: Work, split: Split) -> "Splits":
+    def of(work: Work, split: TileSplit) -> "Splits":
         columns = np.array([split.box, split.round or split.box], np.int64)
         return Splits(work, *columns.reshape(2, -1, 1))
 
     def __getitem__(self, chosen: Array) -> "Splits":
         return Splits(self.work, self.box[:, chosen], self.round[:, chosen])
 
-    def split(self, number: int, first: int) -> Split:
-        """Candidate `number` as a `Split` whose tiles start at `first`."""
+    def split(self, number: int, first: int) -> TileSplit:
+        """Candidate `number` as a `TileSplit` whose tiles start at `first`."""
         box, part = (tuple(extents[:, number].tolist()) for extents in (self.box, self.round))
-        return Split(box, () if part == box else part, first)
+        return TileSplit(box, () if part == box else part, first)
 
     @property
     def parts(self) -> Array:
@@ -144,7 +144,7 @@ class SplitPlanner:
         self.room = int(chip.spec.tile_bytes * TEMPORARY_SHARE)
         self._shortlist, self._choice = cache(self._find_shortlist), cache(self._choose)
 
-    def split(self, work: Work, tiles: range, room: int) -> Split:
+    def split(self, work: Work, tiles: range, room: int) -> TileSplit:
         """The fastest split whose temporaries fit in `room` bytes, on the fewest tiles.
 
         If none fits, it is the one that comes nearest.
@@ -174,7 +174,7 @@ class SplitPlanner:
         splits = splits[order[np.sort(firsts)]]
         return splits, splits.temporary_bytes()
 
-    def _choose(self, work: Work, tiles: range, room: int) -> Split:
+    def _choose(self, work: Work, tiles: range, room: int) -> TileSplit:
         splits = _in_rounds(self._shortlist(work, len(tiles))[0], room)
         excess = np.maximum(splits.temporary_bytes() - room, 0)
         order = np.lexsort((splits.tiles, splits.cycles(self.chip), excess))

@@ -39,7 +39,7 @@ class Allocation:
         return isinstance(self.op, tile.VariableOp)
 
     @cached_property
-    def mapping(self) -> tile.Mapping:
+    def mapping(self) -> tile.TileMapping:
         if (mapping := tile.MappingAttr.on(self.op)) is None:
             raise ModelError(f"{self.name} is not mapped to tiles; run tile-map first")
         return mapping

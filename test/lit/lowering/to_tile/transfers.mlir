@@ -16,7 +16,7 @@ func.func private @preload(%x: tensor<32x32xf32>) -> tensor<32x32xf32> {
   func.return %y : tensor<32x32xf32>
 }
 
-// A store has two bouts of work to finish in, and only then is its memory used again.
+// A store has two compute intervals to finish in, and only then is its memory used again.
 // CHECK-LABEL: func.func private @stores
 // CHECK:         %[[A:.+]] = tile.alloc at 0
 // CHECK:         tile.start_store "exchange.store" %[[A]] to @b :

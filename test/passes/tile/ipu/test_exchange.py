@@ -95,7 +95,7 @@ def test_a_tile_receives_what_it_needs_and_is_not_home_to(build, needs, box):
     b.output("y", build(b))
     module = mapped(b)
     (op,) = (op for op in module.walk() if isinstance(op, tile.GemmOp))
-    tile.SplitAttr(tile.Split(box)).put_on(op)
+    tile.SplitAttr(tile.TileSplit(box)).put_on(op)
     profile = ChipProfile(module)
     (step,) = (step for step in profile.trace.steps if op in step.codelets)
     sizes = splits_of(op, "")[0].work.sizes

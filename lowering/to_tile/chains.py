@@ -1,4 +1,4 @@
-"""Tensors that are built step by step in one buffer: running sums, updates, a loop's values."""
+"""In-place chains: tensors built step by step in one buffer, such as loop-carried values."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,32 +13,32 @@ from .buffers import Buffer
 
 
 class Loops(dict[SSAValue, tuple[SSAValue, range]]):
-    """For each induction variable, the index of its `tile.repeat` and the values that it takes."""
+    """The `tile.repeat` index that stands for each induction variable, with that one's values."""
 
-    def behind(self, index: SSAValue, user: Operation) -> tuple[SSAValue, range]:
+    def repeat_of(self, index: SSAValue, user: Operation) -> tuple[SSAValue, range]:
         if index not in self:
             raise UnsupportedError(f"{label_of(user)}: an index must be a loop's, or an i64 tensor")
         return self[index]
 
 
-class Series:
-    """Knows the values that share their buffer with no other, so that their user may keep it."""
+class InplaceChains:
+    """The values that share their buffer with no other, so that their one user may write there."""
 
     def __init__(self, buffers: Mapping[SSAValue, Buffer], loops: Loops):
         self._buffers, self._loops = buffers, loops
         self.members: set[SSAValue] = set()
 
-    def offered(self, value: SSAValue, user: Operation) -> Buffer | None:
-        """The value's buffer, if the user may write its result there."""
+    def reusable(self, value: SSAValue, user: Operation) -> Buffer | None:
+        """The value's buffer, if the value is in a chain and `user` may write its result there."""
         is_free = value in self.members and _only_user(value) is user
         return self._buffers[value] if is_free else None
 
     def part(self, op: graph.DynamicPartOp, whole: Buffer) -> Buffer:
-        """The op's part of a buffer. It moves with the index if that is a loop's."""
+        """The part of a buffer that a dynamic slice or update names. A loop's index moves it."""
         axis = op.part_axis
         if (positions := op.known_positions) is not None:
             return whole.slice(axis, positions.start, op.length)
-        counter, values = self._loops.behind(op.index, op)
+        counter, values = self._loops.repeat_of(op.index, op)
         if not values:
             return whole.slice(axis, 0, op.length)
         if (first := op.positions_at(values[0])) is None or op.positions_at(values[-1]) is None:
@@ -54,8 +54,8 @@ def _only_user(value: SSAValue) -> Operation | None:
     return user if user is not None and user.parent is block else None
 
 
-def completed(value: SSAValue) -> SSAValue:
-    """What a value becomes through the updates and the loops that are sure to keep its buffer."""
+def chain_end(value: SSAValue) -> SSAValue:
+    """The last value of a chain, through the updates and loops that are sure to keep its buffer."""
     while True:
         user = _only_user(value)
         if isinstance(user, graph.DynamicUpdateOp) and user.input is value:

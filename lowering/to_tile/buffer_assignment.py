@@ -1,8 +1,8 @@
-"""Where each result is written, so that what follows needs no copy.
+"""Buffer assignment: the choice of each result's destination, so that what follows needs no copy.
 
-A result goes straight into the output, variable or concatenation that it ends up in, seen
-backwards through any transposes and reshapes on the way. Failing that, an in-place op takes the
-buffer of its operand.
+A result goes straight into the output, variable or concatenation that it ends up in, seen backwards
+through any transposes and reshapes on the way. Failing that, an in-place op takes the buffer of its
+operand. Failing that too, the result gets a new `tile.alloc`.
 """
 
 from collections.abc import Sequence
@@ -19,31 +19,31 @@ from ...dialects.transfers import LoadOp, MultiOp
 from ...dialects.types import dtype_of, shape_of, size_of
 from ...passes.analysis import Liveness, VariableHazards
 from .buffers import Buffer, StepBuilder, inverse
-from .series import Series, completed
+from .chains import InplaceChains, chain_end
 
 _LOOKAHEAD = 12
-"""How many views and concatenations are followed. Past that, a copy does the work."""
+"""The most views and concatenations to follow from a result. Past that, a copy does the work."""
 
 _Leaving = exchange.HostStoreOp | func.ReturnOp
 
 
 @dataclass(frozen=True)
-class Request:
-    """What a producer can write to."""
+class WriteConstraints:
+    """What an op reads, which limits where it may write a result."""
 
     producer: Operation
     reads: Sequence[Buffer]
-    """All that it reads, apart from `reads_in_step`."""
+    """The buffers that the destination must not overlap."""
 
-    reads_in_step: Sequence[Buffer] = ()
-    """What it reads just where it writes, and so may overwrite."""
+    aliasable_reads: Sequence[Buffer] = ()
+    """The buffers read only at the element being written. The destination may be one of them."""
 
     spare: Buffer | None = None
-    """The operand that it is to overwrite, if it works in place."""
+    """The buffer of the operand that the op is to overwrite, if it works in place."""
 
-    def accepts(self, home: Buffer) -> bool:
-        return not any(map(home.overlaps, self.reads)) and all(
-            home == read or not home.overlaps(read) for read in self.reads_in_step
+    def accepts(self, dest: Buffer) -> bool:
+        return not any(map(dest.overlaps, self.reads)) and all(
+            dest == read or not dest.overlaps(read) for read in self.aliasable_reads
         )
 
 
@@ -58,8 +58,8 @@ def _final_forms(ops: Sequence[Operation]) -> dict[SSAValue, SSAValue]:
     return forms
 
 
-class Homes:
-    """Chooses the buffers for the results of one function."""
+class BufferAssignment:
+    """The choice of destinations for the results of one function, made op by op in block order."""
 
     def __init__(
         self,
@@ -67,11 +67,11 @@ class Homes:
         hazards: VariableHazards,
         outputs: dict[StreamResource, Buffer],
         results: Sequence[Buffer],
-        series: Series,
+        chains: InplaceChains,
     ):
-        """`outputs` holds the streams that are stored just once."""
+        """`outputs` holds the output streams that are stored once, and so may be written early."""
         self._liveness, self._hazards = liveness, hazards
-        self._outputs, self._results, self._series = outputs, results, series
+        self._outputs, self._results, self._chains = outputs, results, chains
         self._concatenations: dict[SSAValue, Buffer] = {}
         self._shared: set[SSAValue] = set()
         """The memory of concatenations, in which their parts may live on."""
@@ -81,24 +81,24 @@ class Homes:
         self._final_forms = _final_forms(liveness.ops)
 
     def choose(
-        self, steps: StepBuilder, value: SSAValue, order: Sequence[int], request: Request
+        self, steps: StepBuilder, value: SSAValue, order: Sequence[int], limits: WriteConstraints
     ) -> Buffer:
-        """A buffer for `value` whose innermost axis is the one that `order` gives."""
+        """A destination for `value`, whose innermost axis is the last in `order`."""
         if value in self._concatenations:
             return self._concatenations[value]
         wanted = Layout.dense(shape_of(value), order)
         final = self._final_forms.get(value, value) if wanted.is_row_major else value
-        home = self._find(steps, final, order, request, _LOOKAHEAD)
-        if home is not None and request.accepts(home):
-            return home
-        if continued := self._continue_series(value, wanted, request):
+        dest = self._find(steps, final, order, limits, _LOOKAHEAD)
+        if dest is not None and limits.accepts(dest):
+            return dest
+        if continued := self._continue_chain(value, wanted, limits):
             return continued
-        spare = self._spare(request.spare, wanted)
-        if spare is not None and request.accepts(spare):
+        spare = self._spare(limits.spare, wanted)
+        if spare is not None and limits.accepts(spare):
             return spare
         return steps.alloc(shape_of(value), dtype_of(value), order)
 
-    def take_spent_load(self, value: SSAValue, operands: Sequence[SSAValue]) -> SSAValue | None:
+    def take_dead_load(self, value: SSAValue, operands: Sequence[SSAValue]) -> SSAValue | None:
         """A loaded operand that nothing reads later, for one of an op's several results.
 
         Such an op cannot be marked in place, and an update would need its state's memory twice.
@@ -107,31 +107,34 @@ class Homes:
         assert isinstance(op, Operation)
         for x in operands if len(op.results) > 1 else ():
             is_loaded = isinstance(x.owner, LoadOp | MultiOp) and x.owner.parent is op.parent
-            is_spent = self._liveness.live_range(x).stop == self._liveness.position(op) + 1
-            if is_loaded and is_spent and x.type == value.type and x not in self._taken:
+            is_last_use = self._liveness.live_range(x).stop == self._liveness.position(op) + 1
+            if is_loaded and is_last_use and x.type == value.type and x not in self._taken:
                 self._taken.add(x)
                 return x
         return None
 
-    def start_series(self, steps: StepBuilder, value: SSAValue) -> Buffer:
+    def start_chain(self, steps: StepBuilder, value: SSAValue) -> Buffer:
+        """A destination for an in-place chain, chosen by where its last value is wanted."""
         shape = shape_of(value)
-        self._series.members.add(value)
-        home = self._find(steps, completed(value), range(len(shape)), None, _LOOKAHEAD)
-        return home or steps.alloc(shape, dtype_of(value))
+        self._chains.members.add(value)
+        dest = self._find(steps, chain_end(value), range(len(shape)), None, _LOOKAHEAD)
+        return dest or steps.alloc(shape, dtype_of(value))
 
-    def _continue_series(self, value: SSAValue, wanted: Layout, request: Request) -> Buffer | None:
-        """The buffer of a running result that the op reads only where it writes."""
-        for operand in request.producer.operands:
-            buffer = self._series.offered(operand, request.producer)
-            fits = operand.type == value.type and buffer in request.reads_in_step
+    def _continue_chain(
+        self, value: SSAValue, wanted: Layout, limits: WriteConstraints
+    ) -> Buffer | None:
+        """The buffer of an in-place chain that the producer can extend, as a running sum does."""
+        for operand in limits.producer.operands:
+            buffer = self._chains.reusable(operand, limits.producer)
+            fits = operand.type == value.type and buffer in limits.aliasable_reads
             if buffer and fits and buffer.layout.inner_axis == wanted.inner_axis:
-                self._series.members.remove(operand)
-                self._series.members.add(value)
+                self._chains.members.remove(operand)
+                self._chains.members.add(value)
                 return buffer
         return None
 
     def _spare(self, buffer: Buffer | None, wanted: Layout) -> Buffer | None:
-        """The buffer, if a new one would be just like it. Then no later step can differ."""
+        """A dead operand's buffer, if a new one would be just like it, so no later step differs."""
         if buffer is None or buffer.layout != wanted or wanted.size != size_of(buffer.root):
             return None
         is_scratch = isinstance(buffer.root.owner, tile.AllocOp)
@@ -142,43 +145,49 @@ class Homes:
         steps: StepBuilder,
         value: SSAValue,
         order: Sequence[int],
-        request: Request | None,
+        limits: WriteConstraints | None,
         lookahead: int,
     ) -> Buffer | None:
-        """`request` is None behind a concatenation, which several producers fill."""
+        """The buffer that some user of the value wants it in, if one has the right innermost axis.
+
+        `limits` is None for the result of a concatenation, which several producers fill.
+        """
         if lookahead == 0:
             return None
         wanted = Layout.dense(shape_of(value), order)
         uses = [use for use in value.uses if use.operation.parent is value.owner.parent]
         for use in sorted(uses, key=lambda u: (self._liveness.position(u.operation), u.index)):
-            user, home = use.operation, None
+            user, dest = use.operation, None
             if isinstance(user, exchange.HostStoreOp):
-                home = self._outputs.get(user.resource)
+                dest = self._outputs.get(user.resource)
             elif isinstance(user, func.ReturnOp):
-                home = self._results[use.index]
+                dest = self._results[use.index]
             elif isinstance(user, graph.AssignOp | graph.AssignPartOp):
-                if request and self._hazards.may_assign_early(user, request.producer):
-                    home = steps.assigned_by(user)
+                if limits and self._hazards.may_assign_early(user, limits.producer):
+                    dest = steps.assigned_by(user)
             elif isinstance(user, graph.ConcatOp):
-                home = self._part_of(steps, user, use.index, order, lookahead)
-            elif isinstance(user, graph.DynamicUpdateOp) and request and value is user.update:
-                home = self._part_to_update(user)
+                dest = self._part_of(steps, user, use.index, order, lookahead)
+            elif isinstance(user, graph.DynamicUpdateOp) and limits and value is user.update:
+                dest = self._part_to_update(user)
             elif isinstance(user, graph.TransposeOp):
                 back = inverse(user.perm.get_values())
                 after = [back[axis] for axis in order]
-                home = self._find(steps, user.result, after, request, lookahead - 1)
-                home = home and home.select(back)
+                dest = self._find(steps, user.result, after, limits, lookahead - 1)
+                dest = dest and dest.select(back)
             elif isinstance(user, graph.ReshapeOp):
-                home = self._before_reshape(steps, user, wanted, request, lookahead)
-            if home is not None and home.layout.inner_axis == wanted.inner_axis:
-                return home
+                dest = self._before_reshape(steps, user, wanted, limits, lookahead)
+            if dest is not None and dest.layout.inner_axis == wanted.inner_axis:
+                return dest
         return None
 
     def _part_to_update(self, op: graph.DynamicUpdateOp) -> Buffer | None:
-        """A value may lie there only until the update, as later ones may overwrite it."""
-        whole = self._series.offered(op.input, op)
+        """The part of a chain's buffer that an update fills, if its value is not needed later.
+
+        The value may lie there only until the update, as later ones may overwrite it.
+        """
+        whole = self._chains.reusable(op.input, op)
         is_last_use = self._liveness.live_range(op.update).stop == self._liveness.position(op) + 1
-        return self._series.part(op, whole) if whole and is_last_use else None
+        return self._chains.part(op, whole) if whole and is_last_use else None
 
     def _part_of(
         self,
@@ -188,13 +197,14 @@ class Homes:
         order: Sequence[int],
         lookahead: int,
     ) -> Buffer:
+        """One input's slice of a concatenation, whose own buffer is chosen at the first request."""
         axis = op.axis.value.data
         if op not in self._starts:
             self._starts[op] = [0, *accumulate(shape_of(input)[axis] for input in op.inputs)]
-            home = self._find(steps, op.result, order, None, lookahead - 1)
-            home = home or steps.alloc(shape_of(op.result), dtype_of(op.result), order)
-            self._concatenations[op.result] = home
-            self._shared.add(home.root)
+            dest = self._find(steps, op.result, order, None, lookahead - 1)
+            dest = dest or steps.alloc(shape_of(op.result), dtype_of(op.result), order)
+            self._concatenations[op.result] = dest
+            self._shared.add(dest.root)
         size = shape_of(op.inputs[index])[axis]
         return self._concatenations[op.result].slice(axis, self._starts[op][index], size)
 
@@ -203,16 +213,17 @@ class Homes:
         steps: StepBuilder,
         op: graph.ReshapeOp,
         wanted: Layout,
-        request: Request | None,
+        limits: WriteConstraints | None,
         lookahead: int,
     ) -> Buffer | None:
+        """A destination for a reshape's input, such that the reshape can be a view."""
         reshaped, row_major = op.view(wanted), Layout.dense(wanted.shape)
         if reshaped is None and row_major.inner_axis != wanted.inner_axis:
             return None
         order = reshaped.order if reshaped else range(len(shape_of(op.result)))
-        home = self._find(steps, op.result, order, request, lookahead - 1)
-        home = home and home.reshape(wanted.shape)
-        if home is None and reshaped is None:
+        dest = self._find(steps, op.result, order, limits, lookahead - 1)
+        dest = dest and dest.reshape(wanted.shape)
+        if dest is None and reshaped is None:
             # This is how attention's heads come to lie side by side without a copy.
             return steps.alloc(wanted.shape, dtype_of(op.result))
-        return home
+        return dest
