@@ -30,7 +30,7 @@ def batched_inputs(block: Block) -> dict[SSAValue, int]:
 
 
 def rounds_of(ops: Iterable[Operation]) -> list[list[Operation]]:
-    """The ops of micro-batches, in runs that each go from the first micro-batch to the last."""
+    """The ops of micro-batches in rounds: runs from the first micro-batch to the last."""
     rounds: list[list[Operation]] = []
     latest = inf
     for op in ops:

@@ -1,159 +1,150 @@
-"""The ops of one micro-batch, whether they stand by themselves or as the body of a loop."""
+"""Cloning a segment's ops for one micro-batch, in line or as the body of a loop."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from xdsl.dialects.builtin import TensorType
-from xdsl.ir import Operation, SSAValue
-from xdsl.rewriter import InsertPoint
+from xdsl.ir import Operation, SSAValue, Use
 
 from ...dialects import graph
-from ...dialects.graph import Combiner, place, placement_of
-from ...dialects.graph.expr import Expr
+from ...dialects.graph import Combiner, placement_of
 from ...dialects.graph.ops.base import replaced
 from ...dialects.types import dtype_of, rank_of, shape_of, tensor_type
 from ...support.dtypes import INT64, Shape
-from ..analysis.tiling import COMBINE
-from ..utils.rewriting import emitter_at, inherit
-from .axes import BatchAxis
-from .plan import Piece, Plan
+from ..analysis.matching import splat_of
+from ..utils.tiling import COMBINE, PartBuilder
+from .analysis import BatchAnalysis, MicroBatch
+from .partitions import BatchPartition
+
+ValueMap = dict[SSAValue, SSAValue]
+"""What stands for each of some values of the untiled program."""
+
+_Slices = dict[tuple[SSAValue, BatchPartition, int | None], SSAValue]
 
 
-def unmerged(shape: Shape, at: BatchAxis, examples: int) -> tuple[Shape, int]:
-    """A shape in which the examples lie one after the other on some axis, and that axis."""
-    span = examples * at.stride
-    if (outer := shape[at.axis] // span) == 1:
-        return shape, at.axis
-    return (*shape[: at.axis], outer, span, *shape[at.axis + 1 :]), at.axis + 1
+def initial_carried(
+    analysis: BatchAnalysis, builder: PartBuilder, values: Iterable[SSAValue]
+) -> ValueMap:
+    """Emits the tensors that the first micro-batch takes over, for values built step by step.
 
-
-class Writer:
-    """Emits ops that inherit from `origin`, as part of one micro-batch or of none."""
-
-    def __init__(self, point: InsertPoint, micro_batch: int | None = None):
-        self._micro_batch = micro_batch
-        self.origin: Operation
-        self.emit = emitter_at(point, self._stamp)
-
-    def _stamp(self, op: Operation) -> None:
-        inherit(op, self.origin)
-        place(op, micro_batch=self._micro_batch)
-
-    def on_behalf_of(self, value: SSAValue) -> "Writer":
-        assert isinstance(value.owner, Operation)
-        self.origin = value.owner
-        return self
-
-    def tensor(self, value: SSAValue) -> Expr:
-        return Expr(value, self.emit)
+    A split reduction starts from its identity, and a result that is filled in from a blank tensor.
+    """
+    policy, carried = analysis.policy, ValueMap()
+    for value in values:
+        at, combiner, shape = analysis.tiling_of(value).result, None, shape_of(value)
+        if isinstance(at, Combiner):
+            if (opener := analysis.openers.get(value)) is None:
+                continue
+            if isinstance(opener, graph.ScatterOp) and splat_of(opener.input) != 0:
+                carried[value] = opener.input
+                continue
+            combiner = Combiner.SUM if at == Combiner.MEAN else at
+        elif policy.is_dynamic and not policy.awaits_gradients:
+            shape, _ = at.unmerged(shape, analysis.batch)
+        else:
+            continue
+        init = graph.InitOp(tensor_type(shape, dtype_of(value)), combiner)
+        carried[value] = builder.on_behalf_of(value).insert(init).result
+    return carried
 
 
 @dataclass
-class MicroBatch:
-    """Copies ops for one piece of the batch."""
+class MicroBatchCloner:
+    """Emits one micro-batch's clones of tiled ops, and the slices that they read."""
 
-    plan: Plan
-    piece: Piece
-    writer: Writer
-    wholes: Mapping[SSAValue, SSAValue]
-    """What stands for the values that earlier segments made in pieces."""
+    analysis: BatchAnalysis
+    micro_batch: MicroBatch
+    builder: PartBuilder
+    parts: ValueMap
+    """This micro-batch's part of each tiled value."""
 
-    own: dict[SSAValue, SSAValue]
-    """This micro-batch's piece of each value."""
+    carried: ValueMap
+    """The accumulators and the partly filled tensors, which pass on to the next micro-batch."""
 
-    carried: dict[SSAValue, SSAValue]
-    """The running results and the partly filled tensors, which pass on to the next micro-batch."""
-
-    is_dynamic: bool
     index: SSAValue | None = None
     """The micro-batch's number as an operand. Outside a loop it is made when first needed."""
 
-    _slices: dict[tuple[SSAValue, BatchAxis, int | None], SSAValue] = field(
-        default_factory=dict[tuple[SSAValue, BatchAxis, int | None], SSAValue]
-    )
+    _slices: _Slices = field(default_factory=_Slices)
 
-    def copy(self, op: Operation, continues: SSAValue | None) -> None:
-        """`continues` is the running result that the op takes over, if any."""
-        split, self.writer.origin = self.plan.splits[op], op
+    def clone(self, op: Operation) -> None:
+        """Emits the op for this micro-batch, and adds to its accumulator if it has one."""
+        analysis, self.builder.origin = self.analysis, op
         operands = [self._operand(op, position) for position in range(len(op.operands))]
-        so_far = continues and self.carried[continues]
+        accumulated = analysis.accumulator_of.get(op)
+        so_far = accumulated and self.carried[accumulated]
         if so_far and isinstance(op, graph.ScatterOp):
+            # A scatter adds straight into the accumulator.
             operands[1], so_far = so_far, None
-        at = split.result
-        copy = type(op).create(
+        at, types = analysis.tilings[op].result, op.result_types
+        if isinstance(at, BatchPartition):
+            types = [tensor_type(self._shape(x, at), dtype_of(x)) for x in op.results]
+        clone = type(op).create(
             operands=operands,
-            result_types=[
-                self._type(x, at) if isinstance(at, BatchAxis) else x.type for x in op.results
-            ],
+            result_types=types,
             properties=dict(op.properties),
             regions=[region.clone() for region in op.regions],
         )
-        self.writer.emit.builder.insert(copy)
-        for old, new in zip(op.results, copy.results, strict=True):
-            new.name_hint, self.own[old] = old.name_hint, new
+        for old, new in zip(op.results, self.builder.insert(clone).results, strict=True):
+            new.name_hint, self.parts[old] = old.name_hint, new
         if isinstance(at, Combiner):
-            self._contribute(op.results[0], at, so_far)
-
-    def _contribute(self, value: SSAValue, combiner: Combiner, so_far: SSAValue | None) -> None:
-        part = self.writer.tensor(self.own[value])
-        if combiner == Combiner.MEAN and not self.plan.is_mean_of_means(value):
-            part *= self.piece.size / self.plan.batch
-        if so_far is not None:
-            part = COMBINE[combiner](part.wrap(so_far), part)
-        self.own[value] = part.value
+            value, part = op.results[0], self.builder.expr(clone.results[0])
+            if at == Combiner.MEAN and (value in analysis.openers or not analysis.is_even):
+                part *= self.micro_batch.size / analysis.batch
+            self.parts[value] = (COMBINE[at](part.wrap(so_far), part) if so_far else part).value
 
     def hand_over(self, value: SSAValue) -> None:
-        """Leaves this micro-batch's piece of a value as the next one, or the join, wants it."""
-        piece = self.writer.on_behalf_of(value).tensor(self.own[value])
-        if (at := self.plan.axis_of(value)) is None:
-            if value in self.carried:
-                self.carried[value] = piece.value
-        elif value in self.carried:
-            shape, axis = unmerged(piece.shape, at, self.piece.size)
-            update, index = piece.reshape(*shape).value, self._index()
-            op = graph.DynamicUpdateOp(update, self.carried[value], index, axis, *self._steps(at))
-            self.carried[value] = self.writer.emit(op)
+        """Puts this micro-batch's part of a value into the tensor that is carried, if one is."""
+        if value not in self.carried:
+            return
+        at, part = self.analysis.tiling_of(value).result, self.parts[value]
+        if isinstance(at, BatchPartition):
+            emit = self.builder.on_behalf_of(value).emit
+            shape, axis = at.unmerged(shape_of(part), self.micro_batch.size)
+            operands = emit.reshape(part, shape), self.carried[value], self._index()
+            part = emit(graph.DynamicUpdateOp(*operands, axis, *self._step_and_offset(at)))
+        self.carried[value] = part
 
-    def _type(self, value: SSAValue, at: BatchAxis) -> TensorType:
+    def _shape(self, value: SSAValue, at: BatchPartition) -> Shape:
+        """The shape of this micro-batch's part of a value."""
         shape = shape_of(value)
-        length = shape[at.axis] // self.plan.batch * self.piece.size
-        return tensor_type(replaced(shape, at.axis, length), dtype_of(value))
+        length = shape[at.axis] // self.analysis.batch * self.micro_batch.size
+        return replaced(shape, at.axis, length)
 
     def _operand(self, op: Operation, position: int) -> SSAValue:
-        value, split = op.operands[position], self.plan.splits[op]
-        if self.plan.passes_directly(op, position):
-            return self.own[value]
-        if (at := split.operands[position]) is None:
-            return self.wholes.get(value, value)
-        if position == split.counter:
-            count = self.writer.tensor(value).iota(shape_of(self._type(value, at))[at.axis])
-            along = count.cast(dtype_of(value)).along(at.axis, rank_of(value))
-            return along.broadcast(shape_of(self._type(value, at))).value
+        value, tiling = op.operands[position], self.analysis.tilings[op]
+        if not self.analysis.needs_whole(Use(op, position)):
+            return self.parts[value]
+        if (at := tiling.operands[position]) is None:
+            return value
+        if position == tiling.counter:
+            shape = self._shape(value, at)
+            count = self.builder.expr(value).iota(shape[at.axis]).cast(dtype_of(value))
+            return count.along(at.axis, rank_of(value)).broadcast(shape).value
         key = (value, at, placement_of(op).device)
         if key not in self._slices:
-            self._slices[key] = self._slice(self.wholes.get(value, value), at)
+            self._slices[key] = self._slice(value, at)
         return self._slices[key]
 
-    def _slice(self, whole: SSAValue, at: BatchAxis) -> SSAValue:
-        emit, wanted = self.writer.emit, shape_of(self._type(whole, at))
+    def _slice(self, whole: SSAValue, at: BatchPartition) -> SSAValue:
+        emit, wanted = self.builder.emit, self._shape(whole, at)
         if isinstance(constant := whole.owner, graph.ConstantOp) and constant.value.is_splat:
             return emit.constant(constant.value.array(()), dtype_of(whole), wanted)
-        shape, axis = unmerged(shape_of(whole), at, self.plan.batch)
-        whole, length = emit.reshape(whole, shape), self.piece.size * at.stride
-        if self.is_dynamic:
-            part = emit(graph.DynamicSliceOp(whole, self._index(), axis, length, *self._steps(at)))
+        shape, axis = at.unmerged(shape_of(whole), self.analysis.batch)
+        whole, length = emit.reshape(whole, shape), self.micro_batch.size * at.stride
+        if self.analysis.policy.is_dynamic:
+            step, offset = self._step_and_offset(at)
+            part = emit(graph.DynamicSliceOp(whole, self._index(), axis, length, step, offset))
         else:
-            start = self.piece.start * at.stride
+            start = self.micro_batch.start * at.stride
             part = emit.slice(whole, {axis: range(start, start + length)})
         return emit.reshape(part, wanted)
 
-    def _steps(self, at: BatchAxis) -> tuple[int, int]:
-        """The step and the offset that lead from the micro-batch's number to its position."""
-        piece = self.piece
-        return piece.size * at.stride, (piece.start - piece.number * piece.size) * at.stride
+    def _step_and_offset(self, at: BatchPartition) -> tuple[int, int]:
+        """The coefficients by which the micro-batch starts at `number * step + offset`."""
+        step = self.micro_batch.size * at.stride
+        return step, self.micro_batch.start * at.stride - self.micro_batch.number * step
 
     def _index(self) -> SSAValue:
         if self.index is None:
-            self.index = self.writer.emit.constant(self.piece.number, INT64)
+            self.index = self.builder.emit.constant(self.micro_batch.number, INT64)
             self.index.name_hint = "micro_batch"
         return self.index

@@ -42,7 +42,7 @@ class OrderMicroBatchesPass(Pass):
                 segments[-1].add_outside(op)
                 continue
             # A round moves as one, so that its micro-batches stay alike.
-            is_elsewhere = op in starts and not _is_placed_after(op, segments[-1])
+            is_elsewhere = op in starts and not _is_placed_like(op, segments[-1])
             if is_elsewhere or _must_wait(starts.get(op, [op]), segments[-1]):
                 segments.append(Segment(aliases))
             segments[-1].add_inside(op)
@@ -51,13 +51,15 @@ class OrderMicroBatchesPass(Pass):
             Rewriter.insert_op(op, end_of(block))
 
     def _ordered(self, segment: Segment) -> list[Operation]:
+        """The segment's ops, stably sorted by micro-batch."""
         early, rest = segment.divided()
         turns = {op: micro_batch_of(op) or 0 for op in segment.inside}
         end = max(turns.values(), default=0) + (self.schedule == "isomorphic")
         return early + sorted(rest, key=lambda op: turns.get(op, end))
 
 
-def _is_placed_after(op: Operation, segment: Segment) -> bool:
+def _is_placed_like(op: Operation, segment: Segment) -> bool:
+    """Whether the op has the phase and the device of the segment's last op."""
     mine, last = placement_of(op), placement_of(next(reversed(segment.inside), op))
     return (mine.phase, mine.device) == (last.phase, last.device)
 

@@ -1,6 +1,6 @@
-"""The stretches of a block that run micro-batch by micro-batch."""
+"""Segments: the runs of ops that finish one micro-batch before they start the next."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 
 from xdsl.ir import Operation, SSAValue
 
@@ -22,17 +22,14 @@ class _Accesses:
             self._is_written[root] = self._is_written.get(root, False) or access.writes
 
     def conflict_with(self, op: Operation) -> bool:
-        return any(
-            root in self._is_written and (access.writes or self._is_written[root])
-            for access in self._aliases.accesses(op)
-            for root in [access.place.root]
-        )
+        seen, accesses = self._is_written, self._aliases.accesses(op)
+        return any(x.place.root in seen and (x.writes or seen[x.place.root]) for x in accesses)
 
 
 class Segment:
-    """Consecutive ops. Those `inside` run for each micro-batch, and the others before or after.
+    """A run of consecutive ops, of which those `inside` run once for each micro-batch.
 
-    A segment takes in ops until one needs something that only all its micro-batches can give.
+    The others run once: before the micro-batches if an op inside needs them, and else after.
     """
 
     def __init__(self, aliases: AliasAnalysis):
@@ -40,6 +37,8 @@ class Segment:
         self.ops: list[Operation] = []
         self.inside: dict[Operation, None] = {}
         self._late: set[SSAValue] = set()
+        """The results of the ops outside that must wait for the last micro-batch."""
+
         self._late_accesses = _Accesses(aliases)
 
     def add_inside(self, op: Operation) -> None:
@@ -64,7 +63,7 @@ class Segment:
         return any(value in self._late or self.makes(value) for value in values)
 
     def divided(self) -> tuple[list[Operation], list[Operation]]:
-        """The ops outside that come first, and all others. No op moves up unless it must."""
+        """The ops that must run before the micro-batches, and all others, each in block order."""
         first = next((n for n, op in enumerate(self.ops) if op in self.inside), len(self.ops))
         needed, accesses, early = set[SSAValue](), _Accesses(self._aliases), set(self.ops[:first])
         for op in reversed(self.ops[first:]):
@@ -74,10 +73,4 @@ class Segment:
                 early.add(op)
                 accesses.add(op)
             needed.update(inputs_of(op))
-        return _partition(self.ops, early)
-
-
-def _partition(
-    ops: list[Operation], chosen: Container[Operation]
-) -> tuple[list[Operation], list[Operation]]:
-    return [op for op in ops if op in chosen], [op for op in ops if op not in chosen]
+        return [op for op in self.ops if op in early], [op for op in self.ops if op not in early]

@@ -5,6 +5,7 @@ from typing import ClassVar, Literal
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
+from xdsl.rewriter import Rewriter
 
 from ...dialects import graph
 from ...dialects.exchange import HostLoadOp
@@ -12,16 +13,16 @@ from ...dialects.graph.marks import BACKWARD
 from ...dialects.names import label_of
 from ...dialects.types import shape_of
 from ...support.errors import OptionError
-from ..analysis.batches import batched_inputs
+from ..analysis.batches import batched_inputs, rounds_of
 from ..analysis.blocks import entry_block
 from ..analysis.variables import variables_of
 from ..base import Pass
 from ..training.expand_random import ExpandRandom
 from ..utils.inline import inline_calls
-from ..utils.rewriting import apply_patterns
+from ..utils.rewriting import apply_once, apply_patterns, erase_dead
+from .analysis import BatchAnalysis, Policy
 from .order import Schedule
-from .plan import Plan, Policy
-from .serializer import Serializer
+from .patterns import JoinMicroBatches, Joins, LoopSegment, UnrollSegment
 
 Method = Literal["unroll-dynamic", "unroll-static", "loop"]
 
@@ -52,12 +53,17 @@ class SerializeBatchPass(Pass):
 
     def rewrite(self, module: ModuleOp) -> None:
         block = entry_block(module)
-        if block is None or self.count == 1 or _is_serialized(block):
+        if block is None or self.count == 1 or rounds_of(block.ops):
             return
         inline_calls(module, block)
         if not (inputs := batched_inputs(block)):
             return
-        self._check_size(*next(iter(inputs.items())))
+        first, axis = next(iter(inputs.items()))
+        if (size := shape_of(first)[axis]) < self.count:
+            raise OptionError(
+                f"{_name_of(first)} has a batch of {size}, which cannot make {self.count} "
+                "micro-batches; use a larger batch or fewer micro-batches"
+            )
         if any(isinstance(op, graph.RandomOp) for op in block.ops):
             # As arithmetic on positions, a mask can be cut like any other tensor.
             apply_patterns(module, [ExpandRandom()])
@@ -66,19 +72,20 @@ class SerializeBatchPass(Pass):
         policy = Policy(
             self.count,
             loops,
+            self.method != "unroll-static",
             self.IS_FORWARD and not loops and _awaits_gradients(module, block),
             self.concat_on_device_change,
             self.concat_on_phase_change,
         )
-        plan = Plan(module, block, inputs, policy)
-        Serializer(block, plan, self.method != "unroll-static", self.schedule == "isomorphic").run()
-
-    def _check_size(self, input: SSAValue, axis: int) -> None:
-        if (size := shape_of(input)[axis]) < self.count:
-            raise OptionError(
-                f"{_name_of(input)} has a batch of {size}, which cannot make {self.count} "
-                "micro-batches; use a larger batch or fewer micro-batches"
-            )
+        analysis, joins = BatchAnalysis(module, block, inputs, policy), Joins()
+        unroll = UnrollSegment(analysis, self.schedule == "isomorphic", joins)
+        apply_once(module, LoopSegment(analysis) if loops else unroll)
+        # Later segments find their operands by the tiled ops, so these go last.
+        for op in reversed([op for segment in analysis.segments for op in segment.inside]):
+            Rewriter.erase_op(op)
+        if joins:
+            apply_once(module, JoinMicroBatches(analysis, joins))
+        erase_dead(block.ops)
 
 
 @dataclass(frozen=True)
@@ -86,18 +93,15 @@ class SerializeStepPass(SerializeBatchPass):
     """Afterwards a finished step runs in micro-batches, as after `graph-serialize-batch`.
 
     Gradient ops are cut like any others, so forward and backward work share a segment across the
-    loss. A weight's gradient is a running sum, and its update runs once, after the segment.
+    loss. A weight's gradient is accumulated, and its update runs once, after the segment.
     """
 
     name = "graph-serialize-step"
     IS_FORWARD: ClassVar[bool] = False
 
 
-def _is_serialized(block: Block) -> bool:
-    return any(graph.micro_batch_of(op) is not None for op in block.ops)
-
-
 def _awaits_gradients(module: ModuleOp, block: Block) -> bool:
+    """Whether the module trains, and the block has no gradients yet."""
     trains = any(variable.trainable for variable in variables_of(module).values())
     return trains and not any(BACKWARD in op.attributes for op in block.ops)
 

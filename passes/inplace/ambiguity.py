@@ -22,9 +22,9 @@ from ..analysis.places import PlaceIndex, Root
 from ..base import Pass
 
 OpSet = int
-"""Some ops of one block, with a bit for each position."""
+"""A bit set of the ops of one block, by position."""
 
-Binding = Mapping[Root, Place]
+ParameterPlaces = Mapping[Root, Place]
 """Where the parameters of a function lie in one call of it."""
 
 
@@ -48,25 +48,26 @@ class CheckAmbiguityPass(Pass):
                 _check_function(function.body.block, aliases, {})
 
 
-def _check_function(body: Block, aliases: AliasAnalysis, binding: Binding) -> None:
+def _check_function(body: Block, aliases: AliasAnalysis, parameters: ParameterPlaces) -> None:
+    """Checks the blocks of a function whose order is not stated, and its calls."""
     function = body.parent_op()
     assert function is not None
     if IN_SEQUENCE not in function.attributes:
-        _check_block(body, aliases, binding)
+        _check_block(body, aliases, parameters)
     for op in function.walk():
         if isinstance(op, func.CallOp):
-            _check_call(op, aliases, binding)
+            _check_call(op, aliases, parameters)
         elif isinstance(op, scf.ForOp | scf.IfOp) and IN_SEQUENCE not in function.attributes:
             for block in (block for region in op.regions for block in region.blocks):
-                _check_block(block, aliases, binding)
+                _check_block(block, aliases, parameters)
 
 
-def _check_call(call: func.CallOp, aliases: AliasAnalysis, binding: Binding) -> None:
-    """A function is checked as if its arguments lay apart. If they do not, it is checked again."""
+def _check_call(call: func.CallOp, aliases: AliasAnalysis, parameters: ParameterPlaces) -> None:
+    """Checks a callee again if this call's arguments overlap, which its first check rules out."""
     body = aliases.body_of(call)
     written = {access.place.root for access in aliases.summary_of(body) if access.writes}
-    places: Binding = {
-        parameter: _bound(aliases.place(argument), binding)
+    places: ParameterPlaces = {
+        parameter: _bound(aliases.place(argument), parameters)
         for parameter, argument in zip(body.args, call.arguments, strict=True)
         if written and isinstance(argument.type, TensorType)
     }
@@ -77,15 +78,17 @@ def _check_call(call: func.CallOp, aliases: AliasAnalysis, binding: Binding) -> 
         _check_function(body, aliases, places)
 
 
-def _bound(place: Place, binding: Binding) -> Place:
-    return place.within(binding[place.root]) if place.root in binding else place
+def _bound(place: Place, parameters: ParameterPlaces) -> Place:
+    """The place in the caller's storage, if it lies in a parameter."""
+    return place.within(parameters[place.root]) if place.root in parameters else place
 
 
-def _check_block(block: Block, aliases: AliasAnalysis, binding: Binding) -> None:
+def _check_block(block: Block, aliases: AliasAnalysis, parameters: ParameterPlaces) -> None:
+    """Raises if two ops that are not ordered access one element, and one of them writes it."""
     ops = [op for op in block.ops if not op.has_trait(IsTerminator)]
     footprints = [
         [
-            replace(access, place=_bound(access.place, binding))
+            replace(access, place=_bound(access.place, parameters))
             for access in dict.fromkeys(aliases.accesses_and_uses(op))
             if not isinstance(op, exchange.HostLoadOp)
         ]
@@ -116,7 +119,10 @@ def _is_buffer(access: Access, aliases: AliasAnalysis) -> bool:
 
 
 def _predecessors(ops: list[Operation], buffers: list[list[Root]]) -> Iterator[OpSet]:
-    """For each op, all that must come before it. The uses of a remote buffer keep their order."""
+    """For each op, the ops that must come before it: the transitive closure of its dependences.
+
+    Those are its operands, its stated `order`, and the earlier uses of its remote buffers.
+    """
     closures: dict[object, OpSet] = {}
     scopes: dict[int, tuple[int, OpSet, OpSet]] = {}
     for position, op in enumerate(ops):
@@ -146,7 +152,7 @@ class _History:
         self._places = list(dict.fromkeys(access.place for access in accesses))
         self._numbers = {place: number for number, place in enumerate(self._places)}
         self._ops: dict[tuple[int | None, bool], OpSet] = defaultdict(int)
-        """By the place's number, or None for any, and by whether they wrote."""
+        """The ops by the place's number, or None for any place, and by whether they wrote."""
 
     @cached_property
     def _index(self) -> PlaceIndex:
@@ -157,7 +163,7 @@ class _History:
             self._ops[number, access.writes] |= 1 << position
 
     def conflict(self, access: Access, before: OpSet) -> tuple[int, Access] | None:
-        """An op that is not among those `before`, and its access that meets this one."""
+        """The position and the access of a conflicting op that is not among those `before`."""
         unordered = ~before
         for writes in (True, False) if access.writes else (True,):
             if not self._ops[None, writes] & unordered:
@@ -173,7 +179,8 @@ def _error(
     first: tuple[Operation, Access], second: tuple[Operation, Access], aliases: AliasAnalysis
 ) -> AmbiguityError:
     (writer, written), (other, access) = (first, second) if first[1].writes else (second, first)
-    also = "also writes" if access.writes or _writes(other, written.place, aliases) else "reads"
+    writes = any(x.writes and x.place.overlaps(written.place) for x in aliases.accesses(other))
+    also = "also writes" if access.writes or writes else "reads"
     return AmbiguityError(
         f"Inplacing ambiguity detected. {_op_text(writer)} writes "
         f"{_storage_text(written.place.root)}, which {_op_text(other)} {also}, and nothing says "
@@ -181,10 +188,6 @@ def _error(
         "out-of-place op, or turn the check off with `check_ambiguity=False`, which keeps the "
         "order in which they were written."
     )
-
-
-def _writes(op: Operation, place: Place, aliases: AliasAnalysis) -> bool:
-    return any(access.writes and access.place.overlaps(place) for access in aliases.accesses(op))
 
 
 def _op_text(op: Operation) -> str:
@@ -206,10 +209,8 @@ def _storage_text(root: Root) -> str:
     if not isinstance(root, SSAValue):
         return f"variable {from_ir(StringAttr(root))!r}"
     if isinstance(root, BlockArgument):
-        name, parent = (
-            repr(root.name_hint) if root.name_hint else root.index,
-            root.block.parent_op(),
-        )
+        name = repr(root.name_hint) if root.name_hint else root.index
+        parent = root.block.parent_op()
         owner = f"@{parent.sym_name.data}" if isinstance(parent, func.FuncOp) else "the loop"
         return f"argument {name} of {owner}"
     op = root.owner

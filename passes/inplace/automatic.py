@@ -35,7 +35,7 @@ class _Candidates:
         """The ops that lead from a loop's argument to its next value, and by which operand."""
 
         for op, positions in self.allowed.items():
-            # Another value in a loop's argument would have to make way for the next one.
+            # Any other value that lay in a loop's argument would be in the way of the next one.
             positions[:] = [
                 n
                 for n in positions
@@ -44,6 +44,7 @@ class _Candidates:
             ]
 
     def _carrying_steps(self, loop: scf.ForOp) -> Iterator[tuple[Operation, int]]:
+        """The chains of overwrites that lead from a loop's arguments to their next values."""
         body = loop.body.block
         assert body.last_op is not None
         takers = {op.operands[n]: (op, n) for op in body.ops for n in self.allowed.get(op, ())}

@@ -1,4 +1,4 @@
-"""The values that one piece of storage holds while a program writes to its views."""
+"""The values that one tensor's storage holds while a program writes to its views."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -14,7 +14,7 @@ from ..utils.rewriting import with_operands
 
 
 class Contents:
-    """Values for a root and for the chain of views that was last used.
+    """The current values of a root, and of the chain of its views that was last used.
 
     A write goes back into the views above it only when something else needs those, so that
     many writes to one view cost no more than one.
@@ -27,6 +27,7 @@ class Contents:
         self._changed: set[SSAValue] = set()
 
     def read(self, emit: Emitter, alias: SSAValue) -> SSAValue:
+        """The current value of the root or of a view, which then ends the chain."""
         below: list[SSAValue] = []
         while alias not in self._chain:
             below.append(alias)
@@ -44,6 +45,7 @@ class Contents:
         self._changed.add(alias)
 
     def _write_back(self, emit: Emitter) -> None:
+        """Drops the last view of the chain, and carries its changes into its operand."""
         alias, value = self._chain.popitem()
         if alias in self._changed and size_of(alias):
             view, source = _view_of(alias), self._sources[alias]
@@ -88,7 +90,7 @@ def _positions(emit: Emitter, positions: range) -> SSAValue:
 
 _INVERSES: dict[type[Operation], Callable[[Emitter, Any, SSAValue, SSAValue], SSAValue]] = {
     graph.ReshapeOp: _reshape_back,
-    # One that repeats elements is never written.
+    # A broadcast that repeats elements is never written.
     graph.BroadcastOp: _reshape_back,
     graph.TransposeOp: _transpose_back,
     graph.SliceOp: _scatter_back,

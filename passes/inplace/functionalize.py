@@ -4,21 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from xdsl.builder import Builder
 from xdsl.dialects import func, scf
-from xdsl.dialects.builtin import ModuleOp, TensorType
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import graph, tile
 from ...dialects.graph.ops.storage import IN_SEQUENCE, ORDER, is_pure
 from ...dialects.interfaces import overwritten_by
-from ...dialects.types import shape_of
+from ...dialects.types import is_tensor, shape_of
 from ..analysis import AliasAnalysis, Place
 from ..analysis.places import Root
 from ..base import Pass
 from ..utils.inline import inline_call
-from ..utils.rewriting import inherit
+from ..utils.rewriting import emitter_at, inherit
 from ..utils.symbols import erase_unused_functions
 from ..verify import check_writable
 from .contents import Contents
@@ -41,6 +40,7 @@ class FunctionalizePass(Pass):
 
 
 def functionalize(module: ModuleOp) -> None:
+    """Does the work of `graph-functionalize`."""
     for op in list(module.walk()):
         op.attributes.pop(ORDER, None)
         op.attributes.pop(IN_SEQUENCE, None)
@@ -55,8 +55,8 @@ def functionalize(module: ModuleOp) -> None:
             inline_call(call, aliases.body_of(call))
         erase_unused_functions(module, {call.callee.root_reference.data for call in calls})
         aliases = AliasAnalysis(module)
-    # All are analysed before any is rewritten.
-    for rewrite in [_Rewrite(function, aliases) for function in aliases.functions]:
+    # Every function is analysed before any is rewritten.
+    for rewrite in [_Functionalizer(function, aliases) for function in aliases.functions]:
         rewrite.apply()
 
 
@@ -78,21 +78,21 @@ def _calls_to_inline(function: func.FuncOp, aliases: AliasAnalysis) -> list[func
         op
         for op in function.walk()
         if isinstance(op, func.CallOp)
-        and (_written_roots(op, aliases) or any(map(is_written_alias, _tensors(op.results))))
+        and (
+            _written_roots(op, aliases) or any(map(is_written_alias, filter(is_tensor, op.results)))
+        )
     ]
 
 
-def _tensors(values: Sequence[SSAValue]) -> list[SSAValue]:
-    return [value for value in values if isinstance(value.type, TensorType)]
-
-
 def _emitter(point: InsertPoint, origin: Operation) -> graph.Emitter:
-    builder = Builder(point, operation_insertion_handler=[lambda new: inherit(new, origin)])
-    return graph.Emitter(builder)
+    return emitter_at(point, lambda new: inherit(new, origin))
 
 
-class _Rewrite:
-    """Walks one function in block order, knowing what each piece of written storage holds."""
+class _Functionalizer:
+    """SSA construction for one function, in which written storage plays the part of variables.
+
+    It walks the ops in block order, and keeps track of the value that each root holds.
+    """
 
     def __init__(self, function: func.FuncOp, aliases: AliasAnalysis):
         self._function, self._symbols = function, aliases.symbols
@@ -115,7 +115,7 @@ class _Rewrite:
         self._sources: dict[SSAValue, SSAValue] = {}
         self._contents: dict[SSAValue, Contents] = {}
         self._successors: dict[SSAValue, SSAValue] = {}
-        """For the results of loops and branches that were built anew."""
+        """The new value for each result of a loop or a branch that was built anew."""
 
     def apply(self) -> None:
         body = self._function.body.block
@@ -127,6 +127,7 @@ class _Rewrite:
             Rewriter.erase_op(view.owner)
 
     def _give_back(self, borrow: graph.BorrowOp, body: Block) -> None:
+        """Turns a borrow into a read, with an assignment at the end if it was written."""
         variable, end = self._symbols[borrow.symbol], body.last_op
         assert isinstance(variable, graph.VariableOp)
         assert end is not None
@@ -175,11 +176,12 @@ class _Rewrite:
                 self._define(op.results)
 
     def _rewrite_write(self, op: Operation, target: SSAValue) -> None:
+        """Makes an in-place op pure, and its result the contents of what it overwrote."""
         emit, (result,) = _emitter(InsertPoint.after(op), op), op.results
         root, alias = self._names[result] = self._names[target]
         if isinstance(op, graph.CopyOp):
             value = emit.broadcast(op.source, shape_of(result))
-            # Its result is only a name now, and goes with the views.
+            # The copy's result is only a name for its target, so it is erased with the views.
             self._sources[result] = alias
         else:
             value = result
@@ -187,6 +189,7 @@ class _Rewrite:
         self._contents[root].write(emit, alias, value)
 
     def _rewrite_control(self, emit: graph.Emitter, op: scf.ForOp | scf.IfOp) -> None:
+        """Rewrites a loop or a branch, which then also yields the roots that it writes."""
         operands = (operand for inner in op.walk() for operand in inner.operands)
         used = {self._names[x][0]: None for x in operands if x in self._names}
         before = {root: self._read(emit, root) for root in used}

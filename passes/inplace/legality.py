@@ -10,14 +10,17 @@ from ..analysis import AliasAnalysis, Liveness
 from ..analysis.places import Root
 
 _PROTECTED = (graph.ConstantOp, graph.ReadOp, exchange.HostLoadOp)
-"""Their results lie in memory that outlives the run."""
+"""The ops whose results lie in memory that outlives the run."""
 
 _PUBLISHING = (exchange.HostStoreOp, graph.AssignOp, graph.AssignPartOp, graph.ConcatOp)
-"""Their operands are best computed straight into an output, a variable or a larger tensor."""
+"""The ops whose operands are best computed straight into an output, a variable or a concat."""
 
 
 class Overwrites:
-    """Answers for one function. Marking an op that it allows leaves the other answers true."""
+    """Which operands the ops of one function may overwrite, by liveness and alias analysis.
+
+    Making one allowed op in-place leaves all the other answers true.
+    """
 
     def __init__(self, function: func.FuncOp, aliases: AliasAnalysis):
         self._aliases, self._liveness = aliases, Liveness(function, aliases)
@@ -62,7 +65,10 @@ class Overwrites:
 
 
 def _is_scratch_of(root: SSAValue, block: Block | None) -> bool:
-    """A function's arguments are its caller's, and a loop meets outer tensors again and again."""
+    """Whether the storage is a temporary of this block, or a value that its loop carries.
+
+    A function's arguments belong to its caller, and each iteration needs outer tensors again.
+    """
     if isinstance(root.owner, Block):
         return root.owner is block and isinstance(root.owner.parent_op(), scf.ForOp)
     return root.owner.parent is block and not isinstance(root.owner, _PROTECTED)

@@ -1,17 +1,15 @@
-"""Writing a function for each chosen repeat, and a call in place of each occurrence."""
+"""Building a function for each chosen repeat, and calls to it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp, UnitAttr
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, Region, SSAValue
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.rewriter import InsertPoint
 
-from ...dialects import graph
-from ...dialects.graph.marks import DEFERRED
 from ...dialects.graph.placement import place
 from ...dialects.module import symbols_of
 from ...dialects.names import LABELS, TENSOR_NAME, to_labels
@@ -23,68 +21,65 @@ from .sequence import OpSequence
 
 @dataclass(frozen=True)
 class _Interface:
-    """A function's name, and its arguments and results as indices into a window's mentions."""
+    """A function's name, and its arguments and results as indices of a window's references."""
 
     name: str
     arguments: Sequence[int]
     results: Sequence[int]
 
 
-def extract(module: ModuleOp, sequence: OpSequence, repeats: Sequence[Repeat]) -> None:
-    """`repeats` starts with the whole sequence, and has each repeat before those inside it."""
-    whole, *outlined = repeats
-    if not outlined:
-        return
-    extraction = _Extraction(module, sequence, repeats)
-    functions = [extraction.function(repeat) for repeat in reversed(outlined)]
-    # To verify a call, xDSL scans the module from its start.
-    Rewriter.insert_op(functions, InsertPoint.at_start(module.body.block))
-    # From last to first, so that a call's arguments are still the values that the sequence knows.
-    for start, repeat in reversed(whole.nested.items()):
-        extraction.replace(repeat, start)
+class Extraction:
+    """The decisions of outlining: each function's interface, and what moves or becomes a call."""
 
-
-def _all_starts(repeats: Sequence[Repeat]) -> dict[Repeat, list[int]]:
-    starts: dict[Repeat, list[int]] = defaultdict(list, {repeats[0]: [0]})
-    for repeat in repeats:
-        for offset, inner in repeat.nested.items():
-            starts[inner] += [start + offset for start in starts[repeat]]
-    return starts
-
-
-class _Extraction:
     def __init__(self, module: ModuleOp, sequence: OpSequence, repeats: Sequence[Repeat]):
+        """`repeats` starts with the whole sequence, and has each repeat before those inside it."""
+        whole, *outlined = repeats
         self._sequence, symbols = sequence, symbols_of(module)
         self._expansion = CallExpansion(symbols)
         names = (name for number in count() if (name := f"outlined{number}") not in symbols)
-        starts = _all_starts(repeats)
-        self._interfaces = {
-            repeat: self._interface(next(names), starts[repeat], repeat.length)
-            for repeat in repeats[1:]
-        }
+        starts: dict[Repeat, list[int]] = defaultdict(list, {whole: [0]})
+        for repeat in repeats:
+            for offset, inner in repeat.nested.items():
+                starts[inner] += [start + offset for start in starts[repeat]]
+        self._interfaces = {x: self._interface(next(names), starts[x], x.length) for x in outlined}
+        self.occurrences = {sequence.ops[start]: (x, start) for start, x in whole.nested.items()}
+        """The repeat and the start of each outermost occurrence, by its first op."""
+
+        self.hoisted: dict[Operation, InsertPoint] = {}
+        self.deferred: dict[Operation, InsertPoint] = {}
+        for first, (repeat, start) in self.occurrences.items():
+            end = start + repeat.length
+            ahead, behind = InsertPoint.before(first), InsertPoint.after(sequence.ops[end - 1])
+            for position in range(start + 1, end):
+                self.hoisted.update((op, ahead) for op in sequence.hoistable.get(position, ()))
+                self.deferred.update((op, behind) for op in sequence.deferrable.get(position, ()))
+
+    def ops(self, repeat: Repeat, start: int) -> list[Operation]:
+        return self._sequence.ops[start : start + repeat.length]
 
     def _interface(self, name: str, starts: Sequence[int], length: int) -> _Interface:
-        """The function returns each value that any occurrence needs."""
+        """The values that enter a window, and those that are used outside in any occurrence."""
         sequence, results = self._sequence, set[int]()
-        new = [n for n, distance in enumerate(sequence.wiring(starts[0], length)) if not distance]
+        signature = sequence.use_def_signature(starts[0], length)
+        new = [n for n, distance in enumerate(signature) if not distance]
         arguments = set(new)
         for start in starts:
             ops = set(sequence.ops[start : start + length])
-            mentions = sequence.mentions_in(start, length)
+            references = sequence.references_in(start, length)
             for index in new:
-                if mentions[index].owner in ops:
+                if references[index].owner in ops:
                     arguments.discard(index)
-                    if any(use.operation not in ops for use in mentions[index].uses):
+                    if any(use.operation not in ops for use in references[index].uses):
                         results.add(index)
         return _Interface(name, sorted(arguments), sorted(results))
 
     def _boundary(self, repeat: Repeat, start: int) -> tuple[list[SSAValue], list[SSAValue]]:
         """The values that enter and leave an occurrence."""
         interface = self._interfaces[repeat]
-        mentions = self._sequence.mentions_in(start, repeat.length)
-        return [mentions[n] for n in interface.arguments], [mentions[n] for n in interface.results]
+        values = self._sequence.references_in(start, repeat.length)
+        return [values[n] for n in interface.arguments], [values[n] for n in interface.results]
 
-    def _call(self, repeat: Repeat, start: int, values: dict[SSAValue, SSAValue]) -> func.CallOp:
+    def call(self, repeat: Repeat, start: int, values: dict[SSAValue, SSAValue]) -> func.CallOp:
         """A call for an occurrence. As `clone` does, it looks up and extends `values`."""
         arguments, results = self._boundary(repeat, start)
         call = func.CallOp(
@@ -92,7 +87,7 @@ class _Extraction:
             [values.get(argument, argument) for argument in arguments],
             [result.type for result in results],
         )
-        ops = self._sequence.ops[start : start + repeat.length]
+        ops = self.ops(repeat, start)
         call.attributes[LABELS] = to_labels(x for op in ops for x in self._expansion.labels(op))
         inherit(call, ops[0])
         place(call, micro_batch=None)
@@ -101,38 +96,19 @@ class _Extraction:
         return call
 
     def function(self, repeat: Repeat) -> func.FuncOp:
+        """A function that clones the first occurrence, with a call for each nested repeat."""
         arguments, results = self._boundary(repeat, repeat.start)
         block = Block(arg_types=[argument.type for argument in arguments])
         values: dict[SSAValue, SSAValue] = dict(zip(arguments, block.args, strict=True))
-        for op in self._body(repeat, values):
+        offset = 0
+        while offset < repeat.length:
+            position, inner = repeat.start + offset, repeat.nested.get(offset)
+            op = self._sequence.ops[position]
+            op = self.call(inner, position, values) if inner else op.clone(values)
+            offset += inner.length if inner else 1
             op.attributes.pop(TENSOR_NAME, None)
             place(op, phase=None, micro_batch=None, slot=None)
             block.add_op(op)
         block.add_op(func.ReturnOp(*(values[result] for result in results)))
         type = (block.arg_types, [result.type for result in results])
         return func.FuncOp(self._interfaces[repeat].name, type, Region(block), "private")
-
-    def _body(self, repeat: Repeat, values: dict[SSAValue, SSAValue]) -> Iterator[Operation]:
-        offset = 0
-        while offset < repeat.length:
-            position, inner = repeat.start + offset, repeat.nested.get(offset)
-            op = self._sequence.ops[position]
-            yield self._call(inner, position, values) if inner else op.clone(values)
-            offset += inner.length if inner else 1
-
-    def replace(self, repeat: Repeat, start: int) -> None:
-        sequence, end = self._sequence, start + repeat.length
-        values: dict[SSAValue, SSAValue] = {}
-        before, after = list[Operation](), list[Operation]()
-        call = self._call(repeat, start, values)
-        for position in range(start + 1, end):
-            for op in sequence.bystanders[position]:
-                op.detach()
-                if isinstance(op, graph.AssignOp):
-                    op.attributes[DEFERRED] = UnitAttr()
-                (after if isinstance(op, graph.AssignOp) else before).append(op)
-        Rewriter.insert_op([*before, call, *after], InsertPoint.before(sequence.ops[start]))
-        for old, new in values.items():
-            old.replace_all_uses_with(new)
-        for op in reversed(sequence.ops[start:end]):
-            Rewriter.erase_op(op)

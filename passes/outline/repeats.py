@@ -1,5 +1,8 @@
 """Finding the windows of a sequence that repeat, longest first.
 
+The greatest length that repeats is found by binary search, with Rabin-Karp hashes of all windows at
+each probe. Windows with equal hashes are then compared exactly.
+
 Of each repeat only the first occurrence is searched further, as the body of its function, so
 repeats are disjoint or nested. Each new length thus hides as many ops, and n ops have at most
 about sqrt(2n) lengths. Trying a length takes one vectorised hash of all windows and one sort.
@@ -16,17 +19,17 @@ from ...support.dtypes import Array
 from .sequence import OpSequence
 
 _BASE = 0x9E3779B97F4A7C15
-"""Odd, so that it has an inverse modulo 2**64."""
+"""The base of the polynomial hash. It is odd, so that it has an inverse modulo 2**64."""
 
 
 @dataclass(eq=False)
 class Repeat:
-    """A window, or the whole sequence, with the repeats that lie directly inside it."""
+    """The first occurrence of a window that repeats, or else the whole sequence."""
 
     start: int
     length: int
     nested: dict[int, "Repeat"] = field(default_factory=dict[int, "Repeat"])
-    """By their offsets from `start`."""
+    """The repeats that occur directly inside it, by their offsets from `start`."""
 
 
 def find_repeats(sequence: OpSequence) -> list[Repeat]:
@@ -39,29 +42,29 @@ def find_repeats(sequence: OpSequence) -> list[Repeat]:
 
 
 class _WindowHashes:
-    """Polynomial hashes of the kinds and the wiring of windows.
+    """Rabin-Karp hashes of the kinds and the use-def signatures of all windows of one length.
 
-    A term stands for an op, or for a link between two mentions of a value. It counts in the
+    A term stands for an op, or for a link between two references to a value. It counts in the
     windows that hold both of its ends.
     """
 
     def __init__(self, sequence: OpSequence):
-        count, first_mention = len(sequence.ops), sequence.first_mention
+        count, first_reference = len(sequence.ops), sequence.first_reference
         positions = np.arange(count)
-        owners = np.repeat(positions, np.diff(first_mention))
+        owners = np.repeat(positions, np.diff(first_reference))
         links = np.flatnonzero(sequence.distances)
         distances = sequence.distances[links]
         self._firsts = np.concatenate([positions, owners[links - distances]])
         self._lasts = np.concatenate([positions, owners[links]])
-        slots = links - first_mention[owners[links]]
+        slots = links - first_reference[owners[links]]
         codes = np.concatenate([np.array(sequence.kinds, np.int64), (distances << 32) + slots])
         _, numbers = np.unique(codes, return_inverse=True)
         weights = np.random.default_rng(0).integers(0, 2**64, len(codes), np.uint64)[numbers]
-        self._terms = weights * _powers(_BASE, count)[self._lasts]
-        self._scales = _powers(pow(_BASE, -1, 2**64), count)
+        self._terms = weights * np.cumprod(np.full(count, _BASE, np.uint64))[self._lasts]
+        self._scales = np.cumprod(np.full(count, pow(_BASE, -1, 2**64), np.uint64))
 
     def of_length(self, length: int) -> Array:
-        """A hash for each start."""
+        """The hash of the window at each start, by a prefix sum over terms that enter and leave."""
         fits = self._lasts - self._firsts < length
         terms, changes = self._terms[fits], np.zeros(len(self._scales) + 1, np.uint64)
         np.add.at(changes, np.maximum(self._lasts[fits] - length + 1, 0), terms)
@@ -69,11 +72,9 @@ class _WindowHashes:
         return np.cumsum(changes[:-1]) * self._scales
 
 
-def _powers(base: int, count: int) -> Array:
-    return np.cumprod(np.full(count, base, np.uint64))
-
-
 class _Search:
+    """A greedy search for repeats, in which each one that is taken limits those after it."""
+
     def __init__(self, sequence: OpSequence):
         self._sequence, self._reach = sequence, sequence.reach.copy()
         self._hashes = lru_cache(maxsize=4)(_WindowHashes(sequence).of_length)
@@ -82,7 +83,7 @@ class _Search:
         """The innermost repeat around each position."""
 
     def longest(self, most: int) -> int:
-        """The greatest length up to `most` at which a window repeats, or 0. Shorter ones do too."""
+        """The greatest length up to `most` at which a window repeats, or 0."""
 
         def is_too_long(length: int) -> bool:
             return not any(self._occurrences(group, length) for group in self._groups(length))
@@ -110,7 +111,7 @@ class _Search:
         return starts[reach[starts] >= length]
 
     def _groups(self, length: int) -> Iterator[Array]:
-        """The starts of windows with one hash, if two of them lie apart."""
+        """The starts of windows, grouped by hash, largest group first. Two must be disjoint."""
         starts = np.flatnonzero(self._reach >= length)
         hashes = self._hashes(length)[starts]
         starts = starts[np.argsort(hashes, kind="stable")]
@@ -122,17 +123,21 @@ class _Search:
             yield starts[ends[group] - counts[group] : ends[group]]
 
     def _occurrences(self, starts: Array, length: int) -> list[int]:
-        """The disjoint windows among these that truly equal the first, or none if it is alone."""
+        """The disjoint windows at `starts` that equal the first, or none if it is alone."""
         sequence, chosen, wanted = self._sequence, list[int](), None
         for start in starts.tolist():
             if not chosen or start >= chosen[-1] + length:
-                contents = sequence.kinds[start : start + length], sequence.wiring(start, length)
+                signature = sequence.use_def_signature(start, length)
+                contents = sequence.kinds[start : start + length], signature
                 if contents == (wanted := wanted or contents):
                     chosen.append(start)
         return chosen if len(chosen) > 1 else []
 
     def _accept(self, starts: list[int], length: int, horizon: int) -> None:
-        """No window that is still to be tried is longer than `horizon`."""
+        """Records a repeat, hides all its occurrences but the first, and lets no window cross one.
+
+        No window that is still to be tried is longer than `horizon`.
+        """
         first, *others = starts
         self.found.append(repeat := Repeat(first, length))
         for start in starts:

@@ -11,7 +11,7 @@ from .repeats import Repeat
 from .sequence import OpSequence
 
 _UNIT = 10
-"""Worth is counted in tenths, so that ten cheap ops are worth exactly 1."""
+"""The steps in a worth of 1. Counting in integers makes ten cheap ops worth exactly 1."""
 
 _WORTH: dict[type[Operation], int] = dict.fromkeys(
     (graph.MatmulOp, graph.AttentionOp, graph.ConvOp, graph.NormalizeOp), 1000 * _UNIT
@@ -25,7 +25,7 @@ def _worth(op: Operation) -> int:
 
 
 def select(sequence: OpSequence, repeats: Sequence[Repeat], threshold: float) -> list[Repeat]:
-    """The whole sequence and the repeats that pay. What was inside another moves up a level."""
+    """The whole sequence and the repeats that pay. Those inside a dropped one move up a level."""
     whole, *candidates = repeats
     totals = [0, *accumulate(map(_worth, sequence.ops))]
     kept: set[Repeat] = set()
@@ -43,6 +43,7 @@ def select(sequence: OpSequence, repeats: Sequence[Repeat], threshold: float) ->
 
 
 def _dissolve_nested(repeat: Repeat, kept: set[Repeat]) -> None:
+    """Replaces each nested repeat that is not kept by those nested in it."""
     repeat.nested = {
         offset + further: inner
         for offset, child in sorted(repeat.nested.items())
@@ -51,6 +52,7 @@ def _dissolve_nested(repeat: Repeat, kept: set[Repeat]) -> None:
 
 
 def _is_one_call(repeat: Repeat, sequence: OpSequence) -> bool:
+    """Whether the repeat's function would only call another."""
     if 0 in repeat.nested:
         return repeat.nested[0].length == repeat.length
     return repeat.length == 1 and isinstance(sequence.ops[repeat.start], func.CallOp)

@@ -1,37 +1,46 @@
 """A module's blocks as one sequence, in which any window of ops could become a call.
 
-What differs between layers stays out of the sequence, and steps aside if a window covers it:
-constants, reads of variables and work that all layers share move ahead of the call, and
-assignments move behind it.
+A window is a run of consecutive positions. What differs between layers stays out of the sequence,
+and steps aside if a window covers it. Constants, reads of variables and work that all layers share
+are hoistable: they move ahead of the call. Assignments are deferrable: they move behind it.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 
 import numpy as np
 from xdsl.dialects import arith, func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from ...dialects import graph
+from ...dialects import graph, transfers
+from ...dialects.graph.placement import PLACEMENT, placement_of
 from ..analysis import AliasAnalysis, Liveness, VariableHazards, initializers_of
-from .equivalence import kind_of, moves_users_row, only_computes
+from ..analysis.matching import structure_of
 
 
 class OpSequence:
+    """The ops that could be outlined, encoded so that equal windows have equal codes.
+
+    Each reference to a value is encoded as the distance back to the previous reference to it. This
+    is the encoding of Baker's parameterized matching, and it ignores what the values are called.
+    """
+
     def __init__(self, module: ModuleOp):
         self.ops: list[Operation] = []
         self.kinds: list[int] = []
         """For each op, a number that it shares with the ops that are like it."""
 
-        self.bystanders: dict[int, list[Operation]] = defaultdict(list)
-        """The ops just before a position that can step aside."""
+        self.hoistable: dict[int, list[Operation]] = defaultdict(list)
+        """The ops just before each position that can move ahead of a call."""
+
+        self.deferrable: dict[int, list[Operation]] = defaultdict(list)
+        """The assignments just before each position that can move behind a call."""
 
         self._positions: dict[Operation, int] = {}
         self._ends: dict[int, int] = {}
         self._aliases = AliasAnalysis(module)
         self._sources: set[Operation] = set()
-        self._snapshots: set[Operation] = set()
         self._kinds: dict[Operation, int] = {}
 
         initializers = initializers_of(module)
@@ -44,27 +53,33 @@ class OpSequence:
         count = len(self.ops)
         ends = np.array([self._ends.get(position, count) for position in range(count)], np.int64)
         self.reach = np.minimum.accumulate(ends[::-1])[::-1] - np.arange(count)
-        """How long a window can be that starts at each position."""
+        """The length of the longest window that can start at each position."""
 
-        self.mentions = [value for op in self.ops for value in (*op.operands, *op.results)]
-        """Each op's operands and then its results."""
+        self.references = [value for op in self.ops for value in (*op.operands, *op.results)]
+        """The value references of the sequence: each op's operands, and then its results."""
 
-        self.first_mention = np.cumsum(
-            [0, *(len(op.operands) + len(op.results) for op in self.ops)]
-        )
-        self.distances = np.fromiter(_distances(self.mentions), np.int64)
-        """How far back each mention's value was last mentioned, or 0 if never."""
+        counts = (len(op.operands) + len(op.results) for op in self.ops)
+        self.first_reference = np.cumsum([0, *counts])
+        latest, distances = dict[SSAValue, int](), list[int]()
+        for index, value in enumerate(self.references):
+            distances.append(index - latest.get(value, index))
+            latest[value] = index
+        self.distances = np.array(distances, np.int64)
+        """For each reference, how far back the previous one to its value lies, or 0 if none."""
 
-    def wiring(self, start: int, length: int) -> list[int]:
-        """The window's distances, with 0 for a value that is new to it."""
-        distances = self.distances[self.first_mention[start] : self.first_mention[start + length]]
+    def use_def_signature(self, start: int, length: int) -> list[int]:
+        """The distances of a window's references, with 0 for a value that is new to it."""
+        distances = self.distances[self._span(start, length)]
         return np.where(distances <= np.arange(len(distances)), distances, 0).tolist()
 
-    def mentions_in(self, start: int, length: int) -> list[SSAValue]:
-        return self.mentions[self.first_mention[start] : self.first_mention[start + length]]
+    def references_in(self, start: int, length: int) -> list[SSAValue]:
+        return self.references[self._span(start, length)]
+
+    def _span(self, start: int, length: int) -> slice:
+        return slice(self.first_reference[start], self.first_reference[start + length])
 
     def _classify(self, functions: list[func.FuncOp]) -> list[Block]:
-        """Sorts out the sources, snapshots and kinds, and gives the blocks that hold the ops."""
+        """Finds the sources and the kind of each op that works. Gives the blocks that hold them."""
         numbers: dict[Hashable, int] = {}
         blocks: dict[Block | None, None] = {}
         for function in functions:
@@ -72,15 +87,29 @@ class OpSequence:
             hazards = VariableHazards(liveness, self._aliases)
             for op in liveness.ops:
                 blocks[op.parent] = None
-                if isinstance(op, graph.ReadOp) and hazards.is_overwritten(
-                    op.symbol, op.result, op
-                ):
-                    self._snapshots.add(op)
-                elif self._is_source(op):
+                is_read = isinstance(op, graph.ReadOp)
+                if is_read and hazards.is_overwritten(op.symbol, op.result, op):
+                    continue  # The read takes a copy at this very point, and so cannot move.
+                if self._is_source(op):
                     self._sources.add(op)
-                elif only_computes(op, self._aliases) or moves_users_row(op, self._aliases):
-                    self._kinds[op] = numbers.setdefault(kind_of(op), len(numbers))
+                elif self._only_computes(op) or self._moves_users_row(op):
+                    # Two ops are of one kind if either can stand for the other, given its operands.
+                    at, structure = placement_of(op), structure_of(op, ignoring=[PLACEMENT])
+                    kind = structure, op.operand_types, at.device, at.tiles
+                    self._kinds[op] = numbers.setdefault(kind, len(numbers))
         return [block for block in blocks if block is not None]
+
+    def _only_computes(self, op: Operation) -> bool:
+        """Whether the op makes tensors from its operands, and touches nothing else."""
+        is_work = isinstance(op, graph.TensorOp | graph.FusedOp | func.CallOp)
+        return is_work and not any(self._aliases.own_accesses(op))
+
+    def _moves_users_row(self, op: Operation) -> bool:
+        """Whether the op is a transfer that the author wrote. The compiler's own must not move."""
+        if not isinstance(op, transfers.LoadOp | transfers.StoreOp):
+            return False
+        buffer = self._aliases.symbols.get(op.symbol)
+        return isinstance(buffer, transfers.BufferOp) and transfers.SPILL not in buffer.attributes
 
     def _is_source(self, op: Operation) -> bool:
         """Whether the op names elements that are in memory already, and so takes no step."""
@@ -89,57 +118,47 @@ class OpSequence:
         return isinstance(op, graph.ReadOp | graph.ConstantOp | arith.ConstantOp)
 
     def _is_shared_work(self, op: Operation) -> bool:
-        """Whether it is like an attention mask: made once, amid the first layer, for all layers."""
+        """Whether the op works once for all layers, amid the first, as for an attention mask."""
         users = {use.operation for result in op.results for use in result.uses}
         return (
             self._counts[self._kinds[op]] == 1 < len(users)
-            and only_computes(op, self._aliases)
+            and self._only_computes(op)
             and len({self._kinds.get(user, user) for user in users}) == 1
-            # These would have a say in where its result lies.
+            # Views and concatenations would have a say in where its result lies.
             and not any(isinstance(user, graph.ViewOp | graph.ConcatOp) for user in users)
         )
-
-    def _follows_producer(self, op: Operation) -> bool:
-        latest = len(self.ops) - 1
-        return isinstance(op, graph.AssignOp) and self._position_of(op.value) == latest >= 0
 
     def _position_of(self, value: SSAValue) -> int:
         return self._positions.get(value.owner, -1) if isinstance(value.owner, Operation) else -1
 
     def _read(self, block: Block) -> None:
+        """Appends a block's ops to the sequence, and notes where windows must end."""
         assigned: dict[str, int] = {}
         previous: Operation | None = None
         for op in block.ops:
-            position = len(self.ops)
+            position, last = len(self.ops), len(self.ops) - 1
             if isinstance(op, graph.VariableAccessOp):
                 self._separate(assigned.get(op.symbol, -1))
                 if isinstance(op, graph.AssignOp):
-                    assigned[op.symbol] = position - 1
-            if op in self._sources or self._follows_producer(op):
-                self.bystanders[position].append(op)
+                    assigned[op.symbol] = last
+            if op in self._sources:
+                self.hoistable[position].append(op)
+            elif isinstance(op, graph.AssignOp) and 0 <= self._position_of(op.value) == last:
+                self.deferrable[position].append(op)
             elif op not in self._kinds:
-                self._separate(position - 1)
+                self._separate(last)
             else:
-                if previous and graph.placement_of(previous) != graph.placement_of(op):
-                    self._separate(position - 1)
-                self._add_work(previous := op)
-
-    def _add_work(self, op: Operation) -> None:
-        if self._is_shared_work(op):
-            self.bystanders[len(self.ops)].append(op)
-            self._separate(max(map(self._position_of, op.operands), default=-1))
-        else:
-            self._positions[op] = len(self.ops)
-            self.ops.append(op)
-            self.kinds.append(self._kinds[op])
+                if previous and placement_of(previous) != placement_of(op):
+                    self._separate(last)
+                previous = op
+                if self._is_shared_work(op):
+                    self.hoistable[position].append(op)
+                    self._separate(max(map(self._position_of, op.operands), default=-1))
+                else:
+                    self._positions[op] = position
+                    self.ops.append(op)
+                    self.kinds.append(self._kinds[op])
 
     def _separate(self, earlier: int) -> None:
         """Ends here, at the latest, all windows that hold the op at position `earlier`."""
         self._ends.setdefault(earlier, len(self.ops))
-
-
-def _distances(mentions: list[SSAValue]) -> Iterator[int]:
-    latest: dict[SSAValue, int] = {}
-    for index, value in enumerate(mentions):
-        yield index - latest.get(value, index)
-        latest[value] = index

@@ -14,7 +14,7 @@ from abele.dialects import graph
 from abele.dialects.graph import Combiner, micro_batch_of
 from abele.dialects.interpreter import Interpreter
 from abele.dialects.types import shape_of
-from abele.passes.analysis.tiling import BATCH_RULES
+from abele.passes.analysis.tiling import TILING_RULES
 from abele.passes.batch_serialization.serialize import SerializeBatchPass
 
 METHODS = ["unroll-dynamic", "unroll-static", "loop"]
@@ -40,7 +40,7 @@ def first_sizes(module, kind):
 
 def test_every_op_on_tensors_has_a_rule():
     computing = graph.TensorOp | graph.FusedOp
-    assert {x for x in graph.Graph.operations if issubclass(x, computing)} <= set(BATCH_RULES)
+    assert {x for x in graph.Graph.operations if issubclass(x, computing)} <= set(TILING_RULES)
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -1,4 +1,4 @@
-"""The table of ops that look along the very axis on which their tensor lies in pieces."""
+"""Tilings that no rule can state: of ops that index or reduce along the axis that is cut."""
 
 from abc import ABC, abstractmethod
 from typing import Any, Generic, TypeVar
@@ -15,10 +15,11 @@ from .....dialects.types import rank_of, shape_of
 from .....support.dtypes import INT64
 
 _OpT = TypeVar("_OpT", bound=Operation)
+_IndexingT = TypeVar("_IndexingT", bound=graph.GatherOp | graph.ScatterOp)
 
 
-class Across(ABC, Generic[_OpT]):
-    """Takes the pieces of the operand at `POSITION` one by one. The others are whole."""
+class CustomTiling(ABC, Generic[_OpT]):
+    """The computation of one op from the pieces of its operand at `POSITION`, and whole others."""
 
     POSITION = 0
 
@@ -28,82 +29,85 @@ class Across(ABC, Generic[_OpT]):
 
     @property
     @abstractmethod
-    def applies(self) -> bool: ...
+    def applies(self) -> bool:
+        """Whether this is the axis that the op indexes or reduces."""
 
     @abstractmethod
     def take(self, piece: Expr, positions: range) -> Expr:
-        """A piece of the result or, if the rule has a `finish`, a step towards it."""
+        """Emits the work on one piece. Gives a piece of the result, or else a partial result."""
 
     def within(self, index: Expr, positions: range) -> tuple[Expr, Expr]:
-        """Where the index falls into the piece, and the index there, which is else 0."""
+        """A mask of the indices that fall into a piece, and those relative to it, or else 0."""
         index = index.cast(INT64)
         local = index.unless(index < 0, index + self.length) - positions.start
         is_inside = (local >= 0) & (local < len(positions))
         return is_inside, local.where(is_inside)
 
 
-class Joining(Across[_OpT], ABC):
-    @abstractmethod
+class SplitReduction(CustomTiling[_OpT], ABC):
+    """A custom tiling whose pieces give partial results, from which one whole result follows."""
+
     def finish(self, last: Expr) -> Expr:
         """The whole result, given what `take` gave for the last piece."""
+        return last
 
 
-class _Indexing(Across[_OpT], ABC):
-    def local_indices(
-        self, op: graph.GatherOp | graph.ScatterOp, piece: Expr, positions: range
-    ) -> tuple[Expr, list[Expr]]:
-        """Which of the addressed elements lie in the piece, and the indices to them."""
-        indices, first = [*map(piece.wrap, op.indices)], op.axis.value.data
+class _Indexing(CustomTiling[_IndexingT], ABC):
+    """The tiling of an op that indexes a table, along one of the indexed axes."""
+
+    @property
+    def applies(self) -> bool:
+        return 0 <= self.axis - self.op.axis.value.data < len(self.op.indices)
+
+    def local_indices(self, piece: Expr, positions: range) -> tuple[Expr, list[Expr]]:
+        """A mask of the addressed elements that lie in the piece, and the indices into it."""
+        indices, first = [*map(piece.wrap, self.op.indices)], self.op.axis.value.data
         is_inside, indices[self.axis - first] = self.within(indices[self.axis - first], positions)
         space = broadcast_shapes([index.shape for index in indices])
         trailing = (1,) * (piece.rank - first - len(indices))
         return is_inside.broadcast(space).reshape(*space, *trailing), indices
 
-    def is_indexed(self, op: graph.GatherOp | graph.ScatterOp) -> bool:
-        return 0 <= self.axis - op.axis.value.data < len(op.indices)
 
+class _Gather(_Indexing[graph.GatherOp], SplitReduction[graph.GatherOp]):
+    """A gather from each piece, of which a select keeps the elements that the piece holds."""
 
-class _Gather(_Indexing[graph.GatherOp], Joining[graph.GatherOp]):
     _so_far: Expr | None = None
-
-    @property
-    def applies(self) -> bool:
-        return self.is_indexed(self.op)
 
     def take(self, piece: Expr, positions: range) -> Expr:
         op, axis = self.op, self.op.axis.value.data
         if self._so_far is None:
-            # It takes no memory, and reports an index that no piece holds.
+            # A gather from a splat takes no memory, and reports an index that no piece holds.
             blank = piece.like(0, shape_of(op.input))
             self._so_far = blank.gather([*map(piece.wrap, op.indices)], axis)
-        is_inside, indices = self.local_indices(op, piece, positions)
+        is_inside, indices = self.local_indices(piece, positions)
         self._so_far = piece.gather(indices, axis).where(is_inside, piece.wrap(self._so_far.value))
         return self._so_far
 
-    def finish(self, last: Expr) -> Expr:
-        return last
-
 
 class _Scatter(_Indexing[graph.ScatterOp]):
-    """Only the gradient of a gather, whose indices that gather has checked."""
+    """A scatter into each piece, with zeros for the updates that belong elsewhere.
+
+    It checks no index, so it applies only to the gradient of a gather, which has checked them.
+    """
 
     POSITION = 1
 
     @property
     def applies(self) -> bool:
-        op = self.op
-        return (
-            op.combiner.data == Combiner.SUM and BACKWARD in op.attributes and self.is_indexed(op)
-        )
+        is_gradient = self.op.combiner.data == Combiner.SUM and BACKWARD in self.op.attributes
+        return is_gradient and super().applies
 
     def take(self, piece: Expr, positions: range) -> Expr:
-        is_inside, indices = self.local_indices(self.op, piece, positions)
+        is_inside, indices = self.local_indices(piece, positions)
         updates = piece.wrap(self.op.updates).where(is_inside)
         return piece.scatter(indices, self.op.axis.value.data, updates, Combiner.SUM)
 
 
-class _CrossEntropy(Joining[graph.CrossEntropyOp]):
-    """Each piece gives its rows' maxima, their sums of exponentials, and the labels' logits."""
+class _CrossEntropy(SplitReduction[graph.CrossEntropyOp]):
+    """Cross-entropy by a blockwise log-sum-exp over the classes.
+
+    Each piece gives its rows' maxima, their sums of exponentials, and the labels' logits.
+    """
 
     def __init__(self, op: graph.CrossEntropyOp, axis: int):
         super().__init__(op, axis)
@@ -136,15 +140,15 @@ class _CrossEntropy(Joining[graph.CrossEntropyOp]):
         if (ignored := self.op.ignored_label) is not None:
             loss, labels = loss.where(labels.ne(ignored)), labels.where(labels.ne(ignored))
         # On two rows of zeros, the whole op reports a label that is out of range.
-        ends = [labels.reduce(end, range(labels.rank)).reshape() for end in _EXTREMES]
+        axes = range(labels.rank)
+        ends = [labels.reduce(end, axes).reshape() for end in (Combiner.MIN, Combiner.MAX)]
         check = graph.CrossEntropyOp(last.like(0, (2, self.length)).value, stack(ends, 0).value)
         return loss + last.wrap(check).total() * 0
 
 
-_EXTREMES = (Combiner.MIN, Combiner.MAX)
+class _ArgReduce(SplitReduction[graph.ArgReduceOp]):
+    """An argmax or argmin in two rounds: within each piece, and among the pieces' winners."""
 
-
-class _ArgReduce(Joining[graph.ArgReduceOp]):
     def __init__(self, op: graph.ArgReduceOp, axis: int):
         super().__init__(op, axis)
         self._extremes: list[Expr] = []
@@ -164,14 +168,12 @@ class _ArgReduce(Joining[graph.ArgReduceOp]):
         return piece
 
     def finish(self, last: Expr) -> Expr:
-        places, winner = (
-            concat(self._places, self.axis),
-            self._best(concat(self._extremes, self.axis)),
-        )
+        places = concat(self._places, self.axis)
+        winner = self._best(concat(self._extremes, self.axis))
         return places.where(places.positions(self.axis).eq(winner)).sum([self.axis])
 
 
-ACROSS: dict[type[Operation], type[Across[Any]]] = {
+CUSTOM_TILINGS: dict[type[Operation], type[CustomTiling[Any]]] = {
     graph.GatherOp: _Gather,
     graph.ScatterOp: _Scatter,
     graph.CrossEntropyOp: _CrossEntropy,

@@ -1,0 +1,245 @@
+"""The decisions of splitting: the tiled ops, their segments, and where pieces are joined."""
+
+from collections import defaultdict
+from collections.abc import Container, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from .....dialects import graph
+from .....dialects.collectives import AllReduceOp
+from .....dialects.graph import Combiner
+from .....dialects.types import is_tensor, shape_of, size_of
+from .....support.sizes import ceil_div
+from ....analysis.blocks import inputs_of
+from ....analysis.matching import is_lookup
+from ....analysis.variables import written_symbols
+from .custom import CUSTOM_TILINGS, CustomTiling, SplitReduction
+from .partitions import PieceOpTiling, PiecePartition, contiguous_axes, tiling_from, tiling_to
+
+_HUGE = 4
+"""The most pieces' worth of elements at which a tensor stays whole, unless a weight cuts it."""
+
+_MOST_PIECES = 512
+
+_CHEAP = graph.ElementwiseOp | graph.ViewOp
+
+
+@dataclass
+class TiledOp:
+    """An op that runs on pieces."""
+
+    op: Operation
+    tiling: PieceOpTiling
+    custom: CustomTiling[Any] | None = None
+    readable: Container[SSAValue] = ()
+    """The reads among its operands whose variable has not changed since."""
+
+    @property
+    def count(self) -> int:
+        return len(self.tiling.leading.ranges)
+
+
+@dataclass
+class PieceSegment:
+    """A run of tiled ops, which all finish one piece before they start the next."""
+
+    ops: dict[Operation, TiledOp] = field(default_factory=dict[Operation, TiledOp])
+    in_pieces: set[SSAValue] = field(default_factory=set[SSAValue])
+    """The operands that lie in pieces when the segment runs."""
+
+    touched: dict[str, bool] = field(default_factory=dict[str, bool])
+    """The variables that it uses, and whether it writes them."""
+
+
+class SplitAnalysis:
+    """The decisions for one block, which the patterns carry out.
+
+    A backward sweep notes which partition each value should have to suit the variable that it is
+    assigned to. A forward sweep then tiles ops greedily, and gathers them into segments. Small ops
+    that stand among those of a segment run ahead of it.
+    """
+
+    def __init__(self, block: Block, limit: int, variables: dict[str, graph.VariableOp]):
+        """Tensors of more than `limit` elements are large."""
+        self.segment_ending_at: dict[Operation, tuple[PieceSegment, Operation]] = {}
+        """Each segment by its last op, with the op in front of which it runs."""
+
+        self.joins: dict[Operation, list[SSAValue]] = defaultdict(list)
+        """The values in pieces that an op is the first to need whole."""
+
+        self.rematerializable: set[SSAValue] = set()
+        """The large values, such as masks, whose pieces are cheap to compute from small ones."""
+
+        self.variables, self._limit, self._segment = variables, limit, PieceSegment()
+        self._partitions: dict[SSAValue, PiecePartition] = {}
+        """The values that lie in pieces at this point of the forward sweep."""
+
+        self._wanted: dict[SSAValue, PiecePartition] = {}
+        self._readable: dict[SSAValue, str] = {}
+        """The reads of large variables that have not changed since, with their symbols."""
+
+        self._reads: dict[str, list[SSAValue]] = defaultdict(list)
+        for op in reversed(block.ops):
+            self._propagate_wanted(op)
+        for op in block.ops:
+            if tiled := next((x for x in self._candidates(op) if x and x.count > 1), None):
+                self._add(tiled)
+            else:
+                self._leave_whole(op)
+            for symbol in written_symbols(op):
+                for read in self._reads.pop(symbol, ()):
+                    del self._readable[read]
+
+    def _is_large(self, value: SSAValue) -> bool:
+        return is_tensor(value) and size_of(value) > self._limit
+
+    def _is_huge(self, op: graph.TensorOp) -> bool:
+        return size_of(op.result) > _HUGE * self._limit
+
+    def _only_spreads(self, op: Operation) -> bool:
+        """Whether the op is cheap, and all its operands are small or rematerializable."""
+        if not isinstance(op, _CHEAP | graph.IotaOp | graph.ConstantOp):
+            return False
+        return all(x in self.rematerializable or not self._is_large(x) for x in op.operands)
+
+    def _partition(self, value: SSAValue, axis: int = 0) -> PiecePartition:
+        return PiecePartition.even(value, axis, max(self._limit, size_of(value) // _MOST_PIECES))
+
+    def _propagate_wanted(self, op: Operation) -> None:
+        if isinstance(op, graph.AssignOp) and self._is_large(op.value):
+            self._wanted[op.value] = self._partition(op.value)
+        elif tiled := self._as_wanted(op):
+            for operand, partition in zip(op.operands, tiled.tiling.operands, strict=True):
+                if partition and self._is_large(operand):
+                    self._wanted.setdefault(operand, partition)
+
+    def _as_wanted(self, op: Operation) -> TiledOp | None:
+        """The op, tiled to give its result in the partition that the backward sweep asks for."""
+        if not op.results or (wanted := self._wanted.get(op.results[0])) is None:
+            return None
+        if tiling := tiling_to(op, wanted):
+            return TiledOp(op, tiling)
+        return _customized(op, 1, wanted) if isinstance(op, graph.ScatterOp) else None
+
+    def _candidates(self, op: Operation) -> Iterator[TiledOp | None]:
+        """An op's tilings, best first: by a variable, by an operand's pieces, by its result."""
+        if isinstance(op, graph.AssignOp):
+            if (partition := self._partitions.get(op.value)) and partition.axis == 0:
+                yield TiledOp(op, PieceOpTiling([partition], None))
+            return
+        if isinstance(op, AllReduceOp) and self._is_large(op.input):
+            partition = self._partitions.get(op.input)
+            yield (partition and _following(op, 0, partition)) or self._as_wanted(op)
+        if not isinstance(op, graph.TensorOp):
+            return
+        for position, x in enumerate(op.operands):
+            if x in self._readable and not is_lookup(op):
+                yield _following(op, position, self._partition(x))
+        in_pieces = [(n, x) for n, x in enumerate(op.operands) if x in self._partitions]
+        for position, x in sorted(in_pieces, key=lambda item: -size_of(item[1])):
+            if self._is_large(x) or (isinstance(op, _CHEAP) and x.owner in self._segment.ops):
+                tiled = _following(op, position, self._partitions[x])
+                # An accumulator would hold a huge tensor all the while, and gain nothing.
+                if tiled and not (isinstance(tiled.tiling.result, Combiner) and self._is_huge(op)):
+                    yield tiled
+        if not self._is_large(op.result) or isinstance(op, graph.ViewOp) or self._only_spreads(op):
+            return
+        yield self._as_wanted(op)
+        if self._is_huge(op):
+            # The outermost axis that is long enough. A convolution's users need all channels.
+            shape, count = shape_of(op.result), ceil_div(size_of(op.result), self._limit)
+            axes = [x.result for x in contiguous_axes(op) if isinstance(x.result, int)]
+            axes = axes[:1] if isinstance(op, graph.ConvOp) else sorted(axes)
+            axis = max(axes, key=lambda axis: min(shape[axis], count), default=None)
+            if axis is not None and (tiling := tiling_to(op, self._partition(op.result, axis))):
+                yield TiledOp(op, tiling)
+
+    def _add(self, tiled: TiledOp) -> None:
+        """Appends an op to the open segment, or starts another if it cannot keep step."""
+        op, first = tiled.op, next(iter(self._segment.ops.values()), tiled)
+        # Replicas must finish one sum before they start the next, however they cut each.
+        mixes = isinstance(op, AllReduceOp) and AllReduceOp in map(type, self._segment.ops)
+        if first.count != tiled.count or mixes or self._overwrites_unread(tiled):
+            self._end_segment(op)
+        for operand, wanted in zip(op.operands, tiled.tiling.operands, strict=True):
+            held = self._partitions.get(operand)
+            if held and (wanted is None or wanted.axis != held.axis):
+                self._join(operand, op)
+            elif operand.owner in self._segment.ops and (held is None or held != wanted):
+                self._end_segment(op)
+        segment = self._segment
+        segment.ops[op] = tiled
+        segment.in_pieces.update(x for x in op.operands if x in self._partitions)
+        tiled.readable = [x for x in op.operands if x in self._readable]
+        for operand in tiled.readable:
+            segment.touched.setdefault(self._readable[operand], False)
+        if isinstance(op, graph.AssignOp):
+            segment.touched[op.symbol] = True
+        elif isinstance(tiled.tiling.result, PiecePartition):
+            self._partitions[op.results[0]] = tiled.tiling.result
+
+    def _overwrites_unread(self, tiled: TiledOp) -> bool:
+        """Whether the op would write a piece of a variable that the segment has yet to read."""
+        op, segment = tiled.op, self._segment
+        if not isinstance(op, graph.AssignOp) or op.symbol not in segment.touched:
+            return False
+        return segment.touched[op.symbol] or any(
+            at and at.axis == 0 and at != tiled.tiling.operands[0]
+            for other in segment.ops.values()
+            for x, at in zip(other.op.operands, other.tiling.operands, strict=True)
+            if x in other.readable and x.type == op.value.type
+        )
+
+    def _leave_whole(self, op: Operation) -> None:
+        """Notes an untiled op. It stays where it is, and so ahead of a segment that goes on."""
+        for value in dict.fromkeys(inputs_of(op)):
+            if value in self._partitions:
+                self._join(value, op)
+        if self._segment.ops and not self._may_overtake(op):
+            self._end_segment(op)
+        if isinstance(op, graph.ReadOp) and self._is_large(op.result):
+            self._readable[op.result] = op.symbol
+            self._reads[op.symbol].append(op.result)
+        if isinstance(op, graph.TensorOp) and self._is_large(op.result) and self._only_spreads(op):
+            self.rematerializable.add(op.result)
+
+    def _may_overtake(self, op: Operation) -> bool:
+        """Whether an untiled op can run ahead of the open segment, and takes little memory."""
+        if any(operand.owner in self._segment.ops for operand in op.operands):
+            return False
+        if isinstance(op, graph.ReadOp):
+            return not self._segment.touched.get(op.symbol)
+        if isinstance(op, graph.AssignOp):
+            return op.symbol not in self._segment.touched
+        if isinstance(op, graph.ViewOp | graph.InitOp) or self._only_spreads(op):
+            return True
+        is_small = isinstance(op, graph.TensorOp) and not self._is_large(op.result)
+        return is_small and not isinstance(op, graph.ContractionOp)
+
+    def _end_segment(self, before: Operation) -> None:
+        if self._segment.ops:
+            self.segment_ending_at[next(reversed(self._segment.ops))] = self._segment, before
+            self._segment = PieceSegment()
+
+    def _join(self, value: SSAValue, before: Operation) -> None:
+        self._end_segment(before)
+        self.joins[before].append(value)
+        del self._partitions[value]
+
+
+def _following(op: Operation, position: int, partition: PiecePartition) -> TiledOp | None:
+    """The op, tiled to take an operand in these pieces."""
+    tiling = tiling_from(op, position, partition)
+    return TiledOp(op, tiling) if tiling else _customized(op, position, partition)
+
+
+def _customized(op: Operation, position: int, partition: PiecePartition) -> TiledOp | None:
+    """The op with its custom tiling, if that takes this operand in these pieces."""
+    kind = CUSTOM_TILINGS.get(type(op))
+    if not (kind and position == kind.POSITION and (custom := kind(op, partition.axis)).applies):
+        return None
+    operands = [partition if n == position else None for n in range(len(op.operands))]
+    result = None if isinstance(custom, SplitReduction) else partition
+    return TiledOp(op, PieceOpTiling(operands, result), custom)

@@ -1,0 +1,115 @@
+"""How tensors are cut into pieces, and how an op follows the partition of one of its tensors."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import cached_property
+from itertools import pairwise
+from math import prod
+from typing import Self
+
+from xdsl.ir import Operation, SSAValue
+
+from .....dialects import graph
+from .....dialects.collectives import AllReduceOp
+from .....dialects.graph import Combiner
+from .....dialects.types import dtype_of, encoding_of, is_tensor, shape_of, size_of
+from .....support.dtypes import widened
+from .....support.sizes import ceil_div, round_up
+from ....analysis.tiling import TILING_RULES, OpTiling, TilingAxis
+
+_MULTIPLES = (64, 16, 1)
+"""The lengths that pieces are rounded to, so that they end on whole panels, vectors and blocks."""
+
+
+@dataclass(frozen=True)
+class PiecePartition:
+    """Where the pieces of a tensor begin and end along one axis."""
+
+    axis: int
+    bounds: tuple[int, ...]
+
+    @classmethod
+    def even(cls, value: SSAValue, axis: int, elements: int) -> Self:
+        """A partition into pieces of about `elements` each, but of at least one position."""
+        length = shape_of(value)[axis]
+        most = max(elements * length // size_of(value), 1)
+        multiple = next(n for n in _MULTIPLES if n == 1 or 2 * n <= most)
+        count = ceil_div(length, most // multiple * multiple)
+        step = round_up(ceil_div(length, count), multiple)
+        return cls(axis, (*range(0, length, step), length))
+
+    @cached_property
+    def ranges(self) -> list[range]:
+        return [range(start, stop) for start, stop in pairwise(self.bounds)]
+
+    def on(self, axis: int, scale: Fraction = Fraction(1)) -> Self | None:
+        """The same pieces on an axis that has `scale` positions for each of this one's."""
+        bounds = [bound * scale for bound in self.bounds]
+        if any(bound.denominator != 1 for bound in bounds):
+            return None
+        return replace(self, axis=axis, bounds=tuple(map(int, bounds)))
+
+
+class PieceOpTiling(OpTiling[PiecePartition | None]):
+    """How an op runs on pieces. The result has no partition if a `SplitReduction` makes it."""
+
+    @property
+    def leading(self) -> PiecePartition:
+        """The first partition among the operands, or else that of the result."""
+        return next(x for x in (*self.operands, self.result) if isinstance(x, PiecePartition))
+
+
+def tiling_from(op: Operation, position: int, partition: PiecePartition) -> PieceOpTiling | None:
+    """The tiling that takes an operand in these pieces."""
+    axes = (x for x in contiguous_axes(op) if x.operands[position] == partition.axis)
+    return next(filter(None, (_tiling(along, partition) for along in axes)), None)
+
+
+def tiling_to(op: Operation, partition: PiecePartition) -> PieceOpTiling | None:
+    """The tiling that gives the result in these pieces."""
+    for along in contiguous_axes(op):
+        if along.result == partition.axis and (before := partition.on(0, 1 / along.scale)):
+            return _tiling(along, before)
+    return None
+
+
+def _tiling(along: TilingAxis, partition: PiecePartition) -> PieceOpTiling | None:
+    operands = [None if axis is None else partition.on(axis) for axis in along.operands]
+    if isinstance(along.result, Combiner):
+        return PieceOpTiling(operands, along.result)
+    result = partition.on(along.result, along.scale)
+    return result and PieceOpTiling(operands, result)
+
+
+def contiguous_axes(op: Operation) -> Iterator[TilingAxis]:
+    """The axes along which an op can be tiled into contiguous pieces.
+
+    Beside those of the tiling rules, they are a convolution's output channels, and the first axis
+    of an all-reduce.
+    """
+    if isinstance(op, AllReduceOp):
+        # Only on this axis do replicas with different pieces send the elements in the same order.
+        yield TilingAxis([0], 0)
+    if not isinstance(op, graph.TensorOp) or type(op) not in TILING_RULES:
+        return
+    if any(map(encoding_of, filter(is_tensor, op.operands))) or not size_of(op.result):
+        return
+    yield from (along for along in TILING_RULES[type(op)](op) if _suits_pieces(op, along))
+    if isinstance(op, graph.ConvOp) and op.groups.value.data == 1 and op.epilogue is None:
+        yield TilingAxis([None, 0], 1)
+
+
+def _suits_pieces(op: graph.TensorOp, along: TilingAxis) -> bool:
+    """Whether pieces stay contiguous along the axis, and their partial results lose no bits."""
+    if isinstance(op, graph.ReshapeOp):
+        assert isinstance(along.result, int)
+        before = shape_of(op.input)[: along.operands[0]]
+        return prod(before) == prod(shape_of(op.result)[: along.result])
+    if isinstance(along.result, int):
+        return along.counter is None
+    if isinstance(op, graph.ReduceOp):
+        return dtype_of(op.result) == widened(dtype_of(op.result))
+    return isinstance(op, graph.MatmulOp) or (
+        isinstance(op, graph.ConvOp) and op.groups.value.data == 1
+    )
