@@ -1,9 +1,12 @@
-"""Writes dialects.md and passes.md from the docstrings in the code. `make docs` runs it."""
+"""Writes the reference of the dialects and the passes from their docstrings, for `make docs`."""
 
+import ast
 import dataclasses
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from pathlib import Path
+from typing import Literal, get_args, get_origin
 
 from xdsl.ir import Dialect
 from xdsl.irdl import IRDLOperation, OptionalDef, VariadicDef
@@ -11,6 +14,7 @@ from xdsl.passes import ModulePass
 from xdsl.utils.hints import type_repr
 
 from abele.compiler.pipeline import IMPORT_ONNX, ITEMS, STAGES
+from abele.dialects.graph import marks
 from abele.dialects.registry import OWN_DIALECTS
 from abele.lowering.to_tile import LowerToTilePass
 from abele.tools.universe import UNIVERSE
@@ -29,6 +33,10 @@ def docstring(kind: type) -> str:
 
 def link(name: str) -> str:
     return f"[`{name}`](#{name.replace('.', '')})"
+
+
+def links(names: Iterable[str]) -> str:
+    return ", ".join(map(link, names))
 
 
 def part_name(name: str, definition: object) -> str:
@@ -60,7 +68,7 @@ def op_section(op: type[IRDLOperation]) -> Iterator[str]:
 def dialect_section(dialect: Dialect) -> Iterator[str]:
     ops = sorted(dialect.operations, key=lambda op: op.name)
     yield f"## `{dialect.name}`"
-    yield ", ".join(link(op.name) for op in ops)
+    yield links(op.name for op in ops)
     for op in ops:
         yield from op_section(op)
     for attribute in sorted(dialect.attributes, key=lambda attribute: attribute.name):
@@ -68,24 +76,49 @@ def dialect_section(dialect: Dialect) -> Iterator[str]:
         yield docstring(attribute)
 
 
+def marks_section() -> Iterator[str]:
+    """The marks, whose docstrings are read from the source because constants do not keep theirs."""
+    yield "## Marks"
+    yield inspect.getdoc(marks) or ""
+    for statement, following in pairwise(ast.parse(inspect.getsource(marks)).body):
+        match statement, following:
+            case ast.Assign(value=ast.Constant(name)), ast.Expr(ast.Constant(str(text))):
+                yield f"### `{name}`"
+                yield inspect.cleandoc(text)
+            case ast.Assign(), _:
+                raise SystemExit(f"the mark {ast.unparse(statement)} needs a docstring")
+            case _:
+                pass
+
+
 def dialects_page() -> Iterator[str]:
     yield "# Dialects"
     yield (
-        "abele's IR is made of these dialects, with `func` and `scf` for functions and control "
-        "flow, and `arith` and `math` inside scalar bodies. Syntax is given in MLIR's declarative "
-        "assembly format. `test/lit/dialects/` has examples."
+        f"abele's IR is made of the dialects {links(dialect.name for dialect in OWN_DIALECTS)}. "
+        "It uses `func` and `scf` for functions and control flow, and `arith` and `math` inside "
+        "scalar bodies. Ops may also carry [marks](#marks). Syntax is given in MLIR's declarative "
+        "assembly format, and [the lit tests](../../test/lit/dialects) have examples."
     )
     for dialect in OWN_DIALECTS:
         yield from dialect_section(dialect)
+    yield from marks_section()
+
+
+def option_row(option: dataclasses.Field[object]) -> str:
+    is_choice = get_origin(option.type) is Literal
+    values = get_args(option.type) if is_choice else type_repr(option.type).split("|")
+    default = "required" if option.default is dataclasses.MISSING else f"`{option.default!r}`"
+    name = option.name.replace("_", "-")
+    return f"| `{name}` | {' or '.join(f'`{value}`' for value in values)} | {default} |"
 
 
 def pass_section(kind: type[ModulePass]) -> Iterator[str]:
-    yield f"## `{kind.name}`"
+    yield f"### `{kind.name}`"
     yield docstring(kind)
-    for option in dataclasses.fields(kind):
-        is_required = option.default is dataclasses.MISSING
-        default = "required" if is_required else f"default `{option.default!r}`"
-        yield f"- Option `{option.name.replace('_', '-')}`: `{type_repr(option.type)}`, {default}"
+    if options := dataclasses.fields(kind):
+        yield "\n".join(
+            ["| Option | Takes | Default |", "|---|---|---|", *map(option_row, options)]
+        )
 
 
 def passes_page() -> Iterator[str]:
@@ -96,17 +129,24 @@ def passes_page() -> Iterator[str]:
     others = sorted(set(UNIVERSE.all_passes) - set(order))
     yield "# Passes"
     yield (
-        "Any of these runs alone, as in `abele-opt model.mlir -p 'NAME{OPTION=VALUE}'`. A session "
-        f"applies {link(IMPORT_ONNX)} to an ONNX model, and then the stages below in their order; "
-        "`compiler/pipeline.py` has the reason for each position. Conditions name fields of "
-        "`Options`, and a plan is what the planner chooses when a program exceeds its budget."
+        "Any pass runs alone, as in `abele-opt model.mlir -p 'NAME{OPTION=VALUE}'`. "
+        "`abele plan --print-pipeline` prints those that a given command would apply."
     )
-    for stage in STAGES:
-        yield f"**Stage `{stage.name}`.** Afterwards: {stage.postcondition}"
+    yield "## The pipeline"
+    yield (
+        f"A session applies {link(IMPORT_ONNX)} to an ONNX model, and then these stages in their "
+        "order. Conditions name fields of [`Options`](python.md#options), and a plan is what the "
+        "planner chooses when a program exceeds its [budget](../guide/memory.md). "
+        "[`compiler/pipeline.py`](../../compiler/pipeline.py) has the reason for each position."
+    )
+    for number, stage in enumerate(STAGES, 1):
+        yield f"### {number}. {stage.name.capitalize()}"
         rows = (f"| {link(item.kind.name)} | {item.condition.text} |" for item in stage.items)
         yield "\n".join(["| Pass | Runs |", "|---|---|", *rows])
-    yield f"{link(LowerToTilePass.name)} stands for {', '.join(map(link, lowering))}."
-    yield f"Outside the pipeline: {', '.join(map(link, others))}."
+        yield f"**Afterwards:** {stage.postcondition}"
+    yield f"{link(LowerToTilePass.name)} stands for these, in turn: {links(lowering)}."
+    yield "## Each pass"
+    yield f"The passes are in the pipeline's order. The last ones are outside it: {links(others)}."
     for name in dict.fromkeys([*order, *others]):
         yield from pass_section(UNIVERSE.all_passes[name]())
 

@@ -25,7 +25,7 @@ HEADING = """\
 <!-- Written by `make conformance`. Do not edit. -->
 
 The {total:,} node cases of onnx {version}, run in compiled kernels through `abele.backend` and
-judged by the package's own comparison. [ONNX](../guide/running.md) says what is refused, and why.
+judged by the package's own comparison. [The guide](../guide/running.md#what-runs) says what is refused, and why.
 
 | Verdict | Cases |
 |---|---|

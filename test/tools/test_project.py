@@ -56,7 +56,8 @@ def test_the_demo_learns_the_digits(root, capsys):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/reference/python.md", "docs/guide/training.md"]
+    "page",
+    ["README.md", "docs/reference/python.md", "docs/guide/running.md", "docs/guide/training.md"],
 )
 def test_the_examples_in_the_docs_run(page, root, abele_cli, abele_opt):
     Path("examples").symlink_to(root / "examples")
