@@ -63,18 +63,18 @@ FOLLOW = Kernel(
 
 LEAD = Kernel(
     "lead",
-    ("control", "workspace", "table", "start", "slots", "args", "seconds"),
+    ("control", "workspace", "table", "start", "registers", "args", "seconds"),
     f"""
     threads, row = peek({_at(Control.THREADS)}), table + 8 * start
     poke({_at(Control.FAILED)}, 0)
     while True:
         opcode, a, b, c = unpack(row, 4)
         if opcode == {Opcode.RUN}:  # RUN
-            step = peek(slots + {8 * FIRST_STEP_REGISTER}) + a
+            step = peek(registers + {8 * FIRST_STEP_REGISTER}) + a
             began = clock({CLOCK_MONOTONIC}) if seconds else 0
             for n in range(c):
-                slot, offset = unpack(row + 32 + 16 * n, 2)
-                poke(args + 8 * n, peek(slots + 8 * slot) + offset)
+                register, offset = unpack(row + 32 + 16 * n, 2)
+                poke(args + 8 * n, peek(registers + 8 * register) + offset)
             if b == 1 or threads == 1:
                 for vertex in range(b):
                     invoke(peek(args), args + 8, vertex, workspace, {_at(Control.FAILED)})
@@ -100,15 +100,16 @@ LEAD = Kernel(
             row += 32 + 16 * c
         elif opcode == {Opcode.SET}:  # SET
             index, scale = unpack(row + 32, 2)
-            poke(slots + 8 * a, peek(slots + 8 * b) + c + peek(slots + 8 * index) * scale)
+            poke(registers + 8 * a,
+                 peek(registers + 8 * b) + c + peek(registers + 8 * index) * scale)
             row += 48
         elif opcode == {Opcode.JUMP}:  # JUMP
-            row = table + 8 * (peek(slots + 8 * a) + b)
+            row = table + 8 * (peek(registers + 8 * a) + b)
         elif opcode == {Opcode.LOOP}:  # LOOP
-            poke(slots + 8 * a, peek(slots + 8 * a) + 1)
-            row = table + 8 * c if peek(slots + 8 * a) < b else row + 32
+            poke(registers + 8 * a, peek(registers + 8 * a) + 1)
+            row = table + 8 * c if peek(registers + 8 * a) < b else row + 32
         elif opcode == {Opcode.UNLESS}:  # UNLESS
-            holds = scalar(load("1xi1", peek(slots + 8 * a) + b, 1, 1))
+            holds = scalar(load("1xi1", peek(registers + 8 * a) + b, 1, 1))
             row = row + 32 if holds else table + 8 * c
         else:
             return {NO_FAILURE}

@@ -20,7 +20,7 @@ from .vectors import (
 
 
 def widen(vector: Vector) -> Vector:
-    """16-bit floats as f32, and any other vector as registers hold it."""
+    """The vector as registers hold it, with 16-bit floats extended to f32."""
     if vector.element == "bf16":
         return vector.convert("zext", "i32").apply("shl", 16).convert("bitcast", "f32")
     if vector.element == "f16":
@@ -50,7 +50,7 @@ def _extreme(operator: str) -> Callable[[Vector, Vector], Vector]:
 
 
 def _division(instruction: str) -> Callable[[Vector, Vector], Vector]:
-    """Dividing by zero gives zero, and the one quotient that overflows wraps around."""
+    """An integer division that never traps: `x / 0` is 0, and the one overflow wraps around."""
 
     def divide(a: Vector, b: Vector) -> Vector:
         by_zero, by_minus_one = b.compare("==", 0), b.compare("==", -1)
@@ -146,7 +146,7 @@ def _to_integer(vector: Vector, element: str) -> Vector:
 
 
 def _saturated(vector: Vector, instruction: str, element: str) -> Vector:
-    """As `llvm.fptosi.sat` and its unsigned twin, which x86 would do lane by lane."""
+    """A saturating conversion to integers. x86 would do `llvm.fptosi.sat` lane by lane."""
     count = 1 << bits_of(element)
     low = -count // 2 if instruction == "fptosi" else 0
     result = vector.convert(instruction, element).unless(vector.compare("<", low), low)
@@ -155,7 +155,7 @@ def _saturated(vector: Vector, instruction: str, element: str) -> Vector:
 
 
 def _to_unsigned(vector: Vector, element: str) -> Vector:
-    """Negative values wrap around, as they do in C on common CPUs."""
+    """A conversion to unsigned integers, in which negative values wrap as on common CPUs."""
     wrapped = _saturated(vector, "fptosi", "i64")
     large = _saturated(vector, "fptoui", "i64")
     return wrapped.unless(vector.compare(">", 0), large).convert("trunc", element)

@@ -71,6 +71,7 @@ def _machine(target: Target) -> Any:
 
 
 def _lower(kernel: Kernel, symbol: str, target: Target) -> _Collector:
+    """Compiles a kernel to optimised LLVM IR, in which its function is called `symbol`."""
     scope = dict(GLOBALS, __name__=__name__)
     exec(compile(kernel.source, f"<{kernel.name}>", "exec"), scope)
     flags = compiler.Flags()

@@ -52,7 +52,7 @@ def _mask(builder: Any, lanes: int, count: Any) -> Vector:
 
 
 def _lane_pointer(builder: Any, address: Any, stride: Any, lane: int, count: Any) -> Any:
-    """Idle lanes point at the first element, which is always there."""
+    """The address of one lane. Idle lanes point at the first element, which is always there."""
     offset = builder.mul(word(stride), WORD(lane))
     if count is not None:
         offset = builder.select(builder.icmp_signed(">", count, WORD(lane)), offset, WORD(0))
@@ -108,7 +108,7 @@ def load(builder: Any, name: str, address: Any, stride: Any, count: Any) -> Vect
 
 @intrinsic(_loaded_type(summed_as))
 def load_widened(builder: Any, name: str, address: Any, stride: Any, count: Any) -> Vector:
-    """As `load`, in the type in which products of the elements are summed."""
+    """The vector that `load` gives, in the type in which products of its elements are summed."""
     element, loaded = parse_vector(name)[1], load(builder, name, address, stride, count)
     return loaded.convert("zext" if element.startswith("u") else "sext", summed_as(element))
 

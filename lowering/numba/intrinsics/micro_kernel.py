@@ -16,13 +16,13 @@ class _Variable:
     """A value that changes in a loop. LLVM moves it from the stack to a register."""
 
     def __init__(self, builder: Any, value: Any):
-        self._builder, self._slot = builder, cgutils.alloca_once_value(builder, value)
+        self._builder, self._address = builder, cgutils.alloca_once_value(builder, value)
 
     def get(self) -> Any:
-        return self._builder.load(self._slot)
+        return self._builder.load(self._address)
 
     def set(self, value: Any) -> None:
-        self._builder.store(value, self._slot)
+        self._builder.store(value, self._address)
 
     def advance(self, step: Any) -> None:
         self.set(pointer(self._builder, self.get(), step))
@@ -39,7 +39,7 @@ def _pairs(builder: Any, stored: str, panel: Any, first: int, count: int) -> Vec
 
 
 def _dot_pairs(factor: Vector, weights: Vector) -> Vector:
-    """Each i32 of `factor` holds two i16. LLVM makes one instruction of this where there is one."""
+    """Sums of two i16 products in each i32 lane. LLVM makes one instruction of it if it can."""
     builder = factor.builder
     halves = Vector(builder, builder.bitcast(factor.value, weights.value.type), "i16")
     products = halves.convert("sext", "i32") * weights.convert("sext", "i32")
@@ -64,14 +64,14 @@ def micro_kernel(
     sums_step: Any,
     is_first: Any,
     ahead: Any,
-    pace: Any,
+    fetch_stride: Any,
     ahead_step: Any,
 ) -> None:
     """`sums[rows, panels * 16] += lhs @ panels`, from zero if `is_first`, all in registers.
 
-    For each tap `table` has a line of row addresses, and each panel has `depth` rows. Meanwhile
-    it prefetches from `ahead` bytes past the first panel on, and `ahead_step` further on for each
-    other one, moving by `pace` for four rows.
+    For each tap `table` has a line of row addresses, and each panel has `depth` rows. Meanwhile it
+    prefetches from `ahead` bytes past the first panel on, and `ahead_step` further on for each
+    other one, moving by `fetch_stride` for every four rows.
 
     `in_pairs` is for rows of adjacent i16, and panels whose values fit that type.
     """
@@ -135,7 +135,7 @@ def micro_kernel(
             for column in range(panels):
                 start = builder.mul(ahead_step, WORD(column))
                 prefetch(builder, pointer(builder, wanted.get(), start))
-            wanted.advance(pace)
+            wanted.advance(fetch_stride)
             step(lhs, k, _UNROLL)
         with cgutils.for_range_slice(builder, unrolled, depth, WORD(1)) as (k, _):
             step(lhs, k, 1)

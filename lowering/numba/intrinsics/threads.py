@@ -42,9 +42,9 @@ def fetch_add(builder: Any, address: Any, amount: Any) -> Any:
 
 
 @intrinsic(types.int64)
-def wait(builder: Any, spins: Any, patience: int) -> Any:
-    """A turn of a wait loop, which yields the core once patience is out. Counts the turns."""
-    with builder.if_else(builder.icmp_signed("<", word(spins), WORD(patience))) as (spin, rest):
+def wait(builder: Any, spins: Any, most_spins: int) -> Any:
+    """One turn of a wait loop, which yields the core after `most_spins`. Returns `spins + 1`."""
+    with builder.if_else(builder.icmp_signed("<", word(spins), WORD(most_spins))) as (spin, rest):
         with spin:
             if builder.module.triple.startswith("x86"):
                 call(builder, "llvm.x86.sse2.pause", ir.VoidType())
@@ -55,7 +55,7 @@ def wait(builder: Any, spins: Any, patience: int) -> Any:
 
 @intrinsic(types.int64)
 def await_byte(builder: Any, descriptor: Any) -> Any:
-    """Sleeps until it has read a byte. Gives the byte, or -1 if a signal came first."""
+    """Sleeps until it has read a byte. Returns the byte, or -1 if a signal came first."""
     buffer = pointer(builder, _stack_words(builder, 1))
     count = call(builder, "read", WORD, builder.trunc(descriptor, INDEX), buffer, WORD(1))
     byte = builder.zext(builder.load(buffer, typ=ir.IntType(8)), WORD)
@@ -64,7 +64,7 @@ def await_byte(builder: Any, descriptor: Any) -> Any:
 
 @intrinsic()
 def send(builder: Any, descriptor: Any, *words: Any) -> None:
-    """Writes words, in one piece, to a pipe that has room for them."""
+    """Writes words, with one system call, to a pipe that has room for them."""
     message = _stack_words(builder, len(words))
     for n, value in enumerate(words):
         poke(builder, pointer(builder, message, 8 * n), value)
@@ -74,7 +74,7 @@ def send(builder: Any, descriptor: Any, *words: Any) -> None:
 
 @intrinsic(types.int64)
 def clock(builder: Any, which: int) -> Any:
-    """Nanoseconds."""
+    """The time of one of the system's clocks, in nanoseconds."""
     time = _stack_words(builder, 2)
     call(builder, "clock_gettime", INDEX, INDEX(which), pointer(builder, time))
     seconds, nanoseconds = peek(builder, time), peek(builder, pointer(builder, time, 8))

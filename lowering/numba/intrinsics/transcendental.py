@@ -30,7 +30,7 @@ _LOG_2_LOW = math.log(2) - _LOG_2_HIGH
 _MANTISSA_BITS = 23
 _SMALLEST_NORMAL = 2.0**-126
 _ROUNDER = 1.5 * 2**_MANTISSA_BITS
-"""Adding this leaves a small number's nearest integer in the low bits."""
+"""The addend that leaves a small number's nearest integer in the low bits."""
 
 
 def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
@@ -41,13 +41,13 @@ def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
 
 
 def _clamp(x: Vector, low: float, high: float) -> Vector:
-    """Leaves NaN as it is."""
+    """`x` limited to `[low, high]`. NaN stays as it is."""
     x = x.unless(x.compare("<", low), low)
     return x.unless(x.compare(">", high), high)
 
 
 def _exp(x: Vector) -> Vector:
-    """Results below 2.5e-38 are zero, which also spares later work any denormals."""
+    """`exp(x)` by range reduction and a polynomial. Results below 2.5e-38 are flushed to zero."""
     lowest, clamped = -86.6, _clamp(x, -86.6, 89.0)
     rounded = clamped.multiply_add(1 / math.log(2), _ROUNDER)
     n = rounded - _ROUNDER
@@ -73,7 +73,7 @@ def _log(x: Vector) -> Vector:
 
 
 def _erf(x: Vector) -> Vector:
-    """Goes by the odds erf / erfc, to get right the last bits near 1, which GELU magnifies."""
+    """`erf(x)` from the odds erf / erfc, which keeps the last bits near 1 that GELU magnifies."""
     size = x.call("fabs")
     size = size.unless(size.compare(">", _ERF_LIMIT), _ERF_LIMIT)
     odds = size * _polynomial(size, _ERF)
@@ -90,6 +90,8 @@ def _tanh(x: Vector) -> Vector:
 
 
 def _function(name: str, on_f32: Callable[[Vector], Vector] | None = None) -> Callable[..., Vector]:
+    """A math function: `on_f32` where that applies, and otherwise libm's, lane by lane."""
+
     def evaluate(x: Vector, *others: Vector) -> Vector:
         if on_f32 is not None and x.element == "f32":
             return on_f32(x)

@@ -15,11 +15,11 @@ INDEX = ir.IntType(32)
 POINTER = ir.PointerType()
 
 GLOBALS: dict[str, Any] = {"inf": math.inf, "nan": math.nan}
-"""Every name that a kernel's source can see."""
+"""The names that a kernel's source can see."""
 
 
 def llvm_element(element: str) -> Any:
-    """16-bit floats are carried as their bits."""
+    """The LLVM type of an element. 16-bit floats are carried as their bits."""
     floats = {"f32": ir.FloatType(), "f64": ir.DoubleType()}
     return floats.get(element) or ir.IntType(bits_of(element))
 
@@ -29,10 +29,12 @@ def bits_of(element: str) -> int:
 
 
 def in_registers(element: str) -> str:
+    """The type in which an element is computed on: f32 for 16-bit floats, and signless integers."""
     return "f32" if element in ("f16", "bf16") else element.removeprefix("u")
 
 
 def summed_as(element: str) -> str:
+    """The type in which products of such elements are summed."""
     if "f" in element:
         return in_registers(element)
     return "i64" if bits_of(element) == 64 else "i32"
@@ -44,6 +46,8 @@ def parse_vector(name: str) -> tuple[int, str]:
 
 
 class VectorType(types.Type):
+    """Numba's type for an LLVM vector."""
+
     def __init__(self, lanes: int, element: str):
         self.lanes, self.element = lanes, element
         super().__init__(name=f"vector<{lanes}x{element}>")
@@ -208,6 +212,8 @@ def define(name: str, returns: Any, generate: Callable[..., Any]) -> None:
 
 
 def intrinsic(returns: Any = types.none) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """A decorator that applies `define` to a function, under its own name."""
+
     def register(generate: Callable[..., Any]) -> Callable[..., Any]:
         define(generate.__name__, returns, generate)
         return generate

@@ -136,11 +136,15 @@ class _Gemm(ABC):
         return k.launch(self._epilogue)
 
     def _locate_panels(self, strip: int) -> None:
-        """Defines `panel` and `panel_step` for the block, and how the next block is prefetched."""
+        """Defines `panel` and `panel_step` for the block, and how the next block is prefetched.
+
+        `ahead` is the prefetch distance from `panel`. It grows by `fetch_stride` within a strip,
+        and by `fetch_share` from one strip to the next.
+        """
         k = self.k
         if not self._op.packed:
             k.write(f"panel, panel_step = workspace + {_RHS}, taps * depth * {self.row_bytes}")
-            k.write("ahead, pace, lead = 0, 0, 0")
+            k.write("ahead, fetch_stride, fetch_share = 0, 0, 0")
             self.pack_rhs()
             return
         row_bytes = PANEL_WIDTH * self.rhs.dtype.itemsize
@@ -151,13 +155,13 @@ class _Gemm(ABC):
             panel = rhs_at + (column >> 4) * panel_step + passed
             ahead = (columns >> 4) * panel_step - passed if is_last else taps * depth * {row_bytes}
             sharers, before = (height, 0) if strip_step else (size1, top)
-            pace = least(64, divide({4 * row_bytes * strip}, sharers)[0] + 1)
-            lead = divide(taps * depth * {row_bytes * strip}, sharers)[0]
-            ahead += divide(before, {strip})[0] * lead
+            fetch_stride = least(64, divide({4 * row_bytes * strip}, sharers)[0] + 1)
+            fetch_share = divide(taps * depth * {row_bytes * strip}, sharers)[0]
+            ahead += divide(before, {strip})[0] * fetch_share
         """)
 
     def aim_prefetch(self, strip: int) -> None:
-        """Sets `ahead` and `pace` for the strip at `row`, if they differ from the last one's."""
+        """Sets `ahead` and `fetch_stride` for the strip at `row`, if each strip has its own."""
         return
 
     def _multiply_strip(self, strip: int) -> None:
@@ -167,8 +171,8 @@ class _Gemm(ABC):
             count = least({strip}, bottom - row)
             sums = workspace + {_SUMS} + (row - top) * strip_step
             invoke(multiply, count, (columns + 15) >> 4, table, taps, depth, panel, panel_step,
-                   sums, sums_step, tap + k == 0, ahead, pace{last})
-            ahead += lead
+                   sums, sums_step, tap + k == 0, ahead, fetch_stride{last})
+            ahead += fetch_share
             if is_last:
                 invoke(epilogue, args + {8 * len(self.k.arguments)}, sums, sums_step,
                        first_row + row, count, first_column + column, columns)
@@ -225,12 +229,12 @@ class _Matmul(_Gemm):
         """)
         if self.rhs.layout.strides[-1] == 1:
             # A line of one row for each panel, and so a quarter of the rows for each strip.
-            shift, pace, turns = f"(depth >> 2) * {down}", down, 4
+            shift, fetch_stride, turns = f"(depth >> 2) * {down}", down, 4
         else:
-            shift, pace, turns = across, f"4 * {down}", PANEL_WIDTH
+            shift, fetch_stride, turns = across, f"4 * {down}", PANEL_WIDTH
         self.k.write(f"""
             ahead += least(turn, {turns - 1}) * {shift}
-            pace = {pace} if turn < {turns} else 0
+            fetch_stride = {fetch_stride} if turn < {turns} else 0
         """)
 
     def pack_lhs(self) -> None:

@@ -61,7 +61,7 @@ def multiply(
     tile = ("table", "taps", "depth", "panel", "panel_step", "sums", "sums_step", "is_first")
     apart = "ahead_step" if fetches_unpacked else "panel_step"
     k = KernelWriter(
-        "multiply", ("rows", "panels", *tile, "ahead", "pace", *[apart] * fetches_unpacked)
+        "multiply", ("rows", "panels", *tile, "ahead", "fetch_stride", *[apart] * fetches_unpacked)
     )
     working = accumulator(stored)
     most_rows = target.strip_rows(working)
@@ -74,7 +74,7 @@ def multiply(
                 k.write(f"""
                     while panels >= {panels}:
                         micro_kernel({blocking}, {", ".join(tile[:5])},
-                                     {", ".join(tile[5:])}, ahead, pace, {apart})
+                                     {", ".join(tile[5:])}, ahead, fetch_stride, {apart})
                         ahead += {panels} * ({apart} - panel_step)
                         panels -= {panels}
                         panel += {panels} * panel_step

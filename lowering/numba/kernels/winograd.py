@@ -130,8 +130,8 @@ def winograd(op: tile.WinogradOp, call: CodeletCall) -> Launch:
                    factors, row_step, {_VECTOR}, plane)
             # Each strip prefetches its share of the next point's weights.
             strips = divide(tiles + {strip - 1}, {strip})[0]
-            pace = least(64, divide({4 * _VECTOR}, strips)[0] + 1)
-            lead = divide(point_step, strips)[0]
+            fetch_stride = least(64, divide({4 * _VECTOR}, strips)[0] + 1)
+            fetch_share = divide(point_step, strips)[0]
         """)
         _point_at_sums(k, size)
         with k.blocked_loop("column", columns, str(_COLUMNS), "columns"):
@@ -144,8 +144,8 @@ def winograd(op: tile.WinogradOp, call: CodeletCall) -> Launch:
                         store("8xi64", table, 8, 8, line)
                         sums = workspace + {_SUMS} + point * sums_plane + t * {_ROW}
                         invoke(multiply, least({strip}, tiles - t), (columns + 15) >> 4, table, 1,
-                               depth, panel, panel_step, sums, {_ROW}, 1, ahead, pace)
-                        ahead += lead
+                               depth, panel, panel_step, sums, {_ROW}, 1, ahead, fetch_stride)
+                        ahead += fetch_share
                 for t in range(tiles):
                     invoke(collect, workspace, t * {_ROW}, columns)
                     n, across = divide(top + t, tiles2)
