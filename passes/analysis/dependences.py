@@ -1,7 +1,7 @@
-"""What each op of a block must come after, and the reorderings that respect it."""
+"""The dependence graph of a block, and the reorderings that respect it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import TypeVar
 
 from xdsl.dialects import func
@@ -14,7 +14,7 @@ from ...dialects.transfers import LoadOp
 from . import AliasAnalysis
 from .blocks import end_of, entry_block, inputs_of
 
-_Key = TypeVar("_Key", bound=tuple[int, ...])
+_Priority = TypeVar("_Priority", bound=tuple[int, ...])
 
 
 def body_of(block: Block) -> list[Operation]:
@@ -39,11 +39,15 @@ def producers_of(op: Operation) -> Iterator[Operation]:
 
 
 class Dependences:
-    """Through values, and through variables, buffers and streams, whose accesses keep order."""
+    """The dependence graph of a block's ops: the `predecessors` that each must come after.
+
+    An op depends on the producers of its operands. It also depends on the earlier accesses to each
+    variable, buffer or stream that it accesses, unless both only read.
+    """
 
     def __init__(self, module: ModuleOp, block: Block):
         self._block, self.ops = block, body_of(block)
-        self.before = {op: list(producers_of(op)) for op in self.ops}
+        self.predecessors = {op: list(producers_of(op)) for op in self.ops}
         aliases = AliasAnalysis(module)
         writers: dict[object, Operation] = {}
         readers: dict[object, list[Operation]] = defaultdict(list)
@@ -56,23 +60,23 @@ class Dependences:
                     writers[root] = op
                 else:
                     readers[root].append(op)
-                self.before[op] += (other for other in earlier if other is not op)
+                self.predecessors[op] += (other for other in earlier if other is not op)
 
-    def delayed(self, wishes: Mapping[Operation, _Key]) -> dict[Operation, _Key]:
-        """Each op's wish, or the latest of those that it must come after, if that is later."""
-        keys: dict[Operation, _Key] = {}
+    def earliest_legal(self, wanted: Mapping[Operation, _Priority]) -> dict[Operation, _Priority]:
+        """Each op's earliest legal position: the latest of its own priority and its predecessors'.
+
+        An op that has no priority, and depends on none that has, is left out.
+        """
+        earliest: dict[Operation, _Priority] = {}
         for op in self.ops:
-            known = [keys[other] for other in self.before[op] if other in keys]
-            if known := [*known, wishes[op]] if op in wishes else known:
-                keys[op] = max(known)
-        return keys
+            known = [earliest[other] for other in self.predecessors[op] if other in earliest]
+            if known := [*known, wanted[op]] if op in wanted else known:
+                earliest[op] = max(known)
+        return earliest
 
-    def sort(self, wishes: Mapping[Operation, _Key]) -> None:
-        """Orders the block by these keys as far as it may. Ops with equal keys keep their order."""
-        self._reorder(sorted(self.ops, key=self.delayed(wishes).__getitem__))
-
-    def _reorder(self, ops: Sequence[Operation]) -> None:
-        for op in ops:
+    def sort(self, priorities: Mapping[Operation, _Priority]) -> None:
+        """Sorts the block stably by priority, lowest first, as far as the dependences allow."""
+        self.ops = sorted(self.ops, key=self.earliest_legal(priorities).__getitem__)
+        for op in self.ops:
             op.detach()
-        Rewriter.insert_op(ops, end_of(self._block))
-        self.ops = list(ops)
+        Rewriter.insert_op(self.ops, end_of(self._block))

@@ -1,7 +1,7 @@
 """Cutting the forward ops into phases."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
@@ -9,15 +9,17 @@ from xdsl.ir import Operation, SSAValue
 
 from ...dialects import graph
 from ...dialects.exchange import HostStoreOp
-from ...dialects.graph import place, placement_of
+from ...dialects.graph import placement_of
 from ...dialects.graph.marks import BACKWARD
 from ...dialects.names import label_of
 from ...dialects.types import bytes_of
 from ...support.errors import ModelError, OptionError
 from ..analysis.blocks import entry_block, inputs_of
-from ..analysis.dependences import Dependences, body_of, is_source
+from ..analysis.dependences import Dependences, is_source
 from ..base import Pass
-from .order import settle_phases
+from ..utils.rewriting import apply_once
+from .order import sort_by_phase
+from .patterns import AssignPhase
 
 
 @dataclass(frozen=True)
@@ -47,24 +49,38 @@ class AssignPhasesPass(Pass):
                 warnings.warn(
                     "one phase is the same as none; set phases to 2 or more", stacklevel=2
                 )
-            for op in module.walk():
-                if placement_of(op).phase is not None:
-                    place(op, phase=None)
-            return
-        ops = body_of(block)
-        costs = _costs(ops)
-        for op in ops:
-            self._check(op)
-        self._share_out(costs)
-        dependences = Dependences(module, block)
-        self._meet_devices(dependences, [op for op in costs if op.results])
-        settle_phases(dependences)
-        for op in costs:
-            if (at := placement_of(op)).device is None and at.phase is not None:
-                place(op, device=at.phase % self.stages)
+            placed = ((op, placement_of(op)) for op in module.walk())
+            choices = {op: (None, at.device) for op, at in placed if at.phase is not None}
+        else:
+            choices = self._choose(Dependences(module, block))
+        if choices:
+            apply_once(module, AssignPhase(choices))
 
-    def _check(self, op: Operation) -> None:
-        phase, device = placement_of(op).phase, placement_of(op).device
+    def _choose(self, dependences: Dependences) -> dict[Operation, tuple[int, int | None]]:
+        """The phase and the device of each op. The block is left in the order of those phases."""
+        costs = _weight_bytes(dependences.ops)
+        wanted, earliest = self._equal_shares(costs), dict[Operation, int]()
+        devices: dict[Operation, int] = {}
+        for op in dependences.ops:
+            at = placement_of(op)
+            self._check(op, at.phase, at.device)
+            if at.phase is not None:
+                wanted[op] = at.phase
+            if at.device is not None:
+                devices[op] = at.device
+        for op in dependences.ops:
+            phase = max((earliest[other] for other in dependences.predecessors[op]), default=0)
+            if not is_source(op):
+                phase = max(phase, wanted.get(op, 0))
+            if op in costs and op.results and op in devices:
+                phase = wanted[op] = self._next_turn(op, phase, devices[op])
+            earliest[op] = phase
+        return {
+            op: (phase, devices.get(op, phase % self.stages if op in costs else None))
+            for op, phase in sort_by_phase(dependences, wanted).items()
+        }
+
+    def _check(self, op: Operation, phase: int | None, device: int | None) -> None:
         if phase is not None and not 0 <= phase < self.phases:
             raise ModelError(
                 f"{label_of(op)} is in phase {phase}, but the phases are 0 to {self.phases - 1}; "
@@ -76,37 +92,32 @@ class AssignPhasesPass(Pass):
                 f"{self.stages} stages; move it, or set stages to 1"
             )
 
-    def _share_out(self, costs: dict[Operation, int]) -> None:
-        target, counter, filled = sum(costs.values()) / self.phases, 0, 0
+    def _equal_shares(self, costs: Mapping[Operation, int]) -> dict[Operation, int]:
+        """A greedy cut of the ops, in order, into phases of about equal cost."""
+        target, phase, filled = sum(costs.values()) / self.phases, 0, 0
+        phases: dict[Operation, int] = {}
         for op, cost in costs.items():
-            if filled and filled + cost > target and counter < self.phases - 1:
-                counter, filled = counter + 1, 0
-            filled += cost
-            if placement_of(op).phase is None:
-                place(op, phase=counter)
+            if filled and filled + cost > target and phase < self.phases - 1:
+                phase, filled = phase + 1, 0
+            phases[op], filled = phase, filled + cost
+        return phases
 
-    def _meet_devices(self, dependences: Dependences, work: Sequence[Operation]) -> None:
-        """Delays each op until what it needs is done, and then until its device has its turn."""
-        earliest: dict[Operation, int] = {}
-        chosen = set(work)
-        for op in dependences.ops:
-            at = placement_of(op)
-            phase = max((earliest[other] for other in dependences.before[op]), default=0)
-            if not is_source(op):
-                phase = max(phase, at.phase or 0)
-            if op in chosen and at.device is not None:
-                phase += (at.device - phase) % self.stages
-                if phase >= self.phases:
-                    raise ModelError(
-                        f"{label_of(op)} runs on device {at.device}, whose next turn is phase "
-                        f"{phase}, but there are {self.phases} phases; set phases higher"
-                    )
-                place(op, phase=phase)
-            earliest[op] = phase
+    def _next_turn(self, op: Operation, phase: int, device: int) -> int:
+        """The first phase, from `phase` on, in which the device's stage computes."""
+        phase += (device - phase) % self.stages
+        if phase >= self.phases:
+            raise ModelError(
+                f"{label_of(op)} runs on device {device}, whose next turn is phase {phase}, but "
+                f"there are {self.phases} phases; set phases higher"
+            )
+        return phase
 
 
-def _costs(ops: Sequence[Operation]) -> dict[Operation, int]:
-    """The bytes of weights that each op reads. Those left out go where their neighbours are."""
+def _weight_bytes(ops: Sequence[Operation]) -> dict[Operation, int]:
+    """The bytes of weights that each op reads.
+
+    Sources, views of weights, outputs and assignments are left out: they go with their neighbours.
+    """
     weights: set[SSAValue] = set()
     costs: dict[Operation, int] = {}
     for op in ops:

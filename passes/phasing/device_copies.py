@@ -1,12 +1,13 @@
 """Making each crossing from one device to another an op."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp, TensorType
-from xdsl.ir import Block, Operation, OpResult, Use
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.ir import Block, Operation, OpResult
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+from xdsl.rewriter import InsertPoint
 from xdsl.utils.hints import isa
 
 from ...dialects import graph
@@ -15,7 +16,36 @@ from ...dialects.graph import micro_batch_of, place, placement_of
 from ...dialects.graph.marks import UPDATE
 from ...dialects.types import size_of
 from ..base import Pass
-from ..utils.rewriting import inherit
+from ..utils.rewriting import apply_once, inherit
+
+
+@dataclass(frozen=True)
+class _Crossing:
+    """A tensor's users on one other device, and the copy's position and micro-batch."""
+
+    value: OpResult
+    device: int
+    users: set[Operation]
+    before: Operation
+    micro_batch: int | None
+
+
+@dataclass
+class InsertDeviceCopy(RewritePattern):
+    """x = f() {device = a}; g(x) {device = b} -> x = f(); g(device_copy x to b)"""
+
+    crossings: Mapping[Operation, list[_Crossing]]
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        for crossing in self.crossings.get(op, ()):
+            value, copy = crossing.value, DeviceCopyOp(crossing.value, crossing.device)
+            inherit(copy, op)
+            place(copy, device=None, micro_batch=crossing.micro_batch)
+            copy.result.name_hint = value.name_hint
+            rewriter.insert(copy, InsertPoint.before(crossing.before))
+            rewriter.replace_uses_with_if(
+                value, copy.result, lambda use, users=crossing.users: use.operation in users
+            )
 
 
 @dataclass(frozen=True)
@@ -30,51 +60,47 @@ class CopyBetweenDevicesPass(Pass):
 
     def rewrite(self, module: ModuleOp) -> None:
         placed = (op for op in module.walk() if op.results and _device_of(op) is not None)
-        for block in dict.fromkeys(op.parent for op in placed):
-            assert block is not None
-            _copy_results_of(block)
+        crossings: dict[Operation, list[_Crossing]] = defaultdict(list)
+        for block in filter(None, dict.fromkeys(op.parent for op in placed)):
+            for crossing in _crossings(block):
+                crossings[crossing.value.op].append(crossing)
+        if crossings:
+            apply_once(module, InsertDeviceCopy(crossings), reverse=True)
 
 
 def _device_of(op: Operation) -> int | None:
-    """An op in a loop or a branch runs where that does, unless it says otherwise."""
-    around: Operation | None = op
-    while around is not None and placement_of(around).device is None:
-        around = around.parent_op()
-    return None if around is None else placement_of(around).device
+    """The op's own device, or else that of the loop or branch around it."""
+    device, parent = placement_of(op).device, op.parent_op()
+    return device if device is not None or parent is None else _device_of(parent)
 
 
-def _crossings(value: OpResult) -> Iterator[tuple[int, Sequence[Use]]]:
-    """Each other device that uses the value, with its uses."""
-    op = value.op
-    if isinstance(op, graph.ConstantOp | graph.IotaOp) or not isa(value.type, TensorType):
-        return
-    source = op.destination.value.data if isinstance(op, DeviceCopyOp) else _device_of(op)
-    uses: dict[int, list[Use]] = defaultdict(list)
-    for use in value.uses:
-        user, device = use.operation, _device_of(use.operation)
-        is_setting = UPDATE in user.attributes and size_of(value) == 1
-        if not (is_setting or isinstance(user, DeviceCopyOp) or device is None):
-            uses[device].append(use)
-    yield from ((d, uses[d]) for d in sorted(uses) if source is not None and d != source)
-
-
-def _copy_results_of(block: Block) -> None:
-    following = after_micro_batch = None
-    for op in reversed(list(block.ops)):
-        own = micro_batch_of(op)
-        if following is None or own is None or micro_batch_of(following) != own:
+def _crossings(block: Block) -> Iterator[_Crossing]:
+    after_micro_batch = block.last_op
+    for op in reversed(block.ops):
+        if (following := op.next_op) is None or after_micro_batch is None:
+            continue
+        if (own := micro_batch_of(op)) is None or micro_batch_of(following) != own:
             after_micro_batch = following
         for value in op.results:
-            for device, uses in _crossings(value):
-                copy = DeviceCopyOp(value, device)
-                inherit(copy, op)
-                copy.result.name_hint = value.name_hint
-                # What the last micro-batch completes belongs to none of them.
-                is_own = all(micro_batch_of(use.operation) == own for use in uses)
-                place(copy, device=None, micro_batch=own if is_own else None)
-                successor = following if is_own else after_micro_batch
-                assert successor is not None
-                Rewriter.insert_op(copy, InsertPoint.before(successor))
-                for use in uses:
-                    use.operation.operands[use.index] = copy.result
-        following = op
+            for device, users in sorted(_users_elsewhere(value).items()):
+                if all(micro_batch_of(user) == own for user in users):
+                    yield _Crossing(value, device, users, following, own)
+                else:
+                    # What the last micro-batch completes belongs to none of them.
+                    yield _Crossing(value, device, users, after_micro_batch, None)
+
+
+def _users_elsewhere(value: OpResult) -> dict[int, set[Operation]]:
+    """The users that need a copy of the value, by their device."""
+    op, users = value.op, dict[int, set[Operation]]()
+    source = op.destination.value.data if isinstance(op, DeviceCopyOp) else _device_of(op)
+    is_everywhere = source is None or isinstance(op, graph.ConstantOp | graph.IotaOp)
+    if is_everywhere or not isa(value.type, TensorType):
+        return users
+    for user in (use.operation for use in value.uses):
+        if (device := _device_of(user)) is None or device == source:
+            continue
+        is_setting = UPDATE in user.attributes and size_of(value) == 1
+        if not (is_setting or isinstance(user, DeviceCopyOp)):
+            users.setdefault(device, set()).add(user)
+    return users

@@ -1,5 +1,6 @@
 """Putting a block in the order of its phases."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from xdsl.dialects import scf
@@ -35,16 +36,17 @@ class OrderPhasesPass(Pass):
     def rewrite(self, module: ModuleOp) -> None:
         if (block := phased_block(module)) is None:
             return
-        fragments = [op for op in block.ops if isinstance(op, scf.IfOp) and UPDATE in op.attributes]
-        last = max(placement_of(op).phase or 0 for op in block.ops)
-        for fragment in fragments:
-            _check_has_no_phase(fragment)
-            place(fragment, phase=last)
-        settle_phases(dependences := Dependences(module, block))
-        for fragment in fragments:
-            place(fragment, phase=None)
-        for op in dependences.ops:
-            place(op, slot=self._slot(op))
+        updates = [op for op in block.ops if isinstance(op, scf.IfOp) and UPDATE in op.attributes]
+        for op in (op for update in updates for op in update.walk()):
+            if (phase := placement_of(op).phase) is not None:
+                raise ModelError(
+                    f"{label_of(op)} is in phase {phase}, but the update from accumulated "
+                    "gradients follows all phases; remove its phase"
+                )
+        wanted = {op: phase for op in block.ops if (phase := placement_of(op).phase) is not None}
+        wanted.update(dict.fromkeys(updates, max(0, *wanted.values())))
+        for op, phase in sort_by_phase(Dependences(module, block), wanted).items():
+            place(op, phase=None if op in updates else phase, slot=self._slot(op))
 
     def _slot(self, op: Operation) -> Slot:
         if isinstance(op, RowAccessOp | MultiOp | IoCopyOp | CollectiveOp):
@@ -57,32 +59,30 @@ class OrderPhasesPass(Pass):
         return Slot.OPTIMIZER if UPDATE in op.attributes else Slot.COMPUTE
 
 
-def _check_has_no_phase(fragment: Operation) -> None:
-    for op in fragment.walk():
-        if (phase := placement_of(op).phase) is not None:
-            raise ModelError(
-                f"{label_of(op)} is in phase {phase}, but the update from accumulated gradients "
-                "follows all phases; remove its phase"
-            )
+def sort_by_phase(
+    dependences: Dependences, wanted: Mapping[Operation, int]
+) -> dict[Operation, int]:
+    """Sorts the block by the earliest legal phase of each op, and returns those phases.
 
-
-def settle_phases(dependences: Dependences) -> None:
-    """Gives each op a phase that is no earlier than those it depends on, and sorts the block."""
-    stated = {op: placement_of(op).phase for op in dependences.ops if not _floats(op)}
-    earliest = dependences.delayed({op: (n,) for op, n in stated.items() if n is not None})
+    An op that is bound to no phase runs as late as possible: in the first phase that needs it.
+    """
+    earliest = dependences.earliest_legal({op: (n,) for op, n in wanted.items() if _is_bound(op)})
     needed: dict[Operation, tuple[int]] = {}
     phases: dict[Operation, tuple[int]] = {}
     for op in reversed(dependences.ops):
         waits = is_source(op) or op not in earliest
         phase = phases[op] = (needed.get(op) if waits else None) or earliest.get(op, (0,))
-        place(op, phase=phase[0])
-        for other in dependences.before[op]:
+        for other in dependences.predecessors[op]:
             needed[other] = min(phase, needed.get(other, phase))
     dependences.sort(phases)
+    return {op: phase for op, (phase,) in phases.items()}
 
 
-def _floats(op: Operation) -> bool:
-    """All updates share the optimizer's scalars, so the phase that one inherited says nothing."""
+def _is_bound(op: Operation) -> bool:
+    """Whether the op's own phase counts.
+
+    It does not for a source, nor for the optimizer's scalars, which all updates share.
+    """
     tensors = (x for x in (*op.operands, *op.results) if isinstance(x.type, TensorType))
     is_setting = UPDATE in op.attributes and all(rank_of(tensor) == 0 for tensor in tensors)
-    return is_source(op) or (is_setting and not op.regions)
+    return not (is_source(op) or (is_setting and not op.regions))

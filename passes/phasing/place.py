@@ -1,18 +1,19 @@
 """Giving the ops that nobody placed the phase and the device of their neighbours."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
-from xdsl.traits import IsTerminator
 
 from ...dialects.exchange import DeviceCopyOp
-from ...dialects.graph import ReadOp, VariableAccessOp, place, placement_of
+from ...dialects.graph import ReadOp, VariableAccessOp, placement_of
 from ...dialects.module import functions_of
-from ..analysis.blocks import inputs_of
+from ..analysis.dependences import body_of, producers_of
 from ..base import Pass
+from ..utils.rewriting import apply_once
+from .patterns import AssignPhase
 
 _Neighbours = Mapping[Operation, list[Operation]]
 
@@ -30,42 +31,37 @@ class PlacePass(Pass):
 
     def rewrite(self, module: ModuleOp) -> None:
         for function in functions_of(module):
-            _place_block(function.body.block)
+            if choices := _infer_placements(function.body.block):
+                apply_once(function, AssignPhase(choices))
 
 
-def _place_block(block: Block) -> None:
-    ops = [op for op in block.ops if not (op.has_trait(IsTerminator) or _is_copy(op))]
-    phases = _stated(ops, lambda op: placement_of(op).phase)
-    devices = _stated(ops, lambda op: placement_of(op).device)
-    if not phases and not devices:
-        return
-    producers: dict[Operation, list[Operation]] = {op: [] for op in ops}
+def _infer_placements(block: Block) -> dict[Operation, tuple[int | None, int | None]]:
+    """The phase and the device of each op, unless no op states either."""
+    ops = [op for op in body_of(block) if not isinstance(op, DeviceCopyOp)]
+    phases = {op: n for op in ops if (n := placement_of(op).phase) is not None}
+    stated = {op: n for op in ops if (n := placement_of(op).device) is not None}
+    if not phases and not stated:
+        return {}
     users: dict[Operation, list[Operation]] = {op: [] for op in ops}
+    producers = {op: [other for other in producers_of(op) if other in users] for op in ops}
     for op in ops:
-        for owner in (value.owner for value in inputs_of(op)):
-            if isinstance(owner, Operation) and owner in users:
-                producers[op].append(owner)
-                users[owner].append(op)
-    phases, inferred = _spread(phases, producers, users), _spread(devices, producers, users)
-    devices = inferred | _homes(ops, inferred, users) | devices
+        for producer in producers[op]:
+            users[producer].append(op)
+    phases, devices = _propagate(phases, producers, users), _propagate(stated, producers, users)
+    used_on: dict[str, list[int]] = defaultdict(list)
     for op in ops:
-        place(op, phase=phases.get(op), device=devices.get(op))
+        if isinstance(op, ReadOp):
+            used_on[op.symbol] += [devices[user] for user in users[op] if user in devices]
+    for op in ops:
+        if isinstance(op, VariableAccessOp) and used_on[op.symbol] and op not in stated:
+            devices[op] = min(used_on[op.symbol])
+    return {op: (phases.get(op), devices.get(op)) for op in ops}
 
 
-def _is_copy(op: Operation) -> bool:
-    return isinstance(op, DeviceCopyOp)
-
-
-def _stated(
-    ops: Iterable[Operation], part: Callable[[Operation], int | None]
-) -> dict[Operation, int]:
-    return {op: number for op in ops if (number := part(op)) is not None}
-
-
-def _spread(
+def _propagate(
     stated: Mapping[Operation, int], producers: _Neighbours, users: _Neighbours
 ) -> dict[Operation, int]:
-    """Breadth first, from all the placed ops at once."""
+    """The number of each op's nearest placed op, by a breadth-first search from all at once."""
     known, front = dict(stated), dict(stated)
     while front:
         reached = {n for op in front for n in (*producers[op], *users[op]) if n not in known}
@@ -76,15 +72,3 @@ def _spread(
             front[op] = max(made_by) if made_by else min(used_by)
         known |= front
     return known
-
-
-def _homes(
-    ops: Sequence[Operation], devices: Mapping[Operation, int], users: _Neighbours
-) -> dict[Operation, int]:
-    """The device of each read and assignment of a variable."""
-    wanted: dict[str, list[int]] = defaultdict(list)
-    for op in ops:
-        if isinstance(op, ReadOp):
-            wanted[op.symbol] += [devices[user] for user in users[op] if user in devices]
-    accesses = (op for op in ops if isinstance(op, VariableAccessOp) and wanted[op.symbol])
-    return {op: min(wanted[op.symbol]) for op in accesses}

@@ -17,7 +17,10 @@ _ORDERS: dict[PhaseSchedule, str] = {
     "batch": "compute allocate load copy collective optimizer store",
     "batch-clustered-io": "allocate load compute copy collective optimizer store",
 }
-"""Slots joined by a plus share their time, so one weight is finished before the next is begun."""
+"""The order of the slots under each schedule.
+
+Slots joined by a plus have one priority, so one weight is finished before the next is begun.
+"""
 
 
 @dataclass(frozen=True)
@@ -39,14 +42,14 @@ class SchedulePhasesPass(Pass):
         parts = enumerate(_ORDERS[self.order].split())
         ranks = {Slot(slot): rank for rank, part in parts for slot in part.split("+")}
         dependences, phase = Dependences(module, block), 0
-        wishes: dict[Operation, tuple[int, int]] = {}
+        priorities: dict[Operation, tuple[int, int]] = {}
         for op in dependences.ops:
             if self.order != "interleaving":
                 _batch_transfer(op)
             at = placement_of(op)
             phase = phase if at.phase is None else at.phase
-            wishes[op] = phase, ranks[at.slot or Slot.COMPUTE]
-        dependences.sort(wishes)
+            priorities[op] = phase, ranks[at.slot or Slot.COMPUTE]
+        dependences.sort(priorities)
 
 
 def _batch_transfer(op: Operation) -> None:
