@@ -1,4 +1,4 @@
-"""What the passes for replicas share."""
+"""What the passes for replicas share: their option, the all-reduce, and a replica's identity."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ from ..utils.symbols import state_variable
 
 @dataclass(frozen=True)
 class ReplicaPass(Pass):
-    """A pass for so many `replicas`. With one, it changes nothing."""
+    """The base of the passes that take a number of `replicas`. With one, they change nothing."""
 
     replicas: int = 2
 
@@ -37,7 +37,7 @@ def summed(x: Expr, replicas: int, label: str | None = None) -> Expr:
     return x.wrap(x.emit.builder.insert(op).result).cast(x.dtype)
 
 
-class Scalars:
+class ReplicaVariables:
     """The variables through which a program learns about its replica, declared when first read."""
 
     def __init__(self, module: ModuleOp):

@@ -20,11 +20,12 @@ from ..analysis.blocks import entry_block, outputs_of
 from ..analysis.variables import variables_of
 from ..utils.inline import inline_calls
 from ..utils.rewriting import emitter_at, erase_dead, inherit
-from .conventions import ReplicaPass, Scalars, summed
-from .spread import Spread, Spreads
+from .batch_dependence import BatchDependence, BatchKind
+from .conventions import ReplicaPass, ReplicaVariables, summed
 
+_REDUCED = BatchKind.SUM, BatchKind.MEAN
 _SEED_STRIDE = 0x2545F4914F6CDD1D
-"""Keeps one replica's random numbers apart from another's under any seed that users pick."""
+"""The distance between two replicas' seeds, far beyond that between any which users pick."""
 
 
 @dataclass(frozen=True)
@@ -40,42 +41,38 @@ class ShareLossPass(ReplicaPass):
     name = "graph-share-loss"
 
     def rewrite(self, module: ModuleOp) -> None:
-        block, is_done = (
-            entry_block(module),
-            ACTIVE in variables_of(module) or replicas_of(module) > 1,
-        )
+        block = entry_block(module)
+        is_done = ACTIVE in variables_of(module) or replicas_of(module) > 1
         if block is None or self.replicas == 1 or is_done or LOSS not in outputs_of(block):
             return
         inline_calls(module, block)
-        scalars = Scalars(module)
+        replica = ReplicaVariables(module)
         for op in [op for op in block.walk() if isinstance(op, graph.RandomOp)]:
             emit = emitter_at(InsertPoint.before(op), lambda new, op=op: inherit(new, op))
-            op.operands[0] = (Expr(op.seed, emit) + scalars.rank(emit) * _SEED_STRIDE).value
-        _Sharing(block, self.replicas, scalars).rewrite(outputs_of(block)[LOSS])
+            op.operands[0] = (Expr(op.seed, emit) + replica.rank(emit) * _SEED_STRIDE).value
+        _Sharing(block, self.replicas, replica).rewrite(outputs_of(block)[LOSS])
         erase_dead(block.ops)
 
 
 class _Sharing:
-    """Gives each value after the batch's reductions two forms, of which the unused are erased.
+    """Builds two forms of each value that follows the batch's reductions.
 
-    Its `whole` is its value on the whole batch, and the replicas' `shares` add up to that.
+    The `whole` is the value on the whole batch, and the replicas' `shares` add up to that. The
+    forms that the loss does not need are dead code.
     """
 
-    def __init__(self, block: Block, replicas: int, scalars: Scalars):
-        self._block, self._replicas, self._scalars = block, replicas, scalars
-        self._spreads = Spreads(block)
+    def __init__(self, block: Block, replicas: int, replica: ReplicaVariables):
+        self._block, self._replicas, self._replica = block, replicas, replica
+        self._kinds = BatchDependence(block)
         self._shares: dict[SSAValue, Expr] = {}
         self._wholes: dict[SSAValue, Expr] = {}
         self._origin: Operation
         self._emit = emitter_at(InsertPoint.at_end(block), lambda op: inherit(op, self._origin))
 
     def rewrite(self, store: HostStoreOp) -> None:
-        is_mean = self._spreads[store.value] is Spread.MEAN
+        is_mean = self._kinds[store.value] is BatchKind.MEAN
         for op in list(self._block.ops) if is_mean else ():
-            if isinstance(op, graph.TensorOp) and self._spreads[op.result] in (
-                Spread.SUM,
-                Spread.MEAN,
-            ):
+            if isinstance(op, graph.TensorOp) and self._kinds[op.result] in _REDUCED:
                 self._move(InsertPoint.after(op), op)
                 self._wholes[op.result], self._shares[op.result] = self._forms(op)
         owner = store.value.owner
@@ -90,7 +87,8 @@ class _Sharing:
         return Expr(value, self._emit)
 
     def _counted(self, x: Expr) -> Expr:
-        return x.where(self._scalars.active(self._emit) > 0)
+        """The value on an active replica, and zero on any other."""
+        return x.where(self._replica.active(self._emit) > 0)
 
     def _total(self, x: Expr) -> Expr:
         return summed(self._counted(x), self._replicas)
@@ -102,21 +100,22 @@ class _Sharing:
         return self._shares.get(value) or self._tensor(value) / self._replicas
 
     def _forms(self, op: graph.TensorOp) -> tuple[Expr, Expr]:
+        """The whole and the share of an op's result."""
         result = self._tensor(op.result)
-        if self._spreads.reduces_batch(op):
+        if self._kinds.reduces_batch(op):
             share = self._counted(result)
-            if self._spreads[op.result] is Spread.MEAN:
+            if self._kinds[op.result] is BatchKind.MEAN:
                 count = self._tensor(self._emit.constant(size_of(op.operands[0]), INT64))
                 wide = share.widen()
                 fraction = count.cast(wide.dtype) / self._total(count).cast(wide.dtype)
                 share = (wide * fraction).cast(result.dtype)
             return summed(share, self._replicas), share
         wholes = [*map(self._whole, op.operands)]
-        if self._spreads.divides_by_count(op):
+        if self._kinds.divides_by_count(op):
             wholes[1] = self._total(wholes[1])
         whole = self._copy(op, wholes)
         if not (linear := self._linear_operands(op)):
-            is_summed = self._spreads[op.result] is Spread.SUM
+            is_summed = self._kinds[op.result] is BatchKind.SUM
             return whole, self._counted(result) if is_summed else whole / self._replicas
         shares = (self._share(x) if n in linear else wholes[n] for n, x in enumerate(op.operands))
         return whole, self._copy(op, list(shares))
@@ -126,8 +125,8 @@ class _Sharing:
         if not all(is_float(dtype_of(x)) for x in (*op.operands, op.result)):
             return ()
         if isinstance(op, graph.MulOp):
-            kinds = [self._spreads[x] for x in op.operands]
-            return [kinds.index(Spread.SUM if Spread.SUM in kinds else Spread.MEAN)]
+            kinds = [self._kinds[x] for x in op.operands]
+            return [kinds.index(BatchKind.SUM if BatchKind.SUM in kinds else BatchKind.MEAN)]
         if isinstance(op, graph.ReduceOp):
             return [0] if op.combiner.data in (Combiner.SUM, Combiner.MEAN) else ()
         if isinstance(op, graph.ViewOp | graph.CastOp | graph.NegOp | graph.DivOp):

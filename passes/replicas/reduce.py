@@ -53,21 +53,23 @@ class ReducePass(ReplicaPass):
         if any(UPDATE in op.attributes for op in block.ops):
             raise ModelError(f"{self.name} must come before graph-add-optimizer")
         function.attributes[_REDUCED] = UnitAttr()
-        loss.operands[0] = summed(Expr(loss.value, _before(loss, loss)), self.replicas, LOSS).value
+        loss.operands[0] = summed(
+            Expr(loss.value, _emitter_before(loss, loss)), self.replicas, LOSS
+        ).value
         for op in [op for op in block.ops if isinstance(op, AssignOp)]:
             if is_float(dtype_of(op.value)):
-                value = Expr(op.value, _before(op, op))
+                value = Expr(op.value, _emitter_before(op, op))
                 total = summed(value.widen(), self.replicas, _name_of(op))
                 op.operands[0] = (total / self.replicas).cast(value.dtype).value
-        _Gradients(self).reduce(block)
+        _GradientBuckets(self).reduce(block)
 
 
 def _name_of(op: AssignOp | GradientOp) -> str:
     return from_ir(op.variable.root_reference)
 
 
-def _before(op: Operation, origin: Operation) -> Emitter:
-    """Emits ops that are placed like `origin`, but serve all micro-batches."""
+def _emitter_before(op: Operation, origin: Operation) -> Emitter:
+    """An emitter of ops that are placed like `origin`, but serve all micro-batches."""
 
     def stamp(new: Operation) -> None:
         inherit(new, origin)
@@ -77,29 +79,35 @@ def _before(op: Operation, origin: Operation) -> Emitter:
 
 
 @dataclass(frozen=True)
-class _Flight:
+class _PendingSum:
+    """An all-reduce that has started, and the gradients that wait for it."""
+
     gradients: Sequence[GradientOp]
     total: Expr
     sent: int
     """The bytes of this reduction and of all before it."""
 
-    def land(self, before: Operation) -> None:
+    def deliver(self, before: Operation) -> None:
+        """Puts each `graph.gradient` back into the block, with its part of the sum."""
         start = 0
         for op in self.gradients:
-            total, size = Expr(self.total.value, _before(before, op)), size_of(op.value)
+            total, size = Expr(self.total.value, _emitter_before(before, op)), size_of(op.value)
             if len(self.gradients) > 1:
                 total = total.slice({0: range(start, start + size)})
             op.operands[0], start = total.reshape(*shape_of(op.value)).value, start + size
             Rewriter.insert_op(op, InsertPoint.before(before))
 
 
-class _Gradients:
-    """Takes each `graph.gradient` out of the block, and puts it back when its sum is due."""
+class _GradientBuckets:
+    """Gradient bucketing: small gradients share an all-reduce, which overlaps the backward pass.
+
+    Each `graph.gradient` is taken out of the block, and put back when its sum is due.
+    """
 
     def __init__(self, options: ReducePass):
         self._options, self._sent = options, 0
         self._buckets: dict[Hashable, tuple[list[GradientOp], int]] = {}
-        self._flights: deque[_Flight] = deque()
+        self._pending: deque[_PendingSum] = deque()
 
     def reduce(self, block: Block) -> None:
         phase: int | None = None
@@ -109,14 +117,14 @@ class _Gradients:
             if is_later or op.has_trait(IsTerminator):
                 while self._buckets:
                     self._start(self._buckets.pop(next(iter(self._buckets)))[0], op)
-                self._hand_over(self._sent, op)
+                self._deliver(self._sent, op)
                 phase = None
             if isinstance(op, GradientOp):
                 phase, following = now, op.next_op
                 assert following is not None
                 op.detach()
                 self._add(op, following)
-                self._hand_over(self._sent - self._options.window, following)
+                self._deliver(self._sent - self._options.window, following)
 
     def _add(self, op: GradientOp, before: Operation) -> None:
         if size_of(op.value) >= self._options.small:
@@ -131,7 +139,7 @@ class _Gradients:
             self._start(self._buckets.pop(key)[0], before)
 
     def _start(self, gradients: Sequence[GradientOp], before: Operation) -> None:
-        emit = _before(before, gradients[-1])
+        emit = _emitter_before(before, gradients[-1])
         parts = [Expr(op.value, emit) for op in gradients]
         joined = concat([x.reshape(x.size) for x in parts], 0) if len(parts) > 1 else parts[0]
         # The runtime compares these labels, so no two replicas can add up different weights.
@@ -139,12 +147,12 @@ class _Gradients:
         if isinstance(op := total.value.owner, Operation) and placement_of(op).phase is not None:
             place(op, slot=Slot.COLLECTIVE)
         self._sent += bytes_of(total.value)
-        flight = _Flight(gradients, total, self._sent)
+        pending = _PendingSum(gradients, total, self._sent)
         if len(gradients) == 1 and 0 < self._options.large < total.size:
-            flight.land(before)
+            pending.deliver(before)
         else:
-            self._flights.append(flight)
+            self._pending.append(pending)
 
-    def _hand_over(self, up_to: int, before: Operation) -> None:
-        while self._flights and self._flights[0].sent <= up_to:
-            self._flights.popleft().land(before)
+    def _deliver(self, up_to: int, before: Operation) -> None:
+        while self._pending and self._pending[0].sent <= up_to:
+            self._pending.popleft().deliver(before)

@@ -1,27 +1,48 @@
 """Leaving each replica only its part of a variable."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import graph
 from ...dialects.collectives import AllGatherOp
 from ...dialects.graph import LOCATION, AssignOp, ReadOp, VariableOp, place, placement_of
 from ...dialects.graph.marks import UPDATE
-from ...dialects.transfers import LoadOp, RowAccessOp, StoreOp
+from ...dialects.transfers import LoadOp, StoreOp
 from ...dialects.types import dtype_of, shape_of, tensor_type
 from ...support.location import Location, is_optimizer_state
 from ...support.replicas import Sharding
 from ..analysis.blocks import entry_block
 from ..analysis.variables import variables_of
-from ..streaming.by_phase.locate import LocationsPass
-from ..streaming.by_phase.timeline import Timeline, bring_in
-from ..utils.rewriting import erase_dead, inherit
-from .conventions import ReplicaPass, Scalars
+from ..streaming.intervals import direct_users, live_intervals, load_placement, times_of
+from ..streaming.locations import LocationsPass
+from ..streaming.patterns import Annotations, LiveInterval, Reload
+from ..utils.rewriting import apply_once, erase_dead, inherit
+from .conventions import ReplicaPass, ReplicaVariables
 from .updates import ShardedUpdates
+
+
+@dataclass
+class GatherShards(RewritePattern):
+    """read @w -> all_gather(read @w), and likewise a load, once @w is declared as a shard"""
+
+    variables: Mapping[str, VariableOp]
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ReadOp | LoadOp, rewriter: PatternRewriter) -> None:
+        if (variable := self.variables.get(op.symbol)) and (sharding := variable.sharding):
+            read = op.create(
+                operands=op.operands, result_types=[variable.type], properties=dict(op.properties)
+            )
+            gather = AllGatherOp(read.result, sharding.replicas, sharding.whole)
+            inherit(read, op)
+            inherit(gather, op)
+            gather.attributes.pop(LOCATION, None)
+            rewriter.replace(op, [read, gather])
 
 
 @dataclass(frozen=True)
@@ -54,11 +75,19 @@ class ShardPass(ReplicaPass, LocationsPass):
                 op.type = tensor_type([sharding.length], dtype_of(op.type))
         if not locations:
             return
-        gathers = _gather(module, block, locations)
-        writes = [op for op in module.walk() if isinstance(op, AssignOp | StoreOp)]
-        updates = ShardedUpdates(self.replicas, Scalars(module), gathers)
+        apply_once(module, GatherShards({symbol: variables[symbol] for symbol in locations}))
+        _gather_for_each_interval(module, block, locations)
+        ops = list(module.walk())
+        gathers, writes = (
+            _gathers(ops, locations),
+            [op for op in ops if isinstance(op, AssignOp | StoreOp)],
+        )
+        updates = ShardedUpdates(self.replicas, ReplicaVariables(module), gathers)
+        state = {
+            symbol for symbol in locations if is_optimizer_state(variables[symbol].variable_name)
+        }
         on_shards = updates.downstream_of(
-            op.result for op, name in gathers.items() if is_optimizer_state(name)
+            op.result for op in gathers if gathers[op].symbol in state
         )
         for op in writes:
             if op.symbol not in locations and op.value not in on_shards:
@@ -68,63 +97,44 @@ class ShardPass(ReplicaPass, LocationsPass):
                 op.operands[0] = updates.shard(op.value)
             elif op.value in on_shards and UPDATE in op.attributes:
                 gather = AllGatherOp(updates.shard(op.value), self.replicas, shape_of(op.value))
-                _insert_like(gather, op.value.owner, InsertPoint.before(op))
+                assert isinstance(op.value.owner, Operation)
+                inherit(gather, op.value.owner)
+                gather.attributes.pop(LOCATION, None)
+                Rewriter.insert_op(gather, InsertPoint.before(op))
                 op.operands[0] = gather.result
         updates.shard_norms(block)
         erase_dead(module.walk())
-        updates.settle()
+        updates.resolve_placeholders()
 
 
-def _insert_like(new: Operation, old: Operation | Block, point: InsertPoint) -> None:
-    assert isinstance(old, Operation)
-    inherit(new, old)
-    new.attributes.pop(LOCATION, None)
-    Rewriter.insert_op(new, point)
+def _gathers(
+    ops: Iterable[Operation], symbols: Container[str]
+) -> dict[AllGatherOp, ReadOp | LoadOp]:
+    """The all-gathers of these variables, each with the read or the load of its shard."""
+    found = ((op, op.input.owner) for op in ops if isinstance(op, AllGatherOp))
+    return {op: x for op, x in found if isinstance(x, ReadOp | LoadOp) and x.symbol in symbols}
 
 
-def _gather(
+def _gather_for_each_interval(
     module: ModuleOp, block: Block, locations: Mapping[str, Location]
-) -> dict[AllGatherOp, str]:
-    """Makes every read and load give a shard. Gives the gathers, each with its variable's name."""
-    variables, gathers = variables_of(module), dict[AllGatherOp, str]()
-    reads = [
-        op for op in module.walk() if isinstance(op, ReadOp | LoadOp) and op.symbol in locations
-    ]
-    resident = [op for op in reads if isinstance(op, ReadOp) and op.parent is block]
-    timeline = Timeline(block)
-    readers = timeline.readers(op.result for op in resident if UPDATE not in op.attributes)
-    for op in reads:
-        variable, location = variables[op.symbol], locations[op.symbol]
-        shard = _shard_read(op, variable)
-        Rewriter.insert_op(shard, InsertPoint.before(op))
-        new: list[AllGatherOp] = []
-        for stretch in timeline.stretches(readers.get(op.result, ()), location.gap) or [None]:
-            new.append(gather := _gather_of(shard.results[0], variable))
-            if stretch:
-                bring_in(gather, stretch, op.result, location)
-                place(gather, device=placement_of(op).device, micro_batch=None)
-            else:
-                _insert_like(gather, op, InsertPoint.before(op))
-                op.result.replace_all_uses_with(gather.result)
-            gather.location = shard.location
-        first = placement_of(new[0])
-        place(shard, phase=first.phase, slot=first.slot)
-        gathers |= dict.fromkeys(new, variable.variable_name)
-        Rewriter.erase_op(op)
-    return gathers
-
-
-def _shard_read(op: ReadOp | RowAccessOp, variable: VariableOp) -> Operation:
-    new = type(op).create(
-        operands=op.operands, result_types=[variable.type], properties=dict(op.properties)
-    )
-    inherit(new, op)
-    new.results[0].name_hint = op.results[0].name_hint
-    return new
-
-
-def _gather_of(shard: SSAValue, variable: VariableOp) -> AllGatherOp:
-    assert variable.sharding is not None
-    gather = AllGatherOp(shard, variable.sharding.replicas, variable.sharding.whole)
-    gather.result.name_hint = shard.name_hint
-    return gather
+) -> None:
+    """Gathers a resident shard anew for each live interval, as a remote variable is loaded."""
+    gathers = {
+        gather: read
+        for gather, read in _gathers(block.ops, locations).items()
+        if isinstance(read, ReadOp) and UPDATE not in read.attributes
+    }
+    times, intervals = times_of(block), list[LiveInterval]()
+    users = direct_users(block, {gather.result for gather in gathers}, times)
+    for gather, read in gathers.items():
+        location, device = locations[read.symbol], placement_of(read).device
+        for number, ops in enumerate(live_intervals(users[gather.result], times, location.gap)):
+            at = replace(load_placement(ops, location), device=device, micro_batch=None)
+            annotations = Annotations(read.location, at)
+            intervals.append(LiveInterval(gather.result, ops, gather, ops[0], annotations))
+            if number == 0:
+                place(read, phase=at.phase, slot=at.slot)
+    apply_once(module, Reload(intervals))
+    for gather in gathers:
+        if users[gather.result]:
+            block.erase_op(gather)

@@ -13,29 +13,29 @@ from ...dialects.graph.marks import UPDATE
 from ...dialects.types import dtype_of, shape_of, size_of, tensor_type
 from ...support.replicas import Sharding
 from ..utils.rewriting import emitter_at, inherit
-from .conventions import Scalars, summed
+from .conventions import ReplicaVariables, summed
 
 
 def _is_update_step(op: Operation | Block) -> bool:
-    """Whether it is the optimizer's work on tensors of one shape, and on scalars."""
+    """Whether the op is the optimizer's elementwise work on tensors of one shape, and scalars."""
     if not (isinstance(op, graph.ElementwiseOp) and UPDATE in op.attributes):
         return False
     return all(shape_of(x) in ((), shape_of(op.result)) for x in op.operands)
 
 
-def _beside(point: InsertPoint, origin: Operation) -> Emitter:
+def _emitter_like(point: InsertPoint, origin: Operation) -> Emitter:
     return emitter_at(point, lambda new: inherit(new, origin))
 
 
 class ShardedUpdates:
     """Builds the shard of a value beside it, and leaves the whole to be erased if it is unused."""
 
-    def __init__(self, replicas: int, scalars: Scalars, gathers: Collection[AllGatherOp]):
-        self._replicas, self._scalars = replicas, scalars
+    def __init__(self, replicas: int, replica: ReplicaVariables, gathers: Collection[AllGatherOp]):
+        self._replicas, self._replica = replicas, replica
         self._shards: dict[SSAValue, SSAValue] = {op.result: op.input for op in gathers}
         self._whole: set[SSAValue] = set()
-        self._cuts: list[ReduceScatterOp] = []
-        """They stand for a shard of their operand, until it is known what else needs that."""
+        self._placeholders: list[ReduceScatterOp] = []
+        """Ops that stand for a shard of their operand, until it is known what else needs that."""
 
     @staticmethod
     def downstream_of(sources: Iterable[SSAValue]) -> set[SSAValue]:
@@ -49,10 +49,11 @@ class ShardedUpdates:
         return reached
 
     def keep_whole(self, value: SSAValue) -> None:
-        """The value is computed whole in any case, so its shard is cut from it."""
+        """Notes that a value is computed whole in any case, so that its shard is cut from it."""
         self._whole.add(value)
 
     def shard(self, value: SSAValue) -> SSAValue:
+        """This replica's shard of a value: shard(f(x, y)) -> f(shard(x), shard(y))."""
         if value not in self._shards:
             op, shape = value.owner, shape_of(value)
             if _is_update_step(op) and value not in self._whole:
@@ -64,7 +65,7 @@ class ShardedUpdates:
                 )
                 inherit(new, op)
             else:
-                self._cuts.append(new := ReduceScatterOp(value, self._replicas))
+                self._placeholders.append(new := ReduceScatterOp(value, self._replicas))
             is_made = isinstance(op, Operation)
             Rewriter.insert_op(new, InsertPoint.after(op) if is_made else InsertPoint.at_start(op))
             new.results[0].name_hint = value.name_hint
@@ -77,26 +78,26 @@ class ShardedUpdates:
         for op in [op for op in block.walk() if isinstance(op, graph.ReduceOp)]:
             is_total = op.combiner.data == graph.Combiner.SUM and size_of(op.result) == 1
             if is_total and UPDATE in op.attributes and op.input in sharded:
-                part = Expr(self.shard(op.input), _beside(InsertPoint.before(op), op))
+                part = Expr(self.shard(op.input), _emitter_like(InsertPoint.before(op), op))
                 total = summed(part.total(), self._replicas).reshape(*shape_of(op.result))
                 Rewriter.replace_op(op, [], [total.value])
 
-    def settle(self) -> None:
+    def resolve_placeholders(self) -> None:
         """shard(all_reduce(x)) -> reduce_scatter(x), or else this replica's run of the elements"""
-        cuts = [op for op in self._cuts if op.parent is not None]
-        blocks = {op.parent for op in cuts if op.parent is not None}
+        placeholders = [op for op in self._placeholders if op.parent is not None]
+        blocks = {op.parent for op in placeholders if op.parent is not None}
         positions = {op: n for block in blocks for n, op in enumerate(block.ops)}
-        for cut in cuts:
-            if isinstance(total := cut.input.owner, AllReduceOp) and cut.input.has_one_use():
-                cut.operands[0] = total.input
-                inherit(cut, total)
+        for op in placeholders:
+            if isinstance(total := op.input.owner, AllReduceOp) and op.input.has_one_use():
+                op.operands[0] = total.input
+                inherit(op, total)
                 Rewriter.erase_op(total)
                 continue
-            users = [use.operation for use in cut.result.uses]
+            users = [use.operation for use in op.result.uses]
             first = min(users, key=lambda user: positions.get(user, -1))
-            point = InsertPoint.before(first if first in positions else cut)
-            whole = Expr(cut.input, emit := _beside(point, first))
-            count, length = self._replicas, size_of(cut.result)
+            point = InsertPoint.before(first if first in positions else op)
+            whole = Expr(op.input, emit := _emitter_like(point, first))
+            count, length = self._replicas, size_of(op.result)
             flat = whole.reshape(whole.size).pad(0, (0, count * length - whole.size))
             table = flat.reshape(count, length)
-            Rewriter.replace_op(cut, [], [table.gather([self._scalars.rank(emit)], 0).value])
+            Rewriter.replace_op(op, [], [table.gather([self._replica.rank(emit)], 0).value])

@@ -1,10 +1,12 @@
 """Making each crossing between the compute tiles and the IO tiles an op."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from xdsl.dialects.builtin import ModuleOp, TensorType
-from xdsl.ir import Operation, SSAValue
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.ir import Operation, OpResult, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+from xdsl.rewriter import InsertPoint
 from xdsl.utils.hints import isa
 
 from ...dialects.graph import PLACEMENT, AssignOp, Tiles, place, placement_of
@@ -13,7 +15,31 @@ from ...dialects.types import size_of
 from ..analysis.blocks import entry_block, inputs_of
 from ..analysis.dependences import body_of, is_source
 from ..base import Pass
-from .by_phase.timeline import substitute
+from ..utils.cloning import remap_operands
+from ..utils.rewriting import apply_once
+
+
+@dataclass
+class InsertIoCopy(RewritePattern):
+    """f(x) -> f(io_copy(x)), where just one of f and x is on the IO tiles"""
+
+    crossings: Mapping[Operation, list[OpResult]]
+    copies: dict[SSAValue, SSAValue] = field(default_factory=dict[SSAValue, SSAValue])
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        for value in self.crossings.get(op, ()):
+            if value not in self.copies:
+                copy, is_inward = IoCopyOp(value), _is_on_io_tiles(value.op)
+                like = value.op if is_inward else op
+                copy.attributes[PLACEMENT], copy.location = (
+                    like.attributes[PLACEMENT],
+                    like.location,
+                )
+                place(copy, tiles=None if is_inward else Tiles.IO)
+                copy.result.name_hint = value.name_hint
+                rewriter.insert(copy, InsertPoint.after(like) if is_inward else None)
+                self.copies[value] = copy.result
+            remap_operands(op, {value: self.copies[value]}, rewriter)
 
 
 @dataclass(frozen=True)
@@ -28,31 +54,22 @@ class CopyThroughIoTilesPass(Pass):
     name = "graph-copy-through-io-tiles"
 
     def rewrite(self, module: ModuleOp) -> None:
-        block, copies = entry_block(module), dict[SSAValue, SSAValue]()
-        for op in body_of(block) if block else ():
-            for value in list(inputs_of(op)):
-                if isinstance(producer := value.owner, Operation) and _crosses(value, producer, op):
-                    if value not in copies:
-                        copies[value] = _copy(value, producer, op)
-                    substitute([op], value, copies[value])
+        block = entry_block(module)
+        ops = body_of(block) if block else []
+        if on_io := set(filter(_is_on_io_tiles, ops)):
+            apply_once(module, InsertIoCopy({op: _crossing_inputs(op, on_io) for op in ops}))
 
 
 def _is_on_io_tiles(op: Operation) -> bool:
     return placement_of(op).tiles is Tiles.IO
 
 
-def _crosses(value: SSAValue, producer: Operation, reader: Operation) -> bool:
-    if _is_on_io_tiles(producer) == _is_on_io_tiles(reader) or is_source(producer):
-        return False
-    is_large = isa(value.type, TensorType) and size_of(value) > 1
-    return is_large and not isinstance(reader, IoCopyOp | AssignOp)
-
-
-def _copy(value: SSAValue, producer: Operation, reader: Operation) -> SSAValue:
-    copy, is_inward = IoCopyOp(value), _is_on_io_tiles(producer)
-    like = producer if is_inward else reader
-    copy.attributes[PLACEMENT], copy.location = like.attributes[PLACEMENT], like.location
-    place(copy, tiles=None if is_inward else Tiles.IO)
-    copy.result.name_hint = value.name_hint
-    Rewriter.insert_op(copy, InsertPoint.after(like) if is_inward else InsertPoint.before(like))
-    return copy.result
+def _crossing_inputs(reader: Operation, on_io: set[Operation]) -> list[OpResult]:
+    """The tensors that an op can reach only through a copy from the other set of tiles."""
+    return [
+        value
+        for value in inputs_of(reader)
+        if isinstance(value, OpResult) and (value.op in on_io) != (reader in on_io)
+        if not (is_source(value.op) or isinstance(reader, IoCopyOp | AssignOp))
+        if isa(value.type, TensorType) and size_of(value) > 1
+    ]

@@ -1,18 +1,40 @@
 """Starting neighbouring transfers together."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+from xdsl.rewriter import InsertPoint
 
 from ...dialects.graph import micro_batch_of, placement_of
 from ...dialects.transfers import LoadOp, MultiOp, StoreOp
 from ..analysis.dependences import is_source
 from ..base import Pass
-from ..utils.rewriting import inherit
+from ..utils.rewriting import apply_once, inherit
+
+
+@dataclass
+class MergeTransfers(RewritePattern):
+    """load a; store b -> multi { load a; store b }"""
+
+    groups: Mapping[Operation, list[Operation]]
+    """The transfers that start together, by the last of them."""
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        if members := self.groups.get(op):
+            point = InsertPoint.after(op)
+            for member in members:
+                member.detach()
+            inherit(multi := rewriter.insert(MultiOp(members), point), op)
+            loaded, body = (x for member in members for x in member.results), multi.body.block
+            for old, new in zip(loaded, multi.results, strict=True):
+                new.name_hint = old.name_hint
+                rewriter.replace_uses_with_if(
+                    old, new, lambda use: use.operation.parent is not body
+                )
 
 
 @dataclass(frozen=True)
@@ -29,14 +51,15 @@ class MergeExchangesPass(Pass):
 
     def rewrite(self, module: ModuleOp) -> None:
         transfers = (op for op in module.walk() if isinstance(op, LoadOp | StoreOp))
-        for block in dict.fromkeys(op.parent for op in transfers):
-            if block is not None and not isinstance(block.parent_op(), MultiOp):
-                for members in list(_neighbours(block)):
-                    if len(members) > 1:
-                        _merge(members)
+        blocks = {op.parent for op in transfers if not isinstance(op.parent_op(), MultiOp)}
+        groups = {ops[-1]: ops for b in blocks if b for ops in _neighbours(b) if len(ops) > 1}
+        if groups:
+            apply_once(module, MergeTransfers(groups))
 
 
 class _Group:
+    """Transfers that can start together, and the rows that they store."""
+
     def __init__(self) -> None:
         self.members: dict[Operation, None] = {}
         self._stored: dict[str, set[int | None]] = defaultdict(set)
@@ -55,18 +78,22 @@ class _Group:
             self._stored[op.symbol].add(_row_of(op))
 
     def is_passed_by(self, op: Operation) -> bool:
-        """Each phase orders its own micro-batches, whose transfers stay before the next's reads."""
+        """Whether the op is a source that may move ahead of the group.
+
+        Each phase orders its own micro-batches, so their transfers stay before the next's reads.
+        """
         last = next(reversed(self.members), op)
         is_in_phase = placement_of(op).phase == placement_of(last).phase
         return is_source(op) and (is_in_phase or micro_batch_of(last) is None)
 
 
 def _row_of(op: LoadOp | StoreOp) -> int | None:
-    """None if only the run can tell."""
+    """The row that a transfer addresses, or None if an index decides that at run time."""
     return op.row.value.data if op.row_index is None else None
 
 
 def _neighbours(block: Block) -> Iterator[list[Operation]]:
+    """The longest series of transfers that can start together, found greedily."""
     group = _Group()
     for op in block.ops:
         if group.is_passed_by(op):
@@ -76,19 +103,3 @@ def _neighbours(block: Block) -> Iterator[list[Operation]]:
             group = _Group()
         if isinstance(op, LoadOp | StoreOp):
             group.add(op)
-
-
-def _merge(members: list[Operation]) -> None:
-    following = members[-1].next_op
-    assert following is not None
-    loaded = [result for op in members for result in op.results]
-    uses = [list(result.uses) for result in loaded]
-    for op in members:
-        op.detach()
-    multi = MultiOp(members)
-    inherit(multi, members[-1])
-    Rewriter.insert_op(multi, InsertPoint.before(following))
-    for old, new, old_uses in zip(loaded, multi.results, uses, strict=True):
-        new.name_hint = old.name_hint
-        for use in old_uses:
-            use.operation.operands[use.index] = new

@@ -1,4 +1,4 @@
-"""Moving one micro-batch's transfers beside another's work."""
+"""Software pipelining: one micro-batch's transfers run beside another's work."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -16,7 +16,7 @@ _ROUNDS = {
     "io": {"compute": 0, "load": 1, "copy in": 1, "copy out": 0, "store": 0},
     "compute": {"compute": 0, "copy in": 1, "copy out": 0, "store": 0, "load": 2},
 }
-"""The groups of one round in their order, and by how many micro-batches each is ahead."""
+"""The groups of ops in one round, in order, each with the micro-batches by which it runs ahead."""
 
 
 @dataclass(frozen=True)
@@ -36,36 +36,36 @@ class OverlapTransfersPass(Pass):
         if (block := entry_block(module)) is None:
             return
         dependences, leads = Dependences(module, block), _ROUNDS[self.on]
-        wishes: dict[Operation, tuple[int, int, int]] = {}
+        priorities: dict[Operation, tuple[int, int, int]] = {}
         first = -1 - max(leads.values())
         for segment, ops in enumerate(_segments(dependences.ops)):
             for op in ops:
-                if (number := _turn_of(op)) is None:
-                    wishes[op] = segment, first, 0
+                if (number := _micro_batch_in_compute(op)) is None:
+                    priorities[op] = segment, first, 0
                 else:
                     group = _group_of(op)
-                    wishes[op] = segment, number - leads[group], list(leads).index(group)
-        dependences.sort(wishes)
+                    priorities[op] = segment, number - leads[group], list(leads).index(group)
+        dependences.sort(priorities)
 
 
-def _turn_of(op: Operation) -> int | None:
+def _micro_batch_in_compute(op: Operation) -> int | None:
     return micro_batch_of(op) if placement_of(op).slot in (None, Slot.COMPUTE) else None
 
 
 def _segments(ops: list[Operation]) -> list[list[Operation]]:
-    """Cuts the ops around each series of ascending micro-batches in one phase."""
+    """The ops, cut before and after each series of ascending micro-batches in one phase."""
     segments: list[list[Operation]] = []
     between: list[Operation] = []
-    phase, turn = None, None
+    phase, previous = None, None
     for op in ops:
-        if (number := _turn_of(op)) is None:
+        if (number := _micro_batch_in_compute(op)) is None:
             between.append(op)
             continue
-        if turn is None or number < turn or placement_of(op).phase != phase:
+        if previous is None or number < previous or placement_of(op).phase != phase:
             segments += between, []
             between = []
         segments[-1] += *between, op
-        between, phase, turn = [], placement_of(op).phase, number
+        between, phase, previous = [], placement_of(op).phase, number
     return [*segments, between]
 
 

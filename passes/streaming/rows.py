@@ -1,13 +1,14 @@
-"""Gathering the compiler's buffers into few, whose rows are used again."""
+"""Merging the spill buffers into few, whose rows are reused, by a linear scan."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from typing import ClassVar
 
 from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 from xdsl.ir import Attribute, Operation
-from xdsl.rewriter import Rewriter
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects.graph import placement_of
 from ...dialects.module import entry_of
@@ -16,11 +17,12 @@ from ...dialects.syntax import integer
 from ...dialects.transfers import SPILL, BufferOp, MultiOp, RowAccessOp, StoreOp
 from ...support.errors import ModelError
 from ..base import Pass
+from ..utils.rewriting import apply_once
 
 
 @dataclass
 class _Pool:
-    """One buffer, and those of its rows that hold nothing that is still wanted."""
+    """The buffer that stands for all of one type and device, with a heap of its free rows."""
 
     buffer: BufferOp
     rows: int = 0
@@ -31,6 +33,20 @@ class _Pool:
             return heappop(self.free)
         self.rows += 1
         return self.rows - 1
+
+
+@dataclass
+class AssignRow(RewritePattern):
+    """load @spill -> load @pool row r, and likewise a store"""
+
+    rows: Mapping[str, tuple[_Pool, int]]
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: RowAccessOp, rewriter: PatternRewriter) -> None:
+        if op.symbol in self.rows:
+            pool, row = self.rows[op.symbol]
+            op.buffer, op.row = SymbolRefAttr(pool.buffer.sym_name), integer(row)
+            rewriter.notify_op_modified(op)
 
 
 @dataclass(frozen=True)
@@ -56,24 +72,26 @@ class AssignRowsPass(Pass):
             if _is_plain(op, uses[op.sym_name.data], entry)
         }
         pools: dict[tuple[Attribute, int | None], _Pool] = {}
-        homes: dict[str, tuple[_Pool, int]] = {}
+        rows: dict[str, tuple[_Pool, int]] = {}
         for op in (op for op in transfers if op.symbol in spills):
             symbol, buffer = op.symbol, spills[op.symbol]
-            if symbol not in homes:
+            if symbol not in rows:
                 pool = pools.setdefault((buffer.type, _device_of(uses[symbol])), _Pool(buffer))
-                homes[symbol] = pool, pool.take()
-                if pool.buffer is not buffer:
-                    Rewriter.erase_op(buffer)
-            pool, row = homes[symbol]
-            op.buffer, op.row = SymbolRefAttr(pool.buffer.sym_name), integer(row)
+                rows[symbol] = pool, pool.take()
             if op is uses[symbol][-1]:
+                pool, row = rows[symbol]
                 heappush(pool.free, row)
-        for pool in pools.values():
-            pool.buffer.rows = integer(pool.rows)
+        if rows:
+            apply_once(module, AssignRow(rows))
+        for symbol, (pool, _) in rows.items():
+            if pool.buffer is spills[symbol]:
+                pool.buffer.rows = integer(pool.rows)
+            else:
+                module.body.block.erase_op(spills[symbol])
 
 
 def _is_plain(buffer: BufferOp, uses: list[RowAccessOp], entry: Operation | None) -> bool:
-    """Whether its one row is written first, and used only in the entry function's own order."""
+    """Whether a buffer has one row, is written first, and is used in no loop, branch or callee."""
     parents = (op.parent_op() for op in uses)
     owners = (op.parent_op() if isinstance(op, MultiOp) else op for op in parents)
     is_fixed = buffer.rows.value.data == 1 and all(op.row_index is None for op in uses)

@@ -1,7 +1,7 @@
-"""Choosing the gaps for which tensors leave memory, and how long their transfers may take."""
+"""Choosing the lifetime holes in which tensors leave memory, and how early their loads start."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from heapq import heappop, heappush
 from itertools import accumulate
@@ -9,77 +9,67 @@ from itertools import accumulate
 import numpy as np
 
 from ....support.dtypes import Array
-from .pressure import Gap
+from .pressure import LifetimeHole
 
 _DIRTY_PENALTY = 16
 """A tensor that must be written is evicted only if it is idle this much longer than a clean one."""
 
 
-def evict(gaps: Sequence[Gap], profile: Array, limit: int) -> list[Gap]:
-    """Gaps that bring the profile down to the limit where any can. It is lowered by them.
+def evict(holes: Sequence[LifetimeHole], profile: Array, limit: int) -> list[LifetimeHole]:
+    """The holes in which tensors must leave memory to bring the profile down to the limit.
 
     Where memory runs over, the tensor whose next use is furthest away goes, as in Belady's rule.
+    The profile is lowered in place. It stays above the limit where no hole helps.
     """
-    waiting = sorted(enumerate(gaps), key=lambda item: -item[1].start)
+    waiting = sorted(enumerate(holes), key=lambda item: -item[1].start)
     clean, dirty = list[tuple[int, int]](), list[tuple[int, int]]()
-    chosen: list[Gap] = []
+    chosen: list[LifetimeHole] = []
     for now in map(int, np.flatnonzero(profile > limit)):
         while waiting and waiting[-1][1].start <= now:
-            number, gap = waiting.pop()
-            heappush(clean if gap.is_clean else dirty, (-gap.stop, number))
+            number, hole = waiting.pop()
+            heappush(clean if hole.is_clean else dirty, (-hole.stop, number))
         while profile[now] > limit:
             idle_clean, idle_dirty = (-heap[0][0] - now if heap else 0 for heap in (clean, dirty))
             if max(idle_clean, idle_dirty) <= 0:
                 break
             is_clean = idle_clean > 0 and idle_clean * _DIRTY_PENALTY >= idle_dirty
-            chosen.append(gap := gaps[heappop(clean if is_clean else dirty)[1]])
-            profile[gap.start : gap.stop] -= gap.storage.size
+            chosen.append(hole := holes[heappop(clean if is_clean else dirty)[1]])
+            profile[hole.start : hole.stop] -= hole.live.size
     # A later choice may have made an earlier one needless.
-    needed: list[Gap] = []
-    for gap in sorted(chosen, key=lambda gap: not gap.is_clean)[::-1]:
-        if profile[gap.start : gap.stop].max() + gap.storage.size <= limit:
-            profile[gap.start : gap.stop] += gap.storage.size
+    needed: list[LifetimeHole] = []
+    for hole in sorted(chosen, key=lambda hole: not hole.is_clean)[::-1]:
+        if profile[hole.start : hole.stop].max() + hole.live.size <= limit:
+            profile[hole.start : hole.stop] += hole.live.size
         else:
-            needed.append(gap)
+            needed.append(hole)
     return needed
 
 
 @dataclass(eq=False)
-class Slack:
-    """The ops beside which a transfer runs. Its memory is taken all that time."""
+class PrefetchWindow:
+    """The positions from `start` to `needed`, during which a load runs and takes its memory.
+
+    Seen from the block's end a store is a load, so its window counts positions from there: it is
+    `needed` where the tensor's last use ends, and its `start` is where it is waited for.
+    """
 
     size: int
-    fixed: int
-    """Where a load is needed, or where the tensor that a store writes is no longer."""
-
-    bound: int
-    """How far the other end may move."""
-
-    free: int
-    """Where the load starts, or the store is waited for."""
+    earliest: int
+    start: int
+    needed: int
 
 
-def widen(loads: list[Slack], stores: list[Slack], profile: Array, limit: int, ahead: int) -> None:
-    """Moves the free ends outwards as far as the limit allows, past `ahead` bytes of their kind."""
-    end = len(profile)
-    _widen(loads, profile, limit, ahead)
-    # Seen backwards in time, a store is a load.
-    mirrored = [Slack(s.size, end - s.fixed, end - s.bound, end - s.free) for s in stores]
-    _widen(mirrored, profile[::-1], limit, ahead)
-    for store, image in zip(stores, mirrored, strict=True):
-        store.free = end - image.free
-
-
-def _widen(loads: list[Slack], profile: Array, limit: int, ahead: int) -> None:
-    loads = sorted(loads, key=lambda load: load.fixed)
+def widen(windows: Iterable[PrefetchWindow], profile: Array, limit: int, ahead: int) -> None:
+    """Starts each load as early as the limit allows, but at most `ahead` bytes of loads early."""
+    loads = sorted(windows, key=lambda load: load.needed)
     totals, latest = [*accumulate(load.size for load in loads)], 0
     for number, load in enumerate(loads):
         behind = min(bisect_left(totals, totals[number] - ahead), number - 1)
         # Transfers keep their order, so none should start ahead of one that is needed sooner.
-        earliest = max(load.bound, latest, loads[behind].fixed if behind > 0 else 0)
-        full = np.flatnonzero(profile[earliest : load.free] + load.size > limit)
-        start = min(earliest + (int(full[-1]) + 1 if full.size else 0), load.free)
-        profile[start : load.free] += load.size
-        load.free = start
-        if start > load.bound:
+        earliest = max(load.earliest, latest, loads[behind].needed if behind > 0 else 0)
+        full = np.flatnonzero(profile[earliest : load.start] + load.size > limit)
+        start = min(earliest + (int(full[-1]) + 1 if full.size else 0), load.start)
+        profile[start : load.start] += load.size
+        load.start = start
+        if start > load.earliest:
             latest = max(latest, start)

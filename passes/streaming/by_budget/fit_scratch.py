@@ -1,32 +1,51 @@
 """Spilling the tensors that do not fit, and starting transfers early."""
 
-from bisect import bisect_right
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from xdsl.dialects.builtin import ModuleOp, UnitAttr
-from xdsl.ir import Block, Operation, SSAValue
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
-from ....dialects import graph, transfers
+from ....dialects import graph
 from ....dialects.graph import placement_of
-from ....dialects.interfaces import ViewLike
-from ....dialects.names import TENSOR_NAME, from_words
+from ....dialects.names import annotations_of, from_words
+from ....dialects.transfers import LoadOp, LookupOp, StoreOp, WaitOp
 from ....dialects.types import rank_of
 from ....support.dtypes import Array
 from ...analysis.blocks import entry_block, inner_blocks
 from ...base import Pass
-from ...utils.rewriting import emitter_at, erase_dead
-from ..by_phase.stream_activations import unused_names
-from .eviction import Slack, evict, widen
-from .pressure import Gap, Occupancy, Storage
+from ...utils.rewriting import apply_once, erase_dead
+from ..patterns import (
+    Annotations,
+    ForwardValue,
+    LiveInterval,
+    Reload,
+    Spill,
+    SpillBuffers,
+    SpilledValue,
+)
+from .eviction import PrefetchWindow, evict, widen
+from .pressure import LifetimeHole, LiveRange, MemoryPressure, SymbolWrites
 
-_SHORT_GAP = 2
-"""Over fewer products than this a tensor stays if it can, as no transfer could be hidden."""
+_SHORT_HOLE = 2
+"""A hole of fewer products than this could hide no transfer, so it is used only if need be."""
 
 _WINDOWS = (0.25, 0.5, 1, 2)
 """Loads and stores take turns in claiming the free memory, up to these shares of the window."""
+
+
+@dataclass
+class InsertWait(RewritePattern):
+    """store x; ...; op -> store x; ...; wait x; op"""
+
+    stores: Mapping[Operation, list[Operation]]
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        for store in self.stores.get(op, ()):
+            rewriter.insert(WaitOp(store.operands[0]))
 
 
 @dataclass(frozen=True)
@@ -38,8 +57,8 @@ class FitScratchPass(Pass):
     fit become one.
 
     Of the bytes, `window` is kept for transfers under way: each load starts that far ahead of its
-    use, and an `exchange.wait` follows each store as far behind. Those with a slot keep it.
-    The tensors with the percent-encoded names in `keep` stay in memory.
+    use, and an `exchange.wait` follows each store as far behind. A transfer with a slot stays
+    where it is. The tensors with the percent-encoded names in `keep` stay in memory.
     """
 
     name = "graph-fit-scratch"
@@ -50,8 +69,33 @@ class FitScratchPass(Pass):
 
     def rewrite(self, module: ModuleOp) -> None:
         if (block := entry_block(module)) is not None:
-            spills = _Spills(module, block, set(from_words(self.keep)))
-            _Fitting(block, self.bytes, self.window, spills).run()
+            self._fit(block, self.bytes, SpillBuffers(module))
+
+    def _fit(self, block: Block, limit: int, buffers: SpillBuffers) -> None:
+        parent = block.parent_op()
+        assert parent is not None
+        if repeated := _repeated_loads(block):
+            apply_once(parent, ForwardValue(repeated))
+        pressure = MemoryPressure(block.ops)
+        profile = pressure.profile()
+        reserved = {
+            position: max(min(inner.unspilled, limit - self.window), 0)
+            for position, inner in _inner_requirements(pressure.ops).items()
+        }
+        for position, share in reserved.items():
+            profile[position] += share
+        holes = _evictions(pressure, profile, limit, self.window, set(from_words(self.keep)))
+        schedule = _TransferSchedule(pressure, sorted(holes, key=lambda hole: hole.start))
+        for position, share in reserved.items():
+            for inner in inner_blocks(pressure.ops[position]):
+                self._fit(inner, max(limit - int(profile[position]) + share, 0), buffers)
+            # Nothing is loaded ahead into the memory that the region may use.
+            profile[position] = limit
+        for share in _WINDOWS if self.window else ():
+            widen(schedule.loads.values(), profile, limit, int(share * self.window))
+            widen(schedule.stores.values(), profile[::-1], limit, int(share * self.window))
+        schedule.apply(parent, buffers)
+        erase_dead(block.ops)
 
 
 @dataclass(frozen=True)
@@ -59,220 +103,162 @@ class ScratchRequirement:
     """The scratch memory that a block takes."""
 
     least: int
-    """If all leaves memory that can."""
+    """The peak if every tensor leaves memory whenever it can."""
 
     tensor: str
-    """The largest of those that make up the least."""
+    """The name of the largest tensor at that peak."""
 
     unspilled: int
-    """If nothing is written, and nothing loaded before it is used."""
+    """The peak if nothing is spilled, and nothing is loaded before it is used."""
 
 
 def scratch_requirement(block: Block) -> ScratchRequirement:
-    occupancy = Occupancy(list(block.ops))
-    lean, inner = occupancy.profile(), _inner_needs(occupancy.ops)
-    gaps = occupancy.gaps()
-    for gap in (gap for gap in gaps if gap.is_clean):
-        lean[gap.start : gap.stop] -= gap.storage.size
-    least = lean.copy()
-    for gap in (gap for gap in gaps if not gap.is_clean):
-        least[gap.start : gap.stop] -= gap.storage.size
-    for position, need in inner.items():
-        lean[position] += need.unspilled
-        least[position] += need.least
+    pressure = MemoryPressure(block.ops)
+    unspilled, least, inner = (
+        pressure.profile(),
+        pressure.profile(),
+        _inner_requirements(pressure.ops),
+    )
+    for hole in pressure.holes():
+        least[hole.start : hole.stop] -= hole.live.size
+        if hole.is_clean:
+            unspilled[hole.start : hole.stop] -= hole.live.size
+    for position, requirement in inner.items():
+        unspilled[position] += requirement.unspilled
+        least[position] += requirement.least
     peak = int(least.argmax())
-    there = (s for s in occupancy.storages if peak in s.uses or s.start <= peak < s.uses[0])
-    largest = max(there, key=lambda storage: storage.size, default=None)
+    there = (r for r in pressure.ranges if peak in r.uses or r.start <= peak < r.uses[0])
+    largest = max(there, key=lambda live: live.size, default=None)
     is_inner = peak in inner and (largest is None or inner[peak].least > largest.size)
     tensor = inner[peak].tensor if is_inner else largest.name if largest else ""
-    return ScratchRequirement(int(least[peak]), tensor, int(lean.max()))
+    return ScratchRequirement(int(least[peak]), tensor, int(unspilled.max()))
 
 
-def _inner_needs(ops: Sequence[Operation]) -> dict[int, ScratchRequirement]:
+def _inner_requirements(ops: Sequence[Operation]) -> dict[int, ScratchRequirement]:
+    """The requirement of each loop and branch, by its position."""
     return {
-        position: max(map(scratch_requirement, blocks), key=lambda need: need.unspilled)
+        position: max(map(scratch_requirement, blocks), key=lambda inner: inner.unspilled)
         for position, op in enumerate(ops)
         if (blocks := inner_blocks(op))
     }
 
 
-class _Spills:
-    def __init__(self, module: ModuleOp, block: Block, kept: set[str]):
-        self.kept = kept
-        self._names, self._function = unused_names(module), block.parent_op()
-
-    def buffer_for(self, value: SSAValue) -> transfers.BufferOp:
-        assert self._function is not None
-        buffer = transfers.BufferOp(next(self._names), 1, value.type)
-        buffer.attributes[transfers.SPILL] = UnitAttr()
-        Rewriter.insert_op(buffer, InsertPoint.before(self._function))
-        return buffer
+def _is_movable(op: Operation) -> bool:
+    """Whether the op is a transfer of a fixed row that no phase schedule has given a slot."""
+    return isinstance(op, LoadOp | StoreOp) and op.index is None and placement_of(op).slot is None
 
 
-def _is_free(op: Operation) -> bool:
-    """Whether it is a transfer that no schedule has given a place."""
-    is_fixed_row = isinstance(op, transfers.LoadOp | transfers.StoreOp) and op.index is None
-    return is_fixed_row and placement_of(op).slot is None
-
-
-def _merge_loads(block: Block) -> None:
-    occupancy, earlier = Occupancy(list(block.ops)), dict[object, tuple[int, Operation]]()
-    for position, op in enumerate(occupancy.ops):
-        if isinstance(op, transfers.LoadOp) and _is_free(op):
+def _repeated_loads(block: Block) -> dict[Operation, Operation]:
+    """The loads that give what an earlier one gave, each with that one."""
+    writes, repeated = SymbolWrites(block.ops), dict[Operation, Operation]()
+    earlier: dict[object, tuple[int, Operation]] = {}
+    for position, op in enumerate(block.ops):
+        if isinstance(op, LoadOp) and _is_movable(op):
             key = op.symbol, op.row, op.positions
-            if key in earlier and occupancy.last_write(op, position) < earlier[key][0]:
-                Rewriter.replace_op(op, [], earlier[key][1].results)
+            if key in earlier and writes.last(op, position) < earlier[key][0]:
+                repeated[op] = earlier[key][1]
             else:
                 earlier[key] = position, op
+    return repeated
 
 
-class _Fitting:
-    def __init__(self, block: Block, limit: int, window: int, spills: _Spills):
-        _merge_loads(block)
-        self._block, self._limit, self._window, self._spills = block, limit, window, spills
-        self._occupancy = Occupancy(list(block.ops))
-        self._ops = self._occupancy.ops
-        self._gaps: dict[Storage, list[Gap]] = defaultdict(list)
-        self._loads: dict[Gap, Slack] = {}
-        self._stores: dict[Storage, Slack] = {}
+def _evictions(
+    pressure: MemoryPressure, profile: Array, limit: int, window: int, kept: Collection[str]
+) -> Iterator[LifetimeHole]:
+    """The holes in which tensors are on disk. The profile is lowered by them.
 
-    def run(self) -> None:
-        profile, inner = self._occupancy.profile(), _inner_needs(self._ops)
-        shares = {at: min(need.unspilled + self._window, self._limit) for at, need in inner.items()}
-        for position, share in shares.items():
-            profile[position] += max(share - self._window, 0)
-        for gap in sorted(self._evictions(profile), key=lambda gap: gap.start):
-            self._gaps[gap.storage].append(gap)
-        for position, share in shares.items():
-            room = self._limit - int(profile[position]) + max(share - self._window, 0)
-            # Nothing is loaded ahead into the memory that the region may use.
-            profile[position] = self._limit
-            for block in inner_blocks(self._ops[position]):
-                _Fitting(block, max(room, 0), self._window, self._spills).run()
-        self._find_slack()
-        for share in _WINDOWS if self._window else ():
-            loads, stores = list(self._loads.values()), list(self._stores.values())
-            widen(loads, stores, profile, self._limit, int(share * self._window))
-        self._rewrite()
+    A movable load first sinks to its first use. Then long holes make room for the window too, and
+    last any hole serves to meet the limit.
+    """
+    holes: list[LifetimeHole] = []
+    for hole in pressure.holes():
+        if hole.is_clean and hole.is_first and _is_movable(hole.live.value.op):
+            profile[hole.start - 1 : hole.stop] -= hole.live.size
+            yield hole
+        elif hole.stop > hole.start and hole.live.name not in kept:
+            holes.append(hole)
+    products = [
+        position
+        for position, op in enumerate(pressure.ops)
+        if isinstance(op, graph.ContractionOp | graph.AttentionOp) or inner_blocks(op)
+    ]
 
-    def _evictions(self, profile: Array) -> Iterator[Gap]:
-        products = [n for n, op in enumerate(self._ops) if _is_long(op)]
-        gaps: list[Gap] = []
-        for gap in self._occupancy.gaps():
-            if gap.is_clean and _is_first(gap) and _is_free(gap.storage.value.op):
-                profile[gap.start - 1 : gap.stop] -= gap.storage.size
-                yield gap
-            elif gap.stop > gap.start and gap.storage.name not in self._spills.kept:
-                gaps.append(gap)
+    def is_long(hole: LifetimeHole) -> bool:
+        return bisect_left(products, hole.stop) - bisect_left(products, hole.start) >= _SHORT_HOLE
 
-        def is_long(gap: Gap) -> bool:
-            inside = bisect_right(products, gap.stop - 1) - bisect_right(products, gap.start - 1)
-            return inside >= _SHORT_GAP
+    chosen = set(evict([*filter(is_long, holes)], profile, limit - window))
+    yield from (hole for hole in holes if hole in chosen)
+    yield from evict([hole for hole in holes if hole not in chosen], profile, limit)
 
-        chosen = set(evict([*filter(is_long, gaps)], profile, self._limit - self._window))
-        yield from (gap for gap in gaps if gap in chosen)
-        yield from evict([gap for gap in gaps if gap not in chosen], profile, self._limit)
 
-    def _find_slack(self) -> None:
-        lookups = [n for n, op in enumerate(self._ops) if isinstance(op, transfers.LookupOp)]
-        for storage in self._occupancy.storages:
-            gaps, last = self._gaps.get(storage, []), storage.uses[-1]
-            if first := next((gap for gap in gaps if not gap.is_clean), None):
-                middle = (first.start + first.stop) // 2
-                self._stores[storage] = Slack(storage.size, first.start, middle, first.start)
-            elif isinstance(store := self._ops[last], transfers.StoreOp) and _is_free(store):
-                self._stores[storage] = Slack(storage.size, last + 1, len(self._ops) - 1, last + 1)
-            for gap in gaps:
-                bound = self._stores[storage].bound if gap is first else gap.start
-                if gap.is_clean and (load := storage.load):
-                    is_moved = _is_first(gap) and _is_free(load)
-                    bound = max(
-                        self._occupancy.last_write(load, gap.stop) + 1, 0 if is_moved else bound
-                    )
+class _TransferSchedule:
+    """The window of the load that ends each chosen hole, and of each store that is waited for."""
+
+    def __init__(self, pressure: MemoryPressure, holes: Sequence[LifetimeHole]):
+        self._ops, end = pressure.ops, len(pressure.ops)
+        self._holes: dict[LiveRange, list[LifetimeHole]] = defaultdict(list)
+        for hole in holes:
+            self._holes[hole.live].append(hole)
+        self.loads: dict[LifetimeHole, PrefetchWindow] = {}
+        self.stores: dict[LiveRange, PrefetchWindow] = {}
+        lookups = [n for n, op in enumerate(self._ops) if isinstance(op, LookupOp)]
+        for live in pressure.ranges:
+            for hole in self._holes.get(live, ()):
+                earliest = hole.start
+                if hole.is_clean and (load := live.load):
+                    floor = 0 if hole.is_first and _is_movable(load) else hole.start
+                    earliest = max(pressure.writes.last(load, hole.stop) + 1, floor)
+                elif live not in self.stores:
+                    # The store has the first half of the hole, and the load the second.
+                    earliest, unused = (hole.start + hole.stop) // 2, end - hole.start
+                    self.stores[live] = PrefetchWindow(live.size, end - earliest, unused, unused)
                 # A lookup waits for all that started before it.
-                before = bisect_right(lookups, gap.stop - 1)
-                bound = max(bound, lookups[before - 1] + 1) if before else bound
-                self._loads[gap] = Slack(storage.size, gap.stop, bound, gap.stop)
+                if before := bisect_left(lookups, hole.stop):
+                    earliest = max(earliest, lookups[before - 1] + 1)
+                self.loads[hole] = PrefetchWindow(live.size, earliest, hole.stop, hole.stop)
+            last, unused = self._ops[live.uses[-1]], end - live.uses[-1] - 1
+            if live not in self.stores and isinstance(last, StoreOp) and _is_movable(last):
+                self.stores[live] = PrefetchWindow(live.size, 1, unused, unused)
 
-    def _rewrite(self) -> None:
-        spilled = {
-            storage: self._spill(storage)
-            for storage, gaps in self._gaps.items()
-            if not all(gap.is_clean for gap in gaps)
-        }
+    def apply(self, parent: Operation, buffers: SpillBuffers) -> None:
+        """Inserts the stores, the loads and the waits."""
+        dirty = (live for live, holes in self._holes.items() if not all(h.is_clean for h in holes))
+        spills = {live: _spill(live, buffers) for live in dirty}
+        holes = sorted(self.loads, key=lambda hole: hole.stop)
+        spill, reload = Spill(spills.values()), Reload(self._interval(h, spills) for h in holes)
+        if spills:
+            apply_once(parent, spill)
+        if holes:
+            apply_once(parent, reload)
         # A wait frees memory, and so goes ahead of the loads that start at the same op.
-        first_at = list(self._ops)
-        for gap in sorted(self._loads, key=lambda gap: gap.stop):
-            load = self._reload(gap, None if gap.is_clean else spilled[gap.storage][0])
-            if first_at[at := self._loads[gap].free] is self._ops[at]:
-                first_at[at] = load
-        for storage, slack in self._stores.items():
-            store = spilled[storage][1] if storage in spilled else self._ops[storage.uses[-1]]
-            wait = transfers.WaitOp(store.operands[0])
-            Rewriter.insert_op(wait, InsertPoint.before(first_at[slack.free]))
-        erase_dead(self._block.ops)
+        first_loads = {interval.start: load for interval, load in reversed(reload.loads.items())}
+        waits: dict[Operation, list[Operation]] = defaultdict(list)
+        for live, window in self.stores.items():
+            op = self._ops[-window.start]
+            store = spill.stores[spills[live]] if live in spills else self._ops[live.uses[-1]]
+            waits[first_loads.get(op, op)].append(store)
+        if waits:
+            apply_once(parent, InsertWait(waits))
 
-    def _spill(self, storage: Storage) -> tuple[transfers.BufferOp, transfers.StoreOp]:
-        """Stores it as soon as it is made, in the order that it has in memory."""
-        value = storage.value
-        emit = emitter_at(InsertPoint.after(value.op), lambda new: _stem_from(new, value.op))
-        stored = emit.transpose(value, _memory_order(storage))
-        buffer = self._spills.buffer_for(stored)
-        return buffer, emit.builder.insert(transfers.StoreOp(stored, buffer))
-
-    def _reload(self, gap: Gap, buffer: transfers.BufferOp | None) -> Operation:
-        """Has the uses from the gap to the next one read a new load, and gives that."""
-        storage, origin = gap.storage, gap.storage.value.op
-        point = InsertPoint.before(self._ops[self._loads[gap].free])
-        emit = emitter_at(point, lambda new: _stem_from(new, origin))
-        load = emit.builder.insert(transfers.LoadOp(buffer) if buffer else _copy(origin, {}))
-        load.results[0].name_hint, order = storage.value.name_hint, _memory_order(storage)
-        back = [order.index(axis) for axis in range(len(order))]
-        values: dict[SSAValue, SSAValue] = {storage.value: emit.transpose(load.results[0], back)}
+    def _interval(
+        self, hole: LifetimeHole, spills: Mapping[LiveRange, SpilledValue]
+    ) -> LiveInterval:
+        """The uses from a hole to the tensor's next one."""
+        live, origin, start = hole.live, hole.live.value.op, self._ops[self.loads[hole].start]
         end = min(
-            (g.start for g in self._gaps[storage] if g.stop > gap.stop), default=len(self._ops)
+            (h.start for h in self._holes[live] if h.stop > hole.stop), default=len(self._ops)
         )
-        for user in (self._ops[n] for n in storage.uses if gap.stop <= n < end):
-            for op in user.walk():
-                op.operands = [
-                    self._viewed(x, values, user)
-                    if self._occupancy.storage_of.get(x) is storage
-                    else x
-                    for x in op.operands
-                ]
-        return load
-
-    def _viewed(self, old: SSAValue, values: dict[SSAValue, SSAValue], user: Operation) -> SSAValue:
-        """The same view of what was loaded."""
-        views: list[ViewLike] = []
-        value = old
-        while value not in values:
-            assert isinstance(value.owner, ViewLike)
-            views.append(value.owner)
-            value = value.owner.operands[0]
-        for view in reversed(views):
-            Rewriter.insert_op(_copy(view, values), InsertPoint.before(user))
-        return values[old]
+        users = [self._ops[n] for n in live.uses if hole.stop <= n < end]
+        if hole.is_clean:
+            annotations = Annotations(origin.location, placement_of(origin), annotations_of(origin))
+            return LiveInterval(live.value, users, origin, start, annotations, live.views)
+        spill = spills[live]
+        return LiveInterval(live.value, users, spill, start, spill.annotations, live.views)
 
 
-def _is_long(op: Operation) -> bool:
-    return isinstance(op, graph.ContractionOp | graph.AttentionOp) or bool(inner_blocks(op))
-
-
-def _is_first(gap: Gap) -> bool:
-    return gap.start == gap.storage.uses[0] + 1
-
-
-def _memory_order(storage: Storage) -> list[int]:
-    rank = rank_of(storage.value)
-    return [0, *range(2, rank), 1] if storage.is_channels_last else [*range(rank)]
-
-
-def _stem_from(new: Operation, old: Operation) -> None:
-    new.location = old.location
-
-
-def _copy(op: Operation, values: dict[SSAValue, SSAValue]) -> Operation:
-    copy = op.clone(values)
-    copy.attributes.pop(TENSOR_NAME, None)
-    return copy
+def _spill(live: LiveRange, buffers: SpillBuffers) -> SpilledValue:
+    """A spill of the tensor as soon as it is made, in the order that it has in memory."""
+    value = live.value
+    axes = [0, *range(2, rank_of(value)), 1] if live.is_channels_last else []
+    annotations = Annotations(value.op.location)
+    return SpilledValue(value, buffers.declare(value, axes), value.op, annotations, axes)

@@ -1,40 +1,54 @@
 """Choosing the variables that stay in memory."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from math import prod
 
-from xdsl.dialects.builtin import ModuleOp, UnitAttr
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ....dialects import graph, transfers
-from ....dialects.graph import place
-from ....dialects.names import from_words
+from ....dialects import graph
+from ....dialects.graph import placement_of
+from ....dialects.names import annotations_of, from_words, tensor_name
 from ....dialects.types import bytes_of, dtype_of, shape_of, size_of, tensor_type
 from ....support.costs import disk_seconds
-from ....support.dtypes import INT64
 from ....support.sizes import PAGE
 from ...analysis.blocks import entry_block, inner_blocks, trip_count
 from ...analysis.invariants import Invariants
 from ...analysis.matching import is_lookup
-from ...analysis.variables import variables_of
+from ...analysis.variables import SymbolWriteOp, variables_of
 from ...base import Pass
-from ...utils.rewriting import emitter_at, inherit, pass_name_on
+from ...utils.rewriting import apply_once
 from ...utils.symbols import erase_unused_variables
+from ..patterns import Annotations, VariableTransfer, make_remote, replace_value
 
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
+
+
+@dataclass
+class ReadResidentPiece(RewritePattern):
+    """slice(read @w, a:b) -> read @"w[a:b]", a variable of its own that stays in memory"""
+
+    pieces: Mapping[Operation, VariableTransfer]
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        if piece := self.pieces.get(op):
+            read = rewriter.insert(graph.ReadOp(piece.variable))
+            piece.annotations.attach(read, op.results[0].name_hint)
+            replace_value(op, read.result, rewriter)
 
 
 @dataclass(frozen=True)
 class FitVariablesPass(Pass):
     """Afterwards variables take about `bytes` of memory at most, and the others are `remote`.
 
-    Those stay that save the most disk time for their size and, among equals, those that spread the
-    loads evenly over the run. Variables of a page or less always stay, and so do the
-    percent-encoded names in `keep`. One with a remote `location` never does. Of a frozen weight
-    that is read in pieces, each piece that stays is a variable of its own.
+    The choice is a greedy knapsack: the variables that save the most disk time for their size stay
+    and, among equals, those that spread the loads evenly over the run. Variables of a page or less
+    always stay, and so do the percent-encoded names in `keep`. One with a remote `location` never
+    does. Of a frozen weight that is read in pieces, each piece that stays is a variable of its own.
 
     A remote variable is loaded where it was read and stored where it was assigned, a piece at a
     time if that is all that is used. A gather from it reads only the entries that it needs.
@@ -46,26 +60,29 @@ class FitVariablesPass(Pass):
     keep: str = ""
 
     def rewrite(self, module: ModuleOp) -> None:
-        units, room, kept = residency_candidates(module), self.bytes, set(from_words(self.keep))
+        room, kept = self.bytes, set(from_words(self.keep))
 
-        def must_stay(unit: ResidencyCandidate) -> bool:
-            is_small = bytes_of(unit.variable.type) <= PAGE and not unit.is_stated_remote
-            return is_small or unit.variable.variable_name in kept
+        def must_stay(candidate: ResidencyCandidate) -> bool:
+            is_small = bytes_of(candidate.variable.type) <= PAGE and not candidate.is_stated_remote
+            return is_small or candidate.variable.variable_name in kept
 
-        whole = set[graph.VariableOp]()
-        leaving = list[ResidencyCandidate]()
-        for unit in sorted(units, key=lambda unit: not must_stay(unit)):
-            if (unit.size > room or unit.is_stated_remote) and not must_stay(unit):
-                leaving.append(unit)
+        whole, leaving = set[graph.VariableOp](), list[ResidencyCandidate]()
+        pieces: dict[Operation, VariableTransfer] = {}
+        for candidate in sorted(residency_candidates(module), key=must_stay, reverse=True):
+            if (candidate.size > room or candidate.is_stated_remote) and not must_stay(candidate):
+                leaving.append(candidate)
                 continue
-            room -= unit.size
-            if unit.part is None:
-                whole.add(unit.variable)
+            room -= candidate.size
+            if candidate.part is None:
+                whole.add(candidate.variable)
             else:
-                _set_apart(unit, unit.part)
-        for unit in leaving:
-            if unit.variable not in whole:
-                _stream(unit)
+                piece = _declare_piece(candidate.variable, candidate.part)
+                pieces |= {use.op: _transfer(use, piece) for use in candidate.uses}
+        if pieces:
+            apply_once(module, ReadResidentPiece(pieces))
+        leaving = [candidate for candidate in leaving if candidate.variable not in whole]
+        transfers = {use.op: _transfer(use, c.variable) for c in leaving for use in c.uses}
+        make_remote(module, (candidate.variable for candidate in leaving), transfers.values())
         for read in [op for op in module.walk() if isinstance(op, graph.ReadOp)]:
             if not read.result.uses:
                 Rewriter.erase_op(read)
@@ -73,24 +90,23 @@ class FitVariablesPass(Pass):
 
 
 @dataclass
-class Access:
-    """A use of a variable that would be one transfer, and the read that it goes through."""
+class VariableUse:
+    """A use of a variable that would be one transfer, made so many `times` in a run."""
 
     op: Operation
-    read: graph.ReadOp | None
     part: range | None
     times: int
 
 
 @dataclass
 class ResidencyCandidate:
-    """What is either in memory or on disk: a variable, or a part of a frozen one."""
+    """A variable, or a piece of a frozen one, that either stays in memory or lies on disk."""
 
     variable: graph.VariableOp
     part: range | None
-    accesses: list[Access] = field(default_factory=list[Access])
+    uses: list[VariableUse] = field(default_factory=list[VariableUse])
     size: int = 0
-    """With what would be computed from it once and kept in its place."""
+    """The bytes that it takes in memory, or those of what hoisting would keep in its place."""
 
     @property
     def is_stated_remote(self) -> bool:
@@ -99,11 +115,11 @@ class ResidencyCandidate:
 
     @property
     def seconds(self) -> float:
-        """The disk time that a run would spend on it."""
+        """The disk time that a run would spend on the candidate if it were remote."""
         read = written = count = 0
-        for access in self.accesses:
-            op, times = access.op, access.times
-            if access.read is None:
+        for use in self.uses:
+            op, times = use.op, use.times
+            if isinstance(op, SymbolWriteOp):
                 written += times * bytes_of(op.operands[0])
             else:
                 read += times * bytes_of(op.results[0])
@@ -112,7 +128,7 @@ class ResidencyCandidate:
 
 
 def residency_candidates(module: ModuleOp) -> list[ResidencyCandidate]:
-    """All that could go to disk, with what is most worth keeping first."""
+    """The variables and pieces that could go to disk, those most worth keeping first."""
     if (block := entry_block(module)) is None:
         return []
     variables, invariants = variables_of(module), Invariants(module)
@@ -120,23 +136,27 @@ def residency_candidates(module: ModuleOp) -> list[ResidencyCandidate]:
     elsewhere = {
         op.symbol for f in others for op in f.walk() if isinstance(op, graph.VariableAccessOp)
     }
-    units: dict[tuple[str, range | None], ResidencyCandidate] = {}
-    for symbol, access in _accesses(block, 1, defaultdict(int)):
+    candidates: dict[tuple[str, range | None], ResidencyCandidate] = {}
+    for symbol, use in _uses(block, 1, defaultdict(int)):
         variable = variables[symbol]
         if symbol in elsewhere or isinstance(variable.source, graph.ComputedAttr):
             continue
-        part = access.part if _lies_in_file(variable) else None
-        unit = units.setdefault((symbol, part), ResidencyCandidate(variable, part))
-        unit.accesses.append(access)
-        own = bytes_of(access.op.results[0] if part else variable.type)
-        unit.size = max(unit.size, own, *(_grown(x, invariants) for x in access.op.results))
+        part = use.part if _lies_in_file(variable) else None
+        candidate = candidates.setdefault((symbol, part), ResidencyCandidate(variable, part))
+        candidate.uses.append(use)
+        own = bytes_of(use.op.results[0] if part else variable.type)
+        candidate.size = max(
+            candidate.size, own, *(_hoisted_bytes(x, invariants) for x in use.op.results)
+        )
 
     def rank(item: tuple[int, ResidencyCandidate]) -> tuple[float, float]:
-        # Multiples of the golden ratio fall evenly into any share of the unit interval.
-        number, unit = item
-        return -float(f"{unit.seconds / max(unit.size, 1):.2e}"), number * _GOLDEN_RATIO % 1
+        # Multiples of the golden ratio fall evenly into any share of the candidate interval.
+        number, candidate = item
+        return -float(
+            f"{candidate.seconds / max(candidate.size, 1):.2e}"
+        ), number * _GOLDEN_RATIO % 1
 
-    return [unit for _, unit in sorted(enumerate(units.values()), key=rank)]
+    return [candidate for _, candidate in sorted(enumerate(candidates.values()), key=rank)]
 
 
 def _lies_in_file(variable: graph.VariableOp) -> bool:
@@ -145,7 +165,7 @@ def _lies_in_file(variable: graph.VariableOp) -> bool:
     return is_fixed and isinstance(source, graph.FileAttr) and not source.data.varint
 
 
-def _grown(value: SSAValue, invariants: Invariants) -> int:
+def _hoisted_bytes(value: SSAValue, invariants: Invariants) -> int:
     """The size of what hoisting would keep, such as the floats of a quantized weight."""
     while (
         (user := value.get_user_of_unique_use()) and user.results and user.results[0] in invariants
@@ -154,8 +174,11 @@ def _grown(value: SSAValue, invariants: Invariants) -> int:
     return bytes_of(value) if invariants.is_worth_materializing(value) else 0
 
 
-def _accesses(block: Block, times: int, writes: dict[str, int]) -> Iterator[tuple[str, Access]]:
-    """`writes` counts each variable's assignments so far."""
+def _uses(block: Block, times: int, writes: dict[str, int]) -> Iterator[tuple[str, VariableUse]]:
+    """The uses of variables in a block that runs so many `times`, each with the variable's symbol.
+
+    `writes` counts each variable's assignments so far.
+    """
     current: dict[SSAValue, int] = {}
     for op in block.ops:
         if isinstance(op, graph.ReadOp):
@@ -163,25 +186,27 @@ def _accesses(block: Block, times: int, writes: dict[str, int]) -> Iterator[tupl
             users = dict.fromkeys(use.operation for use in op.result.uses)
             if not all(_part_taken(user) or _looks_up(user, op) for user in users):
                 del current[op.result]
-                yield op.symbol, Access(op, op, None, times)
+                yield op.symbol, VariableUse(op, None, times)
         elif isinstance(op, graph.AssignOp | graph.AssignPartOp):
             writes[op.symbol] += 1
-            yield op.symbol, Access(op, None, None, times)
+            yield op.symbol, VariableUse(op, None, times)
         elif op.operands and op.operands[0] in current:
             read = op.operands[0].owner
             assert isinstance(read, graph.ReadOp)
+            # A lookup after an assignment would see the new value, so the whole is loaded.
             is_late = isinstance(op, graph.GatherOp) and current[read.result] != writes[read.symbol]
-            yield read.symbol, Access(read if is_late else op, read, _part_taken(op), times)
+            yield read.symbol, VariableUse(read if is_late else op, _part_taken(op), times)
         for inner in inner_blocks(op):
-            yield from _accesses(inner, times * (trip_count(op) or 1), writes)
+            yield from _uses(inner, times * (trip_count(op) or 1), writes)
 
 
 def _looks_up(op: Operation, read: graph.ReadOp) -> bool:
+    """Whether the op could be an `exchange.lookup` in the variable that is read."""
     return is_lookup(op) and op.parent is read.parent and read.result not in op.operands[1:]
 
 
 def _part_taken(op: Operation) -> range | None:
-    """The stretch of the first axis that a slice takes, if it takes all of the others."""
+    """The range of the first axis that a slice takes, if it takes all of the others."""
     if not isinstance(op, graph.SliceOp) or not size_of(op.result) or not op.ranges:
         return None
     (first, *others), read = op.ranges, op.input.owner
@@ -190,26 +215,15 @@ def _part_taken(op: Operation) -> range | None:
     return first if is_near and is_whole and first.step == 1 else None
 
 
-def _stream(unit: ResidencyCandidate) -> None:
-    variable = unit.variable
-    variable.remote = UnitAttr()
-    variable.attributes.pop(graph.LOCATION, None)
-    for access in unit.accesses:
-        op = access.op
-        if op.parent is None:
-            continue
-        if access.read is None:
-            start = op.positions.start if isinstance(op, graph.AssignPartOp) else None
-            _replace(op, transfers.StoreOp(op.operands[0], variable, part=start), op)
-        elif isinstance(op, graph.GatherOp):
-            emit = emitter_at(InsertPoint.before(op), lambda new, op=op: inherit(new, op))
-            _replace(op, transfers.LookupOp(variable, emit.cast(op.indices[0], INT64)), op)
-        else:
-            _replace(op, transfers.LoadOp(variable, part=access.part), access.read)
+def _transfer(use: VariableUse, variable: graph.VariableOp) -> VariableTransfer:
+    op, at = use.op, replace(placement_of(use.op), slot=None)
+    annotations = Annotations(op.location, at, annotations_of(op), tensor_name(op))
+    return VariableTransfer(op, variable, annotations, use.part)
 
 
-def _set_apart(unit: ResidencyCandidate, part: range) -> None:
-    whole, source = unit.variable, unit.variable.source
+def _declare_piece(whole: graph.VariableOp, part: range) -> graph.VariableOp:
+    """A new variable for a part of a frozen one, with the same bytes of the file as its source."""
+    source = whole.source
     assert isinstance(source, graph.FileAttr)
     (_, *entry), dtype = shape_of(whole.type), dtype_of(whole.type)
     offset = source.data.offset + part.start * prod(entry) * dtype.itemsize
@@ -220,15 +234,4 @@ def _set_apart(unit: ResidencyCandidate, part: range) -> None:
         frozen=True,
     )
     Rewriter.insert_op(piece, InsertPoint.before(whole))
-    for access in unit.accesses:
-        _replace(access.op, graph.ReadOp(piece), access.op)
-
-
-def _replace(old: Operation, new: Operation, at: Operation) -> None:
-    inherit(new, old)
-    place(new, slot=None)
-    Rewriter.insert_op(new, InsertPoint.before(at))
-    for result in new.results:
-        result.name_hint = at.results[0].name_hint
-        pass_name_on(old, result)
-    Rewriter.replace_op(old, [], new.results)
+    return piece

@@ -1,6 +1,11 @@
-"""What takes scratch memory at each op of a block, as lowering is expected to arrange it."""
+"""Memory pressure: the scratch bytes in use at each op of a block of graph IR.
+
+It predicts what bufferization and `tile-allocate` will do, without running them. A tensor has a
+live range, which its views share, and between two of its uses lies a lifetime hole.
+"""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -16,32 +21,37 @@ from ....dialects.names import from_ir, label_of, tensor_name
 from ....dialects.strided import Layout
 from ....dialects.types import bytes_of, encoding_of, rank_of, shape_of
 from ....support.dtypes import Array
-from ....support.sizes import PAGE
+from ....support.sizes import PAGE, round_up
 from ...analysis.blocks import inputs_of
 from ...analysis.matching import splat_of
 from ...analysis.variables import SymbolWriteOp
 
-_ELSEWHERE = graph.ReadOp | graph.ConstantOp | exchange.HostLoadOp
+_OUTSIDE_SCRATCH = graph.ReadOp | graph.ConstantOp | exchange.HostLoadOp
 _PUBLISHING = graph.AssignOp | graph.AssignPartOp | exchange.HostStoreOp | scf.YieldOp
 _IMAGES = graph.ConvOp | graph.PoolOp | graph.UnpoolOp
 
 
 @dataclass(eq=False)
-class Storage:
-    """The memory of a tensor, which its views share."""
+class LiveRange:
+    """The memory of a tensor and its views, and the positions in the block at which it is used."""
 
     value: OpResult
     size: int
     start: int
-    """Before its op, if other ops fill its parts. After it, if it takes an operand's place."""
+    """The position from which the memory is taken, usually that of the tensor's op.
+
+    It is earlier if other ops fill the tensor's parts, and one later if it overwrites an operand.
+    """
 
     uses: list[int]
-    """The positions of its op and of those that read it."""
+    """The positions of the tensor's op and of the ops that read it."""
 
     is_channels_last: bool = False
+    views: set[SSAValue] = field(default_factory=set[SSAValue])
 
     @property
     def load(self) -> transfers.LoadOp | None:
+        """The tensor's op, if that is a load of a fixed row, which can be repeated."""
         op = self.value.op
         return op if isinstance(op, transfers.LoadOp) and op.index is None else None
 
@@ -54,44 +64,68 @@ class Storage:
 
 
 @dataclass(eq=False)
-class Gap:
+class LifetimeHole:
     """The ops between two uses of a tensor, during which it could be on disk."""
 
-    storage: Storage
+    live: LiveRange
     start: int
     stop: int
     """The position of the next use."""
 
     is_clean: bool
-    """Whether it is on disk anyway, and need not be written."""
+    """Whether the tensor is on disk anyway, and need not be written."""
+
+    @property
+    def is_first(self) -> bool:
+        """Whether the hole lies between the tensor's own op and its first use."""
+        return self.start == self.live.uses[0] + 1
 
 
-@dataclass
-class Occupancy:
-    ops: list[Operation]
-    storages: list[Storage] = field(default_factory=list[Storage])
-    storage_of: dict[SSAValue, Storage] = field(default_factory=dict[SSAValue, Storage])
-    """For each tensor and each of its views."""
+class SymbolWrites:
+    """The positions at which a block's ops write each variable and buffer."""
 
-    def __post_init__(self) -> None:
+    def __init__(self, ops: Iterable[Operation]):
         self._writes: dict[str, list[tuple[int, range | None]]] = defaultdict(list)
-        layouts: dict[SSAValue, Layout] = {}
-        for position, op in enumerate(self.ops):
+        for position, op in enumerate(ops):
             for inner in op.walk():
                 if isinstance(inner, SymbolWriteOp):
                     part = None if isinstance(inner, graph.AssignOp) else inner.positions
                     self._writes[inner.symbol].append((position, part))
-            if isinstance(op, ViewLike) and self._shares(op, layouts):
+
+    def last(self, load: transfers.LoadOp, before: int) -> int:
+        """The position of the last op ahead of `before` that changes what the load reads, or -1."""
+        read = load.positions
+        for at, part in reversed(self._writes.get(load.symbol, [])):
+            overlaps = not (read and part) or max(read.start, part.start) < min(
+                read.stop, part.stop
+            )
+            if at < before and overlaps:
+                return at
+        return -1
+
+
+class MemoryPressure:
+    """The live ranges of a block's tensors, in the order of their ops."""
+
+    def __init__(self, ops: Iterable[Operation]):
+        self.ops = list(ops)
+        self.writes = SymbolWrites(self.ops)
+        self.ranges: list[LiveRange] = []
+        self._range_of: dict[SSAValue, LiveRange] = {}
+        layouts: dict[SSAValue, Layout] = {}
+        for position, op in enumerate(self.ops):
+            if isinstance(op, ViewLike) and self._add_view(op, layouts):
                 continue
             for value in inputs_of(op):
-                if (storage := self.storage_of.get(value)) and storage.uses[-1] != position:
-                    storage.uses.append(position)
+                if (live := self._range_of.get(value)) and live.uses[-1] != position:
+                    live.uses.append(position)
             for result in op.results:
-                if isa(result.type, TensorType) and not isinstance(op, _ELSEWHERE):
-                    self._add(result, position)
+                if isa(result.type, TensorType) and not isinstance(op, _OUTSIDE_SCRATCH):
+                    self._add_tensor(result, position)
         self._share_memory()
 
-    def _shares(self, op: ViewLike, layouts: dict[SSAValue, Layout]) -> bool:
+    def _add_view(self, op: ViewLike, layouts: dict[SSAValue, Layout]) -> bool:
+        """Lets the result share its operand's memory. Says whether strides can express that."""
         source, result = op.operands[0], op.results[0]
         if isinstance(op, graph.ViewOp):
             if (layout := op.view(layouts.get(source) or Layout.dense(shape_of(source)))) is None:
@@ -99,69 +133,59 @@ class Occupancy:
             layouts[result] = layout
         elif any(isa(x.type, TensorType) and splat_of(x) is None for x in op.operands[1:]):
             return False
-        if source in self.storage_of:
-            self.storage_of[result] = self.storage_of[source]
+        if live := self._range_of.get(source):
+            self._range_of[result] = live
+            live.views.add(result)
         return True
 
-    def _add(self, value: OpResult, position: int) -> None:
-        peers = (self.storage_of.get(x) for x in value.op.operands if _is_shaped_like(x, value))
+    def _add_tensor(self, value: OpResult, position: int) -> None:
+        peers = (self._range_of.get(x) for x in value.op.operands if _is_shaped_like(x, value))
         is_image = isinstance(value.op, _IMAGES) or any(s and s.is_channels_last for s in peers)
-        size = -(-bytes_of(value) // PAGE) * PAGE
-        storage = Storage(value, size, position, [position], is_image and rank_of(value) > 2)
-        self.storages.append(storage)
-        self.storage_of[value] = storage
+        size = round_up(bytes_of(value), PAGE)
+        live = LiveRange(value, size, position, [position], is_image and rank_of(value) > 2)
+        self.ranges.append(live)
+        self._range_of[value] = live
 
     def _share_memory(self) -> None:
-        """Results go straight into outputs, variables, concatenations and dying operands."""
-        for storage in reversed(self.storages):
-            op, user = storage.value.op, _next_user(storage.value)
+        """Accounts for results that lie in an output, a variable, a concatenation or an operand."""
+        for live in reversed(self.ranges):
+            op, user = live.value.op, _next_user(live.value)
             if isinstance(op, transfers.LoadOp | transfers.LookupOp | transfers.MultiOp):
                 continue
             if isinstance(user, _PUBLISHING):
-                storage.size = 0
-            elif isinstance(user, graph.ConcatOp) and (whole := self.storage_of.get(user.result)):
-                whole.start, storage.size = min(whole.start, storage.start), 0
-        taken: set[Storage] = set()
-        for storage in self.storages:
-            op, (position, *_) = storage.value.op, storage.uses
+                live.size = 0
+            elif isinstance(user, graph.ConcatOp) and (whole := self._range_of.get(user.result)):
+                whole.start, live.size = min(whole.start, live.start), 0
+        taken: set[LiveRange] = set()
+        for live in self.ranges:
+            op, (position, *_) = live.value.op, live.uses
             for number, operand in enumerate(op.operands):
-                old = self.storage_of.get(operand)
+                old = self._range_of.get(operand)
                 is_free = old and old.uses[-1] == position and old not in taken
-                if old and is_free and old.size == storage.size and _can_take(op, number, storage):
+                if old and is_free and old.size == live.size and _can_overwrite(op, number, live):
                     taken.add(old)
-                    storage.start += 1
+                    live.start += 1
                     break
 
-    def last_write(self, load: transfers.LoadOp, before: int) -> int:
-        """The position of the last op ahead of `before` that changes what the load reads, or -1."""
-        return max((at for at in self._changes(load) if at < before), default=-1)
-
-    def _changes(self, load: transfers.LoadOp) -> list[int]:
-        mine = load.positions
-        return [
-            at
-            for at, part in self._writes.get(load.symbol, ())
-            if not (mine and part) or max(mine.start, part.start) < min(mine.stop, part.stop)
-        ]
-
-    def gaps(self) -> list[Gap]:
-        gaps: list[Gap] = []
-        for storage in self.storages:
-            if (storage.size <= PAGE and not storage.load) or encoding_of(storage.value):
+    def holes(self) -> list[LifetimeHole]:
+        """The holes of the tensors that are worth a transfer, and that a buffer can hold."""
+        holes: list[LifetimeHole] = []
+        for live in self.ranges:
+            if (live.size <= PAGE and not live.load) or encoding_of(live.value):
                 continue
-            load, (made, *_) = storage.load, storage.uses
-            for used, wanted in pairwise(storage.uses):
-                is_clean = load is not None and self.last_write(load, wanted) < made
+            load, (made, *_) = live.load, live.uses
+            for used, wanted in pairwise(live.uses):
+                is_clean = load is not None and self.writes.last(load, wanted) < made
                 if wanted > used + 1 or (is_clean and used == made):
-                    gaps.append(Gap(storage, used + 1, wanted, is_clean))
-        return gaps
+                    holes.append(LifetimeHole(live, used + 1, wanted, is_clean))
+        return holes
 
     def profile(self) -> Array:
         """The bytes in use at each op if nothing is evicted, less those inside its regions."""
         changes = np.zeros(len(self.ops) + 1, np.int64)
-        for storage in self.storages:
-            changes[storage.start] += storage.size
-            changes[storage.uses[-1] + 1] -= storage.size
+        for live in self.ranges:
+            changes[live.start] += live.size
+            changes[live.uses[-1] + 1] -= live.size
         return np.cumsum(changes[:-1])
 
 
@@ -177,9 +201,9 @@ def _next_user(value: SSAValue) -> Operation | None:
     return user
 
 
-def _can_take(op: Operation, position: int, storage: Storage) -> bool:
+def _can_overwrite(op: Operation, position: int, live: LiveRange) -> bool:
     if isinstance(op, graph.OverwritingOp):
         return op.can_overwrite(position)
     if isinstance(op, scf.ForOp):
-        return op.iter_args[storage.value.index] is op.operands[position]
+        return op.iter_args[live.value.index] is op.operands[position]
     return isinstance(op, graph.DynamicUpdateOp) and op.operands[position] is op.input

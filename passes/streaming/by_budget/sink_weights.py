@@ -1,12 +1,13 @@
 """Reading each weight where it is used."""
 
 from collections import Counter
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from ....dialects import graph
 from ....dialects.graph import place, placement_of
@@ -16,18 +17,46 @@ from ....dialects.types import size_of
 from ...analysis.blocks import entry_block, inner_blocks
 from ...analysis.variables import written_symbols
 from ...base import Pass
+from ...utils.cloning import clone_backward_slice
 from ...utils.inline import inline_calls
-from ...utils.rewriting import erase_dead
+from ...utils.rewriting import apply_once, erase_dead
 
 _MOST_OPS = 12
-"""A longer recipe is not repeated."""
+"""A value that takes more ops than this to compute is not rematerialized."""
+
+
+@dataclass
+class SinkOperands(RewritePattern):
+    """w = cast(read @w); ...; f(w) -> ...; f(cast(read @w)), and likewise a sum's `init`"""
+
+    weights: Collection[SSAValue]
+    users: Mapping[Operation, tuple[set[SSAValue], dict[SSAValue, SSAValue]]]
+    """For each op, the operands to sink, and the clones that it shares with its neighbours."""
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        if op not in self.users:
+            return
+        sunk, clones = self.users[op]
+        for position, operand in enumerate(op.operands):
+            if operand not in sunk:
+                continue
+            if isinstance(init := operand.owner, graph.InitOp):
+                if operand.has_one_use():
+                    init.detach()
+                    rewriter.insert(init)
+                continue
+            for clone in clone_backward_slice([operand], self.weights, clones):
+                clone.attributes.pop(TENSOR_NAME, None)
+                place(rewriter.insert(clone), **vars(placement_of(op)))
+            op.operands[position] = clones[operand]
+        rewriter.notify_op_modified(op)
 
 
 @dataclass(frozen=True)
 class SinkWeightsPass(Pass):
     """Afterwards a weight is read, viewed, cast and scaled just before each op that needs it.
 
-    So nothing holds it in between, not even a loop. Calls are inlined first, and a running sum
+    Nothing holds it in between, not even a loop. Calls are inlined first, and a running sum
     starts where its first term is added.
     """
 
@@ -36,72 +65,76 @@ class SinkWeightsPass(Pass):
     def rewrite(self, module: ModuleOp) -> None:
         if (block := entry_block(module)) is not None:
             inline_calls(module, block)
-            _Sinking().sink(block)
+            analysis = _Rematerialization(block)
+            apply_once(module, SinkOperands(analysis.weights, analysis.users))
+            for visited in analysis.blocks:
+                erase_dead(visited.ops)
 
 
 @dataclass(frozen=True)
-class _Recipe:
-    """How a value follows from variables and constants alone."""
+class _Rematerializable:
+    """A value that a few cheap ops compute from variables and constants alone."""
 
     versions: dict[str, int]
-    """For each variable that goes into it, how often that had been written."""
+    """For each variable that goes into the value, how often it had been written."""
 
-    length: int
+    ops: int
 
 
-class _Sinking:
-    def __init__(self) -> None:
-        self._recipes: dict[SSAValue, _Recipe] = {}
+class _Rematerialization:
+    """Finds the operands that can be computed again where they are used, with the same result."""
+
+    def __init__(self, block: Block):
+        self.weights: set[SSAValue] = set()
+        """The rematerializable values that are worth it: those of variables, less scalars."""
+
+        self.users: dict[Operation, tuple[set[SSAValue], dict[SSAValue, SSAValue]]] = {}
+        self.blocks: list[Block] = []
+        self._values: dict[SSAValue, _Rematerializable] = {}
         self._versions = Counter[str]()
+        self._visit(block)
 
-    def sink(self, block: Block) -> None:
-        near: dict[SSAValue, SSAValue] = {}
-        for op in list(block.ops):
-            if recipe := self._recipe_of(op):
-                self._recipes[op.results[0]] = recipe
+    def _visit(self, block: Block) -> None:
+        clones: dict[SSAValue, SSAValue] = {}
+        for op in block.ops:
+            if value := self._rematerializable(op):
+                self._values[op.results[0]] = value
+                if value.versions and size_of(op.results[0]) > 1:
+                    self.weights.add(op.results[0])
                 continue
-            op.operands = [self._near(operand, op, near) for operand in op.operands]
+            sunk = {x for x in op.operands if x in self.weights and self._is_current(x)}
+            sunk.update(
+                x
+                for x in op.operands
+                if isinstance(x.owner, graph.InitOp) and x.owner.parent is block
+            )
+            if sunk:
+                self.users[op] = sunk, clones
             written = written_symbols(op)
             if isinstance(op, scf.ForOp):
                 # All trips but the first see what the body has written.
                 self._versions.update(written)
             for inner in inner_blocks(op):
-                self.sink(inner)
+                self._visit(inner)
             self._versions.update(written)
             if written or op.regions or isinstance(op, graph.ContractionOp):
-                near.clear()
-        erase_dead(block.ops)
+                clones = {}
+        self.blocks.append(block)
 
-    def _recipe_of(self, op: Operation) -> _Recipe | None:
+    def _rematerializable(self, op: Operation) -> _Rematerializable | None:
         if isinstance(op, graph.ReadOp):
-            return _Recipe({op.symbol: self._versions[op.symbol]}, 1)
+            return _Rematerializable({op.symbol: self._versions[op.symbol]}, 1)
         if isinstance(op, graph.ConstantOp):
-            return _Recipe({}, 0)
-        if not isinstance(op, graph.ViewOp | graph.ElementwiseOp) or UPDATE in op.attributes:
+            return _Rematerializable({}, 0)
+        is_cheap = isinstance(op, graph.ViewOp | graph.ElementwiseOp)
+        if not is_cheap or UPDATE in op.attributes or not all(map(self._is_current, op.operands)):
             return None
-        if not all(map(self._can_repeat, op.operands)):
-            return None
-        parts = [self._recipes[operand] for operand in op.operands]
+        parts = [self._values[operand] for operand in op.operands]
         versions = {symbol: n for part in parts for symbol, n in part.versions.items()}
-        length = 1 + sum(part.length for part in parts)
-        return _Recipe(versions, length) if length <= _MOST_OPS else None
+        ops = 1 + sum(part.ops for part in parts)
+        return _Rematerializable(versions, ops) if ops <= _MOST_OPS else None
 
-    def _can_repeat(self, value: SSAValue) -> bool:
-        recipe = self._recipes.get(value)
-        return bool(recipe and all(self._versions[s] == n for s, n in recipe.versions.items()))
-
-    def _near(self, value: SSAValue, user: Operation, near: dict[SSAValue, SSAValue]) -> SSAValue:
-        op = value.owner
-        if isinstance(op, graph.InitOp) and value.has_one_use() and op.parent is user.parent:
-            op.detach()
-            Rewriter.insert_op(op, InsertPoint.before(user))
-        if not (self._can_repeat(value) and self._recipes[value].versions and size_of(value) > 1):
-            return value
-        if value not in near:
-            assert isinstance(op, Operation)
-            copy = op.clone({x: self._near(x, user, near) for x in op.operands})
-            copy.attributes.pop(TENSOR_NAME, None)
-            place(copy, **vars(placement_of(user)))
-            Rewriter.insert_op(copy, InsertPoint.before(user))
-            near[value] = copy.results[0]
-        return near[value]
+    def _is_current(self, value: SSAValue) -> bool:
+        """Whether the value is rematerializable, and none of its variables has changed since."""
+        known = self._values.get(value)
+        return bool(known and all(self._versions[s] == n for s, n in known.versions.items()))

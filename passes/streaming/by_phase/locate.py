@@ -13,7 +13,7 @@ from ....dialects.collectives import AllReduceOp
 from ....dialects.exchange import HostLoadOp
 from ....dialects.graph import LOCATION, LocationAttr, Tiles, location_of, place
 from ....dialects.graph.marks import UPDATE
-from ....dialects.names import from_word, tensor_name, to_word
+from ....dialects.names import tensor_name
 from ....dialects.types import dtype_of, shape_of, size_of
 from ....support.dtypes import is_float
 from ....support.errors import OptionError
@@ -24,15 +24,7 @@ from ...analysis.dependences import body_of, is_source
 from ...analysis.invariants import Invariants
 from ...analysis.variables import variables_of
 from ...base import Pass
-
-
-def _own_words(rules: Locations) -> str:
-    return " ".join(f"{to_word(name)}@{at.word}" for name, at in rules.own.items())
-
-
-def _own_locations(words: str) -> dict[str, Location]:
-    parts = (word.partition("@") for word in words.split())
-    return {from_word(name): Location.parse(word) for name, _, word in parts}
+from ..locations import LocationsPass, own_locations, own_words
 
 
 @dataclass(frozen=True)
@@ -40,7 +32,8 @@ class AnnotateLocationsPass(Pass):
     """Afterwards the tensors in `own`, and remote float `weights`, have a `location`.
 
     A location is written as its fields, as in `remote+io=on-demand`, and `own` holds words
-    `NAME@LOCATION`. Rewrites lose names and turn small weights into constants, but keep this.
+    `NAME@LOCATION`. The pass runs early, because rewrites lose names and turn small weights into
+    constants, but keep the attribute.
     """
 
     name = "graph-annotate-locations"
@@ -50,10 +43,10 @@ class AnnotateLocationsPass(Pass):
 
     @classmethod
     def of(cls, rules: Locations) -> Self:
-        return cls(rules.weights.word, _own_words(rules))
+        return cls(rules.weights.word, own_words(rules))
 
     def rewrite(self, module: ModuleOp) -> None:
-        own, variables = _own_locations(self.own), variables_of(module).values()
+        own, variables = own_locations(self.own), variables_of(module).values()
         rules = Locations(Location.parse(self.weights))
         for op in variables:
             location = rules.of_variable(op.variable_name, shape_of(op.type))
@@ -79,36 +72,12 @@ def _name_of(op: Operation) -> str | None:
 
 
 @dataclass(frozen=True)
-class LocationsPass(Pass):
-    """A pass whose options are the locations of the classes, and of single tensors."""
-
-    weights: str = ""
-    activations: str = ""
-    optimizer_state: str = ""
-    accumulators: str = ""
-    own: str = ""
-    io_tiles: bool = False
-
-    @classmethod
-    def of(cls, rules: Locations, io_tiles: bool) -> Self:
-        classes = rules.weights, rules.activations, rules.optimizer_state, rules.accumulators
-        weights, activations, state, accumulators = (location.word for location in classes)
-        return cls(weights, activations, state, accumulators, _own_words(rules), io_tiles)
-
-    @property
-    def rules(self) -> Locations:
-        classes = self.weights, self.activations, self.optimizer_state, self.accumulators
-        weights, activations, state, accumulators = map(Location.parse, classes)
-        return Locations(weights, activations, state, accumulators, _own_locations(self.own))
-
-
-@dataclass(frozen=True)
 class LocatePass(LocationsPass):
     """Afterwards a `location` marks just the variables, and the ops whose results, lie on disk.
 
-    One that is named in `own` comes first, then one that is stated already, and then the class's.
-    Inputs, constants, scalars and work on frozen resident weights stay in memory. With `io-tiles`,
-    the update of a variable whose `storage_tiles` are `io` is placed there.
+    A tensor's entry in `own` decides first, then a location that its op states, and then that of
+    its class. Inputs, constants, scalars and work on frozen resident weights stay in memory. With
+    `io-tiles`, the update of a variable whose `storage_tiles` are `io` is placed there.
     """
 
     name = "graph-locate"
@@ -117,9 +86,12 @@ class LocatePass(LocationsPass):
         if (block := entry_block(module)) is None:
             return
         rules = self.rules
-        chosen = dict(_variable_locations(module, rules))
-        for symbol, variable in variables_of(module).items():
-            self._mark(variable, chosen.get(symbol, Location()))
+        chosen: dict[str, Location] = {}
+        for symbol, op in variables_of(module).items():
+            if not (op.remote or isinstance(op.source, graph.ComputedAttr)):
+                own = _rules_for(rules, op.variable_name, location_of(op))
+                chosen[symbol] = own.of_variable(op.variable_name, shape_of(op.type))
+            self._mark(op, chosen.get(symbol, Location()))
         for op, location in _activation_locations(block, rules, Invariants(module)):
             self._mark(op, location)
         if self.io_tiles:
@@ -134,14 +106,7 @@ class LocatePass(LocationsPass):
             )
 
 
-def _variable_locations(module: ModuleOp, rules: Locations) -> Iterator[tuple[str, Location]]:
-    for symbol, op in variables_of(module).items():
-        if not (op.remote or isinstance(op.source, graph.ComputedAttr)):
-            name = op.variable_name
-            yield symbol, _with(rules, name, location_of(op)).of_variable(name, shape_of(op.type))
-
-
-def _with(rules: Locations, name: str, stated: Location | None) -> Locations:
+def _rules_for(rules: Locations, name: str, stated: Location | None) -> Locations:
     """The rules for one tensor, whose op may state a location."""
     return rules if stated is None or name in rules.own else replace(rules, own={name: stated})
 
@@ -161,11 +126,14 @@ def _activation_locations(
         if is_source(op) or all(x in invariants for x in tensors):
             yield op, Location()
         elif stated or name in rules.own or not is_alias:
-            yield op, _with(rules, name, stated).of_activation(name, max(map(size_of, tensors)))
+            yield (
+                op,
+                _rules_for(rules, name, stated).of_activation(name, max(map(size_of, tensors))),
+            )
 
 
 def _place_updates(block: Block, chosen: Mapping[str, Location]) -> None:
-    """Follows each assignment back through the optimizer's work on whole tensors."""
+    """Puts on the IO tiles the optimizer's tensor ops that lead to a variable stored there."""
     wanted: set[object] = set()
     for op in reversed(body_of(block)):
         is_stored_there = (

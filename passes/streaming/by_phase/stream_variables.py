@@ -1,73 +1,69 @@
 """Loading and storing the variables that lie on disk."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
-from xdsl.dialects.builtin import ModuleOp, UnitAttr
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
-from xdsl.rewriter import Rewriter
 
 from ....dialects.graph import (
-    LOCATION,
     AssignOp,
+    Placement,
     ReadOp,
     Slot,
     VariableOp,
     location_of,
-    place,
     placement_of,
 )
-from ....dialects.transfers import LoadOp, StoreOp
 from ....support.location import Location, is_optimizer_state
 from ...analysis import AliasAnalysis
 from ...analysis.blocks import entry_block
 from ...analysis.variables import variables_of
 from ...base import Pass
-from .timeline import Timeline, load_for, tag
+from ...utils.rewriting import apply_once
+from ..intervals import direct_users, live_intervals, load_placement, times_of, transfer_placement
+from ..patterns import (
+    Annotations,
+    ForwardValue,
+    LiveInterval,
+    Reload,
+    VariableTransfer,
+    make_remote,
+)
+
+_Remotes = Mapping[str, tuple[VariableOp, Location]]
 
 
 @dataclass(frozen=True)
 class StreamVariablesPass(Pass):
     """Afterwards each variable with a remote `location` is `remote`, and is loaded and stored.
 
-    Its uses are cut into stretches wherever two are more than its `gap` phases apart. Each
-    stretch starts with a load, which a preload tags one phase early. An assignment has become a
+    Its uses are cut into live intervals wherever two are more than its `gap` phases apart. Each
+    interval starts with a load, and a preload is placed one phase early. An assignment has become a
     store. In a loop, a branch or another function, each read is a load.
     """
 
     name = "graph-stream-variables"
 
     def rewrite(self, module: ModuleOp) -> None:
-        variables = variables_of(module)
-        located = ((symbol, location_of(op)) for symbol, op in variables.items())
-        locations = {symbol: at for symbol, at in located if at and at.remote}
-        if not locations or (block := entry_block(module)) is None:
+        located = ((symbol, op, location_of(op)) for symbol, op in variables_of(module).items())
+        remotes = {symbol: (op, at) for symbol, op, at in located if at and at.remote}
+        if not remotes or (block := entry_block(module)) is None:
             return
-        versions = _versions(block, locations, AliasAnalysis(module))
-        timeline = Timeline(block)
-        readers = timeline.readers(version.read.result for version in versions)
-        positions = {op: position for position, op in enumerate(block.ops)}
+        versions, redundant = _versions(block, remotes, AliasAnalysis(module))
+        if redundant:
+            apply_once(module, ForwardValue(redundant))
+        apply_once(module, Reload(_intervals(block, versions, remotes)))
         for version in versions:
-            read, end = version.read, version.overwritten_by
-            variable, location = variables[read.symbol], locations[read.symbol]
-            ops = readers[read.result]
-            # What is read after the variable has changed must be loaded before that.
-            late = [op for op in ops if end and positions[op] > positions[end]]
-            early = ops[: len(ops) - len(late)]
-            stretches = timeline.stretches([*early, end] if end and late else early, location.gap)
-            for stretch in stretches[-1:]:
-                stretch += late
-            for stretch in stretches:
-                load = load_for(stretch, read.result, variable, location, version.written_in)
-                place(load, device=placement_of(read).device, micro_batch=None)
-                _schedule_state(load, variable, Slot.OPTIMIZER)
-            Rewriter.erase_op(read)
-        for op in list(module.walk()):
-            if isinstance(op, ReadOp | AssignOp) and op.symbol in locations:
-                _transfer_in_place(op, variables[op.symbol], locations[op.symbol])
-        for symbol in locations:
-            variables[symbol].remote = UnitAttr()
-            del variables[symbol].attributes[LOCATION]
+            block.erase_op(version.read)
+        transfers: list[VariableTransfer] = []
+        for op in module.walk():
+            if isinstance(op, ReadOp | AssignOp) and op.symbol in remotes:
+                (variable, location), is_read = remotes[op.symbol], isinstance(op, ReadOp)
+                at = transfer_placement(op, location, Slot.COMPUTE if is_read else Slot.STORE)
+                at = _in_state_slot(at, variable, Slot.OPTIMIZER if is_read else Slot.STORE)
+                transfers.append(VariableTransfer(op, variable, Annotations(op.location, at)))
+        make_remote(module, (variable for variable, _ in remotes.values()), transfers)
 
 
 @dataclass
@@ -80,13 +76,16 @@ class _Version:
 
 
 def _versions(
-    block: Block, locations: Mapping[str, Location], aliases: AliasAnalysis
-) -> list[_Version]:
-    """Leaves one read of each version, and none of a value that the block itself has assigned."""
-    versions: list[_Version] = []
+    block: Block, remotes: _Remotes, aliases: AliasAnalysis
+) -> tuple[list[_Version], dict[Operation, Operation]]:
+    """The versions that the block reads from disk, and the reads that are redundant.
+
+    A redundant read is given with the earlier read or assignment that has its value.
+    """
+    versions, redundant = list[_Version](), dict[Operation, Operation]()
     current: dict[str, _Version] = {}
     writers: dict[str, Operation] = {}
-    for op in list(block.ops):
+    for op in block.ops:
         if not isinstance(op, ReadOp):
             for access in aliases.accesses(op):
                 if access.writes and isinstance(symbol := access.place.root, str):
@@ -94,27 +93,40 @@ def _versions(
                     if symbol in current:
                         current.pop(symbol).overwritten_by = op
         elif op.symbol in current:
-            Rewriter.replace_op(op, [], current[op.symbol].read.results)
-        elif op.symbol in locations:
+            redundant[op] = current[op.symbol].read
+        elif op.symbol in remotes:
             if isinstance(writer := writers.get(op.symbol), AssignOp):
-                Rewriter.replace_op(op, [], [writer.value])
+                redundant[op] = writer
             else:
                 current[op.symbol] = _Version(op, writer and placement_of(writer).phase)
                 versions.append(current[op.symbol])
-    return versions
+    return versions, redundant
 
 
-def _transfer_in_place(op: ReadOp | AssignOp, variable: VariableOp, location: Location) -> None:
-    is_read = isinstance(op, ReadOp)
-    transfer = LoadOp(variable) if is_read else StoreOp(op.value, variable)
-    tag(transfer, op, location, Slot.COMPUTE if is_read else Slot.STORE)
-    _schedule_state(transfer, variable, Slot.OPTIMIZER if is_read else Slot.STORE)
-    Rewriter.replace_op(op, transfer)
+def _intervals(block: Block, versions: list[_Version], remotes: _Remotes) -> Iterator[LiveInterval]:
+    times = times_of(block)
+    users = direct_users(block, {version.read.result for version in versions}, times)
+    positions = {op: position for position, op in enumerate(block.ops)}
+    for version in versions:
+        read, end = version.read, version.overwritten_by
+        variable, location = remotes[read.symbol]
+        # What is used after the variable has changed must be loaded before that.
+        late = [op for op in users[read.result] if end and positions[op] > positions[end]]
+        early = users[read.result][: -len(late) or None]
+        intervals = live_intervals([*early, end] if end and late else early, times, location.gap)
+        for ops in intervals:
+            ops += late if ops is intervals[-1] else ()
+            at = load_placement(ops, location, version.written_in)
+            at = replace(at, device=placement_of(read).device, micro_batch=None)
+            load = Annotations(ops[0].location, _in_state_slot(at, variable, Slot.OPTIMIZER))
+            yield LiveInterval(read.result, ops, variable, ops[0], load)
 
 
-def _schedule_state(transfer: Operation, variable: VariableOp, slot: Slot) -> None:
-    """Only the optimizer wants its state, so on demand that moves in these slots."""
-    at = placement_of(transfer)
-    is_state = is_optimizer_state(variable.variable_name)
-    if is_state and at.phase is not None and at.slot is Slot.COMPUTE:
-        place(transfer, slot=slot)
+def _in_state_slot(at: Placement, variable: VariableOp, slot: Slot) -> Placement:
+    """Moves an on-demand transfer of optimizer state to `slot`, as only the optimizer wants it."""
+    is_on_demand = at.phase is not None and at.slot is Slot.COMPUTE
+    return (
+        replace(at, slot=slot)
+        if is_on_demand and is_optimizer_state(variable.variable_name)
+        else at
+    )

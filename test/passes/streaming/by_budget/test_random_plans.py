@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from abele import Options
 from abele.compiler.pipeline import LOWERING, pipeline
 from abele.dialects.interpreter import Interpreter
-from abele.passes.streaming.by_budget import fit_variables as variables
-from abele.passes.streaming.by_budget import pressure as occupancy
+from abele.passes.streaming.by_budget import fit_variables, pressure
 from abele.passes.verify import check_module
 from abele.protocol.request import CompileRequest
 from abele.support.plan import Plan
@@ -25,8 +24,8 @@ plans = st.builds(
 def tiny_pages():
     """Else no tensor of these graphs would be worth a transfer."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(occupancy, "PAGE", 1)
-        patch.setattr(variables, "PAGE", 1)
+        patch.setattr(pressure, "PAGE", 1)
+        patch.setattr(fit_variables, "PAGE", 1)
         yield
 
 

@@ -1,4 +1,4 @@
-"""How each value of a model stands to the batch, which replicas divide among themselves."""
+"""How each value of a model depends on the batch, which replicas divide among themselves."""
 
 from enum import IntEnum, auto
 from math import prod
@@ -18,10 +18,13 @@ from ..analysis.blocks import inputs_of
 _LONGEST_SHAPE = 64
 
 
-class Spread(IntEnum):
-    """A result is of the highest kind among its operands, unless its op reduces the batch."""
+class BatchKind(IntEnum):
+    """The way in which a value depends on the batch.
 
-    COMMON = auto()
+    A result is of the highest kind among its operands, unless its op reduces the batch.
+    """
+
+    REPLICATED = auto()
     """The same on all replicas: weights, constants, and scalar inputs."""
 
     SUM = auto()
@@ -30,64 +33,68 @@ class Spread(IntEnum):
     MEAN = auto()
     """Made of reductions over the batch, with a mean or a ratio among them."""
 
-    EXAMPLES = auto()
+    PER_EXAMPLE = auto()
+    """Made of this replica's own examples, and not yet reduced."""
 
 
-class Spreads:
-    """A reduction takes in the batch if it covers it on the first axis, or leaves a scalar."""
+class BatchDependence:
+    """A forward dataflow analysis that gives each value of a block its `BatchKind`."""
 
     def __init__(self, block: Block):
         batch = next((shape_of(x)[axis] for x, axis in batched_inputs(block).items()), 1)
         self._batch = max(batch, 1)
-        self._kinds: dict[SSAValue, Spread] = {x: Spread.EXAMPLES for x in block.args if rank_of(x)}
+        self._kinds: dict[SSAValue, BatchKind] = {
+            x: BatchKind.PER_EXAMPLE for x in block.args if rank_of(x)
+        }
         self._shapes: dict[SSAValue, Array] = {}
-        """What was computed from integer constants alone, as the sizes of tensors are."""
+        """The values that follow from integer constants alone, as the sizes of tensors do."""
 
         self._counts: dict[SSAValue, set[int]] = {}
-        """For a sum, the numbers of examples, rows and elements that went into it."""
+        """The numbers of examples, rows and elements that went into each sum."""
 
         for op in block.ops:
-            self._follow_shapes(op)
+            self._fold_shapes(op)
             self._kinds.update(dict.fromkeys(op.results, self._kind(op)))
 
-    def __getitem__(self, value: SSAValue) -> Spread:
-        return self._kinds.get(value, Spread.COMMON)
+    def __getitem__(self, value: SSAValue) -> BatchKind:
+        return self._kinds.get(value, BatchKind.REPLICATED)
 
     def reduces_batch(self, op: Operation) -> bool:
-        if not isinstance(op, graph.ReduceOp) or self[op.input] is not Spread.EXAMPLES:
+        """Whether the op reduces examples along the batch's axis, the first, or to a scalar."""
+        if not isinstance(op, graph.ReduceOp) or self[op.input] is not BatchKind.PER_EXAMPLE:
             return False
         has_batch = 0 in op.axes.get_values() and shape_of(op.input)[0] % self._batch == 0
         return has_batch or size_of(op.result) == 1 < self._batch
 
     def divides_by_count(self, op: Operation) -> bool:
-        """Whether it is a mean that is spelled `x.sum() / x.shape[0]`."""
+        """Whether the op is a mean that is spelled `x.sum() / x.shape[0]`."""
         if not isinstance(op, graph.DivOp) or (divisor := self._shapes.get(op.rhs)) is None:
             return False
         return divisor.size == 1 and divisor.item() in self._counts.get(op.lhs, ())
 
-    def _kind(self, op: Operation) -> Spread:
+    def _kind(self, op: Operation) -> BatchKind:
         if isinstance(op, HostLoadOp):
-            return Spread.EXAMPLES if rank_of(op.result) else Spread.COMMON
+            return BatchKind.PER_EXAMPLE if rank_of(op.result) else BatchKind.REPLICATED
         if isinstance(op, graph.ReduceOp) and self.reduces_batch(op):
             if op.combiner.data == Combiner.MEAN:
-                return Spread.MEAN
+                return BatchKind.MEAN
             shape = shape_of(op.input)
             self._counts[op.result] = {
                 self._batch,
                 *(prod(shape[: n + 1]) for n in range(len(shape))),
             }
-            return Spread.SUM
-        kind = max(map(self.__getitem__, inputs_of(op)), default=Spread.COMMON)
-        if kind is Spread.COMMON or not isinstance(op, graph.TensorOp):
-            return kind if kind is Spread.COMMON else Spread.EXAMPLES
-        is_ratio = isinstance(op, graph.DivOp) and self[op.rhs] is Spread.SUM
-        if kind is Spread.SUM and (is_ratio or self.divides_by_count(op)):
-            return Spread.MEAN
-        if kind is Spread.SUM:
+            return BatchKind.SUM
+        kind = max(map(self.__getitem__, inputs_of(op)), default=BatchKind.REPLICATED)
+        if kind is BatchKind.REPLICATED or not isinstance(op, graph.TensorOp):
+            return kind if kind is BatchKind.REPLICATED else BatchKind.PER_EXAMPLE
+        is_ratio = isinstance(op, graph.DivOp) and self[op.rhs] is BatchKind.SUM
+        if kind is BatchKind.SUM and (is_ratio or self.divides_by_count(op)):
+            return BatchKind.MEAN
+        if kind is BatchKind.SUM:
             self._counts[op.result] = {n for x in op.operands for n in self._counts.get(x, ())}
         return kind
 
-    def _follow_shapes(self, op: Operation) -> None:
+    def _fold_shapes(self, op: Operation) -> None:
         if not isinstance(op, graph.TensorOp) or size_of(op.result) > _LONGEST_SHAPE:
             return
         is_arithmetic = isinstance(op, graph.ViewOp | graph.CastOp | graph.MulOp | graph.ReduceOp)
