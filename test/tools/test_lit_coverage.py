@@ -1,7 +1,10 @@
-"""Every pass has a lit test."""
+"""Every pass has a lit test, and its place in the one that follows a training step."""
 
 import re
+from itertools import groupby
 
+from abele.compiler.pipeline import ITEMS
+from abele.lowering.to_tile import LowerToTilePass
 from abele.tools.universe import UNIVERSE
 
 
@@ -16,3 +19,16 @@ def test_every_pass_is_run_by_a_lit_test_with_checks(root):
     files = (root / "test/lit").rglob("*.mlir")
     named = {word for file in files for word in words_in_checked_commands(file.read_text())}
     assert sorted(UNIVERSE.all_passes.keys() - named) == []
+
+
+def test_the_training_step_is_checked_after_every_pass_in_the_order_of_the_pipeline(root):
+    expected = []
+    for item in ITEMS:
+        stages = item.kind.stages if item.kind is LowerToTilePass else ()
+        expected += [kind.name for kind in (item.kind, *stages)]
+    text = (root / "test/lit/compiler/training_step.mlir").read_text()
+    # A label counts only if a check follows it, and a command runs the checks of its prefix.
+    labels = re.findall(r"^// (\w+)-LABEL: IR after ([\w-]+):\n// \1(?:-NEXT|-NOT)?:", text, re.M)
+    prefixes = ["CHECK", *re.findall(r"^// RUN:.* --check-prefix (\w+)", text, re.M)]
+    checked = (name for prefix, name in labels if prefix in prefixes)
+    assert [name for name, _ in groupby(checked)] == expected
