@@ -126,7 +126,7 @@ def _shard(c: PipelineConfig) -> ShardPass:
 
 NORMALIZE = Stage(
     "normalize",
-    "The IR is pure and canonical, and it is settled what the outputs are and which weights train.",
+    "The IR is pure and simplified, and it is settled what the loss is and which weights train.",
     [
         # First, on the program as its author wrote it: even dead code counts.
         Item(CheckAmbiguityPass, when.CHECKS_AMBIGUITY),
@@ -254,7 +254,7 @@ STREAM = Stage(
 
 OPTIMIZE = Stage(
     "optimize",
-    "Work on frozen weights is in initializers, and the ops and their order are final.",
+    "Work on frozen weights is in initializers, and it is settled what each kernel computes.",
     [
         # After scales are folded, which it would stand in the way of.
         Item(SpreadTapsPass, when.FUSES & when.ON_HOST),
@@ -289,7 +289,7 @@ OPTIMIZE = Stage(
 
 LOWER = Stage(
     "lower",
-    "Only tile ops remain, each transfer has its wait, and each buffer its address.",
+    "Every step is a tile op, each transfer has its wait, and each buffer its address.",
     [
         # Before lowering, which keeps each step's device and tile set only for a chip.
         Item(
