@@ -9,7 +9,7 @@ from xdsl.passes import ModulePass
 from ..dialects.graph import placement_of
 from ..dialects.registry import new_context
 from ..dialects.tile import EstimateAttr
-from ..frontend.mlir.inspection import entry_function, first_value_of
+from ..frontend.mlir.inspection import entry_function, initial_value_of
 from ..frontend.mlir.text import print_module
 from ..frontend.source import Source
 from ..lowering.numba import emit
@@ -92,7 +92,9 @@ class Compiler(CompilerService):
 
     def weights(self) -> dict[str, Variable]:
         return {
-            name: Variable(name, weight.shape, weight.dtype, 0, True, first_value_of(weight.source))
+            name: Variable(
+                name, weight.shape, weight.dtype, 0, True, initial_value_of(weight.source)
+            )
             for name, weight in self.source.weights.items()
         }
 

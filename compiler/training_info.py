@@ -11,7 +11,7 @@ from xdsl.passes import ModulePass
 from ..dialects.exchange import HostLoadOp
 from ..dialects.graph import ComputedAttr, CrossEntropyOp, VariableLike
 from ..dialects.types import dtype_of, shape_of, size_of
-from ..frontend.mlir.inspection import first_value_of
+from ..frontend.mlir.inspection import initial_value_of
 from ..frontend.source import Source
 from ..passes.analysis.matching import origin_of
 from ..passes.analysis.variables import variables_of
@@ -95,7 +95,7 @@ def _imported(
 def _state(module: ModuleOp) -> Iterator[Variable]:
     for op in module.ops:
         if isinstance(op, VariableLike) and not (op.frozen or isinstance(op.source, ComputedAttr)):
-            source = first_value_of(op.source)
+            source = initial_value_of(op.source)
             type = shape_of(op.type), dtype_of(op.type)
             yield Variable(op.variable_name, *type, 0, False, source, op.sharding)
 

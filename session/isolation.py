@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
-Method: TypeAlias = Callable[Concatenate[CompilerService, _P], _T]
+ServiceMethod: TypeAlias = Callable[Concatenate[CompilerService, _P], _T]
 """A method of `CompilerService`, by which a call is checked on both sides of the boundary."""
 
 
@@ -45,7 +45,7 @@ def open_compiler(origin: object, is_ir: bool = False, is_child: bool = False) -
 
 def ask(
     compiler: "CompilerService | ModelFile",
-    method: Method[_P, _T],
+    method: ServiceMethod[_P, _T],
     *args: _P.args,
     **kwargs: _P.kwargs,
 ) -> _T:
@@ -59,7 +59,9 @@ def ask(
         raise
 
 
-def _answer(file: ModelFile, method: Method[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
+def _answer(
+    file: ModelFile, method: ServiceMethod[_P, _T], *args: _P.args, **kwargs: _P.kwargs
+) -> _T:
     """The child's side of `ask`."""
     # The collector would otherwise walk the libraries and the IR over and over.
     gc.set_threshold(20_000)

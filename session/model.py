@@ -29,7 +29,7 @@ from ..support.replicas import Peers
 from ..support.training import REPLICA
 from . import isolation
 from .budget import Budget, Minimum
-from .isolation import Method, ModelFile
+from .isolation import ModelFile, ServiceMethod
 from .snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ class Model:
         finally:
             self._uncache()
 
-    def ask(self, method: Method[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
+    def ask(self, method: ServiceMethod[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
         """Calls the compiler, with the memory that it needs kept free."""
         with self.unchanged(), self.budget.reserve():
             compiler = self._file if self._file and self.budget.isolates else self._compiler

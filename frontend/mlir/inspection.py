@@ -31,7 +31,7 @@ def files_of(module: ModuleOp) -> list[str]:
     return [os.path.abspath(path) for path in dict.fromkeys(paths)]
 
 
-def first_value_of(source: Attribute) -> FileRange | bytes | None:
+def initial_value_of(source: Attribute) -> FileRange | bytes | None:
     """A stored variable's initial value as the runtime takes it: a file range, or bytes."""
     if isinstance(source, LiteralAttr):
         return source.elements.tobytes()
