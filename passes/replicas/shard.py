@@ -67,9 +67,8 @@ class ShardPass(ReplicaPass, LocationsPass):
         for symbol, op in variables.items():
             location = rules.of_variable(op.variable_name, shape_of(op.type))
             if location.sharded and not (op.shard or isinstance(op.source, graph.ComputedAttr)):
-                locations[symbol] = (
-                    location if self.io_tiles else replace(location, load_tiles="compute")
-                )
+                tiles = location.load_tiles if self.io_tiles else "compute"
+                locations[symbol] = replace(location, load_tiles=tiles)
                 sharding = Sharding(shape_of(op.type), self.replicas)
                 op.shard = graph.ShardAttr(sharding)
                 op.type = tensor_type([sharding.length], dtype_of(op.type))
@@ -77,18 +76,11 @@ class ShardPass(ReplicaPass, LocationsPass):
             return
         apply_once(module, GatherShards({symbol: variables[symbol] for symbol in locations}))
         _gather_for_each_interval(module, block, locations)
-        ops = list(module.walk())
-        gathers, writes = (
-            _gathers(ops, locations),
-            [op for op in ops if isinstance(op, AssignOp | StoreOp)],
-        )
+        gathers = _gathers(module.walk(), locations)
+        writes = [op for op in module.walk() if isinstance(op, AssignOp | StoreOp)]
         updates = ShardedUpdates(self.replicas, ReplicaVariables(module), gathers)
-        state = {
-            symbol for symbol in locations if is_optimizer_state(variables[symbol].variable_name)
-        }
-        on_shards = updates.downstream_of(
-            op.result for op in gathers if gathers[op].symbol in state
-        )
+        state = {s for s in locations if is_optimizer_state(variables[s].variable_name)}
+        on_shards = updates.downstream_of(g.result for g in gathers if gathers[g].symbol in state)
         for op in writes:
             if op.symbol not in locations and op.value not in on_shards:
                 updates.keep_whole(op.value)

@@ -40,7 +40,7 @@ class OverlapTransfersPass(Pass):
         first = -1 - max(leads.values())
         for segment, ops in enumerate(_segments(dependences.ops)):
             for op in ops:
-                if (number := _micro_batch_in_compute(op)) is None:
+                if (number := _pipelined_micro_batch(op)) is None:
                     priorities[op] = segment, first, 0
                 else:
                     group = _group_of(op)
@@ -48,7 +48,8 @@ class OverlapTransfersPass(Pass):
         dependences.sort(priorities)
 
 
-def _micro_batch_in_compute(op: Operation) -> int | None:
+def _pipelined_micro_batch(op: Operation) -> int | None:
+    """The op's micro-batch, unless the phase schedule has put it in a slot apart from the work."""
     return micro_batch_of(op) if placement_of(op).slot in (None, Slot.COMPUTE) else None
 
 
@@ -58,7 +59,7 @@ def _segments(ops: list[Operation]) -> list[list[Operation]]:
     between: list[Operation] = []
     phase, previous = None, None
     for op in ops:
-        if (number := _micro_batch_in_compute(op)) is None:
+        if (number := _pipelined_micro_batch(op)) is None:
             between.append(op)
             continue
         if previous is None or number < previous or placement_of(op).phase != phase:

@@ -26,6 +26,8 @@ from ...analysis.variables import variables_of
 from ...base import Pass
 from ..locations import LocationsPass, own_locations, own_words
 
+_IN_MEMORY = Location()
+
 
 @dataclass(frozen=True)
 class AnnotateLocationsPass(Pass):
@@ -91,7 +93,7 @@ class LocatePass(LocationsPass):
             if not (op.remote or isinstance(op.source, graph.ComputedAttr)):
                 own = _rules_for(rules, op.variable_name, location_of(op))
                 chosen[symbol] = own.of_variable(op.variable_name, shape_of(op.type))
-            self._mark(op, chosen.get(symbol, Location()))
+            self._mark(op, chosen.get(symbol, _IN_MEMORY))
         for op, location in _activation_locations(block, rules, Invariants(module)):
             self._mark(op, location)
         if self.io_tiles:
@@ -124,7 +126,7 @@ def _activation_locations(
         # A slice is smaller than its input. Other views are made again from what is loaded.
         is_alias = is_view and not isinstance(op, graph.SliceOp)
         if is_source(op) or all(x in invariants for x in tensors):
-            yield op, Location()
+            yield op, _IN_MEMORY
         elif stated or name in rules.own or not is_alias:
             yield (
                 op,
@@ -138,7 +140,7 @@ def _place_updates(block: Block, chosen: Mapping[str, Location]) -> None:
     for op in reversed(body_of(block)):
         is_stored_there = (
             isinstance(op, graph.AssignOp)
-            and chosen.get(op.symbol, Location()).storage_tiles == "io"
+            and chosen.get(op.symbol, _IN_MEMORY).storage_tiles == "io"
         )
         is_update = UPDATE in op.attributes or isinstance(op, AllReduceOp)
         if is_update and (is_stored_there or op in wanted):
