@@ -42,7 +42,8 @@ class OrderMicroBatchesPass(Pass):
                 segments[-1].add_outside(op)
                 continue
             # A round moves as one, so that its micro-batches stay alike.
-            is_elsewhere = op in starts and not _is_placed_like(op, segments[-1])
+            here, last = placement_of(op), placement_of(next(reversed(segments[-1].inside), op))
+            is_elsewhere = op in starts and (here.phase, here.device) != (last.phase, last.device)
             if is_elsewhere or _must_wait(starts.get(op, [op]), segments[-1]):
                 segments.append(Segment(aliases))
             segments[-1].add_inside(op)
@@ -56,12 +57,6 @@ class OrderMicroBatchesPass(Pass):
         turns = {op: micro_batch_of(op) or 0 for op in segment.inside}
         end = max(turns.values(), default=0) + (self.schedule == "isomorphic")
         return early + sorted(rest, key=lambda op: turns.get(op, end))
-
-
-def _is_placed_like(op: Operation, segment: Segment) -> bool:
-    """Whether the op has the phase and the device of the segment's last op."""
-    mine, last = placement_of(op), placement_of(next(reversed(segment.inside), op))
-    return (mine.phase, mine.device) == (last.phase, last.device)
 
 
 def _must_wait(ops: Sequence[Operation], segment: Segment) -> bool:

@@ -96,7 +96,9 @@ class BatchPropagation:
             return sum(size_of(x) for x in fitting if x in self._heavy), sum(map(size_of, fitting))
 
         strides = dict.fromkeys(self._partitions[x].stride for x in batched)
-        options = (self._tiling(op, x, Fraction(n)) for x in _tiling_axes(op) for n in strides)
+        held = {self._partitions[x].axis for x in batched}
+        axes = (along for along in _tiling_axes(op) if not held.isdisjoint(along.operands))
+        options = (self._tiling(op, along, Fraction(n)) for along in axes for n in strides)
         best = max(filter(None, options), key=matched, default=None)
         if best is None or not any(matched(best)):
             self._guess(op, batched[0])

@@ -53,6 +53,7 @@ class UnrollSegment(RewritePattern):
                 if member in segment.inside:
                     cloner.clone(member)
                     continue
+                # An op that runs once stands here, just after the last parts of its operands.
                 for value in [x for x in dict.fromkeys(inputs_of(member)) if x in pending]:
                     cloner.hand_over(value)
                     self._complete(value, carried, rewriter)

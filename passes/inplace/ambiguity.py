@@ -97,7 +97,9 @@ def _check_block(block: Block, aliases: AliasAnalysis, parameters: ParameterPlac
     by_root: dict[Root, list[Access]] = defaultdict(list)
     for access in (access for footprint in footprints for access in footprint):
         by_root[access.place.root].append(access)
-    buffers = [[a.place.root for a in each if _is_buffer(a, aliases)] for each in footprints]
+    symbols = (root for root in by_root if isinstance(root, str))
+    remote = {x for x in symbols if isinstance(aliases.symbols.get(x), transfers.BufferOp)}
+    buffers = [[a.place.root for a in each if a.place.root in remote] for each in footprints]
     histories = {
         root: _History(accesses)
         for root, accesses in by_root.items()
@@ -111,11 +113,6 @@ def _check_block(block: Block, aliases: AliasAnalysis, parameters: ParameterPlac
                 raise _error((ops[other], other_access), (ops[position], access), aliases)
         for access in accesses:
             histories[access.place.root].add(access, position)
-
-
-def _is_buffer(access: Access, aliases: AliasAnalysis) -> bool:
-    root = access.place.root
-    return isinstance(root, str) and isinstance(aliases.symbols.get(root), transfers.BufferOp)
 
 
 def _predecessors(ops: list[Operation], buffers: list[list[Root]]) -> Iterator[OpSet]:

@@ -62,16 +62,16 @@ class Extraction:
         sequence, results = self._sequence, set[int]()
         signature = sequence.use_def_signature(starts[0], length)
         new = [n for n, distance in enumerate(signature) if not distance]
-        arguments = set(new)
+        first = set(sequence.ops[starts[0] : starts[0] + length])
+        references = sequence.references_in(starts[0], length)
+        made = {n for n in new if references[n].owner in first}
         for start in starts:
             ops = set(sequence.ops[start : start + length])
             references = sequence.references_in(start, length)
-            for index in new:
-                if references[index].owner in ops:
-                    arguments.discard(index)
-                    if any(use.operation not in ops for use in references[index].uses):
-                        results.add(index)
-        return _Interface(name, sorted(arguments), sorted(results))
+            for index in made - results:
+                if any(use.operation not in ops for use in references[index].uses):
+                    results.add(index)
+        return _Interface(name, [n for n in new if n not in made], sorted(results))
 
     def _boundary(self, repeat: Repeat, start: int) -> tuple[list[SSAValue], list[SSAValue]]:
         """The values that enter and leave an occurrence."""

@@ -134,7 +134,7 @@ class OpSequence:
     def _read(self, block: Block) -> None:
         """Appends a block's ops to the sequence, and notes where windows must end."""
         assigned: dict[str, int] = {}
-        previous: Operation | None = None
+        placement = None
         for op in block.ops:
             position, last = len(self.ops), len(self.ops) - 1
             if isinstance(op, graph.VariableAccessOp):
@@ -148,9 +148,9 @@ class OpSequence:
             elif op not in self._kinds:
                 self._separate(last)
             else:
-                if previous and placement_of(previous) != placement_of(op):
+                previous, placement = placement, placement_of(op)
+                if previous != placement:
                     self._separate(last)
-                previous = op
                 if self._is_shared_work(op):
                     self.hoistable[position].append(op)
                     self._separate(max(map(self._position_of, op.operands), default=-1))

@@ -79,9 +79,9 @@ def _replace(tiled: Operation, whole: SSAValue, rewriter: PatternRewriter) -> No
 class SplitTensorsPass(Pass):
     """Afterwards ops work on a variable of more than `elements` in pieces of about that many.
 
-    A variable is divided along its first axis, on which it is contiguous. So are its gradient and
+    A variable is cut along its first axis, on which it is contiguous. So are its gradient and
     its update, and what follows from it, such as logits and their loss. Other large tensors are
-    divided along any axis that their op allows. Ops that follow each other finish one piece before
+    cut along any axis that their op allows. Ops that follow each other finish one piece before
     they start the next. An op that cannot work on pieces gets their concatenation.
     """
 
