@@ -181,11 +181,10 @@ def _scatter(op: graph.ScatterOp) -> Iterator[TilingAxis]:
             yield TilingAxis(operands, Combiner.SUM)
 
 
-def _whole(_op: Operation) -> Iterable[TilingAxis]:
-    return ()
-
-
 _ELEMENTWISE = (kind for kind in graph.Graph.operations if issubclass(kind, graph.ElementwiseOp))
+
+_SOURCES = (graph.ConstantOp, graph.IotaOp, graph.RandomOp, graph.PackOp, graph.ReadOp)
+_BOUNDARIES = (graph.AssignOp, graph.GradientOp, exchange.HostLoadOp, exchange.HostStoreOp)
 
 TILING_RULES: dict[type[Operation], TilingRule] = {
     **dict.fromkeys(_ELEMENTWISE, _elementwise),
@@ -214,14 +213,6 @@ TILING_RULES: dict[type[Operation], TilingRule] = {
     graph.UnpoolOp: _leading(2),
     graph.CrossEntropyOp: lambda op: _leading(rank_of(op.labels))(op),
     # These differ from position to position, so each part takes a slice of the result.
-    graph.ConstantOp: _whole,
-    graph.IotaOp: _whole,
-    graph.RandomOp: _whole,
-    graph.PackOp: _whole,
-    graph.ReadOp: _whole,
-    graph.AssignOp: _whole,
-    graph.GradientOp: _whole,
-    exchange.HostLoadOp: _whole,
-    exchange.HostStoreOp: _whole,
+    **dict.fromkeys((*_SOURCES, *_BOUNDARIES), lambda _: ()),
 }
 """The rule of each op. Loops, branches and transfers have none, and run whole."""

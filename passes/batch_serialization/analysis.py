@@ -85,10 +85,8 @@ class BatchAnalysis:
         found = BatchPropagation(module, block, inputs, policy.allows)
         self.batch, self.tilings, self._wanted_by = found.size, found.tilings, found.wanted_by
         size, larger = divmod(self.batch, policy.count)
-        self.micro_batches = [
-            MicroBatch(n, n * size + min(n, larger), size + (n < larger))
-            for n in range(policy.count)
-        ]
+        starts = [n * size + min(n, larger) for n in range(policy.count)]
+        self.micro_batches = [MicroBatch(n, at, size + (n < larger)) for n, at in enumerate(starts)]
         self.is_even = larger == 0
         """Whether all micro-batches have one size, so that a mean is the mean of their means."""
 
@@ -167,9 +165,8 @@ class BatchAnalysis:
             return True
         op, policy = value.owner, self.policy
         assert isinstance(op, Operation)
-        if op in self._segment_of[user].inside:
-            return False
-        return policy.loops or policy.context_of(op) != policy.context_of(user)
+        is_apart = op not in self._segment_of[user].inside
+        return is_apart and (policy.loops or policy.context_of(op) != policy.context_of(user))
 
     def needed_whole(self, segment: Segment) -> list[SSAValue]:
         """The values of a segment whose micro-batches must be put together."""

@@ -140,10 +140,8 @@ class BatchPropagation:
         if op in self.tilings or len(demands := self._demands(op)) != 1:
             return
         (wanted,) = demands
-        is_source = isinstance(op, graph.InitOp)
-        if wanted is None or (op.results[0] in self._partitions and not is_source):
-            return
-        if self._invariants.is_worth_materializing(op.results[0]):
+        is_batched = op.results[0] in self._partitions and not isinstance(op, graph.InitOp)
+        if wanted is None or is_batched or self._invariants.is_worth_materializing(op.results[0]):
             return
         for along in (x for x in _tiling_axes(op) if x.result == wanted.axis):
             tiling = self._tiling(op, along, wanted.stride / along.scale)

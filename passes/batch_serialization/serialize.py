@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from ...dialects import graph
@@ -24,7 +24,7 @@ from .analysis import BatchAnalysis, Policy
 from .order import Schedule
 from .patterns import JoinMicroBatches, Joins, LoopSegment, UnrollSegment
 
-Method = Literal["unroll-dynamic", "unroll-static", "loop"]
+BatchMethod = Literal["unroll-dynamic", "unroll-static", "loop"]
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class SerializeBatchPass(Pass):
     IS_FORWARD: ClassVar[bool] = True
 
     count: int = 2
-    method: Method = "unroll-dynamic"
+    method: BatchMethod = "unroll-dynamic"
     schedule: Schedule = "isomorphic"
     concat_on_device_change: bool = True
     concat_on_phase_change: bool = True
@@ -69,11 +69,13 @@ class SerializeBatchPass(Pass):
             apply_patterns(module, [ExpandRandom()])
             inputs = batched_inputs(block)
         loops = self.method == "loop"
+        trains = any(variable.trainable for variable in variables_of(module).values())
+        awaits_gradients = trains and not any(BACKWARD in op.attributes for op in block.ops)
         policy = Policy(
             self.count,
             loops,
             self.method != "unroll-static",
-            self.IS_FORWARD and not loops and _awaits_gradients(module, block),
+            self.IS_FORWARD and not loops and awaits_gradients,
             self.concat_on_device_change,
             self.concat_on_phase_change,
         )
@@ -98,12 +100,6 @@ class SerializeStepPass(SerializeBatchPass):
 
     name = "graph-serialize-step"
     IS_FORWARD: ClassVar[bool] = False
-
-
-def _awaits_gradients(module: ModuleOp, block: Block) -> bool:
-    """Whether the module trains, and the block has no gradients yet."""
-    trains = any(variable.trainable for variable in variables_of(module).values())
-    return trains and not any(BACKWARD in op.attributes for op in block.ops)
 
 
 def _name_of(input: SSAValue) -> str:

@@ -82,6 +82,7 @@ def _scatter_back(emit: Emitter, view: graph.SliceOp, whole: SSAValue, part: SSA
 
 
 def _positions(emit: Emitter, positions: range) -> SSAValue:
+    """A range as a tensor: a literal if that is small enough, and else arithmetic on an iota."""
     if len(positions) * INT64.itemsize <= graph.MAX_LITERAL_BYTES:
         return emit.constant(positions, INT64)
     steps = graph.MulOp(emit(graph.IotaOp(len(positions))), emit.constant(positions.step, INT64))

@@ -68,9 +68,8 @@ class Extraction:
         for start in starts:
             ops = set(sequence.ops[start : start + length])
             references = sequence.references_in(start, length)
-            for index in made - results:
-                if any(use.operation not in ops for use in references[index].uses):
-                    results.add(index)
+            uses = ((n, use) for n in made - results for use in references[n].uses)
+            results.update(n for n, use in uses if use.operation not in ops)
         return _Interface(name, [n for n in new if n not in made], sorted(results))
 
     def _boundary(self, repeat: Repeat, start: int) -> tuple[list[SSAValue], list[SSAValue]]:

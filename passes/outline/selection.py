@@ -36,7 +36,12 @@ def select(sequence: OpSequence, repeats: Sequence[Repeat], threshold: float) ->
     for repeat in reversed(candidates):
         _dissolve_nested(repeat, kept)
         own_worth = worth(repeat) - sum(map(worth, repeat.nested.values()))
-        if own_worth / _UNIT > threshold and not _is_one_call(repeat, sequence):
+        # A function that would only call another is no gain.
+        if 0 in repeat.nested:
+            is_one_call = repeat.nested[0].length == repeat.length
+        else:
+            is_one_call = repeat.length == 1 and isinstance(sequence.ops[repeat.start], func.CallOp)
+        if own_worth / _UNIT > threshold and not is_one_call:
             kept.add(repeat)
     _dissolve_nested(whole, kept)
     return [whole, *(repeat for repeat in candidates if repeat in kept)]
@@ -49,10 +54,3 @@ def _dissolve_nested(repeat: Repeat, kept: set[Repeat]) -> None:
         for offset, child in sorted(repeat.nested.items())
         for further, inner in ({0: child} if child in kept else child.nested).items()
     }
-
-
-def _is_one_call(repeat: Repeat, sequence: OpSequence) -> bool:
-    """Whether the repeat's function would only call another."""
-    if 0 in repeat.nested:
-        return repeat.nested[0].length == repeat.length
-    return repeat.length == 1 and isinstance(sequence.ops[repeat.start], func.CallOp)

@@ -27,7 +27,7 @@ _CHEAP = graph.ElementwiseOp | graph.ViewOp
 
 
 @dataclass
-class TiledOp:
+class SplitOp:
     """An op that runs on pieces."""
 
     op: Operation
@@ -38,6 +38,7 @@ class TiledOp:
 
     @property
     def count(self) -> int:
+        """The number of pieces."""
         return len(self.tiling.leading.ranges)
 
 
@@ -45,7 +46,7 @@ class TiledOp:
 class PieceSegment:
     """A run of tiled ops, which all finish one piece before they start the next."""
 
-    ops: dict[Operation, TiledOp] = field(default_factory=dict[Operation, TiledOp])
+    ops: dict[Operation, SplitOp] = field(default_factory=dict[Operation, SplitOp])
     in_pieces: set[SSAValue] = field(default_factory=set[SSAValue])
     """The operands that lie in pieces when the segment runs."""
 
@@ -108,6 +109,7 @@ class SplitAnalysis:
         return PiecePartition.even(value, axis, max(self._limit, size_of(value) // _MOST_PIECES))
 
     def _propagate_wanted(self, op: Operation) -> None:
+        """Asks that an op's operands be cut to suit the variable that its result ends up in."""
         if isinstance(op, graph.AssignOp) and self._is_large(op.value):
             self._wanted[op.value] = self._partition(op.value)
         elif tiled := self._as_wanted(op):
@@ -115,19 +117,19 @@ class SplitAnalysis:
                 if partition and self._is_large(operand):
                     self._wanted.setdefault(operand, partition)
 
-    def _as_wanted(self, op: Operation) -> TiledOp | None:
+    def _as_wanted(self, op: Operation) -> SplitOp | None:
         """The op, tiled to give its result in the partition that the backward sweep asks for."""
         if not op.results or (wanted := self._wanted.get(op.results[0])) is None:
             return None
         if tiling := tiling_to(op, wanted):
-            return TiledOp(op, tiling)
+            return SplitOp(op, tiling)
         return _customized(op, 1, wanted) if isinstance(op, graph.ScatterOp) else None
 
-    def _candidates(self, op: Operation) -> Iterator[TiledOp | None]:
+    def _candidates(self, op: Operation) -> Iterator[SplitOp | None]:
         """An op's tilings, best first: by a variable, by an operand's pieces, by its result."""
         if isinstance(op, graph.AssignOp):
             if (partition := self._partitions.get(op.value)) and partition.axis == 0:
-                yield TiledOp(op, PieceOpTiling([partition], None))
+                yield SplitOp(op, PieceOpTiling([partition], None))
             return
         if isinstance(op, AllReduceOp) and self._is_large(op.input):
             partition = self._partitions.get(op.input)
@@ -154,9 +156,9 @@ class SplitAnalysis:
             axes = axes[:1] if isinstance(op, graph.ConvOp) else sorted(axes)
             axis = max(axes, key=lambda axis: min(shape[axis], count), default=None)
             if axis is not None and (tiling := tiling_to(op, self._partition(op.result, axis))):
-                yield TiledOp(op, tiling)
+                yield SplitOp(op, tiling)
 
-    def _add(self, tiled: TiledOp) -> None:
+    def _add(self, tiled: SplitOp) -> None:
         """Appends an op to the open segment, or starts another if it cannot keep step."""
         op, first = tiled.op, next(iter(self._segment.ops.values()), tiled)
         # Replicas must finish one sum before they start the next, however they cut each.
@@ -180,7 +182,7 @@ class SplitAnalysis:
         elif isinstance(tiled.tiling.result, PiecePartition):
             self._partitions[op.results[0]] = tiled.tiling.result
 
-    def _overwrites_unread(self, tiled: TiledOp) -> bool:
+    def _overwrites_unread(self, tiled: SplitOp) -> bool:
         """Whether the op would write a piece of a variable that the segment has yet to read."""
         op, segment = tiled.op, self._segment
         if not isinstance(op, graph.AssignOp) or op.symbol not in segment.touched:
@@ -229,17 +231,17 @@ class SplitAnalysis:
         del self._partitions[value]
 
 
-def _following(op: Operation, position: int, partition: PiecePartition) -> TiledOp | None:
+def _following(op: Operation, position: int, partition: PiecePartition) -> SplitOp | None:
     """The op, tiled to take an operand in these pieces."""
     tiling = tiling_from(op, position, partition)
-    return TiledOp(op, tiling) if tiling else _customized(op, position, partition)
+    return SplitOp(op, tiling) if tiling else _customized(op, position, partition)
 
 
-def _customized(op: Operation, position: int, partition: PiecePartition) -> TiledOp | None:
+def _customized(op: Operation, position: int, partition: PiecePartition) -> SplitOp | None:
     """The op with its custom tiling, if that takes this operand in these pieces."""
     kind = CUSTOM_TILINGS.get(type(op))
     if not (kind and position == kind.POSITION and (custom := kind(op, partition.axis)).applies):
         return None
     operands = [partition if n == position else None for n in range(len(op.operands))]
     result = None if isinstance(custom, SplitReduction) else partition
-    return TiledOp(op, PieceOpTiling(operands, result), custom)
+    return SplitOp(op, PieceOpTiling(operands, result), custom)

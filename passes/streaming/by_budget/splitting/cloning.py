@@ -15,7 +15,7 @@ from .....dialects.types import dtype_of, shape_of, tensor_type
 from .....support.dtypes import accumulator
 from ....utils.rewriting import with_operands
 from ....utils.tiling import COMBINE, PartBuilder
-from .analysis import PieceSegment, SplitAnalysis, TiledOp
+from .analysis import PieceSegment, SplitAnalysis, SplitOp
 from .partitions import PiecePartition, tiling_to
 
 Pieces = dict[SSAValue, tuple[PiecePartition, list[SSAValue]]]
@@ -38,7 +38,7 @@ class PieceCloner:
 
     _slices: _Slices = field(default_factory=_Slices)
 
-    def clone(self, tiled: TiledOp) -> None:
+    def clone(self, tiled: SplitOp) -> None:
         """Emits the op for this piece, and notes the piece or the partial result that it gives."""
         op, result, builder = tiled.op, tiled.tiling.result, self.builder
         builder.origin, positions = op, tiled.tiling.leading.ranges[self.number]
@@ -57,9 +57,7 @@ class PieceCloner:
         elif isinstance(result, PiecePartition):
             made = self._on_piece(op, operands, result.axis, result.ranges[self.number])
         else:
-            assert result is not None
-            share = len(positions) / tiled.tiling.leading.bounds[-1]
-            made = self._accumulate(op, operands, result, share)
+            made = self._accumulate(tiled, operands, len(positions))
         if isinstance(result, PiecePartition):
             self.pieces.setdefault(op.results[0], (result, []))[1].append(made)
             if not isinstance(op, AllReduceOp):
@@ -74,16 +72,16 @@ class PieceCloner:
         shape = replaced(shape_of(op.result), axis, len(positions))
         return self.builder.emit(with_operands(op, operands, shape))
 
-    def _accumulate(
-        self, op: Operation, operands: Sequence[SSAValue], combiner: Combiner, share: float
-    ) -> SSAValue:
-        """Emits a partial result and adds it to those before. A mean weighs it by its `share`."""
+    def _accumulate(self, tiled: SplitOp, operands: Sequence[SSAValue], length: int) -> SSAValue:
+        """Emits a partial result and adds it to those before. A mean weighs it by its `length`."""
+        op, combiner, total = tiled.op, tiled.tiling.result, tiled.tiling.leading.bounds[-1]
+        assert isinstance(combiner, Combiner)
         assert isinstance(op, graph.TensorOp)
         clone, dtype = with_operands(op, operands), dtype_of(op.result)
         dtype = accumulator(dtype) if isinstance(op, graph.ContractionOp) else dtype
         Rewriter.replace_value_with_new_type(clone.result, tensor_type(shape_of(op.result), dtype))
-        term = self.builder.expr(self.builder.emit(clone))
-        term, so_far = term.scaled(share if combiner == Combiner.MEAN else 1), self.carried.get(op)
+        share, so_far = length / total if combiner == Combiner.MEAN else 1, self.carried.get(op)
+        term = self.builder.expr(self.builder.emit(clone)).scaled(share)
         return (term if so_far is None else COMBINE[combiner](so_far, term)).value
 
     def _slice(

@@ -110,6 +110,5 @@ def _suits_pieces(op: graph.TensorOp, along: TilingAxis) -> bool:
         return along.counter is None
     if isinstance(op, graph.ReduceOp):
         return dtype_of(op.result) == widened(dtype_of(op.result))
-    return isinstance(op, graph.MatmulOp) or (
-        isinstance(op, graph.ConvOp) and op.groups.value.data == 1
-    )
+    is_ungrouped = isinstance(op, graph.ConvOp) and op.groups.value.data == 1
+    return is_ungrouped or isinstance(op, graph.MatmulOp)
