@@ -24,8 +24,6 @@ from .analysis import BatchAnalysis, Policy
 from .order import Schedule
 from .patterns import JoinMicroBatches, Joins, LoopSegment, UnrollSegment
 
-BatchMethod = Literal["unroll-dynamic", "unroll-static", "loop"]
-
 
 @dataclass(frozen=True)
 class SerializeBatchPass(Pass):
@@ -42,7 +40,7 @@ class SerializeBatchPass(Pass):
     IS_FORWARD: ClassVar[bool] = True
 
     count: int = 2
-    method: BatchMethod = "unroll-dynamic"
+    method: Literal["unroll-dynamic", "unroll-static", "loop"] = "unroll-dynamic"
     schedule: Schedule = "isomorphic"
     concat_on_device_change: bool = True
     concat_on_phase_change: bool = True

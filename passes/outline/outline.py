@@ -10,6 +10,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects.graph import ConstantOp, micro_batch_of, place
 from ...dialects.graph.marks import DEFERRED
+from ...dialects.graph.placement import PLACEMENT
 from ..base import Pass
 from ..utils.rewriting import apply_once
 from .extraction import Extraction
@@ -87,7 +88,8 @@ class OutlinePass(Pass):
     threshold: float = 1.0
 
     def rewrite(self, module: ModuleOp) -> None:
-        has_micro_batches = any(micro_batch_of(op) is not None for op in module.walk())
+        placed = (op for op in module.walk() if PLACEMENT in op.attributes)
+        has_micro_batches = any(micro_batch_of(op) is not None for op in placed)
         for _ in range(2 if has_micro_batches else 1):
             sequence = OpSequence(module)
             repeats = select(sequence, find_repeats(sequence), self.threshold)

@@ -118,10 +118,10 @@ class OpSequence:
         return isinstance(op, graph.ReadOp | graph.ConstantOp | arith.ConstantOp)
 
     def _is_shared_work(self, op: Operation) -> bool:
-        """Whether the op works once for all layers, amid the first, as for an attention mask."""
+        """Whether an op of a unique kind works once for all layers, as for an attention mask."""
         users = {use.operation for result in op.results for use in result.uses}
         return (
-            self._counts[self._kinds[op]] == 1 < len(users)
+            len(users) > 1
             and self._only_computes(op)
             and len({self._kinds.get(user, user) for user in users}) == 1
             # Views and concatenations would have a say in where its result lies.
@@ -151,7 +151,7 @@ class OpSequence:
                 previous, placement = placement, placement_of(op)
                 if previous != placement:
                     self._separate(last)
-                if self._is_shared_work(op):
+                if self._counts[self._kinds[op]] == 1 and self._is_shared_work(op):
                     self.hoistable[position].append(op)
                     self._separate(max(map(self._position_of, op.operands), default=-1))
                 else:
