@@ -22,7 +22,7 @@ class PipelineConfig:
     """A request with its plan folded in, as the options that a user could have given instead."""
 
     def __init__(self, request: CompileRequest, plan: Plan | None, has_chip: bool):
-        """`has_chip` says that the IR has been given an IPU already."""
+        """Derives the settings. `has_chip` says that the IR has been given an IPU already."""
         options = request.options
         self.has_plan, self.plan = plan is not None, plan or Plan()
         self.has_loss = request.training is not None

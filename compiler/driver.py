@@ -28,7 +28,7 @@ from ..runtime.process_memory import resident_bytes
 from ..runtime.requirements import MemoryRequirements
 from ..support.errors import DoesNotFit, OptionError
 from ..support.plan import Plan
-from .pipeline import LOWERING, MAPPING, graph_passes, passes_for, pipeline_text, position_of
+from .pipeline import LOWERING, MAPPING, graph_passes, passes_for, pipeline_text
 from .planner import CandidateCompiler, Planner
 from .simulate import simulate_run
 from .training_info import training_info
@@ -78,14 +78,14 @@ class Compiler(CompilerService):
 
     def ir(self, request: CompileRequest, after: str | None) -> str:
         passes = self._passes(request)
-        if after in (stage.name for stage in LowerToTilePass.stages):
-            at = position_of(LowerToTilePass, passes)
-            passes[at : at + 1] = (stage() for stage in LowerToTilePass.stages)
-        names = [item.name for item in passes]
-        if after is not None and after not in names:
-            raise OptionError(f"the pipeline has no pass {after!r}; it has: {', '.join(names)}")
-        count = len(passes) if after is None else names.index(after) + 1
-        return print_module(self.source.transformed(passes[:count]))
+        prefixes = {item.name: passes[: n + 1] for n, item in reversed([*enumerate(passes)])}
+        stages = [stage() for stage in LowerToTilePass.stages]
+        for n, stage in enumerate(stages):
+            prefixes[stage.name] = [*graph_passes(passes), *stages[: n + 1]]
+        if after is not None and after not in prefixes:
+            names = ", ".join(sorted(prefixes, key=lambda name: len(prefixes[name])))
+            raise OptionError(f"the pipeline has no pass {after!r}; it has: {names}")
+        return print_module(self.source.transformed(passes if after is None else prefixes[after]))
 
     def schedule(self, request: CompileRequest) -> list[ScheduledOp]:
         return schedule_of(self.source.transformed(graph_passes(self._passes(request))))

@@ -21,7 +21,7 @@ from ..support.files.space import is_in_memory
 from ..support.sizes import MIB, as_budget, byte_size, round_up
 
 _TIGHT = 1024 * MIB
-"""With less available, a compiler's memory is worth getting back even without a budget."""
+"""The available memory below which a compiler runs in a child even without a budget."""
 
 _SHARE = 0.9
 """The part of the available memory that an automatic budget plans for."""
@@ -30,10 +30,10 @@ _SIGNIFICANT_BITS = 4
 """An automatic budget is rounded down, so that the next process finds its plan in the cache."""
 
 _BYTES_PER_SHARDED_ELEMENT = 32
-"""A sharded update needs all of a weight and its gradient in memory, and cannot be split."""
+"""The capacity that a sharded update needs. It holds a whole weight and its gradient."""
 
 _ROOMY = 8
-"""With so many times the weights' bytes, the optimizer's state is no burden."""
+"""The multiple of the weights' bytes at which the optimizer's state is no burden."""
 
 
 class Minimum(NamedTuple):
@@ -65,7 +65,7 @@ class Budget:
         tell: Callable[[str], None] = _warn_caller,
         share: HostShare | None = None,
     ):
-        """A `share` makes it the budget of one of several replicas."""
+        """Takes the budget from the options. With a `share`, it is one replica's."""
         self.options, self._tell, self._share = options, tell, share
         self.memory = budget_of(options)
         self.overhead = reserves.REPLICA if share else 0

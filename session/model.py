@@ -48,7 +48,7 @@ class Model:
     """One version of a model. It refuses to go on once its files have changed."""
 
     def __init__(self, model: ModelLike, budget: Budget | None = None, check_support: bool = True):
-        """Without `check_support`, unsupported ops are refused only if a program needs them."""
+        """Opens a model. Without `check_support`, only the ops that a program needs are checked."""
         self.budget = budget or Budget(Options())
         self._cache, self._origin = Cache(), model
         self._stamps: Stamps = {}

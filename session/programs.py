@@ -43,7 +43,7 @@ class ProgramCache:
     """
 
     def __init__(self, model: Model, request: CompileRequest, machine: Machine | None = None):
-        """Caches that are given one `machine` share their variables."""
+        """Starts empty. Caches that are given one `machine` share their variables."""
         self._model, self._request = model, request
         self._machine: Machine | None = machine or model.new_machine(request.options)
         self._loaded: OrderedDict[FeedKey, Specialization] = OrderedDict()

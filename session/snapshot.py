@@ -19,7 +19,7 @@ class Snapshot:
     """A model's copy, which lasts until it is closed. On Linux it has no name to outlive a kill."""
 
     def __init__(self, model: object, folder: Path, capacity: int):
-        """Copying takes at most `capacity` bytes of memory."""
+        """Copies the model, with at most `capacity` bytes of memory."""
         self._folder, self._stack, self._files = folder, ExitStack(), list[IO[bytes]]()
         self.close = weakref.finalize(self, self._stack.close)
         # The caller has imported the library that the model came from, and only that.

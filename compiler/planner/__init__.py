@@ -1,4 +1,4 @@
-"""From a number of bytes to a plan: the options with which ordinary passes make a program fit."""
+"""The planner: it finds the options with which ordinary passes make a program fit a budget."""
 
 from .candidates import CandidateCompiler
 from .search import Planner

@@ -74,7 +74,7 @@ class CostEstimate:
         resident = min(plan.resident, variables) * (variables - from_variables) // max(variables, 1)
         scratch = plan.scratch - (excess - from_variables)
         if not plan.window and from_variables:
-            # Now there are loads, and they scratch capacity to start early.
+            # Now there are loads, and they need room to start early.
             window = self.plan.window
             return replace(
                 plan, resident=max(resident - window, 0), scratch=scratch + window, window=window

@@ -1,4 +1,4 @@
-"""From allocated tile IR to Numba kernels and a step table. Only compiling imports Numba."""
+"""The back end: Numba kernels and a step table for tile IR. Only compiling imports Numba."""
 
 from .emission import emit
 from .program import EmittedProgram

@@ -1,3 +1,3 @@
-"""From graph and exchange ops on tensors to tile steps on views of memory. See `stages.py`."""
+"""The lowering of graph and exchange ops to tile steps on views of memory. See `stages.py`."""
 
 from .stages import LowerToTilePass as LowerToTilePass

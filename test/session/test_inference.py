@@ -18,6 +18,15 @@ WIDE = np.arange(4 * 512, dtype=np.float32).reshape(4, 512) % 13
 """Too large to be written out in the IR, so it stays in its file."""
 
 
+def test_ir_is_given_after_a_stage_of_lowering():
+    with abele.InferenceSession(models.layer(2)) as session:
+        legal, bufferized = map(session.ir, ["graph-legalize", "graph-bufferize"])
+        assert "graph.matmul" in legal
+        assert "tile.matmul" in bufferized
+        with pytest.raises(abele.OptionError, match=r"it has: import-onnx, .*graph-bufferize"):
+            session.ir(after="bufferize")
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_edge_case(name, tmp_path):
     case = CASES[name]()

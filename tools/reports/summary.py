@@ -39,7 +39,7 @@ class Summary:
     model_bytes: int
 
     def figures(self) -> dict[str, object]:
-        """For `--json`."""
+        """The figures as `--json` prints them."""
         forecast, timeline = self.forecast, self.forecast.timeline
         return {
             "peak_bytes": forecast.peak,

@@ -94,7 +94,7 @@ _DECLARATION = (
 
 
 class VariableLike(IRDLOperation, ABC):
-    """Named storage that keeps its contents from run to run, with the source of its first value."""
+    """Named storage that keeps its contents from run to run, with its initial value's source."""
 
     sym_name = prop_def(SymbolNameConstraint())
     type = prop_def()

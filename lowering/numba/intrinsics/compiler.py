@@ -1,4 +1,4 @@
-"""From a kernel's source to object code that needs nothing of Numba's at run time.
+"""The compiler of a kernel's source to object code that needs nothing of Numba's at run time.
 
 Numba types the source and lowers it to LLVM IR. We optimise that and emit it ourselves, for any
 target, and so skip Numba's own JIT, its wrappers and its loop vectoriser.

@@ -13,7 +13,7 @@ _MOST_HELD_TAPS = 7
 _CHANNELS_AT_ONCE = 512
 
 
-def _meetings(op: tile.DepthwiseOp, strip: int) -> tuple[int, dict[str, list[tuple[int, int]]]]:
+def _input_uses(op: tile.DepthwiseOp, strip: int) -> tuple[int, dict[str, list[tuple[int, int]]]]:
     """The number of taps held in registers, and the (pixel, tap) pairs that read each input place.
 
     A short row of taps meets each element several times, for one load.
@@ -21,11 +21,11 @@ def _meetings(op: tile.DepthwiseOp, strip: int) -> tuple[int, dict[str, list[tup
     window, taps = op.window.data[-1], op.taps.get_values()[-1]
     if not 1 < taps <= _MOST_HELD_TAPS or window.kernel_dilation > 1 or window.stride > 2:
         return 1, {f"{pixel} * stride": [(pixel, 0)] for pixel in range(strip)}
-    meetings: dict[str, list[tuple[int, int]]] = {}
+    uses: dict[str, list[tuple[int, int]]] = {}
     for pixel in range(strip):
         for tap in range(taps):
-            meetings.setdefault(str(pixel * window.stride + tap), []).append((pixel, tap))
-    return taps, meetings
+            uses.setdefault(str(pixel * window.stride + tap), []).append((pixel, tap))
+    return taps, uses
 
 
 class _Depthwise:
@@ -75,7 +75,7 @@ class _Depthwise:
 
     def _sum_strip(self, line: list[str]) -> None:
         k, working, width = self.k, self._op.working_dtype, self._op.group_width
-        (held, meetings), type = _meetings(self._op, self._strip), vector_type(self._lanes, working)
+        (held, uses), type = _input_uses(self._op, self._strip), vector_type(self._lanes, working)
         k.write(" = ".join([*(f"sum{n}" for n in range(self._strip)), f"splat({type}, 0)"]))
         with (
             self._outer.taps([*line, "c"]) as (outer_taps, place),
@@ -87,7 +87,7 @@ class _Depthwise:
             for n in range(held):
                 at = [*outer_taps, f"(tap + {n})", *["member"] * (width > 1), "c"]
                 k.write(f"w{n} = {self._load(self._weights, self._weights.address(at), idle=0)}")
-            for offset, met in meetings.items():
+            for offset, met in uses.items():
                 inside = f"start + {offset} * {self._image.strides[-2]}"
                 address = f"either(within(corner + {offset}, field), {inside}, workspace)"
                 element = self._load(self._image, address, idle=width - 1)
