@@ -12,7 +12,8 @@ from ...support.errors import InputError
 from ...support.limits import MAX_DECIDING_ELEMENTS
 from ...support.messages import listed, shape_text
 from ...support.sizes import ceil_div
-from .reading import UNNAMED, ArrayReader, StoredArray
+from .reading import UNNAMED, ArrayReader
+from .stored import StoredArray
 
 
 class Feeds:
@@ -33,6 +34,11 @@ class Feeds:
         array = new_array(stored.shape_of(rows), self._dtypes[name])
         stored.read_into(array, rows.start if rows else 0, partial(cast, name))
         return array
+
+    def check_elements(self) -> None:
+        """Reads all arrays once, and raises if one is damaged or a value does not fit its type."""
+        for name, array in self._arrays.items():
+            array.checksum(partial(cast, name, dtype=self._dtypes[name]))
 
     def _choose_dtypes(self) -> None:
         for name, info in feedable(self._signature).items():

@@ -110,10 +110,9 @@ class Examples(Feeds):
             return feed | {name: self._read(name, rows) for name in self._batched}
         picked = self._shuffled(epoch)[rows.start : rows.stop].tolist()
         for name in self._batched:
-            stored, convert = self._arrays[name], partial(cast, name)
-            feed[name] = array = new_array(stored.shape_of(rows), self._dtypes[name])
-            for position, row in enumerate(picked):
-                stored.read_into(array[position : position + 1], row, convert)
+            stored = self._arrays[name]
+            feed[name] = new_array(stored.shape_of(rows), self._dtypes[name])
+            stored.gather_into(feed[name], picked, partial(cast, name))
         return feed
 
     def iter_rows(self, name: str) -> Iterator[tuple[int, Array]]:
@@ -125,12 +124,12 @@ class Examples(Feeds):
         for first in range(0, self.rows, count):
             yield first, self._read(name, range(self.rows)[first : first + count])
 
-    def check_casts(self) -> None:
-        """Reads the arrays whose cast may fail, and raises if a value does not fit its type."""
-        for name, array in self._arrays.items():
-            if not np.can_cast(array.dtype, self._dtypes[name]):
-                for _ in self.iter_rows(name):
-                    pass
+    def checksum(self) -> str:
+        """A checksum of all of the data. It is the same for equal arrays in any file format."""
+        self.check_elements()
+        arrays = sorted(self._arrays.items())
+        terms = [(name, x.dtype.name, x.shape, x.checksum()) for name, x in arrays]
+        return f"{zlib.crc32(ascii(terms).encode()):08x}"
 
     def description(self) -> str:
         """A fingerprint of the data set: its shapes, and a checksum of a sample of its rows."""

@@ -1,11 +1,21 @@
-"""The file names and element types that the readers and writers of arrays share."""
+"""The file names, element types and limits that the readers and writers of arrays share."""
 
 import re
+import sys
+from collections.abc import Sequence
+from math import prod
 from urllib.parse import quote, unquote
 
 from ...support.dtypes import DTYPES, DType
 
 NPY = ".npy"
+
+CUT_OFF = "it is cut off; copy or save it again"
+
+LONGEST_LISTING = 1 << 20
+"""The bytes of a file's list of arrays that a budget has room for, once that is parsed."""
+
+_MOST_AXES = 64
 
 SAFETENSORS_DTYPES: dict[str, DType] = {
     "BOOL" if name == "i1" else name.replace("ui", "u").upper(): dtype
@@ -13,6 +23,21 @@ SAFETENSORS_DTYPES: dict[str, DType] = {
 }
 
 _UNSAFE_IN_FILE_NAMES = re.compile(r"[%/\\\x00-\x1f\x7f]")
+
+
+def check_listing(size: int, longest: int | None) -> None:
+    if longest is not None and size > longest:
+        raise ValueError(
+            f"its list of arrays takes over {longest:,} bytes, for which there is no room; "
+            "save only the arrays that the model takes"
+        )
+
+
+def check_shape(shape: Sequence[object]) -> None:
+    """Refuses a header's shape unless NumPy could have an array of it."""
+    sizes = [size for size in shape if type(size) is int and size >= 0]
+    if not len(sizes) == len(shape) <= _MOST_AXES or prod(filter(None, sizes)) > sys.maxsize // 16:
+        raise ValueError("its header has a shape that no array can have; save it again")
 
 
 def file_name(array_name: str) -> str:

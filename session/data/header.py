@@ -1,23 +1,25 @@
 """Reads and writes the header of a safetensors file.
 
-The library is not used for the arrays, since it would copy or map every one that it touches.
+The library is not used, since it maps the whole file, and copies every array that it touches.
 """
 
 import json
-from collections.abc import Mapping
+import os
+from collections.abc import Collection, Mapping
 from math import prod
 from pathlib import Path
 from typing import IO, Any, NamedTuple, Protocol
 
-import safetensors
-
 from ...support.dtypes import DType, Shape
-from .formats import SAFETENSORS_DTYPES
+from ...support.errors import OptionError
+from .formats import CUT_OFF, SAFETENSORS_DTYPES, check_listing, check_shape
 
 SAFETENSORS = ".safetensors"
 
 _METADATA = "__metadata__"
 _LENGTH_BYTES = 8
+_LONGEST_HEADER = 100_000_000
+"""The format's own limit."""
 
 
 class Typed(Protocol):
@@ -40,21 +42,53 @@ class HeaderEntry(NamedTuple):
     @property
     def dtype(self) -> DType:
         if self.element not in SAFETENSORS_DTYPES:
-            raise ValueError(f"its element type {self.element} is not supported")
+            raise ValueError(f"its element type {self.element!r:.40} is not supported")
         return SAFETENSORS_DTYPES[self.element]
 
 
 def read_header(path: Path) -> tuple[dict[str, HeaderEntry], dict[str, str]]:
-    """The entries and the metadata of a file, once the library has found it to be whole."""
-    library: Any = safetensors
-    with path.open("rb") as file, library.safe_open(path, framework="numpy"):
-        header = json.loads(file.read(int.from_bytes(file.read(_LENGTH_BYTES), "little")))
-        metadata: dict[str, str] = header.pop(_METADATA, None) or {}
-        start = file.tell()
-        return {
-            name: HeaderEntry(item["dtype"], tuple(item["shape"]), start + item["data_offsets"][0])
-            for name, item in sorted(header.items())
-        }, metadata
+    with path.open("rb") as file:
+        return parse_header(file)
+
+
+def parse_header(
+    file: IO[bytes], longest: int | None = None
+) -> tuple[dict[str, HeaderEntry], dict[str, str]]:
+    """The entries and the metadata of a file. Raises `ValueError` unless its arrays fill it."""
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
+    if (start := _LENGTH_BYTES + length) > size:
+        raise ValueError(CUT_OFF)
+    check_listing(length, longest or _LONGEST_HEADER)
+    entries: dict[str, HeaderEntry] = {}
+    try:
+        header: Any = json.loads(file.read(length).decode())
+        metadata: Any = header.pop(_METADATA, None) or {}
+        is_sound, end = all(isinstance(text, str) for text in metadata.values()), 0
+        for name, item in sorted(header.items(), key=lambda pair: pair[1]["data_offsets"]):
+            (first, last), element, shape = item["data_offsets"], item["dtype"], item["shape"]
+            check_shape(shape)
+            is_sound &= type(first) is type(last) is int and end == first <= last
+            # An array of another type does no harm until it is opened.
+            if element in SAFETENSORS_DTYPES:
+                is_sound &= last - first == prod(shape) * SAFETENSORS_DTYPES[element].itemsize
+            entries[name], end = HeaderEntry(element, tuple(shape), start + first), last
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        is_sound, metadata, end = False, {}, 0
+    if not is_sound or start + end < size:
+        raise ValueError("its header is damaged; copy or save it again")
+    if start + end > size:
+        raise ValueError(CUT_OFF)
+    return dict(sorted(entries.items())), metadata
+
+
+def check_names(path: Path, names: Collection[str]) -> None:
+    """Refuses arrays that a safetensors file cannot hold under their names."""
+    if _METADATA in names:
+        raise OptionError(
+            f"{path} cannot hold {_METADATA!r}, a name that safetensors reserves; rename the tensor"
+        )
 
 
 def write_header(

@@ -17,7 +17,7 @@ from ...support.files.destinations import check_distinct, check_writable, replac
 from ...support.files.page_cache import PageCacheLimiter
 from ...support.messages import listed, shape_text
 from .formats import NPY, file_name
-from .header import SAFETENSORS, write_header
+from .header import SAFETENSORS, check_names, write_header
 
 _LONGEST_FILE_NAME = 255
 _LONGEST_MEMBER_NAME = 0xFFFF
@@ -125,8 +125,12 @@ def _layout(path: Path, names: Sequence[str]) -> tuple[_Saver, dict[Path, Sequen
     if suffix == NPY and len(names) != 1:
         raise OptionError(f"{path} can hold one array, not {listed(names)}; write an .npz")
     for name in names if suffix == ".npz" else ():
-        if "\0" in name or len(name.encode()) + len(NPY) > _LONGEST_MEMBER_NAME:
+        # Asked for `a.npy`, NumPy would give the array `a`.
+        is_hidden = name.endswith(NPY) and name.removesuffix(NPY) in names
+        if is_hidden or "\0" in name or len(name.encode()) + len(NPY) > _LONGEST_MEMBER_NAME:
             raise OptionError(f"an .npz cannot hold the name {name[:80]!r}; write a .safetensors")
+    if suffix == SAFETENSORS:
+        check_names(path, names)
     if suffix in _SAVERS:
         if path.is_dir():
             raise OSError("it is a folder")

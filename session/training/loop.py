@@ -178,7 +178,7 @@ class TrainingLoop:
     def _check(self, examples: Examples) -> None:
         if self._info.adds_labels:
             examples.add_labels()
-        examples.check_casts()
+        examples.check_elements()
         for name, classes in self._info.classes.items():
             for first, rows in examples.iter_rows(name) if self._fits(examples, name) else ():
                 check_range(f"{name!r} in {examples.path}", rows, classes, first)

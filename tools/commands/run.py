@@ -50,6 +50,8 @@ def main(flags: Namespace) -> None:
 
 def _prepare(programs: ProgramCache, batches: Batches, output: Path) -> None:
     """Compiles and checks all that can be, so that nothing is refused after hours of work."""
+    if len(batches) > 1:
+        batches.check_elements()
     with suppress(NeedsElementsError):
         loaded = [programs.specialize(batches.types_of(size)).program for size in batches.sizes]
         sizes = [MemoryRequirements.of(program.executable).outputs for program in loaded]
