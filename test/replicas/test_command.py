@@ -15,6 +15,7 @@ from helpers import small_models as models
 from safetensors.numpy import load_file
 
 from abele import Options
+from abele.protocol.request import TrainingSpec
 from abele.runtime.replicas import HostShare
 from abele.session.budget import Budget
 from abele.session.training.checkpoint import Checkpoint
@@ -214,4 +215,5 @@ def test_a_plan_for_many_replicas_needs_no_mpi(abele_cli, monkeypatch):
 @pytest.mark.parametrize(("memory", "limit"), [("1GiB", 0), ("300MiB", 188 << 15)])
 def test_only_a_tight_budget_shards(memory, limit):
     budget = Budget(Options(memory=memory, threads=1), share=HostShare(2, 1, None))
-    assert budget.shard_limit(weight_bytes=50 << 20) == pytest.approx(limit, rel=0.2)
+    spec = budget.replicated(TrainingSpec("loss", None), 2, weight_bytes=50 << 20)
+    assert spec.shard_limit == pytest.approx(limit, rel=0.2)
