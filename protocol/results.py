@@ -63,6 +63,17 @@ class Compilation:
     """The simulated run, if that was asked for."""
 
 
+@dataclass(frozen=True)
+class BatchingInfo:
+    """The outputs whose batches do not join to the result on all rows at once."""
+
+    misfits: Mapping[str, str]
+    """A phrase for each output whose first axis, and it alone, does not count the rows."""
+
+    mixers: Mapping[str, str]
+    """The first node that mixes rows, for each output that depends on one."""
+
+
 class LabelClasses(NamedTuple):
     """What an array of labels may hold."""
 
