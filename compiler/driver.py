@@ -1,6 +1,6 @@
 """The compiler's driver: it takes a source through the planner, the pipeline and emission."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
@@ -20,7 +20,7 @@ from ..protocol.feeds import shapes_key
 from ..protocol.model_files import ModelFiles
 from ..protocol.request import CompileRequest
 from ..protocol.reserves import COMPILER, capacity_of, compiler_bytes
-from ..protocol.results import Compilation, ModelInfo, ScheduledOp, TrainingInfo
+from ..protocol.results import BatchingInfo, Compilation, ModelInfo, ScheduledOp, TrainingInfo
 from ..protocol.service import CompilerService
 from ..runtime.cache import Cache
 from ..runtime.executable import Variable
@@ -28,6 +28,7 @@ from ..runtime.process_memory import resident_bytes
 from ..runtime.requirements import MemoryRequirements
 from ..support.errors import DoesNotFit, OptionError
 from ..support.plan import Plan
+from .batching import batching_info
 from .pipeline import LOWERING, MAPPING, graph_passes, passes_for, pipeline_text
 from .planner import CandidateCompiler, Planner
 from .simulate import simulate_run
@@ -72,6 +73,9 @@ class Compiler(CompilerService):
 
     def training_info(self, request: CompileRequest, guess_shapes: bool) -> TrainingInfo | None:
         return training_info(self.source, request, guess_shapes)
+
+    def batching_info(self, request: CompileRequest, batched: Sequence[str]) -> BatchingInfo:
+        return batching_info(self.source, request, batched)
 
     def pipeline_text(self, request: CompileRequest) -> str:
         return pipeline_text(self._passes(request))

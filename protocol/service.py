@@ -1,12 +1,12 @@
 """The calls that a session makes to the compiler."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from ..runtime.executable import Variable
 from .model_files import ModelFiles
 from .request import CompileRequest
-from .results import Compilation, ModelInfo, ScheduledOp, TrainingInfo
+from .results import BatchingInfo, Compilation, ModelInfo, ScheduledOp, TrainingInfo
 
 
 class CompilerService(ABC):
@@ -23,6 +23,10 @@ class CompilerService(ABC):
     @abstractmethod
     def training_info(self, request: CompileRequest, guess_shapes: bool) -> TrainingInfo | None:
         """What would train, or None if the shapes are to be guessed and the model takes none."""
+
+    @abstractmethod
+    def batching_info(self, request: CompileRequest, batched: Sequence[str]) -> BatchingInfo:
+        """What becomes of the rows on the first axis of the inputs `batched`."""
 
     @abstractmethod
     def pipeline_text(self, request: CompileRequest) -> str:

@@ -3,7 +3,7 @@
 import os
 import pickle
 import zlib
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
@@ -14,7 +14,7 @@ from ..protocol.model_files import ModelFiles
 from ..protocol.options import Options
 from ..protocol.request import CompileRequest
 from ..protocol.reserves import COMPILER
-from ..protocol.results import Compilation, ModelInfo, TrainingInfo
+from ..protocol.results import BatchingInfo, Compilation, ModelInfo, TrainingInfo
 from ..protocol.service import CompilerService
 from ..runtime.cache import Cache, digest, spill_folder
 from ..runtime.executable import Executable, Variable
@@ -140,6 +140,14 @@ class Model:
         return self._recall(
             self._key("training", request.key, guess_shapes),
             lambda: self.ask(CompilerService.training_info, request, guess_shapes),
+        )
+
+    def batching_info(self, request: CompileRequest, batched: Sequence[str]) -> BatchingInfo:
+        """What becomes of the rows on the first axis of the inputs `batched`."""
+        request = request.within(None)
+        return self._recall(
+            self._key("batching", request.key, batched),
+            lambda: self.ask(CompilerService.batching_info, request, batched),
         )
 
     @cached_property
