@@ -112,6 +112,11 @@ class Batches(Feeds):
             rows = range(self.rows)[index * self._size :][: self._size]
             yield whole | {name: self._read(name, rows) for name in self._batched}
 
+    @property
+    def divided(self) -> list[str]:
+        """The arrays of which each batch has only some rows."""
+        return self._batched if len(self) > 1 else []
+
     def small_arrays(self) -> dict[str, Array]:
         """The arrays of the first batch that are small enough to decide a shape."""
         return {

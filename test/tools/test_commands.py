@@ -55,6 +55,15 @@ def test_a_fixed_table_goes_whole_to_each_batch(abele_cli):
     assert_written(y=rows(4) + rows(1))
 
 
+def test_batches_whose_rows_mix_get_a_warning_and_a_coincidence_is_refused(abele_cli):
+    np.savez("x.npz", x=rows(8))
+    graph = "g (float[N, 4] x) => (float[?, ?] y) { y = %s(x) }"
+    save(models.parse(graph % "Softmax<axis = 0>"), "m.onnx")
+    assert "rows depend on each other" in abele_cli(*RUN, "--batch-size", 4).check().err
+    save(models.parse(graph % "Transpose"), "m.onnx")
+    abele_cli(*RUN, "--batch-size", 4).refused(1, "'y' has shape [4, 4]", "[4, 3] for one of 3")
+
+
 def test_batches_that_cannot_be_joined_are_refused(abele_cli):
     abele_cli(*RUN, "--batch-size", 2, "--fetch", "w").refused(1, "'w'", "does not count rows")
     save(models.sum_and_difference(), "m.onnx")

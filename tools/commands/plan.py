@@ -57,7 +57,7 @@ def main(flags: Namespace) -> None:
 
 def _report_run(flags: Namespace, model: Model, request: CompileRequest) -> None:
     with ArrayReader(flags.input) as reader:
-        batches = batches_of(flags, model, reader)
+        batches = batches_of(flags, model, request, reader)
         (full, *short), arrays = map(batches.shapes_of, batches.sizes), batches.small_arrays()
 
     def report(shapes: Shapes) -> None:

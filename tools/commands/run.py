@@ -30,7 +30,7 @@ def main(flags: Namespace) -> None:
         ArrayWriter(flags.output, names, [*model.files, *reader.files], sparing) as writer,
         closing(ProgramCache(model, request)) as programs,
     ):
-        batches = batches_of(flags, model, reader)
+        batches = batches_of(flags, model, request, reader)
         programs.expect_batches(batches.shapes)
         with progress(len(batches)) as advance:
             _prepare(programs, batches, flags.output)
