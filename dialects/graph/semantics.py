@@ -407,9 +407,13 @@ def cross_entropy(op: CrossEntropyOp, logits: Array, labels: Array) -> Array:
         raise InputError(
             f"{label_of(op)}: label {outside[0]} is out of range for {classes} classes"
         )
-    shifted = logits.astype(FLOAT64) - logits.max(-1, keepdims=True)
-    picked = np.take_along_axis(shifted, np.where(counted, labels, 0)[..., None], -1)[..., 0]
-    return np.where(counted, _log_sum_exp(shifted, -1)[..., 0] - picked, 0)
+    largest = logits.max(-1, keepdims=True).astype(FLOAT64)
+    shifted = logits.astype(FLOAT64) - largest
+    picked = np.take_along_axis(shifted, np.where(counted, labels, 0)[..., None], -1)
+    log_total = _log_sum_exp(shifted, -1)
+    rows = np.concatenate([log_total - picked, largest, log_total], -1)
+    rows = np.where(counted[..., None], rows, 0)
+    return rows if op.statistics else rows[..., 0]
 
 
 def _scramble(x: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from typing import ClassVar
 
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.irdl import irdl_op_definition, opt_prop_def
 
 from ...support.dtypes import INT32, INT64, Shape, widened
@@ -20,14 +21,18 @@ class CrossEntropyOp(RowsOp):
 
     name = "tile.cross_entropy"
     ignore = opt_prop_def(Integer)
+    statistics = opt_prop_def(UnitAttr)
     OWN_INPUTS: ClassVar[int] = 2
-    assembly_format = f"(`ignore` $ignore^)? {OPERANDS}"
+    assembly_format = f"(`ignore` $ignore^)? (`statistics` $statistics^)? {OPERANDS}"
 
     def check_operands(self) -> None:
         self.check_bare(2)
         logits, labels = self.inputs
         require(self.row_length > 0, "rows must not be empty", logits.type)
-        check_shapes([labels, self.output])
+        if self.statistics:
+            self.check_rows(3)
+        else:
+            check_shapes([labels, self.output])
         require(shape_of(labels) == self.space, "each row needs one label", labels.type)
         require(dtype_of(labels) in (INT32, INT64), "labels must be i32 or i64", dtype_of(labels))
         dtype = widened(FLOATS.check(dtype_of(logits)))

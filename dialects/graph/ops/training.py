@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from xdsl.dialects.builtin import TensorType
+from xdsl.dialects.builtin import TensorType, UnitAttr
 from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def
 from xdsl.traits import EffectInstance, MemoryEffectKind, Resource
 
 from ....support.dtypes import FLOAT32, INT32, INT64, widened
-from ...syntax import SIGNATURE, Integer, Integers, integer, require
+from ...syntax import SIGNATURE, Integer, Integers, flag, integer, require
 from ...types import dtype_of, rank_of, shape_of, tensor_type
 from ..window import WindowAttr
 from .base import TensorOp
@@ -23,16 +23,29 @@ class CrossEntropyOp(TensorOp):
     """`-log(softmax(row)[label])` for each row along the last axis, in f32 or f64.
 
     A row with the `ignore` label gives 0. Any other label out of range stops the run with an error.
+
+    With `statistics` a row gives three numbers, along a new last axis: its loss, its largest logit
+    `m`, and `log(sum(exp(row - m)))`. The gradient is computed from the last two.
     """
 
     name = "graph.cross_entropy"
     logits = operand_def(TensorType)
     labels = operand_def(TensorType)
     ignore = opt_prop_def(Integer)
-    assembly_format = f"$logits `,` $labels (`ignore` $ignore^)? {SIGNATURE}"
+    statistics = opt_prop_def(UnitAttr)
+    assembly_format = (
+        f"$logits `,` $labels (`ignore` $ignore^)? (`statistics` $statistics^)? {SIGNATURE}"
+    )
 
-    def __init__(self, logits: SSAValue, labels: SSAValue, ignore: int | None = None):
-        super().__init__([logits, labels], {"ignore": None if ignore is None else integer(ignore)})
+    def __init__(
+        self,
+        logits: SSAValue,
+        labels: SSAValue,
+        ignore: int | None = None,
+        statistics: bool = False,
+    ):
+        ignored = None if ignore is None else integer(ignore)
+        super().__init__([logits, labels], {"ignore": ignored, "statistics": flag(statistics)})
 
     @property
     def ignored_label(self) -> int | None:
@@ -43,7 +56,8 @@ class CrossEntropyOp(TensorOp):
         require(logits and logits[-1] > 0, "the logits need an axis of classes", logits)
         require(labels == logits[:-1], f"labels must have shape {list(logits[:-1])}", labels)
         require(kind in (INT32, INT64), "labels must be i32 or i64", kind)
-        return tensor_type(labels, widened(FLOATS.check(dtype_of(self.logits))))
+        shape = (*labels, 3) if self.statistics else labels
+        return tensor_type(shape, widened(FLOATS.check(dtype_of(self.logits))))
 
 
 @irdl_op_definition

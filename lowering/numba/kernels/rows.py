@@ -93,18 +93,23 @@ def cross_entropy(op: tile.CrossEntropyOp, call: CodeletCall) -> Launch:
     labels, output = k.operand("labels", call.inputs[1]), k.operand("out", call.output)
     row = RowLoops(k, op.row_length, dtype)
     with k.loops(k.vertex_box(call.space, call.extents)) as at:
+        places = [[*at, str(n)] for n in range(3)] if op.statistics else [at]
         k.write(f"label = scalar({labels.load(at, SCALAR)})")
         if op.ignore is not None:
             with k.block(f"if label == {k.argument('ignored', op.ignore.value.data)}"):
-                k.write(f"{output.store(at, SCALAR, SCALAR.splat(dtype, 0))}\ncontinue")
+                for place in places:
+                    k.write(output.store(place, SCALAR, SCALAR.splat(dtype, 0)))
+                k.write("continue")
         with k.block(f"if not within(label, {row.length})"):
             k.write(f"fail(errors, label, {row.length})\nreturn")
         with row.combine("largest", Combiner.MAX) as (_, lanes):
             k.write(f"term = {logits.load([*at, 'j'], lanes)}")
         shifted = f"subf({logits.load([*at, 'j'], lanes)}, {lanes.splat(dtype, 'largest')})"
-        log_total = row.log_sum_exp(shifted)
+        k.write(f"log_total = {row.log_sum_exp(shifted)}")
         k.write(f"picked = subf({logits.load([*at, 'label'], SCALAR)}, largest)")
-        k.write(output.store(at, SCALAR, f"subf({log_total}, picked)"))
+        results = "subf(log_total, picked)", "largest", "log_total"
+        for place, result in zip(places, results, strict=False):
+            k.write(output.store(place, SCALAR, result))
     return k.launch()
 
 

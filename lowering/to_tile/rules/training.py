@@ -16,7 +16,7 @@ def gradient(_lowering: FunctionLowering, _op: graph.GradientOp) -> None:
 def cross_entropy(lowering: FunctionLowering, op: graph.CrossEntropyOp) -> None:
     logits, dest = lowering[op.logits], lowering.destination(op.result)
     if dest.layout.size:
-        dest, *inputs = merge_leading([dest, logits, lowering[op.labels]], len(dest.shape))
+        dest, *inputs = merge_leading([dest, logits, lowering[op.labels]], rank_of(op.labels))
         lowering.steps.compute(tile.CrossEntropyOp, inputs, [dest], op.properties)
 
 

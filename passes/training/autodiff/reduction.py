@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from math import prod
 
+from xdsl.rewriter import InsertPoint
+
 from ....dialects import graph
 from ....dialects.graph import Combiner
 from ....dialects.graph.expr import Expr
 from ....dialects.types import shape_of
 from ....support.dtypes import INT32, INT64
+from ...utils.rewriting import emitter_at, inherit, pass_name_on
 from .site import Site
 
 
@@ -96,7 +99,12 @@ def _is_tested_for_nan(op: graph.SoftmaxOp) -> bool:
 def softmax(op: graph.SoftmaxOp, s: Site) -> Expr:
     """The gradient of softmax. It is zero for a row of NaNs that `safe`, or its idiom, replaces."""
     g, y, row = s.g, s.y, [op.row_axis]
-    gradient = g - y.exp() * g.sum(row) if op.log else y * (g - (g * y).sum(row))
+    if op.log:
+        # A row that the loss ignores may be masked altogether, which makes its `y` NaN.
+        total = g.sum(row)
+        gradient = g - (y.exp() * total).unless(total.eq(0))
+    else:
+        gradient = y * (g - (g * y).sum(row))
     if op.safe and op.log:
         return gradient.where(s.x.reduce(Combiner.MAX, row).is_finite())
     return gradient.where(y.eq(y)) if _is_tested_for_nan(op) else gradient
@@ -111,13 +119,21 @@ def normalize(op: graph.NormalizeOp, s: Site) -> Expr:
 
 
 def cross_entropy(op: graph.CrossEntropyOp, s: Site) -> Expr:
-    """`g * (softmax(x) - one_hot(label))`, with the softmax recovered from each row's loss."""
-    g, loss, labels, logits = s.g, s.y, s.other, s.g.wrap(op.logits)
-    if (ignored := op.ignored_label) is not None:
-        counted = labels.cast(INT64).ne(ignored)
-        g, loss, labels = g.where(counted), loss.where(counted, float("inf")), labels.where(counted)
-    rows = [labels.positions(axis) for axis in range(labels.rank)]
-    picked = logits.gather([*rows, labels], 0).widen()
-    g, loss, picked, labels = (x.unsqueeze(x.rank) for x in (g, loss, picked, labels.cast(INT32)))
-    is_label = g.iota(s.shape[-1]).cast(INT32).eq(labels)
-    return ((s.x - picked - loss).exp() - is_label.cast(g.dtype)) * g
+    """`g * (softmax(x) - one_hot(label))`, and zero for an ignored row whatever it holds.
+
+    The forward op is replaced by one that keeps its `statistics`, from which the softmax follows
+    without another pass over the row. The loss alone would not do, since a huge one rounds it away.
+    """
+    forward = emitter_at(InsertPoint.before(op), lambda new: inherit(new, op))
+    kept = graph.CrossEntropyOp(op.logits, op.labels, op.ignored_label, statistics=True)
+    axis = s.g.rank
+    losses = Expr(forward(kept), forward).at(axis, 0).value
+    op.result.replace_all_uses_with(losses)
+    pass_name_on(op, losses)
+    largest, log_total = (s.g.wrap(kept.result).slice({axis: range(n, n + 1)}) for n in (1, 2))
+    g, labels = s.g.unsqueeze(axis), s.other.unsqueeze(axis)
+    is_label = g.iota(s.shape[-1]).cast(INT32).eq(labels.cast(INT32))
+    gradient = ((s.x - largest - log_total).exp() - is_label.cast(g.dtype)) * g
+    if (ignored := op.ignored_label) is None:
+        return gradient
+    return gradient.where(labels.cast(INT64).ne(ignored))

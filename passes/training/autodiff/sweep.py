@@ -98,6 +98,8 @@ class Sweep:
             return f"{op.name} has an epilogue; differentiate before fusing"
         if any(map(encoding_of, op.operands)):
             return f"{op.name} has a packed operand; differentiate before packing"
+        if isinstance(op, graph.CrossEntropyOp) and op.statistics:
+            return f"the statistics of {op.name} have no gradient rule"
         assert isinstance(op, graph.TensorOp | AllReduceOp)
         g = Expr(self.gradients.take(op.result), self.emit)
         # A weight's gradient comes last, so that nothing reads the weight after it.

@@ -135,15 +135,18 @@ class _CrossEntropy(SplitReduction[graph.CrossEntropyOp]):
         row, labels = [self.axis], last.wrap(self.op.labels).cast(INT64)
         maxima, sums = concat(self._maxima, self.axis), concat(self._sums, self.axis)
         most = maxima.reduce(Combiner.MAX, row)
-        total = (sums * (maxima - most).exp()).sum(row).squeeze(row)
-        loss = most.squeeze(row) - last + total.apply(graph.LogOp)
+        log_total = (sums * (maxima - most).exp()).sum(row).apply(graph.LogOp)
+        result = most - last.unsqueeze(self.axis) + log_total
+        if self.op.statistics:
+            result = concat([result, most, log_total], self.axis)
         if (ignored := self.op.ignored_label) is not None:
-            loss, labels = loss.where(labels.ne(ignored)), labels.where(labels.ne(ignored))
+            counted = labels.ne(ignored)
+            result, labels = result.where(counted.unsqueeze(self.axis)), labels.where(counted)
         # On two rows of zeros, the whole op reports a label that is out of range.
         axes = range(labels.rank)
         ends = [labels.reduce(end, axes).reshape() for end in (Combiner.MIN, Combiner.MAX)]
         check = graph.CrossEntropyOp(last.like(0, (2, self.length)).value, stack(ends, 0).value)
-        return loss + last.wrap(check).total() * 0
+        return result.reshape(*shape_of(self.op.result)) + last.wrap(check).total() * 0
 
 
 class _ArgReduce(SplitReduction[graph.ArgReduceOp]):
