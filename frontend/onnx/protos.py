@@ -13,7 +13,9 @@ def domain_of(item: NodeProto | OperatorSetIdProto) -> str:
 
 
 def opsets_of(imports: Iterable[OperatorSetIdProto]) -> Opsets:
-    return {domain_of(entry): entry.version for entry in imports}
+    """The highest imported version of each domain, to which its nodes bind."""
+    ascending = sorted(imports, key=lambda entry: entry.version)
+    return {domain_of(entry): entry.version for entry in ascending}
 
 
 def op_type_of(node: NodeProto) -> str:
