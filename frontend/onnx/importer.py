@@ -8,7 +8,7 @@ from typing import Literal
 
 from xdsl.builder import Builder
 from xdsl.dialects import func
-from xdsl.dialects.builtin import LocationAttr, UnitAttr, UnknownLoc
+from xdsl.dialects.builtin import LocationAttr, UnknownLoc
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
@@ -21,7 +21,7 @@ from ...dialects.names import label_of
 from ...dialects.types import dtype_of, shape_of, size_of, tensor_type
 from ...passes.utils.symbols import state_variable
 from ...support.dtypes import INT64, Array, Shape, is_float
-from ...support.errors import ModelError, NeedsElementsError, UnsupportedError
+from ...support.errors import NeedsElementsError, UnsupportedError
 from ...support.limits import (
     MAX_DECIDING_ELEMENTS,
     MAX_FOLDED_ELEMENTS,
@@ -30,10 +30,14 @@ from ...support.limits import (
     MAX_IMPORT_EFFORT_PER_NODE,
 )
 from ...support.training import SEED, STEP
+from .statistics import RunningStatistics
 from .weights import StoredTensor
 
 _WEIGHING = graph.CompareOp | graph.ContractionOp | graph.ReduceOp | graph.ArgReduceOp
 """The ops that, on floats, do a model's own work, and never arithmetic on scales and sizes."""
+
+_ITERATION_STRIDE = 1 << 32
+"""The distance between the steps that two iterations draw for, beyond the length of any run."""
 
 Mode = Literal["inference", "training", "evaluation"]
 
@@ -72,6 +76,8 @@ class Importer:
         self.update_batch_norm = update_batch_norm
         self._counters = [state_variable(name, INT64) for name in (SEED, STEP)]
         self._streams = 0
+        self._loops: list[tuple[Expr, int]] = []
+        self.statistics = RunningStatistics(self.variable_of)
         self._block = Block()
         self._builder = Builder(InsertPoint.at_end(self._block))
         self._builder.operation_insertion_handler.append(self._locate)
@@ -135,23 +141,29 @@ class Importer:
             if weight.name in names and not variable.frozen:
                 self._overwritten[self._builder.insert(graph.AssignOp(variable, new.value))] = read
 
+    @contextmanager
+    def iterating(self, counter: Expr, count: int) -> Generator[None]:
+        """A context for the body of a loop of `count` iterations, which `counter` numbers."""
+        self._loops.append((counter, count))
+        try:
+            yield
+        finally:
+            self._loops.pop()
+
     def random(self, shape: Shape) -> Expr:
-        """Uniform numbers that differ from step to step, and from those of any other call."""
+        """Uniform numbers that differ in each step, each iteration of a loop, and each call."""
         seed, step = (self.insert(graph.ReadOp(counter))[0] for counter in self._counters)
+        if self._loops:
+            (iteration, _), *inner = self._loops
+            for counter, count in inner:
+                iteration = iteration * count + counter
+            step += iteration * _ITERATION_STRIDE
         self._streams += 1
         return seed.wrap(graph.RandomOp(seed.value, step.value, self._streams - 1, shape))
 
-    def statistic(self, tensor: Expr, beside: Sequence[Expr]) -> graph.VariableOp:
-        """Marks the variable behind a running statistic `mutable`, and returns it."""
+    def variable_of(self, tensor: Expr) -> graph.VariableOp | None:
+        """The variable that the tensor is a read of."""
         variable, _ = self._variables.get(tensor.value, (None, None))
-        if variable is None or variable.frozen:
-            raise ModelError("update_batch_norm needs its running statistics as initializers")
-        if variable.mutable or any(tensor.value is other.value for other in beside):
-            raise ModelError(
-                f"update_batch_norm cannot update {variable.variable_name!r}, which has other "
-                "uses; if the exporter merged equal tensors, export again with optimize=False"
-            )
-        variable.mutable = UnitAttr()
         return variable
 
     def evaluate(self, tensor: Expr) -> Array | Unknown:

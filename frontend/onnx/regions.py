@@ -6,13 +6,15 @@ from contextlib import contextmanager
 from xdsl.dialects import arith, scf
 from xdsl.dialects.builtin import IndexType, IntegerAttr, i1
 from xdsl.dialects.tensor import ExtractOp
-from xdsl.ir import Attribute, Block, Region
+from xdsl.ir import Attribute, Block, Operation, Region
 
+from ...dialects.graph import VariableOp
 from ...dialects.graph.expr import Expr
 from ...dialects.types import tensor_type
 from ...support.dtypes import INT64
 from ...support.errors import Error, UnsupportedError
 from .importer import Importer
+from .statistics import NewStatistics
 from .value import OnnxValue
 
 LoopBody = Callable[[Expr, list[Expr]], tuple[Sequence[OnnxValue], Sequence[OnnxValue]]]
@@ -48,6 +50,14 @@ def _new_blocks(count: int) -> Generator[list[Block]]:
         raise
 
 
+def _finish(importer: Importer, op: Operation, variables: Sequence[VariableOp]) -> list[Expr]:
+    """Inserts an op whose last results update these running statistics, and gives its others."""
+    results = importer.insert(op)
+    for variable in reversed(variables):
+        importer.statistics.update(variable, results.pop())
+    return results
+
+
 def branch(
     importer: Importer,
     condition: Expr,
@@ -55,16 +65,23 @@ def branch(
     on_false: Callable[[], Sequence[OnnxValue]],
 ) -> list[Expr]:
     """Emits an `scf.if`, whose arms the two functions build, and gives its results."""
+    statistics = importer.statistics
     arms: list[list[Expr]] = []
+    updates: list[NewStatistics] = []
     with _new_blocks(2) as blocks:
         for block, arm in zip(blocks, (on_true, on_false), strict=True):
-            with importer.inside(block):
+            with importer.inside(block), statistics.in_region() as updated:
                 arms.append(only_tensors(arm()))
-                importer.insert(scf.YieldOp(*(tensor.value for tensor in arms[-1])))
+                updates.append(updated)
         _check_types(arms[0], arms[1], "branches that depend on data must give the same types")
+    variables = list(updates[0] | updates[1])
+    for block, results, updated in zip(blocks, arms, updates, strict=True):
+        results += [updated.get(variable) or statistics.latest(variable) for variable in variables]
+        with importer.inside(block):
+            importer.insert(scf.YieldOp(*(tensor.value for tensor in results)))
     importer.insert(test := ExtractOp(condition.reshape().value, [], i1))
     types = [tensor.value.type for tensor in arms[0]]
-    return importer.insert(scf.IfOp(test, types, Region(blocks[0]), Region(blocks[1])))
+    return _finish(importer, scf.IfOp(test, types, Region(blocks[0]), Region(blocks[1])), variables)
 
 
 def loop(importer: Importer, count: int, initial: Sequence[Expr], step: LoopBody) -> list[Expr]:
@@ -77,16 +94,22 @@ def loop(importer: Importer, count: int, initial: Sequence[Expr], step: LoopBody
 
         block.insert_arg(IndexType(), 0)
         counter, *carried = (argument(tensor.value.type) for tensor in (zero, *initial))
-        handed_on, emitted = map(only_tensors, step(counter, carried))
+        with importer.iterating(counter, count), importer.statistics.in_region() as updated:
+            handed_on, emitted = map(only_tensors, step(counter, carried))
         _check_types(initial, handed_on, "the values that a loop carries must keep their types")
         results = [counter + 1, *handed_on]
         for row in emitted:
             stack = argument(tensor_type((count, *row.shape), row.dtype))
             results.append(stack.scatter([counter], 0, row))
-        importer.insert(scf.YieldOp(*(result.value for result in results)))
+        statistics = [importer.statistics.latest(variable) for variable in updated]
+        for before in statistics:
+            before.value.replace_uses_with_if(
+                argument(before.value.type).value, lambda use: block.is_ancestor(use.operation)
+            )
+        importer.insert(scf.YieldOp(*(result.value for result in (*results, *updated.values()))))
     start, end, stride = (arith.ConstantOp(IntegerAttr(n, IndexType())) for n in (0, count, 1))
     for bound in (start, end, stride):
         importer.insert(bound)
     stacks = [row.like(0, (count, *row.shape)) for row in emitted]
-    operands = [tensor.value for tensor in (zero, *initial, *stacks)]
-    return importer.insert(scf.ForOp(start, end, stride, operands, block))[1:]
+    operands = [tensor.value for tensor in (zero, *initial, *stacks, *statistics)]
+    return _finish(importer, scf.ForOp(start, end, stride, operands, block), list(updated))[1:]

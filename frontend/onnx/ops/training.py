@@ -51,9 +51,7 @@ def batch_normalization(
     node: Node, x: Expr, scale: Expr, bias: Expr, average: Expr, variance: Expr
 ) -> list[Expr]:
     importer, wide, running = node.importer, x.widen(), [average, variance]
-    states = [
-        importer.statistic(p, beside=(scale, bias)) for p in running if importer.update_batch_norm
-    ]
+    states = importer.statistics.claim(running, (scale, bias)) if importer.update_batch_norm else []
     if importer.mode == "inference":
         uses_batch = node.flag("training_mode") or (node.version < 14 and node.wants(1))
     else:
@@ -66,17 +64,22 @@ def batch_normalization(
         # PyTorch keeps the unbiased variance, and ONNX's own output the biased one.
         expect(not states or count > 1, "its statistics need over one value for each channel")
         observed = average, variance * (count / (count - 1)) if states else variance
+        before = [importer.statistics.latest(state) for state in states] or running
         running = [
             (old.cast(new.dtype) * momentum + new * (1 - momentum)).cast(old.dtype)
-            for old, new in zip(running, observed, strict=True)
+            for old, new in zip(before, observed, strict=True)
         ]
         for state, new in zip(states, running, strict=False):
-            importer.insert(graph.AssignOp(state, new.value))
+            importer.statistics.update(state, new)
     scale, bias, average, variance = (p.cast(wide.dtype) for p in (scale, bias, average, variance))
-    factor = scale / (variance + node.real("epsilon")).sqrt()
+    deviation = (variance + node.real("epsilon")).sqrt()
+    factor = scale / deviation
     shift = bias - average * factor
     shape = (*factor.shape, *[1] * (x.rank - 1 - factor.rank))
-    return [(wide * factor.reshape(*shape) + shift.reshape(*shape)).cast(x.dtype), *running]
+    y = (wide * factor.reshape(*shape) + shift.reshape(*shape)).cast(x.dtype)
+    # Before opset 14. As in onnxruntime, `saved_var` is the inverse of the standard deviation.
+    saved = (average, 1 / deviation) if node.wants(3) else ()
+    return [y, *running, *(statistic.cast(x.dtype) for statistic in saved)]
 
 
 def _counted(node: Node, x: Expr, labels: Expr) -> Expr | None:
