@@ -1,6 +1,7 @@
 """A model's files as lists of parts, which are written without a copy of any weight in memory."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -8,7 +9,7 @@ from typing import IO
 from ..runtime.storage.state import ChunkedValue
 from ..support.dtypes import bytes_view
 from ..support.errors import ModelError
-from ..support.files.destinations import data_file, durable_file, sync_folder
+from ..support.files.destinations import data_files, durable_file, real_path, sync_folder
 from ..support.files.page_cache import uncache
 
 _COPY_BYTES = 1 << 20
@@ -65,16 +66,17 @@ class ModelFiles:
 
     def write(self, path: Path, weights: Mapping[str, ChunkedValue], uncached: bool) -> None:
         """Writes the files. With `uncached`, the source's do not stay in the page cache."""
-        with durable_file(path) as file:
+        with durable_file(path) as file, ExitStack() as renames:
             _write(file, self.model, weights, uncached)
             if self.data:
-                with durable_file(data_file(path)) as data:
+                for data_path in data_files(path):
+                    data = renames.enter_context(durable_file(data_path))
                     _write(data, self.data, weights, uncached)
-                    # Two files cannot change at once, and an old model must never meet new data.
                     data.sync()
-                    file.sync()
-                    path.unlink(missing_ok=True)
-                    sync_folder(path.parent)
+                # Two files cannot change at once, and an old model must never meet new data.
+                file.sync()
+                (real := real_path(path)).unlink(missing_ok=True)
+                sync_folder(real.parent)
 
 
 def write_value(file: IO[bytes], value: ChunkedValue) -> None:

@@ -2,9 +2,10 @@
 
 import os
 import pickle
+import weakref
 import zlib
 from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -22,9 +23,9 @@ from ..runtime.machine import Machine
 from ..runtime.requirements import MemoryRequirements
 from ..runtime.storage.state import State
 from ..support.dtypes import Array, bytes_view
-from ..support.errors import DoesNotFit
+from ..support.errors import DoesNotFit, ModelError
 from ..support.files.page_cache import uncache
-from ..support.files.stamps import Stamps, changed_file, check_unchanged, stamp, stamps_of
+from ..support.files.stamps import Stamp, Stamps, check_unchanged, stamps_of, take_checksums
 from ..support.replicas import Peers
 from ..support.training import REPLICA
 from . import isolation
@@ -65,6 +66,7 @@ class Model:
         """The weights of a model that is in memory."""
         info = self._describe(check_support)
         self.signature, self.is_onnx = info.signature, info.is_onnx
+        self._stop_checksums = weakref.finalize(self, self._start_checksums())
 
     @property
     def files(self) -> list[str]:
@@ -85,6 +87,7 @@ class Model:
         return machine
 
     def close(self) -> None:
+        self._stop_checksums()
         if self._snapshot is not None:
             self._snapshot.close()
 
@@ -180,17 +183,36 @@ class Model:
     def _describe(self, check_support: bool) -> ModelInfo:
         """The model's description. On the way it stamps the files, its external data included."""
         if self._file:
-            self._stamps = {str(self._file.path): stamp(str(self._file.path))}
+            self._stamps = stamps_of([str(self._file.path)])
         key = self._key("description", check_support)
-        if (cached := self._cached(key)) and changed_file(cached[1]) is None:
-            info, self._stamps = cached
-            self._uncache()
-            return info
+        if cached := self._cached(key):
+            info, versions = cached
+            with suppress(ModelError):
+                stamps = stamps_of(versions.keys() - self._stamps.keys()) | self._stamps
+                if _versions(stamps) == versions:
+                    self._stamps = {path: stamps[path] for path in versions}
+                    self._uncache()
+                    return info
         info = self.ask(CompilerService.describe, check_support)
         self._stamps = stamps_of(info.files) | self._stamps
-        self._store(key, (info, self._stamps))
+        self._store(key, (info, _versions(self._stamps)))
         self._uncache()
         return info
+
+    def _start_checksums(self) -> Callable[[], None]:
+        """Has each version of a large file read once, in the background. Gives the way to stop."""
+        cache, stamps = self._cache, {} if self._snapshot else self._stamps
+
+        def key(stamp: Stamp) -> str:
+            return digest(ascii(["checksum", stamp.path, stamp.key]))
+
+        def keep(stamp: Stamp) -> None:
+            cache.put(key(stamp), pickle.dumps(stamp.checksum))
+
+        for stamp in stamps.values():
+            if stamp.needs_checksum:
+                stamp.checksum = self._cached(key(stamp))
+        return take_checksums(stamps, self.budget.memory is not None, keep)
 
     def _compile(self, request: CompileRequest, simulate: bool = False) -> Compilation:
         key = self._key("program", request.key)
@@ -218,8 +240,12 @@ class Model:
     def _key(self, *terms: object) -> str | None:
         """A key in the cache, unless the model is in memory, where nothing identifies it."""
         is_file = self._file and not self._snapshot
-        return digest(ascii([sorted(self._stamps.items()), terms])) if is_file else None
+        return digest(ascii([sorted(_versions(self._stamps).items()), terms])) if is_file else None
 
     def _uncache(self) -> None:
         for path in self._stamps if self.budget.memory is not None else ():
             uncache(path)
+
+
+def _versions(stamps: Stamps) -> dict[str, str]:
+    return {path: stamp.key for path, stamp in stamps.items()}

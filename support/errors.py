@@ -31,6 +31,10 @@ class NeedsElementsError(UnsupportedError):
         self.input = input
 
 
+class TransferError(Error):
+    """A tensor could not be moved between memory and its file."""
+
+
 class InputError(Error):
     """The arrays given do not fit the model."""
 

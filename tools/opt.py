@@ -76,8 +76,8 @@ class AbeleOpt(xDSLOptMain):
         if output is None or (output.exists() and not output.is_file()):
             return super().run()
         with writing(output):
-            check_writable(output.resolve())
-        with replacing(output.resolve()) as temporary:
+            check_writable(output)
+        with replacing(output) as temporary:
             self.args.output_file = temporary
             return super().run()
 

@@ -5,6 +5,7 @@ import mmap
 import os
 import tempfile
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from ...support.dtypes import Array, DType, Shape
-from ...support.errors import Error, ModelError
+from ...support.errors import Error, ModelError, TransferError
 from ...support.sizes import round_up
 from ..memory import address_of
 
@@ -28,7 +29,7 @@ class DiskFile:
     def __init__(self, descriptor: int, description: str, is_writable: bool):
         self.descriptor, self._description, self.is_writable = descriptor, description, is_writable
         weakref.finalize(self, os.close, descriptor)
-        self._version = self._present_version()
+        self._status = os.fstat(descriptor)
         self._is_direct = False
         with suppress(AttributeError, OSError):  # Not every system or file system has direct IO.
             flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
@@ -64,16 +65,18 @@ class DiskFile:
                 f"{error.strerror}; free some space there, or name another spill folder"
             ) from None
 
-    def check_unchanged(self) -> None:
-        if self._present_version() != self._version:
+    def check_unchanged(self, check_contents: Callable[[], None]) -> None:
+        """Raises if the file was written to. `check_contents` decides if only the ctime is new."""
+        status, known = os.fstat(self.descriptor), self._status
+        if (status.st_size, status.st_mtime_ns) != (known.st_size, known.st_mtime_ns):
             raise ModelError(
                 f"{self._description} was changed while weights were read from it; open the model "
                 "again"
             )
-
-    def _present_version(self) -> tuple[int, int]:
-        status = os.fstat(self.descriptor)
-        return status.st_size, status.st_mtime_ns
+        # A file that has lost its last name can still be read, and nobody opens it to write.
+        if status.st_ctime_ns != known.st_ctime_ns and status.st_nlink:
+            check_contents()
+            self._status = status
 
     def transfer(self, offset: int, memory: Array, is_store: bool, staging: Array) -> None:
         """Moves bytes between `memory` and the file. What is not aligned goes through `staging`."""
@@ -91,7 +94,7 @@ class DiskFile:
                 offset, memory = offset + count, memory[count:]
         except OSError as error:
             verb = "write" if is_store else "read"
-            raise Error(f"cannot {verb} {self._description}: {error.strerror}") from None
+            raise TransferError(f"cannot {verb} {self._description}: {error.strerror}") from None
 
     def _stage(self, offset: int, memory: Array, is_store: bool, staging: Array) -> int:
         """Moves as much of `memory` as fits through the aligned `staging`. Returns that size."""

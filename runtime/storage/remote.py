@@ -53,7 +53,7 @@ class RemoteStorage:
     def check_streamed(self) -> None:
         """Raises if a file from which weights are streamed has changed."""
         for file in self._streamed_files.values():
-            file.check_unchanged()
+            file.check_unchanged(self._check)
 
     def reserve(self, variables: Sequence[Variable]) -> list[Extent]:
         """A zeroed extent for each variable, all in one new spill file."""

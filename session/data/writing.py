@@ -109,7 +109,7 @@ class ArrayWriter(ExitStack):
         with writing(self._path), ExitStack() as renames:
             for path, names in self._files.items():
                 path.parent.mkdir(exist_ok=True)
-                with renames.enter_context(replacing(path.resolve())).open("wb") as file:
+                with renames.enter_context(replacing(path)).open("wb") as file:
                     spools = {name: self._spools[name] for name in names}
                     self._saver(self._limiter.add(file), spools)
                     self._limiter.clear()

@@ -22,7 +22,7 @@ from ...runtime.requirements import evicted_bytes, mutable_bytes
 from ...runtime.storage.state import ChunkedValue
 from ...support.dtypes import FLOAT64, INT64, Array, is_float
 from ...support.errors import Error, InputError, OptionError, UnsupportedError
-from ...support.files.destinations import check_destination, data_file, writing
+from ...support.files.destinations import check_destination, data_files, writing
 from ...support.files.page_cache import uncache
 from ...support.files.space import Claim
 from ...support.plan import Plan
@@ -255,7 +255,7 @@ class Trainer:
         if path.suffix.lower() == ".mlir":
             raise OptionError(f"cannot export IR to {path}; name an .onnx or a {SAFETENSORS} file")
         if path.suffix.lower() != SAFETENSORS:
-            files.append(data_file(path))
+            files += data_files(path)
             if not self._model.is_onnx:
                 raise UnsupportedError(
                     f"cannot write {path}: the model did not come as ONNX; to get its trained "
@@ -281,7 +281,7 @@ class Trainer:
 
     def exported(self, path: Path) -> ModelFiles:
         sizes = {name: value.nbytes for name, value in self._weights().items()}
-        return self._model.exported(sizes, data_file(path).name)
+        return self._model.exported(sizes, data_files(path)[0].name)
 
     def claims(
         self, executables: Sequence[Executable], output: Path, checkpoint: Path | None, saves: int

@@ -3,6 +3,7 @@
 import io
 import os
 import secrets
+import stat
 import tempfile
 import zlib
 from collections.abc import Callable, Generator, Iterable
@@ -23,9 +24,23 @@ NewFile = Callable[[], tuple[IO[bytes], Path]]
 _MOST_UNSYNCED = 32 << 20
 
 
-def data_file(model: Path) -> Path:
-    """The file in which a model that we write keeps its external data."""
-    return model.parent / f"{model.name}.data"
+def real_path(path: Path) -> Path:
+    """The file that a path stands for, through any symbolic links. It need not exist."""
+    return Path(os.path.realpath(path))
+
+
+def data_files(model: Path) -> list[Path]:
+    """The files, all of one name, in which a model that we write keeps its external data.
+
+    Readers look for the data beside the path that they are given. So a link to another folder
+    needs it on both sides, unless links make those one file.
+    """
+    real, own = real_path(model), model.parent / f"{model.name}.data"
+    if own.is_symlink() or real.parent != real_path(model.parent):
+        other = real.parent / own.name
+        return [own] if real_path(own) == real_path(other) else [own, other]
+    # Named after the target, which keeps its data when the link moves on to another.
+    return [model.parent / f"{real.name}.data"]
 
 
 @contextmanager
@@ -50,7 +65,7 @@ def check_writable(path: Path) -> None:
         raise OSError("it is a folder")
     if path.exists() and not os.access(path, os.W_OK):
         raise OSError("it is read-only")
-    tempfile.TemporaryFile(dir=path.parent).close()
+    tempfile.TemporaryFile(dir=real_path(path).parent).close()
 
 
 def check_destination(path: Path, sources: Iterable[str | Path]) -> None:
@@ -64,10 +79,25 @@ def check_destination(path: Path, sources: Iterable[str | Path]) -> None:
 
 @contextmanager
 def replacing(path: Path, prefix: str = ".") -> Generator[Path]:
-    """Yields a temporary name beside `path`, and renames it to `path` if the block succeeds."""
+    """Yields an empty file that takes the place of `path` if the block succeeds.
+
+    A symbolic link stays, and its target is replaced. The new file gets the mode of the old one,
+    and its owner and group as far as the system allows.
+    """
+    path, old = real_path(path), None
+    with suppress(FileNotFoundError):
+        old = path.stat()
     temporary = path.with_name(f"{prefix}{secrets.token_hex(8)}.partial")
     try:
+        temporary.touch(0o600 if old else 0o666, exist_ok=False)
         yield temporary
+        if old:
+            for owner in ((-1, old.st_gid), (old.st_uid, -1)):
+                with suppress(OSError):
+                    os.chown(temporary, *owner)
+            # Some file systems have no modes.
+            with suppress(OSError):
+                temporary.chmod(stat.S_IMODE(old.st_mode))
         os.replace(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
@@ -109,10 +139,11 @@ def durable_file(path: Path) -> Generator[SyncedFile]:
 
     What a killed process left of an earlier attempt is removed first.
     """
+    path = real_path(path)
     prefix = f".{zlib.crc32(os.fsencode(path.name)):08x}."
     for stale in path.parent.glob(f"{prefix}*.partial"):
         stale.unlink(missing_ok=True)
-    with replacing(path, prefix) as temporary, SyncedFile(io.FileIO(temporary, "x")) as file:
+    with replacing(path, prefix) as temporary, SyncedFile(io.FileIO(temporary, "w")) as file:
         yield file
         file.sync()
     sync_folder(path.parent)

@@ -1,53 +1,113 @@
-"""Tells whether files have changed, without reading gigabytes of weights."""
+"""Tells whether the contents of files have changed, without reading gigabytes at each check.
+
+A write changes a file's size or mtime, unless the writer restores them. Then only the ctime tells,
+and that also follows the mode, the owner and the links. So a new ctime alone is settled by the
+bytes, against a checksum that was taken in the background.
+"""
 
 import hashlib
 import os
 import stat
-from collections.abc import Iterable
+import zlib
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from threading import Event, Thread
 
 from ..errors import ModelError
 from ..messages import reason
+from .page_cache import PageCacheLimiter
 
 _SAMPLE_BYTES = 1 << 20
+_BLOCK_BYTES = 1 << 20
 
-Stamps = dict[str, str]
+
+class Stamp:
+    """One version of a file's contents."""
+
+    def __init__(self, path: str):
+        self.path = path
+        try:
+            self._status = status = os.stat(path)
+            if not stat.S_ISREG(status.st_mode):
+                kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
+                raise ModelError(f"cannot read {path}: it is {kind}, not a file")
+            self._ends = _hash_of_ends(path)
+        except (OSError, ValueError) as error:
+            raise ModelError(f"cannot read {path}: {reason(error)}") from None
+        self.key = f"{_version(status)} {status.st_ctime_ns} {self._ends}"
+        """A text that no other version of the file has."""
+        self.checksum: int | None = None
+        """The CRC-32 of the whole file, once `take_checksums` has come to it."""
+
+    @property
+    def needs_checksum(self) -> bool:
+        """Whether the file has bytes that nothing here vouches for yet."""
+        return self.checksum is None and self._status.st_size > 2 * _SAMPLE_BYTES
+
+    def holds(self, quickly: bool = False) -> bool:
+        """Whether the file still has these contents. `quickly` trusts an unchanged `stat`."""
+        try:
+            status, known = os.stat(self.path), self._status
+            if _version(status) != _version(known):
+                return False
+            if status.st_ctime_ns == known.st_ctime_ns:
+                # The ends are for file systems whose clocks are coarse.
+                return quickly or _hash_of_ends(self.path) == self._ends
+            if self.checksum is not None:
+                is_same = _checksum(self.path, uncached=True) == self.checksum
+            else:
+                # With no checksum to ask, a large file's new ctime needs another cause.
+                is_explained = not self.needs_checksum or _attributes(status) != _attributes(known)
+                is_same = is_explained and _hash_of_ends(self.path) == self._ends
+        except OSError:
+            return False
+        if is_same:
+            self._status = status
+        return is_same
+
+    def take_checksum(self, uncached: bool, stop: Event) -> None:
+        """Reads the whole file, and keeps its checksum if it still is the version stamped."""
+        with suppress(OSError):
+            while self.needs_checksum and not stop.is_set() and self.holds(quickly=True):
+                before = self._status.st_ctime_ns
+                checksum = _checksum(self.path, uncached, stop)
+                if os.stat(self.path).st_ctime_ns == before and not stop.is_set():
+                    self.checksum = checksum
+
+
+Stamps = dict[str, Stamp]
 """A stamp for each absolute path."""
 
 
-def stamp(path: str) -> str:
-    """A file's fingerprint, as text that differs once it has been written to or replaced."""
-    try:
-        status = os.stat(path)
-        if not stat.S_ISREG(status.st_mode):
-            kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
-            raise ModelError(f"cannot read {path}: it is {kind}, not a file")
-        with open(path, "rb") as file:
-            # Both ends are hashed too, for file systems whose clocks are coarse.
-            ends = hashlib.sha256(file.read(_SAMPLE_BYTES))
-            file.seek(max(file.tell(), status.st_size - _SAMPLE_BYTES))
-            ends.update(file.read(_SAMPLE_BYTES))
-    except (OSError, ValueError) as error:
-        raise ModelError(f"cannot read {path}: {reason(error)}") from None
-    return f"{_identity(status)} {ends.hexdigest()}"
-
-
-def _identity(status: os.stat_result) -> str:
-    return str((status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
-
-
 def stamps_of(paths: Iterable[str]) -> Stamps:
-    return {path: stamp(path) for path in paths}
+    return {path: Stamp(path) for path in paths}
+
+
+def take_checksums(
+    stamps: Stamps, uncached: bool, on_each: Callable[[Stamp], None] = lambda _: None
+) -> Callable[[], None]:
+    """Starts a thread that checksums the large files. Returns a function that stops it.
+
+    With `uncached`, the files do not stay in the page cache.
+    """
+    stop, left = Event(), [stamp for stamp in stamps.values() if stamp.needs_checksum]
+
+    def take() -> None:
+        for stamp in left:
+            stamp.take_checksum(uncached, stop)
+            if stamp.checksum is not None:
+                on_each(stamp)
+
+    if left:
+        # Stamps work without checksums, should the system refuse another thread.
+        with suppress(RuntimeError):
+            Thread(target=take, name="abele-checksums", daemon=True).start()
+    return stop.set
 
 
 def changed_file(stamps: Stamps, quickly: bool = False) -> str | None:
-    """The first file that no longer matches its stamp. With `quickly`, only `stat` is compared."""
-    for path, expected in stamps.items():
-        try:
-            if not expected.startswith(_identity(os.stat(path)) if quickly else stamp(path)):
-                return path
-        except (ModelError, OSError):
-            return path
-    return None
+    """The first file that no longer has the contents that were stamped."""
+    return next((path for path, stamp in stamps.items() if not stamp.holds(quickly)), None)
 
 
 def check_unchanged(stamps: Stamps, quickly: bool = False) -> None:
@@ -55,3 +115,30 @@ def check_unchanged(stamps: Stamps, quickly: bool = False) -> None:
         raise ModelError(
             f"{path} was changed or removed after the model was opened; open the model again"
         )
+
+
+def _version(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_size, status.st_mtime_ns, status.st_ino
+
+
+def _attributes(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_mode, status.st_uid, status.st_gid, status.st_nlink
+
+
+def _hash_of_ends(path: str) -> str:
+    with open(path, "rb") as file:
+        ends = hashlib.sha256(file.read(_SAMPLE_BYTES))
+        file.seek(max(file.tell(), os.fstat(file.fileno()).st_size - _SAMPLE_BYTES))
+        ends.update(file.read(_SAMPLE_BYTES))
+    return ends.hexdigest()
+
+
+def _checksum(path: str, uncached: bool, stop: Event | None = None) -> int:
+    checksum, block, limiter = 0, memoryview(bytearray(_BLOCK_BYTES)), PageCacheLimiter(uncached)
+    with open(path, "rb") as file:
+        limiter.add(file)
+        while not (stop and stop.is_set()) and (size := file.readinto(block)):
+            checksum = zlib.crc32(block[:size], checksum)
+            limiter.note(size)
+        limiter.clear()
+    return checksum

@@ -1,5 +1,7 @@
+import os
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -163,6 +165,21 @@ def test_weights_are_read_once_for_all_shapes(tmp_path, monkeypatch):
     for count in (3, 2):
         (y,) = session.run(None, {"x": rows(count)})
         np.testing.assert_array_equal(y, layer_result(rows(count), WIDE))
+
+
+def test_streamed_weights_may_get_a_new_mode_but_no_new_bytes_under_the_old_time(tmp_path):
+    path = save(layer(weight=WIDE), tmp_path / "m.onnx")
+    with abele.InferenceSession(path, abele.Options(weights={"remote": True})) as session:
+        session.run(None, {"x": rows(2)})
+        os.chmod(path, 0o600)
+        (y,) = session.run(None, {"x": rows(2)})
+        np.testing.assert_array_equal(y, layer_result(rows(2), WIDE))
+        status = os.stat(path)
+        time.sleep(0.02)
+        save(layer(weight=-WIDE), path)
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+        with pytest.raises(abele.ModelError, match="was changed"):
+            session.run(None, {"x": rows(2)})
 
 
 @pytest.mark.parametrize("changed", ["m.onnx", "m.data"])

@@ -95,7 +95,7 @@ def _report(
     except Error as error:
         say("abele", "warning", str(error))
     if flags.html:
-        with writing(flags.html), replacing(flags.html.resolve()) as file:
+        with writing(flags.html), replacing(flags.html) as file:
             file.write_text(page(summary), encoding="utf-8")
     estimate = expected.executable.estimate
     if flags.json:

@@ -120,3 +120,18 @@ def test_half_floats_and_running_statistics_are_exported_as_trained():
     np.testing.assert_array_equal(exported["w"], w, strict=True)
     np.testing.assert_array_equal(master.astype("f2"), w)
     np.testing.assert_allclose(exported["mean"], (1 + BATCH["x"].mean(0)) / 2, 1e-3)
+
+
+@pytest.mark.parametrize("target", ["real.onnx", "far/link.onnx"])
+def test_an_export_through_a_link_opens_by_both_names_and_keeps_modes(target):
+    os.mkdir("far")
+    trained(save_external(annotated(), "m.onnx"), target, freeze=["w"])
+    for file in (target, f"{target}.data"):
+        os.chmod(file, 0o600)
+    os.symlink(target, "link.onnx")
+    w = trained("m.onnx", "link.onnx")
+    assert os.path.islink("link.onnx")
+    assert {os.stat(file).st_mode & 0o777 for file in (target, f"{target}.data")} == {0o600}
+    for path in ("link.onnx", target):
+        model = onnx.load(path)
+        np.testing.assert_array_equal(numpy_helper.to_array(model.graph.initializer[0]), w)
