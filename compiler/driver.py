@@ -11,7 +11,7 @@ from ..dialects.registry import new_context
 from ..dialects.tile import EstimateAttr
 from ..frontend.mlir.inspection import entry_function, initial_value_of
 from ..frontend.mlir.text import print_module
-from ..frontend.source import Source
+from ..frontend.source import Source, Weight
 from ..lowering.numba import emit
 from ..lowering.to_tile import LowerToTilePass
 from ..passes.analysis.dependences import body_of
@@ -72,7 +72,8 @@ class Compiler(CompilerService):
         return Compilation(executable, tuple(jobs), timeline)
 
     def training_info(self, request: CompileRequest, guess_shapes: bool) -> TrainingInfo | None:
-        return training_info(self.source, request, guess_shapes)
+        info = training_info(self.source, request, guess_shapes)
+        return info and replace(info, tensors=tuple(_variables(self.source.tensors).values()))
 
     def batching_info(self, request: CompileRequest, batched: Sequence[str]) -> BatchingInfo:
         return batching_info(self.source, request, batched)
@@ -95,12 +96,7 @@ class Compiler(CompilerService):
         return schedule_of(self.source.transformed(graph_passes(self._passes(request))))
 
     def weights(self) -> dict[str, Variable]:
-        return {
-            name: Variable(
-                name, weight.shape, weight.dtype, 0, True, initial_value_of(weight.source)
-            )
-            for name, weight in self.source.weights.items()
-        }
+        return _variables(self.source.weights)
 
     def graph_text(self) -> str:
         return self.source.graph_text()
@@ -144,3 +140,10 @@ def lowered(module: ModuleOp) -> ModuleOp:
         item.apply(context, module)
     check_module(module)
     return module
+
+
+def _variables(weights: Mapping[str, Weight]) -> dict[str, Variable]:
+    return {
+        name: Variable(name, weight.shape, weight.dtype, 0, True, initial_value_of(weight.source))
+        for name, weight in weights.items()
+    }

@@ -62,6 +62,11 @@ class Source(ABC):
         """The pass that makes graph IR of the model, unless that is IR already."""
         return None
 
+    @property
+    def tensors(self) -> Mapping[str, Weight]:
+        """The weights, and any tensors that are stored inside the graph."""
+        return self.weights
+
     def fingerprint(self) -> str:
         """A hash that tells this model's graph from others, whatever the values of its weights."""
         return hashlib.sha256(ascii(sorted(self.op_counts.items())).encode()).hexdigest()

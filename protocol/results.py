@@ -108,6 +108,9 @@ class TrainingInfo:
 
     warnings: tuple[str, ...]
 
+    tensors: tuple[Variable, ...] = ()
+    """Every tensor that the model stores, whether it trains or not."""
+
 
 @dataclass(frozen=True)
 class ScheduledOp:

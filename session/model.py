@@ -22,12 +22,11 @@ from ..runtime.executable import Executable, Variable
 from ..runtime.machine import Machine
 from ..runtime.requirements import MemoryRequirements
 from ..runtime.storage.state import State
-from ..support.dtypes import Array, bytes_view
+from ..support.dtypes import Array
 from ..support.errors import DoesNotFit, ModelError
 from ..support.files.page_cache import uncache
 from ..support.files.stamps import Stamp, Stamps, check_unchanged, stamps_of, take_checksums
 from ..support.replicas import Peers
-from ..support.training import REPLICA
 from . import isolation
 from .budget import Budget, Minimum
 from .isolation import ModelFile, ServiceMethod
@@ -157,17 +156,23 @@ class Model:
     def weights(self) -> dict[str, Variable]:
         return self.ask(CompilerService.weights)
 
+    def checksums(self, tensors: Sequence[Variable], state: State) -> dict[str, str]:
+        """The CRC-32 of each of these tensors, as the model has them."""
+
+        def compute() -> dict[str, str]:
+            stored = (x for x in tensors if x.source is not None or x.name in self.bound)
+            with self.unchanged():
+                return {x.name: state.remote.checksum(x, state.bypasses_page_cache) for x in stored}
+
+        return self._recall(self._key("checksums", [tensor.name for tensor in tensors]), compute)
+
     def checksum(self, state: State) -> str:
-        """A checksum of the graph and all weights, wherever the files lie. `state` must be new."""
+        """A checksum of the graph and all weights, wherever the files lie."""
 
         def compute() -> str:
-            checksum = zlib.crc32(self.ask(CompilerService.graph_text).encode())
-            weights = sorted(self.weights.items())
-            with self.unchanged():
-                for weight in (weight for name, weight in weights if name != REPLICA):
-                    for chunk in state.value_of(weight).chunks():
-                        checksum = zlib.crc32(bytes_view(chunk), checksum)
-            return f"{checksum:08x}"
+            weights = sorted(self.checksums([*self.weights.values()], state).items())
+            text = ascii([self.ask(CompilerService.graph_text), weights])
+            return f"{zlib.crc32(text.encode()):08x}"
 
         return self._recall(self._key("checksum"), compute)
 

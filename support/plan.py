@@ -37,5 +37,6 @@ class Plan:
     def __post_init__(self) -> None:
         sizes = self.micro_batches - 1, self.piece - 1, self.resident, self.scratch, self.window
         is_known = self.recompute in get_args(Recomputation)
+        is_known &= all(type(x) is bool for x in (self.loops, self.winograd, self.outline))
         if not (is_known and all(type(size) is int and size >= 0 for size in sizes)):
             raise ValueError(f"{self} is no plan")

@@ -7,9 +7,10 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Generator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from ..support.errors import Error
+from ..support.interrupts import Terminated
 from ..support.messages import reason
 
 EXIT_NO_MEMORY = 77
@@ -30,7 +31,9 @@ def printable(text: str) -> str:
 def say(program: str, kind: str, message: str) -> None:
     """Prints `program: kind: message` to standard error."""
     lines = "\n".join(printable(line) for line in message.split("\n"))
-    print(f"{program}: {kind}: {lines}", file=sys.stderr)
+    # After SIGHUP there may be no terminal to print to.
+    with suppress(OSError):
+        print(f"{program}: {kind}: {lines}", file=sys.stderr)
 
 
 @contextmanager
@@ -62,6 +65,9 @@ def exit_code_of(program: str, command: Callable[[], None]) -> int:
     except MemoryError as error:
         say(program, "error", f"out of memory ({reason(error)}); use a smaller batch")
         return EXIT_NO_MEMORY
+    except Terminated as error:
+        say(program, "error", f"stopped by {error}")
+        return error.exit_code
     except KeyboardInterrupt:
         say(program, "error", "interrupted")
         return EXIT_INTERRUPTED

@@ -14,7 +14,7 @@ from ...protocol.model_files import ModelFiles
 from ...protocol.request import CompileRequest
 from ...support.errors import ModelError
 from ..mlir.text import explaining
-from ..source import Source
+from ..source import Source, Weight
 from .export import export_model
 from .import_pass import ImportOnnxPass, check_support
 from .model import read_model
@@ -53,6 +53,10 @@ class OnnxSource(Source):
         assert isinstance(importer, ImportOnnxPass)
         importer.import_into(module := new_module(), self._model)
         return self.apply(module, rest)
+
+    @property
+    def tensors(self) -> Mapping[str, Weight]:
+        return self._model.store.weights
 
     def fingerprint(self) -> str:
         return self._model.fingerprint()

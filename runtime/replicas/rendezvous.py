@@ -26,6 +26,7 @@ from mpi4py.run import set_abort_status
 from ...support import errors
 from ...support.dtypes import INT64
 from ...support.errors import Error
+from ...support.interrupts import Terminated
 
 _SPIN_SECONDS = 2e-4
 _LONGEST_SLEEP = 2e-3
@@ -215,6 +216,8 @@ def _error_from(reports: Sequence[Sequence[str]]) -> BaseException:
     for rank, (_, name, text) in enumerate(reports):
         if name == KeyboardInterrupt.__name__:
             return KeyboardInterrupt()
+        if name == Terminated.__name__:
+            return Terminated(text)
         if name == MemoryError.__name__:
             return MemoryError(f"replica {rank}: {text}")
         if name:

@@ -1,5 +1,6 @@
 """Space on disk for a session's tensors, and copying to and from it outside a run."""
 
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from math import prod
@@ -115,6 +116,13 @@ class RemoteStorage:
         for start in range(0, count, buffer.size):
             read(chunk := buffer[: count - start])
             yield chunk
+
+    def checksum(self, variable: Variable, uncached: bool, is_model: bool = True) -> str:
+        """The CRC-32 of a variable's initial value, as eight hex digits."""
+        checksum = 0
+        for chunk in self.chunks(variable, self.initial_value(variable, uncached, is_model)):
+            checksum = zlib.crc32(chunk.view(np.uint8).data, checksum)
+        return f"{checksum:08x}"
 
     def write(self, extent: Extent, chunks: Iterable[Array]) -> None:
         offset = extent.offset

@@ -1,25 +1,26 @@
 """A whole training run over a data set, with validation, a log and checkpoints."""
 
-import signal
-import threading
 import time
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator
 from contextlib import closing, contextmanager, nullcontext, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ...protocol.results import TrainingInfo
 from ...runtime.executable import Executable
 from ...support.dtypes import is_integer
-from ...support.errors import InputError, NeedsElementsError, OptionError
+from ...support.errors import Error, InputError, NeedsElementsError, OptionError
 from ...support.files.space import check_space
-from ...support.messages import listed
+from ...support.interrupts import STOP_SIGNALS, Interrupts, interruption
+from ...support.messages import listed, reason
 from ...support.training import LABELS, LOSS, PREDICTIONS
 from ..data.examples import Examples
-from .checkpoint import checkpoint_file
+from .checkpoint import Checkpoint, checkpoint_file
 from .labels import check_range, counted
 from .log import Log, Report
+from .rescue import rescue
+from .settings import DEFINING, changes
 from .trainer import Trainer
 
 CHECKPOINT_SECONDS = 600
@@ -45,14 +46,15 @@ class TrainingLoop:
     """The loop of `abele train`. Bad data is refused when it is made, before the first step."""
 
     def __init__(
-        self, trainer: Trainer, settings: RunSettings, data: Examples, validation: Examples | None
+        self,
+        trainer: Trainer,
+        settings: RunSettings,
+        data: Examples,
+        validation: Examples | None,
+        interrupts: Interrupts,
     ):
-        self._trainer, self._settings, self._data, self._validation = (
-            trainer,
-            settings,
-            data,
-            validation,
-        )
+        self._trainer, self._settings, self._interrupts = trainer, settings, interrupts
+        self._data, self._validation = data, validation
         self._replicas = replicas = trainer.replicas
         trainer.expect_batches(data.shapes)
         info = trainer.training_info(data.shapes)
@@ -62,6 +64,7 @@ class TrainingLoop:
             self._check(examples)
         self._terms = {
             "--data": data.description(),
+            "the checksum of --data": data.checksum(),
             "--loss": settings.loss,
             # A fixed batch size is each replica's, so the whole follows their number.
             "--batch-size": data.batch_size // (replicas.count if data.is_fixed else 1),
@@ -76,13 +79,14 @@ class TrainingLoop:
             "--checkpoint-every": settings.checkpoint_every,
             "--validate-every": settings.validate_every,
         }
-        held_out = validation.description() if validation and replicas.count > 1 else None
+        held_out = validation and f"{validation.description()}, and {validation.checksum()} in all"
         replicas.agree({**self._terms, **schedule, "--validation": held_out}, "starting a run")
         self._log: Log | None = None
         self._is_resumed = False
         self.saved_step: int | None = None
         """The step of the checkpoint on disk."""
         self._saved_at = time.monotonic()
+        self._rescue_note: str | None = None
 
     def resume(self) -> list[str]:
         """Loads the checkpoint if there is one. Gives notes on what is different this time."""
@@ -92,28 +96,43 @@ class TrainingLoop:
         self._replicas.agree({"the checkpoint that they find": found}, "resuming")
         if found == "none":
             return [f"{path} holds no checkpoint yet, so training starts from the beginning"]
-        checkpoint = self._trainer.load(path, lazily=True)
-        saved = checkpoint.record.run
-        if others := _changes(saved.get("initial", {}), self._info.initial):
+        saved = self._trainer.load(path, self._check_same_run, lazily=True).record
+        self.saved_step = done = self._trainer.steps_done
+        settings = {**saved.run.get("optimizer", {}), **saved.settings}
+        notes = [f"resuming after step {done} of {self._settings.steps}"]
+        for change in changes(settings, self._trainer.settings):
+            # Without a budget, the recorded plans are followed.
+            if (change.name, change.new) != ("memory", None):
+                notes.append(str(change))
+        if not saved.settings:
+            notes.append(
+                "the checkpoint is from a release that recorded no checksums and no options, so "
+                "damage or a change of --config would go unnoticed"
+            )
+        return notes
+
+    def _check_same_run(self, checkpoint: Checkpoint) -> None:
+        """Refuses a checkpoint from which this run would be no continuation."""
+        saved, trainer = checkpoint.record, self._trainer
+        others = changes(saved.run.get("initial", {}), self._info.initial)
+        # A session's checkpoint fits any model that differs only in the weights that it holds.
+        others += changes(saved.weights, trainer.model_checksums) if saved.run else []
+        if others:
             checkpoint.refuse(
-                f"its run began from other values of {listed(name for name, *_ in others)}",
+                f"its run began from other values of {listed(sorted({x.name for x in others}))}",
                 "it comes from another model",
             )
-        for flag, old, new in _changes(saved.get("terms", {}), self._terms):
+        defining = {name: trainer.settings[name] for name in DEFINING}
+        others = changes(saved.run.get("terms", {}), self._terms)
+        for name, old, new in others + changes(saved.settings, defining):
             checkpoint.refuse(
-                f"{flag} was {old} and is now {new}", "resume as the run began, or start another"
+                f"{name} was {old} and is now {new}", "resume as the run began, or start another"
             )
-        self.saved_step = done = self._trainer.steps_done
-        if done > self._settings.steps:
+        if checkpoint.step > self._settings.steps:
             raise OptionError(
-                f"the checkpoint {checkpoint.path} is at step {done}, past the "
+                f"the checkpoint {checkpoint.path} is at step {checkpoint.step}, past the "
                 f"{self._settings.steps} that this run has in all; ask for more steps or epochs"
             )
-        changes = _changes(saved.get("optimizer", {}), self._optimizer_settings())
-        return [
-            f"resuming after step {done} of {self._settings.steps}",
-            *(f"{name} was {old}, and from now on is {new}" for name, old, new in changes),
-        ]
 
     def prepare(self, output: Path) -> None:
         """Makes every program and counts the disk space, so that nothing is refused later."""
@@ -143,30 +162,71 @@ class TrainingLoop:
         is_replaced = left > (self._settings.checkpoint_every or 1) and self.saved_step is None
         return min(left, 1) + is_replaced
 
-    def train(self, show: Callable[[Report], None]) -> None:
-        """Takes the steps that are left. Ctrl-C lets the step finish, and saves it."""
+    def train(self, show: Callable[[Report], None], output: Path) -> None:
+        """Takes the steps that are left, and exports the model.
+
+        A signal lets the step finish. After a signal or an error the last good state is saved, and
+        `last_words` say where.
+        """
         log = self._settings.log if self._replicas.rank == 0 else None
-        with closing(Log(log)) if log else nullcontext() as self._log:
+        # Replicas must all stop after the same step.
+        in_step = self._interrupts.held() if self._replicas.count > 1 else nullcontext()
+        with closing(Log(log)) if log else nullcontext() as self._log, in_step:
             done = self._trainer.steps_done
             is_validated = self._log and self._log.rewind(done if self._is_resumed else None)
-            # Replicas must all stop after the same step.
-            with _uninterrupted() if self._replicas.count > 1 else nullcontext(()) as held:
-                try:
+            try:
+                with self._replicas.together():
                     if self._any(bool(done) and not is_validated and self._replicas.rank == 0)[0]:
                         self._validate_if_due(show)
                     while self._trainer.steps_done < self._settings.steps:
-                        self._advance(show, held)
-                except KeyboardInterrupt:
+                        self._advance(show)
                     self._save()
-                    raise
-                self._save()
+                    self._trainer.export(output)
+                    # A replica that is done must still be there if another needs to save.
+                    self._replicas.collect(None, "ending the run")
+                # All is written, so nothing is left for a signal to stop.
+                self._interrupts.hold_for_good()
+            except BaseException as error:
+                self._interrupts.hold_for_good()
+                # Ctrl-C without --checkpoint is the way to abandon a run.
+                if self._settings.checkpoint or type(error) is not KeyboardInterrupt:
+                    self._rescue_note = self._keep_work(output)
+                raise
 
-    def _advance(self, show: Callable[[Report], None], interrupts: Sequence[int]) -> None:
+    def last_words(self) -> list[str]:
+        """Notes on how to go on with a run that has stopped early."""
+        notes: list[str] = []
+        if self.saved_step is not None:
+            where = self._settings.checkpoint
+            notes.append(f"step {self.saved_step} is saved in {where}; go on with --resume")
+        return [*notes, self._rescue_note] if self._rescue_note else notes
+
+    def _keep_work(self, output: Path) -> str | None:
+        """Saves the steps that no checkpoint has. Gives a note, unless the checkpoint took them."""
+        trainer = self._trainer
+        if (done := trainer.steps_done) == (self.saved_step or 0):
+            return None
+        try:
+            steps = set(self._replicas.collect(done, "stopping"))
+            if self._any(trainer.is_torn or len(steps) > 1)[0]:
+                return "the last step failed halfway, so its weights were not saved"
+            if self._any(trainer.overflowed_weight() is not None)[0]:
+                return f"the weights of step {done} are NaN or infinite, so they were not saved"
+            if self._settings.checkpoint:
+                with suppress(Error):
+                    # The log may be what has failed.
+                    return self._save(needs_log=False)
+            return rescue(trainer, output, self._progress())
+        except (Error, OSError, MemoryError) as error:
+            return f"step {done} could not be saved: {reason(error)}"
+
+    def _advance(self, show: Callable[[Report], None]) -> None:
         self._step(show)
         self._validate_if_due(show)
-        is_interrupted, is_due = self._any(bool(interrupts), self._is_checkpoint_due())
-        if is_interrupted:
-            raise KeyboardInterrupt
+        signalled = (number in self._interrupts.received for number in STOP_SIGNALS)
+        is_due, *signalled = self._any(self._is_checkpoint_due(), *signalled)
+        if any(signalled):
+            raise interruption(STOP_SIGNALS[signalled.index(True)])
         # A weight that has overflowed is for the next step's loss to report.
         if is_due and not self._any(self._trainer.overflowed_weight() is not None)[0]:
             self._save()
@@ -194,7 +254,7 @@ class TrainingLoop:
     def _step(self, show: Callable[[Report], None]) -> None:
         start = time.perf_counter()
         batch = self._data.batch(number := self._trainer.steps_done)
-        with _uninterrupted():
+        with self._interrupts.held():
             loss = float(self._trainer.step(batch, bool(self._data.part(number)))[LOSS])
             report = Report("train", self._trainer.steps_done, loss, time.perf_counter() - start)
             self._record(report, show)
@@ -237,32 +297,23 @@ class TrainingLoop:
         is_late = time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
         return is_late and self._settings.checkpoint is not None
 
-    def _optimizer_settings(self) -> dict[str, Any]:
-        settings = asdict(self._trainer.optimizer)
-        return {name: value for name, value in settings.items() if not isinstance(value, tuple)}
+    def _progress(self) -> dict[str, Any]:
+        """The run's own part of a checkpoint's metadata."""
+        epoch, batch = divmod(self._trainer.steps_done, len(self._data))
+        initial = dict(self._info.initial)
+        return {"epoch": epoch, "batch": batch, "terms": self._terms, "initial": initial}
 
-    def _save(self) -> None:
+    def _save(self, needs_log: bool = True) -> None:
         done = self._trainer.steps_done
         if self._settings.checkpoint is None or done == (self.saved_step or 0):
             return
-        epoch, batch = divmod(done, len(self._data))
-        run = {
-            "epoch": epoch,
-            "batch": batch,
-            "terms": self._terms,
-            "optimizer": self._optimizer_settings(),
-        }
-        run["initial"] = dict(self._info.initial)
-        with _uninterrupted():
+        with self._interrupts.held():
             # The log may be ahead of the checkpoint, but never behind it.
-            if self._log:
-                self._log.sync()
-            self._trainer.save(self._settings.checkpoint, run)
+            with nullcontext() if needs_log else suppress(Error):
+                if self._log:
+                    self._log.sync()
+            self._trainer.save(self._settings.checkpoint, self._progress())
             self.saved_step, self._saved_at = done, time.monotonic()
-
-
-def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[tuple[str, Any, Any]]:
-    return [(key, old[key], value) for key, value in new.items() if old.get(key, value) != value]
 
 
 @contextmanager
@@ -271,20 +322,3 @@ def _blaming(examples: Examples) -> Generator[None]:
         yield
     except InputError as error:
         raise InputError(f"{examples.path}: {error}") from None
-
-
-@contextmanager
-def _uninterrupted() -> Generator[Sequence[int]]:
-    """Holds Ctrl-C back until the block is done. Gives a list that grows with each."""
-    is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-        yield ()
-        return
-    held: list[int] = []
-    signal.signal(signal.SIGINT, lambda number, _: held.append(number))
-    try:
-        yield held
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-    if held:
-        raise KeyboardInterrupt

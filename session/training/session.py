@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable, Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import cast
 
@@ -19,6 +20,8 @@ from ...support.training import LOSS
 from ..budget import Budget, with_threads
 from ..inference import Session, checked_options
 from ..model import Model, ModelLike
+from .checkpoint import Checkpoint
+from .settings import DEFINING, changes
 from .trainer import Trainer
 
 PathLike = str | os.PathLike[str]
@@ -107,7 +110,22 @@ class TrainingSession(Session):
 
     def load_checkpoint(self, path: PathLike) -> None:
         """Goes back, or on, to a checkpoint of this model. A refusal changes nothing."""
-        self._trainer.load(_path(path))
+        saved = self._trainer.load(_path(path), self._check_window).record
+        # The rate and the length of the run are meant to be given anew.
+        telling = {*DEFINING, *asdict(self._trainer.optimizer)} - {"lr", "total_steps"}
+        for change in changes(saved.settings, self._trainer.settings):
+            if change.name in telling:
+                warnings.warn(str(change), stacklevel=2)
+
+    def _check_window(self, checkpoint: Checkpoint) -> None:
+        """Refuses gradients that were added up for a window of another length."""
+        new = self._trainer.settings["accumulation_steps"]
+        old = checkpoint.record.settings.get("accumulation_steps", new)
+        if old != new and not (isinstance(old, int) and old and checkpoint.step % old == 0):
+            checkpoint.refuse(
+                f"it is in the middle of {old} accumulation_steps, and this session has {new}",
+                "use the same number",
+            )
 
     def export(self, path: PathLike) -> None:
         """Writes the model with its new weights or, to a `.safetensors` file, those alone."""

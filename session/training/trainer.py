@@ -2,8 +2,10 @@
 
 import math
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, fields, replace
+from functools import partial
 from pathlib import Path
 from threading import RLock
 from typing import Any
@@ -21,8 +23,16 @@ from ...runtime.replicas import ALONE, Replicas
 from ...runtime.requirements import evicted_bytes, mutable_bytes
 from ...runtime.storage.state import ChunkedValue
 from ...support.dtypes import FLOAT64, INT64, Array, is_float
-from ...support.errors import Error, InputError, OptionError, UnsupportedError
+from ...support.errors import (
+    Error,
+    InputError,
+    ModelError,
+    OptionError,
+    TransferError,
+    UnsupportedError,
+)
 from ...support.files.destinations import check_destination, data_files, writing
+from ...support.files.locks import FileLock
 from ...support.files.page_cache import uncache
 from ...support.files.space import Claim
 from ...support.plan import Plan
@@ -41,8 +51,16 @@ from ...support.training import (
 from ..data.header import SAFETENSORS
 from ..model import Model
 from ..programs import ProgramCache, Specialization
-from .checkpoint import Checkpoint, Record, checkpoint_file, write_arrays
+from .checkpoint import (
+    Checkpoint,
+    Record,
+    checkpoint_file,
+    lock_checkpoint,
+    write_arrays,
+    write_checkpoint,
+)
 from .labels import fitted_labels, unshifted_warning
+from .settings import settings_of
 from .shards import as_held, whole_value, write_on_first
 
 Batch = Mapping[str, Array]
@@ -53,6 +71,8 @@ _SCHEDULE = {WARMUP_STEPS: INT64, TOTAL_STEPS: INT64}
 
 _UNSAVED = {*_SCHEDULE, ACTIVE, REPLICA}
 _LOCAL_OPTIONS = ("threads", "spill_dir")
+_MOST_LOCKS = 8
+"""How many of the latest checkpoints stay locked. Each takes a file descriptor."""
 
 
 def _warn_caller(message: str) -> None:
@@ -89,6 +109,12 @@ class Trainer:
         self._has_seen_labels = False
         self._plans: dict[str, Plan] = {}
         self.lock = RLock()
+        self._checkpoint_locks = deque[FileLock](maxlen=_MOST_LOCKS)
+        self.spill_folder = spill_folder(options.spill_dir)
+        self.settings = settings_of(spec, options)
+        self.model_checksums: Mapping[str, str] = {}
+        self.is_torn = False
+        """Whether a step failed in a way that may have left a part of its update."""
 
         scalars = (_SAVED_SCALARS | _SCHEDULE | {ACTIVE: INT64}).items()
         self._machine.state.declare([Variable(n, (), dtype, 0, False, b"") for n, dtype in scalars])
@@ -124,6 +150,8 @@ class Trainer:
             request = CompileRequest(shapes or {}, self._options, self._spec)
             if found := self._model.training_info(request, guess_shapes=shapes is None):
                 self._machine.state.declare(map(self._as_held, found.state))
+                # Taken at once, since a checkpoint must be possible after the files have gone.
+                self.model_checksums = self._model.checksums(found.tensors, self._machine.state)
                 self._info = found
                 for message in found.warnings:
                     self._warn(message)
@@ -163,10 +191,18 @@ class Trainer:
         with self.lock, self.replicas.together():
             program, inputs = self.prepare(feed)
             number, self._scalar(ACTIVE)[...] = self.steps_done + 1, is_active
+            # What fails here has changed nothing.
+            program.make_resident()
+            self._machine.state.remote.check_streamed()
             try:
                 outputs = program.run(inputs)
             except InputError as error:
                 raise InputError(f"step {number}: {error}") from None
+            except Exception as error:
+                # Among replicas, other errors tell of one that never began the step.
+                is_transfer = isinstance(error, TransferError | ModelError)
+                self.is_torn |= is_transfer or self.replicas.count == 1
+                raise
         if not math.isfinite(loss := float(outputs[LOSS])):
             raise Error(
                 f"step {number}: the loss is {'NaN' if math.isnan(loss) else 'infinite'}, so the "
@@ -197,26 +233,36 @@ class Trainer:
                 return name
         return None
 
-    def check_checkpoint(self, path: Path, sources: Sequence[Path] = ()) -> Path:
-        """The file to write, once it is known to harm nothing. Its folder is made."""
-        file = checkpoint_file(path)
-        with writing(file):
+    def claim_checkpoint(self, path: Path, sources: Sequence[Path] = ()) -> Path:
+        """The file to write, once it is known to harm nothing. Its folder is made and locked."""
+        with writing(file := checkpoint_file(path)):
             file.parent.mkdir(parents=True, exist_ok=True)
-        check_destination(file, [*self._model.files, *sources])
+            check_destination(file, [*self._model.files, *sources])
+            if (lock := lock_checkpoint(file)) in self._checkpoint_locks:
+                self._checkpoint_locks.remove(lock)
+            self._checkpoint_locks.append(lock)
         return file
 
     def save(self, path: Path, run: Mapping[str, Any] | None = None) -> None:
         def write(arrays: Mapping[str, ChunkedValue]) -> None:
-            with writing(file := self.check_checkpoint(path)):
-                write_arrays(file, arrays, self._record(self._known(), run or {}))
+            with writing(file := self.claim_checkpoint(path)), self._checkpoint_locks[-1].turn:
+                write_checkpoint(file, arrays, self._record(self._known(), run or {}))
 
-        with self.lock:
+        with self.lock, self.replicas.together():
             self._known()
+            if self.is_torn:
+                raise Error(
+                    "a failed step may have left a part of its update, so nothing was saved; go "
+                    "back to an earlier checkpoint"
+                )
             self._write(write, self._values(sorted(self._state.keys() - _UNSAVED)), "saved")
 
-    def load(self, path: Path, lazily: bool = False) -> Checkpoint:
+    def load(
+        self, path: Path, check: Callable[[Checkpoint], None], lazily: bool = False
+    ) -> Checkpoint:
         """Loads a checkpoint, and changes nothing unless all of it fits, on every replica.
 
+        `check` is the caller's own test of it.
         `lazily` leaves tensors in the file until a program says where it wants them.
         """
         with self.lock, self.replicas.together():
@@ -226,15 +272,20 @@ class Trainer:
             info = self._known({name: tuple(shape) for name, shape in saved.shapes.items()})
             expected = self._values([*self._weights(), *_SAVED_SCALARS])
             checkpoint.check(self._record(info, {}), expected)
-            self.replicas.agree({"the checkpoint": checkpoint.description()}, "loading it")
             rate, types, state = self.rate, checkpoint.types, self._machine.state
+            uncached = state.bypasses_page_cache
+            checkpoint.verify(partial(state.remote.checksum, uncached=uncached, is_model=False))
+            check(checkpoint)
+            self.replicas.agree({"the checkpoint": checkpoint.description()}, "loading it")
             is_resident = locations_of(self._options).are_default
             capacity = None if lazily else self._model.budget.spare_bytes() if is_resident else 0
+            self.is_torn = True
             for name in self._state.keys() - types.keys() - _UNSAVED:
                 # The optimizer had no state yet.
                 state.forget(name)
-            for name, place in checkpoint.places.items():
-                state.assign(self._as_held(Variable(name, *types[name], 0, False, place)), capacity)
+            for name in types:
+                state.assign(self._as_held(checkpoint.variable(name)), capacity)
+            self.is_torn = False
             if self._model.budget.memory is not None:
                 uncache(checkpoint.path)
             if saved.lr != self.optimizer.lr:
@@ -288,7 +339,7 @@ class Trainer:
     ) -> list[Claim]:
         """The disk space that training needs beyond what its loaded programs have reserved."""
         evicted = evicted_bytes(executables, self._model.budget.capacity)
-        spilled = Claim("spilled tensors", spill_folder(self._options.spill_dir), evicted)
+        spilled = Claim("spilled tensors", self.spill_folder, evicted)
         if self.replicas.rank:
             return [spilled]
         is_onnx = output.suffix.lower() != SAFETENSORS
@@ -305,6 +356,7 @@ class Trainer:
         return claims
 
     def close(self) -> None:
+        self._checkpoint_locks.clear()
         self.programs.close()
         self._evaluator.close()
 
@@ -361,7 +413,8 @@ class Trainer:
         kind, lr = self.optimizer.kind, self.optimizer.lr
         plans = {shapes: asdict(plan) for shapes, plan in self._plans.items()}
         memory = budget_of(self._options)
-        return Record(info.graph, info.shapes, info.fixed, kind, lr, run, memory, plans)
+        origin = self.model_checksums, self.settings
+        return Record(info.graph, info.shapes, info.fixed, kind, lr, run, memory, plans, *origin)
 
     def _check_finite(self, verb: str) -> None:
         if name := self.overflowed_weight():

@@ -136,15 +136,20 @@ def test_replicas_do_not_outlive_their_launcher(endless_run):
 
 
 @needs_proc
-def test_an_interrupt_saves_the_step_that_all_have_finished(endless_run):
+@pytest.mark.parametrize(
+    ("stop", "message"), [(signal.SIGINT, "interrupted"), (signal.SIGTERM, "stopped by SIGTERM")]
+)
+def test_a_signal_saves_the_step_that_all_have_finished(endless_run, stop, message):
     process, _ = endless_run
-    process.send_signal(signal.SIGINT)
+    # A scheduler signals every process of the job.
+    for pid in [process.pid, *(descendants(process.pid) if stop == signal.SIGTERM else ())]:
+        os.kill(pid, stop)
     code, _, err = ended(process)
     last = logged("log")[0][-1][1]
-    assert code == 130
+    assert code == 128 + stop
     assert err.splitlines() == [
         f"abele: note: step {last} is saved in c; go on with --resume",
-        "abele: error: interrupted",
+        f"abele: error: {message}",
     ]
 
 

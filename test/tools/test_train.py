@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import random
@@ -5,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -171,25 +173,75 @@ def test_a_nan_loss_stops_and_is_never_checkpointed(abele_cli):
     assert not Path("t.onnx").exists()
 
 
-def test_ctrl_c_finishes_the_step_and_saves_it(abele_cli, monkeypatch):
-    flags, step = (*SAVING, "--steps", 5, "--validation", "d.npz"), Trainer.step
-    abele_cli(*flags).check()
-    whole = outcome()
+def before_step(patch, number, action):
+    step = Trainer.step
 
-    def interrupted(self, *arguments):
-        if self.steps_done == 2:
-            signal.raise_signal(signal.SIGINT)
+    def stepping(self, *arguments):
+        if self.steps_done + 1 == number:
+            action()
         return step(self, *arguments)
 
+    patch.setattr(Trainer, "step", stepping)
+
+
+def run_out_of_memory():
+    raise MemoryError
+
+
+@pytest.mark.parametrize(
+    ("stop", "code", "saved"),
+    [(signal.SIGINT, 130, 3), (signal.SIGTERM, 143, 3), (signal.SIGHUP, 129, 3), (None, 77, 2)],
+)
+def test_a_signal_or_an_error_saves_the_last_step(abele_cli, monkeypatch, stop, code, saved):
+    flags = *SAVING, "--steps", 5, "--validation", "d.npz"
+    abele_cli(*flags).check()
+    whole = outcome()
     with monkeypatch.context() as patch:
-        patch.setattr(Trainer, "step", interrupted)
-        # A shell starts background jobs with the signal ignored.
-        before = signal.signal(signal.SIGINT, signal.default_int_handler)
-        abele_cli(*flags).refused(130, "step 3 is saved in c")
-        signal.signal(signal.SIGINT, before)
-    assert load_file(CHECKPOINT)["training.step"] == len(logged()) == 3
+        before_step(patch, 3, partial(signal.raise_signal, stop) if stop else run_out_of_memory)
+        # Background jobs start with signals ignored.
+        before = signal.signal(stop or signal.SIGINT, signal.default_int_handler)
+        abele_cli(*flags).refused(code, f"step {saved} is saved in c")
+        assert signal.signal(stop or signal.SIGINT, before) is signal.default_int_handler
+    assert load_file(CHECKPOINT)["training.step"] == len(logged()) == saved
     abele_cli(*flags, "--resume").check()
     assert outcome() == whole
+
+
+def test_a_failed_export_without_a_checkpoint_loses_nothing(abele_cli, monkeypatch):
+    abele_cli(*TRAIN, "--output", "expected.onnx").check()
+    Path("t.step-3.safetensors").write_text("another run's")
+    with monkeypatch.context() as patch:
+        before_step(patch, 2, partial(os.remove, "m.onnx"))
+        abele_cli(*TRAIN).refused(1, "m.onnx was changed", "--checkpoint t.step-3.1.safetensors")
+    save(classifier(), "m.onnx")
+    abele_cli(*TRAIN, "--checkpoint", "t.step-3.1.safetensors", "--resume").check()
+    assert Path("t.onnx").read_bytes() == Path("expected.onnx").read_bytes()
+
+
+def test_a_step_that_failed_halfway_never_replaces_the_checkpoint(abele_cli, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    Path("o.toml").write_text("[weights]\nremote = true\nmin_remote_elements = 1\n")
+    before_step(monkeypatch, 4, partial(monkeypatch.setattr, os, "pwritev", fail))
+    flags = "--config", "o.toml", "--steps", 5, "--checkpoint-every", 2
+    abele_cli(*SAVING, *flags).refused(1, "Input/output", "halfway", "step 2 is saved in c")
+    assert load_file(CHECKPOINT)["training.step"] == 2
+
+
+def test_resuming_notices_any_row_of_the_data_and_the_options_that_matter(abele_cli):
+    np.savez("d.npz", **(data := examples(100)))
+    abele_cli(*SAVING, "--steps", 1).check()
+    resume = *SAVING, "--steps", 1, "--resume"
+    data["x"][1, 3] += 1
+    np.savez("other.npz", **data)
+    abele_cli(*resume, "--data", "other.npz").refused(1, "checksum of --data was")
+    Path("o.toml").write_text("accumulation_steps = 2\n")
+    abele_cli(*resume, "--config", "o.toml").refused(1, "accumulation_steps was 1 and is now 2")
+    notes = abele_cli(*resume, "--micro-batches", 2, "--threads", 1, "--spill-dir", ".").check().err
+    assert notes.splitlines()[1:] == [
+        "abele: note: micro_batches was not set, and from now on is 2"
+    ]
 
 
 def test_a_run_that_is_killed_again_and_again_ends_on_the_same_bits(abele_cli):

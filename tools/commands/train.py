@@ -16,6 +16,7 @@ from ...session.training.loop import RunSettings, TrainingLoop
 from ...session.training.trainer import Trainer
 from ...support.errors import OptionError
 from ...support.files.destinations import check_distinct
+from ...support.interrupts import Interrupts
 from ..terminal import progress, say, show
 from .flags import model_of, options_of, say_notes, too_few_examples, training_of
 
@@ -23,6 +24,11 @@ _NEEDS = {"resume": "checkpoint", "checkpoint_every": "checkpoint", "validate_ev
 
 
 def main(flags: Namespace) -> None:
+    with Interrupts() as interrupts:
+        _main(flags, interrupts)
+
+
+def _main(flags: Namespace, interrupts: Interrupts) -> None:
     for flag, other in _NEEDS.items():
         if getattr(flags, flag) and not getattr(flags, other):
             raise OptionError(f"--{flag.replace('_', '-')} needs --{other}")
@@ -59,20 +65,19 @@ def main(flags: Namespace) -> None:
         stack.enter_context(closing(trainer))
         saving = flags.log, flags.checkpoint, flags.checkpoint_every
         settings = RunSettings(flags.loss, flags.seed, steps, flags.validate_every, *saving)
-        run = TrainingLoop(trainer, settings, data, validation)
+        run = TrainingLoop(trainer, settings, data, validation, interrupts)
         if replicas.rank == 0:
             _check_destinations(flags, trainer, [*map(Path, model.files), *sources])
         if flags.resume:
             say_notes(run.resume())
         _train(run, settings, trainer.steps_done, flags.output)
-        trainer.export(flags.output)
     show(f"wrote {flags.output} after {steps:,} step{'s' * (steps != 1)}")
 
 
 def _check_destinations(flags: Namespace, trainer: Trainer, sources: list[Path]) -> None:
     files: list[Path] = []
     if flags.checkpoint:
-        files.append(file := trainer.check_checkpoint(flags.checkpoint, sources))
+        files.append(file := trainer.claim_checkpoint(flags.checkpoint, sources))
         if file.exists() and not flags.resume:
             raise OptionError(
                 f"{file} exists; pass --resume to go on from it, or choose another --checkpoint"
@@ -97,10 +102,7 @@ def _train(run: TrainingLoop, settings: RunSettings, done: int, output: Path) ->
                 show(f"step {report.step:,}: validation loss {report.loss:.4g}{accuracy}")
 
             run.prepare(output)
-            run.train(report)
-    except KeyboardInterrupt:
-        if run.saved_step is not None:
-            say_notes(
-                [f"step {run.saved_step} is saved in {settings.checkpoint}; go on with --resume"]
-            )
+            run.train(report, output)
+    except BaseException:
+        say_notes(run.last_words())
         raise

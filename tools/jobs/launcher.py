@@ -22,6 +22,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from ...support.errors import Error
+from ...support.interrupts import TERMINATION_SIGNALS, Interrupts
 from ...support.jobs import INSTALL_MPI
 
 SOCKET_VARIABLE = "ABELE_LAUNCHER"
@@ -43,7 +44,7 @@ def launch(count: int, arguments: Sequence[str]) -> int:
     found = (shutil.which(name, path=folders) for name in _LAUNCHERS)
     if (mpiexec := next(filter(None, found), None)) is None or find_spec("mpi4py") is None:
         raise Error(INSTALL_MPI)
-    with ExitStack() as stack:
+    with Interrupts() as interrupts, ExitStack() as stack:
         parent = None if len(os.fsencode(tempfile.gettempdir())) < _LONGEST_FOLDER else "/tmp"
         folder = tempfile.TemporaryDirectory(prefix="abele-", dir=parent)
         address = str(Path(stack.enter_context(folder), "socket"))
@@ -52,6 +53,8 @@ def launch(count: int, arguments: Sequence[str]) -> int:
         listener.listen(count)
         output = stack.enter_context(tempfile.TemporaryFile())
         sys.stdout.flush()
+        # A scheduler signals every process of a job, and mpiexec would then kill the replicas.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, TERMINATION_SIGNALS)
         process = subprocess.Popen(
             [mpiexec, "-n", str(count), sys.executable, "-P", "-m", "abele.tools.main", "train"],
             env={**_on_this_machine(), **os.environ, SOCKET_VARIABLE: address},
@@ -63,9 +66,11 @@ def launch(count: int, arguments: Sequence[str]) -> int:
         )
         job = _Job(process, count, stack)
         stack.callback(job.end)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         if job.connect(listener, arguments):
             folder.cleanup()
-            return job.supervise()
+            interrupts.hold_for_good()
+            return job.supervise(interrupts.received)
         output.seek(0)
         said = output.read().decode(errors="replace").strip().splitlines()[-4:]
         raise Error("\n  ".join([f"{mpiexec} could not start {count} replicas", *said]))
@@ -87,7 +92,7 @@ class _Job:
         self._processes: dict[int, int] = {}
         """The process id of each replica that has not ended, by rank."""
 
-        self._is_interrupted = False
+        self._signals_passed = 0
 
     def connect(self, listener: socket.socket, arguments: Sequence[str]) -> bool:
         """Accepts each replica and sends it the arguments. Returns False if not all could start."""
@@ -109,10 +114,11 @@ class _Job:
                 self._running.register(lines, selectors.EVENT_READ, (rank, lines))
         return True
 
-    def supervise(self) -> int:
+    def supervise(self, signals: Sequence[int]) -> int:
         """Waits for the replicas' reports, prints the first error, and returns its exit code."""
         code, deadline = 0, None
         while self._running.get_map() and (deadline is None or time.monotonic() < deadline):
+            self._pass_on(signals)
             for rank, lines in self._ready():
                 self._running.unregister(lines)
                 if not (report := lines.readline()).endswith(b"\n"):
@@ -138,18 +144,16 @@ class _Job:
             self._mpiexec.wait()
 
     def _ready(self) -> "list[tuple[int, socket.SocketIO]]":
-        """The replicas that have reported or hung up, after a short wait.
+        """The replicas that have reported or hung up, after a short wait."""
+        return [key.data for key, _ in self._running.select(_POLL_SECONDS)]
 
-        The first Ctrl-C is passed on, to let the replicas save their step. The second is raised.
-        """
-        try:
-            return [key.data for key, _ in self._running.select(_POLL_SECONDS)]
-        except KeyboardInterrupt:
-            if self._is_interrupted:
-                raise
-            self._is_interrupted = True
-            self._signal(signal.SIGINT)
-            return []
+    def _pass_on(self, signals: Sequence[int]) -> None:
+        """Sends new signals to the replicas, which save their step. A second Ctrl-C is raised."""
+        if signals.count(signal.SIGINT) > 1:
+            raise KeyboardInterrupt
+        for number in signals[self._signals_passed :]:
+            self._signals_passed += 1
+            self._signal(number)
 
     def _signal(self, number: int) -> None:
         for process in self._processes.values():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import sys
 from collections.abc import Callable, Sequence
@@ -10,6 +11,7 @@ from io import StringIO
 from threading import Thread
 
 from ...runtime.replicas import ALONE, join
+from ...support.interrupts import TERMINATION_SIGNALS
 from ...support.jobs import job_rank
 from ..terminal import exit_code_of
 from .launcher import SOCKET_VARIABLE
@@ -46,6 +48,10 @@ def run_replica(command: Callable[[Sequence[str]], None], arguments: Sequence[st
     """
     address = os.environ.pop(SOCKET_VARIABLE, None)
     launcher = _Launcher(address) if address else None
+    for number in TERMINATION_SIGNALS if launcher else ():
+        # They are blocked until the command handles them. After it, the report must still get out.
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, lambda *_: None)
     replicas, terminal = ALONE, sys.stderr
 
     def run() -> None:

@@ -1,8 +1,14 @@
+import errno
+import fcntl
 import json
 import os
+import subprocess
+import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from helpers.small_models import CLASSIFIER_WEIGHT as W
 from helpers.small_models import classifier, examples, parse
@@ -142,3 +148,125 @@ def test_weights_that_overflowed_never_replace_a_good_checkpoint():
                 write("c/checkpoint.safetensors")
     np.testing.assert_array_equal(load_file("c/checkpoint.safetensors")["w"], W)
     assert os.listdir("c") == ["checkpoint.safetensors"]
+
+
+def test_a_bit_that_flips_anywhere_is_refused_and_changes_nothing():
+    with session() as trainer:
+        losses(trainer)
+        trainer.save_checkpoint("c.safetensors")
+        losses(trainer)
+        before, whole = trainer.weight("w"), Path("c.safetensors").read_bytes()
+        for position in range(0, len(whole), 7):
+            damaged = bytearray(whole)
+            damaged[position] ^= 1
+            Path("d.safetensors").write_bytes(damaged)
+            with pytest.raises(abele.InputError):
+                trainer.load_checkpoint("d.safetensors")
+        assert trainer.steps == 4
+        np.testing.assert_array_equal(trainer.weight("w"), before)
+
+
+def metadata_of(path):
+    with safe_open(path, "numpy") as file:
+        return file.metadata()
+
+
+def test_checksums_cover_all_of_a_large_weight_and_of_a_constant():
+    def model(last_weight=0, last_constant=0):
+        w, c = np.zeros((4, 1 << 15), "f4"), np.zeros(1 << 15, "i1")
+        w[-1, -1], c[-1] = last_weight, last_constant
+        graph = """g (float[4, 4] x) => (y) {
+            p = MatMul(x, w)  f = Cast<to = 1>(c)  q = Add(p, f)  y = Add(q, b) }"""
+        made = parse(graph, w=w, b=np.zeros(1 << 15, "f4"))
+        value = onnx.numpy_helper.from_array(c)
+        made.graph.node.insert(0, onnx.helper.make_node("Constant", [], ["c"], value=value))
+        return made
+
+    with session(model(1), trainable=["w"]) as trainer:
+        trainer.save_checkpoint("w.safetensors")
+    sums = {
+        name: f"{zlib.crc32(x.tobytes()):08x}" for name, x in load_file("w.safetensors").items()
+    }
+    assert json.loads(metadata_of("w.safetensors")["checksums"]) == sums
+    with session(model(), trainable=["b"]) as trainer:
+        trainer.save_checkpoint("c")
+    for name, other in (("w", model(last_weight=1)), ("c", model(last_constant=1))):
+        with (
+            session(other, trainable=["b"]) as trainer,
+            pytest.raises(abele.InputError, match=f"other values of '{name}'"),
+        ):
+            trainer.load_checkpoint("c")
+
+
+def test_metadata_of_the_wrong_kind_is_refused_without_checksums_too():
+    with session() as trainer:
+        trainer.save_checkpoint("c.safetensors")
+        arrays, metadata = load_file("c.safetensors"), metadata_of("c.safetensors")
+        del metadata["checksums"], metadata["header_checksum"]
+        cases = [(key, text) for key in metadata for text in ("[]", "true", "{", "[" * 5000)]
+        cases += [("shapes", '{"x": [-1]}'), ("run", '{"terms": 3}'), ("plans", '{"": {"x": 1}}')]
+        for key, text in cases:
+            save_file(arrays, "d.safetensors", metadata | {key: text})
+            with pytest.raises(abele.InputError, match=r"damaged|has format"):
+                trainer.load_checkpoint("d.safetensors")
+
+
+def test_other_settings_are_announced_and_half_an_accumulation_is_refused():
+    options = abele.Options(accumulation_steps=2)
+    with session(options=options) as first:
+        first.save_checkpoint("whole")
+        losses(first, 1)
+        first.save_checkpoint("half")
+    with session() as second:
+        with pytest.raises(abele.InputError, match="middle of 2 accumulation_steps"):
+            second.load_checkpoint("half")
+        with pytest.warns(UserWarning, match="accumulation_steps was 2"):
+            second.load_checkpoint("whole")
+    with (
+        session(optimizer=abele.AdamW(betas=(0.5, 0.9)), options=options) as third,
+        pytest.warns(UserWarning, match=r"betas was \[0.9, 0.999\]"),
+    ):
+        third.load_checkpoint("half")
+
+
+HOLD = """
+import os, sys
+from pathlib import Path
+from abele.support.files.locks import lock
+held = lock(Path(sys.argv[1]))
+if not os.fork():
+    print(flush=True)
+os.read(0, 1)
+"""
+
+
+@pytest.mark.parametrize(("path", "locked"), [("c", "c"), ("c.safetensors", ".c.safetensors.lock")])
+def test_a_checkpoint_has_one_writer_until_that_one_dies_whatever_it_forked(path, locked):
+    os.mkdir("c")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with (
+        session() as trainer,
+        subprocess.Popen([sys.executable, "-c", HOLD, locked], **pipes) as other,
+    ):
+        other.stdout.readline()
+        with pytest.raises(abele.Error, match="another process is training"):
+            trainer.save_checkpoint(path)
+        other.kill()
+        other.wait()
+        trainer.save_checkpoint(path)
+        descriptor = os.open(locked, os.O_RDONLY)
+        with pytest.raises(BlockingIOError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    os.close(descriptor)
+    assert set(os.listdir()) == {"c", path}
+
+
+def test_a_file_system_without_locks_still_takes_checkpoints(monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr(fcntl, "flock", refuse)
+    with session() as trainer:
+        trainer.save_checkpoint("c")
+    np.testing.assert_array_equal(load_file("c/checkpoint.safetensors")["w"], W)
