@@ -3,20 +3,22 @@
 import os
 from contextlib import suppress
 from math import ceil
-from pathlib import Path
 
-_CGROUP = Path("/sys/fs/cgroup")
-_QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
+from .cgroups import control_groups
+
+_QUOTA_FILES = {1: ("cpu.cfs_quota_us", "cpu.cfs_period_us"), 2: ("cpu.max",)}
+"""The files that hold a quota and its period, by the version of cgroups."""
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on, or a container's quota if that is lower."""
+    """The cores that this process may run on, or its tightest CPU quota if that is lower."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     cores = cores or 1
-    for names in _QUOTA_FILES:
-        # Without a limit the quota reads "max" or -1, by the version of cgroups.
+    for version, folder in control_groups("cpu"):
+        # Without a limit the file is missing, or the quota reads "max" or -1.
         with suppress(OSError, ValueError):
-            quota, period = map(int, " ".join((_CGROUP / n).read_text() for n in names).split())
+            text = " ".join((folder / name).read_text() for name in _QUOTA_FILES[version])
+            quota, period = map(int, text.split())
             if quota > 0:
-                return min(cores, ceil(quota / period))
+                cores = min(cores, ceil(quota / period))
     return cores

@@ -8,15 +8,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from .cgroups import control_groups
+
 _LIBC = ctypes.CDLL(None)
 _PROC = Path("/proc")
-_CGROUP = Path("/sys/fs/cgroup")
 
-_CONTROLLERS = {
-    "": ("", ("memory.max", "memory.high"), "memory.current", ""),
-    "memory": ("memory", ("memory.limit_in_bytes",), "memory.usage_in_bytes", "total_"),
+_MEMORY_FILES = {
+    1: (("memory.limit_in_bytes",), "memory.usage_in_bytes", "total_"),
+    2: (("memory.max", "memory.high"), "memory.current", ""),
 }
-"""The folder, limit files, usage file and statistics prefix of each version of cgroups."""
+"""The limit files, usage file and statistics prefix of each version of cgroups."""
 
 _RESOURCE_LIMITS = {resource.RLIMIT_AS: "VmSize", resource.RLIMIT_DATA: "VmData"}
 
@@ -69,19 +70,13 @@ def _amounts(path: Path) -> dict[str, int]:
 
 def _room_in_cgroups() -> Iterator[int]:
     """The bytes left under each memory limit of this process's cgroups and their ancestors."""
-    try:
-        memberships = (_PROC / "self/cgroup").read_text(errors="replace")
-    except OSError:
-        return
-    for controller, group in re.findall(r"^\d+:(memory|):/(.*)$", memberships, re.MULTILINE):
-        mount, limits, usage, prefix = _CONTROLLERS[controller]
-        # A container may see its own group at the root, under whatever name the host has for it.
-        for folder in (_CGROUP / mount / path for path in (Path(group), *Path(group).parents)):
-            for name in limits:
-                # Without a limit the file is missing, or reads "max".
-                with suppress(OSError, ValueError):
-                    free = int((folder / name).read_text()) - _used(folder, usage, prefix)
-                    yield free
+    for version, folder in control_groups("memory"):
+        limits, usage, prefix = _MEMORY_FILES[version]
+        for name in limits:
+            # Without a limit the file is missing, or reads "max".
+            with suppress(OSError, ValueError):
+                free = int((folder / name).read_text()) - _used(folder, usage, prefix)
+                yield free
 
 
 def _used(folder: Path, usage: str, prefix: str) -> int:

@@ -7,7 +7,7 @@ import pytest
 from helpers.compiled import compiled
 from helpers.programs import noise
 
-from abele.runtime import process_memory
+from abele.runtime import cgroups, process_memory
 from abele.runtime.executable import Variable
 from abele.runtime.machine import Machine
 from abele.runtime.memory import suballocate
@@ -162,6 +162,7 @@ def test_what_is_available_is_what_the_tightest_limit_leaves(
     for name, content in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{content}\n")
-    for root in ("_PROC", "_CGROUP"):
-        monkeypatch.setattr(process_memory, root, tmp_path)
+    monkeypatch.setattr(process_memory, "_PROC", tmp_path)
+    monkeypatch.setattr(cgroups, "_MEMBERSHIPS", tmp_path / "self/cgroup")
+    monkeypatch.setattr(cgroups, "_MOUNTS", tmp_path)
     assert process_memory.available_bytes() == expected
