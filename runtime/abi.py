@@ -41,6 +41,12 @@ class Control(IntEnum):
     DRAIN = 3
     """The address of the function that claims and runs vertices."""
 
+    POLL = 4
+    """The address of the callback that runs Python's signal handlers, or 0 if they must wait."""
+
+    POLL_AT = 5
+    """The time at which the leading thread is next to call it."""
+
     ACTIVE = 8
     """Whether a run is under way, so that waiting workers spin and do not sleep."""
 
@@ -53,6 +59,9 @@ class Control(IntEnum):
     FINISHED = 16
     FAILED = 24
     """A flag set by a kernel that meets an index out of range. The index and the limit follow."""
+
+    INTERRUPTED = 27
+    """A flag set once a signal handler has raised. The step's other vertices are then skipped."""
 
     QUEUES = 32
     """The work queues, a cache line per thread, each with its count of unclaimed vertices."""
@@ -93,3 +102,6 @@ class TransferKind(IntEnum):
 
 MOST_TRANSFERS = 96
 """The most requests in flight. They fit the smallest pipe, so no write to it ever blocks."""
+
+POLL_SECONDS = 0.1
+"""The time between two calls of `Control.POLL`, and the longest sleep in a wait for an answer."""

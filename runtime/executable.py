@@ -173,6 +173,13 @@ class Executable:
         return list(self.steps[slice(*self.main.steps)])
 
     @property
+    def is_stateful(self) -> bool:
+        """Whether a run uses mutable variables, lasting remote buffers or other replicas."""
+        is_mutable = not all(item.frozen for item in self.variables + self.remote.variables)
+        keeps_rows = any(buffer.source is not None for buffer in self.remote.buffers)
+        return is_mutable or keeps_rows or bool(self.network.collectives)
+
+    @property
     def scratch_bytes(self) -> int:
         return self.main.frame_bytes
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from itertools import chain
 from threading import RLock
@@ -18,6 +18,8 @@ from .abi import FIRST_STEP_REGISTER, NO_FAILURE, Control
 from .cache import spill_folder
 from .cores import usable_cores
 from .executable import Driver, Entry, Executable
+from .forks import after_fork, no_fork
+from .interrupts import interrupts_held
 from .memory import address_of, allocate, new_array
 from .process_memory import release_memory, trim_heap
 from .request_thread import Handler, RequestThread
@@ -27,6 +29,10 @@ from .storage.remote import RemoteStorage
 from .storage.state import ResidentSet, State
 from .workers import Workers
 from .write_check import WriteCheck
+
+_CLOSED = "the session is closed"
+_FORKED_IN_USE = "this process was forked while another thread was changing the session's state"
+_FORKED_ON_DISK = "the session's state lies in a spill file of the process that forked this one"
 
 
 class Machine:
@@ -42,12 +48,12 @@ class Machine:
         bound: Mapping[str, Array] | None = None,
         spill_dir: str | os.PathLike[str] | None = None,
         peers: Peers | None = None,
-        check_files: Callable[[], None] = lambda: None,
+        check_files: Callable[[str], None] = lambda _: None,
     ):
         """Makes a machine without a limit.
 
-        `bound` has the arrays of bound variables. `check_files` raises if the files that hold the
-        variables have changed.
+        `bound` has the arrays of bound variables. `check_files` raises if a file that holds
+        variables, given by its path, has changed.
         """
         self.threads, self.peers = threads or usable_cores(), peers or ThreadPeers()
         self.limit: int | None = None
@@ -58,6 +64,13 @@ class Machine:
         self._state: State | None = State(storage)
         self._workers: Workers | None = None
         self._scratch = allocate(0)
+        self._refusal = _CLOSED
+        """The reason why there is no state, once there is none."""
+        self.is_changing = False
+        """Whether a run that changes the state is under way."""
+        self.forks = 0
+        """The number of forks between the process that made the machine and this one."""
+        after_fork(self, Machine._leave_parent)
 
     def load(self, executable: Executable, changes_state: bool = True) -> "LoadedProgram":
         """Loads the kernels and reserves disk space.
@@ -65,7 +78,7 @@ class Machine:
         Variables that are not yet in memory are read or computed, but under a limit only once the
         program is to run, so that others can be compiled first.
         """
-        with self.reserving(native.LINKER_BYTES):
+        with self.reserving(native.LINKER_BYTES), no_fork():
             program = LoadedProgram(self, executable, changes_state)
             if self.limit is None:
                 program.make_resident()
@@ -89,10 +102,26 @@ class Machine:
     def reserving(self, size: int) -> Generator[None]:
         """Keeps `size` bytes of the limit and the IO buffers free, for other work."""
         with self.lock:
+            self.check_idle()
             if self.limit is not None:
-                self.evict_for(size)
+                with self.moving_variables():
+                    self.evict_for(size)
                 self.state.remote.discard_buffers()
             yield
+
+    @contextmanager
+    def moving_variables(self) -> Generator[None]:
+        """A block that no fork divides. Nor does Ctrl-C, if there are values to lose."""
+        with no_fork(), interrupts_held() if self.state.mutable else nullcontext():
+            yield
+
+    def check_idle(self) -> None:
+        """Refuses a signal handler's call in the middle of a run. The caller has the lock."""
+        if self._workers is not None and self._workers.poll.is_in_handler:
+            raise Error(
+                "a signal handler cannot use the session whose run it has interrupted; let it set "
+                "a flag or raise an exception"
+            )
 
     def evict_for(self, size: int, but: Collection[str] = (), scratch: int = 0) -> None:
         """Evicts variables and scratch memory until `size` bytes fit within the limit.
@@ -113,32 +142,51 @@ class Machine:
 
     def close(self) -> None:
         with self.lock:
-            if self._workers is not None:
-                self._workers.close()
-            while self._request_threads:
-                self._request_threads.popitem()[1].close()
-            self._state, self._workers, self._scratch = None, None, allocate(0)
+            workers, threads = self._workers, self._request_threads
+            self._state, self._workers, self._request_threads = None, None, {}
+            self._scratch, self._refusal = allocate(0), _CLOSED
+            if workers is not None and workers.poll.is_in_handler:
+                # The interrupted run has the threads, which end when it lets go of them.
+                workers.poll.stop_run(Error(_CLOSED))
+                return
+            for thread in filter(None, [workers, *threads.values()]):
+                thread.close()
+
+    def abandon(self, cause: str = _FORKED_IN_USE) -> None:
+        """Refuses all further work in a forked child, whose copy of the state is not whole."""
+        if self._state is not None:
+            self._state, self._refusal = None, f"{cause}; open a new session in this process"
+
+    def _leave_parent(self) -> None:
+        """Drops the lock, the threads and the disk space that a forked child cannot share."""
+        self.lock, self._workers, self._request_threads = RLock(), None, {}
+        self.forks += 1
+        if self.is_changing:
+            self.abandon()
+        elif self._state is not None and not self._state.leave_parent():
+            self.abandon(_FORKED_ON_DISK)
 
     @property
     def state(self) -> State:
         if self._state is None:
-            raise Error("the session is closed")
+            raise Error(self._refusal)
         return self._state
 
     def workers(self, driver: Driver) -> Workers:
         if self._state is None:
-            raise Error("the session is closed")
-        # Threads do not survive a fork.
-        if self._workers is None or self._workers.process != os.getpid():
+            raise Error(self._refusal)
+        if self._workers is None:
             self._workers = Workers(self.threads, driver)
         return self._workers
+
+    def is_interrupted(self) -> bool:
+        """Whether the run under way is being ended early, so that its transfers are of no use."""
+        return (workers := self._workers) is None or bool(workers.control[Control.INTERRUPTED])
 
     def request_thread(self, name: str) -> RequestThread:
         """The request thread of this name, which starts on first use."""
         if name not in self._request_threads:
             self._request_threads[name] = RequestThread(name)
-        if self._request_threads[name].process != os.getpid():
-            raise Error("a forked process would share its parent's spill file; open a new session")
         return self._request_threads[name]
 
     def scratch(self, size: int) -> Array:
@@ -164,20 +212,27 @@ class LoadedProgram:
         # All that needs the linker is done at once, so that its memory can be given back.
         addresses = native.load([*kernels, driver.lead, driver.follow, driver.drain])
         self._registers[[kernel.register for kernel in kernels]] = addresses[: len(kernels)]
-        remote, network = executable.remote, executable.network
-        self._services: list[tuple[str, int, Handler]] = []
-        """The name, the channel's register and the handler of each request thread in use."""
-        if network.collectives:
-            machine.peers.check_count(network.replicas)
-            handler = partial(network.handle, machine.peers)
-            self._services.append(("abele-network", network.channel_register, handler))
-        if extents := machine.state.reserve(remote):
-            handler = partial(io_thread.handle, extents, machine.state.remote.staging)
-            self._services.append(("abele-io", remote.channel_register, handler))
+        remote = executable.remote
         self._registers[[member.register for member in remote.members]] = range(len(remote.members))
+        self._services, self._forks = self._connect(), machine.forks
         self._requirements = MemoryRequirements.of(executable)
         self._resident_set = ResidentSet(changes_state)
         self._resident_at: int | None = None
+        self._is_stateful = executable.is_stateful
+
+    def _connect(self) -> list[tuple[str, int, Handler]]:
+        """Reserves disk space. Returns each request thread's name, channel register and handler."""
+        machine, remote, network = self._machine, self.executable.remote, self.executable.network
+        services: list[tuple[str, int, Handler]] = []
+        if network.collectives:
+            machine.peers.check_count(network.replicas)
+            handler = partial(network.handle, machine.peers)
+            services.append(("abele-network", network.channel_register, handler))
+        if extents := machine.state.reserve(remote):
+            staging = machine.state.remote.staging
+            handler = partial(io_thread.handle, extents, staging, machine.is_interrupted)
+            services.append(("abele-io", remote.channel_register, handler))
+        return services
 
     def make_resident(self) -> None:
         """Moves each variable to where the program expects it, in memory or on disk.
@@ -185,9 +240,11 @@ class LoadedProgram:
         Nothing is done if the state's generation is the same as after the last call.
         """
         machine, executable, needs = self._machine, self.executable, self._requirements
-        with machine.lock:
+        with machine.lock, machine.moving_variables():
             if self._resident_at == (state := machine.state).generation:
                 return
+            if self._forks != machine.forks:
+                self._services, self._forks = self._connect(), machine.forks
             state.send_to_disk(executable.remote)
             if machine.limit is not None:
                 is_whole = len(self._resident_set.arrays) == len(needs.resident)
@@ -219,12 +276,14 @@ class LoadedProgram:
             executable.inputs + executable.outputs, [*arrays, *outputs.values()], strict=True
         )
         with self._machine.lock:
+            self._machine.check_idle()
             if self._resident_at != self._machine.state.generation:
                 self.make_resident()
             for stream, array in streams:
                 self._registers[stream.register] = address_of(array)
             memory = self._memory_of_run(arrays, outputs)
-            self._enter(executable.main, 0 if seconds is None else address_of(seconds), memory)
+            enter = self._enter_whole if self._is_stateful else self._enter
+            enter(executable.main, 0 if seconds is None else address_of(seconds), memory)
             if executable.remote.variables:
                 self._machine.state.remote.check_streamed()
         return outputs
@@ -248,6 +307,19 @@ class LoadedProgram:
         self._enter(entry, 0, chain(_named("variable", variables), [("its result", result)]))
         if self._machine.limit is not None:
             self._machine.drop_scratch()
+
+    def _enter_whole(self, entry: Entry, seconds: int, memory: Iterable[tuple[str, Array]]) -> None:
+        """Runs an entry point that uses state, so that no signal or fork leaves half a change."""
+        machine, changes_state = self._machine, self._resident_set.changes_state
+        # Without either, the run is one native call, after which handlers run anyway.
+        is_divided = self._services or self.executable.pause_register is not None
+        with interrupts_held() if is_divided else nullcontext():
+            try:
+                machine.is_changing = changes_state
+                machine.state.is_initial &= not changes_state
+                self._enter(entry, seconds, memory)
+            finally:
+                machine.is_changing = False
 
     def _enter(self, entry: Entry, seconds: int, memory: Iterable[tuple[str, Array]]) -> None:
         """Runs an entry point, a step at a time if writes are checked.
@@ -282,7 +354,8 @@ class LoadedProgram:
             for name, register, handler in self._services:
                 thread = self._machine.request_thread(name)
                 self._registers[register] = stack.enter_context(thread.serving(handler))
-            step = workers.run(table, start, registers, arguments, seconds, entry.is_parallel)
+            modes = entry.is_parallel, not self._is_stateful
+            step = workers.run(table, start, registers, arguments, seconds, *modes)
         if step != NO_FAILURE:
             index, size = workers.control[Control.FAILED + 1 : Control.FAILED + 3]
             raise InputError(

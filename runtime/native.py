@@ -4,12 +4,14 @@ import ctypes
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import count
 from threading import Lock
 from typing import Any
 
 from llvmlite import binding
 
 from .executable import NativeFunction
+from .forks import no_fork
 
 LINKER_BYTES = 48 << 20
 """An upper bound on the LLVM code that linking brings into memory."""
@@ -17,6 +19,7 @@ LINKER_BYTES = 48 << 20
 llvm: Any = binding  # It has no type annotations.
 _lock = Lock()
 _addresses: dict[str, int] = {}
+_library_numbers = count()
 
 
 @cache
@@ -37,7 +40,9 @@ def _engine() -> Any:
         # A CPU without 16-bit float instructions converts through this library.
         llvm.load_library_permanently("libgcc_s.so.1")
     machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
-    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    # The small code model needs an object's sections within 2 GiB of each other. JITLink maps them
+    # as one range, whereas MCJIT maps each wherever there is room.
+    return llvm.create_lljit_compiler(machine, use_jit_link=True)
 
 
 def load(functions: Sequence[NativeFunction]) -> list[int]:
@@ -45,14 +50,15 @@ def load(functions: Sequence[NativeFunction]) -> list[int]:
 
     A symbol identifies its code, so each is linked once per process.
     """
-    with _lock:
+    with no_fork(), _lock:
         missing = {f.symbol: f.object_code for f in functions if f.symbol not in _addresses}
         if missing:
-            engine = _engine()
-            for object_code in missing.values():
-                engine.add_object_file(llvm.ObjectFileRef.from_data(object_code))
-            engine.finalize_object()
-            _addresses.update({symbol: engine.get_function_address(symbol) for symbol in missing})
+            engine, builder = _engine(), llvm.JITLibraryBuilder().add_current_process()
+            for symbol, object_code in missing.items():
+                builder.add_object_img(object_code).export_symbol(symbol)
+            library = builder.link(engine, f"kernels{next(_library_numbers)}")
+            library.detach()  # Its code stays for good.
+            _addresses.update({symbol: library[symbol] for symbol in missing})
         return [_addresses[function.symbol] for function in functions]
 
 

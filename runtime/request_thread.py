@@ -1,16 +1,19 @@
 """A thread that serves the driver's requests, in their order, while the workers compute."""
 
 import os
+import socket
 import struct
 import weakref
 from collections.abc import Callable, Generator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from threading import Thread
 
 import numpy as np
 
-from .abi import Channel
+from ..support.files.descriptors import duplicate, new_pipe
+from .abi import POLL_SECONDS, Channel
+from .interrupts import interrupts_held
 from .memory import address_of
 
 Handler = Callable[[Sequence[int]], None]
@@ -31,19 +34,19 @@ class _Work:
 class RequestThread:
     """A thread that serves transfers or collectives for the native driver.
 
-    The driver writes requests to one pipe, and reads an answer byte for each from another.
+    The driver writes requests to a pipe, and reads an answer byte for each from a socket.
     """
 
     def __init__(self, name: str):
-        self.process, self._work = os.getpid(), _Work()
-        (requests, to_ask), (self._answers, to_answer) = os.pipe(), os.pipe()
+        self._process, self._work = os.getpid(), _Work()
+        (requests, to_ask), (self._answers, to_answer) = new_pipe(), _timed_pipe()
         self._channel = np.zeros(len(Channel), np.int64)
         self._channel[[Channel.REQUESTS_FD, Channel.ANSWERS_FD]] = to_ask, self._answers
         arguments = requests, to_answer, self._work
         thread = Thread(target=_serve, args=arguments, name=name, daemon=True)
         thread.start()
         descriptors = to_ask, requests, self._answers, to_answer
-        self.close = weakref.finalize(self, _shut_down, self.process, thread, descriptors)
+        self.close = weakref.finalize(self, _shut_down, self._process, thread, descriptors)
 
     @contextmanager
     def serving(self, handler: Handler) -> Generator[int]:
@@ -55,11 +58,31 @@ class RequestThread:
         try:
             yield address_of(self._channel)
         finally:
-            while self._channel[Channel.OUTSTANDING]:
-                self._channel[Channel.OUTSTANDING] -= len(os.read(self._answers, 1))
+            # The answers in a forked child's socket are its parent's.
+            if self._channel[Channel.OUTSTANDING] and self._process == os.getpid():
+                self._await_answers()
             error, self._work.handler, self._work.error = self._work.error, None, None
             if error is not None:
                 raise error
+
+    def _await_answers(self) -> None:
+        # Until then the thread may write to memory that the caller is about to free.
+        with interrupts_held():
+            while self._channel[Channel.OUTSTANDING]:
+                with suppress(BlockingIOError):
+                    self._channel[Channel.OUTSTANDING] -= len(os.read(self._answers, 1))
+
+
+def _timed_pipe() -> tuple[int, int]:
+    """The ends of a stream whose reads time out, so that a waiting driver can look for signals."""
+    reading, writing = socket.socketpair()
+    with reading, writing:
+        # A default timeout of the application's would have made them non-blocking.
+        reading.setblocking(True)
+        writing.setblocking(True)
+        timeout = struct.pack("2l", 0, int(POLL_SECONDS * 1e6))
+        reading.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, timeout)
+        return duplicate(reading.fileno()), duplicate(writing.fileno())
 
 
 def _serve(requests: int, answers: int, work: _Work) -> None:

@@ -4,14 +4,16 @@ import os
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from threading import Thread
+from threading import Thread, get_ident, main_thread
 
 import numpy as np
 
 from ..support.dtypes import Array
+from ..support.files.descriptors import new_pipe
 from . import native
 from .abi import WORDS_PER_LINE, WORKSPACE_BYTES, Control
 from .executable import Driver
+from .interrupts import SignalPoll
 from .memory import address_of, allocate
 
 
@@ -24,13 +26,13 @@ class Workers:
 
     def __init__(self, threads: int, driver: Driver):
         lead, follow, drain = native.load([driver.lead, driver.follow, driver.drain])
-        self._lead = native.as_callable(lead, 7)
-        self.process = os.getpid()
+        self._lead = native.as_callable(lead, 8)
         self.control = allocate(8 * (Control.QUEUES + threads * WORDS_PER_LINE)).view(np.int64)
+        self.poll, self._main_thread = SignalPoll(self.control), main_thread().ident
         self._workspace = allocate(WORKSPACE_BYTES)
         self._addresses = address_of(self.control), address_of(self._workspace)
         self._wake_bytes = bytes(threads - 1)
-        asleep_on, self._wake_fd = os.pipe()
+        asleep_on, self._wake_fd = new_pipe()
         os.set_blocking(self._wake_fd, False)
         self.control[[Control.THREADS, Control.WAKE_FD, Control.DRAIN]] = threads, asleep_on, drain
         followers = [
@@ -43,7 +45,7 @@ class Workers:
             for number in range(1, threads)
         ]
         self.close = weakref.finalize(
-            self, _shut_down, self.process, self.control, followers, (asleep_on, self._wake_fd)
+            self, _shut_down, os.getpid(), self.control, followers, (asleep_on, self._wake_fd)
         )
         for follower in followers:
             with suppress(RuntimeError):  # The system has no more threads to give.
@@ -57,16 +59,25 @@ class Workers:
         arguments: int,
         seconds: int,
         is_parallel: bool,
+        is_interruptible: bool,
     ) -> int:
-        """Walks a step table, and returns the number of the step that failed, or `NO_FAILURE`."""
+        """Walks a step table, and returns the number of the step that failed, or `NO_FAILURE`.
+
+        If it is interruptible, signal handlers run meanwhile, and what one raises ends the walk.
+        """
+        if self.control[Control.INTERRUPTED]:
+            self.poll = SignalPoll(self.control)
+        poll = self.poll.address if is_interruptible and get_ident() == self._main_thread else 0
         try:
             if is_parallel and self._wake_bytes:
                 self.control[Control.ACTIVE] = 1
                 with suppress(BlockingIOError):
                     os.write(self._wake_fd, self._wake_bytes)
-            return self._lead(*self._addresses, table, start, registers, arguments, seconds)
+            return self._lead(*self._addresses, table, start, registers, arguments, seconds, poll)
         finally:
             self.control[Control.ACTIVE] = 0
+            if self.poll.raised:
+                raise self.poll.raised.pop()
 
 
 def _follow(follow: Callable[..., int], control: Array, number: int) -> None:

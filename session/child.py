@@ -12,13 +12,14 @@ import sys
 import threading
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn, TypeVar
 
 from ..runtime.process_memory import release_memory
 from ..support.errors import BudgetError, Error
+from ..support.files.descriptors import new_pipe
 from ..support.messages import reason
 
 _T = TypeVar("_T")
@@ -36,14 +37,17 @@ serve(int(sys.argv[1]))
 _ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 
 
-def call_in_child(call: Callable[[], _T]) -> _T:
-    """The result of a call that can be pickled. What it raises or warns of, this function does."""
+def call_in_child(call: Callable[[], _T], descriptors: Sequence[int] = ()) -> _T:
+    """The result of a call that can be pickled. What it raises or warns of, this function does.
+
+    The child inherits `descriptors`, under the same numbers.
+    """
     request = pickle.dumps(call)
     release_memory()
-    answers, to_answer = os.pipe()
+    answers, to_answer = new_pipe()
     with open(answers, "rb") as pipe:
         try:
-            child = _start(to_answer)
+            child = _start(to_answer, descriptors)
         finally:
             os.close(to_answer)
         assert child.stdin is not None
@@ -66,7 +70,7 @@ def call_in_child(call: Callable[[], _T]) -> _T:
     return result
 
 
-def _start(to_answer: int) -> "subprocess.Popen[bytes]":
+def _start(to_answer: int, descriptors: Sequence[int]) -> "subprocess.Popen[bytes]":
     # The last entry finds this package if the caller found it in a folder that it has since left.
     path = [*map(str, sys.path), str(Path(__file__).parents[2])]
     try:
@@ -74,7 +78,7 @@ def _start(to_answer: int) -> "subprocess.Popen[bytes]":
             [sys.executable, "-P", "-c", _BOOTSTRAP, str(to_answer), *path],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
-            pass_fds=[to_answer],
+            pass_fds=[to_answer, *descriptors],
             env=os.environ | _ENVIRONMENT,
         )
     except (OSError, TypeError) as error:

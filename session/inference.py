@@ -1,5 +1,6 @@
 """`InferenceSession`: runs a model, with the calling conventions of onnxruntime."""
 
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from ..protocol.service import CompilerService
 from ..protocol.signature import Dimension, TensorInfo
 from ..support.dtypes import Array
 from ..support.errors import InputError, NeedsElementsError, OptionError
+from ..support.files.descriptors import OWN_DESCRIPTORS
 from ..support.messages import suggestion
 from .budget import Budget
 from .model import Model, ModelLike
@@ -59,7 +61,9 @@ class Session:
 
     def ir(self, after: str | None = None) -> str:
         """The IR after the named pass, or after all of them, for the shapes last run."""
-        return self._model.ask(CompilerService.ir, self._latest_request(), after)
+        text = self._model.ask(CompilerService.ir, self._latest_request(), after)
+        # Another process may run the text, and must find this one's copy of a model in memory.
+        return text.replace(f'"{OWN_DESCRIPTORS}/', f'"/proc/{os.getpid()}/fd/')
 
     def schedule(self) -> list[ScheduledOp]:
         """The main function's ops in order, just before lowering, for the shapes last run."""

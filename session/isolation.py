@@ -34,6 +34,8 @@ class ModelFile(NamedTuple):
     """What messages call it. The path may be that of a copy which the user has never heard of."""
 
     is_ir: bool = False
+    descriptors: tuple[int, ...] = ()
+    """The open files that a process must have for the path to lead to the model."""
 
 
 def open_compiler(origin: object, is_ir: bool = False, is_child: bool = False) -> "Compiler":
@@ -53,7 +55,8 @@ def ask(
     if isinstance(compiler, CompilerService):
         return getattr(compiler, method.__name__)(*args, **kwargs)
     try:
-        return call_in_child(partial(_answer, compiler, method, *args, **kwargs))
+        call = partial(_answer, compiler, method, *args, **kwargs)
+        return call_in_child(call, compiler.descriptors)
     except Error as error:
         error.args = (str(error).replace(str(compiler.path), compiler.name),)
         raise

@@ -19,6 +19,7 @@ from ..protocol.results import BatchingInfo, Compilation, ModelInfo, TrainingInf
 from ..protocol.service import CompilerService
 from ..runtime.cache import Cache, digest, spill_folder
 from ..runtime.executable import Executable, Variable
+from ..runtime.forks import no_fork
 from ..runtime.machine import Machine
 from ..runtime.requirements import MemoryRequirements
 from ..runtime.storage.state import State
@@ -54,16 +55,19 @@ class Model:
         self._stamps: Stamps = {}
         self._file: ModelFile | None = None
         self._snapshot: Snapshot | None = None
-        if isinstance(model, str | os.PathLike):
-            self._file = ModelFile(path := Path(model).absolute(), str(path))
-        elif self.budget.memory is not None:
-            # A budget that is below the floor is refused later, and more helpfully.
-            capacity = max(self.budget.capacity or 0, COMPILER)
-            self._snapshot = Snapshot(model, spill_folder(self.budget.options.spill_dir), capacity)
-            self._file = self._snapshot.file
-        self.bound: dict[str, Array] = {} if self._file else dict(self._compiler.source.bound)
-        """The weights of a model that is in memory."""
-        info = self._describe(check_support)
+        self._weights: dict[str, Variable] | None = None
+        with no_fork():
+            if isinstance(model, str | os.PathLike):
+                self._file = ModelFile(path := Path(model).absolute(), str(path))
+            elif self.budget.memory is not None:
+                # A budget that is below the floor is refused later, and more helpfully.
+                capacity = max(self.budget.capacity or 0, COMPILER)
+                folder = spill_folder(self.budget.options.spill_dir)
+                self._snapshot = Snapshot(model, folder, capacity)
+                self._file = self._snapshot.file
+            self.bound: dict[str, Array] = {} if self._file else dict(self._compiler.source.bound)
+            """The weights of a model that is in memory."""
+            info = self._describe(check_support)
         self.signature, self.is_onnx = info.signature, info.is_onnx
         self._stop_checksums = weakref.finalize(self, self._start_checksums())
 
@@ -80,7 +84,11 @@ class Model:
         return self.file_bytes + sum(array.nbytes for array in self.bound.values())
 
     def new_machine(self, options: Options, peers: Peers | None = None) -> Machine:
-        check = partial(check_unchanged, self._stamps, quickly=True)
+        stamps = self._stamps
+
+        def check(path: str) -> None:
+            check_unchanged({path: stamps[path]} if path in stamps else stamps, quickly=True)
+
         machine = Machine(options.threads, self.bound, options.spill_dir, peers, check)
         self.budget.attach(machine)
         return machine
@@ -102,7 +110,7 @@ class Model:
 
     def ask(self, method: ServiceMethod[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
         """Calls the compiler, with the memory that it needs kept free."""
-        with self.unchanged(), self.budget.reserve():
+        with self.unchanged(), self.budget.reserve(), no_fork():
             compiler = self._file if self._file and self.budget.isolates else self._compiler
             return isolation.ask(compiler, method, *args, **kwargs)
 
@@ -110,7 +118,7 @@ class Model:
         """The program within the budget, with all its kernels."""
         if not (compiled := self.compile(request)).jobs:
             return compiled.executable
-        with self.budget.reserve():
+        with self.budget.reserve(), no_fork():
             if self._file and self.budget.isolates:
                 codes = isolation.compile_kernels_in_children(compiled.jobs)
             else:
@@ -152,9 +160,12 @@ class Model:
             lambda: self.ask(CompilerService.batching_info, request, batched),
         )
 
-    @cached_property
+    @property
     def weights(self) -> dict[str, Variable]:
-        return self.ask(CompilerService.weights)
+        # In Python 3.11 a cached property holds a lock, which a forked child could never take.
+        if self._weights is None:
+            self._weights = self.ask(CompilerService.weights)
+        return self._weights
 
     def checksums(self, tensors: Sequence[Variable], state: State) -> dict[str, str]:
         """The CRC-32 of each of these tensors, as the model has them."""

@@ -4,13 +4,14 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from threading import Lock
+from threading import RLock
 from typing import TypeVar
 
 import numpy as np
 
 from ..protocol.feeds import ArrayType, KnownInput, Shapes, check_feed
 from ..protocol.request import CompileRequest, TrainingSpec
+from ..runtime.forks import after_fork
 from ..runtime.machine import LoadedProgram, Machine
 from ..support.dtypes import Array, DType, Shape
 from ..support.errors import Error, InputError, NeedsElementsError
@@ -47,7 +48,8 @@ class ProgramCache:
         self._model, self._request = model, request
         self._machine: Machine | None = machine or model.new_machine(request.options)
         self._loaded: OrderedDict[FeedKey, Specialization] = OrderedDict()
-        self._table_lock, self._compile_lock = Lock(), Lock()
+        self._make_locks()
+        after_fork(self, ProgramCache._make_locks)
         self.latest: Specialization | None = None
         self._full_batch: Shapes = {}
         self._deciding: frozenset[str] = frozenset()
@@ -82,6 +84,7 @@ class ProgramCache:
                 raise InputError(f"the model has no weight {name!r}; {suggestion(name, weights)}")
             value = machine.state.value_of(weights[name])
         with self._model.budget.reserve(value.nbytes), machine.lock:
+            machine.check_idle()
             return value.copy()
 
     def start_over(self, training: TrainingSpec) -> None:
@@ -97,6 +100,10 @@ class ProgramCache:
         if machine is not None:
             machine.close()
         self._model.close()
+
+    def _make_locks(self) -> None:
+        # Reentrant, since a signal handler may close the session.
+        self._table_lock, self._compile_lock = RLock(), RLock()
 
     def _open_machine(self) -> Machine:
         if self._machine is None:

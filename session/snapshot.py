@@ -8,15 +8,18 @@ from pathlib import Path
 from typing import IO
 
 from ..support.errors import Error
+from ..support.files.descriptors import OWN_DESCRIPTORS, duplicate, moved_up
 from ..support.files.page_cache import uncache
 from ..support.messages import reason
 from .isolation import ModelFile
 
-_DESCRIPTORS = Path("/proc/self/fd")
-
 
 class Snapshot:
-    """A model's copy, which lasts until it is closed. On Linux it has no name to outlive a kill."""
+    """A model's copy, which lasts until it is closed.
+
+    On Linux it has no name to outlive a kill. Each process reaches it through its own descriptors,
+    so that a forked child does not depend on its parent.
+    """
 
     def __init__(self, model: object, folder: Path, capacity: int):
         """Copies the model, with at most `capacity` bytes of memory."""
@@ -28,11 +31,11 @@ class Snapshot:
             if is_ir:
                 from ..frontend.builder.saving import save_builder
 
-                self.file = ModelFile(save_builder(model, self._new_file), "the builder", is_ir)
+                path, name = save_builder(model, self._new_file), "the builder"
             else:
                 from ..frontend.onnx.saving import save_proto
 
-                self.file = ModelFile(save_proto(model, self._new_file, capacity), "the model")
+                path, name = save_proto(model, self._new_file, capacity), "the model"
             for file in self._files:
                 file.flush()
                 os.fsync(file.fileno())
@@ -42,14 +45,22 @@ class Snapshot:
                 f"cannot copy the model to {folder}: {reason(error)}; free some space there, name "
                 "another spill folder, or give the model's path"
             ) from None
+        self.file = ModelFile(path, name, is_ir, tuple(file.fileno() for file in self._files))
 
     def _new_file(self) -> tuple[IO[bytes], Path]:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if _DESCRIPTORS.is_dir():
-            file = self._stack.enter_context(tempfile.TemporaryFile(dir=self._folder))  # noqa: SIM115
-            path = _DESCRIPTORS.resolve() / str(file.fileno())
+        if OWN_DESCRIPTORS.is_dir():
+            with tempfile.TemporaryFile(dir=self._folder) as nameless:
+                descriptor = duplicate(nameless.fileno())
+            path = OWN_DESCRIPTORS / str(descriptor)
         else:
-            file = self._stack.enter_context(tempfile.NamedTemporaryFile(dir=self._folder))  # noqa: SIM115
-            path = Path(file.name)
-        self._files.append(file)
+            descriptor, name = tempfile.mkstemp(dir=self._folder)
+            descriptor, path = moved_up(descriptor), Path(name)
+            self._stack.callback(_remove, path, os.getpid())
+        self._files.append(file := self._stack.enter_context(os.fdopen(descriptor, "r+b")))
         return file, path
+
+
+def _remove(path: Path, owner: int) -> None:
+    if owner == os.getpid():
+        path.unlink(missing_ok=True)

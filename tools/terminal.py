@@ -51,10 +51,21 @@ def _saying_warnings(program: str) -> Generator[None]:
         yield
 
 
+def _open_standard_streams() -> None:
+    """Puts the null device in the place of each closed stream, so that no file gets its number."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+        name, mode = (("stdin", "r"), ("stdout", "w"), ("stderr", "w"))[descriptor]
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(descriptor, mode, closefd=False))
+    os.close(descriptor)
+
+
 def exit_code_of(program: str, command: Callable[[], None]) -> int:
     """Runs a command and returns its exit code. A user's or the system's error is one message."""
     # The collector would otherwise spend a fifth of a compilation walking the IR over and over.
     gc.set_threshold(20_000)
+    _open_standard_streams()
     try:
         with _saying_warnings(program):
             command()

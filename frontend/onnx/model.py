@@ -17,6 +17,7 @@ from ...dialects.graph import BoundAttr
 from ...protocol.signature import Dimension, Signature, TensorInfo
 from ...support.dtypes import Array
 from ...support.errors import ModelError, UnsupportedError
+from ...support.files.descriptors import OWN_DESCRIPTORS
 from ...support.files.sniffing import HEAD_BYTES, sniff_model_format
 from .library import Library
 from .protos import nested, op_type_of, opsets_of
@@ -107,7 +108,9 @@ def read_model(source: str | os.PathLike[str] | ModelProto) -> OnnxModel:
     else:
         path = Path(source).absolute()
         # The file itself may be a link into a hub's cache, away from its external data.
-        path = Path(os.path.realpath(path.parent), path.name)
+        # The folder of descriptors would resolve to one that ends with this process.
+        if path.parent != OWN_DESCRIPTORS:
+            path = Path(os.path.realpath(path.parent), path.name)
         skeleton = _read_skeleton(path)
     store = WeightStore(path)
     try:

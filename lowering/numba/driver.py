@@ -5,13 +5,26 @@ the same rows from step to step. One that runs dry takes from the others. A clai
 open, so whoever has made one reads a stable description of the work.
 """
 
+import sys
 from time import CLOCK_MONOTONIC
 
-from ...runtime.abi import FIRST_STEP_REGISTER, NO_FAILURE, WORDS_PER_LINE, Control, Opcode
+from ...runtime.abi import (
+    FIRST_STEP_REGISTER,
+    NO_FAILURE,
+    POLL_SECONDS,
+    WORDS_PER_LINE,
+    Control,
+    Opcode,
+)
 from .source import Kernel
 
 _SPINS = 100
 """The turns that a waiting thread spins before it yields, as threads may share a core."""
+
+_COARSE_CLOCK = 6 if sys.platform == "linux" else CLOCK_MONOTONIC
+"""Linux's `CLOCK_MONOTONIC_COARSE`, which is cheap enough to read after every vertex."""
+
+_NEXT_POLL = f"clock({_COARSE_CLOCK}) + {int(POLL_SECONDS * 1e9)}"
 
 
 def _at(word: Control) -> str:
@@ -22,18 +35,32 @@ def _queue(thread: str) -> str:
     return f"{_at(Control.QUEUES)} + {thread} * {8 * WORDS_PER_LINE}"
 
 
+def poll_signals(depth: int) -> str:
+    """The code, `depth` blocks deep, by which the leading thread lets signal handlers run."""
+    lines = [
+        f"if peek({_at(Control.POLL)}) and clock({_COARSE_CLOCK}) > peek({_at(Control.POLL_AT)}):",
+        f"    if not acquire({_at(Control.INTERRUPTED)}):",
+        f"        invoke(peek({_at(Control.POLL)}))",
+        f"    poke({_at(Control.POLL_AT)}, {_NEXT_POLL})",
+    ]
+    return ("\n" + "    " * depth).join(lines)
+
+
 DRAIN = Kernel(
     "drain",
     ("control", "workspace", "thread"),
     f"""
-    threads, finished = peek({_at(Control.THREADS)}), 0
+    threads, finished, is_leader = peek({_at(Control.THREADS)}), 0, thread == 0
     for _ in range(threads):
         while acquire({_queue("thread")}) > 0:
             left = fetch_add({_queue("thread")}, -1)
             if left > 0:
                 vertex = divide((thread + 1) * peek({_at(Control.VERTICES)}), threads)[0] - left
                 kernel, args = peek({_at(Control.KERNEL)}), peek({_at(Control.ARGUMENTS)})
-                invoke(kernel, args, vertex, workspace, {_at(Control.FAILED)})
+                if not acquire({_at(Control.INTERRUPTED)}):
+                    invoke(kernel, args, vertex, workspace, {_at(Control.FAILED)})
+                if is_leader:
+                    {poll_signals(5)}
                 finished += 1
         thread = thread + 1 if thread + 1 < threads else 0
     if finished:
@@ -63,10 +90,13 @@ FOLLOW = Kernel(
 
 LEAD = Kernel(
     "lead",
-    ("control", "workspace", "table", "start", "registers", "args", "seconds"),
+    ("control", "workspace", "table", "start", "registers", "args", "seconds", "poll"),
     f"""
     threads, row = peek({_at(Control.THREADS)}), table + 8 * start
     poke({_at(Control.FAILED)}, 0)
+    poke({_at(Control.INTERRUPTED)}, 0)
+    poke({_at(Control.POLL)}, poll)
+    poke({_at(Control.POLL_AT)}, {_NEXT_POLL})
     while True:
         opcode, a, b, c = unpack(row, 4)
         if opcode == {Opcode.RUN}:  # RUN
@@ -78,6 +108,9 @@ LEAD = Kernel(
             if b == 1 or threads == 1:
                 for vertex in range(b):
                     invoke(peek(args), args + 8, vertex, workspace, {_at(Control.FAILED)})
+                    {poll_signals(5)}
+                    if peek({_at(Control.INTERRUPTED)}):
+                        break
             else:
                 poke({_at(Control.KERNEL)}, peek(args))
                 poke({_at(Control.ARGUMENTS)}, args + 8)
@@ -95,7 +128,7 @@ LEAD = Kernel(
                 spent = splat("1xf64", (clock({CLOCK_MONOTONIC}) - began) * 1e-9)
                 total = addf(load("1xf64", seconds + 8 * step, 8, 1), spent)
                 store("1xf64", seconds + 8 * step, 8, 1, total)
-            if peek({_at(Control.FAILED)}):
+            if peek({_at(Control.FAILED)}) or peek({_at(Control.INTERRUPTED)}):
                 return step
             row += 32 + 16 * c
         elif opcode == {Opcode.SET}:  # SET
@@ -115,4 +148,4 @@ LEAD = Kernel(
             return {NO_FAILURE}
     """,
 )
-"""The interpreter of the step table. It returns the step that failed, or `NO_FAILURE`."""
+"""The interpreter of the step table. It returns the step at which it gave up, or `NO_FAILURE`."""

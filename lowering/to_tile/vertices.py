@@ -29,6 +29,9 @@ _WIDE_STRIP = 4 * PANEL_WIDTH
 
 _FEWEST_VERTICES = 6
 _LEAST_PRODUCTS = 1 << 19
+_MOST_PRODUCTS = 1 << 32
+"""The largest vertex of a matmul: about a tenth of a second, for which Ctrl-C may have to wait."""
+
 _WANTED_VERTICES = 32
 _CACHED_WEIGHTS = 1 << 16
 """Elements of the second factor that a vertex expects to keep in its core's cache."""
@@ -135,6 +138,7 @@ def _gemm(op: tile.GemmOp) -> Shape:
     matrices, rows, columns = op.space
     depth = max(op.terms, 1)
     products = max(_LEAST_PRODUCTS, matrices * rows * columns * depth // _WANTED_VERTICES)
+    products = min(products, _MOST_PRODUCTS)
     width = min(max(_CACHED_WEIGHTS // depth // 64 * 64, 64), 512)
     if not op.packed and tile.layout_of(op.inputs[0]).strides[-1] > 1:
         width = 256
@@ -156,6 +160,7 @@ def _attention(op: tile.AttentionOp) -> Shape:
     matrices, queries = op.space
     per_query = max(op.flops // (2 * matrices * queries), 1)
     rows = max(_LEAST_PRODUCTS // per_query, matrices * queries // _WANTED_VERTICES)
+    rows = min(rows, _MOST_PRODUCTS // per_query)
     # Each vertex packs the keys and values for itself.
     height = _cut(queries, max(rows, 128 if matrices >= _FEWEST_VERTICES else 32), _STRIP)
     return _cut(matrices, rows // height), height

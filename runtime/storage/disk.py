@@ -5,8 +5,8 @@ import mmap
 import os
 import tempfile
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Generator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +14,9 @@ import numpy as np
 
 from ...support.dtypes import Array, DType, Shape
 from ...support.errors import Error, ModelError, TransferError
+from ...support.files.descriptors import duplicate, moved_up
 from ...support.sizes import round_up
+from ..forks import no_fork_in_transfer
 from ..memory import address_of
 
 BLOCK = 4096
@@ -30,6 +32,7 @@ class DiskFile:
         self.descriptor, self._description, self.is_writable = descriptor, description, is_writable
         weakref.finalize(self, os.close, descriptor)
         self._status = os.fstat(descriptor)
+        self.version = _version(self._status)
         self._is_direct = False
         with suppress(AttributeError, OSError):  # Not every system or file system has direct IO.
             flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
@@ -40,7 +43,7 @@ class DiskFile:
     def weights(path: str) -> "DiskFile":
         """Opens a file of weights for reading."""
         try:
-            return DiskFile(os.open(path, os.O_RDONLY), path, is_writable=False)
+            return DiskFile(moved_up(os.open(path, os.O_RDONLY)), path, is_writable=False)
         except OSError as error:
             raise ModelError(f"cannot read weights from {path}: {error.strerror}") from None
 
@@ -50,31 +53,23 @@ class DiskFile:
 
         Only its owner can open it, and it has no name, so it cannot outlive the process.
         """
-        size = round_up(max(size, 1), BLOCK)
-        try:
+        with _reserving(directory, size):
             directory.mkdir(mode=0o700, parents=True, exist_ok=True)
             with tempfile.TemporaryFile(dir=directory, buffering=0) as file:
-                if hasattr(os, "posix_fallocate"):
-                    os.posix_fallocate(file.fileno(), 0, size)
-                else:
-                    file.truncate(size)
-                return DiskFile(os.dup(file.fileno()), f"the spill file in {directory}", True)
-        except OSError as error:
-            raise Error(
-                f"cannot reserve {size:,} bytes for remote tensors in {directory}: "
-                f"{error.strerror}; free some space there, or name another spill folder"
-            ) from None
+                _append_zeros(file.fileno(), size)
+                return DiskFile(duplicate(file.fileno()), f"the spill file in {directory}", True)
+
+    def grow(self, directory: Path, size: int) -> int:
+        """Reserves `size` more zeros in a spill file of `directory`, and returns their offset."""
+        with _reserving(directory, size):
+            return _append_zeros(self.descriptor, size)
 
     def check_unchanged(self, check_contents: Callable[[], None]) -> None:
         """Raises if the file was written to. `check_contents` decides if only the ctime is new."""
-        status, known = os.fstat(self.descriptor), self._status
-        if (status.st_size, status.st_mtime_ns) != (known.st_size, known.st_mtime_ns):
-            raise ModelError(
-                f"{self._description} was changed while weights were read from it; open the model "
-                "again"
-            )
+        if _version(status := os.fstat(self.descriptor)) != self.version:
+            raise _changed(self._description)
         # A file that has lost its last name can still be read, and nobody opens it to write.
-        if status.st_ctime_ns != known.st_ctime_ns and status.st_nlink:
+        if status.st_ctime_ns != self._status.st_ctime_ns and status.st_nlink:
             check_contents()
             self._status = status
 
@@ -116,7 +111,8 @@ class DiskFile:
         """Reads or writes aligned blocks, of which at least `needed` bytes must be moved."""
         done, call = 0, os.pwritev if is_store else os.preadv
         while done < needed:
-            count = call(self.descriptor, [blocks[done:].data], offset + done)
+            with no_fork_in_transfer():
+                count = call(self.descriptor, [blocks[done:].data], offset + done)
             done += count
             if done < needed and (count == 0 or (count % BLOCK and not is_store)):
                 raise ModelError(
@@ -132,11 +128,73 @@ class DiskFile:
             os.posix_fadvise(self.descriptor, offset, size, os.POSIX_FADV_DONTNEED)
 
 
+class ReopenedFile:
+    """A file of weights that is open only during a transfer, since descriptors are few."""
+
+    def __init__(self, path: str):
+        self._path, self._version = path, DiskFile.weights(path).version
+
+    def open(self) -> DiskFile:
+        if (file := DiskFile.weights(self._path)).version != self._version:
+            raise _changed(self._path)
+        return file
+
+    def check_unchanged(self, check_contents: Callable[[], None]) -> None:
+        """Raises if the file was written to or replaced. `check_contents` goes by its path."""
+        check_contents()
+        with suppress(OSError):
+            if _version(os.stat(self._path)) == self._version:
+                return
+        raise _changed(self._path)
+
+    def transfer(self, offset: int, memory: Array, is_store: bool, staging: Array) -> None:
+        self.open().transfer(offset, memory, is_store, staging)
+
+
+def _version(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _changed(path: str) -> ModelError:
+    return ModelError(f"{path} was changed while weights were read from it; open the model again")
+
+
+@contextmanager
+def _reserving(directory: Path, size: int) -> Generator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Error(
+            f"cannot reserve {round_up(max(size, 1), BLOCK):,} bytes for remote tensors in "
+            f"{directory}: {error.strerror}; free some space there, or name another spill folder"
+        ) from None
+
+
+def _append_zeros(descriptor: int, size: int) -> int:
+    """Lengthens a file by whole blocks that hold `size` bytes, and returns their offset."""
+    start, size = round_up(os.fstat(descriptor).st_size, BLOCK), round_up(max(size, 1), BLOCK)
+    if hasattr(os, "posix_fallocate"):
+        # Where the file system cannot do this, the C library writes single bytes, as direct IO
+        # does not allow.
+        flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, flags & ~getattr(os, "O_DIRECT", 0))
+        try:
+            os.posix_fallocate(descriptor, start, size)
+        except OSError:
+            os.ftruncate(descriptor, start)
+            raise
+        finally:
+            fcntl.fcntl(descriptor, fcntl.F_SETFL, flags)
+    else:
+        os.ftruncate(descriptor, start + size)
+    return start
+
+
 @dataclass(frozen=True, eq=False)
 class Extent:
     """The range of a file in which a remote buffer or variable lies."""
 
-    file: DiskFile
+    file: DiskFile | ReopenedFile
     offset: int
     shape: Shape
     dtype: DType
@@ -146,11 +204,12 @@ class Extent:
         count, head = int(np.prod(self.shape)), self.offset % mmap.ALLOCATIONGRANULARITY
         if count == 0:
             return np.empty(self.shape, self.dtype)
-        access = mmap.ACCESS_WRITE if self.file.is_writable else mmap.ACCESS_READ
+        file = self.file.open() if isinstance(self.file, ReopenedFile) else self.file
+        access = mmap.ACCESS_WRITE if file.is_writable else mmap.ACCESS_READ
         size, start = head + count * self.dtype.itemsize, self.offset - head
         try:
-            mapping = mmap.mmap(self.file.descriptor, size, access=access, offset=start)
+            mapping = mmap.mmap(file.descriptor, size, access=access, offset=start)
         except ValueError:
             raise ModelError("a file of weights was cut off while the model was open") from None
-        weakref.finalize(mapping, self.file.uncache, start, size).atexit = False
+        weakref.finalize(mapping, file.uncache, start, size).atexit = False
         return np.frombuffer(mapping, self.dtype, count, head).reshape(self.shape)

@@ -1,6 +1,6 @@
 """The IO thread's handler: loads, stores and lookups in remote tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from math import prod
 
@@ -11,19 +11,34 @@ from ..abi import TransferKind
 from ..memory import bytes_at
 from .disk import BLOCK, Extent
 
+_CHUNK_BYTES = 16 << 20
+"""The most bytes of a transfer for which an interrupted run still has to wait."""
 
-def handle(extents: Sequence[Extent], staging: Array, request: Sequence[int]) -> None:
+
+def handle(
+    extents: Sequence[Extent],
+    staging: Array,
+    is_interrupted: Callable[[], bool],
+    request: Sequence[int],
+) -> None:
     """Serves one request of the driver, whose words `TransferKind` describes."""
     number, where, address, size, kind = request
     extent = extents[number]
     if kind == TransferKind.LOOKUP:
-        _look_up(extent, bytes_at(where, 8 * size).view(np.int64), address, staging)
-    else:
-        memory, is_store = bytes_at(address, size), kind == TransferKind.STORE
-        extent.file.transfer(extent.offset + where, memory, is_store, staging)
+        indices = bytes_at(where, 8 * size).view(np.int64)
+        _look_up(extent, indices, address, staging, is_interrupted)
+        return
+    memory, is_store = bytes_at(address, size), kind == TransferKind.STORE
+    for start in range(0, size, _CHUNK_BYTES):
+        if is_interrupted():
+            return
+        chunk = memory[start : start + _CHUNK_BYTES]
+        extent.file.transfer(extent.offset + where + start, chunk, is_store, staging)
 
 
-def _look_up(table: Extent, indices: Array, address: int, staging: Array) -> None:
+def _look_up(
+    table: Extent, indices: Array, address: int, staging: Array, is_interrupted: Callable[[], bool]
+) -> None:
     """Gathers entries of a table on disk to `address`.
 
     Each entry is read once, and entries that lie close together are read in one transfer.
@@ -39,6 +54,8 @@ def _look_up(table: Extent, indices: Array, address: int, staging: Array) -> Non
     room = max(landing.size // size, 1)
     is_apart = (np.diff(wanted) * size > size + BLOCK) | (np.diff(wanted // room) > 0)
     for start, stop in pairwise([0, *(np.flatnonzero(is_apart) + 1).tolist(), len(wanted)]):
+        if is_interrupted():
+            return
         first, last = int(wanted[start]), int(wanted[stop - 1])
         run = entries[order[start]] if first == last else landing[: (last + 1 - first) * size]
         table.file.transfer(table.offset + first * size, run, False, staging)

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import accumulate
 from math import prod
 from pathlib import Path
@@ -14,11 +15,14 @@ from ...support.files.ranges import FileRange
 from ...support.sizes import MIB, round_up
 from ..executable import Variable
 from ..memory import allocate, discard
-from .disk import BLOCK, STAGING_BYTES, DiskFile, Extent
+from .disk import BLOCK, STAGING_BYTES, DiskFile, Extent, ReopenedFile
 from .initial_values import Reader, buffered, initial_value
 
 CHUNK_BYTES = 4 * MIB
 """The size of the chunks in which a tensor that is not in memory is copied."""
+
+_MOST_OPEN_FILES = 16
+"""The files of weights that stay open. A model may have one for each tensor."""
 
 
 class RemoteStorage:
@@ -27,10 +31,11 @@ class RemoteStorage:
     Frozen weights stay in the user's own file. All else gets space in a spill file.
     """
 
-    def __init__(self, spill_dir: Path, bound: Mapping[str, Array], check: Callable[[], None]):
-        """Opens no file yet. `check` raises if the files that hold initial values have changed."""
+    def __init__(self, spill_dir: Path, bound: Mapping[str, Array], check: Callable[[str], None]):
+        """Opens no file yet. `check` raises if the model's file of that path has changed."""
         self.spill_dir, self._bound, self._check = spill_dir, bound, check
-        self._streamed_files: dict[str, DiskFile] = {}
+        self._streamed_files: dict[str, DiskFile | ReopenedFile] = {}
+        self._spill_file: DiskFile | None = None
         self._buffers: dict[tuple[str, Shape, DType], Extent] = {}
         self._chunk = allocate(CHUNK_BYTES)
         self.staging = allocate(STAGING_BYTES)
@@ -41,8 +46,10 @@ class RemoteStorage:
         source = variable.source
         assert isinstance(source, FileRange)
         if source.path not in self._streamed_files:
-            self._check()
-            self._streamed_files[source.path] = DiskFile.weights(source.path)
+            self._check(source.path)
+            has_room = len(self._streamed_files) < _MOST_OPEN_FILES
+            opened = DiskFile.weights(source.path) if has_room else ReopenedFile(source.path)
+            self._streamed_files[source.path] = opened
         file = self._streamed_files[source.path]
         return Extent(file, source.offset, variable.shape, variable.dtype)
 
@@ -53,16 +60,30 @@ class RemoteStorage:
 
     def check_streamed(self) -> None:
         """Raises if a file from which weights are streamed has changed."""
-        for file in self._streamed_files.values():
-            file.check_unchanged(self._check)
+        for path, file in self._streamed_files.items():
+            file.check_unchanged(partial(self._check, path))
 
-    def reserve(self, variables: Sequence[Variable]) -> list[Extent]:
-        """A zeroed extent for each variable, all in one new spill file."""
+    def reserve(self, variables: Sequence[Variable], is_lasting: bool = True) -> list[Extent]:
+        """A zeroed extent for each variable.
+
+        Lasting extents share one spill file. Others get a new one, whose space is freed with them.
+        """
         if not variables:
             return []
         *starts, size = accumulate((round_up(v.nbytes, BLOCK) for v in variables), initial=0)
-        file = DiskFile.spill(self.spill_dir, size)
-        return [Extent(file, at, v.shape, v.dtype) for v, at in zip(variables, starts, strict=True)]
+        if is_lasting and self._spill_file is not None:
+            file, first = self._spill_file, self._spill_file.grow(self.spill_dir, size)
+        else:
+            file, first = DiskFile.spill(self.spill_dir, size), 0
+            if is_lasting:
+                self._spill_file = file
+        places = zip(variables, starts, strict=True)
+        return [Extent(file, first + at, v.shape, v.dtype) for v, at in places]
+
+    def leave_parent(self) -> bool:
+        """Gives up the spill file in a forked child. Returns whether lasting buffers lay there."""
+        had_buffers, self._spill_file, self._buffers = bool(self._buffers), None, {}
+        return had_buffers
 
     def buffers(self, buffers: Sequence[Variable]) -> list[Extent]:
         """An extent for each remote buffer.
@@ -72,7 +93,7 @@ class RemoteStorage:
         keys = {buffer: (buffer.name, buffer.shape, buffer.dtype) for buffer in buffers}
         new = [b for b in buffers if b.source is not None and keys[b] not in self._buffers]
         self._buffers.update(zip((keys[buffer] for buffer in new), self.reserve(new), strict=True))
-        scratch = iter(self.reserve([buffer for buffer in buffers if buffer.source is None]))
+        scratch = iter(self.reserve([b for b in buffers if b.source is None], is_lasting=False))
         return [next(scratch) if b.source is None else self._buffers[keys[b]] for b in buffers]
 
     def initial_value(self, variable: Variable, uncached: bool, is_model: bool = True) -> Reader:
@@ -81,17 +102,18 @@ class RemoteStorage:
         With `uncached`, the page cache keeps nothing. Files are checked for changes only if they
         are the model's, as `is_model` says.
         """
-        check = self._check if is_model else lambda: None
 
         def from_file(place: FileRange) -> Reader:
-            check()
+            if is_model:
+                self._check(place.path)
             is_direct = uncached and not place.varint
             file = DiskFile.weights(place.path) if is_direct else None
             inner = self.reader(file, place.offset) if file else buffered(place)
 
             def read(chunk: Array) -> None:
                 inner(chunk)
-                check()
+                if is_model:
+                    self._check(place.path)
                 if uncached and not is_direct:
                     uncache(place.path)
 
@@ -99,7 +121,7 @@ class RemoteStorage:
 
         return initial_value(variable, self._bound, from_file)
 
-    def reader(self, file: DiskFile, offset: int) -> Reader:
+    def reader(self, file: DiskFile | ReopenedFile, offset: int) -> Reader:
         def read(chunk: Array) -> None:
             nonlocal offset
             file.transfer(offset, chunk.view(np.uint8), False, self.staging)

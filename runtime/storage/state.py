@@ -59,6 +59,8 @@ class State:
         self.bypasses_page_cache = False
         self.generation = 0
         """A counter that grows whenever a variable may have moved from where a program had it."""
+        self.is_initial = True
+        """Whether every mutable variable and remote buffer is sure to hold its initial value."""
         self.mutable: dict[str, Variable] = {}
         self._in_memory = WeakValueDictionary[str, Array]()
         self._kept: dict[str, Array] = {}
@@ -81,6 +83,7 @@ class State:
 
     def get(self, name: str) -> Array | None:
         """A variable's own storage, or None if it has none. One on disk is mapped from its file."""
+        self.is_initial &= name not in self.mutable
         if name in self.mutable and name not in self._kept:
             if name in self._on_disk:
                 return self._space[name].mapped()
@@ -109,7 +112,7 @@ class State:
         Without `room` it is read only when needed, and the source must stay as it is until then.
         """
         self.declare([variable])
-        name = variable.name
+        name, self.is_initial = variable.name, False
         is_placed = name in self._kept or name in self._space
         if room is None and not is_placed:
             self._assigned[name] = variable
@@ -134,6 +137,16 @@ class State:
         self._on_disk.discard(name)
         self._drop(name)
         self.generation += 1
+
+    def leave_parent(self) -> bool:
+        """Gives up, in a forked child, all disk space to which the parent may write.
+
+        Returns whether each value can still be had. Frozen variables are only read, and so shared.
+        """
+        had_values = self.remote.leave_parent() or not self._on_disk <= self._kept.keys()
+        self._space, self._on_disk, self._written = {}, set(), set()
+        self.generation += 1
+        return self.is_initial or not had_values
 
     def resident_bytes(self, but: Collection[str] = ()) -> int:
         return sum(array.nbytes for name, array in self._in_memory.items() if name not in but)

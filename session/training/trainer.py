@@ -18,6 +18,7 @@ from ...protocol.request import CompileRequest, TrainingSpec
 from ...protocol.results import TrainingInfo
 from ...runtime.cache import spill_folder
 from ...runtime.executable import Executable, Variable
+from ...runtime.forks import after_fork
 from ...runtime.machine import LoadedProgram
 from ...runtime.replicas import ALONE, Replicas
 from ...runtime.requirements import evicted_bytes, mutable_bytes
@@ -109,6 +110,7 @@ class Trainer:
         self._has_seen_labels = False
         self._plans: dict[str, Plan] = {}
         self.lock = RLock()
+        after_fork(self, Trainer._leave_parent)
         self._checkpoint_locks = deque[FileLock](maxlen=_MOST_LOCKS)
         self.spill_folder = spill_folder(options.spill_dir)
         self.settings = settings_of(spec, options)
@@ -359,6 +361,12 @@ class Trainer:
         self._checkpoint_locks.clear()
         self.programs.close()
         self._evaluator.close()
+
+    def _leave_parent(self) -> None:
+        """Refuses to go on in a child that was forked in the middle of another thread's call."""
+        if not self.lock.acquire(blocking=False):
+            self._machine.abandon()
+        self.lock = RLock()
 
     def _agree(self, seed: int) -> None:
         options, spec = self._options, self._spec

@@ -1,19 +1,24 @@
 """The steps that hand transfers to the IO thread, and wait for them."""
 
-from ....runtime.abi import MOST_TRANSFERS, Channel, TransferKind
+from ....runtime.abi import MOST_TRANSFERS, Channel, Control, TransferKind
 from ....support.dtypes import DTYPE_NAMES
+from ..driver import poll_signals
 from ..source import Address, KernelOperand, KernelWriter, Launch
 
 
 def _wait(k: KernelWriter, allowed: object) -> None:
     outstanding = f"channel + {8 * Channel.OUTSTANDING}"
     k.write(f"""
+        control = errors - {8 * Control.FAILED}
         while peek({outstanding}) > {allowed}:
             answer = await_byte(peek(channel + {8 * Channel.ANSWERS_FD}))
             if answer >= 0:
                 poke({outstanding}, peek({outstanding}) - 1)
             if answer > 0:
                 fail(errors, 0, 0)
+                return
+            {poll_signals(3)}
+            if peek(control + {8 * Control.INTERRUPTED}):
                 return
     """)
 

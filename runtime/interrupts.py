@@ -1,0 +1,67 @@
+"""Decides when Python's signal handlers run: within native code, or only after a block."""
+
+import ctypes
+import signal
+from collections.abc import Generator
+from contextlib import contextmanager
+from inspect import GEN_RUNNING, getgeneratorstate
+from threading import current_thread, main_thread
+from types import FrameType
+
+from ..support.dtypes import Array
+from .abi import Control
+
+
+@contextmanager
+def interrupts_held() -> Generator[None]:
+    """Puts off the handler of Ctrl-C, whichever it is, until the block is done."""
+    handler = signal.getsignal(signal.SIGINT)
+    if not callable(handler) or current_thread() is not main_thread():
+        yield
+        return
+    held: list[FrameType | None] = []
+    signal.signal(signal.SIGINT, lambda _, frame: held.append(frame))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        for frame in held:
+            handler(signal.SIGINT, frame)
+
+
+class SignalPoll:
+    """The callback through which the native driver lets pending signal handlers run.
+
+    If one raises, the exception is kept and the run is told to stop. It serves until then.
+    """
+
+    def __init__(self, control: Array):
+        self._control = control
+        self.raised: list[BaseException] = []
+        self._handlers = _run_handlers(control, self.raised)
+        next(self._handlers)
+        self._callback = ctypes.CFUNCTYPE(None)(self._handlers.__next__)
+        self.address = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
+
+    @property
+    def is_in_handler(self) -> bool:
+        return getgeneratorstate(self._handlers) == GEN_RUNNING
+
+    def stop_run(self, error: BaseException) -> None:
+        """Ends the run under way, as if a handler had raised `error`."""
+        self._control[Control.INTERRUPTED] = 1
+        self.raised.append(error)
+
+
+def _run_handlers(control: Array, raised: list[BaseException]) -> Generator[None]:
+    # The interpreter runs handlers as it enters a frame. A function would be outside its `try` at
+    # that moment, but a generator resumes inside it.
+    try:
+        while True:
+            yield
+    except GeneratorExit:
+        raise
+    except BaseException as error:
+        control[Control.INTERRUPTED] = 1
+        raised.append(error)
+    yield
