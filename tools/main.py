@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from ..support.errors import OptionError
-from ..support.jobs import job_size
+from ..support.jobs import launched_job
 from .terminal import exit_code_of
 
 _ARRAYS = "an .npz, a folder of .npy files or a .safetensors file"
@@ -189,7 +189,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     def dispatch(arguments: Sequence[str]) -> None:
         flags = build_parser().parse_args(arguments)
-        if flags.command == "train" and (flags.replicas or 1) > job_size() == 1:
+        if flags.command == "train" and (flags.replicas or 1) > 1 and not launched_job():
             from .jobs.launcher import launch
 
             codes[0] = launch(flags.replicas, arguments)
@@ -197,7 +197,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Imported here, so that --help is quick and Ctrl-C is caught from the start.
         import_module(f".commands.{flags.command}", __package__).main(flags)
 
-    if arguments[:1] == ["train"] and job_size() > 1:
+    if arguments[:1] == ["train"] and launched_job():
         from .jobs.replica import run_replica
 
         return run_replica(dispatch, arguments)

@@ -24,8 +24,9 @@ _SMALL_BYTES = 16 << 10
 """The bytes per replica up to which an all-reduce is bound by latency, and best left to MPI."""
 
 
-def world_size() -> int:
-    return MPI.COMM_WORLD.size
+def world_size() -> int | None:
+    """The number of ranks, or None while MPI is not running, when asking would end the process."""
+    return MPI.COMM_WORLD.size if MPI.Is_initialized() and not MPI.Is_finalized() else None
 
 
 class MpiReplicas(Replicas):

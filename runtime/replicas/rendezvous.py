@@ -8,7 +8,6 @@ and sleep.
 
 import atexit
 import json
-import os
 import sys
 import time
 import zlib
@@ -27,6 +26,7 @@ from ...support import errors
 from ...support.dtypes import INT64
 from ...support.errors import Error
 from ...support.interrupts import Terminated
+from ..forks import after_fork
 
 _SPIN_SECONDS = 2e-4
 _LONGEST_SLEEP = 2e-3
@@ -107,7 +107,8 @@ class Rendezvous:
     """
 
     def __init__(self, world: MPI.Intracomm):
-        self._world, self.lock, self._process = world, RLock(), os.getpid()
+        self._world, self.lock, self._is_forked = world, RLock(), False
+        after_fork(self, Rendezvous._leave_parent)
         self._pending: deque[_Round] = deque()
         self._shared_error: BaseException | None = None
         self.is_abandoning = False
@@ -119,7 +120,8 @@ class Rendezvous:
         try:
             yield
         except BaseException as error:
-            if not self._is_shared(error) and not isinstance(error, SystemExit | GeneratorExit):
+            is_news = not (self._is_shared(error) or isinstance(error, SystemExit | GeneratorExit))
+            if is_news and not self._obstacle():
                 with self.lock:
                     self._shared_error = error
                     # Staggered, so that one of several that have failed is the first to give up.
@@ -132,6 +134,8 @@ class Rendezvous:
 
         Replica 0 enters one such round, and does not wait long for it to end.
         """
+        if obstacle := self._obstacle():
+            raise Error(obstacle)
         with self.lock:
             round_ = _Round(purpose, is_optional=True)
             if self._world.rank == 0:
@@ -150,14 +154,23 @@ class Rendezvous:
 
         If one has failed or gives another purpose, all raise an error that says so.
         """
-        if self._process != os.getpid():
-            raise Error("a forked process cannot speak for its parent's replica")
+        if obstacle := self._obstacle():
+            raise Error(obstacle)
         round_ = _Round(purpose, size=size)
         self._wait_for(round_)
         if not round_.is_agreed:
             self._shared_error = _error_from([json.loads(row.tobytes()) for row in round_.reports])
             raise self._shared_error
         return -int(round_.words[_Word.NEGATED_SIZE])
+
+    def _obstacle(self) -> str | None:
+        """The reason why this process must make no call of MPI, if there is one."""
+        if self._is_forked:
+            return "a forked process cannot speak for its parent's replica"
+        return "MPI has been finalized, and the replicas need it" if MPI.Is_finalized() else None
+
+    def _leave_parent(self) -> None:
+        self.lock, self._is_forked = RLock(), True
 
     def _wait_for(self, round_: _Round, timeout: float = inf) -> bool:
         """Queues a round, and drives the pending rounds in order until that one has ended.
@@ -193,7 +206,7 @@ class Rendezvous:
 
         Otherwise MPI would wait at exit for replicas that are themselves waiting for this one.
         """
-        if MPI.Is_finalized() or self._process != os.getpid():
+        if self._obstacle():
             return
         if self.is_abandoning or hasattr(sys, "last_value"):
             set_abort_status(1)

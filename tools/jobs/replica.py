@@ -12,7 +12,7 @@ from threading import Thread
 
 from ...runtime.replicas import ALONE, join
 from ...support.interrupts import TERMINATION_SIGNALS
-from ...support.jobs import job_rank
+from ...support.jobs import launched_job
 from ..terminal import exit_code_of
 from .launcher import SOCKET_VARIABLE
 
@@ -29,7 +29,7 @@ class _Launcher:
             os.close(descriptor)
         with self._socket.makefile("rb") as lines:
             self.arguments: list[str] = json.loads(lines.readline())
-        self.send(job_rank(), os.getpid())
+        self.send(job.rank if (job := launched_job()) else 0, os.getpid())
         Thread(target=self._watch, name="abele-launcher", daemon=True).start()
 
     def send(self, *fields: object) -> None:
