@@ -240,19 +240,20 @@ class LoadedProgram:
         Nothing is done if the state's generation is the same as after the last call.
         """
         machine, executable, needs = self._machine, self.executable, self._requirements
-        with machine.lock, machine.moving_variables():
+        with machine.lock:
             if self._resident_at == (state := machine.state).generation:
                 return
-            if self._forks != machine.forks:
-                self._services, self._forks = self._connect(), machine.forks
-            state.send_to_disk(executable.remote)
-            if machine.limit is not None:
-                is_whole = len(self._resident_set.arrays) == len(needs.resident)
-                size = needs.running if is_whole else needs.peak
-                machine.evict_for(size, needs.resident, needs.scratch if is_whole else 0)
-            state.provide(executable, self._resident_set, self._initialize)
-            self._bind(executable.main, self._resident_set.arrays)
-            self._resident_at = state.generation
+            with machine.moving_variables():
+                if self._forks != machine.forks:
+                    self._services, self._forks = self._connect(), machine.forks
+                state.send_to_disk(executable.remote)
+                if machine.limit is not None:
+                    is_whole = len(self._resident_set.arrays) == len(needs.resident)
+                    size = needs.running if is_whole else needs.peak
+                    machine.evict_for(size, needs.resident, needs.scratch if is_whole else 0)
+                state.provide(executable, self._resident_set, self._initialize)
+                self._bind(executable.main, self._resident_set.arrays)
+                self._resident_at = state.generation
 
     def variable(self, name: str) -> Array | None:
         """The storage of a variable that the session has, in memory or on disk. It is no copy."""
