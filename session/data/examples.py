@@ -5,8 +5,6 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from math import prod
 
-import numpy as np
-
 from ...protocol.feeds import cast
 from ...protocol.signature import Signature
 from ...runtime.memory import new_array
@@ -17,6 +15,7 @@ from ...support.sizes import ceil_div
 from ...support.training import LABELS
 from .batches import Feeds
 from .reading import ArrayReader
+from .shuffling import Shuffle
 
 DEFAULT_BATCH_SIZE = 8
 
@@ -52,8 +51,8 @@ class Examples(Feeds):
             )
         self.batch_size = fixed or batch_size or DEFAULT_BATCH_SIZE
         self.is_fixed = bool(fixed)
-        self._order: tuple[int, Array] | None = None
         self.rows = self._count_examples()
+        self.shuffle = Shuffle(self.rows, seed or 0, reader.scratch)
         left = 0 if fixed or self.rows < self.batch_size else self.rows % self.batch_size
         self.sizes = [max(len(self.part(number)), 1) for number in ([0, -1] if left else [0])]
         """This replica's rows in a full batch, and in an epoch's last one if that is short."""
@@ -108,7 +107,7 @@ class Examples(Feeds):
         feed = {name: self._read(name) for name in self._arrays if name not in self._batched}
         if self.seed is None:
             return feed | {name: self._read(name, rows) for name in self._batched}
-        picked = self._shuffled(epoch)[rows.start : rows.stop].tolist()
+        picked = self.shuffle.examples_at(epoch, rows)
         for name in self._batched:
             stored = self._arrays[name]
             feed[name] = new_array(stored.shape_of(rows), self._dtypes[name])
@@ -142,16 +141,6 @@ class Examples(Feeds):
 
     def _rows(self, number: int) -> range:
         return range(self.rows)[number % len(self) * self.batch_size :][: self.batch_size]
-
-    def _shuffled(self, epoch: int) -> Array:
-        """The permutation of the examples for an epoch. The last one is cached."""
-        if self._order is None or self._order[0] != epoch:
-            # NumPy promises that this generator, unlike its newer ones, never changes.
-            generator = np.random.RandomState([*divmod(self.seed or 0, 1 << 32), epoch])
-            self._order = None
-            generator.shuffle(order := np.arange(self.rows, dtype=np.min_scalar_type(self.rows)))
-            self._order = epoch, order
-        return self._order[1]
 
     def _fixed_batch_size(self) -> int | None:
         """The batch size that the model fixes, if it does.

@@ -98,6 +98,8 @@ class TrainingLoop:
             return [f"{path} holds no checkpoint yet, so training starts from the beginning"]
         saved = self._trainer.load(path, self._check_same_run, lazily=True).record
         self.saved_step = done = self._trainer.steps_done
+        if saved.run and not saved.run.get("is_order_keyed"):
+            self._data.shuffle.use_fisher_yates()
         settings = {**saved.run.get("optimizer", {}), **saved.settings}
         notes = [f"resuming after step {done} of {self._settings.steps}"]
         for change in changes(settings, self._trainer.settings):
@@ -300,8 +302,8 @@ class TrainingLoop:
     def _progress(self) -> dict[str, Any]:
         """The run's own part of a checkpoint's metadata."""
         epoch, batch = divmod(self._trainer.steps_done, len(self._data))
-        initial = dict(self._info.initial)
-        return {"epoch": epoch, "batch": batch, "terms": self._terms, "initial": initial}
+        position = {"epoch": epoch, "batch": batch, "is_order_keyed": self._data.shuffle.is_keyed}
+        return {**position, "terms": self._terms, "initial": dict(self._info.initial)}
 
     def _save(self, needs_log: bool = True) -> None:
         done = self._trainer.steps_done

@@ -16,6 +16,7 @@ from helpers.small_models import CLASSIFIER_WEIGHT as W
 from helpers.small_models import classifier, classifier_loss, examples, save
 from safetensors.numpy import load_file, save_file
 
+from abele.session.data import shuffling
 from abele.session.training.trainer import Trainer
 
 DATA = ("--data", "d.npz", "--loss", "cross-entropy")
@@ -145,6 +146,18 @@ def test_resuming_extends_a_run_and_mends_its_log(abele_cli):
         log.write('{"kind": "train", "step": 5, "loss": 1, "seconds": 1}\n{"kind": "tr')
     abele_cli(*SAVING, "--steps", 7, "--resume").check()
     assert outcome() == whole
+
+
+@pytest.mark.parametrize("most", [4, 100], ids=["keyed", "table"])
+def test_a_large_data_set_resumes_in_the_order_that_its_run_began_in(most, abele_cli, monkeypatch):
+    monkeypatch.setattr(shuffling, "MOST_IN_TABLE", most)
+    abele_cli(*TRAIN, "--steps", 7).check()
+    expected = logged()
+    abele_cli(*SAVING, "--steps", 2).check()
+    monkeypatch.setattr(shuffling, "MOST_IN_TABLE", 4)
+    for steps in (4, 7):
+        abele_cli(*SAVING, "--steps", steps, "--resume").check()
+    assert logged() == expected
 
 
 def test_resuming_with_other_flags_is_refused_or_announced(abele_cli):
