@@ -10,7 +10,6 @@ from threading import Thread
 from typing import IO, Any, NoReturn, Self, cast
 
 import numpy as np
-from safetensors import SafetensorError
 
 from ...protocol.feeds import ArrayType
 from ...protocol.model_files import write_value
@@ -209,7 +208,7 @@ class Checkpoint:
             plans = {shapes: Plan(**plan) for shapes, plan in record.plans.items()}
         except OSError as error:
             raise InputError(f"cannot read the checkpoint {path}: {reason(error)}") from None
-        except (SafetensorError, ValueError, TypeError, RecursionError) as error:
+        except (ValueError, TypeError, RecursionError) as error:
             raise _damaged(path, reason(error)) from None
         places = {name: FileRange(str(path), entry.offset) for name, entry in entries.items()}
         return cls(path, record, types, places, plans, checksums)

@@ -49,7 +49,7 @@ from ...support.training import (
     WARMUP_STEPS,
     weight_of,
 )
-from ..data.header import SAFETENSORS
+from ..data.header import SAFETENSORS, check_names
 from ..model import Model
 from ..programs import ProgramCache, Specialization
 from .checkpoint import (
@@ -238,6 +238,7 @@ class Trainer:
     def claim_checkpoint(self, path: Path, sources: Sequence[Path] = ()) -> Path:
         """The file to write, once it is known to harm nothing. Its folder is made and locked."""
         with writing(file := checkpoint_file(path)):
+            self._check_names(file)
             file.parent.mkdir(parents=True, exist_ok=True)
             check_destination(file, [*self._model.files, *sources])
             if (lock := lock_checkpoint(file)) in self._checkpoint_locks:
@@ -314,6 +315,8 @@ class Trainer:
                     f"cannot write {path}: the model did not come as ONNX; to get its trained "
                     f"weights, name a {SAFETENSORS} file"
                 )
+        else:
+            self._check_names(path)
         for file in files:
             check_destination(file, [*self._model.files, *sources])
         return files
@@ -408,6 +411,9 @@ class Trainer:
         """The model's own part of the state."""
         state, scalars = self._state, {*_SAVED_SCALARS, *_UNSAVED}
         return self._values(n for n in state if n not in scalars and weight_of(n) not in state)
+
+    def _check_names(self, path: Path) -> None:
+        check_names(path, [variable.name for variable in self._info.state] if self._info else [])
 
     def _known(self, shapes: Shapes | None = None) -> TrainingInfo:
         if (info := self._info or (None if shapes is None else self.training_info(shapes))) is None:

@@ -153,11 +153,20 @@ def test_a_large_data_set_resumes_in_the_order_that_its_run_began_in(most, abele
     monkeypatch.setattr(shuffling, "MOST_IN_TABLE", most)
     abele_cli(*TRAIN, "--steps", 7).check()
     expected = logged()
+    os.remove("log")
     abele_cli(*SAVING, "--steps", 2).check()
     monkeypatch.setattr(shuffling, "MOST_IN_TABLE", 4)
     for steps in (4, 7):
         abele_cli(*SAVING, "--steps", steps, "--resume").check()
     assert logged() == expected
+
+
+@pytest.mark.parametrize("flags", [("--checkpoint", "c"), ("--output", "t.safetensors")])
+def test_a_weight_with_a_reserved_name_is_refused_before_the_first_step(flags, abele_cli):
+    graph = "g (float[N, 4] x) => (float[N, 3] y) { y = MatMul(x, __metadata__) }"
+    save(models.parse(graph, __metadata__=W), "m.onnx")
+    abele_cli(*TRAIN, *flags).refused(2, "cannot hold '__metadata__'")
+    assert not os.path.exists("log")
 
 
 def test_resuming_with_other_flags_is_refused_or_announced(abele_cli):
