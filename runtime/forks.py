@@ -14,7 +14,7 @@ from threading import RLock, local
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary, WeakSet
 
-from .interrupts import interrupts_held
+from ..support.interrupts import handlers_deferred
 
 _T = TypeVar("_T")
 
@@ -66,7 +66,7 @@ def after_fork(owner: _T, repair: Callable[[_T], None]) -> None:
 def _before() -> None:
     _forking.held = held = ExitStack()
     # An exception here would not stop the fork.
-    with interrupts_held():
+    with handlers_deferred():
         no_fork.close(held)
         no_fork_in_transfer.close(held)
         for module, name in _LIBRARY_LOCKS.items():

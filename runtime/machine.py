@@ -11,6 +11,7 @@ import numpy as np
 
 from ..support.dtypes import FLOAT64, INT64, Array
 from ..support.errors import Error, InputError
+from ..support.interrupts import handlers_deferred
 from ..support.replicas import Peers, ThreadPeers
 from ..support.training import REPLICA
 from . import native
@@ -19,7 +20,6 @@ from .cache import spill_folder
 from .cores import usable_cores
 from .executable import Driver, Entry, Executable
 from .forks import after_fork, no_fork
-from .interrupts import interrupts_held
 from .memory import address_of, allocate, new_array
 from .process_memory import release_memory, trim_heap
 from .request_thread import Handler, RequestThread
@@ -112,7 +112,7 @@ class Machine:
     @contextmanager
     def moving_variables(self) -> Generator[None]:
         """A block that no fork divides. Nor does Ctrl-C, if there are values to lose."""
-        with no_fork(), interrupts_held() if self.state.mutable else nullcontext():
+        with no_fork(), handlers_deferred() if self.state.mutable else nullcontext():
             yield
 
     def check_idle(self) -> None:
@@ -314,7 +314,7 @@ class LoadedProgram:
         machine, changes_state = self._machine, self._resident_set.changes_state
         # Without either, the run is one native call, after which handlers run anyway.
         is_divided = self._services or self.executable.pause_register is not None
-        with interrupts_held() if is_divided else nullcontext():
+        with handlers_deferred() if is_divided else nullcontext():
             try:
                 machine.is_changing = changes_state
                 machine.state.is_initial &= not changes_state

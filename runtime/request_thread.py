@@ -12,8 +12,8 @@ from threading import Thread
 import numpy as np
 
 from ..support.files.descriptors import duplicate, new_pipe
+from ..support.interrupts import handlers_deferred
 from .abi import POLL_SECONDS, Channel
-from .interrupts import interrupts_held
 from .memory import address_of
 
 Handler = Callable[[Sequence[int]], None]
@@ -67,7 +67,7 @@ class RequestThread:
 
     def _await_answers(self) -> None:
         # Until then the thread may write to memory that the caller is about to free.
-        with interrupts_held():
+        with handlers_deferred():
             while self._channel[Channel.OUTSTANDING]:
                 with suppress(BlockingIOError):
                     self._channel[Channel.OUTSTANDING] -= len(os.read(self._answers, 1))

@@ -13,8 +13,8 @@ from ..support.files.descriptors import new_pipe
 from . import native
 from .abi import WORDS_PER_LINE, WORKSPACE_BYTES, Control
 from .executable import Driver
-from .interrupts import SignalPoll
 from .memory import address_of, allocate
+from .signal_poll import SignalPoll
 
 
 class Workers:

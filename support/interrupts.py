@@ -2,8 +2,10 @@
 
 import signal
 import threading
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import ExitStack, contextmanager
+from functools import partial
+from types import FrameType
 from typing import Self
 
 TERMINATION_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
@@ -22,6 +24,22 @@ def interruption(number: int) -> KeyboardInterrupt:
     """The exception that stands for a signal."""
     is_ctrl_c = number == signal.SIGINT
     return KeyboardInterrupt() if is_ctrl_c else Terminated(signal.Signals(number).name)
+
+
+@contextmanager
+def handlers_deferred() -> Generator[None]:
+    """Puts off the handlers of the stop signals, whoever set them, until the block is done."""
+    with ExitStack() as deferred, ExitStack() as restoring:
+
+        def defer(handler: Callable[..., object], number: int, frame: FrameType | None) -> None:
+            deferred.callback(handler, number, frame)
+
+        if threading.current_thread() is threading.main_thread():
+            for number in STOP_SIGNALS:
+                if callable(handler := signal.getsignal(number)):
+                    restoring.callback(signal.signal, number, handler)
+                    signal.signal(number, partial(defer, handler))
+        yield
 
 
 class Interrupts(ExitStack):

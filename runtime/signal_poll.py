@@ -1,32 +1,11 @@
-"""Decides when Python's signal handlers run: within native code, or only after a block."""
+"""Lets Python's signal handlers run while the main thread is in native code."""
 
 import ctypes
-import signal
 from collections.abc import Generator
-from contextlib import contextmanager
 from inspect import GEN_RUNNING, getgeneratorstate
-from threading import current_thread, main_thread
-from types import FrameType
 
 from ..support.dtypes import Array
 from .abi import Control
-
-
-@contextmanager
-def interrupts_held() -> Generator[None]:
-    """Puts off the handler of Ctrl-C, whichever it is, until the block is done."""
-    handler = signal.getsignal(signal.SIGINT)
-    if not callable(handler) or current_thread() is not main_thread():
-        yield
-        return
-    held: list[FrameType | None] = []
-    signal.signal(signal.SIGINT, lambda _, frame: held.append(frame))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        for frame in held:
-            handler(signal.SIGINT, frame)
 
 
 class SignalPoll:
