@@ -27,6 +27,7 @@ class PipelineConfig:
         self.has_plan, self.plan = plan is not None, plan or Plan()
         self.has_loss = request.training is not None
         self.training = request.training or TrainingSpec(LOSS, None)
+        self.label_shape = request.label_shape
         self.has_chip = has_chip or options.target != HOST
         self.recomputes_cheaply = self.plan.recompute == "cheap" and options.recompute is None
         may_loop = options.batch_context != "forward" and options.batch_schedule not in OVERLAPS

@@ -93,7 +93,8 @@ class Stage:
 
 def _select_loss(c: PipelineConfig) -> SelectLossPass:
     spec = c.training
-    return SelectLossPass(to_word(spec.loss), to_words(spec.tensors), spec.optimizer is None)
+    loss, kept = to_word(spec.loss), to_words(spec.tensors)
+    return SelectLossPass(loss, kept, spec.optimizer is None, c.label_shape)
 
 
 def _choose_trainables(c: PipelineConfig) -> ChooseTrainablesPass:

@@ -45,9 +45,13 @@ def training_info(
     warnings: list[str] = []
     samples: dict[str, str] = {}
     for item in choosing:
+        # A guessed size may happen to equal the number of classes.
+        if isinstance(item, SelectLossPass) and not guess_shapes:
+            classifier = item.classifier(module)
+            warnings += filter(None, [classifier and classifier.warning])
         if isinstance(item, ChooseTrainablesPass):
             verdicts = judge_variables(module, training.train, training.freeze)
-            warnings = training_warnings(module, verdicts, source.bound)
+            warnings += training_warnings(module, verdicts, source.bound)
             samples = dict(_samples(module, source.bound))
         source.apply(module, [item])
     state = tuple(_state(module))

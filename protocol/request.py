@@ -63,6 +63,9 @@ class CompileRequest:
     fetch: tuple[str, ...] = ()
     """The tensors that take the place of the model's outputs, in inference."""
 
+    label_shape: Shape = ()
+    """The shape of one example's labels, which tells cross-entropy where the classes are."""
+
     def within(self, memory: int | None) -> Self:
         """The request under another budget."""
         return replace(self, options=replace(self.options, memory=memory))

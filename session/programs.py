@@ -25,7 +25,7 @@ _FEW_PROGRAMS = 8
 _T = TypeVar("_T")
 
 Feed = Mapping[str, Array | ArrayType]
-FeedKey = frozenset[tuple[str, Shape, DType] | tuple[str, bytes]]
+FeedKey = frozenset[tuple[str, Shape, DType] | tuple[str, bytes] | Shape]
 
 
 @dataclass(frozen=True)
@@ -59,12 +59,12 @@ class ProgramCache:
         """Says that inputs are batches of these shapes, of which the last may be short."""
         self._full_batch = full_batch
 
-    def request_for(self, shapes: Shapes) -> CompileRequest:
-        return self._request.for_batch(shapes, self._full_batch)
+    def request_for(self, shapes: Shapes, label_shape: Shape = ()) -> CompileRequest:
+        return replace(self._request.for_batch(shapes, self._full_batch), label_shape=label_shape)
 
-    def specialize(self, feed: Feed) -> Specialization:
+    def specialize(self, feed: Feed, label_shape: Shape = ()) -> Specialization:
         """The program for these inputs, which are checked only when first seen."""
-        key, latest = self._key(feed), self.latest
+        key, latest = self._key(feed, label_shape), self.latest
         if latest is not None and latest.key == key:
             return latest
         if found := self._recall(key):
@@ -72,7 +72,8 @@ class ProgramCache:
         types = {name: ArrayType(array.shape, array.dtype) for name, array in feed.items()}
         shapes = check_feed(self._model.signature, types)
         with self._compile_lock:
-            return with_deciding_inputs(partial(self._load, feed), shapes, feed, self._deciding)
+            load = partial(self._load, feed, label_shape)
+            return with_deciding_inputs(load, shapes, feed, self._deciding)
 
     def weight(self, name: str) -> Array:
         """A copy of a weight's present value."""
@@ -110,12 +111,12 @@ class ProgramCache:
             raise Error("the session is closed; open a new one")
         return self._machine
 
-    def _key(self, feed: Feed) -> FeedKey:
+    def _key(self, feed: Feed, label_shape: Shape) -> FeedKey:
         key: FeedKey = frozenset([(name, array.shape, array.dtype) for name, array in feed.items()])
         for name in self._deciding:
             if isinstance(array := feed.get(name), np.ndarray):
                 key |= {(name, array.tobytes())}
-        return key
+        return key | {label_shape} if label_shape else key
 
     def _recall(self, key: FeedKey) -> Specialization | None:
         with self._table_lock:
@@ -124,12 +125,12 @@ class ProgramCache:
                 self.latest = found
             return found
 
-    def _load(self, feed: Feed, shapes: Shapes) -> Specialization:
+    def _load(self, feed: Feed, label_shape: Shape, shapes: Shapes) -> Specialization:
         self._deciding |= {name for name, shape in shapes.items() if isinstance(shape, KnownInput)}
         # Another thread may have loaded it while this one waited for the lock.
-        if found := self._recall(key := self._key(feed)):
+        if found := self._recall(key := self._key(feed, label_shape)):
             return found
-        machine, request = self._open_machine(), self.request_for(shapes)
+        machine, request = self._open_machine(), self.request_for(shapes, label_shape)
         executable = self._model.executable(request)
         is_evaluation = request.training is not None and request.training.optimizer is None
         with self._model.unchanged():

@@ -3,6 +3,7 @@
 from typing import Literal, get_args
 
 LOSS = "loss"
+CROSS_ENTROPY = "cross-entropy"
 LABELS = "labels"
 PREDICTIONS = "loss.predictions"
 IGNORED_LABEL = -100

@@ -98,16 +98,22 @@ def _unshifted(x: SSAValue, axes: Shape) -> SSAValue:
     return _less_its(Combiner.MAX, x, axes) or x
 
 
+def spelled_softmax(op: graph.MulOp | graph.DivOp) -> tuple[SSAValue, Shape] | None:
+    """The input and the axes of the softmax that the op ends, if it does."""
+    for dividend, divisor in _quotients(op):
+        if (summed := _summed_exponential(divisor)) and summed[0].result is dividend:
+            exp, axes = summed
+            return _unshifted(exp.input, axes), axes
+    return None
+
+
 class RecognizeSoftmax(RewritePattern):
     """exp(d) / sum(exp(d)) -> softmax(x), where d is x or x - max(x)"""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: graph.MulOp | graph.DivOp, rewriter: PatternRewriter) -> None:
-        for dividend, divisor in _quotients(op):
-            if (summed := _summed_exponential(divisor)) and summed[0].result is dividend:
-                exp, axes = summed
-                _replace_by_rows(op, _unshifted(exp.input, axes), axes, graph.SoftmaxOp, rewriter)
-                return
+        if softmax := spelled_softmax(op):
+            _replace_by_rows(op, *softmax, graph.SoftmaxOp, rewriter)
 
 
 class RecognizeLogSoftmax(RewritePattern):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import CallOp
 from xdsl.ir import Block
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -14,20 +15,25 @@ from ...dialects.names import from_word, from_words, hint, node_location
 from ...dialects.types import dtype_of, shape_of, size_of, tensor_type
 from ...support.dtypes import INT64, DType, Shape, is_float, is_integer
 from ...support.errors import ModelError, OptionError
-from ...support.training import IGNORED_LABEL, LABELS, LOSS, PREDICTIONS
+from ...support.training import CROSS_ENTROPY, IGNORED_LABEL, LABELS, LOSS, PREDICTIONS
 from ..analysis.blocks import end_of, entry_block, outputs_of
+from ..analysis.matching import origin_of
 from ..analysis.variables import variables_of, written_symbols
 from ..base import Pass
+from ..utils.inline import inline_calls
 from ..utils.rewriting import emitter_at, erase_dead
+from .logits import Classifier
 
-CROSS_ENTROPY = "cross-entropy"
+
+def _labels_input(block: Block) -> HostLoadOp | None:
+    loads = (op for op in block.ops if isinstance(op, HostLoadOp))
+    return next((op for op in loads if op.stream_name == LABELS), None)
 
 
 def _labels(block: Block, output: Expr, shape: Shape, dtype: DType) -> Expr:
     """The input `labels`, which is added unless the model has it already."""
-    loads = [op for op in block.ops if isinstance(op, HostLoadOp)]
-    load = next((op for op in loads if op.stream_name == LABELS), None)
-    if load is None:
+    if (load := _labels_input(block)) is None:
+        loads = [op for op in block.ops if isinstance(op, HostLoadOp)]
         load = HostLoadOp(LABELS, tensor_type(shape, dtype))
         point = InsertPoint.after(loads[-1]) if loads else InsertPoint.at_start(block)
         Rewriter.insert_op(load, point)
@@ -41,11 +47,6 @@ def _labels(block: Block, output: Expr, shape: Shape, dtype: DType) -> Expr:
 
 
 def _cross_entropy(block: Block, logits: Expr) -> Expr:
-    if logits.rank == 0 or logits.shape[-1] < 2:
-        raise ModelError(
-            f"{CROSS_ENTROPY} needs two or more classes on the last axis of the first output, "
-            f"which has shape {list(logits.shape)}; use mse or l1"
-        )
     labels = _labels(block, logits, logits.shape[:-1], INT64)
     count = labels.ne(IGNORED_LABEL).cast(INT64).total().maximum(1)
     hint(count.value, "count")
@@ -78,6 +79,9 @@ class SelectLossPass(Pass):
     between the first output and a new input `labels`. Cross-entropy is the mean over the labels
     that are not -100, and 0 if there are none. Names are percent-encoded.
 
+    Its classes are on the last axis, or on axis 1 if only that fits `label_shape`, the shape of the
+    labels without their first axis. A final softmax is left out, and its axis is preferred.
+
     For `evaluation`, a run leaves every variable as it found it, and under cross-entropy the
     likeliest classes are the output `loss.predictions`.
     """
@@ -87,6 +91,20 @@ class SelectLossPass(Pass):
     loss: str = LOSS
     keep: str = ""
     evaluation: bool = False
+    label_shape: tuple[int, ...] = ()
+
+    def classifier(self, module: ModuleOp) -> Classifier | None:
+        """The first output, if the loss is cross-entropy. Calls that give it are inlined."""
+        block, name = entry_block(module), from_word(self.loss)
+        outputs = outputs_of(block) if block else {}
+        if not (block and outputs) or name != CROSS_ENTROPY or name in outputs:
+            return None
+        store, labels = next(iter(outputs.values())), _labels_input(block)
+        if not is_float(dtype_of(store.value)):
+            return None
+        if isinstance(origin_of(store.value).owner, CallOp):
+            inline_calls(module, block)
+        return Classifier.of(store.value, shape_of(labels.result)[1:] if labels else self.label_shape)
 
     def rewrite(self, module: ModuleOp) -> None:
         block = entry_block(module)
@@ -109,8 +127,8 @@ class SelectLossPass(Pass):
                 f"{store.resource.name()} has shape {list(shape_of(store.value))}, and a loss is a "
                 f"scalar; name one, or use {', '.join(LOSSES)}"
             )
-        emit = emitter_at(end_of(block))
-        output = Expr(store.value, emit)
+        emit, classifier = emitter_at(end_of(block)), self.classifier(module)
+        output = classifier.logits(emit) if classifier else Expr(store.value, emit)
         loss = output.reshape() if name in outputs else LOSSES[name](block, output)
         if loss.value.name_hint is None:
             hint(loss.value, LOSS)
@@ -118,7 +136,7 @@ class SelectLossPass(Pass):
             if op.stream_name == LOSS or op.stream_name not in kept:
                 Rewriter.erase_op(op)
         emit.builder.insert(HostStoreOp(LOSS, loss.value))
-        if self.evaluation and name == CROSS_ENTROPY and name not in outputs:
+        if self.evaluation and classifier:
             best = output.wrap(graph.ArgReduceOp(graph.Combiner.MAX, output.value, output.rank - 1))
             emit.builder.insert(HostStoreOp(PREDICTIONS, best.reshape(*output.shape[:-1]).value))
         if self.evaluation:

@@ -2,20 +2,21 @@
 
 import zlib
 from collections.abc import Iterator, Mapping
-from functools import partial
+from functools import cached_property, partial
 from math import prod
 
 from ...protocol.feeds import cast
 from ...protocol.signature import Signature
 from ...runtime.memory import new_array
-from ...support.dtypes import Array, DType
+from ...support.dtypes import Array, DType, Shape
 from ...support.errors import InputError
 from ...support.messages import listed, shape_text
 from ...support.sizes import ceil_div
-from ...support.training import LABELS
+from ...support.training import CROSS_ENTROPY, LABELS
 from .batches import Feeds
 from .reading import ArrayReader
 from .shuffling import Shuffle
+from .stored import StoredArray
 
 DEFAULT_BATCH_SIZE = 8
 
@@ -66,6 +67,15 @@ class Examples(Feeds):
                 f"out the {which} {unused} of its {self.rows} examples"
             )
 
+    def label_shape(self, loss: str) -> Shape:
+        """The shape of one example's labels, if the loss depends on it."""
+        is_needed = loss == CROSS_ENTROPY and LABELS in self._reader.names
+        return self._labels.shape[1:] if is_needed else ()
+
+    @cached_property
+    def _labels(self) -> StoredArray:
+        return self._arrays.get(LABELS) or self._reader.open(LABELS)
+
     def add_labels(self) -> None:
         """Takes the array `labels` too, for a loss that the model does not hold."""
         if LABELS not in self._reader.names:
@@ -73,7 +83,7 @@ class Examples(Feeds):
                 f"the loss needs the array {LABELS!r}, and {self.path} holds only "
                 f"{listed(self._reader.names)}"
             )
-        self._arrays[LABELS] = labels = self._reader.open(LABELS)
+        self._arrays[LABELS] = labels = self._labels
         if not labels.shape:
             raise InputError(f"{LABELS!r} in {self.path} is a scalar; give one for each example")
         self._dtypes[LABELS] = labels.dtype

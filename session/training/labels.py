@@ -4,13 +4,18 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ...protocol.feeds import cast
+from ...protocol.feeds import ArrayType, cast
 from ...protocol.results import LabelClasses
 from ...runtime.executable import Stream
-from ...support.dtypes import BOOL, Array, is_float, is_integer
+from ...support.dtypes import BOOL, Array, Shape, is_float, is_integer
 from ...support.errors import InputError
 from ...support.messages import shape_text
-from ...support.training import IGNORED_LABEL, LABELS
+from ...support.training import CROSS_ENTROPY, IGNORED_LABEL, LABELS
+
+
+def label_shape_of(feed: Mapping[str, Array | ArrayType], loss: str) -> Shape:
+    """The shape of one example's labels, if the loss depends on it."""
+    return feed[LABELS].shape[1:] if loss == CROSS_ENTROPY and LABELS in feed else ()
 
 
 def fitted_labels(labels: Array | None, stream: Stream) -> Array:
@@ -22,9 +27,11 @@ def fitted_labels(labels: Array | None, stream: Stream) -> Array:
         wanted = "numbers" if is_float(stream.dtype) else "the classes' numbers, as integers"
         raise InputError(f"{LABELS!r} must hold {wanted}, got {labels.dtype}")
     if labels.shape != stream.shape:
+        has_choice = is_integer(stream.dtype) and len(stream.shape) > 1
+        other = "; they lack its axis of classes, which is the last or axis 1" if has_choice else ""
         raise InputError(
             f"{LABELS!r} must have shape {shape_text(stream.shape)} to match the model's first "
-            f"output, got {shape_text(labels.shape)}"
+            f"output, got {shape_text(labels.shape)}{other}"
         )
     return cast(LABELS, labels, stream.dtype)
 

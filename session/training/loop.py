@@ -57,7 +57,7 @@ class TrainingLoop:
         self._data, self._validation = data, validation
         self._replicas = replicas = trainer.replicas
         trainer.expect_batches(data.shapes)
-        info = trainer.training_info(data.shapes)
+        info = trainer.training_info(data.shapes, data.label_shape(settings.loss))
         assert info is not None
         self._info: TrainingInfo = info
         for examples in (data,) if validation is None else (data, validation):
@@ -144,7 +144,7 @@ class TrainingLoop:
         needed = [(data, n) for n in (done, epoch_end, epoch_end + 1) if n < self._settings.steps]
         if validation is not None:
             needed += [(validation, 0), (validation, len(validation) - 1)]
-            trainer.expect_evaluation(validation.shapes)
+            trainer.expect_evaluation(validation.shapes, validation.label_shape(self._settings.loss))
         executables: list[Executable] = []
         for examples, number in needed:
             size = examples.sizes[-1 if (number + 1) % len(examples) == 0 else 0]

@@ -23,7 +23,7 @@ from ...runtime.machine import LoadedProgram
 from ...runtime.replicas import ALONE, Replicas
 from ...runtime.requirements import evicted_bytes, mutable_bytes
 from ...runtime.storage.state import ChunkedValue
-from ...support.dtypes import FLOAT64, INT64, Array, is_float
+from ...support.dtypes import FLOAT64, INT64, Array, Shape, is_float
 from ...support.errors import (
     Error,
     InputError,
@@ -60,7 +60,7 @@ from .checkpoint import (
     write_arrays,
     write_checkpoint,
 )
-from .labels import fitted_labels, unshifted_warning
+from .labels import fitted_labels, label_shape_of, unshifted_warning
 from .settings import settings_of
 from .shards import as_held, whole_value, write_on_first
 
@@ -145,11 +145,11 @@ class Trainer:
     def rate(self, value: float) -> None:
         self._scalar(RATE)[...] = value
 
-    def training_info(self, shapes: Shapes | None = None) -> TrainingInfo | None:
+    def training_info(self, shapes: Shapes | None = None, label_shape: Shape = ()) -> TrainingInfo | None:
         """What trains, which is learnt once. None means that this needs the real shapes."""
         if self._info is None:
             shapes = fixed_shapes(self._model.signature) if shapes is None else shapes
-            request = CompileRequest(shapes or {}, self._options, self._spec)
+            request = CompileRequest(shapes or {}, self._options, self._spec, (), label_shape)
             if found := self._model.training_info(request, guess_shapes=shapes is None):
                 self._machine.state.declare(map(self._as_held, found.state))
                 # Taken at once, since a checkpoint must be possible after the files have gone.
@@ -164,19 +164,21 @@ class Trainer:
         self.programs.expect_batches(full_batch)
         self._evaluator.expect_batches(full_batch)
 
-    def expect_evaluation(self, shapes: Shapes) -> None:
-        self._model.budget.expect(self._evaluator.request_for(shapes))
+    def expect_evaluation(self, shapes: Shapes, label_shape: Shape) -> None:
+        self._model.budget.expect(self._evaluator.request_for(shapes, label_shape))
 
     def specialize(
         self, feed: Mapping[str, Array | ArrayType], to_evaluate: bool
     ) -> Specialization:
         inputs = {name: x for name, x in feed.items() if name != LABELS or not self._owns_labels}
-        return (self._evaluator if to_evaluate else self.programs).specialize(inputs)
+        programs = self._evaluator if to_evaluate else self.programs
+        return programs.specialize(inputs, label_shape_of(feed, self._spec.loss))
 
     def prepare(self, feed: Batch, to_evaluate: bool = False) -> tuple[LoadedProgram, Batch]:
         """The program for a batch, compiled if need be, and the batch as that program takes it."""
         inputs, loaded = dict(feed), self.specialize(feed, to_evaluate)
-        self.training_info(loaded.shapes)
+        label_shape = label_shape_of(feed, self._spec.loss)
+        self.training_info(loaded.shapes, label_shape)
         if not to_evaluate and (plan := loaded.program.executable.plan):
             self._plans[shapes_key(loaded.shapes)] = plan
         for stream in loaded.program.executable.inputs:
@@ -186,7 +188,18 @@ class Trainer:
             self._has_seen_labels = True
             if message := unshifted_warning(inputs):
                 self._warn(message)
+            if len(label_shape) > 1:
+                self._warn_of_images(loaded.shapes, label_shape)
         return loaded.program, inputs
+
+    def _warn_of_images(self, shapes: Shapes, label_shape: Shape) -> None:
+        """Gives the warnings on the axis of the classes, which may have needed these shapes."""
+        request = CompileRequest(shapes, self._options, self._spec, (), label_shape)
+        found = self._model.training_info(request, guess_shapes=False)
+        assert found is not None and self._info is not None
+        for message in found.warnings:
+            if message not in self._info.warnings:
+                self._warn(message)
 
     def step(self, feed: Batch, is_active: bool = True) -> dict[str, Array]:
         """Takes one step. An inactive replica takes part, but its examples count for nothing."""

@@ -22,6 +22,7 @@ from ...session.forecast import forecast
 from ...session.model import Model
 from ...session.programs import with_deciding_inputs
 from ...session.training.loop import CHECKPOINT_SECONDS
+from ...support.dtypes import Shape
 from ...support.errors import Error, InputError, OptionError
 from ...support.files.destinations import check_destination, replacing, writing
 from ...support.files.space import Claim, check_space
@@ -128,22 +129,22 @@ def _training(
     """The programs that would train, the number of steps, and the programs that would evaluate."""
     spec = model.budget.replicated(training_of(flags), flags.replicas or 1, model.weight_bytes)
 
-    def examples(path: Path) -> Examples:
+    def examples(path: Path) -> tuple[Examples, Shape]:
         with ArrayReader(path) as reader:
-            return Examples(model.signature, reader, flags.batch_size, replicas=spec.replicas)
+            found = Examples(model.signature, reader, flags.batch_size, replicas=spec.replicas)
+            return found, found.label_shape(spec.loss)
 
     if flags.data is None:
-        shapes, steps = [_fixed_shapes(flags, model)], flags.steps or 1
+        shapes, steps, labels = [_fixed_shapes(flags, model)], flags.steps or 1, ()
     else:
-        data = examples(flags.data)
+        data, labels = examples(flags.data)
         if data.batch_size < spec.replicas:
             say("abele", "warning", too_few_examples(data.batch_size, spec.replicas))
         steps = flags.steps or (flags.epochs or 1) * len(data)
         shapes = [*map(data.shapes_of, data.sizes[: 1 if steps < len(data) else None])]
-    held_out = examples(flags.validation) if flags.validation else None
-    step, evaluation = (
-        CompileRequest({}, options, s) for s in (spec.lasting(steps), spec.evaluation)
-    )
+    held_out, held_labels = examples(flags.validation) if flags.validation else (None, ())
+    step = CompileRequest({}, options, spec.lasting(steps), label_shape=labels)
+    evaluation = CompileRequest({}, options, spec.evaluation, label_shape=held_labels)
     evaluated = [*map(held_out.shapes_of, held_out.sizes)] if held_out else []
     evaluations = [evaluation.for_batch(each, shapes[0]) for each in evaluated]
     return [step.for_batch(each, shapes[0]) for each in shapes], steps, evaluations
