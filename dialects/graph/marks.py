@@ -26,6 +26,12 @@ DECLARED = "declared"
 `graph-choose-trainables` takes it for a weight, however much it looks like a constant.
 """
 
+COUNTS = "counts"
+"""A unit attribute on a bound variable whose elements are those of a kernel that counts.
+
+Passes cannot read a bound array, so the frontend that has it says so.
+"""
+
 PIECE = "piece"
 """An integer attribute on the ops that splitting makes, which holds the number of their piece.
 

@@ -7,16 +7,18 @@ from itertools import count
 
 from xdsl.builder import Builder
 from xdsl.dialects import func
-from xdsl.dialects.builtin import FileLineColLoc, FunctionType, IntAttr, ModuleOp
+from xdsl.dialects.builtin import FileLineColLoc, FunctionType, IntAttr, ModuleOp, UnitAttr
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import graph
+from ...dialects.graph.marks import COUNTS
 from ...dialects.graph.ops.storage import ORDER, Order
 from ...dialects.graph.placement import PLACEMENT
 from ...dialects.module import MAIN, new_module
 from ...dialects.names import to_ir
 from ...dialects.types import tensor_type
+from ...passes.analysis.counting import is_counting_kernel
 from ...support.dtypes import Array
 from .blame import users_line
 
@@ -106,6 +108,8 @@ class Trace:
         else:
             source, self.bound[name] = graph.BoundAttr(), array
         variable = graph.VariableOp(name, tensor_type(array.shape, array.dtype), source, frozen)
+        if name in self.bound and is_counting_kernel(array):
+            variable.attributes[COUNTS] = UnitAttr()
         self.library.body.block.add_op(variable)
         return variable
 

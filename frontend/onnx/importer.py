@@ -8,17 +8,19 @@ from typing import Literal
 
 from xdsl.builder import Builder
 from xdsl.dialects import func
-from xdsl.dialects.builtin import LocationAttr, UnknownLoc
+from xdsl.dialects.builtin import LocationAttr, UnitAttr, UnknownLoc
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import exchange, graph, transfers
 from ...dialects.graph.emitter import Emitter
 from ...dialects.graph.expr import Expr
+from ...dialects.graph.marks import COUNTS
 from ...dialects.graph.semantics import SEMANTICS, evaluate
 from ...dialects.module import MAIN
 from ...dialects.names import label_of
 from ...dialects.types import dtype_of, shape_of, size_of, tensor_type
+from ...passes.analysis.counting import is_counting_kernel
 from ...passes.utils.symbols import state_variable
 from ...support.dtypes import INT64, Array, Shape, is_float
 from ...support.errors import NeedsElementsError, UnsupportedError
@@ -125,6 +127,8 @@ class Importer:
         if weight not in self._reads:
             type = tensor_type(weight.shape, weight.dtype)
             variable = graph.VariableOp(weight.name, type, weight.source, frozen)
+            if isinstance(weight.source, graph.BoundAttr) and is_counting_kernel(weight.read()):
+                variable.attributes[COUNTS] = UnitAttr()
             self._reads[weight] = value = graph.ReadOp(variable).result
             self._variables[value] = variable, weight
         return Expr(self._reads[weight], self.emit)

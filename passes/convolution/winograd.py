@@ -10,6 +10,7 @@ from ...dialects.graph import PANEL_WIDTH, ConvOp
 from ...dialects.graph.winograd import TAPS, patch_size, tile_counts
 from ...dialects.syntax import integer
 from ...dialects.types import encoding_of, shape_of
+from ..analysis.counting import CountingConvolutions
 from ..analysis.invariants import Invariants
 from ..base import Pass
 from ..utils.rewriting import apply_patterns
@@ -55,6 +56,7 @@ class ChooseTile(RewritePattern):
     """conv(x, w) -> conv(x, w) winograd 2 or 4, whichever is cheaper, if it beats the plain way"""
 
     invariants: Invariants
+    counting: CountingConvolutions
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ConvOp, rewriter: PatternRewriter) -> None:
@@ -66,7 +68,12 @@ class ChooseTile(RewritePattern):
         else:
             layer = _Layer(inputs, tuple(taps), batch, outputs, is_frozen=False)
         tile = min((2, 4), key=layer.cost)
-        if layer.direct_cost >= _LEAST_WORK and layer.cost(tile) < _MOST_SHARE * layer.direct_cost:
+        limit = _MOST_SHARE * layer.direct_cost
+        if (
+            layer.direct_cost >= _LEAST_WORK
+            and layer.cost(tile) < limit
+            and op not in self.counting
+        ):
             op.winograd = integer(tile)
             rewriter.notify_op_modified(op)
 
@@ -77,9 +84,10 @@ class WinogradPass(Pass):
 
     That is in f32, with one group and no stride or dilation. A tile of 4 takes a quarter of the
     products and makes the kernel four times as large. Small images take a tile of 2, or none.
+    A convolution that counts takes none either, since the transforms round.
     """
 
     name = "graph-winograd"
 
     def rewrite(self, module: ModuleOp) -> None:
-        apply_patterns(module, [ChooseTile(Invariants(module))])
+        apply_patterns(module, [ChooseTile(Invariants(module), CountingConvolutions(module))])

@@ -10,6 +10,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from ...dialects import graph
 from ...dialects.types import dtype_of, encoding_of, rank_of, shape_of, size_of
 from ...support.dtypes import FLOAT32, FLOAT64
+from ..analysis.counting import CountingConvolutions
 from ..analysis.invariants import Invariants
 from ..analysis.matching import are_placed_together, operand_orders, producer, splat_of
 from ..base import Pass
@@ -23,6 +24,7 @@ class _AfterConv(RewritePattern, ABC):
     """A pattern on an op that applies a fixed value per channel to `conv` or `conv + b`."""
 
     invariants: Invariants
+    counting: CountingConvolutions
     least_reuse: int | None = None
     """The ratio of result size to kernel size above which a trained kernel is scaled too.
 
@@ -86,6 +88,8 @@ class ScaleKernel(_AfterConv):
             return
         if encoding_of(conv.kernel) or dtype_of(conv.kernel) != dtype_of(scale):
             return
+        if conv in self.counting:
+            return
         emit, apply = graph.Emitter(rewriter), type(op)
         per_filter = emit.reshape(scale, (size_of(scale), *[1] * (rank_of(conv.kernel) - 1)))
         scaled = with_operands(conv, [conv.input, emit(apply(conv.kernel, per_filter))])
@@ -108,14 +112,15 @@ class ScaleKernel(_AfterConv):
 class FoldScalesPass(Pass):
     """Afterwards a convolution with frozen f32 or f64 weights has no fixed scale after it.
 
-    Scales per channel have moved into the weights, and the shifts have become a single one.
+    Scales per channel have moved into the weights, and the shifts have become a single one. A
+    convolution that counts keeps its scale, which would round each of its terms.
     """
 
     name = "graph-fold-scales"
 
     def rewrite(self, module: ModuleOp) -> None:
-        invariants = Invariants(module)
-        apply_patterns(module, [MergeShifts(invariants), ScaleKernel(invariants)])
+        settings = Invariants(module), CountingConvolutions(module)
+        apply_patterns(module, [MergeShifts(*settings), ScaleKernel(*settings)])
 
 
 @dataclass(frozen=True)
@@ -131,5 +136,5 @@ class FoldTrainedScalesPass(Pass):
     parts: int = 1
 
     def rewrite(self, module: ModuleOp) -> None:
-        settings = Invariants(module), self.parts
+        settings = Invariants(module), CountingConvolutions(module), self.parts
         apply_patterns(module, [MergeShifts(*settings), ScaleKernel(*settings)])

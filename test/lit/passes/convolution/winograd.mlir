@@ -39,6 +39,15 @@ func.func @gradient(%x: tensor<64x8x56x56xf32>, %g: tensor<64x8x56x56xf32>) -> t
   return %y : tensor<64x64x3x3xf32>
 }
 
+// A kernel of ones counts, and the transforms would round.
+// CHECK-LABEL: func.func @count
+// CHECK:         graph.conv %x, %ones window<{}, {}> :
+func.func @count(%x: tensor<1x64x56x56xf32>) -> tensor<1x64x54x54xf32> {
+  %ones = graph.constant 1.0 : tensor<64x64x3x3xf32>
+  %y = graph.conv %x, %ones window<{}, {}> : tensor<1x64x56x56xf32>, tensor<64x64x3x3xf32> -> tensor<1x64x54x54xf32>
+  return %y : tensor<1x64x54x54xf32>
+}
+
 // A stride, three channels and half precision.
 // CHECK-LABEL: func.func @unchanged
 // CHECK-NOT:     winograd 2
