@@ -104,7 +104,9 @@ class SelectLossPass(Pass):
             return None
         if isinstance(origin_of(store.value).owner, CallOp):
             inline_calls(module, block)
-        return Classifier.of(store.value, shape_of(labels.result)[1:] if labels else self.label_shape)
+        return Classifier.of(
+            store.value, shape_of(labels.result)[1:] if labels else self.label_shape
+        )
 
     def rewrite(self, module: ModuleOp) -> None:
         block = entry_block(module)

@@ -144,7 +144,9 @@ class TrainingLoop:
         needed = [(data, n) for n in (done, epoch_end, epoch_end + 1) if n < self._settings.steps]
         if validation is not None:
             needed += [(validation, 0), (validation, len(validation) - 1)]
-            trainer.expect_evaluation(validation.shapes, validation.label_shape(self._settings.loss))
+            trainer.expect_evaluation(
+                validation.shapes, validation.label_shape(self._settings.loss)
+            )
         executables: list[Executable] = []
         for examples, number in needed:
             size = examples.sizes[-1 if (number + 1) % len(examples) == 0 else 0]

@@ -145,7 +145,9 @@ class Trainer:
     def rate(self, value: float) -> None:
         self._scalar(RATE)[...] = value
 
-    def training_info(self, shapes: Shapes | None = None, label_shape: Shape = ()) -> TrainingInfo | None:
+    def training_info(
+        self, shapes: Shapes | None = None, label_shape: Shape = ()
+    ) -> TrainingInfo | None:
         """What trains, which is learnt once. None means that this needs the real shapes."""
         if self._info is None:
             shapes = fixed_shapes(self._model.signature) if shapes is None else shapes
@@ -196,9 +198,8 @@ class Trainer:
         """Gives the warnings on the axis of the classes, which may have needed these shapes."""
         request = CompileRequest(shapes, self._options, self._spec, (), label_shape)
         found = self._model.training_info(request, guess_shapes=False)
-        assert found is not None and self._info is not None
-        for message in found.warnings:
-            if message not in self._info.warnings:
+        for message in found.warnings if found else ():
+            if message not in self._known().warnings:
                 self._warn(message)
 
     def step(self, feed: Batch, is_active: bool = True) -> dict[str, Array]:

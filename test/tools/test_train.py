@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import small_models as models
+from helpers.onnx_models import model_of, noise, op
 from helpers.small_models import CLASSIFIER_WEIGHT as W
 from helpers.small_models import classifier, classifier_loss, examples, save
 from safetensors.numpy import load_file, save_file
@@ -86,6 +87,20 @@ def test_validation_is_the_mean_over_the_labels_that_count(abele_cli):
     np.testing.assert_allclose(logged("validation"), classifier_loss(data), 1e-5)
     right = np.sum((data["x"] @ W).argmax(1) == data["labels"])
     assert logged("validation", "accuracy") == [right / 4] * 2
+
+
+def test_segmentation_has_its_classes_on_axis_1(abele_cli):
+    x, labels = noise(4, 3, 2, 5), np.arange(40).reshape(4, 2, 5) % 3
+    save(model_of([op("Mul", "x w")], {"x": x}, w=np.ones((3, 1, 1), "f4")), "m.onnx")
+    np.savez("d.npz", x=x, labels=labels)
+    abele_cli(*TRAIN, "--train", "w", "--lr", 0, "--validation", "d.npz").check()
+    losses = np.log(np.exp(x).sum(1)) - np.take_along_axis(x, labels[:, None], 1)[:, 0]
+    np.testing.assert_allclose(logged() + logged("validation"), [losses.mean()] * 2, 1e-5)
+    assert logged("validation", "accuracy") == [(x.argmax(1) == labels).mean()]
+    plan = abele_cli("plan", "m.onnx", *DATA, "--train", "w", "--print-pipeline").check()
+    assert "label_shape=2,5" in plan.out
+    np.savez("d.npz", x=x, labels=labels + 1)
+    assert "with 3 classes" in abele_cli(*TRAIN, "--train", "w").err
 
 
 def test_a_fixed_batch_size_leaves_rows_over_and_says_so(abele_cli):

@@ -2,7 +2,17 @@
 
 import numpy as np
 import pytest
-from helpers.onnx_models import f32, i64, model_of, noise, op
+from helpers.onnx_models import (
+    assert_same,
+    f32,
+    graph_of,
+    i64,
+    interpret,
+    model_of,
+    noise,
+    op,
+    run_onnxruntime,
+)
 from helpers.training import gradients, imported_for, ops_of, transformed
 
 from abele.dialects import graph
@@ -66,6 +76,21 @@ def test_dropout_can_be_off(mode, inputs):
     assert outputs["mask"].all()
 
 
+def test_dropout_differs_between_iterations_and_its_gradient_follows():
+    inner = graph_of([op("Dropout", "w half on", "kept")], "element", "kept")
+    outer = graph_of([op("Scan", "row", "rows", body=inner, num_scan_inputs=1)], "row", "rows")
+    nodes = [op("Scan", "x", body=outer, num_scan_inputs=1), op("ReduceSum", "y", "loss")]
+    inputs, w = {"x": ONES[:3, :4]}, ONES[0]
+    module = imported_for(
+        "training", model_of(nodes, inputs, "y loss", w=w, half=f32(0.5), on=TRUE)
+    )
+    module = transformed(module, ChooseTrainablesPass("w"), DifferentiatePass("w"))
+    outputs = Interpreter(module).run(inputs)
+    masks = outputs["y"].reshape(12, 100)
+    assert len(np.unique(masks, axis=0)) == 12
+    assert outputs["w.grad"].tolist() == masks.sum(0).tolist()
+
+
 X = noise(4, 2, 3)
 STATISTICS = {"mean": f32([1, 2]), "var": f32([3, 4])}
 
@@ -106,6 +131,54 @@ def test_frozen_statistics(mode, update):
 def test_a_statistic_that_was_merged_with_a_bias_cannot_be_updated():
     with pytest.raises(ModelError, match=r"cannot update 'bias'.*optimize=False"):
         imported_for("training", batch_norm("x scale bias bias var"), update_batch_norm=True)
+
+
+def test_each_call_of_a_layer_updates_its_statistics_in_turn():
+    def call(x, outputs, statistics="mean var"):
+        return op("BatchNormalization", f"{x} scale bias {statistics}", outputs, momentum=0.75)
+
+    arms = {
+        "then_branch": graph_of([call("row", "normal")], "", "normal"),
+        "else_branch": graph_of([op("Neg", "row", "negated")], "", "negated"),
+    }
+    body = graph_of([op("If", "flag", "out", **arms)], "row flag", "out")
+    nodes = [
+        call("x", "a new_mean new_var"),
+        call("a", "b", "new_mean new_var"),
+        op("Scan", "rows flags", "c", body=body, num_scan_inputs=2),
+        op("Sum", "b c"),
+        op("ReduceSum", "y", "loss"),
+    ]
+    inputs = {"x": X, "rows": noise(3, 4, 2, 3), "flags": np.array([True, False, True])}
+    model = model_of(nodes, inputs, "loss", scale=f32([2, 3]), bias=f32([5, 6]), **STATISTICS)
+    interpreter = trainer(model, update_batch_norm=True)
+    interpreter.run(inputs)
+    mean, var = STATISTICS.values()
+    for x in (X, normalized(X.mean((0, 2)), X.var((0, 2))), *inputs["rows"][::2]):
+        mean, var = 0.75 * mean + 0.25 * x.mean((0, 2)), 0.75 * var + 0.25 * x.var((0, 2), ddof=1)
+    np.testing.assert_allclose([*map(interpreter.variable, STATISTICS)], [mean, var], rtol=1e-5)
+
+
+def test_layers_whose_statistics_were_merged_cannot_be_updated():
+    model = batch_norm()
+    model.graph.node.append(op("BatchNormalization", "x bias scale mean var", "z"))
+    with pytest.raises(ModelError, match="cannot update 'mean'"):
+        imported_for("training", model, update_batch_norm=True)
+
+
+def test_the_five_outputs_of_older_opsets():
+    outputs = "y new_mean new_var saved_mean saved_var"
+    nodes = [op("BatchNormalization", "x scale bias mean var", outputs)]
+    model = model_of(
+        nodes, {"x": X}, outputs, 13, scale=f32([2, 3]), bias=f32([5, 6]), **STATISTICS
+    )
+    assert_same(interpret(model, {"x": X}), run_onnxruntime(model, {"x": X}))
+
+
+def test_a_node_binds_to_the_highest_version_of_its_domain():
+    model = model_of([op("Softmax", "x")], {"x": X}, opset=13)
+    model.opset_import.add(domain="ai.onnx", version=11)
+    np.testing.assert_allclose(interpret(model, {"x": X})["y"].sum(-1), 1, rtol=1e-6)
 
 
 def cross_entropy():

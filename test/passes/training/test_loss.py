@@ -2,10 +2,14 @@
 
 import numpy as np
 import pytest
-from helpers.onnx_models import f32, i64, model_of, op
-from helpers.training import imported_for, transformed
+from helpers.compiled import load
+from helpers.onnx_models import f32, i64, model_of, noise, op
+from helpers.training import imported_for, ops_of, transformed
 
+import abele
+from abele.dialects import graph
 from abele.dialects.interpreter import Interpreter
+from abele.passes.streaming.by_budget.splitting.split import SplitTensorsPass
 from abele.passes.training.autodiff.differentiate import DifferentiatePass
 from abele.passes.training.loss import SelectLossPass
 from abele.passes.training.trainables.choose import ChooseTrainablesPass
@@ -73,3 +77,101 @@ def test_other_losses_are_refused(name, message):
 def test_an_input_called_labels_must_fit_the_loss():
     with pytest.raises(ModelError, match="the model has an input of that name"):
         run(SelectLossPass("cross-entropy"), None, {"labels": X})
+
+
+def loss_and_gradient(logits, labels):
+    """Cross-entropy along the last axis, in f64."""
+    counted, gradient = labels != -100, np.zeros(logits.shape)
+    rows = logits[counted].astype(float)
+    rows -= rows.max(-1, keepdims=True)
+    rows -= np.log(np.exp(rows).sum(-1, keepdims=True))
+    is_label = np.arange(logits.shape[-1]) == labels[counted][:, None]
+    gradient[counted] = (np.exp(rows) - is_label) / len(rows)
+    return -rows[is_label].mean(), gradient
+
+
+def step_of(nodes, inputs, loss, *passes, **constants):
+    """A program that gives the loss and its gradient for `t`, which is `x` plus zeros."""
+    zeros = np.zeros_like(inputs["x"])
+    outputs = "y" if loss.loss == "cross-entropy" else loss.loss
+    model = model_of([op("Add", "x b", "t"), *nodes], inputs, outputs, b=zeros, **constants)
+    first = loss, ChooseTrainablesPass("b"), DifferentiatePass("b")
+    return transformed(imported_for("training", model), *first, *passes)
+
+
+def check(outputs, logits, labels, axis=-1):
+    loss, gradient = loss_and_gradient(np.moveaxis(logits, axis, -1), labels)
+    assert outputs["loss"] == pytest.approx(loss, rel=1e-5)
+    np.testing.assert_allclose(np.moveaxis(outputs["b.grad"], axis, -1), gradient, 1e-4, 1e-7)
+
+
+@pytest.mark.parametrize("path", ["built in", "compiled", "in pieces", "one node", "two nodes"])
+def test_masked_classes_and_rows(path):
+    onnx_loss = {"outputs": "loss", "ignore_index": -100}
+    nodes = {
+        "one node": [op("SoftmaxCrossEntropyLoss", "t labels", **onnx_loss)],
+        "two nodes": [
+            op("LogSoftmax", "t"),
+            op("NegativeLogLikelihoodLoss", "y labels", **onnx_loss),
+        ],
+    }
+    labels = i64([1, -100, -100, 0, 5])
+    inputs = {"x": noise(5, 200), "labels": labels}
+    loss = SelectLossPass("loss" if path in nodes else "cross-entropy")
+    passes = [SplitTensorsPass(128)] if path == "in pieces" else []
+    module = step_of(nodes.get(path, [op("Identity", "t")]), inputs, loss, *passes)
+    assert bool(ops_of(module, graph.ConcatOp)) == bool(passes)
+    runner = load(module) if path == "compiled" else Interpreter(module)
+    for fill in (-np.inf, np.finfo("f4").min, -1e9):
+        x = noise(5, 200)
+        x[:2, 0] = x[0, 50:] = x[2] = fill
+        # A label may lie on a masked class, or in a masked row, as long as its loss is finite.
+        x[3, 0] = x[4] = max(fill, -1e30)
+        check(runner.run({"x": x, "labels": labels}), x, labels)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        [op("Identity", "t")],
+        [op("LogSoftmax", "t", axis=1)],
+        [op("Softmax", "t", "p", axis=1), op("Cast", "p", to=10)],
+        [op("Exp", "t", "e"), op("ReduceSum", "e one", "sum"), op("Div", "e sum")],
+        [
+            op("Transpose", "t", "last", perm=[0, 2, 3, 1]),
+            op("Flatten", "last", "rows", axis=3),
+            op("Softmax", "rows", "p"),
+            op("Reshape", "p shape", "q"),
+            op("Transpose", "q", perm=[0, 3, 1, 2]),
+        ],
+    ],
+)
+def test_classes_on_axis_1_as_logits_or_behind_a_softmax(nodes):
+    x, labels = noise(2, 3, 4, 5) * 9, np.arange(40).reshape(2, 4, 5) % 3
+    loss = SelectLossPass("cross-entropy", evaluation=True, label_shape=(4, 5))
+    module = step_of(nodes, {"x": x}, loss, one=i64([1]), shape=i64([2, 4, 5, 3]))
+    check(outputs := Interpreter(module).run({"x": x, "labels": labels}), x, labels, axis=1)
+    assert outputs["loss.predictions"].tolist() == x.argmax(1).tolist()
+
+
+@pytest.mark.parametrize(
+    ("node", "shape", "warning"),
+    [
+        (op("Neg", "x"), (2, 3, 3, 3), "axis 1 and on the last axis alike"),
+        (op("Softmax", "x", axis=0), (2, 3), "not from one along its axis 1"),
+        (op("Softmax", "x", axis=1), (2, 3, 3, 3), None),
+        (op("Neg", "x"), (2, 3, 3, 4), None),
+    ],
+)
+def test_doubts_about_the_classes(node, shape, warning):
+    module = imported_for("training", model_of([node], {"x": noise(*shape)}))
+    found = SelectLossPass("cross-entropy").classifier(module).warning
+    assert warning in found if warning else found is None
+
+
+def test_a_softmax_at_the_end_of_a_function_is_noticed():
+    builder = abele.Builder()
+    builder.output("y", abele.ops.call(lambda x: abele.ops.softmax(x), builder.input("x", X.shape)))
+    module = transformed(builder.trace.module(), SelectLossPass("cross-entropy"))
+    loss = Interpreter(module).run({"x": X, "labels": i64([1, -100, 1])})["loss"]
+    assert loss == pytest.approx(-np.log(0.75 * 0.2) / 2)
