@@ -191,16 +191,15 @@ class Trainer:
             if message := unshifted_warning(inputs):
                 self._warn(message)
             if len(label_shape) > 1:
-                self._warn_of_images(loaded.shapes, label_shape)
+                for message in self._late_warnings(loaded.shapes, label_shape):
+                    self._warn(message)
         return loaded.program, inputs
 
-    def _warn_of_images(self, shapes: Shapes, label_shape: Shape) -> None:
-        """Gives the warnings on the axis of the classes, which may have needed these shapes."""
+    def _late_warnings(self, shapes: Shapes, label_shape: Shape) -> list[str]:
+        """The warnings that needed a batch's shapes, such as doubts about the classes' axis."""
         request = CompileRequest(shapes, self._options, self._spec, (), label_shape)
         found = self._model.training_info(request, guess_shapes=False)
-        for message in found.warnings if found else ():
-            if message not in self._known().warnings:
-                self._warn(message)
+        return [x for x in found.warnings if x not in self._known().warnings] if found else []
 
     def step(self, feed: Batch, is_active: bool = True) -> dict[str, Array]:
         """Takes one step. An inactive replica takes part, but its examples count for nothing."""
