@@ -6,7 +6,6 @@ import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from threading import Thread
 from typing import IO, Any, NoReturn, Self, cast
 
 import numpy as np
@@ -19,6 +18,7 @@ from ...support.dtypes import INT64, bytes_view, widened
 from ...support.errors import Error, InputError
 from ...support.files.destinations import durable_file, real_path
 from ...support.files.locks import FileLock, lock
+from ...support.files.page_cache import uncache
 from ...support.files.ranges import FileRange
 from ...support.messages import listed, reason, shape_text
 from ...support.plan import Plan
@@ -34,6 +34,7 @@ _VERSION_KEY = "format_version"
 _ARRAYS_KEY = "checksums"
 _HEADER_KEY = "header_checksum"
 _CHECKSUM_TEXT = "{:08x}"
+_PIECE_BYTES = 4 * MIB
 
 
 def checkpoint_file(path: Path) -> Path:
@@ -135,33 +136,16 @@ def write_checkpoint(path: Path, arrays: Mapping[str, ChunkedValue], record: Rec
 
 
 def _write_summing(file: IO[bytes], value: ChunkedValue) -> int:
-    """Writes a value and returns its CRC-32, which another thread computes meanwhile."""
+    """Writes a value, and returns its CRC-32."""
     checksum = 0
-
-    def add(data: memoryview) -> None:
-        nonlocal checksum
-        checksum = zlib.crc32(data, checksum)
-
     for data in map(bytes_view, value.chunks()):
-        thread = Thread(target=add, args=[data]) if len(data) >= MIB // 4 else None
-        if thread is None or not _starts(thread):
-            add(data)
-            file.write(data)
-            continue
-        try:
-            file.write(data)
-        finally:
-            thread.join()
+        for start in range(0, len(data), _PIECE_BYTES):
+            file.write(piece := data[start : start + _PIECE_BYTES])
+            if len(piece) >= MIB:
+                # This starts the write-back, so the disk works while the checksum is taken.
+                uncache(file.fileno())
+            checksum = zlib.crc32(piece, checksum)
     return checksum
-
-
-def _starts(thread: Thread) -> bool:
-    """Starts a thread, unless the interpreter is exiting or the system has none left."""
-    try:
-        thread.start()
-    except RuntimeError:
-        return False
-    return True
 
 
 def _header_checksum(metadata: Mapping[str, str], arrays: Mapping[str, Typed]) -> str:

@@ -222,3 +222,30 @@ def test_only_a_tight_budget_shards(memory, limit):
     budget = Budget(Options(memory=memory, threads=1), share=HostShare(2, 1, None))
     spec = budget.replicated(TrainingSpec("loss", None), 2, weight_bytes=50 << 20)
     assert spec.shard_limit == pytest.approx(limit, rel=0.2)
+
+
+FAIL_ON_ONE_RANK = """
+import sys
+from abele import InputError
+from abele.session.data.examples import Examples
+from abele.tools.main import main
+
+def batch(self, number, read=Examples.batch):
+    if self._rank and number == 4:
+        raise InputError("a bad batch")
+    return read(self, number)
+
+Examples.batch = batch
+sys.exit(main())
+"""
+
+
+def test_after_an_error_on_one_rank_all_save_their_shards_without_a_checkpoint_too():
+    flags = "--config", "sharding.toml", "--steps", "9", "--output", "out.onnx"
+    job = jobs.mpiexec("-n", 2, sys.executable, "-c", FAIL_ON_ONE_RANK, *TRAIN, *flags)
+    assert job.returncode != 0
+    assert "step 4 is saved in out.step-4.safetensors" in job.stderr
+    assert job.stderr.endswith("abele: error: replica 1: a bad batch\n")
+    saved = load_file("out.step-4.safetensors")
+    assert saved["training.step"] == 4
+    assert saved["optimizer.second_moment.w"].all()

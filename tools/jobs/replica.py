@@ -51,7 +51,7 @@ def run_replica(command: Callable[[Sequence[str]], None], arguments: Sequence[st
     for number in TERMINATION_SIGNALS if launcher else ():
         # They are blocked until the command handles them. After it, the report must still get out.
         if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, lambda *_: None)
+            signal.signal(number, lambda _number, _frame: None)
     replicas, terminal = ALONE, sys.stderr
 
     def run() -> None:
