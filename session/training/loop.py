@@ -211,8 +211,9 @@ class TrainingLoop:
         if (done := trainer.steps_done) == (self.saved_step or 0):
             return None
         try:
-            steps = set(self._replicas.collect(done, "stopping"))
-            if self._any(trainer.is_torn or len(steps) > 1)[0]:
+            is_uneven = len(set(self._replicas.collect(done, "stopping"))) > 1
+            (trainer.is_torn,) = self._any(trainer.is_torn)
+            if is_uneven or (trainer.is_torn and self.saved_step is not None):
                 return "the last step failed halfway, so its weights were not saved"
             if self._any(trainer.overflowed_weight() is not None)[0]:
                 return f"the weights of step {done} are NaN or infinite, so they were not saved"

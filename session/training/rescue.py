@@ -27,7 +27,8 @@ def rescue(trainer: Trainer, output: Path, run: Mapping[str, Any]) -> str:
     for path in places:
         with suppress(Error):
             trainer.export(path)
-            return f"only the weights of step {step} could be saved; they are in {path}"
+            caveat = ", and may hold a part of the failed step" if trainer.is_torn else ""
+            return f"only the weights of step {step} could be saved; they are in {path}{caveat}"
     raise Error(f"none of {', '.join(str(folder.absolute()) for folder in folders)} can take it")
 
 

@@ -213,7 +213,7 @@ class Trainer:
                 outputs = program.run(inputs)
             except InputError as error:
                 raise InputError(f"step {number}: {error}") from None
-            except Exception as error:
+            except Error as error:
                 # Among replicas, other errors tell of one that never began the step.
                 is_transfer = isinstance(error, TransferError | ModelError)
                 self.is_torn |= is_transfer or self.replicas.count == 1

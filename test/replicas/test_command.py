@@ -245,7 +245,7 @@ def test_after_an_error_on_one_rank_all_save_their_shards_without_a_checkpoint_t
     job = jobs.mpiexec("-n", 2, sys.executable, "-c", FAIL_ON_ONE_RANK, *TRAIN, *flags)
     assert job.returncode != 0
     assert "step 4 is saved in out.step-4.safetensors" in job.stderr
-    assert job.stderr.endswith("abele: error: replica 1: a bad batch\n")
+    assert job.stderr.endswith("abele: error: step 5: replica 1: a bad batch\n")
     saved = load_file("out.step-4.safetensors")
     assert saved["training.step"] == 4
     assert saved["optimizer.second_moment.w"].all()

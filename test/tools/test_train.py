@@ -259,11 +259,16 @@ def test_a_step_that_failed_halfway_never_replaces_the_checkpoint(abele_cli, mon
     def fail(*_):
         raise OSError(errno.EIO, "Input/output error")
 
+    pwritev = os.pwritev
     Path("o.toml").write_text("[weights]\nremote = true\nmin_remote_elements = 1\n")
     before_step(monkeypatch, 4, partial(monkeypatch.setattr, os, "pwritev", fail))
     flags = "--config", "o.toml", "--steps", 5, "--checkpoint-every", 2
     abele_cli(*SAVING, *flags).refused(1, "Input/output", "halfway", "step 2 is saved in c")
     assert load_file(CHECKPOINT)["training.step"] == 2
+    monkeypatch.setattr(os, "pwritev", pwritev)
+    abele_cli(*TRAIN, *flags[:4]).refused(1, "only the weights", "a part of the failed step")
+    (rescued,) = Path().glob("t.step-*.safetensors")
+    assert load_file(rescued).keys() == {"w", "b"}
 
 
 def test_resuming_notices_any_row_of_the_data_and_the_options_that_matter(abele_cli):

@@ -16,6 +16,7 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import abele
+from abele.runtime.machine import LoadedProgram
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -270,3 +271,16 @@ def test_a_file_system_without_locks_still_takes_checkpoints(monkeypatch):
     with session() as trainer:
         trainer.save_checkpoint("c")
     np.testing.assert_array_equal(load_file("c/checkpoint.safetensors")["w"], W)
+
+
+def test_an_exception_of_the_callers_own_leaves_the_state_fit_to_save(monkeypatch):
+    def run(*arguments, run=LoadedProgram.run):
+        run(*arguments)
+        raise TimeoutError("from a signal handler")
+
+    monkeypatch.setattr(LoadedProgram, "run", run)
+    with session() as trainer:
+        with pytest.raises(TimeoutError):
+            trainer.step(BATCH)
+        trainer.save_checkpoint("c")
+    assert load_file("c/checkpoint.safetensors")["training.step"] == 1
