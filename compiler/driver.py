@@ -96,7 +96,7 @@ class Compiler(CompilerService):
         return schedule_of(self.source.transformed(graph_passes(self._passes(request))))
 
     def weights(self) -> dict[str, Variable]:
-        return _variables(self.source.weights)
+        return _variables({**self.source.weights, **self.source.constants})
 
     def graph_text(self) -> str:
         return self.source.graph_text()

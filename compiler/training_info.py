@@ -14,7 +14,7 @@ from ..dialects.types import dtype_of, shape_of, size_of
 from ..frontend.mlir.inspection import initial_value_of
 from ..frontend.source import Source
 from ..passes.analysis.matching import origin_of
-from ..passes.analysis.variables import variables_of
+from ..passes.analysis.variables import is_literal_node, variables_of
 from ..passes.training.loss import SelectLossPass
 from ..passes.training.trainables.choose import ChooseTrainablesPass, Verdict, judge_variables
 from ..passes.training.trainables.lookalikes import training_warnings
@@ -44,6 +44,7 @@ def training_info(
     choosing = passes[: position_of(FreezePass, passes) + 1]
     warnings: list[str] = []
     samples: dict[str, str] = {}
+    verdicts: dict[str, Verdict] = {}
     for item in choosing:
         # A guessed size may happen to equal the number of classes.
         if isinstance(item, SelectLossPass) and not guess_shapes:
@@ -56,16 +57,19 @@ def training_info(
         source.apply(module, [item])
     state = tuple(_state(module))
     changing = {variable.name for variable in state}
+    literals = {name for name, verdict in verdicts.items() if is_literal_node(verdict.variable)}
+    fixed = samples.keys() - changing - literals
     streams = {op.stream_name for op in module.walk() if isinstance(op, HostLoadOp)}
     return TrainingInfo(
         shapes,
         state,
-        fixed={name: sample for name, sample in samples.items() if name not in changing},
+        fixed={name: sample for name, sample in samples.items() if name in fixed},
         initial={name: sample for name, sample in samples.items() if name in changing},
         graph=source.fingerprint(),
         adds_labels=LABELS in streams and LABELS not in feedable(source.signature),
         classes=dict(_classes(module)),
         warnings=tuple(warnings),
+        undecided=frozenset(name for name, verdict in verdicts.items() if verdict.is_open),
     )
 
 

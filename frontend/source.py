@@ -41,6 +41,8 @@ class Source(ABC):
     """Every file that the results depend on."""
     op_counts: Counter[str]
     weights: Mapping[str, Weight]
+    constants: Mapping[str, Weight] = {}
+    """The floats that are part of the graph, and yet can train."""
     bound: Mapping[str, Array]
     """The weights that lie in memory, and in no file."""
     passes_done: Sequence[str] = ()

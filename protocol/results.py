@@ -108,6 +108,9 @@ class TrainingInfo:
 
     warnings: tuple[str, ...]
 
+    undecided: frozenset[str]
+    """The weights that train just if a loaded checkpoint has trained them."""
+
     tensors: tuple[Variable, ...] = ()
     """Every tensor that the model stores, whether it trains or not."""
 

@@ -1,5 +1,7 @@
 """The marks that passes leave on ops for later passes: attributes that are part of the IR text."""
 
+from enum import StrEnum
+
 BACKWARD = "backward"
 """A unit attribute on each op that `graph-differentiate` adds.
 
@@ -30,6 +32,29 @@ COUNTS = "counts"
 """A unit attribute on a bound variable whose elements are those of a kernel that counts.
 
 Passes cannot read a bound array, so the frontend that has it says so.
+"""
+
+ROLE = "role"
+"""A string attribute on a variable whose `Role` the model states.
+
+`graph-choose-trainables` believes it before it looks at the variable's uses.
+"""
+
+
+class Role(StrEnum):
+    """A variable's purpose, by the exporter's word or by the definition of an op that takes it."""
+
+    PARAMETER = "parameter"
+    BUFFER = "buffer"
+    CONSTANT = "constant"
+    CLASS_WEIGHTS = "class_weights"
+    QUANTIZATION = "quantization"
+
+
+CONSTANT_NODE = "constant_node"
+"""A unit attribute on a variable that stands for a `Constant` node, so that it can train.
+
+If it does not train and fits in a literal, `graph-freeze` makes it a constant.
 """
 
 PIECE = "piece"

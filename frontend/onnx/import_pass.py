@@ -46,7 +46,10 @@ class ImportOnnxPass(Pass):
 
     In the `mode` `training`, dropout drops, and with `update-batch-norm` batch normalisation uses
     the batch's statistics and updates the running ones. In `evaluation` neither happens, whatever
-    the nodes ask for. In both, `fetch` adds to the outputs.
+    the nodes ask for. In both, `fetch` adds to the outputs, and the floats of `Constant` nodes are
+    variables marked `constant_node`.
+
+    A variable has a `role` if PyTorch's exporter has marked it, or if an op's definition states it.
     """
 
     name = "import-onnx"
@@ -86,6 +89,9 @@ class ImportOnnxPass(Pass):
             if input.name in shapes:
                 (scope.values[input.name],) = importer.insert(_input_op(input, shapes[input.name]))
         scope.add_initializers(graph)
+        for name, role in model.roles.items():
+            if isinstance(value := scope.lookup(name), Expr):
+                importer.state_role(value, role)
         scope.add_nodes(nodes)
         for name in dict.fromkeys(fetched or outputs):
             if name not in scope.values:

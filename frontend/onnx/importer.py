@@ -8,19 +8,20 @@ from typing import Literal
 
 from xdsl.builder import Builder
 from xdsl.dialects import func
-from xdsl.dialects.builtin import LocationAttr, UnitAttr, UnknownLoc
+from xdsl.dialects.builtin import LocationAttr, StringAttr, UnitAttr, UnknownLoc
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import exchange, graph, transfers
 from ...dialects.graph.emitter import Emitter
 from ...dialects.graph.expr import Expr
-from ...dialects.graph.marks import COUNTS
+from ...dialects.graph.marks import CONSTANT_NODE, COUNTS, ROLE, Role
 from ...dialects.graph.semantics import SEMANTICS, evaluate
 from ...dialects.module import MAIN
 from ...dialects.names import label_of
 from ...dialects.types import dtype_of, shape_of, size_of, tensor_type
 from ...passes.analysis.counting import is_counting_kernel
+from ...passes.analysis.matching import origin_of
 from ...passes.utils.symbols import state_variable
 from ...support.dtypes import INT64, Array, Shape, is_float
 from ...support.errors import NeedsElementsError, UnsupportedError
@@ -133,6 +134,18 @@ class Importer:
             self._variables[value] = variable, weight
         return Expr(self._reads[weight], self.emit)
 
+    def read_constant(self, weight: StoredTensor) -> Expr:
+        """The value of a `Constant` node, as a variable that may be chosen to train."""
+        value = self.read(weight)
+        self._variables[value.value][0].attributes[CONSTANT_NODE] = UnitAttr()
+        return value
+
+    def state_role(self, tensor: Expr, role: Role) -> None:
+        """Gives a role to the float variable that the tensor is a view of, unless it has one."""
+        variable, _ = self._variables.get(origin_of(tensor.value), (None, None))
+        if variable and is_float(dtype_of(variable.type)):
+            variable.attributes.setdefault(ROLE, StringAttr(role.value))
+
     def buffer(self, number: int, type: Attribute) -> transfers.BufferOp:
         """The remote buffer with this id. If it is new, it gets one row of this type."""
         if number not in self._buffers:
@@ -142,7 +155,8 @@ class Importer:
     def overwrite(self, names: Container[str], new: Expr) -> None:
         """Assigns the initializer that goes by one of these names, if there is one."""
         for read, (variable, weight) in self._variables.items():
-            if weight.name in names and not variable.frozen:
+            is_constant = variable.frozen or CONSTANT_NODE in variable.attributes
+            if weight.name in names and not is_constant:
                 self._overwritten[self._builder.insert(graph.AssignOp(variable, new.value))] = read
 
     @contextmanager

@@ -14,13 +14,15 @@ from google.protobuf.message import DecodeError, Message
 from onnx import ModelProto, NodeProto, TensorProto, TensorShapeProto, ValueInfoProto
 
 from ...dialects.graph import BoundAttr
+from ...dialects.graph.marks import Role
 from ...protocol.signature import Dimension, Signature, TensorInfo
-from ...support.dtypes import Array
+from ...support.dtypes import Array, is_float
 from ...support.errors import ModelError, UnsupportedError
 from ...support.files.descriptors import OWN_DESCRIPTORS
 from ...support.files.sniffing import HEAD_BYTES, sniff_model_format
 from .library import Library
 from .protos import nested, op_type_of, opsets_of
+from .roles import exported_roles
 from .weights import ELEMENT_TYPES, StoredTensor, WeightStore, checked_size
 from .wire import CutOffError, WireError, slim
 
@@ -74,6 +76,20 @@ class OnnxModel:
         tensors = self.skeleton.graph.initializer
         return {t.name: self.store.find(t) for t in tensors if t.data_type in ELEMENT_TYPES}
 
+    @cached_property
+    def constants(self) -> dict[str, StoredTensor]:
+        """The float tensors of `Constant` nodes, where some exporters keep the weights."""
+        values = (
+            a.t for node in self._nodes() if node.op_type == "Constant" for a in node.attribute
+        )
+        stored = (self.store.find(tensor) for tensor in values if self.store.has_taken(tensor))
+        return {tensor.name: tensor for tensor in stored if is_float(tensor.dtype)}
+
+    @cached_property
+    def roles(self) -> dict[str, Role]:
+        """The roles that the exporter gave to the initializers of the main graph."""
+        return exported_roles(self.skeleton.graph)
+
     @property
     def opset(self) -> int:
         return opsets_of(self.skeleton.opset_import).get("", 0)
@@ -88,8 +104,8 @@ class OnnxModel:
 
     def fingerprint(self) -> str:
         """A hash of the nodes and their wiring. Checkpoints hold it, so it must never change."""
-        digest, functions = hashlib.sha256(), self.skeleton.functions
-        for node in nested([*self.skeleton.graph.node, *(n for f in functions for n in f.node)]):
+        digest = hashlib.sha256()
+        for node in self._nodes():
             attributes = sorted(
                 (a.name, a.f, a.i, a.s, [*a.floats], [*a.ints], [*a.strings])
                 for a in node.attribute
@@ -98,6 +114,11 @@ class OnnxModel:
                 ascii((op_type_of(node), [*node.input], [*node.output], attributes)).encode()
             )
         return digest.hexdigest()
+
+    def _nodes(self) -> Iterable[NodeProto]:
+        """Every node, those of subgraphs and functions included."""
+        functions = self.skeleton.functions
+        return nested([*self.skeleton.graph.node, *(n for f in functions for n in f.node)])
 
 
 def read_model(source: str | os.PathLike[str] | ModelProto) -> OnnxModel:

@@ -20,6 +20,7 @@ from .node import Node, expect
 from .popart import by_priority, overwritten_by, stated_placement
 from .protos import Opsets, labelled, op_type_of
 from .refused import Refused, masked_fill
+from .roles import INPUT_ROLES
 from .schema import Attributes, Schema
 from .value import OnnxValue
 
@@ -150,6 +151,9 @@ class Scope:
         schema, rule = standard
         schema.check(node, attributes)
         _check_inputs(schema, inputs)
+        for position, role in INPUT_ROLES.get(node.op_type, {}).items():
+            if position < len(inputs) and isinstance(input := inputs[position], Expr):
+                self.importer.state_role(input, role)
         attributes = {**schema.defaults, **attributes}
         if rule is None:
             body = schema.body(_resolved(node, inputs, attributes), [*map(_type_of, inputs)])

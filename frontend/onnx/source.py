@@ -35,6 +35,7 @@ class OnnxSource(Source):
         self.format = f"ONNX, opset {model.opset}"
         self.signature, self.files = model.signature, [str(file) for file in model.files]
         self.op_counts, self.weights, self.bound = model.op_counts, model.weights, model.bound
+        self.constants = model.constants
 
     def check_supported(self) -> None:
         check_support(self._model)

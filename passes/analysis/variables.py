@@ -5,6 +5,9 @@ from xdsl.ir import Operation
 
 from ...dialects import graph, transfers
 from ...dialects.graph import VariableOp
+from ...dialects.graph.literal import MAX_LITERAL_BYTES
+from ...dialects.graph.marks import CONSTANT_NODE
+from ...dialects.types import bytes_of
 
 SymbolWriteOp = graph.AssignOp | graph.AssignPartOp | transfers.StoreOp
 """The ops that write a variable or a remote buffer."""
@@ -23,3 +26,8 @@ def frozen_variables(module: ModuleOp) -> dict[str, VariableOp]:
 def written_symbols(op: Operation) -> set[str]:
     """The variables and remote buffers that the op, or any inside it, changes."""
     return {inner.symbol for inner in op.walk() if isinstance(inner, SymbolWriteOp)}
+
+
+def is_literal_node(variable: graph.VariableOp) -> bool:
+    """Whether the variable is a `Constant` node that, unless it trains, belongs in the IR."""
+    return CONSTANT_NODE in variable.attributes and bytes_of(variable.type) <= MAX_LITERAL_BYTES

@@ -9,7 +9,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from ...dialects import graph
 from ...dialects.interpreter import stored_value
 from ...dialects.types import size_of
-from ..analysis.variables import frozen_variables, variables_of, written_symbols
+from ..analysis.variables import frozen_variables, is_literal_node, variables_of, written_symbols
 from ..base import Pass
 from ..utils.rewriting import apply_patterns
 from ..utils.symbols import erase_unused_variables
@@ -26,13 +26,10 @@ class InlineSmallVariable(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: graph.ReadOp, rewriter: PatternRewriter) -> None:
         variable = self.frozen.get(op.symbol)
-        if (
-            variable is None
-            or graph.is_remote(variable)
-            or size_of(variable.type) > _MAX_INLINED_ELEMENTS
-        ):
+        if variable is None or graph.is_remote(variable):
             return
-        if isinstance(variable.source, graph.FileAttr | graph.LiteralAttr):
+        is_small = size_of(variable.type) <= _MAX_INLINED_ELEMENTS or is_literal_node(variable)
+        if is_small and isinstance(variable.source, graph.FileAttr | graph.LiteralAttr):
             rewriter.replace(op, graph.ConstantOp(stored_value(variable, {})))
 
 
@@ -40,8 +37,8 @@ class InlineSmallVariable(RewritePattern):
 class FreezePass(Pass):
     """Afterwards every variable that nothing assigns is `frozen`, or gone if nothing reads it.
 
-    Those of at most 64 elements, unless they are bound, computed or remote, have become constants.
-    A `trainable` or `mutable` variable stays as it is.
+    Those of at most 64 elements, unless they are bound, computed or remote, have become constants,
+    as has a `constant_node` of at most 4 KiB. A `trainable` or `mutable` variable stays as it is.
     """
 
     name = "graph-freeze"

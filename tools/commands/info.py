@@ -38,6 +38,13 @@ def main(flags: Namespace) -> None:
 
 def _show_weights(source: Source, train: Sequence[str], freeze: Sequence[str]) -> None:
     weights, judged = source.weights, verdicts_for(source, train, freeze)
+    if judged:
+        notable = {
+            name for name, verdict in judged[0].items() if verdict.trains or verdict.is_guess
+        }
+        # Most constants are numbers in formulas, and would bury the weights.
+        constants = source.constants.items()
+        weights = {**weights, **{n: x for n, x in constants if n in notable or prod(x.shape) > 1}}
     _show_heading(f"Weights: {_amount(weights.values())}")
     rows = {
         name: [name, str(weight.dtype), shape_text(weight.shape), byte_size(weight.nbytes)]
@@ -51,6 +58,8 @@ def _show_weights(source: Source, train: Sequence[str], freeze: Sequence[str]) -
     trained = {name for name, verdict in verdicts.items() if verdict.trains}
     for name, row in rows.items():
         reason = verdicts[name].reason if name in verdicts else "unused, or a setting of an op"
+        if name in verdicts and verdicts[name].is_guess:
+            reason += ", by a guess"
         row += ["trains" if name in trained else "stays", reason]
     show_table("<<<><<", list(rows.values()))
     _show_heading(f"Would train: {_amount([weights[name] for name in weights if name in trained])}")

@@ -24,7 +24,10 @@ def constant(node: Node) -> Expr:
         return node.constant(values, _LISTED[name])
     if name != "value":
         raise UnsupportedError(f"a constant with a {name} is not supported")
-    if (weight := node.weight(name)).nbytes > MAX_LITERAL_BYTES:
+    weight, may_train = node.weight(name), node.importer.mode != "inference"
+    if may_train and is_float(weight.dtype) and node.store.has_taken(node.attributes[name].t):
+        return node.importer.read_constant(weight)
+    if weight.nbytes > MAX_LITERAL_BYTES:
         return node.importer.read(weight, frozen=True)
     return node.constant(weight.read(), weight.dtype)
 

@@ -1,14 +1,14 @@
 """The choice of the variables that train, from their uses and from the user's names and globs."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 
 from xdsl.dialects.builtin import ModuleOp
 
 from ....dialects.graph import VariableOp
-from ....dialects.graph.marks import DECLARED
+from ....dialects.graph.marks import CONSTANT_NODE, DECLARED
 from ....dialects.names import from_words
 from ....dialects.syntax import flag
 from ....dialects.types import dtype_of, size_of
@@ -18,7 +18,7 @@ from ....support.training import LOSS
 from ...analysis.blocks import entry_block, outputs_of
 from ...analysis.variables import variables_of
 from ...base import Pass
-from .constants import constant_kind
+from .kinds import WEIGHT, kind_by_use, kind_of
 from .uses import Uses
 
 UNREACHED = "no gradient reaches it"
@@ -31,6 +31,9 @@ class Verdict:
     variable: VariableOp
     trains: bool
     reason: str
+    is_guess: bool = False
+    is_open: bool = False
+    """Whether a checkpoint may overrule it: it is neither a plain weight nor the user's word."""
 
 
 def _obstacle(variable: VariableOp, uses: Uses) -> str | None:
@@ -44,15 +47,17 @@ def _obstacle(variable: VariableOp, uses: Uses) -> str | None:
     return None
 
 
-def _by_default(variable: VariableOp, uses: Uses) -> Verdict:
-    reason = _obstacle(variable, uses)
-    if reason is None and uses.differentiable.isdisjoint(
-        uses.reads.get(variable.sym_name.data, ())
-    ):
-        reason = UNREACHED
-    if reason is None and DECLARED not in variable.attributes:
-        reason = constant_kind(variable, uses)
-    return Verdict(variable, reason is None, reason or "a weight")
+def _by_default(variable: VariableOp, uses: Uses, has_initializers: bool) -> Verdict:
+    if reason := _obstacle(variable, uses):
+        return Verdict(variable, False, reason)
+    if uses.differentiable.isdisjoint(uses.reads.get(variable.sym_name.data, ())):
+        return Verdict(variable, False, UNREACHED)
+    if DECLARED in variable.attributes:
+        return Verdict(variable, True, WEIGHT.description)
+    by_use = kind_by_use(variable, uses)
+    kind = kind_of(variable, by_use, uses, has_initializers)
+    is_plain = kind.trains and by_use == WEIGHT and CONSTANT_NODE not in variable.attributes
+    return Verdict(variable, kind.trains, kind.description, kind.is_guess, is_open=not is_plain)
 
 
 def _matches(pattern: str, names: Collection[str], purpose: str) -> list[str]:
@@ -74,26 +79,34 @@ def judge_variables(
     running statistics, unless it matches nothing else. `freeze` beats `train`, but an exact name
     beats a glob.
     """
-    uses = Uses.of(module)
-    defaults = {op.variable_name: _by_default(op, uses) for op in variables_of(module).values()}
-    verdicts = {
-        name: replace(verdict, trains=False, reason="not asked for")
-        if train and verdict.trains
-        else verdict
-        for name, verdict in defaults.items()
-    }
+    uses, variables = Uses.of(module), variables_of(module).values()
+    has_initializers = any(
+        is_float(dtype_of(op.type)) and size_of(op.type) > 1 and CONSTANT_NODE not in op.attributes
+        for op in variables
+    )
+    defaults = {op.variable_name: _by_default(op, uses, has_initializers) for op in variables}
+    verdicts = dict(defaults)
+    if train:
+        asked = {name for pattern in train for name in _matches(pattern, defaults, "train")}
+        for name in defaults.keys() - asked:
+            verdicts[name] = _overruled(defaults[name], "not asked for")
     for pattern in train:
         for name in _chosen(pattern, defaults, uses):
-            is_reached = defaults[name].reason != UNREACHED
-            reason = f"asked for by {pattern!r}" if is_reached else UNREACHED
-            verdicts[name] = replace(defaults[name], trains=True, reason=reason)
+            default = defaults[name]
+            reason = UNREACHED if default.reason == UNREACHED else f"asked for by {pattern!r}"
+            is_open = default.is_open and name not in train
+            verdicts[name] = Verdict(default.variable, True, reason, is_open=is_open)
     for pattern in freeze:
         for name in _matches(pattern, defaults, "freeze"):
-            if verdicts[name].trains and (name == pattern or name not in train):
-                verdicts[name] = replace(
-                    defaults[name], trains=False, reason=f"frozen by {pattern!r}"
-                )
+            if name == pattern or name not in train:
+                verdicts[name] = _overruled(verdicts[name], f"frozen by {pattern!r}")
     return verdicts
+
+
+def _overruled(verdict: Verdict, reason: str) -> Verdict:
+    """The verdict on a variable that the user keeps from training."""
+    is_news = verdict.trains or verdict.is_guess
+    return Verdict(verdict.variable, False, reason if is_news else verdict.reason)
 
 
 def _chosen(pattern: str, defaults: Mapping[str, Verdict], uses: Uses) -> list[str]:
@@ -108,8 +121,10 @@ def _chosen(pattern: str, defaults: Mapping[str, Verdict], uses: Uses) -> list[s
 class ChooseTrainablesPass(Pass):
     """Afterwards the variables that training changes are marked `trainable`, and no others are.
 
-    By default they are the floats that get a gradient from the loss, less scalar constants,
-    running statistics, masks and folded position tables, unless those are marked `declared`.
+    By default they are the floats that get a gradient from the loss, and are `declared`, have
+    the `role` of a parameter, or have no role and are used as weights are. That leaves out most
+    scalars, running statistics, masks, position tables and an input's mean and deviation. A
+    `constant_node` trains only in a model that has no other float tensors.
     `train` and `freeze` change that, with percent-encoded names or globs.
     """
 

@@ -1,6 +1,6 @@
-"""Warnings about what exporters do to parameters: merging equal ones, and untying shared ones."""
+"""Warnings about guessed verdicts, and about parameters that an exporter has merged or untied."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -11,6 +11,7 @@ from ....dialects.graph.marks import DECLARED
 from ....dialects.names import label_of
 from ....dialects.types import dtype_of, rank_of, shape_of, size_of
 from ....support.dtypes import Array, is_float
+from ....support.messages import listed
 from ...analysis.matching import origin_of
 from .choose import UNREACHED, Verdict
 from .uses import Uses, elements_at, other_operand
@@ -73,6 +74,24 @@ def _twins(matrices: Sequence[Verdict], bound: Mapping[str, Array]) -> Iterator[
         seen[shape_of(type), dtype_of(type), corner.tobytes()] = verdict
 
 
+def _guesses(verdicts: Iterable[Verdict]) -> Iterator[str]:
+    """One warning that names all the variables whose verdict is a guess, if there are any."""
+    groups: dict[tuple[bool, str], list[str]] = {}
+    for verdict in verdicts:
+        if verdict.is_guess:
+            names = groups.setdefault((verdict.trains, verdict.reason), [])
+            names.append(verdict.variable.variable_name)
+    if groups:
+        guesses = "; ".join(
+            f"{'training' if trains else 'not training'} {listed(names)} ({reason})"
+            for (trains, reason), names in sorted(groups.items())
+        )
+        yield (
+            f"the model does not say what trains, so by a guess: {guesses}. To decide, give "
+            """--freeze NAME or --train '*' --train NAME (freeze=[NAME], trainable=["*", NAME])"""
+        )
+
+
 def training_warnings(
     module: ModuleOp, verdicts: Mapping[str, Verdict], bound: Mapping[str, Array] | None = None
 ) -> list[str]:
@@ -81,6 +100,7 @@ def training_warnings(
     floats = [verdict for verdict in verdicts.values() if is_float(dtype_of(verdict.variable.type))]
     matrices = [v for v in floats if rank_of(v.variable.type) == 2 and size_of(v.variable.type)]
     return [
+        *_guesses(verdicts.values()),
         *(
             f"{verdict.variable.variable_name!r} will not change, as {UNREACHED}"
             for verdict in trained

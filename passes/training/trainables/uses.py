@@ -1,7 +1,7 @@
 """How a module uses its variables."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,10 +13,14 @@ from ....dialects import graph
 from ....dialects.exchange import HostLoadOp, HostStoreOp
 from ....dialects.interpreter import stored_value
 from ....dialects.module import functions_of
-from ....dialects.types import dtype_of
+from ....dialects.types import dtype_of, shape_of
 from ....support.dtypes import Array
 from ....support.training import LOSS
+from ...analysis.matching import origin_of
 from ..autodiff.rules import has_gradient
+
+_LOOKAHEAD = 6
+"""The most ops through which a variable is followed."""
 
 
 def final_uses(values: Iterable[SSAValue]) -> Iterator[Use]:
@@ -32,6 +36,30 @@ def final_uses(values: Iterable[SSAValue]) -> Iterator[Use]:
 
 def other_operand(use: Use) -> SSAValue:
     return use.operation.operands[1 - use.index]
+
+
+def long_axes(variable: graph.VariableOp) -> list[int]:
+    """The variable's sizes that are over 1."""
+    return [size for size in shape_of(variable.type) if size > 1]
+
+
+def onwards(uses: Iterable[Use], passes: Callable[[Use], bool]) -> list[Use]:
+    """The given uses, and those that follow through the ops for which `passes` holds."""
+    found = front = list(uses)
+    for _ in range(_LOOKAHEAD):
+        front = list(final_uses({use.operation.results[0] for use in front if passes(use)}))
+        found = found + front
+    return found
+
+
+def backwards(value: SSAValue, passes: Callable[[Operation], bool]) -> set[Operation]:
+    """The op that makes the value, and those before it through the ops for which `passes` holds."""
+    found, front = set[Operation](), {value}
+    for _ in range(_LOOKAHEAD):
+        ops = {op for value in front if isinstance(op := origin_of(value).owner, Operation)}
+        found |= ops
+        front = {operand for op in ops if passes(op) for operand in op.operands}
+    return found
 
 
 def _links(op: Operation, functions: Mapping[str, func.FuncOp]) -> Iterator[Sequence[SSAValue]]:
@@ -72,6 +100,12 @@ class Uses:
     of_data: set[SSAValue]
     """The values that depend on an input."""
 
+    of_layers: set[SSAValue]
+    """The values that depend on a contraction or a lookup of data."""
+
+    to_layers: set[SSAValue]
+    """The floats on which a contraction depends."""
+
     differentiable: set[SSAValue]
     """The values that get a gradient from the loss, or from any output if there is no loss."""
 
@@ -80,26 +114,50 @@ class Uses:
         functions = {function.sym_name.data: function for function in functions_of(module)}
         ops = list(module.walk())
         reads: dict[str, list[SSAValue]] = defaultdict(list)
-        onwards: dict[SSAValue, list[SSAValue]] = defaultdict(list)
-        backwards: dict[SSAValue, list[SSAValue]] = defaultdict(list)
+        targets: dict[SSAValue, list[SSAValue]] = defaultdict(list)
+        origins: dict[SSAValue, list[SSAValue]] = defaultdict(list)
         for op in ops:
             if isinstance(op, graph.ReadOp):
                 reads[op.symbol].append(op.result)
             for target, *sources in _links(op, functions):
-                backwards[target] += sources if has_gradient(target) else []
+                origins[target] += sources if has_gradient(target) else []
                 for source in sources:
-                    onwards[source].append(target)
+                    targets[source].append(target)
         stores = [op for op in ops if isinstance(op, HostStoreOp)]
         roots = [op for op in stores if op.stream_name == LOSS] or stores
+        of_data = _closure((op.result for op in ops if isinstance(op, HostLoadOp)), targets)
+        contractions = [op.result for op in ops if isinstance(op, graph.ContractionOp)]
+        lookups = [
+            op.result
+            for op in ops
+            if isinstance(op, graph.GatherOp) and op.operands[0] not in of_data
+        ]
         return Uses(
             reads,
             {op.symbol for op in ops if isinstance(op, graph.AssignOp)},
-            _closure((op.result for op in ops if isinstance(op, HostLoadOp)), onwards),
-            _closure((op.value for op in roots), backwards),
+            of_data,
+            _closure(of_data.intersection(contractions + lookups), targets),
+            _closure(contractions, origins),
+            _closure((op.value for op in roots), origins),
         )
 
     def of_variable(self, variable: graph.VariableOp) -> list[Use]:
         return list(final_uses(self.reads.get(variable.sym_name.data, ())))
+
+    def arrivals(self, variable: graph.VariableOp, past_lookups: bool = False) -> list[Use]:
+        """The uses at which the variable, after any work on weights alone, meets data or a layer.
+
+        With `past_lookups`, what is gathered from the variable counts as the variable.
+        """
+
+        def passes(use: Use) -> bool:
+            op = use.operation
+            if isinstance(op, graph.GatherOp):
+                return past_lookups and use.index == 0
+            is_layer = isinstance(op, graph.ContractionOp)
+            return isinstance(op, graph.TensorOp) and not is_layer and op.result not in self.of_data
+
+        return [use for use in onwards(self.of_variable(variable), passes) if not passes(use)]
 
 
 def elements_at(

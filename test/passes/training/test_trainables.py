@@ -15,8 +15,15 @@ from abele.support.errors import ModelError
 
 ANGLES = np.arange(8)[:, None] / [1, 10]
 SINUSOIDS = f32(np.concatenate([np.sin(ANGLES), np.cos(ANGLES)], 1))
-WEIGHT, SCALAR, STATISTIC = "a weight", "a scalar constant", "a running statistic"
-MASK, TABLE = "a mask or a folded bias of attention", "a folded position table"
+
+# Whether it trains, the reason, and whether that is a guess.
+WEIGHT, LIKELY_WEIGHT = (True, "a weight", False), (True, "a weight", True)
+CONSTANT, SCALAR = (False, "a constant", False), (False, "a scalar constant", True)
+LEARNED, STATISTIC = (True, "a learned scalar", True), (False, "a running statistic", False)
+MASK, TABLE = (False, "a mask", False), (False, "a folded position table", True)
+BIAS = False, "a mask or a folded bias of attention", True
+INPUT = False, "an input's mean or deviation", True
+UNREACHED = False, "no gradient reaches it", False
 
 
 def softmax(x):
@@ -24,7 +31,7 @@ def softmax(x):
 
 
 def heads(x):
-    return x.unsqueeze(1).broadcast((2, 3, 8, 4))
+    return x.unsqueeze(1).broadcast((x.shape[0], 3, 8, 4))
 
 
 def rotary_angles(x, v):
@@ -32,36 +39,107 @@ def rotary_angles(x, v):
     return x * concat([angles, angles], 1).apply(graph.CosOp)
 
 
+def layer(x, outputs=4):
+    return x.matmul(x.like(1, (4, outputs)))
+
+
+def attention(x, change):
+    return softmax(change(x.matmul(x, False, True))).matmul(x)
+
+
+def by_batch(x):
+    """A product whose last axis counts the rows of the batch."""
+    rows = x.reshape(x.shape[0], 32)
+    return rows.matmul(rows, False, True)
+
+
+def integer_layer(x):
+    steps, weights = x.cast(np.dtype("i2")), x.like(1, (4, 4)).cast(np.dtype("i1"))
+    return x.wrap(graph.MatmulOp(steps.value, weights.value, dtype=np.dtype("i4"))).cast(x.dtype)
+
+
 USES = {
     "scale": (lambda x, v: x * v, f32(0.5), SCALAR),
-    "epsilon": (lambda x, v: x.mean([2]) + v, f32([1e-5]), SCALAR),
+    "epsilon": (lambda x, v: x.mean([2]) + v, f32([1e-5]), CONSTANT),
+    "exponent": (lambda x, v: x**v, f32(2), CONSTANT),
+    "half of gelu": (lambda x, v: x * v * (x.apply(graph.ErfOp) + 1), f32(0.5), CONSTANT),
+    "root of a head's width": (lambda x, v: attention(x, lambda s: s / v), f32(8), CONSTANT),
+    "temperature": (lambda x, v: softmax(by_batch(x) / v), f32(2), SCALAR),
+    "logarithm": (lambda x, v: layer(x) * v.apply(graph.ExpOp), f32(2.6), LEARNED),
+    "shut gate": (lambda x, v: x + layer(x) * v, f32([0]), LEARNED),
+    "shift of similarities": (lambda x, v: by_batch(x) + v, f32([-10]), SCALAR),
+    "bias": (lambda x, v: layer(x) + v, noise(4), WEIGHT),
+    "norm's scale": (lambda x, v: x / (x * x).mean([2]).sqrt() * v, noise(4), WEIGHT),
+    "input's mean": (lambda x, v: layer(x - v), noise(4), INPUT),
+    "input's deviation": (lambda x, v: layer(x / v), noise(4), INPUT),
+    "inverse deviation": (lambda x, v: layer((x - 0.5) * v), noise(4), INPUT),
+    "scale of colours": (lambda x, v: layer(heads(x) * v), noise(3, 1, 1), INPUT),
+    "scale of integers": (
+        lambda x, v: integer_layer(x) * (x.mean([2]) * v),
+        noise(4),
+        (False, "a quantisation scale", False),
+    ),
+    "class weights": (
+        lambda x, v: softmax(layer(x)).apply(graph.LogOp) * v,
+        noise(4),
+        (False, "a loss's class weights", True),
+    ),
+    "gain of each place": (lambda x, v: heads(x) * v, noise(3, 8, 4), LIKELY_WEIGHT),
     "bias of one output": (lambda x, v: x.matmul(x.like(1, (4, 1))) + v, f32([0]), WEIGHT),
     "slope": (lambda x, v: x.where(x > 0, x * v), f32([0.25]), WEIGHT),
-    "gain": (lambda x, v: x * v, f32([1, 1, 1, 1]), WEIGHT),
-    "class token": (lambda x, v: concat([v.broadcast((2, 1, 4)), x], 1), noise(1, 1, 4), WEIGHT),
-    "learned positions": (lambda x, v: x + v, noise(1, 8, 4), WEIGHT),
-    "positions from zero": (lambda x, v: x + v, np.zeros((1, 8, 4), "f4"), WEIGHT),
+    "gain": (lambda x, v: layer(x * v), f32([1, 1, 1, 1]), LIKELY_WEIGHT),
+    "class token": (
+        lambda x, v: concat([v.broadcast((x.shape[0], 1, 4)), x], 1),
+        noise(1, 1, 4),
+        LIKELY_WEIGHT,
+    ),
+    "learned positions": (lambda x, v: x + v, noise(1, 8, 4), LIKELY_WEIGHT),
+    "positions from zero": (lambda x, v: x + v, np.zeros((1, 8, 4), "f4"), LIKELY_WEIGHT),
     "sinusoids": (lambda x, v: x + v, SINUSOIDS[None], TABLE),
     "rotary table": (lambda x, v: heads(x) * v, noise(1, 1, 8, 4), TABLE),
     "rotary frequencies": (rotary_angles, f32([1, 0.1]), TABLE),
-    "attention bias": (lambda x, v: softmax(x.matmul(x, False, True) / 2 + v), noise(8, 8), MASK),
+    "attention bias": (lambda x, v: softmax(x.matmul(x, False, True) / 2 + v), noise(8, 8), BIAS),
     "mask": (lambda x, v: x + v, np.triu(np.full((8, 4), -np.inf, "f4"), 1), MASK),
     "bias of classes": (lambda x, v: softmax(x.matmul(x.like(1, (4, 4))) + v), noise(1, 4), WEIGHT),
     "variance": (lambda x, v: x / (v + 1e-5).sqrt(), f32([1] * 4), STATISTIC),
     "mean": (lambda x, v: (x - v) / (x.like([1, 2, 3, 4]) + 1e-5).sqrt(), noise(4), STATISTIC),
-    "target": (lambda x, v: (x - v) * (x - v), noise(4), WEIGHT),
-    "rounded": (lambda x, v: x * v.apply(graph.RoundOp), noise(4), "no gradient reaches it"),
-    "threshold": (lambda x, v: x.where(x > v), noise(4), "no gradient reaches it"),
-    "indices": (lambda x, v: x.gather([v], 1), i64([1, 0]), "not floats"),
+    "target": (lambda x, v: (x - v) * (x - v), noise(4), LIKELY_WEIGHT),
+    "rounded": (lambda x, v: x * v.apply(graph.RoundOp), noise(4), UNREACHED),
+    "threshold": (lambda x, v: x.where(x > v), noise(4), UNREACHED),
+    "indices": (lambda x, v: x.gather([v], 1), i64([1, 0]), (False, "not floats", False)),
 }
 
 
 @pytest.mark.parametrize("name", USES)
-def test_the_default_goes_by_use_and_not_by_name(name):
-    formula, array, reason = USES[name]
-    module = program(formula, {"v": array}, {"x": noise(2, 8, 4)}, trainable=False)
-    (verdict,) = judge_variables(module).values()
-    assert (verdict.trains, verdict.reason) == (reason == WEIGHT, reason)
+def test_the_default_goes_by_use_whatever_the_batch_size(name):
+    formula, array, expected = USES[name]
+    for rows in (1, 2, 3, 4, 8):
+        module = program(formula, {"v": array}, {"x": noise(rows, 8, 4)}, trainable=False)
+        (verdict,) = judge_variables(module).values()
+        assert (verdict.trains, verdict.reason, verdict.is_guess) == expected, rows
+
+
+@pytest.mark.parametrize(
+    ("train", "freeze", "named"),
+    [
+        ([], [], {"gain", "mean", "scale"}),
+        (["*"], [], {"mean", "scale"}),
+        (["*", "scale"], ["mean"], set()),
+        ([], ["gain", "mean"], {"scale"}),
+        (["w"], [], set()),
+    ],
+)
+def test_one_warning_names_the_guesses_that_the_user_has_left_open(train, freeze, named):
+    weights = {"w": noise(4, 4), "mean": noise(4), "gain": noise(4), "scale": f32(3)}
+    module = program(
+        lambda x, w, mean, gain, scale: (x - mean).matmul(w) * gain * scale,
+        weights,
+        {"x": noise(2, 4)},
+        trainable=False,
+    )
+    found = training_warnings(module, judge_variables(module, train, freeze))
+    assert len(found) == bool(named)
+    assert {name for name in weights if repr(name) in "".join(found)} == named
 
 
 def network():

@@ -8,6 +8,10 @@
 // CHECK-NEXT: graph.variable @layer.rows
 // CHECK-NEXT: graph.variable @layer.unused
 
+// A role decides, whatever the use.
+// CHECK-NEXT: graph.variable trainable @gate
+// CHECK-NEXT: graph.variable @shift
+
 // A glob chooses among the weights, and a name can choose a scalar too.
 // CHOSEN:      graph.variable trainable @layer.weight
 // CHOSEN-NEXT: graph.variable @layer.bias
@@ -19,6 +23,8 @@ graph.variable @layer.bias : tensor<2xf32> = #graph.bound
 graph.variable @scale : tensor<f32> = #graph.literal<0.5 : f32>
 graph.variable @layer.rows : tensor<4xi64> = #graph.bound
 graph.variable @layer.unused : tensor<2xf32> = #graph.bound
+graph.variable @gate : tensor<f32> = #graph.literal<0.5 : f32> {role = "parameter"}
+graph.variable @shift : tensor<2xf32> = #graph.bound {role = "buffer"}
 
 func.func @main() {
   %w = graph.read @layer.weight : tensor<3x2xf32>
@@ -28,7 +34,11 @@ func.func @main() {
   %y = graph.add %x, %b : tensor<4x2xf32>, tensor<2xf32> -> tensor<4x2xf32>
   %scale = graph.read @scale : tensor<f32>
   %z = graph.mul %y, %scale : tensor<4x2xf32>, tensor<f32> -> tensor<4x2xf32>
-  %loss = graph.reduce sum %z [0, 1] : tensor<4x2xf32> -> tensor<1x1xf32>
+  %gate = graph.read @gate : tensor<f32>
+  %gated = graph.mul %z, %gate : tensor<4x2xf32>, tensor<f32> -> tensor<4x2xf32>
+  %shift = graph.read @shift : tensor<2xf32>
+  %shifted = graph.add %gated, %shift : tensor<4x2xf32>, tensor<2xf32> -> tensor<4x2xf32>
+  %loss = graph.reduce sum %shifted [0, 1] : tensor<4x2xf32> -> tensor<1x1xf32>
   exchange.host_store "loss", %loss : tensor<1x1xf32>
   return
 }

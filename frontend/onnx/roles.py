@@ -1,0 +1,62 @@
+"""The roles of a model's tensors, as PyTorch's exporter and the definitions of ops state them."""
+
+import re
+from collections.abc import Iterable
+
+from onnx import GraphProto, StringStringEntryProto
+
+from ...dialects.graph.marks import Role
+
+INPUT_ROLES: dict[str, dict[int, Role]] = {
+    "SoftmaxCrossEntropyLoss": {2: Role.CLASS_WEIGHTS},
+    "NegativeLogLikelihoodLoss": {2: Role.CLASS_WEIGHTS},
+    "QuantizeLinear": {1: Role.QUANTIZATION},
+    "DequantizeLinear": {1: Role.QUANTIZATION},
+    "QLinearMatMul": dict.fromkeys((1, 4, 6), Role.QUANTIZATION),
+    "QLinearConv": dict.fromkeys((1, 4, 6), Role.QUANTIZATION),
+    "RotaryEmbedding": dict.fromkeys((1, 2), Role.CONSTANT),
+    "RNN": {3: Role.PARAMETER},
+    "GRU": {3: Role.PARAMETER},
+    "LSTM": dict.fromkeys((3, 7), Role.PARAMETER),
+}
+"""The roles of ops' float inputs, by position, where the ops that they become would hide them."""
+
+_SIGNATURE = "pkg.torch.export.ExportedProgram.graph_signature"
+_KIND = "pkg.torch.export.graph_signature.InputSpec.kind"
+_FOLDED_FROM = "pkg.onnxscript.optimizer.folded_from"
+
+_KINDS = {"PARAMETER": Role.PARAMETER, "BUFFER": Role.BUFFER, "CONSTANT_TENSOR": Role.CONSTANT}
+_SIGNATURE_ENTRY = re.compile(rf"\b({'|'.join(_KINDS)})\b.{{0,1000}}?target='([^']*)'")
+
+
+def exported_roles(graph: GraphProto) -> dict[str, Role]:
+    """The role of each initializer that the exporter has marked, or folded from marked ones.
+
+    The graph's signature lists all of a module's tensors, those that were folded away included.
+    So where there is one, what comes from no parameter in it is no parameter.
+    """
+    signature = _notes(graph.metadata_props).get(_SIGNATURE, "")
+    known = {name: _KINDS[kind] for kind, name in _SIGNATURE_ENTRY.findall(signature)}
+    is_complete = bool(known)
+    # Folding batch normalisation into a layer without a bias gives it one, named after its weight.
+    known = {f"{name}_bias": role for name, role in known.items()} | known
+    folded: dict[str, list[str]] = {}
+    for value in (*graph.input, *graph.value_info, *graph.output, *graph.initializer):
+        notes = _notes(value.metadata_props)
+        if role := _KINDS.get(notes.get(_KIND, "")):
+            known[value.name] = role
+        elif _FOLDED_FROM in notes:
+            folded[value.name] = re.findall(r"'([^']*)'", notes[_FOLDED_FROM])
+    roles: dict[str, Role] = {}
+    for tensor in graph.initializer:
+        sources = {known.get(name) for name in folded.get(tensor.name, [tensor.name])}
+        if is_complete and (tensor.name in folded or not tensor.dims):
+            sources.add(Role.CONSTANT)
+        if role := next((role for role in _KINDS.values() if role in sources), None):
+            roles[tensor.name] = role
+    return roles
+
+
+def _notes(entries: Iterable[StringStringEntryProto]) -> dict[str, str]:
+    # Protobuf gives text that is not UTF-8 as bytes.
+    return {entry.key: str(entry.value) for entry in entries}
