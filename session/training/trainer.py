@@ -36,6 +36,7 @@ from ...support.files.destinations import check_destination, data_files, writing
 from ...support.files.locks import FileLock
 from ...support.files.page_cache import uncache
 from ...support.files.space import Claim
+from ...support.messages import listed
 from ...support.plan import Plan
 from ...support.training import (
     ACTIVE,
@@ -49,7 +50,7 @@ from ...support.training import (
     WARMUP_STEPS,
     weight_of,
 )
-from ..data.header import SAFETENSORS, check_names
+from ..data.header import SAFETENSORS, Typed, check_names
 from ..model import Model
 from ..programs import ProgramCache, Specialization
 from .checkpoint import (
@@ -65,6 +66,7 @@ from .settings import settings_of
 from .shards import as_held, whole_value, write_on_first
 
 Batch = Mapping[str, Array]
+_Choice = tuple[TrainingSpec, TrainingInfo]
 
 _SAVED_SCALARS = {STEP: INT64, SEED: INT64, RATE: FLOAT64}
 _SCHEDULE = {WARMUP_STEPS: INT64, TOTAL_STEPS: INT64}
@@ -107,6 +109,8 @@ class Trainer:
         self._evaluator = ProgramCache(model, evaluation, self._machine)
         self._owns_labels = LABELS not in feedable(model.signature)
         self._info: TrainingInfo | None = None
+        self._asked: _Choice | None = None
+        """The user's spec and its info, once a checkpoint may have taken their place."""
         self._has_seen_labels = False
         self._plans: dict[str, Plan] = {}
         self.lock = RLock()
@@ -286,7 +290,10 @@ class Trainer:
             self.replicas.collect(None, "opening a checkpoint")
             saved = (checkpoint := Checkpoint.open(path)).record
             info = self._known({name: tuple(shape) for name, shape in saved.shapes.items()})
-            expected = self._values([*self._weights(), *_SAVED_SCALARS])
+            expected: dict[str, Typed] = {**self._values([*self._weights(), *_SAVED_SCALARS])}
+            if choice := self._choice_in(checkpoint, info):
+                info = choice[1]
+                expected = {**{x.name: x for x in info.state}, **self._values(_SAVED_SCALARS)}
             checkpoint.check(self._record(info, {}), expected)
             rate, types, state = self.rate, checkpoint.types, self._machine.state
             uncached = state.bypasses_page_cache
@@ -295,6 +302,8 @@ class Trainer:
             self.replicas.agree({"the checkpoint": checkpoint.description()}, "loading it")
             is_resident = locations_of(self._options).are_default
             capacity = None if lazily else self._model.budget.spare_bytes() if is_resident else 0
+            if choice:
+                self._adopt(*choice)
             self.is_torn = True
             for name in self._state.keys() - types.keys() - _UNSAVED:
                 # The optimizer had no state yet.
@@ -308,6 +317,36 @@ class Trainer:
                 self.rate = rate
             self._follow(checkpoint)
             return checkpoint
+
+    def _choice_in(self, checkpoint: Checkpoint, info: TrainingInfo) -> _Choice | None:
+        """The spec that trains what a checkpoint did and its info, unless the present one does.
+
+        Releases differ in what they train by default. The user's own choices are never overruled.
+        """
+        spec, asked = self._asked = self._asked or (self._spec, info)
+        trained = asked.undecided & checkpoint.types.keys()
+        training = asked.undecided & {variable.name for variable in info.state}
+        if trained == training or checkpoint.record.graph != info.graph:
+            return None
+        train = (*(spec.train or ["*"]), *sorted(trained))
+        spec = replace(spec, train=train, freeze=(*spec.freeze, *sorted(asked.undecided - trained)))
+        found = self._model.training_info(CompileRequest(info.shapes, self._options, spec), False)
+        return found and (spec, found)
+
+    def _adopt(self, spec: TrainingSpec, info: TrainingInfo) -> None:
+        """Trains other weights from here on, whose values the caller then loads."""
+        old, new = ({variable.name for variable in each.state} for each in (self._known(), info))
+        changes = {"will train": sorted(new - old), "will not train": sorted(old - new)}
+        phrases = (f"{listed(names)} {verb}" for verb, names in changes.items() if names)
+        self._warn(f"as in the checkpoint's own run, {', and '.join(phrases)}")
+        self._spec, self._info, self._plans = spec, info, {}
+        self.programs.start_over(spec)
+        self._evaluator.start_over(spec.evaluation)
+        for variable in info.state:
+            if variable.name not in self._state:
+                # A frozen copy may still be in memory.
+                self._machine.state.declare([variable])
+                self._machine.state.forget(variable.name)
 
     def _follow(self, checkpoint: Checkpoint) -> None:
         """Adopts a checkpoint's plans, for the same bits, unless another budget is given now."""

@@ -13,7 +13,14 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import onnx
-from compatibility.replay import SEED, TRAIN, continued_losses, logged_losses, results_of
+from compatibility.replay import (
+    GUESSED_TRAIN,
+    SEED,
+    TRAIN,
+    continued_losses,
+    logged_losses,
+    results_of,
+)
 from compatibility.surface import surface
 
 import abele
@@ -58,6 +65,16 @@ WIDE = """wide (float[N, 8] x) => (float[N, 3] y)
     shares = Softmax(scaled)
     features = ReduceMax<keepdims = 0>(shares, axis)
     y = Gemm(features, w, b)
+}"""
+
+# Which of `mean`, `gate` and `heat` train is a guess, and releases guess differently.
+GUESSED = """guessed (float[N, 8] x) => (float[N, 3] y) <float[1] gate = {0}, float heat = {0.5}> {
+    centered = Sub(x, mean)
+    plain = MatMul(centered, w)
+    gated = Mul(plain, gate)
+    sum = Add(plain, gated)
+    factor = Exp(heat)
+    y = Mul(sum, factor)
 }"""
 
 RANDOM = np.random.default_rng(0)
@@ -160,6 +177,22 @@ def record_training():
     np.savez("checkpoints.npz", **expected)
 
 
+def record_guesses():
+    save_model("guessed.onnx", GUESSED, mean=(8,), w=(8, 3))
+    batch = {name: array[:4] for name, array in np.load("examples.npz").items()}
+    with abele.TrainingSession("guessed.onnx", "cross-entropy", abele.AdamW(0.05)) as session:
+        session.step(batch)
+        session.save_checkpoint("guessed_session.safetensors")
+        expected = {"session": continued_losses(session, batch)}
+    with TemporaryDirectory() as scratch, chdir(shutil.copytree(".", f"{scratch}/copy")):
+        command("abele", *GUESSED_TRAIN, "--steps", 6, "--log", "whole.jsonl")
+        expected["command"] = logged_losses("whole.jsonl")[2:]
+        command("abele", *GUESSED_TRAIN, "--steps", 2, "--checkpoint", "state")
+        checkpoint = Path("state/checkpoint.safetensors").read_bytes()
+    Path("guessed_command.safetensors").write_bytes(checkpoint)
+    np.savez("guessed_losses.npz", **expected)
+
+
 def record_surface():
     lines = [f"{json.dumps(name)}: {json.dumps(facts)}" for name, facts in surface().items()]
     Path("surface.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
@@ -170,4 +203,5 @@ if __name__ == "__main__":
     with chdir(folder):
         record_programs()
         record_training()
+        record_guesses()
         record_surface()

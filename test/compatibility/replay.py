@@ -16,6 +16,8 @@ TRAIN = (
 )
 """The command whose checkpoint is stored."""
 
+GUESSED_TRAIN = ("train", "guessed.onnx", *TRAIN[2:])
+
 
 def results_of(path, feed):
     """The outputs of two runs of an IR file, or of two steps, so that its state counts too."""

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from compatibility.replay import TRAIN, continued_losses, logged_losses, results_of
+from compatibility.replay import GUESSED_TRAIN, TRAIN, continued_losses, logged_losses, results_of
 from compatibility.surface import incompatibilities, parameters, surface
 from safetensors import safe_open
 
@@ -81,6 +81,50 @@ def test_the_command_resumes_from_its_checkpoint_with_the_same_plan(abele_cli):
     abele_cli(*TRAIN, "--steps", 6, "--checkpoint", "state", "--resume", "--log", "log").check()
     assert_close(logged_losses("log"), arrays("checkpoints.npz", "command")["command/losses"])
     assert plans_in("state/checkpoint.safetensors") == plans_in("command.safetensors") != {}
+
+
+@pytest.mark.usefixtures("in_release")
+@pytest.mark.filterwarnings("ignore:the model does not say")
+@pytest.mark.parametrize("trainable", [None, ["*"]])
+def test_a_session_goes_on_with_the_weights_that_its_checkpoint_trained(trainable):
+    batch = {name: array[:4] for name, array in arrays("examples.npz", "").items()}
+    model = "guessed.onnx", "cross-entropy", abele.AdamW(0.05)
+    with abele.TrainingSession(*model, trainable=trainable) as session:
+        session.step(batch)
+        own = session.evaluate(batch)
+        session.save_checkpoint("own")
+        with pytest.warns(UserWarning, match="'mean' will train, and 'gate', 'heat' will not"):
+            session.load_checkpoint("guessed_session.safetensors")
+        expected = arrays("guessed_losses.npz", "")["session"]
+        assert_close(np.float32(session.evaluate(batch)), expected[0])
+        assert_close(continued_losses(session, batch), expected)
+        with pytest.warns(UserWarning, match="and 'mean' will not"):
+            session.load_checkpoint("own")
+        assert session.evaluate(batch) == own
+
+
+@pytest.mark.usefixtures("in_release")
+@pytest.mark.filterwarnings("ignore:the model does not say")
+@pytest.mark.parametrize(
+    ("choice", "message"),
+    [({"freeze": ["m*"]}, "it holds 'mean'"), ({"trainable": ["*", "heat"]}, "it lacks 'heat'")],
+)
+def test_a_checkpoint_does_not_overrule_the_user(choice, message):
+    with (
+        abele.TrainingSession("guessed.onnx", "cross-entropy", **choice) as session,
+        pytest.raises(abele.InputError, match=message),
+    ):
+        session.load_checkpoint("guessed_session.safetensors")
+
+
+@pytest.mark.usefixtures("in_release")
+def test_the_command_resumes_twice_with_the_weights_that_its_checkpoint_trained(abele_cli):
+    Path("state").mkdir()
+    shutil.copy("guessed_command.safetensors", "state/checkpoint.safetensors")
+    for steps in (4, 6):
+        resuming = "--checkpoint", "state", "--resume", "--log", "log"
+        abele_cli(*GUESSED_TRAIN, "--steps", steps, *resuming).check()
+    assert_close(logged_losses("log"), arrays("guessed_losses.npz", "")["command"])
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
