@@ -35,13 +35,13 @@ Passes cannot read a bound array, so the frontend that has it says so.
 """
 
 ROLE = "role"
-"""A string attribute on a variable whose `Role` the model states.
+"""A string attribute on a variable whose `StatedRole` the model states.
 
 `graph-choose-trainables` believes it before it looks at the variable's uses.
 """
 
 
-class Role(StrEnum):
+class StatedRole(StrEnum):
     """A variable's purpose, by the exporter's word or by the definition of an op that takes it."""
 
     PARAMETER = "parameter"

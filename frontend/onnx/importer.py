@@ -15,7 +15,7 @@ from xdsl.rewriter import InsertPoint
 from ...dialects import exchange, graph, transfers
 from ...dialects.graph.emitter import Emitter
 from ...dialects.graph.expr import Expr
-from ...dialects.graph.marks import CONSTANT_NODE, COUNTS, ROLE, Role
+from ...dialects.graph.marks import CONSTANT_NODE, COUNTS, ROLE, StatedRole
 from ...dialects.graph.semantics import SEMANTICS, evaluate
 from ...dialects.module import MAIN
 from ...dialects.names import label_of
@@ -140,7 +140,7 @@ class Importer:
         self._variables[value.value][0].attributes[CONSTANT_NODE] = UnitAttr()
         return value
 
-    def state_role(self, tensor: Expr, role: Role) -> None:
+    def state_role(self, tensor: Expr, role: StatedRole) -> None:
         """Gives a role to the float variable that the tensor is a view of, unless it has one."""
         variable, _ = self._variables.get(origin_of(tensor.value), (None, None))
         if variable and is_float(dtype_of(variable.type)):

@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError, Message
 from onnx import ModelProto, NodeProto, TensorProto, TensorShapeProto, ValueInfoProto
 
 from ...dialects.graph import BoundAttr
-from ...dialects.graph.marks import Role
+from ...dialects.graph.marks import StatedRole
 from ...protocol.signature import Dimension, Signature, TensorInfo
 from ...support.dtypes import Array, is_float
 from ...support.errors import ModelError, UnsupportedError
@@ -86,7 +86,7 @@ class OnnxModel:
         return {tensor.name: tensor for tensor in stored if is_float(tensor.dtype)}
 
     @cached_property
-    def roles(self) -> dict[str, Role]:
+    def roles(self) -> dict[str, StatedRole]:
         """The roles that the exporter gave to the initializers of the main graph."""
         return exported_roles(self.skeleton.graph)
 

@@ -5,19 +5,19 @@ from collections.abc import Iterable
 
 from onnx import GraphProto, StringStringEntryProto
 
-from ...dialects.graph.marks import Role
+from ...dialects.graph.marks import StatedRole
 
-INPUT_ROLES: dict[str, dict[int, Role]] = {
-    "SoftmaxCrossEntropyLoss": {2: Role.CLASS_WEIGHTS},
-    "NegativeLogLikelihoodLoss": {2: Role.CLASS_WEIGHTS},
-    "QuantizeLinear": {1: Role.QUANTIZATION},
-    "DequantizeLinear": {1: Role.QUANTIZATION},
-    "QLinearMatMul": dict.fromkeys((1, 4, 6), Role.QUANTIZATION),
-    "QLinearConv": dict.fromkeys((1, 4, 6), Role.QUANTIZATION),
-    "RotaryEmbedding": dict.fromkeys((1, 2), Role.CONSTANT),
-    "RNN": {3: Role.PARAMETER},
-    "GRU": {3: Role.PARAMETER},
-    "LSTM": dict.fromkeys((3, 7), Role.PARAMETER),
+INPUT_ROLES: dict[str, dict[int, StatedRole]] = {
+    "SoftmaxCrossEntropyLoss": {2: StatedRole.CLASS_WEIGHTS},
+    "NegativeLogLikelihoodLoss": {2: StatedRole.CLASS_WEIGHTS},
+    "QuantizeLinear": {1: StatedRole.QUANTIZATION},
+    "DequantizeLinear": {1: StatedRole.QUANTIZATION},
+    "QLinearMatMul": dict.fromkeys((1, 4, 6), StatedRole.QUANTIZATION),
+    "QLinearConv": dict.fromkeys((1, 4, 6), StatedRole.QUANTIZATION),
+    "RotaryEmbedding": dict.fromkeys((1, 2), StatedRole.CONSTANT),
+    "RNN": {3: StatedRole.PARAMETER},
+    "GRU": {3: StatedRole.PARAMETER},
+    "LSTM": dict.fromkeys((3, 7), StatedRole.PARAMETER),
 }
 """The roles of ops' float inputs, by position, where the ops that they become would hide them."""
 
@@ -25,11 +25,15 @@ _SIGNATURE = "pkg.torch.export.ExportedProgram.graph_signature"
 _KIND = "pkg.torch.export.graph_signature.InputSpec.kind"
 _FOLDED_FROM = "pkg.onnxscript.optimizer.folded_from"
 
-_KINDS = {"PARAMETER": Role.PARAMETER, "BUFFER": Role.BUFFER, "CONSTANT_TENSOR": Role.CONSTANT}
+_KINDS = {
+    "PARAMETER": StatedRole.PARAMETER,
+    "BUFFER": StatedRole.BUFFER,
+    "CONSTANT_TENSOR": StatedRole.CONSTANT,
+}
 _SIGNATURE_ENTRY = re.compile(rf"\b({'|'.join(_KINDS)})\b.{{0,1000}}?target='([^']*)'")
 
 
-def exported_roles(graph: GraphProto) -> dict[str, Role]:
+def exported_roles(graph: GraphProto) -> dict[str, StatedRole]:
     """The role of each initializer that the exporter has marked, or folded from marked ones.
 
     The graph's signature lists all of a module's tensors, those that were folded away included.
@@ -47,11 +51,11 @@ def exported_roles(graph: GraphProto) -> dict[str, Role]:
             known[value.name] = role
         elif _FOLDED_FROM in notes:
             folded[value.name] = re.findall(r"'([^']*)'", notes[_FOLDED_FROM])
-    roles: dict[str, Role] = {}
+    roles: dict[str, StatedRole] = {}
     for tensor in graph.initializer:
         sources = {known.get(name) for name in folded.get(tensor.name, [tensor.name])}
         if is_complete and (tensor.name in folded or not tensor.dims):
-            sources.add(Role.CONSTANT)
+            sources.add(StatedRole.CONSTANT)
         if role := next((role for role in _KINDS.values() if role in sources), None):
             roles[tensor.name] = role
     return roles

@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Operation, SSAValue, Use
 
 from ....dialects import graph
-from ....dialects.graph.marks import CONSTANT_NODE, ROLE, Role
+from ....dialects.graph.marks import CONSTANT_NODE, ROLE, StatedRole
 from ....dialects.types import rank_of, shape_of, size_of
 from ....support.errors import ModelError
 from ...analysis.matching import origin_of
@@ -16,7 +16,7 @@ from .uses import Uses, backwards, long_axes, other_operand
 
 
 @dataclass(frozen=True)
-class Kind:
+class VariableKind:
     """What a variable is taken for, and so whether it trains by default."""
 
     description: str
@@ -24,17 +24,17 @@ class Kind:
     is_guess: bool = False
 
 
-WEIGHT = Kind("a weight", trains=True)
-CONSTANT = Kind("a constant")
-_STATISTIC = Kind("a running statistic")
-_SCALE = Kind("a quantisation scale")
+WEIGHT = VariableKind("a weight", trains=True)
+CONSTANT = VariableKind("a constant")
+_STATISTIC = VariableKind("a running statistic")
+_SCALE = VariableKind("a quantisation scale")
 
-_BY_ROLE: dict[str, Kind] = {
-    Role.PARAMETER: Kind("a parameter", trains=True),
-    Role.BUFFER: Kind("a buffer"),
-    Role.CONSTANT: CONSTANT,
-    Role.CLASS_WEIGHTS: Kind("a loss's class weights"),
-    Role.QUANTIZATION: _SCALE,
+_BY_ROLE: dict[str, VariableKind] = {
+    StatedRole.PARAMETER: VariableKind("a parameter", trains=True),
+    StatedRole.BUFFER: VariableKind("a buffer"),
+    StatedRole.CONSTANT: CONSTANT,
+    StatedRole.CLASS_WEIGHTS: VariableKind("a loss's class weights"),
+    StatedRole.QUANTIZATION: _SCALE,
 }
 
 
@@ -87,32 +87,37 @@ def _is_layer_weight(variable: graph.VariableOp, uses: Uses) -> bool:
     return rank_of(variable.type) > 0 and all(map(is_weight, uses.of_variable(variable)))
 
 
-_POSITION_TABLE = Kind("a folded position table", is_guess=True)
+_POSITION_TABLE = VariableKind("a folded position table", is_guess=True)
 
-_BY_USE: list[tuple[Callable[[graph.VariableOp, Uses], bool], Kind]] = [
+_BY_USE: list[tuple[Callable[[graph.VariableOp, Uses], bool], VariableKind]] = [
     (constants.is_statistic, _STATISTIC),
-    (constants.is_mask, Kind("a mask")),
-    (constants.is_attention_bias, Kind("a mask or a folded bias of attention", is_guess=True)),
+    (constants.is_mask, VariableKind("a mask")),
+    (
+        constants.is_attention_bias,
+        VariableKind("a mask or a folded bias of attention", is_guess=True),
+    ),
     (constants.is_rotary, _POSITION_TABLE),
     (constants.is_sinusoidal, _POSITION_TABLE),
     (constants.is_quantization_scale, _SCALE),
     (_is_layer_weight, WEIGHT),
-    (scalars.is_learned_scalar, Kind("a learned scalar", trains=True, is_guess=True)),
+    (scalars.is_learned_scalar, VariableKind("a learned scalar", trains=True, is_guess=True)),
     (scalars.is_formula_constant, CONSTANT),
-    (lambda variable, _: not long_axes(variable), Kind("a scalar constant", is_guess=True)),
-    (constants.weighs_losses, Kind("a loss's class weights", is_guess=True)),
-    (constants.normalizes_input, Kind("an input's mean or deviation", is_guess=True)),
+    (lambda variable, _: not long_axes(variable), VariableKind("a scalar constant", is_guess=True)),
+    (constants.weighs_losses, VariableKind("a loss's class weights", is_guess=True)),
+    (constants.normalizes_input, VariableKind("an input's mean or deviation", is_guess=True)),
 ]
 """The tests and the kinds that they show, of which the first to hold decides."""
 
 
-def kind_by_use(variable: graph.VariableOp, uses: Uses) -> Kind:
+def kind_by_use(variable: graph.VariableOp, uses: Uses) -> VariableKind:
     """The kind of a float variable, whatever its marks say."""
     kinds = (kind for test, kind in _BY_USE if test(variable, uses))
-    return next(kinds, Kind("a weight", trains=True, is_guess=True))
+    return next(kinds, VariableKind("a weight", trains=True, is_guess=True))
 
 
-def kind_of(variable: graph.VariableOp, by_use: Kind, uses: Uses, has_initializers: bool) -> Kind:
+def kind_of(
+    variable: graph.VariableOp, by_use: VariableKind, uses: Uses, has_initializers: bool
+) -> VariableKind:
     """The kind of an imported float variable, by its marks first.
 
     `has_initializers` says that the model keeps its weights outside `Constant` nodes.
@@ -120,15 +125,15 @@ def kind_of(variable: graph.VariableOp, by_use: Kind, uses: Uses, has_initialize
     kind = by_use
     if (role := variable.attributes.get(ROLE)) is not None:
         if not isinstance(role, StringAttr) or role.data not in _BY_ROLE:
-            choices = ", ".join(f'"{role}"' for role in Role)
+            choices = ", ".join(f'"{role}"' for role in StatedRole)
             raise ModelError(
                 f"{variable.variable_name!r} has the role {role}; use one of {choices}"
             )
         kind = _BY_ROLE[role.data]
     # The optimiser merges equal tensors, such as a new layer's scale and its variance.
     if kind.trains and by_use == _STATISTIC and len(uses.of_variable(variable)) > 1:
-        return Kind("a parameter merged with a running statistic", is_guess=True)
+        return VariableKind("a parameter merged with a running statistic", is_guess=True)
     if CONSTANT_NODE in variable.attributes and has_initializers:
         is_in_layer = kind == WEIGHT and bool(long_axes(variable))
-        return Kind("a constant of a layer", is_guess=True) if is_in_layer else CONSTANT
+        return VariableKind("a constant of a layer", is_guess=True) if is_in_layer else CONSTANT
     return kind
