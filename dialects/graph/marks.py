@@ -35,9 +35,10 @@ Passes cannot read a bound array, so the frontend that has it says so.
 """
 
 ROLE = "role"
-"""A string attribute on a variable whose `StatedRole` the model states.
+"""A string attribute on a variable whose purpose the model states.
 
-`graph-choose-trainables` believes it before it looks at the variable's uses.
+A `parameter` trains by default, whatever its uses. A `buffer`, a `constant`, `class_weights` and a
+scale of `quantization` do not.
 """
 
 
