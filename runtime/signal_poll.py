@@ -33,6 +33,7 @@ class SignalPoll:
 
 
 def _run_handlers(control: Array, raised: list[BaseException]) -> Generator[None]:
+    interrupted = int(Control.INTERRUPTED)
     # The interpreter runs handlers as it enters a frame. A function would be outside its `try` at
     # that moment, but a generator resumes inside it.
     try:
@@ -41,6 +42,6 @@ def _run_handlers(control: Array, raised: list[BaseException]) -> Generator[None
     except GeneratorExit:
         raise
     except BaseException as error:
-        control[Control.INTERRUPTED] = 1
+        control[interrupted] = 1
         raised.append(error)
     yield

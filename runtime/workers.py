@@ -16,6 +16,9 @@ from .executable import Driver
 from .memory import address_of, allocate
 from .signal_poll import SignalPoll
 
+_ACTIVE, _INTERRUPTED = int(Control.ACTIVE), int(Control.INTERRUPTED)
+"""Plain indices. Looking up an enum's member takes time, and may let a signal handler raise."""
+
 
 class Workers:
     """A thread pool in which the calling thread leads, and `threads - 1` others follow.
@@ -65,17 +68,17 @@ class Workers:
 
         If it is interruptible, signal handlers run meanwhile, and what one raises ends the walk.
         """
-        if self.control[Control.INTERRUPTED]:
+        if self.control[_INTERRUPTED]:
             self.poll = SignalPoll(self.control)
         poll = self.poll.address if is_interruptible and get_ident() == self._main_thread else 0
         try:
             if is_parallel and self._wake_bytes:
-                self.control[Control.ACTIVE] = 1
+                self.control[_ACTIVE] = 1
                 with suppress(BlockingIOError):
                     os.write(self._wake_fd, self._wake_bytes)
             return self._lead(*self._addresses, table, start, registers, arguments, seconds, poll)
         finally:
-            self.control[Control.ACTIVE] = 0
+            self.control[_ACTIVE] = 0
             if self.poll.raised:
                 raise self.poll.raised.pop()
 

@@ -29,8 +29,8 @@ _WIDE_STRIP = 4 * PANEL_WIDTH
 
 _FEWEST_VERTICES = 6
 _LEAST_PRODUCTS = 1 << 19
-_MOST_PRODUCTS = 1 << 32
-"""The largest vertex of a matmul: about a tenth of a second, for which Ctrl-C may have to wait."""
+_MOST_PRODUCTS = 1 << 30
+"""The largest vertex of a matmul, for which Ctrl-C may have to wait: well under a second."""
 
 _WANTED_VERTICES = 32
 _CACHED_WEIGHTS = 1 << 16
