@@ -47,6 +47,10 @@ class PipelineConfig:
             self.locations, sharded_state=self.training.shard_limit
         ).smallest_shard
 
+        is_streamed = options.phases > 1 or not self.locations.are_default
+        self.defers_updates = not is_streamed and (plan is None or plan.deferred)
+        """Whether all gradients are held until the step is known to be good."""
+
         self.micro_batches = options.micro_batches or 1
         loops = may_loop and (self.plan.loops or self.micro_batches > _MAX_UNROLLED)
         method: BatchMethod = options.batch_method or ("loop" if loops else "unroll-dynamic")
@@ -88,6 +92,7 @@ HAS_CHIP = Condition("for an IPU target or IR that names a chip", lambda c: c.ha
 
 HAS_LOSS = Condition("in training and evaluation", lambda c: c.has_loss)
 TRAINS = Condition("in training", lambda c: c.training.optimizer is not None)
+ACCUMULATES = Condition("with `accumulation_steps`", lambda c: c.options.accumulation_steps > 1)
 RECOMPUTES = Condition("if `recompute` or a plan asks", lambda c: bool(c.options.recompute))
 REPLICATED = Condition("on several replicas", lambda c: c.training.replicas > 1)
 SHARDS = Condition("if a location or the budget shards", lambda c: c.smallest_shard is not None)

@@ -13,6 +13,7 @@ from ..lowering.numba import emit
 from ..passes.analysis.levels import is_tile_ir
 from ..passes.replicas.loss import ShareLossPass
 from ..passes.replicas.reduce import ReducePass
+from ..passes.training.add_optimizer import AddOptimizerPass
 from ..passes.training.loss import SelectLossPass
 from ..passes.utils.streams import streams_to_host
 from ..protocol.signature import TensorInfo
@@ -22,6 +23,7 @@ from ..support.dtypes import Array, is_float
 from ..support.errors import Error, InputError
 from ..support.messages import shape_text
 from ..support.replicas import Peers, in_lockstep
+from ..support.training import LOSS_WEIGHT
 from .driver import lowered
 
 Arrays = dict[str, Array]
@@ -43,6 +45,8 @@ class NumericsCheck:
             actual = _results(module, self._inputs)
         except InputError as error:
             raise Error(f"after {after} the IR no longer runs: {error}") from None
+        if after == AddOptimizerPass.name:
+            self._expected.pop(LOSS_WEIGHT, None)
         for name, expected in self._expected.items():
             change = _change(expected, actual[name]) if name in actual else "it is gone"
             if change:

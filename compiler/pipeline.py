@@ -56,6 +56,7 @@ from ..passes.training.expand_random import ExpandRandomPass
 from ..passes.training.loss import SelectLossPass
 from ..passes.training.recompute import RecomputePass
 from ..passes.training.trainables.choose import ChooseTrainablesPass
+from ..passes.training.weigh_loss import WeighLossPass
 from ..passes.weights.fold_scales import FoldScalesPass, FoldTrainedScalesPass
 from ..passes.weights.freeze import FreezePass
 from ..passes.weights.hoist import HoistPass
@@ -108,7 +109,9 @@ def _differentiate(c: PipelineConfig) -> DifferentiatePass:
 def _add_optimizer(c: PipelineConfig) -> AddOptimizerPass:
     optimizer, steps = c.training.optimizer, c.options.accumulation_steps
     assert optimizer is not None
-    return AddOptimizerPass(rate=optimizer.lr, accumulation_steps=steps, **optimizer.formula)
+    return AddOptimizerPass(
+        rate=optimizer.lr, accumulation_steps=steps, deferred=c.defers_updates, **optimizer.formula
+    )
 
 
 # These two ignore the plan, so that replicas with different shapes issue the same collectives.
@@ -142,6 +145,8 @@ NORMALIZE = Stage(
         # Early, as all later passes treat only frozen weights as known.
         Item(FreezePass),
         # Before simplification, which would blur a mean into a sum and a factor.
+        Item(WeighLossPass, when.TRAINS & when.ACCUMULATES),
+        # Likewise, and when the loss's weight is known.
         Item(ShareLossPass, when.REPLICATED, lambda c: ShareLossPass(c.training.replicas), True),
         # Leaves one spelling of each computation, which is all that patterns need match.
         Item(SimplifyPass),

@@ -84,6 +84,9 @@ class Variable:
     sharding: Sharding | None = None
     """How the source's tensor is sharded, if the variable is this replica's shard of it."""
 
+    speculative: bool = False
+    """Whether a training step that fails must have its writes to the variable taken back."""
+
     @property
     def nbytes(self) -> int:
         return prod(self.shape) * self.dtype.itemsize

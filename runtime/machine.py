@@ -27,6 +27,7 @@ from .requirements import MemoryRequirements
 from .storage import io_thread
 from .storage.remote import RemoteStorage
 from .storage.state import ResidentSet, State
+from .storage.transaction import Transaction
 from .workers import Workers
 from .write_check import WriteCheck
 
@@ -228,9 +229,11 @@ class LoadedProgram:
             machine.peers.check_count(network.replicas)
             handler = partial(network.handle, machine.peers)
             services.append(("abele-network", network.channel_register, handler))
-        if extents := machine.state.reserve(remote):
-            staging = machine.state.remote.staging
-            handler = partial(io_thread.handle, extents, staging, machine.is_interrupted)
+        extents, storage = machine.state.reserve(remote), machine.state.remote
+        self._transaction = Transaction(self.executable, extents, storage)
+        if extents:
+            places = extents, self._transaction.shadows
+            handler = partial(io_thread.handle, *places, storage.staging, machine.is_interrupted)
             services.append(("abele-io", remote.channel_register, handler))
         return services
 
@@ -312,13 +315,17 @@ class LoadedProgram:
     def _enter_whole(self, entry: Entry, seconds: int, memory: Iterable[tuple[str, Array]]) -> None:
         """Runs an entry point that uses state, so that no signal or fork leaves half a change."""
         machine, changes_state = self._machine, self._resident_set.changes_state
-        # Without either, the run is one native call, after which handlers run anyway.
-        is_divided = self._services or self.executable.pause_register is not None
+        # Without these, the run is one native call, after which handlers run anyway.
+        is_paused = self.executable.pause_register is not None
+        is_divided = self._services or is_paused or self._transaction.is_needed
         with handlers_deferred() if is_divided else nullcontext():
             try:
                 machine.is_changing = changes_state
                 machine.state.is_initial &= not changes_state
-                self._enter(entry, seconds, memory)
+                with self._transaction.running(
+                    self._resident_set.arrays, machine.limit is not None
+                ):
+                    self._enter(entry, seconds, memory)
             finally:
                 machine.is_changing = False
 

@@ -9,6 +9,7 @@ from ..support.sizes import round_up
 from .executable import Entry, Executable
 from .storage.disk import BLOCK
 from .storage.initial_values import lies_in_file
+from .storage.transaction import saved_variables
 
 
 class Sized(NamedTuple):
@@ -124,7 +125,9 @@ def spill_bytes(executables: Collection[Executable]) -> int:
     variables = {v.name: v for executable in executables for v in executable.remote.variables}
     spilled = [v for v in variables.values() if not (v.frozen and lies_in_file(v))]
     spilled += (buffer for executable in executables for buffer in executable.remote.buffers)
-    return sum(round_up(variable.nbytes, BLOCK) for variable in spilled)
+    spares = {v.name: v for v in variables.values() if v.speculative}
+    spares |= {v.name: v for e in executables if e.plan for v in saved_variables(e)[1]}
+    return sum(round_up(variable.nbytes, BLOCK) for variable in [*spilled, *spares.values()])
 
 
 def evicted_bytes(executables: Sequence[Executable], limit: int | None) -> int:

@@ -34,9 +34,14 @@ class Plan:
     window: int = 0
     """The part of `scratch` that is kept for transfers in flight."""
 
+    deferred: bool = False
+    """Whether the updates wait for all gradients, so that no write has to be taken back."""
+
     def __post_init__(self) -> None:
         sizes = self.micro_batches - 1, self.piece - 1, self.resident, self.scratch, self.window
         is_known = self.recompute in get_args(Recomputation)
-        is_known &= all(type(x) is bool for x in (self.loops, self.winograd, self.outline))
+        is_known &= all(
+            type(x) is bool for x in (self.loops, self.winograd, self.outline, self.deferred)
+        )
         if not (is_known and all(type(size) is int and size >= 0 for size in sizes)):
             raise ValueError(f"{self} is no plan")

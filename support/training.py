@@ -6,6 +6,9 @@ LOSS = "loss"
 CROSS_ENTROPY = "cross-entropy"
 LABELS = "labels"
 PREDICTIONS = "loss.predictions"
+LOSS_WEIGHT = "loss.weight"
+"""The divisor of a mean loss, by which a step counts when gradients are accumulated."""
+
 IGNORED_LABEL = -100
 GRADIENT_SUFFIX = ".grad"
 """The ending that makes a weight's name the name of its gradient."""
@@ -17,6 +20,12 @@ SEED = "training.seed"
 RATE = "training.rate"
 WARMUP_STEPS = "training.warmup_steps"
 TOTAL_STEPS = "training.total_steps"
+
+WINDOW_WEIGHT = "training.window_weight"
+"""The sum of `LOSS_WEIGHT` over the steps in the accumulators, or -1 if it is not known."""
+
+FLUSH = "training.flush"
+"""A flag that makes a run apply the accumulated gradients, in place of taking a step."""
 
 REPLICA = "training.replica"
 """This replica's rank, which the machine or interpreter that runs the program binds."""

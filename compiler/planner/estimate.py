@@ -7,6 +7,7 @@ from math import inf
 from xdsl.ir import Block
 
 from ...dialects import graph
+from ...dialects.graph.marks import SPECULATIVE
 from ...dialects.types import shape_of, size_of
 from ...passes.analysis.blocks import inner_blocks, trip_count
 from ...passes.streaming.by_budget.fit_scratch import ScratchRequirement
@@ -31,12 +32,18 @@ class Streamable:
 
     is_weight: bool
     is_trained: bool
+    is_speculative: bool
+    """Whether a step writes it to disk even if it is resident, to be able to go back."""
 
     @classmethod
     def of(cls, candidate: ResidencyCandidate) -> "Streamable":
         variable = candidate.variable
         return cls(
-            candidate.size, candidate.seconds, not variable.mutable, bool(variable.trainable)
+            candidate.size,
+            candidate.seconds,
+            not variable.mutable,
+            bool(variable.trainable),
+            SPECULATIVE in variable.attributes,
         )
 
 
@@ -101,15 +108,36 @@ class CostEstimate:
         plan = self.shared_out(capacity)
         return max(self.scratch.unspilled + plan.window - plan.scratch, 0) * plan.micro_batches
 
+    def undo_seconds(self, capacity: int) -> float:
+        """The time that a step takes to save the speculative variables that are resident."""
+        streamed = self._streamed(self.shared_out(capacity))
+        size, remote = (
+            sum(v.size for v in group if v.is_speculative and v.size > _SMALL)
+            for group in (self.variables, streamed)
+        )
+        return disk_seconds(0, size - remote)
+
     def seconds(self, capacity: int) -> float:
         """The time of a step, if no core is left to hide the transfers."""
         if self.scratch.least * (1 + _PACKING_LOSS) > capacity:
             return inf
         spilled, streamed = self.spilled(capacity), self._streamed(self.shared_out(capacity))
         disk = disk_seconds(spilled, spilled) + sum(variable.seconds for variable in streamed)
+        disk += self.undo_seconds(capacity)
         # Each micro-batch fetches the weights from memory, and adds to their gradients.
         weights = sum(v.size * (4 if v.is_trained else 1) for v in self.variables if v.is_weight)
         return disk + self.flops / FLOP_RATE + self.plan.micro_batches * weights / MEMORY_RATE
+
+    def deferred(self) -> "CostEstimate":
+        """A guess at the costs if the updates wait, and gradients take the place of activations."""
+        gradients = sum(v.size for v in self.variables if v.is_trained)
+        unspilled = max(self.scratch.unspilled, gradients + self.scratch.least)
+        return CostEstimate(
+            replace(self.plan, deferred=True),
+            [replace(v, is_speculative=False) for v in self.variables],
+            replace(self.scratch, unspilled=unspilled),
+            self.flops,
+        )
 
     def in_a_loop(self, count: int, trains: bool) -> "CostEstimate":
         """A guess at the costs in a loop of micro-batches, which all gradients must outlast."""
@@ -120,12 +148,12 @@ class CostEstimate:
             for size in (self.scratch.least, self.scratch.unspilled)
         )
         return CostEstimate(
-            replace(self.plan, micro_batches=count, loops=True),
+            replace(self.plan, micro_batches=count, loops=True, deferred=trains),
             [
                 replace(v, seconds=v.seconds + disk_seconds((count - 1) * v.size, 0))
                 if v.is_weight
                 else v
-                for v in self.variables
+                for v in self.deferred().variables
             ],
             replace(self.scratch, least=least, unspilled=unspilled),
             self.flops,

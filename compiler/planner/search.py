@@ -37,6 +37,9 @@ _MOST_ESTIMATES, _CORRECTIONS = 2, 4
 _WORTH_ANOTHER_TRY = 0.03
 """The share of the capacity that is too large to leave unused while variables are on disk."""
 
+_WORTH_DEFERRING = 0.01
+"""The share of a step's time for which deferred updates are worth another estimate."""
+
 
 class Planner:
     """The search: it estimates, has the allocator confirm, and corrects itself by the excess."""
@@ -137,6 +140,10 @@ class Planner:
             # The forward pass is a third of a step.
             if self._may_recompute and disk_seconds(spilled, spilled) > plain.flops / FLOP_RATE / 4:
                 estimates.append(self._candidates.estimate(replace(plan, recompute="segments")))
+            best = min(estimates, key=lambda estimate: estimate.seconds(capacity))
+            guess = best.deferred()
+            if guess.seconds(capacity) < best.seconds(capacity) * (1 - _WORTH_DEFERRING):
+                estimates.append(self._candidates.estimate(guess.plan))
             yield from sorted(estimates, key=lambda estimate: estimate.seconds(capacity))
 
     def _has_room_for_winograd(self, capacity: int) -> bool:

@@ -22,6 +22,21 @@ Such ops run once in a step, whatever the number of micro-batches, and in the op
 phase.
 """
 
+SUMMED = "summed"
+"""A unit attribute on the output of a loss that is a sum over the batch.
+
+Accumulated gradients of such a loss are added up, and not averaged.
+"""
+
+CHECKSUM = "checksum"
+"""A unit attribute on the sum of a gradient, which serves only to tell whether that is finite."""
+
+SPECULATIVE = "speculative"
+"""A unit attribute on a variable that a training step writes before it is known to be good.
+
+The runtime takes those writes back unless the run ends with `@training.step` advanced.
+"""
+
 DECLARED = "declared"
 """A unit attribute on a variable that came from `Builder.variable`, and not from an exporter.
 

@@ -13,6 +13,7 @@ from xdsl.traits import MemoryEffectKind
 
 from ...dialects import graph, tile, transfers
 from ...dialects.collectives import replicas_of
+from ...dialects.graph.marks import SPECULATIVE
 from ...dialects.interfaces import HasEffects
 from ...dialects.module import entry_of, symbols_of
 from ...dialects.names import from_ir
@@ -139,7 +140,14 @@ class _Emitter:
         register = self._table.new_register(f"variable {op.variable_name!r}")
         shape, dtype = shape_of(op.type), dtype_of(op.type)
         (self._remote if op.remote else self._variables)[op.sym_name.data] = Variable(
-            op.variable_name, shape, dtype, register, bool(op.frozen), source, op.sharding
+            op.variable_name,
+            shape,
+            dtype,
+            register,
+            bool(op.frozen),
+            source,
+            op.sharding,
+            SPECULATIVE in op.attributes,
         )
 
     def _declare_buffer(self, op: transfers.BufferOp) -> None:

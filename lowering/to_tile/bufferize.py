@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.rewriter import Rewriter
 
 from ...dialects import exchange, graph, tile
+from ...dialects.graph.marks import SPECULATIVE
 from ...passes.analysis import AliasAnalysis
 from ...passes.analysis.levels import is_tile_ir
 from ...passes.base import Pass
@@ -64,4 +65,6 @@ def _lower_variable(variable: graph.VariableOp) -> tile.VariableOp:
     lowered = tile.VariableOp(variable.variable_name, type, variable.source, is_frozen)
     lowered.sym_name, lowered.remote = variable.sym_name, variable.remote
     lowered.shard = variable.shard
+    if mark := variable.attributes.get(SPECULATIVE):
+        lowered.attributes[SPECULATIVE] = mark
     return lowered

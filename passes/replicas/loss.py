@@ -15,12 +15,12 @@ from ...dialects.graph.expr import Expr
 from ...dialects.names import TENSOR_NAME
 from ...dialects.types import dtype_of, size_of
 from ...support.dtypes import INT64, is_float
-from ...support.training import ACTIVE, LOSS
+from ...support.training import ACTIVE, LOSS, LOSS_WEIGHT
+from ..analysis.batch_dependence import BatchDependence, BatchKind
 from ..analysis.blocks import entry_block, outputs_of
 from ..analysis.variables import variables_of
 from ..utils.inline import inline_calls
 from ..utils.rewriting import emitter_at, erase_dead, inherit
-from .batch_dependence import BatchDependence, BatchKind
 from .conventions import ReplicaPass, ReplicaVariables, summed
 
 _REDUCED = BatchKind.SUM, BatchKind.MEAN
@@ -35,7 +35,7 @@ class ShareLossPass(ReplicaPass):
     A loss that holds a mean over the batch, or a ratio of sums over it, has the value that it would
     on the whole batch: counts are all-reduced, and a term without examples counts once. Any other
     loss is summed as it is. A replica whose `@training.active` is 0 adds no examples. Each replica
-    draws random numbers of its own.
+    draws random numbers of its own. An output `loss.weight` is the sum over the replicas.
     """
 
     name = "graph-share-loss"
@@ -51,6 +51,10 @@ class ShareLossPass(ReplicaPass):
             emit = emitter_at(InsertPoint.before(op), lambda new, op=op: inherit(new, op))
             op.operands[0] = (Expr(op.seed, emit) + replica.rank(emit) * _SEED_STRIDE).value
         _Sharing(block, self.replicas, replica).rewrite(outputs_of(block)[LOSS])
+        if store := outputs_of(block).get(LOSS_WEIGHT):
+            own = Expr(store.value, emit := emitter_at(InsertPoint.before(store)))
+            counted = own.where(replica.active(emit) > 0)
+            store.operands[0] = summed(counted, self.replicas, LOSS_WEIGHT).value
         erase_dead(block.ops)
 
 

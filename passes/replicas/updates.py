@@ -9,11 +9,13 @@ from ...dialects import graph
 from ...dialects.collectives import AllGatherOp, AllReduceOp, ReduceScatterOp
 from ...dialects.graph import Emitter
 from ...dialects.graph.expr import Expr
-from ...dialects.graph.marks import UPDATE
+from ...dialects.graph.marks import CHECKSUM, UPDATE
 from ...dialects.types import dtype_of, shape_of, size_of, tensor_type
 from ...support.replicas import Sharding
 from ..utils.rewriting import emitter_at, inherit
 from .conventions import ReplicaVariables, summed
+
+_TOTALLING = graph.ReshapeOp | graph.CastOp | graph.AddOp
 
 
 def _is_update_step(op: Operation | Block) -> bool:
@@ -73,14 +75,34 @@ class ShardedUpdates:
         return self._shards[value]
 
     def shard_norms(self, block: Block) -> None:
-        """sum(f(x)) -> all_reduce(sum(f(shard of x))), as the padding of a shard stays zero"""
-        sharded = self.downstream_of(self._shards)
+        """sum(f(x)) -> all_reduce(sum(f(shard of x))), as the padding of a shard stays zero
+
+        The gradients' checksums share one all-reduce, of their total.
+        """
+        sharded, checksums = self.downstream_of(self._shards), list[SSAValue]()
         for op in [op for op in block.walk() if isinstance(op, graph.ReduceOp)]:
             is_total = op.combiner.data == graph.Combiner.SUM and size_of(op.result) == 1
             if is_total and UPDATE in op.attributes and op.input in sharded:
                 part = Expr(self.shard(op.input), _emitter_like(InsertPoint.before(op), op))
+                if CHECKSUM in op.attributes:
+                    checksums.append((total := part.sum([0])).value)
+                    # Its shape does not matter, as its user makes a scalar of it.
+                    for use in list(op.result.uses):
+                        use.operation.operands[use.index] = total.value
+                    Rewriter.erase_op(op)
+                    continue
                 total = summed(part.total(), self._replicas).reshape(*shape_of(op.result))
                 Rewriter.replace_op(op, [], [total.value])
+        if checksums:
+            self._sum_checksums(checksums[0])
+
+    def _sum_checksums(self, value: SSAValue) -> None:
+        """All-reduces the total that this checksum is a term of."""
+        while isinstance(user := value.get_user_of_unique_use(), _TOTALLING):
+            value = user.result
+        assert user is not None
+        total = Expr(value, _emitter_like(InsertPoint.before(user), user))
+        user.operands[0] = summed(total, self._replicas).value
 
     def resolve_placeholders(self) -> None:
         """shard(all_reduce(x)) -> reduce_scatter(x), or else this replica's run of the elements"""

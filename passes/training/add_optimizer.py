@@ -25,25 +25,28 @@ from ...dialects.graph import (
     placement_of,
 )
 from ...dialects.graph.expr import Expr
-from ...dialects.graph.marks import BACKWARD, UPDATE
+from ...dialects.graph.marks import BACKWARD, CHECKSUM, SPECULATIVE, SUMMED, UPDATE
 from ...dialects.interfaces import ViewLike
 from ...dialects.names import hint, to_ir
 from ...dialects.types import dtype_of, shape_of, tensor_type
 from ...support.dtypes import FLOAT64, INT64, DType, Shape, widened
 from ...support.errors import ModelError, OptionError
 from ...support.training import (
+    FLUSH,
     LOSS,
+    LOSS_WEIGHT,
     RATE,
     SEED,
     STEP,
     TOTAL_STEPS,
     WARMUP_STEPS,
+    WINDOW_WEIGHT,
     Role,
     accumulator_name,
     state_name,
 )
 from ..analysis.blocks import end_of, entry_block, inputs_of, outputs_of
-from ..analysis.variables import variables_of
+from ..analysis.variables import variables_of, written_symbols
 from ..base import Pass
 from ..utils.rewriting import emitter_at, erase_dead, inherit
 from ..utils.symbols import state_variable
@@ -72,16 +75,19 @@ class _Decimal(float):
 class AddOptimizerPass(Hyperparameters, Pass):
     """Afterwards each `graph.gradient` has become an update of its weight, marked `update`.
 
-    An update stands just after its gradient and the last reader of its weight; with `clip-norm`,
-    after all gradients, in later phases. If the output `loss` is not finite, no variable changes.
-    A 16-bit weight is rounded from an f32 master copy.
+    A step whose output `loss` or any gradient is not finite changes no variable, and so does not
+    advance `@training.step`. With `deferred` or `clip-norm`, the updates follow all gradients, in
+    later phases, and that check guards them. Otherwise each stands just after its gradient and the
+    last reader of its weight, and what it writes is marked `speculative`, for the runtime to take
+    back. So is all that the model assigns. A 16-bit weight is rounded from an f32 master copy.
 
     The rate is `@training.rate`, which starts as `rate`. It rises over `@training.warmup_steps`,
     and with a `decay` it then falls to reach zero after `@training.total_steps`, unless that is 0.
 
     With `accumulation-steps` above 1, a step only adds its gradients to
     `@optimizer.accumulator.<weight>`. The updates stand in a last `scf.if`, which every so many
-    steps applies the gradients' mean.
+    steps applies the gradients' mean, weighted by the output `loss.weight`, or their sum if `loss`
+    is `summed`. A run with `@training.flush` set applies what is there, and takes no step.
     """
 
     name = "graph-add-optimizer"
@@ -91,6 +97,7 @@ class AddOptimizerPass(Hyperparameters, Pass):
     decay: Literal["none", "linear", "cosine"] = "none"
     clip_norm: float | None = None
     accumulation_steps: int = 1
+    deferred: bool = False
 
     def __post_init__(self) -> None:
         limits = {"beta1": 1, "beta2": 1, "momentum": inf, "epsilon": inf, "weight_decay": inf}
@@ -123,6 +130,16 @@ class AddOptimizerPass(Hyperparameters, Pass):
             _UpdateBuilder(self, module, block).build()
 
 
+def _total(sums: Sequence[Expr]) -> Expr:
+    return reduce(Expr.__add__, [x.reshape().cast(FLOAT64) for x in sums])
+
+
+def _if_finite(total: Expr, proceed: Expr) -> Expr:
+    verdict = proceed & total.is_finite()
+    hint(verdict.value, "step_is_finite")
+    return verdict
+
+
 class _UpdateBuilder:
     """Builds the updates of one training step."""
 
@@ -131,6 +148,8 @@ class _UpdateBuilder:
         self._ops = list(block.ops)
         self._positions = {op: position for position, op in enumerate(self._ops)}
         self._gradients = [op for op in self._ops if isinstance(op, GradientOp)]
+        self._outputs = outputs_of(block)
+        self._is_summed = LOSS in self._outputs and SUMMED in self._outputs[LOSS].attributes
         self._origin: Operation | None = None
         self._emit = emitter_at(end_of(block), self._stamp)
 
@@ -165,53 +184,92 @@ class _UpdateBuilder:
             self._emit.builder.insert(AssignOp(variable, value.value))
 
     def build(self) -> None:
-        loss = outputs_of(self._block).get(LOSS)
-        earliest = self._positions[loss] + 1 if loss else 0
-        accumulates = self._options.accumulation_steps > 1
-        clips_now = self._options.clip_norm is not None and not accumulates
-        if clips_now:
-            earliest = max(earliest, self._positions[self._gradients[-1]])
-        last_reads = {} if accumulates else self._last_reads()
-        places = {
-            op: max(earliest, self._positions[op], last_reads.get(op.symbol, 0) + 1)
-            for op in self._gradients
-        }
+        options, end = self._options, len(self._ops) - 1
+        accumulates = options.accumulation_steps > 1
+        clips_now = options.clip_norm is not None and not accumulates
+        is_deferred = options.deferred or clips_now
+        places = dict.fromkeys(self._gradients, end) if is_deferred else self._earliest_places()
         self._move(0)
         statistics = {variable: self._read(variable) for variable in self._assigned()}
-        squares = self._squared_norms() if clips_now else []
-        if clips_now:
+        checks = [self._check(op, clips_now) for op in self._gradients]
+        self._mark_speculative()
+        if is_deferred:
             self._postpone_phases()
 
         self._move(min(places.values()))
+        loss = self._outputs.get(LOSS)
         proceed = Expr(loss.value if loss else self._emit.constant(0, FLOAT64), self._emit)
         proceed = proceed.reshape().is_finite()
         hint(proceed.value, "loss_is_finite")
+        if accumulates:
+            proceed &= self._read(self._declare(FLUSH, INT64)).eq(0)
+        total = _total(checks) if is_deferred else None
+        proceed = _if_finite(total, proceed) if total else proceed
         _, counter = (self._declare(name, INT64) for name in (SEED, STEP))
-        done = self._read(counter)
+        done, scalars = self._read(counter), dict[VariableOp, tuple[Expr, Expr]]()
         use = (
-            self._accumulation(done, proceed)
+            self._accumulation(done, proceed, scalars)
             if accumulates
-            else self._updates(done, squares, proceed)
+            else self._updates(done, total if clips_now else None, proceed)
         )
         for op in sorted(places, key=places.__getitem__):
             self._move(places[op], op)
             use(op, done.wrap(op.value).widen())
 
-        self._move(-1)
+        self._move(end)
+        if not is_deferred:
+            self._mark_speculative()
+            counter.attributes[SPECULATIVE] = UnitAttr()
+            proceed = _if_finite(_total(checks), proceed)
         for variable, before in statistics.items():
             self._assign({variable: self._read(variable).where(proceed, before)})
+        self._assign({v: new.where(proceed, old) for v, (old, new) in scalars.items()})
         steps = done + proceed.cast(INT64)
         if accumulates:
-            self._update_when_due(done, proceed)
-            self._move(-1)
+            self._update_when_due(steps, proceed)
+            self._move(end)
         self._assign({counter: steps})
-        for op in self._gradients:
+        for op in filter(None, [*self._gradients, self._outputs.get(LOSS_WEIGHT)]):
             Rewriter.erase_op(op)
         erase_dead(self._block.ops)
 
-    def _updates(self, done: Expr, squares: Sequence[Expr], proceed: Expr) -> _GradientUse:
-        """Computes what all the updates share, and gives the function that adds one."""
-        rate, clip = self._rate(done), self._clip_factor(squares)
+    def _earliest_places(self) -> dict[GradientOp, int]:
+        """The first position at which each gradient can be used."""
+        stores = filter(None, map(self._outputs.get, (LOSS, LOSS_WEIGHT)))
+        earliest = max((self._positions[op] + 1 for op in stores), default=0)
+        last_reads = {} if self._options.accumulation_steps > 1 else self._last_reads()
+        return {
+            op: max(earliest, self._positions[op], last_reads.get(op.symbol, 0) + 1)
+            for op in self._gradients
+        }
+
+    def _check(self, op: GradientOp, is_squared: bool) -> Expr:
+        """The sum of a gradient or of its squares, taken while it is still in the cache.
+
+        It keeps its axes, since a view of it would stand between the pieces of a split gradient
+        and their updates.
+        """
+        self._move(self._positions[op], op)
+        gradient = Expr(op.value, self._emit).widen()
+        total = (gradient * gradient if is_squared else gradient).sum(range(gradient.rank))
+        if gradient.rank and not is_squared and isinstance(total.value.owner, Operation):
+            total.value.owner.attributes[CHECKSUM] = UnitAttr()
+        return total
+
+    def _mark_speculative(self) -> None:
+        """Marks the variables that the block writes so far."""
+        for symbol in set[str]().union(*map(written_symbols, self._block.ops)):
+            if variable := self._variables.get(symbol):
+                variable.attributes[SPECULATIVE] = UnitAttr()
+
+    def _updates(self, done: Expr, squares: Expr | None, proceed: Expr) -> _GradientUse:
+        """Computes what all the updates share, and gives the function that adds one.
+
+        `squares` is the squared norm of all gradients, if they are to be clipped.
+        """
+        rate, limit = self._rate(done), self._options.clip_norm
+        clip = (limit / (squares.sqrt() + _CLIP_EPSILON)).minimum(1) if squares and limit else None
+        clips: dict[DType, Expr | None] = {}
         period = self._options.accumulation_steps
         updates_done = done / period if period > 1 else done
         scalars: dict[DType, StepScalars] = {}
@@ -219,7 +277,8 @@ class _UpdateBuilder:
         def update(op: GradientOp, gradient: Expr) -> None:
             if (dtype := gradient.dtype) not in scalars:
                 scalars[dtype] = StepScalars(self._options, rate, updates_done, dtype)
-            gradient = gradient * clip.cast(dtype) if clip else gradient
+                clips[dtype] = clip and clip.cast(dtype)
+            gradient = gradient * factor if (factor := clips[dtype]) else gradient
             self._update(self._variables[op.symbol], gradient, scalars[dtype], proceed)
 
         return update
@@ -228,36 +287,62 @@ class _UpdateBuilder:
         name = accumulator_name(self._variables[op.symbol].variable_name)
         return self._declare(name, widened(dtype_of(op.value)), shape_of(op.value))
 
-    def _accumulation(self, done: Expr, proceed: Expr) -> _GradientUse:
-        """Gives the function that adds one gradient to its accumulator."""
-        # Starting afresh on a round's first step spares a pass that writes zeros.
-        is_under_way = done.apply(RemOp, self._options.accumulation_steps) > 0
+    def _accumulation(
+        self, done: Expr, proceed: Expr, scalars: dict[VariableOp, tuple[Expr, Expr]]
+    ) -> _GradientUse:
+        """Gives the function that adds one gradient to its accumulator.
+
+        After k steps an accumulator holds k times their weighted mean, which is their sum if all
+        weigh the same. `scalars` gets the old and the new value of the window's weight.
+        """
+        gathered = done.apply(RemOp, self._options.accumulation_steps)
+        # Starting afresh on a window's first step spares a pass that writes zeros.
+        is_under_way, factors = gathered > 0, None
+        if store := self._outputs.get(LOSS_WEIGHT):
+            variable = self._declare(WINDOW_WEIGHT, FLOAT64, fill=-1)
+            stored, own, k = self._read(variable), done.wrap(store.value), gathered.cast(FLOAT64)
+            # Steps of unknown weight, from a checkpoint without it, count as this one does.
+            earlier = stored.where(stored >= 0, k * own.where(own > 0, 1)).where(is_under_way)
+            scalars[variable] = stored, (total := earlier + own)
+            shares = earlier / k.maximum(1), own
+            factors = [((k + 1) * share / total).where(total > 0, 1) for share in shares]
 
         def accumulate(op: GradientOp, gradient: Expr) -> None:
-            old = self._read(accumulator := self._accumulator(op))
-            self._assign({accumulator: (old.where(is_under_way) + gradient).where(proceed, old)})
+            kept = old = self._read(accumulator := self._accumulator(op))
+            if factors:
+                kept, gradient = (
+                    x * f.cast(x.dtype) for x, f in zip((old, gradient), factors, strict=True)
+                )
+            self._assign({accumulator: (kept.where(is_under_way) + gradient).where(proceed, old)})
 
         return accumulate
 
-    def _update_when_due(self, done: Expr, proceed: Expr) -> None:
-        """Emits the `scf.if` that applies the accumulated gradients on a round's last step."""
+    def _update_when_due(self, steps: Expr, proceed: Expr) -> None:
+        """Emits the `scf.if` that applies the accumulators, after so many `steps` in all."""
         period, insert = self._options.accumulation_steps, self._emit.builder.insert
-        is_due = (done + 1).apply(RemOp, period).eq(0).where(proceed, proceed)
+        is_whole, flushes = (
+            steps.apply(RemOp, period).eq(0),
+            self._read(self._declare(FLUSH, INT64)),
+        )
+        is_due = proceed.where(is_whole, flushes > 0)
         condition = insert(tensor.ExtractOp(is_due.value, [], i1))
         body = Block([scf.YieldOp()])
         insert(scf.IfOp(condition, [], Region(body)))
         self._emit.builder.insertion_point = end_of(body)
+        done = steps - 1
+        share = 1 / (done.apply(RemOp, period) + 1).cast(FLOAT64)
 
-        def mean(op: GradientOp) -> Expr:
+        def gradient(op: GradientOp) -> Expr:
             self._origin = op
-            return self._read(self._accumulator(op)) * (1 / period)
+            total = self._read(self._accumulator(op))
+            return total if self._is_summed else total * share.cast(total.dtype)
 
         clips = self._options.clip_norm is not None
-        squares = [squared_norm(mean(op)) for op in self._gradients if clips]
+        squares = [squared_norm(gradient(op)) for op in self._gradients if clips]
         self._origin = None
-        update = self._updates(done, squares, proceed)
+        update = self._updates(done, _total(squares) if clips else None, is_due)
         for op in self._gradients:
-            update(op, mean(op))
+            update(op, gradient(op))
         # The updates follow all phases and micro-batches, each on its weight's device.
         for op in body.ops:
             place(op, phase=None, micro_batch=None, slot=None)
@@ -289,26 +374,12 @@ class _UpdateBuilder:
         symbols = (op.symbol for op in self._block.walk() if isinstance(op, AssignOp))
         return [self._variables[symbol] for symbol in dict.fromkeys(symbols)]
 
-    def _squared_norms(self) -> list[Expr]:
-        """The squared norm of each gradient, taken while the gradient is still in the cache."""
-        squares: list[Expr] = []
-        for op in self._gradients:
-            self._move(self._positions[op], op)
-            squares.append(squared_norm(Expr(op.value, self._emit).widen()))
-        return squares
-
     def _postpone_phases(self) -> None:
         """Spreads the updates over new phases that follow the backward ones."""
         phases = {op: n for op in self._gradients if (n := placement_of(op).phase) is not None}
         delay = max(phases.values(), default=0) + 1 - min(phases.values(), default=0)
         for op, phase in phases.items():
             place(op, phase=phase + delay)
-
-    def _clip_factor(self, squares: Sequence[Expr]) -> Expr | None:
-        if (limit := self._options.clip_norm) is None:
-            return None
-        norm = reduce(Expr.__add__, [square.cast(FLOAT64) for square in squares]).sqrt()
-        return (limit / (norm + _CLIP_EPSILON)).minimum(1).cast(squares[0].dtype)
 
     def _rate(self, steps_done: Expr) -> Expr:
         """The learning rate of this step, after warm-up and decay."""

@@ -190,7 +190,7 @@ def _append_zeros(descriptor: int, size: int) -> int:
     return start
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Extent:
     """The range of a file in which a remote buffer or variable lies."""
 
@@ -198,6 +198,11 @@ class Extent:
     offset: int
     shape: Shape
     dtype: DType
+
+    def swap(self, other: "Extent") -> None:
+        """Trades places with an extent of the same size."""
+        self.file, other.file = other.file, self.file
+        self.offset, other.offset = other.offset, self.offset
 
     def mapped(self) -> Array:
         """The tensor as a memory-mapped array, whose pages are in memory only while it exists."""

@@ -1,6 +1,6 @@
 """The IO thread's handler: loads, stores and lookups in remote tensors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from math import prod
 
@@ -10,6 +10,7 @@ from ...support.dtypes import Array
 from ..abi import TransferKind
 from ..memory import bytes_at
 from .disk import BLOCK, Extent
+from .transaction import ShadowedExtent
 
 _CHUNK_BYTES = 16 << 20
 """The most bytes of a transfer for which an interrupted run still has to wait."""
@@ -17,13 +18,19 @@ _CHUNK_BYTES = 16 << 20
 
 def handle(
     extents: Sequence[Extent],
+    shadows: Mapping[int, ShadowedExtent],
     staging: Array,
     is_interrupted: Callable[[], bool],
     request: Sequence[int],
 ) -> None:
     """Serves one request of the driver, whose words `TransferKind` describes."""
     number, where, address, size, kind = request
-    extent = extents[number]
+    if (shadow := shadows.get(number)) is None:
+        extent = extents[number]
+    elif kind == TransferKind.STORE:
+        extent = shadow.to_store(where, size)
+    else:
+        extent = shadow.to_load(where, size) if kind == TransferKind.LOAD else shadow.to_load()
     if kind == TransferKind.LOOKUP:
         indices = bytes_at(where, 8 * size).view(np.int64)
         _look_up(extent, indices, address, staging, is_interrupted)

@@ -37,7 +37,9 @@ class RemoteStorage:
         self._streamed_files: dict[str, DiskFile | ReopenedFile] = {}
         self._spill_file: DiskFile | None = None
         self._buffers: dict[tuple[str, Shape, DType], Extent] = {}
-        self._chunk = allocate(CHUNK_BYTES)
+        self._spares: dict[tuple[str, int], Extent] = {}
+        self.chunk = allocate(CHUNK_BYTES)
+        """The buffer for copying between runs. A transaction has it during runs."""
         self.staging = allocate(STAGING_BYTES)
         """The bounce buffer for unaligned transfers. The IO thread has it during runs."""
 
@@ -55,7 +57,7 @@ class RemoteStorage:
 
     def discard_buffers(self) -> None:
         """Releases the memory of the chunk buffer and of the staging buffer."""
-        discard(self._chunk)
+        discard(self.chunk)
         discard(self.staging)
 
     def check_streamed(self) -> None:
@@ -83,7 +85,15 @@ class RemoteStorage:
     def leave_parent(self) -> bool:
         """Gives up the spill file in a forked child. Returns whether lasting buffers lay there."""
         had_buffers, self._spill_file, self._buffers = bool(self._buffers), None, {}
+        self._spares = {}
         return had_buffers
+
+    def spares(self, variables: Sequence[Variable]) -> list[Extent]:
+        """A second extent for each variable, which all programs share and only a run uses."""
+        keys = [(variable.name, variable.nbytes) for variable in variables]
+        new = {key: v for key, v in zip(keys, variables, strict=True) if key not in self._spares}
+        self._spares.update(zip(new, self.reserve(list(new.values())), strict=True))
+        return [self._spares[key] for key in keys]
 
     def buffers(self, buffers: Sequence[Variable]) -> list[Extent]:
         """An extent for each remote buffer.
@@ -134,7 +144,7 @@ class RemoteStorage:
 
         All variables share one buffer, so a chunk is valid only until another is asked for.
         """
-        buffer, count = self._chunk.view(variable.dtype), prod(variable.shape)
+        buffer, count = self.chunk.view(variable.dtype), prod(variable.shape)
         for start in range(0, count, buffer.size):
             read(chunk := buffer[: count - start])
             yield chunk

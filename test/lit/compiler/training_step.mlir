@@ -72,7 +72,7 @@ func.func @main() {
 // DEFINE: %{sgd} = graph-add-optimizer{optimizer=sgd momentum=0.5}
 
 // DEFINE: %{pure} = graph-check-ambiguity,graph-functionalize,graph-annotate-locations{%{own}}
-// DEFINE: %{canonical} = graph-share-loss,graph-simplify,graph-recognize,graph-fold-trained-scales{parts=2}
+// DEFINE: %{canonical} = graph-weigh-loss,graph-share-loss,graph-simplify,graph-recognize,graph-fold-trained-scales{parts=2}
 // DEFINE: %{normalize} = %{pure},%{loss},%{canonical},graph-assign-phases{phases=2 stages=2},graph-place
 
 // DEFINE: %{gradients} = graph-serialize-batch{method=unroll-static},graph-differentiate{fetch=filter},graph-decompose-conv,graph-simplify
@@ -140,6 +140,10 @@ func.func @main() {
 // CHECK:      graph.variable frozen @stem :
 // CHECK-NEXT: graph.variable trainable @filter
 // CHECK:      %stem_scale = graph.constant [0.5, -0.25, 0.75, -1.0]
+
+// If steps were accumulated, this one would count by the elements of its mean.
+// CHECK-LABEL: IR after graph-weigh-loss:
+// CHECK: exchange.host_store "loss.weight"
 
 // Each replica gets its own dropout, and weighs its mean by its share of all the elements.
 // CHECK-LABEL: IR after graph-share-loss:
@@ -285,17 +289,17 @@ func.func @main() {
 
 // ==== Stream ====
 
-// Each op gets a slot in its phase, and the count of steps moves from the very end to phase 1.
+// Each op gets a slot in its phase, and the count of steps waits for the last gradient's check.
 // CHECK-LABEL: IR after graph-order-phases:
 // CHECK: %scaled = graph.conv {{.*}}<phase = 0, {{.*}} slot = compute>
 // CHECK: exchange.device_copy {{.*}}<phase = 0, slot = copy>
-// CHECK: graph.assign @training.step, {{.*}}<phase = 1, slot = optimizer>
 // CHECK: graph.assign @filter, {{.*}}<phase = 2, device = 0, slot = optimizer>
+// CHECK: graph.assign @training.step, {{.*}}<phase = 2, slot = optimizer>
 
 // The location of `w1` is completed with the default for weights, which is to preload them.
 // CHECK-LABEL: IR after graph-locate:
-// CHECK:      @w1 : {{.*}} {location = #graph.location<"remote+io=preload">}
-// CHECK-NEXT: @w2 : tensor<64x64xf32> = #graph.literal<0.03125 : f32>{{$}}
+// CHECK:      @w1 : {{.*}} {speculative, location = #graph.location<"remote+io=preload">}
+// CHECK-NEXT: @w2 : tensor<64x64xf32> = #graph.literal<0.03125 : f32> {speculative}
 
 // One load of `w1`, tagged a phase early, serves both micro-batches and the update.
 // CHECK-LABEL: IR after graph-stream-variables:
@@ -514,7 +518,7 @@ func.func @main() {
 
 // Storage in memory is spread over the chip's tiles, and each product is split among them.
 // IPU-LABEL: IR after tile-map:
-// IPU: tile.variable @filter {{.*}} {mapping = #tile.mapping<
+// IPU: tile.variable @filter {{.*}} {speculative, mapping = #tile.mapping<
 // IPU: tile.matmul {{.*}} {split = #tile.split<box = [
 
 // All fits on the tiles, and the module says how many cycles a step would take.

@@ -213,8 +213,8 @@ def test_three_weights_on_two_stages(location):
     schedule = trainer.schedule()
     assert [item.phase for item in schedule if item.op == "exchange.device_copy"] == [0, 1]
     writes = [item for item in schedule if item.op in ("graph.assign", "exchange.store")]
-    # The step counter, the last of them, is assigned as soon as the loss is known.
-    assert sorted(item.phase for item in writes) == [1, 1, 2, 2]
+    # The step counter, the last of them, is assigned when all gradients have been checked.
+    assert [item.phase for item in writes] == [1, 2, 2, 2]
     io = {"IO": 1} if location.load_tiles == "io" else {}
     rows = ([-1, -1, 0], {"PL": 1} | io), ([1, 2, 2], {"SS": 1} | io)
     assert models.table_of(schedule) == (table(*rows) if location.remote else {})

@@ -108,7 +108,8 @@ def test_sharded_state_takes_one_scatter_and_one_gather_for_each_weight():
     module, _ = step_module(network(), BATCH, options, training)
     assert [label_of(op) for op in ops_of(module, ReduceScatterOp)] == ["v", "u"]
     assert [op.result.type.get_shape() for op in ops_of(module, AllGatherOp)] == [(5, 3), (4, 5)]
-    assert sorted(size_of(op.result) for op in ops_of(module, AllReduceOp)) == [1, 1, 5]
+    # The scalars are the count of labels, the loss, and the checksum of the gradients' shards.
+    assert sorted(size_of(op.result) for op in ops_of(module, AllReduceOp)) == [1, 1, 1, 5]
     sizes = {op.variable_name: size_of(op.type) for op in ops_of(module, VariableOp)}
     assert [sizes[f"optimizer.second_moment.{name}"] for name in "ubv"] == [10, 5, 8]
 
@@ -170,6 +171,10 @@ def test_the_schedule_of_three_weights_in_two_phases(case):
     training = TrainingSpec("loss", SGD(), replicas=2)
     module, _ = step_module(model, {"x": weights["D"]}, replicated.CASES[case], training)
     ops = [op for op in ops_of(module, CollectiveOp | LoadOp | StoreOp) if label_of(op) != "loss"]
+    if "shards" in case:
+        (checksum,) = [op for op in ops if isinstance(op, AllReduceOp)]
+        assert (size_of(checksum.result), placement_of(checksum).phase) == (1, 2)
+        ops.remove(checksum)
     wanted = (_GATHERS | _SCATTERS if "shards" in case else _BUCKETS) | (
         _TRANSFERS if "remote" in case else {}
     )

@@ -3,13 +3,19 @@
 import numpy as np
 import pytest
 from helpers.compiled import load
+from helpers.onnx_models import f32, i64, noise
+from helpers.replicated import split, step_module
+from helpers.small_models import parse
 from helpers.training import normal, program, transformed
 
+from abele import SGD, Options
 from abele.dialects.interpreter import Interpreter
 from abele.passes.fuse.elementwise import FuseElementwisePass
 from abele.passes.fuse.epilogues import FuseEpiloguesPass
 from abele.passes.training.add_optimizer import AddOptimizerPass
 from abele.passes.training.autodiff.differentiate import DifferentiatePass
+from abele.protocol.request import TrainingSpec
+from abele.support.replicas import in_lockstep
 
 WEIGHTS = {"w": normal(3, 2), "b": normal(2)}
 ROUNDS = [normal(6, 3, seed=seed) for seed in range(3)]
@@ -45,3 +51,55 @@ def test_a_round_is_one_step_on_all_its_rows(settings, runner):
         whole.run({"x": rows})
     for name in WEIGHTS:
         np.testing.assert_allclose(accumulating.variable(name), whole.variable(name), 1e-12)
+
+
+LABELLED = {"x": noise(9, 4), "labels": i64([0, 1, 2, -100, 1, -100, -100, 2, 0])}
+ENTROPY = "loss = SoftmaxCrossEntropyLoss<ignore_index = -100, reduction = {}>(y, labels{})"
+
+
+def weight_after(formula, window, **fields):
+    """The weight after a window of steps, each of which is a list of the replicas' batches."""
+    output = "float loss" if formula else "float[N, 3] y"
+    graph = f"m (float[N, 4] x, int64[N] labels) => ({output}) {{ y = MatMul(x, w) {formula} }}"
+    model = parse(graph, w=noise(4, 3), classes=f32([0.1, 0.2, 3]), zero=i64([0]))
+    replicas, options = len(window[0]), Options(accumulation_steps=len(window), **fields)
+    loss = "loss" if formula else "cross-entropy"
+    training = TrainingSpec(loss, SGD(1.0), train=("w",), replicas=replicas)
+    steps = [[step_module(model, part, options, training) for part in parts] for parts in window]
+
+    def replica(peers):
+        state = {}
+        for modules, parts in zip(steps, window, strict=True):
+            module, bound = modules[peers.rank]
+            interpreter = Interpreter(module, bound, peers)
+            interpreter._state = state
+            interpreter.run(parts[peers.rank])
+        return interpreter.variable("w")
+
+    return in_lockstep(replicas, replica)[0]
+
+
+@pytest.mark.parametrize(
+    ("formula", "sizes", "fields"),
+    [
+        ("", [[4], [1], [2], [2]], {}),
+        ("", [[4], [5]], {"micro_batches": 2}),
+        ("", [[4], [5]], {"micro_batches": 2, "batch_method": "loop"}),
+        ("", [[3, 2], [2, 2]], {"phases": 2}),
+        (ENTROPY.format('"mean"', ", classes"), [[1], [8]], {}),
+        (ENTROPY.format('"sum"', ""), [[4], [5]], {"micro_batches": 2}),
+        (ENTROPY.format('"sum"', ""), [[3, 2], [2, 2]], {}),
+        ("e = Mul(y, y) loss = ReduceMean<keepdims = 0>(e)", [[8], [1]], {}),
+        (
+            """s = ReduceSumSquare<keepdims = 0>(y) d = Shape(x) n = Gather(d, zero)
+            c = Cast<to = 1>(n) loss = Div(s, c)""",
+            [[6], [1], [2]],
+            {},
+        ),
+    ],
+)
+def test_uneven_steps_make_the_update_of_their_one_batch(formula, sizes, fields):
+    parts = iter(split(LABELLED, [size for each in sizes for size in each]))
+    window = [[next(parts) for _ in each] for each in sizes]
+    wanted = weight_after(formula, [[LABELLED]])
+    np.testing.assert_allclose(weight_after(formula, window, **fields), wanted, 1e-4, 1e-5)

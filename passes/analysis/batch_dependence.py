@@ -1,4 +1,4 @@
-"""How each value of a model depends on the batch, which replicas divide among themselves."""
+"""How each value of a model depends on the batch, which replicas or steps divide up."""
 
 from enum import IntEnum, auto
 from math import prod
@@ -12,8 +12,8 @@ from ...dialects.graph import Combiner
 from ...dialects.graph.semantics import evaluate
 from ...dialects.types import dtype_of, rank_of, shape_of, size_of
 from ...support.dtypes import Array, is_integer
-from ..analysis.batches import batched_inputs
-from ..analysis.blocks import inputs_of
+from .batches import batched_inputs
+from .blocks import inputs_of
 
 _LONGEST_SHAPE = 64
 
@@ -42,7 +42,7 @@ class BatchDependence:
 
     def __init__(self, block: Block):
         batch = next((shape_of(x)[axis] for x, axis in batched_inputs(block).items()), 1)
-        self._batch = max(batch, 1)
+        self.batch = max(batch, 1)
         self._kinds: dict[SSAValue, BatchKind] = {
             x: BatchKind.PER_EXAMPLE for x in block.args if rank_of(x)
         }
@@ -63,14 +63,22 @@ class BatchDependence:
         """Whether the op reduces examples along the batch's axis, the first, or to a scalar."""
         if not isinstance(op, graph.ReduceOp) or self[op.input] is not BatchKind.PER_EXAMPLE:
             return False
-        has_batch = 0 in op.axes.get_values() and shape_of(op.input)[0] % self._batch == 0
-        return has_batch or size_of(op.result) == 1 < self._batch
+        has_batch = 0 in op.axes.get_values() and shape_of(op.input)[0] % self.batch == 0
+        return has_batch or size_of(op.result) == 1 < self.batch
 
     def divides_by_count(self, op: Operation) -> bool:
         """Whether the op is a mean that is spelled `x.sum() / x.shape[0]`."""
         if not isinstance(op, graph.DivOp) or (divisor := self._shapes.get(op.rhs)) is None:
             return False
         return divisor.size == 1 and divisor.item() in self._counts.get(op.lhs, ())
+
+    def count_of_mean(self, op: Operation) -> int | None:
+        """The number of elements that the op averages, if it is a mean over the batch."""
+        if isinstance(op, graph.DivOp) and self.divides_by_count(op):
+            return int(self._shapes[op.rhs].item())
+        if isinstance(op, graph.ReduceOp) and op.combiner.data == Combiner.MEAN:
+            return size_of(op.input) if self.reduces_batch(op) else None
+        return None
 
     def _kind(self, op: Operation) -> BatchKind:
         if isinstance(op, HostLoadOp):
@@ -80,7 +88,7 @@ class BatchDependence:
                 return BatchKind.MEAN
             shape = shape_of(op.input)
             self._counts[op.result] = {
-                self._batch,
+                self.batch,
                 *(prod(shape[: n + 1]) for n in range(len(shape))),
             }
             return BatchKind.SUM

@@ -1,0 +1,68 @@
+"""The pass that finds how much a step's loss counts for among those of other steps."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp, UnitAttr
+from xdsl.ir import Block, SSAValue
+from xdsl.rewriter import InsertPoint
+
+from ...dialects import graph
+from ...dialects.exchange import HostStoreOp
+from ...dialects.graph.expr import Expr
+from ...dialects.graph.marks import SUMMED
+from ...dialects.types import size_of
+from ...support.dtypes import FLOAT64
+from ...support.training import LOSS, LOSS_WEIGHT
+from ..analysis.batch_dependence import BatchDependence, BatchKind
+from ..analysis.blocks import entry_block, outputs_of
+from ..base import Pass
+from ..utils.inline import inline_calls
+from ..utils.rewriting import emitter_at
+
+
+@dataclass(frozen=True)
+class WeighLossPass(Pass):
+    """Afterwards the IR says how the losses of several batches make the loss of all together.
+
+    If `loss` is a sum over the batch, its output is marked `summed`. Any other is taken for a mean,
+    and the output `loss.weight` is its divisor: the number of elements, of labels that count, or
+    the sum of their class weights. Among several, a divisor that follows from the data is chosen.
+    Where none is found, it is the batch size.
+    """
+
+    name = "graph-weigh-loss"
+
+    def rewrite(self, module: ModuleOp) -> None:
+        block = entry_block(module)
+        if block is None or LOSS not in (outputs := outputs_of(block)) or LOSS_WEIGHT in outputs:
+            return
+        inline_calls(module, block)
+        store, kinds = outputs[LOSS], BatchDependence(block)
+        if kinds[store.value] is BatchKind.SUM:
+            store.attributes[SUMMED] = UnitAttr()
+            return
+        emit = emitter_at(InsertPoint.before(store))
+        ops = list(_reduced_ops(block, store.value, kinds))
+        ratios = (op for op in ops if isinstance(op, graph.DivOp) and size_of(op.rhs) == 1)
+        if ratio := next((op for op in ratios if kinds[op.rhs] is BatchKind.SUM), None):
+            weight = abs(Expr(ratio.rhs, emit).reshape().cast(FLOAT64))
+            sums = [op for op in _reduced_ops(block, ratio.rhs, kinds) if kinds.reduces_batch(op)]
+            if len(sums) == 1 and size_of(sums[0].result) == 1:
+                # A batch without labels weighs nothing, though its divisor is kept above 0.
+                weight = weight.where(weight.wrap(sums[0].result).reshape().ne(0))
+        else:
+            count = next(filter(None, map(kinds.count_of_mean, ops)), kinds.batch)
+            weight = Expr(emit.constant(count, FLOAT64), emit)
+        emit.builder.insert(HostStoreOp(LOSS_WEIGHT, weight.value))
+
+
+def _reduced_ops(block: Block, value: SSAValue, kinds: BatchDependence) -> Iterator[graph.TensorOp]:
+    """The ops that lead from the batch's reductions to a value, the last one first."""
+    needed = {value}
+    for op in reversed(block.ops):
+        if not (isinstance(op, graph.TensorOp) and op.result in needed):
+            continue
+        if kinds[op.result] in (BatchKind.SUM, BatchKind.MEAN):
+            needed.update(op.operands)
+            yield op

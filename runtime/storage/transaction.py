@@ -1,0 +1,127 @@
+"""Taking back what a run has written: shadow paging on disk, and an undo log in memory."""
+
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import contextmanager
+from math import prod
+
+import numpy as np
+
+from ...support.dtypes import Array
+from ...support.training import STEP
+from ..executable import Executable, Variable
+from .disk import Extent
+from .remote import CHUNK_BYTES, RemoteStorage
+
+
+class ShadowedExtent:
+    """A remote variable whose stores go to a spare extent, which a commit makes the real one."""
+
+    def __init__(self, extent: Extent, spare: Extent, staging: Array):
+        self._extent, self._spare, self._staging = extent, spare, staging
+        self._size = prod(extent.shape) * extent.dtype.itemsize
+        self.stored: list[tuple[int, int]] = []
+        """The start and the end of each range of bytes that the spare extent holds."""
+
+    def to_store(self, start: int, size: int) -> Extent:
+        self.stored.append((start, start + size))
+        return self._spare
+
+    def to_load(self, start: int = 0, size: int | None = None) -> Extent:
+        """The extent that has the latest value of these bytes, or else of all."""
+        stop = self._size if size is None else start + size
+        if not any(first < stop and start < last for first, last in self.stored):
+            return self._extent
+        self._complete()
+        return self._spare
+
+    def commit(self) -> None:
+        if self.stored:
+            self._complete()
+            self._extent.swap(self._spare)
+
+    def _complete(self) -> None:
+        """Copies to the spare extent all that has not been stored there."""
+        (buffer, staging), done = np.split(self._staging, 2), 0
+        for start, stop in [*sorted(self.stored), (self._size, self._size)]:
+            for at in range(done, start, buffer.size):
+                for extent, is_store in (self._extent, False), (self._spare, True):
+                    extent.file.transfer(
+                        extent.offset + at, buffer[: start - at], is_store, staging
+                    )
+            done = max(done, stop)
+        self.stored = [(0, self._size)]
+
+
+class Transaction:
+    """The guard that makes a training step's writes to its speculative variables all or nothing.
+
+    A run commits if it ends without an error, and has advanced the step count if it has one.
+    """
+
+    def __init__(self, executable: Executable, extents: list[Extent], storage: RemoteStorage):
+        """`extents` are those of the executable's remote tensors."""
+        self._storage = storage
+        self._small, self._large = saved_variables(executable)
+        remote = {n: v for n, v in enumerate(executable.remote.variables) if v.speculative}
+        self.shadows = {
+            n: ShadowedExtent(extents[n], spare, storage.staging)
+            for n, spare in zip(remote, storage.spares(list(remote.values())), strict=True)
+        }
+        """The remote variables, by the numbers that requests give them."""
+        self.is_needed = bool(self.shadows or self._small or self._large)
+        if executable.plan:
+            storage.spares(self._large)
+
+    @contextmanager
+    def running(self, arrays: Mapping[str, Array], is_limited: bool) -> Generator[None]:
+        """The block of one run on the resident `arrays`. If memory `is_limited`, none is taken."""
+        if not self.is_needed:
+            yield
+            return
+        log, step, is_committed = list(self._save(arrays, is_limited)), _step_count(arrays), False
+        try:
+            yield
+            if step is None or _step_count(arrays) != step:
+                for shadow in self.shadows.values():
+                    shadow.commit()
+                is_committed = True
+        finally:
+            for shadow in self.shadows.values():
+                shadow.stored.clear()
+            for memory, old in () if is_committed else log:
+                if isinstance(old, Extent):
+                    self._storage.reader(old.file, old.offset)(memory)
+                else:
+                    memory[:] = old
+
+    def _save(
+        self, arrays: Mapping[str, Array], is_limited: bool
+    ) -> Iterator[tuple[Array, Array | Extent]]:
+        """The bytes of each speculative variable in memory, with a copy of them."""
+        free = self._storage.chunk
+        spares = self._storage.spares(self._large) if is_limited else ()
+        for variable in self._small:
+            memory = arrays[variable.name].reshape(-1).view(np.uint8)
+            copy, free = free[: memory.size], free[memory.size :]
+            copy[:] = memory
+            yield memory, copy
+        for number, variable in enumerate(self._large):
+            memory = arrays[variable.name].reshape(-1).view(np.uint8)
+            if spares:
+                self._storage.write(spares[number], [memory])
+            yield memory, spares[number] if spares else memory.copy()
+
+
+def _step_count(arrays: Mapping[str, Array]) -> int | None:
+    return int(arrays[STEP]) if STEP in arrays else None
+
+
+def saved_variables(executable: Executable) -> tuple[list[Variable], list[Variable]]:
+    """The resident speculative variables: the smallest, which fit a chunk, and the others."""
+    used, room = set(executable.main.variables), CHUNK_BYTES
+    small, large = list[Variable](), list[Variable]()
+    for variable in sorted(executable.variables, key=lambda variable: variable.nbytes):
+        if variable.speculative and variable.name in used:
+            room -= variable.nbytes
+            (small if room >= 0 else large).append(variable)
+    return small, large
