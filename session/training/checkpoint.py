@@ -14,7 +14,7 @@ from ...protocol.feeds import ArrayType
 from ...protocol.model_files import write_value
 from ...runtime.executable import Variable
 from ...runtime.storage.state import ChunkedValue
-from ...support.dtypes import INT64, bytes_view, widened
+from ...support.dtypes import FLOAT64, INT64, bytes_view, widened
 from ...support.errors import Error, InputError
 from ...support.files.destinations import durable_file, real_path
 from ...support.files.locks import FileLock, lock
@@ -23,7 +23,7 @@ from ...support.files.ranges import FileRange
 from ...support.messages import listed, reason, shape_text
 from ...support.plan import Plan
 from ...support.sizes import MIB
-from ...support.training import STEP, weight_of
+from ...support.training import STEP, WINDOW_WEIGHT, weight_of
 from ..data.header import SAFETENSORS, Typed, read_header, write_header
 from .settings import changes
 
@@ -212,6 +212,8 @@ class Checkpoint:
     def check(self, expected: Record, state: Mapping[str, Typed]) -> None:
         """Refuses the file unless it holds `state`, and beside it only the optimizer's own."""
         saved, another = self.record, "it comes from another model"
+        if WINDOW_WEIGHT in self.types:
+            state = {**state, WINDOW_WEIGHT: ArrayType((), FLOAT64)}
         for name, found in self.types.items():
             wanted = state.get(name)
             if wanted is None and (weight := state.get(weight_of(name) or "")) is not None:

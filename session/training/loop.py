@@ -98,6 +98,7 @@ class TrainingLoop:
             return [f"{path} holds no checkpoint yet, so training starts from the beginning"]
         saved = self._trainer.load(path, self._check_same_run, lazily=True).record
         self.saved_step = done = self._trainer.steps_done
+        self._trainer.is_flushed = bool(saved.run.get("is_flushed"))
         if saved.run and not saved.run.get("is_order_keyed"):
             self._data.shuffle.use_fisher_yates()
         settings = {**saved.run.get("optimizer", {}), **saved.settings}
@@ -129,6 +130,11 @@ class TrainingLoop:
         for name, old, new in others + changes(saved.settings, defining):
             checkpoint.refuse(
                 f"{name} was {old} and is now {new}", "resume as the run began, or start another"
+            )
+        if saved.run.get("is_flushed") and checkpoint.step < self._settings.steps:
+            checkpoint.refuse(
+                "its run has ended by applying a short window of accumulation_steps",
+                f"resume with {checkpoint.step} steps, as then",
             )
         if checkpoint.step > self._settings.steps:
             raise OptionError(
@@ -180,11 +186,17 @@ class TrainingLoop:
             is_validated = self._log and self._log.rewind(done if self._is_resumed else None)
             try:
                 with self._replicas.together():
-                    if self._any(bool(done) and not is_validated and self._replicas.rank == 0)[0]:
+                    (is_owed,) = self._any(
+                        bool(done) and not is_validated and self._replicas.rank == 0
+                    )
+                    if is_owed:
                         self._validate_if_due(show)
                     while self._trainer.steps_done < self._settings.steps:
                         self._advance(show)
                     self._save()
+                    # After the checkpoint, so that a longer run can go on inside the window.
+                    if self._trainer.pending_steps:
+                        self._apply_last_window(show, is_owed or done < self._settings.steps)
                     self._trainer.export(output)
                     # A replica that is done must still be there if another needs to save.
                     self._replicas.collect(None, "ending the run")
@@ -196,6 +208,13 @@ class TrainingLoop:
                 if self._settings.checkpoint or type(error) is not KeyboardInterrupt:
                     self._rescue_note = self._keep_work(output)
                 raise
+
+    def _apply_last_window(self, show: Callable[[Report], None], validates: bool) -> None:
+        number = self._trainer.steps_done - 1
+        with self._interrupts.held():
+            self._trainer.flush(self._data.batch(number), bool(self._data.part(number)))
+        if validates:
+            self._validate_if_due(show, is_last=True)
 
     def last_words(self) -> list[str]:
         """Notes on how to go on with a run that has stopped early."""
@@ -264,8 +283,10 @@ class TrainingLoop:
             report = Report("train", self._trainer.steps_done, loss, time.perf_counter() - start)
             self._record(report, show)
 
-    def _validate_if_due(self, show: Callable[[Report], None]) -> None:
+    def _validate_if_due(self, show: Callable[[Report], None], is_last: bool = False) -> None:
         done, every = self._trainer.steps_done, self._settings.validate_every or len(self._data)
+        if done == self._settings.steps and self._trainer.pending_steps and not is_last:
+            return
         if self._validation is not None and (done % every == 0 or done == self._settings.steps):
             with _blaming(self._validation):
                 report = self._validate(self._validation)
@@ -306,6 +327,8 @@ class TrainingLoop:
         """The run's own part of a checkpoint's metadata."""
         epoch, batch = divmod(self._trainer.steps_done, len(self._data))
         position = {"epoch": epoch, "batch": batch, "is_order_keyed": self._data.shuffle.is_keyed}
+        if self._trainer.is_flushed:
+            position["is_flushed"] = True
         return {**position, "terms": self._terms, "initial": dict(self._info.initial)}
 
     def _save(self, needs_log: bool = True) -> None:

@@ -40,6 +40,7 @@ from ...support.messages import listed
 from ...support.plan import Plan
 from ...support.training import (
     ACTIVE,
+    FLUSH,
     LABELS,
     LOSS,
     RATE,
@@ -48,6 +49,7 @@ from ...support.training import (
     STEP,
     TOTAL_STEPS,
     WARMUP_STEPS,
+    WINDOW_WEIGHT,
     weight_of,
 )
 from ..data.header import SAFETENSORS, Typed, check_names
@@ -72,7 +74,7 @@ _SAVED_SCALARS = {STEP: INT64, SEED: INT64, RATE: FLOAT64}
 _SCHEDULE = {WARMUP_STEPS: INT64, TOTAL_STEPS: INT64}
 """The scalars that follow the optimizer given, so that a resumed run can be made longer."""
 
-_UNSAVED = {*_SCHEDULE, ACTIVE, REPLICA}
+_UNSAVED = {*_SCHEDULE, ACTIVE, FLUSH, REPLICA}
 _LOCAL_OPTIONS = ("threads", "spill_dir")
 _MOST_LOCKS = 8
 """How many of the latest checkpoints stay locked. Each takes a file descriptor."""
@@ -112,6 +114,8 @@ class Trainer:
         self._asked: _Choice | None = None
         """The user's spec and its info, once a checkpoint may have taken their place."""
         self._has_seen_labels = False
+        self.is_flushed = False
+        """Whether the accumulators have been applied ahead of their window's end."""
         self._plans: dict[str, Plan] = {}
         self.lock = RLock()
         after_fork(self, Trainer._leave_parent)
@@ -222,12 +226,35 @@ class Trainer:
                 is_transfer = isinstance(error, TransferError | ModelError)
                 self.is_torn |= is_transfer or self.replicas.count == 1
                 raise
-        if not math.isfinite(loss := float(outputs[LOSS])):
-            raise Error(
-                f"step {number}: the loss is {'NaN' if math.isnan(loss) else 'infinite'}, so the "
-                "step changed nothing; check the data, lower the learning rate or clip gradients"
-            )
-        return outputs
+            if self.steps_done == number:
+                return outputs
+        loss = float(outputs[LOSS])
+        cause = f"the loss is {'NaN' if math.isnan(loss) else 'infinite'}"
+        if math.isfinite(loss):
+            cause = f"the loss is {loss:.6g}, but a gradient is NaN or infinite"
+            remedy = "check the data, and look for a square root, a norm or a logarithm at zero"
+        else:
+            remedy = "check the data, lower the learning rate or clip gradients"
+        raise Error(f"step {number}: {cause}, so the step changed nothing; {remedy}")
+
+    @property
+    def pending_steps(self) -> int:
+        """The number of steps whose gradients wait in the accumulators."""
+        return 0 if self.is_flushed else self.steps_done % self._options.accumulation_steps
+
+    def flush(self, feed: Batch, is_active: bool = True) -> None:
+        """Updates the weights from the pending steps. No step may follow.
+
+        The step's own program does this, so it needs a batch, which counts for nothing.
+        """
+        with self.lock, self.replicas.together():
+            program, inputs = self.prepare(feed)
+            # IR that had its optimizer already may have no way to do it.
+            if FLUSH in program.executable.main.variables:
+                program.make_resident()
+                self._scalar(ACTIVE)[...], self._scalar(FLUSH)[...] = is_active, 1
+                program.run(inputs)
+                self.is_flushed = True
 
     def evaluate(self, feed: Batch, is_active: bool = True) -> dict[str, Array]:
         with self.lock, self.replicas.together():
@@ -386,6 +413,12 @@ class Trainer:
 
         with self.lock:
             self._write(write, self._weights(), "exported")
+            if (pending := self.pending_steps) and self.replicas.rank == 0:
+                period = self._options.accumulation_steps
+                self._warn(
+                    f"the export lacks the last {pending} of {self.steps_done} steps, whose "
+                    f"gradients are only accumulated; export after a multiple of {period} steps"
+                )
 
     def exported(self, path: Path) -> ModelFiles:
         sizes = {name: value.nbytes for name, value in self._weights().items()}
@@ -461,7 +494,7 @@ class Trainer:
 
     def _weights(self) -> dict[str, ChunkedValue]:
         """The model's own part of the state."""
-        state, scalars = self._state, {*_SAVED_SCALARS, *_UNSAVED}
+        state, scalars = self._state, {*_SAVED_SCALARS, *_UNSAVED, WINDOW_WEIGHT}
         return self._values(n for n in state if n not in scalars and weight_of(n) not in state)
 
     def _check_names(self, path: Path) -> None:

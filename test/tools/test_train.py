@@ -57,6 +57,22 @@ def test_an_epoch_walks_the_examples_and_ends_on_a_short_batch(abele_cli):
     assert logged(key="step") == [1, 2, 3]
 
 
+def test_the_last_short_window_is_applied_and_a_longer_run_goes_on_inside_it(abele_cli):
+    Path("o.toml").write_text("accumulation_steps = 4\n")
+    flags = "--no-shuffle", "--optimizer", "sgd", "--lr", 0.5
+    abele_cli(*TRAIN, *flags, "--batch-size", 10, "--output", "whole.safetensors").check()
+    whole = load_file("whole.safetensors")["w"]
+    flags = *SAVING, *flags, "--config", "o.toml", "--output", "t.safetensors", "--resume"
+    for _ in range(2):
+        abele_cli(*flags, "--validation", "d.npz").check()
+        np.testing.assert_allclose(load_file("t.safetensors")["w"], whole, 1e-5, 1e-6)
+    (loss,) = logged("validation")
+    assert loss < classifier_loss(examples(10))
+    abele_cli(*flags, "--steps", 4).check()
+    abele_cli(*flags, "--steps", 4, "--checkpoint", "d", "--output", "u.safetensors").check()
+    assert Path("t.safetensors").read_bytes() == Path("u.safetensors").read_bytes()
+
+
 def test_shuffling_follows_the_seed_and_takes_each_example_once_an_epoch(abele_cli):
     for seed in (1, 1, 2):
         abele_cli(*TRAIN, "--lr", 0, "--epochs", 2, "--seed", seed).check()
