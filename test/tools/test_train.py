@@ -350,6 +350,6 @@ def test_info_says_what_would_train_and_why(abele_cli):
         for line in abele_cli("info", "m.onnx", "--freeze", "b").out.split("\n")
     ]
     assert "w float32 [4, 3] 48 B trains a weight" in lines
-    assert "half float32 [] 4 B stays a scalar constant" in lines
+    assert "half float32 [] 4 B stays a scalar constant, by a guess" in lines
     assert "b float32 [3] 12 B stays frozen by 'b'" in lines
     assert "Would train: 1, with 12 elements in 48 B" in lines
