@@ -148,4 +148,6 @@ def progress(batches: int, done: int = 0) -> Generator[Callable[[str], None]]:
         timer.cancel()
         timer.join()
         if bar.live.is_started:
-            bar.stop()
+            # A terminal that has hung up must not hide why the work stopped.
+            with suppress(OSError):
+                bar.stop()

@@ -130,7 +130,8 @@ class _Job:
                         )
                 elif not code:
                     code, text = json.loads(report)
-                    sys.stderr.write(text)
+                    with suppress(OSError):
+                        sys.stderr.write(text)
                     deadline = time.monotonic() + _GRACE_SECONDS if code else None
         if not self._running.get_map():
             with suppress(subprocess.TimeoutExpired):
