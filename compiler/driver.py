@@ -10,7 +10,7 @@ from ..dialects.graph import placement_of
 from ..dialects.registry import new_context
 from ..dialects.tile import EstimateAttr
 from ..frontend.mlir.inspection import entry_function, initial_value_of
-from ..frontend.mlir.text import print_module
+from ..frontend.mlir.printer import print_module
 from ..frontend.source import Source, Weight
 from ..lowering.numba import emit
 from ..lowering.to_tile import LowerToTilePass

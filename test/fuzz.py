@@ -22,7 +22,7 @@ from helpers import mutants
 import abele
 from abele import AdamW
 from abele.compiler.pipeline import passes_for
-from abele.frontend.mlir.text import print_module
+from abele.frontend.mlir.printer import print_module
 from abele.frontend.opening import open_source
 from abele.protocol.request import CompileRequest, TrainingSpec
 

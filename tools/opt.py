@@ -13,6 +13,7 @@ from typing import IO, TYPE_CHECKING
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
+from xdsl.targets.mlir import MLIRTarget
 from xdsl.utils.arg_spec import parse_pipeline, parse_spec
 from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseError
 from xdsl.xdsl_opt_main import xDSLOptMain
@@ -20,6 +21,7 @@ from xdsl.xdsl_opt_main import xDSLOptMain
 from ..compiler.pipeline import IMPORT_ONNX, passes_for
 from ..dialects.module import new_module, source_of
 from ..frontend.mlir.inspection import files_of
+from ..frontend.mlir.printer import AliasTarget
 from ..frontend.mlir.text import IrText, check_written, explaining
 from ..frontend.opening import open_source
 from ..protocol.feeds import fixed_shapes, open_inputs
@@ -54,10 +56,21 @@ class AbeleOpt(xDSLOptMain):
             help="Run the IR on seeded inputs after each pass, and name the first pass that "
             "changes a result",
         )
+        arg_parser.add_argument(
+            "--mlir-print-local-scope",
+            action="store_true",
+            help="Print each placement where it is used, and no aliases",
+        )
 
     def register_all_frontends(self) -> None:
         super().register_all_frontends()
         self.available_frontends[ONNX] = self._stand_in_for_onnx
+
+    def register_all_targets(self) -> None:
+        super().register_all_targets()
+        self.available_targets[AliasTarget.name] = lambda: (
+            MLIRTarget if self.args.mlir_print_local_scope else AliasTarget
+        )
 
     def setup_pipeline(self) -> None:
         for spec in parse_pipeline(self.args.passes):

@@ -55,16 +55,28 @@ class _Parts(TypedDict, total=False):
 
 _NAMES = [field.name for field in fields(Placement)]
 _ENUMERATIONS: dict[str, type[StrEnum]] = {"slot": Slot, "tiles": Tiles}
+_ALIAS_WORDS = {"slot": "{}", "tiles": "{}_tiles"}
 
 
 @irdl_attr_definition
 class PlacementAttr(Data[Placement]):
     """Where and when an op runs: `#graph.placement<phase = 1, device = 0>`.
 
-    It states any of `phase`, `device`, `micro_batch`, `slot` and `tiles`.
+    It states any of `phase`, `device`, `micro_batch`, `slot` and `tiles`. One that states two or
+    more prints as an alias that spells them, such as `#phase1_device0`.
     """
 
     name = "graph.placement"
+
+    @property
+    def alias(self) -> str | None:
+        """The name under which the placement prints, unless it is short."""
+        words = [
+            _ALIAS_WORDS.get(name, name + "{}").format(part)
+            for name, part in vars(self.data).items()
+            if part is not None
+        ]
+        return "_".join(words) if len(words) > 1 else None
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Placement:

@@ -1,98 +1,25 @@
-"""Parsing and printing IR, with xDSL's exceptions turned into short messages with a position."""
+"""IR text, with xDSL's exceptions turned into short messages with a position."""
 
-import re
 import traceback
 from collections.abc import Generator
 from contextlib import contextmanager
-from io import StringIO
-from math import prod
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import FileLineColLoc, IntAttr, IntegerType, ModuleOp, UnknownLoc
-from xdsl.ir import Operation, TypeAttribute
-from xdsl.parser import Parser, ParserState
-from xdsl.printer import Printer
+from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, UnknownLoc
+from xdsl.ir import Operation
 from xdsl.utils.exceptions import DiagnosticException, ParseError
-from xdsl.utils.hints import isa
-from xdsl.utils.lexer import Input, Location, Span
-from xdsl.utils.mlir_lexer import MLIRLexer
+from xdsl.utils.lexer import Location, Span
 
 from ...dialects.names import label_of, tensor_name, to_ir
 from ...passes.verify import check_module
 from ...support.errors import Error, ModelError
 from ...support.files.sniffing import sniff_placeholder
 from ...support.files.text import decode
-from ...support.limits import MAX_ATTRIBUTE_SIZE, MAX_INTEGER_BITS, MAX_IR_NESTING
 from ...support.messages import reason
+from .parser import TOO_DEEP, PositionParser
 
 _CONTEXT_COLUMNS = 60
 _LONGEST_REASON = 400
-_TOO_DEEP = "the IR is nested too deeply"
-_ALIAS = re.compile(r"[#!][\w$.-]+")
-
-
-class _LinearLexer(MLIRLexer):
-    """xDSL's lexer, less the exponential time that it takes on a string that is never closed."""
-
-    _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\["nt\\]|\\[0-9A-Fa-f]{2})*+"')
-
-
-class _PositionParser(Parser):
-    """xDSL's parser, which also notes where each op starts, and enforces the size limits."""
-
-    def __init__(self, ctx: Context, text: str, name: str, positions: dict[Operation, Span]):
-        super().__init__(ctx, "", name)
-        self._parser_state = ParserState(_LinearLexer(Input(text, name)))
-        self._positions = positions
-        self.open_ops: list[Span] = []
-        """The start of each op that is being parsed, the outermost first."""
-        self._alias_sizes: dict[str, int] = {}
-
-    def parse_module(self, allow_implicit_module: bool = True) -> ModuleOp:
-        with self._blaming(None, "the text"):
-            return super().parse_module(allow_implicit_module)
-
-    def parse_operation(self) -> Operation:
-        self.open_ops.append(start := self._current_token.span)
-        if len(self.open_ops) > MAX_IR_NESTING:
-            raise ParseError(start, f"{_TOO_DEEP}: the limit is {MAX_IR_NESTING} regions")
-        with self._blaming(start, "the op"):
-            op = super().parse_operation()
-        self._positions[op] = self.open_ops.pop()
-        return op
-
-    @contextmanager
-    def _blaming(self, start: Span | None, what: str) -> Generator[None]:
-        """Turns any other exception into a `ParseError`. Some of xDSL's parsers assert instead."""
-        try:
-            yield
-        except (ParseError, DiagnosticException, MemoryError):
-            raise
-        except Exception as error:
-            is_deep = isinstance(error, RecursionError)
-            message = _TOO_DEEP if is_deep else f"{what} is malformed: {reason(error)}"
-            raise ParseError(start or self._current_token.span, message) from None
-
-    def _parse_alias_def(self) -> None:
-        start = self._current_token.span
-        super()._parse_alias_def()
-        text = self.lexer.input.content[start.end : self.pos]
-        size = len(text) + sum(self._alias_sizes.get(name, 0) for name in _ALIAS.findall(text))
-        if size > MAX_ATTRIBUTE_SIZE:
-            raise ParseError(start, f"the alias stands for over {MAX_ATTRIBUTE_SIZE:,} characters")
-        self._alias_sizes[start.text] = size
-
-    def _parse_dense_literal_type(self):
-        start, type = self._current_token.span, super()._parse_dense_literal_type()
-        if prod(type.get_shape()) > MAX_ATTRIBUTE_SIZE:
-            raise ParseError(start, f"`dense` holds at most {MAX_ATTRIBUTE_SIZE:,} elements")
-        return type
-
-    def _parse_optional_integer_or_float_type(self) -> TypeAttribute | None:
-        start, type = self._current_token.span, super()._parse_optional_integer_or_float_type()
-        if isa(type, IntegerType) and type.bitwidth > MAX_INTEGER_BITS:
-            raise ParseError(start, f"an integer has at most {MAX_INTEGER_BITS} bits")
-        return type
 
 
 class IrText:
@@ -112,7 +39,7 @@ class IrText:
     def parse(self, ctx: Context, implicit_module: bool = True) -> ModuleOp:
         if not self._text.strip():
             raise ModelError(f"{self._name} is empty")
-        parser = _PositionParser(ctx, self._text, self._name, self._positions)
+        parser = PositionParser(ctx, self._text, self._name, self._positions)
         return parser.parse_module(implicit_module)
 
     def label_by_line(self) -> None:
@@ -137,11 +64,11 @@ class IrText:
         except DiagnosticException as error:
             raise _explained(error, self._place_of(error), when) from None
         except RecursionError:
-            raise ModelError(f"{self._name}: {_TOO_DEEP}") from None
+            raise ModelError(f"{self._name}: {TOO_DEEP}") from None
 
     def _place_of(self, error: Exception) -> str:
         for owner in _owners(error):
-            if isinstance(owner, _PositionParser) and owner.open_ops:
+            if isinstance(owner, PositionParser) and owner.open_ops:
                 return str(self._locate(owner.open_ops[-1]))
             if isinstance(owner, Operation) and owner in self._positions:
                 return str(self._locate(self._positions[owner]))
@@ -180,12 +107,6 @@ def _explained(error: DiagnosticException, place: str, when: str) -> ModelError:
     if op is not None and not isinstance(op, ModuleOp) and hasattr(op, "location"):
         subject = op.name if label_of(op) == op.name else f"{op.name} {label_of(op)!r}"
     return ModelError(": ".join(filter(None, [place, when, subject, _short(reason(error))])))
-
-
-def print_module(module: ModuleOp) -> str:
-    text = StringIO()
-    Printer(text).print_op(module)
-    return text.getvalue() + "\n"
 
 
 def _owners(error: Exception) -> list[object]:

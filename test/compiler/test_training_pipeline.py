@@ -13,7 +13,7 @@ from abele import SGD
 from abele.compiler.pipeline import LOWERING, passes_for, pipeline, pipeline_text
 from abele.dialects.interpreter import Interpreter
 from abele.dialects.registry import new_context
-from abele.frontend.mlir.text import print_module
+from abele.frontend.mlir.printer import print_module
 from abele.frontend.opening import open_source
 from abele.protocol.request import CompileRequest, TrainingSpec
 from abele.runtime.machine import Machine

@@ -94,11 +94,11 @@ func.func @main() {
 
 // The IR after the last pass gets no heading, so `dce` ends each list. Verifying after each pass
 // is left to the command at the end of this file.
-// RUN: abele-opt %s --disable-verify --print-between-passes -p '%{graph},%{lower},dce' | filecheck %s
+// RUN: abele-opt %s --mlir-print-local-scope --disable-verify --print-between-passes -p '%{graph},%{lower},dce' | filecheck %s
 
 // The branch LOOP is a plainer step, whose batch is cut last. The branch IPU lowers for a chip.
-// RUN: abele-opt %s --print-between-passes -p 'graph-functionalize,%{loss},graph-differentiate,%{sgd},graph-expand-random,graph-fold-scales,graph-serialize-step{method=loop},dce' | filecheck %s --check-prefix LOOP
-// RUN: abele-opt %s --disable-verify -p '%{graph}' | abele-opt --print-between-passes -p 'tile-set-chip{ipus=2 io_tiles=32},lower-to-tile,tile-allocate,tile-map,tile-estimate,dce' | filecheck %s --check-prefix IPU
+// RUN: abele-opt %s --mlir-print-local-scope --print-between-passes -p 'graph-functionalize,%{loss},graph-differentiate,%{sgd},graph-expand-random,graph-fold-scales,graph-serialize-step{method=loop},dce' | filecheck %s --check-prefix LOOP
+// RUN: abele-opt %s --disable-verify -p '%{graph}' | abele-opt --mlir-print-local-scope --print-between-passes -p 'tile-set-chip{ipus=2 io_tiles=32},lower-to-tile,tile-allocate,tile-map,tile-estimate,dce' | filecheck %s --check-prefix IPU
 
 // ==== Normalize ====
 

@@ -1,7 +1,7 @@
-// RUN: abele-opt %s | abele-opt | filecheck %s
-// RUN: abele-opt %s --print-op-generic | abele-opt | filecheck %s
+// RUN: abele-opt %s | abele-opt --mlir-print-local-scope | filecheck %s
+// RUN: abele-opt %s --print-op-generic | abele-opt --mlir-print-local-scope | filecheck %s
 // Marks have no results, but they are neither dead nor equal to each other.
-// RUN: abele-opt %s -p cse,dce | filecheck %s
+// RUN: abele-opt %s --mlir-print-local-scope -p cse,dce | filecheck %s
 
 // CHECK-LABEL: func.func @nested
 // CHECK-NEXT:    graph.call_mark begin "outer" {placement = #graph.placement<phase = 1>}

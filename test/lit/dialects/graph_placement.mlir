@@ -1,4 +1,4 @@
-// RUN: abele-opt %s | abele-opt --print-op-generic | abele-opt | filecheck %s
+// RUN: abele-opt %s | abele-opt --print-op-generic | abele-opt --mlir-print-local-scope | filecheck %s
 
 // Every part is optional, and the parts print in one order.
 // CHECK:      graph.relu %x {placement = #graph.placement<phase = 2, device = 1>}

@@ -19,7 +19,7 @@ from abele.dialects.graph import Tiles, VariableOp, placement_of
 from abele.dialects.names import label_of
 from abele.dialects.transfers import LoadOp, StoreOp
 from abele.dialects.types import size_of
-from abele.frontend.mlir.text import print_module
+from abele.frontend.mlir.printer import print_module
 from abele.frontend.opening import open_source
 from abele.protocol.request import CompileRequest, TrainingSpec
 from abele.runtime.machine import Machine

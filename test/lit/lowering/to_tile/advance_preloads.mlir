@@ -1,5 +1,5 @@
-// RUN: abele-opt %s --split-input-file -p graph-advance-preloads | filecheck %s
-// RUN: abele-opt %s --split-input-file -p graph-advance-preloads,graph-advance-preloads | filecheck %s
+// RUN: abele-opt %s --mlir-print-local-scope --split-input-file -p graph-advance-preloads | filecheck %s
+// RUN: abele-opt %s --mlir-print-local-scope --split-input-file -p graph-advance-preloads,graph-advance-preloads | filecheck %s
 
 // The preload of phase 1's weight moves ahead of phase 0's work, but not ahead of the load that
 // this work waits for. The store that it was merged with stays behind.

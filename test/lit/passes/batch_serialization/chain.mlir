@@ -1,11 +1,11 @@
-// RUN: abele-opt %s -p 'graph-place,graph-serialize-batch{count=3},graph-differentiate,graph-simplify,graph-order-micro-batches,graph-copy-between-devices' > %t.forward
+// RUN: abele-opt %s --mlir-print-local-scope -p 'graph-place,graph-serialize-batch{count=3},graph-differentiate,graph-simplify,graph-order-micro-batches,graph-copy-between-devices' > %t.forward
 // RUN: abele-opt %s -p graph-place,graph-differentiate,graph-simplify,graph-copy-between-devices > %t.step
-// RUN: abele-opt %t.step -p 'graph-serialize-step{count=3}' > %t.backward
+// RUN: abele-opt %t.step --mlir-print-local-scope -p 'graph-serialize-step{count=3}' > %t.backward
 // RUN: filecheck %s --check-prefix COPIES --input-file %t.forward
 // RUN: filecheck %s --check-prefix COPIES --input-file %t.backward
 // RUN: filecheck %s --check-prefix ORDER --input-file %t.forward
 // RUN: filecheck %s --check-prefix ORDER --input-file %t.backward
-// RUN: abele-opt %t.step -p 'graph-serialize-step{count=3 method=loop}' | filecheck %s --check-prefix LOOPS
+// RUN: abele-opt %t.step --mlir-print-local-scope -p 'graph-serialize-step{count=3 method=loop}' | filecheck %s --check-prefix LOOPS
 
 // Six layers alternate between two devices. Each of the five boundaries is crossed by one whole
 // activation and one whole gradient.

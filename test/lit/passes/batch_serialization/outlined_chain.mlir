@@ -1,4 +1,4 @@
-// RUN: abele-opt %s -p 'graph-place,graph-serialize-batch{count=4},graph-differentiate,graph-simplify,graph-order-micro-batches,graph-copy-between-devices,graph-outline{threshold=-1.0}' > %t
+// RUN: abele-opt %s --mlir-print-local-scope -p 'graph-place,graph-serialize-batch{count=4},graph-differentiate,graph-simplify,graph-order-micro-batches,graph-copy-between-devices,graph-outline{threshold=-1.0}' > %t
 // RUN: filecheck %s --input-file %t
 // RUN: filecheck %s --check-prefix CALLS --input-file %t
 // RUN: filecheck %s --check-prefix TAGS --input-file %t

@@ -1,6 +1,6 @@
-// RUN: abele-opt %s --split-input-file -p graph-serialize-batch | filecheck %s --check-prefixes CHECK,DYNAMIC
-// RUN: abele-opt %s --split-input-file -p 'graph-serialize-batch{method="unroll-static"}' | filecheck %s --check-prefixes CHECK,STATIC
-// RUN: abele-opt %s --split-input-file -p 'graph-serialize-batch{method=loop}' | filecheck %s --check-prefixes CHECK,LOOP
+// RUN: abele-opt %s --mlir-print-local-scope --split-input-file -p graph-serialize-batch | filecheck %s --check-prefixes CHECK,DYNAMIC
+// RUN: abele-opt %s --mlir-print-local-scope --split-input-file -p 'graph-serialize-batch{method="unroll-static"}' | filecheck %s --check-prefixes CHECK,STATIC
+// RUN: abele-opt %s --mlir-print-local-scope --split-input-file -p 'graph-serialize-batch{method=loop}' | filecheck %s --check-prefixes CHECK,LOOP
 // RUN: not abele-opt %s --split-input-file -p 'graph-serialize-batch{count=6}' 2>&1 | filecheck %s --check-prefix ERROR
 
 // ERROR: input 'x' has a batch of 5, which cannot make 6 micro-batches

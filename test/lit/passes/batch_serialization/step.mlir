@@ -1,7 +1,7 @@
-// RUN: abele-opt %s --split-input-file -p 'graph-differentiate,graph-simplify,graph-serialize-step{method=loop}' > %t
+// RUN: abele-opt %s --mlir-print-local-scope --split-input-file -p 'graph-differentiate,graph-simplify,graph-serialize-step{method=loop}' > %t
 // RUN: filecheck %s --check-prefixes CHECK,LOOP --input-file %t
-// RUN: abele-opt %t --split-input-file -p 'graph-add-optimizer,graph-fuse-elementwise,graph-fuse-epilogues,lower-to-tile' | filecheck %s --check-prefix TILE
-// RUN: abele-opt %s --split-input-file -p graph-serialize-batch,graph-differentiate,graph-simplify,graph-order-micro-batches | filecheck %s --check-prefixes CHECK,ORDER
+// RUN: abele-opt %t --mlir-print-local-scope --split-input-file -p 'graph-add-optimizer,graph-fuse-elementwise,graph-fuse-epilogues,lower-to-tile' | filecheck %s --check-prefix TILE
+// RUN: abele-opt %s --mlir-print-local-scope --split-input-file -p graph-serialize-batch,graph-differentiate,graph-simplify,graph-order-micro-batches | filecheck %s --check-prefixes CHECK,ORDER
 
 // CHECK-LABEL: func.func @main
 

@@ -1,4 +1,4 @@
-// RUN: abele-opt %s -p graph-fuse-elementwise | filecheck %s
+// RUN: abele-opt %s --mlir-print-local-scope -p graph-fuse-elementwise | filecheck %s
 
 // An input is passed once, a splat is a constant in the body, and equal constants are one.
 // CHECK-LABEL: func.func @chain

@@ -1,4 +1,4 @@
-// RUN: abele-opt %s -p graph-outline | filecheck %s
+// RUN: abele-opt %s --mlir-print-local-scope -p graph-outline | filecheck %s
 
 // Calls belong to no micro-batch, and neither does a constant that only calls use.
 // CHECK-LABEL: func.func @main

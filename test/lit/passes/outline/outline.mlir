@@ -1,5 +1,5 @@
-// RUN: abele-opt %s --split-input-file -p graph-outline | filecheck %s
-// RUN: abele-opt %s --split-input-file -p 'graph-outline{threshold=-1.0}' | filecheck %s --check-prefix ALL
+// RUN: abele-opt %s --mlir-print-local-scope --split-input-file -p graph-outline | filecheck %s
+// RUN: abele-opt %s --mlir-print-local-scope --split-input-file -p 'graph-outline{threshold=-1.0}' | filecheck %s --check-prefix ALL
 
 // Names do not matter, and a variable matches a constant. Each call keeps its ops' labels.
 // CHECK:       func.func private @[[F:outlined0]](%[[X:.+]]: tensor<2x2xf32>, %[[W:.+]]: tensor<2x2xf32>)

@@ -1,5 +1,5 @@
-// RUN: abele-opt %s --split-input-file --verify-diagnostics -p 'graph-assign-phases{phases=3 stages=2}' | filecheck %s
-// RUN: abele-opt %s --split-input-file -p graph-assign-phases | filecheck %s --check-prefix OFF
+// RUN: abele-opt %s --mlir-print-local-scope --split-input-file --verify-diagnostics -p 'graph-assign-phases{phases=3 stages=2}' | filecheck %s
+// RUN: abele-opt %s --mlir-print-local-scope --split-input-file -p graph-assign-phases | filecheck %s --check-prefix OFF
 
 // Each phase gets an equal share of the weights, and the two stages take turns. A read goes where
 // it is first needed.

@@ -1,4 +1,4 @@
-// RUN: abele-opt %s -p 'graph-mirror-phases{phases=3}' | filecheck %s
+// RUN: abele-opt %s --mlir-print-local-scope -p 'graph-mirror-phases{phases=3}' | filecheck %s
 
 // Forward work does not move. The sum follows its later part, and the update goes to the weight's
 // device, one phase on.

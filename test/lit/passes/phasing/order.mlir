@@ -1,4 +1,4 @@
-// RUN: abele-opt %s --split-input-file --verify-diagnostics -p 'graph-order-phases{stages=2}' | filecheck %s
+// RUN: abele-opt %s --mlir-print-local-scope --split-input-file --verify-diagnostics -p 'graph-order-phases{stages=2}' | filecheck %s
 
 // Ops are sorted by phase. A copy to the other stage and an update have slots of their own.
 // CHECK-LABEL: func.func @sorted

@@ -1,4 +1,4 @@
-// RUN: abele-opt %s --split-input-file -p graph-place | filecheck %s
+// RUN: abele-opt %s --mlir-print-local-scope --split-input-file -p graph-place | filecheck %s
 
 // An op takes the place of its nearest placed neighbour, and a producer wins over a user.
 // CHECK-LABEL: func.func @between

@@ -1,4 +1,4 @@
-// RUN: abele-opt %s -p graph-copy-through-io-tiles | filecheck %s
+// RUN: abele-opt %s --mlir-print-local-scope -p graph-copy-through-io-tiles | filecheck %s
 
 // Two readers share the copy in, which is in its load's phase. The copy out is in its store's.
 // What stays on one side needs none.

@@ -1,4 +1,4 @@
-// RUN: abele-opt %s -p graph-merge-exchanges | filecheck %s
+// RUN: abele-opt %s --mlir-print-local-scope -p graph-merge-exchanges | filecheck %s
 
 // A phase's end does not part two transfers, and the constant steps aside.
 // CHECK:      %one = graph.constant

@@ -5,7 +5,7 @@
 // DEFINE: %{e} = graph-locate{weights="remote+io=preload+load_tiles=io+storage_tiles=io" activations="remote+io=preload+load_tiles=io+storage_tiles=io" io_tiles=true}
 // DEFINE: %{f} = graph-stream-variables,graph-stream-activations,graph-copy-through-io-tiles
 // DEFINE: %{g} = graph-schedule-phases{order="batch"}
-// RUN: abele-opt %s -p '%{a},%{b},%{c},%{d},%{e},%{f},%{g}' \
+// RUN: abele-opt %s --mlir-print-local-scope -p '%{a},%{b},%{c},%{d},%{e},%{f},%{g}' \
 // RUN:   | grep -E 'func[.]|exchange.(load|store|io_copy)|select %loss_is_finite' \
 // RUN:   | filecheck %s
 

@@ -6,7 +6,7 @@
 // DEFINE: %{f} = graph-locate{weights="remote" activations="remote+io=on-demand+load_tiles=io" io_tiles=true}
 // DEFINE: %{g} = graph-stream-variables,graph-stream-activations,graph-copy-through-io-tiles
 // DEFINE: %{h} = graph-schedule-phases
-// RUN: abele-opt %s -p '%{a},%{b},%{c},%{d},%{e},%{f},%{g},%{h}' \
+// RUN: abele-opt %s --mlir-print-local-scope -p '%{a},%{b},%{c},%{d},%{e},%{f},%{g},%{h}' \
 // RUN:   | grep -E 'func[.]|exchange.(load|store|io_copy)|select %loss_is_finite|dynamic_slice %x' \
 // RUN:   | filecheck %s
 

@@ -5,7 +5,7 @@
 // DEFINE: %{e} = graph-copy-between-devices,graph-order-phases
 // DEFINE: %{f} = graph-locate{weights="remote" activations="remote+io=on-demand"}
 // DEFINE: %{g} = graph-stream-variables,graph-stream-activations,graph-schedule-phases
-// RUN: abele-opt %s -p '%{a},%{b},%{c},%{d},%{e},%{f},%{g}' \
+// RUN: abele-opt %s --mlir-print-local-scope -p '%{a},%{b},%{c},%{d},%{e},%{f},%{g}' \
 // RUN:   | grep -E 'func[.]|exchange.(load|store|io_copy)|select %loss_is_finite|dynamic_slice %x' \
 // RUN:   | filecheck %s
 

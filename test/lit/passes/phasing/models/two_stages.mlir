@@ -3,7 +3,7 @@
 // DEFINE: %{c} = graph-copy-between-devices,graph-order-phases{stages=2}
 // DEFINE: %{d} = graph-locate{weights="remote" activations="remote"},graph-stream-variables
 // DEFINE: %{e} = graph-stream-activations,graph-schedule-phases
-// RUN: abele-opt %s -p '%{a},%{b},%{c},%{d},%{e}' \
+// RUN: abele-opt %s --mlir-print-local-scope -p '%{a},%{b},%{c},%{d},%{e}' \
 // RUN:   | grep -E 'func[.]|exchange.(load|store|io_copy|device_copy)|select %loss_is_finite' \
 // RUN:   | filecheck %s
 

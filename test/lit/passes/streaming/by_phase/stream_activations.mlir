@@ -1,4 +1,4 @@
-// RUN: abele-opt %s --split-input-file -p graph-stream-activations | filecheck %s
+// RUN: abele-opt %s --mlir-print-local-scope --split-input-file -p graph-stream-activations | filecheck %s
 
 // %a is stored once, after its last near use, and loaded for each far one. %b is never loaded, and
 // so is not stored.

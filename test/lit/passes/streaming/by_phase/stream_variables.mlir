@@ -1,4 +1,4 @@
-// RUN: abele-opt %s --split-input-file -p graph-stream-variables | filecheck %s
+// RUN: abele-opt %s --mlir-print-local-scope --split-input-file -p graph-stream-variables | filecheck %s
 
 // Phases 0 and 2 share a load. Phase 5 needs another, and makes the view anew.
 // CHECK:      graph.variable remote @w : tensor<2x2xf32> = #graph.bound{{$}}

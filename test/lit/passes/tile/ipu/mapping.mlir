@@ -1,4 +1,4 @@
-// RUN: abele-opt %s --split-input-file -p 'tile-set-chip{tiles-per-ipu=4},tile-map' | filecheck %s
+// RUN: abele-opt %s --mlir-print-local-scope --split-input-file -p 'tile-set-chip{tiles-per-ipu=4},tile-map' | filecheck %s
 
 // Storage is spread evenly, small variables take turns, and what no step uses is not on the chip.
 // CHECK:      @a {{.*}} {mapping = #tile.mapping<grain = 32>}

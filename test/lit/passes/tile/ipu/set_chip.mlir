@@ -1,4 +1,4 @@
-// RUN: abele-opt %s --split-input-file -p 'tile-set-chip{target="ipu-mk1" io-tiles=32},lower-to-tile' | filecheck %s
+// RUN: abele-opt %s --mlir-print-local-scope --split-input-file -p 'tile-set-chip{target="ipu-mk1" io-tiles=32},lower-to-tile' | filecheck %s
 
 // With a chip, steps keep their device and tile set, and no other part of their placement.
 // CHECK: abele.chip = #tile.chip<target = "ipu-mk1", tiles_per_ipu = 1216, workers = 6, io_tiles = 32>

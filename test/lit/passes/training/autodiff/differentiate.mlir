@@ -1,4 +1,4 @@
-// RUN: abele-opt %s --split-input-file -p graph-differentiate | filecheck %s
+// RUN: abele-opt %s --mlir-print-local-scope --split-input-file -p graph-differentiate | filecheck %s
 
 // ReLU's gradient reads its output. A weight's gradient is one product over all the rows, and is
 // handed over as soon as it is whole. Backward ops keep their forward op's annotations.
