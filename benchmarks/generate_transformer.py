@@ -66,18 +66,27 @@ class Graph:
         joined = self.op("Reshape", rows, self.constant(np.array([0, 0, width])))
         return self.linear(f"{name}.output", joined, width, width)
 
-    def decoder(self, layers: int) -> None:
-        width, table = self.width, self.weight("tokens", VOCABULARY, self.width)
+    def blocks(self, x: str, layers: int) -> str:
+        width = self.width
         mask = self.constant(np.triu(np.full((SEQUENCE, SEQUENCE), -1e9, np.float32), 1))
-        x = self.op("Gather", table, "input_ids")
-        x = self.op("Add", x, self.weight("positions", SEQUENCE, width))
         for name in (f"layer{number}" for number in range(layers)):
             x = self.op("Add", x, self.attention(name, self.norm(f"{name}.norm1", x), mask))
             hidden = self.linear(f"{name}.up", self.norm(f"{name}.norm2", x), width, 4 * width)
             hidden = self.op("Gelu", hidden)
             x = self.op("Add", x, self.linear(f"{name}.down", hidden, 4 * width, width))
-        self.op("MatMul", self.norm("norm", x), self.op("Transpose", table))
+        return x
+
+    def decoder(self, layers: int) -> None:
+        table = self.weight("tokens", VOCABULARY, self.width)
+        x = self.op("Gather", table, "input_ids")
+        x = self.op("Add", x, self.weight("positions", SEQUENCE, self.width))
+        self.op("MatMul", self.norm("norm", self.blocks(x, layers)), self.op("Transpose", table))
         self.nodes[-1].output[0] = "logits"
+
+    def save(self, path: Path, input: onnx.ValueInfoProto, output: onnx.ValueInfoProto) -> None:
+        proto = helper.make_graph(self.nodes, "generated", [input], [output], self.tensors)
+        model = helper.make_model(proto, ir_version=9, opset_imports=[helper.make_opsetid("", 20)])
+        path.write_bytes(model.SerializeToString())
 
 
 def generate(size: int, path: Path, width: int) -> None:
@@ -85,12 +94,11 @@ def generate(size: int, path: Path, width: int) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with open(f"{path}.data", "wb") as data:
         (graph := Graph(data, width)).decoder(layers)
-    info = helper.make_tensor_value_info
-    inputs = [info("input_ids", TensorProto.INT64, ["batch", SEQUENCE])]
-    outputs = [info("logits", TensorProto.FLOAT, ["batch", SEQUENCE, VOCABULARY])]
-    proto = helper.make_graph(graph.nodes, "decoder", inputs, outputs, graph.tensors)
-    model = helper.make_model(proto, ir_version=9, opset_imports=[helper.make_opsetid("", 20)])
-    path.write_bytes(model.SerializeToString())
+    graph.save(
+        path,
+        helper.make_tensor_value_info("input_ids", TensorProto.INT64, ["batch", SEQUENCE]),
+        helper.make_tensor_value_info("logits", TensorProto.FLOAT, ["batch", SEQUENCE, VOCABULARY]),
+    )
     tokens = graph.rng.integers(VOCABULARY, size=(EXAMPLES, SEQUENCE + 1))
     np.savez(path.with_suffix(".train.npz"), input_ids=tokens[:, :-1], labels=tokens[:, 1:])
     # Written last: make takes this file as the sign that the model is whole.
