@@ -12,7 +12,7 @@ BENCH ?= minilm resnet50 distilgpt2 bert
 VARIANTS := $(foreach name,minilm resnet50 distilgpt2 bert,$(name) $(name)-dynamic $(name)-raw $(name)-legacy)
 VARIANTS += minilm-int8
 
-.PHONY: demo test lint test-models conformance fuzz bench bench-budget docs clean
+.PHONY: demo test lint test-models conformance fuzz bench bench-budget sweep docs clean
 
 demo: .venv/.runtime
 	$(BIN)/python examples/digits/demo.py
@@ -42,6 +42,9 @@ bench: .venv/.export $(BENCH:%=$(MODELS)/%.inputs.npz)
 bench-budget: .venv/.export $(patsubst %,$(MODELS)/%.inputs.npz,bert distilgpt2-dynamic gen4g gen1.5g)
 	$(BIN)/python benchmarks/budget.py "$(MODELS)"
 	$(BIN)/python benchmarks/budget_plot.py "$(MODELS)" docs/budget.svg
+
+sweep: .venv/.runtime
+	$(BIN)/python benchmarks/sweep.py build $(SWEEP)
 
 docs: .venv/.runtime
 	$(BIN)/python docs/generate.py

@@ -48,7 +48,7 @@ FAMILIES: dict[str, Callable[[Graph, int], str]] = {
 
 
 def generate(family: str, depth: int, width: int, path: Path) -> None:
-    """Writes a classifier of sequences, and examples for it as PATH.npz."""
+    """Writes a classifier of sequences, and examples as PATH.npz and their inputs as x.npz."""
     with open(f"{path}.data", "wb") as data:
         graph = Graph(data, width)
         features = FAMILIES[family](graph, depth)
@@ -60,4 +60,5 @@ def generate(family: str, depth: int, width: int, path: Path) -> None:
         helper.make_tensor_value_info(logits, TensorProto.FLOAT, ["batch", CLASSES]),
     )
     x = graph.rng.standard_normal((EXAMPLES, SEQUENCE, width), np.float32)
+    np.savez(path.with_name("x.npz"), x=x)
     np.savez(path.with_suffix(".npz"), x=x, labels=graph.rng.integers(CLASSES, size=EXAMPLES))

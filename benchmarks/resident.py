@@ -34,7 +34,15 @@ def _tree(pid: int) -> Iterator[int]:
     with suppress(OSError):
         for task in os.listdir(f"/proc/{pid}/task"):
             for child in Path(f"/proc/{pid}/task/{task}/children").read_text().split():
-                yield from _tree(int(child))
+                # Until it has called exec, a child shows the pages of its parent.
+                if _command(child) not in (_command(pid), b""):
+                    yield from _tree(int(child))
+
+
+def _command(pid: int | str) -> bytes:
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/cmdline").read_bytes()
+    return b""
 
 
 def _resident(pid: int) -> tuple[int, int]:
