@@ -19,16 +19,16 @@ from ..passes.verify import check_module
 from ..protocol.feeds import shapes_key
 from ..protocol.model_files import ModelFiles
 from ..protocol.request import CompileRequest
-from ..protocol.reserves import COMPILER, capacity_of, compiler_bytes
+from ..protocol.reserves import COMPILER, capacity_of
 from ..protocol.results import BatchingInfo, Compilation, ModelInfo, ScheduledOp, TrainingInfo
 from ..protocol.service import CompilerService
 from ..runtime.cache import Cache
 from ..runtime.executable import Variable
-from ..runtime.process_memory import resident_bytes
-from ..runtime.requirements import MemoryRequirements
+from ..runtime.requirements import MemoryRequirements, programs_bytes
 from ..support.errors import DoesNotFit, OptionError
 from ..support.plan import Plan
 from .batching import batching_info
+from .footprint import compiler_bytes, expected_ops, loaded_bytes, op_count
 from .pipeline import LOWERING, MAPPING, graph_passes, passes_for, pipeline_text
 from .planner import CandidateCompiler, Planner
 from .simulate import simulate_run
@@ -36,40 +36,52 @@ from .training_info import training_info
 
 
 class Compiler(CompilerService):
-    """The compiler of one source. In a child process, its own memory counts against the budget."""
+    """The compiler of one source."""
 
-    def __init__(self, source: Source, is_child: bool = False):
-        self.source, self._is_child = source, is_child
+    def __init__(self, source: Source):
+        self.source = source
 
     def describe(self, check_support: bool) -> ModelInfo:
+        source = self.source
         if check_support:
-            self.source.check_supported()
-        return ModelInfo(self.source.signature, self.source.files, self.source.is_onnx)
+            source.check_supported()
+        return ModelInfo(source.signature, source.files, source.is_onnx, source.graph_bytes)
 
     def compile(self, request: CompileRequest, simulate: bool = False) -> Compilation:
         source, jobs = self.source, list[bytes]()
-        try:
-            plan, module = self._plan(request)
-        except DoesNotFit as misfit:
-            raise DoesNotFit(*max((misfit.least, misfit.tensor), (self._outgrown(), ""))) from None
+        plan, candidates = self._plan(request)
         passes = passes_for(source, request, plan)
-        if module is None:
+        if candidates is None:
             module = source.transformed(passes)
         else:
+            module = candidates.compiled(plan)
             source.apply(module, [item for item in passes if item in MAPPING])
         with source.explaining():
             emitted = emit(module, check_writes=request.options.check_writes)
             executable = emitted.compile(Cache(), jobs)
 
         # IR that is past the planner has its memory settled already, and may not fit.
-        needs, outgrown = MemoryRequirements.of(executable), self._outgrown()
-        least, cause = max((needs.peak, needs.largest.name), (outgrown, ""))
+        needs, loaded = MemoryRequirements.of(executable), loaded_bytes(module)
+        least = needs.peak + programs_bytes([loaded])
         if (capacity := capacity_of(request.options)) is not None and least > capacity:
-            raise DoesNotFit(least, cause)
-        estimate = EstimateAttr.on(module)
-        executable = replace(executable, estimate=estimate, plan=plan, compiler_bytes=outgrown)
+            raise DoesNotFit(least, needs.largest.name)
+        executable = replace(
+            executable,
+            estimate=EstimateAttr.on(module),
+            plan=plan,
+            compiler_bytes=self._compiler_bytes(candidates)
+            if candidates
+            else compiler_bytes(op_count(module), source.graph_bytes),
+            loaded_bytes=loaded,
+        )
         timeline = simulate_run(module, request.options.threads) if simulate else None
         return Compilation(executable, tuple(jobs), timeline)
+
+    def expected_bytes(self, request: CompileRequest) -> int:
+        candidates = CandidateCompiler(self.source, request)
+        piece = Planner(candidates).smallest_piece(capacity_of(request.options) or COMPILER)
+        ops = expected_ops(candidates.start, request, piece)
+        return compiler_bytes(ops, self.source.graph_bytes) + candidates.reserved
 
     def training_info(self, request: CompileRequest, guess_shapes: bool) -> TrainingInfo | None:
         info = training_info(self.source, request, guess_shapes)
@@ -108,20 +120,22 @@ class Compiler(CompilerService):
         """The pipeline, with the options that make the program fit its budget."""
         return passes_for(self.source, request, self._plan(request)[0])
 
-    def _plan(self, request: CompileRequest) -> tuple[Plan | None, ModuleOp | None]:
-        """The plan, and the allocated module if finding the plan took one."""
+    def _plan(self, request: CompileRequest) -> tuple[Plan | None, CandidateCompiler | None]:
+        """The plan and, under a budget, the compiler of the candidates among which it was found."""
         plans = dict(request.training.plans if request.training else ())
         recorded = plans.get(shapes_key(request.shapes))
         if (capacity := capacity_of(request.options)) is None:
             return recorded, None
         candidates = CandidateCompiler(self.source, request)
-        plan = Planner(candidates).plan(capacity, recorded)
-        return plan, candidates.compiled(plan)
+        try:
+            return Planner(candidates).plan(capacity - candidates.reserved, recorded), candidates
+        except DoesNotFit as misfit:
+            tensors = misfit.least + candidates.reserved, misfit.tensor
+            raise DoesNotFit(*max(tensors, (self._compiler_bytes(candidates), ""))) from None
 
-    def _outgrown(self) -> int:
-        """The capacity that this process has needed, if that exceeds a child's reserve, or 0."""
-        size = compiler_bytes(resident_bytes(peak=True)) if self._is_child else COMPILER
-        return size if size > COMPILER else 0
+    def _compiler_bytes(self, candidates: CandidateCompiler) -> int:
+        """The capacity for the search so far, beside the programs that a session has loaded."""
+        return compiler_bytes(candidates.most_ops, self.source.graph_bytes) + candidates.reserved
 
 
 def schedule_of(module: ModuleOp) -> list[ScheduledOp]:

@@ -47,6 +47,8 @@ class Source(ABC):
     """The weights that lie in memory, and in no file."""
     passes_done: Sequence[str] = ()
     is_onnx = False
+    graph_bytes = 0
+    """The size of what a source keeps of its file beside IR, which is all but the weights."""
 
     @abstractmethod
     def transformed(self, passes: Sequence[ModulePass]) -> ModuleOp:

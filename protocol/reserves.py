@@ -1,7 +1,7 @@
 """What a budget reserves beside the tensors, and the capacity that this leaves them.
 
 These are fixed amounts, so that a plan never depends on the state of the process that makes it.
-`benchmarks/budget.py` measures how close they are.
+What grows with a graph is counted by `compiler/footprint.py`.
 """
 
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ from .options import Options, budget_of
 
 PYTHON = "Python and libraries"
 INTERPRETER = 60 * MIB
-"""Python, NumPy, abele itself and the loaded programs."""
+"""Python, NumPy, abele itself, and loaded programs up to `PROGRAM_ALLOWANCE`."""
 
 IO_BUFFERS = STAGING_BYTES + CHUNK_BYTES
 
@@ -24,7 +24,7 @@ REPLICA = 40 * MIB
 """One replica's MPI, its buffers, and its share of the process that started them all."""
 
 CHILD = 168 * MIB
-"""A child process that runs the passes, or Numba."""
+"""A child process that runs Numba, or the passes on any but a large graph."""
 
 COMPILER = CHILD - IO_BUFFERS
 """What a child takes of the tensors' capacity. The IO buffers are given back while it runs."""
@@ -35,9 +35,13 @@ KERNELS_UNTIL = 120 * MIB
 _THREADS_AT_ONCE = 4
 """Threads are counted in groups, so that nearby numbers of them share a plan and its bits."""
 
+_STACK = 128 << 10
+"""What a worker touches of its stack and its heap. `INTERPRETER` covers the first group's."""
+
 
 def workspace_bytes(options: Options) -> int:
-    return round_up(options.threads or usable_cores(), _THREADS_AT_ONCE) * WORKSPACE_BYTES
+    threads = round_up(options.threads or usable_cores(), _THREADS_AT_ONCE)
+    return threads * WORKSPACE_BYTES + (threads - _THREADS_AT_ONCE) * _STACK
 
 
 def fixed_parts(options: Options) -> dict[str, int]:
@@ -55,9 +59,9 @@ def capacity_of(options: Options) -> int | None:
     return None if (memory := budget_of(options)) is None else memory - baseline(options)
 
 
-def compiler_bytes(peak: int) -> int:
-    """The capacity that a child of this peak needs. Only a very large graph outgrows `CHILD`."""
-    return COMPILER if peak <= CHILD else round_up(peak + peak // 32, 4 * MIB) - IO_BUFFERS
+def export_bytes(graph_bytes: int) -> int:
+    """The memory for the parts of an export, and their copies on the way through the cache."""
+    return 4 * graph_bytes
 
 
 def resident_compiler(executables: Iterable[Executable]) -> int:

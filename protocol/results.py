@@ -18,6 +18,8 @@ class ModelInfo:
     """Every file that the results depend on."""
 
     is_onnx: bool
+    graph_bytes: int
+    """The size of the model, less its weights."""
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,10 @@ class CompilerService(ABC):
         """The program, with a job for each kernel that the cache lacks. Raises `DoesNotFit`."""
 
     @abstractmethod
+    def expected_bytes(self, request: CompileRequest) -> int:
+        """An estimate of the capacity that `compile` needs, from the first passes alone."""
+
+    @abstractmethod
     def training_info(self, request: CompileRequest, guess_shapes: bool) -> TrainingInfo | None:
         """What would train, or None if the shapes are to be guessed and the model takes none."""
 

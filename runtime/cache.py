@@ -62,11 +62,11 @@ class Cache:
     def get(self, key: str) -> bytes | None:
         path = self.directory / key
         try:
-            stored = path.read_bytes()
+            with path.open("rb", buffering=0) as file:
+                checksum, data = file.read(_CHECKSUM_BYTES), file.readall()
         except OSError:
             return None
-        data = stored[_CHECKSUM_BYTES:]
-        if stored[:_CHECKSUM_BYTES] != _checksum(key, data):
+        if checksum != _checksum(key, data):
             return None
         with suppress(OSError):
             os.utime(path)
@@ -76,8 +76,8 @@ class Cache:
         with suppress(OSError):
             # Entries are machine code that we run, so nobody else may write them.
             self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with replacing(self.directory / key) as temporary:
-                temporary.write_bytes(_checksum(key, data) + data)
+            with replacing(self.directory / key) as temporary, temporary.open("wb") as file:
+                file.writelines([_checksum(key, data), data])
             self._written_since_trim += len(data)
             if self._written_since_trim > self._max_bytes // 16:
                 self._trim()
@@ -92,4 +92,5 @@ class Cache:
 
 
 def _checksum(key: str, data: bytes) -> bytes:
-    return sha256(key.encode() + data).digest()
+    (hash := sha256(key.encode())).update(data)
+    return hash.digest()

@@ -170,6 +170,9 @@ class Executable:
     compiler_bytes: int = 0
     """The memory that compiling the program takes under a budget."""
 
+    loaded_bytes: int = 0
+    """The memory that these records, and a session's own for them, take beside the tensors."""
+
     @property
     def run_steps(self) -> list[StepInfo]:
         """The steps of a run, without those that only prepare weights."""

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from itertools import chain
 from threading import RLock
+from weakref import WeakSet
 
 import numpy as np
 
@@ -23,7 +24,7 @@ from .forks import after_fork, no_fork
 from .memory import address_of, allocate, new_array
 from .process_memory import release_memory, trim_heap
 from .request_thread import Handler, RequestThread
-from .requirements import MemoryRequirements
+from .requirements import MemoryRequirements, programs_bytes
 from .storage import io_thread
 from .storage.remote import RemoteStorage
 from .storage.state import ResidentSet, State
@@ -65,6 +66,7 @@ class Machine:
         self._state: State | None = State(storage)
         self._workers: Workers | None = None
         self._scratch = allocate(0)
+        self._programs = WeakSet[LoadedProgram]()
         self._refusal = _CLOSED
         """The reason why there is no state, once there is none."""
         self.is_changing = False
@@ -79,8 +81,8 @@ class Machine:
         Variables that are not yet in memory are read or computed, but under a limit only once the
         program is to run, so that others can be compiled first.
         """
-        with self.reserving(native.LINKER_BYTES), no_fork():
-            program = LoadedProgram(self, executable, changes_state)
+        with self.reserving(native.LINKER_BYTES + executable.loaded_bytes), no_fork():
+            self._programs.add(program := LoadedProgram(self, executable, changes_state))
             if self.limit is None:
                 program.make_resident()
             else:
@@ -98,6 +100,12 @@ class Machine:
     def resident_bytes(self) -> int:
         with self.lock:
             return self.state.resident_bytes() + self._scratch.size
+
+    @property
+    def programs_bytes(self) -> int:
+        """What the loaded programs' own records take of the limit."""
+        with self.lock:
+            return programs_bytes(program.executable.loaded_bytes for program in self._programs)
 
     @contextmanager
     def reserving(self, size: int) -> Generator[None]:
@@ -130,7 +138,7 @@ class Machine:
         `size` includes the variables in `but` and `scratch` bytes of scratch memory, which stay.
         """
         assert self.limit is not None
-        spare, state = self.limit - size, self.state
+        spare, state = self.limit - self.programs_bytes - size, self.state
         # Whichever program ran last must check again that its memory fits.
         state.generation += 1
         if self._scratch.size > scratch + max(spare - state.resident_bytes(but), 0):
@@ -202,7 +210,7 @@ class LoadedProgram:
 
     def __init__(self, machine: Machine, executable: Executable, changes_state: bool):
         self._machine, self.executable = machine, executable
-        self._table = np.frombuffer(executable.table, np.int64).copy()
+        self._table = np.frombuffer(executable.table, np.int64)
         self._registers = np.zeros(executable.register_count, np.int64)
         self._arguments = np.zeros(executable.most_arguments, np.int64)
         self._addresses = [*map(address_of, (self._table, self._registers, self._arguments))]
@@ -216,7 +224,7 @@ class LoadedProgram:
         remote = executable.remote
         self._registers[[member.register for member in remote.members]] = range(len(remote.members))
         self._services, self._forks = self._connect(), machine.forks
-        self._requirements = MemoryRequirements.of(executable)
+        self.requirements = MemoryRequirements.of(executable)
         self._resident_set = ResidentSet(changes_state)
         self._resident_at: int | None = None
         self._is_stateful = executable.is_stateful
@@ -242,7 +250,7 @@ class LoadedProgram:
 
         Nothing is done if the state's generation is the same as after the last call.
         """
-        machine, executable, needs = self._machine, self.executable, self._requirements
+        machine, executable, needs = self._machine, self.executable, self.requirements
         with machine.lock:
             if self._resident_at == (state := machine.state).generation:
                 return

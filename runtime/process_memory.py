@@ -37,10 +37,10 @@ def available_bytes() -> int | None:
     return max(min(room), 0) if room else None
 
 
-def resident_bytes(peak: bool = False) -> int:
-    """The process's resident set size, or its peak. 0 means unknown."""
-    with suppress(OSError, KeyError):
-        return _amounts(_PROC / "self/status")["VmHWM" if peak else "VmRSS"]
+def resident_bytes(process: int | None = None) -> int:
+    """The resident set size of this process, or of the one with that id. 0 means unknown."""
+    with suppress(OSError):
+        return int((_PROC / f"{process or 'self'}/statm").read_bytes().split()[1]) * mmap.PAGESIZE
     return 0
 
 

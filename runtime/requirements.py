@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple, Self
 
-from ..support.sizes import round_up
+from ..support.sizes import MIB, round_up
 from .executable import Entry, Executable
 from .storage.disk import BLOCK
 from .storage.initial_values import lies_in_file
 from .storage.transaction import saved_variables
+
+PROGRAM_ALLOWANCE = 2 * MIB
+"""The bytes of loaded programs that count as a part of the process, and not against its limit."""
 
 
 class Sized(NamedTuple):
@@ -112,6 +115,11 @@ class MemoryRequirements:
     def peak(self) -> int:
         """The most at any moment: in a run, or while some of the variables are loaded again."""
         return max(self.running, self.variables + self.initializing + self.inputs)
+
+
+def programs_bytes(sizes: Iterable[int]) -> int:
+    """What programs with these `loaded_bytes` take of the limit that they share with tensors."""
+    return max(sum(sizes) - PROGRAM_ALLOWANCE, 0)
 
 
 def mutable_bytes(executables: Iterable[Executable]) -> int:

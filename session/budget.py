@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ..protocol import reserves
 from ..protocol.options import Options, budget_of
@@ -12,13 +12,16 @@ from ..protocol.request import CompileRequest, TrainingSpec
 from ..protocol.reserves import COMPILER, baseline
 from ..protocol.results import Compilation
 from ..runtime.cache import spill_folder
+from ..runtime.executable import Executable
 from ..runtime.machine import Machine
 from ..runtime.process_memory import available_bytes
 from ..runtime.replicas import HostShare
 from ..runtime.requirements import MemoryRequirements, spill_bytes
-from ..support.errors import BudgetError, DoesNotFit
+from ..support.errors import BudgetError, ChildStopped, DoesNotFit
 from ..support.files.space import is_in_memory
 from ..support.sizes import MIB, as_budget, byte_size, round_up
+
+_T = TypeVar("_T")
 
 _TIGHT = 1024 * MIB
 """The available memory below which a compiler runs in a child even without a budget."""
@@ -131,7 +134,9 @@ class Budget:
                 raise self._refusal([own, *map(minimum_of, others)]) from None
             if not self._choose_automatically(MemoryRequirements.of(compiled.executable)):
                 break
-        self.compiler = max(self.compiler, compiled.executable.compiler_bytes)
+        # The count has a margin, so a graph may compile in less.
+        counted = compiled.executable.compiler_bytes
+        self.compiler = max(self.compiler, min(counted, self.capacity or counted))
         self._check_spill_folder(spill_bytes([compiled.executable]))
         return compiled
 
@@ -151,12 +156,52 @@ class Budget:
             return nullcontext()
         return self._machine.reserving(self.compiler if size is None else size)
 
+    def shortfall(self, unlinked: Executable) -> int:
+        """What this program and the loaded ones take of the room for a child that runs Numba."""
+        needed = COMPILER + self._programs_bytes + unlinked.loaded_bytes
+        return max(needed - (self.capacity or needed), 0)
+
+    def in_child(self, call: Callable[[int | None], _T]) -> _T:
+        """Makes room for a child, and calls with the bytes at which it must be stopped, if any.
+
+        A budget below the floor has no room for any child, so it sets no limit.
+        """
+        if (capacity := self.capacity) is None or capacity < COMPILER:
+            with self.reserve():
+                return call(None)
+
+        def limit() -> int:
+            tensors = self._machine.resident_bytes if self._machine else 0
+            return capacity - tensors - self._programs_bytes + reserves.IO_BUFFERS
+
+        with self.reserve():
+            first = limit()
+            try:
+                return call(first)
+            except ChildStopped:
+                with self.reserve(capacity):
+                    if limit() == first:
+                        raise
+                    return call(limit())
+
+    def outgrown(self, expected: int) -> BudgetError:
+        """The refusal of a graph whose compiler was stopped, and is expected to need so much."""
+        least = Minimum(max(expected, (self.capacity or 0) * 5 // 4), "")
+        return BudgetError(
+            f"{self._lack}: the smallest budget that works is estimated at "
+            f"{as_budget(self.smallest(least))}, set by compiling, which was stopped"
+        )
+
     def spare_bytes(self) -> int:
         """What variables may take while no program is there to say which of them it needs."""
         if self._machine is not None and self.capacity is not None:
             self._machine.drop_scratch()
-            return self.capacity
+            return self.capacity - self._programs_bytes
         return (self._available() or _TIGHT) // 2
+
+    @property
+    def _programs_bytes(self) -> int:
+        return self._machine.programs_bytes if self._machine else 0
 
     @property
     def _net(self) -> int | None:
@@ -197,11 +242,14 @@ class Budget:
 
     def _refusal(self, minimums: Iterable[Minimum]) -> BudgetError:
         minimum = max(minimums, key=lambda minimum: minimum.size)
-        lack = "too little memory is available" if self._is_automatic else "the budget is too small"
         return BudgetError(
-            f"{lack}: the smallest budget that works is {as_budget(self.smallest(minimum))}, set "
-            f"by {minimum.cause}"
+            f"{self._lack}: the smallest budget that works is {as_budget(self.smallest(minimum))}, "
+            f"set by {minimum.cause}"
         )
+
+    @property
+    def _lack(self) -> str:
+        return "too little memory is available" if self._is_automatic else "the budget is too small"
 
     def _available(self) -> int | None:
         """The memory that is free. For replicas, who must agree, it is a share and not live."""

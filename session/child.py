@@ -6,6 +6,7 @@ without a main guard needs to take care.
 
 import os
 import pickle
+import selectors
 import signal
 import subprocess
 import sys
@@ -15,10 +16,10 @@ import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn, TypeVar
+from typing import IO, NoReturn, TypeVar
 
-from ..runtime.process_memory import release_memory
-from ..support.errors import BudgetError, Error
+from ..runtime.process_memory import release_memory, resident_bytes
+from ..support.errors import BudgetError, ChildStopped, Error
 from ..support.files.descriptors import new_pipe
 from ..support.messages import reason
 
@@ -36,16 +37,22 @@ serve(int(sys.argv[1]))
 
 _ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 
+_WATCH_SECONDS = 0.005
+"""The time between two looks at a child's memory, in which the passes add well under a MiB."""
 
-def call_in_child(call: Callable[[], _T], descriptors: Sequence[int] = ()) -> _T:
+
+def call_in_child(
+    call: Callable[[], _T], descriptors: Sequence[int] = (), limit: int | None = None
+) -> _T:
     """The result of a call that can be pickled. What it raises or warns of, this function does.
 
-    The child inherits `descriptors`, under the same numbers.
+    The child inherits `descriptors`, under the same numbers. If it grows to `limit` bytes, it is
+    killed and `ChildStopped` is raised.
     """
     request = pickle.dumps(call)
     release_memory()
     answers, to_answer = new_pipe()
-    with open(answers, "rb") as pipe:
+    with open(answers, "rb", buffering=0) as pipe:
         try:
             child = _start(to_answer, descriptors)
         finally:
@@ -55,19 +62,40 @@ def call_in_child(call: Callable[[], _T], descriptors: Sequence[int] = ()) -> _T
             with suppress(BrokenPipeError):
                 child.stdin.write(request)
                 child.stdin.flush()
-            result, error, cautions = pickle.load(pipe)
-        except (EOFError, pickle.UnpicklingError):
-            raise _death(child.wait()) from None
+            answer = _receive(pipe, child.pid, limit)
+            if code := child.wait():
+                raise _death(code)
         finally:
             child.kill()
             child.wait()
             with suppress(BrokenPipeError):
                 child.stdin.close()
+    # Only when the child is gone, since an answer takes several times the bytes of its pickle.
+    try:
+        result, error, cautions = pickle.loads(answer)
+    except (EOFError, pickle.UnpicklingError):
+        raise _death(code) from None
     for caution in cautions:
         warnings.warn(caution, stacklevel=2)
     if error is not None:
         raise error
     return result
+
+
+def _receive(pipe: IO[bytes], child: int, limit: int | None) -> bytearray:
+    """All that the child writes, which counts towards its limit."""
+    answer = bytearray()
+    with selectors.PollSelector() as selector:
+        selector.register(pipe, selectors.EVENT_READ)
+        while limit is None or resident_bytes(child) + len(answer) < limit:
+            if selector.select(None if limit is None else _WATCH_SECONDS):
+                if not (part := pipe.read(1 << 16)):
+                    return answer
+                answer += part
+    raise ChildStopped(
+        "the budget is too small: the compiler was stopped before it passed it; `abele plan` "
+        "without --memory names the smallest budget that works"
+    )
 
 
 def _start(to_answer: int, descriptors: Sequence[int]) -> "subprocess.Popen[bytes]":

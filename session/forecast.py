@@ -8,7 +8,7 @@ from ..protocol.request import CompileRequest
 from ..protocol.results import Timeline
 from ..runtime.executable import Executable
 from ..runtime.native import LINKER_BYTES
-from ..runtime.requirements import MemoryRequirements, evicted_bytes, spill_bytes
+from ..runtime.requirements import MemoryRequirements, evicted_bytes, programs_bytes, spill_bytes
 from .model import Model
 
 
@@ -53,7 +53,16 @@ def forecast(
     assert simulated.timeline is not None
     minimum = max(map(model.minimum, [first, *expected]), key=lambda minimum: minimum.size)
     fixed = reserves.fixed_parts(budget.options) | {"MPI": budget.overhead}
-    tensors = _tensor_parts([*map(MemoryRequirements.of, executables)], budget.capacity)
+    needs, capacity = [*map(MemoryRequirements.of, executables)], budget.capacity
+    loaded = programs_bytes(executable.loaded_bytes for executable in executables)
+    if capacity is not None:
+        # Programs for which there is no room are unloaded, and tensors make way for the export.
+        loaded = min(loaded, capacity - max(each.peak for each in needs))
+        capacity -= loaded
+    fixed["loaded programs"], tensors = loaded, _tensor_parts(needs, capacity)
+    if first.training is not None:
+        room = model.export_bytes if capacity is None else capacity - sum(tensors.values())
+        tensors["export"] = min(model.export_bytes, room)
     if not budget.isolates:
         fixed["compiler"] = reserves.resident_compiler(executables)
     elif budget.memory is None:

@@ -38,37 +38,43 @@ class ModelFile(NamedTuple):
     """The open files that a process must have for the path to lead to the model."""
 
 
-def open_compiler(origin: object, is_ir: bool = False, is_child: bool = False) -> "Compiler":
+def open_compiler(origin: object, is_ir: bool = False) -> "Compiler":
     from ..compiler.driver import Compiler
     from ..frontend.opening import open_source
 
-    return Compiler(open_source(origin, is_ir), is_child)
+    return Compiler(open_source(origin, is_ir))
 
 
 def ask(
-    compiler: "CompilerService | ModelFile",
+    compiler: CompilerService, method: ServiceMethod[_P, _T], *args: _P.args, **kwargs: _P.kwargs
+) -> _T:
+    return getattr(compiler, method.__name__)(*args, **kwargs)
+
+
+def ask_child(
+    file: ModelFile,
+    limit: int | None,
     method: ServiceMethod[_P, _T],
     *args: _P.args,
     **kwargs: _P.kwargs,
 ) -> _T:
-    """Calls a compiler's method or, given a file, that of a compiler in a new child process."""
-    if isinstance(compiler, CompilerService):
-        return getattr(compiler, method.__name__)(*args, **kwargs)
+    """Calls the method of a compiler in a new child process, which is stopped at `limit` bytes."""
     try:
-        call = partial(_answer, compiler, method, *args, **kwargs)
-        return call_in_child(call, compiler.descriptors)
+        call = partial(_answer, file, method, *args, **kwargs)
+        return call_in_child(call, file.descriptors, limit)
     except Error as error:
-        error.args = (str(error).replace(str(compiler.path), compiler.name),)
+        error.args = (str(error).replace(str(file.path), file.name),)
         raise
 
 
 def _answer(
     file: ModelFile, method: ServiceMethod[_P, _T], *args: _P.args, **kwargs: _P.kwargs
 ) -> _T:
-    """The child's side of `ask`."""
+    """The child's side of `ask_child`."""
     # The collector would otherwise walk the libraries and the IR over and over.
     gc.set_threshold(20_000)
-    compiler = open_compiler(file.path, file.is_ir, is_child=True)
+    release_memory()
+    compiler = open_compiler(file.path, file.is_ir)
     gc.freeze()
     release_memory()
     return ask(compiler, method, *args, **kwargs)
@@ -81,9 +87,12 @@ def compile_kernels(jobs: Sequence[bytes], most_bytes: int | None = None) -> dic
     return run_jobs(jobs, most_bytes)
 
 
-def compile_kernels_in_children(jobs: Sequence[bytes]) -> dict[str, bytes]:
-    """The object code of all jobs, from a row of children, since Numba grows with each kernel."""
+def compile_kernels_in_children(jobs: Sequence[bytes], taken: int = 0) -> dict[str, bytes]:
+    """The object code of all jobs, from a row of children, since Numba grows with each kernel.
+
+    `taken` is what loaded programs have of a child's reserve.
+    """
     codes: dict[str, bytes] = {}
     while left := jobs[len(codes) :]:
-        codes |= call_in_child(partial(compile_kernels, left, KERNELS_UNTIL))
+        codes |= call_in_child(partial(compile_kernels, left, KERNELS_UNTIL - taken))
     return codes

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar
 from ..protocol.model_files import ModelFiles
 from ..protocol.options import Options
 from ..protocol.request import CompileRequest
-from ..protocol.reserves import COMPILER
+from ..protocol.reserves import COMPILER, export_bytes
 from ..protocol.results import BatchingInfo, Compilation, ModelInfo, TrainingInfo
 from ..protocol.service import CompilerService
 from ..runtime.cache import Cache, digest, spill_folder
@@ -24,7 +24,7 @@ from ..runtime.machine import Machine
 from ..runtime.requirements import MemoryRequirements
 from ..runtime.storage.state import State
 from ..support.dtypes import Array
-from ..support.errors import DoesNotFit, ModelError
+from ..support.errors import ChildStopped, DoesNotFit, ModelError
 from ..support.files.page_cache import uncache
 from ..support.files.stamps import Stamp, Stamps, check_unchanged, stamps_of, take_checksums
 from ..support.replicas import Peers
@@ -69,6 +69,8 @@ class Model:
             """The weights of a model that is in memory."""
             info = self._describe(check_support)
         self.signature, self.is_onnx = info.signature, info.is_onnx
+        self.export_bytes = export_bytes(info.graph_bytes)
+        """The memory to reserve while `exported` is called, and its answer held."""
         self._stop_checksums = weakref.finalize(self, self._start_checksums())
 
     @property
@@ -110,9 +112,16 @@ class Model:
 
     def ask(self, method: ServiceMethod[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
         """Calls the compiler, with the memory that it needs kept free."""
-        with self.unchanged(), self.budget.reserve(), no_fork():
-            compiler = self._file if self._file and self.budget.isolates else self._compiler
-            return isolation.ask(compiler, method, *args, **kwargs)
+        with self.unchanged():
+            if not (self.budget.isolates and (file := self._file)):
+                with self.budget.reserve(), no_fork():
+                    return isolation.ask(self._compiler, method, *args, **kwargs)
+
+            def ask_child(limit: int | None) -> _T:
+                with no_fork():
+                    return isolation.ask_child(file, limit, method, *args, **kwargs)
+
+            return self.budget.in_child(ask_child)
 
     def executable(self, request: CompileRequest) -> Executable:
         """The program within the budget, with all its kernels."""
@@ -120,7 +129,8 @@ class Model:
             return compiled.executable
         with self.budget.reserve(), no_fork():
             if self._file and self.budget.isolates:
-                codes = isolation.compile_kernels_in_children(compiled.jobs)
+                taken = self.budget.shortfall(compiled.executable)
+                codes = isolation.compile_kernels_in_children(compiled.jobs, taken)
             else:
                 codes = isolation.compile_kernels(compiled.jobs)
         executable = compiled.executable.with_code(codes)
@@ -136,10 +146,12 @@ class Model:
 
         def compute() -> Minimum:
             try:
-                needs = MemoryRequirements.of(self._compile(request).executable)
+                executable = self._compile(request).executable
             except DoesNotFit as misfit:
                 return Minimum(misfit.least, misfit.tensor)
-            return Minimum(0, needs.largest.name)
+            if executable.compiler_bytes > COMPILER:
+                return Minimum(executable.compiler_bytes, "")
+            return Minimum(0, MemoryRequirements.of(executable).largest.name)
 
         request = self.budget.at_floor(request)
         return self._recall(self._key("minimum", request.key), compute)
@@ -234,7 +246,10 @@ class Model:
         key = self._key("program", request.key)
         if not simulate and (cached := self._cached(key)):
             return cached
-        compiled = self.ask(CompilerService.compile, request, simulate)
+        try:
+            compiled = self.ask(CompilerService.compile, request, simulate)
+        except ChildStopped:
+            raise self.budget.outgrown(self.ask(CompilerService.expected_bytes, request)) from None
         # Finding a plan is slow, so under a budget even an unlinked program is worth keeping.
         if not compiled.jobs or request.options.memory is not None:
             self._store(key, replace(compiled, timeline=None))

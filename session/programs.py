@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from threading import RLock
 from typing import TypeVar
+from weakref import WeakSet
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from ..protocol.feeds import ArrayType, KnownInput, Shapes, check_feed
 from ..protocol.request import CompileRequest, TrainingSpec
 from ..runtime.forks import after_fork
 from ..runtime.machine import LoadedProgram, Machine
+from ..runtime.requirements import programs_bytes
 from ..support.dtypes import Array, DType, Shape
 from ..support.errors import Error, InputError, NeedsElementsError
 from ..support.messages import suggestion
@@ -20,7 +22,7 @@ from .model import Model
 
 MAX_PROGRAMS = 32
 _FEW_PROGRAMS = 8
-"""The limit under a budget, whose baseline must cover their tables."""
+"""The limit under a budget. Large programs may have room for fewer."""
 
 _T = TypeVar("_T")
 
@@ -48,12 +50,20 @@ class ProgramCache:
         self._model, self._request = model, request
         self._machine: Machine | None = machine or model.new_machine(request.options)
         self._loaded: OrderedDict[FeedKey, Specialization] = OrderedDict()
+        self._siblings = WeakSet([self])
         self._make_locks()
         after_fork(self, ProgramCache._make_locks)
         self.latest: Specialization | None = None
         self._full_batch: Shapes = {}
         self._deciding: frozenset[str] = frozenset()
         """The inputs whose elements have been found to decide a shape."""
+
+    def sibling(self, request: CompileRequest) -> "ProgramCache":
+        """A cache for another request, which shares the machine and the room for programs."""
+        cache = ProgramCache(self._model, request, self._machine)
+        cache._siblings = self._siblings
+        self._siblings.add(cache)
+        return cache
 
     def expect_batches(self, full_batch: Shapes) -> None:
         """Says that inputs are batches of these shapes, of which the last may be short."""
@@ -140,7 +150,29 @@ class ProgramCache:
             # Only now, so that the weights that both use are not freed and read again.
             while len(self._loaded) > (MAX_PROGRAMS if machine.limit is None else _FEW_PROGRAMS):
                 self._loaded.popitem(last=False)
+        if machine.limit is not None:
+            self._make_room(loaded, machine.limit)
         return loaded
+
+    def _make_room(self, newest: Specialization, limit: int) -> None:
+        """Unloads programs until the records of all leave each the room for its tensors.
+
+        The least recently used go first, and the latest of a sibling last.
+        """
+        held: list[tuple[ProgramCache, Specialization]] = []
+        for cache in sorted(self._siblings, key=lambda cache: cache is not self):
+            with cache._table_lock:
+                held += [(cache, each) for each in cache._loaded.values() if each is not newest]
+        held.sort(key=lambda pair: pair[1] is pair[0].latest)
+        while held:
+            programs = [newest.program, *(each.program for _, each in held)]
+            records = programs_bytes(program.executable.loaded_bytes for program in programs)
+            if records + max(program.requirements.peak for program in programs) <= limit:
+                return
+            cache, oldest = held.pop(0)
+            with cache._table_lock:
+                cache._loaded.pop(oldest.key, None)
+                cache.latest = None if cache.latest is oldest else cache.latest
 
 
 def with_deciding_inputs(

@@ -55,6 +55,10 @@ class BudgetError(Error):
     exit_code = 77
 
 
+class ChildStopped(BudgetError):
+    """A child process has been stopped, because it was about to pass the budget."""
+
+
 class DoesNotFit(BudgetError):
     """A program's tensors need at least `least` bytes, and `tensor` is the largest cause."""
 

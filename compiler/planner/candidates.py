@@ -19,8 +19,9 @@ from ...passes.streaming.by_budget.fit_scratch import FitScratchPass, scratch_re
 from ...passes.streaming.by_budget.fit_variables import FitVariablesPass, residency_candidates
 from ...passes.tile.allocate import frame_bytes
 from ...protocol.request import CompileRequest
-from ...runtime.requirements import MemoryRequirements, Sized
+from ...runtime.requirements import MemoryRequirements, Sized, programs_bytes
 from ...support.plan import Plan
+from ..footprint import expected_programs_bytes, loaded_bytes, op_count
 from ..pipeline import MAPPING, passes_for, position_of
 from .estimate import CostEstimate, Streamable, flops_of
 
@@ -37,6 +38,10 @@ class CandidateCompiler:
         self._common = position_of(PlacePass, plain) + 1
         self.start = source.transformed(plain[: self._common])
         self._latest: tuple[Plan | None, ModuleOp] | None = None
+        self.reserved = programs_bytes([expected_programs_bytes(self.start, request)])
+        """The capacity that is set aside for the session's loaded programs."""
+        self.most_ops = 0
+        """The most ops that have been held at once."""
 
     def applies(self, kind: type[ModulePass], plan: Plan) -> bool:
         """Whether a pass would run under the plan. It does not if the source is past it."""
@@ -47,10 +52,16 @@ class CandidateCompiler:
         if self._latest is None or self._latest[0] != plan:
             module = self._source.apply(self._fresh(), self._passes(plan)[self._common :])
             self._latest = plan, module
+            self._count(module)
         return self._latest[1]
 
     def requirements(self, plan: Plan | None) -> MemoryRequirements:
         return requirements_of(self.compiled(plan))
+
+    def peak(self, plan: Plan | None) -> int:
+        """The most that the tensors take, and the program itself beyond what is `reserved`."""
+        own = programs_bytes([loaded_bytes(self.compiled(plan))])
+        return self.requirements(plan).peak + max(own - self.reserved, 0)
 
     def estimate(self, plan: Plan) -> CostEstimate:
         """The plan's costs, from compiling as far as fusion with all variables on disk."""
@@ -64,6 +75,7 @@ class CandidateCompiler:
         ]
         flops = flops_of(entry_function(module).body.block)
         self._source.apply(module, passes[first:second])
+        self._count(module)
         scratch = scratch_requirement(entry_function(module).body.block)
         return CostEstimate(plan, variables, scratch, flops)
 
@@ -71,6 +83,9 @@ class CandidateCompiler:
         # A candidate that overfills an IPU's tiles must not end the search for one that fits.
         whole = passes_for(self._source, self.request, plan)
         return [item for item in whole if item not in MAPPING]
+
+    def _count(self, module: ModuleOp) -> None:
+        self.most_ops = max(self.most_ops, op_count(self.start) + op_count(module))
 
     def _fresh(self) -> ModuleOp:
         self._latest = None

@@ -79,14 +79,14 @@ class CostEstimate:
         """
         from_variables = min(excess, max(variables - self._small, 0))
         resident = min(plan.resident, variables) * (variables - from_variables) // max(variables, 1)
-        scratch = plan.scratch - (excess - from_variables)
+        scratch = max(plan.scratch - (excess - from_variables), 0)
         if not plan.window and from_variables:
             # Now there are loads, and they need room to start early.
             window = self.plan.window
             return replace(
                 plan, resident=max(resident - window, 0), scratch=scratch + window, window=window
             )
-        return replace(plan, resident=resident, scratch=max(scratch, 0))
+        return replace(plan, resident=resident, scratch=scratch)
 
     @property
     def _small(self) -> int:

@@ -56,9 +56,9 @@ class Planner:
         candidates = self._candidates
         if entry_block(candidates.start) is None or not candidates.applies(SinkWeightsPass, Plan()):
             return None
-        if recorded and candidates.requirements(recorded).peak <= capacity:
+        if recorded and candidates.peak(recorded) <= capacity:
             return recorded
-        if self._may_fit(capacity) and candidates.requirements(None).peak <= capacity:
+        if self._may_fit(capacity) and candidates.peak(None) <= capacity:
             return None
         usable = capacity - self._stream_bytes
         promising = (s for s in self._estimates(usable) if s.seconds(usable) < inf)
@@ -67,16 +67,20 @@ class Planner:
                 return plan
         return self._last_resort(capacity)
 
+    def smallest_piece(self, capacity: int) -> int:
+        """The elements of the smallest pieces that are tried before the last resort."""
+        return self._in_pieces_of(capacity // 16 // _PIECES_IN_MEMORY[self._trains]).piece
+
     def _last_resort(self, capacity: int) -> Plan:
         """The tightest plan. It ignores the capacity, so what it needs is sure to work."""
         estimate = min(
             map(self._candidates.estimate, self._tightest()), key=lambda s: s.scratch.least
         )
         needs = self._candidates.requirements(estimate.plan)
-        if needs.peak > capacity:
+        if (peak := self._candidates.peak(estimate.plan)) > capacity:
             name, size, *_ = needs.largest
             is_stored = 2 * size > needs.scratch or not estimate.scratch.tensor
-            raise DoesNotFit(needs.peak, name if is_stored else estimate.scratch.tensor)
+            raise DoesNotFit(peak, name if is_stored else estimate.scratch.tensor)
         return self._confirmed(estimate, capacity) or estimate.plan
 
     def _may_fit(self, capacity: int) -> bool:
@@ -172,14 +176,14 @@ class Planner:
         plan = estimate.shared_out(usable)
         for attempt in range(_CORRECTIONS):
             needs = self._candidates.requirements(plan)
-            if (excess := needs.peak - capacity) <= 0:
+            if (excess := self._candidates.peak(plan) - capacity) <= 0:
                 fuller = replace(plan, resident=min(plan.resident, needs.variables) - excess)
                 if (
                     attempt
                     or estimate.kept(fuller) - estimate.kept(plan) < _WORTH_ANOTHER_TRY * capacity
                 ):
                     return plan
-                return fuller if self._candidates.requirements(fuller).peak <= capacity else plan
+                return fuller if self._candidates.peak(fuller) <= capacity else plan
             if plan.scratch <= estimate.scratch.least and attempt:
                 break
             plan = estimate.tightened(plan, needs.variables, excess + (capacity >> 8 << attempt))

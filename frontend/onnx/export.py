@@ -1,6 +1,7 @@
 """The layout of an exported model's files: the original's, with gaps for the trained weights."""
 
 from collections.abc import Mapping
+from itertools import groupby
 
 from onnx import TensorProto
 
@@ -75,4 +76,13 @@ def export_model(model: OnnxModel, new: Mapping[str, int], data_name: str) -> Mo
     layout = _Layout(model, new, data_name, inline=True)
     if sum(map(len, layout.chunks)) > MAX_INLINE_BYTES:
         layout = _Layout(model, new, data_name, inline=False)
-    return ModelFiles(layout.chunks, layout.data)
+    return ModelFiles(_joined(layout.chunks), layout.data)
+
+
+def _joined(parts: list[FilePart]) -> list[FilePart]:
+    """The parts with each run of bytes as one, since many small ones would fragment the heap."""
+    joined: list[FilePart] = []
+    for is_bytes, run in groupby(parts, lambda part: isinstance(part, bytes)):
+        same = list(run)
+        joined += [b"".join(part for part in same if isinstance(part, bytes))] if is_bytes else same
+    return joined

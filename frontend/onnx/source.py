@@ -36,6 +36,7 @@ class OnnxSource(Source):
         self.signature, self.files = model.signature, [str(file) for file in model.files]
         self.op_counts, self.weights, self.bound = model.op_counts, model.weights, model.bound
         self.constants = model.constants
+        self.graph_bytes = model.skeleton.ByteSize()
 
     def check_supported(self) -> None:
         check_support(self._model)

@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Sequence
+from importlib import import_module
 from typing import NamedTuple
 
 from ...runtime.cache import Cache
@@ -29,6 +30,10 @@ class KernelJob(NamedTuple):
 def run_jobs(jobs: Sequence[bytes], most_bytes: int | None = None) -> dict[str, bytes]:
     """The object code of pickled jobs, by symbol. It stops early if it holds over `most_bytes`."""
     cache, codes = Cache(), dict[str, bytes]()
+    if most_bytes is not None:
+        # Importing pages in parts of LLVM that compiling has no use for.
+        import_module(".intrinsics.compiler", __package__)
+        release_memory()
     for job in map(pickle.loads, jobs):
         codes[job.symbol] = cache.get(job.key) or job.run(cache)
         if most_bytes is not None:

@@ -15,6 +15,9 @@ from .transaction import ShadowedExtent
 _CHUNK_BYTES = 16 << 20
 """The most bytes of a transfer for which an interrupted run still has to wait."""
 
+_INDICES_AT_ONCE = 1 << 13
+"""The most indices that a lookup sorts together, which takes memory that no plan counts."""
+
 
 def handle(
     extents: Sequence[Extent],
@@ -33,7 +36,9 @@ def handle(
         extent = shadow.to_load(where, size) if kind == TransferKind.LOAD else shadow.to_load()
     if kind == TransferKind.LOOKUP:
         indices = bytes_at(where, 8 * size).view(np.int64)
-        _look_up(extent, indices, address, staging, is_interrupted)
+        for start in range(0, size, _INDICES_AT_ONCE):
+            to = address + start * prod(extent.shape[1:]) * extent.dtype.itemsize
+            _look_up(extent, indices[start : start + _INDICES_AT_ONCE], to, staging, is_interrupted)
         return
     memory, is_store = bytes_at(address, size), kind == TransferKind.STORE
     for start in range(0, size, _CHUNK_BYTES):

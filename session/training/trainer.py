@@ -108,7 +108,7 @@ class Trainer:
             warn("there is only one replica, so nothing is sharded")
         self.programs = ProgramCache(model, CompileRequest({}, options, spec), self._machine)
         evaluation = CompileRequest({}, options, spec.evaluation)
-        self._evaluator = ProgramCache(model, evaluation, self._machine)
+        self._evaluator = self.programs.sibling(evaluation)
         self._owns_labels = LABELS not in feedable(model.signature)
         self._info: TrainingInfo | None = None
         self._asked: _Choice | None = None
@@ -407,9 +407,9 @@ class Trainer:
                 if path.suffix.lower() == SAFETENSORS:
                     write_arrays(path, weights)
                     return
-                files, uncached = self.exported(path), self._model.budget.memory is not None
-                with self._model.unchanged():
-                    files.write(path, weights, uncached)
+                budget = self._model.budget
+                with budget.reserve(self._model.export_bytes), self._model.unchanged():
+                    self.exported(path).write(path, weights, budget.memory is not None)
 
         with self.lock:
             self._write(write, self._weights(), "exported")

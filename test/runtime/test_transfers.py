@@ -14,10 +14,12 @@ from helpers.compiled import compiled, parse
 from helpers.programs import noise
 
 from abele.dialects.interpreter import Interpreter
+from abele.runtime.abi import TransferKind
 from abele.runtime.executable import WAITING
 from abele.runtime.machine import Machine
-from abele.runtime.memory import allocate
-from abele.runtime.storage.disk import BLOCK, DiskFile
+from abele.runtime.memory import address_of, allocate
+from abele.runtime.storage import io_thread
+from abele.runtime.storage.disk import BLOCK, DiskFile, Extent
 from abele.support.errors import Error, InputError
 
 T = "tensor<1500xf32>"
@@ -196,3 +198,14 @@ def test_a_spill_file_is_private_and_gone_after_a_kill(tmp_path):
     )
     assert subprocess.run([sys.executable, "-c", script, tmp_path]).returncode == -signal.SIGKILL
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_lookup_takes_its_indices_a_block_at_a_time(monkeypatch, tmp_path):
+    monkeypatch.setattr(io_thread, "_INDICES_AT_ONCE", 4)
+    table = np.arange(60, dtype=np.float32).reshape(20, 3)
+    table.tofile(tmp_path / "table")
+    extent = Extent(DiskFile.weights(str(tmp_path / "table")), 0, table.shape, table.dtype)
+    indices, entries = np.random.default_rng(0).integers(-20, 20, 11), np.zeros((11, 3), np.float32)
+    request = 0, address_of(indices), address_of(entries), 11, TransferKind.LOOKUP
+    io_thread.handle([extent], allocate(1 << 16), lambda: False, request)
+    np.testing.assert_array_equal(entries, table[indices])

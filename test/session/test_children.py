@@ -6,6 +6,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import time
 import warnings
 from functools import partial
 from pathlib import Path
@@ -17,20 +18,19 @@ from helpers import small_models as models
 from onnx import helper, numpy_helper
 
 import abele
-from abele.compiler import driver
 from abele.frontend.onnx.model import read_model
 from abele.lowering.numba import Target
 from abele.lowering.numba.jobs import KernelJob
 from abele.lowering.numba.source import Kernel
 from abele.protocol.request import CompileRequest
-from abele.protocol.reserves import baseline
+from abele.protocol.reserves import INTERPRETER
 from abele.protocol.service import CompilerService
 from abele.session import isolation
 from abele.session.budget import Budget
 from abele.session.child import call_in_child
 from abele.session.model import Model
 from abele.session.snapshot import Snapshot
-from abele.support.errors import DoesNotFit
+from abele.support.errors import ChildStopped, DoesNotFit
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -113,15 +113,29 @@ def test_a_child_that_has_grown_hands_its_kernels_on(monkeypatch, tmp_path):
     assert (list(codes), len(calls), all(codes.values())) == (["a", "b"], 2, True)
 
 
-def test_a_graph_too_large_for_the_allowance_raises_the_minimum(monkeypatch):
-    monkeypatch.setattr(driver, "resident_bytes", lambda peak: 400 << 20)
-    compiler = isolation.open_compiler(models.layer(2), is_child=True)
-    with pytest.raises(DoesNotFit) as misfit:
-        compiler.compile(CompileRequest({"x": (2, 4)}, BUDGET))
-    enough = abele.Options(memory=baseline(BUDGET) + misfit.value.least)
-    assert 400 << 20 < enough.memory < 600 << 20
-    compiled = compiler.compile(CompileRequest({"x": (2, 4)}, enough))
-    assert compiled.executable.compiler_bytes == misfit.value.least
+def test_a_child_is_stopped_at_its_limit():
+    assert call_in_child(partial(bytes, 3 << 20), limit=1 << 30) == bytes(3 << 20)
+    if sys.platform == "linux":
+        with pytest.raises(ChildStopped):
+            call_in_child(partial(time.sleep, 60), limit=1 << 20)
+
+
+def test_a_stopped_compiler_is_given_the_room_of_the_tensors_and_then_refused(monkeypatch):
+    session = abele.InferenceSession(models.save(models.layer(weight=WIDE), "m.onnx"), BUDGET)
+    session.run(None, {"x": models.rows(2)})
+    limits = []
+
+    def ask_child(file, limit, method, *args):
+        if method is CompilerService.compile:
+            limits.append(limit)
+            raise ChildStopped
+        return 400 << 20
+
+    monkeypatch.setattr(isolation, "ask_child", ask_child)
+    with pytest.raises(abele.BudgetError, match=r"is estimated at 4[89]\dMiB, set by compiling"):
+        session.run(None, {"x": models.rows(3)})
+    first, second = limits
+    assert first + WIDE.nbytes <= second <= BUDGET.memory - INTERPRETER
 
 
 def test_a_copy_of_a_proto_reads_back_as_the_same_model(tmp_path):
