@@ -69,7 +69,7 @@ def check(job: Job, folder: Path) -> Iterator[bool]:
     """Runs a job under each of its budgets, and tells whether that held."""
     command, output = ("train", "out/m.onnx") if job.trains else ("run", "out/y.npz")
     name, cache = f"{job.family} {job.depth} x {job.width}", folder / "cache"
-    settings = {"cwd": folder, "env": os.environ | {"ABELE_CACHE_DIR": str(cache)}}
+    env = os.environ | {"ABELE_CACHE_DIR": str(cache)}
 
     def run(budget: int, may_refuse: bool) -> tuple[bool, int | None]:
         """Whether the budget held, and the one that was named if it was refused."""
@@ -79,13 +79,17 @@ def check(job: Job, folder: Path) -> Iterator[bool]:
         flags = [*job.flags, "--memory", f"{budget}MiB"]
         with open(folder / "log", "w+") as log:
             usage = measure(
-                [*ABELE, command, *flags, "--output", output], stdout=log, stderr=log, **settings
+                [*ABELE, command, *flags, "--output", output],
+                stdout=log,
+                stderr=log,
+                cwd=folder,
+                env=env,
             )
             log.seek(0)
             text = log.read()
-        limit, named = budget * MIB, re.search(r"budget that works is \D*(\d+)MiB", text)
+        limit, named = budget * MIB, re.search(r"budget that works is (\d+)MiB", text)
         if usage.code == 0:
-            plan = subprocess.check_output([*ABELE, "plan", *flags, "--json"], **settings)
+            plan = subprocess.check_output([*ABELE, "plan", *flags, "--json"], cwd=folder, env=env)
             limit = json.loads(plan)["peak_bytes"]
         is_refused = usage.code == REFUSED and may_refuse and named is not None
         verdict = f"names {named[1]}" if named and is_refused else "ok"

@@ -44,10 +44,13 @@ class Minimum(NamedTuple):
 
     size: int
     tensor: str
+    is_estimate: bool = False
 
     @property
     def cause(self) -> str:
         """What sets the smallest budget."""
+        if self.is_estimate:
+            return "compiling, which was stopped at the budget, so this is an estimate"
         if not self.tensor:
             return "compiling"
         if self.size > COMPILER:
@@ -126,12 +129,12 @@ class Budget:
         others = [other for other in self._expected if other != request]
         while True:
             if self.capacity is not None and self.capacity < COMPILER:
-                raise self._refusal(map(minimum_of, [request, *others]))
+                raise self.refusal(map(minimum_of, [request, *others]))
             try:
                 compiled = compile(self.applied(request))
             except DoesNotFit as misfit:
                 own = Minimum(misfit.least, misfit.tensor)
-                raise self._refusal([own, *map(minimum_of, others)]) from None
+                raise self.refusal([own, *map(minimum_of, others)]) from None
             if not self._choose_automatically(MemoryRequirements.of(compiled.executable)):
                 break
         # The count has a margin, so a graph may compile in less.
@@ -143,6 +146,15 @@ class Budget:
     def smallest(self, minimum: Minimum) -> int:
         """The smallest budget that has this capacity."""
         return round_up(baseline(self.options) + max(minimum.size, COMPILER) + self.overhead, MIB)
+
+    def refusal(self, minimums: Iterable[Minimum]) -> BudgetError:
+        """The error that names the smallest budget for all of these."""
+        minimum = max(minimums, key=lambda minimum: minimum.size)
+        lack = "too little memory is available" if self._is_automatic else "the budget is too small"
+        return BudgetError(
+            f"{lack}: the smallest budget that works is {as_budget(self.smallest(minimum))}, set "
+            f"by {minimum.cause}"
+        )
 
     def attach(self, machine: Machine) -> None:
         """Holds the machine's tensors to the capacity, also if a budget is chosen later."""
@@ -183,14 +195,6 @@ class Budget:
                     if limit() == first:
                         raise
                     return call(limit())
-
-    def outgrown(self, expected: int) -> BudgetError:
-        """The refusal of a graph whose compiler was stopped, and is expected to need so much."""
-        least = Minimum(max(expected, (self.capacity or 0) * 5 // 4), "")
-        return BudgetError(
-            f"{self._lack}: the smallest budget that works is estimated at "
-            f"{as_budget(self.smallest(least))}, set by compiling, which was stopped"
-        )
 
     def spare_bytes(self) -> int:
         """What variables may take while no program is there to say which of them it needs."""
@@ -239,17 +243,6 @@ class Budget:
                 f"files in {folder} lie in memory, so the {byte_size(spilled)} that spill there "
                 "are not covered by the budget; name a spill folder on a disk"
             )
-
-    def _refusal(self, minimums: Iterable[Minimum]) -> BudgetError:
-        minimum = max(minimums, key=lambda minimum: minimum.size)
-        return BudgetError(
-            f"{self._lack}: the smallest budget that works is {as_budget(self.smallest(minimum))}, "
-            f"set by {minimum.cause}"
-        )
-
-    @property
-    def _lack(self) -> str:
-        return "too little memory is available" if self._is_automatic else "the budget is too small"
 
     def _available(self) -> int | None:
         """The memory that is free. For replicas, who must agree, it is a share and not live."""

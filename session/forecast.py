@@ -70,7 +70,9 @@ def forecast(
     parts = fixed | tensors
     # The commands compile before any thread or buffer is used.
     compiling = {reserves.PYTHON: reserves.INTERPRETER, "MPI": budget.overhead}
-    compiling["compiler"] = budget.compiler + reserves.IO_BUFFERS
+    beside_programs = reserves.COMPILER + loaded
+    beside_programs = min(beside_programs, budget.capacity or beside_programs)
+    compiling["compiler"] = max(budget.compiler, beside_programs) + reserves.IO_BUFFERS
     if budget.isolates and sum(compiling.values()) > sum(parts.values()):
         parts = compiling
     return Forecast(

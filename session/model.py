@@ -139,7 +139,10 @@ class Model:
 
     def compile(self, request: CompileRequest, simulate: bool = False) -> Compilation:
         """The program within the budget, which may lack kernels. Raises `BudgetError`."""
-        return self.budget.fit(request, partial(self._compile, simulate=simulate), self.minimum)
+        try:
+            return self.budget.fit(request, partial(self._compile, simulate=simulate), self.minimum)
+        except ChildStopped:
+            raise self.budget.refusal([self._estimate(self.budget.applied(request))]) from None
 
     def minimum(self, request: CompileRequest) -> Minimum:
         """The least capacity that the program needs, if that is more than compiling takes."""
@@ -154,7 +157,10 @@ class Model:
             return Minimum(0, MemoryRequirements.of(executable).largest.name)
 
         request = self.budget.at_floor(request)
-        return self._recall(self._key("minimum", request.key), compute)
+        try:
+            return self._recall(self._key("minimum", request.key), compute)
+        except ChildStopped:
+            return self._estimate(request)
 
     def training_info(self, request: CompileRequest, guess_shapes: bool) -> TrainingInfo | None:
         """What would train, or None if the shapes are to be guessed and the model takes none."""
@@ -246,14 +252,16 @@ class Model:
         key = self._key("program", request.key)
         if not simulate and (cached := self._cached(key)):
             return cached
-        try:
-            compiled = self.ask(CompilerService.compile, request, simulate)
-        except ChildStopped:
-            raise self.budget.outgrown(self.ask(CompilerService.expected_bytes, request)) from None
+        compiled = self.ask(CompilerService.compile, request, simulate)
         # Finding a plan is slow, so under a budget even an unlinked program is worth keeping.
         if not compiled.jobs or request.options.memory is not None:
             self._store(key, replace(compiled, timeline=None))
         return compiled
+
+    def _estimate(self, request: CompileRequest) -> Minimum:
+        """The capacity that a program is expected to need, whose compiler has been stopped."""
+        size = self.ask(CompilerService.expected_bytes, request)
+        return Minimum(max(size, (self.budget.capacity or 0) * 5 // 4), "", is_estimate=True)
 
     def _recall(self, key: str | None, compute: Callable[[], _T]) -> _T:
         if (answer := self._cached(key)) is None:

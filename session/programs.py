@@ -50,7 +50,7 @@ class ProgramCache:
         self._model, self._request = model, request
         self._machine: Machine | None = machine or model.new_machine(request.options)
         self._loaded: OrderedDict[FeedKey, Specialization] = OrderedDict()
-        self._siblings = WeakSet([self])
+        self._siblings = WeakSet[ProgramCache]([self])
         self._make_locks()
         after_fork(self, ProgramCache._make_locks)
         self.latest: Specialization | None = None

@@ -207,5 +207,5 @@ def test_a_lookup_takes_its_indices_a_block_at_a_time(monkeypatch, tmp_path):
     extent = Extent(DiskFile.weights(str(tmp_path / "table")), 0, table.shape, table.dtype)
     indices, entries = np.random.default_rng(0).integers(-20, 20, 11), np.zeros((11, 3), np.float32)
     request = 0, address_of(indices), address_of(entries), 11, TransferKind.LOOKUP
-    io_thread.handle([extent], allocate(1 << 16), lambda: False, request)
+    io_thread.handle([extent], {}, allocate(1 << 16), lambda: False, request)
     np.testing.assert_array_equal(entries, table[indices])

@@ -132,7 +132,7 @@ def test_a_stopped_compiler_is_given_the_room_of_the_tensors_and_then_refused(mo
         return 400 << 20
 
     monkeypatch.setattr(isolation, "ask_child", ask_child)
-    with pytest.raises(abele.BudgetError, match=r"is estimated at 4[89]\dMiB, set by compiling"):
+    with pytest.raises(abele.BudgetError, match=r"is 4[89]\dMiB, set by compiling.* estimate"):
         session.run(None, {"x": models.rows(3)})
     first, second = limits
     assert first + WIDE.nbytes <= second <= BUDGET.memory - INTERPRETER
