@@ -1,7 +1,7 @@
 """What the planner decides."""
 
-from dataclasses import dataclass
-from typing import Literal, get_args
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, get_args
 
 Recomputation = Literal["none", "cheap", "segments"]
 
@@ -45,3 +45,7 @@ class Plan:
         )
         if not (is_known and all(type(size) is int and size >= 0 for size in sizes)):
             raise ValueError(f"{self} is no plan")
+
+    def to_record(self) -> dict[str, Any]:
+        """The fields as a checkpoint holds them. `deferred` is optional, and there only if set."""
+        return {key: value for key, value in asdict(self).items() if key != "deferred" or value}

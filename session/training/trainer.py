@@ -413,12 +413,15 @@ class Trainer:
 
         with self.lock:
             self._write(write, self._weights(), "exported")
-            if (pending := self.pending_steps) and self.replicas.rank == 0:
-                period = self._options.accumulation_steps
-                self._warn(
-                    f"the export lacks the last {pending} of {self.steps_done} steps, whose "
-                    f"gradients are only accumulated; export after a multiple of {period} steps"
-                )
+            self._warn_of_pending_steps()
+
+    def _warn_of_pending_steps(self) -> None:
+        if (pending := self.pending_steps) and self.replicas.rank == 0:
+            period = self._options.accumulation_steps
+            self._warn(
+                f"the export lacks the last {pending} of {self.steps_done} steps, whose gradients "
+                f"are only accumulated; export after a multiple of {period} steps"
+            )
 
     def exported(self, path: Path) -> ModelFiles:
         sizes = {name: value.nbytes for name, value in self._weights().items()}
@@ -510,7 +513,7 @@ class Trainer:
 
     def _record(self, info: TrainingInfo, run: Mapping[str, Any]) -> Record:
         kind, lr = self.optimizer.kind, self.optimizer.lr
-        plans = {shapes: asdict(plan) for shapes, plan in self._plans.items()}
+        plans = {shapes: plan.to_record() for shapes, plan in self._plans.items()}
         memory = budget_of(self._options)
         origin = self.model_checksums, self.settings
         return Record(info.graph, info.shapes, info.fixed, kind, lr, run, memory, plans, *origin)

@@ -135,3 +135,14 @@ def test_an_export_through_a_link_opens_by_both_names_and_keeps_modes(target):
     for path in ("link.onnx", target):
         model = onnx.load(path)
         np.testing.assert_array_equal(numpy_helper.to_array(model.graph.initializer[0]), w)
+
+
+def test_an_export_inside_a_window_says_which_steps_it_lacks(tmp_path):
+    options = abele.Options(accumulation_steps=2)
+    with abele.TrainingSession(classifier(), "cross-entropy", options=options) as session:
+        session.step(examples(4))
+        with pytest.warns(UserWarning, match="lacks the last 1 of 1 steps") as caught:
+            session.export(tmp_path / "w.safetensors")
+        session.step(examples(4))
+        session.export(tmp_path / "w.safetensors")
+    assert caught[0].filename == __file__
