@@ -21,9 +21,14 @@ _MAX_UNROLLED = 16
 class PipelineConfig:
     """A request with its plan folded in, as the options that a user could have given instead."""
 
-    def __init__(self, request: CompileRequest, plan: Plan | None, has_chip: bool):
-        """Derives the settings. `has_chip` says that the IR has been given an IPU already."""
+    def __init__(
+        self, request: CompileRequest, plan: Plan | None, has_chip: bool, own_phases: int = 0
+    ):
+        """Derives the settings, for IR that may have been given an IPU or phases already."""
         options = request.options
+        if request.training and options.phases < 2 <= own_phases:
+            # The backward work needs phases that mirror the stated ones.
+            options = replace(options, phases=own_phases)
         self.has_plan, self.plan = plan is not None, plan or Plan()
         self.has_loss = request.training is not None
         self.training = request.training or TrainingSpec(LOSS, None)

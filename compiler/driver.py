@@ -18,6 +18,7 @@ from ..passes.analysis.dependences import body_of
 from ..passes.verify import check_module
 from ..protocol.feeds import shapes_key
 from ..protocol.model_files import ModelFiles
+from ..protocol.options import Options
 from ..protocol.request import CompileRequest
 from ..protocol.reserves import COMPILER, capacity_of
 from ..protocol.results import BatchingInfo, Compilation, ModelInfo, ScheduledOp, TrainingInfo
@@ -29,7 +30,7 @@ from ..support.errors import DoesNotFit, OptionError
 from ..support.plan import Plan
 from .batching import batching_info
 from .footprint import compiler_bytes, expected_ops, loaded_bytes, op_count
-from .pipeline import LOWERING, MAPPING, graph_passes, passes_for, pipeline_text
+from .pipeline import LOWERING, MAPPING, graph_passes, ignored_options, passes_for, pipeline_text
 from .planner import CandidateCompiler, Planner
 from .simulate import simulate_run
 from .training_info import training_info
@@ -46,6 +47,9 @@ class Compiler(CompilerService):
         if check_support:
             source.check_supported()
         return ModelInfo(source.signature, source.files, source.is_onnx, source.graph_bytes)
+
+    def ignored_options(self, options: Options) -> list[str]:
+        return ignored_options(self.source, options)
 
     def compile(self, request: CompileRequest, simulate: bool = False) -> Compilation:
         source, jobs = self.source, list[bytes]()

@@ -13,6 +13,8 @@ from ..dialects.names import to_word, to_words
 from ..frontend.mlir.fetch import FetchPass
 from ..frontend.source import Source
 from ..lowering.to_tile import LowerToTilePass
+from ..passes import needs
+from ..passes.base import Pass
 from ..passes.batch_serialization.order import OrderMicroBatchesPass
 from ..passes.batch_serialization.serialize import SerializeBatchPass, SerializeStepPass
 from ..passes.canonicalize.recognize import RecognizePass
@@ -26,6 +28,7 @@ from ..passes.fuse.epilogues import FuseEpiloguesPass
 from ..passes.inplace.ambiguity import CheckAmbiguityPass
 from ..passes.inplace.automatic import InplacePass
 from ..passes.inplace.functionalize import FunctionalizePass
+from ..passes.needs import Survey
 from ..passes.outline.outline import OutlinePass
 from ..passes.phasing.assign import AssignPhasesPass
 from ..passes.phasing.device_copies import CopyBetweenDevicesPass
@@ -61,11 +64,13 @@ from ..passes.weights.fold_scales import FoldScalesPass, FoldTrainedScalesPass
 from ..passes.weights.freeze import FreezePass
 from ..passes.weights.hoist import HoistPass
 from ..passes.weights.pack import PackWeightsPass
+from ..protocol.options import Options
 from ..protocol.request import CompileRequest
 from ..support.errors import ModelError, OptionError
 from ..support.plan import Plan
 from . import config as when
 from .config import Condition, PipelineConfig
+from .resuming import Progress
 
 IMPORT_ONNX = "import-onnx"
 
@@ -74,13 +79,10 @@ IMPORT_ONNX = "import-onnx"
 class Item:
     """A pass at its position in the pipeline."""
 
-    kind: type[ModulePass]
+    kind: type[Pass]
     condition: Condition = when.ALWAYS
     make: Callable[[PipelineConfig], ModulePass] | None = None
     """The pass with its options, if it has any."""
-
-    is_essential: bool = False
-    """Whether results would be wrong without it, so that IR past this position is refused."""
 
 
 @dataclass(frozen=True)
@@ -139,15 +141,15 @@ NORMALIZE = Stage(
         # While the tensors still have their names, and small weights are not yet constants.
         Item(AnnotateLocationsPass, when.LOCATED, lambda c: AnnotateLocationsPass.of(c.locations)),
         # Before the rest, as it decides which outputs there are.
-        Item(SelectLossPass, when.HAS_LOSS, _select_loss, is_essential=True),
+        Item(SelectLossPass, when.HAS_LOSS, _select_loss),
         # Before freezing. Evaluation has it too, so that it reads the weights as they change.
-        Item(ChooseTrainablesPass, when.HAS_LOSS, _choose_trainables, is_essential=True),
+        Item(ChooseTrainablesPass, when.HAS_LOSS, _choose_trainables),
         # Early, as all later passes treat only frozen weights as known.
         Item(FreezePass),
         # Before simplification, which would blur a mean into a sum and a factor.
         Item(WeighLossPass, when.TRAINS & when.ACCUMULATES),
         # Likewise, and when the loss's weight is known.
-        Item(ShareLossPass, when.REPLICATED, lambda c: ShareLossPass(c.training.replicas), True),
+        Item(ShareLossPass, when.REPLICATED, lambda c: ShareLossPass(c.training.replicas)),
         # Leaves one spelling of each computation, which is all that patterns need match.
         Item(SimplifyPass),
         # Before anything merges a part of a spelled-out op with its neighbours.
@@ -176,7 +178,7 @@ DIFFERENTIATE = Stage(
             lambda c: SerializeBatchPass(*c.serialization),
         ),
         # After recognition, as a whole op has a cheaper gradient than its parts.
-        Item(DifferentiatePass, when.TRAINS, _differentiate, is_essential=True),
+        Item(DifferentiatePass, when.TRAINS, _differentiate),
         # After differentiation, whose convolutions have every kind of window. Before scales are
         # folded and weights packed, which depend on the form of a convolution.
         Item(DecomposeConvPass),
@@ -201,9 +203,9 @@ DIFFERENTIATE = Stage(
             lambda c: MirrorPhasesPass(c.options.phases),
         ),
         # When gradients have their phases.
-        Item(ReducePass, when.REPLICATED, _reduce, is_essential=True),
+        Item(ReducePass, when.REPLICATED, _reduce),
         # After recomputation, which reads weights again before they may change.
-        Item(AddOptimizerPass, when.TRAINS, _add_optimizer, is_essential=True),
+        Item(AddOptimizerPass, when.TRAINS, _add_optimizer),
         # After recomputation, which has one op to copy. Before fusion, which takes in the parts.
         Item(ExpandRandomPass, when.TRAINS),
         # When all readers exist, so that forward and backward work share a copy.
@@ -234,7 +236,7 @@ STREAM = Stage(
             when.UNPLANNED | when.PHASED | when.HAS_IO_TILES | when.OVERLAPPED | when.REPLICATED,
         ),
         # After streaming, so that each load has its gather.
-        Item(ShardPass, when.REPLICATED & when.SHARDS, _shard, is_essential=True),
+        Item(ShardPass, when.REPLICATED & when.SHARDS, _shard),
         # After the variables, whose stores count as uses.
         Item(StreamActivationsPass),
         # When all transfers exist.
@@ -322,40 +324,67 @@ MAPPING: tuple[ModulePass, ...] = (MapToTilesPass(), EstimatePass())
 """The last passes for an IPU target. They change nothing that the host runs."""
 
 
+_SUPPLIERS = {
+    needs.PHASES: {AssignPhasesPass},
+    needs.MICRO_BATCHES: {SerializeBatchPass, SerializeStepPass},
+}
+"""The needs that only an option's pass supplies. Without that, what needs them is left out too."""
+
+
+def _progress(done: Sequence[str], ir: Survey | None) -> Progress:
+    return Progress([item.kind for item in ITEMS[: -len(LOWER.items)]], done, ir)
+
+
 def pipeline(
-    request: CompileRequest, plan: Plan | None = None, done: Sequence[str] = ()
+    request: CompileRequest,
+    plan: Plan | None = None,
+    done: Sequence[str] = (),
+    ir: Survey | None = None,
 ) -> list[ModulePass]:
-    """The passes that are left for IR which has been through the passes `done`.
+    """The passes that are left for IR which lists the passes `done`, and of which `ir` tells.
 
     A graph pass that was skipped stays skipped, as the IR is past the point where it applies.
     """
-    config = PipelineConfig(request, plan, SetChipPass.name in done)
+    progress = _progress(done, ir)
+    config = PipelineConfig(request, plan, SetChipPass.name in done, progress.own_phases)
     if not config.has_loss and config.options.accumulation_steps > 1:
         raise OptionError(
             "accumulation_steps adds up gradients, so it needs training; leave it at 1"
         )
-    names = [item.kind.name for item in ITEMS[: -len(LOWER.items)]]
-    if any(kind.name in done for kind in (LowerToTilePass, *LowerToTilePass.stages, AllocatePass)):
-        start = len(names)
-    else:
-        start = max((names.index(name) + 1 for name in done if name in names), default=0)
-    for item in ITEMS[:start]:
-        if item.is_essential and item.condition.holds(config) and item.kind.name not in done:
+    wanted = [item for item in ITEMS if item.condition.holds(config)]
+    for kind in (item.kind for item in wanted if item.kind.is_essential):
+        if kind.name in progress.past - progress.done:
             raise ModelError(
-                f"the IR is past the point for {item.kind.name}, so it cannot train; print it "
+                f"the IR is past the point for {kind.name}, so it cannot train; print it "
                 f"after {IMPORT_ONNX}"
             )
-    if config.has_loss and not config.training.optimizer and DifferentiatePass.name in done:
+    if (
+        config.has_loss
+        and not config.training.optimizer
+        and DifferentiatePass.name in progress.done
+    ):
         raise ModelError(f"the IR is a training step; to evaluate, print it after {IMPORT_ONNX}")
-    wanted = (item for item in ITEMS[start:] if item.condition.holds(config))
-    return [item.make(config) if item.make else item.kind() for item in wanted]
+    left = [item for item in wanted if item.kind.name not in progress.past]
+    if progress.own_phases and config.options.phases < 2:
+        left = [item for item in left if item.kind is not AssignPhasesPass]
+    for need, suppliers in _SUPPLIERS.items():
+        if suppliers.isdisjoint(item.kind for item in left) and progress.lacks(need):
+            left = [item for item in left if need not in item.kind.needs]
+    return [item.make(config) if item.make else item.kind() for item in left]
+
+
+def ignored_options(source: Source, options: Options) -> list[str]:
+    """The options whose passes the source is past."""
+    config = PipelineConfig(CompileRequest(options=options), None, False)
+    progress = _progress(source.passes_done, source.survey)
+    return progress.ignored_options(options, config.serializes_late)
 
 
 def passes_for(
     source: Source, request: CompileRequest, plan: Plan | None = None
 ) -> list[ModulePass]:
     """All the passes from a source to allocated tile IR."""
-    passes = pipeline(request, plan, source.passes_done)
+    passes = pipeline(request, plan, source.passes_done, source.survey)
     if importer := source.importer(request):
         passes.insert(0, importer)
     elif request.fetch:

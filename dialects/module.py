@@ -51,9 +51,14 @@ def passes_done(module: ModuleOp) -> list[str]:
     return [name.data for name in done] if isa(done, ArrayAttr[StringAttr]) else []
 
 
+def states_format(module: ModuleOp) -> bool:
+    """Whether abele made the module. Hand-written IR is bare, and states no format."""
+    return _FORMAT in module.attributes
+
+
 def record_pass(module: ModuleOp, name: str) -> None:
-    """Notes that a pass has run. Hand-written IR, which states no format, is left bare."""
-    if _FORMAT in module.attributes:
+    """Notes that a pass has run. Hand-written IR is left bare."""
+    if states_format(module):
         names = [*passes_done(module), name]
         module.attributes[_PASSES] = ArrayAttr(StringAttr(name) for name in names)
 

@@ -17,6 +17,7 @@ from abele.compiler.pipeline import IMPORT_ONNX, ITEMS, STAGES
 from abele.dialects.graph import marks
 from abele.dialects.registry import OWN_DIALECTS
 from abele.lowering.to_tile import LowerToTilePass
+from abele.passes.base import Pass
 from abele.tools.universe import UNIVERSE
 
 NOTICE = "<!-- Generated from docstrings by `make docs`. Edit the code, not this file. -->"
@@ -115,6 +116,10 @@ def option_row(option: dataclasses.Field[object]) -> str:
 def pass_section(kind: type[ModulePass]) -> Iterator[str]:
     yield f"### `{kind.name}`"
     yield docstring(kind)
+    if issubclass(kind, Pass) and kind.needs:
+        otherwise = "an error" if kind.is_essential else "a warning"
+        needed = "; ".join(need.text for need in kind.needs)
+        yield f"**Needs** {needed}. It gives {otherwise} otherwise."
     if options := dataclasses.fields(kind):
         yield "\n".join(
             ["| Option | Takes | Default |", "|---|---|---|", *map(option_row, options)]
@@ -130,7 +135,8 @@ def passes_page() -> Iterator[str]:
     yield "# Passes"
     yield (
         "Any pass runs alone, as in `abele-opt model.mlir -p 'NAME{OPTION=VALUE}'`. "
-        "`abele plan --print-pipeline` prints those that a given command would apply."
+        "`abele plan --print-pipeline` prints those that a given command would apply. "
+        "[How passes say what they lack](../internals/architecture.md#what-a-pass-needs)."
     )
     yield "## The pipeline"
     yield (

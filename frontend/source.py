@@ -12,6 +12,7 @@ from xdsl.ir import Attribute
 from xdsl.passes import ModulePass
 
 from ..dialects.registry import new_context
+from ..passes.needs import Survey
 from ..protocol.model_files import ModelFiles
 from ..protocol.request import CompileRequest
 from ..protocol.signature import Signature
@@ -46,6 +47,8 @@ class Source(ABC):
     bound: Mapping[str, Array]
     """The weights that lie in memory, and in no file."""
     passes_done: Sequence[str] = ()
+    survey: Survey | None = None
+    """The facts about a source that is IR, which tell where it stands in the pipeline."""
     is_onnx = False
     graph_bytes = 0
     """The size of what a source keeps of its file beside IR, which is all but the weights."""

@@ -6,23 +6,48 @@ from typing import ClassVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import CallOp
 from xdsl.passes import ModulePass
 
-from ..dialects.graph.ops.storage import is_pure
+from ..dialects.diagnostics import IrError, warn
 from ..dialects.module import record_pass
+from .needs import VALUES, Lack, Need, Survey
+from .utils.labels import dropping_stale_labels
 
 
 @dataclass(frozen=True)
 class Pass(ModulePass, ABC):
-    """A pass that notes its name in the module, so that compiling can resume from printed IR."""
+    """A pass that does its work or says what it lacks, and notes its name in the module.
 
-    needs_pure_ir: ClassVar[bool] = True
-    """Whether it takes tensors for values, and so must leave a module with in-place ops alone."""
+    By those names, compiling resumes from printed IR.
+    """
+
+    needs: ClassVar[tuple[Need, ...]] = VALUES
+    """Its preconditions. The first that is not met is reported, and the pass is skipped."""
+
+    is_essential: ClassVar[bool] = False
+    """Whether results would be wrong or absent without it, so that skipping it is an error."""
 
     @abstractmethod
-    def rewrite(self, module: ModuleOp) -> None: ...
+    def rewrite(self, module: ModuleOp) -> None:
+        """Does the work, on a module that meets the needs."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if not self.needs_pure_ir or is_pure(op):
-            self.rewrite(op)
+        if self._may_run(survey := Survey(op)):
+            # A pass without needs is spared the survey's walk, and minds the labels itself.
+            with dropping_stale_labels(op, survey.all(CallOp) if self.needs else ()):
+                self.rewrite(op)
             record_pass(op, self.name)
+
+    def _may_run(self, survey: Survey) -> bool:
+        for need in self.needs:
+            if (offender := need.offender(survey)) is None:
+                continue
+            if need.lack is Lack.LESS_TO_DO:
+                warn(f"{self.name} finds little to do: {need.complaint}", offender)
+                continue
+            if self.is_essential and need.lack is not Lack.DONE:
+                raise IrError(f"{self.name} cannot run: {need.complaint}", offender)
+            warn(f"{self.name} is skipped: {need.complaint}", offender)
+            return False
+        return True

@@ -97,7 +97,7 @@ class Options:
     """Whether a batch is joined where the phase changes."""
 
     phases: int = 0
-    """The number of phases in the forward work. Below 2, stated phases are ignored."""
+    """The number of phases in the forward work. Below 2, only hand-written IR keeps any."""
 
     stages: int = 1
     """How many groups of devices take turns, phase by phase."""

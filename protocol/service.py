@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from ..runtime.executable import Variable
 from .model_files import ModelFiles
+from .options import Options
 from .request import CompileRequest
 from .results import BatchingInfo, Compilation, ModelInfo, ScheduledOp, TrainingInfo
 
@@ -15,6 +16,10 @@ class CompilerService(ABC):
     @abstractmethod
     def describe(self, check_support: bool) -> ModelInfo:
         """What the model declares. `check_support` refuses one that has unsupported ops."""
+
+    @abstractmethod
+    def ignored_options(self, options: Options) -> list[str]:
+        """The options that have no effect, as the model is IR that is past their passes."""
 
     @abstractmethod
     def compile(self, request: CompileRequest, simulate: bool = False) -> Compilation:

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import IO, NoReturn, TypeVar
 
 from ..runtime.process_memory import release_memory, resident_bytes
-from ..support.errors import BudgetError, ChildStopped, Error
+from ..support.errors import BudgetError, ChildStopped, CompilerWarning, Error
 from ..support.files.descriptors import new_pipe
 from ..support.messages import reason
 
@@ -139,8 +139,13 @@ def serve(to_answer: int) -> NoReturn:
         except Exception:
             error = RuntimeError(f"the compiler's process failed:\n{traceback.format_exc()}")
     with open(to_answer, "wb") as pipe:
-        pickle.dump((result, error, [str(caution.message) for caution in caught]), pipe)
+        pickle.dump((result, error, [_plain(caution.message) for caution in caught]), pipe)
     os._exit(0)
+
+
+def _plain(warning: Warning | str) -> Warning:
+    """The warning without the op that it may carry, or a class that the parent would import."""
+    return (CompilerWarning if isinstance(warning, CompilerWarning) else UserWarning)(str(warning))
 
 
 def _exit_with_parent() -> NoReturn:

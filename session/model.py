@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import warnings
 import weakref
 import zlib
 from collections.abc import Callable, Generator, Mapping, Sequence
@@ -24,7 +25,7 @@ from ..runtime.machine import Machine
 from ..runtime.requirements import MemoryRequirements
 from ..runtime.storage.state import State
 from ..support.dtypes import Array
-from ..support.errors import ChildStopped, DoesNotFit, ModelError
+from ..support.errors import ChildStopped, CompilerWarning, DoesNotFit, ModelError
 from ..support.files.page_cache import uncache
 from ..support.files.stamps import Stamp, Stamps, check_unchanged, stamps_of, take_checksums
 from ..support.replicas import Peers
@@ -72,6 +73,8 @@ class Model:
         self.export_bytes = export_bytes(info.graph_bytes)
         """The memory to reserve while `exported` is called, and its answer held."""
         self._stop_checksums = weakref.finalize(self, self._start_checksums())
+        if isinstance(model, str | os.PathLike) and not self.is_onnx:
+            self._warn_of_ignored(self.budget.options)
 
     @property
     def files(self) -> list[str]:
@@ -232,6 +235,17 @@ class Model:
         self._store(key, (info, _versions(self._stamps)))
         self._uncache()
         return info
+
+    def _warn_of_ignored(self, options: Options) -> None:
+        if options == Options():
+            return
+        key = self._key("ignored", options)
+        if names := self._recall(key, lambda: self.ask(CompilerService.ignored_options, options)):
+            message = (
+                f"the IR is past the passes that take {', '.join(names)}, and stays as it is; "
+                "print it earlier in the pipeline to change that"
+            )
+            warnings.warn(message, CompilerWarning, stacklevel=4)
 
     def _start_checksums(self) -> Callable[[], None]:
         """Has each version of a large file read once, in the background. Gives the way to stop."""

@@ -65,3 +65,7 @@ class DoesNotFit(BudgetError):
     def __init__(self, least: int, tensor: str):
         super().__init__(f"the tensors need at least {least:,} bytes, because of {tensor!r}")
         self.least, self.tensor = least, tensor
+
+
+class CompilerWarning(UserWarning):
+    """The compiler has skipped work or ignored an option."""

@@ -85,3 +85,9 @@ DEFERRED = "deferred"
 
 When lowering inlines the call, it moves the assignment back to the op that computes its value.
 """
+
+REDUCED = "reduced"
+"""A unit attribute on a function whose loss and gradients `graph-reduce` has summed over replicas.
+
+Nothing may be differentiated after that, as the new gradients would stay each replica's own.
+"""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Self
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.dialects.func import FuncOp
@@ -29,7 +29,7 @@ class FetchPass(Pass):
     """
 
     name = "fetch-tensors"
-    needs_pure_ir: ClassVar[bool] = False
+    needs = ()
     tensors: tuple[str, ...]
 
     @classmethod

@@ -53,6 +53,7 @@ class ImportOnnxPass(Pass):
     """
 
     name = "import-onnx"
+    needs = ()
 
     shapes: str = ""
     fetch: str = ""

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import ClassVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -33,7 +32,7 @@ class BufferizePass(Pass):
     """
 
     name = "graph-bufferize"
-    needs_pure_ir: ClassVar[bool] = False
+    needs = ()
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         # `rewrite` trusts the IR to be legal, since finding out takes as long as making it so.

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 from xdsl.dialects.builtin import IndexType, ModuleOp
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
@@ -37,7 +36,7 @@ class LegalizePass(Pass):
     """
 
     name = "graph-legalize"
-    needs_pure_ir: ClassVar[bool] = False
+    needs = ()
 
     def rewrite(self, module: ModuleOp) -> None:
         if is_tile_ir(module):

@@ -6,7 +6,6 @@ one thread walks the steps, and the disk stays idle until that reaches a start.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
@@ -35,7 +34,7 @@ class AdvancePreloadsPass(Pass):
     """
 
     name = "graph-advance-preloads"
-    needs_pure_ir: ClassVar[bool] = False
+    needs = ()
 
     def rewrite(self, module: ModuleOp) -> None:
         if is_tile_ir(module) or (block := phased_block(module)) is None:

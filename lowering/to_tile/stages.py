@@ -23,7 +23,7 @@ class LowerToTilePass(Pass):
     """
 
     name = "lower-to-tile"
-    needs_pure_ir: ClassVar[bool] = False
+    needs = ()
 
     stages: ClassVar[tuple[type[Pass], ...]] = (
         LegalizePass,

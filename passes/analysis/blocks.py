@@ -10,11 +10,20 @@ from xdsl.utils.hints import isa
 
 from ...dialects.exchange import HostStoreOp
 from ...dialects.module import entry_of
+from ...dialects.types import dtype_of, is_tensor, size_of
+from ...support.dtypes import is_float
 
 
 def entry_block(module: ModuleOp) -> Block | None:
     entry = entry_of(module)
     return entry.body.block if entry else None
+
+
+def main_block(module: ModuleOp) -> Block:
+    """The entry block, for a pass that has an entry function among its needs."""
+    block = entry_block(module)
+    assert block is not None
+    return block
 
 
 def end_of(block: Block) -> InsertPoint:
@@ -26,6 +35,15 @@ def end_of(block: Block) -> InsertPoint:
 def outputs_of(block: Block) -> dict[str, HostStoreOp]:
     """The last store to each output, which is the one that counts, in the order of the outputs."""
     return {op.stream_name: op for op in block.ops if isinstance(op, HostStoreOp)}
+
+
+def returned_loss(block: Block) -> SSAValue | None:
+    """The one value that the block returns, if that is a tensor of a single float."""
+    match list(block.last_op.operands if block.last_op else ()):
+        case [value] if is_tensor(value) and size_of(value) == 1 and is_float(dtype_of(value)):
+            return value
+        case _:
+            return None
 
 
 def inputs_of(op: Operation) -> Iterator[SSAValue]:

@@ -11,8 +11,9 @@ from xdsl.rewriter import Rewriter
 from ...dialects.graph import micro_batch_of, placement_of
 from ..analysis import AliasAnalysis
 from ..analysis.batches import rounds_of
-from ..analysis.blocks import end_of, entry_block, inputs_of
+from ..analysis.blocks import end_of, inputs_of, main_block
 from ..base import Pass
+from ..needs import MICRO_BATCHES, PROGRAM
 from .segments import Segment
 
 Schedule = Literal["isomorphic", "scheduler"]
@@ -28,14 +29,13 @@ class OrderMicroBatchesPass(Pass):
     """
 
     name = "graph-order-micro-batches"
+    needs = (*PROGRAM, MICRO_BATCHES)
 
     schedule: Schedule = "isomorphic"
 
     def rewrite(self, module: ModuleOp) -> None:
-        block = entry_block(module)
-        if block is None or not (rounds := rounds_of(block.ops)):
-            return
-        aliases = AliasAnalysis(module)
+        block, aliases = main_block(module), AliasAnalysis(module)
+        rounds = rounds_of(block.ops)
         starts, segments = {ops[0]: ops for ops in rounds}, [Segment(aliases)]
         for op in list(block.ops)[:-1]:
             if micro_batch_of(op) is None or any(aliases.accesses(op)):

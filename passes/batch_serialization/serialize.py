@@ -13,10 +13,11 @@ from ...dialects.graph.marks import BACKWARD
 from ...dialects.names import label_of
 from ...dialects.types import shape_of
 from ...support.errors import OptionError
-from ..analysis.batches import batched_inputs, rounds_of
-from ..analysis.blocks import entry_block
+from ..analysis.batches import batched_inputs
+from ..analysis.blocks import main_block
 from ..analysis.variables import variables_of
 from ..base import Pass
+from ..needs import BATCH, NOT_SERIALIZED, PROGRAM
 from ..training.expand_random import ExpandRandom
 from ..utils.inline import inline_calls
 from ..utils.rewriting import apply_once, apply_patterns, erase_dead
@@ -37,6 +38,7 @@ class SerializeBatchPass(Pass):
     """
 
     name = "graph-serialize-batch"
+    needs = (*PROGRAM, NOT_SERIALIZED, BATCH)
     IS_FORWARD: ClassVar[bool] = True
 
     count: int = 2
@@ -50,12 +52,11 @@ class SerializeBatchPass(Pass):
             raise OptionError(f"{self.name}: count must be at least 1, got {self.count}")
 
     def rewrite(self, module: ModuleOp) -> None:
-        block = entry_block(module)
-        if block is None or self.count == 1 or rounds_of(block.ops):
+        if self.count == 1:
             return
+        block = main_block(module)
         inline_calls(module, block)
-        if not (inputs := batched_inputs(block)):
-            return
+        inputs = batched_inputs(block)
         first, axis = next(iter(inputs.items()))
         if (size := shape_of(first)[axis]) < self.count:
             raise OptionError(

@@ -11,6 +11,7 @@ from ...dialects import graph
 from ...dialects.types import dtype_of, scalar_type, shape_of
 from ..analysis.matching import are_placed_together, producer
 from ..base import Pass
+from ..needs import FUSED_WORK, VALUES
 from ..utils.rewriting import apply_patterns
 from .canonical import canonical_body
 
@@ -62,6 +63,7 @@ class FuseEpiloguesPass(Pass):
     """
 
     name = "graph-fuse-epilogues"
+    needs = (*VALUES, FUSED_WORK)
 
     def rewrite(self, module: ModuleOp) -> None:
         positions = {op: position for position, op in enumerate(module.walk())}

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
-from typing import ClassVar
 
 from xdsl.dialects import func, scf
 from xdsl.dialects.builtin import ModuleOp, StringAttr, TensorType
@@ -20,6 +19,7 @@ from ...support.errors import AmbiguityError, ModelError
 from ..analysis import Access, AliasAnalysis, Place
 from ..analysis.places import PlaceIndex, Root
 from ..base import Pass
+from ..needs import GRAPH_IR
 
 OpSet = int
 """A bit set of the ops of one block, by position."""
@@ -39,7 +39,7 @@ class CheckAmbiguityPass(Pass):
     """
 
     name = "graph-check-ambiguity"
-    needs_pure_ir: ClassVar[bool] = False
+    needs = (GRAPH_IR,)
 
     def rewrite(self, module: ModuleOp) -> None:
         if not is_pure(module):

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 from xdsl.dialects import func, scf
 from xdsl.dialects.builtin import ModuleOp
@@ -16,6 +15,7 @@ from ...dialects.types import is_tensor, shape_of
 from ..analysis import AliasAnalysis, Place
 from ..analysis.places import Root
 from ..base import Pass
+from ..needs import GRAPH_IR
 from ..utils.inline import inline_call
 from ..utils.rewriting import emitter_at, inherit
 from ..utils.symbols import erase_unused_functions
@@ -33,7 +33,7 @@ class FunctionalizePass(Pass):
     """
 
     name = "graph-functionalize"
-    needs_pure_ir: ClassVar[bool] = False
+    needs = (GRAPH_IR,)
 
     def rewrite(self, module: ModuleOp) -> None:
         functionalize(module)

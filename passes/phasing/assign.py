@@ -1,6 +1,5 @@
 """Cutting the forward ops into phases."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -8,15 +7,16 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from ...dialects import graph
+from ...dialects.diagnostics import warn
 from ...dialects.exchange import HostStoreOp
 from ...dialects.graph import placement_of
-from ...dialects.graph.marks import BACKWARD
 from ...dialects.names import label_of
 from ...dialects.types import bytes_of
 from ...support.errors import ModelError, OptionError
-from ..analysis.blocks import entry_block, inputs_of
+from ..analysis.blocks import inputs_of, main_block
 from ..analysis.dependences import Dependences, is_source
 from ..base import Pass
+from ..needs import BEFORE_GRADIENTS, PROGRAM
 from ..utils.rewriting import apply_once
 from .order import sort_by_phase
 from .patterns import AssignPhase
@@ -32,6 +32,7 @@ class AssignPhasesPass(Pass):
     """
 
     name = "graph-assign-phases"
+    needs = (*PROGRAM, BEFORE_GRADIENTS)
 
     phases: int = 0
     stages: int = 1
@@ -41,18 +42,13 @@ class AssignPhasesPass(Pass):
             raise OptionError(f"stages must be at least 1, got {self.stages}")
 
     def rewrite(self, module: ModuleOp) -> None:
-        block = entry_block(module)
-        if block is None or any(BACKWARD in op.attributes for op in block.ops):
-            return
         if self.phases < 2:
             if self.phases == 1:
-                warnings.warn(
-                    "one phase is the same as none; set phases to 2 or more", stacklevel=2
-                )
+                warn("one phase is the same as none; set phases to 2 or more")
             placed = ((op, placement_of(op)) for op in module.walk())
             choices = {op: (None, at.device) for op, at in placed if at.phase is not None}
         else:
-            choices = self._choose(Dependences(module, block))
+            choices = self._choose(Dependences(module, main_block(module)))
         if choices:
             apply_once(module, AssignPhase(choices))
 

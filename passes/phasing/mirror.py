@@ -9,8 +9,10 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from ...dialects.graph import GradientOp, ReadOp, place, placement_of
 from ...dialects.graph.marks import BACKWARD, RECOMPUTED
-from ..analysis.dependences import is_source, phased_block, producers_of
+from ..analysis.blocks import main_block
+from ..analysis.dependences import is_source, producers_of
 from ..base import Pass
+from ..needs import BEFORE_UPDATES, GRADIENTS, PHASES, PROGRAM
 from ..utils.rewriting import apply_once
 
 
@@ -46,18 +48,19 @@ class MirrorPhasesPass(Pass):
 
     A sum of gradients, and so a weight's whole gradient, is in the latest phase that adds to it.
     If that is on another device than the weight, the update moves to the weight's device, one
-    phase later.
+    phase later. Without `phases`, the last forward phase is the last that the IR states.
     """
 
     name = "graph-mirror-phases"
+    needs = (*PROGRAM, PHASES, GRADIENTS, BEFORE_UPDATES)
 
     phases: int = 0
 
     def rewrite(self, module: ModuleOp) -> None:
-        if (block := phased_block(module)) is None:
-            return
+        block = main_block(module)
         backward = {op for op in block.ops if op.attributes.keys() & {BACKWARD, RECOMPUTED}}
-        apply_once(module, MirrorPhase(backward, self.phases - 1))
+        stated = (placement_of(op).phase or 0 for op in block.ops if op not in backward)
+        apply_once(module, MirrorPhase(backward, self.phases - 1 if self.phases else max(stated)))
         devices = {op.symbol: placement_of(op).device for op in block.ops if isinstance(op, ReadOp)}
         destinations: dict[Operation, int] = {
             op: device

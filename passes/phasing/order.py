@@ -15,8 +15,10 @@ from ...dialects.names import label_of
 from ...dialects.transfers import IoCopyOp, MultiOp, RowAccessOp
 from ...dialects.types import rank_of
 from ...support.errors import ModelError
-from ..analysis.dependences import Dependences, is_source, phased_block, producers_of
+from ..analysis.blocks import main_block
+from ..analysis.dependences import Dependences, is_source, producers_of
 from ..base import Pass
+from ..needs import PHASES, PROGRAM
 
 
 @dataclass(frozen=True)
@@ -30,12 +32,12 @@ class OrderPhasesPass(Pass):
     """
 
     name = "graph-order-phases"
+    needs = (*PROGRAM, PHASES)
 
     stages: int = 1
 
     def rewrite(self, module: ModuleOp) -> None:
-        if (block := phased_block(module)) is None:
-            return
+        block = main_block(module)
         updates = [op for op in block.ops if isinstance(op, scf.IfOp) and UPDATE in op.attributes]
         for op in (op for update in updates for op in update.walk()):
             if (phase := placement_of(op).phase) is not None:

@@ -9,8 +9,10 @@ from ...dialects.collectives import AllGatherOp
 from ...dialects.graph import Slot, place, placement_of
 from ...dialects.transfers import IoCopyOp, LoadOp
 from ...support.location import PhaseSchedule
-from ..analysis.dependences import Dependences, phased_block
+from ..analysis.blocks import main_block
+from ..analysis.dependences import Dependences
 from ..base import Pass
+from ..needs import PHASES, PROGRAM
 
 _ORDERS: dict[PhaseSchedule, str] = {
     "interleaving": "compute allocate load copy collective+optimizer+store",
@@ -33,12 +35,12 @@ class SchedulePhasesPass(Pass):
     """
 
     name = "graph-schedule-phases"
+    needs = (*PROGRAM, PHASES)
 
     order: PhaseSchedule = "interleaving"
 
     def rewrite(self, module: ModuleOp) -> None:
-        if (block := phased_block(module)) is None:
-            return
+        block = main_block(module)
         parts = enumerate(_ORDERS[self.order].split())
         ranks = {Slot(slot): rank for rank, part in parts for slot in part.split("+")}
         dependences, phase = Dependences(module, block), 0

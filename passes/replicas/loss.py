@@ -15,12 +15,14 @@ from ...dialects.graph.expr import Expr
 from ...dialects.names import TENSOR_NAME
 from ...dialects.types import dtype_of, size_of
 from ...support.dtypes import INT64, is_float
-from ...support.training import ACTIVE, LOSS, LOSS_WEIGHT
+from ...support.training import ACTIVE, LOSS_WEIGHT
 from ..analysis.batch_dependence import BatchDependence, BatchKind
-from ..analysis.blocks import entry_block, outputs_of
+from ..analysis.blocks import main_block, outputs_of
 from ..analysis.variables import variables_of
+from ..needs import A_LOSS, BEFORE_GRADIENTS, BEFORE_REDUCTION, LOSS_AS_WRITTEN, PROGRAM
 from ..utils.inline import inline_calls
 from ..utils.rewriting import emitter_at, erase_dead, inherit
+from ..utils.streams import loss_output
 from .conventions import ReplicaPass, ReplicaVariables, summed
 
 _REDUCED = BatchKind.SUM, BatchKind.MEAN
@@ -39,18 +41,19 @@ class ShareLossPass(ReplicaPass):
     """
 
     name = "graph-share-loss"
+    needs = (*PROGRAM, A_LOSS, LOSS_AS_WRITTEN, BEFORE_GRADIENTS, BEFORE_REDUCTION)
+    is_essential = True
 
     def rewrite(self, module: ModuleOp) -> None:
-        block = entry_block(module)
-        is_done = ACTIVE in variables_of(module) or replicas_of(module) > 1
-        if block is None or self.replicas == 1 or is_done or LOSS not in outputs_of(block):
+        if self.replicas == 1 or ACTIVE in variables_of(module) or replicas_of(module) > 1:
             return
+        block = main_block(module)
         inline_calls(module, block)
         replica = ReplicaVariables(module)
         for op in [op for op in block.walk() if isinstance(op, graph.RandomOp)]:
             emit = emitter_at(InsertPoint.before(op), lambda new, op=op: inherit(new, op))
             op.operands[0] = (Expr(op.seed, emit) + replica.rank(emit) * _SEED_STRIDE).value
-        _Sharing(block, self.replicas, replica).rewrite(outputs_of(block)[LOSS])
+        _Sharing(block, self.replicas, replica).rewrite(loss_output(block))
         if store := outputs_of(block).get(LOSS_WEIGHT):
             own = Expr(store.value, emit := emitter_at(InsertPoint.before(store)))
             counted = own.where(replica.active(emit) > 0)

@@ -11,18 +11,16 @@ from xdsl.traits import IsTerminator
 
 from ...dialects.graph import AssignOp, Emitter, GradientOp, Slot, place, placement_of
 from ...dialects.graph.expr import Expr, concat
-from ...dialects.graph.marks import UPDATE
+from ...dialects.graph.marks import REDUCED
 from ...dialects.names import from_ir
 from ...dialects.types import bytes_of, dtype_of, shape_of, size_of
 from ...support.dtypes import is_float
-from ...support.errors import ModelError
 from ...support.training import LOSS
-from ..analysis.blocks import entry_block, outputs_of
+from ..analysis.blocks import main_block
+from ..needs import A_LOSS, BEFORE_UPDATES, PROGRAM
 from ..utils.rewriting import emitter_at, inherit
+from ..utils.streams import loss_output
 from .conventions import ReplicaPass, summed
-
-_REDUCED = "reduced"
-"""The attribute of a function whose outputs and gradients are those of all replicas."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +34,8 @@ class ReducePass(ReplicaPass):
     """
 
     name = "graph-reduce"
+    needs = (*PROGRAM, A_LOSS, BEFORE_UPDATES)
+    is_essential = True
 
     small: int = 1 << 16
     bucket: int = 1 << 20
@@ -43,16 +43,12 @@ class ReducePass(ReplicaPass):
     large: int = 0
 
     def rewrite(self, module: ModuleOp) -> None:
-        block = entry_block(module)
-        if block is None or self.replicas == 1 or LOSS not in (outputs := outputs_of(block)):
-            return
-        function, loss = block.parent_op(), outputs[LOSS]
+        block = main_block(module)
+        function = block.parent_op()
         assert function is not None
-        if _REDUCED in function.attributes:
+        if self.replicas == 1 or REDUCED in function.attributes:
             return
-        if any(UPDATE in op.attributes for op in block.ops):
-            raise ModelError(f"{self.name} must come before graph-add-optimizer")
-        function.attributes[_REDUCED] = UnitAttr()
+        function.attributes[REDUCED], loss = UnitAttr(), loss_output(block)
         loss.operands[0] = summed(
             Expr(loss.value, _emitter_before(loss, loss)), self.replicas, LOSS
         ).value

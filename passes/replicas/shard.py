@@ -16,8 +16,9 @@ from ...dialects.transfers import LoadOp, StoreOp
 from ...dialects.types import dtype_of, shape_of, tensor_type
 from ...support.location import Location, is_optimizer_state
 from ...support.replicas import Sharding
-from ..analysis.blocks import entry_block
+from ..analysis.blocks import main_block
 from ..analysis.variables import variables_of
+from ..needs import PROGRAM, UPDATES
 from ..streaming.intervals import direct_users, live_intervals, load_placement, times_of
 from ..streaming.locations import LocationsPass
 from ..streaming.patterns import Annotations, LiveInterval, Reload
@@ -56,12 +57,15 @@ class ShardPass(ReplicaPass, LocationsPass):
     """
 
     name = "graph-shard"
+    needs = (*PROGRAM, UPDATES)
+    is_essential = True
 
     state_up_to: int = 0
 
     def rewrite(self, module: ModuleOp) -> None:
-        if (block := entry_block(module)) is None or self.replicas == 1:
+        if self.replicas == 1:
             return
+        block = main_block(module)
         variables, locations = variables_of(module), dict[str, Location]()
         rules = replace(self.rules, sharded_state=self.state_up_to)
         for symbol, op in variables.items():

@@ -12,9 +12,10 @@ from xdsl.utils.hints import isa
 from ...dialects.graph import PLACEMENT, AssignOp, Tiles, place, placement_of
 from ...dialects.transfers import IoCopyOp
 from ...dialects.types import size_of
-from ..analysis.blocks import entry_block, inputs_of
+from ..analysis.blocks import inputs_of, main_block
 from ..analysis.dependences import body_of, is_source
 from ..base import Pass
+from ..needs import PROGRAM
 from ..utils.cloning import remap_operands
 from ..utils.rewriting import apply_once
 
@@ -52,10 +53,10 @@ class CopyThroughIoTilesPass(Pass):
     """
 
     name = "graph-copy-through-io-tiles"
+    needs = PROGRAM
 
     def rewrite(self, module: ModuleOp) -> None:
-        block = entry_block(module)
-        ops = body_of(block) if block else []
+        ops = body_of(main_block(module))
         if on_io := set(filter(_is_on_io_tiles, ops)):
             apply_once(module, InsertIoCopy({op: _crossing_inputs(op, on_io) for op in ops}))
 

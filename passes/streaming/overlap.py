@@ -8,9 +8,10 @@ from xdsl.ir import Operation
 
 from ...dialects.graph import Slot, micro_batch_of, placement_of
 from ...dialects.transfers import IoCopyOp, LoadOp, StoreOp
-from ..analysis.blocks import entry_block
+from ..analysis.blocks import main_block
 from ..analysis.dependences import Dependences
 from ..base import Pass
+from ..needs import MICRO_BATCHES, PROGRAM
 
 _ROUNDS = {
     "io": {"compute": 0, "load": 1, "copy in": 1, "copy out": 0, "store": 0},
@@ -29,12 +30,12 @@ class OverlapTransfersPass(Pass):
     """
 
     name = "graph-overlap-transfers"
+    needs = (*PROGRAM, MICRO_BATCHES)
 
     on: Literal["io", "compute"] = "io"
 
     def rewrite(self, module: ModuleOp) -> None:
-        if (block := entry_block(module)) is None:
-            return
+        block = main_block(module)
         dependences, leads = Dependences(module, block), _ROUNDS[self.on]
         priorities: dict[Operation, tuple[int, int, int]] = {}
         first = -1 - max(leads.values())

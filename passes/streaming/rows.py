@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
-from typing import ClassVar
 
 from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 from xdsl.ir import Attribute, Operation
@@ -17,6 +16,7 @@ from ...dialects.syntax import integer
 from ...dialects.transfers import SPILL, BufferOp, MultiOp, RowAccessOp, StoreOp
 from ...support.errors import ModelError
 from ..base import Pass
+from ..needs import GRAPH_IR
 from ..utils.rewriting import apply_once
 
 
@@ -57,7 +57,7 @@ class AssignRowsPass(Pass):
     """
 
     name = "graph-assign-rows"
-    needs_pure_ir: ClassVar[bool] = False
+    needs = (GRAPH_IR,)
 
     def rewrite(self, module: ModuleOp) -> None:
         transfers = [op for op in module.walk() if isinstance(op, RowAccessOp)]

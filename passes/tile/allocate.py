@@ -14,6 +14,7 @@ from ...support.dtypes import Array
 from ...support.sizes import PAGE, round_up
 from ..analysis import AliasAnalysis, Liveness, liveness_through_calls
 from ..base import Pass
+from ..needs import TILE_IR
 from .insert_waits import check_waits_inserted
 
 Placed = tile.AllocOp | tile.CallOp
@@ -35,6 +36,7 @@ class AllocatePass(Pass):
     """
 
     name = "tile-allocate"
+    needs = (TILE_IR,)
 
     def rewrite(self, module: ModuleOp) -> None:
         # Without its wait, a buffer would seem free while the disk still uses it.

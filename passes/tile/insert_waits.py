@@ -1,7 +1,6 @@
 """Places the waits for transfers and collectives, late enough that they overlap with the work."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
@@ -35,7 +34,7 @@ class InsertWaitsPass(Pass):
     """
 
     name = "tile-insert-waits"
-    needs_pure_ir: ClassVar[bool] = False
+    needs = ()
 
     def rewrite(self, module: ModuleOp) -> None:
         # A wait between two call marks would end up in the callee, apart from its start.

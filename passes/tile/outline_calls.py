@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
-from typing import ClassVar
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
@@ -36,7 +35,7 @@ class OutlineCallsPass(Pass):
     """
 
     name = "tile-outline-calls"
-    needs_pure_ir: ClassVar[bool] = False
+    needs = ()
 
     def rewrite(self, module: ModuleOp) -> None:
         functions, callees = functions_of(module), _Callees(module)

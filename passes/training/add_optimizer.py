@@ -45,9 +45,10 @@ from ...support.training import (
     accumulator_name,
     state_name,
 )
-from ..analysis.blocks import end_of, entry_block, inputs_of, outputs_of
+from ..analysis.blocks import end_of, inputs_of, main_block, outputs_of
 from ..analysis.variables import variables_of, written_symbols
 from ..base import Pass
+from ..needs import BEFORE_SHARDING, GRADIENTS, NOT_UPDATED, PROGRAM, RESIDENT_TRAINABLES
 from ..utils.rewriting import emitter_at, erase_dead, inherit
 from ..utils.symbols import state_variable
 from .optimizers import OPTIMIZERS, Hyperparameters, StepScalars, squared_norm
@@ -91,6 +92,8 @@ class AddOptimizerPass(Hyperparameters, Pass):
     """
 
     name = "graph-add-optimizer"
+    needs = (*PROGRAM, NOT_UPDATED, GRADIENTS, RESIDENT_TRAINABLES, BEFORE_SHARDING)
+    is_essential = True
 
     optimizer: Literal["sgd", "adam", "adamw", "lamb"] = "adamw"
     rate: float = 1e-3
@@ -125,8 +128,8 @@ class AddOptimizerPass(Hyperparameters, Pass):
         return replace(spec, parameters=parameters)
 
     def rewrite(self, module: ModuleOp) -> None:
-        block = entry_block(module)
-        if block is not None and any(isinstance(op, GradientOp) for op in block.ops):
+        block = main_block(module)
+        if any(isinstance(op, GradientOp) for op in block.ops):
             _UpdateBuilder(self, module, block).build()
 
 

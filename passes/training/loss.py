@@ -16,12 +16,14 @@ from ...dialects.types import dtype_of, shape_of, size_of, tensor_type
 from ...support.dtypes import INT64, DType, Shape, is_float, is_integer
 from ...support.errors import ModelError, OptionError
 from ...support.training import CROSS_ENTROPY, IGNORED_LABEL, LABELS, LOSS, PREDICTIONS
-from ..analysis.blocks import end_of, entry_block, outputs_of
+from ..analysis.blocks import end_of, entry_block, main_block, outputs_of, returned_loss
 from ..analysis.matching import origin_of
 from ..analysis.variables import variables_of, written_symbols
 from ..base import Pass
+from ..needs import BEFORE_GRADIENTS, BEFORE_REDUCTION, PROGRAM
 from ..utils.inline import inline_calls
 from ..utils.rewriting import emitter_at, erase_dead
+from ..utils.streams import loss_output, streams_to_host
 from .logits import Classifier
 
 
@@ -87,6 +89,8 @@ class SelectLossPass(Pass):
     """
 
     name = "graph-select-loss"
+    needs = (*PROGRAM, BEFORE_GRADIENTS, BEFORE_REDUCTION)
+    is_essential = True
 
     loss: str = LOSS
     keep: str = ""
@@ -109,10 +113,12 @@ class SelectLossPass(Pass):
         )
 
     def rewrite(self, module: ModuleOp) -> None:
-        block = entry_block(module)
-        if block is None or not (outputs := outputs_of(block)):
-            return
-        name, kept = from_word(self.loss), set(from_words(self.keep))
+        block, name, kept = main_block(module), from_word(self.loss), set(from_words(self.keep))
+        if name == LOSS and returned_loss(block) is not None:
+            loss_output(block)
+        streams_to_host(module)
+        if not (outputs := outputs_of(block)):
+            raise ModelError("the program has no output, and so no loss")
         if unknown := sorted(kept - {*outputs, LOSS}):
             raise OptionError(f"there is no output {unknown[0]!r} to keep")
         if name not in outputs and name not in LOSSES:

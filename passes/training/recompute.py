@@ -1,6 +1,5 @@
 """Rematerialization (gradient checkpointing): computing activations again, to save memory."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import is_side_effect_free
 from xdsl.utils.hints import isa
 
+from ...dialects.diagnostics import warn
 from ...dialects.exchange import HostLoadOp
 from ...dialects.graph import (
     LOCATION,
@@ -24,12 +24,13 @@ from ...dialects.graph import (
     micro_batch_of,
     placement_of,
 )
-from ...dialects.graph.marks import BACKWARD, RECOMPUTED, UPDATE
+from ...dialects.graph.marks import BACKWARD, RECOMPUTED
 from ...dialects.names import TENSOR_NAME, label_of
 from ...dialects.syntax import integer
 from ...dialects.types import bytes_of
-from ..analysis.blocks import entry_block, inputs_of
+from ..analysis.blocks import inputs_of, main_block
 from ..base import Pass
+from ..needs import BEFORE_UPDATES, GRADIENTS, NOT_RECOMPUTED, PROGRAM
 
 _CHEAP = ElementwiseOp | ViewOp | NormalizeOp | RandomOp
 _MOST_SOURCES = 2
@@ -50,14 +51,12 @@ class RecomputePass(Pass):
     """
 
     name = "graph-recompute"
+    needs = (*PROGRAM, NOT_RECOMPUTED, GRADIENTS, BEFORE_UPDATES)
 
     cheap: bool = False
 
     def rewrite(self, module: ModuleOp) -> None:
-        block = entry_block(module)
-        ops = list(block.ops) if block else []
-        if any(RECOMPUTED in op.attributes or UPDATE in op.attributes for op in ops):
-            return
+        ops = list(main_block(module).ops)
         backward = [op for op in ops if BACKWARD in op.attributes]
         forward = [op for op in ops if BACKWARD not in op.attributes]
         if not self.cheap and any(placement_of(op).phase is not None for op in forward):
@@ -182,7 +181,7 @@ def _copy_before(
             copy.attributes.pop(TENSOR_NAME, None)
             if copy.attributes.pop(LOCATION, None):
                 message = f"{label_of(op)} is recomputed, so gradients do not use its location"
-                warnings.warn(message, stacklevel=2)
+                warn(message, op)
             copy.attributes[RECOMPUTED] = integer(segments[value])
             Rewriter.insert_op(copy, InsertPoint.before(user))
     for op in user.walk():

@@ -13,12 +13,14 @@ from ...dialects.graph.expr import Expr
 from ...dialects.graph.marks import SUMMED
 from ...dialects.types import size_of
 from ...support.dtypes import FLOAT64
-from ...support.training import LOSS, LOSS_WEIGHT
+from ...support.training import LOSS_WEIGHT
 from ..analysis.batch_dependence import BatchDependence, BatchKind
-from ..analysis.blocks import entry_block, outputs_of
+from ..analysis.blocks import main_block, outputs_of
 from ..base import Pass
+from ..needs import A_LOSS, BEFORE_UPDATES, LOSS_AS_WRITTEN, PROGRAM
 from ..utils.inline import inline_calls
 from ..utils.rewriting import emitter_at
+from ..utils.streams import loss_output
 
 
 @dataclass(frozen=True)
@@ -32,13 +34,13 @@ class WeighLossPass(Pass):
     """
 
     name = "graph-weigh-loss"
+    needs = (*PROGRAM, A_LOSS, LOSS_AS_WRITTEN, BEFORE_UPDATES)
 
     def rewrite(self, module: ModuleOp) -> None:
-        block = entry_block(module)
-        if block is None or LOSS not in (outputs := outputs_of(block)) or LOSS_WEIGHT in outputs:
+        if LOSS_WEIGHT in outputs_of(block := main_block(module)):
             return
         inline_calls(module, block)
-        store, kinds = outputs[LOSS], BatchDependence(block)
+        store, kinds = loss_output(block), BatchDependence(block)
         if kinds[store.value] is BatchKind.SUM:
             store.attributes[SUMMED] = UnitAttr()
             return

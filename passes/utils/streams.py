@@ -2,11 +2,14 @@
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, TensorType
+from xdsl.ir import Block
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.utils.hints import isa
 
 from ...dialects import exchange
 from ...dialects.module import entry_of
+from ...support.training import LOSS
+from ..analysis.blocks import end_of, outputs_of, returned_loss
 
 
 def streams_to_host(module: ModuleOp) -> None:
@@ -34,3 +37,12 @@ def streams_to_host(module: ModuleOp) -> None:
         Rewriter.insert_op(store, InsertPoint.before(terminator))
     terminator.operands = []
     entry.update_function_type()
+
+
+def loss_output(block: Block) -> exchange.HostStoreOp:
+    """The store to the output `loss`. A function that returns its loss is given one."""
+    if (store := outputs_of(block).get(LOSS)) is None:
+        returned = returned_loss(block)
+        assert returned is not None
+        Rewriter.insert_op(store := exchange.HostStoreOp(LOSS, returned), end_of(block))
+    return store

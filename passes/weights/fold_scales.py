@@ -14,6 +14,7 @@ from ..analysis.counting import CountingConvolutions
 from ..analysis.invariants import Invariants
 from ..analysis.matching import are_placed_together, operand_orders, producer, splat_of
 from ..base import Pass
+from ..needs import FROZEN_WEIGHTS, VALUES
 from ..utils.rewriting import apply_patterns, with_operands
 
 _Shift = graph.AddOp | graph.SubOp
@@ -117,6 +118,7 @@ class FoldScalesPass(Pass):
     """
 
     name = "graph-fold-scales"
+    needs = (*VALUES, FROZEN_WEIGHTS)
 
     def rewrite(self, module: ModuleOp) -> None:
         settings = Invariants(module), CountingConvolutions(module)

@@ -19,6 +19,7 @@ from ...dialects.module import functions_of, symbols_of
 from ..analysis.invariants import Invariants
 from ..analysis.matching import structure_of
 from ..base import Pass
+from ..needs import FROZEN_WEIGHTS, VALUES
 from ..utils.rewriting import inherit, pass_name_on
 from ..utils.symbols import erase_unused_variables
 
@@ -163,6 +164,7 @@ class HoistPass(Pass):
     """
 
     name = "graph-hoist-invariants"
+    needs = (*VALUES, FROZEN_WEIGHTS)
 
     def rewrite(self, module: ModuleOp) -> None:
         invariants = Invariants(module)

@@ -9,6 +9,7 @@ from ...dialects import graph
 from ...dialects.types import encoding_of, rank_of, shape_of, size_of
 from ..analysis.invariants import Invariants
 from ..base import Pass
+from ..needs import FROZEN_WEIGHTS, VALUES
 from ..utils.rewriting import apply_patterns
 
 _MIN_COLUMNS = 8
@@ -68,6 +69,7 @@ class PackWeightsPass(Pass):
     """
 
     name = "graph-pack-weights"
+    needs = (*VALUES, FROZEN_WEIGHTS)
 
     def rewrite(self, module: ModuleOp) -> None:
         invariants = Invariants(module)

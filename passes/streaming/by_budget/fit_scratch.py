@@ -15,8 +15,9 @@ from ....dialects.names import annotations_of, from_words
 from ....dialects.transfers import LoadOp, LookupOp, StoreOp, WaitOp
 from ....dialects.types import rank_of
 from ....support.dtypes import Array
-from ...analysis.blocks import entry_block, inner_blocks
+from ...analysis.blocks import inner_blocks, main_block
 from ...base import Pass
+from ...needs import PROGRAM
 from ...utils.rewriting import apply_once, erase_dead
 from ..patterns import (
     Annotations,
@@ -62,14 +63,14 @@ class FitScratchPass(Pass):
     """
 
     name = "graph-fit-scratch"
+    needs = PROGRAM
 
     bytes: int = 0
     window: int = 0
     keep: str = ""
 
     def rewrite(self, module: ModuleOp) -> None:
-        if (block := entry_block(module)) is not None:
-            self._fit(block, self.bytes, SpillBuffers(module))
+        self._fit(main_block(module), self.bytes, SpillBuffers(module))
 
     def _fit(self, block: Block, limit: int, buffers: SpillBuffers) -> None:
         parent = block.parent_op()

@@ -14,9 +14,10 @@ from ....dialects.graph import place, placement_of
 from ....dialects.graph.marks import UPDATE
 from ....dialects.names import TENSOR_NAME
 from ....dialects.types import size_of
-from ...analysis.blocks import entry_block, inner_blocks
+from ...analysis.blocks import inner_blocks, main_block
 from ...analysis.variables import written_symbols
 from ...base import Pass
+from ...needs import PROGRAM
 from ...utils.cloning import clone_backward_slice
 from ...utils.inline import inline_calls
 from ...utils.rewriting import apply_once, erase_dead
@@ -61,14 +62,15 @@ class SinkWeightsPass(Pass):
     """
 
     name = "graph-sink-weights"
+    needs = PROGRAM
 
     def rewrite(self, module: ModuleOp) -> None:
-        if (block := entry_block(module)) is not None:
-            inline_calls(module, block)
-            analysis = _Rematerialization(block)
-            apply_once(module, SinkOperands(analysis.weights, analysis.users))
-            for visited in analysis.blocks:
-                erase_dead(visited.ops)
+        block = main_block(module)
+        inline_calls(module, block)
+        analysis = _Rematerialization(block)
+        apply_once(module, SinkOperands(analysis.weights, analysis.users))
+        for visited in analysis.blocks:
+            erase_dead(visited.ops)
 
 
 @dataclass(frozen=True)

@@ -19,11 +19,12 @@ from ....support.dtypes import is_float
 from ....support.errors import OptionError
 from ....support.location import Location, Locations
 from ....support.training import weight_of
-from ...analysis.blocks import entry_block
+from ...analysis.blocks import main_block
 from ...analysis.dependences import body_of, is_source
 from ...analysis.invariants import Invariants
 from ...analysis.variables import variables_of
 from ...base import Pass
+from ...needs import PROGRAM
 from ..locations import LocationsPass, own_locations, own_words
 
 _IN_MEMORY = Location()
@@ -83,10 +84,10 @@ class LocatePass(LocationsPass):
     """
 
     name = "graph-locate"
+    needs = PROGRAM
 
     def rewrite(self, module: ModuleOp) -> None:
-        if (block := entry_block(module)) is None:
-            return
+        block = main_block(module)
         rules = self.rules
         chosen: dict[str, Location] = {}
         for symbol, op in variables_of(module).items():

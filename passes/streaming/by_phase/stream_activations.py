@@ -7,8 +7,9 @@ from xdsl.utils.hints import isa
 
 from ....dialects.graph import LOCATION, Slot, location_of, placement_of
 from ....dialects.types import size_of
-from ...analysis.blocks import entry_block
+from ...analysis.blocks import main_block
 from ...base import Pass
+from ...needs import PROGRAM
 from ...utils.rewriting import apply_once
 from ..intervals import direct_users, live_intervals, load_placement, times_of, transfer_placement
 from ..patterns import Annotations, LiveInterval, Reload, Spill, SpillBuffers, SpilledValue
@@ -24,10 +25,10 @@ class StreamActivationsPass(Pass):
     """
 
     name = "graph-stream-activations"
+    needs = PROGRAM
 
     def rewrite(self, module: ModuleOp) -> None:
-        if (block := entry_block(module)) is None:
-            return
+        block = main_block(module)
         locations = {
             result: location
             for op in block.ops

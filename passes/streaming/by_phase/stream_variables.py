@@ -17,9 +17,10 @@ from ....dialects.graph import (
 )
 from ....support.location import Location, is_optimizer_state
 from ...analysis import AliasAnalysis
-from ...analysis.blocks import entry_block
+from ...analysis.blocks import main_block
 from ...analysis.variables import variables_of
 from ...base import Pass
+from ...needs import PROGRAM
 from ...utils.rewriting import apply_once
 from ..intervals import direct_users, live_intervals, load_placement, times_of, transfer_placement
 from ..patterns import (
@@ -44,12 +45,14 @@ class StreamVariablesPass(Pass):
     """
 
     name = "graph-stream-variables"
+    needs = PROGRAM
 
     def rewrite(self, module: ModuleOp) -> None:
         located = ((symbol, op, location_of(op)) for symbol, op in variables_of(module).items())
         remotes = {symbol: (op, at) for symbol, op, at in located if at and at.remote}
-        if not remotes or (block := entry_block(module)) is None:
+        if not remotes:
             return
+        block = main_block(module)
         versions, redundant = _versions(block, remotes, AliasAnalysis(module))
         if redundant:
             apply_once(module, ForwardValue(redundant))

@@ -1,7 +1,6 @@
 """Names the chip, gives each element a home tile, and divides each codelet among tiles."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -9,6 +8,7 @@ from ....dialects import tile
 from ....support.chips import Chip
 from ....support.sizes import ceil_div, round_up
 from ...base import Pass
+from ...needs import TILE_IR
 from .memory import TileMemory
 from .planning import SplitPlanner
 from .trace import Allocation, ExecutionTrace, TraceStep
@@ -33,7 +33,7 @@ class SetChipPass(Pass):
     """
 
     name = "tile-set-chip"
-    needs_pure_ir: ClassVar[bool] = False
+    needs = ()
 
     target: str = "ipu-mk2"
     tiles_per_ipu: int | None = None
@@ -63,6 +63,8 @@ class MapToTilesPass(Pass):
     """
 
     name = "tile-map"
+    needs = (TILE_IR,)
+    is_essential = True
 
     remap_results: bool = True
     pool_for_speed: bool = True

@@ -1,6 +1,5 @@
 """Plans independent convolutions together, to run in turn or side by side."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,12 +12,14 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from ....dialects import tile
+from ....dialects.diagnostics import warn
 from ....dialects.module import functions_of
 from ....dialects.names import from_ir, to_ir
 from ....support.dtypes import Array
 from ....support.errors import ModelError, OptionError
 from ...analysis import AliasAnalysis
 from ...base import Pass
+from ...needs import TILE_IR
 from .planning import SplitPlanner
 from .trace import chip_of
 from .work import work_of
@@ -67,6 +68,8 @@ class PlanMultiConvPass(Pass):
     """
 
     name = "tile-plan-multi-conv"
+    needs = (TILE_IR,)
+    is_essential = True
 
     groups: tuple[str, ...] = ()
     plan_type: Literal["parallel", "serial"] = "parallel"
@@ -99,12 +102,12 @@ class PlanMultiConvPass(Pass):
 
     def _parallel(self, paths: Paths, planner: SplitPlanner) -> dict[str, range] | None:
         if planner.chip.ipus > 1:
-            _warn("a parallel plan cannot span several IPUs; planning serially")
+            warn("a parallel plan cannot span several IPUs; planning serially")
             return None
         tiles, reserved = len(planner.chip.tile_set()), self.reserved_tiles
         if len(paths) * reserved > tiles:
             wanted, reserved = reserved, max(1, tiles // len(paths))
-            _warn(
+            warn(
                 f"{len(paths)} x {wanted} reserved tiles exceed the {tiles} that there are; "
                 f"reserving {reserved} for each path"
             )
@@ -115,13 +118,9 @@ class PlanMultiConvPass(Pass):
             for label in labels
         ]
         if (shares := divide_tiles(cycles, max(reserved, 1), self.back_off)) is None:
-            _warn("no parallel plan fits the tiles; planning serially")
+            warn("no parallel plan fits the tiles; planning serially")
             return None
         return dict(zip(labels, shares, strict=True))
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=2)
 
 
 def _paths(ops: Sequence[Operation], group: str) -> Paths:

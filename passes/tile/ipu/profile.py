@@ -9,6 +9,7 @@ from ....dialects import tile
 from ....support.chips import Estimate
 from ....support.errors import BudgetError
 from ...base import Pass
+from ...needs import TILE_IR
 from .exchange import StepLoad
 from .memory import TileMemory
 from .trace import ExecutionTrace, TraceStep
@@ -104,6 +105,8 @@ class EstimatePass(Pass):
     """
 
     name = "tile-estimate"
+    needs = (TILE_IR,)
+    is_essential = True
 
     def rewrite(self, module: ModuleOp) -> None:
         profile = ChipProfile(module)

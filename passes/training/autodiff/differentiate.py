@@ -6,19 +6,34 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from ....dialects.diagnostics import IrError, warn
 from ....dialects.exchange import HostStoreOp
-from ....dialects.graph import AssignOp, GradientOp, ReadOp, VariableOp, micro_batch_of
+from ....dialects.graph import AssignOp, GradientOp, ReadOp, ReshapeOp, VariableOp, micro_batch_of
+from ....dialects.module import passes_done, symbols_of
 from ....dialects.names import from_words
+from ....dialects.transfers import SPILL
 from ....dialects.types import dtype_of, shape_of
 from ....support.dtypes import widened
 from ....support.errors import ModelError, OptionError, UnsupportedError
-from ....support.training import GRADIENT_SUFFIX, LOSS
+from ....support.training import GRADIENT_SUFFIX
 from ...analysis.batches import rounds_of
-from ...analysis.blocks import end_of, entry_block, outputs_of
+from ...analysis.blocks import end_of, main_block
 from ...analysis.variables import variables_of
 from ...base import Pass
+from ...needs import (
+    A_LOSS,
+    BEFORE_REDUCTION,
+    BEFORE_SHARDING,
+    NOT_DIFFERENTIATED,
+    PROGRAM,
+    RESIDENT_TRAINABLES,
+    TRAINABLES,
+)
 from ...utils.inline import inline_calls
-from ...utils.rewriting import erase_dead
+from ...utils.rewriting import erase_dead, inherit
+from ...utils.streams import loss_output
+from .rules import UNREACHED, has_gradient
+from .stored import Readback, readbacks
 from .sweep import Sweep
 
 
@@ -30,18 +45,28 @@ class DifferentiatePass(Pass):
     their forward op, and compute in f32 where that one has 16-bit floats. Calls are inlined first.
     For each percent-encoded name `w` in `fetch`, the gradient is also the output `w.grad`.
     Micro-batches add their shares of a gradient to a running sum, the first one first.
+
+    A gradient passes from a load back to the store that it is certain to read. Any other load that
+    stops one gets a warning, and so does a `trainable` variable that none reaches.
     """
 
     name = "graph-differentiate"
+    needs = (
+        *PROGRAM,
+        NOT_DIFFERENTIATED,
+        A_LOSS,
+        TRAINABLES,
+        RESIDENT_TRAINABLES,
+        BEFORE_REDUCTION,
+        BEFORE_SHARDING,
+    )
+    is_essential = True
 
     fetch: str = ""
 
     def rewrite(self, module: ModuleOp) -> None:
-        block = entry_block(module)
-        if block is None or LOSS not in (outputs := outputs_of(block)):
-            return
-        if any(isinstance(op, GradientOp) for op in block.ops):
-            return
+        block = main_block(module)
+        loss = loss_output(block)
         weights = {symbol: op for symbol, op in variables_of(module).items() if op.trainable}
         by_name = {weight.variable_name: weight for weight in weights.values()}
         wanted = dict.fromkeys(from_words(self.fetch))
@@ -52,7 +77,9 @@ class DifferentiatePass(Pass):
             )
         inline_calls(module, block)
         reads = _single_reads(block, weights)
-        forward, loss = _last_micro_batch_first(list(block.ops)), outputs[LOSS]
+        stored = list(readbacks(block))
+        bridges = dict(_bridge(each) for each in stored if each.is_certain)
+        forward = _last_micro_batch_first(list(block.ops))
         sweep = Sweep(end_of(block), loss, missing=[])
         emit = sweep.emit
         sweep.seed(loss.value, emit.constant(1, dtype_of(loss.value), shape_of(loss.value)))
@@ -62,15 +89,53 @@ class DifferentiatePass(Pass):
                 emit.builder.insert(HostStoreOp(name + GRADIENT_SUFFIX, gradient))
                 del wanted[name]
             emit.builder.insert(GradientOp(weight, gradient))
+            del weights[weight.sym_name.data]
         if sweep.missing:
             lines = [f"  {line}" for line in dict.fromkeys(reversed(sweep.missing))]
             heading = "these ops have no gradient; freeze the weights before them, or replace them:"
             raise UnsupportedError("\n".join([heading, *lines]))
+        _report_cuts(module, stored, sweep, forward, loss.value)
+        # Where the pass that chose them has run, training has named these already.
+        for weight in () if "graph-choose-trainables" in passes_done(module) else weights.values():
+            warn(f"{weight.variable_name!r} will not change, as {UNREACHED}", weight)
+        for bridge, loaded in bridges.items():
+            Rewriter.replace_op(bridge, [], [loaded])
         for name in wanted:
             type = by_name[name].type
             zeros = emit.constant(0, widened(dtype_of(type)), shape_of(type))
             emit.builder.insert(HostStoreOp(name + GRADIENT_SUFFIX, zeros))
         erase_dead(block.ops)
+
+
+def _bridge(readback: Readback) -> tuple[Operation, SSAValue]:
+    """Makes a load's users take a view of the stored value, which the sweep can follow."""
+    loaded, (write,) = readback.value, readback.writes
+    assert isinstance(loaded.owner, Operation)
+    bridge = ReshapeOp(write.value, shape_of(loaded))
+    inherit(bridge, loaded.owner)
+    Rewriter.insert_op(bridge, InsertPoint.after(loaded.owner))
+    loaded.replace_all_uses_with(bridge.result)
+    return bridge, loaded
+
+
+def _report_cuts(
+    module: ModuleOp, stored: list[Readback], sweep: Sweep, forward: list[Operation], loss: SSAValue
+) -> None:
+    """Names each load that stands between a weight and the loss, and so stops a gradient."""
+    if not (uncertain := [each for each in stored if not each.is_certain]):
+        return
+    reached, outer = {loss}, {inner: op for op in forward for inner in op.walk()}
+    for op in reversed(forward):
+        if any(result in reached and has_gradient(result) for result in op.results):
+            reached.update(x for inner in op.walk() for x in inner.operands)
+    for each in uncertain:
+        if each.value in reached and any(sweep.varied_inputs(outer[op]) for op in each.writes):
+            cut = f"no gradient flows back through @{each.op.symbol}"
+            if SPILL in symbols_of(module)[each.op.symbol].attributes:
+                raise IrError(
+                    f"{cut}; run graph-differentiate before the pass that spills", each.op
+                )
+            warn(f"{cut}, as it is not certain which store this reads", each.op)
 
 
 def _last_micro_batch_first(ops: list[Operation]) -> list[Operation]:

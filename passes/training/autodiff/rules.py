@@ -78,6 +78,9 @@ STEP_FUNCTIONS: frozenset[type[Operation]] = frozenset({graph.FloorOp, graph.Cei
 """The ops from floats to floats whose derivative is zero wherever they have one."""
 
 
+UNREACHED = "no gradient reaches it"
+
+
 def has_gradient(value: SSAValue) -> bool:
     """Whether the value is a float tensor that a gradient flows back through."""
     is_real = isa(value.type, TensorType) and is_float(dtype_of(value))

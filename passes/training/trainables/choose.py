@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 
 from xdsl.dialects.builtin import ModuleOp
 
+from ....dialects.diagnostics import warn
 from ....dialects.graph import VariableOp
 from ....dialects.graph.marks import CONSTANT_NODE, DECLARED
 from ....dialects.names import from_words
@@ -14,14 +15,14 @@ from ....dialects.syntax import flag
 from ....dialects.types import dtype_of, size_of
 from ....support.dtypes import is_float
 from ....support.errors import ModelError
-from ....support.training import LOSS
-from ...analysis.blocks import entry_block, outputs_of
+from ...analysis.blocks import main_block
 from ...analysis.variables import variables_of
 from ...base import Pass
+from ...needs import A_LOSS, BEFORE_GRADIENTS, PROGRAM
+from ...utils.streams import loss_output
+from ..autodiff.rules import UNREACHED
 from .kinds import WEIGHT, kind_by_use, kind_of
 from .uses import Uses
-
-UNREACHED = "no gradient reaches it"
 
 
 @dataclass(frozen=True)
@@ -129,14 +130,14 @@ class ChooseTrainablesPass(Pass):
     """
 
     name = "graph-choose-trainables"
+    needs = (*PROGRAM, A_LOSS, BEFORE_GRADIENTS)
+    is_essential = True
 
     train: str = ""
     freeze: str = ""
 
     def rewrite(self, module: ModuleOp) -> None:
-        block = entry_block(module)
-        if block is None or LOSS not in outputs_of(block):
-            return
+        loss_output(main_block(module))
         verdicts = judge_variables(module, from_words(self.train), from_words(self.freeze)).values()
         if not any(verdict.trains and verdict.reason != UNREACHED for verdict in verdicts):
             raise ModelError(
@@ -144,4 +145,8 @@ class ChooseTrainablesPass(Pass):
                 "as trainable overrides it"
             )
         for verdict in verdicts:
-            verdict.variable.trainable = flag(verdict.trains)
+            variable = verdict.variable
+            variable.trainable = flag(verdict.trains)
+            if variable.remote and verdict.reason == UNREACHED and not (self.train or self.freeze):
+                name = variable.variable_name
+                warn(f"{name!r} is remote, so it cannot train; stream it afterwards", variable)

@@ -13,7 +13,8 @@ from ....dialects.types import dtype_of, rank_of, shape_of, size_of
 from ....support.dtypes import Array, is_float
 from ....support.messages import listed
 from ...analysis.matching import origin_of
-from .choose import UNREACHED, Verdict
+from ..autodiff.rules import UNREACHED
+from .choose import Verdict
 from .uses import Uses, elements_at, other_operand
 
 _CORNER = 8

@@ -18,6 +18,7 @@ from ....support.dtypes import Array
 from ....support.training import LOSS
 from ...analysis.matching import origin_of
 from ..autodiff.rules import has_gradient
+from ..autodiff.stored import readbacks
 
 _LOOKAHEAD = 6
 """The most ops through which a variable is followed."""
@@ -123,6 +124,10 @@ class Uses:
                 origins[target] += sources if has_gradient(target) else []
                 for source in sources:
                     targets[source].append(target)
+        for function in functions.values():
+            for readback in readbacks(function.body.block):
+                if has_gradient(readback.value):
+                    origins[readback.value] += (write.value for write in readback.writes)
         stores = [op for op in ops if isinstance(op, HostStoreOp)]
         roots = [op for op in stores if op.stream_name == LOSS] or stores
         of_data = _closure((op.result for op in ops if isinstance(op, HostLoadOp)), targets)

@@ -14,9 +14,10 @@ from .....dialects.graph.marks import PIECE
 from .....dialects.syntax import integer
 from .....dialects.types import dtype_of
 from .....support.errors import OptionError
-from ....analysis.blocks import entry_block, inner_blocks
+from ....analysis.blocks import inner_blocks, main_block
 from ....analysis.variables import variables_of
 from ....base import Pass
+from ....needs import PROGRAM
 from ....utils.rewriting import apply_once, erase_dead, pass_name_on
 from ....utils.tiling import PartBuilder
 from .analysis import SplitAnalysis
@@ -86,6 +87,7 @@ class SplitTensorsPass(Pass):
     """
 
     name = "graph-split-tensors"
+    needs = PROGRAM
 
     elements: int = 1 << 22
 
@@ -94,8 +96,7 @@ class SplitTensorsPass(Pass):
             raise OptionError(f"{self.name}: elements must be at least 1, got {self.elements}")
 
     def rewrite(self, module: ModuleOp) -> None:
-        if (block := entry_block(module)) is not None:
-            self._split(block, variables_of(module))
+        self._split(main_block(module), variables_of(module))
 
     def _split(self, block: Block, variables: dict[str, VariableOp]) -> None:
         """Splits the ops of a block, and then those of its loops and branches."""

@@ -41,17 +41,3 @@ func.func @main() {
   exchange.host_store "loss", %loss : tensor<1x1xf32>
   return
 }
-
-// -----
-
-// Without a batch, nothing changes.
-// CHECK-LABEL: func.func @scalar
-// CHECK-NEXT:    %x = exchange.host_load
-// CHECK-NEXT:    %e = graph.exp %x : tensor<f32>
-// CHECK-NEXT:    exchange.host_store "e", %e
-func.func @scalar() {
-  %x = exchange.host_load "x" : tensor<f32>
-  %e = graph.exp %x : tensor<f32>
-  exchange.host_store "e", %e : tensor<f32>
-  return
-}

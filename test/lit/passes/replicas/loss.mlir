@@ -50,17 +50,3 @@ func.func @sum() {
   exchange.host_store "loss", %total : tensor<1xf32>
   func.return
 }
-
-// -----
-
-// Without a loss nothing changes.
-// CHECK-LABEL: func.func @inference
-// CHECK-NEXT:    exchange.host_load
-// CHECK-NEXT:    graph.reduce mean
-// CHECK-NEXT:    exchange.host_store "y", %mean
-func.func @inference() {
-  %x = exchange.host_load "x" : tensor<4xf32>
-  %mean = graph.reduce mean %x [0] : tensor<4xf32> -> tensor<1xf32>
-  exchange.host_store "y", %mean : tensor<1xf32>
-  func.return
-}

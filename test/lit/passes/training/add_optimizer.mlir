@@ -47,14 +47,3 @@ func.func @step() {
   exchange.host_store "late", %late : tensor<4xf32>
   return
 }
-
-// -----
-
-// Without a gradient there is no update and no state.
-// CHECK:      graph.variable trainable @w
-// CHECK-NEXT: func.func @unchanged
-// CHECK-NEXT:   return
-graph.variable trainable @w : tensor<4xf32> = #graph.bound
-func.func @unchanged() {
-  return
-}

@@ -84,17 +84,3 @@ func.func @loop() {
   exchange.host_store "loss", %loss : tensor<1xf32>
   return
 }
-
-// -----
-
-// A variable that is not trainable costs nothing.
-// CHECK-LABEL: func.func @unchanged
-// CHECK-NEXT:    %w = graph.read @w
-// CHECK-NEXT:    exchange.host_store "loss", %w
-// CHECK-NEXT:    return
-graph.variable @w : tensor<f32> = #graph.bound
-func.func @unchanged() {
-  %w = graph.read @w : tensor<f32>
-  exchange.host_store "loss", %w : tensor<f32>
-  return
-}
