@@ -5,6 +5,7 @@ import warnings
 from xdsl.ir import Operation
 
 from ..support.errors import CompilerWarning, ModelError
+from .origins import origin_of, own_origin
 
 
 class IrError(ModelError):
@@ -28,4 +29,8 @@ class IrWarning(CompilerWarning):
 
 
 def warn(message: str, op: Operation | None = None) -> None:
+    """Warns with a message that starts with the op's origin, or failing that with the module's."""
+    root = op and op.get_toplevel_object()
+    if op and isinstance(root, Operation) and (origin := origin_of(op) or own_origin(root)):
+        message = f"{origin}: {message}"
     warnings.warn(IrWarning(message, op), stacklevel=2)

@@ -1,5 +1,8 @@
 """The attributes and symbols of a module. With its ops, they are a compilation's whole state."""
 
+from collections.abc import Generator
+from contextlib import contextmanager
+
 from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, ModuleOp, StringAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation
@@ -61,6 +64,17 @@ def record_pass(module: ModuleOp, name: str) -> None:
     if states_format(module):
         names = [*passes_done(module), name]
         module.attributes[_PASSES] = ArrayAttr(StringAttr(name) for name in names)
+
+
+@contextmanager
+def unrecorded_passes(module: ModuleOp) -> Generator[None]:
+    """Hides the module's list of passes, which grows even if a pass changes nothing."""
+    whole = module.attributes
+    module.attributes = {name: value for name, value in whole.items() if name != _PASSES}
+    try:
+        yield
+    finally:
+        module.attributes = whole
 
 
 def symbols_of(module: ModuleOp) -> dict[str, Operation]:

@@ -2,16 +2,18 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import CallOp
 from xdsl.passes import ModulePass
+from xdsl.utils.arg_spec import ArgSpec
 
 from ..dialects.diagnostics import IrError, warn
 from ..dialects.module import record_pass
 from .needs import VALUES, Lack, Need, Survey
+from .options import with_floats
 from .utils.labels import dropping_stale_labels
 
 
@@ -27,6 +29,10 @@ class Pass(ModulePass, ABC):
 
     is_essential: ClassVar[bool] = False
     """Whether results would be wrong or absent without it, so that skipping it is an error."""
+
+    @classmethod
+    def from_spec(cls, spec: ArgSpec) -> Self:
+        return super().from_spec(with_floats(cls, spec))
 
     @abstractmethod
     def rewrite(self, module: ModuleOp) -> None:

@@ -49,6 +49,18 @@ class ChipProfileTarget(Target):
         print("\n".join(lines), file=output)
 
 
+@dataclass(frozen=True)
+class DotTarget(Target):
+    """Prints the module as a graph for Graphviz, grouped by phase and device."""
+
+    name = "dot"
+
+    def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
+        from .dot import dot_text
+
+        print(dot_text(module), file=output)
+
+
 def _import_onnx() -> type[ModulePass]:
     # The onnx package takes longer to import than most pipelines take to run.
     from ..frontend.onnx.import_pass import ImportOnnxPass
@@ -71,5 +83,5 @@ _PASSES: tuple[type[ModulePass], ...] = (
 UNIVERSE = Universe(
     all_dialects={dialect.name: _factory(dialect) for dialect in OWN_DIALECTS},
     all_passes={IMPORT_ONNX: _import_onnx, **{kind.name: _factory(kind) for kind in _PASSES}},
-    all_targets={kind.name: _factory(kind) for kind in (NumbaTarget, ChipProfileTarget)},
+    all_targets={kind.name: _factory(kind) for kind in (NumbaTarget, ChipProfileTarget, DotTarget)},
 )

@@ -7,8 +7,8 @@ from math import prod
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import IntegerType, ModuleOp
-from xdsl.ir import Operation, TypeAttribute
-from xdsl.parser import Parser, ParserState
+from xdsl.ir import AttributeInvT, Operation, SSAValue, TypeAttribute
+from xdsl.parser import Parser, ParserState, UnresolvedOperand
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 from xdsl.utils.hints import isa
 from xdsl.utils.lexer import Input, Span
@@ -37,10 +37,25 @@ class PositionParser(Parser):
         self.open_ops: list[Span] = []
         """The start of each op that is being parsed, the outermost first."""
         self._alias_sizes: dict[str, int] = {}
+        self._first_uses: dict[str, Span] = {}
+        """The first use of each value that was undefined at the time."""
 
     def parse_module(self, allow_implicit_module: bool = True) -> ModuleOp:
         with self._blaming(None, "the text"):
-            return super().parse_module(allow_implicit_module)
+            try:
+                return super().parse_module(allow_implicit_module)
+            except ParseError as error:
+                # xDSL finds this at the end of the text, and points there.
+                if error.msg.startswith("values used but not defined"):
+                    error.span = self._first_uses[next(iter(self.forward_ssa_references))]
+                raise
+
+    def resolve_operand(
+        self, operand: UnresolvedOperand, type: AttributeInvT
+    ) -> SSAValue[AttributeInvT]:
+        if (name := operand.operand_name) not in self.forward_ssa_references:
+            self._first_uses[name] = operand.span
+        return super().resolve_operand(operand, type)
 
     def parse_operation(self) -> Operation:
         self.open_ops.append(start := self._current_token.span)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import LocationAttr, ModuleOp, UnknownLoc
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from ...dialects import graph, tile
@@ -110,6 +110,9 @@ class StepBuilder:
         self.placement = graph.Placement()
         """The device and the tile set of the next steps, if the module is for a chip."""
 
+        self.location: LocationAttr = UnknownLoc()
+        """The location of the next ops, which carries the origin of the op that they stem from."""
+
     def inside(self, region: Region) -> "StepBuilder":
         """A builder for the body of a loop or a branch that this one has added."""
         return StepBuilder(region.block, self._variables, self)
@@ -117,6 +120,7 @@ class StepBuilder:
     def add(self, op: Operation) -> None:
         if self._variables.is_for_chip and not isinstance(op, tile.StorageOp | tile.ViewOp):
             place(op, device=self.placement.device, tiles=self.placement.tiles)
+        op.location = self.location
         self.block.add_op(op)
 
     def alloc(self, shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Buffer:

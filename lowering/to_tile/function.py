@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import MemRefType, UnitAttr
+from xdsl.dialects.builtin import MemRefType, UnitAttr, UnknownLoc
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from ...dialects import exchange, graph, tile
@@ -12,6 +12,7 @@ from ...dialects.graph.ops.storage import IN_SEQUENCE
 from ...dialects.graph.placement import placement_of
 from ...dialects.interfaces import StreamResource, overwritten_by
 from ...dialects.names import label_of
+from ...dialects.origins import own_origin, with_origin
 from ...dialects.strided import Layout
 from ...dialects.types import dtype_of, encoding_of, shape_of
 from ...passes.analysis import AliasAnalysis, Liveness, VariableHazards
@@ -104,6 +105,7 @@ class FunctionLowering:
             old.sym_name.data, (block.arg_types, ()), Region(block), old.sym_visibility
         )
         new.attributes.update(old.attributes)
+        new.location = with_origin(new.location, own_origin(old))
         new.attributes.pop(IN_SEQUENCE, None)
         if any(isinstance(op, tile.AsyncStartOp) for op in block.walk()):
             new.attributes[tile.NEEDS_WAITS] = UnitAttr()
@@ -116,13 +118,15 @@ class FunctionLowering:
             if type(op) not in LOWERINGS:
                 raise UnsupportedError(f"{label_of(op)}: {op.name} cannot be lowered to tile")
             self.steps.label, self.steps.placement = label_of(op), placement_of(op)
+            self.steps.location = with_origin(UnknownLoc(), own_origin(op))
             LOWERINGS[type(op)](self, op)
         return [self[operand] for operand in terminator.operands]
 
     def __getitem__(self, value: SSAValue) -> Buffer:
         if value not in self.buffers:
+            maker = f"{label_of(op)}: " if isinstance(op := value.owner, Operation) else ""
             raise UnsupportedError(
-                f"a value of type {value.type} cannot be used here; use a tensor"
+                f"{maker}a value of type {value.type} cannot be used here; use a tensor"
             )
         return self.buffers[value]
 

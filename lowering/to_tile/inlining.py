@@ -14,6 +14,7 @@ from ...dialects import graph
 from ...dialects.graph.marks import DEFERRED
 from ...dialects.module import entry_of, functions_of, symbols_of
 from ...dialects.names import LABELS, node_location, to_labels
+from ...dialects.origins import relabelled
 from ...passes.analysis import CallExpansion, initializers_of
 from ...passes.utils.inline import inline_call
 from ...passes.utils.rewriting import inherit
@@ -53,7 +54,7 @@ def _inline(call: func.CallOp, callee: func.FuncOp, expansion: CallExpansion) ->
         if isinstance(op, func.CallOp):
             op.attributes[LABELS] = to_labels(own)
         elif own:
-            op.location = node_location(*own)
+            op.location = relabelled(op.location, node_location(*own))
     return added
 
 

@@ -44,7 +44,7 @@ class AssignPhasesPass(Pass):
     def rewrite(self, module: ModuleOp) -> None:
         if self.phases < 2:
             if self.phases == 1:
-                warn("one phase is the same as none; set phases to 2 or more")
+                warn("one phase is the same as none; set phases to 2 or more", module)
             placed = ((op, placement_of(op)) for op in module.walk())
             choices = {op: (None, at.device) for op, at in placed if at.phase is not None}
         else:

@@ -85,7 +85,7 @@ def aliases(count, uses):
 TEXTS = {
     "the limit is 64 regions": "builtin.module {\n" * 1000,
     ":1:1: the IR is nested too deeply": "builtin.module attributes {a = " + "[" * 5000,
-    "mlir: the IR is nested too deeply": aliases(2000, uses=1),
+    ":1: the IR is nested too deeply": aliases(2000, uses=1),
     "the alias stands for over": aliases(60, uses=2),
     "the text is malformed": "#a = " + "9" * 5000,
     "`dense` holds at most": in_main("%a = arith.constant dense<1.0> : tensor<99999x99999xf32>"),

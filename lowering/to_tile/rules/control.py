@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 from xdsl.dialects import arith, scf, tensor
-from xdsl.dialects.builtin import IntegerAttr, i1
+from xdsl.dialects.builtin import IntegerAttr, TensorType, i1
 from xdsl.ir import Region, SSAValue
 from xdsl.utils.hints import isa
 
@@ -48,6 +48,8 @@ def call_mark(lowering: FunctionLowering, op: graph.CallMarkOp) -> None:
 @lowers(arith.ConstantOp)
 def scalar_constant(lowering: FunctionLowering, op: arith.ConstantOp) -> None:
     """Loop bounds leave no trace, and a condition becomes a boolean in memory."""
+    if isinstance(op.result.type, TensorType):
+        raise UnsupportedError("arith.constant is for scalars; write a tensor as graph.constant")
     if op.result.type == i1:
         flag = np.asarray(_integer(op.result, "a condition") != 0)
         lowering.buffers[op.result] = lowering.steps.constant(flag)

@@ -1,7 +1,7 @@
-// RUN: abele-opt %s --split-input-file --verify-diagnostics | filecheck %s
+// RUN: abele-opt %s --split-input-file --verify-diagnostics
 
-// CHECK: call marks come in pairs within a block, got no end
 func.func @unclosed() {
+  // expected-error @+1 {{call marks come in pairs within a block, got no end}}
   graph.call_mark begin "outer"
   graph.call_mark begin "inner"
   graph.call_mark end
@@ -10,10 +10,10 @@ func.func @unclosed() {
 
 // -----
 
-// CHECK: call marks come in pairs within a block, got no begin
 func.func @across_blocks() {
   tile.repeat 2 {
   ^body(%i: index):
+    // expected-error @+1 {{call marks come in pairs within a block, got no begin}}
     graph.call_mark end
   }
   graph.call_mark begin "f"

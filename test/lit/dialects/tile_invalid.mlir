@@ -1,25 +1,25 @@
-// RUN: abele-opt %s --split-input-file --verify-diagnostics | filecheck %s
+// RUN: abele-opt %s --split-input-file --verify-diagnostics
 
-// CHECK: the view must stay within elements [0, 4) of its source, got [1, 5)
 func.func @f(%a: memref<4xf32>) {
+  // expected-error @+1 {{the view must stay within elements [0, 4) of its source, got [1, 5)}}
   %v = tile.view %a offset 1 : memref<4xf32> -> memref<4xf32>
   func.return
 }
 
 // -----
 
-// CHECK: the view must stay within elements [0, 4) of its source, got [-3, 1)
 func.func @f(%a: memref<4xf32>) {
+  // expected-error @+1 {{the view must stay within elements [0, 4) of its source, got [-3, 1)}}
   %v = tile.view %a : memref<4xf32> -> memref<4xf32, strided<[-1]>>
   func.return
 }
 
 // -----
 
-// CHECK: the view must stay within elements [0, 8) of its source, got [0, 12)
 func.func @f(%a: memref<2x4xf32>) {
   tile.repeat 3 {
   ^bb0(%i: index):
+    // expected-error @+1 {{the view must stay within elements [0, 8) of its source, got [0, 12)}}
     %v = tile.view %a plus %i times [4] : memref<2x4xf32> -> memref<4xf32>
   }
   func.return
@@ -27,69 +27,69 @@ func.func @f(%a: memref<2x4xf32>) {
 
 // -----
 
-// CHECK: an index must be that of a tile.repeat
 func.func @f(%a: memref<2x4xf32>, %i: index) {
+  // expected-error @+1 {{an index must be that of a tile.repeat}}
   %v = tile.view %a plus %i times [4] : memref<2x4xf32> -> memref<4xf32>
   func.return
 }
 
 // -----
 
-// CHECK: each index needs one step, got 2
 func.func @f(%a: memref<2x4xf32>, %i: index) {
+  // expected-error @+1 {{each index needs one step, got 2}}
   %v = tile.view %a plus %i times [4, 1] : memref<2x4xf32> -> memref<4xf32>
   func.return
 }
 
 // -----
 
-// CHECK: a view keeps the element type, got float64
 func.func @f(%a: memref<4xf32>) {
+  // expected-error @+1 {{a view keeps the element type, got float64}}
   %v = tile.view %a : memref<4xf32> -> memref<4xf64>
   func.return
 }
 
 // -----
 
-// CHECK: a memref needs a static stride for each axis
 func.func @f(%a: memref<4xf32>) {
+  // expected-error @+1 {{a memref needs a static stride for each axis}}
   %v = tile.view %a : memref<4xf32> -> memref<4xf32, strided<[?]>>
   func.return
 }
 
 // -----
 
-// CHECK: an offset belongs to tile.view, not its type
 func.func @f(%a: memref<4xf32>) {
+  // expected-error @+1 {{an offset belongs to tile.view, not its type}}
   %v = tile.view %a : memref<4xf32> -> memref<4xf32, strided<[1], offset: 9>>
   func.return
 }
 
 // -----
 
-// CHECK: storage is row-major, and only a view has strides
 func.func @f() {
+  // expected-error @+1 {{storage is row-major, and only a view has strides}}
   %a = tile.alloc : memref<4xf32, strided<[9]>>
   func.return
 }
 
 // -----
 
-// CHECK: the offset must be a multiple of 64, from 0 on, got -64
 func.func @f() {
+  // expected-error @+1 {{the offset must be a multiple of 64, from 0 on, got -64}}
   %a = tile.alloc at -64 : memref<4xf32>
   func.return
 }
 
 // -----
 
-// CHECK: expected a memref, got tensor<4xf32>
+// expected-error @+1 {{expected a memref, got tensor<4xf32>}}
 tile.variable @v : tensor<4xf32> = #graph.bound
 
 // -----
 
-// CHECK: the count must not be negative, got -1
 func.func @f() {
+  // expected-error @+1 {{the count must not be negative, got -1}}
   tile.repeat -1 {
   ^bb0(%i: index):
   }
@@ -98,8 +98,8 @@ func.func @f() {
 
 // -----
 
-// CHECK: the body must take one index
 func.func @f() {
+  // expected-error @+1 {{the body must take one index}}
   tile.repeat 1 {
   ^bb0(%i: i64):
   }
@@ -108,48 +108,48 @@ func.func @f() {
 
 // -----
 
-// CHECK: the condition must hold one i1
 func.func @f(%a: memref<0xi1>) {
+  // expected-error @+1 {{the condition must hold one i1}}
   tile.if %a : memref<0xi1> {} else {}
   func.return
 }
 
 // -----
 
-// CHECK: the frame's offset must not be negative, got -64
 func.func @f() {
+  // expected-error @+1 {{the frame's offset must not be negative, got -64}}
   tile.call @f() at -64 : ()
   func.return
 }
 
 // -----
 
-// CHECK: these operands must have one shape
 func.func @f(%a: memref<4xf32>, %b: memref<2x4xf32>) {
+  // expected-error @+1 {{these operands must have one shape}}
   tile.copy "c" %a to %b : memref<4xf32>, memref<2x4xf32>
   func.return
 }
 
 // -----
 
-// CHECK: these operands must have one element type
 func.func @f(%a: memref<4xf32>, %b: memref<4xf16>) {
+  // expected-error @+1 {{these operands must have one element type}}
   tile.copy "c" %a to %b : memref<4xf32>, memref<4xf16>
   func.return
 }
 
 // -----
 
-// CHECK: no element may be written twice
 func.func @f(%a: memref<4xf32>, %b: memref<4xf32, strided<[0]>>) {
+  // expected-error @+1 {{no element may be written twice}}
   tile.copy "c" %a to %b : memref<4xf32>, memref<4xf32, strided<[0]>>
   func.return
 }
 
 // -----
 
-// CHECK: a compute set holds only codelets, got tile.alloc
 func.func @f() {
+  // expected-error @+1 {{a compute set holds only codelets, got tile.alloc}}
   tile.compute_set "s" {
     %a = tile.alloc : memref<4xf32>
   }
@@ -158,9 +158,9 @@ func.func @f() {
 
 // -----
 
-// CHECK: a vertex must be a box within [4], got [5]
 func.func @f(%a: memref<4xf32>, %b: memref<4xf32>) {
   tile.compute_set "s" {
+    // expected-error @+1 {{a vertex must be a box within [4], got [5]}}
     tile.map vertex [5] ins(%a : memref<4xf32>) outs(%b : memref<4xf32>) body {
     ^bb0(%x: f32):
       graph.yield %x : f32
@@ -171,9 +171,9 @@ func.func @f(%a: memref<4xf32>, %b: memref<4xf32>) {
 
 // -----
 
-// CHECK: no element may be written by two vertices
 func.func @f(%a: memref<2x4xf32>, %b: memref<2x4xf32, strided<[2, 1]>>) {
   tile.compute_set "s" {
+    // expected-error @+1 {{no element may be written by two vertices}}
     tile.map vertex [1, 4] ins(%a : memref<2x4xf32>) outs(%b : memref<2x4xf32, strided<[2, 1]>>) body {
     ^bb0(%x: f32):
       graph.yield %x : f32
@@ -184,9 +184,9 @@ func.func @f(%a: memref<2x4xf32>, %b: memref<2x4xf32, strided<[2, 1]>>) {
 
 // -----
 
-// CHECK: tile.map needs a body
 func.func @f(%a: memref<4xf32>, %b: memref<4xf32>) {
   tile.compute_set "s" {
+    // expected-error @+1 {{tile.map needs a body}}
     tile.map vertex [4] ins(%a : memref<4xf32>) outs(%b : memref<4xf32>)
   }
   func.return
@@ -194,9 +194,9 @@ func.func @f(%a: memref<4xf32>, %b: memref<4xf32>) {
 
 // -----
 
-// CHECK: the output must be a vector of i64
 func.func @f(%a: memref<4xf32>) {
   tile.compute_set "s" {
+    // expected-error @+1 {{the output must be a vector of i64}}
     tile.iota vertex [4] outs(%a : memref<4xf32>)
   }
   func.return
@@ -204,9 +204,9 @@ func.func @f(%a: memref<4xf32>) {
 
 // -----
 
-// CHECK: the input must have further axes after [4], got [2, 4]
 func.func @f(%a: memref<2x4xf32>, %b: memref<4xf32>) {
   tile.compute_set "s" {
+    // expected-error @+1 {{the input must have further axes after [4], got [2, 4]}}
     tile.reduce sum vertex [4] ins(%a : memref<2x4xf32>) outs(%b : memref<4xf32>)
   }
   func.return
@@ -214,9 +214,9 @@ func.func @f(%a: memref<2x4xf32>, %b: memref<4xf32>) {
 
 // -----
 
-// CHECK: tile.reduce takes no body
 func.func @f(%a: memref<2x4xf32>, %b: memref<2xf32>) {
   tile.compute_set "s" {
+    // expected-error @+1 {{tile.reduce takes no body}}
     tile.reduce sum vertex [2] ins(%a : memref<2x4xf32>) outs(%b : memref<2xf32>) body {
     ^bb0(%x: f32):
       graph.yield %x : f32
@@ -227,9 +227,9 @@ func.func @f(%a: memref<2x4xf32>, %b: memref<2xf32>) {
 
 // -----
 
-// CHECK: the table must have the axes [4] and then one per index, got [4]
 func.func @f(%a: memref<4xf32>, %b: memref<4xi64>, %c: memref<4xf32>) {
   tile.compute_set "s" {
+    // expected-error @+1 {{the table must have the axes [4] and then one per index, got [4]}}
     tile.gather vertex [4] ins(%a, %b : memref<4xf32>, memref<4xi64>) outs(%c : memref<4xf32>)
   }
   func.return
@@ -237,9 +237,9 @@ func.func @f(%a: memref<4xf32>, %b: memref<4xi64>, %c: memref<4xf32>) {
 
 // -----
 
-// CHECK: no element may be written by two vertices
 func.func @f(%a: memref<4xf32>, %b: memref<4xi64>, %c: memref<4x8xf32, strided<[0, 1]>>) {
   tile.compute_set "s" {
+    // expected-error @+1 {{no element may be written by two vertices}}
     tile.scatter sum vertex [2] ins(%a, %b : memref<4xf32>, memref<4xi64>) outs(%c : memref<4x8xf32, strided<[0, 1]>>)
   }
   func.return
@@ -247,9 +247,9 @@ func.func @f(%a: memref<4xf32>, %b: memref<4xi64>, %c: memref<4x8xf32, strided<[
 
 // -----
 
-// CHECK: the output must have shape [2, 4], got [4]
 func.func @f(%a: memref<2x4xf32>, %b: memref<4xf32>) {
   tile.compute_set "s" {
+    // expected-error @+1 {{the output must have shape [2, 4], got [4]}}
     tile.softmax vertex [2] ins(%a : memref<2x4xf32>) outs(%b : memref<4xf32>)
   }
   func.return
@@ -257,9 +257,9 @@ func.func @f(%a: memref<2x4xf32>, %b: memref<4xf32>) {
 
 // -----
 
-// CHECK: positions are i64, got float32
 func.func @f(%a: memref<2x4xf32>, %b: memref<2x4xf32>) {
   tile.compute_set "s" {
+    // expected-error @+1 {{positions are i64, got float32}}
     tile.arg_sort vertex [2] ins(%a : memref<2x4xf32>) outs(%b : memref<2x4xf32>)
   }
   func.return
@@ -267,9 +267,9 @@ func.func @f(%a: memref<2x4xf32>, %b: memref<2x4xf32>) {
 
 // -----
 
-// CHECK: only a body takes further inputs
 func.func @f(%a: memref<2x4xf32>, %b: memref<2x4xf32>, %c: memref<2x4xf32>) {
   tile.compute_set "s" {
+    // expected-error @+1 {{only a body takes further inputs}}
     tile.normalize epsilon 0.0 vertex [2] ins(%a, %b : memref<2x4xf32>, memref<2x4xf32>) outs(%c : memref<2x4xf32>)
   }
   func.return
@@ -277,9 +277,9 @@ func.func @f(%a: memref<2x4xf32>, %b: memref<2x4xf32>, %c: memref<2x4xf32>) {
 
 // -----
 
-// CHECK: tile.matmul needs 2 inputs and an output, got 1 and 1
 func.func @f(%a: memref<2x4xf32>, %b: memref<2x4xf32>) {
   tile.compute_set "s" {
+    // expected-error @+1 {{tile.matmul needs 2 inputs and an output, got 1 and 1}}
     tile.matmul vertex [1, 2, 4] ins(%a : memref<2x4xf32>) outs(%b : memref<2x4xf32>)
   }
   func.return
@@ -287,9 +287,9 @@ func.func @f(%a: memref<2x4xf32>, %b: memref<2x4xf32>) {
 
 // -----
 
-// CHECK: the second input must have shape [4, 4], got [2, 4]
 func.func @f(%a: memref<2x4xf32>, %b: memref<2x4xf32>, %c: memref<2x4xf32>) {
   tile.compute_set "s" {
+    // expected-error @+1 {{the second input must have shape [4, 4], got [2, 4]}}
     tile.matmul vertex [1, 2, 4] ins(%a, %b : memref<2x4xf32>, memref<2x4xf32>) outs(%c : memref<2x4xf32>)
   }
   func.return
@@ -297,9 +297,9 @@ func.func @f(%a: memref<2x4xf32>, %b: memref<2x4xf32>, %c: memref<2x4xf32>) {
 
 // -----
 
-// CHECK: without a body the output must hold float32, got float64
 func.func @f(%a: memref<2x4xf32>, %b: memref<4x4xf32>, %c: memref<2x4xf64>) {
   tile.compute_set "s" {
+    // expected-error @+1 {{without a body the output must hold float32, got float64}}
     tile.matmul vertex [1, 2, 4] ins(%a, %b : memref<2x4xf32>, memref<4x4xf32>) outs(%c : memref<2x4xf64>)
   }
   func.return
@@ -307,9 +307,9 @@ func.func @f(%a: memref<2x4xf32>, %b: memref<4x4xf32>, %c: memref<2x4xf64>) {
 
 // -----
 
-// CHECK: a vertex must take whole panels, got 2 columns
 func.func @f(%a: memref<2x4xf32>, %b: memref<1x1x4x16xf32>, %c: memref<2x4xf32>) {
   tile.compute_set "s" {
+    // expected-error @+1 {{a vertex must take whole panels, got 2 columns}}
     tile.matmul packed vertex [1, 2, 2] ins(%a, %b : memref<2x4xf32>, memref<1x1x4x16xf32>) outs(%c : memref<2x4xf32>)
   }
   func.return
@@ -317,9 +317,9 @@ func.func @f(%a: memref<2x4xf32>, %b: memref<1x1x4x16xf32>, %c: memref<2x4xf32>)
 
 // -----
 
-// CHECK: the output must start with the axes [1, 2], got [1, 4, 2]
 func.func @f(%a: memref<1x4x2xf32>, %b: memref<1x4x2xf32>) {
   tile.compute_set "s" {
+    // expected-error @+1 {{the output must start with the axes [1, 2], got [1, 4, 2]}}
     tile.pool max taps [3] window<{}> vertex [1, 4, 2] ins(%a : memref<1x4x2xf32>) outs(%b : memref<1x4x2xf32>)
   }
   func.return
@@ -327,9 +327,9 @@ func.func @f(%a: memref<1x4x2xf32>, %b: memref<1x4x2xf32>) {
 
 // -----
 
-// CHECK: kernels take only pad, kernel_dilation and stride
 func.func @f(%a: memref<1x4x2xf32>, %b: memref<1x4x2xf32>) {
   tile.compute_set "s" {
+    // expected-error @+1 {{kernels take only pad, kernel_dilation and stride}}
     tile.pool max taps [1] window<{flip}> vertex [1, 4, 2] ins(%a : memref<1x4x2xf32>) outs(%b : memref<1x4x2xf32>)
   }
   func.return
@@ -337,9 +337,9 @@ func.func @f(%a: memref<1x4x2xf32>, %b: memref<1x4x2xf32>) {
 
 // -----
 
-// CHECK: the kernel must have shape [1, 2]
 func.func @f(%a: memref<1x4x2xf32>, %b: memref<2x4xf32>, %c: memref<1x4x2xf32>) {
   tile.compute_set "s" {
+    // expected-error @+1 {{the kernel must have shape [1, 2]}}
     tile.depthwise taps [1] window<{}> vertex [1, 4, 2] ins(%a, %b : memref<1x4x2xf32>, memref<2x4xf32>) outs(%c : memref<1x4x2xf32>)
   }
   func.return
@@ -347,9 +347,9 @@ func.func @f(%a: memref<1x4x2xf32>, %b: memref<2x4xf32>, %c: memref<1x4x2xf32>) 
 
 // -----
 
-// CHECK: the input needs adjacent channels of float32
 func.func @f(%a: memref<1x4x2xf32, strided<[0, 1, 4]>>, %b: memref<1x2x2xf32>, %c: memref<1x4x2xf32>) {
   tile.compute_set "s" {
+    // expected-error @+1 {{the input needs adjacent channels of float32}}
     tile.conv taps [1] window<{}> vertex [1, 4, 2] ins(%a, %b : memref<1x4x2xf32, strided<[0, 1, 4]>>, memref<1x2x2xf32>) outs(%c : memref<1x4x2xf32>)
   }
   func.return
@@ -357,18 +357,18 @@ func.func @f(%a: memref<1x4x2xf32, strided<[0, 1, 4]>>, %b: memref<1x2x2xf32>, %
 
 // -----
 
-// CHECK: the offset and steps must fit an address, got 4611686018427387904
 func.func @f(%a: memref<4xf32>) {
+  // expected-error @+1 {{the offset and steps must fit an address, got 4611686018427387904}}
   %v = tile.view %a offset 4611686018427387904 : memref<4xf32> -> memref<4x0xf32>
   func.return
 }
 
 // -----
 
-// CHECK: the offset and steps must fit an address, got -4611686018427387904
 func.func @f(%a: memref<4xf32>) {
   tile.repeat 1 {
   ^body(%i: index):
+    // expected-error @+1 {{the offset and steps must fit an address, got -4611686018427387904}}
     %v = tile.view %a plus %i times [-4611686018427387904] : memref<4xf32> -> memref<4xf32>
   }
   func.return
@@ -376,9 +376,9 @@ func.func @f(%a: memref<4xf32>) {
 
 // -----
 
-// CHECK: the input needs a spatial axis, got [3, 4]
 func.func @f(%x: memref<3x4xf32>, %w: memref<4xf32>, %y: memref<3x4xf32>) {
   tile.compute_set "depthwise" {
+    // expected-error @+1 {{the input needs a spatial axis, got [3, 4]}}
     tile.depthwise taps [] window<> vertex [3, 4] ins(%x, %w : memref<3x4xf32>, memref<4xf32>) outs(%y : memref<3x4xf32>)
   }
   return
@@ -386,9 +386,9 @@ func.func @f(%x: memref<3x4xf32>, %w: memref<4xf32>, %y: memref<3x4xf32>) {
 
 // -----
 
-// CHECK: the input needs adjacent channels, got memref<1x3x4xf32, strided<[0, 1, 3]>>
 func.func @f(%x: memref<1x3x4xf32, strided<[0, 1, 3]>>, %w: memref<1x4xf32>, %y: memref<1x3x4xf32>) {
   tile.compute_set "depthwise" {
+    // expected-error @+1 {{the input needs adjacent channels, got memref<1x3x4xf32, strided<[0, 1, 3]>>}}
     tile.depthwise taps [1] window<{}> vertex [1, 3, 4] ins(%x, %w : memref<1x3x4xf32, strided<[0, 1, 3]>>, memref<1x4xf32>) outs(%y : memref<1x3x4xf32>)
   }
   return
@@ -396,9 +396,9 @@ func.func @f(%x: memref<1x3x4xf32, strided<[0, 1, 3]>>, %w: memref<1x4xf32>, %y:
 
 // -----
 
-// CHECK: the channels and a vertex must hold whole groups of 4, got [8, 6]
 func.func @f(%x: memref<1x3x8xf32>, %w: memref<1x4x8xf32>, %y: memref<1x3x8xf32>) {
   tile.compute_set "depthwise" {
+    // expected-error @+1 {{the channels and a vertex must hold whole groups of 4, got [8, 6]}}
     tile.depthwise taps [1] window<{}> vertex [1, 3, 6] ins(%x, %w : memref<1x3x8xf32>, memref<1x4x8xf32>) outs(%y : memref<1x3x8xf32>)
   }
   return
