@@ -15,6 +15,7 @@ from ..frontend.source import Source
 from ..passes.analysis.blocks import outputs_of
 from ..passes.analysis.rows import RowAnalysis
 from ..passes.canonicalize.simplify import SimplifyPass
+from ..passes.decompose import DecomposePass
 from ..protocol.feeds import KnownInput, feedable
 from ..protocol.request import CompileRequest
 from ..protocol.results import BatchingInfo
@@ -69,7 +70,7 @@ def _simplified(source: Source, request: CompileRequest) -> Block | None:
     passes = passes_for(source, request)
     if (last := position_of(SimplifyPass, passes)) < 0:
         return None
-    return entry_function(source.transformed(passes[: last + 1])).body.block
+    return entry_function(source.transformed([*passes[: last + 1], DecomposePass()])).body.block
 
 
 def _new_prime(sizes: Collection[int]) -> int:

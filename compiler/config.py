@@ -6,6 +6,7 @@ from typing import Literal
 
 from ..dialects.names import to_words
 from ..passes.batch_serialization.order import Schedule
+from ..passes.decompose import DECOMPOSITIONS
 from ..protocol.options import BatchMethod, locations_of
 from ..protocol.request import CompileRequest, TrainingSpec
 from ..support.chips import HOST
@@ -91,6 +92,7 @@ INPLACES = Condition("with `inplace`", lambda c: c.options.inplace)
 MERGES_EXCHANGES = Condition("with `merge_exchange`", lambda c: c.options.merge_exchange)
 OUTLINES = Condition("with `outline` unless a plan drops it", lambda c: c.options.outline)
 USES_WINOGRAD = Condition("with `winograd` unless a plan drops it", lambda c: c.options.winograd)
+DECOMPOSES = Condition("if a plugin has decompositions", lambda c: bool(DECOMPOSITIONS))
 ON_HOST = Condition("for the host", lambda c: c.options.target == HOST)
 ON_CHIP = Condition("for an IPU target", lambda c: c.options.target != HOST)
 HAS_CHIP = Condition("for an IPU target or IR that names a chip", lambda c: c.has_chip)

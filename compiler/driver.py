@@ -30,7 +30,16 @@ from ..support.errors import DoesNotFit, OptionError
 from ..support.plan import Plan
 from .batching import batching_info
 from .footprint import compiler_bytes, expected_ops, loaded_bytes, op_count
-from .pipeline import LOWERING, MAPPING, graph_passes, ignored_options, passes_for, pipeline_text
+from .pipeline import (
+    LOWERING,
+    graph_passes,
+    host_passes,
+    ignored_options,
+    passes_for,
+    pipeline_text,
+    position_of,
+    warn_of_unplaced_passes,
+)
 from .planner import CandidateCompiler, Planner
 from .simulate import simulate_run
 from .training_info import training_info
@@ -55,11 +64,12 @@ class Compiler(CompilerService):
         source, jobs = self.source, list[bytes]()
         plan, candidates = self._plan(request)
         passes = passes_for(source, request, plan)
+        warn_of_unplaced_passes(source, request, passes)
         if candidates is None:
             module = source.transformed(passes)
         else:
             module = candidates.compiled(plan)
-            source.apply(module, [item for item in passes if item in MAPPING])
+            source.apply(module, passes[len(host_passes(passes)) :])
         with source.explaining():
             emitted = emit(module, check_writes=request.options.check_writes)
             executable = emitted.compile(Cache(), jobs)
@@ -101,8 +111,9 @@ class Compiler(CompilerService):
         passes = self._passes(request)
         prefixes = {item.name: passes[: n + 1] for n, item in reversed([*enumerate(passes)])}
         stages = [stage() for stage in LowerToTilePass.stages]
-        for n, stage in enumerate(stages):
-            prefixes[stage.name] = [*graph_passes(passes), *stages[: n + 1]]
+        earlier = passes[: position_of(LowerToTilePass, passes)]
+        for stage in (stage for stage in stages if stage.name not in prefixes):
+            prefixes[stage.name] = earlier = [*earlier, stage]
         if after is not None and after not in prefixes:
             names = ", ".join(sorted(prefixes, key=lambda name: len(prefixes[name])))
             raise OptionError(f"the pipeline has no pass {after!r}; it has: {names}")
@@ -122,7 +133,9 @@ class Compiler(CompilerService):
 
     def _passes(self, request: CompileRequest) -> list[ModulePass]:
         """The pipeline, with the options that make the program fit its budget."""
-        return passes_for(self.source, request, self._plan(request)[0])
+        passes = passes_for(self.source, request, self._plan(request)[0])
+        warn_of_unplaced_passes(self.source, request, passes)
+        return passes
 
     def _plan(self, request: CompileRequest) -> tuple[Plan | None, CandidateCompiler | None]:
         """The plan and, under a budget, the compiler of the candidates among which it was found."""

@@ -6,6 +6,7 @@ Sessions apply exactly these passes, and `abele plan --print-pipeline` prints th
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from xdsl.passes import ModulePass
 
@@ -22,6 +23,7 @@ from ..passes.canonicalize.simplify import SimplifyPass
 from ..passes.convolution.decompose import DecomposeConvPass
 from ..passes.convolution.spread_taps import SpreadTapsPass
 from ..passes.convolution.winograd import WinogradPass
+from ..passes.decompose import DecomposePass
 from ..passes.fuse.attention import FuseAttentionPass
 from ..passes.fuse.elementwise import FuseElementwisePass
 from ..passes.fuse.epilogues import FuseEpiloguesPass
@@ -70,6 +72,7 @@ from ..support.errors import ModelError, OptionError
 from ..support.plan import Plan
 from . import config as when
 from .config import Condition, PipelineConfig
+from .extra_passes import ExtraPasses
 from .resuming import Progress
 
 IMPORT_ONNX = "import-onnx"
@@ -179,6 +182,8 @@ DIFFERENTIATE = Stage(
         ),
         # After recognition, as a whole op has a cheaper gradient than its parts.
         Item(DifferentiatePass, when.TRAINS, _differentiate),
+        # After differentiation, which may have a rule for the whole op. Before all that sizes work.
+        Item(DecomposePass, when.DECOMPOSES),
         # After differentiation, whose convolutions have every kind of window. Before scales are
         # folded and weights packed, which depend on the form of a convolution.
         Item(DecomposeConvPass),
@@ -323,6 +328,12 @@ LOWERING: tuple[ModulePass, ...] = (LowerToTilePass(), AllocatePass())
 MAPPING: tuple[ModulePass, ...] = (MapToTilesPass(), EstimatePass())
 """The last passes for an IPU target. They change nothing that the host runs."""
 
+_KINDS: dict[str, type[ModulePass]] = {
+    kind.name: kind for kind in (*(item.kind for item in ITEMS), *LowerToTilePass.stages, FetchPass)
+}
+PASS_NAMES = (IMPORT_ONNX, *_KINDS)
+"""The names of all the passes that a session may apply."""
+
 
 _SUPPLIERS = {
     needs.PHASES: {AssignPhasesPass},
@@ -390,7 +401,21 @@ def passes_for(
     elif request.fetch:
         # The check of ambiguity sees the program as it was written.
         passes.insert(position_of(CheckAmbiguityPass, passes) + 1, FetchPass.of(request.fetch))
+    if request.options.extra_passes:
+        return _extra_passes(source, request).placed_in(passes, [x.kind.name for x in LOWER.items])
     return passes
+
+
+def warn_of_unplaced_passes(
+    source: Source, request: CompileRequest, passes: Sequence[ModulePass]
+) -> None:
+    """Warns of the extra passes that the final pipeline lacks. An evaluation is no such one."""
+    if request.options.extra_passes and not (request.training and not request.training.optimizer):
+        _extra_passes(source, request).warn_of_unplaced(passes)
+
+
+def _extra_passes(source: Source, request: CompileRequest) -> ExtraPasses:
+    return ExtraPasses(request.options.extra_passes, PASS_NAMES, _KINDS, source.passes_done)
 
 
 def position_of(kind: type[ModulePass], passes: Sequence[ModulePass]) -> int:
@@ -400,7 +425,13 @@ def position_of(kind: type[ModulePass], passes: Sequence[ModulePass]) -> int:
 
 def graph_passes(passes: Sequence[ModulePass]) -> Sequence[ModulePass]:
     """The start of a pipeline, after which the IR is still graph IR."""
-    return passes[: position_of(LowerToTilePass, passes)]
+    lowering = LowerToTilePass, *LowerToTilePass.stages
+    return list(takewhile(lambda item: not isinstance(item, lowering), passes))
+
+
+def host_passes(passes: Sequence[ModulePass]) -> list[ModulePass]:
+    """The start of a pipeline, before `MAPPING`."""
+    return list(takewhile(lambda item: item not in MAPPING, passes))
 
 
 def pipeline_text(passes: Sequence[ModulePass]) -> str:

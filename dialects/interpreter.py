@@ -20,6 +20,7 @@ from .graph.semantics import SEMANTICS, evaluate
 from .interfaces import overwritten_by
 from .module import entry_of, symbols_of
 from .names import label_of
+from .plugins import is_from_plugin, missing_entry
 from .types import dtype_of, shape_of
 
 
@@ -113,6 +114,8 @@ class Interpreter:
             results = evaluate(op, operands)
         elif handler := _HANDLERS.get(type(op)):
             results = handler(self, op, operands, values)
+        elif is_from_plugin(type(op)):
+            raise UnsupportedError(missing_entry(op, "reference semantics"))
         else:
             raise UnsupportedError(f"{op.name} cannot be interpreted")
         if (target := overwritten_by(op)) is None:

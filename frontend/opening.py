@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from ..dialects.module import source_of
+from ..dialects.plugins import load_plugins
 from ..dialects.registry import new_context
 from ..support.errors import ModelError
 from ..support.messages import reason
@@ -15,6 +16,7 @@ from .source import Source
 
 def open_source(origin: object, is_ir: bool = False) -> Source:
     """Reads a path, a `ModelProto` or a `Builder`. With `is_ir`, a path need not end in `.mlir`."""
+    load_plugins()
     if isinstance(origin, Builder):
         trace = origin.trace
         return IrSource(trace.module(), partial(explaining, "the builder"), dict(trace.bound))

@@ -7,17 +7,23 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol
 
+from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute
 from xdsl.passes import ModulePass
 
+from ..dialects.module import record_pass
+from ..dialects.plugins import running_plugin_code
 from ..dialects.registry import new_context
+from ..passes.base import Pass
 from ..passes.needs import Survey
+from ..passes.verify import check_module
 from ..protocol.model_files import ModelFiles
 from ..protocol.request import CompileRequest
 from ..protocol.signature import Signature
 from ..support.dtypes import Array, DType, Shape
 from ..support.errors import UnsupportedError
+from ..support.plugins import package_of
 
 
 class Weight(Protocol):
@@ -91,5 +97,17 @@ class Source(ABC):
         context = new_context()
         for item in passes:
             with self.explaining(f"in {item.name}"):
-                item.apply(context, module)
+                if package_of(type(item).__module__) == "abele":
+                    item.apply(context, module)
+                else:
+                    _apply_foreign(item, context, module)
         return module
+
+
+def _apply_foreign(item: ModulePass, context: Context, module: ModuleOp) -> None:
+    """Applies a pass of a plugin or of xDSL, and verifies what it leaves, as kernels trust that."""
+    with running_plugin_code(f"the pass {item.name}"):
+        item.apply(context, module)
+        check_module(module)
+    if not isinstance(item, Pass):
+        record_pass(module, item.name)

@@ -123,6 +123,9 @@ class Options:
     merge_exchange: bool = True
     """Whether neighbouring loads and stores become one op."""
 
+    extra_passes: Mapping[str, str] = field(default_factory=dict[str, str], hash=False)
+    """For the name of a pass, a pipeline to run after each pass of that name."""
+
     def __post_init__(self) -> None:
         check_choice("target", self.target, TargetName)
         if self.memory is not None:
@@ -154,6 +157,7 @@ class Options:
             check_switch("recompute", self.recompute)
         threshold = finite_number("outline_threshold", self.outline_threshold)
         object.__setattr__(self, "outline_threshold", threshold)
+        object.__setattr__(self, "extra_passes", _pipelines(self.extra_passes))
 
     def _check_phasing(self) -> None:
         for name, least in (("phases", 0), ("stages", 1), ("io_tiles", 0)):
@@ -191,6 +195,18 @@ def _named_locations(value: object) -> dict[str, Location]:
         raise OptionError(f"locations must map tensors' names to locations, got {table!r}")
     names = sorted(map(str, table))
     return {name: _location(f"the location of {name!r}", table[name]) for name in names}
+
+
+def _pipelines(value: object) -> dict[str, str]:
+    table = cast(Mapping[object, object], value)
+    if not isinstance(value, Mapping) or not all(
+        isinstance(text, str) and text.strip() for pair in table.items() for text in pair
+    ):
+        raise OptionError(
+            "extra_passes must map the names of passes to pipelines, as in "
+            f"{{'graph-simplify': 'my-pass'}}, got {table!r}"
+        )
+    return {name: str(table[name]) for name in sorted(map(str, table))}
 
 
 def budget_of(options: Options) -> int | None:

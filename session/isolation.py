@@ -13,7 +13,9 @@ from typing import TYPE_CHECKING, Concatenate, NamedTuple, ParamSpec, TypeAlias,
 from ..protocol.reserves import KERNELS_UNTIL
 from ..protocol.service import CompilerService
 from ..runtime.process_memory import release_memory
-from ..support.errors import Error
+from ..support.errors import Error, ModelError, OptionError, UnsupportedError
+from ..support.messages import listed
+from ..support.plugins import SCRIPT_NAMES
 from .child import call_in_child
 
 if TYPE_CHECKING:
@@ -24,6 +26,11 @@ _T = TypeVar("_T")
 
 ServiceMethod: TypeAlias = Callable[Concatenate[CompilerService, _P], _T]
 """A method of `CompilerService`, by which a call is checked on both sides of the boundary."""
+
+_UNKNOWN_TO_CHILD = (
+    "under a budget, or when memory is short, a child process compiles, and it lacks what this "
+    "script has registered ({}); install that as a plugin, in the entry point group abele.plugins"
+)
 
 
 class ModelFile(NamedTuple):
@@ -64,6 +71,8 @@ def ask_child(
         return call_in_child(call, file.descriptors, limit)
     except Error as error:
         error.args = (str(error).replace(str(file.path), file.name),)
+        if SCRIPT_NAMES and isinstance(error, ModelError | OptionError | UnsupportedError):
+            error.args = (f"{error}\n{_UNKNOWN_TO_CHILD.format(listed(sorted(SCRIPT_NAMES)))}",)
         raise
 
 

@@ -28,6 +28,7 @@ from ..support.dtypes import Array
 from ..support.errors import ChildStopped, CompilerWarning, DoesNotFit, ModelError
 from ..support.files.page_cache import uncache
 from ..support.files.stamps import Stamp, Stamps, check_unchanged, stamps_of, take_checksums
+from ..support.plugins import SCRIPT_NAMES, plugins_key
 from ..support.replicas import Peers
 from . import isolation
 from .budget import Budget, Minimum
@@ -291,9 +292,13 @@ class Model:
             self._cache.put(key, pickle.dumps(answer))
 
     def _key(self, *terms: object) -> str | None:
-        """A key in the cache, unless the model is in memory, where nothing identifies it."""
-        is_file = self._file and not self._snapshot
-        return digest(ascii([sorted(_versions(self._stamps).items()), terms])) if is_file else None
+        """A key in the cache, unless the model is in memory or a script has extended abele.
+
+        Nothing identifies those.
+        """
+        if not self._file or self._snapshot or SCRIPT_NAMES:
+            return None
+        return digest(ascii([sorted(_versions(self._stamps).items()), plugins_key(), terms]))
 
     def _uncache(self) -> None:
         for path in self._stamps if self.budget.memory is not None else ():

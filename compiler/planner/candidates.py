@@ -22,7 +22,7 @@ from ...protocol.request import CompileRequest
 from ...runtime.requirements import MemoryRequirements, Sized, programs_bytes
 from ...support.plan import Plan
 from ..footprint import expected_programs_bytes, loaded_bytes, op_count
-from ..pipeline import MAPPING, passes_for, position_of
+from ..pipeline import host_passes, passes_for, position_of
 from .estimate import CostEstimate, Streamable, flops_of
 
 
@@ -81,8 +81,7 @@ class CandidateCompiler:
 
     def _passes(self, plan: Plan | None) -> list[ModulePass]:
         # A candidate that overfills an IPU's tiles must not end the search for one that fits.
-        whole = passes_for(self._source, self.request, plan)
-        return [item for item in whole if item not in MAPPING]
+        return host_passes(passes_for(self._source, self.request, plan))
 
     def _count(self, module: ModuleOp) -> None:
         self.most_ops = max(self.most_ops, op_count(self.start) + op_count(module))

@@ -19,6 +19,7 @@ from ...dialects.graph.marks import CONSTANT_NODE, COUNTS, ROLE, StatedRole
 from ...dialects.graph.semantics import SEMANTICS, evaluate
 from ...dialects.module import MAIN
 from ...dialects.names import label_of
+from ...dialects.plugins import missing_entry
 from ...dialects.types import dtype_of, shape_of, size_of, tensor_type
 from ...passes.analysis.counting import is_counting_kernel
 from ...passes.analysis.matching import origin_of
@@ -203,6 +204,8 @@ class Importer:
             return Unknown(f"the data of {op.resource.name()}", op.stream_name).through(op)
         if isinstance(op, transfers.LoadOp):
             return Unknown("a remote buffer")
+        if isinstance(op, graph.TensorOp) and type(op) not in SEMANTICS:
+            return Unknown(f"{label_of(op)!r} ({missing_entry(op, 'reference semantics')})")
         if not isinstance(op, Operation) or not (type(op) in SEMANTICS or value in self._variables):
             return Unknown("the course of a loop or a branch")
         arrays: list[Array] = []

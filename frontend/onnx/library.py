@@ -8,8 +8,8 @@ from ...support.errors import ModelError, UnsupportedError
 from ...support.limits import MAX_NESTING, MAX_OPS
 from .ops import RULES
 from .protos import Opsets, domain_of, labelled, nested, op_type_of, opsets_of, subgraphs_of
-from .rules import NEWEST_OPSET, OLDEST_OPSET, ImportRule
-from .schema import Schema, schema_of
+from .rules import NEWEST_OPSET, OLDEST_OPSET, PLUGIN_OP_TYPES, ImportRule
+from .schema import OpenSchema, Schema, schema_of
 
 
 class Library:
@@ -29,6 +29,8 @@ class Library:
     @staticmethod
     def standard(node: NodeProto, opsets: Opsets) -> tuple[Schema, ImportRule | None] | None:
         """The schema and the rule of a supported op. Without a rule, the schema's body serves."""
+        if (op_type := op_type_of(node)) in PLUGIN_OP_TYPES:
+            return OpenSchema(), RULES[op_type]
         domain = domain_of(node)
         opset = opsets.get(domain, 0)
         schema = schema_of(node.op_type, domain, opset)
@@ -36,7 +38,7 @@ class Library:
             return None
         oldest = schema_of(node.op_type, domain, max(opset, OLDEST_OPSET))
         is_known = oldest is not None and oldest.version == schema.version <= NEWEST_OPSET
-        rule = RULES.get(op_type_of(node)) if is_known else None
+        rule = RULES.get(op_type) if is_known else None
         return (schema, rule) if rule or schema.has_body else None
 
     def count(self, nodes: Iterable[NodeProto]) -> int:

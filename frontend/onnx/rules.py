@@ -17,6 +17,9 @@ An absent input is None.
 
 RULES: dict[str, ImportRule] = {}
 
+PLUGIN_OP_TYPES: set[str] = set()
+"""The op types in `RULES` that plugins have added. Their rules check the nodes by themselves."""
+
 _RuleT = TypeVar("_RuleT", bound=ImportRule)
 
 

@@ -92,6 +92,17 @@ class Schema:
         return FunctionProto.FromString(data)
 
 
+class OpenSchema(Schema):
+    """The schema that takes any tensors and attributes, and leaves checks to the op's rule."""
+
+    def __init__(self) -> None:
+        self.version, self.defaults = 1, {}
+        self.parameters = [Parameter("input", True, takes_tensor=True, takes_sequence=False)]
+
+    def check(self, node: NodeProto, attributes: Attributes) -> None:
+        pass
+
+
 @cache
 def schema_of(op_type: str, domain: str, opset: int) -> Schema | None:
     if domain == GRAPHCORE:

@@ -13,6 +13,7 @@ from ...dialects.graph.placement import placement_of
 from ...dialects.interfaces import StreamResource, overwritten_by
 from ...dialects.names import label_of
 from ...dialects.origins import own_origin, with_origin
+from ...dialects.plugins import is_from_plugin, missing_entry
 from ...dialects.strided import Layout
 from ...dialects.types import dtype_of, encoding_of, shape_of
 from ...passes.analysis import AliasAnalysis, Liveness, VariableHazards
@@ -116,7 +117,10 @@ class FunctionLowering:
         *ops, terminator = block.ops
         for op in ops:
             if type(op) not in LOWERINGS:
-                raise UnsupportedError(f"{label_of(op)}: {op.name} cannot be lowered to tile")
+                cause = f"{op.name} cannot be lowered to tile"
+                if is_from_plugin(type(op)):
+                    cause = missing_entry(op, "kernel or decomposition")
+                raise UnsupportedError(f"{label_of(op)}: {cause}")
             self.steps.label, self.steps.placement = label_of(op), placement_of(op)
             self.steps.location = with_origin(UnknownLoc(), own_origin(op))
             LOWERINGS[type(op)](self, op)

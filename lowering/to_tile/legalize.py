@@ -14,6 +14,7 @@ from ...passes.analysis import AliasAnalysis
 from ...passes.analysis.levels import is_tile_ir
 from ...passes.base import Pass
 from ...passes.convolution.decompose import DecomposeConv
+from ...passes.decompose import decompose
 from ...passes.inplace.automatic import InplacePass
 from ...passes.inplace.functionalize import functionalize
 from ...passes.inplace.legality import Overwrites
@@ -43,6 +44,7 @@ class LegalizePass(Pass):
             return
         streams_to_host(module)
         remove_visible_writes(module)
+        decompose(module)
         if inline_between_marks(module) and not is_pure(module):
             # A function leaves its arguments alone, though a caller may be done with them.
             InplacePass().rewrite(module)

@@ -10,8 +10,11 @@ from ...dialects import graph
 from ...dialects.exchange import HostLoadOp
 from ...dialects.graph import Combiner
 from ...dialects.graph.semantics import evaluate
+from ...dialects.names import label_of
+from ...dialects.plugins import is_from_plugin
 from ...dialects.types import dtype_of, rank_of, shape_of, size_of
 from ...support.dtypes import Array, is_integer
+from ...support.errors import UnsupportedError
 from .batches import batched_inputs
 from .blocks import inputs_of
 
@@ -95,6 +98,16 @@ class BatchDependence:
         kind = max(map(self.__getitem__, inputs_of(op)), default=BatchKind.REPLICATED)
         if kind is BatchKind.REPLICATED or not isinstance(op, graph.TensorOp):
             return kind if kind is BatchKind.REPLICATED else BatchKind.PER_EXAMPLE
+        if (
+            kind is BatchKind.PER_EXAMPLE
+            and is_from_plugin(type(op))
+            and size_of(op.result) % self.batch
+        ):
+            raise UnsupportedError(
+                f"{label_of(op)}: {op.name} reduces the batch, and its gradient rule hides how, so "
+                "the losses of several batches cannot be combined; leave its gradient to its "
+                "decomposition, or give a result for each example"
+            )
         is_ratio = isinstance(op, graph.DivOp) and self[op.rhs] is BatchKind.SUM
         if kind is BatchKind.SUM and (is_ratio or self.divides_by_count(op)):
             return BatchKind.MEAN

@@ -65,14 +65,14 @@ def _aligned(operands: Iterable[SSAValue], shape: Shape, axis: int) -> list[int 
     return [own(operand) for operand in operands]
 
 
-def _elementwise(op: Operation) -> Iterator[TilingAxis]:
+def elementwise_axes(op: Operation) -> Iterator[TilingAxis]:
     shape = shape_of(op.results[0])
     return (TilingAxis(_aligned(op.operands, shape, axis), axis) for axis in range(len(shape)))
 
 
 def _except_along(op: graph.RowOp | graph.NormalizeOp | graph.ConcatOp) -> Iterator[TilingAxis]:
     """All axes but the one along which the op works."""
-    return (along for along in _elementwise(op) if along.result != op.axis.value.data)
+    return (along for along in elementwise_axes(op) if along.result != op.axis.value.data)
 
 
 def _reshape(op: graph.ReshapeOp) -> Iterator[TilingAxis]:
@@ -187,11 +187,11 @@ _SOURCES = (graph.ConstantOp, graph.IotaOp, graph.RandomOp, graph.PackOp, graph.
 _BOUNDARIES = (graph.AssignOp, graph.GradientOp, exchange.HostLoadOp, exchange.HostStoreOp)
 
 TILING_RULES: dict[type[Operation], TilingRule] = {
-    **dict.fromkeys(_ELEMENTWISE, _elementwise),
-    graph.FusedOp: _elementwise,
-    graph.BroadcastOp: _elementwise,
-    graph.InitOp: _elementwise,
-    exchange.DeviceCopyOp: _elementwise,
+    **dict.fromkeys(_ELEMENTWISE, elementwise_axes),
+    graph.FusedOp: elementwise_axes,
+    graph.BroadcastOp: elementwise_axes,
+    graph.InitOp: elementwise_axes,
+    exchange.DeviceCopyOp: elementwise_axes,
     graph.ReshapeOp: _reshape,
     graph.TransposeOp: _transpose,
     graph.SliceOp: _slice,

@@ -1,5 +1,6 @@
 """The passes that cut a batch into micro-batches."""
 
+import warnings
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -11,13 +12,17 @@ from ...dialects import graph
 from ...dialects.exchange import HostLoadOp
 from ...dialects.graph.marks import BACKWARD
 from ...dialects.names import label_of
+from ...dialects.plugins import is_from_plugin, missing_entry
 from ...dialects.types import shape_of
-from ...support.errors import OptionError
+from ...support.errors import CompilerWarning, OptionError
 from ..analysis.batches import batched_inputs
 from ..analysis.blocks import main_block
+from ..analysis.tiling import TILING_RULES
 from ..analysis.variables import variables_of
 from ..base import Pass
+from ..decompose import decompose
 from ..needs import BATCH, NOT_SERIALIZED, PROGRAM
+from ..training.autodiff.rules import RULES as GRADIENT_RULES
 from ..training.expand_random import ExpandRandom
 from ..utils.inline import inline_calls
 from ..utils.rewriting import apply_once, apply_patterns, erase_dead
@@ -70,6 +75,7 @@ class SerializeBatchPass(Pass):
         loops = self.method == "loop"
         trains = any(variable.trainable for variable in variables_of(module).values())
         awaits_gradients = trains and not any(BACKWARD in op.attributes for op in block.ops)
+        _decompose_untiled(module, awaits_gradients)
         policy = Policy(
             self.count,
             loops,
@@ -99,6 +105,15 @@ class SerializeStepPass(SerializeBatchPass):
 
     name = "graph-serialize-step"
     IS_FORWARD: ClassVar[bool] = False
+
+
+def _decompose_untiled(module: ModuleOp, awaits_gradients: bool) -> None:
+    """Writes out plugins' ops that have no batch rule, unless their gradient rule is still due."""
+    decompose(module, kept={*TILING_RULES, *(GRADIENT_RULES if awaits_gradients else ())})
+    for kind, op in {type(op): op for op in module.walk()}.items():
+        if is_from_plugin(kind) and kind not in TILING_RULES:
+            message = f"{missing_entry(op, 'batch rule')}, or it runs on the whole batch"
+            warnings.warn(message, CompilerWarning, stacklevel=2)
 
 
 def _name_of(input: SSAValue) -> str:

@@ -8,7 +8,7 @@ from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects import graph
-from ...dialects.graph.semantics import evaluate, identity_of
+from ...dialects.graph.semantics import SEMANTICS, evaluate, identity_of
 from ...dialects.types import bytes_of, dtype_of, encoding_of, shape_of, size_of
 from ...support.errors import InputError
 from ..analysis.matching import producer
@@ -18,8 +18,9 @@ _MAX_OPERAND_ELEMENTS = 1 << 16
 
 
 def _constant_operands(op: Operation) -> list[graph.ConstantOp] | None:
+    """The constants that are all of the op's operands, if the op can be evaluated on them."""
     constants = [owner for x in op.operands if (owner := producer(x, graph.ConstantOp))]
-    return constants if len(constants) == len(op.operands) else None
+    return constants if len(constants) == len(op.operands) and type(op) in SEMANTICS else None
 
 
 def _fill(op: graph.TensorOp, value: ArrayLike, rewriter: PatternRewriter) -> None:

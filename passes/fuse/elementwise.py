@@ -11,6 +11,7 @@ from ...dialects import graph
 from ...dialects.types import dtype_of
 from ..analysis.matching import producer
 from ..base import Pass
+from ..decompose import decompose
 from ..utils.body_builder import BodyBuilder
 from ..utils.compose_views import COMPOSING_PATTERNS
 from ..utils.rewriting import apply_patterns, inherit, pass_name_on
@@ -78,6 +79,7 @@ class FuseElementwisePass(Pass):
     name = "graph-fuse-elementwise"
 
     def rewrite(self, module: ModuleOp) -> None:
+        decompose(module)
         if sum(map(move_above_views, _blocks_with_work(module))):
             apply_patterns(module, COMPOSING_PATTERNS)
         for block in _blocks_with_work(module):

@@ -19,7 +19,9 @@ from ...support.training import ACTIVE, LOSS_WEIGHT
 from ..analysis.batch_dependence import BatchDependence, BatchKind
 from ..analysis.blocks import main_block, outputs_of
 from ..analysis.variables import variables_of
+from ..decompose import decompose
 from ..needs import A_LOSS, BEFORE_GRADIENTS, BEFORE_REDUCTION, LOSS_AS_WRITTEN, PROGRAM
+from ..training.autodiff.rules import RULES
 from ..utils.inline import inline_calls
 from ..utils.rewriting import emitter_at, erase_dead, inherit
 from ..utils.streams import loss_output
@@ -49,6 +51,7 @@ class ShareLossPass(ReplicaPass):
             return
         block = main_block(module)
         inline_calls(module, block)
+        decompose(module, kept=RULES)
         replica = ReplicaVariables(module)
         for op in [op for op in block.walk() if isinstance(op, graph.RandomOp)]:
             emit = emitter_at(InsertPoint.before(op), lambda new, op=op: inherit(new, op))

@@ -17,10 +17,12 @@ from ...support.training import LOSS_WEIGHT
 from ..analysis.batch_dependence import BatchDependence, BatchKind
 from ..analysis.blocks import main_block, outputs_of
 from ..base import Pass
+from ..decompose import decompose
 from ..needs import A_LOSS, BEFORE_UPDATES, LOSS_AS_WRITTEN, PROGRAM
 from ..utils.inline import inline_calls
 from ..utils.rewriting import emitter_at
 from ..utils.streams import loss_output
+from .autodiff.rules import RULES
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class WeighLossPass(Pass):
         if LOSS_WEIGHT in outputs_of(block := main_block(module)):
             return
         inline_calls(module, block)
+        decompose(module, kept=RULES)
         store, kinds = loss_output(block), BatchDependence(block)
         if kinds[store.value] is BatchKind.SUM:
             store.attributes[SUMMED] = UnitAttr()

@@ -9,8 +9,11 @@ from xdsl.dialects.builtin import f32
 from xdsl.ir import Operation, SSAValue
 
 from ...dialects import graph
+from ...dialects.names import label_of
+from ...dialects.plugins import missing_entry
 from ...dialects.types import ELEMENT_TYPES, dtype_of, scalar_type
 from ...support.dtypes import BOOL, DType, is_float, widened
+from ...support.errors import UnsupportedError
 from .body_builder import BodyBuilder
 
 Form = Callable[..., SSAValue]
@@ -186,4 +189,6 @@ def scalar_results(
     """Emits what an elementwise or fused op does to one element of each operand."""
     if isinstance(op, graph.FusedOp):
         return emit.inline(op.body, elements)
+    if type(op) not in SCALAR_FORMS:
+        raise UnsupportedError(f"{label_of(op)}: {missing_entry(op, 'kernel or decomposition')}")
     return [SCALAR_FORMS[type(op)](emit, op, *elements)]

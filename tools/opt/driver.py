@@ -16,12 +16,14 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass, PassPipeline
 from xdsl.printer import Printer
 from xdsl.targets.mlir import MLIRTarget
+from xdsl.universe import XDSL_UNIVERSE
 from xdsl.utils.arg_spec import parse_pipeline, parse_spec
 from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseError
 from xdsl.xdsl_opt_main import xDSLOptMain
 
 from ...compiler.pipeline import IMPORT_ONNX, passes_for
 from ...dialects.module import new_module, source_of
+from ...dialects.plugins import with_plugins
 from ...frontend.mlir.inspection import files_of
 from ...frontend.mlir.printer import AliasTarget
 from ...frontend.mlir.source import IrSource
@@ -35,7 +37,7 @@ from ...support.files.destinations import check_distinct, check_writable, replac
 from ...support.files.text import decode
 from ...support.messages import reason, suggestion
 from ..terminal import say, show
-from ..universe import NumbaTarget
+from ..universe import UNIVERSE, NumbaTarget
 from .expectations import Expectations
 from .instrumentation import Instrumentation, add_dump_flags
 from .listing import pass_lines
@@ -52,6 +54,7 @@ class AbeleOpt(xDSLOptMain):
     version_format = f"{PROGRAM} {version('abele')}, on xdsl {{xdsl_version}}"
 
     def __init__(self, args: Sequence[str] | None = None):
+        self._universe = with_plugins(XDSL_UNIVERSE, UNIVERSE)
         super().__init__("Applies passes to IR or to an ONNX model, and prints the result.", args)
         self._text: IrText | None = None
         self._expectations: Expectations | None = None
@@ -86,12 +89,20 @@ class AbeleOpt(xDSLOptMain):
         )
         add_dump_flags(arg_parser)
 
+    # xDSL's own search for plugins would end in a traceback at one that fails to load.
+    def register_all_dialects(self) -> None:
+        for name, load in self._universe.all_dialects.items():
+            self.ctx.register_dialect(name, load)
+
+    def register_all_passes(self) -> None:
+        self.available_passes.update(self._universe.all_passes)
+
     def register_all_frontends(self) -> None:
-        super().register_all_frontends()
+        self.available_frontends.update(self._universe.all_frontends)
         self.available_frontends[ONNX] = self._stand_in_for_onnx
 
     def register_all_targets(self) -> None:
-        super().register_all_targets()
+        self.available_targets.update(self._universe.all_targets)
         self.available_targets[AliasTarget.name] = lambda: (
             MLIRTarget if self.args.mlir_print_local_scope else AliasTarget
         )

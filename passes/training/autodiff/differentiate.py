@@ -20,6 +20,7 @@ from ...analysis.batches import rounds_of
 from ...analysis.blocks import end_of, main_block
 from ...analysis.variables import variables_of
 from ...base import Pass
+from ...decompose import decompose
 from ...needs import (
     A_LOSS,
     BEFORE_REDUCTION,
@@ -32,7 +33,7 @@ from ...needs import (
 from ...utils.inline import inline_calls
 from ...utils.rewriting import erase_dead, inherit
 from ...utils.streams import loss_output
-from .rules import UNREACHED, has_gradient
+from .rules import RULES, UNREACHED, has_gradient
 from .stored import Readback, readbacks
 from .sweep import Sweep
 
@@ -76,6 +77,7 @@ class DifferentiatePass(Pass):
                 "name it among the trainable ones"
             )
         inline_calls(module, block)
+        decompose(module, kept=RULES)
         reads = _single_reads(block, weights)
         stored = list(readbacks(block))
         bridges = dict(_bridge(each) for each in stored if each.is_certain)

@@ -16,6 +16,7 @@ from ....dialects.exchange import HostLoadOp
 from ....dialects.graph.expr import Expr
 from ....dialects.graph.marks import BACKWARD
 from ....dialects.names import TENSOR_NAME, label_of
+from ....dialects.plugins import missing_entry
 from ....dialects.types import dtype_of, encoding_of, shape_of, tensor_type
 from ....support.dtypes import INT64, widened
 from ...analysis.blocks import end_of, inputs_of, trip_count
@@ -93,7 +94,7 @@ class Sweep:
     def _apply_rule(self, op: Operation) -> str | None:
         """Adds the op's contributions to its operands' gradients, or says why it cannot."""
         if type(op) not in RULES:
-            return f"{op.name} has no gradient rule"
+            return missing_entry(op, "gradient rule")
         if op.regions and op.regions[0].blocks:
             return f"{op.name} has an epilogue; differentiate before fusing"
         if any(map(encoding_of, op.operands)):

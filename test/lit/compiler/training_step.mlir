@@ -75,7 +75,7 @@ func.func @main() {
 // DEFINE: %{canonical} = graph-weigh-loss,graph-share-loss,graph-simplify,graph-recognize,graph-fold-trained-scales{parts=2}
 // DEFINE: %{normalize} = %{pure},%{loss},%{canonical},graph-assign-phases{phases=2 stages=2},graph-place
 
-// DEFINE: %{gradients} = graph-serialize-batch{method=unroll-static},graph-differentiate{fetch=filter},graph-decompose-conv,graph-simplify
+// DEFINE: %{gradients} = graph-serialize-batch{method=unroll-static},graph-differentiate{fetch=filter},graph-decompose,graph-decompose-conv,graph-simplify
 // DEFINE: %{backward} = graph-order-micro-batches,graph-recompute{cheap=true},graph-mirror-phases{phases=2},graph-reduce{small=4096}
 // DEFINE: %{differentiate} = %{gradients},%{backward},%{sgd},graph-expand-random,graph-copy-between-devices,graph-fold-scales
 
@@ -204,6 +204,10 @@ func.func @main() {
 // CHECK-NEXT: %[[SUM:.+]] = graph.add %[[START]], %[[SHARE]]
 // CHECK:      %d_w2 = graph.add %[[SUM]], {{.*}}micro_batch = 1>
 // CHECK:      graph.gradient @w2, %d_w2
+
+// Only a plugin's op has a decomposition, so the flipped convolution is still whole.
+// CHECK-LABEL: IR after graph-decompose:
+// CHECK: %gained = graph.conv {{.*}}flip
 
 // The flip of the kernel becomes a slice with a step of -1, as do the flips in its gradient.
 // CHECK-LABEL: IR after graph-decompose-conv:
