@@ -1,47 +1,58 @@
-"""The edits in the tutorial on adding an op and a pass apply, and then its tests pass."""
+"""The tutorial on extending quotes the example plugin, and its commands and its script work."""
 
 import os
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pytest
+from helpers.plugins import installed, write_plugin
 
-def apply(diff, package):
-    heading, body = diff.split("\n", 1)
-    path = package / heading[4:]
-    text = "\n" + (path.read_text() if heading.startswith("---") else "")
-    for hunk in body.split("@@\n"):
-        old, new = (
-            "\n" + "".join(line[1:] for line in hunk.splitlines(True) if line[0] in (" ", sign))
-            for sign in "-+"
-        )
-        assert text.count(old) == 1, (heading, old)
-        text = text.replace(old, new)
-    path.write_text(text[1:])
+from abele import extend
+
+ROOT = Path(__file__).parents[2]
+EXAMPLE = ROOT / "examples/plugin"
+PAGE = (ROOT / "docs/internals/extending.md").read_text(encoding="utf-8")
 
 
-def test_the_tutorial_works(root, tmp_path):
-    package = tmp_path / "abele"
-    for name in ("test", *(path.parent.name for path in root.glob("*/__init__.py"))):
-        shutil.copytree(root / name, package / name)
-    for name in ("__init__.py", "pyproject.toml"):
-        shutil.copy(root / name, package)
-    (package / "build").mkdir()
-    (package / "build" / "cache").symlink_to(os.environ["ABELE_CACHE_DIR"])
-    page = (root / "docs/internals/extending.md").read_text(encoding="utf-8")
-    for diff in re.findall(r"```diff\n(.*?)```", page, re.DOTALL):
-        apply(diff, package)
+def blocks(languages):
+    return re.findall(rf"```(?:{languages})\n(.*?)```", PAGE, re.DOTALL)
 
-    (commands,) = re.findall(r"```sh\n(.*?)```", page, re.DOTALL)
-    for program, *arguments in map(shlex.split, commands.splitlines()):
-        outcome = subprocess.run(
-            [Path(sys.executable).with_name(program), *arguments],
-            cwd=package,
-            env=os.environ | {"PYTHONPATH": str(tmp_path)},
-            capture_output=True,
-            text=True,
-        )
-        assert outcome.returncode == 0, outcome.stdout + outcome.stderr
+
+def test_the_excerpts_are_the_example():
+    files = (path for suffix in ("py", "toml", "mlir") for path in EXAMPLE.rglob(f"*.{suffix}"))
+    source = "\n".join(path.read_text(encoding="utf-8") for path in files)
+    assert [x for x in blocks("python|toml|mlir") if x not in source] == blocks("python")[-1:]
+
+
+def test_the_commands_work(tmp_path, monkeypatch, abele_cli):
+    monkeypatch.chdir(shutil.copytree(EXAMPLE, tmp_path / "plugin"))
+    site = write_plugin("site", "abele_softsign", Path("abele_softsign.py").read_text())
+    for name, first in (("PYTHONPATH", site), ("PATH", Path(sys.executable).parent)):
+        monkeypatch.setenv(name, str(first), prepend=os.pathsep)
+    with installed(site):
+        for program, *arguments in map(shlex.split, "".join(blocks("sh")).splitlines()):
+            if program == "python":
+                runpy.run_path(*arguments)
+            elif program == "abele":
+                printed = abele_cli(*arguments).check().out
+            else:
+                subprocess.run([program, *arguments], check=True)
+    assert "graph-simplify,example-recognize-softsign," in printed
+
+
+@pytest.mark.usefixtures("in_tmp_path")
+def test_the_script_works():
+    with installed():
+        exec(blocks("python")[-1], names := {"__name__": "__main__"})
+    np.testing.assert_allclose(names["y"], [[-2, -1, 3]])
+
+
+def test_the_reference_has_every_public_name():
+    page = (ROOT / "docs/reference/extend.md").read_text(encoding="utf-8")
+    assert set(extend.__all__) <= set(re.findall(r"`(\w+)[`(]", page))
