@@ -1,9 +1,11 @@
 """What decides which passes run: a request and a plan, and the conditions on the two."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from ..dialects.graph import LOCATION
+from ..dialects.graph.marks import RECOMPUTE
 from ..dialects.names import to_words
 from ..passes.batch_serialization.order import Schedule
 from ..passes.decompose import DECOMPOSITIONS
@@ -23,9 +25,14 @@ class PipelineConfig:
     """A request with its plan folded in, as the options that a user could have given instead."""
 
     def __init__(
-        self, request: CompileRequest, plan: Plan | None, has_chip: bool, own_phases: int = 0
+        self,
+        request: CompileRequest,
+        plan: Plan | None,
+        has_chip: bool,
+        own_phases: int = 0,
+        marks: Container[str] = (),
     ):
-        """Derives the settings, for IR that may have been given an IPU or phases already."""
+        """Derives the settings, for IR that may have an IPU, phases, or ops with `marks`."""
         options = request.options
         if request.training and options.phases < 2 <= own_phases:
             # The backward work needs phases that mirror the stated ones.
@@ -33,6 +40,7 @@ class PipelineConfig:
         self.has_plan, self.plan = plan is not None, plan or Plan()
         self.has_loss = request.training is not None
         self.training = request.training or TrainingSpec(LOSS, None)
+        self.marks = marks
         self.label_shape = request.label_shape
         self.has_chip = has_chip or options.target != HOST
         self.recomputes_cheaply = self.plan.recompute == "cheap" and options.recompute is None
@@ -100,7 +108,9 @@ HAS_CHIP = Condition("for an IPU target or IR that names a chip", lambda c: c.ha
 HAS_LOSS = Condition("in training and evaluation", lambda c: c.has_loss)
 TRAINS = Condition("in training", lambda c: c.training.optimizer is not None)
 ACCUMULATES = Condition("with `accumulation_steps`", lambda c: c.options.accumulation_steps > 1)
-RECOMPUTES = Condition("if `recompute` or a plan asks", lambda c: bool(c.options.recompute))
+RECOMPUTES = Condition(
+    "if `recompute`, a plan or an op asks", lambda c: c.options.recompute or RECOMPUTE in c.marks
+)
 REPLICATED = Condition("on several replicas", lambda c: c.training.replicas > 1)
 SHARDS = Condition("if a location or the budget shards", lambda c: c.smallest_shard is not None)
 
@@ -116,7 +126,8 @@ PHASED = Condition("with 2 or more `phases`", lambda c: c.options.phases > 1)
 HAS_IO_TILES = Condition("with `io_tiles`", lambda c: c.options.io_tiles > 0)
 OVERLAPPED = Condition("with an overlap schedule", lambda c: c.options.batch_schedule in OVERLAPS)
 LOCATED = Condition(
-    "with a `Location` other than the default", lambda c: not c.locations.are_default
+    "with a `Location` other than the default, or one on an op",
+    lambda c: not c.locations.are_default or LOCATION in c.marks,
 )
 PLANNED = Condition("under a plan for a budget", lambda c: c.has_plan)
 UNPLANNED = Condition("without a plan", lambda c: not c.has_plan)

@@ -55,7 +55,9 @@ class Compiler(CompilerService):
         source = self.source
         if check_support:
             source.check_supported()
-        return ModelInfo(source.signature, source.files, source.is_onnx, source.graph_bytes)
+        return ModelInfo(
+            source.signature, source.files, source.is_onnx, source.graph_bytes, source.warnings
+        )
 
     def ignored_options(self, options: Options) -> list[str]:
         return ignored_options(self.source, options)

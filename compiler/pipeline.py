@@ -4,7 +4,7 @@ Sessions apply exactly these passes, and `abele plan --print-pipeline` prints th
 `import-onnx` comes before them, with the input shapes as its options.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
@@ -199,7 +199,7 @@ DIFFERENTIATE = Stage(
         Item(
             RecomputePass,
             when.TRAINS & when.RECOMPUTES,
-            lambda c: RecomputePass(c.recomputes_cheaply),
+            lambda c: RecomputePass(c.recomputes_cheaply, only_marked=not c.options.recompute),
         ),
         # After recomputation, which goes by forward phases. Updates inherit the mirrored ones.
         Item(
@@ -351,13 +351,14 @@ def pipeline(
     plan: Plan | None = None,
     done: Sequence[str] = (),
     ir: Survey | None = None,
+    marks: Container[str] = (),
 ) -> list[ModulePass]:
     """The passes that are left for IR which lists the passes `done`, and of which `ir` tells.
 
     A graph pass that was skipped stays skipped, as the IR is past the point where it applies.
     """
     progress = _progress(done, ir)
-    config = PipelineConfig(request, plan, SetChipPass.name in done, progress.own_phases)
+    config = PipelineConfig(request, plan, SetChipPass.name in done, progress.own_phases, marks)
     if not config.has_loss and config.options.accumulation_steps > 1:
         raise OptionError(
             "accumulation_steps adds up gradients, so it needs training; leave it at 1"
@@ -395,7 +396,7 @@ def passes_for(
     source: Source, request: CompileRequest, plan: Plan | None = None
 ) -> list[ModulePass]:
     """All the passes from a source to allocated tile IR."""
-    passes = pipeline(request, plan, source.passes_done, source.survey)
+    passes = pipeline(request, plan, source.passes_done, source.survey, source.marks)
     if importer := source.importer(request):
         passes.insert(0, importer)
     elif request.fetch:

@@ -55,6 +55,10 @@ class Source(ABC):
     passes_done: Sequence[str] = ()
     survey: Survey | None = None
     """The facts about a source that is IR, which tell where it stands in the pipeline."""
+    marks: frozenset[str] = frozenset()
+    """Which of `recompute` and `location` its ops have. These attributes ask for passes."""
+    warnings: Sequence[str] = ()
+    """What the model states to no effect."""
     is_onnx = False
     graph_bytes = 0
     """The size of what a source keeps of its file beside IR, which is all but the weights."""

@@ -1,6 +1,6 @@
 """The compiler's answers to a session."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,6 +20,9 @@ class ModelInfo:
     is_onnx: bool
     graph_bytes: int
     """The size of the model, less its weights."""
+
+    warnings: Sequence[str]
+    """What the model states to no effect."""
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,8 @@ class Model:
             self.bound: dict[str, Array] = {} if self._file else dict(self._compiler.source.bound)
             """The weights of a model that is in memory."""
             info = self._describe(check_support)
+        for message in info.warnings:
+            warnings.warn(message, stacklevel=3)
         self.signature, self.is_onnx = info.signature, info.is_onnx
         self.export_bytes = export_bytes(info.graph_bytes)
         """The memory to reserve while `exported` is called, and its answer held."""

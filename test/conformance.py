@@ -35,6 +35,8 @@ judged by the package's own comparison. [The guide](../guide/running.md#what-run
 | Give a wrong answer or another error | {wrong} |
 
 A case that spells an op out as its function body counts towards that op.
+PopART's ops, of the domain `ai.graphcore`, have no cases here. They have
+[a table of their own](../graphcore.md#poparts-onnx-files).
 
 | Op | Imported by | Cases passed | Refused |
 |---|---|---|---|

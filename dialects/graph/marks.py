@@ -8,6 +8,18 @@ BACKWARD = "backward"
 Later passes tell the backward computation from the forward one by it.
 """
 
+RECOMPUTE = "recompute"
+"""A unit attribute on a forward op whose result the gradients must compute again.
+
+`graph-recompute` obeys it and removes it.
+"""
+
+KEEP = "keep"
+"""A unit attribute on a forward op whose result is never computed again for the gradients.
+
+Recomputation starts from such results. `graph-recompute` obeys it and removes it.
+"""
+
 RECOMPUTED = "recomputed"
 """An integer attribute on the copies of forward ops that `graph-recompute` rematerializes.
 

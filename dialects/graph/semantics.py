@@ -85,6 +85,7 @@ _ELEMENTWISE: dict[type[Operation], Callable[..., Array]] = {
     e.FloorOp: np.floor,
     e.CeilOp: np.ceil,
     e.RoundOp: np.rint,
+    e.StopGradientOp: np.positive,
     e.SigmoidOp: _sigmoid,
     e.GeluOp: _gelu,
     e.GeluTanhOp: _gelu_tanh,

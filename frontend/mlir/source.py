@@ -10,7 +10,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute
 from xdsl.passes import ModulePass
 
-from ...dialects.graph import ComputedAttr, VariableLike
+from ...dialects.graph import LOCATION, ComputedAttr, VariableLike
+from ...dialects.graph.marks import RECOMPUTE
 from ...dialects.module import functions_of, passes_done
 from ...dialects.types import dtype_of
 from ...passes.needs import Survey
@@ -47,6 +48,10 @@ class IrSource(Source):
             self.signature = signature_of(module)
         self.files = files_of(module)
         self.op_counts = Counter(op.name for op in module.body.walk())
+        ops = (op for function in functions_of(module) for op in function.walk())
+        self.marks = frozenset(
+            {RECOMPUTE, LOCATION} & {name for op in ops for name in op.attributes}
+        )
         self.weights = {
             op.variable_name: _StoredVariable(op.whole_shape, dtype_of(op.type), op.source)
             for op in module.ops

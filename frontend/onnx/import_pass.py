@@ -1,6 +1,7 @@
 """The pass that turns an ONNX model into a module."""
 
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -27,6 +28,7 @@ from ...support.errors import Error, InputError, ModelError, OptionError, Unsupp
 from ...support.messages import shape_text
 from .importer import Importer, Mode
 from .model import OnnxModel, read_model
+from .popart import ignored_attributes
 from .protos import labelled, names_used_by
 from .rules import OLDEST_OPSET
 from .scope import Scope
@@ -66,7 +68,9 @@ class ImportOnnxPass(Pass):
 
     def rewrite(self, module: ModuleOp) -> None:
         if (source := take_source(module)) is not None:
-            self._fill(module, read_model(source))
+            self._fill(module, model := read_model(source))
+            for message in ignored_attributes(model.skeleton):
+                warnings.warn(message, stacklevel=2)
 
     def import_into(self, module: ModuleOp, model: OnnxModel) -> None:
         """Applies the pass, with a model that is already read in place of the module's source."""

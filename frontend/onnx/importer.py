@@ -15,7 +15,7 @@ from xdsl.rewriter import InsertPoint
 from ...dialects import exchange, graph, transfers
 from ...dialects.graph.emitter import Emitter
 from ...dialects.graph.expr import Expr
-from ...dialects.graph.marks import CONSTANT_NODE, COUNTS, ROLE, StatedRole
+from ...dialects.graph.marks import CONSTANT_NODE, COUNTS, KEEP, RECOMPUTE, ROLE, StatedRole
 from ...dialects.graph.semantics import SEMANTICS, evaluate
 from ...dialects.module import MAIN
 from ...dialects.names import label_of
@@ -33,6 +33,7 @@ from ...support.limits import (
     MAX_IMPORT_EFFORT,
     MAX_IMPORT_EFFORT_PER_NODE,
 )
+from ...support.location import Location
 from ...support.training import SEED, STEP
 from .statistics import RunningStatistics
 from .weights import StoredTensor
@@ -95,6 +96,8 @@ class Importer:
         """The location of the ops that are emitted next."""
 
         self.placement = graph.Placement()
+        self.mark: str | None = None
+        """The mark, `recompute` or `keep`, of the work that is emitted next."""
 
     def spend(self) -> None:
         """Counts a node or an op against the limit.
@@ -111,6 +114,24 @@ class Importer:
         self.spend()
         op.location = self.location
         graph.place(op, phase=self.placement.phase, device=self.placement.device)
+        if self.mark and _is_work(op):
+            op.attributes[self.mark] = UnitAttr()
+
+    def keep(self, tensor: Expr) -> None:
+        """Bars a tensor from recomputation, and so too the storage that it is a view of."""
+        op = tensor.value.owner
+        while isinstance(op, Operation) and _is_work(op):
+            op.attributes.pop(RECOMPUTE, None)
+            op.attributes[KEEP] = UnitAttr()
+            op = op.input.owner if isinstance(op, graph.ViewOp) else None
+
+    def state_location(self, tensor: Expr, location: Location) -> bool:
+        """Gives a location to a tensor that the main graph computes. Says whether it is one."""
+        op = tensor.value.owner
+        if not isinstance(op, Operation) or not op.operands or op.parent is not self._block:
+            return False
+        op.attributes[graph.LOCATION] = graph.LocationAttr(location)
+        return True
 
     @contextmanager
     def inside(self, block: Block) -> Generator[None]:
@@ -241,6 +262,10 @@ class Importer:
             *self._buffers.values(),
             func.FuncOp(MAIN, ((), ()), Region(self._block)),
         ]
+
+
+def _is_work(op: Operation) -> bool:
+    return isinstance(op, graph.TensorOp) and bool(op.operands)
 
 
 def _folding_work(op: Operation) -> float:

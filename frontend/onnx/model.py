@@ -21,6 +21,7 @@ from ...support.errors import ModelError, UnsupportedError
 from ...support.files.descriptors import OWN_DESCRIPTORS
 from ...support.files.sniffing import HEAD_BYTES, sniff_model_format
 from .library import Library
+from .popart import stated_marks
 from .protos import nested, op_type_of, opsets_of
 from .roles import exported_roles
 from .weights import ELEMENT_TYPES, StoredTensor, WeightStore, checked_size
@@ -89,6 +90,10 @@ class OnnxModel:
     def roles(self) -> dict[str, StatedRole]:
         """The roles that the exporter gave to the initializers of the main graph."""
         return exported_roles(self.skeleton.graph)
+
+    @cached_property
+    def marks(self) -> frozenset[str]:
+        return stated_marks(self._nodes())
 
     @property
     def opset(self) -> int:

@@ -1,85 +1,40 @@
-"""What PopART adds to ONNX: attributes that place and order nodes, and the schemas of its ops."""
+"""What PopART adds to ONNX: attributes that place and order nodes, and keep their outputs."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from heapq import heapify, heappop, heappush
 from math import isfinite
-from typing import Any
 
-from onnx import AttributeProto, NodeProto, defs
+from onnx import AttributeProto, ModelProto, NodeProto
 
-from ...dialects.graph import Placement
+from ...dialects.graph import LOCATION, Placement
+from ...dialects.graph.marks import KEEP, RECOMPUTE
 from ...support.errors import ModelError
-from .protos import names_used_by
+from ...support.location import Location, TileSet
+from ...support.messages import listed
+from .protos import labelled, names_used_by, op_type_of, subgraphs_of
 
 GRAPHCORE = "ai.graphcore"
 
 _PLACEMENT_PARTS = {"__execution_phase": "phase", "__ipu_number": "device"}
 _PRIORITY = "__schedule_priority"
+_RECOMPUTE_OUTPUT = "__recompute_output_in_backward_pass"
+_OUTPUT_LOCATION = "__output_tensor_location"
+_HONOURED = {*_PLACEMENT_PARTS, _PRIORITY, _RECOMPUTE_OUTPUT, _OUTPUT_LOCATION}
 
+_RECOMPUTE_TYPES = {0: None, 1: KEEP, 2: RECOMPUTE}
+"""The mark for each of PopART's `RecomputeType`s: undefined, checkpoint and recompute."""
 
-def _schema(
-    name: str, inputs: str, required: str = "", outputs: int = 1, /, **attributes: str
-) -> Any:
-    """The `OpSchema` of one of PopART's ops.
+_TILE_SETS: dict[int, TileSet] = {0: "compute", 1: "io", 2: "compute"}
+"""PopART's `TileSet`s, of which the last is undefined."""
 
-    `inputs` and `required` list names, and `attributes` gives the type of each attribute. The
-    name of an optional input ends in a question mark.
-    """
-    kind: Any = defs.OpSchema
-
-    def parameter(word: str) -> Any:
-        choices = kind.FormalParameterOption
-        option = choices.Optional if word.endswith("?") else choices.Single
-        return kind.FormalParameter(word.rstrip("?"), "tensor(float)", param_option=option)
-
-    return kind(
-        name,
-        GRAPHCORE,
-        1,
-        inputs=[*map(parameter, inputs.split())],
-        outputs=[parameter("output")] * outputs,
-        attributes=[
-            kind.Attribute(key, getattr(kind.AttrType, type), required=key in required.split())
-            for key, type in attributes.items()
-        ],
-    )
-
-
-_PART = {"axes": "INTS", "sizes": "INTS", "noOverlap": "INT"}
-
-GRAPHCORE_SCHEMAS = {
-    schema.name: schema
-    for schema in (
-        _schema("L1", "x", reduction="STRING", **{"lambda": "FLOAT"}),
-        _schema(
-            "Nll",
-            "probabilities labels",
-            reduction="STRING",
-            ignoreIndex="INT",
-            inputIsLogProbability="INT",
-        ),
-        _schema(
-            "Init",
-            "",
-            "shape data_type",
-            shape="INTS",
-            data_type="INT",
-            init_type="INT",
-            batch_axis="INT",
-        ),
-        _schema("DynamicSlice", "x index", "axes sizes", **_PART),
-        _schema("DynamicUpdate", "x index update", "axes", **_PART),
-        _schema("RemoteStore", "x row?", "bufferid", 0, bufferid="INT"),
-        _schema("RemoteLoad", "x row?", "bufferid", bufferid="INT"),
-        _schema("RemoteLoadInplace", "x row?", "bufferid", bufferid="INT"),
-    )
+_NO_PLANS = "abele plans convolutions by itself"
+_NOT_READ = "PopART does not read it either"
+_IGNORED_BY_MULTI_CONV = {
+    **dict.fromkeys(("planType", "perConvReservedTiles", "cycleBackOff"), _NO_PLANS),
+    **dict.fromkeys(("inDilations", "outPads"), _NOT_READ),
 }
-"""PopART's ops by name.
-
-They are not registered with `onnx`, whose table the caller may be using.
-"""
 
 
 def stated_placement(node: NodeProto, around: Placement) -> Placement:
@@ -90,6 +45,67 @@ def stated_placement(node: NodeProto, around: Placement) -> Placement:
                 raise ModelError(f"the attribute {attribute.name!r} must be an integer from 0 on")
             around = replace(around, **{part: attribute.i})
     return around
+
+
+def stated_recomputation(node: NodeProto) -> str | None:
+    """The mark, `recompute` or `keep`, that the node asks for."""
+    if op_type_of(node) == f"{GRAPHCORE}.CheckpointOutput":
+        return KEEP
+    for attribute in node.attribute:
+        if attribute.name == _RECOMPUTE_OUTPUT:
+            if attribute.type != AttributeProto.INT or attribute.i not in _RECOMPUTE_TYPES:
+                raise ModelError(
+                    f"the attribute {_RECOMPUTE_OUTPUT!r} must be 0 (undefined), 1 (checkpoint) "
+                    "or 2 (recompute)"
+                )
+            return _RECOMPUTE_TYPES[attribute.i]
+    return None
+
+
+def stated_location(node: NodeProto) -> Location | None:
+    """The location of the node's outputs. As in PopART, a sharded tensor is remote."""
+    for attribute in node.attribute:
+        if attribute.name == _OUTPUT_LOCATION:
+            match [*attribute.ints]:
+                case [0 | 1 as off_chip, 0 | 1 | 2 as load, 0 | 1 | 2 as home, 0 | 1 as cut, _, _]:
+                    return Location(bool(off_chip or cut), None, _TILE_SETS[load], _TILE_SETS[home])
+                case _:
+                    raise ModelError(
+                        f"the attribute {_OUTPUT_LOCATION!r} must hold 6 integers: the storage (0 "
+                        "or 1), two tile sets (0 to 2), the sharding (0 or 1), and its group's "
+                        "type and size"
+                    )
+    return None
+
+
+def stated_marks(nodes: Iterable[NodeProto]) -> frozenset[str]:
+    """Those of the IR's attributes `recompute` and `location` that the nodes will give rise to."""
+    attributes = [attribute for node in nodes for attribute in node.attribute]
+    numbers = (attribute.i for attribute in attributes if attribute.name == _RECOMPUTE_OUTPUT)
+    marks = {RECOMPUTE for number in numbers if _RECOMPUTE_TYPES.get(number) == RECOMPUTE}
+    return frozenset(marks | {LOCATION for item in attributes if item.name == _OUTPUT_LOCATION})
+
+
+def ignored_attributes(model: ModelProto) -> list[str]:
+    """A warning for each attribute that has no effect, with the nodes that have it."""
+    labels: dict[tuple[str, str], list[str]] = defaultdict(list)
+    nodes = labelled(model.graph.node)
+    nodes += [(f"{f.name}/{name}", n) for f in model.functions for name, n in labelled(f.node)]
+    for label, node in nodes:
+        nodes += [inner for graph in subgraphs_of(node) for inner in labelled(graph.node)]
+        own = _IGNORED_BY_MULTI_CONV if op_type_of(node) == f"{GRAPHCORE}.MultiConv" else {}
+        for attribute in node.attribute:
+            name = attribute.name
+            if name in own or (name.startswith("__") and name not in _HONOURED):
+                labels[
+                    f"the attribute {name!r}", own.get(name, "abele has no such setting")
+                ].append(label)
+            elif name == _OUTPUT_LOCATION and attribute.ints[3:4] == [1]:
+                labels[f"the sharding in {name!r}", "only variables are sharded"].append(label)
+    return [
+        f"{what} of node{'s' * (len(names) > 1)} {listed(names)} is ignored, as {reason}"
+        for (what, reason), names in labels.items()
+    ]
 
 
 def _priority(label: str, node: NodeProto) -> float:

@@ -9,7 +9,8 @@ from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs
 from onnx.shape_inference import InferenceError
 
 from ...support.errors import ModelError
-from .popart import GRAPHCORE, GRAPHCORE_SCHEMAS
+from .popart import GRAPHCORE
+from .popart_schemas import GRAPHCORE_SCHEMAS
 
 Attributes = Mapping[str, AttributeProto]
 
@@ -35,7 +36,9 @@ class Schema:
         self.parameters = [
             Parameter(
                 input.name,
-                input.option == defs.OpSchema.FormalParameterOption.Optional,
+                input.option == defs.OpSchema.FormalParameterOption.Optional
+                # A convolution without a bias leaves a gap among the inputs.
+                or (schema.domain, schema.name) == (GRAPHCORE, "MultiConv"),
                 any(type.startswith(("tensor", "optional")) for type in input.types),
                 any(type.startswith(("seq", "optional")) for type in input.types),
             )

@@ -1,5 +1,6 @@
 """The import of the nodes of a graph, a subgraph or a function, with the names that they see."""
 
+import warnings
 from collections import ChainMap
 from collections.abc import Iterable, Sequence
 from copy import copy
@@ -11,13 +12,20 @@ from xdsl.utils.exceptions import VerifyException
 
 from ...dialects.graph import TensorOp
 from ...dialects.graph.expr import Expr
+from ...dialects.graph.marks import KEEP
 from ...dialects.names import name_tensor, node_location
 from ...support.errors import Error, ModelError, UnsupportedError
 from ...support.limits import MAX_NESTING
 from .importer import Importer
 from .model import OnnxModel
 from .node import Node, expect
-from .popart import by_priority, overwritten_by, stated_placement
+from .popart import (
+    by_priority,
+    overwritten_by,
+    stated_location,
+    stated_placement,
+    stated_recomputation,
+)
 from .protos import Opsets, labelled, op_type_of
 from .refused import Refused, masked_fill
 from .roles import INPUT_ROLES
@@ -69,20 +77,36 @@ class Scope:
 
     def add_nodes(self, nodes: Iterable[tuple[str, NodeProto]]) -> None:
         expect(self.depth <= MAX_NESTING, f"functions and subgraphs nest over {MAX_NESTING} deep")
-        outside = self.importer.location, self.importer.placement
+        outside = self.importer.location, self.importer.placement, self.importer.mark
         for label, node in by_priority(list(nodes)):
             if not self.is_expansion:
                 self.importer.location = node_location(self.prefix + label)
             try:
                 self.importer.placement = stated_placement(node, self.importer.placement)
-                self._define(node, self._results(node, label))
+                self.importer.mark = stated_recomputation(node) or self.importer.mark
+                self._define(node, results := self._results(node, label))
+                self._annotate(node, label, [x for x in results if isinstance(x, Expr)])
                 if (name := overwritten_by(node)) is not None:
                     self._overwrite(name, node.output[0])
             # The numbers in a model that breaks the rules can fail in any arithmetic on them.
             except (Error, VerifyException, ValueError, IndexError, ArithmeticError) as error:
                 raise self._blame(error, node, label) from None
             finally:
-                self.importer.location, self.importer.placement = outside
+                self.importer.location, self.importer.placement, self.importer.mark = outside
+
+    def _annotate(self, node: NodeProto, label: str, outputs: Sequence[Expr]) -> None:
+        """Records how the node's outputs are kept, on ops that an earlier node may have emitted."""
+        if stated_recomputation(node) == KEEP:
+            for output in outputs:
+                self.importer.keep(output)
+        location = stated_location(node)
+        for output in outputs:
+            if location and not self.importer.state_location(output, location) and location.remote:
+                message = (
+                    f"the location of node {self.prefix + label!r} is ignored, as its output is an "
+                    "input, a weight or a constant, or lies in a loop or a branch"
+                )
+                warnings.warn(message, stacklevel=2)
 
     def _overwrite(self, name: str, output: str) -> None:
         """Binds each name of the tensor that an in-place node wrote over to the node's output."""

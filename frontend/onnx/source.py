@@ -18,6 +18,7 @@ from ..source import Source, Weight
 from .export import export_model
 from .import_pass import ImportOnnxPass, check_support
 from .model import read_model
+from .popart import ignored_attributes
 
 
 class OnnxSource(Source):
@@ -35,7 +36,8 @@ class OnnxSource(Source):
         self.format = f"ONNX, opset {model.opset}"
         self.signature, self.files = model.signature, [str(file) for file in model.files]
         self.op_counts, self.weights, self.bound = model.op_counts, model.weights, model.bound
-        self.constants = model.constants
+        self.constants, self.marks = model.constants, model.marks
+        self.warnings = ignored_attributes(model.skeleton)
         self.graph_bytes = model.skeleton.ByteSize()
 
     def check_supported(self) -> None:

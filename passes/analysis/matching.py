@@ -6,6 +6,7 @@ from typing import TypeVar
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from ...dialects import graph
+from ...dialects.graph.marks import KEEP, RECOMPUTE
 from ...dialects.graph.semantics import evaluate
 from ...dialects.names import annotations_of
 from ...dialects.types import dtype_of, shape_of, size_of
@@ -100,8 +101,12 @@ def is_lookup(op: Operation) -> bool:
 
 
 def are_placed_together(first: Operation, second: Operation) -> bool:
-    """Whether two ops share a block and all annotations, so that work may move between them."""
-    return first.parent is second.parent and annotations_of(first) == annotations_of(second)
+    """Whether two ops share a block and all annotations, so that work may move between them.
+
+    Requests about recomputation do not count, so that they cost inference no fusion.
+    """
+    differing = annotations_of(first).items() ^ annotations_of(second).items()
+    return first.parent is second.parent and all(name in (RECOMPUTE, KEEP) for name, _ in differing)
 
 
 def structure_of(op: Operation, ignoring: Container[str] = ()) -> Structure:

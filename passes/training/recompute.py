@@ -24,7 +24,7 @@ from ...dialects.graph import (
     micro_batch_of,
     placement_of,
 )
-from ...dialects.graph.marks import BACKWARD, RECOMPUTED
+from ...dialects.graph.marks import BACKWARD, KEEP, RECOMPUTE, RECOMPUTED
 from ...dialects.names import TENSOR_NAME, label_of
 from ...dialects.syntax import integer
 from ...dialects.types import bytes_of
@@ -48,29 +48,53 @@ class RecomputePass(Pass):
 
     With `cheap`, no product is repeated: only the elementwise work and the normalisations whose
     operands are kept anyway.
+
+    An op marked `recompute` is always rematerialized, and one marked `keep` never is; both marks
+    are then removed. With `only-marked`, no other op is.
     """
 
     name = "graph-recompute"
     needs = (*PROGRAM, NOT_RECOMPUTED, GRADIENTS, BEFORE_UPDATES)
 
     cheap: bool = False
+    only_marked: bool = False
 
     def rewrite(self, module: ModuleOp) -> None:
         ops = list(main_block(module).ops)
         backward = [op for op in ops if BACKWARD in op.attributes]
         forward = [op for op in ops if BACKWARD not in op.attributes]
-        if not self.cheap and any(placement_of(op).phase is not None for op in forward):
-            _recompute_phases(forward, backward)
+        marked, kept = _take_marks(forward, RECOMPUTE), _take_marks(forward, KEEP)
+        phases = {placement_of(op).phase for op in forward}
+        if not self.cheap and phases - {None}:
+            last = max(phase or 0 for phase in phases)
+            early = [op for op in forward if (placement_of(op).phase or 0) < last]
+            chosen = marked if self.only_marked else marked | {*filter(_is_work, early)}
+            _recompute_phases(chosen - kept, backward)
             return
         read = {value for op in backward for value in inputs_of(op)}
-        segments: dict[SSAValue, int] = {}
+        segments = {op.results[0]: 0 for op in marked}
         # Micro-batches are cut one by one, so that they stay alike. What they share is kept.
-        for number in {micro_batch_of(op) for op in forward} - {None} or {None}:
+        numbers = {micro_batch_of(op) for op in forward} - {None} or {None}
+        for number in () if self.only_marked else numbers:
             own = [op for op in forward if micro_batch_of(op) in (None, number)]
             segments |= _cheap_values(own, read) if self.cheap else _segments(own, read, number)
+        segments = {value: number for value, number in segments.items() if value.owner not in kept}
         copies: dict[SSAValue, SSAValue] = {}
         for op in backward:
             _copy_before(op, segments, copies)
+
+
+def _is_work(op: Operation) -> bool:
+    return isinstance(op, TensorOp) and bool(op.operands) and is_side_effect_free(op)
+
+
+def _take_marks(forward: Sequence[Operation], mark: str) -> set[Operation]:
+    """Removes a mark from all ops, and gives those that had it and can be repeated."""
+    marked = {op for op in forward if mark in op.attributes and _is_work(op)}
+    for op in forward:
+        for inner in op.walk():
+            inner.attributes.pop(mark, None)
+    return marked
 
 
 def _segments(
@@ -113,13 +137,11 @@ def _cheap_values(forward: Sequence[Operation], read: set[SSAValue]) -> dict[SSA
     return cheap
 
 
-def _recompute_phases(forward: Sequence[Operation], backward: Sequence[Operation]) -> None:
-    """Makes each phase but the last rematerialize its forward values for its gradients."""
-    last = max(placement_of(op).phase or 0 for op in forward)
+def _recompute_phases(chosen: set[Operation], backward: Sequence[Operation]) -> None:
+    """Makes each phase rematerialize its chosen forward ops for its own gradients."""
     made_in: dict[int | None, dict[SSAValue, int]] = defaultdict(dict)
-    for op in forward:
-        is_work = isinstance(op, TensorOp) and bool(op.operands) and is_side_effect_free(op)
-        if is_work and (phase := placement_of(op).phase) is not None and phase < last:
+    for op in chosen:
+        if (phase := placement_of(op).phase) is not None:
             made_in[phase][op.results[0]] = phase
     copies: dict[int | None, dict[SSAValue, SSAValue]] = defaultdict(dict)
     for op in backward:

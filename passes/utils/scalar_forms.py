@@ -160,6 +160,7 @@ SCALAR_FORMS: dict[type[Operation], Form] = {
     graph.FloorOp: _op(math.FloorOp),
     graph.CeilOp: _op(math.CeilOp),
     graph.RoundOp: _op(math.RoundEvenOp),
+    graph.StopGradientOp: _unchanged,
     graph.SigmoidOp: _sigmoid,
     graph.GeluOp: _gelu,
     graph.GeluTanhOp: _gelu_tanh,

@@ -27,6 +27,8 @@ def main(flags: Namespace) -> None:
     show_table("><", [[f"{count:,}", name] for name, count in counts])
 
     _show_weights(source, flags.train, flags.freeze)
+    for warning in source.warnings:
+        say("abele", "warning", warning)
 
     try:
         source.check_supported()

@@ -194,6 +194,13 @@ class RoundOp(UnaryOp):
 
 
 @irdl_op_definition
+class StopGradientOp(UnaryOp):
+    """The identity, through which no gradient flows back."""
+
+    name = "graph.stop_gradient"
+
+
+@irdl_op_definition
 class SigmoidOp(UnaryOp):
     """`1 / (1 + exp(-x))`."""
 

@@ -1,21 +1,20 @@
-"""PopART's own ops, of the domain `ai.graphcore`."""
+"""The ops of `ai.graphcore` that compute: losses, layers and calls."""
 
 from collections.abc import Iterator
-
-from xdsl.ir import SSAValue
+from itertools import islice
+from math import prod
 
 from ....dialects import graph
+from ....dialects.graph import Window
 from ....dialects.graph.expr import Expr
-from ....dialects.transfers import BufferOp, LoadOp, StoreOp
-from ....dialects.types import tensor_type
-from ....support.dtypes import DTYPES, INT64, is_float, is_integer
-from ..importer import Unknown
+from ....support.dtypes import INT64, is_float, is_integer
+from ....support.errors import ModelError
 from ..node import Node, expect
 from ..rules import rule
+from ..value import OnnxValue
 from .indexing import take_along
-
-_DATA_TYPES = {6: DTYPES["i32"], 8: DTYPES["ui32"], 11: DTYPES["f32"], 12: DTYPES["f16"]}
-"""The element types by PopART's numbers, which are not ONNX's."""
+from .normalization import moments
+from .windows import biased
 
 
 def _reduced(node: Node, losses: Expr, counted: Expr | None = None) -> Expr:
@@ -52,80 +51,115 @@ def nll(node: Node, probabilities: Expr, labels: Expr) -> Expr:
     return _reduced(node, -logs, counted).cast(probabilities.dtype)
 
 
-@rule("ai.graphcore.Init")
-def init(node: Node) -> Expr:
-    """Zeros, whatever the `init_type`, so that a run never depends on what memory held before."""
-    number, shape = node.integer("data_type"), node.integers("shape")
-    axis = node.integer("batch_axis", -1)
-    expect(number in _DATA_TYPES, f"data_type must be one of {[*_DATA_TYPES]}, got {number}")
-    expect(node.integer("init_type", 0) in (0, 1), "init_type must be 0 (none) or 1 (zero)")
-    expect(min(shape, default=0) >= 0, f"its shape must not be negative, got {shape}")
-    expect(-1 <= axis < len(shape), f"batch_axis {axis} is out of range for {len(shape)} axes")
-    type = tensor_type(shape, _DATA_TYPES[number])
-    zeros = graph.InitOp(type, graph.Combiner.SUM, None if axis < 0 else axis)
-    return node.importer.insert(zeros)[0]
+@rule("ai.graphcore.IdentityLoss")
+def identity_loss(node: Node, x: Expr) -> Expr:
+    return _reduced(node, x.widen()).cast(x.dtype)
 
 
-def _starts(node: Node, x: Expr, index: Expr) -> Iterator[tuple[int, Expr]]:
-    """Each of the node's axes, with the start of its part. The hint `noOverlap` is ignored."""
-    axes = [x.axis(axis) for axis in node.integers("axes")]
-    expect(len(set(axes)) == len(axes), f"its axes must differ, got {axes}")
-    is_fit = is_integer(index.dtype) and index.size == len(axes)
-    expect(is_fit, f"its index must hold {len(axes)} integer(s), one for each of its axes")
-    known, starts = node.importer.evaluate(index), index.cast(INT64).reshape(len(axes))
-    for n, axis in enumerate(axes):
-        yield axis, starts.at(0, n) if isinstance(known, Unknown) else node.constant(known.flat[n])
+@rule("ai.graphcore.Gelu")
+def gelu(_node: Node, x: Expr) -> Expr:
+    return x.apply(graph.GeluTanhOp)
 
 
-def _sizes(node: Node, default: list[int] | None = None) -> list[int]:
-    sizes, count = node.integers("sizes", default), len(node.integers("axes"))
-    expect(
-        len(sizes) == count and min(sizes, default=0) >= 0, f"it needs {count} size(s) from 0 on"
-    )
-    return sizes
+@rule("ai.graphcore.GroupNormalization")
+def group_normalization(node: Node, x: Expr, scale: Expr, bias: Expr) -> list[Expr]:
+    """The result, and the mean and inverse standard deviation of each sample's groups."""
+    expect(x.rank >= 2, f"its input needs a batch and channels, got {[*x.shape]}")
+    batch, channels, *field = x.shape
+    groups, epsilon = node.integer("num_groups"), node.real("epsilon", 1e-5)
+    expect(groups > 0 and channels % groups == 0, f"{groups} groups must divide the channels")
+    expect(scale.size == bias.size == channels, f"its scale and bias need {channels} elements")
+    rows = x.reshape(batch, groups, channels // groups * prod(field))
+    y = x.wrap(graph.NormalizeOp(rows.value, 2, epsilon, True)).reshape(*x.shape)
+    y = biased(y * scale.along(1, x.rank), bias)
+    if not node.wants(1):
+        return [y]
+    average, variance = moments(rows.widen(), [2])
+    statistics = average, 1 / (variance + epsilon).sqrt()
+    return [y, *(each.cast(x.dtype).reshape(batch * groups) for each in statistics)]
 
 
-@rule("ai.graphcore.DynamicSlice")
-def dynamic_slice(node: Node, x: Expr, index: Expr) -> Expr:
-    for (axis, start), size in zip(_starts(node, x, index), _sizes(node), strict=True):
-        x = x.wrap(graph.DynamicSliceOp(x.value, start.value, axis, size))
-    return x
+def _scaled(node: Node, x: Expr, name: str, factor: Expr | None = None) -> Expr:
+    """The widened tensor times a factor, which an input gives or else the attribute `name`."""
+    wide = x.widen()
+    if factor is not None:
+        expect(factor.size == 1, f"its input {name!r} must be one number, got {[*factor.shape]}")
+        is_exact = is_float(x.dtype) or not is_float(factor.dtype)
+        expect(is_exact, f"its input {name!r} must be an integer to scale {x.dtype}")
+        return wide * factor.cast(wide.dtype).reshape()
+    number = node.real(name, 1.0)
+    expect(is_float(x.dtype) or number.is_integer(), f"{name} must be whole to scale {x.dtype}")
+    return wide.scaled(number)
 
 
-@rule("ai.graphcore.DynamicUpdate")
-def dynamic_update(node: Node, x: Expr, index: Expr, update: Expr) -> Expr:
-    starts, parts = list(_starts(node, x, index)), [x]
-    expect(update.rank == x.rank, f"its update needs {x.rank} axes, got {update.rank}")
-    sizes = [update.shape[axis] for axis, _ in starts]
-    expect(_sizes(node, sizes) == sizes, f"its sizes must be those of its update, {sizes}")
-    for (axis, start), size in zip(starts[:-1], sizes, strict=False):
-        parts.append(x.wrap(graph.DynamicSliceOp(parts[-1].value, start.value, axis, size)))
-    for (axis, start), part in reversed(list(zip(starts, parts, strict=False))):
-        update = x.wrap(graph.DynamicUpdateOp(update.value, part.value, start.value, axis))
-    return update
+@rule("ai.graphcore.Scale")
+def scale(node: Node, x: Expr) -> Expr:
+    return _scaled(node, x, "scale").cast(x.dtype)
 
 
-def _row_of(node: Node, x: Expr, row: Expr | None) -> tuple[BufferOp, int, SSAValue | None]:
-    """The node's buffer, and the row in it. The first node to name a buffer decides its type."""
-    number = node.integer("bufferid")
-    expect(number >= 0, f"bufferid must not be negative, got {number}")
-    buffer = node.importer.buffer(number, x.value.type)
-    expect(buffer.type == x.value.type, f"buffer {number} holds {buffer.type}, got {x.value.type}")
-    if row is None:
-        return buffer, 0, None
-    expect(is_integer(row.dtype) and row.size == 1, "its row must be one integer")
-    if isinstance(known := node.importer.evaluate(row), Unknown):
-        return buffer, 0, row.cast(INT64).value
-    expect(known.item() == 0, f"row {known.item()} is out of range: buffer {number} has one row")
-    return buffer, 0, None
+@rule("ai.graphcore.ScaledAdd")
+def scaled_add(
+    node: Node, x: Expr, y: Expr, scale0: Expr | None = None, scale1: Expr | None = None
+) -> Expr:
+    total = _scaled(node, x, "scale0", scale0) + _scaled(node, y, "scale1", scale1)
+    expect(total.shape == x.shape, f"its input 'y' must fit {[*x.shape]}, got {[*y.shape]}")
+    return total.cast(x.dtype)
 
 
-@rule("ai.graphcore.RemoteStore")
-def remote_store(node: Node, x: Expr, row: Expr | None = None) -> list[Expr]:
-    return node.importer.insert(StoreOp(x.value, *_row_of(node, x, row)))
+@rule("ai.graphcore.Subsample")
+def subsample(node: Node, x: Expr) -> Expr:
+    strides = node.integers("strides", [])
+    is_fit = len(strides) == x.rank and min(strides, default=1) > 0
+    expect(is_fit, f"strides must hold {x.rank} positive integer(s), got {strides}")
+    return x.slice({axis: range(0, x.shape[axis], step) for axis, step in enumerate(strides)})
 
 
-@rule("ai.graphcore.RemoteLoad", "ai.graphcore.RemoteLoadInplace")
-def remote_load(node: Node, x: Expr, row: Expr | None = None) -> list[Expr]:
-    """A load of the row. For the in-place op, the scope then binds `x`'s names to the result."""
-    return node.importer.insert(LoadOp(*_row_of(node, x, row)))
+def _flattened(node: Node, name: str, count: int, least: int) -> Iterator[int]:
+    """An attribute that lists a setting of each convolution in turn. Its default is the least."""
+    values = node.integers(name, []) or [least] * count
+    is_fit = len(values) == count and min(values) >= least
+    expect(is_fit, f"{name} must hold {count} integer(s) from {least} on, got {values}")
+    return iter(values)
+
+
+@rule("ai.graphcore.MultiConv")
+def multi_conv(node: Node, *inputs: Expr | None) -> list[Expr]:
+    """Independent convolutions, whose groups follow from their channels."""
+    count, triples = len(node.proto.output), "an input, a kernel and a bias or an empty name"
+    expect(count and len(inputs) == 3 * count, f"each of its outputs needs {triples}")
+    expect(node.integer("numConvs", count) == count, f"numConvs must be {count}, as its outputs")
+    convolutions: list[tuple[Expr, Expr, Expr | None]] = []
+    for n in range(count):
+        x, kernel, bias = inputs[3 * n : 3 * n + 3]
+        if x is None or kernel is None or not x.rank == kernel.rank > 2:
+            raise ModelError(f"convolution {n} needs an input and a kernel of one rank, from 3 on")
+        convolutions.append((x, kernel, bias))
+    axes = sum(x.rank - 2 for x, _, _ in convolutions)
+    strides, dilations = (_flattened(node, name, axes, 1) for name in ("strides", "dilations"))
+    pads, results = _flattened(node, "pads", 2 * axes, 0), list[Expr]()
+    for x, kernel, bias in convolutions:
+        lower, upper = ([*islice(pads, x.rank - 2)] for _ in range(2))
+        windows = [
+            Window(pad=ends, kernel_dilation=next(dilations), stride=next(strides))
+            for ends in zip(lower, upper, strict=True)
+        ]
+        groups = max(x.shape[1] // max(kernel.shape[1], 1), 1)
+        results.append(biased(x.wrap(graph.ConvOp(x.value, kernel.value, windows, groups)), bias))
+    return results
+
+
+@rule("ai.graphcore.Detach")
+def detach(_node: Node, x: Expr) -> Expr:
+    return x.apply(graph.StopGradientOp) if is_float(x.dtype) else x
+
+
+@rule("ai.graphcore.CheckpointOutput")
+def checkpoint_output(_node: Node, *inputs: Expr) -> list[Expr]:
+    """The inputs themselves. The scope then marks them to be kept."""
+    return list(inputs)
+
+
+@rule("ai.graphcore.Call")
+def call(node: Node, *inputs: Expr) -> list[OnnxValue]:
+    """The callee, inlined. No callee can write in place, so `modifiedInputs` changes nothing."""
+    return node.inline(node.graph("callee"), inputs)

@@ -84,4 +84,4 @@ UNREACHED = "no gradient reaches it"
 def has_gradient(value: SSAValue) -> bool:
     """Whether the value is a float tensor that a gradient flows back through."""
     is_real = isa(value.type, TensorType) and is_float(dtype_of(value))
-    return is_real and type(value.owner) not in STEP_FUNCTIONS
+    return is_real and type(value.owner) not in (*STEP_FUNCTIONS, graph.StopGradientOp)

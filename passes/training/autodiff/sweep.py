@@ -14,7 +14,7 @@ from ....dialects import graph
 from ....dialects.collectives import AllReduceOp
 from ....dialects.exchange import HostLoadOp
 from ....dialects.graph.expr import Expr
-from ....dialects.graph.marks import BACKWARD
+from ....dialects.graph.marks import BACKWARD, KEEP, RECOMPUTE
 from ....dialects.names import TENSOR_NAME, label_of
 from ....dialects.plugins import missing_entry
 from ....dialects.types import dtype_of, encoding_of, shape_of, tensor_type
@@ -42,8 +42,8 @@ class Sweep:
 
     def _stamp(self, op: Operation) -> None:
         inherit(op, self.origin)
-        op.attributes.pop(TENSOR_NAME, None)
-        op.attributes.pop(graph.LOCATION, None)
+        for name in (TENSOR_NAME, graph.LOCATION, RECOMPUTE, KEEP):
+            op.attributes.pop(name, None)
         op.attributes[BACKWARD] = UnitAttr()
 
     def seed(self, value: SSAValue, gradient: SSAValue) -> None:

@@ -19,6 +19,7 @@ from abele.support.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, is_float
 from .grower import Unfit
 
 _UNARY = [kind for kind in graph.Graph.operations if issubclass(kind, graph.UnaryOp)]
+_UNARY.remove(graph.StopGradientOp)  # Finite differences would see through it.
 _BINARY = [kind for kind in graph.Graph.operations if issubclass(kind, graph.BinaryOp)]
 _SOME_AXES = range(1, 5)
 

@@ -18,6 +18,8 @@ WITHOUT_GRADIENT = {
     *(graph.ConstantOp, graph.IotaOp, graph.RandomOp, graph.ReadOp, graph.VariableOp),
     graph.InitOp,
     *(graph.NotOp, graph.AndOp, graph.OrOp, graph.XorOp, graph.ShiftLeftOp, graph.ShiftRightOp),
+    # It is there to have none.
+    graph.StopGradientOp,
     # No float tensor comes out.
     *(graph.CompareOp, graph.ArgReduceOp, graph.ArgSortOp, graph.AssignOp, graph.GradientOp),
     # Gone before differentiation, since the program is pure by then.
