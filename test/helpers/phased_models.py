@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from helpers.onnx_models import f32, i64, noise, op
@@ -13,6 +14,8 @@ REMOTE = abele.Location(remote=True)
 ON_DEMAND = replace(REMOTE, io="on-demand")
 THROUGH_IO_TILES = replace(ON_DEMAND, load_tiles="io")
 ON_IO_TILES = replace(REMOTE, io="preload", load_tiles="io", storage_tiles="io")
+
+RELU, GELU = partial(op, "Relu"), partial(graphcore, "Gelu")
 
 _KINDS = {
     ("exchange.load", "load"): "PL",
@@ -31,8 +34,9 @@ def at(phase, device=0):
 
 
 class _Layers:
-    def __init__(self, weight_shape):
+    def __init__(self, weight_shape, activation=RELU):
         self.nodes, self.weights, self._shape = [], {}, weight_shape
+        self._activation = activation
 
     def add(self, x, where):
         n = len(self.weights)
@@ -40,7 +44,7 @@ class _Layers:
         self.weights[f"w{n}"] = f32(weight * (2 / self._shape[-1]) ** 0.5)
         self.nodes += [
             op("MatMul", f"{x} w{n}", f"m{n}", **where),
-            op("Relu", f"m{n}", f"r{n}", **where),
+            self._activation(f"m{n}", f"r{n}", **where),
         ]
         return f"r{n}"
 
@@ -50,9 +54,9 @@ class _Layers:
         return popart_model(nodes, {"x": x}, outputs, **self.weights, **constants), {"x": x}
 
 
-def one_lane(count, stride, input_shape, weight_shape, loss_phase=None):
-    """Layers of matmul and relu, `stride` phases apart. Gives the model and its inputs."""
-    layers, last = _Layers(weight_shape), "x"
+def one_lane(count, stride, input_shape, weight_shape, loss_phase=None, activation=RELU):
+    """Layers of matmul and activation, `stride` phases apart. Gives the model and its inputs."""
+    layers, last = _Layers(weight_shape, activation), "x"
     for n in range(count):
         last = layers.add(last, at(n * stride))
     return layers.model(last, at(loss_phase or (count - 1) * stride), noise(*input_shape))
@@ -114,10 +118,10 @@ def two_devices(n=5, k=4, size=100):
     return *model, _apart(4 * n - 1, k)
 
 
-def overlapped(schedule, k=4, size=100):
+def overlapped(schedule, k=4, size=100, activation=RELU):
     fields = {"batch_schedule": schedule, "io_tiles": 192, "merge_exchange": True}
     options = _apart(20, k, THROUGH_IO_TILES, weights=abele.Location(), **fields)
-    return *one_lane(4, 4, (2 * k, size), (size, size), loss_phase=16), options
+    return *one_lane(4, 4, (2 * k, size), (size, size), 16, activation), options
 
 
 def table_of(schedule):

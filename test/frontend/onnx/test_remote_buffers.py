@@ -4,8 +4,13 @@ import numpy as np
 import pytest
 from helpers.onnx_models import f32, i64, op
 from helpers.popart_models import graphcore, popart_model
+from helpers.training import ops_of, parsed
+from xdsl.dialects import func
 
 import abele
+from abele import ops
+from abele.dialects import graph
+from abele.passes.analysis import AliasAnalysis
 
 FLOAT = 11
 
@@ -99,6 +104,37 @@ def test_two_loads_in_place_become_one_function_and_two_calls():
     assert [item.op for item in session.schedule()].count("func.call") == 2
     text = session.ir("graph-outline")
     assert (text.count("func.func private"), text.count("exchange.load")) == (1, 1)
+    # Outlining works on values, so a call's result replaces all of its variable, which none reads.
+    module = parsed(text)
+    written = [(assign.value.owner, assign.symbol) for assign in ops_of(module, graph.AssignOp)]
+    assert written == list(zip(ops_of(module, func.CallOp), "ab", strict=True))
+    assert not ops_of(module, graph.ReadOp)
+    for result in (*session.run(None, {"x": x}), session.weight("a"), session.weight("b")):
+        np.testing.assert_array_equal(result, x)
+
+
+def test_a_call_of_a_load_in_place_aliases_all_of_its_operand_and_only_writes_it():
+    x, builder = uniform(3, 111, 111), abele.Builder()
+    buffer = builder.remote_buffer("rows", x.shape)
+    buffer.store(builder.input("x", x.shape))
+
+    def overwrite(tensor):
+        return buffer.load_into(tensor)
+
+    for name, output in ("ac", "bd"):
+        builder.output(output, ops.call(overwrite, builder.variable(name, -x)))
+    aliases = AliasAnalysis(module := builder.trace.module())
+    calls = ops_of(module, func.CallOp)
+    assert len(calls) == 2
+    assert calls[0].callee == calls[1].callee
+    for call in calls:
+        (operand,), (result,) = (map(aliases.place, xs) for xs in (call.arguments, call.results))
+        assert result.covers(operand)
+        assert operand.covers(result)
+        (access,) = (a for a in aliases.accesses_and_uses(call) if a.place.overlaps(operand))
+        assert access.writes
+        assert access.place.covers(operand)
+    session = abele.InferenceSession(builder, abele.Options(check_writes=True))
     for result in (*session.run(None, {"x": x}), session.weight("a"), session.weight("b")):
         np.testing.assert_array_equal(result, x)
 

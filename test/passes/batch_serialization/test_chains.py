@@ -121,5 +121,5 @@ def test_each_loss_gets_one_combiner_of_its_kind(second, count):
 def test_two_losses_train_as_without_micro_batches(second, count):
     losses, weights = trained(two_losses, (("None", second),), 1.0, micro_batches=count)
     plain_losses, plain_weights = trained(two_losses, (("None", second),), 1.0)
-    np.testing.assert_allclose(losses, plain_losses, 1e-6)
-    assert np.abs(weights - plain_weights).sum() <= 1e-6 * np.abs(plain_weights).sum()
+    assert np.abs(np.subtract(losses, plain_losses)).sum() < 1e-6
+    assert np.abs(weights - plain_weights).sum() < 1e-6

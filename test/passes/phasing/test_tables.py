@@ -190,6 +190,41 @@ def test_an_overlap_schedule_orders_the_groups_and_merges_them(schedule, k, cont
             assert words.count(f"C{b}") == words.count("C0")
 
 
+# A word is a step: its groups, or those of a merged exchange, each with its micro-batch.
+POPART_ORDERS = {
+    ("overlap-io", 4): """
+        L0 I0 C0 L1 I1 O0 O0 S0+S0 C1 L2 I2 O1 O1 S1+S1 C2 L3 I3 O2 O2 S2+S2 C3 O3 O3 S3+S3""",
+    ("overlap-compute", 4): """
+        L0 I0 L1 C0 I1 O0 O0 S0+S0+L2 C1 I2 O1 O1 S1+S1+L3 C2 I3 O2 O2 S2+S2 C3 O3 O3 S3+S3""",
+    ("overlap-io", 34): """
+        L0+L0+L0 I0 I0 I0 C0 L1+L1+L1 I1 I1 I1 O0 S0 C1 L2+L2+L2 I2 I2 I2 O1 S1 C2
+        L3+L3+L3 I3 I3 I3 O2 S2 C3 O3 S3""",
+    ("overlap-compute", 34): """
+        L0+L0+L0 I0 I0 I0 L1+L1+L1 C0 I1 I1 I1 O0 S0+L2+L2+L2 C1 I2 I2 I2 O1 S1+L3+L3+L3 C2
+        I3 I3 I3 O2 S2 C3 O3 S3""",
+}
+
+
+@pytest.mark.parametrize("schedule", ROUNDS)
+def test_two_saved_tensors_leave_by_two_copies_and_one_merged_exchange(schedule):
+    """PopART's order, copy for copy, with each run of compute steps as one.
+
+    Its layer saves two tensors, since its matmul copies the input. Here relu's layer saves only its
+    output, and it takes gelu, whose gradient reads the product, to save a second.
+    """
+    module = scheduled(*models.overlapped(schedule, size=8, activation=models.GELU), run=True)
+    steps = defaultdict(list)
+    for item in entry_of(module).body.ops:
+        parts = item.transfers if isinstance(item, MultiOp) else [item]
+        at = placement_of(parts[0])
+        if at.micro_batch is not None and not is_source(item):
+            word = "+".join(f"{group_of(x)}{placement_of(x).micro_batch}" for x in parts)
+            if not (word.startswith("C") and steps[at.phase][-1:] == [word]):
+                steps[at.phase].append(word)
+    for phase in (4, 34):
+        assert steps[phase] == POPART_ORDERS[schedule, phase].split()
+
+
 @pytest.mark.parametrize("location", [abele.Location(), models.REMOTE, models.ON_IO_TILES])
 def test_three_weights_on_two_stages(location):
     rng = np.random.default_rng(1013)
