@@ -66,6 +66,10 @@ class AbeleOpt(xDSLOptMain):
     def register_all_arguments(self, arg_parser: argparse.ArgumentParser) -> None:
         super().register_all_arguments(arg_parser)
         arg_parser.prog = PROGRAM
+        arg_parser.epilog = (
+            "If the input has expected-error or expected-warning comments, --verify-diagnostics "
+            "checks them as mlir-opt does, and exits with code 1 if they do not hold."
+        )
         arg_parser.add_argument(
             "--check-numerics",
             action="store_true",
