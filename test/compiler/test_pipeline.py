@@ -111,6 +111,7 @@ REQUESTS = {
     "chip": (CompileRequest(options=Options(target="ipu-mk2")), None),
     "evaluation": (request_for(), None),
     "training": (request_for(SGD(), recompute=True), None),
+    "accumulating": (request_for(SGD(), accumulation_steps=2), None),
     "unrolled": (request_for(SGD(), micro_batches=2), None),
     "looped": (request_for(SGD(), micro_batches=2, batch_method="loop"), None),
     "phases": (request_for(SGD(), micro_batches=2, batch_schedule="overlap-io", **PHASED), None),
@@ -160,7 +161,8 @@ def test_after_normalize_the_ir_is_pure_and_its_outputs_and_trainables_settled(c
     has_loss = config_of(case).has_loss
     for stage in ("normalize", "optimize"):
         module = after(case)[stage]
-        assert names(signature_of(module).outputs) == ["loss" if has_loss else "y"]
+        weight = ["loss.weight"] if (case, stage) == ("accumulating", "normalize") else []
+        assert names(signature_of(module).outputs) == [*weight, "loss" if has_loss else "y"]
         assert variables_marked("trainable", module) == (TRAINED if has_loss else set())
 
 
