@@ -65,7 +65,7 @@ class Progress:
         if ir is None or start == len(names):
             return
         self.past |= {kind.name for kind in order if _is_too_late(kind, ir)}
-        if needs.PURE.offender(ir):
+        if any(need.offender(ir) for need in needs.VALUES):
             # The passes that are left take tensors for values.
             self.past -= {*_PURIFYING}
         if ir.placed("slot") and ir.placed("phase") and "graph-assign-phases" not in self.past:

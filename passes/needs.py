@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 from types import UnionType
+from typing import TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
@@ -13,11 +14,14 @@ from ..dialects import exchange, graph
 from ..dialects.graph import marks, placement_of
 from ..dialects.interfaces import Modifier, overwritten_by
 from ..dialects.module import entry_of, passes_done
+from ..dialects.transfers import LookupOp, RowAccessOp
 from ..support.training import LOSS
 from .analysis.batches import batched_inputs
 from .analysis.blocks import outputs_of, returned_loss
 from .analysis.levels import is_tile_ir
-from .analysis.variables import SymbolWriteOp, variables_of
+from .analysis.variables import variables_of, written_symbols
+
+_Op = TypeVar("_Op", bound=Operation)
 
 
 class Survey:
@@ -35,8 +39,9 @@ class Survey:
             kinds.setdefault(type(op), []).append(op)
         return kinds
 
-    def all(self, kind: type[Operation] | UnionType) -> list[Operation]:
-        return [op for each, ops in self._by_kind.items() if issubclass(each, kind) for op in ops]
+    def all(self, kind: type[_Op]) -> list[_Op]:
+        kinds = (ops for each, ops in self._by_kind.items() if issubclass(each, kind))
+        return [op for ops in kinds for op in ops if isinstance(op, kind)]
 
     def first(self, kind: type[Operation] | UnionType) -> Operation | None:
         return next((ops[0] for each, ops in self._by_kind.items() if issubclass(each, kind)), None)
@@ -119,11 +124,17 @@ def _gradient(ir: Survey) -> Operation | None:
     return ir.first(graph.GradientOp) or ir.marked(marks.BACKWARD) or ir.marked(marks.UPDATE)
 
 
+def _partial_access(ir: Survey) -> Operation | None:
+    symbols = {op.sym_name.data for op in ir.variables}
+    moves = (op for op in ir.all(RowAccessOp) if op.part is not None and op.symbol in symbols)
+    return ir.first(graph.AssignPartOp | LookupOp) or next(moves, None)
+
+
 def _unfrozen_variable(ir: Survey) -> Operation | None:
     if "graph-freeze" in ir.recorded or any(op.frozen for op in ir.variables):
         return None
-    written = {op.symbol for op in ir.all(SymbolWriteOp) if isinstance(op, SymbolWriteOp)}
-    plain = (op for op in ir.variables if not (op.trainable or op.mutable))
+    plain = [op for op in ir.variables if not (op.trainable or op.mutable)]
+    written = written_symbols(ir.module) if plain else ()
     return next((op for op in plain if op.sym_name.data not in written), None)
 
 
@@ -151,7 +162,12 @@ ENTRY = Need(
     "the IR has no entry function; name one @main, or make the others private",
     lambda ir: ir.unless(ir.entry),
 )
-VALUES = (GRAPH_IR, PURE)
+NO_CALL_MARKS = Need(
+    "no call marks",
+    "the IR has the call marks of graph-legalize; run graph-functionalize first",
+    lambda ir: ir.first(graph.CallMarkOp),
+)
+VALUES = (GRAPH_IR, PURE, NO_CALL_MARKS)
 """The needs of a pass that takes tensors for values."""
 
 PROGRAM = (*VALUES, ENTRY)
@@ -211,6 +227,7 @@ BEFORE_REDUCTION = before("graph-reduce", "sums over replicas", lambda ir: ir.ma
 BEFORE_SHARDING = before(
     "graph-shard", "shards", lambda ir: next((op for op in ir.variables if op.shard), None)
 )
+BEFORE_SPLITTING = before("graph-split-tensors", "accesses to parts of variables", _partial_access)
 LOSS_AS_WRITTEN = Need(
     "the loss as it was written, not yet simplified, cut, spilled or fused",
     "the loss has been rewritten; run it before graph-simplify and all that follows",

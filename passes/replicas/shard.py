@@ -18,7 +18,7 @@ from ...support.location import Location, is_optimizer_state
 from ...support.replicas import Sharding
 from ..analysis.blocks import main_block
 from ..analysis.variables import variables_of
-from ..needs import PROGRAM, UPDATES
+from ..needs import BEFORE_SPLITTING, PROGRAM, UPDATES
 from ..streaming.intervals import direct_users, live_intervals, load_placement, times_of
 from ..streaming.locations import LocationsPass
 from ..streaming.patterns import Annotations, LiveInterval, Reload
@@ -57,7 +57,7 @@ class ShardPass(ReplicaPass, LocationsPass):
     """
 
     name = "graph-shard"
-    needs = (*PROGRAM, UPDATES)
+    needs = (*PROGRAM, UPDATES, BEFORE_SPLITTING)
     is_essential = True
 
     state_up_to: int = 0

@@ -165,7 +165,9 @@ class Case:
         """The order, with `graph-functionalize` wherever an essential pass would ask for it."""
         mended = ["graph-functionalize"]
         for name in order:
-            if name in (*MEANING, "graph-shard") and "graph-inplace" in mended:
+            if name in (*MEANING, "graph-shard") and {"graph-inplace", "graph-legalize"} & {
+                *mended
+            }:
                 mended.append("graph-functionalize")
             mended.append(name)
         return mended

@@ -6,13 +6,14 @@ from helpers.edge_cases import CASES
 from helpers.training import check_gradients, gradients, imported_for, parsed, transformed
 
 from abele.dialects.names import to_words
+from abele.dialects.registry import new_context
 from abele.passes.canonicalize.recognize import RecognizePass
 from abele.passes.canonicalize.simplify import SimplifyPass
 from abele.passes.training.autodiff.differentiate import DifferentiatePass
 from abele.passes.training.loss import SelectLossPass
 from abele.passes.training.trainables.choose import ChooseTrainablesPass
 from abele.passes.weights.freeze import FreezePass
-from abele.support.errors import ModelError, OptionError, UnsupportedError
+from abele.support.errors import CompilerWarning, ModelError, OptionError, UnsupportedError
 
 V = "tensor<2xf64>"
 
@@ -153,7 +154,10 @@ def test_a_weight_that_the_program_assigns_is_refused():
 
 def test_differentiating_twice_changes_nothing():
     once = transformed(module_of(loop("%c3")), DifferentiatePass())
-    assert str(transformed(once, DifferentiatePass())) == str(once)
+    twice = once.clone()
+    with pytest.warns(CompilerWarning, match="has gradients already"):
+        DifferentiatePass().apply(new_context(), twice)
+    assert str(twice) == str(once)
 
 
 @pytest.mark.parametrize("recognize", [False, True])
