@@ -16,6 +16,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.pattern_rewriter import RewritePattern
 from xdsl.utils.arg_spec import parse_pipeline
 
+from abele.dialects.registry import new_context
 from abele.support.errors import ModelError
 from abele.tools.universe import UNIVERSE
 
@@ -107,6 +108,7 @@ CASES = [
         "exchange.store",
     ),
 ]
+pytestmark = pytest.mark.filterwarnings("ignore:.* is skipped")
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.file}: {case.spec}")
 
 
@@ -131,7 +133,7 @@ def signs_added(case, *tolerated):
         added -= str(module).count(case.sign)
         # Some programs of a lit file are there to be refused.
         with suppress(ModelError, *tolerated):
-            UNIVERSE.all_passes[spec.name]().from_spec(spec).rewrite(module)
+            UNIVERSE.all_passes[spec.name]().from_spec(spec).apply(new_context(), module)
         added += str(module).count(case.sign)
     return added
 
