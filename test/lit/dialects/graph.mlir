@@ -44,6 +44,7 @@ func.func @elementwise(%x: tensor<2x3xf32>, %y: tensor<3xf32>, %n: tensor<3xi32>
   %floor = graph.floor %y : tensor<3xf32>
   %ceil = graph.ceil %y : tensor<3xf32>
   %round = graph.round %y : tensor<3xf32>
+  %held = graph.stop_gradient %y : tensor<3xf32>
   %sigmoid = graph.sigmoid %y : tensor<3xf32>
   %gelu = graph.gelu %y : tensor<3xf32>
   %gelu_tanh = graph.gelu_tanh %y : tensor<3xf32>
@@ -87,6 +88,7 @@ func.func @elementwise(%x: tensor<2x3xf32>, %y: tensor<3xf32>, %n: tensor<3xi32>
 // CHECK:      %floor = graph.floor %y : tensor<3xf32>
 // CHECK:      %ceil = graph.ceil %y : tensor<3xf32>
 // CHECK:      %round = graph.round %y : tensor<3xf32>
+// CHECK:      %held = graph.stop_gradient %y : tensor<3xf32>
 // CHECK:      %sigmoid = graph.sigmoid %y : tensor<3xf32>
 // CHECK:      %gelu = graph.gelu %y : tensor<3xf32>
 // CHECK:      %gelu_tanh = graph.gelu_tanh %y : tensor<3xf32>
