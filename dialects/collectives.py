@@ -12,7 +12,13 @@ from ..support.dtypes import FLOAT32, FLOAT64, INT64, Shape
 from ..support.replicas import MAX_REPLICAS, Collective, Sharding
 from .graph.ops.overwriting import IN_PLACE_SIGNATURE, OverwritingOp
 from .interfaces import HasEffects, InstanceEffects
-from .syntax import SIGNATURE, Integer, TypeSignature, integer, require
+from .syntax import (
+    DIRECTIVES,
+    SIGNATURE,
+    Integer,
+    integer,
+    require,
+)
 from .types import check_size, dtype_of, encoding_of, shape_of, tensor_type
 
 SUMMED_TYPES = (FLOAT32, FLOAT64, INT64)
@@ -55,7 +61,7 @@ class CollectiveOp(ReplicatedOp, ABC):
     KIND: ClassVar[Collective]
     input = operand_def(TensorType)
     result = result_def(TensorType)
-    custom_directives = (TypeSignature,)
+    custom_directives = DIRECTIVES
     assembly_format = f"$input `over` $replicas {SIGNATURE}"
 
     def __init__(self, input: SSAValue, replicas: int, type: Attribute):

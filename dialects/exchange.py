@@ -11,7 +11,15 @@ from xdsl.traits import EffectInstance, MemoryEffectKind
 from .collectives import COLLECTIVE_OPS
 from .interfaces import HasEffects, InstanceEffects, StreamResource
 from .names import from_ir, hint, to_ir
-from .syntax import SIGNATURE, Integer, TypeSignature, integer, require
+from .syntax import (
+    DIRECTIVES,
+    RESULT_TYPE,
+    SIGNATURE,
+    VALUE_TYPE,
+    Integer,
+    integer,
+    require,
+)
 from .transfers import TRANSFER_OPS
 from .types import check_size, dtype_of, encoding_of, shape_of
 
@@ -46,7 +54,7 @@ class HostLoadOp(HostStreamOp):
 
     name = "exchange.host_load"
     result = result_def(TensorType)
-    assembly_format = "$stream attr-dict `:` type($result)"
+    assembly_format = f"$stream {RESULT_TYPE}"
 
     def __init__(self, stream: str, type: TensorType):
         super().__init__(result_types=[type], properties={"stream": to_ir(stream)})
@@ -59,7 +67,7 @@ class HostStoreOp(HostStreamOp):
 
     name = "exchange.host_store"
     value = operand_def(TensorType)
-    assembly_format = "$stream `,` $value attr-dict `:` type($value)"
+    assembly_format = f"$stream `,` $value {VALUE_TYPE}"
 
     def __init__(self, stream: str, value: SSAValue):
         super().__init__(operands=[value], properties={"stream": to_ir(stream)})
@@ -74,7 +82,7 @@ class DeviceCopyOp(HasEffects):
     destination = prop_def(Integer)
     result = result_def(TensorType)
     traits = traits_def(InstanceEffects())
-    custom_directives = (TypeSignature,)
+    custom_directives = DIRECTIVES
     assembly_format = f"$input `to` $destination {SIGNATURE}"
 
     def __init__(self, input: SSAValue, destination: int):

@@ -10,6 +10,7 @@ from xdsl.irdl import IRDLOperation
 from xdsl.traits import EffectInstance, MemoryEffect, MemoryEffectKind, Resource
 
 from .strided import Layout
+from .syntax import DIRECTIVES
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ def writes(target: SSAValue | SymbolRefAttr) -> EffectInstance:
 
 class HasEffects(IRDLOperation, ABC):
     """An op whose effects depend on its operands and properties. It needs `InstanceEffects`."""
+
+    custom_directives = DIRECTIVES
 
     def effects(self) -> Iterable[EffectInstance]:
         return ()

@@ -40,7 +40,7 @@ from ..support.dtypes import INT32, INT64
 from .graph import VariableLike
 from .interfaces import HasEffects, InstanceEffects, reads, writes
 from .names import from_ir, to_ir
-from .syntax import Integer, integer, require
+from .syntax import DIRECTIVES, RESULT_TYPE, VALUE_TYPE, Integer, integer, require
 from .types import check_size, dtype_of, encoding_of, shape_of, size_of, tensor_type
 
 SPILL = "spill"
@@ -142,7 +142,7 @@ class LoadOp(RowAccessOp):
     name = "exchange.load"
     index = opt_operand_def()
     result = result_def(TensorType)
-    assembly_format = f"{ROW} attr-dict `:` type($result)"
+    assembly_format = f"{ROW} {RESULT_TYPE}"
 
     def __init__(
         self,
@@ -167,7 +167,7 @@ class StoreOp(RowAccessOp):
     name = "exchange.store"
     value = operand_def(TensorType)
     index = opt_operand_def()
-    assembly_format = f"$value `to` {ROW} attr-dict `:` type($value)"
+    assembly_format = f"$value `to` {ROW} {VALUE_TYPE}"
 
     def __init__(
         self,
@@ -190,7 +190,7 @@ class WaitOp(HasEffects):
     name = "exchange.wait"
     value = operand_def(TensorType)
     traits = traits_def(InstanceEffects())
-    assembly_format = "$value attr-dict `:` type($value)"
+    assembly_format = f"$value {VALUE_TYPE}"
 
     def __init__(self, value: SSAValue):
         super().__init__(operands=[value])
@@ -232,7 +232,9 @@ class LookupOp(TableAccessOp):
 
     name = "exchange.lookup"
     result = result_def(TensorType)
-    assembly_format = "$table `` `[` $indices `]` attr-dict `:` type($indices) `->` type($result)"
+    assembly_format = (
+        "$table `` `[` $indices `]` attr-dict `:` custom<Conversion>(type($indices), type($result))"
+    )
 
     def __init__(self, table: VariableLike, indices: SSAValue):
         type = tensor_type((*shape_of(indices), *shape_of(table.type)[1:]), dtype_of(table.type))
@@ -296,7 +298,8 @@ class IoCopyOp(IRDLOperation):
     input = operand_def(TensorType)
     result = result_def(TensorType)
     traits = traits_def(Pure())
-    assembly_format = "$input attr-dict `:` type($input) `->` type($result)"
+    custom_directives = DIRECTIVES
+    assembly_format = "$input attr-dict `:` custom<Conversion>(type($input), type($result))"
 
     def __init__(self, input: SSAValue):
         super().__init__(operands=[input], result_types=[input.type])

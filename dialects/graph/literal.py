@@ -93,7 +93,7 @@ def _pack(numbers: "Sequence[int | float] | map[float]", dtype: DType) -> bytes:
         return np.array(list(numbers), dtype).tobytes()
 
 
-def _parse_number(parser: AttrParser) -> int | float:
+def parse_number(parser: AttrParser) -> int | float:
     sign = -1 if parser.parse_optional_punctuation("-") else 1
     if word := parser.parse_optional_keyword_in(("inf", "nan")):
         return sign * float(word)
@@ -104,9 +104,9 @@ def parse_elements(parser: AttrParser) -> Elements:
     if (text := parser.parse_optional_str_literal()) is not None:
         return text
     numbers = parser.parse_optional_comma_separated_list(
-        AttrParser.Delimiter.SQUARE, lambda: _parse_number(parser)
+        AttrParser.Delimiter.SQUARE, lambda: parse_number(parser)
     )
-    return [_parse_number(parser)] if numbers is None else numbers
+    return [parse_number(parser)] if numbers is None else numbers
 
 
 def literal_of(parser: AttrParser, elements: Elements, dtype: DType) -> LiteralAttr:

@@ -13,6 +13,7 @@ from xdsl.irdl import traits_def, var_operand_def
 from xdsl.traits import EffectInstance, MemoryEffectKind
 
 from ..interfaces import HasEffects, InstanceEffects
+from ..syntax import OPERAND_TYPES
 
 NEEDS_WAITS = "needs_waits"
 """The attribute of a function whose waits `tile-insert-waits` has yet to place. It cannot run."""
@@ -40,7 +41,7 @@ class AsyncWaitOp(HasEffects, ABC):
 
     memories = var_operand_def(MemRefType)
     traits = traits_def(InstanceEffects())
-    assembly_format = "$memories attr-dict `:` type($memories)"
+    assembly_format = f"$memories {OPERAND_TYPES}"
 
     def __init__(self, memories: Sequence[SSAValue]):
         super().__init__(operands=[memories])

@@ -13,7 +13,7 @@ from ...support.replicas import Collective
 from ..collectives import ReplicatedOp
 from ..interfaces import reads, writes
 from ..names import to_ir
-from ..syntax import integer, require
+from ..syntax import OPERAND_TYPES, integer, require
 from .asynchronous import AsyncStartOp, AsyncWaitOp
 from .storage import layout_of
 
@@ -25,10 +25,7 @@ class StartCollectiveOp(ReplicatedOp, AsyncStartOp, ABC):
     label = prop_def(StringAttr)
     source = operand_def(MemRefType)
     destination = operand_def(MemRefType)
-    assembly_format = (
-        "$label $source `into` $destination `over` $replicas attr-dict "
-        "`:` type($source) `,` type($destination)"
-    )
+    assembly_format = f"$label $source `into` $destination `over` $replicas {OPERAND_TYPES}"
 
     def __init__(self, label: str, source: SSAValue, destination: SSAValue, replicas: int):
         properties = {"label": to_ir(label), "replicas": integer(replicas)}

@@ -33,7 +33,7 @@ from ..interfaces import HasEffects, InstanceEffects, reads, writes
 from ..names import to_ir
 from ..scalar import check_body
 from ..strided import Layout
-from ..syntax import Integers, integers, require
+from ..syntax import OPERAND_TYPES, Integers, integers, require
 from ..types import dtype_of, scalar_type, shape_of
 from .storage import layout_of
 
@@ -190,9 +190,7 @@ class CopyOp(HasEffects):
     source = operand_def(MemRefType)
     destination = operand_def(MemRefType)
     traits = traits_def(InstanceEffects())
-    assembly_format = (
-        "$label $source `to` $destination attr-dict `:` type($source) `,` type($destination)"
-    )
+    assembly_format = f"$label $source `to` $destination {OPERAND_TYPES}"
 
     def __init__(self, label: str, source: SSAValue, destination: SSAValue):
         super().__init__(operands=[source, destination], properties={"label": to_ir(label)})

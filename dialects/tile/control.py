@@ -17,7 +17,7 @@ from xdsl.irdl import (
 from xdsl.traits import NoTerminator, RecursiveMemoryEffect
 
 from ...support.dtypes import BOOL
-from ..syntax import Integer, integer, require
+from ..syntax import DIRECTIVES, Integer, integer, require
 from ..types import MAX_BYTES, dtype_of, size_of
 
 
@@ -84,8 +84,10 @@ class CallOp(IRDLOperation):
     callee = prop_def(SymbolRefAttr)
     arguments = var_operand_def(MemRefType)
     at = opt_prop_def(Integer)
+    custom_directives = DIRECTIVES
     assembly_format = (
-        "$callee `` `(` $arguments `)` (`at` $at^)? attr-dict `:` `(` type($arguments) `)`"
+        "$callee `` `(` $arguments `)` (`at` $at^)? attr-dict "
+        "`:` custom<Arguments>(type($arguments))"
     )
 
     def __init__(self, callee: SymbolRefAttr, arguments: Sequence[SSAValue]):

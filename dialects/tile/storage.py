@@ -33,7 +33,14 @@ from ..graph import VariableLike
 from ..interfaces import HasEffects, InstanceEffects, StreamResource, ViewLike
 from ..names import from_ir, hint, to_ir
 from ..strided import Layout
-from ..syntax import Integer, Integers, integer, integers, require
+from ..syntax import (
+    RESULT_TYPE,
+    Integer,
+    Integers,
+    integer,
+    integers,
+    require,
+)
 from ..types import ELEMENT_TYPES, MAX_BYTES, check_size, dtype_of, shape_of
 from .control import trip_count
 
@@ -99,7 +106,7 @@ class StateOp(StorageOp):
 
     name = "tile.state"
     variable = prop_def(SymbolRefAttr)
-    assembly_format = "$variable attr-dict `:` type($result)"
+    assembly_format = f"$variable {RESULT_TYPE}"
 
     def __init__(self, variable: VariableOp):
         properties = {"variable": SymbolRefAttr(variable.sym_name)}
@@ -115,7 +122,7 @@ class StreamOp(StorageOp, ABC):
     """An op that names one of the program's inputs or outputs."""
 
     stream = prop_def(StringAttr)
-    assembly_format = "$stream attr-dict `:` type($result)"
+    assembly_format = f"$stream {RESULT_TYPE}"
 
     def __init__(self, stream: str, type: MemRefType):
         super().__init__(result_types=[type], properties={"stream": to_ir(stream)})
@@ -154,7 +161,7 @@ class AllocOp(StorageOp):
 
     name = "tile.alloc"
     at = opt_prop_def(Integer)
-    assembly_format = "(`at` $at^)? attr-dict `:` type($result)"
+    assembly_format = f"(`at` $at^)? {RESULT_TYPE}"
 
     def __init__(self, type: MemRefType):
         super().__init__(result_types=[type])
@@ -187,7 +194,7 @@ class ViewOp(HasEffects, ViewLike):
     traits = traits_def(InstanceEffects())
     assembly_format = (
         "$source (`offset` $offset^)? (`plus` $indices^ `times` $steps)? attr-dict "
-        "`:` type($source) `->` type($result)"
+        "`:` custom<Conversion>(type($source), type($result))"
     )
 
     def __init__(

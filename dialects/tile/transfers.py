@@ -17,7 +17,7 @@ from xdsl.utils.hints import isa
 
 from ..interfaces import reads, writes
 from ..names import to_ir
-from ..syntax import require
+from ..syntax import OPERAND_TYPES, require
 from ..transfers import ROW, RowAccessOp, TableAccessOp
 from .asynchronous import AsyncStartOp, AsyncWaitOp
 from .control import trip_count
@@ -59,7 +59,7 @@ class StartLoadOp(StartOp):
     """Starts to read a row into memory, which nothing may use until it is waited for."""
 
     name = "tile.start_load"
-    assembly_format = f"$label $memory `from` {ROW} attr-dict `:` type($memory)"
+    assembly_format = f"$label $memory `from` {ROW} attr-dict `:` custom<Types>(type($memory))"
 
     def effects(self) -> Iterable[EffectInstance]:
         return [*super().effects(), reads(self.buffer), writes(self.memory)]
@@ -70,7 +70,7 @@ class StartStoreOp(StartOp):
     """Starts to write memory to a row. Nothing may change it until it is waited for."""
 
     name = "tile.start_store"
-    assembly_format = f"$label $memory `to` {ROW} attr-dict `:` type($memory)"
+    assembly_format = f"$label $memory `to` {ROW} attr-dict `:` custom<Types>(type($memory))"
 
     def effects(self) -> Iterable[EffectInstance]:
         return [*super().effects(), reads(self.memory), writes(self.buffer)]
@@ -98,10 +98,7 @@ class LookupOp(TableAccessOp):
     name = "tile.lookup"
     label = prop_def(StringAttr)
     memory = operand_def(MemRefType)
-    assembly_format = (
-        "$label $memory `from` $table `` `[` $indices `]` attr-dict "
-        "`:` type($memory) `,` type($indices)"
-    )
+    assembly_format = f"$label $memory `from` $table `` `[` $indices `]` {OPERAND_TYPES}"
 
     def __init__(self, label: str, memory: SSAValue, table: SymbolRefAttr, indices: SSAValue):
         properties = {"label": to_ir(label), "table": table}

@@ -14,7 +14,7 @@ from xdsl.utils.exceptions import VerifyException
 from ....support.dtypes import DType, Shape
 from ...interfaces import HasEffects, InstanceEffects
 from ...scalar import check_body
-from ...syntax import TypeSignature, require
+from ...syntax import require
 from ...types import check_rank, dtype_of, encoding_of, shape_of, tensor_type
 from .overwriting import IN_PLACE_SIGNATURE, OverwritingOp, allocations
 
@@ -26,7 +26,6 @@ class TensorOp(HasEffects, ABC):
 
     result = result_def(TensorType)
     traits = traits_def(InstanceEffects())
-    custom_directives = (TypeSignature,)
 
     def __init__(
         self,

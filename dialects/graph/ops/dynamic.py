@@ -18,7 +18,13 @@ from xdsl.traits import EffectInstance, MemoryEffectKind
 from ....support.dtypes import INT64
 from ...interfaces import HasEffects, InstanceEffects, ViewLike
 from ...strided import Layout
-from ...syntax import SIGNATURE, Integer, integer, require
+from ...syntax import (
+    RESULT_TYPE,
+    SIGNATURE,
+    Integer,
+    integer,
+    require,
+)
 from ...types import check_size, dtype_of, encoding_of, rank_of, shape_of, tensor_type
 from ..attributes import Combiner, CombinerAttr
 from .base import TensorOp, check_axis, common_dtype, replaced
@@ -40,7 +46,7 @@ class InitOp(HasEffects):
     batch_axis = opt_prop_def(Integer)
     result = result_def(TensorType)
     traits = traits_def(InstanceEffects())
-    assembly_format = "(`for` $combiner^)? (`batch_axis` $batch_axis^)? attr-dict `:` type($result)"
+    assembly_format = f"(`for` $combiner^)? (`batch_axis` $batch_axis^)? {RESULT_TYPE}"
 
     def __init__(
         self, type: TensorType, combiner: Combiner | None = None, batch_axis: int | None = None

@@ -22,6 +22,13 @@ from xdsl.irdl import (
     result_def,
     traits_def,
 )
+from xdsl.irdl.declarative_assembly_format import (
+    AttributeVariable,
+    CustomDirective,
+    ParsingState,
+    PrintingState,
+    irdl_custom_directive,
+)
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import EffectInstance, SymbolOpInterface
@@ -31,9 +38,18 @@ from ....support.dtypes import INT64, Array, Shape, is_float
 from ....support.replicas import Sharding
 from ...interfaces import HasEffects, InstanceEffects, reads, writes
 from ...names import from_ir, hint, to_ir
-from ...syntax import Integer, flag, integer, require
+from ...syntax import (
+    RESULT_TYPE,
+    VALUE_TYPE,
+    Integer,
+    flag,
+    integer,
+    parse_functional_type,
+    require,
+)
 from ...types import check_size, dtype_of, encoding_of, rank_of, shape_of, size_of, tensor_type
 from ..attributes import ComputedAttr, PanelsAttr, ShardAttr, VariableSource
+from ..dense import Dense
 from ..literal import LiteralAttr, literal_of, parse_elements
 from .base import TensorOp
 
@@ -59,11 +75,15 @@ class ConstantOp(TensorOp):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        elements = parse_elements(parser)
+        is_dense = parser.parse_optional_keyword("dense")
+        elements = Dense.parse(parser) if is_dense else parse_elements(parser)
         attributes = parser.parse_optional_attr_dict()
         parser.parse_punctuation(":")
-        type = parser.parse_type()
-        value = literal_of(parser, elements, dtype_of(type))
+        (type,) = parse_functional_type(parser, 0, 1) or [parser.parse_type()]
+        if isinstance(elements, Dense):
+            value = elements.literal(parser, type)
+        else:
+            value = literal_of(parser, elements, dtype_of(type))
         return cls.create(result_types=[type], properties={"value": value}, attributes=attributes)
 
     def print(self, printer: Printer) -> None:
@@ -78,7 +98,7 @@ class IotaOp(TensorOp):
     """The vector `0, 1, 2, ...`."""
 
     name = "graph.iota"
-    assembly_format = "attr-dict `:` type($result)"
+    assembly_format = RESULT_TYPE
 
     def __init__(self, size: int):
         super().__init__([], declared=tensor_type([size], INT64))
@@ -88,8 +108,30 @@ class IotaOp(TensorOp):
         return tensor_type(shape_of(self.result), INT64)
 
 
+@irdl_custom_directive
+class InitialValue(CustomDirective):
+    """The directive for a variable's source. `dense<...>` is a literal, and needs no type."""
+
+    source: AttributeVariable
+
+    def parse(self, parser: Parser, state: ParsingState) -> None:
+        if not parser.parse_optional_keyword("dense"):
+            self.source.parse(parser, state)
+            return
+        dense, type = Dense.parse(parser), state.properties["type"]
+        if parser.parse_optional_punctuation(":"):
+            stated = parser.parse_type()
+            fits = (shape_of(stated), dtype_of(stated)) == (shape_of(type), dtype_of(type))
+            require(fits, f"the elements must be those of {type}", stated)
+        self.source.set(state, dense.literal(parser, type))
+
+    def print(self, printer: Printer, state: PrintingState, op: IRDLOperation) -> None:
+        self.source.print(printer, state, op)
+
+
 _DECLARATION = (
-    "(`remote` $remote^)? $sym_name `:` $type `=` $source (`shard_of` `` $shard^)? attr-dict"
+    "(`remote` $remote^)? $sym_name `:` $type `=` custom<InitialValue>($source) "
+    "(`shard_of` `` $shard^)? attr-dict"
 )
 
 
@@ -103,6 +145,7 @@ class VariableLike(IRDLOperation, ABC):
     remote = opt_prop_def(UnitAttr)
     shard = opt_prop_def(ShardAttr)
     traits = traits_def(SymbolOpInterface())
+    custom_directives = (InitialValue,)
     assembly_format = f"(`frozen` $frozen^)? {_DECLARATION}"
 
     def __init__(self, name: str, type: Attribute, source: VariableSource, frozen: bool = False):
@@ -191,7 +234,7 @@ class VariableReadingOp(VariableAccessOp, ABC):
     """An op whose result is a variable's tensor."""
 
     result = result_def(TensorType)
-    assembly_format = "$variable attr-dict `:` type($result)"
+    assembly_format = f"$variable {RESULT_TYPE}"
 
     def __init__(self, variable: VariableOp):
         properties = {"variable": SymbolRefAttr(variable.sym_name)}
@@ -206,7 +249,7 @@ class VariableSinkOp(VariableAccessOp, ABC):
     """An op that takes a value on behalf of a variable."""
 
     value = operand_def(TensorType)
-    assembly_format = "$variable `,` $value attr-dict `:` type($value)"
+    assembly_format = f"$variable `,` $value {VALUE_TYPE}"
 
     def __init__(self, variable: VariableOp, value: SSAValue):
         properties = {"variable": SymbolRefAttr(variable.sym_name)}
@@ -236,7 +279,7 @@ class AssignPartOp(VariableSinkOp):
 
     name = "graph.assign_part"
     part = prop_def(Integer)
-    assembly_format = "$variable `part` $part `,` $value attr-dict `:` type($value)"
+    assembly_format = f"$variable `part` $part `,` $value {VALUE_TYPE}"
 
     def __init__(self, variable: VariableOp, value: SSAValue, part: int):
         super().__init__(variable, value)

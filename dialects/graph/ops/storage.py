@@ -12,7 +12,11 @@ from xdsl.printer import Printer
 from xdsl.traits import EffectInstance, HasParent
 
 from ...interfaces import InstanceEffects, Modifier, overwritten_by, writes
-from ...syntax import SIGNATURE, TypeSignature, require
+from ...syntax import (
+    DIRECTIVES,
+    SIGNATURE,
+    require,
+)
 from ...types import encoding_of, shape_of
 from .base import broadcast_shapes, common_dtype
 from .state import VariableReadingOp
@@ -32,7 +36,7 @@ class CopyOp(Modifier):
     destination = operand_def(TensorType)
     result = result_def(TensorType)
     traits = traits_def(InstanceEffects())
-    custom_directives = (TypeSignature,)
+    custom_directives = DIRECTIVES
     assembly_format = f"$source `into` $destination {SIGNATURE}"
 
     def __init__(self, source: SSAValue, destination: SSAValue):
