@@ -76,7 +76,11 @@ class CollectiveOp(ReplicatedOp, ABC):
 
 @irdl_op_definition
 class AllReduceOp(OverwritingOp, CollectiveOp):
-    """The sum of all the replicas' inputs. Each gets the same bits."""
+    """The sum of all the replicas' inputs. Each gets the same bits.
+
+    Example:
+        %y = exchange.all_reduce %x over 2 : tensor<4xf32>
+    """
 
     name = "exchange.all_reduce"
     KIND: ClassVar[Collective] = Collective.ALL_REDUCE
@@ -96,6 +100,9 @@ class ReduceScatterOp(CollectiveOp):
 
     Of n elements in row-major order, each of R replicas has s = ceil(n / R): replica r has those
     from r * s on, and zeros past the end.
+
+    Example:
+        %y = exchange.reduce_scatter %x over 2 : tensor<3x7xf32> -> tensor<11xf32>
     """
 
     name = "exchange.reduce_scatter"
@@ -108,7 +115,11 @@ class ReduceScatterOp(CollectiveOp):
 
 @irdl_op_definition
 class AllGatherOp(CollectiveOp):
-    """The whole tensor, put together from the shard that each replica gives."""
+    """The whole tensor, put together from the shard that each replica gives.
+
+    Example:
+        %y = exchange.all_gather %x over 2 : tensor<11xf32> -> tensor<3x7xf32>
+    """
 
     name = "exchange.all_gather"
     KIND: ClassVar[Collective] = Collective.ALL_GATHER

@@ -50,7 +50,11 @@ class HostStreamOp(HasEffects, ABC):
 
 @irdl_op_definition
 class HostLoadOp(HostStreamOp):
-    """The array that the caller gave for this input."""
+    """The array that the caller gave for this input.
+
+    Example:
+        %x = exchange.host_load "x" : tensor<4xf32>
+    """
 
     name = "exchange.host_load"
     result = result_def(TensorType)
@@ -63,7 +67,11 @@ class HostLoadOp(HostStreamOp):
 
 @irdl_op_definition
 class HostStoreOp(HostStreamOp):
-    """Hands a value to the caller as this output. The last store of a run counts."""
+    """Hands a value to the caller as this output. The last store of a run counts.
+
+    Example:
+        exchange.host_store "y", %y : tensor<4xf32>
+    """
 
     name = "exchange.host_store"
     value = operand_def(TensorType)
@@ -75,7 +83,11 @@ class HostStoreOp(HostStreamOp):
 
 @irdl_op_definition
 class DeviceCopyOp(HasEffects):
-    """The same tensor, in the memory of another device."""
+    """The same tensor, in the memory of another device.
+
+    Example:
+        %y = exchange.device_copy %x to 1 : tensor<4xf32>
+    """
 
     name = "exchange.device_copy"
     input = operand_def(TensorType)

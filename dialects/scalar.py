@@ -19,7 +19,15 @@ from .types import ELEMENT_TYPES, dtype_of, scalar_type
 
 @irdl_op_definition
 class YieldOp(AbstractYieldOperation[Attribute]):
-    """Ends a scalar body with the elements to store."""
+    """Ends a scalar body with the elements to store.
+
+    Example:
+        %y = graph.fused %x : (tensor<4xf32>) -> tensor<4xf32> {
+        ^bb0(%a: f32):
+          %b = math.exp %a : f32
+          graph.yield %b : f32
+        }
+    """
 
     name = "graph.yield"
     traits = traits_def(IsTerminator(), Pure())
@@ -27,7 +35,15 @@ class YieldOp(AbstractYieldOperation[Attribute]):
 
 @irdl_op_definition
 class RemfOp(arith.FloatingPointLikeBinaryOperation):
-    """C's `fmod` in a scalar body. It stands for MLIR's `arith.remf`, which xDSL lacks."""
+    """C's `fmod` in a scalar body. It stands for MLIR's `arith.remf`, which xDSL lacks.
+
+    Example:
+        %y = graph.fused %x, %z : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xf32> {
+        ^bb0(%a: f32, %b: f32):
+          %c = graph.remf %a, %b : f32
+          graph.yield %c : f32
+        }
+    """
 
     name = "graph.remf"
     traits = traits_def(Pure())

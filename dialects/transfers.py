@@ -51,7 +51,11 @@ ROW = "$buffer (`row` $row^)? (`plus` ` ` `(` $index^ `:` type($index) `)`)? (`p
 
 @irdl_op_definition
 class BufferOp(IRDLOperation):
-    """A remote buffer: rows of one type, on disk. They start as zeros, and last from run to run."""
+    """A remote buffer: rows of one type, on disk. They start as zeros, and last from run to run.
+
+    Example:
+        exchange.buffer @rows rows 8 : tensor<4xf32>
+    """
 
     name = "exchange.buffer"
     sym_name = prop_def(SymbolNameConstraint())
@@ -137,6 +141,10 @@ class LoadOp(RowAccessOp):
     """The tensor that a row of a remote buffer holds at this point.
 
     The transfer starts here, and runs asynchronously until a later op needs the result.
+
+    Example:
+        exchange.buffer @rows rows 8 : tensor<4xf32>
+        %y = exchange.load @rows row 2 plus (%i : tensor<i64>) : tensor<4xf32>
     """
 
     name = "exchange.load"
@@ -162,7 +170,12 @@ class LoadOp(RowAccessOp):
 
 @irdl_op_definition
 class StoreOp(RowAccessOp):
-    """Writes a tensor to a row of a remote buffer, asynchronously to the ops that follow."""
+    """Writes a tensor to a row of a remote buffer, asynchronously to the ops that follow.
+
+    Example:
+        exchange.buffer @rows rows 8 : tensor<4xf32>
+        exchange.store %x to @rows row 2 : tensor<4xf32>
+    """
 
     name = "exchange.store"
     value = operand_def(TensorType)
@@ -185,7 +198,13 @@ class StoreOp(RowAccessOp):
 
 @irdl_op_definition
 class WaitOp(HasEffects):
-    """The deadline of the block's store of this tensor, whose memory is free from here on."""
+    """The deadline of the block's store of this tensor, whose memory is free from here on.
+
+    Example:
+        exchange.buffer @rows rows 8 : tensor<4xf32>
+        exchange.store %x to @rows : tensor<4xf32>
+        exchange.wait %x : tensor<4xf32>
+    """
 
     name = "exchange.wait"
     value = operand_def(TensorType)
@@ -228,7 +247,12 @@ class TableAccessOp(HasEffects, ABC):
 
 @irdl_op_definition
 class LookupOp(TableAccessOp):
-    """`graph.gather` along the first axis of a remote variable, which reads only what it needs."""
+    """`graph.gather` along the first axis of a remote variable, which reads only what it needs.
+
+    Example:
+        graph.variable remote @table : tensor<100x8xf32> = #graph.bound
+        %y = exchange.lookup @table[%i] : tensor<3xi64> -> tensor<3x8xf32>
+    """
 
     name = "exchange.lookup"
     result = result_def(TensorType)
@@ -244,7 +268,15 @@ class LookupOp(TableAccessOp):
 
 @irdl_op_definition
 class YieldOp(AbstractYieldOperation[Attribute]):
-    """Ends the body of an `exchange.multi` with the results of its loads."""
+    """Ends the body of an `exchange.multi` with the results of its loads.
+
+    Example:
+        exchange.buffer @rows rows 8 : tensor<4xf32>
+        %y = exchange.multi -> tensor<4xf32> {
+          %next = exchange.load @rows row 1 : tensor<4xf32>
+          exchange.yield %next : tensor<4xf32>
+        }
+    """
 
     name = "exchange.yield"
     traits = lazy_traits_def(lambda: (IsTerminator(), Pure(), HasParent(MultiOp)))
@@ -255,6 +287,14 @@ class MultiOp(IRDLOperation):
     """A merged exchange: loads and stores that start together, in their order.
 
     None uses another's result.
+
+    Example:
+        exchange.buffer @rows rows 8 : tensor<4xf32>
+        %y = exchange.multi -> tensor<4xf32> {
+          exchange.store %x to @rows row 0 : tensor<4xf32>
+          %next = exchange.load @rows row 1 : tensor<4xf32>
+          exchange.yield %next : tensor<4xf32>
+        }
     """
 
     name = "exchange.multi"
@@ -292,7 +332,11 @@ class MultiOp(IRDLOperation):
 
 @irdl_op_definition
 class IoCopyOp(IRDLOperation):
-    """Copies a tensor between the IO tiles, where transfers land, and the compute tiles."""
+    """Copies a tensor between the IO tiles, where transfers land, and the compute tiles.
+
+    Example:
+        %y = exchange.io_copy %x : tensor<4xf32> -> tensor<4xf32>
+    """
 
     name = "exchange.io_copy"
     input = operand_def(TensorType)

@@ -6,21 +6,30 @@ import inspect
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from pathlib import Path
+from string import Template
+from textwrap import dedent, indent
 from typing import Literal, get_args, get_origin
 
-from xdsl.ir import Dialect
+from xdsl.ir import Attribute, Dialect, Operation
 from xdsl.irdl import IRDLOperation, OptionalDef, VariadicDef
+from xdsl.parser import Parser
 from xdsl.passes import ModulePass
+from xdsl.traits import SymbolOpInterface
 from xdsl.utils.hints import type_repr
 
 from abele.compiler.pipeline import IMPORT_ONNX, ITEMS, STAGES
 from abele.dialects.graph import marks
-from abele.dialects.registry import OWN_DIALECTS
+from abele.dialects.graph.ops.elementwise import BinaryOp, ElementwiseOp, UnaryOp
+from abele.dialects.registry import OWN_DIALECTS, new_context
+from abele.dialects.tile.compute import CodeletOp
 from abele.lowering.to_tile import LowerToTilePass
 from abele.passes.base import Pass
+from abele.support.dtypes import FLOAT32
 from abele.tools.universe import UNIVERSE
 
 NOTICE = "<!-- Generated from docstrings by `make docs`. Edit the code, not this file. -->"
+EXAMPLE = "\nExample:\n"
+CONTEXT = new_context()
 
 
 def docstring(kind: type) -> str:
@@ -29,7 +38,37 @@ def docstring(kind: type) -> str:
     # dataclass makes one up from the signature.
     if not text or text.startswith(f"{kind.__name__}("):
         raise SystemExit(f"{kind.__module__}.{kind.__name__} needs a docstring")
-    return inspect.cleandoc(text)
+    return inspect.cleandoc(text).partition(EXAMPLE)[0].rstrip()
+
+
+def example(kind: type[Operation | Attribute]) -> str:
+    """The module that a class's `Example:` stands for. An elementwise op may use its family's."""
+    families = [family for family in (UnaryOp, BinaryOp) if issubclass(kind, family)]
+    for source in (kind, *families):
+        if text := inspect.cleandoc(source.__doc__ or "").partition(EXAMPLE)[2]:
+            takes_floats = not issubclass(kind, ElementwiseOp) or kind.DOMAIN.holds(FLOAT32)
+            words = {"name": kind.name, "element": "f32" if takes_floats else "i32"}
+            return in_context(Template(dedent(text)).safe_substitute(words))
+    raise SystemExit(f"the docstring of {kind.name} needs an example")
+
+
+def in_context(text: str) -> str:
+    """Puts ops in a function whose arguments are their undefined values, and codelets in a set."""
+    parser = Parser(CONTEXT, text)
+    symbols: list[str] = []
+    body: list[str] = []
+    while (start := parser.pos) < len(text):
+        op = parser.parse_operation()
+        written = text[start : parser.pos].rstrip()
+        if isinstance(op, CodeletOp):
+            written = f'tile.compute_set "step" {{\n{indent(written, "  ")}\n}}'
+        (symbols if op.has_trait(SymbolOpInterface) else body).append(written)
+    if body:
+        undefined = parser.forward_ssa_references.items()
+        arguments = ", ".join(f"%{name}: {values[0].type}" for name, values in undefined)
+        lines = indent("\n".join([*body, "return"]), "  ")
+        symbols.append(f"func.func @main({arguments}) {{\n{lines}\n}}")
+    return "\n".join(symbols)
 
 
 def link(name: str) -> str:
@@ -64,6 +103,7 @@ def op_section(op: type[IRDLOperation]) -> Iterator[str]:
     if definition.assembly_format:
         lines.append(f"- Syntax: ``` {definition.assembly_format} ```")
     yield "\n".join(lines)
+    yield f"```mlir\n{example(op)}\n```"
 
 
 def dialect_section(dialect: Dialect) -> Iterator[str]:
@@ -75,6 +115,7 @@ def dialect_section(dialect: Dialect) -> Iterator[str]:
     for attribute in sorted(dialect.attributes, key=lambda attribute: attribute.name):
         yield f"### `#{attribute.name}`"
         yield docstring(attribute)
+        yield f"```mlir\n{example(attribute)}\n```"
 
 
 def marks_section() -> Iterator[str]:
@@ -98,7 +139,9 @@ def dialects_page() -> Iterator[str]:
         f"abele's IR is made of the dialects {links(dialect.name for dialect in OWN_DIALECTS)}. "
         "It uses `func` and `scf` for functions and control flow, and `arith` and `math` inside "
         "scalar bodies. Ops may also carry [marks](#marks). Syntax is given in MLIR's declarative "
-        "assembly format, and [the lit tests](../../test/lit/dialects) have examples."
+        "assembly format, where `custom<...>` after a colon is the op's types: as in the example, "
+        "or as a functional type, `(a, b) -> c`. Each example is a module that `abele-opt` takes. "
+        "[Writing IR by hand](../guide/writing-ir.md) is the place to start."
     )
     for dialect in OWN_DIALECTS:
         yield from dialect_section(dialect)

@@ -35,7 +35,11 @@ class Combiner(StrEnum):
 
 @irdl_attr_definition
 class CombinerAttr(EnumAttribute[Combiner], SpacedOpaqueSyntaxAttribute):
-    """A reduction's operation: `sum`, `mean`, `prod`, `max`, `min` or `replace`."""
+    """A reduction's operation: `sum`, `mean`, `prod`, `max`, `min` or `replace`.
+
+    Example:
+        %y = graph.reduce mean %x [0] : tensor<4xf32> -> tensor<1xf32>
+    """
 
     name = "graph.combiner"
 
@@ -56,14 +60,22 @@ class Predicate(StrEnum):
 
 @irdl_attr_definition
 class PredicateAttr(EnumAttribute[Predicate], SpacedOpaqueSyntaxAttribute):
-    """A comparison: `eq`, `ne`, `lt`, `le`, `gt` or `ge`."""
+    """A comparison: `eq`, `ne`, `lt`, `le`, `gt` or `ge`.
+
+    Example:
+        %nan = graph.compare ne %x, %x : tensor<4xf32>, tensor<4xf32> -> tensor<4xi1>
+    """
 
     name = "graph.predicate"
 
 
 @irdl_attr_definition
 class FileAttr(Data[FileRange]):
-    """Elements that start at a byte of a file: `#graph.file<"/models/m.onnx.data", 4096>`."""
+    """Elements that start at a byte of a file.
+
+    Example:
+        graph.variable @w : tensor<4xf32> = #graph.file<"/models/m.onnx.data", 4096>
+    """
 
     name = "graph.file"
 
@@ -84,14 +96,26 @@ class FileAttr(Data[FileRange]):
 
 @irdl_attr_definition
 class BoundAttr(ParametrizedAttribute):
-    """Elements that the session holds in memory, under the variable's name: `#graph.bound`."""
+    """Elements that the session holds in memory, under the variable's name.
+
+    Example:
+        graph.variable @w : tensor<4xf32> = #graph.bound
+    """
 
     name = "graph.bound"
 
 
 @irdl_attr_definition
 class ComputedAttr(ParametrizedAttribute):
-    """Elements that a function computes once, before the first run: `#graph.computed<@init>`."""
+    """Elements that a function computes once, before the first run.
+
+    Example:
+        graph.variable frozen @w : tensor<4xi64> = #graph.computed<@init>
+        func.func private @init() -> tensor<4xi64> {
+          %w = graph.iota : tensor<4xi64>
+          return %w : tensor<4xi64>
+        }
+    """
 
     name = "graph.computed"
     initializer: SymbolRefAttr
@@ -103,7 +127,11 @@ VariableSource = FileAttr | LiteralAttr | BoundAttr | ComputedAttr
 
 @irdl_attr_definition
 class ShardAttr(Data[Sharding]):
-    """The shape of a sharded tensor, and the number of replicas: `#graph.shard<[7, 3], 2>`."""
+    """The shape of a sharded tensor, and the number of replicas: `#graph.shard<[7, 3], 2>`.
+
+    Example:
+        graph.variable @w : tensor<11xf32> = #graph.bound shard_of<[7, 3], 2>
+    """
 
     name = "graph.shard"
 
@@ -158,7 +186,11 @@ class Panels:
 
 @irdl_attr_definition
 class PanelsAttr(Data[Panels]):
-    """The encoding of a tensor packed for the micro-kernel: `#graph.panels<[0, 1], 1>`."""
+    """The encoding of a tensor packed for the micro-kernel: `#graph.panels<[0, 1], 1>`.
+
+    Example:
+        %y = graph.pack %w : tensor<4x8xf32> -> tensor<4x8xf32, #graph.panels<[0, 1], 1>>
+    """
 
     name = "graph.panels"
 

@@ -25,7 +25,11 @@ Elements = Sequence[int | float] | str
 
 @irdl_attr_definition
 class LiteralAttr(Data[tuple[str, bytes]]):
-    """Elements in row-major order, or one that fills any shape: `#graph.literal<[1, 2] : i64>`."""
+    """Elements in row-major order, or one that fills any shape.
+
+    Example:
+        graph.variable @w : tensor<2xi64> = #graph.literal<[1, 2] : i64>
+    """
 
     name = "graph.literal"
 

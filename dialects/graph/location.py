@@ -13,7 +13,11 @@ LOCATION = "location"
 
 @irdl_attr_definition
 class LocationAttr(Data[Location]):
-    """A tensor's storage, as in `abele.Location`: `#graph.location<"remote+io=on-demand">`."""
+    """A tensor's storage, as in `abele.Location`.
+
+    Example:
+        %y = graph.relu %x {location = #graph.location<"remote+io=on-demand">} : tensor<4xf32>
+    """
 
     name = "graph.location"
 

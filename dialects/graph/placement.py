@@ -60,10 +60,13 @@ _ALIAS_WORDS = {"slot": "{}", "tiles": "{}_tiles"}
 
 @irdl_attr_definition
 class PlacementAttr(Data[Placement]):
-    """Where and when an op runs: `#graph.placement<phase = 1, device = 0>`.
+    """Where and when an op runs.
 
     It states any of `phase`, `device`, `micro_batch`, `slot` and `tiles`. One that states two or
     more prints as an alias that spells them, such as `#phase1_device0`.
+
+    Example:
+        %y = graph.relu %x {placement = #graph.placement<phase = 1, device = 0>} : tensor<4xf32>
     """
 
     name = "graph.placement"

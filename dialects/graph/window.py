@@ -118,9 +118,13 @@ _DEFAULTS: dict[str, Any] = {field.name: field.default for field in fields(Windo
 
 @irdl_attr_definition
 class WindowAttr(Data[tuple[Window, ...]]):
-    """The window of each spatial axis: `#graph.window<{pad = [1, 1], stride = 2}, {}>`.
+    """The window of each spatial axis.
 
     Settings that have their default are left out.
+
+    Example:
+        %y = graph.pool sum %x taps [3, 1] window<{pad = [1, 1], stride = 2}, {}>
+          : tensor<1x3x8x8xf32> -> tensor<1x3x4x8xf32>
     """
 
     name = "graph.window"

@@ -18,6 +18,11 @@ class AttentionOp(CodeletOp):
     """`graph.attention`, with any strides. Its space is `[matrices, queries]`.
 
     All operands have the same leading axes. The body finishes each score.
+
+    Example:
+        tile.attention vertex [1, 2]
+          ins(%q, %k, %v : memref<2x8xf32>, memref<8x5xf32>, memref<5x4xf32>)
+          outs(%y : memref<2x4xf32>)
     """
 
     name = "tile.attention"

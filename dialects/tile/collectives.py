@@ -50,7 +50,12 @@ class StartCollectiveOp(ReplicatedOp, AsyncStartOp, ABC):
 
 @irdl_op_definition
 class StartAllReduceOp(StartCollectiveOp):
-    """Starts an `exchange.all_reduce`, whose destination may be its source."""
+    """Starts an `exchange.all_reduce`, whose destination may be its source.
+
+    Example:
+        tile.start_all_reduce "sum" %x into %y over 2 : memref<4xf32>, memref<4xf32>
+        tile.join %x, %y : memref<4xf32>, memref<4xf32>
+    """
 
     name = "tile.start_all_reduce"
     KIND: ClassVar[Collective] = Collective.ALL_REDUCE
@@ -58,7 +63,12 @@ class StartAllReduceOp(StartCollectiveOp):
 
 @irdl_op_definition
 class StartReduceScatterOp(StartCollectiveOp):
-    """Starts an `exchange.reduce_scatter`."""
+    """Starts an `exchange.reduce_scatter`.
+
+    Example:
+        tile.start_reduce_scatter "sum" %x into %y over 2 : memref<8xf32>, memref<4xf32>
+        tile.join %x, %y : memref<8xf32>, memref<4xf32>
+    """
 
     name = "tile.start_reduce_scatter"
     KIND: ClassVar[Collective] = Collective.REDUCE_SCATTER
@@ -66,7 +76,12 @@ class StartReduceScatterOp(StartCollectiveOp):
 
 @irdl_op_definition
 class StartAllGatherOp(StartCollectiveOp):
-    """Starts an `exchange.all_gather`."""
+    """Starts an `exchange.all_gather`.
+
+    Example:
+        tile.start_all_gather "whole" %x into %y over 2 : memref<4xf32>, memref<8xf32>
+        tile.join %x, %y : memref<4xf32>, memref<8xf32>
+    """
 
     name = "tile.start_all_gather"
     KIND: ClassVar[Collective] = Collective.ALL_GATHER
@@ -74,7 +89,12 @@ class StartAllGatherOp(StartCollectiveOp):
 
 @irdl_op_definition
 class JoinOp(AsyncWaitOp):
-    """Waits for the oldest collectives under way in its block, and names each one's operands."""
+    """Waits for the oldest collectives under way in its block, and names each one's operands.
+
+    Example:
+        tile.start_all_reduce "sum" %x into %y over 2 : memref<4xf32>, memref<4xf32>
+        tile.join %x, %y : memref<4xf32>, memref<4xf32>
+    """
 
     name = "tile.join"
     START: ClassVar[type[AsyncStartOp]] = StartCollectiveOp

@@ -160,6 +160,12 @@ class ComputeSetOp(IRDLOperation):
     """Vertices that run in any order, and all finish before the next step.
 
     What one of them writes no other may use. The label names the step in profiles and errors.
+
+    Example:
+        tile.compute_set "side by side" {
+          tile.iota vertex [2] outs(%i : memref<4xi64>)
+          tile.reduce sum vertex [1] ins(%x : memref<2x4xf32>) outs(%y : memref<2xf32>)
+        }
     """
 
     name = "tile.compute_set"
@@ -183,7 +189,11 @@ class ComputeSetOp(IRDLOperation):
 
 @irdl_op_definition
 class CopyOp(HasEffects):
-    """Copies one view to another of the same shape. They must not overlap."""
+    """Copies one view to another of the same shape. They must not overlap.
+
+    Example:
+        tile.copy "keep" %x to %y : memref<4xf32>, memref<4xf32>
+    """
 
     name = "tile.copy"
     label = prop_def(StringAttr)

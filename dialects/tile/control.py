@@ -23,7 +23,15 @@ from ..types import MAX_BYTES, dtype_of, size_of
 
 @irdl_op_definition
 class RepeatOp(IRDLOperation):
-    """Runs its body `count` times. The body's argument counts from 0."""
+    """Runs its body `count` times. The body's argument counts from 0.
+
+    Example:
+        tile.repeat 2 {
+        ^bb0(%i: index):
+          %row = tile.view %y plus %i times [4] : memref<2x4xf32> -> memref<4xf32>
+          tile.copy "fill" %x to %row : memref<4xf32>, memref<4xf32>
+        }
+    """
 
     name = "tile.repeat"
     count = prop_def(Integer)
@@ -51,7 +59,14 @@ def trip_count(index: SSAValue) -> int:
 
 @irdl_op_definition
 class IfOp(IRDLOperation):
-    """Runs one of two programs, by the boolean that `condition` holds at this point."""
+    """Runs one of two programs, by the boolean that `condition` holds at this point.
+
+    Example:
+        tile.if %flag : memref<i1> {
+          tile.copy "keep" %x to %y : memref<4xf32>, memref<4xf32>
+        } else {
+        }
+    """
 
     name = "tile.if"
     condition = operand_def(MemRefType)
@@ -78,6 +93,13 @@ class CallOp(IRDLOperation):
 
     Allocation places the callee's frame `at` a byte of the caller's. The attribute `labels`
     renames, for this call, the compute sets and copies of the callee and of its callees, in order.
+
+    Example:
+        func.func private @keep(%from: memref<4xf32>, %to: memref<4xf32>) {
+          tile.copy "keep" %from to %to : memref<4xf32>, memref<4xf32>
+          return
+        }
+        tile.call @keep(%x, %y) : (memref<4xf32>, memref<4xf32>)
     """
 
     name = "tile.call"

@@ -69,7 +69,13 @@ class GemmOp(ProductOp, ABC):
 
 @irdl_op_definition
 class MatmulOp(GemmOp):
-    """`output[..., M, N] = lhs[..., M, K] @ rhs[..., K, N]`, with any strides."""
+    """`output[..., M, N] = lhs[..., M, K] @ rhs[..., K, N]`, with any strides.
+
+    Example:
+        tile.matmul vertex [1, 2, 4]
+          ins(%x, %w : memref<2x8xf32>, memref<8x4xf32>)
+          outs(%y : memref<2x4xf32>)
+    """
 
     name = "tile.matmul"
     assembly_format = f"(`packed` $packed^)? {OPERANDS}"
@@ -140,6 +146,11 @@ class ConvOp(GemmOp, SlidingOp):
 
     Its space is `[G, output pixels, Co]`. The input has the accumulator's type, and each
     pixel's channels lie side by side.
+
+    Example:
+        tile.conv taps [3] window<{}> vertex [1, 6, 4]
+          ins(%x, %kernel : memref<1x8x2xf32>, memref<3x2x4xf32>)
+          outs(%y : memref<1x6x4xf32>)
     """
 
     name = "tile.conv"
@@ -180,6 +191,11 @@ class DepthwiseOp(ProductOp, SlidingOp, PointwiseOp):
     """Correlates each channel of `input[N, ..., C]` with its own in `kernel[*taps, C]`.
 
     With `kernel[*taps, W, C]`, each channel reads all those of its group of 2, 4 or 8.
+
+    Example:
+        tile.depthwise taps [3] window<{}> vertex [1, 1, 4]
+          ins(%x, %kernel : memref<1x8x4xf32>, memref<3x4xf32>)
+          outs(%y : memref<1x6x4xf32>)
     """
 
     name = "tile.depthwise"
@@ -209,7 +225,13 @@ class DepthwiseOp(ProductOp, SlidingOp, PointwiseOp):
 
 @irdl_op_definition
 class PoolOp(SlidingOp, PointwiseOp):
-    """`graph.pool` over `input[N, ..., C]`. The body is its epilogue."""
+    """`graph.pool` over `input[N, ..., C]`. The body is its epilogue.
+
+    Example:
+        tile.pool max taps [2] window<{stride = 2}> vertex [1, 4, 3]
+          ins(%x : memref<1x8x3xf32>)
+          outs(%y : memref<1x4x3xf32>)
+    """
 
     name = "tile.pool"
     combiner = prop_def(CombinerAttr)

@@ -118,8 +118,12 @@ class RecordAttr(Data[T], ABC):
 class ChipAttr(RecordAttr[Chip]):
     """What each device of the module is.
 
-    `abele.chip = #tile.chip<target = "ipu-mk2", tiles_per_ipu = 32, workers = 6>`, and perhaps
-    `ipus` and `io_tiles`.
+    It may also state `ipus` and `io_tiles`.
+
+    Example:
+        builtin.module attributes {
+          abele.chip = #tile.chip<target = "ipu-mk2", tiles_per_ipu = 32, workers = 6>
+        } {}
     """
 
     name = "tile.chip"
@@ -138,6 +142,9 @@ class MappingAttr(RecordAttr[TileMapping]):
 
     With `mapping = #tile.mapping<grain = 32, first = 4, device = 1>`, element `i` lies on tile
     `4 + i // 32` of device 1.
+
+    Example:
+        %t = tile.alloc {mapping = #tile.mapping<grain = 32, first = 4>} : memref<64xf32>
     """
 
     name = "tile.mapping"
@@ -152,7 +159,9 @@ class MappingAttr(RecordAttr[TileMapping]):
 class ShareAttr(RecordAttr[TileShare]):
     """The tiles that one path of a multi-convolution may use.
 
-    On a codelet: `share = #tile.share<path = "fwd/HH", first = 0, count = 20>`.
+    Example:
+        tile.iota vertex [4] outs(%y : memref<4xi64>)
+          attributes {share = #tile.share<path = "fwd/HH", first = 0, count = 20>}
     """
 
     name = "tile.share"
@@ -168,6 +177,10 @@ class SplitAttr(RecordAttr[TileSplit]):
 
     With `split = #tile.split<box = [8, 16, 64], round = [8, 16, 32], first = 4>`, the boxes go to
     tiles 4, 5, ... in row-major order, and each tile works through its box a `round` at a time.
+
+    Example:
+        tile.reduce sum vertex [4] ins(%x : memref<4x8xf32>) outs(%y : memref<4xf32>)
+          attributes {split = #tile.split<box = [2, 8], round = [1, 8], first = 3>}
     """
 
     name = "tile.split"
@@ -183,7 +196,10 @@ class SplitAttr(RecordAttr[TileSplit]):
 class EstimateAttr(RecordAttr[Estimate]):
     """The module's estimated cycles for one run, and the bytes that its fullest tile needs.
 
-    `abele.estimate = #tile.estimate<compute = 9, exchange = 5, sync = 64, fullest_tile = 8000>`.
+    Example:
+        builtin.module attributes {
+          abele.estimate = #tile.estimate<compute = 9, exchange = 5, sync = 64, fullest_tile = 800>
+        } {}
     """
 
     name = "tile.estimate"

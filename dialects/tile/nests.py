@@ -29,7 +29,15 @@ class PointwiseOp(CodeletOp, ABC):
 
 @irdl_op_definition
 class MapOp(PointwiseOp):
-    """Runs a scalar body at each position of its operands, which all have one shape."""
+    """Runs a scalar body at each position of its operands, which all have one shape.
+
+    Example:
+        tile.map vertex [2] ins(%x : memref<4xf32>) outs(%y : memref<4xf32>) body {
+        ^bb0(%a: f32):
+          %b = math.exp %a : f32
+          graph.yield %b : f32
+        }
+    """
 
     name = "tile.map"
     OWN_INPUTS: ClassVar[int] = 0
@@ -44,7 +52,11 @@ class MapOp(PointwiseOp):
 
 @irdl_op_definition
 class IotaOp(PointwiseOp):
-    """Fills a vector with `0, 1, 2, ...`."""
+    """Fills a vector with `0, 1, 2, ...`.
+
+    Example:
+        tile.iota vertex [2] outs(%y : memref<4xi64>)
+    """
 
     name = "tile.iota"
     OWN_INPUTS: ClassVar[int] = 0
@@ -58,7 +70,11 @@ class IotaOp(PointwiseOp):
 
 @irdl_op_definition
 class ReduceOp(PointwiseOp):
-    """Combines the input along the trailing axes, which the output lacks."""
+    """Combines the input along the trailing axes, which the output lacks.
+
+    Example:
+        tile.reduce sum vertex [1] ins(%x : memref<2x4xf32>) outs(%y : memref<2xf32>)
+    """
 
     name = "tile.reduce"
     combiner = prop_def(CombinerAttr)
@@ -91,6 +107,11 @@ class GatherOp(PointwiseOp):
     """`output[p] = table[p, index_0[p], ...]`, for the inputs `table, index_0, ...`.
 
     Negative indices count from the end, and one out of range stops the run.
+
+    Example:
+        tile.gather vertex [4]
+          ins(%table, %i : memref<4x8xf32, strided<[0, 1]>>, memref<4xi64>)
+          outs(%y : memref<4xf32>)
     """
 
     name = "tile.gather"
@@ -109,6 +130,11 @@ class ScatterOp(CodeletOp):
     """Combines `updates[p]` into `output[p, index_0[p], ...]`, for inputs `updates, index_0, ...`.
 
     One vertex covers each axis along which the output stands still, in order.
+
+    Example:
+        tile.scatter sum vertex [4]
+          ins(%updates, %i : memref<4xf32>, memref<4xi64>)
+          outs(%y : memref<4x8xf32, strided<[0, 1]>>)
     """
 
     name = "tile.scatter"
@@ -158,7 +184,11 @@ class RowsOp(CodeletOp, ABC):
 
 @irdl_op_definition
 class SoftmaxOp(RowsOp):
-    """`graph.softmax` along the last axis."""
+    """`graph.softmax` along the last axis.
+
+    Example:
+        tile.softmax vertex [1] ins(%x : memref<2x4xf32>) outs(%y : memref<2x4xf32>)
+    """
 
     name = "tile.softmax"
     log = opt_prop_def(UnitAttr)
@@ -177,7 +207,13 @@ class SoftmaxOp(RowsOp):
 
 @irdl_op_definition
 class NormalizeOp(RowsOp):
-    """`graph.normalize` along the last axis. The body is its epilogue."""
+    """`graph.normalize` along the last axis. The body is its epilogue.
+
+    Example:
+        tile.normalize epsilon 1.0e-05 vertex [1]
+          ins(%x : memref<2x4xf32>)
+          outs(%y : memref<2x4xf32>)
+    """
 
     name = "tile.normalize"
     epsilon = prop_def(FloatAttr[Float64Type])
@@ -194,7 +230,11 @@ class NormalizeOp(RowsOp):
 
 @irdl_op_definition
 class ScanOp(RowsOp):
-    """`graph.scan` along the last axis."""
+    """`graph.scan` along the last axis.
+
+    Example:
+        tile.scan sum vertex [1] ins(%x : memref<2x4xf32>) outs(%y : memref<2x4xf32>)
+    """
 
     name = "tile.scan"
     combiner = prop_def(CombinerAttr)
@@ -220,7 +260,11 @@ class RankingOp(RowsOp, ABC):
 
 @irdl_op_definition
 class ArgReduceOp(RankingOp):
-    """`graph.arg_reduce` along the last axis."""
+    """`graph.arg_reduce` along the last axis.
+
+    Example:
+        tile.arg_reduce max vertex [1] ins(%x : memref<2x4xf32>) outs(%y : memref<2x1xi64>)
+    """
 
     name = "tile.arg_reduce"
     combiner = prop_def(CombinerAttr)
@@ -235,7 +279,11 @@ class ArgReduceOp(RankingOp):
 
 @irdl_op_definition
 class ArgSortOp(RankingOp):
-    """`graph.arg_sort` along the last axis."""
+    """`graph.arg_sort` along the last axis.
+
+    Example:
+        tile.arg_sort vertex [1] ins(%x : memref<2x4xf32>) outs(%y : memref<2x4xi64>)
+    """
 
     name = "tile.arg_sort"
     descending = opt_prop_def(UnitAttr)

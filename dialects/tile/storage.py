@@ -81,6 +81,9 @@ class VariableOp(VariableLike):
     """Storage in the session's state, which all its programs share by name.
 
     A computed variable's function takes the storage as its only argument, and fills it.
+
+    Example:
+        tile.variable @w : memref<4xf32> = #graph.literal<0.0 : f32>
     """
 
     name = "tile.variable"
@@ -102,7 +105,12 @@ class StorageOp(HasEffects, ABC):
 
 @irdl_op_definition
 class StateOp(StorageOp):
-    """A variable's storage."""
+    """A variable's storage.
+
+    Example:
+        tile.variable @w : memref<4xf32> = #graph.bound
+        %w = tile.state @w : memref<4xf32>
+    """
 
     name = "tile.state"
     variable = prop_def(SymbolRefAttr)
@@ -143,21 +151,34 @@ class StreamOp(StorageOp, ABC):
 
 @irdl_op_definition
 class InputOp(StreamOp):
-    """The caller's array for this input. It is never written."""
+    """The caller's array for this input. It is never written.
+
+    Example:
+        %x = tile.input "x" : memref<4xf32>
+    """
 
     name = "tile.input"
 
 
 @irdl_op_definition
 class OutputOp(StreamOp):
-    """The array that the caller gets for this output."""
+    """The array that the caller gets for this output.
+
+    Example:
+        %y = tile.output "y" : memref<4xi64>
+        tile.iota vertex [4] outs(%y : memref<4xi64>)
+    """
 
     name = "tile.output"
 
 
 @irdl_op_definition
 class AllocOp(StorageOp):
-    """Scratch memory. Allocation places it `at` a byte of its function's frame."""
+    """Scratch memory. Allocation places it `at` a byte of its function's frame.
+
+    Example:
+        %t = tile.alloc at 64 : memref<2x4xf32>
+    """
 
     name = "tile.alloc"
     at = opt_prop_def(Integer)
@@ -183,6 +204,10 @@ class ViewOp(HasEffects, ViewLike):
 
     The first element lies `offset + sum(indices * steps)` elements past that of `source`. The
     indices are those of enclosing loops, so every element is proved to lie inside `source`.
+
+    Example:
+        %row = tile.view %x offset 4 : memref<2x4xf32> -> memref<4xf32>
+        %transposed = tile.view %x : memref<2x4xf32> -> memref<4x2xf32, strided<[1, 4]>>
     """
 
     name = "tile.view"

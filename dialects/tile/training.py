@@ -17,7 +17,13 @@ from .nests import RowsOp
 
 @irdl_op_definition
 class CrossEntropyOp(RowsOp):
-    """`graph.cross_entropy`, for the inputs `logits, labels`."""
+    """`graph.cross_entropy`, for the inputs `logits, labels`.
+
+    Example:
+        tile.cross_entropy vertex [1]
+          ins(%logits, %labels : memref<2x10xf32>, memref<2xi64>)
+          outs(%loss : memref<2xf32>)
+    """
 
     name = "tile.cross_entropy"
     ignore = opt_prop_def(Integer)
@@ -44,6 +50,11 @@ class UnpoolOp(SlidingOp):
     """`graph.unpool`, for the inputs `input[N, ..., C], updates`.
 
     Windows overlap, so vertices divide only the batch and the channels.
+
+    Example:
+        tile.unpool taps [2] window<{stride = 2}> vertex [1, 3]
+          ins(%x, %g : memref<1x8x3xf32>, memref<1x4x3xf32>)
+          outs(%y : memref<1x8x3xf32>)
     """
 
     name = "tile.unpool"

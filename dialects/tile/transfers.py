@@ -56,7 +56,13 @@ class StartOp(RowAccessOp, AsyncStartOp, ABC):
 
 @irdl_op_definition
 class StartLoadOp(StartOp):
-    """Starts to read a row into memory, which nothing may use until it is waited for."""
+    """Starts to read a row into memory, which nothing may use until it is waited for.
+
+    Example:
+        exchange.buffer @rows rows 8 : tensor<4xf32>
+        tile.start_load "fetch" %x from @rows row 2 : memref<4xf32>
+        tile.wait %x : memref<4xf32>
+    """
 
     name = "tile.start_load"
     assembly_format = f"$label $memory `from` {ROW} attr-dict `:` custom<Types>(type($memory))"
@@ -67,7 +73,13 @@ class StartLoadOp(StartOp):
 
 @irdl_op_definition
 class StartStoreOp(StartOp):
-    """Starts to write memory to a row. Nothing may change it until it is waited for."""
+    """Starts to write memory to a row. Nothing may change it until it is waited for.
+
+    Example:
+        exchange.buffer @rows rows 8 : tensor<4xf32>
+        tile.start_store "spill" %x to @rows row 2 : memref<4xf32>
+        tile.wait %x : memref<4xf32>
+    """
 
     name = "tile.start_store"
     assembly_format = f"$label $memory `to` {ROW} attr-dict `:` custom<Types>(type($memory))"
@@ -78,7 +90,13 @@ class StartStoreOp(StartOp):
 
 @irdl_op_definition
 class WaitOp(AsyncWaitOp):
-    """Waits for the oldest transfers under way in its block, whose memory it names in order."""
+    """Waits for the oldest transfers under way in its block, whose memory it names in order.
+
+    Example:
+        exchange.buffer @rows rows 8 : tensor<4xf32>
+        tile.start_load "fetch" %x from @rows row 2 : memref<4xf32>
+        tile.wait %x : memref<4xf32>
+    """
 
     name = "tile.wait"
     START: ClassVar[type[AsyncStartOp]] = StartOp
@@ -93,7 +111,12 @@ class WaitOp(AsyncWaitOp):
 
 @irdl_op_definition
 class LookupOp(TableAccessOp):
-    """Fills row-major memory with entries of a remote variable, after the transfers under way."""
+    """Fills row-major memory with entries of a remote variable, after the transfers under way.
+
+    Example:
+        tile.variable remote @table : memref<100x8xf32> = #graph.bound
+        tile.lookup "rows" %y from @table[%i] : memref<3x8xf32>, memref<3xi64>
+    """
 
     name = "tile.lookup"
     label = prop_def(StringAttr)

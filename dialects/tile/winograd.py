@@ -70,6 +70,11 @@ class WinogradOp(TiledOp):
     """Correlates `input[N, H, W, Ci]` with a 3 x 3 kernel, which comes transformed and in panels.
 
     Its space is `[tiles, Co]`. The body is its epilogue.
+
+    Example:
+        tile.winograd tile 2 window<{}, {}> vertex [1, 3]
+          ins(%x, %panels : memref<1x4x4x2xf32>, memref<1x1x32x16xf32>)
+          outs(%y : memref<1x2x2x3xf32>)
     """
 
     name = "tile.winograd"
@@ -101,6 +106,11 @@ class WinogradGradientOp(TiledOp):
 
     The tiles are dealt into parts, and `output[parts, 3, 3, Ci, Co]` gets each part's own sum.
     Its space is `[parts, Ci, Co]`.
+
+    Example:
+        tile.winograd_gradient tile 2 window<{}, {}> vertex [1, 2, 3]
+          ins(%x, %g : memref<1x4x4x2xf32>, memref<1x2x2x3xf32>)
+          outs(%y : memref<1x3x3x2x3xf32>)
     """
 
     name = "tile.winograd_gradient"

@@ -54,6 +54,10 @@ class AttentionOp(TensorOp):
 
     The body `scores` scales and masks: it takes a product, and an element of each of `extras`,
     which broadcast to `[..., M, S]`. If `safe`, a row whose softmax would be NaN gives zeros.
+
+    Example:
+        %y = graph.attention %query, %keys, %values
+          : tensor<2x8xf32>, tensor<8x5xf32>, tensor<5x4xf32> -> tensor<2x4xf32>
     """
 
     name = "graph.attention"

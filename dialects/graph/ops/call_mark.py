@@ -13,6 +13,11 @@ class CallMarkOp(IRDLOperation):
 
     Marks nest like brackets, within one block. `graph-legalize` makes them, `graph-bufferize` keeps
     them, and `tile-outline-calls` turns the steps between a pair into a call again.
+
+    Example:
+        graph.call_mark begin "layer"
+        %y = graph.relu %x : tensor<4xf32>
+        graph.call_mark end
     """
 
     name = "graph.call_mark"

@@ -39,6 +39,9 @@ class InitOp(HasEffects):
     It holds the identity of its combiner or, without one, anything. Unlike a constant it is never
     folded or merged, so the first step of a chain looks like the others. With a `batch_axis`, it is
     cut into micro-batches as an input is.
+
+    Example:
+        %zeros = graph.init for sum : tensor<4xf32>
     """
 
     name = "graph.init"
@@ -130,6 +133,10 @@ class DynamicSliceOp(DynamicPartOp, ViewLike):
 
     The index is a loop's induction variable or an i64 scalar. Unless it comes from data, the
     result is a view. A part that does not lie inside the input stops the run with an error.
+
+    Example:
+        %y = graph.dynamic_slice %x axis 0 at %i times 2
+          : tensor<6x4xf32>, tensor<i64> -> tensor<2x4xf32>
     """
 
     name = "graph.dynamic_slice"
@@ -163,7 +170,12 @@ class DynamicSliceOp(DynamicPartOp, ViewLike):
 
 @irdl_op_definition
 class DynamicUpdateOp(DynamicPartOp):
-    """The input, with `update` in place of the part that `graph.dynamic_slice` would take."""
+    """The input, with `update` in place of the part that `graph.dynamic_slice` would take.
+
+    Example:
+        %y = graph.dynamic_update %part into %x axis 0 at %i times 2
+          : tensor<2x4xf32>, tensor<6x4xf32>, tensor<i64> -> tensor<6x4xf32>
+    """
 
     name = "graph.dynamic_update"
     update = operand_def(TensorType)

@@ -57,7 +57,11 @@ class ElementwiseOp(OverwritingOp, TensorOp, ABC):
 
 
 class UnaryOp(ElementwiseOp, ABC):
-    """An elementwise op with one operand."""
+    """An elementwise op with one operand.
+
+    Example:
+        %y = $name %x : tensor<4x$element>
+    """
 
     input = operand_def(TensorType)
     assembly_format = f"$input {IN_PLACE_SIGNATURE}"
@@ -67,7 +71,11 @@ class UnaryOp(ElementwiseOp, ABC):
 
 
 class BinaryOp(ElementwiseOp, ABC):
-    """An elementwise op with two operands of one element type."""
+    """An elementwise op with two operands of one element type.
+
+    Example:
+        %y = $name %a, %b : tensor<4x$element>
+    """
 
     lhs = operand_def(TensorType)
     rhs = operand_def(TensorType)
@@ -334,7 +342,11 @@ class ShiftRightOp(BinaryOp):
 
 @irdl_op_definition
 class CompareOp(ElementwiseOp):
-    """Whether the predicate holds between `lhs` and `rhs`. `x ne x` finds NaN."""
+    """Whether the predicate holds between `lhs` and `rhs`. `x ne x` finds NaN.
+
+    Example:
+        %y = graph.compare lt %a, %b : tensor<4xf32>, tensor<4xf32> -> tensor<4xi1>
+    """
 
     name = "graph.compare"
     lhs = operand_def(TensorType)
@@ -352,7 +364,12 @@ class CompareOp(ElementwiseOp):
 
 @irdl_op_definition
 class SelectOp(ElementwiseOp):
-    """`on_true` where the condition holds, and `on_false` elsewhere."""
+    """`on_true` where the condition holds, and `on_false` elsewhere.
+
+    Example:
+        %y = graph.select %c, %a, %b
+          : tensor<4xi1>, tensor<4xf32>, tensor<4xf32> -> tensor<4xf32>
+    """
 
     name = "graph.select"
     condition = operand_def(TensorType)
@@ -371,7 +388,11 @@ class SelectOp(ElementwiseOp):
 
 @irdl_op_definition
 class CastOp(ElementwiseOp):
-    """Converts the element type. Floats round towards zero to integers, and nonzero is true."""
+    """Converts the element type. Floats round towards zero to integers, and nonzero is true.
+
+    Example:
+        %y = graph.cast %x : tensor<4xi32> -> tensor<4xf32>
+    """
 
     name = "graph.cast"
     input = operand_def(TensorType)

@@ -20,6 +20,13 @@ class FusedOp(OverwritingOp):
     """Runs a scalar body at each position of the results, whose shape the inputs broadcast to.
 
     The body sees 16-bit floats as f32, and unsigned integers as signless ones.
+
+    Example:
+        %y = graph.fused %x, %z : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xf32> {
+        ^bb0(%a: f32, %b: f32):
+          %c = arith.mulf %a, %b : f32
+          graph.yield %c : f32
+        }
     """
 
     name = "graph.fused"

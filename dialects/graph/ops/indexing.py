@@ -31,6 +31,9 @@ class GatherOp(TensorOp):
 
     The indices broadcast together, and count from the end if negative. An index out of
     range stops the run with an error.
+
+    Example:
+        %y = graph.gather %x[%i] axis 0 : tensor<9x4xf32>, tensor<3xi64> -> tensor<3x4xf32>
     """
 
     name = "graph.gather"
@@ -52,6 +55,10 @@ class ScatterOp(OverwritingOp, TensorOp):
     """The input, with `updates` combined into the elements that a gather would read.
 
     Updates to one element are applied in row-major order.
+
+    Example:
+        %y = graph.scatter sum %updates into %x[%i] axis 0
+          : tensor<3xf32>, tensor<9xf32>, tensor<3xi64> -> tensor<9xf32>
     """
 
     name = "graph.scatter"

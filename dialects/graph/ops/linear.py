@@ -47,6 +47,10 @@ class MatmulOp(ContractionOp):
     """The matrix product over the last two axes. The leading axes broadcast.
 
     `transpose_lhs` and `transpose_rhs` swap the last two axes of an operand first.
+
+    Example:
+        %y = graph.matmul %x, %w transpose_rhs
+          : tensor<2x8xf32>, tensor<4x8xf32> -> tensor<2x4xf32>
     """
 
     name = "graph.matmul"
@@ -102,6 +106,10 @@ class ConvOp(ContractionOp):
     The window's transforms cover transposed convolution, and both gradients of any convolution.
     Axes have this order in the IR only: in memory, lowering puts the channels innermost.
     `winograd` asks for Winograd's method, with tiles of that side. It changes only the rounding.
+
+    Example:
+        %y = graph.conv %x, %kernel window<{pad = [1, 1]}, {stride = 2}>
+          : tensor<1x3x8x9xf32>, tensor<6x3x3x3xf32> -> tensor<1x6x8x4xf32>
     """
 
     name = "graph.conv"
@@ -201,7 +209,12 @@ def pooled_shape(input: Shape, taps: Shape, window: WindowAttr) -> Shape:
 
 @irdl_op_definition
 class PoolOp(EpilogueOp):
-    """The maximum or the sum of each window of `input[N, C, ...]`. Padding takes no part."""
+    """The maximum or the sum of each window of `input[N, C, ...]`. Padding takes no part.
+
+    Example:
+        %y = graph.pool max %x taps [2] window<{stride = 2}>
+          : tensor<1x3x8xf32> -> tensor<1x3x4xf32>
+    """
 
     name = "graph.pool"
     input = operand_def(TensorType)

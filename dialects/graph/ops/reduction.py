@@ -18,7 +18,11 @@ from .overwriting import IN_PLACE_SIGNATURE, OverwritingOp
 
 @irdl_op_definition
 class ReduceOp(TensorOp):
-    """Combines the elements along `axes`, which keep size 1. An empty axis gives the identity."""
+    """Combines the elements along `axes`, which keep size 1. An empty axis gives the identity.
+
+    Example:
+        %y = graph.reduce sum %x [1] : tensor<2x3xf32> -> tensor<2x1xf32>
+    """
 
     name = "graph.reduce"
     input = operand_def(TensorType)
@@ -64,7 +68,11 @@ class RowOp(TensorOp, ABC):
 
 @irdl_op_definition
 class ArgReduceOp(RowOp):
-    """The position of each row's first, or `last`, extreme element. NaN is the most extreme."""
+    """The position of each row's first, or `last`, extreme element. NaN is the most extreme.
+
+    Example:
+        %y = graph.arg_reduce max %x axis 1 : tensor<2x3xf32> -> tensor<2x1xi64>
+    """
 
     name = "graph.arg_reduce"
     combiner = prop_def(CombinerAttr)
@@ -83,7 +91,11 @@ class ArgReduceOp(RowOp):
 
 @irdl_op_definition
 class ArgSortOp(RowOp):
-    """The positions that would sort each row. Equal elements keep their order; NaN is largest."""
+    """The positions that would sort each row. Equal elements keep their order; NaN is largest.
+
+    Example:
+        %y = graph.arg_sort %x axis 1 descending : tensor<2x3xf32> -> tensor<2x3xi64>
+    """
 
     name = "graph.arg_sort"
     descending = opt_prop_def(UnitAttr)
@@ -99,7 +111,11 @@ class ArgSortOp(RowOp):
 
 @irdl_op_definition
 class ScanOp(RowOp):
-    """Running sums or products along each row, each including its own element."""
+    """Running sums or products along each row, each including its own element.
+
+    Example:
+        %y = graph.scan sum %x axis 1 : tensor<2x3xf32>
+    """
 
     name = "graph.scan"
     combiner = prop_def(CombinerAttr)
@@ -118,6 +134,9 @@ class SoftmaxOp(OverwritingOp, RowOp):
     """`exp(x) / sum(exp(x))` along each row, or its logarithm.
 
     A `safe` softmax gives zero where a plain one gives NaN, as on a row that is all `-inf`.
+
+    Example:
+        %y = graph.softmax %x axis 1 : tensor<2x3xf32>
     """
 
     name = "graph.softmax"
@@ -141,6 +160,9 @@ class NormalizeOp(EpilogueOp):
     """`x / sqrt(mean(x * x) + epsilon)` along each row. If `centered`, `x` is `x - mean(x)`.
 
     Layer, RMS, instance and group normalisation are this op, and then a scale and a bias.
+
+    Example:
+        %y = graph.normalize %x axis 1 epsilon 1.0e-05 centered : tensor<2x8xf32>
     """
 
     name = "graph.normalize"

@@ -24,7 +24,11 @@ class ViewOp(TensorOp, ViewLike, ABC):
 
 @irdl_op_definition
 class ReshapeOp(ViewOp):
-    """The same elements in the same row-major order, under another shape."""
+    """The same elements in the same row-major order, under another shape.
+
+    Example:
+        %y = graph.reshape %x : tensor<2x3xf32> -> tensor<6xf32>
+    """
 
     name = "graph.reshape"
     assembly_format = f"$input {SIGNATURE}"
@@ -43,7 +47,11 @@ class ReshapeOp(ViewOp):
 
 @irdl_op_definition
 class TransposeOp(ViewOp):
-    """Reorders axes: axis `i` of the result is axis `perm[i]` of the input."""
+    """Reorders axes: axis `i` of the result is axis `perm[i]` of the input.
+
+    Example:
+        %y = graph.transpose %x [1, 0] : tensor<2x3xf32> -> tensor<3x2xf32>
+    """
 
     name = "graph.transpose"
     perm = prop_def(Integers)
@@ -63,7 +71,11 @@ class TransposeOp(ViewOp):
 
 @irdl_op_definition
 class BroadcastOp(ViewOp):
-    """Repeats the input along new leading axes, and along its axes of size 1."""
+    """Repeats the input along new leading axes, and along its axes of size 1.
+
+    Example:
+        %y = graph.broadcast %x : tensor<3x1xf32> -> tensor<2x3x4xf32>
+    """
 
     name = "graph.broadcast"
     assembly_format = f"$input {SIGNATURE}"
@@ -84,6 +96,9 @@ class SliceOp(ViewOp):
     """A strided slice: element `i` of the result is element `starts + i * steps` of the input.
 
     The result type says how many elements are taken. A negative step walks backwards.
+
+    Example:
+        %y = graph.slice %x from [0, 1] by [1, 2] : tensor<2x6xf32> -> tensor<2x3xf32>
     """
 
     name = "graph.slice"
@@ -124,7 +139,11 @@ class SliceOp(ViewOp):
 
 @irdl_op_definition
 class ConcatOp(TensorOp):
-    """Joins its inputs along an axis. Padding is a concatenation with a broadcast value."""
+    """Joins its inputs along an axis. Padding is a concatenation with a broadcast value.
+
+    Example:
+        %y = graph.concat %a, %b axis 0 : tensor<2xf32>, tensor<3xf32> -> tensor<5xf32>
+    """
 
     name = "graph.concat"
     inputs = var_operand_def(TensorType)
@@ -146,7 +165,11 @@ class ConcatOp(TensorOp):
 
 @irdl_op_definition
 class PackOp(TensorOp):
-    """The same tensor, stored in the panels that a matmul or a convolution reads fastest."""
+    """The same tensor, stored in the panels that a matmul or a convolution reads fastest.
+
+    Example:
+        %y = graph.pack %w : tensor<4x8xf32> -> tensor<4x8xf32, #graph.panels<[0, 1], 1>>
+    """
 
     name = "graph.pack"
     input = operand_def(TensorType)

@@ -56,7 +56,13 @@ from .base import TensorOp
 
 @irdl_op_definition
 class ConstantOp(TensorOp):
-    """A tensor written out in the IR: its elements in row-major order, or one that fills it."""
+    """A tensor written out in the IR: its elements in row-major order, or one that fills it.
+
+    Example:
+        %ones = graph.constant 1.0 : tensor<2x2xf32>
+        %flat = graph.constant [1.0, 2.0, 3.0, -inf] : tensor<2x2xf32>
+        %same = graph.constant dense<[[1.0, 2.0], [3.0, 0xFF800000]]> : tensor<2x2xf32>
+    """
 
     name = "graph.constant"
     value = prop_def(LiteralAttr)
@@ -95,7 +101,11 @@ class ConstantOp(TensorOp):
 
 @irdl_op_definition
 class IotaOp(TensorOp):
-    """The vector `0, 1, 2, ...`."""
+    """The vector `0, 1, 2, ...`.
+
+    Example:
+        %y = graph.iota : tensor<4xi64>
+    """
 
     name = "graph.iota"
     assembly_format = RESULT_TYPE
@@ -194,6 +204,10 @@ class VariableOp(VariableLike):
 
     A `remote` one lies on disk, and is reached only by `exchange.load` and `exchange.store`. One
     that is a `shard_of` a shape holds only this replica's part of its source.
+
+    Example:
+        graph.variable trainable @w : tensor<2xf32> = dense<[0.5, -0.5]>
+        graph.variable frozen remote @table : tensor<100x8xf32> = #graph.file<"m.data", 0>
     """
 
     name = "graph.variable"
@@ -258,14 +272,24 @@ class VariableSinkOp(VariableAccessOp, ABC):
 
 @irdl_op_definition
 class ReadOp(VariableReadingOp):
-    """The value that a variable has at this point."""
+    """The value that a variable has at this point.
+
+    Example:
+        graph.variable @w : tensor<4xf32> = #graph.bound
+        %w = graph.read @w : tensor<4xf32>
+    """
 
     name = "graph.read"
 
 
 @irdl_op_definition
 class AssignOp(VariableSinkOp):
-    """Gives a variable a new value. Values read earlier stay as they were."""
+    """Gives a variable a new value. Values read earlier stay as they were.
+
+    Example:
+        graph.variable @w : tensor<4xf32> = #graph.bound
+        graph.assign @w, %x : tensor<4xf32>
+    """
 
     name = "graph.assign"
 
@@ -275,7 +299,12 @@ class AssignOp(VariableSinkOp):
 
 @irdl_op_definition
 class AssignPartOp(VariableSinkOp):
-    """Assigns a range of a variable's first axis, which starts at the position `part`."""
+    """Assigns a range of a variable's first axis, which starts at the position `part`.
+
+    Example:
+        graph.variable @w : tensor<4xf32> = #graph.bound
+        graph.assign_part @w part 1, %x : tensor<2xf32>
+    """
 
     name = "graph.assign_part"
     part = prop_def(Integer)

@@ -29,7 +29,12 @@ IN_SEQUENCE = "in_sequence"
 
 @irdl_op_definition
 class CopyOp(Modifier):
-    """Writes the source, which broadcasts, over the destination. The result is the destination."""
+    """Writes the source, which broadcasts, over the destination. The result is the destination.
+
+    Example:
+        %x = graph.init : tensor<4xf32>
+        %y = graph.copy %one into %x : tensor<f32>, tensor<4xf32> -> tensor<4xf32>
+    """
 
     name = "graph.copy"
     source = operand_def(TensorType)
@@ -64,6 +69,11 @@ class BorrowOp(VariableReadingOp):
     """A variable's own storage: what in-place ops write there stays for the next run.
 
     It stands in the entry function, and is the only op that refers to its variable.
+
+    Example:
+        graph.variable @w : tensor<4xf32> = #graph.bound
+        %w = graph.borrow @w : tensor<4xf32>
+        %y = graph.add %w, %x inplace 0 : tensor<4xf32>
     """
 
     name = "graph.borrow"
@@ -87,6 +97,9 @@ class OrderAttr(Data[Order]):
     """A stated order, `#graph.order<scope, step>`.
 
     The op takes effect after those ops of its block that have the same scope and a smaller step.
+
+    Example:
+        %y = graph.relu %x {order = #graph.order<0, 1>} : tensor<4xf32>
     """
 
     name = "graph.order"

@@ -26,6 +26,10 @@ class CrossEntropyOp(TensorOp):
 
     With `statistics` a row gives three numbers, along a new last axis: its loss, its largest logit
     `m`, and `log(sum(exp(row - m)))`. The gradient is computed from the last two.
+
+    Example:
+        %loss = graph.cross_entropy %logits, %labels ignore -100
+          : tensor<2x10xf32>, tensor<2xi64> -> tensor<2xf32>
     """
 
     name = "graph.cross_entropy"
@@ -62,7 +66,12 @@ class CrossEntropyOp(TensorOp):
 
 @irdl_op_definition
 class UnpoolOp(TensorOp):
-    """The gradient of max pooling: zeros, plus each update at the first maximum of its window."""
+    """The gradient of max pooling: zeros, plus each update at the first maximum of its window.
+
+    Example:
+        %y = graph.unpool %g like %x taps [2] window<{stride = 2}>
+          : tensor<1x3x4xf32>, tensor<1x3x8xf32> -> tensor<1x3x8xf32>
+    """
 
     name = "graph.unpool"
     updates = operand_def(TensorType)
@@ -86,6 +95,9 @@ class RandomOp(TensorOp):
     """Uniform numbers in [0, 1), each a hash of the seed, the step, the stream and its position.
 
     It keeps no state, so a copy of the op gives the same numbers.
+
+    Example:
+        %y = graph.random %seed, %step stream 7 : tensor<i64>, tensor<i64> -> tensor<4xf32>
     """
 
     name = "graph.random"
@@ -129,7 +141,12 @@ class _Optimizer(Resource):
 
 @irdl_op_definition
 class GradientOp(VariableSinkOp):
-    """Hands a weight's whole gradient to the optimizer. When run, it does nothing."""
+    """Hands a weight's whole gradient to the optimizer. When run, it does nothing.
+
+    Example:
+        graph.variable trainable @w : tensor<4xf32> = #graph.bound
+        graph.gradient @w, %g : tensor<4xf32>
+    """
 
     name = "graph.gradient"
 
