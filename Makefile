@@ -12,7 +12,7 @@ BENCH ?= minilm resnet50 distilgpt2 bert
 VARIANTS := $(foreach name,minilm resnet50 distilgpt2 bert,$(name) $(name)-dynamic $(name)-raw $(name)-legacy)
 VARIANTS += minilm-int8
 
-.PHONY: demo test lint test-models conformance fuzz bench bench-budget sweep docs clean
+.PHONY: demo test lint test-models test-mlir conformance fuzz bench bench-budget sweep docs clean
 
 demo: .venv/.runtime
 	$(BIN)/python examples/digits/demo.py
@@ -29,6 +29,9 @@ lint: .venv/.development
 
 test-models: .venv/.development $(VARIANTS:%=$(MODELS)/%.inputs.npz)
 	ABELE_MODELS="$(MODELS)" $(BIN)/pytest -m models
+
+test-mlir: .venv/.development .venv/.iree
+	$(BIN)/pytest -m mlir
 
 conformance: .venv/.development
 	$(BIN)/python test/conformance.py
@@ -67,6 +70,11 @@ $(BIN)/pip:
 # PyTorch is large, so it is installed only for benchmarks, or when a model has to be exported.
 .venv/.export: | .venv/.development
 	$(INSTALL) -r benchmarks/requirements.txt
+	@touch $@
+
+# The wheel is large, and is used only for its iree-opt, which has LLVM's parser of MLIR.
+.venv/.iree: | .venv/.development
+	$(INSTALL) --no-deps iree-base-compiler==3.14.0
 	@touch $@
 
 $(MODELS)/gen%.inputs.npz: | .venv/.runtime

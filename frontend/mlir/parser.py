@@ -7,6 +7,7 @@ from functools import cached_property
 from math import prod
 
 from xdsl.context import Context
+from xdsl.dialects.arith import FastMathFlagsAttr, IntegerOverflowAttr
 from xdsl.dialects.builtin import (
     BytesAttr,
     DenseIntOrFPElementsAttr,
@@ -21,6 +22,7 @@ from xdsl.dialects.builtin import (
     StringAttr,
 )
 from xdsl.ir import AttributeInvT, Operation, SSAValue, TypeAttribute
+from xdsl.irdl import IRDLOperation
 from xdsl.parser import Parser, ParserState, UnresolvedOperand
 from xdsl.utils.exceptions import DiagnosticException, ParseError, VerifyException
 from xdsl.utils.hints import isa
@@ -89,6 +91,8 @@ class PositionParser(Parser):
         with self._blaming(start, "the op"):
             op = super().parse_operation()
             _adopt_dense(op)
+            if isinstance(op, IRDLOperation):
+                _drop_empty_flags(op)
         self._positions[op] = self.open_ops.pop()
         return op
 
@@ -198,3 +202,11 @@ def _adopt_dense(op: Operation) -> None:
         return
     if isa(dense := op.properties.get(name), DenseIntOrFPElementsAttr):
         op.properties[name] = as_literal(dense, type)
+
+
+def _drop_empty_flags(op: IRDLOperation) -> None:
+    """Removes empty flags that MLIR has for an op and xDSL lacks, as on `arith.trunci`."""
+    for name, value in list(op.properties.items()):
+        is_empty = isinstance(value, FastMathFlagsAttr | IntegerOverflowAttr) and not value.data
+        if is_empty and name not in op.get_irdl_definition().properties:
+            del op.properties[name]

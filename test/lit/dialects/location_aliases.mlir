@@ -29,3 +29,11 @@ module {
 module {} loc(#first)
 #first = loc("a"(#second))
 #second = loc("b"(#first))
+
+// -----
+// MLIR also prints flags for which xDSL has no property.
+// CHECK: arith.trunci %wide : i64 to i32
+func.func @narrow(%wide: i64) {
+  %narrow = "arith.trunci"(%wide) <{overflowFlags = #arith.overflow<none>}> : (i64) -> i32
+  return
+}
