@@ -48,6 +48,8 @@ def is_counting_kernel(array: Array) -> bool:
 
 
 def _holds_counting_kernel(variable: graph.VariableOp) -> bool:
+    if variable.trainable:
+        return False
     source = variable.source
     if isinstance(source, graph.LiteralAttr):
         return _are_counting([source.elements])
@@ -81,7 +83,7 @@ def _must_be_exact(value: SSAValue, distance: int = _MAX_DISTANCE) -> bool:
 class CountingConvolutions:
     """The set of convolutions that count, as one of a mask with a kernel of ones does.
 
-    A stored kernel is judged by its elements, and one that is an input by the result's uses.
+    A stored kernel is judged by its elements unless it trains, and an input by the result's uses.
     """
 
     def __init__(self, module: ModuleOp):
