@@ -10,7 +10,7 @@
 !hidden = tensor<4x64xf32>
 !dense = tensor<64x64xf32>
 
-graph.variable @stem : tensor<4x6x3xf32> = #graph.literal<0.125 : f32>
+graph.variable @stem : tensor<4x6x3xf32> = #graph.literal<[0.25, 0.1, 0.0, 0.25, 0.1, 0.0, 0.25, 0.1, 0.0, 0.25, 0.1, 0.0, 0.25, 0.1, 0.0, 0.25, 0.1, 0.0, 0.25, 0.1, 0.0, 0.25, 0.1, 0.0, 0.25, 0.1, 0.0, 0.25, 0.1, 0.0, 0.25, 0.1, 0.0, 0.25, 0.1, 0.0, 0.25, 0.1, 0.0, 0.25, 0.1, 0.0, 0.25, 0.1, 0.0, 0.25, 0.1, 0.0, 0.25, 0.1, 0.0, 0.25, 0.1, 0.0, 0.25, 0.1, 0.0, 0.25, 0.1, 0.0, 0.25, 0.1, 0.0, 0.25, 0.1, 0.0, 0.25, 0.1, 0.0, 0.25, 0.1, 0.0] : f32>
 graph.variable @stem_scale : tensor<4x1xf32> = #graph.literal<[0.5, -0.25, 0.75, -1.0] : f32>
 graph.variable @filter : tensor<2x4x2xf32> = #graph.literal<[1.0, -2.0, 0.5, 3.0, -1.0, 2.0, 0.25, -0.5, 2.0, 1.0, -3.0, 0.5, 1.5, -1.0, 0.75, 2.0] : f32>
 graph.variable @gain : tensor<2x1xf32> = #graph.literal<[0.5, 1.5] : f32>
