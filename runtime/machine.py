@@ -240,7 +240,7 @@ class LoadedProgram:
         extents, storage = machine.state.reserve(remote), machine.state.remote
         self._transaction = Transaction(self.executable, extents, storage)
         if extents:
-            places = extents, self._transaction.shadows
+            places = extents, self._transaction.guarded
             handler = partial(io_thread.handle, *places, storage.staging, machine.is_interrupted)
             services.append(("abele-io", remote.channel_register, handler))
         return services

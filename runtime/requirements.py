@@ -133,7 +133,7 @@ def spill_bytes(executables: Collection[Executable]) -> int:
     variables = {v.name: v for executable in executables for v in executable.remote.variables}
     spilled = [v for v in variables.values() if not (v.frozen and lies_in_file(v))]
     spilled += (buffer for executable in executables for buffer in executable.remote.buffers)
-    spares = {v.name: v for v in variables.values() if v.speculative}
+    spares = {v.name: v for e in executables for v in e.remote.members if v.speculative}
     spares |= {v.name: v for e in executables if e.plan for v in saved_variables(e)[1]}
     return sum(round_up(variable.nbytes, BLOCK) for variable in [*spilled, *spares.values()])
 

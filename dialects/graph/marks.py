@@ -44,7 +44,7 @@ CHECKSUM = "checksum"
 """A unit attribute on the sum of a gradient, which serves only to tell whether that is finite."""
 
 SPECULATIVE = "speculative"
-"""A unit attribute on a variable that a training step writes before it is known to be good.
+"""A unit attribute on a variable or a remote buffer that a step writes before it proves good.
 
 The runtime takes those writes back unless the run ends with `@training.step` advanced.
 """

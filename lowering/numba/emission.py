@@ -155,7 +155,7 @@ class _Emitter:
         shape, dtype = (op.rows.value.data, *shape_of(op.type)), dtype_of(op.type)
         first = None if transfers.SPILL in op.attributes else b""
         self._buffers[op.sym_name.data] = Variable(
-            op.buffer_name, shape, dtype, register, False, first
+            op.buffer_name, shape, dtype, register, False, first, None, SPECULATIVE in op.attributes
         )
 
     def _entry(self, name: str) -> Entry:

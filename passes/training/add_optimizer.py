@@ -27,6 +27,7 @@ from ...dialects.graph import (
 from ...dialects.graph.expr import Expr
 from ...dialects.graph.marks import BACKWARD, CHECKSUM, SPECULATIVE, SUMMED, UPDATE
 from ...dialects.interfaces import ViewLike
+from ...dialects.module import symbols_of
 from ...dialects.names import hint, to_ir
 from ...dialects.types import dtype_of, shape_of, tensor_type
 from ...support.dtypes import FLOAT64, INT64, DType, Shape, widened
@@ -80,7 +81,7 @@ class AddOptimizerPass(Hyperparameters, Pass):
     advance `@training.step`. With `deferred` or `clip-norm`, the updates follow all gradients, in
     later phases, and that check guards them. Otherwise each stands just after its gradient and the
     last reader of its weight, and what it writes is marked `speculative`, for the runtime to take
-    back. So is all that the model assigns. A 16-bit weight is rounded from an f32 master copy.
+    back. So is all that the model writes. A 16-bit weight is rounded from an f32 master copy.
 
     The rate is `@training.rate`, which starts as `rate`. It rises over `@training.warmup_steps`,
     and with a `decay` it then falls to reach zero after `@training.total_steps`, unless that is 0.
@@ -148,7 +149,7 @@ class _UpdateBuilder:
 
     def __init__(self, options: AddOptimizerPass, module: ModuleOp, block: Block):
         self._options, self._block, self._variables = options, block, variables_of(module)
-        self._ops = list(block.ops)
+        self._module, self._ops = module, list(block.ops)
         self._positions = {op: position for position, op in enumerate(self._ops)}
         self._gradients = [op for op in self._ops if isinstance(op, GradientOp)]
         self._outputs = outputs_of(block)
@@ -260,10 +261,10 @@ class _UpdateBuilder:
         return total
 
     def _mark_speculative(self) -> None:
-        """Marks the variables that the block writes so far."""
+        """Marks the variables and the remote buffers that the block writes so far."""
+        symbols = symbols_of(self._module)
         for symbol in set[str]().union(*map(written_symbols, self._block.ops)):
-            if variable := self._variables.get(symbol):
-                variable.attributes[SPECULATIVE] = UnitAttr()
+            symbols[symbol].attributes[SPECULATIVE] = UnitAttr()
 
     def _updates(self, done: Expr, squares: Expr | None, proceed: Expr) -> _GradientUse:
         """Computes what all the updates share, and gives the function that adds one.

@@ -10,7 +10,7 @@ from ...support.dtypes import Array
 from ..abi import TransferKind
 from ..memory import bytes_at
 from .disk import BLOCK, Extent
-from .transaction import ShadowedExtent
+from .transaction import GuardedExtent
 
 _CHUNK_BYTES = 16 << 20
 """The most bytes of a transfer for which an interrupted run still has to wait."""
@@ -21,19 +21,19 @@ _INDICES_AT_ONCE = 1 << 13
 
 def handle(
     extents: Sequence[Extent],
-    shadows: Mapping[int, ShadowedExtent],
+    guarded: Mapping[int, GuardedExtent],
     staging: Array,
     is_interrupted: Callable[[], bool],
     request: Sequence[int],
 ) -> None:
     """Serves one request of the driver, whose words `TransferKind` describes."""
     number, where, address, size, kind = request
-    if (shadow := shadows.get(number)) is None:
+    if (guard := guarded.get(number)) is None:
         extent = extents[number]
     elif kind == TransferKind.STORE:
-        extent = shadow.to_store(where, size)
+        extent = guard.to_store(where, size)
     else:
-        extent = shadow.to_load(where, size) if kind == TransferKind.LOAD else shadow.to_load()
+        extent = guard.to_load(where, size) if kind == TransferKind.LOAD else guard.to_load()
     if kind == TransferKind.LOOKUP:
         indices = bytes_at(where, 8 * size).view(np.int64)
         for start in range(0, size, _INDICES_AT_ONCE):

@@ -1,4 +1,4 @@
-"""Taking back what a run has written: shadow paging on disk, and an undo log in memory."""
+"""Taking back what a run has written: shadow paging and undo logs."""
 
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
@@ -38,18 +38,60 @@ class ShadowedExtent:
         if self.stored:
             self._complete()
             self._extent.swap(self._spare)
+        self.stored.clear()
+
+    def roll_back(self) -> None:
+        self.stored.clear()
 
     def _complete(self) -> None:
         """Copies to the spare extent all that has not been stored there."""
-        (buffer, staging), done = np.split(self._staging, 2), 0
+        done = 0
         for start, stop in [*sorted(self.stored), (self._size, self._size)]:
-            for at in range(done, start, buffer.size):
-                for extent, is_store in (self._extent, False), (self._spare, True):
-                    extent.file.transfer(
-                        extent.offset + at, buffer[: start - at], is_store, staging
-                    )
+            _copy(self._extent, self._spare, done, start, self._staging)
             done = max(done, stop)
         self.stored = [(0, self._size)]
+
+
+class LoggedExtent:
+    """A remote buffer with an undo log: a spare extent gets each row before its first store.
+
+    A step may store one row among many, all of which shadow paging would have to copy.
+    """
+
+    def __init__(self, extent: Extent, spare: Extent, staging: Array):
+        self._extent, self._spare, self._staging = extent, spare, staging
+        self._row_bytes = max(prod(extent.shape[1:]) * extent.dtype.itemsize, 1)
+        self._saved: set[int] = set()
+        """The start of each row that the spare extent holds."""
+
+    def to_store(self, start: int, size: int) -> Extent:
+        for at in range(start - start % self._row_bytes, start + size, self._row_bytes):
+            if at not in self._saved:
+                _copy(self._extent, self._spare, at, at + self._row_bytes, self._staging)
+                self._saved.add(at)
+        return self._extent
+
+    def to_load(self, start: int = 0, size: int | None = None) -> Extent:
+        return self._extent
+
+    def commit(self) -> None:
+        self._saved.clear()
+
+    def roll_back(self) -> None:
+        while self._saved:
+            at = self._saved.pop()
+            _copy(self._spare, self._extent, at, at + self._row_bytes, self._staging)
+
+
+GuardedExtent = ShadowedExtent | LoggedExtent
+
+
+def _copy(source: Extent, destination: Extent, start: int, stop: int, staging: Array) -> None:
+    """Copies a range of bytes to the same place in another extent."""
+    buffer, staging = np.split(staging, 2)
+    for at in range(start, stop, buffer.size):
+        for extent, is_store in (source, False), (destination, True):
+            extent.file.transfer(extent.offset + at, buffer[: stop - at], is_store, staging)
 
 
 class Transaction:
@@ -62,13 +104,13 @@ class Transaction:
         """`extents` are those of the executable's remote tensors."""
         self._storage = storage
         self._small, self._large = saved_variables(executable)
-        remote = {n: v for n, v in enumerate(executable.remote.variables) if v.speculative}
-        self.shadows = {
-            n: ShadowedExtent(extents[n], spare, storage.staging)
-            for n, spare in zip(remote, storage.spares(list(remote.values())), strict=True)
-        }
-        """The remote variables, by the numbers that requests give them."""
-        self.is_needed = bool(self.shadows or self._small or self._large)
+        remote = {n: v for n, v in enumerate(executable.remote.members) if v.speculative}
+        self.guarded: dict[int, GuardedExtent] = {}
+        """The speculative remote tensors, by the numbers that requests give them."""
+        for n, spare in zip(remote, storage.spares(list(remote.values())), strict=True):
+            guard = ShadowedExtent if n < len(executable.remote.variables) else LoggedExtent
+            self.guarded[n] = guard(extents[n], spare, storage.staging)
+        self.is_needed = bool(self.guarded or self._small or self._large)
         if executable.plan:
             storage.spares(self._large)
 
@@ -82,17 +124,17 @@ class Transaction:
         try:
             yield
             if step is None or _step_count(arrays) != step:
-                for shadow in self.shadows.values():
-                    shadow.commit()
+                for extent in self.guarded.values():
+                    extent.commit()
                 is_committed = True
         finally:
-            for shadow in self.shadows.values():
-                shadow.stored.clear()
             for memory, old in () if is_committed else log:
                 if isinstance(old, Extent):
                     self._storage.reader(old.file, old.offset)(memory)
                 else:
                     memory[:] = old
+            for extent in () if is_committed else self.guarded.values():
+                extent.roll_back()
 
     def _save(
         self, arrays: Mapping[str, Array], is_limited: bool

@@ -52,6 +52,20 @@ def test_a_training_step_and_its_evaluation_share_a_buffer():
     np.testing.assert_array_equal(trainer.weight("w"), 1 - batch["x"])
 
 
+def test_a_failed_step_takes_its_stores_back():
+    b = abele.Builder()
+    x, w = b.input("x", (4,)), b.variable("w", np.ones(4, np.float32))
+    previous = b.remote_buffer("previous", (4,), rows=2)
+    b.output("loss", ops.sum(w * previous.load(1)) + ops.sum(x))
+    previous.store(x + 1, 1)
+    previous.store(x, 1)
+    trainer, x = abele.TrainingSession(b, optimizer=abele.SGD(0)), np.float32([1, 2, 3, 4])
+    trainer.step({"x": x})
+    with pytest.raises(abele.Error, match="changed nothing"):
+        trainer.step({"x": x * np.nan})
+    assert trainer.step({"x": 0 * x})["loss"] == 10
+
+
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
