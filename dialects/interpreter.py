@@ -1,6 +1,7 @@
 """The reference interpreter of graph and exchange IR, in NumPy. It serves to check passes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,11 @@ from xdsl.utils.hints import isa
 from ..support.dtypes import INT64, Array
 from ..support.errors import InputError, ModelError, UnsupportedError
 from ..support.replicas import Peers, ThreadPeers
-from ..support.training import REPLICA
+from ..support.training import REPLICA, STEP
 from . import exchange, graph, transfers
 from .alias import Alias
 from .collectives import COLLECTIVE_OPS, CollectiveOp
+from .graph.marks import SPECULATIVE
 from .graph.semantics import SEMANTICS, evaluate
 from .interfaces import overwritten_by
 from .module import entry_of, symbols_of
@@ -58,7 +60,8 @@ class Interpreter:
         if entry is None:
             raise ModelError("there is nothing to run: the module needs a function @main")
         self._inputs, self._outputs = inputs, {}
-        self.call(entry.sym_name.data, [])
+        with self._transaction():
+            self.call(entry.sym_name.data, [])
         return self._outputs
 
     def call(self, symbol: str, arguments: Sequence[Array]) -> list[Array]:
@@ -67,6 +70,25 @@ class Interpreter:
     def variable(self, symbol: str) -> Array:
         """The present value of a variable."""
         return self._storage_of(symbol).read()
+
+    @contextmanager
+    def _transaction(self) -> Generator[None]:
+        """A run whose speculative writes last only if it ends well, and advances any step count."""
+        marked = {name for name, op in self._symbols.items() if SPECULATIVE in op.attributes}
+        variables = (name for name in marked if isinstance(self._symbols[name], graph.VariableOp))
+        saved, rows = {name: Alias.of(self.variable(name)) for name in variables}, dict(self._rows)
+        step, is_committed = (
+            self.variable(STEP) if marked and STEP in self._symbols else None,
+            False,
+        )
+        try:
+            yield
+            is_committed = step is None or self.variable(STEP) != step
+        finally:
+            if not is_committed:
+                self._state |= saved
+                self._rows = {row: x for row, x in self._rows.items() if row[0] not in marked}
+                self._rows |= {row: x for row, x in rows.items() if row[0] in marked}
 
     def _body_of(self, symbol: str) -> Block:
         function = self._symbols[symbol]

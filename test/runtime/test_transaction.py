@@ -10,6 +10,7 @@ from helpers.replicated import sharded, split, step_module
 from helpers.small_models import parse
 
 from abele import SGD, InputError, Location, Options
+from abele.dialects.interpreter import Interpreter
 from abele.protocol.request import TrainingSpec
 from abele.runtime.machine import Machine
 from abele.runtime.storage import transaction
@@ -76,6 +77,18 @@ def test_a_failed_step_leaves_no_trace(fields, plan, clip_norm, monkeypatch, tmp
     assert all(first[name] != second[name] for name in ("u", "v", "mean"))
     found = states([GOOD, ZERO_ROW, BAD_LABEL, GOOD], executable, machines[1])
     assert found == [first, first, first, second]
+
+
+def test_the_interpreter_takes_a_failed_step_back_too():
+    training = TrainingSpec("cross-entropy", SGD(0.01))
+    options = Options(update_batch_norm=True, phases=2, weights=REMOTE)
+    interpreter = Interpreter(*step_module(MODEL, GOOD, options, training))
+    found = []
+    for batch in (GOOD, ZERO_ROW, BAD_LABEL, GOOD):
+        with suppress(InputError), np.errstate(all="ignore"):
+            interpreter.run(batch)
+        found.append([interpreter.variable(name).tobytes() for name in ("u", "v", "mean")])
+    assert found[0] == found[1] == found[2] != found[3]
 
 
 @pytest.mark.parametrize("fields", [{}, {"weights": sharded(), "optimizer_state": sharded()}])
