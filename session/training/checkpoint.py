@@ -4,7 +4,7 @@ import json
 import math
 import zlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import IO, Any, NoReturn, Self, cast
 
@@ -23,7 +23,7 @@ from ...support.files.ranges import FileRange
 from ...support.messages import listed, reason, shape_text
 from ...support.plan import Plan
 from ...support.sizes import MIB
-from ...support.training import STEP, WINDOW_WEIGHT, weight_of
+from ...support.training import STEP, WINDOW_WEIGHT, is_accumulator, weight_of
 from ..data.header import SAFETENSORS, Typed, read_header, write_header
 from .settings import changes
 
@@ -200,6 +200,24 @@ class Checkpoint:
     def variable(self, name: str) -> Variable:
         """The variable whose initial value is one of the arrays."""
         return Variable(name, *self.types[name], 0, False, self.places[name])
+
+    def variables(self, accumulation_steps: int) -> list[Variable]:
+        """The state from which training goes on, with windows of so many steps.
+
+        Gradients that have been applied stay in the accumulators until the next window begins.
+        They are dropped if that is no longer the next step.
+        """
+        found = {name: self.variable(name) for name in self.types}
+        old = self.record.settings.get("accumulation_steps", accumulation_steps)
+        if accumulation_steps > 1 and (old != accumulation_steps or self.is_flushed):
+            found |= {n: replace(x, source=b"") for n, x in found.items() if is_accumulator(n)}
+            found[WINDOW_WEIGHT] = Variable(WINDOW_WEIGHT, (), FLOAT64, 0, False, b"")
+        return list(found.values())
+
+    @property
+    def is_flushed(self) -> bool:
+        """Whether its run has ended by applying a short window."""
+        return bool(self.record.run.get("is_flushed"))
 
     def verify(self, checksum_of: Callable[[Variable], str]) -> None:
         """Reads every array, and refuses the file if one is not what was written."""

@@ -96,9 +96,9 @@ class TrainingLoop:
         self._replicas.agree({"the checkpoint that they find": found}, "resuming")
         if found == "none":
             return [f"{path} holds no checkpoint yet, so training starts from the beginning"]
-        saved = self._trainer.load(path, self._check_same_run, lazily=True).record
+        checkpoint = self._trainer.load(path, self._check_same_run, lazily=True)
         self.saved_step = done = self._trainer.steps_done
-        self._trainer.is_flushed = bool(saved.run.get("is_flushed"))
+        saved, self._trainer.is_flushed = checkpoint.record, checkpoint.is_flushed
         if saved.run and not saved.run.get("is_order_keyed"):
             self._data.shuffle.use_fisher_yates()
         settings = {**saved.run.get("optimizer", {}), **saved.settings}
@@ -131,7 +131,7 @@ class TrainingLoop:
             checkpoint.refuse(
                 f"{name} was {old} and is now {new}", "resume as the run began, or start another"
             )
-        if saved.run.get("is_flushed") and checkpoint.step < self._settings.steps:
+        if checkpoint.is_flushed and checkpoint.step < self._settings.steps:
             checkpoint.refuse(
                 "its run has ended by applying a short window of accumulation_steps",
                 f"resume with {checkpoint.step} steps, as then",

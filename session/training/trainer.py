@@ -335,8 +335,8 @@ class Trainer:
             for name in self._state.keys() - types.keys() - _UNSAVED:
                 # The optimizer had no state yet.
                 state.forget(name)
-            for name in types:
-                state.assign(self._as_held(checkpoint.variable(name)), capacity)
+            for variable in checkpoint.variables(self._options.accumulation_steps):
+                state.assign(self._as_held(variable), capacity)
             self.is_torn = False
             if self._model.budget.memory is not None:
                 uncache(checkpoint.path)

@@ -230,6 +230,21 @@ def test_other_settings_are_announced_and_half_an_accumulation_is_refused():
         third.load_checkpoint("half")
 
 
+@pytest.mark.parametrize("old", [1, 3])
+def test_a_window_of_another_length_holds_only_the_steps_after_the_checkpoint(old):
+    def accumulating(steps):
+        return session(optimizer=abele.SGD(0.5), options=abele.Options(accumulation_steps=steps))
+
+    with accumulating(old) as first, accumulating(2) as second:
+        losses(first, 3)
+        first.save_checkpoint("c")
+        with pytest.warns(UserWarning, match="accumulation_steps was"):
+            second.load_checkpoint("c")
+        losses(first, old)
+        losses(second, 1)
+        np.testing.assert_allclose(second.weight("w"), first.weight("w"), 1e-5, 1e-6)
+
+
 HOLD = """
 import os, sys
 from pathlib import Path
