@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from ..dialects import exchange, graph
-from ..dialects.graph import marks, placement_of
+from ..dialects.graph import location_of, marks, placement_of
 from ..dialects.interfaces import Modifier, overwritten_by
 from ..dialects.module import entry_of, passes_done
 from ..dialects.transfers import LookupOp, RowAccessOp
@@ -130,6 +130,12 @@ def _partial_access(ir: Survey) -> Operation | None:
     return ir.first(graph.AssignPartOp | LookupOp) or next(moves, None)
 
 
+def _partial_update(ir: Survey) -> Operation | None:
+    """An assignment to a part of a variable that is to be streamed."""
+    located = {op.sym_name.data for op in ir.variables if (at := location_of(op)) and at.remote}
+    return next((op for op in ir.all(graph.AssignPartOp) if op.symbol in located), None)
+
+
 def _unfrozen_variable(ir: Survey) -> Operation | None:
     if "graph-freeze" in ir.recorded or any(op.frozen for op in ir.variables):
         return None
@@ -228,6 +234,7 @@ BEFORE_SHARDING = before(
     "graph-shard", "shards", lambda ir: next((op for op in ir.variables if op.shard), None)
 )
 BEFORE_SPLITTING = before("graph-split-tensors", "accesses to parts of variables", _partial_access)
+WHOLE_UPDATES = before("graph-split-tensors", "a variable updated in pieces", _partial_update)
 LOSS_AS_WRITTEN = Need(
     "the loss as it was written, not yet simplified, cut, spilled or fused",
     "the loss has been rewritten; run it before graph-simplify and all that follows",

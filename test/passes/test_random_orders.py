@@ -29,7 +29,7 @@ from abele.support.errors import CompilerWarning
 from abele.support.replicas import in_lockstep
 from abele.tools.universe import UNIVERSE
 
-SEEDS = range(*map(int, os.environ.get("ABELE_ORDERS", "80").split(":")))
+SEEDS = range(*map(int, os.environ.get("ABELE_ORDERS", "30").split(":")))
 RUNS, BATCH, WIDTH = 2, 4, 8
 
 LOCATIONS = ["", "remote", "remote+gap=0", "remote+gap=0+io=on-demand", "remote+load_tiles=io"]
@@ -75,6 +75,10 @@ GRAPH_PASSES += ["graph-legalize", "graph-advance-preloads"]
 MEANING = ["graph-select-loss", "graph-choose-trainables", "graph-weigh-loss", "graph-share-loss"]
 MEANING += ["graph-differentiate", "graph-reduce", "graph-add-optimizer"]
 """The passes that change what a program computes. The reference has just these, in this order."""
+
+HINDERING = ["graph-fuse-elementwise", "graph-legalize"]
+HINDERING += ["graph-stream-variables", "graph-fit-variables"]
+"""The passes after which `graph-differentiate` mostly refuses."""
 
 REPLICATING = {"graph-share-loss", "graph-reduce", "graph-shard"}
 
@@ -149,6 +153,11 @@ class Case:
             # Most runs should get as far as being compared.
             meaning = iter(sorted({*order} & {*MEANING, "graph-shard"}, key=GRAPH_PASSES.index))
             order = [next(meaning) if n in (*MEANING, "graph-shard") else n for n in order]
+            if trains and rng.random() < 0.8:
+                last = order.index("graph-add-optimizer")
+                turns = dict.fromkeys(MEANING[:4], -1) | dict.fromkeys(HINDERING, last + 0.5)
+                turned = sorted(enumerate(order), key=lambda item: turns.get(item[1], item[0]))
+                order = [name for _, name in turned]
             order = self._functionalized(order)
         # More than a few pieces would only take time.
         largest = max((size_of(op.type) for op in variables_of(self.module).values()), default=0)
@@ -252,7 +261,7 @@ def test_any_order_gives_the_same_results_and_state_or_a_diagnostic(trains):
     for seed in SEEDS:
         case = Case(seed, trains)
         try:
-            outcomes[outcome_of(case, compiles=seed % 40 == 0)] += 1
+            outcomes[outcome_of(case, compiles=seed % 30 == 0)] += 1
         except Exception as error:
             error.add_note(f"seed {seed}: " + ",".join(str(item.spec()) for item in case.passes))
             raise

@@ -20,7 +20,7 @@ from ...analysis import AliasAnalysis
 from ...analysis.blocks import main_block
 from ...analysis.variables import variables_of
 from ...base import Pass
-from ...needs import PROGRAM
+from ...needs import PROGRAM, WHOLE_UPDATES
 from ...utils.rewriting import apply_once
 from ..intervals import direct_users, live_intervals, load_placement, times_of, transfer_placement
 from ..patterns import (
@@ -45,7 +45,7 @@ class StreamVariablesPass(Pass):
     """
 
     name = "graph-stream-variables"
-    needs = PROGRAM
+    needs = (*PROGRAM, WHOLE_UPDATES)
 
     def rewrite(self, module: ModuleOp) -> None:
         located = ((symbol, op, location_of(op)) for symbol, op in variables_of(module).items())
