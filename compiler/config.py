@@ -31,6 +31,7 @@ class PipelineConfig:
         has_chip: bool,
         own_phases: int = 0,
         marks: Container[str] = (),
+        has_fixed_batch: bool = False,
     ):
         """Derives the settings, for IR that may have an IPU, phases, or ops with `marks`."""
         options = request.options
@@ -40,7 +41,7 @@ class PipelineConfig:
         self.has_plan, self.plan = plan is not None, plan or Plan()
         self.has_loss = request.training is not None
         self.training = request.training or TrainingSpec(LOSS, None)
-        self.marks = marks
+        self.marks, self.has_fixed_batch = marks, has_fixed_batch
         self.label_shape = request.label_shape
         self.has_chip = has_chip or options.target != HOST
         self.recomputes_cheaply = self.plan.recompute == "cheap" and options.recompute is None

@@ -150,7 +150,11 @@ NORMALIZE = Stage(
         # Early, as all later passes treat only frozen weights as known.
         Item(FreezePass),
         # Before simplification, which would blur a mean into a sum and a factor.
-        Item(WeighLossPass, when.TRAINS & when.ACCUMULATES),
+        Item(
+            WeighLossPass,
+            when.TRAINS & when.ACCUMULATES,
+            lambda c: WeighLossPass(c.has_fixed_batch),
+        ),
         # Likewise, and when the loss's weight is known.
         Item(ShareLossPass, when.REPLICATED, lambda c: ShareLossPass(c.training.replicas)),
         # Leaves one spelling of each computation, which is all that patterns need match.
@@ -352,13 +356,15 @@ def pipeline(
     done: Sequence[str] = (),
     ir: Survey | None = None,
     marks: Container[str] = (),
+    has_fixed_batch: bool = False,
 ) -> list[ModulePass]:
     """The passes that are left for IR which lists the passes `done`, and of which `ir` tells.
 
     A graph pass that was skipped stays skipped, as the IR is past the point where it applies.
     """
     progress = _progress(done, ir)
-    config = PipelineConfig(request, plan, SetChipPass.name in done, progress.own_phases, marks)
+    has_chip = SetChipPass.name in done
+    config = PipelineConfig(request, plan, has_chip, progress.own_phases, marks, has_fixed_batch)
     if not config.has_loss and config.options.accumulation_steps > 1:
         raise OptionError(
             "accumulation_steps adds up gradients, so it needs training; leave it at 1"
@@ -396,7 +402,9 @@ def passes_for(
     source: Source, request: CompileRequest, plan: Plan | None = None
 ) -> list[ModulePass]:
     """All the passes from a source to allocated tile IR."""
-    passes = pipeline(request, plan, source.passes_done, source.survey, source.marks)
+    shapes = (info.shape for info in source.signature.inputs if info.shape != ())
+    is_fixed = all(shape and isinstance(shape[0], int) for shape in shapes)
+    passes = pipeline(request, plan, source.passes_done, source.survey, source.marks, is_fixed)
     if importer := source.importer(request):
         passes.insert(0, importer)
     elif request.fetch:

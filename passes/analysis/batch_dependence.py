@@ -71,14 +71,18 @@ class BatchDependence:
 
     def divides_by_count(self, op: Operation) -> bool:
         """Whether the op is a mean that is spelled `x.sum() / x.shape[0]`."""
-        if not isinstance(op, graph.DivOp) or (divisor := self._shapes.get(op.rhs)) is None:
-            return False
-        return divisor.size == 1 and divisor.item() in self._counts.get(op.lhs, ())
+        return isinstance(op, graph.DivOp) and self.as_count(op.rhs, op.lhs) is not None
+
+    def as_count(self, value: SSAValue, total: SSAValue) -> int | None:
+        """The value, if it is a size that counts what went into the sum `total`."""
+        if (size := self._shapes.get(value)) is None or size.size != 1:
+            return None
+        return int(size.item()) if size.item() in self._counts.get(total, ()) else None
 
     def count_of_mean(self, op: Operation) -> int | None:
         """The number of elements that the op averages, if it is a mean over the batch."""
-        if isinstance(op, graph.DivOp) and self.divides_by_count(op):
-            return int(self._shapes[op.rhs].item())
+        if isinstance(op, graph.DivOp):
+            return self.as_count(op.rhs, op.lhs)
         if isinstance(op, graph.ReduceOp) and op.combiner.data == Combiner.MEAN:
             return size_of(op.input) if self.reduces_batch(op) else None
         return None

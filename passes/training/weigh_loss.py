@@ -1,6 +1,6 @@
 """The pass that finds how much a step's loss counts for among those of other steps."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
@@ -33,10 +33,15 @@ class WeighLossPass(Pass):
     and the output `loss.weight` is its divisor: the number of elements, of labels that count, or
     the sum of their class weights. Among several, a divisor that follows from the data is chosen.
     Where none is found, it is the batch size.
+
+    A sum is a mean if a size from the batch's shape divides it. With `fixed-batch`, where exporters
+    fold sizes, so does a literal that is a multiple of a batch size above 1.
     """
 
     name = "graph-weigh-loss"
     needs = (*PROGRAM, A_LOSS, LOSS_AS_WRITTEN, BEFORE_UPDATES)
+
+    fixed_batch: bool = False
 
     def rewrite(self, module: ModuleOp) -> None:
         if LOSS_WEIGHT in outputs_of(block := main_block(module)):
@@ -44,11 +49,13 @@ class WeighLossPass(Pass):
         inline_calls(module, block)
         decompose(module, kept=RULES)
         store, kinds = loss_output(block), BatchDependence(block)
+        ops, count = list(_reduced_ops(block, store.value, kinds)), None
         if kinds[store.value] is BatchKind.SUM:
-            store.attributes[SUMMED] = UnitAttr()
-            return
+            counts = (self._count(x, store.value, kinds) for x in _divisors(ops, kinds))
+            if (count := next(filter(None, counts), None)) is None:
+                store.attributes[SUMMED] = UnitAttr()
+                return
         emit = emitter_at(InsertPoint.before(store))
-        ops = list(_reduced_ops(block, store.value, kinds))
         ratios = (op for op in ops if isinstance(op, graph.DivOp) and size_of(op.rhs) == 1)
         if ratio := next((op for op in ratios if kinds[op.rhs] is BatchKind.SUM), None):
             weight = abs(Expr(ratio.rhs, emit).reshape().cast(FLOAT64))
@@ -57,9 +64,33 @@ class WeighLossPass(Pass):
                 # A batch without labels weighs nothing, though its divisor is kept above 0.
                 weight = weight.where(weight.wrap(sums[0].result).reshape().ne(0))
         else:
-            count = next(filter(None, map(kinds.count_of_mean, ops)), kinds.batch)
+            count = count or next(filter(None, map(kinds.count_of_mean, ops)), kinds.batch)
             weight = Expr(emit.constant(count, FLOAT64), emit)
         emit.builder.insert(HostStoreOp(LOSS_WEIGHT, weight.value))
+
+    def _count(self, divisor: SSAValue, total: SSAValue, kinds: BatchDependence) -> int | None:
+        """The number of examples or elements that a divisor of the sum `total` stands for."""
+        if self.fixed_batch and kinds.batch > 1 and isinstance(divisor.owner, graph.ConstantOp):
+            literal = divisor.owner.array
+            if literal.size == 1 and float(literal.item()) % kinds.batch == 0:
+                return kinds.batch
+        return kinds.as_count(divisor, total)
+
+
+def _divisors(ops: Sequence[graph.TensorOp], kinds: BatchDependence) -> Iterator[SSAValue]:
+    """The factors without examples by which these ops divide, as `n` in `x * (1 / (2 * n))`."""
+    work: list[tuple[SSAValue, bool]] = [(op.result, False) for op in ops]
+    seen = set(work)
+    while work:
+        value, divides = work.pop()
+        if divides:
+            yield value
+        if isinstance(op := value.owner, graph.MulOp | graph.DivOp | graph.ViewOp | graph.CastOp):
+            for n, x in enumerate(op.operands):
+                factor = x, divides != (isinstance(op, graph.DivOp) and n == 1)
+                if kinds[x] is BatchKind.REPLICATED and factor not in seen:
+                    seen.add(factor)
+                    work.append(factor)
 
 
 def _reduced_ops(block: Block, value: SSAValue, kinds: BatchDependence) -> Iterator[graph.TensorOp]:

@@ -96,6 +96,13 @@ def weight_after(formula, window, **fields):
             [[6], [1], [2]],
             {},
         ),
+        (
+            """s = ReduceSumSquare<keepdims = 0>(y) n = Size(y) c = Cast<to = 1>(n)
+            two = Constant<value_float = 2.0>() d = Mul(two, c) r = Reciprocal(d)
+            loss = Mul(s, r)""",
+            [[8], [1]],
+            {},
+        ),
     ],
 )
 def test_uneven_steps_make_the_update_of_their_one_batch(formula, sizes, fields):
@@ -103,3 +110,15 @@ def test_uneven_steps_make_the_update_of_their_one_batch(formula, sizes, fields)
     window = [[next(parts) for _ in each] for each in sizes]
     wanted = weight_after(formula, [[LABELLED]])
     np.testing.assert_allclose(weight_after(formula, window, **fields), wanted, 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize(("rows", "divisor"), [("4", 8), ("N", 4)])
+def test_a_literal_divisor_makes_a_mean_only_of_a_fixed_batch(rows, divisor):
+    graph = f"""m (float[{rows}, 4] x) => (float loss) {{
+        y = MatMul(x, w) s = ReduceSum<keepdims = 0>(y) loss = Div(s, four) }}"""
+    model, x = parse(graph, w=f32(np.zeros((4, 1))), four=f32(4)), noise(8, 4)
+    options, training = Options(accumulation_steps=2), TrainingSpec("loss", SGD(1.0))
+    interpreter = Interpreter(*step_module(model, {"x": x[:4]}, options, training))
+    for part in np.split(x, 2):
+        interpreter.run({"x": part})
+    np.testing.assert_allclose(interpreter.variable("w")[:, 0], -x.sum(0) / divisor, 1e-5, 1e-6)
