@@ -214,18 +214,7 @@ class Trainer:
         with self.lock, self.replicas.together():
             program, inputs = self.prepare(feed)
             number, self._scalar(ACTIVE)[...] = self.steps_done + 1, is_active
-            # What fails here has changed nothing.
-            program.make_resident()
-            self._machine.state.remote.check_streamed()
-            try:
-                outputs = program.run(inputs)
-            except InputError as error:
-                raise InputError(f"step {number}: {error}") from None
-            except Error as error:
-                # Among replicas, other errors tell of one that never began the step.
-                is_transfer = isinstance(error, TransferError | ModelError)
-                self.is_torn |= is_transfer or self.replicas.count == 1
-                raise
+            outputs = self._update(program, inputs, number)
             if self.steps_done == number:
                 return outputs
         loss = float(outputs[LOSS])
@@ -236,6 +225,21 @@ class Trainer:
         else:
             remedy = "check the data, lower the learning rate or clip gradients"
         raise Error(f"step {number}: {cause}, so the step changed nothing; {remedy}")
+
+    def _update(self, program: LoadedProgram, inputs: Batch, number: int) -> dict[str, Array]:
+        """Runs the step's program, and notes a failure that may leave a part of its update."""
+        # What fails here has changed nothing.
+        program.make_resident()
+        self._machine.state.remote.check_streamed()
+        try:
+            return program.run(inputs)
+        except InputError as error:
+            raise InputError(f"step {number}: {error}") from None
+        except Error as error:
+            # Among replicas, other errors tell of one that never began the step.
+            is_transfer = isinstance(error, TransferError | ModelError)
+            self.is_torn |= is_transfer or self.replicas.count == 1
+            raise
 
     @property
     def pending_steps(self) -> int:
@@ -253,7 +257,7 @@ class Trainer:
             if FLUSH in program.executable.main.variables:
                 program.make_resident()
                 self._scalar(ACTIVE)[...], self._scalar(FLUSH)[...] = is_active, 1
-                program.run(inputs)
+                self._update(program, inputs, self.steps_done)
                 self.is_flushed = True
 
     def evaluate(self, feed: Batch, is_active: bool = True) -> dict[str, Array]:

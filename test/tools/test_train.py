@@ -17,8 +17,10 @@ from helpers.small_models import CLASSIFIER_WEIGHT as W
 from helpers.small_models import classifier, classifier_loss, examples, save
 from safetensors.numpy import load_file, save_file
 
+from abele.runtime.machine import LoadedProgram
 from abele.session.data import shuffling
 from abele.session.training.trainer import Trainer
+from abele.support.errors import TransferError
 
 DATA = ("--data", "d.npz", "--loss", "cross-entropy")
 TRAIN = ("train", "m.onnx", *DATA, "--batch-size", 4, "--output", "t.onnx", "--log", "log")
@@ -71,6 +73,21 @@ def test_the_last_short_window_is_applied_and_a_longer_run_goes_on_inside_it(abe
     abele_cli(*flags, "--steps", 4).check()
     abele_cli(*flags, "--steps", 4, "--checkpoint", "d", "--output", "u.safetensors").check()
     assert Path("t.safetensors").read_bytes() == Path("u.safetensors").read_bytes()
+
+
+def test_a_last_window_that_fails_halfway_is_not_saved_as_a_checkpoint(abele_cli, monkeypatch):
+    Path("o.toml").write_text("accumulation_steps = 4\n")
+    run = LoadedProgram.run
+
+    def fail_after_flush(program, inputs):
+        outputs = run(program, inputs)
+        if program.variable("training.flush"):
+            raise TransferError("cannot write the spill file")
+        return outputs
+
+    monkeypatch.setattr(LoadedProgram, "run", fail_after_flush)
+    abele_cli(*TRAIN, "--config", "o.toml")
+    assert set(load_file("t.step-3.safetensors")) == {"w", "b"}
 
 
 def test_shuffling_follows_the_seed_and_takes_each_example_once_an_epoch(abele_cli):
