@@ -4,24 +4,26 @@ import time
 from collections.abc import Callable, Generator
 from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ...protocol.results import TrainingInfo
 from ...runtime.executable import Executable
 from ...support.dtypes import is_integer
-from ...support.errors import Error, InputError, NeedsElementsError, OptionError
+from ...support.errors import Error, InputError, NeedsElementsError
 from ...support.files.space import check_space
 from ...support.interrupts import STOP_SIGNALS, Interrupts, interruption
-from ...support.messages import listed, reason
-from ...support.training import LABELS, LOSS, PREDICTIONS
+from ...support.messages import reason
+from ...support.training import LOSS
 from ..data.examples import Examples
-from .checkpoint import Checkpoint, checkpoint_file
-from .labels import check_range, counted
+from .checkpoint import checkpoint_file
+from .continuation import changed_settings, check_same_run
+from .labels import check_range
 from .log import Log, Report
 from .rescue import rescue
-from .settings import DEFINING, changes
 from .trainer import Trainer
+from .validation import validate
 
 CHECKPOINT_SECONDS = 600
 
@@ -96,51 +98,15 @@ class TrainingLoop:
         self._replicas.agree({"the checkpoint that they find": found}, "resuming")
         if found == "none":
             return [f"{path} holds no checkpoint yet, so training starts from the beginning"]
-        checkpoint = self._trainer.load(path, self._check_same_run, lazily=True)
-        self.saved_step = done = self._trainer.steps_done
-        saved, self._trainer.is_flushed = checkpoint.record, checkpoint.is_flushed
-        if saved.run and not saved.run.get("is_order_keyed"):
+        trainer, steps = self._trainer, self._settings.steps
+        check = partial(check_same_run, trainer, self._info, self._terms, steps)
+        checkpoint = trainer.load(path, check, lazily=True)
+        self.saved_step = done = trainer.steps_done
+        trainer.is_flushed = checkpoint.is_flushed
+        if (run := checkpoint.record.run) and not run.get("is_order_keyed"):
             self._data.shuffle.use_fisher_yates()
-        settings = {**saved.run.get("optimizer", {}), **saved.settings}
-        notes = [f"resuming after step {done} of {self._settings.steps}"]
-        for change in changes(settings, self._trainer.settings):
-            # Without a budget, the recorded plans are followed.
-            if (change.name, change.new) != ("memory", None):
-                notes.append(str(change))
-        if not saved.settings:
-            notes.append(
-                "the checkpoint is from a release that recorded no checksums and no options, so "
-                "damage or a change of --config would go unnoticed"
-            )
-        return notes
-
-    def _check_same_run(self, checkpoint: Checkpoint) -> None:
-        """Refuses a checkpoint from which this run would be no continuation."""
-        saved, trainer = checkpoint.record, self._trainer
-        others = changes(saved.run.get("initial", {}), self._info.initial)
-        # A session's checkpoint fits any model that differs only in the weights that it holds.
-        others += changes(saved.weights, trainer.model_checksums) if saved.run else []
-        if others:
-            checkpoint.refuse(
-                f"its run began from other values of {listed(sorted({x.name for x in others}))}",
-                "it comes from another model",
-            )
-        defining = {name: trainer.settings[name] for name in DEFINING}
-        others = changes(saved.run.get("terms", {}), self._terms)
-        for name, old, new in others + changes(saved.settings, defining):
-            checkpoint.refuse(
-                f"{name} was {old} and is now {new}", "resume as the run began, or start another"
-            )
-        if checkpoint.is_flushed and checkpoint.step < self._settings.steps:
-            checkpoint.refuse(
-                "its run has ended by applying a short window of accumulation_steps",
-                f"resume with {checkpoint.step} steps, as then",
-            )
-        if checkpoint.step > self._settings.steps:
-            raise OptionError(
-                f"the checkpoint {checkpoint.path} is at step {checkpoint.step}, past the "
-                f"{self._settings.steps} that this run has in all; ask for more steps or epochs"
-            )
+        notes = changed_settings(checkpoint.record, trainer.settings)
+        return [f"resuming after step {done} of {steps}", *notes]
 
     def prepare(self, output: Path) -> None:
         """Makes every program and counts the disk space, so that nothing is refused later."""
@@ -289,28 +255,8 @@ class TrainingLoop:
             return
         if self._validation is not None and (done % every == 0 or done == self._settings.steps):
             with _blaming(self._validation):
-                report = self._validate(self._validation)
+                report = validate(self._trainer, self._info, self._validation)
             self._record(report, show)
-
-    def _validate(self, examples: Examples) -> Report:
-        """The mean over all labels that count or, for a loss without classes, over examples."""
-        start, total, count, right = time.perf_counter(), 0.0, 0, list[int]()
-        for number in range(len(examples)):
-            batch = examples.batch(number)
-            share = len(examples.part(number))
-            outputs = self._trainer.evaluate(batch, is_active := share > 0)
-            if is_active and len(self._info.classes) == 1:
-                ((name, classes),) = self._info.classes.items()
-                share = int(counted(batch[name], classes).sum())
-            if PREDICTIONS in outputs:
-                right.append(is_active * int((outputs[PREDICTIONS] == batch[LABELS]).sum()))
-            total, count = total + float(outputs[LOSS]) * share, count + share
-            # The budget has room for one batch at a time.
-            del batch, outputs
-        total, count, hits = self._replicas.total([total, count, sum(right)], "validating")
-        count, seconds = max(count, 1), time.perf_counter() - start
-        accuracy = hits / count if right else None
-        return Report("validation", self._trainer.steps_done, total / count, seconds, accuracy)
 
     def _record(self, report: Report, show: Callable[[Report], None]) -> None:
         if self._log:
