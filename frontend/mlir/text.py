@@ -16,7 +16,7 @@ from xdsl.utils.lexer import Input, Span
 from ...dialects.names import label_of, tensor_name, to_ir
 from ...dialects.origins import origin_of, own_origin, with_origin
 from ...passes.verify import check_module
-from ...support.errors import Error, ModelError
+from ...support.errors import AmbiguityError, Error, ModelError
 from ...support.files.sniffing import sniff_placeholder
 from ...support.files.text import decode
 from ...support.messages import reason
@@ -133,6 +133,9 @@ def explaining(place: str, when: str = "") -> Generator[None]:
         yield
     except DiagnosticException as error:
         raise _explained(error, place, when) from None
+    except AmbiguityError:
+        # It names both of its ops, after the opening words that callers look for.
+        raise
     except Error as error:
         error.args = (with_node(error),)
         raise

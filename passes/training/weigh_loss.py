@@ -24,6 +24,8 @@ from ..utils.rewriting import emitter_at
 from ..utils.streams import loss_output
 from .autodiff.rules import RULES
 
+_FACTORING = graph.MulOp | graph.DivOp | graph.ViewOp | graph.CastOp
+
 
 @dataclass(frozen=True)
 class WeighLossPass(Pass):
@@ -85,7 +87,8 @@ def _divisors(ops: Sequence[graph.TensorOp], kinds: BatchDependence) -> Iterator
         value, divides = work.pop()
         if divides:
             yield value
-        if isinstance(op := value.owner, graph.MulOp | graph.DivOp | graph.ViewOp | graph.CastOp):
+        op = value.owner
+        if isinstance(op, _FACTORING) or (divides and isinstance(op, graph.AddOp | graph.SubOp)):
             for n, x in enumerate(op.operands):
                 factor = x, divides != (isinstance(op, graph.DivOp) and n == 1)
                 if kinds[x] is BatchKind.REPLICATED and factor not in seen:

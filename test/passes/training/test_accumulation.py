@@ -103,6 +103,12 @@ def weight_after(formula, window, **fields):
             [[8], [1]],
             {},
         ),
+        (
+            """s = ReduceSumSquare<keepdims = 0>(y) n = Size(y) c = Cast<to = 1>(n)
+            d = Add(c, c) loss = Div(s, d)""",
+            [[8], [1]],
+            {},
+        ),
     ],
 )
 def test_uneven_steps_make_the_update_of_their_one_batch(formula, sizes, fields):
