@@ -53,6 +53,8 @@ class Interpreter:
         self._rows: dict[tuple[str, int], Array] = {}
         self._inputs: Mapping[str, Array] = {}
         self._outputs: dict[str, Array] = {}
+        self.gradients: dict[str, Array] = {}
+        """What `graph.gradient` last handed over, by the weight's symbol."""
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """Runs the entry function, whose inputs and outputs are host streams."""
@@ -89,6 +91,12 @@ class Interpreter:
                 self._state |= saved
                 self._rows = {row: x for row, x in self._rows.items() if row[0] not in marked}
                 self._rows |= {row: x for row, x in rows.items() if row[0] in marked}
+
+    def buffer(self, symbol: str) -> Array:
+        """The present rows of a remote buffer."""
+        op = self._symbols[symbol]
+        assert isinstance(op, transfers.BufferOp)
+        return np.stack([self._held((symbol, row)) for row in range(transfers.rows_of(op))])
 
     def _body_of(self, symbol: str) -> Block:
         function = self._symbols[symbol]
@@ -166,6 +174,10 @@ class Interpreter:
     ) -> list[Array]:
         new = _with_part(self.variable(op.symbol), op.positions, operands[0])
         self._state[op.symbol] = Alias.of(new)
+        return []
+
+    def gradient(self, op: graph.GradientOp, operands: list[Array], _: object) -> list[Array]:
+        self.gradients[op.symbol] = np.array(operands[0])
         return []
 
     def skip(self, *_: object) -> list[Array]:
@@ -254,7 +266,7 @@ _HANDLERS: dict[type[Operation], Callable[[Interpreter, Any, list[Array], Any], 
     graph.ReadOp: Interpreter.read,
     graph.AssignOp: Interpreter.assign,
     graph.AssignPartOp: Interpreter.assign_part,
-    graph.GradientOp: Interpreter.skip,
+    graph.GradientOp: Interpreter.gradient,
     graph.CallMarkOp: Interpreter.skip,
     graph.CopyOp: Interpreter.copy,
     transfers.LoadOp: Interpreter.load,

@@ -15,33 +15,33 @@ from .syntax import integer
 FORMAT_VERSION = 1
 MAIN = "main"
 
-_FORMAT = "abele.format"
-_PASSES = "abele.passes"
-_SOURCE = "abele.source"
+FORMAT = "abele.format"
+PASSES = "abele.passes"
+SOURCE = "abele.source"
 
 
 def new_module(source: str | None = None) -> ModuleOp:
     """An empty module. Given a `source`, it stands for that ONNX file until it is imported."""
-    attributes: dict[str, Attribute] = {_FORMAT: integer(FORMAT_VERSION)}
+    attributes: dict[str, Attribute] = {FORMAT: integer(FORMAT_VERSION)}
     if source is not None:
-        attributes[_SOURCE] = to_ir(source)
+        attributes[SOURCE] = to_ir(source)
     return ModuleOp([], attributes)
 
 
 def source_of(module: ModuleOp) -> str | None:
-    source = module.attributes.get(_SOURCE)
+    source = module.attributes.get(SOURCE)
     return from_ir(source) if isinstance(source, StringAttr) else None
 
 
 def take_source(module: ModuleOp) -> str | None:
     """Removes the module's source attribute, and returns the path that it held."""
     source = source_of(module)
-    module.attributes.pop(_SOURCE, None)
+    module.attributes.pop(SOURCE, None)
     return source
 
 
 def check_format(module: ModuleOp) -> None:
-    version = module.attributes.get(_FORMAT, integer(FORMAT_VERSION))
+    version = module.attributes.get(FORMAT, integer(FORMAT_VERSION))
     if not isa(version, IntegerAttr) or version.value.data != FORMAT_VERSION:
         raise ModelError(
             f"the IR has format {version}, and this abele reads format {FORMAT_VERSION}; "
@@ -50,27 +50,27 @@ def check_format(module: ModuleOp) -> None:
 
 
 def passes_done(module: ModuleOp) -> list[str]:
-    done = module.attributes.get(_PASSES)
+    done = module.attributes.get(PASSES)
     return [name.data for name in done] if isa(done, ArrayAttr[StringAttr]) else []
 
 
 def states_format(module: ModuleOp) -> bool:
     """Whether abele made the module. Hand-written IR is bare, and states no format."""
-    return _FORMAT in module.attributes
+    return FORMAT in module.attributes
 
 
 def record_pass(module: ModuleOp, name: str) -> None:
     """Notes that a pass has run. Hand-written IR is left bare."""
     if states_format(module):
         names = [*passes_done(module), name]
-        module.attributes[_PASSES] = ArrayAttr(StringAttr(name) for name in names)
+        module.attributes[PASSES] = ArrayAttr(StringAttr(name) for name in names)
 
 
 @contextmanager
 def unrecorded_passes(module: ModuleOp) -> Generator[None]:
     """Hides the module's list of passes, which grows even if a pass changes nothing."""
     whole = module.attributes
-    module.attributes = {name: value for name, value in whole.items() if name != _PASSES}
+    module.attributes = {name: value for name, value in whole.items() if name != PASSES}
     try:
         yield
     finally:

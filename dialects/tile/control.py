@@ -20,6 +20,9 @@ from ...support.dtypes import BOOL
 from ..syntax import DIRECTIVES, Integer, integer, require
 from ..types import MAX_BYTES, dtype_of, size_of
 
+ALIGNMENT = 64
+"""The bytes of a cache line, of which every scratch offset is a multiple."""
+
 
 @irdl_op_definition
 class RepeatOp(IRDLOperation):
@@ -118,3 +121,4 @@ class CallOp(IRDLOperation):
     def verify_(self) -> None:
         at = 0 if self.at is None else self.at.value.data
         require(0 <= at < MAX_BYTES, "the frame's offset must not be negative", at)
+        require(at % ALIGNMENT == 0, f"the frame's offset must be a multiple of {ALIGNMENT}", at)

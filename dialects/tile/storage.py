@@ -42,10 +42,13 @@ from ..syntax import (
     require,
 )
 from ..types import ELEMENT_TYPES, MAX_BYTES, check_size, dtype_of, shape_of
-from .control import trip_count
+from .control import ALIGNMENT, trip_count
 
-ALIGNMENT = 64
-"""The bytes of a cache line, of which every scratch offset is a multiple."""
+UNDEFINED = "undefined"
+"""A unit attribute on scratch memory or an output that may be read where nothing has written it.
+
+It stems from a `graph.init` that holds anything. On a function, it holds for the arguments.
+"""
 
 
 @lru_cache(maxsize=4096)

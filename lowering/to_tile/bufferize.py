@@ -1,16 +1,19 @@
 """Bufferization: the change of level, from tensors as values to steps on memory."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, UnitAttr
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from ...dialects import exchange, graph, tile
 from ...dialects.graph.marks import SPECULATIVE
 from ...passes.analysis import AliasAnalysis
 from ...passes.analysis.levels import is_tile_ir
+from ...passes.analysis.unwritten import unwritten_reads
 from ...passes.base import Pass
 from . import rules as rules
 from .buffers import Variables
@@ -51,12 +54,22 @@ class BufferizePass(Pass):
         )
         stored_once = {stream for stream, count in stores.items() if count == 1}
         variables = Variables(module)
-        lowered = [
-            FunctionLowering(f, variables, aliases, stored_once).lowered()
-            for f in aliases.functions
-        ]
+        lowerings, lowered = list[FunctionLowering](), list[Operation]()
+        for function in aliases.functions:
+            lowerings.append(FunctionLowering(function, variables, aliases, stored_once))
+            lowered.append(lowerings[-1].lowered())
         for old, new in zip(aliases.functions, lowered, strict=True):
             Rewriter.replace_op(old, new)
+        _mark_undefined(module, [root for lowering in lowerings for root in lowering.undefined])
+
+
+def _mark_undefined(module: ModuleOp, buffers: Sequence[SSAValue]) -> None:
+    """Marks the buffers that start with any contents, unless steps fill them before all reads."""
+    if buffers and unwritten_reads(module, AliasAnalysis(module)):
+        for buffer in buffers:
+            op = buffer.owner.parent_op() if isinstance(buffer.owner, Block) else buffer.owner
+            if op is not None and not isinstance(op, tile.StateOp):
+                op.attributes[tile.UNDEFINED] = UnitAttr()
 
 
 def _lower_variable(variable: graph.VariableOp) -> tile.VariableOp:

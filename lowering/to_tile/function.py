@@ -84,6 +84,9 @@ class FunctionLowering:
         self.hazards = VariableHazards(liveness, aliases)
         outputs = {stream: dest for stream, dest in self.streams.items() if stream in stored_once}
         self.chains = InplaceChains(self.buffers, self.loops)
+        self.undefined: list[SSAValue] = []
+        """The buffers in which a `graph.init` without a combiner lies."""
+
         self._dests = BufferAssignment(liveness, self.hazards, outputs, self.results, self.chains)
 
     def _declare_streams(self, ops: Sequence[Operation]) -> dict[StreamResource, Buffer]:

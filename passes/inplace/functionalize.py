@@ -106,7 +106,7 @@ class _Functionalizer:
             return [root for root in roots if isinstance(root, SSAValue)]
 
         for op in ops:
-            check_writable(op, aliases)
+            check_writable(op, aliases.own_accesses(op))
         self._written = set(owners(function))
         self._written_by = {op: owners(op) for op in ops if isinstance(op, scf.ForOp | scf.IfOp)}
         self._names: dict[SSAValue, tuple[SSAValue, SSAValue]] = {}

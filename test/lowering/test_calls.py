@@ -117,6 +117,8 @@ def test_arguments_share_memory_only_if_used_at_different_times(reread, is_refus
         %a = tile.alloc at 0 : {M}
         %b = tile.alloc at 64 : {M}
         %c = tile.alloc at 0 : {M}
+        %x = tile.input "x" : {M}
+        tile.copy "fill" %x to %a : {M}, {M}
         tile.call @f(%a, %b, %c) at 128 : ({M}, {M}, {M})
         func.return
       }}""")

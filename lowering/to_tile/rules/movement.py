@@ -38,7 +38,9 @@ def device_copy(lowering: FunctionLowering, op: exchange.DeviceCopyOp) -> None:
 @lowers(graph.InitOp)
 def init(lowering: FunctionLowering, op: graph.InitOp) -> None:
     dest = lowering.start_chain(op.result)
-    if op.combiner is not None:
+    if op.combiner is None:
+        lowering.undefined.append(dest.root)
+    else:
         identity = np.asarray(identity_of(op.combiner.data, dest.dtype), dest.dtype)
         lowering.steps.copy(lowering.steps.constant(identity).broadcast(dest.shape), dest)
 

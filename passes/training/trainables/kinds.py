@@ -9,7 +9,6 @@ from xdsl.ir import Operation, SSAValue, Use
 from ....dialects import graph
 from ....dialects.graph.marks import CONSTANT_NODE, ROLE, StatedRole
 from ....dialects.types import rank_of, shape_of, size_of
-from ....support.errors import ModelError
 from ...analysis.matching import origin_of
 from . import constants, scalars
 from .uses import Uses, backwards, long_axes, other_operand
@@ -123,12 +122,7 @@ def kind_of(
     `has_initializers` says that the model keeps its weights outside `Constant` nodes.
     """
     kind = by_use
-    if (role := variable.attributes.get(ROLE)) is not None:
-        if not isinstance(role, StringAttr) or role.data not in _BY_ROLE:
-            choices = ", ".join(f'"{role}"' for role in StatedRole)
-            raise ModelError(
-                f"{variable.variable_name!r} has the role {role}; use one of {choices}"
-            )
+    if isinstance(role := variable.attributes.get(ROLE), StringAttr):
         kind = _BY_ROLE[role.data]
     # The optimiser merges equal tensors, such as a new layer's scale and its variance.
     if kind.trains and by_use == _STATISTIC and len(uses.of_variable(variable)) > 1:

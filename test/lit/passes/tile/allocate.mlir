@@ -24,10 +24,12 @@ func.func @reuse(%x: memref<4xf32>) {
 // CHECK:           tile.call @reuse(%own) at 0
 func.func @loop(%x: memref<4xf32>) {
   %kept = tile.alloc : memref<4xf32>
+  tile.copy "in" %x to %kept : memref<4xf32>, memref<4xf32>
   tile.repeat 2 {
   ^bb0(%i: index):
     tile.copy "out" %kept to %x : memref<4xf32>, memref<4xf32>
     %own = tile.alloc : memref<4xf32>
+    tile.copy "own" %x to %own : memref<4xf32>, memref<4xf32>
     tile.call @reuse(%own) : (memref<4xf32>)
   }
   func.return

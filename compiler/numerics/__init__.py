@@ -1,0 +1,5 @@
+"""Finds the pass that changes a module's results or state, by running the IR on seeded inputs."""
+
+from .check import NumericsCheck
+
+__all__ = ["NumericsCheck"]
