@@ -2,7 +2,7 @@
 // RUN: abele-opt %s -p 'tile-set-chip{tiles-per-ipu=8},tile-plan-multi-conv{groups=fwd plan-type=serial}' | filecheck %s --check-prefix=SERIAL
 // RUN: abele-opt %s -p 'tile-set-chip{tiles-per-ipu=4 ipus=2},tile-plan-multi-conv{groups=fwd}' 2>&1 | filecheck %s --check-prefixes=IPUS,SERIAL
 
-// IPUS: abele-opt: warning: a parallel plan cannot span several IPUs; planning serially
+// IPUS: abele-opt: warning: {{.*}}multi_conv.mlir:{{[0-9:]+}} a parallel plan cannot span several IPUs; planning serially
 
 // The paths share a compute set on disjoint tiles. What the second needs stays before it, and
 // what needs the first moves behind it.
