@@ -58,6 +58,9 @@ def _by_default(variable: VariableOp, uses: Uses, has_initializers: bool) -> Ver
     by_use = kind_by_use(variable, uses)
     kind = kind_of(variable, by_use, uses, has_initializers)
     is_plain = kind.trains and by_use == WEIGHT and CONSTANT_NODE not in variable.attributes
+    if variable.trainable:
+        # Open all the same, as a checkpoint of an earlier release went by the guess alone.
+        return Verdict(variable, True, "marked trainable", is_open=not is_plain)
     return Verdict(variable, kind.trains, kind.description, kind.is_guess, is_open=not is_plain)
 
 
@@ -122,10 +125,10 @@ def _chosen(pattern: str, defaults: Mapping[str, Verdict], uses: Uses) -> list[s
 class ChooseTrainablesPass(Pass):
     """Afterwards the variables that training changes are marked `trainable`, and no others are.
 
-    By default they are the floats that get a gradient from the loss, and are `declared`, have
-    the `role` of a parameter, or have no role and are used as weights are. That leaves out most
-    scalars, running statistics, masks, position tables and an input's mean and deviation. A
-    `constant_node` trains only in a model that has no other float tensors.
+    By default they are the floats that get a gradient from the loss, and are `trainable` already
+    or `declared`, have the `role` of a parameter, or have no role and are used as weights are.
+    That leaves out most scalars, running statistics, masks, position tables and an input's mean
+    and deviation. A `constant_node` trains only in a model that has no other float tensors.
     `train` and `freeze` change that, with percent-encoded names or globs.
     """
 

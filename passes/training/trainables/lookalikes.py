@@ -33,7 +33,7 @@ def _merged(variable: graph.VariableOp, uses: Uses) -> Iterator[str]:
 
     One node is one layer, however many ops it has become. A declared weight never met an exporter.
     """
-    if DECLARED in variable.attributes:
+    if DECLARED in variable.attributes or variable.trainable:
         return
     layers: dict[str, set[str]] = {}
     for use in uses.of_variable(variable):

@@ -12,6 +12,9 @@
 // CHECK-NEXT: graph.variable trainable @gate
 // CHECK-NEXT: graph.variable @shift
 
+// So does the word of whoever wrote the IR.
+// CHECK-NEXT: graph.variable trainable @half
+
 // A glob chooses among the weights, and a name can choose a scalar too.
 // CHOSEN:      graph.variable trainable @layer.weight
 // CHOSEN-NEXT: graph.variable @layer.bias
@@ -25,6 +28,7 @@ graph.variable @layer.rows : tensor<4xi64> = #graph.bound
 graph.variable @layer.unused : tensor<2xf32> = #graph.bound
 graph.variable @gate : tensor<f32> = #graph.literal<0.5 : f32> {role = "parameter"}
 graph.variable @shift : tensor<2xf32> = #graph.bound {role = "buffer"}
+graph.variable trainable @half : tensor<f32> = #graph.literal<0.5 : f32>
 
 func.func @main() {
   %w = graph.read @layer.weight : tensor<3x2xf32>
@@ -38,7 +42,9 @@ func.func @main() {
   %gated = graph.mul %z, %gate : tensor<4x2xf32>, tensor<f32> -> tensor<4x2xf32>
   %shift = graph.read @shift : tensor<2xf32>
   %shifted = graph.add %gated, %shift : tensor<4x2xf32>, tensor<2xf32> -> tensor<4x2xf32>
-  %loss = graph.reduce sum %shifted [0, 1] : tensor<4x2xf32> -> tensor<1x1xf32>
+  %half = graph.read @half : tensor<f32>
+  %halved = graph.mul %shifted, %half : tensor<4x2xf32>, tensor<f32> -> tensor<4x2xf32>
+  %loss = graph.reduce sum %halved [0, 1] : tensor<4x2xf32> -> tensor<1x1xf32>
   exchange.host_store "loss", %loss : tensor<1x1xf32>
   return
 }
