@@ -13,7 +13,7 @@ from xdsl.ir import Operation
 from ..dialects import exchange, graph
 from ..dialects.graph import location_of, marks, placement_of
 from ..dialects.interfaces import Modifier, overwritten_by
-from ..dialects.module import entry_of, passes_done
+from ..dialects.module import entry_of, passes_done, source_of
 from ..dialects.transfers import LookupOp, RowAccessOp
 from ..support.training import LOSS
 from .analysis.batches import batched_inputs
@@ -151,6 +151,12 @@ _BLURRING = (
 )
 """The passes after which a mean over the batch may not be told from a sum, or found at all."""
 
+A_SOURCE = Need(
+    "an ONNX file that is not imported yet",
+    "the input is IR; give the ONNX file instead",
+    lambda ir: None if source_of(ir.module) else ir.module,
+    Lack.DONE,
+)
 GRAPH_IR = Need(
     "graph IR",
     "the IR is tile IR; run it before lower-to-tile",

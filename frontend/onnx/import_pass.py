@@ -21,6 +21,7 @@ from ...dialects.module import record_pass, take_source
 from ...dialects.names import from_word, from_words, to_word, to_words
 from ...dialects.types import tensor_type
 from ...passes.base import Pass
+from ...passes.needs import A_SOURCE
 from ...protocol.feeds import KnownInput, Symbols, check_shape
 from ...protocol.signature import TensorInfo
 from ...support.dtypes import Shape
@@ -55,7 +56,7 @@ class ImportOnnxPass(Pass):
     """
 
     name = "import-onnx"
-    needs = ()
+    needs = (A_SOURCE,)
 
     shapes: str = ""
     fetch: str = ""
