@@ -29,6 +29,7 @@ _RECOMPUTE_TYPES = {0: None, 1: KEEP, 2: RECOMPUTE}
 _TILE_SETS: dict[int, TileSet] = {0: "compute", 1: "io", 2: "compute"}
 """PopART's `TileSet`s, of which the last is undefined."""
 
+_HARMLESS = {"__debug_info_id": "it only serves PopART's debugger, and changes no result"}
 _NO_PLANS = "abele plans convolutions by itself"
 _NOT_READ = "PopART does not read it either"
 _IGNORED_BY_MULTI_CONV = {
@@ -97,9 +98,8 @@ def ignored_attributes(model: ModelProto) -> list[str]:
         for attribute in node.attribute:
             name = attribute.name
             if name in own or (name.startswith("__") and name not in _HONOURED):
-                labels[
-                    f"the attribute {name!r}", own.get(name, "abele has no such setting")
-                ].append(label)
+                reason = own.get(name) or _HARMLESS.get(name, "abele has no such setting")
+                labels[f"the attribute {name!r}", reason].append(label)
             elif name == _OUTPUT_LOCATION and attribute.ints[3:4] == [1]:
                 labels[f"the sharding in {name!r}", "only variables are sharded"].append(label)
     return [

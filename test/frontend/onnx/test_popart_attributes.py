@@ -121,6 +121,11 @@ def test_default_options_honour_both_attributes_and_train_alike(tmp_path):
     np.testing.assert_allclose(*results, 1e-6, 1e-7)
 
 
+def test_a_debugging_id_is_named_as_harmless():
+    with pytest.warns(UserWarning, match="'__debug_info_id' of node 'a' .* changes no result"):
+        abele.InferenceSession(chain(a={"__debug_info_id": 7}))
+
+
 def test_each_ignored_attribute_is_named_once_with_its_nodes(tmp_path, abele_cli, abele_opt):
     stage = {"__pipeline_stage": 1}
     callee = graph_of([op("Neg", "p", "q", name="inner", __colour="red", **stage)], "p", "q")
