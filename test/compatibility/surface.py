@@ -9,6 +9,7 @@ import inspect
 from contextlib import redirect_stdout, suppress
 from dataclasses import MISSING, fields, is_dataclass
 from importlib.metadata import distribution
+from importlib.util import find_spec
 from io import StringIO
 from typing import Literal, get_args, get_origin, get_type_hints
 from unittest import mock
@@ -17,6 +18,14 @@ import abele
 from abele.tools.universe import UNIVERSE
 
 _NOT_OPERATORS = {"__init__", "__repr__", "__setattr__", "__delattr__"}
+_EXTENSION_MEMBERS = {
+    "BodyBuilder": "__call__ constant",
+    "Expr": "shape dtype value apply wrap like exp sqrt maximum minimum where cast reshape "
+    "transpose broadcast slice matmul sum mean",
+    "Pass": "needs rewrite",
+    "Site": "position shape x operand y g",
+    "TensorOp": "__init__ infer_type",
+}
 
 
 def incompatibilities(old, new):
@@ -33,7 +42,7 @@ def incompatibilities(old, new):
 
 
 def surface():
-    return dict(sorted([*_python(), *_commands(), *_plugin()]))
+    return dict(sorted([*_python(), *_extension(), *_commands(), *_plugin()]))
 
 
 def parameters(function):
@@ -116,6 +125,29 @@ def _python():
     yield from _members("abele.Builder", builder)
     yield from _members("abele.Builder.input()", x)
     yield from _members("abele.Builder.remote_buffer()", builder.remote_buffer("rows", (2,)))
+
+
+def _extension():
+    """The names of `abele.extend`, and the members of its classes that its reference offers."""
+    if find_spec("abele.extend") is None:
+        return
+    from abele import extend
+
+    for name in extend.__all__:
+        value = getattr(extend, name)
+        is_called = inspect.isfunction(value) or value is extend.TilingAxis
+        yield f"abele.extend.{name}", parameters(value) if is_called else []
+    for name, members in _EXTENSION_MEMBERS.items():
+        kind = getattr(extend, name)
+        for member in members.split():
+            if inspect.isfunction(value := getattr(kind, member, None)):
+                yield f"abele.extend.{name}.{member}", parameters(value)
+            elif value is not None or member in kind.__annotations__:
+                yield f"abele.extend.{name}.{member}", []
+    for name, value in vars(extend.graph).items():
+        if name.endswith("Op") and getattr(value, "name", "").startswith("graph."):
+            operands = value.get_irdl_definition().operands
+            yield f"abele.extend.graph.{name}", [operand for operand, _ in operands]
 
 
 def _commands():

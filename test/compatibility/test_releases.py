@@ -132,6 +132,13 @@ def test_no_public_name_flag_or_option_is_gone(release):
     assert incompatibilities(json.loads((release / "surface.json").read_text()), surface()) == []
 
 
+def test_the_surface_has_what_plugins_use():
+    found = surface()
+    assert "decomposition=" in found["abele.extend.register_op"]
+    assert found["abele.extend.graph.DivOp"] == ["lhs", "rhs"]
+    assert {"abele.extend.Expr.value", "abele.extend.Site.g"} <= found.keys()
+
+
 def test_the_first_release_is_found():
     assert "edf6898" in {path.parent.name for path in PROGRAMS}
 
