@@ -45,6 +45,7 @@ _ROLE = _Constraint(
 
 _MODULE, _FUNCTION = _kind("the module", ModuleOp), _kind("a function", func.FuncOp)
 _VARIABLE, _CODELET = _kind("a variable", graph.VariableLike), _kind("a codelet", tile.CodeletOp)
+_STATE = _kind("a variable or an exchange.buffer", graph.VariableLike | transfers.BufferOp)
 # A new op inherits these from the op that it stems from, so any op may come to have them.
 _INNER = _Constraint(
     "an op inside a function",
@@ -69,7 +70,7 @@ ATTRIBUTES: dict[str, tuple[_Constraint, _Constraint]] = {
     tile.NEEDS_WAITS: (_UNIT, _FUNCTION),
     marks.REDUCED: (_UNIT, _FUNCTION),
     marks.ROLE: (_ROLE, _VARIABLE),
-    marks.SPECULATIVE: (_UNIT, _VARIABLE),
+    marks.SPECULATIVE: (_UNIT, _STATE),
     marks.DECLARED: (_UNIT, _VARIABLE),
     marks.COUNTS: (_UNIT, _VARIABLE),
     marks.CONSTANT_NODE: (_UNIT, _VARIABLE),

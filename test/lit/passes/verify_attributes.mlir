@@ -69,3 +69,8 @@ func.func @main(%x: tensor<2xf32>) {
   %y = graph.relu %x {acme.placement = 3, note = 1} : tensor<2xf32>
   func.return
 }
+
+// -----
+
+// A failed step's stores to a buffer are taken back, as its assignments are.
+exchange.buffer @rows rows 8 : tensor<4xf32> {speculative}
