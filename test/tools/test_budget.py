@@ -155,7 +155,8 @@ def test_a_plan_counts_what_the_whole_run_will_write(training, abele_cli):
     plan = json.loads(abele_cli("plan", *training, *flags, "--json").check().out)
     slices = 2 * 4 * (4 * 3 + 3)
     assert (plan["steps"], plan["read_bytes"], plan["written_bytes"]) == (6, slices, slices)
-    assert plan["disk_bytes"] == 4 * 4096
+    # Two moments of two weights, each with a shadow until its step is known to be good.
+    assert plan["disk_bytes"] == 2 * 4 * 4096
     saved = plan["total_written_bytes"] - 6 * slices - os.path.getsize("m.onnx")
     assert 2 * 1.5 * slices <= saved < 2 * 2 * slices
     assert plan["peak_bytes"] == sum(plan["peak_parts"].values())

@@ -14,6 +14,7 @@ import abele
 from abele.compiler.driver import schedule_of
 from abele.dialects import graph
 from abele.dialects.exchange import DeviceCopyOp
+from abele.dialects.graph.marks import UPDATE
 from abele.dialects.module import entry_of
 
 CHAINS = [(3, 3), (1, 2), (2, 4)]
@@ -86,7 +87,8 @@ def test_four_micro_batches_become_two_calls_of_two_calls(pairs, context):
     module = chain_step(pairs, 4, shrink=1, batch_context=context, outline_threshold=-1)
     assert {entry.micro_batch for entry in schedule_of(module)} == {None}
     main = entry_of(module)
-    calls = Counter(call.callee for call in ops_of(main, func.CallOp))
+    # The optimizer has repeats of its own, one for each weight.
+    calls = Counter(op.callee for op in ops_of(main, func.CallOp) if UPDATE not in op.attributes)
     assert set(calls.values()) == {2}
     assert not ops_of(main, graph.MatmulOp)
 
