@@ -19,6 +19,7 @@ from ...support.training import LOSS
 from ..data.examples import Examples
 from .checkpoint import checkpoint_file
 from .continuation import changed_settings, check_same_run
+from .export import disk_claims, export
 from .labels import check_range
 from .log import Log, Report
 from .rescue import rescue
@@ -129,7 +130,9 @@ class TrainingLoop:
                 program = trainer.prepare(examples.batch(number), examples is validation)[0]
             executables.append(program.executable)
             examples.take_as({stream.name: stream.dtype for stream in program.executable.inputs})
-        check_space(trainer.claims(executables, output, self._settings.checkpoint, self._saves))
+        check_space(
+            disk_claims(trainer, executables, output, self._settings.checkpoint, self._saves)
+        )
 
     @property
     def _saves(self) -> int:
@@ -163,7 +166,7 @@ class TrainingLoop:
                     # After the checkpoint, so that a longer run can go on inside the window.
                     if self._trainer.pending_steps:
                         self._apply_last_window(show, is_owed or done < self._settings.steps)
-                    self._trainer.export(output)
+                    export(self._trainer, output)
                     # A replica that is done must still be there if another needs to save.
                     self._replicas.collect(None, "ending the run")
                 # All is written, so nothing is left for a signal to stop.
@@ -200,7 +203,7 @@ class TrainingLoop:
             (trainer.is_torn,) = self._any(trainer.is_torn)
             if is_uneven or (trainer.is_torn and self.saved_step is not None):
                 return "the last step failed halfway, so its weights were not saved"
-            if self._any(trainer.overflowed_weight() is not None)[0]:
+            if self._any(trainer.variables.overflowed_weight() is not None)[0]:
                 return f"the weights of step {done} are NaN or infinite, so they were not saved"
             if self._settings.checkpoint:
                 with suppress(Error):
@@ -218,7 +221,7 @@ class TrainingLoop:
         if any(signalled):
             raise interruption(STOP_SIGNALS[signalled.index(True)])
         # A weight that has overflowed is for the next step's loss to report.
-        if is_due and not self._any(self._trainer.overflowed_weight() is not None)[0]:
+        if is_due and not self._any(self._trainer.variables.overflowed_weight() is not None)[0]:
             self._save()
 
     def _any(self, *flags: bool) -> list[bool]:

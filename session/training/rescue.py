@@ -9,6 +9,7 @@ from typing import Any
 
 from ...support.errors import Error
 from ..data.header import SAFETENSORS
+from .export import export
 from .trainer import Trainer
 
 
@@ -26,7 +27,7 @@ def rescue(trainer: Trainer, output: Path, run: Mapping[str, Any]) -> str:
             return f"step {step} is saved in {path}; go on with --checkpoint {path} --resume"
     for path in places:
         with suppress(Error):
-            trainer.export(path)
+            export(trainer, path)
             caveat = ", and may hold a part of the failed step" if trainer.is_torn else ""
             return f"only the weights of step {step} could be saved; they are in {path}{caveat}"
     raise Error(f"none of {', '.join(str(folder.absolute()) for folder in folders)} can take it")

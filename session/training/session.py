@@ -21,6 +21,7 @@ from ..budget import Budget, with_threads
 from ..inference import Session, checked_options
 from ..model import Model, ModelLike
 from .checkpoint import Checkpoint
+from .export import export
 from .settings import DEFINING, changes
 from .trainer import Trainer
 
@@ -129,7 +130,7 @@ class TrainingSession(Session):
 
     def export(self, path: PathLike) -> None:
         """Writes the model with its new weights or, to a `.safetensors` file, those alone."""
-        self._trainer.export(_path(path))
+        export(self._trainer, _path(path))
 
     def close(self) -> None:
         self._trainer.close()

@@ -1,9 +1,9 @@
-"""The programs and the state of one model's training, under the session and the command alike."""
+"""One model's steps and checkpoints, under the session and the command alike."""
 
 import math
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, fields, replace
 from functools import partial
 from pathlib import Path
@@ -11,31 +11,24 @@ from threading import RLock
 from typing import Any
 
 from ...protocol.feeds import ArrayType, Shapes, feedable, fixed_shapes, open_inputs, shapes_key
-from ...protocol.model_files import ModelFiles
 from ...protocol.optimizers import Optimizer
 from ...protocol.options import Options, budget_of, locations_of
 from ...protocol.request import CompileRequest, TrainingSpec
 from ...protocol.results import TrainingInfo
 from ...runtime.cache import spill_folder
-from ...runtime.executable import Executable, Variable
 from ...runtime.forks import after_fork
 from ...runtime.machine import LoadedProgram
 from ...runtime.replicas import ALONE, Replicas
-from ...runtime.requirements import evicted_bytes, mutable_bytes
-from ...runtime.storage.state import ChunkedValue
-from ...support.dtypes import FLOAT64, INT64, Array, Shape, is_float
+from ...support.dtypes import Array, Shape
 from ...support.errors import (
     Error,
     InputError,
     ModelError,
-    OptionError,
     TransferError,
-    UnsupportedError,
 )
-from ...support.files.destinations import check_destination, data_files, writing
+from ...support.files.destinations import check_destination, writing
 from ...support.files.locks import FileLock
 from ...support.files.page_cache import uncache
-from ...support.files.space import Claim
 from ...support.messages import listed
 from ...support.plan import Plan
 from ...support.training import (
@@ -44,15 +37,12 @@ from ...support.training import (
     LABELS,
     LOSS,
     RATE,
-    REPLICA,
     SEED,
     STEP,
     TOTAL_STEPS,
     WARMUP_STEPS,
-    WINDOW_WEIGHT,
-    weight_of,
 )
-from ..data.header import SAFETENSORS, Typed, check_names
+from ..data.header import Typed, check_names
 from ..model import Model
 from ..programs import ProgramCache, Specialization
 from .checkpoint import (
@@ -60,21 +50,15 @@ from .checkpoint import (
     Record,
     checkpoint_file,
     lock_checkpoint,
-    write_arrays,
     write_checkpoint,
 )
 from .labels import fitted_labels, label_shape_of, unshifted_warning
 from .settings import settings_of
-from .shards import as_held, whole_value, write_on_first
+from .variables import SAVED_SCALARS, UNSAVED, TrainingVariables, Values
 
 Batch = Mapping[str, Array]
 _Choice = tuple[TrainingSpec, TrainingInfo]
 
-_SAVED_SCALARS = {STEP: INT64, SEED: INT64, RATE: FLOAT64}
-_SCHEDULE = {WARMUP_STEPS: INT64, TOTAL_STEPS: INT64}
-"""The scalars that follow the optimizer given, so that a resumed run can be made longer."""
-
-_UNSAVED = {*_SCHEDULE, ACTIVE, FLUSH, REPLICA}
 _LOCAL_OPTIONS = ("threads", "spill_dir")
 _MOST_LOCKS = 8
 """How many of the latest checkpoints stay locked. Each takes a file descriptor."""
@@ -99,7 +83,7 @@ class Trainer:
         spec = model.budget.replicated(spec, replicas.count, model.weight_bytes)
         self.replicas = replicas
         assert spec.optimizer is not None
-        self._model, self._spec, self._options, self._warn = model, spec, options, warn
+        self.model, self._spec, self._options, self._warn = model, spec, options, warn
         self.optimizer: Optimizer = spec.optimizer
         self._machine = model.new_machine(options, replicas)
         if replicas.count > 1:
@@ -126,44 +110,35 @@ class Trainer:
         self.is_torn = False
         """Whether a step failed in a way that may have left a part of its update."""
 
-        scalars = (_SAVED_SCALARS | _SCHEDULE | {ACTIVE: INT64}).items()
-        self._machine.state.declare([Variable(n, (), dtype, 0, False, b"") for n, dtype in scalars])
-        self._scalar(SEED)[...], self.rate = seed, self.optimizer.lr
-        self._scalar(WARMUP_STEPS)[...] = self.optimizer.warmup_steps
-        self._scalar(TOTAL_STEPS)[...] = self.optimizer.total_steps or 0
-
-    @property
-    def _state(self) -> Mapping[str, Variable]:
-        return self._machine.state.mutable
-
-    def _scalar(self, name: str) -> Array:
-        storage = self._machine.state.get(name)
-        assert storage is not None
-        return storage
+        locations = replace(locations_of(options), sharded_state=spec.shard_limit)
+        self.variables = TrainingVariables(self._machine, replicas, locations)
+        self.variables.scalar(SEED)[...], self.rate = seed, self.optimizer.lr
+        self.variables.scalar(WARMUP_STEPS)[...] = self.optimizer.warmup_steps
+        self.variables.scalar(TOTAL_STEPS)[...] = self.optimizer.total_steps or 0
 
     @property
     def steps_done(self) -> int:
-        return int(self._scalar(STEP))
+        return int(self.variables.scalar(STEP))
 
     @property
     def rate(self) -> float:
-        return float(self._scalar(RATE))
+        return float(self.variables.scalar(RATE))
 
     @rate.setter
     def rate(self, value: float) -> None:
-        self._scalar(RATE)[...] = value
+        self.variables.scalar(RATE)[...] = value
 
     def training_info(
         self, shapes: Shapes | None = None, label_shape: Shape = ()
     ) -> TrainingInfo | None:
         """What trains, which is learnt once. None means that this needs the real shapes."""
         if self._info is None:
-            shapes = fixed_shapes(self._model.signature) if shapes is None else shapes
+            shapes = fixed_shapes(self.model.signature) if shapes is None else shapes
             request = CompileRequest(shapes or {}, self._options, self._spec, (), label_shape)
-            if found := self._model.training_info(request, guess_shapes=shapes is None):
-                self._machine.state.declare(map(self._as_held, found.state))
+            if found := self.model.training_info(request, guess_shapes=shapes is None):
+                self._machine.state.declare(map(self.variables.as_held, found.state))
                 # Taken at once, since a checkpoint must be possible after the files have gone.
-                self.model_checksums = self._model.checksums(found.tensors, self._machine.state)
+                self.model_checksums = self.model.checksums(found.tensors, self._machine.state)
                 self._info = found
                 for message in found.warnings:
                     self._warn(message)
@@ -175,7 +150,7 @@ class Trainer:
         self._evaluator.expect_batches(full_batch)
 
     def expect_evaluation(self, shapes: Shapes, label_shape: Shape) -> None:
-        self._model.budget.expect(self._evaluator.request_for(shapes, label_shape))
+        self.model.budget.expect(self._evaluator.request_for(shapes, label_shape))
 
     def specialize(
         self, feed: Mapping[str, Array | ArrayType], to_evaluate: bool
@@ -206,14 +181,14 @@ class Trainer:
     def _late_warnings(self, shapes: Shapes, label_shape: Shape) -> list[str]:
         """The warnings that needed a batch's shapes, such as doubts about the classes' axis."""
         request = CompileRequest(shapes, self._options, self._spec, (), label_shape)
-        found = self._model.training_info(request, guess_shapes=False)
+        found = self.model.training_info(request, guess_shapes=False)
         return [x for x in found.warnings if x not in self._known().warnings] if found else []
 
     def step(self, feed: Batch, is_active: bool = True) -> dict[str, Array]:
         """Takes one step. An inactive replica takes part, but its examples count for nothing."""
         with self.lock, self.replicas.together():
             program, inputs = self.prepare(feed)
-            number, self._scalar(ACTIVE)[...] = self.steps_done + 1, is_active
+            number, self.variables.scalar(ACTIVE)[...] = self.steps_done + 1, is_active
             outputs = self._update(program, inputs, number)
             if self.steps_done == number:
                 return outputs
@@ -256,46 +231,37 @@ class Trainer:
             # IR that had its optimizer already may have no way to do it.
             if FLUSH in program.executable.main.variables:
                 program.make_resident()
-                self._scalar(ACTIVE)[...], self._scalar(FLUSH)[...] = is_active, 1
+                self.variables.scalar(ACTIVE)[...], self.variables.scalar(FLUSH)[...] = is_active, 1
                 self._update(program, inputs, self.steps_done)
                 self.is_flushed = True
 
     def evaluate(self, feed: Batch, is_active: bool = True) -> dict[str, Array]:
         with self.lock, self.replicas.together():
             program, inputs = self.prepare(feed, to_evaluate=True)
-            self._scalar(ACTIVE)[...] = is_active
+            self.variables.scalar(ACTIVE)[...] = is_active
             return program.run(inputs)
 
     def weight(self, name: str) -> Array:
         with self.lock:
-            if not self._sharded([name]):
+            if not self.variables.sharded([name]):
                 return self.programs.weight(name)
-            value = self._values([name])[name]
-            with self.replicas.together(), self._model.budget.reserve(value.nbytes):
+            value = self.variables.values([name])[name]
+            with self.replicas.together(), self.model.budget.reserve(value.nbytes):
                 return value.copy()
-
-    def overflowed_weight(self) -> str | None:
-        """A weight that is NaN or infinite on this replica. Minus infinity may be a mask."""
-        for name in self._weights():
-            value = self._machine.state.value_of(self._state[name])
-            chunks = value.chunks() if is_float(value.dtype) and value.nbytes else ()
-            if not all(chunk.max() < math.inf for chunk in chunks):
-                return name
-        return None
 
     def claim_checkpoint(self, path: Path, sources: Sequence[Path] = ()) -> Path:
         """The file to write, once it is known to harm nothing. Its folder is made and locked."""
         with writing(file := checkpoint_file(path)):
-            self._check_names(file)
+            self.check_names(file)
             file.parent.mkdir(parents=True, exist_ok=True)
-            check_destination(file, [*self._model.files, *sources])
+            check_destination(file, [*self.model.files, *sources])
             if (lock := lock_checkpoint(file)) in self._checkpoint_locks:
                 self._checkpoint_locks.remove(lock)
             self._checkpoint_locks.append(lock)
         return file
 
     def save(self, path: Path, run: Mapping[str, Any] | None = None) -> None:
-        def write(arrays: Mapping[str, ChunkedValue]) -> None:
+        def write(arrays: Values) -> None:
             with writing(file := self.claim_checkpoint(path)), self._checkpoint_locks[-1].turn:
                 write_checkpoint(file, arrays, self._record(self._known(), run or {}))
 
@@ -306,7 +272,11 @@ class Trainer:
                     "a failed step may have left a part of its update, so nothing was saved; go "
                     "back to an earlier checkpoint"
                 )
-            self._write(write, self._values(sorted(self._state.keys() - _UNSAVED)), "saved")
+            self.variables.write(
+                write,
+                self.variables.values(sorted(self.variables.declared.keys() - UNSAVED)),
+                "saved",
+            )
 
     def load(
         self, path: Path, check: Callable[[Checkpoint], None], lazily: bool = False
@@ -321,10 +291,15 @@ class Trainer:
             self.replicas.collect(None, "opening a checkpoint")
             saved = (checkpoint := Checkpoint.open(path)).record
             info = self._known({name: tuple(shape) for name, shape in saved.shapes.items()})
-            expected: dict[str, Typed] = {**self._values([*self._weights(), *_SAVED_SCALARS])}
+            expected: dict[str, Typed] = {
+                **self.variables.values([*self.variables.weights(), *SAVED_SCALARS])
+            }
             if choice := self._choice_in(checkpoint, info):
                 info = choice[1]
-                expected = {**{x.name: x for x in info.state}, **self._values(_SAVED_SCALARS)}
+                expected = {
+                    **{x.name: x for x in info.state},
+                    **self.variables.values(SAVED_SCALARS),
+                }
             checkpoint.check(self._record(info, {}), expected)
             rate, types, state = self.rate, checkpoint.types, self._machine.state
             uncached = state.bypasses_page_cache
@@ -332,17 +307,17 @@ class Trainer:
             check(checkpoint)
             self.replicas.agree({"the checkpoint": checkpoint.description()}, "loading it")
             is_resident = locations_of(self._options).are_default
-            capacity = None if lazily else self._model.budget.spare_bytes() if is_resident else 0
+            capacity = None if lazily else self.model.budget.spare_bytes() if is_resident else 0
             if choice:
                 self._adopt(*choice)
             self.is_torn = True
-            for name in self._state.keys() - types.keys() - _UNSAVED:
+            for name in self.variables.declared.keys() - types.keys() - UNSAVED:
                 # The optimizer had no state yet.
                 state.forget(name)
             for variable in checkpoint.variables(self._options.accumulation_steps):
-                state.assign(self._as_held(variable), capacity)
+                state.assign(self.variables.as_held(variable), capacity)
             self.is_torn = False
-            if self._model.budget.memory is not None:
+            if self.model.budget.memory is not None:
                 uncache(checkpoint.path)
             if saved.lr != self.optimizer.lr:
                 self.rate = rate
@@ -361,7 +336,7 @@ class Trainer:
             return None
         train = (*(spec.train or ["*"]), *sorted(trained))
         spec = replace(spec, train=train, freeze=(*spec.freeze, *sorted(asked.undecided - trained)))
-        found = self._model.training_info(CompileRequest(info.shapes, self._options, spec), False)
+        found = self.model.training_info(CompileRequest(info.shapes, self._options, spec), False)
         return found and (spec, found)
 
     def _adopt(self, spec: TrainingSpec, info: TrainingInfo) -> None:
@@ -374,7 +349,7 @@ class Trainer:
         self.programs.start_over(spec)
         self._evaluator.start_over(spec.evaluation)
         for variable in info.state:
-            if variable.name not in self._state:
+            if variable.name not in self.variables.declared:
                 # A frozen copy may still be in memory.
                 self._machine.state.declare([variable])
                 self._machine.state.forget(variable.name)
@@ -386,71 +361,13 @@ class Trainer:
             self._plans |= checkpoint.plans
             self.programs.start_over(replace(self._spec, plans=tuple(sorted(self._plans.items()))))
 
-    def check_export(self, path: Path, sources: Sequence[Path] = ()) -> list[Path]:
-        """The files that may be written, once they are known to harm nothing."""
-        files = [path]
-        if path.suffix.lower() == ".mlir":
-            raise OptionError(f"cannot export IR to {path}; name an .onnx or a {SAFETENSORS} file")
-        if path.suffix.lower() != SAFETENSORS:
-            files += data_files(path)
-            if not self._model.is_onnx:
-                raise UnsupportedError(
-                    f"cannot write {path}: the model did not come as ONNX; to get its trained "
-                    f"weights, name a {SAFETENSORS} file"
-                )
-        else:
-            self._check_names(path)
-        for file in files:
-            check_destination(file, [*self._model.files, *sources])
-        return files
-
-    def export(self, path: Path) -> None:
-        def write(weights: Mapping[str, ChunkedValue]) -> None:
-            self.check_export(path)
-            with writing(path):
-                if path.suffix.lower() == SAFETENSORS:
-                    write_arrays(path, weights)
-                    return
-                budget = self._model.budget
-                with budget.reserve(self._model.export_bytes), self._model.unchanged():
-                    self.exported(path).write(path, weights, budget.memory is not None)
-
-        with self.lock:
-            self._write(write, self._weights(), "exported")
-            self._warn_of_pending_steps()
-
-    def _warn_of_pending_steps(self) -> None:
+    def warn_of_pending_steps(self) -> None:
         if (pending := self.pending_steps) and self.replicas.rank == 0:
             period = self._options.accumulation_steps
             self._warn(
                 f"the export lacks the last {pending} of {self.steps_done} steps, whose gradients "
                 f"are only accumulated; export after a multiple of {period} steps"
             )
-
-    def exported(self, path: Path) -> ModelFiles:
-        sizes = {name: value.nbytes for name, value in self._weights().items()}
-        return self._model.exported(sizes, data_files(path)[0].name)
-
-    def claims(
-        self, executables: Sequence[Executable], output: Path, checkpoint: Path | None, saves: int
-    ) -> list[Claim]:
-        """The disk space that training needs beyond what its loaded programs have reserved."""
-        evicted = evicted_bytes(executables, self._model.budget.capacity)
-        spilled = Claim("spilled tensors", self.spill_folder, evicted)
-        if self.replicas.rank:
-            return [spilled]
-        is_onnx = output.suffix.lower() != SAFETENSORS
-        weights = sum(value.nbytes for value in self._weights().values())
-        claims = [
-            spilled,
-            Claim(
-                "the trained model", output, self.exported(output).nbytes if is_onnx else weights
-            ),
-        ]
-        if checkpoint is not None:
-            size = saves * mutable_bytes(executables)
-            claims.append(Claim("checkpoints" if saves > 1 else "a checkpoint", checkpoint, size))
-        return claims
 
     def close(self) -> None:
         self._checkpoint_locks.clear()
@@ -471,46 +388,17 @@ class Trainer:
         terms |= {f"the optimizer's {key}": value for key, value in asdict(self.optimizer).items()}
         terms |= {"the loss": spec.loss, "what trains": (spec.train, spec.freeze)}
         self.replicas.agree(terms, "opening a session")
-        checksum = f"one with checksum {self._model.checksum(self._machine.state)}"
+        checksum = f"one with checksum {self.model.checksum(self._machine.state)}"
         self.replicas.agree({"the model": checksum}, "opening a session")
 
-    def _as_held(self, variable: Variable) -> Variable:
-        if (known := self._state.get(variable.name)) and known.sharding:
-            return replace(variable, shape=known.shape, sharding=known.sharding)
-        rules = replace(locations_of(self._options), sharded_state=self._spec.shard_limit)
-        return as_held(variable, rules, self.replicas.count)
-
-    def _sharded(self, names: Iterable[str]) -> list[str]:
-        return [name for name in names if name in self._state and self._state[name].sharding]
-
-    def _values(self, names: Iterable[str]) -> dict[str, ChunkedValue]:
-        """The variables' values, which are whole even where they are sharded."""
-        held = ((self._state[n], self._machine.state.value_of(self._state[n])) for n in names)
-        return {item.name: whole_value(item, value, self.replicas) for item, value in held}
-
-    def _write(
-        self,
-        write: Callable[[Mapping[str, ChunkedValue]], None],
-        values: Mapping[str, ChunkedValue],
-        verb: str,
-    ) -> None:
-        with self.replicas.together():
-            self._check_finite(verb)
-            purpose = f"having step {self.steps_done} {verb}"
-            write_on_first(write, values, self._sharded(values), self.replicas, purpose)
-
-    def _weights(self) -> dict[str, ChunkedValue]:
-        """The model's own part of the state."""
-        state, scalars = self._state, {*_SAVED_SCALARS, *_UNSAVED, WINDOW_WEIGHT}
-        return self._values(n for n in state if n not in scalars and weight_of(n) not in state)
-
-    def _check_names(self, path: Path) -> None:
+    def check_names(self, path: Path) -> None:
+        """Refuses weights whose names a safetensors file cannot hold."""
         check_names(path, [variable.name for variable in self._info.state] if self._info else [])
 
     def _known(self, shapes: Shapes | None = None) -> TrainingInfo:
         if (info := self._info or (None if shapes is None else self.training_info(shapes))) is None:
             raise InputError(
-                f"what trains depends on the shape of {open_inputs(self._model.signature)}; "
+                f"what trains depends on the shape of {open_inputs(self.model.signature)}; "
                 "call step or evaluate first"
             )
         return info
@@ -521,10 +409,3 @@ class Trainer:
         memory = budget_of(self._options)
         origin = self.model_checksums, self.settings
         return Record(info.graph, info.shapes, info.fixed, kind, lr, run, memory, plans, *origin)
-
-    def _check_finite(self, verb: str) -> None:
-        if name := self.overflowed_weight():
-            raise Error(
-                f"after step {self.steps_done} the weight {name!r} is NaN or infinite, so nothing "
-                f"was {verb}; check the data, lower the learning rate or clip gradients"
-            )

@@ -11,6 +11,7 @@ from ...runtime.replicas import join
 from ...session.budget import with_threads
 from ...session.data.examples import Examples
 from ...session.data.reading import ArrayReader
+from ...session.training.export import check_export
 from ...session.training.log import Report
 from ...session.training.loop import RunSettings, TrainingLoop
 from ...session.training.trainer import Trainer
@@ -82,7 +83,7 @@ def _check_destinations(flags: Namespace, trainer: Trainer, sources: list[Path])
             raise OptionError(
                 f"{file} exists; pass --resume to go on from it, or choose another --checkpoint"
             )
-    files += trainer.check_export(flags.output, sources)
+    files += check_export(trainer, flags.output, sources)
     if flags.log:
         check_distinct(flags.log, [*sources, *files])
         files.append(flags.log)
