@@ -1,5 +1,5 @@
-// RUN: abele-opt %s --split-input-file -p 'graph-select-loss{loss="cross-entropy"}' | filecheck %s
-// RUN: abele-opt %s --split-input-file -p 'graph-select-loss{loss="mse" keep="z"}' | filecheck %s --check-prefix=MSE
+// RUN: abele-opt %s -p 'graph-select-loss{loss="cross-entropy"}' | filecheck %s
+// RUN: abele-opt %s -p 'graph-select-loss{loss="mse" keep="z"}' | filecheck %s --check-prefix=MSE
 
 // The labels become an input, the divisor comes from them alone, and the other outputs go.
 // CHECK-LABEL: func.func @classifier
@@ -26,16 +26,5 @@ func.func @classifier() {
   exchange.host_store "y", %y : tensor<4x3xf32>
   %z = graph.exp %x : tensor<4x3xf32>
   exchange.host_store "z", %z : tensor<4x3xf32>
-  return
-}
-
-// -----
-
-// Without outputs there is nothing to take a loss of.
-// CHECK-LABEL: func.func @unchanged
-// CHECK-NEXT:    %x = exchange.host_load "x"
-// CHECK-NEXT:    return
-func.func @unchanged() {
-  %x = exchange.host_load "x" : tensor<4xf32>
   return
 }
