@@ -30,7 +30,7 @@ from ..passes.fuse.epilogues import FuseEpiloguesPass
 from ..passes.inplace.ambiguity import CheckAmbiguityPass
 from ..passes.inplace.automatic import InplacePass
 from ..passes.inplace.functionalize import FunctionalizePass
-from ..passes.needs import Survey
+from ..passes.needs import ModuleFacts
 from ..passes.outline.outline import OutlinePass
 from ..passes.phasing.assign import AssignPhasesPass
 from ..passes.phasing.device_copies import CopyBetweenDevicesPass
@@ -346,7 +346,7 @@ _SUPPLIERS = {
 """The needs that only an option's pass supplies. Without that, what needs them is left out too."""
 
 
-def _progress(done: Sequence[str], ir: Survey | None) -> Progress:
+def _progress(done: Sequence[str], ir: ModuleFacts | None) -> Progress:
     return Progress([item.kind for item in ITEMS[: -len(LOWER.items)]], done, ir)
 
 
@@ -354,7 +354,7 @@ def pipeline(
     request: CompileRequest,
     plan: Plan | None = None,
     done: Sequence[str] = (),
-    ir: Survey | None = None,
+    ir: ModuleFacts | None = None,
     marks: Container[str] = (),
     has_fixed_batch: bool = False,
 ) -> list[ModulePass]:
@@ -394,7 +394,7 @@ def pipeline(
 def ignored_options(source: Source, options: Options) -> list[str]:
     """The options whose passes the source is past."""
     config = PipelineConfig(CompileRequest(options=options), None, False)
-    progress = _progress(source.passes_done, source.survey)
+    progress = _progress(source.passes_done, source.facts)
     return progress.ignored_options(options, config.serializes_late)
 
 
@@ -404,7 +404,7 @@ def passes_for(
     """All the passes from a source to allocated tile IR."""
     shapes = (info.shape for info in source.signature.inputs if info.shape != ())
     is_fixed = all(shape and isinstance(shape[0], int) for shape in shapes)
-    passes = pipeline(request, plan, source.passes_done, source.survey, source.marks, is_fixed)
+    passes = pipeline(request, plan, source.passes_done, source.facts, source.marks, is_fixed)
     if importer := source.importer(request):
         passes.insert(0, importer)
     elif request.fetch:

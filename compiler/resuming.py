@@ -10,7 +10,7 @@ from ..dialects.module import states_format
 from ..lowering.to_tile import LowerToTilePass
 from ..passes import needs
 from ..passes.base import Pass
-from ..passes.needs import Lack, Survey
+from ..passes.needs import Lack, ModuleFacts
 from ..passes.tile.allocate import AllocatePass
 from ..protocol.options import Options
 from ..support.training import RATE
@@ -47,7 +47,9 @@ _STEERED_BY = {
 class Progress:
     """How far IR has come: by the passes that it lists, and by what it holds."""
 
-    def __init__(self, order: Sequence[type[ModulePass]], listed: Sequence[str], ir: Survey | None):
+    def __init__(
+        self, order: Sequence[type[ModulePass]], listed: Sequence[str], ir: ModuleFacts | None
+    ):
         """`order` has the pipeline's passes before lowering. `ir` is None for an ONNX model."""
         self._ir, names = ir, [kind.name for kind in order]
         self.done = {*listed, *(_implied_passes(ir) if ir else ())}
@@ -110,12 +112,12 @@ class Progress:
         return max((number + 1 for number in numbers if number is not None), default=0)
 
 
-def _is_too_late(kind: type[ModulePass], ir: Survey) -> bool:
+def _is_too_late(kind: type[ModulePass], ir: ModuleFacts) -> bool:
     stated = kind.needs if issubclass(kind, Pass) else ()
     return any(need.offender(ir) for need in stated if need.lack in (Lack.TOO_LATE, Lack.DONE))
 
 
-def _implied_passes(ir: Survey) -> Iterator[str]:
+def _implied_passes(ir: ModuleFacts) -> Iterator[str]:
     """The passes whose work is in the IR, whether it lists them or not."""
     symbols = (op.variable_name for op in ir.module.ops if isinstance(op, VariableLike))
     has_updates = RATE in symbols if ir.is_tile_ir else needs.NOT_UPDATED.offender(ir)

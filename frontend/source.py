@@ -16,7 +16,7 @@ from ..dialects.module import record_pass
 from ..dialects.plugins import running_plugin_code
 from ..dialects.registry import new_context
 from ..passes.base import Pass
-from ..passes.needs import Survey
+from ..passes.needs import ModuleFacts
 from ..passes.verify import check_module
 from ..protocol.model_files import ModelFiles
 from ..protocol.request import CompileRequest
@@ -53,7 +53,7 @@ class Source(ABC):
     bound: Mapping[str, Array]
     """The weights that lie in memory, and in no file."""
     passes_done: Sequence[str] = ()
-    survey: Survey | None = None
+    facts: ModuleFacts | None = None
     """The facts about a source that is IR, which tell where it stands in the pipeline."""
     marks: frozenset[str] = frozenset()
     """Which of `recompute` and `location` its ops have. These attributes ask for passes."""

@@ -12,7 +12,7 @@ from xdsl.utils.arg_spec import ArgSpec
 
 from ..dialects.diagnostics import IrError, warn
 from ..dialects.module import record_pass
-from .needs import VALUES, Lack, Need, Survey
+from .needs import VALUES, Lack, ModuleFacts, Need
 from .options import with_floats
 from .utils.labels import dropping_stale_labels
 
@@ -39,15 +39,15 @@ class Pass(ModulePass, ABC):
         """Does the work, on a module that meets the needs."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if self._may_run(survey := Survey(op)):
-            # A pass without needs is spared the survey's walk, and minds the labels itself.
-            with dropping_stale_labels(op, survey.all(CallOp) if self.needs else ()):
+        if self._may_run(facts := ModuleFacts(op)):
+            # A pass without needs is spared the walk for facts, and minds the labels itself.
+            with dropping_stale_labels(op, facts.all(CallOp) if self.needs else ()):
                 self.rewrite(op)
             record_pass(op, self.name)
 
-    def _may_run(self, survey: Survey) -> bool:
+    def _may_run(self, facts: ModuleFacts) -> bool:
         for need in self.needs:
-            if (offender := need.offender(survey)) is None:
+            if (offender := need.offender(facts)) is None:
                 continue
             if need.lack is Lack.LESS_TO_DO:
                 warn(f"{self.name} finds little to do: {need.complaint}", offender)

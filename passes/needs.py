@@ -24,7 +24,7 @@ from .analysis.variables import variables_of, written_symbols
 _Op = TypeVar("_Op", bound=Operation)
 
 
-class Survey:
+class ModuleFacts:
     """The facts that needs ask of a module, from one walk at most. A rewrite outdates it."""
 
     def __init__(self, module: ModuleOp):
@@ -93,50 +93,50 @@ class Need:
     complaint: str
     """What is wrong if the need is not met, and the remedy."""
 
-    offender: Callable[[Survey], Operation | None]
+    offender: Callable[[ModuleFacts], Operation | None]
     """The op that shows that the need is not met, or None if it is."""
 
     lack: Lack = Lack.TOO_EARLY
 
 
-def before(later: str, sign: str, offender: Callable[[Survey], Operation | None]) -> Need:
+def before(later: str, sign: str, offender: Callable[[ModuleFacts], Operation | None]) -> Need:
     """The need to run before the pass `later`, which leaves `sign` in the IR."""
     complaint = f"the IR has {sign}; run it before {later}"
     return Need(f"to come before `{later}`", complaint, offender, Lack.TOO_LATE)
 
 
-def once(sign: str, offender: Callable[[Survey], Operation | None]) -> Need:
+def once(sign: str, offender: Callable[[ModuleFacts], Operation | None]) -> Need:
     """The need of a pass to run only once. It leaves `sign` in the IR."""
     return Need(f"no {sign} yet", f"the IR has {sign} already", offender, Lack.DONE)
 
 
-def _in_place_op(ir: Survey) -> Operation | None:
+def _in_place_op(ir: ModuleFacts) -> Operation | None:
     writers = (op for op in ir.all(Modifier) if overwritten_by(op) is not None)
     return next(writers, None) or ir.first(graph.BorrowOp)
 
 
-def _has_loss(ir: Survey) -> bool:
+def _has_loss(ir: ModuleFacts) -> bool:
     block = ir.entry and ir.entry.body.block
     return block is not None and (LOSS in outputs_of(block) or returned_loss(block) is not None)
 
 
-def _gradient(ir: Survey) -> Operation | None:
+def _gradient(ir: ModuleFacts) -> Operation | None:
     return ir.first(graph.GradientOp) or ir.marked(marks.BACKWARD) or ir.marked(marks.UPDATE)
 
 
-def _partial_access(ir: Survey) -> Operation | None:
+def _partial_access(ir: ModuleFacts) -> Operation | None:
     symbols = {op.sym_name.data for op in ir.variables}
     moves = (op for op in ir.all(RowAccessOp) if op.part is not None and op.symbol in symbols)
     return ir.first(graph.AssignPartOp | LookupOp) or next(moves, None)
 
 
-def _partial_update(ir: Survey) -> Operation | None:
+def _partial_update(ir: ModuleFacts) -> Operation | None:
     """An assignment to a part of a variable that is to be streamed."""
     located = {op.sym_name.data for op in ir.variables if (at := location_of(op)) and at.remote}
     return next((op for op in ir.all(graph.AssignPartOp) if op.symbol in located), None)
 
 
-def _unfrozen_variable(ir: Survey) -> Operation | None:
+def _unfrozen_variable(ir: ModuleFacts) -> Operation | None:
     if "graph-freeze" in ir.recorded or any(op.frozen for op in ir.variables):
         return None
     plain = [op for op in ir.variables if not (op.trainable or op.mutable)]

@@ -5,7 +5,8 @@ has a budget must never load one.
 """
 
 import gc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Concatenate, NamedTuple, ParamSpec, TypeAlias, TypeVar
@@ -20,6 +21,8 @@ from .child import call_in_child
 
 if TYPE_CHECKING:
     from ..compiler.driver import Compiler
+
+_GC_THRESHOLD = 20_000
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -43,6 +46,22 @@ class ModelFile(NamedTuple):
     is_ir: bool = False
     descriptors: tuple[int, ...] = ()
     """The open files that a process must have for the path to lead to the model."""
+
+
+@contextmanager
+def collecting_rarely() -> Generator[None]:
+    """Keeps the garbage collector from walking the compiler's libraries and the IR over and over.
+
+    Among threads, only the one that raised the threshold lowers it again.
+    """
+    before = gc.get_threshold()
+    if is_low := 0 < before[0] < _GC_THRESHOLD:
+        gc.set_threshold(_GC_THRESHOLD)
+    try:
+        yield
+    finally:
+        if is_low:
+            gc.set_threshold(*before)
 
 
 def open_compiler(origin: object, is_ir: bool = False) -> "Compiler":
@@ -80,8 +99,7 @@ def _answer(
     file: ModelFile, method: ServiceMethod[_P, _T], *args: _P.args, **kwargs: _P.kwargs
 ) -> _T:
     """The child's side of `ask_child`."""
-    # The collector would otherwise walk the libraries and the IR over and over.
-    gc.set_threshold(20_000)
+    gc.set_threshold(_GC_THRESHOLD)
     release_memory()
     compiler = open_compiler(file.path, file.is_ir)
     gc.freeze()

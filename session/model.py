@@ -58,7 +58,7 @@ class Model:
         self._file: ModelFile | None = None
         self._snapshot: Snapshot | None = None
         self._weights: dict[str, Variable] | None = None
-        with no_fork():
+        with no_fork(), isolation.collecting_rarely():
             if isinstance(model, str | os.PathLike):
                 self._file = ModelFile(path := Path(model).absolute(), str(path))
             elif self.budget.memory is not None:
@@ -120,7 +120,7 @@ class Model:
         """Calls the compiler, with the memory that it needs kept free."""
         with self.unchanged():
             if not (self.budget.isolates and (file := self._file)):
-                with self.budget.reserve(), no_fork():
+                with self.budget.reserve(), no_fork(), isolation.collecting_rarely():
                     return isolation.ask(self._compiler, method, *args, **kwargs)
 
             def ask_child(limit: int | None) -> _T:
@@ -133,7 +133,7 @@ class Model:
         """The program within the budget, with all its kernels."""
         if not (compiled := self.compile(request)).jobs:
             return compiled.executable
-        with self.budget.reserve(), no_fork():
+        with self.budget.reserve(), no_fork(), isolation.collecting_rarely():
             if self._file and self.budget.isolates:
                 taken = self.budget.shortfall(compiled.executable)
                 codes = isolation.compile_kernels_in_children(compiled.jobs, taken)

@@ -14,7 +14,7 @@ from ...dialects.graph import LOCATION, ComputedAttr, VariableLike
 from ...dialects.graph.marks import RECOMPUTE
 from ...dialects.module import functions_of, passes_done
 from ...dialects.types import dtype_of
-from ...passes.needs import Survey
+from ...passes.needs import ModuleFacts
 from ...support.dtypes import Array, DType, Shape
 from ..source import Source
 from .inspection import files_of, signature_of
@@ -42,7 +42,7 @@ class IrSource(Source):
     ):
         self._module, self._explain, self.bound = module, explain, bound
         self.passes_done = done = passes_done(module)
-        self.survey = Survey(module)
+        self.facts = ModuleFacts(module)
         self.format = f"IR after {done[-1]}" if done else "IR"
         with self.explaining():
             self.signature = signature_of(module)

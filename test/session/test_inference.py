@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -18,6 +19,16 @@ from abele.support.files.ranges import FileRange
 
 WIDE = np.arange(4 * 512, dtype=np.float32).reshape(4, 512) % 13
 """Too large to be written out in the IR, so it stays in its file."""
+
+
+def test_compiling_leaves_the_garbage_collector_as_it_was():
+    before = gc.get_threshold()
+    gc.set_threshold(701, 9, 8)
+    try:
+        abele.InferenceSession(models.layer(2)).close()
+        assert gc.get_threshold() == (701, 9, 8)
+    finally:
+        gc.set_threshold(*before)
 
 
 def test_ir_is_given_after_a_stage_of_lowering():
