@@ -9,6 +9,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import IRDLOperation
 from xdsl.traits import EffectInstance, MemoryEffect, MemoryEffectKind, Resource
 
+from .dims import SizeProperty
 from .strided import Layout
 from .syntax import DIRECTIVES
 
@@ -35,7 +36,7 @@ def writes(target: SSAValue | SymbolRefAttr) -> EffectInstance:
 class HasEffects(IRDLOperation, ABC):
     """An op whose effects depend on its operands and properties. It needs `InstanceEffects`."""
 
-    custom_directives = DIRECTIVES
+    custom_directives = (*DIRECTIVES, SizeProperty)
 
     def effects(self) -> Iterable[EffectInstance]:
         return ()

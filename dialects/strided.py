@@ -7,6 +7,7 @@ from math import prod
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from ..support.dims import Size, Span, exactly, is_static, surely, surely_unless_empty, upper
 from ..support.dtypes import Array, Shape
 
 _OVERLAP_EFFORT = 100_000
@@ -18,7 +19,7 @@ class Layout:
 
     shape: Shape
     strides: Shape
-    offset: int = 0
+    offset: Size = 0
 
     def __post_init__(self) -> None:
         # Nothing steps along an axis of size 1, so equal layouts must not differ there.
@@ -29,38 +30,47 @@ class Layout:
     @staticmethod
     def dense(shape: Shape, order: Sequence[int] | None = None) -> "Layout":
         """The contiguous layout with its axes in `order`, outermost first, or else row-major."""
-        strides, step = [0] * len(shape), 1
+        strides: list[Size] = [0] * len(shape)
+        step = 1
         for axis in reversed(range(len(shape)) if order is None else order):
             strides[axis] = step
             step *= shape[axis]
         return Layout(shape, tuple(strides))
 
     @property
-    def size(self) -> int:
+    def size(self) -> Size:
         return prod(self.shape)
 
     @property
-    def span(self) -> range:
-        """The smallest range that holds every element's position."""
-        if self.size == 0:
-            return range(0)
-        reaches = [(n - 1) * s for n, s in zip(self.shape, self.strides, strict=True)]
-        below, above = sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)
-        return range(self.offset + below, self.offset + above + 1)
+    def is_static(self) -> bool:
+        return is_static((*self.shape, *self.strides, self.offset))
 
     @property
-    def order(self) -> Shape:
+    def span(self) -> Span:
+        """The shortest run that holds every element's position, wherever there are elements."""
+        if self.size == 0:
+            return Span(0, 0)
+        first = last = self.offset
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            if _runs_backwards(stride):
+                first += (size - 1) * stride
+            else:
+                last += (size - 1) * stride
+        return Span.between(first, last + 1)
+
+    @property
+    def order(self) -> tuple[int, ...]:
         """The axes from outermost to innermost. An axis of stride 0 follows the one before it."""
         steps, latest = list[float](), float("inf")
         for stride in self.strides:
-            steps.append(latest := abs(stride) or latest)
+            steps.append(latest := upper(abs(stride)) or latest)
         return tuple(sorted(range(len(steps)), key=lambda axis: -steps[axis]))
 
     @property
     def inner_axis(self) -> int | None:
         """The axis with the smallest stride other than 0, if there is one."""
         moving = [axis for axis, stride in enumerate(self.strides) if stride]
-        return min(reversed(moving), key=lambda axis: abs(self.strides[axis]), default=None)
+        return min(reversed(moving), key=lambda axis: upper(abs(self.strides[axis])), default=None)
 
     @property
     def is_row_major(self) -> bool:
@@ -70,8 +80,10 @@ class Layout:
     def is_injective(self) -> bool:
         """Whether the elements provably lie apart, so that the view is safe to write."""
         reach = 0
-        for step, count in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
-            if count > 1 and step <= reach:
+        for axis in sorted(range(len(self.shape)), key=lambda a: upper(abs(self.strides[a]))):
+            step, count = abs(self.strides[axis]), self.shape[axis]
+            # An axis steps only where it has a second element.
+            if not surely_unless_empty(reach + 1, step, (count - 1, *self.shape)):
                 return self.size == 0
             reach += (count - 1) * step
         return True
@@ -79,9 +91,11 @@ class Layout:
     def overlaps(self, other: "Layout") -> bool:
         """Whether two views of one storage share an element. It says yes when unsure."""
         mine, theirs = self.span, other.span
-        if max(mine.start, theirs.start) >= min(mine.stop, theirs.stop):
+        both = self.shape + other.shape
+        gaps = (mine.stop, theirs.start), (theirs.stop, mine.start)
+        if not (mine and theirs) or any(surely_unless_empty(*gap, both) for gap in gaps):
             return False
-        if self == other:
+        if self == other or not (self.is_static and other.is_static):
             return True
         origin = np.empty(1, np.uint8)
         try:
@@ -91,10 +105,10 @@ class Layout:
 
     def _phantom(self, origin: Array) -> Array:
         """An array with this layout's addresses, for NumPy's overlap solver. It is never read."""
-        first = as_strided(origin, (2,), (self.offset,))[1:]
-        return as_strided(first, self.shape, self.strides)
+        first = as_strided(origin, (2,), (int(self.offset),))[1:]
+        return as_strided(first, [*map(int, self.shape)], [*map(int, self.strides)])
 
-    def shifted(self, elements: int) -> "Layout":
+    def shifted(self, elements: Size) -> "Layout":
         return Layout(self.shape, self.strides, self.offset + elements)
 
     def select(self, axes: Sequence[int]) -> "Layout":
@@ -105,7 +119,7 @@ class Layout:
     def broadcast(self, shape: Shape) -> "Layout":
         return Layout(shape, (0,) * (len(shape) - len(self.shape)) + self.strides, self.offset)
 
-    def slice(self, axis: int, start: int, size: int, step: int = 1) -> "Layout":
+    def slice(self, axis: int, start: Size, size: Size, step: int = 1) -> "Layout":
         shape, strides = list(self.shape), list(self.strides)
         offset = self.offset + start * strides[axis]
         shape[axis], strides[axis] = size, strides[axis] * step
@@ -117,16 +131,20 @@ class Layout:
             return Layout.dense(shape)
         (merged,) = merge_axes([self])
         runs = list(zip(merged.shape, merged.strides, strict=True))
-        strides: list[int] = []
+        strides: list[Size] = []
         left, step = 1, 0
         for size in reversed(shape):
             if left == 1 and size != 1:
                 left, step = runs.pop()
-            if left % size:
+            if (rest := exactly(left, size)) is None:
                 return None
             strides.append(step)
-            left, step = left // size, step * size
+            left, step = rest, step * size
         return Layout(shape, tuple(reversed(strides)), self.offset)
+
+
+def _runs_backwards(stride: Size) -> bool:
+    return stride != 0 and (surely(stride, 0) or stride < 0)
 
 
 def merge_axes(layouts: Sequence[Layout]) -> list[Layout]:
@@ -134,7 +152,7 @@ def merge_axes(layouts: Sequence[Layout]) -> list[Layout]:
 
     The results have as few axes as will visit the elements in the same order.
     """
-    shape: list[int] = []
+    shape: list[Size] = []
     strides: list[Shape] = []
     for axis, size in enumerate(layouts[0].shape):
         if size == 1:

@@ -6,13 +6,32 @@ from math import prod
 from typing import cast
 
 from xdsl.dialects import builtin
-from xdsl.dialects.builtin import IntegerType, MemRefType, NoneAttr, Signedness, TensorType
+from xdsl.dialects.builtin import (
+    DYNAMIC_INDEX,
+    IntegerType,
+    MemRefType,
+    NoneAttr,
+    Signedness,
+    TensorType,
+)
 from xdsl.ir import Attribute, SSAValue
 from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.hints import isa
 
-from ..support.dtypes import BFLOAT16, DTYPES, FLOAT16, FLOAT32, FLOAT64, DType, Shape, widened
+from ..support.dims import Dim, Size, is_static, upper
+from ..support.dtypes import (
+    BFLOAT16,
+    DTYPES,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    DType,
+    Shape,
+    StaticShape,
+    widened,
+)
 from ..support.limits import MAX_ELEMENTS, MAX_RANK
+from .dims import DimsAttr, closed, filled, open_ones
 
 MAX_BYTES = 1 << 48
 """The size of the largest tensor. No address space is larger, and no offset in it can overflow."""
@@ -45,16 +64,17 @@ def scalar_type(dtype: DType) -> Attribute:
     return ELEMENT_TYPES[widened(dtype)]
 
 
-def tensor_type(shape: Iterable[int], dtype: DType) -> TensorType:
-    return _tensor_type(tuple(map(int, shape)), dtype)
+def tensor_type(shape: Iterable[Size], dtype: DType) -> TensorType:
+    return _tensor_type(tuple(n if isinstance(n, Dim) else int(n) for n in shape), dtype)
 
 
 @lru_cache(maxsize=4096)
 def _tensor_type(shape: Shape, dtype: DType) -> TensorType:
     check_size(shape, dtype)
-    if prod(size or 1 for size in shape) > MAX_ELEMENTS:
+    if prod(upper(size) or 1 for size in shape) > MAX_ELEMENTS:
         raise VerifyException(f"a tensor has at most {MAX_ELEMENTS:,} elements, got {list(shape)}")
-    return TensorType(ELEMENT_TYPES[dtype], shape)
+    encoding = NoneAttr() if is_static(shape) else DimsAttr(open_ones(shape))
+    return TensorType(ELEMENT_TYPES[dtype], closed(shape), encoding)
 
 
 def check_rank(rank: int) -> None:
@@ -63,10 +83,12 @@ def check_rank(rank: int) -> None:
 
 
 def check_size(shape: Shape, dtype: DType) -> None:
-    if min(shape, default=0) < 0:
-        raise VerifyException(f"sizes must be static and not negative, got {list(shape)}")
+    if DYNAMIC_INDEX in shape:
+        raise VerifyException("each ? in a shape needs a size from the type's #graph.dims")
+    if any(size < 0 for size in shape):
+        raise VerifyException(f"sizes must not be negative, got {list(shape)}")
     check_rank(len(shape))
-    if prod(size or 1 for size in shape) * dtype.itemsize > MAX_BYTES:
+    if prod(upper(size) or 1 for size in shape) * dtype.itemsize > MAX_BYTES:
         raise VerifyException(f"a tensor of shape {list(shape)} is too large to address")
 
 
@@ -81,16 +103,38 @@ def _shaped(item: SSAValue | Attribute) -> TensorType | MemRefType:
     return cast("TensorType | MemRefType", type)
 
 
+def open_sizes_of(item: SSAValue | Attribute) -> Shape:
+    """What fills the `?`s of a type: its open sizes, and then a memref's open strides."""
+    type = _shaped(item)
+    given = type.encoding if isinstance(type, TensorType) else type.memory_space
+    return given.data if isinstance(given, DimsAttr) else ()
+
+
 def shape_of(item: SSAValue | Attribute) -> Shape:
-    return _shaped(item).get_shape()
+    listed = _shaped(item).get_shape()
+    return filled(listed, iter(open_sizes_of(item))) if DYNAMIC_INDEX in listed else listed
+
+
+def static_shape_of(item: SSAValue | Attribute) -> StaticShape:
+    """The shape as numbers. Raises `Undecided` if a size is open."""
+    return tuple(map(int, shape_of(item)))
+
+
+def is_open(item: SSAValue | Attribute) -> bool:
+    """Whether this is a tensor or a memref with a size or a stride that only a run knows."""
+    return isinstance(_type_of(item), TensorType | MemRefType) and bool(open_sizes_of(item))
 
 
 def rank_of(item: SSAValue | Attribute) -> int:
     return _shaped(item).get_num_dims()
 
 
-def size_of(item: SSAValue | Attribute) -> int:
+def size_of(item: SSAValue | Attribute) -> Size:
     return prod(shape_of(item))
+
+
+def most_elements_of(item: SSAValue | Attribute) -> int:
+    return upper(size_of(item))
 
 
 def dtype_of(item: SSAValue | Attribute) -> DType:
@@ -103,12 +147,13 @@ def dtype_of(item: SSAValue | Attribute) -> DType:
 
 
 def bytes_of(item: SSAValue | Attribute) -> int:
-    return size_of(item) * dtype_of(item).itemsize
+    """The memory that a tensor takes when its sizes are at their upper bounds."""
+    return most_elements_of(item) * dtype_of(item).itemsize
 
 
 def encoding_of(item: SSAValue | Attribute) -> Attribute | None:
     type = _shaped(item)
-    if isinstance(type, TensorType) and not isinstance(type.encoding, NoneAttr):
+    if isinstance(type, TensorType) and not isinstance(type.encoding, NoneAttr | DimsAttr):
         return type.encoding
     return None
 

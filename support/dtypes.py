@@ -6,9 +6,13 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from .dims import Size
+
 Array = NDArray[Any]
 DType = np.dtype[Any]
-Shape = tuple[int, ...]
+Shape = tuple[Size, ...]
+StaticShape = tuple[int, ...]
+"""The shape of an array, or of anything else that has no open size."""
 
 BOOL: DType = np.dtype(np.bool_)
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)

@@ -2,6 +2,9 @@
 
 import re
 from fractions import Fraction
+from typing import overload
+
+from .dims import Size
 
 PAGE = 4096
 MIB = 1 << 20
@@ -26,11 +29,19 @@ def byte_size(count: int) -> str:
     return f"{count} B"
 
 
-def ceil_div(count: int, divisor: int) -> int:
+@overload
+def ceil_div(count: int, divisor: int) -> int: ...
+@overload
+def ceil_div(count: Size, divisor: Size) -> Size: ...
+def ceil_div(count: Size, divisor: Size) -> Size:
     return -(-count // divisor)
 
 
-def round_up(size: int, unit: int) -> int:
+@overload
+def round_up(size: int, unit: int) -> int: ...
+@overload
+def round_up(size: Size, unit: Size) -> Size: ...
+def round_up(size: Size, unit: Size) -> Size:
     return ceil_div(size, unit) * unit
 
 

@@ -1,9 +1,10 @@
-"""The `graph` dialect: tensors as values, with static shapes.
+"""The `graph` dialect: tensors as values.
 
 Each op and attribute of the modules below is part of it.
 """
 
 from ..definition import dialect_of
+from ..dims import DimsAttr as DimsAttr
 from ..scalar import RemfOp as RemfOp
 from ..scalar import YieldOp as YieldOp
 from .attributes import *

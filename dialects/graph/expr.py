@@ -1,16 +1,17 @@
 """Graph values with operators, so that a decomposition or a gradient reads as its formula."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
-from numpy.typing import ArrayLike
 from xdsl.ir import SSAValue
 
+from ...support.dims import Dim, Size, Span
 from ...support.dtypes import DType, Shape, widened
 from ...support.errors import ModelError
 from ..types import dtype_of, shape_of, size_of
 from .attributes import Combiner, Predicate
-from .emitter import Emitter
+from .emitter import Elements, Emitter
 from .ops import elementwise as e
 from .ops.base import TensorOp
 from .ops.dynamic import DynamicPartOp
@@ -18,20 +19,21 @@ from .ops.indexing import GatherOp, ScatterOp
 from .ops.linear import MatmulOp
 from .ops.reduction import ReduceOp
 from .ops.state import IotaOp
-from .window import Ends
+
+Operand: TypeAlias = "Expr | float | Dim"
 
 
 def _operator(
     kind: Callable[[SSAValue, SSAValue], TensorOp], reflected: bool = False
-) -> "Callable[[Expr, Expr | float], Expr]":
-    def method(self: "Expr", other: "Expr | float") -> "Expr":
+) -> "Callable[[Expr, Operand], Expr]":
+    def method(self: "Expr", other: Operand) -> "Expr":
         other = self.like(other)
         return other.apply(kind, self) if reflected else self.apply(kind, other)
 
     return method
 
 
-def _comparison(predicate: Predicate) -> "Callable[[Expr, Expr | float], Expr]":
+def _comparison(predicate: Predicate) -> "Callable[[Expr, Operand], Expr]":
     return _operator(lambda lhs, rhs: e.CompareOp(predicate, lhs, rhs))
 
 
@@ -46,7 +48,7 @@ def normal_axis(axis: int, rank: int) -> int:
 class Expr:
     """An SSA value whose operators and methods emit graph ops.
 
-    A Python number takes the element type of the other operand.
+    A Python number or an open size takes the element type of the other operand.
     """
 
     value: SSAValue
@@ -61,7 +63,7 @@ class Expr:
         return len(self.shape)
 
     @property
-    def size(self) -> int:
+    def size(self) -> Size:
         return size_of(self.value)
 
     @property
@@ -75,13 +77,13 @@ class Expr:
         """Another value, or the result of an op that it inserts, with the same emitter."""
         return Expr(self.emit(value) if isinstance(value, TensorOp) else value, self.emit)
 
-    def like(self, values: "Expr | ArrayLike", shape: Sequence[int] | None = None) -> "Expr":
+    def like(self, values: "Expr | Elements", shape: Sequence[Size] | None = None) -> "Expr":
         """A constant of this element type. An `Expr` is returned as it is."""
         if isinstance(values, Expr):
             return values
         return self.wrap(self.emit.constant(values, self.dtype, shape))
 
-    def apply(self, kind: Callable[..., TensorOp], *others: "Expr | float") -> "Expr":
+    def apply(self, kind: Callable[..., TensorOp], *others: Operand) -> "Expr":
         return self.wrap(kind(self.value, *(self.like(other).value for other in others)))
 
     __add__, __radd__ = _operator(e.AddOp), _operator(e.AddOp, reflected=True)
@@ -111,18 +113,18 @@ class Expr:
     def is_finite(self) -> "Expr":
         return abs(self) < float("inf")
 
-    def clip(self, low: "Expr | float", high: "Expr | float") -> "Expr":
+    def clip(self, low: Operand, high: Operand) -> "Expr":
         return self.maximum(low).minimum(high)
 
-    def where(self, condition: "Expr", otherwise: "Expr | float" = 0) -> "Expr":
+    def where(self, condition: "Expr", otherwise: Operand = 0) -> "Expr":
         """`select(condition, self, otherwise)`."""
         return condition.apply(e.SelectOp, self, self.like(otherwise))
 
-    def unless(self, condition: "Expr", instead: "Expr | float" = 0) -> "Expr":
+    def unless(self, condition: "Expr", instead: Operand = 0) -> "Expr":
         """`select(condition, instead, self)`."""
         return self.like(instead).where(condition, self)
 
-    def scaled(self, factor: float) -> "Expr":
+    def scaled(self, factor: float | Dim) -> "Expr":
         return self if factor == 1 else self * factor
 
     def cast(self, dtype: DType) -> "Expr":
@@ -132,7 +134,7 @@ class Expr:
         """The value, with 16-bit floats cast to f32."""
         return self.cast(widened(self.dtype))
 
-    def reshape(self, *shape: int) -> "Expr":
+    def reshape(self, *shape: Size) -> "Expr":
         return self.wrap(self.emit.reshape(self.value, shape))
 
     def unsqueeze(self, axis: int) -> "Expr":
@@ -145,7 +147,7 @@ class Expr:
         """This vector, reshaped to broadcast along one axis of a tensor of that rank."""
         return self.reshape(self.size, *[1] * (rank - 1 - axis))
 
-    def broadcast(self, shape: Sequence[int]) -> "Expr":
+    def broadcast(self, shape: Sequence[Size]) -> "Expr":
         return self.wrap(self.emit.broadcast(self.value, shape))
 
     def transpose(self, *perm: int) -> "Expr":
@@ -155,20 +157,20 @@ class Expr:
         others = [axis for axis in range(self.rank) if axis != source]
         return self.transpose(*others[:target], source, *others[target:])
 
-    def slice(self, ranges: dict[int, range]) -> "Expr":
+    def slice(self, ranges: Mapping[int, range | Span]) -> "Expr":
         return self.wrap(self.emit.slice(self.value, ranges))
 
-    def at(self, axis: int, position: int) -> "Expr":
+    def at(self, axis: int, position: Size) -> "Expr":
         """The slice at one position of an axis, without that axis."""
-        return self.slice({axis: range(position, position + 1)}).squeeze([axis])
+        return self.slice({axis: Span(position, 1)}).squeeze([axis])
 
     def flip(self, axis: int) -> "Expr":
         return self.wrap(self.emit.flip(self.value, [axis]))
 
-    def pad(self, axis: int, ends: Ends, fill: "Expr | None" = None) -> "Expr":
+    def pad(self, axis: int, ends: tuple[Size, Size], fill: "Expr | None" = None) -> "Expr":
         return self.wrap(self.emit.pad(self.value, axis, ends, fill and fill.value))
 
-    def iota(self, size: int) -> "Expr":
+    def iota(self, size: Size) -> "Expr":
         return self.wrap(IotaOp(size))
 
     def positions(self, axis: int) -> "Expr":

@@ -25,7 +25,7 @@ from .ops.indexing import GatherOp, ScatterOp
 from .ops.linear import ConvOp, MatmulOp, PoolOp
 from .ops.reduction import ArgReduceOp, ArgSortOp, NormalizeOp, ReduceOp, ScanOp, SoftmaxOp
 from .ops.shape import BroadcastOp, ConcatOp, PackOp, ReshapeOp, SliceOp, TransposeOp
-from .ops.state import ConstantOp, IotaOp
+from .ops.state import ConstantOp, IotaOp, SizesOp
 from .ops.training import (
     HASH_INCREMENT,
     HASH_ROUNDS,
@@ -166,6 +166,11 @@ def iota(op: IotaOp) -> Array:
     return np.arange(*shape_of(op.result))
 
 
+@_semantics(SizesOp)
+def sizes(op: SizesOp) -> Array:
+    return np.array([*map(int, op.sizes.data)], np.int64).reshape(shape_of(op.result))
+
+
 @_semantics(InitOp)
 def init(op: InitOp) -> Array:
     dtype = dtype_of(op.result)
@@ -199,7 +204,7 @@ def broadcast(op: BroadcastOp, x: Array) -> Array:
 
 @_semantics(SliceOp)
 def take_slice(op: SliceOp, x: Array) -> Array:
-    onwards = x[tuple(slice(positions.start, None, positions.step) for positions in op.ranges)]
+    onwards = x[tuple(slice(span.start, None, span.step) for span in op.spans)]
     return onwards[tuple(slice(size) for size in shape_of(op.result))]
 
 

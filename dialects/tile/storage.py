@@ -1,6 +1,6 @@
 """The ops that name memory: the state, the inputs and outputs, scratch, and views of them.
 
-A memref is the address of its first element, with the static strides of its type.
+A memref is the address of its first element, with the strides of its type.
 """
 
 from abc import ABC
@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from xdsl.dialects.builtin import (
+    DYNAMIC_INDEX,
     IndexType,
     MemRefType,
     NoneAttr,
@@ -28,7 +29,9 @@ from xdsl.irdl import (
 from xdsl.traits import EffectInstance, MemoryEffectKind
 from xdsl.utils.hints import isa
 
+from ...support.dims import Dim, upper
 from ...support.dtypes import DType
+from ..dims import DimsAttr, closed, filled, open_ones
 from ..graph import VariableLike
 from ..interfaces import HasEffects, InstanceEffects, StreamResource, ViewLike
 from ..names import from_ir, hint, to_ir
@@ -41,7 +44,7 @@ from ..syntax import (
     integers,
     require,
 )
-from ..types import ELEMENT_TYPES, MAX_BYTES, check_size, dtype_of, shape_of
+from ..types import ELEMENT_TYPES, MAX_BYTES, check_size, dtype_of, open_sizes_of, shape_of
 from .control import ALIGNMENT, trip_count
 
 UNDEFINED = "undefined"
@@ -54,8 +57,11 @@ It stems from a `graph.init` that holds anything. On a function, it holds for th
 @lru_cache(maxsize=4096)
 def memref_type(layout: Layout, dtype: DType) -> MemRefType:
     """The type of a view with this shape and these strides. Its offset is not part of it."""
-    strides = NoneAttr() if layout.is_row_major else StridedLayoutAttr(layout.strides)
-    return MemRefType(ELEMENT_TYPES[dtype], layout.shape, strides)
+    stated = () if layout.is_row_major else layout.strides
+    listed = [None if isinstance(stride, Dim) else stride for stride in stated]
+    strides = StridedLayoutAttr(listed) if stated else NoneAttr()
+    given = DimsAttr(open) if (open := open_ones(layout.shape + stated)) else NoneAttr()
+    return MemRefType(ELEMENT_TYPES[dtype], closed(layout.shape), strides, given)
 
 
 def layout_of(value: SSAValue) -> Layout:
@@ -64,9 +70,10 @@ def layout_of(value: SSAValue) -> Layout:
     if not isa(type, MemRefType) or isinstance(type.layout, NoneAttr):
         return Layout.dense(shape)
     given = type.layout.get_strides() if isinstance(type.layout, StridedLayoutAttr) else None
-    strides = tuple(s for s in given or () if s is not None and abs(s) < MAX_BYTES)
-    is_static = given is not None and len(strides) == len(given) == len(shape)
-    require(is_static, "a memref needs a static stride for each axis", type)
+    strides = filled(given or (), iter(open_sizes_of(type)[len(open_ones(shape)) :]))
+    fit = all(s != DYNAMIC_INDEX and upper(abs(s)) < MAX_BYTES for s in strides)
+    is_stated = given is not None and len(strides) == len(shape) and fit
+    require(is_stated, "a memref needs a stride for each axis", type)
     return Layout(shape, strides)
 
 
@@ -252,7 +259,7 @@ class ViewOp(HasEffects, ViewLike):
         require(abs(farthest) < MAX_BYTES, "the offset and steps must fit an address", farthest)
         source = layout_of(self.source)
         reached, allowed = swept(self.view(source), self.moves).span, source.span
-        is_inside = not reached or allowed.start <= reached.start < reached.stop <= allowed.stop
+        is_inside = reached.lies_within(allowed.start, allowed.stop)
         rule = f"the view must stay within elements [{allowed.start}, {allowed.stop}) of its source"
         require(is_inside, rule, f"[{reached.start}, {reached.stop})")
 

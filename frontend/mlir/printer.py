@@ -1,8 +1,10 @@
-"""The printer of IR text: xDSL's, with aliases for long placements."""
+"""The printer of IR text: xDSL's, with aliases for long placements and for open sizes."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from io import StringIO
+from itertools import count
 from typing import IO
 
 from xdsl.context import Context
@@ -12,20 +14,27 @@ from xdsl.printer import Printer
 from xdsl.syntax_printer import SyntaxPrinter
 from xdsl.targets.mlir import MLIRTarget
 
-from ...dialects.graph import PlacementAttr
+from ...dialects.graph import DimsAttr, PlacementAttr
 
 
 class _AliasPrinter(Printer):
     """A printer that writes an attribute's alias in its place, and notes those that it used."""
 
     @cached_property
-    def aliased(self) -> dict[str, Attribute]:
+    def aliased(self) -> dict[Attribute, str]:
         return {}
 
+    @cached_property
+    def _numbers(self) -> Iterator[int]:
+        return count()
+
     def print_attribute(self, attribute: Attribute) -> None:
-        if isinstance(attribute, PlacementAttr) and (alias := attribute.alias):
-            self.aliased[alias] = attribute
-            self.print_string(f"#{alias}")
+        if isinstance(attribute, DimsAttr) and attribute not in self.aliased:
+            self.aliased[attribute] = f"dims{next(self._numbers) or ''}"
+        elif isinstance(attribute, PlacementAttr) and (alias := attribute.alias):
+            self.aliased[attribute] = alias
+        if isinstance(attribute, DimsAttr | PlacementAttr) and attribute in self.aliased:
+            self.print_string(f"#{self.aliased[attribute]}")
         else:
             super().print_attribute(attribute)
 
@@ -47,7 +56,7 @@ class AliasTarget(MLIRTarget):
         )
         printer.print_op(module)
         printer.print_metadata(ctx.loaded_dialects)
-        output.writelines(f"#{alias} = {value}\n" for alias, value in printer.aliased.items())
+        output.writelines(f"#{alias} = {value}\n" for value, alias in printer.aliased.items())
         output.write(f"{body.getvalue()}\n\n")
 
 

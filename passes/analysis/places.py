@@ -11,6 +11,7 @@ from ...dialects import graph, tile
 from ...dialects.interfaces import ViewLike
 from ...dialects.strided import Layout
 from ...dialects.types import shape_of, size_of
+from ...support.dims import surely
 from ...support.dtypes import Array
 
 Root = SSAValue | str | Resource
@@ -113,8 +114,12 @@ class Place:
         if self.root != other.root or self.via or self.moves or not (layout and theirs):
             return False
         span = layout.span
-        is_solid = layout.is_injective and len(span) == layout.size
-        return is_solid and span.start <= theirs.span.start and theirs.span.stop <= span.stop
+        is_solid = layout.is_injective and span.size == layout.size
+        return (
+            is_solid
+            and surely(span.start, theirs.span.start)
+            and surely(theirs.span.stop, span.stop)
+        )
 
     def _positions(self) -> Array:
         assert self.layout is not None

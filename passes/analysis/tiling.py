@@ -20,6 +20,7 @@ from ...dialects import exchange, graph
 from ...dialects.graph import Combiner
 from ...dialects.graph.ops.base import broadcast_shapes
 from ...dialects.types import rank_of, shape_of
+from ...support.dims import Span
 from ...support.dtypes import Shape
 from .matching import known_elements
 
@@ -88,8 +89,8 @@ def _transpose(op: graph.TransposeOp) -> Iterator[TilingAxis]:
 
 
 def _slice(op: graph.SliceOp) -> Iterator[TilingAxis]:
-    axes = enumerate(zip(op.ranges, shape_of(op.input), strict=True))
-    return (TilingAxis([axis], axis) for axis, (taken, size) in axes if taken == range(size))
+    axes = enumerate(zip(op.spans, shape_of(op.input), strict=True))
+    return (TilingAxis([axis], axis) for axis, (taken, size) in axes if taken == Span(0, size))
 
 
 def _dynamic_part(op: graph.DynamicPartOp) -> Iterator[TilingAxis]:
@@ -183,7 +184,14 @@ def _scatter(op: graph.ScatterOp) -> Iterator[TilingAxis]:
 
 _ELEMENTWISE = (kind for kind in graph.Graph.operations if issubclass(kind, graph.ElementwiseOp))
 
-_SOURCES = (graph.ConstantOp, graph.IotaOp, graph.RandomOp, graph.PackOp, graph.ReadOp)
+_SOURCES = (
+    graph.ConstantOp,
+    graph.IotaOp,
+    graph.SizesOp,
+    graph.RandomOp,
+    graph.PackOp,
+    graph.ReadOp,
+)
 _BOUNDARIES = (graph.AssignOp, graph.GradientOp, exchange.HostLoadOp, exchange.HostStoreOp)
 
 TILING_RULES: dict[type[Operation], TilingRule] = {

@@ -58,10 +58,10 @@ class _Written:
         first, last = (bisect_right(self.bounds, at) for at in (span.start, span.stop - 1))
         if first % 2 == 0 or last % 2 == 0:
             return True
-        if first == last and self.count >= len(span):
+        if first == last and self.count >= span.size:
             return False
         distinct = layout.select([axis for axis, step in enumerate(layout.strides) if step])
-        is_solid = distinct.size == len(span)
+        is_solid = distinct.size == span.size
         return distinct.is_injective and (distinct.size > self.count or (is_solid and first < last))
 
 

@@ -18,8 +18,8 @@ class ComposeSlices(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: graph.SliceOp, rewriter: PatternRewriter) -> None:
         if inner := producer(op.input, graph.SliceOp):
-            pairs = zip(inner.ranges, op.ranges, strict=True)
-            ranges = [r[s.start :: s.step][: len(s)] for r, s in pairs]
+            pairs = zip(inner.spans, op.spans, strict=True)
+            ranges = [r.select(s) for r, s in pairs]
             rewriter.replace(op, graph.SliceOp(inner.input, ranges))
 
 
@@ -47,13 +47,13 @@ class SliceOneInputOfConcat(RewritePattern):
     def match_and_rewrite(self, op: graph.SliceOp, rewriter: PatternRewriter) -> None:
         if (concat := producer(op.input, graph.ConcatOp)) is None or not size_of(op.result):
             return
-        axis, ranges = concat.axis.value.data, op.ranges
+        axis, ranges = concat.axis.value.data, op.spans
         for input in concat.inputs:
             r, size = ranges[axis], shape_of(input)[axis]
-            if 0 <= r[0] < size and 0 <= r[-1] < size:
+            if r.lies_within(0, size):
                 rewriter.replace(op, graph.SliceOp(input, ranges))
                 return
-            ranges[axis] = range(r.start - size, r.stop - size, r.step)
+            ranges[axis] = r.shifted(-size)
 
 
 class DropEmptyInputsOfConcat(RewritePattern):
@@ -77,7 +77,11 @@ class AbsorbBroadcasts(RewritePattern):
             if broadcast := producer(x, graph.BroadcastOp):
                 return broadcast.input
             if (constant := producer(x, graph.ConstantOp)) and constant.value.is_splat:
-                return emit.constant(constant.value.array(()), dtype_of(x)) if size_of(x) > 1 else x
+                return (
+                    emit.constant(constant.value.array(()), dtype_of(x))
+                    if size_of(x) not in (0, 1)
+                    else x
+                )
             return x
 
         operands = [smallest(operand) for operand in op.operands]

@@ -9,6 +9,7 @@ from xdsl.ir import Operation, SSAValue
 from ...dialects import graph
 from ...dialects.graph import Emitter
 from ...dialects.types import shape_of, size_of
+from ...support.dims import Span, is_static
 from ...support.dtypes import INT64
 from ..utils.rewriting import with_operands
 
@@ -70,22 +71,23 @@ def _transpose_back(
 
 
 def _scatter_back(emit: Emitter, view: graph.SliceOp, whole: SSAValue, part: SSAValue) -> SSAValue:
-    ranges, shape = view.ranges, shape_of(whole)
+    ranges, shape = view.spans, shape_of(whole)
     if size_of(part) == size_of(whole):
         return emit.slice(part, dict(enumerate(ranges)))
-    cut = [axis for axis, size in enumerate(shape) if ranges[axis] != range(size)]
+    cut = [axis for axis, size in enumerate(shape) if ranges[axis] != Span(0, size)]
     indices = [
-        emit.reshape(_positions(emit, ranges[axis]), [len(ranges[axis]), *[1] * (cut[-1] - axis)])
+        emit.reshape(_positions(emit, ranges[axis]), [ranges[axis].size, *[1] * (cut[-1] - axis)])
         for axis in range(cut[0], cut[-1] + 1)
     ]
     return emit(graph.ScatterOp(graph.Combiner.REPLACE, part, whole, indices, cut[0]))
 
 
-def _positions(emit: Emitter, positions: range) -> SSAValue:
-    """A range as a tensor: a literal if that is small enough, and else arithmetic on an iota."""
-    if len(positions) * INT64.itemsize <= graph.MAX_LITERAL_BYTES:
-        return emit.constant(positions, INT64)
-    steps = graph.MulOp(emit(graph.IotaOp(len(positions))), emit.constant(positions.step, INT64))
+def _positions(emit: Emitter, positions: Span) -> SSAValue:
+    """A span as a tensor: a literal if that is small enough, and else arithmetic on an iota."""
+    is_known = is_static((positions.start, positions.size))
+    if is_known and positions.size * INT64.itemsize <= graph.MAX_LITERAL_BYTES:
+        return emit.constant(positions.positions, INT64)
+    steps = graph.MulOp(emit(graph.IotaOp(positions.size)), emit.constant(positions.step, INT64))
     return emit(graph.AddOp(emit(steps), emit.constant(positions.start, INT64)))
 
 

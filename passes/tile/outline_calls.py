@@ -19,6 +19,7 @@ from ...dialects.graph import CallMarkOp
 from ...dialects.module import functions_of, symbols_of
 from ...dialects.names import LABELS, from_ir, from_labels, to_labels
 from ...dialects.strided import Layout
+from ...support.dims import Span, greatest, least
 from ...support.errors import ModelError
 from ..analysis.levels import is_tile_ir
 from ..analysis.matching import structure_of
@@ -164,9 +165,9 @@ def _covering(layouts: Sequence[Layout]) -> Layout:
     """A layout within which all these lie: one of them if possible, or else a flat one."""
     if len(layouts) == 1:
         return layouts[0]
-    spans = [layout.span for layout in layouts if layout.size] or [range(0)]
-    span = range(min(span.start for span in spans), max(span.stop for span in spans))
-    flat = Layout.dense((len(span),)).shifted(span.start)
+    spans = [layout.span for layout in layouts if layout.size] or [Span(0, 0)]
+    span = Span.between(least(*(s.start for s in spans)), greatest(*(s.stop for s in spans)))
+    flat = Layout.dense((span.size,)).shifted(span.start)
     return next((x for x in layouts if x.is_row_major and x.span == span), flat)
 
 

@@ -31,7 +31,7 @@ def test_overlap_is_exact(a, b):
 @given(layouts())
 def test_span_is_tight_and_injective_is_safe(layout):
     at = positions(layout)
-    assert layout.span == (range(min(at), max(at) + 1) if at else range(0))
+    assert layout.span.positions == (range(min(at), max(at) + 1) if at else range(0))
     assert not layout.is_injective or len(set(at)) == len(at)
 
 

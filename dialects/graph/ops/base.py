@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Container, Iterable, Mapping, Sequence
 
-import numpy as np
 from xdsl.dialects.builtin import IndexType, NoneType, TensorType
 from xdsl.ir import Attribute, Region, SSAValue
 from xdsl.irdl import opt_region_def, result_def, traits_def
@@ -11,6 +10,7 @@ from xdsl.rewriter import Rewriter
 from xdsl.traits import EffectInstance, IsolatedFromAbove
 from xdsl.utils.exceptions import VerifyException
 
+from ....support.dims import Size, decide
 from ....support.dtypes import DType, Shape
 from ...interfaces import HasEffects, InstanceEffects
 from ...scalar import check_body
@@ -114,12 +114,16 @@ EPILOGUE_SIGNATURE = f"(`with` $extras^)? {IN_PLACE_SIGNATURE} (`epilogue` $epil
 def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
     if all(shape == shapes[0] for shape in shapes):
         return shapes[0]
-    check_rank(max(map(len, shapes)))
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        listed = " and ".join(str(list(shape)) for shape in shapes)
-        raise VerifyException(f"shapes must broadcast together, got {listed}") from None
+    check_rank(rank := max(map(len, shapes)))
+    result: list[Size] = []
+    for sizes in zip(*((1,) * (rank - len(shape)) + tuple(shape) for shape in shapes), strict=True):
+        first, *others = [size for size in sizes if size != 1] or [1]
+        # An open size never broadcasts, even where it is 1.
+        if not all(decide(first, other) for other in others):
+            listed = " and ".join(str(list(shape)) for shape in shapes)
+            raise VerifyException(f"shapes must broadcast together, got {listed}")
+        result.append(first)
+    return tuple(result)
 
 
 def common_dtype(values: Sequence[SSAValue]) -> DType:
@@ -133,6 +137,6 @@ def check_axis(axis: int, rank: int) -> int:
     return axis
 
 
-def replaced(shape: Shape, axis: int, size: int) -> Shape:
+def replaced(shape: Shape, axis: int, size: Size) -> Shape:
     """The shape with another size on one axis."""
     return (*shape[:axis], size, *shape[axis + 1 :])

@@ -7,7 +7,9 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def, var_operand_def
 
+from ....support.dims import Size, Span, decide
 from ....support.dtypes import FLOAT32, Shape
+from ...dims import Sizes, sizes, sizes_in
 from ...interfaces import ViewLike
 from ...strided import Layout
 from ...syntax import SIGNATURE, Integer, Integers, integer, integers, require
@@ -33,12 +35,14 @@ class ReshapeOp(ViewOp):
     name = "graph.reshape"
     assembly_format = f"$input {SIGNATURE}"
 
-    def __init__(self, input: SSAValue, shape: Sequence[int]):
+    def __init__(self, input: SSAValue, shape: Sequence[Size]):
         super().__init__([input], declared=tensor_type(shape, dtype_of(input)))
 
     def infer_type(self) -> TensorType:
         size, shape = size_of(self.input), shape_of(self.result)
-        require(size_of(self.result) == size, f"the new shape must hold {size} elements", shape)
+        require(
+            decide(size_of(self.result), size), f"the new shape must hold {size} elements", shape
+        )
         return tensor_type(shape, dtype_of(self.input))
 
     def view(self, source: Layout) -> Layout | None:
@@ -80,7 +84,7 @@ class BroadcastOp(ViewOp):
     name = "graph.broadcast"
     assembly_format = f"$input {SIGNATURE}"
 
-    def __init__(self, input: SSAValue, shape: Sequence[int]):
+    def __init__(self, input: SSAValue, shape: Sequence[Size]):
         super().__init__([input], declared=tensor_type(shape, dtype_of(input)))
 
     def infer_type(self) -> TensorType:
@@ -102,38 +106,38 @@ class SliceOp(ViewOp):
     """
 
     name = "graph.slice"
-    starts = prop_def(Integers)
+    starts = prop_def(Sizes)
     steps = prop_def(Integers)
-    assembly_format = f"$input `from` $starts `by` $steps {SIGNATURE}"
+    assembly_format = f"$input `from` custom<SizeProperty>($starts) `by` $steps {SIGNATURE}"
 
-    def __init__(self, input: SSAValue, ranges: Sequence[range]):
+    def __init__(self, input: SSAValue, ranges: Sequence[range | Span]):
         """Takes, along each axis, the positions in its range."""
-        starts = [positions.start if positions else 0 for positions in ranges]
-        steps = [positions.step if len(positions) > 1 else 1 for positions in ranges]
-        type = tensor_type(map(len, ranges), dtype_of(input))
-        super().__init__([input], {"starts": integers(starts), "steps": integers(steps)}, type)
+        spans = [Span.of(positions) for positions in ranges]
+        starts, steps = sizes(span.start for span in spans), integers(span.step for span in spans)
+        type = tensor_type([span.size for span in spans], dtype_of(input))
+        super().__init__([input], {"starts": starts, "steps": steps}, type)
 
     @property
-    def ranges(self) -> list[range]:
-        axes = zip(
-            self.starts.get_values(), shape_of(self.result), self.steps.get_values(), strict=True
-        )
-        return [range(start, start + size * step, step) for start, size, step in axes]
+    def spans(self) -> list[Span]:
+        starts, steps = sizes_in(self.starts), self.steps.get_values()
+        return [Span(*axis) for axis in zip(starts, shape_of(self.result), steps, strict=True)]
 
     def infer_type(self) -> TensorType:
         shape, steps = shape_of(self.input), self.steps.get_values()
-        lengths = (len(self.starts), len(steps), rank_of(self.result))
+        lengths = (len(sizes_in(self.starts)), len(steps), rank_of(self.result))
         rule = f"starts, steps and the result must each have {len(shape)} axes"
         require(set(lengths) == {len(shape)}, rule, lengths)
         require(0 not in steps, "steps must not be zero", steps)
-        for axis, (positions, size) in enumerate(zip(self.ranges, shape, strict=True)):
-            for end in (positions[0], positions[-1]) if positions else ():
-                require(0 <= end < size, f"positions on axis {axis} must lie in [0, {size})", end)
+        for axis, (span, size) in enumerate(zip(self.spans, shape, strict=True)):
+            if not span.lies_within(0, size):
+                for end in (span.start, span.last):
+                    rule = f"positions on axis {axis} must lie in [0, {size})"
+                    require(0 <= end < size, rule, end)
         return tensor_type(shape_of(self.result), dtype_of(self.input))
 
     def view(self, source: Layout) -> Layout:
-        for axis, positions in enumerate(self.ranges):
-            source = source.slice(axis, positions.start, len(positions), positions.step)
+        for axis, span in enumerate(self.spans):
+            source = source.slice(axis, span.start, span.size, span.step)
         return source
 
 

@@ -1,7 +1,7 @@
 """The sources of values: constants, iota, and the variables that outlive a run."""
 
 from abc import ABC
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from math import prod
 from typing import Self
 
@@ -34,8 +34,10 @@ from xdsl.printer import Printer
 from xdsl.traits import EffectInstance, SymbolOpInterface
 from xdsl.utils.hints import isa
 
+from ....support.dims import Size
 from ....support.dtypes import INT64, Array, Shape, is_float
 from ....support.replicas import Sharding
+from ...dims import DimsAttr
 from ...interfaces import HasEffects, InstanceEffects, reads, writes
 from ...names import from_ir, hint, to_ir
 from ...syntax import (
@@ -47,7 +49,17 @@ from ...syntax import (
     parse_functional_type,
     require,
 )
-from ...types import check_size, dtype_of, encoding_of, rank_of, shape_of, size_of, tensor_type
+from ...types import (
+    check_size,
+    dtype_of,
+    encoding_of,
+    is_open,
+    rank_of,
+    shape_of,
+    size_of,
+    static_shape_of,
+    tensor_type,
+)
 from ..attributes import ComputedAttr, PanelsAttr, ShardAttr, VariableSource
 from ..dense import Dense
 from ..literal import LiteralAttr, literal_of, parse_elements
@@ -73,10 +85,11 @@ class ConstantOp(TensorOp):
 
     @property
     def array(self) -> Array:
-        return self.value.array(shape_of(self.result))
+        return self.value.array(static_shape_of(self.result))
 
     def infer_type(self) -> TensorType:
-        self.value.check(size_of(self.result), dtype_of(self.result))
+        require(not is_open(self.result), "a constant has no open size", self.result.type)
+        self.value.check(int(size_of(self.result)), dtype_of(self.result))
         return tensor_type(shape_of(self.result), dtype_of(self.result))
 
     @classmethod
@@ -110,11 +123,35 @@ class IotaOp(TensorOp):
     name = "graph.iota"
     assembly_format = RESULT_TYPE
 
-    def __init__(self, size: int):
+    def __init__(self, size: Size):
         super().__init__([], declared=tensor_type([size], INT64))
 
     def infer_type(self) -> TensorType:
         require(rank_of(self.result) == 1, "the result must be a vector", self.result.type)
+        return tensor_type(shape_of(self.result), INT64)
+
+
+@irdl_op_definition
+class SizesOp(TensorOp):
+    """The values that sizes have in this run, as the elements of a tensor.
+
+    Example:
+        %x = exchange.host_load "x" : tensor<?xf32, #graph.dims<n[0:8]>>
+        %n = graph.sizes #graph.dims<2 * n[0:8], 3> : tensor<2xi64>
+    """
+
+    name = "graph.sizes"
+    sizes = prop_def(DimsAttr)
+    assembly_format = f"qualified($sizes) {RESULT_TYPE}"
+
+    def __init__(self, sizes: Iterable[Size], shape: Sequence[int]):
+        super().__init__([], {"sizes": DimsAttr(tuple(sizes))}, tensor_type(shape, INT64))
+
+    def infer_type(self) -> TensorType:
+        count = len(self.sizes.data)
+        require(
+            size_of(self.result) == count, f"the result must hold {count} sizes", self.result.type
+        )
         return tensor_type(shape_of(self.result), INT64)
 
 

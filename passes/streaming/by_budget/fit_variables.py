@@ -15,6 +15,7 @@ from ....dialects.graph import placement_of
 from ....dialects.names import annotations_of, from_words, tensor_name
 from ....dialects.types import bytes_of, dtype_of, shape_of, size_of, tensor_type
 from ....support.costs import disk_seconds
+from ....support.dims import Span, is_static
 from ....support.sizes import PAGE
 from ...analysis.blocks import entry_block, inner_blocks, trip_count
 from ...analysis.invariants import Invariants
@@ -207,12 +208,13 @@ def _looks_up(op: Operation, read: graph.ReadOp) -> bool:
 
 def _part_taken(op: Operation) -> range | None:
     """The range of the first axis that a slice takes, if it takes all of the others."""
-    if not isinstance(op, graph.SliceOp) or not size_of(op.result) or not op.ranges:
+    if not isinstance(op, graph.SliceOp) or not size_of(op.result) or not op.spans:
         return None
-    (first, *others), read = op.ranges, op.input.owner
+    (first, *others), read = op.spans, op.input.owner
     is_near = isinstance(read, Operation) and read.parent is op.parent
-    is_whole = others == [range(size) for size in shape_of(op.input)[1:]]
-    return first if is_near and is_whole and first.step == 1 else None
+    is_whole = others == [Span(0, size) for size in shape_of(op.input)[1:]]
+    is_run = first.step == 1 and is_static((first.start, first.size))
+    return first.positions if is_near and is_whole and is_run else None
 
 
 def _transfer(use: VariableUse, variable: graph.VariableOp) -> VariableTransfer:

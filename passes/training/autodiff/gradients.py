@@ -18,6 +18,7 @@ from ....dialects.graph import (
 from ....dialects.graph.expr import Expr
 from ....dialects.graph.ops.base import replaced
 from ....dialects.types import dtype_of, shape_of, tensor_type
+from ....support.dims import Span, upper
 from ....support.dtypes import Shape, widened
 from ...analysis.batches import is_shared
 from .site import Contribution, Scattered, Sliced
@@ -90,7 +91,7 @@ def _scattered(emit: Emitter, part: Scattered, total: SSAValue) -> SSAValue:
 
 def _layers(parts: Sequence[Sliced]) -> Iterable[list[Sliced]]:
     """Groups the slices so that no group has the same one twice, as after two equal splits."""
-    layers, seen = defaultdict[int, list[Sliced]](list), Counter[tuple[range, ...]]()
+    layers, seen = defaultdict[int, list[Sliced]](list), Counter[tuple[Span, ...]]()
     for part in parts:
         seen[key := tuple(part.ranges)] += 1
         layers[seen[key]].append(part)
@@ -110,16 +111,16 @@ def _join(emit: Emitter, parts: Sequence[SSAValue], axis: int) -> SSAValue:
 def _joined(emit: Emitter, parts: Sequence[Sliced], shape: Shape) -> Sequence[Sliced]:
     """The slices as one slice, if they adjoin along an axis as a split's do, or else unchanged."""
     for axis in range(len(shape) if len(parts) > 1 else 0):
-        ordered = sorted(parts, key=lambda part, axis=axis: part.ranges[axis].start)
+        ordered = sorted(parts, key=lambda part, axis=axis: upper(part.ranges[axis].start))
         ranges = list(ordered[0].ranges)
         start = stop = ranges[axis].start
         for part in ordered:
-            ranges[axis] = range(stop, stop + len(part.ranges[axis]))
+            ranges[axis] = Span(stop, part.ranges[axis].size)
             if list(part.ranges) != ranges:
                 break
-            stop = ranges[axis].stop
+            stop += ranges[axis].size
         else:
-            ranges[axis] = range(start, stop)
+            ranges[axis] = Span.between(start, stop)
             return [Sliced(_join(emit, [part.part for part in ordered], axis), ranges)]
     return parts
 
@@ -131,13 +132,13 @@ def _embedded(emit: Emitter, sliced: Sliced, shape: Shape) -> SSAValue:
         return emit.constant(0, dtype_of(x), shape)
     for axis, positions in enumerate(sliced.ranges):
         if positions.step < 0:
-            x, positions = emit.flip(x, [axis]), positions[::-1]
-        first, last = positions[0], positions[-1]
+            x, positions = emit.flip(x, [axis]), positions.reversed
+        first, last = positions.start, positions.last
         if positions.step > 1:
             sizes = shape_of(x)
             x = emit.reshape(x, (*sizes[: axis + 1], 1, *sizes[axis + 1 :]))
             x = emit.pad(x, axis + 1, (0, positions.step - 1))
-            x = emit.reshape(x, replaced(sizes, axis, len(positions) * positions.step))
-            x = emit.slice(x, {axis: range(last - first + 1)})
+            x = emit.reshape(x, replaced(sizes, axis, positions.size * positions.step))
+            x = emit.slice(x, {axis: Span(0, last - first + 1)})
         x = emit.pad(x, axis, (first, shape[axis] - 1 - last))
     return x

@@ -10,6 +10,7 @@ from ....dialects import graph
 from ....dialects.collectives import AllReduceOp
 from ....dialects.graph.expr import Expr, positions_of
 from ....dialects.types import dtype_of, shape_of
+from ....support.dims import Span
 from ....support.dtypes import is_float
 from . import linear, reduction
 from .elementwise import DERIVATIVES
@@ -28,14 +29,14 @@ def _transpose(op: graph.TransposeOp, s: Site) -> Expr:
 def _concat(op: graph.ConcatOp, s: Site) -> Expr:
     axis = op.axis.value.data
     start = sum(shape_of(input)[axis] for input in op.inputs[: s.position])
-    return s.g.slice({axis: range(start, start + s.shape[axis])})
+    return s.g.slice({axis: Span(start, s.shape[axis])})
 
 
 def _dynamic_slice(op: graph.DynamicSliceOp, s: Site) -> Sliced | Scattered:
     if (positions := op.known_positions) is None:
         return Scattered(s.g.value, [positions_of(op, s.g.emit).value], op.part_axis)
-    ranges = [range(size) for size in s.shape]
-    ranges[op.part_axis] = positions
+    ranges = [Span(0, size) for size in s.shape]
+    ranges[op.part_axis] = Span.of(positions)
     return Sliced(s.g.value, ranges)
 
 
@@ -57,7 +58,7 @@ RULES: dict[type[Operation], GradientRule] = {
     graph.ReshapeOp: lambda _op, s: s.g.reshape(*s.shape),
     graph.TransposeOp: _transpose,
     graph.BroadcastOp: lambda _op, s: s.g,
-    graph.SliceOp: lambda op, s: Sliced(s.g.value, op.ranges),
+    graph.SliceOp: lambda op, s: Sliced(s.g.value, op.spans),
     graph.ConcatOp: _concat,
     graph.DynamicSliceOp: _dynamic_slice,
     graph.DynamicUpdateOp: _dynamic_update,

@@ -10,6 +10,7 @@ from ....dialects.collectives import AllReduceOp
 from ....dialects.graph import TensorOp
 from ....dialects.graph.expr import Expr
 from ....dialects.types import shape_of
+from ....support.dims import Span
 from ....support.dtypes import Shape
 
 
@@ -53,7 +54,7 @@ class Sliced:
     """A gradient that is zero outside a slice."""
 
     part: SSAValue
-    ranges: Sequence[range]
+    ranges: Sequence[Span]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 // RUN: abele-opt %s --split-input-file --verify-diagnostics
 
 func.func @f() {
-  // expected-error @+1 {{sizes must be static and not negative}}
+  // expected-error @+1 {{each ? in a shape needs a size from the type's #graph.dims}}
   %r = exchange.host_load "x" : tensor<?xf32>
   func.return
 }

@@ -73,7 +73,7 @@ func.func @f(%a: tensor<2xi4>) {
 // -----
 
 func.func @f(%a: tensor<?xf32>) {
-  // expected-error @+1 {{sizes must be static and not negative}}
+  // expected-error @+1 {{each ? in a shape needs a size from the type's #graph.dims}}
   %r = graph.neg %a : tensor<?xf32>
   func.return
 }

@@ -52,7 +52,7 @@ func.func @f(%a: memref<4xf32>) {
 // -----
 
 func.func @f(%a: memref<4xf32>) {
-  // expected-error @+1 {{a memref needs a static stride for each axis}}
+  // expected-error @+1 {{a memref needs a stride for each axis}}
   %v = tile.view %a : memref<4xf32> -> memref<4xf32, strided<[?]>>
   func.return
 }
