@@ -4,7 +4,7 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ..dialects.graph import LOCATION
+from ..dialects.graph import LOCATION, RandomOp
 from ..dialects.graph.marks import RECOMPUTE
 from ..dialects.names import to_words
 from ..passes.batch_serialization.order import Schedule
@@ -108,6 +108,7 @@ HAS_CHIP = Condition("for an IPU target or IR that names a chip", lambda c: c.ha
 
 HAS_LOSS = Condition("in training and evaluation", lambda c: c.has_loss)
 TRAINS = Condition("in training", lambda c: c.training.optimizer is not None)
+DRAWS = Condition("for a model with random ops", lambda c: RandomOp.name in c.marks)
 ACCUMULATES = Condition("with `accumulation_steps`", lambda c: c.options.accumulation_steps > 1)
 RECOMPUTES = Condition(
     "if `recompute`, a plan or an op asks", lambda c: c.options.recompute or RECOMPUTE in c.marks

@@ -216,7 +216,7 @@ DIFFERENTIATE = Stage(
         # After recomputation, which reads weights again before they may change.
         Item(AddOptimizerPass, when.TRAINS, _add_optimizer),
         # After recomputation, which has one op to copy. Before fusion, which takes in the parts.
-        Item(ExpandRandomPass, when.TRAINS),
+        Item(ExpandRandomPass, when.TRAINS | when.DRAWS),
         # When all readers exist, so that forward and backward work share a copy.
         Item(CopyBetweenDevicesPass),
         # Before packing, which hides the axes that a scale runs along.

@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import IntegerAttr, ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.utils.hints import isa
 
+from ..support.draws import RUN_NUMBER
 from ..support.dtypes import INT64, Array
 from ..support.errors import InputError, ModelError, UnsupportedError
 from ..support.replicas import Peers, ThreadPeers
@@ -64,6 +65,8 @@ class Interpreter:
         self._inputs, self._outputs = inputs, {}
         with self._transaction():
             self.call(entry.sym_name.data, [])
+        if RUN_NUMBER in self._symbols:
+            self._state[RUN_NUMBER] = Alias.of(np.asarray(self.variable(RUN_NUMBER) + 1))
         return self._outputs
 
     def call(self, symbol: str, arguments: Sequence[Array]) -> list[Array]:

@@ -56,7 +56,7 @@ class Source(ABC):
     facts: ModuleFacts | None = None
     """The facts about a source that is IR, which tell where it stands in the pipeline."""
     marks: frozenset[str] = frozenset()
-    """Which of `recompute` and `location` its ops have. These attributes ask for passes."""
+    """Which it has of the attributes and ops that ask for passes, such as `recompute`."""
     warnings: Sequence[str] = ()
     """What the model states to no effect."""
     is_onnx = False

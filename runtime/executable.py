@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from ..support.chips import Estimate
+from ..support.draws import RUN_NUMBER, RUN_SEED
 from ..support.dtypes import DType, Shape
 from ..support.files.ranges import FileRange
 from ..support.plan import Plan
@@ -181,7 +182,8 @@ class Executable:
     @property
     def is_stateful(self) -> bool:
         """Whether a run uses mutable variables, lasting remote buffers or other replicas."""
-        is_mutable = not all(item.frozen for item in self.variables + self.remote.variables)
+        variables = self.variables + self.remote.variables
+        is_mutable = not all(v.frozen or v.name in (RUN_SEED, RUN_NUMBER) for v in variables)
         keeps_rows = any(buffer.source is not None for buffer in self.remote.buffers)
         return is_mutable or keeps_rows or bool(self.network.collectives)
 

@@ -10,6 +10,7 @@ from weakref import WeakSet
 
 import numpy as np
 
+from ..support.draws import RUN_NUMBER, RUN_SEED
 from ..support.dtypes import FLOAT64, INT64, Array
 from ..support.errors import Error, InputError
 from ..support.interrupts import handlers_deferred
@@ -59,6 +60,9 @@ class Machine:
         """
         self.threads, self.peers = threads or usable_cores(), peers or ThreadPeers()
         self.limit: int | None = None
+        self.seed, self.runs = 0, 0
+        """The key of the next run's random numbers. A run that raises is not counted, so that its
+        repeat, by any program, draws the same."""
         bound = {**(bound or {}), REPLICA: np.array(self.peers.rank, INT64)}
         self._request_threads: dict[str, RequestThread] = {}
         self.lock = RLock()
@@ -293,11 +297,16 @@ class LoadedProgram:
                 self.make_resident()
             for stream, array in streams:
                 self._registers[stream.register] = address_of(array)
+            if RUN_NUMBER in (held := self._resident_set.arrays):
+                held[RUN_NUMBER][...] = self._machine.runs
+            if RUN_SEED in held:
+                held[RUN_SEED][...] = self._machine.seed
             memory = self._memory_of_run(arrays, outputs)
             enter = self._enter_whole if self._is_stateful else self._enter
             enter(executable.main, 0 if seconds is None else address_of(seconds), memory)
             if executable.remote.variables:
                 self._machine.state.remote.check_streamed()
+            self._machine.runs += 1
         return outputs
 
     def _memory_of_run(

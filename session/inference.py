@@ -15,6 +15,7 @@ from ..protocol.request import CompileRequest
 from ..protocol.results import ScheduledOp
 from ..protocol.service import CompilerService
 from ..protocol.signature import Dimension, TensorInfo
+from ..support.checks import MAX_INTEGER, whole_number
 from ..support.dtypes import Array
 from ..support.errors import InputError, NeedsElementsError, OptionError
 from ..support.files.descriptors import OWN_DESCRIPTORS
@@ -113,15 +114,17 @@ class InferenceSession(Session):
 
     `model` is the path of an `.onnx` or `.mlir` file, a `ModelProto` or a `Builder`. A model with
     fixed shapes is compiled at once. Otherwise each set of input shapes is, when it first comes.
+    `seed` decides what the random ops draw in each run, but for nodes with a seed of their own.
     """
 
     _FIRST_CALL = "run"
 
-    def __init__(self, model: ModelLike, options: Options | None = None):
-        options = checked_options(options)
+    def __init__(self, model: ModelLike, options: Options | None = None, *, seed: int = 0):
+        options, seed = checked_options(options), whole_number("seed", seed, MAX_INTEGER, least=0)
         opened = Model(model, Budget(options))
         self._output_names = [info.name for info in opened.signature.outputs]
         super().__init__(opened, ProgramCache(opened, CompileRequest(options=options)))
+        self._programs.seed(seed)
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, ArrayLike]

@@ -65,6 +65,10 @@ class ProgramCache:
         self._siblings.add(cache)
         return cache
 
+    def seed(self, seed: int) -> None:
+        """Sets the seed of the random numbers that inference draws."""
+        self._open_machine().seed = seed
+
     def expect_batches(self, full_batch: Shapes) -> None:
         """Says that inputs are batches of these shapes, of which the last may be short."""
         self._full_batch = full_batch

@@ -89,7 +89,7 @@ def _add_training_flags(parser: argparse.ArgumentParser, required: bool) -> None
     add = group.add_argument
     every = partial(add, type=_count, metavar="N")
     add("--no-shuffle", action="store_true", help="take the examples in the file's order")
-    add("--seed", type=_natural, default=0, metavar="S", help="for shuffling and dropout")
+    add("--seed", type=_natural, default=0, metavar="S", help="for shuffling and random ops")
     add("--validation", type=Path, metavar="V.npz", help="examples to measure the loss on")
     every("--validate-every", help="steps between validations (default: one epoch)")
     add("--log", type=Path, metavar="FILE", help="append a line of JSON for each step")
@@ -160,6 +160,7 @@ def build_parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--output", type=Path, required=True, metavar="Y.npz", help=f"the results: {_ARRAYS}"
     )
+    run.add_argument("--seed", type=_natural, default=0, metavar="S", help="for random ops")
     _add_run_flags(run)
     _add_shared_flags(run)
 

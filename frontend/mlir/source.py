@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute
 from xdsl.passes import ModulePass
 
-from ...dialects.graph import LOCATION, ComputedAttr, VariableLike
+from ...dialects.graph import LOCATION, ComputedAttr, RandomOp, VariableLike
 from ...dialects.graph.marks import RECOMPUTE
 from ...dialects.module import functions_of, passes_done
 from ...dialects.types import dtype_of
@@ -51,7 +51,7 @@ class IrSource(Source):
         ops = (op for function in functions_of(module) for op in function.walk())
         self.marks = frozenset(
             {RECOMPUTE, LOCATION} & {name for op in ops for name in op.attributes}
-        )
+        ) | ({RandomOp.name} & self.op_counts.keys())
         self.weights = {
             op.variable_name: _StoredVariable(op.whole_shape, dtype_of(op.type), op.source)
             for op in module.ops

@@ -47,6 +47,9 @@ class ImportOnnxPass(Pass):
     elements decide a shape comes with them, as in `size:2=3;4`, and becomes a constant. `fetch`
     names tensors to give in place of the outputs. Names are percent-encoded.
 
+    Random ops draw from `@session.seed` and `@session.run`, or in the other two modes from
+    `@training.seed` and `@training.step`.
+
     In the `mode` `training`, dropout drops, and with `update-batch-norm` batch normalisation uses
     the batch's statistics and updates the running ones. In `evaluation` neither happens, whatever
     the nodes ask for. In both, `fetch` adds to the outputs, and the floats of `Constant` nodes are

@@ -3,6 +3,7 @@
 from collections.abc import Container, Generator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from hashlib import blake2b
 from math import inf
 from typing import Literal
 
@@ -24,6 +25,7 @@ from ...dialects.types import dtype_of, shape_of, size_of, tensor_type
 from ...passes.analysis.counting import is_counting_kernel
 from ...passes.analysis.matching import origin_of
 from ...passes.utils.symbols import state_variable
+from ...support.draws import RUN_NUMBER, RUN_SEED
 from ...support.dtypes import INT64, Array, Shape, is_float
 from ...support.errors import NeedsElementsError, UnsupportedError
 from ...support.limits import (
@@ -43,6 +45,9 @@ _WEIGHING = graph.CompareOp | graph.ContractionOp | graph.ReduceOp | graph.ArgRe
 
 _ITERATION_STRIDE = 1 << 32
 """The distance between the steps that two iterations draw for, beyond the length of any run."""
+
+_NESTING_STRIDE = 0x9E3779B9
+"""The distance between an outer loop's iterations. Its multiples lie evenly modulo 2 ** 32."""
 
 Mode = Literal["inference", "training", "evaluation"]
 
@@ -79,9 +84,13 @@ class Importer:
         self._folded: float = 0
         self.mode: Mode = mode
         self.update_batch_norm = update_batch_norm
-        self._counters = [state_variable(name, INT64) for name in (SEED, STEP)]
-        self._streams = 0
-        self._loops: list[tuple[Expr, int]] = []
+        counters = (RUN_SEED, RUN_NUMBER) if mode == "inference" else (SEED, STEP)
+        self._counters = [state_variable(name, INT64) for name in counters]
+        self._draws, self._dropouts = False, 0
+        self._loops: list[Expr] = []
+        self.path: list[Sequence[str]] = []
+        """The outputs of the node being imported, after those of the nodes that it lies in."""
+
         self.statistics = RunningStatistics(self.variable_of)
         self._block = Block()
         self._builder = Builder(InsertPoint.at_end(self._block))
@@ -182,24 +191,39 @@ class Importer:
                 self._overwritten[self._builder.insert(graph.AssignOp(variable, new.value))] = read
 
     @contextmanager
-    def iterating(self, counter: Expr, count: int) -> Generator[None]:
-        """A context for the body of a loop of `count` iterations, which `counter` numbers."""
-        self._loops.append((counter, count))
+    def iterating(self, counter: Expr) -> Generator[None]:
+        """A context for the body of a loop, whose iterations `counter` numbers."""
+        self._loops.append(counter)
         try:
             yield
         finally:
             self._loops.pop()
 
-    def random(self, shape: Shape) -> Expr:
-        """Uniform numbers that differ in each step, each iteration of a loop, and each call."""
+    def random(self, shape: Shape, seed: int | None, draw: int) -> Expr:
+        """Uniform numbers that differ in each run, node, call of a function and iteration.
+
+        The stream is a hash of the node's `path`, so that a node draws the same whatever else is
+        imported. One with a `seed` of its own ignores the session's, and as in onnxruntime draws
+        the same as others in its graph with that seed. `draw` tells a node's tensors apart.
+        """
+        place = repr([self.path if seed is None else self.path[:-1], draw]).encode()
+        return self._random(shape, seed, int.from_bytes(blake2b(place, digest_size=7).digest()))
+
+    def dropout_noise(self, shape: Shape) -> Expr:
+        """Uniform numbers for dropout in training, whose checkpoints go by streams in order."""
+        self._dropouts += 1
+        return self._random(shape, None, self._dropouts - 1)
+
+    def _random(self, shape: Shape, own_seed: int | None, stream: int) -> Expr:
+        self._draws = True
         seed, step = (self.insert(graph.ReadOp(counter))[0] for counter in self._counters)
+        seed = seed if own_seed is None else seed.like(own_seed)
         if self._loops:
-            (iteration, _), *inner = self._loops
-            for counter, count in inner:
-                iteration = iteration * count + counter
+            iteration, *inner = self._loops
+            for counter in inner:
+                iteration = iteration * _NESTING_STRIDE + counter
             step += iteration * _ITERATION_STRIDE
-        self._streams += 1
-        return seed.wrap(graph.RandomOp(seed.value, step.value, self._streams - 1, shape))
+        return seed.wrap(graph.RandomOp(seed.value, step.value, stream, shape))
 
     def variable_of(self, tensor: Expr) -> graph.VariableOp | None:
         """The variable that the tensor is a read of."""
@@ -223,6 +247,8 @@ class Importer:
         op = value.owner
         if isinstance(op, exchange.HostLoadOp):
             return Unknown(f"the data of {op.resource.name()}", op.stream_name).through(op)
+        if isinstance(op, graph.RandomOp):
+            return Unknown("random numbers")
         if isinstance(op, transfers.LoadOp):
             return Unknown("a remote buffer")
         if isinstance(op, graph.TensorOp) and type(op) not in SEMANTICS:
@@ -246,7 +272,7 @@ class Importer:
     def finish(self) -> Sequence[Operation]:
         """The module's ops: the variables that are used, the remote buffers, and `@main`."""
         _erase_dead_ops(self._block)
-        variables: list[Operation] = [*self._counters] if self._streams else []
+        variables: list[Operation] = [*self._counters] if self._draws else []
         for op in list(self._block.ops):
             operands = [operand for inner in op.walk() for operand in inner.operands]
             # The old value may still be wanted under another name.

@@ -13,7 +13,7 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import DecodeError, Message
 from onnx import ModelProto, NodeProto, TensorProto, TensorShapeProto, ValueInfoProto
 
-from ...dialects.graph import BoundAttr
+from ...dialects.graph import BoundAttr, RandomOp
 from ...dialects.graph.marks import StatedRole
 from ...protocol.signature import Dimension, Signature, TensorInfo
 from ...support.dtypes import Array, is_float
@@ -21,6 +21,7 @@ from ...support.errors import ModelError, UnsupportedError
 from ...support.files.descriptors import OWN_DESCRIPTORS
 from ...support.files.sniffing import HEAD_BYTES, sniff_model_format
 from .library import Library
+from .ops.random import RANDOM_OP_TYPES
 from .popart import stated_marks
 from .protos import nested, op_type_of, opsets_of
 from .roles import exported_roles
@@ -93,7 +94,8 @@ class OnnxModel:
 
     @cached_property
     def marks(self) -> frozenset[str]:
-        return stated_marks(self._nodes())
+        draws = any(op_type_of(node) in RANDOM_OP_TYPES for node in self._nodes())
+        return stated_marks(self._nodes()).union([RandomOp.name] if draws else [])
 
     @property
     def opset(self) -> int:

@@ -94,7 +94,7 @@ def loop(importer: Importer, count: int, initial: Sequence[Expr], step: LoopBody
 
         block.insert_arg(IndexType(), 0)
         counter, *carried = (argument(tensor.value.type) for tensor in (zero, *initial))
-        with importer.iterating(counter, count), importer.statistics.in_region() as updated:
+        with importer.iterating(counter), importer.statistics.in_region() as updated:
             handed_on, emitted = map(only_tensors, step(counter, carried))
         _check_types(initial, handed_on, "the values that a loop carries must keep their types")
         results = [counter + 1, *handed_on]

@@ -81,6 +81,7 @@ class Scope:
         for label, node in by_priority(list(nodes)):
             if not self.is_expansion:
                 self.importer.location = node_location(self.prefix + label)
+            self.importer.path.append(tuple(node.output))
             try:
                 self.importer.placement = stated_placement(node, self.importer.placement)
                 self.importer.mark = stated_recomputation(node) or self.importer.mark
@@ -92,6 +93,7 @@ class Scope:
             except (Error, VerifyException, ValueError, IndexError, ArithmeticError) as error:
                 raise self._blame(error, node, label) from None
             finally:
+                self.importer.path.pop()
                 self.importer.location, self.importer.placement, self.importer.mark = outside
 
     def _annotate(self, node: NodeProto, label: str, outputs: Sequence[Expr]) -> None:

@@ -33,7 +33,7 @@ class TrainingSession(Session):
 
     `loss` names a scalar output, or is `cross-entropy`, `mse` or `l1`, taken between the first
     output and the array `labels`. `trainable` and `freeze` take names or globs. `fetch` names
-    tensors, and gradients as `w.grad`, for `step` to give. `seed` decides what dropout drops.
+    tensors, and gradients as `w.grad`, for `step` to give. `seed` decides all random draws.
 
     Under `mpiexec` the sessions of all ranks are replicas of one. Each makes the same calls, with
     its own part of every batch.

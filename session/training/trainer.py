@@ -176,6 +176,8 @@ class Trainer:
             if len(label_shape) > 1:
                 for message in self._late_warnings(loaded.shapes, label_shape):
                     self._warn(message)
+        # IR that was imported for inference draws by these.
+        self._machine.seed, self._machine.runs = int(self.variables.scalar(SEED)), self.steps_done
         return loaded.program, inputs
 
     def _late_warnings(self, shapes: Shapes, label_shape: Shape) -> list[str]:

@@ -8,6 +8,7 @@ from ...runtime.executable import Variable
 from ...runtime.machine import Machine
 from ...runtime.replicas import Replicas
 from ...runtime.storage.state import ChunkedValue
+from ...support.draws import RUN_NUMBER, RUN_SEED
 from ...support.dtypes import FLOAT64, INT64, Array, is_float
 from ...support.errors import Error
 from ...support.location import Locations
@@ -29,7 +30,7 @@ SAVED_SCALARS = {STEP: INT64, SEED: INT64, RATE: FLOAT64}
 _SCHEDULE = {WARMUP_STEPS: INT64, TOTAL_STEPS: INT64}
 """The scalars that follow the optimizer given, so that a resumed run can be made longer."""
 
-UNSAVED = {*_SCHEDULE, ACTIVE, FLUSH, REPLICA}
+UNSAVED = {*_SCHEDULE, ACTIVE, FLUSH, REPLICA, RUN_SEED, RUN_NUMBER}
 
 Values = Mapping[str, ChunkedValue]
 

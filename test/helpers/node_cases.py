@@ -1,6 +1,7 @@
 """Runs the node cases of the `onnx` package, compiled or in the interpreter."""
 
 import warnings
+from copy import deepcopy
 from functools import cache
 
 import numpy as np
@@ -45,9 +46,33 @@ def run_interpreted(model, inputs):
 
 def check_node_case(case, run=None):
     """Judges as the `onnx` package does. `run` raises `UnsupportedError` to decline."""
+    run = run or abele.backend.run_model
     for inputs, outputs in case.data_sets:
-        got = (run or abele.backend.run_model)(case.model, _arrays(inputs))
-        Runner.assert_similar_outputs(_arrays(outputs), got, case.rtol, case.atol)
+        if case.name.startswith(("test_bernoulli", "test_training_dropout")):
+            _check_distribution(case, run, _arrays(inputs), _arrays(outputs))
+        else:
+            got = run(case.model, _arrays(inputs))
+            Runner.assert_similar_outputs(_arrays(outputs), got, case.rtol, case.atol)
+
+
+def _check_distribution(case, run, inputs, outputs, copies=2000):
+    """The judge of cases that expect NumPy's draws: an element has a known value or is 0."""
+    x, *settings = inputs
+    if settings:
+        chance = 1 - settings[0]
+        values = x / chance, True
+    else:
+        # The function body that the expanded cases spell out compares the wrong way round.
+        chance, values = 1 - x if case.name.endswith("_expanded") else x, [1]
+    model, rows = deepcopy(case.model), onnx.TensorShapeProto.Dimension(dim_value=copies)
+    model.graph.input[0].type.tensor_type.shape.dim.insert(0, rows)
+    results = run(model, [np.stack([x] * copies), *settings])
+    assert len(results) == len(outputs)
+    is_drawn = results[-1] != 0
+    for got, sample, value in zip(results, outputs, values, strict=False):
+        assert (got.shape[1:], got.dtype) == (sample.shape, sample.dtype)
+        np.testing.assert_allclose(got, is_drawn * value, case.rtol, case.atol)
+    assert (abs(is_drawn.mean(0) - chance) <= 5 * np.sqrt(chance * (1 - chance) / copies)).all()
 
 
 def judge(case):

@@ -32,6 +32,7 @@ def main(flags: Namespace) -> None:
     ):
         batches = batches_of(flags, model, request, reader)
         programs.expect_batches(batches.shapes)
+        programs.seed(flags.seed)
         with progress(len(batches)) as advance:
             _prepare(programs, batches, flags.output)
             for feed in batches:

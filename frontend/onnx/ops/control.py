@@ -111,7 +111,8 @@ class _Loop:
                 raise UnsupportedError(
                     f"a loop of over {MAX_UNROLLED} iterations needs a fixed trip count and shapes"
                 )
-            condition, carried, emitted = self._iterate(self.node.constant(len(rows)), carried)
+            with self.node.importer.iterating(counter := self.node.constant(len(rows))):
+                condition, carried, emitted = self._iterate(counter, carried)
             rows.append(only_tensors(emitted))
         return [*carried, *(stack(column, 0) for column in zip(*rows, strict=True))]
 

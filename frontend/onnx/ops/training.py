@@ -1,4 +1,4 @@
-"""The ops that behave differently in training, and the losses."""
+"""Batch normalisation, which behaves differently in training, and the losses."""
 
 from math import prod
 
@@ -7,43 +7,10 @@ from ....dialects.exchange import HostLoadOp
 from ....dialects.graph.expr import Expr
 from ....dialects.names import node_location
 from ....passes.analysis.matching import origin_of
-from ....support.dtypes import BOOL, FLOAT32
-from ....support.errors import UnsupportedError
-from ..importer import Unknown
 from ..node import Node, expect
 from ..rules import rule
 from .indexing import take_along
 from .normalization import moments
-
-_DEFAULT_RATIO = 0.5
-
-
-@rule("Dropout")
-def dropout(
-    node: Node, x: Expr, ratio: Expr | None = None, training: Expr | None = None
-) -> list[Expr]:
-    mode, mask_dtype = node.importer.mode, BOOL if node.version >= 10 else x.dtype
-    if node.version < 12:
-        # These versions leave it to the runtime to know whether it trains.
-        training = node.constant(mode == "training", BOOL)
-    ratio = ratio or node.constant(node.real("ratio", _DEFAULT_RATIO), FLOAT32)
-    drops = training is not None and not node.is_zero(training) and not node.is_zero(ratio)
-    if training and drops and mode == "inference":
-        # Inference ignores the mode that a model was exported in, but not a switch or a mask.
-        is_switch = isinstance(node.importer.evaluate(training), Unknown)
-        if is_switch or node.wants(1):
-            raise UnsupportedError(
-                "random dropout is not supported; export the model for inference"
-            )
-    if not (training and drops and mode == "training"):
-        return [x, node.constant(1, mask_dtype, x.shape)]
-    if not isinstance(known := node.importer.evaluate(ratio), Unknown):
-        expect(((known >= 0) & (known < 1)).all(), f"its ratio must lie in [0, 1), got {known}")
-        ratio = node.constant(known, ratio.dtype)
-    wide = x.widen()
-    ratio = ratio.reshape().cast(wide.dtype).where(training.reshape())
-    kept = node.importer.random(x.shape) >= ratio.cast(FLOAT32)
-    return [(wide * (1 / (1 - ratio))).where(kept).cast(x.dtype), kept.cast(mask_dtype)]
 
 
 @rule("BatchNormalization")

@@ -5,6 +5,7 @@
 // RUN: abele-opt %t/flatten.onnx -p 'import-onnx{shapes="x:2x3x4 extra:1=1"}' | filecheck %s --check-prefix FLATTEN
 // RUN: abele-opt %t/dropout.onnx -p 'import-onnx{mode=training}' | filecheck %s --check-prefix TRAINING
 // RUN: abele-opt %t/dropout.onnx -p 'import-onnx{mode=evaluation}' | filecheck %s --check-prefix EVALUATION
+// RUN: abele-opt %t/dropout.onnx -p import-onnx | filecheck %s --check-prefix INFERENCE
 
 // Weights become variables that name a file and an offset, and `shapes` fixes the batch size. Gemm
 // is decomposed, and the op that ends each node has the name of the node's output.
@@ -64,6 +65,11 @@ flatten (float[N, 3, 4] x, int64[1] extra) => (float[N, A, B] y) {
 // TRAINING-NEXT:   %[[ZERO:.+]] = graph.constant 0.0
 // TRAINING-NEXT:   %y = graph.select %[[KEEPS]], %[[SCALED]], %[[ZERO]]
 // TRAINING-NEXT:   exchange.host_store "y", %y
+
+// In inference it draws from the session's seed and its count of runs.
+// INFERENCE:      %[[SEED:.+]] = graph.read @session.seed
+// INFERENCE-NEXT: %[[COUNT:.+]] = graph.read @session.run
+// INFERENCE-NEXT: graph.random %[[SEED]], %[[COUNT]] stream
 
 // In evaluation it does nothing, whatever the node asks for.
 // EVALUATION:      builtin.module
