@@ -11,8 +11,17 @@ MODELS ?= build/models
 BENCH ?= minilm resnet50 distilgpt2 bert
 VARIANTS := $(foreach name,minilm resnet50 distilgpt2 bert,$(name) $(name)-dynamic $(name)-raw $(name)-legacy)
 VARIANTS += minilm-int8
+OPEN := bert-open distilgpt2-open resnet50-open
+
+# The models that optimum exports, each to a folder, from an environment of its own.
+DECODERS := smollm2 whisper-tiny t5-small
+OPTIMUM := build/optimum
+EXPORT_smollm2 := --model HuggingFaceTB/SmolLM2-135M-Instruct --task text-generation-with-past
+EXPORT_whisper-tiny := --model openai/whisper-tiny --task automatic-speech-recognition-with-past
+EXPORT_t5-small := --model google-t5/t5-small --task text2text-generation-with-past
 
 .PHONY: demo test lint test-models test-mlir conformance fuzz bench bench-budget sweep docs clean
+.PHONY: open-models
 
 demo: .venv/.runtime
 	$(BIN)/python examples/digits/demo.py
@@ -46,6 +55,8 @@ bench-budget: .venv/.export $(patsubst %,$(MODELS)/%.inputs.npz,bert distilgpt2-
 	$(BIN)/python benchmarks/budget.py "$(MODELS)"
 	$(BIN)/python benchmarks/budget_plot.py "$(MODELS)" docs/budget.svg
 
+open-models: $(patsubst %,$(MODELS)/%.inputs.npz,minilm $(OPEN) distilbert-open detr) $(DECODERS:%=$(MODELS)/%)
+
 sweep: .venv/.runtime
 	$(BIN)/python benchmarks/sweep.py build $(SWEEP)
 
@@ -72,6 +83,11 @@ $(BIN)/pip:
 	$(INSTALL) -r benchmarks/requirements.txt
 	@touch $@
 
+$(OPTIMUM)/.installed: benchmarks/requirements-optimum.txt
+	$(PYTHON) -m venv $(OPTIMUM)
+	$(OPTIMUM)/bin/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -r $<
+	@touch $@
+
 # The wheel is large, and is used only for its iree-opt, which has LLVM's parser of MLIR.
 .venv/.iree: | .venv/.development
 	$(INSTALL) --no-deps iree-base-compiler==3.14.0
@@ -79,6 +95,16 @@ $(BIN)/pip:
 
 $(MODELS)/gen%.inputs.npz: | .venv/.runtime
 	$(BIN)/python benchmarks/generate_transformer.py $* "$(MODELS)/gen$*.onnx"
+
+$(MODELS)/detr.inputs.npz:
+	$(MAKE) .venv/.export
+	HF_HUB_DISABLE_TELEMETRY=1 $(BIN)/python benchmarks/export_detr.py "$(MODELS)"
+
+# The folder gets its name last, as the sign that the export is whole.
+$(DECODERS:%=$(MODELS)/%): $(MODELS)/%:
+	$(MAKE) $(OPTIMUM)/.installed
+	HF_HUB_DISABLE_TELEMETRY=1 $(OPTIMUM)/bin/optimum-cli export onnx $(EXPORT_$*) "$@.part"
+	mv "$@.part" "$@"
 
 $(MODELS)/%.inputs.npz:
 	$(MAKE) .venv/.export
