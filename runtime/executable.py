@@ -5,11 +5,13 @@ They are plain data, so that a process can load and run a program without the co
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import prod
 
 from ..support.chips import Estimate
+from ..support.dims import ShapeSolver, Size, evaluate, upper
 from ..support.draws import RUN_NUMBER, RUN_SEED
-from ..support.dtypes import DType, Shape
+from ..support.dtypes import DType, Shape, StaticShape
 from ..support.files.ranges import FileRange
 from ..support.plan import Plan
 from ..support.replicas import Sharding
@@ -24,12 +26,19 @@ JOINING = "(waiting for replicas)"
 
 @dataclass(frozen=True)
 class Stream:
-    """An input or an output of the program, with the register that holds its address."""
+    """An input or an output of the program, with the register that holds its address.
+
+    Its shape may have open sizes, which each run solves from its inputs.
+    """
 
     name: str
     shape: Shape
     dtype: DType
     register: int = 0
+
+    @property
+    def most_bytes(self) -> int:
+        return upper(prod(self.shape)) * self.dtype.itemsize
 
 
 @dataclass(frozen=True)
@@ -37,9 +46,13 @@ class WriteRegion:
     """The bytes of a strided view that a step writes, from `offset` past a register's address."""
 
     register: int
-    offset: int
+    offset: Size
     shape: Shape
     strides: Shape
+
+    def at(self, sizes: Mapping[str, int]) -> "WriteRegion":
+        shape, strides = (tuple(evaluate(n, sizes) for n in x) for x in (self.shape, self.strides))
+        return WriteRegion(self.register, evaluate(self.offset, sizes), shape, strides)
 
 
 @dataclass(frozen=True)
@@ -48,7 +61,7 @@ class StepInfo:
 
     label: str
     kernel: str
-    flops: int
+    flops: Size
     writes: tuple[WriteRegion, ...] = ()
     """The writes that the step's op declares. Empty unless the executable checks writes."""
 
@@ -75,7 +88,7 @@ class Variable:
     """A tensor that outlives a run, such as a weight, with the source of its initial value."""
 
     name: str
-    shape: Shape
+    shape: StaticShape
     dtype: DType
     register: int
     frozen: bool
@@ -163,6 +176,9 @@ class Executable:
     It stops only if writes are checked, and otherwise this is None.
     """
 
+    symbol_registers: tuple[tuple[str, int], ...] = ()
+    """The symbols that the table reads, each with the register in which a run gives its value."""
+
     plan: Plan | None = None
     """The plan by which the program was made to fit a budget."""
     estimate: Estimate | None = None
@@ -173,6 +189,15 @@ class Executable:
 
     loaded_bytes: int = 0
     """The memory that these records, and a session's own for them, take beside the tensors."""
+
+    @cached_property
+    def solver(self) -> ShapeSolver:
+        """The solver of the symbols from the inputs' real shapes."""
+        return ShapeSolver({stream.name: stream.shape for stream in self.inputs})
+
+    def accepts(self, shapes: Mapping[str, StaticShape]) -> bool:
+        """Whether the program runs on inputs of these shapes. Names that it lacks are ignored."""
+        return self.solver.solve(shapes) is not None
 
     @property
     def run_steps(self) -> list[StepInfo]:

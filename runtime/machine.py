@@ -10,8 +10,9 @@ from weakref import WeakSet
 
 import numpy as np
 
+from ..support.dims import Dim, Size, shapes_at
 from ..support.draws import RUN_NUMBER, RUN_SEED
-from ..support.dtypes import FLOAT64, INT64, Array
+from ..support.dtypes import FLOAT64, INT64, Array, StaticShape
 from ..support.errors import Error, InputError
 from ..support.interrupts import handlers_deferred
 from ..support.replicas import Peers, ThreadPeers
@@ -20,7 +21,7 @@ from . import native
 from .abi import FIRST_STEP_REGISTER, NO_FAILURE, Control
 from .cache import spill_folder
 from .cores import usable_cores
-from .executable import Driver, Entry, Executable
+from .executable import Driver, Entry, Executable, Stream
 from .forks import after_fork, no_fork
 from .memory import address_of, allocate, new_array
 from .process_memory import release_memory, trim_heap
@@ -232,6 +233,9 @@ class LoadedProgram:
         self._resident_set = ResidentSet(changes_state)
         self._resident_at: int | None = None
         self._is_stateful = executable.is_stateful
+        self.sizes: Mapping[str, int] = {}
+        """The values of the symbols in their registers, which are those of the latest run."""
+        self._output_shapes: tuple[Mapping[str, int] | None, dict[str, StaticShape]] = None, {}
 
     def _connect(self) -> list[tuple[str, int, Handler]]:
         """Reserves disk space. Returns each request thread's name, channel register and handler."""
@@ -275,17 +279,25 @@ class LoadedProgram:
         return self._machine.state.get(name)
 
     def run(self, inputs: Mapping[str, Array], seconds: Array | None = None) -> dict[str, Array]:
-        """Runs on inputs of the exact shapes and types, and adds each step's time to `seconds`."""
-        executable, arrays = self.executable, list[Array]()
+        """Runs on inputs that the executable accepts, and adds each step's time to `seconds`."""
+        executable, arrays, shapes = self.executable, list[Array](), dict[str, StaticShape]()
         for stream in executable.inputs:
-            array = inputs.get(stream.name)
-            if array is None or array.shape != stream.shape or array.dtype != stream.dtype:
-                given = "nothing" if array is None else f"{array.dtype}{list(array.shape)}"
-                wanted = f"{stream.dtype}{list(stream.shape)}"
-                raise InputError(f"input {stream.name!r} must be {wanted}, got {given}")
+            if (array := inputs.get(stream.name)) is None or array.dtype != stream.dtype:
+                raise _refusal(stream, array, {})
             arrays.append(array if array.flags.c_contiguous else array.copy())
+            shapes[stream.name] = array.shape
+        # Kernels check no bounds, so all that they touch follows from this solution.
+        if (solution := executable.solver.solve(shapes)) is None:
+            name, others = executable.solver.mismatch(shapes)
+            raise _refusal(
+                next(s for s in executable.inputs if s.name == name), inputs[name], others
+            )
+        sizes, (sized_for, shapes) = solution.sizes, self._output_shapes
+        if sizes is not sized_for:
+            shapes = shapes_at({stream.name: stream.shape for stream in executable.outputs}, sizes)
+            self._output_shapes = sizes, shapes
         new = np.empty if self._machine.limit is None else new_array
-        outputs = {stream.name: new(stream.shape, stream.dtype) for stream in executable.outputs}
+        outputs = {s.name: new(shapes[s.name], s.dtype) for s in executable.outputs}
         if seconds is not None and not _holds_a_time_per_step(seconds, executable):
             raise ValueError("seconds must be a contiguous float64 array with an entry per step")
         streams = zip(
@@ -297,6 +309,9 @@ class LoadedProgram:
                 self.make_resident()
             for stream, array in streams:
                 self._registers[stream.register] = address_of(array)
+            self.sizes = sizes
+            for name, register in executable.symbol_registers:
+                self._registers[register] = sizes[name]
             if RUN_NUMBER in (held := self._resident_set.arrays):
                 held[RUN_NUMBER][...] = self._machine.runs
             if RUN_SEED in held:
@@ -364,12 +379,10 @@ class LoadedProgram:
             step = self.executable.steps[
                 int(self._registers[FIRST_STEP_REGISTER] + self._table[row + 1])
             ]
-            addresses = [
-                int(self._registers[write.register]) + write.offset for write in step.writes
-            ]
+            writes = [(int(self._registers[w.register]), w.at(self.sizes)) for w in step.writes]
             self._registers[pause] = 0
             self._walk(entry, row, seconds)
-            check.after(step, addresses)
+            check.after(step, writes)
 
     def _walk(self, entry: Entry, start: int, seconds: int) -> None:
         """Runs the native driver from the word `start` of the table to the next stop."""
@@ -387,6 +400,21 @@ class LoadedProgram:
                 f"{self.executable.steps[step].label}: index {index} is out of range for an axis "
                 f"of size {size}; check the inputs that it comes from"
             )
+
+
+def _refusal(stream: Stream, array: Array | None, others: Mapping[str, int]) -> InputError:
+    """The error for an input that does not fit, where other inputs have set `others`."""
+
+    def text(size: Size) -> str:
+        if isinstance(size, Dim):
+            return size.spelled(lambda x: f"{x.name}[{x.low}:{x.high}]")
+        return str(size)
+
+    given = "nothing" if array is None else f"{array.dtype}{list(array.shape)}"
+    wanted = f"{stream.dtype}[{', '.join(map(text, stream.shape))}]"
+    if others:
+        wanted += f", where other inputs have {', '.join(f'{x} = {n}' for x, n in others.items())}"
+    return InputError(f"input {stream.name!r} must be {wanted}, got {given}")
 
 
 def _holds_a_time_per_step(seconds: Array, executable: Executable) -> bool:

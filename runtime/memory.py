@@ -10,7 +10,7 @@ from typing import cast
 
 import numpy as np
 
-from ..support.dtypes import Array, DType, Shape
+from ..support.dtypes import Array, DType, StaticShape
 from ..support.sizes import MIB, round_up
 
 _HUGE_PAGE = 2 * MIB
@@ -29,7 +29,7 @@ def discard(allocation: Array) -> None:
     cast(mmap.mmap, mapping).madvise(mmap.MADV_DONTNEED)
 
 
-def new_array(shape: Shape, dtype: DType) -> Array:
+def new_array(shape: StaticShape, dtype: DType) -> Array:
     """An array like `np.empty`'s, but mapped if large: NumPy's allocator may keep freed memory."""
     size = prod(shape) * dtype.itemsize
     return allocate(size).view(dtype).reshape(shape) if size >= MIB else np.empty(shape, dtype)

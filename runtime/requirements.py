@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from math import prod
 from typing import NamedTuple, Self
 
 from ..support.sizes import MIB, round_up
@@ -53,7 +52,7 @@ class MemoryRequirements:
             for v in executable.variables
         ]
         inputs, outputs = (
-            [Sized(stream.name, prod(stream.shape) * stream.dtype.itemsize) for stream in streams]
+            [Sized(stream.name, stream.most_bytes) for stream in streams]
             for streams in (executable.inputs, executable.outputs)
         )
         main = executable.main

@@ -20,15 +20,15 @@ class WriteCheck:
         self._memory = {name: array.reshape(-1).view(np.uint8) for name, array in memory.items()}
         self._copies = {name: array.copy() for name, array in self._memory.items()}
 
-    def after(self, step: StepInfo, addresses: Sequence[int]) -> None:
+    def after(self, step: StepInfo, writes: Sequence[tuple[int, WriteRegion]]) -> None:
         """Raises if the step that has just run changed a byte outside its declared writes.
 
-        `addresses` holds the address of the first byte of each of those writes.
+        `writes` holds those at the run's sizes, each after the address in its register.
         """
         for name, array in self._memory.items():
             copy = self._copies[name]
-            for region, address in zip(step.writes, addresses, strict=True):
-                if 0 <= (start := address - address_of(array)) < array.size:
+            for address, region in writes:
+                if 0 <= (start := address + int(region.offset) - address_of(array)) < array.size:
                     _bytes_of(region, copy[start:])[...] = _bytes_of(region, array[start:])
             if (byte := _first_difference(array, copy)) is not None:
                 raise Error(
@@ -38,7 +38,7 @@ class WriteCheck:
 
 
 def _bytes_of(region: WriteRegion, first: Array) -> Array:
-    return as_strided(first, region.shape, region.strides)
+    return as_strided(first, [*map(int, region.shape)], [*map(int, region.strides)])
 
 
 def _first_difference(array: Array, copy: Array) -> int | None:

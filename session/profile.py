@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ..support.dims import evaluate
 from ..support.dtypes import Array
 from .programs import ProgramCache
 
@@ -55,7 +56,7 @@ def profile(programs: ProgramCache, feed: Mapping[str, Array]) -> Profile:
             continue
         node = nodes.setdefault(step.label, NodeTime(step.label))
         node.seconds += spent / runs
-        node.flops += step.flops
+        node.flops += evaluate(step.flops, program.sizes)
         if step.kernel not in node.kernels:
             node.kernels.append(step.kernel)
     return Profile(runs, sorted(nodes.values(), key=lambda node: -node.seconds))

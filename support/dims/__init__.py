@@ -26,6 +26,9 @@ from .algebra import pick as pick
 from .algebra import surely as surely
 from .algebra import symbol as symbol
 from .algebra import upper as upper
+from .solving import ShapeSolver as ShapeSolver
+from .solving import Solution as Solution
+from .solving import shapes_at as shapes_at
 from .span import Span as Span
 from .substitution import evaluate as evaluate
 from .substitution import substitute as substitute

@@ -67,6 +67,10 @@ def substitute(size: Size, values: Mapping[str, Size]) -> Size:
 
 def evaluate(size: Size, values: Mapping[str, int]) -> int:
     """The number that a size is when its symbols have these values."""
+    if not isinstance(size, Dim):
+        return size
+    if (only := size.symbol) and only.name in values:
+        return values[only.name]
     return int(substitute(size, values))
 
 

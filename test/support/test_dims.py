@@ -102,3 +102,26 @@ def test_a_size_is_the_same_in_another_process():
         [sys.executable, "-c", script], input=pickle.dumps(size), capture_output=True
     )
     assert run.stdout.decode().strip() == str(size + 1)
+
+
+def test_shapes_are_solved_exactly_where_some_values_give_them():
+    declared = {"mask": (B, A + 2 * C), "ids": (B, C), "rows": (B * C // 2, 3)}
+    solver = dims.ShapeSolver(declared)
+    possible = {tuple(dims.shapes_at(declared, point).values()): point for point in POINTS}
+    for b, total, other, c, rows in itertools.product(
+        (0, 1, 5, 6), (5, 6, 17, 24, 25), (1, 5), (2, 3, 9), (1, 4, 7, 22)
+    ):
+        shapes = {"mask": (b, total), "ids": (other, c), "rows": (rows, 3)}
+        solution = solver.solve(shapes | {"unused": (1,)})
+        assert (solution and solution.sizes) == possible.get(tuple(shapes.values()))
+        assert solution or solver.mismatch(shapes)[0] in declared
+    assert solver.solve({"mask": (1, 6), "ids": (1, 3), "rows": (1, 3)}).sizes["a"] == 0
+    assert solver.solve({"mask": (1, 6), "ids": (1, 3), "rows": (1, 3, 1)}) is None
+    assert solver.solve({"mask": (1, 6), "ids": (1,), "rows": (1, 3)}) is None
+    assert solver.solve({"mask": (1, 6), "ids": (1, 3)}) is None
+
+
+@pytest.mark.parametrize("size", [A + B, C // 2, C * C])
+def test_an_axis_that_does_not_determine_its_symbols_is_refused(size):
+    with pytest.raises(Undecided):
+        dims.ShapeSolver({"x": (size,)})
