@@ -45,6 +45,8 @@ else:
     def __getattr__(name: str) -> object:
         if name == "backend":
             return import_module(".session.backend", __name__)
+        if name == "onnxruntime":
+            return import_module(".onnxruntime", __name__)
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(_HOMES[name], __name__), name)

@@ -23,6 +23,7 @@ from ..protocol.request import CompileRequest
 from ..protocol.reserves import COMPILER, capacity_of
 from ..protocol.results import BatchingInfo, Compilation, ModelInfo, ScheduledOp, TrainingInfo
 from ..protocol.service import CompilerService
+from ..protocol.signature import Declarations
 from ..runtime.cache import Cache
 from ..runtime.executable import Variable
 from ..runtime.requirements import MemoryRequirements, programs_bytes
@@ -58,6 +59,9 @@ class Compiler(CompilerService):
         return ModelInfo(
             source.signature, source.files, source.is_onnx, source.graph_bytes, source.warnings
         )
+
+    def declarations(self) -> Declarations:
+        return self.source.declarations()
 
     def ignored_options(self, options: Options) -> list[str]:
         return ignored_options(self.source, options)

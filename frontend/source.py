@@ -20,7 +20,7 @@ from ..passes.needs import ModuleFacts
 from ..passes.verify import check_module
 from ..protocol.model_files import ModelFiles
 from ..protocol.request import CompileRequest
-from ..protocol.signature import Signature
+from ..protocol.signature import Declarations, Signature
 from ..support.dtypes import Array, DType, Shape
 from ..support.errors import UnsupportedError
 from ..support.plugins import package_of
@@ -74,6 +74,10 @@ class Source(ABC):
     @abstractmethod
     def check_supported(self) -> None:
         """Raises `UnsupportedError`, listing all that cannot be compiled."""
+
+    def declarations(self) -> Declarations:
+        """The model's metadata, and its inputs and outputs to the letter."""
+        raise UnsupportedError("only an ONNX model has metadata; run IR by abele.InferenceSession")
 
     def importer(self, request: CompileRequest) -> ModulePass | None:
         """The pass that makes graph IR of the model, unless that is IR already."""

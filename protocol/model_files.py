@@ -17,6 +17,13 @@ _CACHED_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
+class SerializedModel:
+    """The bytes of an ONNX file, in memory."""
+
+    data: bytes
+
+
+@dataclass(frozen=True)
 class Stored:
     """Bytes that stay in the source's files until they are written."""
 

@@ -10,6 +10,7 @@ from .feeds import Shapes
 from .optimizers import Optimizer
 from .options import Options
 from .reserves import capacity_of
+from .signature import Signature
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,9 @@ class CompileRequest:
 
     label_shape: Shape = ()
     """The shape of one example's labels, which tells cross-entropy where the classes are."""
+
+    signature: Signature | None = None
+    """A looser signature than the model's own, which the inputs are held to instead."""
 
     def within(self, memory: int | None) -> Self:
         """The request under another budget."""

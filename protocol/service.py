@@ -8,6 +8,7 @@ from .model_files import ModelFiles
 from .options import Options
 from .request import CompileRequest
 from .results import BatchingInfo, Compilation, ModelInfo, ScheduledOp, TrainingInfo
+from .signature import Declarations
 
 
 class CompilerService(ABC):
@@ -16,6 +17,10 @@ class CompilerService(ABC):
     @abstractmethod
     def describe(self, check_support: bool) -> ModelInfo:
         """What the model declares. `check_support` refuses one that has unsupported ops."""
+
+    @abstractmethod
+    def declarations(self) -> Declarations:
+        """An ONNX model's metadata, and its inputs and outputs to the letter."""
 
     @abstractmethod
     def ignored_options(self, options: Options) -> list[str]:

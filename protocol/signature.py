@@ -1,5 +1,6 @@
 """A model's inputs and outputs, as the model declares them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ..support.dtypes import DType
@@ -22,3 +23,28 @@ class Signature:
     outputs: tuple[TensorInfo, ...]
     overridable: tuple[TensorInfo, ...] = ()
     """Inputs that have an initializer as their default."""
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    """What an ONNX model says of itself, under onnxruntime's names."""
+
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    graph_description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Declarations:
+    """An ONNX model's metadata and signature, as onnxruntime reports them."""
+
+    metadata: ModelMetadata
+    signature: Signature
+    """Placeholders such as `?` stay as names, and shape inference has added to the outputs."""
+
+    denotations: Mapping[tuple[str, int], str]
+    """The meaning that an axis of an input is marked with, such as `DATA_BATCH`."""

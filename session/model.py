@@ -12,12 +12,13 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar
 
-from ..protocol.model_files import ModelFiles
+from ..protocol.model_files import ModelFiles, SerializedModel
 from ..protocol.options import Options
 from ..protocol.request import CompileRequest
 from ..protocol.reserves import COMPILER, export_bytes
 from ..protocol.results import BatchingInfo, Compilation, ModelInfo, TrainingInfo
 from ..protocol.service import CompilerService
+from ..protocol.signature import Declarations
 from ..runtime.cache import Cache, digest, spill_folder
 from ..runtime.executable import Executable, Variable
 from ..runtime.forks import no_fork
@@ -41,7 +42,7 @@ if TYPE_CHECKING:
     from ..compiler.driver import Compiler
     from ..frontend.builder import Builder
 
-ModelLike: TypeAlias = "str | os.PathLike[str] | ModelProto | Builder"
+ModelLike: TypeAlias = "str | os.PathLike[str] | ModelProto | SerializedModel | Builder"
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -167,6 +168,11 @@ class Model:
             return self._recall(self._key("minimum", request.key), compute)
         except ChildStopped:
             return self._estimate(request)
+
+    def declarations(self) -> Declarations:
+        return self._recall(
+            self._key("declarations"), partial(self.ask, CompilerService.declarations)
+        )
 
     def training_info(self, request: CompileRequest, guess_shapes: bool) -> TrainingInfo | None:
         """What would train, or None if the shapes are to be guessed and the model takes none."""

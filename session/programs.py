@@ -84,7 +84,7 @@ class ProgramCache:
         if found := self._recall(key):
             return found
         types = {name: ArrayType(array.shape, array.dtype) for name, array in feed.items()}
-        shapes = check_feed(self._model.signature, types)
+        shapes = check_feed(self._request.signature or self._model.signature, types)
         with self._compile_lock:
             load = partial(self._load, feed, label_shape)
             return with_deciding_inputs(load, shapes, feed, self._deciding)

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import IO
 
+from ..protocol.model_files import SerializedModel
 from ..support.errors import Error
 from ..support.files.descriptors import OWN_DESCRIPTORS, duplicate, moved_up
 from ..support.files.page_cache import uncache
@@ -32,6 +33,9 @@ class Snapshot:
                 from ..frontend.builder.saving import save_builder
 
                 path, name = save_builder(model, self._new_file), "the builder"
+            elif isinstance(model, SerializedModel):
+                (file, path), name = self._new_file(), "the model"
+                file.write(model.data)
             else:
                 from ..frontend.onnx.saving import save_proto
 

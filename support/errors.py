@@ -19,6 +19,10 @@ class ModelError(Error):
     """A model, its weights or an IR file cannot be read, or breaks its format's rules."""
 
 
+class NotOnnxError(ModelError):
+    """The bytes of a model do not parse as ONNX's protobuf message."""
+
+
 class UnsupportedError(Error):
     """A valid model uses something that abele does not implement."""
 

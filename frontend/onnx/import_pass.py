@@ -45,7 +45,8 @@ class ImportOnnxPass(Pass):
     `shapes` gives the inputs' shapes where the model leaves them open, as in
     `shapes="ids:1x128 scale:"`; an initializer named there becomes an input. An input whose
     elements decide a shape comes with them, as in `size:2=3;4`, and becomes a constant. `fetch`
-    names tensors to give in place of the outputs. Names are percent-encoded.
+    names tensors to give in place of the outputs. Names are percent-encoded. Without
+    `check-shapes`, the shapes need not agree with those that the model declares.
 
     Random ops draw from `@session.seed` and `@session.run`, or in the other two modes from
     `@training.seed` and `@training.step`.
@@ -65,6 +66,7 @@ class ImportOnnxPass(Pass):
     fetch: str = ""
     mode: Mode = "inference"
     update_batch_norm: bool = False
+    check_shapes: bool = True
 
     @classmethod
     def of(cls, shapes: Mapping[str, Shape], fetch: Sequence[str] = ()) -> Self:
@@ -93,7 +95,8 @@ class ImportOnnxPass(Pass):
         updates_statistics = self.update_batch_norm and self.mode != "inference"
         importer = Importer(model.library.count(graph.node), self.mode, updates_statistics)
         scope = Scope(model, importer, model.library.opsets)
-        shapes = _input_shapes(model, dict(map(_parse_shape, self.shapes.split())))
+        given = dict(map(_parse_shape, self.shapes.split()))
+        shapes = _input_shapes(model, given, self.check_shapes)
         for input in graph.input:
             if input.name in shapes:
                 (scope.values[input.name],) = importer.insert(_input_op(input, shapes[input.name]))
@@ -180,7 +183,7 @@ def check_support(model: OnnxModel, nodes: Sequence[tuple[str, NodeProto]] | Non
     raise UnsupportedError("\n".join(lines))
 
 
-def _input_shapes(model: OnnxModel, given: Mapping[str, Shape]) -> dict[str, Shape]:
+def _input_shapes(model: OnnxModel, given: Mapping[str, Shape], checked: bool) -> dict[str, Shape]:
     """The shape of each input that the caller feeds."""
     signature = model.signature
     infos = {info.name: info for info in (*signature.inputs, *signature.overridable)}
@@ -189,7 +192,8 @@ def _input_shapes(model: OnnxModel, given: Mapping[str, Shape]) -> dict[str, Sha
         if name not in infos:
             hint = _suggestion(name, list(infos)) or f"; it has {', '.join(map(repr, infos))}"
             raise InputError(f"the model has no input {name!r}{hint}")
-        check_shape(infos[name], shape, symbols)
+        if checked:
+            check_shape(infos[name], shape, symbols)
     shapes = dict(given)
     for info in signature.inputs:
         if info.name not in given:

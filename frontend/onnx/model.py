@@ -15,9 +15,10 @@ from onnx import ModelProto, NodeProto, TensorProto, TensorShapeProto, ValueInfo
 
 from ...dialects.graph import BoundAttr, RandomOp
 from ...dialects.graph.marks import StatedRole
+from ...protocol.model_files import SerializedModel
 from ...protocol.signature import Dimension, Signature, TensorInfo
 from ...support.dtypes import Array, is_float
-from ...support.errors import ModelError, UnsupportedError
+from ...support.errors import ModelError, NotOnnxError, UnsupportedError
 from ...support.files.descriptors import OWN_DESCRIPTORS
 from ...support.files.sniffing import HEAD_BYTES, sniff_model_format
 from .library import Library
@@ -128,11 +129,16 @@ class OnnxModel:
         return nested([*self.skeleton.graph.node, *(n for f in functions for n in f.node)])
 
 
-def read_model(source: str | os.PathLike[str] | ModelProto) -> OnnxModel:
+def read_model(source: str | os.PathLike[str] | ModelProto | SerializedModel) -> OnnxModel:
     """Reads a model and checks that its weights are there, but leaves them in their files."""
     if isinstance(source, ModelProto):
         path, skeleton = None, ModelProto()
         skeleton.CopyFrom(source)
+    elif isinstance(source, SerializedModel):
+        try:
+            path, skeleton = None, ModelProto.FromString(source.data)
+        except DecodeError:
+            raise NotOnnxError("the bytes are not an ONNX model, or are cut off") from None
     else:
         path = Path(source).absolute()
         # The file itself may be a link into a hub's cache, away from its external data.
@@ -161,10 +167,10 @@ def _read_skeleton(path: Path) -> ModelProto:
             return ModelProto.FromString(slim(file, size))
         except (WireError, DecodeError) as error:
             if what := sniff_model_format(head):
-                raise ModelError(f"{path} is not an ONNX model: it is {what}") from None
+                raise NotOnnxError(f"{path} is not an ONNX model: it is {what}") from None
             if starts_as_model and isinstance(error, CutOffError):
-                raise ModelError(f"{path} is cut off; copy or download it again") from None
-            raise ModelError(f"{path} is not an ONNX model, or is damaged") from None
+                raise NotOnnxError(f"{path} is cut off; copy or download it again") from None
+            raise NotOnnxError(f"{path} is not an ONNX model, or is damaged") from None
 
 
 def _check(model: ModelProto) -> None:

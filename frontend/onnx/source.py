@@ -10,11 +10,13 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ...dialects.module import new_module
-from ...protocol.model_files import ModelFiles
+from ...protocol.model_files import ModelFiles, SerializedModel
 from ...protocol.request import CompileRequest
+from ...protocol.signature import Declarations
 from ...support.errors import ModelError
 from ..mlir.text import explaining
 from ..source import Source, Weight
+from .declarations import declarations_of
 from .export import export_model
 from .import_pass import ImportOnnxPass, check_support
 from .model import read_model
@@ -27,7 +29,7 @@ class OnnxSource(Source):
     is_onnx = True
 
     def __init__(self, origin: object):
-        if not isinstance(origin, Path | ModelProto):
+        if not isinstance(origin, Path | ModelProto | SerializedModel):
             raise ModelError(
                 f"the model must be a Builder, a path or an onnx.ModelProto, "
                 f"got {type(origin).__name__}"
@@ -43,9 +45,13 @@ class OnnxSource(Source):
     def check_supported(self) -> None:
         check_support(self._model)
 
+    def declarations(self) -> Declarations:
+        return declarations_of(self._model)
+
     def importer(self, request: CompileRequest) -> ImportOnnxPass:
         if (training := request.training) is None:
-            return ImportOnnxPass.of(request.shapes, request.fetch)
+            importer = ImportOnnxPass.of(request.shapes, request.fetch)
+            return replace(importer, check_shapes=request.signature is None)
         return replace(
             ImportOnnxPass.of(request.shapes, training.tensors),
             mode="training" if training.optimizer else "evaluation",

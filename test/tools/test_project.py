@@ -59,6 +59,7 @@ def test_an_installed_wheel_adds_only_abele_and_runs(root, tmp_path):
     run = ["run", models.save(models.layer(), "m.onnx"), "--input", "x.npz", "--output", "y.npz"]
     run_outside("env/bin/abele", *run)
     np.testing.assert_array_equal(np.load("y.npz")["y"], models.layer_result(models.rows(2)))
+    run_outside("env/bin/python", "-c", "import abele.onnxruntime.capi")
 
 
 BUDGETED = """
@@ -109,7 +110,8 @@ def test_the_example_plugin_runs_and_trains_beside_an_installed_wheel(root, tmp_
 def test_the_wheel_and_the_type_checker_have_every_source_folder(root):
     tools = tomllib.loads((root / "pyproject.toml").read_text())["tool"]
     folders = {path.parent.name for path in root.glob("*/__init__.py")}
-    assert folders <= set(tools["hatch"]["build"]["targets"]["wheel"]["only-include"])
+    wheel = tools["hatch"]["build"]["targets"]["wheel"]
+    assert folders <= {*wheel["only-include"], *wheel["hooks"]["custom"]["renamed"]}
     assert folders <= set(tools["pyright"]["include"])
 
 
@@ -120,7 +122,13 @@ def test_the_demo_learns_the_digits(root, capsys):
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", "docs/reference/python.md", "docs/guide/running.md", "docs/guide/training.md"],
+    [
+        "README.md",
+        "docs/reference/python.md",
+        "docs/guide/onnxruntime.md",
+        "docs/guide/running.md",
+        "docs/guide/training.md",
+    ],
 )
 def test_the_examples_in_the_docs_run(page, root, abele_cli, abele_opt):
     Path("examples").symlink_to(root / "examples")

@@ -1,0 +1,3 @@
+"""onnxruntime's second name for `onnxruntime_pybind11_state`."""
+
+from .onnxruntime_pybind11_state import *
