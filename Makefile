@@ -20,8 +20,11 @@ EXPORT_smollm2 := --model HuggingFaceTB/SmolLM2-135M-Instruct --task text-genera
 EXPORT_whisper-tiny := --model openai/whisper-tiny --task automatic-speech-recognition-with-past
 EXPORT_t5-small := --model google-t5/t5-small --task text2text-generation-with-past
 
+# onnxruntime's clients get an environment of their own, as optimum needs an older transformers.
+CLIENTS ?= build/clients
+
 .PHONY: demo test lint test-models test-mlir conformance fuzz bench bench-budget sweep docs clean
-.PHONY: open-models
+.PHONY: open-models test-clients
 
 demo: .venv/.runtime
 	$(BIN)/python examples/digits/demo.py
@@ -38,6 +41,9 @@ lint: .venv/.development
 
 test-models: .venv/.development $(VARIANTS:%=$(MODELS)/%.inputs.npz)
 	ABELE_MODELS="$(MODELS)" $(BIN)/pytest -m models
+
+test-clients: $(CLIENTS)/.ready $(MODELS)/t5-small
+	$(CLIENTS)/bin/python benchmarks/clients.py "$(MODELS)" $(CLIENT_FLAGS)
 
 test-mlir: .venv/.development .venv/.iree
 	$(BIN)/pytest -m mlir
@@ -91,6 +97,11 @@ $(OPTIMUM)/.installed: benchmarks/requirements-optimum.txt
 # The wheel is large, and is used only for its iree-opt, which has LLVM's parser of MLIR.
 .venv/.iree: | .venv/.development
 	$(INSTALL) --no-deps iree-base-compiler==3.14.0
+	@touch $@
+
+$(CLIENTS)/.ready: pyproject.toml constraints.txt benchmarks/requirements-clients.txt | $(BIN)/pip
+	$(BIN)/python -m venv "$(CLIENTS)"
+	$(subst $(BIN),$(CLIENTS)/bin,$(INSTALL)) -e . -r benchmarks/requirements-clients.txt
 	@touch $@
 
 $(MODELS)/gen%.inputs.npz: | .venv/.runtime
