@@ -1,9 +1,12 @@
 """The functions of onnxruntime's module: its providers, its version and its global settings."""
 
+import operator
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
+
+from ..support.checks import MAX_INTEGER
 
 API_VERSION = "1.32.0"
 """The release of onnxruntime whose interface this is. Clients compare it with what they need."""
@@ -18,6 +21,8 @@ ProviderOptions = Sequence[Mapping[str, object]]
 class _Environment:
     threads: int = 0
     """The threads of each session that has `use_per_session_threads` off."""
+
+    seed: int = 0
 
 
 ENVIRONMENT = _Environment()
@@ -47,6 +52,11 @@ def set_global_thread_pool_sizes(
     intra_op_num_threads: int = 0, inter_op_num_threads: int = 0
 ) -> None:
     ENVIRONMENT.threads = intra_op_num_threads
+
+
+def set_seed(seed: int, /) -> None:
+    """Sets the seed of the random ops, for the sessions that are opened afterwards."""
+    ENVIRONMENT.seed = operator.index(seed) & MAX_INTEGER
 
 
 def set_default_logger_severity(level: int, /) -> None:

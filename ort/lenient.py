@@ -23,8 +23,8 @@ class LenientSession(InferenceSession):
     Clients rely on that: a decoder's first step gets an empty cache, whatever its axes are called.
     """
 
-    def __init__(self, model: ModelLike, options: Options):
-        super().__init__(model, options)
+    def __init__(self, model: ModelLike, options: Options, seed: int):
+        super().__init__(model, options, seed=seed)
         self._options = options
         self._loosened: dict[tuple[frozenset[str], frozenset[str]], Self] = {}
         self.declarations = self._model.declarations()

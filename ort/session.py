@@ -61,7 +61,8 @@ class InferenceSession:
             CallTrace(settings.profile_file_prefix) if settings.enable_profiling else None
         )
         try:
-            self.__session = LenientSession(model, options_of(settings, ENVIRONMENT.threads))
+            options = options_of(settings, ENVIRONMENT.threads)
+            self.__session = LenientSession(model, options, ENVIRONMENT.seed)
         except Error as error:
             raise errors.translated(error, is_loading=True) from None
         declared = self.__session.declarations

@@ -338,6 +338,16 @@ def test_the_cpu_stands_in_for_other_providers():
     assert_alike(scenario)
 
 
+def test_the_seed_decides_what_later_sessions_draw(monkeypatch):
+    def drawn(seed):
+        ours.set_seed(seed)
+        graph = "g (float[2, 4] x) => (float[2, 4] y) { y = RandomUniformLike(x) }"
+        return opened(ours, graph).run(None, {"x": X})[0].tolist()
+
+    monkeypatch.setattr("abele.onnxruntime.environment.ENVIRONMENT.seed", 0)
+    assert drawn(1) == drawn(1) != drawn(-2)
+
+
 def test_a_profile_has_an_event_for_each_run():
     def scenario(ort):
         session = opened(ort, None, options_with(ort, enable_profiling=True))
