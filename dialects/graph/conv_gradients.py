@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from ...support.dims import Size
 from ...support.dtypes import DType, Shape
 from .expr import Expr
 from .ops.linear import ConvOp
@@ -26,7 +27,7 @@ def kernel_gradient(
     """The kernel's gradient, given the result's, `g`. `taps` is the kernel's spatial shape."""
     across = [_kernel_window(*axis) for axis in zip(windows, input.shape[2:], taps, strict=True)]
     input = _swap_leading(input)
-    if groups > 1 and input.shape[0] == g.shape[1] == groups and g.shape[0]:
+    if groups > 1 and input.shape[0] == g.shape[1] == groups and g.shape[0] > 0:
         # With the batch as one more spatial axis, a depthwise kernel's gradient is depthwise too.
         operands = input.unsqueeze(0).value, _swap_leading(g).unsqueeze(1).value
         sums = g.wrap(ConvOp(*operands, [Window(), *across], groups, dtype))
@@ -36,14 +37,14 @@ def kernel_gradient(
     return _swap_leading(g.wrap(ConvOp(input.value, _swap_leading(g).value, across, groups, dtype)))
 
 
-def _margins(w: Window, size: int, taps: int) -> Ends:
+def _margins(w: Window, size: Size, taps: Size) -> Ends:
     """The padding around the dilated gradient that restores the whole correlation's length."""
     kept = w.kept_size(size, taps)
     unreached = (kept - 1) % w.stride if kept else 0
     return w.output_truncate[0], w.output_truncate[1] + unreached
 
 
-def _input_window(w: Window, size: int, taps: int) -> Window:
+def _input_window(w: Window, size: Size, taps: Size) -> Window:
     """The window that takes the result's gradient and the kernel to the input's gradient."""
     (lower, upper), reach = _margins(w, size, taps), w.kernel_size(taps) - 1
     return replace(
@@ -58,7 +59,7 @@ def _input_window(w: Window, size: int, taps: int) -> Window:
     )
 
 
-def _kernel_window(w: Window, size: int, taps: int) -> Window:
+def _kernel_window(w: Window, size: Size, taps: Size) -> Window:
     """The window that takes the input and the result's gradient to the kernel's gradient."""
     return replace(
         w,

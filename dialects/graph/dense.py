@@ -15,7 +15,7 @@ from xdsl.parser import AttrParser
 from ...support.dtypes import BOOL, Shape, is_float
 from ...support.sizes import ceil_div
 from ..syntax import require
-from ..types import dtype_of, shape_of
+from ..types import dtype_of, is_open, shape_of, static_shape_of
 from .literal import LiteralAttr, literal_of, parse_number
 
 
@@ -57,7 +57,9 @@ class Dense:
 
     def literal(self, parser: AttrParser, type: Attribute) -> LiteralAttr:
         """The elements as those of a tensor of this type. A misfit is a parse error."""
-        elements, shape, dtype = self.elements, shape_of(type), dtype_of(type)
+        if is_open(type):
+            parser.raise_error(f"a tensor that is written out has no open size, got {type}")
+        elements, shape, dtype = self.elements, static_shape_of(type), dtype_of(type)
         if self.shape not in (None, shape):
             parser.raise_error(f"the lists have shape {list(self.shape)}, but the type is {type}")
         if dtype == BOOL and not isinstance(elements, str) and not set(elements) <= {0, 1, -1}:

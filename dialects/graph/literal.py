@@ -11,7 +11,16 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
-from ...support.dtypes import BOOL, DTYPE_NAMES, DTYPES, Array, DType, Shape, is_float, widened
+from ...support.dtypes import (
+    BOOL,
+    DTYPE_NAMES,
+    DTYPES,
+    Array,
+    DType,
+    StaticShape,
+    is_float,
+    widened,
+)
 from ..syntax import require
 
 MAX_LITERAL_BYTES = 4096
@@ -50,7 +59,7 @@ class LiteralAttr(Data[tuple[str, bytes]]):
     def is_splat(self) -> bool:
         return self.elements.size == 1
 
-    def array(self, shape: Shape) -> Array:
+    def array(self, shape: StaticShape) -> Array:
         if self.is_splat:
             return np.broadcast_to(self.elements[0], shape)
         return self.elements.reshape(shape)

@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 import numpy as np
 from xdsl.ir import Operation
 
-from ...support.dtypes import FLOAT64, Array, DType, Shape, accumulator, is_float, widened
+from ...support.dtypes import FLOAT64, Array, DType, StaticShape, accumulator, is_float, widened
 from ...support.errors import InputError
 from ..names import label_of
 from ..scalar import COMPARISONS, divide, error_function, evaluate_body, power
-from ..types import dtype_of, shape_of
+from ..types import dtype_of, static_shape_of
 from .attributes import Combiner
 from .ops import elementwise as e
 from .ops.attention import AttentionOp
@@ -131,7 +131,7 @@ def evaluate(op: Operation, operands: Sequence[Array]) -> list[Array]:
             values = evaluate_body(op.epilogue, [*values, *arrays[own:]])
         return [
             np.broadcast_to(
-                np.asarray(value).astype(dtype_of(result), copy=False), shape_of(result)
+                np.asarray(value).astype(dtype_of(result), copy=False), static_shape_of(result)
             )
             for value, result in zip(values, op.results, strict=True)
         ]
@@ -163,12 +163,12 @@ def constant(op: ConstantOp) -> Array:
 
 @_semantics(IotaOp)
 def iota(op: IotaOp) -> Array:
-    return np.arange(*shape_of(op.result))
+    return np.arange(*static_shape_of(op.result))
 
 
 @_semantics(SizesOp)
 def sizes(op: SizesOp) -> Array:
-    return np.array([*map(int, op.sizes.data)], np.int64).reshape(shape_of(op.result))
+    return np.array([*map(int, op.sizes.data)], np.int64).reshape(static_shape_of(op.result))
 
 
 @_semantics(InitOp)
@@ -189,7 +189,7 @@ def fused(op: FusedOp, *inputs: Array) -> list[Array]:
 
 @_semantics(ReshapeOp)
 def reshape(op: ReshapeOp, x: Array) -> Array:
-    return x.reshape(shape_of(op.result))
+    return x.reshape(static_shape_of(op.result))
 
 
 @_semantics(TransposeOp)
@@ -199,13 +199,13 @@ def transpose(op: TransposeOp, x: Array) -> Array:
 
 @_semantics(BroadcastOp)
 def broadcast(op: BroadcastOp, x: Array) -> Array:
-    return np.broadcast_to(x, shape_of(op.result))
+    return np.broadcast_to(x, static_shape_of(op.result))
 
 
 @_semantics(SliceOp)
 def take_slice(op: SliceOp, x: Array) -> Array:
     onwards = x[tuple(slice(span.start, None, span.step) for span in op.spans)]
-    return onwards[tuple(slice(size) for size in shape_of(op.result))]
+    return onwards[tuple(slice(size) for size in static_shape_of(op.result))]
 
 
 @_semantics(ConcatOp)
@@ -215,7 +215,7 @@ def concat(op: ConcatOp, *inputs: Array) -> Array:
 
 def _part(op: DynamicPartOp, index: Array) -> tuple[slice, ...]:
     if (positions := op.positions_at(int(index))) is None:
-        size = shape_of(op.input)[op.part_axis]
+        size = static_shape_of(op.input)[op.part_axis]
         raise InputError(
             f"{label_of(op)}: index {index} puts the part out of range for an axis of size {size}"
         )
@@ -236,7 +236,7 @@ def dynamic_update(op: DynamicUpdateOp, update: Array, x: Array, index: Array) -
 
 def _subscript(op: GatherOp | ScatterOp, indices: Sequence[Array]) -> tuple[slice | Array, ...]:
     axis = op.axis.value.data
-    for index, size in zip(indices, shape_of(op.input)[axis:], strict=False):
+    for index, size in zip(indices, static_shape_of(op.input)[axis:], strict=False):
         if (outside := index[(index < -size) | (index >= size)]).size:
             raise InputError(
                 f"{label_of(op)}: index {outside[0]} is out of range for an axis of size {size}"
@@ -273,7 +273,7 @@ def reduce(op: ReduceOp, x: Array) -> Array:
 def arg_reduce(op: ArgReduceOp, x: Array) -> Array:
     find = np.argmax if op.combiner.data == Combiner.MAX else np.argmin
     if op.last:
-        return op.row_length - 1 - find(np.flip(x, op.row_axis), op.row_axis, keepdims=True)
+        return int(op.row_length) - 1 - find(np.flip(x, op.row_axis), op.row_axis, keepdims=True)
     return find(x, op.row_axis, keepdims=True)
 
 
@@ -281,7 +281,9 @@ def arg_reduce(op: ArgReduceOp, x: Array) -> Array:
 def arg_sort(op: ArgSortOp, x: Array) -> Array:
     axis = op.row_axis
     if op.descending:
-        return op.row_length - 1 - np.flip(np.argsort(np.flip(x, axis), axis, stable=True), axis)
+        return (
+            int(op.row_length) - 1 - np.flip(np.argsort(np.flip(x, axis), axis, stable=True), axis)
+        )
     return np.argsort(x, axis, stable=True)
 
 
@@ -328,10 +330,10 @@ def matmul(op: MatmulOp, lhs: Array, rhs: Array) -> Array:
 
 @_semantics(AttentionOp)
 def attention(op: AttentionOp, query: Array, keys: Array, values: Array, *extras: Array) -> Array:
-    scores = np.broadcast_to(query @ keys, op.scores_shape)
+    scores = np.broadcast_to(query @ keys, [*map(int, op.scores_shape)])
     if op.scores is not None:
         scores = np.broadcast_to(evaluate_body(op.scores, [scores, *extras])[0], scores.shape)
-    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))
     totals = weights.sum(-1, keepdims=True)
     result = weights / totals @ values
     return np.where(np.isnan(totals), 0, result) if op.safe else result
@@ -345,12 +347,14 @@ def _spread(x: Array, axis: int, dilation: int, pad: Ends, fill: float = 0) -> A
     """The array with one axis dilated and padded, with `fill` in the new positions."""
     rows = np.moveaxis(x, axis, 0)
     span = max((len(rows) - 1) * dilation + 1, 0)
-    spread = np.full((span + sum(pad), *rows.shape[1:]), fill, x.dtype)
+    spread = np.full((span + int(sum(pad)), *rows.shape[1:]), fill, x.dtype)
     spread[pad[0] : pad[0] + span : dilation] = rows
     return np.moveaxis(spread, 0, axis)
 
 
-def _taps(x: Array, taps: Shape, windows: Sequence[Window]) -> Iterator[tuple[Shape, Array]]:
+def _taps(
+    x: Array, taps: StaticShape, windows: Sequence[Window]
+) -> Iterator[tuple[StaticShape, Array]]:
     """Each tap of the kernel, with the input element that it meets at every window position."""
     for tap in np.ndindex(*taps):
         met = x
@@ -433,7 +437,7 @@ def random(op: RandomOp, seed: Array, step: Array) -> Array:
     def absorb(key: Array, word: Array | int) -> Array:
         return _scramble(key + np.asarray(word + 1).astype(np.uint64) * HASH_INCREMENT)
 
-    shape = shape_of(op.result)
+    shape = static_shape_of(op.result)
     *outer, length = shape or (1,)
     key = absorb(absorb(absorb(np.zeros((), np.uint64), seed), step), op.stream.value.data)
     rows = absorb(key, np.arange(prod(outer))[:, None]).astype(np.uint32)

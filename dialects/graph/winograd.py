@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 from numpy.polynomial.polynomial import polyfromroots
 
-from ...support.dtypes import Array
+from ...support.dtypes import Array, Shape
 from ...support.sizes import ceil_div
 from ..syntax import require
 
@@ -38,7 +38,7 @@ def patch_size(tile: int) -> int:
     return tile + 2
 
 
-def tile_counts(field: tuple[int, ...], tile: int) -> tuple[int, ...]:
+def tile_counts(field: Shape, tile: int) -> Shape:
     return tuple(ceil_div(size, tile) for size in field)
 
 

@@ -5,7 +5,8 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from ...dialects import graph
-from ...dialects.types import bytes_of, size_of
+from ...dialects.specialization import is_closed
+from ...dialects.types import bytes_of, most_elements_of
 from .variables import frozen_variables
 
 _SMALL_BYTES = 1 << 20
@@ -31,7 +32,9 @@ class Invariants:
         """Whether the value is invariant, and is not a small tensor repeated into a huge one."""
         if (source_size := self.source_size(value)) is None:
             return False
-        return bytes_of(value) <= _SMALL_BYTES or size_of(value) <= _MAX_GROWTH * source_size
+        return (
+            bytes_of(value) <= _SMALL_BYTES or most_elements_of(value) <= _MAX_GROWTH * source_size
+        )
 
     def source_size(self, value: SSAValue) -> int | None:
         """An estimate of the stored elements that the value comes from, or None if it varies."""
@@ -52,6 +55,8 @@ class Invariants:
     def _can_hoist(self, op: Operation) -> bool:
         if isinstance(op, graph.ReadOp):
             return op.symbol in self.frozen
+        if not is_closed(op):
+            return False
         if isinstance(op, graph.GatherOp | graph.ScatterOp):
             # A bad index is an error only in a branch or a loop that is entered.
             return isinstance(op.parent_op(), FuncOp)
@@ -59,7 +64,7 @@ class Invariants:
 
 
 def _source_size(op: Operation, parts: list[int]) -> int:
-    size = size_of(op.results[0])
+    size = most_elements_of(op.results[0])
     if isinstance(op, graph.ReadOp | graph.ContractionOp):
         return size
     if isinstance(op, graph.ConstantOp):

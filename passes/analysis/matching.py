@@ -9,7 +9,9 @@ from ...dialects import graph
 from ...dialects.graph.marks import KEEP, RECOMPUTE
 from ...dialects.graph.semantics import evaluate
 from ...dialects.names import annotations_of
-from ...dialects.types import dtype_of, shape_of, size_of
+from ...dialects.specialization import is_closed
+from ...dialects.types import dtype_of, is_open, most_elements_of, shape_of, size_of
+from ...support.dims import upper
 from ...support.dtypes import Array, is_float
 
 _OpT = TypeVar("_OpT", bound=Operation)
@@ -50,10 +52,17 @@ def origin_of(value: SSAValue) -> SSAValue:
     return value
 
 
+def splat_source(value: SSAValue) -> graph.ConstantOp | None:
+    """The splat constant that the value is. One of open shape is the broadcast of a constant."""
+    if (broadcast := producer(value, graph.BroadcastOp)) and is_open(value):
+        value = broadcast.input
+    op = producer(value, graph.ConstantOp)
+    return op if op and op.value.is_splat else None
+
+
 def splat_of(value: SSAValue) -> int | float | None:
     """The one number that fills the value, if it is a splat constant."""
-    op = producer(value, graph.ConstantOp)
-    if op is None or not op.value.is_splat:
+    if (op := splat_source(value)) is None:
         return None
     element = op.value.elements[0]
     return float(element) if is_float(dtype_of(value)) else int(element)
@@ -68,7 +77,7 @@ def known_elements(index: SSAValue) -> Array | None:
     if not isinstance(source := index.owner, graph.ConstantOp | graph.IotaOp):
         return None
     ops.append(source)
-    if not all(0 < size_of(op.result) <= _MAX_INDICES for op in ops):
+    if not all(is_closed(op) and 0 < size_of(op.result) <= _MAX_INDICES for op in ops):
         return None
     arrays: list[Array] = []
     for op in reversed(ops):
@@ -97,7 +106,7 @@ def is_lookup(op: Operation) -> bool:
     """Whether the op takes some entries along the first axis of a table that has many more."""
     if not isinstance(op, graph.GatherOp) or op.axis.value.data or len(op.indices) != 1:
         return False
-    return 2 * size_of(op.indices[0]) <= shape_of(op.input)[0]
+    return 2 * most_elements_of(op.indices[0]) <= upper(shape_of(op.input)[0])
 
 
 def are_placed_together(first: Operation, second: Operation) -> bool:

@@ -2,16 +2,17 @@
 
 from math import nan
 
-import numpy as np
 from numpy.typing import ArrayLike
 from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects import graph
 from ...dialects.graph.semantics import SEMANTICS, evaluate, identity_of
-from ...dialects.types import bytes_of, dtype_of, encoding_of, shape_of, size_of
+from ...dialects.specialization import is_closed
+from ...dialects.types import bytes_of, dtype_of, encoding_of, rank_of, shape_of, size_of
 from ...support.errors import InputError
-from ..analysis.matching import producer
+from ..analysis.matching import producer, splat_source
+from ..utils.rewriting import with_operands
 
 _MAX_OPERAND_ELEMENTS = 1 << 16
 """The size of the largest operand that is folded. A splat can stand for any number of elements."""
@@ -24,8 +25,14 @@ def _constant_operands(op: Operation) -> list[graph.ConstantOp] | None:
 
 
 def _fill(op: graph.TensorOp, value: ArrayLike, rewriter: PatternRewriter) -> None:
-    element = np.asarray(value, dtype_of(op.result))
-    rewriter.replace(op, graph.ConstantOp(np.broadcast_to(element, shape_of(op.result))))
+    splat = graph.Emitter(rewriter).constant(value, dtype_of(op.result), shape_of(op.result))
+    rewriter.replace(op, [], [splat])
+
+
+def _is_splat(op: graph.TensorOp) -> bool:
+    """Whether the op is a splat in its simplest form."""
+    is_spread = isinstance(op, graph.BroadcastOp) and not rank_of(op.input)
+    return (is_spread or isinstance(op, graph.ConstantOp)) and splat_source(op.result) is not None
 
 
 class FoldConstants(RewritePattern):
@@ -41,7 +48,7 @@ class FoldConstants(RewritePattern):
         if is_part and graph.micro_batch_of(op) is not None:
             return
         constants = _constant_operands(op)
-        if constants is None or bytes_of(op.result) > graph.MAX_LITERAL_BYTES:
+        if constants is None or not is_closed(op) or bytes_of(op.result) > graph.MAX_LITERAL_BYTES:
             return
         if any(size_of(operand) > _MAX_OPERAND_ELEMENTS for operand in op.operands):
             return
@@ -59,12 +66,13 @@ class FoldSplats(RewritePattern):
     def match_and_rewrite(
         self, op: graph.ElementwiseOp | graph.ViewOp | graph.ConcatOp, rewriter: PatternRewriter
     ) -> None:
-        constants = _constant_operands(op)
-        if not constants or not all(constant.value.is_splat for constant in constants):
+        constants = [constant for x in op.operands if (constant := splat_source(x))]
+        if len(constants) < len(op.operands) or type(op) not in SEMANTICS or _is_splat(op):
             return
         elements = [constant.value.array(()) for constant in constants]
         if isinstance(op, graph.ElementwiseOp):
-            rewriter.replace(op, graph.ConstantOp(*evaluate(op, elements)))
+            scalars = [graph.ConstantOp(element).result for element in elements]
+            _fill(op, evaluate(with_operands(op, scalars, ()), elements)[0], rewriter)
         elif len({constant.value for constant in constants}) == 1:
             _fill(op, elements[0], rewriter)
 
@@ -74,7 +82,12 @@ class FoldEmptyResult(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: graph.TensorOp, rewriter: PatternRewriter) -> None:
-        if size_of(op.result) or isinstance(op, graph.ConstantOp) or encoding_of(op.result):
+        if (
+            size_of(op.result)
+            or isinstance(op, graph.ConstantOp)
+            or _is_splat(op)
+            or encoding_of(op.result)
+        ):
             return
         if not (isinstance(op, graph.GatherOp | graph.ScatterOp) and any(map(size_of, op.indices))):
             _fill(op, 0, rewriter)

@@ -2,14 +2,16 @@
 
 from itertools import pairwise
 
-import numpy as np
+from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects import graph
 from ...dialects.graph.ops.base import broadcast_shapes
-from ...dialects.types import rank_of, shape_of
-from ...support.dtypes import Array
-from ..analysis.matching import known_elements
+from ...dialects.strided import Layout, merge_axes
+from ...dialects.types import is_open, rank_of, shape_of
+from ...support.dims import Size, Span, lower
+from ...support.dtypes import Array, Shape
+from ..analysis.matching import known_elements, producer
 
 
 def _without_repeats(array: Array, rank: int) -> Array:
@@ -21,15 +23,39 @@ def _without_repeats(array: Array, rank: int) -> Array:
     return array
 
 
-def _progression(index: Array, size: int) -> range | None:
+def _listed_progression(index: Array, size: Size) -> Span | None:
     """The positions in row-major order, if they are evenly spaced and all within range."""
-    if index.min() < -size or index.max() >= size:
+    if index.min() < -lower(size) or index.max() >= lower(size):
         return None
-    positions: list[int] = (index.astype(np.int64) % size).ravel().tolist()
-    step = positions[1] - positions[0] if len(positions) > 1 else 1
-    if step == 0 or any(b - a != step for a, b in pairwise(positions)):
+    first, *others = (n + size if n < 0 else n for n in index.ravel().tolist())
+    steps = {b - a for a, b in pairwise([first, *others])} or {1}
+    step = steps.pop()
+    return Span(first, index.size, step) if not steps and step and isinstance(step, int) else None
+
+
+def _iota_layout(index: SSAValue) -> Layout | None:
+    """The layout of a view of an iota, whose elements are then their own positions."""
+    if isinstance(index.owner, graph.IotaOp):
+        return Layout.dense(shape_of(index))
+    view = producer(index, graph.ViewOp)
+    source = view and _iota_layout(view.input)
+    return view.view(source) if view and source else None
+
+
+def _progression(index: SSAValue, size: Size, rank: int) -> tuple[Span, Shape] | None:
+    """The evenly spaced positions that an index holds, and its shape without repeats."""
+    if (elements := known_elements(index)) is not None:
+        distinct = _without_repeats(elements, rank)
+        span = _listed_progression(distinct, size)
+        return (span, distinct.shape) if span else None
+    if not is_open(index) or (layout := _iota_layout(index)) is None:
         return None
-    return range(positions[0], positions[-1] + step, step)
+    shape = tuple(n if step else 1 for n, step in zip(layout.shape, layout.strides, strict=True))
+    (run,) = merge_axes([Layout(shape, layout.strides)])
+    if len(run.shape) > 1 or not isinstance(step := run.strides[0] if run.shape else 1, int):
+        return None
+    span = Span(layout.offset, run.size, step)
+    return (span, (1,) * (rank - len(shape)) + shape) if span.lies_within(0, size) else None
 
 
 class GatherToSlice(RewritePattern):
@@ -38,19 +64,17 @@ class GatherToSlice(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: graph.GatherOp, rewriter: PatternRewriter) -> None:
         shape, first, rank = shape_of(op.input), op.axis.value.data, max(map(rank_of, op.indices))
-        ranges: dict[int, range] = {}
-        grid: list[Array] = []
+        ranges: dict[int, Span] = {}
+        grid: list[Shape] = []
         for axis, index in enumerate(op.indices, first):
-            if (elements := known_elements(index)) is None:
+            if (found := _progression(index, shape[axis], rank)) is None:
                 return
-            grid.append(_without_repeats(elements, rank))
-            if (positions := _progression(grid[-1], shape[axis])) is None:
-                return
-            ranges[axis] = positions
-        varying = [axis for index in grid for axis, size in enumerate(index.shape) if size > 1]
+            ranges[axis] = found[0]
+            grid.append(found[1])
+        varying = [axis for sizes in grid for axis, size in enumerate(sizes) if size != 1]
         if any(a >= b for a, b in pairwise(varying)):
             return
-        emit, taken = graph.Emitter(rewriter), broadcast_shapes([index.shape for index in grid])
+        emit, taken = graph.Emitter(rewriter), broadcast_shapes(grid)
         block = emit.slice(op.input, ranges)
         block = emit.reshape(block, (*shape[:first], *taken, *shape[first + len(grid) :]))
         rewriter.replace(op, [], [emit.broadcast(block, shape_of(op.result))])

@@ -10,12 +10,13 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from ...dialects import graph
 from ...dialects.graph import Combiner
 from ...dialects.types import shape_of
-from ...support.dtypes import Shape
 from ..analysis.matching import operand_orders, producer, scaling_of, splat_of
 from .polynomial import computes
 
+_Axes = tuple[int, ...]
 
-def _reduction(value: SSAValue, combiner: Combiner) -> tuple[SSAValue, Shape] | None:
+
+def _reduction(value: SSAValue, combiner: Combiner) -> tuple[SSAValue, _Axes] | None:
     """The input and the axes of the reduction that the value is, if they are adjacent."""
     total = scaling[0] if combiner == Combiner.MEAN and (scaling := scaling_of(value)) else value
     if (op := producer(total, graph.ReduceOp)) is None:
@@ -26,11 +27,12 @@ def _reduction(value: SSAValue, combiner: Combiner) -> tuple[SSAValue, Shape] | 
         return None
     if total is value:
         return (op.input, axes) if op.combiner.data == combiner else None
-    is_mean = op.combiner.data == Combiner.SUM and computes(value, [total], {(0,): 1 / count})
+    is_sum = op.combiner.data == Combiner.SUM
+    is_mean = is_sum and isinstance(count, int) and computes(value, [total], {(0,): 1 / count})
     return (op.input, axes) if is_mean else None
 
 
-def _less_its(combiner: Combiner, value: SSAValue, axes: Shape) -> SSAValue | None:
+def _less_its(combiner: Combiner, value: SSAValue, axes: _Axes) -> SSAValue | None:
     """The `x` of `x - reduce(x)`, if the value is that, with this combiner and these axes."""
     op = producer(value, graph.SubOp)
     return op.lhs if op and _reduction(op.rhs, combiner) == (op.lhs, axes) else None
@@ -50,7 +52,7 @@ def _quotients(op: graph.MulOp | graph.DivOp) -> Iterator[tuple[SSAValue, SSAVal
 def _replace_by_rows(
     op: graph.TensorOp,
     x: SSAValue,
-    axes: Shape,
+    axes: _Axes,
     build: Callable[[SSAValue, int], graph.TensorOp],
     rewriter: PatternRewriter,
 ) -> None:
@@ -87,18 +89,18 @@ class RecognizeNormalize(RewritePattern):
                 return
 
 
-def _summed_exponential(total: SSAValue) -> tuple[graph.ExpOp, Shape] | None:
+def _summed_exponential(total: SSAValue) -> tuple[graph.ExpOp, _Axes] | None:
     """The `exp` and the axes of `sum(exp(x))`, if the value is that."""
     summed = _reduction(total, Combiner.SUM)
     exp = summed and producer(summed[0], graph.ExpOp)
     return (exp, summed[1]) if summed and exp else None
 
 
-def _unshifted(x: SSAValue, axes: Shape) -> SSAValue:
+def _unshifted(x: SSAValue, axes: _Axes) -> SSAValue:
     return _less_its(Combiner.MAX, x, axes) or x
 
 
-def spelled_softmax(op: graph.MulOp | graph.DivOp) -> tuple[SSAValue, Shape] | None:
+def spelled_softmax(op: graph.MulOp | graph.DivOp) -> tuple[SSAValue, _Axes] | None:
     """The input and the axes of the softmax that the op ends, if it does."""
     for dividend, divisor in _quotients(op):
         if (summed := _summed_exponential(divisor)) and summed[0].result is dividend:

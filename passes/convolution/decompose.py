@@ -12,6 +12,7 @@ from ...dialects.graph import ConvOp, Emitter, Window
 from ...dialects.graph.ops.base import replaced
 from ...dialects.graph.window import Ends
 from ...dialects.types import dtype_of, shape_of
+from ...support.dims import Size, Span, decide, greatest, is_static, least, surely, upper
 from ...support.sizes import ceil_div
 from ..base import Pass
 from ..utils.rewriting import apply_patterns
@@ -21,19 +22,19 @@ from ..utils.rewriting import apply_patterns
 class _Component:
     """A polyphase component: the plain convolution that gives every n-th result along an axis."""
 
-    elements: range
-    taps: range
+    elements: Span
+    taps: Span
     window: Window
 
 
-def _kept(size: int, truncate: Ends, pad: Ends, flip: bool) -> tuple[range, int]:
+def _kept(size: Size, truncate: Ends, pad: Ends, flip: bool) -> tuple[Span, Size]:
     """The positions that remain, in the order in which they are met, and the zeros before them."""
-    positions = range(truncate[0], size - truncate[1])
-    return (positions[::-1], pad[1]) if flip else (positions, pad[0])
+    positions = Span.between(truncate[0], size - truncate[1])
+    return (positions.reversed, pad[1]) if flip else (positions, pad[0])
 
 
 def _components(
-    w: Window, size: int, tap_count: int, count: int, length: int
+    w: Window, size: Size, tap_count: Size, count: int, length: Size
 ) -> Iterator[_Component | None]:
     """The first `count` components, each of `length` results. One that meets only zeros is None."""
     elements, margin = _kept(size, w.truncate, w.pad, w.flip)
@@ -44,19 +45,22 @@ def _components(
     for component in range(count):
         # Where in the dilated input each tap lies, for the component's first result.
         origin = component * w.stride + w.output_truncate[0] + kernel_margin - margin
-        places = range(origin, origin + len(taps) * w.kernel_dilation, w.kernel_dilation)
-        first = next((i for i, at in enumerate(places[:tap_step]) if at % w.dilation == 0), None)
+        places = [origin + n * w.kernel_dilation for n in range(min(tap_step, upper(taps.size)))]
+        first = next((n for n, at in enumerate(places) if decide(at % w.dilation, 0)), None)
         if first is None:
             yield None
             continue
-        met, start = taps[first::tap_step], places[first] // w.dilation
-        stop = start + (length - 1) * stride + (len(met) - 1) * kernel_dilation + 1
+        met = taps.select(Span(first, ceil_div(taps.size - first, tap_step), tap_step))
+        start = places[first] // w.dilation
+        stop = start + (length - 1) * stride + (met.size - 1) * kernel_dilation + 1
+        begin, end = greatest(start, 0), least(stop, elements.size)
+        pad = (begin - start, stop - end)
         # A tail shorter than the stride is never reached, so it needs no cutting.
-        end = len(elements) if len(elements) - stop < stride else stop
-        read = elements[max(start, 0) : max(end, 0)]
-        pad = (max(-start, 0), max(stop - len(elements), 0))
+        if is_static([tail := elements.size - end]) and tail < stride:
+            end = elements.size
         window = Window(pad=pad, kernel_dilation=kernel_dilation, stride=stride)
-        yield _Component(read, met, window) if read else None
+        read = elements.select(Span.between(begin, end))
+        yield None if surely(end, begin) else _Component(read, met, window)
 
 
 def _interleave(emit: Emitter, parts: Sequence[SSAValue], axis: int) -> SSAValue:
@@ -81,7 +85,7 @@ class DecomposeConv(RewritePattern):
         if (total := shape[axis] - sum(w.output_pad)) == 0:
             rewriter.replace(op, [], [emit.constant(0, dtype, shape)])
             return
-        count = min(w.dilation // gcd(w.stride, w.dilation), total)
+        count = min(w.dilation // gcd(w.stride, w.dilation), upper(total))
         length = ceil_div(total, count)
         parts: list[SSAValue] = []
         size, taps = shape_of(op.input)[axis], shape_of(op.kernel)[axis]
@@ -93,7 +97,7 @@ class DecomposeConv(RewritePattern):
             input = emit.slice(op.input, {axis: component.elements})
             kernel = emit.slice(op.kernel, {axis: component.taps})
             parts.append(emit(ConvOp(input, kernel, windows, op.groups.value.data, dtype)))
-        result = emit.slice(_interleave(emit, parts, axis), {axis: range(total)})
+        result = emit.slice(_interleave(emit, parts, axis), {axis: Span(0, total)})
         rewriter.replace(op, [], [emit.pad(result, axis, w.output_pad)])
 
 

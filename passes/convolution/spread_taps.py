@@ -7,7 +7,15 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from ...dialects.graph import PANEL_WIDTH, ConvOp, Emitter
 from ...dialects.graph.expr import Expr
-from ...dialects.types import dtype_of, encoding_of, shape_of, size_of
+from ...dialects.types import (
+    dtype_of,
+    encoding_of,
+    is_open,
+    most_elements_of,
+    shape_of,
+    static_shape_of,
+)
+from ...support.dims import Span
 from ...support.sizes import ceil_div
 from ..base import Pass
 from ..utils.rewriting import apply_patterns
@@ -20,10 +28,12 @@ _LEAST_WORK = 1 << 20
 
 
 def _pays(op: ConvOp) -> bool:
-    (outputs, *_, taps), size = shape_of(op.kernel), size_of(op.kernel)
+    if is_open(op.kernel):
+        return False
+    (outputs, *_, taps), size = static_shape_of(op.kernel), most_elements_of(op.kernel)
     panels = ceil_div(outputs * taps, PANEL_WIDTH)
     halves_the_work = 2 * panels <= taps <= _MOST_TAPS
-    is_large = size_of(op.result) * size >= _LEAST_WORK * outputs > 0
+    is_large = most_elements_of(op.result) * size >= _LEAST_WORK * outputs > 0
     return halves_the_work and is_large and size >= _LEAST_TERMS * outputs * taps
 
 
@@ -46,7 +56,7 @@ class SpreadTaps(RewritePattern):
         def part(tap: int) -> Expr:
             start, width = tap * windows[-1].kernel_dilation, shape_of(op.result)[-1]
             channels = range(tap * outputs, (tap + 1) * outputs)
-            return z.slice({1: channels, last: range(start, start + width)})
+            return z.slice({1: channels, last: Span(start, width)})
 
         total = sum(map(part, range(1, taps)), part(0))
         rewriter.replace(op, [], [total.cast(dtype_of(op.result)).value])

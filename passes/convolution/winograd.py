@@ -10,6 +10,7 @@ from ...dialects.graph import PANEL_WIDTH, ConvOp
 from ...dialects.graph.winograd import TAPS, patch_size, tile_counts
 from ...dialects.syntax import integer
 from ...dialects.types import encoding_of, shape_of
+from ...support.dims import upper
 from ..analysis.counting import CountingConvolutions
 from ..analysis.invariants import Invariants
 from ..base import Pass
@@ -44,7 +45,7 @@ class _Layer:
         return prod(TAPS) * self.batch * prod(self.field) * self.inputs * self.outputs
 
     def cost(self, tile: int) -> int:
-        tiles = self.batch * prod(tile_counts(self.field, tile))
+        tiles = self.batch * int(prod(tile_counts(self.field, tile)))
         inputs, outputs = max(self.inputs, PANEL_WIDTH), max(self.outputs, PANEL_WIDTH)
         per_weight = max(tiles, _FETCH) if self.is_frozen else tiles + _PREPARE
         per_point = inputs * outputs * per_weight + _TRANSFORM * tiles * (inputs + outputs)
@@ -62,7 +63,8 @@ class ChooseTile(RewritePattern):
     def match_and_rewrite(self, op: ConvOp, rewriter: PatternRewriter) -> None:
         if op.winograd.value.data or encoding_of(op.kernel) or not op.suits_winograd:
             return
-        (batch, outputs, *field), (_, inputs, *taps) = shape_of(op.result), shape_of(op.kernel)
+        batch, outputs, *field = map(upper, shape_of(op.result))
+        _, inputs, *taps = map(upper, shape_of(op.kernel))
         if op.has_small_kernel:
             layer = _Layer(batch, tuple(field), inputs, outputs, op.kernel in self.invariants)
         else:

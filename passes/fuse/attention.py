@@ -10,6 +10,7 @@ from ...dialects import graph
 from ...dialects.graph import Emitter
 from ...dialects.graph.ops.attention import WIDEST_HEAD
 from ...dialects.types import dtype_of, encoding_of, rank_of, shape_of
+from ...support.dims import upper
 from ...support.dtypes import FLOAT32, widened
 from ..analysis.matching import are_placed_together
 from ..base import Pass
@@ -61,7 +62,7 @@ class FuseAttention(RewritePattern):
             or not all(are_placed_together(op, other) for other in chain)
             or shape_of(op.lhs)[:-2] != result[:-2]
             or (is_regrouped and shape_of(op.rhs)[:-2] != result[:-2])
-            or max(depth, result[-1]) > WIDEST_HEAD
+            or max(upper(depth), upper(result[-1])) > WIDEST_HEAD
         ):
             return
         emit = Emitter(rewriter)

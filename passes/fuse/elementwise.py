@@ -9,7 +9,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import graph
 from ...dialects.types import dtype_of
-from ..analysis.matching import producer
+from ..analysis.matching import producer, splat_source
 from ..base import Pass
 from ..decompose import decompose
 from ..utils.body_builder import BodyBuilder
@@ -29,7 +29,7 @@ def _fused(ops: Sequence[Operation], results: Sequence[SSAValue]) -> graph.Fused
         for x in op.operands:
             if x in elements:
                 continue
-            if (constant := producer(x, graph.ConstantOp)) and constant.value.is_splat:
+            if constant := splat_source(x):
                 elements[x] = emit.constant(constant.value.array(()), dtype_of(x))
             else:
                 elements[x] = emit.argument(dtype_of(x))

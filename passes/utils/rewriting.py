@@ -19,6 +19,7 @@ from ...dialects import graph
 from ...dialects.graph import Emitter
 from ...dialects.names import annotations_of, name_tensor, tensor_name
 from ...dialects.types import dtype_of, shape_of, tensor_type
+from ...support.dims import Size
 
 
 def apply_patterns(module: ModuleOp, patterns: Sequence[RewritePattern]) -> bool:
@@ -83,7 +84,7 @@ def emitter_at(point: InsertPoint, *stamps: Callable[[Operation], None]) -> Emit
 
 
 def with_operands(
-    op: graph.TensorOp, operands: Sequence[SSAValue], shape: Sequence[int] | None = None
+    op: graph.TensorOp, operands: Sequence[SSAValue], shape: Sequence[Size] | None = None
 ) -> graph.TensorOp:
     """A detached copy of the op on other operands. A view takes their element type."""
     dtype = dtype_of(operands[0] if isinstance(op, graph.ViewOp) else op.result)

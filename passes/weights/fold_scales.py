@@ -8,7 +8,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects import graph
-from ...dialects.types import dtype_of, encoding_of, rank_of, shape_of, size_of
+from ...dialects.types import dtype_of, encoding_of, most_elements_of, rank_of, shape_of, size_of
 from ...support.dtypes import FLOAT32, FLOAT64
 from ..analysis.counting import CountingConvolutions
 from ..analysis.invariants import Invariants
@@ -106,7 +106,8 @@ class ScaleKernel(_AfterConv):
             # A trained scale would make a frozen kernel need a gradient.
             return scale in self.invariants and self.invariants.is_worth_materializing(conv.kernel)
         reuse = self.least_reuse
-        return reuse is not None and size_of(conv.kernel) * reuse < size_of(conv.result)
+        weights, results = most_elements_of(conv.kernel), most_elements_of(conv.result)
+        return reuse is not None and weights * reuse < results
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from ...dialects import graph
 from ...dialects.types import encoding_of, rank_of, shape_of, size_of
+from ...support.dims import upper
 from ..analysis.invariants import Invariants
 from ..base import Pass
 from ..needs import FROZEN_WEIGHTS, VALUES
@@ -42,7 +43,11 @@ class PackMatmul(RewritePattern):
     def match_and_rewrite(self, op: graph.MatmulOp, rewriter: PatternRewriter) -> None:
         shape, weight = shape_of(op.result), shape_of(op.rhs)
         is_matrix = all(size == 1 for size in weight[:-2])
-        if is_matrix and shape[-1] >= _MIN_COLUMNS and _gains_from_packing(op, self.invariants):
+        if (
+            is_matrix
+            and upper(shape[-1]) >= _MIN_COLUMNS
+            and _gains_from_packing(op, self.invariants)
+        ):
             emit, missing = graph.Emitter(rewriter), len(shape) - rank_of(op.lhs)
             op.operands[0] = emit.reshape(op.lhs, (1,) * missing + shape_of(op.lhs))
             op.operands[1] = emit.reshape(op.rhs, weight[-2:])

@@ -14,6 +14,7 @@ from xdsl.irdl import (
 )
 from xdsl.traits import IsolatedFromAbove
 
+from ....support.dims import greatest
 from ....support.dtypes import FLOAT32, DType, Shape, widened
 from ...scalar import check_body
 from ...syntax import SIGNATURE, flag, require
@@ -28,9 +29,9 @@ def scores_shape(query: Shape, keys: Shape, values: Shape) -> Shape:
     """The shape `[..., M, S]` of the scores, for operands whose shapes it verifies."""
     shapes = [query, keys, values]
     require(min(map(len, shapes)) >= 2, "operands need at least two axes", shapes)
-    fits = query[-1] == keys[-2] and keys[-1] == values[-2] > 0
+    fits = query[-1] == keys[-2] and keys[-1] == values[-2] != 0
     require(fits, "the shapes must be [M, D], [D, S] and [S, E], with S > 0", shapes)
-    widest = max(query[-1], values[-1])
+    widest = greatest(query[-1], values[-1])
     require(widest <= WIDEST_HEAD, f"D and E must be at most {WIDEST_HEAD}", widest)
     return *broadcast_shapes([shape[:-2] for shape in shapes]), query[-2], keys[-1]
 
@@ -54,6 +55,7 @@ class AttentionOp(TensorOp):
 
     The body `scores` scales and masks: it takes a product, and an element of each of `extras`,
     which broadcast to `[..., M, S]`. If `safe`, a row whose softmax would be NaN gives zeros.
+    So does every row where an open `S` is 0.
 
     Example:
         %y = graph.attention %query, %keys, %values

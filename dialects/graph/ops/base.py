@@ -126,6 +126,11 @@ def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
     return tuple(result)
 
 
+def same_shape(a: Shape, b: Shape) -> bool:
+    """Whether two shapes are equal at all sizes. Raises `Undecided` if they may be at some."""
+    return a == b or (len(a) == len(b) and all(map(decide, a, b)))
+
+
 def common_dtype(values: Sequence[SSAValue]) -> DType:
     dtypes = [dtype_of(value) for value in values]
     require(len(set(dtypes)) == 1, "operands must have one element type", dtypes)

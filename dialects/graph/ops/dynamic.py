@@ -15,6 +15,7 @@ from xdsl.irdl import (
 )
 from xdsl.traits import EffectInstance, MemoryEffectKind
 
+from ....support.dims import Size, surely
 from ....support.dtypes import INT64
 from ...interfaces import HasEffects, InstanceEffects, ViewLike
 from ...strided import Layout
@@ -103,14 +104,15 @@ class DynamicPartOp(TensorOp, ABC):
         return check_axis(self.axis.value.data, rank_of(self.input))
 
     @property
-    def length(self) -> int:
+    def length(self) -> Size:
         return shape_of(self.part)[self.part_axis]
 
     def positions_at(self, index: int) -> range | None:
-        """The part's positions along the axis for this index, or None if they leave the input."""
+        """The part's positions on the axis for this index, or None if they may leave the input."""
         start = index * self.step.value.data + self.offset.value.data
-        is_inside = 0 <= start <= shape_of(self.input)[self.part_axis] - self.length
-        return range(start, start + self.length) if is_inside else None
+        stop, size = start + self.length, shape_of(self.input)[self.part_axis]
+        is_inside = start >= 0 and isinstance(stop, int) and surely(stop, size)
+        return range(start, stop) if is_inside else None
 
     @property
     def known_positions(self) -> range | None:
@@ -147,7 +149,7 @@ class DynamicSliceOp(DynamicPartOp, ViewLike):
         input: SSAValue,
         index: SSAValue,
         axis: int,
-        length: int,
+        length: Size,
         step: int = 1,
         offset: int = 0,
     ):

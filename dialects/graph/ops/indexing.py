@@ -10,7 +10,7 @@ from ....support.dtypes import INT32, INT64, Shape
 from ...syntax import SIGNATURE, Integer, integer, require
 from ...types import dtype_of, shape_of, tensor_type
 from ..attributes import Combiner, CombinerAttr
-from .base import TensorOp, broadcast_shapes, common_dtype
+from .base import TensorOp, broadcast_shapes, common_dtype, same_shape
 from .elementwise import NUMBERS
 from .overwriting import IN_PLACE_SIGNATURE, OverwritingOp
 
@@ -90,7 +90,7 @@ class ScatterOp(OverwritingOp, TensorOp):
         self.combiner.check(*(combiner for combiner in Combiner if combiner != Combiner.MEAN))
         shape = indexed_shape(self.input, self.indices, self.axis.value.data)
         given = shape_of(self.updates)
-        require(given == shape, f"updates must have shape {list(shape)}", given)
+        require(same_shape(given, shape), f"updates must have shape {list(shape)}", given)
         dtype = common_dtype([self.input, self.updates])
         if self.combiner.data != Combiner.REPLACE:
             NUMBERS.check(dtype)

@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import TensorType, UnitAttr
 from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def, var_operand_def
 
+from ....support.dims import decide, upper
 from ....support.dtypes import FLOAT32, DType, Shape, accumulator, widened
 from ...syntax import Integer, Integers, flag, integer, integers, require
 from ...types import dtype_of, rank_of, shape_of, tensor_type
@@ -81,7 +82,7 @@ class MatmulOp(ContractionOp):
         require(min(len(lhs), len(rhs)) >= 2, "operands need at least two axes", [lhs, rhs])
         rows, depth = lhs[:-3:-1] if self.transpose_lhs else lhs[-2:]
         rhs_depth, columns = rhs[:-3:-1] if self.transpose_rhs else rhs[-2:]
-        require(depth == rhs_depth, "the contracted axes must be of one size", [lhs, rhs])
+        require(decide(depth, rhs_depth), "the contracted axes must be of one size", [lhs, rhs])
         batch = broadcast_shapes([lhs[:-2], rhs[:-2]])
         return tensor_type((*batch, rows, columns), self.infer_dtype())
 
@@ -148,14 +149,14 @@ class ConvOp(ContractionOp):
         several: each output channel then reads only input channels at or beside its position.
         """
         groups, (outputs, width, *taps) = self.groups.value.data, shape_of(self.kernel)
-        is_narrow = width == 1 or (width in NARROW_GROUPS and outputs >= 2 * PANEL_WIDTH)
+        is_narrow = width == 1 or (width in NARROW_GROUPS and upper(outputs) >= 2 * PANEL_WIDTH)
         return groups > 1 and bool(taps) and outputs == groups * width and is_narrow
 
     @property
     def has_small_kernel(self) -> bool:
         """Whether the kernel is 3 x 3, and has no more channels than Winograd's method takes."""
         _, channels, *taps = shape_of(self.kernel)
-        return tuple(taps) == TAPS and channels in CHANNELS
+        return tuple(taps) == TAPS and isinstance(channels, int) and channels in CHANNELS
 
     @property
     def suits_winograd(self) -> bool:
@@ -175,17 +176,17 @@ class ConvOp(ContractionOp):
     def flops(self) -> int:
         """The op's floating-point operations, two for each product that reaches the result.
 
-        Zeros from padding and dilation do not count.
+        Zeros from padding and dilation do not count, and open sizes count at their upper bounds.
         """
         (batch, _, *field), (outputs, inputs, *taps) = shape_of(self.input), shape_of(self.kernel)
         per_pair = prod(map(Window.products, self.window.data, field, taps))
-        return 2 * batch * outputs * inputs * per_pair
+        return 2 * upper(batch * outputs * inputs) * per_pair
 
     def infer_type(self) -> TensorType:
         input, kernel, groups = shape_of(self.input), shape_of(self.kernel), self.groups.value.data
         require(len(kernel) >= 2, "the kernel needs output and input channels", kernel)
         field = _output_field(self.window.data, input, kernel[2:])
-        fits = groups > 0 and kernel[0] % groups == 0 and input[1] == groups * kernel[1]
+        fits = groups > 0 and decide(kernel[0] % groups, 0) and decide(input[1], groups * kernel[1])
         require(fits, f"input and kernel channels must form {groups} groups", [input, kernel])
         require(self.is_plain or not self.epilogue, "an epilogue needs a plain window", self.window)
         if self.winograd.value.data:

@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import Float64Type, FloatAttr, TensorType, UnitAttr, 
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def, var_operand_def
 
+from ....support.dims import Size
 from ....support.dtypes import INT64, DType, widened
 from ...syntax import SIGNATURE, Integer, Integers, flag, integer, integers, require
 from ...types import dtype_of, rank_of, shape_of, tensor_type
@@ -58,10 +59,10 @@ class RowOp(TensorOp, ABC):
         return check_axis(self.axis.value.data, rank_of(self.input))
 
     @property
-    def row_length(self) -> int:
+    def row_length(self) -> Size:
         return shape_of(self.input)[self.row_axis]
 
-    def rows_of(self, length: int, dtype: DType) -> TensorType:
+    def rows_of(self, length: Size, dtype: DType) -> TensorType:
         """The type of a result whose rows have this length and element type."""
         return tensor_type(replaced(shape_of(self.input), self.row_axis, length), dtype)
 

@@ -8,14 +8,14 @@ from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def, var_operand_def
 
 from ....support.dims import Size, Span, decide
-from ....support.dtypes import FLOAT32, Shape
+from ....support.dtypes import FLOAT32
 from ...dims import Sizes, sizes, sizes_in
 from ...interfaces import ViewLike
 from ...strided import Layout
 from ...syntax import SIGNATURE, Integer, Integers, integer, integers, require
-from ...types import dtype_of, encoding_of, rank_of, shape_of, size_of, tensor_type
+from ...types import dtype_of, encoding_of, is_open, rank_of, shape_of, size_of, tensor_type
 from ..attributes import Panels, PanelsAttr
-from .base import TensorOp, broadcast_shapes, check_axis, common_dtype, replaced
+from .base import TensorOp, broadcast_shapes, check_axis, common_dtype, replaced, same_shape
 
 
 class ViewOp(TensorOp, ViewLike, ABC):
@@ -161,8 +161,12 @@ class ConcatOp(TensorOp):
         shapes = [shape_of(input) for input in self.inputs]
         require(shapes, "there must be an input", "none")
         axis = check_axis(self.axis.value.data, min(map(len, shapes)))
-        others: set[Shape] = {replaced(shape, axis, 0) for shape in shapes}
-        require(len(others) == 1, f"shapes may differ only on axis {axis}", shapes)
+        first, *others = (replaced(shape, axis, 0) for shape in shapes)
+        require(
+            all(same_shape(first, other) for other in others),
+            f"shapes may differ only on axis {axis}",
+            shapes,
+        )
         total = sum(shape[axis] for shape in shapes)
         return tensor_type(replaced(shapes[0], axis, total), common_dtype(self.inputs))
 
@@ -192,6 +196,7 @@ class PackOp(TensorOp):
         return encoding.data
 
     def infer_type(self) -> TensorType:
+        require(not is_open(self.input), "a packed tensor has no open size", self.input.type)
         self.panels.check(shape_of(self.input))
         fits = not self.panels.winograd or dtype_of(self.input) == FLOAT32
         require(fits, "Winograd's panels hold float32", dtype_of(self.input))

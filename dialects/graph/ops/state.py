@@ -35,7 +35,7 @@ from xdsl.traits import EffectInstance, SymbolOpInterface
 from xdsl.utils.hints import isa
 
 from ....support.dims import Size
-from ....support.dtypes import INT64, Array, Shape, is_float
+from ....support.dtypes import INT64, Array, StaticShape, is_float
 from ....support.replicas import Sharding
 from ...dims import DimsAttr
 from ...interfaces import HasEffects, InstanceEffects, reads, writes
@@ -210,12 +210,13 @@ class VariableLike(IRDLOperation, ABC):
         return self.shard and self.shard.data
 
     @property
-    def whole_shape(self) -> Shape:
+    def whole_shape(self) -> StaticShape:
         """The shape of the tensor that the source holds: for a shard, the whole tensor's."""
-        return self.shard.data.whole if self.shard else shape_of(self.type)
+        return self.shard.data.whole if self.shard else static_shape_of(self.type)
 
     def verify_(self) -> None:
         check_size(shape_of(self.type), dtype_of(self.type))
+        require(not is_open(self.type), "a variable has no open size", self.type)
         is_computed = isinstance(self.source, ComputedAttr)
         require(
             not (self.remote and is_computed), "a remote variable needs a stored value", self.source

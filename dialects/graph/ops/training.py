@@ -8,11 +8,12 @@ from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def
 from xdsl.traits import EffectInstance, MemoryEffectKind, Resource
 
+from ....support.dims import Size
 from ....support.dtypes import FLOAT32, INT32, INT64, widened
 from ...syntax import SIGNATURE, Integer, Integers, flag, integer, require
 from ...types import dtype_of, rank_of, shape_of, tensor_type
 from ..window import WindowAttr
-from .base import TensorOp
+from .base import TensorOp, same_shape
 from .elementwise import FLOATS
 from .linear import PoolOp, pooled_shape
 from .state import VariableSinkOp
@@ -58,7 +59,9 @@ class CrossEntropyOp(TensorOp):
     def infer_type(self) -> TensorType:
         logits, labels, kind = shape_of(self.logits), shape_of(self.labels), dtype_of(self.labels)
         require(logits and logits[-1] > 0, "the logits need an axis of classes", logits)
-        require(labels == logits[:-1], f"labels must have shape {list(logits[:-1])}", labels)
+        require(
+            same_shape(labels, logits[:-1]), f"labels must have shape {list(logits[:-1])}", labels
+        )
         require(kind in (INT32, INT64), "labels must be i32 or i64", kind)
         shape = (*labels, 3) if self.statistics else labels
         return tensor_type(shape, widened(FLOATS.check(dtype_of(self.logits))))
@@ -106,7 +109,7 @@ class RandomOp(TensorOp):
     stream = prop_def(Integer)
     assembly_format = f"$seed `,` $step `stream` $stream {SIGNATURE}"
 
-    def __init__(self, seed: SSAValue, step: SSAValue, stream: int, shape: Sequence[int]):
+    def __init__(self, seed: SSAValue, step: SSAValue, stream: int, shape: Sequence[Size]):
         super().__init__([seed, step], {"stream": integer(stream)}, tensor_type(shape, FLOAT32))
 
     def infer_type(self) -> TensorType:
