@@ -10,9 +10,12 @@ from xdsl.dialects.builtin import IntegerAttr, ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.utils.hints import isa
 
+from ..support.dims import evaluate as evaluate_size
+from ..support.dims import ShapeSolver
 from ..support.draws import RUN_NUMBER
 from ..support.dtypes import INT64, Array
 from ..support.errors import InputError, ModelError, UnsupportedError
+from ..support.messages import shape_text
 from ..support.replicas import Peers, ThreadPeers
 from ..support.training import REPLICA, STEP
 from . import exchange, graph, transfers
@@ -24,7 +27,8 @@ from .interfaces import overwritten_by
 from .module import entry_of, symbols_of
 from .names import label_of
 from .plugins import is_from_plugin, missing_entry
-from .types import dtype_of, shape_of
+from .specialization import specialized
+from .types import dtype_of, is_open, shape_of, static_shape_of
 
 
 def stored_value(variable: graph.VariableLike, bound: Mapping[str, Array]) -> Array:
@@ -54,6 +58,9 @@ class Interpreter:
         self._rows: dict[tuple[str, int], Array] = {}
         self._inputs: Mapping[str, Array] = {}
         self._outputs: dict[str, Array] = {}
+        self._sizes: dict[str, int] = {}
+        """The value of each symbol in this run."""
+
         self.gradients: dict[str, Array] = {}
         """What `graph.gradient` last handed over, by the weight's symbol."""
 
@@ -63,6 +70,7 @@ class Interpreter:
         if entry is None:
             raise ModelError("there is nothing to run: the module needs a function @main")
         self._inputs, self._outputs = inputs, {}
+        self._sizes = _solved(self._module, inputs)
         with self._transaction():
             self.call(entry.sym_name.data, [])
         if RUN_NUMBER in self._symbols:
@@ -137,14 +145,14 @@ class Interpreter:
     def _run_op(self, op: Operation, values: dict[SSAValue, Alias]) -> list[Alias]:
         aliases = [values[operand] for operand in op.operands]
         if isinstance(op, graph.ViewOp):
-            return [aliases[0].through(op)]
+            return [aliases[0].through(specialized(op, self._sizes))]
         if isinstance(op, graph.BorrowOp):
             return [self._storage_of(op.symbol)]
         if isinstance(op, func.CallOp):
             return self._run_block(self._body_of(op.callee.root_reference.data), aliases, {})
         operands = [alias.read() for alias in aliases]
         if type(op) in SEMANTICS:
-            results = evaluate(op, operands)
+            results = evaluate(specialized(op, self._sizes), operands)
         elif handler := _HANDLERS.get(type(op)):
             results = handler(self, op, operands, values)
         elif is_from_plugin(type(op)):
@@ -205,7 +213,8 @@ class Interpreter:
 
     def _held(self, row: tuple[str, int]) -> Array:
         if isinstance(buffer := self._symbols[row[0]], transfers.BufferOp):
-            return self._rows.get(row, np.zeros(shape_of(buffer.type), dtype_of(buffer.type)))
+            shape = [evaluate_size(size, self._sizes) for size in shape_of(buffer.type)]
+            return self._rows.get(row, np.zeros(shape, dtype_of(buffer.type)))
         return self.variable(row[0])
 
     def store(self, op: transfers.StoreOp, operands: list[Array], _: object) -> list[Array]:
@@ -228,7 +237,7 @@ class Interpreter:
 
     def collective(self, op: CollectiveOp, operands: list[Array], _: object) -> list[Array]:
         self._peers.check_count(op.replicas.value.data)
-        result = np.empty(shape_of(op.result), dtype_of(op.result))
+        result = np.empty(static_shape_of(op.result), dtype_of(op.result))
         self._peers.exchange(op.KIND, operands[0].reshape(-1), result.reshape(-1))
         return [result]
 
@@ -254,6 +263,18 @@ class Interpreter:
     ) -> list[Array]:
         region = op.true_region if operands[0] else op.false_region
         return self._run_copied(region.block, [], values) if region.blocks else []
+
+
+def _solved(module: ModuleOp, inputs: Mapping[str, Array]) -> dict[str, int]:
+    """The symbols' values for these inputs."""
+    loads = (op for op in module.walk() if isinstance(op, exchange.HostLoadOp))
+    declared = {op.stream_name: shape_of(op.result) for op in loads if is_open(op.result)}
+    solver, shapes = ShapeSolver(declared), {name: np.shape(x) for name, x in inputs.items()}
+    if (solution := solver.solve(shapes)) is None:
+        name, _ = solver.mismatch(shapes)
+        got = shape_text(shapes[name]) if name in shapes else "nothing"
+        raise InputError(f"input {name!r} must have shape {list(declared[name])}, got {got}")
+    return dict(solution.sizes)
 
 
 def _with_part(whole: Array, positions: range | None, part: Array) -> Array:

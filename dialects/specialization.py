@@ -1,6 +1,7 @@
 """Copies of ops in which open sizes have become numbers."""
 
 from collections.abc import Iterator, Mapping
+from typing import TypeVar
 
 from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Attribute, Block, Operation
@@ -10,6 +11,8 @@ from ..support.dims import Dim, Size, evaluate
 from .dims import DimsAttr, open_ones
 from .graph import WindowAttr
 from .types import dtype_of, is_open, open_sizes_of, shape_of, tensor_type
+
+_OpT = TypeVar("_OpT", bound=Operation)
 
 
 def open_sizes_in(op: Operation) -> Iterator[Dim]:
@@ -28,7 +31,7 @@ def is_closed(op: Operation) -> bool:
     return not any(open_sizes_in(op))
 
 
-def specialized(op: Operation, symbols: Mapping[str, int]) -> Operation:
+def specialized(op: _OpT, symbols: Mapping[str, int]) -> _OpT:
     """A detached copy of a graph op at these sizes, or the op itself if it has no open size."""
     if is_closed(op):
         return op

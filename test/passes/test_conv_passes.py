@@ -7,7 +7,14 @@ import pytest
 from helpers import conv_oracle
 from helpers.programs import check, noise, program
 from hypothesis import given, settings
+from xdsl.builder import Builder
 from xdsl.dialects import func
+from xdsl.ir import Block, Region
+from xdsl.rewriter import InsertPoint
+from abele.dialects.exchange import HostLoadOp, HostStoreOp
+from abele.dialects.graph.conv_gradients import input_gradient, kernel_gradient
+from abele.dialects.graph.expr import Expr
+from abele.support.dims import symbol
 
 from abele.dialects import graph
 from abele.dialects.interpreter import Interpreter
@@ -56,3 +63,34 @@ def test_spread_taps_give_the_same_result(dtype, tolerance):
     SpreadTapsPass().rewrite(module)
     assert [shape_of(op.kernel)[0] for op in module.walk() if isinstance(op, graph.ConvOp)] == [21]
     check(compute, *arrays, passes=[SpreadTapsPass], tolerance=tolerance)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_open_sides_give_the_oracles_convolution_and_its_adjoints(seed):
+    rng = np.random.default_rng(seed)
+    stride, dilation, spacing, taps = (int(n) for n in rng.integers(1, 4, 4))
+    pad = tuple(int(n) for n in rng.integers(0, 3, 2))
+    window = graph.Window(pad=pad, stride=stride, dilation=dilation, kernel_dilation=spacing)
+    block = Block()
+    emit = graph.Emitter(Builder(InsertPoint.at_end(block)))
+
+    def load(name, *shape):
+        op = emit.builder.insert(HostLoadOp(name, tensor_type(shape, np.dtype(np.float64))))
+        return Expr(op.result, emit)
+
+    x, w = load("x", symbol("b", 0, 3), 2, symbol("n", 9, 20)), load("w", 3, 2, taps)
+    y = x.wrap(graph.ConvOp(x.value, w.value, [window]))
+    dx = input_gradient(y, w, x.shape[2:], [window], 1, x.dtype)
+    dw = kernel_gradient(y, x, w.shape[2:], [window], 1, x.dtype)
+    stores = [HostStoreOp(name, t.value) for name, t in {"y": y, "dx": dx, "dw": dw}.items()]
+    block.add_ops([*stores, func.ReturnOp()])
+    module = new_module()
+    module.body.block.add_op(func.FuncOp("main", ([], []), Region(block)))
+    DecomposeConvPass().rewrite(module)
+    module.verify()
+    for batch, length in [(0, 9), (1, 9), (2, 10), (3, 11), (1, 19), (2, 20)]:
+        arrays = {"x": rng.normal(size=(batch, 2, length)), "w": rng.normal(size=w.shape)}
+        got = Interpreter(module).run(arrays)
+        np.testing.assert_allclose(got["y"], conv_oracle.conv(*arrays.values(), [window], 1))
+        for name, array in arrays.items():
+            np.testing.assert_allclose((got[f"d{name}"] * array).sum(), (got["y"] ** 2).sum())
