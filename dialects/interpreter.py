@@ -10,8 +10,8 @@ from xdsl.dialects.builtin import IntegerAttr, ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.utils.hints import isa
 
-from ..support.dims import evaluate as evaluate_size
 from ..support.dims import ShapeSolver
+from ..support.dims import evaluate as evaluate_size
 from ..support.draws import RUN_NUMBER
 from ..support.dtypes import INT64, Array
 from ..support.errors import InputError, ModelError, UnsupportedError

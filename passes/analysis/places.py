@@ -68,7 +68,10 @@ class Place:
             )
         if isinstance(view, tile.ViewOp):
             return replace(self, layout=layout, moves=(*self.moves, *view.moves))
-        repeats = isinstance(view, graph.BroadcastOp) and size_of(result) > self.layout.size
+        repeats = isinstance(view, graph.BroadcastOp) and size_of(result) not in (
+            0,
+            self.layout.size,
+        )
         return replace(self, layout=layout, is_broadcast=self.is_broadcast or repeats)
 
     def within(self, argument: "Place") -> "Place":

@@ -11,17 +11,17 @@ from xdsl.builder import Builder
 from xdsl.dialects import func
 from xdsl.ir import Block, Region
 from xdsl.rewriter import InsertPoint
+
+from abele.dialects import graph
 from abele.dialects.exchange import HostLoadOp, HostStoreOp
 from abele.dialects.graph.conv_gradients import input_gradient, kernel_gradient
 from abele.dialects.graph.expr import Expr
-from abele.support.dims import symbol
-
-from abele.dialects import graph
 from abele.dialects.interpreter import Interpreter
 from abele.dialects.module import new_module
 from abele.dialects.types import shape_of, size_of, tensor_type
 from abele.passes.convolution.decompose import DecomposeConvPass
 from abele.passes.convolution.spread_taps import SpreadTapsPass
+from abele.support.dims import symbol
 
 
 def decomposed(x, w, windows, groups):
