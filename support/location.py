@@ -6,7 +6,7 @@ from math import prod
 from typing import Any, Literal, Self
 
 from .checks import check_choice, check_switch, whole_number
-from .dtypes import Shape
+from .dtypes import StaticShape
 from .errors import OptionError
 from .training import is_accumulator, weight_of
 
@@ -113,7 +113,7 @@ class Locations:
         sizes += (at.min_sharded_elements for at in classes[1:] if self.sharded_state)
         return min([*sizes, *(0 for at in self.own.values() if at.sharded)], default=None)
 
-    def of_variable(self, name: str, shape: Shape) -> Location:
+    def of_variable(self, name: str, shape: StaticShape) -> Location:
         """A variable's location. Scalars, such as the step and the rate, always stay in memory."""
         if not shape:
             return Location()

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from .dtypes import Array, Shape
+from .dtypes import Array, StaticShape
 from .errors import OptionError
 from .sizes import ceil_div
 
@@ -33,7 +33,7 @@ class Collective(StrEnum):
 class Sharding:
     """A tensor's division into equal runs of its row-major elements, the last ones zero-padded."""
 
-    whole: Shape
+    whole: StaticShape
     replicas: int
 
     @property

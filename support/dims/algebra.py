@@ -225,6 +225,7 @@ class Dim:
         raise Undecided(self, "value")
 
 
+_Whole = Dim | int | Integral
 _atoms: dict[tuple[object, ...], Atom] = {}
 _dims: dict[_Terms, Dim] = {}
 
@@ -279,11 +280,12 @@ def is_static(sizes: Iterable[object]) -> bool:
 
 def _apply(operation: Callable[[Size, Size], Size], *operands: object) -> Size:
     """Applies an operation to sizes, which may be NumPy's integers. A float asks for a number."""
-    if not all(isinstance(x, Dim | int | Integral) for x in operands):
-        if any(isinstance(x, float) for x in operands):
-            raise Undecided(next(x for x in operands if isinstance(x, Dim)), "value")
-        return NotImplemented
-    return operation(*(x if isinstance(x, Dim) else int(x) for x in operands))
+    sizes = [x if isinstance(x, Dim) else int(x) for x in operands if isinstance(x, _Whole)]
+    if len(sizes) == len(operands):
+        return operation(*sizes)
+    if any(isinstance(x, float) for x in operands):
+        raise Undecided(sizes[0], "value")
+    return NotImplemented
 
 
 @_remembered
