@@ -86,7 +86,7 @@ def check_providers(providers: Providers | None, options: ProviderOptions | None
     """Refuses a malformed list, and warns of each provider that the CPU stands in for."""
     if providers is None:
         return
-    if not issubclass(type(providers), Sequence):
+    if not hasattr(providers, "__getitem__"):
         raise ValueError(f"providers must be a list, got {type(providers).__name__}")
     given = [providers] if isinstance(providers, str) else providers
     if options is not None and len(options) != len(given):

@@ -10,24 +10,6 @@ from ..support.errors import (
     UnsupportedError,
 )
 
-__all__ = [
-    "DeviceReset",
-    "EPFail",
-    "EngineError",
-    "Fail",
-    "InvalidArgument",
-    "InvalidGraph",
-    "InvalidProtobuf",
-    "ModelLoadCanceled",
-    "ModelLoaded",
-    "ModelRequiresCompilation",
-    "NoModel",
-    "NoSuchFile",
-    "NotFound",
-    "NotImplemented",
-    "RuntimeException",
-]
-
 
 class Fail(Error):
     """A failure that has no class of its own, such as a node whose operands do not fit."""

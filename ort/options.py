@@ -70,7 +70,8 @@ class _Settings:
     entries: dict[str, str] = field(default_factory=dict[str, str])
 
     def __setattr__(self, name: str, value: Any) -> None:
-        kind = type(getattr(self, name, value))
+        present: object = getattr(self, name, value)
+        kind: type[object] = present.__class__
         if kind in (bool, int) and not isinstance(value, str):
             value = bool(value) if kind is bool else operator.index(value)
         if not isinstance(value, kind):

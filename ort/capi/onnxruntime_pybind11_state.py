@@ -1,4 +1,30 @@
 """The module that has onnxruntime's exceptions, beside its options and enumerations."""
 
-from abele.onnxruntime import *
-from abele.onnxruntime.errors import *
+from abele.onnxruntime import ExecutionMode as ExecutionMode
+from abele.onnxruntime import ExecutionOrder as ExecutionOrder
+from abele.onnxruntime import GraphOptimizationLevel as GraphOptimizationLevel
+from abele.onnxruntime import ModelMetadata as ModelMetadata
+from abele.onnxruntime import NodeArg as NodeArg
+from abele.onnxruntime import OrtDevice as OrtDevice
+from abele.onnxruntime import OrtValue as OrtValue
+from abele.onnxruntime import RunOptions as RunOptions
+from abele.onnxruntime import SessionOptions as SessionOptions
+from abele.onnxruntime import get_all_providers as get_all_providers
+from abele.onnxruntime import get_available_providers as get_available_providers
+from abele.onnxruntime import get_device as get_device
+from abele.onnxruntime import set_seed as set_seed
+from abele.onnxruntime.errors import DeviceReset as DeviceReset
+from abele.onnxruntime.errors import EngineError as EngineError
+from abele.onnxruntime.errors import EPFail as EPFail
+from abele.onnxruntime.errors import Fail as Fail
+from abele.onnxruntime.errors import InvalidArgument as InvalidArgument
+from abele.onnxruntime.errors import InvalidGraph as InvalidGraph
+from abele.onnxruntime.errors import InvalidProtobuf as InvalidProtobuf
+from abele.onnxruntime.errors import ModelLoadCanceled as ModelLoadCanceled
+from abele.onnxruntime.errors import ModelLoaded as ModelLoaded
+from abele.onnxruntime.errors import ModelRequiresCompilation as ModelRequiresCompilation
+from abele.onnxruntime.errors import NoModel as NoModel
+from abele.onnxruntime.errors import NoSuchFile as NoSuchFile
+from abele.onnxruntime.errors import NotFound as NotFound
+from abele.onnxruntime.errors import NotImplemented as NotImplemented
+from abele.onnxruntime.errors import RuntimeException as RuntimeException
