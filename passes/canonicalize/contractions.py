@@ -12,6 +12,7 @@ from ...support.dtypes import BOOL, FLOAT32, FLOAT64, accumulator
 from ..analysis.matching import are_placed_together, producer, scaling_of, splat_of
 from ..utils.rewriting import with_operands
 from .algebra import is_widening
+from .gelu import spelled_gelu
 
 _MAX_MOVED_SCALE = 2.0**16
 """The limit on a scale that moves. A larger or smaller one may be keeping the products in range."""
@@ -78,6 +79,9 @@ def _unscaled(emit: graph.Emitter, value: SSAValue, user: Operation) -> tuple[SS
     unscaled, scale = scaling
     is_near = isinstance(source.owner, Operation) and are_placed_together(source.owner, user)
     if not is_near or scale == 1 or not 1 / _MAX_MOVED_SCALE <= abs(scale) <= _MAX_MOVED_SCALE:
+        return value, 1
+    if spelled_gelu(source):
+        # Without its factor of a half, `graph-recognize` would not know it.
         return value, 1
     for view in reversed(views):
         unscaled = emit(with_operands(view, [unscaled]))

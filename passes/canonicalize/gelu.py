@@ -2,7 +2,7 @@
 
 from math import pi, sqrt
 
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects import graph
@@ -18,6 +18,20 @@ _GELUS: dict[type[Operation], tuple[Polynomial, type[graph.UnaryOp]]] = {
 _HALF_X_TIMES_ONE_PLUS_GATE: Polynomial = {(0,): 0.5, (0, 1): 0.5}
 
 
+def spelled_gelu(result: SSAValue) -> tuple[type[graph.UnaryOp], SSAValue] | None:
+    """The GELU op and its operand, if that is what the value's arithmetic computes."""
+    values = [x for x in subexpressions(result) if x.type == result.type]
+    for gate in (value.owner for value in values):
+        if not isinstance(gate, graph.UnaryOp) or type(gate) not in _GELUS:
+            continue
+        argument, gelu = _GELUS[type(gate)]
+        for x in values:
+            is_gated = computes(result, [x, gate.result], _HALF_X_TIMES_ONE_PLUS_GATE)
+            if is_gated and computes(gate.input, [x], argument):
+                return gelu, x
+    return None
+
+
 class RecognizeGelu(RewritePattern):
     """x / 2 * (1 + erf(x / sqrt(2))) -> gelu(x), and likewise gelu_tanh, in any order"""
 
@@ -25,13 +39,6 @@ class RecognizeGelu(RewritePattern):
     def match_and_rewrite(
         self, op: graph.MulOp | graph.DivOp | graph.AddOp, rewriter: PatternRewriter
     ) -> None:
-        values = [x for x in subexpressions(op.result) if x.type == op.result.type]
-        for gate in (value.owner for value in values):
-            if not isinstance(gate, graph.UnaryOp) or type(gate) not in _GELUS:
-                continue
-            argument, gelu = _GELUS[type(gate)]
-            for x in values:
-                is_gated = computes(op.result, [x, gate.result], _HALF_X_TIMES_ONE_PLUS_GATE)
-                if is_gated and computes(gate.input, [x], argument):
-                    rewriter.replace(op, gelu(x))
-                    return
+        if spelled := spelled_gelu(op.result):
+            gelu, x = spelled
+            rewriter.replace(op, gelu(x))

@@ -1,4 +1,5 @@
 // RUN: abele-opt %s -p graph-recognize | filecheck %s
+// RUN: abele-opt %s -p graph-simplify,graph-recognize | filecheck %s --check-prefix SIMPLIFIED
 
 // CHECK-LABEL: func.func @exact
 // CHECK-NEXT:    %y = graph.gelu %x
@@ -49,4 +50,23 @@ func.func @unchanged(%x: tensor<f32>) -> tensor<f32> {
   %twice = graph.mul %x, %gate : tensor<f32>
   %y = graph.mul %twice, %half : tensor<f32>
   return %y : tensor<f32>
+}
+
+// The half is not moved behind a matmul, as other scales are.
+// CHECK-LABEL: func.func @before_matmul
+// SIMPLIFIED-LABEL: func.func @before_matmul
+// SIMPLIFIED-NEXT:    %g = graph.gelu %x
+// SIMPLIFIED-NEXT:    %y = graph.matmul %g, %w
+// SIMPLIFIED-NEXT:    func.return %y
+func.func @before_matmul(%x: tensor<2x2xf32>, %w: tensor<2x2xf32>) -> tensor<2x2xf32> {
+  %root = graph.constant 1.4142135 : tensor<f32>
+  %one = graph.constant 1.0 : tensor<f32>
+  %half = graph.constant 0.5 : tensor<f32>
+  %u = graph.div %x, %root : (tensor<2x2xf32>, tensor<f32>) -> tensor<2x2xf32>
+  %erf = graph.erf %u : tensor<2x2xf32>
+  %gate = graph.add %erf, %one : (tensor<2x2xf32>, tensor<f32>) -> tensor<2x2xf32>
+  %twice = graph.mul %x, %gate : tensor<2x2xf32>
+  %g = graph.mul %twice, %half : (tensor<2x2xf32>, tensor<f32>) -> tensor<2x2xf32>
+  %y = graph.matmul %g, %w : tensor<2x2xf32>
+  return %y : tensor<2x2xf32>
 }
