@@ -10,7 +10,7 @@ import numpy as np
 
 from ....dialects import graph
 from ....dialects.graph.expr import Expr
-from ....support.dtypes import FLOAT32, INT64, is_float
+from ....support.dtypes import FLOAT32, INT64, DType, is_float, is_integer
 from ....support.errors import UnsupportedError
 from ..node import Node, expect
 from ..rules import rule
@@ -29,6 +29,15 @@ def _floor(x: Expr) -> Expr:
 
 def _total(terms: list[Expr]) -> Expr:
     return reduce(Expr.__add__, terms)
+
+
+def _saturated(y: Expr, dtype: DType) -> Expr:
+    """A cast that clamps to the range of an integer type, as cubic filters overshoot at edges."""
+    if is_integer(dtype) and y.dtype != dtype:
+        low, high = np.iinfo(dtype.name).min, np.iinfo(dtype.name).max
+        # The largest of the wide integers would round up, and out of their range.
+        y = y.clip(low, floor(np.nextafter(np.float32(high + 1), np.float32(0))))
+    return y.cast(dtype)
 
 
 @dataclass(frozen=True)
@@ -161,7 +170,10 @@ def resize(node: Node, x: Expr, *_settings: Expr | None) -> Expr:
             within.append(places.eq(places.clip(0, change.old - 1)).along(axis, x.rank))
     if within:
         y = y.where(reduce(Expr.__and__, within), node.real("extrapolation_value"))
-    return y.cast(x.dtype)
+    if not is_float(x.dtype) and (node.text("mode") == "cubic" or node.flag("antialias")):
+        # onnxruntime rounds what its filters give, and truncates a plain linear blend.
+        y = y if is_nearest else y.apply(graph.RoundOp)
+    return _saturated(y, x.dtype)
 
 
 def _mirrored(places: Expr, size: int, at_centers: bool) -> Expr:
@@ -214,7 +226,7 @@ def grid_sample(node: Node, x: Expr, grid: Expr) -> Expr:
 
     images = x.iota(x.shape[0]).along(0, rank + 1)
     terms = _corners(source, [images], [taps(axis, size) for axis, size in enumerate(x.shape[2:])])
-    return _total(terms).move_axis(x.rank - 1, 1).cast(x.dtype)
+    return _saturated(_total(terms).move_axis(x.rank - 1, 1), x.dtype)
 
 
 @rule("RoiAlign")

@@ -113,6 +113,23 @@ def test_resize(mode, transform):
         check("Resize", 19, X, None, None, i64([2, 4, *sizes]), **settings)
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int32])
+@pytest.mark.parametrize("kind", ["Resize", "GridSample"])
+def test_cubic_interpolation_saturates_integers(kind, dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    edge = np.tile(np.array([low] * 3 + [high] * 3, dtype), (1, 1, 2, 1))
+    grid = f32([[[[x, 0] for x in np.linspace(-0.9, 0.9, 12)]]])
+    inputs, settings = ("x _ s", f32([1, 1, 1, 2])) if kind == "Resize" else ("x s", grid)
+
+    def result(run, x):
+        return run(model_of([op(kind, inputs, mode="cubic")], {"x": x}, s=settings), {"x": x})["y"]
+
+    exact = np.float64(result(run_onnxruntime, f32(edge)))
+    assert exact.min() < low - 1
+    assert exact.max() > high + 1
+    np.testing.assert_allclose(result(interpret, edge), exact.clip(low, high), 1e-5, 1)
+
+
 @pytest.mark.parametrize(
     ("mode", "padding", "aligned"),
     [*product(["linear", "nearest"], ["zeros", "border", "reflection"], [0, 1])],
