@@ -30,7 +30,7 @@ from ...support.messages import shape_text
 from .importer import Importer, Mode
 from .model import OnnxModel, read_model
 from .popart import ignored_attributes
-from .protos import labelled, names_used_by
+from .protos import in_order, labelled, names_used_by
 from .rules import OLDEST_OPSET
 from .scope import Scope
 from .weights import element_type
@@ -146,7 +146,7 @@ def _nodes_for(graph: GraphProto, fetched: Sequence[str]) -> list[tuple[str, Nod
         raise InputError(f"the model has no tensor {name!r} to fetch{_suggestion(name, names)}")
     needed = set(fetched)
     kept: list[tuple[str, NodeProto]] = []
-    for label, node in reversed(labelled(graph.node)):
+    for label, node in reversed(in_order(labelled(graph.node))):
         if not needed.isdisjoint(node.output):
             kept.append((label, node))
             needed.update(names_used_by(node))

@@ -1,6 +1,6 @@
 """Walking ONNX's messages."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 from onnx import AttributeProto, GraphProto, NodeProto, OperatorSetIdProto
 
@@ -44,3 +44,36 @@ def names_used_by(node: NodeProto) -> Iterator[str]:
     for inner in nested([node]):
         yield from filter(None, inner.input)
         yield from (output.name for graph in subgraphs_of(inner) for output in graph.output)
+
+
+def _free_names(node: NodeProto) -> Iterator[str]:
+    """The names that the node takes from the graph around it."""
+    yield from filter(None, node.input)
+    for graph in subgraphs_of(node):
+        own = {value.name for value in (*graph.input, *graph.initializer)}
+        own.update(name for inner in graph.node for name in inner.output)
+        used = [name for inner in graph.node for name in _free_names(inner)]
+        yield from (name for name in (*used, *(x.name for x in graph.output)) if name not in own)
+
+
+def in_order(
+    nodes: Sequence[tuple[str, NodeProto]], defined: Container[str] = ()
+) -> list[tuple[str, NodeProto]]:
+    """The nodes in a topological order, by depth-first search. Sorted nodes keep their order.
+
+    onnxruntime runs unsorted graphs, and its tools write them. The names that are `defined` need
+    no node. A cycle stays, and leaves one of its names undefined.
+    """
+    makers = {name: n for n, (_, node) in reversed([*enumerate(nodes)]) for name in node.output}
+    ordered: list[tuple[str, NodeProto]] = []
+    seen: set[int] = set()
+    pending = [(n, False) for n in reversed(range(len(nodes)))]
+    while pending:
+        position, is_ready = pending.pop()
+        if is_ready:
+            ordered.append(nodes[position])
+        elif position not in seen:
+            seen.add(position)
+            names = [x for x in _free_names(nodes[position][1]) if x in makers and x not in defined]
+            pending += [(position, True), *((makers[name], False) for name in reversed(names))]
+    return ordered

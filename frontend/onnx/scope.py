@@ -26,7 +26,7 @@ from .popart import (
     stated_placement,
     stated_recomputation,
 )
-from .protos import Opsets, labelled, op_type_of
+from .protos import Opsets, in_order, labelled, op_type_of
 from .refused import Refused, masked_fill
 from .roles import INPUT_ROLES
 from .schema import Attributes, Schema
@@ -63,7 +63,7 @@ class Scope:
             raise value.error
         if value is None:
             raise ModelError(
-                f"nothing before it defines {name!r}; the graph is incomplete, unsorted or cyclic"
+                f"nothing before it defines {name!r}; the graph is incomplete or cyclic"
             )
         return value
 
@@ -78,7 +78,7 @@ class Scope:
     def add_nodes(self, nodes: Iterable[tuple[str, NodeProto]]) -> None:
         expect(self.depth <= MAX_NESTING, f"functions and subgraphs nest over {MAX_NESTING} deep")
         outside = self.importer.location, self.importer.placement, self.importer.mark
-        for label, node in by_priority(list(nodes)):
+        for label, node in by_priority(in_order(list(nodes), self.values)):
             if not self.is_expansion:
                 self.importer.location = node_location(self.prefix + label)
             self.importer.path.append(tuple(node.output))
@@ -208,6 +208,10 @@ class Scope:
 
     def _inline(self, graph: GraphProto, inputs: Sequence[OnnxValue]) -> list[OnnxValue]:
         names = [input.name for input in graph.input]
+        if len(names) > len(inputs):
+            # Up to IR version 3, each initializer is listed as an input too.
+            initialized = {tensor.name for tensor in graph.initializer}
+            names = [name for name in names if name not in initialized]
         expect(len(names) == len(inputs), f"its subgraph must take {len(inputs)} input(s)")
         values = self.values.new_child(dict(zip(names, inputs, strict=True)))
         scope = replace(self, values=values, depth=self.depth + 1)

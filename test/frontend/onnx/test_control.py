@@ -13,8 +13,9 @@ from helpers.onnx_models import (
     noise,
     op,
     ramp,
+    run_onnxruntime,
 )
-from onnx import AttributeProto, helper
+from onnx import AttributeProto, helper, numpy_helper
 from xdsl.parser import Parser
 
 from abele.dialects.registry import new_context
@@ -156,3 +157,38 @@ def test_unsupported_ops_are_listed_at_once_wherever_they_are():
         imported(with_function(nodes, [op("Det", "a", "b")]))
     listed = ["  Det: 'top', 'call/Det_0'", "  local.Magic: 'Magic_3'", "  Unique: 'inner'"]
     assert str(error.value).splitlines()[1:] == listed
+
+
+@pytest.mark.parametrize("kind", ["If", "Loop", "Scan"])
+def test_a_subgraph_of_ir_version_3_lists_its_initializers_as_inputs(kind):
+    w, row = f32([2, 3]), f32([0, 0])
+    fed = {"If": {}, "Loop": {"i": i64(0), "go": TRUE, "a": row}, "Scan": {"a": row, "e": f32(0)}}
+    results = {"go": TRUE, "t": row} if kind == "Loop" else {"t": row}
+    nodes = [op("Mul", "x w" if kind == "If" else "a w", "t")]
+    body = graph_of(nodes, {**fed[kind], "w": w}, results, w=w)
+    node = {
+        "If": op("If", "c", then_branch=body, else_branch=body),
+        "Loop": op("Loop", "n c x", body=body),
+        "Scan": op("Scan", "x x", body=body, num_scan_inputs=1),
+    }[kind]
+    inputs = {"x": f32([1, 5]), "c": TRUE}
+    model = model_of([op("Constant", "", "n", value=numpy_helper.from_array(i64(2))), node], inputs)
+    model.ir_version, model.opset_import[0].version = 3, 9
+    assert_same(interpret(model, inputs), run_onnxruntime(model, inputs))
+
+
+def test_unsorted_nodes_run_in_graphs_subgraphs_and_functions():
+    # The branch's own `y` is not the one that its node defines.
+    body = graph_of([op("Add", "y late", "t"), op("Neg", "x", "y")], "", "t")
+    nodes = [
+        op("Twice", "b", domain="local"),
+        op("If", "c", "b", then_branch=body, else_branch=body),
+        op("Exp", "x", "late"),
+    ]
+    inputs = {"x": noise(3), "c": TRUE}
+    model = model_of(nodes, inputs)
+    steps = [op("Add", "m m", "r"), op("Identity", "a", "m")]
+    model.functions.append(helper.make_function("local", "Twice", "a", "r", steps, []))
+    b = np.exp(inputs["x"]) - inputs["x"]
+    assert_same(interpret(model, inputs), {"y": 2 * b})
+    assert_same(interpret(model, inputs, fetch=["b"]), {"b": b})

@@ -170,7 +170,7 @@ def test_a_long_chain_of_shape_arithmetic():
         ([op("Add", "x")], "at least 2 input"),
         ([op("Add", "x _")], "input 'B' is missing"),
         ([op("Add", "x y")], "defines 'y'.*cyclic"),
-        ([op("Neg", "t"), op("Neg", "x", "t")], "unsorted"),
+        ([op("Neg", "t")], "defines 't'.*incomplete"),
         ([op("Neg", "x", "x")], "defined twice"),
         ([op("Concat", "x x")], "'axis' is missing"),
         ([op("Softmax", "x", axis=2)], "axis 2 is out of range"),
