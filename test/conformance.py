@@ -35,6 +35,7 @@ judged by the package's own comparison. [The guide](../guide/running.md#what-run
 | Give a wrong answer or another error | {wrong} |
 
 A case that spells an op out as its function body counts towards that op.
+onnxruntime's own ops have [a page of their own](contrib-ops.md).
 PopART's ops, of the domain `ai.graphcore`, have no cases here. They have
 [a table of their own](../graphcore.md#poparts-onnx-files).
 

@@ -6,6 +6,7 @@ from onnx import FunctionProto, ModelProto, NodeProto, defs
 
 from ...support.errors import ModelError, UnsupportedError
 from ...support.limits import MAX_NESTING, MAX_OPS
+from .microsoft import CONTRIB_OPS
 from .ops import RULES
 from .protos import Opsets, domain_of, labelled, nested, op_type_of, opsets_of, subgraphs_of
 from .rules import NEWEST_OPSET, OLDEST_OPSET, PLUGIN_OP_TYPES, ImportRule
@@ -34,7 +35,10 @@ class Library:
         domain = domain_of(node)
         opset = opsets.get(domain, 0)
         schema = schema_of(node.op_type, domain, opset)
-        if schema is None or opset > defs.onnx_opset_version():
+        if schema is None:
+            # Like onnxruntime, this takes them whether or not the model imports their domain.
+            return CONTRIB_OPS.get(op_type)
+        if opset > defs.onnx_opset_version():
             return None
         oldest = schema_of(node.op_type, domain, max(opset, OLDEST_OPSET))
         is_known = oldest is not None and oldest.version == schema.version <= NEWEST_OPSET

@@ -81,6 +81,7 @@ class _Cell:
     bias: Expr
     peepholes: Expr | None
     activations: Sequence[Activation]
+    rounded: Activation
 
     def _activate(self, which: int, x: Expr) -> Expr:
         if self.node.has("clip"):
@@ -96,7 +97,7 @@ class _Cell:
         size = self.recurrence.shape[1]
         rows = {0: range(first * size, end * size)}
         weights = self.recurrence.slice(rows)
-        return hidden.matmul(weights, transpose_rhs=True) + self.bias.slice(rows)
+        return self.rounded(hidden).matmul(weights, transpose_rhs=True) + self.bias.slice(rows)
 
     def rnn(self, x: Expr, hidden: Expr) -> list[Expr]:
         return [self._activate(0, x + self._recur(hidden, 0, 1))]
@@ -158,7 +159,10 @@ def _run(cell: _Cell, x: Expr, initial: list[Expr], lengths: Expr | None) -> lis
 
 
 @rule(*_KINDS)
-def recurrent(node: Node, x: Expr, w: Expr, r: Expr, *optional: Expr | None) -> list[Expr]:
+def recurrent(
+    node: Node, x: Expr, w: Expr, r: Expr, *optional: Expr | None, rounded: Activation = lambda x: x
+) -> list[Expr]:
+    """A recurrent layer. `rounded` is applied to whatever is multiplied by a weight."""
     bias, lengths, *states, peepholes = (*optional, *[None] * 5)[:5]
     kind = _KINDS[node.proto.op_type]
     defaults = kind.activations
@@ -168,7 +172,7 @@ def recurrent(node: Node, x: Expr, w: Expr, r: Expr, *optional: Expr | None) -> 
     rows = (len(directions), kind.gates * r.shape[2])
     expect(w.shape[:2] == r.shape[:2] == rows, f"its weights' shapes must start with {[*rows]}")
     activations = _activations(node, defaults * len(directions))
-    x, width = x.move_axis(batch_axis, 1), w.shape[1]
+    x, width = rounded(x).move_axis(batch_axis, 1), w.shape[1]
 
     def in_order(steps: Expr, backward: bool) -> Expr:
         if not backward:
@@ -179,7 +183,8 @@ def recurrent(node: Node, x: Expr, w: Expr, r: Expr, *optional: Expr | None) -> 
     for way, backward in enumerate(directions):
         biases = split_along(bias.at(0, way) if bias else x.like(0, [2 * width]), 0, [width, width])
         own = activations[way * len(defaults) :]
-        cell = _Cell(node, r.at(0, way), biases[1], peepholes and peepholes.at(0, way), own)
+        peeps = peepholes and peepholes.at(0, way)
+        cell = _Cell(node, r.at(0, way), biases[1], peeps, own, rounded)
         initial = [
             state.at(1 - batch_axis, way) if state else x.like(0, (x.shape[1], r.shape[2]))
             for state in states[: kind.states]

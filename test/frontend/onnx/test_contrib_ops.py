@@ -1,0 +1,382 @@
+"""onnxruntime's contrib ops, and the files that its tools write, against onnxruntime."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from helpers.onnx_models import (
+    assert_same,
+    f32,
+    imported,
+    interpret,
+    model_of,
+    noise,
+    op,
+    run_onnxruntime,
+)
+from onnxruntime import quantization
+from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
+from onnxruntime.transformers.float16 import convert_float_to_float16
+
+import abele
+from abele.frontend.onnx.microsoft import CONTRIB_OPS
+
+
+def i32(values):
+    return np.asarray(values, np.int32)
+
+
+def u8(*shape):
+    return np.random.default_rng(shape).integers(0, 256, shape, np.uint8)
+
+
+def i8(*shape):
+    """Bytes of 7 bits, as onnxruntime's products of full ones saturate on AVX2."""
+    return np.random.default_rng(shape).integers(-64, 64, shape, np.int8)
+
+
+def single(kind, inputs, outputs="y", **attributes):
+    """A model of one node, and its feed: the first input. None leaves an input out."""
+    names = ["_" if array is None else f"x{i}" for i, array in enumerate(inputs)]
+    weights = {n: np.asarray(x) for n, x in zip(names, inputs, strict=True) if x is not None}
+    fed, domain = {"x0": weights.pop("x0")}, "" if kind in CONTRIB_OPS else "com.microsoft"
+    node = op(kind, " ".join(names), outputs, domain=domain, **attributes)
+    # onnxruntime cannot infer the type of attention's scores.
+    typed = {name: f32([]) if name == "scores" else None for name in node.output if name}
+    model = model_of([node], fed, typed, 14, **weights)
+    if "scores" in typed:
+        model.graph.output[-1].type.tensor_type.ClearField("shape")
+    return model, fed
+
+
+X, ROW, IMAGE = noise(2, 5, 8), noise(8), noise(2, 4, 5, 6)
+PROJECTION = [X, noise(8, 24), noise(24)]
+PADDED = i32([[1, 1, 1, 1, 1], [0, 0, 1, 1, 0]])
+IDS, TABLES = i32(u8(2, 5) % 9), [noise(9, 8), noise(7, 8), noise(2, 8)]
+HEADS, CAUSAL = {"num_heads": 2}, {"num_heads": 2, "unidirectional": 1}
+CROSS = [X, noise(2, 3, 8), noise(2, 3, 12)]
+A, B, C = (f32(0.02), np.uint8(120)), (f32(0.031), np.uint8(7)), (f32(0.047), np.uint8(99))
+COLUMNS = abs(noise(6)) / 50, i8(6) // 8
+PROJECTED = [u8(2, 5, 8), i8(8, 24), noise(24), f32(0.01)]
+GEMM = [noise(3, 8), noise(8, 4), noise(4)]
+CONV = [IMAGE, noise(4, 2, 3, 3), noise(4)]
+PADS = {"group": 2, "pads": [1, 1, 1, 1]}
+
+CASES = [
+    ("Attention", PROJECTION, {**HEADS, "scale": 0.1}),
+    ("Attention", [*PROJECTION, i32([5, 2])], HEADS),
+    ("Attention", [*PROJECTION, i32([5, 4, 1, 2])], HEADS),
+    ("Attention", [*PROJECTION, i32([5, 3, 0, 5, 10, 0, 5, 10])], HEADS),
+    ("Attention", [*PROJECTION, PADDED], {**HEADS, "mask_filter_value": -2.0}),
+    ("Attention", [*PROJECTION, PADDED], {**CAUSAL, "mask_filter_value": -3.0}),
+    ("Attention", [*PROJECTION, i32([[1], [0]])], HEADS),
+    ("Attention", [*PROJECTION, i32(u8(2, 5, 5) > 90)], {**CAUSAL, "mask_filter_value": -3.0}),
+    ("Attention", [*PROJECTION, None, None, noise(1, 2, 5, 5)], HEADS),
+    ("Attention", [*PROJECTION, i32([8, 6]), noise(2, 2, 2, 3, 4)], {**CAUSAL, "outputs": "y z"}),
+    ("Attention", PROJECTION, {**HEADS, "qkv_hidden_sizes": [6, 6, 12]}),
+    ("MultiHeadAttention", [*CROSS, noise(28), i32([3, 2])], HEADS),
+    ("MultiHeadAttention", [*CROSS, None, i32([[1, 1, 0], [0, 1, 1]]), noise(2, 1, 5, 3)], HEADS),
+    ("MultiHeadAttention", [X, noise(2, 2, 3, 4), -noise(2, 2, 3, 4), noise(24)], HEADS),
+    ("MultiHeadAttention", [X, X, -X, None, i32(u8(2, 5, 5) > 60)], HEADS),
+    (
+        "MultiHeadAttention",
+        [X, -X, X, *[None] * 3, *noise(2, 2, 2, 3, 4)],
+        {**CAUSAL, "outputs": "y k v"},
+    ),
+    ("MultiHeadAttention", [X, -X, X, None, PADDED], {**HEADS, "outputs": "y k v scores"}),
+    ("MultiHeadAttention", [X, -X, X, None, PADDED], {**CAUSAL, "mask_filter_value": -3.0}),
+    ("MultiHeadAttention", [X, -X, X, None, PADDED], {**CAUSAL, "outputs": "y k v scores"}),
+    ("QAttention", [*PROJECTED, f32(0.01), PADDED, np.uint8(120), np.int8(3)], HEADS),
+    ("QAttention", [*PROJECTED, abs(noise(24)) / 200, None, np.uint8(120), i8(24) // 8], CAUSAL),
+    ("Gelu", [X], {}),
+    ("BiasGelu", [X, ROW], {}),
+    ("FastGelu", [X, ROW], {}),
+    ("QuickGelu", [X], {}),
+    ("LayerNormalization", [X, noise(5, 8), noise(5, 8)], {"axis": 1, "outputs": "y m d"}),
+    ("SimplifiedLayerNormalization", [X, ROW], {"epsilon": 0.1, "outputs": "y d"}),
+    ("SkipLayerNormalization", [X, noise(5, 8), ROW, -ROW, ROW * 2], {"outputs": "y _ _ s"}),
+    ("SkipLayerNormalization", [X[0], noise(5, 8), ROW], {"epsilon": 0.1}),
+    ("SkipSimplifiedLayerNormalization", [X, noise(1, 5, 8), ROW, -ROW], {"outputs": "y _ _ s"}),
+    (
+        "EmbedLayerNormalization",
+        [IDS, IDS % 2, *TABLES, ROW, -ROW, i32(np.tri(2, 5, 2))],
+        {"outputs": "y n s"},
+    ),
+    (
+        "EmbedLayerNormalization",
+        [IDS, None, *TABLES[:2], None, ROW, ROW, None, IDS[:1] % 7],
+        {"outputs": "y n"},
+    ),
+    (
+        "QEmbedLayerNormalization",
+        [
+            IDS,
+            IDS % 2,
+            u8(9, 8),
+            u8(7, 8),
+            u8(2, 8),
+            u8(8),
+            ~u8(8),
+            None,
+            *(p[k] for k in (0, 1) for p in (A, B, C, A, C)),
+        ],
+        {"outputs": "y n"},
+    ),
+    ("FusedMatMul", [X, noise(5, 3)], {"transA": 1, "alpha": 0.3}),
+    ("FusedMatMul", [X, ROW], {"transB": 1}),
+    (
+        "FusedMatMul",
+        [noise(3, 2, 4, 8), noise(5, 2, 4, 8)],
+        {"transBatchA": 1, "transBatchB": 1, "transB": 1},
+    ),
+    ("FusedGemm", GEMM, {"activation": "LeakyRelu", "activation_alpha": 0.2, "beta": 2.0}),
+    ("FusedGemm", GEMM, {"activation": "Selu", "activation_alpha": 2.0, "activation_gamma": 3.0}),
+    ("FusedGemm", GEMM, {"activation": "ThresholdedRelu", "activation_alpha": 0.5}),
+    (
+        "FusedGemm",
+        GEMM,
+        {"activation": "ScaledTanh", "activation_alpha": 2.0, "activation_beta": 0.3},
+    ),
+    (
+        "FusedGemm",
+        GEMM,
+        {"activation": "ParametricSoftplus", "activation_alpha": 2.0, "activation_beta": 0.3},
+    ),
+    ("FusedConv", [*CONV, -IMAGE], {**PADS, "activation": "Relu"}),
+    ("FusedConv", CONV, {**PADS, "activation": "Clip", "activation_params": [0.0, 2.0]}),
+    ("FusedConv", CONV, {**PADS, "activation": "HardSigmoid", "activation_params": [0.1, 0.4]}),
+    ("NhwcMaxPool", [u8(1, 5, 6, 3)], {"kernel_shape": [2, 2], "strides": [2, 2], "ceil_mode": 1}),
+    ("QuantizeLinear", [X, abs(ROW) / 999, np.int16(i8(8))], {"axis": 2}),
+    ("DequantizeLinear", [i8(3, 6), *COLUMNS], {}),
+    ("QLinearAdd", [u8(3, 8), *A, u8(8), *B, *C], {}),
+    ("QLinearMul", [i8(3, 8), A[0], np.int8(0), i8(3, 1), B[0], np.int8(-9), C[0], np.int8(4)], {}),
+    ("QLinearSigmoid", [u8(3, 8), *A, f32(1 / 256), np.uint8(0)], {}),
+    ("QLinearLeakyRelu", [u8(3, 8), *A, *C], {"alpha": 0.3}),
+    ("QLinearSoftmax", [u8(2, 3, 4), *A, f32(1 / 200.9), np.uint8(0)], {"axis": 1, "opset": 13}),
+    ("QLinearSoftmax", [u8(2, 3, 4), *A, f32(1 / 256), np.uint8(0)], {"axis": 1, "opset": 11}),
+    (
+        "QLinearAveragePool",
+        [u8(1, 5, 6, 3), *A, *C],
+        {"kernel_shape": [3, 2], "pads": [1, 0, 1, 1], "channels_last": 1},
+    ),
+    ("QLinearGlobalAveragePool", [u8(2, 3, 4, 5), *A, *B], {}),
+    ("QLinearConcat", [*C, u8(2, 3), *A, u8(2, 4), *C], {"axis": -1}),
+    ("QLinearWhere", [u8(3, 8) > 99, u8(8), *A, u8(3, 1), *B, *C], {}),
+    (
+        "QLinearConv",
+        [u8(1, 5, 6, 3), *A, i8(6, 3, 2, 2), COLUMNS[0], np.int8(0), *C, i32(i8(6))],
+        {"channels_last": 1},
+    ),
+    (
+        "QGemm",
+        [u8(8, 3), *A, i8(6, 8), *COLUMNS, i32(i8(6)), *C],
+        {"transA": 1, "transB": 1, "alpha": 0.5},
+    ),
+    ("QGemm", [u8(3, 8), *A, u8(8, 6), *B], {}),
+    (
+        "MatMulIntegerToFloat",
+        [u8(2, 3, 8), i8(8, 6), A[0], COLUMNS[0], A[1], COLUMNS[1], noise(6)],
+        {},
+    ),
+    ("DynamicQuantizeMatMul", [X, i8(8, 6), *COLUMNS, noise(6)], {}),
+    ("DynamicQuantizeMatMul", [X, u8(8, 6), *B], {}),
+    (
+        "DynamicQuantizeLSTM",
+        [
+            X,
+            i8(2, 8, 12),
+            i8(2, 3, 12),
+            noise(2, 24),
+            *[None] * 4,
+            *[abs(noise(2, 12)) / 99, np.zeros((2, 12), np.int8)] * 2,
+        ],
+        {"hidden_size": 3, "direction": "bidirectional", "outputs": "y h c"},
+    ),
+    (
+        "DynamicQuantizeLSTM",
+        [
+            X,
+            u8(1, 8, 12),
+            u8(1, 3, 12),
+            None,
+            None,
+            noise(1, 5, 3),
+            None,
+            None,
+            *[f32([0.004]), np.uint8([120])] * 2,
+        ],
+        {"hidden_size": 3},
+    ),
+    (
+        "MatMulNBits",
+        [noise(2, 40), u8(3, 3, 8), noise(9), u8(6), None, noise(3)],
+        {"K": 40, "N": 3, "block_size": 16},
+    ),
+    (
+        "MatMulNBits",
+        [noise(2, 32), u8(3, 2, 16), noise(3, 2)],
+        {"K": 32, "N": 3, "block_size": 16, "bits": 8},
+    ),
+]
+
+
+@pytest.mark.parametrize(("kind", "inputs", "attributes"), CASES, ids=[case[0] for case in CASES])
+def test_an_op_gives_the_results_of_onnxruntime(kind, inputs, attributes):
+    model, fed = single(kind, inputs, **attributes)
+    assert_same(interpret(model, fed), run_onnxruntime(model, fed), atol=1e-4)
+
+
+def result_of(run, kind, inputs, **attributes):
+    return run(*single(kind, inputs, **attributes))
+
+
+def test_forms_of_attention_that_onnxruntime_runs_only_on_a_gpu():
+    packed = noise(2, 5, 2, 3, 4)
+    apart = [packed[:, :, :, n].reshape(2, 5, 8) for n in range(3)]
+    want = result_of(run_onnxruntime, "MultiHeadAttention", apart, **HEADS)
+    for inputs in ([packed], [apart[0], packed[:, :, :, 1:]]):
+        assert_same(result_of(interpret, "MultiHeadAttention", inputs, **HEADS), want)
+    roomy, past = i32(u8(2, 1, 9, 9) > 60), noise(2, 2, 2, 3, 4)
+    settings = {**HEADS, "outputs": "y present"}
+    assert_same(
+        result_of(interpret, "Attention", [*PROJECTION, roomy, past], **settings),
+        result_of(
+            run_onnxruntime, "Attention", [*PROJECTION, roomy[:, 0, 3:8, :8], past], **settings
+        ),
+    )
+
+
+GPU_ONLY = [
+    ("BiasAdd", [X, ROW, -X], {}, "t = Add(x0, x1) y = Add(t, x2)"),
+    ("GemmFastGelu", GEMM, {}, 't = Gemm(x0, x1, x2) y = Gelu<approximate="tanh">(t)'),
+    (
+        "BiasSplitGelu",
+        [X, ROW],
+        {},
+        "t = Add(x0, x1) a, b = Split<axis=2, num_outputs=2>(t) g = Gelu(b) y = Mul(a, g)",
+    ),
+    (
+        "NhwcConv",
+        [IMAGE, noise(3, 2, 2, 6)],
+        {},
+        "a = Transpose<perm=[0,3,1,2]>(x0) w = Transpose<perm=[0,3,1,2]>(x1) t = Conv(a, w) "
+        "y = Transpose<perm=[0,2,3,1]>(t)",
+    ),
+    (
+        "SkipGroupNorm",
+        [IMAGE, noise(6), -noise(6), IMAGE**2, noise(6) * 2],
+        {"groups": 3, "activation": 1},
+        "s = Sum(x0, x3, x4) a = Transpose<perm=[0,3,1,2]>(s) "
+        "n = GroupNormalization<num_groups=3>(a, x1, x2) g = Sigmoid(n) t = Mul(n, g) "
+        "y = Transpose<perm=[0,2,3,1]>(t)",
+    ),
+]
+
+
+@pytest.mark.parametrize(("kind", "inputs", "attributes", "text"), GPU_ONLY)
+def test_an_op_for_gpus_equals_its_standard_spelling(kind, inputs, attributes, text):
+    model, fed = single(kind, inputs, **attributes)
+    nodes = onnx.parser.parse_graph(f"g () => () {{ {text} }}").node
+    spelled = model_of(nodes, fed, opset=21, **{f"x{n}": x for n, x in enumerate(inputs) if n})
+    assert_same(interpret(model, fed), run_onnxruntime(spelled, fed))
+
+
+def test_the_schemas_are_those_of_onnxruntime():
+    theirs = {
+        f"{s.domain}.{s.name}".lstrip("."): s
+        for s in get_all_operator_schema()
+        if s.since_version == 1
+    }
+    for name, (schema, _) in CONTRIB_OPS.items():
+        assert len(schema.parameters) == len(theirs[name].inputs), name
+        for key, attribute in theirs[name].attributes.items():
+            assert schema._types[key] == int(attribute.type), (name, key)
+            if (default := onnx.AttributeProto.FromString(attribute._default_value)).type:
+                value = onnx.helper.get_attribute_value
+                assert value(schema.defaults[key]) == value(default), (name, key)
+
+
+@pytest.mark.parametrize(
+    ("kind", "inputs", "attributes", "message"),
+    [
+        ("Attention", PROJECTION, {**HEADS, "do_rotary": 1}, "the attribute 'do_rotary' is not"),
+        ("MultiHeadAttention", [*CROSS, *[None] * 5, i32(1)], HEADS, "'past_sequence_length'"),
+        ("FusedGemm", GEMM, {"activation": "Odd"}, "the activation 'Odd'"),
+        ("GroupQueryAttention", CROSS, HEADS, "com.microsoft.GroupQueryAttention"),
+    ],
+)
+def test_what_has_no_implementation_is_refused_by_name(kind, inputs, attributes, message):
+    with pytest.raises(abele.UnsupportedError, match=message):
+        imported(single(kind, inputs, **attributes)[0])
+
+
+def test_a_mask_of_no_known_form_is_named():
+    with pytest.raises(abele.ModelError, match=r"its mask \[3\] fits no form"):
+        imported(single("Attention", [*PROJECTION, i32([1, 2, 3])], **HEADS)[0])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_an_encoder_layer_is_fused_and_runs_at_any_size(dtype):
+    own = {"domain": "com.microsoft"}
+    nodes = [
+        op("Attention", "x w b lengths", "a", **CAUSAL, **own),
+        op("MatMul", "a out", "p"),
+        op("SkipLayerNormalization", "p x row row", "n", **own),
+        op("BiasGelu", "n row", **own),
+    ]
+    weights = {"w": noise(8, 24) / 3, "b": noise(24), "out": noise(8, 8) / 3, "row": ROW}
+    fed = {"x": X.astype(dtype), "lengths": i32([5, 3])}
+    model = model_of(nodes, fed, **{name: x.astype(dtype) for name, x in weights.items()})
+    for input in model.graph.input:
+        for dim, name in zip(input.type.tensor_type.shape.dim, ("batch", "length"), strict=False):
+            dim.dim_param = name
+    with abele.InferenceSession(model, abele.Options(threads=1)) as session:
+        for feed in (fed, {"x": noise(1, 7, 8).astype(dtype), "lengths": i32([6])}):
+            got = {"y": session.run(None, feed)[0]}
+            assert_same(got, run_onnxruntime(model, feed), atol=50 * np.finfo(dtype).eps)
+        assert "graph.attention" in session.ir("graph-fuse-attention")
+
+
+def small_network():
+    nodes = [
+        op("Conv", "x k", "c", pads=[1, 1, 1, 1]),
+        op("LeakyRelu", "c", "r"),
+        op("Add", "r x", "s"),
+        op("GlobalAveragePool", "s", "p"),
+        op("Flatten", "p", "f"),
+        op("Gemm", "f w b", "g"),
+        op("Softmax", "g"),
+    ]
+    model = model_of(nodes, {"x": IMAGE}, opset=17, k=noise(4, 4, 3, 3), w=noise(4, 6), b=noise(6))
+    return onnx.shape_inference.infer_shapes(model)
+
+
+def optimize(source, target):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath, options.intra_op_num_threads = str(target), 1
+    onnxruntime.InferenceSession(source, options)
+
+
+def halve(source, target):
+    onnx.save(convert_float_to_float16(onnx.load(source), keep_io_types=True), target)
+
+
+def quantize(source, target):
+    class Reader(quantization.CalibrationDataReader):
+        feeds = iter([{"x": IMAGE}])
+
+        def get_next(self):
+            return next(self.feeds, None)
+
+    form, kind = quantization.QuantFormat.QOperator, quantization.QuantType.QUInt8
+    quantization.quantize_static(
+        source, target, Reader(), form, activation_type=kind, weight_type=kind
+    )
+
+
+@pytest.mark.parametrize(("tool", "atol"), [(optimize, 1e-5), (halve, 5e-3), (quantize, 1e-5)])
+def test_a_file_that_a_tool_of_onnxruntime_writes(tool, atol, tmp_path):
+    onnx.save(small_network(), tmp_path / "plain.onnx")
+    tool(tmp_path / "plain.onnx", path := tmp_path / "written.onnx")
+    assert_same(interpret(path, {"x": IMAGE}), run_onnxruntime(path, {"x": IMAGE}), atol=atol)
