@@ -30,6 +30,9 @@ MAX_FOLDING_WORK = 1 << 26
 MAX_DECIDING_ELEMENTS = 256
 """The elements of an input that decides a shape, and of each tensor on the way to that shape."""
 
+MAX_TABULATED_SIZES = 1 << 22
+"""The values of an open size at which float arithmetic on it is tried while importing."""
+
 MAX_ATTRIBUTE_SIZE = 1 << 20
 """The characters that an alias in IR text stands for, and the elements of a `dense<...>`."""
 

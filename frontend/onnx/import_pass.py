@@ -1,12 +1,9 @@
 """The pass that turns an ONNX model into a module."""
 
-import re
 import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
-from math import prod
 from typing import Self
 
 import numpy as np
@@ -18,14 +15,15 @@ from ...dialects.exchange import HostLoadOp, HostStoreOp
 from ...dialects.graph import ConstantOp
 from ...dialects.graph.expr import Expr
 from ...dialects.module import record_pass, take_source
-from ...dialects.names import from_word, from_words, to_word, to_words
+from ...dialects.names import from_words, to_words
 from ...dialects.types import tensor_type
 from ...passes.base import Pass
 from ...passes.needs import A_SOURCE
 from ...protocol.feeds import KnownInput, Symbols, check_shape
 from ...protocol.signature import TensorInfo
+from ...support.dims import Dim
 from ...support.dtypes import Shape
-from ...support.errors import Error, InputError, ModelError, OptionError, UnsupportedError
+from ...support.errors import Error, InputError, ModelError, UnsupportedError
 from ...support.messages import shape_text
 from .importer import Importer, Mode
 from .model import OnnxModel, read_model
@@ -33,6 +31,7 @@ from .popart import ignored_attributes
 from .protos import in_order, labelled, names_used_by
 from .rules import OLDEST_OPSET
 from .scope import Scope
+from .shapes_option import parse_shapes, shapes_text
 from .weights import element_type
 
 _NAMES_LISTED = 8
@@ -44,8 +43,10 @@ class ImportOnnxPass(Pass):
 
     `shapes` gives the inputs' shapes where the model leaves them open, as in
     `shapes="ids:1x128 scale:"`; an initializer named there becomes an input. An input whose
-    elements decide a shape comes with them, as in `size:2=3;4`, and becomes a constant. `fetch`
-    names tensors to give in place of the outputs. Names are percent-encoded. Without
+    elements decide a shape comes with them, as in `size:2=3;4`, and becomes a constant. A size
+    stays open if it is a symbol with its range, or an expression in parentheses, as in
+    `ids:batch[1:8]xseq[0:512] mask:1x(seq[0:512] + 1)`. `fetch` names tensors to give in place of
+    the outputs. Names are percent-encoded. Without
     `check-shapes`, the shapes need not agree with those that the model declares.
 
     Random ops draw from `@session.seed` and `@session.run`, or in the other two modes from
@@ -70,7 +71,7 @@ class ImportOnnxPass(Pass):
 
     @classmethod
     def of(cls, shapes: Mapping[str, Shape], fetch: Sequence[str] = ()) -> Self:
-        return cls(" ".join(_shape_word(*item) for item in shapes.items()), to_words(fetch))
+        return cls(shapes_text(shapes), to_words(fetch))
 
     def rewrite(self, module: ModuleOp) -> None:
         if (source := take_source(module)) is not None:
@@ -95,7 +96,7 @@ class ImportOnnxPass(Pass):
         updates_statistics = self.update_batch_norm and self.mode != "inference"
         importer = Importer(model.library.count(graph.node), self.mode, updates_statistics)
         scope = Scope(model, importer, model.library.opsets)
-        given = dict(map(_parse_shape, self.shapes.split()))
+        given = parse_shapes(self.shapes)
         shapes = _input_shapes(model, given, self.check_shapes)
         for input in graph.input:
             if input.name in shapes:
@@ -112,25 +113,6 @@ class ImportOnnxPass(Pass):
                 raise UnsupportedError(f"output {name!r} is a sequence; only tensors can be output")
             importer.insert(HostStoreOp(name, value.value))
         module.body.block.add_ops(importer.finish())
-
-
-def _shape_word(name: str, shape: Shape) -> str:
-    word = f"{to_word(name)}:{'x'.join(map(str, shape))}"
-    return f"{word}={';'.join(map(str, shape.elements))}" if isinstance(shape, KnownInput) else word
-
-
-def _parse_shape(word: str) -> tuple[str, Shape]:
-    if not (match := re.fullmatch(r"(.*):(\d{1,18}(?:x\d{1,18})*)?(?:=(.*))?", word)):
-        raise OptionError(f"import-onnx: write each shape as in input_ids:1x128, not as {word!r}")
-    name, shape = from_word(match[1]), tuple(map(int, match[2].split("x"))) if match[2] else ()
-    if match[3] is None:
-        return name, shape
-    with suppress(ValueError):
-        words = match[3].split(";") if match[3] else []
-        if len(words) == prod(shape):
-            numbers = [int(w) if w.lstrip("-").isdecimal() else float(w) for w in words]
-            return name, KnownInput.of(shape, numbers)
-    raise OptionError(f"import-onnx: write every element, as in size:2=3;4, not as {word!r}")
 
 
 def _suggestion(name: str, names: Sequence[str]) -> str:
@@ -204,7 +186,7 @@ def _input_shapes(model: OnnxModel, given: Mapping[str, Shape], checked: bool) -
 def _implied_shape(info: TensorInfo, symbols: Symbols) -> Shape:
     """The shape of an input that was given none, from the sizes that other inputs bound."""
     sizes = [symbols[d][0] if isinstance(d, str) and d in symbols else d for d in info.shape or ()]
-    shape = tuple(size if isinstance(size, int) else 1 for size in sizes)
+    shape = tuple(size if isinstance(size, int | Dim) else 1 for size in sizes)
     if info.shape is None or list(shape) != sizes:
         stated = (
             "no stated shape" if info.shape is None else f"the open shape {shape_text(info.shape)}"

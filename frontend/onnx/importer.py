@@ -2,11 +2,12 @@
 
 from collections.abc import Container, Generator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import blake2b
 from math import inf
 from typing import Literal
 
+import numpy as np
 from xdsl.builder import Builder
 from xdsl.dialects import func
 from xdsl.dialects.builtin import LocationAttr, StringAttr, UnitAttr, UnknownLoc
@@ -14,6 +15,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import exchange, graph, transfers
+from ...dialects.dims import DimsAttr
 from ...dialects.graph.emitter import Emitter
 from ...dialects.graph.expr import Expr
 from ...dialects.graph.marks import CONSTANT_NODE, COUNTS, KEEP, RECOMPUTE, ROLE, StatedRole
@@ -21,10 +23,11 @@ from ...dialects.graph.semantics import SEMANTICS, evaluate
 from ...dialects.module import MAIN
 from ...dialects.names import label_of
 from ...dialects.plugins import missing_entry
-from ...dialects.types import dtype_of, shape_of, size_of, tensor_type
+from ...dialects.types import dtype_of, is_open, shape_of, size_of, tensor_type
 from ...passes.analysis.counting import is_counting_kernel
 from ...passes.analysis.matching import origin_of
 from ...passes.utils.symbols import state_variable
+from ...support.dims import Dim, Undecided, lower, upper
 from ...support.draws import RUN_NUMBER, RUN_SEED
 from ...support.dtypes import INT64, Array, Shape, is_float
 from ...support.errors import NeedsElementsError, UnsupportedError
@@ -37,6 +40,7 @@ from ...support.limits import (
 )
 from ...support.location import Location
 from ...support.training import SEED, STEP
+from .size_arithmetic import Partial, Ramp, first_question, fold, is_numeric
 from .statistics import RunningStatistics
 from .weights import StoredTensor
 
@@ -60,14 +64,21 @@ class Unknown:
     input: str | None = None
     """The input that the value follows from by mere shape arithmetic, if there is one."""
 
+    question: Undecided | None = None
+    """The question about open sizes whose answer may make the value known, or `input` enough."""
+
     def through(self, op: Operation) -> "Unknown":
         """The `Unknown` for an op's result, if this is the one for an operand."""
-        is_small = all(size_of(x) <= MAX_DECIDING_ELEMENTS for x in (*op.operands, *op.results))
+        sizes = [size_of(x) for x in (*op.operands, *op.results)]
+        is_small = all(lower(size) <= MAX_DECIDING_ELEMENTS for size in sizes)
         is_on_floats = any(is_float(dtype_of(operand)) for operand in op.operands)
-        weighs_data = is_on_floats and isinstance(op, _WEIGHING)
-        return self if is_small and not weighs_data else Unknown(self.depends_on)
+        if self.input is None or not is_small or (is_on_floats and isinstance(op, _WEIGHING)):
+            return Unknown(self.depends_on)
+        return replace(self, question=self.question or first_question(sizes))
 
-    def error(self, what: str) -> UnsupportedError:
+    def error(self, what: str) -> UnsupportedError | Undecided:
+        if self.question:
+            return self.question
         message = f"{what} must be known when compiling, but depends on {self.depends_on}"
         if self.input is None:
             return UnsupportedError(f"{message}; shapes that depend on data are not supported")
@@ -97,7 +108,7 @@ class Importer:
         self._builder.operation_insertion_handler.append(self._locate)
         self._reads: dict[StoredTensor, SSAValue] = {}
         self._variables: dict[SSAValue, tuple[graph.VariableOp, StoredTensor]] = {}
-        self._known: dict[SSAValue, Array | Unknown] = {}
+        self._known: dict[SSAValue, Partial | Unknown] = {}
         self._buffers: dict[int, transfers.BufferOp] = {}
         self._overwritten: dict[Operation, SSAValue] = {}
         self.emit = Emitter(self._builder)
@@ -232,6 +243,13 @@ class Importer:
 
     def evaluate(self, tensor: Expr) -> Array | Unknown:
         """Computes the tensor from constants and initializers, if it depends on nothing else."""
+        value = self.evaluate_sizes(tensor)
+        if isinstance(value, Unknown) or is_numeric(value):
+            return value
+        return Unknown("open sizes", question=first_question(value.flat))
+
+    def evaluate_sizes(self, tensor: Expr) -> Array | Unknown:
+        """Like `evaluate`, but the array may be one of objects, with open sizes as elements."""
         known, pending = self._known, [tensor.value]
         while pending:
             if (value := pending[-1]) in known:
@@ -240,9 +258,20 @@ class Importer:
                 pending.append(step)
             else:
                 known[value] = step
-        return known[tensor.value]
+        result = known[tensor.value]
+        if isinstance(result, Unknown):
+            return result
+        if isinstance(result, Ramp):
+            elements = tensor.shape
+        elif isinstance(result, Undecided):
+            elements = [result]
+        else:
+            elements = [] if is_numeric(result) else [x for x in result.flat if type(x) is not Dim]
+        if (question := first_question(elements)) is None and isinstance(result, np.ndarray):
+            return result
+        return Unknown("open sizes", question=question)
 
-    def _evaluate_step(self, value: SSAValue) -> Array | Unknown | SSAValue:
+    def _evaluate_step(self, value: SSAValue) -> Partial | Unknown | SSAValue:
         """The value, or else an operand that must be evaluated first."""
         op = value.owner
         if isinstance(op, exchange.HostLoadOp):
@@ -255,11 +284,13 @@ class Importer:
             return Unknown(f"{label_of(op)!r} ({missing_entry(op, 'reference semantics')})")
         if not isinstance(op, Operation) or not (type(op) in SEMANTICS or value in self._variables):
             return Unknown("the course of a loop or a branch")
-        arrays: list[Array] = []
+        operands: list[Partial] = []
         for operand in op.operands:
             if isinstance(array := self._known.get(operand, operand), SSAValue | Unknown):
                 return array.through(op) if isinstance(array, Unknown) else array
-            arrays.append(array)
+            operands.append(array)
+        if any(map(is_open, (value, *op.operands))):
+            return fold(op, operands)
         if size_of(value) > MAX_FOLDED_ELEMENTS:
             return Unknown(f"a tensor of over {MAX_FOLDED_ELEMENTS} elements ({label_of(op)!r})")
         if (folded := self._folded + _folding_work(op)) > MAX_FOLDING_WORK:
@@ -267,6 +298,10 @@ class Importer:
         self._folded = folded
         if value in self._variables:
             return self._variables[value][1].read()
+        arrays = [x for x in operands if isinstance(x, np.ndarray) and is_numeric(x)]
+        has_open_start = isinstance(op, graph.SliceOp) and isinstance(op.starts, DimsAttr)
+        if len(arrays) < len(operands) or has_open_start or isinstance(op, graph.SizesOp):
+            return fold(op, operands)
         return evaluate(op, arrays)[0]
 
     def finish(self) -> Sequence[Operation]:
@@ -300,8 +335,8 @@ def _folding_work(op: Operation) -> float:
     if isinstance(op, graph.ConvOp | graph.PoolOp):
         return inf
     if isinstance(op, graph.MatmulOp):
-        return size_of(op.result) * shape_of(op.lhs)[-2 if op.transpose_lhs else -1]
-    return sum(map(size_of, (*op.operands, *op.results)))
+        return upper(size_of(op.result) * shape_of(op.lhs)[-2 if op.transpose_lhs else -1])
+    return upper(sum(map(size_of, (*op.operands, *op.results))))
 
 
 def _erase_dead_ops(block: Block) -> None:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
 from onnx import AttributeProto, GraphProto, NodeProto, helper
 
+from ...dialects.graph.emitter import Elements
 from ...dialects.graph.expr import Expr
+from ...support.dims import Dim, Size
 from ...support.dtypes import INT64, Array, DType, is_integer
 from ...support.errors import ModelError
 from .importer import Importer, Unknown
@@ -92,14 +93,18 @@ class Node:
     def graph(self, name: str) -> GraphProto:
         return self._attribute(name).g
 
+    def _input(self, name: str) -> Expr | None:
+        for parameter, input in zip(self.schema.parameters, self.inputs, strict=False):
+            if parameter.name.lower() == name and isinstance(input, Expr):
+                return input
+        return None
+
     def setting(self, name: str) -> Array | None:
         """An attribute, or the input that took its name in a later version of the op."""
         if self.has(name):
             return np.asarray(helper.get_attribute_value(self.attributes[name]))
-        for parameter, input in zip(self.schema.parameters, self.inputs, strict=False):
-            if parameter.name.lower() == name and isinstance(input, Expr):
-                return self.static(input, f"its input {name!r}")
-        return None
+        input = self._input(name)
+        return input and self.static(input, f"its input {name!r}")
 
     def integers(self, name: str, default: Sequence[int] | None = None) -> list[int]:
         """A `setting` that lists integers."""
@@ -109,6 +114,20 @@ class Node:
         expect(is_integer(array.dtype) or not array.size, f"{name!r} must hold integers")
         return [int(element) for element in array.flat]
 
+    def sizes(self, name: str, default: Sequence[Size] | None = None) -> list[Size]:
+        """A `setting` that lists integers, which may be open sizes."""
+        if self.has(name) or (input := self._input(name)) is None:
+            return [*(self.integers(name) if self.has(name) or default is None else default)]
+        elements = self.elements(input, f"its input {name!r}")
+        expect(is_integer(input.dtype) or not elements, f"{name!r} must hold integers")
+        return [x if isinstance(x, Dim) else int(x) for x in elements]
+
+    def size(self, name: str) -> Size:
+        """A `setting` that is one integer, which may be an open size."""
+        values = self.sizes(name)
+        expect(len(values) == 1, f"{name!r} must hold one integer, got {values}")
+        return values[0]
+
     def reals(self, name: str) -> list[float]:
         """A `setting` that lists numbers. The list is empty if the setting is absent."""
         array = self.setting(name)
@@ -116,9 +135,13 @@ class Node:
 
     def single(self, name: str) -> int:
         """A `setting` that is one integer."""
-        values = self.integers(name)
-        expect(len(values) == 1, f"{name!r} must hold one integer, got {values}")
-        return values[0]
+        return int(self.size(name))
+
+    def elements(self, tensor: Expr, what: str) -> list[float | Dim]:
+        """Like `static`, but as a flat list, in which whole numbers may be open sizes."""
+        if isinstance(array := self.importer.evaluate_sizes(tensor), Unknown):
+            raise array.error(what)
+        return array.ravel().tolist()
 
     def static(self, tensor: Expr, what: str, may_specialize: bool = True) -> Array:
         """The elements of a tensor that must be known when compiling.
@@ -127,7 +150,8 @@ class Node:
         that input's elements.
         """
         if isinstance(array := self.importer.evaluate(tensor), Unknown):
-            raise (array if may_specialize else Unknown(array.depends_on)).error(what)
+            is_data = array.input and not may_specialize
+            raise (Unknown(array.depends_on) if is_data else array).error(what)
         return array
 
     def is_zero(self, tensor: Expr) -> bool:
@@ -136,7 +160,7 @@ class Node:
         return not isinstance(value, Unknown) and not value.any()
 
     def constant(
-        self, values: ArrayLike, dtype: DType = INT64, shape: Sequence[int] | None = None
+        self, values: Elements, dtype: DType = INT64, shape: Sequence[Size] | None = None
     ) -> Expr:
         emit = self.importer.emit
         return Expr(emit.constant(values, dtype, shape), emit)

@@ -14,6 +14,7 @@ from ...dialects.graph import TensorOp
 from ...dialects.graph.expr import Expr
 from ...dialects.graph.marks import KEEP
 from ...dialects.names import name_tensor, node_location
+from ...support.dims import Dim, Undecided
 from ...support.errors import Error, ModelError, UnsupportedError
 from ...support.limits import MAX_NESTING
 from .importer import Importer
@@ -89,6 +90,10 @@ class Scope:
                 self._annotate(node, label, [x for x in results if isinstance(x, Expr)])
                 if (name := overwritten_by(node)) is not None:
                     self._overwrite(name, node.output[0])
+            except Undecided as question:
+                if not self.is_expansion and not getattr(question, "__notes__", None):
+                    question.add_note(f"node {self.prefix + label!r} ({op_type_of(node)})")
+                raise
             # The numbers in a model that breaks the rules can fail in any arithmetic on them.
             except (Error, VerifyException, ValueError, IndexError, ArithmeticError) as error:
                 raise self._blame(error, node, label) from None
@@ -246,5 +251,6 @@ def _resolved(
 def _type_of(value: OnnxValue | None) -> TypeProto:
     if isinstance(value, Expr):
         element = helper.np_dtype_to_tensor_dtype(value.dtype)
-        return helper.make_tensor_type_proto(element, value.shape)
+        shape = [str(size) if isinstance(size, Dim) else size for size in value.shape]
+        return helper.make_tensor_type_proto(element, shape)
     return helper.make_sequence_type_proto(_type_of(value[0])) if value else TypeProto()

@@ -2,9 +2,11 @@
 
 from math import ceil
 
+from ....dialects.graph import CeilOp
 from ....dialects.graph.expr import Expr
 from ....dialects.graph.literal import MAX_LITERAL_BYTES
-from ....support.dtypes import FLOAT32, INT64, is_float
+from ....support.dims import Dim, Size, greatest, is_static
+from ....support.dtypes import FLOAT32, FLOAT64, INT64, is_float
 from ....support.errors import UnsupportedError
 from ....support.sizes import ceil_div
 from ..node import Node, expect
@@ -34,7 +36,7 @@ def constant(node: Node) -> Expr:
 
 @rule("ConstantOfShape")
 def constant_of_shape(node: Node, _shape: Expr) -> Expr:
-    shape = node.integers("input")
+    shape = node.sizes("input")
     if not node.has("value"):
         return node.constant(0, FLOAT32, shape)
     value = node.weight("value")
@@ -52,12 +54,24 @@ def size(node: Node, x: Expr) -> Expr:
     return node.constant(x.size)
 
 
+def _whole(number: float | Dim) -> Size:
+    return number if isinstance(number, Dim) else int(number)
+
+
 @rule("Range")
 def arange(node: Node, start: Expr, limit: Expr, delta: Expr) -> Expr:
-    first, end, step = (node.static(x, "its bounds").item() for x in (start, limit, delta))
+    bounds = [node.elements(x, "its bounds") for x in (start, limit, delta)]
+    expect(all(len(bound) == 1 for bound in bounds), "its bounds must have one element each")
+    (first,), (end,), (step,) = bounds
     expect(step != 0, "its delta must not be zero")
-    count = ceil((end - first) / step) if is_float(start.dtype) else ceil_div(end - first, step)
-    steps = start.iota(max(count, 0)).cast(start.widen().dtype).scaled(step)
+    if not is_float(start.dtype):
+        count = ceil_div(_whole(end) - _whole(first), _whole(step))
+    elif is_static((first, end, step)):
+        count = ceil((float(end) - float(first)) / float(step))
+    else:
+        first64, end64, step64 = (x.cast(FLOAT64) for x in (start, limit, delta))
+        count = _whole(node.elements(((end64 - first64) / step64).apply(CeilOp), "its bounds")[0])
+    steps = start.iota(greatest(count, 0)).cast(start.widen().dtype).scaled(step)
     return (steps + first if first else steps).cast(start.dtype)
 
 

@@ -5,6 +5,7 @@ from math import prod
 from ....dialects import graph
 from ....dialects.graph import Combiner, Window
 from ....dialects.graph.expr import Expr
+from ....support.dtypes import Shape
 from ..node import Node, expect
 from ..rules import rule
 from ..weights import element_type
@@ -12,9 +13,9 @@ from .elementwise import root
 from .reduction import mean
 
 
-def _normalize(node: Node, x: Expr, leading: tuple[int, ...], centered: bool = True) -> Expr:
+def _normalize(node: Node, x: Expr, leading: Shape, centered: bool = True) -> Expr:
     """Normalises each of the rows that remain when `x` is given these leading axes."""
-    rows = x.reshape(*leading, x.size // max(prod(leading), 1))
+    rows = x.reshape(*leading, x.size // (prod(leading) or 1))
     op = graph.NormalizeOp(rows.value, len(leading), node.real("epsilon"), centered)
     return x.wrap(op).reshape(*x.shape)
 

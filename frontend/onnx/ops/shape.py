@@ -6,6 +6,17 @@ from math import prod
 
 from ....dialects.graph.expr import Expr, concat, normal_axis
 from ....dialects.graph.ops.base import broadcast_shapes
+from ....support.dims import (
+    Dim,
+    Size,
+    Span,
+    decide,
+    exactly,
+    greatest,
+    least,
+    surely,
+    surely_unless_empty,
+)
 from ....support.sizes import ceil_div
 from ..node import Node, expect
 from ..rules import rule
@@ -18,16 +29,30 @@ def distinct_axes(axes: Sequence[int], rank: int) -> list[int]:
     return normal
 
 
+def _copies_if_zero(x: Expr, stated: Sequence[Size], axis: int) -> bool:
+    """Whether an open size in Reshape's target can be a 0 that stands for another, valid size."""
+    size, given = stated[axis], x.shape[axis]
+    if not isinstance(size, Dim) or surely(given, size) or exactly(given, size) is not None:
+        return False
+    # The input is then empty, and so some other size of the result must be 0.
+    pairs = [pair for other, pair in enumerate(zip(stated, x.shape, strict=False)) if other != axis]
+    may_be_empty = any(not surely(1, greatest(*pair)) for pair in pairs)
+    return (may_be_empty or prod(stated) != x.size) and size <= 0
+
+
 @rule("Reshape")
 def reshape(node: Node, x: Expr, _shape: Expr) -> Expr:
-    shape = stated = node.integers("shape")
+    shape = stated = node.sizes("shape")
     misfit = f"cannot reshape {list(x.shape)} to {stated}"
     if not node.flag("allowzero"):
         expect(0 not in shape[x.rank :], misfit)
         shape = [size or x.shape[axis] for axis, size in enumerate(shape)]
-    if shape.count(-1) == 1 and (others := -prod(shape)) > 0:
+        for axis in range(min(x.rank, len(shape))):
+            shape[axis] = x.shape[axis] if _copies_if_zero(x, shape, axis) else shape[axis]
+    expect(all(size == -1 or size >= 0 for size in shape), misfit)
+    if shape.count(-1) == 1 and (others := -prod(shape)):
         shape = [x.size // others if size == -1 else size for size in shape]
-    expect(prod(shape) == x.size and min(shape, default=0) >= 0, misfit)
+    expect(-1 not in shape and decide(prod(shape), x.size), misfit)
     return x.reshape(*shape)
 
 
@@ -43,9 +68,11 @@ def flatten(node: Node, x: Expr) -> Expr:
 
 @rule("Squeeze")
 def squeeze(node: Node, x: Expr, _axes: Expr | None = None) -> Expr:
-    units = [axis for axis, size in enumerate(x.shape) if size == 1]
-    axes = [x.axis(axis) for axis in node.integers("axes", units)]
-    expect(set(axes) <= set(units), f"axes {axes} of {list(x.shape)} must have size 1")
+    if node.setting("axes") is None:
+        return x.squeeze([axis for axis, size in enumerate(x.shape) if decide(size, 1)])
+    axes = [x.axis(axis) for axis in node.integers("axes")]
+    fits = all(decide(x.shape[axis], 1) for axis in axes)
+    expect(fits, f"axes {axes} of {list(x.shape)} must have size 1")
     return x.squeeze(axes)
 
 
@@ -64,13 +91,13 @@ def transpose(node: Node, x: Expr) -> Expr:
 
 @rule("Expand")
 def expand(node: Node, x: Expr, _shape: Expr) -> Expr:
-    return x.broadcast(broadcast_shapes([x.shape, tuple(node.integers("shape"))]))
+    return x.broadcast(broadcast_shapes([x.shape, tuple(node.sizes("shape"))]))
 
 
-def repeat(x: Expr, counts: Sequence[int], whole: bool) -> Expr:
+def repeat(x: Expr, counts: Sequence[Size], whole: bool) -> Expr:
     """Repeats each axis as a whole, or else each of its elements."""
-    narrow: list[int] = []
-    wide: list[int] = []
+    narrow: list[Size] = []
+    wide: list[Size] = []
     for size, count in zip(x.shape, counts, strict=True):
         narrow += [size] if count == 1 else [1, size] if whole else [size, 1]
         wide += [size] if count == 1 else [count, size] if whole else [size, count]
@@ -80,7 +107,7 @@ def repeat(x: Expr, counts: Sequence[int], whole: bool) -> Expr:
 
 @rule("Tile")
 def tile(node: Node, x: Expr, _repeats: Expr) -> Expr:
-    counts = node.integers("repeats")
+    counts = node.sizes("repeats")
     expect(len(counts) == x.rank, f"it needs {x.rank} repeats, got {counts}")
     return repeat(x, counts, whole=True)
 
@@ -92,37 +119,54 @@ def concatenate(node: Node, *inputs: Expr) -> Expr:
     return concat(filled or inputs, (filled or inputs)[0].axis(node.integer("axis")))
 
 
-def split_along(x: Expr, axis: int, sizes: Sequence[int]) -> list[Expr]:
-    fits = sum(sizes) == x.shape[axis] and min(sizes, default=0) >= 0
+def split_along(x: Expr, axis: int, sizes: Sequence[Size]) -> list[Expr]:
+    fits = decide(sum(sizes), x.shape[axis]) and all(size >= 0 for size in sizes)
     expect(fits, f"cannot split {x.shape[axis]} elements into {list(sizes)}")
     ends = zip(accumulate(sizes), sizes, strict=True)
-    return [x.slice({axis: range(end - size, end)}) for end, size in ends]
+    return [x.slice({axis: Span(end - size, size)}) for end, size in ends]
 
 
 @rule("Split")
 def split(node: Node, x: Expr, _split: Expr | None = None) -> list[Expr]:
     axis, count = x.axis(node.integer("axis")), len(node.proto.output)
     expect(node.integer("num_outputs", count) == count, f"num_outputs must be {count}")
-    total = x.shape[axis]
-    share = ceil_div(total, count)
-    even = [max(min(share, total - part * share), 0) for part in range(count)]
-    sizes = node.integers("split", []) or even
-    expect(len(sizes) == count, f"it has {count} outputs, but splits into {sizes}")
-    return split_along(x, axis, sizes)
+    if sizes := node.sizes("split", []):
+        expect(len(sizes) == count, f"it has {count} outputs, but splits into {sizes}")
+        return split_along(x, axis, sizes)
+    share = ceil_div(total := x.shape[axis], count)
+    starts = [part * share for part in range(count)]
+    return [x.slice({axis: Span(at, greatest(least(share, total - at), 0))}) for at in starts]
+
+
+def _from_start(index: Size, size: Size) -> Size:
+    """An index counted from the start of its axis. A negative one counts from the end."""
+    if surely_unless_empty(0, index, [size]):
+        return index
+    return index + size if surely_unless_empty(index, -1, [size]) or index < 0 else index
+
+
+def _sliced(size: Size, start: Size, end: Size, step: int) -> Span:
+    """The positions that Slice takes from an axis, with its bounds clamped as ONNX defines."""
+    start, end = _from_start(start, size), _from_start(end, size)
+    # One flat minimum gives x[:3] and x[-3:] sizes that are spelled alike.
+    if step > 0:
+        first, reach = greatest(start, 0), least(end - start, size - start, end, size)
+    else:
+        # Unlike Python, ONNX starts a backward slice from before the axis at its first element.
+        start = greatest(start, 0)
+        first, reach = least(start, size - 1), least(start - end, size - 1 - end, start + 1, size)
+    return Span(first, greatest(ceil_div(reach, abs(step)), 0), step)
 
 
 @rule("Slice")
 def take_slice(node: Node, x: Expr, *_bounds: Expr | None) -> Expr:
-    starts, ends = node.integers("starts"), node.integers("ends")
+    starts, ends = node.sizes("starts"), node.sizes("ends")
     axes = distinct_axes(node.integers("axes", range(len(starts))), x.rank)
     steps = node.integers("steps", [1] * len(starts))
     expect(len(starts) == len(ends) == len(axes) == len(steps), "its lists must be of one length")
     expect(0 not in steps, "its steps must not be zero")
-    ranges: dict[int, range] = {}
-    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        # Unlike Python, ONNX starts a backward slice from before the axis at its first element.
-        ranges[axis] = range(x.shape[axis])[max(start, -x.shape[axis]) : end : step]
-    return x.slice(ranges)
+    bounds = zip(axes, starts, ends, steps, strict=True)
+    return x.slice({axis: _sliced(x.shape[axis], a, b, step) for axis, a, b, step in bounds})
 
 
 def reflected(positions: Expr, size: int) -> Expr:
