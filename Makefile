@@ -24,7 +24,7 @@ EXPORT_t5-small := --model google-t5/t5-small --task text2text-generation-with-p
 CLIENTS ?= build/clients
 
 .PHONY: demo test lint test-models test-mlir conformance fuzz bench bench-budget sweep docs clean
-.PHONY: open-models test-clients
+.PHONY: open-models test-clients bench-sentences bench-sizes bench-decoders bench-lengths
 
 demo: .venv/.runtime
 	$(BIN)/python examples/digits/demo.py
@@ -62,6 +62,18 @@ bench-budget: .venv/.export $(patsubst %,$(MODELS)/%.inputs.npz,bert distilgpt2-
 	$(BIN)/python benchmarks/budget_plot.py "$(MODELS)" docs/budget.svg
 
 open-models: $(patsubst %,$(MODELS)/%.inputs.npz,minilm $(OPEN) distilbert-open detr) $(DECODERS:%=$(MODELS)/%)
+
+bench-sentences: .venv/.export $(MODELS)/minilm.inputs.npz
+	$(BIN)/python benchmarks/sentences.py --models "$(MODELS)" $(FLAGS)
+
+bench-sizes: .venv/.export $(OPEN:%=$(MODELS)/%.inputs.npz)
+	$(BIN)/python benchmarks/open_sizes.py --models "$(MODELS)" $(FLAGS)
+
+bench-decoders: .venv/.export $(DECODERS:%=$(MODELS)/%)
+	$(BIN)/python benchmarks/decoders.py --models "$(MODELS)" $(FLAGS)
+
+bench-lengths: .venv/.export $(MODELS)/distilbert-open.inputs.npz
+	$(BIN)/python benchmarks/train_lengths.py --models "$(MODELS)" $(FLAGS)
 
 sweep: .venv/.runtime
 	$(BIN)/python benchmarks/sweep.py build $(SWEEP)

@@ -86,14 +86,14 @@ def open_onnxruntime(model: Path, threads: int) -> Run:
     return partial(session.run, None)
 
 
-def open_openvino(model: Path, threads: int, feed: Feed) -> Run:
-    """With the shapes fixed, and in f32 like the others: its default is bf16 where a CPU has it."""
+def open_openvino(model: Path, threads: int, shapes: dict[str, Sequence[int]]) -> Run:
+    """With the shapes fixed but for sizes of -1, and in f32: it takes bf16 where a CPU has it."""
     sys.modules["openvino_telemetry"] = None  # It reports nothing if it cannot import this.
     import openvino
 
     core = openvino.Core()
     graph = core.read_model(model)
-    graph.reshape({name: list(array.shape) for name, array in feed.items()})
+    graph.reshape({name: list(shape) for name, shape in shapes.items()})
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_PRECISION_HINT": "f32",
@@ -113,10 +113,11 @@ def largest_error(ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray]) -> f
 def time_case(case: Case, peaks: dict[int, float], rounds: int) -> dict[int, float]:
     """Prints a row for each thread count of `peaks`, and gives the ratios to the faster peer."""
     feed = case.feed()
+    shapes = {name: array.shape for name, array in feed.items()}
     engines = {
         "abele": open_abele,
         "onnxruntime": open_onnxruntime,
-        "openvino": partial(open_openvino, feed=feed),
+        "openvino": partial(open_openvino, shapes=shapes),
     }
     runs = {
         (engine, threads): partial(open_engine(case.model, threads), feed)
@@ -126,7 +127,6 @@ def time_case(case: Case, peaks: dict[int, float], rounds: int) -> dict[int, flo
     errors = {n: largest_error(runs["abele", n](), runs["onnxruntime", n]()) for n in peaks}
     seconds = interleave(runs, rounds)
 
-    shapes = {name: array.shape for name, array in feed.items()}
     flops = sum(
         s.flops
         for s in Model(case.model).executable(CompileRequest(shapes, abele.Options())).run_steps

@@ -1,4 +1,4 @@
-"""Times an AdamW step of distilgpt2 or resnet50 in abele and in PyTorch, side by side.
+"""Times an AdamW step of distilgpt2, distilbert or resnet50 in abele and in PyTorch, side by side.
 
 Each engine has a process of its own, so that its peak memory is its own. They take turns, a step
 each, on the same batches; the one that waits sleeps.
@@ -20,6 +20,11 @@ import numpy as np
 
 MODELS = {
     "distilgpt2": ("distilgpt2-dynamic", "distilbert/distilgpt2", "AutoModelForCausalLM"),
+    "distilbert": (
+        "distilbert-open",
+        "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+        "AutoModelForSequenceClassification",
+    ),
     "resnet50": ("resnet50-raw8", "microsoft/resnet-50", "AutoModelForImageClassification"),
 }
 """The exported file's name, and where PyTorch finds the original."""
