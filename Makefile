@@ -13,9 +13,8 @@ VARIANTS := $(foreach name,minilm resnet50 distilgpt2 bert,$(name) $(name)-dynam
 VARIANTS += minilm-int8
 OPEN := bert-open distilgpt2-open resnet50-open
 
-# The models that optimum exports, each to a folder, from an environment of its own.
+# The models that optimum exports, each to a folder.
 DECODERS := smollm2 whisper-tiny t5-small
-OPTIMUM := build/optimum
 EXPORT_smollm2 := --model HuggingFaceTB/SmolLM2-135M-Instruct --task text-generation-with-past
 EXPORT_whisper-tiny := --model openai/whisper-tiny --task automatic-speech-recognition-with-past
 EXPORT_t5-small := --model google-t5/t5-small --task text2text-generation-with-past
@@ -101,11 +100,6 @@ $(BIN)/pip:
 	$(INSTALL) -r benchmarks/requirements.txt
 	@touch $@
 
-$(OPTIMUM)/.installed: benchmarks/requirements-optimum.txt
-	$(PYTHON) -m venv $(OPTIMUM)
-	$(OPTIMUM)/bin/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -r $<
-	@touch $@
-
 # The wheel is large, and is used only for its iree-opt, which has LLVM's parser of MLIR.
 .venv/.iree: | .venv/.development
 	$(INSTALL) --no-deps iree-base-compiler==3.14.0
@@ -125,8 +119,8 @@ $(MODELS)/detr.inputs.npz:
 
 # The folder gets its name last, as the sign that the export is whole.
 $(DECODERS:%=$(MODELS)/%): $(MODELS)/%:
-	$(MAKE) $(OPTIMUM)/.installed
-	HF_HUB_DISABLE_TELEMETRY=1 $(OPTIMUM)/bin/optimum-cli export onnx $(EXPORT_$*) "$@.part"
+	$(MAKE) $(CLIENTS)/.ready
+	HF_HUB_DISABLE_TELEMETRY=1 $(CLIENTS)/bin/optimum-cli export onnx $(EXPORT_$*) "$@.part"
 	mv "$@.part" "$@"
 
 $(MODELS)/%.inputs.npz:
