@@ -5,12 +5,15 @@ from math import erf, sqrt
 import numpy as np
 import onnx
 import pytest
-from helpers.onnx_models import f32, graph_of, i64, imported, interpret, model_of, op
+from helpers.onnx_models import assert_same, f32, graph_of, i64, imported, interpret, model_of, op
+from helpers.training import transformed
 from ml_dtypes import bfloat16
 from onnx import TensorProto, helper
 
 import abele
 from abele.dialects.interpreter import Interpreter
+from abele.passes.training.expand_random import ExpandRandomPass
+from abele.support.dims import symbol
 
 COUNT = 40_000
 TRUE = np.array(True)
@@ -146,6 +149,20 @@ def test_a_nodes_own_seed_takes_the_place_of_the_sessions():
     (a, b, c, d), other = (abele.InferenceSession(model, seed=n).run(None, {}) for n in (0, 1))
     np.testing.assert_array_equal([b, other[0]], [a, a])
     assert_unrelated([a, c, d, other[3]])
+
+
+@pytest.mark.parametrize("expands", [False, True])
+def test_open_sizes_draw_what_static_ones_do(expands):
+    kinds = "RandomUniformLike", "RandomNormalLike", "Bernoulli", "Multinomial"
+    nodes = [*(op(kind, "x", kind) for kind in kinds), op("Dropout", "x _ on", "y")]
+    model = model_of(nodes, {"x": f32([[0]])}, " ".join([*kinds, "y"]), on=TRUE)
+    for name, dimension in zip("NC", model.graph.input[0].type.tensor_type.shape.dim, strict=True):
+        dimension.dim_param = name
+    module, read = imported(model, {"x": (symbol("N", 0, 8), symbol("C", 1, 40))})
+    module = transformed(module, *[ExpandRandomPass()] * expands)
+    for shape in (0, 3), (1, 1), (8, 40), (3, 17):
+        inputs = {"x": np.full(shape, 0.5, np.float32)}
+        assert_same(Interpreter(module, read.bound).run(inputs), interpret(model, inputs))
 
 
 NOISY = onnx.parser.parse_model("""
