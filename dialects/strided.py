@@ -88,6 +88,17 @@ class Layout:
             reach += (count - 1) * step
         return True
 
+    def lies_within(self, other: "Layout") -> bool:
+        """Whether every element is proved to lie in the span of another layout, at all sizes."""
+        mine, theirs = self.span, other.span
+        # A span means nothing at the sizes at which its layout is empty.
+        claims = (
+            (theirs.start, mine.start),
+            (mine.stop, theirs.stop),
+            *((1, n) for n in other.shape),
+        )
+        return all(surely_unless_empty(a, b, self.shape) for a, b in claims)
+
     def overlaps(self, other: "Layout") -> bool:
         """Whether two views of one storage share an element. It says yes when unsure."""
         mine, theirs = self.span, other.span

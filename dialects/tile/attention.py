@@ -6,6 +6,7 @@ from typing import ClassVar
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.irdl import irdl_op_definition, opt_prop_def
 
+from ...support.dims import Size
 from ...support.dtypes import Shape
 from ..graph.ops.attention import check_scoring, scores_shape
 from ..syntax import require
@@ -37,7 +38,7 @@ class AttentionOp(CodeletOp):
         return prod(batch), queries
 
     @property
-    def flops(self) -> int:
+    def flops(self) -> Size:
         depth, length = shape_of(self.inputs[1])[-2:]
         return 2 * prod(self.space) * length * (depth + shape_of(self.output)[-1])
 

@@ -13,12 +13,22 @@ from xdsl.irdl import (
     irdl_op_definition,
     lazy_traits_def,
     operand_def,
+    opt_prop_def,
     opt_region_def,
     prop_def,
     region_def,
     traits_def,
     var_operand_def,
 )
+from xdsl.irdl.declarative_assembly_format import (
+    AttributeVariable,
+    CustomDirective,
+    ParsingState,
+    PrintingState,
+    irdl_custom_directive,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
 from xdsl.traits import (
     EffectInstance,
     HasParent,
@@ -27,33 +37,54 @@ from xdsl.traits import (
     RecursiveMemoryEffect,
 )
 
-from ...support.dtypes import DType, Shape
+from ...support.dims import Size, upper
+from ...support.dtypes import DType, Shape, StaticShape
 from ...support.sizes import ceil_div
 from ..interfaces import HasEffects, InstanceEffects, reads, writes
 from ..names import to_ir
 from ..scalar import check_body
 from ..strided import Layout
 from ..syntax import OPERAND_TYPES, Integers, integers, require
-from ..types import dtype_of, scalar_type, shape_of
+from ..types import dtype_of, is_open, scalar_type, shape_of
 from .storage import layout_of
 
 OPERANDS = (
-    "`vertex` $vertex (`ins` `(` $inputs^ `:` type($inputs) `)`)? "
+    "`vertex` custom<Extents>($vertex) (`ins` `(` $inputs^ `:` type($inputs) `)`)? "
     "`outs` `(` $outputs `:` type($outputs) `)` attr-dict-with-keyword (`body` $body^)?"
 )
+
+
+@irdl_custom_directive
+class Extents(CustomDirective):
+    """The directive for a vertex's extents: `[4, 2]`, or `auto` if the op states none."""
+
+    property: AttributeVariable
+
+    def parse(self, parser: Parser, state: ParsingState) -> None:
+        if not parser.parse_optional_keyword("auto"):
+            self.property.parse(parser, state)
+
+    def print(self, printer: Printer, state: PrintingState, op: IRDLOperation) -> None:
+        if self.property.is_present(op):
+            self.property.print(printer, state, op)
+        else:
+            state.print_whitespace(printer)
+            printer.print_string("auto")
 
 
 class CodeletOp(HasEffects, ABC):
     """A grid of vertices of one kernel, which run in any order.
 
-    The op's `space` is cut into boxes of extents `vertex`, and each vertex computes one box.
+    The op's `space` is cut into boxes of extents `vertex`, and each vertex computes one box. With
+    `vertex auto` the property is absent, and the boxes follow the sizes of each run.
     """
 
     inputs = var_operand_def(MemRefType)
     outputs = var_operand_def(MemRefType)
-    vertex = prop_def(Integers)
+    vertex = opt_prop_def(Integers)
     body = opt_region_def("single_block")
     irdl_options = (AttrSizedOperandSegments(as_property=True),)
+    custom_directives = (*HasEffects.custom_directives, Extents)
     traits = lazy_traits_def(
         lambda: (InstanceEffects(), IsolatedFromAbove(), HasParent(ComputeSetOp))
     )
@@ -68,9 +99,10 @@ class CodeletOp(HasEffects, ABC):
         properties: Mapping[str, Attribute | None] | None = None,
         body: Region | None = None,
     ):
-        """Builds the op with one vertex for all of its space."""
+        """Builds the op with one vertex for all of its space, or `vertex auto` if it is open."""
         super().__init__(operands=[inputs, outputs], properties=properties, regions=[body])
-        self.vertex = integers(max(size, 1) for size in self.space)
+        if not any(map(is_open, self.operands)):
+            self.vertex = integers(max(int(size), 1) for size in self.space)
 
     @property
     @abstractmethod
@@ -90,12 +122,18 @@ class CodeletOp(HasEffects, ABC):
         return self.inputs[self.OWN_INPUTS :]
 
     @property
-    def vertex_count(self) -> int:
-        extents = self.vertex.get_values()
-        return prod(ceil_div(size, n) for size, n in zip(self.space, extents, strict=True))
+    def extents(self) -> StaticShape | None:
+        """The box of one vertex, or None for `vertex auto`."""
+        return None if self.vertex is None else self.vertex.get_values()
 
     @property
-    def flops(self) -> int:
+    def vertex_count(self) -> Size:
+        """The number of vertices of an op that states their extents."""
+        assert self.extents is not None
+        return prod(ceil_div(size, n) for size, n in zip(self.space, self.extents, strict=True))
+
+    @property
+    def flops(self) -> Size:
         """The multiplications and additions of the op's products, for profiles."""
         return 0
 
@@ -115,11 +153,12 @@ class CodeletOp(HasEffects, ABC):
         has_operands = len(self.inputs) >= self.OWN_INPUTS and self.outputs
         require(has_operands, rule, f"{len(self.inputs)} and {len(self.outputs)}")
         self.check_operands()
-        extents, space = self.vertex.get_values(), self.space
-        fits = len(extents) == len(space) and all(
-            1 <= extent <= max(size, 1) for extent, size in zip(extents, space, strict=True)
-        )
-        require(fits, f"a vertex must be a box within {list(space)}", extents)
+        if (extents := self.extents) is not None:
+            most = [upper(size) for size in self.space]
+            fits = len(extents) == len(most) and all(
+                1 <= extent <= max(size, 1) for extent, size in zip(extents, most, strict=True)
+            )
+            require(fits, f"a vertex must be a box within {most}", extents)
         for output in self.outputs:
             is_disjoint = self.written_layout(output).is_injective
             require(is_disjoint, "no element may be written by two vertices", output.type)
@@ -129,6 +168,12 @@ class CodeletOp(HasEffects, ABC):
         counts = (len(self.inputs), len(self.outputs))
         require(counts == (inputs, 1), f"{self.name} takes {inputs} inputs and 1 output", counts)
         require(self.body is None, f"{self.name} takes no body", "one")
+
+    def check_whole_panels(self, axis: int, panel: int) -> None:
+        """Verifies that vertices cut an axis of the space only between panels of this width."""
+        for width in (self.extents or ())[axis : axis + 1]:
+            is_whole = width % panel == 0 or width >= upper(self.space[axis])
+            require(is_whole, "a vertex must take whole panels", f"{width} columns")
 
     def check_epilogue(self, working: DType) -> None:
         """Verifies a body that finishes each element, which the kernel computes in `working`."""

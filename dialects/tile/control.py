@@ -16,8 +16,10 @@ from xdsl.irdl import (
 )
 from xdsl.traits import NoTerminator, RecursiveMemoryEffect
 
+from ...support.dims import Size, surely
 from ...support.dtypes import BOOL
-from ..syntax import DIRECTIVES, Integer, integer, require
+from ..dims import OneSize, SizeProperty, one_size, size_in
+from ..syntax import DIRECTIVES, Integer, require
 from ..types import MAX_BYTES, dtype_of, size_of
 
 ALIGNMENT = 64
@@ -26,7 +28,7 @@ ALIGNMENT = 64
 
 @irdl_op_definition
 class RepeatOp(IRDLOperation):
-    """Runs its body `count` times. The body's argument counts from 0.
+    """Runs its body `count` times, which may be an open size. The body's argument counts from 0.
 
     Example:
         tile.repeat 2 {
@@ -37,27 +39,32 @@ class RepeatOp(IRDLOperation):
     """
 
     name = "tile.repeat"
-    count = prop_def(Integer)
+    count = prop_def(OneSize)
     body = region_def("single_block")
     traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
-    assembly_format = "$count attr-dict-with-keyword $body"
+    custom_directives = (SizeProperty,)
+    assembly_format = "custom<SizeProperty>($count) attr-dict-with-keyword $body"
 
-    def __init__(self, count: int):
+    def __init__(self, count: Size):
         body = Region(Block(arg_types=[IndexType()]))
-        super().__init__(properties={"count": integer(count)}, regions=[body])
+        super().__init__(properties={"count": one_size(count)}, regions=[body])
+
+    @property
+    def trips(self) -> Size:
+        return size_in(self.count)
 
     def verify_(self) -> None:
         arguments = self.body.block.arg_types
         require(arguments == (IndexType(),), "the body must take one index", arguments)
-        require(self.count.value.data >= 0, "the count must not be negative", self.count.value.data)
+        require(surely(0, self.trips), "the count must not be negative", self.trips)
 
 
-def trip_count(index: SSAValue) -> int:
+def trip_count(index: SSAValue) -> Size:
     """The number of values that the index of a `tile.repeat` takes."""
     loop = index.owner.parent_op() if isinstance(index.owner, Block) else None
     require(isinstance(loop, RepeatOp), "an index must be that of a tile.repeat", "another value")
     assert isinstance(loop, RepeatOp)
-    return loop.count.value.data
+    return loop.trips
 
 
 @irdl_op_definition

@@ -7,6 +7,7 @@ from typing import ClassVar
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 
+from ...support.dims import Size, surely, upper
 from ...support.dtypes import DType, Shape, accumulator, widened
 from ...support.sizes import ceil_div
 from ..graph import PANEL_WIDTH, Combiner, CombinerAttr, WindowAttr
@@ -32,11 +33,11 @@ class ProductOp(CodeletOp, ABC):
 
     @property
     @abstractmethod
-    def terms(self) -> int:
+    def terms(self) -> Size:
         """The number of products that each result sums."""
 
     @property
-    def flops(self) -> int:
+    def flops(self) -> Size:
         return 2 * prod(self.space) * self.terms
 
     def check_types(self) -> None:
@@ -54,7 +55,7 @@ class GemmOp(ProductOp, ABC):
 
     packed = opt_prop_def(UnitAttr)
 
-    def check_second_input(self, groups: int, depth: int, unpacked: Shape) -> None:
+    def check_second_input(self, groups: int, depth: Size, unpacked: Shape) -> None:
         second, columns = self.inputs[1], self.space[2]
         panels = (groups, ceil_div(columns, PANEL_WIDTH), depth, PANEL_WIDTH)
         wanted = panels if self.packed else unpacked
@@ -62,9 +63,7 @@ class GemmOp(ProductOp, ABC):
         require(shape_of(second) == wanted, rule, shape_of(second))
         if self.packed:
             require(layout_of(second).is_row_major, "panels must be row-major", second.type)
-            width = (*self.vertex.get_values(), 0, 0, 0)[2]
-            is_whole = width % PANEL_WIDTH == 0 or width >= columns
-            require(is_whole, "a vertex must take whole panels", f"{width} columns")
+            self.check_whole_panels(2, PANEL_WIDTH)
 
 
 @irdl_op_definition
@@ -86,19 +85,19 @@ class MatmulOp(GemmOp):
         return prod(batch), rows, columns
 
     @property
-    def depth(self) -> int:
+    def depth(self) -> Size:
         return shape_of(self.inputs[0])[-1]
 
     @property
-    def terms(self) -> int:
+    def terms(self) -> Size:
         return self.depth
 
     @property
     def waits_for_rhs(self) -> bool:
         """Whether reading `rhs` bounds the speed: it is unpacked and uncached, and rows are few."""
         rhs = layout_of(self.inputs[1])
-        is_large = self.depth * self.space[2] >= _UNCACHED_ELEMENTS and 1 in rhs.strides[-2:]
-        return is_large and not self.packed and self.space[1] <= _FEW_ROWS
+        is_large = upper(self.depth * self.space[2]) >= _UNCACHED_ELEMENTS and 1 in rhs.strides[-2:]
+        return is_large and not self.packed and upper(self.space[1]) <= _FEW_ROWS
 
     def check_operands(self) -> None:
         lhs, output = shape_of(self.inputs[0]), shape_of(self.output)
@@ -131,7 +130,7 @@ class SlidingOp(CodeletOp, ABC):
         rule = f"the output must start with the axes {list(wanted)}"
         require(shape_of(self.output)[:-1] == wanted, rule, shape_of(self.output))
 
-    def check_same_channels(self) -> int:
+    def check_same_channels(self) -> Size:
         channels, given = shape_of(self.inputs[0])[-1], shape_of(self.output)[-1]
         require(given == channels, f"the output needs {channels} channels", given)
         return channels
@@ -163,12 +162,12 @@ class ConvOp(GemmOp, SlidingOp):
         return self.groups.value.data, prod(pixels), channels // self.groups.value.data
 
     @property
-    def depth(self) -> int:
+    def depth(self) -> Size:
         """The input channels of one group."""
         return shape_of(self.inputs[0])[-1] // self.groups.value.data
 
     @property
-    def terms(self) -> int:
+    def terms(self) -> Size:
         return prod(self.taps.get_values()) * self.depth
 
     def check_operands(self) -> None:
@@ -177,7 +176,7 @@ class ConvOp(GemmOp, SlidingOp):
         channels = shape_of(input)[-1], shape_of(self.output)[-1]
         divides = groups > 0 and all(count % groups == 0 for count in channels)
         require(divides, f"channels must divide into {groups} groups", channels)
-        is_adjacent = self.depth <= 1 or layout_of(input).strides[-1] == 1
+        is_adjacent = surely(self.depth, 1) or layout_of(input).strides[-1] == 1
         is_readable = is_adjacent and dtype_of(input) == self.working_dtype
         require(
             is_readable, f"the input needs adjacent channels of {self.working_dtype}", input.type
@@ -203,7 +202,7 @@ class DepthwiseOp(ProductOp, SlidingOp, PointwiseOp):
 
     @property
     def group_width(self) -> int:
-        return prod(shape_of(self.inputs[1])[len(self.taps) : -1])
+        return int(prod(shape_of(self.inputs[1])[len(self.taps) : -1]))
 
     @property
     def terms(self) -> int:
@@ -215,10 +214,10 @@ class DepthwiseOp(ProductOp, SlidingOp, PointwiseOp):
         channels, given, width = self.check_same_channels(), self.inputs[1], self.group_width
         wanted = (*self.taps.get_values(), *([width] if width in NARROW_GROUPS else []), channels)
         require(shape_of(given) == wanted, f"the kernel must have shape {list(wanted)}", given.type)
-        cut = [channels, *self.vertex.get_values()[-1:]]
+        cut = [channels, *(self.extents or ())[-1:]]
         is_whole = all(count % width == 0 for count in cut)
         require(is_whole, f"the channels and a vertex must hold whole groups of {width}", cut)
-        is_adjacent = channels <= 1 or layout_of(self.inputs[0]).strides[-1] == 1
+        is_adjacent = surely(channels, 1) or layout_of(self.inputs[0]).strides[-1] == 1
         require(is_adjacent, "the input needs adjacent channels", self.inputs[0].type)
         self.check_types()
 

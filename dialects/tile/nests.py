@@ -8,7 +8,9 @@ from xdsl.dialects.builtin import Float64Type, FloatAttr, UnitAttr
 from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 
+from ...support.dims import Size, upper
 from ...support.dtypes import INT32, INT64, Shape, widened
+from ..dims import DimsAttr
 from ..graph import Combiner, CombinerAttr
 from ..graph.ops.elementwise import FLOATS, NUMBERS
 from ..scalar import check_body
@@ -66,6 +68,31 @@ class IotaOp(PointwiseOp):
         self.check_bare(0)
         is_vector = rank_of(self.output) == 1 and dtype_of(self.output) == INT64
         require(is_vector, "the output must be a vector of i64", self.output.type)
+
+
+@irdl_op_definition
+class SizesOp(CodeletOp):
+    """Fills a vector with the values that sizes have in this run. It is one vertex.
+
+    Example:
+        %in = tile.input "in" : memref<?xf32, #graph.dims<n[0:8]>>
+        tile.sizes #graph.dims<2 * n[0:8], 3> vertex [] outs(%y : memref<2xi64>)
+    """
+
+    name = "tile.sizes"
+    sizes = prop_def(DimsAttr)
+    OWN_INPUTS: ClassVar[int] = 0
+    assembly_format = f"qualified($sizes) {OPERANDS}"
+
+    @property
+    def space(self) -> Shape:
+        return ()
+
+    def check_operands(self) -> None:
+        self.check_bare(0)
+        count = len(self.sizes.data)
+        fits = shape_of(self.output) == (count,) and dtype_of(self.output) == INT64
+        require(fits, f"the output must be a vector of {count} i64", self.output.type)
 
 
 @irdl_op_definition
@@ -156,11 +183,11 @@ class ScatterOp(CodeletOp):
         return False
 
     def written_layout(self, output: SSAValue) -> Layout:
-        layout, extents = layout_of(output), self.vertex.get_values()
+        layout, most = layout_of(output), [upper(size) for size in self.space]
         within_a_vertex = {
             axis
-            for axis, extent in enumerate(extents)
-            if layout.strides[axis] == 0 and extent >= layout.shape[axis]
+            for axis, extent in enumerate(self.extents or most)
+            if layout.strides[axis] == 0 and extent >= most[axis]
         }
         return layout.select([a for a in range(len(layout.shape)) if a not in within_a_vertex])
 
@@ -173,11 +200,11 @@ class RowsOp(CodeletOp, ABC):
         return shape_of(self.inputs[0])[:-1]
 
     @property
-    def row_length(self) -> int:
+    def row_length(self) -> Size:
         require(rank_of(self.inputs[0]) > 0, "the input needs an axis", self.inputs[0].type)
         return shape_of(self.inputs[0])[-1]
 
-    def check_rows(self, length: int) -> None:
+    def check_rows(self, length: Size) -> None:
         shape, wanted = shape_of(self.output), (*self.space, length)
         require(shape == wanted, f"the output must have shape {list(wanted)}", shape)
 
@@ -251,7 +278,7 @@ class ScanOp(RowsOp):
 class RankingOp(RowsOp, ABC):
     """A codelet that gives positions in each row."""
 
-    def check_positions(self, count: int) -> None:
+    def check_positions(self, count: Size) -> None:
         self.check_bare(1)
         self.check_rows(count)
         NUMBERS.check(dtype_of(self.inputs[0]))

@@ -29,9 +29,20 @@ from xdsl.irdl import (
 from xdsl.traits import EffectInstance, MemoryEffectKind
 from xdsl.utils.hints import isa
 
-from ...support.dims import Dim, upper
+from ...support.dims import Dim, Size, upper
 from ...support.dtypes import DType
-from ..dims import DimsAttr, closed, filled, open_ones
+from ..dims import (
+    DimsAttr,
+    OneSize,
+    Sizes,
+    closed,
+    filled,
+    one_size,
+    open_ones,
+    size_in,
+    sizes,
+    sizes_in,
+)
 from ..graph import VariableLike
 from ..interfaces import HasEffects, InstanceEffects, StreamResource, ViewLike
 from ..names import from_ir, hint, to_ir
@@ -39,13 +50,15 @@ from ..strided import Layout
 from ..syntax import (
     RESULT_TYPE,
     Integer,
-    Integers,
     integer,
     integers,
     require,
 )
 from ..types import ELEMENT_TYPES, MAX_BYTES, check_size, dtype_of, open_sizes_of, shape_of
 from .control import ALIGNMENT, trip_count
+
+Move = tuple[SSAValue, Size]
+"""The index of a loop, and the elements by which each trip shifts a view."""
 
 UNDEFINED = "undefined"
 """A unit attribute on scratch memory or an output that may be read where nothing has written it.
@@ -213,7 +226,8 @@ class ViewOp(HasEffects, ViewLike):
     """Elements of `source` under another shape and other strides. It copies nothing.
 
     The first element lies `offset + sum(indices * steps)` elements past that of `source`. The
-    indices are those of enclosing loops, so every element is proved to lie inside `source`.
+    indices are those of enclosing loops, so every element is proved to lie inside `source`, at all
+    sizes. The offset and the steps may be a `#graph.dims`.
 
     Example:
         %row = tile.view %x offset 4 : memref<2x4xf32> -> memref<4xf32>
@@ -223,48 +237,54 @@ class ViewOp(HasEffects, ViewLike):
     name = "tile.view"
     source = operand_def(MemRefType)
     indices = var_operand_def(IndexType)
-    offset = prop_def(Integer, default_value=integer(0))
-    steps = prop_def(Integers, default_value=integers([]))
+    offset = prop_def(OneSize, default_value=integer(0))
+    steps = prop_def(Sizes, default_value=integers([]))
     result = result_def(MemRefType)
     traits = traits_def(InstanceEffects())
     assembly_format = (
-        "$source (`offset` $offset^)? (`plus` $indices^ `times` $steps)? attr-dict "
+        "$source (`offset` custom<SizeProperty>($offset)^)? "
+        "(`plus` $indices^ `times` custom<SizeProperty>($steps))? attr-dict "
         "`:` custom<Conversion>(type($source), type($result))"
     )
 
-    def __init__(
-        self, source: SSAValue, layout: Layout, moves: Sequence[tuple[SSAValue, int]] = ()
-    ):
+    def __init__(self, source: SSAValue, layout: Layout, moves: Sequence[Move] = ()):
         """`layout` counts from the first element of `source`; `moves` pairs indices and steps."""
         super().__init__(
             operands=[source, [index for index, _ in moves]],
             result_types=[memref_type(layout, dtype_of(source))],
-            properties={"offset": integer(layout.offset), "steps": integers(s for _, s in moves)},
+            properties={"offset": one_size(layout.offset), "steps": sizes(s for _, s in moves)},
         )
 
     @property
-    def moves(self) -> list[tuple[SSAValue, int]]:
-        return list(zip(self.indices, self.steps.get_values(), strict=True))
+    def shift(self) -> Size:
+        """The `offset` as a size."""
+        return size_in(self.offset)
+
+    @property
+    def moves(self) -> list[Move]:
+        return list(zip(self.indices, sizes_in(self.steps), strict=True))
 
     def view(self, source: Layout) -> Layout:
-        return layout_of(self.result).shifted(source.offset + self.offset.value.data)
+        return layout_of(self.result).shifted(source.offset + self.shift)
 
     def verify_(self) -> None:
         check_memref(self.result.type)
         dtype = dtype_of(self.result)
         require(dtype == dtype_of(self.source), "a view keeps the element type", dtype)
-        require(len(self.indices) == len(self.steps), "each index needs one step", len(self.steps))
+        steps = sizes_in(self.steps)
+        require(len(self.indices) == len(steps), "each index needs one step", len(steps))
         # An empty view, or one in a loop that runs once, lies inside its source whatever these are.
-        farthest = max(self.offset.value.data, *self.steps.get_values(), 0, key=abs)
-        require(abs(farthest) < MAX_BYTES, "the offset and steps must fit an address", farthest)
+        farthest = max([self.shift, *steps], key=lambda distance: upper(abs(distance)))
+        fits = upper(abs(farthest)) < MAX_BYTES
+        require(fits, "the offset and steps must fit an address", farthest)
         source = layout_of(self.source)
-        reached, allowed = swept(self.view(source), self.moves).span, source.span
-        is_inside = reached.lies_within(allowed.start, allowed.stop)
+        covered = swept(self.view(source), self.moves)
+        reached, allowed, is_inside = covered.span, source.span, covered.lies_within(source)
         rule = f"the view must stay within elements [{allowed.start}, {allowed.stop}) of its source"
         require(is_inside, rule, f"[{reached.start}, {reached.stop})")
 
 
-def swept(layout: Layout, moves: Sequence[tuple[SSAValue, int]]) -> Layout:
+def swept(layout: Layout, moves: Sequence[Move]) -> Layout:
     """The layout of all that a moving view covers while its loops run."""
     counts, steps = [trip_count(index) for index, _ in moves], [step for _, step in moves]
     return Layout((*counts, *layout.shape), (*steps, *layout.strides), layout.offset)

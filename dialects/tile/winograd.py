@@ -7,6 +7,7 @@ from typing import ClassVar
 from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, prop_def
 
+from ...support.dims import Size, surely
 from ...support.dtypes import FLOAT32, Shape
 from ...support.sizes import ceil_div
 from ..graph import PANEL_WIDTH, WindowAttr, winograd
@@ -42,11 +43,11 @@ class TiledOp(CodeletOp, ABC):
         return batch, *winograd.tile_counts(tuple(field), self.tile.value.data)
 
     @property
-    def channels(self) -> tuple[int, int]:
+    def channels(self) -> tuple[Size, Size]:
         return shape_of(self.inputs[0])[-1], shape_of(self.tiled)[-1]
 
     @property
-    def flops(self) -> int:
+    def flops(self) -> Size:
         return 2 * self.points * prod(self.grid) * prod(self.channels)
 
     def check_tiles(self) -> None:
@@ -60,7 +61,8 @@ class TiledOp(CodeletOp, ABC):
         given = shape_of(self.tiled)
         require(given[:-1] == wanted, f"the result must start with the axes {list(wanted)}", given)
         for input in self.inputs[:2]:
-            is_adjacent = shape_of(input)[-1:] <= (1,) or layout_of(input).strides[-1] == 1
+            is_single = all(surely(channels, 1) for channels in shape_of(input)[-1:])
+            is_adjacent = is_single or layout_of(input).strides[-1] == 1
             is_readable = is_adjacent and dtype_of(input) == FLOAT32
             require(is_readable, "inputs need adjacent channels of float32", input.type)
 
@@ -90,13 +92,11 @@ class WinogradOp(TiledOp):
     def check_operands(self) -> None:
         self.check_tiles()
         (depth, columns), panels, most = self.channels, self.inputs[1], winograd.CHANNELS[-1]
-        require(depth in winograd.CHANNELS, f"the input needs 1 to {most} channels", depth)
+        require(int(depth) in winograd.CHANNELS, f"the input needs 1 to {most} channels", depth)
         wanted = (1, ceil_div(columns, PANEL_WIDTH), self.points * depth, PANEL_WIDTH)
         fits = shape_of(panels) == wanted and layout_of(panels).is_row_major
         require(fits, f"the panels must be row-major, of shape {list(wanted)}", panels.type)
-        width = (*self.vertex.get_values(), 0, 0)[1]
-        is_whole = width % PANEL_WIDTH == 0 or width >= columns
-        require(is_whole, "a vertex must take whole panels", f"{width} columns")
+        self.check_whole_panels(1, PANEL_WIDTH)
         self.check_epilogue(FLOAT32)
 
 

@@ -13,6 +13,7 @@ from ...dialects.strided import Layout, merge_axes
 from ...dialects.syntax import integers
 from ...dialects.types import dtype_of
 from ...passes.analysis.aliasing import Place
+from ...support.dims import Size
 from ...support.dtypes import Array, DType, Shape
 from .vertices import vertex_extents
 
@@ -23,7 +24,7 @@ class Buffer:
 
     root: SSAValue
     layout: Layout
-    moves: tuple[tuple[SSAValue, int], ...] = ()
+    moves: tuple[tile.Move, ...] = ()
     """Loop indices that shift the layout, each with its step."""
 
     @staticmethod
@@ -47,7 +48,7 @@ class Buffer:
     def broadcast(self, shape: Shape) -> "Buffer":
         return self.viewed(self.layout.broadcast(shape))
 
-    def slice(self, axis: int, start: int, size: int) -> "Buffer":
+    def slice(self, axis: int, start: Size, size: Size) -> "Buffer":
         return self.viewed(self.layout.slice(axis, start, size))
 
     def reshape(self, shape: Shape) -> "Buffer | None":
@@ -172,7 +173,8 @@ class StepBuilder:
         codelet = kind(
             [*map(self.operand, inputs)], [*map(self.operand, outputs)], properties, body
         )
-        codelet.vertex = integers(vertex_extents(codelet))
+        if codelet.extents:
+            codelet.vertex = integers(map(int, vertex_extents(codelet)))
         self.add(tile.ComputeSetOp(self.label, [codelet]))
 
     def copy(self, source: Buffer, destination: Buffer) -> None:

@@ -9,6 +9,7 @@ from xdsl.ir import Operation
 
 from ...dialects import tile
 from ...dialects.names import from_ir, from_labels, label_of
+from ...support.dims import upper
 from ...support.errors import ModelError, UnsupportedError
 from ...support.limits import MAX_IR_NESTING, MAX_OPS, MAX_STEPS
 from .calls import callees_first
@@ -33,7 +34,7 @@ def check_extent(symbols: Mapping[str, Operation]) -> None:
             return 1
         inner = (inner for region in op.regions for block in region.blocks for inner in block.ops)
         count = sum(steps_in(each, function) for each in inner)
-        return op.count.value.data * max(count, 1) if isinstance(op, tile.RepeatOp) else count
+        return upper(op.trips) * max(count, 1) if isinstance(op, tile.RepeatOp) else count
 
     for function in callees_first(symbols):
         name = function.sym_name.data

@@ -133,7 +133,7 @@ class _Flow:
 
     def _repeat(self, op: tile.RepeatOp) -> None:
         """Follows the first iteration, in which the back edge has brought nothing."""
-        if op.count.value.data == 0:
+        if op.trips == 0:
             self._write_all_of(op)
             return
         is_outermost, self._loop = self._loop is None, self._loop or op

@@ -153,7 +153,7 @@ def _outside_operands(ops: Sequence[Operation]) -> list[tuple[SSAValue, dict[SSA
     for operand in (x for op in ops if not isinstance(op, tile.ViewOp) for x in op.operands):
         root, layout = operand, tile.layout_of(operand)
         while isinstance(view := root.owner, tile.ViewOp):
-            root, layout = view.source, layout.shifted(view.offset.value.data)
+            root, layout = view.source, layout.shifted(view.shift)
         if root.owner not in local:
             # A variable that is first used in a loop has a second `tile.state` after it.
             key = root.owner.symbol if isinstance(root.owner, tile.StateOp) else root

@@ -49,6 +49,15 @@ def iota(lowering: FunctionLowering, op: graph.IotaOp) -> None:
     lowering.steps.compute(tile.IotaOp, [], [lowering.destination(op.result)])
 
 
+@lowers(graph.SizesOp)
+def sizes(lowering: FunctionLowering, op: graph.SizesOp) -> None:
+    steps, dest, shape = lowering.steps, lowering.destination(op.result), (len(op.sizes.data),)
+    vector = dest.reshape(shape) or steps.alloc(shape, dest.dtype)
+    steps.compute(tile.SizesOp, [], [vector], {"sizes": op.sizes})
+    if vector.root is not dest.root:
+        steps.copy(vector.viewed(Layout.dense(dest.shape)), dest)
+
+
 def _index_views(
     table: Buffer, elements: Buffer, indices: Sequence[Buffer], axis: int, order: Sequence[int]
 ) -> list[Buffer]:

@@ -138,7 +138,7 @@ class ExecutionTrace:
                 frame.origins[op.result] = ViewOrigin(self._allocation(op, frame))
             elif isinstance(op, tile.ViewOp):
                 source = frame.origins[op.source]
-                offset = source.offset + op.offset.value.data
+                offset = source.offset + op.shift
                 frame.origins[op.result] = ViewOrigin(source.allocation, offset)
             elif isinstance(op, tile.CallOp):
                 self._call(op, frame, times)
@@ -180,7 +180,7 @@ class ExecutionTrace:
     def _repeat(self, op: tile.RepeatOp, frame: _Frame, times: int) -> None:
         """Traces a loop. An outer allocation that the body uses is live for the whole loop."""
         start, known = len(self.steps), len(self._allocations)
-        self._walk(op.body.block, frame, times * op.count.value.data)
+        self._walk(op.body.block, frame, times * int(op.trips))
         own = {
             allocation for allocation in self._allocations[known:] if allocation.host_offset >= 0
         }
