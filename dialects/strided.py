@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from ..support.dims import Size, Span, exactly, is_static, surely, surely_unless_empty, upper
+from ..support.dims import Dim, Size, Span, exactly, is_static, surely, surely_unless_empty, upper
 from ..support.dtypes import Array, Shape
 
 _OVERLAP_EFFORT = 100_000
@@ -106,18 +106,46 @@ class Layout:
         gaps = (mine.stop, theirs.start), (theirs.stop, mine.start)
         if not (mine and theirs) or any(surely_unless_empty(*gap, both) for gap in gaps):
             return False
-        if self == other or not (self.is_static and other.is_static):
+        if self == other:
             return True
+        if not (self.is_static and other.is_static):
+            periods = dict.fromkeys(map(abs, self.strides + other.strides))
+            return not any(self._interleaves(other, p) for p in periods if p not in (0, 1))
         origin = np.empty(1, np.uint8)
         try:
             return np.shares_memory(self._phantom(origin), other._phantom(origin), _OVERLAP_EFFORT)  # pyright: ignore[reportArgumentType]
         except np.exceptions.TooHardError:
             return True
 
+    def _interleaves(self, other: "Layout", period: Size) -> bool:
+        """Whether the two views' positions provably differ modulo `period`, as columns do."""
+        if not surely(0, period):
+            return False
+        mine, theirs = (
+            x.select([a for a, step in enumerate(x.strides) if exactly(step, period) is None]).span
+            for x in (self, other)
+        )
+        both = self.shape + other.shape
+        return any(
+            surely_unless_empty(mine.stop + turns * period, theirs.start, both)
+            and surely_unless_empty(theirs.stop, mine.start + (turns + 1) * period, both)
+            for turns in dict.fromkeys((0, -1, (theirs.start - mine.start) // period))
+        )
+
     def _phantom(self, origin: Array) -> Array:
         """An array with this layout's addresses, for NumPy's overlap solver. It is never read."""
         first = as_strided(origin, (2,), (int(self.offset),))[1:]
         return as_strided(first, [*map(int, self.shape)], [*map(int, self.strides)])
+
+    def at_corner(self, end: int) -> "Layout":
+        """The layout with every symbol at its lower bound (0), or at its upper bound (1)."""
+        if self.is_static:
+            return self
+        shape, strides, (offset,) = (
+            tuple(n.corners[end] if isinstance(n, Dim) else n for n in sizes)
+            for sizes in (self.shape, self.strides, [self.offset])
+        )
+        return Layout(shape, strides, offset)
 
     def shifted(self, elements: Size) -> "Layout":
         return Layout(self.shape, self.strides, self.offset + elements)
@@ -140,18 +168,21 @@ class Layout:
         """The layout of the same elements under another shape, if strides can express it."""
         if self.size == 0:
             return Layout.dense(shape)
+        if self.is_row_major:
+            return Layout.dense(shape).shifted(self.offset)
         (merged,) = merge_axes([self])
         runs = list(zip(merged.shape, merged.strides, strict=True))
         strides: list[Size] = []
         left, step = 1, 0
         for size in reversed(shape):
-            if left == 1 and size != 1:
+            if left == 1 and size != 1 and runs:
                 left, step = runs.pop()
             if (rest := exactly(left, size)) is None:
                 return None
             strides.append(step)
             left, step = rest, step * size
-        return Layout(shape, tuple(reversed(strides)), self.offset)
+        is_used_up = left == 1 and not runs
+        return Layout(shape, tuple(reversed(strides)), self.offset) if is_used_up else None
 
 
 def _runs_backwards(stride: Size) -> bool:

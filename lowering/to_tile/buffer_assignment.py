@@ -18,6 +18,7 @@ from ...dialects.strided import Layout
 from ...dialects.transfers import LoadOp, MultiOp
 from ...dialects.types import dtype_of, shape_of, size_of
 from ...passes.analysis import Liveness, VariableHazards
+from ...support.dims import Size
 from .buffers import Buffer, StepBuilder, inverse
 from .chains import InplaceChains, chain_end
 
@@ -77,7 +78,7 @@ class BufferAssignment:
         """The memory of concatenations, in which their parts may live on."""
 
         self._taken: set[SSAValue] = set()
-        self._starts: dict[graph.ConcatOp, list[int]] = {}
+        self._starts: dict[graph.ConcatOp, list[Size]] = {}
         self._final_forms = _final_forms(liveness.ops)
 
     def choose(

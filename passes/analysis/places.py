@@ -11,7 +11,6 @@ from ...dialects import graph, tile
 from ...dialects.interfaces import ViewLike
 from ...dialects.strided import Layout
 from ...dialects.types import shape_of, size_of
-from ...support.dims import surely
 from ...support.dtypes import Array
 
 Root = SSAValue | str | Resource
@@ -31,7 +30,7 @@ class Place:
     layout: Layout | None = None
     """The layout of the elements, or None if any element may be meant."""
 
-    moves: tuple[tuple[SSAValue, int], ...] = ()
+    moves: tuple[tile.Move, ...] = ()
     """Loop indices that shift the layout, each with its step."""
 
     via: tuple[Layout, ...] = ()
@@ -105,7 +104,8 @@ class Place:
             return False
         if not (self.via or other.via) or self.covers(other) or other.covers(self):
             return True
-        if max(self.layout.size, other.layout.size) > _MOST_LISTED:
+        is_open = not all(x.is_static for x in (self.layout, other.layout, *self.via, *other.via))
+        if is_open or max(self.layout.size, other.layout.size) > _MOST_LISTED:
             return True
         return bool(np.isin(self._positions(), other._positions()).any())
 
@@ -116,22 +116,17 @@ class Place:
         layout, theirs = self.layout, other.hull
         if self.root != other.root or self.via or self.moves or not (layout and theirs):
             return False
-        span = layout.span
-        is_solid = layout.is_injective and span.size == layout.size
-        return (
-            is_solid
-            and surely(span.start, theirs.span.start)
-            and surely(theirs.span.stop, span.stop)
-        )
+        is_solid = layout.is_injective and layout.span.size == layout.size
+        return is_solid and theirs.lies_within(layout)
 
     def _positions(self) -> Array:
         assert self.layout is not None
-        positions: Array = np.arange(self.layout.size)
+        positions: Array = np.arange(int(self.layout.size))
         for layout in (self.layout, *reversed(self.via)):
-            ordinals, positions = positions, np.full_like(positions, layout.offset)
+            ordinals, positions = positions, np.full_like(positions, int(layout.offset))
             for size, stride in zip(layout.shape[::-1], layout.strides[::-1], strict=True):
-                ordinals, index = np.divmod(ordinals, size)
-                positions += index * stride
+                ordinals, index = np.divmod(ordinals, int(size))
+                positions += index * int(stride)
         return positions
 
 
@@ -139,11 +134,12 @@ class PlaceIndex:
     """An index of many places in one buffer, which finds overlaps without testing each pair.
 
     Rows differ in the range of their positions, and columns in that of the remainders by a stride.
+    A place of open size is near all others.
     """
 
     def __init__(self, places: Sequence[Place]):
-        hulls = [place.hull for place in places]
-        strides = {abs(stride) for hull in hulls if hull for stride in hull.strides}
+        hulls = [hull if (hull := place.hull) and hull.is_static else None for place in places]
+        strides = {abs(int(stride)) for hull in hulls if hull for stride in hull.strides}
         moduli = [np.iinfo(np.int64).max, *sorted(strides - {0, 1})[-_MOST_MODULI:]]
         bounds = np.array([[_remainders(hull, modulus) for hull in hulls] for modulus in moduli])
         self._lows, self._highs = bounds[..., 0].copy(), bounds[..., 1].copy()
@@ -161,5 +157,5 @@ def _remainders(layout: Layout | None, modulus: int) -> tuple[int, int]:
         low = layout.span.start % modulus
         high = low + sum((size - 1) * (step % modulus) for size, step in axes)
         if high < modulus:
-            return low, high
+            return int(low), int(high)
     return 0, modulus - 1

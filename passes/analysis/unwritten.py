@@ -1,6 +1,7 @@
 """The reads of scratch memory and outputs that no step has written: a forward may-write analysis.
 
 What is written is overestimated and what is read underestimated, so each finding is certain.
+Open sizes are tried at both ends of their ranges, where a finding is a counterexample.
 """
 
 from bisect import bisect_left, bisect_right
@@ -16,7 +17,7 @@ from xdsl.utils.hints import isa
 from ...dialects import tile
 from ...dialects.module import entry_of
 from ...dialects.strided import Layout
-from ...dialects.types import MAX_BYTES, size_of
+from ...dialects.types import MAX_BYTES, is_open
 from .aliasing import AliasAnalysis
 from .places import Place, Root
 
@@ -48,20 +49,20 @@ class _Written:
     count: int = 0
 
     def adding(self, layout: Layout) -> "_Written":
-        span, old = layout.span, self.bounds
+        span, old = layout.span.positions, self.bounds
         low, high = bisect_left(old, span.start), bisect_right(old, span.stop)
         new = (span.start,)[low % 2 :] + (span.stop,)[high % 2 :]
-        return _Written(old[:low] + new + old[high:], self.count + layout.size)
+        return _Written(old[:low] + new + old[high:], self.count + int(layout.size))
 
     def lacks_some_of(self, layout: Layout) -> bool:
-        span = layout.span
+        span = layout.span.positions
         first, last = (bisect_right(self.bounds, at) for at in (span.start, span.stop - 1))
         if first % 2 == 0 or last % 2 == 0:
             return True
-        if first == last and self.count >= span.size:
+        if first == last and self.count >= len(span):
             return False
         distinct = layout.select([axis for axis, step in enumerate(layout.strides) if step])
-        is_solid = distinct.size == span.size
+        is_solid = distinct.size == len(span)
         return distinct.is_injective and (distinct.size > self.count or (is_solid and first < last))
 
 
@@ -72,11 +73,13 @@ _SELECTIVE = tile.GatherOp | tile.SlidingOp
 
 def unwritten_reads(module: ModuleOp, aliases: AliasAnalysis) -> list[UnwrittenRead]:
     """The module's unwritten reads, those of callees first."""
-    flows: dict[Block, _Flow] = {}
-    entry = entry_of(module)
-    for function in aliases.functions:
-        flows[function.body.block] = _Flow(function, function is entry, aliases, flows)
-    reads = (read for flow in flows.values() for read in flow.reads)
+    entry, reads = entry_of(module), list[UnwrittenRead]()
+    streams = (op.result for op in module.walk() if isinstance(op, tile.InputOp))
+    for corner in (1, 0) if any(map(is_open, streams)) else (1,):
+        flows: dict[Block, _Flow] = {}
+        for function in aliases.functions:
+            flows[function.body.block] = _Flow(function, function is entry, corner, aliases, flows)
+        reads += (read for flow in flows.values() for read in flow.reads)
     return [read for read in reads if not isinstance(read.buffer, BlockArgument)]
 
 
@@ -87,10 +90,12 @@ class _Flow:
         self,
         function: func.FuncOp,
         is_entry: bool,
+        corner: int,
         aliases: AliasAnalysis,
         callees: Mapping[Block, "_Flow"],
     ):
         self._is_entry, self._aliases, self._callees = is_entry, aliases, callees
+        self._corner = corner
         self.reads: list[UnwrittenRead] = []
         self.outputs: dict[Root, tile.OutputOp] = {}
         self._written: MutableMapping[Root, _Written] = {}
@@ -113,6 +118,9 @@ class _Flow:
         }
         """The arguments that the function reads before it has written any of them."""
 
+    def _size(self, layout: Layout) -> int:
+        return int(layout.at_corner(self._corner).size)
+
     def _walk(self, block: Block) -> None:
         for op in block.ops:
             if isinstance(op, tile.ViewOp):
@@ -133,7 +141,7 @@ class _Flow:
 
     def _repeat(self, op: tile.RepeatOp) -> None:
         """Follows the first iteration, in which the back edge has brought nothing."""
-        if op.trips == 0:
+        if self._size(Layout.dense((op.trips,))) == 0:
             self._write_all_of(op)
             return
         is_outermost, self._loop = self._loop is None, self._loop or op
@@ -170,13 +178,15 @@ class _Flow:
 
     def _write(self, places: Iterable[Place]) -> None:
         for place in places:
-            if not isinstance(place.root, str) and (hull := place.hull or _EVERYTHING).size:
+            hull = (place.hull or _EVERYTHING).at_corner(self._corner)
+            if not isinstance(place.root, str) and hull.size:
                 self._written[place.root] = self._written.get(place.root, _NOTHING).adding(hull)
 
     def _step(self, op: Operation) -> None:
         writes, found = self._writes(op), list[UnwrittenRead]()
         if isinstance(op, tile.CodeletOp):
-            reads = [*map(self._aliases.place, op.inputs)] if size_of(op.output) else []
+            has_work = self._size(tile.layout_of(op.output))
+            reads = [*map(self._aliases.place, op.inputs)] if has_work else []
         else:
             reads = [access.place for access in self._aliases.own_accesses(op) if not access.writes]
         if isinstance(op, tile.CallOp):
@@ -184,7 +194,7 @@ class _Flow:
             self.outputs |= callee.outputs
             for index, need in callee.needs.items():
                 root = self._aliases.place(op.arguments[index]).root
-                if size_of(op.arguments[index]) and root not in self._written:
+                if self._size(tile.layout_of(op.arguments[index])) and root not in self._written:
                     found += self._found(op, root, need.is_computed_on)
         else:
             for place in reads:
@@ -196,6 +206,7 @@ class _Flow:
         self._write(writes)
 
     def _check(self, op: Operation, root: Root, layout: Layout | None) -> list[UnwrittenRead]:
+        layout = layout and layout.at_corner(self._corner)
         if layout is None or not layout.size or self._buffer(root) is None:
             return []
         written = self._written.get(root, _NOTHING)
@@ -224,7 +235,7 @@ class _Flow:
         for place in reads:
             if place.root in self._tainted and place.hull:
                 earlier, size = self._tainted[place.root]
-                if place.hull.size < size:
+                if self._size(place.hull) < size:
                     excused += self._tainted.pop(place.root)[0]
                 else:
                     causes |= earlier
@@ -232,6 +243,6 @@ class _Flow:
             earlier, _ = self._tainted.pop(place.root, (set[UnwrittenRead](), 0))
             excused += earlier - causes
             if causes and place.hull:
-                self._tainted[place.root] = causes, place.hull.size
+                self._tainted[place.root] = causes, self._size(place.hull)
         for read in excused:
             read.may_be_harmless = True

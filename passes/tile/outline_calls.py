@@ -19,7 +19,7 @@ from ...dialects.graph import CallMarkOp
 from ...dialects.module import functions_of, symbols_of
 from ...dialects.names import LABELS, from_ir, from_labels, to_labels
 from ...dialects.strided import Layout
-from ...support.dims import Span, greatest, least
+from ...support.dims import Span, greatest, least, surely
 from ...support.errors import ModelError
 from ..analysis.levels import is_tile_ir
 from ..analysis.matching import structure_of
@@ -125,7 +125,7 @@ def _isolate(
     block, arguments, inside = Block(), list[SSAValue](), dict[SSAValue, SSAValue]()
     for root, operands in _outside_operands(ops):
         layouts = list(dict.fromkeys(operands.values()))
-        whole = _covering(layouts)
+        whole = _covering(layouts, tile.layout_of(root))
         arguments.append(_view(root, whole, site))
         parameter = block.insert_arg(arguments[-1].type, len(block.args))
         end = InsertPoint.at_end(block)
@@ -161,14 +161,17 @@ def _outside_operands(ops: Sequence[Operation]) -> list[tuple[SSAValue, dict[SSA
     return list(groups.values())
 
 
-def _covering(layouts: Sequence[Layout]) -> Layout:
-    """A layout within which all these lie: one of them if possible, or else a flat one."""
+def _covering(layouts: Sequence[Layout], root: Layout) -> Layout:
+    """A layout within which all these lie: one of them, a flat one, or else the root's."""
     if len(layouts) == 1:
         return layouts[0]
     spans = [layout.span for layout in layouts if layout.size] or [Span(0, 0)]
     span = Span.between(least(*(s.start for s in spans)), greatest(*(s.stop for s in spans)))
     flat = Layout.dense((span.size,)).shifted(span.start)
-    return next((x for x in layouts if x.is_row_major and x.span == span), flat)
+    cover = next((x for x in layouts if x.is_row_major and x.span == span), flat)
+    # The span of an open view means nothing where that view is empty.
+    is_inside = surely(0, span.size) and cover.lies_within(root)
+    return cover if is_inside and all(x.lies_within(cover) for x in layouts) else root
 
 
 def _view(root: SSAValue, layout: Layout, point: InsertPoint) -> SSAValue:

@@ -9,6 +9,7 @@ from ....dialects import graph, tile
 from ....dialects.strided import Layout, merge_axes
 from ....dialects.syntax import flag, integers
 from ....dialects.types import encoding_of, rank_of, shape_of
+from ....support.dims import Size, upper
 from ..buffers import Buffer, StepBuilder
 from ..function import FunctionLowering, codelet_properties, lowers
 from . import kernel_gradients
@@ -75,7 +76,7 @@ def _direct(lowering: FunctionLowering, op: graph.ConvOp) -> None:
         wide = steps.alloc(image.shape, op.working_dtype)
         map_elements(steps, [image], [wide], widening(image.dtype, wide.dtype))
         image = wide
-    if groups == 1 and 0 < image.shape[-1] < _FEW_CHANNELS and prod(taps[-1:]) > 1:
+    if groups == 1 and 0 < upper(image.shape[-1]) < _FEW_CHANNELS and upper(prod(taps[-1:])) > 1:
         image = _last_taps_as_channels(steps, image, windows[-1], taps[-1])
         windows, taps = (*windows[:-1], graph.Window()), (*taps[:-1], 1)
         if not is_packed:
@@ -94,11 +95,11 @@ def _direct(lowering: FunctionLowering, op: graph.ConvOp) -> None:
 def _has_long_rows(images: Sequence[Buffer]) -> bool:
     """Whether the pixels are the rows of one matrix, or of large ones."""
     pixels, *_ = merge_axes([x.layout.select(range(len(x.shape) - 1)) for x in images])
-    return len(pixels.shape) <= 1 or pixels.shape[-1] >= _MANY_ROWS
+    return len(pixels.shape) <= 1 or upper(pixels.shape[-1]) >= _MANY_ROWS
 
 
 def _last_taps_as_channels(
-    steps: StepBuilder, image: Buffer, window: graph.Window, taps: int
+    steps: StepBuilder, image: Buffer, window: graph.Window, taps: Size
 ) -> Buffer:
     """A view in which each pixel holds all that the last axis's taps meet there.
 

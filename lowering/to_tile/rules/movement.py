@@ -8,6 +8,7 @@ from ....dialects import exchange, graph
 from ....dialects.graph.semantics import identity_of
 from ....dialects.strided import Layout
 from ....dialects.types import shape_of
+from ....support.dims import upper
 from ....support.dtypes import Shape
 from ..buffers import Buffer
 from ..function import FunctionLowering, lowers
@@ -112,6 +113,6 @@ def leading_order(buffers: list[Buffer]) -> tuple[int, ...]:
     """The order of axes of the buffer with the most distinct elements."""
 
     def distinct(layout: Layout) -> int:
-        return layout.select([axis for axis, step in enumerate(layout.strides) if step]).size
+        return upper(layout.select([axis for axis, step in enumerate(layout.strides) if step]).size)
 
     return max((buffer.layout for buffer in buffers), key=distinct).order

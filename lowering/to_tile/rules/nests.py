@@ -8,6 +8,7 @@ from xdsl.ir import Operation, Region
 from ....dialects import graph, tile
 from ....dialects.strided import Layout, merge_axes
 from ....dialects.types import rank_of, shape_of
+from ....support.dims import upper
 from ....support.dtypes import widened
 from ..buffers import Buffer, StepBuilder, merge_leading
 from ..function import FunctionLowering, codelet_properties, lowers
@@ -118,9 +119,9 @@ def reduce(lowering: FunctionLowering, op: graph.ReduceOp) -> None:
     source = source.viewed(Layout(across.shape + (along.shape or (1,)), strides, along.offset))
     properties, rank = {"combiner": op.combiner}, len(dest.shape)
     # A sum down columns would otherwise take a few bytes at a time from all over memory.
-    is_down = source.layout.inner_axis == rank - 1 and along.size >= _MANY_ROWS
-    is_long = along.size > _LONG_SUM and dest.layout.size < _FEW_RESULTS
-    if is_long or (is_down and source.layout.size > _LONG_SUM):
+    is_down = source.layout.inner_axis == rank - 1 and upper(along.size) >= _MANY_ROWS
+    is_long = upper(along.size) > _LONG_SUM and upper(dest.layout.size) < _FEW_RESULTS
+    if is_long or (is_down and upper(source.layout.size) > _LONG_SUM):
         source = _partial_results(lowering.steps, source, rank, op.combiner)
     lowering.steps.compute(tile.ReduceOp, [source], [dest], properties)
 
@@ -158,7 +159,7 @@ def rows(lowering: FunctionLowering, op: graph.RowOp | graph.NormalizeOp) -> Non
     dest = lowering.destination(op.result, order, aliasable_operands)
     if dest.layout.size == 0:
         return
-    if abs(source.layout.strides[axis]) > 1 and source.shape[axis] >= 16:
+    if upper(abs(source.layout.strides[axis])) > 1 and upper(source.shape[axis]) >= 16:
         # Rows are read several times, and a copy transposes them a cache line at a time.
         source = lowering.steps.copied(source, order)
     buffers = [dest, source, *(extra.broadcast(dest.shape) for extra in extras)]

@@ -41,8 +41,8 @@ def _write(steps: StepBuilder, source: Buffer, panels: Panels, dest: Buffer) -> 
 def _copy(steps: StepBuilder, source: Buffer, groups: int, dest: Buffer) -> None:
     """Copies `[*depth, columns]` into panels, and fills what the last one has spare with zeros."""
     width = PANEL_WIDTH
-    (*depth, columns), (*depth_strides, step) = source.shape, source.layout.strides
-    columns //= groups
+    depth, (*depth_strides, step) = source.shape[:-1], source.layout.strides
+    columns = int(source.shape[-1]) // groups
     full, rest = divmod(columns, width)
     panels = dest.viewed(Layout.dense((*dest.shape[:2], *depth, width)).shifted(dest.layout.offset))
     strides = (columns * step, width * step, *depth_strides, step)

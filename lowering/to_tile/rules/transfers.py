@@ -8,6 +8,7 @@ from ....dialects import graph, tile, transfers
 from ....dialects.strided import Layout
 from ....dialects.syntax import integer
 from ....dialects.types import bytes_of, dtype_of, shape_of
+from ....support.dims import Dim
 from ....support.errors import UnsupportedError
 from ....support.sizes import PAGE
 from ..buffers import Buffer, StepBuilder
@@ -36,6 +37,8 @@ def _load_destination(steps: StepBuilder, op: transfers.LoadOp) -> Buffer:
     """Memory that starts as far into a page as the bytes do on disk, so they need no staging."""
     shape, dtype, variable = shape_of(op.result), dtype_of(op.result), steps.variable(op.symbol)
     offset = op.positions.start * prod(shape[1:]) * dtype.itemsize if op.positions else 0
+    if isinstance(offset, Dim):
+        return steps.alloc(shape, dtype)
     if variable and variable.frozen and isinstance(variable.source, graph.FileAttr):
         offset += variable.source.data.offset
     skew, rest = divmod(offset % PAGE, dtype.itemsize)
