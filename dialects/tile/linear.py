@@ -10,10 +10,11 @@ from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 from ...support.dims import Size, surely, upper
 from ...support.dtypes import DType, Shape, accumulator, widened
 from ...support.sizes import ceil_div
+from ..dims import Sizes, sizes_in
 from ..graph import PANEL_WIDTH, Combiner, CombinerAttr, WindowAttr
 from ..graph.ops.elementwise import NUMBERS
 from ..graph.ops.linear import NARROW_GROUPS
-from ..syntax import Integer, Integers, integer, require
+from ..syntax import Integer, integer, require
 from ..types import dtype_of, rank_of, shape_of
 from .compute import OPERANDS, CodeletOp
 from .nests import PointwiseOp
@@ -112,11 +113,16 @@ class MatmulOp(GemmOp):
 class SlidingOp(CodeletOp, ABC):
     """A codelet that slides a window of `taps` over `input[N, ..., C]`."""
 
-    taps = prop_def(Integers)
+    taps = prop_def(Sizes)
     window = prop_def(WindowAttr)
 
+    @property
+    def tap_counts(self) -> Shape:
+        """The `taps` as sizes. They are open in the gradient of a kernel over open images."""
+        return sizes_in(self.taps)
+
     def check_window(self) -> None:
-        windows, taps = self.window.data, self.taps.get_values()
+        windows, taps = self.window.data, self.tap_counts
         ranks = (rank_of(self.inputs[0]), rank_of(self.output), len(taps) + 2)
         rule = f"the input, the output and the taps need {len(windows)} spatial axes"
         require(set(ranks) == {len(windows) + 2}, rule, [rank - 2 for rank in ranks])
@@ -136,7 +142,7 @@ class SlidingOp(CodeletOp, ABC):
         return channels
 
 
-WINDOW = "`taps` $taps `window` `` $window"
+WINDOW = "`taps` custom<SizeProperty>($taps) `window` `` $window"
 
 
 @irdl_op_definition
@@ -168,11 +174,11 @@ class ConvOp(GemmOp, SlidingOp):
 
     @property
     def terms(self) -> Size:
-        return prod(self.taps.get_values()) * self.depth
+        return prod(self.tap_counts) * self.depth
 
     def check_operands(self) -> None:
         self.check_window()
-        input, groups, taps = self.inputs[0], self.groups.value.data, self.taps.get_values()
+        input, groups, taps = self.inputs[0], self.groups.value.data, self.tap_counts
         channels = shape_of(input)[-1], shape_of(self.output)[-1]
         divides = groups > 0 and all(count % groups == 0 for count in channels)
         require(divides, f"channels must divide into {groups} groups", channels)
@@ -202,17 +208,17 @@ class DepthwiseOp(ProductOp, SlidingOp, PointwiseOp):
 
     @property
     def group_width(self) -> int:
-        return int(prod(shape_of(self.inputs[1])[len(self.taps) : -1]))
+        return int(prod(shape_of(self.inputs[1])[len(self.tap_counts) : -1]))
 
     @property
     def terms(self) -> int:
-        return prod(self.taps.get_values()) * self.group_width
+        return prod(self.tap_counts) * self.group_width
 
     def check_operands(self) -> None:
         self.check_window()
-        require(len(self.taps), "the input needs a spatial axis", shape_of(self.inputs[0]))
+        require(len(self.tap_counts), "the input needs a spatial axis", shape_of(self.inputs[0]))
         channels, given, width = self.check_same_channels(), self.inputs[1], self.group_width
-        wanted = (*self.taps.get_values(), *([width] if width in NARROW_GROUPS else []), channels)
+        wanted = (*self.tap_counts, *([width] if width in NARROW_GROUPS else []), channels)
         require(shape_of(given) == wanted, f"the kernel must have shape {list(wanted)}", given.type)
         cut = [channels, *(self.extents or ())[-1:]]
         is_whole = all(count % width == 0 for count in cut)

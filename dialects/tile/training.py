@@ -71,7 +71,7 @@ class UnpoolOp(SlidingOp):
         image, updates = self.inputs
         require(rank_of(image) >= 2, "the input needs a batch and channels", image.type)
         batch, *field, channels = shape_of(image)
-        pooled = pooled_shape((batch, channels, *field), self.taps.get_values(), self.window)
+        pooled = pooled_shape((batch, channels, *field), self.tap_counts, self.window)
         wanted = (batch, *pooled[2:], channels)
         require(shape_of(updates) == wanted, f"updates must have shape {[*wanted]}", updates.type)
         check_shapes([image, self.output])

@@ -116,7 +116,7 @@ def _rows(op: tile.RowsOp) -> Shape:
 
 
 def _sliding(op: tile.SlidingOp) -> Shape:
-    return _box(op.space, ceil_div(prod(op.taps.get_values()), 4))
+    return _box(op.space, ceil_div(prod(op.tap_counts), 4))
 
 
 def _depthwise(op: tile.DepthwiseOp) -> Shape:

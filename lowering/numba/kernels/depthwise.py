@@ -18,7 +18,7 @@ def _input_uses(op: tile.DepthwiseOp, strip: int) -> tuple[int, dict[str, list[t
 
     A short row of taps meets each element several times, for one load.
     """
-    window, taps = op.window.data[-1], op.taps.get_values()[-1]
+    window, taps = op.window.data[-1], op.tap_counts[-1]
     if not 1 < taps <= _MOST_HELD_TAPS or window.kernel_dilation > 1 or window.stride > 2:
         return 1, {f"{pixel} * stride": [(pixel, 0)] for pixel in range(strip)}
     uses: dict[str, list[tuple[int, int]]] = {}
@@ -33,7 +33,7 @@ class _Depthwise:
 
     def __init__(self, op: tile.DepthwiseOp, call: CodeletCall):
         self.k, self._op, self._call = KernelWriter("depthwise"), op, call
-        (image, kernel, *extras), last = call.inputs, len(op.taps)
+        (image, kernel, *extras), last = call.inputs, len(op.tap_counts)
         self._image = self.k.operand("image", image, last + 1)
         self._weights = self.k.operand("weights", kernel, len(kernel.shape) - 1)
         self._outer = WindowWriter(self.k, op, image, axes=last - 1)
@@ -49,7 +49,7 @@ class _Depthwise:
         itemsize = self._op.working_dtype.itemsize
         k.declare(epilogue=self._epilogue.kernel())
         k.declare(stride=window.stride, dilation=window.kernel_dilation, margin=window.pad[0])
-        k.declare(field=call.inputs[0].shape[-2], taps=self._op.taps.get_values()[-1])
+        k.declare(field=call.inputs[0].shape[-2], taps=self._op.tap_counts[-1])
         # The last vector of channels overlaps the one before, so a row has room on both sides.
         vectors = min(call.extents[-1], _CHANNELS_AT_ONCE) // self._lanes + 2
         k.argument("sums_step", vectors * self._lanes * itemsize)

@@ -257,7 +257,7 @@ class _Conv(_Gemm):
     """An indirect convolution: each row is a pixel, and a tap in the padding points at zeros."""
 
     def __init__(self, op: tile.ConvOp, call: CodeletCall):
-        self._tap_shape, self._windows = op.taps.get_values(), op.window.data
+        self._tap_shape, self._windows = op.tap_counts, op.window.data
         super().__init__(op, call, prod(self._tap_shape), packs_lhs=False)
         self._image = self.k.operand("image", self.lhs)
         self._rhs = None if op.packed else self.k.operand("rhs", self.rhs)

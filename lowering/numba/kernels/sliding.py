@@ -18,7 +18,7 @@ class WindowWriter:
 
     def __init__(self, k: KernelWriter, op: tile.SlidingOp, image: KernelOperand, axes: int):
         self._k, self.axes = k, range(axes)
-        for n, window, taps in zip(self.axes, op.window.data, op.taps.get_values(), strict=False):
+        for n, window, taps in zip(self.axes, op.window.data, op.tap_counts, strict=False):
             k.argument(f"stride{n}", window.stride)
             k.argument(f"dilation{n}", window.kernel_dilation)
             k.argument(f"margin{n}", window.pad[0])
@@ -69,7 +69,7 @@ def _load(cursor: Cursor, indices: list[str], lanes: Lanes, working: DType) -> s
 
 def unpool(op: tile.UnpoolOp, call: CodeletCall) -> Launch:
     k, (image, pooled), dtype = KernelWriter("unpool"), call.inputs, call.output.dtype
-    inner, window = len(image.shape) - 1, WindowWriter(k, op, image, len(op.taps))
+    inner, window = len(image.shape) - 1, WindowWriter(k, op, image, len(op.tap_counts))
     input, updates = k.operand("image", image, inner), k.operand("updates", pooled, inner)
     output = k.operand("out", call.output, inner)
     places = [k.argument(f"places{n}", pooled.shape[n + 1]) for n in window.axes]

@@ -6,8 +6,9 @@ from math import prod
 import numpy as np
 
 from ....dialects import graph, tile
+from ....dialects.dims import sizes
 from ....dialects.strided import Layout, merge_axes
-from ....dialects.syntax import flag, integers
+from ....dialects.syntax import flag
 from ....dialects.types import encoding_of, rank_of, shape_of
 from ....support.dims import Size, upper
 from ..buffers import Buffer, StepBuilder
@@ -55,7 +56,7 @@ def _depthwise(lowering: FunctionLowering, op: graph.ConvOp) -> None:
     kernel, taps = lowering[op.kernel], shape_of(op.kernel)[2:]
     kernel = kernel.select([*order[1:], 0] if kernel.shape[1] > 1 else [*order[1:-1], 0])
     inputs = [with_adjacent_channels(steps, x) for x in (lowering[op.input].select(order), kernel)]
-    properties = {"taps": integers(taps), "window": op.window}
+    properties = {"taps": sizes(taps), "window": op.window}
     steps.compute(tile.DepthwiseOp, [*inputs, *extras], [dest], properties, epilogue_of(op))
 
 
@@ -84,7 +85,7 @@ def _direct(lowering: FunctionLowering, op: graph.ConvOp) -> None:
             kernel = kernel.reshape(shape) or steps.copied(kernel).viewed(Layout.dense(shape))
     properties = {
         "packed": flag(is_packed),
-        "taps": integers(taps),
+        "taps": sizes(taps),
         "window": graph.WindowAttr(windows),
         "groups": op.groups,
     }

@@ -272,7 +272,7 @@ def _window(
     batch, *field, _ = shape_of(result)
     loops = [Loop("batch", batch), *_numbered("field", field), *channels]
     taps = range(len(loops), len(loops) + len(field))
-    loops += _numbered("kernel", op.taps.get_values())
+    loops += _numbered("kernel", op.tap_counts)
     slid = [
         Index(((1 + n, window.stride), (taps[n], window.kernel_dilation)), -window.pad[0])
         for n, window in enumerate(op.window.data)
@@ -281,7 +281,7 @@ def _window(
 
 
 def _conv(op: tile.ConvOp) -> Work:
-    (groups, _, width), sizes = op.space, tuple(op.taps.get_values())
+    (groups, _, width), sizes = op.space, tuple(op.tap_counts)
     channels = _matrix_loops(op, "output channels", "input channels", op.depth)
     loops, pixels, taps, slid = _window(op, op.output, [Loop("groups", groups), *channels])
     group, column, term = range(len(pixels), taps.start)
