@@ -73,7 +73,15 @@ class Source(ABC):
 
     @abstractmethod
     def check_supported(self) -> None:
-        """Raises `UnsupportedError`, listing all that cannot be compiled."""
+        """Raises `UnsupportedError`, listing all that evidently cannot be compiled."""
+
+    def refusal_causes(self) -> list[str]:
+        """A line for each cause of a refusal, those that take an import to find included."""
+        try:
+            self.check_supported()
+        except UnsupportedError as error:
+            return str(error).split("\n")
+        return []
 
     def declarations(self) -> Declarations:
         """The model's metadata, and its inputs and outputs to the letter."""

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 from xdsl.builder import Builder
 from xdsl.dialects import func
-from xdsl.dialects.builtin import LocationAttr, StringAttr, UnitAttr, UnknownLoc
+from xdsl.dialects.builtin import LocationAttr, StringAttr, TensorType, UnitAttr, UnknownLoc
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
@@ -271,6 +271,28 @@ class Importer:
             return result
         return Unknown("open sizes", question=question)
 
+    def traced(self, tensor: Expr, unknown: Unknown) -> Unknown:
+        """The tensor's `Unknown`, with an input that it depends on as the cause, if there is one.
+
+        Evaluation stops at the first obstacle, such as a large weight or a recurrent layer.
+        """
+        seen, pending = {tensor.value}, [tensor.value]
+        while pending and unknown.input is None and unknown.question is None:
+            if isinstance(op := (value := pending.pop()).owner, exchange.HostLoadOp):
+                load = self.evaluate(tensor.wrap(value))
+                return Unknown(load.depends_on) if isinstance(load, Unknown) else unknown
+            if isinstance(op, Operation):
+                operands = dict.fromkeys(x for inner in op.walk() for x in inner.operands)
+                pending += [x for x in reversed(operands) if x not in seen]
+                seen.update(operands)
+        return unknown
+
+    def stand_in(self, type: TensorType, origin: Unknown) -> Expr:
+        """A tensor in place of one that cannot be imported, which evaluates to `origin`."""
+        (tensor,) = self.insert(exchange.HostLoadOp("stand_in", type))
+        self._known[tensor.value] = origin
+        return tensor
+
     def _evaluate_step(self, value: SSAValue) -> Partial | Unknown | SSAValue:
         """The value, or else an operand that must be evaluated first."""
         op = value.owner
@@ -282,8 +304,10 @@ class Importer:
             return Unknown("a remote buffer")
         if isinstance(op, graph.TensorOp) and type(op) not in SEMANTICS:
             return Unknown(f"{label_of(op)!r} ({missing_entry(op, 'reference semantics')})")
-        if not isinstance(op, Operation) or not (type(op) in SEMANTICS or value in self._variables):
-            return Unknown("the course of a loop or a branch")
+        if not isinstance(op, Operation):
+            return Unknown("the course of a loop")
+        if not (type(op) in SEMANTICS or value in self._variables):
+            return Unknown(f"the result of {label_of(op)!r}, which only a run computes")
         operands: list[Partial] = []
         for operand in op.operands:
             if isinstance(array := self._known.get(operand, operand), SSAValue | Unknown):

@@ -140,7 +140,7 @@ class Node:
     def elements(self, tensor: Expr, what: str) -> list[float | Dim]:
         """Like `static`, but as a flat list, in which whole numbers may be open sizes."""
         if isinstance(array := self.importer.evaluate_sizes(tensor), Unknown):
-            raise array.error(what)
+            raise self.importer.traced(tensor, array).error(what)
         return array.ravel().tolist()
 
     def static(self, tensor: Expr, what: str, may_specialize: bool = True) -> Array:
@@ -150,6 +150,7 @@ class Node:
         that input's elements.
         """
         if isinstance(array := self.importer.evaluate(tensor), Unknown):
+            array = self.importer.traced(tensor, array)
             is_data = array.input and not may_specialize
             raise (Unknown(array.depends_on) if is_data else array).error(what)
         return array

@@ -168,11 +168,7 @@ class Scope:
         self, node: NodeProto, inputs: Sequence[OnnxValue | None], label: str
     ) -> Sequence[ScopeEntry]:
         self.importer.spend()
-        attributes = {
-            a.name: self.arguments[a.ref_attr_name] if a.ref_attr_name else a
-            for a in node.attribute
-            if not a.ref_attr_name or a.ref_attr_name in self.arguments
-        }
+        attributes = self._attributes(node)
         library = self.model.library
         if function := library.function(node):
             defaults = {attribute.name: attribute for attribute in function.attribute_proto}
@@ -192,6 +188,14 @@ class Scope:
         view = Node(node, schema, attributes, inputs, self.importer, self.model.store, self._inline)
         results = rule(view, *inputs)
         return results if isinstance(results, list) else [results]
+
+    def _attributes(self, node: NodeProto) -> dict[str, AttributeProto]:
+        """The node's attributes, with those of the function around it in place of references."""
+        return {
+            a.name: self.arguments[a.ref_attr_name] if a.ref_attr_name else a
+            for a in node.attribute
+            if not a.ref_attr_name or a.ref_attr_name in self.arguments
+        }
 
     def _input(self, name: str) -> ScopeEntry:
         return self.values[name] if name in self.values else self.lookup(name) if name else None
@@ -222,7 +226,10 @@ class Scope:
         scope = replace(self, values=values, depth=self.depth + 1)
         scope.add_initializers(graph)
         scope.add_nodes(labelled(graph.node))
-        return [scope.lookup(output.name) for output in graph.output]
+        return scope._outputs(graph)
+
+    def _outputs(self, graph: GraphProto) -> list[OnnxValue]:
+        return [self.lookup(output.name) for output in graph.output]
 
 
 def _check_inputs(schema: Schema, inputs: Sequence[OnnxValue | None]) -> None:

@@ -21,6 +21,7 @@ from .export import export_model
 from .import_pass import ImportOnnxPass, check_support
 from .model import read_model
 from .popart import ignored_attributes
+from .survey import all_causes
 
 
 class OnnxSource(Source):
@@ -44,6 +45,9 @@ class OnnxSource(Source):
 
     def check_supported(self) -> None:
         check_support(self._model)
+
+    def refusal_causes(self) -> list[str]:
+        return all_causes(self._model)
 
     def declarations(self) -> Declarations:
         return declarations_of(self._model)

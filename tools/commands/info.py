@@ -8,7 +8,6 @@ from ...compiler.training_info import verdicts_for
 from ...frontend.opening import open_source
 from ...frontend.source import Source, Weight
 from ...protocol.signature import TensorInfo
-from ...support.errors import UnsupportedError
 from ...support.messages import shape_text
 from ...support.sizes import byte_size
 from ..terminal import say, show, show_table
@@ -30,11 +29,9 @@ def main(flags: Namespace) -> None:
     for warning in source.warnings:
         say("abele", "warning", warning)
 
-    try:
-        source.check_supported()
-    except UnsupportedError as error:
+    if causes := source.refusal_causes():
         show()
-        for line in str(error).split("\n"):
+        for line in causes:
             show(line)
 
 

@@ -19,7 +19,9 @@ from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import abele
+from abele.dialects.interpreter import Interpreter
 from abele.frontend.onnx.microsoft import CONTRIB_OPS
+from abele.support.dims import symbol
 
 
 def i32(values):
@@ -380,3 +382,35 @@ def test_a_file_that_a_tool_of_onnxruntime_writes(tool, atol, tmp_path):
     onnx.save(small_network(), tmp_path / "plain.onnx")
     tool(tmp_path / "plain.onnx", path := tmp_path / "written.onnx")
     assert_same(interpret(path, {"x": IMAGE}), run_onnxruntime(path, {"x": IMAGE}), atol=atol)
+
+
+BATCH, LENGTH = symbol("batch", 1, 4), symbol("length", 1, 7)
+OPEN = [
+    ("Attention", lambda b, s: [noise(b, s, 8), i32([s] * b + [1] * b), noise(2, b, 2, s + 1, 4)]),
+    (
+        "Attention",
+        lambda b, s: [noise(b, s, 8), i32(u8(b, 2 * s + 1) > 9), noise(2, b, 2, s + 1, 4)],
+    ),
+    ("EmbedLayerNormalization", lambda b, s: [i32(u8(b, s) % 9), i32(np.tri(b, s))]),
+]
+
+
+@pytest.mark.parametrize(("kind", "arrays"), OPEN)
+def test_one_import_serves_every_batch_and_length(kind, arrays):
+    def feed(*sizes):
+        return dict(zip("xmp", arrays(*sizes), strict=False))
+
+    node = op(kind, "x _ words places _ row row m", "y z", domain="com.microsoft")
+    shapes = {"x": (BATCH, LENGTH), "m": (BATCH, LENGTH)}
+    if kind == "Attention":
+        node = op(kind, "x w b m p", "y z", domain="com.microsoft", **CAUSAL)
+        mask = (2 * BATCH,) if feed(2, 3)["m"].ndim == 1 else (BATCH, 2 * LENGTH + 1)
+        shapes = {"x": (BATCH, LENGTH, 8), "m": mask, "p": (2, BATCH, 2, LENGTH + 1, 4)}
+    weights = {"w": noise(8, 24), "b": noise(24), "words": TABLES[0], "places": TABLES[1]}
+    model = model_of([node], feed(2, 3), "y z", row=ROW, **weights)
+    for input in model.graph.input:
+        input.type.tensor_type.ClearField("shape")
+    module, read = imported(model, shapes)
+    for inputs in (feed(1, 2), feed(3, 7)):
+        got = Interpreter(module, read.bound).run(inputs)
+        assert_same(got, run_onnxruntime(model, inputs), atol=1e-4)
