@@ -19,7 +19,7 @@ from .syntax import (
     integer,
     require,
 )
-from .types import check_size, dtype_of, encoding_of, shape_of, tensor_type
+from .types import check_size, dtype_of, encoding_of, is_open, static_shape_of, tensor_type
 
 SUMMED_TYPES = (FLOAT32, FLOAT64, INT64)
 """The element types that a collective can sum.
@@ -41,7 +41,9 @@ class ReplicatedOp(HasEffects, ABC):
         require(dtype_of(result) == dtype, f"the result must hold {dtype}", result.type)
         is_sum = kind is not Collective.ALL_GATHER
         require(not is_sum or dtype in SUMMED_TYPES, "only f32, f64 and i64 add up", source.type)
-        whole, part = map(shape_of, (source, result) if is_sum else (result, source))
+        for side in (source, result):
+            require(not is_open(side), "a collective carries no open size", side.type)
+        whole, part = map(static_shape_of, (source, result) if is_sum else (result, source))
         check_size(whole, dtype)
         if kind is Collective.ALL_REDUCE:
             require(part == whole, f"the result must have shape {list(whole)}", part)
@@ -109,7 +111,7 @@ class ReduceScatterOp(CollectiveOp):
     KIND: ClassVar[Collective] = Collective.REDUCE_SCATTER
 
     def __init__(self, input: SSAValue, replicas: int):
-        length = Sharding(shape_of(input), replicas).length
+        length = Sharding(static_shape_of(input), replicas).length
         super().__init__(input, replicas, tensor_type([length], dtype_of(input)))
 
 

@@ -36,6 +36,7 @@ from xdsl.traits import (
 )
 from xdsl.utils.hints import isa
 
+from ..support.dims import is_static
 from ..support.dtypes import INT32, INT64
 from .graph import VariableLike
 from .interfaces import HasEffects, InstanceEffects, reads, writes
@@ -52,6 +53,8 @@ ROW = "$buffer (`row` $row^)? (`plus` ` ` `(` $index^ `:` type($index) `)`)? (`p
 @irdl_op_definition
 class BufferOp(IRDLOperation):
     """A remote buffer: rows of one type, on disk. They start as zeros, and last from run to run.
+
+    A row of open size has room for its upper bound, and a transfer moves only the real elements.
 
     Example:
         exchange.buffer @rows rows 8 : tensor<4xf32>
@@ -117,11 +120,13 @@ class RowAccessOp(HasEffects, ABC):
         """The range of the row's first axis that moves, or None if the whole row does."""
         if self.part is None:
             return None
-        return range(self.part.value.data, self.part.value.data + shape_of(self.moved)[0])
+        return range(self.part.value.data, self.part.value.data + int(shape_of(self.moved)[0]))
 
     def verify_(self) -> None:
         require(self.part is None or shape_of(self.moved), "a part needs an axis", self.moved.type)
         check_size(shape_of(self.moved), dtype_of(self.moved))
+        is_fixed = self.part is None or is_static(shape_of(self.moved)[:1])
+        require(is_fixed, "a part's first axis has no open size", self.moved.type)
         require(self.row.value.data >= 0, "the row must not be negative", self.row.value.data)
         if (index := self.row_index) is not None and index.type != IndexType():
             is_integer = size_of(index) == 1 and dtype_of(index) in (INT32, INT64)

@@ -15,7 +15,9 @@ from xdsl.utils.lexer import Input, Span
 
 from ...dialects.names import label_of, tensor_name, to_ir
 from ...dialects.origins import origin_of, own_origin, with_origin
+from ...dialects.types import is_open, open_sizes_of
 from ...passes.verify import check_module
+from ...support.dims import Undecided, symbols_in
 from ...support.errors import AmbiguityError, Error, ModelError
 from ...support.files.sniffing import sniff_placeholder
 from ...support.files.text import decode
@@ -76,6 +78,8 @@ class IrText:
             raise ModelError(message) from None
         except DiagnosticException as error:
             raise _explained(error, self._position_of(error), when) from None
+        except Undecided as error:
+            raise unproved(error, self._position_of(error), when) from error
         except RecursionError:
             raise ModelError(f"{self._position(self._start)}: {TOO_DEEP}") from None
         except Error as error:
@@ -119,7 +123,7 @@ def check_written(module: ModuleOp) -> None:
     """Verifies IR that anyone may have written, and that may even crash a verifier."""
     try:
         check_module(module)
-    except (DiagnosticException, Error, MemoryError, RecursionError):
+    except (DiagnosticException, Error, MemoryError, RecursionError, Undecided):
         raise
     except Exception as error:
         malformed = DiagnosticException(f"the op is malformed: {reason(error)}")
@@ -128,17 +132,34 @@ def check_written(module: ModuleOp) -> None:
 
 @contextmanager
 def explaining(place: str, when: str = "") -> Generator[None]:
-    """Reports a verifier's or a pass's error as a `ModelError`, for IR that was never text."""
+    """Reports a verifier's or a pass's error as a `ModelError`, for IR that was never text.
+
+    `Undecided` passes, for the caller to narrow the sizes. A tile op that is not proved safe for
+    its open sizes raises one too, as it may be safe for fixed ones.
+    """
     try:
         yield
     except DiagnosticException as error:
-        raise _explained(error, place, when) from None
+        op, explained = next(_suspects(error), None), _explained(error, place, when)
+        inner = op.walk() if op and op.dialect_name() == "tile" else ()
+        for value in (x for each in inner for x in (*each.results, *each.operands) if is_open(x)):
+            raise Undecided(open_sizes_of(value)[0], "value") from explained
+        raise explained from None
     except AmbiguityError:
         # It names both of its ops, after the opening words that callers look for.
         raise
     except Error as error:
         error.args = (with_node(error),)
         raise
+
+
+def unproved(error: Undecided, place: str, when: str) -> ModelError:
+    """The error for a question about sizes that nothing will narrow."""
+    if isinstance(error.__cause__, ModelError):
+        return ModelError(*error.__cause__.args)
+    names = " and ".join(symbol.name for symbol in symbols_in([error.left, error.right]))
+    remedy = "write a number for" if error.question == "value" else "narrow the range of"
+    return ModelError(f"{_explained(error, place, when)}; {remedy} {names}")
 
 
 def with_node(diagnostic: Exception) -> str:
@@ -150,7 +171,7 @@ def with_node(diagnostic: Exception) -> str:
     return f"{node}: {message}"
 
 
-def _explained(error: DiagnosticException, place: str, when: str) -> ModelError:
+def _explained(error: Exception, place: str, when: str) -> ModelError:
     """The error without the copy of the module that xDSL attaches to it."""
     subject = ""
     if (op := next(_suspects(error), None)) is not None:
@@ -177,7 +198,7 @@ def _suspects(diagnostic: Exception) -> Iterator[Operation]:
     yield from _whole_ops([getattr(diagnostic, "op", None)])
     for frame in _frames(diagnostic):
         held, code = frame.f_locals, frame.f_code
-        if isinstance(diagnostic, Error | Warning):
+        if isinstance(diagnostic, Error | Warning | Undecided):
             locals = _whole_ops([held.get("op"), *held.values()])
             yield from (op for op in locals if _names(str(diagnostic), op))
             yield from _whole_ops(map(held.get, code.co_varnames[: code.co_argcount]))

@@ -41,11 +41,12 @@ class InplaceChains:
         counter, values = self._loops.repeat_of(op.index, op)
         if not values:
             return whole.slice(axis, 0, op.length)
-        if (first := op.positions_at(values[0])) is None or op.positions_at(values[-1]) is None:
+        starts = [i * op.step.value.data + op.offset.value.data for i in (values[0], values[-1])]
+        if not all(0 <= start <= whole.shape[axis] - op.length for start in starts):
             raise ModelError(f"{label_of(op)}: the loop takes the part out of its tensor")
         step = values.step * op.step.value.data * whole.layout.strides[axis]
         moves = (*whole.moves, (counter, step)) if step else whole.moves
-        return replace(whole.slice(axis, first.start, op.length), moves=moves)
+        return replace(whole.slice(axis, starts[0], op.length), moves=moves)
 
 
 def _only_user(value: SSAValue) -> Operation | None:

@@ -19,12 +19,17 @@ from .attributes import check_attributes
 from .conflicts import check_accesses, check_call, check_waits, check_writable
 from .diagnostics import blaming, name_of, refuse
 from .frames import check_frames
+from .sizes import check_defined, check_open_types
 from .symbols import check_symbols
 
 
 def check_module(module: ModuleOp) -> None:
-    """Verifies every op, and then attributes, symbols, the order of definitions and memory."""
+    """Verifies every op, and then attributes, symbols, the order of definitions and memory.
+
+    What holds for open sizes holds over all their ranges. An op's verifier may raise `Undecided`.
+    """
     check_format(module)
+    size_uses = check_open_types(module)
     module.verify()
     check_attributes(module)
     symbols = symbols_of(module)
@@ -35,6 +40,7 @@ def check_module(module: ModuleOp) -> None:
             _check_signature(function)
         _check_order(function.body.block, set())
     check_extent(symbols)
+    check_defined(module, symbols, size_uses)
     aliases = AliasAnalysis(module)
     livenesses = liveness_through_calls(aliases)
     streams: dict[str, Attribute] = {}

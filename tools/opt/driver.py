@@ -27,11 +27,12 @@ from ...dialects.plugins import with_plugins
 from ...frontend.mlir.inspection import files_of
 from ...frontend.mlir.printer import AliasTarget
 from ...frontend.mlir.source import IrSource
-from ...frontend.mlir.text import IrText, check_written, explaining, with_node
+from ...frontend.mlir.text import IrText, check_written, explaining, unproved, with_node
 from ...frontend.opening import open_source
 from ...passes.options import with_floats
 from ...protocol.feeds import fixed_shapes, open_inputs
 from ...protocol.request import CompileRequest
+from ...support.dims import Undecided
 from ...support.errors import Error, ModelError, OptionError
 from ...support.files.destinations import check_distinct, check_writable, replacing, writing
 from ...support.files.text import decode
@@ -293,7 +294,11 @@ class AbeleOpt(xDSLOptMain):
     def _explaining(self, when: str = "") -> Generator[None]:
         """Shortens errors, but for those that the flags ask xDSL to print in its own way."""
         expected: BaseException | None = None
-        with self._text.explaining(when) if self._text else explaining(self.get_input_name(), when):
+        with (
+            self._text.explaining(when)
+            if self._text
+            else _explaining_model(self.get_input_name(), when)
+        ):
             try:
                 yield
             except ParseError as error:
@@ -306,6 +311,16 @@ class AbeleOpt(xDSLOptMain):
                 expected = DiagnosticException(error) if isinstance(error, Error) else error
         if expected is not None:
             raise expected
+
+
+@contextmanager
+def _explaining_model(name: str, when: str) -> Generator[None]:
+    """Explains errors in a model that was never text, whose ranges are the user's to narrow."""
+    try:
+        with explaining(name, when):
+            yield
+    except Undecided as error:
+        raise unproved(error, name, when) from error
 
 
 _NOT_IMPORTED = (

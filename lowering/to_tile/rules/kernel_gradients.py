@@ -10,12 +10,15 @@ from math import prod
 from ....dialects import graph, tile
 from ....dialects.graph import winograd
 from ....dialects.types import encoding_of, shape_of
+from ....support.dims import Dim, Size, greatest, least, upper
+from ....support.dtypes import Shape
 from ....support.sizes import ceil_div
 from ..buffers import Buffer, StepBuilder, merge_leading
 from ..function import FunctionLowering
 from .images import widening, with_adjacent_channels
 from .linear import epilogue_of, multiply, outputs_of
 from .nests import map_elements
+from .reductions import OPEN_PARTS, in_parts
 
 _WINOGRAD_VERTICES = 8
 _LEAST_TILES = 128
@@ -29,13 +32,13 @@ _LEAST_TERMS = 768
 _FEWEST_PARTS = 4
 
 
-def _blocks(shape: Sequence[int], side: int) -> int:
-    return prod(ceil_div(size, side) for size in shape)
+def _blocks(shape: Shape, side: int) -> int:
+    return prod(ceil_div(upper(size), side) for size in shape)
 
 
 @contextmanager
 def _in_parts(
-    steps: StepBuilder, op: graph.ConvOp, outputs: Sequence[Buffer], count: int
+    steps: StepBuilder, op: graph.ConvOp, outputs: Sequence[Buffer], count: Size
 ) -> Generator[Buffer]:
     """Yields a buffer for `count` partial results, then sums them and runs the epilogue."""
     (dest, *extras), dtype = outputs, op.working_dtype
@@ -64,7 +67,7 @@ def by_winograd(lowering: FunctionLowering, op: graph.ConvOp) -> None:
     tiles = batch * prod(winograd.tile_counts(tuple(field), op.winograd.value.data))
     to_share = _WINOGRAD_VERTICES // _blocks(outputs[0].shape[:2], 64)
     to_fit = sum(image.layout.size for image in images) // _SHARED_ELEMENTS
-    count = max(min(max(to_share, to_fit), tiles // _LEAST_TILES), 1)
+    count = greatest(least(greatest(to_share, to_fit), tiles // _LEAST_TILES), 1)
     with _in_parts(steps, op, outputs, count) as parts:
         properties = {"tile": op.winograd, "window": op.window}
         steps.compute(tile.WinogradGradientOp, images, [parts.select([0, 3, 4, 2, 1])], properties)
@@ -90,21 +93,32 @@ def by_matmul(lowering: FunctionLowering, op: graph.ConvOp) -> None:
     outputs = [output.select([-2, -1]) for output in outputs_of(lowering, op, order)]
 
     terms = prod(kernel.shape[1:])
-    most = min(_MATMUL_VERTICES // _blocks(outputs[0].shape, 256), terms // _LEAST_TERMS)
-    count = next((n for n in range(most, _FEWEST_PARTS - 1, -1) if terms % n == 0), 1)
+    most = min(_MATMUL_VERTICES // _blocks(outputs[0].shape, 256), upper(terms) // _LEAST_TERMS)
+    if isinstance(terms, Dim):
+        count = min(most, OPEN_PARTS) if most >= _FEWEST_PARTS else 1
+    else:
+        count = next((n for n in range(most, _FEWEST_PARTS - 1, -1) if terms % n == 0), 1)
+    length, rest = terms // count, terms % count
 
-    def matrices(x: Buffer) -> Buffer:
-        """The operand as `[count, rows, terms]`."""
+    def matrices(x: Buffer) -> list[Buffer]:
+        """The operand as `[count, rows, length]`, and then what is left as `[1, rows, rest]`."""
         is_across, x = x.layout.inner_axis == 0, x.select([0, *summed])
-        shape, across = (x.shape[0], count, terms // count), [*range(1, len(x.shape)), 0]
+        shape = (x.shape[0], 1, terms) if rest else (x.shape[0], count, length)
+        across = [*range(1, len(x.shape)), 0]
         cut = x.reshape(shape) or steps.copied(x, across if is_across else None).reshape(shape)
         assert cut is not None
-        return cut.select([1, 0, 2])
+        if not rest:
+            return [cut.select([1, 0, 2])]
+        left = cut.slice(2, count * length, rest).select([1, 0, 2])
+        return [in_parts(cut.select([0, 2]), 1, count, length), left]
 
     factors = matrices(image), matrices(kernel)
-    lhs, rhs = factors[first], factors[second].select([0, 2, 1])
+    lhs, rhs = factors[first], [x.select([0, 2, 1]) for x in factors[second]]
     if count == 1:
-        multiply(steps, lhs.select([1, 2]), rhs.select([1, 2]), False, outputs, epilogue_of(op))
+        body = epilogue_of(op)
+        multiply(steps, lhs[0].select([1, 2]), rhs[0].select([1, 2]), False, outputs, body)
         return
-    with _in_parts(steps, op, outputs, count) as parts:
-        multiply(steps, lhs, rhs, False, [parts], None)
+    with _in_parts(steps, op, outputs, count + bool(rest)) as parts:
+        multiply(steps, lhs[0], rhs[0], False, [parts.slice(0, 0, count)], None)
+        if rest:
+            multiply(steps, lhs[1], rhs[1], False, [parts.slice(0, count, 1)], None)

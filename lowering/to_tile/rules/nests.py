@@ -1,25 +1,17 @@
-"""Lowering of elementwise work, indexing and reductions to loop nests."""
+"""Lowering of elementwise work, indexing and ops on rows to loop nests."""
 
 from collections.abc import Sequence
-from math import isqrt, prod
 
 from xdsl.ir import Operation, Region
 
 from ....dialects import graph, tile
-from ....dialects.strided import Layout, merge_axes
+from ....dialects.strided import Layout
 from ....dialects.types import rank_of, shape_of
 from ....support.dims import upper
-from ....support.dtypes import widened
 from ..buffers import Buffer, StepBuilder, merge_leading
 from ..function import FunctionLowering, codelet_properties, lowers
 from ..vertices import loop_nest
 from .movement import leading_order
-
-_LONG_SUM = 1 << 16
-"""The length from which a reduction to a few results takes two steps, to use all cores."""
-
-_FEW_RESULTS = 32
-_MANY_ROWS = 256
 
 
 def map_elements(
@@ -104,42 +96,6 @@ def scatter(lowering: FunctionLowering, op: graph.ScatterOp) -> None:
         in_order = range(len(updates.shape))
         dest, *inputs = _index_views(dest, updates, indices, op.axis.value.data, in_order)
         lowering.steps.compute(tile.ScatterOp, inputs, [dest], {"combiner": op.combiner})
-
-
-@lowers(graph.ReduceOp)
-def reduce(lowering: FunctionLowering, op: graph.ReduceOp) -> None:
-    source, axes = lowering[op.input], op.axes.get_values()
-    dest = lowering.destination(op.result, source.layout.order)
-    if dest.layout.size == 0:
-        return
-    kept = [axis for axis in source.layout.order if axis not in axes]
-    (along,) = merge_axes([source.layout.select([a for a in source.layout.order if a in axes])])
-    across, dest = merge_leading([source.select(kept), dest.select(kept)], len(kept))
-    strides = across.layout.strides + (along.strides or (0,))
-    source = source.viewed(Layout(across.shape + (along.shape or (1,)), strides, along.offset))
-    properties, rank = {"combiner": op.combiner}, len(dest.shape)
-    # A sum down columns would otherwise take a few bytes at a time from all over memory.
-    is_down = source.layout.inner_axis == rank - 1 and upper(along.size) >= _MANY_ROWS
-    is_long = upper(along.size) > _LONG_SUM and upper(dest.layout.size) < _FEW_RESULTS
-    if is_long or (is_down and upper(source.layout.size) > _LONG_SUM):
-        source = _partial_results(lowering.steps, source, rank, op.combiner)
-    lowering.steps.compute(tile.ReduceOp, [source], [dest], properties)
-
-
-def _partial_results(
-    steps: StepBuilder, source: Buffer, rank: int, combiner: graph.CombinerAttr
-) -> Buffer:
-    """Reduces equal parts of the first reduced axis, which follows `rank` kept ones."""
-    shape, size = source.shape, source.shape[rank]
-    parts = next(n for n in range(min(size, isqrt(prod(shape[rank:]))), 0, -1) if size % n == 0)
-    if parts == 1:
-        return source
-    split = source.reshape((*shape[:rank], parts, size // parts, *shape[rank + 1 :]))
-    assert split is not None
-    split = split.select([rank, *range(rank), *range(rank + 1, len(shape) + 1)])
-    partial = steps.alloc(split.shape[: rank + 1], widened(source.dtype))
-    steps.compute(tile.ReduceOp, [split], [partial], {"combiner": combiner})
-    return partial.select([*range(1, rank + 1), 0])
 
 
 ROW_CODELETS: dict[type[Operation], type[tile.RowsOp]] = {
