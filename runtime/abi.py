@@ -6,13 +6,13 @@ from enum import IntEnum
 class Opcode(IntEnum):
     """The instruction set of the step table: the first word of each row.
 
-    The driver keeps addresses and loop indices in numbered registers, of which register 0 holds
-    zero. A term is two words, a register and an offset, and stands for their sum. Each member's
-    docstring lists the words that follow it.
+    The driver keeps addresses, sizes and loop indices in numbered registers, of which register 0
+    holds zero. A term is two words, a register and an offset, and stands for their sum. Each
+    member's docstring lists the words that follow it.
     """
 
     RUN = 0
-    """step, vertices, count, then `count` terms: the kernel's address and its arguments."""
+    """step, count, term for the vertices, then `count` terms: the kernel and its arguments."""
 
     SET = 1
     """register, term, index register, scale: `register = term + index * scale`."""
@@ -21,12 +21,29 @@ class Opcode(IntEnum):
     """term: goes to that word of the table."""
 
     LOOP = 3
-    """register, count, target: goes to the target if `++register < count`."""
+    """register, term, target: goes to the target if `++register < term`."""
 
     UNLESS = 4
     """term, target: goes to the target if the byte at that address is zero."""
 
     STOP = 5
+    SIZE = 6
+    """register, operation, three terms: sets the register to a `SizeOperation` of the terms."""
+
+
+class SizeOperation(IntEnum):
+    """What a `SIZE` row computes from its terms `x`, `y` and `z`."""
+
+    MULTIPLY_ADD = 0
+    """`x * y + z`."""
+
+    FLOORDIV = 1
+    """`x // max(y, 1)`."""
+
+    MIN = 2
+    MAX = 3
+    PICK = 4
+    """`y if x else z`."""
 
 
 class Control(IntEnum):
@@ -47,8 +64,11 @@ class Control(IntEnum):
     POLL_AT = 5
     """The time at which the leading thread is next to call it."""
 
+    ALARM_FD = 6
+    """The write end of the pipe `WAKE_FD`, on which workers sleep."""
+
     ACTIVE = 8
-    """Whether a run is under way, so that waiting workers spin and do not sleep."""
+    """Whether the run under way has woken the workers, so that they spin and do not sleep."""
 
     EPOCH = 9
     """The number of compute sets published so far."""

@@ -79,8 +79,9 @@ class Entry:
     steps: tuple[int, int]
     """The number of the entry's first step, and the number after its last."""
 
-    is_parallel: bool
     argument_registers: tuple[int, ...] = ()
+    open_buffer_bytes: Size = 0
+    """The size of the frame's largest buffer, if that is open. It shows how much a run touches."""
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,14 @@
 import os
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain
 from threading import RLock
 from weakref import WeakSet
 
 import numpy as np
 
-from ..support.dims import Dim, Size, shapes_at
+from ..support.dims import Dim, Size, evaluate, shapes_at
 from ..support.draws import RUN_NUMBER, RUN_SEED
 from ..support.dtypes import FLOAT64, INT64, Array, StaticShape
 from ..support.errors import Error, InputError
@@ -37,6 +37,10 @@ from .write_check import WriteCheck
 _CLOSED = "the session is closed"
 _FORKED_IN_USE = "this process was forked while another thread was changing the session's state"
 _FORKED_ON_DISK = "the session's state lies in a spill file of the process that forked this one"
+
+_MOST_SIZES = 64
+_DENSE_BYTES = 1 << 20
+"""The size of a run's largest buffer from which huge pages pay for what they leave unused."""
 
 
 class Machine:
@@ -70,7 +74,7 @@ class Machine:
         storage = RemoteStorage(spill_folder(spill_dir), bound, check_files)
         self._state: State | None = State(storage)
         self._workers: Workers | None = None
-        self._scratch = allocate(0)
+        self._scratch, self._has_small_pages = allocate(0), False
         self._programs = WeakSet[LoadedProgram]()
         self._refusal = _CLOSED
         """The reason why there is no state, once there is none."""
@@ -203,10 +207,15 @@ class Machine:
             self._request_threads[name] = RequestThread(name)
         return self._request_threads[name]
 
-    def scratch(self, size: int) -> Array:
-        """Scratch memory of at least `size` bytes, valid until the next call."""
-        if self._scratch.size < size:
-            self._scratch = allocate(size)
+    def scratch(self, entry: Entry, is_sparse: bool) -> Array:
+        """Scratch memory for an entry's frame, valid until the next call.
+
+        It has small pages until a run that is not sparse asks for it.
+        """
+        size = entry.frame_bytes
+        if self._scratch.size < size or (self._has_small_pages and size and not is_sparse):
+            self._scratch = allocate(size, not is_sparse, isinstance(entry.open_buffer_bytes, Dim))
+            self._has_small_pages = is_sparse
         return self._scratch
 
 
@@ -235,7 +244,8 @@ class LoadedProgram:
         self._is_stateful = executable.is_stateful
         self.sizes: Mapping[str, int] = {}
         """The values of the symbols in their registers, which are those of the latest run."""
-        self._output_shapes: tuple[Mapping[str, int] | None, dict[str, StaticShape]] = None, {}
+        self._is_sparse = False
+        self._sized = lru_cache(maxsize=_MOST_SIZES)(partial(_sized, executable))
 
     def _connect(self) -> list[tuple[str, int, Handler]]:
         """Reserves disk space. Returns each request thread's name, channel register and handler."""
@@ -292,10 +302,8 @@ class LoadedProgram:
             raise _refusal(
                 next(s for s in executable.inputs if s.name == name), inputs[name], others
             )
-        sizes, (sized_for, shapes) = solution.sizes, self._output_shapes
-        if sizes is not sized_for:
-            shapes = shapes_at({stream.name: stream.shape for stream in executable.outputs}, sizes)
-            self._output_shapes = sizes, shapes
+        sizes = solution.sizes
+        shapes, is_sparse = self._sized(*sizes.items())
         new = np.empty if self._machine.limit is None else new_array
         outputs = {s.name: new(shapes[s.name], s.dtype) for s in executable.outputs}
         if seconds is not None and not _holds_a_time_per_step(seconds, executable):
@@ -309,7 +317,7 @@ class LoadedProgram:
                 self.make_resident()
             for stream, array in streams:
                 self._registers[stream.register] = address_of(array)
-            self.sizes = sizes
+            self.sizes, self._is_sparse = sizes, is_sparse
             for name, register in executable.symbol_registers:
                 self._registers[register] = sizes[name]
             if RUN_NUMBER in (held := self._resident_set.arrays):
@@ -367,7 +375,9 @@ class LoadedProgram:
         `seconds` is the address of the steps' times, or 0. `memory` names the arrays that the entry
         uses, and is read only to check writes.
         """
-        scratch, pause = self._machine.scratch(entry.frame_bytes), self.executable.pause_register
+        is_sparse = entry is self.executable.main and self._is_sparse
+        scratch = self._machine.scratch(entry, is_sparse)
+        pause = self.executable.pause_register
         self._registers[entry.frame_register] = address_of(scratch)
         if pause is None:
             self._walk(entry, entry.start, seconds)
@@ -392,14 +402,23 @@ class LoadedProgram:
             for name, register, handler in self._services:
                 thread = self._machine.request_thread(name)
                 self._registers[register] = stack.enter_context(thread.serving(handler))
-            modes = entry.is_parallel, not self._is_stateful
-            step = workers.run(table, start, registers, arguments, seconds, *modes)
+            step = workers.run(table, start, registers, arguments, seconds, not self._is_stateful)
         if step != NO_FAILURE:
             index, size = workers.control[Control.FAILED + 1 : Control.FAILED + 3]
             raise InputError(
                 f"{self.executable.steps[step].label}: index {index} is out of range for an axis "
                 f"of size {size}; check the inputs that it comes from"
             )
+
+
+def _sized(executable: Executable, *values: tuple[str, int]) -> tuple[dict[str, StaticShape], bool]:
+    """The outputs' shapes at these sizes, and whether the run uses its scratch memory sparsely.
+
+    Buffers lie apart by their bounds, so each small one would take a huge page for itself.
+    """
+    sizes, largest = dict(values), executable.main.open_buffer_bytes
+    shapes = shapes_at({stream.name: stream.shape for stream in executable.outputs}, sizes)
+    return shapes, isinstance(largest, Dim) and evaluate(largest, sizes) < _DENSE_BYTES
 
 
 def _refusal(stream: Stream, array: Array | None, others: Mapping[str, int]) -> InputError:

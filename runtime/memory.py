@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import sys
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,11 +16,16 @@ from ..support.sizes import MIB, round_up
 
 _HUGE_PAGE = 2 * MIB
 _CACHE_LINE = 64
+_NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
+"""Linux's `MAP_NORESERVE`, which `mmap` names only from Python 3.13 on."""
 
 
-def allocate(size: int) -> Array:
-    """A zeroed byte array, whose pages take no memory until they are touched."""
-    mapping, start = _map(size)
+def allocate(size: int, huge_pages: bool = True, overcommit: bool = False) -> Array:
+    """A zeroed byte array, whose pages take no memory until they are touched.
+
+    With `overcommit` it may be larger than the machine's memory.
+    """
+    mapping, start = _map(size, huge_pages, overcommit)
     return np.frombuffer(mapping, np.uint8, size, start)
 
 
@@ -60,19 +66,20 @@ def bytes_at(address: int, size: int) -> Array:
     return np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(address)), np.uint8)
 
 
-def _map(size: int) -> tuple[mmap.mmap, int]:
+def _map(size: int, huge_pages: bool = True, overcommit: bool = False) -> tuple[mmap.mmap, int]:
     """A new anonymous mapping, and the offset in it of `size` aligned bytes."""
     alignment = _HUGE_PAGE if size >= _HUGE_PAGE else mmap.PAGESIZE
     try:
-        mapping = mmap.mmap(-1, size + alignment, flags=mmap.MAP_PRIVATE)
+        mapping = mmap.mmap(-1, size + alignment, flags=mmap.MAP_PRIVATE | _NO_RESERVE * overcommit)
     except (OSError, OverflowError):
         raise MemoryError(f"cannot allocate {size} bytes") from None
     start = -address_of(np.frombuffer(mapping, np.uint8)) % alignment
     # Where huge pages are the default, one that is used in part would be resident as a whole.
     with suppress(AttributeError, OSError):
         mapping.madvise(mmap.MADV_NOHUGEPAGE)
-        # Weights stream through the TLB, and huge pages also spread evenly over the cache.
-        mapping.madvise(mmap.MADV_HUGEPAGE, start, size // _HUGE_PAGE * _HUGE_PAGE)
+        if huge_pages:
+            # Weights stream through the TLB, and huge pages also spread evenly over the cache.
+            mapping.madvise(mmap.MADV_HUGEPAGE, start, size // _HUGE_PAGE * _HUGE_PAGE)
     return mapping, start
 
 

@@ -23,8 +23,9 @@ _ACTIVE, _INTERRUPTED = int(Control.ACTIVE), int(Control.INTERRUPTED)
 class Workers:
     """A thread pool in which the calling thread leads, and `threads - 1` others follow.
 
-    Followers live in native code. They spin during a run, and sleep on a pipe between runs. The
-    leader never waits for one that has claimed nothing, so a late or missing one costs only speed.
+    Followers live in native code. They sleep on a pipe until a run's first step of several
+    vertices, and then spin until its end. The leader never waits for one that has claimed nothing,
+    so a late or missing one costs only speed.
     """
 
     def __init__(self, threads: int, driver: Driver):
@@ -34,10 +35,10 @@ class Workers:
         self.poll, self._main_thread = SignalPoll(self.control), main_thread().ident
         self._workspace = allocate(WORKSPACE_BYTES)
         self._addresses = address_of(self.control), address_of(self._workspace)
-        self._wake_bytes = bytes(threads - 1)
-        asleep_on, self._wake_fd = new_pipe()
-        os.set_blocking(self._wake_fd, False)
-        self.control[[Control.THREADS, Control.WAKE_FD, Control.DRAIN]] = threads, asleep_on, drain
+        pipe = new_pipe()
+        os.set_blocking(pipe[1], False)
+        self.control[[Control.WAKE_FD, Control.ALARM_FD]] = pipe
+        self.control[[Control.THREADS, Control.DRAIN]] = threads, drain
         followers = [
             Thread(
                 target=_follow,
@@ -47,9 +48,7 @@ class Workers:
             )
             for number in range(1, threads)
         ]
-        self.close = weakref.finalize(
-            self, _shut_down, os.getpid(), self.control, followers, (asleep_on, self._wake_fd)
-        )
+        self.close = weakref.finalize(self, _shut_down, os.getpid(), self.control, followers, pipe)
         for follower in followers:
             with suppress(RuntimeError):  # The system has no more threads to give.
                 follower.start()
@@ -61,7 +60,6 @@ class Workers:
         registers: int,
         arguments: int,
         seconds: int,
-        is_parallel: bool,
         is_interruptible: bool,
     ) -> int:
         """Walks a step table, and returns the number of the step that failed, or `NO_FAILURE`.
@@ -72,10 +70,6 @@ class Workers:
             self.poll = SignalPoll(self.control)
         poll = self.poll.address if is_interruptible and get_ident() == self._main_thread else 0
         try:
-            if is_parallel and self._wake_bytes:
-                self.control[_ACTIVE] = 1
-                with suppress(BlockingIOError):
-                    os.write(self._wake_fd, self._wake_bytes)
             return self._lead(*self._addresses, table, start, registers, arguments, seconds, poll)
         finally:
             self.control[_ACTIVE] = 0

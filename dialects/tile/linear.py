@@ -7,7 +7,7 @@ from typing import ClassVar
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 
-from ...support.dims import Size, surely, upper
+from ...support.dims import Size, surely
 from ...support.dtypes import DType, Shape, accumulator, widened
 from ...support.sizes import ceil_div
 from ..dims import Sizes, sizes_in
@@ -19,8 +19,6 @@ from ..types import dtype_of, rank_of, shape_of
 from .compute import OPERANDS, CodeletOp
 from .nests import PointwiseOp
 from .storage import layout_of
-
-_UNCACHED_ELEMENTS, _FEW_ROWS = 1 << 19, 512
 
 
 class ProductOp(CodeletOp, ABC):
@@ -92,13 +90,6 @@ class MatmulOp(GemmOp):
     @property
     def terms(self) -> Size:
         return self.depth
-
-    @property
-    def waits_for_rhs(self) -> bool:
-        """Whether reading `rhs` bounds the speed: it is unpacked and uncached, and rows are few."""
-        rhs = layout_of(self.inputs[1])
-        is_large = upper(self.depth * self.space[2]) >= _UNCACHED_ELEMENTS and 1 in rhs.strides[-2:]
-        return is_large and not self.packed and upper(self.space[1]) <= _FEW_ROWS
 
     def check_operands(self) -> None:
         lhs, output = shape_of(self.inputs[0]), shape_of(self.output)

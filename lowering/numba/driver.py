@@ -15,6 +15,7 @@ from ...runtime.abi import (
     WORDS_PER_LINE,
     Control,
     Opcode,
+    SizeOperation,
 )
 from .source import Kernel
 
@@ -33,6 +34,10 @@ def _at(word: Control) -> str:
 
 def _queue(thread: str) -> str:
     return f"{_at(Control.QUEUES)} + {thread} * {8 * WORDS_PER_LINE}"
+
+
+def _term(register: str, offset: str) -> str:
+    return f"peek(registers + 8 * {register}) + {offset}"
 
 
 def poll_signals(depth: int) -> str:
@@ -99,30 +104,52 @@ LEAD = Kernel(
     poke({_at(Control.POLL_AT)}, {_NEXT_POLL})
     while True:
         opcode, a, b, c = unpack(row, 4)
-        if opcode == {Opcode.RUN}:  # RUN
+        if opcode == {Opcode.SIZE}:  # SIZE
+            x, y, dy, z, dz = unpack(row + 32, 5)
+            x, y, z = {_term("c", "x")}, {_term("y", "dy")}, {_term("z", "dz")}
+            if b == {SizeOperation.MULTIPLY_ADD}:
+                x = x * y + z
+            elif b == {SizeOperation.FLOORDIV}:
+                y = greatest(y, 1)
+                x = divide(x, y)[0] if x >= 0 else -divide(y - 1 - x, y)[0]
+            elif b == {SizeOperation.PICK}:
+                x = either(x, y, z)
+            else:
+                x = either(b - {SizeOperation.MIN}, greatest(x, y), least(x, y))
+            poke(registers + 8 * a, x)
+            row += 72
+        elif opcode == {Opcode.RUN}:  # RUN
             step = peek(registers + {8 * FIRST_STEP_REGISTER}) + a
+            vertices = {_term("c", "peek(row + 32)")}
+            terms, row = row + 40, row + 40 + 16 * b
+            if vertices <= 0:
+                continue
             began = clock({CLOCK_MONOTONIC}) if seconds else 0
-            for n in range(c):
-                register, offset = unpack(row + 32 + 16 * n, 2)
-                poke(args + 8 * n, peek(registers + 8 * register) + offset)
-            if b == 1 or threads == 1:
-                for vertex in range(b):
+            for n in range(b):
+                register, offset = unpack(terms + 16 * n, 2)
+                poke(args + 8 * n, {_term("register", "offset")})
+            if vertices == 1 or threads == 1:
+                for vertex in range(vertices):
                     invoke(peek(args), args + 8, vertex, workspace, {_at(Control.FAILED)})
                     {poll_signals(5)}
                     if peek({_at(Control.INTERRUPTED)}):
                         break
             else:
+                if not peek({_at(Control.ACTIVE)}):
+                    release({_at(Control.ACTIVE)}, 1)
+                    for _ in range(1, threads, 8):  # Each byte of a word wakes a worker.
+                        send(peek({_at(Control.ALARM_FD)}), 0)
                 poke({_at(Control.KERNEL)}, peek(args))
                 poke({_at(Control.ARGUMENTS)}, args + 8)
-                poke({_at(Control.VERTICES)}, b)
+                poke({_at(Control.VERTICES)}, vertices)
                 poke({_at(Control.FINISHED)}, 0)
                 for n in range(threads):
-                    share = divide((n + 1) * b, threads)[0] - divide(n * b, threads)[0]
-                    release({_queue("n")}, share)
+                    first = divide(n * vertices, threads)[0]
+                    release({_queue("n")}, divide((n + 1) * vertices, threads)[0] - first)
                 release({_at(Control.EPOCH)}, peek({_at(Control.EPOCH)}) + 1)
                 invoke(peek({_at(Control.DRAIN)}), control, workspace, 0)
                 spins = 0
-                while acquire({_at(Control.FINISHED)}) != b:
+                while acquire({_at(Control.FINISHED)}) != vertices:
                     spins = wait(spins, {_SPINS})
             if seconds:
                 spent = splat("1xf64", (clock({CLOCK_MONOTONIC}) - began) * 1e-9)
@@ -130,19 +157,18 @@ LEAD = Kernel(
                 store("1xf64", seconds + 8 * step, 8, 1, total)
             if peek({_at(Control.FAILED)}) or peek({_at(Control.INTERRUPTED)}):
                 return step
-            row += 32 + 16 * c
         elif opcode == {Opcode.SET}:  # SET
             index, scale = unpack(row + 32, 2)
-            poke(registers + 8 * a,
-                 peek(registers + 8 * b) + c + peek(registers + 8 * index) * scale)
+            poke(registers + 8 * a, {_term("b", "c")} + peek(registers + 8 * index) * scale)
             row += 48
         elif opcode == {Opcode.JUMP}:  # JUMP
-            row = table + 8 * (peek(registers + 8 * a) + b)
+            row = table + 8 * ({_term("a", "b")})
         elif opcode == {Opcode.LOOP}:  # LOOP
             poke(registers + 8 * a, peek(registers + 8 * a) + 1)
-            row = table + 8 * c if peek(registers + 8 * a) < b else row + 32
+            goes_on = peek(registers + 8 * a) < {_term("b", "c")}
+            row = table + 8 * peek(row + 32) if goes_on else row + 40
         elif opcode == {Opcode.UNLESS}:  # UNLESS
-            holds = scalar(load("1xi1", peek(registers + 8 * a) + b, 1, 1))
+            holds = scalar(load("1xi1", {_term("a", "b")}, 1, 1))
             row = row + 32 if holds else table + 8 * c
         else:
             return {NO_FAILURE}

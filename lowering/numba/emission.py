@@ -1,7 +1,7 @@
 """Turns allocated tile IR into rows of the step table."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
@@ -17,7 +17,7 @@ from ...dialects.graph.marks import SPECULATIVE
 from ...dialects.interfaces import HasEffects
 from ...dialects.module import entry_of, symbols_of
 from ...dialects.names import from_ir
-from ...dialects.types import bytes_of, dtype_of, shape_of
+from ...dialects.types import bytes_of, dtype_of, shape_of, static_shape_of
 from ...passes.analysis import CallExpansion
 from ...passes.analysis.calls import dependencies_first
 from ...passes.tile.allocate import frame_bytes
@@ -35,7 +35,9 @@ from ...runtime.executable import (
     WriteRegion,
 )
 from ...runtime.replicas import CollectiveInfo, Network
+from ...support.dims import Dim, ShapeSolver, Size, Symbol, least, upper
 from ...support.errors import ModelError
+from ..to_tile.vertices import vertex_extents
 from .kernels import GENERATORS, CodeletCall
 from .kernels.collectives import start_collective
 from .kernels.elementwise import copy
@@ -66,7 +68,7 @@ class _Function:
     """The register that holds the row to return to."""
 
     variables: dict[str, None] = field(default_factory=dict[str, None])
-    is_parallel: bool = False
+    largest_buffer_bytes: Size = 0
     steps: list[tuple[int, StepInfo]] = field(default_factory=list[tuple[int, StepInfo]])
     """The steps of the function and its calls, each with its position in a call's `labels`."""
 
@@ -110,9 +112,11 @@ class _Emitter:
                 self._declare(symbol)
             elif isinstance(symbol, transfers.BufferOp):
                 self._declare_buffer(symbol)
+        main = self._entry(self._main.sym_name.data, self._given_symbols(inputs))
+        self._table.finish()
         return EmittedProgram(
             self._table,
-            self._entry(self._main.sym_name.data),
+            main,
             tuple(dict.fromkeys(inputs)),
             tuple(dict.fromkeys(outputs)),
             tuple(self._variables.values()),
@@ -122,6 +126,14 @@ class _Emitter:
             Network(replicas_of(self._module), tuple(self._collectives), self._network.register),
             self._target,
         )
+
+    def _given_symbols(self, inputs: Sequence[Stream]) -> list[Symbol]:
+        """The symbols that a run solves from its inputs, which must be all that the table reads."""
+        given = ShapeSolver({stream.name: stream.shape for stream in inputs}).symbols
+        for symbol in self._table.sizes.symbols:
+            if symbol not in given:
+                raise ModelError(f"the size {symbol.name!r} is in the shape of no input of @main")
+        return given
 
     def _stream(self, op: tile.StreamOp) -> Stream:
         if op.resource not in self._streams:
@@ -138,7 +150,7 @@ class _Emitter:
         else:
             source = op.source.data if isinstance(op.source, graph.FileAttr) else None
         register = self._table.new_register(f"variable {op.variable_name!r}")
-        shape, dtype = shape_of(op.type), dtype_of(op.type)
+        shape, dtype = static_shape_of(op.type), dtype_of(op.type)
         (self._remote if op.remote else self._variables)[op.sym_name.data] = Variable(
             op.variable_name,
             shape,
@@ -152,16 +164,17 @@ class _Emitter:
 
     def _declare_buffer(self, op: transfers.BufferOp) -> None:
         register = self._table.new_register(f"buffer {op.buffer_name!r}")
-        shape, dtype = (op.rows.value.data, *shape_of(op.type)), dtype_of(op.type)
+        shape, dtype = (op.rows.value.data, *map(upper, shape_of(op.type))), dtype_of(op.type)
         first = None if transfers.SPILL in op.attributes else b""
         self._buffers[op.sym_name.data] = Variable(
             op.buffer_name, shape, dtype, register, False, first, None, SPECULATIVE in op.attributes
         )
 
-    def _entry(self, name: str) -> Entry:
+    def _entry(self, name: str, symbols: Sequence[Symbol] = ()) -> Entry:
         """Adds the rows through which the runtime calls a function, and describes them."""
         function, table = self._functions[name], self._table
         start = table.position
+        table.update_sizes(symbols)
         table.set(function.link, Address(0, table.STOP))
         table.set(FIRST_STEP_REGISTER, Address(0, len(table.steps)))
         table.steps += (step for _, step in function.steps)
@@ -169,7 +182,10 @@ class _Emitter:
         variables, parameters = tuple(function.variables), tuple(function.parameters)
         frame = function.frame, self._frames[name]
         steps = len(table.steps) - len(function.steps), len(table.steps)
-        return Entry(start, *frame, variables, steps, function.is_parallel, parameters)
+        largest = function.largest_buffer_bytes
+        return Entry(
+            start, *frame, variables, steps, parameters, largest if isinstance(largest, Dim) else 0
+        )
 
     def _emit_function(self, op: func.FuncOp) -> None:
         table, name = self._table, op.sym_name.data
@@ -207,7 +223,7 @@ class _Emitter:
         strides = (*(stride * width for stride in moving.strides), 1)
         return WriteRegion(address.register, address.offset, (*moving.shape, width), strides)
 
-    def _run(self, op: HasEffects, launch: Launch, label: str, flops: int) -> None:
+    def _run(self, op: HasEffects, launch: Launch, label: str, flops: Size) -> None:
         """Adds a row that launches a kernel, and records its step for profiles and errors."""
         effects = () if self._table.pause_register is None else op.effects()
         written = (effect.value for effect in effects if effect.kind == MemoryEffectKind.WRITE)
@@ -215,11 +231,15 @@ class _Emitter:
         function, step = self._current, StepInfo(label, launch.kernel.kind, flops, writes)
         self._table.run(launch, len(function.steps), label)
         function.steps.append((function.label_count, step))
-        function.is_parallel |= launch.vertices > 1
+
+    def _note_buffer(self, size: Size) -> None:
+        function = self._current
+        function.largest_buffer_bytes = max(function.largest_buffer_bytes, size, key=upper)
 
     def alloc(self, op: tile.AllocOp) -> None:
         assert op.at is not None
         self._addresses[op.result] = Address(self._current.frame, op.at.value.data)
+        self._note_buffer(prod(shape_of(op.result)) * dtype_of(op.result).itemsize)
 
     def state(self, op: tile.StateOp) -> None:
         variable = self._variables[op.symbol]
@@ -231,29 +251,34 @@ class _Emitter:
 
     def view(self, op: tile.ViewOp) -> None:
         itemsize = dtype_of(op.result).itemsize
-        address = self._addresses[op.source] + op.offset.value.data * itemsize
+        address = self._table.shifted(self._addresses[op.source], op.shift * itemsize, "open view")
         for index, step in op.moves:
-            register = self._table.new_register("moving view")
-            self._table.set(register, address, self._addresses[index].register, step * itemsize)
-            address = Address(register)
+            move = self._addresses[index], step * itemsize
+            address = self._table.add_multiple(address, *move, "moving view")
         self._addresses[op.result] = address
 
     def compute_set(self, op: tile.ComputeSetOp) -> None:
         for codelet in op.codelets:
-            if all(prod(shape_of(output)) for output in codelet.outputs) and codelet.vertex_count:
-                inputs, outputs = (
-                    [*map(self._operand, side)] for side in (codelet.inputs, codelet.outputs)
-                )
-                call = CodeletCall(
-                    inputs, outputs, codelet.space, codelet.vertex.get_values(), self._target
-                )
-                launch = GENERATORS[type(codelet)](codelet, call)
-                self._run(codelet, launch, from_ir(op.label), codelet.flops)
+            shapes, space = [*map(shape_of, codelet.outputs)], codelet.space
+            if not all(map(prod, (space, *shapes))):
+                continue
+            inputs, outputs = (
+                [*map(self._operand, side)] for side in (codelet.inputs, codelet.outputs)
+            )
+            extents = vertex_extents(codelet) if codelet.extents is None else codelet.extents
+            call = CodeletCall(inputs, outputs, space, extents, self._target)
+            launches = GENERATORS[type(codelet)](codelet, call)
+            # An empty space has no vertices, but an output can be empty in another axis.
+            others = dict.fromkeys(size for size in shapes[0] if isinstance(size, Dim))
+            has_output = prod(least(size, 1) for size in others if size not in space)
+            for launch in [launches] if isinstance(launches, Launch) else launches:
+                self._run(codelet, launch.only_if(has_output), from_ir(op.label), codelet.flops)
 
     def copy(self, op: tile.CopyOp) -> None:
         if prod(shape_of(op.source)):
             source, destination = self._operand(op.source), self._operand(op.destination)
-            self._run(op, copy(source, destination, self._target), from_ir(op.label), flops=0)
+            for launch in copy(source, destination, self._target):
+                self._run(op, launch, from_ir(op.label), flops=0)
 
     def start_transfer(self, op: tile.StartOp) -> None:
         remote = self._remote.get(op.symbol) or self._buffers[op.symbol]
@@ -292,7 +317,7 @@ class _Emitter:
         self._run(op, wait(channel, self._in_flight[channel, op.parent]), label, flops=0)
 
     def repeat(self, op: tile.RepeatOp) -> None:
-        if (count := op.count.value.data) > 0:
+        if (count := op.trips) != 0:
             index = self._table.new_register("loop index")
             self._addresses[op.body.block.args[0]] = Address(index)
             with self._table.loop(index, count):
@@ -321,7 +346,7 @@ class _Emitter:
         labels, first = self._expansion.labels(op), self._current.label_count
         self._current.steps += [(first + n, replace(s, label=labels[n])) for n, s in callee.steps]
         self._current.variables.update(callee.variables)
-        self._current.is_parallel |= callee.is_parallel
+        self._note_buffer(callee.largest_buffer_bytes)
 
     def leave(self, _op: func.ReturnOp) -> None:
         self._table.jump(Address(self._current.link))

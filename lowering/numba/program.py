@@ -62,6 +62,7 @@ class EmittedProgram:
             remote=self.remote,
             network=self.network,
             pause_register=table.pause_register,
+            symbol_registers=tuple((x.name, n) for x, n in table.sizes.symbols.items()),
         )
 
 

@@ -6,13 +6,15 @@ names ever appears in the source.
 
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import sha256
 from math import prod
 from textwrap import dedent, fill, indent
+from typing import TypeAlias
 
 from ...dialects.strided import Layout
+from ...support.dims import Size, multiple_of
 from ...support.dtypes import DTYPE_NAMES, DType, Shape
 from ...support.sizes import ceil_div
 
@@ -46,7 +48,7 @@ class Address:
         return Address(self.register, self.offset + offset)
 
 
-Argument = int | Address | Kernel
+Argument: TypeAlias = "Size | Address | Kernel"
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,12 @@ class Launch:
     """A kernel with its arguments, to be run once for each vertex."""
 
     kernel: Kernel
-    vertices: int
+    vertices: Size
     arguments: tuple[Argument, ...]
+
+    def only_if(self, flag: Size) -> "Launch":
+        """The same launch where the flag is 1, and one of no vertices where it is 0."""
+        return replace(self, vertices=self.vertices * flag)
 
 
 @dataclass(frozen=True)
@@ -70,7 +76,7 @@ class KernelOperand:
     def shape(self) -> Shape:
         return self.layout.shape
 
-    def byte_stride(self, axis: int) -> int:
+    def byte_stride(self, axis: int) -> Size:
         return self.layout.strides[axis] * self.dtype.itemsize
 
     def viewed(self, layout: Layout) -> "KernelOperand":
@@ -134,7 +140,7 @@ class KernelWriter:
         self._arguments: dict[str, Argument] = {}
         self._lines: list[str] = []
         self._depth = 0
-        self._vertices = 1
+        self._vertices: Size = 1
 
     def argument(self, name: str, value: Argument) -> str:
         assert name not in self._arguments
@@ -210,9 +216,9 @@ class KernelWriter:
             yield
 
     @contextmanager
-    def vector_loop(self, index: str, bounds: str, width: int, granule: int) -> Generator[Lanes]:
+    def vector_loop(self, index: str, bounds: str, width: int, granule: Size) -> Generator[Lanes]:
         """A loop over `first, last`, a multiple of `granule` apart. Its last lanes may be idle."""
-        if granule % width == 0:
+        if multiple_of(granule) % width == 0:
             with self.block(f"for {index} in range({bounds}{f', {width}' if width > 1 else ''})"):
                 yield Lanes(width, str(width))
         else:

@@ -1,17 +1,26 @@
 """The step table: an assembler for the driver's few instructions, and its listing."""
 
-from collections.abc import Container, Generator, Iterator
+from collections.abc import Collection, Container, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 
-from ...runtime.abi import FIRST_STEP_REGISTER, Opcode
+from ...runtime.abi import FIRST_STEP_REGISTER, Opcode, SizeOperation
 from ...runtime.executable import StepInfo
+from ...support.dims import Dim, Size, Symbol, surely
+from .size_rows import SizeRow, SizeRows
 from .source import Address, Argument, Kernel, Launch
 
 _HEAD_WORDS = 4
 """The words of any row that the driver reads before it looks at the opcode."""
+
+_FORMULAS = {
+    SizeOperation.FLOORDIV: "{0} // {1}",
+    SizeOperation.MIN: "min({0}, {1})",
+    SizeOperation.MAX: "max({0}, {1})",
+    SizeOperation.PICK: "{1} if {0} else {2}",
+}
 
 
 @dataclass
@@ -42,6 +51,8 @@ class StepTable:
 
         self.steps: list[StepInfo] = []
         self.most_arguments = 0
+        self.sizes = SizeRows(self.new_register)
+        self._updates: list[tuple[TableRow, int, Collection[Symbol]]] = []
         self._rows: list[TableRow] = []
         self._headings: dict[int, str] = {}
         self._add(Opcode.STOP)
@@ -64,6 +75,8 @@ class StepTable:
             if argument not in self.kernels:
                 self.kernels[argument] = self.new_register(argument.name)
             return self.kernels[argument], 0
+        if isinstance(argument, Dim):
+            argument = self.sizes.term(argument)
         return (
             (argument.register, argument.offset) if isinstance(argument, Address) else (0, argument)
         )
@@ -73,11 +86,48 @@ class StepTable:
             self.call(self.STOP, self.pause_register)
         terms = [self._term(argument) for argument in (launch.kernel, *launch.arguments)]
         words = [word for term in terms for word in term]
-        self._add(Opcode.RUN, step, launch.vertices, len(terms), *words).label = label
+        self._add(Opcode.RUN, step, len(terms), *self._term(launch.vertices), *words).label = label
         self.most_arguments = max(self.most_arguments, len(terms))
 
     def set(self, register: int, value: Address, index: int = 0, scale: int = 0) -> TableRow:
         return self._add(Opcode.SET, register, *self._term(value), index, scale)
+
+    def add_multiple(self, address: Address, index: Address, scale: Size, name: str) -> Address:
+        """Adds a row that puts `address + index * scale` into a new register of this name."""
+        register = self.new_register(name)
+        if isinstance(scale, Dim):
+            operands = index, self.sizes.term(scale), address
+            self._size(SizeRow(register, SizeOperation.MULTIPLY_ADD, operands))
+        else:
+            self.set(register, address + index.offset * scale, index.register, scale)
+        return Address(register)
+
+    def shifted(self, address: Address, distance: Size, name: str) -> Address:
+        """`address + distance`, which takes a row and a register if the distance is open."""
+        if isinstance(distance, Dim):
+            return self.add_multiple(address, self.sizes.term(distance), 1, name)
+        return address + distance
+
+    def _size(self, row: SizeRow) -> None:
+        terms = map(self._term, (*row.operands, 0)[:3])
+        self._add(Opcode.SIZE, row.register, row.operation, *(w for term in terms for w in term))
+
+    def update_sizes(self, symbols: Collection[Symbol]) -> None:
+        """Adds a detour that recomputes the sizes which depend on these symbols.
+
+        Rows that are yet to come ask for more sizes, so `finish` writes the detour itself.
+        """
+        if symbols:
+            self._updates.append((self.jump(Address(0)), self.position, symbols))
+
+    def finish(self) -> None:
+        """Adds the rows that `update_sizes` jumps to."""
+        for jump, back, symbols in self._updates:
+            self.land(jump)
+            self.heading(f"sizes that depend on {', '.join(repr(x.name) for x in symbols)}")
+            for row in self.sizes.depending_on(symbols):
+                self._size(row)
+            self.jump(Address(0, back))
 
     def jump(self, target: Address) -> TableRow:
         return self._add(Opcode.JUMP, *self._term(target))
@@ -103,11 +153,16 @@ class StepTable:
         remember.words[2] = self.position
 
     @contextmanager
-    def loop(self, index: int, count: int) -> Generator[None]:
-        self.set(index, Address(0))
+    def loop(self, index: int, count: Size) -> Generator[None]:
+        """Repeats the rows added meanwhile. A loop that may make no trip is entered at its test."""
+        may_skip = not surely(1, count)
+        self.set(index, Address(0, -1 if may_skip else 0))
+        to_test = self.jump(Address(0)) if may_skip else None
         start = self.position
         yield
-        self._add(Opcode.LOOP, index, count, start)
+        if to_test:
+            self.land(to_test)
+        self._add(Opcode.LOOP, index, *self._term(count), start)
 
     def to_bytes(self) -> bytes:
         table = np.zeros(self.position, np.int64)
@@ -118,7 +173,7 @@ class StepTable:
     def listing(self) -> Iterator[str]:
         kernel_registers = set(self.kernels.values())
         for register, name in enumerate(self.register_names):
-            if register and register not in kernel_registers:
+            if register and name and register not in kernel_registers:
                 yield f"s{register}: {name}"
         for row in self._rows:
             if row.position in self._headings:
@@ -133,8 +188,8 @@ class StepTable:
             return f"s{register}{f'{offset:+}' if offset else ''}" if register else str(offset)
 
         match row.opcode, row.words:
-            case Opcode.RUN, [_, vertices, _, *words]:
-                kernel, *arguments = map(term, words[::2], words[1::2])
+            case Opcode.RUN, [_, _, *words]:
+                vertices, kernel, *arguments = map(term, words[::2], words[1::2])
                 return f"{row.label!r}: {vertices} x {kernel}({', '.join(arguments)})"
             case Opcode.SET, [register, base, offset, index, scale]:
                 return (
@@ -142,9 +197,22 @@ class StepTable:
                 )
             case Opcode.JUMP, [register, offset]:
                 return term(register, offset)
-            case Opcode.LOOP, [register, count, target]:
-                return f"to {target} while ++s{register} < {count}"
+            case Opcode.LOOP, [register, base, offset, target]:
+                return f"to {target} while ++s{register} < {term(base, offset)}"
+            case Opcode.SIZE, [register, operation, *words]:
+                terms = map(term, words[::2], words[1::2])
+                return f"s{register} = {_formula(SizeOperation(operation), *terms)}"
             case Opcode.UNLESS, [register, offset, target]:
                 return f"*({term(register, offset)}) to {target}"
             case _:
                 return ""
+
+
+def _formula(operation: SizeOperation, *terms: str) -> str:
+    """What a `SIZE` row computes, as Python."""
+    if operation in (SizeOperation.MULTIPLY_ADD, SizeOperation.FLOORDIV):
+        terms = tuple(f"({term})" if {*term[1:]} & {*"+-"} else term for term in terms)
+    if operation in _FORMULAS:
+        return _FORMULAS[operation].format(*terms)
+    x, y, z = terms
+    return f"{x}{f' * {y}' * (y != '1')}{f' + {z}' * (z != '0')}"

@@ -1,16 +1,21 @@
 """The cutting of each codelet's work into vertices, which threads claim one at a time.
 
 The choice depends on shapes alone, and never splits a sum, so it changes no bit of a result.
+
+No rule branches on a size that may be open. On open sizes a rule so gives expressions, whose value
+at each size is what the rule gives for those numbers. Kernels rely on that to fit their workspace.
 """
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from math import prod
 from typing import Any
 
 from ...dialects import tile
 from ...dialects.graph import PANEL_WIDTH
 from ...dialects.strided import Layout, merge_axes
-from ...dialects.types import size_of
+from ...dialects.types import shape_of
+from ...support.dims import Size, at_most, greatest, least, multiple_of, pick, surely, upper
 from ...support.dtypes import Shape
 from ...support.sizes import ceil_div, round_up
 
@@ -36,35 +41,62 @@ _WANTED_VERTICES = 32
 _CACHED_WEIGHTS = 1 << 16
 """Elements of the second factor that a vertex expects to keep in its core's cache."""
 
+_UNCACHED_ELEMENTS, _FEW_ROWS = 1 << 19, 512
+_remembered = lru_cache(maxsize=1 << 12)
+
 
 def vertex_extents(codelet: tile.CodeletOp) -> Shape:
     """The box of the codelet's space that one vertex computes."""
-    if 0 in codelet.space:
+    if 0 in codelet.space or not codelet.space:
         return tuple(1 for _ in codelet.space)
     rule = next(_RULES[kind] for kind in type(codelet).__mro__ if kind in _RULES)
     return rule(codelet)
 
 
-def _cut(size: int, most: int, multiple: int = 1) -> int:
+def _nonempty(space: Sequence[Size]) -> Shape:
+    """The sizes with each 0 raised to one that keeps their proved multiple. No vertex sees it."""
+    return tuple(greatest(size, multiple_of(size) or 1) for size in space)
+
+
+def _per(amount: Size, *divisors: Size) -> Size:
+    """The quotient by a product, in which a product of 0 counts as 1."""
+    return amount // greatest(prod(divisors), 1)
+
+
+def _parts(size: Size, most: Size) -> Size:
+    """The number of parts of at most `most`, or else of 1, that `size` falls into."""
+    return ceil_div(size, greatest(most, 1))
+
+
+@_remembered
+def _cut(size: Size, most: Size, multiple: int = 1) -> Size:
     """An extent near `most` that cuts `size` into an even number of nearly equal parts."""
-    parts = ceil_div(size, max(most, 1))
-    parts += parts % 2 if parts > 1 else 0
-    return min(size, round_up(ceil_div(size, parts), multiple))
+    if surely(size, most):
+        return size
+    parts = _parts(size, most)
+    parts = least(round_up(parts, 2), 2 * parts - 1)
+    return least(size, round_up(_parts(size, parts), multiple))
 
 
-def _box(space: Shape, cost: int, run: int = _SHORTEST_RUN, whole: Sequence[int] = ()) -> Shape:
+@_remembered
+def _box(space: Shape, cost: Size, run: int = _SHORTEST_RUN, whole: tuple[int, ...] = ()) -> Shape:
     """A vertex's box, filled from the innermost axis out, where one point costs `cost` elements.
 
     The innermost axis is cut at multiples of `run`, and the axes in `whole` are not cut.
     """
-    room = max(_LEAST_ELEMENTS, prod(space) * cost // _MOST_VERTICES) // max(cost, 1)
-    room //= prod(space[axis] for axis in whole)
-    extents = list(space)
+    extents = list(_nonempty(space))
+    room = greatest(_LEAST_ELEMENTS, prod(space) * cost // _MOST_VERTICES)
+    room = _per(room, greatest(cost, 1), *(extents[axis] for axis in whole))
     for axis in reversed(range(len(space))):
         if axis not in whole:
-            extents[axis] = _cut(space[axis], room, run if axis == len(space) - 1 else 1)
-            room //= extents[axis]
+            extents[axis] = _cut(extents[axis], room, run if axis == len(space) - 1 else 1)
+            room = _per(room, extents[axis])
     return tuple(extents)
+
+
+def _skips(layout: Layout, axis: int) -> bool:
+    """Whether a step along the axis may pass over elements."""
+    return upper(abs(layout.strides[axis])) > 1
 
 
 def loop_nest(layouts: Sequence[Layout]) -> list[Layout]:
@@ -75,20 +107,20 @@ def loop_nest(layouts: Sequence[Layout]) -> list[Layout]:
         return layouts
     *outer, inner = range(len(shape))
     # Where a view runs another way, its own inner axis goes next to the written one.
-    crossing = [layout.inner_axis for layout in layouts if abs(layout.strides[inner]) > 1]
+    crossing = [layout.inner_axis for layout in layouts if _skips(layout, inner)]
     outer.sort(key=lambda axis: axis in crossing[:1])
-    is_stubby = shape[inner] <= 4 and shape[outer[-1]] >= 16
+    is_stubby = upper(shape[inner]) <= 4 and upper(shape[outer[-1]]) >= 16
     order = [*outer[:-1], inner, outer[-1]] if is_stubby else [*outer, inner]
     return [layout.select(order) for layout in layouts]
 
 
 def elementwise_extents(layouts: Sequence[Layout]) -> Shape:
     """A vertex's box for a map or a copy over these views, as `loop_nest` gives them."""
-    if len(layouts[0].shape) < 2 or all(abs(layout.strides[-1]) <= 1 for layout in layouts):
+    if len(layouts[0].shape) < 2 or not any(_skips(layout, -1) for layout in layouts):
         return _box(layouts[0].shape, 1)
-    *outer, inner = list(layouts[0].shape)
+    *outer, inner = _nonempty(layouts[0].shape)
     # Each step along the last axis meets a new cache line, which the next rows use again.
-    width = _cut(inner, max(_SHORTEST_RUN, _LEAST_ELEMENTS // prod(outer)), _SHORTEST_RUN)
+    width = _cut(inner, greatest(_SHORTEST_RUN, _per(_LEAST_ELEMENTS, *outer)), _SHORTEST_RUN)
     return (*_box(tuple(outer), width, run=16), width)
 
 
@@ -102,13 +134,13 @@ def _gather(op: tile.GatherOp) -> Shape:
 
 def _scatter(op: tile.ScatterOp) -> Shape:
     strides = tile.layout_of(op.output).strides[: len(op.space)]
-    return _box(op.space, 1, whole=[axis for axis, stride in enumerate(strides) if stride == 0])
+    return _box(op.space, 1, whole=tuple(axis for axis, step in enumerate(strides) if step == 0))
 
 
 def _reduce(op: tile.ReduceOp) -> Shape:
     inner = tile.layout_of(op.inputs[0]).inner_axis
     run = _SHORTEST_RUN if inner == len(op.space) - 1 else 1
-    return _box(op.space, size_of(op.inputs[0]) // prod(op.space), run)
+    return _box(op.space, prod(shape_of(op.inputs[0])[len(op.space) :]), run)
 
 
 def _rows(op: tile.RowsOp) -> Shape:
@@ -121,63 +153,81 @@ def _sliding(op: tile.SlidingOp) -> Shape:
 
 def _depthwise(op: tile.DepthwiseOp) -> Shape:
     """A box of whole strips, since the kernel takes up to 8 pixels at a time."""
-    *lines, pixels, channels = op.space
-    strip = min(pixels, 8)
+    *lines, pixels, channels = _nonempty(op.space)
+    strip = least(pixels, 8)
     cost = strip * ceil_div(op.terms, 16)
-    *box, strips, width = _box((*lines, ceil_div(pixels, strip), channels), cost)
-    return *box, min(strips * strip, pixels), width
+    *box, strips, width = _box((*lines, ceil_div(pixels, 8), channels), cost)
+    return *box, least(strips * strip, pixels), width
 
 
 def _unpool(op: tile.UnpoolOp) -> Shape:
-    run = _SHORTEST_RUN if prod(op.space) >= _FEWEST_VERTICES * _SHORTEST_RUN else PANEL_WIDTH
-    return _box(op.space, size_of(op.output) // prod(op.space), run)
+    cost = prod(shape_of(op.output)[1:-1])
+    is_wide = at_most(_FEWEST_VERTICES * _SHORTEST_RUN, prod(op.space))
+    wide, narrow = (_box(op.space, cost, run) for run in (_SHORTEST_RUN, PANEL_WIDTH))
+    return tuple(pick(is_wide, *extents) for extents in zip(wide, narrow, strict=True))
+
+
+def waits_for_rhs(op: tile.GemmOp) -> Size:
+    """A flag for where reading `rhs` bounds the speed: it is large, unpacked, and rows are few."""
+    if not isinstance(op, tile.MatmulOp) or op.packed:
+        return 0
+    if 1 not in tile.layout_of(op.inputs[1]).strides[-2:]:
+        return 0
+    _, rows, columns = op.space
+    return at_most(_UNCACHED_ELEMENTS, op.depth * columns) * at_most(rows, _FEW_ROWS)
 
 
 def _gemm(op: tile.GemmOp) -> Shape:
+    is_transposed = not op.packed and upper(tile.layout_of(op.inputs[0]).strides[-1]) > 1
+    return _gemm_box(op.space, op.terms, bool(op.packed), is_transposed, waits_for_rhs(op))
+
+
+@_remembered
+def _gemm_box(space: Shape, terms: Size, packed: bool, is_transposed: bool, waits: Size) -> Shape:
     """A box of matrices, rows and columns, whose part of the second factor fits the cache."""
-    matrices, rows, columns = op.space
-    depth = max(op.terms, 1)
-    products = max(_LEAST_PRODUCTS, matrices * rows * columns * depth // _WANTED_VERTICES)
-    products = min(products, _MOST_PRODUCTS)
-    width = min(max(_CACHED_WEIGHTS // depth // 64 * 64, 64), 512)
-    if not op.packed and tile.layout_of(op.inputs[0]).strides[-1] > 1:
-        width = 256
+    matrices, rows, columns, depth = _nonempty((*space, terms))
+    products = greatest(_LEAST_PRODUCTS, prod(space) * depth // _WANTED_VERTICES)
+    products = least(products, _MOST_PRODUCTS)
+    width = 256 if is_transposed else 64 * least(greatest(_CACHED_WEIGHTS // 64 // depth, 1), 8)
     width = _cut(columns, width, PANEL_WIDTH)
     # Each vertex packs or fetches its own weights, which takes many rows to pay for.
-    least_rows = 24 if op.packed and width * depth <= _CACHED_WEIGHTS else 192
-    height = _cut(rows, max(products // (width * depth), least_rows), _STRIP)
-    if height == rows:
-        narrowest = _WIDE_STRIP if columns >= _FEWEST_VERTICES * _WIDE_STRIP else _WIDE_STRIP // 2
-        wanted = max(products // (rows * depth) // narrowest, 1) * narrowest
-        width = _cut(columns, min(width, wanted), PANEL_WIDTH)
-    if isinstance(op, tile.MatmulOp) and op.waits_for_rhs:
+    least_rows = pick(at_most(width * depth, _CACHED_WEIGHTS), 24, 192) if packed else 192
+    height = _cut(rows, greatest(_per(products, width, depth), least_rows), _STRIP)
+    if (has_all_rows := at_most(rows, height)) != 0:
+        is_wide = at_most(_FEWEST_VERTICES * _WIDE_STRIP, columns)
+        narrowest = pick(is_wide, _WIDE_STRIP, _WIDE_STRIP // 2)
+        wanted = greatest(_per(products, rows, depth, narrowest), 1) * narrowest
+        width = pick(has_all_rows, _cut(columns, least(width, wanted), PANEL_WIDTH), width)
+    if waits != 0:
         # Memory delivers longer runs of a row faster.
-        width = max(width, _cut(columns, 2 * _WIDE_STRIP, PANEL_WIDTH))
-    return _cut(matrices, products // (height * width * depth)), height, width
+        width = pick(waits, greatest(width, _cut(columns, 2 * _WIDE_STRIP, PANEL_WIDTH)), width)
+    return _cut(matrices, _per(products, height, width, depth)), height, width
 
 
 def _attention(op: tile.AttentionOp) -> Shape:
-    matrices, queries = op.space
-    per_query = max(op.flops // (2 * matrices * queries), 1)
-    rows = max(_LEAST_PRODUCTS // per_query, matrices * queries // _WANTED_VERTICES)
-    rows = min(rows, _MOST_PRODUCTS // per_query)
+    matrices, queries = _nonempty(op.space)
+    depth, length = shape_of(op.inputs[1])[-2:]
+    per_query = length * (depth + shape_of(op.output)[-1])
+    rows = greatest(_per(_LEAST_PRODUCTS, per_query), prod(op.space) // _WANTED_VERTICES)
+    rows = least(rows, _per(_MOST_PRODUCTS, per_query))
     # Each vertex packs the keys and values for itself.
-    height = _cut(queries, max(rows, 128 if matrices >= _FEWEST_VERTICES else 32), _STRIP)
-    return _cut(matrices, rows // height), height
+    least_rows = pick(at_most(_FEWEST_VERTICES, matrices), 128, 32)
+    height = _cut(queries, greatest(rows, least_rows), _STRIP)
+    return _cut(matrices, _per(rows, height)), height
 
 
 def _winograd(op: tile.WinogradOp) -> Shape:
-    (tiles, columns), depth = op.space, op.channels[0]
+    (tiles, columns), depth = _nonempty(op.space), op.channels[0]
     # Weights that do not stay in the cache take more tiles to pay for.
-    is_cached = op.points * depth * columns <= 3 * _CACHED_WEIGHTS
-    height = _cut(tiles, 2 * _STRIP if is_cached else 6 * _STRIP, _STRIP)
+    is_cached = at_most(op.points * depth * columns, 3 * _CACHED_WEIGHTS)
+    height = _cut(tiles, pick(is_cached, 2 * _STRIP, 6 * _STRIP), _STRIP)
     # Vertices that share tiles each transform them, so columns are cut only if tiles are few.
-    parts = ceil_div(4, ceil_div(tiles, height))
-    return height, _cut(columns, max(columns // parts, _WIDE_STRIP), _WIDE_STRIP)
+    parts = _parts(4, _parts(tiles, height))
+    return height, _cut(columns, greatest(_per(columns, parts), _WIDE_STRIP), _WIDE_STRIP)
 
 
 def _winograd_gradient(op: tile.WinogradGradientOp) -> Shape:
-    return 1, *(min(channels, _WIDE_STRIP) for channels in op.channels)
+    return 1, *(least(channels, _WIDE_STRIP) for channels in _nonempty(op.channels))
 
 
 _RULES: dict[type, Callable[[Any], Shape]] = {

@@ -25,9 +25,9 @@ def trace(module, conditions=True):
         row += 4
         match opcode:
             case Opcode.RUN:
-                terms = words[row : (row := row + 2 * c)]
+                vertices, *terms = words[row : (row := row + 1 + 2 * b)]
                 step = table.steps[term(FIRST_STEP_REGISTER, a)[1]]
-                launches.append((step, b, *map(term, terms[::2], terms[1::2])))
+                launches.append((step, vertices, *map(term, terms[::2], terms[1::2])))
             case Opcode.SET:
                 index, scale = words[row : (row := row + 2)]
                 registers[a] = term(b, c + registers[index][1] * scale)
@@ -35,7 +35,7 @@ def trace(module, conditions=True):
                 row = term(a, b)[1]
             case Opcode.LOOP:
                 registers[a] = term(a, 1)
-                row = c if registers[a][1] < b else row
+                row = words[row] if registers[a][1] < c else row + 1
             case Opcode.UNLESS:
                 row = row if conditions else c
     return program.main.frame_bytes, launches

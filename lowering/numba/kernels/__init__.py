@@ -8,9 +8,10 @@ from ..source import Launch
 from . import attention, depthwise, elementwise, gemm, indexing, reductions, rows, sliding, winograd
 from .call import CodeletCall
 
-GENERATORS: dict[type[tile.CodeletOp], Callable[[Any, CodeletCall], Launch]] = {
+GENERATORS: dict[type[tile.CodeletOp], Callable[[Any, CodeletCall], Launch | list[Launch]]] = {
     tile.MapOp: elementwise.map_elements,
     tile.IotaOp: elementwise.iota,
+    tile.SizesOp: elementwise.sizes,
     tile.GatherOp: indexing.gather,
     tile.ScatterOp: indexing.scatter,
     tile.ReduceOp: reductions.reduce,
@@ -29,3 +30,4 @@ GENERATORS: dict[type[tile.CodeletOp], Callable[[Any, CodeletCall], Launch]] = {
     tile.UnpoolOp: sliding.unpool,
     tile.CrossEntropyOp: rows.cross_entropy,
 }
+"""A generator that gives several launches has each run at sizes at which the others do not."""

@@ -12,6 +12,7 @@ from ....dialects import tile
 from ....dialects.graph import PANEL_WIDTH
 from ....dialects.graph.ops.attention import WIDEST_HEAD
 from ....runtime.abi import WORKSPACE_BYTES
+from ....support.dims import greatest, least, multiple_of, surely
 from ....support.dtypes import FLOAT32
 from ....support.sizes import round_up
 from ..source import KernelWriter, Lanes, Launch
@@ -68,7 +69,7 @@ class _Attention:
         self._extras = [k.operand(f"extra{n}", extra, last) for n, extra in enumerate(extras)]
         self._depth, (self._length, self._width) = query.shape[-1], values.shape[-2:]
         padded_width = round_up(self._width, PANEL_WIDTH)
-        block_keys = min(_BLOCK_BYTES // (4 * max(self._depth, padded_width, 1)), _MOST_KEYS)
+        block_keys = least(_BLOCK_BYTES // 4 // greatest(self._depth, padded_width, 1), _MOST_KEYS)
         sums_step = 2 * _LINE + 4 * padded_width
         self._strip = call.target.strip_rows(FLOAT32)
         k.declare(depth=self._depth, length=self._length, width=self._width)
@@ -98,6 +99,8 @@ class _Attention:
         with k.block(f"for matrix in range({matrices})"):
             k.write("m0 = matrix")
             self._at = unravel(k, "m0", call.output.shape[:-2], "m")
+            if not surely(1, self._length):
+                self._clear_if_no_keys(rows)
             with (
                 k.blocked_loop("top", rows, "block_rows", "height"),
                 k.blocked_loop("start", "0, length", "block_keys", "keys"),
@@ -106,6 +109,16 @@ class _Attention:
                 with k.blocked_loop("row", "top, top + height", str(self._strip), "rows"):
                     self._attend()
         return k.launch()
+
+    def _clear_if_no_keys(self, rows: str) -> None:
+        """Without keys, each result is a sum of no terms."""
+        k = self.k
+        with (
+            k.block("if length == 0"),
+            k.block(f"for i in range({rows})"),
+            k.vector_loop("j", "0, width", PANEL_WIDTH, self._width) as lanes,
+        ):
+            k.write(self._out.store([*self._at, "i", "j"], lanes, _each(0)))
 
     def _pack(self) -> None:
         keys, values = self._keys, self._values
@@ -148,7 +161,7 @@ class _Attention:
         """Applies the body, and finds `largest`. A NaN may be passed over: it spoils the total."""
         k, score = self.k, _load("scores + 4 * j")
         k.write(f"largest = {_load('state')} if start else {_each('-inf')}\nearlier = largest")
-        granule = gcd(self._length, PANEL_WIDTH)
+        granule = gcd(multiple_of(self._length), PANEL_WIDTH)
         with k.vector_loop("j", "0, keys", PANEL_WIDTH, granule) as lanes:
             if self._op.body is not None:
                 k.write("column = start + j")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from math import gcd
 
 from ....dialects.strided import Layout
+from ....support.dims import Size, multiple_of, upper
 from ....support.dtypes import Shape
 from ..source import KernelOperand, KernelWriter, Lanes
 from ..target import Target
@@ -27,8 +28,8 @@ class CodeletCall:
 
     @property
     def granule(self) -> int:
-        """The number of which each vertex's extent along the last axis is a multiple."""
-        return gcd(self.space[-1], self.extents[-1])
+        """A number that provably divides each vertex's extent along the last axis."""
+        return gcd(multiple_of(self.space[-1]), multiple_of(self.extents[-1]))
 
     def with_an_axis(self) -> "CodeletCall":
         """The same call, with a first axis of size 1 if its space has none."""
@@ -50,8 +51,9 @@ class CodeletCall:
             yield [*indices, index], lanes
 
 
-def narrowed(width: int, size: int) -> int:
+def narrowed(width: int, size: Size) -> int:
     """The vector width, halved for as long as that spares an axis of `size` from idle lanes."""
-    while width >= 2 * max(size, 1) or (width > 8 and size % width and size % 8 == 0):
+    most, unit = max(upper(size), 1), multiple_of(size)
+    while width >= 2 * most or (width > 8 and unit % width and unit % 8 == 0):
         width //= 2
     return width

@@ -1,6 +1,7 @@
 """Depthwise convolution: a strip of adjacent pixels at a time, with channels in the lanes."""
 
 from ....dialects import tile
+from ....support.dims import at_most, least, lower, multiple_of, upper
 from ..source import Cursor, KernelWriter, Launch, vector_type
 from . import gemm_parts
 from .call import CodeletCall
@@ -31,7 +32,7 @@ def _input_uses(op: tile.DepthwiseOp, strip: int) -> tuple[int, dict[str, list[t
 class _Depthwise:
     """The writer of the loops. In them `x` is a strip's first pixel, and `c` its first channel."""
 
-    def __init__(self, op: tile.DepthwiseOp, call: CodeletCall):
+    def __init__(self, op: tile.DepthwiseOp, call: CodeletCall, lanes: int):
         self.k, self._op, self._call = KernelWriter("depthwise"), op, call
         (image, kernel, *extras), last = call.inputs, len(op.tap_counts)
         self._image = self.k.operand("image", image, last + 1)
@@ -40,9 +41,8 @@ class _Depthwise:
         self._epilogue = gemm_parts.epilogue(
             op.body, [call.output, *extras], op.working_dtype, call
         )
-        fitting = min(call.target.vector_bytes // op.working_dtype.itemsize, call.space[-1])
-        self._lanes = max(1 << fitting.bit_length() - 1, op.group_width)
-        self._strip = _STRIP if call.space[last] > _STRIP // 2 else _STRIP // 2
+        self._lanes = lanes
+        self._strip = _STRIP if upper(call.space[last]) > _STRIP // 2 else _STRIP // 2
 
     def launch(self) -> Launch:
         k, call, window = self.k, self._call, self._op.window.data[-1]
@@ -51,7 +51,7 @@ class _Depthwise:
         k.declare(stride=window.stride, dilation=window.kernel_dilation, margin=window.pad[0])
         k.declare(field=call.inputs[0].shape[-2], taps=self._op.tap_counts[-1])
         # The last vector of channels overlaps the one before, so a row has room on both sides.
-        vectors = min(call.extents[-1], _CHANNELS_AT_ONCE) // self._lanes + 2
+        vectors = least(call.extents[-1], _CHANNELS_AT_ONCE) // self._lanes + 2
         k.argument("sums_step", vectors * self._lanes * itemsize)
         *lines, pixels, channels = k.vertex_box(call.space, call.extents)
         k.write(f"sums = workspace + {gemm_parts.ZEROS_BYTES + self._lanes * itemsize}")
@@ -104,5 +104,14 @@ class _Depthwise:
         return f"load_widened({type}, {address}, {cursor.lane_stride}, {self._lanes - idle})"
 
 
-def depthwise(op: tile.DepthwiseOp, call: CodeletCall) -> Launch:
-    return _Depthwise(op, call).launch()
+def depthwise(op: tile.DepthwiseOp, call: CodeletCall) -> list[Launch]:
+    """The channels must fill a vector, so open ones get a second kernel for when they are few."""
+    channels, most = call.space[-1], call.target.vector_bytes // op.working_dtype.itemsize
+    wide, narrow = (
+        max(1 << min(most, count).bit_length() - 1, op.group_width)
+        for count in (upper(channels), max(lower(channels), multiple_of(channels)))
+    )
+    if wide == narrow:
+        return [_Depthwise(op, call, wide).launch()]
+    choices = (wide, at_most(wide, channels)), (narrow, at_most(channels, wide - 1))
+    return [_Depthwise(op, call, lanes).launch().only_if(flag) for lanes, flag in choices]

@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from ....dialects import tile
+from ....support.dims import Size, at_most, upper
 from ....support.dtypes import INT64
 from ...to_tile.vertices import elementwise_extents, loop_nest
-from ..source import KernelOperand, KernelWriter, Launch, vector_type
+from ..source import SCALAR, KernelOperand, KernelWriter, Launch, vector_type
 from ..target import Target
 from .call import CodeletCall
 from .scalars import write_body
@@ -36,6 +37,16 @@ def iota(_op: tile.IotaOp, call: CodeletCall) -> Launch:
     return k.launch()
 
 
+def sizes(op: tile.SizesOp, call: CodeletCall) -> Launch:
+    """The values follow the kernel's own arguments, so that one kernel serves any number."""
+    k, values = KernelWriter("sizes"), op.sizes.data
+    output = k.operand("out", call.output)
+    with k.block(f"for n in range({k.argument('count', len(values))})"):
+        value = SCALAR.splat(INT64, f"peek(args + {8 * len(k.arguments)} + 8 * n)")
+        k.write(output.store(["n"], SCALAR, value))
+    return Launch(k.kernel(), 1, (*k.arguments, *values))
+
+
 def as_bits(operand: KernelOperand) -> KernelOperand:
     """The operand as integers of the same width, which copy exactly and need fewer kernels."""
     return replace(operand, dtype=np.dtype(f"i{operand.dtype.itemsize}"))
@@ -43,20 +54,24 @@ def as_bits(operand: KernelOperand) -> KernelOperand:
 
 def _transposing_copy(
     source: KernelOperand, destination: KernelOperand, target: Target
-) -> Launch | None:
-    """A copy that transposes blocks in registers, if the views have different innermost axes."""
+) -> tuple[Launch, Size] | None:
+    """A copy that transposes blocks in registers, if the views have different innermost axes.
+
+    It comes with a flag for the sizes at which it may run: those that hold a whole block.
+    """
     written, read = destination.layout, source.layout
     if 1 not in written.strides or 1 not in read.strides:
         return None
     down, across = written.strides.index(1), read.strides.index(1)
     height, width = written.shape[down], written.shape[across]
     # A few channels, as of an image that arrives in planes, are interleaved all at once.
-    is_few = height <= _FEW_CHANNELS and written.strides[across] == height
-    most = min(target.vector_bytes // source.dtype.itemsize, 16, width, 16 if is_few else height)
+    is_few = height in range(_FEW_CHANNELS + 1) and written.strides[across] == height
+    sides = upper(width), 16 if is_few else upper(height)
+    most = min(target.vector_bytes // source.dtype.itemsize, 16, *sides)
     if down == across or most < 4 or (is_few and most < 8):
         return None
     lanes = 1 << most.bit_length() - 1
-    rows = height if is_few else lanes
+    rows = int(height) if is_few else lanes
     order = [*(axis for axis in range(len(read.shape)) if axis not in (down, across)), across, down]
     written, read = layouts = [written.select(order), read.select(order)]
     k = KernelWriter("transpose")
@@ -78,14 +93,18 @@ def _transposing_copy(
                             {input.address(at)}, {input.strides[-1]},
                             {output.address(at)}, {output.strides[-2]})
         """)
-    return k.launch()
+    return k.launch(), at_most(lanes, width) * at_most(rows, height)
 
 
-def copy(source: KernelOperand, destination: KernelOperand, target: Target) -> Launch:
+def copy(source: KernelOperand, destination: KernelOperand, target: Target) -> list[Launch]:
     written, read = layouts = loop_nest([destination.layout, source.layout])
     inputs, outputs = [as_bits(source).viewed(read)], [as_bits(destination).viewed(written)]
-    if launch := _transposing_copy(inputs[0], outputs[0], target):
-        return launch
+    launches, is_done = list[Launch](), 0
+    if transposing := _transposing_copy(inputs[0], outputs[0], target):
+        launch, is_done = transposing
+        launches.append(launch.only_if(is_done))
+    if is_done == 1:
+        return launches
     call = CodeletCall(
         inputs, outputs, written.shape, elementwise_extents(layouts), target
     ).with_an_axis()
@@ -93,4 +112,4 @@ def copy(source: KernelOperand, destination: KernelOperand, target: Target) -> L
     input, output = k.operand("source", call.inputs[0], inner), k.operand("out", call.output, inner)
     with call.pointwise(k, target.lanes) as (indices, lanes):
         k.write(output.store(indices, lanes, input.load(indices, lanes)))
-    return k.launch()
+    return [*launches, k.launch().only_if(1 - is_done)]

@@ -15,7 +15,9 @@ import numpy as np
 from ....dialects import tile
 from ....dialects.graph import PANEL_WIDTH
 from ....runtime.abi import WORKSPACE_BYTES
+from ....support.dims import Size, at_most, greatest, least, pick, surely
 from ....support.sizes import ceil_div, round_up
+from ...to_tile.vertices import waits_for_rhs
 from ..source import KernelWriter, Launch
 from . import gemm_parts
 from .call import CodeletCall
@@ -42,26 +44,27 @@ assert _SUMS + _MOST_SUMS_BYTES <= WORKSPACE_BYTES
 class Blocking:
     """The extents that a vertex works through at once."""
 
-    rows: int
-    columns: int
-    taps: int
-    depth: int
-    sums_step: int
+    rows: Size
+    columns: Size
+    taps: Size
+    depth: Size
+    sums_step: Size
 
     @staticmethod
     def choose(
-        call: CodeletCall, taps: int, depth: int, itemsize: int, packs_lhs: bool
+        call: CodeletCall, taps: int, depth: Size, itemsize: int, packs_lhs: bool
     ) -> "Blocking":
-        columns = min(round_up(call.extents[2], PANEL_WIDTH), _MOST_COLUMNS)
-        room = _BLOCK_BYTES // (columns * itemsize)
-        some_depth = even_part(max(depth, 1), min(room, _MOST_DEPTH_BYTES // itemsize), 4)
-        some_taps = even_part(taps, min(room // some_depth, _MOST_TAPS), 1)
+        """The blocking that fits the workspace. Open sizes get, at each size, that of numbers."""
+        columns = least(round_up(call.extents[2], PANEL_WIDTH), _MOST_COLUMNS)
+        room = _BLOCK_BYTES // itemsize // greatest(columns, PANEL_WIDTH)
+        some_depth = even_part(depth, least(room, _MOST_DEPTH_BYTES // itemsize), 4)
+        some_taps = even_part(taps, least(room // greatest(some_depth, 1), _MOST_TAPS), 1)
         # Rows a line longer than a power of two do not all fall into one set of the cache.
         sums_step = columns * itemsize + 64
-        rows = _MOST_SUMS_BYTES // sums_step
+        rows = _MOST_SUMS_BYTES // greatest(sums_step, 1)
         if packs_lhs:
-            rows = min(rows, _BLOCK_BYTES // (max(some_depth, 4) * itemsize))
-        some_taps = some_taps if some_depth >= depth else 1
+            rows = least(rows, _BLOCK_BYTES // itemsize // greatest(some_depth, 4))
+        some_taps = pick(at_most(depth, some_depth), some_taps, 1)
         return Blocking(
             even_part(call.extents[1], rows, 6), columns, some_taps, some_depth, sums_step
         )
@@ -104,9 +107,9 @@ class _Gemm(ABC):
         for name, value in vars(blocking).items():
             k.argument(name if name == "sums_step" else f"block_{name}", value)
         k.declare(all_taps=self._taps, all_depth=self._op.depth)
-        is_one_block = blocking.taps >= self._taps and blocking.depth >= self._op.depth
+        is_one_block = at_most(self._taps, blocking.taps) * at_most(self._op.depth, blocking.depth)
         # With one block a strip's sums are done with at once, so all strips use the same memory.
-        k.argument("strip_step", 0 if is_one_block else blocking.sums_step)
+        k.argument("strip_step", pick(is_one_block, 0, blocking.sums_step))
         stored = self.rhs.dtype if self._op.packed else self.working
         lhs_step = PANEL_WIDTH if self.packs_lhs else 1
         multiply = gemm_parts.multiply(
@@ -199,11 +202,12 @@ class _Matmul(_Gemm):
 
     def __init__(self, op: tile.MatmulOp, call: CodeletCall):
         lhs = call.inputs[0]
-        is_adjacent = op.depth <= 1 or lhs.layout.strides[-1] == 1
+        is_adjacent = surely(op.depth, 1) or lhs.layout.strides[-1] == 1
         fits_a_pair = np.can_cast(call.inputs[1].dtype, np.int16)
         self.in_pairs = is_adjacent and lhs.dtype == np.int16 and fits_a_pair
         is_readable = self.in_pairs or (is_adjacent and lhs.dtype == op.working_dtype)
-        self.fetches_unpacked = op.waits_for_rhs
+        self._waits = waits_for_rhs(op)
+        self.fetches_unpacked = self._waits != 0
         super().__init__(op, call, 1, packs_lhs=not is_readable)
         self._lhs = self.k.operand("lhs", lhs)
         self._rhs = None if op.packed else self.k.operand("rhs", self.rhs)
@@ -236,6 +240,9 @@ class _Matmul(_Gemm):
             ahead += least(turn, {turns - 1}) * {shift}
             fetch_stride = {fetch_stride} if turn < {turns} else 0
         """)
+        if self._waits != 1:
+            with self.k.block(f"if not {self.k.argument('waits', self._waits)}"):
+                self.k.write("ahead, fetch_stride, ahead_step = 0, 0, panel_step")
 
     def pack_lhs(self) -> None:
         if self.packs_lhs:
@@ -292,7 +299,7 @@ class _Conv(_Gemm):
             margin = each(k.argument(f"margin{n}", window.pad[0]))
             # Vector division is slow. Past the first row the quotients are so small that a product
             # gives them, once a long axis is shortened to a line's length.
-            short = min(places, TABLE_LINE.width)
+            short = least(greatest(places, 1), TABLE_LINE.width)
             excess = each(k.argument(f"excess{n}", places - short))
             inverse = each(k.argument(f"inverse{n}", ceil_div(256, short)))
             k.write(f"""

@@ -1,13 +1,14 @@
 """The functions that matmul and convolution invoke. Each is compiled once and shared."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from math import gcd
 
 from xdsl.ir import Region
 
 from ....dialects.graph import PANEL_WIDTH
 from ....dialects.strided import Layout, merge_axes
+from ....support.dims import Size, at_most, greatest, pick, upper
 from ....support.dtypes import DTYPE_NAMES, INT64, DType, accumulator
 from ....support.sizes import ceil_div, round_up
 from ..source import Kernel, KernelOperand, KernelWriter, Lanes, vector_type
@@ -38,10 +39,14 @@ def rows_in_panels(start: str, panel_step: str, itemsize: int) -> str:
     return f"addi({each(start)}, addi({panels}, {lanes}))"
 
 
-def even_part(size: int, most: int, multiple: int) -> int:
+@lru_cache(maxsize=1 << 12)
+def even_part(size: Size, most: Size, multiple: int) -> Size:
     """The size of a block, at most `most`, that cuts `size` into parts as equal as they can be."""
-    parts = ceil_div(size, max(most // multiple * multiple, 1))
-    return size if parts == 1 else round_up(ceil_div(size, parts), multiple)
+    size, most = greatest(size, 1), greatest(most // multiple * multiple, 1)
+    if (is_one := at_most(size, most)) == 1:
+        return size
+    parts = greatest(ceil_div(size, most), 1)
+    return pick(is_one, size, round_up(ceil_div(size, parts), multiple))
 
 
 @cache
@@ -83,7 +88,7 @@ def multiply(
     return k.kernel()
 
 
-def pack(dtype: DType, depth_stride: int, column_stride: int) -> Kernel:
+def pack(dtype: DType, depth_stride: Size, column_stride: Size) -> Kernel:
     """The kernel that copies a block of a matrix into panels, widened. Strides choose how."""
     is_transposed = depth_stride == 1 and column_stride != 1
     return _pack(dtype, is_transposed, is_contiguous=column_stride == 1)
@@ -139,7 +144,7 @@ def epilogue(
         for operand, rows in zip(operands, leading, strict=True)
     ]
     cursors = k.finishing_operands(merged, len(sizes))
-    is_large = operands[0].layout.size >= _UNCACHED_ELEMENTS
+    is_large = upper(operands[0].layout.size) >= _UNCACHED_ELEMENTS
     streamed = [
         cursor
         for cursor, operand in zip(cursors, merged, strict=True)
@@ -162,7 +167,7 @@ def epilogue(
     return k
 
 
-def unravel(k: KernelWriter, flat: str, sizes: Sequence[int], name: str) -> list[str]:
+def unravel(k: KernelWriter, flat: str, sizes: Sequence[Size], name: str) -> list[str]:
     """Writes code that splits the variable `flat` into row-major indices, and returns their names.
 
     `flat` itself becomes the first index.

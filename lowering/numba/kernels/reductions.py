@@ -4,6 +4,7 @@ from math import prod
 
 from ....dialects import tile
 from ....dialects.graph import Combiner
+from ....support.dims import surely
 from ....support.dtypes import INT64, is_float, widened
 from ..source import SCALAR, KernelWriter, Lanes, Launch
 from .call import CodeletCall
@@ -60,6 +61,8 @@ def arg_reduce(op: tile.ArgReduceOp, call: CodeletCall) -> Launch:
     key = "{}" if op.combiner.data == Combiner.MAX else invert
     wins = f"not {exceeds(dtype, 'best', 'rival')}" if op.last else exceeds(dtype, "rival", "best")
     with k.loops(k.vertex_box(call.space, call.extents)) as at:
+        if not surely(1, op.row_length):
+            k.write("if length == 0:\n    fail(errors, 0, 0)\n    return")
         k.write(f"""
             best, position = {key.format(input.load([*at, "0"], SCALAR))}, 0
             for j in range(1, {k.argument("length", op.row_length)}):

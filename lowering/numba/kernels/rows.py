@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 
 from ....dialects import tile
 from ....dialects.graph import Combiner
+from ....support.dims import Size, upper
 from ....support.dtypes import DType, widened
 from ..source import SCALAR, KernelWriter, Lanes, Launch
 from .call import CodeletCall
@@ -14,11 +15,11 @@ from .scalars import combine, identity, number, write_epilogue
 class RowLoops:
     """The writer of vector loops along one row, whose index is `j`."""
 
-    def __init__(self, k: KernelWriter, length: int, dtype: DType):
+    def __init__(self, k: KernelWriter, length: Size, dtype: DType):
         self._k, self._length, self._dtype = k, length, widened(dtype)
         self.length = k.argument("length", length)
         # The lanes that sum a row decide the rounding, so the CPU has no say in them.
-        self.width = 32 if length >= 256 else 16 if length >= 16 else 8
+        self.width = 32 if upper(length) >= 256 else 16 if upper(length) >= 16 else 8
 
     def walk(self, width: int = 32) -> AbstractContextManager[Lanes]:
         bounds = f"0, {self.length}"

@@ -1,6 +1,7 @@
 """The steps that hand transfers to the IO thread, and wait for them."""
 
 from ....runtime.abi import MOST_TRANSFERS, Channel, Control, TransferKind
+from ....support.dims import Size
 from ....support.dtypes import DTYPE_NAMES
 from ..driver import poll_signals
 from ..source import Address, KernelOperand, KernelWriter, Launch
@@ -36,7 +37,7 @@ def start(
     remote: Address,
     rows: int,
     row: Address,
-    span: tuple[int, int],
+    span: tuple[int, Size],
     index: KernelOperand | None,
     memory: KernelOperand,
     is_store: bool,

@@ -11,6 +11,7 @@ from ....dialects import tile
 from ....dialects.graph import PANEL_WIDTH
 from ....dialects.graph.winograd import patch_size
 from ....runtime.abi import WORKSPACE_BYTES
+from ....support.dims import Size, least, multiple_of
 from ....support.dtypes import FLOAT32
 from ....support.sizes import ceil_div
 from ..source import Kernel, KernelOperand, KernelWriter, Launch
@@ -34,9 +35,9 @@ _FACTORS = _SUMS + _SUMS_BYTES
 _FACTORS_BYTES = WORKSPACE_BYTES - _FACTORS
 
 
-def _plane(size: int) -> int:
-    """The size rounded to an odd number of cache lines, so that planes fall into different sets."""
-    return size | 64
+def _plane(size: Size) -> Size:
+    """Whole cache lines rounded up to an odd number, so that planes fall into different sets."""
+    return size // 128 * 128 + 64
 
 
 def _spread(op: tile.TiledOp, image: KernelOperand, matrix: str, is_padded: bool) -> KernelWriter:
@@ -52,7 +53,7 @@ def _spread(op: tile.TiledOp, image: KernelOperand, matrix: str, is_padded: bool
         k.argument(f"margin{axis}", margin)
         k.argument(f"field{axis}", image.shape[axis])
         k.argument(f"tiles{axis}", count)
-    is_whole = image.shape[-1] % PANEL_WIDTH == 0
+    is_whole = multiple_of(image.shape[-1]) % PANEL_WIDTH == 0
     count = PANEL_WIDTH if is_whole else f"least({PANEL_WIDTH}, channels - c)"
     k.write(f"table, zeros = workspace + {_SQUARE}, {each('workspace')}")
     with k.block("for t in range(tiles)"):
@@ -104,7 +105,7 @@ def _arguments_after(*writers: KernelWriter) -> str:
 
 def winograd(op: tile.WinogradOp, call: CodeletCall) -> Launch:
     k, (image, panels, *extras), size = KernelWriter("winograd"), call.inputs, op.tile.value.data
-    depth, strip = op.channels[0], call.target.strip_rows(FLOAT32)
+    depth, strip = int(op.channels[0]), call.target.strip_rows(FLOAT32)
     row_bytes = ceil_div(depth, PANEL_WIDTH) * _VECTOR
     room = min(
         (_SUMS_BYTES // op.points - 64) // _ROW, (_FACTORS_BYTES // op.points - 64) // row_bytes
@@ -165,9 +166,10 @@ def winograd_gradient(op: tile.WinogradGradientOp, call: CodeletCall) -> Launch:
     k, (image, updates), size = KernelWriter("winograd_gradient"), call.inputs, op.tile.value.data
     strip, tiles = call.target.strip_rows(FLOAT32), prod(op.grid)
     share = ceil_div(tiles, call.space[0])
-    block = even_part(max(share, 1), _GRADIENT_TILES * 36 // op.points, 4)
+    most = _GRADIENT_TILES * 36 // op.points
+    block = even_part(share, most, 4)
     panel_step, plane = block * _VECTOR, _plane(block * _ROW)
-    assert 2 * op.points * plane <= _FACTORS_BYTES
+    assert 2 * op.points * _plane(most * _ROW) <= _FACTORS_BYTES
     # Input channels take the lanes, as they lie nearer to each other in a kernel.
     left = _spread(op, updates, "result", is_padded=False)
     right = _spread(op, image, "image", is_padded=True)
@@ -176,7 +178,7 @@ def winograd_gradient(op: tile.WinogradGradientOp, call: CodeletCall) -> Launch:
     k.declare(multiply=gemm_parts.multiply(FLOAT32, PANEL_WIDTH, call.target))
     k.declare(collect=_collect("kernel.T", size))
     k.declare(all_tiles=tiles, share=share, block=block, panel_step=panel_step, plane=plane)
-    k.declare(sums_plane=_plane(min(call.extents[2], _COLUMNS) * _ROW))
+    k.declare(sums_plane=_plane(least(call.extents[2], _COLUMNS) * _ROW))
     parts, columns, rows = k.vertex_box(call.space, call.extents)
     k.write(f"""
         table, lhs = workspace + {_ROWS}, workspace + {_FACTORS}
