@@ -20,13 +20,14 @@ def _input_uses(op: tile.DepthwiseOp, strip: int) -> tuple[int, dict[str, list[t
     A short row of taps meets each element several times, for one load.
     """
     window, taps = op.window.data[-1], op.tap_counts[-1]
-    if not 1 < taps <= _MOST_HELD_TAPS or window.kernel_dilation > 1 or window.stride > 2:
+    is_short = isinstance(taps, int) and 1 < taps <= _MOST_HELD_TAPS
+    if not is_short or window.kernel_dilation > 1 or window.stride > 2:
         return 1, {f"{pixel} * stride": [(pixel, 0)] for pixel in range(strip)}
     uses: dict[str, list[tuple[int, int]]] = {}
     for pixel in range(strip):
-        for tap in range(taps):
+        for tap in range(int(taps)):
             uses.setdefault(str(pixel * window.stride + tap), []).append((pixel, tap))
-    return taps, uses
+    return int(taps), uses
 
 
 class _Depthwise:

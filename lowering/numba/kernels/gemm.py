@@ -52,7 +52,7 @@ class Blocking:
 
     @staticmethod
     def choose(
-        call: CodeletCall, taps: int, depth: Size, itemsize: int, packs_lhs: bool
+        call: CodeletCall, taps: Size, depth: Size, itemsize: int, packs_lhs: bool
     ) -> "Blocking":
         """The blocking that fits the workspace. Open sizes get, at each size, that of numbers."""
         columns = least(round_up(call.extents[2], PANEL_WIDTH), _MOST_COLUMNS)
@@ -76,14 +76,16 @@ class _Gemm(ABC):
     in_pairs = fetches_unpacked = False
 
     def __init__(
-        self, op: tile.MatmulOp | tile.ConvOp, call: CodeletCall, taps: int, packs_lhs: bool
+        self, op: tile.MatmulOp | tile.ConvOp, call: CodeletCall, taps: Size, packs_lhs: bool
     ):
         self.k = KernelWriter(op.name.partition(".")[2])
         self.call, self.working, self.packs_lhs = call, op.working_dtype, packs_lhs
         self.lhs, self.rhs, *extras = call.inputs
         self.row_bytes = PANEL_WIDTH * self.working.itemsize
-        self._op, self._taps = op, taps
-        self._blocking = Blocking.choose(call, taps, op.depth, self.working.itemsize, packs_lhs)
+        # A window without taps counts as one tap without channels, so that its sums are cleared.
+        self._op, self._taps, self._depth = op, greatest(taps, 1), op.depth * least(taps, 1)
+        itemsize = self.working.itemsize
+        self._blocking = Blocking.choose(call, self._taps, self._depth, itemsize, packs_lhs)
         self._epilogue = gemm_parts.epilogue(op.body, [call.output, *extras], self.working, call)
 
     @abstractmethod
@@ -106,8 +108,8 @@ class _Gemm(ABC):
         k, blocking, strip = self.k, self._blocking, self.call.target.strip_rows(self.working)
         for name, value in vars(blocking).items():
             k.argument(name if name == "sums_step" else f"block_{name}", value)
-        k.declare(all_taps=self._taps, all_depth=self._op.depth)
-        is_one_block = at_most(self._taps, blocking.taps) * at_most(self._op.depth, blocking.depth)
+        k.declare(all_taps=self._taps, all_depth=self._depth)
+        is_one_block = at_most(self._taps, blocking.taps) * at_most(self._depth, blocking.depth)
         # With one block a strip's sums are done with at once, so all strips use the same memory.
         k.argument("strip_step", pick(is_one_block, 0, blocking.sums_step))
         stored = self.rhs.dtype if self._op.packed else self.working
@@ -151,7 +153,7 @@ class _Gemm(ABC):
             self.pack_rhs()
             return
         row_bytes = PANEL_WIDTH * self.rhs.dtype.itemsize
-        k.argument("panel_step", self._taps * self._op.depth * row_bytes)
+        k.argument("panel_step", self._taps * self._depth * row_bytes)
         # Weights come from main memory, so each strip prefetches its share of the next block.
         k.write(f"""
             passed = (tap * all_depth + k) * {row_bytes}
@@ -264,8 +266,8 @@ class _Conv(_Gemm):
     """An indirect convolution: each row is a pixel, and a tap in the padding points at zeros."""
 
     def __init__(self, op: tile.ConvOp, call: CodeletCall):
-        self._tap_shape, self._windows = op.tap_counts, op.window.data
-        super().__init__(op, call, prod(self._tap_shape), packs_lhs=False)
+        self._tap_shape, self._windows = [greatest(n, 1) for n in op.tap_counts], op.window.data
+        super().__init__(op, call, prod(op.tap_counts), packs_lhs=False)
         self._image = self.k.operand("image", self.lhs)
         self._rhs = None if op.packed else self.k.operand("rhs", self.rhs)
 
