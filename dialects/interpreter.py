@@ -14,7 +14,7 @@ from ..support.dims import ShapeSolver
 from ..support.dims import evaluate as evaluate_size
 from ..support.draws import RUN_NUMBER
 from ..support.dtypes import INT64, Array
-from ..support.errors import InputError, ModelError, UnsupportedError
+from ..support.errors import InputError, ModelError, OutOfRange, SizeOutOfRange, UnsupportedError
 from ..support.messages import shape_text
 from ..support.replicas import Peers, ThreadPeers
 from ..support.training import REPLICA, STEP
@@ -191,6 +191,17 @@ class Interpreter:
         self.gradients[op.symbol] = np.array(operands[0])
         return []
 
+    def check(
+        self, op: graph.BindOp | graph.CheckOp, operands: list[Array], _: object
+    ) -> list[Array]:
+        value, (low, high) = int(operands[0]), (evaluate_size(n, self._sizes) for n in op.ends)
+        if not low <= value <= high:
+            error = SizeOutOfRange if isinstance(op, graph.BindOp) else OutOfRange
+            raise error(label_of(op), op.subject_name, value, low, high)
+        if isinstance(op, graph.BindOp):
+            self._sizes[op.subject_name] = value
+        return []
+
     def skip(self, *_: object) -> list[Array]:
         return []
 
@@ -292,6 +303,8 @@ _HANDLERS: dict[type[Operation], Callable[[Interpreter, Any, list[Array], Any], 
     graph.AssignPartOp: Interpreter.assign_part,
     graph.GradientOp: Interpreter.gradient,
     graph.CallMarkOp: Interpreter.skip,
+    graph.BindOp: Interpreter.check,
+    graph.CheckOp: Interpreter.check,
     graph.CopyOp: Interpreter.copy,
     transfers.LoadOp: Interpreter.load,
     transfers.StoreOp: Interpreter.store,

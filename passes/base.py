@@ -11,9 +11,11 @@ from xdsl.passes import ModulePass
 from xdsl.utils.arg_spec import ArgSpec
 
 from ..dialects.diagnostics import IrError, warn
+from ..dialects.graph import BindOp
 from ..dialects.module import record_pass
 from .needs import VALUES, Lack, ModuleFacts, Need
 from .options import with_floats
+from .utils.binds import sink_below_binds
 from .utils.labels import dropping_stale_labels
 
 
@@ -21,7 +23,8 @@ from .utils.labels import dropping_stale_labels
 class Pass(ModulePass, ABC):
     """A pass that does its work or says what it lacks, and notes its name in the module.
 
-    By those names, compiling resumes from printed IR.
+    By those names, compiling resumes from printed IR. A pass may move ops by their operands and
+    effects alone: what it leaves before the bind of a size that it uses is moved behind that bind.
     """
 
     needs: ClassVar[tuple[Need, ...]] = VALUES
@@ -41,8 +44,10 @@ class Pass(ModulePass, ABC):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if self._may_run(facts := ModuleFacts(op)):
             # A pass without needs is spared the walk for facts, and minds the labels itself.
-            with dropping_stale_labels(op, facts.all(CallOp) if self.needs else ()):
+            calls, binds = (facts.all(CallOp), facts.all(BindOp)) if self.needs else ((), ())
+            with dropping_stale_labels(op, calls):
                 self.rewrite(op)
+            sink_below_binds(op, binds)
             record_pass(op, self.name)
 
     def _may_run(self, facts: ModuleFacts) -> bool:

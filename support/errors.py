@@ -43,6 +43,25 @@ class InputError(Error):
     """The arrays given do not fit the model."""
 
 
+class OutOfRange(InputError):
+    """An integer that a run has computed lies outside its limits."""
+
+    def __init__(self, label: str, subject: str, value: int, low: int, high: int):
+        wanted = f"be {low}" if low == high else f"lie in [{low}, {high}]"
+        super().__init__(
+            f"{label}: {subject} must {wanted}, got {value}; check the inputs that it comes from"
+        )
+        self.label, self.value = label, value
+
+
+class SizeOutOfRange(OutOfRange):
+    """A size from data lies outside the range that this program has for its symbol."""
+
+    def __init__(self, label: str, symbol: str, value: int, low: int, high: int):
+        super().__init__(label, f"the size {symbol!r}", value, low, high)
+        self.symbol = symbol
+
+
 class OptionError(Error):
     """An option, flag or pass pipeline makes no sense."""
 

@@ -12,6 +12,7 @@ from .control import *
 from .linear import *
 from .mapping import *
 from .nests import *
+from .ranges import *
 from .storage import *
 from .training import *
 from .transfers import *

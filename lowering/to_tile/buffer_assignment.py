@@ -5,7 +5,7 @@ through any transposes and reshapes on the way. Failing that, an in-place op tak
 operand. Failing that too, the result gets a new `tile.alloc`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -18,6 +18,7 @@ from ...dialects.strided import Layout
 from ...dialects.transfers import LoadOp, MultiOp
 from ...dialects.types import dtype_of, shape_of, size_of
 from ...passes.analysis import Liveness, VariableHazards
+from ...passes.analysis.binds import names_in
 from ...support.dims import Size
 from .buffers import Buffer, StepBuilder, inverse
 from .chains import InplaceChains, chain_end
@@ -69,8 +70,13 @@ class BufferAssignment:
         outputs: dict[StreamResource, Buffer],
         results: Sequence[Buffer],
         chains: InplaceChains,
+        unbound: Set[str],
     ):
-        """`outputs` holds the output streams that are stored once, and so may be written early."""
+        """`outputs` holds the output streams that are stored once, and so may be written early.
+
+        `unbound` names the symbols that have no value yet, and so cannot say where a result lies.
+        """
+        self._unbound = unbound
         self._liveness, self._hazards = liveness, hazards
         self._outputs, self._results, self._chains = outputs, results, chains
         self._concatenations: dict[SSAValue, Buffer] = {}
@@ -177,9 +183,17 @@ class BufferAssignment:
                 dest = dest and dest.select(back)
             elif isinstance(user, graph.ReshapeOp):
                 dest = self._before_reshape(steps, user, wanted, limits, lookahead)
-            if dest is not None and dest.layout.inner_axis == wanted.inner_axis:
+            if (
+                dest is not None
+                and dest.layout.inner_axis == wanted.inner_axis
+                and self._is_known(dest)
+            ):
                 return dest
         return None
+
+    def _is_known(self, buffer: Buffer) -> bool:
+        sizes = (buffer.layout.offset, *buffer.layout.strides, *buffer.shape)
+        return self._unbound.isdisjoint(names_in(sizes))
 
     def _part_to_update(self, op: graph.DynamicUpdateOp) -> Buffer | None:
         """The part of a chain's buffer that an update fills, if its value is not needed later.

@@ -17,6 +17,7 @@ from ...dialects.plugins import is_from_plugin, missing_entry
 from ...dialects.strided import Layout
 from ...dialects.types import dtype_of, encoding_of, shape_of
 from ...passes.analysis import AliasAnalysis, Liveness, VariableHazards
+from ...passes.analysis.binds import binds_among
 from ...support.errors import UnsupportedError
 from .buffer_assignment import BufferAssignment, WriteConstraints
 from .buffers import Buffer, StepBuilder, Variables
@@ -87,7 +88,12 @@ class FunctionLowering:
         self.undefined: list[SSAValue] = []
         """The buffers in which a `graph.init` without a combiner lies."""
 
-        self._dests = BufferAssignment(liveness, self.hazards, outputs, self.results, self.chains)
+        self.unbound = set(binds_among(liveness.ops))
+        """The symbols whose binds are yet to be lowered."""
+
+        self._dests = BufferAssignment(
+            liveness, self.hazards, outputs, self.results, self.chains, self.unbound
+        )
 
     def _declare_streams(self, ops: Sequence[Operation]) -> dict[StreamResource, Buffer]:
         streams: dict[StreamResource, Buffer] = {}

@@ -12,6 +12,7 @@ from xdsl.rewriter import Rewriter
 from ...dialects.graph import placement_of
 from ...dialects.transfers import LoadOp
 from . import AliasAnalysis
+from .binds import binds_among, names_used_in
 from .blocks import end_of, entry_block, inputs_of
 
 _Priority = TypeVar("_Priority", bound=tuple[int, ...])
@@ -41,13 +42,16 @@ def producers_of(op: Operation) -> Iterator[Operation]:
 class Dependences:
     """The dependence graph of a block's ops: the `predecessors` that each must come after.
 
-    An op depends on the producers of its operands. It also depends on the earlier accesses to each
-    variable, buffer or stream that it accesses, unless both only read.
+    An op depends on the producers of its operands, and the binds of its sizes. It also depends on
+    the earlier accesses to each variable, buffer or stream that it accesses, unless both only read.
     """
 
     def __init__(self, module: ModuleOp, block: Block):
         self._block, self.ops = block, body_of(block)
         self.predecessors = {op: list(producers_of(op)) for op in self.ops}
+        if binds := binds_among(self.ops):
+            for op in self.ops:
+                self.predecessors[op] += (binds[x] for x in sorted(names_used_in(op)) if x in binds)
         aliases = AliasAnalysis(module)
         writers: dict[object, Operation] = {}
         readers: dict[object, list[Operation]] = defaultdict(list)

@@ -15,6 +15,7 @@ from ...dialects import exchange, graph, transfers
 from ...dialects.graph.ops.storage import IN_SEQUENCE, is_pure, order_of
 from ...dialects.interfaces import overwritten_by
 from ...dialects.names import from_ir, label_of, tensor_name
+from ...dialects.ranges import CHECKS
 from ...support.errors import AmbiguityError, ModelError
 from ..analysis import Access, AliasAnalysis, Place
 from ..analysis.places import PlaceIndex, Root
@@ -90,7 +91,7 @@ def _check_block(block: Block, aliases: AliasAnalysis, parameters: ParameterPlac
         [
             replace(access, place=_bound(access.place, parameters))
             for access in dict.fromkeys(aliases.accesses_and_uses(op))
-            if not isinstance(op, exchange.HostLoadOp)
+            if not isinstance(op, exchange.HostLoadOp) and access.place.root is not CHECKS
         ]
         for op in ops
     ]

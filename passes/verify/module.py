@@ -16,6 +16,7 @@ from ..analysis.levels import is_tile_ir
 from ..analysis.liveness import liveness_through_calls
 from ..analysis.unwritten import unwritten_reads
 from .attributes import check_attributes
+from .binds import check_binds
 from .conflicts import check_accesses, check_call, check_waits, check_writable
 from .diagnostics import blaming, name_of, refuse
 from .frames import check_frames
@@ -34,6 +35,7 @@ def check_module(module: ModuleOp) -> None:
     check_attributes(module)
     symbols = symbols_of(module)
     check_symbols(module, symbols)
+    check_binds(module, symbols)
     _check_replicas(module)
     for function in functions_of(module):
         with blaming(function):

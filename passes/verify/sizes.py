@@ -19,6 +19,7 @@ from ...dialects.module import entry_of, functions_of
 from ...dialects.syntax import require
 from ...dialects.types import open_sizes_of, shape_of
 from ...support.dims import ShapeSolver, Size, Symbol, Undecided, symbols_in
+from ..analysis.binds import binds_among
 from ..analysis.calls import dependencies_first, symbols_used_by
 from .diagnostics import blaming, refuse
 
@@ -68,7 +69,8 @@ def check_defined(module: ModuleOp, symbols: Mapping[str, Operation], uses: Symb
     """Checks that each symbol has a value wherever it is used."""
     if not uses:
         return
-    defined = _defined_by_inputs(module)
+    binds = binds_among(module.walk()).values()
+    defined = {*_defined_by_inputs(module), *symbols_in(bind.size for bind in binds)}
     for op, used in uses.items():
         for missing in (x for x in used if x not in defined):
             remedy = "give one an axis that is that symbol, or linear in it"

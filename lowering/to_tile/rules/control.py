@@ -1,4 +1,4 @@
-"""Lowering of loops, branches and call marks."""
+"""Lowering of loops, branches, checks and call marks."""
 
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
@@ -43,6 +43,14 @@ def _inside(lowering: FunctionLowering, region: Region) -> Generator[None]:
 @lowers(graph.CallMarkOp)
 def call_mark(lowering: FunctionLowering, op: graph.CallMarkOp) -> None:
     lowering.steps.block.add_op(graph.CallMarkOp(op.callee))
+
+
+@lowers(graph.BindOp, graph.CheckOp)
+def check(lowering: FunctionLowering, op: graph.BindOp | graph.CheckOp) -> None:
+    steps, kind = lowering.steps, tile.BindOp if isinstance(op, graph.BindOp) else tile.CheckOp
+    steps.add(kind(steps.label, steps.operand(lowering[op.value]), op.subject_name, *op.ends))
+    if isinstance(op, graph.BindOp):
+        lowering.unbound.remove(op.subject_name)
 
 
 @lowers(arith.ConstantOp)

@@ -22,6 +22,7 @@ WITHOUT_GRADIENT = {
     graph.StopGradientOp,
     # No float tensor comes out.
     *(graph.CompareOp, graph.ArgReduceOp, graph.ArgSortOp, graph.AssignOp, graph.GradientOp),
+    *(graph.BindOp, graph.CheckOp),
     # Gone before differentiation, since the program is pure by then.
     *(graph.BorrowOp, graph.CopyOp, graph.CallMarkOp),
     # Made by differentiation, or after it.
