@@ -8,7 +8,7 @@ from typing import SupportsIndex
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ...support.dtypes import BOOL, DTYPE_NAMES, FLOAT32, Array, DType, Shape, is_float
+from ...support.dtypes import BOOL, DTYPE_NAMES, FLOAT32, Array, DType, StaticShape, is_float
 
 Ints = int | Sequence[int]
 """One integer or several, as NumPy takes for a shape or for axes."""
@@ -42,7 +42,7 @@ def is_boolean(value: object) -> bool:
     return isinstance(value, bool) or getattr(value, "dtype", None) == BOOL
 
 
-def integers_of(values: SupportsIndex | Iterable[SupportsIndex]) -> Shape:
+def integers_of(values: SupportsIndex | Iterable[SupportsIndex]) -> StaticShape:
     return tuple(map(index, values)) if isinstance(values, Iterable) else (index(values),)
 
 
@@ -53,7 +53,7 @@ def axis_of(axis: int, rank: int) -> int:
     return index(axis) % rank
 
 
-def axes_of(axes: Ints | None, rank: int) -> Shape:
+def axes_of(axes: Ints | None, rank: int) -> StaticShape:
     """The axes as numbers from 0 on. None means all of them."""
     given = range(rank) if axes is None else integers_of(axes)
     resolved = tuple(axis_of(axis, rank) for axis in given)
@@ -62,7 +62,7 @@ def axes_of(axes: Ints | None, rank: int) -> Shape:
     return resolved
 
 
-def shape_holding(shape: Shape, size: int) -> Shape:
+def shape_holding(shape: StaticShape, size: int) -> StaticShape:
     """The shape with its -1, if any, replaced by the length that gives `size` elements."""
     rest = -prod(shape)
     if shape.count(-1) == 1 and rest > 0 and size % rest == 0:

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from xdsl.ir import SSAValue
 
-from ...support.dtypes import Shape
+from ...support.dtypes import StaticShape
 from .arguments import is_boolean
 
 
@@ -26,7 +26,9 @@ class Subscript:
     """The first of the view's axes that the indices address."""
 
 
-def parse_subscript(key: object, shape: Shape, as_index: Callable[[Any], SSAValue]) -> Subscript:
+def parse_subscript(
+    key: object, shape: StaticShape, as_index: Callable[[Any], SSAValue]
+) -> Subscript:
     """Parses the `key` of `x[key]`. `as_index` turns an index array into a value."""
     items = _expanded(
         cast(tuple[object, ...], key) if isinstance(key, tuple) else (key,), len(shape)

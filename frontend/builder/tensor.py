@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from math import prod
 from typing import Any, ClassVar, TypeAlias
 
 from numpy.typing import ArrayLike, DTypeLike
@@ -12,8 +13,8 @@ from ...dialects import graph
 from ...dialects.graph import Predicate
 from ...dialects.graph.ops.indexing import indexed_shape
 from ...dialects.syntax import integer
-from ...dialects.types import dtype_of, rank_of, shape_of, size_of
-from ...support.dtypes import INT32, INT64, DType, Shape, is_integer
+from ...dialects.types import dtype_of, rank_of, shape_of, size_of, static_shape_of
+from ...support.dtypes import INT32, INT64, DType, StaticShape, is_integer
 from .arguments import Ints, array_of, axes_of, element_type, integers_of, shape_holding
 from .blame import blamed, blaming
 from .subscripts import Subscript, parse_subscript
@@ -64,8 +65,8 @@ class Tensor:
     """Makes NumPy leave `array + tensor` to the tensor."""
 
     @property
-    def shape(self) -> Shape:
-        return shape_of(self.value)
+    def shape(self) -> StaticShape:
+        return static_shape_of(self.value)
 
     @property
     def dtype(self) -> DType:
@@ -77,7 +78,7 @@ class Tensor:
 
     @property
     def size(self) -> int:
-        return size_of(self.value)
+        return prod(self.shape)
 
     @property
     def T(self) -> "Tensor":
@@ -172,7 +173,7 @@ class Tensor:
         return f"Tensor(shape={self.shape}, dtype={self.dtype})"
 
 
-def _flattened(parts: Sequence[Ints]) -> Shape:
+def _flattened(parts: Sequence[Ints]) -> StaticShape:
     return tuple(number for part in parts for number in integers_of(part))
 
 

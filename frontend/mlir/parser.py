@@ -32,7 +32,7 @@ from xdsl.utils.mlir_lexer import MLIRLexer, MLIRTokenKind, StringLiteral
 from ...dialects.graph import ConstantOp, VariableLike
 from ...dialects.graph.dense import Dense, as_literal
 from ...dialects.names import to_ir
-from ...dialects.types import shape_of
+from ...dialects.types import static_shape_of
 from ...support.dtypes import BOOL
 from ...support.limits import MAX_ATTRIBUTE_SIZE, MAX_INTEGER_BITS, MAX_IR_NESTING
 from ...support.messages import reason
@@ -172,7 +172,7 @@ class PositionParser(Parser):
             dense = Dense.parse(self)
             self.parse_punctuation(":")
             type = self._parse_dense_literal_type()
-            array = dense.literal(self, type).array(shape_of(type))
+            array = dense.literal(self, type).array(static_shape_of(type))
             # xDSL's true is -1.
             data = (-array.view("i1") if array.dtype == BOOL else array).tobytes()
             return DenseIntOrFPElementsAttr(type, BytesAttr(data))

@@ -15,14 +15,14 @@ from ...dialects.graph.marks import RECOMPUTE
 from ...dialects.module import functions_of, passes_done
 from ...dialects.types import dtype_of
 from ...passes.needs import ModuleFacts
-from ...support.dtypes import Array, DType, Shape
+from ...support.dtypes import Array, DType, StaticShape
 from ..source import Source
 from .inspection import files_of, signature_of
 
 
 @dataclass(frozen=True)
 class _StoredVariable:
-    shape: Shape
+    shape: StaticShape
     dtype: DType
     source: Attribute
 

@@ -26,6 +26,11 @@ def expect(condition: object, rule: str) -> None:
         raise ModelError(rule)
 
 
+def whole(number: float | Dim) -> Size:
+    """An element that is a whole number, as a size."""
+    return number if isinstance(number, Dim) else int(number)
+
+
 @dataclass(frozen=True)
 class Node:
     """An ONNX node with its inputs imported, and typed access to its attributes.
@@ -120,7 +125,7 @@ class Node:
             return [*(self.integers(name) if self.has(name) or default is None else default)]
         elements = self.elements(input, f"its input {name!r}")
         expect(is_integer(input.dtype) or not elements, f"{name!r} must hold integers")
-        return [x if isinstance(x, Dim) else int(x) for x in elements]
+        return [*map(whole, elements)]
 
     def size(self, name: str) -> Size:
         """A `setting` that is one integer, which may be an open size."""

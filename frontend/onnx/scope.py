@@ -5,7 +5,7 @@ from collections import ChainMap
 from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
-from itertools import zip_longest
+from itertools import chain, zip_longest
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto, helper
 from xdsl.utils.exceptions import VerifyException
@@ -15,9 +15,10 @@ from ...dialects.graph.expr import Expr
 from ...dialects.graph.marks import KEEP
 from ...dialects.names import name_tensor, node_location
 from ...support.dims import Dim, Undecided
+from ...support.dtypes import is_integer
 from ...support.errors import Error, ModelError, UnsupportedError
 from ...support.limits import MAX_NESTING
-from .importer import Importer
+from .importer import Importer, Unknown
 from .model import OnnxModel
 from .node import Node, expect
 from .popart import (
@@ -31,6 +32,7 @@ from .protos import Opsets, in_order, labelled, op_type_of
 from .refused import Refused, masked_fill
 from .roles import INPUT_ROLES
 from .schema import Attributes, Schema
+from .size_arithmetic import first_question
 from .value import OnnxValue
 
 ScopeEntry = OnnxValue | Refused | None
@@ -91,15 +93,31 @@ class Scope:
                 if (name := overwritten_by(node)) is not None:
                     self._overwrite(name, node.output[0])
             except Undecided as question:
-                if not self.is_expansion and not getattr(question, "__notes__", None):
-                    question.add_note(f"node {self.prefix + label!r} ({op_type_of(node)})")
-                raise
+                raise self._asked_by(question, node, label) from None
             # The numbers in a model that breaks the rules can fail in any arithmetic on them.
             except (Error, VerifyException, ValueError, IndexError, ArithmeticError) as error:
+                # What fails for a whole range, such as a limit, may not fail for one size in it.
+                if not isinstance(error, UnsupportedError) and (question := self._open_input(node)):
+                    raise self._asked_by(question, node, label, f": {error}") from None
                 raise self._blame(error, node, label) from None
             finally:
                 self.importer.path.pop()
                 self.importer.location, self.importer.placement, self.importer.mark = outside
+
+    def _open_input(self, node: NodeProto) -> Undecided | None:
+        """A question for an open size in the shapes or the integers that the node takes, if any."""
+        tensors = [x for x in map(self.values.get, node.input) if isinstance(x, Expr)]
+        known = (self.importer.evaluate_sizes(x) for x in tensors if is_integer(x.dtype))
+        elements = (array.flat for array in known if not isinstance(array, Unknown))
+        return first_question(chain(*(x.shape[::-1] for x in tensors), *elements))
+
+    def _asked_by(
+        self, question: Undecided, node: NodeProto, label: str, why: str = ""
+    ) -> Undecided:
+        """The question, with a note that names the node unless it has one already."""
+        if not self.is_expansion and not hasattr(question, "__notes__"):
+            question.add_note(f"node {self.prefix + label!r} ({op_type_of(node)}){why}")
+        return question
 
     def _annotate(self, node: NodeProto, label: str, outputs: Sequence[Expr]) -> None:
         """Records how the node's outputs are kept, on ops that an earlier node may have emitted."""

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial, reduce
+from math import prod
 from operator import add, mul, neg, sub
 from typing import Literal
 
 import numpy as np
-from ml_dtypes import finfo
 from xdsl.ir import Operation
 
 from ...dialects import graph
@@ -31,14 +31,29 @@ from ...support.dims import (
     least,
     lower,
     substitute,
+    surely,
     symbol,
     upper,
 )
-from ...support.dtypes import BOOL, INT64, Array, DType, is_float, widened
+from ...support.dtypes import (
+    BFLOAT16,
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    Array,
+    DType,
+    is_float,
+    widened,
+)
 from ...support.limits import MAX_DECIDING_ELEMENTS, MAX_TABULATED_SIZES
 
 _POSITION = ""
 """The name of the symbol for an element's position in a `Ramp`. No dimension has that name."""
+
+_PRECISION = {BFLOAT16: 8, FLOAT16: 11, FLOAT32: 24, FLOAT64: 53}
+"""The bits in each float's significand."""
 
 _LARGEST_DIVISOR = 1 << 11
 """The largest denominator that a slope in f32 still tells from its neighbours."""
@@ -93,7 +108,7 @@ def question_about(element: Element) -> Undecided | None:
     """The question that keeps an element from being a number."""
     match element:
         case Undecided():
-            return Undecided(element.left, element.question, element.right)
+            return element
         case _Comparison(left, relation, right):
             return Undecided(left, relation, right)
         case _Table(size) | (Dim() as size):
@@ -213,7 +228,7 @@ def _is_size(element: Element) -> bool:
 def _held(size: Size, dtype: DType) -> Size:
     """The size, which the element type must hold exactly."""
     if is_float(dtype):
-        low, high = -(limit := 2 << finfo(dtype).nmant), limit
+        low, high = -(1 << _PRECISION[dtype]), 1 << _PRECISION[dtype]
     else:
         low, high = (int(identity_of(end, dtype)) for end in (Combiner.MAX, Combiner.MIN))
     if not low <= size <= high:
@@ -228,7 +243,15 @@ def _truncated_quotient(a: Size, b: Size) -> Size:
         return quotient
     if not b >= 0:
         return -_truncated_quotient(a, -b)
-    return a // b if a >= 0 else -(-a // b)
+    return -(-a // b) if surely(a, 0) or a < 0 else a // b
+
+
+def _remainder(a: Size, b: Size) -> Size:
+    return a - _truncated_quotient(a, b) * b
+
+
+def _positive_part(size: Size) -> Size:
+    return greatest(size, 0)
 
 
 def _same(size: Size) -> Size:
@@ -243,8 +266,8 @@ _EXACT: dict[type[Operation], Callable[..., Size]] = {
     graph.AbsOp: abs,
     graph.MaxOp: greatest,
     graph.MinOp: least,
-    graph.ReluOp: partial(greatest, 0),
-    graph.RemOp: lambda a, b: a - _truncated_quotient(a, b) * b,
+    graph.ReluOp: _positive_part,
+    graph.RemOp: _remainder,
     graph.CastOp: _same,
     graph.FloorOp: _same,
     graph.CeilOp: _same,
@@ -304,7 +327,7 @@ def _on_sizes(op: Operation, *sizes: Size) -> tuple[Element] | None:
     if type(op) in _EXACT:
         return (_held(_EXACT[type(op)](*sizes), dtype),)
     if isinstance(op, graph.PowOp) and last in range(5):
-        return (_held(reduce(mul, [first] * int(last), 1), dtype),)
+        return (_held(prod([first] * int(last)), dtype),)
     if isinstance(op, graph.DivOp) and not is_float(dtype):
         return (_truncated_quotient(first, last),)
     if isinstance(op, graph.DivOp) and (quotient := exactly(first, last)) is not None:

@@ -12,7 +12,7 @@ from xdsl.utils.exceptions import VerifyException
 from ...dialects.graph import BoundAttr, FileAttr, LiteralAttr, VariableSource
 from ...dialects.graph.literal import MAX_LITERAL_BYTES
 from ...dialects.types import check_size
-from ...support.dtypes import DTYPES, Array, DType, Shape
+from ...support.dtypes import DTYPES, Array, DType, StaticShape
 from ...support.errors import ModelError, UnsupportedError
 from ...support.files.ranges import FileRange
 from ...support.files.sniffing import HEAD_BYTES, sniff_placeholder
@@ -56,7 +56,7 @@ class StoredTensor:
     name: str
     """The name of its variable, which is unique in the model."""
 
-    shape: Shape
+    shape: StaticShape
     dtype: DType
     source: VariableSource
     array: Array | None = None

@@ -10,7 +10,7 @@ from xdsl.utils.exceptions import VerifyException
 from ...dialects.graph import Window
 from ...dialects.types import check_size
 from ...frontend.builder.ops.octave import PATHS, low_channels
-from ...support.dtypes import FLOAT32, DType, Shape
+from ...support.dtypes import FLOAT32, DType, StaticShape
 from ...support.errors import OptionError
 from ...support.messages import shape_text
 
@@ -30,9 +30,9 @@ class Path:
     """
 
     name: str
-    input_shape: Shape
-    weight_shape: Shape
-    output_shape: Shape
+    input_shape: StaticShape
+    weight_shape: StaticShape
+    output_shape: StaticShape
     flops: int
     """The floating-point operations of any one pass. Zeros from padding and dilation are free."""
 
@@ -65,8 +65,8 @@ class Layer:
     spatial shape of the high input.
     """
 
-    field: Shape
-    kernel: Shape
+    field: StaticShape
+    kernel: StaticShape
     windows: tuple[Window, ...]
     input_channels: int
     output_channels: int
@@ -94,7 +94,7 @@ class Layer:
         return [self._path(name, *channels) for name, *channels in sides if all(channels)]
 
     @property
-    def inputs(self) -> dict[str, Shape]:
+    def inputs(self) -> dict[str, StaticShape]:
         return {
             path.source: (*path.input_shape[:2], *self.field)
             if path.is_pooled
@@ -121,10 +121,11 @@ class Layer:
             field = tuple(size // 2 for size in field)
         axes = list(zip(self.windows, field, self.kernel, strict=True))
         try:
+            sides = [int(w.output_size(n, k)) for w, n, k in axes]
             shapes = (
                 (self.batch, self.groups * inputs, *field),
                 (self.groups * outputs, inputs, *self.kernel),
-                (self.batch, self.groups * outputs, *(w.output_size(n, k) for w, n, k in axes)),
+                (self.batch, self.groups * outputs, *sides),
             )
             for shape in shapes:
                 check_size(shape, FLOAT32)

@@ -10,6 +10,7 @@ from ...dialects.names import from_ir
 from ...passes.tile.ipu.exchange import splits_of
 from ...passes.tile.ipu.rates import method_of
 from ...support.chips import Chip
+from ...support.dims import Size
 from ..chip_report import ESTIMATES, chip_text, range_text
 from .layer import BACKWARD, FORWARD, UPDATE, Layer, Path
 
@@ -21,7 +22,7 @@ _OPERANDS = {
 }
 
 
-def _braced(sizes: Sequence[int]) -> str:
+def _braced(sizes: Sequence[Size]) -> str:
     return f"{{{','.join(map(str, sizes))}}}"
 
 
@@ -55,7 +56,7 @@ def plan_lines(layer: Layer, phases: Sequence[str], module: ModuleOp) -> Iterato
 
 
 def _parameters(layer: Layer, path: Path) -> Iterator[str]:
-    def image(shape: Sequence[int]) -> str:
+    def image(shape: Sequence[Size]) -> str:
         return f"{shape[1] // layer.groups}x{_braced(shape[2:])}"
 
     yield f"Convolution parameters for path {path.name.upper()}:"
@@ -99,7 +100,7 @@ def _plan(
     yield " Partial type: float"
     for op in codelets:
         if chip is None:
-            box = _braced(op.vertex.get_values())
+            box = _braced(op.vertex.get_values()) if op.vertex else "auto"
             yield f" {op.name}: {op.vertex_count} vertices of {box} in {_braced(op.space)}"
         else:
             yield from _split(op, chip)
@@ -108,7 +109,7 @@ def _plan(
 def _split(op: tile.CodeletOp, chip: Chip) -> Iterator[str]:
     splits, tiles = splits_of(op, op.name)
 
-    def factors(counts: Sequence[int], unit: int = 1) -> str:
+    def factors(counts: Sequence[Size], unit: int = 1) -> str:
         pairs = zip(splits.work.loops, counts, strict=True)
         return ", ".join(f"{loop.name} {n}" for loop, n in pairs if n > unit) or "none"
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ...dialects.graph import Window
+from ...dialects.graph.window import Ends
 from ...support.dtypes import Array
 from .layer import BACKWARD, FORWARD, LEARNING_RATE, UPDATE, Layer, Path
 
@@ -29,12 +30,16 @@ def draw_data(layer: Layer, phases: Collection[str], precision: DTypeLike) -> di
     return {name: values.astype(precision).astype(layer.input_type) for name, values in drawn}
 
 
-def _spread(kept: Array, step: int, pad: tuple[int, int]) -> Array:
+def _spread(kept: Array, step: int, pad: Ends) -> Array:
     """Dilates and pads a list of positions, with `_ZERO` where a zero is inserted."""
-    span = (len(kept) - 1) * step + 1 if len(kept) else 0
-    places = np.full(pad[0] + span + pad[1], _ZERO)
-    places[pad[0] : pad[0] + span : step] = kept
+    span, (low, high) = (len(kept) - 1) * step + 1 if len(kept) else 0, map(int, pad)
+    places = np.full(low + span + high, _ZERO)
+    places[low : low + span : step] = kept
     return places
+
+
+def _kept(size: int, truncate: Ends) -> Array:
+    return np.arange(int(truncate[0]), size - int(truncate[1]))
 
 
 def _taps(w: Window, size: int, taps: int) -> Iterator[tuple[int, Array, Array]]:
@@ -42,15 +47,15 @@ def _taps(w: Window, size: int, taps: int) -> Iterator[tuple[int, Array, Array]]
 
     The transforms are carried out literally, on positions in place of values.
     """
-    image = _spread(np.arange(w.truncate[0], size - w.truncate[1]), w.dilation, w.pad)
-    kernel = np.arange(w.kernel_truncate[0], taps - w.kernel_truncate[1])
-    kernel = _spread(kernel, w.kernel_dilation, w.kernel_pad)
+    image = _spread(_kept(size, w.truncate), w.dilation, w.pad)
+    kernel = _spread(_kept(taps, w.kernel_truncate), w.kernel_dilation, w.kernel_pad)
     image, kernel = image[:: -1 if w.flip else 1], kernel[:: -1 if w.kernel_flip else 1]
     length = len(image) - len(kernel) + 1
-    origins = np.arange(w.output_truncate[0], length - w.output_truncate[1], w.stride)
+    origins = _kept(length, w.output_truncate)[:: w.stride]
+    first = int(w.output_pad[0])
     for shift in np.flatnonzero(kernel != _ZERO):
         met = image[origins + shift]
-        yield int(kernel[shift]), met[met != _ZERO], w.output_pad[0] + np.flatnonzero(met != _ZERO)
+        yield int(kernel[shift]), met[met != _ZERO], first + np.flatnonzero(met != _ZERO)
 
 
 class _Convolution:

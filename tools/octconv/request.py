@@ -14,7 +14,7 @@ from ...dialects.graph import Window
 from ...passes.tile.ipu.mapping import MapToTilesPass, SetChipPass
 from ...passes.tile.ipu.multi_conv import PlanMultiConvPass
 from ...support.chips import HOST
-from ...support.dtypes import FLOAT16, FLOAT32, Shape
+from ...support.dtypes import FLOAT16, FLOAT32, StaticShape
 from ...support.errors import OptionError
 from ...support.messages import reason, suggestion
 from ..terminal import say
@@ -58,12 +58,12 @@ def precision_of(flags: Namespace) -> DTypeLike:
 
 
 def layer_of(flags: Namespace) -> Layer:
-    field: Shape = (flags.field,) if isinstance(flags.field, int) else flags.field
+    field: StaticShape = (flags.field,) if isinstance(flags.field, int) else flags.field
     if len(field) > _MOST_AXES:
         raise OptionError(f"--field takes at most {_MOST_AXES} axes, got {len(field)}")
 
-    def each_axis(flag: str, given: int | Shape | None = None) -> Shape:
-        sizes: int | Shape = _given(flags, flag) if given is None else given
+    def each_axis(flag: str, given: int | StaticShape | None = None) -> StaticShape:
+        sizes: int | StaticShape = _given(flags, flag) if given is None else given
         if not isinstance(sizes, int) and len(sizes) != len(field):
             raise OptionError(f"--{flag} has {len(sizes)} axes, and --field has {len(field)}")
         return (sizes,) * len(field) if isinstance(sizes, int) else sizes

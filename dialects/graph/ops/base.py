@@ -118,8 +118,10 @@ def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
     result: list[Size] = []
     for sizes in zip(*((1,) * (rank - len(shape)) + tuple(shape) for shape in shapes), strict=True):
         first, *others = [size for size in sizes if size != 1] or [1]
-        # An open size never broadcasts, even where it is 1.
+        # An open size never broadcasts, so where it must be 1 for that, the question is raised.
         if not all(decide(first, other) for other in others):
+            for size in (first, *others):
+                decide(size, 1)
             listed = " and ".join(str(list(shape)) for shape in shapes)
             raise VerifyException(f"shapes must broadcast together, got {listed}")
         result.append(first)

@@ -9,7 +9,7 @@ from ....dialects import graph
 from ....dialects.graph import Window, conv_gradients
 from ....dialects.graph.expr import Expr
 from ....dialects.types import rank_of
-from ....support.dtypes import Shape
+from ....support.dtypes import StaticShape
 from ..arguments import Ints, element_type, integers_of, is_boolean
 from ..blame import blamed
 from ..tensor import Tensor, TensorLike, emitted, values_of
@@ -18,7 +18,7 @@ Windows = Window | Sequence[Window]
 """One window for all spatial axes, or one for each."""
 
 
-def per_axis(name: str, given: Ints, count: int) -> Shape:
+def per_axis(name: str, given: Ints, count: int) -> StaticShape:
     """One number for each of `count` axes, given either one for all or one for each."""
     values = integers_of(given)
     if len(values) not in (1, count):
@@ -99,7 +99,7 @@ def conv(
 def conv_input_gradient(
     dy: Tensor,
     weight: TensorLike,
-    input_shape: Shape,
+    input_shape: StaticShape,
     window: Windows,
     groups: int = 1,
     dtype: DTypeLike | None = None,
@@ -112,7 +112,7 @@ def conv_input_gradient(
 def conv_weight_gradient(
     x: TensorLike,
     dy: Tensor,
-    weight_shape: Shape,
+    weight_shape: StaticShape,
     window: Windows,
     groups: int = 1,
     dtype: DTypeLike | None = None,
@@ -125,7 +125,7 @@ def _gradient(
     rule: conv_gradients.Gradient,
     dy: Tensor,
     other: TensorLike,
-    shape: Shape,
+    shape: StaticShape,
     window: Windows,
     groups: int,
     dtype: DTypeLike | None,

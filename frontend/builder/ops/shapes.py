@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ....dialects import graph
 from ....dialects.graph import Combiner
 from ....dialects.graph.ops.base import broadcast_shapes
-from ....dialects.types import rank_of, shape_of
+from ....dialects.types import rank_of, static_shape_of
 from ..arguments import Ints, axes_of, axis_of, integers_of
 from ..blame import blamed, blaming
 from ..tensor import (
@@ -60,7 +60,7 @@ concatenate = concat
 
 def _without(result: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
     """A reduction's result without the reduced axes, unless `keepdims`."""
-    kept = [size for axis, size in enumerate(shape_of(result.value)) if axis not in axes]
+    kept = [size for axis, size in enumerate(static_shape_of(result.value)) if axis not in axes]
     return result if keepdims else result.reshape(kept)
 
 

@@ -5,11 +5,11 @@ from math import ceil
 from ....dialects.graph import CeilOp
 from ....dialects.graph.expr import Expr
 from ....dialects.graph.literal import MAX_LITERAL_BYTES
-from ....support.dims import Dim, Size, greatest, is_static
+from ....support.dims import greatest, is_static
 from ....support.dtypes import FLOAT32, FLOAT64, INT64, is_float
 from ....support.errors import UnsupportedError
 from ....support.sizes import ceil_div
-from ..node import Node, expect
+from ..node import Node, expect, whole
 from ..rules import rule
 from ..weights import element_type
 
@@ -54,10 +54,6 @@ def size(node: Node, x: Expr) -> Expr:
     return node.constant(x.size)
 
 
-def _whole(number: float | Dim) -> Size:
-    return number if isinstance(number, Dim) else int(number)
-
-
 @rule("Range")
 def arange(node: Node, start: Expr, limit: Expr, delta: Expr) -> Expr:
     bounds = [node.elements(x, "its bounds") for x in (start, limit, delta)]
@@ -65,12 +61,12 @@ def arange(node: Node, start: Expr, limit: Expr, delta: Expr) -> Expr:
     (first,), (end,), (step,) = bounds
     expect(step != 0, "its delta must not be zero")
     if not is_float(start.dtype):
-        count = ceil_div(_whole(end) - _whole(first), _whole(step))
+        count = ceil_div(whole(end) - whole(first), whole(step))
     elif is_static((first, end, step)):
         count = ceil((float(end) - float(first)) / float(step))
     else:
         first64, end64, step64 = (x.cast(FLOAT64) for x in (start, limit, delta))
-        count = _whole(node.elements(((end64 - first64) / step64).apply(CeilOp), "its bounds")[0])
+        count = whole(node.elements(((end64 - first64) / step64).apply(CeilOp), "its bounds")[0])
     steps = start.iota(greatest(count, 0)).cast(start.widen().dtype).scaled(step)
     return (steps + first if first else steps).cast(start.dtype)
 

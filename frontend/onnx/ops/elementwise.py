@@ -6,7 +6,9 @@ from math import inf, log
 
 from ....dialects import graph
 from ....dialects.graph.expr import Expr
-from ....support.dtypes import BOOL, FLOAT64, is_float
+from ....support.dims import Size, is_static, surely
+from ....support.dtypes import BOOL, FLOAT64, INT64, is_float
+from ..importer import Unknown
 from ..node import Node
 from ..rules import rule
 from ..value import OnnxValue
@@ -145,7 +147,7 @@ def power(_node: Node, x: Expr, y: Expr) -> Expr:
     return (base ** y.cast(base.dtype)).cast(x.dtype)
 
 
-def floor_mod(a: Expr, b: Expr | int) -> Expr:
+def floor_mod(a: Expr, b: "Expr | Size") -> Expr:
     """The remainder with the sign of `b`."""
     b = a.like(b)
     rest = a.rem(b)
@@ -154,9 +156,22 @@ def floor_mod(a: Expr, b: Expr | int) -> Expr:
     return (-abs(rest)).where(b < 0, abs(rest)) if is_float(a.dtype) else rest
 
 
+def _mod_of_sizes(node: Node, a: Expr, b: Expr) -> Expr | None:
+    """The remainder of an open size as a size, which unlike `floor_mod` asks for no sign."""
+    if a.size != 1 or b.size != 1 or a.dtype != INT64 or b.dtype != INT64:
+        return None
+    known = [node.importer.evaluate_sizes(x) for x in (a, b)]
+    sizes = [x.item() for x in known if not isinstance(x, Unknown)]
+    if len(sizes) < 2 or is_static(sizes) or not surely(1, sizes[1]):
+        return None
+    return node.constant(sizes[0] % sizes[1], INT64, [1] * max(a.rank, b.rank))
+
+
 @rule("Mod")
 def mod(node: Node, a: Expr, b: Expr) -> Expr:
-    return a.rem(b) if node.flag("fmod") else floor_mod(a, b)
+    if node.flag("fmod"):
+        return a.rem(b)
+    return _mod_of_sizes(node, a, b) or floor_mod(a, b)
 
 
 @rule("BitShift")

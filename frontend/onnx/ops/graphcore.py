@@ -7,8 +7,10 @@ from math import prod
 from ....dialects import graph
 from ....dialects.graph import Window
 from ....dialects.graph.expr import Expr
+from ....support.dims import Span
 from ....support.dtypes import INT64, is_float, is_integer
 from ....support.errors import ModelError
+from ....support.sizes import ceil_div
 from ..node import Node, expect
 from ..rules import rule
 from ..value import OnnxValue
@@ -111,7 +113,7 @@ def subsample(node: Node, x: Expr) -> Expr:
     strides = node.integers("strides", [])
     is_fit = len(strides) == x.rank and min(strides, default=1) > 0
     expect(is_fit, f"strides must hold {x.rank} positive integer(s), got {strides}")
-    return x.slice({axis: range(0, x.shape[axis], step) for axis, step in enumerate(strides)})
+    return x.slice({axis: Span(0, ceil_div(x.shape[axis], n), n) for axis, n in enumerate(strides)})
 
 
 def _flattened(node: Node, name: str, count: int, least: int) -> Iterator[int]:
@@ -143,7 +145,7 @@ def multi_conv(node: Node, *inputs: Expr | None) -> list[Expr]:
             Window(pad=ends, kernel_dilation=next(dilations), stride=next(strides))
             for ends in zip(lower, upper, strict=True)
         ]
-        groups = max(x.shape[1] // max(kernel.shape[1], 1), 1)
+        groups = max(int(x.shape[1]) // max(int(kernel.shape[1]), 1), 1)
         results.append(biased(x.wrap(graph.ConvOp(x.value, kernel.value, windows, groups)), bias))
     return results
 

@@ -61,7 +61,7 @@ def dynamic_slice(node: Node, x: Expr, index: Expr) -> Expr:
 def dynamic_update(node: Node, x: Expr, index: Expr, update: Expr) -> Expr:
     starts, parts = list(_starts(node, x, index)), [x]
     expect(update.rank == x.rank, f"its update needs {x.rank} axes, got {update.rank}")
-    sizes = [update.shape[axis] for axis, _ in starts]
+    sizes = [int(update.shape[axis]) for axis, _ in starts]
     expect(_sizes(node, sizes) == sizes, f"its sizes must be those of its update, {sizes}")
     for (axis, start), size in zip(starts[:-1], sizes, strict=False):
         parts.append(x.wrap(graph.DynamicSliceOp(parts[-1].value, start.value, axis, size)))

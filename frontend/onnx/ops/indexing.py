@@ -4,8 +4,9 @@ from math import prod
 
 from ....dialects.graph import ArgSortOp, Combiner
 from ....dialects.graph.expr import Expr, normal_axis
+from ....support.dims import Size, Span
 from ....support.dtypes import BOOL, INT64, is_float
-from ..node import Node, expect
+from ..node import Node, expect, whole
 from ..rules import rule
 from .elementwise import floor_mod
 
@@ -103,7 +104,9 @@ def trilu(node: Node, x: Expr, k: Expr | None = None) -> Expr:
 
 @rule("OneHot")
 def one_hot(node: Node, indices: Expr, depth: Expr, values: Expr) -> Expr:
-    size = int(node.static(depth, "its depth").item())
+    sizes = node.elements(depth.cast(INT64), "its depth")
+    expect(len(sizes) == 1, "its depth must have one element")
+    size = whole(sizes[0])
     axis = normal_axis(node.integer("axis"), indices.rank + 1)
     indices = indices.cast(INT64).unsqueeze(axis)
     if node.version >= 11:
@@ -135,13 +138,13 @@ def _true_positions(node: Node, mask: Expr) -> Expr:
     return top_positions(mask.reshape(mask.size).cast(INT64), 0, count, largest=True)
 
 
-def top_positions(x: Expr, axis: int, count: int, largest: bool) -> Expr:
-    return x.wrap(ArgSortOp(x.value, axis, descending=largest)).slice({axis: range(count)})
+def top_positions(x: Expr, axis: int, count: Size, largest: bool) -> Expr:
+    return x.wrap(ArgSortOp(x.value, axis, descending=largest)).slice({axis: Span(0, count)})
 
 
 @rule("TopK")
 def top_k(node: Node, x: Expr, _k: Expr | None = None) -> list[Expr]:
-    axis, count = x.axis(node.integer("axis")), node.single("k")
+    axis, count = x.axis(node.integer("axis")), node.size("k")
     expect(0 <= count <= x.shape[axis], f"k must lie in [0, {x.shape[axis]}], got {count}")
     indices = top_positions(x, axis, count, largest=bool(node.integer("largest", 1)))
     return [take_along(x, indices, axis), indices]

@@ -7,7 +7,8 @@ from math import prod
 
 from ....dialects.graph import MatmulOp, SelectOp, SoftmaxOp
 from ....dialects.graph.expr import Expr
-from ....dialects.graph.ops.base import broadcast_shapes
+from ....dialects.graph.ops.base import broadcast_shapes, same_shape
+from ....support.dims import Size
 from ....support.dtypes import FLOAT64, is_float, widened
 from ..node import Node, expect
 from ..rules import rule
@@ -61,7 +62,7 @@ class _Term:
     tensor: Expr
     labels: str
 
-    def sizes(self, labels: str) -> list[int]:
+    def sizes(self, labels: str) -> list[Size]:
         return [self.tensor.shape[self.labels.index(label)] for label in labels]
 
     def arranged(self, labels: str) -> Expr:
@@ -72,7 +73,7 @@ class _Term:
         unique = "".join(dict.fromkeys(self.labels))
         if unique == self.labels:
             return self
-        fits = self.sizes(self.labels) == list(self.tensor.shape)
+        fits = same_shape(tuple(self.sizes(self.labels)), self.tensor.shape)
         expect(fits, "axes that share a label must be of one size")
         places = {
             label: self.tensor.iota(size).along(axis, len(unique))

@@ -5,6 +5,7 @@ from math import prod
 from ....dialects import graph
 from ....dialects.graph import Combiner, Window
 from ....dialects.graph.expr import Expr
+from ....support.dims import Size, decide
 from ....support.dtypes import Shape
 from ..node import Node, expect
 from ..rules import rule
@@ -45,15 +46,16 @@ def rms_normalization(node: Node, x: Expr, scale: Expr) -> Expr:
     return _normalize(node, x, leading, centered=False).cast(scale.dtype) * scale
 
 
-def _channels(x: Expr) -> int:
+def _channels(x: Expr) -> Size:
     expect(x.rank >= 2, f"its input needs a batch and channels, got {list(x.shape)}")
     return x.shape[1]
 
 
 @rule("InstanceNormalization", "GroupNormalization")
 def group_normalization(node: Node, x: Expr, scale: Expr, bias: Expr) -> Expr:
-    groups = node.integer("num_groups", _channels(x))
-    expect(groups > 0 and x.shape[1] % groups == 0, f"{groups} groups must divide the channels")
+    groups = node.integer("num_groups") if node.has("num_groups") else _channels(x)
+    fits = groups > 0 and decide(_channels(x) % groups, 0)
+    expect(fits, f"{groups} groups must divide the channels")
     y = _normalize(node, x, (x.shape[0], groups))
     if node.proto.op_type == "GroupNormalization" and node.version < 21:
         # The first version scales each group, and not each channel.

@@ -6,6 +6,7 @@ from functools import partial
 
 from ....dialects import graph
 from ....dialects.graph.expr import Expr, stack
+from ....support.dims import Span
 from ....support.dtypes import INT64
 from ..node import Node, expect
 from ..regions import loop
@@ -90,12 +91,12 @@ class _Cell:
 
     def _gates(self, x: Expr) -> list[Expr]:
         size, last = self.recurrence.shape[1], x.rank - 1
-        return split_along(x, last, [size] * (x.shape[last] // size))
+        return split_along(x, last, [size] * int(x.shape[last] // size))
 
     def _recur(self, hidden: Expr, first: int, end: int) -> Expr:
         """The hidden state's share of the gates from `first` up to `end`."""
         size = self.recurrence.shape[1]
-        rows = {0: range(first * size, end * size)}
+        rows = {0: Span.between(first * size, end * size)}
         weights = self.recurrence.slice(rows)
         return self.rounded(hidden).matmul(weights, transpose_rhs=True) + self.bias.slice(rows)
 

@@ -7,6 +7,7 @@ from ....dialects import graph
 from ....dialects.graph import Combiner
 from ....dialects.graph.expr import Expr
 from ....dialects.graph.semantics import identity_of
+from ....support.dims import Span
 from ....support.dtypes import BOOL, DTYPES, FLOAT64, INT64, is_float
 from ..node import Node
 from ..rules import rule
@@ -74,7 +75,7 @@ def cumulate(node: Node, x: Expr, _axis: Expr) -> Expr:
     x = x.flip(axis) if node.flag("reverse") else x
     if node.flag("exclusive"):
         first = x.like(identity_of(combiner, x.dtype))
-        x = x.pad(axis, (1, 0), first).slice({axis: range(x.shape[axis])})
+        x = x.pad(axis, (1, 0), first).slice({axis: Span(0, x.shape[axis])})
     y = x.wrap(graph.ScanOp(combiner, x.value, axis))
     return y.flip(axis) if node.flag("reverse") else y
 

@@ -10,14 +10,20 @@ import numpy as np
 
 from ....dialects import graph
 from ....dialects.graph.expr import Expr
+from ....dialects.graph.ops.base import same_shape
+from ....dialects.graph.semantics import identity_of
+from ....support.dims import Dim, Size, Undecided, decide, exactly, greatest, lower, surely, upper
 from ....support.dtypes import FLOAT32, INT64, DType, is_float, is_integer
 from ....support.errors import UnsupportedError
-from ..node import Node, expect
+from ..node import Node, expect, whole
 from ..rules import rule
 from .shape import distinct_axes, reflected, repeat
 from .windows import biased, stated_windows
 
 _MAX_TAPS = 1024
+
+_MAX_OPEN_STRETCH = 16
+"""The most that antialiasing may shrink an open axis. Every size pays for the taps of the worst."""
 
 Taps = Iterable[tuple[Expr, Expr]]
 """The position and the weight of each sample that goes into an interpolated value."""
@@ -34,18 +40,22 @@ def _total(terms: list[Expr]) -> Expr:
 def _saturated(y: Expr, dtype: DType) -> Expr:
     """A cast that clamps to the range of an integer type, as cubic filters overshoot at edges."""
     if is_integer(dtype) and y.dtype != dtype:
-        low, high = np.iinfo(dtype.name).min, np.iinfo(dtype.name).max
+        low, high = (identity_of(end, dtype) for end in (graph.Combiner.MAX, graph.Combiner.MIN))
         # The largest of the wide integers would round up, and out of their range.
-        y = y.clip(low, floor(np.nextafter(np.float32(high + 1), np.float32(0))))
+        y = y.clip(low, floor(np.nextafter(np.array(high + 1, FLOAT32), 0, dtype=FLOAT32).item()))
     return y.cast(dtype)
 
 
 @dataclass(frozen=True)
 class _Filter:
-    """An interpolation filter: linear, or cubic with a coefficient. A `stretch` antialiases."""
+    """An interpolation filter: linear, or cubic with a coefficient.
+
+    A `stretch` antialiases. If only a run can tell it, it is a bound, and `shrink` is its inverse.
+    """
 
     cubic: float | None
     stretch: float = 1
+    shrink: Expr | None = None
 
     def _weight(self, distance: Expr) -> Expr:
         if (a := self.cubic) is None:
@@ -59,31 +69,55 @@ class _Filter:
         expect(2 * radius <= _MAX_TAPS, f"antialiasing may blend at most {_MAX_TAPS} samples")
         for offset in range(1 - radius, radius + 1):
             position = below + offset
-            yield position, self._weight(abs(position - places).scaled(1 / self.stretch))
+            distance = (position - places).apply(graph.AbsOp)
+            distance = distance * self.shrink if self.shrink else distance.scaled(1 / self.stretch)
+            yield position, self._weight(distance)
 
 
 @dataclass(frozen=True)
 class _Axis:
     """The change that Resize makes to one axis, and the maps from new positions to old ones."""
 
-    old: int
-    new: int
-    scale: float
+    old: Size
+    new: Size
+    scale: float | Expr
     start: float = 0
     end: float = 1
+
+    def unless_single(self, several: Callable[[], Expr], single: Callable[[], Expr]) -> Expr:
+        """One of two maps, by whether the result has more than one position."""
+        if surely(2, self.new) or surely(self.new, 1):
+            return several() if self.new > 1 else single()
+        places = several()
+        return places.where(places.like(self.new) > 1, single())
 
     def half_pixel(self, i: Expr) -> Expr:
         return (i + 0.5) / self.scale - 0.5
 
     def symmetric(self, i: Expr) -> Expr:
-        return self.half_pixel(i) + (self.old - self.new / self.scale) / 2
+        if isinstance(self.old, int) and isinstance(self.new, int):
+            return self.half_pixel(i) + (self.old - self.new / self.scale) / 2
+        return self.half_pixel(i) + (i.like(self.old) - i.like(self.new) / self.scale) / 2
+
+    def pytorch(self, i: Expr) -> Expr:
+        return self.unless_single(lambda: self.half_pixel(i), lambda: i)
+
+    def tensorflow(self, i: Expr) -> Expr:
+        places = (i + 0.5) / self.scale
+        # An axis that keeps its size is left alone, and only this map would move it.
+        return places.unless(self.scale.eq(1), i) if isinstance(self.scale, Expr) else places
 
     def corners(self, i: Expr) -> Expr:
-        return i * (self.old - 1) / max(self.new - 1, 1)
+        return i * (self.old - 1) / greatest(self.new - 1, 1)
 
     def cropped(self, i: Expr) -> Expr:
-        start = self.start if self.new > 1 else (self.start + self.end) / 2
-        return self.corners(i * (self.end - self.start)) + start * (self.old - 1)
+        def offset(start: float) -> Expr:
+            last = self.old - 1
+            return i.like(start * last) if isinstance(last, int) else i.like(last) * start
+
+        middle = (self.start + self.end) / 2
+        places = self.corners(i * (self.end - self.start))
+        return places + self.unless_single(lambda: offset(self.start), lambda: offset(middle))
 
 
 _TRANSFORMS: dict[str, Callable[[_Axis, Expr], Expr]] = {
@@ -91,11 +125,18 @@ _TRANSFORMS: dict[str, Callable[[_Axis, Expr], Expr]] = {
     "asymmetric": lambda axis, i: i / axis.scale,
     "half_pixel": _Axis.half_pixel,
     "half_pixel_symmetric": _Axis.symmetric,
-    "pytorch_half_pixel": lambda axis, i: axis.half_pixel(i) if axis.new > 1 else i,
+    "pytorch_half_pixel": _Axis.pytorch,
     "tf_crop_and_resize": _Axis.cropped,
-    "tf_half_pixel_for_nn": lambda axis, i: (i + 0.5) / axis.scale,
+    "tf_half_pixel_for_nn": _Axis.tensorflow,
 }
 """The map from a position in the result to one in the input, for each coordinate mode."""
+
+_CENTERED = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel")
+_REPEATING = {
+    *product(("asymmetric", "tf_half_pixel_for_nn"), ["floor"]),
+    *product(_CENTERED, ("round_prefer_ceil", "round_prefer_floor")),
+}
+"""The coordinate modes and roundings by which a whole scale repeats each element."""
 
 _ROUNDINGS: dict[str, Callable[[Expr], Expr]] = {
     "ceil": lambda x: x.apply(graph.CeilOp),
@@ -105,48 +146,77 @@ _ROUNDINGS: dict[str, Callable[[Expr], Expr]] = {
 }
 
 
-def _resized_axes(node: Node, x: Expr, is_cropped: bool) -> dict[int, _Axis]:
+def _scaled_size(node: Node, size: Size, scale: float) -> Size:
+    # Rounding the product to f32 makes 0.7 of 10 the 7 that was meant.
+    if isinstance(size, int):
+        return floor(np.float32(size * scale))
+    return whole(node.elements(_floor(node.constant(size, FLOAT32) * scale), "its size")[0])
+
+
+def _ratio(node: Node, old: Size, new: Size, real: DType) -> float | Expr:
+    if isinstance(old, int) and isinstance(new, int):
+        return new / old if old else 1
+    if isinstance(factor := exactly(new, old), int):
+        return factor
+    return node.constant(new, real) / greatest(old, 1)
+
+
+def _resized_axes(node: Node, x: Expr, is_cropped: bool, real: DType) -> dict[int, _Axis]:
     axes = distinct_axes(node.integers("axes", range(x.rank)), x.rank)
-    old, new, scales = (
-        [x.shape[axis] for axis in axes],
-        node.integers("sizes", []),
-        node.reals("scales"),
-    )
-    expect(bool(new) != bool(scales), "it needs either scales or sizes")
-    expect(len(new or scales) == len(axes), f"it needs {len(axes)} scales or sizes")
-    expect(min(scales or [1]) > 0, f"its scales must be positive, got {scales}")
+    old, new, stated = [x.shape[a] for a in axes], node.sizes("sizes", []), node.reals("scales")
+    expect(bool(new) != bool(stated), "it needs either scales or sizes")
+    expect(len(new or stated) == len(axes), f"it needs {len(axes)} scales or sizes")
+    expect(min(stated or [1]) > 0, f"its scales must be positive, got {stated}")
     roi = (node.reals("roi") if is_cropped else []) or [0] * len(axes) + [1] * len(axes)
     expect(len(roi) == 2 * len(axes), f"its roi must have {2 * len(axes)} elements")
-    if scales:
-        # Rounding the product to f32 makes 0.7 of 10 the 7 that was meant.
-        new = [floor(np.float32(size * scale)) for size, scale in zip(old, scales, strict=True)]
+    policies = {"stretch": None, "not_larger": min, "not_smaller": max}
+    scales: Sequence[float | Expr] = stated
+    if stated:
+        new = [_scaled_size(node, size, scale) for size, scale in zip(old, stated, strict=True)]
+    elif choose := node.choice("keep_aspect_ratio_policy", policies, "stretch"):
+        scale = choose(int(b) / int(a) if a else 1 for a, b in zip(old, new, strict=True))
+        scales, new = [scale] * len(axes), [floor(int(size) * scale + 0.5) for size in old]
     else:
-        scales = [after / before if before else 1 for before, after in zip(old, new, strict=True)]
-        policies = {"stretch": None, "not_larger": min, "not_smaller": max}
-        if choose := node.choice("keep_aspect_ratio_policy", policies, "stretch"):
-            scales = [choose(scales)] * len(axes)
-            new = [floor(size * scales[0] + 0.5) for size in old]
+        scales = [_ratio(node, a, b, real) for a, b in zip(old, new, strict=True)]
     return dict(zip(axes, map(_Axis, old, new, scales, roi, roi[len(axes) :]), strict=True))
 
 
 def _nearest(node: Node, x: Expr, axis: int, change: _Axis, places: Expr) -> Expr:
     # Before `nearest_mode` was an attribute, it depended on the direction.
-    rounding = node.choice("nearest_mode", _ROUNDINGS, "ceil" if change.scale < 1 else "floor")
+    default = "ceil" if not isinstance(change.scale, Expr) and change.scale < 1 else "floor"
+    rounding = node.choice("nearest_mode", _ROUNDINGS, default)
     indices = rounding(places).clip(0, change.old - 1).cast(INT64)
-    known, count = node.importer.evaluate(indices), max(change.new // max(change.old, 1), 1)
-    if isinstance(known, np.ndarray) and np.array_equal(known, np.arange(change.old).repeat(count)):
+    if isinstance(change.old, int) and isinstance(change.new, int):
+        known, count = node.importer.evaluate(indices), max(change.new // max(change.old, 1), 1)
+        repeated = np.arange(change.old).repeat(count) if isinstance(known, np.ndarray) else None
+        repeats = repeated is not None and np.array_equal(np.asarray(known), repeated)
+    else:
+        mode = node.text("coordinate_transformation_mode", "asymmetric")
+        count = exactly(change.new, change.old) or 0
+        repeats = count == change.scale and (mode, node.text("nearest_mode", default)) in _REPEATING
+    if repeats:
         return repeat(x, [count if other == axis else 1 for other in range(x.rank)], whole=False)
     return x.gather([indices], axis)
 
 
-def _interpolate(node: Node, x: Expr, axis: int, change: _Axis, places: Expr) -> Expr:
+def _filter(node: Node, change: _Axis) -> _Filter:
     cubic = node.real("cubic_coeff_a") if node.text("mode") == "cubic" else None
-    stretch = max(1 / change.scale, 1) if node.flag("antialias") else 1
-    positions, weights = zip(*_Filter(cubic, stretch).taps(places), strict=True)
+    if not node.flag("antialias"):
+        return _Filter(cubic)
+    if not isinstance(change.scale, Expr):
+        return _Filter(cubic, max(1 / change.scale, 1))
+    if (stretch := max(upper(change.old) / max(lower(change.new), 1), 1)) > _MAX_OPEN_STRETCH:
+        raise Undecided(change.new if isinstance(change.new, Dim) else change.old, "value")
+    return _Filter(cubic, stretch, change.scale.minimum(1))
+
+
+def _interpolate(node: Node, x: Expr, axis: int, change: _Axis, places: Expr) -> Expr:
+    blend = _filter(node, change)
+    positions, weights = zip(*blend.taps(places), strict=True)
     inside = [position.clip(0, change.old - 1) for position in positions]
     if node.flag("exclude_outside"):
         weights = [w.where(a.eq(b), 0) for w, a, b in zip(weights, positions, inside, strict=True)]
-    if node.flag("exclude_outside") or stretch != 1:
+    if node.flag("exclude_outside") or blend.stretch != 1:
         total = _total(list(weights))
         weights = [weight / total for weight in weights]
     samples = [x.gather([position.cast(INT64)], axis) for position in inside]
@@ -161,7 +231,7 @@ def resize(node: Node, x: Expr, *_settings: Expr | None) -> Expr:
     real = x.widen().dtype if is_float(x.dtype) and not is_nearest else FLOAT32
     y = x if is_nearest else x.cast(real)
     within: list[Expr] = []
-    for axis, change in _resized_axes(node, x, is_cropped).items():
+    for axis, change in _resized_axes(node, x, is_cropped, real).items():
         if change == _Axis(change.old, change.old, 1):
             continue
         places = transform(change, x.iota(change.new).cast(real))
@@ -176,12 +246,12 @@ def resize(node: Node, x: Expr, *_settings: Expr | None) -> Expr:
     return _saturated(y, x.dtype)
 
 
-def _mirrored(places: Expr, size: int, at_centers: bool) -> Expr:
+def _mirrored(places: Expr, size: Size, at_centers: bool) -> Expr:
     """Reflects positions at the centres of the outermost samples, or else at their outer edges."""
     return reflected(places, size) if at_centers else reflected(places + 0.5, size + 1) - 0.5
 
 
-def _tap(position: Expr, weight: Expr, size: int, zeros: bool) -> tuple[Expr, Expr]:
+def _tap(position: Expr, weight: Expr, size: Size, zeros: bool) -> tuple[Expr, Expr]:
     """A sample's index, clamped to the axis, and its weight.
 
     With `zeros`, the weight is 0 beyond the axis, and at a position that is NaN.
@@ -206,13 +276,13 @@ def _corners(source: Expr, leading: Sequence[Expr], axes: Sequence[Taps]) -> lis
 @rule("GridSample")
 def grid_sample(node: Node, x: Expr, grid: Expr) -> Expr:
     rank, aligned = x.rank - 2, node.flag("align_corners")
-    fits = rank > 0 and grid.rank == x.rank and grid.shape[-1] == rank
+    fits = rank > 0 and grid.rank == x.rank and decide(grid.shape[-1], rank)
     expect(fits, f"its grid {list(grid.shape)} does not fit its input {list(x.shape)}")
     mode = node.keyword("mode", "linear", "bilinear", "nearest", "cubic", "bicubic")
     padding = node.keyword("padding_mode", "zeros", "border", "reflection")
     source = (x.widen() if is_float(x.dtype) else x.cast(FLOAT32)).move_axis(1, x.rank - 1)
 
-    def taps(axis: int, size: int) -> Taps:
+    def taps(axis: int, size: Size) -> Taps:
         unit = (grid.at(rank + 1, rank - 1 - axis).cast(source.dtype) + 1) * 0.5
         places = unit * (size - 1) if aligned else unit * size - 0.5
         if mode == "nearest":
@@ -231,7 +301,7 @@ def grid_sample(node: Node, x: Expr, grid: Expr) -> Expr:
 
 @rule("RoiAlign")
 def roi_align(node: Node, x: Expr, boxes: Expr, images: Expr) -> Expr:
-    fits = x.rank == 4 and images.rank == 1 and boxes.shape == (images.size, 4)
+    fits = x.rank == 4 and images.rank == 1 and same_shape(boxes.shape, (images.size, 4))
     expect(fits, "it needs images with 4 axes, and 4 coordinates and an image for each region")
     if (ratio := node.integer("sampling_ratio")) <= 0:
         raise UnsupportedError("a count of samples that follows the data needs a sampling_ratio")
@@ -272,7 +342,7 @@ def deformable_conv(
     sets, groups = node.integer("offset_group"), node.integer("group")
     result = [w.output_size(size, n) for w, size, n in zip(windows, field, sizes, strict=True)]
     wanted = (batch, sets * count * rank, *result)
-    expect(offsets.shape == wanted, f"its offsets must have shape {list(wanted)}")
+    expect(same_shape(offsets.shape, wanted), f"its offsets must have shape {list(wanted)}")
     offsets = offsets.widen().reshape(batch, sets, count, rank, *result)
 
     # The samples' axes are the image, the set of offsets, the kernel's tap, and the result's own.

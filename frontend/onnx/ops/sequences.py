@@ -49,10 +49,10 @@ def erase(node: Node, sequence: Tensors, _at: Expr | None = None) -> Tensors:
 
 @rule("SplitToSequence")
 def split_to_sequence(node: Node, x: Expr, split: Expr | None = None) -> Tensors:
-    axis, sizes = x.axis(node.integer("axis")), node.integers("split", [1])
+    axis, sizes = x.axis(node.integer("axis")), node.sizes("split", [1])
     if split is None or split.rank == 0:
         expect(sizes[0] > 0, "the size of its pieces must be positive")
-        whole, rest = divmod(x.shape[axis], sizes[0])
+        whole, rest = int(x.shape[axis] // sizes[0]), x.shape[axis] % sizes[0]
         if whole >= MAX_SEQUENCE:
             raise UnsupportedError(f"a sequence has under {MAX_SEQUENCE:,} tensors, got {whole:,}")
         sizes = sizes * whole + [rest] * (rest > 0)

@@ -169,14 +169,14 @@ def take_slice(node: Node, x: Expr, *_bounds: Expr | None) -> Expr:
     return x.slice({axis: _sliced(x.shape[axis], a, b, step) for axis, a, b, step in bounds})
 
 
-def reflected(positions: Expr, size: int) -> Expr:
+def reflected(positions: Expr, size: Size) -> Expr:
     """Positions folded into an axis of this size, by reflection at its first and last element."""
-    period = max(2 * size - 2, 1)
+    period = greatest(2 * size - 2, 1)
     phase = abs(positions).rem(period)
     return phase.minimum(period - phase)
 
 
-_BORDERS: dict[str, Callable[[Expr, int], Expr]] = {
+_BORDERS: dict[str, Callable[[Expr, Size], Expr]] = {
     "edge": lambda positions, size: positions.clip(0, size - 1),
     "reflect": reflected,
     "wrap": floor_mod,
@@ -192,17 +192,17 @@ def pad(
     fill: Expr | None = None,
     _axes: Expr | None = None,
 ) -> Expr:
-    mode, pads = node.keyword("mode", "constant", *_BORDERS), node.integers("pads")
+    mode, pads = node.keyword("mode", "constant", *_BORDERS), node.sizes("pads")
     axes = distinct_axes(node.integers("axes", range(x.rank)), x.rank)
     expect(len(pads) == 2 * len(axes), f"it needs {2 * len(axes)} pads, got {pads}")
     fill = fill.reshape() if fill and fill.size else x.like(node.real("value", 0))
     for axis, low, high in zip(axes, pads, pads[len(axes) :], strict=False):
-        ends, length = (max(low, 0), max(high, 0)), x.shape[axis] + low + high
+        ends, length = (greatest(low, 0), greatest(high, 0)), x.shape[axis] + low + high
         expect(length >= 0, f"its pads {pads} remove more than all of {list(x.shape)}")
         if mode == "constant":
-            x = x.pad(axis, ends, fill).slice({axis: range(ends[0] - low, ends[0] - low + length)})
+            x = x.pad(axis, ends, fill).slice({axis: Span(ends[0] - low, length)})
             continue
-        x = x.slice({axis: range(ends[0] - low, x.shape[axis] + min(high, 0))})
+        x = x.slice({axis: Span(ends[0] - low, greatest(length - sum(ends), 0))})
         if any(ends):
             expect(x.shape[axis], f"an empty axis cannot be padded in {mode} mode")
             x = x.gather([_BORDERS[mode](x.iota(length) - ends[0], x.shape[axis])], axis)

@@ -4,6 +4,7 @@ from math import tau
 
 from ....dialects import graph
 from ....dialects.graph.expr import Expr, stack
+from ....support.dims import Size, Span, least
 from ....support.dtypes import FLOAT64
 from ....support.errors import UnsupportedError
 from ..node import Node, expect
@@ -16,19 +17,25 @@ MAX_LENGTH = 8192
 
 def _parts(x: Expr) -> list[Expr]:
     """The real part, and the imaginary one if there is one."""
-    expect(x.rank >= 2 and x.shape[-1] in (1, 2), "its input's last axis must have size 1 or 2")
+    expect(
+        x.rank >= 2 and int(x.shape[-1]) in (1, 2), "its input's last axis must have size 1 or 2"
+    )
     return [x.cast(FLOAT64).at(x.rank - 1, part) for part in range(x.shape[-1])]
 
 
-def _transform(parts: list[Expr], length: int, bins: int, inverse: bool) -> list[Expr]:
+def _over(number: float, length: Size, like: Expr) -> float | Expr:
+    return number / length if isinstance(length, int) else number / like.like(length)
+
+
+def _transform(parts: list[Expr], length: Size, bins: Size, inverse: bool) -> list[Expr]:
     """The first bins of the last axis's spectrum, unscaled. Missing samples are zero."""
     expect(length > 0, "its length must be positive")
     if length > MAX_LENGTH:
         raise UnsupportedError(f"a transform may have at most {MAX_LENGTH} samples, got {length}")
-    samples, last = min(parts[0].shape[-1], length), parts[0].rank - 1
-    real, *imaginary = (part.slice({last: range(samples)}) for part in parts)
+    samples, last = least(parts[0].shape[-1], length), parts[0].rank - 1
+    real, *imaginary = (part.slice({last: Span(0, samples)}) for part in parts)
     turns = (real.iota(samples).along(0, 2) * real.iota(bins)).rem(length).cast(FLOAT64)
-    angles = turns * ((tau if inverse else -tau) / length)
+    angles = turns * _over(tau if inverse else -tau, length, turns)
     cos, sin = (angles.apply(graph.CosOp), angles.apply(graph.SinOp))
     result = [product(real, cos), product(real, sin)]
     for part in imaginary:
@@ -42,7 +49,7 @@ def dft(node: Node, x: Expr, length: Expr | None = None, _axis: Expr | None = No
     expect(axis <= last, "its axis must not be the last")
     parts, given = [part.move_axis(axis, last) for part in _parts(x)], x.shape[axis]
     inverse, onesided = node.flag("inverse"), node.flag("onesided")
-    size = node.single("dft_length") if length else 2 * given - 2 if inverse and onesided else given
+    size = node.size("dft_length") if length else 2 * given - 2 if inverse and onesided else given
     if inverse and onesided:
         # A bin stands for its mirror image too, unless it is its own.
         twice = parts[0].iota(given) * 2
@@ -50,20 +57,17 @@ def dft(node: Node, x: Expr, length: Expr | None = None, _axis: Expr | None = No
         result = _transform([part * copies for part in parts], size, size, inverse)[:1]
     else:
         result = _transform(parts, size, size // 2 + 1 if onesided else size, inverse)
-    return (
-        stack(result, last + 1)
-        .scaled(1 / size if inverse else 1)
-        .move_axis(last, axis)
-        .cast(x.dtype)
-    )
+    y = stack(result, last + 1)
+    y = y * _over(1, size, y) if inverse and size != 1 else y
+    return y.move_axis(last, axis).cast(x.dtype)
 
 
 @rule("STFT")
 def stft(
     node: Node, x: Expr, _step: Expr, window: Expr | None = None, length: Expr | None = None
 ) -> Expr:
-    parts, step = _parts(x) if x.rank == 3 else [x.cast(FLOAT64)], node.single("frame_step")
-    size = node.single("frame_length") if length else window.size if window else x.shape[1]
+    parts, step = _parts(x) if x.rank == 3 else [x.cast(FLOAT64)], node.size("frame_step")
+    size = node.size("frame_length") if length else window.size if window else x.shape[1]
     expect(step > 0 and size <= x.shape[1], "its frames must advance, and fit in the signal")
     places = x.iota((x.shape[1] - size) // step + 1).along(0, 2) * step + x.iota(size)
     frames = [part.gather([places], 1) for part in parts]

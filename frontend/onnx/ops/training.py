@@ -5,12 +5,22 @@ from math import prod
 from ....dialects import graph
 from ....dialects.exchange import HostLoadOp
 from ....dialects.graph.expr import Expr
+from ....dialects.graph.ops.base import same_shape
 from ....dialects.names import node_location
 from ....passes.analysis.matching import origin_of
+from ....support.dims import Size
+from ....support.dtypes import FLOAT64
 from ..node import Node, expect
 from ..rules import rule
 from .indexing import take_along
 from .normalization import moments
+
+
+def _unbiased(variance: Expr, count: Size) -> Expr:
+    if isinstance(count, int):
+        return variance * (count / (count - 1))
+    wide = variance.wrap(variance.emit.constant(count, FLOAT64))
+    return variance * (wide / (wide - 1)).cast(variance.dtype)
 
 
 @rule("BatchNormalization")
@@ -30,7 +40,7 @@ def batch_normalization(
         count, momentum = prod(x.shape[axis] for axis in axes), node.real("momentum")
         # PyTorch keeps the unbiased variance, and ONNX's own output the biased one.
         expect(not states or count > 1, "its statistics need over one value for each channel")
-        observed = average, variance * (count / (count - 1)) if states else variance
+        observed = average, _unbiased(variance, count) if states else variance
         before = [importer.statistics.latest(state) for state in states] or running
         running = [
             (old.cast(new.dtype) * momentum + new * (1 - momentum)).cast(old.dtype)
@@ -52,7 +62,8 @@ def batch_normalization(
 def _counted(node: Node, x: Expr, labels: Expr) -> Expr | None:
     """The mask of the labels that are not ignored, or None if the node ignores none."""
     wanted = (*x.shape[:1], *x.shape[2:])
-    expect(labels.shape == wanted, f"labels must have shape {[*wanted]}, got {[*labels.shape]}")
+    fits = same_shape(labels.shape, wanted)
+    expect(fits, f"labels must have shape {[*wanted]}, got {[*labels.shape]}")
     return labels.ne(node.integer("ignore_index")) if node.has("ignore_index") else None
 
 

@@ -9,13 +9,15 @@ import numpy as np
 from ....dialects import graph
 from ....dialects.graph import Combiner, Window
 from ....dialects.graph.expr import Expr
-from ....dialects.graph.ops.base import broadcast_shapes
+from ....dialects.graph.ops.base import broadcast_shapes, same_shape
 from ....dialects.graph.window import Ends
+from ....support.dims import Dim, Size, Span, greatest, is_static, least
 from ....support.dtypes import Shape
 from ....support.errors import UnsupportedError
 from ....support.sizes import round_up
 from ..node import Node, expect
 from ..rules import rule
+from ..size_arithmetic import first_question
 from .elementwise import root
 
 
@@ -25,7 +27,7 @@ def _per_axis(node: Node, name: str, count: int, default: int) -> list[int]:
     return values
 
 
-def stated_windows(node: Node, field: Shape, taps: Sequence[int]) -> list[Window]:
+def stated_windows(node: Node, field: Shape, taps: Sequence[Size]) -> list[Window]:
     rank = len(field)
     expect(rank and len(taps) == rank, f"its kernel {list(taps)} must fit the field {list(field)}")
     pads = _per_axis(node, "pads", 2 * rank, 0)
@@ -42,18 +44,20 @@ def _auto_pad(node: Node) -> str:
     return node.keyword("auto_pad", *words) if node.text("auto_pad", "") else "NOTSET"
 
 
-def _halves(total: int, mode: str) -> Ends:
+def _halves(total: Size, mode: str) -> Ends:
     less, more = total // 2, total - total // 2
     return (less, more) if mode == "SAME_UPPER" else (more, less)
 
 
-def _windows(node: Node, field: Shape, taps: Sequence[int]) -> list[Window]:
+def _windows(node: Node, field: Shape, taps: Sequence[Size]) -> list[Window]:
     mode = _auto_pad(node)
 
-    def padded(window: Window, size: int, count: int) -> Window:
-        last_start = (size - 1) // window.stride * window.stride
-        total = max(last_start + window.kernel_size(count) - size, 0)
-        return replace(window, pad=(0, 0) if mode == "VALID" else _halves(total, mode))
+    def padded(window: Window, size: Size, count: Size) -> Window:
+        last_start, reach = (size - 1) // window.stride * window.stride, window.kernel_size(count)
+        low, high = _halves(greatest(last_start + reach - size, 0), mode)
+        # Padding that no window reaches is harmless, and makes the result's size a plain quotient.
+        high = reach - 1 - low if isinstance(size, Dim) else high
+        return replace(window, pad=(0, 0) if mode == "VALID" else (low, high))
 
     windows = stated_windows(node, field, taps)
     return windows if mode == "NOTSET" else list(map(padded, windows, field, taps))
@@ -61,7 +65,8 @@ def _windows(node: Node, field: Shape, taps: Sequence[int]) -> list[Window]:
 
 def convolve(node: Node, x: Expr, kernel: Expr) -> Expr:
     taps = list(kernel.shape[2:])
-    expect(node.integers("kernel_shape", taps) == taps, f"kernel_shape must be {taps}")
+    fits = same_shape(tuple(node.sizes("kernel_shape", taps)), tuple(taps))
+    expect(fits, f"kernel_shape must be {taps}")
     windows = _windows(node, x.shape[2:], taps)
     return x.wrap(graph.ConvOp(x.value, kernel.value, windows, node.integer("group")))
 
@@ -86,14 +91,15 @@ def conv_transpose(node: Node, x: Expr, kernel: Expr, bias: Expr | None = None) 
         full = (field[axis] - 1) * stated.stride + reach + extras[axis]
         if wanted or mode.startswith("SAME"):
             excess = full - (wanted[axis] if wanted else field[axis] * stated.stride)
-            crop = _halves(excess, mode) if excess >= 0 else (0, excess)
+            before, after = _halves(greatest(excess, 0), mode)
+            crop = before, after + least(excess, 0)
         low, high = reach - 1 - crop[0], reach - 1 - crop[1] + extras[axis]
         window = Window(
             dilation=stated.stride,
-            pad=(max(low, 0), max(high, 0)),
+            pad=(greatest(low, 0), greatest(high, 0)),
             kernel_dilation=stated.kernel_dilation,
             kernel_flip=True,
-            output_truncate=(max(-low, 0), max(-high, 0)),
+            output_truncate=(greatest(-low, 0), greatest(-high, 0)),
         )
         windows.append(window)
     expect(groups > 0, "its group must be positive")
@@ -106,16 +112,18 @@ def conv_transpose(node: Node, x: Expr, kernel: Expr, bias: Expr | None = None) 
     return biased(x.wrap(graph.ConvOp(x.value, kernel.value, windows, groups)), bias)
 
 
-def _covering(window: Window, size: int, taps: int) -> Window:
+def _covering(window: Window, size: Size, taps: int) -> Window:
     """The window for `ceil_mode`, padded for a last position that overhangs the input.
 
     That position counts only if it starts before the upper padding.
     """
     (low, high), reach, stride = window.pad, window.kernel_size(taps), window.stride
+    if isinstance(size, Dim):
+        return replace(window, pad=(low, least(high + stride, reach) - 1))
     last_start = round_up(low + size + high - reach, stride)
     if last_start < low + size:
-        return replace(window, pad=(low, max(last_start + reach - low - size, high)))
-    return replace(window, pad=(low, max(last_start - stride + reach - low - size, 0)))
+        return replace(window, pad=(low, greatest(last_start + reach - low - size, high)))
+    return replace(window, pad=(low, greatest(last_start - stride + reach - low - size, 0)))
 
 
 class _Pool:
@@ -124,7 +132,8 @@ class _Pool:
     def __init__(self, node: Node, x: Expr):
         self.taps, field = node.integers("kernel_shape"), x.shape[2:]
         self.stated = self.windows = _windows(node, field, self.taps)
-        if node.flag("ceil_mode"):
+        # Windows that are padded to the same size cover an open axis as they are.
+        if node.flag("ceil_mode") and (is_static(field) or not _auto_pad(node).startswith("SAME")):
             self.windows = list(map(_covering, self.stated, field, self.taps))
 
     def __call__(self, combiner: Combiner, x: Expr) -> Expr:
@@ -132,10 +141,11 @@ class _Pool:
 
     def counts(self, x: Expr, with_padding: bool) -> Expr:
         """The number of elements that each window averages. An overhang never counts."""
-        field: list[int] = []
+        field: list[Size] = []
         windows: list[Window] = []
         for size, stated, window in zip(x.shape[2:], self.stated, self.windows, strict=True):
-            low, high = map(min, stated.pad, window.pad) if with_padding else (0, 0)
+            ends = zip(stated.pad, window.pad, strict=True)
+            low, high = (least(a, b) for a, b in ends) if with_padding else (0, 0)
             field.append(low + size + high)
             windows.append(replace(window, pad=(window.pad[0] - low, window.pad[1] - high)))
         if not any(any(window.pad) for window in windows):
@@ -155,7 +165,7 @@ class _Pool:
         for number in reversed(range(prod(self.taps))):
             tap = map(int, np.unravel_index(number, self.taps))
             met = {
-                axis: range(at * w.kernel_dilation, x.shape[axis], w.stride)[: y.shape[axis]]
+                axis: Span(at * w.kernel_dilation, y.shape[axis], w.stride)
                 for axis, (at, w) in enumerate(zip(tap, self.windows, strict=True), 2)
             }
             place, element = places.slice(met), x.slice(met)
@@ -175,6 +185,8 @@ def average_pool(node: Node, x: Expr) -> Expr:
     pool, wide = _Pool(node, x), x.widen()
     overhung = [w for w, s in zip(pool.windows, pool.stated, strict=True) if w.pad[1] > s.pad[1]]
     if node.flag("count_include_pad") and any(w.kernel_dilation > 1 for w in overhung):
+        if question := first_question(x.shape[2:]):
+            raise question
         raise UnsupportedError(
             "ONNX and onnxruntime disagree on whether count_include_pad counts what a dilated "
             "window overhangs in ceil_mode; state that padding in pads instead"
@@ -203,21 +215,21 @@ def max_unpool(node: Node, x: Expr, places: Expr, _shape: Expr | None = None) ->
     field, taps = x.shape[2:], node.integers("kernel_shape")
     axes = zip(field, taps, stated_windows(node, field, taps), strict=True)
     sizes = [(size - 1) * w.stride + count - sum(w.pad) for size, count, w in axes]
-    shape = node.integers("output_shape", [*x.shape[:2], *sizes])
+    shape = node.sizes("output_shape", [*x.shape[:2], *sizes])
     return x.like(0, [prod(shape)]).scatter([places], 0, x).reshape(*shape)
 
 
 @rule("Col2Im")
 def columns_to_image(node: Node, x: Expr, _image: Expr, _block: Expr) -> Expr:
-    field, taps = tuple(node.integers("image_shape")), node.integers("block_shape")
+    field, taps = tuple(node.sizes("image_shape")), node.integers("block_shape")
     windows, rank = stated_windows(node, field, taps), len(field)
     places: list[Expr] = []
-    kept: dict[int, range] = {}
-    padded: list[int] = []
+    kept: dict[int, Span] = {}
+    padded: list[Size] = []
     for axis, (size, count, w) in enumerate(zip(field, taps, windows, strict=True)):
         starts = x.iota(w.output_size(size, count)).along(rank + axis, 2 * rank) * w.stride
         places.append(x.iota(count).along(axis, 2 * rank) * w.kernel_dilation + starts)
-        kept[2 + axis] = range(w.pad[0], w.pad[0] + size)
+        kept[2 + axis] = Span(w.pad[0], size)
         padded.append(w.input_size(size))
     leading = x.shape[0], x.shape[1] // prod(taps)
     columns = x.reshape(*leading, *broadcast_shapes([place.shape for place in places]))

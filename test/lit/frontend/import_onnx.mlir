@@ -3,6 +3,7 @@
 // RUN: abele-opt %t/dense.onnx -p 'import-onnx{shapes="x:5x2"}' | filecheck %s --check-prefixes DENSE,WHOLE
 // RUN: abele-opt %t/dense.onnx -p 'import-onnx{shapes="x:5x2" fetch="sum"}' | filecheck %s --check-prefixes DENSE,FETCH
 // RUN: abele-opt %t/flatten.onnx -p 'import-onnx{shapes="x:2x3x4 extra:1=1"}' | filecheck %s --check-prefix FLATTEN
+// RUN: abele-opt %t/scale.onnx -p 'import-onnx{shapes="x:batch[1:8]x(2 * n[0:64] + 1)"}' | filecheck %s --check-prefix OPEN
 // RUN: abele-opt %t/dropout.onnx -p 'import-onnx{mode=training}' | filecheck %s --check-prefix TRAINING
 // RUN: abele-opt %t/dropout.onnx -p 'import-onnx{mode=evaluation}' | filecheck %s --check-prefix EVALUATION
 // RUN: abele-opt %t/dropout.onnx -p import-onnx | filecheck %s --check-prefix INFERENCE
@@ -46,6 +47,25 @@ flatten (float[N, 3, 4] x, int64[1] extra) => (float[N, A, B] y) {
   rest = Constant<value_ints = [-1]>()
   sizes = Concat<axis = 0>(batch, rest, extra)
   y = Reshape(x, sizes)
+}
+
+// -----
+
+// Open sizes fold into the shapes that need them. As data they are a graph.sizes.
+// OPEN-DAG:  #[[X:.+]] = #graph.dims<batch[1:8], 2 * n[0:64] + 1>
+// OPEN-DAG:  #[[Y:.+]] = #graph.dims<batch[1:8] + 2 * batch[1:8] * n[0:64]>
+// OPEN:      %x = exchange.host_load "x" : tensor<?x?xf32, #[[X]]>
+// OPEN-NEXT: %shape = graph.sizes #[[X]]
+// OPEN-NEXT: %count = graph.reduce prod %shape
+// OPEN-NEXT: %flat = graph.reshape %x {{.+}} -> tensor<?xf32, #[[Y]]>
+// OPEN-NEXT: %real = graph.cast %count
+// OPEN-NEXT: %y = graph.div %flat, %real
+scale (float[A, B] x) => (float[C] y) {
+  shape = Shape(x)
+  count = ReduceProd(shape)
+  flat = Reshape(x, count)
+  real = Cast<to = 1>(count)
+  y = Div(flat, real)
 }
 
 // -----
