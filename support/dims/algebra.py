@@ -348,7 +348,7 @@ def _quotient(a: Size, b: Size) -> Size:
         ends = [x // max(y, 1) for x in (lower(a), upper(a)) for y in (lower(b), upper(b))]
         return _atom(Operator.FLOORDIV, (a, b), min(ends), max(ends))
     # What follows gives one form to all spellings, such as (n - 1) // 2 + 1 and -(-n // 2).
-    if _terms(a)[-1][1] < 0:
+    if next((factor for m, factor in reversed(_terms(a)) if m and factor % b), 0) < 0:
         return -((b - 1 - a) // b)
     whole = _polynomial({m: factor // b for m, factor in _terms(a)})
     if not isinstance(rest := a - whole * b, Dim):
