@@ -11,6 +11,7 @@ from xdsl.ir import Attribute, Block, Operation, Region
 from ...dialects.graph import VariableOp
 from ...dialects.graph.expr import Expr
 from ...dialects.types import tensor_type
+from ...support.dims import Size
 from ...support.dtypes import INT64
 from ...support.errors import Error, UnsupportedError
 from .importer import Importer
@@ -84,7 +85,7 @@ def branch(
     return _finish(importer, scf.IfOp(test, types, Region(blocks[0]), Region(blocks[1])), variables)
 
 
-def loop(importer: Importer, count: int, initial: Sequence[Expr], step: LoopBody) -> list[Expr]:
+def loop(importer: Importer, count: Size, initial: Sequence[Expr], step: LoopBody) -> list[Expr]:
     """Emits an `scf.for`. Gives the last carried values, and then each scan output, stacked."""
     zero = Expr(importer.emit.constant(0, INT64), importer.emit)
     with _new_blocks(1) as (block,), importer.inside(block):
@@ -107,7 +108,7 @@ def loop(importer: Importer, count: int, initial: Sequence[Expr], step: LoopBody
                 argument(before.value.type).value, lambda use: block.is_ancestor(use.operation)
             )
         importer.insert(scf.YieldOp(*(result.value for result in (*results, *updated.values()))))
-    start, end, stride = (arith.ConstantOp(IntegerAttr(n, IndexType())) for n in (0, count, 1))
+    start, end, stride = (arith.ConstantOp(IntegerAttr(n, IndexType())) for n in (0, int(count), 1))
     for bound in (start, end, stride):
         importer.insert(bound)
     stacks = [row.like(0, (count, *row.shape)) for row in emitted]
