@@ -1,10 +1,11 @@
 """The description of a CPU, from which kernels take their vector widths and blocking."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...dialects.graph import PANEL_WIDTH
 from ...runtime.native import host_cpu
 from ...support.dtypes import DType
+from .dots import DOTS, Dot
 
 _MOST_ROWS = 6
 _MOST_PANELS = 4
@@ -12,13 +13,18 @@ _MOST_PANELS = 4
 
 @dataclass(frozen=True)
 class Target:
-    """A CPU and its vector registers. Kernels use generic vectors, so any choice runs correctly."""
+    """A CPU and its vector registers. Kernels use generic vectors, so any choice runs correctly.
+
+    Only dot-product instructions need a feature, without which they abort the process.
+    """
 
     triple: str
     cpu: str
     features: str
     vector_bytes: int
     registers: int
+    modelled: str | None = None
+    """The features of another CPU, whose dot-product instructions plain IR stands in for."""
 
     @staticmethod
     def of(triple: str, cpu: str, features: str) -> "Target":
@@ -33,6 +39,31 @@ class Target:
     @staticmethod
     def host() -> "Target":
         return Target.of(*host_cpu())
+
+    @property
+    def enabled(self) -> frozenset[str]:
+        """The features that choose among dot-product instructions."""
+        features = self.features if self.modelled is None else self.modelled
+        return frozenset(name[1:] for name in features.split(",") if name.startswith("+"))
+
+    def without(self, *prefixes: str) -> "Target":
+        """The CPU less the features whose names start with one of these."""
+        listed = self.features.split(",")
+        masked = [f"-{name[1:]}" for name in listed if name[1:].startswith(prefixes)]
+        # LLVM reads them in order, and a later feature turns on those that it implies.
+        kept = [name for name in listed if not name[1:].startswith(prefixes)]
+        return Target.of(self.triple, self.cpu, ",".join([*kept, *masked]))
+
+    def modelling(self, other: "Target") -> "Target":
+        """This CPU with the blocking of another, and with models of its dot products."""
+        widths = {"vector_bytes": other.vector_bytes, "registers": other.registers}
+        return replace(self, modelled=other.features, **widths)
+
+    def dot(self, first: str, second: str) -> Dot:
+        """The fastest dot product for operands of these types. It may be the portable one."""
+        usable = {"", *self.enabled}
+        dot = next(dot for dot in DOTS if dot.takes(first, second) and dot.feature in usable)
+        return replace(dot, is_modelled=self.modelled is not None and bool(dot.feature))
 
     @property
     def lanes(self) -> int:

@@ -17,10 +17,19 @@ from numba.core.registry import cpu_target
 
 from ..source import Kernel
 from ..target import Target
-from . import arithmetic, memory, micro_kernel, threads, transcendental, winograd, words
+from . import arithmetic, dots, memory, micro_kernel, threads, transcendental, winograd, words
 from .vectors import GLOBALS
 
-INTRINSIC_MODULES = (arithmetic, memory, micro_kernel, threads, transcendental, winograd, words)
+INTRINSIC_MODULES = (
+    arithmetic,
+    dots,
+    memory,
+    micro_kernel,
+    threads,
+    transcendental,
+    winograd,
+    words,
+)
 """Importing these fills `GLOBALS`."""
 
 
