@@ -38,6 +38,7 @@ from ..passes.phasing.mirror import MirrorPhasesPass
 from ..passes.phasing.order import OrderPhasesPass
 from ..passes.phasing.place import PlacePass
 from ..passes.phasing.schedule import SchedulePhasesPass
+from ..passes.quantization.expand import ExpandDequantizePass
 from ..passes.replicas.loss import ShareLossPass
 from ..passes.replicas.reduce import ReducePass
 from ..passes.replicas.shard import ShardPass
@@ -281,6 +282,8 @@ OPTIMIZE = Stage(
         Item(PackWeightsPass),
         # After all that adds work on weights, and before fusion mixes it with each run's work.
         Item(HoistPass),
+        # After hoisting, which would store the parts of a dequantised weight as floats.
+        Item(ExpandDequantizePass),
         # Late, since no pattern looks into a fused body.
         Item(FuseElementwisePass, when.FUSES),
         # After elementwise fusion, so that a whole chain moves into an epilogue at once.

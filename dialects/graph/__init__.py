@@ -20,6 +20,7 @@ from .ops.fused import *
 from .ops.indexing import *
 from .ops.linear import *
 from .ops.overwriting import *
+from .ops.quantized import *
 from .ops.ranges import *
 from .ops.reduction import *
 from .ops.shape import *

@@ -23,6 +23,7 @@ from .ops.dynamic import DynamicPartOp, DynamicSliceOp, DynamicUpdateOp, InitOp
 from .ops.fused import FusedOp
 from .ops.indexing import GatherOp, ScatterOp
 from .ops.linear import ConvOp, MatmulOp, PoolOp
+from .ops.quantized import DequantizeOp, Quantization
 from .ops.reduction import ArgReduceOp, ArgSortOp, NormalizeOp, ReduceOp, ScanOp, SoftmaxOp
 from .ops.shape import BroadcastOp, ConcatOp, PackOp, ReshapeOp, SliceOp, TransposeOp
 from .ops.state import ConstantOp, IotaOp, SizesOp
@@ -320,6 +321,28 @@ def normalize(op: NormalizeOp, x: Array) -> Array:
     axis, x = op.axis.value.data, x.astype(FLOAT64)
     x = x - mean(x) if op.centered else x
     return x / np.sqrt(mean(x * x) + op.epsilon.value.data)
+
+
+def _dequantized(
+    q: Quantization, shape: StaticShape, x: Array, scale: Array, zero: Array | None = None
+) -> Array:
+    if q.bits:
+        fields = x[..., None] >> np.arange(0, 8, q.bits) & 2**q.bits - 1
+        fields -= (fields >> q.bits - 1 << q.bits) * q.signed
+        x = fields.reshape(*x.shape[:-1], x.shape[-1] * q.per_element)
+
+    def spread(parameter: Array) -> Array:
+        if q.block > 1 and parameter.ndim and parameter.shape[q.axis] != 1:
+            parameter = parameter.take(np.arange(shape[q.axis]) // q.block, q.axis)
+        return parameter.astype(scale.dtype)
+
+    steps = x[tuple(map(slice, shape))].astype(scale.dtype)
+    return (steps if zero is None else steps - spread(zero)) * spread(scale)
+
+
+@_semantics(DequantizeOp)
+def dequantize(op: DequantizeOp, *operands: Array) -> Array:
+    return _dequantized(op.quantization, static_shape_of(op.result), *operands)
 
 
 @_semantics(MatmulOp)

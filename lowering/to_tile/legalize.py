@@ -18,6 +18,7 @@ from ...passes.decompose import decompose
 from ...passes.inplace.automatic import InplacePass
 from ...passes.inplace.functionalize import functionalize
 from ...passes.inplace.legality import Overwrites
+from ...passes.quantization.expand import ExpandDequantize
 from ...passes.training.expand_random import ExpandRandom
 from ...passes.utils.body_builder import BodyBuilder
 from ...passes.utils.rewriting import apply_patterns
@@ -89,6 +90,7 @@ class CheckDynamicPart(RewritePattern):
 
 LEGALIZING_PATTERNS: Sequence[RewritePattern] = (
     ExpandRandom(),
+    ExpandDequantize(),
     CheckDynamicPart(),
     WrapElementwise(),
     DecomposeConv(),

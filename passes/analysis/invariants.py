@@ -11,12 +11,15 @@ from .variables import frozen_variables
 
 _SMALL_BYTES = 1 << 20
 _MAX_GROWTH = 4
+_MOST_DEQUANTIZED_BYTES = 64 << 10
+"""The size of the largest weight that is stored as floats though its file holds integers."""
 
 
 class Invariants:
     """The set of values that depend only on frozen variables and constants.
 
-    It is computed on demand, so it also answers for ops that are made later.
+    It is computed on demand, so it also answers for ops that are made later. A large dequantised
+    weight is left out, so that no pass stores it as floats.
     """
 
     def __init__(self, module: ModuleOp):
@@ -57,6 +60,8 @@ class Invariants:
             return op.symbol in self.frozen
         if not is_closed(op):
             return False
+        if isinstance(op, graph.DequantizeOp):
+            return bytes_of(op.result) <= _MOST_DEQUANTIZED_BYTES
         if isinstance(op, graph.GatherOp | graph.ScatterOp):
             # A bad index is an error only in a branch or a loop that is entered.
             return isinstance(op.parent_op(), FuncOp)

@@ -138,6 +138,14 @@ def _attention(op: graph.AttentionOp) -> Iterator[TilingAxis]:
     yield TilingAxis([rank_of(op.query) - 2, None, None, *_aligned(op.extras, shape, rows)], rows)
 
 
+def _dequantize(op: graph.DequantizeOp) -> Iterator[TilingAxis]:
+    """The axes on which the integers lie one by one, and not in blocks."""
+    q = op.quantization
+    grouped = [q.axis] * (q.block > 1) + [rank_of(op.result) - 1] * (q.bits > 0)
+    axes = (along for along in elementwise_axes(op) if along.operands[0] is not None)
+    return (along for along in axes if along.result not in grouped)
+
+
 def _conv(op: graph.ConvOp) -> Iterator[TilingAxis]:
     """The batch axis, and the summed axes on which a kernel's gradient has the batch.
 
@@ -214,6 +222,7 @@ TILING_RULES: dict[type[Operation], TilingRule] = {
     graph.ScanOp: _except_along,
     graph.SoftmaxOp: _except_along,
     graph.NormalizeOp: _except_along,
+    graph.DequantizeOp: _dequantize,
     graph.MatmulOp: _matmul,
     graph.AttentionOp: _attention,
     graph.ConvOp: _conv,

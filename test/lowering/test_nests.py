@@ -25,7 +25,8 @@ SPECIAL = np.float32([0, -0.0, np.inf, -np.inf, np.nan, 1e-42, 3e38, -3e38, 88.7
 
 def test_every_op_can_be_compiled():
     whole_ops = {op for op in SEMANTICS if not issubclass(op, graph.ElementwiseOp)}
-    assert whole_ops - LOWERINGS.keys() == {graph.RandomOp}  # A pass of its own expands that one.
+    # A pass of its own expands each of these.
+    assert whole_ops - LOWERINGS.keys() == {graph.RandomOp, graph.DequantizeOp}
     assert {
         op for op in tile.Tile.operations if issubclass(op, tile.CodeletOp)
     } == GENERATORS.keys()

@@ -1,8 +1,9 @@
 """Linear quantisation to 8 and 16 bits, and products of quantised tensors."""
 
 from ....dialects import graph
-from ....dialects.graph import Combiner
+from ....dialects.graph import Combiner, Quantization
 from ....dialects.graph.expr import Expr, normal_axis
+from ....dialects.graph.quantization import Quantized
 from ....dialects.graph.semantics import identity_of
 from ....support.dtypes import DTYPES, FLOAT32, INT32, DType, is_integer
 from ..node import Node, expect
@@ -58,10 +59,18 @@ def quantize(node: Node, x: Expr, scale: Expr, zero: Expr | None = None) -> Expr
 
 @rule("DequantizeLinear")
 def dequantize(node: Node, x: Expr, scale: Expr, zero: Expr | None = None) -> Expr:
-    steps = x.cast(FLOAT32)
-    steps = steps - _spread(node, zero, x).cast(FLOAT32) if zero else steps
-    y = steps * _spread(node, scale, x).cast(FLOAT32)
-    return y.cast(_stated_type(node, "output_dtype", scale.dtype))
+    axis, block = node.integer("axis", 1), node.integer("block_size", 0)
+    is_blocked = block > 1 and scale.size != 1
+    quantization = Quantization(block=block, axis=x.axis(axis)) if is_blocked else Quantization()
+
+    def shaped(parameter: Expr) -> Expr:
+        parameter = _along(parameter, axis, x.rank)
+        missing = x.rank - parameter.rank if parameter.rank else 0
+        return parameter.reshape(*[1] * missing, *parameter.shape)
+
+    factor = scale.cast(FLOAT32) if is_integer(scale.dtype) else scale
+    tensor = Quantized(x, shaped(factor), zero and shaped(zero), x.shape, quantization)
+    return tensor.dequantize(_stated_type(node, "output_dtype", factor.dtype))
 
 
 @rule("DynamicQuantizeLinear")

@@ -128,7 +128,7 @@ class _Rematerialization:
             return _Rematerializable({op.symbol: self._versions[op.symbol]}, 1)
         if isinstance(op, graph.ConstantOp):
             return _Rematerializable({}, 0)
-        is_cheap = isinstance(op, graph.ViewOp | graph.ElementwiseOp)
+        is_cheap = isinstance(op, graph.ViewOp | graph.ElementwiseOp | graph.DequantizeOp)
         if not is_cheap or UPDATE in op.attributes or not all(map(self._is_current, op.operands)):
             return None
         parts = [self._values[operand] for operand in op.operands]

@@ -12,7 +12,7 @@ from ....dialects.graph.expr import Expr, positions_of
 from ....dialects.types import dtype_of, shape_of
 from ....support.dims import Span
 from ....support.dtypes import is_float
-from . import linear, reduction
+from . import linear, quantized, reduction
 from .elementwise import DERIVATIVES
 from .site import GradientRule, Scattered, Site, Sliced
 
@@ -69,6 +69,7 @@ RULES: dict[type[Operation], GradientRule] = {
     graph.SoftmaxOp: reduction.softmax,
     graph.NormalizeOp: reduction.normalize,
     graph.CrossEntropyOp: reduction.cross_entropy,
+    graph.DequantizeOp: quantized.dequantize,
     graph.MatmulOp: linear.matmul,
     graph.ConvOp: linear.conv,
     graph.PoolOp: linear.pool,

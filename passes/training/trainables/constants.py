@@ -78,7 +78,7 @@ def is_quantization_scale(variable: graph.VariableOp, uses: Uses) -> bool:
 
     def scales_integers(use: Use) -> bool:
         if not isinstance(use.operation, graph.MulOp):
-            return False
+            return isinstance(use.operation, graph.DequantizeOp)
         passed = graph.SubOp | graph.GatherOp
         return any(
             map(is_quantized, backwards(other_operand(use), lambda x: isinstance(x, passed)))

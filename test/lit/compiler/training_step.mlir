@@ -85,7 +85,7 @@ func.func @main() {
 // DEFINE: %{stream} = graph-order-phases{stages=2},%{transfers},%{schedule},%{budget}
 
 // DEFINE: %{weights} = graph-spread-taps,graph-winograd,graph-pack-weights,graph-hoist-invariants
-// DEFINE: %{fusion} = graph-fuse-elementwise,graph-fuse-epilogues,graph-fuse-attention
+// DEFINE: %{fusion} = graph-expand-dequantize,graph-fuse-elementwise,graph-fuse-epilogues,graph-fuse-attention
 // DEFINE: %{spills} = graph-fit-scratch{bytes=73728},graph-merge-exchanges,graph-assign-rows
 // DEFINE: %{optimize} = %{weights},%{fusion},%{spills},graph-outline,graph-inplace
 

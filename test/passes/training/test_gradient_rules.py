@@ -66,6 +66,12 @@ def dynamic_update(x, update):
     return x.wrap(graph.DynamicUpdateOp(update.value, x.value, indices(x, 1).value, 1))
 
 
+def dequantize(scale, zero):
+    stored = scale.emit.constant([[7, 200, 31], [90, 3, 255]], np.dtype("u1"))
+    blocks = graph.Quantization(bits=4, signed=True, block=2, axis=1)
+    return scale.wrap(graph.DequantizeOp(stored, scale.value, zero.value, blocks, shape=(2, 5)))
+
+
 def split(x):
     a, b, c = (x.slice({1: part}) for part in (range(1, 3), range(5, 7), range(3, 5)))
     return a * b + c
@@ -132,6 +138,7 @@ CASES = {
         normal(2, 4, 3, 3),
         normal(2, 2, 2, 2),
     ),
+    "dequantize": (dequantize, X, normal(1, 3)),
     "matmul": (lambda a, b: a.matmul(b), X, normal(3, 4)),
 }
 

@@ -1,0 +1,1 @@
+"""Rewrites that keep quantised tensors narrow."""
