@@ -454,15 +454,41 @@ def _floor(x: Size, enough: int, depth: int) -> int:
         if best >= enough:
             break
         best = max(best, _floor_by_definition(x, atom, enough, depth - 1, best))
-    return best
+    return best if best >= enough else max(best, _floor_at_an_end(x))
+
+
+def _linear_in(x: Dim, atom: Atom) -> "tuple[Size, Size] | None":
+    """The `rest` and the `slope` for which `x = rest + slope * atom`, if there are such."""
+    if any(monomial.count(atom) > 1 for monomial, _ in x.terms):
+        return None
+    rest = _polynomial({m: c for m, c in x.terms if atom not in m})
+    slope = _polynomial({tuple(a for a in m if a is not atom): c for m, c in x.terms if atom in m})
+    return rest, slope
+
+
+@_remembered
+def _floor_at_an_end(x: Size) -> int:
+    """A lower bound, with each atom along which `x` only falls at its upper bound.
+
+    Terms that cancel then do so, as in `(5 - a) * b`.
+    """
+    if not isinstance(x, Dim):
+        return x
+    for atom in sorted({atom for monomial, factor in x.terms if factor < 0 for atom in monomial}):
+        if (line := _linear_in(x, atom)) and _never_negative(-line[1]):
+            return _floor_at_an_end(line[0] + line[1] * atom.high)
+    return _floor_of_terms(x)
+
+
+def _never_negative(x: Size) -> bool:
+    return (_floor_of_terms(x) if isinstance(x, Dim) else x) >= 0
 
 
 def _floor_by_definition(x: Dim, atom: Compound, enough: int, depth: int, known: int) -> int:
     """A lower bound of `x = rest + slope * atom` from what defines the atom, or else `known`."""
-    if any(monomial.count(atom) > 1 for monomial, _ in x.terms):
+    if (line := _linear_in(x, atom)) is None:
         return known
-    rest = _polynomial({m: c for m, c in x.terms if atom not in m})
-    slope = _polynomial({tuple(a for a in m if a is not atom): c for m, c in x.terms if atom in m})
+    rest, slope = line
     rises, falls = _floor(slope, 0, 0) >= 0, _floor(-slope, 0, 0) >= 0
     if atom.operator == Operator.FLOORDIV:
         if not (b := atom.constant_divisor) or not (rises or falls):

@@ -76,6 +76,11 @@ def test_spellings_of_one_size_are_equal():
     assert (dims.lower(h % 8), dims.upper(h % 8)) == (0, 7)
 
 
+def test_the_last_part_of_an_axis_is_bounded_tightly():
+    assert dims.upper((A - dims.least(A, 5)) * 2 * C * C) == 2 * 9 * 9
+    assert dims.upper((dims.least(C, 8) - dims.least(C, 6)) * A * B) == 2 * 6 * 5
+
+
 def test_a_question_is_answered_for_the_whole_range_or_not_at_all():
     assert A < 7
     assert not C < 3
