@@ -353,7 +353,8 @@ def matmul(op: MatmulOp, lhs: Array, rhs: Array) -> Array:
 
 @_semantics(AttentionOp)
 def attention(op: AttentionOp, query: Array, keys: Array, values: Array, *extras: Array) -> Array:
-    scores = np.broadcast_to(query @ keys, [*map(int, op.scores_shape)])
+    # An open number of keys may be 0 in a run, which `scores_shape` refuses of a static one.
+    scores = np.broadcast_to(query @ keys, (*static_shape_of(op.result)[:-1], keys.shape[-1]))
     if op.scores is not None:
         scores = np.broadcast_to(evaluate_body(op.scores, [scores, *extras])[0], scores.shape)
     weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))
