@@ -19,6 +19,7 @@ from ..passes.decompose import DecomposePass
 from ..protocol.feeds import KnownInput, feedable
 from ..protocol.request import CompileRequest
 from ..protocol.results import BatchingInfo
+from ..support.dims import multiple_of, upper
 from ..support.errors import Error
 from ..support.messages import shape_text
 from .pipeline import passes_for, position_of
@@ -36,7 +37,8 @@ def batching_info(
         return BatchingInfo({}, {})
     rows = request.shapes[next(iter(batched))][0]
     shapes = {name: shape_of(store.value) for name, store in outputs_of(block).items()}
-    sizes = {n for op in block.walk() for x in op.results if is_tensor(x) for n in shape_of(x)}
+    tensors = (x for op in block.walk() for x in op.results if is_tensor(x))
+    sizes = {multiple_of(size) for x in tensors for size in shape_of(x)}
     other, is_unique = _new_prime(sizes), False
     declared = feedable(source.signature)
     is_fixed = any(isinstance((declared[name].shape or [None])[0], int) for name in batched)
@@ -47,7 +49,8 @@ def batching_info(
             block, is_unique = _simplified(source, probe) or block, True
     size = other if is_unique else rows
     loads = (op for op in block.ops if isinstance(op, HostLoadOp) and op.stream_name in batched)
-    found = RowAnalysis(block, (op.result for op in loads), size, is_unique) if size > 1 else None
+    inputs = (op.result for op in loads)
+    found = RowAnalysis(block, inputs, size, is_unique) if upper(size) > 1 else None
 
     misfits, mixers = dict[str, str](), dict[str, str]()
     for name, store in outputs_of(block).items():

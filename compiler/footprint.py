@@ -10,7 +10,7 @@ from xdsl.ir import Operation
 
 from ..dialects import graph, transfers
 from ..dialects.module import symbols_of
-from ..dialects.types import is_tensor, size_of
+from ..dialects.types import is_tensor, most_elements_of
 from ..passes.analysis import CallExpansion
 from ..passes.analysis.variables import variables_of
 from ..protocol.request import CompileRequest
@@ -75,8 +75,9 @@ def expected_ops(start: ModuleOp, request: CompileRequest, piece: int | None = N
     ops, updates = op_count(start), [op for op in variables_of(start).values() if op.trainable]
     pieces = len(updates)
     if piece is not None:
-        pieces += sum(size_of(op.type) // piece for op in updates)
-        ops += sum(size_of(x) // piece for op in start.walk() for x in op.results if is_tensor(x))
+        pieces += sum(most_elements_of(op.type) // piece for op in updates)
+        tensors = (x for op in start.walk() for x in op.results if is_tensor(x))
+        ops += sum(most_elements_of(x) // piece for x in tensors)
     copies = count if (count := request.options.micro_batches or 1) <= _MOST_UNROLLED else 1
     return ops * copies * _GROWTH[request.training is not None] + pieces * _UPDATE_OPS
 

@@ -20,6 +20,7 @@ from ..passes.analysis import AliasAnalysis, CallExpansion, Liveness, liveness_t
 from ..protocol.results import Timeline, TimeSlice
 from ..runtime.cores import usable_cores
 from ..support.costs import FLOP_RATE, MEMORY_RATE, disk_seconds
+from ..support.dims import upper
 from ..support.dtypes import Array
 
 _SLICES = 400
@@ -147,7 +148,7 @@ class _Walk:
             self._events += 1
             extent = lives.extent(op)
             if isinstance(op, tile.RepeatOp):
-                count = op.count.value.data
+                count = upper(op.trips)
                 for done in range(count):
                     is_last = self._events > _MOST_EVENTS
                     rounds = count - done if is_last else 1
@@ -170,7 +171,7 @@ class _Walk:
         event = _Event(label, scratch)
         if isinstance(op, tile.ComputeSetOp | tile.CopyOp):
             kernels = op.codelets if isinstance(op, tile.ComputeSetOp) else [op]
-            flops = sum(kernel.flops for kernel in kernels if isinstance(kernel, tile.CodeletOp))
+            flops = sum(upper(x.flops) for x in kernels if isinstance(x, tile.CodeletOp))
             moved = sum(_touched(x, kernel) for kernel in kernels for x in kernel.operands)
             seconds = max(flops / FLOP_RATE, moved / MEMORY_RATE) / self._threads
             return replace(event, seconds=seconds, flops=flops)
@@ -191,7 +192,8 @@ class _Walk:
 def _touched(operand: SSAValue, kernel: Operation) -> int:
     """The bytes of an operand that a kernel fetches. A lookup skips most of its table."""
     layout = tile.layout_of(operand)
-    count = prod(size for size, stride in zip(layout.shape, layout.strides, strict=True) if stride)
+    axes = zip(layout.shape, layout.strides, strict=True)
+    count = upper(prod(size for size, stride in axes if stride))
     if isinstance(kernel, tile.GatherOp | tile.ScatterOp):
-        count = min(count, prod(kernel.space))
+        count = min(count, upper(prod(kernel.space)))
     return count * dtype_of(operand).itemsize

@@ -22,7 +22,7 @@ def suggestion(name: object, known: Iterable[str], otherwise: str | None = None)
     return otherwise or f"the choices are: {listed(known)}"
 
 
-def shape_text(shape: Sequence[int | str | None] | None) -> str:
+def shape_text(shape: Sequence[object] | None) -> str:
     if shape is None:
         return "[...]"
     return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"

@@ -1,6 +1,7 @@
 """Compiling one request under one candidate plan after another, and measuring each."""
 
 import gc
+from collections.abc import Sequence
 from dataclasses import replace
 
 from xdsl.dialects import func
@@ -10,9 +11,11 @@ from xdsl.passes import ModulePass
 
 from ...dialects import tile
 from ...dialects.module import symbols_of
-from ...dialects.types import bytes_of
+from ...dialects.types import bytes_of, shape_of
 from ...frontend.mlir.inspection import entry_function
 from ...frontend.source import Source
+from ...passes.analysis.batches import batched_inputs
+from ...passes.analysis.blocks import entry_block
 from ...passes.analysis.calls import callees_first, dependencies_first, symbols_used_by
 from ...passes.phasing.place import PlacePass
 from ...passes.streaming.by_budget.fit_scratch import FitScratchPass, scratch_requirement
@@ -20,6 +23,7 @@ from ...passes.streaming.by_budget.fit_variables import FitVariablesPass, reside
 from ...passes.tile.allocate import frame_bytes
 from ...protocol.request import CompileRequest
 from ...runtime.requirements import MemoryRequirements, Sized, programs_bytes
+from ...support.dims import Size, Symbol, is_static, substitute, symbols_in
 from ...support.plan import Plan
 from ..footprint import expected_programs_bytes, loaded_bytes, op_count
 from ..pipeline import host_passes, passes_for, position_of
@@ -42,6 +46,9 @@ class CandidateCompiler:
         """The capacity that is set aside for the session's loaded programs."""
         self.most_ops = 0
         """The most ops that have been held at once."""
+        block = entry_block(self.start)
+        inputs = batched_inputs(block) if block else {}
+        self.batch: Size = next((shape_of(x)[axis] for x, axis in inputs.items()), 1)
 
     def applies(self, kind: type[ModulePass], plan: Plan) -> bool:
         """Whether a pass would run under the plan. It does not if the source is past it."""
@@ -64,10 +71,15 @@ class CandidateCompiler:
         return self.requirements(plan).peak + max(own - self.reserved, 0)
 
     def estimate(self, plan: Plan) -> CostEstimate:
-        """The plan's costs, from compiling as far as fusion with all variables on disk."""
+        """The plan's costs, from compiling as far as fusion with all variables on disk.
+
+        Micro-batches of an open batch are tried on the largest, so that asking fixes no symbol.
+        """
         passes = self._passes(replace(plan, resident=0))
         first, second = (position_of(kind, passes) for kind in (FitVariablesPass, FitScratchPass))
-        module = self._source.apply(self._fresh(), passes[self._common : first])
+        is_trial = plan.micro_batches > 1 and self.request.options.micro_batches is None
+        start = self._fresh(symbols_in([self.batch]) if is_trial else ())
+        module = self._source.apply(start, passes[self._common : first])
         variables = [
             Streamable.of(candidate)
             for candidate in residency_candidates(module)
@@ -86,10 +98,19 @@ class CandidateCompiler:
     def _count(self, module: ModuleOp) -> None:
         self.most_ops = max(self.most_ops, op_count(self.start) + op_count(module))
 
-    def _fresh(self) -> ModuleOp:
+    def _fresh(self, fixed: Sequence[Symbol] = ()) -> ModuleOp:
+        """A copy of `start`, with the `fixed` symbols at their upper bounds."""
         self._latest = None
         gc.collect()
-        return self.start.clone()
+        if not fixed:
+            return self.start.clone()
+        bounds = {symbol.name: symbol.high for symbol in fixed}
+        shapes = {
+            name: shape if is_static(shape) else tuple(substitute(size, bounds) for size in shape)
+            for name, shape in self.request.shapes.items()
+        }
+        passes = passes_for(self._source, replace(self.request, shapes=shapes))
+        return self._source.transformed(passes[: self._common])
 
 
 def requirements_of(module: ModuleOp) -> MemoryRequirements:

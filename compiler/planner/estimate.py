@@ -13,6 +13,7 @@ from ...passes.analysis.blocks import inner_blocks, trip_count
 from ...passes.streaming.by_budget.fit_scratch import ScratchRequirement
 from ...passes.streaming.by_budget.fit_variables import ResidencyCandidate
 from ...support.costs import FLOP_RATE, MEMORY_RATE, disk_seconds
+from ...support.dims import upper
 from ...support.plan import Plan
 
 _SMALL = 64 << 10
@@ -161,11 +162,13 @@ class CostEstimate:
 
 
 def flops_of(block: Block) -> int:
+    """The operations of a block's products, with open sizes at their upper bounds."""
     total = 0
     for op in block.ops:
         if isinstance(op, graph.MatmulOp):
-            total += 2 * size_of(op.result) * shape_of(op.lhs)[-2 if op.transpose_lhs else -1]
+            depth = shape_of(op.lhs)[-2 if op.transpose_lhs else -1]
+            total += upper(2 * size_of(op.result) * depth)
         elif isinstance(op, graph.ConvOp):
-            total += op.flops
+            total += upper(op.flops)
         total += (trip_count(op) or 1) * sum(map(flops_of, inner_blocks(op)))
     return total

@@ -6,9 +6,7 @@ from itertools import islice
 from math import inf
 
 from ...dialects import exchange
-from ...dialects.types import bytes_of, shape_of, size_of
-from ...frontend.mlir.inspection import entry_function
-from ...passes.analysis.batches import batched_inputs
+from ...dialects.types import bytes_of, most_elements_of, shape_of
 from ...passes.analysis.blocks import entry_block
 from ...passes.analysis.variables import variables_of
 from ...passes.batch_serialization.serialize import SerializeStepPass
@@ -17,6 +15,7 @@ from ...passes.training.recompute import RecomputePass
 from ...protocol.optimizers import SGD
 from ...protocol.options import locations_of
 from ...support.costs import FLOP_RATE, disk_seconds
+from ...support.dims import upper
 from ...support.errors import DoesNotFit
 from ...support.plan import Plan
 from .candidates import CandidateCompiler
@@ -40,9 +39,16 @@ _WORTH_ANOTHER_TRY = 0.03
 _WORTH_DEFERRING = 0.01
 """The share of a step's time for which deferred updates are worth another estimate."""
 
+_COST_OF_FIXING = 1.5
+"""The speed-up for which micro-batches are worth a program for each size of an open batch."""
+
 
 class Planner:
-    """The search: it estimates, has the allocator confirm, and corrects itself by the excess."""
+    """The search: it estimates, has the allocator confirm, and corrects itself by the excess.
+
+    Open sizes count at their upper bounds. Only the choice of micro-batches raises `Undecided`, for
+    the batch size.
+    """
 
     def __init__(self, candidates: CandidateCompiler):
         self._candidates, self._options = candidates, candidates.request.options
@@ -73,9 +79,10 @@ class Planner:
 
     def _last_resort(self, capacity: int) -> Plan:
         """The tightest plan. It ignores the capacity, so what it needs is sure to work."""
-        estimate = min(
-            map(self._candidates.estimate, self._tightest()), key=lambda s: s.scratch.least
-        )
+        estimates = [*map(self._candidates.estimate, self._tightest())]
+        estimate, whole = min(estimates, key=lambda s: s.scratch.least), estimates[0]
+        if self._fixes_batch(estimate.plan) and self._candidates.peak(whole.plan) <= capacity:
+            estimate = whole
         needs = self._candidates.requirements(estimate.plan)
         if (peak := self._candidates.peak(estimate.plan)) > capacity:
             name, size, *_ = needs.largest
@@ -99,12 +106,12 @@ class Planner:
 
     @property
     def _least_piece(self) -> int:
-        elements = sum(size_of(op.type) for op in self._weights)
+        elements = sum(most_elements_of(op.type) for op in self._weights)
         return max(elements // _MOST_PIECES[self._trains], _SMALLEST_PIECE)
 
     def _in_pieces_of(self, elements: int) -> Plan:
         piece = max(min(elements, _LARGEST_PIECE), self._least_piece)
-        largest = max((size_of(op.type) for op in self._weights), default=piece)
+        largest = max((most_elements_of(op.type) for op in self._weights), default=piece)
         window = 4 * min(piece, max(largest, piece // 4)) * _PIECES_IN_FLIGHT[self._trains]
         recompute = "cheap" if self._may_recompute else "none"
         return Plan(
@@ -119,16 +126,23 @@ class Planner:
     @property
     def _batch(self) -> int:
         """The most micro-batches that the planner may choose."""
-        inputs = batched_inputs(entry_function(self._candidates.start).body.block)
         is_open = self._options.micro_batches is None
-        if not (
-            inputs and is_open and self._candidates.applies(SerializeStepPass, Plan(2, loops=True))
-        ):
+        if not (is_open and self._candidates.applies(SerializeStepPass, Plan(2, loops=True))):
             return 1
-        return min(next(shape_of(x)[axis] for x, axis in inputs.items()), _MOST_MICRO_BATCHES)
+        return min(upper(self._candidates.batch), _MOST_MICRO_BATCHES)
+
+    def _fixes_batch(self, plan: Plan) -> bool:
+        """Whether the plan, and not the user, asks for micro-batches of an open batch."""
+        is_chosen = plan.micro_batches > 1 and self._options.micro_batches is None
+        return is_chosen and not isinstance(self._candidates.batch, int)
 
     def _estimates(self, capacity: int) -> Iterator[CostEstimate]:
         """The candidates: the fastest first, and then the same with smaller pieces."""
+
+        def cost(estimate: CostEstimate) -> float:
+            factor = _COST_OF_FIXING if self._fixes_batch(estimate.plan) else 1
+            return estimate.seconds(capacity) * factor
+
         wanted = capacity // 4 // _PIECES_IN_MEMORY[self._trains]
         for plan in dict.fromkeys(self._in_pieces_of(wanted // n) for n in (1, 4)):
             if capacity <= 0:
@@ -137,18 +151,19 @@ class Planner:
             estimates = [plain := self._candidates.estimate(plan)]
             counts = {min(1 << n, self._batch) for n in range(1, self._batch.bit_length() + 1)}
             guesses = (plain.in_a_loop(count, self._trains) for count in sorted(counts - {1}))
-            guess = min(guesses, key=lambda guess: guess.seconds(capacity), default=plain)
-            if guess.seconds(capacity) < plain.seconds(capacity):
+            guess = min(guesses, key=cost, default=plain)
+            if cost(guess) < cost(plain):
                 estimates.append(self._candidates.estimate(guess.plan))
-            spilled = min(estimate.spilled(capacity) for estimate in estimates)
+            free = (estimate for estimate in estimates if not self._fixes_batch(estimate.plan))
+            spilled = min(estimate.spilled(capacity) for estimate in free)
             # The forward pass is a third of a step.
             if self._may_recompute and disk_seconds(spilled, spilled) > plain.flops / FLOP_RATE / 4:
                 estimates.append(self._candidates.estimate(replace(plan, recompute="segments")))
-            best = min(estimates, key=lambda estimate: estimate.seconds(capacity))
+            best = min(estimates, key=cost)
             guess = best.deferred()
-            if guess.seconds(capacity) < best.seconds(capacity) * (1 - _WORTH_DEFERRING):
+            if cost(guess) < cost(best) * (1 - _WORTH_DEFERRING):
                 estimates.append(self._candidates.estimate(guess.plan))
-            yield from sorted(estimates, key=lambda estimate: estimate.seconds(capacity))
+            yield from sorted(estimates, key=cost)
 
     def _has_room_for_winograd(self, capacity: int) -> bool:
         """Whether Winograd's larger kernels fit without a transfer. Trained ones grow in turn."""

@@ -6,11 +6,12 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import graph
 from ...dialects.types import is_tensor, shape_of, size_of
+from ...support.dims import Size, exactly
 from .blocks import inputs_of
 from .matching import known_elements
 from .tiling import TILING_RULES
 
-RowAxis = tuple[int, int]
+RowAxis = tuple[int, Size]
 """An axis and a stride: position `i` on the axis belongs to the row `i // stride % rows`."""
 
 _COMBINING = (
@@ -33,7 +34,7 @@ class RowAnalysis:
     loop. With `is_unique`, no other size is a multiple of `rows`, and they are found again by that.
     """
 
-    def __init__(self, block: Block, inputs: Iterable[SSAValue], rows: int, is_unique: bool):
+    def __init__(self, block: Block, inputs: Iterable[SSAValue], rows: Size, is_unique: bool):
         self._rows = rows
         self.axes: dict[SSAValue, set[RowAxis]] = {x: {(0, 1)} for x in inputs}
         """The axes that count the rows, for each value that depends on them."""
@@ -87,9 +88,9 @@ class RowAnalysis:
     def _carried(self, op: Operation, position: int, axis: RowAxis) -> Iterator[RowAxis]:
         for along in TILING_RULES[type(op)](op):
             if isinstance(along.result, int) and along.operands[position] == axis[0]:
-                stride, size = axis[1] * along.scale, shape_of(op.results[0])[along.result]
-                if stride.denominator == 1 and size % (stride * self._rows) == 0:
-                    yield along.result, int(stride)
+                stride, size = along.in_result(axis[1]), shape_of(op.results[0])[along.result]
+                if stride and exactly(size, stride * self._rows) is not None:
+                    yield along.result, stride
 
 
 def _keeps_shape(op: Operation) -> bool:

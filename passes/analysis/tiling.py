@@ -8,7 +8,6 @@ this concerns the tiles of the tile dialect, which are workers.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from itertools import product
 from math import prod
 from typing import Any, Generic, TypeVar
@@ -19,8 +18,9 @@ from xdsl.ir import Operation, SSAValue
 from ...dialects import exchange, graph
 from ...dialects.graph import Combiner
 from ...dialects.graph.ops.base import broadcast_shapes
-from ...dialects.types import rank_of, shape_of
-from ...support.dims import Span
+from ...dialects.strided import Layout
+from ...dialects.types import is_open, rank_of, shape_of
+from ...support.dims import Size, Span, exactly
 from ...support.dtypes import Shape
 from .matching import known_elements
 
@@ -35,11 +35,19 @@ class TilingAxis:
     result: int | Combiner
     """The axis of the result or, for a split reduction, how the partial results combine."""
 
-    scale: Fraction = Fraction(1)
-    """How many positions on the result's axis match one on the operands'."""
+    strides: tuple[Size, Size] = (1, 1)
+    """The elements that a position stands for, on the operands' axis and on the result's."""
 
     counter: int | None = None
     """The position of an index operand that counts along the axis, from 0 again in each part."""
+
+    def in_result(self, positions: Size) -> "Size | None":
+        """The positions in the result that match so many in the operands, if a whole number do."""
+        return exactly(positions * self.strides[0], self.strides[1])
+
+    def in_operands(self, positions: Size) -> "Size | None":
+        """The inverse of `in_result`."""
+        return exactly(positions * self.strides[1], self.strides[0])
 
 
 TilingRule = Callable[[Any], Iterable[TilingAxis]]
@@ -80,8 +88,7 @@ def _reshape(op: graph.ReshapeOp) -> Iterator[TilingAxis]:
     """Every pair of an old and a new axis, scaled by their strides. Callers pick those that fit."""
     old, new = shape_of(op.input), shape_of(op.result)
     for source, target in product(range(len(old)), range(len(new))):
-        scale = Fraction(prod(old[source + 1 :]), prod(new[target + 1 :]))
-        yield TilingAxis([source], target, scale)
+        yield TilingAxis([source], target, (prod(old[source + 1 :]), prod(new[target + 1 :])))
 
 
 def _transpose(op: graph.TransposeOp) -> Iterator[TilingAxis]:
@@ -157,12 +164,23 @@ def _conv(op: graph.ConvOp) -> Iterator[TilingAxis]:
     return _with_extras(op, axes)
 
 
-def _counts_along(index: SSAValue, axis: int, size: int) -> bool:
+def _iota_layout(index: SSAValue) -> Layout | None:
+    """The layout of a view of an iota, in which each element lies at its own value."""
+    if isinstance(op := index.owner, graph.ViewOp):
+        return (source := _iota_layout(op.input)) and op.view(source)
+    return Layout.dense(shape_of(index)) if isinstance(op, graph.IotaOp) else None
+
+
+def _counts_along(index: SSAValue, axis: int, size: Size) -> bool:
     """Whether the index is known to be 0, 1, ..., `size` - 1 along the axis."""
-    elements = known_elements(index)
-    if elements is None or elements.shape[axis] != size:
+    if (shape := shape_of(index))[axis] != size:
         return False
-    return bool((np.moveaxis(elements, axis, -1) == np.arange(size)).all())
+    if is_open(index):
+        strides = tuple(int(n == axis) for n in range(len(shape)))
+        return _iota_layout(index) == Layout(shape, strides)
+    elements = known_elements(index)
+    counts = np.arange(int(size))
+    return elements is not None and bool((np.moveaxis(elements, axis, -1) == counts).all())
 
 
 def _indexed(op: graph.GatherOp | graph.ScatterOp) -> Iterator[TilingAxis]:

@@ -129,19 +129,19 @@ class MicroBatchCloner:
         if isinstance(constant := whole.owner, graph.ConstantOp) and constant.value.is_splat:
             return emit.constant(constant.value.array(()), dtype_of(whole), wanted)
         shape, axis = at.unmerged(shape_of(whole), self.analysis.batch)
-        whole, length = emit.reshape(whole, shape), self.micro_batch.size * at.stride
+        whole, length = emit.reshape(whole, shape), self.micro_batch.size * at.step
         if self.analysis.policy.is_dynamic:
             step, offset = self._step_and_offset(at)
             part = emit(graph.DynamicSliceOp(whole, self._index(), axis, length, step, offset))
         else:
-            start = self.micro_batch.start * at.stride
+            start = self.micro_batch.start * at.step
             part = emit.slice(whole, {axis: range(start, start + length)})
         return emit.reshape(part, wanted)
 
     def _step_and_offset(self, at: BatchPartition) -> tuple[int, int]:
         """The coefficients by which the micro-batch starts at `number * step + offset`."""
-        step = self.micro_batch.size * at.stride
-        return step, self.micro_batch.start * at.stride - self.micro_batch.number * step
+        step = self.micro_batch.size * at.step
+        return step, self.micro_batch.start * at.step - self.micro_batch.number * step
 
     def _index(self) -> SSAValue:
         if self.index is None:

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from fractions import Fraction
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import graph
 from ...dialects.graph import Combiner
-from ...dialects.types import encoding_of, is_tensor, shape_of, size_of
+from ...dialects.types import encoding_of, is_tensor, most_elements_of, shape_of, size_of
+from ...support.dims import Size, exactly
 from ...support.dtypes import Shape
 from ..analysis.blocks import inputs_of
 from ..analysis.invariants import Invariants
@@ -25,14 +25,22 @@ class BatchPartition:
     """
 
     axis: int
-    stride: int = 1
+    stride: Size = 1
+
+    @property
+    def step(self) -> int:
+        """The positions of one example on the axis that `unmerged` gives."""
+        return self.stride if isinstance(self.stride, int) else 1
 
     def unmerged(self, shape: Shape, examples: int) -> tuple[Shape, int]:
-        """A reshaping in which the examples lie one after the other on an axis, and that axis."""
-        span = examples * self.stride
-        if (outer := shape[self.axis] // span) == 1:
-            return shape, self.axis
-        return (*shape[: self.axis], outer, span, *shape[self.axis + 1 :]), self.axis + 1
+        """A reshaping in which the examples lie one after the other on an axis, and that axis.
+
+        That axis is static: an open stride becomes an axis of its own.
+        """
+        outer = shape[self.axis] // (examples * self.stride)
+        before = shape[: self.axis] + (() if outer == 1 else (outer,))
+        inner = () if isinstance(self.stride, int) else (self.stride,)
+        return (*before, examples * self.step, *inner, *shape[self.axis + 1 :]), len(before)
 
 
 BatchOpTiling = OpTiling[BatchPartition]
@@ -54,7 +62,7 @@ class BatchPropagation:
         allows: Callable[[Operation, BatchOpTiling], bool],
     ):
         """`inputs` hold the batch on the given axes, and `allows` may refuse a tiling."""
-        self.size = next(shape_of(x)[axis] for x, axis in inputs.items())
+        self.size = int(next(shape_of(x)[axis] for x, axis in inputs.items()))
         self.tilings: dict[Operation, BatchOpTiling] = {}
         self._partitions = {x: BatchPartition(axis) for x, axis in inputs.items()}
         self._allows, self._invariants = allows, Invariants(module)
@@ -93,12 +101,13 @@ class BatchPropagation:
         def matched(tiling: BatchOpTiling) -> tuple[int, int]:
             pairs = zip(op.operands, tiling.operands, strict=True)
             fitting = [x for x, axis in pairs if axis and self._partitions.get(x) == axis]
-            return sum(size_of(x) for x in fitting if x in self._heavy), sum(map(size_of, fitting))
+            heavy = [x for x in fitting if x in self._heavy]
+            return sum(map(most_elements_of, heavy)), sum(map(most_elements_of, fitting))
 
         strides = dict.fromkeys(self._partitions[x].stride for x in batched)
         held = {self._partitions[x].axis for x in batched}
         axes = (along for along in _tiling_axes(op) if not held.isdisjoint(along.operands))
-        options = (self._tiling(op, along, Fraction(n)) for along in axes for n in strides)
+        options = (self._tiling(op, along, n) for along in axes for n in strides)
         best = max(filter(None, options), key=matched, default=None)
         if best is None or not any(matched(best)):
             self._guess(op, batched[0])
@@ -122,10 +131,10 @@ class BatchPropagation:
         inputs = list(inputs_of(op))
         if not self._heavy.isdisjoint(inputs):
             return True
-        largest = max((size_of(x) for x in inputs if x in self._partitions), default=None)
+        largest = max((most_elements_of(x) for x in inputs if x in self._partitions), default=None)
         if largest is None:
             return False
-        grows = any(size_of(result) > largest for result in filter(is_tensor, op.results))
+        grows = any(most_elements_of(x) > largest for x in filter(is_tensor, op.results))
         return grows or isinstance(op, graph.ContractionOp)
 
     def _demands(self, op: Operation) -> set[BatchPartition | None]:
@@ -144,25 +153,27 @@ class BatchPropagation:
         if wanted is None or is_batched or self._invariants.is_worth_materializing(op.results[0]):
             return
         for along in (x for x in _tiling_axes(op) if x.result == wanted.axis):
-            tiling = self._tiling(op, along, wanted.stride / along.scale)
+            stride = along.in_operands(wanted.stride)
+            tiling = self._tiling(op, along, stride) if stride else None
             if tiling and self._allows(op, tiling):
                 self.tilings[op] = tiling
                 return
 
-    def _tiling(self, op: Operation, along: TilingAxis, stride: Fraction) -> BatchOpTiling | None:
+    def _tiling(self, op: Operation, along: TilingAxis, stride: Size) -> BatchOpTiling | None:
         """The tiling along an axis, if that holds whole batches at this stride in each tensor."""
-        pairs = zip(op.operands, along.operands, strict=True)
-        places = [(x, axis, stride) for x, axis in pairs if axis is not None]
-        if isinstance(along.result, int):
-            places.append((op.results[0], along.result, stride * along.scale))
-        for x, axis, step in places:
-            if step.denominator != 1 or shape_of(x)[axis] % (step * self.size) or encoding_of(x):
-                return None
-        operands = [None if n is None else BatchPartition(n, int(stride)) for n in along.operands]
+        operands = [None if n is None else BatchPartition(n, stride) for n in along.operands]
         if isinstance(along.result, Combiner):
-            return BatchOpTiling(operands, along.result)
-        result = BatchPartition(along.result, int(stride * along.scale))
-        return BatchOpTiling(operands, result, along.counter)
+            tiling = BatchOpTiling(operands, along.result)
+        elif scaled := along.in_result(stride):
+            tiling = BatchOpTiling(operands, BatchPartition(along.result, scaled), along.counter)
+        else:
+            return None
+        for x, at in zip((*op.operands, op.results[0]), (*operands, tiling.result), strict=True):
+            if isinstance(at, BatchPartition) and (
+                exactly(shape_of(x)[at.axis], at.stride * self.size) is None or encoding_of(x)
+            ):
+                return None
+        return tiling
 
 
 def _tiling_axes(op: Operation) -> Iterator[TilingAxis]:

@@ -39,7 +39,8 @@ class SerializeBatchPass(Pass):
     end where an op needs the whole batch, or the phase or the device changes. Each segment becomes
     a loop, or clones placed in their `micro_batch`, whose slices take its number as an operand
     or, with `unroll-static`, have fixed bounds. Sizes differ by one at most. The clones can still
-    be differentiated. Calls are inlined first.
+    be differentiated. Calls are inlined first. The batch size must be a number; other sizes may
+    be open.
     """
 
     name = "graph-serialize-batch"
@@ -63,7 +64,7 @@ class SerializeBatchPass(Pass):
         inline_calls(module, block)
         inputs = batched_inputs(block)
         first, axis = next(iter(inputs.items()))
-        if (size := shape_of(first)[axis]) < self.count:
+        if (size := int(shape_of(first)[axis])) < self.count:
             raise OptionError(
                 f"{_name_of(first)} has a batch of {size}, which cannot make {self.count} "
                 "micro-batches; use a larger batch or fewer micro-batches"

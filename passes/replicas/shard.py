@@ -13,7 +13,7 @@ from ...dialects.collectives import AllGatherOp
 from ...dialects.graph import LOCATION, AssignOp, ReadOp, VariableOp, place, placement_of
 from ...dialects.graph.marks import UPDATE
 from ...dialects.transfers import LoadOp, StoreOp
-from ...dialects.types import dtype_of, shape_of, tensor_type
+from ...dialects.types import dtype_of, shape_of, static_shape_of, tensor_type
 from ...support.location import Location, is_optimizer_state
 from ...support.replicas import Sharding
 from ..analysis.blocks import main_block
@@ -69,11 +69,11 @@ class ShardPass(ReplicaPass, LocationsPass):
         variables, locations = variables_of(module), dict[str, Location]()
         rules = replace(self.rules, sharded_state=self.state_up_to)
         for symbol, op in variables.items():
-            location = rules.of_variable(op.variable_name, shape_of(op.type))
+            location = rules.of_variable(op.variable_name, static_shape_of(op.type))
             if location.sharded and not (op.shard or isinstance(op.source, graph.ComputedAttr)):
                 tiles = location.load_tiles if self.io_tiles else "compute"
                 locations[symbol] = replace(location, load_tiles=tiles)
-                sharding = Sharding(shape_of(op.type), self.replicas)
+                sharding = Sharding(static_shape_of(op.type), self.replicas)
                 op.shard = graph.ShardAttr(sharding)
                 op.type = tensor_type([sharding.length], dtype_of(op.type))
         if not locations:

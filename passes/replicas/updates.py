@@ -10,7 +10,7 @@ from ...dialects.collectives import AllGatherOp, AllReduceOp, ReduceScatterOp
 from ...dialects.graph import Emitter
 from ...dialects.graph.expr import Expr
 from ...dialects.graph.marks import CHECKSUM, UPDATE
-from ...dialects.types import dtype_of, shape_of, size_of, tensor_type
+from ...dialects.types import dtype_of, shape_of, size_of, static_shape_of, tensor_type
 from ...support.replicas import Sharding
 from ..utils.rewriting import emitter_at, inherit
 from .conventions import ReplicaVariables, summed
@@ -57,7 +57,7 @@ class ShardedUpdates:
     def shard(self, value: SSAValue) -> SSAValue:
         """This replica's shard of a value: shard(f(x, y)) -> f(shard(x), shard(y))."""
         if value not in self._shards:
-            op, shape = value.owner, shape_of(value)
+            op, shape = value.owner, static_shape_of(value)
             if _is_update_step(op) and value not in self._whole:
                 assert isinstance(op, Operation)
                 operands = [self.shard(x) if shape_of(x) == shape else x for x in op.operands]

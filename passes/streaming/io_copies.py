@@ -11,7 +11,7 @@ from xdsl.utils.hints import isa
 
 from ...dialects.graph import PLACEMENT, AssignOp, Tiles, place, placement_of
 from ...dialects.transfers import IoCopyOp
-from ...dialects.types import size_of
+from ...dialects.types import most_elements_of
 from ..analysis.blocks import inputs_of, main_block
 from ..analysis.dependences import body_of, is_source
 from ..base import Pass
@@ -72,5 +72,5 @@ def _crossing_inputs(reader: Operation, on_io: set[Operation]) -> list[OpResult]
         for value in inputs_of(reader)
         if isinstance(value, OpResult) and (value.op in on_io) != (reader in on_io)
         if not (is_source(value.op) or isinstance(reader, IoCopyOp | AssignOp))
-        if isa(value.type, TensorType) and size_of(value) > 1
+        if isa(value.type, TensorType) and most_elements_of(value) > 1
     ]

@@ -9,12 +9,16 @@ from xdsl.ir import SSAValue
 from ...dialects import graph
 from ...dialects.graph.expr import Expr
 from ...dialects.types import rank_of, shape_of
+from ...support.dims import Dim, Size, lower, upper
 from ...support.dtypes import Shape
 from ...support.errors import ModelError
 from ...support.training import CROSS_ENTROPY
 from ..analysis.matching import origin_of
 from ..canonicalize.rows import spelled_softmax
 from ..utils.rewriting import with_operands
+
+DYNAMIC = -1
+"""An open size in the shape of the labels."""
 
 
 def _softmax_of(value: SSAValue) -> tuple[SSAValue, int] | None:
@@ -58,6 +62,17 @@ def _softmax_axis(output: SSAValue) -> int | None:
     return axis
 
 
+def _fits(sizes: Shape, label_shape: Shape) -> bool:
+    """Whether labels can have these sizes. An open size takes -1, and any number in its range."""
+
+    def takes(size: Size, given: Size) -> bool:
+        if not isinstance(size, Dim) or isinstance(given, Dim):
+            return size == given
+        return given == DYNAMIC or lower(size) <= given <= upper(size)
+
+    return len(sizes) == len(label_shape) and all(map(takes, sizes, label_shape))
+
+
 @dataclass(frozen=True)
 class Classifier:
     """A model's output, and the axis of its classes."""
@@ -75,9 +90,9 @@ class Classifier:
         shape = shape_of(output)
         others = (_softmax_axis(output), len(shape) - 1, 1)
         axes = [n for n in others if n is not None and 0 < n < len(shape)] or range(len(shape))
-        fitting = [n for n in axes if shape[1:n] + shape[n + 1 :] == label_shape]
+        fitting = [n for n in axes if _fits(shape[1:n] + shape[n + 1 :], label_shape)]
         for axis in fitting or axes:
-            if shape[axis] > 1:
+            if upper(shape[axis]) > 1:
                 return cls(output, axis)
         raise ModelError(
             f"{CROSS_ENTROPY} needs two or more classes on the last axis of the first output, "

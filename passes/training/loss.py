@@ -13,6 +13,7 @@ from ...dialects.exchange import HostLoadOp, HostStoreOp
 from ...dialects.graph.expr import Expr
 from ...dialects.names import from_word, from_words, hint, node_location
 from ...dialects.types import dtype_of, shape_of, size_of, tensor_type
+from ...support.dims import decide
 from ...support.dtypes import INT64, DType, Shape, is_float, is_integer
 from ...support.errors import ModelError, OptionError
 from ...support.training import CROSS_ENTROPY, IGNORED_LABEL, LABELS, LOSS, PREDICTIONS
@@ -40,7 +41,8 @@ def _labels(block: Block, output: Expr, shape: Shape, dtype: DType) -> Expr:
         point = InsertPoint.after(loads[-1]) if loads else InsertPoint.at_start(block)
         Rewriter.insert_op(load, point)
     labels = output.wrap(load.result)
-    if labels.shape != shape or (is_integer(dtype) and not is_integer(labels.dtype)):
+    fits = labels.rank == len(shape) and all(map(decide, labels.shape, shape))
+    if not fits or (is_integer(dtype) and not is_integer(labels.dtype)):
         raise ModelError(
             f"the loss needs {LABELS!r} as {dtype} of shape {list(shape)}, but the model has an "
             f"input of that name, {labels.dtype} of shape {list(labels.shape)}; rename it"
@@ -82,7 +84,8 @@ class SelectLossPass(Pass):
     that are not -100, and 0 if there are none. Names are percent-encoded.
 
     Its classes are on the last axis, or on axis 1 if only that fits `label_shape`, the shape of the
-    labels without their first axis. A final softmax is left out, and its axis is preferred.
+    labels without their first axis, in which -1 is an open size. A final softmax is left out, and
+    its axis is preferred.
 
     For `evaluation`, a run leaves every variable as it found it, and under cross-entropy the
     likeliest classes are the output `loss.predictions`.
@@ -130,7 +133,7 @@ class SelectLossPass(Pass):
             raise ModelError(
                 f"{store.resource.name()} holds {dtype_of(store.value)}; a loss needs floats"
             )
-        if name in outputs and size_of(store.value) != 1:
+        if name in outputs and not decide(size_of(store.value), 1):
             raise ModelError(
                 f"{store.resource.name()} has shape {list(shape_of(store.value))}, and a loss is a "
                 f"scalar; name one, or use {', '.join(LOSSES)}"

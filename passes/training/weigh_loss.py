@@ -12,6 +12,7 @@ from ...dialects.exchange import HostStoreOp
 from ...dialects.graph.expr import Expr
 from ...dialects.graph.marks import SUMMED
 from ...dialects.types import size_of
+from ...support.dims import Size, greatest
 from ...support.dtypes import FLOAT64
 from ...support.training import LOSS_WEIGHT
 from ..analysis.batch_dependence import BatchDependence, BatchKind
@@ -66,16 +67,17 @@ class WeighLossPass(Pass):
                 # A batch without labels weighs nothing, though its divisor is kept above 0.
                 weight = weight.where(weight.wrap(sums[0].result).reshape().ne(0))
         else:
-            count = count or next(filter(None, map(kinds.count_of_mean, ops)), kinds.batch)
-            weight = Expr(emit.constant(count, FLOAT64), emit)
+            count = count or next(filter(None, map(kinds.count_of_mean, ops)), None)
+            weight = Expr(emit.constant(count or greatest(kinds.batch, 1), FLOAT64), emit)
         emit.builder.insert(HostStoreOp(LOSS_WEIGHT, weight.value))
 
-    def _count(self, divisor: SSAValue, total: SSAValue, kinds: BatchDependence) -> int | None:
+    def _count(self, divisor: SSAValue, total: SSAValue, kinds: BatchDependence) -> "Size | None":
         """The number of examples or elements that a divisor of the sum `total` stands for."""
-        if self.fixed_batch and kinds.batch > 1 and isinstance(divisor.owner, graph.ConstantOp):
-            literal = divisor.owner.array
-            if literal.size == 1 and float(literal.item()) % kinds.batch == 0:
-                return kinds.batch
+        batch, op = kinds.batch, divisor.owner
+        if self.fixed_batch and isinstance(batch, int) and isinstance(op, graph.ConstantOp):
+            literal = op.array
+            if batch > 1 and literal.size == 1 and float(literal.item()) % batch == 0:
+                return batch
         return kinds.as_count(divisor, total)
 
 

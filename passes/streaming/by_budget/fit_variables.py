@@ -13,7 +13,15 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ....dialects import graph
 from ....dialects.graph import placement_of
 from ....dialects.names import annotations_of, from_words, tensor_name
-from ....dialects.types import bytes_of, dtype_of, shape_of, size_of, tensor_type
+from ....dialects.types import (
+    bytes_of,
+    dtype_of,
+    most_elements_of,
+    shape_of,
+    size_of,
+    static_shape_of,
+    tensor_type,
+)
 from ....support.costs import disk_seconds
 from ....support.dims import Span, is_static
 from ....support.sizes import PAGE
@@ -124,7 +132,8 @@ class ResidencyCandidate:
                 written += times * bytes_of(op.operands[0])
             else:
                 read += times * bytes_of(op.results[0])
-            count += times * (size_of(op.indices[0]) if isinstance(op, graph.GatherOp) else 1)
+            is_gather = isinstance(op, graph.GatherOp)
+            count += times * (most_elements_of(op.indices[0]) if is_gather else 1)
         return disk_seconds(read, written, count)
 
 
@@ -227,7 +236,7 @@ def _declare_piece(whole: graph.VariableOp, part: range) -> graph.VariableOp:
     """A new variable for a part of a frozen one, with the same bytes of the file as its source."""
     source = whole.source
     assert isinstance(source, graph.FileAttr)
-    (_, *entry), dtype = shape_of(whole.type), dtype_of(whole.type)
+    (_, *entry), dtype = static_shape_of(whole.type), dtype_of(whole.type)
     offset = source.data.offset + part.start * prod(entry) * dtype.itemsize
     piece = graph.VariableOp(
         f"{whole.variable_name}[{part.start}:{part.stop}]",

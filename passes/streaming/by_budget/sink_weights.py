@@ -13,7 +13,7 @@ from ....dialects import graph
 from ....dialects.graph import place, placement_of
 from ....dialects.graph.marks import UPDATE
 from ....dialects.names import TENSOR_NAME
-from ....dialects.types import size_of
+from ....dialects.types import most_elements_of
 from ...analysis.blocks import inner_blocks, main_block
 from ...analysis.variables import written_symbols
 from ...base import Pass
@@ -101,7 +101,7 @@ class _Rematerialization:
         for op in block.ops:
             if value := self._rematerializable(op):
                 self._values[op.results[0]] = value
-                if value.versions and size_of(op.results[0]) > 1:
+                if value.versions and most_elements_of(op.results[0]) > 1:
                     self.weights.add(op.results[0])
                 continue
             sunk = {x for x in op.operands if x in self.weights and self._is_current(x)}

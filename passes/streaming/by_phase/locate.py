@@ -14,7 +14,7 @@ from ....dialects.exchange import HostLoadOp
 from ....dialects.graph import LOCATION, LocationAttr, Tiles, location_of, place
 from ....dialects.graph.marks import UPDATE
 from ....dialects.names import tensor_name
-from ....dialects.types import dtype_of, shape_of, size_of
+from ....dialects.types import dtype_of, most_elements_of, static_shape_of
 from ....support.dtypes import is_float
 from ....support.errors import OptionError
 from ....support.location import Location, Locations
@@ -52,7 +52,7 @@ class AnnotateLocationsPass(Pass):
         own, variables = own_locations(self.own), variables_of(module).values()
         rules = Locations(Location.parse(self.weights))
         for op in variables:
-            location = rules.of_variable(op.variable_name, shape_of(op.type))
+            location = rules.of_variable(op.variable_name, static_shape_of(op.type))
             if location.remote and is_float(dtype_of(op.type)):
                 op.attributes.setdefault(LOCATION, LocationAttr(location))
         weights = {op.variable_name for op in variables}
@@ -93,7 +93,7 @@ class LocatePass(LocationsPass):
         for symbol, op in variables_of(module).items():
             if not (op.remote or isinstance(op.source, graph.ComputedAttr)):
                 own = _rules_for(rules, op.variable_name, location_of(op))
-                chosen[symbol] = own.of_variable(op.variable_name, shape_of(op.type))
+                chosen[symbol] = own.of_variable(op.variable_name, static_shape_of(op.type))
             self._mark(op, chosen.get(symbol, _IN_MEMORY))
         for op, location in _activation_locations(block, rules, Invariants(module)):
             self._mark(op, location)
@@ -129,10 +129,8 @@ def _activation_locations(
         if is_source(op) or all(x in invariants for x in tensors):
             yield op, _IN_MEMORY
         elif stated or name in rules.own or not is_alias:
-            yield (
-                op,
-                _rules_for(rules, name, stated).of_activation(name, max(map(size_of, tensors))),
-            )
+            elements = max(map(most_elements_of, tensors))
+            yield op, _rules_for(rules, name, stated).of_activation(name, elements)
 
 
 def _place_updates(block: Block, chosen: Mapping[str, Location]) -> None:
@@ -147,4 +145,4 @@ def _place_updates(block: Block, chosen: Mapping[str, Location]) -> None:
         if is_update and (is_stored_there or op in wanted):
             place(op, tiles=Tiles.IO)
             tensors = (x for x in op.operands if isa(x.type, TensorType))
-            wanted.update(x.owner for x in tensors if size_of(x) > 1)
+            wanted.update(x.owner for x in tensors if most_elements_of(x) > 1)

@@ -18,7 +18,7 @@ from ....dialects.graph import (
 from ....dialects.graph.expr import Expr
 from ....dialects.graph.ops.base import replaced
 from ....dialects.types import dtype_of, shape_of, tensor_type
-from ....support.dims import Span, upper
+from ....support.dims import Span, greatest, surely, upper
 from ....support.dtypes import Shape, widened
 from ...analysis.batches import is_shared
 from .site import Contribution, Scattered, Sliced
@@ -80,9 +80,8 @@ class Gradients:
 def _unbroadcast(g: Expr, shape: Shape) -> Expr:
     """The gradient summed over the axes along which an operand of this shape was broadcast."""
     aligned = (1,) * (len(g.shape) - len(shape)) + shape
-    return g.sum([axis for axis, size in enumerate(aligned) if size != g.shape[axis]]).reshape(
-        *shape
-    )
+    repeated = [axis for axis, size in enumerate(aligned) if size == 1 != g.shape[axis]]
+    return g.sum(repeated).reshape(*shape)
 
 
 def _scattered(emit: Emitter, part: Scattered, total: SSAValue) -> SSAValue:
@@ -133,12 +132,15 @@ def _embedded(emit: Emitter, sliced: Sliced, shape: Shape) -> SSAValue:
     for axis, positions in enumerate(sliced.ranges):
         if positions.step < 0:
             x, positions = emit.flip(x, [axis]), positions.reversed
-        first, last = positions.start, positions.last
         if positions.step > 1:
             sizes = shape_of(x)
             x = emit.reshape(x, (*sizes[: axis + 1], 1, *sizes[axis + 1 :]))
             x = emit.pad(x, axis + 1, (0, positions.step - 1))
             x = emit.reshape(x, replaced(sizes, axis, positions.size * positions.step))
-            x = emit.slice(x, {axis: Span(0, last - first + 1)})
-        x = emit.pad(x, axis, (first, shape[axis] - 1 - last))
+            if surely(1, positions.size):
+                x = emit.slice(x, {axis: Span(0, positions.last - positions.start + 1)})
+        # A slice that may be empty may start anywhere, and its last zeros may pass the end.
+        before = greatest(positions.start, 0)
+        after = greatest(shape[axis] - before - shape_of(x)[axis], 0)
+        x = emit.slice(emit.pad(x, axis, (before, after)), {axis: Span(0, shape[axis])})
     return x

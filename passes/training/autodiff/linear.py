@@ -10,6 +10,7 @@ from ....dialects.graph.conv_gradients import input_gradient, kernel_gradient
 from ....dialects.graph.expr import Expr
 from ....dialects.graph.ops.base import broadcast_shapes
 from ....dialects.types import rank_of, shape_of, size_of
+from ....support.dims import upper
 from .site import Site
 
 
@@ -42,7 +43,8 @@ def matmul(op: MatmulOp, s: Site) -> Expr:
     batch = prod(broadcast_shapes([shape_of(op.lhs)[:-2], shape_of(op.rhs)[:-2]]))
     copied = sum(size_of(factor.value) for factor in (a.transposed, b) if factor.swapped)
     is_shared = rank_of(op.result) > 2 and prod(s.shape[:-2]) == 1
-    if is_shared and (copied == 0 or (batch > 1 and copied < batch * prod(s.shape))):
+    is_cheaper = upper(batch) > 1 and upper(copied) < upper(batch * prod(s.shape))
+    if is_shared and (copied == 0 or is_cheaper):
         rows = a.transposed.stacked(s.g.emit), b.stacked(s.g.emit)
         return s.g.wrap(MatmulOp(*rows, transpose_lhs=True, dtype=s.g.dtype)).reshape(*s.shape)
     return s.g.wrap(MatmulOp(a.value, b.value, a.swapped, b.swapped, s.g.dtype))
@@ -59,6 +61,8 @@ def pool(op: PoolOp, s: Site) -> Expr:
     if op.combiner.data == Combiner.MAX:
         return g.wrap(UnpoolOp(g.value, op))
     # Summing windows is convolving each channel with ones.
-    channels = s.shape[1]
+    if not isinstance(channels := s.shape[1], int):
+        # The number of groups is static, so open channels join the batch.
+        g, channels = g.reshape(prod(g.shape[:2]), 1, *g.shape[2:]), 1
     ones = g.like(1, (channels, 1, *op.taps.get_values()))
-    return input_gradient(g, ones, s.shape[2:], op.window.data, channels, g.dtype)
+    return input_gradient(g, ones, s.shape[2:], op.window.data, channels, g.dtype).reshape(*s.shape)

@@ -9,6 +9,7 @@ from ....dialects import graph
 from ....dialects.graph import Combiner
 from ....dialects.graph.expr import Expr
 from ....dialects.types import shape_of
+from ....support.dims import greatest
 from ....support.dtypes import INT32, INT64
 from ...utils.rewriting import emitter_at, inherit, pass_name_on
 from .site import Site
@@ -32,7 +33,7 @@ def reduce(op: graph.ReduceOp, s: Site) -> Expr:
     if combiner == Combiner.SUM:
         return s.g.broadcast(s.shape)
     if combiner == Combiner.MEAN:
-        return (s.g / prod(s.shape[axis] for axis in axes)).broadcast(s.shape)
+        return (s.g / greatest(prod(s.shape[axis] for axis in axes), 1)).broadcast(s.shape)
     x = s.x
     if combiner == Combiner.PROD:
         return s.g * _other_factors(x, _nonzero(x).reduce(combiner, axes), _zeros(x).sum(axes))

@@ -13,7 +13,7 @@ from ....dialects import graph
 from ....dialects.exchange import HostLoadOp, HostStoreOp
 from ....dialects.interpreter import stored_value
 from ....dialects.module import functions_of
-from ....dialects.types import dtype_of, shape_of
+from ....dialects.types import dtype_of, static_shape_of
 from ....support.dtypes import Array
 from ....support.training import LOSS
 from ...analysis.matching import origin_of
@@ -41,7 +41,7 @@ def other_operand(use: Use) -> SSAValue:
 
 def long_axes(variable: graph.VariableOp) -> list[int]:
     """The variable's sizes that are over 1."""
-    return [size for size in shape_of(variable.type) if size > 1]
+    return [size for size in static_shape_of(variable.type) if size > 1]
 
 
 def onwards(uses: Iterable[Use], passes: Callable[[Use], bool]) -> list[Use]:

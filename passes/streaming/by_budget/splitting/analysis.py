@@ -1,7 +1,7 @@
 """The decisions of splitting: the tiled ops, their segments, and where pieces are joined."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +10,9 @@ from xdsl.ir import Block, Operation, SSAValue
 from .....dialects import graph
 from .....dialects.collectives import AllReduceOp
 from .....dialects.graph import Combiner
-from .....dialects.types import is_tensor, shape_of, size_of
+from .....dialects.types import is_tensor, most_elements_of, shape_of
+from .....support.dims import upper
+from .....support.dtypes import Shape
 from .....support.sizes import ceil_div
 from ....analysis.blocks import inputs_of
 from ....analysis.matching import is_lookup
@@ -39,7 +41,7 @@ class SplitOp:
     @property
     def count(self) -> int:
         """The number of pieces."""
-        return len(self.tiling.leading.ranges)
+        return len(self.tiling.leading.spans)
 
 
 @dataclass
@@ -94,10 +96,10 @@ class SplitAnalysis:
                     del self._readable[read]
 
     def _is_large(self, value: SSAValue) -> bool:
-        return is_tensor(value) and size_of(value) > self._limit
+        return is_tensor(value) and most_elements_of(value) > self._limit
 
     def _is_huge(self, op: graph.TensorOp) -> bool:
-        return size_of(op.result) > _HUGE * self._limit
+        return most_elements_of(op.result) > _HUGE * self._limit
 
     def _only_spreads(self, op: Operation) -> bool:
         """Whether the op is cheap, and all its operands are small or rematerializable."""
@@ -106,7 +108,8 @@ class SplitAnalysis:
         return all(x in self.rematerializable or not self._is_large(x) for x in op.operands)
 
     def _partition(self, value: SSAValue, axis: int = 0) -> PiecePartition:
-        return PiecePartition.even(value, axis, max(self._limit, size_of(value) // _MOST_PIECES))
+        elements = max(self._limit, most_elements_of(value) // _MOST_PIECES)
+        return PiecePartition.even(value, axis, elements)
 
     def _propagate_wanted(self, op: Operation) -> None:
         """Asks that an op's operands be cut to suit the variable that its result ends up in."""
@@ -140,7 +143,7 @@ class SplitAnalysis:
             if x in self._readable and not is_lookup(op):
                 yield _following(op, position, self._partition(x))
         in_pieces = [(n, x) for n, x in enumerate(op.operands) if x in self._partitions]
-        for position, x in sorted(in_pieces, key=lambda item: -size_of(item[1])):
+        for position, x in sorted(in_pieces, key=lambda item: -most_elements_of(item[1])):
             if self._is_large(x) or (isinstance(op, _CHEAP) and x.owner in self._segment.ops):
                 tiled = _following(op, position, self._partitions[x])
                 # An accumulator would hold a huge tensor all the while, and gain nothing.
@@ -150,11 +153,11 @@ class SplitAnalysis:
             return
         yield self._as_wanted(op)
         if self._is_huge(op):
-            # The outermost axis that is long enough. A convolution's users need all channels.
-            shape, count = shape_of(op.result), ceil_div(size_of(op.result), self._limit)
+            shape, count = shape_of(op.result), ceil_div(most_elements_of(op.result), self._limit)
             axes = [x.result for x in contiguous_axes(op) if isinstance(x.result, int)]
+            # A convolution's users need all channels.
             axes = axes[:1] if isinstance(op, graph.ConvOp) else sorted(axes)
-            axis = max(axes, key=lambda axis: min(shape[axis], count), default=None)
+            axis = _axis_to_cut(shape, axes, count)
             if axis is not None and (tiling := tiling_to(op, self._partition(op.result, axis))):
                 yield SplitOp(op, tiling)
 
@@ -167,7 +170,7 @@ class SplitAnalysis:
             self._end_segment(op)
         for operand, wanted in zip(op.operands, tiled.tiling.operands, strict=True):
             held = self._partitions.get(operand)
-            if held and (wanted is None or wanted.axis != held.axis):
+            if held and not (wanted and held.can_make(wanted)):
                 self._join(operand, op)
             elif operand.owner in self._segment.ops and (held is None or held != wanted):
                 self._end_segment(op)
@@ -231,6 +234,19 @@ class SplitAnalysis:
         del self._partitions[value]
 
 
+def _axis_to_cut(shape: Shape, axes: Sequence[int], count: int) -> int | None:
+    """The outermost of the axes that is long enough for `count` pieces, or else the longest.
+
+    An open axis gives way to a static one of half that length, whose pieces are all alike. The last
+    axis is no such one, as softmax and normalisation need their rows whole.
+    """
+    best = max(axes, key=lambda axis: min(upper(shape[axis]), count), default=None)
+    if best is None or isinstance(shape[best], int):
+        return best
+    outer = (axis for axis in axes if axis < len(shape) - 1)
+    return next((n for n in outer if isinstance(shape[n], int) and 2 * shape[n] >= count), best)
+
+
 def _following(op: Operation, position: int, partition: PiecePartition) -> SplitOp | None:
     """The op, tiled to take an operand in these pieces."""
     tiling = tiling_from(op, position, partition)
@@ -239,7 +255,7 @@ def _following(op: Operation, position: int, partition: PiecePartition) -> Split
 
 def _customized(op: Operation, position: int, partition: PiecePartition) -> SplitOp | None:
     """The op with its custom tiling, if that takes this operand in these pieces."""
-    kind = CUSTOM_TILINGS.get(type(op))
+    kind = CUSTOM_TILINGS.get(type(op)) if partition.is_static else None
     if not (kind and position == kind.POSITION and (custom := kind(op, partition.axis)).applies):
         return None
     operands = [partition if n == position else None for n in range(len(op.operands))]

@@ -11,7 +11,7 @@ from .....dialects.graph import Combiner
 from .....dialects.graph.expr import Expr, concat, stack
 from .....dialects.graph.marks import BACKWARD
 from .....dialects.graph.ops.base import broadcast_shapes
-from .....dialects.types import rank_of, shape_of
+from .....dialects.types import is_open, rank_of, shape_of
 from .....support.dtypes import INT64
 
 _OpT = TypeVar("_OpT", bound=Operation)
@@ -19,7 +19,10 @@ _IndexingT = TypeVar("_IndexingT", bound=graph.GatherOp | graph.ScatterOp)
 
 
 class CustomTiling(ABC, Generic[_OpT]):
-    """The computation of one op from the pieces of its operand at `POSITION`, and whole others."""
+    """The computation of one op from the pieces of its operand at `POSITION`, and whole others.
+
+    The axis that is cut is static.
+    """
 
     POSITION = 0
 
@@ -145,6 +148,9 @@ class _CrossEntropy(SplitReduction[graph.CrossEntropyOp]):
         # On two rows of zeros, the whole op reports a label that is out of range.
         axes = range(labels.rank)
         ends = [labels.reduce(end, axes).reshape() for end in (Combiner.MIN, Combiner.MAX)]
+        if is_open(self.op.labels):
+            # Without rows, the ends are the identities of their reductions.
+            ends = [ends[0].minimum(0), ends[1].maximum(0)]
         check = graph.CrossEntropyOp(last.like(0, (2, self.length)).value, stack(ends, 0).value)
         return result.reshape(*shape_of(self.op.result)) + last.wrap(check).total() * 0
 

@@ -1,8 +1,7 @@
 """How tensors are cut into pieces, and how an op follows the partition of one of its tensors."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from functools import cached_property
 from itertools import pairwise
 from math import prod
@@ -13,7 +12,15 @@ from xdsl.ir import Operation, SSAValue
 from .....dialects import graph
 from .....dialects.collectives import AllReduceOp
 from .....dialects.graph import Combiner
-from .....dialects.types import dtype_of, encoding_of, is_tensor, shape_of, size_of
+from .....dialects.types import (
+    dtype_of,
+    encoding_of,
+    is_tensor,
+    most_elements_of,
+    shape_of,
+    size_of,
+)
+from .....support.dims import Size, Span, is_static, least, upper
 from .....support.dtypes import widened
 from .....support.sizes import ceil_div, round_up
 from ....analysis.tiling import TILING_RULES, OpTiling, TilingAxis
@@ -27,28 +34,37 @@ class PiecePartition:
     """Where the pieces of a tensor begin and end along one axis."""
 
     axis: int
-    bounds: tuple[int, ...]
+    bounds: tuple[Size, ...]
 
     @classmethod
     def even(cls, value: SSAValue, axis: int, elements: int) -> Self:
-        """A partition into pieces of about `elements` each, but of at least one position."""
-        length = shape_of(value)[axis]
-        most = max(elements * length // size_of(value), 1)
+        """A partition into pieces of about `elements` each, but of at least one position.
+
+        An open axis is cut as at its upper bound. A shorter one leaves its last pieces empty.
+        """
+        length = upper(size := shape_of(value)[axis])
+        most = max(elements * length // most_elements_of(value), 1)
         multiple = next(n for n in _MULTIPLES if n == 1 or 2 * n <= most)
         count = ceil_div(length, most // multiple * multiple)
         step = round_up(ceil_div(length, count), multiple)
-        return cls(axis, (*range(0, length, step), length))
+        return cls(axis, (*(least(start, size) for start in range(0, length, step)), size))
 
     @cached_property
-    def ranges(self) -> list[range]:
-        return [range(start, stop) for start, stop in pairwise(self.bounds)]
+    def spans(self) -> list[Span]:
+        return [Span.between(start, stop) for start, stop in pairwise(self.bounds)]
 
-    def on(self, axis: int, scale: Fraction = Fraction(1)) -> Self | None:
-        """The same pieces on an axis that has `scale` positions for each of this one's."""
-        bounds = [bound * scale for bound in self.bounds]
-        if any(bound.denominator != 1 for bound in bounds):
-            return None
-        return replace(self, axis=axis, bounds=tuple(map(int, bounds)))
+    @property
+    def is_static(self) -> bool:
+        return is_static(self.bounds)
+
+    def can_make(self, other: "PiecePartition") -> bool:
+        """Whether it is known which of these pieces hold each of the other's."""
+        return self == other or (self.axis == other.axis and self.is_static and other.is_static)
+
+    def on(self, axis: int, convert: "Callable[[Size], Size | None]") -> Self | None:
+        """The same pieces on another axis, to whose positions each bound must convert."""
+        bounds = tuple(new for bound in self.bounds if (new := convert(bound)) is not None)
+        return replace(self, axis=axis, bounds=bounds) if len(bounds) == len(self.bounds) else None
 
 
 class PieceOpTiling(OpTiling[PiecePartition | None]):
@@ -69,16 +85,16 @@ def tiling_from(op: Operation, position: int, partition: PiecePartition) -> Piec
 def tiling_to(op: Operation, partition: PiecePartition) -> PieceOpTiling | None:
     """The tiling that gives the result in these pieces."""
     for along in contiguous_axes(op):
-        if along.result == partition.axis and (before := partition.on(0, 1 / along.scale)):
+        if along.result == partition.axis and (before := partition.on(0, along.in_operands)):
             return _tiling(along, before)
     return None
 
 
 def _tiling(along: TilingAxis, partition: PiecePartition) -> PieceOpTiling | None:
-    operands = [None if axis is None else partition.on(axis) for axis in along.operands]
+    operands = [None if axis is None else replace(partition, axis=axis) for axis in along.operands]
     if isinstance(along.result, Combiner):
         return PieceOpTiling(operands, along.result)
-    result = partition.on(along.result, along.scale)
+    result = partition.on(along.result, along.in_result)
     return result and PieceOpTiling(operands, result)
 
 

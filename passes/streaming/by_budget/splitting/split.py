@@ -84,6 +84,9 @@ class SplitTensorsPass(Pass):
     its update, and what follows from it, such as logits and their loss. Other large tensors are
     cut along any axis that their op allows. Ops that follow each other finish one piece before
     they start the next. An op that cannot work on pieces gets their concatenation.
+
+    Open sizes count at their upper bounds. An open axis is cut only where no static one will do,
+    and then as at its bound: the pieces that a shorter axis does not reach are empty.
     """
 
     name = "graph-split-tensors"
