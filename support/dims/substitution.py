@@ -89,7 +89,8 @@ def _by_cases(gap: Size, shape: tuple[Size, ...], depth: int) -> bool:
     doubtful = next((size for size in shape if not surely(1, size)), None)
     if doubtful is None or not depth:
         return False
-    cut = symbols_in([doubtful])[0]
+    # A product is empty wherever any factor is, so symbols that may be 0 come first.
+    cut = min(symbols_in([doubtful]), key=lambda x: x.low)
 
     def within(size: Size, low: int, high: int) -> Size:
         return substitute(size, {cut.name: symbol(cut.name, low, high)})
