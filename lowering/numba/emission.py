@@ -112,7 +112,8 @@ class _Emitter:
                 self._declare(symbol)
             elif isinstance(symbol, transfers.BufferOp):
                 self._declare_buffer(symbol)
-        main = self._entry(self._main.sym_name.data, self._given_symbols(inputs))
+        given = ShapeSolver({stream.name: stream.shape for stream in inputs}).symbols
+        main = self._entry(self._main.sym_name.data, given)
         self._table.finish()
         return EmittedProgram(
             self._table,
@@ -126,14 +127,6 @@ class _Emitter:
             Network(replicas_of(self._module), tuple(self._collectives), self._network.register),
             self._target,
         )
-
-    def _given_symbols(self, inputs: Sequence[Stream]) -> list[Symbol]:
-        """The symbols that a run solves from its inputs, which must be all that the table reads."""
-        given = ShapeSolver({stream.name: stream.shape for stream in inputs}).symbols
-        for symbol in self._table.sizes.symbols:
-            if symbol not in given:
-                raise ModelError(f"the size {symbol.name!r} is in the shape of no input of @main")
-        return given
 
     def _stream(self, op: tile.StreamOp) -> Stream:
         if op.resource not in self._streams:

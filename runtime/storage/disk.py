@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...support.dtypes import Array, DType, Shape
+from ...support.dtypes import Array, DType, StaticShape
 from ...support.errors import Error, ModelError, TransferError
 from ...support.files.descriptors import duplicate, moved_up
 from ...support.sizes import round_up
@@ -196,7 +196,7 @@ class Extent:
 
     file: DiskFile | ReopenedFile
     offset: int
-    shape: Shape
+    shape: StaticShape
     dtype: DType
 
     def swap(self, other: "Extent") -> None:

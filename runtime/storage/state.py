@@ -7,7 +7,7 @@ from weakref import WeakSet, WeakValueDictionary
 
 import numpy as np
 
-from ...support.dtypes import Array, DType, Shape
+from ...support.dtypes import Array, DType, StaticShape
 from ..executable import Entry, Executable, RemoteTensors, Variable, loading_order
 from ..memory import suballocate
 from .disk import BLOCK, Extent
@@ -30,7 +30,7 @@ class ResidentSet:
 class ChunkedValue:
     """A variable's present value, which is read a flat chunk at a time, wherever it lies."""
 
-    shape: Shape
+    shape: StaticShape
     dtype: DType
     chunks: Callable[[], Iterator[Array]]
 

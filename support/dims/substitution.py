@@ -69,9 +69,15 @@ def evaluate(size: Size, values: Mapping[str, int]) -> int:
     """The number that a size is when its symbols have these values."""
     if not isinstance(size, Dim):
         return size
-    if (only := size.symbol) and only.name in values:
-        return values[only.name]
-    return int(substitute(size, values))
+    # A run evaluates its inputs' and outputs' sizes, which are mostly plain polynomials.
+    total = 0
+    for monomial, factor in size.terms:
+        for atom in monomial:
+            if not isinstance(atom, Symbol) or atom.name not in values:
+                return int(substitute(size, values))
+            factor *= values[atom.name]
+        total += factor
+    return total
 
 
 def surely_unless_empty(a: Size, b: Size, shape: Sequence[Size]) -> bool:

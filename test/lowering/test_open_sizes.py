@@ -3,6 +3,7 @@
 Writes are checked, memory starts as NaN, and large sizes run before small ones.
 """
 
+import mmap
 import random
 from unittest import mock
 
@@ -26,8 +27,10 @@ from abele.lowering.to_tile import vertices
 from abele.passes.fuse.attention import FuseAttentionPass
 from abele.passes.fuse.elementwise import FuseElementwisePass
 from abele.passes.fuse.epilogues import FuseEpiloguesPass
+from abele.runtime.abi import Control
 from abele.runtime.cache import Cache
 from abele.runtime.machine import Machine
+from abele.runtime.memory import address_of
 from abele.support import dims
 from abele.support.dims import Span
 from abele.support.errors import InputError
@@ -144,7 +147,10 @@ def views(x, y):
 CASES = {
     "map": (lambda x, y, z: x * y + z, (M, N), (N,), (M, 1)),
     "map of whole vectors": (lambda x: x * x, (M, 48)),
-    "sizes": (lambda x: [x.iota(M * N), x.wrap(graph.SizesOp([M, 2 * N + 1, M // 3], (3,)))], (M, N)),
+    "sizes": (
+        lambda x: [x.iota(M * N), x.wrap(graph.SizesOp([M, 2 * N + 1, M // 3], (3,)))],
+        (M, N),
+    ),
     "views": (views, (M, N), (M, 3)),
     "planes": (lambda x: x.transpose(0, 2, 1), (B, 3, N)),
     "indexing": (indexing, (N + 4, N), (M, N)),
@@ -162,6 +168,7 @@ CASES = {
     "winograd": (conv(SAME, winograd=4), (B, 20, H, W), (130, 20, 3, 3)),
     "winograd gradient": (conv(SAME, winograd=2), (20, B, H, W), (70, B, H, W)),
     "depthwise": (conv(HALVING, groups=70), (B, 70, H, W), (70, 1, 3, 3)),
+    "depthwise gradient": (conv(SAME, groups=5), (1, 5, H, W), (5, 1, H, W)),
     "pooling": (pooling, (B, N, H, W)),
 }
 
@@ -255,6 +262,73 @@ def test_loops_views_and_calls():
     for shape in [(9, 40), (2, 17), (1, 1), (0, 5), (3, 0)]:
         x = np.random.default_rng(0).standard_normal(shape, np.float32)
         np.testing.assert_array_equal(run(program, machine, {"x": x})["y"], x[::-1], strict=True)
+
+
+DEPTHWISE = """
+#c = #graph.dims<c[0:70]>
+func.func @main() {
+  %x = tile.input "x" : memref<1x11x?xf32, #c>
+  %w = tile.input "w" : memref<2x?xf32, #c>
+  %y = tile.output "y" : memref<1x10x?xf32, #c>
+  tile.compute_set "open channels" {
+    tile.depthwise taps [2] window<{}> vertex auto
+      ins(%x, %w : memref<1x11x?xf32, #c>, memref<2x?xf32, #c>) outs(%y : memref<1x10x?xf32, #c>)
+  }
+  func.return
+}
+"""
+
+
+def test_depthwise_channels_that_do_not_fill_a_vector():
+    machine, rng = Machine(2), np.random.default_rng(0)
+    program = machine.load(emit(lowered(DEPTHWISE), check_writes=True).compile(Cache()))
+    for channels in (70, 17, 16, 15, 8, 7, 1, 0):
+        x, w = (rng.integers(0, 9, (*s, channels)).astype("f4") for s in [(1, 11), (2,)])
+        y = run(program, machine, {"x": x, "w": w})["y"]
+        np.testing.assert_array_equal(y, x[:, :-1] * w[0] + x[:, 1:] * w[1], strict=True)
+
+
+SPILLED = """
+!t = tensor<?x70xf32, #graph.dims<n[0:40]>>
+exchange.buffer @rows rows 2 : !t
+func.func @main() {
+  %x = exchange.host_load "x" : !t
+  %twice = graph.add %x, %x : !t
+  exchange.store %twice to @rows row 1 : !t
+  exchange.store %x to @rows row 0 : !t
+  %y = exchange.load @rows row 1 : !t
+  exchange.host_store "y", %y : !t
+  func.return
+}
+"""
+
+
+def test_transfers(tmp_path):
+    machine = Machine(2, spill_dir=tmp_path)
+    program = machine.load(emit(lowered(SPILLED), check_writes=True).compile(Cache()))
+    for rows in (40, 17, 1, 0):
+        x = np.random.default_rng(rows).standard_normal((rows, 70), np.float32)
+        np.testing.assert_array_equal(run(program, machine, {"x": x})["y"], x + x, strict=True)
+
+
+def test_work_follows_the_real_size():
+    rows = dims.symbol("rows", 0, 1 << 20)
+    module = module_of(lambda x, w: x.matmul(w).matmul(w).matmul(w), [(rows, 64), (64, 64)])
+    machine, executable = Machine(2), emit(lowered(module)).compile(Cache())
+    program = machine.load(executable)
+
+    def steps_shared_and_bytes_touched(count):
+        program.run({"x0": np.ones((count, 64), "f4"), "x1": np.ones((64, 64), "f4")})
+        flops = (dims.evaluate(step.flops, program.sizes) for step in executable.run_steps)
+        assert sum(flops) == 3 * 2 * count * 64 * 64
+        scratch, page = machine.scratch(executable.main, is_sparse=True), mmap.PAGESIZE
+        with open("/proc/self/pagemap", "rb") as pages:
+            pages.seek(8 * (address_of(scratch) // page))
+            present = np.frombuffer(pages.read(8 * (scratch.size // page)), np.uint64) >> 63
+        return machine.workers(executable.driver).control[Control.EPOCH], present.sum() * page
+
+    assert steps_shared_and_bytes_touched(16) == (0, 2 * max(16 * 64 * 4, mmap.PAGESIZE))
+    assert steps_shared_and_bytes_touched(1024) == (3, 2 * 1024 * 64 * 4)
 
 
 @pytest.mark.parametrize(

@@ -74,3 +74,21 @@ func.func @main() {
   }
   func.return
 }
+
+// -----
+
+// Open sizes are registers, which rows compute from the symbols when a run starts.
+// CHECK-LABEL: # Step table
+// CHECK:       # [[N:s[0-9]+]]: size 'n', 0 to 100
+// CHECK:       # function 'main':
+// CHECK-NEXT:  # {{.+}} run '{{.+}}': [[VERTICES:s[0-9]+]] x map_{{.+}}, [[SIZE:s[0-9]+]], [[EXTENT:s[0-9]+]])
+// CHECK:       # sizes that depend on 'n':
+// CHECK-NEXT:  # {{.+}} size [[SIZE]] = [[N]] * 48
+// CHECK-NEXT:  # {{.+}} size [[EXTENT]] = max([[SIZE]], 48)
+// CHECK:       # {{.+}} size [[VERTICES]] =
+// CHECK-NEXT:  # {{.+}} jump
+!t = tensor<?x48xf32, #graph.dims<n[0:100]>>
+func.func @main(%x: !t) -> !t {
+  %y = graph.relu %x : !t
+  func.return %y : !t
+}
