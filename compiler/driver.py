@@ -1,7 +1,9 @@
 """The compiler's driver: it takes a source through the planner, the pipeline and emission."""
 
+import gc
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from traceback import walk_tb
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
@@ -11,6 +13,7 @@ from ..dialects.registry import new_context
 from ..dialects.tile import EstimateAttr
 from ..frontend.mlir.inspection import entry_function, initial_value_of
 from ..frontend.mlir.printer import print_module
+from ..frontend.mlir.text import with_node
 from ..frontend.source import Source, Weight
 from ..lowering.numba import emit
 from ..lowering.to_tile import LowerToTilePass
@@ -21,13 +24,22 @@ from ..protocol.model_files import ModelFiles
 from ..protocol.options import Options
 from ..protocol.request import CompileRequest
 from ..protocol.reserves import COMPILER, capacity_of
-from ..protocol.results import BatchingInfo, Compilation, ModelInfo, ScheduledOp, TrainingInfo
+from ..protocol.restarts import Obstacle, is_lasting
+from ..protocol.results import (
+    Attempts,
+    BatchingInfo,
+    Compilation,
+    ModelInfo,
+    ScheduledOp,
+    TrainingInfo,
+)
 from ..protocol.service import CompilerService
 from ..protocol.signature import Declarations
 from ..runtime.cache import Cache
 from ..runtime.executable import Variable
 from ..runtime.requirements import MemoryRequirements, programs_bytes
-from ..support.errors import DoesNotFit, OptionError
+from ..support.dims import Undecided
+from ..support.errors import DoesNotFit, Error, OptionError
 from ..support.plan import Plan
 from .batching import batching_info
 from .footprint import compiler_bytes, expected_ops, loaded_bytes, op_count
@@ -97,6 +109,24 @@ class Compiler(CompilerService):
         timeline = simulate_run(module, request.options.threads) if simulate else None
         return Compilation(executable, tuple(jobs), timeline)
 
+    def attempt(self, request: CompileRequest, simulate: bool = False) -> Attempts:
+        obstacles: list[Obstacle] = []
+        while True:
+            try:
+                return Attempts(tuple(obstacles), self.compile(request, simulate))
+            except Exception as error:
+                if not is_lasting(error):
+                    raise
+                if not request.sizes:
+                    # The error is a real one, which the session will meet for itself.
+                    return Attempts(tuple(obstacles), None)
+                obstacles.append(obstacle := Obstacle.of(error, _place_of(error)))
+            if obstacle.question is None:
+                return Attempts(tuple(obstacles), None)
+            request = request.past(obstacle)
+            if request.options.memory is not None:
+                gc.collect()
+
     def expected_bytes(self, request: CompileRequest) -> int:
         candidates = CandidateCompiler(self.source, request)
         piece = Planner(candidates).smallest_piece(capacity_of(request.options) or COMPILER)
@@ -159,6 +189,16 @@ class Compiler(CompilerService):
     def _compiler_bytes(self, candidates: CandidateCompiler) -> int:
         """The capacity for the search so far, beside the programs that a session has loaded."""
         return compiler_bytes(candidates.most_ops, self.source.graph_bytes) + candidates.reserved
+
+
+def _place_of(error: Exception) -> str:
+    """The pass that an error came from, and the node of a question that a pass has asked."""
+    owners = (frame.f_locals.get("self") for frame, _ in walk_tb(error.__traceback__))
+    name = next((owner.name for owner in owners if isinstance(owner, ModulePass)), "")
+    if not isinstance(error, Undecided) or hasattr(error, "__notes__"):
+        return name
+    node = with_node(Error(str(error)).with_traceback(error.__traceback__))
+    return f"{name}: {node}" if name else node
 
 
 def schedule_of(module: ModuleOp) -> list[ScheduledOp]:

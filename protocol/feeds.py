@@ -6,15 +6,16 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..support.dtypes import BOOL, Array, DType, Shape, is_float, is_integer
+from ..support.dims import Dim, Size, lower, upper
+from ..support.dtypes import BOOL, Array, DType, Shape, StaticShape, is_float, is_integer
 from ..support.errors import InputError
 from ..support.messages import listed, reason, shape_text, suggestion
 from .signature import Signature, TensorInfo
 
 Shapes = Mapping[str, Shape]
 
-Symbols = dict[str, tuple[int, str]]
-"""The size of each symbolic dimension, and the input that fixed it."""
+Symbols = dict[str, tuple[Size, str]]
+"""The first size of each symbolic dimension, and the input that has it."""
 
 _GUESSES = ((2, 16), (2, 224), (2, 2), (1, 1))
 """A batch size, and a size for all other open dimensions."""
@@ -23,7 +24,7 @@ _GUESSES = ((2, 16), (2, 224), (2, 2), (1, 1))
 class ArrayType(NamedTuple):
     """An array's shape and element type, without its elements."""
 
-    shape: Shape
+    shape: StaticShape
     dtype: DType
 
 
@@ -33,7 +34,7 @@ class KnownInput(tuple[int, ...]):
     elements: tuple[float, ...]
 
     @classmethod
-    def of(cls, shape: Shape, elements: ArrayLike) -> Self:
+    def of(cls, shape: StaticShape, elements: ArrayLike) -> Self:
         known, flat = cls(shape), np.ravel(np.asarray(elements, object))
         known.elements = tuple(int(x) if isinstance(x, int) else float(x) for x in flat)
         return known
@@ -47,9 +48,9 @@ def feedable(signature: Signature) -> dict[str, TensorInfo]:
     return {info.name: info for info in (*signature.inputs, *signature.overridable)}
 
 
-def fixed_shapes(signature: Signature) -> Shapes | None:
+def fixed_shapes(signature: Signature) -> Mapping[str, StaticShape] | None:
     """The shapes of the inputs, if the model leaves nothing open."""
-    shapes: dict[str, Shape] = {}
+    shapes: dict[str, StaticShape] = {}
     for info in signature.inputs:
         sizes = tuple(size for size in info.shape or () if isinstance(size, int))
         if sizes != info.shape:
@@ -109,25 +110,41 @@ def check_feed(signature: Signature, types: Mapping[str, ArrayType]) -> Shapes:
 
 
 def check_shape(info: TensorInfo, shape: Shape, symbols: Symbols) -> None:
-    """Checks one input's shape, and adds the symbolic dimensions that it fixes to `symbols`."""
+    """Checks one input's shape, and adds the symbolic dimensions that it has to `symbols`.
+
+    As in onnxruntime, two axes of one name may differ.
+    """
+
+    def mismatch(cause: str) -> InputError:
+        wanted, given = shape_text(info.shape), shape_text(shape)
+        return InputError(f"input {info.name!r} must have shape {wanted}, got {given}: {cause}")
+
     if info.shape is None:
         return
-    mismatch = (
-        f"input {info.name!r} must have shape {shape_text(info.shape)}, got {shape_text(shape)}"
-    )
     if len(shape) != len(info.shape):
-        raise InputError(f"{mismatch}: its rank is {len(shape)}, not {len(info.shape)}")
+        raise mismatch(f"its rank is {len(shape)}, not {len(info.shape)}")
     for axis, (declared, size) in enumerate(zip(info.shape, shape, strict=True)):
         if isinstance(declared, int) and size != declared:
-            raise InputError(f"{mismatch}: axis {axis} is {size}, not {declared}")
+            raise mismatch(f"axis {axis} is {size}, not {declared}")
         # Exporters also write "?" and formulas, which tie no two sizes together.
         if isinstance(declared, str) and declared.isidentifier():
-            first_size, first_input = symbols.setdefault(declared, (size, info.name))
-            if size != first_size:
-                raise InputError(
-                    f"the dimension {declared!r} is {first_size} in input {first_input!r} but "
-                    f"{size} in input {info.name!r}; give it one size"
-                )
+            symbols.setdefault(declared, (size, info.name))
+
+
+def name_clash(signature: Signature, shapes: Shapes) -> str | None:
+    """A phrase on the first dimension that has two sizes in these shapes, if there is one."""
+    symbols: Symbols = {}
+    for name, info in feedable(signature).items():
+        if name in shapes:
+            check_shape(info, shapes[name], symbols)
+            for declared, size in zip(info.shape or (), shapes[name], strict=False):
+                first, owner = symbols.get(str(declared), (size, name))
+                if size != first:
+                    return (
+                        f"the dimension {declared!r} is {first} in input {owner!r} but {size} in "
+                        f"input {name!r}"
+                    )
+    return None
 
 
 def can_cast(source: DType, target: DType) -> bool:
@@ -167,5 +184,9 @@ def as_array(name: str, value: object, signature: Signature) -> Array:
 
 
 def shapes_key(shapes: Shapes) -> str:
-    """The text by which a checkpoint tells one program's input shapes from another's."""
-    return " ".join(f"{name}{list(shapes[name])}" for name in sorted(shapes))
+    """The text by which a checkpoint tells one rung from another, as in `x[8, 0:64]`."""
+
+    def text(size: Size) -> str:
+        return f"{lower(size)}:{upper(size)}" if isinstance(size, Dim) else str(size)
+
+    return " ".join(f"{name}[{', '.join(map(text, shapes[name]))}]" for name in sorted(shapes))

@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Real
 from os import PathLike
@@ -13,6 +13,7 @@ from ..support.checks import check_choice, check_switch, finite_number, whole_nu
 from ..support.chips import HOST, Chip
 from ..support.errors import OptionError
 from ..support.files.text import decode
+from ..support.limits import MAX_ELEMENTS
 from ..support.location import Location, Locations, PhaseSchedule
 from ..support.messages import reason, suggestion
 from ..support.sizes import parse_size
@@ -37,6 +38,11 @@ class Options:
 
     threads: int | None = None
     """How many threads compute. None means one for each core that the process may use."""
+
+    bounds: Mapping[str, int | tuple[int, int]] = field(
+        default_factory=dict[str, int | tuple[int, int]], hash=False
+    )
+    """The largest size, or the least and the largest, of dimensions by the model's names."""
 
     target: TargetName = HOST
     """The machine to map the program onto. The host runs it even if that is an IPU."""
@@ -158,6 +164,7 @@ class Options:
         threshold = finite_number("outline_threshold", self.outline_threshold)
         object.__setattr__(self, "outline_threshold", threshold)
         object.__setattr__(self, "extra_passes", _pipelines(self.extra_passes))
+        object.__setattr__(self, "bounds", _ranges(self.bounds))
 
     def _check_phasing(self) -> None:
         for name, least in (("phases", 0), ("stages", 1), ("io_tiles", 0)):
@@ -207,6 +214,30 @@ def _pipelines(value: object) -> dict[str, str]:
             f"{{'graph-simplify': 'my-pass'}}, got {table!r}"
         )
     return {name: str(table[name]) for name in sorted(map(str, table))}
+
+
+def _ranges(value: object) -> dict[str, tuple[int, int]]:
+    table = cast(Mapping[object, object], value)
+    if not isinstance(value, Mapping) or not all(isinstance(name, str) for name in table):
+        raise OptionError(
+            "bounds must map the names of dimensions to sizes, as in "
+            f"{{'sequence': 512, 'batch': (1, 32)}}, got {table!r}"
+        )
+    ranges: dict[str, tuple[int, int]] = {}
+    for name in sorted(map(str, table)):
+        given, subject = table[name], f"the bound of {name!r}"
+        ends = cast(Sequence[object], given) if isinstance(given, tuple | list) else (0, given)
+        if len(ends) != 2:
+            raise OptionError(f"{subject} must be a size or a pair of sizes, got {ends!r}")
+        low, high = (whole_number(subject, end, MAX_ELEMENTS, least=0) for end in ends)
+        if low > high:
+            raise OptionError(f"{subject} runs from {low} down to {high}; put the least size first")
+        ranges[name] = low, high
+    return ranges
+
+
+def bounds_of(options: Options) -> Mapping[str, tuple[int, int]]:
+    return cast("Mapping[str, tuple[int, int]]", options.bounds)
 
 
 def budget_of(options: Options) -> int | None:

@@ -1,15 +1,18 @@
 """The one request that travels from a session to the passes."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from ..support.dtypes import Shape
+from ..support.dims import Dim, is_static, substitute, symbols_in
+from ..support.dtypes import Shape, StaticShape
 from ..support.plan import Plan
 from ..support.training import GRADIENT_SUFFIX, LOSS
 from .feeds import Shapes
 from .optimizers import Optimizer
 from .options import Options
 from .reserves import capacity_of
+from .restarts import Obstacle, Restart, Substitution, way_past
 from .signature import Signature
 
 
@@ -29,7 +32,7 @@ class TrainingSpec:
     """The elements of the largest weight whose optimizer state the budget has replicas shard."""
 
     plans: tuple[tuple[str, Plan], ...] = ()
-    """The plans that a checkpoint has recorded, by the input shapes."""
+    """The plans that a checkpoint has recorded, by their rungs."""
 
     @property
     def evaluation(self) -> Self:
@@ -64,11 +67,36 @@ class CompileRequest:
     fetch: tuple[str, ...] = ()
     """The tensors that take the place of the model's outputs, in inference."""
 
-    label_shape: Shape = ()
+    label_shape: StaticShape = ()
     """The shape of one example's labels, which tells cross-entropy where the classes are."""
 
     signature: Signature | None = None
     """A looser signature than the model's own, which the inputs are held to instead."""
+
+    sizes: Mapping[str, int] = field(default_factory=dict[str, int])
+    """The symbols' values in the call at hand. They choose a restart, and no pass sees them."""
+
+    restarts: tuple[Restart, ...] = ()
+    """The changes that led from the call's rung to these shapes."""
+
+    def under(self, substitution: Substitution, more: Mapping[str, int] | None = None) -> Self:
+        """The request with other sizes for some symbols. `more` has the values of new ones."""
+        dims = {size for shape in self.shapes.values() for size in shape if isinstance(size, Dim)}
+        new = {dim: substitute(dim, substitution) for dim in dims}
+        shapes = {
+            name: x if is_static(x) else tuple([new[n] if isinstance(n, Dim) else n for n in x])
+            for name, x in self.shapes.items()
+        }
+        values = {**self.sizes, **(more or {})}
+        sizes = {each.name: values[each.name] for each in symbols_in(new.values())}
+        return replace(self, shapes=shapes, sizes=sizes)
+
+    def past(self, obstacle: Obstacle) -> Self:
+        """The request with which compiling starts again."""
+        symbols = symbols_in({size for shape in self.shapes.values() for size in shape})
+        substitution, more = way_past(obstacle, symbols, self.sizes, len(self.restarts))
+        restarts = (Restart(name, size, obstacle) for name, size in substitution.items())
+        return replace(self.under(substitution, more), restarts=(*self.restarts, *restarts))
 
     def within(self, memory: int | None) -> Self:
         """The request under another budget."""
@@ -79,7 +107,7 @@ class CompileRequest:
         count = self.options.micro_batches or 1
         for name, full in full_batch.items():
             if (shape := shapes.get(name)) and full and 0 < shape[0] < min(count, full[0]):
-                options = replace(self.options, micro_batches=shape[0])
+                options = replace(self.options, micro_batches=int(shape[0]))
                 return replace(self, shapes=shapes, options=options)
         return replace(self, shapes=shapes)
 
@@ -89,8 +117,10 @@ class CompileRequest:
 
         An executable runs on any number of threads, and its rate and schedule are variables.
         """
-        options = replace(self.options, memory=None, threads=None, spill_dir=None)
+        options = replace(self.options, memory=None, threads=None, spill_dir=None, bounds={})
         training = self.training and replace(self.training, optimizer=None)
         formula = self.training and self.training.optimizer and self.training.optimizer.formula
         capacity = capacity_of(self.options)
-        return repr((replace(self, options=options, training=training), formula, capacity))
+        plain = replace(self, options=options, training=training, sizes={}, restarts=())
+        symbols = symbols_in(size for shape in self.shapes.values() for size in shape)
+        return repr((plain, [(x.name, x.low, x.high) for x in symbols], formula, capacity))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ..runtime.executable import Executable, Variable
 from .feeds import Shapes
+from .restarts import Obstacle
 from .signature import Signature
 
 
@@ -66,6 +67,13 @@ class Compilation:
 
     timeline: Timeline | None = None
     """The simulated run, if that was asked for."""
+
+
+class Attempts(NamedTuple):
+    """The obstacles that a request for open sizes met in turn, and the program past them all."""
+
+    obstacles: tuple[Obstacle, ...]
+    compilation: Compilation | None
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from ..runtime.executable import Variable
 from .model_files import ModelFiles
 from .options import Options
 from .request import CompileRequest
-from .results import BatchingInfo, Compilation, ModelInfo, ScheduledOp, TrainingInfo
+from .results import Attempts, BatchingInfo, Compilation, ModelInfo, ScheduledOp, TrainingInfo
 from .signature import Declarations
 
 
@@ -29,6 +29,10 @@ class CompilerService(ABC):
     @abstractmethod
     def compile(self, request: CompileRequest, simulate: bool = False) -> Compilation:
         """The program, with a job for each kernel that the cache lacks. Raises `DoesNotFit`."""
+
+    @abstractmethod
+    def attempt(self, request: CompileRequest, simulate: bool = False) -> Attempts:
+        """Compiles open sizes, and starts again on narrower ones after each undecided question."""
 
     @abstractmethod
     def expected_bytes(self, request: CompileRequest) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ..support.dtypes import DType
+from ..support.dtypes import DType, Shape
 
 Dimension = int | str | None
 """A fixed size, the name of a symbolic one, or None where the model says nothing."""
@@ -15,6 +15,9 @@ class TensorInfo:
     dtype: DType | None
     shape: tuple[Dimension, ...] | None
     """The dimensions, or None where even the rank is not stated."""
+
+    sizes: Shape | None = None
+    """The shape with its ranges, in IR that has open sizes."""
 
 
 @dataclass(frozen=True)

@@ -125,7 +125,10 @@ class Budget:
         compile: Callable[[CompileRequest], Compilation],
         minimum_of: Callable[[CompileRequest], Minimum],
     ) -> Compilation:
-        """Compiles within the budget. If there is none and memory is short, one is chosen."""
+        """Compiles within the budget. If there is none and memory is short, one is chosen.
+
+        Open sizes that may only be too wide for what is available raise `MemoryError` instead.
+        """
         others = [other for other in self._expected if other != request]
         while True:
             if self.capacity is not None and self.capacity < COMPILER:
@@ -135,7 +138,13 @@ class Budget:
             except DoesNotFit as misfit:
                 own = Minimum(misfit.least, misfit.tensor)
                 raise self.refusal([own, *map(minimum_of, others)]) from None
-            if not self._choose_automatically(MemoryRequirements.of(compiled.executable)):
+            needs = MemoryRequirements.of(compiled.executable)
+            if request.sizes and self._is_too_wide(needs):
+                raise MemoryError(
+                    f"at the bounds its tensors take {byte_size(needs.peak)}, which is more than "
+                    "is available"
+                )
+            if not self._choose_automatically(needs):
                 break
         # The count has a margin, so a graph may compile in less.
         counted = compiled.executable.compiler_bytes
@@ -212,14 +221,26 @@ class Budget:
         """The budget as programs are planned for it."""
         return self.memory and max(self.memory - self.overhead, 1)
 
+    def _free(self) -> int | None:
+        """The memory that is available to tensors, unless there is a budget."""
+        if self.memory is not None or (free := self._available()) is None:
+            return None
+        free += self._machine.resident_bytes if self._machine and not self._share else 0
+        return free - reserves.IO_BUFFERS - reserves.workspace_bytes(self.options)
+
+    def _exceeds(self, size: int, free: int) -> bool:
+        # Numba has yet to run, and without a budget its memory stays taken.
+        return size + (0 if self.isolates else COMPILER) > free
+
+    def _is_too_wide(self, needs: MemoryRequirements) -> bool:
+        """Whether a program needs more than is available, though its variables alone do not."""
+        if (free := self._free()) is None or not self._exceeds(needs.peak, free):
+            return False
+        return not self._exceeds(needs.variables + needs.initializing, free)
+
     def _choose_automatically(self, needs: MemoryRequirements) -> bool:
         """Makes what is available the budget, if there is none and a program needs more."""
-        if self.memory is not None or (free := self._available()) is None:
-            return False
-        free += self._machine.resident_bytes if self._machine and not self._share else 0
-        free -= reserves.IO_BUFFERS + reserves.workspace_bytes(self.options)
-        # Numba has yet to run, and without a budget its memory stays taken.
-        if needs.peak + (0 if self.isolates else COMPILER) <= free:
+        if (free := self._free()) is None or not self._exceeds(needs.peak, free):
             return False
         fixed = baseline(self.options) + self.overhead
         memory = fixed + max(int(free * _SHARE), 0)

@@ -4,17 +4,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..protocol import reserves
+from ..protocol.feeds import Shapes, fixed_shapes
 from ..protocol.request import CompileRequest
-from ..protocol.results import Timeline
+from ..protocol.results import Compilation, Timeline
 from ..runtime.executable import Executable
 from ..runtime.native import LINKER_BYTES
 from ..runtime.requirements import MemoryRequirements, evicted_bytes, programs_bytes, spill_bytes
 from .model import Model
+from .rungs import Rungs, cover_of
 
 
 @dataclass(frozen=True)
 class Forecast:
     """What `abele plan` reports. The executable and the timeline are the first program's."""
+
+    rung: CompileRequest
+    """The request for the first program's rung, with the restarts that led to it."""
 
     executable: Executable
     timeline: Timeline
@@ -36,20 +41,38 @@ class Forecast:
         return sum(self.parts.values())
 
 
+def settled(
+    model: Model, exact: CompileRequest, full_batch: Shapes, simulate: bool = False
+) -> tuple[CompileRequest, Compilation]:
+    """The request and the program that a session comes to for these exact shapes."""
+    rungs = Rungs(model, exact)
+    first = rungs.first(exact, cover_of(exact.shapes, full_batch))
+    return rungs.settle(first, lambda request: (request, model.compile(request, simulate)))
+
+
 def forecast(
     model: Model, requests: Sequence[CompileRequest], expected: Sequence[CompileRequest] = ()
 ) -> Forecast:
     """The forecast for a job that compiles these programs from empty caches, and runs them all.
 
-    The smallest budget is one that works for the first of them and for those `expected`.
+    The requests have exact shapes. The smallest budget is one that works for the first of them
+    and for those `expected`.
     """
     budget, first = model.budget, requests[0]
+    is_open = fixed_shapes(model.signature) is None
     while True:
-        before, simulated = budget.memory, model.compile(first, simulate=True)
-        executables = [simulated.executable, *(model.compile(r).executable for r in requests[1:])]
-        # A later program may have brought on an automatic budget, which the earlier ones lack.
-        if budget.memory == before or len(requests) == 1:
+        # Without a budget, a run touches as much memory as the program of its exact shapes.
+        if (before := budget.memory) is None:
+            rung, _ = settled(model, first, {}) if is_open else (first, None)
+            found = [(each, model.compile(each, each is first)) for each in requests]
+        else:
+            found = [settled(model, each, first.shapes, each is first) for each in requests]
+            rung = found[0][0]
+        # A program may have brought on an automatic budget, which the earlier ones lack.
+        if budget.memory == before or (len(requests) == 1 and not is_open):
             break
+    simulated = found[0][1]
+    executables = [*{request.key: each.executable for request, each in found}.values()]
     assert simulated.timeline is not None
     minimum = max(map(model.minimum, [first, *expected]), key=lambda minimum: minimum.size)
     fixed = reserves.fixed_parts(budget.options) | {"MPI": budget.overhead}
@@ -76,6 +99,7 @@ def forecast(
     if budget.isolates and sum(compiling.values()) > sum(parts.values()):
         parts = compiling
     return Forecast(
+        rung,
         simulated.executable,
         simulated.timeline,
         budget.memory,

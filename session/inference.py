@@ -51,23 +51,33 @@ class Session:
         self._model, self._programs = model, programs
         self._signature = model.signature
         try:
-            self._load_fixed_shapes()
+            self._prepare()
         except BaseException:
             self.close()
             raise
+
+    @property
+    def compilations(self) -> int:
+        """The number of programs that have been compiled, or read from the disk cache."""
+        return sum(programs.compilations for programs in self._programs.siblings)
+
+    @property
+    def fixed_sizes(self) -> dict[str, str]:
+        """The dimensions that a program could not leave open, each with the reason."""
+        return {name: why for each in self._programs.siblings for name, why in each.fixed.items()}
 
     def weight(self, name: str) -> Array:
         """A copy of a weight's present value, in the model's own layout."""
         return self._programs.weight(name)
 
     def ir(self, after: str | None = None) -> str:
-        """The IR after the named pass, or after all of them, for the shapes last run."""
+        """The IR after the named pass, or after all of them, of the program last run."""
         text = self._model.ask(CompilerService.ir, self._latest_request(), after)
         # Another process may run the text, and must find this one's copy of a model in memory.
         return text.replace(f'"{OWN_DESCRIPTORS}/', f'"/proc/{os.getpid()}/fd/')
 
     def schedule(self) -> list[ScheduledOp]:
-        """The main function's ops in order, just before lowering, for the shapes last run."""
+        """The main function's ops in order, just before lowering, of the program last run."""
         return self._model.ask(CompilerService.schedule, self._latest_request())
 
     def close(self) -> None:
@@ -91,7 +101,8 @@ class Session:
             for name, value in input_feed.items()
         }
 
-    def _load_fixed_shapes(self) -> None:
+    def _prepare(self) -> None:
+        """Does what needs no inputs, so that a refusal comes at once."""
         if (shapes := fixed_shapes(self._signature)) is not None:
             dtypes = {info.name: np.dtype(info.dtype) for info in self._signature.inputs}
             with suppress(NeedsElementsError):
@@ -99,9 +110,9 @@ class Session:
                 self._programs.specialize(types).program.make_resident()
 
     def _latest_request(self) -> CompileRequest:
-        latest = self._programs.latest
-        shapes = latest.shapes if latest else fixed_shapes(self._signature)
-        if shapes is None:
+        if latest := self._programs.latest:
+            return self._model.budget.applied(latest.request)
+        if (shapes := fixed_shapes(self._signature)) is None:
             raise InputError(
                 f"the IR depends on the shape of {open_inputs(self._signature)}; "
                 f"call {self._FIRST_CALL} first, and its shapes will be used"
@@ -113,7 +124,7 @@ class InferenceSession(Session):
     """A model, ready to run. One session may be called from several threads.
 
     `model` is the path of an `.onnx` or `.mlir` file, a `ModelProto` or a `Builder`. A model with
-    fixed shapes is compiled at once. Otherwise each set of input shapes is, when it first comes.
+    fixed shapes is compiled at once. Otherwise each rung of sizes is, when it first comes.
     `seed` decides what the random ops draw in each run, but for nodes with a seed of their own.
     """
 
@@ -141,6 +152,11 @@ class InferenceSession(Session):
 
     def get_outputs(self) -> list[NodeArg]:
         return [NodeArg.of(info) for info in self._signature.outputs]
+
+    def _prepare(self) -> None:
+        super()._prepare()
+        with suppress(NeedsElementsError):
+            self._programs.check_bounds()
 
     def _checked_outputs(self, names: Sequence[str]) -> Sequence[str]:
         if isinstance(names, str):

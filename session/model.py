@@ -16,6 +16,7 @@ from ..protocol.model_files import ModelFiles, SerializedModel
 from ..protocol.options import Options
 from ..protocol.request import CompileRequest
 from ..protocol.reserves import COMPILER, export_bytes
+from ..protocol.restarts import Obstacle, is_lasting
 from ..protocol.results import BatchingInfo, Compilation, ModelInfo, TrainingInfo
 from ..protocol.service import CompilerService
 from ..protocol.signature import Declarations
@@ -26,7 +27,7 @@ from ..runtime.machine import Machine
 from ..runtime.requirements import MemoryRequirements
 from ..runtime.storage.state import State
 from ..support.dtypes import Array
-from ..support.errors import ChildStopped, CompilerWarning, DoesNotFit, ModelError
+from ..support.errors import ChildStopped, CompilerWarning, DoesNotFit, Error, ModelError
 from ..support.files.page_cache import uncache
 from ..support.files.stamps import Stamp, Stamps, check_unchanged, stamps_of, take_checksums
 from ..support.plugins import SCRIPT_NAMES, plugins_key
@@ -48,6 +49,14 @@ _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
 
+class Obstructed(Exception):
+    """Open sizes have no program. Each obstacle is that of the request past those before it."""
+
+    def __init__(self, obstacles: Sequence[Obstacle]):
+        super().__init__(obstacles[0].reason)
+        self.obstacles = obstacles
+
+
 class Model:
     """One version of a model. It refuses to go on once its files have changed."""
 
@@ -59,6 +68,8 @@ class Model:
         self._file: ModelFile | None = None
         self._snapshot: Snapshot | None = None
         self._weights: dict[str, Variable] | None = None
+        self._ahead: dict[str, Compilation] = {}
+        """The program that the compiler has found past some obstacles, until it is asked for."""
         with no_fork(), isolation.collecting_rarely():
             if isinstance(model, str | os.PathLike):
                 self._file = ModelFile(path := Path(model).absolute(), str(path))
@@ -134,21 +145,32 @@ class Model:
         """The program within the budget, with all its kernels."""
         if not (compiled := self.compile(request)).jobs:
             return compiled.executable
-        with self.budget.reserve(), no_fork(), isolation.collecting_rarely():
-            if self._file and self.budget.isolates:
-                taken = self.budget.shortfall(compiled.executable)
-                codes = isolation.compile_kernels_in_children(compiled.jobs, taken)
-            else:
-                codes = isolation.compile_kernels(compiled.jobs)
+        key = self._key("program", self.budget.applied(request).key)
+        try:
+            with self.budget.reserve(), no_fork(), isolation.collecting_rarely():
+                if self._file and self.budget.isolates:
+                    taken = self.budget.shortfall(compiled.executable)
+                    codes = isolation.compile_kernels_in_children(compiled.jobs, taken)
+                else:
+                    codes = isolation.compile_kernels(compiled.jobs)
+        except Exception as error:
+            if request.sizes and is_lasting(error) and not isinstance(error, Error):
+                self._store(key, Obstacle.of(error))
+            raise
         executable = compiled.executable.with_code(codes)
-        self._store(self._key("program", self.budget.applied(request).key), Compilation(executable))
+        self._store(key, Compilation(executable))
         return executable
 
     def compile(self, request: CompileRequest, simulate: bool = False) -> Compilation:
-        """The program within the budget, which may lack kernels. Raises `BudgetError`."""
+        """The program within the budget, which may lack kernels.
+
+        Raises `BudgetError`, and for open sizes `Obstructed`.
+        """
         try:
             return self.budget.fit(request, partial(self._compile, simulate=simulate), self.minimum)
         except ChildStopped:
+            if request.sizes:
+                raise
             raise self.budget.refusal([self._estimate(self.budget.applied(request))]) from None
 
     def minimum(self, request: CompileRequest) -> Minimum:
@@ -273,13 +295,31 @@ class Model:
 
     def _compile(self, request: CompileRequest, simulate: bool = False) -> Compilation:
         key = self._key("program", request.key)
-        if not simulate and (cached := self._cached(key)):
+        if isinstance(cached := self._cached(key), Obstacle):
+            raise Obstructed([cached])
+        if cached and not simulate:
             return cached
-        compiled = self.ask(CompilerService.compile, request, simulate)
-        # Finding a plan is slow, so under a budget even an unlinked program is worth keeping.
-        if not compiled.jobs or request.options.memory is not None:
+        compiled = self._ahead.pop(repr((request.key, simulate)), None)
+        if compiled is None and request.sizes:
+            compiled = self._attempt(request, simulate)
+        compiled = compiled or self.ask(CompilerService.compile, request, simulate)
+        # Even an unlinked program is worth keeping if its plan was slow to find, or if the next
+        # process may have to turn it down for its size.
+        is_kept = request.options.memory is not None or bool(request.sizes)
+        if not compiled.jobs or is_kept:
             self._store(key, replace(compiled, timeline=None))
         return compiled
+
+    def _attempt(self, request: CompileRequest, simulate: bool) -> Compilation:
+        """The program for open sizes. Obstacles take its place in the cache."""
+        obstacles, compiled = self.ask(CompilerService.attempt, request, simulate)
+        if compiled and not obstacles:
+            return compiled
+        for obstacle in obstacles:
+            self._store(self._key("program", request.key), obstacle)
+            request = request.past(obstacle)
+        self._ahead = {repr((request.key, simulate)): compiled} if compiled else {}
+        raise Obstructed(obstacles)
 
     def _estimate(self, request: CompileRequest) -> Minimum:
         """The capacity that a program is expected to need, whose compiler has been stopped."""

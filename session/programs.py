@@ -1,68 +1,110 @@
-"""The programs that a session has loaded, by the input shapes that it has lately been run on."""
+"""The programs that a session has loaded, by the rungs that it has lately been run on."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache
 from threading import RLock
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 from weakref import WeakSet
 
 import numpy as np
 
 from ..protocol.feeds import ArrayType, KnownInput, Shapes, check_feed
 from ..protocol.request import CompileRequest, TrainingSpec
+from ..runtime.executable import Stream
 from ..runtime.forks import after_fork
 from ..runtime.machine import LoadedProgram, Machine
+from ..runtime.memory import allocate
 from ..runtime.requirements import programs_bytes
-from ..support.dtypes import Array, DType, Shape
+from ..support.dims import ShapeSolver, substitute, upper
+from ..support.dtypes import Array, Shape, StaticShape
 from ..support.errors import Error, InputError, NeedsElementsError
-from ..support.messages import suggestion
+from ..support.messages import shape_text, suggestion
+from ..support.training import LABELS
 from .model import Model
+from .rungs import Rungs, cover_of, identity_of
 
 MAX_PROGRAMS = 32
 _FEW_PROGRAMS = 8
 """The limit under a budget. Large programs may have room for fewer."""
 
+_MOST_INPUTS = 1024
+"""The inputs, in all, of the feeds whose programs are found without a look at the ladder."""
+
 _T = TypeVar("_T")
 
 Feed = Mapping[str, Array | ArrayType]
-FeedKey = frozenset[tuple[str, Shape, DType] | tuple[str, bytes] | Shape]
+FeedKey = frozenset[Hashable]
+
+
+class _Program(NamedTuple):
+    """A loaded program, and the request that it answers."""
+
+    identity: Hashable
+    request: CompileRequest
+    loaded: LoadedProgram
 
 
 @dataclass(frozen=True)
 class Specialization:
-    """The model, compiled and loaded for one set of input shapes."""
+    """The exact shapes of one feed, and the loaded program that takes them."""
 
     key: FeedKey
     shapes: Shapes
+    identity: Hashable
+    request: CompileRequest
     program: LoadedProgram
+
+    def shape_of(self, stream: Stream) -> StaticShape:
+        """The shape of one of the program's streams in a run on this feed."""
+        declared = {
+            x.name: x.shape for x in self.program.executable.inputs if x.name in self.shapes
+        }
+        real = {name: tuple(map(int, self.shapes[name])) for name in declared}
+        if (solution := _solver(tuple(declared.items())).solve(real)) is None:
+            given = ", ".join(f"{name!r} {shape_text(shape)}" for name, shape in real.items())
+            wanted = ", ".join(map(shape_text, declared.values()))
+            raise InputError(f"the inputs {given} must have the shapes {wanted}")
+        return tuple(upper(substitute(size, solution.sizes)) for size in stream.shape)
+
+
+@lru_cache(maxsize=_FEW_PROGRAMS)
+def _solver(declared: tuple[tuple[str, Shape], ...]) -> ShapeSolver:
+    return ShapeSolver(dict(declared))
 
 
 class ProgramCache:
-    """A least-recently-used cache of one request's loaded programs, by their input shapes.
+    """A least-recently-used cache of one request's loaded programs, by their rungs.
 
-    It is safe to use from several threads, and shapes that are loaded never wait for a compilation.
+    It is safe to use from several threads, and a rung that is loaded never waits for a compilation.
     """
 
     def __init__(self, model: Model, request: CompileRequest, machine: Machine | None = None):
         """Starts empty. Caches that are given one `machine` share their variables."""
         self._model, self._request = model, request
+        self._rungs = Rungs(model, request)
         self._machine: Machine | None = machine or model.new_machine(request.options)
-        self._loaded: OrderedDict[FeedKey, Specialization] = OrderedDict()
-        self._siblings = WeakSet[ProgramCache]([self])
+        self._loaded: OrderedDict[Hashable, _Program] = OrderedDict()
+        self._seen: dict[FeedKey, Specialization] = {}
+        self.siblings = WeakSet[ProgramCache]([self])
         self._make_locks()
         after_fork(self, ProgramCache._make_locks)
         self.latest: Specialization | None = None
+        self.compilations = 0
+        """The programs that have been compiled, or read from the disk cache."""
+        self.fixed: dict[str, str] = {}
+        """The symbols that one of those has as a number, each with the reason."""
         self._full_batch: Shapes = {}
+        self._has_checked_fit = False
         self._deciding: frozenset[str] = frozenset()
         """The inputs whose elements have been found to decide a shape."""
 
     def sibling(self, request: CompileRequest) -> "ProgramCache":
         """A cache for another request, which shares the machine and the room for programs."""
         cache = ProgramCache(self._model, request, self._machine)
-        cache._siblings = self._siblings
-        self._siblings.add(cache)
+        cache.siblings = self.siblings
+        self.siblings.add(cache)
         return cache
 
     def seed(self, seed: int) -> None:
@@ -73,21 +115,50 @@ class ProgramCache:
         """Says that inputs are batches of these shapes, of which the last may be short."""
         self._full_batch = full_batch
 
-    def request_for(self, shapes: Shapes, label_shape: Shape = ()) -> CompileRequest:
+    def request_for(self, shapes: Shapes, label_shape: StaticShape = ()) -> CompileRequest:
+        """The request for exactly these shapes."""
         return replace(self._request.for_batch(shapes, self._full_batch), label_shape=label_shape)
 
-    def specialize(self, feed: Feed, label_shape: Shape = ()) -> Specialization:
-        """The program for these inputs, which are checked only when first seen."""
-        key, latest = self._key(feed, label_shape), self.latest
+    def expect(self, shapes: Shapes, label_shape: StaticShape) -> None:
+        """Announces a program, so that a refusal names a budget that works for it too."""
+        self._model.budget.expect(self._rungs.at_bounds(self.request_for(shapes, label_shape)))
+
+    def check_bounds(self) -> None:
+        """Raises `BudgetError` if the bounds leave no size open, and do not fit the budget."""
+        if shapes := self._rungs.ladder.largest():
+            self._check_fit(self.request_for(shapes))
+
+    def specialize(
+        self, feed: Feed, label_shape: StaticShape = (), cover: Shapes | None = None
+    ) -> Specialization:
+        """The program for these inputs, on a rung that also holds the shapes of `cover`."""
+        extra = (label_shape, *(cover.items() if cover else ()))
+        key, latest = _key(feed, extra, self._deciding), self.latest
         if latest is not None and latest.key == key:
             return latest
-        if found := self._recall(key):
-            return found
+        with self._table_lock:
+            if found := self._seen.get(key):
+                self._loaded.move_to_end(found.identity)
+                self.latest = found
+                return found
         types = {name: ArrayType(array.shape, array.dtype) for name, array in feed.items()}
-        shapes = check_feed(self._request.signature or self._model.signature, types)
-        with self._compile_lock:
-            load = partial(self._load, feed, label_shape)
-            return with_deciding_inputs(load, shapes, feed, self._deciding)
+        signature = self._request.signature or self._model.signature
+        self._rungs.ladder.check(shapes := check_feed(signature, types))
+        self._open_machine()
+
+        def find(shapes: Shapes) -> Specialization:
+            known = frozenset(name for name, x in shapes.items() if isinstance(x, KnownInput))
+            self._deciding |= known
+            exact = self.request_for(shapes, label_shape)
+            return self._find(_key(feed, extra, known), exact, cover or shapes)
+
+        found = with_deciding_inputs(find, shapes, feed, self._deciding)
+        with self._table_lock:
+            if found.identity in self._loaded:
+                if len(self._seen) * len(feed) >= _MOST_INPUTS:
+                    del self._seen[next(iter(self._seen))]
+                self._seen[found.key] = self.latest = found
+        return found
 
     def weight(self, name: str) -> Array:
         """A copy of a weight's present value."""
@@ -107,11 +178,14 @@ class ProgramCache:
         with self._compile_lock, self._table_lock:
             self._request, self.latest = replace(self._request, training=training), None
             self._loaded.clear()
+            self._seen.clear()
+            self._rungs = Rungs(self._model, self._request)
 
     def close(self) -> None:
         with self._compile_lock, self._table_lock:
             machine, self._machine, self.latest = self._machine, None, None
             self._loaded.clear()
+            self._seen.clear()
         if machine is not None:
             machine.close()
         self._model.close()
@@ -125,58 +199,97 @@ class ProgramCache:
             raise Error("the session is closed; open a new one")
         return self._machine
 
-    def _key(self, feed: Feed, label_shape: Shape) -> FeedKey:
-        key: FeedKey = frozenset([(name, array.shape, array.dtype) for name, array in feed.items()])
-        for name in self._deciding:
-            if isinstance(array := feed.get(name), np.ndarray):
-                key |= {(name, array.tobytes())}
-        return key | {label_shape} if label_shape else key
+    def _check_fit(self, exact: CompileRequest) -> None:
+        if not self._has_checked_fit:
+            with self._compile_lock:
+                self._rungs.check_fit(exact)
+                self._has_checked_fit = True
 
-    def _recall(self, key: FeedKey) -> Specialization | None:
+    def _find(self, key: FeedKey, exact: CompileRequest, cover: Shapes) -> Specialization:
+        """The program for a request's exact shapes, which is compiled and loaded if need be."""
+        self._check_fit(exact)
+        request = self._rungs.first(exact, cover_of(cover, self._full_batch))
+        found = Specialization(key, exact.shapes, *self._rungs.settle(request, self._program))
+        if request.label_shape != exact.label_shape:
+            labels = (x for x in found.program.executable.inputs if x.name == LABELS)
+            if any(found.shape_of(stream)[1:] != exact.label_shape for stream in labels):
+                # The classes may be on another axis, which only the labels' real sizes can tell.
+                request = replace(request, label_shape=exact.label_shape)
+                return Specialization(
+                    key, exact.shapes, *self._rungs.settle(request, self._program)
+                )
+        return found
+
+    def _recall(self, identity: Hashable) -> _Program | None:
         with self._table_lock:
-            if found := self._loaded.get(key):
-                self._loaded.move_to_end(key)
-                self.latest = found
+            if found := self._loaded.get(identity):
+                self._loaded.move_to_end(identity)
             return found
 
-    def _load(self, feed: Feed, label_shape: Shape, shapes: Shapes) -> Specialization:
-        self._deciding |= {name for name, shape in shapes.items() if isinstance(shape, KnownInput)}
-        # Another thread may have loaded it while this one waited for the lock.
-        if found := self._recall(key := self._key(feed, label_shape)):
+    def _program(self, request: CompileRequest) -> _Program:
+        if found := self._recall(identity := identity_of(request)):
             return found
-        machine, request = self._open_machine(), self.request_for(shapes, label_shape)
-        executable = self._model.executable(request)
+        with self._compile_lock:
+            # Another thread may have loaded it while this one waited for the lock.
+            return self._recall(identity) or self._load(identity, request)
+
+    def _load(self, identity: Hashable, request: CompileRequest) -> _Program:
+        machine, executable = self._open_machine(), self._model.executable(request)
+        if request.sizes:
+            # A run could not go to a lower rung any more, if the system refused this.
+            allocate(executable.scratch_bytes)
         is_evaluation = request.training is not None and request.training.optimizer is None
         with self._model.unchanged():
-            loaded = Specialization(key, shapes, machine.load(executable, not is_evaluation))
+            program = _Program(identity, request, machine.load(executable, not is_evaluation))
         with self._table_lock:
-            self._loaded[key] = self.latest = loaded
+            self._loaded[identity] = program
+            self.compilations += 1
+            self.fixed |= {x.symbol: x.obstacle.reason for x in request.restarts if x.is_fixed}
             # Only now, so that the weights that both use are not freed and read again.
             while len(self._loaded) > (MAX_PROGRAMS if machine.limit is None else _FEW_PROGRAMS):
-                self._loaded.popitem(last=False)
+                self._unload(next(iter(self._loaded)))
         if machine.limit is not None:
-            self._make_room(loaded, machine.limit)
-        return loaded
+            self._make_room(program, machine.limit)
+        return program
 
-    def _make_room(self, newest: Specialization, limit: int) -> None:
+    def _unload(self, identity: Hashable) -> None:
+        with self._table_lock:
+            self._loaded.pop(identity, None)
+            self._seen = {key: x for key, x in self._seen.items() if x.identity != identity}
+            if self.latest is not None and self.latest.identity == identity:
+                self.latest = None
+
+    def _make_room(self, newest: _Program, limit: int) -> None:
         """Unloads programs until the records of all leave each the room for its tensors.
 
         The least recently used go first, and the latest of a sibling last.
         """
-        held: list[tuple[ProgramCache, Specialization]] = []
-        for cache in sorted(self._siblings, key=lambda cache: cache is not self):
+
+        def is_latest(cache: ProgramCache, each: _Program) -> bool:
+            return (
+                cache is not self and (x := cache.latest) is not None and x.program is each.loaded
+            )
+
+        held: list[tuple[ProgramCache, _Program]] = []
+        for cache in sorted(self.siblings, key=lambda cache: cache is not self):
             with cache._table_lock:
                 held += [(cache, each) for each in cache._loaded.values() if each is not newest]
-        held.sort(key=lambda pair: pair[1] is pair[0].latest)
+        held.sort(key=lambda pair: is_latest(*pair))
         while held:
-            programs = [newest.program, *(each.program for _, each in held)]
+            programs = [newest.loaded, *(each.loaded for _, each in held)]
             records = programs_bytes(program.executable.loaded_bytes for program in programs)
             if records + max(program.requirements.peak for program in programs) <= limit:
                 return
             cache, oldest = held.pop(0)
-            with cache._table_lock:
-                cache._loaded.pop(oldest.key, None)
-                cache.latest = None if cache.latest is oldest else cache.latest
+            cache._unload(oldest.identity)
+
+
+def _key(feed: Feed, extra: Hashable, deciding: frozenset[str]) -> FeedKey:
+    parts: list[Hashable] = [(name, array.shape, array.dtype) for name, array in feed.items()]
+    for name in deciding:
+        if isinstance(array := feed.get(name), np.ndarray):
+            parts.append((name, array.tobytes()))
+    return frozenset([*parts, extra])
 
 
 def with_deciding_inputs(

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from traceback import walk_tb
 from types import FrameType
 from typing import Self
 
@@ -24,6 +25,13 @@ def interruption(number: int) -> KeyboardInterrupt:
     """The exception that stands for a signal."""
     is_ctrl_c = number == signal.SIGINT
     return KeyboardInterrupt() if is_ctrl_c else Terminated(signal.Signals(number).name)
+
+
+def is_from_handler(error: BaseException) -> bool:
+    """Whether a signal handler raised the error, so that it says nothing of the work it ended."""
+    handlers = (signal.getsignal(number) for number in signal.valid_signals())
+    codes = {getattr(getattr(each, "func", each), "__code__", None) for each in handlers}
+    return any(frame.f_code in codes for frame, _ in walk_tb(error.__traceback__))
 
 
 @contextmanager

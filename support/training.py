@@ -9,6 +9,9 @@ PREDICTIONS = "loss.predictions"
 LOSS_WEIGHT = "loss.weight"
 """The divisor of a mean loss, by which a step counts when gradients are accumulated."""
 
+DYNAMIC = -1
+"""An open size in the shape of the labels."""
+
 IGNORED_LABEL = -100
 GRADIENT_SUFFIX = ".grad"
 """The ending that makes a weight's name the name of its gradient."""

@@ -1,6 +1,7 @@
 """`abele`: describes, plans, runs and trains models."""
 
 import argparse
+import re
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -43,6 +44,12 @@ def _natural(text: str) -> int:
     if not text.isdecimal() or int(text) >> 63:
         raise argparse.ArgumentTypeError(f"expected a whole number from 0, got {text!r}")
     return int(text)
+
+
+def _bound(text: str) -> tuple[str, tuple[int, int]]:
+    if not (match := re.fullmatch(r"(.+)=(?:(\d{1,18}):)?(\d{1,18})", text)):
+        raise argparse.ArgumentTypeError(f"expected NAME=MAX or NAME=MIN:MAX, got {text!r}")
+    return match[1], (int(match[2] or 0), int(match[3]))
 
 
 def _add_weight_flags(parser: argparse.ArgumentParser) -> None:
@@ -117,6 +124,14 @@ def _add_run_flags(parser: argparse.ArgumentParser) -> None:
 def _add_shared_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--batch-size", type=_count, metavar="B", help="walk the first axis, B rows at a time"
+    )
+    parser.add_argument(
+        "--bound",
+        type=_bound,
+        action="append",
+        default=[],
+        metavar="NAME=[MIN:]MAX",
+        help="the range of one of the model's dimensions; may be repeated",
     )
     parser.add_argument(
         "--micro-batches", type=_count, metavar="K", help="compute each batch in K pieces, in turn"

@@ -50,7 +50,10 @@ def signature_of(module: ModuleOp) -> Signature:
     for op in (op for symbol in module.ops if symbol in needed for op in symbol.walk()):
         if isinstance(op, HostStreamOp | tile.StreamOp):
             (type,) = (*op.operand_types, *op.result_types)
-            shape = tuple(n if isinstance(n, int) else str(n) for n in shape_of(type))
-            info = TensorInfo(op.stream_name, dtype_of(type), shape)
+            sizes = shape_of(type)
+            shape = tuple(n if isinstance(n, int) else str(n) for n in sizes)
+            info = TensorInfo(
+                op.stream_name, dtype_of(type), shape, None if shape == sizes else sizes
+            )
             (inputs if op.resource.is_input else outputs)[info.name] = info
     return Signature(tuple(inputs.values()), tuple(outputs.values()))

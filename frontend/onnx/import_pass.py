@@ -19,7 +19,7 @@ from ...dialects.names import from_words, to_words
 from ...dialects.types import tensor_type
 from ...passes.base import Pass
 from ...passes.needs import A_SOURCE
-from ...protocol.feeds import KnownInput, Symbols, check_shape
+from ...protocol.feeds import KnownInput, Symbols, check_shape, name_clash
 from ...protocol.signature import TensorInfo
 from ...support.dims import Dim
 from ...support.dtypes import Shape
@@ -106,7 +106,12 @@ class ImportOnnxPass(Pass):
         for name, role in model.roles.items():
             if isinstance(value := scope.lookup(name), Expr):
                 importer.state_role(value, role)
-        scope.add_nodes(nodes)
+        try:
+            scope.add_nodes(nodes)
+        except ModelError as error:
+            if self.check_shapes and (clash := name_clash(model.signature, shapes)):
+                raise InputError(f"{clash}, and so {error}; give it one size") from None
+            raise
         for name in dict.fromkeys(fetched or outputs):
             if name not in scope.values:
                 raise ModelError(f"no node computes the output {name!r}")

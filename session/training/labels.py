@@ -6,34 +6,33 @@ import numpy as np
 
 from ...protocol.feeds import ArrayType, cast
 from ...protocol.results import LabelClasses
-from ...runtime.executable import Stream
-from ...support.dtypes import BOOL, Array, Shape, is_float, is_integer
+from ...support.dtypes import BOOL, Array, DType, StaticShape, is_float, is_integer
 from ...support.errors import InputError
 from ...support.messages import shape_text
 from ...support.training import CROSS_ENTROPY, IGNORED_LABEL, LABELS
 
 
-def label_shape_of(feed: Mapping[str, Array | ArrayType], loss: str) -> Shape:
+def label_shape_of(feed: Mapping[str, Array | ArrayType], loss: str) -> StaticShape:
     """The shape of one example's labels, if the loss depends on it."""
     return feed[LABELS].shape[1:] if loss == CROSS_ENTROPY and LABELS in feed else ()
 
 
-def fitted_labels(labels: Array | None, stream: Stream) -> Array:
+def fitted_labels(labels: Array | None, shape: StaticShape, dtype: DType) -> Array:
     """The labels in the type that the loss reads."""
     if labels is None:
         raise InputError(f"no array was given for {LABELS!r}, which the loss needs")
     is_number = is_integer(labels.dtype) or labels.dtype == BOOL
-    if not is_number and not (is_float(labels.dtype) and is_float(stream.dtype)):
-        wanted = "numbers" if is_float(stream.dtype) else "the classes' numbers, as integers"
+    if not is_number and not (is_float(labels.dtype) and is_float(dtype)):
+        wanted = "numbers" if is_float(dtype) else "the classes' numbers, as integers"
         raise InputError(f"{LABELS!r} must hold {wanted}, got {labels.dtype}")
-    if labels.shape != stream.shape:
-        has_choice = is_integer(stream.dtype) and len(stream.shape) > 1
+    if labels.shape != shape:
+        has_choice = is_integer(dtype) and len(shape) > 1
         other = "; they lack its axis of classes, which is the last or axis 1" if has_choice else ""
         raise InputError(
-            f"{LABELS!r} must have shape {shape_text(stream.shape)} to match the model's first "
+            f"{LABELS!r} must have shape {shape_text(shape)} to match the model's first "
             f"output, got {shape_text(labels.shape)}{other}"
         )
-    return cast(LABELS, labels, stream.dtype)
+    return cast(LABELS, labels, dtype)
 
 
 def counted(labels: Array, classes: LabelClasses) -> Array:

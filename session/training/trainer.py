@@ -19,7 +19,7 @@ from ...runtime.cache import spill_folder
 from ...runtime.forks import after_fork
 from ...runtime.machine import LoadedProgram
 from ...runtime.replicas import ALONE, Replicas
-from ...support.dtypes import Array, Shape
+from ...support.dtypes import Array, StaticShape
 from ...support.errors import (
     Error,
     InputError,
@@ -94,6 +94,7 @@ class Trainer:
         evaluation = CompileRequest({}, options, spec.evaluation)
         self._evaluator = self.programs.sibling(evaluation)
         self._owns_labels = LABELS not in feedable(model.signature)
+        self._shares_rungs = replicas.count > 1 and fixed_shapes(model.signature) is None
         self._info: TrainingInfo | None = None
         self._asked: _Choice | None = None
         """The user's spec and its info, once a checkpoint may have taken their place."""
@@ -129,7 +130,7 @@ class Trainer:
         self.variables.scalar(RATE)[...] = value
 
     def training_info(
-        self, shapes: Shapes | None = None, label_shape: Shape = ()
+        self, shapes: Shapes | None = None, label_shape: StaticShape = ()
     ) -> TrainingInfo | None:
         """What trains, which is learnt once. None means that this needs the real shapes."""
         if self._info is None:
@@ -149,15 +150,25 @@ class Trainer:
         self.programs.expect_batches(full_batch)
         self._evaluator.expect_batches(full_batch)
 
-    def expect_evaluation(self, shapes: Shapes, label_shape: Shape) -> None:
-        self.model.budget.expect(self._evaluator.request_for(shapes, label_shape))
+    def expect_evaluation(self, shapes: Shapes, label_shape: StaticShape) -> None:
+        self._evaluator.expect(shapes, label_shape)
 
     def specialize(
         self, feed: Mapping[str, Array | ArrayType], to_evaluate: bool
     ) -> Specialization:
         inputs = {name: x for name, x in feed.items() if name != LABELS or not self._owns_labels}
         programs = self._evaluator if to_evaluate else self.programs
-        return programs.specialize(inputs, label_shape_of(feed, self._spec.loss))
+        cover = self._largest_shapes(inputs) if self._shares_rungs else None
+        return programs.specialize(inputs, label_shape_of(feed, self._spec.loss), cover)
+
+    def _largest_shapes(self, inputs: Mapping[str, Array | ArrayType]) -> Shapes:
+        """The largest size of each axis among the replicas, so that all climb to one rung."""
+        largest = {name: array.shape for name, array in inputs.items()}
+        for theirs in self.replicas.collect(dict(largest), "starting a step"):
+            for name, shape in theirs.items():
+                if name in largest and len(shape) == len(largest[name]):
+                    largest[name] = tuple(map(max, shape, largest[name]))
+        return largest
 
     def prepare(self, feed: Batch, to_evaluate: bool = False) -> tuple[LoadedProgram, Batch]:
         """The program for a batch, compiled if need be, and the batch as that program takes it."""
@@ -165,10 +176,12 @@ class Trainer:
         label_shape = label_shape_of(feed, self._spec.loss)
         self.training_info(loaded.shapes, label_shape)
         if not to_evaluate and (plan := loaded.program.executable.plan):
-            self._plans[shapes_key(loaded.shapes)] = plan
+            self._plans[shapes_key(loaded.request.shapes)] = plan
         for stream in loaded.program.executable.inputs:
             if stream.name == LABELS and self._owns_labels:
-                inputs[LABELS] = fitted_labels(feed.get(LABELS), stream)
+                inputs[LABELS] = fitted_labels(
+                    feed.get(LABELS), loaded.shape_of(stream), stream.dtype
+                )
         if not self._has_seen_labels:
             self._has_seen_labels = True
             if message := unshifted_warning(inputs):
@@ -180,7 +193,7 @@ class Trainer:
         self._machine.seed, self._machine.runs = int(self.variables.scalar(SEED)), self.steps_done
         return loaded.program, inputs
 
-    def _late_warnings(self, shapes: Shapes, label_shape: Shape) -> list[str]:
+    def _late_warnings(self, shapes: Shapes, label_shape: StaticShape) -> list[str]:
         """The warnings that needed a batch's shapes, such as doubts about the classes' axis."""
         request = CompileRequest(shapes, self._options, self._spec, (), label_shape)
         found = self.model.training_info(request, guess_shapes=False)

@@ -28,6 +28,7 @@ def options_of(flags: Namespace) -> Options:
         options,
         memory=options.memory if flags.memory is None else size_in_bytes("--memory", flags.memory),
         threads=threads,
+        bounds={**options.bounds, **dict(flags.bound)},
         check_writes=checks,
         spill_dir=flags.spill_dir or options.spill_dir,
         micro_batches=flags.micro_batches or options.micro_batches,

@@ -7,8 +7,8 @@ from dataclasses import asdict
 from math import ceil
 from pathlib import Path
 
-from ...protocol.feeds import KnownInput, Shapes, fixed_shapes, open_inputs
-from ...protocol.options import Options
+from ...protocol.feeds import KnownInput, Shapes, open_inputs
+from ...protocol.options import Options, bounds_of
 from ...protocol.request import CompileRequest
 from ...protocol.service import CompilerService
 from ...runtime.cache import spill_folder
@@ -18,11 +18,13 @@ from ...runtime.replicas import HostShare
 from ...session.budget import with_threads
 from ...session.data.examples import Examples
 from ...session.data.reading import ArrayReader
-from ...session.forecast import forecast
+from ...session.forecast import forecast, settled
+from ...session.ladder import Ladder
 from ...session.model import Model
 from ...session.programs import with_deciding_inputs
+from ...session.rungs import Rungs
 from ...session.training.loop import CHECKPOINT_SECONDS
-from ...support.dtypes import Shape
+from ...support.dtypes import StaticShape
 from ...support.errors import Error, InputError, OptionError
 from ...support.files.destinations import check_destination, replacing, writing
 from ...support.files.space import Claim, check_space
@@ -78,12 +80,16 @@ def _report(
     evaluations: Sequence[CompileRequest] = (),
 ) -> None:
     """Prints what the flags ask for, about a job of these programs and so many steps."""
+    rungs = Rungs(model, requests[0])
+    for request in (*requests, *evaluations):
+        rungs.ladder.check(request.shapes)
+    requests, evaluations = ([*map(rungs.at_bounds, x)] for x in (requests, evaluations))
     for request in evaluations[:1]:
         model.budget.expect(request)
     if flags.print_pipeline:
         # Compiling refuses a budget that is too small, and chooses one if the model needs it.
-        model.compile(requests[0])
-        print(model.ask(CompilerService.pipeline_text, model.budget.applied(requests[0])))
+        request, _ = settled(model, requests[0], {})
+        print(model.ask(CompilerService.pipeline_text, model.budget.applied(request)))
         return
     options, expected = (
         model.budget.options,
@@ -129,7 +135,7 @@ def _training(
     """The programs that would train, the number of steps, and the programs that would evaluate."""
     spec = model.budget.replicated(training_of(flags), flags.replicas or 1, model.weight_bytes)
 
-    def examples(path: Path) -> tuple[Examples, Shape]:
+    def examples(path: Path) -> tuple[Examples, StaticShape]:
         with ArrayReader(path) as reader:
             found = Examples(model.signature, reader, flags.batch_size, replicas=spec.replicas)
             return found, found.label_shape(spec.loss)
@@ -151,10 +157,11 @@ def _training(
 
 
 def _fixed_shapes(flags: Namespace, model: Model) -> Shapes:
-    if (shapes := fixed_shapes(model.signature)) is None:
+    if (shapes := Ladder(model.signature, bounds_of(model.budget.options)).largest()) is None:
         raise InputError(
             f"{flags.model} leaves the shape of {open_inputs(model.signature)} open; "
-            f"pass {'--data' if flags.loss else '--input'} with arrays that fix it"
+            f"pass {'--data' if flags.loss else '--input'} with arrays that fix it, "
+            "or a --bound for each dimension"
         )
     return shapes
 

@@ -2,9 +2,9 @@
 
 from argparse import Namespace
 from contextlib import closing, suppress
+from math import prod
 from pathlib import Path
 
-from ...runtime.requirements import MemoryRequirements
 from ...session.data.batches import Batches
 from ...session.data.reading import ArrayReader
 from ...session.data.writing import ArrayWriter
@@ -54,8 +54,11 @@ def _prepare(programs: ProgramCache, batches: Batches, output: Path) -> None:
     if len(batches) > 1:
         batches.check_elements()
     with suppress(NeedsElementsError):
-        loaded = [programs.specialize(batches.types_of(size)).program for size in batches.sizes]
-        sizes = [MemoryRequirements.of(program.executable).outputs for program in loaded]
+        loaded = [programs.specialize(batches.types_of(size)) for size in batches.sizes]
+        sizes = [
+            sum(prod(x.shape_of(y)) * y.dtype.itemsize for y in x.program.executable.outputs)
+            for x in loaded
+        ]
         results = (len(batches) - 1) * sizes[0] + sizes[-1]
         check_space([Claim("the results, twice over while they are written", output, 2 * results)])
 

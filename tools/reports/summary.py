@@ -12,6 +12,7 @@ from ...runtime.executable import Variable
 from ...runtime.requirements import mutable_bytes
 from ...runtime.storage.initial_values import starts_as_zeros
 from ...session.forecast import Forecast
+from ...support.dims import Symbol, substitute, symbols_in, upper
 from ...support.messages import shape_text
 from ...support.sizes import as_budget, byte_size
 from ...support.training import weight_of
@@ -57,6 +58,16 @@ class Summary:
             "step_seconds": timeline.seconds,
             "steps": self.job.steps,
             "total_written_bytes": self._total_written,
+            "sizes": {each.name: [each.low, each.high] for each in self._symbols},
+            "restarts": [
+                {
+                    "size": x.symbol,
+                    "change": x.change,
+                    "fixed": x.is_fixed,
+                    "reason": x.obstacle.reason,
+                }
+                for x in forecast.rung.restarts
+            ],
         }
 
     def show(self) -> None:
@@ -64,11 +75,12 @@ class Summary:
             if number:
                 show()
             show(heading)
-            show_table("<<<" if heading == "Program" else "<><", rows)
+            show_table("<<<" if heading in ("Program", "Sizes") else "<><", rows)
 
     def sections(self) -> dict[str, list[Row]]:
         return {
             "Program": self._program(),
+            **({"Sizes": sizes} if (sizes := self._sizes()) else {}),
             "Memory": self._memory(),
             "Each step": self._step(),
             "Disk": self._disk(),
@@ -85,6 +97,17 @@ class Summary:
         if (replicas := executable.network.replicas) > 1:
             rows.append(Row("replicas", str(replicas), "memory, steps and spill space are one's"))
         return rows
+
+    @property
+    def _symbols(self) -> list[Symbol]:
+        streams = (stream.shape for stream in self.forecast.executable.inputs)
+        shapes = *self.forecast.rung.shapes.values(), *streams
+        return symbols_in(size for shape in shapes for size in shape)
+
+    def _sizes(self) -> list[Row]:
+        rung = self.forecast.rung
+        rows = [Row(each.name, f"open in {each.low}:{each.high}") for each in self._symbols]
+        return rows + [Row(x.symbol, x.change, x.obstacle.reason) for x in rung.restarts]
 
     def _memory(self) -> list[Row]:
         forecast = self.forecast
@@ -151,7 +174,10 @@ class Summary:
         if job.trains:
             return total + job.checkpoints * self._checkpoint_bytes + self.model_bytes
         # Results are collected in a scratch file, and then copied into place.
-        outputs = sum(prod(stream.shape) * stream.dtype.itemsize for stream in executable.outputs)
+        outputs = sum(
+            upper(substitute(prod(stream.shape), self.forecast.rung.sizes)) * stream.dtype.itemsize
+            for stream in executable.outputs
+        )
         return total + 2 * job.steps * outputs
 
 

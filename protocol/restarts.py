@@ -1,0 +1,270 @@
+"""What stops a compilation on open sizes, and the narrower sizes with which it starts again.
+
+The choice depends on the obstacle and the sizes at hand alone, so a size always gets one program.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from math import lcm
+from typing import NamedTuple, Self
+
+from ..support.dims import (
+    Compound,
+    Dim,
+    Size,
+    Symbol,
+    Undecided,
+    decide,
+    evaluate,
+    exactly,
+    lower,
+    substitute,
+    surely,
+    symbol,
+    symbols_in,
+    upper,
+)
+from ..support.errors import BudgetError, Error, NeedsElementsError
+from ..support.interrupts import is_from_handler
+from ..support.messages import reason
+from ..support.sizes import ceil_div
+
+_MOST_RESTARTS = 48
+_EQUATED_SINGLY = 4
+"""The restarts after which all symbols of one size are equated at once."""
+
+_FEW_RESIDUES = 4
+_WORTH_A_CUT = 1 / 4
+"""The share of a range that a cut must decide. Smaller ones would make too many programs."""
+
+_remembered = lru_cache(maxsize=1 << 10)
+
+Substitution = Mapping[str, Size]
+
+
+class Question(NamedTuple):
+    """An `Undecided` as plain data."""
+
+    left: Size
+    relation: str
+    right: Size
+
+    def under(self, substitution: Substitution) -> Self:
+        left, right = (substitute(side, substitution) for side in (self.left, self.right))
+        return self._replace(left=left, right=right)
+
+
+class Obstacle(NamedTuple):
+    """The reason why there is no program for some open sizes."""
+
+    reason: str
+    question: Question | None = None
+    lacks_memory: bool = False
+
+    @classmethod
+    def of(cls, error: BaseException, place: str = "") -> Self:
+        """The obstacle that an error stands for, with the question among its causes."""
+        causes = [error]
+        while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
+            causes.append(cause)
+        asked = next((cause for cause in causes if isinstance(cause, Undecided)), None)
+        told = [error, error.__cause__, asked]
+        phrases = (phrase for each in told if each is not None for phrase in _phrases(each))
+        text = ""
+        for phrase in filter(None, (place, *phrases)):
+            text += "" if phrase in text else f": {phrase}" if text else phrase
+        question = None if asked is None else Question(asked.left, asked.question, asked.right)
+        return cls(text, question, isinstance(error, BudgetError | MemoryError))
+
+
+def is_lasting(error: BaseException) -> bool:
+    """Whether a compilation's error follows from its request alone, and so would come again."""
+    is_passing = isinstance(error, MemoryError | OSError | NeedsElementsError)
+    return not is_passing and not is_from_handler(error)
+
+
+def _phrases(error: BaseException) -> list[str]:
+    kind = "" if isinstance(error, Error | Undecided | MemoryError) else type(error).__name__
+    return [*getattr(error, "__notes__", ()), kind, reason(error)]
+
+
+class Restart(NamedTuple):
+    """What a symbol became because of an obstacle."""
+
+    symbol: str
+    size: Size
+    obstacle: Obstacle
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether the symbol became a number, other than a 0 or 1 that is a case of its own."""
+        is_case = (question := self.obstacle.question) and question.relation != "value"
+        return isinstance(self.size, int) and (self.size > 1 or not is_case)
+
+    @property
+    def change(self) -> str:
+        if isinstance(self.size, int):
+            return f"{'fixed at' if self.is_fixed else 'narrowed to'} {self.size}"
+        if self.size.symbol and self.size.symbol.name == self.symbol:
+            return f"narrowed to {lower(self.size)}:{upper(self.size)}"
+        return f"equated with {self.size}"
+
+
+def way_past(
+    obstacle: Obstacle, symbols: Sequence[Symbol], sizes: Mapping[str, int], restarts: int
+) -> tuple[Substitution, Mapping[str, int]]:
+    """New sizes for some of the `symbols`, and the values of any symbols that those bring in.
+
+    The sizes at hand stay among those that the symbols can take, and others always go.
+    """
+    whole = {each.name: _size(each) for each in symbols}
+    question = obstacle.question
+    asked = _symbols_of(question) if question else ()
+    if restarts >= _MOST_RESTARTS:
+        return {name: sizes[name] for name in whole}, {}
+    if question is None or not asked or not set(asked) <= set(symbols):
+        return _tighter(symbols, sizes, obstacle.lacks_memory), {}
+
+    fixed = {each.name: sizes[each.name] for each in asked}
+    left, right = evaluate(question.left, sizes), evaluate(question.right, sizes)
+    is_equal = question.relation == "==" and left == right
+    if question.relation == "value" and not any(_compounds(question.left)):
+        return fixed, {}
+    if is_equal and (solved := _solved(question.left - question.right)):
+        name, size = solved
+        is_tie = isinstance(size, Dim) and size.symbol and restarts >= _EQUATED_SINGLY
+        alike = (x for x in whole if is_tie and sizes[x] == sizes[name] and whole[x] != size)
+        return dict.fromkeys([name, *alike], size), {}
+    if question.relation == "==" and not is_equal:
+        # A size of 1 may be meant to broadcast.
+        for side, value in ((question.left, left), (question.right, right)):
+            if value == 1 and isinstance(side, Dim) and (solved := _solved(side - 1)):
+                return dict([solved]), {}
+    if (period := _period(question)) > 1 and (is_equal or period <= _FEW_RESIDUES):
+        residues = tuple(sizes[each.name] % period for each in asked)
+        if classes := _residue_classes(question, period, residues):
+            return classes, {_multiple(x, period): sizes[x] // period for x in classes}
+
+    box = tuple(whole[each.name] for each in asked)
+    while cut := _cut(question, box):
+        n, last = cut
+        low, high, name = lower(box[n]), upper(box[n]), asked[n].name
+        part = symbol(name, low, last) if sizes[name] <= last else symbol(name, last + 1, high)
+        box = (*box[:n], part, *box[n + 1 :])
+    narrowed = zip(fixed, box, strict=True)
+    return {name: size for name, size in narrowed if size != whole[name]} or fixed, {}
+
+
+def _size(each: Symbol) -> Size:
+    return symbol(each.name, each.low, each.high)
+
+
+@_remembered
+def _symbols_of(question: Question) -> tuple[Symbol, ...]:
+    return tuple(symbols_in([question.left, question.right]))
+
+
+def _tighter(
+    symbols: Sequence[Symbol], sizes: Mapping[str, int], lacks_memory: bool
+) -> Substitution:
+    """Each symbol within a factor of two, or the exact sizes if that would not help."""
+    twofold: dict[str, Size] = {}
+    for each in symbols:
+        top = sizes[each.name] and 1 << (sizes[each.name] - 1).bit_length()
+        low, high = max(each.low, min(top // 2 + 1, top)), min(each.high, top)
+        if high < each.high or (low > each.low and not lacks_memory):
+            twofold[each.name] = symbol(each.name, low, high)
+    return twofold or {each.name: sizes[each.name] for each in symbols}
+
+
+@_remembered
+def _solved(gap: Size) -> tuple[str, Size] | None:
+    """A symbol, the widest if there is a choice, and the size for it at which `gap` is 0."""
+    for each in sorted(symbols_in([gap]), key=lambda x: (x.high - x.low, x.name), reverse=True):
+        with suppress(Undecided):
+            rest = substitute(gap, {each.name: 0})
+            slope = exactly(gap - rest, _size(each))
+            # Where the slope can be 0, the gap says nothing of the symbol.
+            if slope is None or not (surely(1, slope) or surely(slope, -1)):
+                continue
+            size = exactly(-rest, slope)
+            if size is not None and each not in symbols_in([slope]) and surely(0, size):
+                return each.name, size
+    return None
+
+
+def _compounds(size: Size) -> Iterator[Compound]:
+    for monomial, _ in size.terms if isinstance(size, Dim) else ():
+        for atom in (atom for atom in monomial if isinstance(atom, Compound)):
+            yield atom
+            yield from (inner for operand in atom.operands for inner in _compounds(operand))
+
+
+@_remembered
+def _period(question: Question) -> int:
+    """The least common multiple of the question's divisors."""
+    atoms = (*_compounds(question.left), *_compounds(question.right))
+    return lcm(*(atom.constant_divisor or 1 for atom in atoms))
+
+
+def _multiple(name: str, period: int) -> str:
+    return f"{name}_by_{period}"
+
+
+@_remembered
+def _residue_classes(
+    question: Question, period: int, residues: tuple[int, ...]
+) -> Substitution | None:
+    """Each symbol as a multiple of the period plus its residue, if that decides the question."""
+    classes: dict[str, Size] = {}
+    for each, residue in zip(_symbols_of(question), residues, strict=True):
+        low, high = ceil_div(each.low - residue, period), (each.high - residue) // period
+        classes[each.name] = period * symbol(_multiple(each.name, period), low, high) + residue
+    return classes if _is_decided(question, classes) else None
+
+
+def _is_decided(question: Question, substitution: Substitution) -> bool:
+    with suppress(Undecided):
+        left, relation, right = question.under(substitution)
+        if relation == "<=":
+            return surely(left, right) or surely(right + 1, left)
+        if relation == "==":
+            decide(left, right)
+        return relation == "==" or isinstance(left, int)
+    return False
+
+
+@_remembered
+def _cut(question: Question, box: tuple[Size, ...]) -> tuple[int, int] | None:
+    """The next cut of a k-d tree over the question's symbols, unless the `box` decides it.
+
+    A cut is a symbol's position and the last value of its lower part.
+    """
+    names = [each.name for each in _symbols_of(question)]
+    ranges = dict(zip(names, box, strict=True))
+    if _is_decided(question, ranges):
+        return None
+
+    def cuts(n: int) -> Iterator[tuple[float, int, int]]:
+        """The largest decided start and end of a symbol's range, each with its share."""
+        values = range(lower(box[n]), upper(box[n]) + 1)
+
+        def decides(low: int, high: int) -> bool:
+            return _is_decided(question, ranges | {names[n]: symbol(names[n], low, high)})
+
+        first = bisect_left(values[:-1], True, key=lambda high: not decides(values[0], high))
+        last = bisect_left(values[:0:-1], True, key=lambda low: not decides(low, values[-1]))
+        yield first / len(values), n, values[0] + first - 1
+        yield last / len(values), n, values[-1] - last
+
+    open_ones = [n for n, size in enumerate(box) if isinstance(size, Dim)]
+    share, n, last = max(cut for n in open_ones for cut in cuts(n))
+    if share >= _WORTH_A_CUT:
+        return n, last
+    # An empty tensor is the commonest exception.
+    for n in (n for n in open_ones if lower(box[n]) == 0):
+        return n, 0
+    n = max(open_ones, key=lambda n: upper(box[n]) - lower(box[n]))
+    return n, (lower(box[n]) + upper(box[n])) // 2
