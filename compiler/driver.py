@@ -106,7 +106,9 @@ class Compiler(CompilerService):
             else compiler_bytes(op_count(module), source.graph_bytes),
             loaded_bytes=loaded,
         )
-        timeline = simulate_run(module, request.options.threads) if simulate else None
+        timeline = (
+            simulate_run(module, request.options.threads, request.sizes) if simulate else None
+        )
         return Compilation(executable, tuple(jobs), timeline)
 
     def attempt(self, request: CompileRequest, simulate: bool = False) -> Attempts:

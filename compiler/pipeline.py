@@ -59,7 +59,6 @@ from ..passes.tile.ipu.profile import EstimatePass
 from ..passes.training.add_optimizer import AddOptimizerPass
 from ..passes.training.autodiff.differentiate import DifferentiatePass
 from ..passes.training.expand_random import ExpandRandomPass
-from ..passes.training.logits import DYNAMIC
 from ..passes.training.loss import SelectLossPass
 from ..passes.training.recompute import RecomputePass
 from ..passes.training.trainables.choose import ChooseTrainablesPass
@@ -102,8 +101,7 @@ class Stage:
 def _select_loss(c: PipelineConfig) -> SelectLossPass:
     spec = c.training
     loss, kept = to_word(spec.loss), to_words(spec.tensors)
-    label_shape = tuple(size if isinstance(size, int) else DYNAMIC for size in c.label_shape)
-    return SelectLossPass(loss, kept, spec.optimizer is None, label_shape)
+    return SelectLossPass(loss, kept, spec.optimizer is None, c.label_shape)
 
 
 def _choose_trainables(c: PipelineConfig) -> ChooseTrainablesPass:

@@ -14,13 +14,13 @@ from xdsl.ir import Block, Operation, SSAValue
 from ..dialects import tile
 from ..dialects.module import symbols_of
 from ..dialects.names import from_ir
-from ..dialects.types import bytes_of, dtype_of
+from ..dialects.types import bytes_of, dtype_of, size_of
 from ..frontend.mlir.inspection import entry_function
 from ..passes.analysis import AliasAnalysis, CallExpansion, Liveness, liveness_through_calls
 from ..protocol.results import Timeline, TimeSlice
 from ..runtime.cores import usable_cores
 from ..support.costs import FLOP_RATE, MEMORY_RATE, disk_seconds
-from ..support.dims import upper
+from ..support.dims import Size, substitute, upper
 from ..support.dtypes import Array
 
 _SLICES = 400
@@ -51,13 +51,16 @@ class _Span(NamedTuple):
     event: _Event
 
 
-def simulate_run(module: ModuleOp, threads: int | None) -> Timeline:
-    """The timeline of one run. Transfers overlap with the work if a core is left for them."""
+def simulate_run(module: ModuleOp, threads: int | None, sizes: Mapping[str, int]) -> Timeline:
+    """The timeline of one run, with symbols at their `sizes` or else at their bounds.
+
+    Transfers overlap with the work if a core is left for them.
+    """
     cores = usable_cores()
     threads = min(threads or cores, cores)
     work, disk, in_flight = list[_Span](), list[_Span](), deque[float]()
     now = disk_free = 0.0
-    for event in _Walk(module, threads).main():
+    for event in _Walk(module, threads, sizes).main():
         start = now
         if event.read or event.written:
             begins = max(now, disk_free)
@@ -111,8 +114,8 @@ def _slices(work: list[_Span], disk: list[_Span], length: float) -> tuple[TimeSl
 class _Walk:
     """Lists the events of a run in their order, through calls and loops."""
 
-    def __init__(self, module: ModuleOp, threads: int):
-        self._main, self._threads = entry_function(module), threads
+    def __init__(self, module: ModuleOp, threads: int, sizes: Mapping[str, int]):
+        self._main, self._threads, self._sizes = entry_function(module), threads, sizes
         self._calls = CallExpansion(symbols_of(module))
         self._lives = liveness_through_calls(AliasAnalysis(module))
         self._events = 0
@@ -148,7 +151,7 @@ class _Walk:
             self._events += 1
             extent = lives.extent(op)
             if isinstance(op, tile.RepeatOp):
-                count = upper(op.trips)
+                count = self._most(op.trips)
                 for done in range(count):
                     is_last = self._events > _MOST_EVENTS
                     rounds = count - done if is_last else 1
@@ -171,29 +174,34 @@ class _Walk:
         event = _Event(label, scratch)
         if isinstance(op, tile.ComputeSetOp | tile.CopyOp):
             kernels = op.codelets if isinstance(op, tile.ComputeSetOp) else [op]
-            flops = sum(upper(x.flops) for x in kernels if isinstance(x, tile.CodeletOp))
-            moved = sum(_touched(x, kernel) for kernel in kernels for x in kernel.operands)
+            flops = sum(self._most(x.flops) for x in kernels if isinstance(x, tile.CodeletOp))
+            moved = sum(self._touched(x, kernel) for kernel in kernels for x in kernel.operands)
             seconds = max(flops / FLOP_RATE, moved / MEMORY_RATE) / self._threads
             return replace(event, seconds=seconds, flops=flops)
         if isinstance(op, tile.StartOp | tile.LookupOp):
             symbol = op.table if isinstance(op, tile.LookupOp) else op.buffer
             event = replace(event, label=from_ir(symbol.root_reference))
         if isinstance(op, tile.StartStoreOp):
-            return replace(event, written=bytes_of(op.memory), starts=True)
+            return replace(event, written=self._bytes(op.memory), starts=True)
         if isinstance(op, tile.StartLoadOp):
-            return replace(event, read=bytes_of(op.memory), starts=True)
+            return replace(event, read=self._bytes(op.memory), starts=True)
         if isinstance(op, tile.LookupOp):
-            return replace(event, read=bytes_of(op.memory))
+            return replace(event, read=self._bytes(op.memory))
         if isinstance(op, tile.WaitOp):
             return replace(event, awaited=len(op.memories))
         return None
 
+    def _touched(self, operand: SSAValue, kernel: Operation) -> int:
+        """The bytes of an operand that a kernel fetches. A lookup skips most of its table."""
+        layout = tile.layout_of(operand)
+        axes = zip(layout.shape, layout.strides, strict=True)
+        count = self._most(prod(size for size, stride in axes if stride))
+        if isinstance(kernel, tile.GatherOp | tile.ScatterOp):
+            count = min(count, self._most(prod(kernel.space)))
+        return count * dtype_of(operand).itemsize
 
-def _touched(operand: SSAValue, kernel: Operation) -> int:
-    """The bytes of an operand that a kernel fetches. A lookup skips most of its table."""
-    layout = tile.layout_of(operand)
-    axes = zip(layout.shape, layout.strides, strict=True)
-    count = upper(prod(size for size, stride in axes if stride))
-    if isinstance(kernel, tile.GatherOp | tile.ScatterOp):
-        count = min(count, upper(prod(kernel.space)))
-    return count * dtype_of(operand).itemsize
+    def _most(self, size: Size) -> int:
+        return upper(substitute(size, self._sizes))
+
+    def _bytes(self, memory: SSAValue) -> int:
+        return self._most(size_of(memory)) * dtype_of(memory).itemsize

@@ -12,13 +12,10 @@ from ...dialects.types import rank_of, shape_of
 from ...support.dims import Dim, Size, lower, upper
 from ...support.dtypes import Shape
 from ...support.errors import ModelError
-from ...support.training import CROSS_ENTROPY
+from ...support.training import CROSS_ENTROPY, DYNAMIC
 from ..analysis.matching import origin_of
 from ..canonicalize.rows import spelled_softmax
 from ..utils.rewriting import with_operands
-
-DYNAMIC = -1
-"""An open size in the shape of the labels."""
 
 
 def _softmax_of(value: SSAValue) -> tuple[SSAValue, int] | None:
