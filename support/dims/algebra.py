@@ -491,7 +491,9 @@ def _floor_by_definition(x: Dim, atom: Compound, enough: int, depth: int, known:
     rest, slope = line
     rises, falls = _floor(slope, 0, 0) >= 0, _floor(-slope, 0, 0) >= 0
     if atom.operator == Operator.FLOORDIV:
-        if not (b := atom.constant_divisor) or not (rises or falls):
+        if (other := _as_other_half(atom, x)) is not None:
+            known = max(known, _floor(rest + slope * other, enough, depth))
+        if known >= enough or not (b := atom.constant_divisor) or not (rises or falls):
             return known
         # a - b + 1 <= b * (a // b) <= a
         scaled = b * rest + slope * (atom.operands[0] - (b - 1) * rises)
@@ -500,6 +502,14 @@ def _floor_by_definition(x: Dim, atom: Compound, enough: int, depth: int, known:
     floors = [_floor(rest + slope * value, enough, depth) for value in atom.operands[-2:]]
     is_either = {Operator.MAX: rises, Operator.MIN: falls}.get(atom.operator, False)
     return max(floors) if is_either else min(floors)
+
+
+def _as_other_half(atom: Compound, x: Dim) -> "Size | None":
+    """A quotient `n // 2` as `n - (n + 1) // 2` (Hermite's identity), if `x` holds `n` too."""
+    if not (b := atom.constant_divisor) or b % 2:
+        return None
+    n, held = atom.operands[0] // (b // 2), {a for monomial, _ in x.terms for a in monomial}
+    return n - (n + 1) // 2 if all(held.issuperset(m) for m, _ in _terms(n)) else None
 
 
 @_remembered
