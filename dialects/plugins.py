@@ -15,6 +15,7 @@ from xdsl.passes import ModulePass
 from xdsl.universe import Universe
 from xdsl.utils.exceptions import DiagnosticException
 
+from ..support.dims import Undecided
 from ..support.errors import CompilerWarning, Error
 from ..support.messages import reason
 from ..support.plugins import HOST_PACKAGES, PLUGIN_GROUP, installed_plugins, package_of
@@ -50,7 +51,7 @@ def running_plugin_code(what: str) -> Generator[None]:
     """Reports a crash in the block as one line, with the place in the plugin's code."""
     try:
         yield
-    except (Error, DiagnosticException, MemoryError):
+    except (Error, DiagnosticException, MemoryError, Undecided):
         raise
     except Exception as error:
         raise Error(f"{what} failed: {_described(error)}") from error

@@ -159,7 +159,10 @@ def unproved(error: Undecided, place: str, when: str) -> ModelError:
         return ModelError(*error.__cause__.args)
     names = " and ".join(symbol.name for symbol in symbols_in([error.left, error.right]))
     remedy = "write a number for" if error.question == "value" else "narrow the range of"
-    return ModelError(f"{_explained(error, place, when)}; {remedy} {names}")
+    # The importer's note names its node, which may have emitted no op to blame.
+    notes: list[str] = getattr(error, "__notes__", [])
+    noted = ": ".join(filter(None, [place, when, *notes, str(error)]))
+    return ModelError(f"{noted if notes else _explained(error, place, when)}; {remedy} {names}")
 
 
 def with_node(diagnostic: Exception) -> str:

@@ -4,6 +4,7 @@
 // RUN: abele-opt %t/dense.onnx -p 'import-onnx{shapes="x:5x2" fetch="sum"}' | filecheck %s --check-prefixes DENSE,FETCH
 // RUN: abele-opt %t/flatten.onnx -p 'import-onnx{shapes="x:2x3x4 extra:1=1"}' | filecheck %s --check-prefix FLATTEN
 // RUN: abele-opt %t/scale.onnx -p 'import-onnx{shapes="x:batch[1:8]x(2 * n[0:64] + 1)"}' | filecheck %s --check-prefix OPEN
+// RUN: not abele-opt %t/squeeze.onnx -p 'import-onnx{shapes="x:n[0:8]"}' 2>&1 | filecheck %s --check-prefix ASKS
 // RUN: abele-opt %t/dropout.onnx -p 'import-onnx{mode=training}' | filecheck %s --check-prefix TRAINING
 // RUN: abele-opt %t/dropout.onnx -p 'import-onnx{mode=evaluation}' | filecheck %s --check-prefix EVALUATION
 // RUN: abele-opt %t/dropout.onnx -p import-onnx | filecheck %s --check-prefix INFERENCE
@@ -66,6 +67,14 @@ scale (float[A, B] x) => (float[C] y) {
   flat = Reshape(x, count)
   real = Cast<to = 1>(count)
   y = Div(flat, real)
+}
+
+// -----
+
+// A shape whose form changes within a range is refused.
+// ASKS: node 'Squeeze_0' (Squeeze): it needs to know whether n == 1; narrow the range of n
+squeeze (float[N] x) => (float[M] y) {
+  y = Squeeze(x)
 }
 
 // -----
