@@ -42,7 +42,7 @@ def _saturated(y: Expr, dtype: DType) -> Expr:
     if is_integer(dtype) and y.dtype != dtype:
         low, high = (identity_of(end, dtype) for end in (graph.Combiner.MAX, graph.Combiner.MIN))
         # The largest of the wide integers would round up, and out of their range.
-        y = y.clip(low, floor(np.nextafter(np.array(high + 1, FLOAT32), 0, dtype=FLOAT32).item()))
+        y = y.clip(low, int(np.nextafter(np.float32(high + 1), np.float32(0))))
     return y.cast(dtype)
 
 
