@@ -6,7 +6,7 @@ not simplify. Atoms and polynomials are interned, so equal ones are the same obj
 
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from enum import IntEnum
 from functools import lru_cache, reduce
 from math import gcd, prod
@@ -495,9 +495,13 @@ def _floor_by_definition(x: Dim, atom: Compound, enough: int, depth: int, known:
             known = max(known, _floor(rest + slope * other, enough, depth))
         if known >= enough or not (b := atom.constant_divisor) or not (rises or falls):
             return known
+        for low, high in _bounds_by_others(x, atom, b):
+            known = max(known, _floor(rest + slope * (low if rises else high), enough, depth))
+            if known >= enough:
+                return known
         # a - b + 1 <= b * (a // b) <= a
         scaled = b * rest + slope * (atom.operands[0] - (b - 1) * rises)
-        return -(-_floor(scaled, b * (enough - 1) + 1, depth) // b)
+        return max(known, -(-_floor(scaled, b * (enough - 1) + 1, depth) // b))
     # The atom is one of two values. Both bound it from one side, and there either will do.
     floors = [_floor(rest + slope * value, enough, depth) for value in atom.operands[-2:]]
     is_either = {Operator.MAX: rises, Operator.MIN: falls}.get(atom.operator, False)
@@ -510,6 +514,16 @@ def _as_other_half(atom: Compound, x: Dim) -> "Size | None":
         return None
     n, held = atom.operands[0] // (b // 2), {a for monomial, _ in x.terms for a in monomial}
     return n - (n + 1) // 2 if all(held.issuperset(m) for m, _ in _terms(n)) else None
+
+
+def _bounds_by_others(x: Dim, quotient: Compound, b: int) -> Iterator[tuple[Size, Size]]:
+    """Bounds of `a // b` by each `(a + c) // (k * b)` in `x`, as of an image by its halved one."""
+    for other in dict.fromkeys(atom for monomial, _ in x.terms for atom in monomial):
+        if isinstance(other, Compound) and other is not quotient:
+            divisor, c = other.constant_divisor, other.operands[0] - quotient.operands[0]
+            if divisor and divisor % b == 0 and isinstance(c, int):
+                scaled = _polynomial({(other,): divisor // b})
+                yield scaled + -c // b, scaled + (divisor - 1 - c) // b
 
 
 @_remembered

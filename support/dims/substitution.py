@@ -90,13 +90,13 @@ def surely_unless_empty(a: Size, b: Size, shape: Sequence[Size]) -> bool:
 @lru_cache(maxsize=1 << 12)
 def _by_cases(gap: Size, shape: tuple[Size, ...], depth: int) -> bool:
     """Proves `gap >= 0` by cutting a symbol's range where a size starts or stops being 0."""
-    if surely(0, gap) or any(surely(size, 0) for size in shape):
+    if surely(0, gap) or any(surely(size, 0) or surely(size - 1, gap) for size in shape):
         return True
     doubtful = next((size for size in shape if not surely(1, size)), None)
     if doubtful is None or not depth:
         return False
-    # A product is empty wherever any factor is, so symbols that may be 0 come first.
-    cut = min(symbols_in([doubtful]), key=lambda x: x.low)
+    # In a product, the symbol to cut is one that makes it 0.
+    cut = min(symbols_in([doubtful]), key=lambda x: substitute(doubtful, {x.name: x.low}) != 0)
 
     def within(size: Size, low: int, high: int) -> Size:
         return substitute(size, {cut.name: symbol(cut.name, low, high)})

@@ -81,6 +81,24 @@ def test_the_last_part_of_an_axis_is_bounded_tightly():
     assert dims.upper((dims.least(C, 8) - dims.least(C, 6)) * A * B) == 2 * 6 * 5
 
 
+def test_quotients_of_one_size_bound_each_other():
+    n, rng = dims.symbol("n", 0, 40), random.Random(0)
+    for _ in range(300):
+        b, k, c, d, shift = (
+            rng.randint(*ends) for ends in [(2, 4), (1, 3), (0, 5), (0, 9), (-2, 2)]
+        )
+        gap = C * (k * ((n + d) // (k * b)) - (n + c) // b + shift)
+        values = [k * ((m + d) // (k * b)) - (m + c) // b + shift for m in range(41)]
+        assert dims.surely(0, gap) == (min(values) >= 0)
+        assert dims.surely(gap, 0) == (max(values) <= 0)
+
+
+def test_a_product_with_elements_has_no_empty_factor():
+    other = dims.symbol("d", 0, 100)
+    assert all(dims.surely_unless_empty(1, factor, [A * other]) for factor in (A, other))
+    assert not dims.surely_unless_empty(1, A, [A + other])
+
+
 def test_a_question_is_answered_for_the_whole_range_or_not_at_all():
     assert A < 7
     assert not C < 3
