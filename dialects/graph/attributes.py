@@ -12,7 +12,7 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.utils.str_enum import StrEnum
 
-from ...support.dtypes import Shape
+from ...support.dtypes import Shape, StaticShape
 from ...support.files.ranges import FileRange
 from ...support.replicas import Sharding
 from ...support.sizes import ceil_div
@@ -157,7 +157,7 @@ PANEL_WIDTH = 16
 class Panels:
     """The layout of a packed matrix: contiguous panels of `PANEL_WIDTH` columns each."""
 
-    order: Shape
+    order: StaticShape
     """The axes that make up the rows, outermost first, and then the axis of the columns."""
 
     groups: int = 1

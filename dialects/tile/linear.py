@@ -202,7 +202,7 @@ class DepthwiseOp(ProductOp, SlidingOp, PointwiseOp):
         return int(prod(shape_of(self.inputs[1])[len(self.tap_counts) : -1]))
 
     @property
-    def terms(self) -> int:
+    def terms(self) -> Size:
         return prod(self.tap_counts) * self.group_width
 
     def check_operands(self) -> None:

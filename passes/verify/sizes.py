@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import (
     StridedLayoutAttr,
     TensorType,
 )
-from xdsl.ir import Attribute, Operation
+from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.utils.hints import isa
 
 from ...dialects import exchange, graph, tile
@@ -85,7 +85,9 @@ def check_defined(module: ModuleOp, symbols: Mapping[str, Operation], uses: Symb
 def _defined_by_inputs(module: ModuleOp) -> set[Symbol]:
     """The symbols that a run solves from its inputs, which the entry's arguments are too."""
     entry = entry_of(module)
-    inputs = [x for f in ([entry] if entry else functions_of(module)) for x in f.args]
+    inputs: list[SSAValue] = [
+        x for f in ([entry] if entry else functions_of(module)) for x in f.args
+    ]
     inputs += (
         op.result for op in module.walk() if isinstance(op, exchange.HostLoadOp | tile.InputOp)
     )

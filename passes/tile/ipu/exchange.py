@@ -40,7 +40,7 @@ def count_below(limits: Array, layout: Layout, starts: Array, extents: Array) ->
 def _keeps_order(layout: Layout, leader: Layout) -> bool:
     """Whether two views of one shape go through their storage in the same order."""
     axes = [axis for axis in leader.order if leader.shape[axis] > 1]
-    steps = [layout.strides[axis] * np.sign(leader.strides[axis]) for axis in axes]
+    steps = [layout.strides[axis] * int(np.sign(int(leader.strides[axis]))) for axis in axes]
     return layout.is_injective and all(outer > inner for outer, inner in pairwise([*steps, 0]))
 
 
@@ -187,7 +187,7 @@ class StepLoad:
             held = np.ceil(held * (needed.sum() / max(held.sum(), 1))).astype(np.int64)
         else:
             lows, counts = operand.boxes(starts, extents)
-            needed[span] = counts[np.flatnonzero(operand.layout.strides)].prod(axis=0)
+            needed[span] = counts[np.flatnonzero([*map(bool, operand.layout.strides)])].prod(axis=0)
             local[span] = self._local(value, operand.layout, span, lows, counts)
         lacking = needed - local
         in_a_round = operand.most_elements(np.minimum(splits.round, extents))

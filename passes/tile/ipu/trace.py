@@ -138,7 +138,7 @@ class ExecutionTrace:
                 frame.origins[op.result] = ViewOrigin(self._allocation(op, frame))
             elif isinstance(op, tile.ViewOp):
                 source = frame.origins[op.source]
-                offset = source.offset + op.shift
+                offset = source.offset + int(op.shift)
                 frame.origins[op.result] = ViewOrigin(source.allocation, offset)
             elif isinstance(op, tile.CallOp):
                 self._call(op, frame, times)
@@ -153,7 +153,7 @@ class ExecutionTrace:
                 self._step(op, [x for user in users for x in user.operands], frame, times)
 
     def _allocation(self, op: tile.StorageOp, frame: _Frame) -> Allocation:
-        size, itemsize = size_of(op.result), dtype_of(op.result).itemsize
+        size, itemsize = int(size_of(op.result)), dtype_of(op.result).itemsize
         if isinstance(op, tile.StateOp):
             variable = self._symbols[op.symbol]
             require(isinstance(variable, tile.VariableOp), "expected a variable", variable.name)

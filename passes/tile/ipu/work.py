@@ -11,8 +11,8 @@ from xdsl.ir import SSAValue
 from ....dialects import tile
 from ....dialects.graph import PANEL_WIDTH
 from ....dialects.strided import Layout
-from ....dialects.types import dtype_of, shape_of, size_of
-from ....support.dtypes import Array, DType, Shape
+from ....dialects.types import dtype_of, most_elements_of, size_of, static_shape_of
+from ....support.dtypes import Array, DType, StaticShape
 
 MATRIX_BYTES = 32
 """The bytes of a sum's terms that the matrix unit multiplies at once."""
@@ -82,7 +82,8 @@ class OperandAccess:
         return lows, highs - lows
 
     def _axes(self) -> list[tuple[Index | None, int, int]]:
-        return list(zip(self.indices, self.layout.shape, self.layout.strides, strict=True))
+        shape, strides = map(int, self.layout.shape), map(int, self.layout.strides)
+        return list(zip(self.indices, shape, strides, strict=True))
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ class Work:
     """The loops over a sum's terms and over columns, if the matrix unit can run them."""
 
     @property
-    def sizes(self) -> Shape:
+    def sizes(self) -> StaticShape:
         return tuple(loop.size for loop in self.loops)
 
     @property
@@ -145,7 +146,10 @@ def _along(*loops: int) -> list[Index | None]:
 
 
 def _operand(
-    value: SSAValue, indices: Sequence[Index | None], is_written: bool, shape: Shape | None = None
+    value: SSAValue,
+    indices: Sequence[Index | None],
+    is_written: bool,
+    shape: StaticShape | None = None,
 ) -> OperandAccess:
     """The access to a value by `indices`. The axes that they leave out are needed whole.
 
@@ -159,7 +163,7 @@ def _operand(
 
 
 def _finishing(
-    op: tile.CodeletOp, indices: Sequence[Index | None], shape: Shape | None = None
+    op: tile.CodeletOp, indices: Sequence[Index | None], shape: StaticShape | None = None
 ) -> list[OperandAccess]:
     """The accesses to the epilogue's operands and to the output, which have one shape."""
     extras = [_operand(extra, indices, False, shape) for extra in op.extras]
@@ -170,25 +174,27 @@ def _numbered(name: str, sizes: Sequence[int]) -> list[Loop]:
     return [Loop(f"{name}[{n}]" if len(sizes) > 1 else name, size) for n, size in enumerate(sizes)]
 
 
-def _nest(op: tile.CodeletOp, space: Shape) -> Work:
+def _nest(op: tile.CodeletOp, space: StaticShape) -> Work:
     """The rule for any codelet: an operand follows as many leading axes as it shares."""
     operands: list[OperandAccess] = []
     for position, value in enumerate(op.operands):
-        same = [*(a == b for a, b in zip(shape_of(value), space, strict=False)), False]
+        same = [*(a == b for a, b in zip(static_shape_of(value), space, strict=False)), False]
         indices = _along(*range(same.index(False)))
         operands.append(_operand(value, indices, position >= len(op.inputs)))
-    points, largest = max(prod(space), 1), max(op.operands, key=size_of)
+    points, largest = max(prod(space), 1), max(op.operands, key=most_elements_of)
     loops, dtype = tuple(_numbered("axis", space)), dtype_of(largest)
-    operations = size_of(largest) / points
-    return Work(loops, tuple(operands), dtype, op.flops / 2 / points, operations, body_length(op))
+    operations = int(size_of(largest)) / points
+    return Work(
+        loops, tuple(operands), dtype, int(op.flops) / 2 / points, operations, body_length(op)
+    )
 
 
 def _any(op: tile.CodeletOp) -> Work:
-    return _nest(op, op.space)
+    return _nest(op, tuple(map(int, op.space)))
 
 
 def _reduction(op: tile.CodeletOp) -> Work:
-    return _nest(op, shape_of(op.inputs[0]))
+    return _nest(op, static_shape_of(op.inputs[0]))
 
 
 def _rows(op: tile.RowsOp) -> Work:
@@ -207,7 +213,7 @@ def _indexing(op: tile.GatherOp | tile.ScatterOp) -> Work:
 
 
 def _matrix_loops(op: tile.GemmOp, columns: str, terms: str, depth: int) -> list[Loop]:
-    width, run = op.space[2], MATRIX_BYTES // dtype_of(op.inputs[1]).itemsize
+    width, run = int(op.space[2]), MATRIX_BYTES // dtype_of(op.inputs[1]).itemsize
     return [
         Loop(columns, width, PANEL_WIDTH if op.packed or width > PANEL_WIDTH else 1),
         Loop(terms, depth, run if depth > run else 1),
@@ -215,10 +221,10 @@ def _matrix_loops(op: tile.GemmOp, columns: str, terms: str, depth: int) -> list
 
 
 def _panels(
-    op: tile.GemmOp, group: Index | None, column: int, depth: Sequence[int], sizes: Shape
+    op: tile.GemmOp, group: Index | None, column: int, depth: Sequence[int], sizes: StaticShape
 ) -> OperandAccess:
     """The access to a packed second factor, whose depth is the loops `depth`, of these sizes."""
-    groups, panels, _, width = shape_of(op.inputs[1])
+    groups, panels, _, width = static_shape_of(op.inputs[1])
     indices = [group, Index(((column, 1),), divisor=width), *_along(*depth)]
     return _operand(op.inputs[1], indices, False, (groups, panels, *sizes, width))
 
@@ -236,13 +242,13 @@ def _product(
 
 
 def _matmul(op: tile.MatmulOp) -> Work:
-    *batch, rows, _ = shape_of(op.output)
+    *batch, rows, _ = static_shape_of(op.output)
     loops = [*_numbered("batch", batch), Loop("rows", rows)]
-    loops += _matrix_loops(op, "columns", "depth", op.depth)
+    loops += _matrix_loops(op, "columns", "depth", int(op.depth))
     *matrices, row, column, term = range(len(loops))
     lhs = _operand(op.inputs[0], _along(*matrices, row, term), False)
     if op.packed:
-        rhs = _panels(op, None, column, [term], (op.depth,))
+        rhs = _panels(op, None, column, [term], (int(op.depth),))
     else:
         rhs = _operand(op.inputs[1], _along(*matrices, term, column), False)
     return _product(op, loops, [lhs, rhs, *_finishing(op, _along(*matrices, row, column))], column)
@@ -250,7 +256,10 @@ def _matmul(op: tile.MatmulOp) -> Work:
 
 def _attention(op: tile.AttentionOp) -> Work:
     """The rule for attention. Tiles that share a query's keys each have a partial result."""
-    (*batch, queries, width), (depth, keys) = shape_of(op.output), shape_of(op.inputs[1])[-2:]
+    (*batch, queries, width), (depth, keys) = (
+        static_shape_of(op.output),
+        static_shape_of(op.inputs[1])[-2:],
+    )
     loops = (*_numbered("batch", batch), Loop("queries", queries), Loop("keys", keys))
     *matrices, query, key = _along(*range(len(loops)))
     axes = [[query], [None, key], [key], *[[query, key]] * len(op.extras), [query]]
@@ -269,37 +278,37 @@ def _window(
     Returns the loops, the numbers of those over pixels and of those over taps, and the image's
     indices less its channels.
     """
-    batch, *field, _ = shape_of(result)
+    batch, *field, _ = static_shape_of(result)
     loops = [Loop("batch", batch), *_numbered("field", field), *channels]
     taps = range(len(loops), len(loops) + len(field))
-    loops += _numbered("kernel", op.tap_counts)
+    loops += _numbered("kernel", [*map(int, op.tap_counts)])
     slid = [
-        Index(((1 + n, window.stride), (taps[n], window.kernel_dilation)), -window.pad[0])
+        Index(((1 + n, window.stride), (taps[n], window.kernel_dilation)), -int(window.pad[0]))
         for n, window in enumerate(op.window.data)
     ]
     return loops, range(1 + len(field)), taps, [*_along(0), *slid]
 
 
 def _conv(op: tile.ConvOp) -> Work:
-    (groups, _, width), sizes = op.space, tuple(op.tap_counts)
-    channels = _matrix_loops(op, "output channels", "input channels", op.depth)
+    (groups, _, width), sizes = map(int, op.space), tuple(map(int, op.tap_counts))
+    channels = _matrix_loops(op, "output channels", "input channels", int(op.depth))
     loops, pixels, taps, slid = _window(op, op.output, [Loop("groups", groups), *channels])
     group, column, term = range(len(pixels), taps.start)
-    shape = (*shape_of(op.inputs[0])[:-1], groups, op.depth)
+    shape = (*static_shape_of(op.inputs[0])[:-1], groups, int(op.depth))
     image = _operand(op.inputs[0], [*slid, *_along(group, term)], False, shape)
     if op.packed:
-        kernel = _panels(op, _along(group)[0], column, [*taps, term], (*sizes, op.depth))
+        kernel = _panels(op, _along(group)[0], column, [*taps, term], (*sizes, int(op.depth)))
     else:
-        shape = (*sizes, op.depth, groups, width)
+        shape = (*sizes, int(op.depth), groups, width)
         kernel = _operand(op.inputs[1], _along(*taps, term, group, column), False, shape)
-    shape = (*shape_of(op.output)[:-1], groups, width)
+    shape = (*static_shape_of(op.output)[:-1], groups, width)
     finishing = _finishing(op, _along(*pixels, group, column), shape)
     return _product(op, loops, [image, kernel, *finishing], column)
 
 
 def _channelwise(op: tile.DepthwiseOp | tile.PoolOp | tile.UnpoolOp) -> Work:
     small = op.inputs[1] if isinstance(op, tile.UnpoolOp) else op.output
-    loops, pixels, taps, slid = _window(op, small, [Loop("channels", shape_of(small)[-1])])
+    loops, pixels, taps, slid = _window(op, small, [Loop("channels", static_shape_of(small)[-1])])
     channel = len(pixels)
     slid, pooled = [*slid, *_along(channel)], _along(*pixels, channel)
     image = _operand(op.inputs[0], slid, False)

@@ -24,9 +24,9 @@ func.func @main(%x: !half) -> !whole {
 // Splitting an axis and transposing are views, and scratch has room for the upper bound.
 // CHECK-LABEL: func.func @main
 // CHECK:         tile.alloc at 832 : memref<?x8xf32
+// CHECK:         tile.alloc at 0 : memref<2x?x?xf32
 // CHECK:         tile.view {{.+}} -> memref<2x?x4xf32, strided<[4, 8, 1]>
 // CHECK:         tile.matmul vertex auto
-// CHECK:         tile.alloc at 0 : memref<2x?x?xf32
 // CHECK-NOT:     tile.copy
 // CHECK:         func.return
 #n = #graph.dims<n[0:10]>
