@@ -158,6 +158,9 @@ class _Walk:
                     yield from self._block(op.body.block, lives, scratch, labels, times * rounds)
                     if is_last:
                         break
+            elif isinstance(op, tile.WhileOp):
+                # The number of trips depends on the data. One is counted.
+                yield from self._block(op.body.block, lives, scratch, labels, times)
             elif isinstance(op, tile.IfOp):
                 # Which branch runs depends on the data. The longer one is taken to.
                 branches = [*op.then_body.blocks, *op.else_body.blocks]

@@ -21,6 +21,7 @@ from ..support.training import REPLICA, STEP
 from . import exchange, graph, transfers
 from .alias import Alias
 from .collectives import COLLECTIVE_OPS, CollectiveOp
+from .dims import size_in
 from .graph.marks import SPECULATIVE
 from .graph.semantics import SEMANTICS, evaluate
 from .interfaces import overwritten_by
@@ -257,6 +258,9 @@ class Interpreter:
             raise UnsupportedError("outside a scalar body, arith.constant must be an integer")
         return [np.asarray(op.value.value.data)]
 
+    def extent(self, op: graph.ExtentOp, *_: object) -> list[Array]:
+        return [np.asarray(evaluate_size(size_in(op.size), self._sizes))]
+
     def extract(self, _op: tensor.ExtractOp, operands: list[Array], _: object) -> list[Array]:
         source, *position = operands
         return [np.asarray(source[tuple(position)])]
@@ -268,6 +272,15 @@ class Interpreter:
         for index in range(*map(int, operands[:3])):
             carried = self._run_copied(op.body.block, [np.asarray(index), *carried], values)
         return carried
+
+    def conditional_loop(
+        self, op: scf.WhileOp, operands: list[Array], values: dict[SSAValue, Alias]
+    ) -> list[Array]:
+        while True:
+            goes_on, *passed = self._run_copied(op.before_region.block, operands, values)
+            if not goes_on:
+                return passed
+            operands = self._run_copied(op.after_region.block, passed, values)
 
     def branch(
         self, op: scf.IfOp, operands: list[Array], values: dict[SSAValue, Alias]
@@ -316,6 +329,8 @@ _HANDLERS: dict[type[Operation], Callable[[Interpreter, Any, list[Array], Any], 
     arith.ConstantOp: Interpreter.index_constant,
     tensor.ExtractOp: Interpreter.extract,
     scf.ForOp: Interpreter.loop,
+    scf.WhileOp: Interpreter.conditional_loop,
     scf.IfOp: Interpreter.branch,
+    graph.ExtentOp: Interpreter.extent,
 }
 """The handlers of the ops that need more than their operands: state, streams, control flow."""

@@ -14,11 +14,12 @@ from xdsl.irdl import (
     traits_def,
     var_operand_def,
 )
-from xdsl.traits import NoTerminator, RecursiveMemoryEffect
+from xdsl.traits import MemoryEffectKind, NoTerminator, RecursiveMemoryEffect
 
 from ...support.dims import Size, surely
 from ...support.dtypes import BOOL
 from ..dims import OneSize, SizeProperty, one_size, size_in
+from ..interfaces import HasEffects
 from ..syntax import DIRECTIVES, Integer, require
 from ..types import MAX_BYTES, dtype_of, size_of
 
@@ -67,6 +68,51 @@ def trip_count(index: SSAValue) -> Size:
     return loop.trips
 
 
+def _check_condition(condition: SSAValue) -> None:
+    is_flag = dtype_of(condition) == BOOL and size_of(condition) == 1
+    require(is_flag, "the condition must hold one i1", condition.type)
+
+
+@irdl_op_definition
+class WhileOp(IRDLOperation):
+    """Runs its body for as long as `condition` holds true before a trip.
+
+    A step of the body itself must write the condition. So each trip has a step, and a signal can
+    end the run there.
+
+    Example:
+        tile.while %flag : memref<i1> {
+          tile.copy "keep" %x to %y : memref<4xf32>, memref<4xf32>
+          %next = tile.input "more" : memref<i1>
+          tile.copy "test" %next to %flag : memref<i1>, memref<i1>
+        }
+    """
+
+    name = "tile.while"
+    condition = operand_def(MemRefType)
+    body = region_def("single_block")
+    traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
+    assembly_format = "$condition `:` type($condition) attr-dict-with-keyword $body"
+
+    def __init__(self, condition: SSAValue):
+        super().__init__(operands=[condition], regions=[Region(Block())])
+
+    def verify_(self) -> None:
+        _check_condition(self.condition)
+        block = self.body.block
+        require(not block.args, "the body takes no arguments", block.arg_types)
+        steps = (op for op in block.ops if not isinstance(op, ControlOp))
+        written = (
+            effect.value
+            for step in steps
+            for op in step.walk()
+            if isinstance(op, HasEffects)
+            for effect in op.effects()
+            if effect.kind == MemoryEffectKind.WRITE
+        )
+        require(self.condition in written, "a step of the body must write the condition", "none")
+
+
 @irdl_op_definition
 class IfOp(IRDLOperation):
     """Runs one of two programs, by the boolean that `condition` holds at this point.
@@ -91,10 +137,14 @@ class IfOp(IRDLOperation):
         super().__init__(operands=[condition], regions=[Region(Block()), Region(Block())])
 
     def verify_(self) -> None:
-        is_flag = dtype_of(self.condition) == BOOL and size_of(self.condition) == 1
-        require(is_flag, "the condition must hold one i1", self.condition.type)
+        _check_condition(self.condition)
         for block in (block for region in self.regions for block in region.blocks):
             require(not block.args, "a branch takes no arguments", block.arg_types)
+
+
+LoopOp = RepeatOp | WhileOp
+ControlOp = LoopOp | IfOp
+"""The ops whose regions hold steps that may run any number of times."""
 
 
 @irdl_op_definition

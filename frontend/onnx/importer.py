@@ -241,6 +241,10 @@ class Importer:
         variable, _ = self._variables.get(tensor.value, (None, None))
         return variable
 
+    def postpone(self, tensor: Expr, cause: Unknown) -> None:
+        """Records that a result of a branch would be known if its condition were."""
+        self._known[tensor.value] = cause.question or cause
+
     def evaluate(self, tensor: Expr) -> Array | Unknown:
         """Computes the tensor from constants and initializers, if it depends on nothing else."""
         value = self.evaluate_sizes(tensor)

@@ -3,15 +3,16 @@
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
 
-from xdsl.dialects import arith, scf
-from xdsl.dialects.builtin import IndexType, IntegerAttr, i1
+from xdsl.dialects import scf
+from xdsl.dialects.builtin import IndexType, i1
 from xdsl.dialects.tensor import ExtractOp
-from xdsl.ir import Attribute, Block, Operation, Region
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
-from ...dialects.graph import VariableOp
-from ...dialects.graph.expr import Expr
+from ...dialects.graph import CheckOp, VariableOp
+from ...dialects.graph.expr import Expr, Operand
 from ...dialects.types import tensor_type
-from ...support.dims import Size
+from ...passes.analysis.blocks import index_op
+from ...support.dims import Size, Undecided, decide
 from ...support.dtypes import INT64
 from ...support.errors import Error, UnsupportedError
 from .importer import Importer
@@ -45,7 +46,7 @@ def _new_blocks(count: int) -> Generator[list[Block]]:
     blocks = [Block() for _ in range(count)]
     try:
         yield blocks
-    except Error:
+    except (Error, Undecided):
         for block in blocks:
             block.drop_all_references()
         raise
@@ -59,20 +60,26 @@ def _finish(importer: Importer, op: Operation, variables: Sequence[VariableOp]) 
     return results
 
 
+def _test(importer: Importer, condition: Expr) -> SSAValue:
+    return importer.insert(ExtractOp(condition.reshape().value, [], i1))[0].value
+
+
+def require(importer: Importer, condition: Expr, value: bool, subject: str) -> None:
+    """Emits a check that ends the run unless the condition has this value."""
+    importer.insert(CheckOp(condition.cast(INT64).value, subject, int(value), int(value)))
+
+
 def branch(
-    importer: Importer,
-    condition: Expr,
-    on_true: Callable[[], Sequence[OnnxValue]],
-    on_false: Callable[[], Sequence[OnnxValue]],
+    importer: Importer, condition: Expr, arm: Callable[[bool], Sequence[OnnxValue]]
 ) -> list[Expr]:
-    """Emits an `scf.if`, whose arms the two functions build, and gives its results."""
+    """Emits an `scf.if`, whose arms the function builds, and gives its results."""
     statistics = importer.statistics
     arms: list[list[Expr]] = []
     updates: list[NewStatistics] = []
     with _new_blocks(2) as blocks:
-        for block, arm in zip(blocks, (on_true, on_false), strict=True):
+        for block, taken in zip(blocks, (True, False), strict=True):
             with importer.inside(block), statistics.in_region() as updated:
-                arms.append(only_tensors(arm()))
+                arms.append(only_tensors(arm(taken)))
                 updates.append(updated)
         _check_types(arms[0], arms[1], "branches that depend on data must give the same types")
     variables = list(updates[0] | updates[1])
@@ -80,37 +87,88 @@ def branch(
         results += [updated.get(variable) or statistics.latest(variable) for variable in variables]
         with importer.inside(block):
             importer.insert(scf.YieldOp(*(tensor.value for tensor in results)))
-    importer.insert(test := ExtractOp(condition.reshape().value, [], i1))
-    types = [tensor.value.type for tensor in arms[0]]
+    test, types = _test(importer, condition), [tensor.value.type for tensor in arms[0]]
     return _finish(importer, scf.IfOp(test, types, Region(blocks[0]), Region(blocks[1])), variables)
+
+
+class Trip:
+    """The body of a loop, built before it is known which kind of loop will hold it.
+
+    The block's arguments are the trip's number and the carried values.
+    """
+
+    def __init__(self, importer: Importer, initial: Sequence[Expr], step: LoopBody):
+        self.importer, self.initial = importer, initial
+        self._zero = Expr(importer.emit.constant(0, INT64), importer.emit)
+        with _new_blocks(1) as (self.block,), importer.inside(self.block):
+            self.counter, *self.carried = (self._argument(x) for x in (self._zero, *initial))
+            with importer.iterating(self.counter), importer.statistics.in_region() as self._updated:
+                self.handed_on, self.emitted = map(only_tensors, step(self.counter, self.carried))
+            for first, later in zip(initial, self.handed_on, strict=False):
+                # Two names may stand for one size.
+                all(map(decide, first.shape, later.shape if first.rank == later.rank else ()))
+            rule = "the values that a loop carries must keep their types"
+            _check_types(initial, self.handed_on, rule)
+
+    def _argument(self, like: Expr | Attribute) -> Expr:
+        type = like.value.type if isinstance(like, Expr) else like
+        return self._zero.wrap(self.block.insert_arg(type, len(self.block.args)))
+
+    def discard(self) -> None:
+        self.block.drop_all_references()
+
+    def _close(self, rows: Size, *last: Expr) -> list[SSAValue]:
+        """Ends the block, which then also carries stacks of so many rows, and yields `last` first.
+
+        Gives the running statistics with which the loop starts.
+        """
+        importer, block = self.importer, self.block
+        with importer.inside(block):
+            results = [*last, self.counter + 1, *self.handed_on]
+            for row in self.emitted:
+                stack = self._argument(tensor_type((rows, *row.shape), row.dtype))
+                results.append(stack.scatter([self.counter], 0, row))
+            statistics = [importer.statistics.latest(variable) for variable in self._updated]
+            for before in statistics:
+                before.value.replace_uses_with_if(
+                    self._argument(before).value, lambda use: block.is_ancestor(use.operation)
+                )
+            importer.insert(scf.YieldOp(*(x.value for x in (*results, *self._updated.values()))))
+        return [x.value for x in statistics]
+
+    def _starts(self, rows: Size) -> list[SSAValue]:
+        stacks = [row.like(0, (rows, *row.shape)) for row in self.emitted]
+        return [tensor.value for tensor in (self._zero, *self.initial, *stacks)]
+
+    def repeated(self, count: Size) -> list[Expr]:
+        """Emits an `scf.for`. Gives the last carried values, and then each scan output, stacked."""
+        statistics = self._close(count)
+        self.block.insert_arg(IndexType(), 0)
+        start, end, stride = (self.importer.insert(index_op(n))[0].value for n in (0, count, 1))
+        op = scf.ForOp(start, end, stride, [*self._starts(count), *statistics], self.block)
+        return _finish(self.importer, op, list(self._updated))[1:]
+
+    def repeated_while(
+        self, first: Expr, goes_on: Expr, limits: Sequence[Operand], rows: Size = 0
+    ) -> list[Expr]:
+        """Emits an `scf.while`, which makes no more trips than any of the limits.
+
+        `first` and `goes_on` are the conditions before the first trip and after each. Gives the
+        last condition, the number of trips, the carried values, and stacks of so many `rows`.
+        """
+        importer, statistics = self.importer, self._close(rows, goes_on)
+        self.block.insert_arg(first.value.type, 0)
+        test = Block(arg_types=self.block.arg_types)
+        with importer.inside(test):
+            holds, counter = map(first.wrap, test.args[:2])
+            for limit in limits:
+                holds &= counter < limit
+            importer.insert(scf.ConditionOp(_test(importer, holds), *test.args))
+        starts = [first.value, *self._starts(rows), *statistics]
+        op = scf.WhileOp(starts, test.arg_types, [test], [self.block])
+        return _finish(importer, op, list(self._updated))
 
 
 def loop(importer: Importer, count: Size, initial: Sequence[Expr], step: LoopBody) -> list[Expr]:
     """Emits an `scf.for`. Gives the last carried values, and then each scan output, stacked."""
-    zero = Expr(importer.emit.constant(0, INT64), importer.emit)
-    with _new_blocks(1) as (block,), importer.inside(block):
-
-        def argument(type: Attribute) -> Expr:
-            return zero.wrap(block.insert_arg(type, len(block.args)))
-
-        block.insert_arg(IndexType(), 0)
-        counter, *carried = (argument(tensor.value.type) for tensor in (zero, *initial))
-        with importer.iterating(counter), importer.statistics.in_region() as updated:
-            handed_on, emitted = map(only_tensors, step(counter, carried))
-        _check_types(initial, handed_on, "the values that a loop carries must keep their types")
-        results = [counter + 1, *handed_on]
-        for row in emitted:
-            stack = argument(tensor_type((count, *row.shape), row.dtype))
-            results.append(stack.scatter([counter], 0, row))
-        statistics = [importer.statistics.latest(variable) for variable in updated]
-        for before in statistics:
-            before.value.replace_uses_with_if(
-                argument(before.value.type).value, lambda use: block.is_ancestor(use.operation)
-            )
-        importer.insert(scf.YieldOp(*(result.value for result in (*results, *updated.values()))))
-    start, end, stride = (arith.ConstantOp(IntegerAttr(n, IndexType())) for n in (0, int(count), 1))
-    for bound in (start, end, stride):
-        importer.insert(bound)
-    stacks = [row.like(0, (count, *row.shape)) for row in emitted]
-    operands = [tensor.value for tensor in (zero, *initial, *stacks, *statistics)]
-    return _finish(importer, scf.ForOp(start, end, stride, operands, block), list(updated))[1:]
+    return Trip(importer, initial, step).repeated(count)

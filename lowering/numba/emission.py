@@ -318,6 +318,13 @@ class _Emitter:
         else:
             self._current.label_count += sum(map(self._expansion.size, op.walk()))
 
+    def conditional_loop(self, op: tile.WhileOp) -> None:
+        start = self._table.position
+        to_end = self._table.unless(self._addresses[op.condition])
+        self._emit_block(op.body.block)
+        self._table.jump(Address(0, start))
+        self._table.land(to_end)
+
     def branch(self, op: tile.IfOp) -> None:
         to_else = self._table.unless(self._addresses[op.condition])
         for block in op.then_body.blocks:
@@ -360,6 +367,7 @@ _STEPS: dict[type[Operation], Callable[[_Emitter, Any], None]] = {
     **dict.fromkeys(tile.COLLECTIVE_STARTS.values(), _Emitter.start_collective),
     tile.JoinOp: _Emitter.wait_for_starts,
     tile.RepeatOp: _Emitter.repeat,
+    tile.WhileOp: _Emitter.conditional_loop,
     tile.IfOp: _Emitter.branch,
     tile.CallOp: _Emitter.call,
     func.ReturnOp: _Emitter.leave,

@@ -8,14 +8,15 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import graph
 from ...dialects.names import label_of
+from ...support.dims import Span
 from ...support.errors import ModelError, UnsupportedError
 from .buffers import Buffer
 
 
-class Loops(dict[SSAValue, tuple[SSAValue, range]]):
+class Loops(dict[SSAValue, tuple[SSAValue, Span]]):
     """The `tile.repeat` index that stands for each induction variable, with that one's values."""
 
-    def repeat_of(self, index: SSAValue, user: Operation) -> tuple[SSAValue, range]:
+    def repeat_of(self, index: SSAValue, user: Operation) -> tuple[SSAValue, Span]:
         if index not in self:
             raise UnsupportedError(f"{label_of(user)}: an index must be a loop's, or an i64 tensor")
         return self[index]
@@ -41,12 +42,13 @@ class InplaceChains:
         counter, values = self._loops.repeat_of(op.index, op)
         if not values:
             return whole.slice(axis, 0, op.length)
-        starts = [i * op.step.value.data + op.offset.value.data for i in (values[0], values[-1])]
-        if not all(0 <= start <= whole.shape[axis] - op.length for start in starts):
+        scale = op.step.value.data
+        first, stride = values.start * scale + op.offset.value.data, values.step * scale
+        if not Span(first, values.size, stride).lies_within(0, whole.shape[axis] - op.length + 1):
             raise ModelError(f"{label_of(op)}: the loop takes the part out of its tensor")
-        step = values.step * op.step.value.data * whole.layout.strides[axis]
+        step = stride * whole.layout.strides[axis]
         moves = (*whole.moves, (counter, step)) if step else whole.moves
-        return replace(whole.slice(axis, starts[0], op.length), moves=moves)
+        return replace(whole.slice(axis, first, op.length), moves=moves)
 
 
 def _only_user(value: SSAValue) -> Operation | None:

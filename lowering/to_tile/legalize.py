@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from xdsl.dialects import scf
 from xdsl.dialects.builtin import IndexType, ModuleOp
+from xdsl.ir import BlockArgument
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects import graph
 from ...dialects.graph.expr import positions_of
 from ...dialects.graph.ops.storage import is_pure
-from ...dialects.types import dtype_of
+from ...dialects.types import dtype_of, shape_of
 from ...passes.analysis import AliasAnalysis
+from ...passes.analysis.blocks import counts_trips, induction_values
 from ...passes.analysis.levels import is_tile_ir
 from ...passes.base import Pass
 from ...passes.convolution.decompose import DecomposeConv
@@ -24,6 +27,7 @@ from ...passes.utils.body_builder import BodyBuilder
 from ...passes.utils.rewriting import apply_patterns
 from ...passes.utils.scalar_forms import scalar_results
 from ...passes.utils.streams import streams_to_host
+from ...support.dims import Dim, Span, surely
 from .inlining import inline_between_marks
 
 
@@ -88,10 +92,43 @@ class CheckDynamicPart(RewritePattern):
         rewriter.replace(op, new)
 
 
+class IndexByInduction(RewritePattern):
+    """x[n] -> dynamic_slice(x, i), and a scatter likewise, if n counts the trips of an open loop"""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(
+        self, op: graph.GatherOp | graph.ScatterOp, rewriter: PatternRewriter
+    ) -> None:
+        counter, *others = op.indices
+        if others or not isinstance(counter, BlockArgument) or not counter.index:
+            return
+        body, axis = counter.block, op.axis.value.data
+        if not isinstance(loop := body.parent_op(), scf.ForOp) or body.last_op is None:
+            return
+        position, values, shape = counter.index - 1, induction_values(loop), shape_of(op.input)
+        if not (
+            values is not None
+            and isinstance(values.size, Dim)
+            and values == Span(0, values.size)
+            and surely(values.size, shape[axis])
+            and counts_trips(loop.iter_args[position], counter, body.last_op.operands[position])
+        ):
+            return
+        emit = graph.Emitter(rewriter)
+        if isinstance(op, graph.GatherOp):
+            row = emit(graph.DynamicSliceOp(op.input, body.args[0], axis, 1))
+            rewriter.replace(op, [], [emit.reshape(row, shape_of(op.result))])
+        elif op.combiner.data == graph.Combiner.REPLACE:
+            row = emit.broadcast(op.updates, (*shape[:axis], *shape[axis + 1 :]))
+            row = emit.reshape(row, (*shape[:axis], 1, *shape[axis + 1 :]))
+            rewriter.replace(op, graph.DynamicUpdateOp(row, op.input, body.args[0], axis))
+
+
 LEGALIZING_PATTERNS: Sequence[RewritePattern] = (
     ExpandRandom(),
     ExpandDequantize(),
     CheckDynamicPart(),
+    IndexByInduction(),
     WrapElementwise(),
     DecomposeConv(),
 )

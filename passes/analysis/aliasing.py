@@ -69,7 +69,7 @@ class AliasAnalysis:
         """The reads and writes of an op, with its callees but without its regions."""
         if isinstance(op, AnyCallOp):
             yield from self._at_call(op, self._effects[self.body_of(op)])
-        elif isinstance(op, tile.IfOp):
+        elif isinstance(op, tile.IfOp | tile.WhileOp):
             yield Access(self.place(op.condition), writes=False)
         elif isinstance(op, HasEffects):
             for effect in op.effects():

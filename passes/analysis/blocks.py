@@ -3,15 +3,22 @@
 from collections.abc import Iterator
 
 from xdsl.dialects import arith, scf
-from xdsl.dialects.builtin import IntegerAttr, ModuleOp
+from xdsl.dialects.builtin import IndexType, IntegerAttr, ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 from xdsl.utils.hints import isa
 
+from ...dialects.dims import size_in
 from ...dialects.exchange import HostStoreOp
+from ...dialects.graph import AddOp, ExtentOp, FusedOp
 from ...dialects.module import entry_of
-from ...dialects.types import dtype_of, is_tensor, size_of
-from ...support.dtypes import is_float
+from ...dialects.types import dtype_of, is_tensor, size_of, tensor_type
+from ...support.dims import Dim, Size, Span, greatest, upper
+from ...support.dtypes import INT64, is_float
+from .matching import splat_of
+
+ScfLoopOp = scf.ForOp | scf.WhileOp
+ScfOp = ScfLoopOp | scf.IfOp
 
 
 def entry_block(module: ModuleOp) -> Block | None:
@@ -55,16 +62,46 @@ def inputs_of(op: Operation) -> Iterator[SSAValue]:
 
 
 def inner_blocks(op: Operation) -> list[Block]:
-    """The body of a loop, or the arms of a branch."""
-    regions = op.regions if isinstance(op, scf.ForOp | scf.IfOp) else ()
+    """The blocks of a loop, or the arms of a branch."""
+    regions = op.regions if isinstance(op, ScfOp) else ()
     return [block for region in regions for block in region.blocks]
 
 
+def known_index(value: SSAValue) -> "Size | None":
+    """The size that an integer `arith.constant` or a `graph.extent` stands for."""
+    if isinstance(op := value.owner, arith.ConstantOp) and isa(op.value, IntegerAttr):
+        return op.value.value.data
+    return size_in(op.size) if isinstance(op, ExtentOp) else None
+
+
+def index_op(size: Size) -> arith.ConstantOp | ExtentOp:
+    """A new op whose `known_index` is this size."""
+    if isinstance(size, Dim):
+        return ExtentOp(size)
+    return arith.ConstantOp(IntegerAttr(size, IndexType()))
+
+
+def induction_values(op: scf.ForOp) -> Span | None:
+    """The values of a loop's index, if its bounds are known and its step is a positive number."""
+    start, stop, step = map(known_index, (op.lb, op.ub, op.step))
+    if start is None or stop is None or not isinstance(step, int) or step <= 0:
+        return None
+    return Span(start, greatest((stop - start + step - 1) // step, 0), step)
+
+
 def trip_count(op: Operation) -> int | None:
-    """The number of iterations, if the op is a loop with constant bounds."""
-    bounds = [
-        owner.value.value.data
-        for bound in ((op.lb, op.ub, op.step) if isinstance(op, scf.ForOp) else ())
-        if isinstance(owner := bound.owner, arith.ConstantOp) and isa(owner.value, IntegerAttr)
-    ]
-    return len(range(*bounds)) if len(bounds) == 3 and bounds[2] > 0 else None
+    """The most iterations, if the op is a loop with known bounds."""
+    values = induction_values(op) if isinstance(op, scf.ForOp) else None
+    return None if values is None else upper(values.size)
+
+
+def counts_trips(initial: SSAValue, argument: SSAValue, update: SSAValue) -> bool:
+    """Whether a loop-carried value is an i64 scalar that counts the trips from 0."""
+    if argument.type != tensor_type((), INT64) or splat_of(initial) != 0:
+        return False
+    op, outer = update.owner, dict[SSAValue, SSAValue]()
+    if isinstance(op, FusedOp) and (end := op.body.block.last_op):
+        outer.update(zip(op.body.block.args, op.operands, strict=True))
+        op = end.operands[op.results.index(update)].owner
+    terms = [outer.get(x, x) for x in op.operands] if isinstance(op, AddOp | arith.AddiOp) else []
+    return [known_index(x) or splat_of(x) for x in terms if x is not argument] == [1]

@@ -103,7 +103,7 @@ class _Flow:
         """The buffers that depend on unwritten reads, each with those and how many elements do."""
 
         self._moving: list[tuple[Operation, Place]] = []
-        self._loop: tile.RepeatOp | None = None
+        self._loop: tile.LoopOp | None = None
         self._walk(function.body.block)
         for op, place in self._moving:
             self._check(op, place.root, place.hull)
@@ -132,16 +132,18 @@ class _Flow:
                     self.outputs[op.resource] = op
             elif isinstance(op, tile.ComputeSetOp):
                 self._walk(op.body.block)
-            elif isinstance(op, tile.RepeatOp):
+            elif isinstance(op, tile.LoopOp):
                 self._repeat(op)
             elif isinstance(op, tile.IfOp):
                 self._branch(op)
             else:
                 self._step(op)
 
-    def _repeat(self, op: tile.RepeatOp) -> None:
+    def _repeat(self, op: tile.LoopOp) -> None:
         """Follows the first iteration, in which the back edge has brought nothing."""
-        if self._size(Layout.dense((op.trips,))) == 0:
+        if isinstance(op, tile.WhileOp):
+            self._step(op)
+        elif self._size(Layout.dense((op.trips,))) == 0:
             self._write_all_of(op)
             return
         is_outermost, self._loop = self._loop is None, self._loop or op

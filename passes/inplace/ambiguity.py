@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 
-from xdsl.dialects import func, scf
+from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, StringAttr, TensorType
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 from xdsl.traits import IsTerminator, Resource
@@ -18,6 +18,7 @@ from ...dialects.names import from_ir, label_of, tensor_name
 from ...dialects.ranges import CHECKS
 from ...support.errors import AmbiguityError, ModelError
 from ..analysis import Access, AliasAnalysis, Place
+from ..analysis.blocks import ScfLoopOp, ScfOp
 from ..analysis.places import PlaceIndex, Root
 from ..base import Pass
 from ..needs import GRAPH_IR
@@ -58,7 +59,7 @@ def _check_function(body: Block, aliases: AliasAnalysis, parameters: ParameterPl
     for op in function.walk():
         if isinstance(op, func.CallOp):
             _check_call(op, aliases, parameters)
-        elif isinstance(op, scf.ForOp | scf.IfOp) and IN_SEQUENCE not in function.attributes:
+        elif isinstance(op, ScfOp) and IN_SEQUENCE not in function.attributes:
             for block in (block for region in op.regions for block in region.blocks):
                 _check_block(block, aliases, parameters)
 
@@ -194,7 +195,7 @@ def _op_text(op: Operation) -> str:
         text = op.resource.name()
     elif isinstance(op, func.CallOp):
         text = f"the call of {op.callee}"
-    elif isinstance(op, scf.ForOp):
+    elif isinstance(op, ScfLoopOp):
         text = "the loop"
     else:
         text = op.name.removeprefix("graph.") + ("" if overwritten_by(op) is None else "_")

@@ -13,6 +13,7 @@ from ...dialects.graph.ops.storage import IN_SEQUENCE, ORDER, is_pure
 from ...dialects.interfaces import overwritten_by
 from ...dialects.types import is_tensor, shape_of
 from ..analysis import AliasAnalysis, Place
+from ..analysis.blocks import ScfLoopOp, ScfOp
 from ..analysis.places import Root
 from ..base import Pass
 from ..needs import GRAPH_IR
@@ -108,7 +109,7 @@ class _Functionalizer:
         for op in ops:
             check_writable(op, aliases.own_accesses(op))
         self._written = set(owners(function))
-        self._written_by = {op: owners(op) for op in ops if isinstance(op, scf.ForOp | scf.IfOp)}
+        self._written_by = {op: owners(op) for op in ops if isinstance(op, ScfOp)}
         self._names: dict[SSAValue, tuple[SSAValue, SSAValue]] = {}
         """For each name of written storage: the root, and the view of it that the name means."""
 
@@ -170,7 +171,7 @@ class _Functionalizer:
                 op.operands = [self._read(emit, operand) for operand in op.operands]
             if target is not None:
                 self._rewrite_write(op, target)
-            elif isinstance(op, scf.ForOp | scf.IfOp):
+            elif isinstance(op, ScfOp):
                 self._rewrite_control(emit, op)
             else:
                 self._define(op.results)
@@ -188,7 +189,7 @@ class _Functionalizer:
             del op.properties["inplace"]
         self._contents[root].write(emit, alias, value)
 
-    def _rewrite_control(self, emit: graph.Emitter, op: scf.ForOp | scf.IfOp) -> None:
+    def _rewrite_control(self, emit: graph.Emitter, op: ScfOp) -> None:
         """Rewrites a loop or a branch, which then also yields the roots that it writes."""
         operands = (operand for inner in op.walk() for operand in inner.operands)
         used = {self._names[x][0]: None for x in operands if x in self._names}
@@ -200,7 +201,7 @@ class _Functionalizer:
                 region.add_block(Block([scf.YieldOp()]))
             for block in region.blocks:
                 for root, value in before.items():
-                    is_argument = isinstance(op, scf.ForOp) and root in carried
+                    is_argument = isinstance(op, ScfLoopOp) and root in carried
                     self._hold(root, _add_argument(block, root) if is_argument else value)
                 self._rewrite_block(block, carried)
         results = self._with_results(op, [before[root] for root in carried]).results
@@ -209,12 +210,12 @@ class _Functionalizer:
             self._hold(root, value)
         self._define(results[:count])
 
-    def _with_results(self, op: scf.ForOp | scf.IfOp, initial: Sequence[SSAValue]) -> Operation:
+    def _with_results(self, op: ScfOp, initial: Sequence[SSAValue]) -> Operation:
         """The op with a further result for each value, from which a loop also starts."""
         if not initial:
             return op
         new = type(op).create(
-            operands=[*op.operands, *(initial if isinstance(op, scf.ForOp) else ())],
+            operands=[*op.operands, *(initial if isinstance(op, ScfLoopOp) else ())],
             result_types=[*op.result_types, *(value.type for value in initial)],
             attributes=op.attributes,
             regions=[op.detach_region(region) for region in op.regions],

@@ -115,7 +115,7 @@ class OpSequence:
         """Whether the op names elements that are in memory already, and so takes no step."""
         if isinstance(op, graph.ViewOp) and op.input.owner in self._sources:
             return self._aliases.place(op.result).layout is not None
-        return isinstance(op, graph.ReadOp | graph.ConstantOp | arith.ConstantOp)
+        return isinstance(op, graph.ReadOp | graph.ConstantOp | graph.ExtentOp | arith.ConstantOp)
 
     def _is_shared_work(self, op: Operation) -> bool:
         """Whether an op of a unique kind works once for all layers, as for an attention mask."""

@@ -88,7 +88,7 @@ def _insert_waits(block: Block, kind: type[tile.AsyncWaitOp], aliases: AliasAnal
         elif not isinstance(op, tile.StorageOp | tile.ViewOp):
             wait(queue.blocking(op), op)
             steps += _STEPS_IN_AN_INTERVAL if _may_multiply(op) else 1
-            if isinstance(op, tile.RepeatOp | tile.IfOp):
+            if isinstance(op, tile.ControlOp):
                 for inner in (inner for region in op.regions for inner in region.blocks):
                     _insert_waits(inner, kind, aliases)
     wait(len(queue.starts), None)

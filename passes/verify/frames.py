@@ -84,7 +84,8 @@ def _buffers(
                     extent = extent[used.start : used.stop]
                 if extent and alloc.at is not None:
                     kills = _is_overwritten(op, operand) and size_of(operand) == size_of(root)
-                    uses[alloc].append((op, extent[:1] if op.regions else extent, kills))
+                    is_brief = op.regions and not isinstance(op, tile.WhileOp)
+                    uses[alloc].append((op, extent[:1] if is_brief else extent, kills))
     for alloc, its_uses in uses.items():
         assert alloc.at is not None
         span = range(alloc.at.value.data, alloc.at.value.data + bytes_of(alloc.result))
@@ -115,7 +116,7 @@ def _live_ranges(
     while step is not None and step.parent is not alloc.parent:
         step = step.parent_op()
         # Any iteration may be the last to write the buffer.
-        first = liveness.position(step) if isinstance(step, tile.RepeatOp) else first
+        first = liveness.position(step) if isinstance(step, tile.LoopOp) else first
     for op, extent, kills in uses:
         start, stop = extent.start, extent.stop
         step = op.parent_op() if isinstance(op, tile.CodeletOp) else op
@@ -125,7 +126,7 @@ def _live_ranges(
         while step.parent not in overwrites and step.parent is not alloc.parent:
             step = step.parent_op()
             assert step is not None
-            if isinstance(step, tile.RepeatOp):
+            if isinstance(step, tile.LoopOp):
                 # The contents come from outside the body, so they last around the back edge.
                 loop = liveness.extent(step)
                 start, stop = loop.start, loop.stop

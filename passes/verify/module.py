@@ -1,6 +1,6 @@
 """The verifier's driver, and the rules for functions, streams, replicas and initializers."""
 
-from xdsl.dialects import func
+from xdsl.dialects import func, scf
 from xdsl.dialects.builtin import ModuleOp, ShapedType, TensorType
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.utils.hints import isa
@@ -31,6 +31,10 @@ def check_module(module: ModuleOp) -> None:
     """
     check_format(module)
     size_uses = check_open_types(module)
+    for op in module.walk():
+        if isinstance(op, scf.WhileOp):
+            with blaming(op):
+                _check_while(op)
     module.verify()
     check_attributes(module)
     symbols = symbols_of(module)
@@ -57,7 +61,7 @@ def check_module(module: ModuleOp) -> None:
                 check_accesses(op, accesses, aliases)
                 if isinstance(op, tile.CallOp):
                     check_call(op, aliases, livenesses[op.callee.root_reference.data])
-            if has_waits and isinstance(op, func.FuncOp | tile.RepeatOp | tile.IfOp):
+            if has_waits and isinstance(op, func.FuncOp | tile.ControlOp):
                 for block in (block for region in op.regions for block in region.blocks):
                     check_waits(block, aliases)
             check_writable(op, accesses)
@@ -86,6 +90,27 @@ def _check_signature(function: func.FuncOp) -> None:
     for op in function.walk():
         for region in op.regions:
             require(len(region.blocks) <= 1, "a region holds one block", len(region.blocks))
+
+
+def _check_while(op: scf.WhileOp) -> None:
+    """Checks the types on each edge of an `scf.while`. xDSL checks some, and with a traceback."""
+    require(
+        all(len(r.blocks) == 1 for r in op.regions), "a region holds one block", "another count"
+    )
+    before, after = op.before_region.block, op.after_region.block
+    test, end = before.last_op, after.last_op
+    is_closed = isinstance(test, scf.ConditionOp) and isinstance(end, scf.YieldOp)
+    require(is_closed, "the regions must end in scf.condition and scf.yield", "other ops")
+    assert test is not None
+    assert end is not None
+    for what, got, wanted in (
+        ("the first region must take", before.arg_types, op.operand_types),
+        ("scf.condition must pass on", test.operand_types[1:], op.result_types),
+        ("the second region must take", after.arg_types, op.result_types),
+        ("scf.yield must give", end.operand_types, op.operand_types),
+    ):
+        texts = [f"({', '.join(map(str, types))})" for types in (wanted, got)]
+        require(tuple(got) == tuple(wanted), f"{what} {texts[0]}", texts[1])
 
 
 def _check_replicas(module: ModuleOp) -> None:

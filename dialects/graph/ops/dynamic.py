@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from xdsl.dialects.builtin import IndexType, TensorType
 from xdsl.ir import SSAValue
 from xdsl.irdl import (
+    IRDLOperation,
     irdl_op_definition,
     operand_def,
     opt_prop_def,
@@ -13,10 +14,11 @@ from xdsl.irdl import (
     result_def,
     traits_def,
 )
-from xdsl.traits import EffectInstance, MemoryEffectKind
+from xdsl.traits import EffectInstance, MemoryEffectKind, Pure
 
-from ....support.dims import Size, surely
+from ....support.dims import Size, lower, surely
 from ....support.dtypes import INT64
+from ...dims import OneSize, SizeProperty, one_size
 from ...interfaces import HasEffects, InstanceEffects, ViewLike
 from ...strided import Layout
 from ...syntax import (
@@ -74,6 +76,26 @@ class InitOp(HasEffects):
             check_axis(self.batch_axis.value.data, rank_of(self.result))
 
 
+@irdl_op_definition
+class ExtentOp(IRDLOperation):
+    """The value that a size has in this run, as an index, for the bound of an `scf.for`.
+
+    Example:
+        %x = exchange.host_load "x" : tensor<?xf32, #graph.dims<n[0:8]>>
+        %n = graph.extent #graph.dims<n[0:8]>
+    """
+
+    name = "graph.extent"
+    size = prop_def(OneSize)
+    result = result_def(IndexType())
+    traits = traits_def(Pure())
+    custom_directives = (SizeProperty,)
+    assembly_format = "custom<SizeProperty>($size) attr-dict"
+
+    def __init__(self, size: Size):
+        super().__init__(result_types=[IndexType()], properties={"size": one_size(size)})
+
+
 _POSITION = "`axis` $axis `at` $index (`times` $step^)? (`plus` $offset^)?"
 
 
@@ -126,7 +148,12 @@ class DynamicPartOp(TensorOp, ABC):
         shape, part, axis = shape_of(self.input), shape_of(self.part), self.part_axis
         fits = len(part) == len(shape) and replaced(part, axis, shape[axis]) == shape
         rule = f"the part may differ from {list(shape)} only by being shorter on axis {axis}"
-        require(fits and part[axis] <= shape[axis], rule, part)
+        # A loop over an open size makes no trip where that is too small, as lowering proves.
+        is_looped = self.index.type == IndexType()
+        holds = fits and (
+            lower(part[axis] - shape[axis]) <= 0 if is_looped else part[axis] <= shape[axis]
+        )
+        require(holds, rule, part)
 
 
 @irdl_op_definition

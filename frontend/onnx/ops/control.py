@@ -1,132 +1,212 @@
 """Ops with subgraphs: If, Loop and Scan."""
 
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
 
-from ....dialects.graph.expr import Expr, normal_axis, stack
-from ....support.dtypes import BOOL
-from ....support.errors import NeedsElementsError, UnsupportedError
+from xdsl.ir import Operation
+
+from ....dialects.exchange import HostLoadOp
+from ....dialects.graph.expr import Expr, Operand, normal_axis, stack
+from ....dialects.types import dtype_of, size_of
+from ....passes.training.autodiff.bounded_loops import MAX_GUARDED
+from ....support.dims import Size, Undecided, decide, greatest, least, upper
+from ....support.dtypes import BOOL, INT64
+from ....support.errors import ModelError, NeedsElementsError, UnsupportedError
+from ....support.limits import MAX_DECIDING_ELEMENTS
 from ..importer import Unknown
 from ..node import Node, expect
-from ..regions import TypesDifferError, branch, loop, only_tensors
+from ..regions import Trip, TypesDifferError, branch, loop, only_tensors, require
 from ..rules import rule
+from ..trip_counts import ENDLESS, simulated_trips, solved_trips
 from ..value import OnnxValue
+from ..weights import element_type
 
 MAX_UNROLLED = 1024
 """The most iterations of a loop whose shapes change, so that it must be unrolled."""
 
-MAX_GUARDED = 1 << 16
-"""The most iterations of a loop that may end early. Each is run or skipped in its turn."""
+_BRANCHES = {True: "then_branch", False: "else_branch"}
 
 
 def _check_condition(condition: OnnxValue) -> Expr:
     (tensor,) = only_tensors([condition])
-    expect(tensor.dtype == BOOL and tensor.size == 1, "its condition must be one boolean")
+    expect(tensor.dtype == BOOL and decide(tensor.size, 1), "its condition must be one boolean")
     return tensor.reshape()
+
+
+def _is_flag(condition: Expr) -> bool:
+    """Whether the condition follows from one boolean input, which has but two values."""
+    value = condition.value
+    while isinstance(op := value.owner, Operation) and len(op.operands) == 1:
+        value = op.operands[0]
+    return isinstance(op, HostLoadOp) and dtype_of(value) == BOOL and size_of(value) == 1
 
 
 @rule("If")
 def conditional(node: Node, condition: Expr) -> list[OnnxValue]:
-    condition = _check_condition(condition)
+    """A branch at run time where that can serve, since it costs no further compilation."""
+    importer, condition = node.importer, _check_condition(condition)
+    if not isinstance(known := importer.evaluate(condition), Unknown):
+        return node.inline(node.graph(_BRANCHES[bool(known)]), [])
+    arms: dict[bool, list[OnnxValue]] = {}
 
     def arm(taken: bool) -> list[OnnxValue]:
-        return node.inline(node.graph("then_branch" if taken else "else_branch"), [])
+        arms[taken] = node.inline(node.graph(_BRANCHES[taken]), [])
+        return arms[taken]
 
-    if not isinstance(known := node.importer.evaluate(condition), Unknown):
-        return arm(bool(known))
     try:
-        return [*branch(node.importer, condition, lambda: arm(True), lambda: arm(False))]
-    except TypesDifferError as error:
-        if known.input is None:
-            raise
-        # The condition decides a shape.
-        raise NeedsElementsError(str(error), known.input) from None
+        results = branch(importer, condition, arm)
+    except (ModelError, UnsupportedError, Undecided) as error:
+        # With the condition decided, only one branch need fit.
+        if known.question:
+            raise known.question from None
+        if isinstance(error, ModelError):
+            return _fitting_branch(node, condition, misfit=not arms, error=error)
+        if known.input and (isinstance(error, TypesDifferError) or _is_flag(condition)):
+            raise NeedsElementsError(str(error), known.input) from None
+        raise
+    for result, *choices in zip(results, *map(only_tensors, arms.values()), strict=True):
+        if upper(result.size) <= MAX_DECIDING_ELEMENTS:
+            values = map(importer.evaluate_sizes, choices)
+            if all(not isinstance(x, Unknown) or x.question for x in values):
+                importer.postpone(result, known)
+    return [*results]
 
 
-@dataclass(frozen=True)
+def _fitting_branch(
+    node: Node, condition: Expr, misfit: bool, error: ModelError
+) -> list[OnnxValue]:
+    """if c then (no fit) else f -> check(not c); f"""
+    fault = f"its {_BRANCHES[misfit]} does not fit these shapes ({error})"
+    require(node.importer, condition, not misfit, f"{fault}, so its condition")
+    try:
+        return node.inline(node.graph(_BRANCHES[not misfit]), [])
+    except ModelError as other:
+        raise ModelError(f"{fault}, nor does its {_BRANCHES[not misfit]} ({other})") from None
+
+
 class _Loop:
-    """The three forms that a Loop can take. Each refuses a loop that it cannot express."""
+    """The forms that a Loop can take: counted, conditional, or unrolled."""
 
-    node: Node
-    count: int | None
-    condition: Expr | None
-    initial: Sequence[OnnxValue]
+    def __init__(
+        self, node: Node, trips: Expr | None, condition: Expr | None, initial: Sequence[OnnxValue]
+    ):
+        self._node, self._trips, self._initial = node, trips, initial
+        self._true = node.constant(True, BOOL)
+        self._condition = _check_condition(condition) if condition else self._true
+        self._heeds_body = condition is not None or trips is None
+        if trips:
+            expect(decide(trips.size, 1), "its trip count must be one integer")
 
     def _iterate(
         self, counter: Expr, carried: Sequence[OnnxValue]
     ) -> tuple[Expr, list[OnnxValue], list[OnnxValue]]:
         """Emits the body once. Gives its condition, its carried values and its scan outputs."""
-        true = self.node.constant(True, BOOL)
-        goes_on, *results = self.node.inline(self.node.graph("body"), [counter, true, *carried])
+        body = self._node.graph("body")
+        # As in onnxruntime, a body that declares vectors gets them.
+        given = [
+            x.reshape(1) if declared.type.tensor_type.shape.dim else x
+            for x, declared in zip((counter, self._true), body.input, strict=False)
+        ]
+        expect(len(given) == 2 and body.output, "its body must count, and hand a condition on")
+        goes_on, *results = self._node.inline(body, [*given, *carried])
         expect(len(results) >= len(carried), "its body must give back all that it carries")
-        goes_on = _check_condition(goes_on) if self.condition else true
+        goes_on = _check_condition(goes_on) if self._heeds_body else self._true
         return goes_on, results[: len(carried)], results[len(carried) :]
 
-    def _holds(self, condition: Expr | None) -> bool:
-        """Whether a condition, which must be static, is true or absent."""
-        # A condition that the body computes is not specialized on: that would fold the whole loop.
-        is_given = condition is self.condition
-        return not condition or bool(self.node.static(condition, "the loop's condition", is_given))
+    def _given(self, tensor: Expr, what: str) -> "Size | None":
+        """The value of a loop input, if it is known. Training asks for it, to keep a tape."""
+        importer = self._node.importer
+        if not isinstance(known := importer.evaluate_sizes(tensor), Unknown):
+            return known.item()
+        if importer.mode != "inference" and (known.input or known.question):
+            raise known.error(what)
+        return None
 
-    def counted(self) -> list[OnnxValue]:
-        """An `scf.for` that runs to its end."""
+    def rolled(self) -> list[Expr]:
+        """An `scf.for` if the number of trips is known, or else an `scf.while`."""
+        importer, conditions = self._node.importer, list[Expr]()
 
         def step(counter: Expr, carried: list[Expr]) -> tuple[list[OnnxValue], list[OnnxValue]]:
             goes_on, handed_on, emitted = self._iterate(counter, carried)
-            if not self._holds(goes_on):
-                raise UnsupportedError("the loop ends early")
-            return handed_on, emitted
+            conditions.append(goes_on)
+            return handed_on, emitted if self._node.wants(len(carried)) else []
 
-        count = self.count if self._holds(self.condition) else 0
-        if count is None:
-            raise UnsupportedError("the loop has no trip count")
-        return [*loop(self.node.importer, count, only_tensors(self.initial), step)]
-
-    def guarded(self) -> list[OnnxValue]:
-        """An `scf.for` whose iterations do nothing once the condition has failed."""
-
-        def iterate(counter: Expr, carried: list[Expr]) -> list[OnnxValue]:
-            goes_on, handed_on, _ = self._iterate(counter, carried)
-            return [goes_on, *handed_on]
-
-        def step(counter: Expr, state: list[Expr]) -> tuple[list[Expr], list[OnnxValue]]:
-            return branch(
-                importer, state[0], lambda: iterate(counter, state[1:]), lambda: state
-            ), []
-
-        importer, emits = self.node.importer, self.node.wants(len(self.initial))
-        if self.condition is None or self.count is None or self.count > MAX_GUARDED or emits:
-            raise UnsupportedError("the loop cannot skip its last iterations")
-        return [
-            *loop(importer, self.count, only_tensors([self.condition, *self.initial]), step)[1:]
-        ]
+        most = self._given(self._trips, "its trip count") if self._trips else ENDLESS
+        starts = self._given(self._condition, "its condition")
+        limit = ENDLESS if most is None else greatest(most, 0)
+        trip = Trip(importer, only_tensors(self._initial), step)
+        (goes_on,) = conditions
+        trips = solved_trips(trip, goes_on) if starts is None or starts else 0
+        if trips is None and (trip.emitted or upper(limit) > MAX_GUARDED):
+            trips = simulated_trips(trip, goes_on, MAX_UNROLLED)
+        limit = limit if trips is None else least(limit, trips)
+        if limit == 0 or None not in (most, starts, trips):
+            expect(self._trips or limit != ENDLESS, "it has no trip count, and never ends")
+            return trip.repeated(limit)
+        limits: list[Operand] = [] if limit == ENDLESS else [limit]
+        if self._trips and most is None:
+            limits.append(self._trips.reshape().cast(INT64))
+        if trip.emitted:
+            trip.discard()
+            if self._trips and most is None:
+                self._node.size("m")
+            self._node.static(self._condition, "the loop's condition")
+            raise UnsupportedError("its scan outputs need a trip count that is known")
+        return trip.repeated_while(self._condition, goes_on, limits)[2:]
 
     def unrolled(self) -> list[OnnxValue]:
         """A copy of the body for each iteration, in which shapes may differ."""
-        condition, carried = self.condition, list(self.initial)
+        node, condition, carried = self._node, self._condition, list(self._initial)
+        count = node.size("m") if self._trips else ENDLESS
         rows: list[list[Expr]] = []
-        while len(rows) != self.count and self._holds(condition):
+        what = "the condition of a loop that is written out, as one whose shapes change is,"
+        # A condition that the body computes is not specialized on: that would fold the whole loop.
+        while count > len(rows) and node.static(condition, what, may_specialize=not rows):
             if len(rows) == MAX_UNROLLED:
                 raise UnsupportedError(
-                    f"a loop of over {MAX_UNROLLED} iterations needs a fixed trip count and shapes"
+                    f"a loop of over {MAX_UNROLLED} iterations needs fixed shapes"
                 )
-            with self.node.importer.iterating(counter := self.node.constant(len(rows))):
+            with node.importer.iterating(counter := node.constant(len(rows))):
                 condition, carried, emitted = self._iterate(counter, carried)
             rows.append(only_tensors(emitted))
-        return [*carried, *(stack(column, 0) for column in zip(*rows, strict=True))]
+        stacks = [stack(column, 0) for column in zip(*rows, strict=True)]
+        return [*carried, *(stacks if rows else self._empty_stacks())]
+
+    def _empty_stacks(self) -> list[Expr]:
+        """The scan outputs of no trip. As in onnxruntime, a size that is not declared is 0."""
+        types = [
+            x.type.tensor_type for x in self._node.graph("body").output[1 + len(self._initial) :]
+        ]
+        return [
+            self._node.constant(
+                0, element_type(x.elem_type), (0, *(d.dim_value for d in x.shape.dim))
+            )
+            for x in (types if self._node.wants(len(self._initial)) else ())
+        ]
+
+    def never_entered(self, error: ModelError) -> list[OnnxValue]:
+        """The results of a loop whose body does not fit, after a check that it makes no trip."""
+        node = self._node
+        starts = self._condition & (self._trips.reshape() > 0 if self._trips else self._true)
+        if not isinstance(known := node.importer.evaluate(starts), Unknown) and known:
+            raise error
+        fault = f"its body does not fit these shapes ({error})"
+        require(node.importer, starts, False, f"{fault}, so the condition for its first trip")
+        return [*self._initial, *self._empty_stacks()]
 
 
 @rule("Loop")
 def general_loop(
     node: Node, trips: Expr | None = None, condition: Expr | None = None, *initial: OnnxValue
 ) -> list[OnnxValue]:
-    count = max(node.single("m"), 0) if trips else None
-    forms = _Loop(node, count, condition and _check_condition(condition), initial)
-    for form in (forms.counted, forms.guarded):
-        with suppress(UnsupportedError):
-            return form()
-    return forms.unrolled()
+    forms = _Loop(node, trips, condition, initial)
+    try:
+        return [*forms.rolled()]
+    except NeedsElementsError:
+        raise
+    except UnsupportedError:
+        return forms.unrolled()
+    except ModelError as error:
+        return forms.never_entered(error)
 
 
 def _scan(node: Node, inputs: Sequence[Expr], directions: str) -> list[Expr]:
@@ -145,7 +225,10 @@ def _scan(node: Node, inputs: Sequence[Expr], directions: str) -> list[Expr]:
     ):
         x = x.move_axis(x.axis(axis), 0)
         sources.append(x.flip(0) if backward else x)
-    expect(len({x.shape[0] for x in sources}) == 1, "its scan inputs must be of one length")
+    expect(
+        all(decide(x.shape[0], sources[0].shape[0]) for x in sources),
+        "its scan inputs must be of one length",
+    )
 
     def step(counter: Expr, carried: list[Expr]) -> tuple[list[OnnxValue], list[OnnxValue]]:
         rows = [x.gather([counter], 0) for x in sources]

@@ -6,7 +6,7 @@ from functools import partial
 
 from ....dialects import graph
 from ....dialects.graph.expr import Expr, stack
-from ....support.dims import Span
+from ....support.dims import Span, surely
 from ....support.dtypes import INT64
 from ..node import Node, expect
 from ..regions import loop
@@ -192,6 +192,10 @@ def recurrent(
         ]
         gates = in_order(x, backward).matmul(w.at(0, way), transpose_rhs=True) + biases[0]
         *last, hidden = _run(cell, gates, initial, lengths)
+        # As in onnxruntime, a sequence of no steps ends in zeros, whatever state it starts from.
+        steps = lengths.cast(INT64).along(0, 2) if lengths else node.constant(x.shape[0])
+        if any(states[: kind.states]) and (lengths or not surely(1, x.shape[0])):
+            last = [state.where(steps > 0) for state in last]
         runs.append([in_order(hidden, backward), *last])
     hidden, *last = zip(*runs, strict=True)
     y = stack(hidden, 1)

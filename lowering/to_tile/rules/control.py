@@ -6,14 +6,15 @@ from contextlib import contextmanager
 import numpy as np
 from xdsl.dialects import arith, scf, tensor
 from xdsl.dialects.builtin import IntegerAttr, TensorType, i1
-from xdsl.ir import Region, SSAValue
+from xdsl.ir import Operation, Region, SSAValue
 from xdsl.utils.hints import isa
 
 from ....dialects import graph, tile
 from ....dialects.names import label_of
 from ....dialects.types import shape_of
+from ....passes.analysis.blocks import induction_values, known_index
 from ....support.errors import UnsupportedError
-from ..buffers import Buffer
+from ..buffers import Buffer, StepBuilder
 from ..function import FunctionLowering, lowers, storage_type
 
 
@@ -74,36 +75,90 @@ def extract(lowering: FunctionLowering, op: tensor.ExtractOp) -> None:
     lowering.buffers[op.result] = lowering.steps.copied(element.select([]))
 
 
+@lowers(graph.ExtentOp)
+def extent(_lowering: FunctionLowering, _op: graph.ExtentOp) -> None:
+    """Loop bounds leave no trace."""
+
+
+def _carry(
+    lowering: FunctionLowering, op: Operation, initial: Sequence[SSAValue], like: Sequence[SSAValue]
+) -> list[Buffer]:
+    """Gives each loop-carried value the one buffer that it keeps, filled for the first trip."""
+    carried = [
+        lowering.chains.reusable(value, op) or _fresh(lowering, [other])[0]
+        for value, other in zip(initial, like, strict=True)
+    ]
+    for value, dest in zip(initial, carried, strict=True):
+        lowering.steps.copy(lowering[value], dest)
+    return carried
+
+
+def _enter_chain(
+    lowering: FunctionLowering, values: Sequence[SSAValue], buffers: Sequence[Buffer]
+) -> None:
+    lowering.buffers.update(zip(values, buffers, strict=True))
+    lowering.chains.members.update(values)
+
+
+def _copy_all(steps: StepBuilder, sources: Sequence[Buffer], dests: Sequence[Buffer]) -> None:
+    """A parallel copy: a source may be a view of another one's destination."""
+    roots = {dest.root for dest in dests}
+    sources = [
+        steps.copied(source) if source.root in roots and source != dest else source
+        for source, dest in zip(sources, dests, strict=True)
+    ]
+    for source, dest in zip(sources, dests, strict=True):
+        steps.copy(source, dest)
+
+
 @lowers(scf.ForOp)
 def loop(lowering: FunctionLowering, op: scf.ForOp) -> None:
-    """Adds a `tile.repeat`. Each loop-carried value keeps one buffer through all the trips."""
-    start, stop, step = (_integer(bound, "a loop's bound") for bound in (op.lb, op.ub, op.step))
-    if step <= 0:
-        raise UnsupportedError(f"{label_of(op)}: a loop's step must be positive, got {step}")
-    chains, (index, *arguments) = lowering.chains, op.body.block.args
-    carried = [
-        chains.reusable(initial, op) or _fresh(lowering, [result])[0]
-        for initial, result in zip(op.iter_args, op.results, strict=True)
-    ]
-    for initial, argument, result, dest in zip(
-        op.iter_args, arguments, op.results, carried, strict=True
-    ):
-        lowering.steps.copy(lowering[initial], dest)
-        lowering.buffers[argument] = lowering.buffers[result] = dest
-        chains.members |= {argument, result}
-    lowering.steps.add(repeat := tile.RepeatOp(len(range(start, stop, step))))
-    lowering.loops[index] = repeat.body.block.args[0], range(start, stop, step)
+    """Adds a `tile.repeat`."""
+    if (values := induction_values(op)) is None:
+        if isinstance(step := known_index(op.step), int) and step <= 0:
+            raise UnsupportedError(f"{label_of(op)}: a loop's step must be positive, got {step}")
+        raise UnsupportedError(
+            "a loop's bound must be an integer arith.constant, or for its start and end a "
+            "graph.extent; write any other loop as scf.while"
+        )
+    index, *arguments = op.body.block.args
+    carried = _carry(lowering, op, op.iter_args, op.results)
+    _enter_chain(lowering, [*arguments, *op.results], carried * 2)
+    lowering.steps.add(repeat := tile.RepeatOp(values.size))
+    lowering.loops[index] = repeat.body.block.args[0], values
     with _inside(lowering, repeat.body):
         updates = lowering.lower_block(op.body.block)
         lowering.steps.label = label_of(op)
-        # The copies must act at once, and an update may be a view of another carried value.
-        roots = {dest.root for dest in carried}
-        updates = [
-            lowering.steps.copied(update) if update.root in roots and update != dest else update
-            for update, dest in zip(updates, carried, strict=True)
-        ]
-        for update, dest in zip(updates, carried, strict=True):
-            lowering.steps.copy(update, dest)
+        _copy_all(lowering.steps, updates, carried)
+
+
+@lowers(scf.WhileOp)
+def conditional_loop(lowering: FunctionLowering, op: scf.WhileOp) -> None:
+    """while (test) body -> flag = true; while flag { flag = test; if flag { body } }
+
+    A value that the test passes on in its own position keeps its buffer.
+    """
+    before, after = op.before_region.block, op.after_region.block
+    assert before.last_op is not None
+    carried = _carry(lowering, op, op.arguments, before.args)
+    lowering.buffers.update(zip(before.args, carried, strict=True))
+    passed = [
+        lowering[value] if value in before.args[n : n + 1] else _fresh(lowering, [result])[0]
+        for n, (value, result) in enumerate(zip(before.last_op.operands[1:], op.res, strict=True))
+    ]
+    _enter_chain(lowering, [*after.args, *op.results], passed * 2)
+    flag = lowering.steps.copied(lowering.steps.constant(np.asarray(True)))
+    lowering.steps.add(lowered := tile.WhileOp(flag.root))
+    with _inside(lowering, lowered.body):
+        tested = lowering.lower_block(before)
+        lowering.steps.label = label_of(op)
+        for source, dest in zip(tested, (flag, *passed), strict=True):
+            lowering.steps.copy(source, dest)
+        lowering.steps.add(trip := tile.IfOp(flag.root))
+        with _inside(lowering, trip.then_body):
+            updates = lowering.lower_block(after)
+            lowering.steps.label = label_of(op)
+            _copy_all(lowering.steps, updates, carried)
 
 
 @lowers(scf.IfOp)

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from xdsl.dialects import scf
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
@@ -14,7 +13,7 @@ from ....dialects.graph import place, placement_of
 from ....dialects.graph.marks import UPDATE
 from ....dialects.names import TENSOR_NAME
 from ....dialects.types import most_elements_of
-from ...analysis.blocks import inner_blocks, main_block
+from ...analysis.blocks import ScfLoopOp, inner_blocks, main_block
 from ...analysis.variables import written_symbols
 from ...base import Pass
 from ...needs import PROGRAM
@@ -113,7 +112,7 @@ class _Rematerialization:
             if sunk:
                 self.users[op] = sunk, clones
             written = written_symbols(op)
-            if isinstance(op, scf.ForOp):
+            if isinstance(op, ScfLoopOp):
                 # All trips but the first see what the body has written.
                 self._versions.update(written)
             for inner in inner_blocks(op):

@@ -15,7 +15,7 @@ from ....dialects.names import from_ir
 from ....dialects.syntax import require
 from ....dialects.types import dtype_of, size_of
 from ....support.chips import Chip
-from ....support.errors import ModelError
+from ....support.errors import ModelError, UnsupportedError
 from ...analysis import CallExpansion
 
 
@@ -144,6 +144,8 @@ class ExecutionTrace:
                 self._call(op, frame, times)
             elif isinstance(op, tile.RepeatOp):
                 self._repeat(op, frame, times)
+            elif isinstance(op, tile.WhileOp):
+                raise UnsupportedError("a chip's estimate needs a trip count for each loop")
             elif isinstance(op, tile.IfOp):
                 self._step(op, [op.condition], frame, times)
                 for branch in (inner for region in op.regions for inner in region.blocks):

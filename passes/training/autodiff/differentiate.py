@@ -31,8 +31,9 @@ from ...needs import (
     TRAINABLES,
 )
 from ...utils.inline import inline_calls
-from ...utils.rewriting import erase_dead, inherit
+from ...utils.rewriting import apply_once, erase_dead, inherit
 from ...utils.streams import loss_output
+from .bounded_loops import GuardTrips
 from .rules import RULES, UNREACHED, has_gradient
 from .stored import Readback, readbacks
 from .sweep import Sweep
@@ -78,6 +79,7 @@ class DifferentiatePass(Pass):
             )
         inline_calls(module, block)
         decompose(module, kept=RULES)
+        apply_once(module, GuardTrips())
         reads = _single_reads(block, weights)
         stored = list(readbacks(block))
         bridges = dict(_bridge(each) for each in stored if each.is_certain)

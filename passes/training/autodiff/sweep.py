@@ -18,9 +18,11 @@ from ....dialects.graph.marks import BACKWARD, KEEP, RECOMPUTE
 from ....dialects.names import TENSOR_NAME, label_of
 from ....dialects.plugins import missing_entry
 from ....dialects.types import dtype_of, encoding_of, shape_of, tensor_type
+from ....support.dims import Size
 from ....support.dtypes import INT64, widened
-from ...analysis.blocks import end_of, inputs_of, trip_count
+from ...analysis.blocks import end_of, induction_values, inner_blocks, inputs_of
 from ...utils.rewriting import emitter_at, erase_dead, inherit
+from .bounded_loops import MAX_GUARDED
 from .gradients import Gradients
 from .rules import RULES, has_gradient
 from .site import Site
@@ -131,6 +133,10 @@ class Sweep:
 
 
 def _can_repeat(op: Operation) -> bool:
+    if isinstance(op, graph.CheckOp):
+        return True
+    if blocks := inner_blocks(op):
+        return all(_can_repeat(inner) for block in blocks for inner in block.ops)
     effects = get_effects(op)
     return effects is not None and all(effect.kind == MemoryEffectKind.READ for effect in effects)
 
@@ -163,9 +169,9 @@ def _loop(sweep: Sweep, op: scf.ForOp) -> str | None:
     The new loop carries the trip's number, the gradients of the carried values, and the sums of the
     gradients of the values that the body takes from around it.
     """
-    count, forward, emit = trip_count(op), op.body.block, sweep.emit
+    values, forward, emit = induction_values(op), op.body.block, sweep.emit
     index, *carried = forward.args
-    if count is None:
+    if values is None:
         return "the loop's count is not fixed"
     if index.first_use or not all(isa(value.type, TensorType) for value in carried):
         return "the loop's body reads an index; carry a tensor that counts instead"
@@ -175,7 +181,7 @@ def _loop(sweep: Sweep, op: scf.ForOp) -> str | None:
     used = (value for inner in forward.ops for value in sweep.varied_inputs(inner))
     shared = list(dict.fromkeys(used))
     initial = [sweep.gradients.take(value) for value in (*(op.res[i] for i in real), *shared)]
-    if count > 0:
+    if (count := values.size) != 0:
         initial = _count_down(
             sweep, op, count, real, shared, [emit.constant(count, INT64), *initial]
         )
@@ -187,7 +193,7 @@ def _loop(sweep: Sweep, op: scf.ForOp) -> str | None:
 def _count_down(
     sweep: Sweep,
     op: scf.ForOp,
-    count: int,
+    count: Size,
     real: Sequence[int],
     shared: Sequence[SSAValue],
     initial: Sequence[SSAValue],
@@ -218,7 +224,7 @@ def _count_down(
     return list(backward.res[1:])
 
 
-def _record(op: scf.ForOp, count: int, carried: Sequence[SSAValue]) -> Sequence[SSAValue]:
+def _record(op: scf.ForOp, count: Size, carried: Sequence[SSAValue]) -> Sequence[SSAValue]:
     """Makes the loop also return a tape for each of these values: what every trip began with."""
     if not carried:
         return []
@@ -246,5 +252,6 @@ def _record(op: scf.ForOp, count: int, carried: Sequence[SSAValue]) -> Sequence[
 _REGION_RULES: dict[type[Operation], Callable[[Sweep, Any], str | None]] = {
     scf.IfOp: _branch,
     scf.ForOp: _loop,
+    scf.WhileOp: lambda *_: f"the loop needs a known trip count of at most {MAX_GUARDED:,}",
 }
 """The rules for ops with regions. Each returns None, or why it cannot differentiate the op."""

@@ -69,6 +69,10 @@ def _links(op: Operation, functions: Mapping[str, func.FuncOp]) -> Iterator[Sequ
     if isinstance(op, scf.ForOp):
         for target in (op.res, op.body.block.args[1:]):
             yield from zip(target, op.iter_args, ends[0], strict=True)
+    elif isinstance(op, scf.WhileOp):
+        yield from zip(op.before_region.block.args, op.arguments, ends[1], strict=True)
+        for target in (op.res, op.after_region.block.args):
+            yield from zip(target, ends[0][1:], strict=True)
     elif isinstance(op, scf.IfOp):
         yield from zip(op.results, *ends, strict=True)
     elif isinstance(op, func.CallOp) and (callee := functions.get(op.callee.root_reference.data)):

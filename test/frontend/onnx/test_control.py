@@ -80,7 +80,7 @@ def test_a_counted_loop_stays_a_loop():
 @pytest.mark.parametrize(("x", "y"), [(0.25, 4), (3, 12), (50, 100)])
 def test_a_loop_may_end_on_data(x, y):
     model = loop_model([op("Add", "s s", "next"), op("Less", "next ten", "goes_on")], ten=f32(10))
-    assert op_names(model).count("scf.for") == 1
+    assert op_names(model).count("scf.while") == 1
     assert_same(interpret(model, {"x": f32([x])}), {"y": f32([y])})
 
 
@@ -91,8 +91,9 @@ def test_a_loop_whose_shapes_change_is_unrolled():
     assert_same(interpret(model, {"x": f32([5])}), {"y": f32([5] * 8)})
 
 
-def test_an_unbounded_loop_on_data_is_refused():
-    nodes = [op("Add", "s s", "next"), op("Less", "next ten", "goes_on")]
+def test_a_loop_on_data_whose_shapes_change_is_refused():
+    nodes = [op("Concat", "s s", "next", axis=0), op("ReduceSum", "next", "sum")]
+    nodes.append(op("Less", "sum ten", "goes_on"))
     with pytest.raises(UnsupportedError, match="the data of input 'x'"):
         imported(loop_model(nodes, trips=2**63 - 1, ten=f32(10)))
 
