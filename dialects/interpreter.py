@@ -196,11 +196,13 @@ class Interpreter:
         self, op: graph.BindOp | graph.CheckOp, operands: list[Array], _: object
     ) -> list[Array]:
         value, (low, high) = int(operands[0]), (evaluate_size(n, self._sizes) for n in op.ends)
+        subject, is_bind = op.subject_name, isinstance(op, graph.BindOp)
         if not low <= value <= high:
-            error = SizeOutOfRange if isinstance(op, graph.BindOp) else OutOfRange
-            raise error(label_of(op), op.subject_name, value, low, high)
-        if isinstance(op, graph.BindOp):
-            self._sizes[op.subject_name] = value
+            if is_bind:
+                raise SizeOutOfRange(label_of(op), subject, value, {subject: (low, high)})
+            raise OutOfRange(label_of(op), subject, value, low, high)
+        if is_bind:
+            self._sizes[subject] = value
         return []
 
     def skip(self, *_: object) -> list[Array]:

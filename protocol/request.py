@@ -8,6 +8,7 @@ from ..support.dims import Dim, is_static, substitute, symbols_in
 from ..support.dtypes import Shape, StaticShape
 from ..support.plan import Plan
 from ..support.training import GRADIENT_SUFFIX, LOSS
+from .computed import ComputedRanges
 from .feeds import Shapes
 from .optimizers import Optimizer
 from .options import Options
@@ -78,6 +79,8 @@ class CompileRequest:
 
     restarts: tuple[Restart, ...] = ()
     """The changes that led from the call's rung to these shapes."""
+
+    computed: ComputedRanges = field(default_factory=ComputedRanges)
 
     def under(self, substitution: Substitution, more: Mapping[str, int] | None = None) -> Self:
         """The request with other sizes for some symbols. `more` has the values of new ones."""

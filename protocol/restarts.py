@@ -222,10 +222,10 @@ def _residue_classes(
     for each, residue in zip(_symbols_of(question), residues, strict=True):
         low, high = ceil_div(each.low - residue, period), (each.high - residue) // period
         classes[each.name] = period * symbol(_multiple(each.name, period), low, high) + residue
-    return classes if _is_decided(question, classes) else None
+    return classes if is_decided(question, classes) else None
 
 
-def _is_decided(question: Question, substitution: Substitution) -> bool:
+def is_decided(question: Question, substitution: Substitution) -> bool:
     with suppress(Undecided):
         left, relation, right = question.under(substitution)
         if relation == "<=":
@@ -244,7 +244,7 @@ def _cut(question: Question, box: tuple[Size, ...]) -> tuple[int, int] | None:
     """
     names = [each.name for each in _symbols_of(question)]
     ranges = dict(zip(names, box, strict=True))
-    if _is_decided(question, ranges):
+    if is_decided(question, ranges):
         return None
 
     def cuts(n: int) -> Iterator[tuple[float, int, int]]:
@@ -252,7 +252,7 @@ def _cut(question: Question, box: tuple[Size, ...]) -> tuple[int, int] | None:
         values = range(lower(box[n]), upper(box[n]) + 1)
 
         def decides(low: int, high: int) -> bool:
-            return _is_decided(question, ranges | {names[n]: symbol(names[n], low, high)})
+            return is_decided(question, ranges | {names[n]: symbol(names[n], low, high)})
 
         first = bisect_left(values[:-1], True, key=lambda high: not decides(values[0], high))
         last = bisect_left(values[:0:-1], True, key=lambda low: not decides(low, values[-1]))

@@ -45,6 +45,9 @@ class SizeOperation(IntEnum):
     PICK = 4
     """`y if x else z`."""
 
+    LOAD = 5
+    """The word at the address `x`."""
+
 
 class Control(IntEnum):
     """Indices into the control block that the worker threads share.

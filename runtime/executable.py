@@ -28,7 +28,8 @@ JOINING = "(waiting for replicas)"
 class Stream:
     """An input or an output of the program, with the register that holds its address.
 
-    Its shape may have open sizes, which each run solves from its inputs.
+    Its shape may have open sizes, which each run solves from its inputs. An output's may also come
+    from data.
     """
 
     name: str
@@ -56,6 +57,18 @@ class WriteRegion:
 
 
 @dataclass(frozen=True)
+class RangeCheck:
+    """The limits that a step checks an integer against. A bind's subject is its symbol."""
+
+    subject: str
+    low: Size
+    high: Size
+    is_bind: bool
+    follows_change: bool
+    """Whether a run may have changed state by then, so that it cannot be repeated."""
+
+
+@dataclass(frozen=True)
 class StepInfo:
     """What a profile says about a `RUN` row of the table, as reached by one chain of calls."""
 
@@ -64,6 +77,8 @@ class StepInfo:
     flops: Size
     writes: tuple[WriteRegion, ...] = ()
     """The writes that the step's op declares. Empty unless the executable checks writes."""
+
+    check: RangeCheck | None = None
 
 
 @dataclass(frozen=True)
@@ -195,6 +210,12 @@ class Executable:
     def solver(self) -> ShapeSolver:
         """The solver of the symbols from the inputs' real shapes."""
         return ShapeSolver({stream.name: stream.shape for stream in self.inputs})
+
+    @cached_property
+    def bound_ranges(self) -> dict[str, tuple[int, int]]:
+        """The range of each size from data, in the order of their binds."""
+        checks = (step.check for step in self.steps if step.check and step.check.is_bind)
+        return {check.subject: (int(check.low), int(check.high)) for check in checks}
 
     def accepts(self, shapes: Mapping[str, StaticShape]) -> bool:
         """Whether the program runs on inputs of these shapes. Names that it lacks are ignored."""

@@ -5,15 +5,16 @@ from collections.abc import Callable, Collection, Generator, Iterable, Iterator,
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import lru_cache, partial
 from itertools import chain
+from math import prod
 from threading import RLock
 from weakref import WeakSet
 
 import numpy as np
 
-from ..support.dims import Dim, Size, evaluate, shapes_at
+from ..support.dims import Dim, Size, evaluate, shapes_at, substitute, upper
 from ..support.draws import RUN_NUMBER, RUN_SEED
 from ..support.dtypes import FLOAT64, INT64, Array, StaticShape
-from ..support.errors import Error, InputError
+from ..support.errors import Error, InputError, OutOfRange, SizeOutOfRange
 from ..support.interrupts import handlers_deferred
 from ..support.replicas import Peers, ThreadPeers
 from ..support.training import REPLICA
@@ -319,7 +320,7 @@ class LoadedProgram:
                 self._registers[stream.register] = address_of(array)
             self.sizes, self._is_sparse = sizes, is_sparse
             for name, register in executable.symbol_registers:
-                self._registers[register] = sizes[name]
+                self._registers[register] = sizes.get(name, 0)
             if RUN_NUMBER in (held := self._resident_set.arrays):
                 held[RUN_NUMBER][...] = self._machine.runs
             if RUN_SEED in held:
@@ -330,7 +331,15 @@ class LoadedProgram:
             if executable.remote.variables:
                 self._machine.state.remote.check_streamed()
             self._machine.runs += 1
+            if executable.bound_ranges:
+                self.sizes = sizes = self._present_sizes()
+                return {s.name: _trimmed(outputs[s.name], s, sizes) for s in executable.outputs}
         return outputs
+
+    def _present_sizes(self) -> dict[str, int]:
+        """The symbols' values, with those that the run has bound so far."""
+        registers = self.executable.symbol_registers
+        return {**self.sizes, **{name: int(self._registers[n]) for name, n in registers}}
 
     def _memory_of_run(
         self, inputs: Iterable[Array], outputs: Mapping[str, Array]
@@ -389,7 +398,8 @@ class LoadedProgram:
             step = self.executable.steps[
                 int(self._registers[FIRST_STEP_REGISTER] + self._table[row + 1])
             ]
-            writes = [(int(self._registers[w.register]), w.at(self.sizes)) for w in step.writes]
+            sizes = self._present_sizes()
+            writes = [(int(self._registers[w.register]), w.at(sizes)) for w in step.writes]
             self._registers[pause] = 0
             self._walk(entry, row, seconds)
             check.after(step, writes)
@@ -405,8 +415,15 @@ class LoadedProgram:
             step = workers.run(table, start, registers, arguments, seconds, not self._is_stateful)
         if step != NO_FAILURE:
             index, size = workers.control[Control.FAILED + 1 : Control.FAILED + 3]
+            if check := (failed := self.executable.steps[step]).check:
+                stop = failed.label, check.subject, int(index)
+                if check.is_bind:
+                    ranges = self.executable.bound_ranges
+                    raise SizeOutOfRange(*stop, ranges, not check.follows_change)
+                sizes = self._present_sizes()
+                raise OutOfRange(*stop, evaluate(check.low, sizes), evaluate(check.high, sizes))
             raise InputError(
-                f"{self.executable.steps[step].label}: index {index} is out of range for an axis "
+                f"{failed.label}: index {index} is out of range for an axis "
                 f"of size {size}; check the inputs that it comes from"
             )
 
@@ -414,11 +431,27 @@ class LoadedProgram:
 def _sized(executable: Executable, *values: tuple[str, int]) -> tuple[dict[str, StaticShape], bool]:
     """The outputs' shapes at these sizes, and whether the run uses its scratch memory sparsely.
 
-    Buffers lie apart by their bounds, so each small one would take a huge page for itself.
+    Buffers lie apart by their bounds, so each small one would take a huge page for itself. Sizes
+    from data count at their capacity.
     """
     sizes, largest = dict(values), executable.main.open_buffer_bytes
-    shapes = shapes_at({stream.name: stream.shape for stream in executable.outputs}, sizes)
-    return shapes, isinstance(largest, Dim) and evaluate(largest, sizes) < _DENSE_BYTES
+    declared = {stream.name: stream.shape for stream in executable.outputs}
+    if executable.bound_ranges:
+        shapes = {
+            name: tuple(upper(substitute(n, sizes)) for n in x) for name, x in declared.items()
+        }
+        most = upper(substitute(largest, sizes))
+    else:
+        shapes, most = shapes_at(declared, sizes), evaluate(largest, sizes)
+    return shapes, isinstance(largest, Dim) and most < _DENSE_BYTES
+
+
+def _trimmed(reserved: Array, stream: Stream, sizes: Mapping[str, int]) -> Array:
+    """An output at its real shape. A small one is copied, so that it does not hold its capacity."""
+    if (shape := tuple(evaluate(size, sizes) for size in stream.shape)) == reserved.shape:
+        return reserved
+    output = reserved.reshape(-1)[: prod(shape)].reshape(shape)
+    return output.copy() if output.nbytes < _DENSE_BYTES else output
 
 
 def _refusal(stream: Stream, array: Array | None, others: Mapping[str, int]) -> InputError:

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import os
 import re
 import resource
 from collections.abc import Iterator
@@ -35,6 +36,10 @@ def available_bytes() -> int | None:
             if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
                 room.append(limit - _amounts(_PROC / "self/status")[used])
     return max(min(room), 0) if room else None
+
+
+def physical_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def resident_bytes(process: int | None = None) -> int:

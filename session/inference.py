@@ -143,7 +143,7 @@ class InferenceSession(Session):
         """The named outputs, or all of them in the model's order, as new arrays."""
         names = self._checked_outputs(output_names) if output_names else self._output_names
         arrays = self._arrays(input_feed)
-        outputs = self._programs.specialize(arrays).program.run(arrays)
+        outputs = self._programs.run(arrays)
         return [outputs[name] for name in names]
 
     def get_inputs(self) -> list[NodeArg]:

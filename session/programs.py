@@ -10,6 +10,7 @@ from weakref import WeakSet
 
 import numpy as np
 
+from ..protocol.computed import ComputedRanges
 from ..protocol.feeds import ArrayType, KnownInput, Shapes, check_feed
 from ..protocol.request import CompileRequest, TrainingSpec
 from ..runtime.executable import Stream
@@ -19,10 +20,11 @@ from ..runtime.memory import allocate
 from ..runtime.requirements import programs_bytes
 from ..support.dims import ShapeSolver, substitute, upper
 from ..support.dtypes import Array, Shape, StaticShape
-from ..support.errors import Error, InputError, NeedsElementsError
+from ..support.errors import Error, InputError, NeedsElementsError, OutOfRange
 from ..support.messages import shape_text, suggestion
 from ..support.training import LABELS
 from .model import Model
+from .repeats import Repeats
 from .rungs import Rungs, cover_of, identity_of
 
 MAX_PROGRAMS = 32
@@ -31,6 +33,9 @@ _FEW_PROGRAMS = 8
 
 _MOST_INPUTS = 1024
 """The inputs, in all, of the feeds whose programs are found without a look at the ladder."""
+
+_FEW_VALUES = 2
+"""The values of an input that decides a shape, after the first, that each get a program."""
 
 _T = TypeVar("_T")
 
@@ -97,8 +102,10 @@ class ProgramCache:
         """The symbols that one of those has as a number, each with the reason."""
         self._full_batch: Shapes = {}
         self._has_checked_fit = False
+        self._repeats = Repeats(is_tight=model.budget.memory is not None)
         self._deciding: frozenset[str] = frozenset()
         """The inputs whose elements have been found to decide a shape."""
+        self._values: dict[str, set[bytes]] = {}
 
     def sibling(self, request: CompileRequest) -> "ProgramCache":
         """A cache for another request, which shares the machine and the room for programs."""
@@ -129,10 +136,18 @@ class ProgramCache:
             self._check_fit(self.request_for(shapes))
 
     def specialize(
-        self, feed: Feed, label_shape: StaticShape = (), cover: Shapes | None = None
+        self,
+        feed: Feed,
+        label_shape: StaticShape = (),
+        cover: Shapes | None = None,
+        computed: ComputedRanges | None = None,
     ) -> Specialization:
-        """The program for these inputs, on a rung that also holds the shapes of `cover`."""
-        extra = (label_shape, *(cover.items() if cover else ()))
+        """The program for these inputs, on a rung that also holds the shapes of `cover`.
+
+        Sizes from data have the ranges in `computed`, or else those of the latest run.
+        """
+        computed = computed or self._repeats.latest
+        extra = (label_shape, computed, *(cover.items() if cover else ()))
         key, latest = _key(feed, extra, self._deciding), self.latest
         if latest is not None and latest.key == key:
             return latest
@@ -149,7 +164,7 @@ class ProgramCache:
         def find(shapes: Shapes) -> Specialization:
             known = frozenset(name for name, x in shapes.items() if isinstance(x, KnownInput))
             self._deciding |= known
-            exact = self.request_for(shapes, label_shape)
+            exact = replace(self.request_for(shapes, label_shape), computed=computed)
             return self._find(_key(feed, extra, known), exact, cover or shapes)
 
         found = with_deciding_inputs(find, shapes, feed, self._deciding)
@@ -159,6 +174,43 @@ class ProgramCache:
                     del self._seen[next(iter(self._seen))]
                 self._seen[found.key] = self.latest = found
         return found
+
+    def repeating(self, attempt: Callable[[ComputedRanges], _T]) -> _T:
+        """Calls `attempt`, which specializes and runs, until no size from data stops the run."""
+        # IR has its ranges for good.
+        return self._repeats.run(attempt) if self._model.is_onnx else attempt(ComputedRanges())
+
+    def run(self, feed: Mapping[str, Array]) -> dict[str, Array]:
+        """The outputs of inference."""
+
+        def attempt(computed: ComputedRanges) -> dict[str, Array]:
+            return self.specialize(feed, computed=computed).program.run(feed)
+
+        if self._deciding:
+            self._note_values(feed)
+        varying = self._repeats.latest.varying
+        try:
+            return self.repeating(attempt)
+        except OutOfRange:
+            if not varying:
+                raise
+        # A program for the very elements may broadcast or crop, where one for all cannot.
+        self._repeats.latest = self._repeats.latest._replace(varying=())
+        return self.repeating(attempt)
+
+    def _note_values(self, feed: Mapping[str, Array]) -> None:
+        """Lets the integer inputs count as data that have decided a shape with many values."""
+        if (latest := self.latest) is None or latest.program.executable.is_stateful:
+            return
+        for name in self._deciding:
+            values = self._values.setdefault(name, set())
+            if len(values) <= _FEW_VALUES and name in feed and feed[name].dtype.kind in "iu":
+                values.add(feed[name].tobytes())
+                if len(values) > _FEW_VALUES:
+                    computed = self._repeats.latest
+                    self._repeats.latest = computed._replace(varying=(*computed.varying, name))
+                    # If no bind can take its place, compiling asks for the elements again.
+                    self._deciding -= {name}
 
     def weight(self, name: str) -> Array:
         """A copy of a weight's present value."""
@@ -235,7 +287,7 @@ class ProgramCache:
 
     def _load(self, identity: Hashable, request: CompileRequest) -> _Program:
         machine, executable = self._open_machine(), self._model.executable(request)
-        if request.sizes:
+        if request.sizes or executable.bound_ranges:
             # A run could not go to a lower rung any more, if the system refused this.
             allocate(executable.scratch_bytes)
         is_evaluation = request.training is not None and request.training.optimizer is None

@@ -104,7 +104,13 @@ def identity_of(request: CompileRequest) -> Hashable:
     """What tells the programs of one session's requests apart. It is quicker than their key."""
     shapes = request.shapes
     elements = tuple([repr(shape) for shape in shapes.values() if isinstance(shape, KnownInput)])
-    return *shapes.items(), elements, request.label_shape, request.options.micro_batches
+    return (
+        *shapes.items(),
+        elements,
+        request.label_shape,
+        request.options.micro_batches,
+        request.computed,
+    )
 
 
 def cover_of(shapes: Shapes, full_batch: Shapes) -> Shapes:

@@ -1,5 +1,7 @@
 """The errors that users see. Each message names the place, the cause and the remedy."""
 
+from collections.abc import Mapping
+
 
 class Error(Exception):
     """The base of all of abele's errors."""
@@ -57,9 +59,17 @@ class OutOfRange(InputError):
 class SizeOutOfRange(OutOfRange):
     """A size from data lies outside the range that this program has for its symbol."""
 
-    def __init__(self, label: str, symbol: str, value: int, low: int, high: int):
-        super().__init__(label, f"the size {symbol!r}", value, low, high)
-        self.symbol = symbol
+    def __init__(
+        self,
+        label: str,
+        symbol: str,
+        value: int,
+        ranges: Mapping[str, tuple[int, int]],
+        is_repeatable: bool = False,
+    ):
+        """`ranges` has those of the program's sizes. A repeatable run has changed no state."""
+        super().__init__(label, f"the size {symbol!r}", value, *ranges[symbol])
+        self.symbol, self.ranges, self.is_repeatable = symbol, ranges, is_repeatable
 
 
 class OptionError(Error):

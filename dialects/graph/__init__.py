@@ -26,6 +26,7 @@ from .ops.reduction import *
 from .ops.shape import *
 from .ops.state import *
 from .ops.storage import *
+from .ops.suppression import *
 from .ops.training import *
 from .placement import *
 from .window import *

@@ -27,6 +27,7 @@ from .ops.quantized import DequantizeOp, Quantization
 from .ops.reduction import ArgReduceOp, ArgSortOp, NormalizeOp, ReduceOp, ScanOp, SoftmaxOp
 from .ops.shape import BroadcastOp, ConcatOp, PackOp, ReshapeOp, SliceOp, TransposeOp
 from .ops.state import ConstantOp, IotaOp, SizesOp
+from .ops.suppression import SuppressOp
 from .ops.training import (
     HASH_INCREMENT,
     HASH_ROUNDS,
@@ -286,6 +287,21 @@ def arg_sort(op: ArgSortOp, x: Array) -> Array:
             int(op.row_length) - 1 - np.flip(np.argsort(np.flip(x, axis), axis, stable=True), axis)
         )
     return np.argsort(x, axis, stable=True)
+
+
+@_semantics(SuppressOp)
+def suppress(
+    _op: SuppressOp, boxes: Array, candidates: Array, most: Array, overlap: Array
+) -> Array:
+    kept = np.zeros(boxes.shape[:-1], bool)
+    for row in np.ndindex(boxes.shape[:-2]):
+        low, high, flags = boxes[row][:, :2], boxes[row][:, 2:], kept[row]
+        areas = (high - low).prod(-1)
+        for n in range(min(candidates[row], len(flags))):
+            shared = np.maximum(np.minimum(high, high[n]) - np.maximum(low, low[n]), 0).prod(-1)
+            overlaps = (shared > 0) & (shared / (areas + areas[n] - shared) > overlap[row])
+            flags[n] = flags.sum() < most[row] and not (flags & overlaps).any()
+    return kept
 
 
 @_semantics(ScanOp)

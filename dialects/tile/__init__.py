@@ -14,6 +14,7 @@ from .mapping import *
 from .nests import *
 from .ranges import *
 from .storage import *
+from .suppression import *
 from .training import *
 from .transfers import *
 from .winograd import *

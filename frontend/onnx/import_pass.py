@@ -2,13 +2,14 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Self
 
 import numpy as np
 from onnx import GraphProto, NodeProto, ValueInfoProto, defs
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 from xdsl.utils.exceptions import VerifyException
 
 from ...dialects.exchange import HostLoadOp, HostStoreOp
@@ -19,12 +20,14 @@ from ...dialects.names import from_words, to_words
 from ...dialects.types import tensor_type
 from ...passes.base import Pass
 from ...passes.needs import A_SOURCE
+from ...protocol.computed import FIRST_BOUND, ComputedRanges
 from ...protocol.feeds import KnownInput, Symbols, check_shape, name_clash
 from ...protocol.signature import TensorInfo
-from ...support.dims import Dim
+from ...support.dims import Dim, Undecided, symbols_in
 from ...support.dtypes import Shape
 from ...support.errors import Error, InputError, ModelError, UnsupportedError
 from ...support.messages import shape_text
+from .computed import narrowed
 from .importer import Importer, Mode
 from .library import Library
 from .model import OnnxModel, read_model
@@ -32,7 +35,7 @@ from .popart import ignored_attributes
 from .protos import in_order, labelled, names_used_by
 from .rules import NEWEST_OPSET, OLDEST_OPSET
 from .scope import Scope
-from .shapes_option import parse_shapes, shapes_text
+from .shapes_option import parse_ranges, parse_shapes, ranges_text, shapes_text
 from .weights import element_type
 
 _NAMES_LISTED = 8
@@ -49,6 +52,12 @@ class ImportOnnxPass(Pass):
     `ids:batch[1:8]xseq[0:512] mask:1x(seq[0:512] + 1)`. `fetch` names tensors to give in place of
     the outputs. Names are percent-encoded. Without
     `check-shapes`, the shapes need not agree with those that the model declares.
+
+    An integer from data that a shape needs is bound to a symbol, which is named after its node's
+    output. `sizes` gives such symbols their ranges, as in `y.size[0:2048]`. Others reach up to
+    `first-bound`, or for a count 32 times as far. Where a node needs to know more, the range
+    narrows, around the value that `y.size[0:2048]=7` gives or else around a guess. The elements of
+    the inputs named in `varying` count as data.
 
     Random ops draw from `@session.seed` and `@session.run`, or in the other two modes from
     `@training.seed` and `@training.step`.
@@ -69,10 +78,28 @@ class ImportOnnxPass(Pass):
     mode: Mode = "inference"
     update_batch_norm: bool = False
     check_shapes: bool = True
+    sizes: str = ""
+    first_bound: int = FIRST_BOUND
+    varying: str = ""
 
     @classmethod
     def of(cls, shapes: Mapping[str, Shape], fetch: Sequence[str] = ()) -> Self:
         return cls(shapes_text(shapes), to_words(fetch))
+
+    @property
+    def _computed(self) -> ComputedRanges:
+        return ComputedRanges(parse_ranges(self.sizes), tuple(from_words(self.varying)))
+
+    def under(self, computed: ComputedRanges) -> Self:
+        return replace(self, sizes=ranges_text(computed.ranges), varying=to_words(computed.varying))
+
+    def past(self, question: Undecided) -> Self:
+        """The pass with ranges that answer a question. One about inputs' sizes it raises."""
+        sizes = (size for shape in parse_shapes(self.shapes).values() for size in shape)
+        computed = narrowed(self._computed, question, {x.name for x in symbols_in(sizes)})
+        if computed is None or computed == self._computed:
+            raise question
+        return self.under(computed)
 
     def rewrite(self, module: ModuleOp) -> None:
         if (source := take_source(module)) is not None:
@@ -87,6 +114,14 @@ class ImportOnnxPass(Pass):
         record_pass(module, self.name)
 
     def _fill(self, module: ModuleOp, model: OnnxModel) -> None:
+        attempt = self
+        while True:
+            try:
+                return module.body.block.add_ops(attempt._imported(model))
+            except Undecided as question:
+                attempt = attempt.past(question)
+
+    def _imported(self, model: OnnxModel) -> Sequence[Operation]:
         graph = model.skeleton.graph
         fetched = from_words(self.fetch)
         outputs = [output.name for output in graph.output]
@@ -95,7 +130,13 @@ class ImportOnnxPass(Pass):
         nodes = _nodes_for(graph, fetched) if fetched else labelled(graph.node)
         check_support(model, nodes)
         updates_statistics = self.update_batch_norm and self.mode != "inference"
-        importer = Importer(model.library.count(graph.node), self.mode, updates_statistics)
+        importer = Importer(
+            model.library.count(graph.node),
+            self.mode,
+            updates_statistics,
+            self._computed,
+            self.first_bound,
+        )
         scope = Scope(model, importer, model.library.opsets)
         given = parse_shapes(self.shapes)
         shapes = _input_shapes(model, given, self.check_shapes)
@@ -118,7 +159,7 @@ class ImportOnnxPass(Pass):
             if not isinstance(value := scope.lookup(name), Expr):
                 raise UnsupportedError(f"output {name!r} is a sequence; only tensors can be output")
             importer.insert(HostStoreOp(name, value.value))
-        module.body.block.add_ops(importer.finish())
+        return importer.finish()
 
 
 def _suggestion(name: str, names: Sequence[str]) -> str:

@@ -23,10 +23,13 @@ from ...dialects.graph.semantics import SEMANTICS, evaluate
 from ...dialects.module import MAIN
 from ...dialects.names import label_of
 from ...dialects.plugins import missing_entry
+from ...dialects.specialization import open_sizes_in
 from ...dialects.types import dtype_of, is_open, shape_of, size_of, tensor_type
+from ...passes.analysis.binds import names_in
 from ...passes.analysis.counting import is_counting_kernel
 from ...passes.analysis.matching import origin_of
 from ...passes.utils.symbols import state_variable
+from ...protocol.computed import FIRST_BOUND, ComputedRanges
 from ...support.dims import Dim, Undecided, lower, upper
 from ...support.draws import RUN_NUMBER, RUN_SEED
 from ...support.dtypes import INT64, Array, Shape, is_float
@@ -40,6 +43,7 @@ from ...support.limits import (
 )
 from ...support.location import Location
 from ...support.training import SEED, STEP
+from .computed import ComputedSizes
 from .size_arithmetic import Partial, Ramp, first_question, fold, is_numeric
 from .statistics import RunningStatistics
 from .weights import StoredTensor
@@ -81,14 +85,21 @@ class Unknown:
             return self.question
         message = f"{what} must be known when compiling, but depends on {self.depends_on}"
         if self.input is None:
-            return UnsupportedError(f"{message}; shapes that depend on data are not supported")
+            return UnsupportedError(f"{message}; only sizes can depend on data")
         return NeedsElementsError(f"{message}; make it a constant or an initializer", self.input)
 
 
 class Importer:
     """The state of one import: the ops of `@main`, their variables, and the folded values."""
 
-    def __init__(self, nodes: int, mode: Mode = "inference", update_batch_norm: bool = False):
+    def __init__(
+        self,
+        nodes: int,
+        mode: Mode = "inference",
+        update_batch_norm: bool = False,
+        computed: ComputedRanges | None = None,
+        first_bound: int = FIRST_BOUND,
+    ):
         """Starts an import. The model's count of `nodes` sets the limit on the work."""
         self._allowed = MAX_IMPORT_EFFORT + MAX_IMPORT_EFFORT_PER_NODE * nodes
         self._spent = 0
@@ -102,6 +113,7 @@ class Importer:
         self.path: list[Sequence[str]] = []
         """The outputs of the node being imported, after those of the nodes that it lies in."""
 
+        self.computed = ComputedSizes(self, computed or ComputedRanges(), first_bound)
         self.statistics = RunningStatistics(self.variable_of)
         self._block = Block()
         self._builder = Builder(InsertPoint.at_end(self._block))
@@ -158,7 +170,8 @@ class Importer:
         outside = self._builder.insertion_point
         self._builder.insertion_point = InsertPoint.at_end(block)
         try:
-            yield
+            with self.computed.in_block():
+                yield
         finally:
             self._builder.insertion_point = outside
 
@@ -313,10 +326,19 @@ class Importer:
         if not (type(op) in SEMANTICS or value in self._variables):
             return Unknown(f"the result of {label_of(op)!r}, which only a run computes")
         operands: list[Partial] = []
+        specializable: Unknown | None = None
         for operand in op.operands:
-            if isinstance(array := self._known.get(operand, operand), SSAValue | Unknown):
-                return array.through(op) if isinstance(array, Unknown) else array
-            operands.append(array)
+            if isinstance(array := self._known.get(operand, operand), SSAValue):
+                return array
+            if not isinstance(array, Unknown):
+                operands.append(array)
+            elif (cause := array.through(op)).input is None:
+                return cause
+            else:
+                # Compiling for an input's elements helps only if no other operand is data.
+                specializable = specializable or cause
+        if specializable:
+            return specializable
         if any(map(is_open, (value, *op.operands))):
             return fold(op, operands)
         if size_of(value) > MAX_FOLDED_ELEMENTS:
@@ -334,7 +356,7 @@ class Importer:
 
     def finish(self) -> Sequence[Operation]:
         """The module's ops: the variables that are used, the remote buffers, and `@main`."""
-        _erase_dead_ops(self._block)
+        _erase_dead_ops(self._block, self.computed.removable)
         variables: list[Operation] = [*self._counters] if self._draws else []
         for op in list(self._block.ops):
             operands = [operand for inner in op.walk() for operand in inner.operands]
@@ -367,11 +389,16 @@ def _folding_work(op: Operation) -> float:
     return upper(sum(map(size_of, (*op.operands, *op.results))))
 
 
-def _erase_dead_ops(block: Block) -> None:
+def _erase_dead_ops(block: Block, unused: set[str]) -> None:
+    """Erases the ops without uses, and the binds of those symbols in `unused` that stay so."""
     for op in reversed(list(block.ops)):
         is_needed = not op.results or isinstance(op, exchange.HostLoadOp)
-        if is_needed or any(result.first_use for result in op.results):
+        if isinstance(op, graph.BindOp) and op.subject_name in unused:
+            block.erase_op(op)
+        elif is_needed or any(result.first_use for result in op.results):
             for region in op.regions:
-                _erase_dead_ops(region.block)
+                _erase_dead_ops(region.block, unused)
+            if unused:
+                unused -= names_in(open_sizes_in(op))
         else:
             block.erase_op(op)

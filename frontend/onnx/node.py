@@ -12,6 +12,7 @@ from ...dialects.graph.expr import Expr
 from ...support.dims import Dim, Size
 from ...support.dtypes import INT64, Array, DType, is_integer
 from ...support.errors import ModelError
+from .computed import Entry
 from .importer import Importer, Unknown
 from .schema import Attributes, Schema
 from .value import OnnxValue
@@ -98,7 +99,7 @@ class Node:
     def graph(self, name: str) -> GraphProto:
         return self._attribute(name).g
 
-    def _input(self, name: str) -> Expr | None:
+    def input(self, name: str) -> Expr | None:
         for parameter, input in zip(self.schema.parameters, self.inputs, strict=False):
             if parameter.name.lower() == name and isinstance(input, Expr):
                 return input
@@ -108,7 +109,7 @@ class Node:
         """An attribute, or the input that took its name in a later version of the op."""
         if self.has(name):
             return np.asarray(helper.get_attribute_value(self.attributes[name]))
-        input = self._input(name)
+        input = self.input(name)
         return input and self.static(input, f"its input {name!r}")
 
     def integers(self, name: str, default: Sequence[int] | None = None) -> list[int]:
@@ -119,13 +120,22 @@ class Node:
         expect(is_integer(array.dtype) or not array.size, f"{name!r} must hold integers")
         return [int(element) for element in array.flat]
 
-    def sizes(self, name: str, default: Sequence[Size] | None = None) -> list[Size]:
-        """A `setting` that lists integers, which may be open sizes."""
-        if self.has(name) or (input := self._input(name)) is None:
+    def entries(self, name: str, default: Sequence[Size] | None = None) -> list[Entry]:
+        """A `setting` that lists integers, which may be open sizes or depend on data."""
+        if self.has(name) or (input := self.input(name)) is None:
             return [*(self.integers(name) if self.has(name) or default is None else default)]
-        elements = self.elements(input, f"its input {name!r}")
-        expect(is_integer(input.dtype) or not elements, f"{name!r} must hold integers")
-        return [*map(whole, elements)]
+        entries = self.entries_of(input, f"its input {name!r}")
+        expect(is_integer(input.dtype) or not entries, f"{name!r} must hold integers")
+        return entries
+
+    def sizes(self, name: str, default: Sequence[Size] | None = None) -> list[Size]:
+        """A `setting` that lists integers, which may be open sizes. Those from data are bound."""
+        return self.bound(self.entries(name, default), f"each size in its input {name!r}")
+
+    def bound(self, entries: Sequence[Entry], what: str) -> list[Size]:
+        """The entries as sizes."""
+        others = sum(isinstance(entry, Expr) for entry in entries) - 1
+        return [self.importer.computed.size(entry, what, others) for entry in entries]
 
     def size(self, name: str) -> Size:
         """A `setting` that is one integer, which may be an open size."""
@@ -140,7 +150,16 @@ class Node:
 
     def single(self, name: str) -> int:
         """A `setting` that is one integer."""
-        return int(self.size(name))
+        values = self.integers(name)
+        expect(len(values) == 1, f"{name!r} must hold one integer, got {values}")
+        return values[0]
+
+    def entries_of(self, tensor: Expr, what: str) -> list[Entry]:
+        """Like `elements`, but with a scalar for each element that depends on data."""
+        importer, known = self.importer, self.importer.evaluate_sizes(tensor)
+        if isinstance(known, Unknown) and importer.computed.serves(tensor, known):
+            return importer.computed.entries(tensor)
+        return [*self.elements(tensor, what)]
 
     def elements(self, tensor: Expr, what: str) -> list[float | Dim]:
         """Like `static`, but as a flat list, in which whole numbers may be open sizes."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
+from math import prod
 
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import IndexType, i1
@@ -11,9 +12,10 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from ...dialects.graph import CheckOp, VariableOp
 from ...dialects.graph.expr import Expr, Operand
 from ...dialects.types import tensor_type
+from ...passes.analysis.binds import binds_among, names_in
 from ...passes.analysis.blocks import index_op
-from ...support.dims import Size, Undecided, decide
-from ...support.dtypes import INT64
+from ...support.dims import Size, Undecided, decide, upper
+from ...support.dtypes import INT64, Shape
 from ...support.errors import Error, UnsupportedError
 from .importer import Importer
 from .statistics import NewStatistics
@@ -70,9 +72,15 @@ def require(importer: Importer, condition: Expr, value: bool, subject: str) -> N
 
 
 def branch(
-    importer: Importer, condition: Expr, arm: Callable[[bool], Sequence[OnnxValue]]
+    importer: Importer,
+    condition: Expr,
+    arm: Callable[[bool], Sequence[OnnxValue]],
+    is_ragged: bool = False,
 ) -> list[Expr]:
-    """Emits an `scf.if`, whose arms the function builds, and gives its results."""
+    """Emits an `scf.if`, whose arms the function builds, and gives its results.
+
+    If it `is_ragged`, the arms may give different sizes, which are then sizes from data.
+    """
     statistics = importer.statistics
     arms: list[list[Expr]] = []
     updates: list[NewStatistics] = []
@@ -81,6 +89,7 @@ def branch(
             with importer.inside(block), statistics.in_region() as updated:
                 arms.append(only_tensors(arm(taken)))
                 updates.append(updated)
+        ragged = _flatten_ragged(importer, blocks, arms) if is_ragged else {}
         _check_types(arms[0], arms[1], "branches that depend on data must give the same types")
     variables = list(updates[0] | updates[1])
     for block, results, updated in zip(blocks, arms, updates, strict=True):
@@ -88,7 +97,37 @@ def branch(
         with importer.inside(block):
             importer.insert(scf.YieldOp(*(tensor.value for tensor in results)))
     test, types = _test(importer, condition), [tensor.value.type for tensor in arms[0]]
-    return _finish(importer, scf.IfOp(test, types, Region(blocks[0]), Region(blocks[1])), variables)
+    op = scf.IfOp(test, types, Region(blocks[0]), Region(blocks[1]))
+    results, computed = _finish(importer, op, variables), importer.computed
+    for position, choices in reversed(ragged.items()):
+        sizes = results.pop()
+        shape = [
+            a if a == b else computed.count(sizes.at(0, axis), max(upper(a), upper(b)))
+            for axis, (a, b) in enumerate(zip(*choices, strict=True))
+        ]
+        results[position] = computed.window(results[position], 0, 0, prod(shape)).reshape(*shape)
+    return results
+
+
+def _flatten_ragged(
+    importer: Importer, blocks: Sequence[Block], arms: Sequence[list[Expr]]
+) -> dict[int, tuple[Shape, Shape]]:
+    """Makes results of different sizes padded vectors, and appends their shapes to the arms.
+
+    Gives both shapes of each such result, by its position.
+    """
+    pairs = enumerate(zip(*arms, strict=False))
+    ragged = {
+        n: (a.shape, b.shape) for n, (a, b) in pairs if a.rank == b.rank and a.shape != b.shape
+    }
+    for position, shapes in ragged.items():
+        capacity = max(upper(prod(shape)) for shape in shapes)
+        for block, results in zip(blocks, arms, strict=True):
+            with importer.inside(block):
+                x = results[position]
+                results[position] = x.reshape(x.size).pad(0, (0, capacity - x.size))
+                results.append(x.wrap(x.emit.constant(x.shape, INT64)))
+    return ragged
 
 
 class Trip:
@@ -104,6 +143,11 @@ class Trip:
             self.counter, *self.carried = (self._argument(x) for x in (self._zero, *initial))
             with importer.iterating(self.counter), importer.statistics.in_region() as self._updated:
                 self.handed_on, self.emitted = map(only_tensors, step(self.counter, self.carried))
+            inner = binds_among(self.block.walk())
+            if inner and importer.mode != "inference":
+                raise UnsupportedError("a size from data inside a loop cannot be trained through")
+            if not names_in(n for row in self.emitted for n in row.shape).isdisjoint(inner):
+                raise TypesDifferError("a scan output's shape must be the same in every trip")
             for first, later in zip(initial, self.handed_on, strict=False):
                 # Two names may stand for one size.
                 all(map(decide, first.shape, later.shape if first.rank == later.rank else ()))

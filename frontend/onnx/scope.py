@@ -14,7 +14,7 @@ from ...dialects.graph import TensorOp
 from ...dialects.graph.expr import Expr
 from ...dialects.graph.marks import KEEP
 from ...dialects.names import name_tensor, node_location
-from ...support.dims import Dim, Undecided
+from ...support.dims import Dim, Size, Undecided
 from ...support.dtypes import is_integer
 from ...support.errors import Error, ModelError, UnsupportedError
 from ...support.limits import MAX_NESTING
@@ -29,7 +29,7 @@ from .popart import (
     stated_recomputation,
 )
 from .protos import Opsets, in_order, labelled, op_type_of
-from .refused import Refused, masked_fill
+from .refused import Refused
 from .roles import INPUT_ROLES
 from .schema import Attributes, Schema
 from .size_arithmetic import first_question
@@ -150,15 +150,14 @@ class Scope:
             # A node that only has an effect has no result to carry the error on.
             if not node.output:
                 raise errors[0]
-            refused = Refused(errors[0], node, inputs)
-            return [masked_fill(refused) or refused] * len(node.output)
+            return [Refused(errors[0])] * len(node.output)
         values = [input for input in inputs if not isinstance(input, Refused)]
         try:
             return self._convert(node, values, self.prefix + label)
         except UnsupportedError as error:
             if self.is_expansion:
                 raise
-            return [Refused(self._blame(error, node, label), node, inputs)] * len(node.output)
+            return [Refused(self._blame(error, node, label))] * len(node.output)
 
     def _blame(self, error: Exception, node: NodeProto, label: str) -> Error:
         """The error, with the node's name in front unless it names a node already."""
@@ -204,8 +203,19 @@ class Scope:
             body = schema.body(_resolved(node, inputs, attributes), [*map(_type_of, inputs)])
             return replace(self, is_expansion=True)._call(body, inputs, attributes)
         view = Node(node, schema, attributes, inputs, self.importer, self.model.store, self._inline)
-        results = rule(view, *inputs)
-        return results if isinstance(results, list) else [results]
+        asked: set[tuple[Size, Size]] = set()
+        while True:
+            try:
+                results = rule(view, *view.inputs)
+                return results if isinstance(results, list) else [results]
+            except Undecided as question:
+                # One with a note is a subgraph's, and may hold on one path only.
+                if hasattr(question, "__notes__") or (question.left, question.right) in asked:
+                    raise
+                if (equal := self.importer.computed.conformed(view.inputs, question)) is None:
+                    raise
+                asked.add((question.left, question.right))
+                view = replace(view, inputs=equal)
 
     def _attributes(self, node: NodeProto) -> dict[str, AttributeProto]:
         """The node's attributes, with those of the function around it in place of references."""

@@ -1,7 +1,7 @@
 """The text of `import-onnx`'s option `shapes`: a word for each input, with its name and shape."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from math import prod
 
@@ -11,6 +11,7 @@ from xdsl.utils.exceptions import ParseError
 
 from ...dialects.dims import parse_expression
 from ...dialects.names import from_word, to_word
+from ...protocol.computed import SizeRange
 from ...protocol.feeds import KnownInput
 from ...support.dims import Dim, Size, Symbol, is_static, substitute, symbol, symbols_in
 from ...support.dtypes import Shape
@@ -87,3 +88,21 @@ def _parse_size(text: str) -> Size:
         raise OptionError(f"import-onnx: in the size {text!r}, {error.msg}") from None
     encoded = [each for each in symbols_in([size]) if "%" in each.name]
     return substitute(size, {s.name: symbol(from_word(s.name), s.low, s.high) for s in encoded})
+
+
+def ranges_text(ranges: Iterable[SizeRange]) -> str:
+    return " ".join(
+        f"{name}[{low}:{high}]{'' if value is None else f'={value}'}"
+        for name, low, high, value in ranges
+    )
+
+
+def parse_ranges(text: str) -> tuple[SizeRange, ...]:
+    """The inverse of `ranges_text`, which writes the option `sizes`."""
+    ranges: list[SizeRange] = []
+    for word in text.split():
+        match = re.fullmatch(r"(.+)\[(\d{1,18}):(\d{1,18})\](?:=(\d{1,18}))?", word)
+        if not match or int(match[2]) > int(match[3]):
+            raise OptionError(f"import-onnx: write each range as in y.size[0:512], not as {word!r}")
+        ranges.append(SizeRange(match[1], *map(int, filter(None, match.groups()[1:]))))
+    return tuple(ranges)

@@ -10,9 +10,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ...dialects.module import new_module
+from ...protocol.computed import FIRST_BOUND_UNDER_BUDGET
 from ...protocol.model_files import ModelFiles, SerializedModel
 from ...protocol.request import CompileRequest
 from ...protocol.signature import Declarations
+from ...support.dims import Undecided
 from ...support.errors import ModelError
 from ..mlir.text import explaining
 from ..source import Source, Weight
@@ -53,11 +55,17 @@ class OnnxSource(Source):
         return declarations_of(self._model)
 
     def importer(self, request: CompileRequest) -> ImportOnnxPass:
-        if (training := request.training) is None:
-            importer = ImportOnnxPass.of(request.shapes, request.fetch)
+        training = request.training
+        importer = ImportOnnxPass.of(
+            request.shapes, training.tensors if training else request.fetch
+        )
+        importer = importer.under(request.computed)
+        if request.options.memory is not None:
+            importer = replace(importer, first_bound=FIRST_BOUND_UNDER_BUDGET)
+        if training is None:
             return replace(importer, check_shapes=request.signature is None)
         return replace(
-            ImportOnnxPass.of(request.shapes, training.tensors),
+            importer,
             mode="training" if training.optimizer else "evaluation",
             update_batch_norm=request.options.update_batch_norm,
         )
@@ -65,8 +73,12 @@ class OnnxSource(Source):
     def transformed(self, passes: Sequence[ModulePass]) -> ModuleOp:
         importer, *rest = passes
         assert isinstance(importer, ImportOnnxPass)
-        importer.import_into(module := new_module(), self._model)
-        return self.apply(module, rest)
+        while True:
+            importer.import_into(module := new_module(), self._model)
+            try:
+                return self.apply(module, rest)
+            except Undecided as question:
+                importer = importer.past(question)
 
     @property
     def tensors(self) -> Mapping[str, Weight]:

@@ -23,7 +23,7 @@ from .import_pass import evident_causes
 from .importer import Importer, Unknown
 from .model import OnnxModel
 from .protos import domain_of, labelled, nested, op_type_of, subgraphs_of
-from .refused import Refused, masked_fill
+from .refused import Refused
 from .regions import TypesDifferError
 from .scope import Scope, ScopeEntry
 from .value import OnnxValue
@@ -89,7 +89,7 @@ class _Survey(Scope):
 
     def _add_refused(self, name: str, causes: tuple[str, ...], element: int, shape: Shape) -> None:
         stand_in = self._tensor(element, shape, Unknown(_STAND_IN))
-        self.values[name] = _Failed(UnsupportedError(), NodeProto(), [], causes, stand_in)
+        self.values[name] = _Failed(UnsupportedError(), causes, stand_in)
 
     def lookup(self, name: str) -> OnnxValue:
         if isinstance(value := self.values.get(name), _Failed):
@@ -114,8 +114,6 @@ class _Survey(Scope):
                 self._add_refused(name, (), 0, ())
         entries = [self._input(name) for name in node.input]
         is_tainted = any(isinstance(entry, Refused) for entry in entries)
-        if is_tainted and (filled := masked_fill(Refused(UnsupportedError(), node, entries))):
-            return [filled]
         inputs = [x.stand_in if isinstance(x, _Failed) else x for x in entries]
         inputs = [None if isinstance(x, Refused) else x for x in inputs]
         results, causes = self._attempt(node, label, inputs, is_tainted)
@@ -127,8 +125,6 @@ class _Survey(Scope):
         return [
             _Failed(
                 UnsupportedError(),
-                node,
-                entries,
                 (*causes, *_causes_of([result])),
                 result.stand_in if isinstance(result, _Failed) else result,
             )

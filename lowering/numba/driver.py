@@ -114,6 +114,8 @@ LEAD = Kernel(
                 x = divide(x, y)[0] if x >= 0 else -divide(y - 1 - x, y)[0]
             elif b == {SizeOperation.PICK}:
                 x = either(x, y, z)
+            elif b == {SizeOperation.LOAD}:
+                x = peek(x)
             else:
                 x = either(b - {SizeOperation.MIN}, greatest(x, y), least(x, y))
             poke(registers + 8 * a, x)

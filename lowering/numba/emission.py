@@ -19,6 +19,7 @@ from ...dialects.module import entry_of, symbols_of
 from ...dialects.names import from_ir
 from ...dialects.types import bytes_of, dtype_of, shape_of, static_shape_of
 from ...passes.analysis import CallExpansion
+from ...passes.analysis.binds import binds_before_changes
 from ...passes.analysis.calls import dependencies_first
 from ...passes.tile.allocate import frame_bytes
 from ...passes.tile.insert_waits import check_waits_inserted
@@ -28,6 +29,7 @@ from ...runtime.executable import (
     JOINING,
     WAITING,
     Entry,
+    RangeCheck,
     RemoteTensors,
     StepInfo,
     Stream,
@@ -41,6 +43,7 @@ from ..to_tile.vertices import vertex_extents
 from .kernels import GENERATORS, CodeletCall
 from .kernels.collectives import start_collective
 from .kernels.elementwise import copy
+from .kernels.indexing import check
 from .kernels.transfers import lookup, start, wait
 from .program import EmittedProgram
 from .source import Address, KernelOperand, Launch
@@ -98,6 +101,7 @@ class _Emitter:
         self._streams: dict[Hashable, Stream] = {}
         self._functions: dict[str, _Function] = {}
         self._frames: dict[str, int] = {}
+        self._repeatable = binds_before_changes(module, main)
         self._current: _Function
 
     def program(self) -> EmittedProgram:
@@ -273,6 +277,17 @@ class _Emitter:
             for launch in copy(source, destination, self._target):
                 self._run(op, launch, from_ir(op.label), flops=0)
 
+    def check_range(self, op: tile.RangeStepOp) -> None:
+        address, is_bind = self._addresses[op.value], isinstance(op, tile.BindOp)
+        self._run(op, check(address, *op.ends), from_ir(op.label), flops=0)
+        position, step = self._current.steps[-1]
+        limits = RangeCheck(
+            op.subject_name, *op.ends, is_bind, is_bind and op not in self._repeatable
+        )
+        self._current.steps[-1] = position, replace(step, check=limits)
+        if is_bind and isinstance(op.size, Dim):
+            self._table.bind(op.size, address)
+
     def start_transfer(self, op: tile.StartOp) -> None:
         remote = self._remote.get(op.symbol) or self._buffers[op.symbol]
         rows = remote.shape[0] if op.symbol in self._buffers else 1
@@ -360,6 +375,8 @@ _STEPS: dict[type[Operation], Callable[[_Emitter, Any], None]] = {
     tile.ViewOp: _Emitter.view,
     tile.ComputeSetOp: _Emitter.compute_set,
     tile.CopyOp: _Emitter.copy,
+    tile.BindOp: _Emitter.check_range,
+    tile.CheckOp: _Emitter.check_range,
     tile.StartLoadOp: _Emitter.start_transfer,
     tile.StartStoreOp: _Emitter.start_transfer,
     tile.WaitOp: _Emitter.wait_for_starts,

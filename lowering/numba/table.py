@@ -8,7 +8,7 @@ import numpy as np
 
 from ...runtime.abi import FIRST_STEP_REGISTER, Opcode, SizeOperation
 from ...runtime.executable import StepInfo
-from ...support.dims import Dim, Size, Symbol, surely
+from ...support.dims import Dim, Size, Symbol, surely, symbols_in
 from .size_rows import SizeRow, SizeRows
 from .source import Address, Argument, Kernel, Launch
 
@@ -20,6 +20,7 @@ _FORMULAS = {
     SizeOperation.MIN: "min({0}, {1})",
     SizeOperation.MAX: "max({0}, {1})",
     SizeOperation.PICK: "{1} if {0} else {2}",
+    SizeOperation.LOAD: "*({0})",
 }
 
 
@@ -109,7 +110,7 @@ class StepTable:
         return address + distance
 
     def _size(self, row: SizeRow) -> None:
-        terms = map(self._term, (*row.operands, 0)[:3])
+        terms = map(self._term, (*row.operands, 0, 0)[:3])
         self._add(Opcode.SIZE, row.register, row.operation, *(w for term in terms for w in term))
 
     def update_sizes(self, symbols: Collection[Symbol]) -> None:
@@ -119,6 +120,11 @@ class StepTable:
         """
         if symbols:
             self._updates.append((self.jump(Address(0)), self.position, symbols))
+
+    def bind(self, symbol: Dim, address: Address) -> None:
+        """Adds the rows that give a symbol the value at an address."""
+        self._size(SizeRow(self.sizes.term(symbol).register, SizeOperation.LOAD, (address,)))
+        self.update_sizes(symbols_in([symbol]))
 
     def finish(self) -> None:
         """Adds the rows that `update_sizes` jumps to."""

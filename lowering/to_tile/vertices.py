@@ -237,6 +237,7 @@ _RULES: dict[type, Callable[[Any], Shape]] = {
     tile.ScatterOp: _scatter,
     tile.ReduceOp: _reduce,
     tile.RowsOp: _rows,
+    tile.SuppressOp: lambda op: tuple(1 for _ in op.space),
     tile.GemmOp: _gemm,
     tile.AttentionOp: _attention,
     tile.WinogradOp: _winograd,

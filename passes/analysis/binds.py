@@ -3,11 +3,16 @@
 from collections.abc import Iterable
 from functools import lru_cache
 
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
+from ...dialects.collectives import ReplicatedOp
 from ...dialects.ranges import BindingOp
 from ...dialects.specialization import open_sizes_in
+from ...dialects.transfers import SPILL
 from ...support.dims import Dim, Size, Symbol, symbols_in
+from .aliasing import AliasAnalysis
 
 
 @lru_cache(maxsize=1 << 12)
@@ -27,3 +32,19 @@ def names_used_in(op: Operation) -> set[str]:
 
 def binds_among(ops: Iterable[Operation]) -> dict[str, BindingOp]:
     return {op.subject_name: op for op in ops if isinstance(op, BindingOp)}
+
+
+def binds_before_changes(module: ModuleOp, entry: FuncOp) -> set[BindingOp]:
+    """The binds that a run passes before it writes a variable, a lasting buffer or to a replica."""
+    found: set[BindingOp] = set()
+    if not binds_among(entry.walk()):
+        return found
+    aliases = AliasAnalysis(module)
+    for op in entry.body.ops:
+        roots = (access.place.root for access in aliases.accesses(op) if access.writes)
+        written = (aliases.symbols[root] for root in roots if isinstance(root, str))
+        is_shared = any(isinstance(inner, ReplicatedOp) for inner in op.walk())
+        if is_shared or any(SPILL not in symbol.attributes for symbol in written):
+            break
+        found.update(binds_among(op.walk()).values())
+    return found

@@ -16,7 +16,7 @@ from .calls import callees_first
 
 
 def _own_label(op: Operation) -> str | None:
-    if isinstance(op, tile.ComputeSetOp | tile.CopyOp):
+    if isinstance(op, tile.ComputeSetOp | tile.CopyOp | tile.RangeStepOp):
         return from_ir(op.label)
     return label_of(op) if any(isinstance(x, TensorType) for x in op.result_types) else None
 

@@ -245,6 +245,7 @@ TILING_RULES: dict[type[Operation], TilingRule] = {
     graph.AttentionOp: _attention,
     graph.ConvOp: _conv,
     graph.PoolOp: lambda op: _with_extras(op, [TilingAxis([0], 0), TilingAxis([1], 1)]),
+    graph.SuppressOp: lambda op: _leading(rank_of(op.most))(op),
     graph.UnpoolOp: _leading(2),
     graph.CrossEntropyOp: lambda op: _leading(rank_of(op.labels))(op),
     # These differ from position to position, so each part takes a slice of the result.

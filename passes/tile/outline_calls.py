@@ -112,7 +112,7 @@ def _walk_steps(op: Operation) -> Iterator[Operation]:
 
 def _labels(ops: Sequence[Operation]) -> Iterator[str]:
     for op in ops:
-        if isinstance(op, tile.ComputeSetOp | tile.CopyOp):
+        if isinstance(op, tile.ComputeSetOp | tile.CopyOp | tile.RangeStepOp):
             yield from_ir(op.label)
         elif isinstance(op, tile.CallOp):
             yield from from_labels(op) or ()

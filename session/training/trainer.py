@@ -8,8 +8,9 @@ from dataclasses import asdict, fields, replace
 from functools import partial
 from pathlib import Path
 from threading import RLock
-from typing import Any
+from typing import Any, TypeVar
 
+from ...protocol.computed import ComputedRanges
 from ...protocol.feeds import ArrayType, Shapes, feedable, fixed_shapes, open_inputs, shapes_key
 from ...protocol.optimizers import Optimizer
 from ...protocol.options import Options, budget_of, locations_of
@@ -66,6 +67,9 @@ _MOST_LOCKS = 8
 
 def _warn_caller(message: str) -> None:
     warnings.warn(message, stacklevel=5)
+
+
+_T = TypeVar("_T")
 
 
 class Trainer:
@@ -154,12 +158,15 @@ class Trainer:
         self._evaluator.expect(shapes, label_shape)
 
     def specialize(
-        self, feed: Mapping[str, Array | ArrayType], to_evaluate: bool
+        self,
+        feed: Mapping[str, Array | ArrayType],
+        to_evaluate: bool,
+        computed: ComputedRanges | None = None,
     ) -> Specialization:
         inputs = {name: x for name, x in feed.items() if name != LABELS or not self._owns_labels}
         programs = self._evaluator if to_evaluate else self.programs
         cover = self._largest_shapes(inputs) if self._shares_rungs else None
-        return programs.specialize(inputs, label_shape_of(feed, self._spec.loss), cover)
+        return programs.specialize(inputs, label_shape_of(feed, self._spec.loss), cover, computed)
 
     def _largest_shapes(self, inputs: Mapping[str, Array | ArrayType]) -> Shapes:
         """The largest size of each axis among the replicas, so that all climb to one rung."""
@@ -170,9 +177,11 @@ class Trainer:
                     largest[name] = tuple(map(max, shape, largest[name]))
         return largest
 
-    def prepare(self, feed: Batch, to_evaluate: bool = False) -> tuple[LoadedProgram, Batch]:
+    def prepare(
+        self, feed: Batch, to_evaluate: bool = False, computed: ComputedRanges | None = None
+    ) -> tuple[LoadedProgram, Batch]:
         """The program for a batch, compiled if need be, and the batch as that program takes it."""
-        inputs, loaded = dict(feed), self.specialize(feed, to_evaluate)
+        inputs, loaded = dict(feed), self.specialize(feed, to_evaluate, computed)
         label_shape = label_shape_of(feed, self._spec.loss)
         self.training_info(loaded.shapes, label_shape)
         if not to_evaluate and (plan := loaded.program.executable.plan):
@@ -201,10 +210,14 @@ class Trainer:
 
     def step(self, feed: Batch, is_active: bool = True) -> dict[str, Array]:
         """Takes one step. An inactive replica takes part, but its examples count for nothing."""
-        with self.lock, self.replicas.together():
-            program, inputs = self.prepare(feed)
+
+        def attempt(computed: ComputedRanges) -> tuple[dict[str, Array], int]:
+            program, inputs = self.prepare(feed, computed=computed)
             number, self.variables.scalar(ACTIVE)[...] = self.steps_done + 1, is_active
-            outputs = self._update(program, inputs, number)
+            return self._update(program, inputs, number), number
+
+        with self.lock, self.replicas.together():
+            outputs, number = self._repeating(self.programs, attempt)
             if self.steps_done == number:
                 return outputs
         loss = float(outputs[LOSS])
@@ -224,7 +237,8 @@ class Trainer:
         try:
             return program.run(inputs)
         except InputError as error:
-            raise InputError(f"step {number}: {error}") from None
+            error.args = (f"step {number}: {error}",)
+            raise
         except Error as error:
             # Among replicas, other errors tell of one that never began the step.
             is_transfer = isinstance(error, TransferError | ModelError)
@@ -251,10 +265,17 @@ class Trainer:
                 self.is_flushed = True
 
     def evaluate(self, feed: Batch, is_active: bool = True) -> dict[str, Array]:
-        with self.lock, self.replicas.together():
-            program, inputs = self.prepare(feed, to_evaluate=True)
+        def attempt(computed: ComputedRanges) -> dict[str, Array]:
+            program, inputs = self.prepare(feed, True, computed)
             self.variables.scalar(ACTIVE)[...] = is_active
             return program.run(inputs)
+
+        with self.lock, self.replicas.together():
+            return self._repeating(self._evaluator, attempt)
+
+    def _repeating(self, programs: ProgramCache, attempt: Callable[[ComputedRanges], _T]) -> _T:
+        # Replicas choose their programs together, which one that stops alone cannot do.
+        return attempt(ComputedRanges()) if self.replicas.count > 1 else programs.repeating(attempt)
 
     def weight(self, name: str) -> Array:
         with self.lock:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from helpers import small_models as models
-from helpers.onnx_models import f32, i64, model_of, op, ramp
+from helpers.onnx_models import i64, model_of, op, ramp
 from onnx import numpy_helper
 
 import abele
@@ -52,7 +52,7 @@ def test_the_printed_pipeline_carries_such_an_input(in_tmp_path, abele_cli, abel
     abele_opt("m.onnx", "-p", 'import-onnx{shapes="to:2=8"}').refused(2, "every element")
 
 
-def test_a_shape_that_takes_the_models_work_to_find_is_refused():
-    nodes = [op("Greater", "x zero", "kept"), op("Compress", "x kept")]
-    with pytest.raises(abele.UnsupportedError, match=r"\(Compress\).*depend on data"):
-        abele.InferenceSession(model_of(nodes, {"x": ramp(4)}, zero=f32(0)))
+def test_an_axis_that_takes_the_models_work_to_find_is_refused():
+    nodes = [op("ArgMax", "x", "axis"), op("Unsqueeze", "x axis")]
+    with pytest.raises(abele.UnsupportedError, match=r"\(Unsqueeze\).*data of input 'x'"):
+        abele.InferenceSession(model_of(nodes, {"x": ramp(4)}))

@@ -39,7 +39,7 @@ def expanded(shape, *nodes):
     return model_of([op("Expand", "one size", "big"), *nodes], X, one=i64(1), size=i64(shape))
 
 
-AS_A_SHAPE = op("ReduceMin", "z", "n", keepdims=0), op("Range", "one n one")
+AS_A_SHAPE = op("ReduceMin", "z", "n", keepdims=0), op("Unsqueeze", "x n")
 
 MODELS = {
     "at most 1,000,000 can be compiled": with_functions(40, calls=2),

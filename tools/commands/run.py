@@ -36,7 +36,7 @@ def main(flags: Namespace) -> None:
         with progress(len(batches)) as advance:
             _prepare(programs, batches, flags.output)
             for feed in batches:
-                outputs = programs.specialize(feed).program.run(feed)
+                outputs = programs.run(feed)
                 batches.check_outputs(feed, outputs)
                 writer.append(outputs)
                 # The budget has room for one batch at a time.

@@ -5,10 +5,11 @@ from math import ceil
 from ....dialects.graph import CeilOp
 from ....dialects.graph.expr import Expr
 from ....dialects.graph.literal import MAX_LITERAL_BYTES
-from ....support.dims import greatest, is_static
-from ....support.dtypes import FLOAT32, FLOAT64, INT64, is_float
+from ....support.dims import Size, greatest, is_static
+from ....support.dtypes import FLOAT32, FLOAT64, INT64, DType, is_float
 from ....support.errors import UnsupportedError
 from ....support.sizes import ceil_div
+from ..computed import Entry
 from ..node import Node, expect, whole
 from ..rules import rule
 from ..weights import element_type
@@ -54,19 +55,46 @@ def size(node: Node, x: Expr) -> Expr:
     return node.constant(x.size)
 
 
+def _computed_count(node: Node, first: Entry, end: Entry, step: Entry, dtype: DType) -> Size:
+    """The length of a range with a bound that depends on data."""
+    computed, wide = node.importer.computed, FLOAT64 if is_float(dtype) else INT64
+    if isinstance(end, Expr) and not is_float(dtype) and (first, step) == (0, 1):
+        return computed.clamped(end, "its length")
+    a, b, by = (
+        x.cast(wide) if isinstance(x, Expr) else node.constant(x, wide) for x in (first, end, step)
+    )
+    if isinstance(step, Expr):
+        computed.check(by.eq(0).cast(INT64), "the number of zeros in its delta", 0, 0)
+    if is_float(dtype):
+        return computed.clamped(((b - a) / by).apply(CeilOp), "its length")
+    reach = (b - a).where(by > 0, a - b)
+    return computed.clamped(((reach - 1) / abs(by).maximum(1) + 1).where(reach > 0), "its length")
+
+
 @rule("Range")
 def arange(node: Node, start: Expr, limit: Expr, delta: Expr) -> Expr:
-    bounds = [node.elements(x, "its bounds") for x in (start, limit, delta)]
+    bounds = [node.entries_of(x, "its bounds") for x in (start, limit, delta)]
     expect(all(len(bound) == 1 for bound in bounds), "its bounds must have one element each")
     (first,), (end,), (step,) = bounds
     expect(step != 0, "its delta must not be zero")
+    if isinstance(first, Expr) or isinstance(end, Expr) or isinstance(step, Expr):
+        count = _computed_count(node, first, end, step, start.dtype)
+        steps = start.iota(count).cast((wide := start.reshape().widen()).dtype)
+        steps = steps * delta.reshape().widen() if isinstance(step, Expr) else steps.scaled(step)
+        return (steps if first == 0 else steps + wide).cast(start.dtype)
     if not is_float(start.dtype):
         count = ceil_div(whole(end) - whole(first), whole(step))
     elif is_static((first, end, step)):
         count = ceil((float(end) - float(first)) / float(step))
     else:
         first64, end64, step64 = (x.cast(FLOAT64) for x in (start, limit, delta))
-        count = whole(node.elements(((end64 - first64) / step64).apply(CeilOp), "its bounds")[0])
+        length = ((end64 - first64) / step64).apply(CeilOp)
+        (length,) = node.entries_of(length, "its bounds")
+        count = (
+            node.importer.computed.clamped(length, "its length")
+            if isinstance(length, Expr)
+            else whole(length)
+        )
     steps = start.iota(greatest(count, 0)).cast(start.widen().dtype).scaled(step)
     return (steps + first if first else steps).cast(start.dtype)
 

@@ -1,12 +1,14 @@
 """Ops with subgraphs: If, Loop and Scan."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from xdsl.ir import Operation
 
 from ....dialects.exchange import HostLoadOp
 from ....dialects.graph.expr import Expr, Operand, normal_axis, stack
 from ....dialects.types import dtype_of, size_of
+from ....passes.analysis.binds import names_in
 from ....passes.training.autodiff.bounded_loops import MAX_GUARDED
 from ....support.dims import Size, Undecided, decide, greatest, least, upper
 from ....support.dtypes import BOOL, INT64
@@ -53,7 +55,7 @@ def conditional(node: Node, condition: Expr) -> list[OnnxValue]:
         return arms[taken]
 
     try:
-        results = branch(importer, condition, arm)
+        results = branch(importer, condition, arm, is_ragged=not (known.input or known.question))
     except (ModelError, UnsupportedError, Undecided) as error:
         # With the condition decided, only one branch need fit.
         if known.question:
@@ -199,9 +201,16 @@ def general_loop(
     node: Node, trips: Expr | None = None, condition: Expr | None = None, *initial: OnnxValue
 ) -> list[OnnxValue]:
     forms = _Loop(node, trips, condition, initial)
+    outer = set(binds := node.importer.computed.binds)
     try:
         return [*forms.rolled()]
     except NeedsElementsError:
+        raise
+    except Undecided as question:
+        # A size from data in the body may have another answer in each trip.
+        if names_in([question.left, question.right]) & (binds.keys() - outer):
+            with suppress(UnsupportedError):
+                return forms.unrolled()
         raise
     except UnsupportedError:
         return forms.unrolled()

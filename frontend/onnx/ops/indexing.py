@@ -1,10 +1,11 @@
 """Ops that read or write at computed positions."""
 
-from math import prod
-
-from ....dialects.graph import ArgSortOp, Combiner
+from ....dialects.graph import ArgSortOp, Combiner, TransposeOp, ViewOp
 from ....dialects.graph.expr import Expr, normal_axis
-from ....support.dims import Size, Span
+from ....dialects.types import size_of
+from ....passes.analysis.binds import names_in
+from ....passes.analysis.matching import producer
+from ....support.dims import greatest
 from ....support.dtypes import BOOL, INT64, is_float
 from ..node import Node, expect, whole
 from ..rules import rule
@@ -73,8 +74,28 @@ def scatter_elements(node: Node, x: Expr, indices: Expr, updates: Expr) -> Expr:
     return _scatter(node, x, _element_indices(x, indices, x.axis(node.integer("axis"))), updates)
 
 
+def _masked_fill(node: Node, x: Expr, indices: Expr, updates: Expr) -> Expr | None:
+    """scatter_nd(x, transpose(non_zero(mask)), reshape(expand(c))) -> select(mask, c, x)
+
+    This is how PyTorch exports `x[mask] = c`.
+    """
+    computed, transpose = node.importer.computed, producer(indices.value, TransposeOp)
+    mask, fill = transpose and computed.masks.get(transpose.input), updates.value
+    while view := producer(fill, ViewOp):
+        fill = view.input
+    if not mask or size_of(fill) != 1 or node.text("reduction", "none") != "none":
+        return None
+    if mask.shape != x.shape[: mask.rank]:
+        return None
+    computed.removable |= names_in(indices.shape)
+    mask = mask.reshape(*mask.shape, *[1] * (x.rank - mask.rank))
+    return x.wrap(fill).reshape().where(mask, x)
+
+
 @rule("ScatterND")
 def scatter_nd(node: Node, x: Expr, indices: Expr, updates: Expr) -> Expr:
+    if filled := _masked_fill(node, x, indices, updates):
+        return filled
     if coordinates := _coordinates(indices):
         return _scatter(node, x, coordinates, updates)
     # An empty tuple addresses the whole tensor.
@@ -104,9 +125,9 @@ def trilu(node: Node, x: Expr, k: Expr | None = None) -> Expr:
 
 @rule("OneHot")
 def one_hot(node: Node, indices: Expr, depth: Expr, values: Expr) -> Expr:
-    sizes = node.elements(depth.cast(INT64), "its depth")
+    sizes = node.bound(node.entries_of(depth.cast(INT64), "its depth"), "its depth")
     expect(len(sizes) == 1, "its depth must have one element")
-    size = whole(sizes[0])
+    size = sizes[0]
     axis = normal_axis(node.integer("axis"), indices.rank + 1)
     indices = indices.cast(INT64).unsqueeze(axis)
     if node.version >= 11:
@@ -132,34 +153,20 @@ def reverse_sequence(node: Node, x: Expr, lengths: Expr) -> Expr:
     return reverse_prefixes(x, lengths, time, batch)
 
 
-def _true_positions(node: Node, mask: Expr) -> Expr:
-    """The positions of the true elements of a static mask, once it is flattened."""
-    count = int(node.static(mask, "the size of its result").sum())
-    return top_positions(mask.reshape(mask.size).cast(INT64), 0, count, largest=True)
-
-
-def top_positions(x: Expr, axis: int, count: Size, largest: bool) -> Expr:
-    return x.wrap(ArgSortOp(x.value, axis, descending=largest)).slice({axis: Span(0, count)})
-
-
 @rule("TopK")
 def top_k(node: Node, x: Expr, _k: Expr | None = None) -> list[Expr]:
-    axis, count = x.axis(node.integer("axis")), node.size("k")
-    expect(0 <= count <= x.shape[axis], f"k must lie in [0, {x.shape[axis]}], got {count}")
-    indices = top_positions(x, axis, count, largest=bool(node.integer("largest", 1)))
+    axis, entries, computed = (
+        x.axis(node.integer("axis")),
+        node.entries("k"),
+        node.importer.computed,
+    )
+    expect(len(entries) == 1, f"'k' must hold one integer, got {len(entries)}")
+    count, length = entries[0] if isinstance(entries[0], Expr) else whole(entries[0]), x.shape[axis]
+    if isinstance(count, Expr) or computed.among(count, length):
+        computed.check(count, "k", 0, length)
+        count = computed.count(count, length) if isinstance(count, Expr) else greatest(count, 0)
+    else:
+        expect(0 <= count <= length, f"k must lie in [0, {length}], got {count}")
+    order = x.wrap(ArgSortOp(x.value, axis, descending=bool(node.integer("largest", 1))))
+    indices = computed.window(order, axis, 0, count)
     return [take_along(x, indices, axis), indices]
-
-
-@rule("Compress")
-def compress(node: Node, x: Expr, condition: Expr) -> Expr:
-    x = x if node.has("axis") else x.reshape(x.size)
-    return x.gather([_true_positions(node, condition)], x.axis(node.integer("axis", 0)))
-
-
-@rule("NonZero")
-def non_zero(node: Node, x: Expr) -> Expr:
-    # Compiling for each value of the input would leave the run nothing to do.
-    node.static(x, "the size of its result", may_specialize=False)
-    flat = _true_positions(node, x.cast(BOOL))
-    strides = [prod(x.shape[axis + 1 :]) for axis in range(x.rank)]
-    return (flat / flat.like(strides).along(0, 2)).rem(flat.like(x.shape).along(0, 2))

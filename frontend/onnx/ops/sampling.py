@@ -15,7 +15,7 @@ from ....dialects.graph.semantics import identity_of
 from ....support.dims import Dim, Size, Undecided, decide, exactly, greatest, lower, surely, upper
 from ....support.dtypes import FLOAT32, INT64, DType, is_float, is_integer
 from ....support.errors import UnsupportedError
-from ..node import Node, expect, whole
+from ..node import Node, expect
 from ..rules import rule
 from .shape import distinct_axes, reflected, repeat
 from .windows import biased, stated_windows
@@ -146,11 +146,22 @@ _ROUNDINGS: dict[str, Callable[[Expr], Expr]] = {
 }
 
 
-def _scaled_size(node: Node, size: Size, scale: float) -> Size:
+def _scales(node: Node) -> list[float | Expr]:
+    if node.has("scales") or (scales := node.input("scales")) is None:
+        return [*node.reals("scales")]
+    entries = node.entries_of(scales, "its input 'scales'")
+    return [entry if isinstance(entry, Expr) else float(entry) for entry in entries]
+
+
+def _scaled_size(node: Node, size: Size, scale: float | Expr) -> Size:
+    if isinstance(scale, Expr):
+        return node.importer.computed.size(_floor(scale * size), "each new size", base=size)
     # Rounding the product to f32 makes 0.7 of 10 the 7 that was meant.
     if isinstance(size, int):
         return floor(np.float32(size * scale))
-    return whole(node.elements(_floor(node.constant(size, FLOAT32) * scale), "its size")[0])
+    return node.bound(
+        node.entries_of(_floor(node.constant(size, FLOAT32) * scale), "its size"), "its size"
+    )[0]
 
 
 def _ratio(node: Node, old: Size, new: Size, real: DType) -> float | Expr:
@@ -163,16 +174,20 @@ def _ratio(node: Node, old: Size, new: Size, real: DType) -> float | Expr:
 
 def _resized_axes(node: Node, x: Expr, is_cropped: bool, real: DType) -> dict[int, _Axis]:
     axes = distinct_axes(node.integers("axes", range(x.rank)), x.rank)
-    old, new, stated = [x.shape[a] for a in axes], node.sizes("sizes", []), node.reals("scales")
+    old, new, stated = [x.shape[a] for a in axes], node.sizes("sizes", []), _scales(node)
     expect(bool(new) != bool(stated), "it needs either scales or sizes")
     expect(len(new or stated) == len(axes), f"it needs {len(axes)} scales or sizes")
-    expect(min(stated or [1]) > 0, f"its scales must be positive, got {stated}")
+    expect(
+        all(isinstance(s, Expr) or s > 0 for s in stated),
+        f"its scales must be positive, got {stated}",
+    )
     roi = (node.reals("roi") if is_cropped else []) or [0] * len(axes) + [1] * len(axes)
     expect(len(roi) == 2 * len(axes), f"its roi must have {2 * len(axes)} elements")
     policies = {"stretch": None, "not_larger": min, "not_smaller": max}
     scales: Sequence[float | Expr] = stated
     if stated:
         new = [_scaled_size(node, size, scale) for size, scale in zip(old, stated, strict=True)]
+        scales = [scale.cast(real) if isinstance(scale, Expr) else scale for scale in stated]
     elif choose := node.choice("keep_aspect_ratio_policy", policies, "stretch"):
         scale = choose(int(b) / int(a) if a else 1 for a, b in zip(old, new, strict=True))
         scales, new = [scale] * len(axes), [floor(int(size) * scale + 0.5) for size in old]

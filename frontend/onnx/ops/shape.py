@@ -18,8 +18,10 @@ from ....support.dims import (
     surely_unless_empty,
 )
 from ....support.sizes import ceil_div
-from ..node import Node, expect
+from ..computed import Entry
+from ..node import Node, expect, whole
 from ..rules import rule
+from .computed_shapes import as_scalar, computed_slice, reshaped_sizes
 from .elementwise import floor_mod
 
 
@@ -42,17 +44,22 @@ def _copies_if_zero(x: Expr, stated: Sequence[Size], axis: int) -> bool:
 
 @rule("Reshape")
 def reshape(node: Node, x: Expr, _shape: Expr) -> Expr:
-    shape = stated = node.sizes("shape")
+    shape = stated = reshaped_sizes(node, x, entries := node.entries("shape"))
     misfit = f"cannot reshape {list(x.shape)} to {stated}"
     if not node.flag("allowzero"):
         expect(0 not in shape[x.rank :], misfit)
         shape = [size or x.shape[axis] for axis, size in enumerate(shape)]
         for axis in range(min(x.rank, len(shape))):
-            shape[axis] = x.shape[axis] if _copies_if_zero(x, shape, axis) else shape[axis]
+            if not isinstance(entries[axis], Expr) and _copies_if_zero(x, shape, axis):
+                shape[axis] = x.shape[axis]
     expect(all(size == -1 or size >= 0 for size in shape), misfit)
     if shape.count(-1) == 1 and (others := -prod(shape)):
         shape = [x.size // others if size == -1 else size for size in shape]
-    expect(-1 not in shape and decide(prod(shape), x.size), misfit)
+    computed, count = node.importer.computed, prod(shape)
+    if -1 not in shape and count != x.size and computed.among(count, x.size):
+        computed.check(count, "the number of elements in its shape", x.size, x.size)
+        x = computed.window(x.reshape(x.size), 0, 0, count)
+    expect(-1 not in shape and decide(count, x.size), misfit)
     return x.reshape(*shape)
 
 
@@ -71,6 +78,9 @@ def squeeze(node: Node, x: Expr, _axes: Expr | None = None) -> Expr:
     if node.setting("axes") is None:
         return x.squeeze([axis for axis, size in enumerate(x.shape) if decide(size, 1)])
     axes = [x.axis(axis) for axis in node.integers("axes")]
+    for axis in (axis for axis in axes if node.importer.computed.among(x.shape[axis])):
+        node.importer.computed.check(x.shape[axis], f"the size of axis {axis}", 1, 1)
+        x = node.importer.computed.window(x, axis, 0, 1)
     fits = all(decide(x.shape[axis], 1) for axis in axes)
     expect(fits, f"axes {axes} of {list(x.shape)} must have size 1")
     return x.squeeze(axes)
@@ -91,7 +101,15 @@ def transpose(node: Node, x: Expr) -> Expr:
 
 @rule("Expand")
 def expand(node: Node, x: Expr, _shape: Expr) -> Expr:
-    return x.broadcast(broadcast_shapes([x.shape, tuple(node.sizes("shape"))]))
+    entries = node.entries("shape")
+    for axis in range(-min(x.rank, len(entries)), 0):
+        # An axis that is not 1 keeps its size, which the entry may state or leave at 1.
+        if isinstance(entry := entries[axis], Expr) and (size := x.shape[axis]) != 1:
+            stated = entry.unless(entry.eq(1), size)
+            node.importer.computed.check(stated, f"its size for axis {x.rank + axis}", size, size)
+            entries[axis] = 1
+    shape = node.bound(entries, "each size in its input 'shape'")
+    return x.broadcast(broadcast_shapes([x.shape, tuple(shape)]))
 
 
 def repeat(x: Expr, counts: Sequence[Size], whole: bool) -> Expr:
@@ -132,6 +150,10 @@ def split(node: Node, x: Expr, _split: Expr | None = None) -> list[Expr]:
     expect(node.integer("num_outputs", count) == count, f"num_outputs must be {count}")
     if sizes := node.sizes("split", []):
         expect(len(sizes) == count, f"it has {count} outputs, but splits into {sizes}")
+        if (computed := node.importer.computed).among(*sizes, length := x.shape[axis]):
+            computed.check(sum(sizes), "the sum of its sizes", length, length)
+            ends = zip(accumulate(sizes), sizes, strict=True)
+            return [computed.window(x, axis, end - size, size) for end, size in ends]
         return split_along(x, axis, sizes)
     share = ceil_div(total := x.shape[axis], count)
     starts = [part * share for part in range(count)]
@@ -160,13 +182,18 @@ def _sliced(size: Size, start: Size, end: Size, step: int) -> Span:
 
 @rule("Slice")
 def take_slice(node: Node, x: Expr, *_bounds: Expr | None) -> Expr:
-    starts, ends = node.sizes("starts"), node.sizes("ends")
+    starts, ends = node.entries("starts"), node.entries("ends")
     axes = distinct_axes(node.integers("axes", range(len(starts))), x.rank)
     steps = node.integers("steps", [1] * len(starts))
     expect(len(starts) == len(ends) == len(axes) == len(steps), "its lists must be of one length")
     expect(0 not in steps, "its steps must not be zero")
-    bounds = zip(axes, starts, ends, steps, strict=True)
-    return x.slice({axis: _sliced(x.shape[axis], a, b, step) for axis, a, b, step in bounds})
+    spans: dict[int, Span] = {}
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        if isinstance(start, Expr) or isinstance(end, Expr):
+            x = computed_slice(node, x, axis, start, end, step)
+        else:
+            spans[axis] = _sliced(x.shape[axis], whole(start), whole(end), step)
+    return x.slice(spans)
 
 
 def reflected(positions: Expr, size: Size) -> Expr:
@@ -184,6 +211,27 @@ _BORDERS: dict[str, Callable[[Expr, Size], Expr]] = {
 """The map from a position outside the axis to one inside, for each mode of padding."""
 
 
+def _computed_pad(
+    node: Node,
+    x: Expr,
+    axis: int,
+    low: Entry,
+    high: Entry,
+    border: Callable[[Expr, Size], Expr] | Expr,
+) -> Expr:
+    """An axis with pads from data. The border is a scalar to fill with, or one of `_BORDERS`."""
+    computed, size = node.importer.computed, x.shape[axis]
+    before, after = as_scalar(node, low), as_scalar(node, high)
+    length = computed.size(before + after + size, f"the padded size of axis {axis}", base=size)
+    if isinstance(border, Expr):
+        places = x.iota(length) - before
+        inside = (places >= 0) & (places < size)
+        return x.pad(axis, (0, 1), border).gather([places.where(inside, size)], axis)
+    kept = computed.count((before.minimum(0) + after.minimum(0) + size).maximum(0), size)
+    x = computed.window(x, axis, -before.minimum(0), kept)
+    return x.gather([border(x.iota(length) - before.maximum(0), kept)], axis)
+
+
 @rule("Pad")
 def pad(
     node: Node,
@@ -192,11 +240,15 @@ def pad(
     fill: Expr | None = None,
     _axes: Expr | None = None,
 ) -> Expr:
-    mode, pads = node.keyword("mode", "constant", *_BORDERS), node.sizes("pads")
+    mode, pads = node.keyword("mode", "constant", *_BORDERS), node.entries("pads")
     axes = distinct_axes(node.integers("axes", range(x.rank)), x.rank)
     expect(len(pads) == 2 * len(axes), f"it needs {2 * len(axes)} pads, got {pads}")
     fill = fill.reshape() if fill and fill.size else x.like(node.real("value", 0))
     for axis, low, high in zip(axes, pads, pads[len(axes) :], strict=False):
+        if isinstance(low, Expr) or isinstance(high, Expr):
+            x = _computed_pad(node, x, axis, low, high, _BORDERS.get(mode, fill))
+            continue
+        low, high = whole(low), whole(high)
         ends, length = (greatest(low, 0), greatest(high, 0)), x.shape[axis] + low + high
         expect(length >= 0, f"its pads {pads} remove more than all of {list(x.shape)}")
         if mode == "constant":

@@ -5,7 +5,18 @@ from typing import Any
 
 from ....dialects import tile
 from ..source import Launch
-from . import attention, depthwise, elementwise, gemm, indexing, reductions, rows, sliding, winograd
+from . import (
+    attention,
+    depthwise,
+    elementwise,
+    gemm,
+    indexing,
+    reductions,
+    rows,
+    sliding,
+    suppression,
+    winograd,
+)
 from .call import CodeletCall
 
 GENERATORS: dict[type[tile.CodeletOp], Callable[[Any, CodeletCall], Launch | list[Launch]]] = {
@@ -18,6 +29,7 @@ GENERATORS: dict[type[tile.CodeletOp], Callable[[Any, CodeletCall], Launch | lis
     tile.ScanOp: reductions.scan,
     tile.ArgReduceOp: reductions.arg_reduce,
     tile.ArgSortOp: reductions.arg_sort,
+    tile.SuppressOp: suppression.suppress,
     tile.SoftmaxOp: rows.softmax,
     tile.NormalizeOp: rows.normalize,
     tile.MatmulOp: gemm.matmul,

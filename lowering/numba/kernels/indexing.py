@@ -5,7 +5,8 @@ from contextlib import contextmanager
 
 from ....dialects import tile
 from ....dialects.graph import Combiner
-from ..source import SCALAR, Cursor, KernelOperand, KernelWriter, Lanes, Launch
+from ....support.dims import Size
+from ..source import SCALAR, Address, Cursor, KernelOperand, KernelWriter, Lanes, Launch
 from .call import CodeletCall, narrowed
 from .elementwise import as_bits
 from .scalars import combine
@@ -66,4 +67,11 @@ def scatter(op: tile.ScatterOp, call: CodeletCall) -> Launch:
         if combiner != Combiner.REPLACE:
             value = f"{combine(combiner, table.dtype)}({table.load(position, lanes)}, {value})"
         k.write(table.store(position, lanes, value))
+    return k.launch()
+
+
+def check(address: Address, low: Size, high: Size) -> Launch:
+    k = KernelWriter("check")
+    k.declare(address=address, low=low, high=high)
+    k.write("if not low <= peek(address) <= high:\n    fail(errors, peek(address), 0)")
     return k.launch()

@@ -123,3 +123,9 @@ def rows(lowering: FunctionLowering, op: graph.RowOp | graph.NormalizeOp) -> Non
     properties = codelet_properties(op)
     body = op.regions[0].clone() if op.regions else None
     lowering.steps.compute(ROW_CODELETS[type(op)], inputs, [dest], properties, body)
+
+
+@lowers(graph.SuppressOp)
+def suppress(lowering: FunctionLowering, op: graph.SuppressOp) -> None:
+    if (dest := lowering.destination(op.result)).layout.size:
+        lowering.steps.compute(tile.SuppressOp, [lowering[x] for x in op.operands], [dest])

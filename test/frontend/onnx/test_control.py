@@ -150,13 +150,17 @@ def test_a_recursive_function_is_refused():
 def test_unsupported_ops_are_listed_at_once_wherever_they_are():
     nodes = [
         op("Det", "x", "d", name="top"),
-        op("If", "d", "i", **branches(op("Unique", "x", "e", name="inner"))),
+        op("If", "d", "i", **branches(op("StringNormalizer", "x", "e", name="inner"))),
         op("F", "i", "f", domain="local", name="call"),
         op("Magic", "f", domain="local"),
     ]
     with pytest.raises(UnsupportedError) as error:
         imported(with_function(nodes, [op("Det", "a", "b")]))
-    listed = ["  Det: 'top', 'call/Det_0'", "  local.Magic: 'Magic_3'", "  Unique: 'inner'"]
+    listed = [
+        "  Det: 'top', 'call/Det_0'",
+        "  local.Magic: 'Magic_3'",
+        "  StringNormalizer: 'inner'",
+    ]
     assert str(error.value).splitlines()[1:] == listed
 
 

@@ -148,13 +148,15 @@ def assignment_under_a_mask(fill, **attributes):
 
 
 def test_a_scalar_assigned_under_a_mask_needs_no_dynamic_shape():
-    assert_same(interpret(assignment_under_a_mask(f32(9)), X), {"y": f32([[0, 1, 2], [9, 9, 9]])})
+    model = assignment_under_a_mask(f32(9))
+    assert "graph.bind" not in str(imported(model)[0])
+    assert_same(interpret(model, X), {"y": f32([[0, 1, 2], [9, 9, 9]])})
 
 
 @pytest.mark.parametrize(("fill", "reduction"), [(f32([7, 8, 9]), "none"), (f32(9), "add")])
-def test_other_uses_of_a_dynamic_shape_are_refused_at_its_source(fill, reduction):
-    with pytest.raises(UnsupportedError, match=r"node 'search' \(NonZero\).*input 'x'"):
-        imported(assignment_under_a_mask(fill, reduction=reduction))
+def test_other_assignments_under_a_mask_go_by_its_count(fill, reduction):
+    model = assignment_under_a_mask(fill, reduction=reduction)
+    assert_same(interpret(model, X), run_onnxruntime(model, X))
 
 
 def test_a_long_chain_of_shape_arithmetic():

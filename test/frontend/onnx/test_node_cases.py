@@ -14,11 +14,11 @@ COMPILED = {
         einsum_batch_matmul geglu gru_defaults if loop11
         logsoftmax_small_log_probability_float64_axis_1_expanded matmulinteger
         range_float_type_positive_delta resize_upsample_scales_nearest scan9_sum
-        slice_neg_steps top_k training_dropout_mask
+        nonzero_example slice_neg_steps top_k training_dropout_mask
     """,
     "refused": """
         averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True
-        cast_FLOAT_to_INT4 equal_string identity_sequence nonzero_example
+        cast_FLOAT_to_INT4 equal_string identity_sequence
     """,
     "noisy": "dft_inverse",
 }
@@ -48,4 +48,4 @@ def test_every_fourth_case_of_each_op_is_right_or_refused_in_the_interpreter():
             passed.add(op_type)
     # The cases of the ops on sequences have sequences as their inputs or outputs.
     ruled = {op for op in RULES if op in by_op and "Sequence" not in op and "Optional" not in op}
-    assert ruled - {"NonZero"} | {"Attention", "RotaryEmbedding", "Mish", "AffineGrid"} <= passed
+    assert ruled | {"Attention", "RotaryEmbedding", "Mish", "AffineGrid"} <= passed

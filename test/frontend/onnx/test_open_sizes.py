@@ -9,6 +9,7 @@ import onnx
 import onnxruntime
 import pytest
 from helpers.onnx_models import assert_same, imported
+from helpers.text_models import with_constants
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 
 from abele.dialects.interpreter import Interpreter
@@ -23,23 +24,10 @@ TRIED = {1: (0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 40), 2: (0, 1, 2, 5, 12), 3: (0, 1,
 
 def model_from(shapes, body):
     """A model of float inputs, from nodes as open_sizes.txt writes them."""
-    constants = []
-
-    def constant(match):
-        text, kind = match[0], "float" if "." in match[0] else "int64"
-        shape = f"[{text.count(',') + 1}]" if text[0] == "[" else ""
-        name = f"c{len(constants)}"
-        constants.append(f"{name} = Constant<value = {kind}{shape} {{{text.strip('[]')}}}>()")
-        return name
-
-    def operands(match):
-        return re.sub(r"\[[^]]*\]|(?<!\w)-?\d[\d.]*", constant, match[0])
-
-    nodes = re.sub(r"\([^()]*\)", operands, body).replace(";", " ")
     inputs = ", ".join(f"float[{','.join('?' * len(s))}] {name}" for name, s in shapes.items())
     return onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 23]>
         case ({inputs}) => (y) {{
-            N = Shape<end = 1>(x) M = Shape<start = -1>(x) {" ".join(constants)} {nodes}
+            N = Shape<end = 1>(x) M = Shape<start = -1>(x) {with_constants(body)}
         }}""")
 
 
