@@ -21,7 +21,7 @@ def with_constants(body):
         return name
 
     def operands(match):
-        return re.sub(r"\[[^]]*\]|(?<!\w)-?\d[\d.]*", constant, match[0])
+        return re.sub(r"(?<!\w)\[[^]]*\]|(?<!\w)-?\d[\d.]*", constant, match[0])
 
     nodes = re.sub(r"\([^()]*\)", operands, body).replace(";", " ")
     return " ".join([*constants, nodes])
