@@ -190,14 +190,25 @@ class ComputedSizes:
         value, index = self._places.get(scalar.value, (scalar.value, 0))
         return self._number(value), index
 
-    def _bind(self, value: Expr, first_bound: int, most: int = MAX_ELEMENTS) -> Size:
-        """Binds a symbol that is named after the node, and so alike in every import of a model."""
+    def capacity(self, most: Size) -> int:
+        """The upper bound that `trips` will give its symbol, for what must be filled before it."""
+        return self._next_symbol(self._first_bound, min(upper(most), MAX_ELEMENTS))[-1]
+
+    def trips(self, value: Expr, most: Size) -> Size:
+        """A loop's number of trips, which is known to lie in `[0, most]`, as a size."""
+        return self._bind(value, self._first_bound, min(upper(most), MAX_ELEMENTS))
+
+    def _next_symbol(self, first_bound: int, most: int) -> tuple[str, str, int, int]:
+        """The stem, name and range of the node's next symbol, alike in every import of a model."""
         output = next((name for name in self._importer.path[-1] if name), "")
         stem = re.sub(r"[^\w./]", "_", output, flags=re.ASCII) + ".size"
         name = f"{stem}{self._stems[stem] or ''}"
-        self._stems[stem] += 1
         given = self._given.of(name) or SizeRange(name, 0, first_bound)
-        low, high = min(given.low, most), min(given.high, most)
+        return stem, name, min(given.low, most), min(given.high, most)
+
+    def _bind(self, value: Expr, first_bound: int, most: int = MAX_ELEMENTS) -> Size:
+        stem, name, low, high = self._next_symbol(first_bound, most)
+        self._stems[stem] += 1
         self.binds[name] = bind = graph.BindOp(value.value, name, low, high)
         self._importer.insert(bind)
         if (low, high) == (0, most):

@@ -14,10 +14,7 @@ from ...support.dtypes import INT64, Array
 from ...support.errors import InputError
 from ...support.limits import MAX_DECIDING_ELEMENTS
 from .importer import Unknown
-from .regions import Trip
-
-ENDLESS = 2**63 - 1
-"""The trip count of a loop that nothing ends."""
+from .regions import ENDLESS, Trip
 
 _ORDERINGS = {
     Predicate.LT: (1, 0),

@@ -6,7 +6,7 @@ from contextlib import suppress
 from xdsl.ir import Operation
 
 from ....dialects.exchange import HostLoadOp
-from ....dialects.graph.expr import Expr, Operand, normal_axis, stack
+from ....dialects.graph.expr import Expr, normal_axis, stack
 from ....dialects.types import dtype_of, size_of
 from ....passes.analysis.binds import names_in
 from ....passes.training.autodiff.bounded_loops import MAX_GUARDED
@@ -16,9 +16,9 @@ from ....support.errors import ModelError, NeedsElementsError, UnsupportedError
 from ....support.limits import MAX_DECIDING_ELEMENTS
 from ..importer import Unknown
 from ..node import Node, expect
-from ..regions import Trip, TypesDifferError, branch, loop, only_tensors, require
+from ..regions import ENDLESS, Trip, TypesDifferError, branch, loop, only_tensors, require
 from ..rules import rule
-from ..trip_counts import ENDLESS, simulated_trips, solved_trips
+from ..trip_counts import simulated_trips, solved_trips
 from ..value import OnnxValue
 from ..weights import element_type
 
@@ -55,7 +55,7 @@ def conditional(node: Node, condition: Expr) -> list[OnnxValue]:
         return arms[taken]
 
     try:
-        results = branch(importer, condition, arm, is_ragged=not (known.input or known.question))
+        results = branch(importer, condition, arm, importer.computed.serves(condition, known))
     except (ModelError, UnsupportedError, Undecided) as error:
         # With the condition decided, only one branch need fit.
         if known.question:
@@ -144,21 +144,13 @@ class _Loop:
         if limit == 0 or None not in (most, starts, trips):
             expect(self._trips or limit != ENDLESS, "it has no trip count, and never ends")
             return trip.repeated(limit)
-        limits: list[Operand] = [] if limit == ENDLESS else [limit]
-        if self._trips and most is None:
-            limits.append(self._trips.reshape().cast(INT64))
-        if trip.emitted:
-            trip.discard()
-            if self._trips and most is None:
-                self._node.size("m")
-            self._node.static(self._condition, "the loop's condition")
-            raise UnsupportedError("its scan outputs need a trip count that is known")
-        return trip.repeated_while(self._condition, goes_on, limits)[2:]
+        given = self._trips.reshape().cast(INT64) if self._trips and most is None else None
+        return trip.repeated_while(self._condition, goes_on, limit, given)
 
     def unrolled(self) -> list[OnnxValue]:
         """A copy of the body for each iteration, in which shapes may differ."""
         node, condition, carried = self._node, self._condition, list(self._initial)
-        count = node.size("m") if self._trips else ENDLESS
+        count = node.single("m") if self._trips else ENDLESS
         rows: list[list[Expr]] = []
         what = "the condition of a loop that is written out, as one whose shapes change is,"
         # A condition that the body computes is not specialized on: that would fold the whole loop.

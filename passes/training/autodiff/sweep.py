@@ -249,9 +249,14 @@ def _record(op: scf.ForOp, count: Size, carried: Sequence[SSAValue]) -> Sequence
     return recording.res[len(op.res) + 1 :]
 
 
+def _unbounded_loop(_sweep: Sweep, _op: scf.WhileOp) -> str:
+    """The refusal of a conditional loop that `GuardTrips` has left, whose tape has no length."""
+    return f"the loop needs a known trip count of at most {MAX_GUARDED:,}"
+
+
 _REGION_RULES: dict[type[Operation], Callable[[Sweep, Any], str | None]] = {
     scf.IfOp: _branch,
     scf.ForOp: _loop,
-    scf.WhileOp: lambda *_: f"the loop needs a known trip count of at most {MAX_GUARDED:,}",
+    scf.WhileOp: _unbounded_loop,
 }
 """The rules for ops with regions. Each returns None, or why it cannot differentiate the op."""

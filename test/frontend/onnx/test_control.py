@@ -51,7 +51,7 @@ def test_a_branch_on_a_shape_folds_away():
     assert_same(interpret(model, {"x": f32([1, 2])}), {"y": f32([1, 2, 1, 2])})
 
 
-def test_branches_on_data_must_agree_in_shape():
+def test_branches_of_different_shapes_need_the_input_that_chooses():
     node = op("If", "c", name="pick", **branches(op("Concat", "x x", "e", axis=0)))
     with pytest.raises(UnsupportedError, match=r"node 'pick' \(If\).*same types"):
         imported(model_of([node], {"c": TRUE, "x": f32([1, 2])}))

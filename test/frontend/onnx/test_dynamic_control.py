@@ -12,7 +12,6 @@ from helpers.onnx_models import (
     f32,
     i64,
     imported,
-    interpret,
     model_of,
     noise,
     op,
@@ -81,6 +80,28 @@ DOUBLINGS = [
 @pytest.mark.parametrize("condition", ["c", "yes"])
 def test_a_loop_ends_by_its_count_or_its_condition(trips, condition):
     assert agree(doubling(trips, condition), DOUBLINGS).count("scf.while") == 1
+
+
+@pytest.mark.parametrize("trips", ["m", "five", "endless"])
+def test_scan_outputs_have_a_row_for_each_trip(trips):
+    assert agree(doubling(trips, emits=True), DOUBLINGS).count("graph.bind") == 1
+
+
+def test_scan_outputs_that_outgrow_a_program_get_the_next():
+    feeds = [{"m": i64(m), "c": YES, "x": f32([-1e3, -1e3])} for m in (3, 0, 40, 512, 5000, 7)]
+    assert agree_compiled(doubling(emits=True), feeds) == 2
+
+
+def test_a_body_may_slice_by_its_trip():
+    model = parsed(
+        "(float[4, 2] x) => (y)",
+        """y = Loop(three, yes) <body = b (int64 i, bool go) => (bool on, float[1, 2] row) {
+            start = Unsqueeze(i, axes) stop = Add(start, one) row = Slice(x, start, stop, axes)
+            on = Identity(go) }>""",
+        three=i64(3),
+        axes=i64([0]),
+    )
+    agree(model, [{"x": noise(4, 2)}])
 
 
 def counting(test, start=0, step=1, trips="endless"):
@@ -157,7 +178,7 @@ def test_loops_nest_in_functions():
     agree_compiled(nested(), [{"m": i64(m)} for m in (0, 8, 3000)])
 
 
-def test_a_loop_streams_its_weights_under_a_budget():
+def test_a_loop_of_any_length_runs_under_a_budget():
     model = parsed(
         "(int64 m, float[1, 64] x) => (y)",
         """y = Loop(m, yes, x) <body = b (int64 i, bool go, float[1, 64] s) => (bool on, t) {
@@ -256,8 +277,8 @@ def test_a_branch_that_does_not_fit_fails_only_if_it_is_taken(is_then):
     spared, taken = (fed([sign] * 3) for sign in ((-1, 1) if is_then else (1, -1)))
     agree(model, [spared], {"x": (3,)})
     message = rf"If_2.*its {'then' if is_then else 'else'}_branch does not fit.*Reshape_0"
-    with pytest.raises(InputError, match=message):
-        interpret(model, taken)
+    with abele.InferenceSession(model) as session, pytest.raises(InputError, match=message):
+        session.run(None, taken)
 
 
 def test_two_branches_that_do_not_fit_are_refused():
@@ -307,6 +328,19 @@ def test_a_flag_is_compiled_in_before_a_size_is_narrowed():
     with pytest.raises(NeedsElementsError) as error:
         imported(model, {"x": (N,)})
     assert error.value.input == "flag"
+
+
+@pytest.mark.parametrize(
+    "then",
+    [
+        "a = Concat<axis = 0>(x, x)",
+        "m = Greater(x, nought) a = Compress(x, m)",
+    ],
+)
+def test_branches_on_data_may_differ_in_size(then):
+    feeds = [fed(x) for x in ([], [1], [3, -1, 2], [-3, 1])]
+    assert "scf.if" in agree(choice(ON_DATA, then, "b = Neg(x)"), feeds, {"x": (N,)})
+    assert agree_compiled(choice(ON_DATA, then, "b = Neg(x)"), feeds[::-1], bounds={"n": 8}) == 1
 
 
 def test_branches_on_data_must_agree_in_rank():
