@@ -1,5 +1,6 @@
 """A run as a flat list of steps, with calls expanded and each operand traced to its storage."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,8 +16,10 @@ from ....dialects.names import from_ir
 from ....dialects.syntax import require
 from ....dialects.types import dtype_of, size_of
 from ....support.chips import Chip
-from ....support.errors import ModelError, UnsupportedError
+from ....support.errors import CompilerWarning, ModelError
 from ...analysis import CallExpansion
+
+_ONE_TRIP = "the chip's estimate counts one trip of a loop that ends on a condition"
 
 
 @dataclass(eq=False)
@@ -143,9 +146,10 @@ class ExecutionTrace:
             elif isinstance(op, tile.CallOp):
                 self._call(op, frame, times)
             elif isinstance(op, tile.RepeatOp):
-                self._repeat(op, frame, times)
+                self._loop(op.body.block, frame, times * int(op.trips))
             elif isinstance(op, tile.WhileOp):
-                raise UnsupportedError("a chip's estimate needs a trip count for each loop")
+                warnings.warn(_ONE_TRIP, CompilerWarning, stacklevel=1)
+                self._loop(op.body.block, frame, times)
             elif isinstance(op, tile.IfOp):
                 self._step(op, [op.condition], frame, times)
                 for branch in (inner for region in op.regions for inner in region.blocks):
@@ -179,10 +183,10 @@ class ExecutionTrace:
         inner = _Frame(frame.start + _offset(op), labels, origins)
         self._walk(callee.body.block, inner, times)
 
-    def _repeat(self, op: tile.RepeatOp, frame: _Frame, times: int) -> None:
+    def _loop(self, body: Block, frame: _Frame, times: int) -> None:
         """Traces a loop. An outer allocation that the body uses is live for the whole loop."""
         start, known = len(self.steps), len(self._allocations)
-        self._walk(op.body.block, frame, times * int(op.trips))
+        self._walk(body, frame, times)
         own = {
             allocation for allocation in self._allocations[known:] if allocation.host_offset >= 0
         }

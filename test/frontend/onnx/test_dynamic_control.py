@@ -22,7 +22,13 @@ import abele
 from abele.dialects.interpreter import Interpreter
 from abele.passes.verify import check_module
 from abele.support.dims import Undecided, symbol
-from abele.support.errors import InputError, ModelError, NeedsElementsError, UnsupportedError
+from abele.support.errors import (
+    CompilerWarning,
+    InputError,
+    ModelError,
+    NeedsElementsError,
+    UnsupportedError,
+)
 
 N, B = symbol("n", 0, 16), symbol("b", 0, 4)
 YES, NO = np.array(True), np.array(False)
@@ -347,3 +353,8 @@ def test_branches_on_data_must_agree_in_rank():
     model = choice(ON_DATA, "a = Reshape(x, square)", "b = Neg(x)")
     with pytest.raises(UnsupportedError, match=r"If_2.*same types"):
         imported(model, {"x": (4,)})
+
+
+def test_a_chip_runs_a_conditional_loop_and_says_what_its_estimate_counts():
+    with pytest.warns(CompilerWarning, match="counts one trip"):
+        agree_compiled(doubling("five"), DOUBLINGS, target="ipu-mk2")
