@@ -38,7 +38,7 @@ lint: .venv/.development
 	$(BIN)/basedpyright
 	$(BIN)/lint-imports
 
-test-models: .venv/.development $(VARIANTS:%=$(MODELS)/%.inputs.npz)
+test-models: .venv/.development $(patsubst %,$(MODELS)/%.inputs.npz,$(VARIANTS) detr) $(MODELS)/kokoro.onnx
 	ABELE_MODELS="$(MODELS)" $(BIN)/pytest -m models
 
 test-clients: $(CLIENTS)/.ready $(MODELS)/t5-small
@@ -116,6 +116,14 @@ $(MODELS)/gen%.inputs.npz: | .venv/.runtime
 $(MODELS)/detr.inputs.npz:
 	$(MAKE) .venv/.export
 	HF_HUB_DISABLE_TELEMETRY=1 $(BIN)/python benchmarks/export_detr.py "$(MODELS)"
+
+$(MODELS)/kokoro.onnx:
+	$(MAKE) .venv/.export
+	mkdir -p "$(MODELS)"
+	HF_HUB_DISABLE_TELEMETRY=1 $(BIN)/python -c 'import huggingface_hub, shutil, sys; \
+		shutil.copyfile(huggingface_hub.hf_hub_download(*sys.argv[1:3]), sys.argv[3])' \
+		onnx-community/Kokoro-82M-v1.0-ONNX onnx/model.onnx "$@.part"
+	mv "$@.part" "$@"
 
 # The folder gets its name last, as the sign that the export is whole.
 $(DECODERS:%=$(MODELS)/%): $(MODELS)/%:

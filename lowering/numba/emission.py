@@ -285,7 +285,7 @@ class _Emitter:
             op.subject_name, *op.ends, is_bind, is_bind and op not in self._repeatable
         )
         self._current.steps[-1] = position, replace(step, check=limits)
-        if is_bind and isinstance(op.size, Dim):
+        if isinstance(op, tile.BindOp) and isinstance(op.size, Dim):
             self._table.bind(op.size, address)
 
     def start_transfer(self, op: tile.StartOp) -> None:

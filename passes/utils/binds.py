@@ -46,7 +46,8 @@ def _sort(module: ModuleOp, block: Block) -> None:
     try:
         sorter.prepare()
     except CycleError as cycle:
-        raise IrError("a size is needed to compute itself", ops[cycle.args[1][0]]) from None
+        members: list[int] = cycle.args[1]
+        raise IrError("a size is needed to compute itself", ops[members[0]]) from None
     while sorter.is_active():
         for n in sorter.get_ready():
             heappush(ready, n)
