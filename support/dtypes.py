@@ -55,3 +55,10 @@ def accumulator(dtype: DType) -> DType:
     if is_float(dtype):
         return widened(dtype)
     return INT64 if dtype.itemsize == 8 else INT32
+
+
+def terms_per_lane(lhs: DType, rhs: DType) -> int:
+    """The products that a dot-product instruction sums in one lane: 4 of bytes, or 2 of bf16."""
+    if lhs == rhs == BFLOAT16:
+        return 2
+    return 4 if all(is_integer(dtype) and dtype.itemsize == 1 for dtype in (lhs, rhs)) else 1

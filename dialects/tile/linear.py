@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import UnitAttr
 from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 
 from ...support.dims import Size, surely
-from ...support.dtypes import DType, Shape, accumulator, widened
+from ...support.dtypes import DType, Shape, accumulator, terms_per_lane, widened
 from ...support.sizes import ceil_div
 from ..dims import Sizes, sizes_in
 from ..graph import PANEL_WIDTH, Combiner, CombinerAttr, WindowAttr
@@ -50,13 +50,26 @@ class GemmOp(ProductOp, ABC):
     """A codelet on the micro-kernel. Its space is `[matrices, rows, columns]`.
 
     A `packed` second input is row-major `[groups, panels, depth, 16]`, zero past the last column.
+    For two inputs of bytes, or of bf16, it may interleave `n` = 4 or 2 terms of each tap:
+    `[groups, panels, depth / n, 16 * n]`, zero past the last term.
     """
 
     packed = opt_prop_def(UnitAttr)
 
-    def check_second_input(self, groups: int, depth: Size, unpacked: Shape) -> None:
-        second, columns = self.inputs[1], self.space[2]
-        panels = (groups, ceil_div(columns, PANEL_WIDTH), depth, PANEL_WIDTH)
+    @property
+    def interleave(self) -> int:
+        """The terms that one lane of a panel holds, whether packed before or in the kernel."""
+        is_plain = self.packed and shape_of(self.inputs[1])[-1:] == (PANEL_WIDTH,)
+        return 1 if is_plain else terms_per_lane(*map(dtype_of, self.inputs[:2]))
+
+    def check_second_input(self, groups: int, taps: Size, depth: Size, unpacked: Shape) -> None:
+        second, columns, n = self.inputs[1], self.space[2], self.interleave
+        panels = (
+            groups,
+            ceil_div(columns, PANEL_WIDTH),
+            taps * ceil_div(depth, n),
+            PANEL_WIDTH * n,
+        )
         wanted = panels if self.packed else unpacked
         rule = f"the second input must have shape {list(wanted)}"
         require(shape_of(second) == wanted, rule, shape_of(second))
@@ -97,7 +110,7 @@ class MatmulOp(GemmOp):
         require(
             fits, "the first input and the output must share all but the last axis", [lhs, output]
         )
-        self.check_second_input(1, self.depth, (*output[:-2], self.depth, output[-1]))
+        self.check_second_input(1, 1, self.depth, (*output[:-2], self.depth, output[-1]))
         self.check_types()
 
 
@@ -140,8 +153,8 @@ WINDOW = "`taps` custom<SizeProperty>($taps) `window` `` $window"
 class ConvOp(GemmOp, SlidingOp):
     """Correlates `input[N, ..., G * Ci]` with `kernel[*taps, Ci, G * Co]`.
 
-    Its space is `[G, output pixels, Co]`. The input has the accumulator's type, and each
-    pixel's channels lie side by side.
+    Its space is `[G, output pixels, Co]`. The input has the accumulator's type, unless both
+    inputs are bytes or bf16. Each pixel's channels lie side by side.
 
     Example:
         tile.conv taps [3] window<{}> vertex [1, 6, 4]
@@ -174,11 +187,11 @@ class ConvOp(GemmOp, SlidingOp):
         divides = groups > 0 and all(count % groups == 0 for count in channels)
         require(divides, f"channels must divide into {groups} groups", channels)
         is_adjacent = surely(self.depth, 1) or layout_of(input).strides[-1] == 1
-        is_readable = is_adjacent and dtype_of(input) == self.working_dtype
+        is_readable = is_adjacent and (dtype_of(input) == self.working_dtype or self.interleave > 1)
         require(
             is_readable, f"the input needs adjacent channels of {self.working_dtype}", input.type
         )
-        self.check_second_input(groups, self.terms, (*taps, self.depth, channels[1]))
+        self.check_second_input(groups, prod(taps), self.depth, (*taps, self.depth, channels[1]))
         self.check_types()
 
 

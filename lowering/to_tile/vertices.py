@@ -179,19 +179,24 @@ def waits_for_rhs(op: tile.GemmOp) -> Size:
 
 def _gemm(op: tile.GemmOp) -> Shape:
     is_transposed = not op.packed and upper(tile.layout_of(op.inputs[0]).strides[-1]) > 1
-    return _gemm_box(op.space, op.terms, bool(op.packed), is_transposed, waits_for_rhs(op))
+    # Interleaved terms take the time and the room of one. Each vertex looks its bytes over.
+    terms, is_free = ceil_div(op.terms, op.interleave), bool(op.packed) and op.interleave < 4
+    return _gemm_box(op.space, terms, is_free, is_transposed, waits_for_rhs(op))
 
 
 @_remembered
-def _gemm_box(space: Shape, terms: Size, packed: bool, is_transposed: bool, waits: Size) -> Shape:
-    """A box of matrices, rows and columns, whose part of the second factor fits the cache."""
+def _gemm_box(space: Shape, terms: Size, is_free: bool, is_transposed: bool, waits: Size) -> Shape:
+    """A box of matrices, rows and columns, whose part of the second factor fits the cache.
+
+    `is_free` says that a vertex uses that part as it lies, with no work on it first.
+    """
     matrices, rows, columns, depth = _nonempty((*space, terms))
     products = greatest(_LEAST_PRODUCTS, prod(space) * depth // _WANTED_VERTICES)
     products = least(products, _MOST_PRODUCTS)
     width = 256 if is_transposed else 64 * least(greatest(_CACHED_WEIGHTS // 64 // depth, 1), 8)
     width = _cut(columns, width, PANEL_WIDTH)
     # Each vertex packs or fetches its own weights, which takes many rows to pay for.
-    least_rows = pick(at_most(width * depth, _CACHED_WEIGHTS), 24, 192) if packed else 192
+    least_rows = pick(at_most(width * depth, _CACHED_WEIGHTS), 24, 192) if is_free else 192
     height = _cut(rows, greatest(_per(products, width, depth), least_rows), _STRIP)
     if (has_all_rows := at_most(rows, height)) != 0:
         is_wide = at_most(_FEWEST_VERTICES * _WIDE_STRIP, columns)

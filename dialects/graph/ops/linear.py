@@ -9,9 +9,9 @@ from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def, var_operand_def
 
 from ....support.dims import decide, upper
-from ....support.dtypes import FLOAT32, DType, Shape, accumulator, widened
+from ....support.dtypes import FLOAT32, DType, Shape, accumulator, terms_per_lane, widened
 from ...syntax import Integer, Integers, flag, integer, integers, require
-from ...types import dtype_of, rank_of, shape_of, tensor_type
+from ...types import dtype_of, encoding_of, rank_of, shape_of, tensor_type
 from ..attributes import PANEL_WIDTH, Combiner, CombinerAttr, Panels, PanelsAttr
 from ..window import Window, WindowAttr
 from ..winograd import CHANNELS, TAPS, patch_size
@@ -34,6 +34,14 @@ class ContractionOp(EpilogueOp, ABC):
     @property
     def working_dtype(self) -> DType:
         return accumulator(dtype_of(self.operands[0]))
+
+    @property
+    def interleave(self) -> int:
+        """The `Panels.interleave` of the second operand. Any op takes plain panels too."""
+        encoding = encoding_of(self.operands[1])
+        if isinstance(encoding, PanelsAttr) and encoding.data.interleave == 1:
+            return 1
+        return terms_per_lane(*map(dtype_of, self.operands[:2]))
 
     def infer_dtype(self) -> DType:
         typed = [*self.operands[:2], *([] if self.epilogue else [self.result])]
@@ -89,7 +97,8 @@ class MatmulOp(ContractionOp):
     def packed_operand(self) -> tuple[int, PanelsAttr] | None:
         if rank_of(self.rhs) != 2:
             return None
-        return 1, PanelsAttr(Panels((1, 0) if self.transpose_rhs else (0, 1)))
+        order = (1, 0) if self.transpose_rhs else (0, 1)
+        return 1, PanelsAttr(Panels(order, interleave=self.interleave))
 
 
 def _output_field(windows: Sequence[Window], input: Shape, taps: Shape) -> Shape:
@@ -170,7 +179,7 @@ class ConvOp(ContractionOp):
     def panels(self) -> Panels:
         """The layout of the kernel when it is packed."""
         order = (*range(2, rank_of(self.kernel)), 1, 0)
-        return Panels(order, self.groups.value.data, self.winograd.value.data)
+        return Panels(order, self.groups.value.data, self.winograd.value.data, self.interleave)
 
     @property
     def flops(self) -> int:

@@ -171,6 +171,7 @@ _CONVERSIONS: dict[str, Callable[[Vector, str], Vector]] = {
     "extsi": _conversion("sext"),
     "extui": _conversion("zext"),
     "trunci": _conversion("trunc"),
+    "bitcast": _conversion("bitcast"),
     "sitofp": _conversion("sitofp"),
     "uitofp": _conversion("uitofp"),
     "fptosi": _to_integer,

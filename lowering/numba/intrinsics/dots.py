@@ -44,7 +44,7 @@ def _instruction(name: str, result: Vector, *operands: Vector) -> Vector:
     return Vector(result.builder, value, result.element)
 
 
-def _bytes_as_halves(vector: Vector, element: str) -> tuple[Vector, Vector]:
+def bytes_as_halves(vector: Vector, element: str) -> tuple[Vector, Vector]:
     """The even bytes and the odd bytes, each extended to the i16 that they lie in."""
     halves, shift = reinterpret(vector, "i16"), "ashr" if element == "i8" else "lshr"
     return halves.apply("shl", 8).apply(shift, 8), halves.apply(shift, 8)
@@ -66,7 +66,7 @@ def _model(dot: Dot, total: Vector, a: Vector, b: Vector) -> Vector:
         return total
     if dot.operands[0] == "i16":
         return total + _dot_halves(reinterpret(a, "i16"), reinterpret(b, "i16"))
-    even, odd = map(_dot_halves, *map(_bytes_as_halves, (a, b), dot.operands))
+    even, odd = map(_dot_halves, *map(bytes_as_halves, (a, b), dot.operands))
     return total + even + odd
 
 
@@ -78,7 +78,7 @@ def pair_sums(dot: Dot, a: Vector, b: Vector) -> Vector:
 
     def one(a: Vector, b: Vector) -> Vector:
         if dot.is_modelled:
-            (a0, a1), (b0, b1) = map(_bytes_as_halves, (a, b), dot.operands)
+            (a0, a1), (b0, b1) = map(bytes_as_halves, (a, b), dot.operands)
             return (a0 * b0).call("sadd.sat", a1 * b1)
         octets = reinterpret(a, "i8"), reinterpret(b, "i8")
         return _instruction(dot.intrinsic, reinterpret(a, "i16"), *octets)

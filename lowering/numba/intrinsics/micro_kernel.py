@@ -1,15 +1,24 @@
 """The innermost loop of matmul and convolution, and the transposition that feeds it."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
+from llvmlite import ir
+from numba import types
 from numba.core import cgutils
 
 from ....dialects.graph import PANEL_WIDTH
+from ....support.dtypes import DTYPE_NAMES
+from ..dots import Dot
+from ..inner_steps import InnerStep
+from .dots import add_dot, add_pair_sums, bytes_as_halves, pair_sums, reinterpret
 from .memory import load, load_widened, peek, prefetch, store
 from .vectors import WORD, Vector, bits_of, intrinsic, pointer, summed_as, word
 
 _UNROLL = 4
 _TABLE_LINE_BYTES = 64
+_TOP_BITS = -0x7F7F7F80
 
 
 class _Variable:
@@ -28,33 +37,112 @@ class _Variable:
         self.set(pointer(self._builder, self.get(), step))
 
 
-def _pairs(builder: Any, stored: str, panel: Any, first: int, count: int) -> Vector:
-    """Two rows of a panel as i16, interleaved. A single row is paired with itself."""
-    lanes, size = count * PANEL_WIDTH, bits_of(stored) // 8
-    address = pointer(builder, panel, first * PANEL_WIDTH * size)
-    rows = load(builder, f"{lanes}x{stored}", address, size, lanes)
-    widening = "trunc" if size > 2 else "zext" if stored.startswith("u") else "sext"
-    order = [j + k * (lanes - PANEL_WIDTH) for j in range(PANEL_WIDTH) for k in (0, 1)]
-    return rows.convert(widening, "i16").shuffle(order)
+def _half(pairs: Vector, which: int) -> Vector:
+    """The first or the second bf16 of each lane, as f32."""
+    return reinterpret(pairs.apply("and_", -65536) if which else pairs.apply("shl", 16), "f32")
 
 
-def _dot_pairs(factor: Vector, weights: Vector) -> Vector:
-    """Sums of two i16 products in each i32 lane. LLVM makes one instruction of it if it can."""
-    builder = factor.builder
-    halves = Vector(builder, builder.bitcast(factor.value, weights.value.type), "i16")
-    products = halves.convert("sext", "i32") * weights.convert("sext", "i32")
-    even, odd = (products.shuffle(list(range(n, products.lanes, 2))) for n in (0, 1))
-    return even + odd
+def _add_products(step: InnerStep, total: Vector, factor: Vector, weight: Vector) -> Vector:
+    """`total` plus the products of two loads, whatever they hold."""
+    if step.dot is None:
+        return factor.multiply_add(weight, total)
+    if not step.is_guarded:
+        return add_dot(step.dot, total, *((weight, factor) if step.swaps else (factor, weight)))
+    wide = replace(Dot.named("vpmaddwd 32 i16xi16"), is_modelled=step.dot.is_modelled)
+    for a, b in zip(bytes_as_halves(factor, "ui8"), bytes_as_halves(weight, "i8"), strict=True):
+        total = add_dot(wide, total, reinterpret(a, "i32"), reinterpret(b, "i32"))
+    return total
+
+
+@dataclass
+class _Tile:
+    """The sums that the registers hold, and the inner step that adds to them."""
+
+    builder: Any
+    step: InnerStep
+    totals: list[list[_Variable]]
+    """A vector for each row and panel."""
+
+    rhs: _Variable
+    starts: list[Any]
+    """The distance of each panel from `rhs`."""
+
+    @property
+    def row_bytes(self) -> int:
+        return PANEL_WIDTH * self.step.rhs.itemsize * self.step.interleave
+
+    def _weights(self, k: int) -> list[Vector]:
+        builder, step = self.builder, self.step
+        stored = "i32" if step.interleave > 1 else DTYPE_NAMES[step.rhs]
+        rows = (pointer(builder, self.rhs.get(), start) for start in self.starts)
+        type, size = f"{PANEL_WIDTH}x{stored}", bits_of(stored) // 8
+        return [
+            load_widened(
+                builder, type, pointer(builder, row, k * self.row_bytes), size, PANEL_WIDTH
+            )
+            for row in rows
+        ]
+
+    def _factor(self, read: Callable[[int, int], Vector], row: int, k: int) -> Vector:
+        return read(row, k).apply("xor", _TOP_BITS) if self.step.flips else read(row, k)
+
+    def multiply(self, read: Callable[[int, int], Vector], k: int) -> None:
+        """Adds the products of the panels' row `k`. `read(row, n)` is a strip's n-th load."""
+        builder, step, dot = self.builder, self.step, self.step.dot
+        element, halves = summed_as(DTYPE_NAMES[step.rhs]), 1 if dot else step.interleave
+        for half in range(halves):
+            if halves > 1:
+                # Each half loads the lanes anew, since no register is free to keep them.
+                builder.fence("seq_cst", "singlethread")
+            weights = [_half(w, half) if halves > 1 else w for w in self._weights(k)]
+            for row, totals in enumerate(self.totals):
+                if halves == step.row_elements > 1:
+                    factor = _half(read(row, k), half)
+                else:
+                    factor = self._factor(read, row, k * halves + half)
+                for total, weight in zip(totals, weights, strict=True):
+                    before = Vector(builder, total.get(), element)
+                    total.set(_add_products(step, before, factor, weight).value)
+
+    def multiply_guarded(self, read: Callable[[int, int], Vector], k: int, flag: Any) -> None:
+        """Adds the products of rows `k` and `k + 1`: four at a time in i16, unless flagged."""
+        builder, dot = self.builder, self.step.dot
+        assert dot is not None
+        is_safe = builder.icmp_signed("==", flag, flag.type(0))
+        with builder.if_else(is_safe, likely=True) as (safe, unsafe):
+            with safe:
+                (first,), (second,) = self._weights(k), self._weights(k + 1)
+                for row, (total,) in enumerate(self.totals):
+                    halves = pair_sums(dot, self._factor(read, row, k), first)
+                    halves += pair_sums(dot, self._factor(read, row, k + 1), second)
+                    total.set(add_pair_sums(dot, Vector(builder, total.get(), "i32"), halves).value)
+            with unsafe:
+                self.multiply(read, k)
+                self.multiply(read, k + 1)
+
+
+@intrinsic(types.int64)
+def may_overflow(builder: Any, name: str, rows: Any) -> Any:
+    """1 if a guarded step on these two rows of a panel could overflow i16, and else 0.
+
+    It cannot if, of the four weights of each i16, those of one sign sum to at most 128 in size.
+    """
+    dot = InnerStep.named(name).dot
+    assert dot is not None
+    octets = (load(builder, "64xi8", pointer(builder, rows, at), 1, 64) for at in (0, 64))
+    above, below = zip(*((w.call("smax", 0), w.call("smax", 0) - w) for w in octets), strict=True)
+    high, low = (pair_sums(dot, a.call("uadd.sat", b), a.like(1)) for a, b in (above, below))
+    lanes = builder.bitcast(high.call("smax", low).compare(">", 128).value, ir.IntType(32))
+    return builder.zext(builder.icmp_unsigned("!=", lanes, lanes.type(0)), WORD)
 
 
 @intrinsic()
 def micro_kernel(
     builder: Any,
-    stored: str,
+    name: str,
     rows: int,
     panels: int,
     lhs_step: int,
-    in_pairs: int,
     table: Any,
     taps: Any,
     depth: Any,
@@ -66,82 +154,100 @@ def micro_kernel(
     ahead: Any,
     fetch_stride: Any,
     ahead_step: Any,
+    flags: Any,
 ) -> None:
     """`sums[rows, panels * 16] += lhs @ panels`, from zero if `is_first`, all in registers.
 
-    For each tap `table` has a line of row addresses, and each panel has `depth` rows. Meanwhile it
-    prefetches from `ahead` bytes past the first panel on, and `ahead_step` further on for each
-    other one, moving by `fetch_stride` for every four rows.
-
-    `in_pairs` is for rows of adjacent i16, and panels whose values fit that type.
+    `name` is that of an `InnerStep`. For each tap `table` has a line of row addresses, and each
+    panel has rows for `depth` terms. Meanwhile it prefetches from `ahead` bytes past the first
+    panel on, and `ahead_step` further on for each other one, moving by `fetch_stride` for every
+    four rows. A guarded step reads two bytes of `flags` for those four.
     """
-    element = summed_as(stored)
-    size, stored_size = bits_of(element) // 8, bits_of(stored) // 8
-    whole, row_bytes = f"{PANEL_WIDTH}x{element}", PANEL_WIDTH * stored_size
-    tile = [(row, column) for row in range(rows) for column in range(panels)]
+    step = InnerStep.named(name)
+    element = summed_as(DTYPE_NAMES[step.rhs])
+    size, whole = bits_of(element) // 8, f"{PANEL_WIDTH}x{element}"
     starts = [builder.mul(panel_step, WORD(column)) for column in range(panels)]
+    places = [(row, column) for row in range(rows) for column in range(panels)]
 
     def sum_address(row: int, column: int) -> Any:
         line = pointer(builder, sums, builder.mul(sums_step, WORD(row)))
         return pointer(builder, line, column * PANEL_WIDTH * size)
 
     zero = Vector.of(builder, [0] * PANEL_WIDTH, element).value
-    totals = {at: _Variable(builder, zero) for at in tile}
+    totals = [[_Variable(builder, zero) for _ in range(panels)] for _ in range(rows)]
     with builder.if_then(builder.icmp_signed("==", word(is_first), WORD(0))):
-        for at, total in totals.items():
-            total.set(load(builder, whole, sum_address(*at), size, PANEL_WIDTH).value)
-    rhs = _Variable(builder, pointer(builder, panel))
+        for row, column in places:
+            earlier = load(builder, whole, sum_address(row, column), size, PANEL_WIDTH)
+            totals[row][column].set(earlier.value)
+    tile = _Tile(builder, step, totals, _Variable(builder, pointer(builder, panel)), starts)
     wanted = _Variable(builder, pointer(builder, panel, ahead))
+    flag = _Variable(builder, pointer(builder, flags))
+    full = builder.udiv(depth, WORD(step.interleave))
+    unrolled, rest = builder.and_(full, WORD(-_UNROLL)), builder.urem(depth, WORD(step.interleave))
 
-    def multiply(lhs: list[Any], first: Any, count: int) -> None:
-        for k in range(count):
-            weights = [
-                load_widened(builder, f"{PANEL_WIDTH}x{stored}", at, stored_size, PANEL_WIDTH)
-                for at in (
-                    pointer(builder, pointer(builder, rhs.get(), s), k * row_bytes) for s in starts
-                )
-            ]
-            offset = builder.mul(builder.add(first, WORD(k)), WORD(lhs_step * size))
-            for row in range(rows):
-                factor = load(builder, whole, pointer(builder, lhs[row], offset), 0, PANEL_WIDTH)
-                for column, weight in enumerate(weights):
-                    total = totals[row, column]
-                    total.set(
-                        factor.multiply_add(weight, Vector(builder, total.get(), element)).value
-                    )
-        rhs.advance(count * row_bytes)
+    def reader(
+        lhs: list[Any], first: Any, is_partial: bool = False
+    ) -> Callable[[int, int], Vector]:
+        """The loads of a strip's rows, from those that meet the panels' row `first` on."""
+        loads = step.interleave // step.row_elements
 
-    def multiply_pairs(lhs: list[Any], first: Any, count: int) -> None:
-        width = min(count, 2)
-        for k in range(0, count, width):
-            weights = [
-                _pairs(builder, stored, pointer(builder, rhs.get(), s), k, width) for s in starts
-            ]
-            offset = builder.mul(builder.add(first, WORD(k)), WORD(2))
-            for row in range(rows):
-                at = pointer(builder, lhs[row], offset)
-                factor = load_widened(builder, f"{PANEL_WIDTH}xui{16 * width}", at, 0, PANEL_WIDTH)
-                for column, weight in enumerate(weights):
-                    total = totals[row, column]
-                    total.set(builder.add(total.get(), _dot_pairs(factor, weight).value))
-        rhs.advance(count * row_bytes)
+        def read(row: int, n: int) -> Vector:
+            index = builder.add(builder.mul(first, WORD(loads)), WORD(n))
+            at = pointer(builder, lhs[row], builder.mul(index, WORD(lhs_step * size)))
+            if is_partial:
+                return _partial_lane(builder, step, at, n, rest)
+            if step.row_elements == 1:
+                return load(builder, whole, at, 0, PANEL_WIDTH)
+            # The fence keeps LLVM from moving work on the lane into scalar registers.
+            lanes = load(builder, f"{PANEL_WIDTH}xf32", at, 0, PANEL_WIDTH)
+            is_changed = step.dot is None or step.flips
+            return reinterpret(lanes.call("arithmetic.fence") if is_changed else lanes, "i32")
 
-    step = multiply_pairs if in_pairs else multiply
-    unrolled = builder.and_(depth, WORD(-_UNROLL))
+        return read
+
     with cgutils.for_range(builder, taps) as tap:
         line = pointer(builder, table, builder.mul(tap.index, WORD(_TABLE_LINE_BYTES)))
         lhs = [peek(builder, pointer(builder, line, 8 * row)) for row in range(rows)]
-        with cgutils.for_range_slice(builder, WORD(0), unrolled, WORD(_UNROLL)) as (k, _):
+        with cgutils.for_range_slice(builder, WORD(0), unrolled, WORD(_UNROLL)) as (first, _):
             for column in range(panels):
                 start = builder.mul(ahead_step, WORD(column))
                 prefetch(builder, pointer(builder, wanted.get(), start))
             wanted.advance(fetch_stride)
-            step(lhs, k, _UNROLL)
-        with cgutils.for_range_slice(builder, unrolled, depth, WORD(1)) as (k, _):
-            step(lhs, k, 1)
-    for at, total in totals.items():
-        result = Vector(builder, total.get(), element)
-        store(builder, whole, sum_address(*at), size, PANEL_WIDTH, result)
+            if step.is_guarded:
+                for k in range(0, _UNROLL, 2):
+                    is_unsafe = builder.load(flag.get(), typ=ir.IntType(8))
+                    tile.multiply_guarded(reader(lhs, first), k, is_unsafe)
+                    flag.advance(1)
+            else:
+                for k in range(_UNROLL):
+                    tile.multiply(reader(lhs, first), k)
+            tile.rhs.advance(_UNROLL * tile.row_bytes)
+        with cgutils.for_range_slice(builder, unrolled, full, WORD(1)) as (first, _):
+            tile.multiply(reader(lhs, first), 0)
+            tile.rhs.advance(tile.row_bytes)
+        if step.interleave > 1:
+            with builder.if_then(builder.icmp_signed("!=", rest, WORD(0)), likely=False):
+                tile.multiply(reader(lhs, full, is_partial=True), 0)
+                tile.rhs.advance(tile.row_bytes)
+    for row, column in places:
+        result = Vector(builder, totals[row][column].get(), element)
+        store(builder, whole, sum_address(row, column), size, PANEL_WIDTH, result)
+
+
+def _partial_lane(builder: Any, step: InnerStep, address: Any, n: int, count: Any) -> Vector:
+    """The n-th load of a row's last `count` elements, which fill no lane. Nothing past is read.
+
+    The panel has zeros for the missing terms, so any byte will do for them, but not any float.
+    """
+    if step.row_elements == 1:
+        zero = Vector.of(builder, [0] * PANEL_WIDTH, "f32")
+        return zero if n else load(builder, f"{PANEL_WIDTH}xf32", address, 0, PANEL_WIDTH)
+    lane = load_widened(builder, f"1xui{8 * step.lhs.itemsize}", address, 0, 1)
+    for at in range(1, step.row_elements - 1):
+        offset = builder.select(builder.icmp_signed(">", count, WORD(at)), WORD(at), WORD(0))
+        octet = load_widened(builder, "1xui8", pointer(builder, address, offset), 0, 1)
+        lane = lane.apply("or_", octet.apply("shl", 8 * at))
+    return lane.shuffle([0] * PANEL_WIDTH)
 
 
 @intrinsic()

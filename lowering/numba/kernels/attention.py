@@ -15,6 +15,7 @@ from ....runtime.abi import WORKSPACE_BYTES
 from ....support.dims import greatest, least, multiple_of, surely
 from ....support.dtypes import FLOAT32
 from ....support.sizes import round_up
+from ..inner_steps import InnerStep
 from ..source import KernelWriter, Lanes, Launch
 from . import gemm_parts
 from .call import CodeletCall
@@ -79,7 +80,7 @@ class _Attention:
             sums_step=sums_step,
             pack_keys=gemm_parts.pack(keys.dtype, *keys.layout.strides[-2:]),
             pack_values=gemm_parts.pack(values.dtype, *values.layout.strides[-2:]),
-            multiply=gemm_parts.multiply(FLOAT32, 1, call.target),
+            multiply=gemm_parts.multiply(InnerStep.plain(FLOAT32), 1, call.target),
         )
         self._at: list[str] = []
 

@@ -6,18 +6,18 @@ whose table has a line for each tap.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import prod
-
-import numpy as np
 
 from ....dialects import tile
 from ....dialects.graph import PANEL_WIDTH
 from ....runtime.abi import WORKSPACE_BYTES
 from ....support.dims import Size, at_most, greatest, least, pick, surely
+from ....support.dtypes import accumulator
 from ....support.sizes import ceil_div, round_up
 from ...to_tile.vertices import waits_for_rhs
+from ..inner_steps import InnerStep
 from ..source import KernelWriter, Launch
 from . import gemm_parts
 from .call import CodeletCall
@@ -37,7 +37,9 @@ _TABLE = _ZEROS + _MOST_DEPTH_BYTES
 _RHS = _TABLE + _MOST_TAPS * 64
 _LHS = _RHS + 2 * _BLOCK_BYTES
 _SUMS = _LHS + 2 * _BLOCK_BYTES
-assert _SUMS + _MOST_SUMS_BYTES <= WORKSPACE_BYTES
+_SHIFTS = _SUMS + _MOST_SUMS_BYTES
+_FLAGS = _SHIFTS + 4 * _MOST_COLUMNS
+assert _FLAGS + 2 * _BLOCK_BYTES // 128 <= WORKSPACE_BYTES
 
 
 @dataclass(frozen=True)
@@ -52,15 +54,16 @@ class Blocking:
 
     @staticmethod
     def choose(
-        call: CodeletCall, taps: Size, depth: Size, itemsize: int, packs_lhs: bool
+        call: CodeletCall, taps: Size, depth: Size, step: InnerStep, packs_lhs: bool
     ) -> "Blocking":
         """The blocking that fits the workspace. Open sizes get, at each size, that of numbers."""
+        itemsize, multiple = step.lhs.itemsize, 4 * step.interleave
         columns = least(round_up(call.extents[2], PANEL_WIDTH), _MOST_COLUMNS)
         room = _BLOCK_BYTES // itemsize // greatest(columns, PANEL_WIDTH)
-        some_depth = even_part(depth, least(room, _MOST_DEPTH_BYTES // itemsize), 4)
+        some_depth = even_part(depth, least(room, _MOST_DEPTH_BYTES // itemsize), multiple)
         some_taps = even_part(taps, least(room // greatest(some_depth, 1), _MOST_TAPS), 1)
         # Rows a line longer than a power of two do not all fall into one set of the cache.
-        sums_step = columns * itemsize + 64
+        sums_step = columns * accumulator(step.lhs).itemsize + 64
         rows = _MOST_SUMS_BYTES // greatest(sums_step, 1)
         if packs_lhs:
             rows = least(rows, _BLOCK_BYTES // itemsize // greatest(some_depth, 4))
@@ -70,22 +73,39 @@ class Blocking:
         )
 
 
+def _inner_step(op: tile.GemmOp, call: CodeletCall) -> InnerStep:
+    lhs, rhs = (operand.dtype for operand in call.inputs[:2])
+    if op.interleave > 1:
+        return InnerStep.interleaved(lhs, rhs, call.target)
+    return InnerStep.plain(rhs if op.packed else op.working_dtype)
+
+
+def _lines(terms: str, interleave: int) -> str:
+    """Source for the number of a panel's rows that hold so many terms."""
+    shift = interleave.bit_length() - 1
+    return f"(({terms} + {interleave - 1}) >> {shift})" if shift else terms
+
+
 class _Gemm(ABC):
     """The writer of the loops, whose indices are `matrix`, `column`, `tap`, `k` and `row`."""
 
-    in_pairs = fetches_unpacked = False
+    fetches_unpacked = False
 
     def __init__(
-        self, op: tile.MatmulOp | tile.ConvOp, call: CodeletCall, taps: Size, packs_lhs: bool
+        self,
+        op: tile.MatmulOp | tile.ConvOp,
+        call: CodeletCall,
+        step: InnerStep,
+        taps: Size,
+        packs_lhs: bool,
     ):
         self.k = KernelWriter(op.name.partition(".")[2])
         self.call, self.working, self.packs_lhs = call, op.working_dtype, packs_lhs
-        self.lhs, self.rhs, *extras = call.inputs
+        self.step, (self.lhs, self.rhs, *extras) = step, call.inputs
         self.row_bytes = PANEL_WIDTH * self.working.itemsize
         # A window without taps counts as one tap without channels, so that its sums are cleared.
         self._op, self._taps, self._depth = op, greatest(taps, 1), op.depth * least(taps, 1)
-        itemsize = self.working.itemsize
-        self._blocking = Blocking.choose(call, self._taps, self._depth, itemsize, packs_lhs)
+        self._blocking = Blocking.choose(call, self._taps, self._depth, step, packs_lhs)
         self._epilogue = gemm_parts.epilogue(op.body, [call.output, *extras], self.working, call)
 
     @abstractmethod
@@ -112,11 +132,8 @@ class _Gemm(ABC):
         is_one_block = at_most(self._taps, blocking.taps) * at_most(self._depth, blocking.depth)
         # With one block a strip's sums are done with at once, so all strips use the same memory.
         k.argument("strip_step", pick(is_one_block, 0, blocking.sums_step))
-        stored = self.rhs.dtype if self._op.packed else self.working
         lhs_step = PANEL_WIDTH if self.packs_lhs else 1
-        multiply = gemm_parts.multiply(
-            stored, lhs_step, self.call.target, self.in_pairs, self.fetches_unpacked
-        )
+        multiply = gemm_parts.multiply(self.step, lhs_step, self.call.target, self.fetches_unpacked)
         k.declare(multiply=multiply, epilogue=self._epilogue.kernel())
         matrices, _, _ = k.vertex_box(self.call.space, self.call.extents, fastest=[1])
         k.write(f"table = workspace + {_TABLE}")
@@ -133,6 +150,7 @@ class _Gemm(ABC):
                     is_last = tap + taps == all_taps and k + depth == all_depth
                 """)
                 self._locate_panels(strip)
+                self._prepare_step()
                 self.pack_lhs()
                 with k.block(f"for row in range(top, bottom, {strip})"):
                     k.write(f"rows = addi({each('row')}, lane_numbers({TABLE_LINE.width}))")
@@ -146,24 +164,43 @@ class _Gemm(ABC):
         `ahead` is the prefetch distance from `panel`. It grows by `fetch_stride` within a strip,
         and by `fetch_share` from one strip to the next.
         """
-        k = self.k
+        k, interleave = self.k, self.step.interleave
+        lines = _lines("depth", interleave)
         if not self._op.packed:
-            k.write(f"panel, panel_step = workspace + {_RHS}, taps * depth * {self.row_bytes}")
+            k.write(f"panel, panel_step = workspace + {_RHS}, taps * {lines} * {self.row_bytes}")
             k.write("ahead, fetch_stride, fetch_share = 0, 0, 0")
             self.pack_rhs()
             return
-        row_bytes = PANEL_WIDTH * self.rhs.dtype.itemsize
-        k.argument("panel_step", self._taps * self._depth * row_bytes)
+        row_bytes = PANEL_WIDTH * self.rhs.dtype.itemsize * interleave
+        k.argument("panel_step", self._taps * ceil_div(self._depth, interleave) * row_bytes)
+        all_lines, first_line = _lines("all_depth", interleave), _lines("k", interleave)
         # Weights come from main memory, so each strip prefetches its share of the next block.
         k.write(f"""
-            passed = (tap * all_depth + k) * {row_bytes}
+            passed = (tap * {all_lines} + {first_line}) * {row_bytes}
             panel = rhs_at + (column >> 4) * panel_step + passed
-            ahead = (columns >> 4) * panel_step - passed if is_last else taps * depth * {row_bytes}
+            length = taps * {lines} * {row_bytes}
+            ahead = (columns >> 4) * panel_step - passed if is_last else length
             sharers, before = (height, 0) if strip_step else (size1, top)
             fetch_stride = least(64, divide({4 * row_bytes * strip}, sharers)[0] + 1)
-            fetch_share = divide(taps * depth * {row_bytes * strip}, sharers)[0]
+            fetch_share = divide(length * {strip}, sharers)[0]
             ahead += divide(before, {strip})[0] * fetch_share
         """)
+
+    def _prepare_step(self) -> None:
+        """Finds what the inner step needs to know of the block: its flags, and its shifts."""
+        k, step = self.k, self.step
+        panels, block = "(columns + 15) >> 4", "taps, depth, panel, panel_step"
+        if step.is_guarded:
+            k.argument("guard", gemm_parts.guard(step))
+            k.write(f"flags = workspace + {_FLAGS}\ninvoke(guard, {panels}, {block}, flags)")
+        if step.flips:
+            k.argument("multiply_zeros", gemm_parts.multiply(step, 1, self.call.target))
+            k.write(f"""
+                for t in range(taps):
+                    poke(table + t * 64, workspace + {_ZEROS})
+                invoke(multiply_zeros, 1, {panels}, table, {block},
+                       workspace + {_SHIFTS}, 0, tap + k == 0, 0, 0{", flags" * step.is_guarded})
+            """)
 
     def aim_prefetch(self, strip: int) -> None:
         """Sets `ahead` and `fetch_stride` for the strip at `row`, if each strip has its own."""
@@ -171,17 +208,27 @@ class _Gemm(ABC):
 
     def _multiply_strip(self, strip: int) -> None:
         self.aim_prefetch(strip)
-        last = ", ahead_step" if self.fetches_unpacked else ""
+        last = ", ahead_step" * self.fetches_unpacked + ", flags" * self.step.is_guarded
         self.k.write(f"""
             count = least({strip}, bottom - row)
             sums = workspace + {_SUMS} + (row - top) * strip_step
             invoke(multiply, count, (columns + 15) >> 4, table, taps, depth, panel, panel_step,
                    sums, sums_step, tap + k == 0, ahead, fetch_stride{last})
             ahead += fetch_share
-            if is_last:
+        """)
+        with self.k.block("if is_last"):
+            if self.step.flips:
+                self.k.write(f"""
+                    for r in range(count):
+                        for j in range(0, 4 * columns, 64):
+                            at = sums + r * sums_step + j
+                            shifts = load("16xi32", workspace + {_SHIFTS} + j, 4, 16)
+                            store("16xi32", at, 4, 16, subi(load("16xi32", at, 4, 16), shifts))
+                """)
+            self.k.write(f"""
                 invoke(epilogue, args + {8 * len(self.k.arguments)}, sums, sums_step,
                        first_row + row, count, first_column + column, columns)
-        """)
+            """)
 
     def store_line(self, address: str, line: str) -> None:
         self.k.write(f'store("8xi64", {address}, 8, 8, {line})')
@@ -189,8 +236,10 @@ class _Gemm(ABC):
     def pack(self, name: str, start: str, axes: tuple[int, int], sizes: str, panels: str) -> None:
         """Packs a block of the operand `name`, whose depth and columns run along `axes`."""
         operand = self.lhs if name == "lhs" else self.rhs
-        strides = (operand.layout.strides[axis] for axis in axes)
-        pack = self.k.argument(f"pack_{name}", gemm_parts.pack(operand.dtype, *strides))
+        interleave = self.step.row_elements if name == "lhs" else self.step.interleave
+        depth_stride, column_stride = (operand.layout.strides[axis] for axis in axes)
+        kernel = gemm_parts.pack(operand.dtype, depth_stride, column_stride, interleave)
+        pack = self.k.argument(f"pack_{name}", kernel)
         down, across = (f"{name}_step{axis % len(operand.shape)}" for axis in axes)
         first, _, count = sizes.partition(", ")
         self.k.write(f"""
@@ -203,15 +252,18 @@ class _Matmul(_Gemm):
     """A matmul: one tap, and rows that lie a fixed stride apart or are packed first."""
 
     def __init__(self, op: tile.MatmulOp, call: CodeletCall):
-        lhs = call.inputs[0]
+        lhs, step = call.inputs[0], _inner_step(op, call)
+        if step.dot is None:
+            # Rows that are widened once, as they are packed, serve all the block's panels.
+            wide = InnerStep.plain(op.working_dtype)
+            step = replace(step, lhs=wide.lhs) if op.packed else wide
         is_adjacent = surely(op.depth, 1) or lhs.layout.strides[-1] == 1
-        fits_a_pair = np.can_cast(call.inputs[1].dtype, np.int16)
-        self.in_pairs = is_adjacent and lhs.dtype == np.int16 and fits_a_pair
-        is_readable = self.in_pairs or (is_adjacent and lhs.dtype == op.working_dtype)
+        is_readable = is_adjacent and lhs.dtype == step.lhs
         self._waits = waits_for_rhs(op)
         self.fetches_unpacked = self._waits != 0
-        super().__init__(op, call, 1, packs_lhs=not is_readable)
+        super().__init__(op, call, step, 1, packs_lhs=not is_readable)
         self._lhs = self.k.operand("lhs", lhs)
+        self._lhs_step = f"{_lines('depth', step.row_elements)} * {self.row_bytes}"
         self._rhs = None if op.packed else self.k.operand("rhs", self.rhs)
 
     def enter_matrix(self) -> None:
@@ -233,11 +285,16 @@ class _Matmul(_Gemm):
             ahead = rhs_at + column * {across} - panel
             ahead += columns * {across} if is_last else (k + depth) * {down}
         """)
+        terms = 4 * self.step.interleave
         if self.rhs.layout.strides[-1] == 1:
-            # A line of one row for each panel, and so a quarter of the rows for each strip.
-            shift, fetch_stride, turns = f"(depth >> 2) * {down}", down, 4
+            # A line of one row for each panel and every so many terms, and so for each strip.
+            shift, fetch_stride, turns = (
+                f"(depth >> {terms.bit_length() - 1}) * {down}",
+                down,
+                terms,
+            )
         else:
-            shift, fetch_stride, turns = across, f"4 * {down}", PANEL_WIDTH
+            shift, fetch_stride, turns = across, f"{terms} * {down}", PANEL_WIDTH
         self.k.write(f"""
             ahead += least(turn, {turns - 1}) * {shift}
             fetch_stride = {fetch_stride} if turn < {turns} else 0
@@ -248,14 +305,14 @@ class _Matmul(_Gemm):
 
     def pack_lhs(self) -> None:
         if self.packs_lhs:
-            panels = f"workspace + {_LHS}, depth * {self.row_bytes}"
+            panels = f"workspace + {_LHS}, {self._lhs_step}"
             self.pack("lhs", "lhs_at", (-1, -2), "top, height", panels)
 
     def fill_table(self) -> None:
         k, itemsize = self.k, self.working.itemsize
         if self.packs_lhs:
             k.write(f"rows = subi(rows, {each('top')})")
-            line = rows_in_panels(f"workspace + {_LHS}", f"depth * {self.row_bytes}", itemsize)
+            line = rows_in_panels(f"workspace + {_LHS}", self._lhs_step, itemsize)
         else:
             offsets = f"muli(rows, {each(self._lhs.strides[-2])})"
             line = f"addi({each(f'lhs_at + k * {self.lhs.dtype.itemsize}')}, {offsets})"
@@ -267,7 +324,7 @@ class _Conv(_Gemm):
 
     def __init__(self, op: tile.ConvOp, call: CodeletCall):
         self._tap_shape, self._windows = [greatest(n, 1) for n in op.tap_counts], op.window.data
-        super().__init__(op, call, prod(op.tap_counts), packs_lhs=False)
+        super().__init__(op, call, _inner_step(op, call), prod(op.tap_counts), packs_lhs=False)
         self._image = self.k.operand("image", self.lhs)
         self._rhs = None if op.packed else self.k.operand("rhs", self.rhs)
 
@@ -288,12 +345,13 @@ class _Conv(_Gemm):
             self.k.write("u0 = tap + t")
             at = zip(unravel(self.k, "u0", self._tap_shape, "u"), self._rhs.strides, strict=False)
             start = " + ".join(["rhs_at", *(f"{index} * {step}" for index, step in at)])
-            panels = f"panel + t * depth * {self.row_bytes}, panel_step"
+            lines = _lines("depth", self.step.interleave)
+            panels = f"panel + t * {lines} * {self.row_bytes}, panel_step"
             self.pack("rhs", start, (-2, -1), "column, columns", panels)
 
     def fill_table(self) -> None:
         k, steps = self.k, self._image.strides
-        k.write(f"corners = {each(f'lhs_at + k * {self.working.itemsize}')}")
+        k.write(f"corners = {each(f'lhs_at + k * {self.lhs.dtype.itemsize}')}")
         k.write(f"first, carries = row, lane_numbers({TABLE_LINE.width})")
         for n, window in reversed(list(enumerate(self._windows))):
             places = self.call.output.shape[n + 1]

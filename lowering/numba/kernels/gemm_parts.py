@@ -9,8 +9,9 @@ from xdsl.ir import Region
 from ....dialects.graph import PANEL_WIDTH
 from ....dialects.strided import Layout, merge_axes
 from ....support.dims import Size, at_most, greatest, pick, upper
-from ....support.dtypes import DTYPE_NAMES, INT64, DType, accumulator
+from ....support.dtypes import DTYPE_NAMES, DTYPES, INT32, INT64, DType, accumulator
 from ....support.sizes import ceil_div, round_up
+from ..inner_steps import InnerStep
 from ..source import Kernel, KernelOperand, KernelWriter, Lanes, vector_type
 from ..target import Target
 from .call import CodeletCall, narrowed
@@ -18,6 +19,9 @@ from .scalars import write_epilogue
 
 ZEROS_BYTES = 4096
 """The bytes at the start of each workspace that are never written, and stand in for padding."""
+
+_GUARDED_ROWS = 3
+"""The rows of a guarded step, which holds two rows of a panel and its i16 sums in registers."""
 
 _UNCACHED_ELEMENTS = 1 << 20
 _ROWS_AHEAD = 6
@@ -51,81 +55,123 @@ def even_part(size: Size, most: Size, multiple: int) -> Size:
 
 @cache
 def multiply(
-    stored: DType,
-    lhs_step: int,
-    target: Target,
-    in_pairs: bool = False,
-    fetches_unpacked: bool = False,
+    step: InnerStep, lhs_step: int, target: Target, fetches_unpacked: bool = False
 ) -> Kernel:
-    """The kernel that multiplies a strip of rows by panels of `stored` elements, into rows of sums.
+    """The kernel that multiplies a strip of rows by panels, into rows of sums.
 
-    `table` holds a line of row addresses for each tap, and a row's elements are `lhs_step` apart.
-    With `in_pairs` they are i16, and each instruction takes two of them. With `fetches_unpacked`,
-    what is prefetched is not packed yet, and a last argument says how far apart its panels lie.
+    `table` holds a line of row addresses for each tap, and a row's loads are `lhs_step` apart.
+    With `fetches_unpacked`, what is prefetched is not packed yet, and a further argument says how
+    far apart its panels lie. A guarded step takes the flags of `guard` as its last argument.
     """
-    tile = ("table", "taps", "depth", "panel", "panel_step", "sums", "sums_step", "is_first")
     apart = "ahead_step" if fetches_unpacked else "panel_step"
-    k = KernelWriter(
-        "multiply", ("rows", "panels", *tile, "ahead", "fetch_stride", *[apart] * fetches_unpacked)
-    )
-    working = accumulator(stored)
+    optional = [apart] * fetches_unpacked + ["flags"] * step.is_guarded
+    block = ("table", "taps", "depth", "panel", "panel_step", "sums", "sums_step", "is_first")
+    k = KernelWriter("multiply", ("rows", "panels", *block, "ahead", "fetch_stride", *optional))
+    working = accumulator(step.rhs)
+
+    def tile(rows: int, panels: int, table: str = "table", sums: str = "sums") -> None:
+        k.write(f"""
+            micro_kernel("{step.name}", {rows}, {panels}, {lhs_step},
+                         {table}, taps, depth, panel, panel_step, {sums}, sums_step, is_first,
+                         ahead, fetch_stride, {apart}, {"flags" if step.is_guarded else 0})
+        """)
+
+    def pass_over(panels: int) -> None:
+        k.write(f"""
+            ahead += {panels} * ({apart} - panel_step)
+            panels -= {panels}
+            panel += {panels} * panel_step
+            sums += {panels * PANEL_WIDTH * working.itemsize}
+        """)
+
+    if step.is_guarded:
+        with k.block("while panels >= 1"):
+            with k.blocked_loop("row", "0, rows", str(_GUARDED_ROWS), "count"):
+                for rows in range(_GUARDED_ROWS, 0, -1):
+                    with k.block(f"if count == {rows}"):
+                        tile(rows, 1, "table + 8 * row", "sums + row * sums_step")
+            k.write("flags += taps * (depth >> 4) * 2")
+            pass_over(1)
+        return k.kernel()
     most_rows = target.strip_rows(working)
     for rows in range(most_rows, 0, -1):
         with k.block(f"{'if' if rows == most_rows else 'elif'} rows == {rows}"):
             widest = target.strip_panels(rows, working)
             # Only whole strips are common enough to pay for compiling a width in between.
             for panels in dict.fromkeys([widest, min(widest, 2 if rows == most_rows else 1), 1]):
-                blocking = f'"{DTYPE_NAMES[stored]}", {rows}, {panels}, {lhs_step}, {in_pairs:d}'
-                k.write(f"""
-                    while panels >= {panels}:
-                        micro_kernel({blocking}, {", ".join(tile[:5])},
-                                     {", ".join(tile[5:])}, ahead, fetch_stride, {apart})
-                        ahead += {panels} * ({apart} - panel_step)
-                        panels -= {panels}
-                        panel += {panels} * panel_step
-                        sums += {panels * PANEL_WIDTH * working.itemsize}
-                """)
+                with k.block(f"while panels >= {panels}"):
+                    tile(rows, panels)
+                    pass_over(panels)
     return k.kernel()
 
 
-def pack(dtype: DType, depth_stride: Size, column_stride: Size) -> Kernel:
-    """The kernel that copies a block of a matrix into panels, widened. Strides choose how."""
+@cache
+def guard(step: InnerStep) -> Kernel:
+    """The kernel that flags each two rows of a block's panels at which i16 sums may overflow."""
+    k = KernelWriter("guard", ("panels", "taps", "depth", "panel", "panel_step", "flags"))
+    with k.loops(["panels", "taps"]) as (column, tap):
+        k.write(f"""
+            rows = panel + {column} * panel_step + {tap} * ((depth + 3) >> 2) * 64
+            for pair in range((depth >> 4) * 2):
+                flag = splat("1xi8", may_overflow("{step.name}", rows + 128 * pair))
+                store("1xi8", flags, 1, 1, flag)
+                flags += 1
+        """)
+    return k.kernel()
+
+
+def pack(dtype: DType, depth_stride: Size, column_stride: Size, interleave: int = 1) -> Kernel:
+    """The kernel that copies a block of a matrix into panels, either widened or interleaved.
+
+    Strides choose how. Terms that a last interleaved row lacks are zero.
+    """
     is_transposed = depth_stride == 1 and column_stride != 1
-    return _pack(dtype, is_transposed, is_contiguous=column_stride == 1)
+    return _pack(dtype, interleave, is_transposed, is_contiguous=column_stride == 1)
 
 
 @cache
-def _pack(dtype: DType, is_transposed: bool, is_contiguous: bool) -> Kernel:
+def _pack(dtype: DType, interleave: int, is_transposed: bool, is_contiguous: bool) -> Kernel:
     parameters = ("source", "depth_step", "column_step", "depth", "columns", "panels", "panel_step")
-    k, working = KernelWriter("pack", parameters), accumulator(dtype)
-    row_bytes = PANEL_WIDTH * working.itemsize
+    k, bits = KernelWriter("pack", parameters), 8 * dtype.itemsize
+    # Interleaved elements are moved as bits, and transposed a lane at a time.
+    loaded, moved = (dtype, dtype) if interleave == 1 else (DTYPES[f"ui{bits}"], INT32)
+    working = accumulator(moved)
+    term_bytes = PANEL_WIDTH * working.itemsize // interleave
     stride = str(dtype.itemsize) if is_contiguous else "column_step"
-    read, written = vector_type(PANEL_WIDTH, dtype), vector_type(PANEL_WIDTH, working)
-    move_row = f"""
-        row = load_widened({read}, source + k * depth_step + j * {stride}, {stride}, count)
-        store({written}, panel + k * {row_bytes}, {working.itemsize}, {PANEL_WIDTH}, row)
-    """
+    read, written = vector_type(PANEL_WIDTH, loaded), vector_type(PANEL_WIDTH, working)
+
+    def move_row() -> None:
+        for n in range(interleave):
+            address = f"source + (k + {n}) * depth_step + j * {stride}"
+            terms = f"load_widened({read}, {address}, {stride}, count)"
+            shifted = f"ori(row, shli({terms}, splat({written}, {n * bits})))"
+            k.write(f"if k + {n} < depth:\n    row = {shifted}" if n else f"row = {terms}")
+        k.write(
+            f"store({written}, panel + k * {term_bytes}, {working.itemsize}, {PANEL_WIDTH}, row)"
+        )
+
     each_panel = f"for j in range(0, columns, {PANEL_WIDTH})"
     locate = f"count, panel = least({PANEL_WIDTH}, columns - j), panels + (j >> 4) * panel_step"
     if is_contiguous:
-        with k.block("for k in range(depth)"), k.block(each_panel):
+        with k.block(f"for k in range(0, depth, {interleave})"), k.block(each_panel):
             k.write(locate)
-            k.write(f"prefetch(source + (k + 8) * depth_step + j * {stride})")
-            k.write(move_row)
+            for ahead in range(8 * interleave, 9 * interleave):
+                k.write(f"prefetch(source + (k + {ahead}) * depth_step + j * {stride})")
+            move_row()
         return k.kernel()
     with k.block(each_panel):
         k.write(locate)
         k.write("done = 0")
         if is_transposed:
             k.write(f"""
-                while count == {PANEL_WIDTH} and done + 4 <= depth:
+                while count == {PANEL_WIDTH} and done + {4 * interleave} <= depth:
                     address = source + j * column_step + done * {dtype.itemsize}
-                    rows = panel + done * {row_bytes}
-                    transpose_rows("{DTYPE_NAMES[dtype]}", address, column_step, rows)
-                    done += 4
+                    rows = panel + done * {term_bytes}
+                    transpose_rows("{DTYPE_NAMES[moved]}", address, column_step, rows)
+                    done += {4 * interleave}
             """)
-        with k.block("for k in range(done, depth)"):
-            k.write(move_row)
+        with k.block(f"for k in range(done, depth, {interleave})"):
+            move_row()
     return k.kernel()
 
 

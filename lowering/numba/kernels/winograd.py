@@ -14,6 +14,7 @@ from ....runtime.abi import WORKSPACE_BYTES
 from ....support.dims import Size, least, multiple_of
 from ....support.dtypes import FLOAT32
 from ....support.sizes import ceil_div
+from ..inner_steps import InnerStep
 from ..source import Kernel, KernelOperand, KernelWriter, Launch
 from . import gemm_parts
 from .call import CodeletCall
@@ -113,7 +114,10 @@ def winograd(op: tile.WinogradOp, call: CodeletCall) -> Launch:
     block = even_part(call.extents[0], room, 6)
     spread = _spread(op, image, "image", is_padded=True)
     epilogue = gemm_parts.epilogue(op.body, [call.output, *extras], FLOAT32, call)
-    k.declare(spread=spread.kernel(), multiply=gemm_parts.multiply(FLOAT32, 1, call.target))
+    k.declare(
+        spread=spread.kernel(),
+        multiply=gemm_parts.multiply(InnerStep.plain(FLOAT32), 1, call.target),
+    )
     k.declare(collect=_collect("result.T", size), epilogue=epilogue.kernel())
     k.declare(panels=panels.address, block=block, depth=depth, row_step=row_bytes)
     k.declare(plane=_plane(block * row_bytes), sums_plane=_plane(block * _ROW))
@@ -175,7 +179,7 @@ def winograd_gradient(op: tile.WinogradGradientOp, call: CodeletCall) -> Launch:
     right = _spread(op, image, "image", is_padded=True)
     output = k.operand("out", call.output, 3)
     k.declare(spread_left=left.kernel(), spread_right=right.kernel())
-    k.declare(multiply=gemm_parts.multiply(FLOAT32, PANEL_WIDTH, call.target))
+    k.declare(multiply=gemm_parts.multiply(InnerStep.plain(FLOAT32), PANEL_WIDTH, call.target))
     k.declare(collect=_collect("kernel.T", size))
     k.declare(all_tiles=tiles, share=share, block=block, panel_step=panel_step, plane=plane)
     k.declare(sums_plane=_plane(least(call.extents[2], _COLUMNS) * _ROW))

@@ -3,21 +3,20 @@
 from collections.abc import Sequence
 from math import prod
 
-import numpy as np
-
 from ....dialects import graph, tile
 from ....dialects.dims import sizes
 from ....dialects.strided import Layout, merge_axes
 from ....dialects.syntax import flag
 from ....dialects.types import encoding_of, rank_of, shape_of
 from ....support.dims import Size, upper
+from ....support.sizes import round_up
 from ..buffers import Buffer, StepBuilder
 from ..function import FunctionLowering, codelet_properties, lowers
 from . import kernel_gradients
 from .images import channels_last, widening, with_adjacent_channels
 from .linear import epilogue_of, multiply, outputs_of
 from .nests import map_elements
-from .panels import packed
+from .panels import clear, packed
 
 _FEW_CHANNELS = 16
 """The input channels below which the micro-kernel would spend its time changing taps."""
@@ -73,12 +72,13 @@ def _direct(lowering: FunctionLowering, op: graph.ConvOp) -> None:
         kernel = kernel if is_packed else kernel.select([len(taps), len(taps) + 1])
         multiply(steps, image, kernel, is_packed, outputs, epilogue_of(op))
         return
-    if image.dtype != op.working_dtype:
+    if image.dtype != op.working_dtype and op.interleave == 1:
         wide = steps.alloc(image.shape, op.working_dtype)
         map_elements(steps, [image], [wide], widening(image.dtype, wide.dtype))
         image = wide
     if groups == 1 and 0 < upper(image.shape[-1]) < _FEW_CHANNELS and upper(prod(taps[-1:])) > 1:
-        image = _last_taps_as_channels(steps, image, windows[-1], taps[-1])
+        multiple = op.interleave if is_packed else 1
+        image = _last_taps_as_channels(steps, image, windows[-1], taps[-1], multiple)
         windows, taps = (*windows[:-1], graph.Window()), (*taps[:-1], 1)
         if not is_packed:
             shape = (*taps, image.shape[-1], kernel.shape[-1])
@@ -100,18 +100,22 @@ def _has_long_rows(images: Sequence[Buffer]) -> bool:
 
 
 def _last_taps_as_channels(
-    steps: StepBuilder, image: Buffer, window: graph.Window, taps: Size
+    steps: StepBuilder, image: Buffer, window: graph.Window, taps: Size, multiple: int
 ) -> Buffer:
     """A view in which each pixel holds all that the last axis's taps meet there.
 
-    Pixels overlap, unless the kernel is dilated.
+    Pixels overlap, unless the kernel is dilated. Zeros bring the channels to a `multiple`.
     """
-    *outer, width, channels = image.shape
+    *outer, width, given = image.shape
+    channels = round_up(given, multiple)
     axis, (before, after) = len(outer), window.pad
     padded = steps.alloc((*outer, before + width + after, channels), image.dtype)
-    steps.copy(image, padded.slice(axis, before, width))
-    for margin in (padded.slice(axis, 0, before), padded.slice(axis, before + width, after)):
-        steps.copy(steps.constant(np.zeros((), image.dtype)).broadcast(margin.shape), margin)
+    margins = [padded.slice(axis, 0, before), padded.slice(axis, before + width, after)]
+    if channels != given:
+        clear(steps, padded)
+    steps.copy(image, padded.slice(axis, before, width).slice(axis + 1, 0, given))
+    for margin in margins if channels == given else ():
+        clear(steps, margin)
     shape = (*outer, window.output_size(width, taps), taps, channels)
     moves = (window.stride * channels, window.kernel_dilation * channels, 1)
     met = padded.viewed(Layout(shape, (*padded.layout.strides[:axis], *moves)))

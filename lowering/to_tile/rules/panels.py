@@ -5,6 +5,8 @@ import numpy as np
 from ....dialects import graph
 from ....dialects.graph import PANEL_WIDTH, Panels, winograd
 from ....dialects.strided import Layout
+from ....support.dtypes import Shape
+from ....support.sizes import ceil_div
 from ..buffers import Buffer, StepBuilder
 from ..function import FunctionLowering, lowers
 from .linear import multiply
@@ -25,7 +27,7 @@ def packed(steps: StepBuilder, source: Buffer, panels: Panels) -> Buffer:
 
 def _write(steps: StepBuilder, source: Buffer, panels: Panels, dest: Buffer) -> None:
     if not panels.winograd:
-        _copy(steps, source.select(panels.order), panels.groups, dest)
+        _copy(steps, source.select(panels.order), panels, dest)
         return
     # `G w G'` is one product by the Kronecker square of `G`, which leaves the panels as they lie.
     matrix = winograd.transforms(panels.winograd).kernel
@@ -38,18 +40,50 @@ def _write(steps: StepBuilder, source: Buffer, panels: Panels, dest: Buffer) -> 
     multiply(steps, square, rhs, False, [product], None)
 
 
-def _copy(steps: StepBuilder, source: Buffer, groups: int, dest: Buffer) -> None:
-    """Copies `[*depth, columns]` into panels, and fills what the last one has spare with zeros."""
-    width = PANEL_WIDTH
+def _copy(steps: StepBuilder, source: Buffer, panels: Panels, dest: Buffer) -> None:
+    """Copies `[*depth, columns]` into panels, and fills what they have spare with zeros."""
+    width, groups = PANEL_WIDTH, panels.groups
     depth, (*depth_strides, step) = source.shape[:-1], source.layout.strides
     columns = int(source.shape[-1]) // groups
     full, rest = divmod(columns, width)
-    panels = dest.viewed(Layout.dense((*dest.shape[:2], *depth, width)).shifted(dest.layout.offset))
     strides = (columns * step, width * step, *depth_strides, step)
     for first, count, used in ((0, full, width), (full, int(rest > 0), rest)):
-        part = Layout((groups, count, *depth, used), strides, source.layout.offset)
-        target = panels.slice(1, first, count).slice(len(depth) + 2, 0, used)
-        steps.copy(source.viewed(part.shifted(first * width * step)), target)
+        layout = Layout((groups, count, *depth, used), strides, source.layout.offset)
+        part, target = (
+            source.viewed(layout.shifted(first * width * step)),
+            dest.slice(1, first, count),
+        )
+        if panels.interleave > 1:
+            _interleave(steps, part, panels.interleave, target)
+        else:
+            steps.copy(part, _by_axes(target, (*depth, width)).slice(len(depth) + 2, 0, used))
     if rest:
-        unused = dest.slice(1, full, 1).slice(3, rest, width - rest)
-        steps.copy(steps.constant(np.zeros((), dest.dtype)).broadcast(unused.shape), unused)
+        used = rest * panels.interleave
+        clear(steps, dest.slice(1, full, 1).slice(3, used, dest.shape[3] - used))
+
+
+def _by_axes(panels: Buffer, shape: Shape) -> Buffer:
+    """A view of `[groups, panels, rows, elements]` in which each panel has this shape."""
+    layout, inner = panels.layout, Layout.dense(shape)
+    strides = (*layout.strides[:2], *inner.strides)
+    return panels.viewed(Layout((*layout.shape[:2], *shape), strides, layout.offset))
+
+
+def _interleave(steps: StepBuilder, source: Buffer, n: int, dest: Buffer) -> None:
+    """Copies `[groups, panels, *taps, terms, columns]` into panels that hold `n` terms a lane."""
+    *outer, terms, columns = source.shape
+    *strides, down, across = source.layout.strides
+    axis, full, rest = len(outer), terms // n, terms % n
+    lanes = _by_axes(dest, (*outer[2:], ceil_div(terms, n), PANEL_WIDTH, n))
+    last = lanes.slice(axis, full, ceil_div(rest, n))
+    clear(steps, last)
+    for first, target, used in ((0, lanes.slice(axis, 0, full), n), (full, last, rest)):
+        shape = (*outer, target.shape[axis], columns, used)
+        layout = Layout(shape, (*strides, n * down, across, down), source.layout.offset)
+        target = target.slice(axis + 1, 0, columns).slice(axis + 2, 0, used)
+        steps.copy(source.viewed(layout.shifted(first * n * down)), target)
+
+
+def clear(steps: StepBuilder, buffer: Buffer) -> None:
+    if buffer.layout.size != 0:
+        steps.copy(steps.constant(np.zeros((), buffer.dtype)).broadcast(buffer.shape), buffer)
