@@ -69,9 +69,10 @@ ROUTES = [
 def one_tile(step, rows, panels):
     body = f"""
         micro_kernel("{step.name}", {rows}, {panels}, 1, table, 1, depth, panel, panel_step,
-                     sums, 256, 1, 0, 0, 0, flags)
+                     sums, sums_step, 1, 0, 0, 0, flags)
     """
-    return Kernel("tile", ("table", "depth", "panel", "panel_step", "sums", "flags"), body)
+    parameters = ("table", "depth", "panel", "panel_step", "sums", "sums_step", "flags")
+    return Kernel("tile", parameters, body)
 
 
 @pytest.mark.parametrize(("name", "lhs", "rhs", "instruction"), ROUTES, ids=str)
@@ -88,8 +89,8 @@ def test_the_largest_tile_of_each_route(name, lhs, rhs, instruction):
         lanes = np.ascontiguousarray(lanes.transpose(2, 0, 3, 1))
         table, sums = a.ctypes.data + a.strides[0] * np.arange(8), np.zeros((rows, 64), working)
         flags = np.ones(8, U8)
-        places = lanes.ctypes.data, lanes[0].nbytes, sums.ctypes.data, flags.ctypes.data
-        as_callable(address, 6)(table.ctypes.data, depth, *places)
+        places = lanes.ctypes.data, lanes[0].nbytes, sums.ctypes.data, 256, flags.ctypes.data
+        as_callable(address, 7)(table.ctypes.data, depth, *places)
         np.testing.assert_array_equal(sums[:, : 16 * panels], a.astype("f8") @ b.astype("f8"))
 
 
