@@ -39,6 +39,7 @@ from ..passes.phasing.order import OrderPhasesPass
 from ..passes.phasing.place import PlacePass
 from ..passes.phasing.schedule import SchedulePhasesPass
 from ..passes.quantization.expand import ExpandDequantizePass
+from ..passes.quantization.fold import FoldDequantizePass
 from ..passes.replicas.loss import ShareLossPass
 from ..passes.replicas.reduce import ReducePass
 from ..passes.replicas.shard import ShardPass
@@ -162,6 +163,8 @@ NORMALIZE = Stage(
         Item(SimplifyPass),
         # Before anything merges a part of a spelled-out op with its neighbours.
         Item(RecognizePass, when.FUSES),
+        # Before all that sizes, places or differentiates work, so that none meets the floats.
+        Item(FoldDequantizePass),
         # Before differentiation, whose work it changes, and before the batch is cut.
         Item(
             FoldTrainedScalesPass,

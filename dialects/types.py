@@ -1,5 +1,6 @@
 """Conversions between xDSL's types and NumPy's, and the shape and size of a typed value."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from functools import lru_cache
 from math import prod
@@ -146,8 +147,17 @@ def dtype_of(item: SSAValue | Attribute) -> DType:
     return _DTYPES[element]
 
 
+class SizedEncoding(ABC):
+    """A tensor's encoding under which its memory is bytes of another shape, not its elements."""
+
+    @abstractmethod
+    def byte_shape(self, shape: Shape) -> StaticShape: ...
+
+
 def bytes_of(item: SSAValue | Attribute) -> int:
     """The memory that a tensor takes when its sizes are at their upper bounds."""
+    if isinstance(encoding := encoding_of(item), SizedEncoding):
+        return prod(encoding.byte_shape(shape_of(item)))
     return most_elements_of(item) * dtype_of(item).itemsize
 
 

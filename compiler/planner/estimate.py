@@ -168,6 +168,8 @@ def flops_of(block: Block) -> int:
         if isinstance(op, graph.MatmulOp):
             depth = shape_of(op.lhs)[-2 if op.transpose_lhs else -1]
             total += upper(2 * size_of(op.result) * depth)
+        elif isinstance(op, graph.QuantizedMatmulOp):
+            total += upper(2 * size_of(op.result) * shape_of(op.lhs)[-1])
         elif isinstance(op, graph.ConvOp):
             total += upper(op.flops)
         total += (trip_count(op) or 1) * sum(map(flops_of, inner_blocks(op)))

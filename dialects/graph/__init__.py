@@ -8,6 +8,7 @@ from ..dims import DimsAttr as DimsAttr
 from ..scalar import RemfOp as RemfOp
 from ..scalar import YieldOp as YieldOp
 from .attributes import *
+from .blocks import *
 from .emitter import Emitter as Emitter
 from .literal import *
 from .location import *

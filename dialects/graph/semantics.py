@@ -23,7 +23,15 @@ from .ops.dynamic import DynamicPartOp, DynamicSliceOp, DynamicUpdateOp, InitOp
 from .ops.fused import FusedOp
 from .ops.indexing import GatherOp, ScatterOp
 from .ops.linear import ConvOp, MatmulOp, PoolOp
-from .ops.quantized import DequantizeOp, Quantization
+from .ops.quantized import (
+    SMALLEST_ROUNDED,
+    DequantizeOp,
+    DequantizingOp,
+    GatherBlocksOp,
+    PackBlocksOp,
+    Quantization,
+    QuantizedMatmulOp,
+)
 from .ops.reduction import ArgReduceOp, ArgSortOp, NormalizeOp, ReduceOp, ScanOp, SoftmaxOp
 from .ops.shape import BroadcastOp, ConcatOp, PackOp, ReshapeOp, SliceOp, TransposeOp
 from .ops.state import ConstantOp, IotaOp, SizesOp
@@ -236,8 +244,9 @@ def dynamic_update(op: DynamicUpdateOp, update: Array, x: Array, index: Array) -
     return result
 
 
-def _subscript(op: GatherOp | ScatterOp, indices: Sequence[Array]) -> tuple[slice | Array, ...]:
-    axis = op.axis.value.data
+def _subscript(
+    op: GatherOp | ScatterOp | GatherBlocksOp, axis: int, indices: Sequence[Array]
+) -> tuple[slice | Array, ...]:
     for index, size in zip(indices, static_shape_of(op.input)[axis:], strict=False):
         if (outside := index[(index < -size) | (index >= size)]).size:
             raise InputError(
@@ -248,12 +257,12 @@ def _subscript(op: GatherOp | ScatterOp, indices: Sequence[Array]) -> tuple[slic
 
 @_semantics(GatherOp)
 def gather(op: GatherOp, x: Array, *indices: Array) -> Array:
-    return x[_subscript(op, indices)]
+    return x[_subscript(op, op.axis.value.data, indices)]
 
 
 @_semantics(ScatterOp)
 def scatter(op: ScatterOp, updates: Array, x: Array, *indices: Array) -> Array:
-    result, subscript = x.copy(), _subscript(op, indices)
+    result, subscript = x.copy(), _subscript(op, op.axis.value.data, indices)
     if op.combiner.data == Combiner.REPLACE:
         result[subscript] = updates
     else:
@@ -342,23 +351,46 @@ def normalize(op: NormalizeOp, x: Array) -> Array:
 def _dequantized(
     q: Quantization, shape: StaticShape, x: Array, scale: Array, zero: Array | None = None
 ) -> Array:
-    if q.bits:
-        fields = x[..., None] >> np.arange(0, 8, q.bits) & 2**q.bits - 1
+    def unpacked(stored: Array, length: int) -> Array:
+        fields = stored[..., None] >> np.arange(0, 8, q.bits) & 2**q.bits - 1
         fields -= (fields >> q.bits - 1 << q.bits) * q.signed
-        x = fields.reshape(*x.shape[:-1], x.shape[-1] * q.per_element)
+        return fields.reshape(*stored.shape[:-1], stored.shape[-1] * q.per_element)[..., :length]
 
     def spread(parameter: Array) -> Array:
         if q.block > 1 and parameter.ndim and parameter.shape[q.axis] != 1:
             parameter = parameter.take(np.arange(shape[q.axis]) // q.block, q.axis)
         return parameter.astype(scale.dtype)
 
-    steps = x[tuple(map(slice, shape))].astype(scale.dtype)
-    return (steps if zero is None else steps - spread(zero)) * spread(scale)
+    x = unpacked(x, shape[-1]) if q.bits else x[tuple(map(slice, shape))]
+    steps = x.astype(scale.dtype) - q.offset
+    if zero is not None:
+        count = int(q.parameter_shape(shape)[-1]) if q.packed_zero else 0
+        steps = steps - spread(unpacked(zero, count) if q.packed_zero else zero)
+    return steps * spread(scale)
 
 
 @_semantics(DequantizeOp)
-def dequantize(op: DequantizeOp, *operands: Array) -> Array:
+@_semantics(PackBlocksOp)
+def dequantize(op: DequantizingOp, *operands: Array) -> Array:
     return _dequantized(op.quantization, static_shape_of(op.result), *operands)
+
+
+@_semantics(GatherBlocksOp)
+def gather_blocks(op: GatherBlocksOp, x: Array, indices: Array) -> Array:
+    return x[_subscript(op, 0, [indices])]
+
+
+@_semantics(QuantizedMatmulOp)
+def quantized_matmul(op: QuantizedMatmulOp, lhs: Array, rhs: Array, *parameters: Array) -> Array:
+    if parameters:
+        rhs = _dequantized(op.quantization, tuple(map(int, op.matrix_shape)), rhs, *parameters)
+    if op.rounds:
+        depth, length = lhs.shape[-1], op.blocks.length
+        most = np.maximum.reduceat(abs(lhs), range(0, depth, length), -1)
+        most = most.repeat(length, -1)[..., :depth]
+        steps = np.rint(lhs * np.where(most < SMALLEST_ROUNDED, 0, 127 / most))
+        lhs = steps * (most / 127 + (most - most))
+    return lhs @ (rhs.T if op.transpose_rhs else rhs)
 
 
 @_semantics(MatmulOp)

@@ -6,6 +6,7 @@ Each op and attribute of the modules below is part of it.
 from ..definition import dialect_of
 from .asynchronous import *
 from .attention import *
+from .blocks import *
 from .collectives import *
 from .compute import *
 from .control import *

@@ -18,6 +18,7 @@ from ...dialects.strided import Layout
 from ...dialects.types import dtype_of, encoding_of, shape_of
 from ...passes.analysis import AliasAnalysis, Liveness, VariableHazards
 from ...passes.analysis.binds import binds_among
+from ...support.dtypes import DTYPES
 from ...support.errors import UnsupportedError
 from .buffer_assignment import BufferAssignment, WriteConstraints
 from .buffers import Buffer, StepBuilder, Variables
@@ -43,6 +44,8 @@ def lowers(*kinds: type[Operation]) -> Callable[[_RuleT], _RuleT]:
 def storage_type(type: Attribute) -> MemRefType:
     """The row-major memref that holds a tensor, packed or not."""
     shape, encoding = shape_of(type), encoding_of(type)
+    if isinstance(encoding, graph.BlocksAttr):
+        return tile.memref_type(Layout.dense(encoding.byte_shape(shape)), DTYPES["ui8"])
     if isinstance(encoding, graph.PanelsAttr):
         shape = encoding.data.storage_shape(shape)
     return tile.memref_type(Layout.dense(shape), dtype_of(type))
@@ -177,4 +180,5 @@ class FunctionLowering:
         returns = [use.index for use in value.uses if isinstance(use.operation, func.ReturnOp)]
         if returns:
             return self.results[min(returns)]
-        return self.steps.alloc(shape_of(storage_type(value.type)), dtype_of(value))
+        stored = storage_type(value.type)
+        return self.steps.alloc(shape_of(stored), dtype_of(stored))

@@ -41,6 +41,9 @@ _WANTED_VERTICES = 32
 _CACHED_WEIGHTS = 1 << 16
 """Elements of the second factor that a vertex expects to keep in its core's cache."""
 
+FEW_FLOAT_ROWS = 12
+"""The most rows of floats for which quantised weights are dequantised in registers."""
+
 _UNCACHED_ELEMENTS, _FEW_ROWS = 1 << 19, 512
 _remembered = lru_cache(maxsize=1 << 12)
 
@@ -209,6 +212,35 @@ def _gemm_box(space: Shape, terms: Size, is_free: bool, is_transposed: bool, wai
     return _cut(matrices, _per(products, height, width, depth)), height, width
 
 
+def reads_blocks_directly(op: tile.QuantizedMatmulOp) -> Size:
+    """1 where the product takes its quantised blocks as they lie, and 0 where it expands them."""
+    if op.rounds or not op.sums_along_blocks:
+        return int(bool(op.rounds))
+    return at_most(op.space[0], FEW_FLOAT_ROWS)
+
+
+def _quantized_matmul(op: tile.QuantizedMatmulOp) -> Shape:
+    return _quantized_box(op.space, op.depth, op.is_packed, reads_blocks_directly(op))
+
+
+@_remembered
+def _quantized_box(space: Shape, depth: int, is_packed: bool, is_direct: Size) -> Shape:
+    """A box of rows and columns. A vertex prepares its own rows, or expands its own weights."""
+    rows, columns = _nonempty(space)
+    is_cached = is_packed and upper(columns) * depth <= 32 * _CACHED_WEIGHTS
+    height = _cut(rows, pick(is_direct, 48 if is_cached else 192, 510), 2 * _STRIP)
+    # Rounding a row costs as much as some 30 columns do, unless memory sets the pace.
+    shared = greatest(least(64 * height, 512), columns * _parts(rows, height) // _WANTED_VERTICES)
+    width = greatest(pick(is_direct, shared, 128), _per(2 * _CACHED_WEIGHTS // depth, height))
+    width = least(width, _per(_MOST_PRODUCTS // depth, height))
+    in_pairs = _cut(columns, width, 2 * PANEL_WIDTH)
+    return height, pick(at_most(rows, _STRIP - 1), _cut(columns, width, PANEL_WIDTH), in_pairs)
+
+
+def _blocks(op: tile.PackBlocksOp | tile.GatherBlocksOp) -> Shape:
+    return _box(op.space, prod(shape_of(op.output)[len(op.space) :]), run=1)
+
+
 def _attention(op: tile.AttentionOp) -> Shape:
     matrices, queries = _nonempty(op.space)
     depth, length = shape_of(op.inputs[1])[-2:]
@@ -244,6 +276,8 @@ _RULES: dict[type, Callable[[Any], Shape]] = {
     tile.RowsOp: _rows,
     tile.SuppressOp: lambda op: tuple(1 for _ in op.space),
     tile.GemmOp: _gemm,
+    tile.QuantizedMatmulOp: _quantized_matmul,
+    tile.BlocksOp: _blocks,
     tile.AttentionOp: _attention,
     tile.WinogradOp: _winograd,
     tile.WinogradGradientOp: _winograd_gradient,

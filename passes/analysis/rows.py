@@ -22,6 +22,7 @@ _COMBINING = (
     graph.SoftmaxOp,
     graph.NormalizeOp,
     graph.MatmulOp,
+    graph.QuantizedMatmulOp,
     graph.AttentionOp,
 )
 """The ops that combine all positions of an axis that they do not carry over to their result."""

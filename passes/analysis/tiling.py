@@ -153,6 +153,30 @@ def _dequantize(op: graph.DequantizeOp) -> Iterator[TilingAxis]:
     return (along for along in axes if along.result not in grouped)
 
 
+def _quantized_matmul(op: graph.QuantizedMatmulOp) -> Iterator[TilingAxis]:
+    """The rows, and the axes of the matrix on which it is not packed, nor its blocks differ."""
+    q, whole = op.quantization, [None] * (1 + len(op.parameters))
+    axes = [TilingAxis([axis, *whole], axis) for axis in range(rank_of(op.lhs) - 1)]
+    for axis in range(2 if op.parameters else 0):
+        has_blocks = axis == q.axis and (op.rounds or q.varies_along(axis, op.parameters))
+        if not has_blocks and (axis == 0 or not q.bits):
+            axes += matrix_axis(op, axis)
+    return _with_extras(op, axes)
+
+
+def matrix_axis(op: graph.QuantizedMatmulOp, axis: int) -> Iterator[TilingAxis]:
+    """An axis of the stored matrix with those that go with it, unless it is padded."""
+    if shape_of(op.rhs)[axis] == op.matrix_shape[axis]:
+        own = [axis if rank_of(x) and shape_of(x)[axis] != 1 else None for x in op.parameters]
+        is_summed, last = axis == bool(op.transpose_rhs), rank_of(op.lhs) - 1
+        result = Combiner.SUM if is_summed else last
+        yield TilingAxis([last if is_summed else None, axis, *own], result)
+
+
+def _gather_blocks(op: graph.GatherBlocksOp) -> Iterator[TilingAxis]:
+    return (TilingAxis([None, axis], axis) for axis in range(rank_of(op.indices)))
+
+
 def _conv(op: graph.ConvOp) -> Iterator[TilingAxis]:
     """The batch axis, and the summed axes on which a kernel's gradient has the batch.
 
@@ -216,6 +240,7 @@ _SOURCES = (
     graph.SizesOp,
     graph.RandomOp,
     graph.PackOp,
+    graph.PackBlocksOp,
     graph.ReadOp,
 )
 _BOUNDARIES = (graph.AssignOp, graph.GradientOp, exchange.HostLoadOp, exchange.HostStoreOp)
@@ -241,6 +266,8 @@ TILING_RULES: dict[type[Operation], TilingRule] = {
     graph.SoftmaxOp: _except_along,
     graph.NormalizeOp: _except_along,
     graph.DequantizeOp: _dequantize,
+    graph.GatherBlocksOp: _gather_blocks,
+    graph.QuantizedMatmulOp: _quantized_matmul,
     graph.MatmulOp: _matmul,
     graph.AttentionOp: _attention,
     graph.ConvOp: _conv,

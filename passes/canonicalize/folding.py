@@ -41,7 +41,7 @@ class FoldConstants(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: graph.TensorOp, rewriter: PatternRewriter) -> None:
         # A window's padding can be of any size, however small its operands and its result are.
-        if isinstance(op, graph.ConstantOp | graph.PackOp | graph.ConvOp | graph.PoolOp):
+        if isinstance(op, graph.ConstantOp | graph.ConvOp | graph.PoolOp) or encoding_of(op.result):
             return
         # Micro-batches that took their own part of a constant would no longer look alike.
         is_part = isinstance(op, graph.SliceOp | graph.DynamicSliceOp)

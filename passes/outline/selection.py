@@ -14,7 +14,8 @@ _UNIT = 10
 """The steps in a worth of 1. Counting in integers makes ten cheap ops worth exactly 1."""
 
 _WORTH: dict[type[Operation], int] = dict.fromkeys(
-    (graph.MatmulOp, graph.AttentionOp, graph.ConvOp, graph.NormalizeOp), 1000 * _UNIT
+    (graph.MatmulOp, graph.QuantizedMatmulOp, graph.AttentionOp, graph.ConvOp, graph.NormalizeOp),
+    1000 * _UNIT,
 )
 
 

@@ -11,6 +11,7 @@ from ...support.dims import upper
 from ..analysis.invariants import Invariants
 from ..base import Pass
 from ..needs import FROZEN_WEIGHTS, VALUES
+from ..quantization.pack import PackQuantizedMatmul, SharePackedRows
 from ..utils.rewriting import apply_patterns
 
 _MIN_COLUMNS = 8
@@ -70,7 +71,8 @@ class PackConv(RewritePattern):
 class PackWeightsPass(Pass):
     """Afterwards matmuls and convolutions read their frozen weights through `graph.pack`.
 
-    Depthwise kernels, batches of matrices and matrices of under 8 columns stay as they are.
+    Depthwise kernels, batches of matrices and matrices of under 8 columns stay as they are. A
+    quantised matrix goes through `graph.pack_blocks`, and lookups in it then read that copy too.
     """
 
     name = "graph-pack-weights"
@@ -78,4 +80,5 @@ class PackWeightsPass(Pass):
 
     def rewrite(self, module: ModuleOp) -> None:
         invariants = Invariants(module)
-        apply_patterns(module, [PackMatmul(invariants), PackConv(invariants)])
+        quantized = PackQuantizedMatmul(invariants), SharePackedRows(module, invariants)
+        apply_patterns(module, [PackMatmul(invariants), PackConv(invariants), *quantized])

@@ -103,6 +103,19 @@ def packed(x, w):
     return x.wrap(op)
 
 
+def quantized(x, w, scales):
+    """Products of both forms with a packed matrix, and a lookup in it."""
+    blocks = graph.Quantization(bits=4, block=32, axis=1, offset=8)
+    operands, shape = [(abs(w) * 50).cast(np.dtype("u1")).value, scales.value], (70, 96)
+    matrix, plain = x.wrap(graph.PackBlocksOp(operands, blocks, shape)), graph.Quantization()
+    products = (
+        graph.QuantizedMatmulOp(x.value, [matrix.value], plain, shape, True, rounds)
+        for rounds in (False, True)
+    )
+    rows = x.iota(M).rem(70).value
+    return [*map(x.wrap, (*products, graph.GatherBlocksOp(matrix.value, rows, x.dtype)))]
+
+
 def conv(windows, groups=1, winograd=0):
     def formula(x, w):
         op = graph.ConvOp(x.value, w.value, windows, groups)
@@ -161,6 +174,7 @@ CASES = {
     "deep matmul": (lambda x, w: x.transpose(1, 0).matmul(w), (K, M), (K, N)),
     "few rows": (lambda x, w: x.matmul(w), (B, K), (K, 3 * N)),
     "packed matmul": (packed, (K, 300), (300, 400)),
+    "quantised": (quantized, (B, M, 96), (70, 48), (70, 3)),
     "attention": (attention, (B, M, 8), (B, 3 * N, 8), (B, 3 * N, 19), (3 * N,)),
     "open heads": (attention, (2, 7, M), (2, 20, M), (2, 20, N), (20,)),
     "conv": (conv(HALVING, groups=2), (B, 10, H, W), (38, 5, 3, 3)),

@@ -61,6 +61,7 @@ from ...types import (
     tensor_type,
 )
 from ..attributes import ComputedAttr, PanelsAttr, ShardAttr, VariableSource
+from ..blocks import BlocksAttr
 from ..dense import Dense
 from ..literal import LiteralAttr, literal_of, parse_elements
 from .base import TensorOp
@@ -265,8 +266,9 @@ class VariableOp(VariableLike):
         if (encoding := encoding_of(self.type)) is not None:
             is_computed = isinstance(self.source, ComputedAttr)
             require(is_computed, "only a computed variable can be packed", self.source)
-            require(isinstance(encoding, PanelsAttr), "the encoding must be panels", encoding)
-            assert isinstance(encoding, PanelsAttr)
+            is_packing = isinstance(encoding, PanelsAttr | BlocksAttr)
+            require(is_packing, "the encoding must be panels or blocks", encoding)
+            assert isinstance(encoding, PanelsAttr | BlocksAttr)
             encoding.data.check(shape_of(self.type))
 
 

@@ -6,8 +6,7 @@ from onnx import NodeProto
 
 from ....dialects.graph import FloorOp
 from ....dialects.graph.expr import Expr, concat
-from ....support.dtypes import DTYPES, FLOAT32, is_float
-from ....support.errors import UnsupportedError
+from ....support.dtypes import FLOAT32
 from ..node import Node, expect
 from ..ops.quantized import dequantize, dynamic_quantize, matmul_integer, quantize, quantized_conv
 from ..ops.recurrent import recurrent
@@ -165,40 +164,3 @@ def dynamic_lstm(node: Node, x: Expr, w: Expr, r: Expr, *others: Expr) -> list[E
     layer = replace(node, proto=NodeProto(op_type="LSTM"))
     matrices = weights(w, *others[5:7]), weights(r, *others[7:])
     return recurrent(layer, x, *matrices, *others[:5], rounded=rounded)
-
-
-@contrib(
-    "MatMulNBits",
-    "A B scales zero_points? g_idx? bias? -> Y",
-    "g_idx weight_prepacked",
-    K=INT,
-    N=INT,
-    accuracy_level=(0,),
-    bits=(4,),
-    block_size=INT,
-    weight_prepacked=(0,),
-)
-def block_product(node: Node, a: Expr, b: Expr, scales: Expr, *optional: Expr | None) -> Expr:
-    """The product with weights that are quantised in blocks, which it expands to floats."""
-    zeros, _, bias = (*optional, *[None] * 3)[:3]
-    depth, columns, bits, block = map(node.integer, ("K", "N", "bits", "block_size"))
-    if bits not in (2, 4, 8):
-        raise UnsupportedError(f"the attribute 'bits' is supported as 2, 4 or 8, and not as {bits}")
-    expect(min(depth, columns, block) > 0, "K, N and block_size must be positive")
-    blocks = -(-depth // block)
-
-    def fields(packed: Expr, count: int) -> Expr:
-        """The first `count` numbers of each column. A byte holds its first in its low bits."""
-        expect(packed.dtype == DTYPES["ui8"], f"it unpacks unsigned bytes, got {packed.dtype}")
-        shifted = packed.reshape(columns, packed.size // columns, 1) >> b.like(range(0, 8, bits))
-        numbers = (shifted & (2**bits - 1)).reshape(columns, shifted.size // columns)
-        return numbers.slice({1: range(count)}).cast(FLOAT32)
-
-    steps = fields(b, blocks * block).reshape(columns, blocks, block)
-    if zeros:
-        zeros = zeros.cast(FLOAT32) if is_float(zeros.dtype) else fields(zeros, blocks)
-    steps -= zeros.reshape(columns, blocks, 1) if zeros else 2 ** (bits - 1)
-    weights = (steps * scales.cast(FLOAT32).reshape(columns, blocks, 1)).cast(a.dtype)
-    weights = weights.reshape(columns, blocks * block).slice({1: range(depth)})
-    y = standard(node, "MatMul", a, weights.transpose(1, 0))
-    return y + bias if bias else y

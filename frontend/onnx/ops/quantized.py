@@ -68,6 +68,7 @@ def dequantize(node: Node, x: Expr, scale: Expr, zero: Expr | None = None) -> Ex
         missing = x.rank - parameter.rank if parameter.rank else 0
         return parameter.reshape(*[1] * missing, *parameter.shape)
 
+    zero = None if zero is None or node.is_zero(zero) else zero
     factor = scale.cast(FLOAT32) if is_integer(scale.dtype) else scale
     tensor = Quantized(x, shaped(factor), zero and shaped(zero), x.shape, quantization)
     return tensor.dequantize(_stated_type(node, "output_dtype", factor.dtype))

@@ -17,11 +17,22 @@ from numba.core.registry import cpu_target
 
 from ..source import Kernel
 from ..target import Target
-from . import arithmetic, dots, memory, micro_kernel, threads, transcendental, winograd, words
+from . import (
+    arithmetic,
+    blocks,
+    dots,
+    memory,
+    micro_kernel,
+    threads,
+    transcendental,
+    winograd,
+    words,
+)
 from .vectors import GLOBALS
 
 INTRINSIC_MODULES = (
     arithmetic,
+    blocks,
     dots,
     memory,
     micro_kernel,

@@ -116,6 +116,24 @@ def add_dot(dot: Dot, total: Vector, a: Vector, b: Vector) -> Vector:
     return _by_registers(dot, one, total, a, b)
 
 
+def add_signed_dot(dot: Dot, total: Vector, a: Vector, b: Vector) -> Vector:
+    """`add_dot` by `vpmaddubsw` for two vectors of i8, if no element of `b` is -128.
+
+    The signs of `a` move to `b`, which leaves magnitudes that cannot saturate.
+    """
+
+    def one(total: Vector, a: Vector, b: Vector) -> Vector:
+        a, b = reinterpret(a, "i8"), reinterpret(b, "i8")
+        sizes = a.unless(a.compare("<", 0), a.like(0) - a)
+        if dot.is_modelled:
+            signed = b.unless(a.compare("<", 0), b.like(0) - b)
+        else:
+            signed = _instruction("x86.avx2.psign.b", b, b, a)
+        return add_dot(dot, total, sizes, signed)
+
+    return _by_registers(dot, one, total, a, b)
+
+
 @intrinsic(lambda _name, total, _a, _b: total)
 def dot_product(_builder: Any, name: str, total: Vector, a: Vector, b: Vector) -> Vector:
     """`add_dot` for a kernel's source, by the instruction of that `Dot.name`."""

@@ -7,6 +7,7 @@ from ....dialects import tile
 from ..source import Launch
 from . import (
     attention,
+    blocks,
     depthwise,
     elementwise,
     gemm,
@@ -33,6 +34,9 @@ GENERATORS: dict[type[tile.CodeletOp], Callable[[Any, CodeletCall], Launch | lis
     tile.SoftmaxOp: rows.softmax,
     tile.NormalizeOp: rows.normalize,
     tile.MatmulOp: gemm.matmul,
+    tile.QuantizedMatmulOp: blocks.quantized_matmul,
+    tile.PackBlocksOp: blocks.pack_blocks,
+    tile.GatherBlocksOp: blocks.gather_blocks,
     tile.AttentionOp: attention.attention,
     tile.ConvOp: gemm.conv,
     tile.WinogradOp: winograd.winograd,

@@ -70,6 +70,7 @@ RULES: dict[type[Operation], GradientRule] = {
     graph.NormalizeOp: reduction.normalize,
     graph.CrossEntropyOp: reduction.cross_entropy,
     graph.DequantizeOp: quantized.dequantize,
+    graph.QuantizedMatmulOp: quantized.matmul,
     graph.MatmulOp: linear.matmul,
     graph.ConvOp: linear.conv,
     graph.PoolOp: linear.pool,

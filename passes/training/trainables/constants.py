@@ -78,7 +78,7 @@ def is_quantization_scale(variable: graph.VariableOp, uses: Uses) -> bool:
 
     def scales_integers(use: Use) -> bool:
         if not isinstance(use.operation, graph.MulOp):
-            return isinstance(use.operation, graph.DequantizeOp)
+            return isinstance(use.operation, graph.HasQuantization) and use.index > 0
         passed = graph.SubOp | graph.GatherOp
         return any(
             map(is_quantized, backwards(other_operand(use), lambda x: isinstance(x, passed)))

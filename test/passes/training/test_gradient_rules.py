@@ -27,11 +27,14 @@ WITHOUT_GRADIENT = {
     *(graph.BorrowOp, graph.CopyOp, graph.CallMarkOp),
     # Made by differentiation, or after it.
     *(graph.UnpoolOp, graph.PackOp, graph.FusedOp, graph.RemfOp, graph.YieldOp),
-    *(graph.AttentionOp, graph.AssignPartOp),
+    *(graph.AttentionOp, graph.AssignPartOp, graph.PackBlocksOp, graph.GatherBlocksOp),
 }
 
 GRAPH_RULES = set(RULES) & set(graph.Graph.operations)
 """The rule for an all-reduce takes several replicas, and is checked with their passes."""
+
+ONLY_IN_F32 = {graph.QuantizedMatmulOp}
+"""The ops whose rule is checked against that of a plain matmul, with quantised weights."""
 
 X, Y, POSITIVE = normal(2, 3), normal(3), np.abs(normal(2, 3, seed=1)) + 0.5
 WITH_ZEROS = np.array([[2.0, 0, 3, 4], [0, 5, 0, 6], [1, 2, 3, 4]])
@@ -159,7 +162,7 @@ def test_every_op_has_a_rule_or_needs_none():
 
 def test_every_rule_has_a_case():
     used = {type(op) for case in CASES.values() for op in weighted(*case).walk()}
-    assert used >= GRAPH_RULES
+    assert used >= GRAPH_RULES - ONLY_IN_F32
 
 
 @pytest.mark.parametrize("name", sorted(CASES))

@@ -18,7 +18,14 @@ from ....analysis.blocks import inputs_of
 from ....analysis.matching import is_lookup
 from ....analysis.variables import written_symbols
 from .custom import CUSTOM_TILINGS, CustomTiling, SplitReduction
-from .partitions import PieceOpTiling, PiecePartition, contiguous_axes, tiling_from, tiling_to
+from .partitions import (
+    PieceOpTiling,
+    PiecePartition,
+    contiguous_axes,
+    rows_in_a_block,
+    tiling_from,
+    tiling_to,
+)
 
 _HUGE = 4
 """The most pieces' worth of elements at which a tensor stays whole, unless a weight cuts it."""
@@ -107,9 +114,9 @@ class SplitAnalysis:
             return False
         return all(x in self.rematerializable or not self._is_large(x) for x in op.operands)
 
-    def _partition(self, value: SSAValue, axis: int = 0) -> PiecePartition:
+    def _partition(self, value: SSAValue, axis: int = 0, unit: int = 1) -> PiecePartition:
         elements = max(self._limit, most_elements_of(value) // _MOST_PIECES)
-        return PiecePartition.even(value, axis, elements)
+        return PiecePartition.even(value, axis, elements, unit)
 
     def _propagate_wanted(self, op: Operation) -> None:
         """Asks that an op's operands be cut to suit the variable that its result ends up in."""
@@ -141,7 +148,7 @@ class SplitAnalysis:
             return
         for position, x in enumerate(op.operands):
             if x in self._readable and not is_lookup(op):
-                yield _following(op, position, self._partition(x))
+                yield _following(op, position, self._partition(x, 0, rows_in_a_block(op, position)))
         in_pieces = [(n, x) for n, x in enumerate(op.operands) if x in self._partitions]
         for position, x in sorted(in_pieces, key=lambda item: -most_elements_of(item[1])):
             if self._is_large(x) or (isinstance(op, _CHEAP) and x.owner in self._segment.ops):

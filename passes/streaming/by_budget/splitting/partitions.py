@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from math import prod
+from math import lcm, prod
 from typing import Self
 
 from xdsl.ir import Operation, SSAValue
@@ -17,13 +17,14 @@ from .....dialects.types import (
     encoding_of,
     is_tensor,
     most_elements_of,
+    rank_of,
     shape_of,
     size_of,
 )
 from .....support.dims import Size, Span, is_static, least, upper
 from .....support.dtypes import widened
 from .....support.sizes import ceil_div, round_up
-from ....analysis.tiling import TILING_RULES, OpTiling, TilingAxis
+from ....analysis.tiling import TILING_RULES, OpTiling, TilingAxis, elementwise_axes, matrix_axis
 
 _MULTIPLES = (64, 16, 1)
 """The lengths that pieces are rounded to, so that they end on whole panels, vectors and blocks."""
@@ -37,15 +38,16 @@ class PiecePartition:
     bounds: tuple[Size, ...]
 
     @classmethod
-    def even(cls, value: SSAValue, axis: int, elements: int) -> Self:
-        """A partition into pieces of about `elements` each, but of at least one position.
+    def even(cls, value: SSAValue, axis: int, elements: int, unit: int = 1) -> Self:
+        """A partition into pieces of about `elements` each, but of at least one `unit`.
 
         An open axis is cut as at its upper bound. A shorter one leaves its last pieces empty.
         """
         length = upper(size := shape_of(value)[axis])
         most = max(elements * length // most_elements_of(value), 1)
         multiple = next(n for n in _MULTIPLES if n == 1 or 2 * n <= most)
-        count = ceil_div(length, most // multiple * multiple)
+        multiple = lcm(multiple, unit)
+        count = ceil_div(length, max(most // multiple, 1) * multiple)
         step = round_up(ceil_div(length, count), multiple)
         return cls(axis, (*(least(start, size) for start in range(0, length, step)), size))
 
@@ -78,8 +80,34 @@ class PieceOpTiling(OpTiling[PiecePartition | None]):
 
 def tiling_from(op: Operation, position: int, partition: PiecePartition) -> PieceOpTiling | None:
     """The tiling that takes an operand in these pieces."""
+    if partition.axis == 0 and (block := rows_in_a_block(op, position)) > 1:
+        return _tiling_by_blocks(op, partition, block)
     axes = (x for x in contiguous_axes(op) if x.operands[position] == partition.axis)
     return next(filter(None, (_tiling(along, partition) for along in axes)), None)
+
+
+def rows_in_a_block(op: Operation, position: int) -> int:
+    """The positions of an operand's first axis that share a scale, if it holds quantised blocks."""
+    if not isinstance(op, graph.DequantizeOp | graph.QuantizedMatmulOp):
+        return 1
+    is_integers = position == int(isinstance(op, graph.QuantizedMatmulOp))
+    is_matrix = is_integers and rank_of(op.operands[position]) >= 2
+    return op.quantization.block if is_matrix and op.quantization.axis == 0 else 1
+
+
+def _tiling_by_blocks(op: Operation, partition: PiecePartition, block: int) -> PieceOpTiling | None:
+    """The tiling of a quantised op between blocks, whose scales have a position for each block."""
+    if any(bound % block != 0 for bound in partition.bounds[:-1]):
+        return None
+    if isinstance(op, graph.QuantizedMatmulOp):
+        along, first = next(matrix_axis(op, 0)), 2
+    else:
+        along, first = next(elementwise_axes(op)), 1
+    if (tiling := _tiling(along, partition)) is None or any(r.blocks for r in op.regions):
+        return None
+    blocks = PiecePartition(0, tuple(ceil_div(bound, block) for bound in partition.bounds))
+    own = (blocks if shape_of(x)[:1] not in ((), (1,)) else None for x in op.operands[first:])
+    return replace(tiling, operands=[*tiling.operands[:first], *own])
 
 
 def tiling_to(op: Operation, partition: PiecePartition) -> PieceOpTiling | None:
@@ -127,4 +155,4 @@ def _suits_pieces(op: graph.TensorOp, along: TilingAxis) -> bool:
     if isinstance(op, graph.ReduceOp):
         return dtype_of(op.result) == widened(dtype_of(op.result))
     is_ungrouped = isinstance(op, graph.ConvOp) and op.groups.value.data == 1
-    return is_ungrouped or isinstance(op, graph.MatmulOp)
+    return is_ungrouped or isinstance(op, graph.MatmulOp | graph.QuantizedMatmulOp)
