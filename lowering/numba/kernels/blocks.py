@@ -12,6 +12,7 @@ from ....support.dims import least, upper
 from ....support.dtypes import FLOAT32
 from ....support.sizes import ceil_div
 from ...to_tile.vertices import FEW_FLOAT_ROWS, reads_blocks_directly
+from ..inner_steps import InnerStep
 from ..source import SCALAR, KernelWriter, Lanes, Launch
 from . import block_parts, gemm_parts
 from .call import CodeletCall
@@ -133,7 +134,9 @@ def _expanded(op: tile.QuantizedMatmulOp, call: CodeletCall) -> Launch:
         part_rows=even_part(call.extents[0], _EXPANDED_ROWS, strip),
         part_depth=depth,
         expand=expand(blocks),
-        multiply=gemm_parts.multiply(FLOAT32, 1 if is_readable else PANEL_WIDTH, target),
+        multiply=gemm_parts.multiply(
+            InnerStep.plain(FLOAT32), 1 if is_readable else PANEL_WIDTH, target
+        ),
     )
     if not is_readable:
         k.declare(pack_lhs=gemm_parts.pack(lhs.dtype, *lhs.layout.strides[::-1]))
