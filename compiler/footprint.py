@@ -15,6 +15,7 @@ from ..passes.analysis import CallExpansion
 from ..passes.analysis.variables import variables_of
 from ..protocol.request import CompileRequest
 from ..protocol.reserves import IO_BUFFERS
+from ..support.dims import is_static
 from ..support.sizes import MIB
 
 _LIBRARIES = 96 * MIB
@@ -31,6 +32,9 @@ _LOADED_VARIABLE = 3000
 
 _EXPECTED_OP = 420
 """An expected op's share of the programs for a full and a short batch, and their evaluations."""
+
+_OPEN_PROGRAMS = 3
+"""How many times as many programs a session holds for open sizes, with one for each rung."""
 
 _GROWTH = {False: 5, True: 14}
 """The most ops of tile IR for each op of a model, by whether it trains."""
@@ -84,4 +88,5 @@ def expected_ops(start: ModuleOp, request: CompileRequest, piece: int | None = N
 
 def expected_programs_bytes(start: ModuleOp, request: CompileRequest) -> int:
     """An estimate of what a session holds for the programs that it takes turns with."""
-    return expected_ops(start, request) * _EXPECTED_OP
+    is_exact = all(map(is_static, request.shapes.values()))
+    return expected_ops(start, request) * _EXPECTED_OP * (1 if is_exact else _OPEN_PROGRAMS)

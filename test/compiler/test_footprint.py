@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from helpers import small_models as models
 
 import abele
 from abele.compiler import footprint
+from abele.compiler.planner import CandidateCompiler
 from abele.protocol.request import CompileRequest, TrainingSpec
 from abele.protocol.reserves import COMPILER, baseline
 from abele.runtime import requirements
@@ -19,6 +21,7 @@ from abele.session.forecast import forecast
 from abele.session.isolation import open_compiler
 from abele.session.model import Model
 from abele.session.programs import ProgramCache
+from abele.support.dims import symbol
 from abele.support.errors import DoesNotFit
 from abele.support.sizes import MIB
 
@@ -94,3 +97,11 @@ def test_programs_are_unloaded_until_their_records_fit(monkeypatch):
     assert 1 < kept < rows
     assert sibling.latest is not None
     cache.close()
+
+
+def test_open_sizes_set_room_aside_for_several_rungs(monkeypatch):
+    monkeypatch.setattr(requirements, "PROGRAM_ALLOWANCE", 0)
+    source, exact = open_compiler(layers(12)).source, request(COMPILER)
+    open_rows = replace(exact, shapes={"x0": (symbol("N", 0, 2), 40)})
+    static, laddered = (CandidateCompiler(source, x).reserved for x in (exact, open_rows))
+    assert laddered >= 3 * static > 0
