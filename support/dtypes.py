@@ -62,3 +62,8 @@ def terms_per_lane(lhs: DType, rhs: DType) -> int:
     if lhs == rhs == BFLOAT16:
         return 2
     return 4 if all(is_integer(dtype) and dtype.itemsize == 1 for dtype in (lhs, rhs)) else 1
+
+
+def meets_floats_as_bytes(lhs: DType, rhs: DType) -> bool:
+    """Whether these are floats that sum in f32, and a quantised weight of signed bytes."""
+    return widened(lhs) == FLOAT32 and rhs == DTYPES["i8"]

@@ -87,6 +87,28 @@ class Quantized:
         steps = steps - spread(zero) if zero else steps
         return (steps * spread(self.scale)).reshape(*self.shape)
 
+    def narrow_steps(self) -> Expr | None:
+        """The integers less their zero points as i8, or else as bf16, if one must hold them all."""
+        q, tensor = self.quantization, self.with_plain_zero()
+        if self.input.dtype.itemsize > 1:
+            return None
+        count = 2 ** (q.bits or 8)
+        low = -q.offset - count // 2 * (q.signed or self.input.dtype.kind == "i")
+        high, x = low + count - 1, self.integers()
+        if tensor.zero:
+            if tensor.zero.dtype != x.dtype:
+                return None
+            # Packed zero points have the integers' range, and others may be any bytes.
+            reach = count if q.packed_zero else 256
+            least = -reach // 2 * (x.dtype.kind == "i")
+            low, high = low - (least + reach - 1), high - least
+        if max(-low, high) > 256:
+            return None
+        dtype = DTYPES["i8" if low >= -128 and high < 128 else "bf16"]
+        if tensor.zero or q.offset:
+            x = replace(tensor, scale=x.wrap(x.emit.constant(1, FLOAT32))).written_out()
+        return x.cast(dtype)
+
     def as_matrix(self, rows: Size) -> "Quantized | None":
         """The tensor reshaped to a matrix with so many rows, if blocks can state its parameters."""
         q, shape = self.quantization, self.shape

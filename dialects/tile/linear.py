@@ -8,7 +8,14 @@ from xdsl.dialects.builtin import UnitAttr
 from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 
 from ...support.dims import Size, surely
-from ...support.dtypes import DType, Shape, accumulator, terms_per_lane, widened
+from ...support.dtypes import (
+    DType,
+    Shape,
+    accumulator,
+    meets_floats_as_bytes,
+    terms_per_lane,
+    widened,
+)
 from ...support.sizes import ceil_div
 from ..dims import Sizes, sizes_in
 from ..graph import PANEL_WIDTH, Combiner, CombinerAttr, WindowAttr
@@ -39,9 +46,14 @@ class ProductOp(CodeletOp, ABC):
     def flops(self) -> Size:
         return 2 * prod(self.space) * self.terms
 
+    @property
+    def takes_bytes(self) -> bool:
+        """Whether the second input holds integers, which the kernel converts to floats."""
+        return False
+
     def check_types(self) -> None:
         dtypes = [NUMBERS.check(dtype_of(factor)) for factor in self.inputs[:2]]
-        shared = accumulator(dtypes[1]) == self.working_dtype
+        shared = accumulator(dtypes[1]) == self.working_dtype or self.takes_bytes
         require(shared, "element types must share an accumulator", dtypes)
         self.check_epilogue(self.working_dtype)
 
@@ -55,6 +67,10 @@ class GemmOp(ProductOp, ABC):
     """
 
     packed = opt_prop_def(UnitAttr)
+
+    @property
+    def takes_bytes(self) -> bool:
+        return bool(self.packed) and meets_floats_as_bytes(*map(dtype_of, self.inputs[:2]))
 
     @property
     def interleave(self) -> int:

@@ -54,6 +54,11 @@ class InnerStep:
         return 4 // self.lhs.itemsize if self.interleave > 1 else 1
 
     @property
+    def converts(self) -> bool:
+        """Whether the panel holds integers, which become floats in registers."""
+        return accumulator(self.lhs) != accumulator(self.rhs)
+
+    @property
     def swaps(self) -> bool:
         """Whether the panel is the instruction's first operand, which is the unsigned one."""
         return self.dot is not None and self.rhs.kind == "u"

@@ -21,7 +21,7 @@ from ...passes.decompose import decompose
 from ...passes.inplace.automatic import InplacePass
 from ...passes.inplace.functionalize import functionalize
 from ...passes.inplace.legality import Overwrites
-from ...passes.quantization.expand import ExpandDequantize
+from ...passes.quantization.expand import EXPANDING_PATTERNS
 from ...passes.training.expand_random import ExpandRandom
 from ...passes.utils.body_builder import BodyBuilder
 from ...passes.utils.rewriting import apply_patterns
@@ -126,7 +126,7 @@ class IndexByInduction(RewritePattern):
 
 LEGALIZING_PATTERNS: Sequence[RewritePattern] = (
     ExpandRandom(),
-    ExpandDequantize(),
+    *EXPANDING_PATTERNS,
     CheckDynamicPart(),
     IndexByInduction(),
     WrapElementwise(),

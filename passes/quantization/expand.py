@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects import graph
 from ...dialects.graph.quantization import Quantized
-from ...dialects.types import dtype_of
+from ...dialects.types import dtype_of, encoding_of
 from ..base import Pass
 from ..utils.rewriting import apply_patterns
 
@@ -21,12 +22,32 @@ class ExpandDequantize(RewritePattern):
         rewriter.replace(op, [], [real.cast(dtype_of(op.result)).value])
 
 
+class WidenKernel(RewritePattern):
+    """conv(x, q) -> conv(x, cast(q)), for floats x and bytes q that are not packed"""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: graph.ConvOp, rewriter: PatternRewriter) -> None:
+        if _needs_floats(op):
+            op.operands[1] = graph.Emitter(rewriter).cast(op.kernel, op.working_dtype)
+            rewriter.notify_op_modified(op)
+
+
+def _needs_floats(op: Operation) -> bool:
+    return isinstance(op, graph.ConvOp) and op.takes_bytes and not encoding_of(op.kernel)
+
+
+EXPANDING_PATTERNS = (ExpandDequantize(), WidenKernel())
+
+
 @dataclass(frozen=True)
 class ExpandDequantizePass(Pass):
-    """Afterwards each `graph.dequantize` is elementwise work, which fuses with its neighbours."""
+    """Afterwards each `graph.dequantize` is elementwise work, which fuses with its neighbours.
+
+    A convolution of floats whose kernel of bytes is not packed reads it through a cast.
+    """
 
     name = "graph-expand-dequantize"
 
     def rewrite(self, module: ModuleOp) -> None:
-        if any(isinstance(op, graph.DequantizeOp) for op in module.walk()):
-            apply_patterns(module, [ExpandDequantize()])
+        if any(isinstance(op, graph.DequantizeOp) or _needs_floats(op) for op in module.walk()):
+            apply_patterns(module, EXPANDING_PATTERNS)

@@ -1,6 +1,7 @@
 """Folding a dequantised weight into the op that uses it, so that it never exists as floats."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
 
@@ -14,35 +15,51 @@ from ...dialects.graph.expr import Expr
 from ...dialects.graph.quantization import Quantized
 from ...dialects.strided import Layout
 from ...dialects.types import bytes_of, dtype_of, is_open, rank_of, shape_of
-from ...support.dtypes import FLOAT32, is_float, widened
+from ...support.dtypes import FLOAT32, Shape, widened
 from ..analysis.invariants import MOST_DEQUANTIZED_BYTES
 from ..analysis.matching import origin_of, producer, splat_of
 from ..analysis.variables import variables_of
 from ..base import Pass
 from ..needs import FROZEN_WEIGHTS, VALUES
-from ..utils.rewriting import apply_patterns, emitter_at, erase_dead
+from ..utils.rewriting import apply_patterns, emitter_at, erase_dead, with_operands
 from ..utils.symbols import erase_unused_variables
 
 
-def _weight_behind(value: SSAValue) -> tuple[graph.DequantizeOp, Layout] | None:
-    """The dequantisation of a large stored tensor that the value is a view of, and that view.
+@dataclass(frozen=True)
+class _ViewedWeight:
+    """The dequantisation of a large stored tensor, and the views that follow it, in order."""
 
-    Casts among the floats that kernels compute in f32 are passed over.
-    """
-    views: list[graph.ViewOp] = []
-    while isinstance(op := value.owner, graph.ViewOp | graph.CastOp):
-        if not is_float(dtype_of(op.operands[0])) or widened(dtype_of(op.operands[0])) != FLOAT32:
+    op: graph.DequantizeOp
+    views: Sequence[graph.ViewOp]
+
+    @staticmethod
+    def behind(value: SSAValue) -> "_ViewedWeight | None":
+        """The weight that the value is, past any casts among floats that kernels compute in f32."""
+        views: list[graph.ViewOp] = []
+        while isinstance(op := value.owner, graph.ViewOp | graph.CastOp):
+            views += [op] if isinstance(op, graph.ViewOp) else []
+            if widened(dtype_of(value := op.operands[0])) != FLOAT32:
+                return None
+        if not isinstance(op, graph.DequantizeOp) or is_open(value):
             return None
-        views += [op] if isinstance(op, graph.ViewOp) else []
-        value = op.operands[0]
-    if not isinstance(op, graph.DequantizeOp) or is_open(value):
-        return None
-    if not isinstance(origin_of(op.input).owner, graph.ReadOp):
-        return None
-    layout: Layout | None = Layout.dense(shape_of(value))
-    for view in reversed(views):
-        layout = layout and view.view(layout)
-    return (op, layout) if layout and bytes_of(value) > MOST_DEQUANTIZED_BYTES else None
+        is_stored = isinstance(origin_of(op.input).owner, graph.ReadOp)
+        is_large = bytes_of(value) > MOST_DEQUANTIZED_BYTES
+        return _ViewedWeight(op, views[::-1]) if is_stored and is_large else None
+
+    def layout(self, stored: Shape | None = None) -> Layout | None:
+        """Where the views find each element of the weight, or of what broadcasts to it."""
+        shape = shape_of(self.op.result)
+        layout: Layout | None = Layout.dense(shape if stored is None else stored).broadcast(shape)
+        for view in self.views:
+            layout = layout and view.view(layout)
+        return layout
+
+    def viewed(self, x: Expr) -> Expr:
+        """The same views of another tensor, which broadcasts to the weight."""
+        x = x.broadcast(shape_of(self.op.result))
+        for view in self.views:
+            x = x.wrap(with_operands(view, [x.value]))
+        return x
 
 
 def _tensor(op: graph.DequantizeOp, emit: graph.Emitter) -> Quantized:
@@ -58,9 +75,10 @@ def _tensor(op: graph.DequantizeOp, emit: graph.Emitter) -> Quantized:
 
 def _matrix_behind(value: SSAValue, emit: graph.Emitter) -> tuple[Quantized, bool] | None:
     """The quantised matrix that the value is, and whether the value is its transpose."""
-    if rank_of(value) < 2 or (found := _weight_behind(value)) is None:
+    weight = _ViewedWeight.behind(value)
+    if rank_of(value) < 2 or weight is None or (layout := weight.layout()) is None:
         return None
-    (op, layout), (*batch, rows, columns) = found, shape_of(value)
+    op, (*batch, rows, columns) = weight.op, shape_of(value)
     matrix = layout.select([len(batch), len(batch) + 1])
     if prod(batch) != 1 or matrix.size != prod(shape_of(op.result)) or matrix.offset:
         return None
@@ -107,6 +125,34 @@ class FoldIntoMatmul(_Folding):
         return None
 
 
+class FoldIntoConv(_Folding):
+    """conv(x, dequantize(q, s, z)) -> conv(x, q - z) * s, if s is fixed for each output channel
+
+    `q - z` is held as i8 if it must fit, and else as bf16, which is exact up to 256.
+    """
+
+    def folded(self, op: Operation, emit: graph.Emitter) -> Expr | None:
+        if not isinstance(op, graph.ConvOp) or op.epilogue or op.working_dtype != FLOAT32:
+            return None
+        if op.is_depthwise or op.winograd.value.data or not (w := _ViewedWeight.behind(op.kernel)):
+            return None
+        kernel, scales = (
+            _tensor(w.op, emit),
+            w.op.quantization.block == 1 and w.layout(shape_of(w.op.scale)),
+        )
+        if not scales or widened(kernel.scale.dtype) != FLOAT32:
+            return None
+        _, *others = zip(scales.shape, scales.strides, strict=True)
+        if any(size != 1 and stride != 0 for size, stride in others):
+            return None
+        if (steps := kernel.narrow_steps()) is None:
+            return None
+        settings = op.window.data, op.groups.value.data, FLOAT32
+        sums = steps.wrap(graph.ConvOp(op.input, w.viewed(steps).value, *settings))
+        scale = w.viewed(kernel.scale).slice(dict.fromkeys(range(1, sums.rank), range(1)))
+        return (sums * scale.along(1, sums.rank).widen()).cast(dtype_of(op.result))
+
+
 class FoldIntoGather(_Folding):
     """dequantize(q, s, z)[i] -> dequantize(q[i], s[i], z[i])"""
 
@@ -114,10 +160,10 @@ class FoldIntoGather(_Folding):
         if not isinstance(op, graph.GatherOp) or len(op.indices) != 1:
             return None
         indices, axis, dtype = Expr(op.indices[0], emit), op.axis.value.data, dtype_of(op.result)
-        if (found := _weight_behind(op.input)) is None:
+        if (weight := _ViewedWeight.behind(op.input)) is None:
             return None
-        if found[1] == Layout.dense(shape_of(found[0].result)):
-            table, is_transposed = _tensor(found[0], emit), False
+        if weight.layout() == Layout.dense(shape_of(weight.op.result)):
+            table, is_transposed = _tensor(weight.op, emit), False
         elif rank_of(op.input) == 2 and (matrix := _matrix_behind(op.input, emit)):
             table, is_transposed = matrix
         else:
@@ -161,7 +207,7 @@ def _takes_quantized(op: Operation) -> bool:
 
 @dataclass(frozen=True)
 class FoldDequantizePass(Pass):
-    """Afterwards matmuls and gathers read a large quantised weight as it is stored.
+    """Afterwards matmuls, convolutions and gathers read a large quantised weight as it is stored.
 
     They find it through reshapes, transposes and casts, and do not round it to a 16-bit type on the
     way. A weight of at most 64 KiB as floats is left to be stored so. One that no kernel takes,
@@ -173,6 +219,6 @@ class FoldDequantizePass(Pass):
 
     def rewrite(self, module: ModuleOp) -> None:
         if any(isinstance(op, graph.HasQuantization) for op in module.walk()):
-            patterns = [FoldIntoMatmul(), FoldIntoGather(), ReadAsMatrix(variables_of(module))]
-            apply_patterns(module, patterns)
+            patterns = FoldIntoMatmul(), FoldIntoConv(), FoldIntoGather()
+            apply_patterns(module, [*patterns, ReadAsMatrix(variables_of(module))])
             erase_unused_variables(module)

@@ -9,7 +9,15 @@ from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def, var_operand_def
 
 from ....support.dims import decide, upper
-from ....support.dtypes import FLOAT32, DType, Shape, accumulator, terms_per_lane, widened
+from ....support.dtypes import (
+    FLOAT32,
+    DType,
+    Shape,
+    accumulator,
+    meets_floats_as_bytes,
+    terms_per_lane,
+    widened,
+)
 from ...syntax import Integer, Integers, flag, integer, integers, require
 from ...types import dtype_of, encoding_of, rank_of, shape_of, tensor_type
 from ..attributes import PANEL_WIDTH, Combiner, CombinerAttr, Panels, PanelsAttr
@@ -43,8 +51,16 @@ class ContractionOp(EpilogueOp, ABC):
             return 1
         return terms_per_lane(*map(dtype_of, self.operands[:2]))
 
+    @property
+    def takes_bytes(self) -> bool:
+        """Whether the second operand holds integers that the op takes as floats."""
+        return False
+
     def infer_dtype(self) -> DType:
-        typed = [*self.operands[:2], *([] if self.epilogue else [self.result])]
+        typed = [
+            *self.operands[: 1 if self.takes_bytes else 2],
+            *([] if self.epilogue else [self.result]),
+        ]
         dtypes = [NUMBERS.check(dtype_of(value)) for value in typed]
         shared = len({accumulator(dtype) for dtype in dtypes}) == 1
         require(shared, "element types must share an accumulator", dtypes)
@@ -116,6 +132,7 @@ class ConvOp(ContractionOp):
     The window's transforms cover transposed convolution, and both gradients of any convolution.
     Axes have this order in the IR only: in memory, lowering puts the channels innermost.
     `winograd` asks for Winograd's method, with tiles of that side. It changes only the rounding.
+    An input of floats that sum in f32 may also meet a kernel of i8, as a quantised weight is.
 
     Example:
         %y = graph.conv %x, %kernel window<{pad = [1, 1]}, {stride = 2}>
@@ -145,6 +162,10 @@ class ConvOp(ContractionOp):
         properties = {"window": WindowAttr(tuple(windows)), "groups": integer(groups)}
         declared = tensor_type((), dtype_of(input) if dtype is None else dtype)
         super().__init__([input, kernel, []], properties, declared)
+
+    @property
+    def takes_bytes(self) -> bool:
+        return meets_floats_as_bytes(dtype_of(self.input), dtype_of(self.kernel))
 
     @property
     def is_plain(self) -> bool:

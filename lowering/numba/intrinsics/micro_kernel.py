@@ -76,12 +76,9 @@ class _Tile:
         stored = "i32" if step.interleave > 1 else DTYPE_NAMES[step.rhs]
         rows = (pointer(builder, self.rhs.get(), start) for start in self.starts)
         type, size = f"{PANEL_WIDTH}x{stored}", bits_of(stored) // 8
-        return [
-            load_widened(
-                builder, type, pointer(builder, row, k * self.row_bytes), size, PANEL_WIDTH
-            )
-            for row in rows
-        ]
+        places = (pointer(builder, row, k * self.row_bytes) for row in rows)
+        weights = [load_widened(builder, type, at, size, PANEL_WIDTH) for at in places]
+        return [w.convert("sitofp", "f32") for w in weights] if step.converts else weights
 
     def _factor(self, read: Callable[[int, int], Vector], row: int, k: int) -> Vector:
         return read(row, k).apply("xor", _TOP_BITS) if self.step.flips else read(row, k)
@@ -89,7 +86,7 @@ class _Tile:
     def multiply(self, read: Callable[[int, int], Vector], k: int) -> None:
         """Adds the products of the panels' row `k`. `read(row, n)` is a strip's n-th load."""
         builder, step, dot = self.builder, self.step, self.step.dot
-        element, halves = summed_as(DTYPE_NAMES[step.rhs]), 1 if dot else step.interleave
+        element, halves = summed_as(DTYPE_NAMES[step.lhs]), 1 if dot else step.interleave
         for half in range(halves):
             if halves > 1:
                 # Each half loads the lanes anew, since no register is free to keep them.
@@ -164,7 +161,7 @@ def micro_kernel(
     four rows. A guarded step reads two bytes of `flags` for those four.
     """
     step = InnerStep.named(name)
-    element = summed_as(DTYPE_NAMES[step.rhs])
+    element = summed_as(DTYPE_NAMES[step.lhs])
     size, whole = bits_of(element) // 8, f"{PANEL_WIDTH}x{element}"
     starts = [builder.mul(panel_step, WORD(column)) for column in range(panels)]
     places = [(row, column) for row in range(rows) for column in range(panels)]

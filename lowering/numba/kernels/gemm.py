@@ -77,7 +77,7 @@ def _inner_step(op: tile.GemmOp, call: CodeletCall) -> InnerStep:
     lhs, rhs = (operand.dtype for operand in call.inputs[:2])
     if op.interleave > 1:
         return InnerStep.interleaved(lhs, rhs, call.target)
-    return InnerStep.plain(rhs if op.packed else op.working_dtype)
+    return InnerStep(op.working_dtype, rhs if op.packed else op.working_dtype)
 
 
 def _lines(terms: str, interleave: int) -> str:

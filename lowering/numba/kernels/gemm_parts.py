@@ -67,7 +67,7 @@ def multiply(
     optional = [apart] * fetches_unpacked + ["flags"] * step.is_guarded
     block = ("table", "taps", "depth", "panel", "panel_step", "sums", "sums_step", "is_first")
     k = KernelWriter("multiply", ("rows", "panels", *block, "ahead", "fetch_stride", *optional))
-    working = accumulator(step.rhs)
+    working = accumulator(step.lhs)
 
     def tile(rows: int, panels: int, table: str = "table", sums: str = "sums") -> None:
         k.write(f"""

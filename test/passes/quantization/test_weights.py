@@ -22,7 +22,7 @@ from abele.compiler.planner.candidates import requirements_of
 from abele.dialects import graph, tile
 from abele.dialects.graph.quantization import Quantized
 from abele.dialects.interpreter import Interpreter
-from abele.dialects.types import bytes_of
+from abele.dialects.types import bytes_of, dtype_of
 from abele.frontend.opening import open_source
 from abele.lowering.numba import emit
 from abele.passes.canonicalize.simplify import SimplifyPass
@@ -185,6 +185,36 @@ def test_a_dequantised_weight_folds_into_its_user_and_splits_there(name):
     products = ops_of(module, graph.ContractionOp)
     assert all(bytes_of(op.operands[1]) <= 22_000 for op in products)
     assert_same(Interpreter(module, bound).run(feed), wanted, atol=error)
+
+
+IMAGE = {"x": noise(2, 48, 5, 4)}
+KERNELS = {
+    "symmetric": ("Conv", {"s": noise(50), "z": np.zeros(50, np.int8)}, {"pads": [1] * 4}, "i1"),
+    "shifted": ("Conv", {"s": f32(0.5), "z": np.uint8(128)}, {"strides": [2, 1]}, "i1"),
+    "zero points": ("Conv", {"s": noise(50), "z": u8(50)}, {}, "bfloat16"),
+    "transposed": ("ConvTranspose", {"s": noise(50), "z": np.zeros(50, np.int8)}, {}, "i1"),
+}
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_a_convolution_keeps_a_narrow_kernel(name, tmp_path):
+    kind, weights, settings, stored = KERNELS[name]
+    axis = int(kind == "ConvTranspose")
+    q = u8(50, 48, 3, 3).swapaxes(0, axis).copy().view(weights["z"].dtype)
+    model = quantised_model([weight(axis=axis), op(kind, "x w", **settings)], IMAGE, q=q, **weights)
+    onnx.save(model, path := tmp_path / "m.onnx")
+    wanted = run_onnxruntime(model, IMAGE)
+    error = 2e-6 * abs(wanted["y"]).max()
+    _, module = planned(open_source(path), IMAGE, 64 << 20)
+    (conv,) = ops_of(module, tile.ConvOp)
+    assert conv.packed
+    assert dtype_of(conv.inputs[1]) == np.dtype(stored)
+    assert_same(Machine(2).load(emit(module).compile(Cache())).run(IMAGE), wanted, atol=error)
+    # A kernel that streams is not packed, and so is widened in each run.
+    module, bound = folded(model, IMAGE)
+    ExpandDequantizePass().rewrite(module)
+    assert not any(op.takes_bytes for op in ops_of(module, graph.ConvOp))
+    assert_same(Interpreter(module, bound).run(IMAGE), wanted, atol=error)
 
 
 WORDS, WIDTH = 4000, 256

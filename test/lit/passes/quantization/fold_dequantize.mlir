@@ -38,6 +38,18 @@ func.func @through_a_reshape(%x: !x, %scale: tensor<128x8x1xf32>) -> !y {
   return %y : !y
 }
 
+// A scale for each output channel moves after the convolution, whose kernel stays bytes.
+// CHECK-LABEL: func.func @conv
+// CHECK:         %[[SUMS:.+]] = graph.conv %x, %{{.+}} : tensor<1x64x9xf32>, tensor<128x64x4xi8> ->
+// CHECK:         graph.mul %[[SUMS]], %{{.+}} : tensor<1x128x6xf32>, tensor<128x1xf32>
+func.func @conv(%x: tensor<1x64x9xf32>, %scale: tensor<128x1xf32>) -> tensor<1x128x6xf32> {
+  %q = graph.read @bytes : tensor<128x256xi8>
+  %w = graph.dequantize %q, %scale : tensor<128x256xi8>, tensor<128x1xf32> -> tensor<128x256xf32>
+  %k = graph.reshape %w : tensor<128x256xf32> -> tensor<128x64x4xf32>
+  %y = graph.conv %x, %k window<{}> : tensor<1x64x9xf32>, tensor<128x64x4xf32> -> tensor<1x128x6xf32>
+  return %y : tensor<1x128x6xf32>
+}
+
 // A lookup dequantises only its rows.
 // CHECK-LABEL: func.func @lookup
 // CHECK:         %[[ROWS:.+]] = graph.gather %q[%i] axis 0
