@@ -68,10 +68,10 @@ ROUTES = [
 
 def one_tile(step, rows, panels):
     body = f"""
-        micro_kernel("{step.name}", {rows}, {panels}, 1, table, 1, depth, panel, panel_step,
-                     sums, sums_step, 1, 0, 0, 0, flags)
+        micro_kernel("{step.name}", {rows}, {panels}, 1, table, taps, depth, panel, panel_step,
+                     sums, sums_step, 1, 0, 0, panel_step, flags)
     """
-    parameters = ("table", "depth", "panel", "panel_step", "sums", "sums_step", "flags")
+    parameters = ("table", "taps", "depth", "panel", "panel_step", "sums", "sums_step", "flags")
     return Kernel("tile", parameters, body)
 
 
@@ -90,7 +90,7 @@ def test_the_largest_tile_of_each_route(name, lhs, rhs, instruction):
         table, sums = a.ctypes.data + a.strides[0] * np.arange(8), np.zeros((rows, 64), working)
         flags = np.ones(8, U8)
         places = lanes.ctypes.data, lanes[0].nbytes, sums.ctypes.data, 256, flags.ctypes.data
-        as_callable(address, 7)(table.ctypes.data, depth, *places)
+        as_callable(address, 8)(table.ctypes.data, 1, depth, *places)
         np.testing.assert_array_equal(sums[:, : 16 * panels], a.astype("f8") @ b.astype("f8"))
 
 
