@@ -16,7 +16,7 @@ from ...frontend.mlir.inspection import entry_function
 from ...frontend.source import Source
 from ...passes.analysis.batches import batched_inputs
 from ...passes.analysis.blocks import entry_block
-from ...passes.analysis.calls import callees_first, dependencies_first, symbols_used_by
+from ...passes.analysis.calls import callees_first, in_loading_order, symbols_used_by
 from ...passes.phasing.place import PlacePass
 from ...passes.streaming.by_budget.fit_scratch import FitScratchPass, scratch_requirement
 from ...passes.streaming.by_budget.fit_variables import FitVariablesPass, residency_candidates
@@ -129,7 +129,7 @@ def requirements_of(module: ModuleOp) -> MemoryRequirements:
         return found
 
     variables: list[Sized] = []
-    for op in dependencies_first(symbols, [main.sym_name.data]):
+    for op in in_loading_order(symbols, main.sym_name.data):
         if isinstance(op, tile.VariableOp) and not op.remote:
             sized = Sized(op.variable_name, bytes_of(op.type))
             for _, initializer in symbols_used_by(op):

@@ -20,7 +20,7 @@ from ...dialects.names import from_ir
 from ...dialects.types import bytes_of, dtype_of, shape_of, static_shape_of
 from ...passes.analysis import CallExpansion
 from ...passes.analysis.binds import binds_before_changes
-from ...passes.analysis.calls import dependencies_first
+from ...passes.analysis.calls import in_loading_order
 from ...passes.tile.allocate import frame_bytes
 from ...passes.tile.insert_waits import check_waits_inserted
 from ...passes.verify import check_module
@@ -105,7 +105,7 @@ class _Emitter:
         self._current: _Function
 
     def program(self) -> EmittedProgram:
-        needed = dependencies_first(symbols_of(self._module), [self._main.sym_name.data])
+        needed = in_loading_order(symbols_of(self._module), self._main.sym_name.data)
         ordered = [op for symbol in (self._main, *needed) for op in symbol.walk()]
         inputs = [self._stream(op) for op in ordered if isinstance(op, tile.InputOp)]
         outputs = [self._stream(op) for op in ordered if isinstance(op, tile.OutputOp)]

@@ -8,6 +8,9 @@ from xdsl.ir import Operation
 from xdsl.utils.exceptions import VerifyException
 
 from ...dialects import graph
+from ...dialects.types import bytes_of
+
+_LARGE_BYTES = 16 << 20
 
 
 def symbols_used_by(symbol: Operation) -> Iterator[tuple[Operation, str]]:
@@ -41,6 +44,21 @@ def dependencies_first(symbols: Mapping[str, Operation], roots: Iterable[str]) -
         elif path.popitem() and path:
             ordered[name] = symbols[name]
     return list(ordered.values())
+
+
+def in_loading_order(symbols: Mapping[str, Operation], main: str) -> list[Operation]:
+    """The function `main` and all that it needs, each after its own needs.
+
+    Large computed variables come first, so that what each is computed from is gone again before
+    the others fill the memory.
+    """
+    sizes = {
+        op.sym_name.data: bytes_of(op.type)
+        for op in dependencies_first(symbols, [main])
+        if isinstance(op, graph.VariableLike) and isinstance(op.source, graph.ComputedAttr)
+    }
+    large = (name for name, size in sizes.items() if size >= _LARGE_BYTES)
+    return dependencies_first(symbols, [*sorted(large, key=lambda name: -sizes[name]), main])
 
 
 def callees_first(symbols: Mapping[str, Operation]) -> list[func.FuncOp]:

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+from helpers.compiled import lowered, parse
 from helpers.onnx_models import (
     assert_same,
     f32,
@@ -30,6 +31,8 @@ from abele.passes.quantization.expand import ExpandDequantizePass
 from abele.passes.quantization.fold import FoldDequantizePass
 from abele.passes.streaming.by_budget.splitting.split import SplitTensorsPass
 from abele.passes.weights.freeze import FreezePass
+from abele.passes.weights.hoist import HoistPass
+from abele.passes.weights.pack import PackWeightsPass
 from abele.protocol.request import TrainingSpec
 from abele.runtime.cache import Cache
 from abele.runtime.machine import Machine
@@ -240,7 +243,7 @@ def tied_model(path):
 def test_a_tied_matrix_is_one_narrow_copy(tmp_path):
     feed, stored = tied_model(path := tmp_path / "m.onnx")
     _, module = planned(open_source(path), feed, 64 << 20)
-    assert stored < requirements_of(module).variables < 1.05 * stored
+    assert stored <= requirements_of(module).variables < 1.01 * stored
     assert ops_of(module, tile.GatherBlocksOp)
     outputs = Machine(2).load(emit(module).compile(Cache())).run(feed)
     assert_same(outputs, run_onnxruntime(str(path), feed), atol=1e-4)
@@ -279,3 +282,28 @@ def test_training_keeps_one_narrow_copy_and_leaves_the_scales_alone(tmp_path):
     _, module = planned(open_source(path), feed, 64 << 20, spec)
     assert requirements_of(module).variables < 1.1 * stored
     assert [op.sums_along_blocks for op in ops_of(module, tile.QuantizedMatmulOp)] == [True, False]
+
+
+def test_the_largest_matrix_is_packed_while_memory_is_still_empty():
+    sizes = {"a": (4096, 4096), "b": (4096, 4096), "head": (16384, 4096)}
+    lines = [
+        f"""graph.variable frozen @{name} : tensor<{n}x{k}xui8> = #graph.bound"""
+        for name, (n, k) in sizes.items()
+    ]
+    steps = [
+        f"""%{name} = graph.read @{name} : tensor<{n}x{k}xui8>
+        %x{i + 1} = graph.quantized_matmul %x{i}, %{name}, %scale axis 1 transpose_rhs
+          : tensor<1x{k}xf32>, tensor<{n}x{k}xui8>, tensor<f32> -> tensor<1x{n}xf32>"""
+        for i, (name, (n, k)) in enumerate(sizes.items())
+    ]
+    module = parse(f"""{" ".join(lines)}
+        func.func @main(%x0: tensor<1x4096xf32>) -> tensor<1x16384xf32> {{
+          %scale = graph.constant 0.5 : tensor<f32>
+          {" ".join(steps)}
+          return %x3 : tensor<1x16384xf32>
+        }}""")
+    for kind in (PackWeightsPass, HoistPass):
+        kind().rewrite(module)
+    needs = requirements_of(lowered(module))
+    assert needs.initializing >= 64 << 20
+    assert needs.loading <= needs.variables + (32 << 20)
