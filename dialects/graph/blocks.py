@@ -19,6 +19,7 @@ BLOCK_LENGTHS = range(16, 257, 16)
 SCALE_TYPES = ("f32", "f16", "bf16")
 ZERO_TYPES = ("ui8", "i8", *SCALE_TYPES)
 LINE_BYTES = 4 * PANEL_WIDTH
+_PACKED = ", packed"
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Blocks:
     offset: int
     scale: DType
     zero: DType | None = None
+    packed_zero: bool = False
+    """Whether the zero points are unsigned integers of `bits`, the first in the lowest bits."""
 
     @property
     def lines(self) -> int:
@@ -53,7 +56,8 @@ class Blocks:
 
     @property
     def block_bytes(self) -> int:
-        return self.zeros_at + (0 if self.zero is None else PANEL_WIDTH * self.zero.itemsize)
+        bits = 0 if self.zero is None else self.bits if self.packed_zero else 8 * self.zero.itemsize
+        return self.zeros_at + PANEL_WIDTH * bits // 8
 
     def storage_shape(self, shape: Shape) -> StaticShape:
         """The shape in memory, as bytes: panels, blocks in a panel, and the bytes of a block."""
@@ -68,16 +72,22 @@ class Blocks:
         require(DTYPE_NAMES[self.scale] in SCALE_TYPES, "scales must fit f32", self.scale)
         is_narrow = self.zero is None or DTYPE_NAMES[self.zero] in ZERO_TYPES
         require(is_narrow, "zero points must be bytes, or floats that fit f32", self.zero)
+        is_bytes = self.bits < 8 and self.zero == DTYPES["ui8"]
+        require(is_bytes or not self.packed_zero, "packed zero points share ui8", self.zero)
 
     def __str__(self) -> str:
         types = (DTYPE_NAMES[dtype] for dtype in (self.scale, self.zero) if dtype is not None)
-        return ", ".join([*map(str, (self.axis, self.bits, self.length, self.offset)), *types])
+        numbers = map(str, (self.axis, self.bits, self.length, self.offset))
+        return ", ".join([*numbers, *types]) + _PACKED * self.packed_zero
 
     @staticmethod
     def named(text: str) -> "Blocks":
         """The layout that prints as this text."""
-        axis, bits, length, offset, *types = text.split(", ")
-        return Blocks(int(axis), int(bits), int(length), int(offset), *(DTYPES[x] for x in types))
+        items = text.removesuffix(_PACKED).split(", ")
+        axis, bits, length, offset = map(int, items[:4])
+        scale, *others = (DTYPES[name] for name in items[4:])
+        (zero,) = others or [None]
+        return Blocks(axis, bits, length, offset, scale, zero, text.endswith(_PACKED))
 
 
 @irdl_attr_definition
@@ -86,6 +96,7 @@ class BlocksAttr(Data[Blocks], SizedEncoding):
 
     It lists the axis that blocks run along, the bits of an integer, the length of a block, an
     offset for all integers, the type of the scales, and that of any zero points.
+    `packed` after that says that zero points share bytes as the integers do.
 
     Example:
         %w = graph.pack_blocks %q, %scale bits 4 offset 8 block 32 axis 1

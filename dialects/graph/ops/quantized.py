@@ -124,12 +124,13 @@ class Quantization:
             length = max((n for n in BLOCK_LENGTHS if run % n == 0), default=0)
         bits = self.bits or 8
         is_signed = self.signed or dtype_of(input).kind == "i"
-        offset = self.offset + is_signed * 2 ** (bits - 1)
+        # Signed integers are shifted to be unsigned. So are packed zero points, which cancels that.
+        offset = self.offset + (is_signed and not self.packed_zero) * 2 ** (bits - 1)
         if not length or not 0 <= offset <= 2**bits or (self.packed_zero and self.axis == 0):
             return None
-        if self.packed_zero:
-            zero = [DTYPES["i8" if is_signed else "ui8"]]
-        return Blocks(self.axis, bits, length, offset, scale, *zero)
+        return Blocks(
+            self.axis, bits, length, offset, scale, zero[0] if zero else None, self.packed_zero
+        )
 
     def checked_blocks(self, shape: Shape, input: SSAValue, *parameters: SSAValue) -> Blocks:
         """Verifies the operands as those of a matrix that the kernels take. Gives its layout."""

@@ -45,7 +45,11 @@ def _zeros(builder: Any, blocks: Blocks, block: Any, offset: int) -> Vector:
     """The whole zero point of each column of a block."""
     if blocks.zero is None:
         return Vector.of(builder, [float(offset)] * PANEL_WIDTH, "f32")
-    zeros = _floats(builder, blocks.zero, pointer(builder, block, blocks.zeros_at))
+    if blocks.packed_zero:
+        zeros = _sixteen(builder, blocks.bits, pointer(builder, block, blocks.zeros_at), 4)
+        zeros = zeros.convert("sitofp", "f32")
+    else:
+        zeros = _floats(builder, blocks.zero, pointer(builder, block, blocks.zeros_at))
     return zeros + offset if offset else zeros
 
 
@@ -346,15 +350,29 @@ def down_column(builder: Any, layout: str, block: Any, column: Any, first: Any) 
         return pointer(builder, pointer(builder, block, offset), builder.mul(column, WORD(size)))
 
     start = pointer(builder, of_column(0, 4), builder.mul(first, WORD(LINE_BYTES // per_word)))
-    words = _everywhere(builder, "i32", start, 0)
-    for n in range(1, PANEL_WIDTH // per_word):
-        lanes = [k + PANEL_WIDTH * (k // per_word == n) for k in range(PANEL_WIDTH)]
-        words = words.shuffle(lanes, _everywhere(builder, "i32", start, n * LINE_BYTES))
-    steps = (_fields(words, blocks.bits, per_word) - blocks.offset).convert("sitofp", "f32")
-    if (zero := blocks.zero) is not None:
-        steps -= _floats(builder, zero, of_column(blocks.zeros_at, zero.itemsize), is_shared=True)
+    integers = _sixteen(builder, blocks.bits, start, LINE_BYTES) - blocks.offset
+    if blocks.packed_zero:
+        passed = builder.mul(column, WORD(blocks.bits))
+        byte = pointer(
+            builder, pointer(builder, block, blocks.zeros_at), builder.lshr(passed, WORD(3))
+        )
+        shift = Vector.repeat(builder, builder.trunc(passed, INDEX), PANEL_WIDTH, "i32")
+        zero = _everywhere(builder, "i8", byte, 0).convert("zext", "i32")
+        integers -= zero.apply("lshr", shift.apply("and_", 7)).apply("and_", 2**blocks.bits - 1)
+    steps = integers.convert("sitofp", "f32")
+    if (type := blocks.zero) is not None and not blocks.packed_zero:
+        steps -= _floats(builder, type, of_column(blocks.zeros_at, type.itemsize), is_shared=True)
     at = of_column(blocks.scales_at, blocks.scale.itemsize)
     return steps * _floats(builder, blocks.scale, at, is_shared=True)
+
+
+def _sixteen(builder: Any, bits: int, start: Any, step: int) -> Vector:
+    """The 16 integers in words that lie `step` apart, one to a lane."""
+    per_word, words = 32 // bits, _everywhere(builder, "i32", start, 0)
+    for n in range(1, PANEL_WIDTH // per_word):
+        lanes = [k + PANEL_WIDTH * (k // per_word == n) for k in range(PANEL_WIDTH)]
+        words = words.shuffle(lanes, _everywhere(builder, "i32", start, n * step))
+    return _fields(words, bits, per_word)
 
 
 def _fields(words: Vector, bits: int, count: int) -> Vector:
@@ -368,3 +386,13 @@ def unpack_bytes(_builder: Any, bits: int, stored: Vector) -> Vector:
     """The 16 narrow integers in a vector of bytes, each of which has a lane of i32."""
     per_byte = 8 // bits
     return _fields(stored.shuffle([k // per_byte for k in range(PANEL_WIDTH)]), bits, per_byte)
+
+
+@intrinsic()
+def store_fields(builder: Any, bits: int, address: Any, integers: Vector) -> None:
+    """Stores the low `bits` of 16 bytes without gaps, the first in the lowest bits."""
+    fields = integers.apply("and_", 2**bits - 1)
+    while bits < 8:
+        even, odd = (fields.shuffle(list(range(n, fields.lanes, 2))) for n in (0, 1))
+        fields, bits = even.apply("or_", odd.apply("shl", bits)), 2 * bits
+    store(builder, f"{fields.lanes}xi8", address, 1, fields.lanes, fields)

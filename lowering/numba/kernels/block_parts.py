@@ -178,19 +178,18 @@ def pack(op: tile.PackingOp, operands: Sequence[KernelOperand]) -> KernelWriter:
             _write_words(k, op, stored, cursors[0].strides)
         places = (blocks.scales_at, blocks.zeros_at)
         for cursor, place in zip(cursors[1:], places, strict=False):
-            size, is_packed = cursor.dtype.itemsize, cursor.name == "zero" and q.packed_zero
-            x, back = f"{cursor.name}s", "shrsi" if q.signed else "shrui"
-            address = cursor.address(
-                ["n", f"divide(at, {q.per_element})[0]" if is_packed else "at"]
-            )
-            k.write(f'{x} = load("16xi{8 * size}", {address}, {cursor.lane_stride}, count)')
-            if is_packed:
-                # The field moves to the top of its byte, and back down with or without its sign.
+            size, step = cursor.dtype.itemsize, cursor.lane_stride
+            if cursor.name == "zero" and q.packed_zero:
                 k.write(f"""
-                    above = splat("16xi8", {8 - q.bits} - (at & {q.per_element - 1}) * {q.bits})
-                    {x} = {back}(shli({x}, above), splat("16xi8", {8 - q.bits}))
+                    at, field = divide(at, {q.per_element})
+                    zeros = load("16xi8", {cursor.address(["n", "at"])}, {step}, count)
+                    zeros = shrui(zeros, splat("16xi8", field * {q.bits}))
+                    signs = splat("16xi8", {q.signed << q.bits - 1})
+                    store_fields({q.bits}, block + {place}, xori(zeros, signs))
                 """)
-            k.write(f'store("16xi{8 * size}", block + {place}, {size}, 16, {x})')
+            else:
+                bits = f'load("16xi{8 * size}", {cursor.address(["n", "at"])}, {step}, count)'
+                k.write(f'store("16xi{8 * size}", block + {place}, {size}, 16, {bits})')
     return k
 
 
