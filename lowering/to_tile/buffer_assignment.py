@@ -96,7 +96,7 @@ class BufferAssignment:
         wanted = Layout.dense(shape_of(value), order)
         final = self._final_forms.get(value, value) if wanted.is_row_major else value
         dest = self._find(steps, final, order, limits, _LOOKAHEAD)
-        if dest is not None and limits.accepts(dest):
+        if dest is not None and self._is_known(dest) and limits.accepts(dest):
             return dest
         if continued := self._continue_chain(value, wanted, limits):
             return continued
@@ -125,7 +125,7 @@ class BufferAssignment:
         shape = shape_of(value)
         self._chains.members.add(value)
         dest = self._find(steps, chain_end(value), range(len(shape)), None, _LOOKAHEAD)
-        return dest or steps.alloc(shape, dtype_of(value))
+        return dest if dest and self._is_known(dest) else steps.alloc(shape, dtype_of(value))
 
     def _continue_chain(
         self, value: SSAValue, wanted: Layout, limits: WriteConstraints
@@ -183,11 +183,7 @@ class BufferAssignment:
                 dest = dest and dest.select(back)
             elif isinstance(user, graph.ReshapeOp):
                 dest = self._before_reshape(steps, user, wanted, limits, lookahead)
-            if (
-                dest is not None
-                and dest.layout.inner_axis == wanted.inner_axis
-                and self._is_known(dest)
-            ):
+            if dest is not None and dest.layout.inner_axis == wanted.inner_axis:
                 return dest
         return None
 

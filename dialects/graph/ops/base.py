@@ -40,7 +40,13 @@ class TensorOp(HasEffects, ABC):
             result_types=[declared or NoneType()],
             regions=[None] * len(self.get_irdl_definition().regions),
         )
-        if (inferred := self.infer_type()) is not declared:
+        try:
+            inferred = self.infer_type()
+        except Exception:
+            # A caller may go on without the op, which must not stay among its operands' users.
+            self.drop_all_references()
+            raise
+        if inferred is not declared:
             Rewriter.replace_value_with_new_type(self.result, inferred)
 
     @abstractmethod

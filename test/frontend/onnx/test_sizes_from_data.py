@@ -20,6 +20,8 @@ def cases():
 def test_one_import_serves_every_count(case):
     module, read = imported(model := counting_model(case))
     check_module(module)
+    users = (use.operation for op in module.walk() for x in op.results for use in x.uses)
+    assert all(map(module.is_ancestor, users))
     for count in (0, 1, 3, 6):
         inputs = with_positives(count)
         assert_same(Interpreter(module, read.bound).run(inputs), run_onnxruntime(model, inputs))
