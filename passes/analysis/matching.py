@@ -54,7 +54,7 @@ def origin_of(value: SSAValue) -> SSAValue:
 
 def splat_source(value: SSAValue) -> graph.ConstantOp | None:
     """The splat constant that the value is. One of open shape is the broadcast of a constant."""
-    if (broadcast := producer(value, graph.BroadcastOp)) and is_open(value):
+    if isinstance(broadcast := value.owner, graph.BroadcastOp) and is_open(value):
         value = broadcast.input
     op = producer(value, graph.ConstantOp)
     return op if op and op.value.is_splat else None
