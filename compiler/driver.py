@@ -196,7 +196,7 @@ class Compiler(CompilerService):
 def _place_of(error: Exception) -> str:
     """The pass that an error came from, and the node of a question that a pass has asked."""
     owners = (frame.f_locals.get("self") for frame, _ in walk_tb(error.__traceback__))
-    name = next((owner.name for owner in owners if isinstance(owner, ModulePass)), "")
+    *_, name = "", *(owner.name for owner in owners if isinstance(owner, ModulePass))
     if not isinstance(error, Undecided) or hasattr(error, "__notes__"):
         return name
     node = with_node(Error(str(error)).with_traceback(error.__traceback__))

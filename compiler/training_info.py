@@ -10,7 +10,7 @@ from xdsl.passes import ModulePass
 
 from ..dialects.exchange import HostLoadOp
 from ..dialects.graph import ComputedAttr, CrossEntropyOp, VariableLike
-from ..dialects.types import dtype_of, shape_of, size_of
+from ..dialects.types import dtype_of, shape_of, size_of, static_shape_of
 from ..frontend.mlir.inspection import initial_value_of
 from ..frontend.source import Source
 from ..passes.analysis.matching import origin_of
@@ -24,6 +24,7 @@ from ..protocol.feeds import Shapes, feedable, guessed_shapes
 from ..protocol.request import CompileRequest, TrainingSpec
 from ..protocol.results import LabelClasses, TrainingInfo
 from ..runtime.executable import Variable
+from ..support.dims import upper
 from ..support.dtypes import Array, is_float
 from ..support.errors import Error
 from ..support.training import LABELS, LOSS
@@ -104,7 +105,7 @@ def _state(module: ModuleOp) -> Iterator[Variable]:
     for op in module.ops:
         if isinstance(op, VariableLike) and not (op.frozen or isinstance(op.source, ComputedAttr)):
             source = initial_value_of(op.source)
-            type = shape_of(op.type), dtype_of(op.type)
+            type = static_shape_of(op.type), dtype_of(op.type)
             yield Variable(op.variable_name, *type, 0, False, source, op.sharding)
 
 
@@ -120,4 +121,4 @@ def _classes(module: ModuleOp) -> Iterator[tuple[str, LabelClasses]]:
         if isinstance(op, CrossEntropyOp) and isinstance(
             load := origin_of(op.labels).owner, HostLoadOp
         ):
-            yield load.stream_name, LabelClasses(shape_of(op.logits)[-1], op.ignored_label)
+            yield load.stream_name, LabelClasses(upper(shape_of(op.logits)[-1]), op.ignored_label)

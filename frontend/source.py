@@ -21,7 +21,7 @@ from ..passes.verify import check_module
 from ..protocol.model_files import ModelFiles
 from ..protocol.request import CompileRequest
 from ..protocol.signature import Declarations, Signature
-from ..support.dtypes import Array, DType, Shape
+from ..support.dtypes import Array, DType, StaticShape
 from ..support.errors import UnsupportedError
 from ..support.plugins import package_of
 
@@ -30,7 +30,7 @@ class Weight(Protocol):
     """A stored tensor of a model: its type, and where its elements lie."""
 
     @property
-    def shape(self) -> Shape: ...
+    def shape(self) -> StaticShape: ...
     @property
     def dtype(self) -> DType: ...
     @property

@@ -93,19 +93,24 @@ def check_names(signature: Signature, names: Collection[str]) -> None:
         raise InputError(f"no array was given for the input {listed(missing)}")
 
 
-def check_feed(signature: Signature, types: Mapping[str, ArrayType]) -> Shapes:
+def check_feed(signature: Signature, types: Mapping[str, Array | ArrayType]) -> Shapes:
     """The shapes to compile for, in the model's order. Raises `InputError` if they do not fit."""
-    check_names(signature, types)
-    symbols: Symbols = {}
+    infos = feedable(signature)
+    if types.keys() != infos.keys():
+        check_names(signature, types)
+    checked: set[object] = set()
     shapes: dict[str, Shape] = {}
-    for name, info in feedable(signature).items():
-        if name in types:
-            shapes[name], dtype = types[name]
-            if info.dtype is not None and dtype != info.dtype:
+    for name, info in infos.items():
+        if (given := types.get(name)) is not None:
+            shapes[name] = shape = given.shape
+            if info.dtype is not None and given.dtype != info.dtype:
                 raise InputError(
-                    f"input {name!r} must be {info.dtype}, got {dtype}; convert it with astype"
+                    f"input {name!r} must be {info.dtype}, got {given.dtype}; convert it with "
+                    "astype"
                 )
-            check_shape(info, shapes[name], symbols)
+            if (info.shape, shape) not in checked:
+                check_shape(info, shape, {})
+                checked.add((info.shape, shape))
     return shapes
 
 

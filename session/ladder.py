@@ -28,9 +28,9 @@ _WIDEST = 16
 
 _NOT_A_BATCH = re.compile("seq|len|time|frame|token", re.IGNORECASE)
 _OPERATORS: dict[type[ast.operator], Callable[[Size, Size], Size]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
+    ast.Add: lambda a, b: a + b,
+    ast.Sub: lambda a, b: a - b,
+    ast.Mult: lambda a, b: a * b,
 }
 _LONGEST_FORMULA = 200
 
@@ -69,6 +69,14 @@ class Ladder:
         self._signature, self._infos = signature, feedable(signature)
         infos = self._infos.values()
         names = {d: None for info in infos for d in info.shape or () if isinstance(d, str)}
+        first: dict[object, str] = {}
+        self._alike = {
+            info.name: first.setdefault((info.dtype, info.shape), info.name)
+            if info.shape is not None and None not in info.shape
+            else info.name
+            for info in infos
+        }
+        """For each input, the first that is declared as it is, with a name for every open axis."""
         ranges = symbols_in(size for info in infos for size in info.sizes or ())
         self._own = {each.name: (each.low, each.high) for each in ranges}
         for name, (low, high) in bounds.items():
@@ -189,6 +197,13 @@ class Ladder:
 
         So do first axes that have no name. A formula stands for an axis only if it is true.
         """
+        # A decoder has many inputs of one declaration and one shape, and one stands for them all.
+        groups: dict[object, str] = {}
+        stand_ins = {
+            name: groups.setdefault((self._alike[name], type(shape), shape, cover.get(name)), name)
+            for name, shape in shapes.items()
+        }
+        shapes = {name: shapes[name] for name in groups.values()}
         declared = {n: self._infos[n].shape or (None,) * len(shape) for n, shape in shapes.items()}
         dimensions = {d for each in declared.values() for d in each if isinstance(d, str)}
         formulas = {d: f for d in dimensions - self._bounds.keys() if (f := _formula(d))}
@@ -234,7 +249,8 @@ class Ladder:
             for name, shape in shapes.items()
             if not isinstance(shape, KnownInput)
         }
-        return template, list(found.values())
+        every = {name: template[other] for name, other in stand_ins.items() if other in template}
+        return every, list(found.values())
 
 
 def _is_image(info: TensorInfo, declared: tuple[Dimension, ...]) -> bool:

@@ -156,16 +156,15 @@ class ProgramCache:
                 self._loaded.move_to_end(found.identity)
                 self.latest = found
                 return found
-        types = {name: ArrayType(array.shape, array.dtype) for name, array in feed.items()}
         signature = self._request.signature or self._model.signature
-        self._rungs.ladder.check(shapes := check_feed(signature, types))
+        self._rungs.ladder.check(shapes := check_feed(signature, feed))
         self._open_machine()
 
         def find(shapes: Shapes) -> Specialization:
             known = frozenset(name for name, x in shapes.items() if isinstance(x, KnownInput))
             self._deciding |= known
             exact = replace(self.request_for(shapes, label_shape), computed=computed)
-            return self._find(_key(feed, extra, known), exact, cover or shapes)
+            return self._find(_key(feed, extra, known), exact, cover)
 
         found = with_deciding_inputs(find, shapes, feed, self._deciding)
         with self._table_lock:
@@ -257,10 +256,12 @@ class ProgramCache:
                 self._rungs.check_fit(exact)
                 self._has_checked_fit = True
 
-    def _find(self, key: FeedKey, exact: CompileRequest, cover: Shapes) -> Specialization:
+    def _find(self, key: FeedKey, exact: CompileRequest, cover: Shapes | None) -> Specialization:
         """The program for a request's exact shapes, which is compiled and loaded if need be."""
         self._check_fit(exact)
-        request = self._rungs.first(exact, cover_of(cover, self._full_batch))
+        if self._full_batch:
+            cover = cover_of(cover or exact.shapes, self._full_batch)
+        request = self._rungs.first(exact, cover or {})
         found = Specialization(key, exact.shapes, *self._rungs.settle(request, self._program))
         if request.label_shape != exact.label_shape:
             labels = (x for x in found.program.executable.inputs if x.name == LABELS)
@@ -351,12 +352,12 @@ def with_deciding_inputs(
     deciding: frozenset[str] = frozenset(),
 ) -> _T:
     """Calls `compile`, and again for each further input whose elements decide a shape."""
-    arrays = {name: array for name, array in feed.items() if isinstance(array, np.ndarray)}
     while True:
-        known = {n: KnownInput.of(x.shape, x) for n, x in arrays.items() if n in deciding}
+        given = ((name, feed.get(name)) for name in deciding)
+        known = {n: KnownInput.of(x.shape, x) for n, x in given if isinstance(x, np.ndarray)}
         try:
             return compile({**shapes, **known})
         except NeedsElementsError as error:
-            if error.input in deciding or error.input not in arrays:
+            if error.input in deciding or not isinstance(feed.get(error.input), np.ndarray):
                 raise
             deciding |= {error.input}

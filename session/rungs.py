@@ -41,8 +41,6 @@ class Rungs:
         is_refused = budget.capacity is not None and budget.capacity < COMPILER
         if (exact.options.target != HOST or is_refused) and not self.ladder.has_own_sizes:
             return exact
-        if not exact.options.bounds and not self.ladder.has_own_sizes:
-            return exact
         plans = [key for key, _ in spec.plans] if spec else []
         is_tight = budget.memory is not None or bool(plans)
         shapes, sizes = self.ladder.rung(exact.shapes, cover, is_tight, spec is not None)
@@ -138,9 +136,11 @@ def _recorded_ranges(request: CompileRequest, exact: Shapes, keys: list[str]) ->
             for (rung, size), (low, high) in zip(axes, ranges, strict=True)
         ):
             found.append(ranges)
-    narrowest = min(found, key=lambda ranges: sum(high - low for low, high in ranges), default=[])
+    if not found:
+        return {}
+    narrowest = min(found, key=lambda ranges: sum(high - low for low, high in ranges))
     return {
         rung.symbol.name: symbol(rung.symbol.name, *ends)
-        for (rung, _), ends in zip(axes, narrowest, strict=False)
+        for (rung, _), ends in zip(axes, narrowest, strict=True)
         if isinstance(rung, Dim) and rung.symbol
     }

@@ -27,7 +27,7 @@ from .survey import all_causes
 
 
 class OnnxSource(Source):
-    """An ONNX file or `ModelProto`, which is read once and imported for each set of shapes."""
+    """An ONNX file or `ModelProto`, which is read once and imported for each program."""
 
     is_onnx = True
 

@@ -8,7 +8,7 @@ from math import prod
 from ...protocol.feeds import cast
 from ...protocol.signature import Signature
 from ...runtime.memory import new_array
-from ...support.dtypes import Array, DType, Shape
+from ...support.dtypes import Array, DType, StaticShape
 from ...support.errors import InputError
 from ...support.messages import listed, shape_text
 from ...support.sizes import ceil_div
@@ -67,7 +67,7 @@ class Examples(Feeds):
                 f"out the {which} {unused} of its {self.rows} examples"
             )
 
-    def label_shape(self, loss: str) -> Shape:
+    def label_shape(self, loss: str) -> StaticShape:
         """The shape of one example's labels, if the loss depends on it."""
         is_needed = loss == CROSS_ENTROPY and LABELS in self._reader.names
         return self._labels.shape[1:] if is_needed else ()

@@ -10,7 +10,7 @@ from math import prod
 from pathlib import Path
 from typing import IO, Any, NamedTuple, Protocol
 
-from ...support.dtypes import DType, Shape
+from ...support.dtypes import DType, StaticShape
 from ...support.errors import OptionError
 from .formats import CUT_OFF, SAFETENSORS_DTYPES, check_listing, check_shape
 
@@ -26,7 +26,7 @@ class Typed(Protocol):
     """Anything with the shape and element type of an array."""
 
     @property
-    def shape(self) -> Shape: ...
+    def shape(self) -> StaticShape: ...
     @property
     def dtype(self) -> DType: ...
 
@@ -35,7 +35,7 @@ class HeaderEntry(NamedTuple):
     """The type and the place of one array in a safetensors file."""
 
     element: str
-    shape: Shape
+    shape: StaticShape
     offset: int
     """The position of the array's first byte, from the start of the file."""
 

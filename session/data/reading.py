@@ -15,7 +15,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from ...runtime.cache import default_directory
-from ...support.dtypes import BFLOAT16, DType, Shape
+from ...support.dtypes import BFLOAT16, DType, StaticShape
 from ...support.files.page_cache import PageCacheLimiter
 from ...support.files.sniffing import HEAD_BYTES, sniff_placeholder
 from .archive import Member, open_archive
@@ -30,7 +30,7 @@ _LONGEST_NPY_HEADER = 1 << 14
 """More than NumPy accepts, which it finds out only after reading all that a header claims."""
 
 
-def _npy_header(file: Seekable, size: int) -> tuple[int, Shape, DType, bool]:
+def _npy_header(file: Seekable, size: int) -> tuple[int, StaticShape, DType, bool]:
     """Reads the header of an `.npy` file of `size` bytes.
 
     Returns its length, the shape, the element type, and whether Fortran order scatters the rows.

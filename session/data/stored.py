@@ -11,7 +11,7 @@ from typing import IO, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
-from ...support.dtypes import Array, DType, Shape, bytes_view
+from ...support.dtypes import Array, DType, StaticShape, bytes_view
 from ...support.errors import Error, InputError
 from ...support.files.page_cache import PageCacheLimiter
 from ...support.messages import reason
@@ -66,7 +66,7 @@ class StoredArray:
     place: str
     file: Seekable
     start: int
-    shape: Shape
+    shape: StaticShape
     stored: DType
     limiter: PageCacheLimiter
     has_fortran_rows: bool = False
@@ -83,7 +83,7 @@ class StoredArray:
         """The element type, in native byte order."""
         return self.stored if self.stored.isnative else self.stored.newbyteorder("=")
 
-    def shape_of(self, rows: Sequence[int] | None) -> Shape:
+    def shape_of(self, rows: Sequence[int] | None) -> StaticShape:
         return self.shape if rows is None else (len(rows), *self.shape[1:])
 
     def read_into(self, array: Array, row: int, convert: Convert = np.asarray) -> None:

@@ -11,7 +11,7 @@ from typing import IO
 
 from numpy.lib import format as npy
 
-from ...support.dtypes import Array, DType, Shape, bytes_view
+from ...support.dtypes import Array, DType, StaticShape, bytes_view
 from ...support.errors import InputError, OptionError
 from ...support.files.destinations import check_distinct, check_writable, replacing, writing
 from ...support.files.page_cache import PageCacheLimiter
@@ -28,7 +28,7 @@ class _Spool:
     """The rows of one array so far, in a temporary file."""
 
     file: IO[bytes]
-    shape: Shape
+    shape: StaticShape
     dtype: DType
     limiter: PageCacheLimiter
 
@@ -140,7 +140,7 @@ def _layout(path: Path, names: Sequence[str]) -> tuple[_Saver, dict[Path, Sequen
     raise OptionError(f"cannot tell the format of {path}: name an .npz, a .safetensors or a folder")
 
 
-def _joined(name: str, first: Shape, second: Shape) -> Shape:
+def _joined(name: str, first: StaticShape, second: StaticShape) -> StaticShape:
     """The shape of two batches concatenated along the first axis."""
     if not first or first[1:] != second[1:]:
         raise InputError(

@@ -69,7 +69,7 @@ class Record:
 
     memory: int | None = None
     plans: Mapping[str, Any] = field(default_factory=dict[str, Any])
-    """How the steps were made to fit the budget `memory`, for each set of input shapes."""
+    """How the steps were made to fit the budget `memory`, for each rung."""
 
     weights: Mapping[str, str] = field(default_factory=dict[str, str])
     """The CRC-32 of each tensor of the model, from before training."""

@@ -45,7 +45,7 @@ from ...support.training import (
 )
 from ..data.header import Typed, check_names
 from ..model import Model
-from ..programs import ProgramCache, Specialization
+from ..programs import Feed, ProgramCache, Specialization
 from .checkpoint import (
     Checkpoint,
     Record,
@@ -165,13 +165,19 @@ class Trainer:
     ) -> Specialization:
         inputs = {name: x for name, x in feed.items() if name != LABELS or not self._owns_labels}
         programs = self._evaluator if to_evaluate else self.programs
-        cover = self._largest_shapes(inputs) if self._shares_rungs else None
+        cover = self._largest_shapes(inputs, to_evaluate) if self._shares_rungs else None
         return programs.specialize(inputs, label_shape_of(feed, self._spec.loss), cover, computed)
 
-    def _largest_shapes(self, inputs: Mapping[str, Array | ArrayType]) -> Shapes:
+    def _largest_shapes(self, inputs: Feed, to_evaluate: bool) -> Shapes:
         """The largest size of each axis among the replicas, so that all climb to one rung."""
         largest = {name: array.shape for name, array in inputs.items()}
-        for theirs in self.replicas.collect(dict(largest), "starting a step"):
+        number, purpose = self.steps_done + 1, "evaluating" if to_evaluate else "taking a step"
+        try:
+            every = self.replicas.collect(dict(largest), purpose)
+        except InputError as error:
+            # It is another replica's, which never came to this step.
+            raise InputError(str(error) if to_evaluate else f"step {number}: {error}") from None
+        for theirs in every:
             for name, shape in theirs.items():
                 if name in largest and len(shape) == len(largest[name]):
                     largest[name] = tuple(map(max, shape, largest[name]))

@@ -89,7 +89,7 @@ def test_programs_are_unloaded_until_their_records_fit(monkeypatch):
     cache = ProgramCache(model, step, machine := model.new_machine(step.options))
     sibling = cache.sibling(step)
     for rows, user in enumerate([sibling, cache, cache, cache, cache], 1):
-        feed = {"x0": np.ones((rows, 40), np.float32)}
+        feed = {"x0": np.ones((1 << rows, 40), np.float32)}
         size = user.specialize(feed).program.executable.loaded_bytes
         assert (user.specialize(feed).program.run(feed)["x2"] == 1).all()
         kept = min(rows, COMPILER // size)

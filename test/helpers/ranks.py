@@ -102,13 +102,26 @@ def mistakes():
         return errors, losses(session, 2)
 
 
+UNEVEN = [np.arange(length)[None] % 4 for length in (3, 600)]
+"""Each replica's tokens. Alone, they would be on different rungs."""
+
+
+def step_on_tokens(ids):
+    """The loss of a step, and the IR that it was imported as."""
+    graph = "g (int64[n, seq] ids) => (float[n, seq, 3] y) { y = Gather(w, ids) }"
+    model = models.parse(graph, w=models.CLASSIFIER_WEIGHT)
+    with abele.TrainingSession(model, "cross-entropy", abele.SGD()) as session:
+        batch = {"ids": ids[session.rank], "labels": ids[session.rank] % 3}
+        return float(session.step(batch)["loss"]), session.ir(after="import-onnx")
+
+
 def two_replicas():
     cases = [
         (case, size, False) for case in list(replicated.CASES)[:4] for size in replicated.SIZES
     ]
     cases += [(case, replicated.SIZES[0], True) for case in replicated.CASES]
     results = {"three weights": three_weights(cases), "exchanges": exchanges()}
-    results["mistakes"] = mistakes()
+    results["mistakes"], results["uneven"] = mistakes(), step_on_tokens(UNEVEN)
     with session_of() as session:
         results["whole"] = losses(session, 2), session.evaluate(own_part(session))
         if session.rank == 0:

@@ -60,6 +60,16 @@ def test_three_weights_take_their_step(job, request):
                 )
 
 
+def test_replicas_with_different_lengths_take_one_rung(two):
+    (loss, ir), other = (rank["uneven"] for rank in two)
+    assert (loss, ir) == other
+    assert "seq[0:2048]" in ir
+    ids = np.concatenate(ranks.UNEVEN, axis=1)[0]
+    logits = ranks.models.CLASSIFIER_WEIGHT[ids]
+    losses = np.log(np.exp(logits).sum(1)) - logits[range(len(ids)), ids % 3]
+    assert loss == pytest.approx(losses.mean(), rel=1e-5)
+
+
 def test_collectives_of_any_length(two, three):
     for rank in two + three:
         assert rank["exchanges"] == [True] * 3 * len(ranks.LENGTHS)

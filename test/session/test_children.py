@@ -126,7 +126,7 @@ def test_a_stopped_compiler_is_given_the_room_of_the_tensors_and_then_refused(mo
     limits = []
 
     def ask_child(file, limit, method, *args):
-        if method is CompilerService.compile:
+        if method in (CompilerService.attempt, CompilerService.compile):
             limits.append(limit)
             raise ChildStopped
         return 400 << 20
@@ -134,7 +134,7 @@ def test_a_stopped_compiler_is_given_the_room_of_the_tensors_and_then_refused(mo
     monkeypatch.setattr(isolation, "ask_child", ask_child)
     with pytest.raises(abele.BudgetError, match=r"is 4[89]\dMiB, set by compiling.* estimate"):
         session.run(None, {"x": models.rows(3)})
-    first, second = limits
+    first, second, *_ = limits
     assert first + WIDE.nbytes <= second <= BUDGET.memory - INTERPRETER
 
 

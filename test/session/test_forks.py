@@ -99,7 +99,7 @@ def test_a_child_streams_and_compiles_whatever_its_parent_has_done_since():
     assert is_right(session)
     assert forked(lambda: (is_right(session), session.close()))() == (True, None)
     assert is_right(session)
-    late = forked(lambda: (is_right(session), is_right(session, models.rows(3))))
+    late = forked(lambda: (is_right(session), is_right(session, models.rows(9))))
     session.close()
     assert late() == (True, True)
 

@@ -139,9 +139,9 @@ def test_ir_and_schedule_follow_the_latest_shapes():
     session = abele.InferenceSession(layer(), abele.Options(fuse=False))
     with pytest.raises(abele.InputError, match=r"shape of 'x' \[N, 4\]; call run first"):
         session.ir()
-    for count in (2, 3, 2):
+    for count, size in [(2, "N[0:8]"), (1, '"x" : tensor<1x4xf32>'), (9, "N[0:32]"), (2, "N[0:8]")]:
         session.run(None, {"x": rows(count)})
-        assert f'host_load "x" : tensor<{count}x4xf32>' in session.ir(after="import-onnx")
+        assert size in session.ir(after="import-onnx")
     assert "graph.matmul" not in session.ir()
     ops = [item.op for item in session.schedule() if item.op != "graph.read"]
     assert ops[0] == "exchange.host_load"
@@ -155,7 +155,7 @@ def test_threads_share_a_session_while_programs_come_and_go(monkeypatch):
     session = abele.InferenceSession(layer())
 
     def is_right(seed):
-        x = rows(2 + seed // 8 % 4) + seed
+        x = rows((1, 2, 9, 33)[seed // 8 % 4]) + seed
         return np.array_equal(session.run(None, {"x": x})[0], layer_result(x))
 
     with ThreadPoolExecutor(4) as pool:
@@ -173,7 +173,7 @@ def test_weights_are_read_once_for_all_shapes(tmp_path, monkeypatch):
         read_into(self, array)
 
     monkeypatch.setattr(FileRange, "read_into", read_small)
-    for count in (3, 2):
+    for count in (9, 2):
         (y,) = session.run(None, {"x": rows(count)})
         np.testing.assert_array_equal(y, layer_result(rows(count), WIDE))
 
@@ -206,7 +206,7 @@ def test_a_file_that_changes_is_never_mixed_with_its_old_self(tmp_path, changed)
 
     np.testing.assert_array_equal(old.run(None, {"x": rows(2)}), [layer_result(rows(2), WIDE)])
     with pytest.raises(abele.ModelError, match=f"{changed} was changed"):
-        old.run(None, {"x": rows(3)})
+        old.run(None, {"x": rows(9)})
     new = abele.InferenceSession(path)
     np.testing.assert_array_equal(new.run(None, {"x": rows(2)}), [layer_result(rows(2), -WIDE)])
 

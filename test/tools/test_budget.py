@@ -84,7 +84,7 @@ print("once")
 x, y = np.load(sys.argv[1] + "/x.npz")["x0"], np.load(sys.argv[1] + "/y.npy")
 options = abele.Options(memory="260MiB", threads=2)
 session = abele.InferenceSession(sys.argv[1] + "/chain.onnx", options)
-for rows in (6, 5, 6):
+for rows in (6, 3, 6):
     assert np.allclose(session.run(None, {"x0": x[:rows]})[0], y[:rows], atol=1e-4)
 assert not {"xdsl", "onnx", "numba"} & sys.modules.keys()
 """
