@@ -1,6 +1,6 @@
-"""Fourier transforms, as products with a table of sines and cosines, in f64."""
+"""Fourier transforms, as products with a table of sines and cosines, in f64, and mel filters."""
 
-from math import tau
+from math import log1p, tau
 
 from ....dialects import graph
 from ....dialects.graph.expr import Expr, stack
@@ -9,6 +9,7 @@ from ....support.dtypes import FLOAT64
 from ....support.errors import UnsupportedError
 from ..node import Node, expect
 from ..rules import rule
+from ..weights import element_type
 from .linear import product
 
 MAX_LENGTH = 8192
@@ -74,3 +75,20 @@ def stft(
     frames = [frame * window.cast(FLOAT64) for frame in frames] if window else frames
     bins = size // 2 + 1 if node.flag("onesided") else size
     return stack(_transform(frames, size, bins, inverse=False), 3).cast(x.dtype)
+
+
+@rule("MelWeightMatrix")
+def mel_weights(node: Node, bands: Expr, *_: Expr) -> Expr:
+    """Triangles whose corners lie evenly on the mel scale, each rounded down to a bin."""
+    count, length, rate = map(node.single, ("num_mel_bins", "dft_length", "sample_rate"))
+    hertz = [*node.reals("lower_edge_hertz"), *node.reals("upper_edge_hertz")]
+    expect(min(count, length, rate) > 0, "its bins, length and sample rate must be positive")
+    expect(len(hertz) == 2 and 0 <= hertz[0] <= hertz[1], "its edges must be two rising numbers")
+    low, high = (log1p(edge / 700) for edge in hertz)
+    mels = bands.iota(count + 2).cast(FLOAT64) * ((high - low) / (count + 2)) + low
+    corners = (mels.apply(graph.Expm1Op) * (700 * (length + 1)) / rate).apply(graph.FloorOp)
+    left, top, right = (corners.slice({0: Span(start, count)}) for start in range(3))
+    bins = bands.iota(length // 2 + 1).cast(FLOAT64).unsqueeze(1)
+    rising, falling = (bins - left) / (top - left), (right - bins) / (right - top)
+    weights = rising.where(bins < top, falling).maximum(0).unless(bins.eq(top), 1)
+    return weights.cast(element_type(node.integer("output_datatype")))

@@ -195,3 +195,10 @@ def test_deformable_convolution():
     window = {"strides": [2, 1], "pads": [1, 0, 1, 2], "dilations": [1, 2]}
     inputs = X, noise(6, 2, 2, 3), 2 * noise(2, 24, 3, 5), noise(6), noise(2, 12, 3, 5)
     check("DeformConv", 19, *inputs, group=2, offset_group=2, **window)
+
+
+@pytest.mark.parametrize(("bands", "length", "rate"), [(80, 400, 16000), (13, 64, 8000)])
+def test_mel_weights(bands, length, rate):
+    settings = {"n": i64(bands), "l": i64(length), "r": i64(rate), "a": f32(20), "b": f32(3900)}
+    model = model_of([op("MelWeightMatrix", "n l r a b")], {}, **settings)
+    assert_same(interpret(model, {}), run_onnxruntime(model, {}))
