@@ -7,7 +7,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..support.dims import Dim, Size, lower, upper
-from ..support.dtypes import BOOL, Array, DType, Shape, StaticShape, is_float, is_integer
+from ..support.dtypes import (
+    BOOL,
+    SUB_BYTE_BITS,
+    Array,
+    DType,
+    Shape,
+    StaticShape,
+    is_float,
+    is_integer,
+)
 from ..support.errors import InputError
 from ..support.messages import listed, reason, shape_text, suggestion
 from .signature import Signature, TensorInfo
@@ -16,6 +25,9 @@ Shapes = Mapping[str, Shape]
 
 Symbols = dict[str, tuple[Size, str]]
 """The first size of each symbolic dimension, and the input that has it."""
+
+_OPAQUE_BYTE = np.dtype("V1")
+"""The type under which NumPy saves elements of 4 and 2 bits."""
 
 _GUESSES = ((2, 16), (2, 224), (2, 2), (1, 1))
 """A batch size, and a size for all other open dimensions."""
@@ -156,6 +168,8 @@ def can_cast(source: DType, target: DType) -> bool:
     """Whether both hold one kind of number. Integers given for floats are often raw pixels."""
     if is_float(target):
         return is_float(source)
+    if target in SUB_BYTE_BITS and (source == _OPAQUE_BYTE or is_float(source)):
+        return source == _OPAQUE_BYTE or target.name.startswith("float")
     return is_integer(source) or source == BOOL
 
 
@@ -163,6 +177,8 @@ def cast(name: str, array: Array, dtype: DType) -> Array:
     """Converts an input, refusing any loss but the rounding of floats."""
     if array.dtype == dtype:
         return array
+    if array.dtype == _OPAQUE_BYTE:
+        return array.view(dtype)
     with np.errstate(all="ignore"):
         result = array.astype(dtype)
     lost = np.isinf(result) & ~np.isinf(array) if is_float(dtype) else result != array

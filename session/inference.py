@@ -24,7 +24,12 @@ from .budget import Budget
 from .model import Model, ModelLike
 from .programs import ProgramCache
 
-_ONNX_TYPE_NAMES = {"float32": "float", "float64": "double", "None": "undefined"}
+_ONNX_TYPE_NAMES = {
+    "float32": "float",
+    "float64": "double",
+    "float4_e2m1fn": "float4e2m1",
+    "None": "undefined",
+}
 
 
 @dataclass(frozen=True)

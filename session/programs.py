@@ -13,13 +13,14 @@ import numpy as np
 from ..protocol.computed import ComputedRanges
 from ..protocol.feeds import ArrayType, KnownInput, Shapes, check_feed
 from ..protocol.request import CompileRequest, TrainingSpec
-from ..runtime.executable import Stream
+from ..protocol.signature import Signature, TensorInfo
+from ..runtime.executable import Executable, Stream
 from ..runtime.forks import after_fork
 from ..runtime.machine import LoadedProgram, Machine
 from ..runtime.memory import allocate
 from ..runtime.requirements import programs_bytes
 from ..support.dims import ShapeSolver, substitute, upper
-from ..support.dtypes import Array, Shape, StaticShape
+from ..support.dtypes import SUB_BYTE_BITS, Array, Shape, StaticShape
 from ..support.errors import Error, InputError, NeedsElementsError, OutOfRange
 from ..support.messages import shape_text, suggestion
 from ..support.training import LABELS
@@ -288,6 +289,7 @@ class ProgramCache:
 
     def _load(self, identity: Hashable, request: CompileRequest) -> _Program:
         machine, executable = self._open_machine(), self._model.executable(request)
+        executable = _with_declared_types(executable, self._model.signature)
         if request.sizes or executable.bound_ranges:
             # A run could not go to a lower rung any more, if the system refused this.
             allocate(executable.scratch_bytes)
@@ -335,6 +337,20 @@ class ProgramCache:
                 return
             cache, oldest = held.pop(0)
             cache._unload(oldest.identity)
+
+
+def _with_declared_types(executable: Executable, signature: Signature) -> Executable:
+    """The program with streams of the model's 4-bit and 2-bit types, whose bytes the IR has."""
+
+    def typed(streams: tuple[Stream, ...], *infos: TensorInfo) -> tuple[Stream, ...]:
+        types = {info.name: info.dtype for info in infos if info.dtype in SUB_BYTE_BITS}
+        return tuple(replace(x, dtype=types[x.name]) if x.name in types else x for x in streams)
+
+    return replace(
+        executable,
+        inputs=typed(executable.inputs, *signature.inputs, *signature.overridable),
+        outputs=typed(executable.outputs, *signature.outputs),
+    )
 
 
 def _key(feed: Feed, extra: Hashable, deciding: frozenset[str]) -> FeedKey:

@@ -31,6 +31,12 @@ DTYPES: dict[str, DType] = {
 }
 DTYPE_NAMES: dict[DType, str] = {dtype: name for name, dtype in DTYPES.items()}
 
+SUB_BYTE_BITS: dict[DType, int] = {
+    **dict.fromkeys(map(np.dtype, (ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.float4_e2m1fn)), 4),
+    **dict.fromkeys(map(np.dtype, (ml_dtypes.int2, ml_dtypes.uint2)), 2),
+}
+"""The widths of the types that a model may store, take and give, and that the IR has as ui8."""
+
 
 def bytes_view(array: Array) -> memoryview:
     """The elements' bytes in row-major order, copied only if the array is not contiguous."""

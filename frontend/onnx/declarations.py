@@ -10,7 +10,7 @@ from onnx.shape_inference import InferenceError, infer_shapes
 from ...protocol.signature import Declarations, Dimension, ModelMetadata, Signature, TensorInfo
 from .model import OnnxModel
 from .protos import nested
-from .weights import ELEMENT_TYPES
+from .weights import ELEMENT_TYPES, MODEL_TYPES
 
 _NO_VERSION = 2**63 - 1
 _SHAPE_ELEMENTS = 64
@@ -56,7 +56,8 @@ def _inferred_outputs(model: OnnxModel) -> tuple[TensorInfo, ...]:
     graphs = [graph, *(attribute.g for attribute in attributes if attribute.HasField("g"))]
     tensors = [attribute.t for attribute in attributes if attribute.HasField("t")]
     for tensor in [*tensors, *(tensor for each in graphs for tensor in each.initializer)]:
-        if model.store.has_taken(tensor) and prod(tensor.dims) <= _SHAPE_ELEMENTS:
+        is_small = tensor.data_type in ELEMENT_TYPES and prod(tensor.dims) <= _SHAPE_ELEMENTS
+        if model.store.has_taken(tensor) and is_small:
             tensor.CopyFrom(numpy_helper.from_array(model.store.find(tensor).read(), tensor.name))
         else:
             tensor.data_location = TensorProto.EXTERNAL
@@ -81,5 +82,5 @@ def _info(value: ValueInfoProto, names: set[str] | None = None) -> TensorInfo:
         else:
             name = dimension.dim_param
             shape.append(name if name and (names is None or name in names) else None)
-    dtype = ELEMENT_TYPES.get(type.elem_type)
+    dtype = MODEL_TYPES.get(type.elem_type)
     return TensorInfo(value.name, dtype, tuple(shape) if type.HasField("shape") else None)

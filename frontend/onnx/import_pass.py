@@ -24,7 +24,7 @@ from ...protocol.computed import FIRST_BOUND, ComputedRanges
 from ...protocol.feeds import KnownInput, Symbols, check_shape, name_clash
 from ...protocol.signature import TensorInfo
 from ...support.dims import Dim, Undecided, symbols_in
-from ...support.dtypes import Shape
+from ...support.dtypes import DTYPES, SUB_BYTE_BITS, Shape
 from ...support.errors import Error, InputError, ModelError, UnsupportedError
 from ...support.messages import shape_text
 from .computed import narrowed
@@ -36,7 +36,8 @@ from .protos import in_order, labelled, names_used_by
 from .rules import NEWEST_OPSET, OLDEST_OPSET
 from .scope import Scope
 from .shapes_option import parse_ranges, parse_shapes, ranges_text, shapes_text
-from .weights import element_type
+from .sub_byte import SubByte, decoded, element_of
+from .weights import model_type
 
 _NAMES_LISTED = 8
 
@@ -142,7 +143,7 @@ class ImportOnnxPass(Pass):
         shapes = _input_shapes(model, given, self.check_shapes)
         for input in graph.input:
             if input.name in shapes:
-                (scope.values[input.name],) = importer.insert(_input_op(input, shapes[input.name]))
+                scope.values[input.name] = import_input(importer, input, shapes[input.name])
         scope.add_initializers(graph)
         for name, role in model.roles.items():
             if isinstance(value := scope.lookup(name), Expr):
@@ -153,11 +154,19 @@ class ImportOnnxPass(Pass):
             if self.check_shapes and (clash := name_clash(model.signature, shapes)):
                 raise InputError(f"{clash}, and so {error}; give it one size") from None
             raise
+        declared = {info.name: info.dtype for info in model.signature.outputs}
         for name in dict.fromkeys(fetched or outputs):
             if name not in scope.values:
                 raise ModelError(f"no node computes the output {name!r}")
             if not isinstance(value := scope.lookup(name), Expr):
                 raise UnsupportedError(f"output {name!r} is a sequence; only tensors can be output")
+            # Where the model does not declare such a type, the caller gets the values.
+            if isinstance(value, SubByte) and declared.get(name) == value.element:
+                value = value.codes()
+            elif (dtype := declared.get(name)) in SUB_BYTE_BITS:
+                raise ModelError(
+                    f"output {name!r} is declared as {dtype}, but is {element_of(value)}"
+                )
             importer.insert(HostStoreOp(name, value.value))
         return importer.finish()
 
@@ -207,7 +216,7 @@ def evident_causes(
     places: dict[str, list[str]] = {}
     for place, code in elements.items():
         try:
-            element_type(code)
+            model_type(code)
         except UnsupportedError as error:
             places.setdefault(str(error), []).append(place)
         except ModelError as error:
@@ -278,12 +287,16 @@ def _implied_shape(info: TensorInfo, symbols: Symbols) -> Shape:
     return shape
 
 
-def _input_op(input: ValueInfoProto, shape: Shape) -> HostLoadOp | ConstantOp:
+def import_input(importer: Importer, input: ValueInfoProto, shape: Shape) -> Expr:
     try:
-        dtype = element_type(input.type.tensor_type.elem_type)
+        dtype = model_type(input.type.tensor_type.elem_type)
+        held = DTYPES["ui8"] if dtype in SUB_BYTE_BITS else dtype
         if isinstance(shape, KnownInput):
-            return ConstantOp(np.array(shape.elements, dtype).reshape(shape))
-        return HostLoadOp(input.name, tensor_type(shape, dtype))
+            op = ConstantOp(np.array(shape.elements, dtype).view(held).reshape(shape))
+        else:
+            op = HostLoadOp(input.name, tensor_type(shape, held))
+        (value,) = importer.insert(op)
+        return value if held == dtype else decoded(value, dtype)
     except (Error, VerifyException, OverflowError, ValueError) as error:
         kind = type(error) if isinstance(error, Error) else InputError
         raise kind(f"input {input.name!r}: {error}") from None

@@ -26,7 +26,7 @@ from .ops.random import RANDOM_OP_TYPES
 from .popart import stated_marks
 from .protos import nested, op_type_of, opsets_of
 from .roles import exported_roles
-from .weights import ELEMENT_TYPES, StoredTensor, WeightStore, checked_size
+from .weights import MODEL_TYPES, StoredTensor, WeightStore, checked_size
 from .wire import CutOffError, WireError, slim
 
 _TENSOR_PATHS = (
@@ -77,7 +77,7 @@ class OnnxModel:
     def weights(self) -> dict[str, StoredTensor]:
         """The initializers of the main graph."""
         tensors = self.skeleton.graph.initializer
-        return {t.name: self.store.find(t) for t in tensors if t.data_type in ELEMENT_TYPES}
+        return {t.name: self.store.find(t) for t in tensors if t.data_type in MODEL_TYPES}
 
     @cached_property
     def constants(self) -> dict[str, StoredTensor]:
@@ -228,4 +228,4 @@ def _dimension(dimension: TensorShapeProto.Dimension) -> Dimension:
 def _info(value: ValueInfoProto) -> TensorInfo:
     type = value.type.tensor_type
     shape = tuple(map(_dimension, type.shape.dim)) if type.HasField("shape") else None
-    return TensorInfo(value.name, ELEMENT_TYPES.get(type.elem_type), shape)
+    return TensorInfo(value.name, MODEL_TYPES.get(type.elem_type), shape)

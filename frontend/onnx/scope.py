@@ -33,6 +33,7 @@ from .refused import Refused
 from .roles import INPUT_ROLES
 from .schema import Attributes, Schema
 from .size_arithmetic import first_question
+from .sub_byte import carried, check_taken, refuse_sub_bytes, stored
 from .value import OnnxValue
 
 ScopeEntry = OnnxValue | Refused | None
@@ -74,7 +75,8 @@ class Scope:
         for tensor in graph.initializer:
             if tensor.name not in self.values.maps[0]:
                 try:
-                    self.values[tensor.name] = self.importer.read(self.model.store.find(tensor))
+                    weight = self.model.store.find(tensor)
+                    self.values[tensor.name] = stored(weight, self.importer.read(weight))
                 except Error as error:
                     raise type(error)(f"initializer {tensor.name!r}: {error}") from None
 
@@ -195,6 +197,7 @@ class Scope:
         schema, rule = standard
         schema.check(node, attributes)
         _check_inputs(schema, inputs)
+        check_taken(node.op_type, inputs)
         for position, role in INPUT_ROLES.get(node.op_type, {}).items():
             if position < len(inputs) and isinstance(input := inputs[position], Expr):
                 self.importer.state_role(input, role)
@@ -207,7 +210,9 @@ class Scope:
         while True:
             try:
                 results = rule(view, *view.inputs)
-                return results if isinstance(results, list) else [results]
+                if isinstance(results, list):
+                    return results
+                return [carried(node.op_type, inputs, results)]
             except Undecided as question:
                 # One with a note is a subgraph's, and may hold on one path only.
                 if hasattr(question, "__notes__") or (question.left, question.right) in asked:
@@ -254,7 +259,8 @@ class Scope:
         scope = replace(self, values=values, depth=self.depth + 1)
         scope.add_initializers(graph)
         scope.add_nodes(labelled(graph.node))
-        return scope._outputs(graph)
+        refuse_sub_bytes(outputs := scope._outputs(graph), "as the outputs of a subgraph")
+        return outputs
 
     def _outputs(self, graph: GraphProto) -> list[OnnxValue]:
         return [self.lookup(output.name) for output in graph.output]

@@ -11,7 +11,6 @@ from onnx.checker import ValidationError
 from onnx.shape_inference import InferenceError, infer_node_outputs
 from xdsl.utils.exceptions import VerifyException
 
-from ...dialects.exchange import HostLoadOp
 from ...dialects.graph.expr import Expr
 from ...dialects.types import tensor_type
 from ...protocol.feeds import Shapes, fixed_shapes, guessed_shapes
@@ -19,7 +18,7 @@ from ...support.dims import Undecided, upper
 from ...support.dtypes import DTYPES, Shape
 from ...support.errors import Error, ModelError, NeedsElementsError, UnsupportedError
 from ...support.messages import listed
-from .import_pass import evident_causes
+from .import_pass import evident_causes, import_input
 from .importer import Importer, Unknown
 from .model import OnnxModel
 from .protos import domain_of, labelled, nested, op_type_of, subgraphs_of
@@ -27,7 +26,7 @@ from .refused import Refused
 from .regions import TypesDifferError
 from .scope import Scope, ScopeEntry
 from .value import OnnxValue
-from .weights import ELEMENT_TYPES
+from .weights import ELEMENT_TYPES, MODEL_TYPES
 
 _STAND_IN = "the result of a node that was not imported"
 """What a stand-in's elements depend on. An error that names this merely follows from another."""
@@ -72,11 +71,10 @@ class _Survey(Scope):
     """The nodes of the main graph that fail with these shapes, and perhaps not with others."""
 
     def add_input(self, input: ValueInfoProto, shape: Shape) -> None:
-        if (dtype := ELEMENT_TYPES.get(input.type.tensor_type.elem_type)) is None:
+        if input.type.tensor_type.elem_type not in MODEL_TYPES:
             self._add_refused(input.name, (), input.type.tensor_type.elem_type, shape)
         else:
-            load = HostLoadOp(input.name, tensor_type(shape, dtype))
-            (self.values[input.name],) = self.importer.insert(load)
+            self.values[input.name] = import_input(self.importer, input, shape)
 
     def add_initializers(self, graph: GraphProto) -> None:
         for tensor in graph.initializer:

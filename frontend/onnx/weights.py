@@ -1,7 +1,7 @@
 """The tensors that a model stores, and where their elements are."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
 
@@ -12,17 +12,27 @@ from xdsl.utils.exceptions import VerifyException
 from ...dialects.graph import BoundAttr, FileAttr, LiteralAttr, VariableSource
 from ...dialects.graph.literal import MAX_LITERAL_BYTES
 from ...dialects.types import check_size
-from ...support.dtypes import DTYPES, Array, DType, StaticShape
+from ...support.dtypes import DTYPES, SUB_BYTE_BITS, Array, DType, StaticShape
 from ...support.errors import ModelError, UnsupportedError
 from ...support.files.ranges import FileRange
 from ...support.files.sniffing import HEAD_BYTES, sniff_placeholder
+from ...support.sizes import ceil_div
 from .wire import DataSpan, span_of
 
 ELEMENT_TYPES: dict[int, DType] = {
     helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in DTYPES.values()
 }
 
+
+MODEL_TYPES = ELEMENT_TYPES | {helper.np_dtype_to_tensor_dtype(x): x for x in SUB_BYTE_BITS}
+"""The types of the IR, and those that only the importer knows."""
+
 _NOTE = "abele.weight"
+
+
+def model_type(code: int) -> DType:
+    """Like `element_type`, but the type may be narrower than a byte."""
+    return MODEL_TYPES[code] if code in MODEL_TYPES else element_type(code)
 
 
 def element_type(code: int) -> DType:
@@ -62,6 +72,9 @@ class StoredTensor:
     array: Array | None = None
     """The elements, unless they lie in a file."""
 
+    unpacked: tuple[StaticShape, DType] | None = None
+    """The model's own shape and type, if these are bytes that each hold several elements."""
+
     @property
     def nbytes(self) -> int:
         return prod(self.shape) * self.dtype.itemsize
@@ -89,7 +102,7 @@ class WeightStore:
 
         A tensor of an unsupported type is left alone, and fails when it is used.
         """
-        if tensor.data_type not in ELEMENT_TYPES:
+        if tensor.data_type not in MODEL_TYPES:
             return
         while name in self.weights:
             name = f"{name}.{len(self.weights)}"
@@ -103,11 +116,18 @@ class WeightStore:
         del tensor.external_data[: -1 if self._path else None]
         tensor.external_data.insert(0, StringStringEntryProto(key=_NOTE, value=name))
 
+    def declare(self, name: str, shape: StaticShape, dtype: DType) -> TensorProto:
+        """A new tensor, whose elements are given when the model is exported."""
+        self.weights[name] = StoredTensor(name, shape, dtype, BoundAttr())
+        note = StringStringEntryProto(key=_NOTE, value=name)
+        code = helper.np_dtype_to_tensor_dtype(dtype)
+        return TensorProto(name=name, dims=shape, data_type=code, external_data=[note])
+
     def has_taken(self, tensor: TensorProto) -> bool:
         return any(entry.key == _NOTE for entry in tensor.external_data)
 
     def find(self, tensor: TensorProto) -> StoredTensor:
-        dtype = element_type(tensor.data_type)
+        dtype = model_type(tensor.data_type)
         if tensor.external_data:
             return self.weights[tensor.external_data[0].value]
         # The bodies that `onnx` supplies for its ops are no part of the model.
@@ -115,7 +135,10 @@ class WeightStore:
         return StoredTensor(tensor.name, array.shape, dtype, LiteralAttr.of(array), array)
 
     def _locate(self, tensor: TensorProto, name: str) -> StoredTensor:
-        shape, dtype = tuple(tensor.dims), ELEMENT_TYPES[tensor.data_type]
+        shape, dtype = tuple(tensor.dims), MODEL_TYPES[tensor.data_type]
+        if bits := SUB_BYTE_BITS.get(dtype):
+            check_size(shape, DTYPES["ui8"])
+            return replace(self._locate(_as_bytes(tensor, bits), name), unpacked=(shape, dtype))
         check_size(shape, dtype)
         if tensor.data_location == TensorProto.EXTERNAL:
             place = self._external(tensor, prod(shape) * dtype.itemsize)
@@ -168,3 +191,15 @@ class WeightStore:
                 f"{offset + length}; copy or download it again"
             )
         return FileRange(str(path), offset)
+
+
+def _as_bytes(tensor: TensorProto, bits: int) -> TensorProto:
+    """A packed tensor as its bytes: row by row if rows end with a byte, and else flat."""
+    *rows, length = tensor.dims or [1]
+    if length * bits % 8:
+        rows, length = [], prod(tensor.dims)
+    packed = TensorProto()
+    packed.CopyFrom(tensor)
+    packed.data_type = TensorProto.UINT8
+    packed.dims[:] = [*rows, ceil_div(length * bits, 8)]
+    return packed

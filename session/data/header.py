@@ -102,6 +102,8 @@ def write_header(
     end = 0
     for name in order:
         shape, dtype = arrays[name].shape, arrays[name].dtype
+        if dtype not in elements:
+            raise OptionError(f"safetensors cannot hold the {dtype} of {name!r}; name an .npz file")
         start, end = end, end + prod(shape) * dtype.itemsize
         entries[name] = {"dtype": elements[dtype], "shape": shape, "data_offsets": [start, end]}
     header = json.dumps(entries).encode()

@@ -16,6 +16,7 @@ from abele.dialects.interpreter import Interpreter
 from abele.frontend.onnx.import_pass import check_support
 from abele.frontend.onnx.model import read_model
 from abele.protocol.feeds import KnownInput
+from abele.support.dtypes import SUB_BYTE_BITS
 from abele.support.errors import NeedsElementsError
 
 
@@ -39,7 +40,13 @@ def run_interpreted(model, inputs):
     while True:
         try:
             module, read = imported(model, shapes)
-            return list(Interpreter(module, read.bound).run(arrays).values())
+            # The IR has the bytes of arrays whose elements are narrower than one.
+            given = {n: x.view("u1") if x.dtype in SUB_BYTE_BITS else x for n, x in arrays.items()}
+            results = Interpreter(module, read.bound).run(given)
+            return [
+                results[x.name].view(x.dtype) if x.dtype in SUB_BYTE_BITS else results[x.name]
+                for x in read.signature.outputs
+            ]
         except NeedsElementsError as error:
             shapes[error.input] = KnownInput.of(shapes[error.input], arrays[error.input])
 

@@ -8,6 +8,7 @@ from ....support.dtypes import DTYPES, INT64, is_float, is_integer
 from ....support.errors import UnsupportedError
 from ....support.sizes import ceil_div
 from ..node import Node, expect
+from ..sub_byte import FLOAT4, SubByte, narrowest, refuse_sub_bytes
 from .table import INT, contrib
 
 _ROUNDED_TO_BYTES = 4
@@ -84,8 +85,14 @@ def block_lookup(
 ) -> Expr:
     """The dequantised entries. Unlike `Gather`, it gives zeros for an index out of range."""
     axis, blocked = (data.axis(node.integer(name)) for name in ("gather_axis", "quantize_axis"))
-    q = _unsigned_blocks(node, data, zeros, blocked)
-    table = Quantized(data, scales, zeros, q.unpacked_shape(data.shape), q).dequantize()
+    if isinstance(data, SubByte):
+        refuse_sub_bytes([data] * (data.element == FLOAT4), "as its data")
+        expect((block := node.integer("block_size")) > 0, "block_size must be positive")
+        (integers, q), shape = narrowest(data, Quantization(block=block, axis=blocked)), data.shape
+    else:
+        integers, q = data, _unsigned_blocks(node, data, zeros, blocked)
+        shape = q.unpacked_shape(data.shape)
+    table = Quantized(integers, scales, zeros, shape, q).dequantize()
     size, indices = table.shape[axis], indices.cast(INT64)
     is_inside = (indices >= -size) & (indices < size)
     entries = table.gather([indices.where(is_inside)], axis)

@@ -1,6 +1,6 @@
 """Ops whose results follow from attributes and shapes."""
 
-from math import ceil
+from math import ceil, prod
 
 from ....dialects.graph import CeilOp
 from ....dialects.graph.expr import Expr
@@ -9,6 +9,7 @@ from ....support.dims import Size, greatest, is_static
 from ....support.dtypes import FLOAT32, FLOAT64, INT64, DType, is_float
 from ....support.errors import UnsupportedError
 from ....support.sizes import ceil_div
+from .. import sub_byte
 from ..computed import Entry
 from ..node import Node, expect, whole
 from ..rules import rule
@@ -31,8 +32,8 @@ def constant(node: Node) -> Expr:
     if may_train and is_float(weight.dtype) and node.store.has_taken(node.attributes[name].t):
         return node.importer.read_constant(weight)
     if weight.nbytes > MAX_LITERAL_BYTES:
-        return node.importer.read(weight, frozen=True)
-    return node.constant(weight.read(), weight.dtype)
+        return sub_byte.stored(weight, node.importer.read(weight, frozen=True))
+    return sub_byte.stored(weight, node.constant(weight.read(), weight.dtype))
 
 
 @rule("ConstantOfShape")
@@ -41,8 +42,10 @@ def constant_of_shape(node: Node, _shape: Expr) -> Expr:
     if not node.has("value"):
         return node.constant(0, FLOAT32, shape)
     value = node.weight("value")
-    expect(value.nbytes == value.dtype.itemsize, "its value must have one element")
-    return node.constant(value.read().reshape(()), value.dtype, shape)
+    own_shape, element = value.unpacked or (value.shape, value.dtype)
+    expect(prod(own_shape) == 1, "its value must have one element")
+    filled = node.constant(value.read().reshape(()), value.dtype, shape)
+    return sub_byte.decoded(filled, element) if value.unpacked else filled
 
 
 @rule("Shape")

@@ -8,11 +8,12 @@ from ....dialects import graph
 from ....dialects.graph.expr import Expr
 from ....support.dims import Size, is_static, surely
 from ....support.dtypes import BOOL, FLOAT64, INT64, is_float
+from .. import sub_byte
 from ..importer import Unknown
 from ..node import Node
 from ..rules import rule
 from ..value import OnnxValue
-from ..weights import element_type
+from ..weights import model_type
 
 _SAME: dict[str, Callable[..., graph.TensorOp]] = {
     "Abs": graph.AbsOp,
@@ -126,12 +127,12 @@ def identity(_node: Node, x: OnnxValue) -> OnnxValue:
 
 @rule("Cast")
 def cast(node: Node, x: Expr) -> Expr:
-    return x.cast(element_type(node.integer("to")))
+    return sub_byte.cast(x, model_type(node.integer("to")))
 
 
 @rule("CastLike")
 def cast_like(_node: Node, x: Expr, target: Expr) -> Expr:
-    return x.cast(target.dtype)
+    return sub_byte.cast(x, sub_byte.element_of(target))
 
 
 @rule("Mean")

@@ -1,14 +1,15 @@
-"""Linear quantisation to 8 and 16 bits, and products of quantised tensors."""
+"""Linear quantisation to 2, 4, 8 and 16 bits, and products of quantised tensors."""
 
 from ....dialects import graph
 from ....dialects.graph import Combiner, Quantization
 from ....dialects.graph.expr import Expr, normal_axis
 from ....dialects.graph.quantization import Quantized
 from ....dialects.graph.semantics import identity_of
-from ....support.dtypes import DTYPES, FLOAT32, INT32, DType, is_integer
+from ....support.dtypes import DTYPES, FLOAT32, INT32, SUB_BYTE_BITS, DType, is_integer
+from .. import sub_byte
 from ..node import Node, expect
 from ..rules import rule
-from ..weights import element_type
+from ..weights import element_type, model_type
 from .linear import product
 from .windows import biased, convolve
 
@@ -36,9 +37,16 @@ def _spread(node: Node, parameter: Expr, x: Expr) -> Expr:
 
 def _saturate(steps: Expr, zero: Expr | None, dtype: DType) -> Expr:
     """Rounds, adds the zero point, and clamps to the range of `dtype`."""
-    expect(is_integer(dtype), f"it cannot quantise to {dtype}")
+    if dtype == sub_byte.FLOAT4:
+        return sub_byte.cast(
+            steps.widen() + zero.cast(steps.widen().dtype) if zero else steps, dtype
+        )
+    expect(is_integer(dtype) or dtype in SUB_BYTE_BITS, f"it cannot quantise to {dtype}")
     steps = steps.widen().apply(graph.RoundOp)
     steps = steps + zero.cast(steps.dtype) if zero else steps
+    if bits := SUB_BYTE_BITS.get(dtype):
+        low = -(2 ** (bits - 1)) * sub_byte.is_signed(dtype)
+        return sub_byte.cast(steps.clip(low, low + 2**bits - 1).cast(INT32), dtype)
     return steps.clip(identity_of(Combiner.MAX, dtype), identity_of(Combiner.MIN, dtype)).cast(
         dtype
     )
@@ -53,7 +61,8 @@ def _centered(x: Expr, zero: Expr | None, axis: int, dtype: DType = INT32) -> Ex
 def quantize(node: Node, x: Expr, scale: Expr, zero: Expr | None = None) -> Expr:
     precision = _stated_type(node, "precision", FLOAT32 if is_integer(scale.dtype) else scale.dtype)
     steps = x.cast(precision) / _spread(node, scale, x).cast(precision)
-    dtype = zero.dtype if zero else _stated_type(node, "output_dtype", _UINT8)
+    stated = node.integer("output_dtype", 0)
+    dtype = sub_byte.element_of(zero) if zero else model_type(stated) if stated else _UINT8
     return _saturate(steps, zero and _spread(node, zero, x), dtype)
 
 
@@ -70,8 +79,13 @@ def dequantize(node: Node, x: Expr, scale: Expr, zero: Expr | None = None) -> Ex
 
     zero = None if zero is None or node.is_zero(zero) else zero
     factor = scale.cast(FLOAT32) if is_integer(scale.dtype) else scale
-    tensor = Quantized(x, shaped(factor), zero and shaped(zero), x.shape, quantization)
-    return tensor.dequantize(_stated_type(node, "output_dtype", factor.dtype))
+    dtype = _stated_type(node, "output_dtype", factor.dtype)
+    if sub_byte.element_of(x) == sub_byte.FLOAT4:
+        steps = x - _spread(node, zero, x) if zero else x
+        return (steps * _spread(node, factor, x).cast(FLOAT32)).cast(dtype)
+    integers, quantization = sub_byte.narrowest(x, quantization)
+    tensor = Quantized(integers, shaped(factor), zero and shaped(zero), x.shape, quantization)
+    return tensor.dequantize(dtype)
 
 
 @rule("DynamicQuantizeLinear")

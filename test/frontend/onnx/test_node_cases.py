@@ -14,11 +14,11 @@ COMPILED = {
         einsum_batch_matmul geglu gru_defaults if loop11
         logsoftmax_small_log_probability_float64_axis_1_expanded matmulinteger
         range_float_type_positive_delta resize_upsample_scales_nearest scan9_sum
-        nonzero_example slice_neg_steps top_k training_dropout_mask
+        cast_FLOAT_to_INT4 nonzero_example slice_neg_steps top_k training_dropout_mask
     """,
     "refused": """
         averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True
-        cast_FLOAT_to_INT4 equal_string identity_sequence
+        cast_FLOAT_to_FLOAT8E5M2 equal_string identity_sequence
     """,
     "noisy": "dft_inverse",
 }
