@@ -24,6 +24,7 @@ CLIENTS ?= build/clients
 
 .PHONY: demo test lint test-models test-mlir conformance fuzz bench bench-budget sweep docs clean
 .PHONY: open-models test-clients bench-sentences bench-sizes bench-decoders bench-lengths
+.PHONY: bench-quantize bench-quantized-memory bench-quantize-large
 
 demo: .venv/.runtime
 	$(BIN)/python examples/digits/demo.py
@@ -73,6 +74,15 @@ bench-decoders: .venv/.export $(DECODERS:%=$(MODELS)/%)
 
 bench-lengths: .venv/.export $(MODELS)/distilbert-open.inputs.npz
 	$(BIN)/python benchmarks/train_lengths.py --models "$(MODELS)" $(FLAGS)
+
+bench-quantize: .venv/.export $(MODELS)/smollm2
+	$(BIN)/python benchmarks/quantize.py quality --models "$(MODELS)" $(FLAGS)
+
+bench-quantized-memory: .venv/.export $(MODELS)/smollm2
+	$(BIN)/python benchmarks/quantize.py running --models "$(MODELS)" $(FLAGS)
+
+bench-quantize-large: .venv/.export
+	$(BIN)/python benchmarks/quantize.py large --models "$(MODELS)" $(FLAGS)
 
 sweep: .venv/.runtime
 	$(BIN)/python benchmarks/sweep.py build $(SWEEP)

@@ -1,4 +1,4 @@
-"""`abele`: describes, plans, runs and trains models."""
+"""`abele`: describes, plans, runs, trains and quantises models."""
 
 import argparse
 import re
@@ -137,6 +137,15 @@ def _add_shared_flags(parser: argparse.ArgumentParser) -> None:
         "--micro-batches", type=_count, metavar="K", help="compute each batch in K pieces, in turn"
     )
     parser.add_argument(
+        "--check-writes",
+        action="store_true",
+        help="check, slowly, that each kernel changes only what its op declares",
+    )
+    _add_resource_flags(parser)
+
+
+def _add_resource_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
         "--memory",
         metavar="SIZE",
         help="the most memory to use, such as 512MiB (default: what is available)",
@@ -146,11 +155,6 @@ def _add_shared_flags(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--spill-dir", metavar="DIR", help="where remote tensors lie (default: the cache folder)"
-    )
-    parser.add_argument(
-        "--check-writes",
-        action="store_true",
-        help="check, slowly, that each kernel changes only what its op declares",
     )
     parser.add_argument(
         "--config", type=Path, metavar="FILE.toml", help="the fields of abele.Options; flags win"
@@ -163,9 +167,11 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
-    def command(name: str, summary: str) -> argparse.ArgumentParser:
+    def command(
+        name: str, summary: str, model: str = "an .onnx or .mlir file"
+    ) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        added.add_argument("model", type=Path, metavar="MODEL", help="an .onnx or .mlir file")
+        added.add_argument("model", type=Path, metavar="MODEL", help=model)
         return added
 
     info = command("info", "list a model's inputs, outputs, ops and weights, and what would train")
@@ -197,6 +203,28 @@ def build_parser() -> argparse.ArgumentParser:
     plan.add_argument(
         "--print-pipeline", action="store_true", help="print the passes, for abele-opt -p"
     )
+
+    quantize = command(
+        "quantize", "store a model's weights in 8 or 4 bits", "an .onnx file, or a model's folder"
+    )
+    add = quantize.add_argument
+    add("--bits", type=int, choices=(8, 4), required=True, help="embeddings and the head keep 8")
+    add(
+        "--output",
+        type=Path,
+        required=True,
+        metavar="OUT",
+        help="a file for a file, and a folder for a folder",
+    )
+    add(
+        "--block-size",
+        type=int,
+        choices=(16, 32, 64, 128, 256),
+        default=32,
+        metavar="N",
+        help="the weights that share a scale: 16, 32 (the default), 64, 128 or 256",
+    )
+    _add_resource_flags(quantize)
     return parser
 
 

@@ -1,6 +1,6 @@
 """The layout of an exported model's files: the original's, with gaps for the trained weights."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import groupby
 
 from onnx import TensorProto
@@ -18,16 +18,15 @@ _MIN_EXTERNAL_BYTES = 1024
 _ALIGNMENT = 64
 _RAW = "raw_data"
 
+_Outside = Callable[[bool, bool], bool]
+"""Whether a tensor goes to external data, given whether it was there and whether it is large."""
+
 
 class _Layout:
     """The chunks of the model's file and of its data file."""
 
-    def __init__(self, model: OnnxModel, new: Mapping[str, int], location: str, inline: bool):
-        """Lays both files out.
-
-        With `inline`, no tensor moves to external data that was not there.
-        """
-        self._model, self._new, self._location, self._inline = model, new, location, inline
+    def __init__(self, model: OnnxModel, new: Mapping[str, int], location: str, goes: _Outside):
+        self._model, self._new, self._location, self._goes = model, new, location, goes
         self.data: list[FilePart] = []
         self._end = 0
         self.chunks = with_tensors(model.skeleton.SerializeToString(), self._tensor)
@@ -40,8 +39,10 @@ class _Layout:
             return [tensor.SerializeToString()]
         for name in DATA_FIELDS:
             tensor.ClearField(name)  # pyright: ignore[reportArgumentType]
-        must_leave = not self._inline and field == _RAW and len(elements) >= _MIN_EXTERNAL_BYTES
-        if not must_leave and tensor.data_location != TensorProto.EXTERNAL:
+        is_external = tensor.data_location == TensorProto.EXTERNAL
+        if not self._goes(is_external, field == _RAW and len(elements) >= _MIN_EXTERNAL_BYTES):
+            if is_external:
+                tensor.ClearField("data_location")
             return [tensor.SerializeToString(), field_head(field, len(elements)), elements]
         padding = bytes(-self._end % _ALIGNMENT)
         offset = self._end + len(padding)
@@ -68,14 +69,17 @@ class _Layout:
         return _RAW, bytes_view(weight.read()) if weight and tensor.HasField(_RAW) else None
 
 
-def export_model(model: OnnxModel, new: Mapping[str, int], data_name: str) -> ModelFiles:
+def export_model(
+    model: OnnxModel, new: Mapping[str, int], data_name: str, gathers: bool = False
+) -> ModelFiles:
     """The model's files, with gaps for the weights whose sizes `new` gives by name.
 
     All else stays as it was, and where it was unless the model would outgrow protobuf's limit.
+    With `gathers`, external data moves into the model's file if all of it fits there.
     """
-    layout = _Layout(model, new, data_name, inline=True)
+    layout = _Layout(model, new, data_name, lambda was, _: was and not gathers)
     if sum(map(len, layout.chunks)) > MAX_INLINE_BYTES:
-        layout = _Layout(model, new, data_name, inline=False)
+        layout = _Layout(model, new, data_name, lambda was, is_large: was or is_large)
     return ModelFiles(_joined(layout.chunks), layout.data)
 
 

@@ -76,7 +76,7 @@ class DataSpan:
 
 def span_of(tensor: TensorProto) -> DataSpan | None:
     """The span that `slim` noted for a tensor, or None if the elements are still in it."""
-    if not (note := tensor.external_data[-1].value):
+    if not tensor.external_data or not (note := tensor.external_data[-1].value):
         return None
     field, offset, length = note.split()
     return DataSpan(field, int(offset), int(length))

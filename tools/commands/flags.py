@@ -21,16 +21,23 @@ from ...support.messages import listed
 from ..terminal import say
 
 
-def options_of(flags: Namespace) -> Options:
+def resource_options_of(flags: Namespace) -> Options:
+    """The options of `--config`, with the memory, threads and spill folder that flags give."""
     options = read_options(flags.config) if flags.config else Options()
-    threads, checks = flags.threads or options.threads, flags.check_writes or options.check_writes
     return replace(
         options,
         memory=options.memory if flags.memory is None else size_in_bytes("--memory", flags.memory),
-        threads=threads,
-        bounds={**options.bounds, **dict(flags.bound)},
-        check_writes=checks,
+        threads=flags.threads or options.threads,
         spill_dir=flags.spill_dir or options.spill_dir,
+    )
+
+
+def options_of(flags: Namespace) -> Options:
+    options = resource_options_of(flags)
+    return replace(
+        options,
+        bounds={**options.bounds, **dict(flags.bound)},
+        check_writes=flags.check_writes or options.check_writes,
         micro_batches=flags.micro_batches or options.micro_batches,
     )
 
