@@ -10,12 +10,12 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
-from ...support.dims import Size, evaluate, greatest, symbols_in, upper
+from ...support.dims import Dim, Size, evaluate, greatest, symbols_in, upper
 from ...support.sizes import ceil_div
 from ..dims import parse_expression, size_text
 from ..syntax import require
 
-Ends = tuple[Size, Size]
+Ends = tuple[int | Dim, int | Dim]
 """An amount for the lower end of an axis and one for the upper end."""
 
 _MAX_AMOUNT = 1 << 31
