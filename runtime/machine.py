@@ -39,6 +39,9 @@ _CLOSED = "the session is closed"
 _FORKED_IN_USE = "this process was forked while another thread was changing the session's state"
 _FORKED_ON_DISK = "the session's state lies in a spill file of the process that forked this one"
 
+_LARGE_BYTES = 64 << 20
+"""The size of the variables from which on it pays to release the linker's memory first."""
+
 _MOST_SIZES = 64
 _DENSE_BYTES = 1 << 20
 """The size of a run's largest buffer from which huge pages pay for what they leave unused."""
@@ -93,10 +96,13 @@ class Machine:
         """
         with self.reserving(native.LINKER_BYTES + executable.loaded_bytes), no_fork():
             self._programs.add(program := LoadedProgram(self, executable, changes_state))
+            if (
+                self.limit is not None
+                or MemoryRequirements.of(executable).variables >= _LARGE_BYTES
+            ):
+                release_memory()
             if self.limit is None:
                 program.make_resident()
-            else:
-                release_memory()
             return program
 
     def restrict(self, limit: int) -> None:
