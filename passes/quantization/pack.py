@@ -12,6 +12,7 @@ from ...dialects.graph.placement import PLACEMENT
 from ...dialects.types import dtype_of, rank_of, shape_of
 from ...support.dtypes import FLOAT32, Shape, widened
 from ..analysis.invariants import Invariants
+from ..canonicalize.algebra import is_widening
 
 
 def _is_packable(op: graph.QuantizedMatmulOp, invariants: Invariants) -> bool:
@@ -21,8 +22,13 @@ def _is_packable(op: graph.QuantizedMatmulOp, invariants: Invariants) -> bool:
 
 def _key(operands: Sequence[SSAValue], quantization: graph.Quantization, shape: Shape) -> Hashable:
     """What is equal for two uses of one matrix, though each may read the variables for itself."""
-    sources = (x.owner.symbol if isinstance(x.owner, graph.ReadOp) else x for x in operands)
-    return *sources, quantization, shape
+
+    def source(x: SSAValue) -> Hashable:
+        if isinstance(x.owner, graph.CastOp):
+            return source(x.owner.input), dtype_of(x)
+        return x.owner.symbol if isinstance(x.owner, graph.ReadOp) else x
+
+    return *map(source, operands), quantization, shape
 
 
 def _packed(op: graph.PackBlocksOp, rewriter: PatternRewriter) -> SSAValue:
@@ -67,7 +73,12 @@ class SharePackedRows(RewritePattern):
             return
 
         def table(x: SSAValue) -> SSAValue:
-            gather = x.owner
+            # Scales may be stored narrower than the file has them, and widened after the gather.
+            gather = (
+                x.owner.input.owner
+                if isinstance(x.owner, graph.CastOp) and is_widening(x.owner)
+                else x.owner
+            )
             if not isinstance(gather, graph.GatherOp) or gather.axis.value.data != 0:
                 return x
             return gather.input if gather.indices == rows.indices else x

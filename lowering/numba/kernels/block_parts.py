@@ -11,7 +11,7 @@ from ..dots import PORTABLE, Dot
 from ..source import Kernel, KernelOperand, KernelWriter, vector_type
 from ..target import Target
 
-_BYTES_AHEAD = 4096
+_VECTORS_AHEAD = 64
 """The prefetch distance of a product that reads each weight once."""
 
 
@@ -77,6 +77,7 @@ def multiply(blocks: Blocks, dot: Dot | None, target: Target, most_rows: int) ->
     parameters = ("records", "rows", "count", "panel", "panels", "panel_step", "sums", "sums_step")
     k, strip = KernelWriter("multiply_blocks", (*parameters, "is_first")), strip_rows(dot, target)
     widest = 2 if dot and target.vector_bytes == 64 and most_rows >= strip else 1
+    distance = _VECTORS_AHEAD * max(target.vector_bytes, 32)
     k.write(f"""
         strips = divide(rows + {strip - 1}, {strip})[0]
         fetch_stride = divide(63 + strips, strips)[0]
@@ -85,7 +86,7 @@ def multiply(blocks: Blocks, dot: Dot | None, target: Target, most_rows: int) ->
         k.write(f"""
             width = {widest} if panels >= {widest} and rows >= {strip} else 1
             share = width * count * {blocks.block_bytes} * fetch_stride >> 6
-            wanted = panel + (width * panel_step if rows >= {strip} else {_BYTES_AHEAD})
+            wanted = panel + (width * panel_step if rows >= {strip} else {distance})
         """)
         with k.blocked_loop("row", "0, rows", str(strip), "height"):
             k.write(f"""

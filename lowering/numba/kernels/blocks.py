@@ -139,7 +139,8 @@ def _expanded(op: tile.QuantizedMatmulOp, call: CodeletCall) -> Launch:
         ),
     )
     if not is_readable:
-        k.declare(pack_lhs=gemm_parts.pack(lhs.dtype, *lhs.layout.strides[::-1]))
+        down, across = lhs.layout.strides
+        k.declare(pack_lhs=gemm_parts.pack(lhs.dtype, across, down))
     k.write(f"table, floats = workspace + {_TABLE}, workspace + {_FLOATS}")
     k.write(f"floats_step = part_depth * {LINE_BYTES}")
     with (

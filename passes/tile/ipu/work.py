@@ -13,6 +13,7 @@ from ....dialects.graph import PANEL_WIDTH
 from ....dialects.strided import Layout
 from ....dialects.types import dtype_of, most_elements_of, size_of, static_shape_of
 from ....support.dtypes import Array, DType, StaticShape
+from ....support.sizes import ceil_div
 
 MATRIX_BYTES = 32
 """The bytes of a sum's terms that the matrix unit multiplies at once."""
@@ -212,6 +213,12 @@ def _indexing(op: tile.GatherOp | tile.ScatterOp) -> Work:
     return replace(work, operands=tuple(operands), operations=1)
 
 
+def _gather_blocks(op: tile.GatherBlocksOp) -> Work:
+    work = _nest(op, static_shape_of(op.output))
+    table, *others = work.operands
+    return replace(work, operands=(replace(table, is_indexed=True), *others), operations=1)
+
+
 def _matrix_loops(op: tile.GemmOp, columns: str, terms: str, depth: int) -> list[Loop]:
     width, run = int(op.space[2]), MATRIX_BYTES // dtype_of(op.inputs[1]).itemsize
     return [
@@ -252,6 +259,28 @@ def _matmul(op: tile.MatmulOp) -> Work:
     else:
         rhs = _operand(op.inputs[1], _along(*matrices, term, column), False)
     return _product(op, loops, [lhs, rhs, *_finishing(op, _along(*matrices, row, column))], column)
+
+
+def _quantized_matmul(op: tile.QuantizedMatmulOp) -> Work:
+    *leading, columns = static_shape_of(op.output)
+    loops = [*_numbered("rows", leading), Loop("columns", columns, PANEL_WIDTH)]
+    *rows, column, term = range(len(loops) + 1)
+    loops.append(Loop("depth", op.depth, op.blocks.data.length))
+    lhs = _operand(op.inputs[0], _along(*rows, term), False, (*leading, op.depth))
+    axes = (column, term) if op.transpose_rhs else (term, column)
+    sizes = [loops[axis].size for axis in axes]
+    if op.is_packed:
+        # Panels come first, and then blocks.
+        axes, sizes = (x[:: 1 if op.blocks.data.axis else -1] for x in (axes, sizes))
+
+    def stored(value: SSAValue) -> OperandAccess:
+        """The access to a part of the matrix, each of whose elements serves several positions."""
+        held = zip(axes, sizes, static_shape_of(value), strict=False)
+        indices = [Index(((n, 1),), divisor=ceil_div(size, own)) for n, size, own in held]
+        return _operand(value, indices, False)
+
+    operands = [lhs, *map(stored, op.rhs), *_finishing(op, _along(*rows, column))]
+    return replace(_product(op, loops, operands, column), dtype=dtype_of(op.inputs[0]))
 
 
 def _attention(op: tile.AttentionOp) -> Work:
@@ -333,6 +362,8 @@ _RULES: dict[type, Callable[[Any], Work]] = {
     tile.CrossEntropyOp: _rows,
     tile.GatherOp: _indexing,
     tile.ScatterOp: _indexing,
+    tile.GatherBlocksOp: _gather_blocks,
+    tile.QuantizedMatmulOp: _quantized_matmul,
     tile.MatmulOp: _matmul,
     tile.AttentionOp: _attention,
     tile.ConvOp: _conv,

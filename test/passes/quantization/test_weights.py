@@ -249,6 +249,12 @@ def test_a_tied_matrix_is_one_narrow_copy(tmp_path):
     assert_same(outputs, run_onnxruntime(str(path), feed), atol=1e-4)
 
 
+def test_a_packed_matrix_is_spread_over_the_tiles_of_an_ipu(tmp_path):
+    feed, _ = tied_model(path := tmp_path / "m.onnx")
+    with abele.InferenceSession(path, abele.Options(target="ipu-mk2")) as session:
+        assert_same({"y": session.run(None, feed)[0]}, run_onnxruntime(str(path), feed), atol=1e-4)
+
+
 def test_a_streamed_matrix_is_read_once_and_narrow_and_a_lookup_reads_its_rows(tmp_path):
     feed, stored = tied_model(path := tmp_path / "m.onnx")
     _, module = planned(open_source(path), feed, 300 * KIB)
