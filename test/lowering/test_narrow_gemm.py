@@ -158,3 +158,14 @@ def test_plain_panels_of_bytes_are_still_read():
         return emit(graph.MatmulOp(x, panels, dtype=accumulator(I8)))
 
     check(compute, elements(U8, 13, 303), elements(I8, 303, 21))
+
+
+@pytest.mark.parametrize("features", ["", "+avx512bf16"])
+def test_attention_in_bf16(features):
+    def compute(emit, *factors):
+        return [emit(graph.AttentionOp(factors, [], None, False, BFLOAT16))]
+
+    # An odd depth, and an odd number of keys in the second of two blocks.
+    factors = noise(2, 7, 21) / 2, noise(2, 21, 531), noise(2, 531, 19)
+    target = replace(Target.host(), modelled=features)
+    check(compute, *(x.astype(BFLOAT16) for x in factors), tolerance=1e-2, target=target)

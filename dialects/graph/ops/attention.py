@@ -55,7 +55,8 @@ class AttentionOp(TensorOp):
 
     The body `scores` scales and masks: it takes a product, and an element of each of `extras`,
     which broadcast to `[..., M, S]`. If `safe`, a row whose softmax would be NaN gives zeros.
-    So does every row where an open `S` is 0.
+    So does every row where an open `S` is 0. If operands and result are all bf16, a kernel rounds
+    the softmax to that too.
 
     Example:
         %y = graph.attention %query, %keys, %values

@@ -13,13 +13,13 @@ from ....dialects.graph import PANEL_WIDTH
 from ....dialects.graph.ops.attention import WIDEST_HEAD
 from ....runtime.abi import WORKSPACE_BYTES
 from ....support.dims import greatest, least, multiple_of, surely
-from ....support.dtypes import FLOAT32
+from ....support.dtypes import BFLOAT16, FLOAT32
 from ....support.sizes import round_up
 from ..inner_steps import InnerStep
-from ..source import KernelWriter, Lanes, Launch
+from ..source import Kernel, KernelOperand, KernelWriter, Lanes, Launch, vector_type
 from . import gemm_parts
 from .call import CodeletCall
-from .gemm_parts import ZEROS_BYTES, unravel
+from .gemm_parts import ZEROS_BYTES, panel_rows, unravel
 from .scalars import write_body
 
 _LINE = 4 * PANEL_WIDTH
@@ -73,14 +73,25 @@ class _Attention:
         block_keys = least(_BLOCK_BYTES // 4 // greatest(self._depth, padded_width, 1), _MOST_KEYS)
         sums_step = 2 * _LINE + 4 * padded_width
         self._strip = call.target.strip_rows(FLOAT32)
+        self._is_bf16 = {x.dtype for x in (query, keys, values, call.output)} == {BFLOAT16}
+        step = InnerStep.interleaved(BFLOAT16, BFLOAT16, call.target)
+        self._step = step = step if self._is_bf16 and step.dot else InnerStep.plain(FLOAT32)
+        self._key_step, self._value_step = (
+            f"{panel_rows(terms, step.interleave)} * {_LINE}" for terms in ("depth", "keys")
+        )
+
+        def pack(factor: KernelOperand) -> Kernel:
+            down, across = factor.layout.strides[-2:]
+            return gemm_parts.pack(factor.dtype, down, across, step.interleave)
+
         k.declare(depth=self._depth, length=self._length, width=self._width)
         k.declare(
             block_keys=block_keys // PANEL_WIDTH * PANEL_WIDTH,
             block_rows=_BLOCK_BYTES // sums_step // self._strip * self._strip,
             sums_step=sums_step,
-            pack_keys=gemm_parts.pack(keys.dtype, *keys.layout.strides[-2:]),
-            pack_values=gemm_parts.pack(values.dtype, *values.layout.strides[-2:]),
-            multiply=gemm_parts.multiply(InnerStep.plain(FLOAT32), 1, call.target),
+            pack_keys=pack(keys),
+            pack_values=pack(values),
+            multiply=gemm_parts.multiply(step, 1, call.target),
         )
         self._at: list[str] = []
 
@@ -125,9 +136,9 @@ class _Attention:
         keys, values = self._keys, self._values
         self.k.write(f"""
             invoke(pack_keys, {keys.address([*self._at, "0", "start"])},
-                   {", ".join(keys.strides[-2:])}, depth, keys, key_panels, depth * {_LINE})
+                   {", ".join(keys.strides[-2:])}, depth, keys, key_panels, {self._key_step})
             invoke(pack_values, {values.address([*self._at, "start", "0"])},
-                   {", ".join(values.strides[-2:])}, keys, width, value_panels, keys * {_LINE})
+                   {", ".join(values.strides[-2:])}, keys, width, value_panels, {self._value_step})
         """)
 
     @contextmanager
@@ -136,16 +147,21 @@ class _Attention:
             self.k.write("i, state = row + r, sums + r * sums_step")
             yield [*self._at, "i"]
 
+    def _store_factor(self, row: str, value: str) -> str:
+        """Source that stores a vector at `j` in a row, as the inner step reads a first factor."""
+        size, type = self._step.lhs.itemsize, vector_type(PANEL_WIDTH, self._step.lhs)
+        return f"store({type}, {row} + {size} * j, {size}, {PANEL_WIDTH}, {value})"
+
     def _attend(self) -> None:
         k = self.k
         k.write(f"sums = workspace + {_SUMS} + (row - top) * sums_step")
         with self._each_query() as at, k.vector_loop("j", "0, depth", 16, self._depth) as lanes:
-            copy = f"queries + r * {_QUERY_STEP} + 4 * j"
-            k.write(_store(copy, self._query.load([*at, "j"], lanes)))
+            query = self._query.load([*at, "j"], lanes)
+            k.write(self._store_factor(f"queries + r * {_QUERY_STEP}", query))
             k.write(f"prefetch({self._query.address([*self._at, '(i + rows)', 'j'])})")
         k.write(f"""
             invoke(multiply, rows, (keys + 15) >> 4, table, 1, depth,
-                   key_panels, depth * {_LINE}, all_scores, {_SCORES_STEP}, 1, 0, 0)
+                   key_panels, {self._key_step}, all_scores, {_SCORES_STEP}, 1, 0, 0)
         """)
         with self._each_query() as at:
             k.write(f"scores = all_scores + r * {_SCORES_STEP}")
@@ -153,7 +169,8 @@ class _Attention:
             self._exponentiate()
         k.write(f"""
             invoke(multiply, rows, (width + 15) >> 4, table + {_LINE}, 1, keys,
-                   value_panels, keys * {_LINE}, sums + {2 * _LINE}, sums_step, start == 0, 0, 0)
+                   value_panels, {self._value_step}, sums + {2 * _LINE}, sums_step,
+                   start == 0, 0, 0)
         """)
         with k.block("if start + keys == length"), self._each_query() as at:
             self._normalize(at)
@@ -181,6 +198,9 @@ class _Attention:
         """)
 
     def _exponentiate(self) -> None:
+        """Turns the scores into weights, in place. They round alike with any inner step."""
+        is_widened = self._is_bf16 and self._step.lhs == FLOAT32
+        weight = 'extf("f32", truncf("bf16", weight))' if is_widened else "weight"
         self.k.write(f"""
             total = {_each(0)}
             shift = select(cmpf("oeq", largest, {_each("-inf")}), total, largest)
@@ -191,7 +211,7 @@ class _Attention:
                 total = {_load(f"state + {_LINE}")}
             for j in range(0, keys, {PANEL_WIDTH}):
                 weight = exp(subf({_load("scores + 4 * j")}, shift))
-                {_store("scores + 4 * j", "weight")}
+                {self._store_factor("scores", weight)}
                 total = addf(total, weight)
             {_store(f"state + {_LINE}", "total")}
         """)

@@ -23,7 +23,8 @@ def map_elements(op: tile.MapOp, call: CodeletCall) -> Launch:
     inputs = [k.operand(f"in{n}", operand, inner) for n, operand in enumerate(call.inputs)]
     outputs = [k.operand(f"out{n}", operand, inner) for n, operand in enumerate(call.outputs)]
     with call.pointwise(k, call.target.lanes) as (indices, lanes):
-        values = write_body(k, op.body, [input.load(indices, lanes) for input in inputs], lanes)
+        arguments = [input.load(indices, lanes) for input in inputs]
+        values = write_body(k, op.body, arguments, lanes, [output.dtype for output in outputs])
         for output, value in zip(outputs, values, strict=True):
             k.write(output.store(indices, lanes, value))
     return k.launch()

@@ -21,7 +21,7 @@ from ..inner_steps import InnerStep
 from ..source import KernelWriter, Launch
 from . import gemm_parts
 from .call import CodeletCall
-from .gemm_parts import TABLE_LINE, each, even_part, rows_in_panels, unravel
+from .gemm_parts import TABLE_LINE, each, even_part, panel_rows, rows_in_panels, unravel
 
 _BLOCK_BYTES = 256 << 10
 """The size of a block of the second factor: half of a small level 2 cache."""
@@ -78,12 +78,6 @@ def _inner_step(op: tile.GemmOp, call: CodeletCall) -> InnerStep:
     if op.interleave > 1:
         return InnerStep.interleaved(lhs, rhs, call.target)
     return InnerStep(op.working_dtype, rhs if op.packed else op.working_dtype)
-
-
-def _lines(terms: str, interleave: int) -> str:
-    """Source for the number of a panel's rows that hold so many terms."""
-    shift = interleave.bit_length() - 1
-    return f"(({terms} + {interleave - 1}) >> {shift})" if shift else terms
 
 
 class _Gemm(ABC):
@@ -165,7 +159,7 @@ class _Gemm(ABC):
         and by `fetch_share` from one strip to the next.
         """
         k, interleave = self.k, self.step.interleave
-        lines = _lines("depth", interleave)
+        lines = panel_rows("depth", interleave)
         if not self._op.packed:
             k.write(f"panel, panel_step = workspace + {_RHS}, taps * {lines} * {self.row_bytes}")
             k.write("ahead, fetch_stride, fetch_share = 0, 0, 0")
@@ -173,7 +167,7 @@ class _Gemm(ABC):
             return
         row_bytes = PANEL_WIDTH * self.rhs.dtype.itemsize * interleave
         k.argument("panel_step", self._taps * ceil_div(self._depth, interleave) * row_bytes)
-        all_lines, first_line = _lines("all_depth", interleave), _lines("k", interleave)
+        all_lines, first_line = panel_rows("all_depth", interleave), panel_rows("k", interleave)
         # Weights come from main memory, so each strip prefetches its share of the next block.
         k.write(f"""
             passed = (tap * {all_lines} + {first_line}) * {row_bytes}
@@ -263,7 +257,7 @@ class _Matmul(_Gemm):
         self.fetches_unpacked = self._waits != 0
         super().__init__(op, call, step, 1, packs_lhs=not is_readable)
         self._lhs = self.k.operand("lhs", lhs)
-        self._lhs_step = f"{_lines('depth', step.row_elements)} * {self.row_bytes}"
+        self._lhs_step = f"{panel_rows('depth', step.row_elements)} * {self.row_bytes}"
         self._rhs = None if op.packed else self.k.operand("rhs", self.rhs)
 
     def enter_matrix(self) -> None:
@@ -345,7 +339,7 @@ class _Conv(_Gemm):
             self.k.write("u0 = tap + t")
             at = zip(unravel(self.k, "u0", self._tap_shape, "u"), self._rhs.strides, strict=False)
             start = " + ".join(["rhs_at", *(f"{index} * {step}" for index, step in at)])
-            lines = _lines("depth", self.step.interleave)
+            lines = panel_rows("depth", self.step.interleave)
             panels = f"panel + t * {lines} * {self.row_bytes}, panel_step"
             self.pack("rhs", start, (-2, -1), "column, columns", panels)
 

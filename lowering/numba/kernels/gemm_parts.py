@@ -36,6 +36,12 @@ def each(value: str) -> str:
     return TABLE_LINE.splat(INT64, value)
 
 
+def panel_rows(terms: str, interleave: int) -> str:
+    """Source for the number of a panel's rows that hold so many terms."""
+    shift = interleave.bit_length() - 1
+    return f"(({terms} + {interleave - 1}) >> {shift})" if shift else terms
+
+
 def rows_in_panels(start: str, panel_step: str, itemsize: int) -> str:
     """Source for the addresses of the `rows` of a first factor that lies transposed, in panels."""
     panels = f"muli(shrui(rows, {each('4')}), {each(panel_step)})"

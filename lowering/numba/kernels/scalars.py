@@ -9,7 +9,7 @@ from ....dialects.graph import Combiner
 from ....dialects.graph.semantics import identity_of
 from ....dialects.scalar import constant_of, predicate_of
 from ....dialects.types import dtype_of
-from ....support.dtypes import DTYPE_NAMES, DType, is_float, widened
+from ....support.dtypes import BFLOAT16, DTYPE_NAMES, DType, is_float, widened
 from ..source import Cursor, KernelWriter, Lanes
 
 _CONVERSIONS = (
@@ -18,8 +18,17 @@ _CONVERSIONS = (
 )
 
 
-def write_body(k: KernelWriter, body: Region, arguments: Sequence[str], lanes: Lanes) -> list[str]:
-    """Writes the body on whole vectors, and gives the names of what it yields."""
+def write_body(
+    k: KernelWriter,
+    body: Region,
+    arguments: Sequence[str],
+    lanes: Lanes,
+    stored: Sequence[DType] = (),
+) -> list[str]:
+    """Writes the body on whole vectors, and gives the names of what it yields.
+
+    A result that is to be `stored` as bf16 comes unrounded, since the store rounds it.
+    """
     names: dict[SSAValue, str] = {}
 
     def define(value: SSAValue, expression: str) -> None:
@@ -39,7 +48,20 @@ def write_body(k: KernelWriter, body: Region, arguments: Sequence[str], lanes: L
         elif isinstance(op, _CONVERSIONS):
             operands.insert(0, f'"{DTYPE_NAMES[dtype_of(result)]}"')
         define(result, f"{op.name.partition('.')[2]}({', '.join(operands)})")
-    return [names[operand] for operand in last.operands]
+    results = list(last.operands)
+    for position, dtype in enumerate(stored):
+        if dtype == BFLOAT16:
+            results[position] = _unrounded(results[position])
+    return [names[result] for result in results]
+
+
+def _unrounded(value: SSAValue) -> SSAValue:
+    """The f32 that the value is the rounding of to bf16, or else the value."""
+    if isinstance(wide := value.owner, arith.ExtFOp):
+        narrow = wide.input.owner
+        if isinstance(narrow, arith.TruncFOp) and dtype_of(narrow.result) == BFLOAT16:
+            return narrow.input if narrow.input.type == value.type else value
+    return value
 
 
 def write_epilogue(
@@ -53,7 +75,8 @@ def write_epilogue(
     """Finishes `value` and stores it. The cursors are the output's and then the extras'."""
     output, *extras = cursors
     if body is not None:
-        (value,) = write_body(k, body, [value, *(c.load(indices, lanes) for c in extras)], lanes)
+        arguments = [value, *(extra.load(indices, lanes) for extra in extras)]
+        (value,) = write_body(k, body, arguments, lanes, [output.dtype])
     k.write(output.store(indices, lanes, value))
 
 
