@@ -11,6 +11,7 @@ from ..passes.batch_serialization.order import Schedule
 from ..passes.decompose import DECOMPOSITIONS
 from ..protocol.options import BatchMethod, locations_of
 from ..protocol.request import CompileRequest, TrainingSpec
+from ..runtime.native import offers_bf16
 from ..support.chips import HOST
 from ..support.plan import Plan
 from ..support.training import LOSS
@@ -41,6 +42,7 @@ class PipelineConfig:
         self.has_plan, self.plan = plan is not None, plan or Plan()
         self.has_loss = request.training is not None
         self.training = request.training or TrainingSpec(LOSS, None)
+        self.evaluates = self.has_loss and self.training.optimizer is None
         self.marks, self.has_fixed_batch = marks, has_fixed_batch
         self.label_shape = request.label_shape
         self.has_chip = has_chip or options.target != HOST
@@ -101,6 +103,10 @@ INPLACES = Condition("with `inplace`", lambda c: c.options.inplace)
 MERGES_EXCHANGES = Condition("with `merge_exchange`", lambda c: c.options.merge_exchange)
 OUTLINES = Condition("with `outline` unless a plan drops it", lambda c: c.options.outline)
 USES_WINOGRAD = Condition("with `winograd` unless a plan drops it", lambda c: c.options.winograd)
+IN_BF16 = Condition(
+    "with `precision` bf16 on a CPU that has it",
+    lambda c: c.options.precision == "bf16" and offers_bf16(),
+)
 DECOMPOSES = Condition("if a plugin has decompositions", lambda c: bool(DECOMPOSITIONS))
 ON_HOST = Condition("for the host", lambda c: c.options.target == HOST)
 ON_CHIP = Condition("for an IPU target", lambda c: c.options.target != HOST)

@@ -11,6 +11,7 @@ from itertools import takewhile
 from xdsl.passes import ModulePass
 
 from ..dialects.names import to_word, to_words
+from ..frontend.exact_weights import FindExactWeightsPass
 from ..frontend.mlir.fetch import FetchPass
 from ..frontend.source import Source
 from ..lowering.to_tile import LowerToTilePass
@@ -38,6 +39,7 @@ from ..passes.phasing.mirror import MirrorPhasesPass
 from ..passes.phasing.order import OrderPhasesPass
 from ..passes.phasing.place import PlacePass
 from ..passes.phasing.schedule import SchedulePhasesPass
+from ..passes.precision.bf16 import RoundToBf16Pass
 from ..passes.quantization.expand import ExpandDequantizePass
 from ..passes.quantization.fold import FoldDequantizePass
 from ..passes.replicas.loss import ShareLossPass
@@ -67,6 +69,7 @@ from ..passes.training.weigh_loss import WeighLossPass
 from ..passes.weights.fold_scales import FoldScalesPass, FoldTrainedScalesPass
 from ..passes.weights.freeze import FreezePass
 from ..passes.weights.hoist import HoistPass
+from ..passes.weights.narrow import NarrowWeightsPass
 from ..passes.weights.pack import PackWeightsPass
 from ..protocol.options import Options
 from ..protocol.request import CompileRequest
@@ -171,6 +174,12 @@ NORMALIZE = Stage(
             when.TRAINS & when.FUSES,
             lambda c: FoldTrainedScalesPass(c.micro_batches),
         ),
+        # When weights stand at their users, and before plans, which count the bytes that it saves.
+        Item(
+            FindExactWeightsPass,
+            when.ON_HOST,
+            lambda c: FindExactWeightsPass(uncached=c.options.memory is not None),
+        ),
         # After recognition, which a boundary would stop.
         Item(AssignPhasesPass, make=lambda c: AssignPhasesPass(c.options.phases, c.options.stages)),
         # Fills in what that and the user left open. Later ops inherit their placement.
@@ -203,6 +212,8 @@ DIFFERENTIATE = Stage(
             when.TRAINS & when.SERIALIZES_EARLY,
             lambda c: OrderMicroBatchesPass(c.batch_order),
         ),
+        # When all products exist, and before it is chosen which activations are kept or streamed.
+        Item(RoundToBf16Pass, when.IN_BF16, lambda c: RoundToBf16Pass(c.options.winograd)),
         # When it is settled which activations the gradients read.
         Item(
             RecomputePass,
@@ -281,8 +292,10 @@ OPTIMIZE = Stage(
         Item(SpreadTapsPass, when.FUSES & when.ON_HOST),
         # When shapes are final, and streamed kernels known. Before packing, which transforms them.
         Item(WinogradPass, when.USES_WINOGRAD & when.ON_HOST),
-        # After all that reshapes or rescales a weight.
-        Item(PackWeightsPass),
+        # When it is known which weights are resident, and which are rescaled or transformed.
+        Item(NarrowWeightsPass, when.ON_HOST),
+        # After all that reshapes or rescales a weight. An evaluation shares its step's weights.
+        Item(PackWeightsPass, make=lambda c: PackWeightsPass(wide_only=c.evaluates)),
         # After all that adds work on weights, and before fusion mixes it with each run's work.
         Item(HoistPass),
         # After hoisting, which would store the parts of a dequantised weight as floats.

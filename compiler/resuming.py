@@ -29,6 +29,7 @@ _STEERED_BY = {
     "graph-assign-phases": ("phases", "stages"),
     "graph-serialize-batch": _SERIALIZING,
     "graph-serialize-step": (*_SERIALIZING, "batch_context", "batch_schedule"),
+    "graph-round-to-bf16": ("precision",),
     "graph-recompute": ("recompute",),
     "graph-add-optimizer": ("accumulation_steps",),
     "graph-locate": ("weights", "activations", "optimizer_state", "accumulators", "locations"),
@@ -101,7 +102,8 @@ class Progress:
             return False
         if option == "micro_batches":
             return value == 1 and self.done.isdisjoint(("graph-serialize-batch", steered))
-        is_switch = option == "memory" or (isinstance(value, bool) and option not in _SERIALIZING)
+        is_flag = isinstance(value, bool) and option not in _SERIALIZING
+        is_switch = is_flag or option in ("memory", "precision")
         return is_switch and bool(value) == (steered in self.done)
 
     def _count(self, part: str) -> int:

@@ -24,6 +24,7 @@ _MAX_ACCUMULATION_STEPS = 1 << 31
 _MAX_PHASES = 1 << 20
 
 TargetName = Literal["host", "ipu-mk1", "ipu-mk2"]
+Precision = Literal["f32", "bf16"]
 BatchMethod = Literal["unroll-dynamic", "unroll-static", "loop"]
 BatchContext = Literal["forward", "backward"]
 BatchSchedule = Literal["isomorphic", "scheduler", "overlap-io", "overlap-compute"]
@@ -43,6 +44,9 @@ class Options:
         default_factory=dict[str, int | tuple[int, int]], hash=False
     )
     """The largest size, or the least and the largest, of dimensions by the model's names."""
+
+    precision: Precision = "f32"
+    """The type of the operands of large products. Sums, trained weights and outputs keep theirs."""
 
     target: TargetName = HOST
     """The machine to map the program onto. The host runs it even if that is an IPU."""
@@ -134,6 +138,9 @@ class Options:
 
     def __post_init__(self) -> None:
         check_choice("target", self.target, TargetName)
+        check_choice("precision", self.precision, Precision)
+        if self.precision != "f32" and self.target != HOST:
+            raise OptionError(f"the target {self.target} has no bf16; leave precision at f32")
         if self.memory is not None:
             object.__setattr__(self, "memory", size_in_bytes("memory", self.memory))
         if self.micro_batches is not None:

@@ -1,6 +1,7 @@
 """Links object code into the process, through llvmlite alone."""
 
 import ctypes
+import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
@@ -16,6 +17,9 @@ from .forks import no_fork
 LINKER_BYTES = 48 << 20
 """An upper bound on the LLVM code that linking brings into memory."""
 
+BF16_FEATURE = "avx512bf16"
+"""The CPU feature with which products of bf16 are faster than those of f32."""
+
 llvm: Any = binding  # It has no type annotations.
 _lock = Lock()
 _addresses: dict[str, int] = {}
@@ -30,6 +34,12 @@ def host_cpu() -> tuple[str, str, str]:
     except RuntimeError:
         features = ""
     return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
+
+
+def offers_bf16() -> bool:
+    """Whether this CPU multiplies bf16, or `ABELE_EMULATE_BF16=1` asks for its rounding anyway."""
+    is_native = f"+{BF16_FEATURE}" in host_cpu()[2].split(",")
+    return is_native or os.environ.get("ABELE_EMULATE_BF16") == "1"
 
 
 @cache

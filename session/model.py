@@ -24,6 +24,7 @@ from ..runtime.cache import Cache, digest, spill_folder
 from ..runtime.executable import Executable, Variable
 from ..runtime.forks import no_fork
 from ..runtime.machine import Machine
+from ..runtime.native import offers_bf16
 from ..runtime.requirements import MemoryRequirements
 from ..runtime.storage.state import State
 from ..support.dtypes import Array
@@ -84,6 +85,9 @@ class Model:
             info = self._describe(check_support)
         for message in info.warnings:
             warnings.warn(message, stacklevel=3)
+        if self.budget.options.precision == "bf16" and not offers_bf16():
+            message = "this CPU has no bf16 products (AVX-512 BF16), so the precision stays f32"
+            warnings.warn(message, CompilerWarning, stacklevel=3)
         self.signature, self.is_onnx = info.signature, info.is_onnx
         self.export_bytes = export_bytes(info.graph_bytes)
         """The memory to reserve while `exported` is called, and its answer held."""
@@ -346,7 +350,8 @@ class Model:
         """
         if not self._file or self._snapshot or SCRIPT_NAMES:
             return None
-        return digest(ascii([sorted(_versions(self._stamps).items()), plugins_key(), terms]))
+        versions = sorted(_versions(self._stamps).items())
+        return digest(ascii([versions, plugins_key(), offers_bf16(), terms]))
 
     def _uncache(self) -> None:
         for path in self._stamps if self.budget.memory is not None else ():

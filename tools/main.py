@@ -134,6 +134,11 @@ def _add_shared_flags(parser: argparse.ArgumentParser) -> None:
         help="the range of one of the model's dimensions; may be repeated",
     )
     parser.add_argument(
+        "--precision",
+        choices=("f32", "bf16"),
+        help="the operands of large products; sums stay in f32 (default: f32)",
+    )
+    parser.add_argument(
         "--micro-batches", type=_count, metavar="K", help="compute each batch in K pieces, in turn"
     )
     parser.add_argument(

@@ -61,6 +61,13 @@ COUNTS = "counts"
 Passes cannot read a bound array, so the frontend that has it says so.
 """
 
+FITS_BF16 = "fits_bf16"
+"""A unit attribute on a frozen f32 variable, all of whose elements bf16 holds exactly.
+
+`graph-find-exact-weights` sets it. The planner counts half the bytes, and `graph-narrow-weights`
+stores only those.
+"""
+
 ROLE = "role"
 """A string attribute on a variable whose purpose the model states.
 

@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 
 from ...support.dims import Size, upper
-from ...support.dtypes import INT32, INT64, Shape, widened
+from ...support.dtypes import BFLOAT16, FLOAT32, INT32, INT64, Shape, widened
 from ..dims import DimsAttr
 from ..graph import Combiner, CombinerAttr
 from ..graph.ops.elementwise import FLOATS, NUMBERS
@@ -225,7 +225,8 @@ class SoftmaxOp(RowsOp):
     def check_operands(self) -> None:
         self.check_bare(1)
         self.check_rows(self.row_length)
-        check_dtypes(self.operands)
+        if [*map(dtype_of, self.operands)] != [FLOAT32, BFLOAT16]:
+            check_dtypes(self.operands)
         FLOATS.check(dtype_of(self.output))
 
     def may_overwrite(self, position: int) -> bool:

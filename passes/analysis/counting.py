@@ -1,4 +1,4 @@
-"""The convolutions that count, whose sums are exact unless a rewrite rounds their terms."""
+"""The products that count, whose sums are exact unless a rewrite rounds their terms."""
 
 from collections.abc import Iterable, Iterator
 from math import prod
@@ -80,26 +80,29 @@ def _must_be_exact(value: SSAValue, distance: int = _MAX_DISTANCE) -> bool:
     return False
 
 
-class CountingConvolutions:
-    """The set of convolutions that count, as one of a mask with a kernel of ones does.
+class CountingProducts:
+    """The set of products that count, as the convolution of a mask with a kernel of ones does.
 
     A stored kernel is judged by its elements unless it trains, and an input by the result's uses.
+    Either operand of a matmul may be its kernel.
     """
 
     def __init__(self, module: ModuleOp):
         self._variables = variables_of(module)
 
-    def __contains__(self, op: graph.ConvOp) -> bool:
-        return self._counts(op.kernel, op)
+    def __contains__(self, op: graph.ContractionOp) -> bool:
+        kernels = [op.kernel] if isinstance(op, graph.ConvOp) else op.operands[:2]
+        return any(self._counts(kernel, op) for kernel in kernels)
 
-    def _counts(self, kernel: SSAValue, conv: graph.ConvOp) -> bool:
+    def _counts(self, kernel: SSAValue, product: graph.ContractionOp) -> bool:
         op = kernel.owner
         if not is_float(dtype_of(kernel)):
             return True
         if isinstance(op, graph.ViewOp | graph.CastOp | graph.ConcatOp):
-            return any(self._counts(operand, conv) for operand in op.operands)
+            return any(self._counts(operand, product) for operand in op.operands)
         if isinstance(op, graph.ConstantOp):
             return _are_counting([op.value.elements])
         if isinstance(op, graph.ReadOp | transfers.LoadOp) and op.symbol in self._variables:
             return _holds_counting_kernel(self._variables[op.symbol])
-        return isinstance(op, HostLoadOp) and _must_be_exact(conv.result)
+        is_fed = isinstance(op, HostLoadOp) and isinstance(product, graph.ConvOp)
+        return is_fed and _must_be_exact(product.result)

@@ -8,8 +8,8 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from ...dialects import graph
 from ...dialects.types import dtype_of, rank_of, shape_of
-from ...support.dtypes import BOOL, FLOAT32, FLOAT64, accumulator
-from ..analysis.matching import are_placed_together, producer, scaling_of, splat_of
+from ...support.dtypes import BOOL, FLOAT32, FLOAT64, accumulator, is_float
+from ..analysis.matching import are_placed_together, origin_of, producer, scaling_of, splat_of
 from ..utils.rewriting import with_operands
 from .algebra import is_widening
 from .gelu import spelled_gelu
@@ -44,6 +44,35 @@ class AbsorbWideningCast(RewritePattern):
         if accumulator(narrow) == op.working_dtype:
             op.operands[1] = cast.input
             rewriter.notify_op_modified(op)
+
+
+def _narrow_weight(value: SSAValue) -> SSAValue | None:
+    """The view of a 16-bit variable that the value widens to f32, if it is such a cast."""
+    cast = producer(value, graph.CastOp)
+    if cast is None or dtype_of(value) != FLOAT32 or not is_widening(cast):
+        return None
+    is_stored = isinstance(origin_of(value).owner, graph.ReadOp)
+    return cast.input if is_stored and is_float(dtype_of(cast.input)) else None
+
+
+class WidenWeightLast(RewritePattern):
+    """view(widen(w)) -> widen(view(w)), widen(w)[i] -> widen(w[i]), and widen(w) @ x -> w @ x"""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(
+        self, op: graph.ViewOp | graph.GatherOp | graph.MatmulOp, rewriter: PatternRewriter
+    ) -> None:
+        if isinstance(op, graph.BroadcastOp) or (weight := _narrow_weight(op.operands[0])) is None:
+            return
+        if isinstance(op, graph.MatmulOp):
+            op.operands[0] = weight
+            rewriter.notify_op_modified(op)
+            return
+        if isinstance(op, graph.GatherOp):
+            narrow = graph.GatherOp(weight, op.indices, op.axis.value.data)
+        else:
+            narrow = with_operands(op, [weight])
+        rewriter.replace(op, [narrow, graph.CastOp(narrow.result, FLOAT32)])
 
 
 class AbsorbZeroPadding(RewritePattern):
@@ -102,4 +131,10 @@ class ScaleAfterMatmul(RewritePattern):
             rewriter.replace(op, graph.MulOp(product, emit.scalar(s * t, product)))
 
 
-PATTERNS = (AbsorbTranspose(), AbsorbWideningCast(), AbsorbZeroPadding(), ScaleAfterMatmul())
+PATTERNS = (
+    AbsorbTranspose(),
+    AbsorbWideningCast(),
+    WidenWeightLast(),
+    AbsorbZeroPadding(),
+    ScaleAfterMatmul(),
+)

@@ -11,7 +11,7 @@ from ...dialects.graph.winograd import TAPS, patch_size, tile_counts
 from ...dialects.syntax import integer
 from ...dialects.types import encoding_of, shape_of
 from ...support.dims import upper
-from ..analysis.counting import CountingConvolutions
+from ..analysis.counting import CountingProducts
 from ..analysis.invariants import Invariants
 from ..base import Pass
 from ..utils.rewriting import apply_patterns
@@ -52,30 +52,33 @@ class _Layer:
         return patch_size(tile) ** 2 * per_point
 
 
+def best_tile(op: ConvOp, invariants: Invariants, speed_up: int = 1) -> int:
+    """The cheaper tile, or 0 unless it beats a direct convolution that has this `speed_up`."""
+    if encoding_of(op.kernel) or not op.suits_winograd:
+        return 0
+    batch, outputs, *field = map(upper, shape_of(op.result))
+    _, inputs, *taps = map(upper, shape_of(op.kernel))
+    if op.has_small_kernel:
+        layer = _Layer(batch, tuple(field), inputs, outputs, op.kernel in invariants)
+    else:
+        layer = _Layer(inputs, tuple(taps), batch, outputs, is_frozen=False)
+    tile = min((2, 4), key=layer.cost)
+    pays = speed_up * layer.cost(tile) < _MOST_SHARE * layer.direct_cost
+    return tile if pays and layer.direct_cost >= _LEAST_WORK else 0
+
+
 @dataclass
 class ChooseTile(RewritePattern):
     """conv(x, w) -> conv(x, w) winograd 2 or 4, whichever is cheaper, if it beats the plain way"""
 
     invariants: Invariants
-    counting: CountingConvolutions
+    counting: CountingProducts
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ConvOp, rewriter: PatternRewriter) -> None:
-        if op.winograd.value.data or encoding_of(op.kernel) or not op.suits_winograd:
+        if op.winograd.value.data:
             return
-        batch, outputs, *field = map(upper, shape_of(op.result))
-        _, inputs, *taps = map(upper, shape_of(op.kernel))
-        if op.has_small_kernel:
-            layer = _Layer(batch, tuple(field), inputs, outputs, op.kernel in self.invariants)
-        else:
-            layer = _Layer(inputs, tuple(taps), batch, outputs, is_frozen=False)
-        tile = min((2, 4), key=layer.cost)
-        limit = _MOST_SHARE * layer.direct_cost
-        if (
-            layer.direct_cost >= _LEAST_WORK
-            and layer.cost(tile) < limit
-            and op not in self.counting
-        ):
+        if (tile := best_tile(op, self.invariants)) and op not in self.counting:
             op.winograd = integer(tile)
             rewriter.notify_op_modified(op)
 
@@ -92,4 +95,4 @@ class WinogradPass(Pass):
     name = "graph-winograd"
 
     def rewrite(self, module: ModuleOp) -> None:
-        apply_patterns(module, [ChooseTile(Invariants(module), CountingConvolutions(module))])
+        apply_patterns(module, [ChooseTile(Invariants(module), CountingProducts(module))])

@@ -9,10 +9,10 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import graph
 from ...dialects.strided import Layout
-from ...dialects.types import rank_of, shape_of, size_of
-from ...support.dtypes import Shape
+from ...dialects.types import dtype_of, rank_of, shape_of, size_of
+from ...support.dtypes import BFLOAT16, FLOAT32, Shape
 from ..analysis.matching import are_placed_together
-from ..utils.rewriting import inherit, pass_name_on, with_operands
+from ..utils.rewriting import erase_dead, inherit, pass_name_on, with_operands
 from .epilogues import awaiting_epilogue
 
 _View = graph.ReshapeOp | graph.TransposeOp
@@ -56,10 +56,21 @@ def _shapes_before(shape: Shape, views: Sequence[_View]) -> list[Shape] | None:
     return shapes
 
 
+def _widening(op: object) -> graph.CastOp | None:
+    """The op, if it widens bf16, which is best done by the kernel that reads the result."""
+    is_cast = isinstance(op, graph.CastOp)
+    return (
+        op if is_cast and (dtype_of(op.input), dtype_of(op.result)) == (BFLOAT16, FLOAT32) else None
+    )
+
+
 def _undo(emit: graph.Emitter, x: SSAValue, source: _Source) -> SSAValue:
     """Emits the operand as it would be before the source's views, by applying their inverses."""
     if size_of(x) == 1 and rank_of(x) <= rank_of(source.value):
         return x
+    if (cast := _widening(x.owner)) and x.has_one_use():
+        # The cast stays next to its user, or it would be a kernel of its own.
+        return emit.cast(_undo(emit, cast.input, source), FLOAT32)
     shapes = _shapes_before(shape_of(x), source.views)
     assert shapes is not None
     for view, shape in zip(source.views, shapes, strict=True):
@@ -85,7 +96,9 @@ def _move(op: graph.ElementwiseOp, source: _Source) -> graph.TensorOp:
     for view in reversed(source.views):
         result = emit(with_operands(view, [result]))
     pass_name_on(op, result)
+    casts = [cast for x in undone if (cast := _widening(x.owner))]
     Rewriter.replace_op(op, [], [result])
+    erase_dead(casts)
     return moved
 
 
@@ -107,7 +120,7 @@ def move_above_views(block: Block) -> bool:
     for position, op in enumerate(list(block.ops)):
         if isinstance(op, graph.EpilogueOp) and awaiting_epilogue(op.result):
             priorities[op.result] = (True, position)
-        elif isinstance(op, graph.ElementwiseOp) and size_of(op.result):
+        elif isinstance(op, graph.ElementwiseOp) and size_of(op.result) and not _widening(op):
             whole = (x for x in op.operands if shape_of(x) == shape_of(op.result))
             sources = [source for source in map(_source_of, whole) if can_join(op, source)]
             best = max(sources, key=lambda source: priorities[source.value], default=None)

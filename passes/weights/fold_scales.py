@@ -9,8 +9,8 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from ...dialects import graph
 from ...dialects.types import dtype_of, encoding_of, most_elements_of, rank_of, shape_of, size_of
-from ...support.dtypes import FLOAT32, FLOAT64
-from ..analysis.counting import CountingConvolutions
+from ...support.dtypes import BFLOAT16, FLOAT32, FLOAT64
+from ..analysis.counting import CountingProducts
 from ..analysis.invariants import Invariants
 from ..analysis.matching import are_placed_together, operand_orders, producer, splat_of
 from ..base import Pass
@@ -25,7 +25,7 @@ class _AfterConv(RewritePattern, ABC):
     """A pattern on an op that applies a fixed value per channel to `conv` or `conv + b`."""
 
     invariants: Invariants
-    counting: CountingConvolutions
+    counting: CountingProducts
     least_reuse: int | None = None
     """The ratio of result size to kernel size above which a trained kernel is scaled too.
 
@@ -63,6 +63,13 @@ def _feeds_only(value: SSAValue, user: Operation) -> bool:
     return value.has_one_use() and isinstance(op, Operation) and are_placed_together(op, user)
 
 
+def _before_rounding(conv: graph.ConvOp) -> SSAValue:
+    """The kernel as it was before mixed precision, so that it is scaled first and rounded once."""
+    cast = conv.kernel.owner
+    is_mixed = dtype_of(conv.input) == dtype_of(conv.kernel) == BFLOAT16
+    return cast.input if is_mixed and isinstance(cast, graph.CastOp) else conv.kernel
+
+
 class MergeShifts(_AfterConv):
     """(conv(x, w) + a) + b -> conv(x, w) + (a + b), with either sign"""
 
@@ -87,13 +94,15 @@ class ScaleKernel(_AfterConv):
         conv = shifted[1] if shifted else producer(x, graph.ConvOp)
         if conv is None or conv.epilogue or not self._pays(conv, scale):
             return
-        if encoding_of(conv.kernel) or dtype_of(conv.kernel) != dtype_of(scale):
+        kernel = _before_rounding(conv)
+        if encoding_of(kernel) or dtype_of(kernel) != dtype_of(scale):
             return
         if conv in self.counting:
             return
         emit, apply = graph.Emitter(rewriter), type(op)
         per_filter = emit.reshape(scale, (size_of(scale), *[1] * (rank_of(conv.kernel) - 1)))
-        scaled = with_operands(conv, [conv.input, emit(apply(conv.kernel, per_filter))])
+        kernel = emit.cast(emit(apply(kernel, per_filter)), dtype_of(conv.kernel))
+        scaled = with_operands(conv, [conv.input, kernel])
         scaled.location = conv.location
         result = emit(scaled)
         if shifted and splat_of(shifted[2]) != 0:
@@ -122,7 +131,7 @@ class FoldScalesPass(Pass):
     needs = (*VALUES, FROZEN_WEIGHTS)
 
     def rewrite(self, module: ModuleOp) -> None:
-        settings = Invariants(module), CountingConvolutions(module)
+        settings = Invariants(module), CountingProducts(module)
         apply_patterns(module, [MergeShifts(*settings), ScaleKernel(*settings)])
 
 
@@ -139,5 +148,5 @@ class FoldTrainedScalesPass(Pass):
     parts: int = 1
 
     def rewrite(self, module: ModuleOp) -> None:
-        settings = Invariants(module), CountingConvolutions(module), self.parts
+        settings = Invariants(module), CountingProducts(module), self.parts
         apply_patterns(module, [MergeShifts(*settings), ScaleKernel(*settings)])

@@ -12,7 +12,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import Rewriter
 
 from ...dialects import graph
-from ...dialects.graph.marks import PIECE
+from ...dialects.graph.marks import BACKWARD, PIECE, RECOMPUTED
 from ...dialects.graph.placement import PLACEMENT
 from ...dialects.interfaces import ViewLike
 from ...dialects.module import functions_of, symbols_of
@@ -64,8 +64,9 @@ def _derive(ops: Iterable[Operation], invariants: Invariants) -> dict[Operation,
     by_digest: dict[str, _Derivation] = {}
     for op in ops:
         operands = [of_value[operand] for operand in op.operands]
-        # Micro-batches and phases share a value, but each device needs its own.
-        parts = [*map(text, structure_of(op, [PLACEMENT, PIECE])), *(x.digest for x in operands)]
+        # Micro-batches, phases and gradients share a value, but each device needs its own.
+        structure = structure_of(op, [PLACEMENT, PIECE, BACKWARD, RECOMPUTED])
+        parts = [*map(text, structure), *(x.digest for x in operands)]
         if (device := graph.placement_of(op).device) is not None:
             parts.append(f"device {device}")
         if isinstance(op, graph.ReadOp):

@@ -3,12 +3,16 @@
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects import graph
-from ...dialects.types import encoding_of, rank_of, shape_of, size_of
+from ...dialects.graph.marks import BACKWARD
+from ...dialects.types import dtype_of, encoding_of, rank_of, shape_of, size_of
 from ...support.dims import upper
+from ...support.dtypes import BFLOAT16, FLOAT16
 from ..analysis.invariants import Invariants
+from ..analysis.matching import origin_of
 from ..base import Pass
 from ..needs import FROZEN_WEIGHTS, VALUES
 from ..quantization.pack import PackQuantizedMatmul, SharePackedRows
@@ -18,12 +22,30 @@ _MIN_COLUMNS = 8
 """The fewest columns that are packed. With fewer, most of a panel would be padding."""
 
 
-def _gains_from_packing(op: graph.ContractionOp, invariants: Invariants) -> bool:
-    weight = op.operands[1]
-    if encoding_of(weight) or not size_of(weight):
-        return False
-    # An op that is itself invariant runs only once.
-    return invariants.is_worth_materializing(weight) and op.result not in invariants
+class _Packable:
+    """The set of products whose second operand gains from being packed."""
+
+    def __init__(self, module: ModuleOp, invariants: Invariants, wide_only: bool):
+        self._invariants, self._wide_only = invariants, wide_only
+        products = (op for op in module.walk() if isinstance(op, graph.ContractionOp))
+        factors = (x for op in products if BACKWARD in op.attributes for x in op.operands[:2])
+        self._transposed = {*filter(None, map(_variable_of, factors))}
+        """The variables that gradients read, for which one packed copy would not do."""
+
+    def __contains__(self, op: graph.ContractionOp) -> bool:
+        weight, invariants = op.operands[1], self._invariants
+        if encoding_of(weight) or not size_of(weight):
+            return False
+        is_narrow = dtype_of(weight) in (FLOAT16, BFLOAT16)
+        if is_narrow and (self._wide_only or _variable_of(weight) in self._transposed):
+            return False
+        # An op that is itself invariant runs only once.
+        return invariants.is_worth_materializing(weight) and op.result not in invariants
+
+
+def _variable_of(weight: SSAValue) -> str | None:
+    read = origin_of(weight).owner
+    return read.symbol if isinstance(read, graph.ReadOp) else None
 
 
 def _pack(op: graph.MatmulOp | graph.ConvOp, rewriter: PatternRewriter) -> None:
@@ -38,17 +60,13 @@ def _pack(op: graph.MatmulOp | graph.ConvOp, rewriter: PatternRewriter) -> None:
 class PackMatmul(RewritePattern):
     """matmul(x, w) -> matmul(x, pack(w)), if w is one frozen matrix"""
 
-    invariants: Invariants
+    packable: _Packable
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: graph.MatmulOp, rewriter: PatternRewriter) -> None:
         shape, weight = shape_of(op.result), shape_of(op.rhs)
         is_matrix = all(size == 1 for size in weight[:-2])
-        if (
-            is_matrix
-            and upper(shape[-1]) >= _MIN_COLUMNS
-            and _gains_from_packing(op, self.invariants)
-        ):
+        if is_matrix and upper(shape[-1]) >= _MIN_COLUMNS and op in self.packable:
             emit, missing = graph.Emitter(rewriter), len(shape) - rank_of(op.lhs)
             op.operands[0] = emit.reshape(op.lhs, (1,) * missing + shape_of(op.lhs))
             op.operands[1] = emit.reshape(op.rhs, weight[-2:])
@@ -59,11 +77,11 @@ class PackMatmul(RewritePattern):
 class PackConv(RewritePattern):
     """conv(x, w) -> conv(x, pack(w)), if w is frozen and not depthwise"""
 
-    invariants: Invariants
+    packable: _Packable
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: graph.ConvOp, rewriter: PatternRewriter) -> None:
-        if _gains_from_packing(op, self.invariants):
+        if op in self.packable:
             _pack(op, rewriter)
 
 
@@ -71,14 +89,19 @@ class PackConv(RewritePattern):
 class PackWeightsPass(Pass):
     """Afterwards matmuls and convolutions read their frozen weights through `graph.pack`.
 
-    Depthwise kernels, batches of matrices and matrices of under 8 columns stay as they are. A
-    quantised matrix goes through `graph.pack_blocks`, and lookups in it then read that copy too.
+    Depthwise kernels, batches of matrices and matrices of under 8 columns stay as they are. So
+    does a 16-bit weight that a gradient reads, whose one copy then serves both directions, and with
+    `wide-only` any 16-bit weight. A quantised matrix goes through `graph.pack_blocks`, and lookups
+    in it then read that copy too.
     """
 
     name = "graph-pack-weights"
     needs = (*VALUES, FROZEN_WEIGHTS)
 
+    wide_only: bool = False
+
     def rewrite(self, module: ModuleOp) -> None:
         invariants = Invariants(module)
+        packable = _Packable(module, invariants, self.wide_only)
         quantized = PackQuantizedMatmul(invariants), SharePackedRows(module, invariants)
-        apply_patterns(module, [PackMatmul(invariants), PackConv(invariants), *quantized])
+        apply_patterns(module, [PackMatmul(packable), PackConv(packable), *quantized])

@@ -188,6 +188,9 @@ class Checkpoint:
             if wrong := [key for key, value in values.items() if not _METADATA[key](value)]:
                 raise ValueError(f"its metadata has a bad value for {listed(wrong)}")
             checksums = values.pop(_ARRAYS_KEY, {})
+            if values.get("settings"):
+                # A run that names no precision was in f32.
+                values["settings"].setdefault("precision", "f32")
             record = Record(**values)
             plans = {shapes: Plan(**plan) for shapes, plan in record.plans.items()}
         except OSError as error:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ...protocol.options import Options
 from ...protocol.request import TrainingSpec
 
-DEFINING = ("loss", "accumulation_steps", "update_batch_norm")
+DEFINING = ("loss", "accumulation_steps", "update_batch_norm", "precision")
 """The settings that say what is learnt. With other values, a run becomes another."""
 
 _UNRECORDED = (

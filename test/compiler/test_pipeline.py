@@ -111,6 +111,7 @@ REQUESTS = {
     "chip": (CompileRequest(options=Options(target="ipu-mk2")), None),
     "evaluation": (request_for(), None),
     "training": (request_for(SGD(), recompute=True), None),
+    "bf16": (request_for(SGD(), precision="bf16"), None),
     "accumulating": (request_for(SGD(), accumulation_steps=2), None),
     "unrolled": (request_for(SGD(), micro_batches=2), None),
     "looped": (request_for(SGD(), micro_batches=2, batch_method="loop"), None),
@@ -123,8 +124,8 @@ TRAINED = {"filter", "gain", "w1", "w2"}
 each_request = pytest.mark.parametrize("case", REQUESTS)
 
 
-def config_of(case):
-    return config.PipelineConfig(*REQUESTS[case], has_chip=False)
+def config_of(case, marks=()):
+    return config.PipelineConfig(*REQUESTS[case], has_chip=False, marks=marks)
 
 
 @pytest.fixture(scope="module")
@@ -140,7 +141,7 @@ def after(source):
     def by_stage(case):
         passes, module, modules = passes_for(source, *REQUESTS[case]), source.transformed([]), {}
         for stage in STAGES:
-            count = sum(item.condition.holds(config_of(case)) for item in stage.items)
+            count = sum(item.condition.holds(config_of(case, source.marks)) for item in stage.items)
             modules[stage.name] = module = source.apply(module.clone(), passes[:count])
             check_module(module)
             passes = passes[count:]
@@ -233,9 +234,11 @@ def test_after_lower_tile_ops_remain_with_their_waits_and_addresses(case, after)
     assert {op.at is not None for op in ops_of(module, tile.AllocOp)} == {True}
 
 
-def test_each_condition_holds_for_one_request_and_fails_for_another():
+def test_each_condition_holds_for_one_request_and_fails_for_another(monkeypatch):
+    monkeypatch.setenv("ABELE_EMULATE_BF16", "1")
     named = {value for value in vars(config).values() if isinstance(value, config.Condition)}
     configs = [config_of(case) for case in REQUESTS]
+    configs.append(config_of("bf16", marks={graph.RandomOp.name}))
     for condition in named | {item.condition for item in ITEMS}:
         expected = {True} if condition is config.ALWAYS else {True, False}
         found = {condition.holds(c) for c in configs}

@@ -37,6 +37,7 @@ def options_of(flags: Namespace) -> Options:
     return replace(
         options,
         bounds={**options.bounds, **dict(flags.bound)},
+        precision=flags.precision or options.precision,
         check_writes=flags.check_writes or options.check_writes,
         micro_batches=flags.micro_batches or options.micro_batches,
     )

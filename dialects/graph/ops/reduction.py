@@ -8,18 +8,26 @@ from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def, var_operand_def
 
 from ....support.dims import Size
-from ....support.dtypes import INT64, DType, widened
+from ....support.dtypes import BFLOAT16, FLOAT32, INT64, DType, widened
 from ...syntax import SIGNATURE, Integer, Integers, flag, integer, integers, require
-from ...types import dtype_of, rank_of, shape_of, tensor_type
+from ...types import dtype_of, is_tensor, rank_of, shape_of, tensor_type
 from ..attributes import Combiner, CombinerAttr
 from .base import EPILOGUE_SIGNATURE, EpilogueOp, TensorOp, check_axis, replaced
 from .elementwise import FLOATS, NUMBERS
 from .overwriting import IN_PLACE_SIGNATURE, OverwritingOp
 
 
+def _declares(op: TensorOp, operand: DType, result: DType) -> bool:
+    """Whether the op's result has this element type, and that computes as the operand's does."""
+    is_declared = is_tensor(op.result) and dtype_of(op.result) == result
+    return is_declared and widened(operand) == widened(result)
+
+
 @irdl_op_definition
 class ReduceOp(TensorOp):
     """Combines the elements along `axes`, which keep size 1. An empty axis gives the identity.
+
+    The result of 16-bit floats may be f32.
 
     Example:
         %y = graph.reduce sum %x [1] : tensor<2x3xf32> -> tensor<2x1xf32>
@@ -42,7 +50,8 @@ class ReduceOp(TensorOp):
         for axis in axes:
             shape = replaced(shape, check_axis(axis, len(shape)), 1)
         domain = FLOATS if self.combiner.data == Combiner.MEAN else NUMBERS
-        return tensor_type(shape, domain.check(dtype_of(self.input)))
+        dtype = domain.check(dtype_of(self.input))
+        return tensor_type(shape, FLOAT32 if _declares(self, dtype, FLOAT32) else dtype)
 
 
 class RowOp(TensorOp, ABC):
@@ -135,6 +144,7 @@ class SoftmaxOp(OverwritingOp, RowOp):
     """`exp(x) / sum(exp(x))` along each row, or its logarithm.
 
     A `safe` softmax gives zero where a plain one gives NaN, as on a row that is all `-inf`.
+    The result of f32 may be bf16.
 
     Example:
         %y = graph.softmax %x axis 1 : tensor<2x3xf32>
@@ -153,7 +163,10 @@ class SoftmaxOp(OverwritingOp, RowOp):
         return (0,)
 
     def infer_type(self) -> TensorType:
-        return self.rows_of(self.row_length, FLOATS.check(dtype_of(self.input)))
+        dtype = FLOATS.check(dtype_of(self.input))
+        return self.rows_of(
+            self.row_length, BFLOAT16 if _declares(self, dtype, BFLOAT16) else dtype
+        )
 
 
 @irdl_op_definition

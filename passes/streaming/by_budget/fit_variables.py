@@ -12,6 +12,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ....dialects import graph
 from ....dialects.graph import placement_of
+from ....dialects.graph.marks import FITS_BF16
 from ....dialects.names import annotations_of, from_words, tensor_name
 from ....dialects.types import (
     bytes_of,
@@ -32,6 +33,7 @@ from ...analysis.variables import SymbolWriteOp, variables_of
 from ...base import Pass
 from ...utils.rewriting import apply_once
 from ...utils.symbols import erase_unused_variables
+from ...weights.narrow import narrowable_weights
 from ..patterns import Annotations, VariableTransfer, make_remote, replace_value
 
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
@@ -142,6 +144,7 @@ def residency_candidates(module: ModuleOp) -> list[ResidencyCandidate]:
     if (block := entry_block(module)) is None:
         return []
     variables, invariants = variables_of(module), Invariants(module)
+    narrowable = narrowable_weights(module)
     others = (f for f in module.ops if f is not block.parent_op())
     elsewhere = {
         op.symbol for f in others for op in f.walk() if isinstance(op, graph.VariableAccessOp)
@@ -155,9 +158,9 @@ def residency_candidates(module: ModuleOp) -> list[ResidencyCandidate]:
         candidate = candidates.setdefault((symbol, part), ResidencyCandidate(variable, part))
         candidate.uses.append(use)
         own = bytes_of(use.op.results[0] if part else variable.type)
-        candidate.size = max(
-            candidate.size, own, *(_hoisted_bytes(x, invariants) for x in use.op.results)
-        )
+        size = max([own, *(_hoisted_bytes(x, invariants) for x in use.op.results)])
+        is_halved = variable in narrowable and _is_kept_as_bf16(variable, use.op)
+        candidate.size = max(candidate.size, own // 2 if is_halved else size)
 
     def rank(item: tuple[int, ResidencyCandidate]) -> tuple[float, float]:
         # Multiples of the golden ratio fall evenly into any share of the candidate interval.
@@ -173,6 +176,17 @@ def _lies_in_file(variable: graph.VariableOp) -> bool:
     source = variable.source
     is_fixed = bool(variable.frozen) and not variable.shard
     return is_fixed and isinstance(source, graph.FileAttr) and not source.data.varint
+
+
+def _is_kept_as_bf16(variable: graph.VariableOp, use: Operation) -> bool:
+    """Whether a narrowable weight takes half its bytes, as it is exact or else rounded anyway.
+
+    A table that is looked up counts in full, since it is narrowed in one piece.
+    """
+    if isinstance(use, graph.GatherOp):
+        return False
+    users = (each.operation for each in use.results[0].uses)
+    return FITS_BF16 in variable.attributes or all(isinstance(op, graph.CastOp) for op in users)
 
 
 def _hoisted_bytes(value: SSAValue, invariants: Invariants) -> int:
@@ -244,5 +258,7 @@ def _declare_piece(whole: graph.VariableOp, part: range) -> graph.VariableOp:
         graph.FileAttr(replace(source.data, offset=offset)),
         frozen=True,
     )
+    if FITS_BF16 in whole.attributes:
+        piece.attributes[FITS_BF16] = whole.attributes[FITS_BF16]
     Rewriter.insert_op(piece, InsertPoint.before(whole))
     return piece

@@ -72,7 +72,7 @@ func.func @main() {
 // DEFINE: %{sgd} = graph-add-optimizer{optimizer=sgd momentum=0.5}
 
 // DEFINE: %{pure} = graph-check-ambiguity,graph-functionalize,graph-annotate-locations{%{own}}
-// DEFINE: %{canonical} = graph-weigh-loss,graph-share-loss,graph-simplify,graph-recognize,graph-fold-dequantize,graph-fold-trained-scales{parts=2}
+// DEFINE: %{canonical} = graph-weigh-loss,graph-share-loss,graph-simplify,graph-recognize,graph-fold-dequantize,graph-fold-trained-scales{parts=2},graph-find-exact-weights
 // DEFINE: %{normalize} = %{pure},%{loss},%{canonical},graph-assign-phases{phases=2 stages=2},graph-place
 
 // DEFINE: %{gradients} = graph-serialize-batch{method=unroll-static},graph-differentiate{fetch=filter},graph-decompose,graph-decompose-conv,graph-simplify
@@ -84,7 +84,7 @@ func.func @main() {
 // DEFINE: %{budget} = graph-sink-weights,graph-split-tensors{elements=2048},graph-fit-variables{bytes=0}
 // DEFINE: %{stream} = graph-order-phases{stages=2},%{transfers},%{schedule},%{budget}
 
-// DEFINE: %{weights} = graph-spread-taps,graph-winograd,graph-pack-weights,graph-hoist-invariants
+// DEFINE: %{weights} = graph-spread-taps,graph-winograd,graph-narrow-weights,graph-pack-weights,graph-hoist-invariants
 // DEFINE: %{fusion} = graph-expand-dequantize,graph-fuse-elementwise,graph-fuse-epilogues,graph-fuse-attention
 // DEFINE: %{spills} = graph-fit-scratch{bytes=73728},graph-merge-exchanges,graph-assign-rows
 // DEFINE: %{optimize} = %{weights},%{fusion},%{spills},graph-outline,graph-inplace
@@ -99,6 +99,8 @@ func.func @main() {
 // The branch LOOP is a plainer step, whose batch is cut last. The branch IPU lowers for a chip.
 // RUN: abele-opt %s --mlir-print-local-scope --print-between-passes -p 'graph-functionalize,%{loss},graph-differentiate,%{sgd},graph-expand-random,graph-fold-scales,graph-serialize-step{method=loop},dce' | filecheck %s --check-prefix LOOP
 // RUN: abele-opt %s --disable-verify -p '%{graph}' | abele-opt --mlir-print-local-scope --print-between-passes -p 'tile-set-chip{ipus=2 io_tiles=32},lower-to-tile,tile-allocate,tile-map,tile-estimate,dce' | filecheck %s --check-prefix IPU
+// The branch BF16 has mixed precision.
+// RUN: abele-opt %s --mlir-print-local-scope --print-between-passes -p 'graph-functionalize,%{loss},graph-differentiate,graph-round-to-bf16,dce' | filecheck %s --check-prefix BF16
 
 // ==== Normalize ====
 
@@ -173,6 +175,10 @@ func.func @main() {
 // CHECK-NEXT: %[[KERNEL:.+]] = graph.mul %filter, %[[GAIN]]
 // CHECK-NEXT: %gained = graph.conv %mixed, %[[KERNEL]]
 
+// There is nothing to do, as no frozen weight is large or lies in a file.
+// CHECK-LABEL: IR after graph-find-exact-weights:
+// CHECK-NOT: fits_bf16
+
 // Phase 1 starts at the dense layers, which hold most of the weights. A read has no device yet.
 // CHECK-LABEL: IR after graph-assign-phases:
 // CHECK: %filter = graph.read @filter {placement = #graph.placement<phase = 0>}
@@ -227,6 +233,11 @@ func.func @main() {
 // CHECK: %d_z1 = graph.mul {{.*}}micro_batch = 0>, backward}
 // CHECK: %z1_1 = graph.matmul {{.*}}micro_batch = 1>
 // CHECK: %d_z1_1 = graph.mul {{.*}}micro_batch = 1>, backward}
+
+// With `precision`, the dense layers and their gradients take bf16 operands.
+// BF16-LABEL: IR after graph-round-to-bf16:
+// BF16: graph.matmul {{.*}} tensor<4x64xbf16>, tensor<64x64xbf16> -> tensor<4x64xf32>
+// BF16: graph.matmul {{.*}} {backward} : tensor<4x64xbf16>, tensor<4x64xbf16> -> tensor<64x64xf32>
 
 // The error is cheap to compute again from `y`, which the gradient of tanh keeps anyway.
 // CHECK-LABEL: IR after graph-recompute:
@@ -388,6 +399,10 @@ func.func @main() {
 // CHECK-LABEL: IR after graph-winograd:
 // CHECK: %scaled = graph.conv {{.*}} window<{}> {placement
 // CHECK: %gained = graph.conv {{.*}} window<{pad = [1, 0]}> {placement
+
+// There is nothing to do, as no weight is marked.
+// CHECK-LABEL: IR after graph-narrow-weights:
+// CHECK-NOT: xbf16
 
 // The frozen kernel is laid out in panels for the micro-kernel.
 // CHECK-LABEL: IR after graph-pack-weights:
