@@ -1,7 +1,8 @@
 """Times abele, onnxruntime and OpenVINO side by side, and prints Markdown tables.
 
 A case is NAME, for NAME.onnx and NAME.inputs.npz in the folder of models. NAME:8 repeats or cuts
-the inputs to a batch of 8, and NAME:1x16 sets their second axis too.
+the inputs to a batch of 8, and NAME:1x16 sets their second axis too. With `--precision bf16`,
+abele takes that, and is timed against its own f32 and OpenVINO's default.
 """
 
 import argparse
@@ -19,7 +20,7 @@ from statistics import geometric_mean
 
 import numpy as np
 from peak import fma_peak
-from timing import interleave, print_heading, print_row, processor
+from timing import interleave, print_heading, print_row, processor, say_if_bf16_is_lacking
 
 import abele
 from abele.protocol.request import CompileRequest
@@ -34,6 +35,8 @@ import onnxruntime
 MODELS = ("minilm", "resnet50", "distilgpt2", "bert")
 STEADY = ["case", "threads", "abele ms", "onnxruntime ms", "OpenVINO ms", "to onnxruntime"]
 STEADY += ["to the faster", "scaling", "of peak", "error"]
+IN_BF16 = ["case", "threads", "abele ms", "in f32 ms", "OpenVINO ms", "to f32", "to OpenVINO"]
+IN_BF16 += ["abele error", "OpenVINO error"]
 START = ["first result", "cold s", "warm s", "new shape s", "onnxruntime s"]
 
 FIRST_RESULT = """
@@ -74,8 +77,9 @@ class Case:
         return feed
 
 
-def open_abele(model: Path, threads: int) -> Run:
-    return partial(abele.InferenceSession(model, abele.Options(threads=threads)).run, None)
+def open_abele(model: Path, threads: int, precision: str = "f32") -> Run:
+    options = abele.Options(threads=threads, precision=precision)
+    return partial(abele.InferenceSession(model, options).run, None)
 
 
 def open_onnxruntime(model: Path, threads: int) -> Run:
@@ -86,8 +90,10 @@ def open_onnxruntime(model: Path, threads: int) -> Run:
     return partial(session.run, None)
 
 
-def open_openvino(model: Path, threads: int, shapes: dict[str, Sequence[int]]) -> Run:
-    """With the shapes fixed but for sizes of -1, and in f32: it takes bf16 where a CPU has it."""
+def open_openvino(
+    model: Path, threads: int, shapes: dict[str, Sequence[int]], in_f32: bool = True
+) -> Run:
+    """With the shapes fixed but for sizes of -1. Its default is bf16 where a CPU has that."""
     sys.modules["openvino_telemetry"] = None  # It reports nothing if it cannot import this.
     import openvino
 
@@ -96,7 +102,7 @@ def open_openvino(model: Path, threads: int, shapes: dict[str, Sequence[int]]) -
     graph.reshape({name: list(shape) for name, shape in shapes.items()})
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_PRECISION_HINT": "f32",
+        **({"INFERENCE_PRECISION_HINT": "f32"} if in_f32 else {}),
         "INFERENCE_NUM_THREADS": threads,
         "ENABLE_HYPER_THREADING": True,
     }
@@ -142,6 +148,31 @@ def time_case(case: Case, peaks: dict[int, float], rounds: int) -> dict[int, flo
     return ratios
 
 
+def time_bf16_case(case: Case, threads: int, rounds: int) -> float:
+    """Prints a row, with errors against onnxruntime's f32. Gives the ratio to OpenVINO."""
+    feed = case.feed()
+    shapes = {name: array.shape for name, array in feed.items()}
+    exact = open_onnxruntime(case.model, threads)(feed)
+    runs = {
+        "bf16": partial(open_abele(case.model, threads, "bf16"), feed),
+        "f32": partial(open_abele(case.model, threads), feed),
+        "openvino": partial(open_openvino(case.model, threads, shapes, in_f32=False), feed),
+    }
+    errors = [largest_error(runs[engine](), exact) for engine in ("bf16", "openvino")]
+    ours, *others = times = list(interleave(runs, rounds).values())
+    cells = [case.title, str(threads), *(f"{taken * 1e3:.1f}" for taken in times)]
+    cells += [f"{ours / other:.2f}" for other in others]
+    print_row([*cells, *(f"{error:.1e}" for error in errors)], IN_BF16)
+    return ours / others[-1]
+
+
+def compare_in_bf16(cases: Sequence[Case], threads: int, rounds: int) -> None:
+    say_if_bf16_is_lacking()
+    print_heading(IN_BF16)
+    ratios = [time_bf16_case(case, threads, rounds) for case in cases]
+    print(f"\nGeometric mean to OpenVINO, on {threads} threads: {geometric_mean(ratios):.2f}")
+
+
 def run_script(script: str, model: Path, inputs: Path, cache: str) -> str:
     command, environment = [sys.executable, "-c", script, model, inputs], {"ABELE_CACHE_DIR": cache}
     return subprocess.check_output(command, env=os.environ | environment, text=True)
@@ -171,6 +202,7 @@ def main() -> None:
     parser.add_argument("--threads", default="1,2", help="thread counts (default: %(default)s)")
     parser.add_argument("--rounds", type=int, default=8, help="turns each (default: %(default)s)")
     parser.add_argument("--no-start", action="store_true", help="skip the time to a first result")
+    parser.add_argument("--precision", choices=("f32", "bf16"), default="f32")
     flags = parser.parse_args()
     cases = [Case.parse(text, flags.models) for text in flags.cases]
     if missing := [path for c in cases for path in (c.model, c.inputs) if not path.exists()]:
@@ -181,6 +213,9 @@ def main() -> None:
     peers = ", ".join(f"{name} {version(name)}" for name in ("onnxruntime", "openvino"))
     print(f"{processor()}, {usable_cores()} cores; {peers}")
     print("FMA peak in GFLOP/s:", ", ".join(f"{peaks[n]:.1f} on {n}" for n in counts), "threads")
+    if flags.precision == "bf16":
+        compare_in_bf16(cases, counts[-1], flags.rounds)
+        return
 
     print_heading(STEADY)
     ratios = [time_case(case, peaks, flags.rounds)[counts[-1]] for case in cases]

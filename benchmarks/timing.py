@@ -59,3 +59,12 @@ def processor() -> str:
     lines = listing.read_text().splitlines() if listing.exists() else []
     names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
     return names[0] if names else platform.processor() or platform.machine()
+
+
+def say_if_bf16_is_lacking() -> None:
+    # Not at the top, as a peer's process may have no abele.
+    from abele.runtime.native import BF16_FEATURE, host_cpu, offers_bf16
+
+    if f"+{BF16_FEATURE}" not in host_cpu()[2].split(","):
+        ours = "emulates it" if offers_bf16() else "stays in f32"
+        print(f"This CPU has no bf16 products: abele {ours}, and these are not the times of bf16.")

@@ -1,7 +1,8 @@
 """Times an AdamW step of distilgpt2, distilbert or resnet50 in abele and in PyTorch, side by side.
 
 Each engine has a process of its own, so that its peak memory is its own. They take turns, a step
-each, on the same batches; the one that waits sleeps.
+each, on the same batches; the one that waits sleeps. With `--precision bf16` PyTorch takes
+autocast, and abele runs in f32 too, for the losses to compare with.
 """
 
 import argparse
@@ -13,10 +14,12 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import median
 
 import numpy as np
+from timing import say_if_bf16_is_lacking
 
 MODELS = {
     "distilgpt2": ("distilgpt2-dynamic", "distilbert/distilgpt2", "AutoModelForCausalLM"),
@@ -34,14 +37,14 @@ RATE = 5e-5
 Step = Callable[[dict[str, np.ndarray]], float]
 
 
-def abele_step(flags: argparse.Namespace) -> Step:
+def abele_step(flags: argparse.Namespace, precision: str | None = None) -> Step:
     import abele
 
     session = abele.TrainingSession(
         flags.models / f"{flags.name}.onnx",
         loss="cross-entropy",
         optimizer=abele.AdamW(lr=RATE),
-        options=abele.Options(threads=flags.threads),
+        options=abele.Options(threads=flags.threads, precision=precision or flags.precision),
     )
     return lambda batch: float(session.step(batch)["loss"])
 
@@ -63,8 +66,9 @@ def pytorch_step(flags: argparse.Namespace) -> Step:
     def step(batch: dict[str, np.ndarray]) -> float:
         inputs = {name: torch.from_numpy(array) for name, array in batch.items()}
         labels = inputs.pop("labels").flatten()
-        logits = model(**inputs).logits.flatten(0, -2)
-        loss = torch.nn.functional.cross_entropy(logits, labels)
+        with torch.autocast("cpu", torch.bfloat16, enabled=flags.precision == "bf16"):
+            logits = model(**inputs).logits.flatten(0, -2)
+            loss = torch.nn.functional.cross_entropy(logits, labels)
         del logits
         loss.backward()
         optimizer.step()
@@ -74,7 +78,11 @@ def pytorch_step(flags: argparse.Namespace) -> Step:
     return step
 
 
-ENGINES = {"abele": abele_step, "pytorch": pytorch_step}
+ENGINES = {
+    "abele": abele_step,
+    "pytorch": pytorch_step,
+    "in f32": partial(abele_step, precision="f32"),
+}
 
 
 def serve(flags: argparse.Namespace) -> None:
@@ -95,6 +103,10 @@ def serve(flags: argparse.Namespace) -> None:
 
 def compare(flags: argparse.Namespace, cache: str) -> None:
     environment = {**os.environ, "HF_HUB_DISABLE_TELEMETRY": "1", "ABELE_CACHE_DIR": cache}
+    pythons = {"abele": sys.executable, "pytorch": flags.pytorch_python}
+    if flags.precision == "bf16":
+        pythons["in f32"] = sys.executable
+        say_if_bf16_is_lacking()
     workers = {
         engine: subprocess.Popen(
             [python, __file__, *sys.argv[1:], "--engine", engine],
@@ -103,7 +115,7 @@ def compare(flags: argparse.Namespace, cache: str) -> None:
             text=True,
             env=environment,
         )
-        for engine, python in zip(ENGINES, (sys.executable, flags.pytorch_python), strict=True)
+        for engine, python in pythons.items()
     }
     steps: dict[str, list[dict[str, float]]] = {engine: [] for engine in workers}
     for _ in range(flags.steps):
@@ -121,12 +133,13 @@ def compare(flags: argparse.Namespace, cache: str) -> None:
     for engine, taken in steps.items():
         losses = " ".join(f"{step['loss']:.5f}" for step in taken)
         print(f"| {engine:7} | {seconds[engine]:6.2f} | {taken[-1]['peak']:8.0f} | {losses} |")
-    ours, theirs = steps.values()
-    error = max(abs(a["loss"] / b["loss"] - 1) for a, b in zip(ours, theirs, strict=True))
+    ours, theirs = steps.pop("abele"), steps["pytorch"]
     time_ratio = seconds["abele"] / seconds["pytorch"]
     peak_ratio = ours[-1]["peak"] / theirs[-1]["peak"]
     print(f"\nabele / PyTorch: time {time_ratio:.2f}, memory {peak_ratio:.2f}")
-    print(f"The losses differ by at most {error:.0e}, relative.")
+    for engine, taken in steps.items():
+        error = max(abs(a["loss"] / b["loss"] - 1) for a, b in zip(ours, taken, strict=True))
+        print(f"The losses differ from the row {engine!r} by at most {error:.0e}, relative.")
 
 
 def main() -> None:
@@ -134,6 +147,7 @@ def main() -> None:
     parser.add_argument("model", nargs="?", choices=MODELS, default="distilgpt2")
     parser.add_argument("--channels-last", action="store_true", help="for PyTorch's images")
     parser.add_argument("--models", type=Path, default=Path("build/models"), metavar="DIR")
+    parser.add_argument("--precision", choices=("f32", "bf16"), default="f32")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--batch-size", type=int, default=8)
     parser.add_argument("--steps", type=int, default=6, help="at least 2")
