@@ -3,7 +3,16 @@
 import numpy as np
 import onnx
 import pytest
-from helpers.onnx_models import assert_same, f32, i64, interpret, run_onnxruntime
+from helpers.onnx_models import (
+    assert_same,
+    f32,
+    i64,
+    interpret,
+    model_of,
+    noise,
+    op,
+    run_onnxruntime,
+)
 from helpers.text_models import counting_model, text_model, with_positives
 
 import abele
@@ -106,3 +115,47 @@ def test_a_size_that_outgrows_the_budget_is_refused(tmp_path):
     with pytest.raises(abele.BudgetError):
         session.run(None, summing_to(1 << 26))
     np.testing.assert_array_equal(session.run(None, summing_to(3))[0], range(3))
+
+
+@pytest.mark.parametrize("assigns_first", [False, True])
+def test_a_run_can_be_repeated_until_it_changes_state(assigns_first, tmp_path):
+    steps = [
+        'graph.bind %n to "n" in [0, 4] : tensor<i64>',
+        "graph.assign @last, %n : tensor<i64>",
+    ]
+    (path := tmp_path / "m.mlir").write_text(f"""
+        graph.variable @last : tensor<i64> = dense<0>
+        func.func @main() {{
+          %n = exchange.host_load "n" : tensor<i64>
+          {" ".join(steps[::-1] if assigns_first else steps)}
+          %y = graph.iota : tensor<?xi64, #graph.dims<n[0:4]>>
+          exchange.host_store "y", %y : tensor<?xi64, #graph.dims<n[0:4]>>
+          func.return
+        }}""")
+    session = abele.InferenceSession(path)
+    assert session.run(None, {"n": i64(4)})[0].tolist() == [0, 1, 2, 3]
+    with pytest.raises(abele.InputError, match=r"'n' must lie in \[0, 4\], got 5") as stop:
+        session.run(None, {"n": i64(5)})
+    assert stop.value.is_repeatable != assigns_first
+
+
+@pytest.mark.parametrize("options", [{}, {"phases": 2}])
+def test_training_on_the_rows_that_data_selects(options):
+    nodes = [
+        op("MatMul", "x w", "h"),
+        op("Gather", "x first", "v", axis=1),
+        op("Greater", "v zero", "mask"),
+        op("Compress", "h mask", "c", axis=0),
+        op("MatMul", "c u", "d"),
+        op("ReduceSumSquare", "d", keepdims=0),
+    ]
+    w, u = noise(2, 3), noise(3, 2)
+    model = model_of(nodes, with_positives(0), {"y": f32(0)}, w=w, u=u, first=i64(0), zero=f32(0))
+    session = abele.TrainingSession(
+        model, loss="y", optimizer=abele.SGD(lr=0.001), options=abele.Options(**options)
+    )
+    for count in (3, 0, 6, 1):
+        x = (inputs := with_positives(count))["x"]
+        d = (rows := x[x[:, 0] > 0]) @ w @ u
+        np.testing.assert_allclose(session.step(inputs)["loss"], (d * d).sum(), rtol=1e-4)
+        w, u = w - 0.002 * rows.T @ d @ u.T, u - 0.002 * (rows @ w).T @ d
