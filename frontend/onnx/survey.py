@@ -153,7 +153,7 @@ class _Survey(Scope):
             cause = str(self._blame(error, node, label))
             # The session answers these by compiling again, with more known.
             if isinstance(error, NeedsElementsError | Undecided) or _STAND_IN in cause:
-                return None, ()
+                return None, self._causes_in_branches(node, inputs)
             if isinstance(error, UnsupportedError):
                 return None, () if is_tainted and isinstance(error, TypesDifferError) else [cause]
             if not is_tainted and self.depth:
