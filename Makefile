@@ -24,7 +24,7 @@ CLIENTS ?= build/clients
 
 .PHONY: demo test lint test-models test-mlir conformance fuzz bench bench-budget sweep docs clean
 .PHONY: open-models test-clients bench-sentences bench-sizes bench-decoders bench-lengths
-.PHONY: bench-quantize bench-quantized-memory bench-quantize-large
+.PHONY: bench-quantize bench-quantized-memory bench-quantize-large bench-int8
 
 demo: .venv/.runtime
 	$(BIN)/python examples/digits/demo.py
@@ -84,6 +84,9 @@ bench-quantized-memory: .venv/.export $(MODELS)/smollm2
 bench-quantize-large: .venv/.export
 	$(BIN)/python benchmarks/quantize.py large --models "$(MODELS)" $(FLAGS)
 
+bench-int8: .venv/.export $(foreach name,minilm bert resnet50,$(MODELS)/$(name).inputs.npz $(MODELS)/$(name)-int8.inputs.npz)
+	$(BIN)/python benchmarks/int8.py --models "$(MODELS)" $(FLAGS)
+
 sweep: .venv/.runtime
 	$(BIN)/python benchmarks/sweep.py build $(SWEEP)
 
@@ -122,6 +125,9 @@ $(CLIENTS)/.ready: pyproject.toml constraints.txt benchmarks/requirements-client
 
 $(MODELS)/gen%.inputs.npz: | .venv/.runtime
 	$(BIN)/python benchmarks/generate_transformer.py $* "$(MODELS)/gen$*.onnx"
+
+$(MODELS)/bert-int8.inputs.npz $(MODELS)/resnet50-int8.inputs.npz: $(MODELS)/%-int8.inputs.npz: $(MODELS)/%.inputs.npz
+	$(BIN)/python benchmarks/quantize_models.py $* "$(MODELS)"
 
 $(MODELS)/detr.inputs.npz:
 	$(MAKE) .venv/.export

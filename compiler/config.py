@@ -114,6 +114,7 @@ HAS_CHIP = Condition("for an IPU target or IR that names a chip", lambda c: c.ha
 
 HAS_LOSS = Condition("in training and evaluation", lambda c: c.has_loss)
 TRAINS = Condition("in training", lambda c: c.training.optimizer is not None)
+INFERS = Condition("outside training", lambda c: c.training.optimizer is None)
 DRAWS = Condition("for a model with random ops", lambda c: RandomOp.name in c.marks)
 ACCUMULATES = Condition("with `accumulation_steps`", lambda c: c.options.accumulation_steps > 1)
 RECOMPUTES = Condition(

@@ -42,6 +42,7 @@ from ..passes.phasing.schedule import SchedulePhasesPass
 from ..passes.precision.bf16 import RoundToBf16Pass
 from ..passes.quantization.expand import ExpandDequantizePass
 from ..passes.quantization.fold import FoldDequantizePass
+from ..passes.quantization.integer_layers import IntegerLayersPass
 from ..passes.replicas.loss import ShareLossPass
 from ..passes.replicas.reduce import ReducePass
 from ..passes.replicas.shard import ShardPass
@@ -166,6 +167,8 @@ NORMALIZE = Stage(
         Item(SimplifyPass),
         # Before anything merges a part of a spelled-out op with its neighbours.
         Item(RecognizePass, when.FUSES),
+        # While both factors are still dequantised. Gradients need the floats.
+        Item(IntegerLayersPass, when.FUSES & when.INFERS),
         # Before all that sizes, places or differentiates work, so that none meets the floats.
         Item(FoldDequantizePass),
         # Before differentiation, whose work it changes, and before the batch is cut.

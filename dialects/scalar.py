@@ -77,6 +77,10 @@ def _to_unsigned(x: Array) -> Array:
     return x.astype(np.uint64)
 
 
+def _bits(x: Array) -> Array:
+    return np.asarray(x).view(f"i{x.itemsize}")
+
+
 def _unchanged(x: Array) -> Array:
     return x
 
@@ -127,6 +131,7 @@ SCALAR_SEMANTICS: dict[type[Operation], Callable[..., Array]] = {
     arith.UIToFPOp: _unsigned,
     arith.FPToSIOp: _unchanged,
     arith.FPToUIOp: _to_unsigned,
+    arith.BitcastOp: _bits,
     math.AbsFOp: np.abs,
     math.AbsIOp: np.abs,
     math.Atan2Op: np.arctan2,
@@ -197,7 +202,9 @@ def _check_scalar_op(op: Operation) -> None:
         require(not is_narrow, f"{op.name} needs 16-bit floats widened first", value.type)
         takes_booleans = isinstance(op, (*_BOOLEAN_OPS, *_FROM_BOOLEAN_OPS, arith.CmpfOp))
         require(dtype != BOOL or takes_booleans, f"{op.name} needs numbers", value.type)
-    if isinstance(op, arith.CmpfOp):
+    if isinstance(op, arith.BitcastOp):
+        require(not is_float(dtype_of(op.result)), "a bitcast gives an integer", op.result.type)
+    elif isinstance(op, arith.CmpfOp):
         predicate = predicate_of(op)
         rule = f"the predicate must be one of {', '.join(_FLOAT_PREDICATES)}"
         require(predicate in _FLOAT_PREDICATES, rule, predicate)

@@ -31,6 +31,7 @@ from .ops.quantized import (
     PackBlocksOp,
     Quantization,
     QuantizedMatmulOp,
+    QuantizeOp,
 )
 from .ops.reduction import ArgReduceOp, ArgSortOp, NormalizeOp, ReduceOp, ScanOp, SoftmaxOp
 from .ops.shape import BroadcastOp, ConcatOp, PackOp, ReshapeOp, SliceOp, TransposeOp
@@ -69,6 +70,11 @@ def _gelu_tanh(x: Array) -> Array:
 
 def _relu(x: Array) -> Array:
     return np.maximum(x, 0)
+
+
+def _quantize(x: Array, zero: Array) -> Array:
+    limits = np.iinfo(zero.dtype)
+    return np.fmin(np.fmax(np.rint(x) + zero, limits.min), limits.max)
 
 
 def _of_operands(function: Callable[..., Array]) -> Semantics:
@@ -114,6 +120,7 @@ _ELEMENTWISE: dict[type[Operation], Callable[..., Array]] = {
     e.ShiftLeftOp: np.left_shift,
     e.ShiftRightOp: np.right_shift,
     e.SelectOp: np.where,
+    QuantizeOp: _quantize,
     # Every result is converted to its type afterwards, which is all that these two do.
     e.CastOp: np.asarray,
     PackOp: np.asarray,

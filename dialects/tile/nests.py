@@ -119,6 +119,29 @@ class ReduceOp(PointwiseOp):
         require(extends, f"the input must have further axes after {list(kept)}", shape)
 
 
+@irdl_op_definition
+class ExtremesOp(PointwiseOp):
+    """The least and the greatest element of each part of a vector of floats, in one pass.
+
+    The outputs have an element for each part. Parts are nearly equal, and some may be empty.
+
+    Example:
+        tile.extremes vertex [1] ins(%x : memref<256xf32>)
+          outs(%low, %high : memref<2xf32>, memref<2xf32>)
+    """
+
+    name = "tile.extremes"
+    assembly_format = OPERANDS
+
+    def check_operands(self) -> None:
+        shapes = [shape_of(x) for x in self.operands]
+        fits = len(self.inputs) == 1 and [*map(len, shapes)] == [1, 1, 1] and self.body is None
+        require(fits, "it takes a vector and no body, and gives two vectors", shapes)
+        FLOATS.check(dtype_of(self.inputs[0]))
+        check_dtypes(self.operands)
+        check_shapes(self.outputs)
+
+
 def _check_indexing(table: SSAValue, elements: SSAValue, indices: Sequence[SSAValue]) -> None:
     check_dtypes([table, elements])
     check_shapes([elements, *indices])

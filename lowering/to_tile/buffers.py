@@ -114,6 +114,10 @@ class StepBuilder:
         self.location: LocationAttr = UnknownLoc()
         """The location of the next ops, which carries the origin of the op that they stem from."""
 
+    @property
+    def is_for_chip(self) -> bool:
+        return self._variables.is_for_chip
+
     def inside(self, region: Region) -> "StepBuilder":
         """A builder for the body of a loop or a branch that this one has added."""
         return StepBuilder(region.block, self._variables, self)

@@ -146,6 +146,10 @@ def _reduce(op: tile.ReduceOp) -> Shape:
     return _box(op.space, prod(shape_of(op.inputs[0])[len(op.space) :]), run)
 
 
+def _extremes(op: tile.ExtremesOp) -> Shape:
+    return _box(op.space, _per(shape_of(op.inputs[0])[0], *op.space), run=1)
+
+
 def _rows(op: tile.RowsOp) -> Shape:
     return _box(op.space, op.row_length, run=1)
 
@@ -273,6 +277,7 @@ _RULES: dict[type, Callable[[Any], Shape]] = {
     tile.GatherOp: _gather,
     tile.ScatterOp: _scatter,
     tile.ReduceOp: _reduce,
+    tile.ExtremesOp: _extremes,
     tile.RowsOp: _rows,
     tile.SuppressOp: lambda op: tuple(1 for _ in op.space),
     tile.GemmOp: _gemm,

@@ -18,7 +18,7 @@ _FIRST_CHUNK, _CHUNK = 64, 1 << 14
 _MAX_DISTANCE = 6
 """The most ops between a count and the op that needs it exact."""
 
-_STEPS = graph.CompareOp | graph.FloorOp | graph.CeilOp | graph.RoundOp
+_STEPS = graph.CompareOp | graph.FloorOp | graph.CeilOp | graph.RoundOp | graph.QuantizeOp
 _LINEAR = graph.ViewOp | graph.CastOp | graph.AddOp | graph.SubOp | graph.MulOp | graph.DivOp
 _CLIPPING = graph.MinOp | graph.MaxOp | graph.ReluOp
 

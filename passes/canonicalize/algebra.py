@@ -52,6 +52,15 @@ class DropNeutralOperand(RewritePattern):
                 return
 
 
+class MultiplyByZero(RewritePattern):
+    """x * 0 -> 0, in integers"""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: graph.MulOp, rewriter: PatternRewriter) -> None:
+        if not is_float(dtype_of(op.result)) and 0 in map(splat_of, op.operands):
+            _forward(op, graph.Emitter(rewriter).scalar(0, op.result), rewriter)
+
+
 class CancelNegations(RewritePattern):
     """-(-x) -> x, and ~(~x) -> x"""
 
@@ -145,6 +154,7 @@ class DropTrivialReduction(RewritePattern):
 
 PATTERNS = (
     DropNeutralOperand(),
+    MultiplyByZero(),
     CancelNegations(),
     SimplifySelect(),
     DivideByPowerOfTwo(),

@@ -10,6 +10,7 @@ from ...dialects import graph
 from ...dialects.graph.quantization import Quantized
 from ...dialects.types import dtype_of, encoding_of
 from ..base import Pass
+from ..canonicalize.folding import FoldConstants
 from ..utils.rewriting import apply_patterns
 
 
@@ -50,4 +51,5 @@ class ExpandDequantizePass(Pass):
 
     def rewrite(self, module: ModuleOp) -> None:
         if any(isinstance(op, graph.DequantizeOp) or _needs_floats(op) for op in module.walk()):
-            apply_patterns(module, EXPANDING_PATTERNS)
+            # Folding makes a constant of each zero point's cast, which would be a step of its own.
+            apply_patterns(module, [*EXPANDING_PATTERNS, FoldConstants()])

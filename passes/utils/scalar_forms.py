@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import pi, sqrt
 
+import numpy as np
 from xdsl.dialects import arith, math
-from xdsl.dialects.builtin import f32
+from xdsl.dialects.builtin import f32, i32
 from xdsl.ir import Operation, SSAValue
 
 from ...dialects import graph
@@ -141,6 +142,18 @@ def _cast(emit: BodyBuilder, op: graph.CastOp, x: SSAValue) -> SSAValue:
     return x
 
 
+def _quantize(emit: BodyBuilder, op: graph.QuantizeOp, x: SSAValue, zero: SSAValue) -> SSAValue:
+    dtype = dtype_of(op.result)
+    offset = emit((arith.SIToFPOp if dtype.kind == "i" else arith.UIToFPOp)(zero, f32))
+    for predicate, limit in (("ogt", np.iinfo(dtype).min), ("olt", np.iinfo(dtype).max)):
+        bound = emit(arith.SubfOp(emit.constant(limit, x), offset))
+        x = emit(arith.SelectOp(emit(arith.CmpfOp(x, bound, predicate)), x, bound))
+    # Floats of this size are whole numbers, so the sum rounds, and its low bits are the integer.
+    rounded = emit(arith.AddfOp(x, emit.constant(3 << 22, x)))
+    bits = emit(arith.BitcastOp(emit(arith.AddfOp(rounded, offset)), i32))
+    return emit(arith.TruncIOp.build(operands=[bits], result_types=[zero.type]))
+
+
 SCALAR_FORMS: dict[type[Operation], Form] = {
     graph.NegOp: _ByKind(_op(arith.NegfOp), _negate_integer),
     graph.AbsOp: _ByKind(_op(math.AbsFOp), _op(math.AbsIOp), _unchanged),
@@ -181,6 +194,7 @@ SCALAR_FORMS: dict[type[Operation], Form] = {
     graph.CompareOp: _compare,
     graph.SelectOp: _op(arith.SelectOp),
     graph.CastOp: _cast,
+    graph.QuantizeOp: _quantize,
 }
 
 

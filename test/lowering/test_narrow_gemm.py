@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers.programs import check, noise
+from helpers.compiled import lowered
+from helpers.programs import check, noise, program
 from helpers.targets import CPUS, runnable
 
 from abele.dialects import graph
@@ -88,7 +89,7 @@ def test_the_largest_tile_of_each_route(name, lhs, rhs, instruction):
         lanes = np.pad(b, [(0, -depth % n), (0, 0)]).reshape(-1, n, panels, 16)
         lanes = np.ascontiguousarray(lanes.transpose(2, 0, 3, 1))
         table, sums = a.ctypes.data + a.strides[0] * np.arange(8), np.zeros((rows, 64), working)
-        flags = np.ones(8, U8)
+        flags = np.full(8, 2, U8)
         places = lanes.ctypes.data, lanes[0].nbytes, sums.ctypes.data, 256, flags.ctypes.data
         as_callable(address, 8)(table.ctypes.data, 1, depth, *places)
         np.testing.assert_array_equal(sums[:, : 16 * panels], a.astype("f8") @ b.astype("f8"))
@@ -112,9 +113,11 @@ def test_transposed_operands_are_interleaved_in_the_kernel(dtype):
 
 def test_sums_in_16_bits_stop_short_of_overflow():
     """The weights of one i16 sum to 128 in size, which is safe, or to 129, which is not."""
-    w = np.zeros((32, 64), I8)
+    w = np.zeros((32, 128), I8)
     for panel, value in enumerate([32, 33, -32, -33]):
         w[[8, 9, 12, 13], 16 * panel + 5] = [value, *[32 * np.sign(value)] * 3]
+        w[[14, 15], 16 * panel + 70] = [value + 32 * np.sign(value), 64 * np.sign(value)]
+        w[10, 16 * panel + 70] = np.sign(value)
 
     def compute(emit, x, w):
         return product(emit, graph.MatmulOp(x, w, dtype=accumulator(I8)), is_packed=True)
@@ -150,6 +153,28 @@ def test_conv(dtype, is_packed):
             return product(emit, op, is_packed)
 
         check(compute, elements(dtype, *image), elements(dtype, *kernel), tolerance=0)
+
+
+@pytest.mark.parametrize("dtype", ["ui8", "i8", "i16"])
+def test_quantize_rounds_ties_to_even_and_saturates(dtype):
+    x = np.float32([0.5, 1.5, 2.5, -0.5, -1.5, 0.4999, 300, -300, 1e30, -np.inf, np.inf, np.nan])
+    low, high = np.iinfo(DTYPES[dtype]).min, np.iinfo(DTYPES[dtype]).max
+    zero = np.array(3, DTYPES[dtype])
+    outputs = check(lambda emit, x, zero: emit(graph.QuantizeOp(x, zero)), x, zero)
+    wanted = [3, 5, 5, 3, 1, 3, min(303, high), max(-297, low), high, low, high, low]
+    assert outputs["y0"].tolist() == wanted
+
+
+@pytest.mark.parametrize("odd_one", [9.0, -np.inf, np.nan])
+def test_both_extremes_in_one_pass(odd_one):
+    def compute(emit, x):
+        ends = (graph.Combiner.MIN, graph.Combiner.MAX)
+        return [emit(graph.ReduceOp(end, x, [0, 1])) for end in ends]
+
+    x = abs(noise(3, 4099)) + 1
+    x[-1, -1] = odd_one
+    assert "tile.extremes" in str(lowered(program(compute, x)[0]))
+    check(compute, x, tolerance=0)
 
 
 def test_plain_panels_of_bytes_are_still_read():

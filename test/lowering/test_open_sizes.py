@@ -16,7 +16,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.rewriter import InsertPoint
 
 from abele.dialects import exchange, graph, tile
-from abele.dialects.graph import Combiner, Window
+from abele.dialects.graph import Combiner, Window, integer_products
 from abele.dialects.graph.expr import Expr
 from abele.dialects.interpreter import Interpreter
 from abele.dialects.syntax import integer
@@ -157,6 +157,15 @@ def views(x, y):
     return [joined.flip(1), joined.slice({1: Span(N // 2, N // 2 + 3)}), joined.transpose(1, 0)]
 
 
+def integers(x, w, image, kernel):
+    """Products of bytes with zero points, and the extremes from which scales are found."""
+    ends = [x.reduce(end, [0, 1]) for end in (Combiner.MIN, Combiner.MAX)]
+    zero = x.like(3).cast(np.dtype("u1"))
+    steps = (x.wrap(graph.QuantizeOp((y * 9).value, zero.value)) for y in (x, w, image, kernel))
+    a, b, c, d = (integer_products.Bytes(y, zero) for y in steps)
+    return [*ends, integer_products.matmul(a, b), integer_products.conv(c, d, HALVING, 1)]
+
+
 CASES = {
     "map": (lambda x, y, z: x * y + z, (M, N), (N,), (M, 1)),
     "map of whole vectors": (lambda x: x * x, (M, 48)),
@@ -175,6 +184,7 @@ CASES = {
     "few rows": (lambda x, w: x.matmul(w), (B, K), (K, 3 * N)),
     "packed matmul": (packed, (K, 300), (300, 400)),
     "quantised": (quantized, (B, M, 96), (70, 48), (70, 3)),
+    "integers": (integers, (M, N), (N, 19), (B, 5, H, W), (7, 5, 3, 3)),
     "attention": (attention, (B, M, 8), (B, 3 * N, 8), (B, 3 * N, 19), (3 * N,)),
     "open heads": (attention, (2, 7, M), (2, 20, M), (2, 20, N), (20,)),
     "conv": (conv(HALVING, groups=2), (B, 10, H, W), (38, 5, 3, 3)),

@@ -32,6 +32,7 @@ from ...syntax import SIGNATURE, Integer, flag, integer, require
 from ...types import dtype_of, encoding_of, rank_of, shape_of, tensor_type
 from ..blocks import BLOCK_LENGTHS, SCALE_TYPES, ZERO_TYPES, Blocks, BlocksAttr
 from .base import TensorOp, check_axis, replaced, same_shape
+from .elementwise import ElementwiseOp
 from .indexing import indexed_shape
 from .linear import ContractionOp
 from .overwriting import IN_PLACE_SIGNATURE
@@ -360,3 +361,29 @@ class QuantizedMatmulOp(ContractionOp, HasQuantization):
 
 SMALLEST_ROUNDED = 2.0**-120
 """The magnitude below which `rounds` takes a block for zeros, since 127 over it nears overflow."""
+
+
+@irdl_op_definition
+class QuantizeOp(ElementwiseOp):
+    """`round(input) + zero`, clamped to the range of `zero`'s type, which the result has.
+
+    The input is in f32, and already divided by its scale. Ties round to even, and NaN gives the
+    least integer.
+
+    Example:
+        %q = graph.quantize %x, %zero : tensor<4xf32>, tensor<ui8> -> tensor<4xui8>
+    """
+
+    name = "graph.quantize"
+    input = operand_def(TensorType)
+    zero = operand_def(TensorType)
+    assembly_format = f"$input `,` $zero {IN_PLACE_SIGNATURE}"
+
+    def __init__(self, input: SSAValue, zero: SSAValue):
+        super().__init__([input, zero])
+
+    def infer_dtype(self) -> DType:
+        require(dtype_of(self.input) == FLOAT32, "the input must hold f32", self.input.type)
+        dtype = dtype_of(self.zero)
+        require(is_integer(dtype) and dtype.itemsize <= 2, "it gives 8 or 16-bit integers", dtype)
+        return dtype

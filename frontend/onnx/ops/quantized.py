@@ -1,19 +1,19 @@
 """Linear quantisation to 2, 4, 8 and 16 bits, and products of quantised tensors."""
 
+from collections.abc import Iterable
+
 from ....dialects import graph
-from ....dialects.graph import Combiner, Quantization
+from ....dialects.graph import Combiner, Quantization, integer_products
 from ....dialects.graph.expr import Expr, normal_axis
+from ....dialects.graph.integer_products import UINT8, Bytes
 from ....dialects.graph.quantization import Quantized
 from ....dialects.graph.semantics import identity_of
-from ....support.dtypes import DTYPES, FLOAT32, INT32, SUB_BYTE_BITS, DType, is_integer
+from ....support.dtypes import FLOAT32, INT32, SUB_BYTE_BITS, DType, is_integer
 from .. import sub_byte
 from ..node import Node, expect
 from ..rules import rule
 from ..weights import element_type, model_type
-from .linear import product
-from .windows import biased, convolve
-
-_UINT8 = DTYPES["ui8"]
+from .windows import biased, convolution_windows
 
 
 def _stated_type(node: Node, name: str, default: DType) -> DType:
@@ -42,7 +42,11 @@ def _saturate(steps: Expr, zero: Expr | None, dtype: DType) -> Expr:
             steps.widen() + zero.cast(steps.widen().dtype) if zero else steps, dtype
         )
     expect(is_integer(dtype) or dtype in SUB_BYTE_BITS, f"it cannot quantise to {dtype}")
-    steps = steps.widen().apply(graph.RoundOp)
+    steps = steps.widen()
+    if steps.dtype == FLOAT32 and is_integer(dtype) and dtype.itemsize <= 2:
+        zero = zero or steps.wrap(steps.emit.constant(0, dtype))
+        return steps.wrap(graph.QuantizeOp(steps.value, zero.value))
+    steps = steps.apply(graph.RoundOp)
     steps = steps + zero.cast(steps.dtype) if zero else steps
     if bits := SUB_BYTE_BITS.get(dtype):
         low = -(2 ** (bits - 1)) * sub_byte.is_signed(dtype)
@@ -52,9 +56,17 @@ def _saturate(steps: Expr, zero: Expr | None, dtype: DType) -> Expr:
     )
 
 
-def _centered(x: Expr, zero: Expr | None, axis: int, dtype: DType = INT32) -> Expr:
+def _bytes(node: Node, x: Expr, zero: Expr | None, axis: int, summed: Iterable[int]) -> Bytes:
+    """A factor of a product. A vector of zero points runs along `axis`."""
     expect(is_integer(x.dtype) and x.dtype.itemsize == 1, f"it takes bytes, got {x.dtype}")
-    return x.cast(dtype) - _along(zero, axis, x.rank).cast(dtype) if zero else x.cast(dtype)
+    if zero is None or node.is_zero(zero):
+        return Bytes(x, None)
+    expect(zero.dtype == x.dtype, f"a zero point must hold {x.dtype} too, got {zero.dtype}")
+    zero = _along(zero, axis, x.rank)
+    sizes = (*[1] * (x.rank - zero.rank), *zero.shape)
+    fits = len(sizes) == x.rank and all(sizes[n] == 1 for n in summed)
+    expect(fits, f"the terms of a sum must share their zero point, got {list(zero.shape)}")
+    return Bytes(x, zero)
 
 
 @rule("QuantizeLinear")
@@ -62,7 +74,7 @@ def quantize(node: Node, x: Expr, scale: Expr, zero: Expr | None = None) -> Expr
     precision = _stated_type(node, "precision", FLOAT32 if is_integer(scale.dtype) else scale.dtype)
     steps = x.cast(precision) / _spread(node, scale, x).cast(precision)
     stated = node.integer("output_dtype", 0)
-    dtype = sub_byte.element_of(zero) if zero else model_type(stated) if stated else _UINT8
+    dtype = sub_byte.element_of(zero) if zero else model_type(stated) if stated else UINT8
     return _saturate(steps, zero and _spread(node, zero, x), dtype)
 
 
@@ -90,32 +102,33 @@ def dequantize(node: Node, x: Expr, scale: Expr, zero: Expr | None = None) -> Ex
 
 @rule("DynamicQuantizeLinear")
 def dynamic_quantize(_node: Node, x: Expr) -> list[Expr]:
-    low = x.reduce(Combiner.MIN, range(x.rank)).reshape().minimum(0)
-    high = x.reduce(Combiner.MAX, range(x.rank)).reshape().maximum(0)
+    # Side by side, the two reductions are lowered to one pass.
+    low, high = (x.reduce(end, range(x.rank)).reshape() for end in (Combiner.MIN, Combiner.MAX))
+    low, high = low.minimum(0), high.maximum(0)
     scale = ((high - low) / 255).where(high > low, 1)
-    zero = _saturate(-low / scale, None, _UINT8)
-    return [_saturate(x / scale, zero, _UINT8), scale, zero]
+    zero = _saturate(-low / scale, None, UINT8)
+    return [_saturate(x / scale, zero, UINT8), scale, zero]
 
 
 @rule("MatMulInteger")
 def matmul_integer(
     node: Node, a: Expr, b: Expr, a_zero: Expr | None = None, b_zero: Expr | None = None
 ) -> Expr:
-    if min(a.rank, b.rank) < 2:
-        return product(_centered(a, a_zero, -2), _centered(b, b_zero, -1))
-    rows = _centered(a, a_zero, -2, DTYPES["i16"])
-    # The weights stay bytes, so their zero point is taken out of the sums instead.
-    sums = rows.wrap(graph.MatmulOp(rows.value, b.value, dtype=INT32))
-    if b_zero is None or node.is_zero(b_zero):
-        return sums
-    return sums - rows.cast(INT32).sum([a.rank - 1]) * _along(b_zero, -1, b.rank).cast(INT32)
+    expect(a.rank and b.rank, "its operands must not be scalars")
+    rows, columns = a.unsqueeze(0) if a.rank == 1 else a, b.unsqueeze(1) if b.rank == 1 else b
+    factors = _bytes(node, rows, a_zero, -2, [-1]), _bytes(node, columns, b_zero, -1, [-2])
+    y = integer_products.matmul(*factors)
+    return y.squeeze([axis for axis, x in ((y.rank - 2, a), (y.rank - 1, b)) if x.rank == 1])
 
 
 @rule("ConvInteger")
 def conv_integer(
     node: Node, x: Expr, w: Expr, x_zero: Expr | None = None, w_zero: Expr | None = None
 ) -> Expr:
-    return convolve(node, _centered(x, x_zero, 1), _centered(w, w_zero, 0))
+    image = _bytes(node, x, x_zero, 1, range(x.rank))
+    kernel = _bytes(node, w, w_zero, 0, range(1, w.rank))
+    windows = convolution_windows(node, x, w)
+    return integer_products.conv(image, kernel, windows, node.integer("group"))
 
 
 def _requantize(sums: Expr, a: Expr, b: Expr, scale: Expr, zero: Expr) -> Expr:

@@ -63,12 +63,11 @@ def _windows(node: Node, field: Shape, taps: Sequence[Size]) -> list[Window]:
     return windows if mode == "NOTSET" else list(map(padded, windows, field, taps))
 
 
-def convolve(node: Node, x: Expr, kernel: Expr) -> Expr:
+def convolution_windows(node: Node, x: Expr, kernel: Expr) -> list[Window]:
     taps = list(kernel.shape[2:])
     fits = same_shape(tuple(node.sizes("kernel_shape", taps)), tuple(taps))
     expect(fits, f"kernel_shape must be {taps}")
-    windows = _windows(node, x.shape[2:], taps)
-    return x.wrap(graph.ConvOp(x.value, kernel.value, windows, node.integer("group")))
+    return _windows(node, x.shape[2:], taps)
 
 
 def biased(y: Expr, bias: Expr | None) -> Expr:
@@ -77,7 +76,8 @@ def biased(y: Expr, bias: Expr | None) -> Expr:
 
 @rule("Conv")
 def conv(node: Node, x: Expr, kernel: Expr, bias: Expr | None = None) -> Expr:
-    return biased(convolve(node, x, kernel), bias)
+    windows = convolution_windows(node, x, kernel)
+    return biased(x.wrap(graph.ConvOp(x.value, kernel.value, windows, node.integer("group"))), bias)
 
 
 @rule("ConvTranspose")

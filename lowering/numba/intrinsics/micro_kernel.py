@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -102,33 +103,41 @@ class _Tile:
                     total.set(_add_products(step, before, factor, weight).value)
 
     def multiply_guarded(self, read: Callable[[int, int], Vector], k: int, flag: Any) -> None:
-        """Adds the products of rows `k` and `k + 1`: four at a time in i16, unless flagged."""
-        builder, dot = self.builder, self.step.dot
+        """Adds the products of rows `k` and `k + 1`, in i16 as far as their flag allows."""
+        builder = self.builder
+        allows_both, allows_each = (builder.icmp_signed("==", flag, flag.type(n)) for n in (0, 1))
+        with builder.if_else(allows_both, likely=True) as (both, otherwise):
+            with both:
+                self._multiply_in_halfwords(read, [k, k + 1])
+            with otherwise, builder.if_else(allows_each) as (each, neither):
+                with each:
+                    self._multiply_in_halfwords(read, [k])
+                    self._multiply_in_halfwords(read, [k + 1])
+                with neither:
+                    self.multiply(read, k)
+                    self.multiply(read, k + 1)
+
+    def _multiply_in_halfwords(self, read: Callable[[int, int], Vector], ks: list[int]) -> None:
+        dot, weights = self.step.dot, {k: self._weights(k)[0] for k in ks}
         assert dot is not None
-        is_safe = builder.icmp_signed("==", flag, flag.type(0))
-        with builder.if_else(is_safe, likely=True) as (safe, unsafe):
-            with safe:
-                (first,), (second,) = self._weights(k), self._weights(k + 1)
-                for row, (total,) in enumerate(self.totals):
-                    halves = pair_sums(dot, self._factor(read, row, k), first)
-                    halves += pair_sums(dot, self._factor(read, row, k + 1), second)
-                    total.set(add_pair_sums(dot, Vector(builder, total.get(), "i32"), halves).value)
-            with unsafe:
-                self.multiply(read, k)
-                self.multiply(read, k + 1)
+        for row, (total,) in enumerate(self.totals):
+            first, *others = (pair_sums(dot, self._factor(read, row, k), weights[k]) for k in ks)
+            before = Vector(self.builder, total.get(), "i32")
+            total.set(add_pair_sums(dot, before, sum(others, first)).value)
 
 
 @intrinsic(types.int64)
-def may_overflow(builder: Any, name: str, rows: Any) -> Any:
-    """1 if a guarded step on these two rows of a panel could overflow i16, and else 0.
+def may_overflow(builder: Any, name: str, rows: Any, count: int) -> Any:
+    """1 if a guarded step that sums `count` rows of a panel in i16 could overflow, and else 0.
 
-    It cannot if, of the four weights of each i16, those of one sign sum to at most 128 in size.
+    It cannot if, of the weights of each i16, those of one sign sum to at most 128 in size.
     """
     dot = InnerStep.named(name).dot
     assert dot is not None
-    octets = (load(builder, "64xi8", pointer(builder, rows, at), 1, 64) for at in (0, 64))
-    above, below = zip(*((w.call("smax", 0), w.call("smax", 0) - w) for w in octets), strict=True)
-    high, low = (pair_sums(dot, a.call("uadd.sat", b), a.like(1)) for a, b in (above, below))
+    octets = [load(builder, "64xi8", pointer(builder, rows, 64 * n), 1, 64) for n in range(count)]
+    sizes = [w.call("smax", 0) for w in octets], [w.call("smax", 0) - w for w in octets]
+    totals = (reduce(lambda a, b: a.call("uadd.sat", b), terms) for terms in sizes)
+    high, low = (pair_sums(dot, total, total.like(1)) for total in totals)
     lanes = builder.bitcast(high.call("smax", low).compare(">", 128).value, ir.IntType(32))
     return builder.zext(builder.icmp_unsigned("!=", lanes, lanes.type(0)), WORD)
 
@@ -212,8 +221,8 @@ def micro_kernel(
             wanted.advance(fetch_stride)
             if step.is_guarded:
                 for k in range(0, _UNROLL, 2):
-                    is_unsafe = builder.load(flag.get(), typ=ir.IntType(8))
-                    tile.multiply_guarded(reader(lhs, first), k, is_unsafe)
+                    level = builder.load(flag.get(), typ=ir.IntType(8))
+                    tile.multiply_guarded(reader(lhs, first), k, level)
                     flag.advance(1)
             else:
                 for k in range(_UNROLL):

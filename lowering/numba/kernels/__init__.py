@@ -27,6 +27,7 @@ GENERATORS: dict[type[tile.CodeletOp], Callable[[Any, CodeletCall], Launch | lis
     tile.GatherOp: indexing.gather,
     tile.ScatterOp: indexing.scatter,
     tile.ReduceOp: reductions.reduce,
+    tile.ExtremesOp: reductions.extremes,
     tile.ScanOp: reductions.scan,
     tile.ArgReduceOp: reductions.arg_reduce,
     tile.ArgSortOp: reductions.arg_sort,

@@ -113,15 +113,21 @@ def multiply(
 
 @cache
 def guard(step: InnerStep) -> Kernel:
-    """The kernel that flags each two rows of a block's panels at which i16 sums may overflow."""
+    """The kernel that flags each two rows of a block's panels at which i16 sums may overflow.
+
+    The flag is 0 if the two can be summed together, 1 if each can by itself, and else 2.
+    """
     k = KernelWriter("guard", ("panels", "taps", "depth", "panel", "panel_step", "flags"))
     with k.loops(["panels", "taps"]) as (column, tap):
         k.write(f"""
             rows = panel + {column} * panel_step + {tap} * ((depth + 3) >> 2) * 64
-            for pair in range((depth >> 4) * 2):
-                flag = splat("1xi8", may_overflow("{step.name}", rows + 128 * pair))
-                store("1xi8", flags, 1, 1, flag)
-                flags += 1
+            for _ in range((depth >> 4) * 2):
+                flag = may_overflow("{step.name}", rows, 2)
+                if flag:
+                    first = may_overflow("{step.name}", rows, 1)
+                    flag += first | may_overflow("{step.name}", rows + 64, 1)
+                store("1xi8", flags, 1, 1, splat("1xi8", flag))
+                rows, flags = rows + 128, flags + 1
         """)
     return k.kernel()
 

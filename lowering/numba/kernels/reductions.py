@@ -4,8 +4,9 @@ from math import prod
 
 from ....dialects import tile
 from ....dialects.graph import Combiner
-from ....support.dims import surely
+from ....support.dims import greatest, surely
 from ....support.dtypes import INT64, is_float, widened
+from ....support.sizes import ceil_div, round_up
 from ..source import SCALAR, KernelWriter, Lanes, Launch
 from .call import CodeletCall
 from .rows import RowLoops
@@ -38,6 +39,33 @@ def reduce(op: tile.ReduceOp, call: CodeletCall) -> Launch:
             divisor = lanes.splat(widened(dtype), k.argument("total", prod(sizes)))
             k.write(f"result = divf(result, {divisor})")
         k.write(output.store(at, lanes, "result"))
+    return k.launch()
+
+
+def extremes(_op: tile.ExtremesOp, call: CodeletCall) -> Launch:
+    k, (operand,), dtype = KernelWriter("extremes"), call.inputs, call.output.dtype
+    input, whole = k.operand("source", operand, 0), Lanes(_COLUMNS_AT_ONCE)
+    lows, highs = (k.operand(f"out{n}", output, 0) for n, output in enumerate(call.outputs))
+    (length,), (parts,) = operand.shape, call.space
+    k.declare(length=length, part=round_up(ceil_div(length, greatest(parts, 1)), whole.width))
+    with k.loops(k.vertex_box(call.space, call.extents)) as at:
+        k.write(f"""
+            low, high = {whole.splat(dtype, "inf")}, {whole.splat(dtype, "-inf")}
+            nans, start = {whole.splat(dtype, -0.0)}, i0 * part
+            stop = least(start + part, length)
+        """)
+        with k.vector_loop("j", "start, stop", whole.width, length) as lanes:
+            x = input.load(["j"], lanes)
+            if not lanes.count.isdigit():
+                x = f"pad({x}, count, {whole.splat(dtype, input.load(['j'], SCALAR))})"
+            k.write(f"""
+                x = {x}
+                low = select(cmpf("olt", x, low), x, low)
+                high = select(cmpf("ogt", x, high), x, high)
+                nans = select(cmpf("une", x, x), x, nans)
+            """)
+        k.write(lows.store(at, SCALAR, 'fold("minimumf", addf(low, nans))'))
+        k.write(highs.store(at, SCALAR, 'fold("maximumf", addf(high, nans))'))
     return k.launch()
 
 

@@ -9,12 +9,12 @@ from ....dialects.graph import Combiner
 from ....dialects.graph.semantics import identity_of
 from ....dialects.scalar import constant_of, predicate_of
 from ....dialects.types import dtype_of
-from ....support.dtypes import BFLOAT16, DTYPE_NAMES, DType, is_float, widened
+from ....support.dtypes import BFLOAT16, BOOL, DTYPE_NAMES, Array, DType, is_float, widened
 from ..source import Cursor, KernelWriter, Lanes
 
 _CONVERSIONS = (
     *(arith.ExtFOp, arith.TruncFOp, arith.ExtSIOp, arith.ExtUIOp, arith.TruncIOp),
-    *(arith.SIToFPOp, arith.UIToFPOp, arith.FPToSIOp, arith.FPToUIOp),
+    *(arith.SIToFPOp, arith.UIToFPOp, arith.FPToSIOp, arith.FPToUIOp, arith.BitcastOp),
 )
 
 
@@ -28,6 +28,7 @@ def write_body(
     """Writes the body on whole vectors, and gives the names of what it yields.
 
     A result that is to be `stored` as bf16 comes unrounded, since the store rounds it.
+    The constants of a body that quantises are arguments, since each layer has its own scales.
     """
     names: dict[SSAValue, str] = {}
 
@@ -38,10 +39,11 @@ def write_body(
     for argument, expression in zip(body.block.args, arguments, strict=True):
         define(argument, expression)
     *ops, last = body.block.ops
+    quantizes = any(isinstance(op, arith.BitcastOp) for op in ops)
     for op in ops:
         (result,), operands = op.results, [names[operand] for operand in op.operands]
         if isinstance(op, arith.ConstantOp):
-            define(result, lanes.splat(dtype_of(result), number(constant_of(op).item())))
+            define(result, _constant(k, constant_of(op), lanes, is_argument=quantizes))
             continue
         if isinstance(op, arith.CmpfOp | arith.CmpiOp):
             operands.insert(0, f'"{predicate_of(op)}"')
@@ -62,6 +64,14 @@ def _unrounded(value: SSAValue) -> SSAValue:
         if isinstance(narrow, arith.TruncFOp) and dtype_of(narrow.result) == BFLOAT16:
             return narrow.input if narrow.input.type == value.type else value
     return value
+
+
+def _constant(k: KernelWriter, value: Array, lanes: Lanes, is_argument: bool) -> str:
+    if not is_argument or value.dtype == BOOL or widened(value.dtype) != value.dtype:
+        return lanes.splat(value.dtype, number(value.item()))
+    bits = value.view(f"i{value.itemsize}")
+    vector = lanes.splat(bits.dtype, k.argument(f"constant{len(k.arguments)}", bits.item()))
+    return f'bitcast("{DTYPE_NAMES[value.dtype]}", {vector})'
 
 
 def write_epilogue(

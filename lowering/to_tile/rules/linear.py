@@ -35,6 +35,9 @@ def matmul(lowering: FunctionLowering, op: graph.MatmulOp) -> None:
     lhs, rhs = lowering[op.lhs], lowering[op.rhs]
     is_packed = encoding_of(op.rhs) is not None
     lhs = _swapped(lhs) if op.transpose_lhs else lhs
+    if op.interleave > 1 and lhs.layout.strides[-1] == 0:
+        # The ones that sum a matrix's columns would otherwise need a kernel of their own.
+        lhs = lowering.steps.copied(lhs)
     rhs = _swapped(rhs) if op.transpose_rhs and not is_packed else rhs
     outputs = outputs_of(lowering, op, range(rank_of(op.result)))
     multiply(lowering.steps, lhs, rhs, is_packed, outputs, epilogue_of(op))

@@ -10,9 +10,10 @@ from xdsl.dialects import arith
 from ....dialects import graph, tile
 from ....dialects.dims import DimsAttr
 from ....dialects.strided import Layout, merge_axes
+from ....dialects.types import shape_of, size_of
 from ....passes.utils.body_builder import BodyBuilder
 from ....support.dims import Dim, Size, upper
-from ....support.dtypes import INT64, widened
+from ....support.dtypes import INT64, is_float, widened
 from ..buffers import Buffer, StepBuilder, merge_leading
 from ..function import FunctionLowering, lowers
 from .nests import map_elements
@@ -22,6 +23,7 @@ _LONG_SUM = 1 << 16
 
 _FEW_RESULTS = 32
 _MANY_ROWS = 256
+_LEAST_PART = 4096
 
 OPEN_PARTS = 16
 """The most equal parts of an open axis. Each costs a partial result, however short the axis is."""
@@ -31,6 +33,8 @@ _SUM = graph.CombinerAttr(graph.Combiner.SUM)
 
 @lowers(graph.ReduceOp)
 def reduce(lowering: FunctionLowering, op: graph.ReduceOp) -> None:
+    if op.result in lowering.buffers or _both_extremes(lowering, op):
+        return
     steps, source, axes = lowering.steps, lowering[op.input], op.axes.get_values()
     dest = lowering.destination(op.result, source.layout.order)
     if dest.layout.size == 0:
@@ -55,6 +59,30 @@ def reduce(lowering: FunctionLowering, op: graph.ReduceOp) -> None:
     if parts != 1:
         source = _partial_results(steps, source, rank, parts, rest, op.combiner)
     _reduce(steps, source, dest, op.combiner)
+
+
+def _both_extremes(lowering: FunctionLowering, op: graph.ReduceOp) -> bool:
+    """Lowers the minimum of a whole tensor together with its maximum, if that comes next.
+
+    Dynamic quantisation asks for the two.
+    """
+    steps, source, other = lowering.steps, lowering[op.input], op.next_op
+    while isinstance(other, graph.ViewOp | graph.ConstantOp):
+        other = other.next_op
+    if not isinstance(other, graph.ReduceOp) or other.input is not op.input or steps.is_for_chip:
+        return False
+    is_pair = (op.combiner.data, other.combiner.data) == (graph.Combiner.MIN, graph.Combiner.MAX)
+    is_whole = size_of(op.result) == size_of(other.result) == 1
+    vector = source.select(source.layout.order).reshape((source.layout.size,))
+    parts = min(upper(source.layout.size) // _LEAST_PART, OPEN_PARTS)
+    if not (is_pair and is_whole and is_float(source.dtype) and vector and parts):
+        return False
+    partial = [steps.alloc((parts,), source.dtype) for _ in range(2)]
+    steps.compute(tile.ExtremesOp, [vector], partial)
+    for each, values in zip((op, other), partial, strict=True):
+        dest = lowering.buffers[each.result] = steps.alloc(shape_of(each.result), source.dtype)
+        _reduce(steps, values, dest.select([]), each.combiner)
+    return True
 
 
 def _reduce(steps: StepBuilder, source: Buffer, dest: Buffer, combiner: graph.CombinerAttr) -> None:

@@ -22,7 +22,7 @@ WITHOUT_GRADIENT = {
     graph.StopGradientOp,
     # No float tensor comes out.
     *(graph.CompareOp, graph.ArgReduceOp, graph.ArgSortOp, graph.AssignOp, graph.GradientOp),
-    *(graph.BindOp, graph.CheckOp, graph.SuppressOp),
+    *(graph.QuantizeOp, graph.BindOp, graph.CheckOp, graph.SuppressOp),
     # Gone before differentiation, since the program is pure by then.
     *(graph.BorrowOp, graph.CopyOp, graph.CallMarkOp),
     # Made by differentiation, or after it.
