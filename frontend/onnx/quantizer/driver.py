@@ -162,7 +162,7 @@ class Quantizer:
         left = [
             Left(weight.name, weight.shape, weight.nbytes, reason)
             for weight, reason in selection.left.items()
-            if sum(size > 1 for size in weight.shape) > 1
+            if weight.nbytes and sum(size > 1 for size in weight.shape) > 1
         ]
         if needs_work and not selection.matrices:
             raise _nothing_to_do(model.path, left)
