@@ -3,7 +3,7 @@
 from argparse import Namespace
 from functools import partial
 
-from ...frontend.onnx.quantizer.driver import Left, Quantizer, Report
+from ...frontend.onnx.quantizer.driver import FileReport, Left, Quantizer
 from ...support.interrupts import Interrupts
 from ...support.messages import shape_text
 from ...support.sizes import byte_size
@@ -26,7 +26,7 @@ def main(flags: Namespace) -> None:
         show(f"{flags.output}: {_change(old, new)}")
 
 
-def _show_report(report: Report) -> None:
+def _show_report(report: FileReport) -> None:
     rows = [["bits", "before", "after", "error", "shape", "weight", "first node"]]
     for layer in report.layers:
         sizes = byte_size(layer.old_bytes), byte_size(layer.new_bytes), f"{layer.error:.2%}"

@@ -30,7 +30,7 @@ from ..export import export_model
 from ..model import OnnxModel, read_model
 from .folders import check_folder, files_in, is_checkpoint, replacing_folder
 from .matrices import Storage
-from .packing import Workers
+from .packing import Resources
 from .rewriting import Rewriter
 from .selection import select
 from .uses import ALREADY_QUANTIZED, usages_of
@@ -42,11 +42,11 @@ _THREAD_BYTES = 12 * MIB
 _PER_GRAPH_BYTE = 40
 """The memory for a model's nodes, their analysis and their copies, by their size in the file."""
 
-Progress = Callable[[int], AbstractContextManager[Callable[[str], None]]]
+ProgressBar = Callable[[int], AbstractContextManager[Callable[[str], None]]]
 """A function from a number of matrices to a context, in which to report each that is done."""
 
 
-class Layer(NamedTuple):
+class QuantizedLayer(NamedTuple):
     """A matrix that has been quantised."""
 
     names: list[str]
@@ -70,13 +70,13 @@ class Left(NamedTuple):
     reason: str
 
 
-class Report(NamedTuple):
+class FileReport(NamedTuple):
     """What became of one ONNX file. Its sizes include its external data."""
 
     path: Path
     old_bytes: int
     new_bytes: int
-    layers: list[Layer]
+    layers: list[QuantizedLayer]
     left: list[Left]
 
 
@@ -88,9 +88,9 @@ class Quantizer:
     block: int
     options: Options
     tell: Callable[[str], None]
-    progress: Progress
+    progress: ProgressBar
 
-    def quantize(self, source: Path, output: Path) -> list[Report]:
+    def quantize(self, source: Path, output: Path) -> list[FileReport]:
         """Writes a file for a file, and a folder for a folder."""
         release_memory()
         if source.is_dir():
@@ -100,7 +100,7 @@ class Quantizer:
             check_destination(file, model.files)
         return [self._file(model, output, output, needs_work=True)]
 
-    def _folder(self, source: Path, output: Path) -> list[Report]:
+    def _folder(self, source: Path, output: Path) -> list[FileReport]:
         files = files_in(source)
         if not (models := [path for path in files if path.suffix.lower() == ".onnx"]):
             raise ModelError(f"{source} holds no .onnx file; export the model to ONNX first")
@@ -110,7 +110,7 @@ class Quantizer:
         written = {*copied, *models, *(path.with_name(f"{path.name}.data") for path in models)}
         sources = [source, *read, *(source / path for path in others)]
         check_folder(output, sources, written)
-        reports: list[Report] = []
+        reports: list[FileReport] = []
         with replacing_folder(output) as folder:
             for path in (*copied, *models):
                 (folder / path).parent.mkdir(parents=True, exist_ok=True)
@@ -149,7 +149,9 @@ class Quantizer:
             )
         return min(threads, (memory - fixed) // _THREAD_BYTES)
 
-    def _file(self, model: OnnxModel, path: Path, name: Path, needs_work: bool = False) -> Report:
+    def _file(
+        self, model: OnnxModel, path: Path, name: Path, needs_work: bool = False
+    ) -> FileReport:
         """Writes one model to `path`, which messages call `name`."""
         release_memory()
         threads, stamps = self._threads(model), stamps_of(map(str, model.files))
@@ -178,7 +180,7 @@ class Quantizer:
             rewriter = Rewriter(model.skeleton, model.store)
             nodes = [matrix.uses[0].place.node.name for matrix in selection.matrices]
             for matrix in selection.matrices:
-                rewriter.replace(matrix, matrix.tensors(Workers(pool, storage, on_done)))
+                rewriter.replace(matrix, matrix.tensors(Resources(pool, storage, on_done)))
             if inputs := rewriter.finish(x for w, x in usages.items() if w not in selection.left):
                 self.tell(f"{listed(inputs)} can no longer be given as inputs of {name}")
             sizes = {tensor: value.nbytes for tensor, value in rewriter.values.items()}
@@ -187,7 +189,7 @@ class Quantizer:
             with writing(name):
                 files.write(path, rewriter.values, storage.uncached)
         layers = [
-            Layer(
+            QuantizedLayer(
                 [weight.name for weight in matrix.weights],
                 node,
                 matrix.weights[0].shape,
@@ -198,7 +200,7 @@ class Quantizer:
             )
             for matrix, node in zip(selection.matrices, nodes, strict=True)
         ]
-        return Report(name, old_bytes, files.nbytes, layers, left)
+        return FileReport(name, old_bytes, files.nbytes, layers, left)
 
 
 def _nothing_to_do(source: Path | None, left: Sequence[Left]) -> ModelError:

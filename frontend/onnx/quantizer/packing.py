@@ -27,7 +27,7 @@ _FEWEST_ROWS = 256
 """The rows that a piece needs to tell which positions of the depth matter most."""
 
 
-class Workers(NamedTuple):
+class Resources(NamedTuple):
     """What quantising runs on."""
 
     pool: Executor
@@ -64,7 +64,7 @@ class QuantizedMatrix:
         each = format.block * format.bits // 8 + FLOAT32.itemsize
         return self.shape[0] * (blocks * each + format.has_zeros * ceil_div(blocks, 2))
 
-    def tensors(self, workers: Workers) -> dict[str, ChunkedValue]:
+    def tensors(self, resources: Resources) -> dict[str, ChunkedValue]:
         """The levels, the scales and any zero points. To read the first is to make them all."""
         rows, blocks, format = self.shape[0], self.blocks, self.format
         types = {
@@ -77,12 +77,12 @@ class QuantizedMatrix:
 
         def chunks(part: str) -> Iterator[Array]:
             if part not in spools:
-                spools.update({x: workers.storage.spool() for x in types if x != "levels"})
+                spools.update({x: resources.storage.spool() for x in types if x != "levels"})
                 if part == "levels":
-                    yield from self._levels(workers, spools)
+                    yield from self._levels(resources, spools)
                     return
-                spools["levels"] = workers.storage.spool()
-                spools["levels"].writelines(map(bytes_view, self._levels(workers, spools)))
+                spools["levels"] = resources.storage.spool()
+                spools["levels"].writelines(map(bytes_view, self._levels(resources, spools)))
             with spools.pop(part) as file:
                 file.seek(0)
                 while data := file.read(MIB):
@@ -90,14 +90,14 @@ class QuantizedMatrix:
 
         return {part: ChunkedValue(*type, partial(chunks, part)) for part, type in types.items()}
 
-    def _levels(self, workers: Workers, spools: Mapping[str, IO[bytes]]) -> Iterator[Array]:
+    def _levels(self, resources: Resources, spools: Mapping[str, IO[bytes]]) -> Iterator[Array]:
         """Quantises the matrix, and puts the scales and zero points aside for their turn."""
         format, (height, _), blocks = self.format, self.shape, self.blocks
         sums = np.zeros(2)
-        with opened(self.weights[0], self.is_transposed, workers.storage) as matrix:
+        with opened(self.weights[0], self.is_transposed, resources.storage) as matrix:
             for rows in cut(range(height), _BAND_ELEMENTS // (blocks * format.block)):
                 band = _Band(matrix, format, rows, blocks)
-                sums += np.sum([*workers.pool.map(band.fill, band.pieces())], 0)
+                sums += np.sum([*resources.pool.map(band.fill, band.pieces())], 0)
                 matrix.release()
                 spools["scales"].write(bytes_view(band.scales))
                 if format.has_zeros:
@@ -107,7 +107,7 @@ class QuantizedMatrix:
                     yield band.levels[part.start : part.stop].copy()
                 del band
         self.error = sqrt(sums[0] / sums[1]) if sums[1] else 0
-        workers.on_done(self.weights[0].name)
+        resources.on_done(self.weights[0].name)
 
 
 class _Band:

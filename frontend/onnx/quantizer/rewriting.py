@@ -10,7 +10,7 @@ from ....support.dtypes import FLOAT32, DType
 from ..protos import opsets_of
 from ..weights import WeightStore
 from .packing import QuantizedMatrix
-from .uses import Place, Usage, Use, attribute_of, graphs_in, integer_of
+from .uses import NodePlace, Usage, Use, attribute_of, graphs_in, integer_of
 
 _MICROSOFT = "com.microsoft"
 
@@ -32,7 +32,7 @@ class Rewriter:
         for graph in graphs_in(model.graph):
             self._names.update(x.name for x in (*graph.input, *graph.initializer, *graph.node))
             self._names.update(name for node in graph.node for name in node.output)
-        self._edits: list[tuple[Place, list[NodeProto]]] = []
+        self._edits: list[tuple[NodePlace, list[NodeProto]]] = []
         self._nodes: list[NodeProto] = []
         self._stem = ""
         self.values: dict[str, ChunkedValue] = {}

@@ -37,7 +37,7 @@ _QUANTIZED = frozenset(
 ALREADY_QUANTIZED = "it is quantised already"
 
 
-class Place(NamedTuple):
+class NodePlace(NamedTuple):
     """A node, and its position in its graph."""
 
     graph: GraphProto
@@ -58,7 +58,7 @@ class View:
 class Use:
     """A product with a weight, or a gather of its rows."""
 
-    place: Place
+    place: NodePlace
     view: View
     """The matrix, turned so that each row is one output of the product, or one row to gather."""
 
@@ -78,7 +78,7 @@ class Usage:
     obstacles: list[str] = field(default_factory=list[str])
     """The reasons for which the weight is needed as it is."""
 
-    views: list[Place] = field(default_factory=list[Place])
+    views: list[NodePlace] = field(default_factory=list[NodePlace])
     """The nodes that transpose or cast the weight, and any `Constant` that holds it."""
 
     initializer: tuple[GraphProto, TensorProto] | None = None
@@ -103,7 +103,7 @@ def usages_of(graph: GraphProto, store: WeightStore) -> dict[StoredTensor, Usage
         for position, node in in_order(numbered):
             branches = [walk(inner, scope) for inner in subgraphs_of(node)]
             inputs = [scope.get(name, ()) for name in node.input]
-            results = [visit(Place(graph, int(position), node), inputs)]
+            results = [visit(NodePlace(graph, int(position), node), inputs)]
             if op_type_of(node) == "If":
                 results = [sum(each, ()) for each in zip(*branches, strict=False)]
             scope.update(dict.fromkeys(node.output, ()))
@@ -113,7 +113,7 @@ def usages_of(graph: GraphProto, store: WeightStore) -> dict[StoredTensor, Usage
             usages[view.weight].obstacles.append("it is an output")
         return [() if isinstance(x, View) else x for x in outputs]
 
-    def visit(place: Place, inputs: list[_Known]) -> _Known:
+    def visit(place: NodePlace, inputs: list[_Known]) -> _Known:
         node, op_type = place.node, op_type_of(place.node)
         if view := _view_from(node, inputs, store):
             usages[view.weight].views.append(place)
