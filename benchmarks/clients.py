@@ -44,8 +44,9 @@ class Worker:
             from abele.session.model import Model
 
             def counted(*arguments: Any, original: Any = Model.executable) -> Any:
+                executable = original(*arguments)
                 self.programs += 1
-                return original(*arguments)
+                return executable
 
             mock.patch.object(Model, "executable", counted).start()
             sys.modules["onnxruntime"] = abele.onnxruntime
