@@ -11,7 +11,7 @@ from typing import Any
 
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import DecodeError, Message
-from onnx import ModelProto, NodeProto, TensorProto, TensorShapeProto, ValueInfoProto
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TensorShapeProto, ValueInfoProto
 
 from ...dialects.graph import BoundAttr, RandomOp
 from ...dialects.graph.marks import StatedRole
@@ -26,6 +26,7 @@ from .ops.random import RANDOM_OP_TYPES
 from .popart import stated_marks
 from .protos import nested, op_type_of, opsets_of
 from .roles import exported_roles
+from .sparse import densify
 from .weights import MODEL_TYPES, StoredTensor, WeightStore, checked_size
 from .wire import CutOffError, WireError, slim
 
@@ -149,7 +150,9 @@ def read_model(source: str | os.PathLike[str] | ModelProto | SerializedModel) ->
     store = WeightStore(path)
     try:
         _check(skeleton)
-        for name, tensor in _tensors(skeleton):
+        densify(skeleton.graph)
+        _check_names(skeleton.graph)
+        for name, tensor in stored_tensors(skeleton):
             store.take(tensor, name)
     except (ModelError, UnsupportedError) as error:
         raise type(error)(f"{path or 'the model'}: {error}") from None
@@ -178,9 +181,9 @@ def _check(model: ModelProto) -> None:
         missing = "opset" if model.HasField("graph") else "graph"
         raise ModelError(f"it has no {missing}, so it is cut off or is not an ONNX model")
     _check_text(model)
-    graph = model.graph
-    if graph.sparse_initializer:
-        raise UnsupportedError("sparse initializers are not supported; store them densely")
+
+
+def _check_names(graph: GraphProto) -> None:
     for kind, items in (("input", graph.input), ("initializer", graph.initializer)):
         for name, count in Counter(item.name for item in items).items():
             if count > 1:
@@ -206,7 +209,7 @@ def _check_text(message: Message) -> None:
                 _check_text(item)
 
 
-def _tensors(item: Message, name: str = "") -> Iterator[tuple[str, TensorProto]]:
+def stored_tensors(item: Message, name: str = "") -> Iterator[tuple[str, TensorProto]]:
     """Every stored tensor and a name for it. The initializers come first, and so keep theirs."""
     if isinstance(item, TensorProto):
         yield name or item.name, item
@@ -215,7 +218,7 @@ def _tensors(item: Message, name: str = "") -> Iterator[tuple[str, TensorProto]]
     present = {field.name: value for field, value in item.ListFields()}
     for field in _TENSOR_PATHS:
         for inner in _items(present.get(field, ())):
-            yield from _tensors(inner, name if field in ("attribute", "t") else "")
+            yield from stored_tensors(inner, name if field in ("attribute", "t") else "")
 
 
 def _dimension(dimension: TensorShapeProto.Dimension) -> Dimension:

@@ -44,6 +44,28 @@ def test_every_encoding_is_read_from_its_range(dtype, raw, tmp_path):
     assert weight.read().tobytes() == w.tobytes()
 
 
+def sparse(indices):
+    values = numpy_helper.from_array(f32([5, 7]), "w")
+    return helper.make_sparse_tensor(values, numpy_helper.from_array(np.int64(indices)), [2, 3])
+
+
+@pytest.mark.parametrize("indices", [[1, 5], [[0, 1], [1, 2]]])
+def test_sparse_tensors_become_dense(indices, tmp_path):
+    inputs = {"x": noise(2, 3)}
+    nodes = [op("Constant", "", "c", sparse_value=sparse(indices)), op("Sum", "x w c")]
+    (model := model_of(nodes, inputs)).graph.sparse_initializer.append(sparse(indices))
+    want = {"y": inputs["x"] + f32([[0, 10, 0], [0, 0, 14]])}
+    assert_same(interpret(saved(model, tmp_path), inputs), want)
+
+
+@pytest.mark.parametrize("indices", [[1, 6], [-1, 2], [1], [[0, 1], [0, 3]]])
+def test_a_sparse_tensor_must_fit_its_shape(indices):
+    model = model_of([op("Neg", "w")], "")
+    model.graph.sparse_initializer.append(sparse(indices))
+    with pytest.raises(ModelError, match=r"sparse tensor 'w'.*do not fit"):
+        read_model(model)
+
+
 def test_weights_are_not_loaded(tmp_path):
     w = np.ones(1 << 20, np.float32)
     model = scaling(w)
