@@ -14,7 +14,7 @@ import numpy as np
 from ..support.dims import Dim, Size, evaluate, shapes_at, substitute, upper
 from ..support.draws import RUN_NUMBER, RUN_SEED
 from ..support.dtypes import FLOAT64, INT64, Array, StaticShape
-from ..support.errors import Error, InputError, OutOfRange, SizeOutOfRange
+from ..support.errors import Error, InputError, OutOfRange, SizeOutOfRange, SizesDiffer
 from ..support.interrupts import handlers_deferred
 from ..support.replicas import Peers, ThreadPeers
 from ..support.training import REPLICA
@@ -22,7 +22,7 @@ from . import native
 from .abi import FIRST_STEP_REGISTER, NO_FAILURE, Control
 from .cache import spill_folder
 from .cores import usable_cores
-from .executable import Driver, Entry, Executable, Stream
+from .executable import Driver, Entry, Executable, RangeCheck, Stream
 from .forks import after_fork, no_fork
 from .memory import address_of, allocate, new_array
 from .process_memory import release_memory, trim_heap
@@ -422,16 +422,22 @@ class LoadedProgram:
         if step != NO_FAILURE:
             index, size = workers.control[Control.FAILED + 1 : Control.FAILED + 3]
             if check := (failed := self.executable.steps[step]).check:
-                stop = failed.label, check.subject, int(index)
-                if check.is_bind:
-                    ranges = self.executable.bound_ranges
-                    raise SizeOutOfRange(*stop, ranges, not check.follows_change)
-                sizes = self._present_sizes()
-                raise OutOfRange(*stop, evaluate(check.low, sizes), evaluate(check.high, sizes))
+                raise self._stop(failed.label, check, int(index))
             raise InputError(
                 f"{failed.label}: index {index} is out of range for an axis "
                 f"of size {size}; check the inputs that it comes from"
             )
+
+    def _stop(self, label: str, check: RangeCheck, value: int) -> OutOfRange:
+        """The error for a failed check, which says whether another program could go on."""
+        ranges, sizes = self.executable.bound_ranges, self._present_sizes()
+        if check.is_bind:
+            return SizeOutOfRange(label, check.subject, value, ranges, not check.follows_change)
+        low, high = evaluate(check.low, sizes), evaluate(check.high, sizes)
+        if check.subject == SizesDiffer.SUBJECT and 1 in (value, low) and not self._is_stateful:
+            found = {name: size for name, size in sizes.items() if name in ranges}
+            return SizesDiffer(label, value, low, ranges, found)
+        return OutOfRange(label, check.subject, value, low, high)
 
 
 def _sized(executable: Executable, *values: tuple[str, int]) -> tuple[dict[str, StaticShape], bool]:

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from ..protocol.computed import FIRST_BOUND, FIRST_BOUND_UNDER_BUDGET, ComputedRanges, SizeRange
 from ..runtime.process_memory import physical_bytes
-from ..support.errors import BudgetError, InputError, ModelError, SizeOutOfRange
+from ..support.errors import BudgetError, InputError, ModelError, SizeOutOfRange, SizesDiffer
 
 _MOST_REMEMBERED = 64
 
@@ -43,6 +43,11 @@ class Repeats:
                         "and the run cannot be repeated, as it has changed the session's state; "
                         "later runs have room for it"
                     ) from None
+            except SizesDiffer as stop:
+                tried.add(computed)
+                self._leave(computed, stop.ranges)
+                if (computed := _pinned(computed, stop)) in tried:
+                    raise
             except (BudgetError, MemoryError, ModelError) as error:
                 # Room to spare, or room for an earlier call, is not worth a refusal.
                 tried.add(computed)
@@ -59,6 +64,10 @@ class Repeats:
             self.latest = computed
         return result
 
+    def _leave(self, computed: ComputedRanges, ranges: Mapping[str, tuple[int, int]]) -> None:
+        if (computed, ranges) not in self._left:
+            self._left.append((computed, ranges))
+
     def _past(
         self,
         computed: ComputedRanges,
@@ -69,8 +78,7 @@ class Repeats:
         """The ranges for the next attempt: an earlier program's if they would do, or new ones."""
         if stop.value > physical_bytes():
             raise _too_large(stop, "it is more than this machine has bytes") from None
-        if (computed, stop.ranges) not in self._left:
-            self._left.append((computed, stop.ranges))
+        self._leave(computed, stop.ranges)
         for earlier, ranges in list(self._left):
             ends = ((ranges.get(x.symbol, (1, 0)), x.value) for x in stops.values())
             fits = all(low <= value <= high for (low, high), value in ends)
@@ -92,6 +100,17 @@ class Repeats:
                 f"run, such as {stop.value}, since a rank or a count of tensors depends on it"
             ) from None
         return following
+
+
+def _pinned(computed: ComputedRanges, stop: SizesDiffer) -> ComputedRanges:
+    """The ranges with each size that was 1 fixed, since only a number broadcasts.
+
+    Failing those, the 1 is an input's size or a formula, and all sizes are fixed.
+    """
+    ones = {name: size for name, size in stop.sizes.items() if size == 1}
+    for name, size in (ones or stop.sizes).items():
+        computed = computed.with_range(SizeRange(name, size, size))
+    return computed
 
 
 def _too_large(stop: SizeOutOfRange, cause: object) -> InputError:

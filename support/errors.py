@@ -72,6 +72,24 @@ class SizeOutOfRange(OutOfRange):
         self.symbol, self.ranges, self.is_repeatable = symbol, ranges, is_repeatable
 
 
+class SizesDiffer(OutOfRange):
+    """Two sizes that a program takes to be equal are not, and one is 1, so they may broadcast."""
+
+    SUBJECT = "the size of an axis that must match another"
+
+    def __init__(
+        self,
+        label: str,
+        value: int,
+        other: int,
+        ranges: Mapping[str, tuple[int, int]],
+        sizes: Mapping[str, int],
+    ):
+        """`ranges` has those of the program's sizes from data, and `sizes` their values so far."""
+        super().__init__(label, self.SUBJECT, value, other, other)
+        self.ranges, self.sizes = ranges, sizes
+
+
 class OptionError(Error):
     """An option, flag or pass pipeline makes no sense."""
 

@@ -23,6 +23,7 @@ from ...protocol.computed import ComputedRanges, SizeRange
 from ...protocol.restarts import Question, is_decided
 from ...support.dims import Dim, Size, Span, Undecided, surely, symbol, symbols_in, upper
 from ...support.dtypes import FLOAT64, INT32, INT64, Array
+from ...support.errors import SizesDiffer
 from ...support.limits import MAX_DECIDING_ELEMENTS, MAX_ELEMENTS
 from .size_arithmetic import fold, is_numeric, question_about
 from .value import OnnxValue
@@ -247,7 +248,7 @@ class ComputedSizes:
         if not (olds := olds or [size for size in sides if size in axes]):
             return None
         old, new = olds[0], sum(sides) - olds[0]
-        self.check(old, "the size of an axis that must match another", new, new)
+        self.check(old, SizesDiffer.SUBJECT, new, new)
 
         def resized(x: Expr) -> Expr:
             for axis in [axis for axis, size in enumerate(x.shape) if size == old]:

@@ -84,6 +84,29 @@ def test_a_rank_that_depends_on_a_count_gets_a_program_for_each_case():
     assert session.compilations == 4
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Add(r, [1, 2, 3])",
+        "m = ReduceMax<keepdims = 0>(x); j = Cast<to = 7>(m); s = Range(0, j, 1); y = Add(r, s)",
+    ],
+)
+def test_a_size_of_one_broadcasts(body):
+    session = abele.InferenceSession(model := of_sum(body))
+    for x in ([3, 0], [3, -2], [3, 0], [1, 0], [3, -2]):
+        assert_same(run(session, inputs := {"x": f32(x)}), run_onnxruntime(model, inputs))
+    assert session.compilations == 2
+
+
+def test_branches_of_different_ranks_each_get_a_program():
+    model = of_sum("""c = Greater(n, 0.0); y = If(c) <then_branch = a () => (p) { p = Neg(x) },
+        else_branch = b () => (q) { q = Neg(n) }>""")
+    session = abele.InferenceSession(model)
+    for total in (2, -1, 3, -4):
+        assert_same(run(session, inputs := summing_to(total)), run_onnxruntime(model, inputs))
+    assert session.compilations == 2
+
+
 def test_an_input_that_is_a_length_soon_needs_no_more_programs():
     model = text_model("int64 n", "y = Range(0, n, 1)")
     session = abele.InferenceSession(model)

@@ -64,6 +64,10 @@ def conditional(node: Node, condition: Expr) -> list[OnnxValue]:
             return _fitting_branch(node, condition, misfit=not arms, error=error)
         if known.input and (isinstance(error, TypesDifferError) or _is_flag(condition)):
             raise NeedsElementsError(str(error), known.input) from None
+        if isinstance(error, TypesDifferError) and importer.mode == "inference":
+            # As a size from data, the condition gets a program for each of its values.
+            taken = decide(importer.computed.count(condition.cast(INT64), 1), 1)
+            return node.inline(node.graph(_BRANCHES[taken]), [])
         raise
     for result, *choices in zip(results, *map(only_tensors, arms.values()), strict=True):
         if upper(result.size) <= MAX_DECIDING_ELEMENTS:
@@ -94,7 +98,6 @@ class _Loop:
         self._node, self._trips, self._initial = node, trips, initial
         self._true = node.constant(True, BOOL)
         self._condition = _check_condition(condition) if condition else self._true
-        self._heeds_body = condition is not None or trips is None
         if trips:
             expect(decide(trips.size, 1), "its trip count must be one integer")
 
@@ -111,8 +114,8 @@ class _Loop:
         expect(len(given) == 2 and body.output, "its body must count, and hand a condition on")
         goes_on, *results = self._node.inline(body, [*given, *carried])
         expect(len(results) >= len(carried), "its body must give back all that it carries")
-        goes_on = _check_condition(goes_on) if self._heeds_body else self._true
-        return goes_on, results[: len(carried)], results[len(carried) :]
+        # As in onnxruntime, the body's condition counts even if the node is given none.
+        return _check_condition(goes_on), results[: len(carried)], results[len(carried) :]
 
     def _given(self, tensor: Expr, what: str) -> "Size | None":
         """The value of a loop input, if it is known. Training asks for it, to keep a tape."""

@@ -20,6 +20,9 @@ from helpers.onnx_models import (
 
 import abele
 from abele.dialects.interpreter import Interpreter
+from abele.dialects.module import new_module
+from abele.frontend.onnx.import_pass import ImportOnnxPass
+from abele.frontend.onnx.model import read_model
 from abele.passes.verify import check_module
 from abele.support.dims import Undecided, symbol
 from abele.support.errors import (
@@ -349,10 +352,14 @@ def test_branches_on_data_may_differ_in_size(then):
     assert agree_compiled(choice(ON_DATA, then, "b = Neg(x)"), feeds[::-1], bounds={"n": 8}) == 1
 
 
-def test_branches_on_data_must_agree_in_rank():
+def test_in_training_branches_on_data_must_agree_in_rank():
     model = choice(ON_DATA, "a = Reshape(x, square)", "b = Neg(x)")
     with pytest.raises(UnsupportedError, match=r"If_2.*same types"):
-        imported(model, {"x": (4,)})
+        ImportOnnxPass("x:4", mode="training").import_into(new_module(), read_model(model))
+
+
+def test_a_loop_that_is_given_no_condition_heeds_its_bodys():
+    agree(doubling(condition='""', emits=True), DOUBLINGS)
 
 
 def test_a_chip_runs_a_conditional_loop_and_says_what_its_estimate_counts():
