@@ -25,6 +25,16 @@ class LenientSession(InferenceSession):
         self._options = options
         self._loosened: dict[frozenset[str], Self] = {}
         self.declarations = self._model.declarations()
+        self.movable_files = self._model.files if self._model.is_onnx else []
+        """The files that would serve in another folder too. IR names its own by their paths."""
+
+    def reopened(self, model: ModelLike) -> "LenientSession":
+        """Closes this session, and gives one that goes on with its random numbers."""
+        seed, runs = self._programs.random_key
+        self.close()
+        session = LenientSession(model, self._options, seed)
+        session._programs.seed(seed, runs)
+        return session
 
     def run_leniently(
         self, names: Sequence[str] | None, feed: Mapping[str, ArrayLike]

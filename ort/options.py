@@ -14,6 +14,7 @@ from . import errors
 from .values import OrtValue
 
 _PREFIX = "abele."
+DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
 _ONLY_VALUES = {
     "ep.context_enable": "0",
@@ -24,7 +25,6 @@ _ONLY_VALUES = {
     "session.disable_cpu_ep_fallback": "0",
     "session.enable_quant_qdq_cleanup": "0",
     "session.load_model_format": "ONNX",
-    "session.model_external_initializers_file_folder_path": "",
     "session.optimized_model_filepath": "",
     "session.set_denormal_as_zero": "0",
 }
@@ -104,6 +104,10 @@ class RunOptions(_Settings):
     def get_run_config_entry(self, key: str, /) -> str:
         return self._entry(key)
 
+    def check_not_terminated(self) -> None:
+        if self.terminate:
+            raise errors.Fail("the run has ended, because its terminate flag is set")
+
     def add_active_adapter(self, adapter: object, /) -> NoReturn:
         raise errors.NotImplemented(
             "abele does not read onnxruntime's adapters; feed their tensors as inputs"
@@ -130,6 +134,8 @@ class SessionOptions(_Settings):
     sizes_by_name: dict[str, int] = field(default_factory=dict[str, int])
     sizes_by_denotation: dict[str, int] = field(default_factory=dict[str, int])
     initializers: dict[str, OrtValue] = field(default_factory=dict[str, OrtValue])
+    external_initializers: dict[str, OrtValue] = field(default_factory=dict[str, OrtValue])
+    external_files: dict[str, memoryview] = field(default_factory=dict[str, memoryview])
     providers: list[str] = field(default_factory=list[str])
 
     def add_session_config_entry(self, key: str, value: str, /) -> None:
@@ -145,16 +151,19 @@ class SessionOptions(_Settings):
         self.sizes_by_denotation[name.lower()] = operator.index(size)
 
     def add_initializer(self, name: str, value: OrtValue, /) -> None:
-        """Replaces an initializer, which must be an input of the model as well."""
+        """Replaces an initializer. As in onnxruntime, a model that lacks it is left alone."""
         self.initializers[name] = value
 
     def add_external_initializers(
         self, names: Sequence[str], values: Sequence[OrtValue], /
     ) -> None:
-        self.initializers.update(zip(names, values, strict=True))
+        self.external_initializers.update(zip(names, values, strict=True))
 
-    def add_external_initializers_from_files_in_memory(self, *_: object) -> NoReturn:
-        raise errors.NotImplemented("abele reads external data from files; give the model's path")
+    def add_external_initializers_from_files_in_memory(
+        self, names: Sequence[str], buffers: Sequence[bytes], lengths: Sequence[int], /
+    ) -> None:
+        for name, buffer, length in zip(names, buffers, lengths, strict=True):
+            self.external_files[name] = memoryview(buffer).cast("B")[:length]
 
     def add_provider(self, name: str, options: Mapping[str, str], /) -> None:
         self.providers.append(name)

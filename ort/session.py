@@ -5,23 +5,27 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from threading import Thread
+from threading import Lock, Thread
 from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..protocol.model_files import SerializedModel
+from ..protocol.options import Options
 from ..protocol.signature import Declarations, Dimension, ModelMetadata, TensorInfo
+from ..runtime.signal_poll import CANCELLATION
 from ..session.inference import NodeArg
+from ..session.model import ModelLike
 from ..support.dtypes import Array
-from ..support.errors import Error
+from ..support.errors import Error, ModelError, UnsupportedError
 from ..support.messages import listed, shape_text
 from . import errors
 from .binding import IOBinding
 from .environment import CPU, ENVIRONMENT, ProviderOptions, Providers, check_providers
+from .held import HeldFiles
 from .lenient import LenientSession
-from .options import RunOptions, SessionOptions, options_of
+from .options import DATA_FOLDER, RunOptions, SessionOptions, options_of
 from .profile import CallTrace
 from .values import OrtValue
 
@@ -51,7 +55,7 @@ class InferenceSession:
         self._sess_options, self._providers = settings, [CPU]
         self._provider_options = {CPU: dict[str, str]()}
         if isinstance(path_or_bytes, bytes):
-            self._model_bytes, model = path_or_bytes, SerializedModel(path_or_bytes)
+            self._model_bytes = model = path_or_bytes
         else:
             self._model_path = model = os.fspath(path_or_bytes)
             if not os.path.exists(model):
@@ -62,21 +66,19 @@ class InferenceSession:
         )
         try:
             options = options_of(settings, ENVIRONMENT.threads)
-            self.__session = LenientSession(model, options, ENVIRONMENT.seed)
+            source = _source(model, settings, options)
+            self.__session = LenientSession(source, options, ENVIRONMENT.seed)
         except Error as error:
             raise errors.translated(error, is_loading=True) from None
+        files = self.__session.movable_files
+        self.__held = HeldFiles(source, files) if isinstance(source, str) else None
+        self.__reopening = Lock()
         declared = self.__session.declarations
         self.__fixed, sizes = _overrides(declared, settings)
         describe = partial(_node_args, fixed=self.__fixed, sizes=sizes)
         self.__inputs = describe(declared.signature.inputs)
         self.__outputs = describe(declared.signature.outputs)
         self.__overridable = describe(declared.signature.overridable)
-        self.__initializers = {name: value.numpy() for name, value in settings.initializers.items()}
-        if unknown := self.__initializers.keys() - {input.name for input in self.__overridable}:
-            raise errors.NotImplemented(
-                f"cannot replace the initializer {listed(sorted(unknown))}; abele replaces only "
-                "those that are also inputs of the model, so list it there"
-            )
         if self.__trace:
             self.__trace.record("session_initialization", self.__trace.start_ns)
 
@@ -89,19 +91,21 @@ class InferenceSession:
         """The named outputs, or all of them. Inputs are arrays, lists or `OrtValue`s."""
         if run_options is not None:
             _check_type("run_options", run_options, RunOptions)
-            if run_options.terminate:
-                raise errors.Fail("the run has ended, because its terminate flag is set")
+            run_options.check_not_terminated()
         if isinstance(output_names, str):
             raise TypeError(f"the output names must be a list or None; write [{output_names!r}]")
-        feed = {**self.__initializers, **input_feed} if self.__initializers else input_feed
         if self.__fixed:
-            self.__check_fixed(feed)
+            self.__check_fixed(input_feed)
         start = time.time_ns() if self.__trace else 0
+        token = CANCELLATION.set(run_options.check_not_terminated) if run_options else None
         try:
-            outputs = self.__session.run_leniently(output_names, feed)
+            outputs = self.__run(output_names, input_feed)
         except Error as error:
-            self.__check_complete(feed)
+            self.__check_complete(input_feed)
             raise errors.translated(error) from None
+        finally:
+            if token:
+                CANCELLATION.reset(token)
         if self.__trace:
             self.__trace.record("model_run", start)
         return outputs
@@ -188,6 +192,24 @@ class InferenceSession:
         trace, self.__trace = self.__trace, None
         return trace.write() if trace else ""
 
+    def __run(self, names: Sequence[str] | None, feed: Mapping[str, ArrayLike]) -> list[Array]:
+        """Runs the model, which is opened again if that fails after its files were removed."""
+        session = self.__session
+        try:
+            return session.run_leniently(names, feed)
+        except Error as error:
+            # Another thread may have closed the session under this run, to open it again.
+            with self.__reopening:
+                if (
+                    isinstance(error, ModelError)
+                    and self.__held
+                    and (path := self.__held.relinked())
+                ):
+                    self.__session = session.reopened(path)
+            if self.__session is session:
+                raise
+        return self.__session.run_leniently(names, feed)
+
     def __check_complete(self, feed: Mapping[str, ArrayLike]) -> None:
         if missing := [input.name for input in self.__inputs if input.name not in feed]:
             raise ValueError(f"no array was given for the input {listed(missing)}") from None
@@ -205,6 +227,21 @@ def _check_type(name: str, value: object, *kinds: type) -> None:
     if not isinstance(value, kinds):
         expected = " or ".join(kind.__name__ for kind in kinds)
         raise TypeError(f"{name} must be of type {expected}, got {type(value).__name__}")
+
+
+def _source(model: str | bytes, settings: SessionOptions, options: Options) -> ModelLike:
+    """The model as abele is to open it, with the tensors that the settings supply."""
+    supplies = settings.initializers or settings.external_initializers or settings.external_files
+    if not (supplies or (isinstance(model, bytes) and settings.entries.get(DATA_FOLDER))):
+        return SerializedModel(model) if isinstance(model, bytes) else model
+    if options.memory is not None:
+        raise UnsupportedError(
+            "tensors from the session's options need the whole model in memory, which a budget "
+            "does not allow; save them with the model, and give its path"
+        )
+    from .assembly import assembled
+
+    return assembled(model, settings)
 
 
 def _overrides(

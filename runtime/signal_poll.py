@@ -1,11 +1,15 @@
-"""Lets Python's signal handlers run while the main thread is in native code."""
+"""Lets Python's signal handlers, and a caller's check, run while a thread is in native code."""
 
 import ctypes
-from collections.abc import Generator
+from collections.abc import Callable, Generator
+from contextvars import ContextVar
 from inspect import GEN_RUNNING, getgeneratorstate
 
 from ..support.dtypes import Array
 from .abi import Control
+
+CANCELLATION = ContextVar[Callable[[], None] | None]("cancellation", default=None)
+"""A check that is called during this thread's runs, and ends one by raising."""
 
 
 class SignalPoll:
@@ -39,6 +43,8 @@ def _run_handlers(control: Array, raised: list[BaseException]) -> Generator[None
     try:
         while True:
             yield
+            if check := CANCELLATION.get():
+                check()
     except GeneratorExit:
         raise
     except BaseException as error:

@@ -14,7 +14,7 @@ from . import native
 from .abi import WORDS_PER_LINE, WORKSPACE_BYTES, Control
 from .executable import Driver
 from .memory import address_of, allocate
-from .signal_poll import SignalPoll
+from .signal_poll import CANCELLATION, SignalPoll
 
 _ACTIVE, _INTERRUPTED = int(Control.ACTIVE), int(Control.INTERRUPTED)
 """Plain indices. Looking up an enum's member takes time, and may let a signal handler raise."""
@@ -64,11 +64,13 @@ class Workers:
     ) -> int:
         """Walks a step table, and returns the number of the step that failed, or `NO_FAILURE`.
 
-        If it is interruptible, signal handlers run meanwhile, and what one raises ends the walk.
+        If it is interruptible, signal handlers and `CANCELLATION` run meanwhile, and what one
+        raises ends the walk.
         """
         if self.control[_INTERRUPTED]:
             self.poll = SignalPoll(self.control)
-        poll = self.poll.address if is_interruptible and get_ident() == self._main_thread else 0
+        may_be_ended = get_ident() == self._main_thread or CANCELLATION.get()
+        poll = self.poll.address if is_interruptible and may_be_ended else 0
         try:
             return self._lead(*self._addresses, table, start, registers, arguments, seconds, poll)
         finally:

@@ -65,6 +65,7 @@ class Model:
         """Opens a model. Without `check_support`, only the ops that a program needs are checked."""
         self.budget = budget or Budget(Options())
         self._cache, self._origin = Cache(), model
+        self._hash = digest(model.data) if isinstance(model, SerializedModel) else None
         self._stamps: Stamps = {}
         self._file: ModelFile | None = None
         self._snapshot: Snapshot | None = None
@@ -344,13 +345,16 @@ class Model:
             self._cache.put(key, pickle.dumps(answer))
 
     def _key(self, *terms: object) -> str | None:
-        """A key in the cache, unless the model is in memory or a script has extended abele.
+        """A key in the cache, unless the model is an object or a script has extended abele.
 
         Nothing identifies those.
         """
-        if not self._file or self._snapshot or SCRIPT_NAMES:
+        if SCRIPT_NAMES or not (self._hash or (self._file and not self._snapshot)):
             return None
-        versions = sorted(_versions(self._stamps).items())
+        # A program names a snapshot by its path, which is the same in most processes.
+        versions = (
+            [self._hash, *self._stamps] if self._hash else sorted(_versions(self._stamps).items())
+        )
         return digest(ascii([versions, plugins_key(), offers_bf16(), terms]))
 
     def _uncache(self) -> None:

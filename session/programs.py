@@ -115,9 +115,15 @@ class ProgramCache:
         self.siblings.add(cache)
         return cache
 
-    def seed(self, seed: int) -> None:
-        """Sets the seed of the random numbers that inference draws."""
-        self._open_machine().seed = seed
+    @property
+    def random_key(self) -> tuple[int, int]:
+        """The seed of the random numbers that inference draws, and the count of finished runs."""
+        return (machine := self._open_machine()).seed, machine.runs
+
+    def seed(self, seed: int, runs: int = 0) -> None:
+        """Sets `random_key`."""
+        machine = self._open_machine()
+        machine.seed, machine.runs = seed, runs
 
     def expect_batches(self, full_batch: Shapes) -> None:
         """Says that inputs are batches of these shapes, of which the last may be short."""

@@ -4,6 +4,7 @@ import gc
 import inspect
 import json
 import queue
+import shutil
 import subprocess
 import sys
 from enum import Enum
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+import onnx
 import onnxruntime as real
 import pytest
 from helpers import small_models as models
@@ -19,6 +21,8 @@ from onnx import helper
 
 import abele
 import abele.onnxruntime as ours
+from abele.onnxruntime.options import DATA_FOLDER
+from abele.session import isolation
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -203,6 +207,70 @@ def test_an_added_initializer_replaces_the_models():
         return opened(ort, None, options_with(ort, ("add_initializer", "w", value))).run(None, FEED)
 
     assert_alike(scenario)
+
+
+SHIFT = "g (float[N, 4] a) => (float[N, 4] s) { s = Add(a, w) }"
+
+
+def saved_apart(folder, text=SHIFT):
+    """Saves a model whose weight `w` is in another file, and gives its path."""
+    folder.mkdir(exist_ok=True)
+    apart = {"save_as_external_data": True, "location": "w.bin", "size_threshold": 0}
+    onnx.save(models.parse(text, w=X[0]), path := folder / "m.onnx", **apart)
+    return path
+
+
+@pytest.mark.parametrize("way", ["shared", "external", "file", "folder"])
+def test_the_settings_supply_tensors(way, tmp_path):
+    path = saved_apart(tmp_path / "m")
+
+    def scenario(ort):
+        value = ort.OrtValue.ortvalue_from_numpy(X[1])
+        calls = {
+            "shared": [("add_initializer", "w", value), ("add_initializer", "other", value)],
+            "external": [("add_external_initializers", ["w"], [value])],
+            "file": [("add_external_initializers_from_files_in_memory", ["w.bin"], [X[1]], [16])],
+            "folder": [("add_session_config_entry", DATA_FOLDER, str(path.parent))],
+        }
+        model = path if way == "shared" else path.read_bytes()
+        return ort.InferenceSession(model, options_with(ort, *calls[way])).run(None, {"a": X})
+
+    assert_alike(scenario)
+
+
+def test_a_session_outlives_its_files(tmp_path):
+    def scenario(ort):
+        session = ort.InferenceSession(path := saved_apart(tmp_path / "m"))
+        first = session.run(None, {"a": X[:1]})
+        shutil.rmtree(path.parent)
+        return first, session.run(None, {"a": X})
+
+    assert_alike(scenario)
+
+
+def test_bytes_find_their_programs_in_the_cache(monkeypatch):
+    first, second = (models.parse(SHIFT, w=row) for row in X)
+    opened(ours, first).run(None, {"a": X})
+    np.testing.assert_array_equal(opened(ours, second).run(None, {"a": X})[0], X + X[1])
+    monkeypatch.delattr(isolation, "ask")
+    np.testing.assert_array_equal(opened(ours, first).run(None, {"a": X})[0], X + X[0])
+
+
+def test_terminate_ends_a_run_that_has_begun():
+    endless = """g (float x) => (float y) {
+        y = Loop("", "", x) <body = b (int64 i, bool c, float v) => (bool on, float w) {
+            w = Neg(v)
+            on = Less(w, top)
+        }>
+    }"""
+    session, ends = opened(ours, models.parse(endless, top=np.float32(2))), queue.Queue()
+    options, feed = ours.RunOptions(), {"x": np.array(1, np.float32)}
+    session.run_async(None, feed, lambda *result: ends.put(result[2]), None, options)
+    with pytest.raises(queue.Empty):
+        ends.get(timeout=0.1)
+    options.terminate = True
+    assert "terminate" in ends.get(timeout=60)
+    assert session.run(None, {"x": np.array(-3, np.float32)}) == [3]
 
 
 def terminating(ort):
@@ -396,7 +464,7 @@ def test_an_entry_that_cannot_be_honoured_is_refused(call, kind, phrase):
 def test_other_settings_that_cannot_be_honoured_are_refused():
     replacing = "add_initializer", "b", ours.OrtValue.ortvalue_from_numpy(models.BIAS)
     for options in (
-        options_with(ours, replacing),
+        options_with(ours, replacing, ("add_session_config_entry", "abele.memory", "1GiB")),
         options_with(ours, optimized_model_filepath="o"),
     ):
         with pytest.raises(ours.capi._pybind_state.NotImplemented):

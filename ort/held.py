@@ -1,0 +1,71 @@
+"""A model's files, kept open so that a session outlives their names, as onnxruntime's does."""
+
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from ..support.files.descriptors import OWN_DESCRIPTORS, moved_up
+
+_MOST_FILES = 16
+"""The limit on one model's descriptors. Some exporters write a file for each tensor."""
+
+
+class HeldFiles:
+    """Descriptors of a model's own file and its external data. They serve only on Linux."""
+
+    def __init__(self, model: str, files: Sequence[str]):
+        self._model = _in_real_folder(model)
+        self._held: dict[str, tuple[int, os.stat_result]] = {}
+        self._is_whole = False
+        paths = {self._model if _in_real_folder(x) == self._model else x for x in files}
+        if OWN_DESCRIPTORS.is_dir() and len(paths) <= _MOST_FILES:
+            with suppress(OSError):
+                for path in paths:
+                    descriptor = moved_up(os.open(path, os.O_RDONLY))
+                    weakref.finalize(self, os.close, descriptor)
+                    self._held[path] = descriptor, os.fstat(descriptor)
+                self._is_whole = True
+
+    def relinked(self) -> Path | None:
+        """A new path to the model, once a file has lost its name and none has been written to.
+
+        It lies in a temporary folder of links to the descriptors, and is given only once.
+        """
+        if not self._is_whole:
+            return None
+        is_intact = all(_version(os.fstat(fd)) == _version(x) for fd, x in self._held.values())
+        if not is_intact or all(_is_at(path, x) for path, (_, x) in self._held.items()):
+            return None
+        self._is_whole = False
+        try:
+            folder = Path(tempfile.mkdtemp(prefix="abele-"))
+            weakref.finalize(self, _remove, folder, os.getpid())
+            for path, (descriptor, _) in self._held.items():
+                link = folder / os.path.relpath(path, os.path.dirname(self._model))
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(f"/proc/{os.getpid()}/fd/{descriptor}")
+        except OSError:
+            return None
+        return folder / Path(self._model).name
+
+
+def _in_real_folder(path: str) -> str:
+    """The path as the model's reader has it, with links resolved but for the file's own."""
+    return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+
+
+def _version(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns
+
+
+def _is_at(path: str, status: os.stat_result) -> bool:
+    return os.path.exists(path) and os.path.samestat(os.stat(path), status)
+
+
+def _remove(folder: Path, owner: int) -> None:
+    if owner == os.getpid():
+        shutil.rmtree(folder, ignore_errors=True)
