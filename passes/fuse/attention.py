@@ -1,6 +1,7 @@
 """Fusing attention's two matmuls and its softmax into one op."""
 
 from dataclasses import dataclass
+from math import prod
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
@@ -11,8 +12,8 @@ from ...dialects.graph import Emitter
 from ...dialects.graph.ops.attention import WIDEST_HEAD
 from ...dialects.types import dtype_of, encoding_of, rank_of, shape_of
 from ...support.dims import upper
-from ...support.dtypes import FLOAT32, widened
-from ..analysis.matching import are_placed_together
+from ...support.dtypes import FLOAT32, Shape, widened
+from ..analysis.matching import are_placed_together, producer
 from ..base import Pass
 from ..utils.rewriting import apply_patterns
 
@@ -79,14 +80,51 @@ class FuseAttention(RewritePattern):
             rewriter.erase(link)
 
 
+def _grouped(emit: Emitter, x: SSAValue, groups: Shape) -> SSAValue:
+    """The matrices with their axis of heads, if they have one, split into the two of `groups`."""
+    if (rank := rank_of(x)) < 3:
+        return x
+    transpose = producer(x, graph.TransposeOp)
+    if transpose and transpose.perm.get_values() == (*range(rank - 2), rank - 1, rank - 2):
+        return _factor(emit, _grouped(emit, transpose.input, groups), is_transposed=True)
+    *batch, heads, rows, columns = shape_of(x)
+    reshape = producer(x, graph.ReshapeOp)
+    shape = (*batch, *((1, 1) if heads == 1 else groups), rows, columns)
+    return emit.reshape(reshape.input if reshape else x, shape)
+
+
+class GroupQueries(RewritePattern):
+    """attention(q, merge(broadcast(k)), merge(broadcast(v))) -> merge(attention(split(q), k, v))
+
+    Merging the axes that repeat a head would copy the keys and values. Splitting one is a view.
+    """
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: graph.AttentionOp, rewriter: PatternRewriter) -> None:
+        merge = producer(op.values, graph.ReshapeOp)
+        if merge is None or producer(merge.input, graph.BroadcastOp) is None:
+            return
+        split = shape_of(merge.input)
+        if len(groups := split[-4:-2]) < 2 or 1 in groups:
+            return
+        if shape_of(op.values) != (*split[:-4], prod(groups), *split[-2:]):
+            return
+        emit = Emitter(rewriter)
+        operands = [_grouped(emit, operand, groups) for operand in op.operands]
+        body, dtype = op.scores and op.scores.clone(), dtype_of(op.result)
+        grouped = emit(graph.AttentionOp(operands[:3], operands[3:], body, bool(op.safe), dtype))
+        rewriter.replace(op, graph.ReshapeOp(grouped, shape_of(op.result)))
+
+
 @dataclass(frozen=True)
 class FuseAttentionPass(Pass):
     """Afterwards a softmax between two matmuls is a `graph.attention`, if nothing else needs it.
 
     A training step's gradients read the softmax, so there only frozen layers are fused.
+    Heads that share keys and values read them in one place, with no repeated copy.
     """
 
     name = "graph-fuse-attention"
 
     def rewrite(self, module: ModuleOp) -> None:
-        apply_patterns(module, [FuseAttention()])
+        apply_patterns(module, [FuseAttention(), GroupQueries()])

@@ -15,8 +15,16 @@ from abele.passes.fuse.elementwise import FuseElementwisePass
 from abele.passes.fuse.epilogues import FuseEpiloguesPass
 
 
-def check(*arrays, safe=False, regrouped=None, tolerance=2e-5, target=None):
+def check(*arrays, safe=False, regrouped=None, repeats=1, tolerance=2e-5, target=None):
+    def repeated(emit, x):
+        batch, heads, *matrix = x.type.get_shape()
+        x = emit.reshape(x, (batch, heads, 1, *matrix))
+        x = emit.broadcast(x, (batch, heads, repeats, *matrix))
+        return emit.reshape(x, (batch, heads * repeats, *matrix))
+
     def compute(emit, query, keys, values, *masks):
+        if repeats > 1:
+            keys, values = repeated(emit, keys), repeated(emit, values)
         scores = emit(graph.MatmulOp(query, keys, transpose_rhs=True))
         for mask in masks:
             scores = emit(graph.AddOp(scores, mask))
@@ -43,8 +51,19 @@ def test_sizes(queries, depth, keys, width):
     check(noise(3, queries, depth), noise(3, keys, depth), noise(3, keys, width), noise(keys))
 
 
+@pytest.mark.parametrize(("depth", "keys", "width"), [(21, 1100, 19), (128, 530, 96)])
+def test_a_lone_query_reads_keys_and_values_in_place(depth, keys, width):
+    query = noise(3, 1, depth) / 4
+    check(query, noise(3, keys, depth), noise(3, keys, width), noise(keys))
+
+
 def test_heads_share_keys_and_values():
     check(noise(2, 3, 5, 7), noise(2, 1, 9, 7), noise(9, 5), noise(2, 1, 5, 9))
+
+
+def test_groups_of_heads_repeat_keys_and_values():
+    masks = noise(6, 1, 9), noise(2, 1, 5, 9), noise(9)
+    check(noise(2, 6, 5, 7), noise(2, 2, 9, 7), noise(2, 2, 9, 5), *masks, repeats=3)
 
 
 def test_leading_axes_are_regrouped_on_the_way():

@@ -186,6 +186,7 @@ CASES = {
     "quantised": (quantized, (B, M, 96), (70, 48), (70, 3)),
     "integers": (integers, (M, N), (N, 19), (B, 5, H, W), (7, 5, 3, 3)),
     "attention": (attention, (B, M, 8), (B, 3 * N, 8), (B, 3 * N, 19), (3 * N,)),
+    "lone query": (attention, (B, 1, M), (B, 3 * N, M), (B, 3 * N, 19), (3 * N,)),
     "open heads": (attention, (2, 7, M), (2, 20, M), (2, 20, N), (20,)),
     "conv": (conv(HALVING, groups=2), (B, 10, H, W), (38, 5, 3, 3)),
     "conv gradient": (conv(SAME), (5, B, H, W), (19, B, H, W)),

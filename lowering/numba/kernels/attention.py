@@ -2,6 +2,7 @@
 
 Keys and values come in blocks. Each query keeps its largest score so far and the sum of the
 exponentials, and rescales what it has gathered when a later block brings a larger score.
+A lone query, as in a decoder's step, would use a packed block only once, so it reads them in place.
 """
 
 from collections.abc import Generator
@@ -12,7 +13,7 @@ from ....dialects import tile
 from ....dialects.graph import PANEL_WIDTH
 from ....dialects.graph.ops.attention import WIDEST_HEAD
 from ....runtime.abi import WORKSPACE_BYTES
-from ....support.dims import greatest, least, multiple_of, surely
+from ....support.dims import Size, greatest, least, multiple_of, surely
 from ....support.dtypes import BFLOAT16, FLOAT32
 from ....support.sizes import round_up
 from ..inner_steps import InnerStep
@@ -56,6 +57,11 @@ def _store(address: str, value: str) -> str:
     return f'store("{PANEL_WIDTH}xf32", {address}, 4, {PANEL_WIDTH}, {value})'
 
 
+def _widest(size: Size) -> int:
+    """The lanes for a row of this size: up to four lines, whose sums do not wait for each other."""
+    return max(gcd(multiple_of(size), 4 * PANEL_WIDTH), PANEL_WIDTH)
+
+
 class _Attention:
     """The writer of the loops. In them `row` is a strip's first query, and `start` a first key."""
 
@@ -66,7 +72,10 @@ class _Attention:
         last = len(query.shape) - 1
         self._query = k.operand("query", query, last)
         self._out = k.operand("out", call.output, last)
-        self._keys, self._values = k.operand("key", keys), k.operand("value", values)
+        are_dense = keys.layout.strides[-2] == values.layout.strides[-1] == 1
+        self._is_in_place = are_dense and surely(query.shape[-2], 1)
+        self._keys = k.operand("key", keys, last - 1 if self._is_in_place else None)
+        self._values = k.operand("value", values, last if self._is_in_place else None)
         self._extras = [k.operand(f"extra{n}", extra, last) for n, extra in enumerate(extras)]
         self._depth, (self._length, self._width) = query.shape[-1], values.shape[-2:]
         padded_width = round_up(self._width, PANEL_WIDTH)
@@ -75,7 +84,8 @@ class _Attention:
         self._strip = call.target.strip_rows(FLOAT32)
         self._is_bf16 = {x.dtype for x in (query, keys, values, call.output)} == {BFLOAT16}
         step = InnerStep.interleaved(BFLOAT16, BFLOAT16, call.target)
-        self._step = step = step if self._is_bf16 and step.dot else InnerStep.plain(FLOAT32)
+        has_dot = self._is_bf16 and step.dot and not self._is_in_place
+        self._step = step = step if has_dot else InnerStep.plain(FLOAT32)
         self._key_step, self._value_step = (
             f"{panel_rows(terms, step.interleave)} * {_LINE}" for terms in ("depth", "keys")
         )
@@ -89,10 +99,10 @@ class _Attention:
             block_keys=block_keys // PANEL_WIDTH * PANEL_WIDTH,
             block_rows=_BLOCK_BYTES // sums_step // self._strip * self._strip,
             sums_step=sums_step,
-            pack_keys=pack(keys),
-            pack_values=pack(values),
-            multiply=gemm_parts.multiply(step, 1, call.target),
         )
+        if not self._is_in_place:
+            multiply = gemm_parts.multiply(step, 1, call.target)
+            k.declare(pack_keys=pack(keys), pack_values=pack(values), multiply=multiply)
         self._at: list[str] = []
 
     def launch(self) -> Launch:
@@ -117,7 +127,8 @@ class _Attention:
                 k.blocked_loop("top", rows, "block_rows", "height"),
                 k.blocked_loop("start", "0, length", "block_keys", "keys"),
             ):
-                self._pack()
+                if not self._is_in_place:
+                    self._pack()
                 with k.blocked_loop("row", "top, top + height", str(self._strip), "rows"):
                     self._attend()
         return k.launch()
@@ -159,21 +170,56 @@ class _Attention:
             query = self._query.load([*at, "j"], lanes)
             k.write(self._store_factor(f"queries + r * {_QUERY_STEP}", query))
             k.write(f"prefetch({self._query.address([*self._at, '(i + rows)', 'j'])})")
-        k.write(f"""
-            invoke(multiply, rows, (keys + 15) >> 4, table, 1, depth,
-                   key_panels, {self._key_step}, all_scores, {_SCORES_STEP}, 1, 0, 0)
-        """)
+        self._multiply_keys()
         with self._each_query() as at:
             k.write(f"scores = all_scores + r * {_SCORES_STEP}")
             self._finish_scores(at)
             self._exponentiate()
-        k.write(f"""
-            invoke(multiply, rows, (width + 15) >> 4, table + {_LINE}, 1, keys,
-                   value_panels, {self._value_step}, sums + {2 * _LINE}, sums_step,
-                   start == 0, 0, 0)
-        """)
+        self._multiply_values()
         with k.block("if start + keys == length"), self._each_query() as at:
             self._normalize(at)
+
+    def _multiply_keys(self) -> None:
+        """Writes the strip's products with the block of keys to `all_scores`."""
+        k = self.k
+        if not self._is_in_place:
+            k.write(f"""
+                invoke(multiply, rows, (keys + 15) >> 4, table, 1, depth,
+                       key_panels, {self._key_step}, all_scores, {_SCORES_STEP}, 1, 0, 0)
+            """)
+            return
+        width = _widest(self._depth)
+        with k.block("for n in range(keys)"):
+            k.write(f"products = {Lanes(width).splat(FLOAT32, 0)}")
+            with k.vector_loop("j", "0, depth", width, self._depth) as lanes:
+                query = f"load({vector_type(width, FLOAT32)}, queries + 4 * j, 4, {lanes.count})"
+                key = self._keys.load([*self._at, "j", "(start + n)"], lanes)
+                added = f"multiply_add({query}, {key}, products)"
+                k.write(f"products = pad({added}, {lanes.count}, products)")
+            k.write('store("1xf32", all_scores + 4 * n, 4, 1, fold("addf", products))')
+
+    def _multiply_values(self) -> None:
+        """Adds the block of values, times the weights in `all_scores`, to the strip's sums."""
+        k = self.k
+        if not self._is_in_place:
+            k.write(f"""
+                invoke(multiply, rows, (width + 15) >> 4, table + {_LINE}, 1, keys,
+                       value_panels, {self._value_step}, sums + {2 * _LINE}, sums_step,
+                       start == 0, 0, 0)
+            """)
+            return
+        width = _widest(self._width)
+        type = vector_type(width, FLOAT32)
+        with k.vector_loop("j", "0, width", width, self._width) as lanes:
+            place = f"{type}, sums + {2 * _LINE} + 4 * j, 4, {width}"
+            value = self._values.load([*self._at, "(start + n)", "j"], lanes)
+            k.write(f"""
+                mixed = load({place}) if start else {lanes.splat(FLOAT32, 0)}
+                for n in range(keys):
+                    share = load({type}, all_scores + 4 * n, 0, {width})
+                    mixed = multiply_add(share, {value}, mixed)
+                store({place}, mixed)
+            """)
 
     def _finish_scores(self, at: list[str]) -> None:
         """Applies the body, and finds `largest`. A NaN may be passed over: it spoils the total."""

@@ -18,6 +18,24 @@ func.func @masked(%q: tensor<2x4x8xf32>, %k: tensor<2x5x8xf32>, %v: tensor<2x5x3
   return %y : tensor<2x4x3xf32>
 }
 
+// Two heads of keys and values serve three of queries each, and are not copied for that.
+// CHECK-LABEL: func.func @grouped
+// CHECK:         graph.attention {{.*}} -> tensor<2x3x4x8xf32>
+// TILE-LABEL: func.func @grouped
+// TILE-NOT:     tile.copy
+// TILE:         tile.attention {{.*}} memref<2x3x5x8xf32, strided<[40, 0, 8, 1]>>
+// TILE-NOT:     tile.copy
+// TILE:         return
+func.func @grouped(%q: tensor<6x4x8xf32>, %k: tensor<2x1x5x8xf32>) -> tensor<4x6x8xf32> {
+  %repeated = graph.broadcast %k : tensor<2x1x5x8xf32> -> tensor<2x3x5x8xf32>
+  %heads = graph.reshape %repeated : tensor<2x3x5x8xf32> -> tensor<6x5x8xf32>
+  %scores = graph.matmul %q, %heads transpose_rhs : tensor<6x4x8xf32>, tensor<6x5x8xf32> -> tensor<6x4x5xf32>
+  %weights = graph.softmax %scores axis 2 : tensor<6x4x5xf32>
+  %mixed = graph.matmul %weights, %heads : tensor<6x4x5xf32>, tensor<6x5x8xf32> -> tensor<6x4x8xf32>
+  %y = graph.transpose %mixed [1, 0, 2] : tensor<6x4x8xf32> -> tensor<4x6x8xf32>
+  return %y : tensor<4x6x8xf32>
+}
+
 // CHECK-LABEL: func.func @weights_are_needed
 // CHECK-NOT:     graph.attention
 func.func @weights_are_needed(%x: tensor<4x4xf32>) -> (tensor<4x4xf32>, tensor<4x4xf32>) {
