@@ -16,6 +16,7 @@ from ..support.sizes import MIB, round_up
 
 _HUGE_PAGE = 2 * MIB
 _CACHE_LINE = 64
+_NO_BYTES = ctypes.c_char * 0
 _NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
 """Linux's `MAP_NORESERVE`, which `mmap` names only from Python 3.13 on."""
 
@@ -58,7 +59,11 @@ def suballocate(sizes: Sequence[int]) -> list[Array]:
 
 
 def address_of(array: Array) -> int:
-    return array.__array_interface__["data"][0]
+    try:
+        # This is several times faster, but takes only dense, writable arrays of NumPy's own types.
+        return ctypes.addressof(_NO_BYTES.from_buffer(array))
+    except (TypeError, ValueError):
+        return array.__array_interface__["data"][0]
 
 
 def bytes_at(address: int, size: int) -> Array:
