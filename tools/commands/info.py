@@ -7,6 +7,7 @@ from math import prod
 from ...compiler.training_info import verdicts_for
 from ...frontend.opening import open_source
 from ...frontend.source import Source, Weight
+from ...protocol.feeds import fixed_shapes
 from ...protocol.signature import TensorInfo
 from ...support.messages import shape_text
 from ...support.sizes import byte_size
@@ -51,7 +52,8 @@ def _show_weights(source: Source, train: Sequence[str], freeze: Sequence[str]) -
     }
     if judged is None:
         show_table("<<<>", list(rows.values()))
-        _show_heading("Which weights would train is unknown: the model cannot be imported as it is")
+        how = "as it is" if fixed_shapes(source.signature) is not None else "with guessed shapes"
+        _show_heading(f"Which weights would train is unknown: the model cannot be imported {how}")
         return
     verdicts, warnings = judged
     trained = {name for name, verdict in verdicts.items() if verdict.trains}
