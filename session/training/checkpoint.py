@@ -75,6 +75,8 @@ class Record:
     """The CRC-32 of each tensor of the model, from before training."""
 
     settings: Mapping[str, Any] = field(default_factory=dict[str, Any])
+    largest_batch: Mapping[str, Any] = field(default_factory=dict[str, Any])
+    """The input shapes of the step with most elements, which choose a short batch's rung."""
 
 
 _Check = Callable[[Any], bool]
@@ -108,6 +110,7 @@ _METADATA: dict[str, _Check] = {
     "plans": _table_of(_is(dict)),
     "weights": _table_of(_is(str)),
     "settings": _is(dict),
+    "largest_batch": _table_of(_is_shape),
     _ARRAYS_KEY: _table_of(_is(str)),
 }
 """The check of each key's value."""

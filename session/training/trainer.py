@@ -45,7 +45,8 @@ from ...support.training import (
 )
 from ..data.header import Typed, check_names
 from ..model import Model
-from ..programs import Feed, ProgramCache, Specialization
+from ..programs import ProgramCache, Specialization
+from ..rungs import cover_of
 from .checkpoint import (
     Checkpoint,
     Record,
@@ -58,11 +59,19 @@ from .settings import settings_of
 from .variables import SAVED_SCALARS, UNSAVED, TrainingVariables, Values
 
 Batch = Mapping[str, Array]
+_Sizes = Mapping[str, StaticShape]
 _Choice = tuple[TrainingSpec, TrainingInfo]
 
 _LOCAL_OPTIONS = ("threads", "spill_dir")
 _MOST_LOCKS = 8
 """How many of the latest checkpoints stay locked. Each takes a file descriptor."""
+
+_MOST_GROWTH = 4
+"""How many times the largest batch's elements a short batch may have, were it given those rows."""
+
+
+def _elements(shapes: Shapes) -> int:
+    return sum(int(math.prod(shape)) for shape in shapes.values())
 
 
 def _warn_caller(message: str) -> None:
@@ -106,6 +115,8 @@ class Trainer:
         self.is_flushed = False
         """Whether the accumulators have been applied ahead of their window's end."""
         self._plans: dict[str, Plan] = {}
+        self._largest_batch: _Sizes = {}
+        """The shapes of the step with most elements. A short batch takes the rung of its rows."""
         self.lock = RLock()
         after_fork(self, Trainer._leave_parent)
         self._checkpoint_locks = deque[FileLock](maxlen=_MOST_LOCKS)
@@ -165,12 +176,21 @@ class Trainer:
     ) -> Specialization:
         inputs = {name: x for name, x in feed.items() if name != LABELS or not self._owns_labels}
         programs = self._evaluator if to_evaluate else self.programs
-        cover = self._largest_shapes(inputs, to_evaluate) if self._shares_rungs else None
-        return programs.specialize(inputs, label_shape_of(feed, self._spec.loss), cover, computed)
+        shapes = {name: array.shape for name, array in inputs.items()}
+        if self._shares_rungs:
+            shapes = self._largest_shapes(shapes, to_evaluate)
+        cover, most = cover_of(shapes, self._largest_batch), _elements(self._largest_batch)
+        if _elements(cover) > _MOST_GROWTH * most:
+            # A few long rows are no short batch, and need no room for many.
+            cover = shapes
+        found = programs.specialize(inputs, label_shape_of(feed, self._spec.loss), cover, computed)
+        if not to_evaluate and _elements(shapes) > most:
+            self._largest_batch = shapes
+        return found
 
-    def _largest_shapes(self, inputs: Feed, to_evaluate: bool) -> Shapes:
+    def _largest_shapes(self, own: _Sizes, to_evaluate: bool) -> _Sizes:
         """The largest size of each axis among the replicas, so that all climb to one rung."""
-        largest = {name: array.shape for name, array in inputs.items()}
+        largest = dict(own)
         number, purpose = self.steps_done + 1, "evaluating" if to_evaluate else "taking a step"
         try:
             every = self.replicas.collect(dict(largest), purpose)
@@ -363,6 +383,7 @@ class Trainer:
                 uncache(checkpoint.path)
             if saved.lr != self.optimizer.lr:
                 self.rate = rate
+            self._largest_batch = {name: tuple(x) for name, x in saved.largest_batch.items()}
             self._follow(checkpoint)
             return checkpoint
 
@@ -449,5 +470,5 @@ class Trainer:
         kind, lr = self.optimizer.kind, self.optimizer.lr
         plans = {shapes: plan.to_record() for shapes, plan in self._plans.items()}
         memory = budget_of(self._options)
-        origin = self.model_checksums, self.settings
+        origin = self.model_checksums, self.settings, self._largest_batch
         return Record(info.graph, info.shapes, info.fixed, kind, lr, run, memory, plans, *origin)

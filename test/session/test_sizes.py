@@ -287,6 +287,25 @@ def test_a_short_last_batch_runs_in_the_full_ones_program(abele_cli, monkeypatch
     assert len(programs) == 2
 
 
+def test_a_session_s_short_batch_runs_in_the_full_ones_program_after_a_checkpoint_too(tmp_path):
+    full, short = ({"x": rows(n), "labels": np.arange(n) % 3} for n in (1025, 2))
+    first, second = (abele.TrainingSession(classifier(), "cross-entropy") for _ in range(2))
+    first.step(full)
+    first.save_checkpoint(tmp_path)
+    second.load_checkpoint(tmp_path)
+    assert first.step(short)["loss"] == second.step(short)["loss"]
+    second.step(full)
+    assert first.compilations == second.compilations == 1
+
+
+@pytest.mark.usefixtures("in_process")
+def test_a_few_long_rows_are_no_short_batch():
+    session = trainer(memory="256MiB")
+    for shape in (16, 3), (2, 30):
+        session.step(examples(*shape))
+    assert "batch[0:2]" in session.ir("import-onnx")
+
+
 @pytest.mark.usefixtures("in_process")
 def test_a_checkpoint_has_a_plan_for_each_rung_and_they_are_followed(tmp_path, monkeypatch):
     monkeypatch.setattr(Planner, "_may_fit", lambda *_: False)
