@@ -142,10 +142,6 @@ def way_past(
         for side, value in ((question.left, left), (question.right, right)):
             if value == 1 and isinstance(side, Dim) and (solved := _solved(side - 1)):
                 return dict([solved]), {}
-    if (period := _period(question)) > 1 and (is_equal or period <= _FEW_RESIDUES):
-        residues = tuple(sizes[each.name] % period for each in asked)
-        if classes := _residue_classes(question, period, residues):
-            return classes, {_multiple(x, period): sizes[x] // period for x in classes}
 
     box = tuple(whole[each.name] for each in asked)
     while cut := _cut(question, box):
@@ -153,8 +149,20 @@ def way_past(
         low, high, name = lower(box[n]), upper(box[n]), asked[n].name
         part = symbol(name, low, last) if sizes[name] <= last else symbol(name, last + 1, high)
         box = (*box[:n], part, *box[n + 1 :])
-    narrowed = zip(fixed, box, strict=True)
-    return {name: size for name, size in narrowed if size != whole[name]} or fixed, {}
+    narrowed = {name: size for name, size in zip(fixed, box, strict=True) if size != whole[name]}
+
+    # A class of residues must hold more sizes than that box, as it may decide by chance.
+    period = _period(question)
+    is_small = any(period * _count(size) <= _count(whole[name]) for name, size in narrowed.items())
+    if period > 1 and is_small and (is_equal or period <= _FEW_RESIDUES):
+        residues = tuple(sizes[each.name] % period for each in asked)
+        if classes := _residue_classes(question, period, residues):
+            return classes, {_multiple(x, period): sizes[x] // period for x in classes}
+    return narrowed or fixed, {}
+
+
+def _count(size: Size) -> int:
+    return upper(size) - lower(size) + 1
 
 
 def _size(each: Symbol) -> Size:

@@ -126,6 +126,7 @@ def programs(question):
     ("question", "count"),
     [
         (Question(3, "<=", A), 2),
+        (Question(2, "<=", (A + 3) // 4), 2),
         (Question(A, "==", 1), 3),
         (Question(least(A, 20), "==", A), 2),
         (Question(A * B, "==", 0), 3),
