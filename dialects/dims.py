@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from io import StringIO
 from typing import TypeAlias
 
-from xdsl.dialects.builtin import DYNAMIC_INDEX
+from xdsl.dialects.builtin import DYNAMIC_INDEX, StringAttr
 from xdsl.ir import Data
 from xdsl.irdl import IRDLOperation, irdl_attr_definition
 from xdsl.irdl.declarative_assembly_format import (
@@ -21,6 +21,7 @@ from xdsl.utils.hints import isa
 
 from ..support.dims import Dim, Size, Symbol, Undecided, greatest, is_static, least, symbol
 from ..support.limits import MAX_ELEMENTS
+from .names import from_ir, to_ir
 from .syntax import Integer, Integers, integer, integers, require
 
 _MOST_TERMS, _MOST_FACTORS = 256, 12
@@ -57,7 +58,7 @@ def size_text(size: Size) -> str:
 
 
 def _symbol_text(symbol: Symbol) -> str:
-    Printer(text := StringIO()).print_identifier_or_string_literal(symbol.name)
+    Printer(text := StringIO()).print_identifier_or_string_literal(to_ir(symbol.name).data)
     return f"{text.getvalue()}[{symbol.low}:{symbol.high}]"
 
 
@@ -111,7 +112,7 @@ def _factor(parser: AttrParser) -> Size:
     parser.parse_punctuation("]")
     if not low <= high <= MAX_ELEMENTS:
         parser.raise_error(f"a range runs upwards, to at most {MAX_ELEMENTS:,}", start)
-    return symbol(name, low, high)
+    return symbol(from_ir(StringAttr(name)), low, high)
 
 
 def closed(sizes: Iterable[Size]) -> list[int]:

@@ -223,6 +223,14 @@ def test_ir_with_open_sizes_has_its_ranges_as_bounds(tmp_path):
         abele.InferenceSession(path, abele.Options(bounds={"N": 7}))
 
 
+@pytest.mark.parametrize("name", ["长度", "100% of a:b"])
+def test_any_name_of_a_dimension_comes_back_from_ir(name, tmp_path):
+    model = layer()
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = name
+    (path := tmp_path / "m.mlir").write_text(checked(model, [{"x": rows(2)}]).ir("import-onnx"))
+    assert abele.InferenceSession(path).get_inputs()[0].shape[0] == name
+
+
 @pytest.mark.usefixtures("in_tmp_path")
 def test_plan_says_what_became_of_each_size(abele_cli, tmp_path):
     save(transformer(), "m.onnx")
