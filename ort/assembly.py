@@ -7,8 +7,8 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto, numpy_helper
 
+from ..frontend.onnx.files.weights import WeightStore
 from ..frontend.onnx.model import stored_tensors
-from ..frontend.onnx.weights import WeightStore
 from ..support.dtypes import bytes_view
 from ..support.errors import Error, ModelError, NotOnnxError
 from ..support.messages import listed, reason, shape_text

@@ -37,7 +37,7 @@ class Snapshot:
                 (file, path), name = self._new_file(), "the model"
                 file.write(model.data)
             else:
-                from ..frontend.onnx.saving import save_proto
+                from ..frontend.onnx.files.saving import save_proto
 
                 path, name = save_proto(model, self._new_file, capacity), "the model"
             for file in self._files:

@@ -14,8 +14,8 @@ from pathlib import Path
 import onnx
 from helpers.node_cases import judge, node_cases
 
+from abele.frontend.onnx.files.protos import op_type_of
 from abele.frontend.onnx.library import Library
-from abele.frontend.onnx.protos import op_type_of
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference" / "onnx-ops.md"
 

@@ -8,9 +8,9 @@ from onnx.checker import ValidationError
 from onnx.shape_inference import InferenceError, infer_shapes
 
 from ...protocol.signature import Declarations, Dimension, ModelMetadata, Signature, TensorInfo
+from .files.protos import nested
+from .files.weights import ELEMENT_TYPES, MODEL_TYPES
 from .model import OnnxModel
-from .protos import nested
-from .weights import ELEMENT_TYPES, MODEL_TYPES
 
 _NO_VERSION = 2**63 - 1
 _SHAPE_ELEMENTS = 64

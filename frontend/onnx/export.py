@@ -8,8 +8,8 @@ from onnx import TensorProto
 from ...dialects.graph import FileAttr
 from ...protocol.model_files import FilePart, ModelFiles, Stored, Trained
 from ...support.dtypes import bytes_view
+from .files.wire import DATA_FIELDS, field_head, span_of, with_tensors
 from .model import OnnxModel
-from .wire import DATA_FIELDS, field_head, span_of, with_tensors
 
 MAX_INLINE_BYTES = (1 << 31) - 1
 """The size of the largest message that protobuf reads."""

@@ -27,17 +27,17 @@ from ...support.dims import Dim, Undecided, symbols_in
 from ...support.dtypes import DTYPES, SUB_BYTE_BITS, Shape
 from ...support.errors import Error, InputError, ModelError, UnsupportedError
 from ...support.messages import shape_text
-from .computed import narrowed
-from .importer import Importer, Mode
+from .building.computed import narrowed
+from .building.importer import Importer, Mode
+from .building.sub_byte import SubByte, decoded, element_of
+from .definitions.popart import ignored_attributes
+from .files.protos import in_order, labelled, names_used_by
+from .files.weights import model_type
 from .library import Library
 from .model import OnnxModel, read_model
-from .popart import ignored_attributes
-from .protos import in_order, labelled, names_used_by
 from .rules import NEWEST_OPSET, OLDEST_OPSET
 from .scope import Scope
 from .shapes_option import parse_ranges, parse_shapes, ranges_text, shapes_text
-from .sub_byte import SubByte, decoded, element_of
-from .weights import model_type
 
 _NAMES_LISTED = 8
 

@@ -6,11 +6,11 @@ from onnx import FunctionProto, ModelProto, NodeProto, defs
 
 from ...support.errors import ModelError, UnsupportedError
 from ...support.limits import MAX_NESTING, MAX_OPS
+from .definitions.schema import OpenSchema, Schema, schema_of
+from .files.protos import Opsets, domain_of, labelled, nested, op_type_of, opsets_of, subgraphs_of
 from .microsoft import CONTRIB_OPS
 from .ops import RULES
-from .protos import Opsets, domain_of, labelled, nested, op_type_of, opsets_of, subgraphs_of
 from .rules import NEWEST_OPSET, OLDEST_OPSET, PLUGIN_OP_TYPES, ImportRule
-from .schema import OpenSchema, Schema, schema_of
 
 
 class Library:

@@ -21,14 +21,14 @@ from ...support.dtypes import Array, is_float
 from ...support.errors import ModelError, NotOnnxError, UnsupportedError
 from ...support.files.descriptors import OWN_DESCRIPTORS
 from ...support.files.sniffing import HEAD_BYTES, sniff_model_format
+from .definitions.popart import stated_marks
+from .definitions.roles import exported_roles
+from .files.protos import nested, op_type_of, opsets_of
+from .files.sparse import densify
+from .files.weights import MODEL_TYPES, StoredTensor, WeightStore, checked_size
+from .files.wire import CutOffError, WireError, slim
 from .library import Library
 from .ops.random import RANDOM_OP_TYPES
-from .popart import stated_marks
-from .protos import nested, op_type_of, opsets_of
-from .roles import exported_roles
-from .sparse import densify
-from .weights import MODEL_TYPES, StoredTensor, WeightStore, checked_size
-from .wire import CutOffError, WireError, slim
 
 _TENSOR_PATHS = (
     "graph",

@@ -12,11 +12,11 @@ from ...dialects.graph.expr import Expr
 from ...support.dims import Dim, Size
 from ...support.dtypes import INT64, Array, DType, is_integer
 from ...support.errors import ModelError
-from .computed import Entry
-from .importer import Importer, Unknown
-from .schema import Attributes, Schema
-from .value import OnnxValue
-from .weights import StoredTensor, WeightStore
+from .building.computed import Entry
+from .building.importer import Importer, Unknown
+from .building.value import OnnxValue
+from .definitions.schema import Attributes, Schema
+from .files.weights import StoredTensor, WeightStore
 
 _T = TypeVar("_T")
 

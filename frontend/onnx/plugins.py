@@ -9,9 +9,9 @@ from xdsl.ir import Operation
 from ...dialects.graph.expr import Expr
 from ...dialects.plugins import running_plugin_code
 from ...support.errors import ModelError
+from .building.value import OnnxValue
 from .node import Node
 from .rules import ImportRule
-from .value import OnnxValue
 
 
 def calling_rule(function: Callable[..., object], what: str) -> ImportRule:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from ...dialects.graph.expr import Expr
-from .value import OnnxValue
+from .building.value import OnnxValue
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
 """The range of opsets that the rules cover. They follow every version of their ops in it."""

@@ -18,23 +18,23 @@ from ...support.dims import Dim, Size, Undecided
 from ...support.dtypes import is_integer
 from ...support.errors import Error, ModelError, UnsupportedError
 from ...support.limits import MAX_NESTING
-from .importer import Importer, Unknown
-from .model import OnnxModel
-from .node import Node, expect
-from .popart import (
+from .building.importer import Importer, Unknown
+from .building.size_arithmetic import first_question
+from .building.sub_byte import carried, check_taken, refuse_sub_bytes, stored
+from .building.value import OnnxValue
+from .definitions.popart import (
     by_priority,
     overwritten_by,
     stated_location,
     stated_placement,
     stated_recomputation,
 )
-from .protos import Opsets, in_order, labelled, op_type_of
+from .definitions.roles import INPUT_ROLES
+from .definitions.schema import Attributes, Schema
+from .files.protos import Opsets, in_order, labelled, op_type_of
+from .model import OnnxModel
+from .node import Node, expect
 from .refused import Refused
-from .roles import INPUT_ROLES
-from .schema import Attributes, Schema
-from .size_arithmetic import first_question
-from .sub_byte import carried, check_taken, refuse_sub_bytes, stored
-from .value import OnnxValue
 
 ScopeEntry = OnnxValue | Refused | None
 """The value of a name. None is an optional input that a function's caller left out."""

@@ -19,10 +19,10 @@ from ...support.errors import ModelError
 from ..mlir.text import explaining
 from ..source import Source, Weight
 from .declarations import declarations_of
+from .definitions.popart import ignored_attributes
 from .export import export_model
 from .import_pass import ImportOnnxPass, check_support
 from .model import read_model
-from .popart import ignored_attributes
 from .survey import all_causes
 
 

@@ -18,15 +18,15 @@ from ...support.dims import Undecided, upper
 from ...support.dtypes import DTYPES, Shape
 from ...support.errors import Error, ModelError, NeedsElementsError, UnsupportedError
 from ...support.messages import listed
+from .building.importer import Importer, Unknown
+from .building.regions import TypesDifferError
+from .building.value import OnnxValue
+from .files.protos import domain_of, labelled, nested, op_type_of, subgraphs_of
+from .files.weights import ELEMENT_TYPES, MODEL_TYPES
 from .import_pass import evident_causes, import_input
-from .importer import Importer, Unknown
 from .model import OnnxModel
-from .protos import domain_of, labelled, nested, op_type_of, subgraphs_of
 from .refused import Refused
-from .regions import TypesDifferError
 from .scope import Scope, ScopeEntry
-from .value import OnnxValue
-from .weights import ELEMENT_TYPES, MODEL_TYPES
 
 _STAND_IN = "the result of a node that was not imported"
 """What a stand-in's elements depend on. An error that names this merely follows from another."""

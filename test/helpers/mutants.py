@@ -14,8 +14,8 @@ from helpers.onnx_models import noise
 from onnx import AttributeProto, TensorProto, numpy_helper
 
 import abele
+from abele.frontend.onnx.files.protos import nested, subgraphs_of
 from abele.frontend.onnx.ops import RULES
-from abele.frontend.onnx.protos import nested, subgraphs_of
 from abele.session.model import Model
 from abele.tools import main as commands
 from abele.tools import opt

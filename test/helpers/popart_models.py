@@ -4,7 +4,7 @@ import numpy as np
 from helpers.onnx_models import f32, graph_of, i64, noise, op
 from onnx import helper
 
-from abele.frontend.onnx.popart import GRAPHCORE
+from abele.frontend.onnx.definitions.popart import GRAPHCORE
 
 
 def graphcore(kind, inputs, outputs="y", **attributes):

@@ -8,7 +8,7 @@ from helpers.onnx_models import f32, graph_of, i64, model_of, op, ramp
 from onnx import helper
 
 import abele
-from abele.frontend.onnx import importer
+from abele.frontend.onnx.building import importer
 
 X = {"x": f32([1, 2])}
 

@@ -15,7 +15,7 @@ from helpers.onnx_models import f32, graph_of, i64, interpret, model_of, noise, 
 from onnx import TensorProto, helper, numpy_helper
 
 from abele.frontend.onnx import export
-from abele.frontend.onnx.protos import nested
+from abele.frontend.onnx.files.protos import nested
 from abele.frontend.onnx.quantizer import packing
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")

@@ -7,8 +7,8 @@ from ....support.dims import decide
 from ....support.dtypes import DTYPES, INT64, is_float, is_integer
 from ....support.errors import UnsupportedError
 from ....support.sizes import ceil_div
+from ..building.sub_byte import FLOAT4, SubByte, narrowest, refuse_sub_bytes
 from ..node import Node, expect
-from ..sub_byte import FLOAT4, SubByte, narrowest, refuse_sub_bytes
 from .table import INT, contrib
 
 _ROUNDED_TO_BYTES = 4

@@ -5,8 +5,8 @@ from ....dialects.graph.expr import Expr
 from ....support.errors import UnsupportedError
 from ..node import Node, expect
 from ..ops.elementwise import softplus
+from ..ops.layers.windows import conv
 from ..ops.linear import gemm, matmul, product
-from ..ops.windows import conv
 from .table import FLOAT, FLOATS, INTS, STRING, Declaration, contrib, standard
 
 WINDOW: dict[str, Declaration] = {

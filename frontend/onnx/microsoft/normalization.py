@@ -5,11 +5,11 @@ from collections.abc import Callable
 from ....dialects import graph
 from ....dialects.graph.expr import Expr
 from ....support.dtypes import INT32
+from ..files.weights import element_type
 from ..node import Node, expect
-from ..ops.normalization import layer_normalization, moments
-from ..ops.quantized import dequantize
+from ..ops.layers.normalization import layer_normalization, moments
+from ..ops.layers.quantized import dequantize
 from ..ops.reduction import mean
-from ..weights import element_type
 from .fused import channels_first, channels_last
 from .table import INT, Declaration, contrib, standard
 

@@ -8,8 +8,14 @@ from ....dialects.graph import FloorOp
 from ....dialects.graph.expr import Expr, concat
 from ....support.dtypes import FLOAT32
 from ..node import Node, expect
-from ..ops.quantized import dequantize, dynamic_quantize, matmul_integer, quantize, quantized_conv
-from ..ops.recurrent import recurrent
+from ..ops.layers.quantized import (
+    dequantize,
+    dynamic_quantize,
+    matmul_integer,
+    quantize,
+    quantized_conv,
+)
+from ..ops.layers.recurrent import recurrent
 from .fused import TRANSPOSED, WINDOW, channels_first, channels_last
 from .table import FLOAT, FLOATS, INT, STRINGS, contrib, standard
 

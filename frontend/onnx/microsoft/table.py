@@ -9,10 +9,10 @@ from onnx import AttributeProto, NodeProto, helper
 
 from ....dialects.graph.expr import Expr
 from ....support.errors import UnsupportedError
+from ..definitions.schema import Attributes, Parameter, Schema, schema_of
 from ..node import Node
 from ..ops import RULES
 from ..rules import ImportRule
-from ..schema import Attributes, Parameter, Schema, schema_of
 
 MICROSOFT = "com.microsoft"
 

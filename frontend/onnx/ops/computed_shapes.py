@@ -7,7 +7,7 @@ from math import prod
 from ....dialects.graph.expr import Expr
 from ....support.dims import Size, exactly, surely
 from ....support.dtypes import INT64
-from ..computed import Entry
+from ..building.computed import Entry
 from ..node import Node, whole
 
 _WHAT = "each size in its input 'shape'"

@@ -9,11 +9,11 @@ from ....support.dims import Size, greatest, is_static
 from ....support.dtypes import FLOAT32, FLOAT64, INT64, DType, is_float
 from ....support.errors import UnsupportedError
 from ....support.sizes import ceil_div
-from .. import sub_byte
-from ..computed import Entry
+from ..building import sub_byte
+from ..building.computed import Entry
+from ..files.weights import element_type
 from ..node import Node, expect, whole
 from ..rules import rule
-from ..weights import element_type
 
 _LISTED = {"value_float": FLOAT32, "value_floats": FLOAT32, "value_int": INT64, "value_ints": INT64}
 

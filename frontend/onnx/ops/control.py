@@ -14,13 +14,13 @@ from ....support.dims import Size, Undecided, decide, greatest, least, upper
 from ....support.dtypes import BOOL, INT64
 from ....support.errors import ModelError, NeedsElementsError, UnsupportedError
 from ....support.limits import MAX_DECIDING_ELEMENTS
-from ..importer import Unknown
+from ..building.importer import Unknown
+from ..building.regions import ENDLESS, Trip, TypesDifferError, branch, loop, only_tensors, require
+from ..building.trip_counts import simulated_trips, solved_trips
+from ..building.value import OnnxValue
+from ..files.weights import element_type
 from ..node import Node, expect
-from ..regions import ENDLESS, Trip, TypesDifferError, branch, loop, only_tensors, require
 from ..rules import rule
-from ..trip_counts import simulated_trips, solved_trips
-from ..value import OnnxValue
-from ..weights import element_type
 
 MAX_UNROLLED = 1024
 """The most iterations of a loop whose shapes change, so that it must be unrolled."""

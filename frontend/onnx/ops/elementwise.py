@@ -8,12 +8,12 @@ from ....dialects import graph
 from ....dialects.graph.expr import Expr
 from ....support.dims import Size, is_static, surely
 from ....support.dtypes import BOOL, FLOAT64, INT64, is_float
-from .. import sub_byte
-from ..importer import Unknown
+from ..building import sub_byte
+from ..building.importer import Unknown
+from ..building.value import OnnxValue
+from ..files.weights import model_type
 from ..node import Node
 from ..rules import rule
-from ..value import OnnxValue
-from ..weights import model_type
 
 _SAME: dict[str, Callable[..., graph.TensorOp]] = {
     "Abs": graph.AbsOp,

@@ -11,12 +11,12 @@ from ....support.dims import Span
 from ....support.dtypes import INT64, is_float, is_integer
 from ....support.errors import ModelError
 from ....support.sizes import ceil_div
+from ..building.value import OnnxValue
 from ..node import Node, expect
 from ..rules import rule
-from ..value import OnnxValue
 from .indexing import take_along
-from .normalization import moments
-from .windows import biased
+from .layers.normalization import moments
+from .layers.windows import biased
 
 
 def _reduced(node: Node, losses: Expr, counted: Expr | None = None) -> Expr:

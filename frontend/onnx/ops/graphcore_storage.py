@@ -9,7 +9,7 @@ from ....dialects.graph.expr import Expr
 from ....dialects.transfers import BufferOp, LoadOp, StoreOp
 from ....dialects.types import tensor_type
 from ....support.dtypes import DTYPES, INT64, is_integer
-from ..importer import Unknown
+from ..building.importer import Unknown
 from ..node import Node, expect
 from ..rules import rule
 

@@ -9,10 +9,10 @@ from ....dialects.graph import Combiner
 from ....dialects.graph.expr import Expr
 from ....dialects.graph.ops.training import RANDOM_BITS
 from ....support.dtypes import BOOL, FLOAT32, FLOAT64, INT32, DType, Shape, is_float, is_integer
-from ..importer import Unknown
+from ..building.importer import Unknown
+from ..files.weights import element_type
 from ..node import Node, expect
 from ..rules import rule
-from ..weights import element_type
 
 _UNIFORM, _NORMAL = ("RandomUniform", "RandomUniformLike"), ("RandomNormal", "RandomNormalLike")
 RANDOM_OP_TYPES = (*_UNIFORM, *_NORMAL, "Bernoulli", "Multinomial", "Dropout")

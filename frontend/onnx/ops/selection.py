@@ -10,10 +10,10 @@ from ....dialects.graph.ops.base import same_shape
 from ....passes.analysis.matching import origin_of
 from ....support.dims import Span, greatest, least
 from ....support.dtypes import BOOL, FLOAT32, INT64, Shape, is_float
+from ..building.regions import loop
+from ..building.value import OnnxValue
 from ..node import Node, expect
-from ..regions import loop
 from ..rules import rule
-from ..value import OnnxValue
 
 
 def _running_count(marks: Expr) -> Expr:

@@ -4,9 +4,9 @@ from ....dialects.graph.expr import Expr, concat, normal_axis, stack
 from ....support.dtypes import BOOL
 from ....support.errors import UnsupportedError
 from ....support.limits import MAX_SEQUENCE
+from ..building.value import OnnxValue
 from ..node import Node, expect
 from ..rules import rule
-from ..value import OnnxValue
 from .shape import split_along
 
 Tensors = tuple[Expr, ...]

@@ -18,7 +18,7 @@ from ....support.dims import (
     surely_unless_empty,
 )
 from ....support.sizes import ceil_div
-from ..computed import Entry
+from ..building.computed import Entry
 from ..node import Node, expect, whole
 from ..rules import rule
 from .computed_shapes import as_scalar, computed_slice, reshaped_sizes

@@ -7,9 +7,9 @@ from ....dialects.graph.expr import Expr, stack
 from ....support.dims import Size, Span, least
 from ....support.dtypes import FLOAT64
 from ....support.errors import UnsupportedError
+from ..files.weights import element_type
 from ..node import Node, expect
 from ..rules import rule
-from ..weights import element_type
 from .linear import product
 
 MAX_LENGTH = 8192

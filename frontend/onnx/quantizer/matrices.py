@@ -17,7 +17,7 @@ from ....support.errors import ModelError
 from ....support.files.destinations import writing
 from ....support.files.page_cache import uncache
 from ....support.sizes import MIB
-from ..weights import StoredTensor
+from ..files.weights import StoredTensor
 
 PIECE_ELEMENTS = 1 << 18
 _CORNER = 16

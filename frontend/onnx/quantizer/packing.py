@@ -12,7 +12,7 @@ import numpy as np
 from ....runtime.storage.state import ChunkedValue
 from ....support.dtypes import DTYPES, FLOAT32, Array, bytes_view
 from ....support.sizes import MIB, ceil_div
-from ..weights import StoredTensor
+from ..files.weights import StoredTensor
 from .matrices import PIECE_ELEMENTS, Matrix, Storage, cut, opened
 from .search import Format, search
 from .uses import Use

@@ -7,8 +7,8 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto,
 
 from ....runtime.storage.state import ChunkedValue
 from ....support.dtypes import FLOAT32, DType
-from ..protos import opsets_of
-from ..weights import WeightStore
+from ..files.protos import opsets_of
+from ..files.weights import WeightStore
 from .packing import QuantizedMatrix
 from .uses import NodePlace, Usage, Use, attribute_of, graphs_in, integer_of
 

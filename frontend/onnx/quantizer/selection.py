@@ -10,7 +10,7 @@ import numpy as np
 
 from ....dialects.graph.marks import StatedRole
 from ....support.dtypes import FLOAT16
-from ..weights import StoredTensor
+from ..files.weights import StoredTensor
 from .matrices import Matrix, Storage, opened
 from .packing import QuantizedMatrix
 from .search import Format

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
 
 from ....support.dtypes import DType, is_float
-from ..protos import in_order, op_type_of, subgraphs_of
-from ..weights import ELEMENT_TYPES, StoredTensor, WeightStore
+from ..files.protos import in_order, op_type_of, subgraphs_of
+from ..files.weights import ELEMENT_TYPES, StoredTensor, WeightStore
 
 _FINISHING = frozenset(
     {"Add", "Sub", "Mul", "Div", "Tanh", "Sigmoid", "Softmax", "LogSoftmax", "Cast", "Identity"}

@@ -190,5 +190,5 @@ def test_a_damaged_file_imports_or_gets_one_of_our_errors(tmp_path_factory, name
 
 
 def test_saving_a_model_proto_does_not_import_xdsl():
-    code = "import sys, abele.frontend.onnx.saving; sys.exit('xdsl' in sys.modules)"
+    code = "import sys, abele.frontend.onnx.files.saving; sys.exit('xdsl' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -9,14 +9,14 @@ import numpy as np
 from onnx import StringStringEntryProto, TensorProto, helper, numpy_helper
 from xdsl.utils.exceptions import VerifyException
 
-from ...dialects.graph import BoundAttr, FileAttr, LiteralAttr, VariableSource
-from ...dialects.graph.literal import MAX_LITERAL_BYTES
-from ...dialects.types import check_size
-from ...support.dtypes import DTYPES, SUB_BYTE_BITS, Array, DType, StaticShape
-from ...support.errors import ModelError, UnsupportedError
-from ...support.files.ranges import FileRange
-from ...support.files.sniffing import HEAD_BYTES, sniff_placeholder
-from ...support.sizes import ceil_div
+from ....dialects.graph import BoundAttr, FileAttr, LiteralAttr, VariableSource
+from ....dialects.graph.literal import MAX_LITERAL_BYTES
+from ....dialects.types import check_size
+from ....support.dtypes import DTYPES, SUB_BYTE_BITS, Array, DType, StaticShape
+from ....support.errors import ModelError, UnsupportedError
+from ....support.files.ranges import FileRange
+from ....support.files.sniffing import HEAD_BYTES, sniff_placeholder
+from ....support.sizes import ceil_div
 from .wire import DataSpan, span_of
 
 ELEMENT_TYPES: dict[int, DType] = {

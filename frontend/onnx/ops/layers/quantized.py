@@ -2,17 +2,17 @@
 
 from collections.abc import Iterable
 
-from ....dialects import graph
-from ....dialects.graph import Combiner, Quantization, integer_products
-from ....dialects.graph.expr import Expr, normal_axis
-from ....dialects.graph.integer_products import UINT8, Bytes
-from ....dialects.graph.quantization import Quantized
-from ....dialects.graph.semantics import identity_of
-from ....support.dtypes import FLOAT32, INT32, SUB_BYTE_BITS, DType, is_integer
-from .. import sub_byte
-from ..node import Node, expect
-from ..rules import rule
-from ..weights import element_type, model_type
+from .....dialects import graph
+from .....dialects.graph import Combiner, Quantization, integer_products
+from .....dialects.graph.expr import Expr, normal_axis
+from .....dialects.graph.integer_products import UINT8, Bytes
+from .....dialects.graph.quantization import Quantized
+from .....dialects.graph.semantics import identity_of
+from .....support.dtypes import FLOAT32, INT32, SUB_BYTE_BITS, DType, is_integer
+from ...building import sub_byte
+from ...files.weights import element_type, model_type
+from ...node import Node, expect
+from ...rules import rule
 from .windows import biased, convolution_windows
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from onnx import GraphProto, StringStringEntryProto
 
-from ...dialects.graph.marks import StatedRole
+from ....dialects.graph.marks import StatedRole
 
 INPUT_ROLES: dict[str, dict[int, StatedRole]] = {
     "SoftmaxCrossEntropyLoss": {2: StatedRole.CLASS_WEIGHTS},

@@ -2,16 +2,16 @@
 
 from math import prod
 
-from ....dialects import graph
-from ....dialects.graph import Combiner, Window
-from ....dialects.graph.expr import Expr
-from ....support.dims import Size, decide
-from ....support.dtypes import Shape
-from ..node import Node, expect
-from ..rules import rule
-from ..weights import element_type
-from .elementwise import root
-from .reduction import mean
+from .....dialects import graph
+from .....dialects.graph import Combiner, Window
+from .....dialects.graph.expr import Expr
+from .....support.dims import Size, decide
+from .....support.dtypes import Shape
+from ...files.weights import element_type
+from ...node import Node, expect
+from ...rules import rule
+from ..elementwise import root
+from ..reduction import mean
 
 
 def _normalize(node: Node, x: Expr, leading: Shape, centered: bool = True) -> Expr:

@@ -2,17 +2,17 @@
 
 from math import prod
 
-from ....dialects import graph
-from ....dialects.exchange import HostLoadOp
-from ....dialects.graph.expr import Expr
-from ....dialects.graph.ops.base import same_shape
-from ....dialects.names import node_location
-from ....passes.analysis.matching import origin_of
-from ....support.dims import Size
-from ....support.dtypes import FLOAT64
-from ..node import Node, expect
-from ..rules import rule
-from .indexing import take_along
+from .....dialects import graph
+from .....dialects.exchange import HostLoadOp
+from .....dialects.graph.expr import Expr
+from .....dialects.graph.ops.base import same_shape
+from .....dialects.names import node_location
+from .....passes.analysis.matching import origin_of
+from .....support.dims import Size
+from .....support.dtypes import FLOAT64
+from ...node import Node, expect
+from ...rules import rule
+from ..indexing import take_along
 from .normalization import moments
 
 

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 from onnx import ModelProto, TensorProto, helper
 
-from ...support.errors import BudgetError, ModelError
-from ...support.sizes import byte_size
+from ....support.errors import BudgetError, ModelError
+from ....support.sizes import byte_size
 from .wire import write_message
 
 if TYPE_CHECKING:
-    from ...support.files.destinations import NewFile
+    from ....support.files.destinations import NewFile
 
 
 def save_proto(model: object, new_file: "NewFile", room: int) -> Path:

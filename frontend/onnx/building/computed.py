@@ -12,19 +12,19 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
-from ...dialects import graph
-from ...dialects.graph.expr import Expr
-from ...dialects.graph.semantics import SEMANTICS, evaluate
-from ...dialects.specialization import is_closed
-from ...dialects.types import dtype_of, is_open, size_of, static_shape_of
-from ...passes.analysis.binds import names_in
-from ...passes.analysis.matching import structure_of
-from ...protocol.computed import ComputedRanges, SizeRange
-from ...protocol.restarts import Question, is_decided
-from ...support.dims import Dim, Size, Span, Undecided, surely, symbol, symbols_in, upper
-from ...support.dtypes import FLOAT64, INT32, INT64, Array
-from ...support.errors import SizesDiffer
-from ...support.limits import MAX_DECIDING_ELEMENTS, MAX_ELEMENTS
+from ....dialects import graph
+from ....dialects.graph.expr import Expr
+from ....dialects.graph.semantics import SEMANTICS, evaluate
+from ....dialects.specialization import is_closed
+from ....dialects.types import dtype_of, is_open, size_of, static_shape_of
+from ....passes.analysis.binds import names_in
+from ....passes.analysis.matching import structure_of
+from ....protocol.computed import ComputedRanges, SizeRange
+from ....protocol.restarts import Question, is_decided
+from ....support.dims import Dim, Size, Span, Undecided, surely, symbol, symbols_in, upper
+from ....support.dtypes import FLOAT64, INT32, INT64, Array
+from ....support.errors import SizesDiffer
+from ....support.limits import MAX_DECIDING_ELEMENTS, MAX_ELEMENTS
 from .size_arithmetic import fold, is_numeric, question_about
 from .value import OnnxValue
 

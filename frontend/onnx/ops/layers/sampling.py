@@ -8,16 +8,16 @@ from math import ceil, floor, prod
 
 import numpy as np
 
-from ....dialects import graph
-from ....dialects.graph.expr import Expr
-from ....dialects.graph.ops.base import same_shape
-from ....dialects.graph.semantics import identity_of
-from ....support.dims import Dim, Size, Undecided, decide, exactly, greatest, lower, surely, upper
-from ....support.dtypes import FLOAT32, INT64, DType, is_float, is_integer
-from ....support.errors import UnsupportedError
-from ..node import Node, expect
-from ..rules import rule
-from .shape import distinct_axes, reflected, repeat
+from .....dialects import graph
+from .....dialects.graph.expr import Expr
+from .....dialects.graph.ops.base import same_shape
+from .....dialects.graph.semantics import identity_of
+from .....support.dims import Dim, Size, Undecided, decide, exactly, greatest, lower, surely, upper
+from .....support.dtypes import FLOAT32, INT64, DType, is_float, is_integer
+from .....support.errors import UnsupportedError
+from ...node import Node, expect
+from ...rules import rule
+from ..shape import distinct_axes, reflected, repeat
 from .windows import biased, stated_windows
 
 _MAX_TAPS = 1024

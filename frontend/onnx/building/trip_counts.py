@@ -3,16 +3,16 @@
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
-from ...dialects import graph
-from ...dialects.graph import Predicate
-from ...dialects.graph.expr import Expr
-from ...dialects.graph.semantics import SEMANTICS, evaluate
-from ...dialects.specialization import is_closed
-from ...dialects.types import dtype_of, size_of
-from ...support.dims import Size, greatest, least
-from ...support.dtypes import INT64, Array
-from ...support.errors import InputError
-from ...support.limits import MAX_DECIDING_ELEMENTS
+from ....dialects import graph
+from ....dialects.graph import Predicate
+from ....dialects.graph.expr import Expr
+from ....dialects.graph.semantics import SEMANTICS, evaluate
+from ....dialects.specialization import is_closed
+from ....dialects.types import dtype_of, size_of
+from ....support.dims import Size, greatest, least
+from ....support.dtypes import INT64, Array
+from ....support.errors import InputError
+from ....support.limits import MAX_DECIDING_ELEMENTS
 from .importer import Unknown
 from .regions import ENDLESS, Trip
 

@@ -8,12 +8,12 @@ from math import isfinite
 
 from onnx import AttributeProto, ModelProto, NodeProto
 
-from ...dialects.graph import LOCATION, Placement
-from ...dialects.graph.marks import KEEP, RECOMPUTE
-from ...support.errors import ModelError
-from ...support.location import Location, TileSet
-from ...support.messages import listed
-from .protos import labelled, names_used_by, op_type_of, subgraphs_of
+from ....dialects.graph import LOCATION, Placement
+from ....dialects.graph.marks import KEEP, RECOMPUTE
+from ....support.errors import ModelError
+from ....support.location import Location, TileSet
+from ....support.messages import listed
+from ..files.protos import labelled, names_used_by, op_type_of, subgraphs_of
 
 GRAPHCORE = "ai.graphcore"
 

@@ -4,16 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from ....dialects import graph
-from ....dialects.graph.expr import Expr, stack
-from ....support.dims import Span, surely
-from ....support.dtypes import INT64
-from ..node import Node, expect
-from ..regions import loop
-from ..rules import rule
-from .elementwise import exponential_linear, softplus
-from .indexing import reverse_prefixes
-from .shape import split_along
+from .....dialects import graph
+from .....dialects.graph.expr import Expr, stack
+from .....support.dims import Span, surely
+from .....support.dtypes import INT64
+from ...building.regions import loop
+from ...node import Node, expect
+from ...rules import rule
+from ..elementwise import exponential_linear, softplus
+from ..indexing import reverse_prefixes
+from ..shape import split_along
 
 Activation = Callable[[Expr], Expr]
 

@@ -15,11 +15,11 @@ from typing import Literal
 import numpy as np
 from xdsl.ir import Operation
 
-from ...dialects import graph
-from ...dialects.graph import Combiner, Predicate
-from ...dialects.graph.semantics import SEMANTICS, identity_of
-from ...dialects.types import dtype_of, shape_of, size_of, static_shape_of
-from ...support.dims import (
+from ....dialects import graph
+from ....dialects.graph import Combiner, Predicate
+from ....dialects.graph.semantics import SEMANTICS, identity_of
+from ....dialects.types import dtype_of, shape_of, size_of, static_shape_of
+from ....support.dims import (
     Dim,
     Size,
     Undecided,
@@ -35,7 +35,7 @@ from ...support.dims import (
     symbol,
     upper,
 )
-from ...support.dtypes import (
+from ....support.dtypes import (
     BFLOAT16,
     BOOL,
     FLOAT16,
@@ -47,7 +47,7 @@ from ...support.dtypes import (
     is_float,
     widened,
 )
-from ...support.limits import MAX_DECIDING_ELEMENTS, MAX_TABULATED_SIZES
+from ....support.limits import MAX_DECIDING_ELEMENTS, MAX_TABULATED_SIZES
 
 _POSITION = ""
 """The name of the symbol for an element's position in a `Ramp`. No dimension has that name."""

@@ -8,14 +8,14 @@ from xdsl.dialects.builtin import IndexType, i1
 from xdsl.dialects.tensor import ExtractOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
-from ...dialects.graph import CheckOp, VariableOp
-from ...dialects.graph.expr import Expr
-from ...dialects.types import tensor_type
-from ...passes.analysis.binds import binds_among, names_in
-from ...passes.analysis.blocks import index_op
-from ...support.dims import Size, Span, Undecided, decide, greatest, least, surely, upper
-from ...support.dtypes import INT64
-from ...support.errors import Error, UnsupportedError
+from ....dialects.graph import CheckOp, VariableOp
+from ....dialects.graph.expr import Expr
+from ....dialects.types import tensor_type
+from ....passes.analysis.binds import binds_among, names_in
+from ....passes.analysis.blocks import index_op
+from ....support.dims import Size, Span, Undecided, decide, greatest, least, surely, upper
+from ....support.dtypes import INT64
+from ....support.errors import Error, UnsupportedError
 from .importer import Importer
 from .statistics import NewStatistics
 from .value import OnnxValue

@@ -8,9 +8,9 @@ from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import SSAValue
 from xdsl.rewriter import Rewriter
 
-from ...dialects import graph
-from ...dialects.graph.expr import Expr
-from ...support.errors import ModelError
+from ....dialects import graph
+from ....dialects.graph.expr import Expr
+from ....support.errors import ModelError
 
 NewStatistics = dict[graph.VariableOp, Expr]
 

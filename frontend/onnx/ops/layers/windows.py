@@ -6,19 +6,19 @@ from math import prod
 
 import numpy as np
 
-from ....dialects import graph
-from ....dialects.graph import Combiner, Window
-from ....dialects.graph.expr import Expr
-from ....dialects.graph.ops.base import broadcast_shapes, same_shape
-from ....dialects.graph.window import Ends
-from ....support.dims import Dim, Size, Span, greatest, is_static, least
-from ....support.dtypes import Shape
-from ....support.errors import UnsupportedError
-from ....support.sizes import round_up
-from ..node import Node, expect
-from ..rules import rule
-from ..size_arithmetic import first_question
-from .elementwise import root
+from .....dialects import graph
+from .....dialects.graph import Combiner, Window
+from .....dialects.graph.expr import Expr
+from .....dialects.graph.ops.base import broadcast_shapes, same_shape
+from .....dialects.graph.window import Ends
+from .....support.dims import Dim, Size, Span, greatest, is_static, least
+from .....support.dtypes import Shape
+from .....support.errors import UnsupportedError
+from .....support.sizes import round_up
+from ...building.size_arithmetic import first_question
+from ...node import Node, expect
+from ...rules import rule
+from ..elementwise import root
 
 
 def _per_axis(node: Node, name: str, count: int, default: int) -> list[int]:

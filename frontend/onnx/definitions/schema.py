@@ -8,7 +8,7 @@ from typing import Any
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs
 from onnx.shape_inference import InferenceError
 
-from ...support.errors import ModelError
+from ....support.errors import ModelError
 from .popart import GRAPHCORE
 from .popart_schemas import GRAPHCORE_SCHEMAS
 

@@ -11,14 +11,14 @@ from math import prod
 import ml_dtypes
 import numpy as np
 
-from ...dialects.graph import Quantization, RoundOp
-from ...dialects.graph.expr import Expr
-from ...dialects.graph.quantization import unpacked
-from ...support.dims import Span, is_static
-from ...support.dtypes import DTYPES, FLOAT32, INT32, SUB_BYTE_BITS, DType, Shape, is_float
-from ...support.errors import UnsupportedError
+from ....dialects.graph import Quantization, RoundOp
+from ....dialects.graph.expr import Expr
+from ....dialects.graph.quantization import unpacked
+from ....support.dims import Span, is_static
+from ....support.dtypes import DTYPES, FLOAT32, INT32, SUB_BYTE_BITS, DType, Shape, is_float
+from ....support.errors import UnsupportedError
+from ..files.weights import StoredTensor
 from .value import OnnxValue
-from .weights import StoredTensor
 
 FLOAT4: DType = np.dtype(ml_dtypes.float4_e2m1fn)
 _UINT8, _INT8 = DTYPES["ui8"], DTYPES["i8"]

@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 from onnx import GraphProto, SparseTensorProto, TensorProto, helper, numpy_helper
 
-from ...support.errors import ModelError, UnsupportedError
+from ....support.errors import ModelError, UnsupportedError
 from .protos import nested, op_type_of, subgraphs_of
 from .weights import ELEMENT_TYPES
 

@@ -1,0 +1,1 @@
+"""What ONNX, PopART and exporters state about ops, attributes and tensors."""
