@@ -10,7 +10,7 @@ from ...dialects.graph import PANEL_WIDTH, ConvOp
 from ...dialects.graph.winograd import TAPS, patch_size, tile_counts
 from ...dialects.syntax import integer
 from ...dialects.types import encoding_of, shape_of
-from ...support.dims import upper
+from ...support.dims import Size, lower, upper
 from ..analysis.counting import CountingProducts
 from ..analysis.invariants import Invariants
 from ..base import Pass
@@ -52,12 +52,17 @@ class _Layer:
         return patch_size(tile) ** 2 * per_point
 
 
+def _typical(size: Size) -> int:
+    """The middle of a range's upper half, in which most of the calls on a rung lie."""
+    return (max(lower(size), upper(size) // 2) + upper(size) + 1) // 2
+
+
 def best_tile(op: ConvOp, invariants: Invariants, speed_up: int = 1) -> int:
     """The cheaper tile, or 0 unless it beats a direct convolution that has this `speed_up`."""
     if encoding_of(op.kernel) or not op.suits_winograd:
         return 0
-    batch, outputs, *field = map(upper, shape_of(op.result))
-    _, inputs, *taps = map(upper, shape_of(op.kernel))
+    batch, outputs, *field = map(_typical, shape_of(op.result))
+    _, inputs, *taps = map(_typical, shape_of(op.kernel))
     if op.has_small_kernel:
         layer = _Layer(batch, tuple(field), inputs, outputs, op.kernel in invariants)
     else:

@@ -16,6 +16,16 @@ func.func @large_image(%x: tensor<1x64x56x56xf32>) -> tensor<1x64x56x56xf32> {
   return %y : tensor<1x64x56x56xf32>
 }
 
+// An open size counts as three quarters of its bound. At the bound, this would take a tile of 4.
+// CHECK-LABEL: func.func @open_image
+// CHECK:         graph.conv {{.*}} winograd 2 :
+#sides = #graph.dims<n[1:16], n[1:16]>
+func.func @open_image(%x: tensor<1x512x?x?xf32, #sides>) -> tensor<1x512x?x?xf32, #sides> {
+  %w = graph.read @deep : tensor<512x512x3x3xf32>
+  %y = graph.conv %x, %w window<{pad = [1, 1]}, {pad = [1, 1]}> : tensor<1x512x?x?xf32, #sides>, tensor<512x512x3x3xf32> -> tensor<1x512x?x?xf32, #sides>
+  return %y : tensor<1x512x?x?xf32, #sides>
+}
+
 // Few pixels would not pay for fetching a kernel four times as large, nor for any transform of
 // one that is not frozen.
 // CHECK-LABEL: func.func @small_image
