@@ -61,7 +61,7 @@ def suballocate(sizes: Sequence[int]) -> list[Array]:
 def address_of(array: Array) -> int:
     try:
         # This is several times faster, but takes only dense, writable arrays of NumPy's own types.
-        return ctypes.addressof(_NO_BYTES.from_buffer(array))
+        return ctypes.addressof(_NO_BYTES.from_buffer(array.data))
     except (TypeError, ValueError):
         return array.__array_interface__["data"][0]
 
