@@ -3,7 +3,7 @@
 import ast
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -69,6 +69,7 @@ class Ladder:
         self._signature, self._infos = signature, feedable(signature)
         infos = self._infos.values()
         names = {d: None for info in infos for d in info.shape or () if isinstance(d, str)}
+        self._names = {name for name in names if not _formula(name)}
         first: dict[object, str] = {}
         self._alike = {
             info.name: first.setdefault((info.dtype, info.shape), info.name)
@@ -192,6 +193,20 @@ class Ladder:
         values = {x.name: x.size for x in symbols if not isinstance(sizes[x.name], int)}
         return _filled(template, sizes, shapes), values
 
+    def are_alike(
+        self, sizes: Mapping[str, int], others: Mapping[str, int], known: Iterable[str]
+    ) -> bool:
+        """Whether a call that fits another's rung surely has that rung, by their symbols' values.
+
+        `rung` compares sizes only with powers of two, and with others of their name or formula. No
+        new match can arise if each name has one symbol, and none is on a `known` input's axis.
+        """
+        shapes = [self._infos[name].shape for name in known]
+        return all(x is not None and all(isinstance(n, int) for n in x) for x in shapes) and all(
+            name in self._names and _octave(size) == _octave(others[name])
+            for name, size in sizes.items()
+        )
+
     def _symbols(self, shapes: Shapes, cover: Shapes) -> tuple[_Template, list[_Axes]]:
         """The symbols of a call. Axes share one if they have one name and one size.
 
@@ -257,6 +272,11 @@ def _is_image(info: TensorInfo, declared: tuple[Dimension, ...]) -> bool:
     if len(declared) < 4 or sum(not isinstance(each, int) for each in declared[1:]) < 2:
         return False
     return info.dtype is None or is_float(info.dtype) or info.dtype.itemsize == 1
+
+
+def _octave(size: int) -> tuple[int, int]:
+    """A key that is equal for two sizes if they compare alike with every power of two."""
+    return size.bit_length(), (size - 1).bit_length()
 
 
 def _top(size: int, first: int, ratio: int) -> int:

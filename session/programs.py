@@ -41,7 +41,13 @@ _FEW_VALUES = 2
 _T = TypeVar("_T")
 
 Feed = Mapping[str, Array | ArrayType]
-FeedKey = frozenset[Hashable]
+
+
+class FeedKey(NamedTuple):
+    """All that chooses a feed's program: its shapes, and the rest."""
+
+    shapes: tuple[StaticShape, ...]
+    rest: Hashable
 
 
 class _Program(NamedTuple):
@@ -61,6 +67,8 @@ class Specialization:
     identity: Hashable
     request: CompileRequest
     program: LoadedProgram
+    sizes: Mapping[str, int] | None = None
+    """The symbols' values, if they alone chose the program: in inference, and with no restart."""
 
     def shape_of(self, stream: Stream) -> StaticShape:
         """The shape of one of the program's streams in a run on this feed."""
@@ -163,6 +171,8 @@ class ProgramCache:
                 self._loaded.move_to_end(found.identity)
                 self.latest = found
                 return found
+        if latest and not self._full_batch and (found := self._beside(latest, key, feed)):
+            return self._remember(found)
         signature = self._request.signature or self._model.signature
         self._rungs.ladder.check(shapes := check_feed(signature, feed))
         self._open_machine()
@@ -173,10 +183,24 @@ class ProgramCache:
             exact = replace(self.request_for(shapes, label_shape), computed=computed)
             return self._find(_key(feed, extra, known), exact, cover)
 
-        found = with_deciding_inputs(find, shapes, feed, self._deciding)
+        return self._remember(with_deciding_inputs(find, shapes, feed, self._deciding))
+
+    def _beside(self, other: Specialization, key: FeedKey, feed: Feed) -> Specialization | None:
+        """The feed with another's program, if it surely has that rung. So has a decoder's step."""
+        if not other.sizes or key.rest != other.key.rest:
+            return None
+        shapes: dict[str, StaticShape] = dict(zip(feed, key.shapes, strict=True))
+        solution = _solver(tuple(other.request.shapes.items())).solve(shapes)
+        known = {name: x for name, x in other.shapes.items() if type(x) is KnownInput}
+        if not solution or not self._rungs.ladder.are_alike(other.sizes, solution.sizes, known):
+            return None
+        program = other.identity, other.request, other.program
+        return Specialization(key, {**shapes, **known}, *program, solution.sizes)
+
+    def _remember(self, found: Specialization) -> Specialization:
         with self._table_lock:
             if found.identity in self._loaded:
-                if len(self._seen) * len(feed) >= _MOST_INPUTS:
+                if len(self._seen) * len(found.shapes) >= _MOST_INPUTS:
                     del self._seen[next(iter(self._seen))]
                 self._seen[found.key] = self.latest = found
         return found
@@ -278,7 +302,8 @@ class ProgramCache:
                 return Specialization(
                     key, exact.shapes, *self._rungs.settle(request, self._program)
                 )
-        return found
+        is_direct = not (cover or request.training) and found.request.shapes == request.shapes
+        return replace(found, sizes=request.sizes) if is_direct else found
 
     def _recall(self, identity: Hashable) -> _Program | None:
         with self._table_lock:
@@ -360,11 +385,10 @@ def _with_declared_types(executable: Executable, signature: Signature) -> Execut
 
 
 def _key(feed: Feed, extra: Hashable, deciding: frozenset[str]) -> FeedKey:
-    parts: list[Hashable] = [(name, array.shape, array.dtype) for name, array in feed.items()]
-    for name in deciding:
-        if isinstance(array := feed.get(name), np.ndarray):
-            parts.append((name, array.tobytes()))
-    return frozenset([*parts, extra])
+    arrays, given = feed.values(), ((name, feed.get(name)) for name in deciding)
+    elements = deciding and {(n, x.tobytes()) for n, x in given if isinstance(x, np.ndarray)}
+    rest = *feed, *[x.dtype for x in arrays], frozenset(elements), extra
+    return FeedKey(tuple([x.shape for x in arrays]), rest)
 
 
 def with_deciding_inputs(

@@ -83,6 +83,27 @@ def test_a_decoder_stays_on_the_rung_of_its_second_token(total, prompt):
     assert all(step(past, 1) == second for past in range(prompt, 1000, 37))
 
 
+@pytest.mark.parametrize("is_tight", [False, True])
+@pytest.mark.parametrize(
+    "axes", [("batch", "a", "b"), ("a", "b", "a + b"), ("a", "a", "b"), (None, "a", None)]
+)
+def test_calls_that_are_alike_have_one_rung(axes, is_tight):
+    infos = tuple(TensorInfo(f"x{n}", INTEGER, (axis, 2)) for n, axis in enumerate(axes))
+    ladder, alike = Ladder(Signature(infos, ()), {}), 0
+    calls = [
+        {info.name: (size, 2) for info, size in zip(infos, sizes, strict=True)}
+        for sizes in product((0, 1, 5, 6, 11, 33), repeat=3)
+    ]
+    rungs = [ladder.rung(call, {}, is_tight, False) for call in calls]
+    for shapes, sizes in rungs:
+        solver = ShapeSolver(shapes)
+        for call, (other, _) in zip(calls, rungs, strict=True):
+            if (found := solver.solve(call)) and ladder.are_alike(sizes, found.sizes, ()):
+                assert other == shapes
+                alike += found.sizes != sizes
+    assert alike or None in axes
+
+
 def test_axes_share_a_symbol_if_they_have_one_name_and_one_size():
     inputs = {"a": (FLOAT, ("n", None)), "b": (FLOAT, ("n", None)), "c": (FLOAT, None)}
     same, other = (rung(inputs, {"a": (2, 5), "b": (rows, 5), "c": (4,)}) for rows in (2, 3))

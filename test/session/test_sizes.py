@@ -326,3 +326,14 @@ def test_a_checkpoint_has_a_plan_for_each_rung_and_they_are_followed(tmp_path, m
     assert second.step(batches[2])["loss"] == first.step(batches[2])["loss"]
     assert second.schedule() == first.schedule()
     assert "graph-fit-scratch" in second.ir()
+
+
+def test_a_growing_input_keeps_its_checks_and_its_rungs():
+    graph = "g (float[n] x, float[n] z) => (float[n] y) { y = Add(x, z) }"
+    with abele.InferenceSession(parse(graph)) as session:
+        for size in (513, 514, 515, 512, 511, 510):
+            (y,) = session.run(None, {"x": noise(size), "z": noise(size)})
+            np.testing.assert_array_equal(y, 2 * noise(size))
+            assert session.compilations == (1 if size > 512 else 2)
+        with pytest.raises(abele.InputError, match="must be float32, got float64"):
+            session.run(None, {"x": noise(509), "z": np.zeros(509)})
