@@ -3,12 +3,14 @@
 import numpy as np
 import pytest
 from helpers.targets import CPUS, runnable
+from llvmlite.binding import FeatureMap
 
 from abele.lowering.numba import Target
 from abele.lowering.numba.dots import DOTS, PORTABLE
 from abele.lowering.numba.intrinsics.compiler import assembly
 from abele.lowering.numba.program import native
 from abele.lowering.numba.source import Kernel
+from abele.runtime import native as linker
 from abele.runtime.cache import Cache
 from abele.runtime.native import as_callable, load
 from abele.support.dtypes import DTYPES
@@ -54,3 +56,21 @@ def test_a_masked_feature_is_not_used():
     assert chosen == ["vpdpbusd 64 ui8xi8", "vpdpbusd 32 ui8xi8", "vpmaddubsw 32 ui7xi8"]
     assert routes[2].dot("ui8", "i8").mnemonic == PORTABLE
     assert "zmm" not in assembly(kernel(routes[1].dot("ui8", "i8")), routes[1])
+
+
+@pytest.mark.parametrize(
+    ("triple", "listed", "wanted"),
+    [
+        ("aarch64-unknown-linux-gnu", "fp asimd asimddp", "sdot"),
+        ("aarch64-unknown-linux-gnu", "fp asimd", PORTABLE),
+        ("aarch64-unknown-linux-gnu", None, PORTABLE),
+        ("arm64-apple-darwin24", None, "sdot"),
+    ],
+)
+def test_the_system_says_whether_an_arm_cpu_has_sdot(monkeypatch, tmp_path, triple, listed, wanted):
+    monkeypatch.setattr(linker.llvm, "get_process_triple", lambda: triple)
+    monkeypatch.setattr(linker.llvm, "get_host_cpu_features", lambda: FeatureMap(neon=True))
+    monkeypatch.setattr(linker, "_CPU_INFO", info := tmp_path / "cpuinfo")
+    if listed:
+        info.write_text(f"processor\t: 0\nFeatures\t: {listed}\n")
+    assert Target.of(*linker.host_cpu.__wrapped__()).dot("i8", "i8").mnemonic == wanted
