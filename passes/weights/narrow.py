@@ -44,6 +44,8 @@ def _takes_bf16(value: SSAValue, invariants: Invariants) -> Iterator[bool]:
             is_direct = isinstance(op, graph.MatmulOp) or not op.winograd.value.data
             is_mixed = dtype_of(op.operands[0]) == FLOAT32 and op.result not in invariants
             yield use.index == 1 and is_direct and is_mixed
+        elif isinstance(op, graph.QuantizedMatmulOp):
+            yield use.index == 2 and bool(op.parameters)
         else:
             is_rounding = isinstance(op, graph.CastOp) and dtype_of(op.result) == BFLOAT16
             yield is_rounding or (isinstance(op, graph.GatherOp) and use.index == 0)
@@ -51,7 +53,7 @@ def _takes_bf16(value: SSAValue, invariants: Invariants) -> Iterator[bool]:
 
 @dataclass
 class NarrowWeight(RewritePattern):
-    """matmul(x, w) -> matmul(x, bf16(w)), likewise conv, and w[i] -> f32(bf16(w)[i])"""
+    """matmul(x, w) -> matmul(x, bf16(w)), likewise conv and scales, and w[i] -> f32(bf16(w)[i])"""
 
     reads: Collection[graph.ReadOp]
 
@@ -86,7 +88,8 @@ class NarrowWeightsPass(Pass):
     """Afterwards a resident weight that is marked `fits_bf16` is read through a cast to bf16.
 
     Hoisting then stores that in its place, and results keep all their bits. A weight stays as it is
-    if anything but a gather, or a product that widens its second operand, needs it.
+    unless each user is a gather, or a product that takes it as its second operand or as the scales
+    of that.
     """
 
     name = "graph-narrow-weights"

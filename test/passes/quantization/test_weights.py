@@ -36,6 +36,7 @@ from abele.passes.weights.pack import PackWeightsPass
 from abele.protocol.request import TrainingSpec
 from abele.runtime.cache import Cache
 from abele.runtime.machine import Machine
+from abele.support.dtypes import BFLOAT16
 from abele.support.errors import ModelError
 
 KIB = 1 << 10
@@ -223,7 +224,7 @@ def test_a_convolution_keeps_a_narrow_kernel(name, tmp_path):
 WORDS, WIDTH = 4000, 256
 
 
-def tied_model(path):
+def tied_model(path, precision=np.float32):
     """An embedding, a layer, and a head that shares the embedding's bytes, as genai writes them."""
     blocks = {"bits": 4, "block_size": 32}
     nodes = [
@@ -233,15 +234,20 @@ def tied_model(path):
         op("Mul", "h gain", "g"),
         contrib("MatMulNBits", "g table scales zeros", K=WIDTH, N=WORDS, **blocks),
     ]
-    weights = {"table": u8(WORDS, 8, 16), "scales": noise(WORDS * 8) / 50, "zeros": u8(WORDS, 4)}
+    scales = f32((noise(WORDS * 8) / 50).astype(precision))
+    weights = {"table": u8(WORDS, 8, 16), "scales": scales, "zeros": u8(WORDS, 4)}
     feed = {"ids": i64([[7, WORDS - 1, 7]])}
     model = quantised_model(nodes, feed, **weights, gain=noise(WIDTH), rows=i64([WORDS, -1]))
     onnx.save(model, path)
     return feed, sum(x.nbytes for x in weights.values())
 
 
-def test_a_tied_matrix_is_one_narrow_copy(tmp_path):
-    feed, stored = tied_model(path := tmp_path / "m.onnx")
+@pytest.mark.parametrize(("precision", "saved"), [(np.float32, 0), (BFLOAT16, WORDS * 8 * 2)])
+def test_a_tied_matrix_is_one_narrow_copy_with_scales_as_narrow_as_they_fit(
+    tmp_path, precision, saved
+):
+    feed, stored = tied_model(path := tmp_path / "m.onnx", precision)
+    stored -= saved
     _, module = planned(open_source(path), feed, 64 << 20)
     assert stored <= requirements_of(module).variables < 1.01 * stored
     assert ops_of(module, tile.GatherBlocksOp)

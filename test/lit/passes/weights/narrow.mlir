@@ -29,6 +29,15 @@ func.func @tied(%ids: tensor<2xi64>) -> !rows {
   return %y : !rows
 }
 
+// CHECK-LABEL: func.func @scales
+// CHECK:         graph.quantized_matmul {{.*}} tensor<64x2048xi8>, tensor<64x64xbf16> -> tensor<2x64xf32>
+func.func @scales(%x: tensor<2x2048xf32>, %q: tensor<64x2048xi8>) -> !rows {
+  %scale = graph.read @exact : !square
+  %y = graph.quantized_matmul %x, %q, %scale block 32 axis 1 transpose_rhs
+    : tensor<2x2048xf32>, tensor<64x2048xi8>, !square -> !rows
+  return %y : !rows
+}
+
 // CHECK-LABEL: func.func @unchanged
 // CHECK-NOT:     bf16
 func.func @unchanged(%x: !square) -> !square {
