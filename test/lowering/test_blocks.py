@@ -18,7 +18,7 @@ from abele.dialects.interpreter import Interpreter
 from abele.dialects.types import tensor_type
 from abele.lowering.numba import emit
 from abele.lowering.numba.intrinsics.compiler import assembly
-from abele.lowering.numba.kernels import block_parts
+from abele.lowering.numba.kernels.products import block_parts
 from abele.runtime.cache import Cache
 from abele.runtime.machine import Machine
 from abele.support.dtypes import DTYPES

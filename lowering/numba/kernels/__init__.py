@@ -5,20 +5,9 @@ from typing import Any
 
 from ....dialects import tile
 from ..source import Launch
-from . import (
-    attention,
-    blocks,
-    depthwise,
-    elementwise,
-    gemm,
-    indexing,
-    reductions,
-    rows,
-    sliding,
-    suppression,
-    winograd,
-)
+from . import elementwise, indexing, reductions, rows, sliding, suppression
 from .call import CodeletCall
+from .products import attention, blocks, depthwise, gemm, winograd
 
 GENERATORS: dict[type[tile.CodeletOp], Callable[[Any, CodeletCall], Launch | list[Launch]]] = {
     tile.MapOp: elementwise.map_elements,

@@ -7,17 +7,17 @@ plane of the workspace for its factor, and one for its sums.
 from functools import cache
 from math import prod
 
-from ....dialects import tile
-from ....dialects.graph import PANEL_WIDTH
-from ....dialects.graph.winograd import patch_size
-from ....runtime.abi import WORKSPACE_BYTES
-from ....support.dims import Size, least, multiple_of
-from ....support.dtypes import FLOAT32
-from ....support.sizes import ceil_div
-from ..inner_steps import InnerStep
-from ..source import Kernel, KernelOperand, KernelWriter, Launch
+from .....dialects import tile
+from .....dialects.graph import PANEL_WIDTH
+from .....dialects.graph.winograd import patch_size
+from .....runtime.abi import WORKSPACE_BYTES
+from .....support.dims import Size, least, multiple_of
+from .....support.dtypes import FLOAT32
+from .....support.sizes import ceil_div
+from ...inner_steps import InnerStep
+from ...source import Kernel, KernelOperand, KernelWriter, Launch
+from ..call import CodeletCall
 from . import gemm_parts
-from .call import CodeletCall
 from .gemm_parts import TABLE_LINE, each, even_part
 
 _VECTOR = 4 * PANEL_WIDTH

@@ -9,19 +9,19 @@ from collections.abc import Generator
 from contextlib import contextmanager
 from math import gcd
 
-from ....dialects import tile
-from ....dialects.graph import PANEL_WIDTH
-from ....dialects.graph.ops.attention import WIDEST_HEAD
-from ....runtime.abi import WORKSPACE_BYTES
-from ....support.dims import Size, greatest, least, multiple_of, surely
-from ....support.dtypes import BFLOAT16, FLOAT32
-from ....support.sizes import round_up
-from ..inner_steps import InnerStep
-from ..source import Kernel, KernelOperand, KernelWriter, Lanes, Launch, vector_type
+from .....dialects import tile
+from .....dialects.graph import PANEL_WIDTH
+from .....dialects.graph.ops.attention import WIDEST_HEAD
+from .....runtime.abi import WORKSPACE_BYTES
+from .....support.dims import Size, greatest, least, multiple_of, surely
+from .....support.dtypes import BFLOAT16, FLOAT32
+from .....support.sizes import round_up
+from ...inner_steps import InnerStep
+from ...source import Kernel, KernelOperand, KernelWriter, Lanes, Launch, vector_type
+from ..call import CodeletCall
+from ..scalars import write_body
 from . import gemm_parts
-from .call import CodeletCall
 from .gemm_parts import ZEROS_BYTES, panel_rows, unravel
-from .scalars import write_body
 
 _LINE = 4 * PANEL_WIDTH
 """The bytes of one vector, which is one row of a panel."""

@@ -10,17 +10,17 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import prod
 
-from ....dialects import tile
-from ....dialects.graph import PANEL_WIDTH
-from ....runtime.abi import WORKSPACE_BYTES
-from ....support.dims import Size, at_most, greatest, least, pick, surely
-from ....support.dtypes import accumulator
-from ....support.sizes import ceil_div, round_up
-from ...to_tile.vertices import waits_for_rhs
-from ..inner_steps import InnerStep
-from ..source import KernelWriter, Launch
+from .....dialects import tile
+from .....dialects.graph import PANEL_WIDTH
+from .....runtime.abi import WORKSPACE_BYTES
+from .....support.dims import Size, at_most, greatest, least, pick, surely
+from .....support.dtypes import accumulator
+from .....support.sizes import ceil_div, round_up
+from ....to_tile.vertices import waits_for_rhs
+from ...inner_steps import InnerStep
+from ...source import KernelWriter, Launch
+from ..call import CodeletCall
 from . import gemm_parts
-from .call import CodeletCall
 from .gemm_parts import TABLE_LINE, each, even_part, panel_rows, rows_in_panels, unravel
 
 _BLOCK_BYTES = 256 << 10

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import cache
 
-from ....dialects import tile
-from ....dialects.graph import LINE_BYTES, PANEL_WIDTH, Blocks
-from ....support.dtypes import FLOAT32, DType
-from ..dots import PORTABLE, Dot
-from ..source import Kernel, KernelOperand, KernelWriter, vector_type
-from ..target import Target
+from .....dialects import tile
+from .....dialects.graph import LINE_BYTES, PANEL_WIDTH, Blocks
+from .....support.dtypes import FLOAT32, DType
+from ...dots import PORTABLE, Dot
+from ...source import Kernel, KernelOperand, KernelWriter, vector_type
+from ...target import Target
 
 _VECTORS_AHEAD = 64
 """The prefetch distance of a product that reads each weight once."""

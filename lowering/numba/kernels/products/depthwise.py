@@ -1,11 +1,11 @@
 """Depthwise convolution: a strip of adjacent pixels at a time, with channels in the lanes."""
 
-from ....dialects import tile
-from ....support.dims import at_most, least, lower, multiple_of, upper
-from ..source import Cursor, KernelWriter, Launch, vector_type
+from .....dialects import tile
+from .....support.dims import at_most, least, lower, multiple_of, upper
+from ...source import Cursor, KernelWriter, Launch, vector_type
+from ..call import CodeletCall
+from ..sliding import WindowWriter
 from . import gemm_parts
-from .call import CodeletCall
-from .sliding import WindowWriter
 
 _STRIP = 8
 """The pixels summed at once: enough to keep two FMA units busy, with registers left for taps."""

@@ -5,17 +5,17 @@ rows of floats, and for sums across the blocks, a part that fits the cache is de
 f32 micro-kernel. A matrix that is not packed is packed part by part, in the workspace.
 """
 
-from ....dialects import tile
-from ....dialects.graph import LINE_BYTES, PANEL_WIDTH
-from ....runtime.abi import WORKSPACE_BYTES
-from ....support.dims import least, upper
-from ....support.dtypes import FLOAT32
-from ....support.sizes import ceil_div
-from ...to_tile.vertices import FEW_FLOAT_ROWS, reads_blocks_directly
-from ..inner_steps import InnerStep
-from ..source import SCALAR, KernelWriter, Lanes, Launch
+from .....dialects import tile
+from .....dialects.graph import LINE_BYTES, PANEL_WIDTH
+from .....runtime.abi import WORKSPACE_BYTES
+from .....support.dims import least, upper
+from .....support.dtypes import FLOAT32
+from .....support.sizes import ceil_div
+from ....to_tile.vertices import FEW_FLOAT_ROWS, reads_blocks_directly
+from ...inner_steps import InnerStep
+from ...source import SCALAR, KernelWriter, Lanes, Launch
+from ..call import CodeletCall
 from . import block_parts, gemm_parts
-from .call import CodeletCall
 from .gemm_parts import TABLE_LINE, each, even_part
 
 _PART_BYTES = 256 << 10

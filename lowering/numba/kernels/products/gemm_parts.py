@@ -6,16 +6,16 @@ from math import gcd
 
 from xdsl.ir import Region
 
-from ....dialects.graph import PANEL_WIDTH
-from ....dialects.strided import Layout, merge_axes
-from ....support.dims import Size, at_most, greatest, pick, upper
-from ....support.dtypes import DTYPE_NAMES, DTYPES, INT32, INT64, DType, accumulator
-from ....support.sizes import ceil_div, round_up
-from ..inner_steps import InnerStep
-from ..source import Kernel, KernelOperand, KernelWriter, Lanes, vector_type
-from ..target import Target
-from .call import CodeletCall, narrowed
-from .scalars import write_epilogue
+from .....dialects.graph import PANEL_WIDTH
+from .....dialects.strided import Layout, merge_axes
+from .....support.dims import Size, at_most, greatest, pick, upper
+from .....support.dtypes import DTYPE_NAMES, DTYPES, INT32, INT64, DType, accumulator
+from .....support.sizes import ceil_div, round_up
+from ...inner_steps import InnerStep
+from ...source import Kernel, KernelOperand, KernelWriter, Lanes, vector_type
+from ...target import Target
+from ..call import CodeletCall, narrowed
+from ..scalars import write_epilogue
 
 ZEROS_BYTES = 4096
 """The bytes at the start of each workspace that are never written, and stand in for padding."""

@@ -1,0 +1,1 @@
+"""The kernels that sum products: matmul, convolution and attention, and the parts they share."""
