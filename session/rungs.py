@@ -10,8 +10,10 @@ from ..protocol.options import bounds_of
 from ..protocol.request import CompileRequest
 from ..protocol.reserves import COMPILER
 from ..protocol.restarts import Obstacle
+from ..protocol.signature import Dimension
 from ..support.chips import HOST
 from ..support.dims import Dim, Size, lower, symbol, upper
+from ..support.dtypes import StaticShape
 from ..support.errors import BudgetError, InputError, ModelError, NeedsElementsError
 from ..support.interrupts import is_from_handler
 from ..support.training import DYNAMIC
@@ -48,11 +50,9 @@ class Rungs:
         if plans and sizes:
             request = request.under(_recorded_ranges(request, exact.shapes, plans))
         if exact.label_shape and any(Dim in map(type, x[1:]) for x in request.shapes.values()):
-            # The labels' sizes serve to find the axis of the classes. Most follow the inputs'.
             outputs = self._model.signature.outputs
-            fixed = (outputs[0].shape if outputs else None) or ()
-            labels = tuple(size if size in fixed[1:] else DYNAMIC for size in exact.label_shape)
-            return replace(request, label_shape=labels)
+            declared = (outputs[0].shape if outputs else None) or ()
+            return replace(request, label_shape=_open_labels(exact.label_shape, declared[1:]))
         return request
 
     def check_fit(self, exact: CompileRequest) -> None:
@@ -117,6 +117,18 @@ def cover_of(shapes: Shapes, full_batch: Shapes) -> Shapes:
         name: (max(x[0], full[0]), *x[1:]) if x and (full := full_batch.get(name)) else x
         for name, x in shapes.items()
     }
+
+
+def _open_labels(labels: StaticShape, output: tuple[Dimension, ...]) -> StaticShape:
+    """One example's labels, with `DYNAMIC` for each size that seems to follow the inputs'.
+
+    Their shape tells the axis of the classes, so a length must not pass for their number.
+    """
+    ends = [n for n in (0, len(labels)) if len(output) == len(labels) + 1]
+    if len(fixed := [n for n in ends if isinstance(output[n], int)]) == 1:
+        pairs = zip(labels, output[: fixed[0]] + output[fixed[0] + 1 :], strict=True)
+        return tuple(size if isinstance(each, int) else DYNAMIC for size, each in pairs)
+    return tuple(size if size in output else DYNAMIC for size in labels)
 
 
 def _recorded_ranges(request: CompileRequest, exact: Shapes, keys: list[str]) -> dict[str, Size]:

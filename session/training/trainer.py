@@ -222,7 +222,9 @@ class Trainer:
             if message := unshifted_warning(inputs):
                 self._warn(message)
             if len(label_shape) > 1:
-                for message in self._late_warnings(loaded.shapes, label_shape):
+                for message in self._late_warnings(
+                    loaded.request.shapes, loaded.request.label_shape
+                ):
                     self._warn(message)
         # IR that was imported for inference draws by these.
         self._machine.seed, self._machine.runs = int(self.variables.scalar(SEED)), self.steps_done

@@ -283,6 +283,18 @@ def test_classes_on_axis_1_are_found_beside_an_open_length(declared, most):
     assert session.compilations <= most
 
 
+@pytest.mark.parametrize(("axes", "axis"), [("n, 3, t", 1), ("n, t, 3", 2)])
+def test_a_length_is_not_taken_for_the_number_of_classes(axes, axis):
+    graph = f"g (float[{axes}] x) => (float[{axes}] y) {{ y = Mul(x, w) }}"
+    session = trainer(parse(graph, w=np.ones(1, np.float32)))
+    for length in (5, 3):
+        x = noise(2, 3, length)
+        batch = {"x": np.moveaxis(x, 1, axis), "labels": np.zeros((2, length), int)}
+        wanted = np.mean(np.log(np.exp(x).sum(1)) - x[:, 0])
+        np.testing.assert_allclose(session.evaluate(batch), wanted, 1e-5)
+    assert session.compilations == 1
+
+
 @pytest.mark.usefixtures("in_tmp_path")
 def test_a_short_last_batch_runs_in_the_full_ones_program(abele_cli, monkeypatch):
     save(classifier(), "m.onnx")
