@@ -1,6 +1,5 @@
 """One session's budget: the one that was given or, if the model needs one, what is available."""
 
-import warnings
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -19,6 +18,7 @@ from ..runtime.replicas import HostShare
 from ..runtime.requirements import MemoryRequirements, spill_bytes
 from ..support.errors import BudgetError, ChildStopped, DoesNotFit
 from ..support.files.space import is_in_memory
+from ..support.messages import warn_caller
 from ..support.sizes import MIB, as_budget, byte_size, round_up
 
 _T = TypeVar("_T")
@@ -58,17 +58,13 @@ class Minimum(NamedTuple):
         return f"compiling, which takes more than the tensor {self.tensor!r}"
 
 
-def _warn_caller(message: str) -> None:
-    warnings.warn(message, stacklevel=2)
-
-
 class Budget:
     """The accounts of a memory budget: it fits programs in, and refuses those that exceed it."""
 
     def __init__(
         self,
         options: Options,
-        tell: Callable[[str], None] = _warn_caller,
+        tell: Callable[[str], None] = warn_caller,
         share: HostShare | None = None,
     ):
         """Takes the budget from the options. With a `share`, it is one replica's."""

@@ -1,5 +1,7 @@
 """Phrases that many error messages share."""
 
+import inspect
+import warnings
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
@@ -32,3 +34,11 @@ def reason(error: BaseException) -> str:
     """The message of a library's or the system's error, on one line."""
     said = getattr(error, "strerror", None) or str(error) or type(error).__name__
     return " ".join(said.split())
+
+
+def warn_caller(message: str) -> None:
+    """Warns at the line of the user's code that has called into abele."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "abele":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

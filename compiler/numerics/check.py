@@ -13,6 +13,7 @@ from ...passes.replicas.reduce import ReducePass
 from ...passes.training.add_optimizer import AddOptimizerPass
 from ...passes.training.loss import SelectLossPass
 from ...protocol.signature import TensorInfo
+from ...support.dims import evaluate, symbols_in
 from ...support.dtypes import Array, is_float
 from ...support.errors import Error, InputError
 from ...support.training import LOSS, LOSS_WEIGHT, STEP, is_accumulator, weight_of
@@ -151,8 +152,12 @@ def _seeded(infos: Sequence[TensorInfo], largest_integer: int, signed: bool, ste
     """Random inputs. Integers are 0 or 1, which suits indices, token types and masks alike."""
     generator = np.random.default_rng(step)
     inputs: Arrays = {}
+    # Small sizes are quick, and unequal ones show a mixed-up axis.
+    symbols = enumerate(symbols_in(size for info in infos for size in info.sizes or ()))
+    sizes = {x.name: min(max(3 + 2 * n, x.low), x.high) for n, x in symbols}
     for info in infos:
-        shape, dtype = [int(size or 0) for size in info.shape or ()], np.dtype(info.dtype)
+        stated = info.sizes or [int(size or 0) for size in info.shape or ()]
+        shape, dtype = [evaluate(size, sizes) for size in stated], np.dtype(info.dtype)
         if is_float(dtype):
             drawn = (
                 generator.standard_normal(shape) if signed else generator.uniform(0.1, 0.9, shape)

@@ -1,7 +1,6 @@
 """One model's steps and checkpoints, under the session and the command alike."""
 
 import math
-import warnings
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, fields, replace
@@ -30,7 +29,7 @@ from ...support.errors import (
 from ...support.files.destinations import check_destination, writing
 from ...support.files.locks import FileLock
 from ...support.files.page_cache import uncache
-from ...support.messages import listed
+from ...support.messages import listed, warn_caller
 from ...support.plan import Plan
 from ...support.training import (
     ACTIVE,
@@ -74,10 +73,6 @@ def _elements(shapes: Shapes) -> int:
     return sum(int(math.prod(shape)) for shape in shapes.values())
 
 
-def _warn_caller(message: str) -> None:
-    warnings.warn(message, stacklevel=5)
-
-
 _T = TypeVar("_T")
 
 
@@ -90,7 +85,7 @@ class Trainer:
         spec: TrainingSpec,
         options: Options,
         seed: int,
-        warn: Callable[[str], None] = _warn_caller,
+        warn: Callable[[str], None] = warn_caller,
         replicas: Replicas = ALONE,
     ):
         spec = model.budget.replicated(spec, replicas.count, model.weight_bytes)

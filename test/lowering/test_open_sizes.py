@@ -166,6 +166,13 @@ def integers(x, w, image, kernel):
     return [*ends, integer_products.matmul(a, b), integer_products.conv(c, d, HALVING, 1)]
 
 
+def suppression(corners):
+    boxes = corners.wrap(graph.ConcatOp([corners.value, (corners + 1).value], 2))
+    rows = corners.iota(B)
+    counts, most, overlap = rows.like(N, [B]), rows * 9 + 1, corners.like(0.3, [B])
+    return boxes.apply(graph.SuppressOp, counts, most, overlap)
+
+
 CASES = {
     "map": (lambda x, y, z: x * y + z, (M, N), (N,), (M, 1)),
     "map of whole vectors": (lambda x: x * x, (M, 48)),
@@ -194,6 +201,7 @@ CASES = {
     "winograd gradient": (conv(SAME, winograd=2), (20, B, H, W), (70, B, H, W)),
     "depthwise": (conv(HALVING, groups=70), (B, 70, H, W), (70, 1, 3, 3)),
     "depthwise gradient": (conv(SAME, groups=5), (1, 5, H, W), (5, 1, H, W)),
+    "suppression": (suppression, (B, N, 2)),
     "pooling": (pooling, (B, N, H, W)),
 }
 

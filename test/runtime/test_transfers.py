@@ -37,6 +37,7 @@ func.func @main() {{
   }}
   %zero = arith.constant 0 : index
   %one = arith.constant 1 : index
+  %two = arith.constant 2 : index
   %three = arith.constant 3 : index
   %total = scf.for %i = %zero to %three step %one iter_args(%sum = %old) -> ({T}) {{
     %landed = exchange.load @rows plus (%i : index) : {T}
@@ -79,7 +80,7 @@ def test_a_loop_may_start_at_a_later_row(tmp_path):
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
-    [("step %one", "step %three", "one by one"), ("(%i :", "(%one :", "must be a loop's")],
+    [("step %one", "step %two", "one by one"), ("(%i :", "(%one :", "must be a loop's")],
 )
 def test_other_indices_of_rows_are_refused(old, new, message):
     with pytest.raises(Error, match=message):

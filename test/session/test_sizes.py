@@ -185,6 +185,7 @@ def test_under_a_budget_stated_bounds_must_fit_and_the_ladder_falls_back(abele_c
     np.savez(tmp_path / "x.npz", x=noise(2))
     files = save(outer(), tmp_path / "m.onnx"), "--input", tmp_path / "x.npz", "--memory", "256MiB"
     abele_cli("run", *files, "--output", tmp_path / "y.npz", "--bound", "n=400").refused(77)
+    abele_cli("plan", *files, "--bound", "n=4", "--bound", "n=5").refused(2, "two different")
 
     session = checked(outer(1 << 21), [{"x": noise(2)}], memory="256MiB")
     assert "the tensors need at least" in session.fixed_sizes["n"]

@@ -33,10 +33,13 @@ def resource_options_of(flags: Namespace) -> Options:
 
 
 def options_of(flags: Namespace) -> Options:
-    options = resource_options_of(flags)
+    options, bounds = resource_options_of(flags), dict(flags.bound)
+    for name, bound in flags.bound:
+        if bound != bounds[name]:
+            raise OptionError(f"--bound gives {name!r} two different ranges; keep one")
     return replace(
         options,
-        bounds={**options.bounds, **dict(flags.bound)},
+        bounds={**options.bounds, **bounds},
         precision=flags.precision or options.precision,
         check_writes=flags.check_writes or options.check_writes,
         micro_batches=flags.micro_batches or options.micro_batches,

@@ -221,7 +221,7 @@ def leaked(x):
         (lambda b, x: b.variable("x", M), "the name 'x' is taken"),
         (lambda b, x: [b.output("y", x), b.output("y", x)], "an output 'y' already"),
         (lambda b, x: b.output(x, "y"), "must be a name, got Tensor"),
-        (lambda b, x: b.input("z", (-1, 2)), "sizes must be static"),
+        (lambda b, x: b.input("z", (-1, 2)), "sizes must not be negative"),
         (lambda b, x: b.input("z", 2, "complex64"), "the type must be one of"),
         (lambda b, x: ops.add_(x[0], x), "to work in place there must be one result"),
         (lambda b, x: ops.copy_(x[0], x), r"the source must broadcast to \[3\]"),

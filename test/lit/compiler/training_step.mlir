@@ -167,6 +167,12 @@ func.func @main() {
 // CHECK-NEXT: %shares = graph.softmax %scores axis 2
 // CHECK-NEXT: %mixed = graph.matmul %shares, %active
 
+// The next two have nothing to do, as no tensor is quantised.
+// CHECK-LABEL: IR after graph-integer-layers:
+// CHECK-NOT: xi32
+// CHECK-LABEL: IR after graph-fold-dequantize:
+// CHECK-NOT: graph.quantized_matmul
+
 // Each scale moves from a convolution's result to its kernel, which is the smaller tensor.
 // CHECK-LABEL: IR after graph-fold-trained-scales:
 // CHECK:      %[[STEM:.+]] = graph.mul %stem,
@@ -418,6 +424,10 @@ func.func @main() {
 // CHECK:      func.func private @[[PACKED]].init()
 // CHECK:        %[[STEM:.+]] = graph.mul %stem,
 // CHECK-NEXT:   graph.pack %[[STEM]]
+
+// There is no dequantisation to spell out.
+// CHECK-LABEL: IR after graph-expand-dequantize:
+// CHECK: %scaled = graph.conv
 
 // Elementwise ops become bodies of scalar ops: here the sum of the two pieces, and its tanh.
 // CHECK-LABEL: IR after graph-fuse-elementwise:

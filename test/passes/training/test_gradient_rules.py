@@ -16,7 +16,7 @@ from abele.passes.training.autodiff.rules import RULES, STEP_FUNCTIONS
 WITHOUT_GRADIENT = {
     # No float goes in.
     *(graph.ConstantOp, graph.IotaOp, graph.RandomOp, graph.ReadOp, graph.VariableOp),
-    graph.InitOp,
+    *(graph.InitOp, graph.SizesOp, graph.ExtentOp),
     *(graph.NotOp, graph.AndOp, graph.OrOp, graph.XorOp, graph.ShiftLeftOp, graph.ShiftRightOp),
     # It is there to have none.
     graph.StopGradientOp,
