@@ -29,6 +29,8 @@ CLIENTS ?= build/clients
 demo: .venv/.runtime
 	$(BIN)/python examples/digits/demo.py
 
+# The tests start hundreds of processes, which should not each compile the source.
+test: export PYTHONDONTWRITEBYTECODE :=
 test: lint
 	$(BIN)/lit --succinct --verbose test/lit
 	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal

@@ -143,7 +143,7 @@ class ShardAttr(Data[Sharding]):
         printer.print_string(f"<{list(self.data.whole)}, {self.data.replicas}>")
 
 
-def _parse_list_and_count(parser: AttrParser) -> tuple[Shape, int]:
+def _parse_list_and_count(parser: AttrParser) -> tuple[StaticShape, int]:
     with parser.in_angle_brackets():
         items = parser.parse_comma_separated_list(AttrParser.Delimiter.SQUARE, parser.parse_integer)
         parser.parse_punctuation(",")

@@ -44,7 +44,10 @@ class InplaceChains:
             return whole.slice(axis, 0, op.length)
         scale = op.step.value.data
         first, stride = values.start * scale + op.offset.value.data, values.step * scale
-        if not Span(first, values.size, stride).lies_within(0, whole.shape[axis] - op.length + 1):
+        starts, room = Span(first, values.size, stride), whole.shape[axis] - op.length + 1
+        # What is not proved may still hold in a narrower range, which the comparisons ask for.
+        ends = starts.start, starts.last
+        if not (starts.lies_within(0, room) or all(0 <= end <= room - 1 for end in ends)):
             raise ModelError(f"{label_of(op)}: the loop takes the part out of its tensor")
         step = stride * whole.layout.strides[axis]
         moves = (*whole.moves, (counter, step)) if step else whole.moves

@@ -24,7 +24,7 @@ def _start(
     steps, index, row = lowering.steps, op.row_index, op.row.value.data
     if index is not None and index.type == IndexType():
         index, values = lowering.loops.repeat_of(index, op)
-        if values.step != 1 or (row := row + values.start) < 0:
+        if values.step != 1 or (row := row + int(values.start)) < 0:
             raise UnsupportedError(f"{steps.label}: a loop must take rows one by one, from 0 on")
     elif index is not None:
         index = steps.operand(lowering[index])

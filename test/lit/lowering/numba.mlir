@@ -28,7 +28,7 @@ func.func @main(%x: tensor<3x101xf16>, %bias: tensor<3x1xf16>) -> tensor<3x101xf
 // CHECK:         if is_last:
 // CHECK-NEXT:      invoke(epilogue,
 // CHECK-LABEL: def multiply_
-// CHECK:         micro_kernel("f32", 1, 1, 1, 0, table,
+// CHECK:         micro_kernel("f32 f32 1", 1, 1, 1,
 // CHECK-LABEL: def epilogue_
 // CHECK:         maximumf(
 func.func @main(%x: tensor<8x5xf32>, %w: tensor<5x32xf32>) -> tensor<8x32xf32> {
