@@ -89,7 +89,7 @@ def test_the_largest_tile_of_each_route(name, lhs, rhs, instruction):
         lanes = np.pad(b, [(0, -depth % n), (0, 0)]).reshape(-1, n, panels, 16)
         lanes = np.ascontiguousarray(lanes.transpose(2, 0, 3, 1))
         table, sums = a.ctypes.data + a.strides[0] * np.arange(8), np.zeros((rows, 64), working)
-        flags = np.full(8, 2, U8)
+        flags = np.zeros(8, U8)
         places = lanes.ctypes.data, lanes[0].nbytes, sums.ctypes.data, 256, flags.ctypes.data
         as_callable(address, 8)(table.ctypes.data, 1, depth, *places)
         np.testing.assert_array_equal(sums[:, : 16 * panels], a.astype("f8") @ b.astype("f8"))
@@ -123,6 +123,22 @@ def test_sums_in_16_bits_stop_short_of_overflow():
         return product(emit, graph.MatmulOp(x, w, dtype=accumulator(I8)), is_packed=True)
 
     check(compute, np.full((3, 32), 255, U8), w)
+
+
+def test_four_rows_and_left_over_rows_stop_short_of_overflow():
+    """Each panel has one i16 whose weights sum to 128 or 129 in size, in a place of its own."""
+    places = [[16, 17, 20, 21, 24, 25, 28, 29], [2, 15], [32, 33], [38, 39], [40, 41]]
+    cases = [(terms, sign, extra) for terms in places for sign in (1, -1) for extra in (0, 1)]
+    w = np.zeros((46, 16 * len(cases)), I8)
+    for panel, (terms, sign, extra) in enumerate(cases):
+        w[terms, 16 * panel + 5] = sign * 128 // len(terms)
+        w[terms[-1], 16 * panel + 5] += sign * extra
+
+    def compute(emit, x, w):
+        return product(emit, graph.MatmulOp(x, w, dtype=accumulator(I8)), is_packed=True)
+
+    outputs = check(compute, np.full((3, 46), 255, U8), w)
+    np.testing.assert_array_equal(outputs["y0"], [255 * w.sum(0)] * 3)
 
 
 def test_an_odd_depth_reads_nothing_of_the_next_row():

@@ -43,6 +43,11 @@ def _half(pairs: Vector, which: int) -> Vector:
     return reinterpret(pairs.apply("and_", -65536) if which else pairs.apply("shl", 16), "f32")
 
 
+def _fenced(vector: Vector) -> Vector:
+    """The same vector, which LLVM must compute as it is written."""
+    return reinterpret(reinterpret(vector, "f32").call("arithmetic.fence"), vector.element)
+
+
 def _add_products(step: InnerStep, total: Vector, factor: Vector, weight: Vector) -> Vector:
     """`total` plus the products of two loads, whatever they hold."""
     if step.dot is None:
@@ -102,28 +107,35 @@ class _Tile:
                     before = Vector(builder, total.get(), element)
                     total.set(_add_products(step, before, factor, weight).value)
 
-    def multiply_guarded(self, read: Callable[[int, int], Vector], k: int, flag: Any) -> None:
-        """Adds the products of rows `k` and `k + 1`, in i16 as far as their flag allows."""
+    def multiply_guarded(self, read: Callable[[int, int], Vector], ks: range, flags: Any) -> None:
+        """Adds the products of the rows `ks`, in i16 if their flag allows, and else by halves."""
         builder = self.builder
-        allows_both, allows_each = (builder.icmp_signed("==", flag, flag.type(n)) for n in (0, 1))
-        with builder.if_else(allows_both, likely=True) as (both, otherwise):
-            with both:
-                self._multiply_in_halfwords(read, [k, k + 1])
-            with otherwise, builder.if_else(allows_each) as (each, neither):
-                with each:
-                    self._multiply_in_halfwords(read, [k])
-                    self._multiply_in_halfwords(read, [k + 1])
-                with neither:
-                    self.multiply(read, k)
-                    self.multiply(read, k + 1)
+        flag = builder.load(pointer(builder, flags, ks[0] // 2), typ=ir.IntType(8))
+        fits = builder.icmp_signed(">=", flag, flag.type(len(ks)))
+        with builder.if_else(fits, likely=True) as (together, apart):
+            with together:
+                self._multiply_in_halfwords(read, ks)
+            with apart:
+                if len(ks) == 1:
+                    self.multiply(read, ks[0])
+                else:
+                    self.multiply_guarded(read, ks[: len(ks) // 2], flags)
+                    self.multiply_guarded(read, ks[len(ks) // 2 :], flags)
 
-    def _multiply_in_halfwords(self, read: Callable[[int, int], Vector], ks: list[int]) -> None:
-        dot, weights = self.step.dot, {k: self._weights(k)[0] for k in ks}
+    def _multiply_in_halfwords(self, read: Callable[[int, int], Vector], ks: range) -> None:
+        dot, sums = self.step.dot, dict[int, Vector]()
         assert dot is not None
+        for k in ks:
+            # The registers just suffice for loads and sums in this order. Equal fences in both
+            # branches would be hoisted, and the first load with them.
+            self.builder.fence("seq_cst" if len(ks) == _UNROLL else "acq_rel", "singlethread")
+            (weight,) = self._weights(k)
+            for row in range(len(self.totals)):
+                products = pair_sums(dot, self._factor(read, row, k), weight)
+                sums[row] = _fenced(sums[row] + products) if row in sums else products
         for row, (total,) in enumerate(self.totals):
-            first, *others = (pair_sums(dot, self._factor(read, row, k), weights[k]) for k in ks)
             before = Vector(self.builder, total.get(), "i32")
-            total.set(add_pair_sums(dot, before, sum(others, first)).value)
+            total.set(add_pair_sums(dot, before, sums[row]).value)
 
 
 @intrinsic(types.int64)
@@ -167,7 +179,8 @@ def micro_kernel(
     `name` is that of an `InnerStep`. For each tap `table` has a line of row addresses, and each
     panel has rows for `depth` terms. Meanwhile it prefetches from `ahead` bytes past the first
     panel on, and `ahead_step` further on for each other one, moving by `fetch_stride` for every
-    four rows. A guarded step reads two bytes of `flags` for those four.
+    four rows. A guarded step reads two bytes of `flags` for those four, and one for each whole row
+    that is left over.
     """
     step = InnerStep.named(name)
     element = summed_as(DTYPE_NAMES[step.lhs])
@@ -220,16 +233,18 @@ def micro_kernel(
                 prefetch(builder, pointer(builder, wanted.get(), start))
             wanted.advance(fetch_stride)
             if step.is_guarded:
-                for k in range(0, _UNROLL, 2):
-                    level = builder.load(flag.get(), typ=ir.IntType(8))
-                    tile.multiply_guarded(reader(lhs, first), k, level)
-                    flag.advance(1)
+                tile.multiply_guarded(reader(lhs, first), range(_UNROLL), flag.get())
+                flag.advance(_UNROLL // 2)
             else:
                 for k in range(_UNROLL):
                     tile.multiply(reader(lhs, first), k)
             tile.rhs.advance(_UNROLL * tile.row_bytes)
         with cgutils.for_range_slice(builder, unrolled, full, WORD(1)) as (first, _):
-            tile.multiply(reader(lhs, first), 0)
+            if step.is_guarded:
+                tile.multiply_guarded(reader(lhs, first), range(1), flag.get())
+                flag.advance(1)
+            else:
+                tile.multiply(reader(lhs, first), 0)
             tile.rhs.advance(tile.row_bytes)
         if step.interleave > 1:
             with builder.if_then(builder.icmp_signed("!=", rest, WORD(0)), likely=False):

@@ -21,7 +21,7 @@ ZEROS_BYTES = 4096
 """The bytes at the start of each workspace that are never written, and stand in for padding."""
 
 _GUARDED_ROWS = 3
-"""The rows of a guarded step, which holds two rows of a panel and its i16 sums in registers."""
+"""The rows of a guarded step, which holds both its i32 and its i16 sums in registers."""
 
 _UNCACHED_ELEMENTS = 1 << 20
 _ROWS_AHEAD = 6
@@ -96,7 +96,7 @@ def multiply(
                 for rows in range(_GUARDED_ROWS, 0, -1):
                     with k.block(f"if count == {rows}"):
                         tile(rows, 1, "table + 8 * row", "sums + row * sums_step")
-            k.write("flags += taps * (depth >> 4) * 2")
+            k.write("flags += taps * ((depth >> 4) * 2 + (depth >> 2 & 3))")
             pass_over(1)
         return k.kernel()
     most_rows = target.strip_rows(working)
@@ -115,19 +115,27 @@ def multiply(
 def guard(step: InnerStep) -> Kernel:
     """The kernel that flags each two rows of a block's panels at which i16 sums may overflow.
 
-    The flag is 0 if the two can be summed together, 1 if each can by itself, and else 2.
+    The flag is the number of rows that can be summed together there: 4, 2, 1 or 0. Each whole
+    row past the last four of a tap has a flag of its own.
     """
     k = KernelWriter("guard", ("panels", "taps", "depth", "panel", "panel_step", "flags"))
     with k.loops(["panels", "taps"]) as (column, tap):
         k.write(f"""
             rows = panel + {column} * panel_step + {tap} * ((depth + 3) >> 2) * 64
-            for _ in range((depth >> 4) * 2):
-                flag = may_overflow("{step.name}", rows, 2)
-                if flag:
-                    first = may_overflow("{step.name}", rows, 1)
-                    flag += first | may_overflow("{step.name}", rows + 64, 1)
+            for _ in range(depth >> 4):
+                store("2xi8", flags, 1, 2, splat("2xi8", 4))
+                if may_overflow("{step.name}", rows, 4):
+                    for half in range(2):
+                        pair, flag = rows + 128 * half, 2
+                        if may_overflow("{step.name}", pair, 2):
+                            first = may_overflow("{step.name}", pair, 1)
+                            flag = 1 - (first | may_overflow("{step.name}", pair + 64, 1))
+                        store("1xi8", flags + half, 1, 1, splat("1xi8", flag))
+                rows, flags = rows + 256, flags + 2
+            for _ in range(depth >> 2 & 3):
+                flag = 1 - may_overflow("{step.name}", rows, 1)
                 store("1xi8", flags, 1, 1, splat("1xi8", flag))
-                rows, flags = rows + 128, flags + 1
+                rows, flags = rows + 64, flags + 1
         """)
     return k.kernel()
 
