@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from math import inf, prod
 
+import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
@@ -214,10 +215,28 @@ class QuantizeBeforeConcat(RewritePattern):
         rewriter.replace(op, [], [concat(parts, joined.axis.value.data).value])
 
 
+def _rounded(op: graph.DequantizeOp, emit: graph.Emitter) -> Expr | None:
+    """The op's bytes less their zero point, as floats, if it alone reads a quantisation to them.
+
+    NaN gives the least, as it does there. A zero may be negative.
+    """
+    source, zero = producer(op.input, graph.QuantizeOp), splat_of(op.zero) if op.zero else 0
+    if source is None or zero is None or zero != splat_of(source.zero):
+        return None
+    is_private = op.input.has_one_use() and op.result.has_one_use()
+    if not is_private or shape_of(source.input) != shape_of(op.result):
+        return None
+    x, limits = Expr(source.input, emit), np.iinfo(dtype_of(op.input))
+    low, high = limits.min - int(zero), limits.max - int(zero)
+    x = x.where(x > low, low)
+    return x.where(x < high, high).apply(graph.RoundOp)
+
+
 class Requantize(_OnActivations):
     """quantize((cast(q) * t + b) / s) -> quantize(cast(q) * (t / s) + b / s), for any such sum
 
-    The terms may be dequantisations too, and a ReLU or a clip may stand between.
+    The terms may be dequantisations too, and a ReLU or a clip may stand between. A term that is
+    quantised only for this sum is clamped and rounded as a float.
     """
 
     @op_type_rewrite_pattern
@@ -252,6 +271,8 @@ class Requantize(_OnActivations):
             return x * factor
         if source := _dequantized_bytes(x.value):
             tensor = Quantized.of(source, x.emit)
+            if source.input not in self.invariants and (steps := _rounded(source, x.emit)):
+                return steps * (tensor.scale * factor)
             return replace(tensor, scale=tensor.scale * factor).dequantize()
         if parts := self._integers_and_scale(x.value):
             return x.wrap(parts[0]) * (x.wrap(parts[1]) * factor)

@@ -118,6 +118,21 @@ def test_activations_stay_bytes_between_layers(dtype):
     np.testing.assert_allclose(outputs["y"], run_onnxruntime(model, inputs)["y"], atol=1e-3)
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_a_term_of_a_sum_rounds_ties_to_even_and_saturates(dtype):
+    nodes = [
+        op("QuantizeLinear", "x one p", "q"),
+        op("DequantizeLinear", "q one p", "a"),
+        op("Add", "a b", "c"),
+        op("QuantizeLinear", "c two p"),
+    ]
+    inputs = {"x": f32([0.5, 1.5, 2.5, -0.5, -1.5, -2.5, 0.4999, 300, -300, np.inf, -np.inf])}
+    p = np.asarray(np.iinfo(dtype).min + 101, dtype)
+    model = model_of(nodes, inputs, one=f32(1), two=f32(2), b=f32(0.75), p=p)
+    wanted = np.rint((np.rint(inputs["x"]).clip(-101, 154) + 0.75) / 2) + p
+    np.testing.assert_array_equal(in_integers(model, inputs)[0]["y"], wanted)
+
+
 def test_a_session_on_an_open_batch(tmp_path):
     model = residual_network(np.int8)
     model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch"

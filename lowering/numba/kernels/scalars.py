@@ -29,6 +29,7 @@ def write_body(
 
     A result that is to be `stored` as bf16 comes unrounded, since the store rounds it.
     The constants of a body that quantises are arguments, since each layer has its own scales.
+    Zeros are not, so that a zero point of 0 costs nothing.
     """
     names: dict[SSAValue, str] = {}
 
@@ -67,7 +68,8 @@ def _unrounded(value: SSAValue) -> SSAValue:
 
 
 def _constant(k: KernelWriter, value: Array, lanes: Lanes, is_argument: bool) -> str:
-    if not is_argument or value.dtype == BOOL or widened(value.dtype) != value.dtype:
+    is_literal = not is_argument or value.item() == 0
+    if is_literal or value.dtype == BOOL or widened(value.dtype) != value.dtype:
         return lanes.splat(value.dtype, number(value.item()))
     bits = value.view(f"i{value.itemsize}")
     vector = lanes.splat(bits.dtype, k.argument(f"constant{len(k.arguments)}", bits.item()))

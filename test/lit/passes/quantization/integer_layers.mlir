@@ -57,3 +57,24 @@ func.func @weights_only(%x: tensor<2x8xf32>, %w: tensor<8x3xi8>, %t: tensor<f32>
   %y = graph.matmul %x, %b : tensor<2x8xf32>, tensor<8x3xf32> -> tensor<2x3xf32>
   return %y : tensor<2x3xf32>
 }
+
+// A term that is quantised only for a sum is clamped and rounded, and never becomes bytes.
+// CHECK-LABEL: func.func @residual
+// CHECK:         graph.constant -100.0
+// CHECK:         graph.constant 155.0
+// CHECK-NOT:     graph.quantize
+// CHECK:         graph.round
+// CHECK:         graph.add
+// CHECK-NEXT:    graph.quantize
+func.func @residual(%x: tensor<8xf32>, %skip: tensor<8xui8>) -> tensor<8xui8> {
+  %s = graph.constant 0.5 : tensor<f32>
+  %u = graph.constant 4.0 : tensor<f32>
+  %p = graph.constant 100 : tensor<ui8>
+  %bytes = graph.quantize %x, %p : tensor<8xf32>, tensor<ui8> -> tensor<8xui8>
+  %a = graph.dequantize %bytes, %s, %p : tensor<8xui8>, tensor<f32>, tensor<ui8> -> tensor<8xf32>
+  %b = graph.dequantize %skip, %s : tensor<8xui8>, tensor<f32> -> tensor<8xf32>
+  %y = graph.add %a, %b : tensor<8xf32>, tensor<8xf32> -> tensor<8xf32>
+  %steps = graph.div %y, %u : tensor<8xf32>, tensor<f32> -> tensor<8xf32>
+  %q = graph.quantize %steps, %p : tensor<8xf32>, tensor<ui8> -> tensor<8xui8>
+  return %q : tensor<8xui8>
+}
