@@ -82,6 +82,7 @@ def main() -> None:
     add("--threads", type=int, default=2, help="default: %(default)s")
     add("--worker", help=argparse.SUPPRESS)
     parser.set_defaults(model="distilbert", name=MODELS["distilbert"][0], channels_last=False)
+    parser.set_defaults(precision="f32")
     flags = parser.parse_args()
     if flags.worker:
         work(flags)

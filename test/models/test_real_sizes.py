@@ -1,5 +1,10 @@
 """Pretrained models with open sizes are one program, with no dimension fixed."""
 
+import runpy
+from contextlib import ExitStack
+from functools import partial
+from itertools import islice
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -24,4 +29,37 @@ def test_one_program_takes_many_sizes(name, folder):
             for ours, theirs in zip(session.run(None, feed), oracle.run(None, feed), strict=True):
                 tolerance = 1e-3 * np.abs(theirs).max()
                 np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance, strict=True)
+        assert (session.compilations, session.fixed_sizes) == (1, {})
+
+
+@pytest.mark.parametrize("case", ["smollm2", "whisper-tiny", "t5-small"])
+def test_a_decoder_compiles_nothing_after_its_second_token(case, folder, root, monkeypatch):
+    monkeypatch.syspath_prepend(root / "benchmarks")
+    open_case, sessions = runpy.run_path(root / "benchmarks/decoders.py")["open_case"], []
+
+    def ours(path):
+        sessions.append(stack.enter_context(abele.InferenceSession(path)))
+        return partial(sessions[-1].run, None)
+
+    def theirs(path):
+        return partial(onnxruntime.InferenceSession(path).run, None)
+
+    with ExitStack() as stack:
+        decodings = (islice(open_case(case, folder, engine)(), 5) for engine in (ours, theirs))
+        counts = []
+        for logits, expected in zip(*decodings, strict=True):
+            assert logits.argmax() == expected.argmax()
+            counts.append(sum(session.compilations for session in sessions))
+        assert counts[1] == counts[-1]
+        assert [session.fixed_sizes for session in sessions] == [{}] * len(sessions)
+
+
+def test_one_training_step_takes_many_lengths_and_a_short_batch(folder):
+    data = np.load(folder / "distilbert-open.train.npz")
+    with abele.TrainingSession(folder / "distilbert-open.onnx", "cross-entropy") as session:
+        for rows, length in [(4, 19), (4, 7), (3, 12)]:
+            batch = {
+                name: x[:rows, :length] if x.ndim > 1 else x[:rows] for name, x in data.items()
+            }
+            assert np.isfinite(session.step(batch)["loss"])
         assert (session.compilations, session.fixed_sizes) == (1, {})
