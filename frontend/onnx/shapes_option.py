@@ -13,7 +13,7 @@ from ...dialects.dims import parse_expression
 from ...dialects.names import from_word, to_word
 from ...protocol.computed import SizeRange
 from ...protocol.feeds import KnownInput
-from ...support.dims import Dim, Size, Symbol, is_static, substitute, symbol, symbols_in
+from ...support.dims import Dim, Size, Symbol, is_static
 from ...support.dtypes import Shape
 from ...support.errors import OptionError
 
@@ -86,8 +86,7 @@ def _parse_size(text: str) -> Size:
             parser.raise_error("expected the end of the size")
     except ParseError as error:
         raise OptionError(f"import-onnx: in the size {text!r}, {error.msg}") from None
-    encoded = [each for each in symbols_in([size]) if "%" in each.name]
-    return substitute(size, {s.name: symbol(from_word(s.name), s.low, s.high) for s in encoded})
+    return size
 
 
 def ranges_text(ranges: Iterable[SizeRange]) -> str:

@@ -89,7 +89,7 @@ def test_the_largest_tile_of_each_route(name, lhs, rhs, instruction):
         lanes = np.pad(b, [(0, -depth % n), (0, 0)]).reshape(-1, n, panels, 16)
         lanes = np.ascontiguousarray(lanes.transpose(2, 0, 3, 1))
         table, sums = a.ctypes.data + a.strides[0] * np.arange(8), np.zeros((rows, 64), working)
-        flags = np.zeros(8, U8)
+        flags = np.zeros(depth, U8)
         places = lanes.ctypes.data, lanes[0].nbytes, sums.ctypes.data, 256, flags.ctypes.data
         as_callable(address, 8)(table.ctypes.data, 1, depth, *places)
         np.testing.assert_array_equal(sums[:, : 16 * panels], a.astype("f8") @ b.astype("f8"))
