@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from ..support.dims import Dim, is_static, substitute, symbols_in
+from ..support.dims import Dim, Size, is_static, substitute, symbols_in
 from ..support.dtypes import Shape, StaticShape
 from ..support.plan import Plan
 from ..support.training import GRADIENT_SUFFIX, LOSS
 from .computed import ComputedRanges
+from .decoding import DecodingSpec, ragged_shapes
 from .feeds import Shapes
 from .optimizers import Optimizer
 from .options import Options
@@ -81,6 +82,12 @@ class CompileRequest:
     """The changes that led from the call's rung to these shapes."""
 
     computed: ComputedRanges = field(default_factory=ComputedRanges)
+    decoding: DecodingSpec | None = None
+
+    @classmethod
+    def to_decode(cls, spec: DecodingSpec, tokens: Size, wanted: Size, options: Options) -> Self:
+        """The request for a decoder's program on so many tokens, and so many rows of logits."""
+        return cls(ragged_shapes(tokens, wanted), options, decoding=spec)
 
     def under(self, substitution: Substitution, more: Mapping[str, int] | None = None) -> Self:
         """The request with other sizes for some symbols. `more` has the values of new ones."""
