@@ -23,7 +23,7 @@ from .alias import Alias
 from .collectives import COLLECTIVE_OPS, CollectiveOp
 from .dims import size_in
 from .graph.marks import SPECULATIVE
-from .graph.semantics import SEMANTICS, evaluate
+from .graph.semantics import SEMANTICS, appended, evaluate
 from .interfaces import overwritten_by
 from .module import entry_of, symbols_of
 from .names import label_of
@@ -188,6 +188,10 @@ class Interpreter:
         self._state[op.symbol] = Alias.of(new)
         return []
 
+    def append(self, op: graph.AppendOp, operands: list[Array], _: object) -> list[Array]:
+        self._state[op.symbol] = Alias.of(appended(op, self.variable(op.symbol), *operands))
+        return []
+
     def gradient(self, op: graph.GradientOp, operands: list[Array], _: object) -> list[Array]:
         self.gradients[op.symbol] = np.array(operands[0])
         return []
@@ -316,6 +320,7 @@ _HANDLERS: dict[type[Operation], Callable[[Interpreter, Any, list[Array], Any], 
     graph.ReadOp: Interpreter.read,
     graph.AssignOp: Interpreter.assign,
     graph.AssignPartOp: Interpreter.assign_part,
+    graph.AppendOp: Interpreter.append,
     graph.GradientOp: Interpreter.gradient,
     graph.CallMarkOp: Interpreter.skip,
     graph.BindOp: Interpreter.check,

@@ -14,6 +14,7 @@ from .literal import *
 from .location import *
 from .ops.attention import *
 from .ops.base import *
+from .ops.cache import *
 from .ops.call_mark import *
 from .ops.dynamic import *
 from .ops.elementwise import *

@@ -15,10 +15,11 @@ from ...support.errors import InputError
 from ..names import label_of
 from ..scalar import COMPARISONS, divide, error_function, evaluate_body, power
 from ..types import dtype_of, static_shape_of
-from .attributes import Combiner
+from .attributes import PANEL_WIDTH, Combiner
 from .ops import elementwise as e
 from .ops.attention import AttentionOp
 from .ops.base import EpilogueOp
+from .ops.cache import AppendOp, CachedAttentionOp, capacity_of
 from .ops.dynamic import DynamicPartOp, DynamicSliceOp, DynamicUpdateOp, InitOp
 from .ops.fused import FusedOp
 from .ops.indexing import GatherOp, ScatterOp
@@ -416,6 +417,58 @@ def attention(op: AttentionOp, query: Array, keys: Array, values: Array, *extras
     totals = weights.sum(-1, keepdims=True)
     result = weights / totals @ values
     return np.where(np.isnan(totals), 0, result) if op.safe else result
+
+
+def _check_range(op: Operation, indices: Array, sizes: Array | int) -> None:
+    for index, size in zip(indices, np.broadcast_to(sizes, indices.shape), strict=True):
+        if not 0 <= index < size:
+            raise InputError(
+                f"{label_of(op)}: index {index} is out of range for an axis of size {size}"
+            )
+
+
+def appended(op: AppendOp, cache: Array, new: Array, places: Array) -> Array:
+    """The value of a cache after an append."""
+    _check_range(op, places, capacity_of(cache.shape, bool(op.keys)))
+    result, columns = cache.copy(), np.arange(new.shape[-1])
+    for place, heads in zip(places, new, strict=True):
+        if op.keys:
+            result[:, place // PANEL_WIDTH, columns, place % PANEL_WIDTH] = heads
+        else:
+            result[:, columns // PANEL_WIDTH, place, columns % PANEL_WIDTH] = heads
+    return result
+
+
+@_semantics(CachedAttentionOp)
+def cached_attention(
+    op: CachedAttentionOp,
+    query: Array,
+    keys: Array,
+    values: Array,
+    places: Array,
+    positions: Array,
+    *extras: Array,
+) -> Array:
+    def unpacked(panels: Array) -> Array:
+        heads, count, rows, lanes = panels.shape
+        return panels.swapaxes(1, 2).reshape(heads, rows, count * lanes)
+
+    result = np.empty(static_shape_of(op.result), query.dtype)
+    keys, values = unpacked(keys), unpacked(values)[..., : result.shape[-1]]
+    _check_range(op, places, keys.shape[-1])
+    _check_range(op, positions, places + 1)
+    per_row = [np.broadcast_to(extra, query.shape[:-1])[..., None] for extra in extras]
+    for token, (place, position) in enumerate(zip(places, positions, strict=True)):
+        seen = np.arange(position + 1)[-op.window.value.data if op.window else 0 :]
+        scores = query[token] @ keys[..., place - position + seen]
+        if op.scores is not None:
+            arguments = [scores, seen, position, *(extra[token] for extra in per_row)]
+            scores = np.broadcast_to(evaluate_body(op.scores, arguments)[0], scores.shape)
+        weights = np.exp(scores - scores.max(-1, keepdims=True))
+        result[token] = (
+            weights / weights.sum(-1, keepdims=True) @ values[:, place - position + seen]
+        )
+    return result
 
 
 def _truncate(x: Array, axis: int, ends: Ends, stride: int = 1) -> Array:

@@ -21,7 +21,7 @@ class VariableHazards:
         """The values that may lie in each variable, each with the position where it starts."""
 
         for position, op in enumerate(liveness.ops):
-            if isinstance(op, graph.VariableAccessOp):
+            if isinstance(op, graph.VariableReadingOp | graph.VariableSinkOp):
                 (value,) = (*op.operands, *op.results)
                 self._candidates[op.symbol].append((position, value))
             for access in aliases.own_accesses(op):

@@ -145,6 +145,14 @@ def _attention(op: graph.AttentionOp) -> Iterator[TilingAxis]:
     yield TilingAxis([rank_of(op.query) - 2, None, None, *_aligned(op.extras, shape, rows)], rows)
 
 
+def _cached_attention(op: graph.CachedAttentionOp) -> Iterator[TilingAxis]:
+    """The tokens, the heads of the cache, and the queries of a group."""
+    rows = shape_of(op.query)[:-1]
+    owns = [0, None, None, 0, 0], [1, 0, 0, None, None], [2, None, None, None, None]
+    for axis, own in enumerate(owns):
+        yield TilingAxis([*own, *_aligned(op.extras, rows, axis)], axis)
+
+
 def _dequantize(op: graph.DequantizeOp) -> Iterator[TilingAxis]:
     """The axes on which the integers lie one by one, and not in blocks."""
     q = op.quantization
@@ -270,6 +278,7 @@ TILING_RULES: dict[type[Operation], TilingRule] = {
     graph.QuantizedMatmulOp: _quantized_matmul,
     graph.MatmulOp: _matmul,
     graph.AttentionOp: _attention,
+    graph.CachedAttentionOp: _cached_attention,
     graph.ConvOp: _conv,
     graph.PoolOp: lambda op: _with_extras(op, [TilingAxis([0], 0), TilingAxis([1], 1)]),
     graph.SuppressOp: lambda op: _leading(rank_of(op.most))(op),

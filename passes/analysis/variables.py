@@ -10,7 +10,7 @@ from ...dialects.graph.marks import CONSTANT_NODE
 from ...dialects.types import bytes_of
 
 SymbolWriteOp = graph.AssignOp | graph.AssignPartOp | transfers.StoreOp
-"""The ops that write a variable or a remote buffer."""
+"""The ops that write a variable or a remote buffer, or a stated part of one."""
 
 
 def variables_of(module: ModuleOp) -> dict[str, VariableOp]:
@@ -25,7 +25,8 @@ def frozen_variables(module: ModuleOp) -> dict[str, VariableOp]:
 
 def written_symbols(op: Operation) -> set[str]:
     """The variables and remote buffers that the op, or any inside it, changes."""
-    return {inner.symbol for inner in op.walk() if isinstance(inner, SymbolWriteOp)}
+    writes = SymbolWriteOp | graph.AppendOp
+    return {inner.symbol for inner in op.walk() if isinstance(inner, writes)}
 
 
 def is_literal_node(variable: graph.VariableOp) -> bool:

@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import FunctionType, ModuleOp
 from xdsl.ir import Attribute, Operation
 
 from ...dialects import graph, tile, transfers
+from ...dialects.graph.ops.cache import check_append
 from ...dialects.module import entry_of
 from ...dialects.syntax import require
 from ...dialects.types import dtype_of, shape_of, tensor_type
@@ -43,13 +44,7 @@ def _check_reference(user: Operation, target: Operation) -> None:
         kind = tile.VariableOp if isinstance(user, tile.StateOp) else graph.VariableOp
         require(isinstance(target, kind), f"the symbol must be a {kind.name}", target.name)
         assert isinstance(target, graph.VariableLike)
-        (type,) = (*user.operand_types, *user.result_types)
-        held = target.type
-        if isinstance(user, graph.GradientOp):
-            held = tensor_type(shape_of(held), widened(dtype_of(held)))
-        elif isinstance(user, graph.AssignPartOp):
-            held = _part_of(held, user.positions)
-        require(type == held, f"the variable has type {target.type}", type)
+        _check_access(user, target)
         is_reachable = not target.remote or isinstance(user, graph.GradientOp)
         require(is_reachable, "a remote variable must be loaded and stored", user.name)
     elif isinstance(user, transfers.RowAccessOp):
@@ -67,6 +62,20 @@ def _check_reference(user: Operation, target: Operation) -> None:
             wanted = FunctionType.from_lists([], [user.type])
         found = target.function_type
         require(found == wanted, f"the function must have type {wanted}", found)
+
+
+def _check_access(user: Operation, variable: graph.VariableLike) -> None:
+    """Checks that what an op reads from a variable or writes to it has the type that fits."""
+    held = variable.type
+    if isinstance(user, graph.AppendOp):
+        check_append(user.new, user.places, held, bool(user.keys))
+        return
+    (type,) = (*user.operand_types, *user.result_types)
+    if isinstance(user, graph.GradientOp):
+        held = tensor_type(shape_of(held), widened(dtype_of(held)))
+    elif isinstance(user, graph.AssignPartOp):
+        held = _part_of(held, user.positions)
+    require(type == held, f"the variable has type {variable.type}", type)
 
 
 def _part_of(whole: Attribute, positions: range | None) -> Attribute:

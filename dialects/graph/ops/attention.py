@@ -36,17 +36,23 @@ def scores_shape(query: Shape, keys: Shape, values: Shape) -> Shape:
     return *broadcast_shapes([shape[:-2] for shape in shapes]), query[-2], keys[-1]
 
 
-def check_scoring(
-    tensors: Sequence[SSAValue], extras: Sequence[SSAValue], body: Region | None
-) -> None:
-    """Verifies the element types of the query, keys, values and result, and the body."""
-    dtypes = [dtype_of(tensor) for tensor in tensors]
+def check_single(dtypes: Sequence[DType]) -> None:
     is_single = all(widened(dtype) == FLOAT32 for dtype in dtypes)
     require(is_single, "attention takes f32, f16 and bf16", dtypes)
+
+
+def check_scoring(
+    tensors: Sequence[SSAValue],
+    extras: Sequence[SSAValue],
+    body: Region | None,
+    own_arguments: Sequence[DType] = (FLOAT32,),
+) -> None:
+    """Verifies the element types of the query, keys, values and result, and the body."""
+    check_single([dtype_of(tensor) for tensor in tensors])
     if body is None:
         require(not extras, "only a body takes extra operands", len(extras))
     else:
-        check_body(body, [FLOAT32, *map(dtype_of, extras)], [FLOAT32])
+        check_body(body, [*own_arguments, *map(dtype_of, extras)], [FLOAT32])
 
 
 @irdl_op_definition

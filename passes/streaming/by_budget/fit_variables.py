@@ -149,10 +149,12 @@ def residency_candidates(module: ModuleOp) -> list[ResidencyCandidate]:
     elsewhere = {
         op.symbol for f in others for op in f.walk() if isinstance(op, graph.VariableAccessOp)
     }
+    caches = {op.symbol for op in block.walk() if isinstance(op, graph.AppendOp)}
+    staying = elsewhere | caches
     candidates: dict[tuple[str, range | None], ResidencyCandidate] = {}
     for symbol, use in _uses(block, 1, defaultdict(int)):
         variable = variables[symbol]
-        if symbol in elsewhere or isinstance(variable.source, graph.ComputedAttr):
+        if symbol in staying or isinstance(variable.source, graph.ComputedAttr):
             continue
         part = use.part if _lies_in_file(variable) else None
         candidate = candidates.setdefault((symbol, part), ResidencyCandidate(variable, part))

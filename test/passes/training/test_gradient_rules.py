@@ -25,6 +25,8 @@ WITHOUT_GRADIENT = {
     *(graph.QuantizeOp, graph.BindOp, graph.CheckOp, graph.SuppressOp),
     # Gone before differentiation, since the program is pure by then.
     *(graph.BorrowOp, graph.CopyOp, graph.CallMarkOp),
+    # Only a decoder's program has them, and it does not train.
+    *(graph.AppendOp, graph.CachedAttentionOp),
     # Made by differentiation, or after it.
     *(graph.UnpoolOp, graph.PackOp, graph.FusedOp, graph.RemfOp, graph.YieldOp),
     *(graph.AttentionOp, graph.AssignPartOp, graph.PackBlocksOp, graph.GatherBlocksOp),

@@ -1,0 +1,181 @@
+"""A decoder's key-value cache: the op that writes it in place, and attention that reads it.
+
+Each half of a cache is a second factor in panels, which kernels read where it lies. Keys have the
+shape `[heads, capacity / 16, D, 16]`, with a place in each lane. Values have the shape
+`[heads, ceil(E / 16), capacity, 16]`, with a place in each row.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from xdsl.dialects.builtin import SymbolRefAttr, TensorType, UnitAttr
+from xdsl.ir import Attribute, Region, SSAValue
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    opt_region_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.traits import EffectInstance, IsolatedFromAbove
+
+from ....support.dims import Size, is_static
+from ....support.dtypes import FLOAT32, INT32, INT64, DType, Shape, StaticShape
+from ....support.sizes import ceil_div
+from ...interfaces import reads, writes
+from ...syntax import OPERAND_TYPES, SIGNATURE, Integer, flag, integer, require
+from ...types import dtype_of, shape_of, tensor_type
+from ..attributes import PANEL_WIDTH
+from .attention import WIDEST_HEAD, check_scoring, check_single
+from .base import TensorOp, broadcast_shapes
+from .state import VariableAccessOp, VariableOp
+
+MOST_PLACES = 1 << 30
+"""The largest capacity of a cache. A score body takes positions as i32."""
+
+
+def cache_shape(heads: int, capacity: int, width: int, holds_keys: bool) -> StaticShape:
+    """The shape of a cache's keys or values. The capacity is rounded up to whole panels."""
+    panels = ceil_div(capacity, PANEL_WIDTH)
+    if holds_keys:
+        return heads, panels, width, PANEL_WIDTH
+    return heads, ceil_div(width, PANEL_WIDTH), panels * PANEL_WIDTH, PANEL_WIDTH
+
+
+def capacity_of(cache: Shape, holds_keys: bool) -> int:
+    """The number of places in keys or values of this shape."""
+    return int(cache[1] * PANEL_WIDTH if holds_keys else cache[2])
+
+
+def _check_cache(cache: Shape, heads: Size, width: Size, holds_keys: bool) -> None:
+    half = "keys" if holds_keys else "values"
+    is_known = len(cache) == 4 and is_static((*cache, heads, width))
+    require(is_known, f"cached {half} need four axes, and heads of no open size", cache)
+    require(0 < width <= WIDEST_HEAD, f"a head must have 1 to {WIDEST_HEAD} elements", width)
+    capacity = capacity_of(cache, holds_keys)
+    require(0 < capacity <= MOST_PLACES, f"a cache has 1 to {MOST_PLACES} places", capacity)
+    wanted = cache_shape(int(heads), capacity, int(width), holds_keys)
+    require(cache == wanted, f"the cached {half} must have shape {list(wanted)}", cache)
+
+
+def _check_indices(indices: Sequence[SSAValue], tokens: Size) -> None:
+    for index in indices:
+        fits = (shape_of(index), dtype_of(index)) == ((tokens,), INT64)
+        require(fits, f"each of the {tokens} tokens needs an index in i64", index.type)
+
+
+def check_append(new: SSAValue, places: SSAValue, cache: Attribute, holds_keys: bool) -> None:
+    """Verifies the operands of an append, at either level."""
+    shape = shape_of(new)
+    require(len(shape) == 3, "what is appended must be [tokens, heads, width]", shape)
+    _check_indices([places], shape[0])
+    _check_cache(shape_of(cache), shape[1], shape[2], holds_keys)
+    check_single([dtype_of(new), dtype_of(cache)])
+
+
+def check_cached_attention(
+    operands: Sequence[SSAValue], result: SSAValue, window: Integer | None, body: Region | None
+) -> None:
+    """Verifies attention on a cache, at either level, but for the shapes of the extras."""
+    query, keys, values, places, positions, *extras = operands
+    shape, given = shape_of(query), shape_of(result)
+    require(len(shape) == 4, "the query must be [tokens, heads, group, width]", shape)
+    require(is_static(shape[2:3]), "a group has no open size", shape)
+    require(given[:-1] == shape[:-1], f"the result must start with {list(shape[:-1])}", given)
+    _check_indices([places, positions], shape[0])
+    _check_cache(shape_of(keys), shape[1], shape[-1], holds_keys=True)
+    _check_cache(shape_of(values), shape[1], given[-1], holds_keys=False)
+    capacities = capacity_of(shape_of(keys), True), capacity_of(shape_of(values), False)
+    require(len(set(capacities)) == 1, "keys and values must have one capacity", capacities)
+    require(window is None or window.value.data > 0, "a window holds at least one key", window)
+    check_scoring([query, keys, values, result], extras, body, [FLOAT32, INT32, INT32])
+
+
+@irdl_op_definition
+class AppendOp(VariableAccessOp):
+    """Writes each token's `new[T, heads, width]` into a cache, at its index in `places[T]`.
+
+    The variable holds values, as `[heads, ceil(width / 16), capacity, 16]`, or with `keys` keys, as
+    `[heads, capacity / 16, width, 16]`. Elements are rounded to its type. Of tokens with one place
+    the last counts, and a place out of range stops the run.
+
+    Example:
+        graph.variable @k : tensor<2x4x8x16xf32> = #graph.bound
+        graph.append keys @k, %new at %places : tensor<3x2x8xf32>, tensor<3xi64>
+    """
+
+    name = "graph.append"
+    new = operand_def(TensorType)
+    places = operand_def(TensorType)
+    keys = opt_prop_def(UnitAttr)
+    assembly_format = f"(`keys` $keys^)? $variable `,` $new `at` $places {OPERAND_TYPES}"
+
+    def __init__(self, variable: VariableOp, new: SSAValue, places: SSAValue, holds_keys: bool):
+        properties = {"variable": SymbolRefAttr(variable.sym_name), "keys": flag(holds_keys)}
+        super().__init__(operands=[new, places], properties=properties)
+
+    def effects(self) -> Iterable[EffectInstance]:
+        return reads(self.variable), writes(self.variable)
+
+
+@irdl_op_definition
+class CachedAttentionOp(TensorOp):
+    """Causal attention of `query[T, heads, G, D]` on a cache, which gives `[T, heads, G, E]`.
+
+    Keys and values lie as `graph.append` writes them, and the G queries of a group share a head.
+    A token attends to the places from `place - position` to its own, or to the last `window` of
+    them. No other place has any effect, and a range that leaves the cache stops the run.
+
+    The body `scores` takes a product, the key's position and the query's as i32, and an element of
+    each of `extras`, which broadcast to `[T, heads, G]`. All work is in f32.
+
+    Example:
+        %y = graph.cached_attention %query, %keys, %values at %places, %positions window 32
+          : tensor<3x2x4x8xf32>, tensor<2x4x8x16xf32>, tensor<2x1x64x16xf32>, tensor<3xi64>,
+            tensor<3xi64> -> tensor<3x2x4x8xf32>
+    """
+
+    name = "graph.cached_attention"
+    query = operand_def(TensorType)
+    keys = operand_def(TensorType)
+    values = operand_def(TensorType)
+    places = operand_def(TensorType)
+    positions = operand_def(TensorType)
+    extras = var_operand_def(TensorType)
+    window = opt_prop_def(Integer)
+    scores = opt_region_def("single_block")
+    traits = traits_def(IsolatedFromAbove())
+    assembly_format = (
+        "$query `,` $keys `,` $values `at` $places `,` $positions (`window` $window^)? "
+        f"(`with` $extras^)? {SIGNATURE} (`scores` $scores^)?"
+    )
+
+    def __init__(
+        self,
+        factors: Sequence[SSAValue],
+        places: SSAValue,
+        positions: SSAValue,
+        width: int,
+        dtype: DType,
+        window: int | None = None,
+        extras: Sequence[SSAValue] = (),
+        scores: Region | None = None,
+    ):
+        """`factors` are the query, the keys and the values, and `width` is E."""
+        properties = {"window": None if window is None else integer(window)}
+        declared = tensor_type([width], dtype)
+        super().__init__([*factors, places, positions, extras], properties, declared)
+        if scores is not None:
+            self.add_region(scores)
+
+    def infer_type(self) -> TensorType:
+        shape = (*shape_of(self.query)[:-1], *shape_of(self.result)[-1:])
+        return tensor_type(shape, dtype_of(self.result))
+
+    def verify_(self) -> None:
+        check_cached_attention(self.operands, self.result, self.window, self.scores)
+        super().verify_()
+        rows = shape_of(self.query)[:-1]
+        for extra in self.extras:
+            fits = broadcast_shapes([rows, shape_of(extra)]) == rows
+            require(fits, f"extra operands must broadcast to {list(rows)}", shape_of(extra))
