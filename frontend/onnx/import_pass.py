@@ -68,6 +68,9 @@ class ImportOnnxPass(Pass):
     the nodes ask for. In both, `fetch` adds to the outputs, and the floats of `Constant` nodes are
     variables marked `constant_node`.
 
+    With `decodes`, an op that keeps a cache takes every sequence to fill its past, and evicts
+    nothing. Its present is then the concatenation of its past and the new tokens.
+
     A variable has a `role` if PyTorch's exporter has marked it, or if an op's definition states it.
     """
 
@@ -82,6 +85,7 @@ class ImportOnnxPass(Pass):
     sizes: str = ""
     first_bound: int = FIRST_BOUND
     varying: str = ""
+    decodes: bool = False
 
     @classmethod
     def of(cls, shapes: Mapping[str, Shape], fetch: Sequence[str] = ()) -> Self:
@@ -137,6 +141,7 @@ class ImportOnnxPass(Pass):
             updates_statistics,
             self._computed,
             self.first_bound,
+            self.decodes,
         )
         scope = Scope(model, importer, model.library.opsets)
         given = parse_shapes(self.shapes)

@@ -63,7 +63,8 @@ class OnnxSource(Source):
         if request.options.memory is not None:
             importer = replace(importer, first_bound=FIRST_BOUND_UNDER_BUDGET)
         if training is None:
-            return replace(importer, check_shapes=request.signature is None)
+            decodes = request.decoding is not None
+            return replace(importer, check_shapes=request.signature is None, decodes=decodes)
         return replace(
             importer,
             mode="training" if training.optimizer else "evaluation",

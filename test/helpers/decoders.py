@@ -32,13 +32,16 @@ class Tiny:
     soft_cap: float | None = None
     prunes_head: bool = False
     seed: int = 0
+    style: str = "optimum"
+    """Whose spelling: `optimum`, ONNX's own ops as `torch` exports them, or `genai`."""
 
     @property
     def width(self):
         return self.heads * self.head_size
 
     def model(self):
-        return DecoderGraph(self).model()
+        kinds = {"optimum": DecoderGraph, "torch": TorchGraph, "genai": GenaiGraph}
+        return kinds[self.style](self).model()
 
 
 class DecoderGraph:
@@ -175,7 +178,8 @@ class DecoderGraph:
             return helper.make_tensor_value_info(name, type, shape)
 
         rows = {"input_ids": "length", "attention_mask": "past + length"}
-        rows |= {"position_ids": "length"} if t.positions == "input" else {}
+        takes_positions = any("position_ids" in node.input for node in self.nodes)
+        rows |= {"position_ids": "length"} if takes_positions else {}
         inputs = [info(name, "batch", n, type=TensorProto.INT64) for name, n in rows.items()]
         outputs = [info("logits", "batch", 1 if t.prunes_head else "length", t.vocabulary)]
         for name in (f"{n}.{kind}" for n in range(t.layers) for kind in ("key", "value")):
@@ -184,6 +188,64 @@ class DecoderGraph:
         graph = helper.make_graph(self.nodes, "decoder", inputs, outputs, self.initializers)
         opsets = [helper.make_opsetid(*opset) for opset in self.opsets]
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
+
+
+class TorchGraph(DecoderGraph):
+    """A `Tiny` in ONNX's own RMSNormalization and RotaryEmbedding."""
+
+    opsets = (("", 23),)
+
+    def norm(self, x, name):
+        weight = self.weight(f"{name}.weight", self.tiny.width, scale=0.1, mean=1.0)
+        return self.RMSNormalization(x, weight, epsilon=1e-5)
+
+    def tables(self):
+        """The cosines and the sines at every position."""
+        t = self.tiny
+        rates = 100.0 ** -np.linspace(0, 1, t.head_size // 2, endpoint=False)
+        angles = np.arange(t.context)[:, None] * rates
+        for name, table in (("cos_cache", np.cos(angles)), ("sin_cache", np.sin(angles))):
+            if name not in (x.name for x in self.initializers):
+                self.initializers.append(numpy_helper.from_array(np.float32(table), name))
+        return "cos_cache", "sin_cache"
+
+    def rotated(self, x):
+        positions = self.Expand(self.positions, self.shape(self.batch, self.length))
+        return self.RotaryEmbedding(x, *self.tables(), positions)
+
+
+class GenaiGraph(TorchGraph):
+    """A rotary `Tiny` as onnxruntime-genai builds it. onnxruntime needs heads of 16 or more."""
+
+    opsets = (("", 21), ("com.microsoft", 1))
+
+    def norm(self, x, name):
+        weight = self.weight(f"{name}.weight", self.tiny.width, scale=0.1, mean=1.0)
+        return self.SimplifiedLayerNormalization(x, weight, epsilon=1e-5)
+
+    def prepare(self):
+        count = self.ReduceSum("attention_mask", [1], keepdims=0)
+        self.last = self.Cast(self.Sub(count, 1), to=TensorProto.INT32)
+        self.total = self.Cast(self.size("attention_mask", 1), to=TensorProto.INT32)
+
+    def attention(self, x, n):
+        t = self.tiny
+        counts = t.heads, t.kv_heads, t.kv_heads
+        parts = [self.rng.normal(0, t.width**-0.5, (t.width, k * t.head_size)) for k in counts]
+        name = f"layers.{n}.qkv_proj.weight"
+        self.initializers.append(numpy_helper.from_array(np.float32(np.hstack(parts)), name))
+        past = f"past_key_values.{n}.key", f"past_key_values.{n}.value"
+        y = self.GroupQueryAttention(
+            *(self.MatMul(x, name), "", "", *past, self.last, self.total, *self.tables()),
+            domain="com.microsoft",
+            num_heads=t.heads,
+            kv_num_heads=t.kv_heads,
+            do_rotary=1,
+            local_window_size=t.window or -1,
+            softcap=t.soft_cap or 0.0,
+        )
+        self.nodes[-1].output.extend([f"present.{n}.key", f"present.{n}.value"])
+        return y
 
 
 class Stepper:

@@ -99,6 +99,7 @@ class Importer:
         update_batch_norm: bool = False,
         computed: ComputedRanges | None = None,
         first_bound: int = FIRST_BOUND,
+        decodes: bool = False,
     ):
         """Starts an import. The model's count of `nodes` sets the limit on the work."""
         self._allowed = MAX_IMPORT_EFFORT + MAX_IMPORT_EFFORT_PER_NODE * nodes
@@ -106,6 +107,9 @@ class Importer:
         self._folded: float = 0
         self.mode: Mode = mode
         self.update_batch_norm = update_batch_norm
+        self.decodes = decodes
+        """Whether every sequence fills its past, which holds all of its earlier tokens."""
+
         counters = (RUN_SEED, RUN_NUMBER) if mode == "inference" else (SEED, STEP)
         self._counters = [state_variable(name, INT64) for name in counters]
         self._draws, self._dropouts = False, 0

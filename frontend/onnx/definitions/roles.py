@@ -14,7 +14,9 @@ INPUT_ROLES: dict[str, dict[int, StatedRole]] = {
     "DequantizeLinear": {1: StatedRole.QUANTIZATION},
     "QLinearMatMul": dict.fromkeys((1, 4, 6), StatedRole.QUANTIZATION),
     "QLinearConv": dict.fromkeys((1, 4, 6), StatedRole.QUANTIZATION),
-    "RotaryEmbedding": dict.fromkeys((1, 2), StatedRole.CONSTANT),
+    # ONNX's op has its tables at 1 and 2, and onnxruntime's at 2 and 3.
+    "RotaryEmbedding": dict.fromkeys((1, 2, 3), StatedRole.CONSTANT),
+    "GroupQueryAttention": dict.fromkeys((7, 8), StatedRole.CONSTANT),
     "RNN": {3: StatedRole.PARAMETER},
     "GRU": {3: StatedRole.PARAMETER},
     "LSTM": dict.fromkeys((3, 7), StatedRole.PARAMETER),

@@ -23,12 +23,17 @@ _LOWEST = float(np.finfo(FLOAT32).min)
 _REFUSED = "do_rotary past_present_share_buffer past_sequence_length cache_indirection"
 
 
-def _split_heads(node: Node, x: Expr) -> Expr:
+def split_heads(x: Expr, heads: int) -> Expr:
     """`[batch, length, heads * width]` as `[batch, heads, length, width]`."""
-    heads = node.integer("num_heads")
     fits = x.rank == 3 and heads > 0 and x.shape[2] % heads == 0
     expect(fits, f"it cannot split {list(x.shape)} into {heads} heads")
     return x.reshape(*x.shape[:2], heads, x.shape[2] // heads).transpose(0, 2, 1, 3)
+
+
+def joined_heads(x: Expr) -> Expr:
+    """The inverse of `split_heads`."""
+    batch, heads, length, width = x.shape
+    return x.transpose(0, 2, 1, 3).reshape(batch, length, heads * width)
 
 
 def _visible(mask: Expr, scores: Expr) -> Expr | None:
@@ -76,12 +81,10 @@ def _attend(
         scores = scores.where(places <= scores.positions(2), _LOWEST)
     shares = scores.wrap(graph.SoftmaxOp(scores.value, 3))
     y = shares.wrap(graph.MatmulOp(shares.value, value.value, dtype=query.dtype))
-    batch, count, length, width = y.shape
-    y = y.transpose(0, 2, 1, 3).reshape(batch, length, count * width)
-    return [y, key, value, scores.cast(query.dtype)]
+    return [joined_heads(y), key, value, scores.cast(query.dtype)]
 
 
-def _parts(x: Expr, widths: Sequence[Size]) -> list[Expr]:
+def parts_of(x: Expr, widths: Sequence[Size]) -> list[Expr]:
     """The consecutive parts of the last axis that have these widths."""
     expect(sum(widths) == x.shape[-1], f"it cannot split {list(x.shape)} into widths {widths}")
     return [x.slice({x.rank - 1: Span(sum(widths[:n]), width)}) for n, width in enumerate(widths)]
@@ -93,7 +96,8 @@ def _self_attention(
     """Attention over queries, keys and values that lie side by side, with a stacked past."""
     widths = node.integers("qkv_hidden_sizes", []) or [projected.shape[-1] // 3] * 3
     expect(len(widths) == 3, f"qkv_hidden_sizes must have 3 elements, got {widths}")
-    query, key, value = (_split_heads(node, part) for part in _parts(projected, widths))
+    heads = node.integer("num_heads")
+    query, key, value = (split_heads(part, heads) for part in parts_of(projected, widths))
     earlier = past and (past.at(0, 0), past.at(0, 1))
     y, key, value, _ = _attend(node, (query, key, value), earlier, mask, bias)
     return [y, stack([key, value], 0)] if node.wants(1) else [y]
@@ -163,9 +167,10 @@ def multi_head_attention(node: Node, first: Expr, *optional: Expr | None) -> lis
     if bias:
         widths = [x.shape[1] * x.shape[3] if x.rank == 4 else x.shape[-1] for x in inputs]
         # Keys and values that come as heads have had their bias.
-        pairs = zip(inputs, _parts(bias, widths), strict=True)
+        pairs = zip(inputs, parts_of(bias, widths), strict=True)
         inputs = [x if x.rank == 4 else x + part for x, part in pairs]
-    query = _split_heads(node, inputs[0])
-    key, value = (x if x.rank == 4 else _split_heads(node, x) for x in inputs[1:])
+    heads = node.integer("num_heads")
+    query = split_heads(inputs[0], heads)
+    key, value = (x if x.rank == 4 else split_heads(x, heads) for x in inputs[1:])
     past = (past_key, past_value) if past_key and past_value else None
     return _attend(node, (query, key, value), past, mask, attention_bias)

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from helpers.decoders import Tiny
 from helpers.onnx_models import (
     assert_same,
     f32,
@@ -63,8 +64,49 @@ PROJECTED = [u8(2, 5, 8), i8(8, 24), noise(24), f32(0.01)]
 GEMM = [noise(3, 8), noise(8, 4), noise(4)]
 CONV = [IMAGE, noise(4, 2, 3, 3), noise(4)]
 PADS = {"group": 2, "pads": [1, 1, 1, 1]}
+GROUPS = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1, "outputs": "y k v"}
+SLIDING = {**GROUPS, "local_window_size": 3, "sliding_window_cache": 1}
+ANGLES = np.cos(noise(20, 8)), np.sin(noise(20, 8))
+
+
+def grouped(length, ends, total, room, width=16):
+    """The inputs of grouped-query attention, for sequences that then have `ends` tokens."""
+    past = noise(2, len(ends), 2, room, width)
+    return [
+        noise(len(ends), length, 8 * width),
+        None,
+        None,
+        *past,
+        i32(ends) - 1,
+        i32(total),
+        *ANGLES,
+    ]
+
+
+APART = [noise(1, 2, 64), *noise(2, 1, 2, 32), None, None, i32([1]), i32(2)]
 
 CASES = [
+    ("GroupQueryAttention", APART, {**GROUPS, "do_rotary": 0, "scale": 0.1}),
+    ("GroupQueryAttention", grouped(5, [5, 2], 5, 0), {**GROUPS, "local_window_size": 2}),
+    ("GroupQueryAttention", grouped(3, [3, 2], 3, 0), {**GROUPS, "causal": 0}),
+    ("GroupQueryAttention", grouped(1, [8, 5], 8, 7), {**GROUPS, "softcap": 2.0}),
+    ("GroupQueryAttention", grouped(3, [10], 10, 7, 32), {**GROUPS, "rotary_interleaved": 1}),
+    ("GroupQueryAttention", grouped(3, [10], 10, 7, 32), {**GROUPS, "local_window_size": 4}),
+    ("GroupQueryAttention", grouped(1, [4, 2], 9, 9), {**GROUPS, "smooth_softmax": 1}),
+    ("GroupQueryAttention", [*grouped(3, [3, 3], 3, 0), np.int64([[4, 9, 2], [7, 1, 1]])], GROUPS),
+    ("GroupQueryAttention", [*grouped(2, [5], 5, 3), np.int64([[9, 4]])], GROUPS),
+    ("GroupQueryAttention", [*grouped(2, [4], 4, 6), None, noise(1, 4, 2, 4), noise(4)], GROUPS),
+    ("GroupQueryAttention", [*grouped(2, [4, 3], 6, 6), *[None] * 7, i32([2, 2])], GROUPS),
+    ("GroupQueryAttention", grouped(1, [6, 8], 8, 4), SLIDING),
+    ("GroupQueryAttention", grouped(3, [8], 8, 4), SLIDING),
+    ("GroupQueryAttention", grouped(6, [6], 6, 4), SLIDING),
+    ("RotaryEmbedding", [noise(2, 3, 32), np.int64([[2, 9, 4], [0, 1, 1]]), *ANGLES], {}),
+    ("RotaryEmbedding", [noise(2, 2, 3, 16), np.int64([5]), *ANGLES], {"interleaved": 1}),
+    (
+        "RotaryEmbedding",
+        [noise(1, 3, 48), np.int64([5]), *ANGLES],
+        {"num_heads": 2, "rotary_embedding_dim": 16},
+    ),
     ("Attention", PROJECTION, {**HEADS, "scale": 0.1}),
     ("Attention", [*PROJECTION, i32([5, 2])], HEADS),
     ("Attention", [*PROJECTION, i32([5, 4, 1, 2])], HEADS),
@@ -283,6 +325,49 @@ def test_an_op_for_gpus_equals_its_standard_spelling(kind, inputs, attributes, t
     assert_same(interpret(model, fed), run_onnxruntime(spelled, fed))
 
 
+def test_grouped_attention_normalises_queries_and_keys_before_it_rotates_them():
+    def normalized(x, weight):
+        heads = x.reshape(1, 2, -1, 16)
+        return (heads / np.sqrt((heads**2).mean(-1, keepdims=True) + 0.1) * weight).reshape(x.shape)
+
+    weights, rest = noise(2, 16), [*APART[2:], *ANGLES]
+    fused = [*APART[:2], *rest, *[None] * 5, *weights]
+    got = result_of(interpret, "GroupQueryAttention", fused, **GROUPS, qk_norm_epsilon=0.1)
+    inputs = [*map(normalized, APART, weights), *rest]
+    assert_same(got, result_of(run_onnxruntime, "GroupQueryAttention", inputs, **GROUPS), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        (grouped(1, [9], 8, 7), r"seqlens_k \+ 1"),
+        (grouped(1, [5], 5, 2), "tokens in each sequence's past"),
+        (grouped(1, [30], 30, 29), "out of range"),
+    ],
+)
+def test_grouped_attention_stops_at_lengths_that_its_operands_do_not_hold(inputs, message):
+    with pytest.raises(abele.InputError, match=message):
+        result_of(interpret, "GroupQueryAttention", inputs, **GROUPS)
+
+
+def test_a_decoder_of_contrib_ops_runs_on_open_sizes():
+    model = Tiny(layers=1, head_size=16, window=4, style="genai").model()
+    with abele.InferenceSession(model, abele.Options(threads=1)) as session:
+        for length, past, mask in [
+            (3, 0, [[1, 1, 1], [1, 1, 0]]),
+            (1, 5, [[1] * 6]),
+            (2, 9, [[1] * 7]),
+        ]:
+            feed = {
+                "input_ids": np.int64(u8(len(mask), length) % 50),
+                "attention_mask": np.int64(mask),
+            }
+            for kind, x in zip(("key", "value"), noise(2, len(mask), 2, past, 16), strict=True):
+                feed[f"past_key_values.0.{kind}"] = x
+            want = run_onnxruntime(model, feed)
+            assert_same(dict(zip(want, session.run(None, feed), strict=True)), want, atol=1e-4)
+
+
 def test_the_schemas_are_those_of_onnxruntime():
     theirs = {
         f"{s.domain}.{s.name}".lstrip("."): s
@@ -304,7 +389,9 @@ def test_the_schemas_are_those_of_onnxruntime():
         ("Attention", PROJECTION, {**HEADS, "do_rotary": 1}, "the attribute 'do_rotary' is not"),
         ("MultiHeadAttention", [*CROSS, *[None] * 5, i32(1)], HEADS, "'past_sequence_length'"),
         ("FusedGemm", GEMM, {"activation": "Odd"}, "the activation 'Odd'"),
-        ("GroupQueryAttention", CROSS, HEADS, "com.microsoft.GroupQueryAttention"),
+        ("SparseAttention", CROSS, HEADS, "com.microsoft.SparseAttention"),
+        ("GroupQueryAttention", [*grouped(1, [4], 4, 3), *[None] * 3, ROW], GROUPS, "'k_scale'"),
+        ("RotaryEmbedding", [X, np.int64([0]), *ANGLES], {"scale": 2.0}, "'scale'"),
     ],
 )
 def test_what_has_no_implementation_is_refused_by_name(kind, inputs, attributes, message):
