@@ -128,8 +128,9 @@ class Session:
 class InferenceSession(Session):
     """A model, ready to run. One session may be called from several threads.
 
-    `model` is the path of an `.onnx` or `.mlir` file, a `ModelProto` or a `Builder`. A model with
-    fixed shapes is compiled at once. Otherwise each rung of sizes is, when it first comes.
+    `model` is the path of an `.onnx` or `.mlir` file or of a model's folder, a `ModelProto` or a
+    `Builder`. A model with fixed shapes is compiled at once. Otherwise each rung of sizes is, when
+    it first comes.
     `seed` decides what the random ops draw in each run, but for nodes with a seed of their own.
     """
 

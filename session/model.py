@@ -9,7 +9,6 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar
 
 from ..protocol.model_files import ModelFiles, SerializedModel
@@ -29,6 +28,7 @@ from ..runtime.requirements import MemoryRequirements
 from ..runtime.storage.state import State
 from ..support.dtypes import Array
 from ..support.errors import ChildStopped, CompilerWarning, DoesNotFit, Error, ModelError
+from ..support.files.model_folder import ModelFolder
 from ..support.files.page_cache import uncache
 from ..support.files.stamps import Stamp, Stamps, check_unchanged, stamps_of, take_checksums
 from ..support.plugins import SCRIPT_NAMES, plugins_key
@@ -72,9 +72,11 @@ class Model:
         self._weights: dict[str, Variable] | None = None
         self._ahead: dict[str, Compilation] = {}
         """The program that the compiler has found past some obstacles, until it is asked for."""
+        self.folder = ModelFolder.of(model) if isinstance(model, str | os.PathLike) else None
+        """Where the configuration and the tokenizer lie, unless the model is in memory."""
         with no_fork(), isolation.collecting_rarely():
-            if isinstance(model, str | os.PathLike):
-                self._file = ModelFile(path := Path(model).absolute(), str(path))
+            if self.folder:
+                self._file = ModelFile(path := self.folder.graph.absolute(), str(path))
             elif self.budget.memory is not None:
                 # A budget that is below the floor is refused later, and more helpfully.
                 capacity = max(self.budget.capacity or 0, COMPILER)
@@ -93,7 +95,7 @@ class Model:
         self.export_bytes = export_bytes(info.graph_bytes)
         """The memory to reserve while `exported` is called, and its answer held."""
         self._stop_checksums = weakref.finalize(self, self._start_checksums())
-        if isinstance(model, str | os.PathLike) and not self.is_onnx:
+        if self.folder and not self.is_onnx:
             self._warn_of_ignored(self.budget.options)
 
     @property

@@ -173,7 +173,7 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
     def command(
-        name: str, summary: str, model: str = "an .onnx or .mlir file"
+        name: str, summary: str, model: str = "an .onnx or .mlir file, or a model's folder"
     ) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         added.add_argument("model", type=Path, metavar="MODEL", help=model)

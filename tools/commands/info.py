@@ -9,13 +9,14 @@ from ...frontend.opening import open_source
 from ...frontend.source import Source, Weight
 from ...protocol.feeds import fixed_shapes
 from ...protocol.signature import TensorInfo
+from ...support.files.model_folder import ModelFolder
 from ...support.messages import shape_text
 from ...support.sizes import byte_size
 from ..terminal import say, show, show_table
 
 
 def main(flags: Namespace) -> None:
-    source = open_source(flags.model.absolute())
+    source = open_source(ModelFolder.of(flags.model).graph.absolute())
     show(f"{flags.model}: {source.format}")
     _show_tensors("Inputs", source.signature.inputs)
     if source.signature.overridable:

@@ -22,13 +22,14 @@ from ....support.files.destinations import (
     real_path,
     writing,
 )
+from ....support.files.folders import check_folder, files_in, is_checkpoint, replacing_folder
+from ....support.files.model_folder import holds_no_graph
 from ....support.files.space import Claim, check_space
 from ....support.files.stamps import check_unchanged, stamps_of
 from ....support.messages import listed
 from ....support.sizes import MIB, as_budget
 from ..export import export_model
 from ..model import OnnxModel, read_model
-from .folders import check_folder, files_in, is_checkpoint, replacing_folder
 from .matrices import Storage
 from .packing import Resources
 from .rewriting import Rewriter
@@ -103,7 +104,7 @@ class Quantizer:
     def _folder(self, source: Path, output: Path) -> list[FileReport]:
         files = files_in(source)
         if not (models := [path for path in files if path.suffix.lower() == ".onnx"]):
-            raise ModelError(f"{source} holds no .onnx file; export the model to ONNX first")
+            raise holds_no_graph(source)
         read = {file for path in models for file in self._files_of(source / path)}
         others = [x for x in files if x not in models and real_path(source / x) not in read]
         copied = [path for path in others if not is_checkpoint(path)]

@@ -1,4 +1,4 @@
-"""A model's folder: its ONNX files and their companions, and the safe writing of a new one."""
+"""The files of a folder, and the safe writing of a new one in its place."""
 
 import os
 import secrets
@@ -7,10 +7,10 @@ from collections.abc import Collection, Generator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ....support.errors import OptionError
-from ....support.files.destinations import real_path, sync_folder, writing
-from ....support.interrupts import handlers_deferred
-from ....support.messages import listed
+from ..errors import OptionError
+from ..interrupts import handlers_deferred
+from ..messages import listed
+from .destinations import real_path, sync_folder, writing
 
 _CHECKPOINTS = ("model*.safetensors*", "pytorch_model*.bin*", "tf_model*.h5", "flax_model*.msgpack")
 

@@ -1,0 +1,54 @@
+"""What a model's configuration files say of its tokens and of generating."""
+
+from typing import Any
+
+from ...support.errors import ModelError
+from ...support.files.model_folder import ModelFolder
+
+_CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "context_length")
+
+
+def named_tokens(folder: ModelFolder) -> dict[str, str]:
+    """The text of each special token that has a name, such as `eos_token`."""
+    settings, legacy = folder.json("tokenizer_config.json"), folder.json("special_tokens_map.json")
+    # transformers reads the older file only if the newer one does not list the added tokens.
+    settings = legacy | settings if "added_tokens_decoder" in settings else settings | legacy
+    named: dict[str, str] = {}
+    for name, token in settings.items():
+        match token:
+            case str(text) | {"content": str(text)} if name.endswith("_token") and text:
+                named[name] = text
+            case _:
+                pass
+    return named
+
+
+def stop_tokens(folder: ModelFolder) -> tuple[int, ...]:
+    """The tokens that end a text, from the first configuration that names any."""
+    for file, settings in _settings(folder, "generation_config.json", "config.json"):
+        if (given := settings.get("eos_token_id")) is not None:
+            match given:
+                case [*tokens]:
+                    pass
+                case _:
+                    tokens = [given]
+            if not all(type(token) is int for token in tokens):
+                raise ModelError(
+                    f"{folder.root / file}: eos_token_id must be a token's number or a list of "
+                    f"them, got {given!r}"
+                )
+            return tuple(tokens)
+    return ()
+
+
+def longest_context(folder: ModelFolder) -> int | None:
+    """The number of positions that the model was made for, if its configuration says."""
+    sizes = (x.get(key) for _, x in _settings(folder, "config.json") for key in _CONTEXT_KEYS)
+    return next((size for size in sizes if type(size) is int and size > 0), None)
+
+
+def _settings(folder: ModelFolder, *files: str) -> list[tuple[str, dict[str, Any]]]:
+    """The settings in these files, and then onnxruntime-genai's copy of them."""
+    genai = folder.json("genai_config.json").get("model")
+    copied: dict[str, Any] = genai if type(genai) is dict else {}
+    return [*((file, folder.json(file)) for file in files), ("genai_config.json", copied)]

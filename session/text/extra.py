@@ -1,0 +1,14 @@
+"""The check for the optional packages that text needs."""
+
+from importlib.util import find_spec
+
+from ...support.errors import UnsupportedError
+
+
+def require(package: str) -> None:
+    """Raises unless a package of the `text` extra is installed."""
+    if find_spec(package) is None:
+        raise UnsupportedError(
+            f"text needs the package {package}, which is not installed; "
+            "run: pip install 'abele[text]'"
+        )
