@@ -201,6 +201,11 @@ class _Walk:
         count = self._most(prod(size for size, stride in axes if stride))
         if isinstance(kernel, tile.GatherOp | tile.ScatterOp):
             count = min(count, self._most(prod(kernel.space)))
+        elif isinstance(kernel, tile.AppendOp):
+            count = min(count, self._most(size_of(kernel.inputs[0])))
+        elif isinstance(kernel, tile.CachedAttentionOp) and operand in kernel.inputs[1:3]:
+            # Positions are data, so the cache counts as half full, as it does for the flops.
+            count = count * kernel.reach // (2 * kernel.capacity)
         return count * dtype_of(operand).itemsize
 
     def _most(self, size: Size) -> int:

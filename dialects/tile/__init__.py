@@ -7,6 +7,7 @@ from ..definition import dialect_of
 from .asynchronous import *
 from .attention import *
 from .blocks import *
+from .cache import *
 from .collectives import *
 from .compute import *
 from .control import *

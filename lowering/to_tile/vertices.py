@@ -8,7 +8,7 @@ at each size is what the rule gives for those numbers. Kernels rely on that to f
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from math import prod
+from math import gcd, prod
 from typing import Any
 
 from ...dialects import tile
@@ -257,6 +257,23 @@ def _attention(op: tile.AttentionOp) -> Shape:
     return _cut(matrices, _per(rows, height)), height
 
 
+def _append(op: tile.AppendOp) -> Shape:
+    tokens, _, width = shape_of(op.inputs[0])
+    return _box(op.space, tokens * width, run=1)
+
+
+def _cached_attention(op: tile.CachedAttentionOp) -> Shape:
+    """One head, and tokens whose groups make whole strips. Nothing is packed, so few will do."""
+    heads, tokens, _ = _nonempty(op.space)
+    multiple = _STRIP // gcd(_STRIP, int(shape_of(op.inputs[0])[2]))
+    return 1, _cut(tokens, least(heads * tokens // _WANTED_VERTICES, 96), multiple), 1
+
+
+def _merge_attention(op: tile.MergeAttentionOp) -> Shape:
+    """A box that counts lines, not elements, since a run seldom fills the cache."""
+    return _box(op.space, prod(shape_of(op.inputs[0])[2:-1]), run=1)
+
+
 def _winograd(op: tile.WinogradOp) -> Shape:
     (tiles, columns), depth = _nonempty(op.space), op.channels[0]
     # Weights that do not stay in the cache take more tiles to pay for.
@@ -284,6 +301,9 @@ _RULES: dict[type, Callable[[Any], Shape]] = {
     tile.QuantizedMatmulOp: _quantized_matmul,
     tile.BlocksOp: _blocks,
     tile.AttentionOp: _attention,
+    tile.AppendOp: _append,
+    tile.CachedAttentionOp: _cached_attention,
+    tile.MergeAttentionOp: _merge_attention,
     tile.WinogradOp: _winograd,
     tile.WinogradGradientOp: _winograd_gradient,
     tile.DepthwiseOp: _depthwise,

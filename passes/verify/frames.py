@@ -100,7 +100,7 @@ def _is_memory(value: SSAValue) -> bool:
 def _is_overwritten(op: Operation, operand: SSAValue) -> bool:
     """Whether the op gives each element of the operand a value, whatever it held."""
     if isinstance(op, tile.CodeletOp):
-        return operand in op.outputs and not isinstance(op, tile.ScatterOp)
+        return operand in op.outputs and not isinstance(op, tile.ScatterOp | tile.AppendOp)
     if isinstance(op, tile.AsyncStartOp):
         return operand is op.filled
     return isinstance(op, tile.CopyOp) and operand is op.destination

@@ -74,7 +74,7 @@ def check_append(new: SSAValue, places: SSAValue, cache: Attribute, holds_keys: 
 
 
 def check_cached_attention(
-    operands: Sequence[SSAValue], result: SSAValue, window: Integer | None, body: Region | None
+    operands: Sequence[SSAValue], result: Attribute, window: Integer | None, body: Region | None
 ) -> None:
     """Verifies attention on a cache, at either level, but for the shapes of the extras."""
     query, keys, values, places, positions, *extras = operands
@@ -88,7 +88,8 @@ def check_cached_attention(
     capacities = capacity_of(shape_of(keys), True), capacity_of(shape_of(values), False)
     require(len(set(capacities)) == 1, "keys and values must have one capacity", capacities)
     require(window is None or window.value.data > 0, "a window holds at least one key", window)
-    check_scoring([query, keys, values, result], extras, body, [FLOAT32, INT32, INT32])
+    check_single([dtype_of(result)])
+    check_scoring([query, keys, values], extras, body, [FLOAT32, INT32, INT32])
 
 
 @irdl_op_definition
@@ -173,7 +174,7 @@ class CachedAttentionOp(TensorOp):
         return tensor_type(shape, dtype_of(self.result))
 
     def verify_(self) -> None:
-        check_cached_attention(self.operands, self.result, self.window, self.scores)
+        check_cached_attention(self.operands, self.result.type, self.window, self.scores)
         super().verify_()
         rows = shape_of(self.query)[:-1]
         for extra in self.extras:

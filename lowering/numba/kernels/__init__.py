@@ -6,8 +6,9 @@ from typing import Any
 from ....dialects import tile
 from ..source import Launch
 from . import elementwise, indexing, reductions, rows, sliding, suppression
+from .attention import cached, forward
 from .call import CodeletCall
-from .products import attention, blocks, depthwise, gemm, winograd
+from .products import blocks, depthwise, gemm, winograd
 
 GENERATORS: dict[type[tile.CodeletOp], Callable[[Any, CodeletCall], Launch | list[Launch]]] = {
     tile.MapOp: elementwise.map_elements,
@@ -27,7 +28,10 @@ GENERATORS: dict[type[tile.CodeletOp], Callable[[Any, CodeletCall], Launch | lis
     tile.QuantizedMatmulOp: blocks.quantized_matmul,
     tile.PackBlocksOp: blocks.pack_blocks,
     tile.GatherBlocksOp: blocks.gather_blocks,
-    tile.AttentionOp: attention.attention,
+    tile.AttentionOp: forward.attention,
+    tile.AppendOp: cached.append,
+    tile.CachedAttentionOp: cached.cached_attention,
+    tile.MergeAttentionOp: cached.merge_attention,
     tile.ConvOp: gemm.conv,
     tile.WinogradOp: winograd.winograd,
     tile.WinogradGradientOp: winograd.winograd_gradient,

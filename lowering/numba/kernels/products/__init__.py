@@ -1,1 +1,1 @@
-"""The kernels that sum products: matmul, convolution and attention, and the parts they share."""
+"""The kernels that sum products: matmul and convolution, and the parts they share."""

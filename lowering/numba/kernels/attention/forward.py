@@ -19,23 +19,20 @@ from .....support.sizes import round_up
 from ...inner_steps import InnerStep
 from ...source import Kernel, KernelOperand, KernelWriter, Lanes, Launch, vector_type
 from ..call import CodeletCall
+from ..products import gemm_parts
+from ..products.gemm_parts import ZEROS_BYTES, panel_rows, unravel
 from ..scalars import write_body
-from . import gemm_parts
-from .gemm_parts import ZEROS_BYTES, panel_rows, unravel
+from .lines import LINE, WHOLE, each, folded, larger, load, shift_for, store
 
-_LINE = 4 * PANEL_WIDTH
-"""The bytes of one vector, which is one row of a panel."""
-
-_WHOLE = Lanes(PANEL_WIDTH, str(PANEL_WIDTH))
 _BLOCK_BYTES = 256 << 10
 _MOST_KEYS = 512
 _MOST_STRIP_ROWS = 8
-_QUERY_STEP = 4 * WIDEST_HEAD + _LINE
-_SCORES_STEP = 4 * _MOST_KEYS + _LINE
+_QUERY_STEP = 4 * WIDEST_HEAD + LINE
+_SCORES_STEP = 4 * _MOST_KEYS + LINE
 
 # A thread's workspace, by byte offsets.
 _TABLES = ZEROS_BYTES
-_QUERIES = _TABLES + 2 * _LINE
+_QUERIES = _TABLES + 2 * LINE
 _SCORES = _QUERIES + _MOST_STRIP_ROWS * _QUERY_STEP
 _KEYS = _SCORES + _MOST_STRIP_ROWS * _SCORES_STEP
 _VALUES = _KEYS + _BLOCK_BYTES
@@ -43,18 +40,6 @@ _SUMS = _VALUES + _BLOCK_BYTES
 """The state of each query: a line for its largest score, one for its total, and its sums."""
 
 assert _SUMS + _BLOCK_BYTES <= WORKSPACE_BYTES
-
-
-def _each(value: object) -> str:
-    return _WHOLE.splat(FLOAT32, value)
-
-
-def _load(address: str) -> str:
-    return f'load("{PANEL_WIDTH}xf32", {address}, 4, {PANEL_WIDTH})'
-
-
-def _store(address: str, value: str) -> str:
-    return f'store("{PANEL_WIDTH}xf32", {address}, 4, {PANEL_WIDTH}, {value})'
 
 
 def _widest(size: Size) -> int:
@@ -80,14 +65,14 @@ class _Attention:
         self._depth, (self._length, self._width) = query.shape[-1], values.shape[-2:]
         padded_width = round_up(self._width, PANEL_WIDTH)
         block_keys = least(_BLOCK_BYTES // 4 // greatest(self._depth, padded_width, 1), _MOST_KEYS)
-        sums_step = 2 * _LINE + 4 * padded_width
+        sums_step = 2 * LINE + 4 * padded_width
         self._strip = call.target.strip_rows(FLOAT32)
         self._is_bf16 = {x.dtype for x in (query, keys, values, call.output)} == {BFLOAT16}
         step = InnerStep.interleaved(BFLOAT16, BFLOAT16, call.target)
         has_dot = self._is_bf16 and step.dot and not self._is_in_place
         self._step = step = step if has_dot else InnerStep.plain(FLOAT32)
         self._key_step, self._value_step = (
-            f"{panel_rows(terms, step.interleave)} * {_LINE}" for terms in ("depth", "keys")
+            f"{panel_rows(terms, step.interleave)} * {LINE}" for terms in ("depth", "keys")
         )
 
         def pack(factor: KernelOperand) -> Kernel:
@@ -116,7 +101,7 @@ class _Attention:
         with k.block(f"for r in range({_MOST_STRIP_ROWS})"):
             k.write(f"""
                 poke(table + 8 * r, queries + r * {_QUERY_STEP})
-                poke(table + {_LINE} + 8 * r, all_scores + r * {_SCORES_STEP})
+                poke(table + {LINE} + 8 * r, all_scores + r * {_SCORES_STEP})
             """)
         with k.block(f"for matrix in range({matrices})"):
             k.write("m0 = matrix")
@@ -141,7 +126,7 @@ class _Attention:
             k.block(f"for i in range({rows})"),
             k.vector_loop("j", "0, width", PANEL_WIDTH, self._width) as lanes,
         ):
-            k.write(self._out.store([*self._at, "i", "j"], lanes, _each(0)))
+            k.write(self._out.store([*self._at, "i", "j"], lanes, each(0)))
 
     def _pack(self) -> None:
         keys, values = self._keys, self._values
@@ -203,15 +188,15 @@ class _Attention:
         k = self.k
         if not self._is_in_place:
             k.write(f"""
-                invoke(multiply, rows, (width + 15) >> 4, table + {_LINE}, 1, keys,
-                       value_panels, {self._value_step}, sums + {2 * _LINE}, sums_step,
+                invoke(multiply, rows, (width + 15) >> 4, table + {LINE}, 1, keys,
+                       value_panels, {self._value_step}, sums + {2 * LINE}, sums_step,
                        start == 0, 0, 0)
             """)
             return
         width = _widest(self._width)
         type = vector_type(width, FLOAT32)
         with k.vector_loop("j", "0, width", width, self._width) as lanes:
-            place = f"{type}, sums + {2 * _LINE} + 4 * j, 4, {width}"
+            place = f"{type}, sums + {2 * LINE} + 4 * j, 4, {width}"
             value = self._values.load([*self._at, "(start + n)", "j"], lanes)
             k.write(f"""
                 mixed = load({place}) if start else {lanes.splat(FLOAT32, 0)}
@@ -222,25 +207,25 @@ class _Attention:
             """)
 
     def _finish_scores(self, at: list[str]) -> None:
-        """Applies the body, and finds `largest`. A NaN may be passed over: it spoils the total."""
-        k, score = self.k, _load("scores + 4 * j")
-        k.write(f"largest = {_load('state')} if start else {_each('-inf')}\nearlier = largest")
+        """Applies the body, and finds `largest`."""
+        k, score = self.k, load("scores + 4 * j")
+        k.write(f"largest = {load('state')} if start else {each('-inf')}\nearlier = largest")
         granule = gcd(multiple_of(self._length), PANEL_WIDTH)
         with k.vector_loop("j", "0, keys", PANEL_WIDTH, granule) as lanes:
             if self._op.body is not None:
                 k.write("column = start + j")
                 extras = (extra.load([*at, "column"], lanes) for extra in self._extras)
                 (score,) = write_body(k, self._op.body, [score, *extras], lanes)
-            if lanes != _WHOLE:
-                score = f"pad({score}, {lanes.count}, {_each('-inf')})"
+            if lanes != WHOLE:
+                score = f"pad({score}, {lanes.count}, {each('-inf')})"
             k.write(f"""
                 score = {score}
-                {_store("scores + 4 * j", "score")}
-                largest = select(cmpf("ogt", score, largest), score, largest)
+                {store("scores + 4 * j", "score")}
+                largest = {larger("score", "largest")}
             """)
         k.write(f"""
-            largest = {_each('fold("maximumf", largest)')}
-            {_store("state", "largest")}
+            largest = {folded("maximumf", "largest")}
+            {store("state", "largest")}
         """)
 
     def _exponentiate(self) -> None:
@@ -248,27 +233,27 @@ class _Attention:
         is_widened = self._is_bf16 and self._step.lhs == FLOAT32
         weight = 'extf("f32", truncf("bf16", weight))' if is_widened else "weight"
         self.k.write(f"""
-            total = {_each(0)}
-            shift = select(cmpf("oeq", largest, {_each("-inf")}), total, largest)
+            total = {each(0)}
+            shift = {shift_for("largest")}
             if start:
                 fading = exp(subf(earlier, shift))
-                for j in range({_LINE}, sums_step, {_LINE}):
-                    {_store("state + j", f"mulf({_load('state + j')}, fading)")}
-                total = {_load(f"state + {_LINE}")}
+                for j in range({LINE}, sums_step, {LINE}):
+                    {store("state + j", f"mulf({load('state + j')}, fading)")}
+                total = {load(f"state + {LINE}")}
             for j in range(0, keys, {PANEL_WIDTH}):
-                weight = exp(subf({_load("scores + 4 * j")}, shift))
+                weight = exp(subf({load("scores + 4 * j")}, shift))
                 {self._store_factor("scores", weight)}
                 total = addf(total, weight)
-            {_store(f"state + {_LINE}", "total")}
+            {store(f"state + {LINE}", "total")}
         """)
 
     def _normalize(self, at: list[str]) -> None:
         k = self.k
-        k.write(f"""total = {_each(f'fold("addf", {_load(f"state + {_LINE}")})')}""")
+        k.write(f"total = {folded('addf', load(f'state + {LINE}'))}")
         with k.vector_loop("j", "0, width", PANEL_WIDTH, self._width) as lanes:
-            k.write(f"y = divf({_load(f'state + {2 * _LINE} + 4 * j')}, total)")
+            k.write(f"y = divf({load(f'state + {2 * LINE} + 4 * j')}, total)")
             if self._op.safe:
-                k.write(f'y = select(cmpf("ogt", total, {_each(0)}), y, {_each(0)})')
+                k.write(f'y = select(cmpf("ogt", total, {each(0)}), y, {each(0)})')
             k.write(self._out.store([*at, "j"], lanes, "y"))
             k.write(f"prefetch({self._out.address([*self._at, '(i + rows)', 'j'])})")
 
