@@ -27,5 +27,5 @@ def rotated_pairs(x: Expr, cos: Expr, sin: Expr, interleaved: bool) -> Expr:
     *leading, width = x.shape
     pairs = x.reshape(*leading, *((width // 2, 2) if interleaved else (2, width // 2)))
     axis = pairs.rank - (1 if interleaved else 2)
-    signs = sin.like([-1, 1]).along(axis, pairs.rank)
+    signs = sin.like([-1, 1] if interleaved else [[-1], [1]])
     return (pairs * cos + pairs.flip(axis) * (sin * signs)).reshape(*x.shape)

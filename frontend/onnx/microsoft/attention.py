@@ -9,6 +9,7 @@ from ....dialects.graph.expr import Expr, concat, stack
 from ....support.dims import Size, Span
 from ....support.dtypes import FLOAT32, INT64, widened
 from ..node import Node, expect
+from ..ops.layers.heads import joined_heads, split_heads
 from ..ops.linear import product
 from .quantized import scaled_product
 from .table import FLOAT, INT, INTS, Declaration, contrib
@@ -21,19 +22,6 @@ _ATTRIBUTES: dict[str, Declaration] = {
 }
 _LOWEST = float(np.finfo(FLOAT32).min)
 _REFUSED = "do_rotary past_present_share_buffer past_sequence_length cache_indirection"
-
-
-def split_heads(x: Expr, heads: int) -> Expr:
-    """`[batch, length, heads * width]` as `[batch, heads, length, width]`."""
-    fits = x.rank == 3 and heads > 0 and x.shape[2] % heads == 0
-    expect(fits, f"it cannot split {list(x.shape)} into {heads} heads")
-    return x.reshape(*x.shape[:2], heads, x.shape[2] // heads).transpose(0, 2, 1, 3)
-
-
-def joined_heads(x: Expr) -> Expr:
-    """The inverse of `split_heads`."""
-    batch, heads, length, width = x.shape
-    return x.transpose(0, 2, 1, 3).reshape(batch, length, heads * width)
 
 
 def _visible(mask: Expr, scores: Expr) -> Expr | None:

@@ -6,23 +6,18 @@ from math import inf
 from ....dialects import graph
 from ....dialects.graph import Combiner
 from ....dialects.graph.expr import Expr, concat
-from ....dialects.graph.rotation import rotated
 from ....support.dims import Size, Span, decide, greatest
 from ....support.dtypes import INT64, widened
 from ....support.errors import ModelError, UnsupportedError
 from ..node import Node, expect
-from .attention import joined_heads, parts_of, split_heads
-from .table import FLOAT, INT, contrib
+from ..ops.layers.heads import joined_heads, rotated_heads, split_heads
+from .attention import parts_of
+from .table import FLOAT, INT, contrib, standard
 
 
-def _rotate(x: Expr, positions: Expr, cos: Expr, sin: Expr, interleaved: bool) -> Expr:
-    """`x[batch, heads, length, width]`, turned by the angles at `positions[batch, length]`."""
-    fits = cos.rank == 2 and cos.shape == sin.shape and 2 * cos.shape[1] <= x.shape[3]
-    expect(fits, f"its tables {list(cos.shape)} do not fit heads of {x.shape[3]} elements")
-    # A gather would count a negative position from the table's end.
-    rows = positions.where(positions >= 0, positions - cos.shape[0]).unsqueeze(1)
-    cos, sin = (table.gather([rows], 0).widen() for table in (cos, sin))
-    return rotated(x.widen(), cos, sin, interleaved).cast(x.dtype)
+def _from_start(positions: Expr, rows: Size) -> Expr:
+    """The positions, with a negative one out of range: a gather would count it from the end."""
+    return positions.where(positions >= 0, positions - rows)
 
 
 @contrib(
@@ -40,18 +35,14 @@ def rotary_embedding(node: Node, x: Expr, positions: Expr, cos: Expr, sin: Expr)
         raise UnsupportedError(f"the attribute 'scale' is not supported, but is {scale}")
     expect(x.rank in (3, 4), f"its input must have 3 or 4 axes, got {list(x.shape)}")
     expect(cos.rank == 2 and cos.size, f"its tables must be matrices, got {list(cos.shape)}")
-    if turned := node.integer("rotary_embedding_dim", 0):
-        expect(turned // 2 <= cos.shape[1], f"its tables cannot turn {turned} elements")
-        cos, sin = (table.slice({1: Span(0, turned // 2)}) for table in (cos, sin))
-    count = node.integer("num_heads", 0) or int(x.shape[-1] // (2 * cos.shape[1]))
-    heads = x if x.rank == 4 else split_heads(x, count)
-    batch, _, length, _ = heads.shape
+    length = x.shape[-2]
     if positions.rank < 2 and positions.size == 1:
         positions = positions.reshape(1, 1) + x.iota(length)
     else:
-        positions = positions.broadcast((batch, length))
-    y = _rotate(heads, positions, cos, sin, node.flag("interleaved"))
-    return y if x.rank == 4 else joined_heads(y)
+        positions = positions.broadcast((x.shape[0], length))
+    heads = node.integer("num_heads", 0) or int(x.shape[-1] // (2 * cos.shape[1]))
+    inputs = x, cos, sin, _from_start(positions, cos.shape[0])
+    return standard(node, "RotaryEmbedding", *inputs, opset=23, stated={"num_heads": heads})
 
 
 @dataclass(frozen=True)
@@ -160,16 +151,16 @@ def _shares(node: Node, scores: Expr, safe: bool) -> Expr:
     return joined.wrap(graph.SoftmaxOp(joined.value, 3)).slice({3: Span(0, scores.shape[3])})
 
 
-def _turning_positions(node: Node, own: Expr, total: Size) -> Expr:
+def _turning_positions(node: Node, own: Expr, total: Size, rows: Size) -> Expr:
     """The positions by which the new tokens are rotated, given their `own` in their sequences."""
     if (given := node.input("position_ids")) is None:
         return own
     expect(given.rank == 2, f"position_ids must have 2 axes, got {list(given.shape)}")
-    if (length := own.shape[1]) == 1:
-        return given
-    # In a first prompt, the first position serves every sequence as an offset.
-    counted = given.slice({0: Span(0, 1), 1: Span(0, 1)}) + own.iota(length)
-    return counted.where(own.like(total).eq(length), given)
+    if (length := own.shape[1]) != 1:
+        # In a first prompt, the first position serves every sequence as an offset.
+        counted = given.slice({0: Span(0, 1), 1: Span(0, 1)}) + own.iota(length)
+        given = counted.where(own.like(total).eq(length), given)
+    return _from_start(given, rows)
 
 
 @contrib(
@@ -231,8 +222,9 @@ def group_query_attention(node: Node, first: Expr, *others: Expr | None) -> list
         cos, sin = node.input("cos_cache"), node.input("sin_cache")
         if cos is None or sin is None:
             raise ModelError("do_rotary needs cos_cache and sin_cache")
-        turning, interleaved = _turning_positions(node, own, total), node.flag("rotary_interleaved")
-        query, key = (_rotate(x, turning, cos, sin, interleaved) for x in (query, key))
+        turning = _turning_positions(node, own, total, cos.shape[0])
+        interleaved = node.flag("rotary_interleaved")
+        query, key = (rotated_heads(x, cos, sin, turning, interleaved) for x in (query, key))
 
     if is_full:
         present = [concat(pair, 2) for pair in zip(past, (key, value), strict=True)]

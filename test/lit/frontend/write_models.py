@@ -16,7 +16,8 @@ shutil.rmtree(folder, ignore_errors=True)
 folder.mkdir(parents=True)
 for part in test.read_text().split("// -----"):
     graph = re.sub("//.*", "", part)
-    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 18]> {graph}')
+    header = "" if "opset_import" in graph else '<ir_version: 9, opset_import: ["": 18]>'
+    model = onnx.parser.parse_model(header + graph)
     for tensor in model.graph.initializer:
         tensor.CopyFrom(from_array(to_array(tensor), tensor.name))
     name = model.graph.name
