@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 from zipfile import ZIP_BZIP2, ZIP_LZMA, ZIP_STORED, ZipFile, ZipInfo
 
-from .formats import CUT_OFF, check_listing
+from ...support.files.array_formats import CUT_OFF, check_listing
 
 _LOCAL_HEADER = struct.Struct("<26xHH")
 """A member's local file header, which ends with the lengths of two fields that follow it."""

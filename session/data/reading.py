@@ -16,11 +16,18 @@ from numpy.lib import format as npy
 
 from ...runtime.cache import default_directory
 from ...support.dtypes import BFLOAT16, DType, StaticShape
+from ...support.files.array_formats import (
+    CUT_OFF,
+    LONGEST_LISTING,
+    NPY,
+    array_name,
+    check_listing,
+    check_shape,
+)
 from ...support.files.page_cache import PageCacheLimiter
+from ...support.files.safetensors import HeaderEntry, parse_header
 from ...support.files.sniffing import HEAD_BYTES, sniff_placeholder
 from .archive import Member, open_archive
-from .formats import CUT_OFF, LONGEST_LISTING, NPY, array_name, check_listing, check_shape
-from .header import HeaderEntry, parse_header
 from .stored import CHANGED, FileVersion, Seekable, StoredArray, reading
 
 UNNAMED = "arr_0"

@@ -13,9 +13,9 @@ import numpy as np
 
 from ...support.dtypes import Array, DType, StaticShape, bytes_view
 from ...support.errors import Error, InputError
+from ...support.files.array_formats import CUT_OFF
 from ...support.files.page_cache import PageCacheLimiter
 from ...support.messages import reason
-from .formats import CUT_OFF
 
 CHANGED = "it was changed while in use; start again, and leave it as it is until the end"
 

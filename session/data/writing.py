@@ -13,11 +13,11 @@ from numpy.lib import format as npy
 
 from ...support.dtypes import Array, DType, StaticShape, bytes_view
 from ...support.errors import InputError, OptionError
+from ...support.files.array_formats import NPY, file_name
 from ...support.files.destinations import check_distinct, check_writable, replacing, writing
 from ...support.files.page_cache import PageCacheLimiter
+from ...support.files.safetensors import SAFETENSORS, check_names, write_header
 from ...support.messages import listed, shape_text
-from .formats import NPY, file_name
-from .header import SAFETENSORS, check_names, write_header
 
 _LONGEST_FILE_NAME = 255
 _LONGEST_MEMBER_NAME = 0xFFFF

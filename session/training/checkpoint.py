@@ -20,11 +20,11 @@ from ...support.files.destinations import durable_file, real_path
 from ...support.files.locks import FileLock, lock
 from ...support.files.page_cache import uncache
 from ...support.files.ranges import FileRange
+from ...support.files.safetensors import SAFETENSORS, Typed, read_header, write_header
 from ...support.messages import listed, reason, shape_text
 from ...support.plan import Plan
 from ...support.sizes import MIB
 from ...support.training import STEP, WINDOW_WEIGHT, is_accumulator, weight_of
-from ..data.header import SAFETENSORS, Typed, read_header, write_header
 from .settings import changes
 
 FORMAT_VERSION = "1"

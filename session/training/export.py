@@ -8,8 +8,8 @@ from ...runtime.executable import Executable
 from ...runtime.requirements import evicted_bytes, mutable_bytes
 from ...support.errors import OptionError, UnsupportedError
 from ...support.files.destinations import check_destination, data_files, writing
+from ...support.files.safetensors import SAFETENSORS
 from ...support.files.space import Claim
-from ..data.header import SAFETENSORS
 from .checkpoint import write_arrays
 from .trainer import Trainer
 from .variables import Values

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...support.errors import Error
-from ..data.header import SAFETENSORS
+from ...support.files.safetensors import SAFETENSORS
 from .export import export
 from .trainer import Trainer
 

@@ -29,6 +29,7 @@ from ...support.errors import (
 from ...support.files.destinations import check_destination, writing
 from ...support.files.locks import FileLock
 from ...support.files.page_cache import uncache
+from ...support.files.safetensors import Typed, check_names
 from ...support.messages import listed, warn_caller
 from ...support.plan import Plan
 from ...support.training import (
@@ -42,7 +43,6 @@ from ...support.training import (
     TOTAL_STEPS,
     WARMUP_STEPS,
 )
-from ..data.header import Typed, check_names
 from ..model import Model
 from ..programs import ProgramCache, Specialization
 from ..rungs import cover_of

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from math import prod
 from urllib.parse import quote, unquote
 
-from ...support.dtypes import DTYPES, DType
+from ..dtypes import DTYPES, DType
 
 NPY = ".npy"
 

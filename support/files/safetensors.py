@@ -10,9 +10,9 @@ from math import prod
 from pathlib import Path
 from typing import IO, Any, NamedTuple, Protocol
 
-from ...support.dtypes import DType, StaticShape
-from ...support.errors import OptionError
-from .formats import CUT_OFF, SAFETENSORS_DTYPES, check_listing, check_shape
+from ..dtypes import DType, StaticShape
+from ..errors import OptionError
+from .array_formats import CUT_OFF, SAFETENSORS_DTYPES, check_listing, check_shape
 
 SAFETENSORS = ".safetensors"
 
