@@ -1,0 +1,73 @@
+"""What `abele import` knows about a model beyond its graph, which it keeps in `abele.json`."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from ..support.errors import ModelError
+from ..support.messages import reason
+
+RECORD = "abele.json"
+GRAPH = "model.onnx"
+
+_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class LinearLayer:
+    """A module that multiplies by a matrix. The node of its product has the module's name."""
+
+    weight: str
+    is_transposed: bool
+    """Whether the weight is [inputs, outputs], as in GPT-2. PEFT calls that `fan_in_fan_out`."""
+
+
+@dataclass(frozen=True)
+class ImportRecord:
+    """The link between an imported graph and its model in transformers.
+
+    The graph's weights have the names that they have in the source's files, here called keys.
+    Those may differ from the names of transformers' modules and parameters.
+    """
+
+    task: str
+    source: str
+    """The model's name on the hub, or the absolute path of its checkpoint."""
+
+    files: list[str]
+    """The safetensors files in the folder. A later one's tensor hides an earlier one's."""
+
+    keys: dict[str, str]
+    """The key of each parameter and stored buffer, by its name. Tied parameters share a key."""
+
+    saved: dict[str, str]
+    """Each key that a checkpoint of this task must hold, and what that checkpoint calls it."""
+
+    layers: dict[str, LinearLayer]
+    """The linear layers of the graph, by the names of their modules."""
+
+    head: str | None
+    """The linear layer that gives the logits."""
+
+    new: list[str]
+    """The parameters that the source lacks, and that start from random values."""
+
+    def text(self) -> str:
+        return json.dumps({"format": _FORMAT, **asdict(self)}, indent=1) + "\n"
+
+    @classmethod
+    def of(cls, folder: Path) -> Self | None:
+        """The record in a model's folder, if it has one."""
+        if not (path := folder / RECORD).exists():
+            return None
+        try:
+            fields: Any = json.loads(path.read_bytes())
+            if (version := fields.pop("format")) != _FORMAT:
+                raise ModelError(f"{path} has the format {version!r}; upgrade abele to read it")
+            layers = {name: LinearLayer(**layer) for name, layer in fields.pop("layers").items()}
+            return cls(**fields, layers=layers)
+        except OSError as error:
+            raise ModelError(f"cannot read {path}: {reason(error)}") from None
+        except (ValueError, TypeError, KeyError, AttributeError):
+            raise ModelError(f"{path} is damaged; import the model again") from None
