@@ -91,7 +91,8 @@ def decoder_of(signature: Signature, hints: Mapping[str, int] | None = None) -> 
 
     `hints` may have `heads` and `head_size`, those of the cache, for a file that leaves them open.
     """
-    inputs = {info.name: info for info in signature.inputs}
+    optional = (x for x in signature.overridable if x.name in _ROLES or _PAST.match(x.name))
+    inputs = {info.name: info for info in (*signature.inputs, *optional)}
     outputs = {info.name: info for info in signature.outputs}
     if crossing := [name for name in inputs if "encoder" in name or name == "decoder_input_ids"]:
         raise _no_decoder(

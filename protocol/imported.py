@@ -9,7 +9,25 @@ from ..support.errors import ModelError
 from ..support.messages import reason
 
 RECORD = "abele.json"
-GRAPH = "model.onnx"
+
+COMPANIONS = (
+    "generation_config.json",
+    "preprocessor_config.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "merges.txt",
+    "vocab.json",
+    "vocab.txt",
+    "tokenizer.model",
+    "spiece.model",
+    "spm.model",
+    "sentencepiece.bpe.model",
+)
+"""The files beside a model's configuration that go wherever the model does."""
 
 _FORMAT = 1
 
@@ -21,6 +39,11 @@ class LinearLayer:
     weight: str
     is_transposed: bool
     """Whether the weight is [inputs, outputs], as in GPT-2. PEFT calls that `fan_in_fan_out`."""
+
+    @staticmethod
+    def node_name(module: str, call: int) -> str:
+        """The name of the product in a module's first call, or its second, and so on."""
+        return module if call == 1 else f"{module}#{call}"
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,9 @@ class Ladder:
         infos = self._infos.values()
         names = {d: None for info in infos for d in info.shape or () if isinstance(d, str)}
         self._names = {name for name in names if not _formula(name)}
+        required = {d for info in signature.inputs for d in info.shape or ()}
+        self._optional = dict.fromkeys(self._names - required, 0)
+        """The sizes that formulas take for the dimensions of inputs that a call leaves out."""
         first: dict[object, str] = {}
         self._alike = {
             info.name: first.setdefault((info.dtype, info.shape), info.name)
@@ -129,7 +132,7 @@ class Ladder:
             if isinstance(dimension, int):
                 return dimension
             formula = _formula(dimension) if dimension and dimension not in most else None
-            return formula(most) if formula else most[dimension or ""]
+            return formula(most | self._optional) if formula else most[dimension or ""]
 
         shapes: dict[str, Shape] = {}
         with suppress(KeyError):
@@ -238,8 +241,8 @@ class Ladder:
                 return size
             word = dimension or ""
             with suppress(KeyError):
-                if word in formulas and formulas[word](first) == size:
-                    return lambda sizes: formulas[word]({**first, **sizes})
+                if word in formulas and formulas[word](self._optional | first) == size:
+                    return lambda sizes: formulas[word]({**self._optional, **first, **sizes})
             if (key := (dimension or (axis and (info.name, axis)), size)) in known:
                 return size
             if (axes := found.get(key)) is None:

@@ -19,6 +19,9 @@ GRADIENT_SUFFIX = ".grad"
 STEP = "training.step"
 """The number of steps taken so far."""
 
+IS_TRAINING = "abele.training"
+"""The name of a model's own boolean that is true in a training step, whatever the file holds."""
+
 SEED = "training.seed"
 RATE = "training.rate"
 WARMUP_STEPS = "training.warmup_steps"

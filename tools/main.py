@@ -6,9 +6,11 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
+from keyword import iskeyword
 from pathlib import Path
 from typing import NoReturn
 
+from ..frontend.hugging_face.tasks import TASKS
 from ..support.errors import OptionError
 from ..support.jobs import launched_job
 from .terminal import exit_code_of
@@ -179,6 +181,15 @@ def build_parser() -> argparse.ArgumentParser:
         added.add_argument("model", type=Path, metavar="MODEL", help=model)
         return added
 
+    summary = "make a model's folder from a Hugging Face checkpoint, without loading its weights"
+    add = commands.add_parser(
+        "import", help=summary, description=summary, allow_abbrev=False
+    ).add_argument
+    add("source", metavar="SOURCE", help="a name on the hub, or a checkpoint's folder")
+    add("--task", choices=TASKS, required=True, metavar="TASK", help=", ".join(TASKS))
+    add("--output", type=Path, required=True, metavar="DIR", help="a new folder")
+    add("--labels", nargs="+", default=[], metavar="NAME", help="the classes of a new head")
+
     info = command("info", "list a model's inputs, outputs, ops and weights, and what would train")
     _add_weight_flags(info)
 
@@ -244,7 +255,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             codes[0] = launch(flags.replicas, arguments)
             return
         # Imported here, so that --help is quick and Ctrl-C is caught from the start.
-        import_module(f".commands.{flags.command}", __package__).main(flags)
+        module = flags.command + "_" * iskeyword(flags.command)
+        import_module(f".commands.{module}", __package__).main(flags)
 
     if arguments[:1] == ["train"] and launched_job():
         from .jobs.replica import run_replica

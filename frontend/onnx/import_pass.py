@@ -24,9 +24,10 @@ from ...protocol.computed import FIRST_BOUND, ComputedRanges
 from ...protocol.feeds import KnownInput, Symbols, check_shape, name_clash
 from ...protocol.signature import TensorInfo
 from ...support.dims import Dim, Undecided, symbols_in
-from ...support.dtypes import DTYPES, SUB_BYTE_BITS, Shape
+from ...support.dtypes import BOOL, DTYPES, SUB_BYTE_BITS, Shape
 from ...support.errors import Error, InputError, ModelError, UnsupportedError
 from ...support.messages import shape_text
+from ...support.training import IS_TRAINING
 from .building.computed import narrowed
 from .building.importer import Importer, Mode
 from .building.sub_byte import SubByte, decoded, element_of
@@ -66,7 +67,7 @@ class ImportOnnxPass(Pass):
     In the `mode` `training`, dropout drops, and with `update-batch-norm` batch normalisation uses
     the batch's statistics and updates the running ones. In `evaluation` neither happens, whatever
     the nodes ask for. In both, `fetch` adds to the outputs, and the floats of `Constant` nodes are
-    variables marked `constant_node`.
+    variables marked `constant_node`. An initializer named `abele.training` is true in `training`.
 
     With `decodes`, an op that keeps a cache takes every sequence to fill its past, and evicts
     nothing. Its present is then the concatenation of its past and the new tokens.
@@ -150,6 +151,8 @@ class ImportOnnxPass(Pass):
             if input.name in shapes:
                 scope.values[input.name] = import_input(importer, input, shapes[input.name])
         scope.add_initializers(graph)
+        if IS_TRAINING in model.weights and self.mode == "training":
+            scope.values[IS_TRAINING] = Expr(importer.emit.constant(True, BOOL), importer.emit)
         for name, role in model.roles.items():
             if isinstance(value := scope.lookup(name), Expr):
                 importer.state_role(value, role)

@@ -45,6 +45,10 @@ class HeaderEntry(NamedTuple):
             raise ValueError(f"its element type {self.element!r:.40} is not supported")
         return SAFETENSORS_DTYPES[self.element]
 
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
+
 
 def read_header(path: Path) -> tuple[dict[str, HeaderEntry], dict[str, str]]:
     with path.open("rb") as file:

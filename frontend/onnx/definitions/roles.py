@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable
+from typing import Literal
 
-from onnx import GraphProto, StringStringEntryProto
+from onnx import GraphProto, StringStringEntryProto, TensorProto
 
 from ....dialects.graph.marks import StatedRole
 
@@ -61,6 +62,11 @@ def exported_roles(graph: GraphProto) -> dict[str, StatedRole]:
         if role := next((role for role in _KINDS.values() if role in sources), None):
             roles[tensor.name] = role
     return roles
+
+
+def mark_kind(tensor: TensorProto, kind: Literal["PARAMETER", "BUFFER", "CONSTANT_TENSOR"]) -> None:
+    """Gives an initializer the mark by which PyTorch's exporter states its role."""
+    tensor.metadata_props.add(key=_KIND, value=kind)
 
 
 def _notes(entries: Iterable[StringStringEntryProto]) -> dict[str, str]:

@@ -15,6 +15,7 @@ from ....dialects.types import check_size
 from ....support.dtypes import DTYPES, SUB_BYTE_BITS, Array, DType, StaticShape
 from ....support.errors import ModelError, UnsupportedError
 from ....support.files.ranges import FileRange
+from ....support.files.safetensors import HeaderEntry
 from ....support.files.sniffing import HEAD_BYTES, sniff_placeholder
 from ....support.sizes import ceil_div
 from .wire import DataSpan, span_of
@@ -57,6 +58,16 @@ def checked_size(path: Path) -> int:
     if what := sniff_placeholder(head):
         raise ModelError(f"{path} is {what}")
     return size
+
+
+def point_to(tensor: TensorProto, file: str, entry: HeaderEntry) -> None:
+    """Makes a tensor the external data that an entry of a safetensors file describes."""
+    tensor.data_type = helper.np_dtype_to_tensor_dtype(entry.dtype)
+    tensor.dims[:] = entry.shape
+    tensor.data_location = TensorProto.EXTERNAL
+    del tensor.external_data[:]
+    for key, value in {"location": file, "offset": entry.offset, "length": entry.nbytes}.items():
+        tensor.external_data.add(key=key, value=str(value))
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,6 +193,11 @@ class WeightStore:
         if length != nbytes:
             raise ModelError(f"its shape needs {nbytes} bytes, but its length is {length}")
         if path not in self.file_sizes:
+            if not os.path.exists(path) and path.is_symlink():
+                raise ModelError(
+                    f"{path} is a link to {path.readlink()}, which is gone; restore that file, or "
+                    "download or import the model again"
+                )
             if not os.path.exists(path):
                 raise ModelError(f"{path} is missing; keep it beside the model, under that name")
             self.file_sizes[path] = checked_size(path)

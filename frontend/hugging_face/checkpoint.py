@@ -1,0 +1,107 @@
+"""A transformers checkpoint in a folder: its configuration, and where its tensors lie."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from ...support.errors import ModelError, UnsupportedError
+from ...support.files.safetensors import HeaderEntry, read_header
+from ...support.messages import listed, reason
+from ..onnx.files.weights import checked_size
+
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+INDEX = f"{WEIGHTS}.index.json"
+
+PICKLES = ("pytorch_model.bin", "pytorch_model.bin.index.json")
+
+
+class Tensor(NamedTuple):
+    """A tensor of a checkpoint: the name of its file, and its entry there."""
+
+    file: str
+    entry: HeaderEntry
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """The configuration and the tensors of a folder, by their keys. No weight is read."""
+
+    folder: Path
+    config: dict[str, Any]
+    tensors: dict[str, Tensor]
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        config = read_config(folder)
+        tensors: dict[str, Tensor] = {}
+        for file in weight_files(folder):
+            tensors |= tensors_in(folder / file)
+        return cls(folder, config, tensors)
+
+    def are_equal(self, first: str, second: str) -> bool:
+        """Whether two tensors have the same type and bytes."""
+        a, b = self.tensors[first], self.tensors[second]
+        if a.entry[:2] != b.entry[:2]:
+            return False
+        with (self.folder / a.file).open("rb") as one, (self.folder / b.file).open("rb") as other:
+            one.seek(a.entry.offset)
+            other.seek(b.entry.offset)
+            sizes = (min(left, 1 << 20) for left in range(a.entry.nbytes, 0, -(1 << 20)))
+            return all(one.read(size) == other.read(size) for size in sizes)
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    """The configuration of a model whose weights are floats."""
+    if not (path := folder / CONFIG).exists():
+        if (folder / "adapter_config.json").exists():
+            raise ModelError(
+                "it is an adapter, not a model; import its base model, and give it as --adapter"
+            )
+        raise ModelError(f"it has no {CONFIG}; give a folder that save_pretrained wrote")
+    if (config := _read_json(path)).get("quantization_config"):
+        raise UnsupportedError(
+            "its weights are quantised for another library; import the model that it was made "
+            "from, and then use `abele quantize`"
+        )
+    return config
+
+
+def weight_files(folder: Path) -> list[str]:
+    """The names of a checkpoint's safetensors files. Shards need not be there yet."""
+    if (folder / WEIGHTS).exists() or (folder / WEIGHTS).is_symlink():
+        return [WEIGHTS]
+    if not (folder / INDEX).exists():
+        if any((folder / name).exists() for name in PICKLES):
+            raise pickled_weights()
+        raise ModelError(f"it has neither {WEIGHTS} nor {INDEX}")
+    try:
+        names = sorted({str(name) for name in _read_json(folder / INDEX)["weight_map"].values()})
+    except (KeyError, AttributeError):
+        raise ModelError(f"{INDEX} has no weight_map; save the model again") from None
+    if bad := [x for x in names if Path(x).name != x or not x.endswith(".safetensors")]:
+        raise ModelError(f"{INDEX} names {listed(bad)}, and not safetensors files beside it")
+    return names
+
+
+def pickled_weights() -> UnsupportedError:
+    return UnsupportedError(
+        "its weights are a pickle, which can run code and is not read; if you trust it, load it "
+        "with transformers, and import the folder that save_pretrained then writes"
+    )
+
+
+def tensors_in(path: Path) -> dict[str, Tensor]:
+    checked_size(path)
+    try:
+        return {key: Tensor(path.name, entry) for key, entry in read_header(path)[0].items()}
+    except (OSError, ValueError) as error:
+        raise ModelError(f"cannot read {path}: {reason(error)}") from None
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return {**json.loads(path.read_bytes())}
+    except (OSError, ValueError, TypeError) as error:
+        raise ModelError(f"cannot read {path}: {reason(error)}") from None

@@ -1,0 +1,179 @@
+"""The steps of an import, from a source's name to a whole folder."""
+
+import logging
+import shutil
+import warnings
+from collections import Counter
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from io import StringIO
+from pathlib import Path
+
+from onnx import ModelProto
+
+from ...protocol.imported import COMPANIONS, RECORD, ImportRecord
+from ...support.dtypes import Array, bytes_view
+from ...support.errors import Error, OptionError, UnsupportedError
+from ...support.files.destinations import real_path, writing
+from ...support.files.folders import replacing_folder
+from ...support.files.model_folder import GRAPH_NAME
+from ...support.files.safetensors import write_header
+from ...support.messages import listed
+from ..onnx.import_pass import check_support
+from ..onnx.model import read_model
+from . import linking
+from .checkpoint import Checkpoint, Tensor, tensors_in
+from .download import locate
+from .hollow import HollowModel
+from .libraries import transformers
+from .tasks import BATCH, IMAGES, PAST, SEQUENCE, TASKS
+from .tracing import Axes, input_axes, trace
+
+_NEW_WEIGHTS = "new.safetensors"
+_VOCABULARIES = ("vocab.txt", "vocab.json", ".model")
+
+
+def import_model(
+    source: str, task: str, output: Path, labels: Sequence[str], tell: Callable[[str], None]
+) -> ImportRecord:
+    """Writes the folder of a model on the hub or in a folder. `labels` asks for a new head."""
+    _check_labels(task, labels)
+    _check_output(output)
+    with replacing_folder(output) as folder:
+        try:
+            record = _write(source, task, labels, folder, output, tell)
+        except Error as error:
+            message = str(error).replace(str(folder), str(output))
+            raise type(error)(f"cannot import {source}: {message}") from None
+        _check_output(output)
+    return record
+
+
+def _write(
+    source: str,
+    task: str,
+    labels: Sequence[str],
+    folder: Path,
+    output: Path,
+    tell: Callable[[str], None],
+) -> ImportRecord:
+    checkpoint = Checkpoint.read(locate(source))
+    notes: list[str] = []
+    with _explaining("transformers cannot build it"):
+        model = HollowModel(checkpoint, task, labels, notes.append)
+    with _explaining("it does not export"):
+        axes = input_axes(model.module, task)
+        new = model.fill()
+        proto = trace(model.module, task, axes, model.keys)
+    with writing(output):
+        tensors = checkpoint.tensors | _write_new(folder / _NEW_WEIGHTS, new)
+        used = {tensors[key].file for key in model.keys.values()}
+        files = sorted(used - {_NEW_WEIGHTS})
+        for name in files:
+            (folder / name).symlink_to(real_path(checkpoint.folder / name))
+        layers = _finish(proto, model, task, axes, tensors)
+        (folder / GRAPH_NAME).write_bytes(proto.SerializeToString())
+        check_support(read_model(folder / GRAPH_NAME))
+        _write_companions(checkpoint, model, task, folder, notes.append)
+        record = ImportRecord(
+            task,
+            str(Path(source).absolute()) if Path(source).is_dir() else source,
+            files + [_NEW_WEIGHTS] * bool(new),
+            model.keys,
+            model.saved,
+            {name: layer for name, layer in model.layers.items() if name in layers},
+            model.head,
+            model.new,
+        )
+        (folder / RECORD).write_text(record.text())
+    for note in notes:
+        tell(note)
+    return record
+
+
+def _finish(
+    proto: ModelProto,
+    model: HollowModel,
+    task: str,
+    axes: Mapping[str, Axes],
+    tensors: Mapping[str, Tensor],
+) -> set[str]:
+    """Makes a traced graph the folder's, and returns the linear layers that it has."""
+    graph = proto.graph
+    linking.strip(proto)
+    for value in graph.input:
+        linking.name_sizes(value, axes.get(value.name, ()))
+    linking.name_sizes(graph.output[0], TASKS[task].output_axes)
+    for value in graph.output[1:]:
+        linking.name_sizes(value, (BATCH, 0, f"{PAST} + {SEQUENCE}"))
+    layers = linking.name_layers(graph, model.layers)
+    buffers = {name for name, _ in model.module.named_buffers(remove_duplicate=False)}
+    linking.link_weights(graph, model.keys, tensors, buffers)
+    linking.add_defaults(graph)
+    return layers
+
+
+def _write_new(path: Path, arrays: Mapping[str, Array]) -> dict[str, Tensor]:
+    if not arrays:
+        return {}
+    with path.open("wb") as file:
+        for name in write_header(file, arrays, {"format": "pt"}):
+            file.write(bytes_view(arrays[name]))
+    return tensors_in(path)
+
+
+def _write_companions(
+    checkpoint: Checkpoint, model: HollowModel, task: str, folder: Path, tell: Callable[[str], None]
+) -> None:
+    """Writes the configuration, and copies the tokenizer and the like."""
+    for name in COMPANIONS:
+        if (checkpoint.folder / name).is_file():
+            shutil.copyfile(checkpoint.folder / name, folder / name)
+    config = model.module.config
+    config.architectures = [type(model.module).__name__]
+    config.dtype = checkpoint.config.get("dtype") or checkpoint.config.get("torch_dtype")
+    # It names the source's code, which the graph does not follow.
+    vars(config).pop("auto_map", None)
+    config.to_json_file(folder / "config.json")
+    if task == IMAGES or (folder / "tokenizer.json").exists():
+        return
+    if not any((folder / name).exists() for name in COMPANIONS if name.endswith(_VOCABULARIES)):
+        tell("the model has no tokenizer, so it takes arrays of tokens and no text")
+        return
+    with _explaining("its tokenizer cannot be converted to a tokenizer.json"):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"))
+
+
+@contextmanager
+def _explaining(failure: str) -> Generator[None]:
+    """Silences the libraries, and turns their errors into one line with the first cause."""
+    logging.disable()
+    try:
+        with warnings.catch_warnings(), redirect_stdout(StringIO()), redirect_stderr(StringIO()):
+            warnings.simplefilter("ignore")
+            yield
+    except (Error, MemoryError):
+        raise
+    except Exception as error:
+        cause: BaseException = error
+        while cause.__cause__ is not None:
+            cause = cause.__cause__
+        line = str(cause).strip().partition("\n")[0][:400]
+        raise UnsupportedError(f"{failure}: {type(cause).__name__}: {line}") from None
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _check_labels(task: str, labels: Sequence[str]) -> None:
+    if labels and not TASKS[task].has_labels:
+        raise OptionError(f"--labels is for classifiers, not for {task}")
+    if len(labels) == 1 or not all(label.strip() for label in labels):
+        raise OptionError(f"--labels needs two names or more, between spaces, got {listed(labels)}")
+    if repeated := [label for label, count in Counter(labels).items() if count > 1]:
+        raise OptionError(f"--labels has {listed(repeated)} more than once")
+
+
+def _check_output(output: Path) -> None:
+    if output.exists() and (not output.is_dir() or any(output.iterdir())):
+        raise OptionError(f"{output} exists; remove it, or choose another --output")

@@ -1,0 +1,143 @@
+"""Tracing a hollow model to an ONNX graph, in which its stored tensors are inputs."""
+
+import inspect
+from collections.abc import Collection
+from typing import Any
+
+from onnx import ModelProto
+
+from ...support.errors import UnsupportedError
+from ...support.training import IS_TRAINING
+from .libraries import exporters, ir, optimizer, torch, transformers
+from .tasks import BATCH, GENERATION, IMAGES, PAST, SEQUENCE, TASKS
+
+_OPSET = 18
+
+_EXAMPLE_SIZES = {BATCH: 2, SEQUENCE: 5, PAST: 3, "height": 96, "width": 128}
+_TOTAL = f"{PAST} + {SEQUENCE}"
+
+Axes = tuple[int | str, ...]
+"""A shape, with names for its open sizes."""
+
+
+def input_axes(model: Any, task: str) -> dict[str, Axes]:
+    """The graph's inputs, under optimum's names. The model must be on the meta device."""
+    config, takes = model.config, inspect.signature(model.forward).parameters
+    if task == IMAGES:
+        size: Any = getattr(config, "image_size", None) or ("height", "width")
+        sizes = (size, size) if isinstance(size, int) else size
+        return {"pixel_values": (BATCH, getattr(config, "num_channels", 3), *sizes)}
+    if model.main_input_name != "input_ids":
+        raise UnsupportedError(f"it takes {model.main_input_name!r}, and {task} is for text")
+    axes: dict[str, Axes] = {"input_ids": (BATCH, SEQUENCE), "attention_mask": (BATCH, SEQUENCE)}
+    if task != GENERATION:
+        has_types = "token_type_ids" in takes and getattr(config, "type_vocab_size", 0) > 0
+        return axes | ({"token_type_ids": (BATCH, SEQUENCE)} if has_types else {})
+    if not getattr(config, "is_decoder", True) and hasattr(config, "type_vocab_size"):
+        raise UnsupportedError(f"{config.model_type} is an encoder; choose another --task")
+    axes["attention_mask"] = (BATCH, _TOTAL)
+    if "position_ids" in takes:
+        axes["position_ids"] = (BATCH, SEQUENCE)
+    token, cache = torch.zeros(1, 1, dtype=torch.int64, device="meta"), transformers.DynamicCache()
+    with torch.no_grad():
+        model(input_ids=token, past_key_values=cache, use_cache=True)
+    if not cache.layers:
+        raise UnsupportedError(f"{config.model_type} keeps no cache of keys and values")
+    for number, layer in enumerate(cache.layers):
+        for kind, x in (("key", layer.keys), ("value", layer.values)):
+            axes[f"past_key_values.{number}.{kind}"] = (BATCH, x.shape[1], PAST, x.shape[3])
+    return axes
+
+
+class _Traced(torch.nn.Module):
+    """A model with plain tensors for its inputs and outputs."""
+
+    def __init__(self, model: Any, task: str, names: Collection[str]):
+        torch.nn.Module.__init__(self)
+        self.model, self.config, self._task, self._names = model, model.config, task, names
+
+    def forward(self, tensors: list[Any]) -> list[Any]:
+        given = dict(zip(self._names, tensors, strict=True))
+        past = [given.pop(name) for name in self._names if name.startswith("past_key_values")]
+        if not past:
+            if hasattr(self.config, "use_cache"):
+                given["use_cache"] = False
+            return [self.model(**given, return_dict=True)[TASKS[self._task].output]]
+        length = past[0].shape[2] + given["input_ids"].shape[1]
+        torch._check(given["attention_mask"].shape[1] == length)
+        # Without a configuration no layer drops what leaves its window. The mask still hides it.
+        cache = transformers.DynamicCache()
+        for keys, values in zip(past[::2], past[1::2], strict=True):
+            cache.layers.append(layer := transformers.DynamicLayer())
+            layer.lazy_initialization(keys, values)
+            layer.keys, layer.values = keys, values
+        results = self.model(**given, past_key_values=cache, use_cache=True, return_dict=True)
+        return [results.logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))]
+
+
+def _enable_dropout(model: Any) -> None:
+    """Puts the model in training mode, but for what would then differ by more than dropout."""
+    model.train()
+    for module in model.modules():
+        if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
+            module.eval()
+        elif hasattr(module, "layerdrop"):
+            module.training = False
+        elif type(module).__name__.endswith("DropPath") and module.drop_prob:
+            # Stochastic depth is dropout with one draw for each example.
+            def drop_path(x: Any, rate: float = module.drop_prob) -> Any:
+                return x * torch.dropout(x.new_ones(x.shape[0], *[1] * (x.ndim - 1)), rate, True)
+
+            module.forward = drop_path
+
+
+def trace(model: Any, task: str, axes: dict[str, Axes], stored: Collection[str]) -> ModelProto:
+    """The model's graph. Its inputs are those of `axes`, the `stored` tensors and `IS_TRAINING`."""
+    sizes = _EXAMPLE_SIZES | {_TOTAL: _EXAMPLE_SIZES[PAST] + _EXAMPLE_SIZES[SEQUENCE]}
+    # A named size would be refused for any limit that the model puts on it.
+    dims = dict.fromkeys(sizes, torch.export.Dim.DYNAMIC) | {PAST: torch.export.Dim(PAST)}
+    examples = [
+        torch.ones(
+            [sizes[size] if isinstance(size, str) else size for size in shape],
+            dtype=torch.int64 if len(shape) == 2 else torch.float32,
+        )
+        for shape in axes.values()
+    ]
+    open_axes = [
+        {axis: dims[size] for axis, size in enumerate(shape) if isinstance(size, str)}
+        for shape in axes.values()
+    ]
+    _enable_dropout(model)
+    config = exporters.OnnxConfig(
+        dynamic=True, dynamic_shapes={"tensors": open_axes}, opset_version=_OPSET, optimize=False
+    )
+    traced = _Traced(model, task, [*axes])
+    program = exporters.OnnxExporter().export(traced, {"tensors": examples}, config=config).program
+    graph = program.graph
+    for value, name in zip(graph.inputs, axes, strict=True):
+        value.name = name
+    presents = [x.replace("past_key_values", "present") for x in axes if x.startswith("past_key")]
+    for value, name in zip(graph.outputs, [TASKS[task].output, *presents], strict=True):
+        value.name = name
+    # As inputs they are not folded, nor are those merged that look equal.
+    for name in stored:
+        if (value := graph.initializers.pop(f"model.{name}", None)) is not None and value.uses():
+            value.name, value.const_value = name, None
+            graph.inputs.append(value)
+    _switch_dropout(graph)
+    optimizer.optimize_ir(program)
+    return ir.to_proto(program)
+
+
+def _switch_dropout(graph: Any) -> None:
+    """Makes each Dropout node drop only if `IS_TRAINING` is set."""
+    switch = ir.val(IS_TRAINING, ir.DataType.BOOL, [])
+    for number, node in enumerate(graph):
+        if node.op_type.startswith(("Random", "Bernoulli", "Multinomial")):
+            raise UnsupportedError("in training it draws random numbers for more than dropout")
+        if node.op_type == "Dropout" and len(node.inputs) == 3:
+            node.replace_input_with(2, switch)
+            # Two draws on one input must not be merged.
+            node.attributes["seed"] = ir.AttrInt64("seed", number)
+    if switch.uses():
+        graph.inputs.append(switch)
