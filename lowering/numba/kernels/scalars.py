@@ -9,13 +9,19 @@ from ....dialects.graph import Combiner
 from ....dialects.graph.semantics import identity_of
 from ....dialects.scalar import constant_of, predicate_of
 from ....dialects.types import dtype_of
-from ....support.dtypes import BFLOAT16, BOOL, DTYPE_NAMES, Array, DType, is_float, widened
+from ....support.dtypes import BFLOAT16, BOOL, DTYPE_NAMES, INT64, Array, DType, is_float, widened
 from ..source import Cursor, KernelWriter, Lanes
 
 _CONVERSIONS = (
     *(arith.ExtFOp, arith.TruncFOp, arith.ExtSIOp, arith.ExtUIOp, arith.TruncIOp),
     *(arith.SIToFPOp, arith.UIToFPOp, arith.FPToSIOp, arith.FPToUIOp, arith.BitcastOp),
 )
+
+_CHEAPER_BY_CONSTANTS = (
+    *(arith.MuliOp, arith.DivSIOp, arith.DivUIOp, arith.RemSIOp, arith.RemUIOp),
+    *(arith.FloorDivSIOp, arith.ShLIOp, arith.ShRSIOp, arith.ShRUIOp),
+)
+_SMALL_INDEX = 128
 
 
 def write_body(
@@ -29,7 +35,8 @@ def write_body(
 
     A result that is to be `stored` as bf16 comes unrounded, since the store rounds it.
     The constants of a body that quantises are arguments, since each layer has its own scales.
-    Zeros are not, so that a zero point of 0 costs nothing.
+    Zeros are not, so that a zero point of 0 costs nothing. So are indices other than the smallest,
+    since each piece of a table has its own.
     """
     names: dict[SSAValue, str] = {}
 
@@ -41,10 +48,15 @@ def write_body(
         define(argument, expression)
     *ops, last = body.block.ops
     quantizes = any(isinstance(op, arith.BitcastOp) for op in ops)
+    needs_literals = any(isinstance(op, _CHEAPER_BY_CONSTANTS) for op in ops)
     for op in ops:
         (result,), operands = op.results, [names[operand] for operand in op.operands]
         if isinstance(op, arith.ConstantOp):
-            define(result, _constant(k, constant_of(op), lanes, is_argument=quantizes))
+            value = constant_of(op)
+            is_index = (
+                not needs_literals and value.dtype == INT64 and abs(value.item()) > _SMALL_INDEX
+            )
+            define(result, _constant(k, value, lanes, is_argument=quantizes or is_index))
             continue
         if isinstance(op, arith.CmpfOp | arith.CmpiOp):
             operands.insert(0, f'"{predicate_of(op)}"')
