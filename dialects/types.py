@@ -1,10 +1,10 @@
 """Conversions between xDSL's types and NumPy's, and the shape and size of a typed value."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from functools import lru_cache
+from collections.abc import Callable, Iterable
+from functools import lru_cache, wraps
 from math import prod
-from typing import cast
+from typing import TypeVar, cast
 
 from xdsl.dialects import builtin
 from xdsl.dialects.builtin import (
@@ -17,7 +17,6 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.ir import Attribute, SSAValue
 from xdsl.utils.exceptions import VerifyException
-from xdsl.utils.hints import isa
 
 from ..support.dims import Dim, Size, is_static, upper
 from ..support.dtypes import (
@@ -33,6 +32,8 @@ from ..support.dtypes import (
 )
 from ..support.limits import MAX_ELEMENTS, MAX_RANK
 from .dims import DimsAttr, closed, filled, open_ones
+
+_T = TypeVar("_T")
 
 MAX_BYTES = 1 << 48
 """The size of the largest tensor. No address space is larger, and no offset in it can overflow."""
@@ -97,6 +98,21 @@ def _type_of(item: SSAValue | Attribute) -> Attribute:
     return item if isinstance(item, Attribute) else item.type
 
 
+def per_type(question: Callable[[Attribute], _T]) -> Callable[[SSAValue | Attribute], _T]:
+    """A question about a type or a value's type, memoized on the type, which is slow to hash."""
+    key = f"abele.{question.__name__}"
+
+    @wraps(question)
+    def ask(item: SSAValue | Attribute) -> _T:
+        type = item.type if isinstance(item, SSAValue) else item
+        try:
+            return type.__dict__[key]
+        except KeyError:
+            return vars(type).setdefault(key, question(type))
+
+    return ask
+
+
 def _shaped(item: SSAValue | Attribute) -> TensorType | MemRefType:
     type = _type_of(item)
     if not isinstance(type, TensorType | MemRefType):
@@ -104,14 +120,16 @@ def _shaped(item: SSAValue | Attribute) -> TensorType | MemRefType:
     return cast("TensorType | MemRefType", type)
 
 
-def open_sizes_of(item: SSAValue | Attribute) -> Shape:
+@per_type
+def open_sizes_of(item: Attribute) -> Shape:
     """What fills the `?`s of a type: its open sizes, and then a memref's open strides."""
     type = _shaped(item)
     given = type.encoding if isinstance(type, TensorType) else type.memory_space
     return given.data if isinstance(given, DimsAttr) else ()
 
 
-def shape_of(item: SSAValue | Attribute) -> Shape:
+@per_type
+def shape_of(item: Attribute) -> Shape:
     listed = _shaped(item).get_shape()
     return filled(listed, iter(open_sizes_of(item))) if DYNAMIC_INDEX in listed else listed
 
@@ -127,10 +145,11 @@ def is_open(item: SSAValue | Attribute) -> bool:
 
 
 def rank_of(item: SSAValue | Attribute) -> int:
-    return _shaped(item).get_num_dims()
+    return len(shape_of(item))
 
 
-def size_of(item: SSAValue | Attribute) -> Size:
+@per_type
+def size_of(item: Attribute) -> Size:
     return prod(shape_of(item))
 
 
@@ -138,9 +157,9 @@ def most_elements_of(item: SSAValue | Attribute) -> int:
     return upper(size_of(item))
 
 
-def dtype_of(item: SSAValue | Attribute) -> DType:
+@per_type
+def dtype_of(type: Attribute) -> DType:
     """The element type of a tensor or memref, or the type of a scalar."""
-    type = _type_of(item)
     element = _shaped(type).element_type if isinstance(type, builtin.ShapedType) else type
     if element not in _DTYPES:
         raise VerifyException(f"the element type must be one of {', '.join(DTYPES)}, got {element}")
@@ -154,14 +173,16 @@ class SizedEncoding(ABC):
     def byte_shape(self, shape: Shape) -> StaticShape: ...
 
 
-def bytes_of(item: SSAValue | Attribute) -> int:
+@per_type
+def bytes_of(item: Attribute) -> int:
     """The memory that a tensor takes when its sizes are at their upper bounds."""
     if isinstance(encoding := encoding_of(item), SizedEncoding):
         return prod(encoding.byte_shape(shape_of(item)))
     return most_elements_of(item) * dtype_of(item).itemsize
 
 
-def encoding_of(item: SSAValue | Attribute) -> Attribute | None:
+@per_type
+def encoding_of(item: Attribute) -> Attribute | None:
     type = _shaped(item)
     if isinstance(type, TensorType) and not isinstance(type.encoding, NoneAttr | DimsAttr):
         return type.encoding
@@ -169,4 +190,4 @@ def encoding_of(item: SSAValue | Attribute) -> Attribute | None:
 
 
 def is_tensor(value: SSAValue) -> bool:
-    return isa(value.type, TensorType)
+    return isinstance(value.type, TensorType)

@@ -53,6 +53,7 @@ class _Parts(TypedDict, total=False):
     tiles: Tiles | None
 
 
+_UNPLACED = Placement()
 _NAMES = [field.name for field in fields(Placement)]
 _ENUMERATIONS: dict[str, type[StrEnum]] = {"slot": Slot, "tiles": Tiles}
 _ALIAS_WORDS = {"slot": "{}", "tiles": "{}_tiles"}
@@ -103,7 +104,7 @@ class PlacementAttr(Data[Placement]):
 
 def placement_of(op: Operation) -> Placement:
     attribute = op.attributes.get(PLACEMENT)
-    return attribute.data if isinstance(attribute, PlacementAttr) else Placement()
+    return attribute.data if isinstance(attribute, PlacementAttr) else _UNPLACED
 
 
 def micro_batch_of(op: Operation) -> int | None:
@@ -113,7 +114,7 @@ def micro_batch_of(op: Operation) -> int | None:
 def place(op: Operation, **parts: Unpack[_Parts]) -> None:
     """Sets the given parts of an op's placement and keeps the others. None clears a part."""
     placement = replace(placement_of(op), **parts)
-    if placement == Placement():
+    if placement == _UNPLACED:
         op.attributes.pop(PLACEMENT, None)
     else:
         op.attributes[PLACEMENT] = PlacementAttr(placement)

@@ -30,7 +30,7 @@ from xdsl.traits import EffectInstance, MemoryEffectKind
 from xdsl.utils.hints import isa
 
 from ...support.dims import Dim, Size, upper
-from ...support.dtypes import DType
+from ...support.dtypes import DType, Shape
 from ..dims import (
     DimsAttr,
     OneSize,
@@ -54,7 +54,15 @@ from ..syntax import (
     integers,
     require,
 )
-from ..types import ELEMENT_TYPES, MAX_BYTES, check_size, dtype_of, open_sizes_of, shape_of
+from ..types import (
+    ELEMENT_TYPES,
+    MAX_BYTES,
+    check_size,
+    dtype_of,
+    open_sizes_of,
+    per_type,
+    shape_of,
+)
 from .control import ALIGNMENT, trip_count
 
 Move = tuple[SSAValue, Size]
@@ -70,16 +78,21 @@ It stems from a `graph.init` that holds anything. On a function, it holds for th
 @lru_cache(maxsize=4096)
 def memref_type(layout: Layout, dtype: DType) -> MemRefType:
     """The type of a view with this shape and these strides. Its offset is not part of it."""
-    stated = () if layout.is_row_major else layout.strides
+    return _memref_type(layout.shape, () if layout.is_row_major else layout.strides, dtype)
+
+
+@lru_cache(maxsize=4096)
+def _memref_type(shape: Shape, stated: Shape, dtype: DType) -> MemRefType:
     listed = [None if isinstance(stride, Dim) else stride for stride in stated]
     strides = StridedLayoutAttr(listed) if stated else NoneAttr()
-    given = DimsAttr(open) if (open := open_ones(layout.shape + stated)) else NoneAttr()
-    return MemRefType(ELEMENT_TYPES[dtype], closed(layout.shape), strides, given)
+    given = DimsAttr(open) if (open := open_ones(shape + stated)) else NoneAttr()
+    return MemRefType(ELEMENT_TYPES[dtype], closed(shape), strides, given)
 
 
-def layout_of(value: SSAValue) -> Layout:
+@per_type
+def layout_of(type: Attribute) -> Layout:
     """The shape and strides of a memref, or those of a tensor as if it were row-major."""
-    type, shape = value.type, shape_of(value)
+    shape = shape_of(type)
     if not isa(type, MemRefType) or isinstance(type.layout, NoneAttr):
         return Layout.dense(shape)
     given = type.layout.get_strides() if isinstance(type.layout, StridedLayoutAttr) else None

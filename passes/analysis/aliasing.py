@@ -10,7 +10,7 @@ from xdsl.traits import MemoryEffectKind, Resource
 
 from ...dialects import graph, tile
 from ...dialects.interfaces import HasEffects, ViewLike, overwritten_by
-from ...dialects.module import symbols_of
+from ...dialects.module import entry_of, symbols_of
 from .calls import callees_first
 from .places import Place, Root
 
@@ -32,20 +32,22 @@ class AliasAnalysis:
     """
 
     def __init__(self, module: ModuleOp):
-        self.symbols = symbols_of(module)
+        self.symbols, entry = symbols_of(module), entry_of(module)
         self._places: dict[SSAValue, Place] = {}
         self._effects: dict[Block, list[Access]] = {}
         self._summaries: dict[Block, list[Access]] = {}
         self.functions = callees_first(self.symbols)
-        for function in self.functions:
-            body = function.body.block
-            self._effects[body] = _summarize(body, self.accesses(function))
+        # Callees come first, so that deep calls need no deep recursion.
+        for function in filter(lambda function: function is not entry, self.functions):
+            self._effects_of(function.body.block)
 
     def body_of(self, call: AnyCallOp) -> Block:
         return self.symbols[call.callee.root_reference.data].regions[0].block
 
     def place(self, value: SSAValue) -> Place:
         """The elements that a tensor or memref names, through views, in-place ops and calls."""
+        if (known := self._places.get(value)) is not None:
+            return known
         chain: list[tuple[SSAValue, SSAValue | None]] = []
         link: SSAValue | None = value
         while link is not None and link not in self._places:
@@ -68,7 +70,7 @@ class AliasAnalysis:
     def own_accesses(self, op: Operation) -> Iterator[Access]:
         """The reads and writes of an op, with its callees but without its regions."""
         if isinstance(op, AnyCallOp):
-            yield from self._at_call(op, self._effects[self.body_of(op)])
+            yield from self._at_call(op, self._effects_of(self.body_of(op)))
         elif isinstance(op, tile.IfOp | tile.WhileOp):
             yield Access(self.place(op.condition), writes=False)
         elif isinstance(op, HasEffects):
@@ -97,6 +99,13 @@ class AliasAnalysis:
         if body not in self._summaries:
             self._summaries[body] = _summarize(body, self._needed_accesses(body))
         return self._summaries[body]
+
+    def _effects_of(self, body: Block) -> list[Access]:
+        if body not in self._effects:
+            self._effects[body] = _summarize(
+                body, (x for op in body.ops for x in self.accesses(op))
+            )
+        return self._effects[body]
 
     def _needed_accesses(self, body: Block) -> Iterator[Access]:
         """The accesses of a function, less the reads of what it has just written itself."""

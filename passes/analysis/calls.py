@@ -19,7 +19,7 @@ def symbols_used_by(symbol: Operation) -> Iterator[tuple[Operation, str]]:
         yield symbol, symbol.source.initializer.root_reference.data
     for op in symbol.walk():
         for value in op.properties.values():
-            if isinstance(value, SymbolRefAttr):
+            if type(value) is SymbolRefAttr:
                 yield op, value.root_reference.data
 
 

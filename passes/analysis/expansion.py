@@ -14,11 +14,17 @@ from ...support.errors import ModelError, UnsupportedError
 from ...support.limits import MAX_IR_NESTING, MAX_OPS, MAX_STEPS
 from .calls import callees_first
 
+_Labelled = tile.ComputeSetOp | tile.CopyOp | tile.RangeStepOp
+_Call = func.CallOp | tile.CallOp
+
 
 def _own_label(op: Operation) -> str | None:
-    if isinstance(op, tile.ComputeSetOp | tile.CopyOp | tile.RangeStepOp):
+    if isinstance(op, _Labelled):
         return from_ir(op.label)
-    return label_of(op) if any(isinstance(x, TensorType) for x in op.result_types) else None
+    for result in op.results:
+        if isinstance(result.type, TensorType):
+            return label_of(op)
+    return None
 
 
 def check_extent(symbols: Mapping[str, Operation]) -> None:
@@ -62,7 +68,7 @@ class CallExpansion:
             self._sizes[function] = sum(map(self.size, function.walk()))
 
     def callee(self, op: Operation) -> func.FuncOp | None:
-        is_call = isinstance(op, func.CallOp | tile.CallOp)
+        is_call = isinstance(op, _Call)
         return self._by_name.get(op.callee.root_reference.data) if is_call else None
 
     def size(self, op: Operation) -> int:

@@ -1,10 +1,10 @@
 """Turning groups of elementwise ops into `graph.fused`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import graph
@@ -20,32 +20,47 @@ from .canonical import canonical_body
 from .grouping import Group, Grouping
 from .through_views import move_above_views
 
-
-def _fused(ops: Sequence[Operation], results: Sequence[SSAValue]) -> graph.FusedOp:
-    emit = BodyBuilder()
-    inputs: list[SSAValue] = []
-    elements: dict[SSAValue, SSAValue] = {}
-    for op in ops:
-        for x in op.operands:
-            if x in elements:
-                continue
-            if constant := splat_source(x):
-                elements[x] = emit.constant(constant.value.array(()), dtype_of(x))
-            else:
-                elements[x] = emit.argument(dtype_of(x))
-                inputs.append(x)
-        scalars = scalar_results(emit, op, [elements[x] for x in op.operands])
-        elements.update(zip(op.results, scalars, strict=True))
-    inputs, body = canonical_body(emit.finish([elements[x] for x in results]), inputs)
-    return graph.FusedOp(inputs, [result.type for result in results], body)
+_Bodies = dict[Hashable, tuple[list[int], Region]]
+"""The canonical body for each structure of a group, with the positions of the inputs it takes."""
 
 
-def _replace(group: Group, positions: Mapping[Operation, int]) -> None:
+def _fused(ops: Sequence[Operation], results: Sequence[SSAValue], bodies: _Bodies) -> graph.FusedOp:
+    """The ops as one. Equal groups, as in equal layers and pieces, get copies of one body."""
+    made = {result: None for op in ops for result in op.results}
+    inputs = [*{x: None for op in ops for x in op.operands if x not in made}]
+    splats = [(constant := splat_source(x)) and constant.value for x in inputs]
+    numbers = {value: number for number, value in enumerate((*inputs, *made))}
+    key = (
+        *map(dtype_of, numbers),
+        *(splat and splat.array(()).tobytes() for splat in splats),
+        *(
+            (op.name, *op.properties.items(), *op.regions, *map(numbers.get, op.operands))
+            for op in ops
+        ),
+        *map(numbers.get, results),
+    )
+    if key not in bodies:
+        emit = BodyBuilder()
+        elements = {
+            x: emit.constant(splat.array(()), dtype_of(x)) if splat else emit.argument(dtype_of(x))
+            for x, splat in zip(inputs, splats, strict=True)
+        }
+        for op in ops:
+            scalars = scalar_results(emit, op, [elements[x] for x in op.operands])
+            elements.update(zip(op.results, scalars, strict=True))
+        arguments = [x for x, splat in zip(inputs, splats, strict=True) if not splat]
+        used, body = canonical_body(emit.finish([elements[x] for x in results]), arguments)
+        bodies[key] = [numbers[x] for x in used], body
+    positions, body = bodies[key]
+    return graph.FusedOp([inputs[n] for n in positions], [x.type for x in results], body.clone())
+
+
+def _replace(group: Group, positions: Mapping[Operation, int], bodies: _Bodies) -> None:
     """Replaces a group's ops by one `graph.fused`, where the last of them stood."""
     ops = sorted(group.ops, key=positions.__getitem__)
     results = [x for op in ops for x in op.results if any(group.outside_users(x))]
     if results:
-        fused = _fused(ops, results)
+        fused = _fused(ops, results, bodies)
         inherit(fused, group.last)
         stores = sorted(group.stores, key=positions.__getitem__)
         for store in stores:
@@ -82,7 +97,8 @@ class FuseElementwisePass(Pass):
         decompose(module)
         if sum(map(move_above_views, _blocks_with_work(module))):
             apply_patterns(module, COMPOSING_PATTERNS)
+        bodies: _Bodies = {}
         for block in _blocks_with_work(module):
             grouping = Grouping(block)
             for group in grouping.groups:
-                _replace(group, grouping.positions)
+                _replace(group, grouping.positions, bodies)

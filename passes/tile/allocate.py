@@ -106,10 +106,11 @@ def pack(sizes: Sequence[int], live_ranges: Sequence[range]) -> list[int]:
 def _first_fit(sizes: Array, starts: Array, stops: Array) -> Array:
     lows, highs = np.zeros((2, len(sizes)), np.int64)
     for n, size in enumerate(sizes):
-        beside = np.flatnonzero((starts[:n] < stops[n]) & (stops[:n] > starts[n]))
-        beside = beside[np.argsort(lows[beside])]
-        free_from = np.concatenate([[0], np.maximum.accumulate(highs[beside])])
-        fits = np.append(lows[beside] - free_from[:-1] >= size, True)
-        lows[n] = free_from[fits.argmax()]
+        (beside,) = ((starts[:n] < stops[n]) & (stops[:n] > starts[n])).nonzero()
+        # Sorted apart, the ends still pair up around each gap.
+        above, below = np.sort(lows[beside]), np.sort(highs[beside])
+        if len(beside) and above[0] < size:
+            (gaps,) = (above[1:] - below[:-1] >= size).nonzero()
+            lows[n] = below[gaps[0] if len(gaps) else -1]
         highs[n] = lows[n] + size
     return lows

@@ -82,7 +82,7 @@ def _insert_waits(block: Block, kind: type[tile.AsyncWaitOp], aliases: AliasAnal
                 interval, steps = interval + 1, 0
             overdue = (n for n, start in queued if deadlines.get(start, interval + 1) <= interval)
             wait(max(queue.blocking(op), *overdue, 0), op)
-            queue.starts.append(op)
+            queue.push(op)
             if isinstance(op, tile.StartStoreOp) and op.memory not in awaited:
                 deadlines[op] = interval + _STORE_LAG
         elif not isinstance(op, tile.StorageOp | tile.ViewOp):

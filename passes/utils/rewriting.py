@@ -1,10 +1,13 @@
 """The drivers that apply rewrite patterns, and the small edits that patterns share."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from inspect import getclosurevars
 
 from xdsl.builder import Builder
 from xdsl.dialects.builtin import ModuleOp, UnknownLoc
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.pattern_rewriter import (
     GreedyRewritePatternApplier,
     PatternRewriter,
@@ -28,7 +31,8 @@ def apply_patterns(module: ModuleOp, patterns: Sequence[RewritePattern]) -> bool
     Ops that a pattern inserts inherit from the matched op, and a replacement takes its name.
     """
     pattern = _Inheriting(patterns)
-    return PatternRewriteWalker(pattern, listener=pattern.listener).rewrite_module(module)
+    walker = _Walker(pattern, listener=pattern.listener, roots=_roots_of(patterns), erases=True)
+    return walker.rewrite_module(module)
 
 
 def apply_once(root: Operation, *patterns: RewritePattern, reverse: bool = False) -> None:
@@ -38,9 +42,46 @@ def apply_once(root: Operation, *patterns: RewritePattern, reverse: bool = False
     visited and inherit nothing, and dead ops stay.
     """
     first_match = GreedyRewritePatternApplier(list(patterns), dce_enabled=False)
-    walker = PatternRewriteWalker(first_match, apply_recursively=False, walk_reverse=reverse)
+    walker = _Walker(
+        first_match, apply_recursively=False, walk_reverse=reverse, roots=_roots_of(patterns)
+    )
     for region in root.regions:
         walker.rewrite_region(region)
+
+
+def _roots_of(patterns: Iterable[RewritePattern]) -> tuple[type[Operation], ...]:
+    return tuple(_root_of(type(pattern)) for pattern in patterns)
+
+
+@cache
+def _root_of(pattern: type[RewritePattern]) -> type[Operation]:
+    """The ops that a pattern can match: those that its `op_type_rewrite_pattern` names, or all."""
+    return getclosurevars(pattern.match_and_rewrite).nonlocals.get("expected_type", Operation)
+
+
+@dataclass(eq=False, repr=False)
+class _Walker(PatternRewriteWalker):
+    """A walker that, as MLIR's does, visits only the kinds of op at which a pattern is rooted."""
+
+    roots: tuple[type[Operation], ...] = (Operation,)
+    erases: bool = False
+    """Whether the pattern erases dead ops, so that those without users are visited too."""
+
+    def _populate_worklist(self, op: Operation | Region | Block) -> None:
+        kinds: dict[type[Operation], bool] = {}
+        for each in op.walk(reverse=not self.walk_reverse, region_first=True):
+            if (is_root := kinds.get(type(each))) is None:
+                is_root = kinds[type(each)] = isinstance(each, self.roots)
+            if is_root or (self.erases and _is_dead(each)):
+                self._worklist.push(each)
+
+
+def _is_dead(op: Operation) -> bool:
+    """`is_trivially_dead`, with a short cut for the many ops whose result is used."""
+    for result in op.results:
+        if result.first_use is not None:
+            return False
+    return is_trivially_dead(op)
 
 
 class _Inheriting(RewritePattern):
@@ -99,5 +140,5 @@ def with_operands(
 def erase_dead(ops: Iterable[Operation]) -> None:
     """Erases those of the ops that have no uses and no effects, last first."""
     for op in reversed(list(ops)):
-        if is_trivially_dead(op):
+        if _is_dead(op):
             Rewriter.erase_op(op)

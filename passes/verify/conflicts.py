@@ -18,7 +18,7 @@ from ...support.replicas import Collective
 from ..analysis.aliasing import Access, AliasAnalysis
 from ..analysis.async_queue import AsyncQueue
 from ..analysis.liveness import Liveness
-from ..analysis.places import Place
+from ..analysis.places import Place, Root
 from .diagnostics import blaming, name_of, refuse
 
 _WAIT_RULES: dict[type[tile.AsyncWaitOp], tuple[str, str, str]] = {
@@ -48,7 +48,7 @@ def check_writable(op: Operation, accesses: Iterable[Access]) -> None:
 def check_waits(block: Block, aliases: AliasAnalysis) -> None:
     """Checks that the block waits for each start, in order and before a conflict."""
     for kind, (step_rule, wait_rule, end_rule) in _WAIT_RULES.items():
-        queue = AsyncQueue(aliases, _collide)
+        queue = AsyncQueue(aliases, _frame_span)
         for op in block.ops:
             if count := queue.blocking(op):
                 busy = map(aliases.place, queue.starts[count - 1].memories)
@@ -59,7 +59,7 @@ def check_waits(block: Block, aliases: AliasAnalysis) -> None:
                 with blaming(op):
                     require(queue.pop(op.count) == list(op.memories), wait_rule, op.operand_types)
             elif isinstance(op, kind.START):
-                queue.starts.append(op)
+                queue.push(op)
         if queue.starts:
             refuse(queue.starts[0], end_rule)
 
@@ -100,20 +100,20 @@ def _naming(first: Place, second: Place) -> str:
     return f": {name_of(mine)} overlaps {name_of(theirs)}, which is live"
 
 
+def _frame_span(root: Root) -> range:
+    """The bytes of the frame that a buffer takes, which are none until it is allocated."""
+    alloc = root.owner if isinstance(root, SSAValue) else None
+    if not isinstance(alloc, tile.AllocOp) or (at := alloc.at) is None:
+        return range(0)
+    return range(at.value.data, at.value.data + bytes_of(alloc.result))
+
+
 def _collide(first: Place, second: Place) -> bool:
     """Whether two operands of one step overlap, as views or by where their buffers are placed."""
     if first.root == second.root:
         return first.overlaps(second)
-    mine, theirs = _frame_span(first), _frame_span(second)
+    mine, theirs = _frame_span(first.root), _frame_span(second.root)
     return max(mine.start, theirs.start) < min(mine.stop, theirs.stop)
-
-
-def _frame_span(place: Place) -> range:
-    """The bytes of the frame that a place's buffer takes, which are none until it is allocated."""
-    alloc = place.root.owner if isinstance(place.root, SSAValue) else None
-    if not isinstance(alloc, tile.AllocOp) or alloc.at is None:
-        return range(0)
-    return range(alloc.at.value.data, alloc.at.value.data + bytes_of(alloc.result))
 
 
 def check_call(call: tile.CallOp, aliases: AliasAnalysis, callee: Liveness) -> None:
@@ -130,7 +130,7 @@ def check_call(call: tile.CallOp, aliases: AliasAnalysis, callee: Liveness) -> N
         by_root[place.root].append(place)
     pairs = [pair for places in by_root.values() for pair in combinations(places, 2)]
     live_ranges = [callee.argument_live_range(index) for index in range(len(arguments))]
-    sharing = _interfering(live_ranges, [*map(_frame_span, arguments)])
+    sharing = _interfering(live_ranges, [_frame_span(place.root) for place in arguments])
     for first, second in (*pairs, *((arguments[m], arguments[n]) for m, n in sharing)):
         if first in written or second in written:
             _require_apart(second, first, "what a call writes must not be another argument")
