@@ -70,14 +70,18 @@ class Budget:
         """Takes the budget from the options. With a `share`, it is one replica's."""
         self.options, self._tell, self._share = options, tell, share
         self.memory = budget_of(options)
-        self.overhead = reserves.REPLICA if share else 0
-        """What being one of several replicas takes."""
+        self.set_aside = {"MPI": reserves.REPLICA} if share else {}
+        """What libraries take beside the fixed reserves. Add to it before anything is compiled."""
         self.compiler = COMPILER
         """The most capacity that compiling has taken."""
         self._expected: list[CompileRequest] = []
         self._machine: Machine | None = None
         self._is_automatic = self._has_warned = False
         self._is_tight = self.memory is None and (self._available() or _TIGHT) < _TIGHT
+
+    @property
+    def overhead(self) -> int:
+        return sum(self.set_aside.values())
 
     @property
     def isolates(self) -> bool:

@@ -75,7 +75,7 @@ def forecast(
     executables = [*{request.key: each.executable for request, each in found}.values()]
     assert simulated.timeline is not None
     minimum = max(map(model.minimum, [first, *expected]), key=lambda minimum: minimum.size)
-    fixed = reserves.fixed_parts(budget.options) | {"MPI": budget.overhead}
+    fixed = reserves.fixed_parts(budget.options) | budget.set_aside
     needs, capacity = [*map(MemoryRequirements.of, executables)], budget.capacity
     loaded = programs_bytes(executable.loaded_bytes for executable in executables)
     if capacity is not None:
@@ -92,7 +92,7 @@ def forecast(
         fixed["linker"] = LINKER_BYTES
     parts = fixed | tensors
     # The commands compile before any thread or buffer is used.
-    compiling = {reserves.PYTHON: reserves.INTERPRETER, "MPI": budget.overhead}
+    compiling = {reserves.PYTHON: reserves.INTERPRETER, **budget.set_aside}
     beside_programs = reserves.COMPILER + loaded
     beside_programs = min(beside_programs, budget.capacity or beside_programs)
     compiling["compiler"] = max(budget.compiler, beside_programs) + reserves.IO_BUFFERS

@@ -7,13 +7,17 @@ holds a surrogate. Quoting keeps the length, so offsets are those of the text it
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from itertools import count
 from typing import TYPE_CHECKING, NamedTuple
 
+from ...protocol.reserves import COMPILER
+from ...runtime.process_memory import trim_heap
 from ...support.errors import InputError, ModelError
 from ...support.files.model_folder import ModelFolder
 from ...support.messages import reason
+from ...support.sizes import MIB, round_up
 from .configuration import named_tokens
 from .extra import require
 
@@ -27,8 +31,11 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _ORDINARY = re.compile(r"[\s▁]*(?:[^\W_]|[\s'▁-])*")
 """Added tokens that only enlarge the vocabulary: words, and runs of white space."""
 
-_RESIDENT_PER_FILE_BYTE = 14
-_LIBRARY_BYTES = 14 << 20
+_LIBRARY_BYTES = 12 * MIB
+_BYTES_PER_STRING = 130
+"""What a string in the file takes once loaded. Loading takes twice that."""
+_BYTES_PER_UNIGRAM = 900
+"""The same for a unigram model, which keeps a trie."""
 
 
 class Token(NamedTuple):
@@ -61,9 +68,17 @@ class TextTokenizer:
 
     @staticmethod
     def expected_bytes(folder: ModelFolder) -> int:
-        """The most memory that loading the folder's tokenizer adds to a process."""
-        size = (folder.root / "tokenizer.json").stat().st_size
-        return _LIBRARY_BYTES + _RESIDENT_PER_FILE_BYTE * size
+        """What a budget must set aside for the folder's tokenizer, as `set_aside["tokenizer"]`.
+
+        Loading takes more for a moment, and borrows that from the room for a compiler.
+        """
+        strings, size = 0, _BYTES_PER_STRING
+        # A file that cannot be read is reported when it is loaded.
+        with suppress(OSError), (folder.root / "tokenizer.json").open("rb") as file:
+            while chunk := file.read(MIB):
+                strings += chunk.count(b'"') // 2
+                size = _BYTES_PER_UNIGRAM if b'"unk_id"' in chunk else size
+        return round_up(_LIBRARY_BYTES + max(strings * size, 2 * strings * size - COMPILER), MIB)
 
     def named_id(self, name: str) -> int | None:
         """The number of the token that is named `eos_token`, `pad_token` or the like."""
@@ -191,6 +206,7 @@ def _load(folder: ModelFolder, special: Iterable[str]) -> "Tokenizer":
         tokenizer = Tokenizer.from_file(str(path))
     except Exception as error:  # The library raises nothing more specific.
         raise ModelError(f"{path} is no tokenizer: {reason(error)}; replace the file") from None
+    trim_heap()
     tokenizer.no_truncation()
     tokenizer.no_padding()
     # As in transformers, a token that the configuration names is special.
