@@ -44,6 +44,7 @@ class PipelineConfig:
         self.training = request.training or TrainingSpec(LOSS, None)
         self.evaluates = self.has_loss and self.training.optimizer is None
         self.marks, self.has_fixed_batch = marks, has_fixed_batch
+        self.decoding, self.shapes = request.decoding, request.shapes
         self.label_shape = request.label_shape
         self.has_chip = has_chip or options.target != HOST
         self.recomputes_cheaply = self.plan.recompute == "cheap" and options.recompute is None
@@ -115,6 +116,7 @@ HAS_CHIP = Condition("for an IPU target or IR that names a chip", lambda c: c.ha
 HAS_LOSS = Condition("in training and evaluation", lambda c: c.has_loss)
 TRAINS = Condition("in training", lambda c: c.training.optimizer is not None)
 INFERS = Condition("outside training", lambda c: c.training.optimizer is None)
+DECODES = Condition("in generation", lambda c: c.decoding is not None)
 DRAWS = Condition("for a model with random ops", lambda c: RandomOp.name in c.marks)
 ACCUMULATES = Condition("with `accumulation_steps`", lambda c: c.options.accumulation_steps > 1)
 RECOMPUTES = Condition(

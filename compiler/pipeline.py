@@ -10,6 +10,7 @@ from itertools import takewhile
 
 from xdsl.passes import ModulePass
 
+from ..dialects.dims import size_text
 from ..dialects.names import to_word, to_words
 from ..frontend.exact_weights import FindExactWeightsPass
 from ..frontend.mlir.fetch import FetchPass
@@ -24,6 +25,9 @@ from ..passes.canonicalize.simplify import SimplifyPass
 from ..passes.convolution.decompose import DecomposeConvPass
 from ..passes.convolution.spread_taps import SpreadTapsPass
 from ..passes.convolution.winograd import WinogradPass
+from ..passes.decoding.batching import BatchTokensPass
+from ..passes.decoding.cache import CacheInPlacePass
+from ..passes.decoding.step import BindStepPass
 from ..passes.decompose import DecomposePass
 from ..passes.fuse.attention import FuseAttentionPass
 from ..passes.fuse.elementwise import FuseElementwisePass
@@ -74,6 +78,7 @@ from ..passes.weights.narrow import NarrowWeightsPass
 from ..passes.weights.pack import PackWeightsPass
 from ..protocol.options import Options
 from ..protocol.request import CompileRequest
+from ..support.decoding import TOKENS, WANTED
 from ..support.errors import ModelError, OptionError
 from ..support.plan import Plan
 from . import config as when
@@ -111,6 +116,23 @@ def _select_loss(c: PipelineConfig) -> SelectLossPass:
 
 def _choose_trainables(c: PipelineConfig) -> ChooseTrainablesPass:
     return ChooseTrainablesPass(to_words(c.training.train), to_words(c.training.freeze))
+
+
+def _bind_step(c: PipelineConfig) -> BindStepPass:
+    assert c.decoding is not None
+    x = c.decoding.decoder
+    fills = [x.mask], [x.token_types], [x.positions, x.cache_position]
+    words = (to_words(filter(None, names)) for names in fills)
+    return BindStepPass(to_word(x.tokens), to_word(x.logits), *words)
+
+
+def _cache_in_place(c: PipelineConfig) -> CacheInPlacePass:
+    assert c.decoding is not None
+    return CacheInPlacePass(c.decoding.capacity)
+
+
+def _batch_tokens(c: PipelineConfig) -> BatchTokensPass:
+    return BatchTokensPass(*(size_text(c.shapes[name][0]) for name in (TOKENS, WANTED)))
 
 
 def _differentiate(c: PipelineConfig) -> DifferentiatePass:
@@ -151,6 +173,8 @@ NORMALIZE = Stage(
         Item(AnnotateLocationsPass, when.LOCATED, lambda c: AnnotateLocationsPass.of(c.locations)),
         # Before the rest, as it decides which outputs there are.
         Item(SelectLossPass, when.HAS_LOSS, _select_loss),
+        # Before simplification, which folds the mask of ones.
+        Item(BindStepPass, when.DECODES, _bind_step),
         # Before freezing. Evaluation has it too, so that it reads the weights as they change.
         Item(ChooseTrainablesPass, when.HAS_LOSS, _choose_trainables),
         # Early, as all later passes treat only frozen weights as known.
@@ -166,7 +190,13 @@ NORMALIZE = Stage(
         # Leaves one spelling of each computation, which is all that patterns need match.
         Item(SimplifyPass),
         # Before anything merges a part of a spelled-out op with its neighbours.
-        Item(RecognizePass, when.FUSES),
+        Item(RecognizePass, when.FUSES | when.DECODES),
+        # When the softmax is one op, and while the factors of attention are plain floats.
+        Item(CacheInPlacePass, when.DECODES, _cache_in_place),
+        # When all tokens have the same sizes. Before all that chooses a form by the rows.
+        Item(BatchTokensPass, when.DECODES, _batch_tokens),
+        # Batching leaves a reshape wherever two rules meet.
+        Item(SimplifyPass, when.DECODES),
         # While both factors are still dequantised. Gradients need the floats.
         Item(IntegerLayersPass, when.FUSES & when.INFERS),
         # Before all that sizes, places or differentiates work, so that none meets the floats.

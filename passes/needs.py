@@ -1,6 +1,6 @@
 """What passes need of the IR: each precondition with its test, and with the words for its lack."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -15,6 +15,9 @@ from ..dialects.graph import location_of, marks, placement_of
 from ..dialects.interfaces import Modifier, overwritten_by
 from ..dialects.module import entry_of, passes_done, source_of
 from ..dialects.transfers import LookupOp, RowAccessOp
+from ..dialects.types import shape_of
+from ..support.decoding import PLACES, TOKENS, WANTED
+from ..support.dims import Dim, Size, symbol, symbols_in
 from ..support.training import LOSS
 from .analysis.batches import batched_inputs
 from .analysis.blocks import outputs_of, returned_loss
@@ -144,6 +147,16 @@ def _unfrozen_variable(ir: ModuleFacts) -> Operation | None:
     return next((op for op in plain if op.sym_name.data not in written), None)
 
 
+def past_of(loads: Iterable[exchange.HostLoadOp]) -> Size:
+    """The one symbol in the shapes of a decoder's inputs, or 0 if there is not just one."""
+    symbols = symbols_in(size for op in loads for size in shape_of(op.result))
+    return symbol(symbols[0].name, symbols[0].low, symbols[0].high) if len(symbols) == 1 else 0
+
+
+def _inputs(ir: ModuleFacts) -> set[str]:
+    return {op.stream_name for op in ir.all(exchange.HostLoadOp)}
+
+
 _BLURRING = (
     *("graph-simplify", "graph-recognize", "graph-serialize-batch", "graph-serialize-step"),
     *("graph-stream-activations", "graph-split-tensors", "graph-fuse-elementwise"),
@@ -219,6 +232,21 @@ MICRO_BATCHES = Need(
     "unrolled micro-batches",
     "no op is in an unrolled micro-batch; run graph-serialize-batch first",
     lambda ir: ir.unless(ir.placed("micro_batch")),
+)
+A_PAST = Need(
+    "inputs whose only open size is the length of a decoder's past",
+    "the inputs must have one open size; import a decoder at batch 1, length 1 and an open past",
+    lambda ir: ir.unless(isinstance(past_of(ir.all(exchange.HostLoadOp)), Dim)),
+)
+A_STEP = Need(
+    f"an input `{TOKENS}`",
+    f"the IR has no input named {TOKENS}; run graph-bind-step first",
+    lambda ir: ir.unless(TOKENS in _inputs(ir)),
+)
+ONE_TOKEN = Need(
+    f"an input `{PLACES}`, and none named `{WANTED}`",
+    "the IR is no step of one token on a cache; run it once, after graph-cache-in-place",
+    lambda ir: ir.unless(_inputs(ir) & {PLACES, WANTED} == {PLACES}),
 )
 FROZEN_WEIGHTS = Need(
     "`frozen` weights",

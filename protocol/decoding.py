@@ -9,13 +9,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..support.decoding import PLACES, POSITIONS, TOKENS, WANTED
-from ..support.dims import Size
-from ..support.dtypes import DTYPES, StaticShape, is_float
+from ..support.dims import Size, symbol
+from ..support.dtypes import DType, StaticShape, is_float
 from ..support.errors import UnsupportedError
 from ..support.messages import listed, shape_text
+from ..support.sizes import ceil_div
 from .feeds import KnownInput, Shapes
 from .signature import Signature, TensorInfo
 
+_PANEL = 16
 _PAST = re.compile(r"past_key_values|past")
 _EXPORT = "export it with its cache, as optimum's task text-generation-with-past does"
 
@@ -31,6 +33,7 @@ class CacheTensor(NamedTuple):
     present: str
     heads: int
     head_size: int
+    dtype: DType
 
 
 @dataclass(frozen=True)
@@ -52,21 +55,10 @@ class Decoder:
 
     @property
     def bytes_per_place(self) -> int:
-        """What the cache takes for one token."""
-        return DTYPES["f32"].itemsize * sum(each.heads * each.head_size for each in self.cache)
-
-    def step_shapes(self, tokens: Size, past: Size) -> Shapes:
-        """The file's input shapes for one step of so many sequences."""
-        shapes = {
-            self.tokens: (tokens, 1),
-            self.mask: (tokens, past + 1),
-            self.positions: (tokens, 1),
-            self.cache_position: (1,),
-            self.token_types: (tokens, 1),
-            **{name: KnownInput.of(shape, [1]) for name, shape in self.switches},
-            **{x.past: (tokens, x.heads, past, x.head_size) for x in self.cache},
-        }
-        return {name: shape for name, shape in shapes.items() if name is not None}
+        """What the cache takes for one token. It is less only for heads that fill no panel."""
+        return sum(
+            x.heads * ceil_div(x.head_size, _PANEL) * _PANEL * x.dtype.itemsize for x in self.cache
+        )
 
 
 @dataclass(frozen=True)
@@ -79,6 +71,19 @@ class DecodingSpec:
 
     context: int
     """The most tokens of one sequence."""
+
+    @property
+    def step_shapes(self) -> Shapes:
+        """The file's input shapes for one new token of one sequence, after any past."""
+        x, past = self.decoder, symbol("past", 0, max(self.context - 1, 1))
+        shapes = {
+            **dict.fromkeys((x.tokens, x.positions, x.token_types), (1, 1)),
+            x.mask: (1, past + 1),
+            x.cache_position: (1,),
+            **{name: KnownInput.of(shape, [1]) for name, shape in x.switches},
+            **{each.past: (1, each.heads, past, each.head_size) for each in x.cache},
+        }
+        return {name: shape for name, shape in shapes.items() if name is not None}
 
 
 def ragged_shapes(tokens: Size, wanted: Size) -> Shapes:
@@ -148,7 +153,7 @@ def _cache_tensor(
             f"the cache {past.name!r} must be floats of [batch, heads, past, head size], got "
             f"{past.dtype} of {shape_text(past.shape)}; {_EXPORT}"
         )
-    if isinstance(shape[0], int) or isinstance(shape[2], int):
+    if isinstance(shape[2], int) or (isinstance(shape[0], int) and shape[0] != 1):
         raise UnsupportedError(
             f"the cache {past.name!r} has the shape {shape_text(shape)}, which fixes the batch or "
             "the length; export the model with both as dynamic axes"
@@ -162,7 +167,7 @@ def _cache_tensor(
                 "genai_config.json"
             )
         sizes.append(size)
-    return CacheTensor(past.name, present, *sizes)
+    return CacheTensor(past.name, present, sizes[0], sizes[1], past.dtype)
 
 
 def _no_decoder(cause: str, remedy: str) -> UnsupportedError:

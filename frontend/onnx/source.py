@@ -56,9 +56,8 @@ class OnnxSource(Source):
 
     def importer(self, request: CompileRequest) -> ImportOnnxPass:
         training = request.training
-        importer = ImportOnnxPass.of(
-            request.shapes, training.tensors if training else request.fetch
-        )
+        shapes = request.decoding.step_shapes if request.decoding else request.shapes
+        importer = ImportOnnxPass.of(shapes, training.tensors if training else request.fetch)
         importer = importer.under(request.computed)
         if request.options.memory is not None:
             importer = replace(importer, first_bound=FIRST_BOUND_UNDER_BUDGET)

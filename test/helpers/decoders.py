@@ -7,6 +7,15 @@ import onnx
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
+from abele.compiler.pipeline import passes_for, position_of
+from abele.frontend.onnx.source import OnnxSource
+from abele.passes.phasing.place import PlacePass
+from abele.passes.verify import check_module
+from abele.protocol.decoding import DecodingSpec, decoder_of
+from abele.protocol.options import Options
+from abele.protocol.request import CompileRequest
+from abele.support.dims import symbol
+
 LOWEST = float(np.finfo(np.float32).min)
 
 
@@ -288,3 +297,27 @@ class Stepper:
 
 
 _FLOATS = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
+
+
+def request_for(source, tokens=None, wanted=None, context=64, capacity=128, hints=None, **options):
+    """The request for a decoder's program, by default on open numbers of tokens."""
+    spec = DecodingSpec(decoder_of(source.signature, hints), capacity, context)
+    tokens, wanted = tokens or symbol("tokens", 1, 64), wanted or symbol("wanted", 0, 64)
+    return CompileRequest.to_decode(spec, tokens, wanted, Options(**options))
+
+
+def ragged_module(model, **settings):
+    """The decoder's program at the end of the first stage, and the arrays that it binds."""
+    source = OnnxSource(model)
+    passes = passes_for(source, request_for(source, **settings))
+    module = source.transformed(passes[: position_of(PlacePass, passes)])
+    check_module(module)
+    return module, source.bound
+
+
+def ragged_feed(*runs, wanted=None):
+    """The inputs for runs of `(first place of the sequence, first position, tokens)`."""
+    rows = [(x, n, base + n) for base, start, run in runs for n, x in enumerate(run, start)]
+    tokens, positions, places = np.int64(rows).T.copy()
+    wanted = np.int64(range(len(rows)) if wanted is None else wanted)
+    return {"tokens": tokens, "positions": positions, "places": places, "wanted": wanted}

@@ -1,0 +1,1 @@
+"""From one step of a decoder, as its file has it, to a ragged program on a cache of variables."""
