@@ -64,6 +64,11 @@ def export_bytes(graph_bytes: int) -> int:
     return 4 * graph_bytes
 
 
+def tokenizing_bytes(tokenizer_bytes: int) -> int:
+    """What a child that tokenises takes of the tensors' capacity, while it loads a tokenizer."""
+    return INTERPRETER + tokenizer_bytes + min(tokenizer_bytes, COMPILER) - IO_BUFFERS
+
+
 def resident_compiler(executables: Iterable[Executable]) -> int:
     """The bytes of the passes and Numba in a session's own process, as without a budget."""
     return 160 * MIB + max(len(executable.steps) for executable in executables) * (32 << 10)

@@ -45,14 +45,16 @@ class Minimum(NamedTuple):
     size: int
     tensor: str
     is_estimate: bool = False
+    work: str = "compiling"
+    """What needs that capacity, if no tensor does."""
 
     @property
     def cause(self) -> str:
         """What sets the smallest budget."""
         if self.is_estimate:
-            return "compiling, which was stopped at the budget, so this is an estimate"
+            return f"{self.work}, which was stopped at the budget, so this is an estimate"
         if not self.tensor:
-            return "compiling"
+            return self.work
         if self.size > COMPILER:
             return f"the tensor {self.tensor!r}"
         return f"compiling, which takes more than the tensor {self.tensor!r}"
@@ -74,6 +76,8 @@ class Budget:
         """What libraries take beside the fixed reserves. Add to it before anything is compiled."""
         self.compiler = COMPILER
         """The most capacity that compiling has taken."""
+        self.preparing = Minimum(0, "")
+        """The capacity that preparing the data has needed."""
         self._expected: list[CompileRequest] = []
         self._machine: Machine | None = None
         self._is_automatic = self._has_warned = False
@@ -158,7 +162,7 @@ class Budget:
 
     def refusal(self, minimums: Iterable[Minimum]) -> BudgetError:
         """The error that names the smallest budget for all of these."""
-        minimum = max(minimums, key=lambda minimum: minimum.size)
+        minimum = max(*minimums, self.preparing, key=lambda minimum: minimum.size)
         lack = "too little memory is available" if self._is_automatic else "the budget is too small"
         return BudgetError(
             f"{lack}: the smallest budget that works is {as_budget(self.smallest(minimum))}, set "

@@ -74,7 +74,7 @@ def forecast(
     simulated = found[0][1]
     executables = [*{request.key: each.executable for request, each in found}.values()]
     assert simulated.timeline is not None
-    minimum = max(map(model.minimum, [first, *expected]), key=lambda minimum: minimum.size)
+    minimum = max(*map(model.minimum, [first, *expected]), budget.preparing, key=lambda x: x.size)
     fixed = reserves.fixed_parts(budget.options) | budget.set_aside
     needs, capacity = [*map(MemoryRequirements.of, executables)], budget.capacity
     loaded = programs_bytes(executable.loaded_bytes for executable in executables)
@@ -96,8 +96,10 @@ def forecast(
     beside_programs = reserves.COMPILER + loaded
     beside_programs = min(beside_programs, budget.capacity or beside_programs)
     compiling["compiler"] = max(budget.compiler, beside_programs) + reserves.IO_BUFFERS
-    if budget.isolates and sum(compiling.values()) > sum(parts.values()):
-        parts = compiling
+    tokenizer = min(budget.preparing.size, budget.capacity or budget.preparing.size)
+    tokenizing = {**compiling, "compiler": 0, "tokenizer": tokenizer + reserves.IO_BUFFERS}
+    if budget.isolates:
+        parts = max(parts, compiling, tokenizing, key=lambda each: sum(each.values()))
     return Forecast(
         rung,
         simulated.executable,

@@ -26,7 +26,7 @@ from ..support.messages import shape_text, suggestion
 from ..support.training import LABELS
 from .model import Model
 from .repeats import Repeats
-from .rungs import Rungs, cover_of, identity_of
+from .rungs import Rungs, hull_of, identity_of
 
 MAX_PROGRAMS = 32
 _FEW_PROGRAMS = 8
@@ -134,7 +134,7 @@ class ProgramCache:
         machine.seed, machine.runs = seed, runs
 
     def expect_batches(self, full_batch: Shapes) -> None:
-        """Says that inputs are batches of these shapes, of which the last may be short."""
+        """Says that inputs are batches of at most these shapes."""
         self._full_batch = full_batch
 
     def request_for(self, shapes: Shapes, label_shape: StaticShape = ()) -> CompileRequest:
@@ -291,7 +291,7 @@ class ProgramCache:
         """The program for a request's exact shapes, which is compiled and loaded if need be."""
         self._check_fit(exact)
         if self._full_batch:
-            cover = cover_of(cover or exact.shapes, self._full_batch)
+            cover = hull_of(cover or exact.shapes, self._full_batch)
         request = self._rungs.first(exact, cover or {})
         found = Specialization(key, exact.shapes, *self._rungs.settle(request, self._program))
         if request.label_shape != exact.label_shape:

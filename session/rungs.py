@@ -57,7 +57,8 @@ class Rungs:
 
     def check_fit(self, exact: CompileRequest) -> None:
         """Raises `BudgetError` unless the stated bounds fit the budget, if there are both."""
-        if exact.options.bounds and self._model.budget.options.memory is not None:
+        stated = self._model.budget.options
+        if stated.bounds and stated.memory is not None:
             try:
                 self.settle(self.first(self.at_bounds(exact), {}), self._model.compile)
             except BudgetError as error:
@@ -115,6 +116,14 @@ def cover_of(shapes: Shapes, full_batch: Shapes) -> Shapes:
     """The shapes with at least a full batch's rows, so that a short one runs in its program."""
     return {
         name: (max(x[0], full[0]), *x[1:]) if x and (full := full_batch.get(name)) else x
+        for name, x in shapes.items()
+    }
+
+
+def hull_of(shapes: Shapes, largest: Shapes) -> Shapes:
+    """The shapes with no size below the largest batch's, so that all run in its program."""
+    return {
+        name: tuple(map(max, x, other)) if len(other := largest.get(name, ())) == len(x) else x
         for name, x in shapes.items()
     }
 

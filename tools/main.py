@@ -16,6 +16,7 @@ from ..support.jobs import launched_job
 from .terminal import exit_code_of
 
 _ARRAYS = "an .npz, a folder of .npy files or a .safetensors file"
+_DATA = f"{_ARRAYS}; or texts, in a .jsonl, .csv or .txt file"
 
 
 class Parser(argparse.ArgumentParser):
@@ -62,11 +63,11 @@ def _add_weight_flags(parser: argparse.ArgumentParser) -> None:
 
 def _add_training_flags(parser: argparse.ArgumentParser, required: bool) -> None:
     add = parser.add_argument
-    add("--data", type=Path, required=required, metavar="D.npz", help=f"the examples: {_ARRAYS}")
+    add("--data", type=Path, required=required, metavar="D.npz", help=f"the examples: {_DATA}")
     add(
         "--loss",
-        required=required,
-        help="a scalar output; or cross-entropy, mse or l1, between the first output and 'labels'",
+        help="a scalar output; or cross-entropy, mse or l1, between the first output and 'labels' "
+        "(default for a model's folder: that of its task)",
     )
     _add_weight_flags(parser)
     add("--replicas", type=_count, metavar="R", help="divide each batch among R processes")
@@ -109,7 +110,7 @@ def _add_training_flags(parser: argparse.ArgumentParser, required: bool) -> None
 
 def _add_run_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--input", type=Path, metavar="X.npz", help=f"arrays named after the inputs: {_ARRAYS}"
+        "--input", type=Path, metavar="X.npz", help=f"arrays named after the inputs: {_DATA}"
     )
     parser.add_argument(
         "--fetch",
@@ -149,6 +150,11 @@ def _add_shared_flags(parser: argparse.ArgumentParser) -> None:
         help="check, slowly, that each kernel changes only what its op declares",
     )
     _add_resource_flags(parser)
+
+    add = parser.add_argument_group("text").add_argument
+    add("--max-length", type=_count, metavar="N", help="cut texts to N tokens (default: the limit)")
+    add("--text-column", metavar="NAME", help="the column or key of the texts (default: text)")
+    add("--label-column", metavar="NAME", help="that of a classifier's labels (default: label)")
 
 
 def _add_resource_flags(parser: argparse.ArgumentParser) -> None:
@@ -193,7 +199,7 @@ def build_parser() -> argparse.ArgumentParser:
     info = command("info", "list a model's inputs, outputs, ops and weights, and what would train")
     _add_weight_flags(info)
 
-    run = command("run", "run a model on the arrays in a file")
+    run = command("run", "run a model on the arrays or texts in a file")
     run.add_argument(
         "--output", type=Path, required=True, metavar="Y.npz", help=f"the results: {_ARRAYS}"
     )

@@ -1,1 +1,1 @@
-"""Named arrays on disk: `.npz`, `.npy`, a folder of `.npy` files and `.safetensors`."""
+"""Data on disk: named arrays in `.npz`, `.npy` and `.safetensors` files, and text."""

@@ -12,8 +12,10 @@ from ...support.errors import InputError
 from ...support.limits import MAX_DECIDING_ELEMENTS
 from ...support.messages import listed, shape_text
 from ...support.sizes import ceil_div
+from ..programs import ProgramCache
 from .reading import UNNAMED, ArrayReader
 from .stored import StoredArray
+from .writing import ArrayWriter
 
 
 class Feeds:
@@ -125,7 +127,17 @@ class Batches(Feeds):
             if prod(shape) <= MAX_DECIDING_ELEMENTS
         }
 
-    def check_outputs(self, feed: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
+    def run(self, programs: ProgramCache, writer: ArrayWriter) -> Iterator[None]:
+        """Runs each batch, writes its rows, and yields."""
+        for feed in self:
+            outputs = programs.run(feed)
+            self._check_outputs(feed, outputs)
+            writer.append(outputs)
+            # The budget has room for one batch at a time.
+            del feed, outputs
+            yield
+
+    def _check_outputs(self, feed: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
         """Refuses outputs for which joining the batches would give a wrong answer."""
         if len(self) == 1:
             return

@@ -63,7 +63,27 @@ def _npy_header(file: Seekable, size: int) -> tuple[int, StaticShape, DType, boo
     return head.tell(), shape, dtype, is_fortran and len(shape) > 1 and prod(shape) > 0
 
 
-class ArrayReader(ExitStack):
+class DataFile(ExitStack):
+    """A user's data, with the scratch files that reading it needs."""
+
+    def __init__(self, path: Path | None, scratch_folder: Path | None, uncached: bool):
+        super().__init__()
+        self.path, self._scratch_folder = path, scratch_folder
+        self._limiter = PageCacheLimiter(uncached)
+        self.files = [path] if path else []
+
+    def scratch(self) -> IO[bytes]:
+        """A nameless file that is closed with the reader."""
+        return self._own(_scratch_file(self._scratch_folder or default_directory()))
+
+    def _own(self, file: IO[bytes]) -> IO[bytes]:
+        """Has `file` closed with the reader, and kept out of the page cache if that was asked."""
+        self.enter_context(file)
+        self.callback(self._limiter.clear)
+        return self._limiter.add(file)
+
+
+class ArrayReader(DataFile):
     """The arrays at a path. None is looked at until it is opened, so extra ones do no harm."""
 
     def __init__(self, path: Path | None, unpack_in: Path | None = None, uncached: bool = False):
@@ -73,11 +93,8 @@ class ArrayReader(ExitStack):
         nameless files in that folder. With `uncached`, as under a budget, nothing stays in the page
         cache, and a very long list of arrays is refused.
         """
-        super().__init__()
-        self.path, self._unpack_in = path, unpack_in
-        self._limiter = PageCacheLimiter(uncached)
+        super().__init__(path, unpack_in, uncached)
         self._longest_listing = LONGEST_LISTING if uncached else None
-        self.files = [path] if path else []
         self._openers: dict[str, Callable[[str], StoredArray]] = {}
         with ExitStack() as on_error, reading(path):
             on_error.callback(self.close)
@@ -95,10 +112,6 @@ class ArrayReader(ExitStack):
         place = f"the array {name!r} in {self.path}"
         with reading(place):
             return self._openers[name](place)
-
-    def scratch(self) -> IO[bytes]:
-        """A nameless file that is closed with the reader."""
-        return self._own(_scratch_file(self._unpack_in or default_directory()))
 
     def _list_folder(self, path: Path) -> None:
         listing = 0
@@ -158,7 +171,7 @@ class ArrayReader(ExitStack):
         start, shape, dtype, is_fortran = _npy_header(member, info.file_size)
         array = StoredArray(place, member, start, shape, dtype, self._limiter)
         # To seek backwards is to unpack from the start, and only deflate does so in little memory.
-        needs_seeks = is_fortran or self._unpack_in is not None
+        needs_seeks = is_fortran or self._scratch_folder is not None
         if method != zipfile.ZIP_STORED and (needs_seeks or method != zipfile.ZIP_DEFLATED):
             array.file = copy = self.scratch()
             array.is_copy = True
@@ -169,12 +182,6 @@ class ArrayReader(ExitStack):
             for chunk in member.chunks():
                 self._limiter.note(len(chunk))
         return array.by_rows(self.scratch()) if is_fortran else array
-
-    def _own(self, file: IO[bytes]) -> IO[bytes]:
-        """Has `file` closed with the reader, and kept out of the page cache if that was asked."""
-        self.enter_context(file)
-        self.callback(self._limiter.clear)
-        return self._limiter.add(file)
 
 
 def _watched(

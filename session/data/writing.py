@@ -6,9 +6,11 @@ import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from math import prod
 from pathlib import Path
 from typing import IO
 
+import numpy as np
 from numpy.lib import format as npy
 
 from ...support.dtypes import Array, DType, StaticShape, bytes_view
@@ -31,6 +33,14 @@ class _Spool:
     shape: StaticShape
     dtype: DType
     limiter: PageCacheLimiter
+
+    def put(self, row: int, values: Array) -> None:
+        """Writes the start of each of a row's axes, in runs that are contiguous in the file."""
+        short = [axis for axis, size in enumerate(values.shape) if size != self.shape[axis + 1]]
+        for index in np.ndindex(values.shape[: max(short, default=0)]):
+            first = sum(n * prod(self.shape[axis + 1 :]) for axis, n in enumerate((row, *index)))
+            self.file.seek(first * self.dtype.itemsize)
+            self.file.write(bytes_view(values[(*index, ...)]))
 
     def copy_to(self, file: IO[bytes]) -> None:
         self.file.seek(0)
@@ -79,7 +89,7 @@ class ArrayWriter(ExitStack):
         """
         super().__init__()
         self._limiter = PageCacheLimiter(uncached)
-        self._path = path
+        self._path, self.names = path, names
         self._spools: dict[str, _Spool] = {}
         with writing(path):
             check_distinct(path, sources)
@@ -103,6 +113,19 @@ class ArrayWriter(ExitStack):
                     spool = _Spool(self._scratch(), array.shape, array.dtype, self._limiter)
                     self._spools[name] = spool
                 self._limiter.note(spool.file.write(bytes_view(array)))
+
+    def place(
+        self, name: str, shape: StaticShape, rows: Sequence[int], values: Sequence[Array]
+    ) -> None:
+        """Sets some rows of an array of this shape. All that no row's values reach is zero."""
+        with writing(self._path):
+            if (spool := self._spools.get(name)) is None:
+                spool = _Spool(self._scratch(), shape, values[0].dtype, self._limiter)
+                spool.file.truncate(prod(shape) * spool.dtype.itemsize)
+                self._spools[name] = spool
+            for row, each in zip(rows, values, strict=True):
+                spool.put(row, each)
+            self._limiter.note(sum(each.nbytes for each in values))
 
     def commit(self) -> None:
         """Puts the finished files in place."""

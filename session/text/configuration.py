@@ -47,8 +47,26 @@ def longest_context(folder: ModelFolder) -> int | None:
     return next((size for size in sizes if type(size) is int and size > 0), None)
 
 
+def cache_hints(folder: ModelFolder) -> dict[str, int]:
+    """The `heads` and the `head_size` of a decoder's cache, as far as the configuration says."""
+    (_, config), (_, genai) = _settings(folder, "config.json")
+    given = config | _section(genai, "decoder")
+    sizes = {name: size for name, size in given.items() if type(size) is int and size > 0}
+    queries = sizes.get("num_attention_heads") or sizes.get("n_head")
+    width = sizes.get("hidden_size") or sizes.get("n_embd")
+    head_size = sizes.get("head_size") or sizes.get("head_dim")
+    hints = {
+        "heads": sizes.get("num_key_value_heads") or queries,
+        "head_size": head_size or (width and queries and width // queries),
+    }
+    return {name: size for name, size in hints.items() if size}
+
+
+def _section(settings: dict[str, Any], name: str) -> dict[str, Any]:
+    return settings[name] if isinstance(settings.get(name), dict) else {}
+
+
 def _settings(folder: ModelFolder, *files: str) -> list[tuple[str, dict[str, Any]]]:
     """The settings in these files, and then onnxruntime-genai's copy of them."""
-    genai = folder.json("genai_config.json").get("model")
-    copied: dict[str, Any] = genai if type(genai) is dict else {}
+    copied = _section(folder.json("genai_config.json"), "model")
     return [*((file, folder.json(file)) for file in files), ("genai_config.json", copied)]

@@ -16,7 +16,7 @@ from ...support.files.space import check_space
 from ...support.interrupts import STOP_SIGNALS, Interrupts, interruption
 from ...support.messages import reason
 from ...support.training import LOSS
-from ..data.examples import Examples
+from ..data.examples import ArrayExamples, Examples
 from .checkpoint import checkpoint_file
 from .continuation import changed_settings, check_same_run
 from .export import disk_claims, export
@@ -63,8 +63,10 @@ class TrainingLoop:
         info = trainer.training_info(data.shapes, data.label_shape(settings.loss))
         assert info is not None
         self._info: TrainingInfo = info
-        for examples in (data,) if validation is None else (data, validation):
-            self._check(examples)
+        for examples in (data, validation):
+            # Texts have been checked as they were tokenised.
+            if isinstance(examples, ArrayExamples):
+                self._check(examples)
         self._terms = {
             "--data": data.description(),
             "the checksum of --data": data.checksum(),
@@ -118,7 +120,7 @@ class TrainingLoop:
         if validation is not None:
             needed += [(validation, 0), (validation, len(validation) - 1)]
             trainer.expect_evaluation(
-                validation.shapes, validation.label_shape(self._settings.loss)
+                validation.shapes, validation.label_shape(self._settings.loss), data.shapes
             )
         executables: list[Executable] = []
         for examples, number in needed:
@@ -228,7 +230,7 @@ class TrainingLoop:
         """Whether each flag is set on any replica."""
         return [count > 0 for count in self._replicas.total(flags, "between two steps")]
 
-    def _check(self, examples: Examples) -> None:
+    def _check(self, examples: ArrayExamples) -> None:
         if self._info.adds_labels:
             examples.add_labels()
         examples.check_elements()

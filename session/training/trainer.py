@@ -156,11 +156,12 @@ class Trainer:
         return self._info
 
     def expect_batches(self, full_batch: Shapes) -> None:
-        """Says that batches come from a data set, whose last one may be short."""
+        """Says that batches come from a data set, and have at most these shapes."""
         self.programs.expect_batches(full_batch)
-        self._evaluator.expect_batches(full_batch)
 
-    def expect_evaluation(self, shapes: Shapes, label_shape: StaticShape) -> None:
+    def expect_evaluation(self, shapes: Shapes, label_shape: StaticShape, step: Shapes) -> None:
+        """Says so of the batches to evaluate, whose program also has room for a `step`'s rows."""
+        self._evaluator.expect_batches(cover_of(shapes, step))
         self._evaluator.expect(shapes, label_shape)
 
     def specialize(

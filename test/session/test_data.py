@@ -14,7 +14,7 @@ from helpers.arrays import read_array
 import abele
 from abele.protocol.signature import Signature, TensorInfo
 from abele.session.data import shuffling
-from abele.session.data.examples import Examples
+from abele.session.data.examples import ArrayExamples
 from abele.session.data.reading import ArrayReader
 from abele.session.data.writing import ArrayWriter
 
@@ -135,7 +135,7 @@ def save_zip(path, method, x):
 
 def checksum(path):
     with ArrayReader(path, path.parent) as reader:
-        return Examples(SIGNATURE, reader, 2).checksum()
+        return ArrayExamples(SIGNATURE, reader, 2).checksum()
 
 
 def test_the_checksum_follows_every_element_and_no_format(tmp_path):
@@ -173,7 +173,7 @@ def test_the_crc_covers_a_large_stored_member_and_its_header(tmp_path, old, unpa
         ArrayReader(path, tmp_path if unpacks else None) as reader,
         pytest.raises(abele.InputError, match="CRC-32 is wrong"),
     ):
-        Examples(SIGNATURE, reader, 2).check_elements()
+        ArrayExamples(SIGNATURE, reader, 2).check_elements()
 
 
 def test_a_member_is_unpacked_in_little_memory(tmp_path):
@@ -244,7 +244,7 @@ def test_a_run_keeps_its_data_or_notices_the_change(tmp_path, name, change):
     write(other := tmp_path / f"other-{name}", {"x": GRID + 1})
     os.utime(path, (0, 0))
     with ArrayReader(path, tmp_path) as reader:
-        examples = Examples(SIGNATURE, reader, 4, seed=0)
+        examples = ArrayExamples(SIGNATURE, reader, 4, seed=0)
         examples.check_elements()
         expected, before = examples.batch(0), path.stat().st_ctime_ns
         # The file system's clock may not have ticked yet.

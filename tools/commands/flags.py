@@ -5,19 +5,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
-from ...protocol.feeds import Shapes
 from ...protocol.optimizers import OPTIMIZERS, SGD
 from ...protocol.options import Options, read_options, size_in_bytes
 from ...protocol.request import CompileRequest, TrainingSpec
-from ...protocol.results import BatchingInfo
 from ...runtime.replicas import HostShare
 from ...session.budget import Budget
-from ...session.data.batches import Batches
-from ...session.data.reading import ArrayReader
 from ...session.model import Model
-from ...session.programs import with_deciding_inputs
-from ...support.errors import InputError, OptionError
-from ...support.messages import listed
+from ...support.errors import OptionError
 from ..terminal import say
 
 
@@ -78,29 +72,3 @@ def too_few_examples(batch: int, replicas: int) -> str:
 def say_notes(notes: Iterable[str]) -> None:
     for note in notes:
         say("abele", "note", note)
-
-
-def batches_of(
-    flags: Namespace, model: Model, request: CompileRequest, reader: ArrayReader
-) -> Batches:
-    """The batches of a run. Refuses outputs that cannot be joined, and warns where rows mix."""
-    batches = Batches(model.signature, reader, flags.batch_size)
-    say_notes(batches.notes)
-    if not batches.divided:
-        return batches
-
-    def ask(shapes: Shapes) -> BatchingInfo:
-        return model.batching_info(request.for_batch(shapes, shapes), batches.divided)
-
-    info = with_deciding_inputs(ask, batches.shapes, batches.small_arrays())
-    for name, misfit in info.misfits.items():
-        raise InputError(f"output {name!r} {misfit}; leave out --batch-size")
-    if info.mixers:
-        say(
-            "abele",
-            "warning",
-            f"rows depend on each other in {listed(dict.fromkeys(info.mixers.values()))}, so the "
-            f"values of {listed(info.mixers)} change with --batch-size; leave it out to run all "
-            "rows as one batch",
-        )
-    return batches

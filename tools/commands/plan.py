@@ -3,9 +3,9 @@
 import json
 from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import asdict
 from math import ceil
-from pathlib import Path
 
 from ...protocol.feeds import KnownInput, Shapes, open_inputs
 from ...protocol.options import Options, bounds_of
@@ -16,15 +16,12 @@ from ...runtime.cores import usable_cores
 from ...runtime.process_memory import available_bytes
 from ...runtime.replicas import HostShare
 from ...session.budget import with_threads
-from ...session.data.examples import Examples
-from ...session.data.reading import ArrayReader
 from ...session.forecast import forecast, settled
 from ...session.ladder import Ladder
 from ...session.model import Model
 from ...session.programs import with_deciding_inputs
 from ...session.rungs import Rungs
 from ...session.training.loop import CHECKPOINT_SECONDS
-from ...support.dtypes import StaticShape
 from ...support.errors import Error, InputError, OptionError
 from ...support.files.destinations import check_destination, replacing, writing
 from ...support.files.space import Claim, check_space
@@ -32,8 +29,8 @@ from ..chip_report import show_estimate
 from ..reports.page import page
 from ..reports.summary import Job, Summary
 from ..terminal import say
+from .data import batches_of, bounded, examples_of, loss_of, open_data
 from .flags import (
-    batches_of,
     inference_request,
     model_of,
     options_of,
@@ -43,9 +40,11 @@ from .flags import (
 
 
 def main(flags: Namespace) -> None:
-    _check_flags(flags)
     share = _share(flags.replicas or 1)
     model = model_of(flags, options := with_threads(share, options_of(flags)), share)
+    if flags.data:
+        flags.loss = loss_of(flags, model)
+    _check_flags(flags)
     if flags.html:
         given = (flags.input, flags.data, flags.validation, flags.config)
         check_destination(flags.html, [*model.files, *filter(None, given)])
@@ -59,8 +58,8 @@ def main(flags: Namespace) -> None:
 
 
 def _report_run(flags: Namespace, model: Model, request: CompileRequest) -> None:
-    with ArrayReader(flags.input) as reader:
-        batches = batches_of(flags, model, request, reader)
+    with open_data(flags, model, flags.input) as file:
+        batches, request = batches_of(flags, model, request, file)
         (full, *short), arrays = map(batches.shapes_of, batches.sizes), batches.small_arrays()
 
     def report(shapes: Shapes) -> None:
@@ -114,11 +113,13 @@ def _report(
 
 
 def _check_flags(flags: Namespace) -> None:
-    training = flags.data, flags.validation, flags.train, flags.freeze, (flags.replicas or 1) > 1
+    training = flags.validation, flags.train, flags.freeze, (flags.replicas or 1) > 1
     if flags.loss is None and any(training):
-        raise OptionError("to plan training, name its --loss")
+        raise OptionError("to plan training, name its --loss or its --data")
     if flags.loss is not None and (flags.input or flags.fetch):
-        raise OptionError("--input and --fetch are for a run, and --loss is for training")
+        raise OptionError(
+            "--input and --fetch are for a run, and --data and --loss are for training"
+        )
     if flags.print_pipeline and (flags.json or flags.html):
         raise OptionError("--print-pipeline prints only the passes; leave out --json and --html")
 
@@ -134,21 +135,17 @@ def _training(
 ) -> tuple[list[CompileRequest], int, list[CompileRequest]]:
     """The programs that would train, the number of steps, and the programs that would evaluate."""
     spec = model.budget.replicated(training_of(flags), flags.replicas or 1, model.weight_bytes)
-
-    def examples(path: Path) -> tuple[Examples, StaticShape]:
-        with ArrayReader(path) as reader:
-            found = Examples(model.signature, reader, flags.batch_size, replicas=spec.replicas)
-            return found, found.label_shape(spec.loss)
-
-    if flags.data is None:
-        shapes, steps, labels = [_fixed_shapes(flags, model)], flags.steps or 1, ()
+    with ExitStack() as stack:
+        data, held_out, _ = examples_of(flags, model, stack, 0, spec.replicas)
+        labels, held_labels = (x.label_shape(spec.loss) if x else () for x in (data, held_out))
+    options = bounded(options, data, held_out)
+    if data is None:
+        shapes, steps = [_fixed_shapes(flags, model)], flags.steps or 1
     else:
-        data, labels = examples(flags.data)
         if data.batch_size < spec.replicas:
             say("abele", "warning", too_few_examples(data.batch_size, spec.replicas))
         steps = flags.steps or (flags.epochs or 1) * len(data)
         shapes = [*map(data.shapes_of, data.sizes[: 1 if steps < len(data) else None])]
-    held_out, held_labels = examples(flags.validation) if flags.validation else (None, ())
     step = CompileRequest({}, options, spec.lasting(steps), label_shape=labels)
     evaluation = CompileRequest({}, options, spec.evaluation, label_shape=held_labels)
     evaluated = [*map(held_out.shapes_of, held_out.sizes)] if held_out else []

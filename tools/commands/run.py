@@ -1,12 +1,12 @@
 """`abele run`."""
 
 from argparse import Namespace
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from math import prod
 from pathlib import Path
 
 from ...session.data.batches import Batches
-from ...session.data.reading import ArrayReader
+from ...session.data.text.batches import TextBatches
 from ...session.data.writing import ArrayWriter
 from ...session.profile import Profile, profile
 from ...session.programs import ProgramCache
@@ -15,32 +15,28 @@ from ...support.files.space import Claim, check_space
 from ...support.messages import listed
 from ..chip_report import show_estimate
 from ..terminal import progress, show, show_table
-from .flags import batches_of, inference_request, model_of, options_of
+from .data import batches_of, open_data
+from .flags import inference_request, model_of, options_of
 
 
 def main(flags: Namespace) -> None:
     model = model_of(flags, options := options_of(flags))
     if flags.input is None and (inputs := model.signature.inputs):
         raise OptionError(f"--input is needed, with arrays for {listed(i.name for i in inputs)}")
-    request = inference_request(flags, options)
-    names = list(request.fetch) or [info.name for info in model.signature.outputs]
-    sparing = options.memory is not None
-    with (
-        ArrayReader(flags.input, uncached=sparing) as reader,
-        ArrayWriter(flags.output, names, [*model.files, *reader.files], sparing) as writer,
-        closing(ProgramCache(model, request)) as programs,
-    ):
-        batches = batches_of(flags, model, request, reader)
+    with ExitStack() as stack:
+        file = stack.enter_context(open_data(flags, model, flags.input))
+        batches, request = batches_of(flags, model, inference_request(flags, options), file)
+        names = list(request.fetch) or [info.name for info in model.signature.outputs]
+        if isinstance(batches, TextBatches):
+            names += batches.added_arrays(names, flags.output)
+        sources, sparing = [*model.files, *file.files], options.memory is not None
+        writer = stack.enter_context(ArrayWriter(flags.output, names, sources, sparing))
+        programs = stack.enter_context(closing(ProgramCache(model, request)))
         programs.expect_batches(batches.shapes)
         programs.seed(flags.seed)
         with progress(len(batches)) as advance:
             _prepare(programs, batches, flags.output)
-            for feed in batches:
-                outputs = programs.run(feed)
-                batches.check_outputs(feed, outputs)
-                writer.append(outputs)
-                # The budget has room for one batch at a time.
-                del feed, outputs
+            for _ in batches.run(programs, writer):
                 advance("batches")
             writer.commit()
         if flags.profile:
@@ -49,9 +45,9 @@ def main(flags: Namespace) -> None:
             show_estimate(programs.specialize(feed).program.executable.estimate)
 
 
-def _prepare(programs: ProgramCache, batches: Batches, output: Path) -> None:
+def _prepare(programs: ProgramCache, batches: Batches | TextBatches, output: Path) -> None:
     """Compiles and checks all that can be, so that nothing is refused after hours of work."""
-    if len(batches) > 1:
+    if isinstance(batches, Batches) and len(batches) > 1:
         batches.check_elements()
     with suppress(NeedsElementsError):
         loaded = [programs.specialize(batches.types_of(size)) for size in batches.sizes]

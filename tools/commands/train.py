@@ -6,11 +6,8 @@ from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
-from ...runtime.cache import spill_folder
 from ...runtime.replicas import join
 from ...session.budget import with_threads
-from ...session.data.examples import Examples
-from ...session.data.reading import ArrayReader
 from ...session.training.export import check_export
 from ...session.training.log import Report
 from ...session.training.loop import RunSettings, TrainingLoop
@@ -19,6 +16,7 @@ from ...support.errors import OptionError
 from ...support.files.destinations import check_distinct
 from ...support.interrupts import Interrupts
 from ..terminal import progress, say, show
+from .data import bounded, examples_of, loss_of
 from .flags import model_of, options_of, say_notes, too_few_examples, training_of
 
 _NEEDS = {"resume": "checkpoint", "checkpoint_every": "checkpoint", "validate_every": "validation"}
@@ -40,26 +38,16 @@ def _main(flags: Namespace, interrupts: Interrupts) -> None:
         )
     replicas.agree({"--resume": flags.resume}, "starting")
     share = replicas.fair_share()
-    options, spec = with_threads(share, options_of(flags)), training_of(flags)
-    model = model_of(flags, options, share)
+    model = model_of(flags, options := with_threads(share, options_of(flags)), share)
+    flags.loss = loss_of(flags, model)
+    spec = training_of(flags)
     with ExitStack() as stack:
-        sources: list[Path] = [flags.config] if flags.config else []
-
-        def examples(path: Path, seed: int | None = None) -> Examples:
-            reader = stack.enter_context(
-                ArrayReader(path, spill_folder(options.spill_dir), options.memory is not None)
-            )
-            sources.extend(reader.files)
-            opened = Examples(
-                model.signature, reader, flags.batch_size, seed, replicas.rank, replicas.count
-            )
-            say_notes(opened.notes)
-            return opened
-
-        data = examples(flags.data, None if flags.no_shuffle else flags.seed)
+        data, validation, sources = examples_of(flags, model, stack, replicas.rank, replicas.count)
+        assert data is not None
+        sources += [flags.config] if flags.config else []
         if data.batch_size < replicas.count:
             raise OptionError(too_few_examples(data.batch_size, replicas.count))
-        validation = examples(flags.validation) if flags.validation else None
+        options = bounded(options, data, validation)
         steps = flags.steps or (flags.epochs or 1) * len(data)
         warn = partial(say, "abele", "warning")
         trainer = Trainer(model, spec.lasting(steps), options, flags.seed, warn, replicas)

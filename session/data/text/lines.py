@@ -5,6 +5,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,6 +40,11 @@ class Place(NamedTuple):
         return InputError(f"{self}: {message}")
 
 
+class MissingFields(InputError):
+    """A record or a header lacks the names that are wanted."""
+
+
+@lru_cache(maxsize=256)
 def folded(name: str) -> str:
     """A name, less what differs between its spellings: case, width and the gaps between words."""
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).strip().casefold())

@@ -12,7 +12,7 @@ from typing import Any
 
 from ....support.errors import InputError
 from ....support.messages import listed, reason, suggestion
-from .lines import Form, Place, folded, forms_text, read_lines, spellings
+from .lines import Form, MissingFields, Place, folded, forms_text, read_lines, spellings
 from .tables import read_table, separators_of
 
 TEXT, PROMPT, COMPLETION, MESSAGES, LABEL = "text", "prompt", "completion", "messages", "label"
@@ -105,7 +105,9 @@ def _fields(place: Place, row: Mapping[str, Any], forms: Sequence[Form]) -> dict
     if not whole and empty:
         raise place.error(f"{empty[0]!r} is empty; fill it in, or remove the record")
     if not whole:
-        raise place.error(f"a record needs {forms_text(forms)}, and this one has {listed(row)}")
+        raise MissingFields(
+            f"{place}: a record needs {forms_text(forms)}, and this one has {listed(row)}"
+        )
     return {name: values[name] for name in whole[0]}
 
 

@@ -8,7 +8,16 @@ from pathlib import Path
 
 from ....support.errors import InputError
 from ....support.messages import listed, reason
-from .lines import LONGEST_RECORD, TOO_LONG, Form, Place, folded, forms_text, spellings
+from .lines import (
+    LONGEST_RECORD,
+    TOO_LONG,
+    Form,
+    MissingFields,
+    Place,
+    folded,
+    forms_text,
+    spellings,
+)
 
 _Lines = Iterator[tuple[Place, str]]
 
@@ -89,8 +98,8 @@ def _find_header(
     place, names = max(
         splits, key=lambda x: (len(wanted & set(map(folded, x[1]))), sum(map(bool, x[1])) > 1)
     )
-    raise place.error(
-        f"a header must name the columns {forms_text(forms)}, and this line has "
+    raise MissingFields(
+        f"{place}: a header must name the columns {forms_text(forms)}, and this line has "
         f"{listed(name.strip()[:40] for name in names)}"
     )
 
