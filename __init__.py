@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .frontend.builder import Builder, ops
+    from .protocol.lora import LoRA
     from .protocol.optimizers import SGD, Adam, AdamW, Lamb
     from .protocol.options import Options
     from .session import backend
@@ -32,6 +33,7 @@ else:
         "InferenceSession": ".session.inference",
         "InputError": ".support.errors",
         "Lamb": ".protocol.optimizers",
+        "LoRA": ".protocol.lora",
         "Location": ".support.location",
         "ModelError": ".support.errors",
         "OptionError": ".support.errors",
@@ -66,6 +68,7 @@ __all__ = [
     "InferenceSession",
     "InputError",
     "Lamb",
+    "LoRA",
     "Location",
     "ModelError",
     "OptionError",

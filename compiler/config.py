@@ -7,6 +7,7 @@ from typing import Literal
 from ..dialects.graph import LOCATION, RandomOp
 from ..dialects.graph.marks import RECOMPUTE
 from ..dialects.names import to_words
+from ..frontend.load_adapter import LoadAdapterPass
 from ..passes.batch_serialization.order import Schedule
 from ..passes.decompose import DECOMPOSITIONS
 from ..protocol.options import BatchMethod, locations_of
@@ -33,6 +34,7 @@ class PipelineConfig:
         own_phases: int = 0,
         marks: Container[str] = (),
         has_fixed_batch: bool = False,
+        adapter: LoadAdapterPass | None = None,
     ):
         """Derives the settings, for IR that may have an IPU, phases, or ops with `marks`."""
         options = request.options
@@ -45,6 +47,7 @@ class PipelineConfig:
         self.evaluates = self.has_loss and self.training.optimizer is None
         self.marks, self.has_fixed_batch = marks, has_fixed_batch
         self.decoding, self.shapes = request.decoding, request.shapes
+        self.adapter = adapter
         self.label_shape = request.label_shape
         self.has_chip = has_chip or options.target != HOST
         self.recomputes_cheaply = self.plan.recompute == "cheap" and options.recompute is None
@@ -109,11 +112,13 @@ IN_BF16 = Condition(
     lambda c: c.options.precision == "bf16" and offers_bf16(),
 )
 DECOMPOSES = Condition("if a plugin has decompositions", lambda c: bool(DECOMPOSITIONS))
+HAS_ADAPTER = Condition("with an adapter", lambda c: c.adapter is not None)
 ON_HOST = Condition("for the host", lambda c: c.options.target == HOST)
 ON_CHIP = Condition("for an IPU target", lambda c: c.options.target != HOST)
 HAS_CHIP = Condition("for an IPU target or IR that names a chip", lambda c: c.has_chip)
 
 HAS_LOSS = Condition("in training and evaluation", lambda c: c.has_loss)
+ADDS_LORA = Condition("with `lora`", lambda c: c.training.lora is not None)
 TRAINS = Condition("in training", lambda c: c.training.optimizer is not None)
 INFERS = Condition("outside training", lambda c: c.training.optimizer is None)
 DECODES = Condition("in generation", lambda c: c.decoding is not None)

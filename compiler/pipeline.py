@@ -13,6 +13,7 @@ from xdsl.passes import ModulePass
 from ..dialects.dims import size_text
 from ..dialects.names import to_word, to_words
 from ..frontend.exact_weights import FindExactWeightsPass
+from ..frontend.load_adapter import LoadAdapterPass
 from ..frontend.mlir.fetch import FetchPass
 from ..frontend.source import Source
 from ..lowering.to_tile import LowerToTilePass
@@ -35,6 +36,7 @@ from ..passes.fuse.epilogues import FuseEpiloguesPass
 from ..passes.inplace.ambiguity import CheckAmbiguityPass
 from ..passes.inplace.automatic import InplacePass
 from ..passes.inplace.functionalize import FunctionalizePass
+from ..passes.lora.add import AddLoraPass
 from ..passes.needs import ModuleFacts
 from ..passes.outline.outline import OutlinePass
 from ..passes.phasing.assign import AssignPhasesPass
@@ -114,6 +116,14 @@ def _select_loss(c: PipelineConfig) -> SelectLossPass:
     return SelectLossPass(loss, kept, spec.optimizer is None, c.label_shape)
 
 
+def _add_lora(c: PipelineConfig) -> AddLoraPass:
+    spec, lora = c.training, c.training.lora
+    assert lora is not None
+    dropout = 0.0 if c.evaluates else lora.dropout
+    targets, trained = to_words(lora.targets or ()), to_words(spec.train)
+    return AddLoraPass(dropout, lora.rank, lora.alpha, targets, trained, spec.seed)
+
+
 def _choose_trainables(c: PipelineConfig) -> ChooseTrainablesPass:
     return ChooseTrainablesPass(to_words(c.training.train), to_words(c.training.freeze))
 
@@ -169,12 +179,16 @@ NORMALIZE = Stage(
         Item(CheckAmbiguityPass, when.CHECKS_AMBIGUITY),
         # From here until ops are put in place again, every pass takes tensors for values.
         Item(FunctionalizePass),
+        # On the whole model, while its layers are as they were imported.
+        Item(LoadAdapterPass, when.HAS_ADAPTER, lambda c: c.adapter or LoadAdapterPass()),
         # While the tensors still have their names, and small weights are not yet constants.
         Item(AnnotateLocationsPass, when.LOCATED, lambda c: AnnotateLocationsPass.of(c.locations)),
         # Before the rest, as it decides which outputs there are.
         Item(SelectLossPass, when.HAS_LOSS, _select_loss),
         # Before simplification, which folds the mask of ones.
         Item(BindStepPass, when.DECODES, _bind_step),
+        # When it is known which layers reach the loss.
+        Item(AddLoraPass, when.ADDS_LORA, _add_lora),
         # Before freezing. Evaluation has it too, so that it reads the weights as they change.
         Item(ChooseTrainablesPass, when.HAS_LOSS, _choose_trainables),
         # Early, as all later passes treat only frozen weights as known.
@@ -409,6 +423,7 @@ def pipeline(
     ir: ModuleFacts | None = None,
     marks: Container[str] = (),
     has_fixed_batch: bool = False,
+    adapter: LoadAdapterPass | None = None,
 ) -> list[ModulePass]:
     """The passes that are left for IR which lists the passes `done`, and of which `ir` tells.
 
@@ -416,7 +431,9 @@ def pipeline(
     """
     progress = _progress(done, ir)
     has_chip = SetChipPass.name in done
-    config = PipelineConfig(request, plan, has_chip, progress.own_phases, marks, has_fixed_batch)
+    config = PipelineConfig(
+        request, plan, has_chip, progress.own_phases, marks, has_fixed_batch, adapter
+    )
     if not config.has_loss and config.options.accumulation_steps > 1:
         raise OptionError(
             "accumulation_steps adds up gradients, so it needs training; leave it at 1"
@@ -456,7 +473,15 @@ def passes_for(
     """All the passes from a source to allocated tile IR."""
     shapes = (info.shape for info in source.signature.inputs if info.shape != ())
     is_fixed = all(shape and isinstance(shape[0], int) for shape in shapes)
-    passes = pipeline(request, plan, source.passes_done, source.facts, source.marks, is_fixed)
+    passes = pipeline(
+        request,
+        plan,
+        source.passes_done,
+        source.facts,
+        source.marks,
+        is_fixed,
+        _load_adapter(source, request),
+    )
     if importer := source.importer(request):
         passes.insert(0, importer)
     elif request.fetch:
@@ -465,6 +490,18 @@ def passes_for(
     if request.options.extra_passes:
         return _extra_passes(source, request).placed_in(passes, [x.kind.name for x in LOWER.items])
     return passes
+
+
+def _load_adapter(source: Source, request: CompileRequest) -> LoadAdapterPass | None:
+    if (adapter := source.adapter) is None:
+        return None
+    trains = request.training and request.training.optimizer
+    return LoadAdapterPass(
+        dropout=float(adapter.setting("lora_dropout")) if trains else 0.0,
+        path=to_word(str(adapter.folder)),
+        model=to_word(source.files[0]) if source.is_onnx and source.files else "",
+        partial=bool(request.fetch),
+    )
 
 
 def warn_of_unplaced_passes(

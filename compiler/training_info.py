@@ -11,10 +11,12 @@ from xdsl.passes import ModulePass
 from ..dialects.exchange import HostLoadOp
 from ..dialects.graph import ComputedAttr, CrossEntropyOp, VariableLike
 from ..dialects.types import dtype_of, shape_of, size_of, static_shape_of
+from ..frontend.load_adapter import LoadAdapterPass
 from ..frontend.mlir.inspection import initial_value_of
 from ..frontend.source import Source
 from ..passes.analysis.matching import origin_of
 from ..passes.analysis.variables import is_literal_node, variables_of
+from ..passes.lora.add import AdaptingPass
 from ..passes.training.loss import SelectLossPass
 from ..passes.training.trainables.choose import ChooseTrainablesPass, Verdict, judge_variables
 from ..passes.training.trainables.lookalikes import training_warnings
@@ -46,6 +48,7 @@ def training_info(
     warnings: list[str] = []
     samples: dict[str, str] = {}
     verdicts: dict[str, Verdict] = {}
+    adaptation, adapter = None, ()
     for item in choosing:
         # A guessed size may happen to equal the number of classes.
         if isinstance(item, SelectLossPass) and not guess_shapes:
@@ -55,7 +58,14 @@ def training_info(
             verdicts = judge_variables(module, training.train, training.freeze)
             warnings += training_warnings(module, verdicts, source.bound)
             samples = dict(_samples(module, source.bound))
-        source.apply(module, [item])
+        if isinstance(item, AdaptingPass):
+            with source.explaining(f"in {item.name}"):
+                adaptation = item.adapt(module)
+            named = {x for layer in adaptation.layers for x in layer.factors}
+            named.update(adaptation.saved.values())
+            adapter = tuple(x for x in _state(module) if x.name in named)
+        else:
+            source.apply(module, [item])
     state = tuple(_state(module))
     changing = {variable.name for variable in state}
     literals = {name for name, verdict in verdicts.items() if is_literal_node(verdict.variable)}
@@ -71,6 +81,8 @@ def training_info(
         classes=dict(_classes(module)),
         warnings=tuple(warnings),
         undecided=frozenset(name for name, verdict in verdicts.items() if verdict.is_open),
+        adaptation=adaptation,
+        adapter_tensors=adapter,
     )
 
 
@@ -92,11 +104,12 @@ def verdicts_for(
 def _imported(
     source: Source, request: CompileRequest, guess_shapes: bool
 ) -> tuple[Shapes, ModuleOp, Sequence[ModulePass]] | None:
-    """The shapes, the module just before its loss is chosen, and the graph passes to come."""
+    """The shapes, the module before its adapter and its loss, and the graph passes to come."""
     for shapes in guessed_shapes(source.signature) if guess_shapes else [request.shapes]:
         with suppress(Error) if guess_shapes else nullcontext():
             passes = graph_passes(passes_for(source, replace(request, shapes=shapes)))
-            first = max(0, position_of(SelectLossPass, passes))
+            starts = (position_of(kind, passes) for kind in (LoadAdapterPass, SelectLossPass))
+            first = next((start for start in starts if start >= 0), 0)
             return shapes, source.transformed(passes[:first]), passes[first:]
     return None
 

@@ -41,6 +41,10 @@ def stored_value(variable: graph.VariableLike, bound: Mapping[str, Array]) -> Ar
         array = np.empty(shape, dtype_of(variable.type))
         source.data.read_into(array)
         return array
+    if isinstance(source, graph.UniformAttr):
+        array = np.empty(shape, dtype_of(variable.type))
+        source.data.reader()(array.reshape(-1))
+        return array
     if variable.variable_name not in bound:
         raise ModelError(f"no array is bound to the variable {variable.variable_name!r}")
     return bound[variable.variable_name]

@@ -60,7 +60,7 @@ class FindExactWeightsPass(Pass):
         for op in narrowable_weights(module):
             if isinstance(op.source, FileAttr) and prod(op.whole_shape) >= _LEAST_ELEMENTS:
                 place = op.source.data
-                if not place.varint and _is_exact(place, _FIRST_BLOCK):
+                if place.is_raw and _is_exact(place, _FIRST_BLOCK):
                     promising[place.path].append((op, place))
         for path, weights in promising.items():
             self._mark(path, weights)

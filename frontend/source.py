@@ -18,6 +18,7 @@ from ..dialects.registry import new_context
 from ..passes.base import Pass
 from ..passes.needs import ModuleFacts
 from ..passes.verify import check_module
+from ..protocol.adapter import Adapter
 from ..protocol.model_files import ModelFiles
 from ..protocol.request import CompileRequest
 from ..protocol.signature import Declarations, Signature
@@ -59,6 +60,8 @@ class Source(ABC):
     """Which it has of the attributes and ops that ask for passes, such as `recompute`."""
     warnings: Sequence[str] = ()
     """What the model states to no effect."""
+    adapter: Adapter | None = None
+    """The adapter that all its programs compute with."""
     is_onnx = False
     graph_bytes = 0
     """The size of what a source keeps of its file beside IR, which is all but the weights."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..support.errors import ModelError
+from ..support.files.model_folder import GRAPH_NAME
 from ..support.messages import reason
 
 RECORD = "abele.json"
@@ -30,6 +31,7 @@ COMPANIONS = (
 """The files beside a model's configuration that go wherever the model does."""
 
 _FORMAT = 1
+_CLASSIFIERS = ("classifier", "score")
 
 
 @dataclass(frozen=True)
@@ -76,8 +78,23 @@ class ImportRecord:
     new: list[str]
     """The parameters that the source lacks, and that start from random values."""
 
+    @property
+    def head_parameters(self) -> list[str]:
+        """The parameters that train in full beside a new adapter.
+
+        They are the new ones and, as in PEFT, all of a text classifier's head.
+        """
+        heads = _CLASSIFIERS if self.task == "text-classification" else ()
+        old = (name for name in self.keys if any(x in name.split(".")[:-1] for x in heads))
+        return list(dict.fromkeys([*self.new, *old]))
+
     def text(self) -> str:
         return json.dumps({"format": _FORMAT, **asdict(self)}, indent=1) + "\n"
+
+    @classmethod
+    def beside(cls, graph: Path) -> Self | None:
+        """The record of an ONNX file, if that is the graph of an imported folder."""
+        return cls.of(graph.parent) if graph.name == GRAPH_NAME else None
 
     @classmethod
     def of(cls, folder: Path) -> Self | None:

@@ -11,6 +11,7 @@ from ..support.training import GRADIENT_SUFFIX, LOSS
 from .computed import ComputedRanges
 from .decoding import DecodingSpec, ragged_shapes
 from .feeds import Shapes
+from .lora import LoRA
 from .optimizers import Optimizer
 from .options import Options
 from .reserves import capacity_of
@@ -35,6 +36,12 @@ class TrainingSpec:
 
     plans: tuple[tuple[str, Plan], ...] = ()
     """The plans that a checkpoint has recorded, by their rungs."""
+
+    lora: LoRA | None = None
+    """The settings of a new adapter."""
+
+    seed: int = 0
+    """The seed of a new adapter's initial values. The seed of a step's draws is a variable."""
 
     @property
     def evaluation(self) -> Self:

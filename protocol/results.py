@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..runtime.executable import Executable, Variable
+from ..support.lora import Adaptation
 from .feeds import Shapes
 from .restarts import Obstacle
 from .signature import Signature
@@ -126,6 +127,10 @@ class TrainingInfo:
 
     tensors: tuple[Variable, ...] = ()
     """Every tensor that the model stores, whether it trains or not."""
+
+    adaptation: Adaptation | None = None
+    adapter_tensors: tuple[Variable, ...] = ()
+    """The variables that `adaptation` names, whether they train or not."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from math import prod
 
 from ..support.chips import Estimate
 from ..support.dims import ShapeSolver, Size, evaluate, upper
-from ..support.draws import RUN_NUMBER, RUN_SEED
+from ..support.draws import RUN_NUMBER, RUN_SEED, Uniform
 from ..support.dtypes import DType, Shape, StaticShape
 from ..support.files.ranges import FileRange
 from ..support.plan import Plan
@@ -108,8 +108,8 @@ class Variable:
     dtype: DType
     register: int
     frozen: bool
-    source: FileRange | bytes | Entry | None
-    """A file, a literal that may be one element, an initializer, or None for a bound array."""
+    source: FileRange | bytes | Uniform | Entry | None
+    """A file, a literal that may be one element, a draw, an initializer, or None if it is bound."""
 
     sharding: Sharding | None = None
     """How the source's tensor is sharded, if the variable is this replica's shard of it."""

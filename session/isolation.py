@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Concatenate, NamedTuple, ParamSpec, TypeAlias, TypeVar
 
+from ..protocol.adapter import Adapter
 from ..protocol.reserves import KERNELS_UNTIL
 from ..protocol.service import CompilerService
 from ..runtime.process_memory import release_memory
@@ -47,6 +48,8 @@ class ModelFile(NamedTuple):
     descriptors: tuple[int, ...] = ()
     """The open files that a process must have for the path to lead to the model."""
 
+    adapter: Adapter | None = None
+
 
 @contextmanager
 def collecting_rarely() -> Generator[None]:
@@ -64,11 +67,15 @@ def collecting_rarely() -> Generator[None]:
             gc.set_threshold(*before)
 
 
-def open_compiler(origin: object, is_ir: bool = False) -> "Compiler":
+def open_compiler(
+    origin: object, is_ir: bool = False, adapter: Adapter | None = None
+) -> "Compiler":
     from ..compiler.driver import Compiler
     from ..frontend.opening import open_source
 
-    return Compiler(open_source(origin, is_ir))
+    source = open_source(origin, is_ir)
+    source.adapter = adapter
+    return Compiler(source)
 
 
 def ask(
@@ -101,7 +108,7 @@ def _answer(
     """The child's side of `ask_child`."""
     gc.set_threshold(_GC_THRESHOLD)
     release_memory()
-    compiler = open_compiler(file.path, file.is_ir)
+    compiler = open_compiler(file.path, file.is_ir, file.adapter)
     gc.freeze()
     release_memory()
     return ask(compiler, method, *args, **kwargs)

@@ -9,8 +9,11 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar
 
+from ..protocol.adapter import Adapter
+from ..protocol.imported import ImportRecord
 from ..protocol.model_files import ModelFiles, SerializedModel
 from ..protocol.options import Options
 from ..protocol.request import CompileRequest
@@ -61,12 +64,23 @@ class Obstructed(Exception):
 class Model:
     """One version of a model. It refuses to go on once its files have changed."""
 
-    def __init__(self, model: ModelLike, budget: Budget | None = None, check_support: bool = True):
-        """Opens a model. Without `check_support`, only the ops that a program needs are checked."""
+    def __init__(
+        self,
+        model: ModelLike,
+        budget: Budget | None = None,
+        check_support: bool = True,
+        adapter: str | os.PathLike[str] | None = None,
+    ):
+        """Opens a model, with the adapter in a folder as a part of all its programs.
+
+        Without `check_support`, only the ops that a program needs are checked.
+        """
         self.budget = budget or Budget(Options())
         self._cache, self._origin = Cache(), model
         self._hash = digest(model.data) if isinstance(model, SerializedModel) else None
-        self._stamps: Stamps = {}
+        place = None if adapter is None else Path(adapter).absolute()
+        self._stamps: Stamps = stamps_of(Adapter.files_in(place) if place else ())
+        self.adapter = place and Adapter.read(place)
         self._file: ModelFile | None = None
         self._snapshot: Snapshot | None = None
         self._weights: dict[str, Variable] | None = None
@@ -83,6 +97,7 @@ class Model:
                 folder = spill_folder(self.budget.options.spill_dir)
                 self._snapshot = Snapshot(model, folder, capacity)
                 self._file = self._snapshot.file
+            self._file = self._file and self._file._replace(adapter=self.adapter)
             self.bound: dict[str, Array] = {} if self._file else dict(self._compiler.source.bound)
             """The weights of a model that is in memory."""
             info = self._describe(check_support)
@@ -101,6 +116,11 @@ class Model:
     @property
     def files(self) -> list[str]:
         return list(self._stamps)
+
+    @property
+    def record(self) -> ImportRecord | None:
+        """What `abele import` has recorded, if it wrote the model's folder."""
+        return self.folder and ImportRecord.beside(self.folder.graph)
 
     @property
     def file_bytes(self) -> int:
@@ -253,12 +273,13 @@ class Model:
 
     @cached_property
     def _compiler(self) -> "Compiler":
-        return isolation.open_compiler(self._file.path if self._file else self._origin)
+        origin = self._file.path if self._file else self._origin
+        return isolation.open_compiler(origin, adapter=self.adapter)
 
     def _describe(self, check_support: bool) -> ModelInfo:
         """The model's description. On the way it stamps the files, its external data included."""
         if self._file:
-            self._stamps = stamps_of([str(self._file.path)])
+            self._stamps = stamps_of([str(self._file.path)]) | self._stamps
         key = self._key("description", check_support)
         if cached := self._cached(key):
             info, versions = cached
@@ -351,7 +372,8 @@ class Model:
 
         Nothing identifies those.
         """
-        if SCRIPT_NAMES or not (self._hash or (self._file and not self._snapshot)):
+        is_hashed = self._hash and not self.adapter
+        if SCRIPT_NAMES or not (is_hashed or (self._file and not self._snapshot)):
             return None
         # A program names a snapshot by its path, which is the same in most processes.
         versions = (

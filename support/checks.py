@@ -1,9 +1,10 @@
 """Checks of the values that users give for options. Each raises `OptionError` with the name."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from math import inf, isfinite
 from numbers import Integral, Real
-from typing import get_args
+from typing import cast, get_args
 
 from .errors import OptionError
 
@@ -31,6 +32,19 @@ def non_negative_number(name: str, value: object, limit: float = inf) -> float:
         return float(value)
     bound = "finite" if limit == inf else f"below {limit}"
     raise OptionError(f"{name} must be a number that is at least 0 and {bound}, got {value!r}")
+
+
+def words(name: str, value: object) -> tuple[str, ...]:
+    """The names in a list. A single one stands for a list, and None for an empty one."""
+    if value is None:
+        return ()
+    items = [value]
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        items = list(cast(Iterable[object], value))
+    names = tuple(item for item in items if isinstance(item, str) and item)
+    if len(names) != len(items):
+        raise OptionError(f"{name} must be a list of names, got {value!r}")
+    return names
 
 
 def check_switch(name: str, value: object) -> None:

@@ -72,6 +72,17 @@ def _add_training_flags(parser: argparse.ArgumentParser, required: bool) -> None
     _add_weight_flags(parser)
     add("--replicas", type=_count, metavar="R", help="divide each batch among R processes")
 
+    add = parser.add_argument_group("LoRA").add_argument
+    add("--lora-rank", type=_count, metavar="R", help="train an adapter of this rank, such as 8")
+    add("--lora-alpha", type=float, metavar="A", help="scale it by A / R (default: 16)")
+    add(
+        "--lora-target",
+        action="append",
+        default=[],
+        metavar="GLOB",
+        help="adapt the layers that match; may be repeated (default: all but the head)",
+    )
+
     add = parser.add_argument_group("the optimizer").add_argument
     add(
         "--optimizer",
@@ -135,6 +146,9 @@ def _add_shared_flags(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="NAME=[MIN:]MAX",
         help="the range of one of the model's dimensions; may be repeated",
+    )
+    parser.add_argument(
+        "--adapter", type=Path, metavar="DIR", help="a LoRA adapter, as train or PEFT writes it"
     )
     parser.add_argument(
         "--precision",

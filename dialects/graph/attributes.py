@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import auto
 from math import prod
 
+import numpy as np
 from xdsl.dialects.builtin import StringAttr, SymbolRefAttr
 from xdsl.dialects.utils import EnumAttribute
 from xdsl.ir import Data, ParametrizedAttribute, SpacedOpaqueSyntaxAttribute
@@ -12,7 +13,8 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.utils.str_enum import StrEnum
 
-from ...support.dtypes import Shape, StaticShape
+from ...support.draws import Uniform
+from ...support.dtypes import DTYPE_NAMES, DTYPES, Shape, StaticShape
 from ...support.files.ranges import FileRange
 from ...support.replicas import Sharding
 from ...support.sizes import ceil_div
@@ -73,6 +75,9 @@ class PredicateAttr(EnumAttribute[Predicate], SpacedOpaqueSyntaxAttribute):
 class FileAttr(Data[FileRange]):
     """Elements that start at a byte of a file.
 
+    After that may come `varint`, or the type `f16`, `bf16`, `f32` or `f64` from which they are
+    converted as they are read.
+
     Example:
         graph.variable @w : tensor<4xf32> = #graph.file<"/models/m.onnx.data", 4096>
     """
@@ -85,13 +90,42 @@ class FileAttr(Data[FileRange]):
             path = from_ir(StringAttr(parser.parse_str_literal()))
             parser.parse_punctuation(",")
             offset = parser.parse_integer(allow_boolean=False, allow_negative=False)
-            varint = parser.parse_optional_punctuation(",") and parser.parse_keyword("varint")
-        return FileRange(path, offset, bool(varint))
+            if not parser.parse_optional_punctuation(","):
+                return FileRange(path, offset)
+            for name in ("f16", "bf16", "f32", "f64"):
+                if parser.parse_optional_keyword(name):
+                    return FileRange(path, offset, stored=DTYPES[name])
+            parser.parse_keyword("varint")
+            return FileRange(path, offset, varint=True)
 
     def print_parameter(self, printer: Printer) -> None:
         with printer.in_angle_brackets():
             printer.print_attribute(to_ir(self.data.path))
             printer.print_string(f", {self.data.offset}{', varint' if self.data.varint else ''}")
+            if self.data.stored is not None:
+                printer.print_string(f", {DTYPE_NAMES[self.data.stored]}")
+
+
+@irdl_attr_definition
+class UniformAttr(Data[Uniform]):
+    """Elements that are drawn, by a seed, evenly from between minus and plus a limit.
+
+    Example:
+        graph.variable @w : tensor<4xf32> = #graph.uniform<7, 0.25>
+    """
+
+    name = "graph.uniform"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Uniform:
+        with parser.in_angle_brackets():
+            seed = parser.parse_integer(allow_boolean=False, allow_negative=False)
+            parser.parse_punctuation(",")
+            return Uniform(seed, float(parser.parse_number()))
+
+    def print_parameter(self, printer: Printer) -> None:
+        limit = np.format_float_positional(self.data.limit, trim="0")
+        printer.print_string(f"<{self.data.seed}, {limit}>")
 
 
 @irdl_attr_definition
@@ -121,7 +155,7 @@ class ComputedAttr(ParametrizedAttribute):
     initializer: SymbolRefAttr
 
 
-VariableSource = FileAttr | LiteralAttr | BoundAttr | ComputedAttr
+VariableSource = FileAttr | LiteralAttr | UniformAttr | BoundAttr | ComputedAttr
 """The attributes that say where a variable's initial value comes from."""
 
 

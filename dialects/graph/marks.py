@@ -55,6 +55,12 @@ DECLARED = "declared"
 `graph-choose-trainables` takes it for a weight, however much it looks like a constant.
 """
 
+ADAPTER = "adapter"
+"""A unit attribute on a variable that belongs to a LoRA adapter.
+
+Where there are any, `graph-choose-trainables` trains those, and others only if they are named.
+"""
+
 COUNTS = "counts"
 """A unit attribute on a bound variable whose elements are those of a kernel that counts.
 

@@ -8,12 +8,13 @@ from xdsl.ir import Attribute
 
 from ...dialects import tile
 from ...dialects.exchange import HostStreamOp
-from ...dialects.graph import FileAttr, LiteralAttr, VariableLike
+from ...dialects.graph import FileAttr, LiteralAttr, UniformAttr, VariableLike
 from ...dialects.module import MAIN, entry_of, symbols_of
 from ...dialects.types import dtype_of, shape_of
 from ...passes.analysis.calls import dependencies_first
 from ...passes.utils.streams import streams_to_host
 from ...protocol.signature import Signature, TensorInfo
+from ...support.draws import Uniform
 from ...support.errors import ModelError
 from ...support.files.ranges import FileRange
 
@@ -31,11 +32,11 @@ def files_of(module: ModuleOp) -> list[str]:
     return [os.path.abspath(path) for path in dict.fromkeys(paths)]
 
 
-def initial_value_of(source: Attribute) -> FileRange | bytes | None:
-    """A stored variable's initial value as the runtime takes it: a file range, or bytes."""
+def initial_value_of(source: Attribute) -> FileRange | bytes | Uniform | None:
+    """A stored variable's initial value as the runtime takes it: a range, bytes or a draw."""
     if isinstance(source, LiteralAttr):
         return source.elements.tobytes()
-    return source.data if isinstance(source, FileAttr) else None
+    return source.data if isinstance(source, FileAttr | UniformAttr) else None
 
 
 def signature_of(module: ModuleOp) -> Signature:

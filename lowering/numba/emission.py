@@ -145,7 +145,7 @@ class _Emitter:
         elif isinstance(op.source, graph.LiteralAttr):
             source = op.source.elements.tobytes()
         else:
-            source = op.source.data if isinstance(op.source, graph.FileAttr) else None
+            source = None if isinstance(op.source, graph.BoundAttr) else op.source.data
         register = self._table.new_register(f"variable {op.variable_name!r}")
         shape, dtype = static_shape_of(op.type), dtype_of(op.type)
         (self._remote if op.remote else self._variables)[op.sym_name.data] = Variable(

@@ -72,6 +72,7 @@ ATTRIBUTES: dict[str, tuple[_Constraint, _Constraint]] = {
     marks.ROLE: (_ROLE, _VARIABLE),
     marks.SPECULATIVE: (_UNIT, _STATE),
     marks.DECLARED: (_UNIT, _VARIABLE),
+    marks.ADAPTER: (_UNIT, _VARIABLE),
     marks.COUNTS: (_UNIT, _VARIABLE),
     marks.FITS_BF16: (_UNIT, _VARIABLE),
     marks.CONSTANT_NODE: (_UNIT, _VARIABLE),

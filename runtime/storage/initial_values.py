@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...support.draws import Uniform
 from ...support.dtypes import Array, DType, Shape
 from ...support.errors import ModelError
 from ...support.files.ranges import FileRange
@@ -37,7 +38,7 @@ def initial_value(variable: Variable, bound: Mapping[str, Array], from_file: Ope
     if variable.sharding is None:
         return _whole(variable, bound, from_file)
     held, source = variable.sharding.elements(int(bound[REPLICA])), variable.source
-    if isinstance(source, FileRange) and not source.varint:
+    if isinstance(source, FileRange) and source.is_raw:
         first = source.offset + held.start * variable.dtype.itemsize
         return _padded(from_file(replace(source, offset=first)), len(held))
     read = _whole(replace(variable, shape=variable.sharding.whole), bound, from_file)
@@ -62,6 +63,8 @@ def _whole(variable: Variable, bound: Mapping[str, Array], from_file: Opener) ->
     source = variable.source
     if isinstance(source, FileRange):
         return from_file(source)
+    if isinstance(source, Uniform):
+        return source.reader()
     if isinstance(source, bytes):
         literal = np.frombuffer(source or bytes(variable.dtype.itemsize), variable.dtype)
         return _copying(literal) if literal.size > 1 else lambda chunk: np.copyto(chunk, literal)
@@ -93,7 +96,7 @@ def starts_as_zeros(variable: Variable) -> bool:
 def lies_in_file(variable: Variable) -> bool:
     """Whether a file holds the initial value just as memory would."""
     source = variable.source
-    return isinstance(source, FileRange) and not (source.varint or variable.sharding)
+    return isinstance(source, FileRange) and source.is_raw and not variable.sharding
 
 
 def check_type(variable: Variable, shape: Shape, dtype: DType) -> None:

@@ -116,7 +116,7 @@ class RemoteStorage:
         def from_file(place: FileRange) -> Reader:
             if is_model:
                 self._check(place.path)
-            is_direct = uncached and not place.varint
+            is_direct = uncached and place.is_raw
             file = DiskFile.weights(place.path) if is_direct else None
             inner = self.reader(file, place.offset) if file else buffered(place)
 

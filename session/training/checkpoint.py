@@ -25,7 +25,7 @@ from ...support.messages import listed, reason, shape_text
 from ...support.plan import Plan
 from ...support.sizes import MIB
 from ...support.training import STEP, WINDOW_WEIGHT, is_accumulator, weight_of
-from .settings import changes
+from .settings import LORA, changes
 
 FORMAT_VERSION = "1"
 
@@ -236,6 +236,9 @@ class Checkpoint:
     def check(self, expected: Record, state: Mapping[str, Typed]) -> None:
         """Refuses the file unless it holds `state`, and beside it only the optimizer's own."""
         saved, another = self.record, "it comes from another model"
+        if (old := saved.settings.get(LORA)) != (new := expected.settings.get(LORA)):
+            then, now = (f"LoRA with {x}" if x else "no LoRA" for x in (old, new))
+            self.refuse(f"its run had {then}, and this one has {now}", "use the same settings")
         if WINDOW_WEIGHT in self.types:
             state = {**state, WINDOW_WEIGHT: ArrayType((), FLOAT64)}
         for name, found in self.types.items():
@@ -245,7 +248,8 @@ class Checkpoint:
             if wanted is not None and found != (wanted.shape, wanted.dtype):
                 self.refuse(f"{name!r} is {_text(found)} in it, but {_text(wanted)} here", another)
         if saved.graph == expected.graph:
-            another = "train and freeze the same weights as then"
+            same = "use the same LoRA targets, and " if old else ""
+            another = f"{same}train and freeze the same weights as then"
         extra = [name for name in self.types if name not in state and weight_of(name) not in state]
         if extra:
             extra = [name for name in extra if weight_of(name) is None] or extra

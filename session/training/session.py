@@ -3,17 +3,18 @@
 import os
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import cast
 
 from numpy.typing import ArrayLike
 
+from ...protocol.lora import LoRA
 from ...protocol.optimizers import AdamW, Optimizer
 from ...protocol.options import Options
 from ...protocol.request import TrainingSpec
 from ...runtime.replicas import join
-from ...support.checks import MAX_INTEGER, non_negative_number, whole_number
+from ...support.checks import MAX_INTEGER, non_negative_number, whole_number, words
 from ...support.dtypes import Array
 from ...support.errors import OptionError
 from ...support.training import LOSS
@@ -34,6 +35,7 @@ class TrainingSession(Session):
     `loss` names a scalar output, or is `cross-entropy`, `mse` or `l1`, taken between the first
     output and the array `labels`. `trainable` and `freeze` take names or globs. `fetch` names
     tensors, and gradients as `w.grad`, for `step` to give. `seed` decides all random draws.
+    With `lora` an adapter trains, and of the model only a new head and what `trainable` names.
 
     Under `mpiexec` the sessions of all ranks are replicas of one. Each makes the same calls, with
     its own part of every batch.
@@ -52,13 +54,15 @@ class TrainingSession(Session):
         freeze: Iterable[str] | None = None,
         fetch: Iterable[str] | None = None,
         seed: int = 0,
+        lora: LoRA | None = None,
     ):
         replicas = join()
         with replicas.together():
             seed = whole_number("seed", seed, MAX_INTEGER, least=0)
             lists = {"trainable": trainable, "freeze": freeze, "fetch": fetch}
-            train, frozen, fetched = [_names(name, value) for name, value in lists.items()]
+            train, frozen, fetched = [words(name, value) for name, value in lists.items()]
             spec = TrainingSpec(_loss(loss), _optimizer(optimizer), train, frozen, fetched)
+            spec = replace(spec, lora=_lora(lora))
             share = replicas.fair_share()
             options = with_threads(share, checked_options(options))
             opened = Model(model, Budget(options, share=share))
@@ -151,16 +155,10 @@ def _optimizer(value: object) -> Optimizer:
     return value or AdamW()
 
 
-def _names(option: str, value: object) -> tuple[str, ...]:
-    if value is None:
-        return ()
-    items = [value]
-    if isinstance(value, Iterable) and not isinstance(value, str):
-        items = list(cast(Iterable[object], value))
-    names = tuple(item for item in items if isinstance(item, str) and item)
-    if len(names) != len(items):
-        raise OptionError(f"{option} must be a list of names, got {value!r}")
-    return names
+def _lora(value: object) -> LoRA | None:
+    if not isinstance(value, LoRA | None):
+        raise OptionError(f"lora must be an abele.LoRA, got {value!r}")
+    return value
 
 
 def _path(value: object) -> Path:

@@ -2,11 +2,15 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 from ...protocol.options import Options
 from ...protocol.request import TrainingSpec
+from ..model import Model
+
+LORA = "lora"
+"""The setting that only a run with an adapter has."""
 
 DEFINING = ("loss", "accumulation_steps", "update_batch_norm", "precision")
 """The settings that say what is learnt. With other values, a run becomes another."""
@@ -30,11 +34,24 @@ class Change(NamedTuple):
         return f"{self.name} was {old}, and from now on is {new}"
 
 
-def settings_of(spec: TrainingSpec, options: Options) -> dict[str, Any]:
+def beside_adapter(spec: TrainingSpec, model: Model, seed: int) -> TrainingSpec:
+    """The spec with a new adapter's seed, and with the head that trains beside any adapter."""
+    if spec.lora:
+        spec = replace(spec, seed=seed)
+    if not (spec.lora or model.adapter) or (record := model.record) is None:
+        return spec
+    names = record.head_parameters if spec.lora else record.new
+    head = (record.keys[name] for name in names if name in record.keys)
+    return replace(spec, train=tuple(dict.fromkeys([*spec.train, *head])))
+
+
+def settings_of(spec: TrainingSpec, options: Options, model: Model) -> dict[str, Any]:
     """All that can change the numbers of a step, as JSON gives it back."""
     assert spec.optimizer is not None
     chosen = {name: value for name, value in asdict(options).items() if name not in _UNRECORDED}
     settings = {"loss": spec.loss, "replicas": spec.replicas, **asdict(spec.optimizer), **chosen}
+    if adapter := spec.lora or model.adapter:
+        settings[LORA] = adapter.description
     return json.loads(json.dumps(settings))
 
 

@@ -54,7 +54,7 @@ from .checkpoint import (
     write_checkpoint,
 )
 from .labels import fitted_labels, label_shape_of, unshifted_warning
-from .settings import settings_of
+from .settings import LORA, beside_adapter, settings_of
 from .variables import SAVED_SCALARS, UNSAVED, TrainingVariables, Values
 
 Batch = Mapping[str, Array]
@@ -88,11 +88,13 @@ class Trainer:
         warn: Callable[[str], None] = warn_caller,
         replicas: Replicas = ALONE,
     ):
+        spec = beside_adapter(spec, model, seed)
         spec = model.budget.replicated(spec, replicas.count, model.weight_bytes)
         self.replicas = replicas
         assert spec.optimizer is not None
         self.model, self._spec, self._options, self._warn = model, spec, options, warn
         self.optimizer: Optimizer = spec.optimizer
+        self.settings = settings_of(spec, options, model)
         self._machine = model.new_machine(options, replicas)
         if replicas.count > 1:
             self._agree(seed)
@@ -116,7 +118,6 @@ class Trainer:
         after_fork(self, Trainer._leave_parent)
         self._checkpoint_locks = deque[FileLock](maxlen=_MOST_LOCKS)
         self.spill_folder = spill_folder(options.spill_dir)
-        self.settings = settings_of(spec, options)
         self.model_checksums: Mapping[str, str] = {}
         self.is_torn = False
         """Whether a step failed in a way that may have left a part of its update."""
@@ -448,6 +449,7 @@ class Trainer:
         terms |= {"the optimizer": self.optimizer.kind, "the seed": seed}
         terms |= {f"the optimizer's {key}": value for key, value in asdict(self.optimizer).items()}
         terms |= {"the loss": spec.loss, "what trains": (spec.train, spec.freeze)}
+        terms |= {"LoRA": (self.settings.get(LORA), spec.lora and spec.lora.targets)}
         self.replicas.agree(terms, "opening a session")
         checksum = f"one with checksum {self.model.checksum(self._machine.state)}"
         self.replicas.agree({"the model": checksum}, "opening a session")

@@ -49,7 +49,7 @@ class ModelFolder:
 
     def json(self, name: str) -> dict[str, Any]:
         """The object in a JSON file of the folder, which is empty if there is no such file."""
-        return _object_in(self.root / name)
+        return json_object_in(self.root / name)
 
 
 def holds_no_graph(folder: Path) -> ModelError:
@@ -68,7 +68,7 @@ def holds_no_graph(folder: Path) -> ModelError:
 
 
 def _graph_in(folder: Path) -> Path:
-    match _object_in(folder / "genai_config.json"):
+    match json_object_in(folder / "genai_config.json"):
         case {"model": {"decoder": {"filename": str(name)}}}:
             if Path(name).is_absolute() or ".." in Path(name).parts:
                 raise ModelError(
@@ -105,7 +105,8 @@ def _text_of(path: Path) -> str | None:
         raise ModelError(f"cannot read {path}: {reason(error)}") from None
 
 
-def _object_in(path: Path) -> dict[str, Any]:
+def json_object_in(path: Path) -> dict[str, Any]:
+    """The object in a JSON file, which is empty if there is no such file."""
     if (text := _text_of(path)) is None:
         return {}
     try:

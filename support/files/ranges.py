@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..dtypes import Array
+from ..dtypes import Array, DType
 from ..errors import ModelError
 
 _LONGEST_VARINT = 10
-_VARINTS_AT_ONCE = 1 << 16
+_DECODED_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,18 @@ class FileRange:
     varint: bool = False
     """Whether elements are protobuf varints, as in ONNX's typed fields, not little-endian."""
 
+    stored: DType | None = None
+    """The type of the file's elements, if they are converted as they are read."""
+
+    @property
+    def is_raw(self) -> bool:
+        """Whether the file holds the elements just as memory does."""
+        return not self.varint and self.stored is None
+
     def read_into(self, array: Array) -> "FileRange":
         """Fills a contiguous array, and returns the place of the elements that follow."""
+        if self.stored is not None:
+            return self._convert_into(array.reshape(-1), self.stored)
         try:
             end = self._read_varints(array) if self.varint else self._read_bytes(array)
         except (OSError, ValueError) as error:
@@ -34,6 +44,14 @@ class FileRange:
             )
         return replace(self, offset=end)
 
+    def _convert_into(self, elements: Array, stored: DType) -> "FileRange":
+        place = replace(self, stored=None)
+        for first in range(0, elements.size, _DECODED_AT_ONCE):
+            chunk = elements[first : first + _DECODED_AT_ONCE]
+            place = place.read_into(raw := np.empty(chunk.size, stored))
+            chunk[:] = raw
+        return replace(place, stored=stored)
+
     def _read_bytes(self, array: Array) -> int | None:
         with open(self.path, "rb") as file:
             file.seek(self.offset)
@@ -44,8 +62,8 @@ class FileRange:
         # Truncating to unsigned keeps the bits of negative integers and of 16-bit floats.
         elements, offset = array.reshape(-1).view(f"u{array.itemsize}"), self.offset
         with open(self.path, "rb") as file:
-            for first in range(0, elements.size, _VARINTS_AT_ONCE):
-                chunk = elements[first : first + _VARINTS_AT_ONCE]
+            for first in range(0, elements.size, _DECODED_AT_ONCE):
+                chunk = elements[first : first + _DECODED_AT_ONCE]
                 file.seek(offset)
                 data = np.frombuffer(file.read(chunk.size * _LONGEST_VARINT), np.uint8)
                 ends = np.flatnonzero(data < 0x80)[: chunk.size] + 1

@@ -4,7 +4,10 @@ from argparse import Namespace
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
+from typing import NoReturn
 
+from ...protocol.adapter import Adapter
+from ...protocol.lora import LoRA
 from ...protocol.optimizers import OPTIMIZERS, SGD
 from ...protocol.options import Options, read_options, size_in_bytes
 from ...protocol.request import CompileRequest, TrainingSpec
@@ -12,6 +15,7 @@ from ...runtime.replicas import HostShare
 from ...session.budget import Budget
 from ...session.model import Model
 from ...support.errors import OptionError
+from ...support.lora import is_target
 from ..terminal import say
 
 
@@ -43,7 +47,7 @@ def options_of(flags: Namespace) -> Options:
 def model_of(flags: Namespace, options: Options, share: HostShare | None = None) -> Model:
     budget = Budget(options, partial(say, "abele", "note"), share)
     # What is fetched may not depend on the ops that are unsupported.
-    return Model(flags.model, budget, check_support=not getattr(flags, "fetch", ()))
+    return Model(flags.model, budget, not getattr(flags, "fetch", ()), flags.adapter)
 
 
 def inference_request(flags: Namespace, options: Options) -> CompileRequest:
@@ -62,7 +66,32 @@ def training_of(flags: Namespace) -> TrainingSpec:
         optimizer = replace(optimizer, momentum=flags.momentum)
     elif flags.momentum:
         raise OptionError(f"--momentum is for sgd, not {flags.optimizer}; add --optimizer sgd")
-    return TrainingSpec(flags.loss, optimizer, tuple(flags.train), tuple(flags.freeze))
+    weights = tuple(flags.train), tuple(flags.freeze)
+    return TrainingSpec(flags.loss, optimizer, *weights, lora=_new_adapter(flags))
+
+
+def _new_adapter(flags: Namespace) -> LoRA | None:
+    """The adapter to add. Beside `--adapter` there is none, and LoRA's flags must agree with it."""
+    rank, alpha, targets = flags.lora_rank, flags.lora_alpha, flags.lora_target
+    if flags.adapter is None:
+        if rank is None and (alpha is not None or targets):
+            raise OptionError(f"--lora-{'target' if targets else 'alpha'} needs --lora-rank")
+        return rank and LoRA(rank, LoRA.alpha if alpha is None else alpha, targets or None)
+    adapter = Adapter.read(flags.adapter)
+
+    def refuse(flag: str, cause: str) -> NoReturn:
+        raise OptionError(f"{flags.adapter} {cause}, and goes on training so; leave out {flag}")
+
+    for flag, given, name in (("--lora-rank", rank, "r"), ("--lora-alpha", alpha, "lora_alpha")):
+        if given not in (None, adapter.setting(name)):
+            refuse(flag, f"has {name} = {adapter.setting(name)}")
+    matched = [
+        {x for x in adapter.modules if is_target(x, glob) or is_target(f"{x}.weight", glob)}
+        for glob in targets
+    ]
+    if targets and not (all(matched) and set(adapter.modules) <= set[str]().union(*matched)):
+        refuse("--lora-target", "adapts other layers")
+    return None
 
 
 def too_few_examples(batch: int, replicas: int) -> str:

@@ -22,6 +22,7 @@ from ...session.model import Model
 from ...session.programs import with_deciding_inputs
 from ...session.rungs import Rungs
 from ...session.training.loop import CHECKPOINT_SECONDS
+from ...session.training.settings import beside_adapter
 from ...support.errors import Error, InputError, OptionError
 from ...support.files.destinations import check_destination, replacing, writing
 from ...support.files.space import Claim, check_space
@@ -114,7 +115,8 @@ def _report(
 
 def _check_flags(flags: Namespace) -> None:
     training = flags.validation, flags.train, flags.freeze, (flags.replicas or 1) > 1
-    if flags.loss is None and any(training):
+    lora = flags.lora_rank, flags.lora_alpha, flags.lora_target
+    if flags.loss is None and any((*training, *lora)):
         raise OptionError("to plan training, name its --loss or its --data")
     if flags.loss is not None and (flags.input or flags.fetch):
         raise OptionError(
@@ -134,7 +136,8 @@ def _training(
     flags: Namespace, model: Model, options: Options
 ) -> tuple[list[CompileRequest], int, list[CompileRequest]]:
     """The programs that would train, the number of steps, and the programs that would evaluate."""
-    spec = model.budget.replicated(training_of(flags), flags.replicas or 1, model.weight_bytes)
+    spec = beside_adapter(training_of(flags), model, flags.seed)
+    spec = model.budget.replicated(spec, flags.replicas or 1, model.weight_bytes)
     with ExitStack() as stack:
         data, held_out, _ = examples_of(flags, model, stack, 0, spec.replicas)
         labels, held_labels = (x.label_shape(spec.loss) if x else () for x in (data, held_out))

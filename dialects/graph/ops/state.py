@@ -60,7 +60,7 @@ from ...types import (
     static_shape_of,
     tensor_type,
 )
-from ..attributes import ComputedAttr, PanelsAttr, ShardAttr, VariableSource
+from ..attributes import ComputedAttr, PanelsAttr, ShardAttr, UniformAttr, VariableSource
 from ..blocks import BlocksAttr
 from ..dense import Dense
 from ..literal import LiteralAttr, literal_of, parse_elements
@@ -227,6 +227,8 @@ class VariableLike(IRDLOperation, ABC):
             check_size(sharding.whole, dtype_of(self.type))
             fits = sharding.replicas > 0 and shape_of(self.type) == (sharding.length,)
             require(fits, f"the type must be that of a {self.shard}", self.type)
+        if isinstance(self.source, UniformAttr):
+            require(is_float(dtype_of(self.type)), "only floats can be drawn", self.type)
         if isinstance(self.source, LiteralAttr):
             self.source.check(prod(self.whole_shape), dtype_of(self.type))
 
@@ -235,8 +237,8 @@ class VariableLike(IRDLOperation, ABC):
 class VariableOp(VariableLike):
     """A weight, or other state. A `frozen` one is never assigned, so work on it is done once.
 
-    Its source is a range of a file, a literal, an array that the session binds by name, or a
-    function without arguments that returns the value.
+    Its source is a range of a file, a literal, a random draw, an array that the session binds by
+    name, or a function without arguments that returns the value.
 
     A `trainable` one gets a gradient. A `mutable` one is state that the session, or another of its
     programs, may assign. Neither is ever frozen.

@@ -177,7 +177,7 @@ def residency_candidates(module: ModuleOp) -> list[ResidencyCandidate]:
 def _lies_in_file(variable: graph.VariableOp) -> bool:
     source = variable.source
     is_fixed = bool(variable.frozen) and not variable.shard
-    return is_fixed and isinstance(source, graph.FileAttr) and not source.data.varint
+    return is_fixed and isinstance(source, graph.FileAttr) and source.data.is_raw
 
 
 def _is_kept_as_bf16(variable: graph.VariableOp, use: Operation) -> bool:

@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ....dialects.diagnostics import warn
 from ....dialects.graph import VariableOp
-from ....dialects.graph.marks import CONSTANT_NODE, DECLARED
+from ....dialects.graph.marks import ADAPTER, CONSTANT_NODE, DECLARED
 from ....dialects.names import from_words
 from ....dialects.syntax import flag
 from ....dialects.types import dtype_of, size_of
@@ -53,6 +53,8 @@ def _by_default(variable: VariableOp, uses: Uses, has_initializers: bool) -> Ver
         return Verdict(variable, False, reason)
     if uses.differentiable.isdisjoint(uses.reads.get(variable.sym_name.data, ())):
         return Verdict(variable, False, UNREACHED)
+    if ADAPTER in variable.attributes:
+        return Verdict(variable, True, "a part of the adapter")
     if DECLARED in variable.attributes:
         return Verdict(variable, True, WEIGHT.description)
     by_use = kind_by_use(variable, uses)
@@ -81,7 +83,7 @@ def judge_variables(
 
     If `train` is given, only what it matches trains. A glob there passes over constants, such as
     running statistics, unless it matches nothing else. `freeze` beats `train`, but an exact name
-    beats a glob.
+    beats a glob. An adapter trains unless it is frozen, and all else only if `train` matches it.
     """
     uses, variables = Uses.of(module), variables_of(module).values()
     has_initializers = any(
@@ -90,8 +92,9 @@ def judge_variables(
     )
     defaults = {op.variable_name: _by_default(op, uses, has_initializers) for op in variables}
     verdicts = dict(defaults)
-    if train:
-        asked = {name for pattern in train for name in _matches(pattern, defaults, "train")}
+    adapter = {op.variable_name for op in variables if ADAPTER in op.attributes}
+    if train or adapter:
+        asked = adapter.union(*(_matches(pattern, defaults, "train") for pattern in train))
         for name in defaults.keys() - asked:
             verdicts[name] = _overruled(defaults[name], "not asked for")
     for pattern in train:
@@ -129,7 +132,8 @@ class ChooseTrainablesPass(Pass):
     or `declared`, have the `role` of a parameter, or have no role and are used as weights are.
     That leaves out most scalars, running statistics, masks, position tables and an input's mean
     and deviation. A `constant_node` trains only in a model that has no other float tensors.
-    `train` and `freeze` change that, with percent-encoded names or globs.
+    `train` and `freeze` change that, with percent-encoded names or globs. In a model with
+    variables marked `adapter` only those train, and what `train` adds.
     """
 
     name = "graph-choose-trainables"

@@ -175,7 +175,7 @@ def elements_at(
     """The elements of the initial value in these row-major ranges, if they are cheap to read."""
     source, dtype = variable.source, dtype_of(variable.type)
     if isinstance(source, graph.FileAttr):
-        if source.data.varint:
+        if not source.data.is_raw:
             return None
         runs = [np.empty(len(run), dtype) for run in positions]
         for run, array in zip(positions, runs, strict=True):

@@ -101,6 +101,10 @@ func.func @main() {
 // RUN: abele-opt %s --disable-verify -p '%{graph}' | abele-opt --mlir-print-local-scope --print-between-passes -p 'tile-set-chip{ipus=2 io_tiles=32},lower-to-tile,tile-allocate,tile-map,tile-estimate,dce' | filecheck %s --check-prefix IPU
 // The branch BF16 has mixed precision.
 // RUN: abele-opt %s --mlir-print-local-scope --print-between-passes -p 'graph-functionalize,%{loss},graph-differentiate,graph-round-to-bf16,dce' | filecheck %s --check-prefix BF16
+// An adapter is loaded or new, and then trains in place of the weights.
+// RUN: python %S/../frontend/write_adapter.py %t.adapter w1.lora_A.weight=2x64 w1.lora_B.weight=64x2
+// RUN: abele-opt %s --print-between-passes -p 'graph-functionalize,graph-load-adapter{path="%t.adapter"},dce' | filecheck %s --check-prefix PEFT
+// RUN: abele-opt %s --print-between-passes -p 'graph-functionalize,graph-select-loss{loss=mse},graph-add-lora{targets=w2},dce' | filecheck %s --check-prefix LORA
 
 // ==== Normalize ====
 
@@ -113,6 +117,10 @@ func.func @main() {
 // CHECK-LABEL: IR after graph-functionalize:
 // CHECK:      %active = graph.relu %scaled : tensor<4x4x32xf32>
 // CHECK-NEXT: graph.transpose %active
+
+// The factors of `w1` lie in the adapter's file.
+// PEFT-LABEL: IR after graph-load-adapter:
+// PEFT: graph.variable @w1.lora_A.weight : tensor<2x64xf32> = #graph.file
 
 // The two tensors that the user named get their locations, which outlive names.
 // CHECK-LABEL: IR after graph-annotate-locations:
@@ -127,6 +135,11 @@ func.func @main() {
 // CHECK-NEXT: %[[MEAN:.+]] = graph.reduce mean %[[SQUARE]] [0, 1]
 // CHECK-NEXT: %loss = graph.reshape %[[MEAN]]
 // CHECK-NEXT: exchange.host_store "loss", %loss
+
+// `w2` gets a pair of thin factors, of which the second starts from zero.
+// LORA-LABEL: IR after graph-add-lora:
+// LORA:      graph.variable @w2.lora_A.weight : tensor<8x64xf32> = #graph.uniform
+// LORA-NEXT: graph.variable @w2.lora_B.weight : tensor<64x8xf32> = #graph.literal<0.0 : f32>
 
 // All weights train but the stem's, which the user froze.
 // CHECK-LABEL: IR after graph-choose-trainables:
