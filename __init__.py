@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from .protocol.optimizers import SGD, Adam, AdamW, Lamb
     from .protocol.options import Options
     from .session import backend
+    from .session.generation.session import GenerationSession
     from .session.inference import InferenceSession
     from .session.training.session import TrainingSession
     from .support.errors import (
@@ -30,6 +31,7 @@ else:
         "BudgetError": ".support.errors",
         "Builder": ".frontend.builder",
         "Error": ".support.errors",
+        "GenerationSession": ".session.generation.session",
         "InferenceSession": ".session.inference",
         "InputError": ".support.errors",
         "Lamb": ".protocol.optimizers",
@@ -65,6 +67,7 @@ __all__ = [
     "BudgetError",
     "Builder",
     "Error",
+    "GenerationSession",
     "InferenceSession",
     "InputError",
     "Lamb",

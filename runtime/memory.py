@@ -36,6 +36,15 @@ def discard(allocation: Array) -> None:
     cast(mmap.mmap, mapping).madvise(mmap.MADV_DONTNEED)
 
 
+def advise_huge_pages(array: Array, is_wanted: bool) -> None:
+    """Says whether those pages of a mapped array that are not yet touched should be huge."""
+    start = round_up(address := address_of(array), mmap.PAGESIZE)
+    size = (address + array.nbytes - start) // mmap.PAGESIZE * mmap.PAGESIZE
+    if size > 0 and sys.platform == "linux":
+        advice = mmap.MADV_HUGEPAGE if is_wanted else mmap.MADV_NOHUGEPAGE
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), advice)
+
+
 def new_array(shape: StaticShape, dtype: DType) -> Array:
     """An array like `np.empty`'s, but mapped if large: NumPy's allocator may keep freed memory."""
     size = prod(shape) * dtype.itemsize

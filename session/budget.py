@@ -70,7 +70,7 @@ class Budget:
         share: HostShare | None = None,
     ):
         """Takes the budget from the options. With a `share`, it is one replica's."""
-        self.options, self._tell, self._share = options, tell, share
+        self.options, self.tell, self._share = options, tell, share
         self.memory = budget_of(options)
         self.set_aside = {"MPI": reserves.REPLICA} if share else {}
         """What libraries take beside the fixed reserves. Add to it before anything is compiled."""
@@ -175,6 +175,10 @@ class Budget:
         if self.capacity is not None:
             machine.restrict(self.capacity)
 
+    def detach(self) -> None:
+        """Forgets a machine that has been closed, so that another may take its place."""
+        self._machine = None
+
     def reserve(self, size: int | None = None) -> AbstractContextManager[None]:
         """Keeps so many bytes free of tensors, or enough to compile. No program runs meanwhile."""
         if self._machine is None or self.memory is None:
@@ -254,7 +258,7 @@ class Budget:
         self.memory, self._is_automatic = memory, True
         if self._machine is not None:
             self.attach(self._machine)
-        self._tell(
+        self.tell(
             f"with {byte_size(needs.peak)} of tensors the model needs more memory than is "
             f"available, so it is planned for a budget of {byte_size(memory)}"
         )
@@ -264,7 +268,7 @@ class Budget:
         folder = spill_folder(self.options.spill_dir)
         if spilled and self.memory is not None and not self._has_warned and is_in_memory(folder):
             self._has_warned = True
-            self._tell(
+            self.tell(
                 f"files in {folder} lie in memory, so the {byte_size(spilled)} that spill there "
                 "are not covered by the budget; name a spill folder on a disk"
             )

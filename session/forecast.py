@@ -71,10 +71,21 @@ def forecast(
         # A program may have brought on an automatic budget, which the earlier ones lack.
         if budget.memory == before or (len(requests) == 1 and not is_open):
             break
-    simulated = found[0][1]
     executables = [*{request.key: each.executable for request, each in found}.values()]
+    return forecast_of(model, rung, found[0][1], executables, [first, *expected])
+
+
+def forecast_of(
+    model: Model,
+    rung: CompileRequest,
+    simulated: Compilation,
+    executables: Sequence[Executable],
+    needed: Sequence[CompileRequest],
+) -> Forecast:
+    """The forecast for these programs. The smallest budget works for the requests `needed`."""
+    budget = model.budget
     assert simulated.timeline is not None
-    minimum = max(*map(model.minimum, [first, *expected]), budget.preparing, key=lambda x: x.size)
+    minimum = max(*map(model.minimum, needed), budget.preparing, key=lambda x: x.size)
     fixed = reserves.fixed_parts(budget.options) | budget.set_aside
     needs, capacity = [*map(MemoryRequirements.of, executables)], budget.capacity
     loaded = programs_bytes(executable.loaded_bytes for executable in executables)
@@ -83,7 +94,7 @@ def forecast(
         loaded = min(loaded, capacity - max(each.peak for each in needs))
         capacity -= loaded
     fixed["loaded programs"], tensors = loaded, _tensor_parts(needs, capacity)
-    if first.training is not None:
+    if rung.training is not None:
         room = model.export_bytes if capacity is None else capacity - sum(tensors.values())
         tensors["export"] = min(model.export_bytes, room)
     if not budget.isolates:

@@ -1,4 +1,4 @@
-"""`abele`: describes, plans, runs, trains and quantises models."""
+"""`abele`: describes, plans, runs, trains and quantises models, and generates text."""
 
 import argparse
 import re
@@ -135,10 +135,37 @@ def _add_run_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _add_shared_flags(parser: argparse.ArgumentParser) -> None:
+def _add_context_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--batch-size", type=_count, metavar="B", help="walk the first axis, B rows at a time"
+        "--context",
+        type=_count,
+        metavar="N",
+        help="the most tokens of a prompt and its answer (default: 2048, or what fits)",
     )
+
+
+def _add_generation_flags(parser: argparse.ArgumentParser, required: bool) -> None:
+    add = parser.add_mutually_exclusive_group(required=required).add_argument
+    add("--prompt", metavar="TEXT", help="the text to answer")
+    add("--prompts", type=Path, metavar="FILE", help="many, in a .jsonl or .txt file")
+    add("--chat", action="store_true", help="answer each line of standard input in turn")
+    add = parser.add_argument
+    add("--system", metavar="TEXT", help="the system's message, which opens each conversation")
+    add("--raw", action="store_true", help="continue the text as it is, with no chat template")
+    add("--json", action="store_true", help="print a line of JSON for each prompt")
+    _add_context_flag(parser)
+
+    add = parser.add_argument_group("sampling (defaults: generation_config.json)").add_argument
+    add("--max-tokens", type=_natural, metavar="N", help="the most new tokens of an answer")
+    add("--temperature", type=float, metavar="T", help="0 is greedy")
+    add("--top-k", type=_natural, metavar="K", help="draw from the K likeliest tokens; 0 is all")
+    add("--top-p", type=float, metavar="P", help="draw from the fewest that sum to P")
+
+
+def _add_shared_flags(
+    parser: argparse.ArgumentParser, batches: str = "walk the first axis, B rows at a time"
+) -> None:
+    parser.add_argument("--batch-size", type=_count, metavar="B", help=batches)
     parser.add_argument(
         "--bound",
         type=_bound,
@@ -228,7 +255,15 @@ def build_parser() -> argparse.ArgumentParser:
     _add_training_flags(train, required=True)
     _add_shared_flags(train)
 
-    plan = command("plan", "say what a run or a training step would take, without running")
+    generate = command(
+        "generate", "answer prompts with a language model", "a decoder's folder, or its .onnx file"
+    )
+    _add_generation_flags(generate, required=True)
+    generate.add_argument("--seed", type=_natural, metavar="S", help="repeat the same draws")
+    _add_shared_flags(generate, "the most prompts that run at once (default: 32)")
+
+    plan = command("plan", "say what running, training or generating would take, without doing it")
+    _add_context_flag(plan)
     _add_run_flags(plan)
     _add_training_flags(plan, required=False)
     _add_shared_flags(plan)

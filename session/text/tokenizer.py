@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 from itertools import count
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...protocol.reserves import COMPILER
 from ...runtime.process_memory import trim_heap
@@ -57,6 +57,7 @@ class TextTokenizer:
         """`named` has the text of `bos_token`, `eos_token` and the like."""
         self.backend = _load(folder, self.named.values())
         self._added = self.backend.get_added_tokens_decoder()
+        self.special = frozenset(id for id, token in self._added.items() if token.special)
         self._controls = {
             id: token
             for id, token in self._added.items()
@@ -100,6 +101,10 @@ class TextTokenizer:
         """The tokens of a user's text, inside the tokenizer's `frame` if `framed`."""
         before, after = self.frame if framed else ((), ())
         return [*before, *(token.id for token in self.tokens(self.quote(text))), *after]
+
+    def opening(self, text: str) -> list[int]:
+        """The tokens of a user's text that is to be continued, and so has no end of text."""
+        return self.frame[0] + self.encode(text, framed=False)
 
     def decode(self, ids: list[int]) -> str:
         """The text of tokens, less the special ones."""
@@ -169,7 +174,7 @@ class TextTokenizer:
                 added[id] = AddedToken(
                     alias, lstrip=token.lstrip, rstrip=token.rstrip, normalized=False
                 )
-        plain.add_tokens([*added.values()])
+        _add(plain, added.values())
         ids = {plain.token_to_id(token.content): id for id, token in added.items()}
         text = self.unquote(self.controls.sub(lambda found: aliases[found[0]], quoted))
         tokens: list[Token] = []
@@ -184,6 +189,11 @@ class TextTokenizer:
             else:
                 tokens.append(token)
         return tokens
+
+
+def _add(tokenizer: Any, tokens: Iterable["AddedToken"]) -> None:
+    # The library leaves this method's parameter without a type.
+    tokenizer.add_tokens(list(tokens))
 
 
 def _any_of(tokens: Iterable["AddedToken"]) -> re.Pattern[str]:
@@ -212,5 +222,5 @@ def _load(folder: ModelFolder, special: Iterable[str]) -> "Tokenizer":
     # As in transformers, a token that the configuration names is special.
     added = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
     known = [x for x in special if x not in added and tokenizer.token_to_id(x) is not None]
-    tokenizer.add_special_tokens([AddedToken(text, normalized=False) for text in known])
+    _add(tokenizer, (AddedToken(text, normalized=False, special=True) for text in known))
     return tokenizer

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from math import ceil
 
-from ...protocol.feeds import KnownInput, Shapes, open_inputs
+from ...protocol.feeds import KnownInput, Shapes, fixed_shapes, open_inputs
 from ...protocol.options import Options, bounds_of
 from ...protocol.request import CompileRequest
 from ...protocol.service import CompilerService
@@ -17,6 +17,8 @@ from ...runtime.process_memory import available_bytes
 from ...runtime.replicas import HostShare
 from ...session.budget import with_threads
 from ...session.forecast import forecast, settled
+from ...session.generation.forecast import forecast_generation
+from ...session.generation.sizing import DEFAULT_CONTEXT, Sizing
 from ...session.ladder import Ladder
 from ...session.model import Model
 from ...session.programs import with_deciding_inputs
@@ -51,11 +53,30 @@ def main(flags: Namespace) -> None:
         check_destination(flags.html, [*model.files, *filter(None, given)])
     if flags.loss is not None:
         _report(flags, model, *_training(flags, model, options))
+    elif flags.input is None and (flags.context or _can_only_generate(flags, model)):
+        _report_generation(flags, Sizing(model, flags.context or DEFAULT_CONTEXT))
     elif flags.input is None:
         request = inference_request(flags, options).for_batch(_fixed_shapes(flags, model), {})
         _report(flags, model, [request], 1)
     else:
         _report_run(flags, model, inference_request(flags, options))
+
+
+def _can_only_generate(flags: Namespace, model: Model) -> bool:
+    """Whether the model has a cache, and nothing asks for a plain run of it."""
+    is_run = flags.fetch or model.budget.options.bounds or fixed_shapes(model.signature) is not None
+    return not is_run and any(x.name.startswith("past") for x in model.signature.inputs)
+
+
+def _report_generation(flags: Namespace, sizing: Sizing) -> None:
+    model = sizing.model
+    if flags.print_pipeline:
+        request, _ = sizing.requests(sizing.shape_for())
+        _print_pipeline(model, request)
+        return
+    expected, generation = forecast_generation(sizing, flags.batch_size)
+    job, options = Job(1, 0, trains=False), model.budget.options
+    _show(flags, Summary(flags.model.name, expected, job, options, model.file_bytes, generation))
 
 
 def _report_run(flags: Namespace, model: Model, request: CompileRequest) -> None:
@@ -89,14 +110,22 @@ def _report(
     if flags.print_pipeline:
         # Compiling refuses a budget that is too small, and chooses one if the model needs it.
         request, _ = settled(model, requests[0], {})
-        print(model.ask(CompilerService.pipeline_text, model.budget.applied(request)))
+        _print_pipeline(model, request)
         return
     options, expected = (
         model.budget.options,
         forecast(model, [*requests, *evaluations], evaluations[:1]),
     )
     job = Job(steps, _checkpoints(flags, steps, expected.timeline.seconds), flags.loss is not None)
-    summary = Summary(flags.model.name, expected, job, options, model.file_bytes)
+    _show(flags, Summary(flags.model.name, expected, job, options, model.file_bytes))
+
+
+def _print_pipeline(model: Model, request: CompileRequest) -> None:
+    print(model.ask(CompilerService.pipeline_text, model.budget.applied(request)))
+
+
+def _show(flags: Namespace, summary: Summary) -> None:
+    expected, options = summary.forecast, summary.options
     try:
         check_space([Claim("spilled tensors", spill_folder(options.spill_dir), expected.spill)])
     except Error as error:
@@ -122,6 +151,8 @@ def _check_flags(flags: Namespace) -> None:
         raise OptionError(
             "--input and --fetch are for a run, and --data and --loss are for training"
         )
+    if flags.context and (flags.loss is not None or flags.input or flags.fetch):
+        raise OptionError("--context is for generating; leave it out to plan a run or training")
     if flags.print_pipeline and (flags.json or flags.html):
         raise OptionError("--print-pipeline prints only the passes; leave out --json and --html")
 

@@ -1,7 +1,7 @@
 """A forecast in figures and in words."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from math import prod
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from ...runtime.executable import Variable
 from ...runtime.requirements import mutable_bytes
 from ...runtime.storage.initial_values import starts_as_zeros
 from ...session.forecast import Forecast
+from ...session.generation.forecast import GenerationForecast
 from ...support.dims import Symbol, substitute, symbols_in, upper
 from ...support.messages import shape_text
 from ...support.sizes import as_budget, byte_size
@@ -38,11 +39,13 @@ class Summary:
     job: Job
     options: Options
     model_bytes: int
+    generation: GenerationForecast | None = None
 
     def figures(self) -> dict[str, object]:
         """The figures as `--json` prints them."""
         forecast, timeline = self.forecast, self.forecast.timeline
         return {
+            **(asdict(self.generation) if self.generation else {}),
             "peak_bytes": forecast.peak,
             "peak_parts": forecast.parts,
             "budget_bytes": forecast.budget,
@@ -79,6 +82,7 @@ class Summary:
 
     def sections(self) -> dict[str, list[Row]]:
         return {
+            **({"Generation": _generation(self.generation)} if self.generation else {}),
             "Program": self._program(),
             **({"Sizes": sizes} if (sizes := self._sizes()) else {}),
             "Memory": self._memory(),
@@ -179,6 +183,17 @@ class Summary:
             for stream in executable.outputs
         )
         return total + 2 * job.steps * outputs
+
+
+def _generation(expected: GenerationForecast) -> list[Row]:
+    return [
+        Row("tokens a second", f"{expected.tokens_per_second:,.2f}", "on a typical machine"),
+        Row("  of a prompt", f"{expected.prompt_tokens_per_second:,.2f}"),
+        Row(
+            "context", f"{expected.context:,}", f"with a cache of {byte_size(expected.cache_bytes)}"
+        ),
+        Row("longest context", f"{expected.longest_context:,}", "that the model and memory allow"),
+    ]
 
 
 def _total(variables: Iterable[Variable]) -> int:

@@ -1,0 +1,1 @@
+"""Generating text: a decoder's programs and cache, batching, and sampling."""

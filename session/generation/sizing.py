@@ -1,0 +1,146 @@
+"""The sizes of a decoder's programs and of its cache, within a budget."""
+
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from heapq import nlargest
+
+from ...protocol.decoding import Decoder, DecodingSpec, decoder_of
+from ...protocol.request import CompileRequest
+from ...protocol.reserves import COMPILER
+from ...runtime.process_memory import available_bytes
+from ...support.checks import whole_number
+from ...support.dims import symbol
+from ...support.errors import BudgetError, UnsupportedError
+from ...support.sizes import MIB, byte_size, round_up
+from ..model import Model
+from ..text.configuration import cache_hints, longest_context
+from ..text.tokenizer import TextTokenizer
+from .ranges import ALIGNMENT
+
+DEFAULT_CONTEXT = 2048
+DEFAULT_BATCH_SIZE = 32
+
+_CHUNK = 256
+"""The most tokens of a run. Even weights that stream from disk then wait for the arithmetic."""
+
+_WORKING_BYTES = 48 * MIB
+"""What a run needs at the least beside the cache and the logits: activations, and weights."""
+
+_USUAL_VOCABULARY = 1 << 17
+
+
+@dataclass(frozen=True)
+class CacheShape:
+    """The places of a cache, and the most sequences that are in it at once."""
+
+    capacity: int
+    batch_size: int
+
+    @property
+    def chunk(self) -> int:
+        """The most tokens of a run."""
+        return min(max(_CHUNK, self.batch_size), self.capacity)
+
+    @property
+    def rows(self) -> int:
+        """The most sequences of a run."""
+        return min(self.batch_size, self.capacity // ALIGNMENT)
+
+
+class Sizing:
+    """The limits of a session on a decoder. Making one sets the tokenizer's memory aside."""
+
+    def __init__(self, model: Model, context: int):
+        """The default context shrinks to leave half of a budget to the weights."""
+        context, folder = whole_number("context", context, least=2), model.folder
+        self.model = model
+        self.decoder: Decoder = decoder_of(model.signature, cache_hints(folder) if folder else {})
+        if not model.is_onnx:
+            raise UnsupportedError("generation starts from a decoder's .onnx file, and not from IR")
+        if folder and folder.has_tokenizer:
+            model.budget.set_aside["tokenizer"] = TextTokenizer.expected_bytes(folder)
+        self.trained_context = longest_context(folder) if folder else None
+        self.context = min(context, self.trained_context or context)
+        self.remedy = "" if self.context == self.trained_context else ", or raise the context"
+        """The end of a message about a text that is too long."""
+        if context != DEFAULT_CONTEXT and self.context < context:
+            model.budget.tell(
+                f"the model has only {self.context:,} positions, so that is the context"
+            )
+        if context == DEFAULT_CONTEXT and (fitting := self._affordable_context()) < self.context:
+            self.context = fitting
+            self.remedy = f", or ask for a context of up to {self.longest_context:,}"
+
+    @property
+    def longest_context(self) -> int:
+        """The longest context that the model has positions for, and memory has room for."""
+        return min(most := self.most_places(), self.trained_context or most)
+
+    @property
+    def end_of_context(self) -> str:
+        """The message for an answer that the context has cut off."""
+        return (
+            f"the text has reached the end of the context, at {self.context:,} tokens; "
+            f"shorten the prompt{self.remedy}"
+        )
+
+    @contextmanager
+    def explaining(self) -> Generator[None]:
+        """Adds to a budget's refusal the context that would fit, if the cache is the cause."""
+        try:
+            yield
+        except BudgetError as refusal:
+            if (
+                self.model.budget.capacity or 0
+            ) >= COMPILER and self.context > self.longest_context:
+                cache = byte_size(self.context * self.decoder.bytes_per_place)
+                refusal.args = (
+                    f"{refusal}; a context of {self.context:,} tokens takes {cache}, and the "
+                    f"longest that fits is {self.longest_context:,}",
+                )
+            raise
+
+    def most_places(self, batch_size: int = DEFAULT_BATCH_SIZE) -> int:
+        """The capacity of the largest cache that fits, if need be beside streaming weights."""
+        if (room := self.model.budget.capacity) is None:
+            free = available_bytes() or 0
+            room = max(free - self.model.weight_bytes - COMPILER, free // 2)
+        logits = 4 * batch_size * (self.decoder.vocabulary or _USUAL_VOCABULARY)
+        room = max(room, COMPILER) - _WORKING_BYTES - logits
+        return _whole_panels(room // self.decoder.bytes_per_place)
+
+    def shape_for(self, needs: Sequence[int] = (), batch_size: int | None = None) -> CacheShape:
+        """The cache for sequences of so many places, of which `batch_size` should run at once.
+
+        It holds at least one context. Its capacity doubles, so that few programs serve all batches.
+        """
+        batch_size = batch_size or DEFAULT_BATCH_SIZE
+        rows = max(DEFAULT_BATCH_SIZE, min(batch_size, 1 << (len(needs) - 1).bit_length()))
+        wanted = sum(round_up(need, ALIGNMENT) for need in nlargest(batch_size, needs))
+        if (capacity := round_up(self.context, ALIGNMENT)) < wanted:
+            doubled = capacity << ((wanted - 1) // capacity).bit_length()
+            capacity = max(capacity, min(doubled, self.most_places(rows)))
+        return CacheShape(capacity, rows)
+
+    def requests(self, shape: CacheShape) -> tuple[CompileRequest, CompileRequest]:
+        """The requests for the program on any tokens, and for its copy on one token."""
+        spec = DecodingSpec(self.decoder, shape.capacity, self.context)
+        options = self.model.budget.options
+        tokens, wanted = symbol("tokens", 1, shape.chunk), symbol("wanted", 0, shape.rows)
+        return (
+            CompileRequest.to_decode(spec, tokens, wanted, options),
+            CompileRequest.to_decode(spec, 1, 1, options),
+        )
+
+    def _affordable_context(self) -> int:
+        most = self.most_places()
+        if self.model.budget.memory is None:
+            # What is available varies, and the next process should find its program in the cache.
+            return 1 << most.bit_length() - 1
+        beside_weights = most - self.model.weight_bytes // self.decoder.bytes_per_place
+        return _whole_panels(max(beside_weights, most // 2))
+
+
+def _whole_panels(places: int) -> int:
+    return max(places // ALIGNMENT, 1) * ALIGNMENT

@@ -1,0 +1,137 @@
+"""`GenerationSession`, against onnxruntime stepping the same file."""
+
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+
+import numpy as np
+import pytest
+from helpers import small_models as models
+from helpers.decoder_folders import CHATTY, END, write_decoder
+from helpers.decoders import Stepper
+
+import abele
+from abele.session.generation import sizing
+from abele.session.generation.programs import DecoderPrograms
+
+GREEDY = {"temperature": 0, "stop": ()}
+PROMPTS = [np.random.default_rng(n).integers(5, 260, n).tolist() for n in (3, 40, 1, 17, 9, 25)]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return write_decoder(tmp_path_factory.mktemp("decoder"))
+
+
+@pytest.fixture(scope="module")
+def greedy():
+    return Stepper(CHATTY.model()).greedy
+
+
+@pytest.fixture(scope="module")
+def llm(folder):
+    """A session whose runs take 16 tokens, and whose cache never has more than two contexts."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sizing, "_CHUNK", 16)
+        patch.setattr(sizing, "DEFAULT_BATCH_SIZE", 4)
+        patch.setattr(sizing.Sizing, "most_places", lambda *_: 2 * CHATTY.context)
+        with abele.GenerationSession(folder) as session:
+            yield session
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    """The positions of each run's tokens."""
+    seen, run = [], DecoderPrograms.run
+
+    def recording(self, tokens, positions, *others):
+        seen.append(positions)
+        return run(self, tokens, positions, *others)
+
+    monkeypatch.setattr(DecoderPrograms, "run", recording)
+    return seen
+
+
+def test_greedy_tokens_are_the_oracles_and_long_prompts_go_in_chunks(llm, greedy, runs):
+    assert list(llm.generate(PROMPTS[1], 6, **GREEDY)) == greedy(PROMPTS[1], 6)
+    assert [*map(len, runs)] == [16, 16, 8, 1, 1, 1, 1, 1]
+    assert llm.tokenizer.token_to_id("</s>") == END
+
+
+def test_a_shared_prefix_is_not_computed_again(llm, greedy, runs):
+    first = PROMPTS[3] + list(llm.generate(PROMPTS[3], 4, **GREEDY))
+    for prompt, start in (([*first, 7, 8], 20), (first[:9], 8), ([*first[:5], 9, 9], 5)):
+        runs.clear()
+        assert list(llm.generate(prompt, 3, **GREEDY)) == greedy(prompt, 3)
+        assert runs[0] == list(range(start, len(prompt)))
+
+
+def test_a_stop_token_ends_the_text_and_is_left_out(llm, greedy):
+    tokens = greedy(PROMPTS[0], 8)
+    stopped = list(llm.generate(PROMPTS[0], 8, temperature=0, stop=[tokens[4]]))
+    assert stopped == tokens[: tokens.index(tokens[4])]
+    assert list(llm.generate(PROMPTS[0], 0)) == []
+
+
+def test_the_end_of_the_context_is_said(llm, greedy):
+    with pytest.warns(UserWarning, match="end of the context, at 64 tokens"):
+        assert list(llm.generate(PROMPTS[1], 99, **GREEDY)) == greedy(PROMPTS[1], 24)
+
+
+def test_calls_may_be_interleaved_or_dropped(llm, greedy):
+    prompts = [PROMPTS[1], PROMPTS[1][:-1], PROMPTS[5], PROMPTS[0]]
+    dropped = llm.generate(PROMPTS[1], 9, **GREEDY)
+    begun = list(islice(dropped, 2))
+    streams = [llm.generate(prompt, 6, **GREEDY) for prompt in prompts]
+    together = np.transpose(list(zip(*streams, strict=True))).tolist()
+    assert together == [greedy(prompt, 6) for prompt in prompts]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda x: list(llm.generate(x, 6, **GREEDY)), prompts)) == together
+    assert begun + list(dropped) == greedy(PROMPTS[1], 9)
+
+
+def test_a_batch_equals_its_prompts_alone_and_ended_rows_make_room(llm, greedy, runs):
+    stop = greedy(PROMPTS[0], 3)[-1:]
+    batch = llm.generate_batch(PROMPTS, 8, temperature=0, stop=stop)
+    assert max(map(len, runs)) == 16
+    assert len(runs) < sum(map(len, batch)) / 2
+    for prompt, tokens in zip(PROMPTS, batch, strict=True):
+        expected = [*greedy(prompt, 8), *stop]
+        assert tokens == expected[: expected.index(stop[0])]
+
+
+def test_a_seed_gives_the_same_draws_alone_and_in_a_batch(llm):
+    settings = {"max_tokens": 8, "temperature": 1.5, "top_p": 0.95, "stop": ()}
+    alone = [list(llm.generate(prompt, seed=5, **settings)) for prompt in PROMPTS]
+    assert llm.generate_batch(PROMPTS, seed=5, **settings) == alone
+    assert llm.generate_batch(PROMPTS, seed=6, **settings) != alone
+    assert llm.generate_batch(PROMPTS, **settings) != llm.generate_batch(PROMPTS, **settings)
+    assert llm.generate_batch([]) == []
+
+
+@pytest.mark.parametrize(
+    ("prompt", "settings", "message"),
+    [
+        ([], {}, "the prompt is empty"),
+        ("hi", {}, "flat list of token ids"),
+        ([[1, 2]], {}, "flat list of token ids"),
+        ([1, 272], {}, "the token 272, and the model's are 0 to 271"),
+        ([1] * 64, {}, "the prompt has 64 tokens, and the context has 64"),
+        ([1], {"temperature": -1}, "temperature must be"),
+        ([1], {"top_p": 1.5}, "top_p must be"),
+        ([1], {"max_tokens": 1.5}, "max_tokens must be"),
+        ([1], {"stop": "end"}, "stop must be a list of token ids"),
+    ],
+)
+def test_a_bad_call_is_refused_at_once(llm, prompt, settings, message):
+    with pytest.raises(abele.Error, match=message):
+        llm.generate(prompt, **settings)
+
+
+def test_a_model_in_memory_generates_until_it_is_closed(greedy):
+    with abele.GenerationSession(CHATTY.model(), context=16) as llm:
+        stream = llm.generate(PROMPTS[0])
+        assert (llm.tokenizer, [next(stream)]) == (None, greedy(PROMPTS[0], 1))
+    with pytest.raises(abele.Error, match="the session is closed"):
+        next(stream)
+    with pytest.raises(abele.UnsupportedError, match="the model is no decoder"):
+        abele.GenerationSession(models.layer())
