@@ -22,7 +22,7 @@ from .configuration import named_tokens
 from .extra import require
 
 if TYPE_CHECKING:
-    from tokenizers import AddedToken, Tokenizer
+    from tokenizers import AddedToken, Encoding, Tokenizer
 
 _FIRST_QUOTE = 0xD800
 _FIRST_ALIAS = 0x100000
@@ -100,7 +100,11 @@ class TextTokenizer:
     def encode(self, text: str, framed: bool = True) -> list[int]:
         """The tokens of a user's text, inside the tokenizer's `frame` if `framed`."""
         before, after = self.frame if framed else ((), ())
-        return [*before, *(token.id for token in self.tokens(self.quote(text))), *after]
+        quoted, ids = self.quote(text), self._encoding(self.backend, text).ids
+        # Offsets double the time, and only a control token needs them.
+        if not self._controls.keys().isdisjoint(ids):
+            ids = [token.id for token in self.tokens(quoted)]
+        return [*before, *ids, *after]
 
     def opening(self, text: str) -> list[int]:
         """The tokens of a user's text that is to be continued, and so has no end of text."""
@@ -138,11 +142,14 @@ class TextTokenizer:
     def _markup(self) -> re.Pattern[str]:
         return _any_of(token for token in self._controls.values() if not token.special)
 
-    def _split(self, backend: "Tokenizer", text: str) -> list[Token]:
+    def _encoding(self, backend: "Tokenizer", text: str) -> "Encoding":
         try:
-            encoding = backend.encode(text, add_special_tokens=False)
+            return backend.encode(text, add_special_tokens=False)
         except Exception as error:  # The library raises nothing more specific.
             raise InputError(f"the tokenizer cannot encode the text: {reason(error)}") from None
+
+    def _split(self, backend: "Tokenizer", text: str) -> list[Token]:
+        encoding = self._encoding(backend, text)
         return [Token(id, *span) for id, span in zip(encoding.ids, encoding.offsets, strict=True)]
 
     def _spells_control(self, token: Token, text: str) -> bool:

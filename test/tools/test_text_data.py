@@ -295,6 +295,27 @@ def test_a_mistake_gets_one_message(abele_cli, model, record, flags, message):
     assert not Path("t.onnx").exists()
 
 
+def test_a_tokenizer_and_a_configuration_that_do_not_fit_are_named(abele_cli):
+    write_reviews()
+    config = {"architectures": ["GPT2ForSequenceClassification"], "vocab_size": C}
+    Path("classifier/config.json").write_text(json.dumps(config))
+    run = "run", "classifier", "--input", "d.csv", *COLUMNS, "--output", "y.npy"
+    assert re.search(r"line 2: the text has the token \d+, and", abele_cli(*run).err)
+    with tokenized("classifier", ["a", "a b"], None) as file:
+        assert "no pad_token_id, so padding may change" in file.tally.notes[0]
+
+
+def test_inputs_with_a_default_are_fed_too():
+    model = DECODER.model()
+    empty = np.zeros((1, 2, 0, 8), np.float32)
+    names = "past_key_values.0.key", "past_key_values.0.value"
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(empty, name) for name in names)
+    write_folder("lm", model, "$A")
+    with tokenized("lm", ["a b", "c"], None) as file:
+        assert [info.name for info in file.inputs.results] == ["logits"]
+        assert file.inputs.bounds(2) == {"length": (1, 2), "past": (0, 0)}
+
+
 def test_a_model_without_a_head_is_told_what_it_needs(abele_cli):
     write_classifier(output="sentence_embedding")
     write_reviews()

@@ -16,8 +16,8 @@ from ...session.data.reading import ArrayReader
 from ...session.data.text.batches import TextBatches
 from ...session.data.text.encoding import TextSettings
 from ...session.data.text.examples import TextExamples
+from ...session.data.text.prediction import USUAL_LOSSES, prediction_of
 from ...session.data.text.records import is_text_file
-from ...session.data.text.task import TASK_LOSSES, task_of
 from ...session.data.text.tokens import TokenFile
 from ...session.model import Model
 from ...session.programs import with_deciding_inputs
@@ -34,7 +34,7 @@ def loss_of(flags: Namespace, model: Model) -> str:
     folder = model.folder
     if folder is None or not (folder.has_tokenizer or folder.json("config.json")):
         raise OptionError("--loss is needed: a scalar output's name, cross-entropy, mse or l1")
-    if (loss := TASK_LOSSES.get(task_of(model.signature, folder))) is None:
+    if (loss := USUAL_LOSSES.get(prediction_of(model.signature, folder))) is None:
         raise OptionError(
             "the model is neither a causal language model nor a classifier with one label, so it "
             "has no loss of its own; give it a head with 'abele import --task text-classification "

@@ -13,8 +13,8 @@ from ...text.chat import ChatTemplate
 from ...text.configuration import longest_context, stop_tokens
 from ...text.tokenizer import TextTokenizer
 from .lines import Form, folded
+from .prediction import Classes, Prediction, prediction_of, target_of
 from .records import COMPLETION, LABEL, MESSAGES, PROMPT, TEXT, TextRecord
-from .task import Classes, Task, target_of, task_of
 
 _NO_LIMIT = 1 << 30
 
@@ -56,11 +56,11 @@ class RecordEncoder:
         trains: bool,
         fixed_length: int | None,
     ):
-        self._task, self._trains = task_of(signature, folder), trains
+        self._predicts, self._trains = prediction_of(signature, folder), trains
         self._folder, self._tokenizer = folder, TextTokenizer(folder)
         self._text, self._label = settings.text_column or TEXT, settings.label_column or LABEL
         self.forms: list[Form] = [(self._text,)]
-        if self._task is Task.NEXT_TOKEN:
+        if self._predicts is Prediction.NEXT_TOKEN:
             if settings.label_column:
                 raise OptionError("--label-column is for classifiers, not for a language model")
             self.forms += [] if settings.text_column else [(PROMPT, COMPLETION), (MESSAGES,)]
@@ -68,13 +68,19 @@ class RecordEncoder:
             if folded(self._text) == folded(self._label):
                 raise OptionError(f"the text and the label cannot both be {self._text!r}")
             self.forms = [(self._text, self._label)]
-        self.classes = Classes(signature, folder) if trains and self._task is Task.CLASS else None
+        self.classes = (
+            Classes(signature, folder) if trains and self._predicts is Prediction.CLASS else None
+        )
 
+        known = folder.json("config.json").get("vocab_size")
+        self._vocabulary = known if type(known) is int else _NO_LIMIT
         usual = folder.json("tokenizer_config.json").get("model_max_length")
         wanted = settings.max_length or (usual if type(usual) is int and usual > 0 else _NO_LIMIT)
         self.limit = min(wanted, fixed_length or longest_context(folder) or _NO_LIMIT)
         """The most tokens of a record."""
-        least = max(sum(map(len, self._tokenizer.frame)), trains and self._task is Task.NEXT_TOKEN)
+        least = max(
+            sum(map(len, self._tokenizer.frame)), trains and self._predicts is Prediction.NEXT_TOKEN
+        )
         if self.limit <= least:
             raise OptionError(f"--max-length must be at least {least + 1}, to leave room for text")
 
@@ -85,8 +91,18 @@ class RecordEncoder:
         return own if type(own) is int and own >= 0 else self._tokenizer.named_id("pad_token")
 
     def encode(self, record: TextRecord) -> Encoded:
-        if self._task is not Task.NEXT_TOKEN:
-            return self._whole_text(record)
+        is_causal = self._predicts is Prediction.NEXT_TOKEN
+        encoded = self._shifted(record) if is_causal else self._whole_text(record)
+        largest = max([*encoded.tokens, *(encoded.labels if is_causal else ())], default=0)
+        if largest >= self._vocabulary:
+            raise record.place.error(
+                f"the text has the token {largest}, and the model knows {self._vocabulary:,}; "
+                f"give {self._folder.root} the model's own tokenizer.json"
+            )
+        return encoded
+
+    def _shifted(self, record: TextRecord) -> Encoded:
+        """A language model's inputs, each with the next token as its label."""
         tokens, counted = self._sequence(record)
         if not self._trains:
             # The token that training adds at the end is never an input.

@@ -10,7 +10,7 @@ from ....support.dtypes import FLOAT32, INT64, Array, DType, StaticShape
 from ....support.training import IGNORED_LABEL, LABELS
 from ..examples import Examples
 from .inputs import IDS, padded
-from .task import Task
+from .prediction import Prediction
 from .tokens import MOST_SORTED_BATCHES, TokenFile
 
 _LEAST_SORTED_BATCHES = 8
@@ -34,7 +34,7 @@ class TextExamples(Examples):
     ):
         """Without a `seed` the texts are still sorted, unless the data set `keeps_order`."""
         self._file, self._keeps_order, self.notes = file, keeps_order, list(file.tally.notes)
-        self._label_type = FLOAT32 if file.task is Task.NUMBER else INT64
+        self._label_type = FLOAT32 if file.predicts is Prediction.NUMBER else INT64
         self._window: tuple[tuple[int, int], list[int]] | None = None
         """The latest window's epoch and first position, and its texts."""
         rows, fixed = file.tally.texts, file.inputs.fixed_rows
@@ -51,7 +51,11 @@ class TextExamples(Examples):
         return self._file.inputs.shapes(rows, self._file.tally.longest)
 
     def label_shape(self, loss: str) -> StaticShape:
-        return self.types_of(1)[LABELS].shape[1:] if self._file.task is Task.NEXT_TOKEN else ()
+        return (
+            self.types_of(1)[LABELS].shape[1:]
+            if self._file.predicts is Prediction.NEXT_TOKEN
+            else ()
+        )
 
     def take_as(self, dtypes: Mapping[str, DType]) -> None:
         self._label_type = dtypes.get(LABELS, self._label_type)
@@ -73,8 +77,8 @@ class TextExamples(Examples):
 
     def _labels_for(self, tokens: StaticShape) -> StaticShape:
         """The shape of the labels for tokens of this shape."""
-        shapes = {Task.NEXT_TOKEN: tokens, Task.NUMBER: (tokens[0], 1)}
-        return shapes.get(self._file.task, tokens[:1])
+        shapes = {Prediction.NEXT_TOKEN: tokens, Prediction.NUMBER: (tokens[0], 1)}
+        return shapes.get(self._file.predicts, tokens[:1])
 
     def _texts_at(self, epoch: int, positions: range) -> list[int]:
         size, full = self.batch_size, self.rows // self.batch_size

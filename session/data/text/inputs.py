@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ....protocol.decoding import decoder_of
-from ....protocol.feeds import ArrayType, Shapes, cast, check_feed
+from ....protocol.feeds import ArrayType, Shapes, cast, check_feed, feedable
 from ....protocol.signature import Signature
 from ....runtime.memory import new_array
 from ....support.dtypes import INT64, Array, DType, StaticShape
@@ -13,6 +13,7 @@ from ....support.errors import UnsupportedError
 from ....support.files.model_folder import ModelFolder
 from ....support.messages import listed
 from ...text.configuration import cache_hints
+from .prediction import has_cache
 
 IDS, MASK = "input_ids", "attention_mask"
 
@@ -24,18 +25,18 @@ class TextInputs:
     """The inputs of a model that takes texts. Rows are padded at the end, and a cache is empty."""
 
     def __init__(self, signature: Signature, folder: ModelFolder):
-        self._signature, self._infos = signature, {info.name: info for info in signature.inputs}
-        has_cache = any(name.startswith("past") for name in self._infos)
-        decoder = decoder_of(signature, cache_hints(folder)) if has_cache else None
+        decoder = decoder_of(signature, cache_hints(folder)) if has_cache(signature) else None
         self._cache = {each.past: each for each in decoder.cache} if decoder else {}
         self._switches = dict(decoder.switches) if decoder else {}
         known = {*_PER_TOKEN, _CACHE_POSITION, *self._cache, *self._switches}
-        unknown = [name for name in self._infos if name not in known]
+        unknown = [info.name for info in signature.inputs if info.name not in known]
+        self._signature = signature
+        self._infos = {name: info for name, info in feedable(signature).items() if name in known}
         declared = (self._infos[IDS].shape or (None, None)) if IDS in self._infos else ()
         if unknown or len(declared) != 2:
             raise UnsupportedError(
                 f"texts give a model {listed(_PER_TOKEN)} of [batch, length], and this one takes "
-                f"{listed(unknown or self._infos)}; give it arrays, as in an .npz"
+                f"{listed(unknown or feedable(signature))}; give it arrays, as in an .npz"
             )
         self.fixed_rows, self.fixed_length = (n if isinstance(n, int) else None for n in declared)
         self.has_mask = MASK in self._infos
@@ -76,8 +77,8 @@ class TextInputs:
         types = self.types(len(texts), max(map(len, texts)))
         feed = {name: padded([], *each, 0) for name, each in types.items()}
         feed[IDS] = padded(texts, *types[IDS], pad)
-        positions = np.arange(feed[IDS].shape[1])
-        mask = positions < np.array([[len(text)] for text in texts])
+        positions: Array = np.arange(types[IDS].shape[1])
+        mask: Array = positions < np.array([[len(text)] for text in texts])
         for name, values in ((MASK, mask), (_POSITIONS, positions), (_CACHE_POSITION, positions)):
             if name in feed:
                 feed[name][...] = values

@@ -125,16 +125,17 @@ def _objects(lines: _Lines, forms: Sequence[Form]) -> _Rows:
 
 
 def _plain_lines(lines: _Lines, forms: Sequence[Form]) -> _Rows:
+    name, *others = forms[0]
     filled = ((place, line.rstrip()) for place, line in lines if line.strip())
     for number, (place, line) in enumerate(filled):
-        if len(forms[0]) > 1:
+        if others:
             raise place.error(
                 f"a record needs {forms_text(forms)}, and a .txt file has only texts; name a .csv "
                 "or a .jsonl"
             )
         if not number and (suffix := _true_suffix(place, line, forms)):
             raise place.error(f"this is how a {suffix} file starts; give the file that suffix")
-        yield place, {forms[0][0]: line}
+        yield place, {name: line}
 
 
 def _true_suffix(place: Place, line: str, forms: Sequence[Form]) -> str | None:

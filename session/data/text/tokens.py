@@ -12,6 +12,7 @@ from ....runtime.cache import spill_folder
 from ....runtime.forks import no_fork
 from ....support.dtypes import FLOAT32, Array
 from ....support.errors import ChildStopped, InputError, OptionError
+from ....support.files.model_folder import ModelFolder
 from ...budget import Minimum
 from ...child import call_in_child
 from ...model import Model
@@ -20,7 +21,7 @@ from ..reading import DataFile
 from ..stored import StoredArray
 from .encoding import RecordEncoder, TextSettings
 from .inputs import TextInputs
-from .task import TASK_LOSSES, Task, task_of
+from .prediction import USUAL_LOSSES, Prediction, prediction_of
 from .tokenizing import SPAN, TOKEN, Tally, tokenize
 
 MOST_SORTED_BATCHES = 64
@@ -39,8 +40,8 @@ class TokenFile(DataFile):
                 f"{path} holds text, and the model has no tokenizer.json beside it; give a "
                 "model's folder, or arrays as in an .npz"
             )
-        self.task = task_of(model.signature, folder)
-        if loss not in (None, wanted := TASK_LOSSES.get(self.task)):
+        self.predicts = prediction_of(model.signature, folder)
+        if loss not in (None, wanted := USUAL_LOSSES.get(self.predicts)):
             raise OptionError(
                 f"on text this model trains by {wanted}, not {loss}; leave out --loss"
                 if wanted
@@ -48,7 +49,7 @@ class TokenFile(DataFile):
                 "classifier's head with 'abele import --task text-classification', or arrays"
             )
         self.inputs = inputs = TextInputs(model.signature, folder)
-        label_type = FLOAT32 if self.task is Task.NUMBER else TOKEN
+        label_type = FLOAT32 if self.predicts is Prediction.NUMBER else TOKEN
         encoding = model.signature, folder, settings, bool(loss), inputs.fixed_length
         with ExitStack() as on_error:
             on_error.callback(self.close)
@@ -63,9 +64,8 @@ class TokenFile(DataFile):
         self._spans = stored(spans, shape=(tally.texts, 2), stored=SPAN)
         self._tokens = stored(tokens, shape=(tally.tokens,), stored=TOKEN)
         self._labels = stored(labels, shape=(tally.labels,), stored=label_type)
-        is_padded = inputs.fixed_rows != 1 or inputs.fixed_length
-        if is_padded and not inputs.has_mask and self.task is not Task.NEXT_TOKEN:
-            tally.notes.append("the model takes no attention_mask, so padding affects its results")
+        if self.predicts is not Prediction.NEXT_TOKEN and tally.shortest < tally.longest:
+            tally.notes += _padding_notes(inputs, folder)
 
     def by_length(self, texts: Sequence[int]) -> list[int]:
         """These texts from the longest to the shortest. Those of one length keep their order."""
@@ -76,7 +76,7 @@ class TokenFile(DataFile):
 
     def labels(self, texts: Sequence[int]) -> list[Array]:
         """Each text's labels: one for each token for a language model, and else one."""
-        if self.task is Task.NEXT_TOKEN:
+        if self.predicts is Prediction.NEXT_TOKEN:
             return [_run(self._labels, *span) for span in self._spans_of(texts).tolist()]
         return [_run(self._labels, text, 1) for text in texts]
 
@@ -86,6 +86,17 @@ class TokenFile(DataFile):
     def _spans_of(self, texts: Sequence[int]) -> Array:
         self._spans.gather_into(spans := np.empty((len(texts), 2), SPAN), texts, np.asarray)
         return spans
+
+
+def _padding_notes(inputs: TextInputs, folder: ModelFolder) -> list[str]:
+    """The reasons why a model might take padding for text."""
+    config, notes = folder.json("config.json"), list[str]()
+    if not inputs.has_mask:
+        notes.append("the model takes no attention_mask")
+    # A decoder's classifier reads the last token that is not this one.
+    if "ForSequence" in str(config.get("architectures")) and config.get("pad_token_id") is None:
+        notes.append("config.json has no pad_token_id")
+    return [f"{x}, so padding may change the results; --batch-size 1 pads nothing" for x in notes]
 
 
 def _run(stored: StoredArray, start: int, length: int) -> Array:

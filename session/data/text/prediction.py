@@ -6,6 +6,7 @@ from contextlib import suppress
 from enum import Enum, auto
 from typing import Any
 
+from ....protocol.feeds import feedable
 from ....protocol.signature import Signature
 from ....support.errors import ModelError
 from ....support.files.model_folder import ModelFolder
@@ -18,7 +19,7 @@ _CAUSAL = re.compile("CausalLM|LMHeadModel")
 _FEATURES = re.compile("hidden|embed|pool")
 
 
-class Task(Enum):
+class Prediction(Enum):
     """What a model's first output predicts."""
 
     NEXT_TOKEN = auto()
@@ -27,24 +28,31 @@ class Task(Enum):
     OTHER = auto()
 
 
-TASK_LOSSES = {Task.NEXT_TOKEN: CROSS_ENTROPY, Task.CLASS: CROSS_ENTROPY, Task.NUMBER: "mse"}
-"""The loss that transformers takes for each task that has one."""
+USUAL_LOSSES = {
+    Prediction.NEXT_TOKEN: CROSS_ENTROPY,
+    Prediction.CLASS: CROSS_ENTROPY,
+    Prediction.NUMBER: "mse",
+}
+"""The loss that transformers takes for each kind of prediction, where it has one."""
 
 
-def task_of(signature: Signature, folder: ModelFolder) -> Task:
+def has_cache(signature: Signature) -> bool:
+    return any(name.startswith("past") for name in feedable(signature))
+
+
+def prediction_of(signature: Signature, folder: ModelFolder) -> Prediction:
     config, first = folder.json("config.json"), next(iter(signature.outputs), None)
     if first is None or _FEATURES.search(first.name):
-        return Task.OTHER
+        return Prediction.OTHER
     architectures, shape = str(config.get("architectures") or ""), first.shape or ()
     if len(shape) == 2 or (not shape and re.search("(Sequence|Image)Class", architectures)):
         if config.get("problem_type") == "multi_label_classification":
-            return Task.OTHER
+            return Prediction.OTHER
         if shape[1:] == (1,):
-            return Task.NUMBER
-        return Task.OTHER if config.get("problem_type") == "regression" else Task.CLASS
-    has_cache = any(info.name.startswith("past") for info in signature.inputs)
+            return Prediction.NUMBER
+        return Prediction.OTHER if config.get("problem_type") == "regression" else Prediction.CLASS
     is_causal = _CAUSAL.search(architectures) if architectures else first.name == "logits"
-    return Task.NEXT_TOKEN if has_cache or is_causal else Task.OTHER
+    return Prediction.NEXT_TOKEN if has_cache(signature) or is_causal else Prediction.OTHER
 
 
 class Classes:
@@ -59,7 +67,7 @@ class Classes:
         for name in self._numbers:
             self._spellings.setdefault(_spelling(name), []).append(name)
         self.has_numerals = any(
-            isinstance(spelling := _spelling(name), float) and spelling != number
+            isinstance(spelling := _spelling(name), float) and float(number) != spelling
             for name, number in self._numbers.items()
         )
         """Whether a class is named by a number other than its own. Every label is then a name."""
