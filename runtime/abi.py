@@ -91,6 +91,12 @@ class Control(IntEnum):
 
 
 WORDS_PER_LINE = 8
+WORKSPACE_NOTE = 4096
+"""The offset in a workspace of a word that is 0 at a thread's first vertex of each step.
+
+A kernel may note there what the workspace holds, for the thread's next vertex of the same step.
+"""
+
 WORKSPACE_BYTES = 2 << 20
 """The size of each thread's private memory, which starts as zeros and which kernels share out."""
 

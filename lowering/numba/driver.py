@@ -13,6 +13,7 @@ from ...runtime.abi import (
     NO_FAILURE,
     POLL_SECONDS,
     WORDS_PER_LINE,
+    WORKSPACE_NOTE,
     Control,
     Opcode,
     SizeOperation,
@@ -56,6 +57,7 @@ DRAIN = Kernel(
     ("control", "workspace", "thread"),
     f"""
     threads, finished, is_leader = peek({_at(Control.THREADS)}), 0, thread == 0
+    poke(workspace + {WORKSPACE_NOTE}, 0)
     for _ in range(threads):
         while acquire({_queue("thread")}) > 0:
             left = fetch_add({_queue("thread")}, -1)
@@ -131,6 +133,7 @@ LEAD = Kernel(
                 register, offset = unpack(terms + 16 * n, 2)
                 poke(args + 8 * n, {_term("register", "offset")})
             if vertices == 1 or threads == 1:
+                poke(workspace + {WORKSPACE_NOTE}, 0)
                 for vertex in range(vertices):
                     invoke(peek(args), args + 8, vertex, workspace, {_at(Control.FAILED)})
                     {poll_signals(5)}

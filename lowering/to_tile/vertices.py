@@ -41,6 +41,9 @@ _WANTED_VERTICES = 32
 _CACHED_WEIGHTS = 1 << 16
 """Elements of the second factor that a vertex expects to keep in its core's cache."""
 
+_KEPT_ELEMENTS = 48 << 14
+"""The elements of prepared rows that a thread can keep from one vertex to the next."""
+
 FEW_FLOAT_ROWS = 12
 """The most rows of floats for which quantised weights are dequantised in registers."""
 
@@ -229,13 +232,18 @@ def _quantized_matmul(op: tile.QuantizedMatmulOp) -> Shape:
 
 @_remembered
 def _quantized_box(space: Shape, depth: int, is_packed: bool, is_direct: Size) -> Shape:
-    """A box of rows and columns. A vertex prepares its own rows, or expands its own weights."""
+    """A box of rows and columns. A thread prepares its own rows, or expands its own weights."""
     rows, columns = _nonempty(space)
-    is_cached = is_packed and upper(columns) * depth <= 32 * _CACHED_WEIGHTS
-    height = _cut(rows, pick(is_direct, 48 if is_cached else 192, 510), 2 * _STRIP)
-    # Rounding a row costs as much as some 30 columns do, unless memory sets the pace.
-    shared = greatest(least(64 * height, 512), columns * _parts(rows, height) // _WANTED_VERTICES)
-    width = greatest(pick(is_direct, shared, 128), _per(2 * _CACHED_WEIGHTS // depth, height))
+    is_cached = upper(columns) * depth <= 32 * _CACHED_WEIGHTS
+    kept_rows = 48 if is_cached else min(max(_KEPT_ELEMENTS // 2 // depth, 48), 192)
+    height = _cut(rows, pick(is_direct, kept_rows if is_packed else 192, 510), 2 * _STRIP)
+    share = columns * _parts(rows, height) // _WANTED_VERTICES
+    if is_packed and kept_rows * depth <= _KEPT_ELEMENTS:
+        direct = greatest(share // 2, _WIDE_STRIP, _per(_CACHED_WEIGHTS // 2 // depth, height))
+    else:
+        # Rounding a row again costs as much as some 30 columns do, unless memory sets the pace.
+        direct = greatest(least(64 * height, 512), share)
+    width = pick(is_direct, direct, greatest(128, _per(2 * _CACHED_WEIGHTS // depth, height)))
     width = least(width, _per(_MOST_PRODUCTS // depth, height))
     in_pairs = _cut(columns, width, 2 * PANEL_WIDTH)
     return height, pick(at_most(rows, _STRIP - 1), _cut(columns, width, PANEL_WIDTH), in_pairs)

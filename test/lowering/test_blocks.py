@@ -169,9 +169,13 @@ def test_few_rows_of_floats():
 
 @pytest.mark.parametrize("packs", [False, True])
 def test_matrices_larger_than_a_part_of_the_workspace(packs):
-    check(Weight(depth=15_001), [50], rounds=True, packs=packs)
+    check(Weight(depth=31_001), [50], rounds=True, packs=packs)
     check(Weight(columns=300, depth=300), [13, 520], packs=packs, dtype="f32" if packs else "bf16")
     check(Weight(columns=300, depth=300), [9], packs=packs, across=True)
+
+
+def test_rows_that_a_thread_keeps_serve_only_their_own_step_and_vertices():
+    check(Weight(columns=300, depth=600), [1, 2, 100, 101], rounds=True)
 
 
 def test_a_block_that_is_not_finite_spoils_only_its_row():

@@ -7,7 +7,7 @@ f32 micro-kernel. A matrix that is not packed is packed part by part, in the wor
 
 from .....dialects import tile
 from .....dialects.graph import LINE_BYTES, PANEL_WIDTH
-from .....runtime.abi import WORKSPACE_BYTES
+from .....runtime.abi import WORKSPACE_BYTES, WORKSPACE_NOTE
 from .....support.dims import least, upper
 from .....support.dtypes import FLOAT32
 from .....support.sizes import ceil_div
@@ -27,7 +27,7 @@ _MOST_ROWS, _MOST_COLUMNS = 192, 256
 _EXPANDED_ROWS, _EXPANDED_COLUMNS, _EXPANDED_DEPTH = 510, 128, 256
 
 # A thread's workspace, by byte offsets.
-_TABLE = gemm_parts.ZEROS_BYTES
+_TABLE = WORKSPACE_NOTE + LINE_BYTES
 _SPARE = _TABLE + LINE_BYTES
 _PACKED = _SPARE + 1024
 _FLOATS = _PACKED + 2 * _PART_BYTES
@@ -39,7 +39,9 @@ assert _SUMS + 2 * _PART_BYTES <= WORKSPACE_BYTES
 class _Product:
     """What both forms share: the operands, the packing of parts, and the epilogue."""
 
-    def __init__(self, op: tile.QuantizedMatmulOp, call: CodeletCall, kind: str, columns: int):
+    def __init__(
+        self, op: tile.QuantizedMatmulOp, call: CodeletCall, kind: str, columns: int, fastest: int
+    ):
         self.k = k = KernelWriter(kind)
         self.op, self.target, self.blocks = op, call.target, op.blocks.data
         self.lhs, *others = call.inputs
@@ -55,7 +57,7 @@ class _Product:
             k.declare(rhs=rhs[0].address, panel_step=rhs[0].byte_stride(0))
         k.operand("lhs", self.lhs)
         k.declare(all_depth=op.depth, epilogue=self._epilogue.kernel())
-        k.vertex_box(call.space, call.extents, fastest=[0])
+        k.vertex_box(call.space, call.extents, fastest=[fastest])
         k.write(f"sums = workspace + {_SUMS}")
 
     def locate(self, column: str, columns: str, block: str, count: str) -> None:
@@ -82,13 +84,18 @@ class _Product:
 
 
 def _direct(op: tile.QuantizedMatmulOp, call: CodeletCall) -> Launch:
-    """The form that reads the blocks as they lie. Each vertex prepares its own rows."""
-    product = _Product(op, call, "quantized_matmul", _MOST_COLUMNS)
+    """The form that reads the blocks as they lie.
+
+    A thread prepares rows for itself, and keeps them for as long as its vertices share them.
+    """
+    product = _Product(op, call, "quantized_matmul", _MOST_COLUMNS, fastest=1)
     k, blocks, target = product.k, product.blocks, call.target
     dot = block_parts.byte_dot(target) if op.rounds else None
     strip, size = block_parts.strip_rows(dot, target), block_parts.record_bytes(blocks, dot)
     most_rows = min(upper(call.extents[0]), _MOST_ROWS if dot else FEW_FLOAT_ROWS)
-    room = min(2 * _PART_BYTES // (most_rows * size), _PART_BYTES // (2 * blocks.block_bytes))
+    records = _PACKED if op.is_packed else _FLOATS
+    room = (_SUMS - records) // (most_rows * size)
+    room = room if op.is_packed else min(room, _PART_BYTES // (2 * blocks.block_bytes))
     count = int(even_part(ceil_div(op.depth, blocks.length), room, 1))
     # A part that the vertex packs is small, so that it is used from the nearest caches.
     packed_panels = max(_PART_BYTES // 8 // (count * blocks.block_bytes) // 2 * 2, 2)
@@ -106,15 +113,16 @@ def _direct(op: tile.QuantizedMatmulOp, call: CodeletCall) -> Launch:
     ):
         with k.blocked_loop("k", "0, all_depth", "part_depth", "depth"):
             k.write(f"""
-                if column == first1 or depth < all_depth:
+                if depth < all_depth or peek(workspace + {WORKSPACE_NOTE}) != top + 1:
+                    poke(workspace + {WORKSPACE_NOTE}, top + 1)
                     invoke(prepare, lhs + top * lhs_step0 + k * lhs_step1, lhs_step0, lhs_step1,
-                           height, depth, workspace + {_LHS}, workspace + {_SPARE})
+                           height, depth, workspace + {records}, workspace + {_SPARE})
                 block = divide(k, {blocks.length})[0]
                 count = divide(depth + {blocks.length - 1}, {blocks.length})[0]
             """)
             product.locate("column", "columns", "block", "count")
             k.write(f"""
-                invoke(multiply, workspace + {_LHS}, height, count, panel, (columns + 15) >> 4,
+                invoke(multiply, workspace + {records}, height, count, panel, (columns + 15) >> 4,
                        panel_step, sums, {product.sums_step}, k == 0)
             """)
         product.finish("sums", "top", "height")
@@ -123,7 +131,7 @@ def _direct(op: tile.QuantizedMatmulOp, call: CodeletCall) -> Launch:
 
 def _expanded(op: tile.QuantizedMatmulOp, call: CodeletCall) -> Launch:
     """The form that dequantises parts of the matrix, and runs strips of rows past each."""
-    product = _Product(op, call, "dequantizing_matmul", _EXPANDED_COLUMNS)
+    product = _Product(op, call, "dequantizing_matmul", _EXPANDED_COLUMNS, fastest=0)
     k, blocks, target, lhs = product.k, product.blocks, call.target, product.lhs
     length, strip = blocks.length, target.strip_rows(FLOAT32)
     unit = length if op.sums_along_blocks else PANEL_WIDTH
