@@ -17,6 +17,8 @@ from .remote import RemoteStorage
 Initialize = Callable[[Entry, Mapping[str, Array], Array], None]
 """A function that runs an initializer on its inputs, to fill an array."""
 
+_MOST_RECYCLED = 8 << 20
+
 
 @dataclass(eq=False)
 class ResidentSet:
@@ -44,6 +46,34 @@ class ChunkedValue:
             array.reshape(-1)[start : start + chunk.size] = chunk
             start += chunk.size
         return array
+
+
+class _PassingMemory:
+    """The memory of variables that only initializers read. It keeps up to `room` bytes for reuse.
+
+    Reading a file into new pages takes several times as long as into ones that are in use.
+    """
+
+    def __init__(self, room: int):
+        self._room, self._taken, self._free = room, dict[str, Array](), list[Array]()
+
+    def take(self, variable: Variable) -> Array:
+        # Only a file's elements are sure to overwrite all that was there.
+        if not lies_in_file(variable):
+            return _suballocate([variable])[0]
+        sizes = [each.size for each in self._free]
+        if variable.nbytes in sizes:
+            memory = self._free.pop(sizes.index(variable.nbytes))
+        else:
+            (memory,) = suballocate([variable.nbytes])
+        self._taken[variable.name] = memory
+        return memory.view(variable.dtype).reshape(variable.shape)
+
+    def release(self, name: str) -> None:
+        if (memory := self._taken.pop(name, None)) is not None and memory.size <= self._room:
+            self._free.append(memory)
+            while sum(each.size for each in self._free) > self._room:
+                del self._free[0]
 
 
 class State:
@@ -198,8 +228,9 @@ class State:
         order, resident = loading_order(executable, arrays), set(executable.main.variables)
         staying = [v for v, _ in order if v.name in resident or not v.frozen]
         fresh = dict(zip((v.name for v in staying), _suballocate(staying), strict=True))
+        passing = _PassingMemory(0 if self.bypasses_page_cache else _MOST_RECYCLED)
         for variable, spent in order:
-            array = fresh[variable.name] if variable.name in fresh else _suballocate([variable])[0]
+            array = fresh[variable.name] if variable.name in fresh else passing.take(variable)
             if isinstance(variable.source, Entry) and not self._has_value(variable):
                 initialize(variable.source, arrays, array)
                 self._hold(variable, array)
@@ -208,6 +239,7 @@ class State:
             arrays[variable.name] = array
             for name in spent:
                 del arrays[name]
+                passing.release(name)
         held.arrays = {name: arrays[name] for name in executable.main.variables}
         self._resident_sets.add(held)
         if held.changes_state:
