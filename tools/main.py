@@ -192,6 +192,8 @@ def _add_shared_flags(
     )
     _add_resource_flags(parser)
 
+
+def _add_text_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("text").add_argument
     add("--max-length", type=_count, metavar="N", help="cut texts to N tokens (default: the limit)")
     add("--text-column", metavar="NAME", help="the column or key of the texts (default: text)")
@@ -247,6 +249,7 @@ def build_parser() -> argparse.ArgumentParser:
     run.add_argument("--seed", type=_natural, default=0, metavar="S", help="for random ops")
     _add_run_flags(run)
     _add_shared_flags(run)
+    _add_text_flags(run)
 
     train = command("train", "train a model on the examples in a file")
     train.add_argument(
@@ -254,6 +257,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     _add_training_flags(train, required=True)
     _add_shared_flags(train)
+    _add_text_flags(train)
 
     generate = command(
         "generate", "answer prompts with a language model", "a decoder's folder, or its .onnx file"
@@ -267,6 +271,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_run_flags(plan)
     _add_training_flags(plan, required=False)
     _add_shared_flags(plan)
+    _add_text_flags(plan)
     plan.add_argument("--json", action="store_true", help="print the figures as JSON")
     plan.add_argument(
         "--html", type=Path, metavar="FILE", help="also write a page that draws a step"

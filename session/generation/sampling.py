@@ -43,6 +43,7 @@ _NOT_APPLIED: dict[str, object] = {
 }
 """The other settings with which transformers chooses tokens, and the values that turn them off."""
 
+_GROUP = 256
 _NUCLEUS_FLOORS = (1e-2, 1e-4, 1e-6, 0.0)
 """Weights, relative to the largest, above which the nucleus is sought in turn."""
 
@@ -121,8 +122,8 @@ class Sampling:
 class Sampler:
     """The chooser of one sequence's tokens. It filters in transformers' order.
 
-    A draw is the Gumbel-max trick, with noise that is a hash of the seed, the step and the token.
-    So it does not depend on other sequences, and hardly ever on how the logits were rounded.
+    A draw is the Gumbel-max trick, with noise from a counter-based generator. So it does not
+    depend on other sequences, and hardly ever on how the logits were rounded.
     """
 
     def __init__(self, settings: Sampling, tokens: Iterable[int], steps: int = 0):
@@ -151,20 +152,32 @@ class Sampler:
         return token
 
     def _draw(self, logits: Array, largest: float) -> int:
-        settings, tokens = self._settings, None
+        settings = self._settings
+        logits -= largest
+        is_kept = None
         if 0 < settings.top_k < logits.size:
-            least = np.partition(logits, -settings.top_k)[-settings.top_k]
-            logits = logits[tokens := np.flatnonzero(logits >= least)]
+            is_kept = logits >= np.partition(logits, -settings.top_k)[-settings.top_k]
         with np.errstate(over="ignore", under="ignore"):
-            weights = np.exp((logits - largest) / max(settings.temperature, 1e-30))
-        floor = max(_nucleus_floor(weights, settings.top_p), settings.min_p)
-        kept = np.flatnonzero(weights >= floor)
-        tokens = kept if tokens is None else tokens[kept]
+            logits /= max(settings.temperature, 1e-30)
+            weights = np.exp(logits, out=logits)
+        if is_kept is not None:
+            weights *= is_kept
+        if floor := max(_nucleus_floor(weights, settings.top_p), settings.min_p):
+            weights *= weights >= floor
+        # A group of tokens is drawn first, so that few need noise.
+        sums = np.add.reduceat(weights, np.arange(0, weights.size, _GROUP))
         self._steps += 1
-        key = _mixed(_mixed(np.array([self._key], np.uint64)) + self._steps)
-        bits = _mixed(tokens.astype(np.uint64) + key)
-        uniform = ((bits >> 12).view(np.int64) + 0.5) * 2.0**-52
-        return int(tokens[(weights[kept] / np.log(uniform)).argmin()])
+        noise = _log_uniform(self._key, self._steps, sums.size + _GROUP)
+        start = _GROUP * int((sums / noise[_GROUP:]).argmin())
+        group = weights[start : start + _GROUP]
+        return start + int((group / noise[: group.size]).argmin())
+
+
+def _log_uniform(key: int, step: int, count: int) -> Array:
+    """The logarithms of uniform numbers, which depend on the key and the step alone."""
+    # NumPy keeps the raw stream from release to release, but not a distribution's.
+    bits = np.random.Philox(key, counter=step << 64).random_raw(count)
+    return np.log(((bits >> 12) + 0.5) * 2.0**-52)
 
 
 def _nucleus_floor(weights: Array, share: float) -> float:
@@ -177,14 +190,3 @@ def _nucleus_floor(weights: Array, share: float) -> float:
                 count = np.searchsorted(np.cumsum(large, dtype=np.float64), wanted)
                 return float(large[min(int(count), large.size - 1)])
     return 0.0
-
-
-def _mixed(x: Array) -> Array:
-    """The outputs of SplitMix64 at these counters, which are overwritten."""
-    x += 1
-    x *= 0x9E3779B97F4A7C15
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        x ^= x >> shift
-        x *= factor
-    x ^= x >> 31
-    return x

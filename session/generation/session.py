@@ -28,7 +28,7 @@ class GenerationSession:
 
     `model` is a model's folder, an `.onnx` file or a `ModelProto`. `context` is the most tokens of
     a prompt and its answer together. The cache of a call's tokens serves a later call that starts
-    with the same ones.
+    with the same ones. `adapter` is the folder of a LoRA adapter.
     """
 
     def __init__(
@@ -38,7 +38,7 @@ class GenerationSession:
         context: int = DEFAULT_CONTEXT,
         adapter: str | os.PathLike[str] | None = None,
     ):
-        opened = Model(model, Budget(checked_options(options)))
+        opened = Model(model, Budget(checked_options(options)), adapter=adapter)
         try:
             self._scheduler = Scheduler(Sizing(opened, context))
             self._folder = folder = opened.folder

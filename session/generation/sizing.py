@@ -58,6 +58,8 @@ class Sizing:
         self.decoder: Decoder = decoder_of(model.signature, cache_hints(folder) if folder else {})
         if not model.is_onnx:
             raise UnsupportedError("generation starts from a decoder's .onnx file, and not from IR")
+        if model.budget.options.bounds:
+            model.budget.tell("bounds have no effect on generating, whose limit is the context")
         if folder and folder.has_tokenizer:
             model.budget.set_aside["tokenizer"] = TextTokenizer.expected_bytes(folder)
         self.trained_context = longest_context(folder) if folder else None
