@@ -40,6 +40,7 @@ from ..runtime.executable import Variable
 from ..runtime.requirements import MemoryRequirements, programs_bytes
 from ..support.dims import Undecided
 from ..support.errors import DoesNotFit, Error, OptionError
+from ..support.files.safetensors import HeaderEntry
 from ..support.plan import Plan
 from .batching import batching_info
 from .footprint import compiler_bytes, expected_ops, loaded_bytes, op_count
@@ -168,6 +169,9 @@ class Compiler(CompilerService):
 
     def export(self, new: Mapping[str, int], data_name: str) -> ModelFiles:
         return self.source.export(new, data_name)
+
+    def relinked(self, file: str, entries: Mapping[str, HeaderEntry]) -> bytes:
+        return self.source.relinked(file, entries)
 
     def _passes(self, request: CompileRequest) -> list[ModulePass]:
         """The pipeline, with the options that make the program fit its budget."""

@@ -72,6 +72,7 @@ from ..passes.training.expand_random import ExpandRandomPass
 from ..passes.training.loss import SelectLossPass
 from ..passes.training.recompute import RecomputePass
 from ..passes.training.trainables.choose import ChooseTrainablesPass
+from ..passes.training.trainables.widen import WidenTrainablesPass
 from ..passes.training.weigh_loss import WeighLossPass
 from ..passes.weights.fold_scales import FoldScalesPass, FoldTrainedScalesPass
 from ..passes.weights.freeze import FreezePass
@@ -191,6 +192,8 @@ NORMALIZE = Stage(
         Item(AddLoraPass, when.ADDS_LORA, _add_lora),
         # Before freezing. Evaluation has it too, so that it reads the weights as they change.
         Item(ChooseTrainablesPass, when.HAS_LOSS, _choose_trainables),
+        # When it is known which weights train, as the others stay narrow.
+        Item(WidenTrainablesPass, when.HAS_LOSS),
         # Early, as all later passes treat only frozen weights as known.
         Item(FreezePass),
         # Before simplification, which would blur a mean into a sum and a factor.

@@ -24,6 +24,7 @@ from ..protocol.request import CompileRequest
 from ..protocol.signature import Declarations, Signature
 from ..support.dtypes import Array, DType, StaticShape
 from ..support.errors import UnsupportedError
+from ..support.files.safetensors import HeaderEntry
 from ..support.plugins import package_of
 
 
@@ -109,6 +110,10 @@ class Source(ABC):
 
     def export(self, new: Mapping[str, int], data_name: str) -> ModelFiles:
         """The model as ONNX, with a gap of so many bytes for each of the `new` weights."""
+        raise UnsupportedError("only a model that came as ONNX can be written as ONNX")
+
+    def relinked(self, file: str, entries: Mapping[str, HeaderEntry]) -> bytes:
+        """The ONNX file, with these weights in the safetensors file of that name."""
         raise UnsupportedError("only a model that came as ONNX can be written as ONNX")
 
     def apply(self, module: ModuleOp, passes: Sequence[ModulePass]) -> ModuleOp:

@@ -3,14 +3,17 @@
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from math import prod
 from pathlib import Path
-from typing import IO
+from typing import IO, Self
 
 from ..runtime.storage.state import ChunkedValue
 from ..support.dtypes import bytes_view
 from ..support.errors import ModelError
 from ..support.files.destinations import data_files, durable_file, real_path, sync_folder
+from ..support.files.folders import replacing_folder
 from ..support.files.page_cache import uncache
+from ..support.files.safetensors import Typed
 
 _COPY_BYTES = 1 << 20
 _CACHED_BYTES = 32 << 20
@@ -52,6 +55,10 @@ class Trained:
     name: str
     length: int
 
+    @classmethod
+    def of(cls, name: str, type: Typed) -> Self:
+        return cls(name, prod(type.shape) * type.dtype.itemsize)
+
     def __len__(self) -> int:
         return self.length
 
@@ -84,6 +91,24 @@ class ModelFiles:
                 file.sync()
                 (real := real_path(path)).unlink(missing_ok=True)
                 sync_folder(real.parent)
+
+
+@dataclass(frozen=True)
+class FolderFiles:
+    """The contents of a folder's files, by their names."""
+
+    files: Mapping[str, list[FilePart]]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(len(part) for parts in self.files.values() for part in parts)
+
+    def write(self, path: Path, weights: Mapping[str, ChunkedValue], uncached: bool) -> None:
+        """Writes a folder that takes the place of `path` once it is whole."""
+        with replacing_folder(path) as folder:
+            for name, parts in self.files.items():
+                with durable_file(folder / name) as file:
+                    _write(file, parts, weights, uncached)
 
 
 def write_value(file: IO[bytes], value: ChunkedValue) -> None:

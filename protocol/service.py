@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 
 from ..runtime.executable import Variable
+from ..support.files.safetensors import HeaderEntry
 from .model_files import ModelFiles
 from .options import Options
 from .request import CompileRequest
@@ -69,3 +70,7 @@ class CompilerService(ABC):
     @abstractmethod
     def export(self, new: Mapping[str, int], data_name: str) -> ModelFiles:
         """The model as ONNX, with a gap of so many bytes for each of the `new` weights."""
+
+    @abstractmethod
+    def relinked(self, file: str, entries: Mapping[str, HeaderEntry]) -> bytes:
+        """The ONNX file, with these weights in the safetensors file of that name."""

@@ -33,6 +33,7 @@ from ..support.dtypes import Array
 from ..support.errors import ChildStopped, CompilerWarning, DoesNotFit, Error, ModelError
 from ..support.files.model_folder import ModelFolder
 from ..support.files.page_cache import uncache
+from ..support.files.safetensors import HeaderEntry
 from ..support.files.stamps import Stamp, Stamps, check_unchanged, stamps_of, take_checksums
 from ..support.plugins import SCRIPT_NAMES, plugins_key
 from ..support.replicas import Peers
@@ -270,6 +271,11 @@ class Model:
         """The files of the model with `new` weights, of these sizes."""
         key = self._key("export", sorted(new.items()), data_name)
         return self._recall(key, lambda: self.ask(CompilerService.export, new, data_name))
+
+    def relinked(self, file: str, entries: Mapping[str, HeaderEntry]) -> bytes:
+        """The model's graph, with these weights in the safetensors file of that name."""
+        key = self._key("relinked", file, sorted(entries.items()))
+        return self._recall(key, lambda: self.ask(CompilerService.relinked, file, entries))
 
     @cached_property
     def _compiler(self) -> "Compiler":

@@ -253,7 +253,11 @@ def build_parser() -> argparse.ArgumentParser:
 
     train = command("train", "train a model on the examples in a file")
     train.add_argument(
-        "--output", type=Path, required=True, metavar="TUNED.onnx", help="the trained model"
+        "--output",
+        type=Path,
+        required=True,
+        metavar="OUT",
+        help="the trained model: an .onnx file, or for an imported model a folder",
     )
     _add_training_flags(train, required=True)
     _add_shared_flags(train)

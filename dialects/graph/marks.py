@@ -74,6 +74,12 @@ FITS_BF16 = "fits_bf16"
 stores only those.
 """
 
+STORED_NARROW = "stored_narrow"
+"""A unit attribute on a 16-bit variable that stands for an f32 weight, as after `abele import`.
+
+If it trains, `graph-widen-trainables` makes it f32.
+"""
+
 ROLE = "role"
 """A string attribute on a variable whose purpose the model states.
 

@@ -9,12 +9,11 @@ from onnx.numpy_helper import from_array
 
 from ...protocol.imported import LinearLayer
 from ...support.training import IS_TRAINING
-from ..onnx.definitions.roles import mark_kind
+from ..onnx.definitions.roles import mark_kind, mark_narrow
 from ..onnx.files.protos import nested
 from ..onnx.files.weights import point_to
 from .checkpoint import Tensor
-
-_PAST = "past_key_values"
+from .tasks import PASTS
 
 
 def strip(model: ModelProto) -> None:
@@ -68,6 +67,7 @@ def link_weights(
             mark_kind(tensor, "BUFFER" if value.name in buffers else "PARAMETER")
             linked[key], wanted = key, value.type.tensor_type.elem_type
             if tensor.data_type != wanted:
+                mark_narrow(tensor)
                 linked[key] = f"{key}.cast"
                 casts.append(_node("Cast", [key], linked[key], to=wanted))
         renamed[value.name] = linked[key]
@@ -101,7 +101,7 @@ def add_defaults(graph: GraphProto) -> None:
     if "token_type_ids" in inputs:
         types = initializer("token_type_ids", np.zeros((1, 1), np.int64))
         renamed[types] = add("Expand", [types, add("Shape", ["input_ids"], "shape")], types)
-    if pasts := [name for name in inputs if name.startswith(_PAST)]:
+    if pasts := [name for name in inputs if name.startswith(PASTS)]:
         batch = add("Shape", ["input_ids"], "batch", end=1)
         rows = add("Concat", [batch, integers("ones", [1, 1, 1])], "rows", axis=0)
         for name in pasts:

@@ -15,6 +15,10 @@ class Task(NamedTuple):
 
 
 BATCH, SEQUENCE, PAST = "batch_size", "sequence_length", "past_sequence_length"
+TOTAL = f"{PAST} + {SEQUENCE}"
+
+PASTS = "past_key_values"
+"""The start of the name of each input that holds a layer's past keys or values."""
 
 GENERATION, IMAGES = "text-generation", "image-classification"
 

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Mapping
 from itertools import groupby
+from pathlib import Path
 
-from onnx import TensorProto
+from onnx import ModelProto, TensorProto
 
 from ...dialects.graph import FileAttr
 from ...protocol.model_files import FilePart, ModelFiles, Stored, Trained
 from ...support.dtypes import bytes_view
+from ...support.files.safetensors import HeaderEntry
+from .files.weights import point_to
 from .files.wire import DATA_FIELDS, field_head, span_of, with_tensors
 from .model import OnnxModel
 
@@ -59,6 +62,9 @@ class _Layout:
         store, path = self._model.store, self._model.path
         weight = store.find(tensor) if store.has_taken(tensor) else None
         if weight and weight.name in self._new:
+            # A weight that is only stored narrow has trained in f32.
+            if weight.dtype.itemsize == 2 and self._new[weight.name] == 2 * weight.nbytes > 0:
+                tensor.data_type = TensorProto.FLOAT
             return _RAW, Trained(weight.name, self._new[weight.name])
         if tensor.data_location == TensorProto.EXTERNAL:
             weight = store.find(tensor)
@@ -81,6 +87,15 @@ def export_model(
     if sum(map(len, layout.chunks)) > MAX_INLINE_BYTES:
         layout = _Layout(model, new, data_name, lambda was, is_large: was or is_large)
     return ModelFiles(_joined(layout.chunks), layout.data)
+
+
+def relinked(path: Path, file: str, entries: Mapping[str, HeaderEntry]) -> bytes:
+    """A model's file, with the initializers of these names in a safetensors file beside it."""
+    model = ModelProto.FromString(path.read_bytes())
+    for tensor in model.graph.initializer:
+        if tensor.name in entries:
+            point_to(tensor, file, entries[tensor.name])
+    return model.SerializeToString()
 
 
 def _joined(parts: list[FilePart]) -> list[FilePart]:

@@ -32,6 +32,7 @@ from .building.computed import narrowed
 from .building.importer import Importer, Mode
 from .building.sub_byte import SubByte, decoded, element_of
 from .definitions.popart import ignored_attributes
+from .definitions.roles import narrow_weights
 from .files.protos import in_order, labelled, names_used_by
 from .files.weights import model_type
 from .library import Library
@@ -156,6 +157,9 @@ class ImportOnnxPass(Pass):
         for name, role in model.roles.items():
             if isinstance(value := scope.lookup(name), Expr):
                 importer.state_role(value, role)
+        for name in narrow_weights(graph) if self.mode != "inference" else ():
+            if isinstance(value := scope.lookup(name), Expr):
+                importer.mark_stored_narrow(value)
         try:
             scope.add_nodes(nodes)
         except ModelError as error:

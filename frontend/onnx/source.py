@@ -16,11 +16,12 @@ from ...protocol.request import CompileRequest
 from ...protocol.signature import Declarations
 from ...support.dims import Undecided
 from ...support.errors import ModelError
+from ...support.files.safetensors import HeaderEntry
 from ..mlir.text import explaining
 from ..source import Source, Weight
 from .declarations import declarations_of
 from .definitions.popart import ignored_attributes
-from .export import export_model
+from .export import export_model, relinked
 from .import_pass import ImportOnnxPass, check_support
 from .model import read_model
 from .survey import all_causes
@@ -89,6 +90,10 @@ class OnnxSource(Source):
 
     def export(self, new: Mapping[str, int], data_name: str) -> ModelFiles:
         return export_model(self._model, new, data_name)
+
+    def relinked(self, file: str, entries: Mapping[str, HeaderEntry]) -> bytes:
+        assert self._model.path is not None
+        return relinked(self._model.path, file, entries)
 
     def explaining(self, when: str = "") -> AbstractContextManager[None]:
         return explaining(str(self._model.path or "the model"), when)

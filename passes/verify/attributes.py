@@ -75,6 +75,7 @@ ATTRIBUTES: dict[str, tuple[_Constraint, _Constraint]] = {
     marks.ADAPTER: (_UNIT, _VARIABLE),
     marks.COUNTS: (_UNIT, _VARIABLE),
     marks.FITS_BF16: (_UNIT, _VARIABLE),
+    marks.STORED_NARROW: (_UNIT, _VARIABLE),
     marks.CONSTANT_NODE: (_UNIT, _VARIABLE),
     transfers.SPILL: (_UNIT, _kind("an exchange.buffer", transfers.BufferOp)),
     TENSOR_NAME: (_STRING, _DATA),

@@ -2,22 +2,41 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryFile
 
-from ...protocol.model_files import ModelFiles
+from ...protocol.model_files import FolderFiles, ModelFiles
 from ...runtime.executable import Executable
 from ...runtime.requirements import evicted_bytes, mutable_bytes
 from ...support.errors import OptionError, UnsupportedError
-from ...support.files.destinations import check_destination, data_files, writing
+from ...support.files.destinations import check_destination, data_files, real_path, writing
+from ...support.files.folders import check_folder
 from ...support.files.safetensors import SAFETENSORS
 from ...support.files.space import Claim
 from .checkpoint import write_arrays
+from .folders import CHECKPOINT_FILES, checkpoint_files, stored_tensors
 from .trainer import Trainer
 from .variables import Values
+
+
+def _is_folder(trainer: Trainer, path: Path) -> bool:
+    """Whether an output is a folder, as it is for a model's folder unless its name is a file's."""
+    folder = trainer.model.folder
+    if folder is None or path.suffix.lower() in (".onnx", ".mlir", SAFETENSORS):
+        return False
+    return folder.has_tokenizer or trainer.model.record is not None
 
 
 def check_export(trainer: Trainer, path: Path, sources: Sequence[Path] = ()) -> list[Path]:
     """The files that may be written, once they are known to harm nothing."""
     files = [path]
+    if _is_folder(trainer, path):
+        stored_tensors(trainer.model, path)
+        check_folder(
+            path, [*map(Path, trainer.model.files), *sources], [*map(Path, CHECKPOINT_FILES)]
+        )
+        with writing(path):
+            TemporaryFile(dir=real_path(path).parent).close()
+        return files
     if path.suffix.lower() == ".mlir":
         raise OptionError(f"cannot export IR to {path}; name an .onnx or a {SAFETENSORS} file")
     if path.suffix.lower() == SAFETENSORS:
@@ -45,7 +64,7 @@ def export(trainer: Trainer, path: Path) -> None:
                 write_arrays(path, weights)
                 return
             with model.budget.reserve(model.export_bytes), model.unchanged():
-                _onnx_files(trainer, path).write(path, weights, model.budget.memory is not None)
+                _files(trainer, path).write(path, weights, model.budget.memory is not None)
 
     with trainer.lock:
         trainer.variables.write(write, trainer.variables.weights(), "exported")
@@ -67,7 +86,7 @@ def disk_claims(
     if output.suffix.lower() == SAFETENSORS:
         size = sum(value.nbytes for value in trainer.variables.weights().values())
     else:
-        size = _onnx_files(trainer, output).nbytes
+        size = _files(trainer, output).nbytes
     claims.append(Claim("the trained model", output, size))
     if checkpoint is not None:
         size = saves * mutable_bytes(executables)
@@ -75,6 +94,9 @@ def disk_claims(
     return claims
 
 
-def _onnx_files(trainer: Trainer, path: Path) -> ModelFiles:
-    sizes = {name: value.nbytes for name, value in trainer.variables.weights().items()}
+def _files(trainer: Trainer, path: Path) -> ModelFiles | FolderFiles:
+    weights = trainer.variables.weights()
+    if _is_folder(trainer, path):
+        return checkpoint_files(trainer.model, weights, path)
+    sizes = {name: value.nbytes for name, value in weights.items()}
     return trainer.model.exported(sizes, data_files(path)[0].name)

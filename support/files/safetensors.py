@@ -95,22 +95,29 @@ def check_names(path: Path, names: Collection[str]) -> None:
         )
 
 
+def entries_of(arrays: Mapping[str, Typed], start: int) -> dict[str, HeaderEntry]:
+    """The entries of arrays that follow each other from the byte `start` on."""
+    elements = {dtype: name for name, dtype in SAFETENSORS_DTYPES.items()}
+    entries: dict[str, HeaderEntry] = {}
+    for name, array in arrays.items():
+        if (dtype := array.dtype) not in elements:
+            raise OptionError(f"safetensors cannot hold the {dtype} of {name!r}; name an .npz file")
+        entries[name] = HeaderEntry(elements[dtype], array.shape, start)
+        start += entries[name].nbytes
+    return entries
+
+
 def write_header(
     file: IO[bytes], arrays: Mapping[str, Typed], metadata: Mapping[str, str] | None = None
 ) -> list[str]:
     """Writes the header, and returns the order in which the arrays' bytes must follow it."""
-    elements = {dtype: name for name, dtype in SAFETENSORS_DTYPES.items()}
     # The widest types go first, which keeps every array aligned.
     order = sorted(arrays, key=lambda name: -arrays[name].dtype.itemsize)
-    entries: dict[str, object] = {_METADATA: metadata} if metadata else {}
-    end = 0
-    for name in order:
-        shape, dtype = arrays[name].shape, arrays[name].dtype
-        if dtype not in elements:
-            raise OptionError(f"safetensors cannot hold the {dtype} of {name!r}; name an .npz file")
-        start, end = end, end + prod(shape) * dtype.itemsize
-        entries[name] = {"dtype": elements[dtype], "shape": shape, "data_offsets": [start, end]}
-    header = json.dumps(entries).encode()
+    fields: dict[str, object] = {_METADATA: metadata} if metadata else {}
+    for name, entry in entries_of({name: arrays[name] for name in order}, 0).items():
+        span = [entry.offset, entry.offset + entry.nbytes]
+        fields[name] = {"dtype": entry.element, "shape": entry.shape, "data_offsets": span}
+    header = json.dumps(fields).encode()
     header += b" " * (-len(header) % _LENGTH_BYTES)
     file.write(len(header).to_bytes(_LENGTH_BYTES, "little") + header)
     return order

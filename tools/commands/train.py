@@ -13,7 +13,7 @@ from ...session.training.log import Report
 from ...session.training.loop import RunSettings, TrainingLoop
 from ...session.training.trainer import Trainer
 from ...support.errors import OptionError
-from ...support.files.destinations import check_distinct
+from ...support.files.destinations import check_distinct, real_path
 from ...support.interrupts import Interrupts
 from ..terminal import progress, say, show
 from .data import bounded, examples_of, loss_of
@@ -77,6 +77,9 @@ def _check_destinations(flags: Namespace, trainer: Trainer, sources: list[Path])
         files.append(flags.log)
     if len({os.path.realpath(file) for file in files}) < len(files):
         raise OptionError("--output, --checkpoint and --log must name different files")
+    for flag, path in (("--checkpoint", flags.checkpoint), ("--log", flags.log)):
+        if path and real_path(path).is_relative_to(real_path(flags.output)):
+            raise OptionError(f"--output is replaced whole, so {flag} must lie outside it")
 
 
 def _train(run: TrainingLoop, settings: RunSettings, done: int, output: Path) -> None:

@@ -18,7 +18,15 @@ from ....dialects import exchange, graph, transfers
 from ....dialects.dims import DimsAttr
 from ....dialects.graph.emitter import Emitter
 from ....dialects.graph.expr import Expr
-from ....dialects.graph.marks import CONSTANT_NODE, COUNTS, KEEP, RECOMPUTE, ROLE, StatedRole
+from ....dialects.graph.marks import (
+    CONSTANT_NODE,
+    COUNTS,
+    KEEP,
+    RECOMPUTE,
+    ROLE,
+    STORED_NARROW,
+    StatedRole,
+)
 from ....dialects.graph.semantics import SEMANTICS, evaluate
 from ....dialects.module import MAIN
 from ....dialects.names import label_of
@@ -204,6 +212,11 @@ class Importer:
         variable, _ = self._variables.get(origin_of(tensor.value), (None, None))
         if variable and is_float(dtype_of(variable.type)):
             variable.attributes.setdefault(ROLE, StringAttr(role.value))
+
+    def mark_stored_narrow(self, tensor: Expr) -> None:
+        """Marks the variable that the tensor is read from, if it has one, as standing for f32."""
+        if found := self._variables.get(tensor.value):
+            found[0].attributes[STORED_NARROW] = UnitAttr()
 
     def buffer(self, number: int, type: Attribute) -> transfers.BufferOp:
         """The remote buffer with this id. If it is new, it gets one row of this type."""

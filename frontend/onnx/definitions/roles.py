@@ -27,6 +27,8 @@ INPUT_ROLES: dict[str, dict[int, StatedRole]] = {
 _SIGNATURE = "pkg.torch.export.ExportedProgram.graph_signature"
 _KIND = "pkg.torch.export.graph_signature.InputSpec.kind"
 _FOLDED_FROM = "pkg.onnxscript.optimizer.folded_from"
+_STORED_NARROW = "abele.stored_narrow"
+_NARROW_TYPES = (TensorProto.BFLOAT16, TensorProto.FLOAT16)
 
 _KINDS = {
     "PARAMETER": StatedRole.PARAMETER,
@@ -67,6 +69,17 @@ def exported_roles(graph: GraphProto) -> dict[str, StatedRole]:
 def mark_kind(tensor: TensorProto, kind: Literal["PARAMETER", "BUFFER", "CONSTANT_TENSOR"]) -> None:
     """Gives an initializer the mark by which PyTorch's exporter states its role."""
     tensor.metadata_props.add(key=_KIND, value=kind)
+
+
+def mark_narrow(tensor: TensorProto) -> None:
+    """States that an initializer stands for an f32 weight, whatever type it is stored in."""
+    tensor.metadata_props.add(key=_STORED_NARROW, value="")
+
+
+def narrow_weights(graph: GraphProto) -> list[str]:
+    """The 16-bit initializers that stand for f32 weights."""
+    narrow = (x for x in graph.initializer if x.data_type in _NARROW_TYPES)
+    return [tensor.name for tensor in narrow if _STORED_NARROW in _notes(tensor.metadata_props)]
 
 
 def _notes(entries: Iterable[StringStringEntryProto]) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """The tensors that a model stores, and where their elements are."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
@@ -12,10 +13,11 @@ from xdsl.utils.exceptions import VerifyException
 from ....dialects.graph import BoundAttr, FileAttr, LiteralAttr, VariableSource
 from ....dialects.graph.literal import MAX_LITERAL_BYTES
 from ....dialects.types import check_size
-from ....support.dtypes import DTYPES, SUB_BYTE_BITS, Array, DType, StaticShape
+from ....support.dtypes import DTYPES, SUB_BYTE_BITS, Array, DType, StaticShape, is_float
 from ....support.errors import ModelError, UnsupportedError
+from ....support.files.array_formats import SAFETENSORS_DTYPES
 from ....support.files.ranges import FileRange
-from ....support.files.safetensors import HeaderEntry
+from ....support.files.safetensors import SAFETENSORS, HeaderEntry, read_header
 from ....support.files.sniffing import HEAD_BYTES, sniff_placeholder
 from ....support.sizes import ceil_div
 from .wire import DataSpan, span_of
@@ -107,6 +109,7 @@ class WeightStore:
         self.weights: dict[str, StoredTensor] = {}
         self.file_sizes: dict[Path, int] = {}
         """The size of each file of external data."""
+        self._linked: dict[Path, dict[str, HeaderEntry]] = {}
 
     def take(self, tensor: TensorProto, name: str) -> None:
         """Records where a tensor's elements are, and leaves a note in place of raw ones.
@@ -201,12 +204,33 @@ class WeightStore:
             if not os.path.exists(path):
                 raise ModelError(f"{path} is missing; keep it beside the model, under that name")
             self.file_sizes[path] = checked_size(path)
+            self._linked[path] = _linked_entries(path)
+        entry = self._linked[path].get(tensor.name)
+        if entry and not _describes(entry, tensor, offset):
+            raise ModelError(
+                f"{path} is a link to {path.readlink()}, which has changed; import the model again"
+            )
         if offset + length > self.file_sizes[path]:
             raise ModelError(
                 f"{path} is cut off: it has {self.file_sizes[path]} bytes of at least "
                 f"{offset + length}; copy or download it again"
             )
         return FileRange(str(path), offset)
+
+
+def _linked_entries(path: Path) -> dict[str, HeaderEntry]:
+    """The entries of a safetensors file behind a link, which its owner may have saved anew."""
+    if path.suffix == SAFETENSORS and path.is_symlink():
+        with suppress(OSError, ValueError):
+            return read_header(path)[0]
+    return {}
+
+
+def _describes(entry: HeaderEntry, tensor: TensorProto, offset: int) -> bool:
+    """Whether a tensor is at an entry's place, and has its type if that is a float's."""
+    dtype = MODEL_TYPES[tensor.data_type]
+    is_other_float = is_float(dtype) and SAFETENSORS_DTYPES.get(entry.element) != dtype
+    return entry.offset == offset and not is_other_float
 
 
 def _as_bytes(tensor: TensorProto, bits: int) -> TensorProto:

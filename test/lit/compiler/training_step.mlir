@@ -68,7 +68,7 @@ func.func @main() {
 // The main path has the prefix CHECK.
 // DEFINE: %{own} = own="mixed@remote+io=on-demand+load_tiles=io+gap=0 w1@remote"
 // DEFINE: %{locations} = optimizer_state="sharded+min_sharded_elements=4096" %{own} io_tiles=true
-// DEFINE: %{loss} = graph-select-loss{loss=mse},graph-choose-trainables{freeze="stem*"},graph-freeze
+// DEFINE: %{loss} = graph-select-loss{loss=mse},graph-choose-trainables{freeze="stem*"},graph-widen-trainables,graph-freeze
 // DEFINE: %{sgd} = graph-add-optimizer{optimizer=sgd momentum=0.5}
 
 // DEFINE: %{pure} = graph-check-ambiguity,graph-functionalize,graph-annotate-locations{%{own}}
@@ -149,6 +149,10 @@ func.func @main() {
 // CHECK-NEXT: graph.variable trainable @gain
 // CHECK-NEXT: graph.variable trainable @w1
 // CHECK-NEXT: graph.variable trainable @w2
+
+// The weights are f32 already, so none is widened.
+// CHECK-LABEL: IR after graph-widen-trainables:
+// CHECK:      graph.variable trainable @w1 : tensor<{{.*}}xf32>
 
 // The stem's kernel is frozen, and its scale is small enough to become a constant.
 // CHECK-LABEL: IR after graph-freeze:
