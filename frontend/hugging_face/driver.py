@@ -26,7 +26,7 @@ from .checkpoint import Checkpoint, Tensor, tensors_in
 from .download import locate
 from .hollow import HollowModel
 from .libraries import transformers
-from .tasks import BATCH, IMAGES, PAST, SEQUENCE, TASKS
+from .tasks import BATCH, IMAGES, TASKS, TOTAL
 from .tracing import Axes, input_axes, trace
 
 _NEW_WEIGHTS = "new.safetensors"
@@ -105,7 +105,7 @@ def _finish(
         linking.name_sizes(value, axes.get(value.name, ()))
     linking.name_sizes(graph.output[0], TASKS[task].output_axes)
     for value in graph.output[1:]:
-        linking.name_sizes(value, (BATCH, 0, f"{PAST} + {SEQUENCE}"))
+        linking.name_sizes(value, (BATCH, 0, TOTAL))
     layers = linking.name_layers(graph, model.layers)
     buffers = {name for name, _ in model.module.named_buffers(remove_duplicate=False)}
     linking.link_weights(graph, model.keys, tensors, buffers)

@@ -16,6 +16,9 @@ def _library(name: str) -> Any:
 
 
 torch = _library("torch")
+dispatch = _library("torch.utils._python_dispatch")
+fake_tensors = _library("torch._subclasses.fake_tensor")
+pytree = _library("torch.utils._pytree")
 transformers = _library("transformers")
 conversions = _library("transformers.conversion_mapping")
 loading = _library("transformers.core_model_loading")

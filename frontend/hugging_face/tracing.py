@@ -9,12 +9,13 @@ from onnx import ModelProto
 from ...support.errors import UnsupportedError
 from ...support.training import IS_TRAINING
 from .libraries import exporters, ir, optimizer, torch, transformers
-from .tasks import BATCH, GENERATION, IMAGES, PAST, SEQUENCE, TASKS
+from .repeats import skip_repeats
+from .tasks import BATCH, GENERATION, IMAGES, PAST, PASTS, SEQUENCE, TASKS, TOTAL
+from .unrolling import unroll
 
 _OPSET = 18
 
 _EXAMPLE_SIZES = {BATCH: 2, SEQUENCE: 5, PAST: 3, "height": 96, "width": 128}
-_TOTAL = f"{PAST} + {SEQUENCE}"
 
 Axes = tuple[int | str, ...]
 """A shape, with names for its open sizes."""
@@ -35,7 +36,7 @@ def input_axes(model: Any, task: str) -> dict[str, Axes]:
         return axes | ({"token_type_ids": (BATCH, SEQUENCE)} if has_types else {})
     if not getattr(config, "is_decoder", True) and hasattr(config, "type_vocab_size"):
         raise UnsupportedError(f"{config.model_type} is an encoder; choose another --task")
-    axes["attention_mask"] = (BATCH, _TOTAL)
+    axes["attention_mask"] = (BATCH, TOTAL)
     if "position_ids" in takes:
         axes["position_ids"] = (BATCH, SEQUENCE)
     token, cache = torch.zeros(1, 1, dtype=torch.int64, device="meta"), transformers.DynamicCache()
@@ -45,7 +46,7 @@ def input_axes(model: Any, task: str) -> dict[str, Axes]:
         raise UnsupportedError(f"{config.model_type} keeps no cache of keys and values")
     for number, layer in enumerate(cache.layers):
         for kind, x in (("key", layer.keys), ("value", layer.values)):
-            axes[f"past_key_values.{number}.{kind}"] = (BATCH, x.shape[1], PAST, x.shape[3])
+            axes[f"{PASTS}.{number}.{kind}"] = (BATCH, x.shape[1], PAST, x.shape[3])
     return axes
 
 
@@ -58,7 +59,7 @@ class _Traced(torch.nn.Module):
 
     def forward(self, tensors: list[Any]) -> list[Any]:
         given = dict(zip(self._names, tensors, strict=True))
-        past = [given.pop(name) for name in self._names if name.startswith("past_key_values")]
+        past = [given.pop(name) for name in self._names if name.startswith(PASTS)]
         if not past:
             if hasattr(self.config, "use_cache"):
                 given["use_cache"] = False
@@ -93,7 +94,7 @@ def _enable_dropout(model: Any) -> None:
 
 def trace(model: Any, task: str, axes: dict[str, Axes], stored: Collection[str]) -> ModelProto:
     """The model's graph. Its inputs are those of `axes`, the `stored` tensors and `IS_TRAINING`."""
-    sizes = _EXAMPLE_SIZES | {_TOTAL: _EXAMPLE_SIZES[PAST] + _EXAMPLE_SIZES[SEQUENCE]}
+    sizes = _EXAMPLE_SIZES | {TOTAL: _EXAMPLE_SIZES[PAST] + _EXAMPLE_SIZES[SEQUENCE]}
     # A named size would be refused for any limit that the model puts on it.
     dims = dict.fromkeys(sizes, torch.export.Dim.DYNAMIC) | {PAST: torch.export.Dim(PAST)}
     examples = [
@@ -112,12 +113,17 @@ def trace(model: Any, task: str, axes: dict[str, Axes], stored: Collection[str])
         dynamic=True, dynamic_shapes={"tensors": open_axes}, opset_version=_OPSET, optimize=False
     )
     traced = _Traced(model, task, [*axes])
+    pasts = {x: tensor for x, tensor in zip(axes, examples, strict=True) if x.startswith(PASTS)}
+    outputs = [TASKS[task].output, *(name.replace(PASTS, "present") for name in pasts)]
+    weights = {x: tensor for x, tensor in model.state_dict(keep_vars=True).items() if x in stored}
+    repeats = skip_repeats(
+        model, lambda: dict(zip(outputs, traced(examples), strict=True)), weights | pasts
+    )
     program = exporters.OnnxExporter().export(traced, {"tensors": examples}, config=config).program
     graph = program.graph
     for value, name in zip(graph.inputs, axes, strict=True):
         value.name = name
-    presents = [x.replace("past_key_values", "present") for x in axes if x.startswith("past_key")]
-    for value, name in zip(graph.outputs, [TASKS[task].output, *presents], strict=True):
+    for value, name in zip(graph.outputs, outputs, strict=True):
         value.name = name
     # As inputs they are not folded, nor are those merged that look equal.
     for name in stored:
@@ -126,7 +132,8 @@ def trace(model: Any, task: str, axes: dict[str, Axes], stored: Collection[str])
             graph.inputs.append(value)
     _switch_dropout(graph)
     optimizer.optimize_ir(program)
-    return ir.to_proto(program)
+    unroll(proto := ir.to_proto(program), repeats)
+    return proto
 
 
 def _switch_dropout(graph: Any) -> None:
