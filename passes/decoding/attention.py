@@ -1,7 +1,7 @@
 """Recognising attention on a past, from the formulas of its factors and its scores."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from math import prod
 
@@ -12,22 +12,25 @@ from ...dialects.types import is_open, shape_of
 from ...support.dims import Size, exactly, symbol, upper
 from .emission import refusal
 from .formulas import Formulas
+from .tables import Tables
 from .terms import (
+    GROUP,
+    HEAD,
+    KEY,
+    WIDTH,
     Application,
     Choice,
     Element,
     Index,
     Term,
     any_index,
+    only_name,
     position_in,
     subterms,
     symbol_names,
     unbroadcast,
     unravel,
 )
-
-KEY, HEAD, GROUP, WIDTH = "key", "head", "group", "width"
-"""The symbols of a key's position, a head of the cache, a query of its group, and an element."""
 
 _MASKED = -65504.0
 """The lowest f16. Adding this or less to a score leaves its key no share of a softmax."""
@@ -65,19 +68,25 @@ class AttentionFinder:
     """The analysis of the attention of one step, whose `presents` join a past and a new row."""
 
     def __init__(
-        self, without_data: Container[SSAValue], presents: Container[SSAValue], past: Size
+        self,
+        without_data: Container[SSAValue],
+        presents: Container[SSAValue],
+        past: Size,
+        frozen: Mapping[str, graph.VariableOp],
     ):
         self._without_data, self._presents, self._past = without_data, presents, past
         self._key = position_in(KEY, past + 1)
+        self._tables = Tables(frozen, self._key, past)
         self._formulas: dict[tuple[int, int], Formulas] = {}
 
     def _at_distances(self, low: int, high: int) -> Formulas:
         """The formulas for a key that lies so many positions before the query."""
         if (low, high) not in self._formulas:
-            (past,) = symbol_names(self._past)
             key = symbol(KEY, 0, upper(self._past) - low)
-            facts = {KEY: key, past: key + symbol("distance", low, high)}
-            self._formulas[low, high] = Formulas(self._without_data, self._presents, facts)
+            facts = {KEY: key, only_name(self._past): key + symbol("distance", low, high)}
+            self._formulas[low, high] = Formulas(
+                self._without_data, self._presents, facts, self._tables
+            )
         return self._formulas[low, high]
 
     def find(self, op: graph.MatmulOp) -> Attention:

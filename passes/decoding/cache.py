@@ -21,14 +21,15 @@ from ...support.decoding import LOGITS, PLACES, POSITIONS
 from ...support.dims import Dim, surely, upper
 from ...support.dtypes import FLOAT32, INT64, widened
 from ..analysis.blocks import main_block, outputs_of
+from ..analysis.variables import frozen_variables
 from ..base import Pass
 from ..needs import A_PAST, A_STEP, PROGRAM, past_of
 from ..utils.rewriting import emitter_at, inherit
 from ..utils.symbols import erase_unused_variables, state_variable
-from .attention import KEY, AttentionFinder, Factor
+from .attention import AttentionFinder, Factor
 from .emission import ScoreEmitter, TermEmitter, refusal
 from .formulas import Formulas, values_without_data
-from .terms import Application, Element, Index, Term, any_index, symbol_names
+from .terms import Application, Element, Index, Term, any_index, only_name
 
 
 @dataclass(frozen=True)
@@ -92,9 +93,9 @@ class _Step:
     ):
         self._block, self._presents, self._capacity = module.body.block, presents, capacity
         past, without_data = past_of(presents.values()), values_without_data(block)
-        (self._past,) = symbol_names(past)
+        self._past = only_name(past)
         self._formula = Formulas(without_data, presents)
-        self._finder = AttentionFinder(without_data, presents, past)
+        self._finder = AttentionFinder(without_data, presents, past, frozen_variables(module))
         self._cache: dict[SSAValue, tuple[graph.VariableOp, Factor, bool]] = {}
 
         emit = emitter_at(
@@ -129,7 +130,7 @@ class _Step:
         keys = self._appended(found.keys, True, op, emit)
         values = self._appended(found.values, False, op, emit)
         query = self._terms(emit, found.index).whole(found.query, dtype).value
-        scores = ScoreEmitter(self._terms(emit, found.index[:3]), found.product, KEY, self._past)
+        scores = ScoreEmitter(self._terms(emit, found.index[:3]), found.product, self._past)
         body = None if found.score == found.product else scores.body(found.score)
         attention = graph.CachedAttentionOp(
             [query, keys, values],

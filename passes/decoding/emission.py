@@ -8,27 +8,25 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import graph
+from ...dialects.diagnostics import IrError
 from ...dialects.graph import Emitter
 from ...dialects.graph.expr import Expr
 from ...dialects.graph.ops.base import broadcast_shapes
-from ...dialects.names import label_of
 from ...dialects.types import dtype_of, is_open, shape_of, tensor_type
 from ...support.dims import Atom, Compound, Dim, Operator, Size, Symbol, lower, upper
 from ...support.dtypes import FLOAT32, INT32, INT64, DType
-from ...support.errors import UnsupportedError
+from ...support.errors import ModelError
 from ..utils.body_builder import BodyBuilder
 from ..utils.rewriting import emitter_at, with_operands
 from ..utils.scalar_forms import scalar_results
-from .terms import Application, Choice, Element, Index, Term, ravel, symbol_names
+from .terms import KEY, Application, Choice, Element, Index, Term, ravel, symbol_names
 
 
-def refusal(op: Operation | Block, cause: str) -> UnsupportedError:
+def refusal(op: Operation | Block, cause: str) -> ModelError:
     """The error for an op that stands in the way of generation."""
-    place = label_of(op) if isinstance(op, Operation) else "an argument"
-    return UnsupportedError(
-        f"{place}: {cause}, so the model cannot generate with its cache in place; export it with "
-        "plain causal attention, or step it with `run`"
-    )
+    remedy = "export it with plain causal attention, or step it with `run`"
+    message = f"{cause}, so the model cannot generate; {remedy}"
+    return IrError(message, op) if isinstance(op, Operation) else ModelError(message)
 
 
 class TermEmitter:
@@ -118,15 +116,15 @@ class TermEmitter:
 class ScoreEmitter(TermEmitter):
     """An emitter of the `scores` of `graph.cached_attention`, from the term of one score.
 
-    What depends neither on the `product` nor on the `key` is left to `rows`, and becomes an extra.
+    What depends neither on the `product` nor on the key is left to `rows`, and becomes an extra.
     """
 
-    def __init__(self, rows: TermEmitter, product: Element, key: str, past: str):
+    def __init__(self, rows: TermEmitter, product: Element, past: str):
         self._block = Block(arg_types=[tensor_type((), x) for x in (FLOAT32, INT32, INT32)])
         _, *positions = self._block.args
-        symbols = dict(zip((key, past), positions, strict=True))
+        symbols = dict(zip((KEY, past), positions, strict=True))
         super().__init__(emitter_at(InsertPoint.at_end(self._block)), (), symbols)
-        self._rows, self._product, self._key = rows, product, key
+        self._rows, self._product = rows, product
         self.extras: list[SSAValue] = []
 
     def body(self, score: Term) -> Region:
@@ -146,7 +144,7 @@ class ScoreEmitter(TermEmitter):
     def _term(self, term: Term, dtype: DType) -> Expr:
         if term == self._product:
             return Expr(self._block.args[0], self._emit)
-        if self._key in symbol_names(term) or isinstance(term, int | float):
+        if KEY in symbol_names(term) or isinstance(term, int | float):
             return super()._term(term, dtype)
         return self._extra(self._rows(term, dtype))
 

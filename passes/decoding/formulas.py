@@ -25,6 +25,7 @@ from .terms import (
     Index,
     Term,
     any_index,
+    number_of,
     position_in,
     ravel,
     unbroadcast,
@@ -58,8 +59,8 @@ class Formulas:
     """The term of any element of a block's values, simplified under some facts.
 
     It looks through the ops that have an open size and those that make `without_data`, up to the
-    `leaves`.
-    `facts` rewrites symbols so that their ranges prove what is known, as `n = k + d` for `k <= n`.
+    `leaves`. `facts` rewrites symbols so that their ranges prove what is known, as `n = k + d` does
+    for `k <= n`. `tabulated` may know a formula for an element that follows from no op.
     """
 
     def __init__(
@@ -67,8 +68,10 @@ class Formulas:
         without_data: Container[SSAValue],
         leaves: Container[SSAValue],
         facts: Mapping[str, Size] | None = None,
+        tabulated: Callable[[Element], Term] = lambda element: element,
     ):
         self._without_data, self._leaves, self._facts = without_data, leaves, facts or {}
+        self._tabulated = tabulated
         self._known: dict[Element, Term] = {}
 
     def __call__(self, value: SSAValue, index: Index) -> Term:
@@ -80,8 +83,13 @@ class Formulas:
             if isinstance(op, Operation) and (value in self._without_data or not is_closed(op)):
                 kind = graph.ElementwiseOp if isinstance(op, graph.ElementwiseOp) else type(op)
                 term = _RULES[kind](self, op, index) if kind in _RULES else None
-            self._known[element] = element if term is None else term
+            self._known[element] = self._pruned(self._tabulated(element)) if term is None else term
         return self._known[element]
+
+    def _pruned(self, term: Term) -> Term:
+        if isinstance(term, Choice):
+            return self.choice(term.margin, *map(self._pruned, _cases(term)))
+        return term
 
     def proves(self, margin: Size) -> bool:
         """Whether `margin >= 0` is certain."""
@@ -140,10 +148,6 @@ def _holds(dtype: DType, size: Size) -> bool:
     if dtype.kind not in "iu":
         return False
     return np.iinfo(dtype).min <= lower(size) and upper(size) <= np.iinfo(dtype).max
-
-
-def number_of(element: Any, dtype: DType) -> int | float:
-    return float(element) if is_float(dtype) else int(element)
 
 
 def _folded(op: graph.ElementwiseOp, numbers: tuple[Term, ...]) -> Term:

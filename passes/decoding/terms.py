@@ -5,11 +5,15 @@ from dataclasses import dataclass
 from math import prod
 from typing import TypeAlias
 
+import numpy as np
 from xdsl.ir import SSAValue
 
 from ...dialects import graph
 from ...support.dims import Dim, Size, symbol, symbols_in, upper
-from ...support.dtypes import Shape
+from ...support.dtypes import Array, DType, Shape, is_float
+
+KEY, HEAD, GROUP, WIDTH = "key", "head", "group", "width"
+"""The symbols of a key's position, a head of the cache, a query of its group, and an element."""
 
 Index = tuple[Size, ...]
 
@@ -34,7 +38,7 @@ class Application:
 class Choice:
     """The term `then` where `margin >= 0`, and `otherwise` elsewhere."""
 
-    margin: Dim
+    margin: Size
     then: "Term"
     otherwise: "Term"
 
@@ -59,6 +63,17 @@ def subterms(term: Term) -> Iterator[Term]:
 
 def symbol_names(term: Term) -> set[str]:
     return {x.name for x in symbols_in(part for part in subterms(term) if isinstance(part, Dim))}
+
+
+def only_name(size: Size) -> str:
+    """The name of the one symbol in a size."""
+    (name,) = symbol_names(size)
+    return name
+
+
+def number_of(element: np.generic | Array | float, dtype: DType) -> int | float:
+    """An element of this type as a term."""
+    return float(element) if is_float(dtype) else int(element)
 
 
 def position_in(name: str, size: Size) -> Size:
