@@ -103,8 +103,16 @@ class ImportOnnxPass(Pass):
     def past(self, question: Undecided) -> Self:
         """The pass with ranges that answer a question. One about inputs' sizes it raises."""
         sizes = (size for shape in parse_shapes(self.shapes).values() for size in shape)
-        computed = narrowed(self._computed, question, {x.name for x in symbols_in(sizes)})
+        inputs = set(symbols_in(sizes))
+        computed = narrowed(self._computed, question, {x.name for x in inputs})
         if computed is None or computed == self._computed:
+            if self.decodes and inputs.intersection(symbols_in([question.left, question.right])):
+                # One program serves tokens at all positions, so no restart may narrow the past.
+                cause = ": ".join([*getattr(question, "__notes__", ()), str(question)])
+                raise UnsupportedError(
+                    f"{cause}, which differs from token to token, so the model cannot generate; "
+                    "if the context is longer than the model's positions, give a shorter one"
+                ) from None
             raise question
         return self.under(computed)
 
