@@ -54,10 +54,11 @@ def test_each_json_line_has_its_own_form(tmp_path):
     turn = {"Role": " USER", "content": "Hi", "name": "Al"}
     lines = [{"Text ": "a", "messages": None}, {"prompt": "b", "Messages": [turn]}, "c\xa0d"]
     content = "\r\n\r\n".join("\ufeff" + json.dumps(line) for line in lines)
-    (first, second, third), (note,) = read(tmp_path, "a.jsonl", content, FORMS)
+    (first, second, third), notes = read(tmp_path, "a.jsonl", content, FORMS)
     assert (first.fields, third.fields, third.place.line) == ({"text": "a"}, {"text": "c\xa0d"}, 5)
     assert second.messages() == [{"role": "user", "content": "Hi", "name": "Al"}]
-    assert "line 5: 'text' has no-break spaces" in note
+    assert third.text("text") == third.text("text") == "c\xa0d"
+    assert ["line 5 has no-break spaces" in note for note in notes] == [True]
 
 
 def test_a_plain_file_has_a_text_on_each_line(tmp_path):

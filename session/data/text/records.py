@@ -22,7 +22,8 @@ _ROLES = ("system", "developer", "user", "assistant", "tool")
 
 _ODDITIES: dict[str, Callable[[str], bool]] = {
     "no-break spaces": lambda text: "\xa0" in text,
-    "spaces at both ends": lambda text: text[0] == text[-1] == " ",
+    "a word processor's apostrophes or dashes": lambda text: "\u2019" in text or "\u2013" in text,
+    "spaces at both ends": lambda text: text[:1] == text[-1:] == " ",
 }
 """What is easily pasted and hard to see, and changes a text's tokens."""
 
@@ -36,9 +37,12 @@ class TextRecord:
 
     place: Place
     fields: Mapping[str, Any]
+    _inspect: Callable[[Place, str], None]
+    """Is shown each text that is taken from the record."""
 
     def text(self, name: str) -> str:
-        return _text(self.place, repr(name), self.fields[name])
+        self._inspect(self.place, text := _text(self.place, repr(name), self.fields[name]))
+        return text
 
     def messages(self, name: str = MESSAGES) -> list[dict[str, Any]]:
         """A conversation, as chat templates take it. A table's cell holds it as JSON."""
@@ -56,6 +60,7 @@ class TextRecord:
         if role not in _ROLES:
             raise self.place.error(f"{subject} has the role {role!r}; {suggestion(role, _ROLES)}")
         content = _text(self.place, f"the content of {subject}", turn[keys["content"]])
+        self._inspect(self.place, content)
         others = {key: value for key, value in turn.items() if key not in keys.values()}
         return {**others, "role": role, "content": content}
 
@@ -71,9 +76,15 @@ def read_records(
     """The records of a file, of which there is at least one. Each must have one of the `forms`.
 
     A `.txt` file's lines fill the first form, which must have one field. Other fields than those
-    of the forms are ignored. `note` is told of anything else that is left out.
+    of the forms are ignored. `note` is told of anything else that is left out, or odd.
     """
     lines, is_empty, unseen = read_lines(path, uncached), True, dict(_ODDITIES)
+
+    def inspect(place: Place, text: str) -> None:
+        for oddity in [name for name, is_in in unseen.items() if is_in(text)]:
+            note(f"{place} has {oddity}, which are kept here and further on")
+            del unseen[oddity]
+
     match path.suffix.lower():
         case ".jsonl":
             rows = _objects(lines, forms)
@@ -84,12 +95,8 @@ def read_records(
         case _:
             raise InputError(f"cannot tell the format of {path}: name a .jsonl, a .csv or a .txt")
     for place, row in rows:
-        is_empty, fields = False, _fields(place, row, forms)
-        for name, value in fields.items():
-            for oddity in [x for x, has in unseen.items() if type(value) is str and has(value)]:
-                note(f"{place}: {name!r} has {oddity}, which are kept here and further on")
-                del unseen[oddity]
-        yield TextRecord(place, fields)
+        is_empty = False
+        yield TextRecord(place, _fields(place, row, forms), inspect)
     if is_empty:
         raise InputError(f"{path} holds no records")
 
