@@ -52,7 +52,13 @@ def _is_names(value: object) -> bool:
 
 
 def _is_patterns(is_item: Callable[[object], bool]) -> Callable[[Any], bool]:
-    return lambda x: type(x) is dict and all(_is_regex(k) and is_item(v) for k, v in x.items())
+    def holds(value: object) -> bool:
+        if not isinstance(value, dict):
+            return False
+        items = cast(dict[str, object], value).items()
+        return all(_is_regex(pattern) and is_item(item) for pattern, item in items)
+
+    return holds
 
 
 _SETTINGS: dict[str, tuple[Any, Callable[[Any], bool]]] = {

@@ -30,7 +30,7 @@ from ..runtime.native import offers_bf16
 from ..runtime.requirements import MemoryRequirements
 from ..runtime.storage.state import State
 from ..support.dtypes import Array
-from ..support.errors import ChildStopped, CompilerWarning, DoesNotFit, Error, ModelError
+from ..support.errors import ChildStopped, CompilerWarning, DoesNotFit, Error, ModelError, OptionError
 from ..support.files.model_folder import ModelFolder
 from ..support.files.page_cache import uncache
 from ..support.files.safetensors import HeaderEntry
@@ -79,6 +79,8 @@ class Model:
         self.budget = budget or Budget(Options())
         self._cache, self._origin = Cache(), model
         self._hash = digest(model.data) if isinstance(model, SerializedModel) else None
+        if not isinstance(adapter, str | os.PathLike | None):
+            raise OptionError(f"adapter must be the path of a folder, got {adapter!r}")
         place = None if adapter is None else Path(adapter).absolute()
         self._stamps: Stamps = stamps_of(Adapter.files_in(place) if place else ())
         self.adapter = place and Adapter.read(place)

@@ -20,6 +20,7 @@ from abele.compiler import config
 from abele.compiler.pipeline import ITEMS, LOWERING, STAGES, passes_for, pipeline
 from abele.dialects import graph, tile, transfers
 from abele.dialects.interfaces import ViewLike
+from abele.frontend.load_adapter import LoadAdapterPass
 from abele.frontend.mlir.inspection import entry_function, signature_of
 from abele.frontend.opening import open_source
 from abele.passes.analysis.invariants import Invariants
@@ -27,6 +28,7 @@ from abele.passes.analysis.variables import variables_of
 from abele.passes.canonicalize.simplify import SimplifyPass
 from abele.passes.decompose import DECOMPOSITIONS
 from abele.passes.verify import check_module
+from abele.protocol.lora import LoRA
 from abele.protocol.optimizers import SGD
 from abele.protocol.request import CompileRequest, TrainingSpec
 from abele.support.plan import Plan
@@ -239,6 +241,8 @@ def test_each_condition_holds_for_one_request_and_fails_for_another(monkeypatch)
     named = {value for value in vars(config).values() if isinstance(value, config.Condition)}
     configs = [config_of(case) for case in REQUESTS]
     configs.append(config_of("bf16", marks={graph.RandomOp.name}))
+    adapted = CompileRequest(training=TrainingSpec("mse", SGD(), lora=LoRA()))
+    configs.append(config.PipelineConfig(adapted, None, False, adapter=LoadAdapterPass()))
     for condition in named | {item.condition for item in ITEMS}:
         expected = {True} if condition is config.ALWAYS else {True, False}
         found = {condition.holds(c) for c in configs}
