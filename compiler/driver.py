@@ -41,6 +41,7 @@ from ..runtime.requirements import MemoryRequirements, programs_bytes
 from ..support.dims import Undecided
 from ..support.errors import DoesNotFit, Error, OptionError
 from ..support.files.safetensors import HeaderEntry
+from ..support.lora import AdaptedLayer
 from ..support.plan import Plan
 from .batching import batching_info
 from .footprint import compiler_bytes, expected_ops, loaded_bytes, op_count
@@ -167,8 +168,10 @@ class Compiler(CompilerService):
     def graph_text(self) -> str:
         return self.source.graph_text()
 
-    def export(self, new: Mapping[str, int], data_name: str) -> ModelFiles:
-        return self.source.export(new, data_name)
+    def export(
+        self, new: Mapping[str, int], data_name: str, branches: Sequence[AdaptedLayer] = ()
+    ) -> ModelFiles:
+        return self.source.export(new, data_name, branches)
 
     def relinked(self, file: str, entries: Mapping[str, HeaderEntry]) -> bytes:
         return self.source.relinked(file, entries)

@@ -25,6 +25,7 @@ from ..protocol.signature import Declarations, Signature
 from ..support.dtypes import Array, DType, StaticShape
 from ..support.errors import UnsupportedError
 from ..support.files.safetensors import HeaderEntry
+from ..support.lora import AdaptedLayer
 from ..support.plugins import package_of
 
 
@@ -108,7 +109,9 @@ class Source(ABC):
         """A text that is the same for two sources just if they compute alike from equal weights."""
         return self.fingerprint()
 
-    def export(self, new: Mapping[str, int], data_name: str) -> ModelFiles:
+    def export(
+        self, new: Mapping[str, int], data_name: str, branches: Sequence[AdaptedLayer] = ()
+    ) -> ModelFiles:
         """The model as ONNX, with a gap of so many bytes for each of the `new` weights."""
         raise UnsupportedError("only a model that came as ONNX can be written as ONNX")
 

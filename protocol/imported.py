@@ -30,8 +30,10 @@ COMPANIONS = (
 )
 """The files beside a model's configuration that go wherever the model does."""
 
+CLASSIFIERS = ("classifier", "score")
+"""The names of the modules that PEFT takes for a classifier's head."""
+
 _FORMAT = 1
-_CLASSIFIERS = ("classifier", "score")
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,7 @@ class ImportRecord:
 
         They are the new ones and, as in PEFT, all of a text classifier's head.
         """
-        heads = _CLASSIFIERS if self.task == "text-classification" else ()
+        heads = CLASSIFIERS if self.task == "text-classification" else ()
         old = (name for name in self.keys if any(x in name.split(".")[:-1] for x in heads))
         return list(dict.fromkeys([*self.new, *old]))
 

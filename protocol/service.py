@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from ..runtime.executable import Variable
 from ..support.files.safetensors import HeaderEntry
+from ..support.lora import AdaptedLayer
 from .model_files import ModelFiles
 from .options import Options
 from .request import CompileRequest
@@ -68,8 +69,13 @@ class CompilerService(ABC):
         """A text that is the same for two models just if they compute alike from equal weights."""
 
     @abstractmethod
-    def export(self, new: Mapping[str, int], data_name: str) -> ModelFiles:
-        """The model as ONNX, with a gap of so many bytes for each of the `new` weights."""
+    def export(
+        self, new: Mapping[str, int], data_name: str, branches: Sequence[AdaptedLayer] = ()
+    ) -> ModelFiles:
+        """The model as ONNX, with a gap of so many bytes for each of the `new` weights.
+
+        The layers in `branches` get their low-rank branches as nodes, whose factors are new.
+        """
 
     @abstractmethod
     def relinked(self, file: str, entries: Mapping[str, HeaderEntry]) -> bytes:

@@ -30,11 +30,19 @@ from ..runtime.native import offers_bf16
 from ..runtime.requirements import MemoryRequirements
 from ..runtime.storage.state import State
 from ..support.dtypes import Array
-from ..support.errors import ChildStopped, CompilerWarning, DoesNotFit, Error, ModelError, OptionError
+from ..support.errors import (
+    ChildStopped,
+    CompilerWarning,
+    DoesNotFit,
+    Error,
+    ModelError,
+    OptionError,
+)
 from ..support.files.model_folder import ModelFolder
 from ..support.files.page_cache import uncache
 from ..support.files.safetensors import HeaderEntry
 from ..support.files.stamps import Stamp, Stamps, check_unchanged, stamps_of, take_checksums
+from ..support.lora import AdaptedLayer
 from ..support.plugins import SCRIPT_NAMES, plugins_key
 from ..support.replicas import Peers
 from . import isolation
@@ -269,10 +277,12 @@ class Model:
 
         return self._recall(self._key("checksum"), compute)
 
-    def exported(self, new: Mapping[str, int], data_name: str) -> ModelFiles:
-        """The files of the model with `new` weights, of these sizes."""
-        key = self._key("export", sorted(new.items()), data_name)
-        return self._recall(key, lambda: self.ask(CompilerService.export, new, data_name))
+    def exported(
+        self, new: Mapping[str, int], data_name: str, branches: Sequence[AdaptedLayer] = ()
+    ) -> ModelFiles:
+        """The files of the model with `new` weights, of these sizes, and with LoRA's `branches`."""
+        key = self._key("export", sorted(new.items()), data_name, branches)
+        return self._recall(key, lambda: self.ask(CompilerService.export, new, data_name, branches))
 
     def relinked(self, file: str, entries: Mapping[str, HeaderEntry]) -> bytes:
         """The model's graph, with these weights in the safetensors file of that name."""

@@ -32,12 +32,14 @@ class AdaptedLayer:
     factors: tuple[str, str]
     """The variables A and B. Modules that share a weight may share them too."""
 
+    shape: tuple[int, int]
+    rank: int
     scale: float
-    nodes: tuple[str, ...]
-    """The labels of the layer's products."""
+    nodes: tuple[tuple[str, int], ...]
+    """The label of each of the layer's products, and the position of the matrix in it."""
 
     dtype: DType
-    """The type in which the products take the matrix."""
+    """The type in which the products are computed."""
 
     weight: str
     is_transposed: bool

@@ -1,6 +1,7 @@
 """The layout of an exported model's files: the original's, with gaps for the trained weights."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
@@ -83,10 +84,26 @@ def export_model(
     All else stays as it was, and where it was unless the model would outgrow protobuf's limit.
     With `gathers`, external data moves into the model's file if all of it fits there.
     """
+    if any(new.get(name, 0) > weight.nbytes for name, weight in model.store.weights.items()):
+        model = _without_narrow_types(model, new)
     layout = _Layout(model, new, data_name, lambda was, _: was and not gathers)
     if sum(map(len, layout.chunks)) > MAX_INLINE_BYTES:
         layout = _Layout(model, new, data_name, lambda was, is_large: was or is_large)
     return ModelFiles(_joined(layout.chunks), layout.data)
+
+
+def _without_narrow_types(model: OnnxModel, new: Mapping[str, int]) -> OnnxModel:
+    """The model without the declared types that would be wrong once its weights are widened."""
+    skeleton = ModelProto()
+    skeleton.CopyFrom(model.skeleton)
+    graph, narrow = skeleton.graph, (TensorProto.FLOAT16, TensorProto.BFLOAT16)
+    for position, value in reversed([*enumerate(graph.value_info)]):
+        if value.type.tensor_type.elem_type in narrow:
+            del graph.value_info[position]
+    for value in (value for value in graph.input if value.name in model.weights):
+        if new.get(value.name, 0) > model.weights[value.name].nbytes:
+            value.type.tensor_type.elem_type = TensorProto.FLOAT
+    return replace(model, skeleton=skeleton)
 
 
 def relinked(path: Path, file: str, entries: Mapping[str, HeaderEntry]) -> bytes:

@@ -17,8 +17,10 @@ from ...protocol.signature import Declarations
 from ...support.dims import Undecided
 from ...support.errors import ModelError
 from ...support.files.safetensors import HeaderEntry
+from ...support.lora import AdaptedLayer
 from ..mlir.text import explaining
 from ..source import Source, Weight
+from .branches import with_branches
 from .declarations import declarations_of
 from .definitions.popart import ignored_attributes
 from .export import export_model, relinked
@@ -88,8 +90,11 @@ class OnnxSource(Source):
     def fingerprint(self) -> str:
         return self._model.fingerprint()
 
-    def export(self, new: Mapping[str, int], data_name: str) -> ModelFiles:
-        return export_model(self._model, new, data_name)
+    def export(
+        self, new: Mapping[str, int], data_name: str, branches: Sequence[AdaptedLayer] = ()
+    ) -> ModelFiles:
+        model = with_branches(self._model, branches) if branches else self._model
+        return export_model(model, new, data_name)
 
     def relinked(self, file: str, entries: Mapping[str, HeaderEntry]) -> bytes:
         assert self._model.path is not None

@@ -109,6 +109,9 @@ def _unscaled(emit: graph.Emitter, value: SSAValue, user: Operation) -> tuple[SS
     is_near = isinstance(source.owner, Operation) and are_placed_together(source.owner, user)
     if not is_near or scale == 1 or not 1 / _MAX_MOVED_SCALE <= abs(scale) <= _MAX_MOVED_SCALE:
         return value, 1
+    if not views and producer(unscaled, graph.MatmulOp) and unscaled.has_one_use():
+        # It is that product's epilogue already, on what may be far fewer elements.
+        return value, 1
     if spelled_gelu(source):
         # Without its factor of a half, `graph-recognize` would not know it.
         return value, 1

@@ -14,7 +14,7 @@ from ...dialects import graph
 from ...dialects.graph.expr import Expr
 from ...dialects.graph.marks import ADAPTER
 from ...dialects.names import label_of
-from ...dialects.types import dtype_of, tensor_type
+from ...dialects.types import dtype_of, static_shape_of, tensor_type
 from ...support.dtypes import INT64, DType, StaticShape, widened
 from ...support.errors import ModelError
 from ...support.lora import AdaptedLayer
@@ -98,7 +98,7 @@ def add_branches(
     known = {op.variable_name: op for op in variables_of(module).values()}
     new = [factor for branch in branches for factor in (branch.a, branch.b)]
     for name in (x.variable_name for x in new if x.variable_name in known):
-        raise ModelError(f"the model has a weight {name!r} already; merge its adapter first")
+        raise ModelError(f"the model has a weight {name!r} already; train that with --train")
     counters = [known.get(x) or state_variable(x, INT64) for x in (SEED, STEP) if dropout]
     new += [counter for counter in counters if counter.parent is None]
     first_function = next(op for op in module.ops if op.regions)
@@ -119,9 +119,11 @@ def _described(branch: Branch, uses: Uses) -> list[AdaptedLayer]:
         AdaptedLayer(
             layer.name,
             (branch.a.variable_name, branch.b.variable_name),
+            layer.shape,
+            static_shape_of(branch.a.type)[0],
             branch.scale,
-            tuple(label_of(product.op) for product in layer.products),
-            dtype_of(layer.products[0].op.operands[layer.products[0].side]),
+            tuple((label_of(op), side) for op, side in layer.products),
+            dtype_of(layer.products[0].op.result),
             layer.weight,
             layer.matrix.is_transposed,
             owns_weight(branch.layers, uses),

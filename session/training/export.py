@@ -13,27 +13,31 @@ from ...support.files.folders import check_folder
 from ...support.files.safetensors import SAFETENSORS
 from ...support.files.space import Claim
 from .checkpoint import write_arrays
-from .folders import CHECKPOINT_FILES, checkpoint_files, stored_tensors
+from .outputs.adapter import ADAPTER_FILES, adapter_files
+from .outputs.checkpoint import CHECKPOINT_FILES, checkpoint_files, stored_tensors
+from .outputs.merged import merged_files
 from .trainer import Trainer
 from .variables import Values
 
 
 def _is_folder(trainer: Trainer, path: Path) -> bool:
-    """Whether an output is a folder, as it is for a model's folder unless its name is a file's."""
-    folder = trainer.model.folder
-    if folder is None or path.suffix.lower() in (".onnx", ".mlir", SAFETENSORS):
+    """Whether an output is a folder, which only an adapter or a model's folder gives."""
+    if path.suffix.lower() in (".onnx", ".mlir", SAFETENSORS):
         return False
-    return folder.has_tokenizer or trainer.model.record is not None
+    model = trainer.model
+    return bool(
+        trainer.has_adapter or model.record or (model.folder and model.folder.has_tokenizer)
+    )
 
 
 def check_export(trainer: Trainer, path: Path, sources: Sequence[Path] = ()) -> list[Path]:
     """The files that may be written, once they are known to harm nothing."""
     files = [path]
     if _is_folder(trainer, path):
-        stored_tensors(trainer.model, path)
-        check_folder(
-            path, [*map(Path, trainer.model.files), *sources], [*map(Path, CHECKPOINT_FILES)]
-        )
+        if not trainer.has_adapter:
+            stored_tensors(trainer.model, path)
+        names = ADAPTER_FILES if trainer.has_adapter else CHECKPOINT_FILES
+        check_folder(path, [*map(Path, trainer.model.files), *sources], [*map(Path, names)])
         with writing(path):
             TemporaryFile(dir=real_path(path).parent).close()
         return files
@@ -64,7 +68,8 @@ def export(trainer: Trainer, path: Path) -> None:
                 write_arrays(path, weights)
                 return
             with model.budget.reserve(model.export_bytes), model.unchanged():
-                _files(trainer, path).write(path, weights, model.budget.memory is not None)
+                files, values = _files(trainer, weights, path)
+                files.write(path, values, model.budget.memory is not None)
 
     with trainer.lock:
         trainer.variables.write(write, trainer.variables.weights(), "exported")
@@ -83,10 +88,11 @@ def disk_claims(
     claims = [Claim("spilled tensors", trainer.spill_folder, evicted)]
     if trainer.replicas.rank:
         return claims
+    weights = trainer.variables.weights()
     if output.suffix.lower() == SAFETENSORS:
-        size = sum(value.nbytes for value in trainer.variables.weights().values())
+        size = sum(value.nbytes for value in weights.values())
     else:
-        size = _files(trainer, output).nbytes
+        size = _files(trainer, weights, output)[0].nbytes
     claims.append(Claim("the trained model", output, size))
     if checkpoint is not None:
         size = saves * mutable_bytes(executables)
@@ -94,9 +100,16 @@ def disk_claims(
     return claims
 
 
-def _files(trainer: Trainer, path: Path) -> ModelFiles | FolderFiles:
-    weights = trainer.variables.weights()
+def _files(
+    trainer: Trainer, weights: Values, path: Path
+) -> tuple[ModelFiles | FolderFiles, Values]:
+    """The files of an output, and the values that fill their gaps."""
+    model = trainer.model
     if _is_folder(trainer, path):
-        return checkpoint_files(trainer.model, weights, path)
-    sizes = {name: value.nbytes for name, value in weights.items()}
-    return trainer.model.exported(sizes, data_files(path)[0].name)
+        if trainer.has_adapter:
+            return adapter_files(model, trainer.adapted(weights), path)
+        return checkpoint_files(model, weights, path), weights
+    data_name = data_files(path)[0].name
+    if trainer.has_adapter:
+        return merged_files(model, trainer.adapted(weights), data_name)
+    return model.exported({name: x.nbytes for name, x in weights.items()}, data_name), weights

@@ -55,7 +55,7 @@ from .checkpoint import (
 )
 from .labels import fitted_labels, label_shape_of, unshifted_warning
 from .settings import LORA, beside_adapter, settings_of
-from .variables import SAVED_SCALARS, UNSAVED, TrainingVariables, Values
+from .variables import SAVED_SCALARS, UNSAVED, AdaptedWeights, TrainingVariables, Values
 
 Batch = Mapping[str, Array]
 _Sizes = Mapping[str, StaticShape]
@@ -309,6 +309,18 @@ class Trainer:
             value = self.variables.values([name])[name]
             with self.replicas.together(), self.model.budget.reserve(value.nbytes):
                 return value.copy()
+
+    @property
+    def has_adapter(self) -> bool:
+        return LORA in self.settings
+
+    def adapted(self, weights: Values) -> AdaptedWeights:
+        """The adapter and the model's own tensors, given the `weights` that have trained."""
+        info, value_of = self._known(), self._machine.state.value_of
+        assert info.adaptation is not None
+        stored = {x.name: value_of(x) for x in info.tensors}
+        present = {**{x.name: value_of(x) for x in info.adapter_tensors}, **weights}
+        return AdaptedWeights(self._spec.lora, info.adaptation, stored, present)
 
     def claim_checkpoint(self, path: Path, sources: Sequence[Path] = ()) -> Path:
         """The file to write, once it is known to harm nothing. Its folder is made and locked."""

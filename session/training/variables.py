@@ -3,7 +3,9 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
+from ...protocol.lora import LoRA
 from ...runtime.executable import Variable
 from ...runtime.machine import Machine
 from ...runtime.replicas import Replicas
@@ -12,6 +14,7 @@ from ...support.draws import RUN_NUMBER, RUN_SEED
 from ...support.dtypes import FLOAT64, INT64, Array, is_float
 from ...support.errors import Error
 from ...support.location import Locations
+from ...support.lora import Adaptation
 from ...support.training import (
     ACTIVE,
     FLUSH,
@@ -33,6 +36,20 @@ _SCHEDULE = {WARMUP_STEPS: INT64, TOTAL_STEPS: INT64}
 UNSAVED = {*_SCHEDULE, ACTIVE, FLUSH, REPLICA, RUN_SEED, RUN_NUMBER}
 
 Values = Mapping[str, ChunkedValue]
+
+
+class AdaptedWeights(NamedTuple):
+    """A model and its adapter, as far as they have trained."""
+
+    lora: LoRA | None
+    """The settings of the adapter, unless it came from a folder."""
+
+    adaptation: Adaptation
+    stored: Values
+    """The model's own tensors."""
+
+    present: Values
+    """The adapter's tensors, and all others that have trained."""
 
 
 class TrainingVariables:

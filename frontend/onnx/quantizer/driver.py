@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from onnx.inliner import inline_local_functions
 
+from ....protocol.imported import ImportRecord
 from ....protocol.model_files import Stored
 from ....protocol.options import Options, budget_of
 from ....runtime.cache import spill_folder
@@ -161,7 +162,9 @@ class Quantizer:
             model = replace(model, skeleton=inline_local_functions(model.skeleton))
         storage = Storage(spill_folder(self.options.spill_dir), self.options.memory is not None)
         usages = usages_of(model.skeleton.graph, model.store)
-        selection = select(usages, model.roles, self.bits, self.block, storage)
+        record = model.path and ImportRecord.beside(model.path)
+        head = {record.keys.get(x) or x for x in record.head_parameters} if record else set[str]()
+        selection = select(usages, model.roles, head, self.bits, self.block, storage)
         left = [
             Left(weight.name, weight.shape, weight.nbytes, reason)
             for weight, reason in selection.left.items()

@@ -1,7 +1,7 @@
 """The choice of the weights to quantise, of their formats, and of those that are tied."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from math import isfinite
 from typing import TypeVar
@@ -30,11 +30,15 @@ class Selection:
 def select(
     usages: Mapping[StoredTensor, Usage],
     roles: Mapping[str, StatedRole],
+    head: Container[str],
     bits: int,
     block: int,
     storage: Storage,
 ) -> Selection:
-    """Reads each weight that could be quantised, to check its values and to find its copies."""
+    """Reads each weight that could be quantised, to check its values and to find its copies.
+
+    The weights of a `head` that is yet to train stay floats.
+    """
     matrices: list[QuantizedMatrix] = []
     left: dict[StoredTensor, str] = {}
     # A lone product is the model's body, and not its head.
@@ -47,7 +51,9 @@ def select(
     for weight, usage in usages.items():
         sides = _grouped(usage.uses, lambda use: use.view.is_transposed)
         own = [QuantizedMatrix([weight], x[0].view.is_transposed, format_for(x), x) for x in sides]
-        if reason := _obstacle(weight, usage, roles.get(weight.name), own, storage):
+        if weight.name in head:
+            left[weight] = "it is a classifier's head, which trains beside an adapter"
+        elif reason := _obstacle(weight, usage, roles.get(weight.name), own, storage):
             left[weight] = reason
         else:
             matrices += own

@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from ....dialects import graph
-from ....dialects.graph.marks import DECLARED
+from ....dialects.graph.marks import ADAPTER, DECLARED
 from ....dialects.names import label_of
 from ....dialects.types import dtype_of, rank_of, shape_of, size_of
 from ....support.dtypes import Array, is_float
@@ -31,9 +31,10 @@ _ROLES: dict[type[Operation], str] = {
 def _merged(variable: graph.VariableOp, uses: Uses) -> Iterator[str]:
     """Warnings that several layers use the variable in one role, as after an exporter's merge.
 
-    One node is one layer, however many ops it has become. A declared weight never met an exporter.
+    One node is one layer, however many ops it has become. A declared weight, or an adapter's, never
+    met an exporter.
     """
-    if DECLARED in variable.attributes or variable.trainable:
+    if variable.trainable or not variable.attributes.keys().isdisjoint((DECLARED, ADAPTER)):
         return
     layers: dict[str, set[str]] = {}
     for use in uses.of_variable(variable):

@@ -34,6 +34,18 @@ func.func @scores(%q: tensor<2x3xf32>, %k: tensor<6xf32>) -> tensor<2x2xf32> {
   return %y : tensor<2x2xf32>
 }
 
+// A scale between two products stays with the first, as in a low-rank branch.
+// CHECK-LABEL: func.func @low_rank
+// CHECK:         %scaled = graph.mul %low, %s
+// CHECK-NEXT:    %y = graph.matmul %scaled, %b
+func.func @low_rank(%x: tensor<4x4xf32>, %a: tensor<4x2xf32>, %b: tensor<2x4xf32>) -> tensor<4x4xf32> {
+  %s = graph.constant 3.0 : tensor<f32>
+  %low = graph.matmul %x, %a : tensor<4x4xf32>, tensor<4x2xf32> -> tensor<4x2xf32>
+  %scaled = graph.mul %low, %s : tensor<4x2xf32>, tensor<f32> -> tensor<4x2xf32>
+  %y = graph.matmul %scaled, %b : tensor<4x2xf32>, tensor<2x4xf32> -> tensor<4x4xf32>
+  return %y : tensor<4x4xf32>
+}
+
 // In f16 the scale may be what keeps the product finite.
 // CHECK-LABEL: func.func @unchanged
 // CHECK:         %qs = graph.mul %q, %s

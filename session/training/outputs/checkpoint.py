@@ -6,15 +6,15 @@ from dataclasses import replace
 from io import BytesIO
 from pathlib import Path
 
-from ...protocol.imported import COMPANIONS, RECORD
-from ...protocol.model_files import FilePart, FolderFiles, Stored, Trained
-from ...support.dtypes import FLOAT32
-from ...support.errors import ModelError, OptionError
-from ...support.files.destinations import real_path
-from ...support.files.model_folder import GRAPH_NAME, ModelFolder
-from ...support.files.safetensors import HeaderEntry, Typed, entries_of, read_header, write_header
-from ...support.messages import listed, reason
-from ..model import Model
+from ....protocol.imported import COMPANIONS, RECORD
+from ....protocol.model_files import FilePart, FolderFiles, Stored, Trained
+from ....support.dtypes import FLOAT32
+from ....support.errors import ModelError, OptionError
+from ....support.files.destinations import real_path
+from ....support.files.model_folder import GRAPH_NAME, ModelFolder
+from ....support.files.safetensors import HeaderEntry, Typed, entries_of, read_header, write_header
+from ....support.messages import listed, reason
+from ...model import Model
 
 _WEIGHTS, _CONFIG = "model.safetensors", "config.json"
 
