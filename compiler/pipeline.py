@@ -30,7 +30,7 @@ from ..passes.decoding.batching import BatchTokensPass
 from ..passes.decoding.cache import CacheInPlacePass
 from ..passes.decoding.step import BindStepPass
 from ..passes.decompose import DecomposePass
-from ..passes.fuse.attention import FuseAttentionPass
+from ..passes.fuse.attention.fusion import FuseAttentionPass, RecognizeAttentionPass
 from ..passes.fuse.elementwise import FuseElementwisePass
 from ..passes.fuse.epilogues import FuseEpiloguesPass
 from ..passes.inplace.ambiguity import CheckAmbiguityPass
@@ -218,6 +218,8 @@ NORMALIZE = Stage(
         Item(IntegerLayersPass, when.FUSES & when.INFERS),
         # Before all that sizes, places or differentiates work, so that none meets the floats.
         Item(FoldDequantizePass),
+        # Before phases or micro-batches cut it up, and before gradients would read its softmax.
+        Item(RecognizeAttentionPass, when.TRAINS & when.FUSES & when.ON_HOST),
         # Before differentiation, whose work it changes, and before the batch is cut.
         Item(
             FoldTrainedScalesPass,

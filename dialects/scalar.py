@@ -171,6 +171,10 @@ def constant_of(op: arith.ConstantOp) -> Array:
     return np.asarray(op.value.value.data).astype(dtype_of(op.result))
 
 
+def yielded_by(body: Region) -> Sequence[SSAValue]:
+    return last.operands if (last := body.block.last_op) else ()
+
+
 def check_body(body: Region, arguments: Sequence[DType], results: Sequence[DType]) -> None:
     """Verifies that the body maps elements of `arguments` to elements of `results`."""
     block = body.block

@@ -17,7 +17,7 @@ from ..scalar import COMPARISONS, divide, error_function, evaluate_body, power
 from ..types import dtype_of, static_shape_of
 from .attributes import PANEL_WIDTH, Combiner
 from .ops import elementwise as e
-from .ops.attention import AttentionOp
+from .ops.attention import AttentionGradientOp, AttentionOp, ScoringOp
 from .ops.base import EpilogueOp
 from .ops.cache import AppendOp, CachedAttentionOp, capacity_of
 from .ops.dynamic import DynamicPartOp, DynamicSliceOp, DynamicUpdateOp, InitOp
@@ -407,16 +407,45 @@ def matmul(op: MatmulOp, lhs: Array, rhs: Array) -> Array:
     return lhs.astype(op.working_dtype, copy=False) @ rhs.astype(op.working_dtype, copy=False)
 
 
+def _scored(
+    op: ScoringOp, products: Array, extras: Sequence[Array], rows: StaticShape
+) -> list[Array]:
+    """What the body yields for each product. A factor of 1 follows, in case it yields none."""
+    # An open number of keys may be 0 in a run, which `scores_shape` refuses of a static one.
+    results = [products] if op.scores is None else evaluate_body(op.scores, [products, *extras])
+    shape = (*rows, products.shape[-1])
+    return [np.broadcast_to(x, shape) for x in (*results, np.ones((), products.dtype))]
+
+
 @_semantics(AttentionOp)
 def attention(op: AttentionOp, query: Array, keys: Array, values: Array, *extras: Array) -> Array:
-    # An open number of keys may be 0 in a run, which `scores_shape` refuses of a static one.
-    scores = np.broadcast_to(query @ keys, (*static_shape_of(op.result)[:-1], keys.shape[-1]))
-    if op.scores is not None:
-        scores = np.broadcast_to(evaluate_body(op.scores, [scores, *extras])[0], scores.shape)
-    weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))
+    scores, factors, *_ = _scored(op, query @ keys, extras, static_shape_of(op.result)[:-1])
+    largest = scores.max(-1, keepdims=True, initial=-np.inf)
+    shifts = np.where(largest == -np.inf, 0, largest)
+    weights = np.exp(scores - shifts)
     totals = weights.sum(-1, keepdims=True)
-    result = weights / totals @ values
-    return np.where(np.isnan(totals), 0, result) if op.safe else result
+    result = weights / totals * factors @ values
+    if op.statistics:
+        result = np.concatenate([result, shifts, 1 / totals], -1)
+    return np.where(totals > 0, result, 0) if op.safe or not scores.size else result
+
+
+@_semantics(AttentionGradientOp)
+def attention_gradient(
+    op: AttentionGradientOp,
+    query: Array,
+    keys: Array,
+    values: Array,
+    forward: Array,
+    g: Array,
+    *extras: Array,
+) -> Array:
+    scores, factors, slopes, _ = _scored(op, query @ keys, extras, g.shape[:-1])
+    y, shifts, reciprocals = forward[..., :-2], forward[..., -2:-1], forward[..., -1:]
+    shares = np.where(reciprocals == 0, 0, np.exp(scores - shifts) * reciprocals)
+    of_products = shares * (factors * (g @ values.mT) - (g * y).sum(-1, keepdims=True)) * slopes
+    parts = of_products @ keys.mT, of_products.mT @ query, (shares * factors).mT @ g
+    return np.concatenate([x.reshape(*g.shape[:-2], prod(x.shape[-2:])) for x in parts], -1)
 
 
 def _check_range(op: Operation, indices: Array, sizes: Array | int) -> None:

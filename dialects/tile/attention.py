@@ -1,4 +1,4 @@
-"""The codelet for attention."""
+"""The codelets for attention and its gradient."""
 
 from math import prod
 from typing import ClassVar
@@ -7,11 +7,22 @@ from xdsl.dialects.builtin import UnitAttr
 from xdsl.irdl import irdl_op_definition, opt_prop_def
 
 from ...support.dims import Size
-from ...support.dtypes import Shape
-from ..graph.ops.attention import check_scoring, scores_shape
+from ...support.dtypes import FLOAT32, Shape
+from ..graph.ops.attention import STATISTICS, check_gradient, check_scoring, scores_shape
 from ..syntax import require
-from ..types import shape_of
+from ..types import dtype_of, shape_of
 from .compute import OPERANDS, CodeletOp
+
+
+def _checked_scores(op: CodeletOp) -> Shape:
+    """The shape of the scores, for a codelet whose operands must all have their leading axes."""
+    require(len(op.outputs) == 1, f"{op.name} has one output", len(op.outputs))
+    shapes, extras = [*map(shape_of, op.inputs)], [*map(shape_of, op.extras)]
+    scores = scores_shape(*shapes[:3])
+    is_aligned = {shape[:-2] for shape in shapes} == {scores[:-2]}
+    require(is_aligned, "operands must have the same leading axes", shapes)
+    require(set(extras) <= {scores}, f"extra inputs must have shape {list(scores)}", extras)
+    return scores
 
 
 @irdl_op_definition
@@ -28,7 +39,8 @@ class AttentionOp(CodeletOp):
 
     name = "tile.attention"
     safe = opt_prop_def(UnitAttr)
-    assembly_format = f"(`safe` $safe^)? {OPERANDS}"
+    statistics = opt_prop_def(UnitAttr)
+    assembly_format = f"(`safe` $safe^)? (`statistics` $statistics^)? {OPERANDS}"
 
     OWN_INPUTS: ClassVar[int] = 3
 
@@ -40,18 +52,55 @@ class AttentionOp(CodeletOp):
     @property
     def flops(self) -> Size:
         depth, length = shape_of(self.inputs[1])[-2:]
-        return 2 * prod(self.space) * length * (depth + shape_of(self.output)[-1])
+        return 2 * prod(self.space) * length * (depth + shape_of(self.inputs[2])[-1])
 
     def may_overwrite(self, position: int) -> bool:
         return False
 
     def check_operands(self) -> None:
-        require(len(self.outputs) == 1, f"{self.name} has one output", len(self.outputs))
-        query, keys, values, *extras = shapes = [shape_of(input) for input in self.inputs]
-        scores = scores_shape(query, keys, values)
-        is_aligned = {shape[:-2] for shape in shapes} == {scores[:-2]}
-        require(is_aligned, "operands must have the same leading axes", shapes)
-        require(set(extras) <= {scores}, f"extra inputs must have shape {list(scores)}", extras)
-        wanted, given = (*scores[:-1], values[-1]), shape_of(self.output)
+        scores, given = _checked_scores(self), shape_of(self.output)
+        wanted = (*scores[:-1], shape_of(self.inputs[2])[-1] + STATISTICS * bool(self.statistics))
         require(given == wanted, f"the output must have shape {list(wanted)}", given)
+        dtype = dtype_of(self.output)
+        require(dtype == FLOAT32 or not self.statistics, "statistics must be f32", dtype)
         check_scoring([*self.inputs[:3], self.output], self.extras, self.body)
+
+
+@irdl_op_definition
+class AttentionGradientOp(CodeletOp):
+    """`graph.attention_gradient`, with any strides. Its space is `[matrices]`.
+
+    All operands have the same leading axes.
+
+    Example:
+        tile.attention_gradient vertex [1]
+          ins(%q, %k, %v, %forward, %g
+              : memref<2x8xf32>, memref<8x5xf32>, memref<5x4xf32>, memref<2x6xf32>, memref<2x4xf32>)
+          outs(%all : memref<76xf32>) body {
+        ^bb0(%product: f32):
+          %one = arith.constant 1.0 : f32
+          graph.yield %product, %one, %one : f32, f32, f32
+        }
+    """
+
+    name = "tile.attention_gradient"
+    assembly_format = OPERANDS
+
+    OWN_INPUTS: ClassVar[int] = 5
+
+    @property
+    def space(self) -> Shape:
+        return (prod(shape_of(self.output)[:-1]),)
+
+    @property
+    def flops(self) -> Size:
+        *rows, depth = shape_of(self.inputs[0])
+        length, width = shape_of(self.inputs[2])[-2:]
+        return 2 * prod(rows) * length * (3 * depth + 2 * width)
+
+    def may_overwrite(self, position: int) -> bool:
+        return False
+
+    def check_operands(self) -> None:
+        _checked_scores(self)
+        check_gradient(self.inputs, self.output, self.body)

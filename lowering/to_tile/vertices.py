@@ -265,6 +265,12 @@ def _attention(op: tile.AttentionOp) -> Shape:
     return _cut(matrices, _per(rows, height)), height
 
 
+def _attention_gradient(op: tile.AttentionGradientOp) -> Shape:
+    """Whole matrices, since the keys' gradients sum over all queries, and the reverse."""
+    (matrices,) = _nonempty(op.space)
+    return (_cut(matrices, _per(2 * _LEAST_PRODUCTS, _per(op.flops, matrices))),)
+
+
 def _append(op: tile.AppendOp) -> Shape:
     tokens, _, width = shape_of(op.inputs[0])
     return _box(op.space, tokens * width, run=1)
@@ -309,6 +315,7 @@ _RULES: dict[type, Callable[[Any], Shape]] = {
     tile.QuantizedMatmulOp: _quantized_matmul,
     tile.BlocksOp: _blocks,
     tile.AttentionOp: _attention,
+    tile.AttentionGradientOp: _attention_gradient,
     tile.AppendOp: _append,
     tile.CachedAttentionOp: _cached_attention,
     tile.MergeAttentionOp: _merge_attention,

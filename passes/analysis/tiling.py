@@ -137,11 +137,14 @@ def _matmul(op: graph.MatmulOp) -> Iterator[TilingAxis]:
     return _with_extras(op, [*axes, TilingAxis([lhs_depth, rhs_depth], Combiner.SUM)])
 
 
+def _matrices_of_scores(op: graph.ScoringOp) -> Iterator[TilingAxis]:
+    shape = op.scores_shape
+    return (TilingAxis(_aligned(op.operands, shape, axis), axis) for axis in range(len(shape) - 2))
+
+
 def _attention(op: graph.AttentionOp) -> Iterator[TilingAxis]:
-    *batch, _, _ = shape = op.scores_shape
-    for axis in range(len(batch)):
-        yield TilingAxis(_aligned(op.operands, shape, axis), axis)
-    rows = len(batch)
+    yield from _matrices_of_scores(op)
+    shape, rows = op.scores_shape, len(op.scores_shape) - 2
     yield TilingAxis([rank_of(op.query) - 2, None, None, *_aligned(op.extras, shape, rows)], rows)
 
 
@@ -278,6 +281,7 @@ TILING_RULES: dict[type[Operation], TilingRule] = {
     graph.QuantizedMatmulOp: _quantized_matmul,
     graph.MatmulOp: _matmul,
     graph.AttentionOp: _attention,
+    graph.AttentionGradientOp: _matrices_of_scores,
     graph.CachedAttentionOp: _cached_attention,
     graph.ConvOp: _conv,
     graph.PoolOp: lambda op: _with_extras(op, [TilingAxis([0], 0), TilingAxis([1], 1)]),

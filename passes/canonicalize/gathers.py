@@ -1,4 +1,4 @@
-"""Gathers that are views, because their indices are known and evenly spaced."""
+"""Gathers and scatters that need no indices, because those are known and evenly spaced."""
 
 from itertools import pairwise
 
@@ -11,7 +11,7 @@ from ...dialects.strided import Layout, merge_axes
 from ...dialects.types import is_open, rank_of, shape_of
 from ...support.dims import Size, Span, lower
 from ...support.dtypes import Array, Shape
-from ..analysis.matching import known_elements, producer
+from ..analysis.matching import known_elements, producer, splat_of
 
 
 def _without_repeats(array: Array, rank: int) -> Array:
@@ -80,4 +80,26 @@ class GatherToSlice(RewritePattern):
         rewriter.replace(op, [], [emit.broadcast(block, shape_of(op.result))])
 
 
-PATTERNS = (GatherToSlice(),)
+def _counts_along(index: SSAValue, axis: int, shape: Shape) -> bool:
+    """Whether the index, broadcast to the shape, is each element's position along the axis."""
+    if shape[axis] == 1 and splat_of(index) == 0:
+        return True
+    broadcast = producer(index, graph.BroadcastOp)
+    own = tuple(size if n == axis else 1 for n, size in enumerate(shape))
+    found = _progression(broadcast.input if broadcast else index, shape[axis], len(shape))
+    return found == (Span(0, shape[axis]), own)
+
+
+class ScatterToUpdates(RewritePattern):
+    """(x[i, j] = y) -> y, if i and j are the row and the column of each element of x"""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: graph.ScatterOp, rewriter: PatternRewriter) -> None:
+        shape, is_replacing = shape_of(op.input), op.combiner.data == graph.Combiner.REPLACE
+        is_whole = op.updates.type == op.input.type and len(op.indices) == len(shape)
+        indices = enumerate(op.indices)
+        if is_replacing and is_whole and all(_counts_along(x, n, shape) for n, x in indices):
+            rewriter.replace(op, [], [op.updates])
+
+
+PATTERNS = (GatherToSlice(), ScatterToUpdates())

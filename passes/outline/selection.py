@@ -14,7 +14,7 @@ _UNIT = 10
 """The steps in a worth of 1. Counting in integers makes ten cheap ops worth exactly 1."""
 
 _PRODUCTS = graph.MatmulOp, graph.QuantizedMatmulOp, graph.ConvOp
-_ATTENTIONS = graph.AttentionOp, graph.CachedAttentionOp
+_ATTENTIONS = graph.AttentionOp, graph.AttentionGradientOp, graph.CachedAttentionOp
 _WORTH: dict[type[Operation], int] = dict.fromkeys(
     (*_PRODUCTS, *_ATTENTIONS, graph.NormalizeOp), 1000 * _UNIT
 )

@@ -24,7 +24,7 @@ from ..utils.rewriting import (
     pass_name_on,
     with_operands,
 )
-from .eligibility import Eligibility
+from .eligibility import Eligibility, is_tiny_attention
 
 _LEAST_SHARE = 4
 """A slice of less than one part in so many is rounded by itself, and not with all its source."""
@@ -105,6 +105,21 @@ class RoundFactors(RewritePattern):
 
 
 @dataclass
+class RoundAttention(RewritePattern):
+    """attention(q, k, v) -> attention(bf16(q), bf16(k), bf16(v)), and likewise its gradient"""
+
+    copies: RoundedCopies
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: graph.ScoringOp, rewriter: PatternRewriter) -> None:
+        factors = list(op.operands[:3])
+        if set(map(dtype_of, factors)) == {FLOAT32} and not is_tiny_attention(op):
+            for position, factor in enumerate(factors):
+                self.copies.sources.add(self.copies.source_of(factor))
+                op.operands[position] = self.copies.of(factor, op)
+
+
+@dataclass
 class ShareRoundedCopy(RewritePattern):
     """x + y -> f32(bf16(x)) + y, if a product reads bf16(x), and likewise other tolerant users"""
 
@@ -160,7 +175,7 @@ class AbsorbRounding(RewritePattern):
 
 @dataclass(frozen=True)
 class RoundToBf16Pass(Pass):
-    """Afterwards matmuls and convolutions take bf16 operands, and still sum in f32.
+    """Afterwards matmuls, convolutions and attention take bf16 operands, and still sum in f32.
 
     A value is rounded once, behind its producer, which fusion then makes store it so. Its sums,
     products and gradients read that copy too. Variables keep their types, and outputs their bits.
@@ -176,7 +191,8 @@ class RoundToBf16Pass(Pass):
 
     def rewrite(self, module: ModuleOp) -> None:
         copies = RoundedCopies()
-        apply_once(module, RoundFactors(Eligibility(module, self.winograd), copies))
+        eligibility = Eligibility(module, self.winograd)
+        apply_once(module, RoundFactors(eligibility, copies), RoundAttention(copies))
         apply_once(module, ShareRoundedCopy(copies))
         # The first run erases the f32 views that have lost their users.
         apply_patterns(module, [])

@@ -89,6 +89,12 @@ def _is_tiny(op: graph.MatmulOp | graph.ConvOp) -> bool:
     return upper(terms) < _LEAST_TERMS or upper(columns) < _LEAST_COLUMNS
 
 
+def is_tiny_attention(op: graph.ScoringOp) -> bool:
+    """Whether either of attention's products would count as tiny by its head's size."""
+    depth, width = (upper(shape_of(factor)[-1]) for factor in op.operands[:3:2])
+    return depth < _LEAST_TERMS or width < _LEAST_COLUMNS
+
+
 def _is_angle(value: SSAValue, distance: int = _MAX_DISTANCE) -> bool:
     """Whether a sine or a cosine is taken of the value, perhaps after a scale or a shift."""
     users = {use.operation for use in value.uses} if distance else ()

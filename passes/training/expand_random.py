@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from math import prod
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects.graph import Emitter, NotOp, RandomOp
@@ -27,22 +28,27 @@ def _absorb(key: Expr, word: Expr) -> Expr:
     return _scramble(key + (word.cast(_KEY) + 1) * HASH_INCREMENT)
 
 
+def uniform_numbers(emit: Emitter, op: RandomOp) -> SSAValue:
+    """Emits the op's result as elementwise work on a key per row and a key per column."""
+    shape = shape_of(op.result)
+    key = Expr(emit.constant(0, _KEY), emit)
+    for word in (key.wrap(op.seed), key.wrap(op.step), key.like(op.stream.value.data)):
+        key = _absorb(key, word)
+    *outer, length = shape or (1,)
+    # Only the last scramble, on 32-bit words, is done for every element.
+    rows = _absorb(key, key.iota(prod(outer)).reshape(*outer, 1)).cast(_WORD)
+    columns = _absorb(key.apply(NotOp), key.iota(length)).cast(_WORD)
+    bits = _scramble(rows ^ columns) >> 32 - RANDOM_BITS
+    uniform = bits.cast(INT32).cast(FLOAT32) * 2.0**-RANDOM_BITS
+    return uniform.reshape(*shape).value
+
+
 class ExpandRandom(RewritePattern):
     """random(seed, step) -> scramble(hash(key, row) ^ hash(~key, column)) / 2 ** 32"""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: RandomOp, rewriter: PatternRewriter) -> None:
-        emit, shape = Emitter(rewriter), shape_of(op.result)
-        key = Expr(emit.constant(0, _KEY), emit)
-        for word in (key.wrap(op.seed), key.wrap(op.step), key.like(op.stream.value.data)):
-            key = _absorb(key, word)
-        *outer, length = shape or (1,)
-        # Only the last scramble, on 32-bit words, is done for every element.
-        rows = _absorb(key, key.iota(prod(outer)).reshape(*outer, 1)).cast(_WORD)
-        columns = _absorb(key.apply(NotOp), key.iota(length)).cast(_WORD)
-        bits = _scramble(rows ^ columns) >> 32 - RANDOM_BITS
-        uniform = bits.cast(INT32).cast(FLOAT32) * 2.0**-RANDOM_BITS
-        rewriter.replace(op, [], [uniform.reshape(*shape).value])
+        rewriter.replace(op, [], [uniform_numbers(Emitter(rewriter), op)])
 
 
 @dataclass(frozen=True)

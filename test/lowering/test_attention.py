@@ -10,7 +10,7 @@ from helpers.programs import noise, program
 from abele.dialects import graph
 from abele.dialects.interpreter import Interpreter
 from abele.lowering.numba import Target
-from abele.passes.fuse.attention import FuseAttentionPass
+from abele.passes.fuse.attention.fusion import FuseAttentionPass
 from abele.passes.fuse.elementwise import FuseElementwisePass
 from abele.passes.fuse.epilogues import FuseEpiloguesPass
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from helpers.compiled import lowered, parse
 from xdsl.builder import Builder
-from xdsl.dialects import func
+from xdsl.dialects import arith, func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.rewriter import InsertPoint
 
@@ -24,9 +24,11 @@ from abele.dialects.types import tensor_type
 from abele.lowering.numba import emit
 from abele.lowering.numba.kernels import GENERATORS
 from abele.lowering.to_tile import vertices
-from abele.passes.fuse.attention import FuseAttentionPass
+from abele.passes.fuse.attention.fusion import FuseAttentionPass
 from abele.passes.fuse.elementwise import FuseElementwisePass
 from abele.passes.fuse.epilogues import FuseEpiloguesPass
+from abele.passes.utils.body_builder import BodyBuilder
+from abele.passes.utils.slopes import with_slope
 from abele.runtime.abi import Control
 from abele.runtime.cache import Cache
 from abele.runtime.machine import Machine
@@ -130,6 +132,18 @@ def attention(query, keys, values, mask):
     return scores.wrap(graph.SoftmaxOp(scores.value, 2)).matmul(values)
 
 
+def attention_step(query, keys, values, g):
+    """Causal attention with its statistics, and its gradient."""
+    body = BodyBuilder()
+    product, row, column = (body.argument(np.dtype(name)) for name in ("f4", "i8", "i8"))
+    is_seen = body(arith.CmpiOp(row, column, "sge"))
+    scores = body.finish([body(arith.SelectOp(is_seen, product, body.constant(-np.inf, product)))])
+    factors = query.value, keys.transpose(0, 2, 1).value, values.value
+    extras = query.positions(1).value, keys.iota(keys.shape[1]).value
+    kept = graph.AttentionOp(factors, extras, scores.clone(), False, g.dtype, statistics=True)
+    return [g.wrap(kept), g.wrap(graph.AttentionGradientOp(kept, g.value, with_slope(scores)))]
+
+
 def indexing(table, updates):
     positions = table.iota(M).apply(graph.RemOp, 7) - 3
     return [table.gather([positions], 0), table.scatter([positions], 0, updates, Combiner.SUM)]
@@ -193,6 +207,7 @@ CASES = {
     "quantised": (quantized, (B, M, 96), (70, 48), (70, 3)),
     "integers": (integers, (M, N), (N, 19), (B, 5, H, W), (7, 5, 3, 3)),
     "attention": (attention, (B, M, 8), (B, 3 * N, 8), (B, 3 * N, 19), (3 * N,)),
+    "attention step": (attention_step, (B, M, 8), (B, 2 * N, 8), (B, 2 * N, 19), (B, M, 19)),
     "lone query": (attention, (B, 1, M), (B, 3 * N, M), (B, 3 * N, 19), (3 * N,)),
     "open heads": (attention, (2, 7, M), (2, 20, M), (2, 20, N), (20,)),
     "conv": (conv(HALVING, groups=2), (B, 10, H, W), (38, 5, 3, 3)),

@@ -1,5 +1,6 @@
-"""Attention as one op, whose scores never reach memory."""
+"""Attention and its gradient, each as one op whose scores never reach memory."""
 
+from abc import ABC
 from collections.abc import Sequence
 
 from xdsl.dialects.builtin import TensorType, UnitAttr
@@ -14,15 +15,18 @@ from xdsl.irdl import (
 )
 from xdsl.traits import IsolatedFromAbove
 
-from ....support.dims import greatest
+from ....support.dims import Size, greatest
 from ....support.dtypes import FLOAT32, DType, Shape, widened
-from ...scalar import check_body
+from ...scalar import check_body, yielded_by
 from ...syntax import SIGNATURE, flag, require
 from ...types import dtype_of, shape_of, tensor_type
 from .base import TensorOp, broadcast_shapes
 
 WIDEST_HEAD = 1024
 """The most elements in a query or a value. A block of keys must fit a thread's workspace."""
+
+STATISTICS = 2
+"""The elements that `statistics` adds to each row of a result."""
 
 
 def scores_shape(query: Shape, keys: Shape, values: Shape) -> Shape:
@@ -45,24 +49,73 @@ def check_scoring(
     tensors: Sequence[SSAValue],
     extras: Sequence[SSAValue],
     body: Region | None,
+    results: Sequence[int] = (1, 2),
     own_arguments: Sequence[DType] = (FLOAT32,),
 ) -> None:
-    """Verifies the element types of the query, keys, values and result, and the body."""
+    """Verifies the tensors' element types, and a body that yields one of these numbers of f32."""
     check_single([dtype_of(tensor) for tensor in tensors])
     if body is None:
         require(not extras, "only a body takes extra operands", len(extras))
-    else:
-        check_body(body, [*own_arguments, *map(dtype_of, extras)], [FLOAT32])
+        return
+    count = len(yielded_by(body))
+    yielded = [FLOAT32] * (count if count in results else results[0])
+    check_body(body, [*own_arguments, *map(dtype_of, extras)], yielded)
+
+
+def check_gradient(operands: Sequence[SSAValue], result: SSAValue, body: Region | None) -> None:
+    """Verifies attention's gradient, at either level, but for the shapes of the extras."""
+    query, keys, values, forward, gradient, *extras = operands
+    *rows, length = scores_shape(*map(shape_of, (query, keys, values)))
+    width = shape_of(values)[-1]
+    wanted = [
+        (forward, (*rows, width + STATISTICS)),
+        (gradient, (*rows, width)),
+        (result, gradients_shape((*rows, length), shape_of(query)[-1], width)),
+    ]
+    for tensor, shape in wanted:
+        require(shape_of(tensor) == shape, f"it needs a tensor of shape {list(shape)}", tensor.type)
+    dtypes = [dtype_of(forward), dtype_of(result)]
+    require(set(dtypes) == {FLOAT32}, "statistics and gradients must be f32", dtypes)
+    require(body is not None, "it needs a body", "none")
+    check_scoring([query, keys, values, gradient], extras, body, results=[3])
+
+
+def gradients_shape(scores: Shape, depth: Size, width: Size) -> Shape:
+    """The shape that holds, for each matrix of scores, the gradients of all three factors."""
+    *batch, queries, length = scores
+    return *batch, queries * depth + length * (depth + width)
+
+
+class ScoringOp(TensorOp, ABC):
+    """An op that computes attention's scores and keeps none. Query, keys and values come first."""
+
+    scores = opt_region_def("single_block")
+    traits = traits_def(IsolatedFromAbove())
+
+    @property
+    def scores_shape(self) -> Shape:
+        return scores_shape(*map(shape_of, self.operands[:3]))
+
+    def check_extras(self, extras: Sequence[SSAValue]) -> None:
+        shape = self.scores_shape
+        for extra in extras:
+            fits = broadcast_shapes([shape, shape_of(extra)]) == shape
+            require(fits, f"extra operands must broadcast to {list(shape)}", shape_of(extra))
 
 
 @irdl_op_definition
-class AttentionOp(TensorOp):
+class AttentionOp(ScoringOp):
     """`softmax(scores(query[..., M, D] @ keys[..., D, S])) @ values[..., S, E]`, all in f32.
 
     The body `scores` scales and masks: it takes a product, and an element of each of `extras`,
-    which broadcast to `[..., M, S]`. If `safe`, a row whose softmax would be NaN gives zeros.
-    So does every row where an open `S` is 0. If operands and result are all bf16, a kernel rounds
-    the softmax to that too.
+    which broadcast to `[..., M, S]`. A second result multiplies the softmax, as dropout does.
+    If `safe`, a row whose softmax would be NaN gives zeros. So does every row where an open `S` is
+    0. If operands and result are all bf16, a kernel rounds the softmax to that too.
+
+    With `statistics` the result is f32, and a row has two more elements: what its scores were
+    shifted by, and the reciprocal of the sum of their exponentials.
+
+    A kernel may skip keys that the body masks with -1e8 or less, and so miss a NaN among them.
 
     Example:
         %y = graph.attention %query, %keys, %values
@@ -75,11 +128,10 @@ class AttentionOp(TensorOp):
     values = operand_def(TensorType)
     extras = var_operand_def(TensorType)
     safe = opt_prop_def(UnitAttr)
-    scores = opt_region_def("single_block")
-    traits = traits_def(IsolatedFromAbove())
+    statistics = opt_prop_def(UnitAttr)
     assembly_format = (
-        "$query `,` $keys `,` $values (`safe` $safe^)? (`with` $extras^)? "
-        f"{SIGNATURE} (`scores` $scores^)?"
+        "$query `,` $keys `,` $values (`safe` $safe^)? (`statistics` $statistics^)? "
+        f"(`with` $extras^)? {SIGNATURE} (`scores` $scores^)?"
     )
 
     def __init__(
@@ -89,23 +141,70 @@ class AttentionOp(TensorOp):
         scores: Region | None,
         safe: bool,
         dtype: DType,
+        statistics: bool = False,
     ):
-        super().__init__([*factors, extras], {"safe": flag(safe)}, tensor_type((), dtype))
+        properties = {"safe": flag(safe), "statistics": flag(statistics)}
+        super().__init__([*factors, extras], properties, tensor_type((), dtype))
         if scores is not None:
             self.add_region(scores)
 
-    @property
-    def scores_shape(self) -> Shape:
-        return scores_shape(*map(shape_of, self.operands[:3]))
+    def with_scoring(
+        self, factors: Sequence[SSAValue], extras: Sequence[SSAValue], scores: Region | None
+    ) -> "AttentionOp":
+        """An op with the same properties and element type, on other operands and another body."""
+        settings = bool(self.safe), dtype_of(self.result), bool(self.statistics)
+        return AttentionOp(factors, extras, scores, *settings)
 
     def infer_type(self) -> TensorType:
-        shape = (*self.scores_shape[:-1], shape_of(self.values)[-1])
-        return tensor_type(shape, dtype_of(self.result))
+        width = shape_of(self.values)[-1] + STATISTICS * bool(self.statistics)
+        dtype = FLOAT32 if self.statistics else dtype_of(self.result)
+        return tensor_type((*self.scores_shape[:-1], width), dtype)
 
     def verify_(self) -> None:
         super().verify_()
-        shape = self.scores_shape
-        for extra in self.extras:
-            fits = broadcast_shapes([shape, shape_of(extra)]) == shape
-            require(fits, f"extra operands must broadcast to {list(shape)}", shape_of(extra))
+        self.check_extras(self.extras)
         check_scoring([*self.operands[:3], self.result], self.extras, self.scores)
+
+
+@irdl_op_definition
+class AttentionGradientOp(ScoringOp):
+    """The gradients of attention's factors, from its result with `statistics` and its `gradient`.
+
+    For each matrix of scores the last axis holds those of the query `[M, D]`, of the keys as
+    `[S, D]`, and of the values `[S, E]`. Scores are computed again, as in FlashAttention. The body
+    yields a score, the factor of its softmax, and the score's derivative by the product.
+
+    Example:
+        %all = graph.attention_gradient %query, %keys, %values from %forward, %g
+          : tensor<2x8xf32>, tensor<8x5xf32>, tensor<5x4xf32>, tensor<2x6xf32>, tensor<2x4xf32>
+          -> tensor<76xf32> scores {
+        ^bb0(%product: f32):
+          %one = arith.constant 1.0 : f32
+          graph.yield %product, %one, %one : f32, f32, f32
+        }
+    """
+
+    name = "graph.attention_gradient"
+    query = operand_def(TensorType)
+    keys = operand_def(TensorType)
+    values = operand_def(TensorType)
+    forward = operand_def(TensorType)
+    gradient = operand_def(TensorType)
+    extras = var_operand_def(TensorType)
+    assembly_format = (
+        "$query `,` $keys `,` $values `from` $forward `,` $gradient (`with` $extras^)? "
+        f"{SIGNATURE} (`scores` $scores^)?"
+    )
+
+    def __init__(self, forward: AttentionOp, gradient: SSAValue, scores: Region):
+        super().__init__([*forward.operands[:3], forward.result, gradient, forward.extras])
+        self.add_region(scores)
+
+    def infer_type(self) -> TensorType:
+        widths = (shape_of(factor)[-1] for factor in (self.query, self.values))
+        return tensor_type(gradients_shape(self.scores_shape, *widths), FLOAT32)
+
+    def verify_(self) -> None:
+        super().verify_()
+        self.check_extras(self.extras)
+        check_gradient(self.operands, self.result, self.scores)

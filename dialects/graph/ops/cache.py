@@ -89,7 +89,7 @@ def check_cached_attention(
     require(len(set(capacities)) == 1, "keys and values must have one capacity", capacities)
     require(window is None or window.value.data > 0, "a window holds at least one key", window)
     check_single([dtype_of(result)])
-    check_scoring([query, keys, values], extras, body, [FLOAT32, INT32, INT32])
+    check_scoring([query, keys, values], extras, body, [1], [FLOAT32, INT32, INT32])
 
 
 @irdl_op_definition

@@ -6,7 +6,7 @@ from typing import Any
 from ....dialects import tile
 from ..source import Launch
 from . import elementwise, indexing, reductions, rows, sliding, suppression
-from .attention import cached, forward
+from .attention import backward, cached, forward
 from .call import CodeletCall
 from .products import blocks, depthwise, gemm, winograd
 
@@ -29,6 +29,7 @@ GENERATORS: dict[type[tile.CodeletOp], Callable[[Any, CodeletCall], Launch | lis
     tile.PackBlocksOp: blocks.pack_blocks,
     tile.GatherBlocksOp: blocks.gather_blocks,
     tile.AttentionOp: forward.attention,
+    tile.AttentionGradientOp: backward.attention_gradient,
     tile.AppendOp: cached.append,
     tile.CachedAttentionOp: cached.cached_attention,
     tile.MergeAttentionOp: cached.merge_attention,

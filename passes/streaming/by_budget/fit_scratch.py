@@ -181,7 +181,7 @@ def _evictions(
     products = [
         position
         for position, op in enumerate(pressure.ops)
-        if isinstance(op, graph.ContractionOp | graph.AttentionOp) or inner_blocks(op)
+        if isinstance(op, graph.ContractionOp | graph.ScoringOp) or inner_blocks(op)
     ]
 
     def is_long(hole: LifetimeHole) -> bool:

@@ -1,4 +1,4 @@
-"""The table of gradient rules. `sweep` adds those of loops and branches, which recurse."""
+"""The table of gradient rules. `sweep` adds those of loops, branches and attention."""
 
 from collections.abc import Callable
 

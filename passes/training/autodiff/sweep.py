@@ -22,6 +22,8 @@ from ....support.dims import Size
 from ....support.dtypes import INT64, widened
 from ...analysis.blocks import end_of, induction_values, inner_blocks, inputs_of
 from ...utils.rewriting import emitter_at, erase_dead, inherit
+from ...utils.slopes import has_slope
+from .attention import attention_gradients
 from .bounded_loops import MAX_GUARDED
 from .gradients import Gradients
 from .rules import RULES, has_gradient
@@ -254,7 +256,23 @@ def _unbounded_loop(_sweep: Sweep, _op: scf.WhileOp) -> str:
     return f"the loop needs a known trip count of at most {MAX_GUARDED:,}"
 
 
+def _attention(sweep: Sweep, op: graph.AttentionOp) -> str | None:
+    """Differentiates attention by one op, which gives the gradients of all three factors."""
+    if op.statistics:
+        return f"the statistics of {op.name} have no gradient rule"
+    if not sweep.varied.isdisjoint(op.extras):
+        return f"the extra operands of {op.name} have no gradient rule"
+    if op.scores is not None and not has_slope(op.scores):
+        return f"the body of {op.name} has no gradient rule"
+    parts = attention_gradients(op, Expr(sweep.gradients.take(op.result), sweep.emit))
+    for factor, gradient in zip(op.operands, parts, strict=False):
+        if factor in sweep.varied:
+            sweep.gradients.add(factor, gradient)
+    return None
+
+
 _REGION_RULES: dict[type[Operation], Callable[[Sweep, Any], str | None]] = {
+    graph.AttentionOp: _attention,
     scf.IfOp: _branch,
     scf.ForOp: _loop,
     scf.WhileOp: _unbounded_loop,

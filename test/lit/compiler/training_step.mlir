@@ -72,7 +72,7 @@ func.func @main() {
 // DEFINE: %{sgd} = graph-add-optimizer{optimizer=sgd momentum=0.5}
 
 // DEFINE: %{pure} = graph-check-ambiguity,graph-functionalize,graph-annotate-locations{%{own}}
-// DEFINE: %{canonical} = graph-weigh-loss,graph-share-loss,graph-simplify,graph-recognize,graph-integer-layers,graph-fold-dequantize,graph-fold-trained-scales{parts=2},graph-find-exact-weights
+// DEFINE: %{canonical} = graph-weigh-loss,graph-share-loss,graph-simplify,graph-recognize,graph-integer-layers,graph-fold-dequantize,graph-recognize-attention,graph-fold-trained-scales{parts=2},graph-find-exact-weights
 // DEFINE: %{normalize} = %{pure},%{loss},%{canonical},graph-assign-phases{phases=2 stages=2},graph-place
 
 // DEFINE: %{gradients} = graph-serialize-batch{method=unroll-static},graph-differentiate{fetch=filter},graph-decompose,graph-decompose-conv,graph-simplify
@@ -189,6 +189,10 @@ func.func @main() {
 // CHECK-NOT: xi32
 // CHECK-LABEL: IR after graph-fold-dequantize:
 // CHECK-NOT: graph.quantized_matmul
+
+// The last matmul has a location of its own, so the three ops stay apart.
+// CHECK-LABEL: IR after graph-recognize-attention:
+// CHECK:      %shares = graph.softmax
 
 // Each scale moves from a convolution's result to its kernel, which is the smaller tensor.
 // CHECK-LABEL: IR after graph-fold-trained-scales:

@@ -29,7 +29,9 @@ WITHOUT_GRADIENT = {
     *(graph.AppendOp, graph.CachedAttentionOp),
     # Made by differentiation, or after it.
     *(graph.UnpoolOp, graph.PackOp, graph.FusedOp, graph.RemfOp, graph.YieldOp),
-    *(graph.AttentionOp, graph.AssignPartOp, graph.PackBlocksOp, graph.GatherBlocksOp),
+    *(graph.AttentionGradientOp, graph.AssignPartOp, graph.PackBlocksOp, graph.GatherBlocksOp),
+    # The sweep has its rule, which `test_attention_gradient.py` checks.
+    graph.AttentionOp,
 }
 
 GRAPH_RULES = set(RULES) & set(graph.Graph.operations)

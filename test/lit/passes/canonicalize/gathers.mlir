@@ -43,3 +43,17 @@ func.func @unchanged(%x: tensor<4x4xf32>) -> (tensor<3x4xf32>, tensor<3xf32>) {
   %diagonal = graph.gather %x[%j, %j] axis 0 : tensor<4x4xf32>, tensor<3xi64>, tensor<3xi64> -> tensor<3xf32>
   return %uneven, %diagonal : tensor<3x4xf32>, tensor<3xf32>
 }
+
+// A scatter to every element in order leaves just its updates. With swapped indices it stays.
+// CHECK-LABEL: func.func @overwritten
+// CHECK:         %[[TURNED:.+]] = graph.scatter
+// CHECK-NEXT:    return %y, %[[TURNED]]
+func.func @overwritten(%x: tensor<2x2xf32>, %y: tensor<2x2xf32>) -> (tensor<2x2xf32>, tensor<2x2xf32>) {
+  %rows = graph.constant [0, 1] : tensor<2x1xi64>
+  %columns = graph.constant [0, 1] : tensor<2xi64>
+  %same = graph.scatter replace %y into %x[%rows, %columns] axis 0
+    : tensor<2x2xf32>, tensor<2x2xf32>, tensor<2x1xi64>, tensor<2xi64> -> tensor<2x2xf32>
+  %turned = graph.scatter replace %y into %x[%columns, %rows] axis 0
+    : tensor<2x2xf32>, tensor<2x2xf32>, tensor<2xi64>, tensor<2x1xi64> -> tensor<2x2xf32>
+  return %same, %turned : tensor<2x2xf32>, tensor<2x2xf32>
+}

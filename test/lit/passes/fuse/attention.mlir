@@ -53,3 +53,19 @@ func.func @along_queries(%x: tensor<4x4xf32>) -> tensor<4x4xf32> {
   %y = graph.matmul %weights, %x : tensor<4x4xf32>
   return %y : tensor<4x4xf32>
 }
+
+// A mask as large as the scores is computed in the body, from what it is made of.
+// CHECK-LABEL: func.func @causal
+// CHECK-NOT:     tensor<4x4xi1>
+// CHECK:         graph.attention %x, %x, %x with %rows, %columns
+// CHECK:           arith.cmpi sge
+// CHECK:           arith.select
+func.func @causal(%x: tensor<4x4xf32>, %rows: tensor<4x1xi64>, %columns: tensor<4xi64>) -> tensor<4x4xf32> {
+  %hidden = graph.constant -inf : tensor<f32>
+  %seen = graph.compare ge %rows, %columns : tensor<4x1xi64>, tensor<4xi64> -> tensor<4x4xi1>
+  %products = graph.matmul %x, %x : tensor<4x4xf32>
+  %scores = graph.select %seen, %products, %hidden : tensor<4x4xi1>, tensor<4x4xf32>, tensor<f32> -> tensor<4x4xf32>
+  %weights = graph.softmax %scores axis 1 : tensor<4x4xf32>
+  %y = graph.matmul %weights, %x : tensor<4x4xf32>
+  return %y : tensor<4x4xf32>
+}

@@ -1,0 +1,1 @@
+"""Fusing attention's two matmuls, its softmax and its masks into one op."""
