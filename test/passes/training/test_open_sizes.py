@@ -50,9 +50,9 @@ def assert_alike(actual, expected):
 
 @cache
 def static_step(model, sizes, training=STEP):
-    """A run of the static program. For no tokens, it is a run in which no label counts."""
+    """A run of the static, unfused program. For no tokens, it is a run in which no label counts."""
     feed = texts(*sizes) if all(sizes) else texts(1, 1) | {"labels": i64([[-100]])}
-    steps = after_steps(graph_ir(model, {"ids": feed["ids"].shape}, training), [feed])
+    steps = after_steps(graph_ir(model, {"ids": feed["ids"].shape}, training, fuse=False), [feed])
     return {name: x for name, x in steps.items() if all(sizes) or "predictions" not in name}
 
 
@@ -63,12 +63,14 @@ def static_step(model, sizes, training=STEP):
         (None, {"recompute": True}),
         (None, {"phases": 2, "activations": REMOTE, "weights": REMOTE, "io_tiles": 1}),
         (TIGHT, {}),
+        (TIGHT, {"fuse": False}),
     ],
 )
 def test_a_transformer_trains_with_the_same_dropout(model, plan, options):
     program = graph_ir(model, {"ids": (BATCH, LENGTH)}, STEP, plan, **options)
     for sizes in [(6, 24), (3, 17), (2, 0), (0, 5)]:
         assert_alike(after_steps(program, [texts(*sizes)]), static_step(model, sizes))
+    assert bool(ops_of(program[0], graph.AttentionGradientOp)) == options.get("fuse", True)
     if plan:
         assert any(is_open(op.type) for op in ops_of(program[0], transfers.BufferOp))
         products = ops_of(program[0], graph.MatmulOp)
