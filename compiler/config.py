@@ -72,7 +72,8 @@ class PipelineConfig:
         self.defers_updates = not is_streamed and (plan is None or plan.deferred)
         """Whether all gradients are held until the step is known to be good."""
 
-        self.micro_batches = options.micro_batches or 1
+        # A decoder's tokens are no batch to cut: its session chooses how many a run takes.
+        self.micro_batches = 1 if self.decoding else options.micro_batches or 1
         loops = may_loop and (self.plan.loops or self.micro_batches > _MAX_UNROLLED)
         method: BatchMethod = options.batch_method or ("loop" if loops else "unroll-dynamic")
         # An overlap schedule starts from the isomorphic one, and moves only transfers.

@@ -443,6 +443,8 @@ def pipeline(
         raise OptionError(
             "accumulation_steps adds up gradients, so it needs training; leave it at 1"
         )
+    if request.decoding and (request.options.micro_batches or 1) > 1:
+        raise OptionError("generation takes no micro_batches; set its batch size instead")
     wanted = [item for item in ITEMS if item.condition.holds(config)]
     for kind in (item.kind for item in wanted if item.kind.is_essential):
         if kind.name in progress.past - progress.done:
