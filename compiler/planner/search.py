@@ -8,7 +8,7 @@ from math import inf
 from ...dialects import exchange
 from ...dialects.types import bytes_of, most_elements_of, shape_of
 from ...passes.analysis.blocks import entry_block
-from ...passes.analysis.variables import variables_of
+from ...passes.analysis.variables import appended_symbols, variables_of
 from ...passes.batch_serialization.serialize import SerializeStepPass
 from ...passes.streaming.by_budget.sink_weights import SinkWeightsPass
 from ...passes.training.recompute import RecomputePass
@@ -55,7 +55,10 @@ class Planner:
         training = candidates.request.training
         self._optimizer = training and training.optimizer
         self._trains = self._optimizer is not None
-        self._weights = [op for op in variables_of(candidates.start).values() if not op.remote]
+        variables, caches = variables_of(candidates.start), appended_symbols(candidates.start)
+        self._weights = [op for name, op in variables.items() if not (op.remote or name in caches)]
+        self._cache_bytes = sum(bytes_of(variables[name].type) for name in caches)
+        """The size of a decoder's cache, which stays in memory under any plan."""
 
     def plan(self, capacity: int, recorded: Plan | None = None) -> Plan | None:
         """A plan that fits, or None if the program fits as it is or is past the planned passes."""
@@ -66,7 +69,7 @@ class Planner:
             return recorded
         if self._may_fit(capacity) and candidates.peak(None) <= capacity:
             return None
-        usable = capacity - self._stream_bytes
+        usable = capacity - self._stream_bytes - self._cache_bytes
         promising = (s for s in self._estimates(usable) if s.seconds(usable) < inf)
         for estimate in islice(promising, _MOST_ESTIMATES):
             if plan := self._confirmed(estimate, capacity):
@@ -96,7 +99,7 @@ class Planner:
             return True
         copies = 3 if self._optimizer and not isinstance(self._optimizer, SGD) else 1
         state = sum(bytes_of(op.type) * (copies if op.trainable else 1) for op in self._weights)
-        return state <= 1.25 * capacity
+        return state <= 1.25 * (capacity - self._cache_bytes)
 
     @property
     def _stream_bytes(self) -> int:
@@ -187,12 +190,13 @@ class Planner:
 
     def _confirmed(self, estimate: CostEstimate, capacity: int) -> Plan | None:
         """The estimate's plan, corrected until the allocator finds that it fits, or else None."""
-        usable = capacity - self._stream_bytes
+        usable = capacity - self._stream_bytes - self._cache_bytes
         plan = estimate.shared_out(usable)
         for attempt in range(_CORRECTIONS):
             needs = self._candidates.requirements(plan)
+            variables = needs.variables - self._cache_bytes
             if (excess := self._candidates.peak(plan) - capacity) <= 0:
-                fuller = replace(plan, resident=min(plan.resident, needs.variables) - excess)
+                fuller = replace(plan, resident=min(plan.resident, variables) - excess)
                 if (
                     attempt
                     or estimate.kept(fuller) - estimate.kept(plan) < _WORTH_ANOTHER_TRY * capacity
@@ -201,5 +205,5 @@ class Planner:
                 return fuller if self._candidates.peak(fuller) <= capacity else plan
             if plan.scratch <= estimate.scratch.least and attempt:
                 break
-            plan = estimate.tightened(plan, needs.variables, excess + (capacity >> 8 << attempt))
+            plan = estimate.tightened(plan, variables, excess + (capacity >> 8 << attempt))
         return None

@@ -29,6 +29,11 @@ def written_symbols(op: Operation) -> set[str]:
     return {inner.symbol for inner in op.walk() if isinstance(inner, writes)}
 
 
+def appended_symbols(op: Operation) -> set[str]:
+    """The variables that are a decoder's cache."""
+    return {inner.symbol for inner in op.walk() if isinstance(inner, graph.AppendOp)}
+
+
 def is_literal_node(variable: graph.VariableOp) -> bool:
     """Whether the variable is a `Constant` node that, unless it trains, belongs in the IR."""
     return CONSTANT_NODE in variable.attributes and bytes_of(variable.type) <= MAX_LITERAL_BYTES

@@ -29,7 +29,7 @@ from ....support.sizes import PAGE
 from ...analysis.blocks import entry_block, inner_blocks, trip_count
 from ...analysis.invariants import Invariants
 from ...analysis.matching import is_lookup
-from ...analysis.variables import SymbolWriteOp, variables_of
+from ...analysis.variables import SymbolWriteOp, appended_symbols, variables_of
 from ...base import Pass
 from ...utils.rewriting import apply_once
 from ...utils.symbols import erase_unused_variables
@@ -149,8 +149,7 @@ def residency_candidates(module: ModuleOp) -> list[ResidencyCandidate]:
     elsewhere = {
         op.symbol for f in others for op in f.walk() if isinstance(op, graph.VariableAccessOp)
     }
-    caches = {op.symbol for op in block.walk() if isinstance(op, graph.AppendOp)}
-    staying = elsewhere | caches
+    staying = elsewhere | appended_symbols(module)
     candidates: dict[tuple[str, range | None], ResidencyCandidate] = {}
     for symbol, use in _uses(block, 1, defaultdict(int)):
         variable = variables[symbol]
