@@ -1,6 +1,7 @@
 """Vectorising one token's step over many tokens, by batching rules as in JAX's `vmap`."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -46,13 +47,13 @@ class BatchTokensPass(Pass):
     needs = (*PROGRAM, ONE_TOKEN)
     is_essential = True
 
-    tokens: str = "1"
-    wanted: str = "1"
+    tokens: int | str = 1
+    wanted: int | str = 1
 
     def rewrite(self, module: ModuleOp) -> None:
         block = main_block(module)
-        ops, tokens, wanted = [*block.ops], _size(self.tokens, 1), _size(self.wanted, 0)
-        for_all = _needed_by_cache(block)
+        tokens, wanted = _size(str(self.tokens), 1), _size(str(self.wanted), 0)
+        ops, for_all = [*block.ops], _needed_by_cache(block)
         last = [op for op in ops if isinstance(op, HostLoadOp)][-1]
         indices = HostLoadOp(WANTED, tensor_type([wanted], INT64))
         block.insert_op_after(indices, last)
@@ -72,6 +73,7 @@ class BatchTokensPass(Pass):
             batched = _batched(op, _Batch(emit, count, [rows.get(x) for x in op.operands]))
             rows.update(zip(op.results, batched, strict=True))
             if batched:
+                batched[0].name_hint = batched[0].name_hint or op.results[0].name_hint
                 pass_name_on(op, batched[0])
             done.append(op)
         for op in reversed(done):
@@ -79,14 +81,12 @@ class BatchTokensPass(Pass):
 
 
 def _size(text: str, least: int) -> Size:
-    try:
+    with suppress(ParseError):
         size = parse_expression(parser := Parser(Context(), text))
-    except ParseError:
-        size, parser = least - 1, None
-    if lower(size) < least or (parser and parser.pos < len(text)):
-        wanted = f"a size of at least {least}, such as 8 or n[1:64]"
-        raise OptionError(f"{BatchTokensPass.name}: {text!r} must be {wanted}")
-    return size
+        if lower(size) >= least and parser.pos == len(text):
+            return size
+    wanted = f"a size of at least {least}, such as 8 or n[1:64]"
+    raise OptionError(f"{BatchTokensPass.name}: {text!r} must be {wanted}")
 
 
 def _needed_by_cache(block: Block) -> set[Operation | Block]:

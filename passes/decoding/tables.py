@@ -1,6 +1,7 @@
 """Formulas for the masks and biases that a file stores as tables, found by reading every entry."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import product
 
 import numpy as np
@@ -30,8 +31,10 @@ class Tables:
         if KEY not in symbol_names(element):
             return element
         if element not in self._known:
-            table = self._stored(element)
-            entries = None if table is None else self._by_distance(table, element)
+            table, entries = self._stored(element), None
+            # A table that is shorter than the context has no formula.
+            with suppress(IndexError):
+                entries = None if table is None else self._by_distance(table, element)
             term = None if entries is None else self._formula(entries, element)
             self._known[element] = element if term is None else term
         return self._known[element]

@@ -96,6 +96,9 @@ func.func @main() {
 // is left to the command at the end of this file.
 // RUN: abele-opt %s --mlir-print-local-scope --disable-verify --print-between-passes -p '%{graph},%{lower},dce' | filecheck %s
 
+// The branch DECODE follows a decoder's step, which has a file of its own.
+// RUN: abele-opt %S/../passes/decoding/cache_in_place.mlir --split-input-file --verify-diagnostics --mlir-print-local-scope --print-between-passes -p 'graph-bind-step{tokens=tokens},graph-cache-in-place,graph-batch-tokens{tokens=4},graph-simplify,dce' | filecheck %s --check-prefix DECODE
+
 // The branch LOOP is a plainer step, whose batch is cut last. The branch IPU lowers for a chip.
 // RUN: abele-opt %s --mlir-print-local-scope --print-between-passes -p 'graph-functionalize,%{loss},graph-differentiate,%{sgd},graph-expand-random,graph-fold-scales,graph-serialize-step{method=loop},dce' | filecheck %s --check-prefix LOOP
 // RUN: abele-opt %s --disable-verify -p '%{graph}' | abele-opt --mlir-print-local-scope --print-between-passes -p 'tile-set-chip{ipus=2 io_tiles=32},lower-to-tile,tile-allocate,tile-map,tile-estimate,dce' | filecheck %s --check-prefix IPU
@@ -135,6 +138,10 @@ func.func @main() {
 // CHECK-NEXT: %[[MEAN:.+]] = graph.reduce mean %[[SQUARE]] [0, 1]
 // CHECK-NEXT: %loss = graph.reshape %[[MEAN]]
 // CHECK-NEXT: exchange.host_store "loss", %loss
+
+// A decoder's step takes one token.
+// DECODE-LABEL: IR after graph-bind-step:
+// DECODE: exchange.host_load "tokens" : tensor<1xi64>
 
 // `w2` gets a pair of thin factors, of which the second starts from zero.
 // LORA-LABEL: IR after graph-add-lora:
@@ -183,6 +190,14 @@ func.func @main() {
 // CHECK:      %scores = graph.matmul
 // CHECK-NEXT: %shares = graph.softmax %scores axis 2
 // CHECK-NEXT: %mixed = graph.matmul %shares, %active
+
+// Its past becomes variables, and then it takes four tokens and gives the logits of one.
+// DECODE-LABEL: IR after graph-cache-in-place:
+// DECODE: graph.append keys @past.key
+// DECODE-LABEL: IR after graph-batch-tokens:
+// DECODE: graph.cached_attention {{.*}} -> tensor<4x1x2x8xf32>
+// DECODE-LABEL: IR after graph-simplify:
+// DECODE: exchange.host_store "logits", %{{.+}} : tensor<1x16xf32>
 
 // The next two have nothing to do, as no tensor is quantised.
 // CHECK-LABEL: IR after graph-integer-layers:
