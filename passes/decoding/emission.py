@@ -158,6 +158,7 @@ class ScoreEmitter(TermEmitter):
         return self._extra(self._rows._symbol(symbol))
 
     def _extra(self, value: Expr) -> Expr:
-        self.extras.append(value.value)
+        # Only an extra that has the tokens' axis can differ between tokens.
+        self.extras.append(value.reshape(*(1, 1, 1, *value.shape)[-3:]).value)
         argument = self._block.insert_arg(tensor_type((), value.dtype), len(self._block.args))
         return Expr(argument, self._emit)
