@@ -41,7 +41,7 @@ lint: .venv/.development
 	$(BIN)/basedpyright
 	$(BIN)/lint-imports
 
-test-models: .venv/.development open-models $(VARIANTS:%=$(MODELS)/%.inputs.npz) $(MODELS)/kokoro.onnx
+test-models: .venv/.development .venv/.export open-models $(VARIANTS:%=$(MODELS)/%.inputs.npz) $(MODELS)/kokoro.onnx
 	ABELE_MODELS="$(MODELS)" $(BIN)/pytest -m models
 
 test-clients: $(CLIENTS)/.ready $(MODELS)/t5-small

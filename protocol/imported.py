@@ -80,6 +80,9 @@ class ImportRecord:
     new: list[str]
     """The parameters that the source lacks, and that start from random values."""
 
+    longest: int | None = None
+    """The most tokens that the graph takes, if that is fewer than the configuration says."""
+
     @property
     def head_parameters(self) -> list[str]:
         """The parameters that train in full beside a new adapter.

@@ -1,11 +1,11 @@
 """A transformers checkpoint in a folder: its configuration, and where its tensors lie."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from ...support.errors import ModelError, UnsupportedError
+from ...support.files.model_folder import json_object_in
 from ...support.files.safetensors import HeaderEntry, read_header
 from ...support.messages import listed, reason
 from ..onnx.files.weights import checked_size
@@ -17,7 +17,7 @@ INDEX = f"{WEIGHTS}.index.json"
 PICKLES = ("pytorch_model.bin", "pytorch_model.bin.index.json")
 
 
-class Tensor(NamedTuple):
+class StoredEntry(NamedTuple):
     """A tensor of a checkpoint: the name of its file, and its entry there."""
 
     file: str
@@ -30,12 +30,12 @@ class Checkpoint:
 
     folder: Path
     config: dict[str, Any]
-    tensors: dict[str, Tensor]
+    tensors: dict[str, StoredEntry]
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         config = read_config(folder)
-        tensors: dict[str, Tensor] = {}
+        tensors: dict[str, StoredEntry] = {}
         for file in weight_files(folder):
             tensors |= tensors_in(folder / file)
         return cls(folder, config, tensors)
@@ -54,13 +54,13 @@ class Checkpoint:
 
 def read_config(folder: Path) -> dict[str, Any]:
     """The configuration of a model whose weights are floats."""
-    if not (path := folder / CONFIG).exists():
+    if not (folder / CONFIG).exists():
         if (folder / "adapter_config.json").exists():
             raise ModelError(
                 "it is an adapter, not a model; import its base model, and give it as --adapter"
             )
         raise ModelError(f"it has no {CONFIG}; give a folder that save_pretrained wrote")
-    if (config := _read_json(path)).get("quantization_config"):
+    if (config := json_object_in(folder / CONFIG)).get("quantization_config"):
         raise UnsupportedError(
             "its weights are quantised for another library; import the model that it was made "
             "from, and then use `abele quantize`"
@@ -77,7 +77,9 @@ def weight_files(folder: Path) -> list[str]:
             raise pickled_weights()
         raise ModelError(f"it has neither {WEIGHTS} nor {INDEX}")
     try:
-        names = sorted({str(name) for name in _read_json(folder / INDEX)["weight_map"].values()})
+        names = sorted(
+            {str(name) for name in json_object_in(folder / INDEX)["weight_map"].values()}
+        )
     except (KeyError, AttributeError):
         raise ModelError(f"{INDEX} has no weight_map; save the model again") from None
     if bad := [x for x in names if Path(x).name != x or not x.endswith(".safetensors")]:
@@ -92,16 +94,9 @@ def pickled_weights() -> UnsupportedError:
     )
 
 
-def tensors_in(path: Path) -> dict[str, Tensor]:
+def tensors_in(path: Path) -> dict[str, StoredEntry]:
     checked_size(path)
     try:
-        return {key: Tensor(path.name, entry) for key, entry in read_header(path)[0].items()}
+        return {key: StoredEntry(path.name, entry) for key, entry in read_header(path)[0].items()}
     except (OSError, ValueError) as error:
-        raise ModelError(f"cannot read {path}: {reason(error)}") from None
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    try:
-        return {**json.loads(path.read_bytes())}
-    except (OSError, ValueError, TypeError) as error:
         raise ModelError(f"cannot read {path}: {reason(error)}") from None

@@ -1,9 +1,10 @@
 """Finding a checkpoint's folder, and fetching from the hub only the files that an import reads."""
 
+import sys
 from pathlib import Path
 
 from ...protocol.imported import COMPANIONS
-from ...support.errors import ModelError
+from ...support.errors import Error, ModelError
 from ...support.messages import reason
 from .checkpoint import CONFIG, INDEX, PICKLES, WEIGHTS, pickled_weights, read_config, weight_files
 from .libraries import hub
@@ -19,6 +20,8 @@ def locate(source: str) -> Path:
         hub.utils.validate_repo_id(source)
     except ValueError:
         raise ModelError("there is no such folder, and it is no name on the hub") from None
+    if not sys.stderr.isatty():
+        hub.utils.disable_progress_bars()
     try:
         folder = Path(hub.snapshot_download(source, allow_patterns=[CONFIG, INDEX, *COMPANIONS]))
         # What is refused for its configuration is refused before the large files come.
@@ -27,7 +30,9 @@ def locate(source: str) -> Path:
         folder = Path(hub.snapshot_download(source, allow_patterns=files))
         if not (folder / files[0]).exists() and any(hub.file_exists(source, x) for x in PICKLES):
             raise pickled_weights()
-    except (OSError, hub.errors.HfHubHTTPError) as error:
+    except Error:
+        raise
+    except Exception as error:
         raise ModelError(
             f"there is no such folder, and the hub does not give it ({reason(error)}); check the "
             "name, and for a private or gated model run `hf auth login`"

@@ -3,7 +3,6 @@
 import logging
 import shutil
 import warnings
-from collections import Counter
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from io import StringIO
@@ -13,21 +12,20 @@ from onnx import ModelProto
 
 from ...protocol.imported import COMPANIONS, RECORD, ImportRecord
 from ...support.dtypes import Array, bytes_view
-from ...support.errors import Error, OptionError, UnsupportedError
+from ...support.errors import Error, UnsupportedError
 from ...support.files.destinations import real_path, writing
-from ...support.files.folders import replacing_folder
+from ...support.files.folders import check_unused, replacing_folder
 from ...support.files.model_folder import GRAPH_NAME
 from ...support.files.safetensors import write_header
-from ...support.messages import listed
 from ..onnx.import_pass import check_support
 from ..onnx.model import read_model
 from . import linking
-from .checkpoint import Checkpoint, Tensor, tensors_in
+from .checkpoint import Checkpoint, StoredEntry, tensors_in
 from .download import locate
 from .hollow import HollowModel
 from .libraries import transformers
 from .tasks import BATCH, IMAGES, TASKS, TOTAL
-from .tracing import Axes, input_axes, trace
+from .tracing import Axes, fix_frequencies, input_axes, trace
 
 _NEW_WEIGHTS = "new.safetensors"
 _VOCABULARIES = ("vocab.txt", "vocab.json", ".model")
@@ -37,15 +35,14 @@ def import_model(
     source: str, task: str, output: Path, labels: Sequence[str], tell: Callable[[str], None]
 ) -> ImportRecord:
     """Writes the folder of a model on the hub or in a folder. `labels` asks for a new head."""
-    _check_labels(task, labels)
-    _check_output(output)
     with replacing_folder(output) as folder:
         try:
             record = _write(source, task, labels, folder, output, tell)
         except Error as error:
             message = str(error).replace(str(folder), str(output))
             raise type(error)(f"cannot import {source}: {message}") from None
-        _check_output(output)
+        # Files may have been put there meanwhile.
+        check_unused(output)
     return record
 
 
@@ -62,8 +59,12 @@ def _write(
     with _explaining("transformers cannot build it"):
         model = HollowModel(checkpoint, task, labels, notes.append)
     with _explaining("it does not export"):
-        axes = input_axes(model.module, task)
         new = model.fill()
+        if longest := fix_frequencies(model.module):
+            notes.append(
+                f"texts may have {longest:,} tokens at most, as the rotary embedding then changes"
+            )
+        axes = input_axes(model.module, task)
         proto = trace(model.module, task, axes, model.keys)
     with writing(output):
         tensors = checkpoint.tensors | _write_new(folder / _NEW_WEIGHTS, new)
@@ -84,6 +85,7 @@ def _write(
             {name: layer for name, layer in model.layers.items() if name in layers},
             model.head,
             model.new,
+            longest,
         )
         (folder / RECORD).write_text(record.text())
     for note in notes:
@@ -96,7 +98,7 @@ def _finish(
     model: HollowModel,
     task: str,
     axes: Mapping[str, Axes],
-    tensors: Mapping[str, Tensor],
+    tensors: Mapping[str, StoredEntry],
 ) -> set[str]:
     """Makes a traced graph the folder's, and returns the linear layers that it has."""
     graph = proto.graph
@@ -113,7 +115,7 @@ def _finish(
     return layers
 
 
-def _write_new(path: Path, arrays: Mapping[str, Array]) -> dict[str, Tensor]:
+def _write_new(path: Path, arrays: Mapping[str, Array]) -> dict[str, StoredEntry]:
     if not arrays:
         return {}
     with path.open("wb") as file:
@@ -133,7 +135,7 @@ def _write_companions(
     config.architectures = [type(model.module).__name__]
     config.dtype = checkpoint.config.get("dtype") or checkpoint.config.get("torch_dtype")
     # It names the source's code, which the graph does not follow.
-    vars(config).pop("auto_map", None)
+    config.__dict__.pop("auto_map", None)
     config.to_json_file(folder / "config.json")
     if task == IMAGES or (folder / "tokenizer.json").exists():
         return
@@ -163,17 +165,3 @@ def _explaining(failure: str) -> Generator[None]:
         raise UnsupportedError(f"{failure}: {type(cause).__name__}: {line}") from None
     finally:
         logging.disable(logging.NOTSET)
-
-
-def _check_labels(task: str, labels: Sequence[str]) -> None:
-    if labels and not TASKS[task].has_labels:
-        raise OptionError(f"--labels is for classifiers, not for {task}")
-    if len(labels) == 1 or not all(label.strip() for label in labels):
-        raise OptionError(f"--labels needs two names or more, between spaces, got {listed(labels)}")
-    if repeated := [label for label, count in Counter(labels).items() if count > 1]:
-        raise OptionError(f"--labels has {listed(repeated)} more than once")
-
-
-def _check_output(output: Path) -> None:
-    if output.exists() and (not output.is_dir() or any(output.iterdir())):
-        raise OptionError(f"{output} exists; remove it, or choose another --output")

@@ -8,11 +8,12 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto,
 from onnx.numpy_helper import from_array
 
 from ...protocol.imported import LinearLayer
+from ...support.dtypes import Array
 from ...support.training import IS_TRAINING
 from ..onnx.definitions.roles import mark_kind, mark_narrow
 from ..onnx.files.protos import nested
 from ..onnx.files.weights import point_to
-from .checkpoint import Tensor
+from .checkpoint import StoredEntry
 from .tasks import PASTS
 
 
@@ -52,7 +53,7 @@ def name_layers(graph: GraphProto, layers: Collection[str]) -> set[str]:
 def link_weights(
     graph: GraphProto,
     keys: Mapping[str, str],
-    tensors: Mapping[str, Tensor],
+    tensors: Mapping[str, StoredEntry],
     buffers: Collection[str],
 ) -> None:
     """Turns the inputs that `keys` names into external data, cast to the type that they had."""
@@ -83,7 +84,7 @@ def add_defaults(graph: GraphProto) -> None:
     nodes: list[NodeProto] = []
     renamed: dict[str, str] = {}
 
-    def initializer(name: str, array: np.ndarray[tuple[int, ...], np.dtype[np.generic]]) -> str:
+    def initializer(name: str, array: Array) -> str:
         graph.initializer.append(from_array(array, name))
         mark_kind(graph.initializer[-1], "CONSTANT_TENSOR")
         return name
@@ -98,9 +99,10 @@ def add_defaults(graph: GraphProto) -> None:
     if IS_TRAINING in inputs:
         graph.input.remove(inputs[IS_TRAINING])
         initializer(IS_TRAINING, np.array(False))
+    shape = add("Shape", ["input_ids"], "shape") if "input_ids" in inputs else ""
     if "token_type_ids" in inputs:
         types = initializer("token_type_ids", np.zeros((1, 1), np.int64))
-        renamed[types] = add("Expand", [types, add("Shape", ["input_ids"], "shape")], types)
+        renamed[types] = add("Expand", [types, shape], types)
     if pasts := [name for name in inputs if name.startswith(PASTS)]:
         batch = add("Shape", ["input_ids"], "batch", end=1)
         rows = add("Concat", [batch, integers("ones", [1, 1, 1])], "rows", axis=0)
@@ -111,7 +113,6 @@ def add_defaults(graph: GraphProto) -> None:
     if "position_ids" in inputs:
         given = initializer("position_ids", np.zeros((1, 0), np.int64))
         zero, one, two = integers("zero", 0), integers("one", 1), integers("two", 2)
-        shape = add("Shape", ["input_ids"], "shape")
         past = add("Gather", [add("Shape", [pasts[0]], "past_shape"), two], "past")
         end = add("Add", [past, add("Gather", [shape, one], "length")], "end")
         width = add("Gather", [add("Shape", [given], "given_shape"), one], "width")

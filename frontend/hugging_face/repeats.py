@@ -4,7 +4,8 @@ Tracing with open sizes takes seconds for a layer. A run at fixed sizes, on tens
 elements, takes a hundredth of that, and shows which layers do the same ops on other weights.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -78,8 +79,8 @@ class _Recorder(dispatch.TorchDispatchMode):
         result = forward(*args, **kwargs)
         self._call = None
         self.calls.append(call)
-        call.results = len(result) if (is_tuple := type(result) is tuple) else None
-        first: Any = result[0] if is_tuple else result
+        is_tuple = pytree.tree_structure(result).type is tuple
+        call.results, first = (len(result), result[0]) if is_tuple else (None, result)
         if self.owners.get(id(first)) is call and first.shape == hidden.shape:
             call.ops.append(f"return {call.places[id(first)]} of {call.results}")
             del self.owners[id(first)]
@@ -98,6 +99,16 @@ def _layers(module: Any) -> Iterator[Any]:
         yield from child if isinstance(child, torch.nn.ModuleList) else _layers(child)
 
 
+@contextmanager
+def dry_run(model: Any) -> Generator[None]:
+    """A block in which ops compute only shapes, and whose changes to the model are undone."""
+    states = [(x, x.__dict__.copy(), x._buffers.copy()) for x in model.modules()]
+    with torch.no_grad(), fake_tensors.FakeTensorMode(allow_non_fake_inputs=True):
+        yield
+    for module, attributes, buffers in states:
+        module.__dict__ = attributes | {"_buffers": buffers}
+
+
 def skip_repeats(
     model: Any, run: Callable[[], Mapping[str, Any]], inputs: Mapping[str, Any]
 ) -> list[Repeat]:
@@ -108,12 +119,10 @@ def skip_repeats(
     """
     recorder = _Recorder({id(tensor): name for name, tensor in inputs.items()})
     forwards = {layer: layer.forward for layer in _layers(model)}
-    for layer, forward in forwards.items():
-        layer.forward = partial(recorder.run_layer, layer, forward)
-    with torch.no_grad(), fake_tensors.FakeTensorMode(allow_non_fake_inputs=True), recorder:
+    with dry_run(model), recorder:
+        for layer, forward in forwards.items():
+            layer.forward = partial(recorder.run_layer, layer, forward)
         outputs = run()
-    for layer, forward in forwards.items():
-        layer.forward = forward
     for name, tensor in outputs.items():
         if call := recorder.owners.get(id(tensor)):
             call.ops.append(f"output {call.places[id(tensor)]}")

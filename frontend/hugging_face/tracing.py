@@ -9,7 +9,7 @@ from onnx import ModelProto
 from ...support.errors import UnsupportedError
 from ...support.training import IS_TRAINING
 from .libraries import exporters, ir, optimizer, torch, transformers
-from .repeats import skip_repeats
+from .repeats import dry_run, skip_repeats
 from .tasks import BATCH, GENERATION, IMAGES, PAST, PASTS, SEQUENCE, TASKS, TOTAL
 from .unrolling import unroll
 
@@ -22,7 +22,7 @@ Axes = tuple[int | str, ...]
 
 
 def input_axes(model: Any, task: str) -> dict[str, Axes]:
-    """The graph's inputs, under optimum's names. The model must be on the meta device."""
+    """The graph's inputs, under optimum's names."""
     config, takes = model.config, inspect.signature(model.forward).parameters
     if task == IMAGES:
         size: Any = getattr(config, "image_size", None) or ("height", "width")
@@ -39,9 +39,9 @@ def input_axes(model: Any, task: str) -> dict[str, Axes]:
     axes["attention_mask"] = (BATCH, TOTAL)
     if "position_ids" in takes:
         axes["position_ids"] = (BATCH, SEQUENCE)
-    token, cache = torch.zeros(1, 1, dtype=torch.int64, device="meta"), transformers.DynamicCache()
-    with torch.no_grad():
-        model(input_ids=token, past_key_values=cache, use_cache=True)
+    token, cache = torch.ones(1, 1, dtype=torch.int64), transformers.DynamicCache()
+    with dry_run(model):
+        model(input_ids=token, attention_mask=token, past_key_values=cache, use_cache=True)
     if not cache.layers:
         raise UnsupportedError(f"{config.model_type} keeps no cache of keys and values")
     for number, layer in enumerate(cache.layers):
@@ -74,6 +74,31 @@ class _Traced(torch.nn.Module):
             layer.keys, layer.values = keys, values
         results = self.model(**given, past_key_values=cache, use_cache=True, return_dict=True)
         return [results.logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))]
+
+
+def fix_frequencies(model: Any) -> int | None:
+    """Keeps rotary embeddings to their frequencies for short texts, and refuses later positions.
+
+    Some change their frequencies once a text passes a length, which is returned. A cache of keys
+    that are rotated already cannot follow that.
+    """
+    longest = None
+    for module in model.modules():
+        if (kind := getattr(module, "rope_type", None)) == "longrope":
+            longest = module.config.rope_parameters["original_max_position_embeddings"]
+        elif kind == "dynamic":
+            longest = module.original_max_seq_len
+        else:
+            continue
+
+        def checked(
+            x: Any, position_ids: Any, forward: Any = module.forward, longest: int = longest
+        ) -> Any:
+            allowed = torch.arange(longest).index_select(0, position_ids.flatten())
+            return forward(x, allowed.view_as(position_ids))
+
+        module.rope_type, module.forward = "default", checked
+    return longest
 
 
 def _enable_dropout(model: Any) -> None:

@@ -81,7 +81,7 @@ def _body(nodes: Sequence[NodeProto], begin: int, end: int, repeat: Repeat) -> l
 def _copy(node: NodeProto, names: Mapping[str, str], layer: int) -> NodeProto:
     copy = NodeProto()
     copy.CopyFrom(node)
-    copy.name = f"{node.name}.{layer}"
+    copy.name = node.name and f"{node.name}.{layer}"
     copy.output[:] = [names.get(name, name) for name in node.output]
     for inner in nested([copy]):
         inner.input[:] = [names.get(name, name) for name in inner.input]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ...protocol.imported import ImportRecord
 from ...support.errors import ModelError
 from ...support.files.model_folder import ModelFolder
 
@@ -43,6 +44,8 @@ def stop_tokens(folder: ModelFolder) -> tuple[int, ...]:
 
 def longest_context(folder: ModelFolder) -> int | None:
     """The number of positions that the model was made for, if its configuration says."""
+    if (record := ImportRecord.beside(folder.graph)) and record.longest:
+        return record.longest
     sizes = (x.get(key) for _, x in _settings(folder, "config.json") for key in _CONTEXT_KEYS)
     return next((size for size in sizes if type(size) is int and size > 0), None)
 

@@ -52,6 +52,12 @@ def check_folder(folder: Path, sources: Collection[Path], written: Collection[Pa
         )
 
 
+def check_unused(folder: Path) -> None:
+    """Refuses a destination that exists, unless it is an empty folder."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise OptionError(f"{folder} exists; remove it, or choose another output")
+
+
 @contextmanager
 def replacing_folder(folder: Path) -> Generator[Path]:
     """Yields an empty folder that takes the place of `folder` if the block succeeds."""

@@ -183,3 +183,12 @@ def test_any_other_failure_leads_to_twofold_ranges_and_then_to_exact_shapes():
 def test_a_question_is_found_among_an_errors_causes():
     (error := abele.ModelError("no proof")).__cause__ = Undecided(A, "<=", 3)
     assert Obstacle.of(error) == ("no proof: it needs to know whether a <= 3", (A, "<=", 3), False)
+
+
+def test_a_formula_takes_0_for_the_dimension_of_an_input_that_is_left_out():
+    ids = TensorInfo("ids", INTEGER, ("batch", "seq"))
+    mask = TensorInfo("mask", INTEGER, ("batch", "past + seq"))
+    signature = Signature((ids, mask), (), (TensorInfo("cache", FLOAT, ("batch", "past")),))
+    found, _ = Ladder(signature, {}).rung({"ids": (2, 5), "mask": (2, 5)}, {}, False, False)
+    assert found["mask"] == found["ids"] != (2, 5)
+    assert Ladder(signature, {"batch": (1, 2), "seq": (0, 9)}).largest()["mask"] == (2, 9)

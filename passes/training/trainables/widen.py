@@ -61,8 +61,9 @@ class WidenTrainablesPass(Pass):
         written, widened = written_symbols(module), dict[str, VariableOp]()
         for symbol, op in marked.items():
             source, dtype = op.source, dtype_of(op.type)
-            is_narrow = isinstance(source, FileAttr) and source.data.is_raw and dtype.itemsize == 2
-            if is_narrow and symbol not in written and all(map(_is_only_widened, reads[symbol])):
+            if not (isinstance(source, FileAttr) and source.data.is_raw and dtype.itemsize == 2):
+                continue
+            if symbol not in written and all(map(_is_only_widened, reads[symbol])):
                 op.source = FileAttr(replace(source.data, stored=dtype))
                 op.type = tensor_type(shape_of(op.type), FLOAT32)
                 del op.attributes[STORED_NARROW]

@@ -85,4 +85,4 @@ def checkpoint_files(model: Model, trained: Mapping[str, Typed], path: Path) -> 
     record = replace(record, source=str(real_path(path)), files=[_WEIGHTS], new=[])
     texts = {_CONFIG: json.dumps(config, indent=2) + "\n", RECORD: record.text()}
     files: dict[str, list[FilePart]] = {name: [text.encode()] for name, text in texts.items()}
-    return FolderFiles(files | companions(folder) | {GRAPH_NAME: [graph], _WEIGHTS: weights})
+    return FolderFiles({**files, **companions(folder), GRAPH_NAME: [graph], _WEIGHTS: weights})
