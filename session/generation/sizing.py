@@ -21,6 +21,9 @@ from .ranges import ALIGNMENT
 DEFAULT_CONTEXT = 2048
 DEFAULT_BATCH_SIZE = 32
 
+_SHORT_CONTEXT = 512
+"""The least to which the default context shrinks in order to keep all weights in memory."""
+
 _CHUNK = 256
 """The most tokens of a run. Even weights that stream from disk then wait for the arithmetic."""
 
@@ -52,7 +55,7 @@ class Sizing:
     """The limits of a session on a decoder. Making one sets the tokenizer's memory aside."""
 
     def __init__(self, model: Model, context: int):
-        """The default context shrinks to leave half of a budget to the weights."""
+        """The default context shrinks until the weights fit, or else have half of the room."""
         context, folder = whole_number("context", context, least=2), model.folder
         self.model = model
         self.decoder: Decoder = decoder_of(model.signature, cache_hints(folder) if folder else {})
@@ -122,7 +125,10 @@ class Sizing:
         wanted = sum(round_up(need, ALIGNMENT) for need in nlargest(batch_size, needs))
         if (capacity := round_up(self.context, ALIGNMENT)) < wanted:
             doubled = capacity << ((wanted - 1) // capacity).bit_length()
-            capacity = max(capacity, min(doubled, self.most_places(rows)))
+            most = self.most_places(rows)
+            # More sequences at once do not make up for weights that start to stream.
+            most = beside if (beside := self._beside_weights(most)) >= capacity else most
+            capacity = max(capacity, min(doubled, most))
         return CacheShape(capacity, rows)
 
     def requests(self, shape: CacheShape) -> tuple[CompileRequest, CompileRequest]:
@@ -135,13 +141,18 @@ class Sizing:
             CompileRequest.to_decode(spec, 1, 1, options),
         )
 
+    def _beside_weights(self, most: int) -> int:
+        """What is left of the `most` places if no weight is to stream. It may be negative."""
+        weights = self.model.weight_bytes if self.model.budget.memory else 0
+        return (most - weights // self.decoder.bytes_per_place) // ALIGNMENT * ALIGNMENT
+
     def _affordable_context(self) -> int:
         most = self.most_places()
         if self.model.budget.memory is None:
             # What is available varies, and the next process should find its program in the cache.
             return 1 << most.bit_length() - 1
-        beside_weights = most - self.model.weight_bytes // self.decoder.bytes_per_place
-        return _whole_panels(max(beside_weights, most // 2))
+        beside = self._beside_weights(most)
+        return beside if beside >= _SHORT_CONTEXT else _whole_panels(most // 2)
 
 
 def _whole_panels(places: int) -> int:

@@ -15,7 +15,7 @@ from ...session.text.chat import ChatTemplate, Message
 from ...session.text.tokenizer import TextTokenizer
 from ...support.errors import InputError, OptionError
 from ...support.files.model_folder import ModelFolder
-from ...support.interrupts import Terminated
+from ...support.interrupts import Interrupts, Terminated
 from ..reports.answers import AnswerPrinter, Speeds
 from ..terminal import say
 from .flags import model_of, options_of
@@ -81,17 +81,16 @@ class _Command:
         flags, scheduler = self._flags, self._scheduler
         printer = AnswerPrinter(self._tokenizer, completions, flags.json, not self._template)
         programs, speeds = scheduler.prepare(completions, flags.batch_size), Speeds()
-        try:
+        with Interrupts() as stack:
+            stack.callback(printer.finish)
             start = perf_counter()
             for moved in scheduler.run(completions, flags.batch_size):
                 speeds.count(moved, perf_counter() - start)
                 printer.show()
-                if speeds.has_started and sum(not x.ending for x in moved) == 1:
+                if sum(not each.ending for each in moved) == 1:
                     # Compiling is no part of the speed.
                     programs.load_step()
                 start = perf_counter()
-        finally:
-            printer.finish()
         if any(each.ending is Ending.CONTEXT for each in completions):
             say("abele", "note", scheduler.sizing.end_of_context)
         elif flags.max_tokens is None and any(x.ending is Ending.LENGTH for x in completions):
