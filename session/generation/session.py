@@ -44,7 +44,8 @@ class GenerationSession:
             self._folder = folder = opened.folder
             self._defaults = Sampling.of(folder, warn_caller) if folder else Sampling()
             self._text: TextTokenizer | None = None
-            if not self._defaults.stop and folder and folder.has_tokenizer:
+            # Under a budget, the tokenizer loads while the tensors' room is still free.
+            if not self._defaults.stop or opened.budget.memory is not None:
                 self._defaults = self._defaults.stopping_at(self._text_tokenizer())
             self._scheduler.prepare()
         except BaseException:
@@ -127,6 +128,5 @@ class GenerationSession:
 
     def _text_tokenizer(self) -> TextTokenizer | None:
         if self._text is None and self._folder and self._folder.has_tokenizer:
-            with self._scheduler.sizing.model.budget.reserve():
-                self._text = TextTokenizer(self._folder)
+            self._text = TextTokenizer(self._folder)
         return self._text

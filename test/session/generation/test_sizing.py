@@ -1,0 +1,63 @@
+"""The context and the cache that a budget has room for."""
+
+import pytest
+from helpers.decoder_folders import write_decoder
+from helpers.decoders import Tiny
+
+from abele import Options
+from abele.session.budget import Budget
+from abele.session.generation.sizing import Sizing
+from abele.session.model import Model
+from abele.support.sizes import MIB
+
+PLACE = 128 << 10
+"""The bytes of a token's keys and values."""
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    tiny = Tiny(layers=1, heads=1, kv_heads=1, context=4096)
+    return write_decoder(tmp_path_factory.mktemp("decoder"), tiny)
+
+
+@pytest.fixture
+def sized(folder, monkeypatch):
+    """Sizes the decoder as if it had so many MiB of weights, and a large cache."""
+
+    def sizing(weights, memory=None, context=2048, tell=None):
+        model = Model(folder)
+        model.budget = Budget(Options(memory=memory and memory * MIB, threads=1), tell)
+        monkeypatch.setattr(Model, "weight_bytes", weights * MIB)
+        monkeypatch.setattr("abele.protocol.decoding.Decoder.bytes_per_place", PLACE)
+        return Sizing(model, context)
+
+    return sizing
+
+
+def test_a_batchs_cache_follows_its_needs_and_not_the_context(sized):
+    sizing = sized(1, memory=8192)
+    assert sizing.shape_for([40] * 1000).capacity == 2048
+    assert sizing.shape_for([200] * 16).capacity == 4096
+    assert sizing.shape_for([200] * 16, batch_size=4).capacity == 2048
+    assert sizing.shape_for([20] * 100, batch_size=64).rows == 64
+
+
+def test_weights_that_can_stay_in_memory_come_before_the_cache(sized):
+    sizing = sized(250, memory=512)
+    assert 512 <= sizing.context < 2048
+    cache = sizing.shape_for([500] * 32).capacity * PLACE
+    assert cache + 250 * MIB < sizing.model.budget.capacity
+
+
+def test_beside_weights_that_stream_a_batch_may_take_all_the_room(sized):
+    sizing = sized(4000, memory=512)
+    room = sizing.model.budget.capacity
+    assert sizing.context * PLACE < room / 2
+    assert 0.8 * room < sizing.shape_for([500] * 32).capacity * PLACE < room
+    assert sized(4000, memory=512, context=2000).context == 2000
+
+
+def test_the_context_ends_with_the_models_positions(sized):
+    notes = []
+    assert sized(1, context=5000, tell=notes.append).context == 4096
+    assert "only 4,096 positions" in notes[0]
