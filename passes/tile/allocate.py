@@ -22,7 +22,7 @@ Placed = tile.AllocOp | tile.CallOp
 
 
 _TOLERATED_WASTE, _TOLERATED_BYTES = 0.01, 1 << 20
-_ROUNDS, _MOST_PLACINGS, _PROMOTION = 32, 40_000, 1.5
+_ROUNDS, _SKYLINES, _MOST_PLACINGS, _PROMOTION = 32, 6, 40_000, 1.5
 _MINOR = 64
 """The factor by which a buffer is smaller than the largest if it finds room in any layout."""
 
@@ -81,6 +81,8 @@ def pack(sizes: Sequence[int], live_ranges: Sequence[range]) -> list[int]:
 
     The largest go first, each into the lowest gap left by those whose live ranges meet its own. If
     that wastes much, the buffers that ended up too high get an earlier turn, a few times over.
+    Last, the order of the best-fit skyline heuristic is tried, which suits a frame that is full
+    from start to end.
     """
     size = np.array(sizes, np.int64)
     starts, stops = np.array([(r.start, r.stop) for r in live_ranges], np.int64).reshape(-1, 2).T
@@ -89,8 +91,10 @@ def pack(sizes: Sequence[int], live_ranges: Sequence[range]) -> list[int]:
     enough = changes.cumsum().max() * (1 + _TOLERATED_WASTE) + _TOLERATED_BYTES
     ranks = size.astype(np.float64)
     large = np.flatnonzero(size * _MINOR >= size.max(initial=0))
+    minor = np.lexsort((starts, -size))[len(large) :]
     best, least = ranks, np.inf
-    for _ in range(min(_ROUNDS, _MOST_PLACINGS // max(len(large), 1))):
+    affordable = _MOST_PLACINGS // max(len(large), 1)
+    for _ in range(min(_ROUNDS, affordable)):
         order = large[np.lexsort((starts[large], -ranks[large]))]
         ends = _first_fit(size[order], starts[order], stops[order]) + size[order]
         if (height := ends.max(initial=0)) < least:
@@ -99,8 +103,27 @@ def pack(sizes: Sequence[int], live_ranges: Sequence[range]) -> list[int]:
             break
         ranks[order[ends > enough]] *= _PROMOTION
     order, offsets = np.lexsort((starts, -best)), np.zeros_like(size)
+    areas = (size * (stops - starts).astype(np.float64))[large]
+    for _ in range(min(_SKYLINES, affordable) if least > enough else 0):
+        turns = large[by_area := np.argsort(-areas, kind="stable")]
+        lows = _skyline(size[turns], starts[turns], stops[turns])
+        if (height := (ends := lows + size[turns]).max()) < least:
+            order, least = np.concatenate([turns[lows.argsort(kind="stable")], minor]), height
+        areas[by_area[ends > enough]] *= _PROMOTION
     offsets[order] = _first_fit(size[order], starts[order], stops[order])
     return offsets.tolist()
+
+
+def _skyline(sizes: Array, starts: Array, stops: Array) -> Array:
+    """Offsets from stacking: the next buffer is the first of those that would lie lowest."""
+    lows, rests = np.zeros((2, len(sizes)), np.int64)
+    for _ in sizes:
+        n = rests.argmin()
+        lows[n] = rests[n]
+        beside = (starts < stops[n]) & (stops > starts[n])
+        np.maximum(rests, lows[n] + sizes[n], out=rests, where=beside)
+        rests[n] = np.iinfo(np.int64).max
+    return lows
 
 
 def _first_fit(sizes: Array, starts: Array, stops: Array) -> Array:

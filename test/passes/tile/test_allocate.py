@@ -1,8 +1,11 @@
 from itertools import combinations
+from operator import add
+from random import Random
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from abele.passes.tile import allocate
 from abele.passes.tile.allocate import pack
 
 
@@ -17,3 +20,16 @@ def test_buffers_that_live_together_lie_apart(buffers):
 
 def test_a_chain_needs_two_buffers():
     assert pack([64] * 4, [range(n, n + 2) for n in range(4)]) == [0, 64, 0, 64]
+
+
+def test_the_skyline_packs_a_full_frame_where_a_round_of_first_fit_does_not(monkeypatch):
+    rng, sizes, lives = Random(3), [], []
+    for now in range(300):
+        size, taken = rng.choice([1, 2, 6]) << 20, zip(sizes, lives, strict=True)
+        if size + sum(n for n, life in taken if now in life) <= 40 << 20:
+            sizes.append(size)
+            lives.append(range(now, now + rng.choice([2, 4, 8, 100])))
+    monkeypatch.setattr(allocate, "_ROUNDS", 1)
+    both = max(map(add, pack(sizes, lives), sizes))
+    monkeypatch.setattr(allocate, "_SKYLINES", 0)
+    assert 40 << 20 <= both < max(map(add, pack(sizes, lives), sizes))
