@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from hashlib import sha256
 
@@ -71,7 +71,10 @@ def _derive(ops: Iterable[Operation], invariants: Invariants) -> dict[Operation,
             parts.append(f"device {device}")
         if isinstance(op, graph.ReadOp):
             variable = invariants.frozen[op.symbol]
-            parts.append(text(variable.source))
+            source = variable.source
+            # No path counts, so that programs from the cache share values with those for a copy.
+            is_stored = isinstance(source, graph.FileAttr)
+            parts.append(repr(replace(source.data, path="")) if is_stored else text(source))
             stem = re.sub(r"[^\w.]+", "_", variable.variable_name, flags=re.ASCII)[-_STEM_LENGTH:]
         else:
             largest = max(op.operands, key=lambda x: invariants.source_size(x) or 0, default=None)
