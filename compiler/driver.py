@@ -20,7 +20,7 @@ from ..lowering.to_tile import LowerToTilePass
 from ..passes.analysis.dependences import body_of
 from ..passes.verify import check_module
 from ..protocol.feeds import shapes_key
-from ..protocol.model_files import ModelFiles
+from ..protocol.model_files import ModelLayout
 from ..protocol.options import Options
 from ..protocol.request import CompileRequest
 from ..protocol.reserves import COMPILER, capacity_of
@@ -29,6 +29,7 @@ from ..protocol.results import (
     Attempts,
     BatchingInfo,
     Compilation,
+    LeastCapacity,
     ModelInfo,
     ScheduledOp,
     TrainingInfo,
@@ -43,8 +44,9 @@ from ..support.errors import DoesNotFit, Error, OptionError
 from ..support.files.safetensors import HeaderEntry
 from ..support.lora import AdaptedLayer
 from ..support.plan import Plan
+from ..support.progress import report
 from .batching import batching_info
-from .footprint import compiler_bytes, expected_ops, loaded_bytes, op_count
+from .footprint import compiler_bytes, expected_ops, loaded_bytes, lowered_ops, op_count
 from .pipeline import (
     LOWERING,
     graph_passes,
@@ -90,6 +92,7 @@ class Compiler(CompilerService):
         else:
             module = candidates.compiled(plan)
             source.apply(module, passes[len(host_passes(passes)) :])
+        report("compiling: verifying and emitting")
         with source.explaining():
             emitted = emit(module, check_writes=request.options.check_writes)
             executable = emitted.compile(Cache(), jobs)
@@ -131,6 +134,26 @@ class Compiler(CompilerService):
             if request.options.memory is not None:
                 gc.collect()
 
+    def least_capacity(self, request: CompileRequest) -> LeastCapacity:
+        candidates = CandidateCompiler(self.source, request)
+        planner, capacity = Planner(candidates), (capacity_of(request.options) or COMPILER)
+        room = capacity - candidates.reserved
+        # A large graph's compiler needs more than its tensors, and that takes no trial to see.
+        if (estimate := planner.sure_estimate(room)) is not None:
+            ops = op_count(candidates.start) + lowered_ops(estimate.ops)
+            compiler = compiler_bytes(ops, self.source.graph_bytes) + candidates.reserved
+            if compiler > max(capacity, COMPILER):
+                return LeastCapacity(0, estimate.scratch.tensor, compiler)
+        try:
+            plan = planner.plan(room)
+        except DoesNotFit as misfit:
+            least, tensor = misfit.least, misfit.tensor
+        else:
+            # IR that is past the planner has its memory settled already, and may not fit.
+            least, tensor = candidates.peak(plan), candidates.requirements(plan).largest.name
+        tensors = least + candidates.reserved if least > room else 0
+        return LeastCapacity(tensors, tensor, self._compiler_bytes(candidates))
+
     def expected_bytes(self, request: CompileRequest) -> int:
         candidates = CandidateCompiler(self.source, request)
         piece = Planner(candidates).smallest_piece(capacity_of(request.options) or COMPILER)
@@ -168,10 +191,8 @@ class Compiler(CompilerService):
     def graph_text(self) -> str:
         return self.source.graph_text()
 
-    def export(
-        self, new: Mapping[str, int], data_name: str, branches: Sequence[AdaptedLayer] = ()
-    ) -> ModelFiles:
-        return self.source.export(new, data_name, branches)
+    def export(self, new: Mapping[str, int], branches: Sequence[AdaptedLayer] = ()) -> ModelLayout:
+        return self.source.export(new, branches)
 
     def relinked(self, file: str, entries: Mapping[str, HeaderEntry]) -> bytes:
         return self.source.relinked(file, entries)
@@ -192,8 +213,8 @@ class Compiler(CompilerService):
         try:
             return Planner(candidates).plan(capacity - candidates.reserved, recorded), candidates
         except DoesNotFit as misfit:
-            tensors = misfit.least + candidates.reserved, misfit.tensor
-            raise DoesNotFit(*max(tensors, (self._compiler_bytes(candidates), ""))) from None
+            least, compiler = misfit.least + candidates.reserved, self._compiler_bytes(candidates)
+            raise DoesNotFit(least, misfit.tensor, compiler) from None
 
     def _compiler_bytes(self, candidates: CandidateCompiler) -> int:
         """The capacity for the search so far, beside the programs that a session has loaded."""

@@ -39,6 +39,9 @@ _OPEN_PROGRAMS = 3
 _GROWTH = {False: 5, True: 14}
 """The most ops of tile IR for each op of a model, by whether it trains."""
 
+_LOWERED = 1.7
+"""The most ops of tile IR for each op of fused graph IR, transfers and views included."""
+
 _UPDATE_OPS = 50
 _MOST_UNROLLED = 16
 
@@ -69,6 +72,11 @@ def loaded_bytes(module: ModuleOp) -> int:
         if isinstance(op, graph.VariableLike) and isinstance(op.source, graph.LiteralAttr):
             size += op.source.elements.nbytes
     return size
+
+
+def lowered_ops(fused_ops: int) -> int:
+    """An estimate of the ops that so many come to once they are lowered."""
+    return int(fused_ops * _LOWERED)
 
 
 def expected_ops(start: ModuleOp, request: CompileRequest, piece: int | None = None) -> int:

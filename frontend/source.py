@@ -19,7 +19,7 @@ from ..passes.base import Pass
 from ..passes.needs import ModuleFacts
 from ..passes.verify import check_module
 from ..protocol.adapter import Adapter
-from ..protocol.model_files import ModelFiles
+from ..protocol.model_files import ModelLayout
 from ..protocol.request import CompileRequest
 from ..protocol.signature import Declarations, Signature
 from ..support.dtypes import Array, DType, StaticShape
@@ -27,6 +27,7 @@ from ..support.errors import UnsupportedError
 from ..support.files.safetensors import HeaderEntry
 from ..support.lora import AdaptedLayer
 from ..support.plugins import package_of
+from ..support.progress import report
 
 
 class Weight(Protocol):
@@ -109,9 +110,7 @@ class Source(ABC):
         """A text that is the same for two sources just if they compute alike from equal weights."""
         return self.fingerprint()
 
-    def export(
-        self, new: Mapping[str, int], data_name: str, branches: Sequence[AdaptedLayer] = ()
-    ) -> ModelFiles:
+    def export(self, new: Mapping[str, int], branches: Sequence[AdaptedLayer] = ()) -> ModelLayout:
         """The model as ONNX, with a gap of so many bytes for each of the `new` weights."""
         raise UnsupportedError("only a model that came as ONNX can be written as ONNX")
 
@@ -123,6 +122,7 @@ class Source(ABC):
         """Applies passes to one of this source's modules, in place."""
         context = new_context()
         for item in passes:
+            report(f"compiling: {item.name}")
             with self.explaining(f"in {item.name}"):
                 if package_of(type(item).__module__) == "abele":
                     item.apply(context, module)

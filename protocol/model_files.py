@@ -1,11 +1,12 @@
 """A model's files as lists of parts, which are written without a copy of any weight in memory."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import groupby
 from math import prod
 from pathlib import Path
-from typing import IO, Self
+from typing import IO, Self, TypeVar
 
 from ..runtime.storage.state import ChunkedValue
 from ..support.dtypes import bytes_view
@@ -13,10 +14,14 @@ from ..support.errors import ModelError
 from ..support.files.destinations import data_files, durable_file, real_path, sync_folder
 from ..support.files.folders import replacing_folder
 from ..support.files.page_cache import uncache
+from ..support.files.protobuf import delimited_head
 from ..support.files.safetensors import Typed
 
 _COPY_BYTES = 1 << 20
 _CACHED_BYTES = 32 << 20
+_LONGEST_NAME = 255
+
+_Part = TypeVar("_Part")
 
 
 @dataclass(frozen=True)
@@ -109,6 +114,56 @@ class FolderFiles:
             for name, parts in self.files.items():
                 with durable_file(folder / name) as file:
                     _write(file, parts, weights, uncached)
+
+
+@dataclass(frozen=True)
+class DataName:
+    """The name of the file of external data."""
+
+    def __len__(self) -> int:
+        return _LONGEST_NAME
+
+
+@dataclass(frozen=True)
+class Message:
+    """A protobuf field that holds a `DataName`, and so has no length yet. Its `len` is a bound."""
+
+    number: int
+    parts: Sequence["LayoutPart"]
+
+    def __len__(self) -> int:
+        return len(delimited_head(self.number, size := sum(map(len, self.parts)))) + size
+
+
+LayoutPart = FilePart | DataName | Message
+
+
+@dataclass(frozen=True)
+class ModelLayout:
+    """The contents of a model's files, whatever they will be called."""
+
+    model: list[LayoutPart]
+    data: list[FilePart]
+
+    def named(self, data_name: str) -> ModelFiles:
+        def resolved(parts: Iterable[LayoutPart]) -> Iterator[FilePart]:
+            for part in parts:
+                if isinstance(part, Message):
+                    inner = joined(resolved(part.parts))
+                    yield from (delimited_head(part.number, sum(map(len, inner))), *inner)
+                else:
+                    yield data_name.encode() if isinstance(part, DataName) else part
+
+        return ModelFiles(joined(resolved(self.model)), self.data)
+
+
+def joined(parts: Iterable[_Part]) -> list[_Part | bytes]:
+    """The parts with each run of bytes as one, since many small ones would fragment the heap."""
+    runs: list[_Part | bytes] = []
+    for is_bytes, run in groupby(parts, lambda part: isinstance(part, bytes)):
+        same = list(run)
+        runs += [b"".join(part for part in same if isinstance(part, bytes))] if is_bytes else same
+    return runs
 
 
 def write_value(file: IO[bytes], value: ChunkedValue) -> None:

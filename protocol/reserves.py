@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from ..runtime.abi import WORKSPACE_BYTES
 from ..runtime.cores import usable_cores
 from ..runtime.executable import Executable
+from ..runtime.native import LINKER_BYTES
 from ..runtime.storage.disk import STAGING_BYTES
 from ..runtime.storage.remote import CHUNK_BYTES
 from ..support.sizes import MIB, round_up
@@ -29,8 +30,14 @@ CHILD = 168 * MIB
 COMPILER = CHILD - IO_BUFFERS
 """What a child takes of the tensors' capacity. The IO buffers are given back while it runs."""
 
+LINKER = LINKER_BYTES - IO_BUFFERS
+"""What linking takes of the capacity, which is all that a program from the cache needs of it."""
+
 KERNELS_UNTIL = 120 * MIB
 """The size at which a child that compiles kernels starts on no further one."""
+
+_KERNELS_FOR_A_CHILD = 12
+"""The kernels that are worth the start of one more child."""
 
 _THREADS_AT_ONCE = 4
 """Threads are counted in groups, so that nearby numbers of them share a plan and its bits."""
@@ -57,6 +64,12 @@ def baseline(options: Options) -> int:
 def capacity_of(options: Options) -> int | None:
     """What the budget leaves for variables, scratch memory, inputs and outputs, or a compiler."""
     return None if (memory := budget_of(options)) is None else memory - baseline(options)
+
+
+def kernel_workers(options: Options, kernels: int, room: int) -> int:
+    """How many children compile so many kernels at once, within `room` bytes."""
+    cores = min(options.threads or usable_cores(), usable_cores())
+    return max(min(cores, kernels // _KERNELS_FOR_A_CHILD, room // CHILD), 1)
 
 
 def export_bytes(graph_bytes: int) -> int:

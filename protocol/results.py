@@ -77,6 +77,18 @@ class Attempts(NamedTuple):
     compilation: Compilation | None
 
 
+class LeastCapacity(NamedTuple):
+    """What a program needs of a budget."""
+
+    tensors: int
+    """The least for its tensors, or 0 if they fit in the capacity that was asked about."""
+
+    tensor: str
+    """The tensor that has the largest part in that."""
+
+    compiler: int
+
+
 @dataclass(frozen=True)
 class BatchingInfo:
     """The outputs whose batches do not join to the result on all rows at once."""

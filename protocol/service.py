@@ -6,10 +6,18 @@ from collections.abc import Mapping, Sequence
 from ..runtime.executable import Variable
 from ..support.files.safetensors import HeaderEntry
 from ..support.lora import AdaptedLayer
-from .model_files import ModelFiles
+from .model_files import ModelLayout
 from .options import Options
 from .request import CompileRequest
-from .results import Attempts, BatchingInfo, Compilation, ModelInfo, ScheduledOp, TrainingInfo
+from .results import (
+    Attempts,
+    BatchingInfo,
+    Compilation,
+    LeastCapacity,
+    ModelInfo,
+    ScheduledOp,
+    TrainingInfo,
+)
 from .signature import Declarations
 
 
@@ -35,6 +43,10 @@ class CompilerService(ABC):
     @abstractmethod
     def attempt(self, request: CompileRequest, simulate: bool = False) -> Attempts:
         """Compiles open sizes, and starts again on narrower ones after each undecided question."""
+
+    @abstractmethod
+    def least_capacity(self, request: CompileRequest) -> LeastCapacity:
+        """What the program needs, from planning it for the request's budget."""
 
     @abstractmethod
     def expected_bytes(self, request: CompileRequest) -> int:
@@ -69,9 +81,7 @@ class CompilerService(ABC):
         """A text that is the same for two models just if they compute alike from equal weights."""
 
     @abstractmethod
-    def export(
-        self, new: Mapping[str, int], data_name: str, branches: Sequence[AdaptedLayer] = ()
-    ) -> ModelFiles:
+    def export(self, new: Mapping[str, int], branches: Sequence[AdaptedLayer] = ()) -> ModelLayout:
         """The model as ONNX, with a gap of so many bytes for each of the `new` weights.
 
         The layers in `branches` get their low-rank branches as nodes, whose factors are new.

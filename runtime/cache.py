@@ -17,6 +17,9 @@ _LIBRARIES = ("llvmlite", "numba", "numpy", "onnx", "xdsl")
 MAX_BYTES = 512 << 20
 _CHECKSUM_BYTES = sha256().digest_size
 
+_written: dict[Path, int] = {}
+"""The bytes that this process has put in each folder since it last trimmed that."""
+
 
 @cache
 def _environment(folder: str | None) -> bytes:
@@ -57,7 +60,6 @@ class Cache:
     def __init__(self, directory: Path | None = None, max_bytes: int = MAX_BYTES):
         self.directory = (directory or default_directory()) / "compiled"
         self._max_bytes = max_bytes
-        self._written_since_trim = max_bytes
 
     def get(self, key: str) -> bytes | None:
         path = self.directory / key
@@ -72,18 +74,22 @@ class Cache:
             os.utime(path)
         return data
 
+    def has(self, key: str) -> bool:
+        return os.path.exists(self.directory / key)
+
     def put(self, key: str, data: bytes) -> None:
         with suppress(OSError):
             # Entries are machine code that we run, so nobody else may write them.
             self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
             with replacing(self.directory / key) as temporary, temporary.open("wb") as file:
                 file.writelines([_checksum(key, data), data])
-            self._written_since_trim += len(data)
-            if self._written_since_trim > self._max_bytes // 16:
+            written = _written.get(self.directory, self._max_bytes) + len(data)
+            _written[self.directory] = written
+            if written > self._max_bytes // 16:
                 self._trim()
 
     def _trim(self) -> None:
-        self._written_since_trim, kept = 0, 0
+        _written[self.directory] = kept = 0
         entries = [(entry.stat(), entry.path) for entry in os.scandir(self.directory)]
         for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
             kept += status.st_size

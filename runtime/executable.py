@@ -222,6 +222,11 @@ class Executable:
         return self.solver.solve(shapes) is not None
 
     @property
+    def functions(self) -> list[NativeFunction]:
+        """The kernels, and then the parts of the driver."""
+        return [*self.kernels, self.driver.lead, self.driver.follow, self.driver.drain]
+
+    @property
     def run_steps(self) -> list[StepInfo]:
         """The steps of a run, without those that only prepare weights."""
         return list(self.steps[slice(*self.main.steps)])

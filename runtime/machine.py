@@ -69,6 +69,8 @@ class Machine:
         """
         self.threads, self.peers = threads or usable_cores(), peers or ThreadPeers()
         self.limit: int | None = None
+        self.runs_nothing = False
+        """Whether programs are only linked, and take neither variables nor disk space."""
         self.seed, self.runs = 0, 0
         """The key of the next run's random numbers. A run that raises is not counted, so that its
         repeat, by any program, draws the same."""
@@ -101,7 +103,7 @@ class Machine:
                 or MemoryRequirements.of(executable).variables >= _LARGE_BYTES
             ):
                 release_memory()
-            if self.limit is None:
+            if self.limit is None and not self.runs_nothing:
                 program.make_resident()
             return program
 
@@ -238,13 +240,13 @@ class LoadedProgram:
         self._variable_registers = {
             variable.name: variable.register for variable in executable.variables
         }
-        kernels, driver = executable.kernels, executable.driver
+        kernels = executable.kernels
         # All that needs the linker is done at once, so that its memory can be given back.
-        addresses = native.load([*kernels, driver.lead, driver.follow, driver.drain])
+        addresses = native.load(executable.functions)
         self._registers[[kernel.register for kernel in kernels]] = addresses[: len(kernels)]
         remote = executable.remote
         self._registers[[member.register for member in remote.members]] = range(len(remote.members))
-        self._services, self._forks = self._connect(), machine.forks
+        self._services, self._forks = [] if machine.runs_nothing else self._connect(), machine.forks
         self.requirements = MemoryRequirements.of(executable)
         self._resident_set = ResidentSet(changes_state)
         self._resident_at: int | None = None

@@ -1,4 +1,4 @@
-"""Calls a function in a new interpreter, all of whose memory is given back when it exits.
+"""Calls functions in a new interpreter, all of whose memory is given back when it exits.
 
 It is no fork, and it never imports the caller's main module, so neither a notebook nor a script
 without a main guard needs to take care.
@@ -13,15 +13,19 @@ import sys
 import threading
 import traceback
 import warnings
+import weakref
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
-from typing import IO, NoReturn, TypeVar
+from queue import SimpleQueue
+from typing import IO, Any, NoReturn, TypeVar
 
 from ..runtime.process_memory import release_memory, resident_bytes
 from ..support.errors import BudgetError, ChildStopped, CompilerWarning, Error
 from ..support.files.descriptors import new_pipe
 from ..support.messages import reason
+from ..support.progress import listening, report
 
 _T = TypeVar("_T")
 
@@ -40,62 +44,109 @@ _ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 _WATCH_SECONDS = 0.005
 """The time between two looks at a child's memory, in which the passes add well under a MiB."""
 
+_HEAD_BYTES = 8
+"""The head of a message: its length and, on the way to the parent, a bit that marks an answer."""
+
+_UNPICKLED = 8
+"""The multiple of its pickle's bytes that an answer may take."""
+
+
+class Child:
+    """An interpreter that answers calls in turn, until it is closed or its parent ends."""
+
+    def __init__(self, descriptors: Sequence[int] = ()):
+        """Starts the child, which inherits `descriptors` under the same numbers."""
+        release_memory()
+        self._answers, to_answer = new_pipe()
+        try:
+            self._process = _start(to_answer, descriptors)
+        except BaseException:
+            os.close(self._answers)
+            raise
+        finally:
+            os.close(to_answer)
+        self.close = weakref.finalize(self, _end, self._process, self._answers, os.getpid())
+
+    @property
+    def is_open(self) -> bool:
+        return self.close.alive
+
+    @property
+    def resident_bytes(self) -> int:
+        return resident_bytes(self._process.pid)
+
+    def fileno(self) -> int:
+        """The descriptor that is readable when the child has something to say."""
+        return self._answers
+
+    def call(self, call: Callable[[], _T], limit: int | None = None, room: int = 0) -> _T:
+        """The result of a call that can be pickled. What it raises or warns of, this method does.
+
+        If the child grows to `limit` bytes, it is killed and `ChildStopped` is raised. It stays for
+        further calls only if it and its answer fit in `room` bytes.
+        """
+        self.send(call)
+        return self.receive(limit, room)
+
+    def send(self, call: Callable[[], object]) -> None:
+        assert self._process.stdin is not None
+        message = pickle.dumps(call)
+        with suppress(BrokenPipeError):
+            self._process.stdin.writelines([len(message).to_bytes(_HEAD_BYTES), message])
+            self._process.stdin.flush()
+
+    def receive(self, limit: int | None = None, room: int = 0) -> Any:
+        """The answer to the call that was sent, as `call` gives it."""
+        try:
+            while not (head := int.from_bytes(self._read(_HEAD_BYTES, limit))) & 1:
+                report(self._read(head >> 1, limit).decode())
+            answer = self._read(head >> 1, limit)
+        except BaseException:
+            self.close()
+            raise
+        if self.resident_bytes + _UNPICKLED * len(answer) >= room:
+            self.close()
+        result, error, cautions = pickle.loads(answer)
+        for caution in cautions:
+            warnings.warn(caution, stacklevel=2)
+        if error is not None:
+            raise error
+        return result
+
+    def _read(self, size: int, limit: int | None) -> bytearray:
+        """So many bytes from the child, which count towards its limit."""
+        data = bytearray()
+        with selectors.PollSelector() as selector:
+            selector.register(self, selectors.EVENT_READ)
+            while len(data) < size:
+                if limit is not None and self.resident_bytes + len(data) >= limit:
+                    raise ChildStopped(
+                        "the budget is too small: the compiler was stopped before it passed it; "
+                        "`abele plan` without --memory names the smallest budget that works"
+                    )
+                if selector.select(None if limit is None else _WATCH_SECONDS):
+                    if not (part := os.read(self._answers, min(size - len(data), 1 << 16))):
+                        raise _death(self._process.wait())
+                    data += part
+        return data
+
 
 def call_in_child(
     call: Callable[[], _T], descriptors: Sequence[int] = (), limit: int | None = None
 ) -> _T:
-    """The result of a call that can be pickled. What it raises or warns of, this function does.
-
-    The child inherits `descriptors`, under the same numbers. If it grows to `limit` bytes, it is
-    killed and `ChildStopped` is raised.
-    """
-    request = pickle.dumps(call)
-    release_memory()
-    answers, to_answer = new_pipe()
-    with open(answers, "rb", buffering=0) as pipe:
-        try:
-            child = _start(to_answer, descriptors)
-        finally:
-            os.close(to_answer)
-        assert child.stdin is not None
-        try:
-            with suppress(BrokenPipeError):
-                child.stdin.write(request)
-                child.stdin.flush()
-            answer = _receive(pipe, child.pid, limit)
-            if code := child.wait():
-                raise _death(code)
-        finally:
-            child.kill()
-            child.wait()
-            with suppress(BrokenPipeError):
-                child.stdin.close()
-    # Only when the child is gone, since an answer takes several times the bytes of its pickle.
-    try:
-        result, error, cautions = pickle.loads(answer)
-    except (EOFError, pickle.UnpicklingError):
-        raise _death(code) from None
-    for caution in cautions:
-        warnings.warn(caution, stacklevel=2)
-    if error is not None:
-        raise error
-    return result
+    """`Child.call` in a child of its own, which is gone when this returns."""
+    with closing(Child(descriptors)) as child:
+        return child.call(call, limit)
 
 
-def _receive(pipe: IO[bytes], child: int, limit: int | None) -> bytearray:
-    """All that the child writes, which counts towards its limit."""
-    answer = bytearray()
-    with selectors.PollSelector() as selector:
-        selector.register(pipe, selectors.EVENT_READ)
-        while limit is None or resident_bytes(child) + len(answer) < limit:
-            if selector.select(None if limit is None else _WATCH_SECONDS):
-                if not (part := pipe.read(1 << 16)):
-                    return answer
-                answer += part
-    raise ChildStopped(
-        "the budget is too small: the compiler was stopped before it passed it; `abele plan` "
-        "without --memory names the smallest budget that works"
-    )
+def _end(process: "subprocess.Popen[bytes]", answers: int, parent: int) -> None:
+    if os.getpid() == parent:
+        process.kill()
+        process.wait()
+    os.close(answers)
+    assert process.stdin is not None
+    with suppress(BrokenPipeError):
+        process.stdin.close()
 
 
 def _start(to_answer: int, descriptors: Sequence[int]) -> "subprocess.Popen[bytes]":
@@ -125,12 +176,20 @@ def _death(code: int) -> BaseException:
 
 
 def serve(to_answer: int) -> NoReturn:
-    """The child's side of `call_in_child`."""
+    """The child's side of `Child`."""
+    calls = SimpleQueue[Callable[[], object]]()
+    threading.Thread(target=_take_calls, args=[calls], daemon=True).start()
+    with open(to_answer, "wb") as pipe:
+        while True:
+            with listening(lambda activity: _write(pipe, activity.encode(), is_answer=False)):
+                answer = pickle.dumps(_outcome(calls.get()))
+            _write(pipe, answer, is_answer=True)
+
+
+def _outcome(call: Callable[[], object]) -> tuple[object, BaseException | None, list[Warning]]:
     result = error = None
     with warnings.catch_warnings(record=True) as caught:
         try:
-            call = pickle.load(sys.stdin.buffer)
-            threading.Thread(target=_exit_with_parent, daemon=True).start()
             result = call()
         except (Error, OSError) as raised:
             error = raised
@@ -138,9 +197,15 @@ def serve(to_answer: int) -> NoReturn:
             error = MemoryError(reason(raised))
         except Exception:
             error = RuntimeError(f"the compiler's process failed:\n{traceback.format_exc()}")
-    with open(to_answer, "wb") as pipe:
-        pickle.dump((result, error, [_plain(caution.message) for caution in caught]), pipe)
-    os._exit(0)
+    return result, error, [_plain(caution.message) for caution in caught]
+
+
+def _write(pipe: IO[bytes], message: bytes, is_answer: bool) -> None:
+    try:
+        pipe.writelines([(len(message) << 1 | is_answer).to_bytes(_HEAD_BYTES), message])
+        pipe.flush()
+    except BrokenPipeError:
+        os._exit(1)
 
 
 def _plain(warning: Warning | str) -> Warning:
@@ -148,6 +213,12 @@ def _plain(warning: Warning | str) -> Warning:
     return (CompilerWarning if isinstance(warning, CompilerWarning) else UserWarning)(str(warning))
 
 
-def _exit_with_parent() -> NoReturn:
-    os.read(sys.stdin.fileno(), 1)
+def _take_calls(calls: "SimpleQueue[Callable[[], object]]") -> NoReturn:
+    """Reads the parent's calls, and ends the process at once when the parent is gone."""
+    while size := int.from_bytes(sys.stdin.buffer.read(_HEAD_BYTES)):
+        calls.put(partial(_unpickle_and_call, sys.stdin.buffer.read(size)))
     os._exit(1)
+
+
+def _unpickle_and_call(pickled: bytes) -> object:
+    return pickle.loads(pickled)()

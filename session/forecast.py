@@ -106,18 +106,31 @@ def forecast_of(
     compiling = {reserves.PYTHON: reserves.INTERPRETER, **budget.set_aside}
     beside_programs = reserves.COMPILER + loaded
     beside_programs = min(beside_programs, budget.capacity or beside_programs)
+    workers = max(budget.kernel_workers(len(x.functions), x) for x in executables)
+    children = workers * reserves.CHILD
     compiling["compiler"] = max(budget.compiler, beside_programs) + reserves.IO_BUFFERS
+    if workers > 1:
+        compiling["compiler"] = max(compiling["compiler"], children + loaded)
+    if not budget.holds_compiler:
+        compiling["compiler"], compiling["linker"] = 0, LINKER_BYTES
     tokenizer = min(budget.preparing.size, budget.capacity or budget.preparing.size)
-    tokenizing = {**compiling, "compiler": 0, "tokenizer": tokenizer + reserves.IO_BUFFERS}
+    tokenizing = {
+        **compiling,
+        "compiler": 0,
+        "linker": 0,
+        "tokenizer": tokenizer + reserves.IO_BUFFERS,
+    }
     if budget.isolates:
         parts = max(parts, compiling, tokenizing, key=lambda each: sum(each.values()))
+    elif workers > 1:
+        parts = max(parts, fixed | {"kernel compilers": children}, key=lambda x: sum(x.values()))
     return Forecast(
         rung,
         simulated.executable,
         simulated.timeline,
         budget.memory,
         budget.smallest(minimum),
-        minimum.cause,
+        minimum.cause(),
         parts={name: size for name, size in parts.items() if size},
         baseline=sum(fixed.values()),
         spill=spill_bytes(executables) + evicted_bytes(executables, budget.capacity),

@@ -5,8 +5,9 @@ has a budget must never load one.
 """
 
 import gc
-from collections.abc import Callable, Generator, Sequence
-from contextlib import contextmanager
+import selectors
+from collections.abc import Callable, Generator, Sequence, Sized
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Concatenate, NamedTuple, ParamSpec, TypeAlias, TypeVar
@@ -18,7 +19,8 @@ from ..runtime.process_memory import release_memory
 from ..support.errors import Error, ModelError, OptionError, UnsupportedError
 from ..support.messages import listed
 from ..support.plugins import SCRIPT_NAMES
-from .child import call_in_child
+from ..support.progress import report
+from .child import Child
 
 if TYPE_CHECKING:
     from ..compiler.driver import Compiler
@@ -35,6 +37,9 @@ _UNKNOWN_TO_CHILD = (
     "under a budget, or when memory is short, a child process compiles, and it lacks what this "
     "script has registered ({}); install that as a plugin, in the entry point group abele.plugins"
 )
+
+_opened: "dict[Path, Compiler]" = {}
+"""In a child, the compiler that its first call has opened."""
 
 
 class ModelFile(NamedTuple):
@@ -85,16 +90,17 @@ def ask(
 
 
 def ask_child(
+    child: Child,
     file: ModelFile,
     limit: int | None,
+    room: int,
     method: ServiceMethod[_P, _T],
     *args: _P.args,
     **kwargs: _P.kwargs,
 ) -> _T:
-    """Calls the method of a compiler in a new child process, which is stopped at `limit` bytes."""
+    """Calls the method of the file's compiler in a child. `Child.call` takes the two sizes."""
     try:
-        call = partial(_answer, file, method, *args, **kwargs)
-        return call_in_child(call, file.descriptors, limit)
+        return child.call(partial(_answer, file, method, *args, **kwargs), limit, room)
     except Error as error:
         error.args = (str(error).replace(str(file.path), file.name),)
         if SCRIPT_NAMES and isinstance(error, ModelError | OptionError | UnsupportedError):
@@ -106,27 +112,59 @@ def _answer(
     file: ModelFile, method: ServiceMethod[_P, _T], *args: _P.args, **kwargs: _P.kwargs
 ) -> _T:
     """The child's side of `ask_child`."""
-    gc.set_threshold(_GC_THRESHOLD)
+    if file.path not in _opened:
+        gc.set_threshold(_GC_THRESHOLD)
+        release_memory()
+        _opened[file.path] = open_compiler(file.path, file.is_ir, file.adapter)
+        gc.freeze()
+    gc.collect()
     release_memory()
-    compiler = open_compiler(file.path, file.is_ir, file.adapter)
-    gc.freeze()
-    release_memory()
-    return ask(compiler, method, *args, **kwargs)
+    return ask(_opened[file.path], method, *args, **kwargs)
 
 
-def compile_kernels(jobs: Sequence[bytes], most_bytes: int | None = None) -> dict[str, bytes]:
-    """The object code of kernel jobs by symbol, from this process until it has `most_bytes`."""
-    from ..lowering.numba.jobs import run_jobs
+def compile_kernels(jobs: Sequence[bytes]) -> dict[str, bytes]:
+    """The object code of kernel jobs by symbol, from this process."""
+    from ..lowering.numba.jobs import run_job
 
-    return run_jobs(jobs, most_bytes)
-
-
-def compile_kernels_in_children(jobs: Sequence[bytes], taken: int = 0) -> dict[str, bytes]:
-    """The object code of all jobs, from a row of children, since Numba grows with each kernel.
-
-    `taken` is what loaded programs have of a child's reserve.
-    """
     codes: dict[str, bytes] = {}
-    while left := jobs[len(codes) :]:
-        codes |= call_in_child(partial(compile_kernels, left, KERNELS_UNTIL - taken))
+    for job in jobs:
+        _report_kernels(codes, jobs)
+        codes |= run_job(job)
     return codes
+
+
+def compile_kernels_in_children(
+    jobs: Sequence[bytes], workers: int = 1, taken: int = 0
+) -> dict[str, bytes]:
+    """The object code of all jobs, from so many children at a time.
+
+    Numba grows with each kernel, so a new child takes the place of one that has grown. `taken` is
+    what loaded programs have of a child's reserve.
+    """
+    until, codes = KERNELS_UNTIL - taken, dict[str, bytes]()
+    # The longest go first, so that the children end together.
+    left, idle = sorted(jobs, key=len), list[Child]()
+    with ExitStack() as stack, selectors.PollSelector() as busy:
+        while left or busy.get_map():
+            _report_kernels(codes, jobs)
+            while left and len(busy.get_map()) < workers:
+                child = idle.pop() if idle else stack.enter_context(closing(Child()))
+                child.send(partial(_compile_kernel, left.pop(), until))
+                busy.register(child, selectors.EVENT_READ, child)
+            for key, _ in busy.select():
+                busy.unregister(child := key.data)
+                codes |= child.receive(room=until)
+                idle += [child] if child.is_open else []
+    return codes
+
+
+def _compile_kernel(job: bytes, until: int) -> dict[str, bytes]:
+    """The child's side of `compile_kernels_in_children`."""
+    gc.set_threshold(_GC_THRESHOLD)
+    from ..lowering.numba.jobs import run_job
+
+    return run_job(job, until)
+
+
+def _report_kernels(codes: Sized, jobs: Sized) -> None:
+    report(f"compiling kernel {len(codes) + 1} of {len(jobs)}")

@@ -1,11 +1,10 @@
 """A model as a session sees it: the compiler's answers about its files, through the disk cache."""
 
 import os
-import pickle
 import warnings
 import weakref
 import zlib
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -13,40 +12,36 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar
 
 from ..protocol.adapter import Adapter
+from ..protocol.feeds import shapes_key
 from ..protocol.imported import ImportRecord
-from ..protocol.model_files import ModelFiles, SerializedModel
+from ..protocol.model_files import ModelLayout, SerializedModel
 from ..protocol.options import Options
 from ..protocol.request import CompileRequest
-from ..protocol.reserves import COMPILER, export_bytes
+from ..protocol.reserves import COMPILER, LINKER, export_bytes
 from ..protocol.restarts import Obstacle, is_lasting
 from ..protocol.results import BatchingInfo, Compilation, ModelInfo, TrainingInfo
 from ..protocol.service import CompilerService
 from ..protocol.signature import Declarations
-from ..runtime.cache import Cache, digest, spill_folder
+from ..runtime.cache import default_directory, digest, spill_folder
 from ..runtime.executable import Executable, Variable
 from ..runtime.forks import no_fork
 from ..runtime.machine import Machine
 from ..runtime.native import offers_bf16
-from ..runtime.requirements import MemoryRequirements
 from ..runtime.storage.state import State
 from ..support.dtypes import Array
-from ..support.errors import (
-    ChildStopped,
-    CompilerWarning,
-    DoesNotFit,
-    Error,
-    ModelError,
-    OptionError,
-)
+from ..support.errors import ChildStopped, CompilerWarning, Error, ModelError, OptionError
 from ..support.files.model_folder import ModelFolder
 from ..support.files.page_cache import uncache
 from ..support.files.safetensors import HeaderEntry
-from ..support.files.stamps import Stamp, Stamps, check_unchanged, stamps_of, take_checksums
+from ..support.files.stamps import Stamp, Stamps, check_unchanged, stamps_of
 from ..support.lora import AdaptedLayer
-from ..support.plugins import SCRIPT_NAMES, plugins_key
+from ..support.plugins import SCRIPT_NAMES
+from ..support.progress import reporting
 from ..support.replicas import Peers
 from . import isolation
-from .budget import Budget, Minimum
+from .answers import AnswerCache, FileRoles
+from .budget import Budget, Minimum, Purpose
+from .child import Child
 from .isolation import ModelFile, ServiceMethod
 from .snapshot import Snapshot
 
@@ -85,8 +80,8 @@ class Model:
         Without `check_support`, only the ops that a program needs are checked.
         """
         self.budget = budget or Budget(Options())
-        self._cache, self._origin = Cache(), model
-        self._hash = digest(model.data) if isinstance(model, SerializedModel) else None
+        self._origin = model
+        self._hash = digest(model.data) if isinstance(model, SerializedModel) else ""
         if not isinstance(adapter, str | os.PathLike | None):
             raise OptionError(f"adapter must be the path of a folder, got {adapter!r}")
         place = None if adapter is None else Path(adapter).absolute()
@@ -111,7 +106,8 @@ class Model:
             self._file = self._file and self._file._replace(adapter=self.adapter)
             self.bound: dict[str, Array] = {} if self._file else dict(self._compiler.source.bound)
             """The weights of a model that is in memory."""
-            info = self._describe(check_support)
+            info, self._answers = self._describe(check_support)
+        self._uncache()
         for message in info.warnings:
             warnings.warn(message, stacklevel=3)
         if self.budget.options.precision == "bf16" and not offers_bf16():
@@ -120,7 +116,7 @@ class Model:
         self.signature, self.is_onnx = info.signature, info.is_onnx
         self.export_bytes = export_bytes(info.graph_bytes)
         """The memory to reserve while `exported` is called, and its answer held."""
-        self._stop_checksums = weakref.finalize(self, self._start_checksums())
+        self._stop_checksums = weakref.finalize(self, self._answers.start())
         if self.folder and not self.is_onnx:
             self._warn_of_ignored(self.budget.options)
 
@@ -153,6 +149,7 @@ class Model:
 
     def close(self) -> None:
         self._stop_checksums()
+        self.budget.dismiss_compiler()
         if self._snapshot is not None:
             self._snapshot.close()
 
@@ -168,35 +165,26 @@ class Model:
 
     def ask(self, method: ServiceMethod[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
         """Calls the compiler, with the memory that it needs kept free."""
-        with self.unchanged():
+        with self.unchanged(), reporting():
             if not (self.budget.isolates and (file := self._file)):
                 with self.budget.reserve(), no_fork(), isolation.collecting_rarely():
                     return isolation.ask(self._compiler, method, *args, **kwargs)
 
-            def ask_child(limit: int | None) -> _T:
-                with no_fork():
-                    return isolation.ask_child(file, limit, method, *args, **kwargs)
+            def ask_child(child: Child, limit: int | None, room: int) -> _T:
+                return isolation.ask_child(child, file, limit, room, method, *args, **kwargs)
 
-            return self.budget.in_child(ask_child)
+            return self.budget.in_compiler(ask_child, file.descriptors)
 
     def executable(self, request: CompileRequest) -> Executable:
         """The program within the budget, with all its kernels."""
-        if not (compiled := self.compile(request)).jobs:
-            return compiled.executable
-        key = self._key("program", self.budget.applied(request).key)
-        try:
-            with self.budget.reserve(), no_fork(), isolation.collecting_rarely():
-                if self._file and self.budget.isolates:
-                    taken = self.budget.shortfall(compiled.executable)
-                    codes = isolation.compile_kernels_in_children(compiled.jobs, taken)
-                else:
-                    codes = isolation.compile_kernels(compiled.jobs)
-        except Exception as error:
-            if request.sizes and is_lasting(error) and not isinstance(error, Error):
-                self._store(key, Obstacle.of(error))
-            raise
-        executable = compiled.executable.with_code(codes)
-        self._store(key, Compilation(executable))
+        compiled = self.compile(request)
+        self.budget.admit(needs_compiler=bool(compiled.jobs))
+        executable = self._linked(request, compiled) if compiled.jobs else compiled.executable
+        if self.budget.purpose is Purpose.COMPILE and not self._has(request):
+            raise Error(
+                f"cannot write to the cache in {default_directory()}; make room there, or name "
+                "another folder in ABELE_CACHE_DIR"
+            )
         return executable
 
     def compile(self, request: CompileRequest, simulate: bool = False) -> Compilation:
@@ -204,57 +192,60 @@ class Model:
 
         Raises `BudgetError`, and for open sizes `Obstructed`.
         """
+        compile = partial(self._compile, simulate=simulate)
         try:
-            return self.budget.fit(request, partial(self._compile, simulate=simulate), self.minimum)
+            return self.budget.fit(request, compile, self.minimum, self.is_refused)
         except ChildStopped:
             if request.sizes:
                 raise
             raise self.budget.refusal([self._estimate(self.budget.applied(request))]) from None
 
+    def is_refused(self, request: CompileRequest) -> bool:
+        """Whether the budget is below the floor, and no program in the cache makes up for that."""
+        if (capacity := self.budget.capacity) is None or capacity >= self.budget.floor:
+            return False
+        return capacity < LINKER or not self._has(request)
+
     def minimum(self, request: CompileRequest) -> Minimum:
-        """The least capacity that the program needs, if that is more than compiling takes."""
-
-        def compute() -> Minimum:
-            try:
-                executable = self._compile(request).executable
-            except DoesNotFit as misfit:
-                return Minimum(misfit.least, misfit.tensor)
-            if executable.compiler_bytes > COMPILER:
-                return Minimum(executable.compiler_bytes, "")
-            return Minimum(0, MemoryRequirements.of(executable).largest.name)
-
+        """The least capacity that the program needs, if that is more than the floor."""
         request = self.budget.at_floor(request)
         try:
-            return self._recall(self._key("minimum", request.key), compute)
+            least = self._recall(
+                lambda: self.ask(CompilerService.least_capacity, request), "minimum", request.key
+            )
         except ChildStopped:
             return self._estimate(request)
+        self._answers.settle()
+        return self.budget.minimum_for(least)
 
     def declarations(self) -> Declarations:
-        return self._recall(
-            self._key("declarations"), partial(self.ask, CompilerService.declarations)
-        )
+        return self._recall(partial(self.ask, CompilerService.declarations), "declarations")
 
     def training_info(self, request: CompileRequest, guess_shapes: bool) -> TrainingInfo | None:
         """What would train, or None if the shapes are to be guessed and the model takes none."""
         request = request.within(None)
         return self._recall(
-            self._key("training", request.key, guess_shapes),
             lambda: self.ask(CompilerService.training_info, request, guess_shapes),
+            "training",
+            request.key,
+            guess_shapes,
         )
 
     def batching_info(self, request: CompileRequest, batched: Sequence[str]) -> BatchingInfo:
         """What becomes of the rows on the first axis of the inputs `batched`."""
         request = request.within(None)
         return self._recall(
-            self._key("batching", request.key, batched),
             lambda: self.ask(CompilerService.batching_info, request, batched),
+            "batching",
+            request.key,
+            batched,
         )
 
     @property
     def weights(self) -> dict[str, Variable]:
         # In Python 3.11 a cached property holds a lock, which a forked child could never take.
         if self._weights is None:
-            self._weights = self.ask(CompilerService.weights)
+            self._weights = self._recall(partial(self.ask, CompilerService.weights), "weights")
         return self._weights
 
     def checksums(self, tensors: Sequence[Variable], state: State) -> dict[str, str]:
@@ -265,7 +256,7 @@ class Model:
             with self.unchanged():
                 return {x.name: state.remote.checksum(x, state.bypasses_page_cache) for x in stored}
 
-        return self._recall(self._key("checksums", [tensor.name for tensor in tensors]), compute)
+        return self._recall(compute, "checksums", [tensor.name for tensor in tensors])
 
     def checksum(self, state: State) -> str:
         """A checksum of the graph and all weights, wherever the files lie."""
@@ -275,73 +266,79 @@ class Model:
             text = ascii([self.ask(CompilerService.graph_text), weights])
             return f"{zlib.crc32(text.encode()):08x}"
 
-        return self._recall(self._key("checksum"), compute)
+        return self._recall(compute, "checksum")
 
     def exported(
-        self, new: Mapping[str, int], data_name: str, branches: Sequence[AdaptedLayer] = ()
-    ) -> ModelFiles:
-        """The files of the model with `new` weights, of these sizes, and with LoRA's `branches`."""
-        key = self._key("export", sorted(new.items()), data_name, branches)
-        return self._recall(key, lambda: self.ask(CompilerService.export, new, data_name, branches))
+        self, new: Mapping[str, int], branches: Sequence[AdaptedLayer] = ()
+    ) -> ModelLayout:
+        """The model's layout with `new` weights of these sizes, and LoRA's `branches`."""
+        return self._recall(
+            lambda: self.ask(CompilerService.export, new, branches),
+            "export",
+            sorted(new.items()),
+            branches,
+        )
 
     def relinked(self, file: str, entries: Mapping[str, HeaderEntry]) -> bytes:
         """The model's graph, with these weights in the safetensors file of that name."""
-        key = self._key("relinked", file, sorted(entries.items()))
-        return self._recall(key, lambda: self.ask(CompilerService.relinked, file, entries))
+        return self._recall(
+            lambda: self.ask(CompilerService.relinked, file, entries),
+            "relinked",
+            file,
+            sorted(entries.items()),
+        )
 
     @cached_property
     def _compiler(self) -> "Compiler":
         origin = self._file.path if self._file else self._origin
         return isolation.open_compiler(origin, adapter=self.adapter)
 
-    def _describe(self, check_support: bool) -> ModelInfo:
-        """The model's description. On the way it stamps the files, its external data included."""
+    def _describe(self, check_support: bool) -> tuple[ModelInfo, AnswerCache]:
+        """The model's description, and the cache for its files, all of which it stamps."""
+        adapter, uncached = [*self._stamps], self.budget.memory is not None
         if self._file:
             self._stamps = stamps_of([str(self._file.path)]) | self._stamps
-        key = self._key("description", check_support)
-        if cached := self._cached(key):
-            info, versions = cached
-            with suppress(ModelError):
-                stamps = stamps_of(versions.keys() - self._stamps.keys()) | self._stamps
-                if _versions(stamps) == versions:
-                    self._stamps = {path: stamps[path] for path in versions}
-                    self._uncache()
-                    return info
+        terms, contents = ("description", check_support), self._hash
+        if self._snapshot:
+            # A program names a snapshot by its path, which is the same in most processes.
+            contents += str(self._snapshot.file.path)
+        graph = self._stamps[str(self._file.path)] if self._file and self.folder else None
+        roles = FileRoles(graph, [self._stamps[path] for path in adapter])
+        with suppress(ModelError):
+            if self._is_cached and (stamps := roles.recalled()) is not None:
+                answers = AnswerCache(stamps, uncached, contents)
+                if info := answers.get(*terms):
+                    self._stamp(info, stamps.values())
+                    return info, answers
         info = self.ask(CompilerService.describe, check_support)
-        self._stamps = stamps_of(info.files) | self._stamps
-        self._store(key, (info, _versions(self._stamps)))
-        self._uncache()
-        return info
+        stamps = roles.assigned([] if self._snapshot else info.files)
+        self._stamp(info, stamps.values())
+        answers = AnswerCache(stamps, uncached, contents)
+        if self._is_cached:
+            answers.put(info, *terms)
+        return info, answers
+
+    def _stamp(self, info: ModelInfo, known: Iterable[Stamp]) -> None:
+        self._stamps |= {stamp.path: stamp for stamp in known}
+        self._stamps |= stamps_of(path for path in info.files if path not in self._stamps)
 
     def _warn_of_ignored(self, options: Options) -> None:
         if options == Options():
             return
-        key = self._key("ignored", options)
-        if names := self._recall(key, lambda: self.ask(CompilerService.ignored_options, options)):
+        if names := self._recall(
+            lambda: self.ask(CompilerService.ignored_options, options),
+            "ignored",
+            replace(options, spill_dir=None),
+        ):
             message = (
                 f"the IR is past the passes that take {', '.join(names)}, and stays as it is; "
                 "print it earlier in the pipeline to change that"
             )
             warnings.warn(message, CompilerWarning, stacklevel=4)
 
-    def _start_checksums(self) -> Callable[[], None]:
-        """Has each version of a large file read once, in the background. Gives the way to stop."""
-        cache, stamps = self._cache, {} if self._snapshot else self._stamps
-
-        def key(stamp: Stamp) -> str:
-            return digest(ascii(["checksum", stamp.path, stamp.key]))
-
-        def keep(stamp: Stamp) -> None:
-            cache.put(key(stamp), pickle.dumps(stamp.checksum))
-
-        for stamp in stamps.values():
-            if stamp.needs_checksum:
-                stamp.checksum = self._cached(key(stamp))
-        return take_checksums(stamps, self.budget.memory is not None, keep)
-
     def _compile(self, request: CompileRequest, simulate: bool = False) -> Compilation:
-        key = self._key("program", request.key)
-        if isinstance(cached := self._cached(key), Obstacle):
+        terms = self._terms_of(request)
+        if isinstance(cached := self._cached(*terms), Obstacle):
             raise Obstructed([cached])
         if cached and not simulate:
             return cached
@@ -352,8 +349,9 @@ class Model:
         # Even an unlinked program is worth keeping if its plan was slow to find, or if the next
         # process may have to turn it down for its size.
         is_kept = request.options.memory is not None or bool(request.sizes)
-        if not compiled.jobs or is_kept:
-            self._store(key, replace(compiled, timeline=None))
+        if not compiled.jobs or (is_kept and not cached):
+            self._store(replace(compiled, timeline=None), *terms)
+            self._answers.settle()
         return compiled
 
     def _attempt(self, request: CompileRequest, simulate: bool) -> Compilation:
@@ -362,47 +360,76 @@ class Model:
         if compiled and not obstacles:
             return compiled
         for obstacle in obstacles:
-            self._store(self._key("program", request.key), obstacle)
+            self._store(obstacle, *self._terms_of(request))
             request = request.past(obstacle)
         self._ahead = {repr((request.key, simulate)): compiled} if compiled else {}
         raise Obstructed(obstacles)
+
+    def _has(self, request: CompileRequest) -> bool:
+        """Whether the cache has the program within the budget, or else its obstacle."""
+        return self._is_cached and self._answers.has(*self._terms_of(self.budget.applied(request)))
+
+    def _terms_of(self, request: CompileRequest) -> tuple[str, str]:
+        """A program's name in the cache. A resumed run shares that of the run that it follows."""
+        if (spec := request.training) and spec.plans:
+            terms = self._terms_of(replace(request, training=replace(spec, plans=())))
+            if (recorded := dict(spec.plans).get(shapes_key(request.shapes))) is None:
+                return terms
+            cached = self._cached(*terms)
+            if isinstance(cached, Compilation) and cached.executable.plan == recorded:
+                return terms
+        return "program", request.key
+
+    def _linked(self, request: CompileRequest, compiled: Compilation) -> Executable:
+        terms = self._terms_of(self.budget.applied(request))
+        try:
+            with self.budget.reserve(), reporting():
+                codes = self._kernels(compiled)
+        except Exception as error:
+            if request.sizes and is_lasting(error) and not isinstance(error, Error):
+                self._store(Obstacle.of(error), *terms)
+            raise
+        executable = compiled.executable.with_code(codes)
+        self._store(Compilation(executable), *terms)
+        self._answers.settle()
+        return executable
+
+    def _kernels(self, compiled: Compilation) -> dict[str, bytes]:
+        """The object code for a program's jobs, from as many cores as there is room for."""
+        budget, jobs = self.budget, compiled.jobs
+        workers = budget.kernel_workers(len(jobs), compiled.executable)
+        taken = budget.shortfall(compiled.executable)
+        with no_fork(), isolation.collecting_rarely():
+            if self._file and budget.isolates:
+                return isolation.compile_kernels_in_children(jobs, workers, taken)
+            if workers > 1:
+                # Here children only save time, and this process can do without them.
+                with suppress(Error, OSError):
+                    return isolation.compile_kernels_in_children(jobs, workers)
+            return isolation.compile_kernels(jobs)
 
     def _estimate(self, request: CompileRequest) -> Minimum:
         """The capacity that a program is expected to need, whose compiler has been stopped."""
         size = self.ask(CompilerService.expected_bytes, request)
         return Minimum(max(size, (self.budget.capacity or 0) * 5 // 4), "", is_estimate=True)
 
-    def _recall(self, key: str | None, compute: Callable[[], _T]) -> _T:
-        if (answer := self._cached(key)) is None:
-            self._store(key, answer := compute())
+    def _recall(self, compute: Callable[[], _T], *terms: object) -> _T:
+        if (answer := self._cached(*terms)) is None:
+            self._store(answer := compute(), *terms)
         return answer
 
-    def _cached(self, key: str | None) -> Any:
-        # The cache is trusted with machine code as well.
-        return pickle.loads(data) if key and (data := self._cache.get(key)) else None
+    def _cached(self, *terms: object) -> Any:
+        return self._answers.get(*terms) if self._is_cached else None
 
-    def _store(self, key: str | None, answer: object) -> None:
-        if key:
-            self._cache.put(key, pickle.dumps(answer))
+    def _store(self, answer: object, *terms: object) -> None:
+        if self._is_cached:
+            self._answers.put(answer, *terms)
 
-    def _key(self, *terms: object) -> str | None:
-        """A key in the cache, unless the model is an object or a script has extended abele.
-
-        Nothing identifies those.
-        """
-        is_hashed = self._hash and not self.adapter
-        if SCRIPT_NAMES or not (is_hashed or (self._file and not self._snapshot)):
-            return None
-        # A program names a snapshot by its path, which is the same in most processes.
-        versions = (
-            [self._hash, *self._stamps] if self._hash else sorted(_versions(self._stamps).items())
-        )
-        return digest(ascii([versions, plugins_key(), offers_bf16(), terms]))
+    @property
+    def _is_cached(self) -> bool:
+        """Whether answers are kept. Nothing identifies an object, or a script's extensions."""
+        return bool(self._hash or self.folder) and not SCRIPT_NAMES
 
     def _uncache(self) -> None:
         for path in self._stamps if self.budget.memory is not None else ():
             uncache(path)
-
-
-def _versions(stamps: Stamps) -> dict[str, str]:
-    return {path: stamp.key for path, stamp in stamps.items()}

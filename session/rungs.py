@@ -8,7 +8,6 @@ from typing import TypeVar
 from ..protocol.feeds import KnownInput, Shapes
 from ..protocol.options import bounds_of
 from ..protocol.request import CompileRequest
-from ..protocol.reserves import COMPILER
 from ..protocol.restarts import Obstacle
 from ..protocol.signature import Dimension
 from ..support.chips import HOST
@@ -40,8 +39,7 @@ class Rungs:
     def first(self, exact: CompileRequest, cover: Shapes) -> CompileRequest:
         """The request for the rung that holds these exact shapes, and the sizes of `cover`."""
         budget, spec = self._model.budget, exact.training
-        is_refused = budget.capacity is not None and budget.capacity < COMPILER
-        if (exact.options.target != HOST or is_refused) and not self.ladder.has_own_sizes:
+        if exact.options.target != HOST and not self.ladder.has_own_sizes:
             return exact
         plans = [key for key, _ in spec.plans] if spec else []
         is_tight = budget.memory is not None or bool(plans)
@@ -52,8 +50,10 @@ class Rungs:
         if exact.label_shape and any(Dim in map(type, x[1:]) for x in request.shapes.values()):
             outputs = self._model.signature.outputs
             declared = (outputs[0].shape if outputs else None) or ()
-            return replace(request, label_shape=_open_labels(exact.label_shape, declared[1:]))
-        return request
+            request = replace(request, label_shape=_open_labels(exact.label_shape, declared[1:]))
+        # A refusal is for the sizes at hand.
+        is_refused = self._model.is_refused(request) and not self.ladder.has_own_sizes
+        return exact if is_refused else request
 
     def check_fit(self, exact: CompileRequest) -> None:
         """Raises `BudgetError` unless the stated bounds fit the budget, if there are both."""

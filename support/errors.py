@@ -111,11 +111,14 @@ class ChildStopped(BudgetError):
 
 
 class DoesNotFit(BudgetError):
-    """A program's tensors need at least `least` bytes, and `tensor` is the largest cause."""
+    """A program's tensors need at least `least` bytes, and `tensor` is the largest cause.
 
-    def __init__(self, least: int, tensor: str):
+    `compiler` is what finding that out has taken.
+    """
+
+    def __init__(self, least: int, tensor: str, compiler: int = 0):
         super().__init__(f"the tensors need at least {least:,} bytes, because of {tensor!r}")
-        self.least, self.tensor = least, tensor
+        self.least, self.tensor, self.compiler = least, tensor, compiler
 
 
 class CompilerWarning(UserWarning):

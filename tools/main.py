@@ -13,7 +13,7 @@ from typing import NoReturn
 from ..frontend.hugging_face.tasks import TASKS
 from ..support.errors import OptionError
 from ..support.jobs import launched_job
-from .terminal import exit_code_of
+from .terminal import exit_code_of, showing_activity
 
 _ARRAYS = "an .npz, a folder of .npy files or a .safetensors file"
 _DATA = f"{_ARRAYS}; or texts, in a .jsonl, .csv or .txt file"
@@ -217,10 +217,12 @@ def _add_resource_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(is_ahead: bool = False) -> argparse.ArgumentParser:
+    """The parser. With `is_ahead`, a job's command reads the flags of `abele compile`."""
     # An abbreviated flag would break when a later flag starts the same way.
     parser = Parser("abele", description="Runs and trains ONNX models on CPUs.", allow_abbrev=False)
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
+    parser.set_defaults(is_ahead=is_ahead, output=None)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
     def command(
@@ -229,6 +231,10 @@ def build_parser() -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         added.add_argument("model", type=Path, metavar="MODEL", help=model)
         return added
+
+    def add_output(job: argparse.ArgumentParser, metavar: str, help: str) -> None:
+        if not is_ahead:
+            job.add_argument("--output", type=Path, required=True, metavar=metavar, help=help)
 
     summary = "make a model's folder from a Hugging Face checkpoint, without loading its weights"
     add = commands.add_parser(
@@ -243,22 +249,14 @@ def build_parser() -> argparse.ArgumentParser:
     _add_weight_flags(info)
 
     run = command("run", "run a model on the arrays or texts in a file")
-    run.add_argument(
-        "--output", type=Path, required=True, metavar="Y.npz", help=f"the results: {_ARRAYS}"
-    )
+    add_output(run, "Y.npz", f"the results: {_ARRAYS}")
     run.add_argument("--seed", type=_natural, default=0, metavar="S", help="for random ops")
     _add_run_flags(run)
     _add_shared_flags(run)
     _add_text_flags(run)
 
     train = command("train", "train a model on the examples in a file")
-    train.add_argument(
-        "--output",
-        type=Path,
-        required=True,
-        metavar="OUT",
-        help="the trained model: an .onnx file, or for an imported model a folder",
-    )
+    add_output(train, "OUT", "the trained model: an .onnx file, or for an imported model a folder")
     _add_training_flags(train, required=True)
     _add_shared_flags(train)
     _add_text_flags(train)
@@ -266,9 +264,16 @@ def build_parser() -> argparse.ArgumentParser:
     generate = command(
         "generate", "answer prompts with a language model", "a decoder's folder, or its .onnx file"
     )
-    _add_generation_flags(generate, required=True)
+    _add_generation_flags(generate, required=not is_ahead)
     generate.add_argument("--seed", type=_natural, metavar="S", help="repeat the same draws")
     _add_shared_flags(generate, "the most prompts that run at once (default: 32)")
+
+    ahead = command("compile", "fill the cache for run, train or generate, and run nothing")
+    _add_run_flags(ahead)
+    _add_training_flags(ahead, required=False)
+    _add_generation_flags(ahead, required=False)
+    _add_shared_flags(ahead)
+    _add_text_flags(ahead)
 
     plan = command("plan", "say what running, training or generating would take, without doing it")
     _add_context_flag(plan)
@@ -308,21 +313,39 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _job_flags(flags: argparse.Namespace, arguments: Sequence[str]) -> argparse.Namespace:
+    """The flags of `abele compile`, as those of the command that they are meant for."""
+    sampling = flags.max_tokens, flags.temperature, flags.top_k, flags.top_p
+    texts = flags.prompt, flags.prompts, flags.system, flags.context, *sampling
+    generates = flags.chat or flags.raw or any(each is not None for each in texts)
+    job = "train" if flags.data or flags.loss else "generate" if generates else "run"
+    if job == "train" and not flags.data:
+        raise OptionError("to compile training, give its --data, whose batches set the shapes")
+    flags, others = build_parser(is_ahead=True).parse_known_args([job, *arguments])
+    for other in others:
+        raise OptionError(f"{other} is no flag of 'abele {job}', which the others are for")
+    return flags
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments, codes = list(sys.argv[1:] if argv is None else argv), [0]
 
     def dispatch(arguments: Sequence[str]) -> None:
         flags = build_parser().parse_args(arguments)
+        module = flags.command + "_" * iskeyword(flags.command)
+        if flags.command == "compile":
+            flags = _job_flags(flags, arguments[1:])
+        flags.arguments = arguments
         if flags.command == "train" and (flags.replicas or 1) > 1 and not launched_job():
             from .jobs.launcher import launch
 
             codes[0] = launch(flags.replicas, arguments)
             return
         # Imported here, so that --help is quick and Ctrl-C is caught from the start.
-        module = flags.command + "_" * iskeyword(flags.command)
-        import_module(f".commands.{module}", __package__).main(flags)
+        with showing_activity():
+            import_module(f".commands.{module}", __package__).main(flags)
 
-    if arguments[:1] == ["train"] and launched_job():
+    if arguments[:1] in (["train"], ["compile"]) and launched_job():
         from .jobs.replica import run_replica
 
         return run_replica(dispatch, arguments)

@@ -5,13 +5,16 @@ import os
 import re
 import sys
 import threading
+import time
 import warnings
 from collections.abc import Callable, Generator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
+from shutil import get_terminal_size
 
 from ..support.errors import Error
 from ..support.interrupts import Terminated
 from ..support.messages import reason
+from ..support.progress import listening, report
 
 EXIT_NO_MEMORY = 77
 EXIT_INTERRUPTED = 130
@@ -31,6 +34,7 @@ def printable(text: str) -> str:
 def say(program: str, kind: str, message: str) -> None:
     """Prints `program: kind: message` to standard error."""
     lines = "\n".join(printable(line) for line in message.split("\n"))
+    report("")
     # After SIGHUP there may be no terminal to print to.
     with suppress(OSError):
         print(f"{program}: {kind}: {lines}", file=sys.stderr)
@@ -119,6 +123,25 @@ def show_table(alignments: str, rows: Sequence[Sequence[str]], indent: str = "  
 
 
 @contextmanager
+def showing_activity() -> Generator[None]:
+    """Keeps a line on a terminal that says what the compiler does, once the user has waited."""
+    start, is_shown = time.monotonic(), False
+
+    def show_activity(activity: str) -> None:
+        nonlocal is_shown
+        seconds = time.monotonic() - start
+        line = f"abele: {activity} ({seconds:.0f} s)" * bool(activity and seconds > _QUIET_SECONDS)
+        if line or is_shown:
+            with suppress(OSError):
+                width = get_terminal_size().columns - 1
+                print(f"\r{line[:width]}\x1b[K", end="", file=sys.stderr, flush=True)
+        is_shown = bool(line)
+
+    with listening(show_activity) if sys.stderr.isatty() else nullcontext():
+        yield
+
+
+@contextmanager
 def progress(batches: int, done: int = 0) -> Generator[Callable[[str], None]]:
     """Yields a function to call with a caption after each batch. A terminal shows a bar."""
     if not sys.stderr.isatty():
@@ -143,7 +166,8 @@ def progress(batches: int, done: int = 0) -> Generator[Callable[[str], None]]:
     timer = threading.Timer(_QUIET_SECONDS, bar.start)
     timer.start()
     try:
-        yield lambda caption: bar.update(task, advance=1, description=caption)
+        with listening(lambda activity: bar.update(task, description=activity or None)):
+            yield lambda caption: bar.update(task, advance=1, description=caption)
     finally:
         timer.cancel()
         timer.join()

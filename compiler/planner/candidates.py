@@ -27,13 +27,14 @@ from ...support.dims import Size, Symbol, is_static, substitute, symbols_in
 from ...support.plan import Plan
 from ..footprint import expected_programs_bytes, loaded_bytes, op_count
 from ..pipeline import host_passes, passes_for, position_of
-from .estimate import CostEstimate, Streamable, flops_of
+from .estimate import CostEstimate, Streamable, flops_of, small_bytes
 
 
 class CandidateCompiler:
     """Runs the pipeline under candidate plans.
 
     It holds only the module before any plan matters and one other, as compiling has a budget too.
+    A plan whose pipeline starts as that module's did goes on from there.
     """
 
     def __init__(self, source: Source, request: CompileRequest):
@@ -41,10 +42,13 @@ class CandidateCompiler:
         plain = self._passes(None)
         self._common = position_of(PlacePass, plain) + 1
         self.start = source.transformed(plain[: self._common])
-        self._latest: tuple[Plan | None, ModuleOp] | None = None
+        self._latest: tuple[Sequence[ModulePass], ModuleOp] | None = None
+        """The other module, after the passes that have made it of `start`."""
+        self._estimates: dict[tuple[Plan, int], CostEstimate] = {}
+        self._measures: dict[Plan | None, tuple[MemoryRequirements, int]] = {}
         self.reserved = programs_bytes([expected_programs_bytes(self.start, request)])
         """The capacity that is set aside for the session's loaded programs."""
-        self.most_ops = 0
+        self.most_ops = self._first_ops = op_count(self.start)
         """The most ops that have been held at once."""
         block = entry_block(self.start)
         inputs = batched_inputs(block) if block else {}
@@ -56,47 +60,66 @@ class CandidateCompiler:
 
     def compiled(self, plan: Plan | None) -> ModuleOp:
         """The allocated tile IR."""
-        if self._latest is None or self._latest[0] != plan:
-            module = self._source.apply(self._fresh(), self._passes(plan)[self._common :])
-            self._latest = plan, module
-            self._count(module)
-        return self._latest[1]
+        return self._after(self._passes(plan))
 
     def requirements(self, plan: Plan | None) -> MemoryRequirements:
-        return requirements_of(self.compiled(plan))
+        return self._measured(plan)[0]
 
     def peak(self, plan: Plan | None) -> int:
         """The most that the tensors take, and the program itself beyond what is `reserved`."""
-        own = programs_bytes([loaded_bytes(self.compiled(plan))])
-        return self.requirements(plan).peak + max(own - self.reserved, 0)
+        needs, loaded = self._measured(plan)
+        return needs.peak + max(programs_bytes([loaded]) - self.reserved, 0)
 
-    def estimate(self, plan: Plan) -> CostEstimate:
-        """The plan's costs, from compiling as far as fusion with all variables on disk.
+    def estimate(self, plan: Plan, room: int = 0) -> CostEstimate:
+        """The plan's costs, from compiling as far as fusion with the variables on disk.
 
-        Micro-batches of an open batch are tried on the largest, so that asking fixes no symbol.
+        Small ones stay in memory, up to `room` bytes. Micro-batches of an open batch are tried on
+        the largest, so that asking fixes no symbol.
         """
-        passes = self._passes(replace(plan, resident=0))
+        if (plan, room) not in self._estimates:
+            self._estimates[plan, room] = self._estimate(plan, room)
+        return self._estimates[plan, room]
+
+    def _estimate(self, plan: Plan, room: int) -> CostEstimate:
+        passes = self._passes(plan)
         first, second = (position_of(kind, passes) for kind in (FitVariablesPass, FitScratchPass))
         is_trial = plan.micro_batches > 1 and self.request.options.micro_batches is None
-        start = self._fresh(symbols_in([self.batch]) if is_trial else ())
-        module = self._source.apply(start, passes[self._common : first])
+        fixed = symbols_in([self.batch]) if is_trial else ()
+        module = self._source.apply(self._fresh(fixed), passes[self._common : first])
         variables = [
             Streamable.of(candidate)
             for candidate in residency_candidates(module)
             if not candidate.is_stated_remote
         ]
         flops = flops_of(entry_function(module).body.block)
-        self._source.apply(module, passes[first:second])
-        self._count(module)
+        plan = replace(plan, resident=min(small_bytes(variables), room))
+        passes = self._passes(plan)[:second]
+        ops = self._count(self._source.apply(module, passes[first:]))
+        self._latest = None if fixed else (passes, module)
         scratch = scratch_requirement(entry_function(module).body.block)
-        return CostEstimate(plan, variables, scratch, flops)
+        return CostEstimate(plan, variables, scratch, flops, ops)
+
+    def _measured(self, plan: Plan | None) -> tuple[MemoryRequirements, int]:
+        if plan not in self._measures:
+            self._count(module := self.compiled(plan))
+            self._measures[plan] = requirements_of(module), loaded_bytes(module)
+        return self._measures[plan]
+
+    def _after(self, passes: Sequence[ModulePass]) -> ModuleOp:
+        if self._latest and self._latest[0] == passes[: len(self._latest[0])]:
+            done, module, self._latest = len(self._latest[0]), self._latest[1], None
+        else:
+            done, module = self._common, self._fresh()
+        self._latest = passes, self._source.apply(module, passes[done:])
+        return module
 
     def _passes(self, plan: Plan | None) -> list[ModulePass]:
         # A candidate that overfills an IPU's tiles must not end the search for one that fits.
         return host_passes(passes_for(self._source, self.request, plan))
 
-    def _count(self, module: ModuleOp) -> None:
-        self.most_ops = max(self.most_ops, op_count(self.start) + op_count(module))
+    def _count(self, module: ModuleOp) -> int:
+        self.most_ops = max(self.most_ops, self._first_ops + (ops := op_count(module)))
+        return ops
 
     def _fresh(self, fixed: Sequence[Symbol] = ()) -> ModuleOp:
         """A copy of `start`, with the `fixed` symbols at their upper bounds."""

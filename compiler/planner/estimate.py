@@ -58,6 +58,8 @@ class CostEstimate:
 
     scratch: ScratchRequirement
     flops: int
+    ops: int = 0
+    """The ops after fusion, unless this is a guess."""
 
     def shared_out(self, capacity: int) -> Plan:
         """The plan with the capacity divided. Scratch comes first, as a spill is a write."""
@@ -66,11 +68,14 @@ class CostEstimate:
         if sum(sizes) + unspilled <= capacity:
             resident, scratch = sum(sizes), self.scratch.unspilled
             return replace(self.plan, resident=resident, scratch=scratch, window=0, outline=True)
-        # Much spilling packs worse, and then a little more is cheaper than compiling twice.
-        loss = _PACKING_LOSS * (2 if self.scratch.unspilled > 2 * capacity else 1)
-        most = int((capacity - min(self._small, capacity // 8)) / (1 + loss))
-        scratch = min(self.scratch.unspilled + self.plan.window, most)
-        resident = capacity - int(scratch * (1 + loss))
+        # Spilling packs worse, and then a little more is cheaper than compiling twice.
+        loss = _PACKING_LOSS * (2 if self.scratch.unspilled > 2 * capacity else 1.5)
+        most = int((capacity - self.plan.resident) / (1 + loss))
+        if (scratch := self.scratch.unspilled + self.plan.window) >= most:
+            return replace(self.plan, scratch=most)
+        # A few buffers pack worst of all, but take little.
+        margin = max(int(scratch * loss), min(scratch // 3, capacity // 64))
+        resident = max(capacity - scratch - margin, self.plan.resident)
         return replace(self.plan, resident=resident, scratch=scratch)
 
     def tightened(self, plan: Plan, variables: int, excess: int) -> Plan:
@@ -78,7 +83,7 @@ class CostEstimate:
 
         `variables` is what the resident ones took, with all that is computed from them.
         """
-        from_variables = min(excess, max(variables - self._small, 0))
+        from_variables = min(excess, max(variables - small_bytes(self.variables), 0))
         resident = min(plan.resident, variables) * (variables - from_variables) // max(variables, 1)
         scratch = max(plan.scratch - (excess - from_variables), 0)
         if not plan.window and from_variables:
@@ -88,10 +93,6 @@ class CostEstimate:
                 plan, resident=max(resident - window, 0), scratch=scratch + window, window=window
             )
         return replace(plan, resident=resident, scratch=scratch)
-
-    @property
-    def _small(self) -> int:
-        return sum(variable.size for variable in self.variables if variable.size <= _SMALL)
 
     def _streamed(self, plan: Plan) -> Iterator[Streamable]:
         left = plan.resident
@@ -159,6 +160,11 @@ class CostEstimate:
             replace(self.scratch, least=least, unspilled=unspilled),
             self.flops,
         )
+
+
+def small_bytes(variables: Sequence[Streamable]) -> int:
+    """The size of all the variables that are not worth a transfer."""
+    return sum(variable.size for variable in variables if variable.size <= _SMALL)
 
 
 def flops_of(block: Block) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property, partial
 from itertools import islice
 from math import inf
 
@@ -39,6 +40,9 @@ _WORTH_ANOTHER_TRY = 0.03
 _WORTH_DEFERRING = 0.01
 """The share of a step's time for which deferred updates are worth another estimate."""
 
+_SURE = 2
+"""The multiple of the least scratch memory that no fragmentation exceeds."""
+
 _COST_OF_FIXING = 1.5
 """The speed-up for which micro-batches are worth a program for each size of an open batch."""
 
@@ -63,18 +67,27 @@ class Planner:
     def plan(self, capacity: int, recorded: Plan | None = None) -> Plan | None:
         """A plan that fits, or None if the program fits as it is or is past the planned passes."""
         candidates = self._candidates
-        if entry_block(candidates.start) is None or not candidates.applies(SinkWeightsPass, Plan()):
+        if self._is_past_planning:
             return None
         if recorded and candidates.peak(recorded) <= capacity:
             return recorded
         if self._may_fit(capacity) and candidates.peak(None) <= capacity:
             return None
-        usable = capacity - self._stream_bytes - self._cache_bytes
+        usable = capacity - self._fixed_bytes
         promising = (s for s in self._estimates(usable) if s.seconds(usable) < inf)
         for estimate in islice(promising, _MOST_ESTIMATES):
             if plan := self._confirmed(estimate, capacity):
                 return plan
         return self._last_resort(capacity)
+
+    def sure_estimate(self, capacity: int) -> CostEstimate | None:
+        """The first estimate, if a plan is needed and has so much room that one is sure to fit."""
+        usable = capacity - self._fixed_bytes
+        if self._is_past_planning or usable <= 0 or self._may_fit(capacity):
+            return None
+        estimate = self._candidates.estimate(self._first_plans(usable)[0], usable // 8)
+        needed = _SURE * estimate.scratch.least + estimate.plan.resident
+        return estimate if needed <= usable and not self._options.locations else None
 
     def smallest_piece(self, capacity: int) -> int:
         """The elements of the smallest pieces that are tried before the last resort."""
@@ -102,10 +115,16 @@ class Planner:
         return state <= 1.25 * (capacity - self._cache_bytes)
 
     @property
-    def _stream_bytes(self) -> int:
+    def _is_past_planning(self) -> bool:
+        candidates = self._candidates
+        return not (entry_block(candidates.start) and candidates.applies(SinkWeightsPass, Plan()))
+
+    @cached_property
+    def _fixed_bytes(self) -> int:
+        """What no plan moves: the inputs and outputs, and a decoder's cache."""
         ops = (op for op in self._candidates.start.walk() if isinstance(op, exchange.HostStreamOp))
         streams = {op.resource: value for op in ops for value in (*op.operands, *op.results)}
-        return sum(map(bytes_of, streams.values()))
+        return sum(map(bytes_of, streams.values())) + self._cache_bytes
 
     @property
     def _least_piece(self) -> int:
@@ -146,27 +165,32 @@ class Planner:
             factor = _COST_OF_FIXING if self._fixes_batch(estimate.plan) else 1
             return estimate.seconds(capacity) * factor
 
-        wanted = capacity // 4 // _PIECES_IN_MEMORY[self._trains]
-        for plan in dict.fromkeys(self._in_pieces_of(wanted // n) for n in (1, 4)):
-            if capacity <= 0:
-                return
-            plan = replace(plan, winograd=self._has_room_for_winograd(capacity))
-            estimates = [plain := self._candidates.estimate(plan)]
+        estimated = partial(self._candidates.estimate, room=capacity // 8)
+        for plan in self._first_plans(capacity) if capacity > 0 else ():
+            estimates = [plain := estimated(plan)]
             counts = {min(1 << n, self._batch) for n in range(1, self._batch.bit_length() + 1)}
             guesses = (plain.in_a_loop(count, self._trains) for count in sorted(counts - {1}))
             guess = min(guesses, key=cost, default=plain)
             if cost(guess) < cost(plain):
-                estimates.append(self._candidates.estimate(guess.plan))
+                estimates.append(estimated(guess.plan))
             free = (estimate for estimate in estimates if not self._fixes_batch(estimate.plan))
             spilled = min(estimate.spilled(capacity) for estimate in free)
             # The forward pass is a third of a step.
             if self._may_recompute and disk_seconds(spilled, spilled) > plain.flops / FLOP_RATE / 4:
-                estimates.append(self._candidates.estimate(replace(plan, recompute="segments")))
+                estimates.append(estimated(replace(plan, recompute="segments")))
             best = min(estimates, key=cost)
             guess = best.deferred()
             if cost(guess) < cost(best) * (1 - _WORTH_DEFERRING):
-                estimates.append(self._candidates.estimate(guess.plan))
+                estimates.append(estimated(guess.plan))
             yield from sorted(estimates, key=cost)
+
+    def _first_plans(self, capacity: int) -> list[Plan]:
+        """The plan with pieces that suit the capacity, and one with smaller ones if it can."""
+        wanted = capacity // 4 // _PIECES_IN_MEMORY[self._trains]
+        winograd = self._has_room_for_winograd(capacity)
+        return [
+            *{replace(self._in_pieces_of(wanted // n), winograd=winograd): None for n in (1, 4)}
+        ]
 
     def _has_room_for_winograd(self, capacity: int) -> bool:
         """Whether Winograd's larger kernels fit without a transfer. Trained ones grow in turn."""
@@ -190,7 +214,7 @@ class Planner:
 
     def _confirmed(self, estimate: CostEstimate, capacity: int) -> Plan | None:
         """The estimate's plan, corrected until the allocator finds that it fits, or else None."""
-        usable = capacity - self._stream_bytes - self._cache_bytes
+        usable = capacity - self._fixed_bytes
         plan = estimate.shared_out(usable)
         for attempt in range(_CORRECTIONS):
             needs = self._candidates.requirements(plan)
@@ -205,5 +229,5 @@ class Planner:
                 return fuller if self._candidates.peak(fuller) <= capacity else plan
             if plan.scratch <= estimate.scratch.least and attempt:
                 break
-            plan = estimate.tightened(plan, variables, excess + (capacity >> 8 << attempt))
+            plan = estimate.tightened(plan, variables, excess + (capacity >> 7 << attempt))
         return None

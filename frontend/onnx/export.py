@@ -2,17 +2,16 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from itertools import groupby
 from pathlib import Path
 
 from onnx import ModelProto, TensorProto
 
 from ...dialects.graph import FileAttr
-from ...protocol.model_files import FilePart, ModelFiles, Stored, Trained
+from ...protocol.model_files import FilePart, LayoutPart, ModelLayout, Stored, Trained
 from ...support.dtypes import bytes_view
 from ...support.files.safetensors import HeaderEntry
 from .files.weights import point_to
-from .files.wire import DATA_FIELDS, field_head, span_of, with_tensors
+from .files.wire import DATA_FIELDS, field_head, location_entry, span_of, with_tensors
 from .model import OnnxModel
 
 MAX_INLINE_BYTES = (1 << 31) - 1
@@ -29,13 +28,13 @@ _Outside = Callable[[bool, bool], bool]
 class _Layout:
     """The chunks of the model's file and of its data file."""
 
-    def __init__(self, model: OnnxModel, new: Mapping[str, int], location: str, goes: _Outside):
-        self._model, self._new, self._location, self._goes = model, new, location, goes
+    def __init__(self, model: OnnxModel, new: Mapping[str, int], goes: _Outside):
+        self._model, self._new, self._goes = model, new, goes
         self.data: list[FilePart] = []
         self._end = 0
         self.chunks = with_tensors(model.skeleton.SerializeToString(), self._tensor)
 
-    def _tensor(self, serialized: bytes) -> list[FilePart]:
+    def _tensor(self, serialized: bytes) -> list[LayoutPart]:
         tensor = TensorProto.FromString(serialized)
         field, elements = self._elements(tensor)
         tensor.ClearField("external_data")
@@ -52,11 +51,11 @@ class _Layout:
         offset = self._end + len(padding)
         self.data += [padding, elements]
         self._end = offset + len(elements)
-        tensor.data_location = TensorProto.EXTERNAL
-        place = {"location": self._location, "offset": offset, "length": len(elements)}
-        for key, value in place.items():
-            tensor.external_data.add(key=key, value=str(value))
-        return [tensor.SerializeToString()]
+        tensor.ClearField("data_location")
+        place = TensorProto(data_location=TensorProto.EXTERNAL)
+        for key, value in {"offset": offset, "length": len(elements)}.items():
+            place.external_data.add(key=key, value=str(value))
+        return [tensor.SerializeToString(), location_entry(), place.SerializeToString()]
 
     def _elements(self, tensor: TensorProto) -> tuple[str, FilePart | None]:
         """The field and the bytes of a tensor's elements, unless the skeleton still has them."""
@@ -76,9 +75,7 @@ class _Layout:
         return _RAW, bytes_view(weight.read()) if weight and tensor.HasField(_RAW) else None
 
 
-def export_model(
-    model: OnnxModel, new: Mapping[str, int], data_name: str, gathers: bool = False
-) -> ModelFiles:
+def export_model(model: OnnxModel, new: Mapping[str, int], gathers: bool = False) -> ModelLayout:
     """The model's files, with gaps for the weights whose sizes `new` gives by name.
 
     All else stays as it was, and where it was unless the model would outgrow protobuf's limit.
@@ -86,10 +83,10 @@ def export_model(
     """
     if any(new.get(name, 0) > weight.nbytes for name, weight in model.store.weights.items()):
         model = _without_narrow_types(model, new)
-    layout = _Layout(model, new, data_name, lambda was, _: was and not gathers)
+    layout = _Layout(model, new, lambda was, _: was and not gathers)
     if sum(map(len, layout.chunks)) > MAX_INLINE_BYTES:
-        layout = _Layout(model, new, data_name, lambda was, is_large: was or is_large)
-    return ModelFiles(_joined(layout.chunks), layout.data)
+        layout = _Layout(model, new, lambda was, is_large: was or is_large)
+    return ModelLayout(layout.chunks, layout.data)
 
 
 def _without_narrow_types(model: OnnxModel, new: Mapping[str, int]) -> OnnxModel:
@@ -113,12 +110,3 @@ def relinked(path: Path, file: str, entries: Mapping[str, HeaderEntry]) -> bytes
         if tensor.name in entries:
             point_to(tensor, file, entries[tensor.name])
     return model.SerializeToString()
-
-
-def _joined(parts: list[FilePart]) -> list[FilePart]:
-    """The parts with each run of bytes as one, since many small ones would fragment the heap."""
-    joined: list[FilePart] = []
-    for is_bytes, run in groupby(parts, lambda part: isinstance(part, bytes)):
-        same = list(run)
-        joined += [b"".join(part for part in same if isinstance(part, bytes))] if is_bytes else same
-    return joined

@@ -11,13 +11,14 @@ from xdsl.passes import ModulePass
 
 from ...dialects.module import new_module
 from ...protocol.computed import FIRST_BOUND_UNDER_BUDGET
-from ...protocol.model_files import ModelFiles, SerializedModel
+from ...protocol.model_files import ModelLayout, SerializedModel
 from ...protocol.request import CompileRequest
 from ...protocol.signature import Declarations
 from ...support.dims import Undecided
 from ...support.errors import ModelError
 from ...support.files.safetensors import HeaderEntry
 from ...support.lora import AdaptedLayer
+from ...support.progress import report
 from ..mlir.text import explaining
 from ..source import Source, Weight
 from .branches import with_branches
@@ -77,6 +78,7 @@ class OnnxSource(Source):
         importer, *rest = passes
         assert isinstance(importer, ImportOnnxPass)
         while True:
+            report(f"compiling: {importer.name}")
             importer.import_into(module := new_module(), self._model)
             try:
                 return self.apply(module, rest)
@@ -90,11 +92,9 @@ class OnnxSource(Source):
     def fingerprint(self) -> str:
         return self._model.fingerprint()
 
-    def export(
-        self, new: Mapping[str, int], data_name: str, branches: Sequence[AdaptedLayer] = ()
-    ) -> ModelFiles:
+    def export(self, new: Mapping[str, int], branches: Sequence[AdaptedLayer] = ()) -> ModelLayout:
         model = with_branches(self._model, branches) if branches else self._model
-        return export_model(model, new, data_name)
+        return export_model(model, new)
 
     def relinked(self, file: str, entries: Mapping[str, HeaderEntry]) -> bytes:
         assert self._model.path is not None

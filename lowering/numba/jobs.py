@@ -1,12 +1,14 @@
 """Kernels that are yet to be compiled, perhaps by another process."""
 
+import gc
 import pickle
-from collections.abc import Sequence
+import sys
 from importlib import import_module
 from typing import NamedTuple
 
 from ...runtime.cache import Cache
 from ...runtime.process_memory import release_memory, resident_bytes
+from ...support.sizes import MIB
 from .source import Kernel
 from .target import Target
 
@@ -27,17 +29,19 @@ class KernelJob(NamedTuple):
         return object_code
 
 
-def run_jobs(jobs: Sequence[bytes], most_bytes: int | None = None) -> dict[str, bytes]:
-    """The object code of pickled jobs, by symbol. It stops early if it holds over `most_bytes`."""
-    cache, codes = Cache(), dict[str, bytes]()
-    if most_bytes is not None:
+def run_job(pickled: bytes, most_bytes: int | None = None) -> dict[str, bytes]:
+    """The object code of a pickled job, by its symbol.
+
+    A process that comes to `most_bytes` releases what it can.
+    """
+    job, cache = pickle.loads(pickled), Cache()
+    if most_bytes is not None and "numba" not in sys.modules:
         # Importing pages in parts of LLVM that compiling has no use for.
         import_module(".intrinsics.compiler", __package__)
+        gc.freeze()
         release_memory()
-    for job in map(pickle.loads, jobs):
-        codes[job.symbol] = cache.get(job.key) or job.run(cache)
-        if most_bytes is not None:
-            release_memory()
-            if resident_bytes() > most_bytes:
-                break
-    return codes
+    code = cache.get(job.key) or job.run(cache)
+    if most_bytes is not None and resident_bytes() + MIB > most_bytes:
+        gc.collect()
+        release_memory()
+    return {job.symbol: code}

@@ -85,6 +85,11 @@ def compile_ahead(sizing: Sizing, shape: CacheShape, is_lazy: bool = False) -> l
     """
     model, (general, step) = sizing.model, sizing.requests(shape)
     with sizing.explaining():
+        if model.budget.memory is not None and not streams_weights(
+            model.compile(general).executable
+        ):
+            # One child answers for both, before Numba needs its room.
+            model.compile(step)
         first = model.executable(general)
     if (capacity := model.budget.capacity) is None:
         return [first] if is_lazy else [first, model.executable(step)]

@@ -11,7 +11,7 @@ from ...protocol.options import Options
 from ...support.checks import whole_number
 from ...support.errors import InputError
 from ...support.messages import warn_caller
-from ..budget import Budget
+from ..budget import Budget, Purpose
 from ..inference import checked_options
 from ..model import Model, ModelLike
 from ..text.tokenizer import TextTokenizer
@@ -38,7 +38,9 @@ class GenerationSession:
         context: int = DEFAULT_CONTEXT,
         adapter: str | os.PathLike[str] | None = None,
     ):
-        opened = Model(model, Budget(checked_options(options)), adapter=adapter)
+        opened = Model(
+            model, Budget(checked_options(options), purpose=Purpose.JOB), adapter=adapter
+        )
         try:
             self._scheduler = Scheduler(Sizing(opened, context))
             self._folder = folder = opened.folder

@@ -112,7 +112,7 @@ class Sizing:
             free = available_bytes() or 0
             room = max(free - self.model.weight_bytes - COMPILER, free // 2)
         logits = 4 * batch_size * (self.decoder.vocabulary or _USUAL_VOCABULARY)
-        room = max(room, COMPILER) - _WORKING_BYTES - logits
+        room = max(room, 2 * _WORKING_BYTES) - _WORKING_BYTES - logits
         return _whole_panels(room // self.decoder.bytes_per_place)
 
     def shape_for(self, needs: Sequence[int] = (), batch_size: int | None = None) -> CacheShape:

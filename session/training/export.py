@@ -1,6 +1,7 @@
 """Writing a trained model, and the checks beforehand of its files and of disk space."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 
@@ -76,6 +77,20 @@ def export(trainer: Trainer, path: Path) -> None:
         trainer.warn_of_pending_steps()
 
 
+def prepare_export(trainer: Trainer, output: Path | None) -> None:
+    """Asks the compiler ahead for what an export needs: to `output`, or else in every form."""
+    if trainer.replicas.rank:
+        return
+    if output is not None:
+        if output.suffix.lower() != SAFETENSORS:
+            _files(trainer, trainer.variables.weights(), output)
+        return
+    for name in ("model.onnx", "model"):
+        # A form that the model does not have is refused when it is asked for.
+        with suppress(OptionError, UnsupportedError):
+            _files(trainer, trainer.variables.weights(), Path(name))
+
+
 def disk_claims(
     trainer: Trainer,
     executables: Sequence[Executable],
@@ -112,4 +127,5 @@ def _files(
     data_name = data_files(path)[0].name
     if trainer.has_adapter:
         return merged_files(model, trainer.adapted(weights), data_name)
-    return model.exported({name: x.nbytes for name, x in weights.items()}, data_name), weights
+    layout = model.exported({name: x.nbytes for name, x in weights.items()})
+    return layout.named(data_name), weights

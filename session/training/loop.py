@@ -19,7 +19,7 @@ from ...support.training import LOSS
 from ..data.examples import ArrayExamples, Examples
 from .checkpoint import checkpoint_file
 from .continuation import changed_settings, check_same_run
-from .export import disk_claims, export
+from .export import disk_claims, export, prepare_export
 from .labels import check_range
 from .log import Log, Report
 from .rescue import rescue
@@ -111,17 +111,22 @@ class TrainingLoop:
         notes = changed_settings(checkpoint.record, trainer.settings)
         return [f"resuming after step {done} of {steps}", *notes]
 
-    def prepare(self, output: Path) -> None:
-        """Makes every program and counts the disk space, so that nothing is refused later."""
+    def prepare(self, output: Path | None) -> None:
+        """Makes every program and counts the disk space, so that nothing is refused later.
+
+        Without an `output` nothing will run, and the programs serve a run of any length.
+        """
         trainer, data, validation = self._trainer, self._data, self._validation
         done = trainer.steps_done
+        steps = self._settings.steps if output else done + len(data) + 1
         epoch_end = done + len(data) - 1 - done % len(data)
-        needed = [(data, n) for n in (done, epoch_end, epoch_end + 1) if n < self._settings.steps]
+        needed = [(data, n) for n in (done, epoch_end, epoch_end + 1) if n < steps]
         if validation is not None:
             needed += [(validation, 0), (validation, len(validation) - 1)]
             trainer.expect_evaluation(
                 validation.shapes, validation.label_shape(self._settings.loss), data.shapes
             )
+        prepare_export(trainer, output)
         executables: list[Executable] = []
         for examples, number in needed:
             size = examples.sizes[-1 if (number + 1) % len(examples) == 0 else 0]
@@ -132,9 +137,9 @@ class TrainingLoop:
                 program = trainer.prepare(examples.batch(number), examples is validation)[0]
             executables.append(program.executable)
             examples.take_as({stream.name: stream.dtype for stream in program.executable.inputs})
-        check_space(
-            disk_claims(trainer, executables, output, self._settings.checkpoint, self._saves)
-        )
+        if output is not None:
+            checkpoint = self._settings.checkpoint
+            check_space(disk_claims(trainer, executables, output, checkpoint, self._saves))
 
     @property
     def _saves(self) -> int:
@@ -244,7 +249,7 @@ class TrainingLoop:
             {input: shape[1:] for input, shape in shapes.items()}
             for shapes in (examples.shapes, self._info.shapes)
         )
-        return mine == known and is_integer(examples.batch(0)[name].dtype)
+        return mine == known and is_integer(examples.types_of(examples.sizes[0])[name].dtype)
 
     def _step(self, show: Callable[[Report], None]) -> None:
         start = time.perf_counter()

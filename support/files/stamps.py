@@ -8,10 +8,9 @@ bytes, against a checksum that was taken in the background.
 import hashlib
 import os
 import stat
-import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
-from threading import Event, Thread
+from threading import Event
 
 from ..errors import ModelError
 from ..messages import reason
@@ -19,6 +18,8 @@ from .page_cache import PageCacheLimiter
 
 _SAMPLE_BYTES = 1 << 20
 _BLOCK_BYTES = 1 << 20
+_ROOMY_BLOCK_BYTES = 16 << 20
+"""The block without a budget, where each one waits for the GIL beside a compiler."""
 
 
 class Stamp:
@@ -36,13 +37,10 @@ class Stamp:
             raise ModelError(f"cannot read {path}: {reason(error)}") from None
         self.key = f"{_version(status)} {status.st_ctime_ns} {self._ends}"
         """A text that no other version of the file has."""
-        self.checksum: int | None = None
-        """The CRC-32 of the whole file, once `take_checksums` has come to it."""
-
-    @property
-    def needs_checksum(self) -> bool:
-        """Whether the file has bytes that nothing here vouches for yet."""
-        return self.checksum is None and self._status.st_size > 2 * _SAMPLE_BYTES
+        self.outline = f"{status.st_size} {self._ends}"
+        """A text that all copies of this version have, and few other files."""
+        self.checksum = self.outline if status.st_size <= 2 * _SAMPLE_BYTES else None
+        """A text that just the copies have. For a large file it is known once it has been taken."""
 
     def holds(self, quickly: bool = False) -> bool:
         """Whether the file still has these contents. `quickly` trusts an unchanged `stat`."""
@@ -53,11 +51,13 @@ class Stamp:
             if status.st_ctime_ns == known.st_ctime_ns:
                 # The ends are for file systems whose clocks are coarse.
                 return quickly or _hash_of_ends(self.path) == self._ends
-            if self.checksum is not None:
+            if self.checksum not in (None, self.outline):
                 is_same = _checksum(self.path, uncached=True) == self.checksum
             else:
                 # With no checksum to ask, a large file's new ctime needs another cause.
-                is_explained = not self.needs_checksum or _attributes(status) != _attributes(known)
+                is_explained = self.checksum is not None or _attributes(status) != _attributes(
+                    known
+                )
                 is_same = is_explained and _hash_of_ends(self.path) == self._ends
         except OSError:
             return False
@@ -68,7 +68,7 @@ class Stamp:
     def take_checksum(self, uncached: bool, stop: Event) -> None:
         """Reads the whole file, and keeps its checksum if it still is the version stamped."""
         with suppress(OSError):
-            while self.needs_checksum and not stop.is_set() and self.holds(quickly=True):
+            while self.checksum is None and not stop.is_set() and self.holds(quickly=True):
                 before = self._status.st_ctime_ns
                 checksum = _checksum(self.path, uncached, stop)
                 if os.stat(self.path).st_ctime_ns == before and not stop.is_set():
@@ -81,28 +81,6 @@ Stamps = dict[str, Stamp]
 
 def stamps_of(paths: Iterable[str]) -> Stamps:
     return {path: Stamp(path) for path in paths}
-
-
-def take_checksums(
-    stamps: Stamps, uncached: bool, on_each: Callable[[Stamp], None] = lambda _: None
-) -> Callable[[], None]:
-    """Starts a thread that checksums the large files. Returns a function that stops it.
-
-    With `uncached`, the files do not stay in the page cache.
-    """
-    stop, left = Event(), [stamp for stamp in stamps.values() if stamp.needs_checksum]
-
-    def take() -> None:
-        for stamp in left:
-            stamp.take_checksum(uncached, stop)
-            if stamp.checksum is not None:
-                on_each(stamp)
-
-    if left:
-        # Stamps work without checksums, should the system refuse another thread.
-        with suppress(RuntimeError):
-            Thread(target=take, name="abele-checksums", daemon=True).start()
-    return stop.set
 
 
 def changed_file(stamps: Stamps, quickly: bool = False) -> str | None:
@@ -133,12 +111,13 @@ def _hash_of_ends(path: str) -> str:
     return ends.hexdigest()
 
 
-def _checksum(path: str, uncached: bool, stop: Event | None = None) -> int:
-    checksum, block, limiter = 0, memoryview(bytearray(_BLOCK_BYTES)), PageCacheLimiter(uncached)
+def _checksum(path: str, uncached: bool, stop: Event | None = None) -> str:
+    block = memoryview(bytearray(_BLOCK_BYTES if uncached else _ROOMY_BLOCK_BYTES))
+    checksum, limiter = hashlib.sha256(), PageCacheLimiter(uncached)
     with open(path, "rb") as file:
         limiter.add(file)
         while not (stop and stop.is_set()) and (size := file.readinto(block)):
-            checksum = zlib.crc32(block[:size], checksum)
+            checksum.update(block[:size])
             limiter.note(size)
         limiter.clear()
-    return checksum
+    return checksum.hexdigest()

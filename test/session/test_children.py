@@ -22,15 +22,17 @@ from abele.frontend.onnx.model import read_model
 from abele.lowering.numba import Target
 from abele.lowering.numba.jobs import KernelJob
 from abele.lowering.numba.source import Kernel
+from abele.protocol import reserves
 from abele.protocol.request import CompileRequest
 from abele.protocol.reserves import INTERPRETER
 from abele.protocol.service import CompilerService
 from abele.session import isolation
-from abele.session.budget import Budget
-from abele.session.child import call_in_child
+from abele.session.budget import Budget, Purpose
+from abele.session.child import Child, call_in_child
 from abele.session.model import Model
 from abele.session.snapshot import Snapshot
 from abele.support.errors import ChildStopped, DoesNotFit
+from abele.support.progress import listening
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -101,16 +103,54 @@ def test_a_budgeted_session_on_a_proto_loads_no_compiler():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-def test_a_child_that_has_grown_hands_its_kernels_on(monkeypatch, tmp_path):
-    monkeypatch.setenv("ABELE_CACHE_DIR", str(tmp_path))
+@pytest.fixture
+def children(monkeypatch):
+    """The children that start, each with the number that were open beside it."""
+    started, start = {}, Child.__init__
+
+    def counted(child, *arguments):
+        beside = sum(other.is_open for other in started)
+        start(child, *arguments)
+        started[child] = beside
+
+    monkeypatch.setattr(Child, "__init__", counted)
+    return started
+
+
+def test_children_share_the_kernels_and_one_that_has_grown_makes_way(children, monkeypatch):
+    monkeypatch.setenv("ABELE_CACHE_DIR", "cache")
     monkeypatch.setattr(isolation, "KERNELS_UNTIL", 0)
-    kernel, calls = Kernel("idle", ("x",), "return"), []
-    monkeypatch.setattr(
-        isolation, "call_in_child", lambda *call: calls.append(call) or call_in_child(*call)
-    )
-    jobs = [pickle.dumps(KernelJob(name, name, kernel, Target.host())) for name in "ab"]
-    codes = isolation.compile_kernels_in_children(jobs)
-    assert (list(codes), len(calls), all(codes.values())) == (["a", "b"], 2, True)
+    kernel, reports = Kernel("idle", ("x",), "return"), []
+    jobs = [pickle.dumps(KernelJob(name, name, kernel, Target.host())) for name in "abc"]
+    with listening(reports.append):
+        codes = isolation.compile_kernels_in_children(jobs, workers=2)
+    assert all(name.encode() in codes[name] for name in "abc")
+    assert (len(children), max(children.values())) == (3, 1)
+    assert not any(child.is_open for child in children)
+    assert reports[0] == "compiling kernel 1 of 3"
+
+
+def test_only_as_many_children_compile_kernels_as_there_are_cores_work_and_room(monkeypatch):
+    monkeypatch.setattr(reserves, "usable_cores", lambda: 8)
+    cases = [(None, 999, 99), (3, 999, 99), (None, 30, 99), (None, 999, 4.9), (None, 1, 0)]
+    counts = [
+        reserves.kernel_workers(abele.Options(threads=threads), kernels, int(room * reserves.CHILD))
+        for threads, kernels, room in cases
+    ]
+    assert counts == [8, 3, 2, 4, 1]
+
+
+def test_one_child_answers_a_job_until_its_first_program(children):
+    request, reports = CompileRequest({"x": (2, 4)}, BUDGET), []
+    model = Model(models.save(models.layer(2), "m.onnx"), Budget(BUDGET, purpose=Purpose.JOB))
+    with listening(reports.append):
+        model.ask(CompilerService.schedule, request)
+    assert ("compiling: graph-simplify" in reports, reports[-1]) == (True, "")
+    model.compile(request)
+    (child,) = children
+    assert child.is_open
+    model.executable(request)
+    assert not child.is_open
 
 
 def test_a_child_is_stopped_at_its_limit():
@@ -125,7 +165,8 @@ def test_a_stopped_compiler_is_given_the_room_of_the_tensors_and_then_refused(mo
     session.run(None, {"x": models.rows(2)})
     limits = []
 
-    def ask_child(file, limit, method, *args):
+    def ask_child(child, file, limit, room, method, *args):
+        child.close()
         if method in (CompilerService.attempt, CompilerService.compile):
             limits.append(limit)
             raise ChildStopped

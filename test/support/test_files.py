@@ -1,12 +1,13 @@
 import os
 import time
-import zlib
+from hashlib import sha256
 from pathlib import Path
+from threading import Event
 
 import pytest
 
 from abele.support.files.destinations import durable_file
-from abele.support.files.stamps import changed_file, stamps_of, take_checksums
+from abele.support.files.stamps import changed_file, stamps_of
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -17,10 +18,8 @@ def stamped(size, with_checksum):
     Path("f").write_bytes(bytes(size))
     stamps = stamps_of(["f"])
     if with_checksum:
-        take_checksums(stamps, uncached=False)
-        while stamps["f"].needs_checksum:
-            time.sleep(0.001)
-        assert stamps["f"].checksum in (None, zlib.crc32(bytes(size)))
+        stamps["f"].take_checksum(False, Event())
+        assert sha256(bytes(size)).hexdigest() in stamps["f"].checksum
     # The kernel's clock for files ticks every few milliseconds.
     time.sleep(0.02)
     return stamps

@@ -1,5 +1,6 @@
 """What the flags that several commands share stand for."""
 
+import shlex
 from argparse import Namespace
 from collections.abc import Iterable
 from dataclasses import replace
@@ -7,16 +8,20 @@ from functools import partial
 from typing import NoReturn
 
 from ...protocol.adapter import Adapter
+from ...protocol.feeds import Shapes, fixed_shapes, open_inputs
 from ...protocol.lora import LoRA
 from ...protocol.optimizers import OPTIMIZERS, SGD
-from ...protocol.options import Options, read_options, size_in_bytes
+from ...protocol.options import Options, bounds_of, read_options, size_in_bytes
 from ...protocol.request import CompileRequest, TrainingSpec
 from ...runtime.replicas import HostShare
-from ...session.budget import Budget
+from ...session.budget import Budget, Purpose
+from ...session.ladder import Ladder
 from ...session.model import Model
-from ...support.errors import OptionError
+from ...support.errors import InputError, OptionError
 from ...support.lora import is_target
 from ..terminal import say
+
+_REPORTS = ("--json", "--print-pipeline")
 
 
 def resource_options_of(flags: Namespace) -> Options:
@@ -45,13 +50,43 @@ def options_of(flags: Namespace) -> Options:
 
 
 def model_of(flags: Namespace, options: Options, share: HostShare | None = None) -> Model:
-    budget = Budget(options, partial(say, "abele", "note"), share)
+    purpose = Purpose.PLAN if flags.command == "plan" else Purpose.JOB
+    purpose = Purpose.COMPILE if flags.is_ahead else purpose
+    budget = Budget(options, partial(say, "abele", "note"), share, purpose, _compile_command(flags))
     # What is fetched may not depend on the ops that are unsupported.
     return Model(flags.model, budget, not getattr(flags, "fetch", ()), flags.adapter)
 
 
+def _compile_command(flags: Namespace) -> str:
+    """The `abele compile` that goes with this command line."""
+    kept, words = list[str](), iter(flags.arguments[1:])
+    for word in words:
+        if word in ("--output", "--html"):
+            next(words, None)
+        elif not word.startswith(("--output=", "--html=")) and word not in _REPORTS:
+            kept.append(word)
+    return f"`{shlex.join(['abele', 'compile', *kept])}`"
+
+
 def inference_request(flags: Namespace, options: Options) -> CompileRequest:
     return CompileRequest(options=options, fetch=tuple(dict.fromkeys(flags.fetch)))
+
+
+def can_only_generate(flags: Namespace, model: Model) -> bool:
+    """Whether the model has a cache, and nothing asks for a plain run of it."""
+    is_run = flags.fetch or model.budget.options.bounds or fixed_shapes(model.signature) is not None
+    return not is_run and any(x.name.startswith("past") for x in model.signature.inputs)
+
+
+def largest_shapes(flags: Namespace, model: Model, flag: str) -> Shapes:
+    """The inputs' shapes where no data is given by `flag`: the model's, at the stated bounds."""
+    if (shapes := Ladder(model.signature, bounds_of(model.budget.options)).largest()) is None:
+        raise InputError(
+            f"{flags.model} leaves the shape of {open_inputs(model.signature)} open; "
+            f"pass {flag} with arrays that fix it, "
+            "or a --bound for each dimension"
+        )
+    return shapes
 
 
 def training_of(flags: Namespace) -> TrainingSpec:

@@ -8,6 +8,7 @@ from pathlib import Path
 from time import perf_counter
 
 from ...session.data.text.records import MESSAGES, PROMPT, TEXT, read_records
+from ...session.generation.programs import compile_ahead
 from ...session.generation.sampling import Sampling
 from ...session.generation.scheduler import Completion, Ending, Scheduler
 from ...session.generation.sizing import DEFAULT_CONTEXT, Sizing
@@ -27,12 +28,16 @@ def main(flags: Namespace) -> None:
     model = model_of(flags, options_of(flags))
     with closing(Scheduler(Sizing(model, flags.context or DEFAULT_CONTEXT))) as scheduler:
         command = _Command(flags, scheduler)
-        if flags.chat:
+        completions = [*command.read(flags.prompts)] if flags.prompts else []
+        if flags.prompt is not None:
+            completions.append(command.completion(flags.prompt))
+        if flags.is_ahead:
+            places, sizing = [each.places for each in completions], scheduler.sizing
+            compile_ahead(sizing, sizing.shape_for(places, flags.batch_size))
+        elif flags.chat:
             command.chat()
-        elif flags.prompts:
-            command.answer([*command.read(flags.prompts)])
         else:
-            command.answer([command.completion(flags.prompt)])
+            command.answer(completions)
 
 
 class _Command:

@@ -7,8 +7,8 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from math import ceil
 
-from ...protocol.feeds import KnownInput, Shapes, fixed_shapes, open_inputs
-from ...protocol.options import Options, bounds_of
+from ...protocol.feeds import KnownInput, Shapes
+from ...protocol.options import Options
 from ...protocol.request import CompileRequest
 from ...protocol.service import CompilerService
 from ...runtime.cache import spill_folder
@@ -19,13 +19,12 @@ from ...session.budget import with_threads
 from ...session.forecast import forecast, settled
 from ...session.generation.forecast import forecast_generation
 from ...session.generation.sizing import DEFAULT_CONTEXT, Sizing
-from ...session.ladder import Ladder
 from ...session.model import Model
 from ...session.programs import with_deciding_inputs
 from ...session.rungs import Rungs
 from ...session.training.loop import CHECKPOINT_SECONDS
 from ...session.training.settings import beside_adapter
-from ...support.errors import Error, InputError, OptionError
+from ...support.errors import Error, OptionError
 from ...support.files.destinations import check_destination, replacing, writing
 from ...support.files.space import Claim, check_space
 from ..chip_report import show_estimate
@@ -34,7 +33,9 @@ from ..reports.summary import Job, Summary
 from ..terminal import say
 from .data import batches_of, bounded, examples_of, loss_of, open_data
 from .flags import (
+    can_only_generate,
     inference_request,
+    largest_shapes,
     model_of,
     options_of,
     too_few_examples,
@@ -53,19 +54,15 @@ def main(flags: Namespace) -> None:
         check_destination(flags.html, [*model.files, *filter(None, given)])
     if flags.loss is not None:
         _report(flags, model, *_training(flags, model, options))
-    elif flags.input is None and (flags.context or _can_only_generate(flags, model)):
+    elif flags.input is None and (flags.context or can_only_generate(flags, model)):
         _report_generation(flags, Sizing(model, flags.context or DEFAULT_CONTEXT))
     elif flags.input is None:
-        request = inference_request(flags, options).for_batch(_fixed_shapes(flags, model), {})
+        request = inference_request(flags, options).for_batch(
+            largest_shapes(flags, model, "--input"), {}
+        )
         _report(flags, model, [request], 1)
     else:
         _report_run(flags, model, inference_request(flags, options))
-
-
-def _can_only_generate(flags: Namespace, model: Model) -> bool:
-    """Whether the model has a cache, and nothing asks for a plain run of it."""
-    is_run = flags.fetch or model.budget.options.bounds or fixed_shapes(model.signature) is not None
-    return not is_run and any(x.name.startswith("past") for x in model.signature.inputs)
 
 
 def _report_generation(flags: Namespace, sizing: Sizing) -> None:
@@ -174,7 +171,7 @@ def _training(
         labels, held_labels = (x.label_shape(spec.loss) if x else () for x in (data, held_out))
     options = bounded(options, data, held_out)
     if data is None:
-        shapes, steps = [_fixed_shapes(flags, model)], flags.steps or 1
+        shapes, steps = [largest_shapes(flags, model, "--data")], flags.steps or 1
     else:
         if data.batch_size < spec.replicas:
             say("abele", "warning", too_few_examples(data.batch_size, spec.replicas))
@@ -185,16 +182,6 @@ def _training(
     evaluated = [*map(held_out.shapes_of, held_out.sizes)] if held_out else []
     evaluations = [evaluation.for_batch(each, shapes[0]) for each in evaluated]
     return [step.for_batch(each, shapes[0]) for each in shapes], steps, evaluations
-
-
-def _fixed_shapes(flags: Namespace, model: Model) -> Shapes:
-    if (shapes := Ladder(model.signature, bounds_of(model.budget.options)).largest()) is None:
-        raise InputError(
-            f"{flags.model} leaves the shape of {open_inputs(model.signature)} open; "
-            f"pass {'--data' if flags.loss else '--input'} with arrays that fix it, "
-            "or a --bound for each dimension"
-        )
-    return shapes
 
 
 def _checkpoints(flags: Namespace, steps: int, step_seconds: float) -> int:

@@ -26,13 +26,16 @@ def main(flags: Namespace) -> None:
     with ExitStack() as stack:
         file = stack.enter_context(open_data(flags, model, flags.input))
         batches, request = batches_of(flags, model, inference_request(flags, options), file)
+        programs = stack.enter_context(closing(ProgramCache(model, request)))
+        programs.expect_batches(batches.shapes)
+        if flags.output is None:
+            _compile(programs, batches)
+            return
         names = list(request.fetch) or [info.name for info in model.signature.outputs]
         if isinstance(batches, TextBatches):
             names += batches.added_arrays(names, flags.output)
         sources, sparing = [*model.files, *file.files], options.memory is not None
         writer = stack.enter_context(ArrayWriter(flags.output, names, sources, sparing))
-        programs = stack.enter_context(closing(ProgramCache(model, request)))
-        programs.expect_batches(batches.shapes)
         programs.seed(flags.seed)
         with progress(len(batches)) as advance:
             _prepare(programs, batches, flags.output)
@@ -43,6 +46,15 @@ def main(flags: Namespace) -> None:
             feed = next(iter(batches))
             _show_profile(profile(programs, feed))
             show_estimate(programs.specialize(feed).program.executable.estimate)
+
+
+def _compile(programs: ProgramCache, batches: Batches | TextBatches) -> None:
+    try:
+        for size in batches.sizes:
+            programs.specialize(batches.types_of(size))
+    except NeedsElementsError:
+        for feed in batches:
+            programs.specialize(feed)
 
 
 def _prepare(programs: ProgramCache, batches: Batches | TextBatches, output: Path) -> None:

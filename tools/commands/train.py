@@ -55,10 +55,13 @@ def _main(flags: Namespace, interrupts: Interrupts) -> None:
         saving = flags.log, flags.checkpoint, flags.checkpoint_every
         settings = RunSettings(flags.loss, flags.seed, steps, flags.validate_every, *saving)
         run = TrainingLoop(trainer, settings, data, validation, interrupts)
-        if replicas.rank == 0:
+        if replicas.rank == 0 and flags.output:
             _check_destinations(flags, trainer, [*map(Path, model.files), *sources])
         if flags.resume:
             say_notes(run.resume())
+        if flags.output is None:
+            run.prepare(None)
+            return
         _train(run, settings, trainer.steps_done, flags.output)
     show(f"wrote {flags.output} after {steps:,} step{'s' * (steps != 1)}")
 

@@ -3,15 +3,18 @@
 Parsing or serialising a whole model would take twice its size in memory.
 """
 
-from collections.abc import Callable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from io import BytesIO
-from typing import IO, Any, BinaryIO, TypeVar
+from typing import IO, Any, BinaryIO
 
 import numpy as np
 from onnx import StringStringEntryProto, TensorProto
 
-_VARINT, _DELIMITED = 0, 2
+from ....protocol.model_files import DataName, LayoutPart, Message, joined
+from ....support.files.protobuf import DELIMITED, delimited_head
+
+_VARINT = 0
 _FIXED_SIZES = {1: 8, 5: 4}
 _MAX_DEPTH = 96
 """The deepest nesting of messages that is read. Protobuf's own parser stops at 100."""
@@ -40,8 +43,6 @@ _DATA_FIELDS = {
 DATA_FIELDS = {name: number for number, name in _DATA_FIELDS.items()}
 _EXTERNAL_DATA = 13
 _NOTE = "abele.span"
-
-_Chunk = TypeVar("_Chunk", bound=Sized)
 
 
 class WireError(Exception):
@@ -87,23 +88,33 @@ def slim(file: BinaryIO, size: int) -> bytes:
     return _copy_message(file, "model", 0, size, 0)
 
 
-def with_tensors(model: bytes, tensor: Callable[[bytes], Sequence[_Chunk]]) -> list[bytes | _Chunk]:
-    """A serialised model in chunks, with each tensor's message replaced by what `tensor` gives."""
+def with_tensors(model: bytes, tensor: Callable[[bytes], list[LayoutPart]]) -> list[LayoutPart]:
+    """A serialised model in parts, with each tensor's message replaced by what `tensor` gives."""
     file = BytesIO(model)
 
-    def message(kind: str, start: int, end: int) -> list[bytes | _Chunk]:
+    def message(kind: str, start: int, end: int) -> list[LayoutPart]:
         if kind == "tensor":
-            return [*tensor(model[start:end])]
-        chunks: list[bytes | _Chunk] = []
+            return tensor(model[start:end])
+        parts: list[LayoutPart] = []
         for field in _fields(file, start, end):
             if field.is_delimited and (inner := _LEADS_TO_TENSORS[kind].get(field.number)):
                 payload = message(inner, field.payload, field.end)
-                chunks += [_head(field.number, sum(map(len, payload))), *payload]
+                if any(isinstance(part, Message) for part in payload):
+                    parts.append(Message(field.number, payload))
+                else:
+                    parts += [delimited_head(field.number, sum(map(len, payload))), *payload]
             else:
-                chunks.append(model[field.start : field.end])
-        return chunks
+                parts.append(model[field.start : field.end])
+        return joined(parts)
 
     return message("model", 0, len(model))
+
+
+def location_entry() -> Message:
+    """The entry of a tensor's `external_data` that names the file."""
+    key = StringStringEntryProto(key="location").SerializeToString()
+    value = Message(StringStringEntryProto.VALUE_FIELD_NUMBER, [DataName()])
+    return Message(_EXTERNAL_DATA, [key, value])
 
 
 def write_message(message: Any, file: IO[bytes], check: Callable[[TensorProto], None]) -> None:
@@ -113,15 +124,15 @@ def write_message(message: Any, file: IO[bytes], check: Callable[[TensorProto], 
     rest = type(message)()
     for field, value in message.ListFields():
         if field.name == "raw_data":
-            file.writelines([_head(field.number, len(value)), value])
+            file.writelines([delimited_head(field.number, len(value)), value])
         elif field.message_type and field.message_type.name in _HOLD_TENSORS:
             for item in [value] if hasattr(value, "ListFields") else value:
                 head = file.tell()
-                start = head + file.write(_head(field.number, 0, _LENGTH_BYTES))
+                start = head + file.write(delimited_head(field.number, 0, _LENGTH_BYTES))
                 write_message(item, file, check)
                 end = file.tell()
                 file.seek(head)
-                file.write(_head(field.number, end - start, _LENGTH_BYTES))
+                file.write(delimited_head(field.number, end - start, _LENGTH_BYTES))
                 file.seek(end)
         elif hasattr(value, "MergeFrom"):
             getattr(rest, field.name).MergeFrom(value)
@@ -132,7 +143,7 @@ def write_message(message: Any, file: IO[bytes], check: Callable[[TensorProto], 
 
 def field_head(name: str, length: int) -> bytes:
     """The tag and the length that precede `length` bytes of one of a tensor's data fields."""
-    return _head(DATA_FIELDS[name], length)
+    return delimited_head(DATA_FIELDS[name], length)
 
 
 @dataclass(frozen=True)
@@ -157,27 +168,16 @@ def _read_varint(file: BinaryIO) -> int:
     raise WireError
 
 
-def _varint(value: int, width: int = 1) -> bytes:
-    """The value in protobuf's base-128 encoding, padded to at least `width` bytes."""
-    if value < 0x80 and width <= 1:
-        return bytes([value])
-    return bytes([value & 0x7F | 0x80]) + _varint(value >> 7, width - 1)
-
-
-def _head(number: int, length: int, width: int = 1) -> bytes:
-    return _varint(number << 3 | _DELIMITED) + _varint(length, width)
-
-
 def _delimited(number: int, payload: bytes) -> bytes:
-    return _head(number, len(payload)) + payload
+    return delimited_head(number, len(payload)) + payload
 
 
 def _fields(file: BinaryIO, start: int, end: int) -> Iterator[_Field]:
     while start < end:
         file.seek(start)
         number, wire_type = divmod(_read_varint(file), 8)
-        if wire_type in (_VARINT, _DELIMITED):
-            length = _read_varint(file) * (wire_type == _DELIMITED)
+        if wire_type in (_VARINT, DELIMITED):
+            length = _read_varint(file) * (wire_type == DELIMITED)
         elif wire_type in _FIXED_SIZES:
             length = _FIXED_SIZES[wire_type]
         else:
@@ -185,7 +185,7 @@ def _fields(file: BinaryIO, start: int, end: int) -> Iterator[_Field]:
         payload = file.tell()
         if number == 0 or payload + length > end:
             raise CutOffError if number else WireError
-        yield _Field(number, wire_type == _DELIMITED, start, payload, payload + length)
+        yield _Field(number, wire_type == DELIMITED, start, payload, payload + length)
         start = payload + length
 
 

@@ -188,7 +188,7 @@ class Quantizer:
             if inputs := rewriter.finish(x for w, x in usages.items() if w not in selection.left):
                 self.tell(f"{listed(inputs)} can no longer be given as inputs of {name}")
             sizes = {tensor: value.nbytes for tensor, value in rewriter.values.items()}
-            files = export_model(model, sizes, data_files(path)[0].name, gathers=True)
+            files = export_model(model, sizes, gathers=True).named(data_files(path)[0].name)
             check_space([Claim("the quantised model", path, files.nbytes)])
             with writing(name):
                 files.write(path, rewriter.values, storage.uncached)

@@ -46,7 +46,7 @@ def merged_files(
             values |= {name: present[name] for name in layer.factors}
     sizes = {name: value.nbytes for name, value in values.items()}
     branches = tuple(layer for layer in adaptation.layers if not layer.is_mergeable)
-    return model.exported(sizes, data_name, branches), values
+    return model.exported(sizes, branches).named(data_name), values
 
 
 def _cast(value: ChunkedValue, dtype: DType) -> ChunkedValue:
