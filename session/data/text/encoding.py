@@ -12,7 +12,7 @@ from ....support.training import IGNORED_LABEL
 from ...text.chat import ChatTemplate
 from ...text.configuration import longest_context, stop_tokens
 from ...text.tokenizer import TextTokenizer
-from .lines import Form, folded
+from .lines import RecordForm, folded
 from .prediction import Classes, Prediction, prediction_of, target_of
 from .records import COMPLETION, LABEL, MESSAGES, PROMPT, TEXT, TextRecord
 
@@ -59,7 +59,7 @@ class RecordEncoder:
         self._predicts, self._trains = prediction_of(signature, folder), trains
         self._folder, self._tokenizer = folder, TextTokenizer(folder)
         self._text, self._label = settings.text_column or TEXT, settings.label_column or LABEL
-        self.forms: list[Form] = [(self._text,)]
+        self.forms: list[RecordForm] = [(self._text,)]
         if self._predicts is Prediction.NEXT_TOKEN:
             if settings.label_column:
                 raise OptionError("--label-column is for classifiers, not for a language model")

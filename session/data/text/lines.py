@@ -21,13 +21,13 @@ LONGEST_RECORD = 1_000_000
 
 TOO_LONG = f"the record has over {LONGEST_RECORD:,} characters, which is the limit"
 
-Form = tuple[str, ...]
+RecordForm = tuple[str, ...]
 """The names of the fields that make a whole record."""
 
 _BLOCK_BYTES = 1 << 20
 
 
-class Place(NamedTuple):
+class FileLine(NamedTuple):
     """A line of a file, counted from 1."""
 
     path: Path
@@ -50,7 +50,7 @@ def folded(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).strip().casefold())
 
 
-def spellings(place: Place, given: Iterable[str], wanted: Iterable[str]) -> dict[str, str]:
+def spellings(place: FileLine, given: Iterable[str], wanted: Iterable[str]) -> dict[str, str]:
     """How each wanted name is spelled among those given, if it is there."""
     names, found = {folded(name): name for name in wanted}, dict[str, str]()
     for spelling in given:
@@ -63,11 +63,11 @@ def spellings(place: Place, given: Iterable[str], wanted: Iterable[str]) -> dict
     return found
 
 
-def forms_text(forms: Sequence[Form]) -> str:
+def forms_text(forms: Sequence[RecordForm]) -> str:
     return ", or ".join(" and ".join(map(repr, form)) for form in forms)
 
 
-def read_lines(path: Path, uncached: bool) -> Iterator[tuple[Place, str]]:
+def read_lines(path: Path, uncached: bool) -> Iterator[tuple[FileLine, str]]:
     """Each line, with `\\n` for its end. With `uncached`, none stays in the page cache."""
     limiter, number, unnoted = PageCacheLimiter(uncached), 0, 0
     try:
@@ -78,7 +78,7 @@ def read_lines(path: Path, uncached: bool) -> Iterator[tuple[Place, str]]:
                 raise InputError(f"cannot read {path}: it is {placeholder}")
             text = io.TextIOWrapper(file, encoding_of(head))
             while line := text.readline(LONGEST_RECORD + 1):
-                place = Place(path, number := number + 1)
+                place = FileLine(path, number := number + 1)
                 if len(line.removesuffix("\n")) > LONGEST_RECORD:
                     raise place.error(f"{TOO_LONG}; divide it")
                 if "\0" in line:
@@ -97,7 +97,7 @@ def read_lines(path: Path, uncached: bool) -> Iterator[tuple[Place, str]]:
     except OSError as error:
         raise InputError(f"cannot read {path}: {reason(error)}") from None
     except UnicodeDecodeError as error:
-        place = Place(path, number + 1 + error.object.count(b"\n", 0, error.start))
+        place = FileLine(path, number + 1 + error.object.count(b"\n", 0, error.start))
         raise place.error(
             f"the byte 0x{error.object[error.start]:02x} is not valid {error.encoding.upper()}, "
             "so the file has another encoding; save it as UTF-8"

@@ -12,7 +12,7 @@ from typing import Any
 
 from ....support.errors import InputError
 from ....support.messages import listed, reason, suggestion
-from .lines import Form, MissingFields, Place, folded, forms_text, read_lines, spellings
+from .lines import FileLine, MissingFields, RecordForm, folded, forms_text, read_lines, spellings
 from .tables import read_table, separators_of
 
 TEXT, PROMPT, COMPLETION, MESSAGES, LABEL = "text", "prompt", "completion", "messages", "label"
@@ -27,17 +27,17 @@ _ODDITIES: dict[str, Callable[[str], bool]] = {
 }
 """What is easily pasted and hard to see, and changes a text's tokens."""
 
-_Lines = Iterator[tuple[Place, str]]
-_Rows = Iterator[tuple[Place, dict[str, Any]]]
+_Lines = Iterator[tuple[FileLine, str]]
+_Rows = Iterator[tuple[FileLine, dict[str, Any]]]
 
 
 @dataclass(frozen=True)
 class TextRecord:
     """One line or row of a file. It has the fields of exactly one form, and none is empty."""
 
-    place: Place
+    place: FileLine
     fields: Mapping[str, Any]
-    _inspect: Callable[[Place, str], None]
+    _inspect: Callable[[FileLine, str], None]
     """Is shown each text that is taken from the record."""
 
     def text(self, name: str) -> str:
@@ -71,7 +71,7 @@ def is_text_file(path: Path) -> bool:
 
 
 def read_records(
-    path: Path, forms: Sequence[Form], note: Callable[[str], None], uncached: bool = False
+    path: Path, forms: Sequence[RecordForm], note: Callable[[str], None], uncached: bool = False
 ) -> Iterator[TextRecord]:
     """The records of a file, of which there is at least one. Each must have one of the `forms`.
 
@@ -80,7 +80,7 @@ def read_records(
     """
     lines, is_empty, unseen = read_lines(path, uncached), True, dict(_ODDITIES)
 
-    def inspect(place: Place, text: str) -> None:
+    def inspect(place: FileLine, text: str) -> None:
         for oddity in [name for name, is_in in unseen.items() if is_in(text)]:
             note(f"{place} has {oddity}, which are kept here and further on")
             del unseen[oddity]
@@ -101,7 +101,7 @@ def read_records(
         raise InputError(f"{path} holds no records")
 
 
-def _fields(place: Place, row: Mapping[str, Any], forms: Sequence[Form]) -> dict[str, Any]:
+def _fields(place: FileLine, row: Mapping[str, Any], forms: Sequence[RecordForm]) -> dict[str, Any]:
     """The fields of the one form that a row fills."""
     keys = spellings(place, row, chain(*forms))
     values = {name: row[key] for name, key in keys.items()}
@@ -118,7 +118,7 @@ def _fields(place: Place, row: Mapping[str, Any], forms: Sequence[Form]) -> dict
     return {name: values[name] for name in whole[0]}
 
 
-def _objects(lines: _Lines, forms: Sequence[Form]) -> _Rows:
+def _objects(lines: _Lines, forms: Sequence[RecordForm]) -> _Rows:
     for place, line in lines:
         if not line.strip():
             continue
@@ -131,7 +131,7 @@ def _objects(lines: _Lines, forms: Sequence[Form]) -> _Rows:
             raise place.error("this is no JSON object; write each record as {...}, one on a line")
 
 
-def _plain_lines(lines: _Lines, forms: Sequence[Form]) -> _Rows:
+def _plain_lines(lines: _Lines, forms: Sequence[RecordForm]) -> _Rows:
     name, *others = forms[0]
     filled = ((place, line.rstrip()) for place, line in lines if line.strip())
     for number, (place, line) in enumerate(filled):
@@ -145,7 +145,7 @@ def _plain_lines(lines: _Lines, forms: Sequence[Form]) -> _Rows:
         yield place, {name: line}
 
 
-def _true_suffix(place: Place, line: str, forms: Sequence[Form]) -> str | None:
+def _true_suffix(place: FileLine, line: str, forms: Sequence[RecordForm]) -> str | None:
     """The format of which a line is a header or a record, if it is."""
     with suppress(InputError):
         if _is_object(value := _parse(place, line)) and _fields(place, value, forms):
@@ -154,7 +154,7 @@ def _true_suffix(place: Place, line: str, forms: Sequence[Form]) -> str | None:
     return ".csv" if any(f"{x} " not in line for x in separators_of(line[:1000], forms)) else None
 
 
-def _parse(place: Place, text: str) -> Any:
+def _parse(place: FileLine, text: str) -> Any:
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(found := dict(pairs)) < len(pairs):
             ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
@@ -180,7 +180,7 @@ def _is_object(value: object) -> bool:
     return isinstance(value, dict)
 
 
-def _text(place: Place, subject: str, value: object) -> str:
+def _text(place: FileLine, subject: str, value: object) -> str:
     """A field's text, in Unicode's composed form (NFC), so that equal letters give equal tokens."""
     if not isinstance(value, str):
         raise place.error(f"{subject} must be a text in quotes, got {json.dumps(value)[:40]}")

@@ -11,15 +11,15 @@ from ....support.messages import listed, reason
 from .lines import (
     LONGEST_RECORD,
     TOO_LONG,
-    Form,
+    FileLine,
     MissingFields,
-    Place,
+    RecordForm,
     folded,
     forms_text,
     spellings,
 )
 
-_Lines = Iterator[tuple[Place, str]]
+_Lines = Iterator[tuple[FileLine, str]]
 
 _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x1f"
@@ -32,8 +32,8 @@ _VERBATIM = {"prompt", "completion"}
 
 
 def read_table(
-    path: Path, lines: _Lines, forms: Sequence[Form], note: Callable[[str], None]
-) -> Iterator[tuple[Place, dict[str, object]]]:
+    path: Path, lines: _Lines, forms: Sequence[RecordForm], note: Callable[[str], None]
+) -> Iterator[tuple[FileLine, dict[str, object]]]:
     """Each row's cells in the columns that the forms name. Empty rows are passed over."""
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_RECORD + 1))
     top, line, separator = _find_header(path, lines, forms, note)
@@ -61,16 +61,16 @@ def read_table(
         yield place, {name: x if name in _VERBATIM else x.strip() for name, x in cells.items()}
 
 
-def separators_of(line: str, forms: Sequence[Form]) -> list[str]:
+def separators_of(line: str, forms: Sequence[RecordForm]) -> list[str]:
     """The separators that would make a line the header of several columns, a form's among them."""
     return [x for x in _SEPARATORS if len(_split(line, x)) > 1 and _is_header(line, x, forms)]
 
 
 def _find_header(
-    path: Path, lines: _Lines, forms: Sequence[Form], note: Callable[[str], None]
-) -> tuple[Place, str, str]:
+    path: Path, lines: _Lines, forms: Sequence[RecordForm], note: Callable[[str], None]
+) -> tuple[FileLine, str, str]:
     """The first line that names all the columns of a form, and its separator."""
-    title: list[tuple[Place, str]] = []
+    title: list[tuple[FileLine, str]] = []
     stated: str | None = None
     filled = ((place, line) for place, line in lines if line.strip(f"{_SEPARATORS} \n"))
     for place, line in islice(filled, _MOST_TITLE_LINES):
@@ -108,14 +108,16 @@ def _split(line: str, separator: str) -> list[str]:
     return next(csv.reader([line], delimiter=separator, skipinitialspace=separator != " "))
 
 
-def _is_header(line: str, separator: str, forms: Sequence[Form]) -> bool:
+def _is_header(line: str, separator: str, forms: Sequence[RecordForm]) -> bool:
     names = set(map(folded, _split(line, separator)))
     return any(names.issuperset(map(folded, form)) for form in forms)
 
 
-def _rows(lines: _Lines, separator: str, skips_spaces: bool) -> Iterator[tuple[Place, list[str]]]:
+def _rows(
+    lines: _Lines, separator: str, skips_spaces: bool
+) -> Iterator[tuple[FileLine, list[str]]]:
     """The rows that are not empty, each with the line in which it starts."""
-    start: Place | None = None
+    start: FileLine | None = None
 
     def bounded() -> Iterator[str]:
         nonlocal start

@@ -12,7 +12,7 @@ from ....support.errors import Error, InputError
 from ....support.files.page_cache import PageCacheLimiter
 from ....support.messages import reason
 from .encoding import RecordEncoder
-from .lines import MissingFields, Place
+from .lines import FileLine, MissingFields
 from .records import read_records
 
 SPAN, TOKEN = np.dtype("<i8"), np.dtype("<i4")
@@ -84,7 +84,7 @@ def tokenize(
     return tally
 
 
-def _account(path: Path, tally: Tally, left_out: int, first: Place | None) -> None:
+def _account(path: Path, tally: Tally, left_out: int, first: FileLine | None) -> None:
     """Notes the texts that were cut or left out, and refuses a file of which none remains."""
     total = tally.texts + left_out
     remedy = "raise --max-length, or " * bool(tally.cut) + "give each a turn of the assistant"
