@@ -6,8 +6,10 @@ from itertools import islice
 import numpy as np
 import pytest
 from helpers import small_models as models
+from helpers.adapters import factors, write_adapter
 from helpers.decoder_folders import CHATTY, END, write_decoder
 from helpers.decoders import Stepper
+from onnx import numpy_helper
 
 import abele
 from abele.session.generation import sizing
@@ -135,3 +137,15 @@ def test_a_model_in_memory_generates_until_it_is_closed(greedy):
         next(stream)
     with pytest.raises(abele.UnsupportedError, match="the model is no decoder"):
         abele.GenerationSession(models.layer())
+
+
+def test_an_adapter_gives_the_tokens_of_the_merged_model(folder, greedy, tmp_path):
+    layer, merged = "layers.0.up_proj", CHATTY.model()
+    a, b = (tensors := factors(layer, 2, 48, CHATTY.width)).values()
+    (weight,) = (x for x in merged.graph.initializer if x.name == f"{layer}.weight")
+    weight.raw_data = (numpy_helper.to_array(weight) + 3 * (b @ a).T).tobytes()
+    adapter = write_adapter(tmp_path, tensors, lora_alpha=6)
+    with abele.GenerationSession(folder, adapter=adapter) as llm:
+        tokens = [next(llm.generate(prompt, **GREEDY)) for prompt in PROMPTS[3:]]
+    assert tokens == [Stepper(merged).greedy(prompt, 1)[0] for prompt in PROMPTS[3:]]
+    assert tokens != [greedy(prompt, 1)[0] for prompt in PROMPTS[3:]]
