@@ -39,6 +39,7 @@ from ..passes.inplace.functionalize import FunctionalizePass
 from ..passes.lora.add import AddLoraPass
 from ..passes.needs import ModuleFacts
 from ..passes.outline.outline import OutlinePass
+from ..passes.outline.selection import PRODUCT_WORTH
 from ..passes.phasing.assign import AssignPhasesPass
 from ..passes.phasing.device_copies import CopyBetweenDevicesPass
 from ..passes.phasing.mirror import MirrorPhasesPass
@@ -66,6 +67,7 @@ from ..passes.streaming.rows import AssignRowsPass
 from ..passes.tile.allocate import AllocatePass
 from ..passes.tile.ipu.mapping import MapToTilesPass, SetChipPass
 from ..passes.tile.ipu.profile import EstimatePass
+from ..passes.tile.merge_products import MergeProductsPass
 from ..passes.training.add_optimizer import AddOptimizerPass
 from ..passes.training.autodiff.differentiate import DifferentiatePass
 from ..passes.training.expand_random import ExpandRandomPass
@@ -144,6 +146,12 @@ def _cache_in_place(c: PipelineConfig) -> CacheInPlacePass:
 
 def _batch_tokens(c: PipelineConfig) -> BatchTokensPass:
     return BatchTokensPass(*(size_text(c.shapes[name][0]) for name in (TOKENS, WANTED)))
+
+
+def _outline(c: PipelineConfig) -> OutlinePass:
+    threshold = c.options.outline_threshold
+    # A lone product in a function of its own could not be merged with its neighbours.
+    return OutlinePass(max(threshold, 1.5 * PRODUCT_WORTH) if c.decoding else threshold)
 
 
 def _differentiate(c: PipelineConfig) -> DifferentiatePass:
@@ -369,7 +377,7 @@ OPTIMIZE = Stage(
         # When the order of the transfers is final.
         Item(AssignRowsPass, when.PLANNED | when.LOCATED),
         # After fusion, which does not look across a call.
-        Item(OutlinePass, when.OUTLINES, lambda c: OutlinePass(c.options.outline_threshold)),
+        Item(OutlinePass, when.OUTLINES, _outline),
         # Last, when the order of the ops and the operands of each kernel are final.
         Item(InplacePass, when.INPLACES),
     ],
@@ -386,6 +394,8 @@ LOWER = Stage(
             lambda c: SetChipPass(c.options.target, io_tiles=c.options.io_tiles),
         ),
         Item(LowerToTilePass),
+        # A barrier shows only beside the short products of a decoding step.
+        Item(MergeProductsPass, when.DECODES & when.FUSES & when.ON_HOST),
         # Live ranges are known only when every kernel and copy has its place in the order.
         Item(AllocatePass),
         # After allocation, whose order of buffers each tile follows.

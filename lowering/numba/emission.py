@@ -44,6 +44,7 @@ from .kernels import GENERATORS, CodeletCall
 from .kernels.collectives import start_collective
 from .kernels.elementwise import copy
 from .kernels.indexing import check
+from .kernels.side_by_side import side_by_side
 from .kernels.transfers import lookup, start, wait
 from .program import EmittedProgram
 from .source import Address, KernelOperand, Launch
@@ -220,9 +221,10 @@ class _Emitter:
         strides = (*(stride * width for stride in moving.strides), 1)
         return WriteRegion(address.register, address.offset, (*moving.shape, width), strides)
 
-    def _run(self, op: HasEffects, launch: Launch, label: str, flops: Size) -> None:
+    def _run(self, ops: Sequence[HasEffects], launch: Launch, label: str, flops: Size) -> None:
         """Adds a row that launches a kernel, and records its step for profiles and errors."""
-        effects = () if self._table.pause_register is None else op.effects()
+        checked = () if self._table.pause_register is None else ops
+        effects = (effect for op in checked for effect in op.effects())
         written = (effect.value for effect in effects if effect.kind == MemoryEffectKind.WRITE)
         writes = tuple(self._footprint(value) for value in written if isinstance(value, SSAValue))
         function, step = self._current, StepInfo(label, launch.kernel.kind, flops, writes)
@@ -255,31 +257,34 @@ class _Emitter:
         self._addresses[op.result] = address
 
     def compute_set(self, op: tile.ComputeSetOp) -> None:
-        for codelet in op.codelets:
-            shapes, space = [*map(shape_of, codelet.outputs)], codelet.space
-            if not all(map(prod, (space, *shapes))):
-                continue
-            inputs, outputs = (
-                [*map(self._operand, side)] for side in (codelet.inputs, codelet.outputs)
-            )
-            extents = vertex_extents(codelet) if codelet.extents is None else codelet.extents
-            call = CodeletCall(inputs, outputs, space, extents, self._target)
-            launches = GENERATORS[type(codelet)](codelet, call)
-            # An empty space has no vertices, but an output can be empty in another axis.
-            others = dict.fromkeys(size for size in shapes[0] if isinstance(size, Dim))
-            has_output = prod(least(size, 1) for size in others if size not in space)
-            for launch in [launches] if isinstance(launches, Launch) else launches:
-                self._run(codelet, launch.only_if(has_output), from_ir(op.label), codelet.flops)
+        codelets = op.codelets
+        launches = [launch for codelet in codelets for launch in self._launches(codelet)]
+        for launch in [side_by_side(launches)] if codelets[1:] and launches else launches:
+            self._run(codelets, launch, from_ir(op.label), sum(x.flops for x in codelets))
+
+    def _launches(self, codelet: tile.CodeletOp) -> list[Launch]:
+        shapes, space = [*map(shape_of, codelet.outputs)], codelet.space
+        if not all(map(prod, (space, *shapes))):
+            return []
+        inputs, outputs = ([*map(self._operand, x)] for x in (codelet.inputs, codelet.outputs))
+        extents = vertex_extents(codelet) if codelet.extents is None else codelet.extents
+        call = CodeletCall(inputs, outputs, space, extents, self._target)
+        launches = GENERATORS[type(codelet)](codelet, call)
+        # An empty space has no vertices, but an output can be empty in another axis.
+        others = dict.fromkeys(size for size in shapes[0] if isinstance(size, Dim))
+        has_output = prod(least(size, 1) for size in others if size not in space)
+        listed = [launches] if isinstance(launches, Launch) else launches
+        return [launch.only_if(has_output) for launch in listed]
 
     def copy(self, op: tile.CopyOp) -> None:
         if prod(shape_of(op.source)):
             source, destination = self._operand(op.source), self._operand(op.destination)
             for launch in copy(source, destination, self._target):
-                self._run(op, launch, from_ir(op.label), flops=0)
+                self._run([op], launch, from_ir(op.label), flops=0)
 
     def check_range(self, op: tile.RangeStepOp) -> None:
         address, is_bind = self._addresses[op.value], isinstance(op, tile.BindOp)
-        self._run(op, check(address, *op.ends), from_ir(op.label), flops=0)
+        self._run([op], check(address, *op.ends), from_ir(op.label), flops=0)
         position, step = self._current.steps[-1]
         limits = RangeCheck(
             op.subject_name, *op.ends, is_bind, is_bind and op not in self._repeatable
@@ -301,20 +306,20 @@ class _Emitter:
         span = remote.nbytes // rows, op.positions.start * entry_size if op.positions else 0
         number = Address(remote.register)
         launch = start(self._channel, number, rows, row, span, index, memory, is_store)
-        self._run(op, launch, from_ir(op.label), flops=0)
+        self._run([op], launch, from_ir(op.label), flops=0)
         self._in_flight[self._channel, op.parent] += 1
 
     def look_up(self, op: tile.LookupOp) -> None:
         table, operands = self._remote[op.symbol], map(self._operand, op.operands)
         launch = lookup(self._channel, Address(table.register), table.shape[0], *operands)
-        self._run(op, launch, from_ir(op.label), flops=0)
+        self._run([op], launch, from_ir(op.label), flops=0)
 
     def start_collective(self, op: tile.StartCollectiveOp) -> None:
         label, number = from_ir(op.label), len(self._collectives)
         sizes = bytes_of(op.source), bytes_of(op.destination)
         self._collectives.append(CollectiveInfo(label, op.KIND.value, dtype_of(op.source), sizes))
         memories = self._operand(op.source), self._operand(op.destination)
-        self._run(op, start_collective(self._network, number, *memories), label, flops=0)
+        self._run([op], start_collective(self._network, number, *memories), label, flops=0)
         self._in_flight[self._network, op.parent] += 1
 
     def wait_for_starts(self, op: tile.AsyncWaitOp) -> None:
@@ -322,7 +327,7 @@ class _Emitter:
         channel, label = (self._network, JOINING) if is_join else (self._channel, WAITING)
         # Starts finish in order, and those of enclosing blocks are older still.
         self._in_flight[channel, op.parent] -= op.count
-        self._run(op, wait(channel, self._in_flight[channel, op.parent]), label, flops=0)
+        self._run([op], wait(channel, self._in_flight[channel, op.parent]), label, flops=0)
 
     def repeat(self, op: tile.RepeatOp) -> None:
         if (count := op.trips) != 0:

@@ -13,10 +13,13 @@ from .sequence import OpSequence
 _UNIT = 10
 """The steps in a worth of 1. Counting in integers makes ten cheap ops worth exactly 1."""
 
+PRODUCT_WORTH = 1000
+"""The worth of a product, an attention or a normalisation."""
+
 _PRODUCTS = graph.MatmulOp, graph.QuantizedMatmulOp, graph.ConvOp
 _ATTENTIONS = graph.AttentionOp, graph.AttentionGradientOp, graph.CachedAttentionOp
 _WORTH: dict[type[Operation], int] = dict.fromkeys(
-    (*_PRODUCTS, *_ATTENTIONS, graph.NormalizeOp), 1000 * _UNIT
+    (*_PRODUCTS, *_ATTENTIONS, graph.NormalizeOp), PRODUCT_WORTH * _UNIT
 )
 
 

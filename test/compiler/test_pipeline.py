@@ -243,6 +243,7 @@ def test_each_condition_holds_for_one_request_and_fails_for_another(monkeypatch)
     configs.append(config_of("bf16", marks={graph.RandomOp.name}))
     adapted = CompileRequest(training=TrainingSpec("mse", SGD(), lora=LoRA()))
     configs.append(config.PipelineConfig(adapted, None, False, adapter=LoadAdapterPass()))
+    configs.append(config.PipelineConfig(CompileRequest(decoding=mock.Mock()), None, False))
     for condition in named | {item.condition for item in ITEMS}:
         expected = {True} if condition is config.ALWAYS else {True, False}
         found = {condition.holds(c) for c in configs}

@@ -90,7 +90,7 @@ func.func @main() {
 // DEFINE: %{optimize} = %{weights},%{fusion},%{spills},graph-outline,graph-inplace
 
 // DEFINE: %{graph} = %{normalize},%{differentiate},%{stream},%{optimize}
-// DEFINE: %{lower} = graph-legalize,graph-advance-preloads,graph-bufferize,tile-outline-calls,tile-insert-waits,tile-allocate
+// DEFINE: %{lower} = graph-legalize,graph-advance-preloads,graph-bufferize,tile-outline-calls,tile-insert-waits,tile-merge-products,tile-allocate
 
 // The IR after the last pass gets no heading, so `dce` ends each list. Verifying after each pass
 // is left to the command at the end of this file.
@@ -577,6 +577,7 @@ func.func @main() {
 // CHECK-NEXT: tile.call @{{.+}}(%{{[0-9]+}}, %[[W1]],
 
 // Each buffer gets an offset, and the two micro-batches' copies of the input get the same one.
+// CHECK-LABEL: IR after tile-merge-products:
 // CHECK-LABEL: IR after tile-allocate:
 // CHECK: tile.alloc at [[OFFSET:[0-9]+]] : memref<2x34x6xf32>
 // CHECK: tile.alloc at [[OFFSET]] : memref<2x34x6xf32>
