@@ -22,7 +22,7 @@ from .ops.base import EpilogueOp
 from .ops.cache import AppendOp, CachedAttentionOp, capacity_of
 from .ops.dynamic import DynamicPartOp, DynamicSliceOp, DynamicUpdateOp, InitOp
 from .ops.fused import FusedOp
-from .ops.indexing import GatherOp, ScatterOp
+from .ops.indexing import GatherOp, GatherPanelsOp, ScatterOp
 from .ops.linear import ConvOp, MatmulOp, PoolOp
 from .ops.quantized import (
     SMALLEST_ROUNDED,
@@ -253,7 +253,7 @@ def dynamic_update(op: DynamicUpdateOp, update: Array, x: Array, index: Array) -
 
 
 def _subscript(
-    op: GatherOp | ScatterOp | GatherBlocksOp, axis: int, indices: Sequence[Array]
+    op: GatherOp | ScatterOp | GatherBlocksOp | GatherPanelsOp, axis: int, indices: Sequence[Array]
 ) -> tuple[slice | Array, ...]:
     for index, size in zip(indices, static_shape_of(op.input)[axis:], strict=False):
         if (outside := index[(index < -size) | (index >= size)]).size:
@@ -381,6 +381,11 @@ def _dequantized(
 @_semantics(PackBlocksOp)
 def dequantize(op: DequantizingOp, *operands: Array) -> Array:
     return _dequantized(op.quantization, static_shape_of(op.result), *operands)
+
+
+@_semantics(GatherPanelsOp)
+def gather_panels(op: GatherPanelsOp, x: Array, indices: Array) -> Array:
+    return np.moveaxis(x, op.column_axis, 0)[_subscript(op, op.column_axis, [indices])[-1]]
 
 
 @_semantics(GatherBlocksOp)

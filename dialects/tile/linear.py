@@ -9,6 +9,8 @@ from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 
 from ...support.dims import Size, surely
 from ...support.dtypes import (
+    INT32,
+    INT64,
     DType,
     Shape,
     accumulator,
@@ -23,7 +25,7 @@ from ..graph.ops.elementwise import NUMBERS
 from ..graph.ops.linear import NARROW_GROUPS
 from ..syntax import Integer, integer, require
 from ..types import dtype_of, rank_of, shape_of
-from .compute import OPERANDS, CodeletOp
+from .compute import OPERANDS, CodeletOp, check_dtypes
 from .nests import PointwiseOp
 from .storage import layout_of
 
@@ -56,6 +58,41 @@ class ProductOp(CodeletOp, ABC):
         shared = accumulator(dtypes[1]) == self.working_dtype or self.takes_bytes
         require(shared, "element types must share an accumulator", dtypes)
         self.check_epilogue(self.working_dtype)
+
+
+@irdl_op_definition
+class GatherPanelsOp(CodeletOp):
+    """`output[n, :]` is column `indices[n]` of so many `columns`, for the inputs `panels, indices`.
+
+    Negative indices count from the end, and one out of range stops the run.
+
+    Example:
+        tile.gather_panels 9 vertex [3]
+          ins(%w, %i : memref<1x1x4x16xf32>, memref<3xi64>)
+          outs(%y : memref<3x4xf32>)
+    """
+
+    name = "tile.gather_panels"
+    OWN_INPUTS: ClassVar[int] = 2
+    columns = prop_def(Integer)
+    assembly_format = f"$columns {OPERANDS}"
+
+    @property
+    def space(self) -> Shape:
+        return shape_of(self.output)[:-1]
+
+    def may_overwrite(self, position: int) -> bool:
+        return False
+
+    def check_operands(self) -> None:
+        self.check_bare(2)
+        (panels, indices), count = self.inputs, ceil_div(self.columns.value.data, PANEL_WIDTH)
+        check_dtypes([panels, self.output])
+        wanted = (1, count, *shape_of(self.output)[-1:], PANEL_WIDTH)
+        is_packed = rank_of(self.output) and shape_of(panels) == wanted
+        require(is_packed, f"the panels must have shape {list(wanted)}", panels.type)
+        fits = shape_of(indices) == self.space and dtype_of(indices) in (INT32, INT64)
+        require(fits, "each row needs an index in i32 or i64", indices.type)
 
 
 class GemmOp(ProductOp, ABC):

@@ -213,6 +213,9 @@ def _gemm_box(space: Shape, terms: Size, is_free: bool, is_transposed: bool, wai
         narrowest = pick(is_wide, _WIDE_STRIP, _WIDE_STRIP // 2)
         wanted = greatest(_per(products, rows, depth, narrowest), 1) * narrowest
         width = pick(has_all_rows, _cut(columns, least(width, wanted), PANEL_WIDTH), width)
+    if is_free and (is_lone := at_most(rows, 1)) != 0:
+        # A lone row is fastest on four panels at once, and one panel makes it wait for its sums.
+        width = pick(is_lone, least(columns, round_up(width, _WIDE_STRIP)), width)
     if waits != 0:
         # Memory delivers longer runs of a row faster.
         width = pick(waits, greatest(width, _cut(columns, 2 * _WIDE_STRIP, PANEL_WIDTH)), width)
@@ -239,7 +242,8 @@ def _quantized_box(space: Shape, depth: int, is_packed: bool, is_direct: Size) -
     height = _cut(rows, pick(is_direct, kept_rows if is_packed else 192, 510), 2 * _STRIP)
     share = columns * _parts(rows, height) // _WANTED_VERTICES
     if is_packed and kept_rows * depth <= _KEPT_ELEMENTS:
-        direct = greatest(share // 2, _WIDE_STRIP, _per(_CACHED_WEIGHTS // 2 // depth, height))
+        narrowest = pick(at_most(rows, _STRIP - 1), 2 * PANEL_WIDTH, _WIDE_STRIP)
+        direct = greatest(share // 2, narrowest, _per(_CACHED_WEIGHTS // 2 // depth, height))
     else:
         # Rounding a row again costs as much as some 30 columns do, unless memory sets the pace.
         direct = greatest(least(64 * height, 512), share)
@@ -249,7 +253,7 @@ def _quantized_box(space: Shape, depth: int, is_packed: bool, is_direct: Size) -
     return height, pick(at_most(rows, _STRIP - 1), _cut(columns, width, PANEL_WIDTH), in_pairs)
 
 
-def _blocks(op: tile.PackBlocksOp | tile.GatherBlocksOp) -> Shape:
+def _entries(op: tile.BlocksOp | tile.GatherPanelsOp) -> Shape:
     return _box(op.space, prod(shape_of(op.output)[len(op.space) :]), run=1)
 
 
@@ -313,7 +317,8 @@ _RULES: dict[type, Callable[[Any], Shape]] = {
     tile.SuppressOp: lambda op: tuple(1 for _ in op.space),
     tile.GemmOp: _gemm,
     tile.QuantizedMatmulOp: _quantized_matmul,
-    tile.BlocksOp: _blocks,
+    tile.BlocksOp: _entries,
+    tile.GatherPanelsOp: _entries,
     tile.AttentionOp: _attention,
     tile.AttentionGradientOp: _attention_gradient,
     tile.AppendOp: _append,

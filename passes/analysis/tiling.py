@@ -184,7 +184,7 @@ def matrix_axis(op: graph.QuantizedMatmulOp, axis: int) -> Iterator[TilingAxis]:
         yield TilingAxis([last if is_summed else None, axis, *own], result)
 
 
-def _gather_blocks(op: graph.GatherBlocksOp) -> Iterator[TilingAxis]:
+def _packed_gather(op: graph.GatherBlocksOp | graph.GatherPanelsOp) -> Iterator[TilingAxis]:
     return (TilingAxis([None, axis], axis) for axis in range(rank_of(op.indices)))
 
 
@@ -277,7 +277,8 @@ TILING_RULES: dict[type[Operation], TilingRule] = {
     graph.SoftmaxOp: _except_along,
     graph.NormalizeOp: _except_along,
     graph.DequantizeOp: _dequantize,
-    graph.GatherBlocksOp: _gather_blocks,
+    graph.GatherBlocksOp: _packed_gather,
+    graph.GatherPanelsOp: _packed_gather,
     graph.QuantizedMatmulOp: _quantized_matmul,
     graph.MatmulOp: _matmul,
     graph.AttentionOp: _attention,

@@ -20,18 +20,18 @@ def _is_packable(op: graph.QuantizedMatmulOp, invariants: Invariants) -> bool:
     return bool(op.parameters) and is_frozen and not op.epilogue and op.result not in invariants
 
 
+def source_key(x: SSAValue) -> Hashable:
+    """What is equal for two uses of one weight, though each may read the variable for itself."""
+    if isinstance(x.owner, graph.CastOp):
+        return source_key(x.owner.input), dtype_of(x)
+    return x.owner.symbol if isinstance(x.owner, graph.ReadOp) else x
+
+
 def _key(operands: Sequence[SSAValue], quantization: graph.Quantization, shape: Shape) -> Hashable:
-    """What is equal for two uses of one matrix, though each may read the variables for itself."""
-
-    def source(x: SSAValue) -> Hashable:
-        if isinstance(x.owner, graph.CastOp):
-            return source(x.owner.input), dtype_of(x)
-        return x.owner.symbol if isinstance(x.owner, graph.ReadOp) else x
-
-    return *map(source, operands), quantization, shape
+    return *map(source_key, operands), quantization, shape
 
 
-def _packed(op: graph.PackBlocksOp, rewriter: PatternRewriter) -> SSAValue:
+def insert_unmarked(op: graph.TensorOp, rewriter: PatternRewriter) -> SSAValue:
     """Inserts the op without its user's marks, which would make a gradient's copy another one."""
     rewriter.insert(op)
     op.attributes = {name: x for name, x in op.attributes.items() if name == PLACEMENT}
@@ -48,7 +48,9 @@ class PackQuantizedMatmul(RewritePattern):
     def match_and_rewrite(self, op: graph.QuantizedMatmulOp, rewriter: PatternRewriter) -> None:
         if _is_packable(op, self.invariants):
             shape, flags = op.matrix_shape, (bool(op.transpose_rhs), bool(op.rounds))
-            packed = _packed(graph.PackBlocksOp(op.operands[1:], op.quantization, shape), rewriter)
+            packed = insert_unmarked(
+                graph.PackBlocksOp(op.operands[1:], op.quantization, shape), rewriter
+            )
             operands = op.lhs, [packed], graph.Quantization(), shape
             rewriter.replace(op, graph.QuantizedMatmulOp(*operands, *flags, dtype_of(op.result)))
 
@@ -88,5 +90,5 @@ class SharePackedRows(RewritePattern):
         runs_along_rows = q.block == 1 or q.axis == rank_of(op.result) - 1
         fits = runs_along_rows and len(rows.indices) == 1 and widened(dtype) == FLOAT32
         if fits and _key(operands, quantization, shape) in self._packed:
-            packed = _packed(graph.PackBlocksOp(operands, quantization, shape), rewriter)
+            packed = insert_unmarked(graph.PackBlocksOp(operands, quantization, shape), rewriter)
             rewriter.replace(op, graph.GatherBlocksOp(packed, rows.indices[0], dtype))

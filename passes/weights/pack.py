@@ -12,10 +12,10 @@ from ...dialects.types import dtype_of, encoding_of, rank_of, shape_of, size_of
 from ...support.dims import upper
 from ...support.dtypes import BFLOAT16, FLOAT16
 from ..analysis.invariants import Invariants
-from ..analysis.matching import origin_of
+from ..analysis.matching import origin_of, producer
 from ..base import Pass
 from ..needs import FROZEN_WEIGHTS, VALUES
-from ..quantization.pack import PackQuantizedMatmul, SharePackedRows
+from ..quantization.pack import PackQuantizedMatmul, SharePackedRows, insert_unmarked, source_key
 from ..utils.rewriting import apply_patterns
 
 _MIN_COLUMNS = 8
@@ -85,14 +85,35 @@ class PackConv(RewritePattern):
             _pack(op, rewriter)
 
 
+class SharePackedColumns(RewritePattern):
+    """w[i] -> gather_panels(pack(w), i), and likewise transpose(w)[i]
+
+    It applies where a matmul packs the same matrix, so that a tied embedding and head are one copy.
+    """
+
+    def __init__(self, module: ModuleOp):
+        packs = (op for op in module.walk() if isinstance(op, graph.PackOp))
+        self._packed = {(source_key(op.input), op.panels) for op in packs}
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: graph.GatherOp, rewriter: PatternRewriter) -> None:
+        if op.axis.value.data or len(op.indices) != 1 or rank_of(op.input) != 2:
+            return
+        transpose = producer(op.input, graph.TransposeOp)
+        matrix, order = (transpose.input, (0, 1)) if transpose else (op.input, (1, 0))
+        if (source_key(matrix), panels := graph.Panels(order)) in self._packed:
+            packed = insert_unmarked(graph.PackOp(matrix, panels), rewriter)
+            rewriter.replace(op, graph.GatherPanelsOp(packed, op.indices[0]))
+
+
 @dataclass(frozen=True)
 class PackWeightsPass(Pass):
     """Afterwards matmuls and convolutions read their frozen weights through `graph.pack`.
 
     Depthwise kernels, batches of matrices and matrices of under 8 columns stay as they are. So
     does a 16-bit weight that a gradient reads, whose one copy then serves both directions, and with
-    `wide-only` any 16-bit weight. A quantised matrix goes through `graph.pack_blocks`, and lookups
-    in it then read that copy too.
+    `wide-only` any 16-bit weight. A quantised matrix goes through `graph.pack_blocks`. Lookups
+    in a packed matrix read that copy too.
     """
 
     name = "graph-pack-weights"
@@ -105,3 +126,4 @@ class PackWeightsPass(Pass):
         packable = _Packable(module, invariants, self.wide_only)
         quantized = PackQuantizedMatmul(invariants), SharePackedRows(module, invariants)
         apply_patterns(module, [PackMatmul(packable), PackConv(packable), *quantized])
+        apply_patterns(module, [SharePackedColumns(module)])

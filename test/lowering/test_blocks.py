@@ -13,12 +13,16 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.rewriter import InsertPoint
 
 from abele.dialects import exchange, graph
-from abele.dialects.graph import Blocks, Quantization
+from abele.dialects.graph import Blocks, Panels, Quantization
 from abele.dialects.interpreter import Interpreter
+from abele.dialects.registry import new_context
 from abele.dialects.types import tensor_type
 from abele.lowering.numba import emit
 from abele.lowering.numba.intrinsics.compiler import assembly
 from abele.lowering.numba.kernels.products import block_parts
+from abele.lowering.to_tile import LowerToTilePass
+from abele.passes.tile.allocate import AllocatePass
+from abele.passes.tile.merge_products import MergeProductsPass
 from abele.runtime.cache import Cache
 from abele.runtime.machine import Machine
 from abele.support.dtypes import DTYPES
@@ -70,7 +74,7 @@ class Weight:
         return arrays, form, real
 
 
-def run(build, arrays, target=None):
+def run(build, arrays, target=None, lower=lowered):
     """What the ops that `build` makes of the inputs give: compiled, and in the interpreter."""
     main, feed = func.FuncOp("main", ((), ())), {f"x{n}": x for n, x in enumerate(arrays)}
     builder = Builder(InsertPoint.at_end(main.body.block))
@@ -80,7 +84,7 @@ def run(build, arrays, target=None):
         builder.insert(exchange.HostStoreOp(f"y{n}", result))
     builder.insert(func.ReturnOp())
     (module := ModuleOp([main])).verify()
-    program = Machine(2).load(emit(lowered(module), target, check_writes=True).compile(Cache()))
+    program = Machine(2).load(emit(lower(module), target, check_writes=True).compile(Cache()))
     return [*program.run(feed).values()], [*Interpreter(module).run(feed).values()]
 
 
@@ -178,6 +182,26 @@ def test_rows_that_a_thread_keeps_serve_only_their_own_step_and_vertices():
     check(Weight(columns=300, depth=600), [1, 2, 100, 101], rounds=True)
 
 
+def test_products_side_by_side_each_keep_rows_of_their_own():
+    weights, x = [Weight(bits, columns=200).make() for bits in (4, 8)], activations(3, 75, "f32")
+
+    def build(emit, x, *arrays):
+        pairs = zip((arrays[:2], arrays[2:]), weights, strict=True)
+        settings = [(matrix, form, real.shape, True, True) for matrix, (_, form, real) in pairs]
+        return [emit(graph.QuantizedMatmulOp(x, *each)) for each in settings]
+
+    def merged(module):
+        module = module.clone()
+        for kind in (LowerToTilePass, MergeProductsPass, AllocatePass):
+            kind().apply(new_context(), module)
+        assert [len(op.codelets) for op in module.walk() if op.name == "tile.compute_set"] == [2]
+        return module
+
+    compiled, _ = run(build, [x, *weights[0][0], *weights[1][0]], lower=merged)
+    for y, (*_, real) in zip(compiled, weights, strict=True):
+        assert (abs(y - rounded(x, 32) @ real.T) <= 1e-5 * (abs(x) @ abs(real.T))).all()
+
+
 def test_a_block_that_is_not_finite_spoils_only_its_row():
     arrays, form, real = Weight().make()
     x = activations(7, 75, "f32")
@@ -204,3 +228,17 @@ def test_a_lookup_in_packed_blocks(weight):
         np.testing.assert_array_equal(y, real[indices].astype("f4"))
     with pytest.raises(InputError, match=f"index {len(real)} is out of range"):
         run(build, [np.array([len(real)]), *arrays])
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_a_lookup_in_panels(order):
+    table = activations(37, 5, "bf16")
+
+    def build(emit, indices, matrix):
+        return [emit(graph.GatherPanelsOp(emit(graph.PackOp(matrix, Panels(order))), indices))]
+
+    indices, matrix = np.array([[0, -1, 16], [33, 1, -37]]), table.transpose(order[::-1]).copy()
+    for (y,) in run(build, [indices, matrix]):
+        np.testing.assert_array_equal(y, table[indices])
+    with pytest.raises(InputError, match="index 37 is out of range"):
+        run(build, [np.array([37]), matrix])

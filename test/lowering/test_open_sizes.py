@@ -102,7 +102,7 @@ def check(formula, *shapes):
 def packed(x, w):
     op = graph.MatmulOp(x.value, w.value)
     op.operands[1] = x.wrap(graph.PackOp(w.value, graph.Panels((0, 1)))).value
-    return x.wrap(op)
+    return [x.wrap(op), x.wrap(graph.GatherPanelsOp(op.rhs, x.iota(K).rem(400).value))]
 
 
 def quantized(x, w, scales):

@@ -8,8 +8,8 @@ from xdsl.irdl import irdl_op_definition, operand_def, prop_def, var_operand_def
 
 from ....support.dtypes import INT32, INT64, Shape
 from ...syntax import SIGNATURE, Integer, integer, require
-from ...types import dtype_of, shape_of, tensor_type
-from ..attributes import Combiner, CombinerAttr
+from ...types import dtype_of, encoding_of, shape_of, tensor_type
+from ..attributes import Combiner, CombinerAttr, Panels, PanelsAttr
 from .base import TensorOp, broadcast_shapes, common_dtype, same_shape
 from .elementwise import NUMBERS
 from .overwriting import IN_PLACE_SIGNATURE, OverwritingOp
@@ -48,6 +48,38 @@ class GatherOp(TensorOp):
     def infer_type(self) -> TensorType:
         shape = indexed_shape(self.input, self.indices, self.axis.value.data)
         return tensor_type(shape, dtype_of(self.input))
+
+
+@irdl_op_definition
+class GatherPanelsOp(TensorOp):
+    """Columns of a matrix in panels, each as a row of the result, with `graph.gather`'s indices.
+
+    Example:
+        %y = graph.gather_panels %w[%i]
+          : tensor<9x4xf32, #graph.panels<[1, 0], 1>>, tensor<3xi64> -> tensor<3x4xf32>
+    """
+
+    name = "graph.gather_panels"
+    input = operand_def(TensorType)
+    indices = operand_def(TensorType)
+    assembly_format = f"$input `` `[` $indices `]` {SIGNATURE}"
+
+    def __init__(self, input: SSAValue, indices: SSAValue):
+        super().__init__([input, indices])
+
+    @property
+    def column_axis(self) -> int:
+        return int(encoding_of(self.input) != PanelsAttr(Panels((1, 0))))
+
+    def packed_operand(self) -> tuple[int, PanelsAttr]:
+        return 0, PanelsAttr(Panels((1 - self.column_axis, self.column_axis)))
+
+    def infer_type(self) -> TensorType:
+        shape = shape_of(self.input)
+        is_packed = len(shape) == 2 and encoding_of(self.input) is not None
+        require(is_packed, "the input must be a matrix in panels", self.input.type)
+        rows = indexed_shape(self.input, [self.indices], 0)[:-1]
+        return tensor_type((*rows, shape[1 - self.column_axis]), dtype_of(self.input))
 
 
 @irdl_op_definition

@@ -15,6 +15,7 @@ GENERATORS: dict[type[tile.CodeletOp], Callable[[Any, CodeletCall], Launch | lis
     tile.IotaOp: elementwise.iota,
     tile.SizesOp: elementwise.sizes,
     tile.GatherOp: indexing.gather,
+    tile.GatherPanelsOp: indexing.gather_panels,
     tile.ScatterOp: indexing.scatter,
     tile.ReduceOp: reductions.reduce,
     tile.ExtremesOp: reductions.extremes,

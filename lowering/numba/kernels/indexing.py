@@ -12,6 +12,17 @@ from .elementwise import as_bits
 from .scalars import combine
 
 
+def load_index(k: KernelWriter, name: str, load: str, limit: str) -> None:
+    """Writes code that defines a checked index, which counts from the end if it is negative."""
+    k.write(f"""
+        given = scalar({load})
+        {name} = given + {limit} if given < 0 else given
+        if not within({name}, {limit}):
+            fail(errors, given, {limit})
+            return
+    """)
+
+
 @contextmanager
 def _indexed(
     k: KernelWriter, call: CodeletCall, table: KernelOperand, elements: KernelOperand
@@ -27,14 +38,7 @@ def _indexed(
 
     def look_up(at: list[str]) -> list[str]:
         for n, (cursor, size) in enumerate(zip(cursors, table.shape[rank:], strict=True)):
-            limit = k.argument(f"limit{n}", size)
-            k.write(f"""
-                given = scalar({cursor.load(at, SCALAR)})
-                at{n} = given + {limit} if given < 0 else given
-                if not within(at{n}, {limit}):
-                    fail(errors, given, {limit})
-                    return
-            """)
+            load_index(k, f"at{n}", cursor.load(at, SCALAR), k.argument(f"limit{n}", size))
         return [f"at{n}" for n in range(len(cursors))]
 
     *outer, inner = k.vertex_box(call.space, call.extents)
@@ -54,6 +58,22 @@ def gather(_op: tile.GatherOp, call: CodeletCall) -> Launch:
     operands = as_bits(call.inputs[0]), as_bits(call.output)
     with _indexed(k, call, *operands) as (table, position, output, at, lanes):
         k.write(output.store(at, lanes, table.load(position, lanes)))
+    return k.launch()
+
+
+def gather_panels(op: tile.GatherPanelsOp, call: CodeletCall) -> Launch:
+    k, depth = KernelWriter("gather_panels"), call.output.shape[-1]
+    panels, indices = (
+        k.operand("panels", as_bits(call.inputs[0]), 2),
+        k.operand("index", call.inputs[1]),
+    )
+    out = k.operand("out", as_bits(call.output), len(call.space))
+    k.declare(limit=op.columns.value.data, depth=depth)
+    with k.loops(k.vertex_box(call.space, call.extents)) as at:
+        load_index(k, "column", indices.load(at, SCALAR), "limit")
+        with k.block("for j in range(depth)"):
+            element = panels.load(["0", "(column >> 4)", "j", "(column & 15)"], SCALAR)
+            k.write(out.store([*at, "j"], SCALAR, element))
     return k.launch()
 
 

@@ -1,13 +1,15 @@
-"""Lowering of `graph.pack`: a second factor, laid out as the micro-kernel reads it."""
+"""Lowering of `graph.pack`, which lays a factor out for the micro-kernel, and of lookups in it."""
 
 import numpy as np
 
-from ....dialects import graph
+from ....dialects import graph, tile
 from ....dialects.graph import PANEL_WIDTH, Panels, winograd
 from ....dialects.strided import Layout
+from ....dialects.syntax import integer
+from ....dialects.types import rank_of, static_shape_of
 from ....support.dtypes import Shape
 from ....support.sizes import ceil_div
-from ..buffers import Buffer, StepBuilder
+from ..buffers import Buffer, StepBuilder, merge_leading
 from ..function import FunctionLowering, lowers
 from .linear import multiply
 
@@ -16,6 +18,15 @@ from .linear import multiply
 def pack(lowering: FunctionLowering, op: graph.PackOp) -> None:
     dest = lowering.buffers[op.result] = lowering.packed_destination(op.result)
     _write(lowering.steps, lowering[op.input], op.panels, dest)
+
+
+@lowers(graph.GatherPanelsOp)
+def gather_panels(lowering: FunctionLowering, op: graph.GatherPanelsOp) -> None:
+    dest = lowering.destination(op.result)
+    if dest.layout.size:
+        dest, indices = merge_leading([dest, lowering[op.indices]], rank_of(op.indices))
+        columns = {"columns": integer(static_shape_of(op.input)[op.column_axis])}
+        lowering.steps.compute(tile.GatherPanelsOp, [lowering[op.input], indices], [dest], columns)
 
 
 def packed(steps: StepBuilder, source: Buffer, panels: Panels) -> Buffer:

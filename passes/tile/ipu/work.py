@@ -213,7 +213,7 @@ def _indexing(op: tile.GatherOp | tile.ScatterOp) -> Work:
     return replace(work, operands=tuple(operands), operations=1)
 
 
-def _gather_blocks(op: tile.GatherBlocksOp) -> Work:
+def _packed_gather(op: tile.GatherBlocksOp | tile.GatherPanelsOp) -> Work:
     work = _nest(op, static_shape_of(op.output))
     table, *others = work.operands
     return replace(work, operands=(replace(table, is_indexed=True), *others), operations=1)
@@ -362,7 +362,8 @@ _RULES: dict[type, Callable[[Any], Work]] = {
     tile.CrossEntropyOp: _rows,
     tile.GatherOp: _indexing,
     tile.ScatterOp: _indexing,
-    tile.GatherBlocksOp: _gather_blocks,
+    tile.GatherBlocksOp: _packed_gather,
+    tile.GatherPanelsOp: _packed_gather,
     tile.QuantizedMatmulOp: _quantized_matmul,
     tile.MatmulOp: _matmul,
     tile.AttentionOp: _attention,

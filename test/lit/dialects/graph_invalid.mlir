@@ -587,3 +587,11 @@ graph.variable @v : tensor<2xf32, "other"> = #graph.computed<@f>
 
 // expected-error @+1 {{the panels' order must name each axis once, got [0, 1]}}
 graph.variable @v : tensor<2xf32, #graph.panels<[0, 1], 1>> = #graph.computed<@f>
+
+// -----
+
+func.func @f(%w: tensor<9x4xf32>, %i: tensor<3xi64>) {
+  // expected-error @+1 {{the input must be a matrix in panels}}
+  %r = graph.gather_panels %w[%i] : tensor<9x4xf32>, tensor<3xi64> -> tensor<3x4xf32>
+  func.return
+}

@@ -403,3 +403,13 @@ func.func @f(%x: memref<1x3x8xf32>, %w: memref<1x4x8xf32>, %y: memref<1x3x8xf32>
   }
   return
 }
+
+// -----
+
+func.func @f(%w: memref<1x1x4x16xf32>, %i: memref<3xi64>, %y: memref<3x4xf32>) {
+  tile.compute_set "too many columns" {
+    // expected-error @+1 {{the panels must have shape [1, 2, 4, 16]}}
+    tile.gather_panels 17 vertex [3] ins(%w, %i : memref<1x1x4x16xf32>, memref<3xi64>) outs(%y : memref<3x4xf32>)
+  }
+  func.return
+}

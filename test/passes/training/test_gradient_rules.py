@@ -30,6 +30,7 @@ WITHOUT_GRADIENT = {
     # Made by differentiation, or after it.
     *(graph.UnpoolOp, graph.PackOp, graph.FusedOp, graph.RemfOp, graph.YieldOp),
     *(graph.AttentionGradientOp, graph.AssignPartOp, graph.PackBlocksOp, graph.GatherBlocksOp),
+    graph.GatherPanelsOp,
     # The sweep has its rule, which `test_attention_gradient.py` checks.
     graph.AttentionOp,
 }

@@ -15,6 +15,7 @@ from ....to_tile.vertices import FEW_FLOAT_ROWS, reads_blocks_directly
 from ...inner_steps import InnerStep
 from ...source import SCALAR, KernelWriter, Lanes, Launch
 from ..call import CodeletCall
+from ..indexing import load_index
 from . import block_parts, gemm_parts
 from .gemm_parts import TABLE_LINE, each, even_part
 
@@ -212,13 +213,7 @@ def gather_blocks(op: tile.GatherBlocksOp, call: CodeletCall) -> Launch:
     indices, out = k.operand("index", index), k.operand("out", call.output, len(call.space))
     k.declare(packed=packed.address, panel_step=packed.byte_stride(0), limit=rows, depth=depth)
     with k.loops(k.vertex_box(call.space, call.extents)) as at:
-        k.write(f"""
-            given = scalar({indices.load(at, SCALAR)})
-            row = given + limit if given < 0 else given
-            if not within(row, limit):
-                fail(errors, given, limit)
-                return
-        """)
+        load_index(k, "row", indices.load(at, SCALAR), "limit")
         with k.blocked_loop("k", "0, depth", str(PANEL_WIDTH), "count"):
             k.write(f"""
                 number, first = divide(k, {blocks.length})

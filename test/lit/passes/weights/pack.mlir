@@ -26,6 +26,23 @@ func.func @conv(%x: tensor<1x4x3xf32>) -> tensor<1x4x1xf32> {
   return %y : tensor<1x4x1xf32>
 }
 
+// An embedding that is tied to a head reads the head's panels, however the two see the matrix.
+// CHECK-LABEL: func.func @tied
+// CHECK:         %[[TABLE:.+]] = graph.pack %w : {{.*}} #graph.panels<[0, 1], 1>>
+// CHECK-NEXT:    %x = graph.gather_panels %[[TABLE]][%i]
+// CHECK-NEXT:    %[[HEAD:.+]] = graph.pack %w : {{.*}} #graph.panels<[0, 1], 1>>
+// CHECK-NEXT:    %y = graph.matmul %x, %[[HEAD]]
+// CHECK-NEXT:    %row = graph.gather %w[%i]
+graph.variable frozen @head : tensor<4x9xf32> = #graph.bound
+func.func @tied(%i: tensor<2xi64>) -> (tensor<2x9xf32>, tensor<2x9xf32>) {
+  %w = graph.read @head : tensor<4x9xf32>
+  %table = graph.transpose %w [1, 0] : tensor<4x9xf32> -> tensor<9x4xf32>
+  %x = graph.gather %table[%i] axis 0 : tensor<9x4xf32>, tensor<2xi64> -> tensor<2x4xf32>
+  %y = graph.matmul %x, %w : tensor<2x4xf32>, tensor<4x9xf32> -> tensor<2x9xf32>
+  %row = graph.gather %w[%i] axis 0 : tensor<4x9xf32>, tensor<2xi64> -> tensor<2x9xf32>
+  return %y, %row : tensor<2x9xf32>, tensor<2x9xf32>
+}
+
 // A depthwise kernel, a weight that changes, and a matrix of four columns.
 // CHECK-LABEL: func.func @unchanged
 // CHECK-NOT:     graph.pack
