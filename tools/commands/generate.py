@@ -27,6 +27,8 @@ def main(flags: Namespace) -> None:
         raise OptionError("--chat and --system need the chat template; leave out --raw")
     model = model_of(flags, options_of(flags))
     with closing(Scheduler(Sizing(model, flags.context or DEFAULT_CONTEXT))) as scheduler:
+        if flags.context == DEFAULT_CONTEXT > (context := scheduler.sizing.context):
+            say("abele", "note", f"the model and the budget allow a context of only {context:,}")
         command = _Command(flags, scheduler)
         completions = [*command.read(flags.prompts)] if flags.prompts else []
         if flags.prompt is not None:
