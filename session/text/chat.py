@@ -11,7 +11,7 @@ from ...support.messages import listed, reason
 from .extra import require
 from .tokenizer import TextTokenizer
 
-Message: TypeAlias = Mapping[str, Any]
+ChatMessage: TypeAlias = Mapping[str, Any]
 """A turn of a conversation, with its `role` and its `content`."""
 
 _MARK = "\udfff"
@@ -44,12 +44,12 @@ class ChatTemplate:
                 return cls(tokenizer, _default_in(given, folder.root / file), folder.root / file)
         return None
 
-    def prompt(self, messages: Sequence[Message]) -> list[int]:
+    def prompt(self, messages: Sequence[ChatMessage]) -> list[int]:
         """The tokens of a conversation, up to where the assistant's answer starts."""
         text = self._render(self._guarded(messages, opens_answer=True), opens_answer=True)
         return [token.id for token in self._tokenizer.tokens(text)]
 
-    def example(self, messages: Sequence[Message]) -> tuple[list[int], list[bool]]:
+    def example(self, messages: Sequence[ChatMessage]) -> tuple[list[int], list[bool]]:
         """The tokens of a conversation, and for each whether it is in a turn of the assistant.
 
         A turn is what `{% generation %}` encloses. Without that tag it is all that the message
@@ -67,7 +67,7 @@ class ChatTemplate:
         counted = [1 in is_inside[min(x.start, max(x.end - 1, 0)) : x.end] for x in tokens]
         return [token.id for token in tokens], counted
 
-    def _turns(self, messages: Sequence[Message], text: str) -> Iterator[tuple[int, int]]:
+    def _turns(self, messages: Sequence[ChatMessage], text: str) -> Iterator[tuple[int, int]]:
         """The spans of the assistant's turns in `text`, which is that of all the messages."""
         for index, message in enumerate(messages):
             if message.get("role") != "assistant":
@@ -86,7 +86,9 @@ class ChatTemplate:
             is_closed = closing and not text[end : closing.start()].strip()
             yield start, closing.end() if closing and is_closed else end
 
-    def _guarded(self, messages: Sequence[Message], opens_answer: bool) -> Sequence[Message]:
+    def _guarded(
+        self, messages: Sequence[ChatMessage], opens_answer: bool
+    ) -> Sequence[ChatMessage]:
         """The messages, quoted if they would otherwise change the control tokens.
 
         A template may look into a text, so messages that need no quotes stay as they are.
@@ -117,7 +119,7 @@ class ChatTemplate:
                 return value
 
     def _render(
-        self, messages: Sequence[Message], opens_answer: bool = False, mark: str = ""
+        self, messages: Sequence[ChatMessage], opens_answer: bool = False, mark: str = ""
     ) -> str:
         from .sandbox import Refusal
 

@@ -12,7 +12,7 @@ from ...session.generation.programs import compile_ahead
 from ...session.generation.sampling import Sampling
 from ...session.generation.scheduler import Completion, Ending, Scheduler
 from ...session.generation.sizing import DEFAULT_CONTEXT, Sizing
-from ...session.text.chat import ChatTemplate, Message
+from ...session.text.chat import ChatMessage, ChatTemplate
 from ...session.text.tokenizer import TextTokenizer
 from ...support.errors import InputError, OptionError
 from ...support.files.model_folder import ModelFolder
@@ -60,7 +60,7 @@ class _Command:
             flags.max_tokens, flags.temperature, flags.top_k, flags.top_p, flags.seed
         )
 
-    def completion(self, prompt: str | Sequence[Message]) -> Completion:
+    def completion(self, prompt: str | Sequence[ChatMessage]) -> Completion:
         if isinstance(prompt, str):
             if not (prompt.strip() if self._template else prompt):
                 raise InputError("the prompt is empty; give some text")
@@ -109,7 +109,7 @@ class _Command:
 
     def chat(self) -> None:
         """Answers each line of standard input. At a terminal, Ctrl-C ends only the answer."""
-        messages, is_typed = list[Message](), sys.stdin.isatty()
+        messages, is_typed = list[ChatMessage](), sys.stdin.isatty()
         self._scheduler.prepare()
         for line in _lines(is_typed):
             asked = [*messages, {"role": "user", "content": line}]
