@@ -41,7 +41,10 @@ _WANTED_VERTICES = 32
 _CACHED_WEIGHTS = 1 << 16
 """Elements of the second factor that a vertex expects to keep in its core's cache."""
 
-_KEPT_ELEMENTS = 48 << 14
+FEWEST_KEPT_ROWS = 48
+"""The rows of a product with packed blocks that pay for fetching those from memory."""
+
+_KEPT_ELEMENTS = FEWEST_KEPT_ROWS << 14
 """The elements of prepared rows that a thread can keep from one vertex to the next."""
 
 FEW_FLOAT_ROWS = 12
@@ -238,7 +241,7 @@ def _quantized_box(space: Shape, depth: int, is_packed: bool, is_direct: Size) -
     """A box of rows and columns. A thread prepares its own rows, or expands its own weights."""
     rows, columns = _nonempty(space)
     is_cached = upper(columns) * depth <= 32 * _CACHED_WEIGHTS
-    kept_rows = 48 if is_cached else min(max(_KEPT_ELEMENTS // 2 // depth, 48), 192)
+    kept_rows = max(0 if is_cached else min(_KEPT_ELEMENTS // 2 // depth, 192), FEWEST_KEPT_ROWS)
     height = _cut(rows, pick(is_direct, kept_rows if is_packed else 192, 510), 2 * _STRIP)
     share = columns * _parts(rows, height) // _WANTED_VERTICES
     if is_packed and kept_rows * depth <= _KEPT_ELEMENTS:

@@ -11,7 +11,7 @@ from .....runtime.abi import WORKSPACE_BYTES, WORKSPACE_NOTE
 from .....support.dims import least, upper
 from .....support.dtypes import FLOAT32
 from .....support.sizes import ceil_div
-from ....to_tile.vertices import FEW_FLOAT_ROWS, reads_blocks_directly
+from ....to_tile.vertices import FEW_FLOAT_ROWS, FEWEST_KEPT_ROWS, reads_blocks_directly
 from ...inner_steps import InnerStep
 from ...source import SCALAR, KernelWriter, Lanes, Launch
 from ..call import CodeletCall
@@ -94,10 +94,15 @@ def _direct(op: tile.QuantizedMatmulOp, call: CodeletCall) -> Launch:
     dot = block_parts.byte_dot(target) if op.rounds else None
     strip, size = block_parts.strip_rows(dot, target), block_parts.record_bytes(blocks, dot)
     most_rows = min(upper(call.extents[0]), _MOST_ROWS if dot else FEW_FLOAT_ROWS)
-    records = _PACKED if op.is_packed else _FLOATS
-    room = (_SUMS - records) // (most_rows * size)
-    room = room if op.is_packed else min(room, _PART_BYTES // (2 * blocks.block_bytes))
-    count = int(even_part(ceil_div(op.depth, blocks.length), room, 1))
+    records, count = _PACKED if op.is_packed else _FLOATS, ceil_div(op.depth, blocks.length)
+    room = (_SUMS - records) // size
+    if op.is_packed:
+        # Rows are kept only if they are prepared whole, so fewer of them is the better cut.
+        most_rows = min(most_rows, max(room // max(count, 1), FEWEST_KEPT_ROWS))
+        count = int(even_part(count, room // most_rows, 1))
+    else:
+        longest = _PART_BYTES // (2 * blocks.block_bytes)
+        count = int(even_part(count, min(room // most_rows, longest), 1))
     # A part that the vertex packs is small, so that it is used from the nearest caches.
     packed_panels = max(_PART_BYTES // 8 // (count * blocks.block_bytes) // 2 * 2, 2)
     width = _MOST_COLUMNS if op.is_packed else min(packed_panels * PANEL_WIDTH, _MOST_COLUMNS)
