@@ -80,6 +80,15 @@ def _check(node: Node, values: Expr, what: str, low: int, high: Size) -> None:
         node.importer.computed.check(values.reduce(end, [0]).reshape(), what, low, high)
 
 
+def _starts(node: Node, ends: Expr, length: Size, total: Size) -> Expr:
+    """The position of each sequence's first new token, of `length` with any padding."""
+    _check(node, ends, "seqlens_k + 1", 1, total)
+    if (counts := node.input("query_seqlens")) is None:
+        return ends - ends.minimum(length)
+    _check(node, counts := counts.cast(INT64).reshape(*ends.shape), "query_seqlens", 0, length)
+    return ends - counts
+
+
 def _rows_at(x: Expr, rows: Expr) -> Expr:
     """The `rows[batch, n]` of each head of `x[batch, heads, :, width]`."""
     batches, heads = (x.iota(x.shape[axis]).along(axis, 3) for axis in (0, 1))
@@ -141,8 +150,21 @@ def _scores(node: Node, query: Expr, keys: Expr) -> Expr:
     return scores
 
 
-def _shares(node: Node, scores: Expr, safe: bool) -> Expr:
-    """The softmax of the scores, in which a head's sink takes a share and has no value."""
+def _shares(node: Node, scores: Expr, positions: Expr, own: Expr, ends: Expr | None) -> Expr:
+    """The softmax over the keys that each query sees. A head's sink takes a share too.
+
+    Keys have these `positions`, and queries their `own`. Sequences stop at `ends`, if early.
+    """
+    (batch, length), window = own.shape, node.integer("local_window_size")
+    own = own.reshape(batch, 1, length, 1)
+    if ends:
+        scores = scores.where(positions < ends.reshape(batch, 1, 1, 1), -inf)
+    if node.flag("causal") and length != 1:
+        scores = scores.where(positions <= own, -inf)
+    if window >= 0:
+        scores = scores.where(positions > own - window, -inf)
+    # A query in the padding may have no key left in its window.
+    safe = window == 0 or (window > 0 and ends is not None)
     sink = node.input("head_sink")
     if sink is None and node.integer("smooth_softmax") != 1:
         return scores.wrap(graph.SoftmaxOp(scores.value, 3, safe=safe))
@@ -151,16 +173,20 @@ def _shares(node: Node, scores: Expr, safe: bool) -> Expr:
     return joined.wrap(graph.SoftmaxOp(joined.value, 3)).slice({3: Span(0, scores.shape[3])})
 
 
-def _turning_positions(node: Node, own: Expr, total: Size, rows: Size) -> Expr:
-    """The positions by which the new tokens are rotated, given their `own` in their sequences."""
-    if (given := node.input("position_ids")) is None:
-        return own
-    expect(given.rank == 2, f"position_ids must have 2 axes, got {list(given.shape)}")
-    if (length := own.shape[1]) != 1:
-        # In a first prompt, the first position serves every sequence as an offset.
-        counted = given.slice({0: Span(0, 1), 1: Span(0, 1)}) + own.iota(length)
-        given = counted.where(own.like(total).eq(length), given)
-    return _from_start(given, rows)
+def _rotated(node: Node, tensors: list[Expr], own: Expr, total: Size) -> list[Expr]:
+    """The new heads, turned by `position_ids` or else by their `own` positions."""
+    cos, sin, positions = map(node.input, ("cos_cache", "sin_cache", "position_ids"))
+    if cos is None or sin is None or not cos.rank:
+        raise ModelError("do_rotary needs the matrices cos_cache and sin_cache")
+    if positions:
+        expect(positions.rank == 2, f"position_ids must have 2 axes, got {list(positions.shape)}")
+        if (length := own.shape[1]) != 1:
+            # In a first prompt, the first position serves every sequence as an offset.
+            counted = positions.slice({0: Span(0, 1), 1: Span(0, 1)}) + own.iota(length)
+            positions = counted.where(own.like(total).eq(length), positions)
+        positions = _from_start(positions, cos.shape[0])
+    interleaved = node.flag("rotary_interleaved")
+    return [rotated_heads(x, cos, sin, positions or own, interleaved) for x in tensors]
 
 
 @contrib(
@@ -207,40 +233,20 @@ def group_query_attention(node: Node, first: Expr, *others: Expr | None) -> list
     past = [x or key.slice({2: Span(0, 0)}) for x in (past_key, past_value)]
     room, total = past[0].shape[2], node.size("total_sequence_length")
 
-    ends, counts = last.cast(INT64).reshape(batch, 1) + 1, node.input("query_seqlens")
-    is_full = node.importer.decodes and not counts and total == room + length
-    if is_full:
-        starts = ends.like(room, (batch, 1))
-    else:
-        _check(node, ends, "seqlens_k + 1", 1, total)
-        if counts:
-            _check(node, counts := counts.cast(INT64), "query_seqlens", 0, length)
-        starts = ends - (counts.reshape(batch, 1) if counts else ends.minimum(length))
+    ends = last.cast(INT64).reshape(batch, 1) + 1
+    is_full = node.importer.decodes and not node.input("query_seqlens") and total == room + length
+    starts = ends.like(room, (batch, 1)) if is_full else _starts(node, ends, length, total)
     own = starts + starts.iota(length)
-
     if node.flag("do_rotary"):
-        cos, sin = node.input("cos_cache"), node.input("sin_cache")
-        if cos is None or sin is None:
-            raise ModelError("do_rotary needs cos_cache and sin_cache")
-        turning = _turning_positions(node, own, total, cos.shape[0])
-        interleaved = node.flag("rotary_interleaved")
-        query, key = (rotated_heads(x, cos, sin, turning, interleaved) for x in (query, key))
-
+        query, key = _rotated(node, [query, key], own, total)
     if is_full:
         present = [concat(pair, 2) for pair in zip(past, (key, value), strict=True)]
         rows = _Rows(present[0], present[1], ends.iota(total))
     else:
         rows, present = _cached(node, past, [key, value], starts, ends, total)
-
-    scores, window = _scores(node, query, rows.keys), node.integer("local_window_size")
-    here = own.reshape(batch, 1, length, 1)
-    if not is_full:
-        scores = scores.where(rows.positions < ends.reshape(batch, 1, 1, 1), -inf)
-    if node.flag("causal") and length != 1:
-        scores = scores.where(rows.positions <= here, -inf)
-    if window >= 0:
-        scores = scores.where(rows.positions > here - window, -inf)
-    shares = _shares(node, scores, safe=window == 0 or (window > 0 and not is_full))
+    shares = _shares(
+        node, _scores(node, query, rows.keys), rows.positions, own, None if is_full else ends
+    )
     values = _repeated(rows.values, heads)
     y = shares.wrap(graph.MatmulOp(shares.value, values.value, dtype=query.dtype))
     return [joined_heads(y), *present]
