@@ -1,7 +1,7 @@
 """Recognising attention on a past, from the formulas of its factors and its scores."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from math import prod
 
@@ -113,7 +113,7 @@ class AttentionFinder:
             raise refusal(softmax, "it is no softmax over just the past and the new key")
 
         at = shares.index
-        window = self._window(lambda *ends: self._at_distances(*ends)(softmax.input, at))
+        window = self._window(softmax.input, at)
         if window == 0:
             raise refusal(softmax, "its mask hides every key")
         score = self._at_distances(0, window - 1 if window else furthest)(softmax.input, at)
@@ -139,12 +139,14 @@ class AttentionFinder:
             window,
         )
 
-    def _window(self, score: Callable[[int, int], Term]) -> int | None:
+    def _window(self, scores: SSAValue, at: Index) -> int | None:
         """The least distance from which on every key is masked, by bisection."""
         furthest = upper(self._past)
-        if not _is_masked(score(furthest, furthest)):
-            return None
-        return bisect_left(range(furthest), True, key=lambda n: _is_masked(score(n, furthest)))
+
+        def hides_from(distance: int) -> bool:
+            return _is_masked(self._at_distances(distance, furthest)(scores, at))
+
+        return bisect_left(range(furthest), True, key=hides_from) if hides_from(furthest) else None
 
     def _cached(self, term: Term, op: graph.MatmulOp) -> Element:
         found = {x for x in subterms(term) if isinstance(x, Element) and x.value in self._presents}

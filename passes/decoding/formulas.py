@@ -1,9 +1,8 @@
 """Symbolic evaluation of single elements, which finds what a mask or a position is made of."""
 
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from itertools import accumulate
 from math import prod
-from operator import add, mul, sub
 from typing import Any
 
 import numpy as np
@@ -26,24 +25,23 @@ from .terms import (
     Term,
     any_index,
     number_of,
-    position_in,
     ravel,
     unbroadcast,
     unravel,
 )
 
-_ON_SIZES: dict[type[Operation], Callable[..., Size]] = {
-    graph.AddOp: add,
-    graph.SubOp: sub,
-    graph.MulOp: mul,
-    graph.NegOp: lambda x: -x,
-    graph.AbsOp: abs,
-    graph.MinOp: least,
-    graph.MaxOp: greatest,
-    graph.CastOp: lambda x: x,
+_ON_SIZES: dict[type[Operation], Callable[[Sequence[Size]], Size]] = {
+    graph.AddOp: lambda x: x[0] + x[1],
+    graph.SubOp: lambda x: x[0] - x[1],
+    graph.MulOp: lambda x: x[0] * x[1],
+    graph.NegOp: lambda x: -x[0],
+    graph.AbsOp: lambda x: greatest(x[0], -x[0]),
+    graph.MinOp: lambda x: least(*x),
+    graph.MaxOp: lambda x: greatest(*x),
+    graph.CastOp: lambda x: x[0],
 }
 
-_NEUTRAL = {graph.AddOp: 0, graph.MulOp: 1, graph.OrOp: 0}
+_NEUTRAL: dict[type[Operation], int] = {graph.AddOp: 0, graph.MulOp: 1, graph.OrOp: 0}
 
 
 def values_without_data(block: Block) -> set[SSAValue]:
@@ -108,7 +106,8 @@ class Formulas:
         dtype, first = dtype_of(op.result), operands[0]
         if not unknown:
             return _folded(op, operands)
-        if len(unknown) == 1 and isinstance(x := operands[n := unknown[0]], Choice):
+        is_tabular = len(unknown) == 1 or all(map(_numbers, operands))
+        if is_tabular and isinstance(x := operands[n := unknown[0]], Choice):
             cases = (self.apply(op, (*operands[:n], y, *operands[n + 1 :])) for y in _cases(x))
             return self.choice(x.margin, *cases)
         if isinstance(op, graph.SelectOp):
@@ -125,7 +124,7 @@ class Formulas:
         if len(sizes) == len(operands) and is_integer(dtype_of(op.operands[0])):
             if isinstance(op, graph.CompareOp):
                 return self._compared(op.predicate.data, sizes[0] - sizes[1])
-            if type(op) in _ON_SIZES and _holds(dtype, size := _ON_SIZES[type(op)](*sizes)):
+            if type(op) in _ON_SIZES and _holds(dtype, size := _ON_SIZES[type(op)](sizes)):
                 return size
         return Application(op, operands)
 
@@ -141,6 +140,14 @@ class Formulas:
 
 def _cases(choice: Choice) -> tuple[Term, Term]:
     return choice.then, choice.otherwise
+
+
+def _numbers(term: Term) -> set[float]:
+    """The numbers among which the term chooses, or none if it may be something else."""
+    if isinstance(term, Choice):
+        then, otherwise = map(_numbers, _cases(term))
+        return then | otherwise if then and otherwise else set()
+    return {term} if isinstance(term, int | float) else set()
 
 
 def _holds(dtype: DType, size: Size) -> bool:
@@ -258,15 +265,22 @@ def _times(number: Term, count: Size, dtype: DType) -> Term | None:
 
 
 def _reduce(formula: Formulas, op: graph.ReduceOp, index: Index) -> Term | None:
-    shape, axes = shape_of(op.input), op.axes.get_values()
-    anywhere = (
-        position_in(f"any.{n}", shape[n]) if n in axes else at for n, at in enumerate(index)
-    )
-    term, count = formula(op.input, tuple(anywhere)), prod(shape[n] for n in axes)
-    if op.combiner.data == Combiner.SUM:
+    shape, axes, combiner = shape_of(op.input), op.axes.get_values(), op.combiner.data
+
+    def at(reduced: Index) -> Term:
+        own = (reduced[n] if n in axes else x for n, x in enumerate(index))
+        return formula(op.input, tuple(own))
+
+    term, count = at(any_index(shape, "any")), prod(shape[n] for n in axes)
+    if combiner == Combiner.SUM:
         return _times(term, count, dtype_of(op.result))
-    is_idempotent = op.combiner.data != Combiner.PROD or term in (0, 1)
-    return term if isinstance(term, int | float) and is_idempotent and surely(1, count) else None
+    if not (numbers := _numbers(term)) or not surely(1, count):
+        return None
+    if combiner in (Combiner.MAX, Combiner.MIN):
+        # A bound is the result if an element reaches it, as a token's own key does in a mask.
+        bound = max(numbers) if combiner == Combiner.MAX else min(numbers)
+        return bound if at(tuple(size - 1 for size in shape)) == bound else None
+    return term if len(numbers) == 1 and (combiner == Combiner.MEAN or term in (0, 1)) else None
 
 
 def _scan(formula: Formulas, op: graph.ScanOp, index: Index) -> Term | None:

@@ -147,6 +147,25 @@ def test_a_mask_becomes_a_window_only_if_it_hides_all_that_is_further(mask, wind
     assert windows(check(Masked(mask).model())) == [window]
 
 
+class Standard(DecoderGraph):
+    """A decoder on ONNX's own Attention, which guards against rows that are all masked."""
+
+    opsets = (("", 23),)
+
+    def attention(self, x, n):
+        widths = {"q": 32, "k": 16, "v": 16}
+        inputs = [self.linear(x, name, 32, width) for name, width in widths.items()]
+        inputs += [self.mask, "past_key_values.0.key", "past_key_values.0.value"]
+        outputs, heads = ["y", "present.0.key", "present.0.value"], {"kv_num_heads": 2}
+        node = helper.make_node("Attention", inputs, outputs, is_causal=1, q_num_heads=4, **heads)
+        self.nodes.append(node)
+        return "y"
+
+
+def test_the_standard_attention_op_is_found_too():
+    assert windows(check(Standard(replace(ONE_LAYER, window=3)).model())) == [3]
+
+
 class Unbatched(DecoderGraph):
     """A decoder that works on a token's values without the batch's axis."""
 
