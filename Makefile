@@ -41,7 +41,7 @@ lint: .venv/.development
 	$(BIN)/basedpyright
 	$(BIN)/lint-imports
 
-test-models: .venv/.development .venv/.export open-models $(VARIANTS:%=$(MODELS)/%.inputs.npz) $(MODELS)/kokoro.onnx
+test-models: .venv/.development .venv/.export open-models $(VARIANTS:%=$(MODELS)/%.inputs.npz) $(MODELS)/kokoro.onnx $(MODELS)/families
 	ABELE_MODELS="$(MODELS)" $(BIN)/pytest -m models
 
 test-clients: $(CLIENTS)/.ready $(MODELS)/t5-small
@@ -147,6 +147,11 @@ $(MODELS)/kokoro.onnx:
 $(DECODERS:%=$(MODELS)/%): $(MODELS)/%:
 	$(MAKE) $(CLIENTS)/.ready
 	HF_HUB_DISABLE_TELEMETRY=1 $(CLIENTS)/bin/optimum-cli export onnx $(EXPORT_$*) "$@.part"
+	mv "$@.part" "$@"
+
+$(MODELS)/families:
+	$(MAKE) $(CLIENTS)/.ready
+	HF_HUB_DISABLE_TELEMETRY=1 $(CLIENTS)/bin/python benchmarks/text/random_decoders.py "$@.part"
 	mv "$@.part" "$@"
 
 $(MODELS)/%.inputs.npz:
