@@ -210,3 +210,11 @@ def test_attention_in_bf16(features):
     factors = noise(2, 7, 21) / 2, noise(2, 21, 531), noise(2, 531, 19)
     target = replace(Target.host(), modelled=features)
     check(compute, *(x.astype(BFLOAT16) for x in factors), tolerance=1e-2, target=target)
+
+
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 1001, 600), (13, 7, 21)])
+def test_floats_meet_an_unpacked_transposed_weight_in_pairs(rows, depth, columns):
+    def compute(emit, x, w):
+        return emit(graph.MatmulOp(x, w, transpose_rhs=True, dtype=np.dtype(np.float32)))
+
+    check(compute, noise(rows, depth), noise(columns, depth, dtype=BFLOAT16))

@@ -14,7 +14,7 @@ from .....dialects import tile
 from .....dialects.graph import PANEL_WIDTH
 from .....runtime.abi import WORKSPACE_BYTES
 from .....support.dims import Size, at_most, greatest, least, pick, surely
-from .....support.dtypes import accumulator
+from .....support.dtypes import BFLOAT16, accumulator
 from .....support.sizes import ceil_div, round_up
 from ....to_tile.vertices import waits_for_rhs
 from ...inner_steps import InnerStep
@@ -246,11 +246,14 @@ class _Matmul(_Gemm):
     """A matmul: one tap, and rows that lie a fixed stride apart or are packed first."""
 
     def __init__(self, op: tile.MatmulOp, call: CodeletCall):
-        lhs, step = call.inputs[0], _inner_step(op, call)
+        (lhs, rhs, *_), step = call.inputs, _inner_step(op, call)
         if step.dot is None:
             # Rows that are widened once, as they are packed, serve all the block's panels.
             wide = InnerStep.plain(op.working_dtype)
             step = replace(step, lhs=wide.lhs) if op.packed else wide
+            if not op.packed and rhs.dtype == BFLOAT16 and rhs.layout.strides[-2] == 1:
+                # Transposing is most of the work on few rows, and pairs of terms halve it.
+                step = replace(wide, rhs=BFLOAT16, interleave=2)
         is_adjacent = surely(op.depth, 1) or lhs.layout.strides[-1] == 1
         is_readable = is_adjacent and lhs.dtype == step.lhs
         self._waits = waits_for_rhs(op)
