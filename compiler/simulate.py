@@ -14,7 +14,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from ..dialects import tile
 from ..dialects.module import symbols_of
 from ..dialects.names import from_ir
-from ..dialects.types import bytes_of, dtype_of, size_of
+from ..dialects.types import bytes_of, dtype_of, shape_of, size_of
 from ..frontend.mlir.inspection import entry_function
 from ..passes.analysis import AliasAnalysis, CallExpansion, Liveness, liveness_through_calls
 from ..protocol.results import Timeline, TimeSlice
@@ -184,6 +184,12 @@ class _Walk:
         if isinstance(op, tile.StartOp | tile.LookupOp):
             symbol = op.table if isinstance(op, tile.LookupOp) else op.buffer
             event = replace(event, label=from_ir(symbol.root_reference))
+        if isinstance(op, tile.StartOp) and op.spans:
+            # Spans are data. Those of a cache load half of it, and store an entry each.
+            whole, count = self._bytes(op.memory), self._most(shape_of(op.spans)[0])
+            if isinstance(op, tile.StartLoadOp):
+                return replace(event, read=whole // 2, starts=True)
+            return replace(event, written=count * whole // int(shape_of(op.memory)[0]), starts=True)
         if isinstance(op, tile.StartStoreOp):
             return replace(event, written=self._bytes(op.memory), starts=True)
         if isinstance(op, tile.StartLoadOp):

@@ -222,7 +222,7 @@ class Interpreter:
     def _row(self, op: transfers.RowAccessOp, operands: list[Array]) -> tuple[str, int]:
         remote = self._symbols[op.symbol]
         assert isinstance(remote, transfers.RemoteSymbol)
-        row = op.row.value.data + (0 if op.row_index is None else operands[-1].item())
+        row = op.row.value.data + (operands[-1].item() if op.row_index and not op.spans else 0)
         if not 0 <= row < (rows := transfers.rows_of(remote)):
             raise InputError(
                 f"{label_of(op)}: index {row} is out of range for an axis of size {rows}"
@@ -231,6 +231,8 @@ class Interpreter:
 
     def load(self, op: transfers.LoadOp, operands: list[Array], _: object) -> list[Array]:
         held = self._held(self._row(op, operands))
+        if op.spans:
+            return [_with_spans(op, np.zeros_like(held), operands[-1], held)]
         return [held if op.positions is None else held[op.positions.start : op.positions.stop]]
 
     def _held(self, row: tuple[str, int]) -> Array:
@@ -241,6 +243,8 @@ class Interpreter:
 
     def store(self, op: transfers.StoreOp, operands: list[Array], _: object) -> list[Array]:
         row = self._row(op, operands)
+        if op.spans:
+            operands = [_with_spans(op, self._held(row), operands[-1], operands[0])]
         if isinstance(self._symbols[op.symbol], graph.VariableOp):
             return self.assign_part(op, operands, _)
         self._rows[row] = _with_part(self._held(row), op.positions, operands[0])
@@ -315,6 +319,18 @@ def _with_part(whole: Array, positions: range | None, part: Array) -> Array:
     if positions is None:
         return np.array(part)
     return np.concatenate([whole[: positions.start], part, whole[positions.stop :]])
+
+
+def _with_spans(op: Operation, whole: Array, spans: Array, source: Array) -> Array:
+    """A copy of `whole` that has the source's entries in the spans."""
+    if (wrong := spans[(spans < 0) | (spans > len(whole))]).size:
+        raise InputError(
+            f"{label_of(op)}: index {wrong[0]} is out of range for an axis of size {len(whole)}"
+        )
+    result = whole.copy()
+    for start, stop in spans:
+        result[start:stop] = source[start:stop]
+    return result
 
 
 _HANDLERS: dict[type[Operation], Callable[[Interpreter, Any, list[Array], Any], list[Array]]] = {

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from xdsl.dialects.builtin import (
     IndexType,
+    ShapedType,
     StringAttr,
     SymbolNameConstraint,
     SymbolRefAttr,
@@ -25,6 +26,16 @@ from xdsl.irdl import (
     traits_def,
     var_result_def,
 )
+from xdsl.irdl.declarative_assembly_format import (
+    CustomDirective,
+    OptionalOperandVariable,
+    ParsingState,
+    PrintingState,
+    TypeDirective,
+    irdl_custom_directive,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
 from xdsl.traits import (
     EffectInstance,
     HasParent,
@@ -47,7 +58,38 @@ from .types import check_size, dtype_of, encoding_of, shape_of, size_of, tensor_
 SPILL = "spill"
 """The attribute on a buffer that the compiler made, whose contents no later run needs."""
 
-ROW = "$buffer (`row` $row^)? (`plus` ` ` `(` $index^ `:` type($index) `)`)? (`part` $part^)?"
+ROW = "$buffer (`row` $row^)? custom<RowIndex>($index, type($index)) (`part` $part^)?"
+
+
+def _holds_spans(index: Attribute) -> bool:
+    return isinstance(index, ShapedType) and shape_of(index)[1:] == (2,)
+
+
+@irdl_custom_directive
+class RowIndex(CustomDirective):
+    """The directive for `plus (%i : type)`, or `spans (%s : type)`, or neither."""
+
+    index: OptionalOperandVariable
+    type: TypeDirective
+
+    def parse(self, parser: Parser, state: ParsingState) -> None:
+        self.index.set_empty(state)
+        self.type.set_empty(state)
+        if word := parser.parse_optional_keyword("plus") or parser.parse_optional_keyword("spans"):
+            with parser.in_parens():
+                self.index.set(state, parser.parse_unresolved_operand())
+                parser.parse_punctuation(":")
+                self.type.set(state, [type := parser.parse_type()])
+            if _holds_spans(type) != (word == "spans"):
+                parser.raise_error(f"spans are [n, 2] and an index is one integer, got {type}")
+
+    def print(self, printer: Printer, state: PrintingState, op: IRDLOperation) -> None:
+        if index := self.index.get(op):
+            printer.print_string(" spans " if _holds_spans(index.type) else " plus ")
+            with printer.in_parens():
+                printer.print_ssa_value(index)
+                printer.print_string(" : ")
+                printer.print_attribute(index.type)
 
 
 @irdl_op_definition
@@ -95,12 +137,17 @@ class RowAccessOp(HasEffects, ABC):
     The index is that of a loop, or one integer from the data. If it gives no row of the buffer,
     the run stops with an error. With a `part`, only a range of the row's first axis moves, from
     that position on.
+
+    With `spans` in place of an index, only the ranges of the first axis that they list move, each
+    to its own positions. They are i64 pairs of a start and a stop, and one that leaves the axis
+    stops the run. What such a load gives at other positions is unspecified.
     """
 
     buffer = prop_def(SymbolRefAttr)
     row = prop_def(Integer, default_value=integer(0))
     part = opt_prop_def(Integer)
     traits = traits_def(InstanceEffects())
+    custom_directives = (*HasEffects.custom_directives, RowIndex)
 
     @property
     def symbol(self) -> str:
@@ -116,6 +163,16 @@ class RowAccessOp(HasEffects, ABC):
         return None if len(self.operands) + len(self.results) == 1 else self.operands[-1]
 
     @property
+    def spans(self) -> SSAValue | None:
+        """The `row_index`, if it lists ranges of the row and does not choose one."""
+        index = self.row_index
+        return index if index and _holds_spans(index.type) else None
+
+    @property
+    def has_fixed_row(self) -> bool:
+        return self.row_index is self.spans
+
+    @property
     def positions(self) -> range | None:
         """The range of the row's first axis that moves, or None if the whole row does."""
         if self.part is None:
@@ -128,7 +185,13 @@ class RowAccessOp(HasEffects, ABC):
         is_fixed = self.part is None or is_static(shape_of(self.moved)[:1])
         require(is_fixed, "a part's first axis has no open size", self.moved.type)
         require(self.row.value.data >= 0, "the row must not be negative", self.row.value.data)
-        if (index := self.row_index) is not None and index.type != IndexType():
+        if spans := self.spans:
+            require(dtype_of(spans) == INT64, "spans must be i64", spans.type)
+            part = self.part and self.part.value.data
+            require(part is None, "spans count in the whole row, and in no part", part)
+            shape = shape_of(self.moved)
+            require(shape and is_static(shape), "spans need an axis, and no open size", shape)
+        elif (index := self.row_index) is not None and index.type != IndexType():
             is_integer = size_of(index) == 1 and dtype_of(index) in (INT32, INT64)
             require(is_integer, "the index must be a loop's, or one i32 or i64", index.type)
 

@@ -1,6 +1,6 @@
 """The binary interface between the native driver and the runtime, all in 64-bit words."""
 
-from enum import IntEnum
+from enum import IntEnum, IntFlag
 
 
 class Opcode(IntEnum):
@@ -113,6 +113,21 @@ class Channel(IntEnum):
     ANSWERS_FD = 1
     OUTSTANDING = 2
     """The number of requests whose answer has not been read."""
+
+    CONTINUED = 3
+    """The number of those that are marked `HAS_SEQUEL`."""
+
+
+HAS_SEQUEL = 1 << 32
+"""The mark, in a request's first word, that the next request belongs to the same transfer."""
+
+
+class Answer(IntFlag):
+    """The bits of the byte with which a request thread answers."""
+
+    FAILED = 1
+    CONTINUED = 2
+    """The request was marked `HAS_SEQUEL`."""
 
 
 class TransferKind(IntEnum):

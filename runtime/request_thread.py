@@ -13,7 +13,7 @@ import numpy as np
 
 from ..support.files.descriptors import duplicate, new_pipe
 from ..support.interrupts import handlers_deferred
-from .abi import POLL_SECONDS, Channel
+from .abi import HAS_SEQUEL, POLL_SECONDS, Answer, Channel
 from .memory import address_of
 
 Handler = Callable[[Sequence[int]], None]
@@ -71,6 +71,7 @@ class RequestThread:
             while self._channel[Channel.OUTSTANDING]:
                 with suppress(BlockingIOError):
                     self._channel[Channel.OUTSTANDING] -= len(os.read(self._answers, 1))
+            self._channel[Channel.CONTINUED] = 0
 
 
 def _timed_pipe() -> tuple[int, int]:
@@ -87,13 +88,15 @@ def _timed_pipe() -> tuple[int, int]:
 
 def _serve(requests: int, answers: int, work: _Work) -> None:
     while (request := os.read(requests, _REQUEST.size)) != _SHUTDOWN:
+        first, *others = _REQUEST.unpack(request)
+        answer = Answer.CONTINUED if first & HAS_SEQUEL else Answer(0)
         try:
             # After a failure nothing more is stored: it could stem from a load that did not happen.
             if work.error is None and work.handler is not None:
-                work.handler(_REQUEST.unpack(request))
+                work.handler((first & ~HAS_SEQUEL, *others))
         except BaseException as error:  # The driver is waiting, and must get its answer.
             work.error = error
-        os.write(answers, b"\0" if work.error is None else b"\1")
+        os.write(answers, bytes([answer if work.error is None else answer | Answer.FAILED]))
 
 
 def _shut_down(process: int, thread: Thread, descriptors: Sequence[int]) -> None:

@@ -45,7 +45,7 @@ from .kernels.collectives import start_collective
 from .kernels.elementwise import copy
 from .kernels.indexing import check
 from .kernels.side_by_side import side_by_side
-from .kernels.transfers import lookup, start, wait
+from .kernels.transfers import lookup, start, start_spans, wait
 from .program import EmittedProgram
 from .source import Address, KernelOperand, Launch
 from .table import StepTable
@@ -305,7 +305,11 @@ class _Emitter:
         entry_size = prod(memory.shape[1:]) * memory.dtype.itemsize
         span = remote.nbytes // rows, op.positions.start * entry_size if op.positions else 0
         number = Address(remote.register)
-        launch = start(self._channel, number, rows, row, span, index, memory, is_store)
+        if index and op.spans:
+            offset = row.offset * span[0]
+            launch = start_spans(self._channel, number, offset, index, memory, is_store)
+        else:
+            launch = start(self._channel, number, rows, row, span, index, memory, is_store)
         self._run([op], launch, from_ir(op.label), flops=0)
         self._in_flight[self._channel, op.parent] += 1
 

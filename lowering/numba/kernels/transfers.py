@@ -1,23 +1,30 @@
 """The steps that hand transfers to the IO thread, and wait for them."""
 
-from ....runtime.abi import MOST_TRANSFERS, Channel, Control, TransferKind
+from math import prod
+
+from ....runtime.abi import HAS_SEQUEL, MOST_TRANSFERS, Answer, Channel, Control, TransferKind
 from ....support.dims import Size
 from ....support.dtypes import DTYPE_NAMES
 from ..driver import poll_signals
-from ..source import Address, KernelOperand, KernelWriter, Launch
+from ..source import SCALAR, Address, KernelOperand, KernelWriter, Launch
+
+_OUTSTANDING = f"channel + {8 * Channel.OUTSTANDING}"
+_CONTINUED = f"channel + {8 * Channel.CONTINUED}"
 
 
-def _wait(k: KernelWriter, allowed: object) -> None:
-    outstanding = f"channel + {8 * Channel.OUTSTANDING}"
+def _wait(k: KernelWriter, condition: str) -> None:
+    """Writes the code that reads answers as long as the condition holds."""
     k.write(f"""
         control = errors - {8 * Control.FAILED}
-        while peek({outstanding}) > {allowed}:
+        while {condition}:
             answer = await_byte(peek(channel + {8 * Channel.ANSWERS_FD}))
             if answer >= 0:
-                poke({outstanding}, peek({outstanding}) - 1)
-            if answer > 0:
-                fail(errors, 0, 0)
-                return
+                poke({_OUTSTANDING}, peek({_OUTSTANDING}) - 1)
+                if answer & {Answer.CONTINUED}:
+                    poke({_CONTINUED}, peek({_CONTINUED}) - 1)
+                if answer & {Answer.FAILED}:
+                    fail(errors, 0, 0)
+                    return
             {poll_signals(3)}
             if peek(control + {8 * Control.INTERRUPTED}):
                 return
@@ -25,10 +32,10 @@ def _wait(k: KernelWriter, allowed: object) -> None:
 
 
 def wait(channel: Address, allowed: int) -> Launch:
-    """The step that sleeps until at most `allowed` of the channel's requests are in flight."""
+    """The step that sleeps until at most `allowed` of the channel's starts are in flight."""
     k = KernelWriter("wait")
     k.argument("channel", channel)
-    _wait(k, k.argument("allowed", allowed))
+    _wait(k, f"peek({_OUTSTANDING}) - peek({_CONTINUED}) > {k.argument('allowed', allowed)}")
     return k.launch()
 
 
@@ -64,6 +71,43 @@ def start(
     return k.launch()
 
 
+def start_spans(
+    channel: Address,
+    remote: Address,
+    offset: Size,
+    spans: KernelOperand,
+    memory: KernelOperand,
+    is_store: bool,
+) -> Launch:
+    """The step that starts a transfer of some spans of the row at `offset` in a remote buffer.
+
+    Each takes a request, unless it starts within or at the end of those just before it.
+    """
+    k, (entries, *entry) = KernelWriter("start_spans"), memory.shape
+    ends, size = k.operand("spans", spans), prod(entry) * memory.dtype.itemsize
+    kind = int(TransferKind.STORE if is_store else TransferKind.LOAD)
+    k.declare(channel=channel, remote=remote, offset=offset, memory=memory.address, kind=kind)
+    k.declare(entries=entries, size=size, count=spans.shape[0])
+    request = "offset + first * size, memory + first * size, (last - first) * size, kind"
+    k.write("first, last = 0, 0")
+    with k.block("for n in range(count)"):
+        for axis, end in enumerate(["low", "high"]):
+            k.write(f"""
+                {end} = scalar({ends.load(["n", str(axis)], SCALAR)})
+                if not within({end}, entries + 1):
+                    fail(errors, {end}, entries)
+                    return
+            """)
+        with k.block("if low < high and not first <= low <= last"):
+            with k.block("if first < last"):
+                send_request(k, f"remote + {HAS_SEQUEL}, {request}")
+                k.write(f"poke({_CONTINUED}, peek({_CONTINUED}) + 1)")
+            k.write("first, last = low, low")
+        k.write("if low < high:\n    last = greatest(last, high)")
+    send_request(k, f"remote, {request}")
+    return k.launch()
+
+
 def lookup(
     channel: Address, remote: Address, entries: int, memory: KernelOperand, indices: KernelOperand
 ) -> Launch:
@@ -79,14 +123,14 @@ def lookup(
                 return
     """)
     send_request(k, f"remote, indices, memory, count, {int(TransferKind.LOOKUP)}")
-    _wait(k, 0)
+    _wait(k, f"peek({_OUTSTANDING})")
     return k.launch()
 
 
 def send_request(k: KernelWriter, request: str) -> None:
     """Writes the code that sends five words to a request thread, once the queue has room."""
-    _wait(k, MOST_TRANSFERS - 1)
+    _wait(k, f"peek({_OUTSTANDING}) >= {MOST_TRANSFERS}")
     k.write(f"""
         send(peek(channel + {8 * Channel.REQUESTS_FD}), {request})
-        poke(channel + {8 * Channel.OUTSTANDING}, peek(channel + {8 * Channel.OUTSTANDING}) + 1)
+        poke({_OUTSTANDING}, peek({_OUTSTANDING}) + 1)
     """)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from ....dialects import graph
@@ -146,7 +146,7 @@ def _inner_requirements(ops: Sequence[Operation]) -> dict[int, ScratchRequiremen
 
 def _is_movable(op: Operation) -> bool:
     """Whether the op is a transfer of a fixed row that no phase schedule has given a slot."""
-    return isinstance(op, LoadOp | StoreOp) and op.index is None and placement_of(op).slot is None
+    return isinstance(op, LoadOp | StoreOp) and op.has_fixed_row and placement_of(op).slot is None
 
 
 def _repeated_loads(block: Block) -> dict[Operation, Operation]:
@@ -155,7 +155,7 @@ def _repeated_loads(block: Block) -> dict[Operation, Operation]:
     earlier: dict[object, tuple[int, Operation]] = {}
     for position, op in enumerate(block.ops):
         if isinstance(op, LoadOp) and _is_movable(op):
-            key = op.symbol, op.row, op.positions
+            key = op.symbol, op.row, op.positions, op.spans
             if key in earlier and writes.last(op, position) < earlier[key][0]:
                 repeated[op] = earlier[key][1]
             else:
@@ -203,11 +203,13 @@ class _TransferSchedule:
         self.loads: dict[LifetimeHole, PrefetchWindow] = {}
         self.stores: dict[LiveRange, PrefetchWindow] = {}
         lookups = [n for n, op in enumerate(self._ops) if isinstance(op, LookupOp)]
+        made: dict[SSAValue, int] = {x: n for n, op in enumerate(self._ops) for x in op.results}
         for live in pressure.ranges:
             for hole in self._holes.get(live, ()):
                 earliest = hole.start
                 if hole.is_clean and (load := live.load):
                     floor = 0 if hole.is_first and _is_movable(load) else hole.start
+                    floor = max([floor, *(made.get(x, -1) + 1 for x in load.operands)])
                     earliest = max(pressure.writes.last(load, hole.stop) + 1, floor)
                 elif live not in self.stores:
                     # The store has the first half of the hole, and the load the second.
@@ -218,7 +220,8 @@ class _TransferSchedule:
                     earliest = max(earliest, lookups[before - 1] + 1)
                 self.loads[hole] = PrefetchWindow(live.size, earliest, hole.stop, hole.stop)
             last, unused = self._ops[live.uses[-1]], end - live.uses[-1] - 1
-            if live not in self.stores and isinstance(last, StoreOp) and _is_movable(last):
+            is_stored = isinstance(last, StoreOp) and last.value in (live.value, *live.views)
+            if live not in self.stores and is_stored and _is_movable(last):
                 self.stores[live] = PrefetchWindow(live.size, 1, unused, unused)
 
     def apply(self, parent: Operation, buffers: SpillBuffers) -> None:

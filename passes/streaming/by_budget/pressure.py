@@ -53,7 +53,7 @@ class LiveRange:
     def load(self) -> transfers.LoadOp | None:
         """The tensor's op, if that is a load of a fixed row, which can be repeated."""
         op = self.value.op
-        return op if isinstance(op, transfers.LoadOp) and op.index is None else None
+        return op if isinstance(op, transfers.LoadOp) and op.has_fixed_row else None
 
     @property
     def name(self) -> str:

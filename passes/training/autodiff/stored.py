@@ -35,7 +35,7 @@ class Readback:
 def _address(op: Operation) -> tuple[int, SSAValue | None, range | None] | None:
     """The row, its index and the part that the op reaches, or None if those are not known."""
     if isinstance(op, RowAccessOp):
-        return op.row.value.data, op.row_index, op.positions
+        return None if op.spans else (op.row.value.data, op.row_index, op.positions)
     return (0, None, None) if isinstance(op, ReadOp | AssignOp) else None
 
 

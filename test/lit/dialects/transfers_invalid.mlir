@@ -229,3 +229,21 @@ func.func @f(%i: tensor<2xi64>) {
   %a = exchange.lookup @t[%i] : tensor<2xi64> -> tensor<2x8xf32>
   func.return
 }
+
+// -----
+
+exchange.buffer @b rows 1 : tensor<8xf32>
+func.func @f(%s: tensor<3x2xi32>) {
+  // expected-error @+1 {{spans must be i64, got tensor<3x2xi32>}}
+  %a = exchange.load @b spans (%s : tensor<3x2xi32>) : tensor<8xf32>
+  return
+}
+
+// -----
+
+exchange.buffer @b rows 1 : tensor<8xf32>
+func.func @f(%s: tensor<3x2xi64>) {
+  // expected-error @+1 {{spans count in the whole row, and in no part, got 4}}
+  %a = exchange.load @b spans (%s : tensor<3x2xi64>) part 4 : tensor<4xf32>
+  return
+}
