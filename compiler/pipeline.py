@@ -180,6 +180,11 @@ def _shard(c: PipelineConfig) -> ShardPass:
     return replace(shard, replicas=c.training.replicas, state_up_to=c.training.shard_limit)
 
 
+def _fit_variables(c: PipelineConfig) -> FitVariablesPass:
+    # Each piece of a cache costs a write for each token, so these are larger than a weight's.
+    return FitVariablesPass(c.plan.resident, c.pinned, 6 * c.plan.piece if c.decoding else 0)
+
+
 NORMALIZE = Stage(
     "normalize",
     "The IR is pure and simplified, and it is settled what the loss is and which weights train.",
@@ -340,7 +345,7 @@ STREAM = Stage(
         # When each read stands at its user, so that a piece is used as soon as it is read.
         Item(SplitTensorsPass, when.PLANNED, lambda c: SplitTensorsPass(c.plan.piece)),
         # When it is known which pieces are read, and before anything is derived from them for good.
-        Item(FitVariablesPass, when.PLANNED, lambda c: FitVariablesPass(c.plan.resident, c.pinned)),
+        Item(FitVariablesPass, when.PLANNED, _fit_variables),
     ],
 )
 

@@ -11,6 +11,7 @@ from ...dialects.types import bytes_of, most_elements_of, shape_of
 from ...passes.analysis.blocks import entry_block
 from ...passes.analysis.variables import appended_symbols, variables_of
 from ...passes.batch_serialization.serialize import SerializeStepPass
+from ...passes.streaming.by_budget.caches import layer_caches
 from ...passes.streaming.by_budget.sink_weights import SinkWeightsPass
 from ...passes.training.recompute import RecomputePass
 from ...protocol.optimizers import SGD
@@ -62,7 +63,10 @@ class Planner:
         variables, caches = variables_of(candidates.start), appended_symbols(candidates.start)
         self._weights = [op for name, op in variables.items() if not (op.remote or name in caches)]
         self._cache_bytes = sum(bytes_of(variables[name].type) for name in caches)
-        """The size of a decoder's cache, which stays in memory under any plan."""
+        layers = layer_caches(block, variables) if (block := entry_block(candidates.start)) else ()
+        movable = sum(bytes_of(op.type) for layer in layers for op in layer.variables)
+        self._fixed_cache_bytes = self._cache_bytes - movable
+        """The size of the parts of a decoder's cache that stay in memory under any plan."""
 
     def plan(self, capacity: int, recorded: Plan | None = None) -> Plan | None:
         """A plan that fits, or None if the program fits as it is or is past the planned passes."""
@@ -121,10 +125,10 @@ class Planner:
 
     @cached_property
     def _fixed_bytes(self) -> int:
-        """What no plan moves: the inputs and outputs, and a decoder's cache."""
+        """What no plan moves: the inputs and outputs, and any cache that cannot go to disk."""
         ops = (op for op in self._candidates.start.walk() if isinstance(op, exchange.HostStreamOp))
         streams = {op.resource: value for op in ops for value in (*op.operands, *op.results)}
-        return sum(map(bytes_of, streams.values())) + self._cache_bytes
+        return sum(map(bytes_of, streams.values())) + self._fixed_cache_bytes
 
     @property
     def _least_piece(self) -> int:
@@ -218,7 +222,7 @@ class Planner:
         plan = estimate.shared_out(usable)
         for attempt in range(_CORRECTIONS):
             needs = self._candidates.requirements(plan)
-            variables = needs.variables - self._cache_bytes
+            variables = needs.variables - self._fixed_cache_bytes
             if (excess := self._candidates.peak(plan) - capacity) <= 0:
                 fuller = replace(plan, resident=min(plan.resident, variables) - excess)
                 if (

@@ -19,7 +19,7 @@ from .attributes import PANEL_WIDTH, Combiner
 from .ops import elementwise as e
 from .ops.attention import AttentionGradientOp, AttentionOp, ScoringOp
 from .ops.base import EpilogueOp
-from .ops.cache import AppendOp, CachedAttentionOp, capacity_of
+from .ops.cache import AppendOp, CachedAttentionOp, capacity_of, lies_by_places
 from .ops.dynamic import DynamicPartOp, DynamicSliceOp, DynamicUpdateOp, InitOp
 from .ops.fused import FusedOp
 from .ops.indexing import GatherOp, GatherPanelsOp, ScatterOp
@@ -488,7 +488,10 @@ def cached_attention(
         return panels.swapaxes(1, 2).reshape(heads, rows, count * lanes)
 
     result = np.empty(static_shape_of(op.result), query.dtype)
-    keys, values = unpacked(keys), unpacked(values)[..., : result.shape[-1]]
+    if lies_by_places(keys.shape):
+        keys, values = keys.transpose(1, 2, 0), values.swapaxes(0, 1)
+    else:
+        keys, values = unpacked(keys), unpacked(values)[..., : result.shape[-1]]
     _check_range(op, places, keys.shape[-1])
     _check_range(op, positions, places + 1)
     per_row = [np.broadcast_to(extra, query.shape[:-1])[..., None] for extra in extras]

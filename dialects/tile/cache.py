@@ -12,7 +12,13 @@ from ...support.dtypes import FLOAT32, INT64, Shape
 from ...support.sizes import ceil_div
 from ..graph import PANEL_WIDTH
 from ..graph.ops.attention import WIDEST_HEAD, check_single
-from ..graph.ops.cache import capacity_of, check_append, check_cached_attention
+from ..graph.ops.cache import (
+    capacity_of,
+    check_append,
+    check_cached_attention,
+    lies_by_places,
+    panels_of,
+)
 from ..syntax import Integer, require
 from ..types import dtype_of, shape_of, tensor_type
 from .compute import OPERANDS, CodeletOp
@@ -30,7 +36,7 @@ def partials_shape(query: Shape, values: Shape, window: Integer | None) -> Shape
     blocks = ceil_div(capacity_of(values, holds_keys=False), BLOCK_PLACES)
     if window is not None:
         blocks = min(blocks, ceil_div(window.value.data, BLOCK_PLACES) + 1)
-    return *query[:-1], blocks, STATISTICS_LINES + values[1], PANEL_WIDTH
+    return *query[:-1], blocks, STATISTICS_LINES + panels_of(values), PANEL_WIDTH
 
 
 def _check_lines(operand: SSAValue) -> None:
@@ -112,7 +118,7 @@ class CachedAttentionOp(CodeletOp):
     def flops(self) -> Size:
         """The operations where each token sees half of what it could. Positions are data."""
         *rows, depth = shape_of(self.inputs[0])
-        return prod(rows) * self.reach * (depth + shape_of(self.inputs[2])[1] * PANEL_WIDTH)
+        return prod(rows) * self.reach * (depth + panels_of(shape_of(self.inputs[2])) * PANEL_WIDTH)
 
     def may_overwrite(self, position: int) -> bool:
         return False
@@ -124,12 +130,15 @@ class CachedAttentionOp(CodeletOp):
         result = self.output.type
         if self.parts is not None:
             require(self.parts.value.data > 0, "there must be a part", self.parts.value.data)
-            result = tensor_type((*rows, prod(shape_of(values)[1:2]) * PANEL_WIDTH), FLOAT32)
+            held = shape_of(values)
+            width = held[2] if lies_by_places(held) else prod(held[1:2]) * PANEL_WIDTH
+            result = tensor_type((*rows, width), FLOAT32)
         check_cached_attention(self.inputs, result, self.window, self.body)
         extras = [shape_of(extra) for extra in self.extras]
         require(set(extras) <= {rows}, f"extra inputs must have shape {list(rows)}", extras)
-        _check_lines(keys)
-        _check_lines(values)
+        if not lies_by_places(shape_of(keys)):
+            _check_lines(keys)
+            _check_lines(values)
         if self.parts is not None:
             wanted = partials_shape(shape_of(query), shape_of(values), self.window)
             _check_partials(self.outputs[0], self.outputs[1], wanted)

@@ -18,6 +18,7 @@ from xdsl.ir import Operation, SSAValue
 from ...dialects import exchange, graph
 from ...dialects.graph import Combiner
 from ...dialects.graph.ops.base import broadcast_shapes
+from ...dialects.graph.ops.cache import lies_by_places
 from ...dialects.strided import Layout
 from ...dialects.types import is_open, rank_of, shape_of
 from ...support.dims import Size, Span, exactly
@@ -150,8 +151,8 @@ def _attention(op: graph.AttentionOp) -> Iterator[TilingAxis]:
 
 def _cached_attention(op: graph.CachedAttentionOp) -> Iterator[TilingAxis]:
     """The tokens, the heads of the cache, and the queries of a group."""
-    rows = shape_of(op.query)[:-1]
-    owns = [0, None, None, 0, 0], [1, 0, 0, None, None], [2, None, None, None, None]
+    rows, heads = shape_of(op.query)[:-1], int(lies_by_places(shape_of(op.keys)))
+    owns = [0, None, None, 0, 0], [1, heads, heads, None, None], [2, None, None, None, None]
     for axis, own in enumerate(owns):
         yield TilingAxis([*own, *_aligned(op.extras, rows, axis)], axis)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from ..forecast import Forecast, forecast_of
-from .programs import streams_weights
+from .programs import uses_disk
 from .sizing import Sizing
 
 
@@ -28,7 +28,7 @@ def forecast_generation(
     general, step = sizing.requests(shape)
     with sizing.explaining():
         chunk = model.compile(general, simulate=True)
-        if rows > 1 or streams_weights(chunk.executable):
+        if rows > 1 or uses_disk(chunk.executable):
             step = replace(general, sizes={"tokens": rows, "wanted": rows})
         token = model.compile(step, simulate=True)
     assert chunk.timeline is not None

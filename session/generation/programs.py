@@ -85,23 +85,21 @@ def compile_ahead(sizing: Sizing, shape: CacheShape, is_lazy: bool = False) -> l
     """
     model, (general, step) = sizing.model, sizing.requests(shape)
     with sizing.explaining():
-        if model.budget.memory is not None and not streams_weights(
-            model.compile(general).executable
-        ):
+        if model.budget.memory is not None and not uses_disk(model.compile(general).executable):
             # One child answers for both, before Numba needs its room.
             model.compile(step)
         first = model.executable(general)
     if (capacity := model.budget.capacity) is None:
         return [first] if is_lazy else [first, model.executable(step)]
-    if streams_weights(first):
+    if uses_disk(first):
         return [first]
     both = [first, model.executable(step)]
     needs = MemoryRequirements.together([*map(MemoryRequirements.of, both)])
-    return (
-        both if needs.peak + programs_bytes(x.loaded_bytes for x in both) <= capacity else [first]
-    )
+    fits = needs.peak + programs_bytes(x.loaded_bytes for x in both) <= capacity
+    # A cache on disk is another variable, so two programs share theirs only in memory.
+    return both if fits and not uses_disk(both[1]) else [first]
 
 
-def streams_weights(executable: Executable) -> bool:
+def uses_disk(executable: Executable) -> bool:
     """Whether a run waits for the disk, so that no faster program would help."""
     return bool(executable.remote.members)

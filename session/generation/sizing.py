@@ -3,15 +3,19 @@
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from heapq import nlargest
 
 from ...protocol.decoding import Decoder, DecodingSpec, decoder_of
 from ...protocol.request import CompileRequest
 from ...protocol.reserves import COMPILER
+from ...runtime.cache import spill_folder
 from ...runtime.process_memory import available_bytes
 from ...support.checks import whole_number
+from ...support.costs import MEMORY_RATE, disk_seconds
 from ...support.dims import symbol
 from ...support.errors import BudgetError, UnsupportedError
+from ...support.files.space import free_bytes, is_in_memory
 from ...support.sizes import MIB, byte_size, round_up
 from ..model import Model
 from ..text.configuration import cache_hints, longest_context
@@ -31,6 +35,9 @@ _WORKING_BYTES = 48 * MIB
 """What a run needs at the least beside the cache and the logits: activations, and weights."""
 
 _USUAL_VOCABULARY = 1 << 17
+
+_MOST_ROOMS_ON_DISK = 32
+"""The largest cache on disk, as a multiple of memory. More takes too many pieces to compile."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +62,7 @@ class Sizing:
     """The limits of a session on a decoder. Making one sets the tokenizer's memory aside."""
 
     def __init__(self, model: Model, context: int):
-        """The default context shrinks until the weights fit, or else have half of the room."""
+        """The default context shrinks if that keeps the weights in memory."""
         context, folder = whole_number("context", context, least=2), model.folder
         self.model = model
         self.decoder: Decoder = decoder_of(model.signature, cache_hints(folder) if folder else {})
@@ -79,8 +86,9 @@ class Sizing:
 
     @property
     def longest_context(self) -> int:
-        """The longest context that the model has positions for, and memory has room for."""
-        return min(most := self.most_places(), self.trained_context or most)
+        """The longest context that the model has positions for, and memory or disk has room for."""
+        most = max(self.most_places(), self._most_on_disk)
+        return min(most, self.trained_context or most)
 
     @property
     def end_of_context(self) -> str:
@@ -107,7 +115,7 @@ class Sizing:
             raise
 
     def most_places(self, batch_size: int = DEFAULT_BATCH_SIZE) -> int:
-        """The capacity of the largest cache that fits, if need be beside streaming weights."""
+        """The capacity of the largest cache in memory, if need be beside streaming weights."""
         if (room := self.model.budget.capacity) is None:
             free = available_bytes() or 0
             room = max(free - self.model.weight_bytes - COMPILER, free // 2)
@@ -122,13 +130,13 @@ class Sizing:
         """
         batch_size = batch_size or DEFAULT_BATCH_SIZE
         rows = max(DEFAULT_BATCH_SIZE, min(batch_size, 1 << (len(needs) - 1).bit_length()))
-        wanted = sum(round_up(need, ALIGNMENT) for need in nlargest(batch_size, needs))
-        if (capacity := round_up(self.context, ALIGNMENT)) < wanted:
+        ranges = [round_up(need, ALIGNMENT) for need in nlargest(batch_size, needs)]
+        if (capacity := round_up(self.context, ALIGNMENT)) < (wanted := sum(ranges)):
             doubled = capacity << ((wanted - 1) // capacity).bit_length()
-            most = self.most_places(rows)
-            # More sequences at once do not make up for weights that start to stream.
-            most = beside if (beside := self._beside_weights(most)) >= capacity else most
-            capacity = max(capacity, min(doubled, most))
+            beside = self._beside_weights(most := self.most_places(rows))
+            limits = [beside if beside >= capacity else most, self._most_on_disk]
+            choices = (max(capacity, min(doubled, limit)) for limit in limits)
+            capacity = min(choices, key=lambda x: self._seconds_per_token(x, beside, ranges))
         return CacheShape(capacity, rows)
 
     def requests(self, shape: CacheShape) -> tuple[CompileRequest, CompileRequest]:
@@ -141,6 +149,35 @@ class Sizing:
             CompileRequest.to_decode(spec, 1, 1, options),
         )
 
+    @cached_property
+    def _most_on_disk(self) -> int:
+        """The capacity of the largest cache in the spill folder, which is 0 without a budget.
+
+        One head of a layer must fit in a quarter of memory, and the whole in half of the disk.
+        """
+        budget, decoder = self.model.budget, self.decoder
+        room, folder = budget.capacity, spill_folder(budget.options.spill_dir)
+        if room is None or is_in_memory(folder):
+            return 0
+        head = 2 * max(each.head_size * each.dtype.itemsize for each in decoder.cache)
+        space, free = _MOST_ROOMS_ON_DISK * room, free_bytes(folder)
+        space = space if free is None else min(space, free // 2)
+        most = min(room // 4 // head, space // decoder.bytes_per_place)
+        # Free space varies, and the next process should find its program in the cache.
+        return 1 << most.bit_length() - 1 if most >= ALIGNMENT else 0
+
+    def _seconds_per_token(self, capacity: int, beside: int, ranges: Sequence[int]) -> float:
+        """The time to move weights and cache for a token, if ranges of these sizes fill the cache.
+
+        A run fetches the weights once for all. Only `beside` places fit in memory with them.
+        """
+        places, size = sum(ranges) / len(ranges), self.decoder.bytes_per_place
+        streamed = max(-beside, 0) * size
+        weights = self.model.weight_bytes / MEMORY_RATE + disk_seconds(streamed, 0)
+        on_disk = 1 - min(max(beside, 0) / capacity, 1)
+        own = on_disk * disk_seconds(places * size, size, len(self.decoder.cache))
+        return weights / min(capacity // places, len(ranges)) + own
+
     def _beside_weights(self, most: int) -> int:
         """What is left of the `most` places if no weight is to stream. It may be negative."""
         weights = self.model.weight_bytes if self.model.budget.memory else 0
@@ -152,7 +189,9 @@ class Sizing:
             # What is available varies, and the next process should find its program in the cache.
             return 1 << most.bit_length() - 1
         beside = self._beside_weights(most)
-        return beside if beside >= _SHORT_CONTEXT else _whole_panels(most // 2)
+        if beside >= _SHORT_CONTEXT:
+            return beside
+        return max(self._most_on_disk, _whole_panels(most // 2))
 
 
 def _whole_panels(places: int) -> int:

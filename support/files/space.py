@@ -29,15 +29,20 @@ def check_space(claims: Iterable[Claim]) -> None:
             by_device.setdefault(_existing(claim.path).stat().st_dev, []).append(claim)
     for group in by_device.values():
         folder = _existing(group[0].path)
-        with suppress(OSError):
-            usage = shutil.disk_usage(folder)
-            # Some network and virtual file systems report no size at all.
-            if usage.total and sum(claim.size for claim in group) > usage.free:
-                needs = " and ".join(f"{byte_size(c.size)} for {c.purpose}" for c in group)
-                raise Error(
-                    f"too little disk space: {folder} has {byte_size(usage.free)} free, and must "
-                    f"hold {needs}; free some space there, or name other folders"
-                )
+        if (free := free_bytes(folder)) is not None and sum(c.size for c in group) > free:
+            needs = " and ".join(f"{byte_size(c.size)} for {c.purpose}" for c in group)
+            raise Error(
+                f"too little disk space: {folder} has {byte_size(free)} free, and must "
+                f"hold {needs}; free some space there, or name other folders"
+            )
+
+
+def free_bytes(path: Path) -> int | None:
+    """The free space at a path, or None where a network or virtual file system reports none."""
+    with suppress(OSError):
+        if (usage := shutil.disk_usage(_existing(path))).total:
+            return usage.free
+    return None
 
 
 def is_in_memory(path: Path) -> bool:

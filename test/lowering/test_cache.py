@@ -11,10 +11,13 @@ from abele.dialects import tile
 from abele.dialects.graph.ops.cache import cache_shape
 from abele.dialects.interpreter import Interpreter
 from abele.lowering.numba import Target, emit
+from abele.passes.analysis.variables import variables_of
 from abele.passes.inplace.automatic import InplacePass
 from abele.passes.outline.outline import OutlinePass
+from abele.passes.streaming.by_budget.fit_variables import FitVariablesPass
 from abele.runtime.cache import Cache
 from abele.runtime.machine import Machine
+from abele.runtime.storage.disk import DiskFile
 from abele.support.dtypes import DTYPES
 from abele.support.errors import InputError
 
@@ -41,8 +44,8 @@ class Layer:
     stored: str = "f32"
     capacity: int = 800
 
-    def module(self, tokens=None, layers=1):
-        """The program for so many tokens, or an open number. Unwritten places hold NaN."""
+    def module(self, tokens=None, layers=1, fill="nan"):
+        """The program for so many tokens, or an open number. Unwritten places hold `fill`."""
 
         def tensor(*shape, element="f32"):
             sizes = "x".join(map(str, shape))
@@ -64,8 +67,8 @@ class Layer:
         lines = [f'%{name} = exchange.host_load "{name}" : {type}' for name, type in inputs.items()]
         variables = []
         for n in range(layers):
-            variables += [f"graph.variable @k{n} : {k} = dense<nan>"]
-            variables += [f"graph.variable @v{n} : {v} = dense<nan>"]
+            variables += [f"graph.variable @k{n} : {k} = dense<{fill}>"]
+            variables += [f"graph.variable @v{n} : {v} = dense<{fill}>"]
             lines.append(f"""
                 graph.append keys @k{n}, %k at %places : {new_k}, {index}
                 graph.append @v{n}, %v at %places : {new_v}, {index}
@@ -136,6 +139,44 @@ def test_ragged_batches(layer):
             np.testing.assert_allclose(engine.run(inputs)["y"], layer.expected(inputs), 0, 1e-5)
 
 
+def on_disk(layer, tokens=None, piece=0):
+    module = layer.module(tokens, fill="0.0")
+    for each in FitVariablesPass(cache_piece=piece), InplacePass():
+        each.rewrite(module)
+    assert all(variable.remote for variable in variables_of(module).values())
+    return module
+
+
+@pytest.mark.parametrize(
+    ("layer", "piece"), [(Layer(), 0), (Layer(heads=3, window=130, stored="bf16"), 80_000)]
+)
+def test_a_cache_on_disk_gives_the_same_bits(layer, piece):
+    module = on_disk(layer, piece=piece)
+    engines = Interpreter(module), loaded(Machine(2), module), loaded(Machine(2), layer.module())
+    # Lone tokens far apart take more requests than may be in flight.
+    scattered = [[(6 * n, range(at, at + 1)) for n in range(130)] for at in (0, 1)]
+    for batch in BATCHES + scattered:
+        inputs = layer.inputs(*batch)
+        interpreted, remote, resident = (engine.run(inputs)["y"] for engine in engines)
+        np.testing.assert_allclose(interpreted, layer.expected(inputs), 0, 1e-5)
+        np.testing.assert_array_equal(remote, resident)
+
+
+def test_a_run_moves_only_the_places_that_it_sees_and_appends(monkeypatch):
+    moved, transfer, layer = [], DiskFile.transfer, Layer(window=130)
+
+    def recording(self, offset, memory, is_store, staging):
+        size = 4 * layer.heads * (layer.depth + layer.width)
+        moved.append((is_store, offset // size, (offset + memory.size) // size))
+        transfer(self, offset, memory, is_store, staging)
+
+    monkeypatch.setattr(DiskFile, "transfer", recording)
+    program = loaded(Machine(2), on_disk(layer))
+    program.run(layer.inputs((400, range(9, 10)), (16, range(300, 304)), (547, range(1))))
+    loads = [(False, 400, 409), (False, 187, 319)]
+    assert moved == [*loads, (True, 409, 410), (True, 316, 320), (True, 547, 548)]
+
+
 def test_another_register_file():
     layer, target = Layer(), replace(Target.host(), vector_bytes=16, registers=16)
     inputs = layer.inputs(*BATCHES[0])
@@ -154,6 +195,15 @@ def test_a_token_has_the_same_bits_alone_and_in_any_batch(layer):
         np.testing.assert_array_equal(alone.run(layer.inputs(run))["y"][0], whole[position])
         mixed = batched.run(layer.inputs((0, range(7)), run))["y"]
         np.testing.assert_array_equal(mixed[-1], whole[position])
+
+
+def test_a_range_outside_a_cache_on_disk_stops_the_run():
+    module, inputs = on_disk(Layer()), Layer().inputs((0, range(1)))
+    for engine in Interpreter(module), loaded(Machine(2), module):
+        for place, position, bad in (800, 0, 800), (900, 200, 900), (-1, 0, -1), (5, 6, -1):
+            wrong = {"places": np.array([place]), "positions": np.array([position])}
+            with pytest.raises(InputError, match=f"index {bad} is out of range"):
+                engine.run(inputs | wrong)
 
 
 @pytest.mark.parametrize("tokens", [None, 1])

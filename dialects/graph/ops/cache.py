@@ -3,6 +3,8 @@
 Each half of a cache is a second factor in panels, which kernels read where it lies. Keys have the
 shape `[heads, capacity / 16, D, 16]`, with a place in each lane. Values have the shape
 `[heads, ceil(E / 16), capacity, 16]`, with a place in each row.
+
+A cache on disk lies by places instead, as `[capacity, heads, width]`, so that a token is one write.
 """
 
 from collections.abc import Iterable, Sequence
@@ -44,17 +46,32 @@ def cache_shape(heads: int, capacity: int, width: int, holds_keys: bool) -> Stat
 
 def capacity_of(cache: Shape, holds_keys: bool) -> int:
     """The number of places in keys or values of this shape."""
+    if lies_by_places(cache):
+        return int(cache[0])
     return int(cache[1] * PANEL_WIDTH if holds_keys else cache[2])
 
 
-def _check_cache(cache: Shape, heads: Size, width: Size, holds_keys: bool) -> None:
+def lies_by_places(cache: Shape) -> bool:
+    """Whether keys or values of this shape are `[capacity, heads, width]`, and not in panels."""
+    return len(cache) == 3
+
+
+def panels_of(values: Shape) -> int:
+    """The number of panels that a head's values fill."""
+    return ceil_div(int(values[2]), PANEL_WIDTH) if lies_by_places(values) else int(values[1])
+
+
+def _check_cache(
+    cache: Shape, heads: Size, width: Size, holds_keys: bool, by_places: bool = False
+) -> None:
     half = "keys" if holds_keys else "values"
-    is_known = len(cache) == 4 and is_static((*cache, heads, width))
+    is_known = (by_places or len(cache) == 4) and is_static((*cache, heads, width))
     require(is_known, f"cached {half} need four axes, and heads of no open size", cache)
     require(0 < width <= WIDEST_HEAD, f"a head must have 1 to {WIDEST_HEAD} elements", width)
     capacity = capacity_of(cache, holds_keys)
     require(0 < capacity <= MOST_PLACES, f"a cache has 1 to {MOST_PLACES} places", capacity)
     wanted = cache_shape(int(heads), capacity, int(width), holds_keys)
+    wanted = (capacity, heads, width) if by_places else wanted
     require(cache == wanted, f"the cached {half} must have shape {list(wanted)}", cache)
 
 
@@ -83,8 +100,9 @@ def check_cached_attention(
     require(is_static(shape[2:3]), "a group has no open size", shape)
     require(given[:-1] == shape[:-1], f"the result must start with {list(shape[:-1])}", given)
     _check_indices([places, positions], shape[0])
-    _check_cache(shape_of(keys), shape[1], shape[-1], holds_keys=True)
-    _check_cache(shape_of(values), shape[1], given[-1], holds_keys=False)
+    by_places = lies_by_places(shape_of(keys)) and lies_by_places(shape_of(values))
+    _check_cache(shape_of(keys), shape[1], shape[-1], True, by_places)
+    _check_cache(shape_of(values), shape[1], given[-1], False, by_places)
     capacities = capacity_of(shape_of(keys), True), capacity_of(shape_of(values), False)
     require(len(set(capacities)) == 1, "keys and values must have one capacity", capacities)
     require(window is None or window.value.data > 0, "a window holds at least one key", window)
@@ -123,7 +141,8 @@ class AppendOp(VariableAccessOp):
 class CachedAttentionOp(TensorOp):
     """Causal attention of `query[T, heads, G, D]` on a cache, which gives `[T, heads, G, E]`.
 
-    Keys and values lie as `graph.append` writes them, and the G queries of a group share a head.
+    Keys and values lie as `graph.append` writes them, or both as `[capacity, heads, width]`. The G
+    queries of a group share a head.
     A token attends to the places from `place - position` to its own, or to the last `window` of
     them. No other place has any effect, and a range that leaves the cache stops the run.
 

@@ -1,6 +1,7 @@
 """Lowering of the ops on a key-value cache, which stays where it lies."""
 
 from ....dialects import graph, tile
+from ....dialects.graph.ops.cache import lies_by_places
 from ....dialects.syntax import integer
 from ....dialects.tile.cache import partials_shape
 from ....support.dims import surely
@@ -27,7 +28,9 @@ def cached_attention(lowering: FunctionLowering, op: graph.CachedAttentionOp) ->
     if dest.layout.size == 0:
         return
     query, keys, values, places, positions, *extras = (lowering[x] for x in op.operands)
-    inputs = [query, steps.row_major(keys), steps.row_major(values), places, positions]
+    if not lies_by_places(keys.shape):
+        keys, values = steps.row_major(keys), steps.row_major(values)
+    inputs = [query, keys, values, places, positions]
     inputs += (extra.broadcast(query.shape[:-1]) for extra in extras)
     body, (tokens, heads, *_) = op.scores and op.scores.clone(), query.shape
     shape = partials_shape(query.shape, values.shape, op.window)

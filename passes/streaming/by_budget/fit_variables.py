@@ -35,6 +35,7 @@ from ...utils.rewriting import apply_once
 from ...utils.symbols import erase_unused_variables
 from ...weights.narrow import narrowable_weights
 from ..patterns import Annotations, VariableTransfer, make_remote, replace_value
+from .caches import LayerCache, layer_caches, send_to_disk
 
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
@@ -63,19 +64,25 @@ class FitVariablesPass(Pass):
 
     A remote variable is loaded where it was read and stored where it was assigned, a piece at a
     time if that is all that is used. A gather from it reads only the entries that it needs.
+
+    A layer of a decoder's cache stays or goes as one. On disk it lies by places, in pieces of whole
+    heads with at most `cache_piece` elements, if that is given. A run loads the places that its
+    tokens see, and stores only their own.
     """
 
     name = "graph-fit-variables"
 
     bytes: int = 0
     keep: str = ""
+    cache_piece: int = 0
 
     def rewrite(self, module: ModuleOp) -> None:
         room, kept = self.bytes, set(from_words(self.keep))
 
         def must_stay(candidate: ResidencyCandidate) -> bool:
             is_small = bytes_of(candidate.variable.type) <= PAGE and not candidate.is_stated_remote
-            return is_small or candidate.variable.variable_name in kept
+            held = candidate.cache.variables if candidate.cache else [candidate.variable]
+            return is_small or any(variable.variable_name in kept for variable in held)
 
         whole, leaving = set[graph.VariableOp](), list[ResidencyCandidate]()
         pieces: dict[Operation, VariableTransfer] = {}
@@ -91,7 +98,8 @@ class FitVariablesPass(Pass):
                 pieces |= {use.op: _transfer(use, piece) for use in candidate.uses}
         if pieces:
             apply_once(module, ReadResidentPiece(pieces))
-        leaving = [candidate for candidate in leaving if candidate.variable not in whole]
+        send_to_disk(module, [c.cache for c in leaving if c.cache], self.cache_piece)
+        leaving = [c for c in leaving if c.variable not in whole and not c.cache]
         transfers = {use.op: _transfer(use, c.variable) for c in leaving for use in c.uses}
         make_remote(module, (candidate.variable for candidate in leaving), transfers.values())
         for read in [op for op in module.walk() if isinstance(op, graph.ReadOp)]:
@@ -119,6 +127,9 @@ class ResidencyCandidate:
     size: int = 0
     """The bytes that it takes in memory, or those of what hoisting would keep in its place."""
 
+    cache: LayerCache | None = None
+    """The layer's cache that it stands for, whose keys are the variable."""
+
     @property
     def is_stated_remote(self) -> bool:
         location = graph.location_of(self.variable)
@@ -127,6 +138,9 @@ class ResidencyCandidate:
     @property
     def seconds(self) -> float:
         """The disk time that a run would spend on the candidate if it were remote."""
+        if self.cache:
+            # Positions are data, so the cache counts as half full.
+            return disk_seconds(self.size / 2, 0, 2)
         read = written = count = 0
         for use in self.uses:
             op, times = use.op, use.times
@@ -162,6 +176,11 @@ def residency_candidates(module: ModuleOp) -> list[ResidencyCandidate]:
         size = max([own, *(_hoisted_bytes(x, invariants) for x in use.op.results)])
         is_halved = variable in narrowable and _is_kept_as_bf16(variable, use.op)
         candidate.size = max(candidate.size, own // 2 if is_halved else size)
+    for cache in layer_caches(block, variables):
+        keys, _ = cache.variables
+        if elsewhere.isdisjoint(variable.sym_name.data for variable in cache.variables):
+            size = sum(bytes_of(variable.type) for variable in cache.variables)
+            candidates[keys.sym_name.data, None] = ResidencyCandidate(keys, None, [], size, cache)
 
     def rank(item: tuple[int, ResidencyCandidate]) -> tuple[float, float]:
         # Multiples of the golden ratio fall evenly into any share of the candidate interval.

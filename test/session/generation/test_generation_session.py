@@ -139,6 +139,16 @@ def test_a_model_in_memory_generates_until_it_is_closed(greedy):
         abele.GenerationSession(models.layer())
 
 
+def test_a_cache_that_exceeds_the_budget_lies_on_disk_and_gives_the_same_tokens(
+    folder, greedy, monkeypatch
+):
+    monkeypatch.setattr(sizing.Sizing, "shape_for", lambda *_: sizing.CacheShape(1 << 21, 4))
+    with abele.GenerationSession(folder, abele.Options(memory="256MiB", threads=2)) as llm:
+        assert (1 << 21) * llm._scheduler.sizing.decoder.bytes_per_place >= 256 << 20
+        assert llm.generate_batch(PROMPTS, 6, **GREEDY) == [greedy(x, 6) for x in PROMPTS]
+        assert list(llm.generate(PROMPTS[1], 8, **GREEDY)) == greedy(PROMPTS[1], 8)
+
+
 def test_an_adapter_gives_the_tokens_of_the_merged_model(folder, greedy, tmp_path):
     layer, merged = "layers.0.up_proj", CHATTY.model()
     a, b = (tensors := factors(layer, 2, 48, CHATTY.width)).values()

@@ -22,13 +22,15 @@ def folder(tmp_path_factory):
 
 @pytest.fixture
 def sized(folder, monkeypatch):
-    """Sizes the decoder as if it had so many MiB of weights, and a large cache."""
+    """Sizes the decoder as if it had so many MiB of weights, a large cache, and MiB of disk."""
 
-    def sizing(weights, memory=None, context=2048, tell=None):
+    def sizing(weights, memory=None, context=2048, tell=None, disk=1 << 20):
         model = Model(folder)
         model.budget = Budget(Options(memory=memory and memory * MIB, threads=1), tell)
         monkeypatch.setattr(Model, "weight_bytes", weights * MIB)
         monkeypatch.setattr("abele.protocol.decoding.Decoder.bytes_per_place", PLACE)
+        monkeypatch.setattr("abele.session.generation.sizing.is_in_memory", lambda _: not disk)
+        monkeypatch.setattr("abele.session.generation.sizing.free_bytes", lambda _: disk * MIB)
         return Sizing(model, context)
 
     return sizing
@@ -49,8 +51,15 @@ def test_weights_that_can_stay_in_memory_come_before_the_cache(sized):
     assert cache + 250 * MIB < sizing.model.budget.capacity
 
 
-def test_beside_weights_that_stream_a_batch_may_take_all_the_room(sized):
+def test_beside_weights_that_stream_the_cache_takes_the_disk(sized):
     sizing = sized(4000, memory=512)
+    assert (sizing.context, sizing.longest_context) == (2048, 4096)
+    assert sizing.shape_for([500] * 32).capacity == 16384
+    assert sized(4000, memory=512, disk=1500).shape_for([500] * 32).capacity == 4096
+
+
+def test_without_a_disk_to_spill_to_a_batch_may_take_all_the_room(sized):
+    sizing = sized(4000, memory=512, disk=0)
     room = sizing.model.budget.capacity
     assert sizing.context * PLACE < room / 2
     assert 0.8 * room < sizing.shape_for([500] * 32).capacity * PLACE < room

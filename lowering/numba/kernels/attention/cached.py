@@ -4,12 +4,14 @@ The rows of a product are the queries of a run: adjacent tokens of one sequence,
 of heads. Every block of places gives a row a partial result, which is a line for the largest score,
 one for the total of the weights, and the weighted sums. Blocks count from the sequence's start and
 are merged in order, so a token's bits depend neither on its neighbours nor on how work is split.
+
+Of a cache that lies by places, each block is first packed into panels in the workspace.
 """
 
 from .....dialects import tile
 from .....dialects.graph import PANEL_WIDTH
 from .....dialects.graph.ops.attention import WIDEST_HEAD
-from .....dialects.graph.ops.cache import capacity_of
+from .....dialects.graph.ops.cache import capacity_of, lies_by_places, panels_of
 from .....dialects.tile.cache import BLOCK_PLACES, STATISTICS_LINES
 from .....runtime.abi import WORKSPACE_BYTES
 from .....support.dims import Size
@@ -41,8 +43,10 @@ _SCORES = _ROW_FACTS + 32 * _MOST_ROWS
 _PARTIALS = _SCORES + _MOST_STRIP_ROWS * _SCORES_STEP
 _QUERIES = _PARTIALS + _MOST_STRIP_ROWS * _MOST_PARTIAL_BYTES
 _STATES = _QUERIES + _MOST_ROWS * (4 * WIDEST_HEAD + LINE)
+_PACKED_KEYS = _STATES + _MOST_ROWS * _MOST_PARTIAL_BYTES
+_PACKED_VALUES = _PACKED_KEYS + 4 * BLOCK_PLACES * WIDEST_HEAD
 
-assert _STATES + _MOST_ROWS * _MOST_PARTIAL_BYTES <= WORKSPACE_BYTES
+assert _PACKED_VALUES + 4 * BLOCK_PLACES * WIDEST_HEAD <= WORKSPACE_BYTES
 
 _MERGE = Kernel(
     "merge",
@@ -115,7 +119,11 @@ class _CachedAttention:
         self.k = k = KernelWriter("cached_attention")
         query, keys, values, places, positions, *extras = call.inputs
         self._query = k.operand("query", query, 3)
-        self._keys, self._values = k.operand("keys", keys), k.operand("values", values)
+        self._packs = lies_by_places(keys.shape)
+        lane_axis = 2 if self._packs else None
+        self._keys = k.operand("keys", keys, lane_axis)
+        self._values = k.operand("values", values, lane_axis)
+        key_type, value_type = (FLOAT32 if self._packs else x.dtype for x in (keys, values))
         self._places = k.operand("places", places)
         self._positions = k.operand("positions", positions)
         self._extras = [k.operand(f"extra{n}", extra) for n, extra in enumerate(extras)]
@@ -125,16 +133,16 @@ class _CachedAttention:
             group=group,
             depth=depth,
             query_bytes=LINE * (ceil_div(depth, PANEL_WIDTH) | 1),
-            value_panels=values.shape[1],
+            value_panels=panels_of(values.shape),
             capacity=op.capacity,
             reach=op.reach,
-            multiply_keys=gemm_parts.multiply(InnerStep.plain(keys.dtype), 1, call.target),
-            multiply_values=gemm_parts.multiply(InnerStep.plain(values.dtype), 1, call.target),
+            multiply_keys=gemm_parts.multiply(InnerStep.plain(key_type), 1, call.target),
+            multiply_values=gemm_parts.multiply(InnerStep.plain(value_type), 1, call.target),
         )
         if self._is_split:
             self._counts = k.operand("counts", call.outputs[1])
         else:
-            size = _SUMS + LINE * values.shape[1]
+            size = _SUMS + LINE * panels_of(values.shape)
             k.declare(width=call.output.shape[-1], partial_bytes=size, merge=_MERGE)
 
     def launch(self) -> Launch:
@@ -146,11 +154,11 @@ class _CachedAttention:
                 self._find_run()
                 with k.blocked_loop("top", "0, length * group", str(_MOST_ROWS), "height"):
                     self._start_rows()
-                    with (
-                        k.block(f"for block in range({self._blocks()})"),
-                        k.blocked_loop("row", "0, height", str(strip), "rows"),
-                    ):
-                        self._attend()
+                    with k.block(f"for block in range({self._blocks()})"):
+                        k.write(f"corner = origin + (oldest + block) * {BLOCK_PLACES}")
+                        panels = self._pack() if self._packs else self._in_place()
+                        with k.blocked_loop("row", "0, height", str(strip), "rows"):
+                            self._attend(*panels)
                     if not self._is_split:
                         self._finish_rows()
                 k.write("first += length")
@@ -205,9 +213,38 @@ class _CachedAttention:
         k.write(f"if first2 == 0:\n    poke({self._counts.address(['first', 'head'])}, blocks)")
         return "divide(first2 * blocks, size2)[0], divide(last2 * blocks, size2)[0]"
 
-    def _attend(self) -> None:
+    def _in_place(self) -> tuple[str, str]:
+        """The address and step of the keys' panels from `edge`, and the values' from `begin`."""
+        keys, values = self._keys, self._values
+        return (
+            f"{keys.address(['head', '(edge >> 4)', '0', '0'])}, {keys.strides[1]}",
+            f"{values.address(['head', '0', 'begin', '0'])}, {values.strides[1]}",
+        )
+
+    def _pack(self) -> tuple[str, str]:
+        """Copies what the rows see of a block into panels, and gives those as `_in_place` does."""
+        k, type = self.k, vector_type(PANEL_WIDTH, FLOAT32)
+        depth, width = (operand.shape[2] for operand in self._call.inputs[1:3])
+        keys, values = f"workspace + {_PACKED_KEYS}", f"workspace + {_PACKED_VALUES}"
+        k.declare(value_width=width)
+        first = f"greatest(peek(workspace + {_ROW_FACTS}) - corner, 0)"
+        last = f"least(peek(workspace + {_ROW_FACTS - 24} + 32 * height) - corner, {BLOCK_PLACES})"
+        at = ["(corner + slot)", "head", "j"]
+        with k.block(f"for slot in range({first}, {last})"):
+            with k.vector_loop("j", "0, depth", PANEL_WIDTH, depth) as lanes:
+                to = f"{keys} + ((slot >> 4) * depth + j) * {LINE} + 4 * (slot & 15)"
+                k.write(f"store({type}, {to}, {LINE}, {lanes.count}, {self._keys.load(at, lanes)})")
+            with k.vector_loop("j", "0, value_width", PANEL_WIDTH, width) as lanes:
+                to = f"{values} + ((j >> 4) * {BLOCK_PLACES} + slot) * {LINE}"
+                k.write(store(to, self._values.load(at, lanes)))
+        return (
+            f"{keys} + ((edge - corner) >> 4) * depth * {LINE}, depth * {LINE}",
+            f"{values} + (begin - corner) * {LINE}, {BLOCK_PLACES * LINE}",
+        )
+
+    def _attend(self, keys: str, values: str) -> None:
         """Computes a strip's partial results on the places of a block that any of its rows sees."""
-        k, keys, values = self.k, self._keys, self._values
+        k = self.k
         if self._is_split:
             partials = self._out.address(["first", "head", "(top + row)", "block", "0", "0"])
             step = self._out.strides[2]
@@ -215,16 +252,14 @@ class _CachedAttention:
             partials, step = f"workspace + {_PARTIALS}", "partial_bytes"
         k.write(f"""
             facts = workspace + {_ROW_FACTS} + 32 * row
-            edge = origin + (oldest + block) * {BLOCK_PLACES}
-            begin = greatest(edge, peek(facts))
-            end = least(edge + {BLOCK_PLACES}, peek(facts + 32 * rows - 24))
+            begin = greatest(corner, peek(facts))
+            end = least(corner + {BLOCK_PLACES}, peek(facts + 32 * rows - 24))
             if begin >= end:
                 continue
             edge, partials = begin & -16, {partials}
             invoke(multiply_keys, rows, (end - edge + 15) >> 4,
                    workspace + {_QUERY_TABLE} + 8 * row, 1, depth,
-                   {keys.address(["head", "(edge >> 4)", "0", "0"])}, {keys.strides[1]},
-                   workspace + {_SCORES}, {_SCORES_STEP}, 1, 0, 0)
+                   {keys}, workspace + {_SCORES}, {_SCORES_STEP}, 1, 0, 0)
         """)
         with k.block("for r in range(rows)"):
             k.write(f"""
@@ -236,8 +271,7 @@ class _CachedAttention:
             self._weigh()
         k.write(f"""
             invoke(multiply_values, rows, value_panels, workspace + {_SCORES_TABLE}, 1, end - begin,
-                   {values.address(["head", "0", "begin", "0"])}, {values.strides[1]},
-                   partials + {_SUMS}, {step}, 1, 0, 0)
+                   {values}, partials + {_SUMS}, {step}, 1, 0, 0)
         """)
         if not self._is_split:
             k.write(f"""

@@ -144,7 +144,8 @@ class SplitAnalysis:
         if isinstance(op, AllReduceOp) and self._is_large(op.input):
             partition = self._partitions.get(op.input)
             yield (partition and _following(op, 0, partition)) or self._as_wanted(op)
-        if not isinstance(op, graph.TensorOp):
+        # A cache is read where it lies, and `graph-fit-variables` cuts one that goes to disk.
+        if not isinstance(op, graph.TensorOp) or isinstance(op, graph.CachedAttentionOp):
             return
         for position, x in enumerate(op.operands):
             if x in self._readable and not is_lookup(op):
