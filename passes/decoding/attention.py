@@ -18,10 +18,10 @@ from .terms import (
     HEAD,
     KEY,
     WIDTH,
+    Access,
     Application,
     Choice,
-    Element,
-    Index,
+    Subscripts,
     Term,
     any_index,
     only_name,
@@ -40,7 +40,7 @@ _MASKED = -65504.0
 class Factor:
     """The keys or the values that attention reads."""
 
-    present: Element
+    present: Access
     """The element of the file's past and new rows, at `[0, head, key, width]`."""
 
     term: Term
@@ -51,13 +51,13 @@ class Factor:
 class Attention:
     """One token's attention. Its terms are in the symbols of `index`, and in that of the key."""
 
-    index: Index
+    index: Subscripts
     """The query's `[0, head, group, width]`."""
 
     query: Term
     keys: Factor
     values: Factor
-    product: Element
+    product: Access
     score: Term
     """What the softmax takes, for a key inside the window."""
 
@@ -104,8 +104,8 @@ class AttentionFinder:
 
         while isinstance(shares, Application) and isinstance(shares.op, graph.CastOp):
             (shares,) = shares.operands
-        softmax = shares.value.owner if isinstance(shares, Element) else None
-        if not (isinstance(shares, Element) and isinstance(softmax, graph.SoftmaxOp)):
+        softmax = shares.value.owner if isinstance(shares, Access) else None
+        if not (isinstance(shares, Access) and isinstance(softmax, graph.SoftmaxOp)):
             raise refusal(op, "it weighs the cache by something other than a softmax")
         is_keyed = [KEY in symbol_names(at) for at in shares.index]
         is_row = shares.index[softmax.row_axis] == key and sum(is_keyed) == 1
@@ -117,7 +117,7 @@ class AttentionFinder:
         if window == 0:
             raise refusal(softmax, "its mask hides every key")
         score = self._at_distances(0, window - 1 if window else furthest)(softmax.input, at)
-        products = {x for x in subterms(score) if isinstance(x, Element) and is_open(x.value)}
+        products = {x for x in subterms(score) if isinstance(x, Access) and is_open(x.value)}
         for other in (x for x in products if not isinstance(x.value.owner, graph.MatmulOp)):
             raise refusal(other.value.owner, "the scores depend on it, and it on the whole past")
         if len(products) != 1:
@@ -139,7 +139,7 @@ class AttentionFinder:
             window,
         )
 
-    def _window(self, scores: SSAValue, at: Index) -> int | None:
+    def _window(self, scores: SSAValue, at: Subscripts) -> int | None:
         """The least distance from which on every key is masked, by bisection."""
         furthest = upper(self._past)
 
@@ -148,13 +148,13 @@ class AttentionFinder:
 
         return bisect_left(range(furthest), True, key=hides_from) if hides_from(furthest) else None
 
-    def _cached(self, term: Term, op: graph.MatmulOp) -> Element:
-        found = {x for x in subterms(term) if isinstance(x, Element) and x.value in self._presents}
+    def _cached(self, term: Term, op: graph.MatmulOp) -> Access:
+        found = {x for x in subterms(term) if isinstance(x, Access) and x.value in self._presents}
         if len(found) != 1:
             raise refusal(op, "its second factor is not the past and the new row of one cache")
         return found.pop()
 
-    def _factor(self, term: Term, index: Index, op: graph.MatmulOp) -> Factor:
+    def _factor(self, term: Term, index: Subscripts, op: graph.MatmulOp) -> Factor:
         present = self._cached(term, op)
         _, heads, _, width = shape_of(present.value)
         if present.index != index or (upper(index[1]), upper(index[3])) != (heads - 1, width - 1):
@@ -164,7 +164,9 @@ class AttentionFinder:
         return Factor(present, term)
 
 
-def _factors(op: graph.MatmulOp, index: Index, summed: Size) -> list[tuple[SSAValue, Index]]:
+def _factors(
+    op: graph.MatmulOp, index: Subscripts, summed: Size
+) -> list[tuple[SSAValue, Subscripts]]:
     """The two elements whose product is one summand of the result's element."""
     *batch, row, column = index
     left = (summed, row) if op.transpose_lhs else (row, summed)
@@ -173,7 +175,7 @@ def _factors(op: graph.MatmulOp, index: Index, summed: Size) -> list[tuple[SSAVa
     return [(x, (*unbroadcast(batch, shape_of(x)[:-2]), *own)) for x, own in pairs]
 
 
-def _is_storable(term: Term, present: Element) -> bool:
+def _is_storable(term: Term, present: Access) -> bool:
     """Whether the term is the same function of the cache's element in every step."""
     if isinstance(term, Application):
         return all(_is_storable(x, present) for x in term.operands)

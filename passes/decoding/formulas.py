@@ -18,10 +18,10 @@ from ...support.dims import Dim, Size, greatest, least, lower, substitute, surel
 from ...support.dtypes import BOOL, DType, is_float, is_integer
 from ..utils.rewriting import with_operands
 from .terms import (
+    Access,
     Application,
     Choice,
-    Element,
-    Index,
+    Subscripts,
     Term,
     any_index,
     number_of,
@@ -66,14 +66,14 @@ class Formulas:
         without_data: Container[SSAValue],
         leaves: Container[SSAValue],
         facts: Mapping[str, Size] | None = None,
-        tabulated: Callable[[Element], Term] = lambda element: element,
+        tabulated: Callable[[Access], Term] = lambda element: element,
     ):
         self._without_data, self._leaves, self._facts = without_data, leaves, facts or {}
         self._tabulated = tabulated
-        self._known: dict[Element, Term] = {}
+        self._known: dict[Access, Term] = {}
 
-    def __call__(self, value: SSAValue, index: Index) -> Term:
-        element, op = Element(value, index), value.owner
+    def __call__(self, value: SSAValue, index: Subscripts) -> Term:
+        element, op = Access(value, index), value.owner
         if value in self._leaves:
             return element
         if element not in self._known:
@@ -163,12 +163,12 @@ def _folded(op: graph.ElementwiseOp, numbers: tuple[Term, ...]) -> Term:
     return number_of(evaluate(with_operands(op, scalars, ()), arrays)[0], dtype_of(op.result))
 
 
-def _elementwise(formula: Formulas, op: graph.ElementwiseOp, index: Index) -> Term:
+def _elementwise(formula: Formulas, op: graph.ElementwiseOp, index: Subscripts) -> Term:
     operands = (formula(x, unbroadcast(index, shape_of(x))) for x in op.operands)
     return formula.apply(op, tuple(operands))
 
 
-def _constant(_formula: Formulas, op: graph.ConstantOp, index: Index) -> Term | None:
+def _constant(_formula: Formulas, op: graph.ConstantOp, index: Subscripts) -> Term | None:
     at = ravel(index, shape_of(op.result))
     if op.value.is_splat or isinstance(at, int):
         at = 0 if op.value.is_splat else int(at)
@@ -176,14 +176,14 @@ def _constant(_formula: Formulas, op: graph.ConstantOp, index: Index) -> Term | 
     return None
 
 
-def _sizes(formula: Formulas, op: graph.SizesOp, index: Index) -> Term:
+def _sizes(formula: Formulas, op: graph.SizesOp, index: Subscripts) -> Term:
     at, term = ravel(index, shape_of(op.result)), op.sizes.data[-1]
     for n, size in reversed([*enumerate(op.sizes.data[:-1])]):
         term = formula.choice(n - at, size, term)
     return term
 
 
-def _reshape(formula: Formulas, op: graph.ReshapeOp, index: Index) -> Term:
+def _reshape(formula: Formulas, op: graph.ReshapeOp, index: Subscripts) -> Term:
     # Axes that both shapes start or end with keep their symbols, which no division would restore.
     shape = shape_of(op.input)
     old = [axis for axis, size in enumerate(shape) if size != 1]
@@ -197,17 +197,17 @@ def _reshape(formula: Formulas, op: graph.ReshapeOp, index: Index) -> Term:
     return formula(op.input, tuple(found.get(axis, 0) for axis in range(len(shape))))
 
 
-def _transpose(formula: Formulas, op: graph.TransposeOp, index: Index) -> Term:
+def _transpose(formula: Formulas, op: graph.TransposeOp, index: Subscripts) -> Term:
     perm = op.perm.get_values()
     return formula(op.input, tuple(index[perm.index(axis)] for axis in range(len(perm))))
 
 
-def _slice(formula: Formulas, op: graph.SliceOp, index: Index) -> Term:
+def _slice(formula: Formulas, op: graph.SliceOp, index: Subscripts) -> Term:
     pairs = zip(op.spans, index, strict=True)
     return formula(op.input, tuple(span.start + at * span.step for span, at in pairs))
 
 
-def _concat(formula: Formulas, op: graph.ConcatOp, index: Index) -> Term | None:
+def _concat(formula: Formulas, op: graph.ConcatOp, index: Subscripts) -> Term | None:
     axis = op.axis.value.data
     ends = [*accumulate(shape_of(x)[axis] for x in op.inputs)]
     term = None
@@ -220,7 +220,7 @@ def _concat(formula: Formulas, op: graph.ConcatOp, index: Index) -> Term | None:
     return term
 
 
-def _gather(formula: Formulas, op: graph.GatherOp, index: Index) -> Term | None:
+def _gather(formula: Formulas, op: graph.GatherOp, index: Subscripts) -> Term | None:
     first, shape = op.axis.value.data, shape_of(op.input)
     end = first + max(map(rank_of, op.indices))
     taken: list[Size] = []
@@ -233,7 +233,7 @@ def _gather(formula: Formulas, op: graph.GatherOp, index: Index) -> Term | None:
 
 
 def _uniform(
-    formula: Formulas, value: SSAValue, before: Index, count: int, after: Index
+    formula: Formulas, value: SSAValue, before: Subscripts, count: int, after: Subscripts
 ) -> int | float | None:
     """The one number that the value holds along `count` axes, between those that are indexed."""
     free = any_index(shape_of(value)[len(before) :][:count], "any")
@@ -241,7 +241,7 @@ def _uniform(
     return term if isinstance(term, int | float) else None
 
 
-def _scatter(formula: Formulas, op: graph.ScatterOp, index: Index) -> Term | None:
+def _scatter(formula: Formulas, op: graph.ScatterOp, index: Subscripts) -> Term | None:
     """The update, if each one replaces the element at its own index, as in `x[:, :n] = y`."""
     first, shape = op.axis.value.data, shape_of(op.input)
     space = shape[first:][: len(op.indices)]
@@ -264,10 +264,10 @@ def _times(number: Term, count: Size, dtype: DType) -> Term | None:
     return total if _holds(dtype, total) else None
 
 
-def _reduce(formula: Formulas, op: graph.ReduceOp, index: Index) -> Term | None:
+def _reduce(formula: Formulas, op: graph.ReduceOp, index: Subscripts) -> Term | None:
     shape, axes, combiner = shape_of(op.input), op.axes.get_values(), op.combiner.data
 
-    def at(reduced: Index) -> Term:
+    def at(reduced: Subscripts) -> Term:
         own = (reduced[n] if n in axes else x for n, x in enumerate(index))
         return formula(op.input, tuple(own))
 
@@ -283,7 +283,7 @@ def _reduce(formula: Formulas, op: graph.ReduceOp, index: Index) -> Term | None:
     return term if len(numbers) == 1 and (combiner == Combiner.MEAN or term in (0, 1)) else None
 
 
-def _scan(formula: Formulas, op: graph.ScanOp, index: Index) -> Term | None:
+def _scan(formula: Formulas, op: graph.ScanOp, index: Subscripts) -> Term | None:
     axis = op.row_axis
     number = _uniform(formula, op.input, index[:axis], 1, index[axis + 1 :])
     if number is None or op.combiner.data != Combiner.SUM:
@@ -291,7 +291,7 @@ def _scan(formula: Formulas, op: graph.ScanOp, index: Index) -> Term | None:
     return _times(number, index[axis] + 1, dtype_of(op.result))
 
 
-_RULES: dict[type[Operation], Callable[[Formulas, Any, Index], Term | None]] = {
+_RULES: dict[type[Operation], Callable[[Formulas, Any, Subscripts], Term | None]] = {
     graph.ElementwiseOp: _elementwise,
     graph.ConstantOp: _constant,
     graph.IotaOp: lambda _formula, _op, index: index[0],

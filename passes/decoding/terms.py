@@ -15,15 +15,15 @@ from ...support.dtypes import Array, DType, Shape, is_float
 KEY, HEAD, GROUP, WIDTH = "key", "head", "group", "width"
 """The symbols of a key's position, a head of the cache, a query of its group, and an element."""
 
-Index = tuple[Size, ...]
+Subscripts = tuple[Size, ...]
 
 
 @dataclass(frozen=True)
-class Element:
-    """An element of a tensor that has no formula."""
+class Access:
+    """A read of one element of a tensor that has no formula."""
 
     value: SSAValue
-    index: Index
+    index: Subscripts
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Choice:
     otherwise: "Term"
 
 
-Term: TypeAlias = int | float | Dim | Element | Application | Choice
+Term: TypeAlias = int | float | Dim | Access | Application | Choice
 """A number has the type of the operand that it stands for. Booleans are 0 and 1."""
 
 
@@ -51,7 +51,7 @@ def subterms(term: Term) -> Iterator[Term]:
     """The term and all that it is made of, the sizes of its indices included."""
     yield term
     match term:
-        case Element(_, parts) | Application(_, parts):
+        case Access(_, parts) | Application(_, parts):
             pass
         case Choice(margin, then, otherwise):
             parts = margin, then, otherwise
@@ -81,17 +81,17 @@ def position_in(name: str, size: Size) -> Size:
     return symbol(name, 0, max(upper(size) - 1, 0))
 
 
-def any_index(shape: Shape, name: str = "axis") -> Index:
+def any_index(shape: Shape, name: str = "axis") -> Subscripts:
     """An index of new symbols, which stands for each element of this shape."""
     return tuple(position_in(f"{name}.{axis}", size) for axis, size in enumerate(shape))
 
 
-def ravel(index: Index, shape: Shape) -> Size:
+def ravel(index: Subscripts, shape: Shape) -> Size:
     """The element's position in row-major order."""
     return sum(at * prod(shape[axis + 1 :]) for axis, at in enumerate(index))
 
 
-def unravel(position: Size, shape: Shape) -> Index:
+def unravel(position: Size, shape: Shape) -> Subscripts:
     """The inverse of `ravel`."""
     index: list[Size] = []
     for axis, size in reversed([*enumerate(shape)]):
@@ -101,7 +101,7 @@ def unravel(position: Size, shape: Shape) -> Index:
     return tuple(reversed(index))
 
 
-def unbroadcast(index: Sequence[Size], shape: Shape) -> Index:
+def unbroadcast(index: Sequence[Size], shape: Shape) -> Subscripts:
     """The element of an operand of this shape that broadcasts to `index`."""
     own = index[len(index) - len(shape) :]
     return tuple(0 if size == 1 else at for at, size in zip(own, shape, strict=True))
