@@ -18,9 +18,9 @@ from .terms import (
     HEAD,
     KEY,
     WIDTH,
-    Access,
     Application,
     Choice,
+    ElementRef,
     Subscripts,
     Term,
     any_index,
@@ -40,7 +40,7 @@ _MASKED = -65504.0
 class Factor:
     """The keys or the values that attention reads."""
 
-    present: Access
+    present: ElementRef
     """The element of the file's past and new rows, at `[0, head, key, width]`."""
 
     term: Term
@@ -57,7 +57,7 @@ class Attention:
     query: Term
     keys: Factor
     values: Factor
-    product: Access
+    product: ElementRef
     score: Term
     """What the softmax takes, for a key inside the window."""
 
@@ -104,8 +104,8 @@ class AttentionFinder:
 
         while isinstance(shares, Application) and isinstance(shares.op, graph.CastOp):
             (shares,) = shares.operands
-        softmax = shares.value.owner if isinstance(shares, Access) else None
-        if not (isinstance(shares, Access) and isinstance(softmax, graph.SoftmaxOp)):
+        softmax = shares.value.owner if isinstance(shares, ElementRef) else None
+        if not (isinstance(shares, ElementRef) and isinstance(softmax, graph.SoftmaxOp)):
             raise refusal(op, "it weighs the cache by something other than a softmax")
         is_keyed = [KEY in symbol_names(at) for at in shares.index]
         is_row = shares.index[softmax.row_axis] == key and sum(is_keyed) == 1
@@ -117,7 +117,7 @@ class AttentionFinder:
         if window == 0:
             raise refusal(softmax, "its mask hides every key")
         score = self._at_distances(0, window - 1 if window else furthest)(softmax.input, at)
-        products = {x for x in subterms(score) if isinstance(x, Access) and is_open(x.value)}
+        products = {x for x in subterms(score) if isinstance(x, ElementRef) and is_open(x.value)}
         for other in (x for x in products if not isinstance(x.value.owner, graph.MatmulOp)):
             raise refusal(other.value.owner, "the scores depend on it, and it on the whole past")
         if len(products) != 1:
@@ -148,8 +148,10 @@ class AttentionFinder:
 
         return bisect_left(range(furthest), True, key=hides_from) if hides_from(furthest) else None
 
-    def _cached(self, term: Term, op: graph.MatmulOp) -> Access:
-        found = {x for x in subterms(term) if isinstance(x, Access) and x.value in self._presents}
+    def _cached(self, term: Term, op: graph.MatmulOp) -> ElementRef:
+        found = {
+            x for x in subterms(term) if isinstance(x, ElementRef) and x.value in self._presents
+        }
         if len(found) != 1:
             raise refusal(op, "its second factor is not the past and the new row of one cache")
         return found.pop()
@@ -175,7 +177,7 @@ def _factors(
     return [(x, (*unbroadcast(batch, shape_of(x)[:-2]), *own)) for x, own in pairs]
 
 
-def _is_storable(term: Term, present: Access) -> bool:
+def _is_storable(term: Term, present: ElementRef) -> bool:
     """Whether the term is the same function of the cache's element in every step."""
     if isinstance(term, Application):
         return all(_is_storable(x, present) for x in term.operands)

@@ -29,7 +29,7 @@ from ..utils.symbols import erase_unused_variables, state_variable
 from .attention import AttentionFinder, Factor
 from .emission import ScoreEmitter, TermEmitter, refusal
 from .formulas import Formulas, values_without_data
-from .terms import Access, Application, Subscripts, Term, any_index, only_name
+from .terms import Application, ElementRef, Subscripts, Term, any_index, only_name
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ class _Step:
             value = self._attention(op, emit)
         else:
             index = any_index(shape_of(op.result))
-            if (term := self._formula(op.result, index)) == Access(op.result, index):
+            if (term := self._formula(op.result, index)) == ElementRef(op.result, index):
                 raise refusal(op, "it reads the whole of the past, and is no attention")
             value = self._terms(emit, index).whole(term, dtype_of(op.result)).value
         Rewriter.replace_op(op, [], [value])
@@ -163,13 +163,13 @@ class _Step:
         if use != [factor, holds_keys]:
             raise refusal(op, f"two layers read {load.stream_name!r} in different ways")
 
-        row = _on(factor.term, factor.present, Access(concat.inputs[1], (0, head, 0, at)))
+        row = _on(factor.term, factor.present, ElementRef(concat.inputs[1], (0, head, 0, at)))
         new = self._terms(emit, (0, head, at)).whole(row, dtype).value
         emit.builder.insert(graph.AppendOp(variable, new, self._places, holds_keys))
         return emit.builder.insert(graph.ReadOp(variable)).result
 
 
-def _on(term: Term, old: Access, new: Access) -> Term:
+def _on(term: Term, old: ElementRef, new: ElementRef) -> Term:
     """The same applications on another element."""
     if isinstance(term, Application):
         return Application(term.op, tuple(_on(x, old, new) for x in term.operands))

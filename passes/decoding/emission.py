@@ -19,7 +19,7 @@ from ...support.errors import ModelError
 from ..utils.body_builder import BodyBuilder
 from ..utils.rewriting import emitter_at, with_operands
 from ..utils.scalar_forms import scalar_results
-from .terms import KEY, Access, Application, Choice, Subscripts, Term, ravel, symbol_names
+from .terms import KEY, Application, Choice, ElementRef, Subscripts, Term, ravel, symbol_names
 
 
 def refusal(op: Operation | Block, cause: str) -> ModelError:
@@ -51,7 +51,7 @@ class TermEmitter:
 
     def _term(self, term: Term, dtype: DType) -> Expr:
         match term:
-            case Access():
+            case ElementRef():
                 return self._element(term)
             case Application(op, operands):
                 pairs = zip(operands, op.operands, strict=True)
@@ -65,7 +65,7 @@ class TermEmitter:
             case _:
                 return Expr(self._emit.constant(term, dtype), self._emit)
 
-    def _element(self, element: Access) -> Expr:
+    def _element(self, element: ElementRef) -> Expr:
         value = Expr(element.value, self._emit)
         if is_open(element.value):
             raise refusal(element.value.owner, "its result depends on the whole of the past")
@@ -119,7 +119,7 @@ class ScoreEmitter(TermEmitter):
     What depends neither on the `product` nor on the key is left to `rows`, and becomes an extra.
     """
 
-    def __init__(self, rows: TermEmitter, product: Access, past: str):
+    def __init__(self, rows: TermEmitter, product: ElementRef, past: str):
         self._block = Block(arg_types=[tensor_type((), x) for x in (FLOAT32, INT32, INT32)])
         _, *positions = self._block.args
         symbols = dict(zip((KEY, past), positions, strict=True))
@@ -148,7 +148,7 @@ class ScoreEmitter(TermEmitter):
             return super()._term(term, dtype)
         return self._extra(self._rows(term, dtype))
 
-    def _element(self, element: Access) -> Expr:
+    def _element(self, element: ElementRef) -> Expr:
         cause = "the scores read its result at each key, and it follows no formula of the positions"
         raise refusal(element.value.owner, cause)
 

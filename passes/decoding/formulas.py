@@ -18,9 +18,9 @@ from ...support.dims import Dim, Size, greatest, least, lower, substitute, surel
 from ...support.dtypes import BOOL, DType, is_float, is_integer
 from ..utils.rewriting import with_operands
 from .terms import (
-    Access,
     Application,
     Choice,
+    ElementRef,
     Subscripts,
     Term,
     any_index,
@@ -66,14 +66,14 @@ class Formulas:
         without_data: Container[SSAValue],
         leaves: Container[SSAValue],
         facts: Mapping[str, Size] | None = None,
-        tabulated: Callable[[Access], Term] = lambda element: element,
+        tabulated: Callable[[ElementRef], Term] = lambda element: element,
     ):
         self._without_data, self._leaves, self._facts = without_data, leaves, facts or {}
         self._tabulated = tabulated
-        self._known: dict[Access, Term] = {}
+        self._known: dict[ElementRef, Term] = {}
 
     def __call__(self, value: SSAValue, index: Subscripts) -> Term:
-        element, op = Access(value, index), value.owner
+        element, op = ElementRef(value, index), value.owner
         if value in self._leaves:
             return element
         if element not in self._known:

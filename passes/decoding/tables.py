@@ -11,7 +11,7 @@ from ...dialects.interpreter import stored_value
 from ...dialects.types import dtype_of
 from ...support.dims import Size, evaluate, exactly, substitute, symbols_in, upper
 from ...support.dtypes import INT64, Array, is_float
-from .terms import KEY, Access, Application, Choice, Term, number_of, only_name, symbol_names
+from .terms import KEY, Application, Choice, ElementRef, Term, number_of, only_name, symbol_names
 
 _MOST_STEPS = 4
 
@@ -24,9 +24,9 @@ class Tables:
 
     def __init__(self, frozen: Mapping[str, graph.VariableOp], key: Size, past: Size):
         self._frozen, self._key, self._past = frozen, key, past
-        self._known: dict[Access, Term] = {}
+        self._known: dict[ElementRef, Term] = {}
 
-    def __call__(self, element: Access) -> Term:
+    def __call__(self, element: ElementRef) -> Term:
         """The element's formula, or else the element."""
         if KEY not in symbol_names(element):
             return element
@@ -39,7 +39,7 @@ class Tables:
             self._known[element] = element if term is None else term
         return self._known[element]
 
-    def _stored(self, element: Access) -> Array | None:
+    def _stored(self, element: ElementRef) -> Array | None:
         if isinstance(op := element.value.owner, graph.ConstantOp):
             return op.array
         variable = self._frozen.get(op.symbol) if isinstance(op, graph.ReadOp) else None
@@ -47,7 +47,7 @@ class Tables:
             return stored_value(variable, {})
         return None
 
-    def _by_distance(self, table: Array, element: Access) -> Array | None:
+    def _by_distance(self, table: Array, element: ElementRef) -> Array | None:
         """The entries as `[heads, distances]`, if they are the same at every position."""
         past, last = only_name(self._past), upper(self._past)
         starts = [substitute(at, {KEY: 0}) for at in element.index]
@@ -71,12 +71,12 @@ class Tables:
                     return None
         return np.array(heads)
 
-    def _moves(self, element: Access) -> bool:
+    def _moves(self, element: ElementRef) -> bool:
         """Whether the index changes when key and query move on together."""
         later = {KEY: self._key + 1, only_name(self._past): self._past + 1}
         return any(substitute(at, later) != at for at in element.index)
 
-    def _formula(self, entries: Array, element: Access) -> Term | None:
+    def _formula(self, entries: Array, element: ElementRef) -> Term | None:
         distance, dtype, row = self._past - self._key, dtype_of(element.value), entries[0]
         changes = np.flatnonzero(row[1:] != row[:-1]) + 1
         if len(changes) <= _MOST_STEPS and (entries == row).all():
@@ -88,7 +88,7 @@ class Tables:
         if not is_float(dtype) or not np.array_equal(entries, line):
             return None
         at_one = {KEY: 0, only_name(self._past): 1}
-        slope = Access(element.value, tuple(substitute(at, at_one) for at in element.index))
+        slope = ElementRef(element.value, tuple(substitute(at, at_one) for at in element.index))
         cast = graph.CastOp(graph.ConstantOp(np.zeros((), INT64)).result, dtype)
         scaled = graph.MulOp(cast.result, cast.result)
         return Application(scaled, (slope, Application(cast, (distance,))))

@@ -19,7 +19,7 @@ Subscripts = tuple[Size, ...]
 
 
 @dataclass(frozen=True)
-class Access:
+class ElementRef:
     """A read of one element of a tensor that has no formula."""
 
     value: SSAValue
@@ -43,7 +43,7 @@ class Choice:
     otherwise: "Term"
 
 
-Term: TypeAlias = int | float | Dim | Access | Application | Choice
+Term: TypeAlias = int | float | Dim | ElementRef | Application | Choice
 """A number has the type of the operand that it stands for. Booleans are 0 and 1."""
 
 
@@ -51,7 +51,7 @@ def subterms(term: Term) -> Iterator[Term]:
     """The term and all that it is made of, the sizes of its indices included."""
     yield term
     match term:
-        case Access(_, parts) | Application(_, parts):
+        case ElementRef(_, parts) | Application(_, parts):
             pass
         case Choice(margin, then, otherwise):
             parts = margin, then, otherwise
