@@ -464,7 +464,7 @@ def _check_range(op: Operation, indices: Array, sizes: Array | int) -> None:
 def appended(op: AppendOp, cache: Array, new: Array, places: Array) -> Array:
     """The value of a cache after an append."""
     _check_range(op, places, capacity_of(cache.shape, bool(op.keys)))
-    result, columns = cache.copy(), np.arange(new.shape[-1])
+    result, columns = cache.copy(), np.arange(int(new.shape[-1]))
     for place, heads in zip(places, new, strict=True):
         if op.keys:
             result[:, place // PANEL_WIDTH, columns, place % PANEL_WIDTH] = heads
@@ -496,7 +496,7 @@ def cached_attention(
     _check_range(op, positions, places + 1)
     per_row = [np.broadcast_to(extra, query.shape[:-1])[..., None] for extra in extras]
     for token, (place, position) in enumerate(zip(places, positions, strict=True)):
-        seen = np.arange(position + 1)[-op.window.value.data if op.window else 0 :]
+        seen = np.arange(int(position) + 1)[-op.window.value.data if op.window else 0 :]
         scores = query[token] @ keys[..., place - position + seen]
         if op.scores is not None:
             arguments = [scores, seen, position, *(extra[token] for extra in per_row)]

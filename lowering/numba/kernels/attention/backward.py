@@ -131,7 +131,7 @@ class _AttentionGradient:
         self._strip = str(call.target.strip_rows(FLOAT32))
         padded = round_up(greatest(depth, width, 1), PANEL_WIDTH)
         block_keys = least(_BLOCK_BYTES // 4 // padded, _MOST_KEYS) // PANEL_WIDTH * PANEL_WIDTH
-        down, across = keys.layout.strides[-2:]
+        (down, across), (along, within) = keys.layout.strides[-2:], values.layout.strides[-2:]
         step = InnerStep.plain(FLOAT32)
         k.declare(
             **self._sizes,
@@ -139,7 +139,7 @@ class _AttentionGradient:
             sums_step=4 * padded,
             pack_keys=gemm_parts.pack(keys.dtype, down, across),
             pack_key_rows=gemm_parts.pack(keys.dtype, across, down),
-            pack_values=gemm_parts.pack(values.dtype, *values.layout.strides[:-3:-1]),
+            pack_values=gemm_parts.pack(values.dtype, within, along),
             multiply=gemm_parts.multiply(step, 1, call.target),
             multiply_transposed=gemm_parts.multiply(step, PANEL_WIDTH, call.target),
         )

@@ -8,6 +8,10 @@ are merged in order, so a token's bits depend neither on its neighbours nor on h
 Of a cache that lies by places, each block is first packed into panels in the workspace.
 """
 
+from collections.abc import Sequence
+
+from xdsl.ir import Region
+
 from .....dialects import tile
 from .....dialects.graph import PANEL_WIDTH
 from .....dialects.graph.ops.attention import WIDEST_HEAD
@@ -18,7 +22,7 @@ from .....support.dims import Size
 from .....support.dtypes import FLOAT32, INT32
 from .....support.sizes import ceil_div
 from ...inner_steps import InnerStep
-from ...source import SCALAR, Cursor, Kernel, KernelWriter, Launch, vector_type
+from ...source import SCALAR, Cursor, Kernel, KernelOperand, KernelWriter, Launch, vector_type
 from ..call import CodeletCall
 from ..products import gemm_parts
 from ..products.gemm_parts import ZEROS_BYTES
@@ -108,6 +112,54 @@ def append(op: tile.AppendOp, call: CodeletCall) -> Launch:
     return k.launch()
 
 
+def _weigh(body: Region | None, operands: Sequence[KernelOperand]) -> KernelWriter:
+    """The kernel that turns a strip's products into weights, which are 0 where a row sees no key.
+
+    The products are those of the places from `edge` up to `end`, in a sequence from `start` on.
+    It gives each row's partial result its statistics, and the table the weights from `begin` on.
+    """
+    strip, places = ("workspace", "head", "facts", "rows"), ("start", "edge", "begin", "end")
+    k = KernelWriter("weigh_cached", ("args", *strip, *places, "partial", "partial_step"))
+    extras = [k.operand(f"extra{n}", extra) for n, extra in enumerate(operands)]
+    score = load("scores + 4 * j")
+
+    def whole(number: object) -> str:
+        return WHOLE.splat(INT32, number)
+
+    with k.block("for r in range(rows)"):
+        k.write(f"""
+            {_FACTS} = unpack(facts + 32 * r, 4)
+            scores = workspace + {_SCORES} + r * {_SCORES_STEP} - 4 * edge
+            poke(workspace + {_SCORES_TABLE} + 8 * r, scores + 4 * begin)
+            largest, total = {each("-inf")}, {each(0)}
+            at = addi(trunci("i32", lane_numbers({PANEL_WIDTH})), {whole("edge - start")})
+            lowest, own = {whole("low - start")}, {whole("high - 1 - start")}
+        """)
+        with k.block(f"for j in range(edge, end, {PANEL_WIDTH})"):
+            if body is not None:
+                elements = (x.load(["token", "head", "member"], SCALAR) for x in extras)
+                lines = (WHOLE.splat(x.dtype, y) for x, y in zip(extras, elements, strict=True))
+                (score,) = write_body(k, body, [score, "at", "own", *lines], WHOLE)
+            k.write(f"""
+                is_hidden = ori(cmpi("slt", at, lowest), cmpi("sgt", at, own))
+                score = select(is_hidden, {each("-inf")}, {score})
+                {store("scores + 4 * j", "score")}
+                largest, at = {larger("score", "largest")}, addi(at, {whole(PANEL_WIDTH)})
+            """)
+        k.write(f"""
+            largest = {folded("maximumf", "largest")}
+            shift = {shift_for("largest")}
+            for j in range(edge, end, {PANEL_WIDTH}):
+                weight = exp(subf({load("scores + 4 * j")}, shift))
+                {store("scores + 4 * j", "weight")}
+                total = addf(total, weight)
+            {store("partial", "largest")}
+            {store(f"partial + {LINE}", "total")}
+            partial += partial_step
+        """)
+    return k
+
+
 class _CachedAttention:
     """The writer of the loops. In them a run has `length` tokens, from `first` on.
 
@@ -126,16 +178,17 @@ class _CachedAttention:
         key_type, value_type = (FLOAT32 if self._packs else x.dtype for x in (keys, values))
         self._places = k.operand("places", places)
         self._positions = k.operand("positions", positions)
-        self._extras = [k.operand(f"extra{n}", extra) for n, extra in enumerate(extras)]
+        self._weigh = _weigh(op.body, extras)
         self._out = k.operand("out", call.output, len(call.output.shape) - 1)
         *_, group, depth = query.shape
         k.declare(
             group=group,
             depth=depth,
-            query_bytes=LINE * (ceil_div(depth, PANEL_WIDTH) | 1),
+            query_bytes=LINE * (ceil_div(depth, PANEL_WIDTH) + 1),
             value_panels=panels_of(values.shape),
             capacity=op.capacity,
             reach=op.reach,
+            weigh=self._weigh.kernel(),
             multiply_keys=gemm_parts.multiply(InnerStep.plain(key_type), 1, call.target),
             multiply_values=gemm_parts.multiply(InnerStep.plain(value_type), 1, call.target),
         )
@@ -162,7 +215,7 @@ class _CachedAttention:
                     if not self._is_split:
                         self._finish_rows()
                 k.write("first += length")
-        return k.launch()
+        return k.launch(self._weigh)
 
     def _find_run(self) -> None:
         k = self.k
@@ -260,16 +313,8 @@ class _CachedAttention:
             invoke(multiply_keys, rows, (end - edge + 15) >> 4,
                    workspace + {_QUERY_TABLE} + 8 * row, 1, depth,
                    {keys}, workspace + {_SCORES}, {_SCORES_STEP}, 1, 0, 0)
-        """)
-        with k.block("for r in range(rows)"):
-            k.write(f"""
-                {_FACTS} = unpack(facts + 32 * r, 4)
-                scores = workspace + {_SCORES} + r * {_SCORES_STEP} - 4 * edge
-                partial = partials + r * {step}
-                poke(workspace + {_SCORES_TABLE} + 8 * r, scores + 4 * begin)
-            """)
-            self._weigh()
-        k.write(f"""
+            invoke(weigh, args + {8 * len(k.arguments)}, workspace, head, facts, rows,
+                   start, edge, begin, end, partials, {step})
             invoke(multiply_values, rows, value_panels, workspace + {_SCORES_TABLE}, 1, end - begin,
                    {values}, partials + {_SUMS}, {step}, 1, 0, 0)
         """)
@@ -279,42 +324,6 @@ class _CachedAttention:
                     state = workspace + {_STATES} + (row + r) * partial_bytes
                     invoke(merge, state, partials + r * partial_bytes, partial_bytes)
             """)
-
-    def _weigh(self) -> None:
-        """Turns a row's products into weights, which are 0 at the places that it does not see."""
-        k, score = self.k, load("scores + 4 * j")
-
-        def whole(number: str) -> str:
-            return WHOLE.splat(INT32, number)
-
-        k.write(f"""
-            largest, total = {each("-inf")}, {each(0)}
-            at = addi(trunci("i32", lane_numbers({PANEL_WIDTH})), {whole("edge - start")})
-            lowest, own = {whole("low - start")}, {whole("high - 1 - start")}
-        """)
-        for n, extra in enumerate(self._extras):
-            element = extra.load(["token", "head", "member"], SCALAR)
-            k.write(f"element{n} = {WHOLE.splat(extra.dtype, element)}")
-        with k.block(f"for j in range(edge, end, {PANEL_WIDTH})"):
-            if self._op.body is not None:
-                elements = (f"element{n}" for n in range(len(self._extras)))
-                (score,) = write_body(k, self._op.body, [score, "at", "own", *elements], WHOLE)
-            k.write(f"""
-                is_hidden = ori(cmpi("slt", at, lowest), cmpi("sgt", at, own))
-                score = select(is_hidden, {each("-inf")}, {score})
-                {store("scores + 4 * j", "score")}
-                largest, at = {larger("score", "largest")}, addi(at, {whole(str(PANEL_WIDTH))})
-            """)
-        k.write(f"""
-            largest = {folded("maximumf", "largest")}
-            shift = {shift_for("largest")}
-            for j in range(edge, end, {PANEL_WIDTH}):
-                weight = exp(subf({load("scores + 4 * j")}, shift))
-                {store("scores + 4 * j", "weight")}
-                total = addf(total, weight)
-            {store("partial", "largest")}
-            {store(f"partial + {LINE}", "total")}
-        """)
 
     def _finish_rows(self) -> None:
         k = self.k
