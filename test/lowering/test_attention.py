@@ -81,6 +81,20 @@ def test_half_precision():
     check(*(array.astype(np.float16) for array in arrays), tolerance=5e-3)
 
 
+def test_keys_that_a_mask_hides_are_not_read():
+    def compute(emit, query, keys, values, mask):
+        scores = emit(graph.AddOp(emit(graph.MatmulOp(query, keys, transpose_rhs=True)), mask))
+        return emit(graph.MatmulOp(emit(graph.SoftmaxOp(scores, 2)), values))
+
+    mask, hidden = np.zeros((7, 1100), np.float32), np.r_[:528, 1040:1100]
+    mask[:, hidden] = -1e9
+    module, inputs = program(compute, noise(3, 7, 5), noise(3, 1100, 5), noise(3, 1100, 3), mask)
+    (wanted,) = Interpreter(module).run(inputs).values()
+    FuseAttentionPass().rewrite(module)
+    inputs["x2"][:, hidden] = np.nan
+    np.testing.assert_allclose(load(module).run(inputs)["y0"], wanted, 2e-5, 2e-5)
+
+
 @pytest.mark.parametrize("safe", [False, True])
 def test_masks_that_hide_blocks_and_rows(safe):
     mask = np.zeros((7, 1100), np.float32)

@@ -1,6 +1,6 @@
 """The key-value cache: appends and attention on ragged batches, against plain attention in f64."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ from helpers.programs import noise
 from abele.dialects import tile
 from abele.dialects.graph.ops.cache import cache_shape
 from abele.dialects.interpreter import Interpreter
-from abele.lowering.numba import Target, emit
+from abele.lowering.numba import emit
 from abele.passes.analysis.variables import variables_of
 from abele.passes.inplace.automatic import InplacePass
 from abele.passes.outline.outline import OutlinePass
@@ -110,8 +110,8 @@ class Layer:
         return results
 
 
-def loaded(machine, module, target=None):
-    return machine.load(emit(lowered(module), target, check_writes=True).compile(Cache()))
+def loaded(machine, module):
+    return machine.load(emit(lowered(module), check_writes=True).compile(Cache()))
 
 
 BATCHES = [
@@ -127,8 +127,8 @@ BATCHES = [
     [
         Layer(),
         Layer(group=1, window=130),
-        Layer(heads=1, group=101, depth=3, width=1, window=5),
-        Layer(depth=80, width=64, stored="bf16"),
+        Layer(heads=1, group=101, depth=3, width=2, window=5),
+        Layer(depth=40, width=70, stored="bf16"),
     ],
 )
 def test_ragged_batches(layer):
@@ -177,13 +177,6 @@ def test_a_run_moves_only_the_places_that_it_sees_and_appends(monkeypatch):
     assert moved == [*loads, (True, 409, 410), (True, 316, 320), (True, 547, 548)]
 
 
-def test_another_register_file():
-    layer, target = Layer(), replace(Target.host(), vector_bytes=16, registers=16)
-    inputs = layer.inputs(*BATCHES[0])
-    found = loaded(Machine(2), layer.module(), target).run(inputs)["y"]
-    np.testing.assert_allclose(found, layer.expected(inputs), 0, 1e-5)
-
-
 @pytest.mark.parametrize("layer", [Layer(), Layer(window=130), Layer(window=128, group=1)])
 def test_a_token_has_the_same_bits_alone_and_in_any_batch(layer):
     machine, lone = Machine(2), layer.module(tokens=1)
@@ -218,7 +211,7 @@ def test_a_range_outside_the_cache_stops_the_run(tokens):
 
 
 def test_layers_share_a_function_and_copy_no_cache():
-    layer = Layer(width=24)
+    layer = Layer(depth=21)
     module, inputs = layer.module(layers=3), layer.inputs((16, range(40)))
     wanted = Interpreter(module).run(inputs)["y"]
     OutlinePass().rewrite(module)

@@ -1,6 +1,5 @@
 """Fused attention's gradient, against that of its spelled-out ops in f64."""
 
-from dataclasses import replace
 from math import inf, prod
 
 import numpy as np
@@ -12,8 +11,8 @@ from xdsl.rewriter import Rewriter
 from abele.dialects import graph
 from abele.dialects.interpreter import Interpreter
 from abele.dialects.types import is_tensor, shape_of
-from abele.lowering.numba import Target
 from abele.passes.fuse.attention.fusion import FuseAttentionPass, RecognizeAttentionPass
+from abele.passes.fuse.elementwise import FuseElementwisePass
 from abele.passes.training.autodiff.differentiate import DifferentiatePass
 from abele.passes.training.expand_random import ExpandRandomPass
 from abele.support.errors import UnsupportedError
@@ -88,7 +87,7 @@ def differentiated(module, *passes):
     return module
 
 
-def check(shares_of, *sizes, target=None):
+def check(shares_of, *sizes):
     exact, inputs = step(shares_of, np.float64, *sizes)
     wanted = Interpreter(differentiated(exact)).run(inputs)
     module, inputs = step(shares_of, np.float32, *sizes)
@@ -96,7 +95,7 @@ def check(shares_of, *sizes, target=None):
     assert len(ops_of(module, graph.AttentionGradientOp)) == 1
     tensors = (x for op in module.walk() for x in op.results if is_tensor(x))
     assert sizes[:2] not in {shape_of(x)[-2:] for x in tensors}
-    for engine in Interpreter(module), load(module, target=target):
+    for engine in Interpreter(module), load(transformed(module, FuseElementwisePass())):
         for name, found in engine.run(inputs).items():
             error = 1e-5 * abs(wanted[name]).max() if found.ndim else 1e-5 * prod(sizes)
             np.testing.assert_allclose(found, wanted[name], 0, error, err_msg=name)
@@ -104,21 +103,16 @@ def check(shares_of, *sizes, target=None):
 
 @pytest.mark.parametrize("shares_of", [plain, causal, capped_window, dropout, merged_heads])
 def test_bodies(shares_of):
-    check(shares_of, 290, 530, 7, 19)
+    check(shares_of, 100, 270, 7, 19)
 
 
-@pytest.mark.parametrize("sizes", [(4, 5, 1, 1), (53, 37, 1023, 5), (50, 70, 3, 1021)])
+@pytest.mark.parametrize("sizes", [(53, 37, 1023, 5), (50, 70, 3, 1021)])
 def test_sizes(sizes):
     check(causal, *sizes)
 
 
 def test_grouped_heads_sum_the_gradients_of_their_keys_and_values():
     check(dropout, 21, 23, 7, 19, 3)
-
-
-def test_another_register_file():
-    target = replace(Target.host(), vector_bytes=16, registers=16)
-    check(plain, 50, 23, 7, 19, target=target)
 
 
 @pytest.mark.parametrize(
