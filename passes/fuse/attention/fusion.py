@@ -117,7 +117,7 @@ class FuseAttention(RewritePattern):
     is_fixed: Callable[[SSAValue], bool]
     """Whether a tensor may be an extra, which gets no gradient."""
 
-    needs_slope: bool
+    is_training: bool
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: graph.MatmulOp, rewriter: PatternRewriter) -> None:
@@ -144,7 +144,7 @@ class FuseAttention(RewritePattern):
         is_fixed = all(self.is_fixed(tensor) for tensor, _ in builder.elements)
         if None in shapes or not (builder.fits and is_fixed):
             return
-        if self.needs_slope and body is not None and not has_slope(body):
+        if self.is_training and not _trains_well(products.rhs, op.rhs, body):
             return
         emit, flags = Emitter(rewriter), (products.transpose_lhs, products.transpose_rhs)
         factors = [
@@ -170,6 +170,13 @@ def _can_join(products: graph.MatmulOp, softmax: graph.SoftmaxOp, mixing: graph.
         and list(shape_of(mixing.lhs)[:-2]) == batch
         and max(upper(depth), upper(width)) <= WIDEST_HEAD
     )
+
+
+def _trains_well(keys: SSAValue, values: SSAValue, body: Region | None) -> bool:
+    """Whether the body has a gradient, and no factor is a weight, which a matmul serves best."""
+    stored = graph.ReadOp | graph.ConstantOp | graph.DequantizeOp
+    has_weight = any(isinstance(origin_of(x).owner, stored) for x in (keys, values))
+    return not has_weight and (body is None or has_slope(body))
 
 
 def _grouped(emit: Emitter, x: SSAValue, groups: Shape) -> SSAValue:
@@ -226,8 +233,9 @@ class RecognizeAttentionPass(Pass):
     """Afterwards attention is a `graph.attention` wherever that op has the gradients that it needs.
 
     So a training step keeps no scores. Masks and dropout are computed in the body, from tensors
-    that are linear in the length. Attention stays spelled out if a bias of its scores may train,
-    or if they pass through more than sums, scales, selects, extremes and `tanh`.
+    that are linear in the length. Attention stays spelled out if its keys or values are weights, if
+    a bias of its scores may train, or if they pass through more than sums, scales, selects,
+    extremes and `tanh`.
     """
 
     name = "graph-recognize-attention"
@@ -239,7 +247,7 @@ class RecognizeAttentionPass(Pass):
             # The results of this pass are newer than the analysis.
             return value not in varied and not isinstance(origin_of(value).owner, graph.AttentionOp)
 
-        fusing = FuseAttention(is_fixed, needs_slope=True)
+        fusing = FuseAttention(is_fixed, is_training=True)
         apply_patterns(module, [fusing, InlineMasks(is_fixed), ExpandDropout(), GroupQueries()])
 
 
@@ -254,5 +262,5 @@ class FuseAttentionPass(Pass):
     name = "graph-fuse-attention"
 
     def rewrite(self, module: ModuleOp) -> None:
-        fusing = FuseAttention(lambda _: True, needs_slope=False)
+        fusing = FuseAttention(lambda _: True, is_training=False)
         apply_patterns(module, [fusing, InlineMasks(lambda _: True), GroupQueries()])

@@ -66,6 +66,7 @@ def step(shares_of, dtype, queries, length, depth, width, group=1):
         return repeats.reshape(batch, heads * group, *matrix) if group > 1 else x
 
     def loss(q, k, v, g, padding):
+        k, v = -k, -v  # Weights themselves would stay a matmul's.
         scores = q.matmul(repeated(k), transpose_rhs=True)
         return (shares_of(scores, padding).matmul(repeated(v)) * g).total()
 
@@ -120,11 +121,17 @@ def test_grouped_heads_sum_the_gradients_of_their_keys_and_values():
 )
 def test_attention_stays_spelled_out_where_the_op_would_lack_a_gradient(scoring):
     def loss(x, bias):
-        return softmax(scoring(x.matmul(x), bias)).matmul(x).total()
+        return softmax(scoring(x.matmul(-x), bias)).matmul(-x).total()
 
     weights = {name: normal(4, 4).astype(np.float32) for name in ("x", "bias")}
     module = transformed(program(loss, weights), RecognizeAttentionPass())
     assert not ops_of(module, graph.AttentionOp)
+
+
+def test_two_layers_around_a_softmax_stay_matmuls():
+    weights = {name: normal(4, 4).astype(np.float32) for name in ("x", "w")}
+    module = program(lambda x, w: softmax(x.matmul(w)).matmul(w).total(), weights)
+    assert not ops_of(transformed(module, RecognizeAttentionPass()), graph.AttentionOp)
 
 
 def test_a_bias_that_trains_is_refused_once_it_is_an_extra():
