@@ -75,7 +75,8 @@ def inference_request(flags: Namespace, options: Options) -> CompileRequest:
 def can_only_generate(flags: Namespace, model: Model) -> bool:
     """Whether the model has a cache, and nothing asks for a plain run of it."""
     is_run = flags.fetch or model.budget.options.bounds or fixed_shapes(model.signature) is not None
-    return not is_run and any(x.name.startswith("past") for x in model.signature.inputs)
+    inputs = *model.signature.inputs, *model.signature.overridable
+    return not is_run and any(x.name.startswith("past") for x in inputs)
 
 
 def largest_shapes(flags: Namespace, model: Model, flag: str) -> Shapes:
