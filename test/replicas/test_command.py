@@ -94,6 +94,20 @@ def endless_run():
         process.kill()
 
 
+def test_replicas_train_the_adapter_that_one_does_from_sharded_factors(abele_cli):
+    course = "--lora-rank", 2, "--steps", 2
+    Path("sharding.toml").write_text(SHARDING + SHARDING.replace("optimizer_state", "weights"))
+    abele_cli(*TRAIN, *course, "--output", "one").check()
+    code, _, err = ended(
+        start(*course, "--replicas", 2, "--config", "sharding.toml", "--output", "two")
+    )
+    assert (code, err) == (0, "")
+    one, two = (load_file(f"{name}/adapter_model.safetensors") for name in ("one", "two"))
+    assert len(one) == 2
+    for name, array in one.items():
+        np.testing.assert_allclose(two[name], array, 1e-4, 1e-6)
+
+
 def test_replicas_log_and_export_what_one_does_and_one_resumes_them(abele_cli):
     course = ["--validation", "d.npz", "--validate-every", 2]
     abele_cli(*TRAIN, *course, "--steps", 6, "--log", "one", "--output", "one.safetensors").check()

@@ -1,5 +1,6 @@
 """Adapters as PEFT writes them, in runs and as the start of training."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -83,6 +84,11 @@ def test_a_part_of_the_model_takes_its_part_of_the_adapter(abele_cli):
 def test_an_adapter_of_another_kind_or_model_is_refused(abele_cli, tensors, settings, phrases):
     write_adapter(tensors=tensors, **settings)
     abele_cli(*RUN).refused(1, "adapter", *phrases)
+
+
+def test_a_plan_counts_the_adapter_as_what_is_written(abele_cli):
+    plan = "plan model.onnx --data data.npz --batch-size 6 --loss cross-entropy --lora-rank 2"
+    assert re.search(r"adapter +1\.3 KiB", abele_cli(*plan.split()).check().out)
 
 
 def test_a_folder_that_is_no_whole_adapter_is_refused(abele_cli):

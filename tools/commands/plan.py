@@ -113,7 +113,8 @@ def _report(
         model.budget.options,
         forecast(model, [*requests, *evaluations], evaluations[:1]),
     )
-    job = Job(steps, _checkpoints(flags, steps, expected.timeline.seconds), flags.loss is not None)
+    checkpoints = _checkpoints(flags, steps, expected.timeline.seconds)
+    job = Job(steps, checkpoints, flags.loss is not None, bool(flags.lora_rank or flags.adapter))
     _show(flags, Summary(flags.model.name, expected, job, options, model.file_bytes))
 
 

@@ -24,6 +24,8 @@ class Job(NamedTuple):
     steps: int
     checkpoints: int
     trains: bool
+    adapts: bool = False
+    """Whether what it trains and writes is an adapter."""
 
 
 class Row(NamedTuple):
@@ -154,7 +156,8 @@ class Summary:
             remark = f"written {job.checkpoints:,} times" if job.checkpoints > 1 else ""
             rows.append(Row("checkpoint", byte_size(self._checkpoint_bytes), remark))
         if job.trains:
-            rows.append(Row("trained model", byte_size(self.model_bytes)))
+            name = "adapter" if job.adapts else "trained model"
+            rows.append(Row(name, byte_size(self._output_bytes)))
         length = f"{job.steps:,} step{'s' * (job.steps != 1)}"
         remark = f"in {length}, about {duration(job.steps * self.forecast.timeline.seconds)}"
         return [*rows, Row("written in all", byte_size(self._total_written), remark)]
@@ -164,6 +167,12 @@ class Summary:
         executable = self.forecast.executable
         variables = executable.variables + executable.remote.variables
         return _total(v for v in variables if not v.frozen and weight_of(v.name))
+
+    @property
+    def _output_bytes(self) -> int:
+        if self.job.adapts:
+            return self._checkpoint_bytes - self._optimizer_bytes
+        return self.model_bytes
 
     @property
     def _checkpoint_bytes(self) -> int:
@@ -176,7 +185,7 @@ class Summary:
         total = job.steps * self.forecast.timeline.written_bytes
         total += _total(v for v in remote if not v.frozen and not starts_as_zeros(v))
         if job.trains:
-            return total + job.checkpoints * self._checkpoint_bytes + self.model_bytes
+            return total + job.checkpoints * self._checkpoint_bytes + self._output_bytes
         # Results are collected in a scratch file, and then copied into place.
         outputs = sum(
             upper(substitute(prod(stream.shape), self.forecast.rung.sizes)) * stream.dtype.itemsize

@@ -44,6 +44,18 @@ def test_each_step_follows_the_gradient_of_the_factors_and_leaves_the_model_alon
         assert step == pytest.approx((up - down) / 2, 1e-3)
 
 
+def test_factors_on_disk_and_micro_batches_train_alike():
+    results, remote = [], abele.Location(remote=True, min_remote_elements=1)
+    for options in (None, abele.Options(weights=remote, optimizer_state=remote, micro_batches=2)):
+        with session(options=options) as trainer:
+            for _ in range(2):
+                trainer.step(BATCH)
+            results.append(factors_of(trainer))
+            assert ("remote @up.lora_A" in trainer.ir("graph-inplace")) == bool(options)
+    for name, value in results[0].items():
+        np.testing.assert_allclose(results[1][name], value, atol=1e-6)
+
+
 def test_the_seed_decides_the_first_values():
     drawn = []
     for seed in (0, 0, 1):
