@@ -4,7 +4,7 @@ None changes a result. They are installed once, when the dialects are first impo
 """
 
 from abc import ABCMeta
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from typing import Any, Protocol
 
@@ -19,8 +19,12 @@ from xdsl.ir import (
     SSAValue,
     Use,
 )
-from xdsl.irdl import IRDLOperation, VarIRConstruct
-from xdsl.irdl.operations import BeforeVariadicSingleAccessor, get_op_constructs
+from xdsl.irdl import IRDLOperation, VarIRConstruct, operations
+from xdsl.irdl.operations import (
+    BeforeVariadicSingleAccessor,
+    get_op_constructs,
+    irdl_build_arg_list,
+)
 
 _ProtocolMeta: Any = type(Protocol)
 
@@ -47,6 +51,7 @@ _FIELDS: dict[type, dict[str, str]] = {
 
 _OPERAND, _RESULT = VarIRConstruct.OPERAND, VarIRConstruct.RESULT
 _operands_of, _all_operands = attrgetter("_operands"), attrgetter("_op._operands")
+_Single = SSAValue | Attribute
 _item = vars(tuple)["__getitem__"]
 
 
@@ -97,6 +102,19 @@ def _operand(operands: OpOperands, index: int | slice) -> object:
     return _item(values, index) if isinstance(index, int) else values[index]
 
 
+def _flattened(
+    construct: Any, given: Sequence[object], definitions: Sequence[Any], prefix: str = ""
+) -> tuple[list[Any], list[int]]:
+    """`irdl_build_arg_list`, with a short cut for a new op's operands or results if none varies."""
+    if len(given) == len(definitions):
+        for each in given:
+            if not isinstance(each, _Single):
+                break
+        else:
+            return list(given), [1] * len(given)
+    return irdl_build_arg_list(construct, given, definitions, prefix)
+
+
 def _with_subclasses(kind: type) -> Iterator[type]:
     yield kind
     for subclass in type.__subclasses__(kind):
@@ -105,11 +123,12 @@ def _with_subclasses(kind: type) -> Iterator[type]:
 
 def tune_xdsl() -> None:
     """Installs the equivalents. Classes that are defined later inherit them."""
-    changes: list[tuple[type, str, object]] = [
+    changes: list[tuple[object, str, object]] = [
         (Operation, "walk", _walk),
         (BlockOps, "__iter__", _iterate),
         (BeforeVariadicSingleAccessor, "__get__", _named_part),
         (OpOperands, "__getitem__", _operand),
+        (operations, "irdl_build_arg_list", _flattened),
     ]
     for kind, fields in _FIELDS.items():
         changes += [(kind, name, property(attrgetter(field))) for name, field in fields.items()]

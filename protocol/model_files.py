@@ -125,7 +125,7 @@ class DataName:
 
 
 @dataclass(frozen=True)
-class Message:
+class NamingField:
     """A protobuf field that holds a `DataName`, and so has no length yet. Its `len` is a bound."""
 
     number: int
@@ -135,7 +135,7 @@ class Message:
         return len(delimited_head(self.number, size := sum(map(len, self.parts)))) + size
 
 
-LayoutPart = FilePart | DataName | Message
+LayoutPart = FilePart | DataName | NamingField
 
 
 @dataclass(frozen=True)
@@ -148,7 +148,7 @@ class ModelLayout:
     def named(self, data_name: str) -> ModelFiles:
         def resolved(parts: Iterable[LayoutPart]) -> Iterator[FilePart]:
             for part in parts:
-                if isinstance(part, Message):
+                if isinstance(part, NamingField):
                     inner = joined(resolved(part.parts))
                     yield from (delimited_head(part.number, sum(map(len, inner))), *inner)
                 else:

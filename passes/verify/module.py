@@ -20,6 +20,7 @@ from .binds import check_binds
 from .conflicts import check_accesses, check_call, check_waits, check_writable
 from .diagnostics import blaming, name_of, refuse
 from .frames import check_frames
+from .ops import verify_ops
 from .sizes import check_defined, check_open_types
 from .symbols import check_symbols
 
@@ -35,7 +36,7 @@ def check_module(module: ModuleOp) -> None:
         if isinstance(op, scf.WhileOp):
             with blaming(op):
                 _check_while(op)
-    module.verify()
+    verify_ops(module, set())
     check_attributes(module)
     symbols = symbols_of(module)
     check_symbols(module, symbols)

@@ -11,7 +11,7 @@ from typing import IO, Any, BinaryIO
 import numpy as np
 from onnx import StringStringEntryProto, TensorProto
 
-from ....protocol.model_files import DataName, LayoutPart, Message, joined
+from ....protocol.model_files import DataName, LayoutPart, NamingField, joined
 from ....support.files.protobuf import DELIMITED, delimited_head
 
 _VARINT = 0
@@ -99,8 +99,8 @@ def with_tensors(model: bytes, tensor: Callable[[bytes], list[LayoutPart]]) -> l
         for field in _fields(file, start, end):
             if field.is_delimited and (inner := _LEADS_TO_TENSORS[kind].get(field.number)):
                 payload = message(inner, field.payload, field.end)
-                if any(isinstance(part, Message) for part in payload):
-                    parts.append(Message(field.number, payload))
+                if any(isinstance(part, NamingField) for part in payload):
+                    parts.append(NamingField(field.number, payload))
                 else:
                     parts += [delimited_head(field.number, sum(map(len, payload))), *payload]
             else:
@@ -110,11 +110,11 @@ def with_tensors(model: bytes, tensor: Callable[[bytes], list[LayoutPart]]) -> l
     return message("model", 0, len(model))
 
 
-def location_entry() -> Message:
+def location_entry() -> NamingField:
     """The entry of a tensor's `external_data` that names the file."""
     key = StringStringEntryProto(key="location").SerializeToString()
-    value = Message(StringStringEntryProto.VALUE_FIELD_NUMBER, [DataName()])
-    return Message(_EXTERNAL_DATA, [key, value])
+    value = NamingField(StringStringEntryProto.VALUE_FIELD_NUMBER, [DataName()])
+    return NamingField(_EXTERNAL_DATA, [key, value])
 
 
 def write_message(message: Any, file: IO[bytes], check: Callable[[TensorProto], None]) -> None:
