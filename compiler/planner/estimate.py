@@ -106,6 +106,11 @@ class CostEstimate:
         """The bytes of the variables that stay."""
         return sum(v.size for v in self.variables) - sum(v.size for v in self._streamed(plan))
 
+    def gain(self, plan: Plan, fuller: Plan, capacity: int) -> float:
+        """The share of a step's time that a plan with more resident variables saves."""
+        before, after = (sum(v.seconds for v in self._streamed(x)) for x in (plan, fuller))
+        return (before - after) / self.seconds(capacity)
+
     def spilled(self, capacity: int) -> int:
         plan = self.shared_out(capacity)
         return max(self.scratch.unspilled + plan.window - plan.scratch, 0) * plan.micro_batches

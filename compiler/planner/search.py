@@ -38,8 +38,8 @@ _MOST_ESTIMATES, _CORRECTIONS = 2, 4
 _WORTH_ANOTHER_TRY = 0.03
 """The share of the capacity that is too large to leave unused while variables are on disk."""
 
-_WORTH_DEFERRING = 0.01
-"""The share of a step's time for which deferred updates are worth another estimate."""
+_NEGLIGIBLE = 0.01
+"""The share of a step's time that is not worth another estimate or trial."""
 
 _SURE = 2
 """The multiple of the least scratch memory that no fragmentation exceeds."""
@@ -184,7 +184,7 @@ class Planner:
                 estimates.append(estimated(replace(plan, recompute="segments")))
             best = min(estimates, key=cost)
             guess = best.deferred()
-            if cost(guess) < cost(best) * (1 - _WORTH_DEFERRING):
+            if cost(guess) < cost(best) * (1 - _NEGLIGIBLE):
                 estimates.append(estimated(guess.plan))
             yield from sorted(estimates, key=cost)
 
@@ -220,15 +220,18 @@ class Planner:
         """The estimate's plan, corrected until the allocator finds that it fits, or else None."""
         usable = capacity - self._fixed_bytes
         plan = estimate.shared_out(usable)
+        # With the estimate's own variables in memory, the trial goes on from its module.
+        lean = replace(plan, resident=estimate.plan.resident)
+        if plan.window and estimate.gain(lean, plan, usable) < _NEGLIGIBLE:
+            plan = lean
         for attempt in range(_CORRECTIONS):
             needs = self._candidates.requirements(plan)
             variables = needs.variables - self._fixed_cache_bytes
             if (excess := self._candidates.peak(plan) - capacity) <= 0:
                 fuller = replace(plan, resident=min(plan.resident, variables) - excess)
-                if (
-                    attempt
-                    or estimate.kept(fuller) - estimate.kept(plan) < _WORTH_ANOTHER_TRY * capacity
-                ):
+                unused = estimate.kept(fuller) - estimate.kept(plan)
+                is_full = unused < _WORTH_ANOTHER_TRY * capacity
+                if attempt or is_full or estimate.gain(plan, fuller, usable) < _NEGLIGIBLE:
                     return plan
                 return fuller if self._candidates.peak(fuller) <= capacity else plan
             if plan.scratch <= estimate.scratch.least and attempt:
