@@ -21,6 +21,9 @@ TENSORS = "adapter_model.safetensors"
 PREFIX = "base_model.model."
 """What PEFT puts before the name of a parameter."""
 
+_COPY = re.compile(r"\.(modules_to_save|original_module)\.")
+"""Under `bias="all"`, PEFT saves a replaced module's biases again, by the names of its wrapper."""
+
 _HARMLESS = {
     *("peft_type", "peft_version", "task_type", "auto_mapping", "base_model_name_or_path"),
     *("revision", "inference_mode", "runtime_config", "layers_to_transform", "layers_pattern"),
@@ -109,7 +112,8 @@ class Adapter:
                 raise ValueError(f"{name!r} does not hold floats")
         except (OSError, ValueError) as error:
             raise ModelError(f"cannot read {folder / TENSORS}: {reason(error)}") from None
-        adapter = cls(folder, config, {x.removeprefix(PREFIX): y for x, y in entries.items()})
+        tensors = {x.removeprefix(PREFIX): y for x, y in entries.items() if not _COPY.search(x)}
+        adapter = cls(folder, config, tensors)
         adapter._check_tensors()
         return adapter
 

@@ -28,7 +28,11 @@ def files(in_tmp_path):
     ("tensors", "settings", "scales"),
     [
         (FACTORS, {"target_modules": ["up", "down"]}, {"up": 3, "down": 3}),
-        (FACTORS | HEAD, {"modules_to_save": ["head"]}, {"up": 3, "down": 3}),
+        (
+            FACTORS | HEAD | {"head.original_module.bias": WEIGHTS["head.bias"]},
+            {"modules_to_save": ["head"], "bias": "all"},
+            {"up": 3, "down": 3},
+        ),
         ({k: v.astype(BFLOAT16) for k, v in FACTORS.items()}, {}, {"up": 3, "down": 3}),
         (
             FACTORS | factors("up", 4, 48, 32),

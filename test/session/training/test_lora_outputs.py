@@ -65,6 +65,15 @@ def test_the_folder_holds_the_factors_and_the_whole_of_each_module_that_trains(t
     assert config.items() >= (wanted | {"peft_type": "LORA", "fan_in_fan_out": True}).items()
 
 
+def test_a_module_gets_the_prefix_that_its_node_lacks(train):
+    model = adapters.network()
+    model.graph.node[0].name = "/decoder/up/Gemm"
+    model.graph.node[0].input[2] = model.graph.initializer[1].name = "model.decoder.up.bias"
+    save(model, "model.onnx")
+    train(f"model.onnx {LORA} --output tuned").check()
+    assert read_adapter("tuned")[0]["target_modules"] == ["model.decoder.up", "down"]
+
+
 def test_training_goes_on_from_an_adapter_in_f32_and_keeps_its_settings(train):
     narrow = {name: value.astype(BFLOAT16) for name, value in FACTORS.items()}
     adapters.write_adapter(tensors=narrow, use_rslora=True)
