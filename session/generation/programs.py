@@ -25,12 +25,14 @@ class DecoderPrograms:
         self._model = model = sizing.model
         general, self._step_request = sizing.requests(shape)
         executables = compile_ahead(sizing, shape, is_lazy=True)
+        self._is_step_left = model.budget.memory is None
         self._machine = model.new_machine(general.options)
+        self._loaded: list[LoadedProgram] = []
+        """The general program, and then any for a single token."""
         try:
-            self._general, *others = map(self._load, executables)
-            self._step = None if model.budget.memory is None else (*others, self._general)[0]
+            self._loaded += map(self._load, executables)
             with model.unchanged():
-                self._general.make_resident()
+                self._loaded[0].make_resident()
         except BaseException:
             self.close()
             raise
@@ -50,19 +52,20 @@ class DecoderPrograms:
         wanted: Sequence[int],
     ) -> Array:
         """Appends the tokens to the cache, and returns the logits after the `wanted` ones."""
-        program = self._general
-        if len(tokens) == len(wanted) == 1:
-            program = self._step or self.load_step()
+        program = self.load_step() if len(tokens) == len(wanted) == 1 else self._loaded[0]
         feed = {TOKENS: tokens, POSITIONS: positions, PLACES: places, WANTED: wanted}
         return program.run({name: np.array(x, np.int64) for name, x in feed.items()})[LOGITS]
 
     def load_step(self) -> LoadedProgram:
         """The program for a single token, which is compiled and loaded if it has not been."""
-        if self._step is None:
-            self._step = self._load(self._model.executable(self._step_request))
-        return self._step
+        if self._is_step_left:
+            self._loaded.append(self._load(self._model.executable(self._step_request)))
+            self._is_step_left = False
+        return self._loaded[-1]
 
     def close(self) -> None:
+        """Frees the weights and the cache at once, as the next programs need their room."""
+        self._loaded.clear()
         self.ranges.clear()
         self._machine.close()
         self._model.budget.detach()
@@ -72,9 +75,9 @@ class DecoderPrograms:
             return self._machine.load(executable)
 
     def _advise(self, huge_pages: bool) -> None:
-        self._has_huge_pages = huge_pages
-        for variable in self._general.executable.variables:
-            if not variable.frozen and (array := self._general.variable(variable.name)) is not None:
+        self._has_huge_pages, general = huge_pages, self._loaded[0]
+        for variable in general.executable.variables:
+            if not variable.frozen and (array := general.variable(variable.name)) is not None:
                 advise_huge_pages(array, huge_pages)
 
 

@@ -1,5 +1,6 @@
 """`GenerationSession`, against onnxruntime stepping the same file."""
 
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
@@ -99,6 +100,14 @@ def test_a_batch_equals_its_prompts_alone_and_ended_rows_make_room(llm, greedy, 
     for prompt, tokens in zip(PROMPTS, batch, strict=True):
         expected = [*greedy(prompt, 8), *stop]
         assert tokens == expected[: expected.index(stop[0])]
+
+
+def test_closed_programs_hold_no_weights_while_a_call_still_knows_them(folder):
+    with abele.GenerationSession(folder, context=16) as llm:
+        programs = llm._scheduler.prepare()
+        arrays = [*map(weakref.ref, programs._machine.state._in_memory.values())]
+    assert arrays
+    assert all(array() is None for array in arrays)
 
 
 def test_a_seed_gives_the_same_draws_alone_and_in_a_batch(llm):
