@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 from helpers import small_models as models
 from helpers.decoder_folders import CHATTY, END, byte_tokenizer, write_decoder, write_text_files
@@ -132,6 +134,11 @@ def test_a_second_process_loads_no_compiler(generate, folder):
 
 def test_the_plan_names_the_longest_context_that_fits_beside_the_tokenizer(abele_cli):
     wide = write_decoder(Path("wide"), Tiny(272, layers=1, context=10**7))
+    # As in what `abele import` writes, the past is empty unless it is given.
+    model, empty = onnx.load(wide / "model.onnx"), np.zeros((1, 2, 0, 8), np.float32)
+    pasts = (x.name for x in model.graph.input if x.name.startswith("past"))
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(empty, name) for name in pasts)
+    onnx.save(model, wide / "model.onnx")
     flags = "--memory", "300MiB", "--threads", 1
     plan = json.loads(abele_cli("plan", wide, "--json", *flags).check().out)
     assert plan["tokens_per_second"] > 0
