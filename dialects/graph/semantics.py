@@ -19,7 +19,7 @@ from .attributes import PANEL_WIDTH, Combiner
 from .ops import elementwise as e
 from .ops.attention import AttentionGradientOp, AttentionOp, ScoringOp
 from .ops.base import EpilogueOp
-from .ops.cache import AppendOp, CachedAttentionOp, capacity_of, lies_by_places
+from .ops.cache import AppendOp, CachedAttentionOp, lies_by_places, places_in
 from .ops.dynamic import DynamicPartOp, DynamicSliceOp, DynamicUpdateOp, InitOp
 from .ops.fused import FusedOp
 from .ops.indexing import GatherOp, GatherPanelsOp, ScatterOp
@@ -463,7 +463,7 @@ def _check_range(op: Operation, indices: Array, sizes: Array | int) -> None:
 
 def appended(op: AppendOp, cache: Array, new: Array, places: Array) -> Array:
     """The value of a cache after an append."""
-    _check_range(op, places, capacity_of(cache.shape, bool(op.keys)))
+    _check_range(op, places, places_in(cache.shape, bool(op.keys)))
     result, columns = cache.copy(), np.arange(int(new.shape[-1]))
     for place, heads in zip(places, new, strict=True):
         if op.keys:

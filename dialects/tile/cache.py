@@ -13,11 +13,11 @@ from ...support.sizes import ceil_div
 from ..graph import PANEL_WIDTH
 from ..graph.ops.attention import WIDEST_HEAD, check_single
 from ..graph.ops.cache import (
-    capacity_of,
     check_append,
     check_cached_attention,
     lies_by_places,
     panels_of,
+    places_in,
 )
 from ..syntax import Integer, require
 from ..types import dtype_of, shape_of, tensor_type
@@ -33,7 +33,7 @@ STATISTICS_LINES = 2
 
 def partials_shape(query: Shape, values: Shape, window: Integer | None) -> Shape:
     """The shape that holds a partial result for each query and each block that it may see."""
-    blocks = ceil_div(capacity_of(values, holds_keys=False), BLOCK_PLACES)
+    blocks = ceil_div(places_in(values, holds_keys=False), BLOCK_PLACES)
     if window is not None:
         blocks = min(blocks, ceil_div(window.value.data, BLOCK_PLACES) + 1)
     return *query[:-1], blocks, STATISTICS_LINES + panels_of(values), PANEL_WIDTH
@@ -107,7 +107,7 @@ class CachedAttentionOp(CodeletOp):
 
     @property
     def capacity(self) -> int:
-        return capacity_of(shape_of(self.inputs[1]), holds_keys=True)
+        return places_in(shape_of(self.inputs[1]), holds_keys=True)
 
     @property
     def reach(self) -> int:

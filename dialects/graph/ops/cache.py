@@ -44,7 +44,7 @@ def cache_shape(heads: int, capacity: int, width: int, holds_keys: bool) -> Stat
     return heads, ceil_div(width, PANEL_WIDTH), panels * PANEL_WIDTH, PANEL_WIDTH
 
 
-def capacity_of(cache: Shape, holds_keys: bool) -> int:
+def places_in(cache: Shape, holds_keys: bool) -> int:
     """The number of places in keys or values of this shape."""
     if lies_by_places(cache):
         return int(cache[0])
@@ -68,7 +68,7 @@ def _check_cache(
     is_known = (by_places or len(cache) == 4) and is_static((*cache, heads, width))
     require(is_known, f"cached {half} need four axes, and heads of no open size", cache)
     require(0 < width <= WIDEST_HEAD, f"a head must have 1 to {WIDEST_HEAD} elements", width)
-    capacity = capacity_of(cache, holds_keys)
+    capacity = places_in(cache, holds_keys)
     require(0 < capacity <= MOST_PLACES, f"a cache has 1 to {MOST_PLACES} places", capacity)
     wanted = cache_shape(int(heads), capacity, int(width), holds_keys)
     wanted = (capacity, heads, width) if by_places else wanted
@@ -103,7 +103,7 @@ def check_cached_attention(
     by_places = lies_by_places(shape_of(keys)) and lies_by_places(shape_of(values))
     _check_cache(shape_of(keys), shape[1], shape[-1], True, by_places)
     _check_cache(shape_of(values), shape[1], given[-1], False, by_places)
-    capacities = capacity_of(shape_of(keys), True), capacity_of(shape_of(values), False)
+    capacities = places_in(shape_of(keys), True), places_in(shape_of(values), False)
     require(len(set(capacities)) == 1, "keys and values must have one capacity", capacities)
     require(window is None or window.value.data > 0, "a window holds at least one key", window)
     check_single([dtype_of(result)])

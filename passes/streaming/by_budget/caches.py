@@ -12,7 +12,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ....dialects import graph
 from ....dialects.graph.expr import Expr, concat, stack
-from ....dialects.graph.ops.cache import capacity_of
+from ....dialects.graph.ops.cache import places_in
 from ....dialects.transfers import LoadOp, StoreOp
 from ....dialects.types import dtype_of, shape_of
 from ....support.sizes import ceil_div
@@ -75,7 +75,7 @@ class AttendOnDisk(RewritePattern):
         new = concat([Expr(append.new, emit).cast(dtype) for append in cache.appends], 2)
         extras = [Expr(extra, emit).broadcast(query.shape[:-1]) for extra in op.extras]
         (_, heads, width), depth = new.shape, int(query.shape[-1])
-        capacity, heads, width = capacity_of(shape_of(op.keys), True), int(heads), int(width)
+        capacity, heads, width = places_in(shape_of(op.keys), True), int(heads), int(width)
         most = max(self.elements // (capacity * width), 1) if self.elements else heads
         step, results = ceil_div(heads, ceil_div(heads, most)), list[Expr]()
         seen, own = self._seen_and_own(op, places, capacity)

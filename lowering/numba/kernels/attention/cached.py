@@ -15,7 +15,7 @@ from xdsl.ir import Region
 from .....dialects import tile
 from .....dialects.graph import PANEL_WIDTH
 from .....dialects.graph.ops.attention import WIDEST_HEAD
-from .....dialects.graph.ops.cache import capacity_of, lies_by_places, panels_of
+from .....dialects.graph.ops.cache import lies_by_places, panels_of, places_in
 from .....dialects.tile.cache import BLOCK_PLACES, STATISTICS_LINES
 from .....runtime.abi import WORKSPACE_BYTES
 from .....support.dims import Size
@@ -99,7 +99,7 @@ def append(op: tile.AppendOp, call: CodeletCall) -> Launch:
     k, (tokens, _, width) = KernelWriter("append"), call.inputs[0].shape
     new, places = k.operand("new", call.inputs[0], 2), k.operand("places", call.inputs[1])
     cache, size = k.operand("cache", call.output, 3), call.output.dtype.itemsize
-    k.declare(tokens=tokens, width=width, capacity=capacity_of(call.output.shape, bool(op.keys)))
+    k.declare(tokens=tokens, width=width, capacity=places_in(call.output.shape, bool(op.keys)))
     (heads,) = k.vertex_box(call.space, call.extents)
     across, down = ("place", "j") if op.keys else ("j", "place")
     address = cache.address(["head", f"({across} >> 4)", down, f"({across} & 15)"])
