@@ -17,6 +17,9 @@ from ..text.tokenizer import TextTokenizer
 
 DEFAULT_MAX_TOKENS = 256
 
+_IMPLIED_TOP_K = 50
+"""transformers' default, which it leaves out of the files that it saves."""
+
 _NOT_APPLIED: dict[str, object] = {
     "bad_words_ids": [],
     "begin_suppress_tokens": [],
@@ -87,6 +90,8 @@ class Sampling:
         fields = {"do_sample": "is_random", "max_new_tokens": "max_tokens"}
         fields |= {x: x for x in ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")}
         values = {field: given[x] for x, field in fields.items() if given.get(x) is not None}
+        if given.get("do_sample") and "top_k" not in given:
+            values["top_k"] = _IMPLIED_TOP_K
         try:
             return cls(**values, stop=frozenset(stop_tokens(folder)))
         except OptionError as error:
@@ -109,7 +114,12 @@ class Sampling:
         """The settings with those that a caller has given. Any that shapes a draw asks for one."""
         given = {"temperature": temperature, "top_k": top_k, "top_p": top_p}
         given |= {"max_tokens": max_tokens, "seed": seed}
-        values: dict[str, Any] = {name: x for name, x in given.items() if x is not None}
+        # Arithmetic on NumPy's small integers would wrap around.
+        values: dict[str, Any] = {
+            name: x.item() if isinstance(x, np.generic) else x
+            for name, x in given.items()
+            if x is not None
+        }
         if values.keys() & {"temperature", "top_k", "top_p"}:
             values["is_random"] = True
         if stop is not None:

@@ -46,6 +46,12 @@ def test_repetition_is_penalized_on_both_sides_of_zero():
         assert [sampler.choose(np.float32(logits)) for _ in range(3)] == [1, 2, 0]
 
 
+def test_settings_may_be_numpys_small_integers():
+    settings = Sampling().overridden(None, None, np.uint8(2), None, np.uint8(1))
+    sampler = Sampler(settings, [])
+    assert {sampler.choose(np.log(CHANCES, dtype=np.float32)) for _ in range(40)} == {1, 3}
+
+
 def test_logits_that_are_no_numbers_are_reported():
     with pytest.raises(abele.ModelError, match="logits hold nan"):
         Sampler(Sampling(), []).choose(np.float32([1, np.nan]))
@@ -64,7 +70,8 @@ def test_defaults_come_from_the_folder(tmp_path):
     assert greedy.overridden(None, None, 5, None, None).is_random
     assert not notes
     drawn = defaults(do_sample=True, eos_token_id=[1, 2], num_beams=4)
-    assert drawn == Sampling(is_random=True, stop=frozenset([1, 2]))
+    assert drawn == Sampling(is_random=True, top_k=50, stop=frozenset([1, 2]))
     assert "'num_beams', which abele does not apply" in notes[0]
+    assert [defaults(do_sample=True, top_k=k).top_k for k in (None, 0, 7)] == [0, 0, 7]
     with pytest.raises(abele.ModelError, match=r"generation_config\.json: top_p must"):
         defaults(top_p=2)
