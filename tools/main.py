@@ -317,7 +317,7 @@ def _job_flags(flags: argparse.Namespace, arguments: Sequence[str]) -> argparse.
     """The flags of `abele compile`, as those of the command that they are meant for."""
     sampling = flags.max_tokens, flags.temperature, flags.top_k, flags.top_p
     texts = flags.prompt, flags.prompts, flags.system, flags.context, *sampling
-    generates = flags.chat or flags.raw or any(each is not None for each in texts)
+    generates = flags.chat or flags.raw or flags.json or any(each is not None for each in texts)
     job = "train" if flags.data or flags.loss else "generate" if generates else "run"
     if job == "train" and not flags.data:
         raise OptionError("to compile training, give its --data, whose batches set the shapes")

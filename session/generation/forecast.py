@@ -19,12 +19,12 @@ class GenerationForecast:
 
 
 def forecast_generation(
-    sizing: Sizing, batch_size: int | None
+    sizing: Sizing, context: int, batch_size: int | None
 ) -> tuple[Forecast, GenerationForecast]:
-    """The forecast for `batch_size` full contexts at once. Its step makes a token for each."""
+    """The forecast for `batch_size` texts of `context` tokens. A step makes a token for each."""
     model = sizing.model
-    shape = sizing.shape_for([sizing.context] * (batch_size or 1), batch_size)
-    rows = min(batch_size or 1, shape.capacity // sizing.context)
+    shape = sizing.shape_for([context] * (batch_size or 1), batch_size)
+    rows = min(batch_size or 1, shape.capacity // context)
     general, step = sizing.requests(shape)
     with sizing.explaining():
         chunk = model.compile(general, simulate=True)
@@ -39,7 +39,7 @@ def forecast_generation(
         GenerationForecast(
             rows / token.timeline.seconds,
             shape.chunk / chunk.timeline.seconds,
-            sizing.context,
+            context,
             sizing.longest_context,
             shape.capacity * sizing.decoder.bytes_per_place,
         ),

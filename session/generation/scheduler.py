@@ -76,6 +76,7 @@ class Scheduler:
 
     def completion(self, prompt: ArrayLike, settings: Sampling) -> Completion:
         """A completion of these tokens that has yet to start. Raises `InputError` for bad ones."""
+        self._check_open()
         tokens, sizing = _token_array(prompt, self.sizing.decoder.vocabulary), self.sizing
         if tokens.size >= sizing.context:
             raise InputError(
@@ -90,8 +91,7 @@ class Scheduler:
         """Loads programs whose cache suits these completions, unless the loaded ones' does."""
         shape = self.sizing.shape_for([each.places for each in completions], batch_size)
         with self._lock:
-            if self._is_closed:
-                raise Error("the session is closed; open a new one")
+            self._check_open()
             if old := self._programs:
                 if old.shape.capacity >= shape.capacity and old.shape.rows >= shape.rows:
                     return old
@@ -110,7 +110,7 @@ class Scheduler:
         try:
             while rows or waiting:
                 with self._lock:
-                    programs = self._programs or self.prepare()
+                    programs = self._programs or self.prepare(completions, batch_size)
                     if lost := [row.completion for row in rows if row.held.is_lost]:
                         waiting.extendleft(reversed(lost))
                         rows = [row for row in rows if not row.held.is_lost]
@@ -131,6 +131,10 @@ class Scheduler:
             self._is_closed = True
             self._unload()
         self.sizing.model.close()
+
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise Error("the session is closed; open a new one")
 
     def _unload(self) -> None:
         programs, self._programs = self._programs, None

@@ -26,7 +26,7 @@ DEFAULT_CONTEXT = 2048
 DEFAULT_BATCH_SIZE = 32
 
 _SHORT_CONTEXT = 512
-"""The least to which the default context shrinks in order to keep all weights in memory."""
+"""The least to which the default context's cache shrinks to keep all weights in memory."""
 
 _CHUNK = 256
 """The most tokens of a run. Even weights that stream from disk then wait for the arithmetic."""
@@ -62,7 +62,7 @@ class Sizing:
     """The limits of a session on a decoder. Making one sets the tokenizer's memory aside."""
 
     def __init__(self, model: Model, context: int):
-        """The default context shrinks if that keeps the weights in memory."""
+        """The default context shrinks if it does not fit. Any other is kept."""
         context, folder = whole_number("context", context, least=2), model.folder
         self.model = model
         self.decoder: Decoder = decoder_of(model.signature, cache_hints(folder) if folder else {})
@@ -80,9 +80,13 @@ class Sizing:
             model.budget.tell(
                 f"the model has only {self.context:,} positions, so that is the context"
             )
-        if context == DEFAULT_CONTEXT and (fitting := self._affordable_context()) < self.context:
-            self.context = fitting
-            self.remedy = f", or ask for a context of up to {self.longest_context:,}"
+        self.short_context = self.context
+        """The longest text that the first cache holds. A longer one costs weights their room."""
+        if context == DEFAULT_CONTEXT:
+            self.short_context = min(self.context, self._affordable_context())
+            fitting = self.longest_context if model.budget.memory else self.short_context
+            if fitting < self.context:
+                self.context, self.remedy = fitting, ", or allow more memory"
 
     @property
     def longest_context(self) -> int:
@@ -126,18 +130,24 @@ class Sizing:
     def shape_for(self, needs: Sequence[int] = (), batch_size: int | None = None) -> CacheShape:
         """The cache for sequences of so many places, of which `batch_size` should run at once.
 
-        It holds at least one context. Its capacity doubles, so that few programs serve all batches.
+        It holds at least the short context, or the whole one if a sequence needs that. Its capacity
+        doubles, so that few programs serve all batches.
         """
         batch_size = batch_size or DEFAULT_BATCH_SIZE
         rows = max(DEFAULT_BATCH_SIZE, min(batch_size, 1 << (len(needs) - 1).bit_length()))
         ranges = [round_up(need, ALIGNMENT) for need in nlargest(batch_size, needs)]
-        if (capacity := round_up(self.context, ALIGNMENT)) < (wanted := sum(ranges)):
+        least = self.context if max(needs, default=0) > self.short_context else self.short_context
+        if (capacity := round_up(least, ALIGNMENT)) < (wanted := sum(ranges)):
             doubled = capacity << ((wanted - 1) // capacity).bit_length()
             beside = self._beside_weights(most := self.most_places(rows))
             limits = [beside if beside >= capacity else most, self._most_on_disk]
             choices = (max(capacity, min(doubled, limit)) for limit in limits)
             capacity = min(choices, key=lambda x: self._seconds_per_token(x, beside, ranges))
         return CacheShape(capacity, rows)
+
+    def lone_shapes(self) -> set[CacheShape]:
+        """The caches that sequences of any length may need, if they run one at a time."""
+        return {self.shape_for([places]) for places in (self.short_context, self.context)}
 
     def requests(self, shape: CacheShape) -> tuple[CompileRequest, CompileRequest]:
         """The requests for the program on any tokens, and for its copy on one token."""

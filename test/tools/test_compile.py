@@ -96,7 +96,9 @@ def test_a_copy_trains_validates_resumes_and_is_exported_without_a_compiler(abel
 def test_a_copy_of_a_decoder_s_folder_generates_without_a_compiler(abele_cli, compiled):
     flags = ["--prompt", "hi", "--max-tokens", 4, "--temperature", 0, "--json"]
     expected = abele_cli("generate", write_decoder(Path("first")), *flags).check().out
-    compiled("first", "--max-tokens", 9)
+    Path("first/tokenizer.json").rename("tokenizer.json")
+    compiled("first", "--json")
+    Path("tokenizer.json").rename("first/tokenizer.json")
     shutil.copytree("first", "second")
     shutil.rmtree("first")
     assert abele_cli("generate", "second", *flags).check().out == expected

@@ -5,7 +5,6 @@ from contextlib import closing
 
 from ...protocol.feeds import ArrayType
 from ...runtime.cache import default_directory
-from ...session.generation.programs import compile_ahead
 from ...session.generation.sizing import DEFAULT_CONTEXT, Sizing
 from ...session.programs import ProgramCache
 from ..terminal import show
@@ -25,8 +24,7 @@ def main(flags: Namespace) -> None:
 def _compile_without_data(flags: Namespace) -> None:
     model = model_of(flags, options := options_of(flags))
     if can_only_generate(flags, model):
-        sizing = Sizing(model, DEFAULT_CONTEXT)
-        compile_ahead(sizing, sizing.shape_for([], flags.batch_size))
+        generate.compile_for_any_prompt(Sizing(model, DEFAULT_CONTEXT))
         return
     shapes = largest_shapes(flags, model, "--input")
     types = {x.name: x.dtype for x in model.signature.inputs if x.dtype is not None}

@@ -29,6 +29,9 @@ def main(flags: Namespace) -> None:
     with closing(Scheduler(Sizing(model, flags.context or DEFAULT_CONTEXT))) as scheduler:
         if flags.context == DEFAULT_CONTEXT > (context := scheduler.sizing.context):
             say("abele", "note", f"the model and the budget allow a context of only {context:,}")
+        if flags.is_ahead and flags.prompt is None and flags.prompts is None:
+            compile_for_any_prompt(scheduler.sizing)
+            return
         command = _Command(flags, scheduler)
         completions = [*command.read(flags.prompts)] if flags.prompts else []
         if flags.prompt is not None:
@@ -40,6 +43,12 @@ def main(flags: Namespace) -> None:
             command.chat()
         else:
             command.answer(completions)
+
+
+def compile_for_any_prompt(sizing: Sizing) -> None:
+    """Compiles all that prompts may need if they come one at a time. It takes no tokenizer."""
+    for shape in sizing.lone_shapes():
+        compile_ahead(sizing, shape)
 
 
 class _Command:

@@ -71,7 +71,8 @@ def _report_generation(flags: Namespace, sizing: Sizing) -> None:
         request, _ = sizing.requests(sizing.shape_for())
         _print_pipeline(model, request)
         return
-    expected, generation = forecast_generation(sizing, flags.batch_size)
+    context = sizing.context if flags.context else sizing.short_context
+    expected, generation = forecast_generation(sizing, context, flags.batch_size)
     job, options = Job(1, 0, trains=False), model.budget.options
     _show(flags, Summary(flags.model.name, expected, job, options, model.file_bytes, generation))
 

@@ -2,6 +2,7 @@
 
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from itertools import islice
 
 import numpy as np
@@ -15,6 +16,9 @@ from onnx import numpy_helper
 import abele
 from abele.session.generation import sizing
 from abele.session.generation.programs import DecoderPrograms
+from abele.session.generation.sampling import Sampling
+from abele.session.generation.scheduler import Scheduler
+from abele.session.model import Model
 
 GREEDY = {"temperature": 0, "stop": ()}
 PROMPTS = [np.random.default_rng(n).integers(5, 260, n).tolist() for n in (3, 40, 1, 17, 9, 25)]
@@ -142,8 +146,9 @@ def test_a_model_in_memory_generates_until_it_is_closed(greedy):
     with abele.GenerationSession(CHATTY.model(), context=16) as llm:
         stream = llm.generate(PROMPTS[0])
         assert (llm.tokenizer, [next(stream)]) == (None, greedy(PROMPTS[0], 1))
-    with pytest.raises(abele.Error, match="the session is closed"):
-        next(stream)
+    for use in (lambda: next(stream), lambda: llm.generate(PROMPTS[0])):
+        with pytest.raises(abele.Error, match="the session is closed"):
+            use()
     with pytest.raises(abele.UnsupportedError, match="the model is no decoder"):
         abele.GenerationSession(models.layer())
 
@@ -156,6 +161,18 @@ def test_a_cache_that_exceeds_the_budget_lies_on_disk_and_gives_the_same_tokens(
         assert (1 << 21) * llm._scheduler.sizing.decoder.bytes_per_place >= 256 << 20
         assert llm.generate_batch(PROMPTS, 6, **GREEDY) == [greedy(x, 6) for x in PROMPTS]
         assert list(llm.generate(PROMPTS[1], 8, **GREEDY)) == greedy(PROMPTS[1], 8)
+
+
+@pytest.mark.usefixtures("llm")
+def test_a_cache_that_starts_short_grows_for_a_longer_prompt(folder, greedy):
+    with closing(Scheduler(sizing.Sizing(Model(folder), 64))) as scheduler:
+        scheduler.sizing.short_context = 16
+        short, long = (scheduler.completion(x, Sampling(max_tokens=4)) for x in PROMPTS[:2])
+        next(begun := scheduler.run([short]))
+        assert scheduler.prepare().shape.capacity == 16
+        assert [*scheduler.run([long])][-1] == [long]
+        assert [*begun] == [[short]] * 3
+    assert [short.tokens, long.tokens] == [greedy(x, 4) for x in PROMPTS[:2]]
 
 
 def test_an_adapter_gives_the_tokens_of_the_merged_model(folder, greedy, tmp_path):

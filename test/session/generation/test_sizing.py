@@ -46,7 +46,9 @@ def test_a_batchs_cache_follows_its_needs_and_not_the_context(sized):
 
 def test_weights_that_can_stay_in_memory_come_before_the_cache(sized):
     sizing = sized(250, memory=512)
-    assert 512 <= sizing.context < 2048
+    assert 512 <= sizing.shape_for().capacity < sizing.context == 2048
+    assert sizing.shape_for([100, 2000]).capacity >= 2048
+    assert len(sizing.lone_shapes()) == 2
     cache = sizing.shape_for([500] * 32).capacity * PLACE
     assert cache + 250 * MIB < sizing.model.budget.capacity
 
@@ -61,9 +63,11 @@ def test_beside_weights_that_stream_the_cache_takes_the_disk(sized):
 def test_without_a_disk_to_spill_to_a_batch_may_take_all_the_room(sized):
     sizing = sized(4000, memory=512, disk=0)
     room = sizing.model.budget.capacity
-    assert sizing.context * PLACE < room / 2
+    assert sizing.shape_for().capacity * PLACE < room / 2
     assert 0.8 * room < sizing.shape_for([500] * 32).capacity * PLACE < room
-    assert sized(4000, memory=512, context=2000).context == 2000
+    assert sized(4000, memory=512, context=2000).shape_for().capacity == 2000
+    small = sized(4000, memory=300, disk=0)
+    assert small.context == small.longest_context < 2048
 
 
 def test_the_context_ends_with_the_models_positions(sized):
