@@ -2,12 +2,14 @@
 
 import numpy as np
 import pytest
+from helpers.decoders import Tiny, request_for
 from helpers.planned import traffic, weights
 from helpers.small_models import parse, save
 
 from abele import SGD
 from abele.compiler.planner import CandidateCompiler, Planner
 from abele.compiler.planner.candidates import requirements_of
+from abele.frontend.onnx.source import OnnxSource
 from abele.frontend.opening import open_source
 from abele.protocol.request import CompileRequest, TrainingSpec
 from abele.support.dims import Undecided, symbol
@@ -53,3 +55,13 @@ def test_only_micro_batches_fix_the_batch(source):
     plan, module = planned(source, (16, LENGTH, 4), room, training)
     assert plan.micro_batches > 1
     assert requirements_of(module).peak <= room
+
+
+def test_a_decoders_cache_counts_and_leaves_before_its_weights(monkeypatch):
+    source, places = OnnxSource(Tiny(layers=3, kv_heads=4, head_size=16).model()), 1 << 13
+    layer = places * 2 * 4 * 16 * 4
+    candidates = CandidateCompiler(source, request_for(source, 1, 1, capacity=places))
+    monkeypatch.delattr(Planner, "_last_resort")
+    module = candidates.compiled(Planner(candidates).plan(room := 11 * layer // 4))
+    assert requirements_of(module).peak <= room
+    assert traffic(module) == (layer, layer)
