@@ -1,6 +1,7 @@
 """The pass that turns an ONNX model into a module."""
 
 import warnings
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
@@ -22,8 +23,9 @@ from ...passes.base import Pass
 from ...passes.needs import A_SOURCE
 from ...protocol.computed import FIRST_BOUND, ComputedRanges
 from ...protocol.feeds import KnownInput, Symbols, check_shape, name_clash
+from ...protocol.restarts import Question, is_decided
 from ...protocol.signature import TensorInfo
-from ...support.dims import Dim, Undecided, symbols_in
+from ...support.dims import Dim, Symbol, Undecided, symbol, symbols_in
 from ...support.dtypes import BOOL, DTYPES, SUB_BYTE_BITS, Shape
 from ...support.errors import Error, InputError, ModelError, UnsupportedError
 from ...support.messages import shape_text
@@ -108,11 +110,7 @@ class ImportOnnxPass(Pass):
         if computed is None or computed == self._computed:
             if self.decodes and inputs.intersection(symbols_in([question.left, question.right])):
                 # One program serves tokens at all positions, so no restart may narrow the past.
-                cause = ": ".join([*getattr(question, "__notes__", ()), str(question)])
-                raise UnsupportedError(
-                    f"{cause}, which differs from token to token, so the model cannot generate; "
-                    "if the context is longer than the model's positions, give a shorter one"
-                ) from None
+                raise _differs_between_tokens(question, *inputs) from None
             raise question
         return self.under(computed)
 
@@ -189,6 +187,21 @@ class ImportOnnxPass(Pass):
                 )
             importer.insert(HostStoreOp(name, value.value))
         return importer.finish()
+
+
+def _differs_between_tokens(undecided: Undecided, *pasts: Symbol) -> UnsupportedError:
+    """The refusal of a decoder, with the longest context that would answer its question."""
+    question = Question(undecided.left, undecided.question, undecided.right)
+
+    def is_open_up_to(length: int) -> bool:
+        return not is_decided(question, {x.name: symbol(x.name, 0, length) for x in pasts})
+
+    context = bisect_left(range(max(x.high for x in pasts)), True, key=is_open_up_to)
+    cause = ": ".join([*getattr(undecided, "__notes__", ()), str(undecided)])
+    remedy = f"give a context of at most {context:,}" if context > 1 else "step it with `run`"
+    return UnsupportedError(
+        f"{cause}, which differs from token to token, so the model cannot generate; {remedy}"
+    )
 
 
 def _suggestion(name: str, names: Sequence[str]) -> str:

@@ -247,7 +247,7 @@ class WithSinks(DecoderGraph):
         (Masked(lambda g: g.corner(np.sin(DISTANCES))), 64, "follows no formula of the positions"),
         (Masked(lambda g: g.corner(np.eye(64)[::-1])), 64, "follows no formula of the positions"),
         (Masked(lambda g: g.constant(LOWEST)), 64, "its mask hides every key"),
-        (Masked(stored_band), 128, "context is longer than the model's positions"),
+        (Masked(stored_band), 128, "give a context of at most 64$"),
     ],
 )
 def test_what_cannot_be_proved_is_refused(decoder, context, message):
