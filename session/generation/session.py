@@ -14,6 +14,7 @@ from ...support.messages import warn_caller
 from ..budget import Budget, Purpose
 from ..inference import checked_options
 from ..model import Model, ModelLike
+from ..text.extra import is_installed
 from ..text.tokenizer import TextTokenizer
 from .sampling import Sampling
 from .scheduler import Completion, Ending, Scheduler
@@ -47,7 +48,8 @@ class GenerationSession:
             self._defaults = Sampling.of(folder, warn_caller) if folder else Sampling()
             self._text: TextTokenizer | None = None
             # Under a budget, the tokenizer loads while the tensors' room is still free.
-            if not self._defaults.stop or opened.budget.memory is not None:
+            loads_early = opened.budget.memory is not None and is_installed("tokenizers")
+            if loads_early or not self._defaults.stop:
                 self._defaults = self._defaults.stopping_at(self._text_tokenizer())
             self._scheduler.prepare()
         except BaseException:

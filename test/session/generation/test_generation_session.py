@@ -157,6 +157,8 @@ def test_a_cache_that_exceeds_the_budget_lies_on_disk_and_gives_the_same_tokens(
     folder, greedy, monkeypatch
 ):
     monkeypatch.setattr(sizing.Sizing, "shape_for", lambda *_: sizing.CacheShape(1 << 21, 4))
+    # Token ids need no package for text, under a budget too.
+    monkeypatch.setattr("abele.session.text.extra.find_spec", lambda _: None)
     with abele.GenerationSession(folder, abele.Options(memory="256MiB", threads=2)) as llm:
         assert (1 << 21) * llm._scheduler.sizing.decoder.bytes_per_place >= 256 << 20
         assert llm.generate_batch(PROMPTS, 6, **GREEDY) == [greedy(x, 6) for x in PROMPTS]
