@@ -14,6 +14,7 @@ from ...runtime.storage.initial_values import starts_as_zeros
 from ...session.forecast import Forecast
 from ...session.generation.forecast import GenerationForecast
 from ...support.dims import Symbol, substitute, symbols_in, upper
+from ...support.files.ranges import FileRange
 from ...support.messages import shape_text
 from ...support.sizes import as_budget, byte_size
 from ...support.training import weight_of
@@ -170,9 +171,15 @@ class Summary:
 
     @property
     def _output_bytes(self) -> int:
+        """The size of the adapter, or of the model with its trained 16-bit weights in f32."""
         if self.job.adapts:
             return self._checkpoint_bytes - self._optimizer_bytes
-        return self.model_bytes
+        executable, grown = self.forecast.executable, dict[str, int]()
+        for v in executable.variables + executable.remote.variables:
+            if not v.frozen and isinstance(v.source, FileRange) and v.source.stored is not None:
+                stored = v.whole_bytes // v.dtype.itemsize * v.source.stored.itemsize
+                grown[v.name] = v.whole_bytes - stored
+        return self.model_bytes + sum(grown.values())
 
     @property
     def _checkpoint_bytes(self) -> int:

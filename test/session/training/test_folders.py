@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import abele
+from abele.support.sizes import byte_size
 
 X = np.random.default_rng(1).normal(size=(4, 32)).astype(np.float32)
 BATCH = {"x": X, "labels": np.zeros((4, 3), np.float32)}
@@ -107,3 +109,10 @@ def test_a_source_that_has_changed_or_gone_is_named(weights):
     shard.unlink()
     with pytest.raises(abele.ModelError, match=f"is a link to .*{shard.name}, which is gone"):
         abele.InferenceSession("imported")
+
+
+def test_a_plan_counts_the_trained_weights_in_f32(weights, abele_cli):
+    files = [Path("imported/model.onnx"), *Path("source").iterdir()]
+    size = sum(x.stat().st_size for x in files) + 2 * (32 * 32 + 3 * 32)
+    report = abele_cli("plan", *TRAIN[1:], *SGD).out
+    assert re.search(f"trained model +{byte_size(size)}", report)
