@@ -14,6 +14,7 @@ from helpers import small_models as models
 from helpers.decoder_folders import CHATTY, END, byte_tokenizer, write_decoder, write_text_files
 from helpers.decoders import Stepper, Tiny
 
+from abele.session.budget import Budget
 from abele.session.generation.programs import DecoderPrograms
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
@@ -132,7 +133,9 @@ def test_a_second_process_loads_no_compiler(generate, folder):
     assert (second.returncode, second.stdout) == (0, first), second.stderr
 
 
-def test_the_plan_names_the_longest_context_that_fits_beside_the_tokenizer(abele_cli):
+def test_the_plan_names_the_longest_context_that_fits_beside_the_tokenizer(abele_cli, monkeypatch):
+    # A child would only be slower.
+    monkeypatch.setattr(Budget, "isolates", False)
     wide = write_decoder(Path("wide"), Tiny(272, layers=1, context=10**7))
     # As in what `abele import` writes, the past is empty unless it is given.
     model, empty = onnx.load(wide / "model.onnx"), np.zeros((1, 2, 0, 8), np.float32)
