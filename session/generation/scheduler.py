@@ -74,13 +74,16 @@ class Scheduler:
         self._make_lock()
         after_fork(self, Scheduler._make_lock)
 
-    def completion(self, prompt: ArrayLike, settings: Sampling) -> Completion:
-        """A completion of these tokens that has yet to start. Raises `InputError` for bad ones."""
+    def completion(self, prompt: ArrayLike, settings: Sampling, noun: str = "prompt") -> Completion:
+        """A completion of these tokens that has yet to start.
+
+        Raises `InputError` for bad ones. If they are too many, it calls them by `noun`.
+        """
         self._check_open()
         tokens, sizing = _token_array(prompt, self.sizing.decoder.vocabulary), self.sizing
         if tokens.size >= sizing.context:
             raise InputError(
-                f"the prompt has {tokens.size:,} tokens, and the context has {sizing.context:,} "
+                f"the {noun} has {tokens.size:,} tokens, and the context has {sizing.context:,} "
                 f"for both it and the answer; shorten it{sizing.remedy}"
             )
         return Completion(tokens, settings, sizing.context)

@@ -47,6 +47,8 @@ class ChatTemplate:
     def prompt(self, messages: Sequence[ChatMessage]) -> list[int]:
         """The tokens of a conversation, up to where the assistant's answer starts."""
         text = self._render(self._guarded(messages, opens_answer=True), opens_answer=True)
+        if not text.strip():
+            raise self._broken(ValueError("it gives no text"))
         return [token.id for token in self._tokenizer.tokens(text)]
 
     def example(self, messages: Sequence[ChatMessage]) -> tuple[list[int], list[bool]]:

@@ -78,6 +78,10 @@ def test_a_chat_remembers_its_turns_and_their_cache(generate, monkeypatch):
     history = f"{asked('hi')}{TOKENIZER.decode(first).strip()}</s>\n"
     assert tokens_of(outcome) == [first, answer(history + asked("b"))]
     assert int(re.search(r"\((\d+) from the cache", outcome.err)[1]) >= 5
+    monkeypatch.setattr(sys, "stdin", io.StringIO("hi\n" + "a" * 50))
+    outcome = generate("--chat")
+    assert outcome.out == TOKENIZER.decode(first) + "\n"
+    assert re.search(r"error: the conversation has \d+ tokens, and the context has 64", outcome.err)
 
 
 @pytest.mark.parametrize("as_json", [False, True])
@@ -109,6 +113,8 @@ def test_each_mistake_gets_one_message(generate, abele_cli):
     own = write_decoder(Path("own"))
     (own / "chat_template.jinja").write_text("{% for %}")
     abele_cli("generate", own, "--prompt", "a").refused(1, "chat_template.jinja is broken", "--raw")
+    (own / "chat_template.jinja").write_text("{{ misspelled }}")
+    abele_cli("generate", own, "--prompt", "a").refused(1, "is broken: it gives no text")
     (own / "chat_template.jinja").unlink()
     abele_cli("generate", own, "--chat").refused(2, "need a chat template")
     (own / "tokenizer.json").unlink()

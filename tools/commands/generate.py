@@ -80,7 +80,8 @@ class _Command:
             raise InputError(f"{MESSAGES!r} need a chat template; give a {PROMPT!r} in their place")
         if self._flags.system is not None and prompt[0]["role"] != "system":
             prompt = [{"role": "system", "content": self._flags.system}, *prompt]
-        return self._scheduler.completion(self._template.prompt(prompt), self._settings)
+        noun = "conversation" if any(x["role"] == "assistant" for x in prompt) else "prompt"
+        return self._scheduler.completion(self._template.prompt(prompt), self._settings, noun)
 
     def read(self, path: Path) -> Iterator[Completion]:
         forms, is_sparing = [(PROMPT,), (TEXT,), (MESSAGES,)], self._budget.memory is not None
