@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, replace
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from ...protocol.options import Options
@@ -41,8 +42,11 @@ def beside_adapter(spec: TrainingSpec, model: Model, seed: int) -> TrainingSpec:
     if not (spec.lora or model.adapter) or (record := model.record) is None:
         return spec
     names = record.head_parameters if spec.lora else record.new
-    head = (record.keys[name] for name in names if name in record.keys)
-    return replace(spec, train=tuple(dict.fromkeys([*spec.train, *head])))
+    keys = dict.fromkeys(record.keys[name] for name in names if name in record.keys)
+    head = [key for key in keys if key not in spec.train]
+    # A name that trains would beat the user's glob.
+    frozen = (key for key in head if any(fnmatchcase(key, glob) for glob in spec.freeze))
+    return replace(spec, train=(*spec.train, *head), freeze=(*spec.freeze, *frozen))
 
 
 def settings_of(spec: TrainingSpec, options: Options, model: Model) -> dict[str, Any]:

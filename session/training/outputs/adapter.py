@@ -36,6 +36,9 @@ def adapter_files(model: Model, adapted: AdaptedWeights, path: Path) -> tuple[Fo
     for layer in adaptation.layers:
         variables |= zip(factor_names(layer.module), layer.factors, strict=True)
     trained = present.keys() - variables.values()
+    if lora and (record := model.record):
+        # PEFT looks for a head even if it has been frozen.
+        trained |= {record.keys.get(name, name) for name in record.head_parameters} & stored.keys()
     modules, whole = _whole_modules(model, adaptation, stored, trained, path)
     variables = whole | variables
     if lora:

@@ -142,6 +142,8 @@ def test_an_imported_model_trains_a_new_head_too_and_is_merged_without_rounding(
     assert cross_entropy(scores) == pytest.approx(losses()[-1], 1e-5)
     assert config["modules_to_save"] == ["head"]
     assert Path("tuned/preprocessor_config.json").exists()
+    train(f"imported {LORA} --freeze he* --output frozen").check()
+    assert (read_adapter("frozen")[1]["head.weight"] == weights["head.weight"]).all()
     train("imported --adapter tuned --output tuned.onnx").check()
     assert losses()[0] == pytest.approx(cross_entropy(scores), 1e-5)
     assert loss_in_onnxruntime("tuned.onnx") == pytest.approx(losses()[-1], 1e-5)
