@@ -36,6 +36,9 @@ LINKER = LINKER_BYTES - IO_BUFFERS
 KERNELS_UNTIL = 120 * MIB
 """The size at which a child that compiles kernels starts on no further one."""
 
+LLVM_PAGES = 34 * MIB
+"""The least of LLVM's code that such a child has paged in, which the next kernel needs again."""
+
 _KERNELS_FOR_A_CHILD = 12
 """The kernels that are worth the start of one more child."""
 

@@ -6,6 +6,7 @@ has a budget must never load one.
 
 import gc
 import selectors
+import sys
 from collections.abc import Callable, Generator, Sequence, Sized
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
@@ -13,9 +14,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Concatenate, NamedTuple, ParamSpec, TypeAlias, TypeVar
 
 from ..protocol.adapter import Adapter
-from ..protocol.reserves import KERNELS_UNTIL
+from ..protocol.reserves import KERNELS_UNTIL, LLVM_PAGES
 from ..protocol.service import CompilerService
-from ..runtime.process_memory import release_memory
+from ..runtime.process_memory import release_memory, resident_bytes
 from ..support.errors import Error, ModelError, OptionError, UnsupportedError
 from ..support.messages import listed
 from ..support.plugins import SCRIPT_NAMES
@@ -153,17 +154,29 @@ def compile_kernels_in_children(
                 busy.register(child, selectors.EVENT_READ, child)
             for key, _ in busy.select():
                 busy.unregister(child := key.data)
-                codes |= child.receive(room=until)
-                idle += [child] if child.is_open else []
+                code, has_room = child.receive(room=sys.maxsize)
+                codes |= code
+                if has_room:
+                    idle.append(child)
+                else:
+                    child.close()
     return codes
 
 
-def _compile_kernel(job: bytes, until: int) -> dict[str, bytes]:
-    """The child's side of `compile_kernels_in_children`."""
+def _compile_kernel(job: bytes, until: int) -> tuple[dict[str, bytes], bool]:
+    """The child's side of `compile_kernels_in_children`, and whether it has room for another."""
     gc.set_threshold(_GC_THRESHOLD)
-    from ..lowering.numba.jobs import run_job
+    from ..lowering.numba.jobs import import_numba, run_job
 
-    return run_job(job, until)
+    if "numba" not in sys.modules:
+        import_numba()
+    codes = run_job(job)
+    # LLVM's code stays paged in while there is room: releasing it costs as much as a small kernel.
+    if resident_bytes() < until + LLVM_PAGES:
+        return codes, True
+    gc.collect()
+    release_memory()
+    return codes, resident_bytes() < until
 
 
 def _report_kernels(codes: Sized, jobs: Sized) -> None:

@@ -2,13 +2,11 @@
 
 import gc
 import pickle
-import sys
 from importlib import import_module
 from typing import NamedTuple
 
 from ...runtime.cache import Cache
-from ...runtime.process_memory import release_memory, resident_bytes
-from ...support.sizes import MIB
+from ...runtime.process_memory import release_memory
 from .source import Kernel
 from .target import Target
 
@@ -29,19 +27,14 @@ class KernelJob(NamedTuple):
         return object_code
 
 
-def run_job(pickled: bytes, most_bytes: int | None = None) -> dict[str, bytes]:
-    """The object code of a pickled job, by its symbol.
-
-    A process that comes to `most_bytes` releases what it can.
-    """
+def run_job(pickled: bytes) -> dict[str, bytes]:
+    """The object code of a pickled job, by its symbol."""
     job, cache = pickle.loads(pickled), Cache()
-    if most_bytes is not None and "numba" not in sys.modules:
-        # Importing pages in parts of LLVM that compiling has no use for.
-        import_module(".intrinsics.compiler", __package__)
-        gc.freeze()
-        release_memory()
-    code = cache.get(job.key) or job.run(cache)
-    if most_bytes is not None and resident_bytes() + MIB > most_bytes:
-        gc.collect()
-        release_memory()
-    return {job.symbol: code}
+    return {job.symbol: cache.get(job.key) or job.run(cache)}
+
+
+def import_numba() -> None:
+    """Imports what `run_job` needs, and releases the parts of LLVM that only importing pages in."""
+    import_module(".intrinsics.compiler", __package__)
+    gc.freeze()
+    release_memory()
