@@ -103,7 +103,7 @@ def _operand(operands: OpOperands, index: int | slice) -> object:
 
 
 def _flattened(
-    construct: Any, given: Sequence[object], definitions: Sequence[Any], prefix: str = ""
+    construct: Any, given: Sequence[Any], definitions: Sequence[Any], prefix: str = ""
 ) -> tuple[list[Any], list[int]]:
     """`irdl_build_arg_list`, with a short cut for a new op's operands or results if none varies."""
     if len(given) == len(definitions):

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar
 
 from ..protocol.adapter import Adapter
 from ..protocol.feeds import shapes_key
-from ..protocol.imported import ImportRecord
+from ..protocol.imported import RECORD, ImportRecord
 from ..protocol.model_files import ModelLayout, SerializedModel
 from ..protocol.options import Options
 from ..protocol.request import CompileRequest
@@ -295,6 +295,9 @@ class Model:
 
     def _describe(self, check_support: bool) -> tuple[ModelInfo, AnswerCache]:
         """The model's description, and the cache for its files, all of which it stamps."""
+        if self.adapter and self.folder and self.record:
+            # The record says which layers the adapter's names stand for.
+            self._stamps |= stamps_of([str(self.folder.graph.with_name(RECORD).absolute())])
         adapter, uncached = [*self._stamps], self.budget.memory is not None
         if self._file:
             self._stamps = stamps_of([str(self._file.path)]) | self._stamps

@@ -88,8 +88,9 @@ def compile_ahead(sizing: Sizing, shape: CacheShape, is_lazy: bool = False) -> l
     """
     model, (general, step) = sizing.model, sizing.requests(shape)
     with sizing.explaining():
-        if model.budget.memory is not None and not uses_disk(model.compile(general).executable):
-            # One child answers for both, before Numba needs its room.
+        # One child answers for both before Numba needs its room, if the cache keeps the answers.
+        is_early = model.folder is not None and model.budget.memory is not None
+        if is_early and not uses_disk(model.compile(general).executable):
             model.compile(step)
         first = model.executable(general)
     if (capacity := model.budget.capacity) is None:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from helpers import adapters
 from helpers import small_models as models
 
 import abele
@@ -67,6 +68,20 @@ def test_a_changed_byte_is_another_model(weights, calls):
     assert middle_row("second") == [[-2, 2, 2, 2]]
     assert "ask" in calls
     assert middle_row("first") == [[2] * 4]
+
+
+def test_a_copy_of_an_adapter_compiles_nothing_and_is_the_one_that_is_read(abele_cli, calls):
+    models.save(adapters.network(), "m.onnx")
+    np.savez("x.npz", x=adapters.BATCH["x"])
+    adapters.write_adapter()
+    abele_cli("run", "m.onnx", "--input", "x.npz", "--output", "a.npy", "--adapter", "adapter")
+    shutil.move("adapter", "moved")
+    calls.clear()
+    abele_cli(
+        "run", "m.onnx", "--input", "x.npz", "--output", "b.npy", "--adapter", "moved"
+    ).check()
+    assert calls == []
+    np.testing.assert_array_equal(np.load("b.npy"), np.load("a.npy"))
 
 
 def test_ir_that_names_a_relative_file_is_read_beside_the_working_directory(monkeypatch):
