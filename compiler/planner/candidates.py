@@ -23,7 +23,8 @@ from ...passes.streaming.by_budget.fit_variables import FitVariablesPass, reside
 from ...passes.tile.allocate import frame_bytes
 from ...protocol.request import CompileRequest
 from ...runtime.requirements import MemoryRequirements, Sized, programs_bytes
-from ...support.dims import Size, Symbol, is_static, substitute, symbols_in
+from ...support.decoding import TOKENS
+from ...support.dims import Size, Symbol, is_static, substitute, symbols_in, upper
 from ...support.plan import Plan
 from ..footprint import expected_programs_bytes, loaded_bytes, op_count
 from ..pipeline import host_passes, passes_for, position_of
@@ -92,6 +93,9 @@ class CandidateCompiler:
             if not candidate.is_stated_remote
         ]
         flops = flops_of(entry_function(module).body.block)
+        if self.request.decoding:
+            # Most of a decoder's runs have far fewer tokens than its bound, and wait for the disk.
+            flops //= upper(self.request.shapes[TOKENS][0])
         plan = replace(plan, resident=min(small_bytes(variables), room))
         passes = self._passes(plan)[:second]
         ops = self._count(self._source.apply(module, passes[first:]))
