@@ -182,7 +182,14 @@ def _step(programs: DecoderPrograms, rows: Sequence[_Row]) -> list[Completion]:
             wanted.append(len(tokens) - 1)
             answered.append(row)
     programs.expect(sum(len(row.tokens) for row in rows))
-    logits = programs.run(tokens, positions, places, wanted)
+    try:
+        logits = programs.run(tokens, positions, places, wanted)
+    except InputError as error:
+        # Without a configuration, only a run finds where a table of positions ends.
+        raise InputError(
+            f"the model cannot take a text of {max(positions) + 1:,} tokens, and may have fewer "
+            f"positions: {error}"
+        ) from None
     # Only now, so that a run that is cut short leaves no range with a token that it lacks.
     for held, new in fed:
         held.tokens += new

@@ -3,6 +3,7 @@
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -151,6 +152,13 @@ def test_a_model_in_memory_generates_until_it_is_closed(greedy):
             use()
     with pytest.raises(abele.UnsupportedError, match="the model is no decoder"):
         abele.GenerationSession(models.layer())
+
+
+def test_a_text_past_positions_that_no_configuration_states_is_explained():
+    model = replace(CHATTY, embedding="learned", context=20).model()
+    refusal = pytest.raises(abele.InputError, match="text of 25 tokens, and may have fewer pos")
+    with abele.GenerationSession(model, context=64) as llm, refusal:
+        next(llm.generate(PROMPTS[5]))
 
 
 def test_a_cache_that_exceeds_the_budget_lies_on_disk_and_gives_the_same_tokens(
