@@ -8,6 +8,7 @@ then run it without one. Missing models are written first.
 import argparse
 import json
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -24,7 +25,6 @@ HERE = Path(__file__).parent
 sys.path.append(str(HERE.parent))
 
 from generate import ABELE, REPOSITORIES, own_folder  # noqa: E402
-from peak import read_peak  # noqa: E402
 from resident import MIB, measure  # noqa: E402
 from timing import print_heading, print_row, processor, say_if_bf16_is_lacking  # noqa: E402
 
@@ -114,7 +114,8 @@ def serve(flags: argparse.Namespace) -> None:
     for line in sys.stdin:
         batch, start = batch_of(case, case.rows, int(line)), time.perf_counter()
         loss = step(batch)
-        print(json.dumps([time.perf_counter() - start, loss, read_peak()]), flush=True)
+        seconds, usage = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF)
+        print(json.dumps([seconds, loss, usage.ru_maxrss << 10]), flush=True)
 
 
 def against_peft(flags: argparse.Namespace, precision: str) -> None:
