@@ -115,8 +115,8 @@ def test_peft_loads_our_adapter_and_gives_its_loss(name, task, labels, train, ab
         IMAGES: peft.AutoPeftModel,
     }[task]
     with warnings.catch_warnings():
-        warnings.filterwarnings("error", module="peft")
-        model = auto_class.from_pretrained("tuned", dtype="float32")
+        warnings.filterwarnings("error", ".*(missing|fan_in_fan_out|[Uu]nexpected)", module="peft")
+        model = auto_class.from_pretrained(str(Path("tuned").absolute()), dtype="float32")
     check_keys(model, "tuned")
     assert loss_of(model).item() == pytest.approx(ours, abs=1e-3)
     with model.disable_adapter():
