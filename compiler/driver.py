@@ -45,6 +45,7 @@ from ..support.files.safetensors import HeaderEntry
 from ..support.lora import AdaptedLayer
 from ..support.plan import Plan
 from ..support.progress import report
+from ..support.torch_names import ExportedParameter
 from .batching import batching_info
 from .footprint import compiler_bytes, expected_ops, loaded_bytes, lowered_ops, op_count
 from .pipeline import (
@@ -193,6 +194,9 @@ class Compiler(CompilerService):
 
     def export(self, new: Mapping[str, int], branches: Sequence[AdaptedLayer] = ()) -> ModelLayout:
         return self.source.export(new, branches)
+
+    def parameters(self) -> dict[str, ExportedParameter]:
+        return self.source.parameters()
 
     def relinked(self, file: str, entries: Mapping[str, HeaderEntry]) -> bytes:
         return self.source.relinked(file, entries)

@@ -28,6 +28,7 @@ from ..support.files.safetensors import HeaderEntry
 from ..support.lora import AdaptedLayer
 from ..support.plugins import package_of
 from ..support.progress import report
+from ..support.torch_names import ExportedParameter
 
 
 class Weight(Protocol):
@@ -113,6 +114,10 @@ class Source(ABC):
     def export(self, new: Mapping[str, int], branches: Sequence[AdaptedLayer] = ()) -> ModelLayout:
         """The model as ONNX, with a gap of so many bytes for each of the `new` weights."""
         raise UnsupportedError("only a model that came as ONNX can be written as ONNX")
+
+    def parameters(self) -> dict[str, ExportedParameter]:
+        """The weight of each parameter of the PyTorch module that the model was exported from."""
+        raise UnsupportedError("the model did not come as ONNX")
 
     def relinked(self, file: str, entries: Mapping[str, HeaderEntry]) -> bytes:
         """The ONNX file, with these weights in the safetensors file of that name."""

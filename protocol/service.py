@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from ..runtime.executable import Variable
 from ..support.files.safetensors import HeaderEntry
 from ..support.lora import AdaptedLayer
+from ..support.torch_names import ExportedParameter
 from .model_files import ModelLayout
 from .options import Options
 from .request import CompileRequest
@@ -86,6 +87,10 @@ class CompilerService(ABC):
 
         The layers in `branches` get their low-rank branches as nodes, whose factors are new.
         """
+
+    @abstractmethod
+    def parameters(self) -> dict[str, ExportedParameter]:
+        """The weight of each parameter of the PyTorch module that the model was exported from."""
 
     @abstractmethod
     def relinked(self, file: str, entries: Mapping[str, HeaderEntry]) -> bytes:

@@ -38,6 +38,7 @@ from ..support.lora import AdaptedLayer
 from ..support.plugins import SCRIPT_NAMES
 from ..support.progress import reporting
 from ..support.replicas import Peers
+from ..support.torch_names import ExportedParameter
 from . import isolation
 from .answers import AnswerCache, FileRoles
 from .budget import Budget, Minimum, Purpose
@@ -278,6 +279,10 @@ class Model:
             sorted(new.items()),
             branches,
         )
+
+    def parameters(self) -> dict[str, ExportedParameter]:
+        """The weight of each parameter of the PyTorch module that the model was exported from."""
+        return self._recall(partial(self.ask, CompilerService.parameters), "parameters")
 
     def relinked(self, file: str, entries: Mapping[str, HeaderEntry]) -> bytes:
         """The model's graph, with these weights in the safetensors file of that name."""

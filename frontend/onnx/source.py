@@ -19,6 +19,7 @@ from ...support.errors import ModelError
 from ...support.files.safetensors import HeaderEntry
 from ...support.lora import AdaptedLayer
 from ...support.progress import report
+from ...support.torch_names import ExportedParameter
 from ..mlir.text import explaining
 from ..source import Source, Weight
 from .branches import with_branches
@@ -27,6 +28,7 @@ from .definitions.popart import ignored_attributes
 from .export import export_model, relinked
 from .import_pass import ImportOnnxPass, check_support
 from .model import read_model
+from .parameters import parameters_of
 from .survey import all_causes
 
 
@@ -95,6 +97,9 @@ class OnnxSource(Source):
     def export(self, new: Mapping[str, int], branches: Sequence[AdaptedLayer] = ()) -> ModelLayout:
         model = with_branches(self._model, branches) if branches else self._model
         return export_model(model, new)
+
+    def parameters(self) -> dict[str, ExportedParameter]:
+        return parameters_of(self._model)
 
     def relinked(self, file: str, entries: Mapping[str, HeaderEntry]) -> bytes:
         assert self._model.path is not None

@@ -1,6 +1,5 @@
 """The linear layers of a module: its products with stored matrices, their names, and the head."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,17 +15,13 @@ from ...dialects.strided import Layout
 from ...dialects.types import dtype_of, is_open, most_elements_of, shape_of
 from ...support.dtypes import is_float
 from ...support.lora import is_target
+from ...support.torch_names import module_of, without_call_numbers
 from ..analysis.variables import variables_of
 from ..training.trainables.uses import Uses, final_uses
 
 _NOT_PARAMETERS = (StringAttr(StatedRole.BUFFER.value), StringAttr(StatedRole.CONSTANT.value))
 _RESCALING = graph.DequantizeOp | graph.QuantizeOp | graph.MulOp | graph.DivOp | graph.SubOp
 """The ops that may lie between a stored tensor and a matrix, beside views and casts."""
-
-_GENERATED = re.compile(r"node_.*|.*(matmul|gemm|einsum)[^.]*", re.IGNORECASE)
-"""The names that exporters give to nodes, which say nothing about modules."""
-
-_CALL_NUMBER = re.compile(r"[_#]\d+(?=\.|$)")
 
 
 class Product(NamedTuple):
@@ -95,7 +90,7 @@ def linear_layers(module: ModuleOp, uses: Uses) -> list[Linear]:
     layers: dict[tuple[StoredMatrix, str], Linear] = {}
     for product, matrix in _products(module, variables, uses):
         name = _module_of(product.op) or _stem(matrix.variable.variable_name)
-        if (key := (matrix, _CALL_NUMBER.sub("", name))) not in layers:
+        if (key := (matrix, without_call_numbers(name))) not in layers:
             while name in taken:
                 name = f"{name}.{len(taken)}"
             taken.add(name)
@@ -155,19 +150,7 @@ def _matrix_behind(
 
 
 def _module_of(op: Operation) -> str | None:
-    """The module that a node's name tells of.
-
-    `abele import` names a node after its module, and TorchScript's exporter after the path to it,
-    as in `/encoder/layer.0/query/MatMul`.
-    """
-    if not isinstance(op.location, NameLoc):
-        return None
-    if not (label := label_of(op)).startswith("/"):
-        return None if _GENERATED.fullmatch(label) else label
-    *scopes, _ = label[1:].split("/")
-    # The scope of a Sequential's member repeats that of its parent.
-    following = [*scopes[1:], ""]
-    return ".".join(x for x, y in zip(scopes, following, strict=False) if not y.startswith(f"{x}."))
+    return module_of(label_of(op)) if isinstance(op.location, NameLoc) else None
 
 
 def _stem(weight: str) -> str:

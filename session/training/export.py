@@ -17,6 +17,7 @@ from .checkpoint import write_arrays
 from .outputs.adapter import ADAPTER_FILES, adapter_files
 from .outputs.checkpoint import CHECKPOINT_FILES, checkpoint_files, stored_tensors
 from .outputs.merged import merged_files
+from .outputs.recovered import BAND_BYTES, recovered_files, recovered_parameters
 from .trainer import Trainer
 from .variables import Values
 
@@ -36,7 +37,7 @@ def check_export(trainer: Trainer, path: Path, sources: Sequence[Path] = ()) -> 
     files = [path]
     if _is_folder(trainer, path):
         if not trainer.has_adapter:
-            stored_tensors(trainer.model, path)
+            (stored_tensors if trainer.model.record else recovered_parameters)(trainer.model, path)
         names = ADAPTER_FILES if trainer.has_adapter else CHECKPOINT_FILES
         check_folder(path, [*map(Path, trainer.model.files), *sources], [*map(Path, names)])
         with writing(path):
@@ -68,7 +69,11 @@ def export(trainer: Trainer, path: Path) -> None:
             if path.suffix.lower() == SAFETENSORS:
                 write_arrays(path, weights)
                 return
-            with model.budget.reserve(model.export_bytes), model.unchanged():
+            transposes = _is_folder(trainer, path) and not (model.record or trainer.has_adapter)
+            with (
+                model.budget.reserve(model.export_bytes + transposes * BAND_BYTES),
+                model.unchanged(),
+            ):
                 files, values = _files(trainer, weights, path)
                 files.write(path, values, model.budget.memory is not None)
 
@@ -123,7 +128,9 @@ def _files(
     if _is_folder(trainer, path):
         if trainer.has_adapter:
             return adapter_files(model, trainer.adapted(weights), path)
-        return checkpoint_files(model, weights, path), weights
+        if model.record:
+            return checkpoint_files(model, weights, path), weights
+        return recovered_files(model, trainer.stored(), weights, path)
     data_name = data_files(path)[0].name
     if trainer.has_adapter:
         return merged_files(model, trainer.adapted(weights), data_name)

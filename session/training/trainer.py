@@ -314,13 +314,16 @@ class Trainer:
     def has_adapter(self) -> bool:
         return LORA in self.settings
 
+    def stored(self) -> Values:
+        """The model's own tensors."""
+        return {x.name: self._machine.state.value_of(x) for x in self._known().tensors}
+
     def adapted(self, weights: Values) -> AdaptedWeights:
         """The adapter and the model's own tensors, given the `weights` that have trained."""
         info, value_of = self._known(), self._machine.state.value_of
         assert info.adaptation is not None
-        stored = {x.name: value_of(x) for x in info.tensors}
         present = {**{x.name: value_of(x) for x in info.adapter_tensors}, **weights}
-        return AdaptedWeights(self._spec.lora, info.adaptation, stored, present)
+        return AdaptedWeights(self._spec.lora, info.adaptation, self.stored(), present)
 
     def claim_checkpoint(self, path: Path, sources: Sequence[Path] = ()) -> Path:
         """The file to write, once it is known to harm nothing. Its folder is made and locked."""

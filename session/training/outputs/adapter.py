@@ -1,7 +1,7 @@
 """The folder that training writes for an adapter, in PEFT's format."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
@@ -12,6 +12,7 @@ from ....protocol.lora import LoRA
 from ....protocol.model_files import FilePart, FolderFiles, Trained
 from ....support.errors import OptionError
 from ....support.lora import Adaptation, factor_names
+from ....support.torch_names import in_full
 from ...model import Model
 from ..variables import AdaptedWeights, Values
 from .checkpoint import companions, safetensors_parts
@@ -30,7 +31,7 @@ def adapter_files(model: Model, adapted: AdaptedWeights, path: Path) -> tuple[Fo
     """The folder's files, and the values that fill their gaps."""
     lora, adaptation, stored, present = adapted
     if lora and model.record is None:
-        layers = (replace(x, module=_in_full(x.module, stored)) for x in adaptation.layers)
+        layers = (replace(x, module=in_full(x.module, stored)) for x in adaptation.layers)
         adaptation = replace(adaptation, layers=tuple(layers))
     variables = dict(adaptation.saved)
     for layer in adaptation.layers:
@@ -54,17 +55,6 @@ def adapter_files(model: Model, adapted: AdaptedWeights, path: Path) -> tuple[Fo
         TENSORS: safetensors_parts(arrays)[0],
     }
     return FolderFiles(files | (companions(model.folder) if model.folder else {})), values
-
-
-def _in_full(module: str, weights: Iterable[str]) -> str:
-    """A module's name, with the prefix that the weights beside it have.
-
-    A node's name lacks each outer module that is never called itself, as OPT's `model` is not.
-    """
-    outer, *inner = module.split(".")
-    start = f".{outer}.{inner[0]}." if inner else ""
-    prefixes = {f".{x}".partition(start)[0] for x in weights if start and start in f".{x}"}
-    return f"{prefixes.pop()}.{module}"[1:] if len(prefixes) == 1 else module
 
 
 def _whole_modules(

@@ -1,10 +1,11 @@
 """The folder that training writes for an imported model: a checkpoint of transformers."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 from io import BytesIO
 from pathlib import Path
+from typing import Any
 
 from ....protocol.imported import COMPANIONS, RECORD
 from ....protocol.model_files import FilePart, FolderFiles, Stored, Trained
@@ -16,9 +17,9 @@ from ....support.files.safetensors import HeaderEntry, Typed, entries_of, read_h
 from ....support.messages import listed, reason
 from ...model import Model
 
-_WEIGHTS, _CONFIG = "model.safetensors", "config.json"
+WEIGHTS, _CONFIG, GRAPH_DATA = "model.safetensors", "config.json", f"{GRAPH_NAME}.data"
 
-CHECKPOINT_FILES = (GRAPH_NAME, RECORD, _WEIGHTS, _CONFIG, *COMPANIONS)
+CHECKPOINT_FILES = (GRAPH_NAME, GRAPH_DATA, RECORD, WEIGHTS, _CONFIG, *COMPANIONS)
 """The names that a checkpoint's folder may hold."""
 
 
@@ -40,13 +41,11 @@ def safetensors_parts(
 
 def stored_tensors(model: Model, path: Path) -> dict[str, tuple[HeaderEntry, Stored]]:
     """The present value of each key of a checkpoint. Refuses a model that cannot give one."""
-    if model.folder is None or (record := model.record) is None:
-        raise OptionError(
-            f"cannot write the folder {path}: only a model from `abele import` has the names that "
-            "transformers needs; import it, or name an .onnx file"
-        )
+    folder, record = model.folder, model.record
+    assert folder is not None
+    assert record is not None
     found: dict[str, tuple[HeaderEntry, Stored]] = {}
-    for file in (model.folder.root / name for name in record.files):
+    for file in (folder.root / name for name in record.files):
         try:
             entries = read_header(file)[0] if file.exists() else {}
         except (OSError, ValueError) as error:
@@ -68,21 +67,34 @@ def checkpoint_files(model: Model, trained: Mapping[str, Typed], path: Path) -> 
     stored, folder, record = stored_tensors(model, path), model.folder, model.record
     assert folder is not None
     assert record is not None
-    if others := [name for name in trained if name not in stored]:
-        raise OptionError(
-            f"cannot write the folder {path}: transformers has no place for {listed(others)}; "
-            "freeze that, or name an .onnx file"
-        )
+    check_places(trained, stored, path)
     arrays: dict[str, tuple[Typed, FilePart]] = {record.saved[x]: stored[x] for x in stored}
     for key, value in trained.items():
         arrays[record.saved[key]] = value, Trained.of(key, value)
     weights, entries = safetensors_parts(arrays)
-    graph = model.relinked(_WEIGHTS, {key: entries[name] for key, name in record.saved.items()})
-    config = folder.json(_CONFIG)
+    graph = model.relinked(WEIGHTS, {key: entries[name] for key, name in record.saved.items()})
+    record = replace(record, source=str(real_path(path)), files=[WEIGHTS], new=[])
+    files: dict[str, list[FilePart]] = {RECORD: [record.text().encode()], GRAPH_NAME: [graph]}
+    return FolderFiles(
+        files | {WEIGHTS: weights} | described(folder, folder.json(_CONFIG), trained)
+    )
+
+
+def check_places(trained: Iterable[str], known: Container[str], path: Path) -> None:
+    """Refuses trained weights that are no tensors of the checkpoint."""
+    if others := [name for name in trained if name not in known]:
+        raise OptionError(
+            f"cannot write the folder {path}: transformers has no place for {listed(others)}; "
+            "freeze that, or name an .onnx file"
+        )
+
+
+def described(
+    folder: ModelFolder, config: Mapping[str, Any], trained: Mapping[str, Typed]
+) -> dict[str, list[FilePart]]:
+    """A checkpoint's configuration and companions."""
     if any(value.dtype == FLOAT32 for value in trained.values()):
         # transformers would otherwise round the weights as it loads them.
-        config["dtype"] = "float32"
-    record = replace(record, source=str(real_path(path)), files=[_WEIGHTS], new=[])
-    texts = {_CONFIG: json.dumps(config, indent=2) + "\n", RECORD: record.text()}
-    files: dict[str, list[FilePart]] = {name: [text.encode()] for name, text in texts.items()}
-    return FolderFiles({**files, **companions(folder), GRAPH_NAME: [graph], _WEIGHTS: weights})
+        config = {**config, "dtype": "float32"}
+        config |= {"torch_dtype": "float32"} if "torch_dtype" in config else {}
+    return {_CONFIG: [f"{json.dumps(config, indent=2)}\n".encode()], **companions(folder)}
