@@ -60,7 +60,10 @@ class ImportRecord:
 
     task: str
     source: str
-    """The model's name on the hub, or the absolute path of its checkpoint."""
+    """The model's name on the hub, or the absolute path of its checkpoint.
+
+    With `new` parameters it is the imported folder, as no other checkpoint has them.
+    """
 
     files: list[str]
     """The safetensors files in the folder. A later one's tensor hides an earlier one's."""

@@ -1,18 +1,23 @@
 """A transformers checkpoint in a folder: its configuration, and where its tensors lie."""
 
+import json
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from ...support.dtypes import Array, bytes_view
 from ...support.errors import ModelError, UnsupportedError
+from ...support.files.destinations import real_path
 from ...support.files.model_folder import json_object_in
-from ...support.files.safetensors import HeaderEntry, read_header
+from ...support.files.safetensors import HeaderEntry, read_header, write_header
 from ...support.messages import listed, reason
 from ..onnx.files.weights import checked_size
 
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 INDEX = f"{WEIGHTS}.index.json"
+_NEW_WEIGHTS = "new.safetensors"
 
 PICKLES = ("pytorch_model.bin", "pytorch_model.bin.index.json")
 
@@ -25,7 +30,7 @@ class StoredEntry(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class Pretrained:
     """The configuration and the tensors of a folder, by their keys. No weight is read."""
 
     folder: Path
@@ -39,6 +44,29 @@ class Checkpoint:
         for file in weight_files(folder):
             tensors |= tensors_in(folder / file)
         return cls(folder, config, tensors)
+
+    def link_into(
+        self, folder: Path, keys: Collection[str], new: Mapping[str, Array]
+    ) -> dict[str, StoredEntry]:
+        """Gives a folder links to the files of these keys, and a file for the `new` ones.
+
+        With new ones the files become shards, so that transformers loads them all. It reads shards
+        in the order of their names, and so a new head hides the source's.
+        """
+        old = {key: self.tensors[key] for key in keys if key not in new}
+        files = sorted({tensor.file for tensor in old.values()})
+        names = {x: f"model-{n:05}.safetensors" if new else x for n, x in enumerate(files, 1)}
+        for file, name in names.items():
+            (folder / name).symlink_to(real_path(self.folder / file))
+        tensors = {key: StoredEntry(names[file], entry) for key, (file, entry) in old.items()}
+        if new:
+            with (folder / _NEW_WEIGHTS).open("wb") as written:
+                for key in write_header(written, new, {"format": "pt"}):
+                    written.write(bytes_view(new[key]))
+            tensors |= tensors_in(folder / _NEW_WEIGHTS)
+            index = {"metadata": {}, "weight_map": {key: x.file for key, x in tensors.items()}}
+            (folder / INDEX).write_text(json.dumps(index, indent=1) + "\n")
+        return tensors
 
     def are_equal(self, first: str, second: str) -> bool:
         """Whether two tensors have the same type and bytes."""

@@ -11,23 +11,20 @@ from pathlib import Path
 from onnx import ModelProto
 
 from ...protocol.imported import COMPANIONS, RECORD, ImportRecord
-from ...support.dtypes import Array, bytes_view
 from ...support.errors import Error, UnsupportedError
-from ...support.files.destinations import real_path, writing
+from ...support.files.destinations import writing
 from ...support.files.folders import check_unused, replacing_folder
 from ...support.files.model_folder import GRAPH_NAME
-from ...support.files.safetensors import write_header
 from ..onnx.import_pass import check_support
 from ..onnx.model import read_model
 from . import linking
-from .checkpoint import Checkpoint, StoredEntry, tensors_in
+from .checkpoint import Pretrained, StoredEntry
 from .download import locate
 from .hollow import HollowModel
 from .libraries import transformers
 from .tasks import BATCH, IMAGES, TASKS, TOTAL
 from .tracing import Axes, fix_frequencies, input_axes, trace
 
-_NEW_WEIGHTS = "new.safetensors"
 _VOCABULARIES = ("vocab.txt", "vocab.json", ".model")
 
 
@@ -54,7 +51,7 @@ def _write(
     output: Path,
     tell: Callable[[str], None],
 ) -> ImportRecord:
-    checkpoint = Checkpoint.read(locate(source))
+    checkpoint = Pretrained.read(locate(source))
     notes: list[str] = []
     with _explaining("transformers cannot build it"):
         model = HollowModel(checkpoint, task, labels, notes.append)
@@ -67,19 +64,16 @@ def _write(
         axes = input_axes(model.module, task)
         proto = trace(model.module, task, axes, model.keys)
     with writing(output):
-        tensors = checkpoint.tensors | _write_new(folder / _NEW_WEIGHTS, new)
-        used = {tensors[key].file for key in model.keys.values()}
-        files = sorted(used - {_NEW_WEIGHTS})
-        for name in files:
-            (folder / name).symlink_to(real_path(checkpoint.folder / name))
+        tensors = checkpoint.link_into(folder, model.keys.values(), new)
         layers = _finish(proto, model, task, axes, tensors)
         (folder / GRAPH_NAME).write_bytes(proto.SerializeToString())
         check_support(read_model(folder / GRAPH_NAME))
         _write_companions(checkpoint, model, task, folder, notes.append)
+        origin = str(Path(source).absolute()) if Path(source).is_dir() else source
         record = ImportRecord(
             task,
-            str(Path(source).absolute()) if Path(source).is_dir() else source,
-            files + [_NEW_WEIGHTS] * bool(new),
+            str(output.absolute()) if new else origin,
+            sorted({tensor.file for tensor in tensors.values()}),
             model.keys,
             model.saved,
             {name: layer for name, layer in model.layers.items() if name in layers},
@@ -115,17 +109,8 @@ def _finish(
     return layers
 
 
-def _write_new(path: Path, arrays: Mapping[str, Array]) -> dict[str, StoredEntry]:
-    if not arrays:
-        return {}
-    with path.open("wb") as file:
-        for name in write_header(file, arrays, {"format": "pt"}):
-            file.write(bytes_view(arrays[name]))
-    return tensors_in(path)
-
-
 def _write_companions(
-    checkpoint: Checkpoint, model: HollowModel, task: str, folder: Path, tell: Callable[[str], None]
+    checkpoint: Pretrained, model: HollowModel, task: str, folder: Path, tell: Callable[[str], None]
 ) -> None:
     """Writes the configuration, and copies the tokenizer and the like."""
     for name in COMPANIONS:

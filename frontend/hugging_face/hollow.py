@@ -9,7 +9,7 @@ from ...protocol.imported import LinearLayer
 from ...support.dtypes import Array
 from ...support.errors import ModelError, UnsupportedError
 from ...support.messages import listed
-from .checkpoint import Checkpoint
+from .checkpoint import Pretrained
 from .libraries import conversions, loading, torch, transformers
 from .tasks import TASKS
 
@@ -21,7 +21,7 @@ class HollowModel:
     """The model of a checkpoint, for a task. Only its buffers and new parameters get elements."""
 
     def __init__(
-        self, checkpoint: Checkpoint, task: str, labels: Sequence[str], tell: Callable[[str], None]
+        self, checkpoint: Pretrained, task: str, labels: Sequence[str], tell: Callable[[str], None]
     ):
         self._checkpoint = checkpoint
         self.module = _on_meta_device(_config(checkpoint, task, labels, tell), task)
@@ -146,7 +146,7 @@ def _owner(name: str) -> str:
 
 
 def _config(
-    checkpoint: Checkpoint, task: str, labels: Sequence[str], tell: Callable[[str], None]
+    checkpoint: Pretrained, task: str, labels: Sequence[str], tell: Callable[[str], None]
 ) -> Any:
     if (kind := checkpoint.config.get("model_type")) not in transformers.CONFIG_MAPPING:
         if "auto_map" in checkpoint.config:

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from .libraries import dispatch, fake_tensors, pytree, torch
-from .unrolling import BEGIN, DOMAIN, END, SKIPPED, Repeat
+from .unrolling import BEGIN, DOMAIN, END, SKIPPED, RepeatedLayer
 
 
 @dataclass(eq=False)
@@ -111,7 +111,7 @@ def dry_run(model: Any) -> Generator[None]:
 
 def skip_repeats(
     model: Any, run: Callable[[], Mapping[str, Any]], inputs: Mapping[str, Any]
-) -> list[Repeat]:
+) -> list[RepeatedLayer]:
     """Makes each layer that repeats another a mere marker, and marks the ends of that other.
 
     `run` calls the model and gives the graph's outputs. `inputs` are those of the graph's inputs
@@ -130,7 +130,7 @@ def skip_repeats(
 
     called = [call.layer for call in recorder.calls]
     firsts: dict[tuple[str, ...], int] = {}
-    repeats: list[Repeat] = []
+    repeats: list[RepeatedLayer] = []
     for number, call in enumerate(recorder.calls):
         if not call.is_closed or called.count(call.layer) > 1:
             continue
@@ -139,7 +139,7 @@ def skip_repeats(
             original.layer.forward = partial(_marked, first, forwards[original.layer])
             call.layer.forward = partial(_skipped, number, call.results)
             repeats.append(
-                Repeat(number, first, dict(zip(original.names, call.names, strict=True)))
+                RepeatedLayer(number, first, dict(zip(original.names, call.names, strict=True)))
             )
     return repeats
 

@@ -12,7 +12,7 @@ BEGIN, END, SKIPPED = "Begin", "End", "Skipped"
 """The marker ops, each of which passes the hidden state on, and has its layer's number."""
 
 
-class Repeat(NamedTuple):
+class RepeatedLayer(NamedTuple):
     """A layer that does what an earlier one does, with its own weights and cache."""
 
     layer: int
@@ -21,7 +21,7 @@ class Repeat(NamedTuple):
     """This layer's inputs and outputs of the graph, by those of the original."""
 
 
-def unroll(model: ModelProto, repeats: Sequence[Repeat]) -> None:
+def unroll(model: ModelProto, repeats: Sequence[RepeatedLayer]) -> None:
     """Replaces each skipped layer by a copy of its original's nodes, and removes the markers."""
     graph, nodes = model.graph, list(model.graph.node)
     markers = {
@@ -65,7 +65,9 @@ def unroll(model: ModelProto, repeats: Sequence[Repeat]) -> None:
         model.opset_import.remove(opset)
 
 
-def _body(nodes: Sequence[NodeProto], begin: int, end: int, repeat: Repeat) -> list[NodeProto]:
+def _body(
+    nodes: Sequence[NodeProto], begin: int, end: int, repeat: RepeatedLayer
+) -> list[NodeProto]:
     """The nodes that depend on a layer's own tensors, or draw for it. Shapes are no layer's own."""
     own, body = {nodes[begin].output[0], *repeat.names}, list[NodeProto]()
     for position, node in enumerate(nodes):

@@ -11,9 +11,9 @@ import pytest
 from safetensors.numpy import save_file
 
 import abele
-from abele.frontend.hugging_face.checkpoint import INDEX, Checkpoint
+from abele.frontend.hugging_face.checkpoint import INDEX, Pretrained
 from abele.frontend.hugging_face.linking import add_defaults
-from abele.frontend.hugging_face.unrolling import DOMAIN, Repeat, unroll
+from abele.frontend.hugging_face.unrolling import DOMAIN, RepeatedLayer, unroll
 
 
 def parsed(graph):
@@ -41,7 +41,7 @@ def test_a_skipped_layer_becomes_a_copy_with_its_own_weight_and_cache():
             y = {DOMAIN}.Skipped<layer = 1>(ended)
             present1 = Identity(past1)
         }}""")
-    unroll(model, [Repeat(1, 0, {"w0": "w1", "past0": "past1", "present0": "present1"})])
+    unroll(model, [RepeatedLayer(1, 0, {"w0": "w1", "past0": "past1", "present0": "present1"})])
     onnx.checker.check_model(model)
     assert [node.op_type for node in model.graph.node].count("Exp") == 1
     values = np.random.default_rng(0).normal(size=(5, 2)).astype(np.float32)
@@ -81,8 +81,18 @@ def test_shards_are_one_checkpoint_whose_tensors_compare_by_type_and_bytes(tmp_p
     shards = {"a": "1.safetensors", "c": "2.safetensors"}
     (tmp_path / INDEX).write_text(json.dumps({"weight_map": shards}))
     (tmp_path / "config.json").write_text("{}")
-    checkpoint = Checkpoint.read(tmp_path)
+    checkpoint = Pretrained.read(tmp_path)
     assert [checkpoint.are_equal("a", key) for key in "bcd"] == [False, True, False]
+
+
+def test_a_folder_with_a_new_head_is_a_checkpoint_in_which_that_hides_the_old(tmp_path):
+    save_file({"body": np.ones(2), "head": np.ones(5)}, tmp_path / "model.safetensors")
+    (folder := tmp_path / "imported").mkdir()
+    for place in (tmp_path, folder):
+        (place / "config.json").write_text("{}")
+    tensors = Pretrained.read(tmp_path).link_into(folder, ["body", "head"], {"head": np.ones(3)})
+    assert {key: x.entry.shape for key, x in tensors.items()} == {"body": (2,), "head": (3,)}
+    assert Pretrained.read(folder).tensors == tensors
 
 
 @pytest.mark.parametrize(
@@ -104,7 +114,7 @@ def test_a_folder_that_is_no_checkpoint_is_refused(files, message, tmp_path):
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     with pytest.raises(abele.Error, match=message):
-        Checkpoint.read(tmp_path)
+        Pretrained.read(tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ def main(flags: Namespace) -> None:
         record = import_model(flags.source, flags.task, flags.output, flags.labels, tell)
     if record.new:
         tell(f"these weights are new, and random until they are trained: {listed(record.new)}")
-    show(f"wrote {flags.output}, whose weights are links to those of {record.source}")
+    show(f"wrote {flags.output}, whose weights are links to those of {flags.source}")
 
 
 def _check_labels(task: str, labels: Sequence[str]) -> None:

@@ -127,7 +127,7 @@ class Quantizer:
                 raise _nothing_to_do(source, [x for report in reports for x in report.left])
             # Files may have been put there meanwhile.
             check_folder(output, sources, written)
-        for path in filter(is_checkpoint, others):
+        for path in (x for x in others if is_checkpoint(x) and x.suffix != ".json"):
             self.tell(f"{source / path} is not copied: it holds weights that no .onnx file reads")
         return reports
 

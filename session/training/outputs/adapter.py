@@ -102,8 +102,8 @@ def _new_config(model: Model, lora: LoRA, adaptation: Adaptation) -> dict[str, A
     task, base = None, known.get("_name_or_path")
     if folder and record:
         task, base = _TASK_TYPES.get(record.task), record.source
-        # Only the imported folder's configuration has the classes of a new head.
-        if record.new and (folder.root / "model.safetensors").exists():
+        # A folder with a new head is its own source, and may have been moved.
+        if record.new and all((folder.root / name).exists() for name in record.files):
             base = str(folder.root.absolute())
     match known.get("architectures"):
         case [str(name)] if task is None:
