@@ -1,6 +1,5 @@
 """The choices that a user can make about compiling and running."""
 
-import os
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -9,7 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Literal, cast
 
-from ..support.checks import check_choice, check_switch, finite_number, whole_number
+from ..support.checks import check_choice, check_switch, finite_number, folder_path, whole_number
 from ..support.chips import HOST, Chip
 from ..support.errors import OptionError
 from ..support.files.text import decode
@@ -162,7 +161,7 @@ class Options:
         steps = whole_number("accumulation_steps", self.accumulation_steps, _MAX_ACCUMULATION_STEPS)
         object.__setattr__(self, "accumulation_steps", steps)
         if self.spill_dir is not None:
-            object.__setattr__(self, "spill_dir", _folder("spill_dir", self.spill_dir))
+            object.__setattr__(self, "spill_dir", folder_path("spill_dir", self.spill_dir))
         for item in fields(self):
             if item.type is bool:
                 check_switch(item.name, getattr(self, item.name))
@@ -256,13 +255,6 @@ def size_in_bytes(name: str, value: object) -> int:
     if not isinstance(size, bool) and isinstance(size, Real) and 1 <= float(size) < 2.0**63:
         return int(cast(float, size))
     raise OptionError(f"{name} must be a size such as 512MiB or 1.5GB, got {value!r}")
-
-
-def _folder(name: str, value: object) -> str:
-    path = os.fspath(cast("PathLike[str]", value)) if isinstance(value, PathLike) else value
-    if not isinstance(path, str) or not path or "\0" in path:
-        raise OptionError(f"{name} must be the path of a folder, got {value!r}")
-    return path
 
 
 def read_options(path: Path) -> Options:

@@ -28,8 +28,9 @@ from ..runtime.forks import no_fork
 from ..runtime.machine import Machine
 from ..runtime.native import offers_bf16
 from ..runtime.storage.state import State
+from ..support.checks import folder_path
 from ..support.dtypes import Array
-from ..support.errors import ChildStopped, CompilerWarning, Error, ModelError, OptionError
+from ..support.errors import ChildStopped, CompilerWarning, Error, ModelError
 from ..support.files.model_folder import ModelFolder
 from ..support.files.page_cache import uncache
 from ..support.files.safetensors import HeaderEntry
@@ -83,9 +84,7 @@ class Model:
         self.budget = budget or Budget(Options())
         self._origin = model
         self._hash = digest(model.data) if isinstance(model, SerializedModel) else ""
-        if not isinstance(adapter, str | os.PathLike | None):
-            raise OptionError(f"adapter must be the path of a folder, got {adapter!r}")
-        place = None if adapter is None else Path(adapter).absolute()
+        place = None if adapter is None else Path(folder_path("adapter", adapter)).absolute()
         self._stamps: Stamps = stamps_of(Adapter.files_in(place) if place else ())
         self.adapter = place and Adapter.read(place)
         self._file: ModelFile | None = None

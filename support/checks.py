@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from math import inf, isfinite
 from numbers import Integral, Real
+from os import PathLike, fspath
 from typing import cast, get_args
 
 from .errors import OptionError
@@ -57,3 +58,10 @@ def check_choice(name: str, value: object, literal: object) -> None:
     choices: tuple[str, ...] = get_args(literal)
     if not isinstance(value, str) or value not in choices:
         raise OptionError(f"{name} must be one of {', '.join(choices)}, got {value!r}")
+
+
+def folder_path(name: str, value: object) -> str:
+    path = fspath(cast("PathLike[str]", value)) if isinstance(value, PathLike) else value
+    if not isinstance(path, str) or not path or "\0" in path:
+        raise OptionError(f"{name} must be the path of a folder, got {value!r}")
+    return path
