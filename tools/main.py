@@ -256,7 +256,7 @@ def build_parser(is_ahead: bool = False) -> argparse.ArgumentParser:
     _add_text_flags(run)
 
     train = command("train", "train a model on the examples in a file")
-    add_output(train, "OUT", "the trained model: an .onnx file, or for an imported model a folder")
+    add_output(train, "OUT", "the trained model: an .onnx file, or a folder for Hugging Face")
     _add_training_flags(train, required=True)
     _add_shared_flags(train)
     _add_text_flags(train)

@@ -5,17 +5,18 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from safetensors.numpy import load_file
 
-import abele
 from abele.runtime.storage.state import ChunkedValue
 from abele.session.training.outputs import recovered
 
 RNG = np.random.default_rng(0)
-BATCH = {"ids": np.array([0, 1, 4, 2]), "labels": np.array([1, 4, 2, 3])}
+BATCH = {"ids": np.array([0, 1, 4, 2]), "labels": np.zeros((4, 5), np.float32)}
 SHAPES = {"model.body.embed.weight": (5, 3), "model.body.layers.0.norm.weight": (3,)}
 SHAPES |= {"onnx::MatMul_1": (3, 3), "onnx::MatMul_2": (3, 5)}
+TRAIN = ("train", "exported", "--data", "d.npz", "--loss", "mse", "--output", "tuned")
 EXPORTED = """<ir_version: 8, opset_import: ["": 14], producer_name: "pytorch">
 main_graph (int64[n] ids) => (float[n, 5] logits) {
     "model.body.norm.weight" = Identity("model.body.layers.0.norm.weight")
@@ -38,21 +39,20 @@ def write_folder(*changes):
         weight = RNG.normal(size=shape).astype(np.float32)
         model.graph.initializer.append(onnx.numpy_helper.from_array(weight, changed(name)))
     Path("exported").mkdir()
-    onnx.save(model, "exported/model.onnx", save_as_external_data=True, size_threshold=0)
+    onnx.save(model, "exported/model.onnx", save_as_external_data=True, size_threshold=64)
     config = {"model_type": "tiny", "vocab_size": 5, "torch_dtype": "bfloat16"}
     Path("exported/config.json").write_text(json.dumps(config))
     Path("exported/tokenizer.json").write_text("{}")
     np.savez("d.npz", **BATCH)
 
 
-TRAIN = ("train", "exported", "--data", "d.npz", "--loss", "cross-entropy", "--output", "tuned")
+def logits_of(folder):
+    return onnxruntime.InferenceSession(f"{folder}/model.onnx").run(None, {"ids": BATCH["ids"]})[0]
 
 
 def test_the_checkpoint_computes_what_the_trained_model_does(in_tmp_path, abele_cli):
     write_folder()
-    with abele.InferenceSession("exported") as session:
-        (before,) = session.run(None, {"ids": BATCH["ids"]})
-    flags = "--batch-size", 4, "--optimizer", "sgd", "--lr", 0.1, "--freeze", "onnx::MatMul_1"
+    flags = "--batch-size", 4, "--optimizer", "sgd", "--lr", 0.1, "--train", "onnx::MatMul_2"
     assert abele_cli(*TRAIN, *flags).code == 0
     saved = load_file("tuned/model.safetensors")
     x = saved.pop("model.body.embed.weight")[BATCH["ids"]]
@@ -60,9 +60,8 @@ def test_the_checkpoint_computes_what_the_trained_model_does(in_tmp_path, abele_
     x = x @ saved.pop("model.body.layers.0.up.weight").T * saved.pop("model.body.norm.weight")
     logits = x @ saved.pop("lm_head.weight").T
     assert not saved
-    assert not np.allclose(logits, before, atol=1e-3)
-    with abele.InferenceSession("tuned") as session:
-        np.testing.assert_allclose(session.run(None, {"ids": BATCH["ids"]})[0], logits, atol=1e-5)
+    assert not np.allclose(logits_of("exported"), logits, atol=1e-3)
+    np.testing.assert_allclose(logits_of("tuned"), logits, atol=1e-5)
     config = json.loads(Path("tuned/config.json").read_text())
     assert (config["tie_word_embeddings"], config["torch_dtype"]) == (False, "float32")
     assert Path("tuned/tokenizer.json").exists()
