@@ -14,6 +14,7 @@ import numpy as np
 from ..support.files.descriptors import duplicate, new_pipe
 from ..support.interrupts import handlers_deferred
 from .abi import HAS_SEQUEL, POLL_SECONDS, Answer, Channel
+from .cores import shorten_time_slice
 from .memory import address_of
 
 Handler = Callable[[Sequence[int]], None]
@@ -87,6 +88,8 @@ def _timed_pipe() -> tuple[int, int]:
 
 
 def _serve(requests: int, answers: int, work: _Work) -> None:
+    # Workers hold every core, and the device is idle while this thread waits for one.
+    shorten_time_slice()
     while (request := os.read(requests, _REQUEST.size)) != _SHUTDOWN:
         first, *others = _REQUEST.unpack(request)
         answer = Answer.CONTINUED if first & HAS_SEQUEL else Answer(0)

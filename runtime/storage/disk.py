@@ -5,9 +5,10 @@ import mmap
 import os
 import tempfile
 import weakref
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,9 @@ BLOCK = 4096
 """The alignment that direct IO needs of offsets, lengths and addresses."""
 
 STAGING_BYTES = 8 << 20
+
+_MOST_BYTES = 64 << 20
+"""The most bytes of one system call, for which a fork may have to wait."""
 
 
 class DiskFile:
@@ -78,10 +82,13 @@ class DiskFile:
         try:
             while memory.size:
                 whole = memory.size // BLOCK * BLOCK
-                if whole and (offset | address_of(memory)) % BLOCK == 0:
-                    count = min(whole, 8 * STAGING_BYTES)
-                    self._move(offset, memory[:count], count, is_store)
-                elif whole > BLOCK and (offset - address_of(memory)) % BLOCK == 0:
+                is_in_phase = (offset - address_of(memory)) % BLOCK == 0
+                if is_in_phase and whole > BLOCK and not is_store and staging.size > BLOCK:
+                    count = self._scatter(offset, memory[:_MOST_BYTES], staging)
+                elif is_in_phase and whole and offset % BLOCK == 0:
+                    count = min(whole, _MOST_BYTES)
+                    self._move(offset, [memory[:count]], count, is_store)
+                elif is_in_phase and whole > BLOCK:
                     # After these few bytes, both ends are aligned.
                     count = self._stage(offset, memory[: -offset % BLOCK], is_store, staging)
                 else:
@@ -91,6 +98,18 @@ class DiskFile:
             verb = "write" if is_store else "read"
             raise TransferError(f"cannot {verb} {self._description}: {error.strerror}") from None
 
+    def _scatter(self, offset: int, memory: Array, staging: Array) -> int:
+        """Fills `memory` with one read, whose partial end blocks go to `staging`. Returns its size.
+
+        A read of its own for each end would leave the disk idle twice more.
+        """
+        head, tail = -offset % BLOCK, (offset + memory.size) % BLOCK
+        first, last = staging[: round_up(head, BLOCK)], staging[BLOCK:][: round_up(tail, BLOCK)]
+        start, parts = offset - offset % BLOCK, [first, memory[head : memory.size - tail], last]
+        self._move(start, parts, offset + memory.size - start, is_store=False)
+        memory[:head], memory[memory.size - tail :] = first[BLOCK - head :], last[:tail]
+        return memory.size
+
     def _stage(self, offset: int, memory: Array, is_store: bool, staging: Array) -> int:
         """Moves as much of `memory` as fits through the aligned `staging`. Returns that size."""
         head = offset % BLOCK
@@ -99,20 +118,25 @@ class DiskFile:
         if is_store:
             # The blocks at both ends may hold parts of other rows.
             for edge in {at // BLOCK * BLOCK for at in (head, end) if at % BLOCK}:
-                self._move(start + edge, blocks[edge : edge + BLOCK], BLOCK, is_store=False)
+                self._move(start + edge, [blocks[edge : edge + BLOCK]], BLOCK, is_store=False)
             blocks[head:end] = memory[: end - head]
-            self._move(start, blocks, blocks.size, is_store=True)
+            self._move(start, [blocks], blocks.size, is_store=True)
         else:
-            self._move(start, blocks, end, is_store=False)
+            self._move(start, [blocks], end, is_store=False)
             memory[: end - head] = blocks[head:end]
         return end - head
 
-    def _move(self, offset: int, blocks: Array, needed: int, is_store: bool) -> None:
-        """Reads or writes aligned blocks, of which at least `needed` bytes must be moved."""
+    def _move(self, offset: int, parts: Sequence[Array], needed: int, is_store: bool) -> None:
+        """Reads or writes runs of aligned blocks, which are adjacent in the file.
+
+        At least `needed` bytes must be moved.
+        """
+        *starts, size = accumulate((part.size for part in parts), initial=0)
         done, call = 0, os.pwritev if is_store else os.preadv
         while done < needed:
+            rest = (part[max(done - at, 0) :] for part, at in zip(parts, starts, strict=True))
             with no_fork_in_transfer():
-                count = call(self.descriptor, [blocks[done:].data], offset + done)
+                count = call(self.descriptor, [x.data for x in rest if x.size], offset + done)
             done += count
             if done < needed and (count == 0 or (count % BLOCK and not is_store)):
                 raise ModelError(
@@ -120,7 +144,7 @@ class DiskFile:
                     "it is while the model is open"
                 )
         if not self._is_direct:
-            self.uncache(offset, blocks.size)
+            self.uncache(offset, size)
 
     def uncache(self, offset: int, size: int) -> None:
         """Has the system write these bytes out, and drop them from the page cache."""

@@ -1,11 +1,13 @@
 """The cores that a process can use under the CPU quotas of its control groups."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from abele.runtime import cgroups
-from abele.runtime.cores import usable_cores
+from abele.runtime.cores import shorten_time_slice, usable_cores
 
 
 def version_1(folder, quota):
@@ -33,3 +35,21 @@ def test_the_tightest_quota_counts(membership, files, expected, tmp_path, monkey
     monkeypatch.setattr(cgroups, "_MOUNTS", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)), raising=False)
     assert usable_cores() == expected
+
+
+def test_a_thread_shortens_its_own_slice_and_stays_as_nice():
+    def time_slice():
+        report = Path("/proc/thread-self/sched")
+        lines = report.read_text().splitlines() if report.exists() else []
+        return next((int(line.split()[-1]) for line in lines if line.startswith("se.slice")), None)
+
+    def shortened():
+        nice = os.nice(1)
+        shorten_time_slice()
+        return time_slice(), os.nice(0) - nice
+
+    if (before := time_slice()) is None or [*map(int, os.uname().release.split(".")[:2])] < [6, 12]:
+        pytest.skip("this system has no time slice for each thread")
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(shortened).result() == (100_000, 0)
+    assert time_slice() == before

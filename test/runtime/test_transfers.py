@@ -154,6 +154,27 @@ def test_transfers_at_any_alignment_leave_their_neighbours_alone(tmp_path):
         np.testing.assert_array_equal(memory, expected)
 
 
+@pytest.mark.parametrize("most", [2 * BLOCK, 99 * BLOCK])
+@pytest.mark.parametrize("offset", [0, 1, BLOCK + 608])
+@pytest.mark.parametrize("stop", [7 * BLOCK, 7 * BLOCK + 1, 9 * BLOCK - 5])
+def test_a_load_with_partial_end_blocks_is_one_read(offset, stop, most, tmp_path, monkeypatch):
+    """The file ends within a block, and the system may give only `most` bytes at a time."""
+    stored = np.random.default_rng(0).integers(1, 256, 9 * BLOCK - 5, np.uint8)
+    stored.tofile(tmp_path / "weights")
+    calls, preadv, memory = [], os.preadv, allocate(10 * BLOCK)
+
+    def short(*arguments):
+        calls.append(arguments)
+        return min(preadv(*arguments), most)
+
+    monkeypatch.setattr(os, "preadv", short)
+    file = DiskFile.weights(str(tmp_path / "weights"))
+    file.transfer(offset, memory[offset:stop], False, allocate(2 * BLOCK))
+    np.testing.assert_array_equal(memory[offset:stop], stored[offset:stop])
+    assert np.count_nonzero(memory) == stop - offset
+    assert len(calls) == -((offset // BLOCK * BLOCK - stop) // most)
+
+
 def test_a_short_read_is_an_error_and_stores_nothing(weights, tmp_path):
     program = Machine(1, spill_dir=tmp_path).load(accumulating(f'#graph.file<"{weights}", 3>'))
     os.truncate(weights, 5000)
