@@ -20,7 +20,7 @@ from ....to_tile.vertices import waits_for_rhs
 from ...inner_steps import InnerStep
 from ...source import KernelWriter, Launch
 from ..call import CodeletCall
-from . import gemm_parts
+from . import few_rows, gemm_parts
 from .gemm_parts import TABLE_LINE, each, even_part, panel_rows, rows_in_panels, unravel
 
 _BLOCK_BYTES = 256 << 10
@@ -388,8 +388,13 @@ class _Conv(_Gemm):
                 k.write(f"if {inner} == {inner}_size:\n    {outer}, {inner} = {outer} + 1, 0")
 
 
-def matmul(op: tile.MatmulOp, call: CodeletCall) -> Launch:
-    return _Matmul(op, call).launch()
+def matmul(op: tile.MatmulOp, call: CodeletCall) -> list[Launch]:
+    has_few_rows, launches = few_rows.applies(op, call), list[Launch]()
+    if has_few_rows != 0:
+        launches.append(few_rows.matmul(op, call).only_if(has_few_rows))
+    if has_few_rows != 1:
+        launches.append(_Matmul(op, call).launch().only_if(1 - has_few_rows))
+    return launches
 
 
 def conv(op: tile.ConvOp, call: CodeletCall) -> Launch:
