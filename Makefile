@@ -22,9 +22,13 @@ EXPORT_t5-small := --model google-t5/t5-small --task text2text-generation-with-p
 # onnxruntime's clients get an environment of their own, as optimum needs an older transformers.
 CLIENTS ?= build/clients
 
+# So do the peers of generation, which hold OpenVINO and transformers to older versions.
+PEERS ?= build/peers
+
 .PHONY: demo test lint test-models test-mlir conformance fuzz bench bench-budget sweep docs clean
 .PHONY: open-models test-clients bench-sentences bench-sizes bench-decoders bench-lengths
 .PHONY: bench-quantize bench-quantized-memory bench-quantize-large bench-int8
+.PHONY: bench-generate bench-streamed bench-lora
 
 demo: .venv/.runtime
 	$(BIN)/python examples/digits/demo.py
@@ -89,6 +93,12 @@ bench-quantize-large: .venv/.export
 bench-int8: .venv/.export $(foreach name,minilm bert resnet50,$(MODELS)/$(name).inputs.npz $(MODELS)/$(name)-int8.inputs.npz)
 	$(BIN)/python benchmarks/int8.py --models "$(MODELS)" $(FLAGS)
 
+bench-generate: .venv/.export $(PEERS)/.ready
+	$(BIN)/python benchmarks/text/generate.py --models "$(MODELS)" --peers "$(PEERS)/bin/python" $(FLAGS)
+
+bench-streamed bench-lora: bench-%: .venv/.export
+	$(BIN)/python benchmarks/text/$*.py --models "$(MODELS)" $(FLAGS)
+
 sweep: .venv/.runtime
 	$(BIN)/python benchmarks/sweep.py build $(SWEEP)
 
@@ -123,6 +133,13 @@ $(BIN)/pip:
 $(CLIENTS)/.ready: pyproject.toml constraints.txt benchmarks/requirements-clients.txt | $(BIN)/pip
 	$(BIN)/python -m venv "$(CLIENTS)"
 	$(subst $(BIN),$(CLIENTS)/bin,$(INSTALL)) -e . -r benchmarks/requirements-clients.txt
+	@touch $@
+
+# optimum-intel asks for torchvision, which text does not need and a CPU's PyTorch may not load.
+$(PEERS)/.ready: benchmarks/text/requirements-peers.txt | $(BIN)/pip
+	$(BIN)/python -m venv "$(PEERS)"
+	$(PEERS)/bin/python -m pip install --quiet -r $<
+	$(PEERS)/bin/python -m pip uninstall --quiet --yes torchvision
 	@touch $@
 
 $(MODELS)/gen%.inputs.npz: | .venv/.runtime
