@@ -172,6 +172,7 @@ def main() -> None:
     parser.add_argument("--models", type=Path, default=Path("build/models"))
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--steps", type=int, default=3, help="timed steps, after a first")
+    parser.add_argument("--precision", action="append", choices=("f32", "bf16"), help="for `peft`")
     parser.add_argument("--serve", help=argparse.SUPPRESS)
     flags = parser.parse_args()
     if flags.serve:
@@ -184,7 +185,7 @@ def main() -> None:
     if "peft" in cases:
         say_if_bf16_is_lacking()
         folder_of(flags, CASES["135m"])
-        for precision in ("f32", "bf16"):
+        for precision in flags.precision or ("f32", "bf16"):
             against_peft(flags, precision)
     heading = ["abele train", "step s", "of unbudgeted", "peak MiB", "in all s", "last loss"]
     if budgeted := [name for name in cases if name != "peft"]:
