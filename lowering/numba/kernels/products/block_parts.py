@@ -176,6 +176,10 @@ def pack(op: tile.PackingOp, operands: Sequence[KernelOperand]) -> KernelWriter:
             at = divide(b * {blocks.length}, source_block)[0]
         """)
         with k.block(f"for line in range({blocks.lines})"):
+            if q.axis == 1 and stored.layout.strides[1] == 1:
+                # The next panel's columns are one run of memory, which is fetched in its order.
+                ahead = cursors[0].address([f"(n + {PANEL_WIDTH})", "0"])
+                k.write(f"prefetch({ahead} + (b * {blocks.lines} + line) * {LINE_BYTES})")
             _write_words(k, op, stored, cursors[0].strides)
         places = (blocks.scales_at, blocks.zeros_at)
         for cursor, place in zip(cursors[1:], places, strict=False):
