@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Shared with lit and kept between runs, since compiling kernels is most of the suite's time.
 os.environ["ABELE_CACHE_DIR"] = str(ROOT / "build" / "cache")
 gc.set_threshold(50_000)
+# A shell starts a job in the background with SIGINT ignored, and some tests wait for one.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @dataclass

@@ -70,7 +70,12 @@ OPTIONS = {
     "graph-outline": {"threshold": [-1.0, 1.0]},
 }
 
+OTHER_MODELS = {"graph-bind-step", "graph-cache-in-place", "graph-batch-tokens"}
+OTHER_MODELS |= {"graph-add-lora", "graph-load-adapter"}
+"""The passes that need a decoder, linear layers or an adapter, and refuse most programs here."""
+
 GRAPH_PASSES = [item.kind.name for item in ITEMS[: -len(LOWER.items)]]
+GRAPH_PASSES = [name for name in GRAPH_PASSES if name not in OTHER_MODELS]
 GRAPH_PASSES += ["graph-legalize", "graph-advance-preloads"]
 MEANING = ["graph-select-loss", "graph-choose-trainables", "graph-weigh-loss", "graph-share-loss"]
 MEANING += ["graph-differentiate", "graph-reduce", "graph-add-optimizer"]

@@ -56,10 +56,10 @@ def layer_caches(block: Block, variables: Mapping[str, graph.VariableOp]) -> Ite
 
 @dataclass
 class AttendOnDisk(RewritePattern):
-    """append @k, k; append @v, v; attention(q, read @k, read @v)
-    -> x = scatter(concat(k, v), load @kv spans seen); attention(q, x); store x to @kv spans own
+    """attention(q, append(@k, k), append(@v, v)) -> attention(q, scatter(concat(k, v), load @kv))
 
-    That is repeated for each piece of the heads. The load waits for no token, and can start early.
+    The load spans the places that are seen, and a store to `@kv` the tokens' own. That is repeated
+    for each piece of the heads. The load waits for no token, and can start early.
     """
 
     caches: Mapping[Operation, LayerCache]

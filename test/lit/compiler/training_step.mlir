@@ -576,8 +576,11 @@ func.func @main() {
 // CHECK:      tile.wait %[[W1]] :
 // CHECK-NEXT: tile.call @{{.+}}(%{{[0-9]+}}, %[[W1]],
 
-// Each buffer gets an offset, and the two micro-batches' copies of the input get the same one.
+// No two products here share their first factor, so each stays a compute set of its own.
 // CHECK-LABEL: IR after tile-merge-products:
+// CHECK: tile.matmul
+
+// Each buffer gets an offset, and the two micro-batches' copies of the input get the same one.
 // CHECK-LABEL: IR after tile-allocate:
 // CHECK: tile.alloc at [[OFFSET:[0-9]+]] : memref<2x34x6xf32>
 // CHECK: tile.alloc at [[OFFSET]] : memref<2x34x6xf32>
