@@ -25,7 +25,7 @@ CLIENTS ?= build/clients
 # So do the peers of generation, which hold OpenVINO and transformers to older versions.
 PEERS ?= build/peers
 
-.PHONY: demo test lint test-models test-mlir conformance fuzz bench bench-budget sweep docs clean
+.PHONY: demo test suites lint test-models test-mlir conformance fuzz bench bench-budget sweep docs clean
 .PHONY: open-models test-clients bench-sentences bench-sizes bench-decoders bench-lengths
 .PHONY: bench-quantize bench-quantized-memory bench-quantize-large bench-int8
 .PHONY: bench-generate bench-streamed bench-lora
@@ -33,9 +33,13 @@ PEERS ?= build/peers
 demo: .venv/.runtime
 	$(BIN)/python examples/digits/demo.py
 
+# The type checker uses one core, so the tests run beside it.
+test: .venv/.development
+	$(MAKE) --no-print-directory --jobs 2 lint suites
+
 # The tests start hundreds of processes, which should not each compile the source.
-test: export PYTHONDONTWRITEBYTECODE :=
-test: lint
+suites: export PYTHONDONTWRITEBYTECODE :=
+suites: .venv/.development
 	$(BIN)/lit --succinct --verbose test/lit
 	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
 
