@@ -4,7 +4,7 @@ None changes a result. They are installed once, when the dialects are first impo
 """
 
 from abc import ABCMeta
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any, Protocol
 
@@ -52,6 +52,7 @@ _FIELDS: dict[type, dict[str, str]] = {
 _OPERAND, _RESULT = VarIRConstruct.OPERAND, VarIRConstruct.RESULT
 _operands_of, _all_operands = attrgetter("_operands"), attrgetter("_op._operands")
 _Single = SSAValue | Attribute
+_build_arg_list: Callable[..., tuple[list[Any], list[int]]] = irdl_build_arg_list
 _item = vars(tuple)["__getitem__"]
 
 
@@ -112,7 +113,7 @@ def _flattened(
                 break
         else:
             return list(given), [1] * len(given)
-    return irdl_build_arg_list(construct, given, definitions, prefix)
+    return _build_arg_list(construct, given, definitions, prefix)
 
 
 def _with_subclasses(kind: type) -> Iterator[type]:

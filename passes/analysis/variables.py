@@ -25,8 +25,7 @@ def frozen_variables(module: ModuleOp) -> dict[str, VariableOp]:
 
 def written_symbols(op: Operation) -> set[str]:
     """The variables and remote buffers that the op, or any inside it, changes."""
-    writes = SymbolWriteOp | graph.AppendOp
-    return {inner.symbol for inner in op.walk() if isinstance(inner, writes)}
+    return {x.symbol for x in op.walk() if isinstance(x, SymbolWriteOp | graph.AppendOp)}
 
 
 def appended_symbols(op: Operation) -> set[str]:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...protocol.reserves import COMPILER
 from ...runtime.process_memory import trim_heap
-from ...support.errors import InputError, ModelError
+from ...support.errors import InputError, ModelError, UnsupportedError
 from ...support.files.model_folder import ModelFolder
 from ...support.messages import reason
 from ...support.sizes import MIB, round_up
@@ -217,8 +217,13 @@ def _load(folder: ModelFolder, special: Iterable[str]) -> "Tokenizer":
             "model's checkpoint, or write the whole folder with 'abele import'"
         )
     require("tokenizers")
-    from tokenizers import AddedToken, Tokenizer
+    from tokenizers import AddedToken, Tokenizer, __version__
 
+    if not __version__.startswith("0."):
+        raise UnsupportedError(
+            f"text needs tokenizers below 1.0, and {__version__} is installed; "
+            "run: pip install 'abele[text]'"
+        )
     try:
         tokenizer = Tokenizer.from_file(str(path))
     except Exception as error:  # The library raises nothing more specific.

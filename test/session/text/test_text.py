@@ -161,6 +161,9 @@ def test_what_is_missing_or_damaged_is_named(load, tmp_path, monkeypatch):
     (tmp_path / "tokenizer.json").write_text(json.dumps({"model": 1}))
     with pytest.raises(abele.ModelError, match=r"tokenizer\.json is no tokenizer"):
         TextTokenizer(ModelFolder.of(tmp_path / "model.onnx"))
+    monkeypatch.setattr("tokenizers.__version__", "1.0.1")
+    with pytest.raises(abele.UnsupportedError, match=r"below 1\.0, and 1\.0\.1 is installed"):
+        TextTokenizer(ModelFolder.of(tmp_path / "model.onnx"))
     monkeypatch.setitem(sys.modules, "tokenizers", None)
     with pytest.raises(abele.UnsupportedError, match=r"pip install 'abele\[text\]'"):
         TextTokenizer(ModelFolder.of(tmp_path / "model.onnx"))
