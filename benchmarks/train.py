@@ -17,6 +17,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import numpy as np
 from timing import say_if_bf16_is_lacking
@@ -61,13 +62,21 @@ def pytorch_step(flags: argparse.Namespace) -> Step:
     model.eval()
     if flags.channels_last:
         model.to(memory_format=torch.channels_last)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=RATE, weight_decay=0, fused=True)
+    return stepping(model, RATE, autocast=flags.precision == "bf16")
+
+
+def stepping(model: Any, rate: float, autocast: bool = False) -> Step:
+    """A step of fused AdamW on the cross-entropy of a PyTorch model's logits."""
+    import torch
+
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.AdamW(trained, lr=rate, weight_decay=0, fused=True)
 
     def step(batch: dict[str, np.ndarray]) -> float:
         inputs = {name: torch.from_numpy(array) for name, array in batch.items()}
         labels = inputs.pop("labels").flatten()
-        with torch.autocast("cpu", torch.bfloat16, enabled=flags.precision == "bf16"):
-            logits = model(**inputs).logits.flatten(0, -2)
+        with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+            logits = model(**inputs).logits.flatten(0, -2).float()
             loss = torch.nn.functional.cross_entropy(logits, labels)
         del logits
         loss.backward()

@@ -27,6 +27,7 @@ sys.path.append(str(HERE.parent))
 from generate import ABELE, REPOSITORIES, own_folder  # noqa: E402
 from resident import MIB, measure  # noqa: E402
 from timing import print_heading, print_row, processor, say_if_bf16_is_lacking  # noqa: E402
+from train import stepping  # noqa: E402
 
 RANK, ALPHA, RATE = 8, 16, 2e-4
 GENERATED = "decoder-7b"
@@ -89,22 +90,8 @@ def peft_step(flags: argparse.Namespace, precision: str) -> Callable[[Batch], fl
     dtype = torch.bfloat16 if precision == "bf16" else torch.float32
     base = AutoModelForCausalLM.from_pretrained(REPOSITORIES["smollm2"], dtype=dtype)
     config = peft.LoraConfig(r=RANK, lora_alpha=ALPHA, target_modules="all-linear")
-    model = peft.get_peft_model(base, config)
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    optimizer = torch.optim.AdamW(trained, lr=RATE, weight_decay=0, fused=True)
-
-    def step(batch: Batch) -> float:
-        inputs = {name: torch.from_numpy(array) for name, array in batch.items()}
-        labels = inputs.pop("labels").flatten()
-        logits = model(**inputs, use_cache=False).logits.flatten(0, -2).float()
-        loss = torch.nn.functional.cross_entropy(logits, labels)
-        del logits
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        return loss.item()
-
-    return step
+    base.config.use_cache = False
+    return stepping(peft.get_peft_model(base, config), RATE)
 
 
 def serve(flags: argparse.Namespace) -> None:
