@@ -252,14 +252,19 @@ def dynamic_update(op: DynamicUpdateOp, update: Array, x: Array, index: Array) -
     return result
 
 
+def _check_range(op: Operation, indices: Array, sizes: Array | int, least: int = 0) -> None:
+    if (is_outside := (indices < least) | (indices >= sizes)).any():
+        index, size = (np.broadcast_to(x, indices.shape)[is_outside][0] for x in (indices, sizes))
+        raise InputError(
+            f"{label_of(op)}: index {index} is out of range for an axis of size {size}"
+        )
+
+
 def _subscript(
     op: GatherOp | ScatterOp | GatherBlocksOp | GatherPanelsOp, axis: int, indices: Sequence[Array]
 ) -> tuple[slice | Array, ...]:
     for index, size in zip(indices, static_shape_of(op.input)[axis:], strict=False):
-        if (outside := index[(index < -size) | (index >= size)]).size:
-            raise InputError(
-                f"{label_of(op)}: index {outside[0]} is out of range for an axis of size {size}"
-            )
+        _check_range(op, index, size, least=-size)
     return (*[slice(None)] * axis, *indices)
 
 
@@ -451,14 +456,6 @@ def attention_gradient(
     of_products = shares * (factors * (g @ values.mT) - (g * y).sum(-1, keepdims=True)) * slopes
     parts = of_products @ keys.mT, of_products.mT @ query, (shares * factors).mT @ g
     return np.concatenate([x.reshape(*g.shape[:-2], prod(x.shape[-2:])) for x in parts], -1)
-
-
-def _check_range(op: Operation, indices: Array, sizes: Array | int) -> None:
-    for index, size in zip(indices, np.broadcast_to(sizes, indices.shape), strict=True):
-        if not 0 <= index < size:
-            raise InputError(
-                f"{label_of(op)}: index {index} is out of range for an axis of size {size}"
-            )
 
 
 def appended(op: AppendOp, cache: Array, new: Array, places: Array) -> Array:
