@@ -12,8 +12,8 @@ from ..dialects.names import label_of
 from ..dialects.types import is_tensor, shape_of
 from ..frontend.mlir.inspection import entry_function
 from ..frontend.source import Source
+from ..passes.analysis.batch.rows import RowAnalysis
 from ..passes.analysis.blocks import outputs_of
-from ..passes.analysis.rows import RowAnalysis
 from ..passes.canonicalize.simplify import SimplifyPass
 from ..passes.decompose import DecomposePass
 from ..protocol.feeds import KnownInput, feedable

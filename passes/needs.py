@@ -19,7 +19,7 @@ from ..dialects.types import shape_of
 from ..support.decoding import PLACES, TOKENS, WANTED
 from ..support.dims import Dim, Size, symbol, symbols_in
 from ..support.training import LOSS
-from .analysis.batches import batched_inputs
+from .analysis.batch.membership import batched_inputs
 from .analysis.blocks import outputs_of, returned_loss
 from .analysis.levels import is_tile_ir
 from .analysis.variables import variables_of, written_symbols

@@ -14,7 +14,7 @@ from ...dialects.module import symbols_of
 from ...dialects.types import bytes_of, shape_of
 from ...frontend.mlir.inspection import entry_function
 from ...frontend.source import Source
-from ...passes.analysis.batches import batched_inputs
+from ...passes.analysis.batch.membership import batched_inputs
 from ...passes.analysis.blocks import entry_block
 from ...passes.analysis.calls import callees_first, in_loading_order, symbols_used_by
 from ...passes.phasing.place import PlacePass

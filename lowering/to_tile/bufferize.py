@@ -13,7 +13,7 @@ from ...dialects import exchange, graph, tile
 from ...dialects.graph.marks import SPECULATIVE
 from ...passes.analysis import AliasAnalysis
 from ...passes.analysis.levels import is_tile_ir
-from ...passes.analysis.unwritten import unwritten_reads
+from ...passes.analysis.memory.unwritten import unwritten_reads
 from ...passes.base import Pass
 from . import rules as rules
 from .buffers import Variables

@@ -12,7 +12,7 @@ from ...dialects.graph.placement import place
 from ...dialects.strided import Layout, merge_axes
 from ...dialects.syntax import integers
 from ...dialects.types import dtype_of
-from ...passes.analysis.aliasing import Place
+from ...passes.analysis.memory.aliasing import Place
 from ...support.dims import Size
 from ...support.dtypes import Array, DType, Shape
 from .vertices import vertex_extents

@@ -1,11 +1,11 @@
 """Analyses: the questions that passes and lowerings ask about IR. None of them changes it."""
 
-from .aliasing import Access, AliasAnalysis
 from .calls import initializers_of
 from .expansion import CallExpansion
-from .hazards import VariableHazards
-from .liveness import Liveness, liveness_through_calls
-from .places import Place
+from .memory.aliasing import Access, AliasAnalysis
+from .memory.hazards import VariableHazards
+from .memory.liveness import Liveness, liveness_through_calls
+from .memory.places import Place
 
 __all__ = [
     "Access",

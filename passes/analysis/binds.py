@@ -12,7 +12,7 @@ from ...dialects.ranges import BindingOp
 from ...dialects.specialization import open_sizes_in
 from ...dialects.transfers import SPILL
 from ...support.dims import Dim, Size, Symbol, symbols_in
-from .aliasing import AliasAnalysis
+from .memory.aliasing import AliasAnalysis
 
 
 @lru_cache(maxsize=1 << 12)

@@ -10,7 +10,7 @@ from xdsl.rewriter import Rewriter
 
 from ...dialects.graph import micro_batch_of, placement_of
 from ..analysis import AliasAnalysis
-from ..analysis.batches import rounds_of
+from ..analysis.batch.membership import rounds_of
 from ..analysis.blocks import end_of, inputs_of, main_block
 from ..base import Pass
 from ..needs import MICRO_BATCHES, PROGRAM

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from xdsl.ir import Operation, SSAValue
 
 from ..analysis import AliasAnalysis
-from ..analysis.aliasing import Root
 from ..analysis.blocks import inputs_of
+from ..analysis.memory.aliasing import Root
 
 
 class _Accesses:

@@ -15,7 +15,7 @@ from ...dialects.names import label_of
 from ...dialects.plugins import is_from_plugin, missing_entry
 from ...dialects.types import shape_of
 from ...support.errors import CompilerWarning, OptionError
-from ..analysis.batches import batched_inputs
+from ..analysis.batch.membership import batched_inputs
 from ..analysis.blocks import main_block
 from ..analysis.tiling import TILING_RULES
 from ..analysis.variables import variables_of

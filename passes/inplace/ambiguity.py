@@ -19,7 +19,7 @@ from ...dialects.ranges import CHECKS
 from ...support.errors import AmbiguityError, ModelError
 from ..analysis import Access, AliasAnalysis, Place
 from ..analysis.blocks import ScfLoopOp, ScfOp
-from ..analysis.places import PlaceIndex, Root
+from ..analysis.memory.places import PlaceIndex, Root
 from ..base import Pass
 from ..needs import GRAPH_IR
 

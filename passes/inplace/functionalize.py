@@ -14,7 +14,7 @@ from ...dialects.interfaces import overwritten_by
 from ...dialects.types import is_tensor, shape_of
 from ..analysis import AliasAnalysis, Place
 from ..analysis.blocks import ScfLoopOp, ScfOp
-from ..analysis.places import Root
+from ..analysis.memory.places import Root
 from ..base import Pass
 from ..needs import GRAPH_IR
 from ..utils.inline import inline_call

@@ -7,7 +7,7 @@ from ...dialects import exchange, graph
 from ...dialects.interfaces import overwritten_by
 from ...dialects.types import size_of
 from ..analysis import AliasAnalysis, Liveness
-from ..analysis.places import Root
+from ..analysis.memory.places import Root
 
 _PROTECTED = (graph.ConstantOp, graph.ReadOp, exchange.HostLoadOp)
 """The ops whose results lie in memory that outlives the run."""

@@ -16,7 +16,7 @@ from ...dialects.names import TENSOR_NAME
 from ...dialects.types import dtype_of, size_of
 from ...support.dtypes import INT64, is_float
 from ...support.training import ACTIVE, LOSS_WEIGHT
-from ..analysis.batch_dependence import BatchDependence, BatchKind
+from ..analysis.batch.dependence import BatchDependence, BatchKind
 from ..analysis.blocks import main_block, outputs_of
 from ..analysis.variables import variables_of
 from ..decompose import decompose

@@ -11,7 +11,7 @@ from ...dialects import tile
 from ...dialects.module import functions_of
 from ...support.errors import ModelError
 from ..analysis import AliasAnalysis
-from ..analysis.async_queue import AsyncQueue
+from ..analysis.memory.async_queue import AsyncQueue
 from ..base import Pass
 from .outline_calls import OutlineCallsPass
 

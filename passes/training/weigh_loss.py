@@ -15,7 +15,7 @@ from ...dialects.types import size_of
 from ...support.dims import Size, greatest
 from ...support.dtypes import FLOAT64
 from ...support.training import LOSS_WEIGHT
-from ..analysis.batch_dependence import BatchDependence, BatchKind
+from ..analysis.batch.dependence import BatchDependence, BatchKind
 from ..analysis.blocks import main_block, outputs_of
 from ..base import Pass
 from ..decompose import decompose

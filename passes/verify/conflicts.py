@@ -15,10 +15,10 @@ from ...dialects.syntax import require
 from ...dialects.types import bytes_of
 from ...support.errors import ModelError
 from ...support.replicas import Collective
-from ..analysis.aliasing import Access, AliasAnalysis
-from ..analysis.async_queue import AsyncQueue
-from ..analysis.liveness import Liveness
-from ..analysis.places import Place, Root
+from ..analysis.memory.aliasing import Access, AliasAnalysis
+from ..analysis.memory.async_queue import AsyncQueue
+from ..analysis.memory.liveness import Liveness
+from ..analysis.memory.places import Place, Root
 from .diagnostics import blaming, name_of, refuse
 
 _WAIT_RULES: dict[type[tile.AsyncWaitOp], tuple[str, str, str]] = {

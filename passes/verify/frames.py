@@ -10,8 +10,8 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import tile
 from ...dialects.types import bytes_of, size_of
-from ..analysis.aliasing import AliasAnalysis
-from ..analysis.liveness import Liveness
+from ..analysis.memory.aliasing import AliasAnalysis
+from ..analysis.memory.liveness import Liveness
 from .diagnostics import name_of, refuse
 
 

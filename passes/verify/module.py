@@ -10,11 +10,11 @@ from ...dialects.collectives import ReplicatedOp
 from ...dialects.module import check_format, functions_of, symbols_of
 from ...dialects.syntax import require
 from ...dialects.types import check_size, dtype_of, shape_of
-from ..analysis.aliasing import AliasAnalysis
 from ..analysis.expansion import check_extent
 from ..analysis.levels import is_tile_ir
-from ..analysis.liveness import liveness_through_calls
-from ..analysis.unwritten import unwritten_reads
+from ..analysis.memory.aliasing import AliasAnalysis
+from ..analysis.memory.liveness import liveness_through_calls
+from ..analysis.memory.unwritten import unwritten_reads
 from .attributes import check_attributes
 from .binds import check_binds
 from .conflicts import check_accesses, check_call, check_waits, check_writable

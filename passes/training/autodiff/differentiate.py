@@ -16,7 +16,7 @@ from ....dialects.types import dtype_of, shape_of
 from ....support.dtypes import widened
 from ....support.errors import ModelError, OptionError, UnsupportedError
 from ....support.training import GRADIENT_SUFFIX
-from ...analysis.batches import rounds_of
+from ...analysis.batch.membership import rounds_of
 from ...analysis.blocks import end_of, main_block
 from ...analysis.variables import variables_of
 from ...base import Pass

@@ -20,7 +20,7 @@ from ....dialects.graph.ops.base import replaced
 from ....dialects.types import dtype_of, shape_of, tensor_type
 from ....support.dims import Span, greatest, surely, upper
 from ....support.dtypes import Shape, widened
-from ...analysis.batches import is_shared
+from ...analysis.batch.membership import is_shared
 from .site import Contribution, Scattered, Sliced
 
 

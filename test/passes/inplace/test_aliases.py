@@ -11,7 +11,7 @@ from abele import ops
 from abele.dialects.module import entry_of
 from abele.dialects.strided import Layout
 from abele.passes.analysis import AliasAnalysis
-from abele.passes.analysis.places import PlaceIndex
+from abele.passes.analysis.memory.places import PlaceIndex
 
 NUMBERS = np.arange(48).reshape(4, 6, 2)
 

@@ -14,10 +14,10 @@ from xdsl.dialects.builtin import MemRefType, ModuleOp
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 from xdsl.utils.hints import isa
 
-from ...dialects import tile
-from ...dialects.module import entry_of
-from ...dialects.strided import Layout
-from ...dialects.types import MAX_BYTES, is_open
+from ....dialects import tile
+from ....dialects.module import entry_of
+from ....dialects.strided import Layout
+from ....dialects.types import MAX_BYTES, is_open
 from .aliasing import AliasAnalysis
 from .places import Place, Root
 

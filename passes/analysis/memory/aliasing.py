@@ -8,10 +8,10 @@ from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr, TensorType
 from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 from xdsl.traits import MemoryEffectKind, Resource
 
-from ...dialects import graph, tile
-from ...dialects.interfaces import HasEffects, ViewLike, overwritten_by
-from ...dialects.module import entry_of, symbols_of
-from .calls import callees_first
+from ....dialects import graph, tile
+from ....dialects.interfaces import HasEffects, ViewLike, overwritten_by
+from ....dialects.module import entry_of, symbols_of
+from ..calls import callees_first
 from .places import Place, Root
 
 AnyCallOp = func.CallOp | tile.CallOp

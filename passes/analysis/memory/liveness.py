@@ -6,8 +6,8 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ShapedType
 from xdsl.ir import Block, Operation, SSAValue
 
-from ...dialects import graph, tile
-from ...dialects.interfaces import ViewLike
+from ....dialects import graph, tile
+from ....dialects.interfaces import ViewLike
 from .aliasing import AliasAnalysis
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from xdsl.ir import Operation, SSAValue
 
-from ...dialects import graph
+from ....dialects import graph
 from .aliasing import AliasAnalysis
 from .liveness import Liveness
 

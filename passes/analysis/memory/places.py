@@ -7,11 +7,11 @@ import numpy as np
 from xdsl.ir import SSAValue
 from xdsl.traits import Resource
 
-from ...dialects import graph, tile
-from ...dialects.interfaces import ViewLike
-from ...dialects.strided import Layout
-from ...dialects.types import shape_of, size_of
-from ...support.dtypes import Array
+from ....dialects import graph, tile
+from ....dialects.interfaces import ViewLike
+from ....dialects.strided import Layout
+from ....dialects.types import shape_of, size_of
+from ....support.dtypes import Array
 
 Root = SSAValue | str | Resource
 """The identity of a buffer: the value that owns it, a variable's symbol, or a stream."""

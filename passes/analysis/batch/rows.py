@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from ...dialects import graph
-from ...dialects.types import is_tensor, shape_of, size_of
-from ...support.dims import Size, exactly
-from .blocks import inputs_of
-from .matching import known_elements
-from .tiling import TILING_RULES
+from ....dialects import graph
+from ....dialects.types import is_tensor, shape_of, size_of
+from ....support.dims import Size, exactly
+from ..blocks import inputs_of
+from ..matching import known_elements
+from ..tiling import TILING_RULES
 
 RowAxis = tuple[int, Size]
 """An axis and a stride: position `i` on the axis belongs to the row `i // stride % rows`."""

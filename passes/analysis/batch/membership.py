@@ -6,10 +6,10 @@ from math import inf
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from ...dialects import graph
-from ...dialects.exchange import HostLoadOp
-from ...dialects.graph import micro_batch_of
-from ...dialects.types import is_tensor, rank_of, shape_of
+from ....dialects import graph
+from ....dialects.exchange import HostLoadOp
+from ....dialects.graph import micro_batch_of
+from ....dialects.types import is_tensor, rank_of, shape_of
 
 
 def batched_inputs(block: Block) -> dict[SSAValue, int]:

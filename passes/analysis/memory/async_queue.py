@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
-from ...dialects import tile
+from ....dialects import tile
 from .aliasing import AliasAnalysis
 from .places import Place, Root
 

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from xdsl.ir import Block, Operation, SSAValue
 
-from ...dialects import graph
-from ...dialects.exchange import HostLoadOp
-from ...dialects.graph import Combiner
-from ...dialects.graph.semantics import SEMANTICS, evaluate
-from ...dialects.names import label_of
-from ...dialects.plugins import is_from_plugin
-from ...dialects.specialization import is_closed
-from ...dialects.types import (
+from ....dialects import graph
+from ....dialects.exchange import HostLoadOp
+from ....dialects.graph import Combiner
+from ....dialects.graph.semantics import SEMANTICS, evaluate
+from ....dialects.names import label_of
+from ....dialects.plugins import is_from_plugin
+from ....dialects.specialization import is_closed
+from ....dialects.types import (
     dtype_of,
     is_open,
     most_elements_of,
@@ -24,11 +24,11 @@ from ...dialects.types import (
     size_of,
     static_shape_of,
 )
-from ...support.dims import Dim, Size, exactly, is_static, upper
-from ...support.dtypes import INT64, Array, is_integer
-from ...support.errors import UnsupportedError
-from .batches import batched_inputs
-from .blocks import inputs_of
+from ....support.dims import Dim, Size, exactly, is_static, upper
+from ....support.dtypes import INT64, Array, is_integer
+from ....support.errors import UnsupportedError
+from ..blocks import inputs_of
+from .membership import batched_inputs
 
 _LONGEST_SHAPE = 64
 _ARITHMETIC = graph.ViewOp | graph.CastOp | graph.MulOp | graph.ReduceOp | graph.GatherOp

@@ -1,0 +1,1 @@
+"""The analyses of the batch: which values hold it, and which ops mix its rows."""

@@ -1,0 +1,1 @@
+"""The analyses of storage: aliases, effects, live ranges and hazards."""
