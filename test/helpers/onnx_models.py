@@ -19,6 +19,14 @@ def i64(values):
     return np.asarray(values, np.int64)
 
 
+def i32(values):
+    return np.asarray(values, np.int32)
+
+
+def u8(*shape):
+    return np.random.default_rng(shape).integers(0, 256, shape, np.uint8)
+
+
 def ramp(*shape):
     return f32(np.arange(np.prod(shape))).reshape(shape)
 

@@ -1,12 +1,19 @@
 """Models that are written in ONNX's text format, and whose sizes follow from their data."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import onnx
 
 _COUNTING = """v = Gather<axis = 1>(x, 0); mask = Greater(v, 0.0); ones = Cast<to = 7>(mask);
     K = ReduceSum(ones); k = Squeeze(K);"""
+
+
+def cases_in(name):
+    """The cases in a text file of this folder, each on one line."""
+    text = re.sub(r"#.*", "", Path(__file__).with_name(name).read_text())
+    return [" ".join(case.split()) for case in re.split(r"\n(?! )", text) if case.strip()]
 
 
 def with_constants(body):
@@ -32,6 +39,15 @@ def text_model(inputs, body):
     outputs = re.findall(r"\b(y(?:, \w+)*) =", body)[-1]
     return onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 23]>
         case ({inputs}) => ({outputs}) {{ {with_constants(body)} }}""")
+
+
+def open_model(shapes, body):
+    """A model of float inputs, from nodes as open_sizes.txt writes them."""
+    inputs = ", ".join(f"float[{','.join('?' * len(s))}] {name}" for name, s in shapes.items())
+    return onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 23]>
+        case ({inputs}) => (y) {{
+            N = Shape<end = 1>(x) M = Shape<start = -1>(x) {with_constants(body)}
+        }}""")
 
 
 def counting_model(body, rows=6):

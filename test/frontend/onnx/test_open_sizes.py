@@ -1,15 +1,12 @@
 """Small graphs, imported once with open sizes, against onnxruntime at sizes across the range."""
 
-import re
 from itertools import product
-from pathlib import Path
 
 import numpy as np
-import onnx
 import onnxruntime
 import pytest
 from helpers.onnx_models import assert_same, imported
-from helpers.text_models import with_constants
+from helpers.text_models import cases_in, open_model
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 
 from abele.dialects.interpreter import Interpreter
@@ -22,29 +19,15 @@ TRIED = {1: (0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 40), 2: (0, 1, 2, 5, 12), 3: (0, 1,
 """The steps above its lower bound at which a symbol is tried, by the number of symbols."""
 
 
-def model_from(shapes, body):
-    """A model of float inputs, from nodes as open_sizes.txt writes them."""
-    inputs = ", ".join(f"float[{','.join('?' * len(s))}] {name}" for name, s in shapes.items())
-    return onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 23]>
-        case ({inputs}) => (y) {{
-            N = Shape<end = 1>(x) M = Shape<start = -1>(x) {with_constants(body)}
-        }}""")
-
-
-def cases():
-    text = re.sub(r"#.*", "", Path(__file__).with_name("open_sizes.txt").read_text())
-    return [" ".join(case.split()) for case in re.split(r"\n(?! )", text) if case.strip()]
-
-
 def shapes_from(text):
     """Shapes as `import-onnx` takes them, but that a range with no end runs to 48."""
     return parse_shapes(text.replace(":]", ":48]"))
 
 
-@pytest.mark.parametrize("case", cases())
+@pytest.mark.parametrize("case", cases_in("open_sizes.txt"))
 def test_one_import_serves_every_size(case):
     text, body = case.split(" | ")
-    model = model_from(shapes := shapes_from(text), body)
+    model = open_model(shapes := shapes_from(text), body)
     module, read = imported(model, shapes)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
@@ -90,7 +73,7 @@ def test_one_import_serves_every_size(case):
 def test_a_shape_that_does_not_fold_asks(text, body, question):
     shapes = shapes_from(text)
     with pytest.raises(Undecided, match=question) as raised:
-        imported(model_from(shapes, f"{body}; y = ConstantOfShape(k)"), shapes)
+        imported(open_model(shapes, f"{body}; y = ConstantOfShape(k)"), shapes)
     assert raised.value.__notes__[0].startswith("node ")
 
 
@@ -98,7 +81,7 @@ def test_a_shape_from_data_is_no_question_about_sizes():
     body = "n = Size(x); r = Range(0, n, 1); a = ReduceSum(r); b = ArgMax(x); c = Add(a, b)"
     shapes = shapes_from("x:n[1:]")
     with pytest.raises(UnsupportedError, match="the data of input 'x'"):
-        imported(model_from(shapes, f"{body}; y = ReduceSum(x, c)"), shapes)
+        imported(open_model(shapes, f"{body}; y = ReduceSum(x, c)"), shapes)
 
 
 def test_the_option_spells_any_name():

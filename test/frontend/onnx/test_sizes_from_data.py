@@ -1,22 +1,14 @@
 """Sizes from data, imported once, against onnxruntime at counts from 0 to the capacity."""
 
-import re
-from pathlib import Path
-
 import pytest
 from helpers.onnx_models import assert_same, imported, run_onnxruntime
-from helpers.text_models import counting_model, with_positives
+from helpers.text_models import cases_in, counting_model, with_positives
 
 from abele.dialects.interpreter import Interpreter
 from abele.passes.verify import check_module
 
 
-def cases():
-    text = re.sub(r"#.*", "", Path(__file__).with_name("sizes_from_data.txt").read_text())
-    return [" ".join(case.split()) for case in re.split(r"\n(?! )", text) if case.strip()]
-
-
-@pytest.mark.parametrize("case", cases())
+@pytest.mark.parametrize("case", cases_in("sizes_from_data.txt"))
 def test_one_import_serves_every_count(case):
     module, read = imported(model := counting_model(case))
     check_module(module)

@@ -14,6 +14,7 @@ from helpers.onnx_models import (
     noise,
     op,
     run_onnxruntime,
+    u8,
 )
 from helpers.planned import planned, traffic
 from helpers.training import gradients, ops_of, program
@@ -40,10 +41,6 @@ from abele.support.dtypes import BFLOAT16
 from abele.support.errors import ModelError
 
 KIB = 1 << 10
-
-
-def u8(*shape):
-    return np.random.default_rng(shape).integers(0, 256, shape, np.uint8)
 
 
 def i8(*shape):
