@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .session.generation.session import GenerationSession
     from .session.inference import InferenceSession
     from .session.training.session import TrainingSession
+    from .support.conventions.location import Location
     from .support.errors import (
         AmbiguityError,
         BudgetError,
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
         OptionError,
         UnsupportedError,
     )
-    from .support.location import Location
 else:
     # Names load on first use, so that a command pays only for the libraries that it needs.
     _HOMES = {
@@ -36,7 +36,7 @@ else:
         "InputError": ".support.errors",
         "Lamb": ".protocol.optimizers",
         "LoRA": ".protocol.lora",
-        "Location": ".support.location",
+        "Location": ".support.conventions.location",
         "ModelError": ".support.errors",
         "OptionError": ".support.errors",
         "Options": ".protocol.options",

@@ -14,8 +14,8 @@ from ..protocol.options import BatchMethod, locations_of
 from ..protocol.request import CompileRequest, TrainingSpec
 from ..runtime.native import offers_bf16
 from ..support.chips import HOST
+from ..support.conventions.training import LOSS
 from ..support.plan import Plan
-from ..support.training import LOSS
 
 OVERLAPS: dict[str, Literal["io", "compute"]] = {"overlap-io": "io", "overlap-compute": "compute"}
 

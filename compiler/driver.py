@@ -39,13 +39,13 @@ from ..protocol.signature import Declarations
 from ..runtime.cache import Cache
 from ..runtime.executable import Variable
 from ..runtime.requirements import MemoryRequirements, programs_bytes
+from ..support.conventions.lora import AdaptedLayer
+from ..support.conventions.torch_names import ExportedParameter
 from ..support.dims import Undecided
 from ..support.errors import DoesNotFit, Error, OptionError
 from ..support.files.safetensors import HeaderEntry
-from ..support.lora import AdaptedLayer
 from ..support.plan import Plan
 from ..support.progress import report
-from ..support.torch_names import ExportedParameter
 from .batching import batching_info
 from .footprint import compiler_bytes, expected_ops, loaded_bytes, lowered_ops, op_count
 from .pipeline import (

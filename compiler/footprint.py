@@ -8,7 +8,8 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
-from ..dialects import graph, transfers
+from ..dialects import graph
+from ..dialects.exchange import transfers
 from ..dialects.module import symbols_of
 from ..dialects.types import is_tensor, most_elements_of
 from ..passes.analysis import CallExpansion

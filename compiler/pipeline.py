@@ -83,7 +83,7 @@ from ..passes.weights.narrow import NarrowWeightsPass
 from ..passes.weights.pack import PackWeightsPass
 from ..protocol.options import Options
 from ..protocol.request import CompileRequest
-from ..support.decoding import TOKENS, WANTED
+from ..support.conventions.decoding import TOKENS, WANTED
 from ..support.errors import ModelError, OptionError
 from ..support.plan import Plan
 from . import config as when

@@ -13,7 +13,7 @@ from ..passes.base import Pass
 from ..passes.needs import Lack, ModuleFacts
 from ..passes.tile.allocate import AllocatePass
 from ..protocol.options import Options
-from ..support.training import RATE
+from ..support.conventions.training import RATE
 
 _TOWARDS_GRADIENTS = "graph-select-loss", "graph-choose-trainables", "graph-differentiate"
 _SCHEDULING = "graph-assign-phases", "graph-order-phases", "graph-schedule-phases"

@@ -26,10 +26,10 @@ from ..protocol.feeds import Shapes, feedable, guessed_shapes
 from ..protocol.request import CompileRequest, TrainingSpec
 from ..protocol.results import LabelClasses, TrainingInfo
 from ..runtime.executable import Variable
+from ..support.conventions.training import LABELS, LOSS
 from ..support.dims import upper
 from ..support.dtypes import Array, is_float
 from ..support.errors import Error
-from ..support.training import LABELS, LOSS
 from .pipeline import graph_passes, passes_for, position_of
 
 _SAMPLED_ELEMENTS = 256

@@ -13,8 +13,8 @@ from xdsl.utils.exceptions import VerifyException
 
 from ..dialects.graph import ElementwiseOp, TensorOp
 from ..dialects.graph.expr import Expr
-from ..dialects.graph.semantics import Semantics
 from ..dialects.plugins import running_plugin_code
+from ..dialects.reference.semantics import Semantics
 from ..dialects.scalar import check_body
 from ..dialects.syntax import require
 from ..dialects.types import dtype_of, shape_of

@@ -12,8 +12,8 @@ from xdsl.universe import XDSL_UNIVERSE
 from ..compiler.pipeline import PASS_NAMES
 from ..dialects.graph import ElementwiseOp, TensorOp
 from ..dialects.graph.expr import Expr
-from ..dialects.graph.semantics import SEMANTICS
 from ..dialects.plugins import PLUGIN_OPS, PLUGIN_PASSES
+from ..dialects.reference.semantics import SEMANTICS
 from ..dialects.registry import OWN_DIALECTS
 from ..frontend.onnx.rules import PLUGIN_OP_TYPES
 from ..passes.analysis.tiling import TILING_RULES, TilingAxis, elementwise_axes

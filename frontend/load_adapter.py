@@ -24,10 +24,10 @@ from ..passes.utils.inline import inline_calls
 from ..passes.utils.rewriting import erase_dead
 from ..protocol.adapter import TENSORS, Adapter
 from ..protocol.imported import ImportRecord
+from ..support.conventions.lora import Adaptation, factor_names, parameter_name
 from ..support.dtypes import DType, Shape, is_float, widened
 from ..support.errors import OptionError
 from ..support.files.ranges import FileRange
-from ..support.lora import Adaptation, factor_names, parameter_name
 from ..support.messages import listed, shape_text
 
 _T = TypeVar("_T")

@@ -22,13 +22,13 @@ from ..protocol.adapter import Adapter
 from ..protocol.model_files import ModelLayout
 from ..protocol.request import CompileRequest
 from ..protocol.signature import Declarations, Signature
+from ..support.conventions.lora import AdaptedLayer
+from ..support.conventions.torch_names import ExportedParameter
 from ..support.dtypes import Array, DType, StaticShape
 from ..support.errors import UnsupportedError
 from ..support.files.safetensors import HeaderEntry
-from ..support.lora import AdaptedLayer
 from ..support.plugins import package_of
 from ..support.progress import report
-from ..support.torch_names import ExportedParameter
 
 
 class Weight(Protocol):

@@ -11,14 +11,14 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from ..dialects import exchange, graph
+from ..dialects.exchange.transfers import LookupOp, RowAccessOp
 from ..dialects.graph import location_of, marks, placement_of
 from ..dialects.interfaces import Modifier, overwritten_by
 from ..dialects.module import entry_of, passes_done, source_of
-from ..dialects.transfers import LookupOp, RowAccessOp
 from ..dialects.types import shape_of
-from ..support.decoding import PLACES, TOKENS, WANTED
+from ..support.conventions.decoding import PLACES, TOKENS, WANTED
+from ..support.conventions.training import LOSS
 from ..support.dims import Dim, Size, symbol, symbols_in
-from ..support.training import LOSS
 from .analysis.batch.membership import batched_inputs
 from .analysis.blocks import outputs_of, returned_loss
 from .analysis.levels import is_tile_ir

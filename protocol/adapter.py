@@ -9,11 +9,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn, Self, cast
 
+from ..support.conventions.lora import FACTORS, factor_names
 from ..support.dtypes import is_float
 from ..support.errors import ModelError, UnsupportedError
 from ..support.files.model_folder import json_object_in
 from ..support.files.safetensors import HeaderEntry, read_header
-from ..support.lora import FACTORS, factor_names
 from ..support.messages import listed, reason, shape_text
 
 CONFIG = "adapter_config.json"

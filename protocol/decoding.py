@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..support.decoding import PLACES, POSITIONS, TOKENS, WANTED
+from ..support.conventions.decoding import PLACES, POSITIONS, TOKENS, WANTED
 from ..support.dims import Size, symbol
 from ..support.dtypes import DType, StaticShape, is_float
 from ..support.errors import UnsupportedError

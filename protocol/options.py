@@ -10,10 +10,10 @@ from typing import Literal, cast
 
 from ..support.checks import check_choice, check_switch, finite_number, folder_path, whole_number
 from ..support.chips import HOST, Chip
+from ..support.conventions.location import Location, Locations, PhaseSchedule
 from ..support.errors import OptionError
 from ..support.files.text import decode
 from ..support.limits import MAX_ELEMENTS
-from ..support.location import Location, Locations, PhaseSchedule
 from ..support.messages import reason, suggestion
 from ..support.sizes import parse_size
 

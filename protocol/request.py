@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from ..support.conventions.training import GRADIENT_SUFFIX, LOSS
 from ..support.dims import Dim, Size, is_static, substitute, symbols_in
 from ..support.dtypes import Shape, StaticShape
 from ..support.plan import Plan
-from ..support.training import GRADIENT_SUFFIX, LOSS
 from .computed import ComputedRanges
 from .decoding import DecodingSpec, ragged_shapes
 from .feeds import Shapes

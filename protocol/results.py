@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..runtime.executable import Executable, Variable
-from ..support.lora import Adaptation
+from ..support.conventions.lora import Adaptation
 from .feeds import Shapes
 from .restarts import Obstacle
 from .signature import Signature

@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 
 from ..runtime.executable import Variable
+from ..support.conventions.lora import AdaptedLayer
+from ..support.conventions.torch_names import ExportedParameter
 from ..support.files.safetensors import HeaderEntry
-from ..support.lora import AdaptedLayer
-from ..support.torch_names import ExportedParameter
 from .model_files import ModelLayout
 from .options import Options
 from .request import CompileRequest

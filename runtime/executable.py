@@ -9,12 +9,12 @@ from functools import cached_property
 from math import prod
 
 from ..support.chips import Estimate
+from ..support.conventions.draws import RUN_NUMBER, RUN_SEED, Uniform
+from ..support.conventions.replicas import Sharding
 from ..support.dims import ShapeSolver, Size, evaluate, upper
-from ..support.draws import RUN_NUMBER, RUN_SEED, Uniform
 from ..support.dtypes import DType, Shape, StaticShape
 from ..support.files.ranges import FileRange
 from ..support.plan import Plan
-from ..support.replicas import Sharding
 from .replicas import Network
 
 WAITING = "(waiting for transfers)"

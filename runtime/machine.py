@@ -11,13 +11,13 @@ from weakref import WeakSet
 
 import numpy as np
 
+from ..support.conventions.draws import RUN_NUMBER, RUN_SEED
+from ..support.conventions.replicas import Peers, ThreadPeers
+from ..support.conventions.training import REPLICA
 from ..support.dims import Dim, Size, evaluate, shapes_at, substitute, upper
-from ..support.draws import RUN_NUMBER, RUN_SEED
 from ..support.dtypes import FLOAT64, INT64, Array, StaticShape
 from ..support.errors import Error, InputError, OutOfRange, SizeOutOfRange, SizesDiffer
 from ..support.interrupts import handlers_deferred
-from ..support.replicas import Peers, ThreadPeers
-from ..support.training import REPLICA
 from . import native
 from .abi import FIRST_STEP_REGISTER, NO_FAILURE, Control
 from .cache import spill_folder

@@ -29,17 +29,17 @@ from ..runtime.machine import Machine
 from ..runtime.native import offers_bf16
 from ..runtime.storage.state import State
 from ..support.checks import folder_path
+from ..support.conventions.lora import AdaptedLayer
+from ..support.conventions.replicas import Peers
+from ..support.conventions.torch_names import ExportedParameter
 from ..support.dtypes import Array
 from ..support.errors import ChildStopped, CompilerWarning, Error, ModelError
 from ..support.files.model_folder import ModelFolder
 from ..support.files.page_cache import uncache
 from ..support.files.safetensors import HeaderEntry
 from ..support.files.stamps import Stamp, Stamps, check_unchanged, stamps_of
-from ..support.lora import AdaptedLayer
 from ..support.plugins import SCRIPT_NAMES
 from ..support.progress import reporting
-from ..support.replicas import Peers
-from ..support.torch_names import ExportedParameter
 from . import isolation
 from .answers import AnswerCache, FileRoles
 from .budget import Budget, Minimum, Purpose

@@ -19,11 +19,11 @@ from ..runtime.forks import after_fork
 from ..runtime.machine import LoadedProgram, Machine
 from ..runtime.memory import allocate
 from ..runtime.requirements import programs_bytes
+from ..support.conventions.training import LABELS
 from ..support.dims import ShapeSolver, substitute, upper
 from ..support.dtypes import SUB_BYTE_BITS, Array, Shape, StaticShape
 from ..support.errors import Error, InputError, NeedsElementsError, OutOfRange
 from ..support.messages import shape_text, suggestion
-from ..support.training import LABELS
 from .model import Model
 from .repeats import Repeats
 from .rungs import Rungs, hull_of, identity_of

@@ -11,11 +11,11 @@ from ..protocol.request import CompileRequest
 from ..protocol.restarts import Obstacle
 from ..protocol.signature import Dimension
 from ..support.chips import HOST
+from ..support.conventions.training import DYNAMIC
 from ..support.dims import Dim, Size, lower, symbol, upper
 from ..support.dtypes import StaticShape
 from ..support.errors import BudgetError, InputError, ModelError, NeedsElementsError
 from ..support.interrupts import is_from_handler
-from ..support.training import DYNAMIC
 from .ladder import Ladder
 from .model import Model, Obstructed
 

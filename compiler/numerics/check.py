@@ -13,10 +13,10 @@ from ...passes.replicas.reduce import ReducePass
 from ...passes.training.add_optimizer import AddOptimizerPass
 from ...passes.training.loss import SelectLossPass
 from ...protocol.signature import TensorInfo
+from ...support.conventions.training import LOSS, LOSS_WEIGHT, STEP, is_accumulator, weight_of
 from ...support.dims import evaluate, symbols_in
 from ...support.dtypes import Array, is_float
 from ...support.errors import Error, InputError
-from ...support.training import LOSS, LOSS_WEIGHT, STEP, is_accumulator, weight_of
 from .observation import Arrays, Observable, ObservedModule, Snapshot, Subject
 from .tolerance import Tolerance, epsilon_of
 

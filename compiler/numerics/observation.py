@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
-from ...dialects import graph, transfers
-from ...dialects.collectives import replicas_of
-from ...dialects.interpreter import Interpreter
+from ...dialects import graph
+from ...dialects.exchange import transfers
+from ...dialects.exchange.collectives import replicas_of
 from ...dialects.module import entry_of, symbols_of
+from ...dialects.reference.interpreter import Interpreter
 from ...dialects.types import encoding_of
 from ...lowering.numba import emit
 from ...passes.analysis import AliasAnalysis
@@ -22,8 +23,8 @@ from ...passes.utils.streams import streams_to_host
 from ...runtime.cache import Cache
 from ...runtime.executable import Executable
 from ...runtime.machine import Machine
+from ...support.conventions.replicas import Collective, Peers, in_lockstep
 from ...support.dtypes import Array
-from ...support.replicas import Collective, Peers, in_lockstep
 from ..driver import lowered
 
 Arrays = dict[str, Array]

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ...support.conventions.training import GRADIENT_SUFFIX, state_name, weight_of
 from ...support.dtypes import Array, DType, is_float
 from ...support.messages import shape_text
-from ...support.training import GRADIENT_SUFFIX, state_name, weight_of
 from .observation import Observable, Snapshot, Subject
 
 _LAST_PLACES = 4

@@ -23,7 +23,7 @@ from ...passes.streaming.by_budget.fit_variables import FitVariablesPass, reside
 from ...passes.tile.allocate import frame_bytes
 from ...protocol.request import CompileRequest
 from ...runtime.requirements import MemoryRequirements, Sized, programs_bytes
-from ...support.decoding import TOKENS
+from ...support.conventions.decoding import TOKENS
 from ...support.dims import Size, Symbol, is_static, substitute, symbols_in, upper
 from ...support.plan import Plan
 from ..footprint import expected_programs_bytes, loaded_bytes, op_count

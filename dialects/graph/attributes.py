@@ -13,10 +13,10 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.utils.str_enum import StrEnum
 
-from ...support.draws import Uniform
+from ...support.conventions.draws import Uniform
+from ...support.conventions.replicas import Sharding
 from ...support.dtypes import DTYPE_NAMES, DTYPES, Shape, StaticShape
 from ...support.files.ranges import FileRange
-from ...support.replicas import Sharding
 from ...support.sizes import ceil_div
 from ..names import from_ir, to_ir
 from ..syntax import require

@@ -5,8 +5,8 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
+from ...support.conventions.location import Location
 from ...support.errors import OptionError
-from ...support.location import Location
 
 LOCATION = "location"
 

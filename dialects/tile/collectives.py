@@ -9,8 +9,8 @@ from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def
 from xdsl.traits import EffectInstance
 
-from ...support.replicas import Collective
-from ..collectives import ReplicatedOp
+from ...support.conventions.replicas import Collective
+from ..exchange.collectives import ReplicatedOp
 from ..interfaces import reads, writes
 from ..names import to_ir
 from ..syntax import OPERAND_TYPES, integer, require

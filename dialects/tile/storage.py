@@ -47,13 +47,7 @@ from ..graph import VariableLike
 from ..interfaces import HasEffects, InstanceEffects, StreamResource, ViewLike
 from ..names import from_ir, hint, to_ir
 from ..strided import Layout
-from ..syntax import (
-    RESULT_TYPE,
-    Integer,
-    integer,
-    integers,
-    require,
-)
+from ..syntax import RESULT_TYPE, Integer, integer, integers, require
 from ..types import (
     ELEMENT_TYPES,
     MAX_BYTES,

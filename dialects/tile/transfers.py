@@ -15,10 +15,10 @@ from xdsl.irdl import (
 from xdsl.traits import EffectInstance
 from xdsl.utils.hints import isa
 
+from ..exchange.transfers import ROW, RowAccessOp, TableAccessOp
 from ..interfaces import reads, writes
 from ..names import to_ir
 from ..syntax import OPERAND_TYPES, require
-from ..transfers import ROW, RowAccessOp, TableAccessOp
 from .asynchronous import AsyncStartOp, AsyncWaitOp
 from .control import trip_count
 from .storage import layout_of

@@ -7,7 +7,8 @@ from operator import index
 from numpy.typing import ArrayLike, DTypeLike
 from xdsl.dialects.builtin import UnitAttr
 
-from ...dialects import exchange, graph, transfers
+from ...dialects import exchange, graph
+from ...dialects.exchange import transfers
 from ...dialects.graph.marks import DECLARED
 from ...dialects.module import MAIN
 from ...dialects.types import tensor_type

@@ -5,7 +5,7 @@ from operator import index
 
 from xdsl.ir import SSAValue
 
-from ...dialects.transfers import BufferOp, LoadOp, StoreOp
+from ...dialects.exchange.transfers import BufferOp, LoadOp, StoreOp
 from ...dialects.types import dtype_of, shape_of
 from .blame import blamed
 from .tensor import Tensor, copy_into, first_tensor, index_value, value_of

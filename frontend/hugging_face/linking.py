@@ -8,8 +8,8 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto,
 from onnx.numpy_helper import from_array
 
 from ...protocol.imported import LinearLayer
+from ...support.conventions.training import IS_TRAINING
 from ...support.dtypes import Array
-from ...support.training import IS_TRAINING
 from ..onnx.definitions.roles import mark_kind, mark_narrow
 from ..onnx.files.protos import nested
 from ..onnx.files.weights import point_to

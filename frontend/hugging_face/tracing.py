@@ -6,8 +6,8 @@ from typing import Any
 
 from onnx import ModelProto
 
+from ...support.conventions.training import IS_TRAINING
 from ...support.errors import UnsupportedError
-from ...support.training import IS_TRAINING
 from .libraries import exporters, ir, optimizer, torch, transformers
 from .repeats import dry_run, skip_repeats
 from .tasks import BATCH, GENERATION, IMAGES, PAST, PASTS, SEQUENCE, TASKS, TOTAL

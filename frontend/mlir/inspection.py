@@ -14,7 +14,7 @@ from ...dialects.types import dtype_of, shape_of
 from ...passes.analysis.calls import dependencies_first
 from ...passes.utils.streams import streams_to_host
 from ...protocol.signature import Signature, TensorInfo
-from ...support.draws import Uniform
+from ...support.conventions.draws import Uniform
 from ...support.errors import ModelError
 from ...support.files.ranges import FileRange
 

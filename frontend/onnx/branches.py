@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
+from ...support.conventions.lora import AdaptedLayer
 from ...support.dtypes import DType, widened
 from ...support.errors import UnsupportedError
-from ...support.lora import AdaptedLayer
 from .files.protos import labelled, op_type_of, subgraphs_of
 from .model import OnnxModel
 

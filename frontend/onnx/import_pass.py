@@ -25,11 +25,11 @@ from ...protocol.computed import FIRST_BOUND, ComputedRanges
 from ...protocol.feeds import KnownInput, Symbols, check_shape, name_clash
 from ...protocol.restarts import Question, is_decided
 from ...protocol.signature import TensorInfo
+from ...support.conventions.training import IS_TRAINING
 from ...support.dims import Dim, Symbol, Undecided, symbol, symbols_in
 from ...support.dtypes import BOOL, DTYPES, SUB_BYTE_BITS, Shape
 from ...support.errors import Error, InputError, ModelError, UnsupportedError
 from ...support.messages import shape_text
-from ...support.training import IS_TRAINING
 from .building.computed import narrowed
 from .building.importer import Importer, Mode
 from .building.sub_byte import SubByte, decoded, element_of

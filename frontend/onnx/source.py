@@ -14,12 +14,12 @@ from ...protocol.computed import FIRST_BOUND_UNDER_BUDGET
 from ...protocol.model_files import ModelLayout, SerializedModel
 from ...protocol.request import CompileRequest
 from ...protocol.signature import Declarations
+from ...support.conventions.lora import AdaptedLayer
+from ...support.conventions.torch_names import ExportedParameter
 from ...support.dims import Undecided
 from ...support.errors import ModelError
 from ...support.files.safetensors import HeaderEntry
-from ...support.lora import AdaptedLayer
 from ...support.progress import report
-from ...support.torch_names import ExportedParameter
 from ..mlir.text import explaining
 from ..source import Source, Weight
 from .branches import with_branches

@@ -11,8 +11,9 @@ from xdsl.dialects.builtin import IndexType, ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import MemoryEffectKind
 
-from ...dialects import graph, tile, transfers
-from ...dialects.collectives import replicas_of
+from ...dialects import graph, tile
+from ...dialects.exchange import transfers
+from ...dialects.exchange.collectives import replicas_of
 from ...dialects.graph.marks import SPECULATIVE
 from ...dialects.interfaces import HasEffects
 from ...dialects.module import entry_of, symbols_of

@@ -13,9 +13,9 @@ from xdsl.dialects import func
 from xdsl.ir import Operation, SSAValue
 
 from ...dialects import exchange, graph, tile
+from ...dialects.exchange.transfers import LoadOp, MultiOp
 from ...dialects.interfaces import StreamResource
 from ...dialects.strided import Layout
-from ...dialects.transfers import LoadOp, MultiOp
 from ...dialects.types import dtype_of, shape_of, size_of
 from ...passes.analysis import Liveness, VariableHazards
 from ...passes.analysis.binds import names_in

@@ -11,9 +11,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
 from xdsl.rewriter import Rewriter
 
+from ...dialects.exchange.transfers import LoadOp, MultiOp, RowAccessOp
 from ...dialects.graph import CallMarkOp, Slot, place, placement_of
 from ...dialects.interfaces import ViewLike
-from ...dialects.transfers import LoadOp, MultiOp, RowAccessOp
 from ...passes.analysis.dependences import Dependences, is_source, phased_block
 from ...passes.analysis.levels import is_tile_ir
 from ...passes.base import Pass

@@ -7,10 +7,10 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
-from ...dialects.collectives import ReplicatedOp
+from ...dialects.exchange.collectives import ReplicatedOp
+from ...dialects.exchange.transfers import SPILL
 from ...dialects.ranges import BindingOp
 from ...dialects.specialization import open_sizes_in
-from ...dialects.transfers import SPILL
 from ...support.dims import Dim, Size, Symbol, symbols_in
 from .memory.aliasing import AliasAnalysis
 

@@ -7,8 +7,8 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from ...dialects import graph, transfers
-from ...dialects.exchange import HostLoadOp
+from ...dialects import graph
+from ...dialects.exchange import HostLoadOp, transfers
 from ...dialects.graph.marks import BACKWARD, COUNTS
 from ...dialects.types import dtype_of
 from ...support.dtypes import FLOAT64, Array, is_float

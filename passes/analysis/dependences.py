@@ -9,8 +9,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
 from xdsl.rewriter import Rewriter
 
+from ...dialects.exchange.transfers import LoadOp
 from ...dialects.graph import placement_of
-from ...dialects.transfers import LoadOp
 from . import AliasAnalysis
 from .binds import binds_among, names_used_in
 from .blocks import end_of, entry_block, inputs_of

@@ -7,8 +7,8 @@ from xdsl.ir import Attribute, Operation, SSAValue
 
 from ...dialects import graph
 from ...dialects.graph.marks import KEEP, RECOMPUTE
-from ...dialects.graph.semantics import evaluate
 from ...dialects.names import annotations_of
+from ...dialects.reference.semantics import evaluate
 from ...dialects.specialization import is_closed
 from ...dialects.types import dtype_of, is_open, most_elements_of, shape_of, size_of
 from ...support.dims import upper

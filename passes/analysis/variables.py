@@ -3,7 +3,8 @@
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
-from ...dialects import graph, transfers
+from ...dialects import graph
+from ...dialects.exchange import transfers
 from ...dialects.graph import VariableOp
 from ...dialects.graph.literal import MAX_LITERAL_BYTES
 from ...dialects.graph.marks import CONSTANT_NODE

@@ -7,7 +7,7 @@ from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects import graph
-from ...dialects.graph.semantics import SEMANTICS, evaluate, identity_of
+from ...dialects.reference.semantics import SEMANTICS, evaluate, identity_of
 from ...dialects.specialization import is_closed
 from ...dialects.types import bytes_of, dtype_of, encoding_of, rank_of, shape_of, size_of
 from ...support.errors import InputError

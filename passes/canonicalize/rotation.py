@@ -9,7 +9,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from ...dialects import graph
 from ...dialects.graph.expr import Expr
-from ...dialects.graph.rotation import rotated, rotated_pairs
+from ...dialects.graph.formulas.rotation import rotated, rotated_pairs
 from ...dialects.types import dtype_of, rank_of, shape_of
 from ...support.dims import Size, Span
 from ...support.dtypes import is_float

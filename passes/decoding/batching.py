@@ -21,7 +21,7 @@ from ...dialects.graph.expr import Expr
 from ...dialects.graph.ops.base import replaced
 from ...dialects.syntax import integer
 from ...dialects.types import dtype_of, rank_of, shape_of, tensor_type
-from ...support.decoding import WANTED
+from ...support.conventions.decoding import WANTED
 from ...support.dims import Size, Span, lower
 from ...support.dtypes import INT64, Shape
 from ...support.errors import OptionError

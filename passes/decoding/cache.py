@@ -17,7 +17,7 @@ from ...dialects.graph.ops.attention import WIDEST_HEAD
 from ...dialects.graph.ops.cache import MOST_PLACES, cache_shape
 from ...dialects.specialization import is_closed
 from ...dialects.types import dtype_of, is_open, shape_of, tensor_type
-from ...support.decoding import LOGITS, PLACES, POSITIONS
+from ...support.conventions.decoding import LOGITS, PLACES, POSITIONS
 from ...support.dims import Dim, surely, upper
 from ...support.dtypes import FLOAT32, INT64, widened
 from ..analysis.blocks import main_block, outputs_of

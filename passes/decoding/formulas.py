@@ -11,7 +11,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from ...dialects import graph
 from ...dialects.graph import Combiner, Predicate
 from ...dialects.graph.ops.base import broadcast_shapes, replaced
-from ...dialects.graph.semantics import evaluate
+from ...dialects.reference.semantics import evaluate
 from ...dialects.specialization import is_closed
 from ...dialects.types import dtype_of, rank_of, shape_of
 from ...support.dims import Dim, Size, greatest, least, lower, substitute, surely, upper

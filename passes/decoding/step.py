@@ -10,7 +10,7 @@ from ...dialects.exchange import HostLoadOp, HostStoreOp
 from ...dialects.graph.expr import Expr
 from ...dialects.names import from_word, from_words
 from ...dialects.types import dtype_of, shape_of, tensor_type
-from ...support.decoding import LOGITS, TOKENS
+from ...support.conventions.decoding import LOGITS, TOKENS
 from ...support.dtypes import FLOAT32, INT64
 from ..analysis.blocks import main_block, outputs_of
 from ..base import Pass

@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from ...dialects import graph
-from ...dialects.interpreter import stored_value
+from ...dialects.reference.interpreter import stored_value
 from ...dialects.types import dtype_of
 from ...support.dims import Size, evaluate, exactly, substitute, symbols_in, upper
 from ...support.dtypes import INT64, Array, is_float

@@ -11,7 +11,8 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr, TensorType
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 from xdsl.traits import IsTerminator, Resource
 
-from ...dialects import exchange, graph, transfers
+from ...dialects import exchange, graph
+from ...dialects.exchange import transfers
 from ...dialects.graph.ops.storage import IN_SEQUENCE, is_pure, order_of
 from ...dialects.interfaces import overwritten_by
 from ...dialects.names import from_ir, label_of, tensor_name

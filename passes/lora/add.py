@@ -12,9 +12,9 @@ from xdsl.ir import SSAValue
 from ...dialects import graph
 from ...dialects.graph.marks import ADAPTER
 from ...dialects.names import from_words
-from ...support.draws import Uniform
+from ...support.conventions.draws import Uniform
+from ...support.conventions.lora import Adaptation, factor_names
 from ...support.errors import ModelError, OptionError
-from ...support.lora import Adaptation, factor_names
 from ...support.messages import suggestion
 from ..analysis.blocks import main_block
 from ..base import Pass

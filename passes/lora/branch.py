@@ -15,10 +15,10 @@ from ...dialects.graph.expr import Expr
 from ...dialects.graph.marks import ADAPTER
 from ...dialects.names import label_of
 from ...dialects.types import dtype_of, static_shape_of, tensor_type
+from ...support.conventions.lora import AdaptedLayer
+from ...support.conventions.training import SEED, STEP
 from ...support.dtypes import INT64, DType, StaticShape, widened
 from ...support.errors import ModelError
-from ...support.lora import AdaptedLayer
-from ...support.training import SEED, STEP
 from ..analysis.variables import variables_of
 from ..training.trainables.uses import Uses
 from ..utils.rewriting import apply_once, emitter_at, inherit, pass_name_on, with_operands

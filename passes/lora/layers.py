@@ -13,9 +13,9 @@ from ...dialects.graph.marks import ROLE, StatedRole
 from ...dialects.names import label_of
 from ...dialects.strided import Layout
 from ...dialects.types import dtype_of, is_open, most_elements_of, shape_of
+from ...support.conventions.lora import is_target
+from ...support.conventions.torch_names import module_of, without_call_numbers
 from ...support.dtypes import is_float
-from ...support.lora import is_target
-from ...support.torch_names import module_of, without_call_numbers
 from ..analysis.variables import variables_of
 from ..training.trainables.uses import Uses, final_uses
 

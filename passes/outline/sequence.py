@@ -13,7 +13,8 @@ from xdsl.dialects import arith, func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from ...dialects import graph, transfers
+from ...dialects import graph
+from ...dialects.exchange import transfers
 from ...dialects.graph.placement import PLACEMENT, placement_of
 from ..analysis import AliasAnalysis, Liveness, VariableHazards, initializers_of
 from ..analysis.matching import structure_of

@@ -7,12 +7,12 @@ from xdsl.dialects import scf
 from xdsl.dialects.builtin import ModuleOp, TensorType
 from xdsl.ir import Operation
 
-from ...dialects.collectives import CollectiveOp
 from ...dialects.exchange import DeviceCopyOp
+from ...dialects.exchange.collectives import CollectiveOp
+from ...dialects.exchange.transfers import IoCopyOp, MultiOp, RowAccessOp
 from ...dialects.graph import Slot, place, placement_of
 from ...dialects.graph.marks import UPDATE
 from ...dialects.names import label_of
-from ...dialects.transfers import IoCopyOp, MultiOp, RowAccessOp
 from ...dialects.types import rank_of
 from ...support.errors import ModelError
 from ..analysis.blocks import main_block

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
-from ...dialects.collectives import AllGatherOp
+from ...dialects.exchange.collectives import AllGatherOp
+from ...dialects.exchange.transfers import IoCopyOp, LoadOp
 from ...dialects.graph import Slot, place, placement_of
-from ...dialects.transfers import IoCopyOp, LoadOp
-from ...support.location import PhaseSchedule
+from ...support.conventions.location import PhaseSchedule
 from ..analysis.blocks import main_block
 from ..analysis.dependences import Dependences
 from ..base import Pass

@@ -7,7 +7,7 @@ from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects import graph
-from ...dialects.graph.quantization import Quantized
+from ...dialects.graph.formulas.quantization import Quantized
 from ...dialects.types import dtype_of, encoding_of
 from ..base import Pass
 from ..canonicalize.folding import FoldConstants

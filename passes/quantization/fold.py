@@ -12,7 +12,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import graph
 from ...dialects.graph.expr import Expr
-from ...dialects.graph.quantization import Quantized
+from ...dialects.graph.formulas.quantization import Quantized
 from ...dialects.strided import Layout
 from ...dialects.types import bytes_of, dtype_of, is_open, rank_of, shape_of
 from ...support.dtypes import FLOAT32, Shape, widened

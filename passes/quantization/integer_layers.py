@@ -9,10 +9,10 @@ from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects import graph
-from ...dialects.graph import integer_products
 from ...dialects.graph.expr import Expr, concat
-from ...dialects.graph.integer_products import INT8, UINT8, Bytes, flipped, top_bit
-from ...dialects.graph.quantization import Quantized
+from ...dialects.graph.formulas import integer_products
+from ...dialects.graph.formulas.integer_products import INT8, UINT8, Bytes, flipped, top_bit
+from ...dialects.graph.formulas.quantization import Quantized
 from ...dialects.types import dtype_of, encoding_of, rank_of, shape_of
 from ...support.dims import Size, surely, upper
 from ...support.dtypes import FLOAT32, is_integer

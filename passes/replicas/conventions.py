@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...dialects.collectives import AllReduceOp
+from ...dialects.exchange.collectives import AllReduceOp
 from ...dialects.graph import BoundAttr, Emitter, ReadOp, VariableOp
 from ...dialects.graph.expr import Expr
 from ...dialects.names import node_location
+from ...support.conventions.replicas import MAX_REPLICAS
+from ...support.conventions.training import ACTIVE, REPLICA
 from ...support.dtypes import INT64, is_float, widened
 from ...support.errors import OptionError
-from ...support.replicas import MAX_REPLICAS
-from ...support.training import ACTIVE, REPLICA
 from ..base import Pass
 from ..utils.symbols import state_variable
 

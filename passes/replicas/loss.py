@@ -8,14 +8,14 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import graph
-from ...dialects.collectives import replicas_of
 from ...dialects.exchange import HostStoreOp
+from ...dialects.exchange.collectives import replicas_of
 from ...dialects.graph import Combiner
 from ...dialects.graph.expr import Expr
 from ...dialects.names import TENSOR_NAME
 from ...dialects.types import dtype_of, size_of
+from ...support.conventions.training import ACTIVE, LOSS_WEIGHT
 from ...support.dtypes import INT64, is_float
-from ...support.training import ACTIVE, LOSS_WEIGHT
 from ..analysis.batch.dependence import BatchDependence, BatchKind
 from ..analysis.blocks import main_block, outputs_of
 from ..analysis.variables import variables_of

@@ -14,8 +14,8 @@ from ...dialects.graph.expr import Expr, concat
 from ...dialects.graph.marks import REDUCED
 from ...dialects.names import from_ir
 from ...dialects.types import bytes_of, dtype_of, shape_of, size_of
+from ...support.conventions.training import LOSS
 from ...support.dtypes import is_float
-from ...support.training import LOSS
 from ..analysis.blocks import main_block
 from ..needs import A_LOSS, BEFORE_UPDATES, PROGRAM
 from ..utils.rewriting import emitter_at, inherit

@@ -9,13 +9,13 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import graph
-from ...dialects.collectives import AllGatherOp
+from ...dialects.exchange.collectives import AllGatherOp
+from ...dialects.exchange.transfers import LoadOp, StoreOp
 from ...dialects.graph import LOCATION, AssignOp, ReadOp, VariableOp, place, placement_of
 from ...dialects.graph.marks import UPDATE
-from ...dialects.transfers import LoadOp, StoreOp
 from ...dialects.types import dtype_of, shape_of, static_shape_of, tensor_type
-from ...support.location import Location, is_optimizer_state
-from ...support.replicas import Sharding
+from ...support.conventions.location import Location, is_optimizer_state
+from ...support.conventions.replicas import Sharding
 from ..analysis.blocks import main_block
 from ..analysis.variables import variables_of
 from ..needs import BEFORE_SPLITTING, PROGRAM, UPDATES

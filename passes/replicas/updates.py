@@ -6,12 +6,12 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import graph
-from ...dialects.collectives import AllGatherOp, AllReduceOp, ReduceScatterOp
+from ...dialects.exchange.collectives import AllGatherOp, AllReduceOp, ReduceScatterOp
 from ...dialects.graph import Emitter
 from ...dialects.graph.expr import Expr
 from ...dialects.graph.marks import CHECKSUM, UPDATE
 from ...dialects.types import dtype_of, shape_of, size_of, static_shape_of, tensor_type
-from ...support.replicas import Sharding
+from ...support.conventions.replicas import Sharding
 from ..utils.rewriting import emitter_at, inherit
 from .conventions import ReplicaVariables, summed
 

@@ -12,7 +12,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from ...dialects.graph import Placement, Slot, Tiles, ViewOp, location_of, place, placement_of
 from ...dialects.graph.marks import BACKWARD
-from ...support.location import Location
+from ...support.conventions.location import Location
 from ..analysis.blocks import inputs_of
 from ..utils.cloning import clone_backward_slice, remap_operands
 from ..utils.rewriting import apply_once

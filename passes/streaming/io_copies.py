@@ -9,8 +9,8 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xdsl.rewriter import InsertPoint
 from xdsl.utils.hints import isa
 
+from ...dialects.exchange.transfers import IoCopyOp
 from ...dialects.graph import PLACEMENT, AssignOp, Tiles, place, placement_of
-from ...dialects.transfers import IoCopyOp
 from ...dialects.types import most_elements_of
 from ..analysis.blocks import inputs_of, main_block
 from ..analysis.dependences import body_of, is_source

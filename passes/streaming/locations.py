@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from ...dialects.names import from_word, to_word
-from ...support.location import Location, Locations
+from ...support.conventions.location import Location, Locations
 from ..base import Pass
 
 

@@ -9,8 +9,8 @@ from xdsl.ir import Block, Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xdsl.rewriter import InsertPoint
 
+from ...dialects.exchange.transfers import LoadOp, MultiOp, StoreOp
 from ...dialects.graph import micro_batch_of, placement_of
-from ...dialects.transfers import LoadOp, MultiOp, StoreOp
 from ..analysis.dependences import is_source
 from ..base import Pass
 from ..utils.rewriting import apply_once, inherit

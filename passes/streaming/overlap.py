@@ -6,8 +6,8 @@ from typing import Literal
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
+from ...dialects.exchange.transfers import IoCopyOp, LoadOp, StoreOp
 from ...dialects.graph import Slot, micro_batch_of, placement_of
-from ...dialects.transfers import IoCopyOp, LoadOp, StoreOp
 from ..analysis.blocks import main_block
 from ..analysis.dependences import Dependences
 from ..base import Pass

@@ -16,10 +16,10 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import graph
+from ...dialects.exchange.transfers import SPILL, BufferOp, LoadOp, LookupOp, StoreOp
 from ...dialects.graph import Placement, VariableOp, place
 from ...dialects.module import entry_of, symbols_of
 from ...dialects.names import TENSOR_NAME, name_tensor
-from ...dialects.transfers import SPILL, BufferOp, LoadOp, LookupOp, StoreOp
 from ...dialects.types import dtype_of, shape_of, tensor_type
 from ...support.dtypes import INT64
 from ..analysis.blocks import inputs_of

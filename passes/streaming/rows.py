@@ -9,11 +9,11 @@ from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 from xdsl.ir import Attribute, Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
+from ...dialects.exchange.transfers import SPILL, BufferOp, MultiOp, RowAccessOp, StoreOp
 from ...dialects.graph import placement_of
 from ...dialects.module import entry_of
 from ...dialects.names import label_of
 from ...dialects.syntax import integer
-from ...dialects.transfers import SPILL, BufferOp, MultiOp, RowAccessOp, StoreOp
 from ...support.errors import ModelError
 from ..base import Pass
 from ..needs import GRAPH_IR

@@ -30,9 +30,7 @@ from ...dialects.interfaces import ViewLike
 from ...dialects.module import symbols_of
 from ...dialects.names import hint, to_ir
 from ...dialects.types import dtype_of, shape_of, tensor_type
-from ...support.dtypes import FLOAT64, INT64, DType, Shape, widened
-from ...support.errors import ModelError, OptionError
-from ...support.training import (
+from ...support.conventions.training import (
     FLUSH,
     LOSS,
     LOSS_WEIGHT,
@@ -46,6 +44,8 @@ from ...support.training import (
     accumulator_name,
     state_name,
 )
+from ...support.dtypes import FLOAT64, INT64, DType, Shape, widened
+from ...support.errors import ModelError, OptionError
 from ..analysis.blocks import end_of, inputs_of, main_block, outputs_of
 from ..analysis.variables import variables_of, written_symbols
 from ..base import Pass

@@ -9,10 +9,10 @@ from xdsl.ir import SSAValue
 from ...dialects import graph
 from ...dialects.graph.expr import Expr
 from ...dialects.types import rank_of, shape_of
+from ...support.conventions.training import CROSS_ENTROPY, DYNAMIC
 from ...support.dims import Dim, Size, lower, upper
 from ...support.dtypes import Shape
 from ...support.errors import ModelError
-from ...support.training import CROSS_ENTROPY, DYNAMIC
 from ..analysis.matching import origin_of
 from ..canonicalize.rows import spelled_softmax
 from ..utils.rewriting import with_operands

@@ -13,10 +13,10 @@ from ...dialects.exchange import HostLoadOp, HostStoreOp
 from ...dialects.graph.expr import Expr
 from ...dialects.names import from_word, from_words, hint, node_location
 from ...dialects.types import dtype_of, shape_of, size_of, tensor_type
+from ...support.conventions.training import CROSS_ENTROPY, IGNORED_LABEL, LABELS, LOSS, PREDICTIONS
 from ...support.dims import decide
 from ...support.dtypes import INT64, DType, Shape, is_float, is_integer
 from ...support.errors import ModelError, OptionError
-from ...support.training import CROSS_ENTROPY, IGNORED_LABEL, LABELS, LOSS, PREDICTIONS
 from ..analysis.blocks import end_of, entry_block, main_block, outputs_of, returned_loss
 from ..analysis.matching import origin_of
 from ..analysis.variables import variables_of, written_symbols

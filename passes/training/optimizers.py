@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ...dialects.graph.expr import Expr
+from ...support.conventions.training import Role
 from ...support.dtypes import FLOAT64, DType
-from ...support.training import Role
 
 
 @dataclass(frozen=True)

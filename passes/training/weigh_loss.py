@@ -12,9 +12,9 @@ from ...dialects.exchange import HostStoreOp
 from ...dialects.graph.expr import Expr
 from ...dialects.graph.marks import SUMMED
 from ...dialects.types import size_of
+from ...support.conventions.training import LOSS_WEIGHT
 from ...support.dims import Size, greatest
 from ...support.dtypes import FLOAT64
-from ...support.training import LOSS_WEIGHT
 from ..analysis.batch.dependence import BatchDependence, BatchKind
 from ..analysis.blocks import main_block, outputs_of
 from ..base import Pass

@@ -8,7 +8,7 @@ from xdsl.utils.hints import isa
 
 from ...dialects import exchange
 from ...dialects.module import entry_of
-from ...support.training import LOSS
+from ...support.conventions.training import LOSS
 from ..analysis.blocks import end_of, outputs_of, returned_loss
 
 

@@ -9,7 +9,8 @@ from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, ModuleOp, StringAttr, 
 from xdsl.ir import Attribute
 from xdsl.utils.hints import isa
 
-from ...dialects import graph, tile, transfers
+from ...dialects import graph, tile
+from ...dialects.exchange import transfers
 from ...dialects.graph import marks
 from ...dialects.graph.ops.storage import IN_SEQUENCE, ORDER
 from ...dialects.module import FORMAT, PASSES, SOURCE

@@ -13,8 +13,8 @@ from ...dialects.interfaces import StreamResource
 from ...dialects.names import label_of
 from ...dialects.syntax import require
 from ...dialects.types import bytes_of
+from ...support.conventions.replicas import Collective
 from ...support.errors import ModelError
-from ...support.replicas import Collective
 from ..analysis.memory.aliasing import Access, AliasAnalysis
 from ..analysis.memory.async_queue import AsyncQueue
 from ..analysis.memory.liveness import Liveness

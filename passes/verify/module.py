@@ -6,7 +6,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.utils.hints import isa
 
 from ...dialects import exchange, graph, tile
-from ...dialects.collectives import ReplicatedOp
+from ...dialects.exchange.collectives import ReplicatedOp
 from ...dialects.module import check_format, functions_of, symbols_of
 from ...dialects.syntax import require
 from ...dialects.types import check_size, dtype_of, shape_of

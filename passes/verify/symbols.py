@@ -7,7 +7,8 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import FunctionType, ModuleOp
 from xdsl.ir import Attribute, Operation
 
-from ...dialects import graph, tile, transfers
+from ...dialects import graph, tile
+from ...dialects.exchange import transfers
 from ...dialects.graph.ops.cache import check_append
 from ...dialects.module import entry_of
 from ...dialects.syntax import require

@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects import graph
-from ...dialects.interpreter import stored_value
+from ...dialects.reference.interpreter import stored_value
 from ...dialects.types import size_of
 from ..analysis.variables import frozen_variables, is_literal_node, variables_of, written_symbols
 from ..base import Pass

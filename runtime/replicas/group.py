@@ -8,9 +8,9 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from ...support.conventions.replicas import Collective, Peers
 from ...support.dtypes import FLOAT64, Array
 from ...support.errors import InputError
-from ...support.replicas import Collective, Peers
 from ..cores import usable_cores
 from ..process_memory import available_bytes
 

@@ -9,8 +9,8 @@ from typing import TypeVar
 import numpy as np
 from mpi4py import MPI
 
+from ...support.conventions.replicas import Collective, Sharding
 from ...support.dtypes import Array
-from ...support.replicas import Collective, Sharding
 from ..memory import allocate
 from .group import Replicas
 from .rendezvous import Rendezvous, wait

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 
+from ...support.conventions.replicas import Collective, Peers, sent_bytes
 from ...support.dtypes import DType
-from ...support.replicas import Collective, Peers, sent_bytes
 from ..memory import bytes_at
 
 

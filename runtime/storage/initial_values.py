@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...support.draws import Uniform
+from ...support.conventions.draws import Uniform
+from ...support.conventions.training import REPLICA
 from ...support.dtypes import Array, DType, Shape
 from ...support.errors import ModelError
 from ...support.files.ranges import FileRange
-from ...support.training import REPLICA
 from ..executable import Variable
 
 Reader = Callable[[Array], None]

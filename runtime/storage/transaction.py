@@ -6,8 +6,8 @@ from math import prod
 
 import numpy as np
 
+from ...support.conventions.training import STEP
 from ...support.dtypes import Array
-from ...support.training import STEP
 from ..executable import Executable, Variable
 from .disk import Extent
 from .remote import CHUNK_BYTES, RemoteStorage

@@ -9,11 +9,11 @@ from math import prod
 from ...protocol.feeds import ArrayType, Shapes, cast
 from ...protocol.signature import Signature
 from ...runtime.memory import new_array
+from ...support.conventions.training import CROSS_ENTROPY, LABELS
 from ...support.dtypes import Array, DType, StaticShape
 from ...support.errors import InputError
 from ...support.messages import listed, shape_text
 from ...support.sizes import ceil_div
-from ...support.training import CROSS_ENTROPY, LABELS
 from .batches import Feeds
 from .reading import ArrayReader, DataFile
 from .shuffling import Shuffle

@@ -8,7 +8,7 @@ from ...runtime.executable import Executable
 from ...runtime.machine import LoadedProgram
 from ...runtime.memory import advise_huge_pages
 from ...runtime.requirements import MemoryRequirements, programs_bytes
-from ...support.decoding import LOGITS, PLACES, POSITIONS, TOKENS, WANTED
+from ...support.conventions.decoding import LOGITS, PLACES, POSITIONS, TOKENS, WANTED
 from ...support.dtypes import Array
 from .ranges import CacheRanges
 from .sizing import CacheShape, Sizing

@@ -14,6 +14,7 @@ from ...protocol.feeds import ArrayType
 from ...protocol.model_files import write_value
 from ...runtime.executable import Variable
 from ...runtime.storage.state import ChunkedValue
+from ...support.conventions.training import STEP, WINDOW_WEIGHT, is_accumulator, weight_of
 from ...support.dtypes import FLOAT64, INT64, bytes_view, widened
 from ...support.errors import Error, InputError
 from ...support.files.destinations import durable_file, real_path
@@ -24,7 +25,6 @@ from ...support.files.safetensors import SAFETENSORS, Typed, read_header, write_
 from ...support.messages import listed, reason, shape_text
 from ...support.plan import Plan
 from ...support.sizes import MIB
-from ...support.training import STEP, WINDOW_WEIGHT, is_accumulator, weight_of
 from .settings import LORA, changes
 
 FORMAT_VERSION = "1"

@@ -6,10 +6,10 @@ import numpy as np
 
 from ...protocol.feeds import ArrayType, cast
 from ...protocol.results import LabelClasses
+from ...support.conventions.training import CROSS_ENTROPY, IGNORED_LABEL, LABELS
 from ...support.dtypes import BOOL, Array, DType, StaticShape, is_float, is_integer
 from ...support.errors import InputError
 from ...support.messages import shape_text
-from ...support.training import CROSS_ENTROPY, IGNORED_LABEL, LABELS
 
 
 def label_shape_of(feed: Mapping[str, Array | ArrayType], loss: str) -> StaticShape:

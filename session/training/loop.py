@@ -10,12 +10,12 @@ from typing import Any
 
 from ...protocol.results import TrainingInfo
 from ...runtime.executable import Executable
+from ...support.conventions.training import LOSS
 from ...support.dtypes import is_integer
 from ...support.errors import Error, InputError, NeedsElementsError
 from ...support.files.space import check_space
 from ...support.interrupts import STOP_SIGNALS, Interrupts, interruption
 from ...support.messages import reason
-from ...support.training import LOSS
 from ..data.examples import ArrayExamples, Examples
 from .checkpoint import checkpoint_file
 from .continuation import changed_settings, check_same_run

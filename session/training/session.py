@@ -15,9 +15,9 @@ from ...protocol.options import Options
 from ...protocol.request import TrainingSpec
 from ...runtime.replicas import join
 from ...support.checks import MAX_INTEGER, non_negative_number, whole_number, words
+from ...support.conventions.training import LOSS
 from ...support.dtypes import Array
 from ...support.errors import OptionError
-from ...support.training import LOSS
 from ..budget import Budget, with_threads
 from ..inference import Session, checked_options
 from ..model import Model, ModelLike

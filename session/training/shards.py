@@ -9,9 +9,9 @@ import numpy as np
 from ...runtime.executable import Variable
 from ...runtime.replicas import Replicas
 from ...runtime.storage.state import ChunkedValue
+from ...support.conventions.location import Locations
+from ...support.conventions.replicas import Sharding
 from ...support.dtypes import Array
-from ...support.location import Locations
-from ...support.replicas import Sharding
 from ...support.sizes import MIB
 
 _CHUNK_BYTES = MIB

@@ -19,20 +19,7 @@ from ...runtime.cache import spill_folder
 from ...runtime.forks import after_fork
 from ...runtime.machine import LoadedProgram
 from ...runtime.replicas import ALONE, Replicas
-from ...support.dtypes import Array, StaticShape
-from ...support.errors import (
-    Error,
-    InputError,
-    ModelError,
-    TransferError,
-)
-from ...support.files.destinations import check_destination, writing
-from ...support.files.locks import FileLock
-from ...support.files.page_cache import uncache
-from ...support.files.safetensors import Typed, check_names
-from ...support.messages import listed, warn_caller
-from ...support.plan import Plan
-from ...support.training import (
+from ...support.conventions.training import (
     ACTIVE,
     FLUSH,
     LABELS,
@@ -43,16 +30,18 @@ from ...support.training import (
     TOTAL_STEPS,
     WARMUP_STEPS,
 )
+from ...support.dtypes import Array, StaticShape
+from ...support.errors import Error, InputError, ModelError, TransferError
+from ...support.files.destinations import check_destination, writing
+from ...support.files.locks import FileLock
+from ...support.files.page_cache import uncache
+from ...support.files.safetensors import Typed, check_names
+from ...support.messages import listed, warn_caller
+from ...support.plan import Plan
 from ..model import Model
 from ..programs import ProgramCache, Specialization
 from ..rungs import cover_of
-from .checkpoint import (
-    Checkpoint,
-    Record,
-    checkpoint_file,
-    lock_checkpoint,
-    write_checkpoint,
-)
+from .checkpoint import Checkpoint, Record, checkpoint_file, lock_checkpoint, write_checkpoint
 from .labels import fitted_labels, label_shape_of, unshifted_warning
 from .settings import LORA, beside_adapter, settings_of
 from .variables import SAVED_SCALARS, UNSAVED, AdaptedWeights, TrainingVariables, Values

@@ -3,7 +3,7 @@
 import time
 
 from ...protocol.results import TrainingInfo
-from ...support.training import LABELS, LOSS, PREDICTIONS
+from ...support.conventions.training import LABELS, LOSS, PREDICTIONS
 from ..data.examples import Examples
 from .labels import counted
 from .log import Report

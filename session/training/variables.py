@@ -10,12 +10,10 @@ from ...runtime.executable import Variable
 from ...runtime.machine import Machine
 from ...runtime.replicas import Replicas
 from ...runtime.storage.state import ChunkedValue
-from ...support.draws import RUN_NUMBER, RUN_SEED
-from ...support.dtypes import FLOAT64, INT64, Array, is_float
-from ...support.errors import Error
-from ...support.location import Locations
-from ...support.lora import Adaptation
-from ...support.training import (
+from ...support.conventions.draws import RUN_NUMBER, RUN_SEED
+from ...support.conventions.location import Locations
+from ...support.conventions.lora import Adaptation
+from ...support.conventions.training import (
     ACTIVE,
     FLUSH,
     RATE,
@@ -27,6 +25,8 @@ from ...support.training import (
     WINDOW_WEIGHT,
     weight_of,
 )
+from ...support.dtypes import FLOAT64, INT64, Array, is_float
+from ...support.errors import Error
 from .shards import as_held, whole_value, write_on_first
 
 SAVED_SCALARS = {STEP: INT64, SEED: INT64, RATE: FLOAT64}

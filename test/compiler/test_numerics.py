@@ -6,7 +6,8 @@ from xdsl.parser import Parser
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from abele.compiler.numerics import NumericsCheck
-from abele.dialects import graph, tile, transfers
+from abele.dialects import graph, tile
+from abele.dialects.exchange import transfers
 from abele.dialects.registry import new_context
 from abele.dialects.syntax import integer
 from abele.lowering.to_tile import LowerToTilePass

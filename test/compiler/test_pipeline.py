@@ -18,7 +18,8 @@ import abele
 from abele import Location, Options
 from abele.compiler import config
 from abele.compiler.pipeline import ITEMS, LOWERING, STAGES, passes_for, pipeline
-from abele.dialects import graph, tile, transfers
+from abele.dialects import graph, tile
+from abele.dialects.exchange import transfers
 from abele.dialects.interfaces import ViewLike
 from abele.frontend.load_adapter import LoadAdapterPass
 from abele.frontend.mlir.inspection import entry_function, signature_of

@@ -11,7 +11,7 @@ from xdsl.utils.arg_spec import parse_pipeline
 import abele
 from abele import SGD
 from abele.compiler.pipeline import LOWERING, passes_for, pipeline, pipeline_text
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
 from abele.dialects.registry import new_context
 from abele.frontend.mlir.printer import print_module
 from abele.frontend.opening import open_source

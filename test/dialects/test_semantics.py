@@ -8,7 +8,7 @@ from xdsl.dialects.test import TestOp as Opaque
 
 from abele.dialects import graph
 from abele.dialects.graph import Combiner, Window
-from abele.dialects.graph.semantics import SEMANTICS, evaluate
+from abele.dialects.reference.semantics import SEMANTICS, evaluate
 from abele.dialects.types import tensor_type
 from abele.passes.utils.scalar_forms import SCALAR_FORMS
 from abele.support.errors import InputError

@@ -13,7 +13,7 @@ from xdsl.irdl import irdl_op_definition, operand_def
 import abele
 from abele import extend
 from abele.compiler.driver import Compiler
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
 from abele.frontend.opening import open_source
 from abele.protocol.request import CompileRequest, TrainingSpec
 

@@ -12,7 +12,7 @@ from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
 import abele
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
 from abele.frontend.onnx.import_pass import check_support
 from abele.frontend.onnx.model import read_model
 from abele.protocol.feeds import KnownInput

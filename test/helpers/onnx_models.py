@@ -5,8 +5,8 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
-from abele.dialects.interpreter import Interpreter
 from abele.dialects.module import new_module
+from abele.dialects.reference.interpreter import Interpreter
 from abele.frontend.onnx.import_pass import ImportOnnxPass
 from abele.frontend.onnx.model import read_model
 

@@ -7,7 +7,7 @@ from helpers.small_models import parse
 
 from abele import Options
 from abele.compiler.pipeline import graph_passes, passes_for
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
 from abele.frontend.opening import open_source
 from abele.passes.verify import check_module
 from abele.protocol.request import CompileRequest

@@ -6,8 +6,8 @@ from importlib import invalidate_caches
 from pathlib import Path
 from unittest import mock
 
-from abele.dialects.graph.semantics import SEMANTICS
 from abele.dialects.plugins import PLUGIN_OPS, PLUGIN_PASSES, load_plugins
+from abele.dialects.reference.semantics import SEMANTICS
 from abele.frontend.onnx.ops import RULES as IMPORT_RULES
 from abele.frontend.onnx.rules import PLUGIN_OP_TYPES
 from abele.passes.analysis.tiling import TILING_RULES

@@ -14,7 +14,7 @@ from helpers.onnx_models import f32
 
 import abele
 from abele.runtime.replicas import join
-from abele.support.replicas import Collective, Sharding
+from abele.support.conventions.replicas import Collective, Sharding
 
 BATCH = models.examples(7) | {"labels": np.array([0, -100, -100, 1, 2, -100, 1])}
 SHARDED = abele.Options(

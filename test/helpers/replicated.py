@@ -6,13 +6,13 @@ from helpers.popart_models import graphcore, popart_model
 
 from abele import Location, Options
 from abele.compiler.pipeline import LOWERING, passes_for
-from abele.dialects.interpreter import Interpreter
 from abele.dialects.module import symbols_of
 from abele.dialects.names import to_ir
+from abele.dialects.reference.interpreter import Interpreter
 from abele.frontend.opening import open_source
 from abele.passes.verify import check_module
 from abele.protocol.request import CompileRequest
-from abele.support.replicas import in_lockstep
+from abele.support.conventions.replicas import in_lockstep
 
 
 def step_module(model, batch, options, training, plan=None):

@@ -10,9 +10,9 @@ from abele.compiler.pipeline import graph_passes, passes_for
 from abele.dialects import graph
 from abele.dialects.exchange import HostLoadOp, HostStoreOp
 from abele.dialects.graph.expr import Expr
-from abele.dialects.interpreter import Interpreter
 from abele.dialects.module import new_module
 from abele.dialects.names import to_words
+from abele.dialects.reference.interpreter import Interpreter
 from abele.dialects.registry import new_context
 from abele.dialects.types import tensor_type
 from abele.frontend.onnx.import_pass import ImportOnnxPass

@@ -8,7 +8,7 @@ from helpers.compiled import load
 from helpers.programs import noise, program
 
 from abele.dialects import graph
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
 from abele.lowering.numba import Target
 from abele.passes.fuse.attention.fusion import FuseAttentionPass
 from abele.passes.fuse.elementwise import FuseElementwisePass

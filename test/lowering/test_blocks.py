@@ -14,7 +14,7 @@ from xdsl.rewriter import InsertPoint
 
 from abele.dialects import exchange, graph
 from abele.dialects.graph import Blocks, Panels, Quantization
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
 from abele.dialects.registry import new_context
 from abele.dialects.types import tensor_type
 from abele.lowering.numba import emit

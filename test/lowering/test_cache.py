@@ -9,7 +9,7 @@ from helpers.programs import noise
 
 from abele.dialects import tile
 from abele.dialects.graph.ops.cache import cache_shape
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
 from abele.lowering.numba import emit
 from abele.passes.analysis.variables import variables_of
 from abele.passes.inplace.automatic import InplacePass

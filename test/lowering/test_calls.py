@@ -10,8 +10,8 @@ from helpers.traces import trace
 from xdsl.utils.exceptions import VerifyException
 
 import abele
-from abele.dialects.interpreter import Interpreter
 from abele.dialects.module import functions_of
+from abele.dialects.reference.interpreter import Interpreter
 from abele.passes.verify import check_module
 
 T, M = "tensor<4x4xf32>", "memref<4xf32>"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers.compiled import load, parse
 
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
 
 T = "tensor<2x2xf32>"
 X = np.float32([[1, 2], [3, 4]])

@@ -9,7 +9,7 @@ from xdsl.dialects.test import TestOp as Opaque
 from xdsl.utils.exceptions import VerifyException
 
 from abele.dialects import graph
-from abele.dialects.graph.semantics import evaluate
+from abele.dialects.reference.semantics import evaluate
 from abele.dialects.types import tensor_type
 from abele.lowering.to_tile.legalize import LEGALIZING_PATTERNS
 from abele.passes.utils.rewriting import apply_patterns

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from abele.compiler.pipeline import pipeline
 from abele.dialects import graph, tile
 from abele.dialects.graph import Combiner, Window
-from abele.dialects.graph.semantics import SEMANTICS
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
+from abele.dialects.reference.semantics import SEMANTICS
 from abele.dialects.scalar import SCALAR_SEMANTICS, error_function
 from abele.lowering.numba.intrinsics.compiler import GLOBALS
 from abele.lowering.numba.kernels import GENERATORS

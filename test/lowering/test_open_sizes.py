@@ -16,9 +16,10 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.rewriter import InsertPoint
 
 from abele.dialects import exchange, graph, tile
-from abele.dialects.graph import Combiner, Window, integer_products
+from abele.dialects.graph import Combiner, Window
 from abele.dialects.graph.expr import Expr
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.graph.formulas import integer_products
+from abele.dialects.reference.interpreter import Interpreter
 from abele.dialects.syntax import integer
 from abele.dialects.types import tensor_type
 from abele.lowering.numba import emit

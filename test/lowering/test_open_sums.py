@@ -7,7 +7,7 @@ from helpers.programs import noise, program
 
 from abele.dialects import graph, tile
 from abele.dialects.graph import Combiner, Window
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
 from abele.dialects.syntax import integer
 from abele.support.dims import evaluate, symbol
 

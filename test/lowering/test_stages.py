@@ -8,12 +8,12 @@ from helpers.programs import noise
 from helpers.training import step_module
 
 import abele
-from abele.dialects.collectives import replicas_of
+from abele.dialects.exchange.collectives import replicas_of
 from abele.dialects.module import passes_done
 from abele.lowering.numba import emit
 from abele.lowering.to_tile import LowerToTilePass
 from abele.runtime.machine import Machine
-from abele.support.replicas import in_lockstep
+from abele.support.conventions.replicas import in_lockstep
 
 STAGES = [stage.name for stage in LowerToTilePass.stages]
 FOUR = "graph-legalize,graph-advance-preloads,graph-bufferize,tile-insert-waits"

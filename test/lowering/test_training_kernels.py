@@ -8,8 +8,8 @@ from helpers.training import normal, ops_of, program, transformed
 
 from abele.dialects import graph, tile
 from abele.dialects.graph import Combiner, Window
-from abele.dialects.interpreter import Interpreter
 from abele.dialects.names import node_location
+from abele.dialects.reference.interpreter import Interpreter
 from abele.dialects.types import size_of
 from abele.passes.canonicalize.simplify import SimplifyPass
 from abele.passes.fuse.elementwise import FuseElementwisePass
@@ -18,8 +18,8 @@ from abele.passes.inplace.automatic import InplacePass
 from abele.passes.training.add_optimizer import AddOptimizerPass
 from abele.passes.training.autodiff.differentiate import DifferentiatePass
 from abele.passes.training.expand_random import ExpandRandomPass
+from abele.support.conventions.training import STEP
 from abele.support.errors import InputError
-from abele.support.training import STEP
 
 FUSE = ExpandRandomPass(), SimplifyPass(), FuseElementwisePass(), FuseEpiloguesPass()
 

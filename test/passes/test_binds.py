@@ -6,7 +6,7 @@ from helpers.onnx_models import assert_same, imported, run_onnxruntime
 from helpers.text_models import counting_model, with_positives
 
 from abele.dialects import graph
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
 from abele.dialects.registry import new_context
 from abele.passes.base import Pass
 from abele.passes.verify import check_module

@@ -14,10 +14,10 @@ from xdsl.rewriter import InsertPoint
 
 from abele.dialects import graph
 from abele.dialects.exchange import HostLoadOp, HostStoreOp
-from abele.dialects.graph.conv_gradients import input_gradient, kernel_gradient
 from abele.dialects.graph.expr import Expr
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.graph.formulas.conv_gradients import input_gradient, kernel_gradient
 from abele.dialects.module import new_module
+from abele.dialects.reference.interpreter import Interpreter
 from abele.dialects.types import shape_of, size_of, tensor_type
 from abele.passes.convolution.decompose import DecomposeConvPass
 from abele.passes.convolution.spread_taps import SpreadTapsPass

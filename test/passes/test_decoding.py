@@ -20,7 +20,7 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from abele.compiler.pipeline import graph_passes, passes_for
 from abele.dialects import graph
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
 from abele.dialects.types import dtype_of, shape_of
 from abele.frontend.onnx.source import OnnxSource
 from abele.passes.analysis.variables import variables_of

@@ -7,7 +7,7 @@ from helpers.onnx_models import f32, imported, interpret, model_of, noise, op, r
 
 import abele
 from abele.dialects import graph
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
 from abele.dialects.types import dtype_of
 from abele.passes.canonicalize.simplify import SimplifyPass
 from abele.passes.quantization.integer_layers import IntegerLayersPass

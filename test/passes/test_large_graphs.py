@@ -6,8 +6,8 @@ from xdsl.dialects import func
 from xdsl.rewriter import InsertPoint
 
 from abele.dialects import exchange, graph
-from abele.dialects.interpreter import Interpreter
 from abele.dialects.module import MAIN, new_module
+from abele.dialects.reference.interpreter import Interpreter
 from abele.dialects.types import tensor_type
 from abele.passes.fuse.elementwise import FuseElementwisePass
 from abele.passes.weights.hoist import HoistPass

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from xdsl.parser import Parser
 
 from abele.dialects import graph
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
 from abele.dialects.registry import new_context
 from abele.lowering.to_tile.legalize import LEGALIZING_PATTERNS
 from abele.passes.canonicalize.recognize import RecognizePass

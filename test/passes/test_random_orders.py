@@ -18,15 +18,15 @@ from xdsl.dialects.builtin import UnitAttr
 import abele
 from abele import ops
 from abele.compiler.pipeline import ITEMS, LOWER
-from abele.dialects.collectives import replicas_of
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.exchange.collectives import replicas_of
 from abele.dialects.module import passes_done
+from abele.dialects.reference.interpreter import Interpreter
 from abele.dialects.registry import new_context
 from abele.dialects.types import size_of
 from abele.passes.analysis.variables import variables_of, written_symbols
 from abele.passes.verify import check_module
+from abele.support.conventions.replicas import in_lockstep
 from abele.support.errors import CompilerWarning
-from abele.support.replicas import in_lockstep
 from abele.tools.universe import UNIVERSE
 
 SEEDS = range(*map(int, os.environ.get("ABELE_ORDERS", "30").split(":")))

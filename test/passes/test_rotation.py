@@ -4,7 +4,7 @@ import pytest
 from helpers.onnx_models import assert_same, imported, noise, run_onnxruntime
 from helpers.text_models import text_model
 
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
 from abele.dialects.registry import new_context
 from abele.passes.canonicalize.recognize import RecognizePass
 from abele.passes.canonicalize.simplify import SimplifyPass

@@ -10,14 +10,14 @@ from helpers.replicated import sharded, split, step_module
 from helpers.small_models import parse
 
 from abele import SGD, InputError, Location, Options
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
 from abele.protocol.request import TrainingSpec
 from abele.runtime.machine import Machine
 from abele.runtime.storage import transaction
 from abele.runtime.storage.disk import DiskFile, Extent
 from abele.runtime.storage.remote import RemoteStorage
+from abele.support.conventions.replicas import in_lockstep
 from abele.support.plan import Plan
-from abele.support.replicas import in_lockstep
 
 MODEL = parse(
     """m (float[N, 4] x) => (float[N, 4] y) {

@@ -13,7 +13,7 @@ import pytest
 from helpers.compiled import compiled, parse
 from helpers.programs import noise
 
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
 from abele.runtime.abi import TransferKind
 from abele.runtime.executable import WAITING
 from abele.runtime.machine import Machine

@@ -17,8 +17,8 @@ from ...runtime.replicas import HostShare
 from ...session.budget import Budget, Purpose
 from ...session.ladder import Ladder
 from ...session.model import Model
+from ...support.conventions.lora import is_target
 from ...support.errors import InputError, OptionError
-from ...support.lora import is_target
 from ..terminal import say
 
 _REPORTS = ("--json", "--print-pipeline")

@@ -13,11 +13,11 @@ from ...runtime.requirements import mutable_bytes
 from ...runtime.storage.initial_values import starts_as_zeros
 from ...session.forecast import Forecast
 from ...session.generation.forecast import GenerationForecast
+from ...support.conventions.training import weight_of
 from ...support.dims import Symbol, substitute, symbols_in, upper
 from ...support.files.ranges import FileRange
 from ...support.messages import shape_text
 from ...support.sizes import as_budget, byte_size
-from ...support.training import weight_of
 from ..terminal import show, show_table
 
 

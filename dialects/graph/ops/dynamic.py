@@ -21,13 +21,7 @@ from ....support.dtypes import INT64
 from ...dims import OneSize, SizeProperty, one_size
 from ...interfaces import HasEffects, InstanceEffects, ViewLike
 from ...strided import Layout
-from ...syntax import (
-    RESULT_TYPE,
-    SIGNATURE,
-    Integer,
-    integer,
-    require,
-)
+from ...syntax import RESULT_TYPE, SIGNATURE, Integer, integer, require
 from ...types import check_size, dtype_of, encoding_of, rank_of, shape_of, tensor_type
 from ..attributes import Combiner, CombinerAttr
 from .base import TensorOp, check_axis, common_dtype, replaced

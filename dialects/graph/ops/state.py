@@ -34,9 +34,9 @@ from xdsl.printer import Printer
 from xdsl.traits import EffectInstance, SymbolOpInterface
 from xdsl.utils.hints import isa
 
+from ....support.conventions.replicas import Sharding
 from ....support.dims import Size
 from ....support.dtypes import INT64, Array, StaticShape, is_float
-from ....support.replicas import Sharding
 from ...dims import DimsAttr
 from ...interfaces import HasEffects, InstanceEffects, reads, writes
 from ...names import from_ir, hint, to_ir

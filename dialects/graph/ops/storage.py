@@ -12,11 +12,7 @@ from xdsl.printer import Printer
 from xdsl.traits import EffectInstance, HasParent
 
 from ...interfaces import InstanceEffects, Modifier, overwritten_by, writes
-from ...syntax import (
-    DIRECTIVES,
-    SIGNATURE,
-    require,
-)
+from ...syntax import DIRECTIVES, SIGNATURE, require
 from ...types import encoding_of, shape_of
 from .base import broadcast_shapes, common_dtype
 from .state import VariableReadingOp

@@ -6,8 +6,9 @@ from operator import index
 from numpy.typing import DTypeLike
 
 from ....dialects import graph
-from ....dialects.graph import Window, conv_gradients
+from ....dialects.graph import Window
 from ....dialects.graph.expr import Expr
+from ....dialects.graph.formulas import conv_gradients
 from ....dialects.types import rank_of
 from ....support.dtypes import StaticShape
 from ..arguments import Ints, element_type, integers_of, is_boolean

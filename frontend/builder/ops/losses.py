@@ -5,8 +5,8 @@ from typing import Literal
 import numpy as np
 
 from ....dialects import graph
+from ....support.conventions.training import IGNORED_LABEL
 from ....support.dtypes import INT64
-from ....support.training import IGNORED_LABEL
 from ..blame import blamed
 from ..tensor import Tensor, TensorLike, emitted, first_tensor, index_value, tensor_like, value_of
 from . import elementwise, shapes

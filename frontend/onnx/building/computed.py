@@ -14,7 +14,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ....dialects import graph
 from ....dialects.graph.expr import Expr
-from ....dialects.graph.semantics import SEMANTICS, evaluate
+from ....dialects.reference.semantics import SEMANTICS, evaluate
 from ....dialects.specialization import is_closed
 from ....dialects.types import dtype_of, is_open, size_of, static_shape_of
 from ....passes.analysis.binds import names_in

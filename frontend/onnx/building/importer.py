@@ -14,8 +14,9 @@ from xdsl.dialects.builtin import LocationAttr, StringAttr, TensorType, UnitAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
-from ....dialects import exchange, graph, transfers
+from ....dialects import exchange, graph
 from ....dialects.dims import DimsAttr
+from ....dialects.exchange import transfers
 from ....dialects.graph.emitter import Emitter
 from ....dialects.graph.expr import Expr
 from ....dialects.graph.marks import (
@@ -27,10 +28,10 @@ from ....dialects.graph.marks import (
     STORED_NARROW,
     StatedRole,
 )
-from ....dialects.graph.semantics import SEMANTICS, evaluate
 from ....dialects.module import MAIN
 from ....dialects.names import label_of
 from ....dialects.plugins import missing_entry
+from ....dialects.reference.semantics import SEMANTICS, evaluate
 from ....dialects.specialization import open_sizes_in
 from ....dialects.types import dtype_of, is_open, shape_of, size_of, tensor_type
 from ....passes.analysis.binds import names_in
@@ -38,8 +39,10 @@ from ....passes.analysis.counting import is_counting_kernel
 from ....passes.analysis.matching import origin_of
 from ....passes.utils.symbols import state_variable
 from ....protocol.computed import FIRST_BOUND, ComputedRanges
+from ....support.conventions.draws import RUN_NUMBER, RUN_SEED
+from ....support.conventions.location import Location
+from ....support.conventions.training import SEED, STEP
 from ....support.dims import Dim, Undecided, lower, upper
-from ....support.draws import RUN_NUMBER, RUN_SEED
 from ....support.dtypes import INT64, Array, Shape, is_float
 from ....support.errors import NeedsElementsError, UnsupportedError
 from ....support.limits import (
@@ -49,8 +52,6 @@ from ....support.limits import (
     MAX_IMPORT_EFFORT,
     MAX_IMPORT_EFFORT_PER_NODE,
 )
-from ....support.location import Location
-from ....support.training import SEED, STEP
 from ..files.weights import StoredTensor
 from .computed import ComputedSizes
 from .size_arithmetic import Partial, Ramp, first_question, fold, is_numeric

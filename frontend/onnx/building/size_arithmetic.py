@@ -17,7 +17,7 @@ from xdsl.ir import Operation
 
 from ....dialects import graph
 from ....dialects.graph import Combiner, Predicate
-from ....dialects.graph.semantics import SEMANTICS, identity_of
+from ....dialects.reference.semantics import SEMANTICS, identity_of
 from ....dialects.types import dtype_of, shape_of, size_of, static_shape_of
 from ....support.dims import (
     Dim,

@@ -13,7 +13,7 @@ import numpy as np
 
 from ....dialects.graph import Quantization, RoundOp
 from ....dialects.graph.expr import Expr
-from ....dialects.graph.quantization import unpacked
+from ....dialects.graph.formulas.quantization import unpacked
 from ....support.dims import Span, is_static
 from ....support.dtypes import DTYPES, FLOAT32, INT32, SUB_BYTE_BITS, DType, Shape, is_float
 from ....support.errors import UnsupportedError

@@ -6,7 +6,7 @@ from xdsl.ir import Operation, SSAValue
 from ....dialects import graph
 from ....dialects.graph import Predicate
 from ....dialects.graph.expr import Expr
-from ....dialects.graph.semantics import SEMANTICS, evaluate
+from ....dialects.reference.semantics import SEMANTICS, evaluate
 from ....dialects.specialization import is_closed
 from ....dialects.types import dtype_of, size_of
 from ....support.dims import Size, greatest, least

@@ -10,8 +10,8 @@ from onnx import AttributeProto, ModelProto, NodeProto
 
 from ....dialects.graph import LOCATION, Placement
 from ....dialects.graph.marks import KEEP, RECOMPUTE
+from ....support.conventions.location import Location, TileSet
 from ....support.errors import ModelError
-from ....support.location import Location, TileSet
 from ....support.messages import listed
 from ..files.protos import labelled, names_used_by, op_type_of, subgraphs_of
 

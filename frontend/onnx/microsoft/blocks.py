@@ -2,7 +2,7 @@
 
 from ....dialects.graph import Quantization
 from ....dialects.graph.expr import Expr
-from ....dialects.graph.quantization import Quantized
+from ....dialects.graph.formulas.quantization import Quantized
 from ....support.dims import decide
 from ....support.dtypes import DTYPES, INT64, is_float, is_integer
 from ....support.errors import UnsupportedError

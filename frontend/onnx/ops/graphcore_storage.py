@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from xdsl.ir import SSAValue
 
 from ....dialects import graph
+from ....dialects.exchange.transfers import BufferOp, LoadOp, StoreOp
 from ....dialects.graph.expr import Expr
-from ....dialects.transfers import BufferOp, LoadOp, StoreOp
 from ....dialects.types import tensor_type
 from ....support.dtypes import DTYPES, INT64, is_integer
 from ..building.importer import Unknown

@@ -6,7 +6,7 @@ from math import inf, prod
 from ....dialects import graph
 from ....dialects.graph import Combiner
 from ....dialects.graph.expr import Expr
-from ....dialects.graph.semantics import identity_of
+from ....dialects.reference.semantics import identity_of
 from ....support.dims import Span
 from ....support.dtypes import BOOL, DTYPES, FLOAT64, INT64, is_float
 from ..node import Node

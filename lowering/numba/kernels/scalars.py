@@ -6,7 +6,7 @@ from xdsl.dialects import arith
 from xdsl.ir import Region, SSAValue
 
 from ....dialects.graph import Combiner
-from ....dialects.graph.semantics import identity_of
+from ....dialects.reference.semantics import identity_of
 from ....dialects.scalar import constant_of, predicate_of
 from ....dialects.types import dtype_of
 from ....support.dtypes import BFLOAT16, BOOL, DTYPE_NAMES, INT64, Array, DType, is_float, widened

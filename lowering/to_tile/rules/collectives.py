@@ -1,7 +1,7 @@
 """Lowering of collectives to starts, for which `tile-insert-waits` later adds the joins."""
 
 from ....dialects import tile
-from ....dialects.collectives import COLLECTIVE_OPS, AllReduceOp, CollectiveOp
+from ....dialects.exchange.collectives import COLLECTIVE_OPS, AllReduceOp, CollectiveOp
 from ..function import FunctionLowering, lowers
 
 

@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 
 from ....dialects import exchange, graph
-from ....dialects.graph.semantics import identity_of
+from ....dialects.reference.semantics import identity_of
 from ....dialects.strided import Layout
 from ....dialects.types import shape_of
 from ....support.dims import upper

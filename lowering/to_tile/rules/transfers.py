@@ -4,7 +4,8 @@ from math import prod
 
 from xdsl.dialects.builtin import IndexType
 
-from ....dialects import graph, tile, transfers
+from ....dialects import graph, tile
+from ....dialects.exchange import transfers
 from ....dialects.strided import Layout
 from ....dialects.syntax import integer
 from ....dialects.types import bytes_of, dtype_of, shape_of

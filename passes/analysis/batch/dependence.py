@@ -11,9 +11,9 @@ from xdsl.ir import Block, Operation, SSAValue
 from ....dialects import graph
 from ....dialects.exchange import HostLoadOp
 from ....dialects.graph import Combiner
-from ....dialects.graph.semantics import SEMANTICS, evaluate
 from ....dialects.names import label_of
 from ....dialects.plugins import is_from_plugin
+from ....dialects.reference.semantics import SEMANTICS, evaluate
 from ....dialects.specialization import is_closed
 from ....dialects.types import (
     dtype_of,

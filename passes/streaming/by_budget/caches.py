@@ -11,9 +11,9 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ....dialects import graph
+from ....dialects.exchange.transfers import LoadOp, StoreOp
 from ....dialects.graph.expr import Expr, concat, stack
 from ....dialects.graph.ops.cache import places_in
-from ....dialects.transfers import LoadOp, StoreOp
 from ....dialects.types import dtype_of, shape_of
 from ....support.sizes import ceil_div
 from ...utils.rewriting import apply_once, emitter_at, inherit, pass_name_on, with_operands

@@ -10,9 +10,9 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from ....dialects import graph
+from ....dialects.exchange.transfers import LoadOp, LookupOp, StoreOp, WaitOp
 from ....dialects.graph import placement_of
 from ....dialects.names import annotations_of, from_words
-from ....dialects.transfers import LoadOp, LookupOp, StoreOp, WaitOp
 from ....dialects.types import rank_of
 from ....support.dtypes import Array
 from ...analysis.blocks import inner_blocks, main_block

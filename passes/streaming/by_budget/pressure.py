@@ -15,7 +15,8 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.utils.hints import isa
 
-from ....dialects import exchange, graph, transfers
+from ....dialects import exchange, graph
+from ....dialects.exchange import transfers
 from ....dialects.interfaces import ViewLike
 from ....dialects.names import from_ir, label_of, tensor_name
 from ....dialects.strided import Layout

@@ -9,16 +9,16 @@ from xdsl.ir import Block, Operation
 from xdsl.utils.hints import isa
 
 from ....dialects import graph
-from ....dialects.collectives import AllReduceOp
 from ....dialects.exchange import HostLoadOp
+from ....dialects.exchange.collectives import AllReduceOp
 from ....dialects.graph import LOCATION, LocationAttr, Tiles, location_of, place
 from ....dialects.graph.marks import UPDATE
 from ....dialects.names import tensor_name
 from ....dialects.types import dtype_of, most_elements_of, static_shape_of
+from ....support.conventions.location import Location, Locations
+from ....support.conventions.training import weight_of
 from ....support.dtypes import is_float
 from ....support.errors import OptionError
-from ....support.location import Location, Locations
-from ....support.training import weight_of
 from ...analysis.blocks import main_block
 from ...analysis.dependences import body_of, is_source
 from ...analysis.invariants import Invariants

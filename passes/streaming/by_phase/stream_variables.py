@@ -15,7 +15,7 @@ from ....dialects.graph import (
     location_of,
     placement_of,
 )
-from ....support.location import Location, is_optimizer_state
+from ....support.conventions.location import Location, is_optimizer_state
 from ...analysis import AliasAnalysis
 from ...analysis.blocks import main_block
 from ...analysis.variables import variables_of

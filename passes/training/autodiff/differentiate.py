@@ -8,14 +8,14 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ....dialects.diagnostics import IrError, warn
 from ....dialects.exchange import HostStoreOp
+from ....dialects.exchange.transfers import SPILL
 from ....dialects.graph import AssignOp, GradientOp, ReadOp, ReshapeOp, VariableOp, micro_batch_of
 from ....dialects.module import passes_done, symbols_of
 from ....dialects.names import from_words
-from ....dialects.transfers import SPILL
 from ....dialects.types import dtype_of, shape_of
+from ....support.conventions.training import GRADIENT_SUFFIX
 from ....support.dtypes import widened
 from ....support.errors import ModelError, OptionError, UnsupportedError
-from ....support.training import GRADIENT_SUFFIX
 from ...analysis.batch.membership import rounds_of
 from ...analysis.blocks import end_of, main_block
 from ...analysis.variables import variables_of

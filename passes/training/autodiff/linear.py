@@ -6,8 +6,8 @@ from math import prod
 from xdsl.ir import SSAValue
 
 from ....dialects.graph import Combiner, ConvOp, Emitter, MatmulOp, PoolOp, UnpoolOp
-from ....dialects.graph.conv_gradients import input_gradient, kernel_gradient
 from ....dialects.graph.expr import Expr
+from ....dialects.graph.formulas.conv_gradients import input_gradient, kernel_gradient
 from ....dialects.graph.ops.base import broadcast_shapes
 from ....dialects.types import rank_of, shape_of, size_of
 from ....support.dims import upper

@@ -5,7 +5,7 @@ from math import prod
 
 from ....dialects.graph import DequantizeOp, Quantization, QuantizedMatmulOp
 from ....dialects.graph.expr import Expr
-from ....dialects.graph.quantization import Quantized
+from ....dialects.graph.formulas.quantization import Quantized
 from ....support.dtypes import DTYPES
 from ....support.sizes import ceil_div
 from .site import Site

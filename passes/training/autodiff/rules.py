@@ -7,7 +7,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.utils.hints import isa
 
 from ....dialects import graph
-from ....dialects.collectives import AllReduceOp
+from ....dialects.exchange.collectives import AllReduceOp
 from ....dialects.graph.expr import Expr, positions_of
 from ....dialects.types import dtype_of, shape_of
 from ....support.dims import Span

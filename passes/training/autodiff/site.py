@@ -6,7 +6,7 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
-from ....dialects.collectives import AllReduceOp
+from ....dialects.exchange.collectives import AllReduceOp
 from ....dialects.graph import TensorOp
 from ....dialects.graph.expr import Expr
 from ....dialects.types import shape_of

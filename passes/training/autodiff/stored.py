@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from xdsl.ir import Block, Operation, SSAValue
 
+from ....dialects.exchange.transfers import LoadOp, LookupOp, MultiOp, RowAccessOp
 from ....dialects.graph import AssignOp, ReadOp
-from ....dialects.transfers import LoadOp, LookupOp, MultiOp, RowAccessOp
 from ...analysis.variables import SymbolWriteOp
 
 _ReadingOp = LoadOp | LookupOp | ReadOp

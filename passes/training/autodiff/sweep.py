@@ -11,8 +11,8 @@ from xdsl.traits import MemoryEffectKind, get_effects
 from xdsl.utils.hints import isa
 
 from ....dialects import graph
-from ....dialects.collectives import AllReduceOp
 from ....dialects.exchange import HostLoadOp
+from ....dialects.exchange.collectives import AllReduceOp
 from ....dialects.graph.expr import Expr
 from ....dialects.graph.marks import BACKWARD, KEEP, RECOMPUTE
 from ....dialects.names import TENSOR_NAME, label_of

@@ -11,11 +11,11 @@ from xdsl.ir import Operation, SSAValue, Use
 
 from ....dialects import graph
 from ....dialects.exchange import HostLoadOp, HostStoreOp
-from ....dialects.interpreter import stored_value
 from ....dialects.module import functions_of
+from ....dialects.reference.interpreter import stored_value
 from ....dialects.types import dtype_of, static_shape_of
+from ....support.conventions.training import LOSS
 from ....support.dtypes import Array
-from ....support.training import LOSS
 from ...analysis.matching import origin_of
 from ..autodiff.rules import has_gradient
 from ..autodiff.stored import readbacks

@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ....protocol.signature import Signature
+from ....support.conventions.training import IGNORED_LABEL
 from ....support.errors import InputError, ModelError, OptionError
 from ....support.files.model_folder import ModelFolder
-from ....support.training import IGNORED_LABEL
 from ...text.chat import ChatTemplate
 from ...text.configuration import longest_context, stop_tokens
 from ...text.tokenizer import TextTokenizer

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from ....protocol.feeds import ArrayType, Shapes
+from ....support.conventions.training import IGNORED_LABEL, LABELS
 from ....support.dtypes import FLOAT32, INT64, Array, DType, StaticShape
-from ....support.training import IGNORED_LABEL, LABELS
 from ..examples import Examples
 from .inputs import IDS, padded
 from .prediction import Prediction

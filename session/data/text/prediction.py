@@ -8,10 +8,10 @@ from typing import Any
 
 from ....protocol.feeds import feedable
 from ....protocol.signature import Signature
+from ....support.conventions.training import CROSS_ENTROPY
 from ....support.errors import ModelError
 from ....support.files.model_folder import ModelFolder
 from ....support.messages import listed, suggestion
-from ....support.training import CROSS_ENTROPY
 from .lines import folded
 from .records import TextRecord
 

@@ -10,9 +10,9 @@ from ....protocol.adapter import CONFIG, PREFIX, TENSORS
 from ....protocol.imported import CLASSIFIERS, COMPANIONS
 from ....protocol.lora import LoRA
 from ....protocol.model_files import FilePart, FolderFiles, Trained
+from ....support.conventions.lora import Adaptation, factor_names
+from ....support.conventions.torch_names import in_full
 from ....support.errors import OptionError
-from ....support.lora import Adaptation, factor_names
-from ....support.torch_names import in_full
 from ...model import Model
 from ..variables import AdaptedWeights, Values
 from .checkpoint import companions, safetensors_parts

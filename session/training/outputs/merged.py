@@ -8,9 +8,9 @@ import numpy as np
 
 from ....protocol.model_files import ModelFiles
 from ....runtime.storage.state import ChunkedValue
+from ....support.conventions.lora import AdaptedLayer
 from ....support.dtypes import Array, DType, widened
 from ....support.errors import UnsupportedError
-from ....support.lora import AdaptedLayer
 from ....support.messages import listed
 from ....support.sizes import ceil_div
 from ...model import Model

@@ -8,11 +8,11 @@ import numpy as np
 
 from ....protocol.model_files import FolderFiles, Trained
 from ....runtime.storage.state import ChunkedValue
+from ....support.conventions.torch_names import ExportedParameter
 from ....support.dtypes import Array
 from ....support.errors import OptionError, UnsupportedError
 from ....support.files.model_folder import GRAPH_NAME
 from ....support.sizes import MIB
-from ....support.torch_names import ExportedParameter
 from ...model import Model
 from ..variables import Values
 from .checkpoint import GRAPH_DATA, WEIGHTS, check_places, described, safetensors_parts

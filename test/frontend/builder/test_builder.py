@@ -9,7 +9,7 @@ from onnx import TensorProto, helper
 
 import abele
 from abele import ops
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(2, 3, 4)).astype(np.float32)

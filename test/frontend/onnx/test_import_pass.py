@@ -20,9 +20,9 @@ from onnx import numpy_helper
 from xdsl.utils.arg_spec import parse_spec
 
 from abele.dialects import graph
-from abele.dialects.interpreter import Interpreter
 from abele.dialects.module import entry_of, new_module, passes_done, source_of
 from abele.dialects.names import label_of, tensor_name
+from abele.dialects.reference.interpreter import Interpreter
 from abele.dialects.registry import new_context
 from abele.frontend.onnx.import_pass import ImportOnnxPass
 from abele.frontend.onnx.model import read_model

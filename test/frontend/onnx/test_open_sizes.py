@@ -9,7 +9,7 @@ from helpers.onnx_models import assert_same, imported
 from helpers.text_models import cases_in, open_model
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
 from abele.frontend.onnx.shapes_option import parse_shapes, shapes_text
 from abele.protocol.feeds import KnownInput
 from abele.support.dims import Undecided, evaluate, least, symbol, symbols_in

@@ -9,9 +9,9 @@ from helpers.training import ops_of, step_module
 
 import abele
 from abele.dialects import graph
+from abele.dialects.exchange.transfers import LoadOp, StoreOp
 from abele.dialects.graph.marks import KEEP, RECOMPUTE, RECOMPUTED
 from abele.dialects.names import label_of
-from abele.dialects.transfers import LoadOp, StoreOp
 
 INPUTS = {"x": noise(4, 4)}
 AGAIN, CHECKPOINT = ({"__recompute_output_in_backward_pass": n} for n in (2, 1))

@@ -4,7 +4,7 @@ import pytest
 from helpers.onnx_models import assert_same, imported, run_onnxruntime
 from helpers.text_models import cases_in, counting_model, with_positives
 
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
 from abele.passes.verify import check_module
 
 

@@ -4,11 +4,10 @@ import numpy as np
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
 
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
 from abele.support.dtypes import DTYPES
-
-from .grower import Grower
-from .recipes import CONTROL_FLOW, RECIPES
+from abele.test.helpers.random_graphs.grower import Grower
+from abele.test.helpers.random_graphs.recipes import CONTROL_FLOW, RECIPES
 
 _SAFETY = 4
 

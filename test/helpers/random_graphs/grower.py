@@ -15,8 +15,8 @@ from xdsl.rewriter import InsertPoint
 from xdsl.utils.exceptions import VerifyException
 
 from abele.dialects import exchange, graph
-from abele.dialects.graph.semantics import evaluate
 from abele.dialects.module import MAIN, new_module
+from abele.dialects.reference.semantics import evaluate
 from abele.dialects.types import dtype_of, shape_of, size_of, tensor_type
 from abele.support.dtypes import BOOL, FLOAT32, is_float, widened
 

@@ -12,7 +12,7 @@ from helpers.training import parsed, transformed
 
 from abele import SGD, Options
 from abele.compiler.pipeline import LOWERING, pipeline
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
 from abele.passes.analysis.variables import variables_of
 from abele.passes.training.loss import SelectLossPass
 from abele.passes.training.trainables.choose import ChooseTrainablesPass

@@ -12,7 +12,7 @@ import abele
 from abele import ops
 from abele.dialects import graph
 from abele.dialects.graph import Combiner, micro_batch_of
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
 from abele.dialects.types import shape_of
 from abele.passes.analysis.tiling import TILING_RULES
 from abele.passes.batch_serialization.serialize import SerializeBatchPass

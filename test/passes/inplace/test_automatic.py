@@ -10,7 +10,7 @@ from abele import ops
 from abele.compiler.pipeline import LOWERING, pipeline
 from abele.dialects import tile
 from abele.dialects.graph.ops.storage import is_pure
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
 from abele.dialects.registry import new_context
 from abele.lowering.numba import emit
 from abele.passes.inplace.ambiguity import CheckAmbiguityPass

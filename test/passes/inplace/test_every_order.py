@@ -7,7 +7,7 @@ from helpers.writing_programs import START, Program
 import abele
 from abele.compiler.pipeline import LOWERING, pipeline
 from abele.dialects.graph.ops.storage import is_pure
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
 from abele.dialects.registry import new_context
 from abele.passes.inplace.ambiguity import CheckAmbiguityPass
 from abele.passes.inplace.functionalize import functionalize

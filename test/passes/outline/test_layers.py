@@ -14,9 +14,9 @@ from xdsl.dialects import func
 import abele
 from abele.dialects import graph, tile
 from abele.dialects.graph.placement import Placement, place, placement_of
-from abele.dialects.interpreter import Interpreter
 from abele.dialects.module import entry_of, functions_of
 from abele.dialects.names import node_location
+from abele.dialects.reference.interpreter import Interpreter
 from abele.passes.outline.outline import OutlinePass
 
 

@@ -14,9 +14,9 @@ from xdsl.printer import Printer
 from abele import Options
 from abele.compiler.pipeline import LOWERING, pipeline
 from abele.dialects import exchange, graph
-from abele.dialects.interpreter import Interpreter
 from abele.dialects.module import entry_of, symbols_of
 from abele.dialects.names import node_location, to_ir
+from abele.dialects.reference.interpreter import Interpreter
 from abele.dialects.types import shape_of, tensor_type
 from abele.passes.outline.outline import OutlinePass
 from abele.protocol.request import CompileRequest

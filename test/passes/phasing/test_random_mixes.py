@@ -10,7 +10,7 @@ from helpers.random_graphs import random_graph
 import abele
 from abele import ops
 from abele.compiler.pipeline import LOWERING, passes_for, pipeline
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
 from abele.frontend.opening import open_source
 from abele.passes.verify import check_module
 from abele.protocol.request import CompileRequest, TrainingSpec

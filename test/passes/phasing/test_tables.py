@@ -14,10 +14,10 @@ from helpers.popart_models import graphcore, popart_model
 import abele
 from abele.compiler.driver import schedule_of
 from abele.compiler.pipeline import graph_passes, passes_for
+from abele.dialects.exchange.transfers import IoCopyOp, LoadOp, MultiOp, StoreOp
 from abele.dialects.graph import placement_of
 from abele.dialects.module import entry_of
 from abele.dialects.names import label_of
-from abele.dialects.transfers import IoCopyOp, LoadOp, MultiOp, StoreOp
 from abele.frontend.opening import open_source
 from abele.passes.analysis.dependences import is_source
 from abele.protocol.request import CompileRequest, TrainingSpec

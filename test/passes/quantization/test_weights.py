@@ -22,8 +22,8 @@ from helpers.training import gradients, ops_of, program
 import abele
 from abele.compiler.planner.candidates import requirements_of
 from abele.dialects import graph, tile
-from abele.dialects.graph.quantization import Quantized
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.graph.formulas.quantization import Quantized
+from abele.dialects.reference.interpreter import Interpreter
 from abele.dialects.types import bytes_of, dtype_of
 from abele.frontend.opening import open_source
 from abele.lowering.numba import emit

@@ -14,18 +14,23 @@ from helpers.training import ops_of, parsed
 
 from abele import SGD, Adam, AdamW, Lamb, Location, OptionError, Options
 from abele.compiler.pipeline import passes_for, pipeline_text
-from abele.dialects.collectives import AllGatherOp, AllReduceOp, CollectiveOp, ReduceScatterOp
+from abele.dialects.exchange.collectives import (
+    AllGatherOp,
+    AllReduceOp,
+    CollectiveOp,
+    ReduceScatterOp,
+)
+from abele.dialects.exchange.transfers import LoadOp, StoreOp
 from abele.dialects.graph import Tiles, VariableOp, placement_of
 from abele.dialects.names import label_of
-from abele.dialects.transfers import LoadOp, StoreOp
 from abele.dialects.types import size_of
 from abele.frontend.mlir.printer import print_module
 from abele.frontend.opening import open_source
 from abele.protocol.request import CompileRequest, TrainingSpec
 from abele.runtime.machine import Machine
 from abele.session.model import Model
+from abele.support.conventions.replicas import in_lockstep
 from abele.support.plan import Plan
-from abele.support.replicas import in_lockstep
 
 WEIGHTS = {"u": noise(4, 5) / 2, "b": noise(5), "v": noise(5, 3) / 2}
 BATCH = {"x": noise(7, 4), "labels": i64([0, -100, -100, 1, 2, -100, 1])}

@@ -9,13 +9,13 @@ from helpers.small_models import parse
 from helpers.training import normal, program, transformed
 
 from abele import SGD, Options
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
 from abele.passes.fuse.elementwise import FuseElementwisePass
 from abele.passes.fuse.epilogues import FuseEpiloguesPass
 from abele.passes.training.add_optimizer import AddOptimizerPass
 from abele.passes.training.autodiff.differentiate import DifferentiatePass
 from abele.protocol.request import TrainingSpec
-from abele.support.replicas import in_lockstep
+from abele.support.conventions.replicas import in_lockstep
 
 WEIGHTS = {"w": normal(3, 2), "b": normal(2)}
 ROUNDS = [normal(6, 3, seed=seed) for seed in range(3)]

@@ -9,7 +9,7 @@ from helpers.training import normal, ops_of, program, transformed
 from xdsl.rewriter import Rewriter
 
 from abele.dialects import graph
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
 from abele.dialects.types import is_tensor, shape_of
 from abele.passes.fuse.attention.fusion import FuseAttentionPass, RecognizeAttentionPass
 from abele.passes.fuse.elementwise import FuseElementwisePass

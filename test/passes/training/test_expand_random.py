@@ -5,7 +5,7 @@ import pytest
 from helpers.training import ops_of, program, transformed
 
 from abele.dialects import graph
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
 from abele.dialects.types import size_of
 from abele.passes.canonicalize.simplify import SimplifyPass
 from abele.passes.fuse.elementwise import FuseElementwisePass

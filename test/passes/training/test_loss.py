@@ -8,7 +8,7 @@ from helpers.training import imported_for, ops_of, transformed
 
 import abele
 from abele.dialects import graph
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
 from abele.passes.streaming.by_budget.splitting.split import SplitTensorsPass
 from abele.passes.training.autodiff.differentiate import DifferentiatePass
 from abele.passes.training.loss import SelectLossPass

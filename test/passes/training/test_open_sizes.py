@@ -23,15 +23,16 @@ from xdsl.printer import Printer
 
 from abele import SGD, Lamb, Location
 from abele.compiler.pipeline import graph_passes, passes_for
-from abele.dialects import graph, transfers
-from abele.dialects.interpreter import Interpreter
+from abele.dialects import graph
+from abele.dialects.exchange import transfers
+from abele.dialects.reference.interpreter import Interpreter
 from abele.dialects.types import is_open, most_elements_of, shape_of
 from abele.frontend.mlir.printer import print_module
 from abele.frontend.opening import open_source
 from abele.protocol.request import CompileRequest, TrainingSpec
+from abele.support.conventions.replicas import in_lockstep
 from abele.support.dims import Undecided, symbol
 from abele.support.plan import Plan
-from abele.support.replicas import in_lockstep
 
 STEP = TrainingSpec("cross-entropy", SGD(0.5, momentum=0.5))
 TIGHT = Plan(recompute="cheap", piece=600, scratch=20_000, window=4_000)

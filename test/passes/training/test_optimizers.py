@@ -8,15 +8,15 @@ from xdsl.utils.arg_spec import parse_pipeline
 
 from abele.dialects import graph
 from abele.dialects.graph.marks import UPDATE
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
 from abele.passes.analysis.variables import variables_of
 from abele.passes.canonicalize.simplify import SimplifyPass
 from abele.passes.fuse.elementwise import FuseElementwisePass
 from abele.passes.fuse.epilogues import FuseEpiloguesPass
 from abele.passes.training.add_optimizer import AddOptimizerPass
 from abele.passes.training.autodiff.differentiate import DifferentiatePass
+from abele.support.conventions.training import RATE, STEP, TOTAL_STEPS, WARMUP_STEPS
 from abele.support.errors import ModelError, OptionError
-from abele.support.training import RATE, STEP, TOTAL_STEPS, WARMUP_STEPS
 
 WEIGHTS = {"w": normal(3, 2), "b": normal(2)}
 BATCHES = [normal(4, 3, seed=seed) for seed in range(4)]

@@ -8,7 +8,7 @@ from helpers.training import normal, ops_of, program, transformed
 from xdsl.dialects import func
 
 from abele.dialects import graph
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
 from abele.dialects.types import bytes_of
 from abele.passes.canonicalize.simplify import SimplifyPass
 from abele.passes.fuse.elementwise import FuseElementwisePass

@@ -1,7 +1,7 @@
 """The heads of attention: splitting and joining them, and their rotary embedding."""
 
 from .....dialects.graph.expr import Expr
-from .....dialects.graph.rotation import rotated
+from .....dialects.graph.formulas.rotation import rotated
 from .....support.dims import Span
 from ...node import Node, expect
 from ...rules import rule

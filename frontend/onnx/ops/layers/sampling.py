@@ -11,7 +11,7 @@ import numpy as np
 from .....dialects import graph
 from .....dialects.graph.expr import Expr
 from .....dialects.graph.ops.base import same_shape
-from .....dialects.graph.semantics import identity_of
+from .....dialects.reference.semantics import identity_of
 from .....support.dims import Dim, Size, Undecided, decide, exactly, greatest, lower, surely, upper
 from .....support.dtypes import FLOAT32, INT64, DType, is_float, is_integer
 from .....support.errors import UnsupportedError

@@ -8,7 +8,7 @@ from typing import Any
 from xdsl.ir import Block, Operation, SSAValue
 
 from .....dialects import graph
-from .....dialects.collectives import AllReduceOp
+from .....dialects.exchange.collectives import AllReduceOp
 from .....dialects.graph import Combiner
 from .....dialects.types import is_tensor, most_elements_of, shape_of
 from .....support.dims import upper

@@ -8,7 +8,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from .....dialects import graph
-from .....dialects.collectives import AllReduceOp
+from .....dialects.exchange.collectives import AllReduceOp
 from .....dialects.graph import Combiner
 from .....dialects.graph.expr import Expr, concat
 from .....dialects.graph.ops.base import replaced

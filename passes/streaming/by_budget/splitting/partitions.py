@@ -10,7 +10,7 @@ from typing import Self
 from xdsl.ir import Operation, SSAValue
 
 from .....dialects import graph
-from .....dialects.collectives import AllReduceOp
+from .....dialects.exchange.collectives import AllReduceOp
 from .....dialects.graph import Combiner
 from .....dialects.types import (
     dtype_of,

@@ -38,7 +38,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import abele
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
 from abele.frontend.onnx.microsoft import CONTRIB_OPS
 from abele.support.dims import symbol
 

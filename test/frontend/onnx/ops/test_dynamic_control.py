@@ -19,8 +19,8 @@ from helpers.onnx_models import (
 )
 
 import abele
-from abele.dialects.interpreter import Interpreter
 from abele.dialects.module import new_module
+from abele.dialects.reference.interpreter import Interpreter
 from abele.frontend.onnx.import_pass import ImportOnnxPass
 from abele.frontend.onnx.model import read_model
 from abele.passes.verify import check_module

@@ -3,7 +3,7 @@ import pytest
 from helpers.edge_cases import CASES
 from helpers.onnx_models import assert_same, imported, info, interpret
 
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
 
 
 @pytest.mark.parametrize("name", CASES)

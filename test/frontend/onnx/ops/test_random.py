@@ -11,7 +11,7 @@ from ml_dtypes import bfloat16
 from onnx import TensorProto, helper
 
 import abele
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
 from abele.passes.training.expand_random import ExpandRandomPass
 from abele.support.dims import symbol
 

@@ -16,7 +16,7 @@ from helpers.onnx_models import (
 from helpers.training import gradients, imported_for, ops_of, transformed
 
 from abele.dialects import graph
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
 from abele.passes.analysis.variables import variables_of
 from abele.passes.training.add_optimizer import AddOptimizerPass
 from abele.passes.training.autodiff.differentiate import DifferentiatePass

@@ -7,8 +7,8 @@ from helpers.planned import convolutional, images, language_model, shapes_of, to
 
 import abele
 from abele.compiler.pipeline import LOWERING, passes_for
+from abele.dialects.exchange.transfers import SPILL
 from abele.dialects.module import entry_of
-from abele.dialects.transfers import SPILL
 from abele.frontend.opening import open_source
 from abele.passes.inplace.automatic import InplacePass
 from abele.passes.streaming.by_budget.fit_scratch import FitScratchPass

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from abele import Options
 from abele.compiler.pipeline import LOWERING, pipeline
-from abele.dialects.interpreter import Interpreter
+from abele.dialects.reference.interpreter import Interpreter
 from abele.passes.streaming.by_budget import fit_variables, pressure
 from abele.passes.verify import check_module
 from abele.protocol.request import CompileRequest

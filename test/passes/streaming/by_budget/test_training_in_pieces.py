@@ -12,8 +12,9 @@ import abele
 from abele import InputError, Options
 from abele.compiler.driver import lowered
 from abele.compiler.pipeline import LOWERING, passes_for
-from abele.dialects import graph, transfers
-from abele.dialects.interpreter import Interpreter
+from abele.dialects import graph
+from abele.dialects.exchange import transfers
+from abele.dialects.reference.interpreter import Interpreter
 from abele.dialects.types import size_of
 from abele.frontend.opening import open_source
 from abele.passes.verify import check_module

@@ -10,26 +10,27 @@ from xdsl.dialects.builtin import IntegerAttr, ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.utils.hints import isa
 
-from ..support.dims import ShapeSolver
-from ..support.dims import evaluate as evaluate_size
-from ..support.draws import RUN_NUMBER
-from ..support.dtypes import INT64, Array
-from ..support.errors import InputError, ModelError, OutOfRange, SizeOutOfRange, UnsupportedError
-from ..support.messages import shape_text
-from ..support.replicas import Peers, ThreadPeers
-from ..support.training import REPLICA, STEP
-from . import exchange, graph, transfers
+from ...support.conventions.draws import RUN_NUMBER
+from ...support.conventions.replicas import Peers, ThreadPeers
+from ...support.conventions.training import REPLICA, STEP
+from ...support.dims import ShapeSolver
+from ...support.dims import evaluate as evaluate_size
+from ...support.dtypes import INT64, Array
+from ...support.errors import InputError, ModelError, OutOfRange, SizeOutOfRange, UnsupportedError
+from ...support.messages import shape_text
+from .. import exchange, graph
+from ..dims import size_in
+from ..exchange import transfers
+from ..exchange.collectives import COLLECTIVE_OPS, CollectiveOp
+from ..graph.marks import SPECULATIVE
+from ..interfaces import overwritten_by
+from ..module import entry_of, symbols_of
+from ..names import label_of
+from ..plugins import is_from_plugin, missing_entry
+from ..specialization import specialized
+from ..types import dtype_of, is_open, shape_of, static_shape_of
 from .alias import Alias
-from .collectives import COLLECTIVE_OPS, CollectiveOp
-from .dims import size_in
-from .graph.marks import SPECULATIVE
-from .graph.semantics import SEMANTICS, appended, evaluate
-from .interfaces import overwritten_by
-from .module import entry_of, symbols_of
-from .names import label_of
-from .plugins import is_from_plugin, missing_entry
-from .specialization import specialized
-from .types import dtype_of, is_open, shape_of, static_shape_of
+from .semantics import SEMANTICS, appended, evaluate
 
 
 def stored_value(variable: graph.VariableLike, bound: Mapping[str, Array]) -> Array:

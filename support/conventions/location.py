@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, fields, replace
 from math import prod
 from typing import Any, Literal, Self
 
-from .checks import check_choice, check_switch, whole_number
-from .dtypes import StaticShape
-from .errors import OptionError
+from ..checks import check_choice, check_switch, whole_number
+from ..dtypes import StaticShape
+from ..errors import OptionError
 from .training import is_accumulator, weight_of
 
 IoSchedule = Literal["preload", "on-demand"]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from .dtypes import DType
+from ..dtypes import DType
 
 FACTORS = ("lora_A.weight", "lora_B.weight")
 """The endings of the names of A[rank, inputs] and B[outputs, rank], which are PEFT's."""

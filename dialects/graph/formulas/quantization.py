@@ -5,14 +5,14 @@ from math import prod
 
 from xdsl.ir import SSAValue
 
-from ...support.dims import Size, Span
-from ...support.dtypes import DTYPES, FLOAT32, DType, Shape, widened
-from ..types import shape_of
-from .blocks import BLOCK_LENGTHS
-from .emitter import Emitter
-from .expr import Expr
-from .ops.base import broadcast_shapes
-from .ops.quantized import DequantizeOp, Quantization, QuantizedMatmulOp
+from ....support.dims import Size, Span
+from ....support.dtypes import DTYPES, FLOAT32, DType, Shape, widened
+from ...types import shape_of
+from ..blocks import BLOCK_LENGTHS
+from ..emitter import Emitter
+from ..expr import Expr
+from ..ops.base import broadcast_shapes
+from ..ops.quantized import DequantizeOp, Quantization, QuantizedMatmulOp
 
 
 def unpacked(stored: Expr, bits: int, signed: bool = False) -> Expr:

@@ -47,13 +47,13 @@ from xdsl.traits import (
 )
 from xdsl.utils.hints import isa
 
-from ..support.dims import is_static
-from ..support.dtypes import INT32, INT64
-from .graph import VariableLike
-from .interfaces import HasEffects, InstanceEffects, reads, writes
-from .names import from_ir, to_ir
-from .syntax import DIRECTIVES, RESULT_TYPE, VALUE_TYPE, Integer, integer, require
-from .types import check_size, dtype_of, encoding_of, shape_of, size_of, tensor_type
+from ...support.dims import is_static
+from ...support.dtypes import INT32, INT64
+from ..graph import VariableLike
+from ..interfaces import HasEffects, InstanceEffects, reads, writes
+from ..names import from_ir, to_ir
+from ..syntax import DIRECTIVES, RESULT_TYPE, VALUE_TYPE, Integer, integer, require
+from ..types import check_size, dtype_of, encoding_of, shape_of, size_of, tensor_type
 
 SPILL = "spill"
 """The attribute on a buffer that the compiler made, whose contents no later run needs."""
@@ -419,6 +419,3 @@ class IoCopyOp(IRDLOperation):
     def verify_(self) -> None:
         is_kept = self.result.type == self.input.type and encoding_of(self.input) is None
         require(is_kept, "a copy takes and gives one plain type", self.result.type)
-
-
-TRANSFER_OPS = (BufferOp, LoadOp, StoreOp, WaitOp, LookupOp, MultiOp, YieldOp, IoCopyOp)

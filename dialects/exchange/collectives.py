@@ -8,18 +8,12 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, traits_def
 
-from ..support.dtypes import FLOAT32, FLOAT64, INT64, Shape
-from ..support.replicas import MAX_REPLICAS, Collective, Sharding
-from .graph.ops.overwriting import IN_PLACE_SIGNATURE, OverwritingOp
-from .interfaces import HasEffects, InstanceEffects
-from .syntax import (
-    DIRECTIVES,
-    SIGNATURE,
-    Integer,
-    integer,
-    require,
-)
-from .types import check_size, dtype_of, encoding_of, is_open, static_shape_of, tensor_type
+from ...support.conventions.replicas import MAX_REPLICAS, Collective, Sharding
+from ...support.dtypes import FLOAT32, FLOAT64, INT64, Shape
+from ..graph.ops.overwriting import IN_PLACE_SIGNATURE, OverwritingOp
+from ..interfaces import HasEffects, InstanceEffects
+from ..syntax import DIRECTIVES, SIGNATURE, Integer, integer, require
+from ..types import check_size, dtype_of, encoding_of, is_open, static_shape_of, tensor_type
 
 SUMMED_TYPES = (FLOAT32, FLOAT64, INT64)
 """The element types that a collective can sum.

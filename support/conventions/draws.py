@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .dtypes import Array
+from ..dtypes import Array
 
 RUN_SEED = "session.seed"
 """Whatever runs a program sets this and `RUN_NUMBER` before each run, so they are not its state."""

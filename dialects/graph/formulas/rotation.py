@@ -1,7 +1,7 @@
 """Rotary position embedding (RoPE), in the one spelling that imports and patterns lead to."""
 
-from ...support.dims import Span
-from .expr import Expr, concat
+from ....support.dims import Span
+from ..expr import Expr, concat
 
 
 def rotated(x: Expr, cos: Expr, sin: Expr, interleaved: bool = False) -> Expr:

@@ -1,27 +1,17 @@
-"""The `exchange` dialect: all that moves data into a program, out of it, or between its devices."""
+"""The `exchange` ops for a program's inputs and outputs, and for copies between devices."""
 
 from abc import ABC
 from collections.abc import Iterable
 
 from xdsl.dialects.builtin import StringAttr, TensorType
-from xdsl.ir import Dialect, SSAValue
+from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, traits_def
 from xdsl.traits import EffectInstance, MemoryEffectKind
 
-from .collectives import COLLECTIVE_OPS
-from .interfaces import HasEffects, InstanceEffects, StreamResource
-from .names import from_ir, hint, to_ir
-from .syntax import (
-    DIRECTIVES,
-    RESULT_TYPE,
-    SIGNATURE,
-    VALUE_TYPE,
-    Integer,
-    integer,
-    require,
-)
-from .transfers import TRANSFER_OPS
-from .types import check_size, dtype_of, encoding_of, shape_of
+from ..interfaces import HasEffects, InstanceEffects, StreamResource
+from ..names import from_ir, hint, to_ir
+from ..syntax import DIRECTIVES, RESULT_TYPE, SIGNATURE, VALUE_TYPE, Integer, integer, require
+from ..types import check_size, dtype_of, encoding_of, shape_of
 
 
 class HostStreamOp(HasEffects, ABC):
@@ -106,8 +96,3 @@ class DeviceCopyOp(HasEffects):
         require(self.result.type == type, f"the result must be {type}", self.result.type)
         require(encoding_of(type) is None, "a copy carries plain tensors", type)
         require(device >= 0, "the device must not be negative", device)
-
-
-Exchange = Dialect(
-    "exchange", [HostLoadOp, HostStoreOp, DeviceCopyOp, *TRANSFER_OPS, *COLLECTIVE_OPS]
-)

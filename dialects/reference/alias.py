@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..support.dtypes import Array
-from .graph import ViewOp
-from .graph.semantics import SEMANTICS
+from ...support.dtypes import Array
+from ..graph import ViewOp
+from .semantics import SEMANTICS
 
 
 @dataclass(eq=False)

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from ...support.dims import Size
-from ...support.dtypes import DType, Shape
-from .expr import Expr
-from .ops.linear import ConvOp
-from .window import Ends, Window
+from ....support.dims import Size
+from ....support.dtypes import DType, Shape
+from ..expr import Expr
+from ..ops.linear import ConvOp
+from ..window import Ends, Window
 
 Gradient = Callable[[Expr, Expr, Shape, Sequence[Window], int, DType], Expr]
 

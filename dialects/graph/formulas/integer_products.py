@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
-from ...support.dtypes import DTYPES, INT32, DType
-from .expr import Expr
-from .ops.linear import ConvOp, MatmulOp
-from .window import Window
+from ....support.dtypes import DTYPES, INT32, DType
+from ..expr import Expr
+from ..ops.linear import ConvOp, MatmulOp
+from ..window import Window
 
 UINT8, INT8 = DTYPES["ui8"], DTYPES["i8"]
 

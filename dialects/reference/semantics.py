@@ -12,19 +12,16 @@ from xdsl.ir import Operation
 
 from ...support.dtypes import FLOAT64, Array, DType, StaticShape, accumulator, is_float, widened
 from ...support.errors import InputError
-from ..names import label_of
-from ..scalar import COMPARISONS, divide, error_function, evaluate_body, power
-from ..types import dtype_of, static_shape_of
-from .attributes import PANEL_WIDTH, Combiner
-from .ops import elementwise as e
-from .ops.attention import AttentionGradientOp, AttentionOp, ScoringOp
-from .ops.base import EpilogueOp
-from .ops.cache import AppendOp, CachedAttentionOp, lies_by_places, places_in
-from .ops.dynamic import DynamicPartOp, DynamicSliceOp, DynamicUpdateOp, InitOp
-from .ops.fused import FusedOp
-from .ops.indexing import GatherOp, GatherPanelsOp, ScatterOp
-from .ops.linear import ConvOp, MatmulOp, PoolOp
-from .ops.quantized import (
+from ..graph.attributes import PANEL_WIDTH, Combiner
+from ..graph.ops import elementwise as e
+from ..graph.ops.attention import AttentionGradientOp, AttentionOp, ScoringOp
+from ..graph.ops.base import EpilogueOp
+from ..graph.ops.cache import AppendOp, CachedAttentionOp, lies_by_places, places_in
+from ..graph.ops.dynamic import DynamicPartOp, DynamicSliceOp, DynamicUpdateOp, InitOp
+from ..graph.ops.fused import FusedOp
+from ..graph.ops.indexing import GatherOp, GatherPanelsOp, ScatterOp
+from ..graph.ops.linear import ConvOp, MatmulOp, PoolOp
+from ..graph.ops.quantized import (
     SMALLEST_ROUNDED,
     DequantizeOp,
     DequantizingOp,
@@ -34,11 +31,11 @@ from .ops.quantized import (
     QuantizedMatmulOp,
     QuantizeOp,
 )
-from .ops.reduction import ArgReduceOp, ArgSortOp, NormalizeOp, ReduceOp, ScanOp, SoftmaxOp
-from .ops.shape import BroadcastOp, ConcatOp, PackOp, ReshapeOp, SliceOp, TransposeOp
-from .ops.state import ConstantOp, IotaOp, SizesOp
-from .ops.suppression import SuppressOp
-from .ops.training import (
+from ..graph.ops.reduction import ArgReduceOp, ArgSortOp, NormalizeOp, ReduceOp, ScanOp, SoftmaxOp
+from ..graph.ops.shape import BroadcastOp, ConcatOp, PackOp, ReshapeOp, SliceOp, TransposeOp
+from ..graph.ops.state import ConstantOp, IotaOp, SizesOp
+from ..graph.ops.suppression import SuppressOp
+from ..graph.ops.training import (
     HASH_INCREMENT,
     HASH_ROUNDS,
     RANDOM_BITS,
@@ -46,7 +43,10 @@ from .ops.training import (
     RandomOp,
     UnpoolOp,
 )
-from .window import Ends, Window
+from ..graph.window import Ends, Window
+from ..names import label_of
+from ..scalar import COMPARISONS, divide, error_function, evaluate_body, power
+from ..types import dtype_of, static_shape_of
 
 Semantics = Callable[..., Array | list[Array]]
 """A function from an op and its operands to its results.

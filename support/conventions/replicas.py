@@ -12,9 +12,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from .dtypes import Array, StaticShape
-from .errors import OptionError
-from .sizes import ceil_div
+from ..dtypes import Array, StaticShape
+from ..errors import OptionError
+from ..sizes import ceil_div
 
 MAX_REPLICAS = 1 << 16
 

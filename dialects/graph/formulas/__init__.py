@@ -1,0 +1,1 @@
+"""Computations spelled out in graph ops, which the importer and the passes share."""
