@@ -24,8 +24,8 @@ from timing import interleave, print_heading, print_row, processor, say_if_bf16_
 
 import abele
 from abele.protocol.request import CompileRequest
-from abele.runtime.cores import usable_cores
 from abele.session.model import Model
+from abele.support.system.cpu import usable_cores
 
 # Read as onnxruntime is imported, here and in the processes that this one starts.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

@@ -18,10 +18,10 @@ from ..dialects.types import bytes_of, dtype_of, shape_of, size_of
 from ..frontend.mlir.inspection import entry_function
 from ..passes.analysis import AliasAnalysis, CallExpansion, Liveness, liveness_through_calls
 from ..protocol.results import Timeline, TimeSlice
-from ..runtime.cores import usable_cores
 from ..support.costs import FLOP_RATE, MEMORY_RATE, disk_seconds
 from ..support.dims import Size, substitute, upper
 from ..support.dtypes import Array
+from ..support.system.cpu import usable_cores
 
 _SLICES = 400
 _MOST_EVENTS = 50_000

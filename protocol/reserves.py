@@ -7,12 +7,12 @@ What grows with a graph is counted by `compiler/footprint.py`.
 from collections.abc import Iterable
 
 from ..runtime.abi import WORKSPACE_BYTES
-from ..runtime.cores import usable_cores
 from ..runtime.executable import Executable
 from ..runtime.native import LINKER_BYTES
 from ..runtime.storage.disk import STAGING_BYTES
 from ..runtime.storage.remote import CHUNK_BYTES
 from ..support.sizes import MIB, round_up
+from ..support.system.cpu import usable_cores
 from .options import Options, budget_of
 
 PYTHON = "Python and libraries"

@@ -18,14 +18,14 @@ from ..support.dims import Dim, Size, evaluate, shapes_at, substitute, upper
 from ..support.dtypes import FLOAT64, INT64, Array, StaticShape
 from ..support.errors import Error, InputError, OutOfRange, SizeOutOfRange, SizesDiffer
 from ..support.interrupts import handlers_deferred
+from ..support.system.cpu import usable_cores
+from ..support.system.memory import release_memory, trim_heap
 from . import native
 from .abi import FIRST_STEP_REGISTER, NO_FAILURE, Control
 from .cache import spill_folder
-from .cores import usable_cores
 from .executable import Driver, Entry, Executable, RangeCheck, Stream
 from .forks import after_fork, no_fork
 from .memory import address_of, allocate, new_array
-from .process_memory import release_memory, trim_heap
 from .request_thread import Handler, RequestThread
 from .requirements import MemoryRequirements, programs_bytes
 from .storage import io_thread

@@ -13,8 +13,8 @@ import numpy as np
 
 from ..support.files.descriptors import duplicate, new_pipe
 from ..support.interrupts import handlers_deferred
+from ..support.system.cpu import shorten_time_slice
 from .abi import HAS_SEQUEL, POLL_SECONDS, Answer, Channel
-from .cores import shorten_time_slice
 from .memory import address_of
 
 Handler = Callable[[Sequence[int]], None]

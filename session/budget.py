@@ -15,13 +15,13 @@ from ..runtime.cache import spill_folder
 from ..runtime.executable import Executable
 from ..runtime.forks import no_fork
 from ..runtime.machine import Machine
-from ..runtime.process_memory import available_bytes
 from ..runtime.replicas import HostShare
 from ..runtime.requirements import MemoryRequirements, spill_bytes
 from ..support.errors import BudgetError, ChildStopped, DoesNotFit
 from ..support.files.space import is_in_memory
 from ..support.messages import warn_caller
 from ..support.sizes import MIB, as_budget, byte_size, round_up
+from ..support.system.memory import available_bytes
 from .child import Child
 
 _T = TypeVar("_T")

@@ -21,11 +21,11 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import IO, Any, NoReturn, TypeVar
 
-from ..runtime.process_memory import release_memory, resident_bytes
 from ..support.errors import BudgetError, ChildStopped, CompilerWarning, Error
 from ..support.files.descriptors import new_pipe
 from ..support.messages import reason
 from ..support.progress import listening, report
+from ..support.system.memory import release_memory, resident_bytes
 
 _T = TypeVar("_T")
 

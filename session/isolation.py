@@ -16,11 +16,11 @@ from typing import TYPE_CHECKING, Concatenate, NamedTuple, ParamSpec, TypeAlias,
 from ..protocol.adapter import Adapter
 from ..protocol.reserves import KERNELS_UNTIL, LLVM_PAGES
 from ..protocol.service import CompilerService
-from ..runtime.process_memory import release_memory, resident_bytes
 from ..support.errors import Error, ModelError, OptionError, UnsupportedError
 from ..support.messages import listed
 from ..support.plugins import SCRIPT_NAMES
 from ..support.progress import report
+from ..support.system.memory import release_memory, resident_bytes
 from .child import Child
 
 if TYPE_CHECKING:

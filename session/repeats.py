@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from ..protocol.computed import FIRST_BOUND, FIRST_BOUND_UNDER_BUDGET, ComputedRanges, SizeRange
-from ..runtime.process_memory import physical_bytes
 from ..support.errors import BudgetError, InputError, ModelError, SizeOutOfRange, SizesDiffer
+from ..support.system.memory import physical_bytes
 
 _MOST_REMEMBERED = 64
 

@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import NamedTuple
 
 from ...runtime.cache import Cache
-from ...runtime.process_memory import release_memory
+from ...support.system.memory import release_memory
 from .source import Kernel
 from .target import Target
 

@@ -11,8 +11,8 @@ import numpy as np
 from ...support.conventions.replicas import Collective, Peers
 from ...support.dtypes import FLOAT64, Array
 from ...support.errors import InputError
-from ..cores import usable_cores
-from ..process_memory import available_bytes
+from ...support.system.cpu import usable_cores
+from ...support.system.memory import available_bytes
 
 _Value = TypeVar("_Value")
 

@@ -10,13 +10,13 @@ from ...protocol.decoding import Decoder, DecodingSpec, decoder_of
 from ...protocol.request import CompileRequest
 from ...protocol.reserves import COMPILER
 from ...runtime.cache import spill_folder
-from ...runtime.process_memory import available_bytes
 from ...support.checks import whole_number
 from ...support.costs import MEMORY_RATE, disk_seconds
 from ...support.dims import symbol
 from ...support.errors import BudgetError, UnsupportedError
 from ...support.files.space import free_bytes, is_in_memory
 from ...support.sizes import MIB, byte_size, round_up
+from ...support.system.memory import available_bytes
 from ..model import Model
 from ..text.configuration import cache_hints, longest_context
 from ..text.tokenizer import TextTokenizer

@@ -13,11 +13,11 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...protocol.reserves import COMPILER
-from ...runtime.process_memory import trim_heap
 from ...support.errors import InputError, ModelError, UnsupportedError
 from ...support.files.model_folder import ModelFolder
 from ...support.messages import reason
 from ...support.sizes import MIB, round_up
+from ...support.system.memory import trim_heap
 from .configuration import named_tokens
 from .extra import require
 

@@ -7,7 +7,6 @@ import pytest
 from helpers.compiled import compiled
 from helpers.programs import noise
 
-from abele.runtime import cgroups, process_memory
 from abele.runtime.executable import Variable
 from abele.runtime.machine import Machine
 from abele.runtime.memory import suballocate
@@ -16,6 +15,7 @@ from abele.runtime.storage import remote
 from abele.support.errors import ModelError
 from abele.support.files.ranges import FileRange
 from abele.support.sizes import MIB
+from abele.support.system import cgroups, memory
 
 COUNT = 4096
 T, SIZE, X = f"tensor<{COUNT}xf32>", 4 * COUNT, noise(COUNT)
@@ -126,10 +126,10 @@ def test_each_part_of_an_allocation_is_given_back_when_its_last_view_goes():
         part[:] = 1
     view = parts.pop(1)[::2]
     gc.collect()
-    before = process_memory.resident_bytes()
+    before = memory.resident_bytes()
     assert view.all()
     del view
-    assert before - process_memory.resident_bytes() > 30 * MIB
+    assert before - memory.resident_bytes() > 30 * MIB
     assert all(part.all() for part in parts)
 
 
@@ -162,7 +162,7 @@ def test_what_is_available_is_what_the_tightest_limit_leaves(
     for name, content in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{content}\n")
-    monkeypatch.setattr(process_memory, "_PROC", tmp_path)
+    monkeypatch.setattr(memory, "_PROC", tmp_path)
     monkeypatch.setattr(cgroups, "_MEMBERSHIPS", tmp_path / "self/cgroup")
     monkeypatch.setattr(cgroups, "_MOUNTS", tmp_path)
-    assert process_memory.available_bytes() == expected
+    assert memory.available_bytes() == expected

@@ -12,8 +12,6 @@ from ...protocol.options import Options
 from ...protocol.request import CompileRequest
 from ...protocol.service import CompilerService
 from ...runtime.cache import spill_folder
-from ...runtime.cores import usable_cores
-from ...runtime.process_memory import available_bytes
 from ...runtime.replicas import HostShare
 from ...session.budget import with_threads
 from ...session.forecast import forecast, settled
@@ -27,6 +25,8 @@ from ...session.training.settings import beside_adapter
 from ...support.errors import Error, OptionError
 from ...support.files.destinations import check_destination, replacing, writing
 from ...support.files.space import Claim, check_space
+from ...support.system.cpu import usable_cores
+from ...support.system.memory import available_bytes
 from ..chip_report import show_estimate
 from ..reports.page import page
 from ..reports.summary import Job, Summary

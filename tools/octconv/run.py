@@ -10,12 +10,12 @@ import numpy as np
 
 from ...lowering.numba import emit
 from ...runtime.cache import Cache
-from ...runtime.cores import usable_cores
 from ...runtime.executable import Executable
 from ...runtime.machine import Machine
 from ...session.data.writing import ArrayWriter
 from ...support.dtypes import Array
 from ...support.errors import Error, OptionError
+from ...support.system.cpu import usable_cores
 from ..terminal import say, show
 from .flags import PROGRAM
 from .layer import UPDATE, Layer

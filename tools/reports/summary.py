@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from ...protocol.options import Options
 from ...runtime.cache import spill_folder
-from ...runtime.cores import usable_cores
 from ...runtime.executable import Variable
 from ...runtime.requirements import mutable_bytes
 from ...runtime.storage.initial_values import starts_as_zeros
@@ -18,6 +17,7 @@ from ...support.dims import Symbol, substitute, symbols_in, upper
 from ...support.files.ranges import FileRange
 from ...support.messages import shape_text
 from ...support.sizes import as_budget, byte_size
+from ...support.system.cpu import usable_cores
 from ..terminal import show, show_table
 
 

@@ -13,8 +13,6 @@ from ....protocol.imported import ImportRecord
 from ....protocol.model_files import Stored
 from ....protocol.options import Options, budget_of
 from ....runtime.cache import spill_folder
-from ....runtime.cores import usable_cores
-from ....runtime.process_memory import available_bytes, release_memory
 from ....support.errors import BudgetError, ModelError
 from ....support.files.destinations import (
     check_destination,
@@ -29,6 +27,8 @@ from ....support.files.space import Claim, check_space
 from ....support.files.stamps import check_unchanged, stamps_of
 from ....support.messages import listed
 from ....support.sizes import MIB, as_budget
+from ....support.system.cpu import usable_cores
+from ....support.system.memory import available_bytes, release_memory
 from ..export import export_model
 from ..model import OnnxModel, read_model
 from .matrices import Storage

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from abele.runtime import cgroups
-from abele.runtime.cores import shorten_time_slice, usable_cores
+from abele.support.system import cgroups
+from abele.support.system.cpu import shorten_time_slice, usable_cores
 
 
 def version_1(folder, quota):
