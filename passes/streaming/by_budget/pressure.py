@@ -174,6 +174,9 @@ class MemoryPressure:
         for live in self.ranges:
             if (live.size <= PAGE and not live.load) or encoding_of(live.value):
                 continue
+            # Spans stay in memory, so that a load which takes them may start at any later op.
+            if any(isinstance(self.ops[n], transfers.LoadOp) for n in live.uses[1:]):
+                continue
             load, (made, *_) = live.load, live.uses
             for used, wanted in pairwise(live.uses):
                 is_clean = load is not None and self.writes.last(load, wanted) < made

@@ -59,3 +59,30 @@ func.func @main(%q: !rows, %new: !new, %places: !index, %positions: !index) -> (
     : !rows, !keys, !values, !index, !index -> !rows
   return %y, %k : !rows, !keys
 }
+
+// -----
+
+!spans = tensor<1024x2xi64>
+!row = tensor<64x64xf32>
+!wide = tensor<64x256xf32>
+
+// Spans are not spilled, however large: a load that starts early would not find them.
+// CHECK:       remote @second
+// CHECK:         %spans = graph.abs
+// CHECK-NOT:     exchange.store %spans
+// CHECK:         exchange.load @second spans (%spans :
+graph.variable mutable remote @first : !row = dense<0.0>
+graph.variable mutable remote @second : !row = dense<0.0>
+func.func @main(%given: !spans, %u: !wide) -> !row {
+  %spans = graph.abs %given : !spans
+  %a = exchange.load @first spans (%spans : !spans) : !row
+  %wide = graph.matmul %a, %u : !row, !wide -> !wide
+  %b = graph.matmul %wide, %u transpose_rhs : !wide, !wide -> !row
+  %c = graph.matmul %b, %b : !row
+  %d = graph.matmul %c, %c : !row
+  %e = graph.matmul %d, %d : !row
+  %f = graph.matmul %e, %e : !row
+  %later = exchange.load @second spans (%spans : !spans) : !row
+  %y = graph.matmul %f, %later : !row
+  return %y : !row
+}
