@@ -1,5 +1,5 @@
 """The module that has onnxruntime's session, its values and its bindings."""
 
-from ...onnxruntime import InferenceSession, IOBinding, OrtDevice, OrtValue
+from abele.onnxruntime import InferenceSession, IOBinding, OrtDevice, OrtValue
 
 __all__ = ["IOBinding", "InferenceSession", "OrtDevice", "OrtValue"]

@@ -5,8 +5,8 @@ from importlib import import_module
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ...onnxruntime import InferenceSession, NodeArg
-from ...onnxruntime.values import ELEMENT_TYPES
+from abele.onnxruntime import InferenceSession, NodeArg
+from abele.onnxruntime.values import ELEMENT_TYPES
 
 
 class TypeHelper:

@@ -5,7 +5,7 @@ import json
 import onnx
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, processors
 
-from abele.test.helpers.decoders import Tiny
+from .decoders import Tiny
 
 TEMPLATE = """\
 {% for message in messages %}

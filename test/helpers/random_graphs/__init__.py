@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 
 from abele.dialects.reference.interpreter import Interpreter
 from abele.support.dtypes import DTYPES
-from abele.test.helpers.random_graphs.grower import Grower
-from abele.test.helpers.random_graphs.recipes import CONTROL_FLOW, RECIPES
+
+from .grower import Grower
+from .recipes import CONTROL_FLOW, RECIPES
 
 _SAFETY = 4
 

@@ -7,8 +7,9 @@ from abele.dialects import exchange, graph
 from abele.dialects.graph.expr import Expr
 from abele.dialects.types import dtype_of
 from abele.support.dtypes import DTYPES, FLOAT64, is_float
-from abele.test.helpers.random_graphs import RandomGraph, recipes
-from abele.test.helpers.random_graphs.grower import Grower
+
+from . import RandomGraph, recipes
+from .grower import Grower
 
 _TRAINABLE = [recipe for recipe in recipes.RECIPES if recipe is not recipes.update]
 

@@ -15,7 +15,8 @@ from abele.dialects.graph import AddOp, Combiner, DivOp, MulOp, SubOp, Window
 from abele.dialects.graph.ops.base import replaced
 from abele.dialects.types import dtype_of, rank_of, shape_of
 from abele.support.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, is_float
-from abele.test.helpers.random_graphs.grower import Unfit
+
+from .grower import Unfit
 
 _UNARY = [kind for kind in graph.Graph.operations if issubclass(kind, graph.UnaryOp)]
 _UNARY.remove(graph.StopGradientOp)  # Finite differences would see through it.
