@@ -97,7 +97,7 @@ class AnswerCache:
         self._thread: Thread | None = None
         for stamp in self._unread():
             stamp.checksum = (self._cache.get(_version_key(stamp)) or b"").decode() or None
-        if self._unread() and all(self._cache.has(_outline_key(x)) for x in self._unread()):
+        if self._unread() and all(map(self._may_be_copy, self._unread())):
             self.settle()
 
     def start(self) -> Callable[[], None]:
@@ -137,6 +137,10 @@ class AnswerCache:
 
     def _unread(self) -> list[Stamp]:
         return [stamp for stamp in self._stamps.values() if stamp.checksum is None]
+
+    def _may_be_copy(self, stamp: Stamp) -> bool:
+        # Reading the entry keeps it in the cache as long as the answers that it leads to.
+        return self._cache.get(_outline_key(stamp)) is not None
 
     def _take_checksums(self) -> None:
         for stamp in self._unread():

@@ -16,7 +16,7 @@ from ..protocol.results import ScheduledOp
 from ..protocol.service import CompilerService
 from ..protocol.signature import Dimension, TensorInfo
 from ..support.checks import MAX_INTEGER, whole_number
-from ..support.dtypes import Array
+from ..support.dtypes import Array, StaticShape
 from ..support.errors import InputError, NeedsElementsError, OptionError
 from ..support.files.descriptors import OWN_DESCRIPTORS
 from ..support.messages import suggestion
@@ -51,6 +51,9 @@ class Session:
 
     _FIRST_CALL: ClassVar[str]
     """The method that gives the session its shapes."""
+
+    _label_shape: StaticShape = ()
+    """The shape that one example's labels are expected to have, until a batch tells."""
 
     def __init__(self, model: Model, programs: ProgramCache):
         self._model, self._programs = model, programs
@@ -112,7 +115,7 @@ class Session:
             dtypes = {info.name: np.dtype(info.dtype) for info in self._signature.inputs}
             with suppress(NeedsElementsError):
                 types = {name: ArrayType(shapes[name], dtypes[name]) for name in shapes}
-                self._programs.specialize(types).program.make_resident()
+                self._programs.specialize(types, self._label_shape).program.make_resident()
 
     def _latest_request(self) -> CompileRequest:
         if latest := self._programs.latest:

@@ -421,9 +421,10 @@ class Model:
         return Minimum(max(size, (self.budget.capacity or 0) * 5 // 4), "", is_estimate=True)
 
     def _recall(self, compute: Callable[[], _T], *terms: object) -> _T:
-        if (answer := self._cached(*terms)) is None:
-            self._store(answer := compute(), *terms)
-        return answer
+        # In a tuple, since None is an answer too.
+        if (found := self._cached(*terms)) is None:
+            self._store(found := (compute(),), *terms)
+        return found[0]
 
     def _cached(self, *terms: object) -> Any:
         return self._answers.get(*terms) if self._is_cached else None

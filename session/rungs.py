@@ -16,6 +16,7 @@ from ..support.dims import Dim, Size, lower, symbol, upper
 from ..support.dtypes import StaticShape
 from ..support.errors import BudgetError, InputError, ModelError, NeedsElementsError
 from ..support.interrupts import is_from_handler
+from .budget import Purpose
 from .ladder import Ladder
 from .model import Model, Obstructed
 
@@ -37,10 +38,22 @@ class Rungs:
         return replace(exact, shapes=self.ladder.at_bounds(exact.shapes))
 
     def first(self, exact: CompileRequest, cover: Shapes) -> CompileRequest:
-        """The request for the rung that holds these exact shapes, and the sizes of `cover`."""
-        budget, spec = self._model.budget, exact.training
-        if exact.options.target != HOST and not self.ladder.has_own_sizes:
+        """The request for the rung that holds these exact shapes, and the sizes of `cover`.
+
+        Without room for a compiler, the rung at the bounds stands in for one that the cache lacks.
+        """
+        if self.ladder.has_own_sizes:
+            return self._rung(exact, cover)
+        if exact.options.target != HOST:
             return exact
+        if not self._model.is_refused(own := self._rung(exact, cover)):
+            return own
+        widest = self._rung(exact, hull_of(cover or exact.shapes, self.at_bounds(exact).shapes))
+        # A refusal is for the sizes at hand.
+        return exact if self._model.is_refused(widest) else widest
+
+    def _rung(self, exact: CompileRequest, cover: Shapes) -> CompileRequest:
+        budget, spec = self._model.budget, exact.training
         plans = [key for key, _ in spec.plans] if spec else []
         is_tight = budget.memory is not None or bool(plans)
         shapes, sizes = self.ladder.rung(exact.shapes, cover, is_tight, spec is not None)
@@ -51,16 +64,16 @@ class Rungs:
             outputs = self._model.signature.outputs
             declared = (outputs[0].shape if outputs else None) or ()
             request = replace(request, label_shape=_open_labels(exact.label_shape, declared[1:]))
-        # A refusal is for the sizes at hand.
-        is_refused = self._model.is_refused(request) and not self.ladder.has_own_sizes
-        return exact if is_refused else request
+        return request
 
     def check_fit(self, exact: CompileRequest) -> None:
         """Raises `BudgetError` unless the stated bounds fit the budget, if there are both."""
-        stated = self._model.budget.options
+        model, stated = self._model, self._model.budget.options
         if stated.bounds and stated.memory is not None:
+            # Compiled ahead, that program may have to stand in for the others.
+            use = model.executable if model.budget.purpose is Purpose.COMPILE else model.compile
             try:
-                self.settle(self.first(self.at_bounds(exact), {}), self._model.compile)
+                self.settle(self.first(self.at_bounds(exact), {}), use)
             except BudgetError as error:
                 error.args = (f"at the stated bounds, {error}",)
                 raise

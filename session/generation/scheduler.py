@@ -92,7 +92,7 @@ class Scheduler:
         self, completions: Sequence[Completion] = (), batch_size: int | None = None
     ) -> DecoderPrograms:
         """Loads programs whose cache suits these completions, unless the loaded ones' does."""
-        shape = self.sizing.shape_for([each.places for each in completions], batch_size)
+        shape = self.sizing.attainable_shape([each.places for each in completions], batch_size)
         with self._lock:
             self._check_open()
             if old := self._programs:

@@ -145,6 +145,12 @@ class Sizing:
             capacity = min(choices, key=lambda x: self._seconds_per_token(x, beside, ranges))
         return CacheShape(capacity, rows)
 
+    def attainable_shape(self, needs: Sequence[int], batch_size: int | None) -> CacheShape:
+        """`shape_for`, or one sequence's if only that is compiled, and no compiler fits."""
+        shapes = self.shape_for(needs, batch_size), self.shape_for(nlargest(1, needs))
+        usable = (x for x in shapes if not self.model.is_refused(self.requests(x)[0]))
+        return next(usable, shapes[0])
+
     def lone_shapes(self) -> set[CacheShape]:
         """The caches that sequences of any length may need, if they run one at a time."""
         return {self.shape_for([places]) for places in (self.short_context, self.context)}

@@ -6,6 +6,7 @@ import numpy as np
 
 from ...protocol.feeds import ArrayType, cast
 from ...protocol.results import LabelClasses
+from ...protocol.signature import Signature
 from ...support.conventions.training import CROSS_ENTROPY, IGNORED_LABEL, LABELS
 from ...support.dtypes import BOOL, Array, DType, StaticShape, is_float, is_integer
 from ...support.errors import InputError
@@ -15,6 +16,14 @@ from ...support.messages import shape_text
 def label_shape_of(feed: Mapping[str, Array | ArrayType], loss: str) -> StaticShape:
     """The shape of one example's labels, if the loss depends on it."""
     return feed[LABELS].shape[1:] if loss == CROSS_ENTROPY and LABELS in feed else ()
+
+
+def usual_label_shape(signature: Signature, loss: str) -> StaticShape:
+    """The shape of one example's labels by the first output, if its classes are the last axis."""
+    declared = signature.outputs[0].shape if signature.outputs and loss == CROSS_ENTROPY else None
+    between = (declared or ())[1:-1]
+    sizes = tuple(size for size in between if isinstance(size, int))
+    return sizes if sizes == between else ()
 
 
 def fitted_labels(labels: Array | None, shape: StaticShape, dtype: DType) -> Array:

@@ -23,6 +23,7 @@ from ..inference import Session, checked_options
 from ..model import Model, ModelLike
 from .checkpoint import Checkpoint
 from .export import export
+from .labels import usual_label_shape
 from .settings import DEFINING, changes
 from .trainer import Trainer
 
@@ -68,6 +69,7 @@ class TrainingSession(Session):
             opened = Model(model, Budget(options, share=share))
             self._trainer = Trainer(opened, spec, options, seed, replicas=replicas)
             self._trainer.training_info()
+            self._label_shape = usual_label_shape(opened.signature, spec.loss)
             super().__init__(opened, self._trainer.programs)
 
     @property

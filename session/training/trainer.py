@@ -58,11 +58,11 @@ _MOST_GROWTH = 4
 """How many times the largest batch's elements a short batch may have, were it given those rows."""
 
 
+_T = TypeVar("_T")
+
+
 def _elements(shapes: Shapes) -> int:
     return sum(int(math.prod(shape)) for shape in shapes.values())
-
-
-_T = TypeVar("_T")
 
 
 class Trainer:
@@ -133,17 +133,22 @@ class Trainer:
         self, shapes: Shapes | None = None, label_shape: StaticShape = ()
     ) -> TrainingInfo | None:
         """What trains, which is learnt once. None means that this needs the real shapes."""
-        if self._info is None:
-            shapes = fixed_shapes(self.model.signature) if shapes is None else shapes
-            request = CompileRequest(shapes or {}, self._options, self._spec, (), label_shape)
-            if found := self.model.training_info(request, guess_shapes=shapes is None):
-                self._machine.state.declare(map(self.variables.as_held, found.state))
-                # Taken at once, since a checkpoint must be possible after the files have gone.
-                self.model_checksums = self.model.checksums(found.tensors, self._machine.state)
-                self._info = found
-                for message in found.warnings:
-                    self._warn(message)
+        if self._info is None and (found := self.info_at(shapes, label_shape)):
+            self._machine.state.declare(map(self.variables.as_held, found.state))
+            # Taken at once, since a checkpoint must be possible after the files have gone.
+            self.model_checksums = self.model.checksums(found.tensors, self._machine.state)
+            self._info = found
+            for message in found.warnings:
+                self._warn(message)
         return self._info
+
+    def info_at(
+        self, shapes: Shapes | None = None, label_shape: StaticShape = ()
+    ) -> TrainingInfo | None:
+        """What would train at these shapes, or else at the model's own or at guessed ones."""
+        shapes = fixed_shapes(self.model.signature) if shapes is None else shapes
+        request = CompileRequest(shapes or {}, self._options, self._spec, (), label_shape)
+        return self.model.training_info(request, guess_shapes=shapes is None)
 
     def expect_batches(self, full_batch: Shapes) -> None:
         """Says that batches come from a data set, and have at most these shapes."""
@@ -208,19 +213,14 @@ class Trainer:
             if message := unshifted_warning(inputs):
                 self._warn(message)
             if len(label_shape) > 1:
-                for message in self._late_warnings(
-                    loaded.request.shapes, loaded.request.label_shape
-                ):
-                    self._warn(message)
+                # Only a batch's shapes can raise doubts about the axis of the classes.
+                info = self.info_at(loaded.request.shapes, loaded.request.label_shape)
+                for message in info.warnings if info else ():
+                    if message not in self._known().warnings:
+                        self._warn(message)
         # IR that was imported for inference draws by these.
         self._machine.seed, self._machine.runs = int(self.variables.scalar(SEED)), self.steps_done
         return loaded.program, inputs
-
-    def _late_warnings(self, shapes: Shapes, label_shape: StaticShape) -> list[str]:
-        """The warnings that needed a batch's shapes, such as doubts about the classes' axis."""
-        request = CompileRequest(shapes, self._options, self._spec, (), label_shape)
-        found = self.model.training_info(request, guess_shapes=False)
-        return [x for x in found.warnings if x not in self._known().warnings] if found else []
 
     def step(self, feed: Batch, is_active: bool = True) -> dict[str, Array]:
         """Takes one step. An inactive replica takes part, but its examples count for nothing."""

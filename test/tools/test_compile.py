@@ -15,6 +15,7 @@ from helpers import small_models as models
 from helpers.decoder_folders import write_decoder
 
 import abele
+import abele.onnxruntime as ort
 from abele.runtime.machine import LoadedProgram
 from abele.session import budget
 from abele.session.budget import Budget
@@ -91,6 +92,40 @@ def test_a_copy_trains_validates_resumes_and_is_exported_without_a_compiler(abel
     loss = json.loads(Path("log").read_text().splitlines()[-1])["loss"]
     assert loss == pytest.approx(models.classifier_loss(data, tuned["w"], tuned["b"]), rel=1e-5)
     assert loss < models.classifier_loss(data)
+
+
+def test_what_is_compiled_for_the_bounds_serves_any_session_within_them(compiled):
+    saved_anew(models.layer(), "m.onnx")
+    compiled("m.onnx", "--bound", "N=40", *SMALL)
+    settings = ort.SessionOptions()
+    for name, value in {"memory": "128MiB", "threads": "1", "bounds": "{N = 40}"}.items():
+        settings.add_session_config_entry(f"abele.{name}", value)
+    session = ort.InferenceSession("m.onnx", settings)
+    for rows in map(models.rows, (1, 40, 3)):
+        np.testing.assert_array_equal(session.run(None, {"x": rows})[0], models.layer_result(rows))
+
+
+@pytest.mark.parametrize("batch", ["N", 2])
+def test_a_training_session_finds_what_was_compiled_for_the_command(compiled, batch):
+    graph = f"m (float[{batch}, 5, 4] x) => (float[{batch}, 5, 3] y) {{ y = MatMul(x, w) }}"
+    saved_anew(models.parse(graph, w=np.zeros((4, 3), np.float32)), "m.onnx")
+    data = {"x": np.ones((2, 5, 4), np.float32), "labels": np.zeros((2, 5), np.int64)}
+    np.savez("d.npz", **data)
+    compiled("m.onnx", "--data", "d.npz", "--loss", "cross-entropy", "--optimizer", "sgd", *SMALL)
+    options = abele.Options(memory="128MiB", threads=1)
+    with abele.TrainingSession("m.onnx", "cross-entropy", abele.SGD(0.1), options) as session:
+        assert session.step(data)["loss"] == pytest.approx(np.log(3))
+        assert session.compilations == 1
+        session.export("tuned.onnx")
+
+
+def test_many_prompts_take_turns_in_the_cache_that_was_compiled_for_one(abele_cli, compiled):
+    folder, flags = write_decoder(Path("m")), ["--memory", "150MiB", "--threads", 1, "--json"]
+    Path("p.txt").write_text("hi\n" * 9)
+    compiled(folder, *flags)
+    flags += ["--max-tokens", 4, "--temperature", 0]
+    alone = abele_cli("generate", folder, "--prompt", "hi", *flags).check().out
+    assert abele_cli("generate", folder, "--prompts", "p.txt", *flags).check().out == 9 * alone
 
 
 def test_a_copy_of_a_decoder_s_folder_generates_without_a_compiler(abele_cli, compiled):

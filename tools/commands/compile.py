@@ -29,5 +29,6 @@ def _compile_without_data(flags: Namespace) -> None:
     shapes = largest_shapes(flags, model, "--input")
     types = {x.name: x.dtype for x in model.signature.inputs if x.dtype is not None}
     feed = {name: ArrayType(tuple(map(int, shapes[name])), dtype) for name, dtype in types.items()}
+    run.ask_for_sessions(model)
     with closing(ProgramCache(model, inference_request(flags, options))) as programs:
         programs.specialize(feed)

@@ -8,6 +8,7 @@ from pathlib import Path
 from ...session.data.batches import Batches
 from ...session.data.text.batches import TextBatches
 from ...session.data.writing import ArrayWriter
+from ...session.model import Model
 from ...session.profile import Profile, profile
 from ...session.programs import ProgramCache
 from ...support.errors import NeedsElementsError, OptionError
@@ -28,7 +29,8 @@ def main(flags: Namespace) -> None:
         batches, request = batches_of(flags, model, inference_request(flags, options), file)
         programs = stack.enter_context(closing(ProgramCache(model, request)))
         programs.expect_batches(batches.shapes)
-        if flags.output is None:
+        if flags.is_ahead:
+            ask_for_sessions(model)
             _compile(programs, batches)
             return
         names = list(request.fetch) or [info.name for info in model.signature.outputs]
@@ -46,6 +48,12 @@ def main(flags: Namespace) -> None:
             feed = next(iter(batches))
             _show_profile(profile(programs, feed))
             show_estimate(programs.specialize(feed).program.executable.estimate)
+
+
+def ask_for_sessions(model: Model) -> None:
+    """Puts in the cache what `abele.onnxruntime` needs beside a model's programs."""
+    if model.is_onnx:
+        model.declarations()
 
 
 def _compile(programs: ProgramCache, batches: Batches | TextBatches) -> None:

@@ -2,7 +2,7 @@
 
 import os
 from argparse import Namespace
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from ...session.training.export import check_export
 from ...session.training.log import Report
 from ...session.training.loop import RunSettings, TrainingLoop
 from ...session.training.trainer import Trainer
-from ...support.errors import OptionError
+from ...support.errors import Error, OptionError
 from ...support.files.destinations import check_distinct, real_path
 from ...support.interrupts import Interrupts
 from ..terminal import progress, say, show
@@ -55,11 +55,14 @@ def _main(flags: Namespace, interrupts: Interrupts) -> None:
         saving = flags.log, flags.checkpoint, flags.checkpoint_every
         settings = RunSettings(flags.loss, flags.seed, steps, flags.validate_every, *saving)
         run = TrainingLoop(trainer, settings, data, validation, interrupts)
-        if replicas.rank == 0 and flags.output:
+        if replicas.rank == 0 and not flags.is_ahead:
             _check_destinations(flags, trainer, [*map(Path, model.files), *sources])
         if flags.resume:
             say_notes(run.resume())
-        if flags.output is None:
+        if flags.is_ahead:
+            # A `TrainingSession` asks this before it has a batch.
+            with suppress(Error):
+                trainer.info_at()
             run.prepare(None)
             return
         _train(run, settings, trainer.steps_done, flags.output)
