@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ..support.files.descriptors import OWN_DESCRIPTORS, moved_up
+from ..support.files.descriptors import moved_up
+from ..support.system.files import has_descriptor_paths, shared_descriptors
 
 _MOST_FILES = 16
 """The limit on one model's descriptors. Some exporters write a file for each tensor."""
@@ -22,7 +23,7 @@ class HeldFiles:
         self._held: dict[str, tuple[int, os.stat_result]] = {}
         self._is_whole = False
         paths = {self._model if _in_real_folder(x) == self._model else x for x in files}
-        if OWN_DESCRIPTORS.is_dir() and len(paths) <= _MOST_FILES:
+        if has_descriptor_paths() and len(paths) <= _MOST_FILES:
             with suppress(OSError):
                 for path in paths:
                     descriptor = moved_up(os.open(path, os.O_RDONLY))
@@ -47,7 +48,7 @@ class HeldFiles:
             for path, (descriptor, _) in self._held.items():
                 link = folder / os.path.relpath(path, os.path.dirname(self._model))
                 link.parent.mkdir(parents=True, exist_ok=True)
-                link.symlink_to(f"/proc/{os.getpid()}/fd/{descriptor}")
+                link.symlink_to(shared_descriptors() / str(descriptor))
         except OSError:
             return None
         return folder / Path(self._model).name

@@ -2,23 +2,19 @@
 
 import ctypes
 import mmap
-import sys
 import weakref
 from collections.abc import Sequence
-from contextlib import suppress
 from math import prod
-from typing import cast
 
 import numpy as np
 
 from ..support.dtypes import Array, DType, StaticShape
 from ..support.sizes import MIB, round_up
+from ..support.system.pages import advise_page_size, map_anonymous, release_pages
 
 _HUGE_PAGE = 2 * MIB
 _CACHE_LINE = 64
 _NO_BYTES = ctypes.c_char * 0
-_NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
-"""Linux's `MAP_NORESERVE`, which `mmap` names only from Python 3.13 on."""
 
 
 def allocate(size: int, huge_pages: bool = True, overcommit: bool = False) -> Array:
@@ -32,17 +28,12 @@ def allocate(size: int, huge_pages: bool = True, overcommit: bool = False) -> Ar
 
 def discard(allocation: Array) -> None:
     """Releases the pages of an array from `allocate`, which then holds zeros again."""
-    mapping = cast(memoryview, allocation.base).obj
-    cast(mmap.mmap, mapping).madvise(mmap.MADV_DONTNEED)
+    release_pages(address_of(allocation), round_up(allocation.nbytes, mmap.PAGESIZE))
 
 
 def advise_huge_pages(array: Array, is_wanted: bool) -> None:
     """Says whether those pages of a mapped array that are not yet touched should be huge."""
-    start = round_up(address := address_of(array), mmap.PAGESIZE)
-    size = (address + array.nbytes - start) // mmap.PAGESIZE * mmap.PAGESIZE
-    if size > 0 and sys.platform == "linux":
-        advice = mmap.MADV_HUGEPAGE if is_wanted else mmap.MADV_NOHUGEPAGE
-        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), advice)
+    advise_page_size(address_of(array), array.nbytes, is_wanted)
 
 
 def new_array(shape: StaticShape, dtype: DType) -> Array:
@@ -60,9 +51,8 @@ def suballocate(sizes: Sequence[int]) -> list[Array]:
     (mapping, start), parts = _map(sum(spans)), list[Array]()
     for size, span in zip(sizes, spans, strict=True):
         parts.append(part := np.frombuffer(mapping, np.uint8, size, start))
-        first, end = round_up(start, mmap.PAGESIZE), (start + span) // mmap.PAGESIZE * mmap.PAGESIZE
-        if first < end:
-            weakref.finalize(part, _release_pages, mapping, first, end - first).atexit = False
+        if span >= mmap.PAGESIZE:
+            weakref.finalize(part, _release_part, mapping, start, span).atexit = False
         start += span
     return parts
 
@@ -84,21 +74,21 @@ def _map(size: int, huge_pages: bool = True, overcommit: bool = False) -> tuple[
     """A new anonymous mapping, and the offset in it of `size` aligned bytes."""
     alignment = _HUGE_PAGE if size >= _HUGE_PAGE else mmap.PAGESIZE
     try:
-        mapping = mmap.mmap(-1, size + alignment, flags=mmap.MAP_PRIVATE | _NO_RESERVE * overcommit)
+        mapping = map_anonymous(size + alignment, overcommit)
     except (OSError, OverflowError):
         raise MemoryError(f"cannot allocate {size} bytes") from None
-    start = -address_of(np.frombuffer(mapping, np.uint8)) % alignment
+    address = address_of(np.frombuffer(mapping, np.uint8))
+    start = -address % alignment
     # Where huge pages are the default, one that is used in part would be resident as a whole.
-    with suppress(AttributeError, OSError):
-        mapping.madvise(mmap.MADV_NOHUGEPAGE)
-        if huge_pages:
-            # Weights stream through the TLB, and huge pages also spread evenly over the cache.
-            mapping.madvise(mmap.MADV_HUGEPAGE, start, size // _HUGE_PAGE * _HUGE_PAGE)
+    advise_page_size(address, round_up(len(mapping), mmap.PAGESIZE), is_huge=False)
+    if huge_pages and size >= _HUGE_PAGE:
+        # Weights stream through the TLB, and huge pages also spread evenly over the cache.
+        advise_page_size(address + start, size // _HUGE_PAGE * _HUGE_PAGE, is_huge=True)
     return mapping, start
 
 
-def _release_pages(mapping: mmap.mmap, start: int, size: int) -> None:
-    with suppress(AttributeError, OSError):
-        # Otherwise the system would fill the hole again, to make a huge page.
-        mapping.madvise(mmap.MADV_NOHUGEPAGE, start, size)
-    mapping.madvise(mmap.MADV_DONTNEED, start, size)
+def _release_part(mapping: mmap.mmap, start: int, size: int) -> None:
+    address = address_of(np.frombuffer(mapping, np.uint8)) + start
+    # Otherwise the system would fill the hole again, to make a huge page.
+    advise_page_size(address, size, is_huge=False)
+    release_pages(address, size)

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import count
-from pathlib import Path
 from threading import Lock
 from typing import Any
 
 from llvmlite import binding
 
+from ..support.system.cpu import has_arm_dot_product
 from .executable import NativeFunction
 from .forks import no_fork
 
@@ -20,8 +20,6 @@ LINKER_BYTES = 48 << 20
 
 BF16_FEATURE = "avx512bf16"
 """The CPU feature with which products of bf16 are faster than those of f32."""
-
-_CPU_INFO = Path("/proc/cpuinfo")
 
 llvm: Any = binding  # It has no type annotations.
 _lock = Lock()
@@ -37,17 +35,10 @@ def host_cpu() -> tuple[str, str, str]:
     except RuntimeError:
         features = ""
     triple = llvm.get_process_triple()
-    if triple.startswith(("aarch64", "arm64")) and _has_dot_product(triple):
-        features = f"{features},+dotprod".lstrip(",")
+    if triple.startswith(("aarch64", "arm64")):
+        # LLVM does not look for this feature, and would assume it from the CPU's name.
+        features = f"{features},{'+' if has_arm_dot_product() else '-'}dotprod".lstrip(",")
     return triple, llvm.get_host_cpu_name(), features
-
-
-def _has_dot_product(triple: str) -> bool:
-    """Whether this Arm CPU has `sdot`, which LLVM leaves out of the features that it finds."""
-    with suppress(OSError):
-        return "asimddp" in _CPU_INFO.read_text(errors="replace").split()
-    # Every Mac with an Arm CPU has it.
-    return "-apple-" in triple
 
 
 def offers_bf16() -> bool:

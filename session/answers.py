@@ -17,10 +17,10 @@ from typing import Any
 
 from ..runtime.cache import Cache, digest
 from ..runtime.native import offers_bf16
-from ..support.files.descriptors import OWN_DESCRIPTORS
 from ..support.files.stamps import Stamp
 from ..support.plugins import plugins_key
 from ..support.progress import report, reporting
+from ..support.system.files import OWN_DESCRIPTORS
 
 _GRAPH = "graph"
 

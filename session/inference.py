@@ -1,6 +1,5 @@
 """`InferenceSession`: runs a model, with the calling conventions of onnxruntime."""
 
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,8 +17,8 @@ from ..protocol.signature import Dimension, TensorInfo
 from ..support.checks import MAX_INTEGER, whole_number
 from ..support.dtypes import Array, StaticShape
 from ..support.errors import InputError, NeedsElementsError, OptionError
-from ..support.files.descriptors import OWN_DESCRIPTORS
 from ..support.messages import suggestion
+from ..support.system.files import OWN_DESCRIPTORS, shared_descriptors
 from .budget import Budget
 from .model import Model, ModelLike
 from .programs import ProgramCache
@@ -82,7 +81,7 @@ class Session:
         """The IR after the named pass, or after all of them, of the program last run."""
         text = self._model.ask(CompilerService.ir, self._latest_request(), after)
         # Another process may run the text, and must find this one's copy of a model in memory.
-        return text.replace(f'"{OWN_DESCRIPTORS}/', f'"/proc/{os.getpid()}/fd/')
+        return text.replace(f'"{OWN_DESCRIPTORS}/', f'"{shared_descriptors()}/')
 
     def schedule(self) -> list[ScheduledOp]:
         """The main function's ops in order, just before lowering, of the program last run."""

@@ -9,9 +9,10 @@ from typing import IO
 
 from ..protocol.model_files import SerializedModel
 from ..support.errors import Error
-from ..support.files.descriptors import OWN_DESCRIPTORS, duplicate, moved_up
+from ..support.files.descriptors import duplicate, moved_up
 from ..support.files.page_cache import uncache
 from ..support.messages import reason
+from ..support.system.files import OWN_DESCRIPTORS, has_descriptor_paths
 from .isolation import ModelFile
 
 
@@ -53,7 +54,7 @@ class Snapshot:
 
     def _new_file(self) -> tuple[IO[bytes], Path]:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if OWN_DESCRIPTORS.is_dir():
+        if has_descriptor_paths():
             with tempfile.TemporaryFile(dir=self._folder) as nameless:
                 descriptor = duplicate(nameless.fileno())
             path = OWN_DESCRIPTORS / str(descriptor)

@@ -19,8 +19,8 @@ from ...protocol.model_files import SerializedModel
 from ...protocol.signature import Dimension, Signature, TensorInfo
 from ...support.dtypes import Array, is_float
 from ...support.errors import ModelError, NotOnnxError, UnsupportedError
-from ...support.files.descriptors import OWN_DESCRIPTORS
 from ...support.files.sniffing import HEAD_BYTES, sniff_model_format
+from ...support.system.files import OWN_DESCRIPTORS
 from .definitions.popart import stated_marks
 from .definitions.roles import exported_roles
 from .files.protos import nested, op_type_of, opsets_of

@@ -5,7 +5,6 @@ the same rows from step to step. One that runs dry takes from the others. A clai
 open, so whoever has made one reads a stable description of the work.
 """
 
-import sys
 from time import CLOCK_MONOTONIC
 
 from ...runtime.abi import (
@@ -18,15 +17,13 @@ from ...runtime.abi import (
     Opcode,
     SizeOperation,
 )
+from ...support.system.cpu import COARSE_CLOCK
 from .source import Kernel
 
 _SPINS = 100
 """The turns that a waiting thread spins before it yields, as threads may share a core."""
 
-_COARSE_CLOCK = 6 if sys.platform == "linux" else CLOCK_MONOTONIC
-"""Linux's `CLOCK_MONOTONIC_COARSE`, which is cheap enough to read after every vertex."""
-
-_NEXT_POLL = f"clock({_COARSE_CLOCK}) + {int(POLL_SECONDS * 1e9)}"
+_NEXT_POLL = f"clock({COARSE_CLOCK}) + {int(POLL_SECONDS * 1e9)}"
 
 
 def _at(word: Control) -> str:
@@ -44,7 +41,7 @@ def _term(register: str, offset: str) -> str:
 def poll_signals(depth: int) -> str:
     """The code, `depth` blocks deep, by which the leading thread lets signal handlers run."""
     lines = [
-        f"if peek({_at(Control.POLL)}) and clock({_COARSE_CLOCK}) > peek({_at(Control.POLL_AT)}):",
+        f"if peek({_at(Control.POLL)}) and clock({COARSE_CLOCK}) > peek({_at(Control.POLL_AT)}):",
         f"    if not acquire({_at(Control.INTERRUPTED)}):",
         f"        invoke(peek({_at(Control.POLL)}))",
         f"    poke({_at(Control.POLL_AT)}, {_NEXT_POLL})",

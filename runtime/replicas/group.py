@@ -1,6 +1,5 @@
 """The processes that train one model together, as one of them sees them."""
 
-import os
 import socket
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -11,7 +10,7 @@ import numpy as np
 from ...support.conventions.replicas import Collective, Peers
 from ...support.dtypes import FLOAT64, Array
 from ...support.errors import InputError
-from ...support.system.cpu import usable_cores
+from ...support.system.cpu import allowed_cores, usable_cores
 from ...support.system.memory import available_bytes
 
 _Value = TypeVar("_Value")
@@ -82,10 +81,10 @@ class Replicas(Peers):
         if self.count == 1:
             return None
         host, purpose = socket.gethostname(), "dividing its machine"
-        cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
+        cores = allowed_cores()
         beside = [theirs for other, theirs in self.collect((host, cores), purpose) if other == host]
         threads = usable_cores() // sum(not cores.isdisjoint(theirs) for theirs in beside)
-        shares = self.collect((threads, (available_bytes() or 0) // len(beside)), purpose)
+        shares = self.collect((threads, available_bytes() // len(beside)), purpose)
         threads, memory = map(min, zip(*shares, strict=True))
         return HostShare(self.count, max(threads, 1), memory or None)
 

@@ -11,6 +11,7 @@ from mpi4py import MPI
 
 from ...support.conventions.replicas import Collective, Sharding
 from ...support.dtypes import Array
+from ...support.system.memory import mapped_files
 from ..memory import allocate
 from .group import Replicas
 from .rendezvous import Rendezvous, wait
@@ -139,6 +140,6 @@ def _unlink_shared_memory() -> None:
     MPICH removes them only at a clean end, and they would hold memory after any other.
     """
     with suppress(OSError):
-        mapped = Path("/proc/self/maps").read_text(errors="replace")
-        for path in set(re.findall(r"/dev/shm/mpich_\w+$", mapped, re.MULTILINE)):
-            Path(path).unlink(missing_ok=True)
+        for path in mapped_files():
+            if re.fullmatch(r"/dev/shm/mpich_\w+", path):
+                Path(path).unlink(missing_ok=True)

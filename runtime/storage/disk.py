@@ -1,6 +1,5 @@
 """Files that hold tensors, read and written past the page cache."""
 
-import fcntl
 import mmap
 import os
 import tempfile
@@ -17,6 +16,13 @@ from ...support.dtypes import Array, DType, StaticShape
 from ...support.errors import Error, ModelError, TransferError
 from ...support.files.descriptors import duplicate, moved_up
 from ...support.sizes import round_up
+from ...support.system.files import (
+    drop_from_page_cache,
+    extend_file,
+    read_at,
+    start_direct_io,
+    write_at,
+)
 from ..forks import no_fork_in_transfer
 from ..memory import address_of
 
@@ -37,11 +43,7 @@ class DiskFile:
         weakref.finalize(self, os.close, descriptor)
         self._status = os.fstat(descriptor)
         self.version = _version(self._status)
-        self._is_direct = False
-        with suppress(AttributeError, OSError):  # Not every system or file system has direct IO.
-            flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
-            fcntl.fcntl(descriptor, fcntl.F_SETFL, flags | os.O_DIRECT)
-            self._is_direct = True
+        self._is_direct = start_direct_io(descriptor)
 
     @staticmethod
     def weights(path: str) -> "DiskFile":
@@ -132,7 +134,7 @@ class DiskFile:
         At least `needed` bytes must be moved.
         """
         *starts, size = accumulate((part.size for part in parts), initial=0)
-        done, call = 0, os.pwritev if is_store else os.preadv
+        done, call = 0, write_at if is_store else read_at
         while done < needed:
             rest = (part[max(done - at, 0) :] for part, at in zip(parts, starts, strict=True))
             with no_fork_in_transfer():
@@ -148,8 +150,7 @@ class DiskFile:
 
     def uncache(self, offset: int, size: int) -> None:
         """Has the system write these bytes out, and drop them from the page cache."""
-        if hasattr(os, "posix_fadvise"):
-            os.posix_fadvise(self.descriptor, offset, size, os.POSIX_FADV_DONTNEED)
+        drop_from_page_cache(self.descriptor, offset, size)
 
 
 class ReopenedFile:
@@ -197,20 +198,7 @@ def _reserving(directory: Path, size: int) -> Generator[None]:
 def _append_zeros(descriptor: int, size: int) -> int:
     """Lengthens a file by whole blocks that hold `size` bytes, and returns their offset."""
     start, size = round_up(os.fstat(descriptor).st_size, BLOCK), round_up(max(size, 1), BLOCK)
-    if hasattr(os, "posix_fallocate"):
-        # Where the file system cannot do this, the C library writes single bytes, as direct IO
-        # does not allow.
-        flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
-        fcntl.fcntl(descriptor, fcntl.F_SETFL, flags & ~getattr(os, "O_DIRECT", 0))
-        try:
-            os.posix_fallocate(descriptor, start, size)
-        except OSError:
-            os.ftruncate(descriptor, start)
-            raise
-        finally:
-            fcntl.fcntl(descriptor, fcntl.F_SETFL, flags)
-    else:
-        os.ftruncate(descriptor, start + size)
+    extend_file(descriptor, start, size)
     return start
 
 

@@ -121,7 +121,7 @@ class Sizing:
     def most_places(self, batch_size: int = DEFAULT_BATCH_SIZE) -> int:
         """The capacity of the largest cache in memory, if need be beside streaming weights."""
         if (room := self.model.budget.capacity) is None:
-            free = available_bytes() or 0
+            free = available_bytes()
             room = max(free - self.model.weight_bytes - COMPILER, free // 2)
         logits = 4 * batch_size * (self.decoder.vocabulary or _USUAL_VOCABULARY)
         room = max(room, 2 * _WORKING_BYTES) - _WORKING_BYTES - logits

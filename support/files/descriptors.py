@@ -6,10 +6,6 @@ and a redirection of the stream would replace it.
 
 import fcntl
 import os
-from pathlib import Path
-
-OWN_DESCRIPTORS = Path("/proc/self/fd")
-"""The folder in which each process on Linux finds its own open files, by their descriptors."""
 
 _STANDARD_STREAMS = 3
 

@@ -5,16 +5,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from ..system.files import drop_from_page_cache
+
 _MOST_CACHED = 32 << 20
 _READ_AHEAD = 128 << 10
 
 
 def uncache(file: str | Path | int) -> None:
     """Drops a file, given by its path or descriptor, from the page cache. Dirty pages stay."""
-    with suppress(AttributeError, OSError):
+    with suppress(OSError):
         descriptor = os.dup(file) if isinstance(file, int) else os.open(file, os.O_RDONLY)
         try:
-            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+            drop_from_page_cache(descriptor)
         finally:
             os.close(descriptor)
 

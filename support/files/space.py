@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ..errors import Error
 from ..sizes import byte_size
+from ..system.files import file_system_type
 
 
 class Claim(NamedTuple):
@@ -47,13 +48,7 @@ def free_bytes(path: Path) -> int | None:
 
 def is_in_memory(path: Path) -> bool:
     """Whether `path` is on a file system in memory, such as tmpfs."""
-    with suppress(OSError):
-        device = _existing(path).stat().st_dev
-        number = f"{os.major(device)}:{os.minor(device)}"
-        for line in Path("/proc/self/mountinfo").read_text(errors="replace").splitlines():
-            if line.split()[2] == number:
-                return line.partition(" - ")[2].split()[0] in ("tmpfs", "ramfs")
-    return False
+    return file_system_type(_existing(path)) in ("tmpfs", "ramfs")
 
 
 def _existing(path: Path) -> Path:

@@ -5,13 +5,16 @@ import mmap
 import os
 import re
 import resource
+import subprocess
+import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
+from . import LIBC
 from .cgroups import control_groups
 
-_LIBC = ctypes.CDLL(None)
 _PROC = Path("/proc")
 
 _MEMORY_FILES = {
@@ -27,15 +30,22 @@ _LLVM_MAPPING = re.compile(
 )
 
 
-def available_bytes() -> int | None:
-    """The further bytes that the process can take under its tightest limit, or None if unknown."""
-    room = [*_room_in_cgroups()]
+_PS_PER_SECOND = 10
+"""The most times that `ps` is started in a second. Callers ask far more often."""
+
+
+def available_bytes() -> int:
+    """The further bytes that the process can take under its tightest limit.
+
+    Without /proc, that is all of the machine's memory that this process does not hold.
+    """
+    room = [physical_bytes() - resident_bytes(), *_room_in_cgroups()]
     with suppress(OSError, KeyError):
         room.append(_amounts(_PROC / "meminfo")["MemAvailable"])
         for kind, used in _RESOURCE_LIMITS.items():
             if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
                 room.append(limit - _amounts(_PROC / "self/status")[used])
-    return max(min(room), 0) if room else None
+    return max(min(room), 0)
 
 
 def physical_bytes() -> int:
@@ -46,13 +56,29 @@ def resident_bytes(process: int | None = None) -> int:
     """The resident set size of this process, or of the one with that id. 0 means unknown."""
     with suppress(OSError):
         return int((_PROC / f"{process or 'self'}/statm").read_bytes().split()[1]) * mmap.PAGESIZE
+    return _resident_by_ps(process or os.getpid(), int(time.monotonic() * _PS_PER_SECOND))
+
+
+@lru_cache
+def _resident_by_ps(process: int, _moment: int) -> int:
+    with suppress(OSError, ValueError):
+        command = ["ps", "-o", "rss=", "-p", str(process)]
+        return int(subprocess.run(command, capture_output=True).stdout) << 10
     return 0
+
+
+def mapped_files() -> set[str]:
+    """The paths of the files that this process has mapped, or none without /proc."""
+    with suppress(OSError):
+        mappings = (_PROC / "self/maps").read_text(errors="replace")
+        return set(re.findall(r" (/.*)$", mappings, re.MULTILINE))
+    return set()
 
 
 def trim_heap() -> None:
     """Returns the free part of the C heap to the operating system."""
     with suppress(AttributeError):  # Only the GNU C library has it.
-        _LIBC.malloc_trim(0)
+        LIBC.malloc_trim(0)
 
 
 def release_memory() -> None:
@@ -64,7 +90,7 @@ def release_memory() -> None:
             # A page that the loader has changed could not be read from the file again.
             if not re.search(r"^(?:Anonymous|Swap): +[1-9]", amounts, re.MULTILINE):
                 start, size = int(first, 16), int(end, 16) - int(first, 16)
-                _LIBC.madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), mmap.MADV_DONTNEED)
+                LIBC.madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), mmap.MADV_DONTNEED)
 
 
 def _amounts(path: Path) -> dict[str, int]:

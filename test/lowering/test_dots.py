@@ -14,6 +14,7 @@ from abele.runtime import native as linker
 from abele.runtime.cache import Cache
 from abele.runtime.native import as_callable, load
 from abele.support.dtypes import DTYPES
+from abele.support.system import LIBC
 
 RANGES = {"ui8": (0, 255), "ui7": (0, 128), "i8": (-128, 127), "i16": (-32768, 32767)}
 
@@ -58,19 +59,10 @@ def test_a_masked_feature_is_not_used():
     assert "zmm" not in assembly(kernel(routes[1].dot("ui8", "i8")), routes[1])
 
 
-@pytest.mark.parametrize(
-    ("triple", "listed", "wanted"),
-    [
-        ("aarch64-unknown-linux-gnu", "fp asimd asimddp", "sdot"),
-        ("aarch64-unknown-linux-gnu", "fp asimd", PORTABLE),
-        ("aarch64-unknown-linux-gnu", None, PORTABLE),
-        ("arm64-apple-darwin24", None, "sdot"),
-    ],
-)
-def test_the_system_says_whether_an_arm_cpu_has_sdot(monkeypatch, tmp_path, triple, listed, wanted):
-    monkeypatch.setattr(linker.llvm, "get_process_triple", lambda: triple)
+@pytest.mark.parametrize(("hardware", "wanted"), [(0x119FFB, "sdot"), (0x8FB, PORTABLE)])
+def test_linux_says_whether_an_arm_cpu_has_sdot(monkeypatch, hardware, wanted):
+    """The bits are those of a Neoverse N1 and of a Cortex-A53."""
+    monkeypatch.setattr(linker.llvm, "get_process_triple", lambda: "aarch64-unknown-linux-gnu")
     monkeypatch.setattr(linker.llvm, "get_host_cpu_features", lambda: FeatureMap(neon=True))
-    monkeypatch.setattr(linker, "_CPU_INFO", info := tmp_path / "cpuinfo")
-    if listed:
-        info.write_text(f"processor\t: 0\nFeatures\t: {listed}\n")
+    monkeypatch.setattr(LIBC, "getauxval", lambda _: hardware)
     assert Target.of(*linker.host_cpu.__wrapped__()).dot("i8", "i8").mnemonic == wanted

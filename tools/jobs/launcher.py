@@ -24,6 +24,7 @@ from pathlib import Path
 from ...support.errors import Error
 from ...support.interrupts import TERMINATION_SIGNALS, Interrupts
 from ...support.jobs import INSTALL_MPI
+from ...support.system import LOOPBACK_INTERFACE
 
 SOCKET_VARIABLE = "ABELE_LAUNCHER"
 
@@ -78,8 +79,9 @@ def launch(count: int, arguments: Sequence[str]) -> int:
 
 def _on_this_machine() -> dict[str, str]:
     """The environment variables that keep MPI to shared memory and the loopback interface."""
-    loopback = "lo0" if sys.platform == "darwin" else "lo"
-    interfaces = dict.fromkeys(("FI_TCP_IFACE", "FI_SOCKETS_IFACE", "HYDRA_IFACE"), loopback)
+    interfaces = dict.fromkeys(
+        ("FI_TCP_IFACE", "FI_SOCKETS_IFACE", "HYDRA_IFACE"), LOOPBACK_INTERFACE
+    )
     return {"UCX_TLS": "self,sm", "HYDRA_LAUNCHER": "fork", "HYDRA_RMK": "user", **interfaces}
 
 

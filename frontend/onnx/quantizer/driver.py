@@ -142,8 +142,7 @@ class Quantizer:
         fixed = _FIXED_BYTES + _PER_GRAPH_BYTE * model.skeleton.ByteSize()
         threads = self.options.threads or usable_cores()
         if (memory := budget_of(self.options)) is None:
-            free = available_bytes()
-            return threads if free is None else max(min(threads, free // 2 // _THREAD_BYTES), 1)
+            return max(min(threads, available_bytes() // 2 // _THREAD_BYTES), 1)
         if memory < fixed + _THREAD_BYTES:
             raise BudgetError(
                 f"the budget is too small: the smallest budget that works for {model.path} is "

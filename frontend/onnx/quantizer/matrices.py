@@ -1,7 +1,6 @@
 """A weight as a matrix that is read in rectangles, as it is stored or transposed."""
 
 import hashlib
-import os
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from ....support.errors import ModelError
 from ....support.files.destinations import writing
 from ....support.files.page_cache import uncache
 from ....support.sizes import MIB
+from ....support.system.files import read_at
 from ..files.weights import StoredTensor
 
 PIECE_ELEMENTS = 1 << 18
@@ -78,8 +78,10 @@ class Matrix:
         runs = array.reshape(1, -1) if len(columns) == width else array
         for row, run in zip(rows, runs.view(np.uint8), strict=False):
             start = self.offset + (row * width + columns.start) * array.itemsize
-            if os.preadv(self.descriptor, [run.data], start) != run.size:
-                raise ModelError(f"the file of {weight.name!r} was cut off after it was opened")
+            while run.size:
+                if not (count := read_at(self.descriptor, [run.data], start)):
+                    raise ModelError(f"the file of {weight.name!r} was cut off after it was opened")
+                run, start = run[count:], start + count
         return array
 
     def release(self) -> None:
