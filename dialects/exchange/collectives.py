@@ -10,7 +10,7 @@ from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, tra
 
 from ...support.conventions.replicas import MAX_REPLICAS, Collective, Sharding
 from ...support.dtypes import FLOAT32, FLOAT64, INT64, Shape
-from ..graph.ops.overwriting import IN_PLACE_SIGNATURE, OverwritingOp
+from ..graph.ops.base import IN_PLACE_SIGNATURE, OverwritingOp
 from ..interfaces import HasEffects, InstanceEffects
 from ..syntax import DIRECTIVES, SIGNATURE, Integer, integer, require
 from ..types import check_size, dtype_of, encoding_of, is_open, static_shape_of, tensor_type

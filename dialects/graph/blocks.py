@@ -11,7 +11,7 @@ from ...support.dtypes import DTYPE_NAMES, DTYPES, DType, Shape, StaticShape
 from ...support.sizes import ceil_div
 from ..syntax import require
 from ..types import SizedEncoding
-from .attributes import PANEL_WIDTH
+from .panels import PANEL_WIDTH
 
 BLOCK_LENGTHS = range(16, 257, 16)
 """The lengths that a packed block may have."""

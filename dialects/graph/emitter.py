@@ -12,9 +12,9 @@ from ...support.dims import Dim, Size, Span, is_static
 from ...support.dtypes import Array, DType
 from ..types import dtype_of, rank_of, shape_of
 from .ops.base import TensorOp, replaced
+from .ops.constants import ConstantOp, SizesOp
 from .ops.elementwise import CastOp
 from .ops.shape import BroadcastOp, ConcatOp, ReshapeOp, SliceOp, TransposeOp
-from .ops.state import ConstantOp, SizesOp
 
 Elements = ArrayLike | Dim | Sequence[Size]
 """What a constant is made from. An array of objects may hold open sizes."""

@@ -10,15 +10,15 @@ from ...support.dims import Dim, Size, Span
 from ...support.dtypes import DType, Shape, widened
 from ...support.errors import ModelError
 from ..types import dtype_of, shape_of, size_of
-from .attributes import Combiner, Predicate
 from .emitter import Elements, Emitter
+from .enumerations import Combiner, Predicate
 from .ops import elementwise as e
 from .ops.base import TensorOp
+from .ops.constants import IotaOp
 from .ops.dynamic import DynamicPartOp
 from .ops.indexing import GatherOp, ScatterOp
 from .ops.linear import MatmulOp
 from .ops.reduction import ReduceOp
-from .ops.state import IotaOp
 
 Operand: TypeAlias = "Expr | float | Dim"
 

@@ -12,11 +12,12 @@ from xdsl.ir import Operation
 
 from ...support.dtypes import FLOAT64, Array, DType, StaticShape, accumulator, is_float, widened
 from ...support.errors import InputError
-from ..graph.attributes import PANEL_WIDTH, Combiner
+from ..graph.enumerations import Combiner
 from ..graph.ops import elementwise as e
 from ..graph.ops.attention import AttentionGradientOp, AttentionOp, ScoringOp
 from ..graph.ops.base import EpilogueOp
 from ..graph.ops.cache import AppendOp, CachedAttentionOp, lies_by_places, places_in
+from ..graph.ops.constants import ConstantOp, IotaOp, SizesOp
 from ..graph.ops.dynamic import DynamicPartOp, DynamicSliceOp, DynamicUpdateOp, InitOp
 from ..graph.ops.fused import FusedOp
 from ..graph.ops.indexing import GatherOp, GatherPanelsOp, ScatterOp
@@ -33,7 +34,6 @@ from ..graph.ops.quantized import (
 )
 from ..graph.ops.reduction import ArgReduceOp, ArgSortOp, NormalizeOp, ReduceOp, ScanOp, SoftmaxOp
 from ..graph.ops.shape import BroadcastOp, ConcatOp, PackOp, ReshapeOp, SliceOp, TransposeOp
-from ..graph.ops.state import ConstantOp, IotaOp, SizesOp
 from ..graph.ops.suppression import SuppressOp
 from ..graph.ops.training import (
     HASH_INCREMENT,
@@ -43,6 +43,7 @@ from ..graph.ops.training import (
     RandomOp,
     UnpoolOp,
 )
+from ..graph.panels import PANEL_WIDTH
 from ..graph.window import Ends, Window
 from ..names import label_of
 from ..scalar import COMPARISONS, divide, error_function, evaluate_body, power

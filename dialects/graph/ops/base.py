@@ -4,19 +4,26 @@ from abc import ABC, abstractmethod
 from collections.abc import Container, Iterable, Mapping, Sequence
 
 from xdsl.dialects.builtin import IndexType, NoneType, TensorType
-from xdsl.ir import Attribute, Region, SSAValue
-from xdsl.irdl import opt_region_def, result_def, traits_def
+from xdsl.ir import Attribute, Operation, Region, SSAValue
+from xdsl.irdl import opt_prop_def, opt_region_def, result_def, traits_def
 from xdsl.rewriter import Rewriter
-from xdsl.traits import EffectInstance, IsolatedFromAbove
+from xdsl.traits import EffectInstance, IsolatedFromAbove, MemoryEffectKind
 from xdsl.utils.exceptions import VerifyException
 
 from ....support.dims import Size, decide
 from ....support.dtypes import DType, Shape
-from ...interfaces import HasEffects, InstanceEffects
+from ...interfaces import (
+    HasEffects,
+    InstanceEffects,
+    Modifier,
+    ViewLike,
+    overwritten_by,
+    reads,
+    writes,
+)
 from ...scalar import check_body
-from ...syntax import require
+from ...syntax import SIGNATURE, Integer, require
 from ...types import check_rank, dtype_of, encoding_of, shape_of, tensor_type
-from .overwriting import IN_PLACE_SIGNATURE, OverwritingOp, allocations
 
 Operands = Sequence[SSAValue | Sequence[SSAValue]]
 
@@ -67,6 +74,50 @@ class TensorOp(HasEffects, ABC):
             if operand.type != IndexType() and (encoding := encoding_of(operand)) is not None:
                 accepted = self.packed_operand() == (position, encoding)
                 require(accepted, f"operand {position} cannot be packed this way", encoding)
+
+
+IN_PLACE = "(`inplace` $inplace^)?"
+
+IN_PLACE_SIGNATURE = f"{IN_PLACE} {SIGNATURE}"
+
+
+class OverwritingOp(Modifier, ABC):
+    """An op that can work in place: with `inplace n`, it writes its result over operand `n`."""
+
+    inplace = opt_prop_def(Integer)
+
+    @property
+    @abstractmethod
+    def aliasable_operands(self) -> Container[int]:
+        """The positions of the operands that can share storage with the result.
+
+        The op reads no element of such an operand after it has written the result there.
+        """
+
+    @property
+    def overwritten(self) -> int | None:
+        return None if self.inplace is None else self.inplace.value.data
+
+    def can_overwrite(self, position: int) -> bool:
+        return position in self.aliasable_operands and self.result_types == (
+            self.operands[position].type,
+        )
+
+    def effects(self) -> Iterable[EffectInstance]:
+        if (operand := overwritten_by(self)) is None:
+            return allocations(self)
+        return reads(operand), writes(operand)
+
+    def verify_(self) -> None:
+        super().verify_()
+        if (position := self.overwritten) is not None:
+            require(
+                position in self.aliasable_operands,
+                f"{self.name} cannot overwrite an operand",
+                position,
+            )
+            rule = "to work in place there must be one result, of the operand's type"
+            require(self.can_overwrite(position), rule, self.result_types)
 
 
 class EpilogueOp(OverwritingOp, TensorOp, ABC):
@@ -153,3 +204,24 @@ def check_axis(axis: int, rank: int) -> int:
 def replaced(shape: Shape, axis: int, size: Size) -> Shape:
     """The shape with another size on one axis."""
     return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def allocations(op: Operation) -> list[EffectInstance]:
+    """An `ALLOC` effect for each result of the op that an in-place op overwrites.
+
+    Such a result has an identity, so CSE must not merge it with an equal one.
+    """
+    owned = () if isinstance(op, ViewLike) else op.results
+    return [EffectInstance(MemoryEffectKind.ALLOC, x) for x in owned if _is_overwritten(x)]
+
+
+def _is_overwritten(value: SSAValue) -> bool:
+    """Whether an in-place op writes the value, directly or through views."""
+    aliases = [value]
+    for alias in aliases:
+        for use in alias.uses:
+            if overwritten_by(use.operation) is alias:
+                return True
+            if isinstance(use.operation, ViewLike):
+                aliases += use.operation.results
+    return False

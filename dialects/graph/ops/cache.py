@@ -27,10 +27,10 @@ from ....support.sizes import ceil_div
 from ...interfaces import reads, writes
 from ...syntax import OPERAND_TYPES, SIGNATURE, Integer, flag, integer, require
 from ...types import dtype_of, shape_of, tensor_type
-from ..attributes import PANEL_WIDTH
+from ..panels import PANEL_WIDTH
 from .attention import WIDEST_HEAD, check_scoring, check_single
 from .base import TensorOp, broadcast_shapes
-from .state import VariableAccessOp, VariableOp
+from .variables import VariableAccessOp, VariableOp
 
 MOST_PLACES = 1 << 30
 """The largest capacity of a cache. A score body takes positions as i32."""

@@ -23,10 +23,10 @@ from ...interfaces import HasEffects, InstanceEffects, ViewLike
 from ...strided import Layout
 from ...syntax import RESULT_TYPE, SIGNATURE, Integer, integer, require
 from ...types import check_size, dtype_of, encoding_of, rank_of, shape_of, tensor_type
-from ..attributes import Combiner, CombinerAttr
+from ..enumerations import Combiner, CombinerAttr
 from .base import TensorOp, check_axis, common_dtype, replaced
+from .constants import ConstantOp
 from .elementwise import NUMBERS
-from .state import ConstantOp
 
 
 @irdl_op_definition

@@ -16,9 +16,8 @@ from xdsl.irdl import (
 from ....support.dtypes import BOOL, DType, is_float, is_integer
 from ...syntax import require
 from ...types import dtype_of, shape_of, tensor_type
-from ..attributes import Predicate, PredicateAttr
-from .base import TensorOp, broadcast_shapes, common_dtype
-from .overwriting import IN_PLACE_SIGNATURE, OverwritingOp
+from ..enumerations import Predicate, PredicateAttr
+from .base import IN_PLACE_SIGNATURE, OverwritingOp, TensorOp, broadcast_shapes, common_dtype
 
 
 @dataclass(frozen=True)

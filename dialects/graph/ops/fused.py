@@ -11,8 +11,7 @@ from ...interfaces import InstanceEffects
 from ...scalar import check_body
 from ...syntax import require
 from ...types import check_size, dtype_of, encoding_of, shape_of
-from .base import broadcast_shapes
-from .overwriting import IN_PLACE, OverwritingOp
+from .base import IN_PLACE, OverwritingOp, broadcast_shapes
 
 
 @irdl_op_definition

@@ -9,10 +9,17 @@ from xdsl.irdl import irdl_op_definition, operand_def, prop_def, var_operand_def
 from ....support.dtypes import INT32, INT64, Shape
 from ...syntax import SIGNATURE, Integer, integer, require
 from ...types import dtype_of, encoding_of, shape_of, tensor_type
-from ..attributes import Combiner, CombinerAttr, Panels, PanelsAttr
-from .base import TensorOp, broadcast_shapes, common_dtype, same_shape
+from ..enumerations import Combiner, CombinerAttr
+from ..panels import Panels, PanelsAttr
+from .base import (
+    IN_PLACE_SIGNATURE,
+    OverwritingOp,
+    TensorOp,
+    broadcast_shapes,
+    common_dtype,
+    same_shape,
+)
 from .elementwise import NUMBERS
-from .overwriting import IN_PLACE_SIGNATURE, OverwritingOp
 
 
 def indexed_shape(input: SSAValue, indices: Sequence[SSAValue], axis: int) -> Shape:

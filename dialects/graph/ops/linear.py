@@ -20,7 +20,8 @@ from ....support.dtypes import (
 )
 from ...syntax import Integer, Integers, flag, integer, integers, require
 from ...types import dtype_of, encoding_of, rank_of, shape_of, tensor_type
-from ..attributes import PANEL_WIDTH, Combiner, CombinerAttr, Panels, PanelsAttr
+from ..enumerations import Combiner, CombinerAttr
+from ..panels import PANEL_WIDTH, Panels, PanelsAttr
 from ..window import Window, WindowAttr
 from ..winograd import CHANNELS, TAPS, patch_size
 from .base import EPILOGUE_SIGNATURE, EpilogueOp, broadcast_shapes

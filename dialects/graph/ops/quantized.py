@@ -31,11 +31,10 @@ from ....support.sizes import ceil_div, round_up
 from ...syntax import SIGNATURE, Integer, flag, integer, require
 from ...types import dtype_of, encoding_of, rank_of, shape_of, tensor_type
 from ..blocks import BLOCK_LENGTHS, SCALE_TYPES, ZERO_TYPES, Blocks, BlocksAttr
-from .base import TensorOp, check_axis, replaced, same_shape
+from .base import IN_PLACE_SIGNATURE, TensorOp, check_axis, replaced, same_shape
 from .elementwise import ElementwiseOp
 from .indexing import indexed_shape
 from .linear import ContractionOp
-from .overwriting import IN_PLACE_SIGNATURE
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,17 @@ from ....support.dims import Size
 from ....support.dtypes import BFLOAT16, FLOAT32, INT64, DType, widened
 from ...syntax import SIGNATURE, Integer, Integers, flag, integer, integers, require
 from ...types import dtype_of, is_tensor, rank_of, shape_of, tensor_type
-from ..attributes import Combiner, CombinerAttr
-from .base import EPILOGUE_SIGNATURE, EpilogueOp, TensorOp, check_axis, replaced
+from ..enumerations import Combiner, CombinerAttr
+from .base import (
+    EPILOGUE_SIGNATURE,
+    IN_PLACE_SIGNATURE,
+    EpilogueOp,
+    OverwritingOp,
+    TensorOp,
+    check_axis,
+    replaced,
+)
 from .elementwise import FLOATS, NUMBERS
-from .overwriting import IN_PLACE_SIGNATURE, OverwritingOp
 
 
 def _declares(op: TensorOp, operand: DType, result: DType) -> bool:

@@ -14,7 +14,7 @@ from ...interfaces import ViewLike
 from ...strided import Layout
 from ...syntax import SIGNATURE, Integer, Integers, integer, integers, require
 from ...types import dtype_of, encoding_of, is_open, rank_of, shape_of, size_of, tensor_type
-from ..attributes import Panels, PanelsAttr
+from ..panels import Panels, PanelsAttr
 from .base import TensorOp, broadcast_shapes, check_axis, common_dtype, replaced, same_shape
 
 

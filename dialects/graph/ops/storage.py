@@ -15,7 +15,7 @@ from ...interfaces import InstanceEffects, Modifier, overwritten_by, writes
 from ...syntax import DIRECTIVES, SIGNATURE, require
 from ...types import encoding_of, shape_of
 from .base import broadcast_shapes, common_dtype
-from .state import VariableReadingOp
+from .variables import VariableReadingOp
 
 ORDER = "order"
 

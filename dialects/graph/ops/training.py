@@ -16,7 +16,7 @@ from ..window import WindowAttr
 from .base import TensorOp, same_shape
 from .elementwise import FLOATS
 from .linear import PoolOp, pooled_shape
-from .state import VariableSinkOp
+from .variables import VariableSinkOp
 
 
 @irdl_op_definition
