@@ -17,7 +17,7 @@ from ..frontend.mlir.text import with_node
 from ..frontend.source import Source, Weight
 from ..lowering.numba import emit
 from ..lowering.to_tile import LowerToTilePass
-from ..passes.analysis.dependences import body_of
+from ..passes.analysis.blocks import without_terminator
 from ..passes.verify import check_module
 from ..protocol.feeds import shapes_key
 from ..protocol.model_files import ModelLayout
@@ -237,7 +237,9 @@ def _place_of(error: Exception) -> str:
 
 def schedule_of(module: ModuleOp) -> list[ScheduledOp]:
     """The main function's ops in order, with their placements."""
-    placed = ((op.name, placement_of(op)) for op in body_of(entry_function(module).body.block))
+    placed = (
+        (op.name, placement_of(op)) for op in without_terminator(entry_function(module).body.block)
+    )
     return [
         ScheduledOp(name, at.phase, at.device, at.micro_batch, at.slot and str(at.slot))
         for name, at in placed

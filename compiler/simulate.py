@@ -202,9 +202,7 @@ class _Walk:
 
     def _touched(self, operand: SSAValue, kernel: Operation) -> int:
         """The bytes of an operand that a kernel fetches. A lookup skips most of its table."""
-        layout = tile.layout_of(operand)
-        axes = zip(layout.shape, layout.strides, strict=True)
-        count = self._most(prod(size for size, stride in axes if stride))
+        count = self._most(prod(tile.layout_of(operand).unbroadcast_shape))
         if isinstance(kernel, tile.GatherOp | tile.ScatterOp):
             count = min(count, self._most(prod(kernel.space)))
         elif isinstance(kernel, tile.AppendOp):

@@ -42,6 +42,11 @@ class Layout:
         return prod(self.shape)
 
     @property
+    def unbroadcast_shape(self) -> Shape:
+        """The shape with 1 on each axis that repeats its elements."""
+        return tuple(n if step else 1 for n, step in zip(self.shape, self.strides, strict=True))
+
+    @property
     def is_static(self) -> bool:
         return is_static((*self.shape, *self.strides, self.offset))
 

@@ -177,8 +177,7 @@ def flops_of(block: Block) -> int:
     total = 0
     for op in block.ops:
         if isinstance(op, graph.MatmulOp):
-            depth = shape_of(op.lhs)[-2 if op.transpose_lhs else -1]
-            total += upper(2 * size_of(op.result) * depth)
+            total += upper(2 * size_of(op.result) * op.depth)
         elif isinstance(op, graph.QuantizedMatmulOp):
             total += upper(2 * size_of(op.result) * shape_of(op.lhs)[-1])
         elif isinstance(op, graph.ConvOp):

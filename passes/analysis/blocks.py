@@ -33,6 +33,10 @@ def main_block(module: ModuleOp) -> Block:
     return block
 
 
+def without_terminator(block: Block) -> list[Operation]:
+    return list(block.ops)[:-1]
+
+
 def end_of(block: Block) -> InsertPoint:
     """The insertion point just before the block's terminator."""
     assert block.last_op is not None
@@ -61,10 +65,14 @@ def inputs_of(op: Operation) -> Iterator[SSAValue]:
             yield from (value for value in inner.operands if not op.is_ancestor(value.owner))
 
 
+def blocks_of(op: Operation) -> list[Block]:
+    """The blocks of all the op's regions."""
+    return [block for region in op.regions for block in region.blocks]
+
+
 def inner_blocks(op: Operation) -> list[Block]:
     """The blocks of a loop, or the arms of a branch."""
-    regions = op.regions if isinstance(op, ScfOp) else ()
-    return [block for region in regions for block in region.blocks]
+    return blocks_of(op) if isinstance(op, ScfOp) else []
 
 
 def known_index(value: SSAValue) -> "Size | None":

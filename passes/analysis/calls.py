@@ -7,10 +7,16 @@ from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 from xdsl.ir import Operation
 from xdsl.utils.exceptions import VerifyException
 
-from ...dialects import graph
+from ...dialects import graph, tile
 from ...dialects.types import bytes_of
 
+AnyCallOp = func.CallOp | tile.CallOp
+
 _LARGE_BYTES = 16 << 20
+
+
+def callee_name(call: AnyCallOp) -> str:
+    return call.callee.root_reference.data
 
 
 def symbols_used_by(symbol: Operation) -> Iterator[tuple[Operation, str]]:

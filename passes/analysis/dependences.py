@@ -13,14 +13,9 @@ from ...dialects.exchange.transfers import LoadOp
 from ...dialects.graph import placement_of
 from . import AliasAnalysis
 from .binds import binds_among, names_used_in
-from .blocks import end_of, entry_block, inputs_of
+from .blocks import end_of, entry_block, inputs_of, without_terminator
 
 _Priority = TypeVar("_Priority", bound=tuple[int, ...])
-
-
-def body_of(block: Block) -> list[Operation]:
-    """The ops before the terminator."""
-    return list(block.ops)[:-1]
 
 
 def phased_block(module: ModuleOp) -> Block | None:
@@ -47,7 +42,7 @@ class Dependences:
     """
 
     def __init__(self, module: ModuleOp, block: Block):
-        self._block, self.ops = block, body_of(block)
+        self._block, self.ops = block, without_terminator(block)
         self.predecessors = {op: list(producers_of(op)) for op in self.ops}
         if binds := binds_among(self.ops):
             for op in self.ops:

@@ -12,10 +12,10 @@ from ...dialects.names import from_ir, from_labels, label_of
 from ...support.dims import upper
 from ...support.errors import ModelError, UnsupportedError
 from ...support.limits import MAX_IR_NESTING, MAX_OPS, MAX_STEPS
-from .calls import callees_first
+from .blocks import blocks_of
+from .calls import AnyCallOp, callee_name, callees_first
 
 _Labelled = tile.ComputeSetOp | tile.CopyOp | tile.RangeStepOp
-_Call = func.CallOp | tile.CallOp
 
 
 def _own_label(op: Operation) -> str | None:
@@ -27,19 +27,18 @@ def _own_label(op: Operation) -> str | None:
     return None
 
 
-def check_extent(symbols: Mapping[str, Operation]) -> None:
+def check_call_limits(symbols: Mapping[str, Operation]) -> None:
     """Refuses calls that nest too deep, and a tile program with too many steps to ever finish."""
     depths, steps = Counter[str](), Counter[str]()
 
     def steps_in(op: Operation, function: str) -> int:
-        if isinstance(op, func.CallOp | tile.CallOp):
-            callee = op.callee.root_reference.data
+        if isinstance(op, AnyCallOp):
+            callee = callee_name(op)
             depths[function] = max(depths[function], 1 + depths[callee])
             return 1 + steps[callee] if isinstance(op, tile.CallOp) else 0
         if isinstance(op, tile.ComputeSetOp | tile.CopyOp | tile.StartOp):
             return 1
-        inner = (inner for region in op.regions for block in region.blocks for inner in block.ops)
-        count = sum(steps_in(each, function) for each in inner)
+        count = sum(steps_in(inner, function) for block in blocks_of(op) for inner in block.ops)
         return upper(op.trips) * max(count, 1) if isinstance(op, tile.RepeatOp) else count
 
     for function in callees_first(symbols):
@@ -68,8 +67,7 @@ class CallExpansion:
             self._sizes[function] = sum(map(self.size, function.walk()))
 
     def callee(self, op: Operation) -> func.FuncOp | None:
-        is_call = isinstance(op, _Call)
-        return self._by_name.get(op.callee.root_reference.data) if is_call else None
+        return self._by_name.get(callee_name(op)) if isinstance(op, AnyCallOp) else None
 
     def size(self, op: Operation) -> int:
         """The number of labels that an op has, without its regions."""

@@ -1,4 +1,4 @@
-"""The level of a module's IR: graph or tile."""
+"""The level of a module's IR: graph, tile, or allocated tile."""
 
 from xdsl.dialects.builtin import MemRefType, ModuleOp
 
@@ -13,3 +13,8 @@ def is_tile_ir(module: ModuleOp) -> bool:
     return any(kind.dialect_name() == tile.Tile.name for kind in {type(op) for op in ops}) or any(
         isinstance(each, MemRefType) for f in functions for each in f.function_type.inputs
     )
+
+
+def has_offsets(module: ModuleOp) -> bool:
+    """Whether any buffer has been allocated, after which live ranges must not change."""
+    return any(isinstance(op, tile.AllocOp) and op.at is not None for op in module.walk())

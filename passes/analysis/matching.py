@@ -10,7 +10,8 @@ from ...dialects.graph.marks import KEEP, RECOMPUTE
 from ...dialects.names import annotations_of
 from ...dialects.reference.semantics import evaluate
 from ...dialects.specialization import is_closed
-from ...dialects.types import dtype_of, is_open, most_elements_of, shape_of, size_of
+from ...dialects.strided import Layout
+from ...dialects.types import dtype_of, is_open, most_elements_of, rank_of, shape_of, size_of
 from ...support.dims import upper
 from ...support.dtypes import Array, is_float
 
@@ -20,8 +21,10 @@ Structure = tuple[str | int | Attribute, ...]
 
 
 _MAX_INDICES = 1 << 20
-_COMMUTATIVE = (graph.AddOp, graph.MulOp, graph.MaxOp, graph.MinOp)
-_COMMUTATIVE_BITS = (graph.AndOp, graph.OrOp, graph.XorOp)
+_COMMUTATIVE = (
+    *(graph.AddOp, graph.MulOp, graph.MaxOp, graph.MinOp),
+    *(graph.AndOp, graph.OrOp, graph.XorOp),
+)
 
 
 def producer(value: SSAValue, kind: type[_OpT]) -> _OpT | None:
@@ -30,10 +33,10 @@ def producer(value: SSAValue, kind: type[_OpT]) -> _OpT | None:
     They may not if one of them is in another phase or on another device.
     """
     owner = value.owner
-    return owner if isinstance(owner, kind) and not _leaves_its_place(owner, value) else None
+    return owner if isinstance(owner, kind) and not _is_used_elsewhere(owner, value) else None
 
 
-def _leaves_its_place(op: Operation, value: SSAValue) -> bool:
+def _is_used_elsewhere(op: Operation, value: SSAValue) -> bool:
     """Whether the value is used in another phase or on another device. A constant is everywhere."""
     here = graph.placement_of(op)
     if not op.operands or (here.phase is None and here.device is None):
@@ -50,6 +53,38 @@ def origin_of(value: SSAValue) -> SSAValue:
     while isinstance(op := value.owner, graph.ViewOp | graph.CastOp):
         value = op.operands[0]
     return value
+
+
+def views_behind(value: SSAValue) -> list[graph.ViewOp]:
+    """The views from a value's origin to the value, without the casts among them."""
+    views: list[graph.ViewOp] = []
+    while isinstance(op := value.owner, graph.ViewOp | graph.CastOp):
+        if isinstance(op, graph.ViewOp):
+            views.append(op)
+        value = op.operands[0]
+    return views[::-1]
+
+
+def unreshaped(value: SSAValue) -> SSAValue:
+    """The value before any reshapes."""
+    while reshape := producer(value, graph.ReshapeOp):
+        value = reshape.input
+    return value
+
+
+def untransposed(value: SSAValue) -> SSAValue | None:
+    """The matrices that the value is the transpose of, if it only swaps their last two axes."""
+    op, rank = producer(value, graph.TransposeOp), rank_of(value)
+    return (
+        op.input if op and op.perm.get_values() == (*range(rank - 2), rank - 1, rank - 2) else None
+    )
+
+
+def iota_layout(index: SSAValue) -> Layout | None:
+    """The layout of a view of an iota, in which each element lies at its own value."""
+    if isinstance(op := index.owner, graph.ViewOp):
+        return (source := iota_layout(op.input)) and op.view(source)
+    return Layout.dense(shape_of(index)) if isinstance(op, graph.IotaOp) else None
 
 
 def splat_source(value: SSAValue) -> graph.ConstantOp | None:
@@ -98,7 +133,7 @@ def scaling_of(value: SSAValue) -> tuple[SSAValue, float] | None:
 def operand_orders(op: graph.BinaryOp) -> Iterator[tuple[SSAValue, SSAValue]]:
     """The operands as they stand, and then swapped if the op is commutative."""
     yield op.lhs, op.rhs
-    if isinstance(op, _COMMUTATIVE + _COMMUTATIVE_BITS):
+    if isinstance(op, _COMMUTATIVE):
         yield op.rhs, op.lhs
 
 

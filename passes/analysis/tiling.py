@@ -20,10 +20,10 @@ from ...dialects.graph import Combiner
 from ...dialects.graph.ops.base import broadcast_shapes
 from ...dialects.graph.ops.cache import lies_by_places
 from ...dialects.strided import Layout
-from ...dialects.types import is_open, rank_of, shape_of
+from ...dialects.types import is_open, is_tensor, rank_of, shape_of, size_of
 from ...support.dims import Size, Span, exactly
 from ...support.dtypes import Shape
-from .matching import known_elements
+from .matching import iota_layout, known_elements
 
 
 @dataclass(frozen=True)
@@ -200,20 +200,13 @@ def _conv(op: graph.ConvOp) -> Iterator[TilingAxis]:
     return _with_extras(op, axes)
 
 
-def _iota_layout(index: SSAValue) -> Layout | None:
-    """The layout of a view of an iota, in which each element lies at its own value."""
-    if isinstance(op := index.owner, graph.ViewOp):
-        return (source := _iota_layout(op.input)) and op.view(source)
-    return Layout.dense(shape_of(index)) if isinstance(op, graph.IotaOp) else None
-
-
 def _counts_along(index: SSAValue, axis: int, size: Size) -> bool:
     """Whether the index is known to be 0, 1, ..., `size` - 1 along the axis."""
     if (shape := shape_of(index))[axis] != size:
         return False
     if is_open(index):
         strides = tuple(int(n == axis) for n in range(len(shape)))
-        return _iota_layout(index) == Layout(shape, strides)
+        return iota_layout(index) == Layout(shape, strides)
     elements = known_elements(index)
     counts = np.arange(int(size))
     return elements is not None and bool((np.moveaxis(elements, axis, -1) == counts).all())
@@ -294,3 +287,9 @@ TILING_RULES: dict[type[Operation], TilingRule] = {
     **dict.fromkeys((*_SOURCES, *_BOUNDARIES), lambda _: ()),
 }
 """The rule of each op. Loops, branches and transfers have none, and run whole."""
+
+
+def can_be_tiled(op: Operation) -> bool:
+    """Whether the op has a tiling rule, and none of its tensors is empty."""
+    tensors = filter(is_tensor, (*op.operands, *op.results))
+    return type(op) in TILING_RULES and all(map(size_of, tensors))

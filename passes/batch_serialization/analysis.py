@@ -13,6 +13,7 @@ from ...dialects.graph.marks import BACKWARD, UPDATE
 from ...dialects.types import dtype_of
 from ...support.dtypes import widened
 from ..analysis import AliasAnalysis
+from ..analysis.blocks import without_terminator
 from .partitions import BatchOpTiling, BatchPropagation
 from .segments import Segment
 
@@ -99,7 +100,7 @@ class BatchAnalysis:
         self._segment_of: dict[Operation, Segment] = {}
         self._aliases = AliasAnalysis(module)
         self.segments = [Segment(self._aliases)]
-        for op in list(block.ops)[:-1]:
+        for op in without_terminator(block):
             self._add(op)
         self.accumulator_of = {op: value for value, op in self.openers.items()}
         self.segment_ending_at = {x.ops[-1]: (x, x.divided()[1]) for x in self.segments if x.inside}

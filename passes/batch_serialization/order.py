@@ -11,7 +11,7 @@ from xdsl.rewriter import Rewriter
 from ...dialects.graph import micro_batch_of, placement_of
 from ..analysis import AliasAnalysis
 from ..analysis.batch.membership import rounds_of
-from ..analysis.blocks import end_of, inputs_of, main_block
+from ..analysis.blocks import end_of, inputs_of, main_block, without_terminator
 from ..base import Pass
 from ..needs import MICRO_BATCHES, PROGRAM
 from .segments import Segment
@@ -37,7 +37,7 @@ class OrderMicroBatchesPass(Pass):
         block, aliases = main_block(module), AliasAnalysis(module)
         rounds = rounds_of(block.ops)
         starts, segments = {ops[0]: ops for ops in rounds}, [Segment(aliases)]
-        for op in list(block.ops)[:-1]:
+        for op in without_terminator(block):
             if micro_batch_of(op) is None or any(aliases.accesses(op)):
                 segments[-1].add_outside(op)
                 continue

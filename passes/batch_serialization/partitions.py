@@ -1,6 +1,6 @@
 """Following the batch through a block, to find the ops that can run on micro-batches."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
@@ -8,12 +8,12 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import graph
 from ...dialects.graph import Combiner
-from ...dialects.types import encoding_of, is_tensor, most_elements_of, shape_of, size_of
+from ...dialects.types import encoding_of, is_tensor, most_elements_of, shape_of
 from ...support.dims import Size, exactly
 from ...support.dtypes import Shape
 from ..analysis.blocks import inputs_of
 from ..analysis.invariants import Invariants
-from ..analysis.tiling import TILING_RULES, OpTiling, TilingAxis
+from ..analysis.tiling import TILING_RULES, OpTiling, TilingAxis, can_be_tiled
 from ..analysis.variables import variables_of
 
 
@@ -176,7 +176,5 @@ class BatchPropagation:
         return tiling
 
 
-def _tiling_axes(op: Operation) -> Iterator[TilingAxis]:
-    tensors = filter(is_tensor, (*op.operands, *op.results))
-    if type(op) in TILING_RULES and all(map(size_of, tensors)):
-        yield from TILING_RULES[type(op)](op)
+def _tiling_axes(op: Operation) -> Iterable[TilingAxis]:
+    return TILING_RULES[type(op)](op) if can_be_tiled(op) else ()

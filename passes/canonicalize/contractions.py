@@ -7,9 +7,16 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects import graph
-from ...dialects.types import dtype_of, rank_of, shape_of
+from ...dialects.types import dtype_of, shape_of
 from ...support.dtypes import BOOL, FLOAT32, FLOAT64, accumulator, is_float
-from ..analysis.matching import are_placed_together, origin_of, producer, scaling_of, splat_of
+from ..analysis.matching import (
+    are_placed_together,
+    origin_of,
+    producer,
+    scaling_of,
+    splat_of,
+    untransposed,
+)
 from ..utils.rewriting import with_operands
 from .algebra import is_widening
 from .gelu import spelled_gelu
@@ -24,10 +31,8 @@ class AbsorbTranspose(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: graph.MatmulOp, rewriter: PatternRewriter) -> None:
         for position, flag in enumerate(("transpose_lhs", "transpose_rhs")):
-            rank = rank_of(operand := op.operands[position])
-            transpose = producer(operand, graph.TransposeOp)
-            if transpose and transpose.perm.get_values() == (*range(rank - 2), rank - 1, rank - 2):
-                op.operands[position] = transpose.input
+            if matrices := untransposed(op.operands[position]):
+                op.operands[position] = matrices
                 if op.properties.pop(flag, None) is None:
                     op.properties[flag] = UnitAttr()
                 rewriter.notify_op_modified(op)
@@ -84,10 +89,8 @@ class AbsorbZeroPadding(RewritePattern):
         if concat is None or (axis := concat.axis.value.data) < 2:
             return
         windows, sizes = list(op.window.data), [shape_of(x)[axis] for x in concat.inputs]
-        window, kept = (
-            windows[axis - 2],
-            [i for i, x in enumerate(concat.inputs) if splat_of(x) != 0],
-        )
+        window = windows[axis - 2]
+        kept = [n for n, x in enumerate(concat.inputs) if splat_of(x) != 0]
         if len(kept) != 1 or not window.is_plain:
             return
         pad = (window.pad[0] + sum(sizes[: kept[0]]), window.pad[1] + sum(sizes[kept[0] + 1 :]))

@@ -12,6 +12,7 @@ from xdsl.ir import Block, Operation
 
 from ...dialects import graph
 from ...dialects.module import functions_of
+from ..analysis.blocks import blocks_of
 from ..analysis.matching import structure_of
 from ..analysis.variables import frozen_variables
 
@@ -28,8 +29,7 @@ def _merge_in(block: Block, known: ChainMap[Hashable, Operation], frozen: Contai
     for op in block.ops:
         is_frozen_read = isinstance(op, graph.ReadOp) and op.symbol in frozen
         if not (is_frozen_read or isinstance(op, graph.TensorOp | graph.FusedOp)):
-            inner = (block for region in op.regions for block in region.blocks)
-            merged += sum(_merge_in(block, known.new_child(), frozen) for block in inner)
+            merged += sum(_merge_in(inner, known.new_child(), frozen) for inner in blocks_of(op))
         elif (first := known.setdefault((structure_of(op), *op.operands), op)) is not op:
             for old, new in zip(op.results, first.results, strict=True):
                 old.replace_all_uses_with(new)

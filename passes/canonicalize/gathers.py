@@ -11,7 +11,7 @@ from ...dialects.strided import Layout, merge_axes
 from ...dialects.types import is_open, rank_of, shape_of
 from ...support.dims import Size, Span, lower
 from ...support.dtypes import Array, Shape
-from ..analysis.matching import known_elements, producer, splat_of
+from ..analysis.matching import iota_layout, known_elements, producer, splat_of
 
 
 def _without_repeats(array: Array, rank: int) -> Array:
@@ -33,24 +33,15 @@ def _listed_progression(index: Array, size: Size) -> Span | None:
     return Span(first, index.size, step) if not steps and step and isinstance(step, int) else None
 
 
-def _iota_layout(index: SSAValue) -> Layout | None:
-    """The layout of a view of an iota, whose elements are then their own positions."""
-    if isinstance(index.owner, graph.IotaOp):
-        return Layout.dense(shape_of(index))
-    view = producer(index, graph.ViewOp)
-    source = view and _iota_layout(view.input)
-    return view.view(source) if view and source else None
-
-
 def _progression(index: SSAValue, size: Size, rank: int) -> tuple[Span, Shape] | None:
     """The evenly spaced positions that an index holds, and its shape without repeats."""
     if (elements := known_elements(index)) is not None:
         distinct = _without_repeats(elements, rank)
         span = _listed_progression(distinct, size)
         return (span, distinct.shape) if span else None
-    if not is_open(index) or (layout := _iota_layout(index)) is None:
+    if not is_open(index) or (layout := iota_layout(index)) is None:
         return None
-    shape = tuple(n if step else 1 for n, step in zip(layout.shape, layout.strides, strict=True))
+    shape = layout.unbroadcast_shape
     (run,) = merge_axes([Layout(shape, layout.strides)])
     if len(run.shape) > 1 or not isinstance(step := run.strides[0] if run.shape else 1, int):
         return None

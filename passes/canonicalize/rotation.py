@@ -13,13 +13,8 @@ from ...dialects.graph.formulas.rotation import rotated, rotated_pairs
 from ...dialects.types import dtype_of, rank_of, shape_of
 from ...support.dims import Size, Span
 from ...support.dtypes import is_float
-from ..analysis.matching import operand_orders, producer
+from ..analysis.matching import operand_orders, producer, unreshaped
 from ..utils.rewriting import with_operands
-
-
-def _unreshaped(value: SSAValue) -> SSAValue:
-    reshape = producer(value, graph.ReshapeOp)
-    return reshape.input if reshape else value
 
 
 def _is_interleaved(run: Size, pairs: Size) -> bool | None:
@@ -40,7 +35,7 @@ class _Pairs:
 
     @staticmethod
     def of(first: SSAValue, second: SSAValue, pairs: Size) -> "_Pairs | None":
-        a, b = (producer(_unreshaped(x), graph.SliceOp) for x in (first, second))
+        a, b = (producer(unreshaped(x), graph.SliceOp) for x in (first, second))
         if a is None or b is None or a.input is not b.input or not is_float(dtype_of(first)):
             return None
         spans = a.spans
@@ -58,8 +53,8 @@ class _Pairs:
     def are(self, value: SSAValue) -> bool:
         """Whether the value has exactly these elements, in their order."""
         if self.spans == [Span(0, size) for size in shape_of(self.source)]:
-            return _unreshaped(value) is _unreshaped(self.source)
-        op = producer(_unreshaped(value), graph.SliceOp)
+            return unreshaped(value) is unreshaped(self.source)
+        op = producer(unreshaped(value), graph.SliceOp)
         return op is not None and op.input is self.source and op.spans == self.spans
 
 
@@ -68,7 +63,7 @@ def _joined(op: graph.ConcatOp, pairs: Size) -> tuple[SSAValue, SSAValue, bool |
     if len(op.inputs) != 2 or op.inputs[0].type != op.inputs[1].type:
         return None
     run = prod(shape_of(op.inputs[0])[op.axis.value.data :])
-    return _unreshaped(op.inputs[0]), _unreshaped(op.inputs[1]), _is_interleaved(run, pairs)
+    return unreshaped(op.inputs[0]), unreshaped(op.inputs[1]), _is_interleaved(run, pairs)
 
 
 def _products(value: SSAValue) -> Iterator[tuple[SSAValue, SSAValue]]:
@@ -126,7 +121,7 @@ class RecognizeSwappedRotation(RewritePattern):
 
     @staticmethod
     def _swapped_pairs(value: SSAValue) -> _Pairs | None:
-        concat, width = producer(_unreshaped(value), graph.ConcatOp), shape_of(value)[-1]
+        concat, width = producer(unreshaped(value), graph.ConcatOp), shape_of(value)[-1]
         if concat is None or width % 2 != 0 or not (joined := _joined(concat, width // 2)):
             return None
         negated = producer(joined[0], graph.NegOp)
@@ -139,7 +134,7 @@ class RecognizeSplitRotation(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: graph.ConcatOp, rewriter: PatternRewriter) -> None:
-        real = producer(_unreshaped(op.inputs[0]), graph.SubOp)
+        real = producer(unreshaped(op.inputs[0]), graph.SubOp)
         if real is None or not rank_of(real.result):
             return
         *leading, count = shape_of(real.result)

@@ -125,7 +125,7 @@ class AttentionFinder:
         (product,) = products
         first = product.value.owner
         assert isinstance(first, graph.MatmulOp)
-        depth = position_in(WIDTH, shape_of(first.lhs)[-2 if first.transpose_lhs else -1])
+        depth = position_in(WIDTH, first.depth)
         query, keys = (formula(*factor) for factor in _factors(first, product.index, depth))
         if KEY in symbol_names(query):
             raise refusal(first, "its first factor is no query")

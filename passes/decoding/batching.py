@@ -3,14 +3,13 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.parser import Parser
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.rewriter import Rewriter
 from xdsl.utils.exceptions import ParseError
 
 from ...dialects import graph
@@ -29,7 +28,7 @@ from ..analysis.blocks import inputs_of, main_block
 from ..analysis.tiling import TILING_RULES
 from ..base import Pass
 from ..needs import ONE_TOKEN, PROGRAM
-from ..utils.rewriting import emitter_at, inherit, pass_name_on, with_operands
+from ..utils.rewriting import emitter_for, pass_name_on, with_operands
 from .emission import refusal
 
 
@@ -65,7 +64,7 @@ class BatchTokensPass(Pass):
             varying = [x for x in inputs_of(op) if x in all_rows or x in wanted_rows]
             if not varying and not isinstance(op, HostLoadOp):
                 continue
-            emit = emitter_at(InsertPoint.before(op), partial(inherit, old=op))
+            emit = emitter_for(op)
             rows, count = (all_rows, tokens) if op in for_all else (wanted_rows, wanted)
             for x in (x for x in varying if x not in rows):
                 whole, is_only = all_rows[x], tokens == wanted == 1

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
@@ -24,8 +23,8 @@ from ..analysis.blocks import main_block, outputs_of
 from ..analysis.variables import frozen_variables
 from ..base import Pass
 from ..needs import A_PAST, A_STEP, PROGRAM, past_of
-from ..utils.rewriting import emitter_at, inherit
-from ..utils.symbols import erase_unused_variables, state_variable
+from ..utils.rewriting import emitter_at, emitter_for
+from ..utils.symbols import erase_unused_variables, read_variable, state_variable
 from .attention import AttentionFinder, Factor
 from .emission import ScoreEmitter, TermEmitter, refusal
 from .formulas import Formulas, values_without_data
@@ -105,7 +104,7 @@ class _Step:
         self._positions, self._places = (emit.builder.insert(load).result for load in loads)
 
     def close(self, op: Operation) -> None:
-        emit = emitter_at(InsertPoint.before(op), partial(inherit, old=op))
+        emit = emitter_for(op)
         if isinstance(op, graph.CheckOp):
             value, (low, high) = self._formula(op.value, ()), op.ends
             if isinstance(value, int | Dim) and surely(low, value) and surely(value, high):
@@ -166,7 +165,7 @@ class _Step:
         row = _on(factor.term, factor.present, ElementRef(concat.inputs[1], (0, head, 0, at)))
         new = self._terms(emit, (0, head, at)).whole(row, dtype).value
         emit.builder.insert(graph.AppendOp(variable, new, self._places, holds_keys))
-        return emit.builder.insert(graph.ReadOp(variable)).result
+        return read_variable(emit, variable).value
 
 
 def _on(term: Term, old: ElementRef, new: ElementRef) -> Term:

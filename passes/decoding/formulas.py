@@ -198,8 +198,7 @@ def _reshape(formula: Formulas, op: graph.ReshapeOp, index: Subscripts) -> Term:
 
 
 def _transpose(formula: Formulas, op: graph.TransposeOp, index: Subscripts) -> Term:
-    perm = op.perm.get_values()
-    return formula(op.input, tuple(index[perm.index(axis)] for axis in range(len(perm))))
+    return formula(op.input, tuple(index[axis] for axis in op.inverse_perm))
 
 
 def _slice(formula: Formulas, op: graph.SliceOp, index: Subscripts) -> Term:

@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from xdsl.builder import Builder
 from xdsl.ir import Block, Operation, SSAValue
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.rewriter import Rewriter
 
 from ...dialects import graph
 from ...dialects.strided import Layout
 from ...dialects.types import dtype_of, rank_of, shape_of, size_of
 from ...support.dtypes import BFLOAT16, FLOAT32, Shape
 from ..analysis.matching import are_placed_together
-from ..utils.rewriting import erase_dead, inherit, pass_name_on, with_operands
+from ..utils.rewriting import emitter_for, erase_dead, pass_name_on, with_operands
 from .epilogues import awaiting_epilogue
 
 _View = graph.ReshapeOp | graph.TransposeOp
@@ -35,24 +34,16 @@ def _source_of(value: SSAValue) -> _Source:
     return _Source(value, views)
 
 
-def _inverse(view: graph.TransposeOp) -> list[int]:
-    perm = view.perm.get_values()
-    return [perm.index(axis) for axis in range(len(perm))]
-
-
 def _shapes_before(shape: Shape, views: Sequence[_View]) -> list[Shape] | None:
     """The shapes that a broadcasting operand has before each view, if it still broadcasts there."""
     shapes: list[Shape] = []
     for view in views:
         spread = Layout.dense(shape).broadcast(shape_of(view.result))
         if isinstance(view, graph.TransposeOp):
-            before = spread.select(_inverse(view))
+            before = spread.select(view.inverse_perm)
         elif (before := spread.reshape(shape_of(view.input))) is None:
             return None
-        shape = tuple(
-            n if step else 1 for n, step in zip(before.shape, before.strides, strict=True)
-        )
-        shapes.append(shape)
+        shapes.append(shape := before.unbroadcast_shape)
     return shapes
 
 
@@ -76,7 +67,7 @@ def _undo(emit: graph.Emitter, x: SSAValue, source: _Source) -> SSAValue:
     for view, shape in zip(source.views, shapes, strict=True):
         if isinstance(view, graph.TransposeOp):
             x = emit.reshape(x, (1,) * (len(shape) - rank_of(x)) + shape_of(x))
-            x = emit.transpose(x, _inverse(view))
+            x = emit.transpose(x, view.inverse_perm)
         else:
             x = emit.reshape(x, shape)
     return x
@@ -84,9 +75,7 @@ def _undo(emit: graph.Emitter, x: SSAValue, source: _Source) -> SSAValue:
 
 def _move(op: graph.ElementwiseOp, source: _Source) -> graph.TensorOp:
     """f(view(x), y) -> view(f(x, inverse(y)))"""
-    builder = Builder(InsertPoint.before(op))
-    builder.operation_insertion_handler.append(lambda new: inherit(new, op))
-    emit = graph.Emitter(builder)
+    emit = emitter_for(op)
     undone: dict[SSAValue, SSAValue] = {source.views[0].result: source.value}
     for operand in op.operands:
         if operand not in undone:

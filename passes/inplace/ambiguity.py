@@ -19,7 +19,7 @@ from ...dialects.names import from_ir, label_of, tensor_name
 from ...dialects.ranges import CHECKS
 from ...support.errors import AmbiguityError, ModelError
 from ..analysis import Access, AliasAnalysis, Place
-from ..analysis.blocks import ScfLoopOp, ScfOp
+from ..analysis.blocks import ScfLoopOp, ScfOp, blocks_of
 from ..analysis.memory.places import PlaceIndex, Root
 from ..base import Pass
 from ..needs import GRAPH_IR
@@ -61,7 +61,7 @@ def _check_function(body: Block, aliases: AliasAnalysis, parameters: ParameterPl
         if isinstance(op, func.CallOp):
             _check_call(op, aliases, parameters)
         elif isinstance(op, ScfOp) and IN_SEQUENCE not in function.attributes:
-            for block in (block for region in op.regions for block in region.blocks):
+            for block in blocks_of(op):
                 _check_block(block, aliases, parameters)
 
 

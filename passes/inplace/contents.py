@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from ...dialects import graph
@@ -67,7 +66,7 @@ def _reshape_back(emit: Emitter, _view: graph.ViewOp, whole: SSAValue, part: SSA
 def _transpose_back(
     emit: Emitter, view: graph.TransposeOp, _whole: SSAValue, part: SSAValue
 ) -> SSAValue:
-    return emit.transpose(part, np.argsort(view.perm.get_values()).tolist())
+    return emit.transpose(part, view.inverse_perm)
 
 
 def _scatter_back(emit: Emitter, view: graph.SliceOp, whole: SSAValue, part: SSAValue) -> SSAValue:

@@ -13,12 +13,13 @@ from ...dialects.graph.ops.storage import IN_SEQUENCE, ORDER, is_pure
 from ...dialects.interfaces import overwritten_by
 from ...dialects.types import is_tensor, shape_of
 from ..analysis import AliasAnalysis, Place
-from ..analysis.blocks import ScfLoopOp, ScfOp
+from ..analysis.blocks import ScfLoopOp, ScfOp, end_of
+from ..analysis.calls import callee_name
 from ..analysis.memory.places import Root
 from ..base import Pass
 from ..needs import GRAPH_IR
 from ..utils.inline import inline_call
-from ..utils.rewriting import emitter_at, inherit
+from ..utils.rewriting import emitter_for, inherit
 from ..utils.symbols import erase_unused_functions
 from ..verify import check_writable
 from .contents import Contents
@@ -54,7 +55,7 @@ def functionalize(module: ModuleOp) -> None:
     while calls := [call for f in aliases.functions for call in _calls_to_inline(f, aliases)]:
         for call in calls:
             inline_call(call, aliases.body_of(call))
-        erase_unused_functions(module, {call.callee.root_reference.data for call in calls})
+        erase_unused_functions(module, {callee_name(call) for call in calls})
         aliases = AliasAnalysis(module)
     # Every function is analysed before any is rewritten.
     for rewrite in [_Functionalizer(function, aliases) for function in aliases.functions]:
@@ -83,10 +84,6 @@ def _calls_to_inline(function: func.FuncOp, aliases: AliasAnalysis) -> list[func
             _written_roots(op, aliases) or any(map(is_written_alias, filter(is_tensor, op.results)))
         )
     ]
-
-
-def _emitter(point: InsertPoint, origin: Operation) -> graph.Emitter:
-    return emitter_at(point, lambda new: inherit(new, origin))
 
 
 class _Functionalizer:
@@ -129,15 +126,12 @@ class _Functionalizer:
 
     def _give_back(self, borrow: graph.BorrowOp, body: Block) -> None:
         """Turns a borrow into a read, with an assignment at the end if it was written."""
-        variable, end = self._symbols[borrow.symbol], body.last_op
+        variable = self._symbols[borrow.symbol]
         assert isinstance(variable, graph.VariableOp)
-        assert end is not None
         if borrow.result in self._written:
-            value = self._read(_emitter(InsertPoint.before(end), borrow), borrow.result)
+            value = self._read(emitter_for(borrow, end_of(body)), borrow.result)
             writer = value.owner if isinstance(value.owner, Operation) else borrow
-            _emitter(InsertPoint.before(end), writer).builder.insert(
-                graph.AssignOp(variable, value)
-            )
+            emitter_for(writer, end_of(body)).builder.insert(graph.AssignOp(variable, value))
         inherit(read := graph.ReadOp(variable), borrow)
         Rewriter.replace_op(borrow, read)
 
@@ -166,7 +160,7 @@ class _Functionalizer:
                 root, self._sources[op.result] = self._names[op.input]
                 self._names[op.result] = root, op.result
                 continue
-            emit, target = _emitter(InsertPoint.before(op), op), overwritten_by(op)
+            emit, target = emitter_for(op), overwritten_by(op)
             if any(operand in self._names for operand in op.operands):
                 op.operands = [self._read(emit, operand) for operand in op.operands]
             if target is not None:
@@ -178,7 +172,7 @@ class _Functionalizer:
 
     def _rewrite_write(self, op: Operation, target: SSAValue) -> None:
         """Makes an in-place op pure, and its result the contents of what it overwrote."""
-        emit, (result,) = _emitter(InsertPoint.after(op), op), op.results
+        emit, (result,) = emitter_for(op, InsertPoint.after(op)), op.results
         root, alias = self._names[result] = self._names[target]
         if isinstance(op, graph.CopyOp):
             value = emit.broadcast(op.source, shape_of(result))

@@ -21,8 +21,13 @@ from ...support.dtypes import INT64, DType, StaticShape, widened
 from ...support.errors import ModelError
 from ..analysis.variables import variables_of
 from ..training.trainables.uses import Uses
-from ..utils.rewriting import apply_once, emitter_at, inherit, pass_name_on, with_operands
-from ..utils.symbols import state_variable
+from ..utils.rewriting import (
+    apply_once,
+    emitter_for,
+    pass_name_on,
+    with_operands,
+)
+from ..utils.symbols import read_variable, state_variable
 from .layers import Linear, Product, owns_weight
 
 
@@ -68,11 +73,8 @@ class AddBranch(RewritePattern):
         if op not in self.branches:
             return
         branch, (op, side), stream = self.branches[op]
-        emit = emitter_at(InsertPoint.before(op), partial(inherit, old=op))
-
-        def read(variable: graph.VariableOp) -> Expr:
-            return Expr(emit.builder.insert(graph.ReadOp(variable)).result, emit)
-
+        emit = emitter_for(op)
+        read = partial(read_variable, emit)
         x, scale = Expr(op.operands[1 - side], emit).cast(dtype_of(branch.a.type)), branch.scale
         if self.dropout:
             seed, step = (read(counter).value for counter in self.counters)

@@ -16,6 +16,7 @@ from ...dialects.types import dtype_of, is_open, most_elements_of, shape_of
 from ...support.conventions.lora import is_target
 from ...support.conventions.torch_names import module_of, without_call_numbers
 from ...support.dtypes import is_float
+from ..analysis.matching import origin_of, views_behind
 from ..analysis.variables import variables_of
 from ..training.trainables.uses import Uses, final_uses
 
@@ -129,14 +130,11 @@ def _matrix_behind(
     value: SSAValue, variables: Mapping[str, graph.VariableOp]
 ) -> StoredMatrix | None:
     """The one matrix that the value holds along its last two axes, if it stems from a variable."""
-    views: list[graph.ViewOp] = []
-    while isinstance(op := value.owner, graph.ViewOp | graph.CastOp):
-        views += [op] if isinstance(op, graph.ViewOp) else []
-        value = op.operands[0]
-    layout = None if is_open(value) else Layout.dense(shape_of(value))
-    for view in reversed(views):
+    op = (origin := origin_of(value)).owner
+    layout = None if is_open(origin) else Layout.dense(shape_of(origin))
+    for view in views_behind(value):
         layout = layout and view.view(layout)
-    is_plain = isinstance(op, graph.ReadOp) and is_float(dtype_of(value))
+    is_plain = isinstance(op, graph.ReadOp) and is_float(dtype_of(origin))
     while isinstance(op, graph.ViewOp | graph.CastOp | _RESCALING):
         op = max(op.operands, key=most_elements_of).owner
     if not isinstance(op, graph.ReadOp) or layout is None or any(layout.strides[:-2]):

@@ -1,23 +1,22 @@
 """Putting an adapter's own tensors in the place of a model's."""
 
-from functools import partial
-
 from xdsl.ir import SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import graph
 from ...dialects.graph.expr import Expr
 from ...dialects.types import dtype_of, shape_of
-from ..utils.rewriting import emitter_at, erase_dead, inherit, pass_name_on, with_operands
+from ..utils.rewriting import emitter_for, erase_dead, inherit, pass_name_on, with_operands
+from ..utils.symbols import read_variable
 from .layers import Linear
 
 
 def rewire(layer: Linear, variable: graph.VariableOp, is_transposed: bool) -> None:
     """Has a layer multiply by another variable, of [outputs, inputs] unless it is transposed."""
     for op, side in layer.products:
-        emit = emitter_at(InsertPoint.before(op), partial(inherit, old=op))
+        emit = emitter_for(op)
         x = Expr(op.operands[1 - side], emit).widen()
-        matrix = x.wrap(emit.builder.insert(graph.ReadOp(variable)).result).cast(x.dtype)
+        matrix = read_variable(emit, variable).cast(x.dtype)
         if side:
             is_swapped = isinstance(op, graph.MatmulOp) and bool(op.transpose_lhs)
             y = x.matmul(matrix, is_swapped, not is_transposed)
@@ -43,7 +42,7 @@ def _retype(old: SSAValue, new: SSAValue) -> None:
     """Moves the uses to a value of another type. What casts it anyway gets it unrounded."""
     for use in list(old.uses):
         op = use.operation
-        emit = emitter_at(InsertPoint.before(op), partial(inherit, old=op))
+        emit = emitter_for(op)
         if isinstance(op, graph.ViewOp):
             _retype(op.result, emit(with_operands(op, [new])))
             erase_dead([op])

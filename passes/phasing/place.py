@@ -10,7 +10,8 @@ from xdsl.ir import Block, Operation
 from ...dialects.exchange import DeviceCopyOp
 from ...dialects.graph import ReadOp, VariableAccessOp, placement_of
 from ...dialects.module import functions_of
-from ..analysis.dependences import body_of, producers_of
+from ..analysis.blocks import without_terminator
+from ..analysis.dependences import producers_of
 from ..base import Pass
 from ..utils.rewriting import apply_once
 from .patterns import AssignPhase
@@ -37,7 +38,7 @@ class PlacePass(Pass):
 
 def _infer_placements(block: Block) -> dict[Operation, tuple[int | None, int | None]]:
     """The phase and the device of each op, unless no op states either."""
-    ops = [op for op in body_of(block) if not isinstance(op, DeviceCopyOp)]
+    ops = [op for op in without_terminator(block) if not isinstance(op, DeviceCopyOp)]
     phases = {op: n for op in ops if (n := placement_of(op).phase) is not None}
     stated = {op: n for op in ops if (n := placement_of(op).device) is not None}
     if not phases and not stated:

@@ -19,7 +19,7 @@ from ..base import Pass
 from ..utils.rewriting import (
     apply_once,
     apply_patterns,
-    emitter_at,
+    emitter_for,
     inherit,
     pass_name_on,
     with_operands,
@@ -131,7 +131,7 @@ class ShareRoundedCopy(RewritePattern):
     ) -> None:
         if UPDATE in op.attributes or not _is_tolerant(op):
             return
-        emit = emitter_at(InsertPoint.before(op), lambda new: inherit(new, op))
+        emit = emitter_for(op)
         for x in dict.fromkeys(op.operands):
             is_stored = isinstance(origin_of(x).owner, graph.ReadOp | HostLoadOp | graph.ConstantOp)
             is_rounded = self.copies.source_of(x) in self.copies.sources

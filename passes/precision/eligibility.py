@@ -82,7 +82,7 @@ def _is_tiny(op: graph.MatmulOp | graph.ConvOp) -> bool:
     A convolution of one channel counts too: it is a filter bank, whose stop bands need the bits.
     """
     if isinstance(op, graph.MatmulOp):
-        terms, columns = shape_of(op.lhs)[-2 if op.transpose_lhs else -1], shape_of(op.result)[-1]
+        terms, columns = op.depth, shape_of(op.result)[-1]
     else:
         columns, channels, *taps = shape_of(op.kernel)
         terms = 0 if channels == 1 else channels * prod(taps)

@@ -6,7 +6,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects.exchange.collectives import AllReduceOp
-from ...dialects.graph import BoundAttr, Emitter, ReadOp, VariableOp
+from ...dialects.graph import BoundAttr, Emitter, VariableOp
 from ...dialects.graph.expr import Expr
 from ...dialects.names import node_location
 from ...support.conventions.replicas import MAX_REPLICAS
@@ -14,7 +14,7 @@ from ...support.conventions.training import ACTIVE, REPLICA
 from ...support.dtypes import INT64, is_float, widened
 from ...support.errors import OptionError
 from ..base import Pass
-from ..utils.symbols import state_variable
+from ..utils.symbols import read_variable, state_variable
 
 
 @dataclass(frozen=True)
@@ -55,4 +55,4 @@ class ReplicaVariables:
     def _read(self, variable: VariableOp, emit: Emitter) -> Expr:
         if (known := self._known.setdefault(variable.variable_name, variable)) is variable:
             Rewriter.insert_op(variable, InsertPoint.at_start(self._block))
-        return Expr(emit.builder.insert(ReadOp(known)).result, emit)
+        return read_variable(emit, known)

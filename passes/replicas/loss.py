@@ -23,7 +23,7 @@ from ..decompose import decompose
 from ..needs import A_LOSS, BEFORE_GRADIENTS, BEFORE_REDUCTION, LOSS_AS_WRITTEN, PROGRAM
 from ..training.autodiff.rules import RULES
 from ..utils.inline import inline_calls
-from ..utils.rewriting import emitter_at, erase_dead, inherit
+from ..utils.rewriting import emitter_at, emitter_for, erase_dead, inherit
 from ..utils.streams import loss_output
 from .conventions import ReplicaPass, ReplicaVariables, summed
 
@@ -54,7 +54,7 @@ class ShareLossPass(ReplicaPass):
         decompose(module, kept=RULES)
         replica = ReplicaVariables(module)
         for op in [op for op in block.walk() if isinstance(op, graph.RandomOp)]:
-            emit = emitter_at(InsertPoint.before(op), lambda new, op=op: inherit(new, op))
+            emit = emitter_for(op)
             op.operands[0] = (Expr(op.seed, emit) + replica.rank(emit) * _SEED_STRIDE).value
         _Sharing(block, self.replicas, replica).rewrite(loss_output(block))
         if store := outputs_of(block).get(LOSS_WEIGHT):

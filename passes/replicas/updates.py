@@ -7,12 +7,11 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import graph
 from ...dialects.exchange.collectives import AllGatherOp, AllReduceOp, ReduceScatterOp
-from ...dialects.graph import Emitter
 from ...dialects.graph.expr import Expr
 from ...dialects.graph.marks import CHECKSUM, UPDATE
 from ...dialects.types import dtype_of, shape_of, size_of, static_shape_of, tensor_type
 from ...support.conventions.replicas import Sharding
-from ..utils.rewriting import emitter_at, inherit
+from ..utils.rewriting import emitter_for, inherit
 from .conventions import ReplicaVariables, summed
 
 _TOTALLING = graph.ReshapeOp | graph.CastOp | graph.AddOp
@@ -23,10 +22,6 @@ def _is_update_step(op: Operation | Block) -> bool:
     if not (isinstance(op, graph.ElementwiseOp) and UPDATE in op.attributes):
         return False
     return all(shape_of(x) in ((), shape_of(op.result)) for x in op.operands)
-
-
-def _emitter_like(point: InsertPoint, origin: Operation) -> Emitter:
-    return emitter_at(point, lambda new: inherit(new, origin))
 
 
 class ShardedUpdates:
@@ -83,7 +78,7 @@ class ShardedUpdates:
         for op in [op for op in block.walk() if isinstance(op, graph.ReduceOp)]:
             is_total = op.combiner.data == graph.Combiner.SUM and size_of(op.result) == 1
             if is_total and UPDATE in op.attributes and op.input in sharded:
-                part = Expr(self.shard(op.input), _emitter_like(InsertPoint.before(op), op))
+                part = Expr(self.shard(op.input), emitter_for(op))
                 if CHECKSUM in op.attributes:
                     checksums.append((total := part.sum([0])).value)
                     # Its shape does not matter, as its user makes a scalar of it.
@@ -101,7 +96,7 @@ class ShardedUpdates:
         while isinstance(user := value.get_user_of_unique_use(), _TOTALLING):
             value = user.result
         assert user is not None
-        total = Expr(value, _emitter_like(InsertPoint.before(user), user))
+        total = Expr(value, emitter_for(user))
         user.operands[0] = summed(total, self._replicas).value
 
     def resolve_placeholders(self) -> None:
@@ -118,7 +113,7 @@ class ShardedUpdates:
             users = [use.operation for use in op.result.uses]
             first = min(users, key=lambda user: positions.get(user, -1))
             point = InsertPoint.before(first if first in positions else op)
-            whole = Expr(op.input, emit := _emitter_like(point, first))
+            whole = Expr(op.input, emit := emitter_for(first, point))
             count, length = self._replicas, size_of(op.result)
             flat = whole.reshape(whole.size).pad(0, (0, count * length - whole.size))
             table = flat.reshape(count, length)

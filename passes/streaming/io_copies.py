@@ -12,8 +12,8 @@ from xdsl.utils.hints import isa
 from ...dialects.exchange.transfers import IoCopyOp
 from ...dialects.graph import PLACEMENT, AssignOp, Tiles, place, placement_of
 from ...dialects.types import most_elements_of
-from ..analysis.blocks import inputs_of, main_block
-from ..analysis.dependences import body_of, is_source
+from ..analysis.blocks import inputs_of, main_block, without_terminator
+from ..analysis.dependences import is_source
 from ..base import Pass
 from ..needs import PROGRAM
 from ..utils.cloning import remap_operands
@@ -56,7 +56,7 @@ class CopyThroughIoTilesPass(Pass):
     needs = PROGRAM
 
     def rewrite(self, module: ModuleOp) -> None:
-        ops = body_of(main_block(module))
+        ops = without_terminator(main_block(module))
         if on_io := set(filter(_is_on_io_tiles, ops)):
             apply_once(module, InsertIoCopy({op: _crossing_inputs(op, on_io) for op in ops}))
 

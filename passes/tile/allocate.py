@@ -13,6 +13,7 @@ from ...dialects.types import bytes_of
 from ...support.dtypes import Array
 from ...support.sizes import PAGE, round_up
 from ..analysis import AliasAnalysis, Liveness, liveness_through_calls
+from ..analysis.calls import callee_name
 from ..base import Pass
 from ..needs import TILE_IR
 from .insert_waits import check_waits_inserted
@@ -68,7 +69,7 @@ def frame_bytes(function: func.FuncOp, frames: Mapping[str, int]) -> int:
 
 def _size(op: Placed, frames: Mapping[str, int]) -> int:
     if isinstance(op, tile.CallOp):
-        return frames[op.callee.root_reference.data]
+        return frames[callee_name(op)]
     return round_up(bytes_of(op.result), tile.ALIGNMENT)
 
 

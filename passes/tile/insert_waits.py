@@ -11,6 +11,7 @@ from ...dialects import tile
 from ...dialects.module import functions_of
 from ...support.errors import ModelError
 from ..analysis import AliasAnalysis
+from ..analysis.blocks import blocks_of
 from ..analysis.memory.async_queue import AsyncQueue
 from ..base import Pass
 from .outline_calls import OutlineCallsPass
@@ -89,7 +90,7 @@ def _insert_waits(block: Block, kind: type[tile.AsyncWaitOp], aliases: AliasAnal
             wait(queue.blocking(op), op)
             steps += _STEPS_IN_AN_INTERVAL if _may_multiply(op) else 1
             if isinstance(op, tile.ControlOp):
-                for inner in (inner for region in op.regions for inner in region.blocks):
+                for inner in blocks_of(op):
                     _insert_waits(inner, kind, aliases)
     wait(len(queue.starts), None)
 

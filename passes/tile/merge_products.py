@@ -12,6 +12,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ...dialects import tile
 from ...dialects.names import LABELS, from_labels, to_labels
 from ..analysis import AliasAnalysis, CallExpansion
+from ..analysis.levels import has_offsets
 from ..base import Pass
 from ..needs import TILE_IR
 from ..utils.rewriting import apply_once
@@ -79,7 +80,7 @@ class MergeProductsPass(Pass):
     needs = (TILE_IR,)
 
     def rewrite(self, module: ModuleOp) -> None:
-        if any(isinstance(op, tile.AllocOp) and op.at is not None for op in module.walk()):
+        if has_offsets(module):
             return
         aliases = AliasAnalysis(module)
         expansion = CallExpansion(aliases.symbols)

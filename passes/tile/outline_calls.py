@@ -21,6 +21,7 @@ from ...dialects.names import LABELS, from_ir, from_labels, to_labels
 from ...dialects.strided import Layout
 from ...support.dims import Span, greatest, least, surely
 from ...support.errors import ModelError
+from ..analysis.blocks import blocks_of
 from ..analysis.levels import is_tile_ir
 from ..analysis.matching import structure_of
 from ..base import Pass
@@ -105,8 +106,8 @@ def _between(first: Operation, last: Operation) -> Iterator[Operation]:
 def _walk_steps(op: Operation) -> Iterator[Operation]:
     """The op and all that it holds, less the scalar bodies of codelets."""
     yield op
-    for region in () if isinstance(op, tile.CodeletOp) else op.regions:
-        for inner in (inner for block in region.blocks for inner in block.ops):
+    for block in () if isinstance(op, tile.CodeletOp) else blocks_of(op):
+        for inner in block.ops:
             yield from _walk_steps(inner)
 
 

@@ -13,7 +13,7 @@ from ...support.conventions.training import CROSS_ENTROPY, DYNAMIC
 from ...support.dims import Dim, Size, lower, upper
 from ...support.dtypes import Shape
 from ...support.errors import ModelError
-from ..analysis.matching import origin_of
+from ..analysis.matching import origin_of, views_behind
 from ..canonicalize.rows import spelled_softmax
 from ..utils.rewriting import with_operands
 
@@ -29,32 +29,23 @@ def _softmax_of(value: SSAValue) -> tuple[SSAValue, int] | None:
     return (found[0], found[1][0]) if found and len(found[1]) == 1 else None
 
 
-def _views_behind(value: SSAValue) -> list[graph.ViewOp]:
-    """The views from a value's origin to the value, without the casts among them."""
-    views: list[graph.ViewOp] = []
-    while isinstance(op := value.owner, graph.ViewOp | graph.CastOp):
-        views += [op] if isinstance(op, graph.ViewOp) else []
-        value = op.operands[0]
-    return views[::-1]
-
-
 def _axis_after(view: graph.ViewOp, axis: int) -> int | None:
     """The axis of a view's result that is the whole of this axis of its input."""
     old, new = shape_of(view.input), shape_of(view.result)
     if isinstance(view, graph.TransposeOp):
-        places = [view.perm.get_values().index(axis)]
+        axes = [view.inverse_perm[axis]]
     elif isinstance(view, graph.ReshapeOp):
-        places = [n for n in range(len(new)) if prod(new[:n]) == prod(old[:axis])]
+        axes = [n for n in range(len(new)) if prod(new[:n]) == prod(old[:axis])]
     else:
-        places = [axis + len(new) - len(old)]
-    return next((n for n in places if new[n] == old[axis]), None)
+        axes = [axis + len(new) - len(old)]
+    return next((n for n in axes if new[n] == old[axis]), None)
 
 
 def _softmax_axis(output: SSAValue) -> int | None:
     """The axis along which the output holds whole rows of a softmax."""
     softmax = _softmax_of(origin_of(output))
     axis = softmax[1] if softmax else None
-    for view in _views_behind(output):
+    for view in views_behind(output):
         axis = None if axis is None else _axis_after(view, axis)
     return axis
 
@@ -101,7 +92,7 @@ class Classifier:
         logits, softmax = self.output, _softmax_of(origin_of(self.output))
         if softmax and _softmax_axis(self.output) == self.axis:
             logits = softmax[0]
-            for view in _views_behind(self.output):
+            for view in views_behind(self.output):
                 logits = emit(with_operands(view, [logits]))
         return Expr(logits, emit).move_axis(self.axis, rank_of(logits) - 1)
 

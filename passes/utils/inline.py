@@ -7,6 +7,7 @@ from xdsl.rewriter import Rewriter
 
 from ...dialects.module import functions_of
 from ...support.errors import UnsupportedError
+from ..analysis.calls import callee_name
 from .rewriting import inherit
 from .symbols import erase_unused_functions
 
@@ -34,7 +35,7 @@ def inline_calls(module: ModuleOp, block: Block) -> None:
         call, callers = pending.pop()
         if not isinstance(call, func.CallOp):
             continue
-        if (name := call.callee.root_reference.data) not in functions:
+        if (name := callee_name(call)) not in functions:
             continue
         if name in callers:
             raise UnsupportedError(f"@{name} calls itself, and recursion is not supported")

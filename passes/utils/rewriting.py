@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from inspect import getclosurevars
 
 from xdsl.builder import Builder
@@ -122,6 +122,11 @@ def pass_name_on(old: Operation, new: SSAValue) -> None:
 def emitter_at(point: InsertPoint, *stamps: Callable[[Operation], None]) -> Emitter:
     """An emitter at this point, which calls each of the `stamps` on every op that it inserts."""
     return Emitter(Builder(point, operation_insertion_handler=list(stamps)))
+
+
+def emitter_for(origin: Operation, point: InsertPoint | None = None) -> Emitter:
+    """An emitter of ops that inherit from `origin`, by default just before it."""
+    return emitter_at(point or InsertPoint.before(origin), partial(inherit, old=origin))
 
 
 def with_operands(

@@ -6,6 +6,7 @@ from xdsl.ir import Operation, Region, SSAValue
 from ...dialects.scalar import yielded_by
 from ...dialects.types import dtype_of
 from ...support.dtypes import FLOAT32
+from ..analysis.blocks import without_terminator
 from .body_builder import BodyBuilder
 from .rewriting import erase_dead
 
@@ -57,7 +58,7 @@ def with_slope(body: Region) -> Region:
     emit, path = BodyBuilder(), _path(body)
     assert path is not None
     values: dict[SSAValue, SSAValue] = {x: emit.argument(dtype_of(x)) for x in body.block.args}
-    for op in list(body.block.ops)[:-1]:
+    for op in without_terminator(body.block):
         values[op.results[0]] = emit(op.clone(values))
     slope = one = emit.constant(1, FLOAT32)
     for op, position in path:

@@ -1,20 +1,20 @@
-"""Edits of a module's symbols: making state variables, and dead symbol elimination."""
+"""Edits of a module's symbols: making and reading variables, and dead symbol elimination."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 import numpy as np
-from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr, UnitAttr
+from xdsl.dialects.builtin import ModuleOp, StringAttr, UnitAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 from xdsl.rewriter import Rewriter
 
-from ...dialects import graph
-from ...dialects.graph import LiteralAttr, VariableOp
+from ...dialects.graph import Emitter, LiteralAttr, ReadOp, VariableOp
+from ...dialects.graph.expr import Expr
 from ...dialects.module import symbols_of
 from ...dialects.types import tensor_type
 from ...support.dtypes import DType, Shape
-from ..analysis.calls import dependencies_first
+from ..analysis.calls import dependencies_first, symbols_used_by
 from ..analysis.variables import frozen_variables
 
 
@@ -23,6 +23,10 @@ def state_variable(name: str, dtype: DType, shape: Shape = (), fill: float = 0) 
     variable = VariableOp(name, tensor_type(shape, dtype), LiteralAttr.of(np.asarray(fill, dtype)))
     variable.mutable = UnitAttr()
     return variable
+
+
+def read_variable(emit: Emitter, variable: VariableOp) -> Expr:
+    return Expr(emit.builder.insert(ReadOp(variable)).result, emit)
 
 
 def erase_unused_functions(module: ModuleOp, candidates: Collection[str]) -> None:
@@ -37,12 +41,12 @@ def erase_unused_functions(module: ModuleOp, candidates: Collection[str]) -> Non
 
 def erase_unused_variables(module: ModuleOp) -> None:
     """Erases the frozen variables that nothing reads, with the functions that only they need."""
-    symbols, counts = symbols_of(module), Counter(_references(module))
-    frozen = frozen_variables(module)
+    symbols, frozen = symbols_of(module), frozen_variables(module)
+    counts = Counter(name for op in module.ops for _, name in symbols_used_by(op))
     unused = [symbol for symbol in frozen if not counts[symbol]]
     while unused:
         op = symbols.pop(unused.pop())
-        for symbol in _references(op):
+        for _, symbol in symbols_used_by(op):
             counts[symbol] -= 1
             is_disposable = symbol in frozen or _is_private_function(symbols.get(symbol))
             if is_disposable and not counts[symbol]:
@@ -52,11 +56,3 @@ def erase_unused_variables(module: ModuleOp) -> None:
 
 def _is_private_function(op: Operation | None) -> bool:
     return isinstance(op, FuncOp) and op.sym_visibility == StringAttr("private")
-
-
-def _references(root: Operation) -> Iterator[str]:
-    for op in root.walk():
-        for value in (*op.properties.values(), *op.attributes.values()):
-            target = value.initializer if isinstance(value, graph.ComputedAttr) else value
-            if isinstance(target, SymbolRefAttr):
-                yield target.root_reference.data

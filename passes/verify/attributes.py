@@ -15,6 +15,7 @@ from ...dialects.graph import marks
 from ...dialects.graph.ops.storage import IN_SEQUENCE, ORDER
 from ...dialects.module import FORMAT, PASSES, SOURCE
 from ...dialects.names import LABELS, TENSOR_NAME
+from ..analysis.calls import AnyCallOp
 from .diagnostics import refuse
 
 _NAMESPACE = "abele."
@@ -92,7 +93,7 @@ ATTRIBUTES: dict[str, tuple[_Constraint, _Constraint]] = {
     marks.KEEP: (_UNIT, _INNER),
     marks.RECOMPUTED: (_INTEGER, _INNER),
     marks.PIECE: (_INTEGER, _INNER),
-    LABELS: (_STRINGS, _kind("a call", func.CallOp | tile.CallOp)),
+    LABELS: (_STRINGS, _kind("a call", AnyCallOp)),
     tile.UNDEFINED: (_UNIT, _UNWRITTEN),
     tile.MappingAttr.KEY: (_own(tile.MappingAttr), _STORAGE),
     tile.ShareAttr.KEY: (_own(tile.ShareAttr), _CODELET),

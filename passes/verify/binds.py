@@ -13,7 +13,8 @@ from ...dialects.specialization import open_sizes_in
 from ...dialects.types import open_sizes_of
 from ...support.dims import Size, symbols_in
 from ..analysis.binds import binds_among, names_in, names_used_in
-from ..analysis.calls import callees_first, symbols_used_by
+from ..analysis.blocks import blocks_of
+from ..analysis.calls import AnyCallOp, callee_name, callees_first, symbols_used_by
 from .diagnostics import refuse
 
 
@@ -45,11 +46,11 @@ def _sizes_read_by(op: Operation) -> Iterator[Size]:
 def _check_block(block: Block, unbound: set[str], needs: Mapping[str, set[str]]) -> None:
     for op in block.ops:
         used = names_in(_sizes_read_by(op))
-        if isinstance(op, func.CallOp | tile.CallOp):
-            used |= needs[op.callee.root_reference.data]
+        if isinstance(op, AnyCallOp):
+            used |= needs[callee_name(op)]
         for name in sorted(used & unbound):
             refuse(op, f"the size {name!r} is used before its bind, or outside that one's block")
-        for inner in (inner for region in op.regions for inner in region.blocks):
+        for inner in blocks_of(op):
             _check_block(inner, unbound, needs)
         if isinstance(op, BindingOp):
             unbound = unbound - {op.subject_name}

@@ -10,6 +10,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import tile
 from ...dialects.types import bytes_of, size_of
+from ..analysis.calls import callee_name
 from ..analysis.memory.aliasing import AliasAnalysis
 from ..analysis.memory.liveness import Liveness
 from .diagnostics import name_of, refuse
@@ -39,7 +40,7 @@ def check_frames(aliases: AliasAnalysis, livenesses: Mapping[str, Liveness]) -> 
         for op in liveness.ops:
             if isinstance(op, tile.CallOp) and op.at is not None:
                 at, extent = op.at.value.data, liveness.extent(op)
-                span = range(at, at + frames[op.callee.root_reference.data])
+                span = range(at, at + frames[callee_name(op)])
                 tenancies.append(_Tenancy(op, span, extent.start, extent.stop))
         tenancies = [tenancy for tenancy in tenancies if tenancy.span]
         _sweep(sorted(tenancies, key=lambda t: (t.start, isinstance(t.op, tile.CallOp))))
@@ -80,7 +81,7 @@ def _buffers(
             if isinstance(root, SSAValue) and isinstance(alloc := root.owner, tile.AllocOp):
                 extent = liveness.extent(op)
                 if isinstance(op, tile.CallOp):
-                    used = callees[op.callee.root_reference.data].argument_live_range(index)
+                    used = callees[callee_name(op)].argument_live_range(index)
                     extent = extent[used.start : used.stop]
                 if extent and alloc.at is not None:
                     kills = _is_overwritten(op, operand) and size_of(operand) == size_of(root)

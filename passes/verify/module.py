@@ -10,7 +10,9 @@ from ...dialects.exchange.collectives import ReplicatedOp
 from ...dialects.module import check_format, functions_of, symbols_of
 from ...dialects.syntax import require
 from ...dialects.types import check_size, dtype_of, shape_of
-from ..analysis.expansion import check_extent
+from ..analysis.blocks import blocks_of
+from ..analysis.calls import callee_name
+from ..analysis.expansion import check_call_limits
 from ..analysis.levels import is_tile_ir
 from ..analysis.memory.aliasing import AliasAnalysis
 from ..analysis.memory.liveness import liveness_through_calls
@@ -46,7 +48,7 @@ def check_module(module: ModuleOp) -> None:
         with blaming(function):
             _check_signature(function)
         _check_order(function.body.block, set())
-    check_extent(symbols)
+    check_call_limits(symbols)
     check_defined(module, symbols, size_uses)
     aliases = AliasAnalysis(module)
     livenesses = liveness_through_calls(aliases)
@@ -61,9 +63,9 @@ def check_module(module: ModuleOp) -> None:
                 _check_stream(op, streams)
                 check_accesses(op, accesses, aliases)
                 if isinstance(op, tile.CallOp):
-                    check_call(op, aliases, livenesses[op.callee.root_reference.data])
+                    check_call(op, aliases, livenesses[callee_name(op)])
             if has_waits and isinstance(op, func.FuncOp | tile.ControlOp):
-                for block in (block for region in op.regions for block in region.blocks):
+                for block in blocks_of(op):
                     check_waits(block, aliases)
             check_writable(op, accesses)
     for variable in symbols.values():
@@ -136,7 +138,7 @@ def _check_order(block: Block, visible: set[SSAValue]) -> None:
     for op in block.ops:
         if not visible.issuperset(op.operands):
             refuse(op, "an operand is used before it is defined")
-        for inner in (inner for region in op.regions for inner in region.blocks):
+        for inner in blocks_of(op):
             _check_order(inner, visible)
         visible.update(op.results)
         defined += op.results

@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Operation, SSAValue
 
 from ...dialects import tile
+from ..analysis.blocks import blocks_of
 
 _LABEL = "label"
 _Holder = ModuleOp | func.FuncOp | tile.RepeatOp
@@ -16,7 +17,7 @@ _Step = tile.ComputeSetOp | tile.ViewOp
 
 def verify_ops(op: Operation, verified: set[Hashable]) -> None:
     """`Operation.verify`, less the steps whose structure is among those `verified`."""
-    blocks = [block for region in op.regions for block in region.blocks]
+    blocks = blocks_of(op)
     if isinstance(op, _Holder) and len(blocks) == 1 and not blocks[0].is_empty:
         for inner in blocks[0].ops:
             verify_ops(inner, verified)

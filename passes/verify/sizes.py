@@ -20,6 +20,7 @@ from ...dialects.syntax import require
 from ...dialects.types import open_sizes_of, shape_of
 from ...support.dims import ShapeSolver, Size, Symbol, Undecided, symbols_in
 from ..analysis.binds import binds_among
+from ..analysis.blocks import blocks_of
 from ..analysis.calls import dependencies_first, symbols_used_by
 from .diagnostics import blaming, refuse
 
@@ -33,7 +34,7 @@ def check_open_types(module: ModuleOp) -> SymbolUses:
     known: dict[int, list[Symbol]] = {}
     by_name: dict[str, Symbol] = {}
     for op in module.walk():
-        arguments = (x for region in op.regions for block in region.blocks for x in block.arg_types)
+        arguments = (x for block in blocks_of(op) for x in block.arg_types)
         for attribute in (*op.result_types, *op.properties.values(), *arguments):
             if id(attribute) not in known:
                 with blaming(op):

@@ -14,7 +14,7 @@ from ...dialects.module import entry_of
 from ...dialects.syntax import require
 from ...dialects.types import dtype_of, shape_of, tensor_type
 from ...support.dtypes import widened
-from ..analysis.calls import symbols_used_by
+from ..analysis.calls import AnyCallOp, symbols_used_by
 from .diagnostics import blaming
 
 
@@ -52,7 +52,7 @@ def _check_reference(user: Operation, target: Operation) -> None:
         _check_row(user, target)
     elif isinstance(user, transfers.TableAccessOp):
         _check_table(user, target)
-    elif isinstance(user, func.CallOp | tile.CallOp | graph.VariableLike):
+    elif isinstance(user, AnyCallOp | graph.VariableLike):
         is_defined = isinstance(target, func.FuncOp) and not target.is_declaration
         require(is_defined, "the symbol must be a function with a body", target.name)
         assert isinstance(target, func.FuncOp)

@@ -16,6 +16,7 @@ from ...dialects.graph.marks import BACKWARD, PIECE, RECOMPUTED
 from ...dialects.graph.placement import PLACEMENT
 from ...dialects.interfaces import ViewLike
 from ...dialects.module import functions_of, symbols_of
+from ..analysis.calls import initializers_of
 from ..analysis.invariants import Invariants
 from ..analysis.matching import structure_of
 from ..base import Pass
@@ -152,9 +153,8 @@ def _declare(
 
 def _invariant_ops(module: ModuleOp, invariants: Invariants) -> list[Operation]:
     """The invariant ops in order, less those that are in an initializer already."""
-    sources = (op.source for op in module.ops if isinstance(op, graph.VariableOp))
-    run_once = {s.initializer.root_reference for s in sources if isinstance(s, graph.ComputedAttr)}
-    functions = (f for f in functions_of(module) if f.sym_name not in run_once)
+    initializers = initializers_of(module)
+    functions = (f for f in functions_of(module) if f.sym_name.data not in initializers)
     return [op for f in functions for op in f.walk() if op.results and op.results[0] in invariants]
 
 

@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import TensorType, UnitAttr
 from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def, var_operand_def
 
-from ....support.dims import decide, upper
+from ....support.dims import Size, decide, upper
 from ....support.dtypes import (
     FLOAT32,
     DType,
@@ -101,6 +101,11 @@ class MatmulOp(ContractionOp):
         properties = {"transpose_lhs": flag(transpose_lhs), "transpose_rhs": flag(transpose_rhs)}
         declared = tensor_type((), dtype_of(lhs) if dtype is None else dtype)
         super().__init__([lhs, rhs, []], properties, declared)
+
+    @property
+    def depth(self) -> Size:
+        """The length of the contracted axis."""
+        return shape_of(self.lhs)[-2 if self.transpose_lhs else -1]
 
     def infer_type(self) -> TensorType:
         lhs, rhs = shape_of(self.lhs), shape_of(self.rhs)

@@ -64,6 +64,12 @@ class TransposeOp(ViewOp):
     def __init__(self, input: SSAValue, perm: Sequence[int]):
         super().__init__([input], {"perm": integers(perm)})
 
+    @property
+    def inverse_perm(self) -> list[int]:
+        """The axis of the result that each axis of the input becomes."""
+        perm = self.perm.get_values()
+        return [perm.index(axis) for axis in range(len(perm))]
+
     def infer_type(self) -> TensorType:
         perm, shape = self.perm.get_values(), shape_of(self.input)
         require(sorted(perm) == list(range(len(shape))), "perm must name each axis once", perm)

@@ -33,7 +33,7 @@ from ....dialects.names import label_of
 from ....dialects.plugins import missing_entry
 from ....dialects.reference.semantics import SEMANTICS, evaluate
 from ....dialects.specialization import open_sizes_in
-from ....dialects.types import dtype_of, is_open, shape_of, size_of, tensor_type
+from ....dialects.types import dtype_of, is_open, size_of, tensor_type
 from ....passes.analysis.binds import names_in
 from ....passes.analysis.counting import is_counting_kernel
 from ....passes.analysis.matching import origin_of
@@ -403,7 +403,7 @@ def _folding_work(op: Operation) -> float:
     if isinstance(op, graph.ConvOp | graph.PoolOp):
         return inf
     if isinstance(op, graph.MatmulOp):
-        return upper(size_of(op.result) * shape_of(op.lhs)[-2 if op.transpose_lhs else -1])
+        return upper(size_of(op.result) * op.depth)
     return upper(sum(map(size_of, (*op.operands, *op.results))))
 
 

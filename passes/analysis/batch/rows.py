@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from xdsl.ir import Block, Operation, SSAValue
 
 from ....dialects import graph
-from ....dialects.types import is_tensor, shape_of, size_of
+from ....dialects.types import is_tensor, shape_of
 from ....support.dims import Size, exactly
 from ..blocks import inputs_of
 from ..matching import known_elements
-from ..tiling import TILING_RULES
+from ..tiling import TILING_RULES, can_be_tiled
 
 RowAxis = tuple[int, Size]
 """An axis and a stride: position `i` on the axis belongs to the row `i // stride % rows`."""
@@ -68,8 +68,7 @@ class RowAnalysis:
 
     def _follow(self, op: Operation) -> tuple[set[RowAxis], bool, bool]:
         """The row axes of the op's result, whether it mixes rows, and whether it loses track."""
-        tensors = filter(is_tensor, (*op.operands, *op.results))
-        if type(op) not in TILING_RULES or not all(map(size_of, tensors)):
+        if not can_be_tiled(op):
             return set(), False, True
         axes: set[RowAxis] = set()
         mixes = is_lost = False

@@ -11,10 +11,8 @@ from xdsl.traits import MemoryEffectKind, Resource
 from ....dialects import graph, tile
 from ....dialects.interfaces import HasEffects, ViewLike, overwritten_by
 from ....dialects.module import entry_of, symbols_of
-from ..calls import callees_first
+from ..calls import AnyCallOp, callee_name, callees_first
 from .places import Place, Root
-
-AnyCallOp = func.CallOp | tile.CallOp
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ class AliasAnalysis:
             self._effects_of(function.body.block)
 
     def body_of(self, call: AnyCallOp) -> Block:
-        return self.symbols[call.callee.root_reference.data].regions[0].block
+        return self.symbols[callee_name(call)].regions[0].block
 
     def place(self, value: SSAValue) -> Place:
         """The elements that a tensor or memref names, through views, in-place ops and calls."""

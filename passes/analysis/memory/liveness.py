@@ -8,6 +8,8 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ....dialects import graph, tile
 from ....dialects.interfaces import ViewLike
+from ..blocks import blocks_of
+from ..calls import callee_name
 from .aliasing import AliasAnalysis
 
 
@@ -63,13 +65,12 @@ class Liveness:
             self._length += callee._length if callee else 1
             self.ops.append(op)
             if not isinstance(op, graph.TensorOp | graph.FusedOp | tile.CodeletOp):
-                for inner in (inner for region in op.regions for inner in region.blocks):
+                for inner in blocks_of(op):
                     self._number(inner)
             self._extents[op] = range(start, self._length)
 
     def _callee(self, op: Operation) -> "Liveness | None":
-        is_call = isinstance(op, tile.CallOp)
-        return self._callees.get(op.callee.root_reference.data) if is_call else None
+        return self._callees.get(callee_name(op)) if isinstance(op, tile.CallOp) else None
 
     def _note_use(self, user: Operation, index: int) -> None:
         root = self._aliases.place(user.operands[index]).contents

@@ -18,6 +18,7 @@ from ....dialects import tile
 from ....dialects.module import entry_of
 from ....dialects.strided import Layout
 from ....dialects.types import MAX_BYTES, is_open
+from ..blocks import blocks_of
 from .aliasing import AliasAnalysis
 from .places import Place, Root
 
@@ -158,7 +159,7 @@ class _Flow:
             self._write_all_of(self._loop)
             self._loop = None
         before = self._written
-        for block in (block for region in op.regions for block in region.blocks):
+        for block in blocks_of(op):
             self._written = ChainMap({}, before)
             self._walk(block)
         self._written = before

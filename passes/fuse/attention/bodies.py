@@ -19,9 +19,8 @@ def reshaped_operand(shape: Shape, old: Shape, new: Shape) -> Shape | None:
     """
     if old == new:
         return shape
-    if (layout := Layout.dense(shape).broadcast(old).reshape(new)) is None:
-        return None
-    return tuple(size if stride else 1 for size, stride in zip(new, layout.strides, strict=True))
+    layout = Layout.dense(shape).broadcast(old).reshape(new)
+    return None if layout is None else layout.unbroadcast_shape
 
 
 class ScoresBuilder:

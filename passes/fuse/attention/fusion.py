@@ -16,7 +16,8 @@ from ....dialects.graph.ops.attention import WIDEST_HEAD
 from ....dialects.types import dtype_of, encoding_of, rank_of, shape_of
 from ....support.dims import upper
 from ....support.dtypes import FLOAT32, Shape, widened
-from ...analysis.matching import are_placed_together, origin_of, producer, splat_of
+from ...analysis.blocks import blocks_of
+from ...analysis.matching import are_placed_together, origin_of, producer, splat_of, untransposed
 from ...analysis.variables import frozen_variables
 from ...base import Pass
 from ...training.autodiff.rules import has_gradient
@@ -162,13 +163,12 @@ class FuseAttention(RewritePattern):
 
 def _can_join(products: graph.MatmulOp, softmax: graph.SoftmaxOp, mixing: graph.MatmulOp) -> bool:
     """Whether the shapes and types of the three ops are those of a `graph.attention`."""
-    depth = shape_of(products.lhs)[-2 if products.transpose_lhs else -1]
     *batch, _, width = shape_of(mixing.result)
     return (
         all(map(_is_small_product, (products, mixing)))
         and softmax.row_axis == rank_of(softmax.input) - 1
         and list(shape_of(mixing.lhs)[:-2]) == batch
-        and max(upper(depth), upper(width)) <= WIDEST_HEAD
+        and max(upper(products.depth), upper(width)) <= WIDEST_HEAD
     )
 
 
@@ -181,11 +181,10 @@ def _trains_well(keys: SSAValue, values: SSAValue, body: Region | None) -> bool:
 
 def _grouped(emit: Emitter, x: SSAValue, groups: Shape) -> SSAValue:
     """The matrices with their axis of heads, if they have one, split into the two of `groups`."""
-    if (rank := rank_of(x)) < 3:
+    if rank_of(x) < 3:
         return x
-    transpose = producer(x, graph.TransposeOp)
-    if transpose and transpose.perm.get_values() == (*range(rank - 2), rank - 1, rank - 2):
-        return _factor(emit, _grouped(emit, transpose.input, groups), is_transposed=True)
+    if matrices := untransposed(x):
+        return _factor(emit, _grouped(emit, matrices, groups), is_transposed=True)
     *batch, heads, rows, columns = shape_of(x)
     reshape = producer(x, graph.ReshapeOp)
     shape = (*batch, *((1, 1) if heads == 1 else groups), rows, columns)
@@ -218,7 +217,7 @@ def _varied_values(module: ModuleOp) -> set[SSAValue]:
     """The values that may need a gradient, with all that calls, loads and arguments give."""
     frozen, varied = frozen_variables(module), set[SSAValue]()
     for op in module.walk():
-        varied.update(x for region in op.regions for block in region.blocks for x in block.args)
+        varied.update(x for block in blocks_of(op) for x in block.args)
         if isinstance(op, graph.TensorOp | graph.FusedOp | HostLoadOp):
             is_varied = not varied.isdisjoint(op.operands)
         else:

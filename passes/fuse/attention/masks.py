@@ -12,7 +12,7 @@ from ....dialects.graph import Emitter
 from ....dialects.types import shape_of
 from ....support.dims import upper
 from ....support.dtypes import Shape
-from ...analysis.matching import producer
+from ...analysis.matching import producer, unreshaped
 from ...training.expand_random import uniform_numbers
 from ...utils.scalar_forms import scalar_results
 from .bodies import ScoresBuilder, reshaped_operand
@@ -41,12 +41,6 @@ def _is_quadratic(shape: Shape) -> bool:
     return len(shape) >= 2 and all(upper(size) > 1 for size in shape[-2:])
 
 
-def _unshaped(value: SSAValue) -> SSAValue:
-    while reshape := producer(value, graph.ReshapeOp):
-        value = reshape.input
-    return value
-
-
 @dataclass
 class InlineMasks(RewritePattern):
     """attention(...) with f(a, b) { g } -> attention(...) with a, b { g after f }"""
@@ -70,7 +64,7 @@ class InlineMasks(RewritePattern):
 
     def _maker_of(self, extra: SSAValue) -> Operation | None:
         """The op that computes a large extra, before any reshapes, if the body can do its work."""
-        made = _unshaped(extra)
+        made = unreshaped(extra)
         op, shapes = producer(made, Operation), (shape_of(made), shape_of(extra))
         if op is None or not _is_cheap(op) or not _is_quadratic(shape_of(extra)):
             return None
@@ -79,7 +73,7 @@ class InlineMasks(RewritePattern):
 
     @staticmethod
     def _element(builder: ScoresBuilder, extra: SSAValue, maker: Operation | None) -> SSAValue:
-        made, shape = _unshaped(extra), shape_of(extra)
+        made, shape = unreshaped(extra), shape_of(extra)
         if maker is None:
             return builder.element(extra, shape, shape)
         elements: Sequence[SSAValue] = [
@@ -96,7 +90,7 @@ class ExpandDropout(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: graph.AttentionOp, rewriter: PatternRewriter) -> None:
         for position, extra in enumerate(op.extras, 3):
-            random = producer(_unshaped(extra), graph.RandomOp)
+            random = producer(unreshaped(extra), graph.RandomOp)
             if random and _is_quadratic(shape_of(extra)):
                 emit = Emitter(rewriter)
                 op.operands[position] = emit.reshape(uniform_numbers(emit, random), shape_of(extra))

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.ir import Block, Operation, SSAValue
@@ -16,7 +15,12 @@ from ....dialects.graph.expr import Expr, concat, stack
 from ....dialects.graph.ops.cache import places_in
 from ....dialects.types import dtype_of, shape_of
 from ....support.sizes import ceil_div
-from ...utils.rewriting import apply_once, emitter_at, inherit, pass_name_on, with_operands
+from ...utils.rewriting import (
+    apply_once,
+    emitter_for,
+    pass_name_on,
+    with_operands,
+)
 from ...utils.symbols import state_variable
 from ..patterns import replace_value
 
@@ -70,7 +74,7 @@ class AttendOnDisk(RewritePattern):
     def match_and_rewrite(self, op: graph.CachedAttentionOp, rewriter: PatternRewriter) -> None:
         if (cache := self.caches.get(op)) is None:
             return
-        emit = emitter_at(InsertPoint.before(op), partial(inherit, old=op))
+        emit = emitter_for(op)
         query, places, dtype = Expr(op.query, emit), Expr(op.places, emit), dtype_of(op.keys)
         new = concat([Expr(append.new, emit).cast(dtype) for append in cache.appends], 2)
         extras = [Expr(extra, emit).broadcast(query.shape[:-1]) for extra in op.extras]

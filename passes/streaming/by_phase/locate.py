@@ -19,8 +19,8 @@ from ....support.conventions.location import Location, Locations
 from ....support.conventions.training import weight_of
 from ....support.dtypes import is_float
 from ....support.errors import OptionError
-from ...analysis.blocks import main_block
-from ...analysis.dependences import body_of, is_source
+from ...analysis.blocks import main_block, without_terminator
+from ...analysis.dependences import is_source
 from ...analysis.invariants import Invariants
 from ...analysis.variables import variables_of
 from ...base import Pass
@@ -118,7 +118,7 @@ def _activation_locations(
     block: Block, rules: Locations, invariants: Invariants
 ) -> Iterator[tuple[Operation, Location]]:
     of_variables: set[object] = set()
-    for op in body_of(block):
+    for op in without_terminator(block):
         name, stated = tensor_name(op) or "", location_of(op)
         is_view = isinstance(op, graph.ViewOp)
         if isinstance(op, graph.ReadOp) or (is_view and op.operands[0] in of_variables):
@@ -136,7 +136,7 @@ def _activation_locations(
 def _place_updates(block: Block, chosen: Mapping[str, Location]) -> None:
     """Puts on the IO tiles the optimizer's tensor ops that lead to a variable stored there."""
     wanted: set[object] = set()
-    for op in reversed(body_of(block)):
+    for op in reversed(without_terminator(block)):
         is_stored_there = (
             isinstance(op, graph.AssignOp)
             and chosen.get(op.symbol, _IN_MEMORY).storage_tiles == "io"

@@ -18,6 +18,7 @@ from ....dialects.names import from_ir, to_ir
 from ....support.dtypes import Array
 from ....support.errors import ModelError, OptionError
 from ...analysis import AliasAnalysis
+from ...analysis.levels import has_offsets
 from ...base import Pass
 from ...needs import TILE_IR
 from .planning import SplitPlanner
@@ -79,7 +80,7 @@ class PlanMultiConvPass(Pass):
     def rewrite(self, module: ModuleOp) -> None:
         if self.reserved_tiles < 0 or not 0 <= self.back_off < np.inf:
             raise OptionError("reserved-tiles and back-off must be finite and not negative")
-        if any(isinstance(op, tile.AllocOp) and op.at is not None for op in module.walk()):
+        if has_offsets(module):
             raise ModelError(f"{self.name} changes lifetimes, so run it before tile-allocate")
         planner, aliases = SplitPlanner(chip_of(module)), AliasAnalysis(module)
         for function in functions_of(module):

@@ -18,6 +18,7 @@ from ....dialects.types import dtype_of, size_of
 from ....support.chips import Chip
 from ....support.errors import CompilerWarning, ModelError
 from ...analysis import CallExpansion
+from ...analysis.blocks import blocks_of
 
 _ONE_TRIP = "the chip's estimate counts one trip of a loop that ends on a condition"
 
@@ -152,7 +153,7 @@ class ExecutionTrace:
                 self._loop(op.body.block, frame, times)
             elif isinstance(op, tile.IfOp):
                 self._step(op, [op.condition], frame, times)
-                for branch in (inner for region in op.regions for inner in region.blocks):
+                for branch in blocks_of(op):
                     self._walk(branch, frame, times)
             elif op.dialect_name() == "tile":
                 users = op.codelets if isinstance(op, tile.ComputeSetOp) else [op]

@@ -1,14 +1,12 @@
 """The gradient of attention, which keeps two numbers for each query in place of its scores."""
 
-from xdsl.rewriter import InsertPoint
-
 from ....dialects.graph import AttentionGradientOp, AttentionOp
 from ....dialects.graph.expr import Expr
 from ....dialects.types import dtype_of, shape_of
 from ....support.dims import Span
 from ....support.dtypes import FLOAT32
 from ...utils.body_builder import BodyBuilder
-from ...utils.rewriting import emitter_at, inherit, pass_name_on
+from ...utils.rewriting import emitter_for, pass_name_on
 from ...utils.slopes import with_slope
 
 
@@ -21,7 +19,7 @@ def attention_gradients(op: AttentionOp, g: Expr) -> list[Expr]:
     depth, width, last = shape_of(op.query)[-1], shape_of(op.values)[-1], len(batch)
     body = op.scores and op.scores.clone()
     kept = AttentionOp(op.operands[:3], op.extras, body, bool(op.safe), FLOAT32, statistics=True)
-    forward = emitter_at(InsertPoint.before(op), lambda new: inherit(new, op))
+    forward = emitter_for(op)
     y = Expr(forward(kept), forward).slice({last + 1: Span(0, width)}).cast(dtype_of(op.result))
     op.result.replace_all_uses_with(y.value)
     pass_name_on(op, y.value)

@@ -3,15 +3,13 @@
 from collections.abc import Callable
 from math import prod
 
-from xdsl.rewriter import InsertPoint
-
 from ....dialects import graph
 from ....dialects.graph import Combiner
 from ....dialects.graph.expr import Expr
 from ....dialects.types import shape_of
 from ....support.dims import greatest
 from ....support.dtypes import INT32, INT64
-from ...utils.rewriting import emitter_at, inherit, pass_name_on
+from ...utils.rewriting import emitter_for, pass_name_on
 from .site import Site
 
 
@@ -125,7 +123,7 @@ def cross_entropy(op: graph.CrossEntropyOp, s: Site) -> Expr:
     The forward op is replaced by one that keeps its `statistics`, from which the softmax follows
     without another pass over the row. The loss alone would not do, since a huge one rounds it away.
     """
-    forward = emitter_at(InsertPoint.before(op), lambda new: inherit(new, op))
+    forward = emitter_for(op)
     kept = graph.CrossEntropyOp(op.logits, op.labels, op.ignored_label, statistics=True)
     axis = s.g.rank
     losses = Expr(forward(kept), forward).at(axis, 0).value

@@ -21,11 +21,6 @@ def _of_site(derivative: Callable[[Site], Expr]) -> GradientRule:
     return lambda _op, site: derivative(site)
 
 
-def _transpose(op: graph.TransposeOp, s: Site) -> Expr:
-    perm = op.perm.get_values()
-    return s.g.transpose(*map(perm.index, range(len(perm))))
-
-
 def _concat(op: graph.ConcatOp, s: Site) -> Expr:
     axis = op.axis.value.data
     start = sum(shape_of(input)[axis] for input in op.inputs[: s.position])
@@ -56,7 +51,7 @@ def _all_reduce(op: AllReduceOp, s: Site) -> Expr:
 RULES: dict[type[Operation], GradientRule] = {
     **{kind: _of_site(derivative) for kind, derivative in DERIVATIVES.items()},
     graph.ReshapeOp: lambda _op, s: s.g.reshape(*s.shape),
-    graph.TransposeOp: _transpose,
+    graph.TransposeOp: lambda op, s: s.g.transpose(*op.inverse_perm),
     graph.BroadcastOp: lambda _op, s: s.g,
     graph.SliceOp: lambda op, s: Sliced(s.g.value, op.spans),
     graph.ConcatOp: _concat,

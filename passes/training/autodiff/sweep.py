@@ -21,7 +21,7 @@ from ....dialects.types import dtype_of, encoding_of, shape_of, tensor_type
 from ....support.dims import Size
 from ....support.dtypes import INT64, widened
 from ...analysis.blocks import end_of, induction_values, inner_blocks, inputs_of
-from ...utils.rewriting import emitter_at, erase_dead, inherit
+from ...utils.rewriting import emitter_at, emitter_for, erase_dead, inherit
 from ...utils.slopes import has_slope
 from .attention import attention_gradients
 from .bounded_loops import MAX_GUARDED
@@ -232,10 +232,7 @@ def _record(op: scf.ForOp, count: Size, carried: Sequence[SSAValue]) -> Sequence
         return []
     body, terminator = op.body.block, op.body.block.last_op
     assert terminator is not None
-    before, inside = (
-        emitter_at(point, lambda new: inherit(new, op))
-        for point in (InsertPoint.before(op), end_of(body))
-    )
+    before, inside = emitter_for(op), emitter_for(op, end_of(body))
     blank = [before.constant(0, dtype_of(value), (count, *shape_of(value))) for value in carried]
     initial = [before.constant(0, INT64), *blank]
     trip, *tapes = (body.insert_arg(value.type, len(body.args)) for value in initial)

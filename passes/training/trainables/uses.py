@@ -16,6 +16,7 @@ from ....dialects.reference.interpreter import stored_value
 from ....dialects.types import dtype_of, static_shape_of
 from ....support.conventions.training import LOSS
 from ....support.dtypes import Array
+from ...analysis.calls import callee_name
 from ...analysis.matching import origin_of
 from ..autodiff.rules import has_gradient
 from ..autodiff.stored import readbacks
@@ -75,7 +76,7 @@ def _links(op: Operation, functions: Mapping[str, func.FuncOp]) -> Iterator[Sequ
             yield from zip(target, ends[0][1:], strict=True)
     elif isinstance(op, scf.IfOp):
         yield from zip(op.results, *ends, strict=True)
-    elif isinstance(op, func.CallOp) and (callee := functions.get(op.callee.root_reference.data)):
+    elif isinstance(op, func.CallOp) and (callee := functions.get(callee_name(op))):
         last = callee.body.block.last_op
         assert last is not None
         yield from zip(callee.args, op.arguments, strict=True)
