@@ -16,7 +16,7 @@ from ..frontend.mlir.fetch import FetchPass
 from ..lowering.to_tile import LowerToTilePass
 from ..passes.tile.ipu.multi_conv import PlanMultiConvPass
 from ..passes.tile.ipu.profile import ChipProfile
-from .chip_report import storage_lines, summary_lines
+from .reports.chip import storage_lines, summary_lines
 
 T = TypeVar("T")
 
@@ -56,7 +56,7 @@ class DotTarget(Target):
     name = "dot"
 
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
-        from .dot import dot_text
+        from .reports.dot import dot_text
 
         print(dot_text(module), file=output)
 

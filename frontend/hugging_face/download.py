@@ -6,8 +6,8 @@ from pathlib import Path
 from ...protocol.imported import COMPANIONS
 from ...support.errors import Error, ModelError
 from ...support.messages import reason
-from .checkpoint import CONFIG, INDEX, PICKLES, WEIGHTS, pickled_weights, read_config, weight_files
 from .libraries import hub
+from .pretrained import CONFIG, INDEX, PICKLES, WEIGHTS, pickled_weights, read_config, weight_files
 
 
 def locate(source: str) -> Path:

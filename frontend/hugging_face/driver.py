@@ -15,13 +15,13 @@ from ...support.errors import Error, UnsupportedError
 from ...support.files.destinations import writing
 from ...support.files.folders import check_unused, replacing_folder
 from ...support.files.model_folder import GRAPH_NAME
-from ..onnx.import_pass import check_support
 from ..onnx.model import read_model
+from ..onnx.unsupported import check_support
 from . import linking
-from .checkpoint import Pretrained, StoredEntry
 from .download import locate
-from .hollow import HollowModel
 from .libraries import transformers
+from .meta_model import MetaModel
+from .pretrained import Pretrained, StoredEntry
 from .tasks import BATCH, IMAGES, TASKS, TOTAL
 from .tracing import Axes, fix_frequencies, input_axes, trace
 
@@ -54,7 +54,7 @@ def _write(
     checkpoint = Pretrained.read(locate(source))
     notes: list[str] = []
     with _explaining("transformers cannot build it"):
-        model = HollowModel(checkpoint, task, labels, notes.append)
+        model = MetaModel(checkpoint, task, labels, notes.append)
     with _explaining("it does not export"):
         new = model.fill()
         if longest := fix_frequencies(model.module):
@@ -89,7 +89,7 @@ def _write(
 
 def _finish(
     proto: ModelProto,
-    model: HollowModel,
+    model: MetaModel,
     task: str,
     axes: Mapping[str, Axes],
     tensors: Mapping[str, StoredEntry],
@@ -110,7 +110,7 @@ def _finish(
 
 
 def _write_companions(
-    checkpoint: Pretrained, model: HollowModel, task: str, folder: Path, tell: Callable[[str], None]
+    checkpoint: Pretrained, model: MetaModel, task: str, folder: Path, tell: Callable[[str], None]
 ) -> None:
     """Writes the configuration, and copies the tokenizer and the like."""
     for name in COMPANIONS:

@@ -13,7 +13,7 @@ from ...support.dtypes import Array
 from ..onnx.definitions.roles import mark_kind, mark_narrow
 from ..onnx.files.protos import nested
 from ..onnx.files.weights import point_to
-from .checkpoint import StoredEntry
+from .pretrained import StoredEntry
 from .tasks import PASTS
 
 

@@ -1,4 +1,4 @@
-"""Tracing a hollow model to an ONNX graph, in which its stored tensors are inputs."""
+"""Tracing a model without weights to an ONNX graph, in which its stored tensors are inputs."""
 
 import inspect
 from collections.abc import Collection
@@ -8,8 +8,8 @@ from onnx import ModelProto
 
 from ...support.conventions.training import IS_TRAINING
 from ...support.errors import UnsupportedError
+from .equal_layers import dry_run, skip_repeats
 from .libraries import exporters, ir, optimizer, torch, transformers
-from .repeats import dry_run, skip_repeats
 from .tasks import BATCH, GENERATION, IMAGES, PAST, PASTS, SEQUENCE, TASKS, TOTAL
 from .unrolling import unroll
 

@@ -34,7 +34,17 @@ from .definitions.schema import Attributes, Schema
 from .files.protos import Opsets, in_order, labelled, op_type_of
 from .model import OnnxModel
 from .node import Node, expect
-from .refused import Refused
+
+
+@dataclass(frozen=True, eq=False)
+class Refused:
+    """A poison value: a result that cannot be imported, such as one whose rank depends on data.
+
+    It spreads to the nodes that use it, and its error is raised only if an output needs it.
+    """
+
+    error: Error
+
 
 ScopeEntry = OnnxValue | Refused | None
 """The value of a name. None is an optional input that a function's caller left out."""

@@ -22,14 +22,15 @@ from ...support.files.safetensors import HeaderEntry
 from ...support.progress import report
 from ..mlir.text import explaining
 from ..source import Source, Weight
-from .branches import with_branches
 from .declarations import declarations_of
 from .definitions.popart import ignored_attributes
-from .export import export_model, relinked
-from .import_pass import ImportOnnxPass, check_support
+from .exporting.branches import with_branches
+from .exporting.layout import export_model, relinked
+from .exporting.parameters import parameters_of
+from .import_pass import ImportOnnxPass
 from .model import read_model
-from .parameters import parameters_of
 from .survey import all_causes
+from .unsupported import check_support
 
 
 class OnnxSource(Source):

@@ -23,10 +23,10 @@ from .building.regions import TypesDifferError
 from .building.value import OnnxValue
 from .files.protos import domain_of, labelled, nested, op_type_of, subgraphs_of
 from .files.weights import ELEMENT_TYPES, MODEL_TYPES
-from .import_pass import evident_causes, import_input
+from .import_pass import import_input
 from .model import OnnxModel
-from .refused import Refused
-from .scope import Scope, ScopeEntry
+from .scope import Refused, Scope, ScopeEntry
+from .unsupported import evident_causes
 
 _STAND_IN = "the result of a node that was not imported"
 """What a stand-in's elements depend on. An error that names this merely follows from another."""

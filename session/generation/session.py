@@ -11,8 +11,8 @@ from ...protocol.options import Options
 from ...support.checks import whole_number
 from ...support.errors import InputError
 from ...support.messages import warn_caller
+from ..base import checked_options
 from ..budget import Budget, Purpose
-from ..inference import checked_options
 from ..model import Model, ModelLike
 from ..text.extra import is_installed
 from ..text.tokenizer import TextTokenizer

@@ -15,8 +15,8 @@ from ...support.files.safetensors import SAFETENSORS
 from ...support.files.space import Claim
 from .checkpoint import write_arrays
 from .outputs.adapter import ADAPTER_FILES, adapter_files
-from .outputs.checkpoint import CHECKPOINT_FILES, checkpoint_files, stored_tensors
 from .outputs.merged import merged_files
+from .outputs.pretrained import PRETRAINED_FILES, pretrained_files, stored_tensors
 from .outputs.recovered import BAND_BYTES, recovered_files, recovered_parameters
 from .trainer import Trainer
 from .variables import Values
@@ -38,7 +38,7 @@ def check_export(trainer: Trainer, path: Path, sources: Sequence[Path] = ()) -> 
     if _is_folder(trainer, path):
         if not trainer.has_adapter:
             (stored_tensors if trainer.model.record else recovered_parameters)(trainer.model, path)
-        names = ADAPTER_FILES if trainer.has_adapter else CHECKPOINT_FILES
+        names = ADAPTER_FILES if trainer.has_adapter else PRETRAINED_FILES
         check_folder(path, [*map(Path, trainer.model.files), *sources], [*map(Path, names)])
         with writing(path):
             TemporaryFile(dir=real_path(path).parent).close()
@@ -129,7 +129,7 @@ def _files(
         if trainer.has_adapter:
             return adapter_files(model, trainer.adapted(weights), path)
         if model.record:
-            return checkpoint_files(model, weights, path), weights
+            return pretrained_files(model, weights, path), weights
         return recovered_files(model, trainer.stored(), weights, path)
     data_name = data_files(path)[0].name
     if trainer.has_adapter:

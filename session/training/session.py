@@ -18,8 +18,8 @@ from ...support.checks import MAX_INTEGER, non_negative_number, whole_number, wo
 from ...support.conventions.training import LOSS
 from ...support.dtypes import Array
 from ...support.errors import OptionError
+from ..base import Session, checked_options
 from ..budget import Budget, with_threads
-from ..inference import Session, checked_options
 from ..model import Model, ModelLike
 from .checkpoint import Checkpoint
 from .export import export

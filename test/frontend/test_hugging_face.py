@@ -11,8 +11,8 @@ import pytest
 from safetensors.numpy import save_file
 
 import abele
-from abele.frontend.hugging_face.checkpoint import INDEX, Pretrained
 from abele.frontend.hugging_face.linking import add_defaults
+from abele.frontend.hugging_face.pretrained import INDEX, Pretrained
 from abele.frontend.hugging_face.unrolling import DOMAIN, RepeatedLayer, unroll
 
 

@@ -8,7 +8,7 @@ from ml_dtypes import bfloat16
 from safetensors.numpy import save_file
 
 from abele.frontend.hugging_face import linking
-from abele.frontend.hugging_face.checkpoint import tensors_in
+from abele.frontend.hugging_face.pretrained import tensors_in
 from abele.protocol.imported import ImportRecord, LinearLayer
 
 _TRACED = """<ir_version: 10, opset_import: ["": 18]>

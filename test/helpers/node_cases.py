@@ -13,8 +13,8 @@ from onnx.backend.test.runner import Runner
 
 import abele
 from abele.dialects.reference.interpreter import Interpreter
-from abele.frontend.onnx.import_pass import check_support
 from abele.frontend.onnx.model import read_model
+from abele.frontend.onnx.unsupported import check_support
 from abele.protocol.feeds import KnownInput
 from abele.support.dtypes import SUB_BYTE_BITS
 from abele.support.errors import NeedsElementsError

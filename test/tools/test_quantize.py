@@ -14,7 +14,7 @@ import safetensors.numpy
 from helpers.onnx_models import f32, graph_of, i64, interpret, model_of, noise, op, run_onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
-from abele.frontend.onnx import export
+from abele.frontend.onnx.exporting import layout as export
 from abele.frontend.onnx.files.protos import nested
 from abele.frontend.onnx.quantizer import packing
 

@@ -17,7 +17,7 @@ from ...session.text.tokenizer import TextTokenizer
 from ...support.errors import InputError, OptionError
 from ...support.files.model_folder import ModelFolder
 from ...support.interrupts import Interrupts, Terminated
-from ..reports.answers import AnswerPrinter, Speeds
+from ..reports.completions import CompletionPrinter, Speeds
 from ..terminal import say
 from .flags import model_of, options_of
 
@@ -96,7 +96,7 @@ class _Command:
     def answer(self, completions: Sequence[Completion]) -> None:
         """Prints the answers as they are made, and then the speeds. Ctrl-C keeps all so far."""
         flags, scheduler = self._flags, self._scheduler
-        printer = AnswerPrinter(self._tokenizer, completions, flags.json, not self._template)
+        printer = CompletionPrinter(self._tokenizer, completions, flags.json, not self._template)
         programs, speeds = scheduler.prepare(completions, flags.batch_size), Speeds()
         with Interrupts() as stack:
             stack.callback(printer.finish)

@@ -27,7 +27,7 @@ from ...support.files.destinations import check_destination, replacing, writing
 from ...support.files.space import Claim, check_space
 from ...support.system.cpu import usable_cores
 from ...support.system.memory import available_bytes
-from ..chip_report import show_estimate
+from ..reports.chip import show_estimate
 from ..reports.page import page
 from ..reports.summary import Job, Summary
 from ..terminal import say

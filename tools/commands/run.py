@@ -14,7 +14,7 @@ from ...session.programs import ProgramCache
 from ...support.errors import NeedsElementsError, OptionError
 from ...support.files.space import Claim, check_space
 from ...support.messages import listed
-from ..chip_report import show_estimate
+from ..reports.chip import show_estimate
 from ..terminal import progress, show, show_table
 from .data import batches_of, open_data
 from .flags import inference_request, model_of, options_of

@@ -8,7 +8,7 @@ from functools import partial
 from math import isfinite
 from pathlib import Path
 
-from ..main import Parser
+from ..arguments import Parser
 
 PROGRAM = "abele-octconv"
 

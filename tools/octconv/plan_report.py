@@ -11,7 +11,7 @@ from ...passes.tile.ipu.exchange import splits_of
 from ...passes.tile.ipu.rates import method_of
 from ...support.chips import Chip
 from ...support.dims import Size
-from ..chip_report import ESTIMATES, chip_text, range_text
+from ..reports.chip import ESTIMATES, chip_text, range_text
 from .layer import BACKWARD, FORWARD, UPDATE, Layer, Path
 
 _TITLES = {FORWARD: "Forward", BACKWARD: "Backward", UPDATE: "WU"}

@@ -10,7 +10,7 @@ from ...passes.tile.ipu.profile import ChipProfile
 from ...runtime.executable import Executable
 from ...support.dtypes import Array
 from ...support.files.destinations import check_writable, replacing, writing
-from ..chip_report import ESTIMATES, graph_counts, storage_lines, summary_lines
+from ..reports.chip import ESTIMATES, graph_counts, storage_lines, summary_lines
 from ..terminal import table_lines
 
 _TEXT, _JSON = "profile.txt", "profile.json"

@@ -1,1 +1,1 @@
-"""What `abele plan` prints and draws."""
+"""What the commands print and draw: forecasts, completions, IPU profiles and graphs."""

@@ -29,7 +29,7 @@ from ....support.messages import listed
 from ....support.sizes import MIB, as_budget
 from ....support.system.cpu import usable_cores
 from ....support.system.memory import available_bytes, release_memory
-from ..export import export_model
+from ..exporting.layout import export_model
 from ..model import OnnxModel, read_model
 from .matrices import Storage
 from .packing import Resources

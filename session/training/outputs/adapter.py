@@ -15,7 +15,7 @@ from ....support.conventions.torch_names import in_full
 from ....support.errors import OptionError
 from ...model import Model
 from ..variables import AdaptedWeights, Values
-from .checkpoint import companions, safetensors_parts
+from .pretrained import companions, safetensors_parts
 
 ADAPTER_FILES = (CONFIG, TENSORS, *COMPANIONS)
 """The names that an adapter's folder may hold."""

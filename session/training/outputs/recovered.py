@@ -15,7 +15,7 @@ from ....support.files.model_folder import GRAPH_NAME
 from ....support.sizes import MIB
 from ...model import Model
 from ..variables import Values
-from .checkpoint import GRAPH_DATA, WEIGHTS, check_places, described, safetensors_parts
+from .pretrained import GRAPH_DATA, WEIGHTS, check_places, described, safetensors_parts
 
 BAND_BYTES = 32 * MIB
 """The part of a matrix that is transposed in one pass over it."""

@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 from safetensors.numpy import load_file
 
 import abele
-from abele.frontend.onnx import export
+from abele.frontend.onnx.exporting import layout as export
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 

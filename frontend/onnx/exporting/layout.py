@@ -6,13 +6,13 @@ from pathlib import Path
 
 from onnx import ModelProto, TensorProto
 
-from ...dialects.graph import FileAttr
-from ...protocol.model_files import FilePart, LayoutPart, ModelLayout, Stored, Trained
-from ...support.dtypes import bytes_view
-from ...support.files.safetensors import HeaderEntry
-from .files.weights import point_to
-from .files.wire import DATA_FIELDS, field_head, location_entry, span_of, with_tensors
-from .model import OnnxModel
+from ....dialects.graph import FileAttr
+from ....protocol.model_files import FilePart, LayoutPart, ModelLayout, Stored, Trained
+from ....support.dtypes import bytes_view
+from ....support.files.safetensors import HeaderEntry
+from ..files.weights import point_to
+from ..files.wire import DATA_FIELDS, field_head, location_entry, span_of, with_tensors
+from ..model import OnnxModel
 
 MAX_INLINE_BYTES = (1 << 31) - 1
 """The size of the largest message that protobuf reads."""

@@ -2,16 +2,16 @@
 
 import re
 
-from ...support.conventions.torch_names import (
+from ....support.conventions.torch_names import (
     ExportedParameter,
     in_full,
     module_of,
     without_call_numbers,
 )
-from ...support.dtypes import is_float
-from ...support.errors import UnsupportedError
-from ...support.messages import listed
-from .model import OnnxModel
+from ....support.dtypes import is_float
+from ....support.errors import UnsupportedError
+from ....support.messages import listed
+from ..model import OnnxModel
 
 _PARAMETER = re.compile(r"\w+(\.\w+)+")
 

@@ -8,10 +8,10 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import MemoryEffectKind
 
-from ..dialects.graph.placement import placement_of
-from ..dialects.interfaces import HasEffects
-from ..dialects.module import symbols_of
-from ..dialects.names import from_ir, tensor_name
+from ...dialects.graph.placement import placement_of
+from ...dialects.interfaces import HasEffects
+from ...dialects.module import symbols_of
+from ...dialects.names import from_ir, tensor_name
 
 _LONGEST_LINE = 200
 _PHASE_STYLE = 'style=filled fillcolor="#e8f0fe"'

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..support.chips import Chip, Estimate
-from ..support.sizes import ceil_div
-from .terminal import show, show_table, table_lines
+from ...support.chips import Chip, Estimate
+from ...support.sizes import ceil_div
+from ..terminal import show, show_table, table_lines
 
 if TYPE_CHECKING:
-    from ..passes.tile.ipu.profile import ChipProfile
+    from ...passes.tile.ipu.profile import ChipProfile
 
 ESTIMATES = "estimates from published rates, not measurements"
 

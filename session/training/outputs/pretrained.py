@@ -19,7 +19,7 @@ from ...model import Model
 
 WEIGHTS, _CONFIG, GRAPH_DATA = "model.safetensors", "config.json", f"{GRAPH_NAME}.data"
 
-CHECKPOINT_FILES = (GRAPH_NAME, GRAPH_DATA, RECORD, WEIGHTS, _CONFIG, *COMPANIONS)
+PRETRAINED_FILES = (GRAPH_NAME, GRAPH_DATA, RECORD, WEIGHTS, _CONFIG, *COMPANIONS)
 """The names that a checkpoint's folder may hold."""
 
 
@@ -62,7 +62,7 @@ def stored_tensors(model: Model, path: Path) -> dict[str, tuple[HeaderEntry, Sto
     return found
 
 
-def checkpoint_files(model: Model, trained: Mapping[str, Typed], path: Path) -> FolderFiles:
+def pretrained_files(model: Model, trained: Mapping[str, Typed], path: Path) -> FolderFiles:
     """A checkpoint with the `trained` weights, and the model's graph with its weights in that."""
     stored, folder, record = stored_tensors(model, path), model.folder, model.record
     assert folder is not None

@@ -8,11 +8,11 @@ from dataclasses import replace
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from ...support.conventions.lora import AdaptedLayer
-from ...support.dtypes import DType, widened
-from ...support.errors import UnsupportedError
-from .files.protos import labelled, op_type_of, subgraphs_of
-from .model import OnnxModel
+from ....support.conventions.lora import AdaptedLayer
+from ....support.dtypes import DType, widened
+from ....support.errors import UnsupportedError
+from ..files.protos import labelled, op_type_of, subgraphs_of
+from ..model import OnnxModel
 
 _PRODUCTS = ("MatMul", "Gemm", "com.microsoft.MatMulNBits")
 

@@ -1,4 +1,4 @@
-"""A transformers model that holds no weights, and the key of each of them in its checkpoint."""
+"""A transformers model on PyTorch's meta device, and each weight's key in its checkpoint."""
 
 import re
 from collections import defaultdict
@@ -9,15 +9,15 @@ from ...protocol.imported import LinearLayer
 from ...support.dtypes import Array
 from ...support.errors import ModelError, UnsupportedError
 from ...support.messages import listed
-from .checkpoint import Pretrained
 from .libraries import conversions, loading, torch, transformers
+from .pretrained import Pretrained
 from .tasks import TASKS
 
 _SEED = 0
 _FLOATS = ("F32", "BF16", "F16", "F64")
 
 
-class HollowModel:
+class MetaModel:
     """The model of a checkpoint, for a task. Only its buffers and new parameters get elements."""
 
     def __init__(

@@ -11,7 +11,7 @@ from ...session.text.tokenizer import TextTokenizer
 from ..terminal import printable
 
 
-class AnswerPrinter:
+class CompletionPrinter:
     """Prints answers in the order of their prompts. The first unfinished one streams."""
 
     def __init__(

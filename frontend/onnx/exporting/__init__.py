@@ -1,0 +1,1 @@
+"""The way back to files: a model with new weights or an adapter, and its names in PyTorch."""
