@@ -1,12 +1,14 @@
 """What `abele import` knows about a model beyond its graph, which it keeps in `abele.json`."""
 
 import json
+import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from ..support.errors import ModelError
 from ..support.files.model_folder import GRAPH_NAME
+from ..support.files.safetensors import is_shard_name
 from ..support.messages import reason
 
 RECORD = "abele.json"
@@ -107,15 +109,31 @@ class ImportRecord:
     @classmethod
     def of(cls, folder: Path) -> Self | None:
         """The record in a model's folder, if it has one."""
-        if not (path := folder / RECORD).exists():
+        if not os.path.lexists(path := folder / RECORD):
             return None
         try:
             fields: Any = json.loads(path.read_bytes())
-            if (version := fields.pop("format")) != _FORMAT:
+            if (version := fields.pop("format")) > _FORMAT:
                 raise ModelError(f"{path} has the format {version!r}; upgrade abele to read it")
             layers = {name: LinearLayer(**layer) for name, layer in fields.pop("layers").items()}
-            return cls(**fields, layers=layers)
+            if (record := cls(**fields, layers=layers))._is_sound():
+                return record
         except OSError as error:
             raise ModelError(f"cannot read {path}: {reason(error)}") from None
-        except (ValueError, TypeError, KeyError, AttributeError):
-            raise ModelError(f"{path} is damaged; import the model again") from None
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+            pass
+        raise ModelError(f"{path} is damaged; import the model again")
+
+    def _is_sound(self) -> bool:
+        """Whether the fields, as read from JSON, have their types and agree with each other."""
+        names = [self.task, self.source, *self.new, *self.keys.values(), *self.saved.values()]
+        names += [layer.weight for layer in self.layers.values()]
+        return (
+            all(type(name) is str for name in names)
+            and type(self.files) is type(self.new) is list
+            and all(map(is_shard_name, self.files))
+            and all(type(layer.is_transposed) is bool for layer in self.layers.values())
+            and (self.head is None or type(self.head) is str)
+            and (self.longest is None or (type(self.longest) is int and self.longest > 0))
+            and len(set(self.saved.values())) == len(self.saved)
+        )

@@ -10,7 +10,7 @@ from ...support.dtypes import Array, bytes_view
 from ...support.errors import ModelError, UnsupportedError
 from ...support.files.destinations import real_path
 from ...support.files.model_folder import json_object_in
-from ...support.files.safetensors import HeaderEntry, read_header, write_header
+from ...support.files.safetensors import HeaderEntry, is_shard_name, read_header, write_header
 from ...support.messages import listed, reason
 from ..onnx.files.weights import checked_size
 
@@ -110,7 +110,7 @@ def weight_files(folder: Path) -> list[str]:
         )
     except (KeyError, AttributeError):
         raise ModelError(f"{INDEX} has no weight_map; save the model again") from None
-    if bad := [x for x in names if Path(x).name != x or not x.endswith(".safetensors")]:
+    if bad := [x for x in names if not is_shard_name(x)]:
         raise ModelError(f"{INDEX} names {listed(bad)}, and not safetensors files beside it")
     return names
 

@@ -70,6 +70,11 @@ def holds_no_graph(folder: Path) -> ModelError:
 def _graph_in(folder: Path) -> Path:
     match json_object_in(folder / "genai_config.json"):
         case {"model": {"decoder": {"filename": str(name)}}}:
+            if not name or not name.isprintable():
+                raise ModelError(
+                    f"{folder / 'genai_config.json'} names {name!r}, which is no file's name; "
+                    "give the .onnx file itself"
+                )
             if Path(name).is_absolute() or ".." in Path(name).parts:
                 raise ModelError(
                     f"{folder / 'genai_config.json'} names {name!r}, which is outside its folder; "

@@ -50,6 +50,12 @@ class HeaderEntry(NamedTuple):
         return prod(self.shape) * self.dtype.itemsize
 
 
+def is_shard_name(name: object) -> bool:
+    """Whether a name from a list of shards is that of a safetensors file beside the list."""
+    is_plain = isinstance(name, str) and name.isprintable() and Path(name).name == name
+    return is_plain and str(name).endswith(SAFETENSORS)
+
+
 def read_header(path: Path) -> tuple[dict[str, HeaderEntry], dict[str, str]]:
     with path.open("rb") as file:
         return parse_header(file)

@@ -107,6 +107,7 @@ def test_a_folder_with_a_new_head_is_a_checkpoint_in_which_that_hides_the_old(tm
         ({"config.json": "{}", "model.safetensors": "12345678"}, "cut off"),
         ({"config.json": "{}", INDEX: "{}"}, "no weight_map"),
         ({"config.json": "{}", INDEX: '{"weight_map": {"w": "../w.safetensors"}}'}, "beside it"),
+        ({"config.json": "{}", INDEX: r'{"weight_map": {"w": "\u0000.safetensors"}}'}, "beside it"),
         ({"config.json": "{}", INDEX: '{"weight_map": {"w": "w.safetensors"}}'}, "No such file"),
     ],
 )

@@ -66,3 +66,10 @@ def test_sessions_and_commands_take_a_folder(abele_cli):
     (y,) = abele.InferenceSession("m").run(None, {"x": models.rows(2)})
     np.testing.assert_array_equal(y, models.layer_result(models.rows(2)))
     assert "Inputs: 1" in abele_cli("info", "m").check().out
+
+
+@pytest.mark.parametrize("name", ["", "\0", "\ud800"])
+def test_a_graph_whose_name_no_file_can_have_is_refused(name):
+    lay_out("genai_config.json", graph=name)
+    with pytest.raises(abele.ModelError, match=r"genai_config\.json names .* no file's name"):
+        ModelFolder.of("m")
