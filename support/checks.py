@@ -29,8 +29,10 @@ def finite_number(name: str, value: object) -> float:
 
 
 def non_negative_number(name: str, value: object, limit: float = inf) -> float:
-    if not isinstance(value, bool) and isinstance(value, Real) and 0 <= float(value) < limit:
-        return float(value)
+    if not isinstance(value, bool) and isinstance(value, Real):
+        with suppress(OverflowError):
+            if 0 <= (number := float(value)) < limit:
+                return number
     bound = "finite" if limit == inf else f"below {limit}"
     raise OptionError(f"{name} must be a number that is at least 0 and {bound}, got {value!r}")
 

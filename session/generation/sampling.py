@@ -7,12 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from ...support.checks import MAX_INTEGER, non_negative_number, whole_number
+from ...support.checks import MAX_INTEGER, check_switch, non_negative_number, whole_number
 from ...support.dtypes import Array
 from ...support.errors import ModelError, OptionError
 from ...support.files.model_folder import ModelFolder
 from ...support.messages import listed
-from ..text.configuration import stop_tokens
+from ..text.configuration import search_settings, stop_tokens
 from ..text.tokenizer import TextTokenizer
 
 DEFAULT_MAX_TOKENS = 256
@@ -84,7 +84,7 @@ class Sampling:
         path = folder.root / "generation_config.json"
         if not (given := folder.json(path.name)):
             path = folder.root / "genai_config.json"
-            given: dict[str, Any] = folder.json(path.name).get("search") or {}
+            given = search_settings(folder)
         if unused := [x for x, off in _NOT_APPLIED.items() if given.get(x) not in (None, off)]:
             tell(f"{path} sets {listed(unused)}, which abele does not apply")
         fields = {"do_sample": "is_random", "max_new_tokens": "max_tokens"}
@@ -93,6 +93,9 @@ class Sampling:
         if given.get("do_sample") and "top_k" not in given:
             values["top_k"] = _IMPLIED_TOP_K
         try:
+            if given.get("do_sample") not in (None, 0, 1):
+                check_switch("do_sample", given["do_sample"])
+            whole_number("max_new_tokens", values.get("max_tokens", 0), least=0)
             return cls(**values, stop=frozenset(stop_tokens(folder)))
         except OptionError as error:
             raise ModelError(f"{path}: {error}") from None

@@ -6,8 +6,8 @@ holds a surrogate. Quoting keeps the length, so offsets are those of the text it
 """
 
 import re
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Generator, Iterable
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -88,7 +88,8 @@ class TextTokenizer:
     @cached_property
     def frame(self) -> tuple[list[int], list[int]]:
         """The tokens that the tokenizer puts before and after each text, such as `[CLS]`."""
-        sample = self.backend.encode("a")
+        with _reporting_failures(self.folder):
+            sample = self.backend.encode("a")
         own = [index for index, part in enumerate(sample.sequence_ids) if part is not None]
         return (sample.ids[: own[0]], sample.ids[own[-1] + 1 :]) if own else (sample.ids, [])
 
@@ -112,7 +113,8 @@ class TextTokenizer:
 
     def decode(self, ids: list[int]) -> str:
         """The text of tokens, less the special ones."""
-        return self.backend.decode(ids, skip_special_tokens=True)
+        with _reporting_failures(self.folder):
+            return self.backend.decode(ids, skip_special_tokens=True)
 
     def quote(self, text: str, keeps_markup: bool = False) -> str:
         """Text in which `tokens` finds no control token.
@@ -145,8 +147,11 @@ class TextTokenizer:
     def _encoding(self, backend: "Tokenizer", text: str) -> "Encoding":
         try:
             return backend.encode(text, add_special_tokens=False)
-        except Exception as error:  # The library raises nothing more specific.
-            raise InputError(f"the tokenizer cannot encode the text: {reason(error)}") from None
+        except BaseException as error:
+            if not _is_failure(error):
+                raise
+            path = self.folder.root / "tokenizer.json"
+            raise InputError(f"{path} cannot encode the text: {reason(error)}") from None
 
     def _split(self, backend: "Tokenizer", text: str) -> list[Token]:
         encoding = self._encoding(backend, text)
@@ -198,6 +203,23 @@ class TextTokenizer:
         return tokens
 
 
+def _is_failure(error: BaseException) -> bool:
+    """Whether the library has failed. Its errors have no type, and a panic is no `Exception`."""
+    return isinstance(error, Exception) or type(error).__name__ == "PanicException"
+
+
+@contextmanager
+def _reporting_failures(folder: ModelFolder) -> Generator[None]:
+    """Blames the tokenizer's file for the library's failures. Loading finds only some faults."""
+    try:
+        yield
+    except BaseException as error:
+        if not _is_failure(error):
+            raise
+        path = folder.root / "tokenizer.json"
+        raise ModelError(f"{path} is no tokenizer: {reason(error)}; replace the file") from None
+
+
 def _add(tokenizer: Any, tokens: Iterable["AddedToken"]) -> None:
     # The library leaves this method's parameter without a type.
     tokenizer.add_tokens(list(tokens))
@@ -224,10 +246,8 @@ def _load(folder: ModelFolder, special: Iterable[str]) -> "Tokenizer":
             f"text needs tokenizers below 1.0, and {__version__} is installed; "
             "run: pip install 'abele[text]'"
         )
-    try:
+    with _reporting_failures(folder):
         tokenizer = Tokenizer.from_file(str(path))
-    except Exception as error:  # The library raises nothing more specific.
-        raise ModelError(f"{path} is no tokenizer: {reason(error)}; replace the file") from None
     trim_heap()
     tokenizer.no_truncation()
     tokenizer.no_padding()

@@ -11,7 +11,7 @@ import pytest
 from helpers.decoders import Stepper, Tiny
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
-from abele import Options
+from abele import ModelError, Options
 from abele.session.budget import Budget, Minimum
 from abele.session.data.text.encoding import TextSettings
 from abele.session.data.text.examples import TextExamples
@@ -303,6 +303,23 @@ def test_a_tokenizer_and_a_configuration_that_do_not_fit_are_named(abele_cli):
     assert re.search(r"line 2: the text has the token \d+, and", abele_cli(*run).err)
     with tokenized("classifier", ["a", "a b"], None) as file:
         assert "no pad_token_id, so padding may change" in file.tally.notes[0]
+
+
+@pytest.mark.parametrize("key", ["vocab_size", "pad_token_id", "max_position_embeddings"])
+def test_a_setting_that_is_no_whole_number_is_named(key):
+    Path("lm/config.json").write_text(json.dumps({key: "8"}))
+    with pytest.raises(ModelError, match=rf"config\.json: {key} must be a whole number, got '8'"):
+        tokenized("lm", ["a"])
+
+
+def test_a_pad_token_that_the_model_lacks_is_passed_over_only_where_padding_is_never_read():
+    config = {"vocab_size": len(WORDS), "pad_token_id": len(WORDS), "n_positions": 8.0}
+    for model in ("lm", "classifier"):
+        Path(model, "config.json").write_text(json.dumps(config))
+    with tokenized("lm", ["a b"]) as file:
+        assert (file.tally.pad, file.tally.limit) == (PAD, 8)
+    with pytest.raises(ModelError, match=r"config\.json: pad_token_id is 18"):
+        tokenized("classifier", ["a b"], None)
 
 
 def test_inputs_with_a_default_are_fed_too():

@@ -10,7 +10,7 @@ from ....support.conventions.training import IGNORED_LABEL
 from ....support.errors import InputError, ModelError, OptionError
 from ....support.files.model_folder import ModelFolder
 from ...text.chat import ChatTemplate
-from ...text.configuration import longest_context, stop_tokens
+from ...text.configuration import longest_context, stop_tokens, whole_setting
 from ...text.tokenizer import TextTokenizer
 from .lines import RecordForm, folded
 from .prediction import Classes, Prediction, prediction_of, target_of
@@ -72,10 +72,10 @@ class RecordEncoder:
             Classes(signature, folder) if trains and self._predicts is Prediction.CLASS else None
         )
 
-        known = folder.json("config.json").get("vocab_size")
-        self._vocabulary = known if type(known) is int else _NO_LIMIT
-        usual = folder.json("tokenizer_config.json").get("model_max_length")
-        wanted = settings.max_length or (usual if type(usual) is int and usual > 0 else _NO_LIMIT)
+        known = whole_setting(folder, "config.json", "vocab_size")
+        self._vocabulary = min(known or _NO_LIMIT, _NO_LIMIT)
+        usual = whole_setting(folder, "tokenizer_config.json", "model_max_length")
+        wanted = min(settings.max_length or usual or _NO_LIMIT, _NO_LIMIT)
         self.limit = min(wanted, fixed_length or longest_context(folder) or _NO_LIMIT)
         """The most tokens of a record."""
         least = max(
@@ -87,8 +87,15 @@ class RecordEncoder:
     @property
     def pad(self) -> int | None:
         """The token that pads a row. The model's own comes first, since some models look for it."""
-        own = self._folder.json("config.json").get("pad_token_id")
-        return own if type(own) is int and own >= 0 else self._tokenizer.named_id("pad_token")
+        own = whole_setting(self._folder, "config.json", "pad_token_id")
+        if (own or 0) >= self._vocabulary and self._predicts is not Prediction.NEXT_TOKEN:
+            raise ModelError(
+                f"{self._folder.root / 'config.json'}: pad_token_id is {own}, and the model knows "
+                f"{self._vocabulary:,} tokens; set it to the token that the model was exported with"
+            )
+        # A token that was added for padding often has no embedding.
+        tokens = own, self._tokenizer.named_id("pad_token")
+        return next((x for x in tokens if x is not None and x < self._vocabulary), None)
 
     def encode(self, record: TextRecord) -> Encoded:
         is_causal = self._predicts is Prediction.NEXT_TOKEN

@@ -69,9 +69,25 @@ def test_defaults_come_from_the_folder(tmp_path):
     assert not greedy.overridden(3, None, None, None, 1).is_random
     assert greedy.overridden(None, None, 5, None, None).is_random
     assert not notes
-    drawn = defaults(do_sample=True, eos_token_id=[1, 2], num_beams=4)
+    drawn = defaults(do_sample=True, eos_token_id=[1, 2, -1], num_beams=4)
     assert drawn == Sampling(is_random=True, top_k=50, stop=frozenset([1, 2]))
     assert "'num_beams', which abele does not apply" in notes[0]
     assert [defaults(do_sample=True, top_k=k).top_k for k in (None, 0, 7)] == [0, 0, 7]
     with pytest.raises(abele.ModelError, match=r"generation_config\.json: top_p must"):
         defaults(top_p=2)
+
+
+@pytest.mark.parametrize(
+    ("file", "settings", "message"),
+    [
+        ("generation_config.json", {"do_sample": "false"}, "do_sample must be true or false"),
+        ("generation_config.json", {"temperature": 10**400}, "temperature must be a number"),
+        ("generation_config.json", {"max_new_tokens": "9"}, "max_new_tokens must be a whole"),
+        ("genai_config.json", {"search": [1]}, "search must be an object"),
+        ("genai_config.json", {"model": "a"}, "model must be an object"),
+    ],
+)
+def test_a_default_of_the_wrong_type_is_named(file, settings, message, tmp_path):
+    (tmp_path / file).write_text(json.dumps(settings))
+    with pytest.raises(abele.ModelError, match=f"{file}: {message}"):
+        Sampling.of(ModelFolder.of(tmp_path / "model.onnx"), print)

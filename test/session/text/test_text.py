@@ -169,6 +169,25 @@ def test_what_is_missing_or_damaged_is_named(load, tmp_path, monkeypatch):
         TextTokenizer(ModelFolder.of(tmp_path / "model.onnx"))
 
 
+@pytest.mark.parametrize(
+    ("part", "changes"),
+    [
+        ("model", {"continuing_subword_prefix": "#" * 9}),
+        ("post_processor", {"special_tokens": {}}),
+    ],
+)
+def test_a_tokenizer_that_makes_the_library_panic_is_named(part, changes, load, tmp_path):
+    stored = json.loads(load().backend.to_str())
+    (tmp_path / "tokenizer.json").write_text(json.dumps(stored | {part: stored[part] | changes}))
+    with pytest.raises(abele.ModelError, match=r"tokenizer\.json is no tokenizer"):
+        TextTokenizer(ModelFolder.of(tmp_path / "model.onnx")).encode("hi")
+
+
+def test_a_named_token_must_be_whole_characters(load):
+    with pytest.raises(abele.ModelError, match="half a character in pad_token"):
+        load(pad_token="\ud800")
+
+
 @pytest.mark.parametrize("kind", KINDS[:2])
 def test_streaming_splits_no_character_and_keeps_spaces(load, kind):
     tokenizer, text = load(kind()), "hié😀 hi  hi€ hi"
