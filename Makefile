@@ -53,7 +53,7 @@ test-models: .venv/.development .venv/.export open-models $(VARIANTS:%=$(MODELS)
 	ABELE_MODELS="$(MODELS)" $(BIN)/pytest -m models
 
 test-clients: $(CLIENTS)/.ready $(MODELS)/t5-small
-	$(CLIENTS)/bin/python benchmarks/clients.py "$(MODELS)" $(CLIENT_FLAGS)
+	$(CLIENTS)/bin/python benchmarks/clients/run.py "$(MODELS)" $(CLIENT_FLAGS)
 
 test-mlir: .venv/.development .venv/.iree
 	$(BIN)/pytest -m mlir
@@ -74,25 +74,25 @@ bench-budget: .venv/.export $(patsubst %,$(MODELS)/%.inputs.npz,bert distilgpt2-
 open-models: $(patsubst %,$(MODELS)/%.inputs.npz,minilm $(OPEN) distilbert-open detr) $(DECODERS:%=$(MODELS)/%)
 
 bench-sentences: .venv/.export $(MODELS)/minilm.inputs.npz
-	$(BIN)/python benchmarks/sentences.py --models "$(MODELS)" $(FLAGS)
+	$(BIN)/python benchmarks/sizes/sentences.py --models "$(MODELS)" $(FLAGS)
 
 bench-sizes: .venv/.export $(OPEN:%=$(MODELS)/%.inputs.npz)
-	$(BIN)/python benchmarks/open_sizes.py --models "$(MODELS)" $(FLAGS)
+	$(BIN)/python benchmarks/sizes/open_sizes.py --models "$(MODELS)" $(FLAGS)
 
 bench-decoders: .venv/.export $(DECODERS:%=$(MODELS)/%)
-	$(BIN)/python benchmarks/decoders.py --models "$(MODELS)" $(FLAGS)
+	$(BIN)/python benchmarks/sizes/decoders.py --models "$(MODELS)" $(FLAGS)
 
 bench-lengths: .venv/.export $(MODELS)/distilbert-open.inputs.npz
-	$(BIN)/python benchmarks/train_lengths.py --models "$(MODELS)" $(FLAGS)
+	$(BIN)/python benchmarks/sizes/train_lengths.py --models "$(MODELS)" $(FLAGS)
 
 bench-quantize: .venv/.export $(MODELS)/smollm2
-	$(BIN)/python benchmarks/quantize.py quality --models "$(MODELS)" $(FLAGS)
+	$(BIN)/python benchmarks/text/quantize.py quality --models "$(MODELS)" $(FLAGS)
 
 bench-quantized-memory: .venv/.export $(MODELS)/smollm2
-	$(BIN)/python benchmarks/quantize.py running --models "$(MODELS)" $(FLAGS)
+	$(BIN)/python benchmarks/text/quantize.py running --models "$(MODELS)" $(FLAGS)
 
 bench-quantize-large: .venv/.export
-	$(BIN)/python benchmarks/quantize.py large --models "$(MODELS)" $(FLAGS)
+	$(BIN)/python benchmarks/text/quantize.py large --models "$(MODELS)" $(FLAGS)
 
 bench-int8: .venv/.export $(foreach name,minilm bert resnet50,$(MODELS)/$(name).inputs.npz $(MODELS)/$(name)-int8.inputs.npz)
 	$(BIN)/python benchmarks/int8.py --models "$(MODELS)" $(FLAGS)
@@ -134,9 +134,9 @@ $(BIN)/pip:
 	$(INSTALL) --no-deps iree-base-compiler==3.14.0
 	@touch $@
 
-$(CLIENTS)/.ready: pyproject.toml constraints.txt benchmarks/requirements-clients.txt | $(BIN)/pip
+$(CLIENTS)/.ready: pyproject.toml constraints.txt benchmarks/clients/requirements.txt | $(BIN)/pip
 	$(BIN)/python -m venv "$(CLIENTS)"
-	$(subst $(BIN),$(CLIENTS)/bin,$(INSTALL)) -e . -r benchmarks/requirements-clients.txt
+	$(subst $(BIN),$(CLIENTS)/bin,$(INSTALL)) -e . -r benchmarks/clients/requirements.txt
 	@touch $@
 
 # optimum-intel asks for torchvision, which text does not need and a CPU's PyTorch may not load.
@@ -147,14 +147,14 @@ $(PEERS)/.ready: benchmarks/text/requirements-peers.txt | $(BIN)/pip
 	@touch $@
 
 $(MODELS)/gen%.inputs.npz: | .venv/.runtime
-	$(BIN)/python benchmarks/generate_transformer.py $* "$(MODELS)/gen$*.onnx"
+	$(BIN)/python benchmarks/models/generate_transformer.py $* "$(MODELS)/gen$*.onnx"
 
 $(MODELS)/bert-int8.inputs.npz $(MODELS)/resnet50-int8.inputs.npz: $(MODELS)/%-int8.inputs.npz: $(MODELS)/%.inputs.npz
-	$(BIN)/python benchmarks/quantize_models.py $* "$(MODELS)"
+	$(BIN)/python benchmarks/models/quantize_models.py $* "$(MODELS)"
 
 $(MODELS)/detr.inputs.npz:
 	$(MAKE) .venv/.export
-	HF_HUB_DISABLE_TELEMETRY=1 $(BIN)/python benchmarks/export_detr.py "$(MODELS)"
+	HF_HUB_DISABLE_TELEMETRY=1 $(BIN)/python benchmarks/models/export_detr.py "$(MODELS)"
 
 $(MODELS)/kokoro.onnx:
 	$(MAKE) .venv/.export

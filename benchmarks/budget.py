@@ -2,8 +2,8 @@
 
 Usage: budget.py MODELS [JOB...]
 
-MODELS holds what export_models.py and generate_transformer.py write. Each job is run again without
-a budget, which takes up to 8 GiB, and the results are compared.
+MODELS holds what export_models.py and models/generate_transformer.py write. Each job is run again
+without a budget, which takes up to 8 GiB, and the results are compared.
 """
 
 import json
@@ -15,13 +15,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from resident import MIB, Usage, measure
+from resident import ABELE, MIB, Usage, measure_abele
 from timing import print_heading, print_row
 
 from abele.frontend.onnx.model import read_model
 from abele.support.files.page_cache import uncache
 
-ABELE = [sys.executable, "-m", "abele.tools.main"]
 HEADING = [
     "Job",
     "Budget, MiB",
@@ -60,15 +59,9 @@ JOBS = {
 def run(job: Job, models: Path, folder: Path, *flags: str) -> Usage:
     folder.mkdir()
     command, output = ("train", "out.onnx") if job.training else ("run", "out.npz")
-    usage = measure(
-        [*ABELE, command, *job.flags(models), "--output", output, *flags],
-        cwd=folder,
-        env=os.environ | {"ABELE_CACHE_DIR": str(folder / "cache")},
-        stdout=subprocess.DEVNULL,
-    )
-    if usage.code:
-        sys.exit(f"{job.model} failed with exit code {usage.code}")
-    return usage
+    env = os.environ | {"ABELE_CACHE_DIR": str(folder / "cache")}
+    arguments = [*job.flags(models), "--output", output, *flags]
+    return measure_abele(command, *arguments, cwd=folder, env=env)
 
 
 def cached_bytes(files: list[Path]) -> int:
@@ -92,7 +85,7 @@ def error_of(job: Job, models: Path, kept: Path, free: Path) -> str:
 
 
 def main() -> None:
-    if len(sys.argv) < 2 or not set(sys.argv[2:]) <= JOBS.keys():
+    if len(sys.argv) < 2 or sys.argv[1].startswith("-") or not set(sys.argv[2:]) <= JOBS.keys():
         sys.exit(f"{__doc__}\nJobs: {', '.join(JOBS)}")
     models = Path(sys.argv[1]).absolute()
     print_heading(HEADING)

@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
+from resident import MIB
 from timing import print_heading, print_row, wait_until_idle
 
 import abele
@@ -19,7 +20,6 @@ from abele.session.model import Model
 NAME = "distilgpt2-dynamic"
 TRAINING = TrainingSpec("cross-entropy", abele.AdamW(lr=5e-5))
 HEADING = ("method", "context ", "loss error", "activations MiB", "ratio", "step s", "ratio")
-MIB = 1 << 20
 
 Batch = dict[str, np.ndarray]
 

@@ -6,11 +6,11 @@ The runs take turns. Each one's first step, which touches its memory, is not cou
 import argparse
 import json
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from statistics import median
 
+from resident import ABELE
 from timing import print_heading, print_row
 
 NAME = "distilgpt2-dynamic"
@@ -22,7 +22,7 @@ def train(flags: argparse.Namespace, replicas: int, batch: int, config: str) -> 
     with tempfile.TemporaryDirectory() as folder:
         log, options = Path(folder, "log"), Path(folder, "options.toml")
         options.write_text(config)
-        command = [sys.executable, "-m", "abele.tools.main", "train", flags.models / f"{NAME}.onnx"]
+        command = [*ABELE, "train", flags.models / f"{NAME}.onnx"]
         command += ["--data", flags.models / f"{NAME}.train.npz", "--loss", "cross-entropy"]
         command += ["--lr", 5e-5, "--steps", flags.steps, "--batch-size", batch, "--threads", 1]
         command += ["--replicas", replicas, "--config", options, "--log", log]

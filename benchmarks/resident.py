@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+ABELE = [sys.executable, "-m", "abele.tools.main"]
 MIB = 1 << 20
 _INTERVAL = 0.01
 
@@ -70,6 +71,14 @@ def measure(command: Sequence[object], **settings: Any) -> Usage:
             counts = dict(line.split(": ") for line in lines)
             usage.read, usage.written = int(counts["read_bytes"]), int(counts["write_bytes"])
     usage.code, usage.seconds = process.returncode, time.perf_counter() - start
+    return usage
+
+
+def measure_abele(*arguments: object, **settings: Any) -> Usage:
+    """Measures a subcommand of `abele` with its output discarded, and exits if it fails."""
+    usage = measure([*ABELE, *arguments], stdout=subprocess.DEVNULL, **settings)
+    if usage.code:
+        sys.exit(f"abele {arguments[0]} failed with exit code {usage.code}")
     return usage
 
 

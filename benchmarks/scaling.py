@@ -62,6 +62,8 @@ def seconds(model: ModelProto) -> float:
 
 
 def main() -> None:
+    if not set(sys.argv[1:]) <= KINDS.keys():
+        sys.exit(f"{__doc__}\nKinds: {', '.join(KINDS)}")
     print_heading(heading := ["Graph", f"{SMALL:,} nodes, s", f"{LARGE:,} nodes, s", "Ratio"])
     for kind in sys.argv[1:] or KINDS:
         small, large = model_of(kind, SMALL), model_of(kind, LARGE)

@@ -3,13 +3,12 @@
 Usage: startup.py MODELS [ROW...]
 
 MODELS holds bert and distilgpt2-dynamic from export_models.py, gen1.5g from
-generate_transformer.py, and optimum's export of SmolLM2-135M in smollm2/. Each row starts from
-empty caches, and runs on two threads.
+models/generate_transformer.py, and optimum's export of SmolLM2-135M in smollm2/. Each row starts
+from empty caches, and runs on two threads.
 """
 
 import json
 import os
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
@@ -18,7 +17,7 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
-from resident import MIB, measure
+from resident import MIB, measure_abele
 from timing import print_heading, print_row
 
 HEADING = ["Measure", "Result", "Peak, MiB"]
@@ -29,14 +28,8 @@ Row = tuple[str, str, int]
 
 def abele(folder: Path, *arguments: object) -> tuple[float, int]:
     """The seconds and the peak bytes of a command, whose cache is in `folder`."""
-    usage = measure(
-        [sys.executable, "-m", "abele.tools.main", *arguments, "--threads", 2],
-        cwd=folder,
-        env=os.environ | {"ABELE_CACHE_DIR": str(folder / "cache")},
-        stdout=subprocess.DEVNULL,
-    )
-    if usage.code:
-        sys.exit(f"abele {arguments[0]} failed with exit code {usage.code}")
+    env = os.environ | {"ABELE_CACHE_DIR": str(folder / "cache")}
+    usage = measure_abele(*arguments, "--threads", 2, cwd=folder, env=env)
     return usage.seconds, usage.peak
 
 
@@ -109,7 +102,7 @@ ROWS: dict[str, Callable[[Path, Path], Row]] = {
 
 
 def main() -> None:
-    if len(sys.argv) < 2 or not set(sys.argv[2:]) <= ROWS.keys():
+    if len(sys.argv) < 2 or sys.argv[1].startswith("-") or not set(sys.argv[2:]) <= ROWS.keys():
         sys.exit(f"{__doc__}\nRows: {', '.join(ROWS)}")
     models = Path(sys.argv[1]).absolute()
     print_heading(HEADING)

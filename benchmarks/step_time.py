@@ -19,8 +19,8 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
-from budget import ABELE, JOBS, Job
-from resident import MIB
+from budget import JOBS, Job
+from resident import ABELE, MIB
 from timing import print_heading, print_row, wait_until_idle
 
 import abele

@@ -18,14 +18,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from generate_graphs import FAMILIES, generate
-from resident import MIB, measure
+from models.generate_graphs import FAMILIES, generate
+from resident import ABELE, MIB, measure
 from timing import print_heading, print_row
 
 from abele.protocol.options import Options
 from abele.protocol.reserves import COMPILER, baseline
 
-ABELE = [sys.executable, "-m", "abele.tools.main"]
 THREADS = 4
 FLOOR = (baseline(Options(threads=THREADS)) + COMPILER) // MIB
 REFUSED = 77
@@ -110,7 +109,11 @@ def check(job: Job, folder: Path) -> Iterator[bool]:
 
 def main() -> None:
     names = sys.argv[2:]
-    if len(sys.argv) < 2 or not (names == ["--quick"] or set(names) <= FAMILIES.keys()):
+    if (
+        len(sys.argv) < 2
+        or sys.argv[1].startswith("-")
+        or not (names == ["--quick"] or set(names) <= FAMILIES.keys())
+    ):
         sys.exit(f"{__doc__}\nFamilies: {', '.join(FAMILIES)}")
     jobs = QUICK
     if names != ["--quick"]:

@@ -17,12 +17,13 @@ from statistics import median
 
 import tokenizers
 
+sys.path.append(str(Path(__file__).parents[1]))
+
+from peak import read_peak
+from resident import ABELE
+from timing import print_heading, print_row, processor
+
 HERE = Path(__file__).parent
-sys.path.append(str(HERE.parent))
-
-from peak import read_peak  # noqa: E402
-from timing import print_heading, print_row, processor  # noqa: E402
-
 REPOSITORIES = {
     "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "smollm2-1.7b": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
@@ -30,7 +31,6 @@ REPOSITORIES = {
 CASES = ("smollm2:4", "smollm2:8", "smollm2:16", "smollm2:4:4096", "smollm2-1.7b:4")
 NEW_TOKENS = 64
 HEADING = ["engine", "prompt tokens/s", "decode tokens/s", "file MiB", "GB/s", "first token"]
-ABELE = [sys.executable, "-m", "abele.tools.main"]
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def contenders(flags: argparse.Namespace, name: str, bits: int) -> list[Contende
 def prompts(folder: Path, length: int, count: int) -> list[list[int]]:
     """Passages that start with different tokens, so that no engine can keep a prefix."""
     tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-    ids = tokenizer.encode((HERE.parent / "prose.txt").read_text()).ids
+    ids = tokenizer.encode((HERE / "prose.txt").read_text()).ids
     starts = sorted({token: start for start, token in enumerate(ids)}.values())[:count]
     return [[ids[(start + n) % len(ids)] for n in range(length)] for start in starts]
 

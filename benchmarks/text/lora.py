@@ -21,13 +21,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-HERE = Path(__file__).parent
-sys.path.append(str(HERE.parent))
+sys.path.append(str(Path(__file__).parents[1]))
 
-from generate import ABELE, REPOSITORIES, own_folder  # noqa: E402
-from resident import MIB, measure  # noqa: E402
-from timing import print_heading, print_row, processor, say_if_bf16_is_lacking  # noqa: E402
-from train import stepping  # noqa: E402
+from generate import REPOSITORIES, own_folder
+from resident import ABELE, MIB, measure
+from timing import print_heading, print_row, processor, say_if_bf16_is_lacking
+from train import stepping
 
 RANK, ALPHA, RATE = 8, 16, 2e-4
 GENERATED = "decoder-7b"
@@ -63,7 +62,9 @@ def folder_of(flags: argparse.Namespace, case: Case) -> Path:
     if case.model != GENERATED:
         return own_folder(flags.models, case.model, case.bits)
     if not ((folder := flags.models / GENERATED) / "model.onnx").exists():
-        subprocess.run([sys.executable, HERE / "narrow_decoder.py", folder], check=True)
+        subprocess.run(
+            [sys.executable, Path(__file__).with_name("narrow_decoder.py"), folder], check=True
+        )
     return folder
 
 

@@ -14,8 +14,7 @@ from statistics import median
 
 sys.path.append(str(Path(__file__).parents[1]))
 
-from generate import ABELE
-from resident import MIB, measure
+from resident import ABELE, MIB, measure
 from timing import print_heading, print_row
 
 HEADING = ["first token", "cold s", "warm s"]

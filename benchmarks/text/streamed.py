@@ -17,15 +17,14 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
-HERE = Path(__file__).parent
-sys.path.append(str(HERE.parent))
+sys.path.append(str(Path(__file__).parents[1]))
 
-from generate import ABELE, Contender, own_folder, prompts  # noqa: E402
-from resident import MIB, measure  # noqa: E402
-from step_time import disk_alone, seconds, traffic  # noqa: E402
-from timing import print_heading, print_row, processor  # noqa: E402
+from generate import Contender, own_folder, prompts
+from resident import ABELE, MIB, measure
+from step_time import disk_alone, seconds, traffic
+from timing import print_heading, print_row, processor
 
-import abele  # noqa: E402
+import abele
 
 HEADING = ["Prompts", "Overall tokens/s", "Decode tokens/s", "Step, ms", "Disk", "Ratio"]
 HEADING += ["Read, MiB", "Written", "CPU, ms"]

@@ -34,8 +34,8 @@ def test_one_program_takes_many_sizes(name, folder):
 
 @pytest.mark.parametrize("case", ["smollm2", "whisper-tiny", "t5-small"])
 def test_a_decoder_compiles_nothing_after_its_second_token(case, folder, root, monkeypatch):
-    monkeypatch.syspath_prepend(root / "benchmarks")
-    open_case, sessions = runpy.run_path(root / "benchmarks/decoders.py")["open_case"], []
+    monkeypatch.syspath_prepend(scripts := root / "benchmarks/sizes")
+    open_case, sessions = runpy.run_path(scripts / "decoders.py")["open_case"], []
 
     def ours(path):
         sessions.append(stack.enter_context(abele.InferenceSession(path)))

@@ -16,9 +16,12 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from tokenizers import Tokenizer
+
+sys.path.append(str(Path(__file__).parents[1]))
+
 from compare import Feed, Run, largest_error, open_abele, open_onnxruntime, open_openvino
 from timing import interleave, print_heading, print_row, processor
-from tokenizers import Tokenizer
 
 HERE = Path(__file__).parent
 TOKENIZER = "Xenova/all-MiniLM-L6-v2"
@@ -38,7 +41,7 @@ print(len(requests))
 
 def sentences(count: int) -> list[str]:
     """A seeded sample of the guide's prose, without its code, tables and markup."""
-    pages = sorted((HERE.parent / "docs" / "guide").glob("*.md"))
+    pages = sorted((HERE.parents[1] / "docs" / "guide").glob("*.md"))
     text = "\n\n".join(page.read_text(encoding="utf-8") for page in pages)
     text = re.sub(r"(?s:```.*?```)|^[|#].*|\]\(.*?\)|^- |[`*\[]", "", text, flags=re.MULTILINE)
     parts = (" ".join(part.split()) for part in re.split(r"(?<=[.?])\s|\n\n", text))

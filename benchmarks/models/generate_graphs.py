@@ -4,8 +4,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from generate_transformer import SEQUENCE, Graph
 from onnx import TensorProto, helper
+
+from .generate_transformer import SEQUENCE, Graph
 
 CLASSES, EXAMPLES = 16, 11
 

@@ -10,6 +10,9 @@ from pathlib import Path
 from statistics import mean
 
 import numpy as np
+
+sys.path.append(str(Path(__file__).parents[1]))
+
 from compare import Feed, largest_error
 from compilations import compilations
 from timing import interleave, print_heading, print_row, processor

@@ -13,6 +13,9 @@ import time
 from pathlib import Path
 
 import numpy as np
+
+sys.path.append(str(Path(__file__).parents[1]))
+
 from compilations import compilations
 from resident import MIB, measure
 from timing import print_heading, print_row

@@ -13,10 +13,13 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
+from tokenizers import Tokenizer
+
+sys.path.append(str(Path(__file__).parents[1]))
+
 from compare import Feed, Run, largest_error, open_abele, open_onnxruntime
 from compilations import compilations
 from timing import interleave, print_heading, print_row, processor
-from tokenizers import Tokenizer
 
 from abele.session.model import Model
 

@@ -8,7 +8,6 @@ Memory is sampled from outside. The exit code is 1 if a target is missed.
 """
 
 import argparse
-import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,16 +15,18 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import onnxruntime
-from generate_transformer import generate
-from resident import MIB, Usage, measure
-from timing import print_heading, print_row, processor
 from tokenizers import Tokenizer
+
+sys.path.append(str(Path(__file__).parents[1]))
+
+from models.generate_transformer import generate
+from resident import MIB, measure_abele
+from timing import print_heading, print_row, processor
 
 import abele
 from abele.session.model import Model
 from abele.support.sizes import parse_size
 
-ABELE = [sys.executable, "-m", "abele.tools.main"]
 MOST_KL = {8: 0.006, 4: 0.20}
 MOST_DISAGREEMENT = 0.006
 """The KL between the engines. Each rounds activations, and a last bit may tip a rounding."""
@@ -34,18 +35,11 @@ MOST_ABOVE_FILE = 100 * MIB
 BUDGET = 300 * MIB
 
 
-def run(*arguments: object) -> Usage:
-    usage = measure([*ABELE, *arguments], stdout=subprocess.DEVNULL)
-    if usage.code:
-        sys.exit(usage.code)
-    return usage
-
-
 def quantized(flags: argparse.Namespace, bits: int) -> Path:
     """The file of the quantised decoder, which is made anew unless `--reuse` is given."""
     folder = flags.models / f"{flags.decoder}-q{bits}"
     if not (flags.reuse and folder.exists()):
-        run("quantize", flags.models / flags.decoder, "--bits", bits, "--output", folder)
+        measure_abele("quantize", flags.models / flags.decoder, "--bits", bits, "--output", folder)
     return folder / "model.onnx"
 
 
@@ -106,7 +100,7 @@ def running(flags: argparse.Namespace) -> Iterator[bool]:
     with TemporaryDirectory(dir=flags.models) as folder:
         np.savez(inputs := Path(folder, "x.npz"), **feeds_of(path, 8)[0])
         command = ["run", path, "--input", inputs, "--output", Path(folder, "y.npz")]
-        *_, usage = (run(*command, "--threads", flags.threads) for _ in ("cold", "warm"))
+        *_, usage = (measure_abele(*command, "--threads", flags.threads) for _ in ("cold", "warm"))
     size = path.stat().st_size
     print_heading(heading := ["file, MiB", "peak, MiB", "above the file"])
     print_row([f"{x / MIB:.1f}" for x in (size, usage.peak, usage.peak - size)], heading)
@@ -121,7 +115,7 @@ def large(flags: argparse.Namespace) -> Iterator[bool]:
         for bits in MOST_KL:
             output = Path(folder, "quantized.onnx")
             limits = ["--memory", BUDGET, "--threads", flags.threads]
-            usage = run("quantize", source, "--bits", bits, "--output", output, *limits)
+            usage = measure_abele("quantize", source, "--bits", bits, "--output", output, *limits)
             after = sum(file.stat().st_size for file in Path(folder).glob("quantized.*"))
             sizes = (f"{x / MIB:.0f}" for x in (before, after, usage.peak))
             print_row([str(bits), *sizes, f"{usage.seconds:.1f}"], heading)

@@ -9,14 +9,17 @@ import os
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 from typing import Any
-from unittest import mock
 
 import numpy as np
-from client_jobs import JOBS, write_speech
+
+sys.path.append(str(Path(__file__).parents[1]))
+
+from jobs import JOBS, write_speech
 from timing import print_heading, print_row, processor, wait_until_idle
 
 HEADING = (
@@ -37,18 +40,13 @@ class Worker:
     current: "Worker"
 
     def __init__(self, name: str, models: Path, on_abele: bool, most_inputs: int | None):
-        self.programs = 0
-        """How many programs abele has compiled, or would have but for its disk cache."""
+        self.programs, self.stack = [], ExitStack()
         if on_abele:
+            from sizes.compilations import compilations
+
             import abele.onnxruntime
-            from abele.session.model import Model
 
-            def counted(*arguments: Any, original: Any = Model.executable) -> Any:
-                executable = original(*arguments)
-                self.programs += 1
-                return executable
-
-            mock.patch.object(Model, "executable", counted).start()
+            self.programs = self.stack.enter_context(compilations())
             sys.modules["onnxruntime"] = abele.onnxruntime
         self.call, inputs = JOBS[name][0](models)
         self.inputs = inputs[:most_inputs]
@@ -60,7 +58,7 @@ def first_pass(*arguments: Any) -> tuple[list[dict[str, Any]], list[int]]:
     results, programs = [], []
     for input in worker.inputs:
         results.append(worker.call(input))
-        programs.append(worker.programs)
+        programs.append(len(worker.programs))
     wait_until_idle()
     return results, programs
 

@@ -78,7 +78,7 @@ def silero_vad(models: Path) -> Job:
 def magika(models: Path) -> Job:
     from magika import Magika
 
-    detector, root = Magika(), Path(__file__).parents[1]
+    detector, root = Magika(), Path(__file__).parents[2]
     names = ["README.md", "Makefile", "pyproject.toml", "__init__.py", "docs/budget.svg"]
 
     def identify(paths: list[Path]) -> dict[str, Any]:
