@@ -3,13 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import ClassVar
 
-from xdsl.dialects.builtin import SymbolRefAttr
+from xdsl.dialects.builtin import StringAttr, SymbolRefAttr
 from xdsl.ir import Operation, SSAValue
-from xdsl.irdl import IRDLOperation
+from xdsl.irdl import IRDLOperation, prop_def, traits_def
 from xdsl.traits import EffectInstance, MemoryEffect, MemoryEffectKind, Resource
 
 from .dims import SizeProperty
+from .names import from_ir
 from .strided import Layout
 from .syntax import DIRECTIVES
 
@@ -33,15 +35,6 @@ def writes(target: SSAValue | SymbolRefAttr) -> EffectInstance:
     return EffectInstance(MemoryEffectKind.WRITE, target)
 
 
-class HasEffects(IRDLOperation, ABC):
-    """An op whose effects depend on its operands and properties. It needs `InstanceEffects`."""
-
-    custom_directives = (*DIRECTIVES, SizeProperty)
-
-    def effects(self) -> Iterable[EffectInstance]:
-        return ()
-
-
 class InstanceEffects(MemoryEffect):
     """The trait that gives xDSL's CSE and DCE the effects of each `HasEffects` op."""
 
@@ -49,6 +42,32 @@ class InstanceEffects(MemoryEffect):
     def get_effects(cls, op: Operation) -> frozenset[EffectInstance]:
         assert isinstance(op, HasEffects)
         return frozenset(op.effects())
+
+
+class HasEffects(IRDLOperation, ABC):
+    """An op whose effects depend on its operands and properties."""
+
+    traits = traits_def(InstanceEffects())
+    custom_directives = (*DIRECTIVES, SizeProperty)
+
+    def effects(self) -> Iterable[EffectInstance]:
+        return ()
+
+
+class HasStream(HasEffects, ABC):
+    """An op, at either level, on one of the program's named inputs or outputs."""
+
+    IS_INPUT: ClassVar[bool]
+
+    stream = prop_def(StringAttr)
+
+    @property
+    def stream_name(self) -> str:
+        return from_ir(self.stream)
+
+    @property
+    def resource(self) -> StreamResource:
+        return StreamResource(self.stream_name, self.IS_INPUT)
 
 
 class ViewLike(IRDLOperation, ABC):

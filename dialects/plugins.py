@@ -139,6 +139,5 @@ def _merge(
         elif name in table:
             _warn(entry, f"defines {name!r}, which is taken; that definition is left out")
         else:
-            table[name] = running_plugin_code(f"loading {name!r} of the plugin {entry.name!r}")(
-                load
-            )
+            guarded = running_plugin_code(f"loading {name!r} of the plugin {entry.name!r}")
+            table[name] = guarded(load)

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import SSAValue
-from xdsl.irdl import prop_def, traits_def
+from xdsl.irdl import prop_def
 from xdsl.traits import EffectInstance, MemoryEffectKind, Resource
 
 from ..support.dims import Size, is_static, symbol
 from ..support.dtypes import INT64
 from ..support.limits import MAX_ELEMENTS
 from .dims import Sizes, sizes, sizes_in
-from .interfaces import HasEffects, InstanceEffects
+from .interfaces import HasEffects
 from .names import from_ir, to_ir
 from .syntax import OPERAND_TYPES, require
 from .types import dtype_of, shape_of
@@ -36,7 +36,6 @@ class RangeOp(HasEffects, ABC):
 
     subject = prop_def(StringAttr)
     limits = prop_def(Sizes)
-    traits = traits_def(InstanceEffects())
 
     def __init__(self, value: SSAValue, subject: str, low: Size, high: Size):
         properties = {"subject": to_ir(subject), "limits": sizes([low, high])}

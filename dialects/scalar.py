@@ -233,10 +233,9 @@ def evaluate_body(body: Region, arguments: Sequence[Array]) -> list[Array]:
             value = constant_of(op)
         elif isinstance(op, arith.CmpfOp | arith.CmpiOp):
             predicate = predicate_of(op)
-            is_unsigned = isinstance(op, arith.CmpiOp) and predicate.startswith("u")
-            value = COMPARISONS[predicate[-2:]](
-                *map(_unsigned if is_unsigned else _unchanged, operands)
-            )
+            if isinstance(op, arith.CmpiOp) and predicate.startswith("u"):
+                operands = [*map(_unsigned, operands)]
+            value = COMPARISONS[predicate[-2:]](*operands)
         else:
             value = SCALAR_SEMANTICS[type(op)](*operands)
         values[op.results[0]] = np.asarray(value).astype(dtype_of(op.results[0]), copy=False)

@@ -39,7 +39,7 @@ def specialized(op: _OpT, symbols: Mapping[str, int]) -> _OpT:
     def number(size: Size) -> int:
         return evaluate(size, symbols)
 
-    def closed(attribute: Attribute) -> Attribute:
+    def at_sizes(attribute: Attribute) -> Attribute:
         if isinstance(attribute, DimsAttr):
             return DimsAttr(tuple(map(number, attribute.data)))
         if isinstance(attribute, WindowAttr):
@@ -48,9 +48,9 @@ def specialized(op: _OpT, symbols: Mapping[str, int]) -> _OpT:
             return tensor_type(map(number, shape_of(attribute)), dtype_of(attribute))
         return attribute
 
-    operands = Block(arg_types=[closed(type) for type in op.operand_types]).args
+    operands = Block(arg_types=[at_sizes(type) for type in op.operand_types]).args
     copy = op.clone(dict(zip(op.operands, operands, strict=True)))
-    copy.properties = {name: closed(value) for name, value in op.properties.items()}
+    copy.properties = {name: at_sizes(value) for name, value in op.properties.items()}
     for result in copy.results:
-        Rewriter.replace_value_with_new_type(result, closed(result.type))
+        Rewriter.replace_value_with_new_type(result, at_sizes(result.type))
     return copy

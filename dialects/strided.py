@@ -82,6 +82,11 @@ class Layout:
         return self.size == 0 or self.strides == Layout.dense(self.shape).strides
 
     @property
+    def has_dense_rows(self) -> bool:
+        """Whether the elements along the last axis lie side by side."""
+        return not self.shape or surely(self.shape[-1], 1) or self.strides[-1] == 1
+
+    @property
     def is_injective(self) -> bool:
         """Whether the elements provably lie apart, so that the view is safe to write."""
         reach = 0
@@ -97,11 +102,8 @@ class Layout:
         """Whether every element is proved to lie in the span of another layout, at all sizes."""
         mine, theirs = self.span, other.span
         # A span means nothing at the sizes at which its layout is empty.
-        claims = (
-            (theirs.start, mine.start),
-            (mine.stop, theirs.stop),
-            *((1, n) for n in other.shape),
-        )
+        is_not_empty = ((1, size) for size in other.shape)
+        claims = (theirs.start, mine.start), (mine.stop, theirs.stop), *is_not_empty
         return all(surely_unless_empty(a, b, self.shape) for a, b in claims)
 
     def overlaps(self, other: "Layout") -> bool:

@@ -19,6 +19,8 @@ BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 FLOAT16: DType = np.dtype(np.float16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
+INT8: DType = np.dtype(np.int8)
+UINT8: DType = np.dtype(np.uint8)
 INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
 
@@ -72,4 +74,4 @@ def terms_per_lane(lhs: DType, rhs: DType) -> int:
 
 def meets_floats_as_bytes(lhs: DType, rhs: DType) -> bool:
     """Whether these are floats that sum in f32, and a quantised weight of signed bytes."""
-    return widened(lhs) == FLOAT32 and rhs == DTYPES["i8"]
+    return widened(lhs) == FLOAT32 and rhs == INT8

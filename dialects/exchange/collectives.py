@@ -6,27 +6,23 @@ from typing import ClassVar
 
 from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Attribute, Operation, SSAValue
-from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, traits_def
+from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def
 
 from ...support.conventions.replicas import MAX_REPLICAS, Collective, Sharding
 from ...support.dtypes import FLOAT32, FLOAT64, INT64, Shape
 from ..graph.ops.base import IN_PLACE_SIGNATURE, OverwritingOp
-from ..interfaces import HasEffects, InstanceEffects
-from ..syntax import DIRECTIVES, SIGNATURE, Integer, integer, require
+from ..interfaces import HasEffects
+from ..syntax import SIGNATURE, Integer, integer, require
 from ..types import check_size, dtype_of, encoding_of, is_open, static_shape_of, tensor_type
 
 SUMMED_TYPES = (FLOAT32, FLOAT64, INT64)
-"""The element types that a collective can sum.
-
-Narrower ones are widened first, as gradients are.
-"""
+"""The element types that a collective can sum. Narrower ones are widened first."""
 
 
 class ReplicatedOp(HasEffects, ABC):
     """The base of the collectives, at graph and at tile level."""
 
     replicas = prop_def(Integer)
-    traits = traits_def(InstanceEffects())
 
     def check_sides(self, kind: Collective, source: SSAValue, result: SSAValue) -> None:
         """Verifies the number of replicas, and the types of a collective's source and result."""
@@ -57,7 +53,6 @@ class CollectiveOp(ReplicatedOp, ABC):
     KIND: ClassVar[Collective]
     input = operand_def(TensorType)
     result = result_def(TensorType)
-    custom_directives = DIRECTIVES
     assembly_format = f"$input `over` $replicas {SIGNATURE}"
 
     def __init__(self, input: SSAValue, replicas: int, type: Attribute):

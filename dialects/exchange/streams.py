@@ -2,35 +2,25 @@
 
 from abc import ABC
 from collections.abc import Iterable
+from typing import ClassVar
 
-from xdsl.dialects.builtin import StringAttr, TensorType
+from xdsl.dialects.builtin import TensorType
 from xdsl.ir import SSAValue
-from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, traits_def
+from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def
 from xdsl.traits import EffectInstance, MemoryEffectKind
 
-from ..interfaces import HasEffects, InstanceEffects, StreamResource
-from ..names import from_ir, hint, to_ir
-from ..syntax import DIRECTIVES, RESULT_TYPE, SIGNATURE, VALUE_TYPE, Integer, integer, require
+from ..interfaces import HasEffects, HasStream
+from ..names import hint, to_ir
+from ..syntax import RESULT_TYPE, SIGNATURE, VALUE_TYPE, Integer, integer, require
 from ..types import check_size, dtype_of, encoding_of, shape_of
 
 
-class HostStreamOp(HasEffects, ABC):
-    """A use of one of the program's named inputs or outputs."""
-
-    stream = prop_def(StringAttr)
-    traits = traits_def(InstanceEffects())
-
-    @property
-    def stream_name(self) -> str:
-        return from_ir(self.stream)
+class HostStreamOp(HasStream, ABC):
+    """A load of an input as a tensor, or a store of one to an output."""
 
     def effects(self) -> Iterable[EffectInstance]:
         # A load counts as a write too, so that an unused input stays in the program's interface.
         yield EffectInstance(MemoryEffectKind.WRITE, None, self.resource)
-
-    @property
-    def resource(self) -> StreamResource:
-        return StreamResource(self.stream_name, is_input=isinstance(self, HostLoadOp))
 
     def verify_(self) -> None:
         (type,) = (*self.operand_types, *self.result_types)
@@ -47,6 +37,7 @@ class HostLoadOp(HostStreamOp):
     """
 
     name = "exchange.host_load"
+    IS_INPUT: ClassVar[bool] = True
     result = result_def(TensorType)
     assembly_format = f"$stream {RESULT_TYPE}"
 
@@ -64,6 +55,7 @@ class HostStoreOp(HostStreamOp):
     """
 
     name = "exchange.host_store"
+    IS_INPUT: ClassVar[bool] = False
     value = operand_def(TensorType)
     assembly_format = f"$stream `,` $value {VALUE_TYPE}"
 
@@ -83,8 +75,6 @@ class DeviceCopyOp(HasEffects):
     input = operand_def(TensorType)
     destination = prop_def(Integer)
     result = result_def(TensorType)
-    traits = traits_def(InstanceEffects())
-    custom_directives = DIRECTIVES
     assembly_format = f"$input `to` $destination {SIGNATURE}"
 
     def __init__(self, input: SSAValue, destination: int):

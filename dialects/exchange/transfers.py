@@ -50,7 +50,7 @@ from xdsl.utils.hints import isa
 from ...support.dims import is_static
 from ...support.dtypes import INT32, INT64
 from ..graph import VariableLike
-from ..interfaces import HasEffects, InstanceEffects, reads, writes
+from ..interfaces import HasEffects, reads, writes
 from ..names import from_ir, to_ir
 from ..syntax import DIRECTIVES, RESULT_TYPE, VALUE_TYPE, Integer, integer, require
 from ..types import check_size, dtype_of, encoding_of, shape_of, size_of, tensor_type
@@ -146,7 +146,6 @@ class RowAccessOp(HasEffects, ABC):
     buffer = prop_def(SymbolRefAttr)
     row = prop_def(Integer, default_value=integer(0))
     part = opt_prop_def(Integer)
-    traits = traits_def(InstanceEffects())
     custom_directives = (*HasEffects.custom_directives, RowIndex)
 
     @property
@@ -276,7 +275,6 @@ class WaitOp(HasEffects):
 
     name = "exchange.wait"
     value = operand_def(TensorType)
-    traits = traits_def(InstanceEffects())
     assembly_format = f"$value {VALUE_TYPE}"
 
     def __init__(self, value: SSAValue):
@@ -295,7 +293,6 @@ class TableAccessOp(HasEffects, ABC):
 
     table = prop_def(SymbolRefAttr)
     indices = operand_def()
-    traits = traits_def(InstanceEffects())
 
     @property
     def symbol(self) -> str:

@@ -7,7 +7,7 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
-from ...support.dtypes import DTYPE_NAMES, DTYPES, DType, Shape, StaticShape
+from ...support.dtypes import DTYPE_NAMES, DTYPES, UINT8, DType, Shape, StaticShape
 from ...support.sizes import ceil_div
 from ..syntax import require
 from ..types import SizedEncoding
@@ -72,7 +72,7 @@ class Blocks:
         require(DTYPE_NAMES[self.scale] in SCALE_TYPES, "scales must fit f32", self.scale)
         is_narrow = self.zero is None or DTYPE_NAMES[self.zero] in ZERO_TYPES
         require(is_narrow, "zero points must be bytes, or floats that fit f32", self.zero)
-        is_bytes = self.bits < 8 and self.zero == DTYPES["ui8"]
+        is_bytes = self.bits < 8 and self.zero == UINT8
         require(is_bytes or not self.packed_zero, "packed zero points share ui8", self.zero)
 
     def __str__(self) -> str:

@@ -21,6 +21,10 @@ class Combiner(StrEnum):
     REPLACE = auto()
 
 
+REDUCE_COMBINERS = tuple(each for each in Combiner if each != Combiner.REPLACE)
+SCATTER_COMBINERS = tuple(each for each in Combiner if each != Combiner.MEAN)
+
+
 @irdl_attr_definition
 class CombinerAttr(EnumAttribute[Combiner], SpacedOpaqueSyntaxAttribute):
     """A reduction's operation: `sum`, `mean`, `prod`, `max`, `min` or `replace`.

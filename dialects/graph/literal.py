@@ -3,7 +3,7 @@
 The builtin `dense<...>` parses `-inf` back as a large number, and merges `0.0` with `-0.0`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from xdsl.ir import Data
@@ -28,7 +28,7 @@ MAX_LITERAL_BYTES = 4096
 
 _MAX_LISTED = 64
 
-Elements = Sequence[int | float] | str
+ParsedElements = Sequence[int | float] | str
 """Parsed elements whose type is not yet known: numbers, or their bytes in hexadecimal."""
 
 
@@ -101,7 +101,7 @@ def _word(element: np.generic) -> str:
     return f"{mantissa}{'.0' if e and '.' not in mantissa else ''}{e}{exponent}"
 
 
-def _pack(numbers: "Sequence[int | float] | map[float]", dtype: DType) -> bytes:
+def _pack(numbers: Iterable[int | float], dtype: DType) -> bytes:
     with np.errstate(over="ignore"):
         return np.array(list(numbers), dtype).tobytes()
 
@@ -113,7 +113,7 @@ def parse_number(parser: AttrParser) -> int | float:
     return sign * parser.parse_number(allow_boolean=True)
 
 
-def parse_elements(parser: AttrParser) -> Elements:
+def parse_elements(parser: AttrParser) -> ParsedElements:
     if (text := parser.parse_optional_str_literal()) is not None:
         return text
     numbers = parser.parse_optional_comma_separated_list(
@@ -122,7 +122,7 @@ def parse_elements(parser: AttrParser) -> Elements:
     return [parse_number(parser)] if numbers is None else numbers
 
 
-def literal_of(parser: AttrParser, elements: Elements, dtype: DType) -> LiteralAttr:
+def literal_of(parser: AttrParser, elements: ParsedElements, dtype: DType) -> LiteralAttr:
     """The literal with the parsed elements. Elements that do not fit `dtype` are a parse error."""
     try:
         if isinstance(elements, str):

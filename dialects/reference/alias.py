@@ -15,10 +15,7 @@ class _Storage:
     """A mutable cell that all the aliases of one tensor share."""
 
     array: Array
-    """The contents.
-
-    A write replaces the array, so that whoever holds the old one sees no change.
-    """
+    """The contents. A write replaces the array, so whoever holds the old one sees no change."""
 
 
 @dataclass(frozen=True)

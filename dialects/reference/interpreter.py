@@ -30,7 +30,7 @@ from ..plugins import is_from_plugin, missing_entry
 from ..specialization import specialized
 from ..types import dtype_of, is_open, shape_of, static_shape_of
 from .alias import Alias
-from .semantics import SEMANTICS, appended, evaluate
+from .semantics import SEMANTICS, appended, evaluate, index_error
 
 
 def stored_value(variable: graph.VariableLike, bound: Mapping[str, Array]) -> Array:
@@ -96,10 +96,8 @@ class Interpreter:
         marked = {name for name, op in self._symbols.items() if SPECULATIVE in op.attributes}
         variables = (name for name in marked if isinstance(self._symbols[name], graph.VariableOp))
         saved, rows = {name: Alias.of(self.variable(name)) for name in variables}, dict(self._rows)
-        step, is_committed = (
-            self.variable(STEP) if marked and STEP in self._symbols else None,
-            False,
-        )
+        step = self.variable(STEP) if marked and STEP in self._symbols else None
+        is_committed = False
         try:
             yield
             is_committed = step is None or self.variable(STEP) != step
@@ -170,6 +168,8 @@ class Interpreter:
         values[target].write(*results)
         return [values[target]]
 
+    # The handlers in `_HANDLERS`. Each takes an op, its operands, and the values in scope.
+
     def host_load(self, op: exchange.HostLoadOp, *_: object) -> list[Array]:
         if op.stream_name not in self._inputs:
             raise InputError(f"{op.resource.name()} is missing")
@@ -221,13 +221,12 @@ class Interpreter:
         return operands[:1]
 
     def _row(self, op: transfers.RowAccessOp, operands: list[Array]) -> tuple[str, int]:
+        """The symbol and the number of the row that a transfer names."""
         remote = self._symbols[op.symbol]
         assert isinstance(remote, transfers.RemoteSymbol)
         row = op.row.value.data + (operands[-1].item() if op.row_index and not op.spans else 0)
         if not 0 <= row < (rows := transfers.rows_of(remote)):
-            raise InputError(
-                f"{label_of(op)}: index {row} is out of range for an axis of size {rows}"
-            )
+            raise index_error(op, row, rows)
         return op.symbol, row
 
     def load(self, op: transfers.LoadOp, operands: list[Array], _: object) -> list[Array]:
@@ -237,6 +236,7 @@ class Interpreter:
         return [held if op.positions is None else held[op.positions.start : op.positions.stop]]
 
     def _held(self, row: tuple[str, int]) -> Array:
+        """The present contents of a buffer's row, or of a remote variable."""
         if isinstance(buffer := self._symbols[row[0]], transfers.BufferOp):
             shape = [evaluate_size(size, self._sizes) for size in shape_of(buffer.type)]
             return self._rows.get(row, np.zeros(shape, dtype_of(buffer.type)))
@@ -254,9 +254,7 @@ class Interpreter:
     def lookup(self, op: transfers.LookupOp, operands: list[Array], _: object) -> list[Array]:
         table, indices = self.variable(op.symbol), operands[0]
         if (wrong := indices[(indices < -len(table)) | (indices >= len(table))]).size:
-            raise InputError(
-                f"{label_of(op)}: index {wrong[0]} is out of range for an axis of size {len(table)}"
-            )
+            raise index_error(op, wrong[0], len(table))
         return [np.asarray(table[indices])]
 
     def multi(self, op: transfers.MultiOp, _: object, values: dict[SSAValue, Any]) -> list[Array]:
@@ -325,9 +323,7 @@ def _with_part(whole: Array, positions: range | None, part: Array) -> Array:
 def _with_spans(op: Operation, whole: Array, spans: Array, source: Array) -> Array:
     """A copy of `whole` that has the source's entries in the spans."""
     if (wrong := spans[(spans < 0) | (spans > len(whole))]).size:
-        raise InputError(
-            f"{label_of(op)}: index {wrong[0]} is out of range for an axis of size {len(whole)}"
-        )
+        raise index_error(op, wrong[0], len(whole))
     result = whole.copy()
     for start, stop in spans:
         result[start:stop] = source[start:stop]

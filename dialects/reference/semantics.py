@@ -253,12 +253,14 @@ def dynamic_update(op: DynamicUpdateOp, update: Array, x: Array, index: Array) -
     return result
 
 
+def index_error(op: Operation, index: int, size: int) -> InputError:
+    return InputError(f"{label_of(op)}: index {index} is out of range for an axis of size {size}")
+
+
 def _check_range(op: Operation, indices: Array, sizes: Array | int, least: int = 0) -> None:
     if (is_outside := (indices < least) | (indices >= sizes)).any():
         index, size = (np.broadcast_to(x, indices.shape)[is_outside][0] for x in (indices, sizes))
-        raise InputError(
-            f"{label_of(op)}: index {index} is out of range for an axis of size {size}"
-        )
+        raise index_error(op, index, size)
 
 
 def _subscript(
@@ -306,9 +308,9 @@ def arg_reduce(op: ArgReduceOp, x: Array) -> Array:
 def arg_sort(op: ArgSortOp, x: Array) -> Array:
     axis = op.row_axis
     if op.descending:
-        return (
-            int(op.row_length) - 1 - np.flip(np.argsort(np.flip(x, axis), axis, stable=True), axis)
-        )
+        # Sorting the reversed row, and reversing that, keeps equal elements in their order.
+        backwards = np.argsort(np.flip(x, axis), axis, stable=True)
+        return x.shape[axis] - 1 - np.flip(backwards, axis)
     return np.argsort(x, axis, stable=True)
 
 
@@ -500,9 +502,8 @@ def cached_attention(
             arguments = [scores, seen, position, *(extra[token] for extra in per_row)]
             scores = np.broadcast_to(evaluate_body(op.scores, arguments)[0], scores.shape)
         weights = np.exp(scores - scores.max(-1, keepdims=True))
-        result[token] = (
-            weights / weights.sum(-1, keepdims=True) @ values[:, place - position + seen]
-        )
+        weights = weights / weights.sum(-1, keepdims=True)
+        result[token] = weights @ values[:, place - position + seen]
     return result
 
 

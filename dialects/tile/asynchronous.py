@@ -9,10 +9,10 @@ from typing import ClassVar
 
 from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import SSAValue
-from xdsl.irdl import traits_def, var_operand_def
+from xdsl.irdl import var_operand_def
 from xdsl.traits import EffectInstance, MemoryEffectKind
 
-from ..interfaces import HasEffects, InstanceEffects
+from ..interfaces import HasEffects
 from ..syntax import OPERAND_TYPES
 
 NEEDS_WAITS = "needs_waits"
@@ -40,7 +40,6 @@ class AsyncWaitOp(HasEffects, ABC):
     """The kind of op that it waits for."""
 
     memories = var_operand_def(MemRefType)
-    traits = traits_def(InstanceEffects())
     assembly_format = f"$memories {OPERAND_TYPES}"
 
     def __init__(self, memories: Sequence[SSAValue]):

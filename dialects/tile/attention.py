@@ -1,5 +1,6 @@
 """The codelets for attention and its gradient."""
 
+from abc import ABC
 from math import prod
 from typing import ClassVar
 
@@ -14,19 +15,25 @@ from ..types import dtype_of, shape_of
 from .compute import OPERANDS, CodeletOp
 
 
-def _checked_scores(op: CodeletOp) -> Shape:
-    """The shape of the scores, for a codelet whose operands must all have their leading axes."""
-    require(len(op.outputs) == 1, f"{op.name} has one output", len(op.outputs))
-    shapes, extras = [*map(shape_of, op.inputs)], [*map(shape_of, op.extras)]
-    scores = scores_shape(*shapes[:3])
-    is_aligned = {shape[:-2] for shape in shapes} == {scores[:-2]}
-    require(is_aligned, "operands must have the same leading axes", shapes)
-    require(set(extras) <= {scores}, f"extra inputs must have shape {list(scores)}", extras)
-    return scores
+class ScoringCodeletOp(CodeletOp, ABC):
+    """A codelet that computes attention's scores and keeps none. Its body finishes each."""
+
+    def may_overwrite(self, position: int) -> bool:
+        return False
+
+    def check_scores(self) -> Shape:
+        """Verifies that all operands have the scores' leading axes, and gives the scores' shape."""
+        require(len(self.outputs) == 1, f"{self.name} has one output", len(self.outputs))
+        shapes, extras = [*map(shape_of, self.inputs)], [*map(shape_of, self.extras)]
+        scores = scores_shape(*shapes[:3])
+        is_aligned = {shape[:-2] for shape in shapes} == {scores[:-2]}
+        require(is_aligned, "operands must have the same leading axes", shapes)
+        require(set(extras) <= {scores}, f"extra inputs must have shape {list(scores)}", extras)
+        return scores
 
 
 @irdl_op_definition
-class AttentionOp(CodeletOp):
+class AttentionOp(ScoringCodeletOp):
     """`graph.attention`, with any strides. Its space is `[matrices, queries]`.
 
     All operands have the same leading axes. The body finishes each score.
@@ -54,11 +61,8 @@ class AttentionOp(CodeletOp):
         depth, length = shape_of(self.inputs[1])[-2:]
         return 2 * prod(self.space) * length * (depth + shape_of(self.inputs[2])[-1])
 
-    def may_overwrite(self, position: int) -> bool:
-        return False
-
     def check_operands(self) -> None:
-        scores, given = _checked_scores(self), shape_of(self.output)
+        scores, given = self.check_scores(), shape_of(self.output)
         wanted = (*scores[:-1], shape_of(self.inputs[2])[-1] + STATISTICS * bool(self.statistics))
         require(given == wanted, f"the output must have shape {list(wanted)}", given)
         dtype = dtype_of(self.output)
@@ -67,7 +71,7 @@ class AttentionOp(CodeletOp):
 
 
 @irdl_op_definition
-class AttentionGradientOp(CodeletOp):
+class AttentionGradientOp(ScoringCodeletOp):
     """`graph.attention_gradient`, with any strides. Its space is `[matrices]`.
 
     All operands have the same leading axes.
@@ -84,7 +88,6 @@ class AttentionGradientOp(CodeletOp):
     """
 
     name = "tile.attention_gradient"
-    assembly_format = OPERANDS
 
     OWN_INPUTS: ClassVar[int] = 5
 
@@ -98,9 +101,6 @@ class AttentionGradientOp(CodeletOp):
         length, width = shape_of(self.inputs[2])[-2:]
         return 2 * prod(rows) * length * (3 * depth + 2 * width)
 
-    def may_overwrite(self, position: int) -> bool:
-        return False
-
     def check_operands(self) -> None:
-        _checked_scores(self)
+        self.check_scores()
         check_gradient(self.inputs, self.output, self.body)

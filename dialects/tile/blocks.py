@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 
 from ...support.dims import Size
-from ...support.dtypes import DTYPES, FLOAT32, INT32, INT64, Shape, widened
+from ...support.dtypes import FLOAT32, INT32, INT64, UINT8, Shape, widened
 from ..graph import PANEL_WIDTH, QUANTIZATION, BlocksAttr, HasQuantization
 from ..syntax import Integer, Integers, integer, require
 from ..types import dtype_of, rank_of, shape_of
@@ -36,7 +36,7 @@ class BlocksOp(CodeletOp, ABC):
     def check_packed(self, packed: SSAValue) -> None:
         self.blocks.data.check(self.matrix_shape)
         wanted = self.blocks.data.storage_shape(self.matrix_shape)
-        fits = (shape_of(packed), dtype_of(packed)) == (wanted, DTYPES["ui8"])
+        fits = (shape_of(packed), dtype_of(packed)) == (wanted, UINT8)
         rule = f"packed blocks must be row-major ui8 of shape {list(wanted)}"
         require(fits and layout_of(packed).is_row_major, rule, packed.type)
 

@@ -11,7 +11,7 @@ from ...support.dims import Size
 from ...support.dtypes import FLOAT32, INT64, Shape
 from ...support.sizes import ceil_div
 from ..graph import PANEL_WIDTH
-from ..graph.ops.attention import WIDEST_HEAD, check_single
+from ..graph.ops.attention import WIDEST_HEAD, check_attention_dtypes
 from ..graph.ops.cache import (
     check_append,
     check_cached_attention,
@@ -158,7 +158,6 @@ class MergeAttentionOp(CodeletOp):
     """
 
     name = "tile.merge_attention"
-    assembly_format = OPERANDS
 
     OWN_INPUTS: ClassVar[int] = 2
 
@@ -171,7 +170,7 @@ class MergeAttentionOp(CodeletOp):
         (partials, counts), result = self.inputs, shape_of(self.output)
         require(len(result) == 4, "the output must be [tokens, heads, group, width]", result)
         require(result[-1] <= WIDEST_HEAD, f"a head has at most {WIDEST_HEAD} elements", result)
-        check_single([dtype_of(self.output)])
+        check_attention_dtypes([dtype_of(self.output)])
         lines = STATISTICS_LINES + ceil_div(result[-1], PANEL_WIDTH)
         blocks = shape_of(partials)[3:4]
         _check_partials(partials, counts, (*result[:-1], *blocks, lines, PANEL_WIDTH))

@@ -40,7 +40,7 @@ from xdsl.traits import (
 from ...support.dims import Size, upper
 from ...support.dtypes import DType, Shape, StaticShape
 from ...support.sizes import ceil_div
-from ..interfaces import HasEffects, InstanceEffects, reads, writes
+from ..interfaces import HasEffects, reads, writes
 from ..names import to_ir
 from ..scalar import check_body
 from ..strided import Layout
@@ -85,9 +85,8 @@ class CodeletOp(HasEffects, ABC):
     body = opt_region_def("single_block")
     irdl_options = (AttrSizedOperandSegments(as_property=True),)
     custom_directives = (*HasEffects.custom_directives, Extents)
-    traits = lazy_traits_def(
-        lambda: (InstanceEffects(), IsolatedFromAbove(), HasParent(ComputeSetOp))
-    )
+    assembly_format = OPERANDS
+    traits = lazy_traits_def(lambda: (IsolatedFromAbove(), HasParent(ComputeSetOp)))
 
     OWN_INPUTS: ClassVar[int] = 1
     """The number of inputs that the kernel itself reads. Any others go to the body."""
@@ -244,7 +243,6 @@ class CopyOp(HasEffects):
     label = prop_def(StringAttr)
     source = operand_def(MemRefType)
     destination = operand_def(MemRefType)
-    traits = traits_def(InstanceEffects())
     assembly_format = f"$label $source `to` $destination {OPERAND_TYPES}"
 
     def __init__(self, label: str, source: SSAValue, destination: SSAValue):

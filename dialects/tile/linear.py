@@ -20,7 +20,7 @@ from ...support.dtypes import (
 )
 from ...support.sizes import ceil_div
 from ..dims import Sizes, sizes_in
-from ..graph import PANEL_WIDTH, Combiner, CombinerAttr, WindowAttr
+from ..graph import PANEL_WIDTH, Combiner, CombinerAttr, Window, WindowAttr
 from ..graph.ops.elementwise import NUMBERS
 from ..graph.ops.linear import NARROW_GROUPS
 from ..syntax import Integer, integer, require
@@ -81,9 +81,6 @@ class GatherPanelsOp(CodeletOp):
     def space(self) -> Shape:
         return shape_of(self.output)[:-1]
 
-    def may_overwrite(self, position: int) -> bool:
-        return False
-
     def check_operands(self) -> None:
         self.check_bare(2)
         (panels, indices), count = self.inputs, ceil_div(self.columns.value.data, PANEL_WIDTH)
@@ -117,12 +114,7 @@ class GemmOp(ProductOp, ABC):
 
     def check_second_input(self, groups: int, taps: Size, depth: Size, unpacked: Shape) -> None:
         second, columns, n = self.inputs[1], self.space[2], self.interleave
-        panels = (
-            groups,
-            ceil_div(columns, PANEL_WIDTH),
-            taps * ceil_div(depth, n),
-            PANEL_WIDTH * n,
-        )
+        panels = groups, ceil_div(columns, PANEL_WIDTH), taps * ceil_div(depth, n), PANEL_WIDTH * n
         wanted = panels if self.packed else unpacked
         rule = f"the second input must have shape {list(wanted)}"
         require(shape_of(second) == wanted, rule, shape_of(second))
@@ -186,10 +178,7 @@ class SlidingOp(CodeletOp, ABC):
         is_plain = all(window.is_plain for window in windows)
         require(is_plain, "kernels take only pad, kernel_dilation and stride", self.window)
         batch, *field, _ = shape_of(self.inputs[0])
-        wanted = (
-            batch,
-            *(w.output_size(n, k) for w, n, k in zip(windows, field, taps, strict=True)),
-        )
+        wanted = batch, *map(Window.output_size, windows, field, taps)
         rule = f"the output must start with the axes {list(wanted)}"
         require(shape_of(self.output)[:-1] == wanted, rule, shape_of(self.output))
 
@@ -280,7 +269,7 @@ class DepthwiseOp(ProductOp, SlidingOp, PointwiseOp):
         cut = [channels, *(self.extents or ())[-1:]]
         is_whole = all(count % width == 0 for count in cut)
         require(is_whole, f"the channels and a vertex must hold whole groups of {width}", cut)
-        is_adjacent = surely(channels, 1) or layout_of(self.inputs[0]).strides[-1] == 1
+        is_adjacent = layout_of(self.inputs[0]).has_dense_rows
         require(is_adjacent, "the input needs adjacent channels", self.inputs[0].type)
         self.check_types()
 

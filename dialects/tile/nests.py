@@ -11,7 +11,7 @@ from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 from ...support.dims import Size, upper
 from ...support.dtypes import BFLOAT16, FLOAT32, INT32, INT64, Shape, widened
 from ..dims import DimsAttr
-from ..graph import Combiner, CombinerAttr
+from ..graph import REDUCE_COMBINERS, SCATTER_COMBINERS, Combiner, CombinerAttr
 from ..graph.ops.elementwise import FLOATS, NUMBERS
 from ..scalar import check_body
 from ..strided import Layout
@@ -43,7 +43,6 @@ class MapOp(PointwiseOp):
 
     name = "tile.map"
     OWN_INPUTS: ClassVar[int] = 0
-    assembly_format = OPERANDS
 
     def check_operands(self) -> None:
         check_shapes(self.operands)
@@ -62,7 +61,6 @@ class IotaOp(PointwiseOp):
 
     name = "tile.iota"
     OWN_INPUTS: ClassVar[int] = 0
-    assembly_format = OPERANDS
 
     def check_operands(self) -> None:
         self.check_bare(0)
@@ -109,7 +107,7 @@ class ReduceOp(PointwiseOp):
 
     def check_operands(self) -> None:
         self.check_bare(1)
-        self.combiner.check(*(combiner for combiner in Combiner if combiner != Combiner.REPLACE))
+        self.combiner.check(*REDUCE_COMBINERS)
         dtype = dtype_of(self.inputs[0])
         (FLOATS if self.combiner.data == Combiner.MEAN else NUMBERS).check(dtype)
         is_alike = widened(dtype) == widened(dtype_of(self.output))
@@ -131,7 +129,6 @@ class ExtremesOp(PointwiseOp):
     """
 
     name = "tile.extremes"
-    assembly_format = OPERANDS
 
     def check_operands(self) -> None:
         shapes = [shape_of(x) for x in self.operands]
@@ -165,7 +162,6 @@ class GatherOp(PointwiseOp):
     """
 
     name = "tile.gather"
-    assembly_format = OPERANDS
 
     def check_operands(self) -> None:
         self.check_bare(len(self.inputs))
@@ -197,7 +193,7 @@ class ScatterOp(CodeletOp):
 
     def check_operands(self) -> None:
         self.check_bare(len(self.inputs))
-        self.combiner.check(*(combiner for combiner in Combiner if combiner != Combiner.MEAN))
+        self.combiner.check(*SCATTER_COMBINERS)
         _check_indexing(self.output, self.inputs[0], self.extras)
         if self.combiner.data != Combiner.REPLACE:
             NUMBERS.check(dtype_of(self.output))

@@ -6,6 +6,7 @@ A memref is the address of its first element, with the strides of its type.
 from abc import ABC
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from typing import ClassVar
 
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
@@ -13,7 +14,6 @@ from xdsl.dialects.builtin import (
     MemRefType,
     NoneAttr,
     StridedLayoutAttr,
-    StringAttr,
     SymbolRefAttr,
 )
 from xdsl.ir import Attribute, SSAValue
@@ -23,7 +23,6 @@ from xdsl.irdl import (
     opt_prop_def,
     prop_def,
     result_def,
-    traits_def,
     var_operand_def,
 )
 from xdsl.traits import EffectInstance, MemoryEffectKind
@@ -44,8 +43,8 @@ from ..dims import (
     sizes_in,
 )
 from ..graph import VariableLike
-from ..interfaces import HasEffects, InstanceEffects, StreamResource, ViewLike
-from ..names import from_ir, hint, to_ir
+from ..interfaces import HasEffects, HasStream, ViewLike
+from ..names import hint, to_ir
 from ..strided import Layout
 from ..syntax import RESULT_TYPE, Integer, integer, integers, require
 from ..types import (
@@ -127,7 +126,6 @@ class StorageOp(HasEffects, ABC):
     """An op that names one whole buffer, which is row-major."""
 
     result = result_def(MemRefType)
-    traits = traits_def(InstanceEffects())
 
     def verify_(self) -> None:
         check_memref(self.result.type, dense=True)
@@ -156,23 +154,14 @@ class StateOp(StorageOp):
         return self.variable.root_reference.data
 
 
-class StreamOp(StorageOp, ABC):
+class StreamOp(StorageOp, HasStream, ABC):
     """An op that names one of the program's inputs or outputs."""
 
-    stream = prop_def(StringAttr)
     assembly_format = f"$stream {RESULT_TYPE}"
 
     def __init__(self, stream: str, type: MemRefType):
         super().__init__(result_types=[type], properties={"stream": to_ir(stream)})
         hint(self.result, stream)
-
-    @property
-    def stream_name(self) -> str:
-        return from_ir(self.stream)
-
-    @property
-    def resource(self) -> StreamResource:
-        return StreamResource(self.stream_name, is_input=isinstance(self, InputOp))
 
     def effects(self) -> Iterable[EffectInstance]:
         # Freeing is never dead code, so an unused stream stays in the program's interface.
@@ -188,6 +177,7 @@ class InputOp(StreamOp):
     """
 
     name = "tile.input"
+    IS_INPUT: ClassVar[bool] = True
 
 
 @irdl_op_definition
@@ -200,6 +190,7 @@ class OutputOp(StreamOp):
     """
 
     name = "tile.output"
+    IS_INPUT: ClassVar[bool] = False
 
 
 @irdl_op_definition
@@ -247,7 +238,6 @@ class ViewOp(HasEffects, ViewLike):
     offset = prop_def(OneSize, default_value=integer(0))
     steps = prop_def(Sizes, default_value=integers([]))
     result = result_def(MemRefType)
-    traits = traits_def(InstanceEffects())
     assembly_format = (
         "$source (`offset` custom<SizeProperty>($offset)^)? "
         "(`plus` $indices^ `times` custom<SizeProperty>($steps))? attr-dict "

@@ -8,7 +8,7 @@ from ...support.dtypes import BOOL, Shape
 from ..graph.ops.suppression import suppressed_shape
 from ..syntax import require
 from ..types import dtype_of, shape_of
-from .compute import OPERANDS, CodeletOp
+from .compute import CodeletOp
 
 
 @irdl_op_definition
@@ -23,7 +23,6 @@ class SuppressOp(CodeletOp):
 
     name = "tile.suppress"
     OWN_INPUTS: ClassVar[int] = 4
-    assembly_format = OPERANDS
 
     @property
     def space(self) -> Shape:

@@ -7,7 +7,7 @@ from typing import ClassVar
 from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, prop_def
 
-from ...support.dims import Size, surely
+from ...support.dims import Size
 from ...support.dtypes import FLOAT32, Shape
 from ...support.sizes import ceil_div
 from ..graph import PANEL_WIDTH, WindowAttr, winograd
@@ -61,9 +61,7 @@ class TiledOp(CodeletOp, ABC):
         given = shape_of(self.tiled)
         require(given[:-1] == wanted, f"the result must start with the axes {list(wanted)}", given)
         for input in self.inputs[:2]:
-            is_single = all(surely(channels, 1) for channels in shape_of(input)[-1:])
-            is_adjacent = is_single or layout_of(input).strides[-1] == 1
-            is_readable = is_adjacent and dtype_of(input) == FLOAT32
+            is_readable = layout_of(input).has_dense_rows and dtype_of(input) == FLOAT32
             require(is_readable, "inputs need adjacent channels of float32", input.type)
 
 

@@ -20,7 +20,7 @@ from ...dialects.types import dtype_of, shape_of, size_of
 from ...passes.analysis import Liveness, VariableHazards
 from ...passes.analysis.binds import names_in
 from ...support.dims import Size
-from .buffers import Buffer, StepBuilder, inverse
+from .buffers import Buffer, StepBuilder
 from .chains import InplaceChains, chain_end
 
 _LOOKAHEAD = 12
@@ -177,7 +177,7 @@ class BufferAssignment:
             elif isinstance(user, graph.DynamicUpdateOp) and limits and value is user.update:
                 dest = self._part_to_update(user)
             elif isinstance(user, graph.TransposeOp):
-                back = inverse(user.perm.get_values())
+                back = user.inverse_perm
                 after = [back[axis] for axis in order]
                 dest = self._find(steps, user.result, after, limits, lookahead - 1)
                 dest = dest and dest.select(back)

@@ -61,10 +61,6 @@ class Buffer:
         return mine.overlaps(theirs)
 
 
-def inverse(permutation: Sequence[int]) -> list[int]:
-    return sorted(range(len(permutation)), key=permutation.__getitem__)
-
-
 def merge_leading(buffers: Sequence[Buffer], count: int) -> list[Buffer]:
     """Merges the first `count` axes, which the buffers share, as far as all their strides allow."""
     merged = merge_axes([buffer.layout.select(range(count)) for buffer in buffers])

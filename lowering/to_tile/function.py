@@ -18,7 +18,7 @@ from ...dialects.strided import Layout
 from ...dialects.types import dtype_of, encoding_of, shape_of
 from ...passes.analysis import AliasAnalysis, Liveness, VariableHazards
 from ...passes.analysis.binds import binds_among
-from ...support.dtypes import DTYPES
+from ...support.dtypes import UINT8
 from ...support.errors import UnsupportedError
 from .buffer_assignment import BufferAssignment, WriteConstraints
 from .buffers import Buffer, StepBuilder, Variables
@@ -45,7 +45,7 @@ def storage_type(type: Attribute) -> MemRefType:
     """The row-major memref that holds a tensor, packed or not."""
     shape, encoding = shape_of(type), encoding_of(type)
     if isinstance(encoding, graph.BlocksAttr):
-        return tile.memref_type(Layout.dense(encoding.byte_shape(shape)), DTYPES["ui8"])
+        return tile.memref_type(Layout.dense(encoding.byte_shape(shape)), UINT8)
     if isinstance(encoding, graph.PanelsAttr):
         shape = encoding.data.storage_shape(shape)
     return tile.memref_type(Layout.dense(shape), dtype_of(type))

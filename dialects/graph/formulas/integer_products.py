@@ -8,12 +8,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
-from ....support.dtypes import DTYPES, INT32, DType
+from ....support.dtypes import INT8, INT32, UINT8, DType
 from ..expr import Expr
 from ..ops.linear import ConvOp, MatmulOp
 from ..window import Window
-
-UINT8, INT8 = DTYPES["ui8"], DTYPES["i8"]
 
 
 def top_bit(dtype: DType) -> int:

@@ -6,7 +6,7 @@ from math import prod
 from xdsl.ir import SSAValue
 
 from ....support.dims import Size, Span
-from ....support.dtypes import DTYPES, FLOAT32, DType, Shape, widened
+from ....support.dtypes import DTYPES, FLOAT32, INT8, DType, Shape, widened
 from ...types import shape_of
 from ..blocks import BLOCK_LENGTHS
 from ..emitter import Emitter
@@ -20,7 +20,7 @@ def unpacked(stored: Expr, bits: int, signed: bool = False) -> Expr:
     fields = stored.unsqueeze(stored.rank) >> stored.like(range(0, 8, bits)) & 2**bits - 1
     if signed:
         sign = 2 ** (bits - 1)
-        fields = (fields ^ sign).cast(DTYPES["i8"]) - sign
+        fields = (fields ^ sign).cast(INT8) - sign
     return fields.reshape(*Quantization(bits).unpacked_shape(stored.shape))
 
 

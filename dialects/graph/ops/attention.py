@@ -20,7 +20,7 @@ from ....support.dtypes import FLOAT32, DType, Shape, widened
 from ...scalar import check_body, yielded_by
 from ...syntax import SIGNATURE, flag, require
 from ...types import dtype_of, shape_of, tensor_type
-from .base import TensorOp, broadcast_shapes
+from .base import TensorOp, broadcast_shapes, check_broadcast
 
 WIDEST_HEAD = 1024
 """The most elements in a query or a value. A block of keys must fit a thread's workspace."""
@@ -40,9 +40,9 @@ def scores_shape(query: Shape, keys: Shape, values: Shape) -> Shape:
     return *broadcast_shapes([shape[:-2] for shape in shapes]), query[-2], keys[-1]
 
 
-def check_single(dtypes: Sequence[DType]) -> None:
-    is_single = all(widened(dtype) == FLOAT32 for dtype in dtypes)
-    require(is_single, "attention takes f32, f16 and bf16", dtypes)
+def check_attention_dtypes(dtypes: Sequence[DType]) -> None:
+    fits = all(widened(dtype) == FLOAT32 for dtype in dtypes)
+    require(fits, "attention takes f32, f16 and bf16", dtypes)
 
 
 def check_scoring(
@@ -53,7 +53,7 @@ def check_scoring(
     own_arguments: Sequence[DType] = (FLOAT32,),
 ) -> None:
     """Verifies the tensors' element types, and a body that yields one of these numbers of f32."""
-    check_single([dtype_of(tensor) for tensor in tensors])
+    check_attention_dtypes([dtype_of(tensor) for tensor in tensors])
     if body is None:
         require(not extras, "only a body takes extra operands", len(extras))
         return
@@ -86,21 +86,30 @@ def gradients_shape(scores: Shape, depth: Size, width: Size) -> Shape:
     return *batch, queries * depth + length * (depth + width)
 
 
-class ScoringOp(TensorOp, ABC):
-    """An op that computes attention's scores and keeps none. Query, keys and values come first."""
+SCORES_SIGNATURE = f"(`with` $extras^)? {SIGNATURE} (`scores` $scores^)?"
 
+
+class HasScoreBody(TensorOp, ABC):
+    """The base of the attention ops: a body that finishes each score, and its trailing operands.
+
+    xDSL puts a base's operands last, so each op declares its own query, keys and values.
+    """
+
+    extras = var_operand_def(TensorType)
     scores = opt_region_def("single_block")
     traits = traits_def(IsolatedFromAbove())
+
+
+class ScoringOp(HasScoreBody, ABC):
+    """An op that computes attention's scores and keeps none. Query, keys and values come first."""
 
     @property
     def scores_shape(self) -> Shape:
         return scores_shape(*map(shape_of, self.operands[:3]))
 
-    def check_extras(self, extras: Sequence[SSAValue]) -> None:
-        shape = self.scores_shape
-        for extra in extras:
-            fits = broadcast_shapes([shape, shape_of(extra)]) == shape
-            require(fits, f"extra operands must broadcast to {list(shape)}", shape_of(extra))
+    def verify_(self) -> None:
+        super().verify_()
+        check_broadcast("extra operands", self.extras, self.scores_shape)
 
 
 @irdl_op_definition
@@ -126,12 +135,11 @@ class AttentionOp(ScoringOp):
     query = operand_def(TensorType)
     keys = operand_def(TensorType)
     values = operand_def(TensorType)
-    extras = var_operand_def(TensorType)
     safe = opt_prop_def(UnitAttr)
     statistics = opt_prop_def(UnitAttr)
     assembly_format = (
         "$query `,` $keys `,` $values (`safe` $safe^)? (`statistics` $statistics^)? "
-        f"(`with` $extras^)? {SIGNATURE} (`scores` $scores^)?"
+        + SCORES_SIGNATURE
     )
 
     def __init__(
@@ -162,7 +170,6 @@ class AttentionOp(ScoringOp):
 
     def verify_(self) -> None:
         super().verify_()
-        self.check_extras(self.extras)
         check_scoring([*self.operands[:3], self.result], self.extras, self.scores)
 
 
@@ -190,10 +197,8 @@ class AttentionGradientOp(ScoringOp):
     values = operand_def(TensorType)
     forward = operand_def(TensorType)
     gradient = operand_def(TensorType)
-    extras = var_operand_def(TensorType)
     assembly_format = (
-        "$query `,` $keys `,` $values `from` $forward `,` $gradient (`with` $extras^)? "
-        f"{SIGNATURE} (`scores` $scores^)?"
+        f"$query `,` $keys `,` $values `from` $forward `,` $gradient {SCORES_SIGNATURE}"
     )
 
     def __init__(self, forward: AttentionOp, gradient: SSAValue, scores: Region):
@@ -206,5 +211,4 @@ class AttentionGradientOp(ScoringOp):
 
     def verify_(self) -> None:
         super().verify_()
-        self.check_extras(self.extras)
         check_gradient(self.operands, self.result, self.scores)

@@ -11,10 +11,9 @@ from xdsl.traits import EffectInstance, IsolatedFromAbove, MemoryEffectKind
 from xdsl.utils.exceptions import VerifyException
 
 from ....support.dims import Size, decide
-from ....support.dtypes import DType, Shape
+from ....support.dtypes import DType, Shape, widened
 from ...interfaces import (
     HasEffects,
-    InstanceEffects,
     Modifier,
     ViewLike,
     overwritten_by,
@@ -32,7 +31,6 @@ class TensorOp(HasEffects, ABC):
     """An op with one result. Its constructor and its verifier share `infer_type`."""
 
     result = result_def(TensorType)
-    traits = traits_def(InstanceEffects())
 
     def __init__(
         self,
@@ -99,9 +97,9 @@ class OverwritingOp(Modifier, ABC):
         return None if self.inplace is None else self.inplace.value.data
 
     def can_overwrite(self, position: int) -> bool:
-        return position in self.aliasable_operands and self.result_types == (
-            self.operands[position].type,
-        )
+        if position not in self.aliasable_operands:
+            return False
+        return self.result_types == (self.operands[position].type,)
 
     def effects(self) -> Iterable[EffectInstance]:
         if (operand := overwritten_by(self)) is None:
@@ -111,11 +109,8 @@ class OverwritingOp(Modifier, ABC):
     def verify_(self) -> None:
         super().verify_()
         if (position := self.overwritten) is not None:
-            require(
-                position in self.aliasable_operands,
-                f"{self.name} cannot overwrite an operand",
-                position,
-            )
+            rule = f"{self.name} cannot overwrite an operand"
+            require(position in self.aliasable_operands, rule, position)
             rule = "to work in place there must be one result, of the operand's type"
             require(self.can_overwrite(position), rule, self.result_types)
 
@@ -131,13 +126,13 @@ class EpilogueOp(OverwritingOp, TensorOp, ABC):
     traits = traits_def(IsolatedFromAbove())
 
     @property
-    @abstractmethod
-    def extra_operands(self) -> Sequence[SSAValue]: ...
+    def extra_operands(self) -> Sequence[SSAValue]:
+        return self.operands[1:]
 
     @property
-    @abstractmethod
     def working_dtype(self) -> DType:
         """The type in which the op computes, which is that of the epilogue's first argument."""
+        return widened(dtype_of(self.operands[0]))
 
     @property
     def aliasable_operands(self) -> Container[int]:
@@ -158,9 +153,7 @@ class EpilogueOp(OverwritingOp, TensorOp, ABC):
         if self.epilogue is None:
             require(not extras, "only an epilogue takes extra operands", len(extras))
             return
-        for extra in extras:
-            fits = broadcast_shapes([shape, shape_of(extra)]) == shape
-            require(fits, f"extra operands must broadcast to {list(shape)}", shape_of(extra))
+        check_broadcast("extra operands", extras, shape)
         arguments = [self.working_dtype, *map(dtype_of, extras)]
         check_body(self.epilogue, arguments, [dtype_of(self.result)])
 
@@ -183,6 +176,12 @@ def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
             raise VerifyException(f"shapes must broadcast together, got {listed}")
         result.append(first)
     return tuple(result)
+
+
+def check_broadcast(what: str, values: Sequence[SSAValue], shape: Shape) -> None:
+    for value in values:
+        fits = broadcast_shapes([shape, shape_of(value)]) == shape
+        require(fits, f"{what} must broadcast to {list(shape)}", shape_of(value))
 
 
 def same_shape(a: Shape, b: Shape) -> bool:

@@ -15,21 +15,24 @@ from xdsl.irdl import (
     irdl_op_definition,
     operand_def,
     opt_prop_def,
-    opt_region_def,
-    traits_def,
-    var_operand_def,
 )
-from xdsl.traits import EffectInstance, IsolatedFromAbove
+from xdsl.traits import EffectInstance
 
 from ....support.dims import Size, is_static
 from ....support.dtypes import FLOAT32, INT32, INT64, DType, Shape, StaticShape
 from ....support.sizes import ceil_div
 from ...interfaces import reads, writes
-from ...syntax import OPERAND_TYPES, SIGNATURE, Integer, flag, integer, require
+from ...syntax import OPERAND_TYPES, Integer, flag, integer, require
 from ...types import dtype_of, shape_of, tensor_type
 from ..panels import PANEL_WIDTH
-from .attention import WIDEST_HEAD, check_scoring, check_single
-from .base import TensorOp, broadcast_shapes
+from .attention import (
+    SCORES_SIGNATURE,
+    WIDEST_HEAD,
+    HasScoreBody,
+    check_attention_dtypes,
+    check_scoring,
+)
+from .base import check_broadcast
 from .variables import VariableAccessOp, VariableOp
 
 MOST_PLACES = 1 << 30
@@ -87,7 +90,7 @@ def check_append(new: SSAValue, places: SSAValue, cache: Attribute, holds_keys: 
     require(len(shape) == 3, "what is appended must be [tokens, heads, width]", shape)
     _check_indices([places], shape[0])
     _check_cache(shape_of(cache), shape[1], shape[2], holds_keys)
-    check_single([dtype_of(new), dtype_of(cache)])
+    check_attention_dtypes([dtype_of(new), dtype_of(cache)])
 
 
 def check_cached_attention(
@@ -106,7 +109,7 @@ def check_cached_attention(
     capacities = places_in(shape_of(keys), True), places_in(shape_of(values), False)
     require(len(set(capacities)) == 1, "keys and values must have one capacity", capacities)
     require(window is None or window.value.data > 0, "a window holds at least one key", window)
-    check_single([dtype_of(result)])
+    check_attention_dtypes([dtype_of(result)])
     check_scoring([query, keys, values], extras, body, [1], [FLOAT32, INT32, INT32])
 
 
@@ -138,7 +141,7 @@ class AppendOp(VariableAccessOp):
 
 
 @irdl_op_definition
-class CachedAttentionOp(TensorOp):
+class CachedAttentionOp(HasScoreBody):
     """Causal attention of `query[T, heads, G, D]` on a cache, which gives `[T, heads, G, E]`.
 
     Keys and values lie as `graph.append` writes them, or both as `[capacity, heads, width]`. The G
@@ -161,13 +164,10 @@ class CachedAttentionOp(TensorOp):
     values = operand_def(TensorType)
     places = operand_def(TensorType)
     positions = operand_def(TensorType)
-    extras = var_operand_def(TensorType)
     window = opt_prop_def(Integer)
-    scores = opt_region_def("single_block")
-    traits = traits_def(IsolatedFromAbove())
     assembly_format = (
         "$query `,` $keys `,` $values `at` $places `,` $positions (`window` $window^)? "
-        f"(`with` $extras^)? {SIGNATURE} (`scores` $scores^)?"
+        + SCORES_SIGNATURE
     )
 
     def __init__(
@@ -195,7 +195,4 @@ class CachedAttentionOp(TensorOp):
     def verify_(self) -> None:
         check_cached_attention(self.operands, self.result.type, self.window, self.scores)
         super().verify_()
-        rows = shape_of(self.query)[:-1]
-        for extra in self.extras:
-            fits = broadcast_shapes([rows, shape_of(extra)]) == rows
-            require(fits, f"extra operands must broadcast to {list(rows)}", shape_of(extra))
+        check_broadcast("extra operands", self.extras, shape_of(self.query)[:-1])

@@ -19,7 +19,7 @@ from xdsl.traits import EffectInstance, MemoryEffectKind, Pure
 from ....support.dims import Size, lower, surely
 from ....support.dtypes import INT64
 from ...dims import OneSize, SizeProperty, one_size
-from ...interfaces import HasEffects, InstanceEffects, ViewLike
+from ...interfaces import HasEffects, ViewLike
 from ...strided import Layout
 from ...syntax import RESULT_TYPE, SIGNATURE, Integer, integer, require
 from ...types import check_size, dtype_of, encoding_of, rank_of, shape_of, tensor_type
@@ -45,7 +45,6 @@ class InitOp(HasEffects):
     combiner = opt_prop_def(CombinerAttr)
     batch_axis = opt_prop_def(Integer)
     result = result_def(TensorType)
-    traits = traits_def(InstanceEffects())
     assembly_format = f"(`for` $combiner^)? (`batch_axis` $batch_axis^)? {RESULT_TYPE}"
 
     def __init__(

@@ -7,11 +7,10 @@ from xdsl.ir import Attribute, Region, SSAValue
 from xdsl.irdl import irdl_op_definition, region_def, traits_def, var_operand_def, var_result_def
 from xdsl.traits import IsolatedFromAbove
 
-from ...interfaces import InstanceEffects
 from ...scalar import check_body
 from ...syntax import require
 from ...types import check_size, dtype_of, encoding_of, shape_of
-from .base import IN_PLACE, OverwritingOp, broadcast_shapes
+from .base import IN_PLACE, OverwritingOp, check_broadcast
 
 
 @irdl_op_definition
@@ -32,7 +31,7 @@ class FusedOp(OverwritingOp):
     inputs = var_operand_def(TensorType)
     outputs = var_result_def(TensorType)
     body = region_def("single_block")
-    traits = traits_def(InstanceEffects(), IsolatedFromAbove())
+    traits = traits_def(IsolatedFromAbove())
     assembly_format = f"$inputs {IN_PLACE} attr-dict `:` functional-type($inputs, $outputs) $body"
 
     def __init__(self, inputs: Sequence[SSAValue], types: Sequence[Attribute], body: Region):
@@ -48,7 +47,6 @@ class FusedOp(OverwritingOp):
         require(len(set(shapes)) == 1, "the results must have one shape", shapes)
         for value in (*self.inputs, *self.outputs):
             check_size(shape_of(value), dtype_of(value))
-            fits = broadcast_shapes([shapes[0], shape_of(value)]) == shapes[0]
-            require(fits, f"inputs must broadcast to {list(shapes[0])}", shape_of(value))
+            check_broadcast("inputs", [value], shapes[0])
             require(encoding_of(value) is None, "tensors must not be packed", value.type)
         check_body(self.body, [*map(dtype_of, self.inputs)], [*map(dtype_of, self.outputs)])

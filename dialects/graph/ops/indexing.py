@@ -9,7 +9,7 @@ from xdsl.irdl import irdl_op_definition, operand_def, prop_def, var_operand_def
 from ....support.dtypes import INT32, INT64, Shape
 from ...syntax import SIGNATURE, Integer, integer, require
 from ...types import dtype_of, encoding_of, shape_of, tensor_type
-from ..enumerations import Combiner, CombinerAttr
+from ..enumerations import SCATTER_COMBINERS, Combiner, CombinerAttr
 from ..panels import Panels, PanelsAttr
 from .base import (
     IN_PLACE_SIGNATURE,
@@ -126,7 +126,7 @@ class ScatterOp(OverwritingOp, TensorOp):
         return (1,)
 
     def infer_type(self) -> TensorType:
-        self.combiner.check(*(combiner for combiner in Combiner if combiner != Combiner.MEAN))
+        self.combiner.check(*SCATTER_COMBINERS)
         shape = indexed_shape(self.input, self.indices, self.axis.value.data)
         given = shape_of(self.updates)
         require(same_shape(given, shape), f"updates must have shape {list(shape)}", given)

@@ -16,7 +16,6 @@ from ....support.dtypes import (
     accumulator,
     meets_floats_as_bytes,
     terms_per_lane,
-    widened,
 )
 from ...syntax import Integer, Integers, flag, integer, integers, require
 from ...types import dtype_of, encoding_of, rank_of, shape_of, tensor_type
@@ -58,10 +57,8 @@ class ContractionOp(EpilogueOp, ABC):
         return False
 
     def infer_dtype(self) -> DType:
-        typed = [
-            *self.operands[: 1 if self.takes_bytes else 2],
-            *([] if self.epilogue else [self.result]),
-        ]
+        factors = self.operands[: 1 if self.takes_bytes else 2]
+        typed = factors if self.epilogue else (*factors, self.result)
         dtypes = [NUMBERS.check(dtype_of(value)) for value in typed]
         shared = len({accumulator(dtype) for dtype in dtypes}) == 1
         require(shared, "element types must share an accumulator", dtypes)
@@ -197,10 +194,10 @@ class ConvOp(ContractionOp):
     @property
     def suits_winograd(self) -> bool:
         """Whether the op is a 3 x 3 convolution in f32 that only pads, or its kernel's gradient."""
-        is_single = all(dtype_of(operand) == FLOAT32 for operand in self.operands[:2])
+        is_f32 = all(dtype_of(operand) == FLOAT32 for operand in self.operands[:2])
         only_pads = self.groups.value.data == 1 and all(w.only_pads for w in self.window.data)
         field = _output_field(self.window.data, shape_of(self.input), shape_of(self.kernel)[2:])
-        return is_single and only_pads and (self.has_small_kernel or field == TAPS)
+        return is_f32 and only_pads and (self.has_small_kernel or field == TAPS)
 
     @property
     def panels(self) -> Panels:
@@ -270,14 +267,6 @@ class PoolOp(EpilogueOp):
             "window": WindowAttr(tuple(windows)),
         }
         super().__init__([input, []], properties)
-
-    @property
-    def extra_operands(self) -> Sequence[SSAValue]:
-        return self.extras
-
-    @property
-    def working_dtype(self) -> DType:
-        return widened(dtype_of(self.input))
 
     def infer_type(self) -> TensorType:
         self.combiner.check(Combiner.MAX, Combiner.SUM)

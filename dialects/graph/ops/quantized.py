@@ -19,8 +19,8 @@ from xdsl.irdl import (
 from ....support.dims import is_static
 from ....support.dtypes import (
     DTYPE_NAMES,
-    DTYPES,
     FLOAT32,
+    UINT8,
     DType,
     Shape,
     is_float,
@@ -86,7 +86,7 @@ class Quantization:
         require(self.bits or not self.signed, "signed goes with bits", dtype)
         require(self.block > 0, "a block must not be empty", self.block)
         if self.bits:
-            require(dtype == DTYPES["ui8"] and stored, "bits needs an axis of ui8", input.type)
+            require(dtype == UINT8 and stored, "bits needs an axis of ui8", input.type)
         if self.block > 1:
             check_axis(self.axis, len(shape))
         held = self.unpacked_shape(stored)

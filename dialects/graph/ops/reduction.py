@@ -11,7 +11,7 @@ from ....support.dims import Size
 from ....support.dtypes import BFLOAT16, FLOAT32, INT64, DType, widened
 from ...syntax import SIGNATURE, Integer, Integers, flag, integer, integers, require
 from ...types import dtype_of, is_tensor, rank_of, shape_of, tensor_type
-from ..enumerations import Combiner, CombinerAttr
+from ..enumerations import REDUCE_COMBINERS, Combiner, CombinerAttr
 from .base import (
     EPILOGUE_SIGNATURE,
     IN_PLACE_SIGNATURE,
@@ -51,7 +51,7 @@ class ReduceOp(TensorOp):
         super().__init__([input], properties)
 
     def infer_type(self) -> TensorType:
-        self.combiner.check(*(combiner for combiner in Combiner if combiner != Combiner.REPLACE))
+        self.combiner.check(*REDUCE_COMBINERS)
         axes, shape = self.axes.get_values(), shape_of(self.input)
         require(list(axes) == sorted(set(axes)), "axes must ascend", axes)
         for axis in axes:
@@ -205,16 +205,8 @@ class NormalizeOp(EpilogueOp):
         super().__init__([input, []], properties)
 
     @property
-    def extra_operands(self) -> Sequence[SSAValue]:
-        return self.extras
-
-    @property
     def aliasable_operands(self) -> Container[int]:
         return range(len(self.operands))
-
-    @property
-    def working_dtype(self) -> DType:
-        return widened(dtype_of(self.input))
 
     def infer_type(self) -> TensorType:
         check_axis(self.axis.value.data, rank_of(self.input))

@@ -11,10 +11,10 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.traits import EffectInstance, HasParent
 
-from ...interfaces import InstanceEffects, Modifier, overwritten_by, writes
-from ...syntax import DIRECTIVES, SIGNATURE, require
+from ...interfaces import Modifier, overwritten_by, writes
+from ...syntax import SIGNATURE, require
 from ...types import encoding_of, shape_of
-from .base import broadcast_shapes, common_dtype
+from .base import check_broadcast, common_dtype
 from .variables import VariableReadingOp
 
 ORDER = "order"
@@ -36,8 +36,6 @@ class CopyOp(Modifier):
     source = operand_def(TensorType)
     destination = operand_def(TensorType)
     result = result_def(TensorType)
-    traits = traits_def(InstanceEffects())
-    custom_directives = DIRECTIVES
     assembly_format = f"$source `into` $destination {SIGNATURE}"
 
     def __init__(self, source: SSAValue, destination: SSAValue):
@@ -52,10 +50,9 @@ class CopyOp(Modifier):
 
     def verify_(self) -> None:
         common_dtype(self.operands)
-        type, shape, given = self.destination.type, shape_of(self.result), shape_of(self.source)
+        type = self.destination.type
         require(self.result.type == type, f"the result must be {type}", self.result.type)
-        fits = broadcast_shapes([shape, given]) == shape
-        require(fits, f"the source must broadcast to {list(shape)}", given)
+        check_broadcast("the source", [self.source], shape_of(type))
         for operand in self.operands:
             require(encoding_of(operand) is None, "tensors must not be packed", operand.type)
 

@@ -35,7 +35,7 @@ from xdsl.utils.hints import isa
 
 from ....support.conventions.replicas import Sharding
 from ....support.dtypes import StaticShape, is_float
-from ...interfaces import HasEffects, InstanceEffects, reads, writes
+from ...interfaces import HasEffects, reads, writes
 from ...names import from_ir, hint, to_ir
 from ...syntax import (
     RESULT_TYPE,
@@ -182,7 +182,6 @@ class VariableAccessOp(HasEffects, ABC):
     """An op that refers to a variable by its symbol."""
 
     variable = prop_def(SymbolRefAttr)
-    traits = traits_def(InstanceEffects())
 
     @property
     def symbol(self) -> str:

@@ -5,7 +5,6 @@ from xdsl.ir import Block, Region
 
 from ....dialects import graph
 from ....dialects.types import scalar_type
-from ....support.dims import surely
 from ....support.dtypes import DType
 from ..buffers import Buffer, StepBuilder
 
@@ -15,8 +14,7 @@ def channels_last(rank: int) -> list[int]:
 
 
 def with_adjacent_channels(steps: StepBuilder, image: Buffer) -> Buffer:
-    is_adjacent = surely(image.shape[-1], 1) or image.layout.strides[-1] == 1
-    return image if is_adjacent else steps.copied(image)
+    return image if image.layout.has_dense_rows else steps.copied(image)
 
 
 def widening(narrow: DType, wide: DType) -> Region:
