@@ -17,7 +17,7 @@ from .compute import OPERANDS, CodeletOp
 from .storage import layout_of
 
 
-class TiledOp(CodeletOp, ABC):
+class WinogradCodeletOp(CodeletOp, ABC):
     """A codelet that cuts the result of a 3 x 3 convolution into squares of side `tile`."""
 
     tile = prop_def(Integer)
@@ -66,7 +66,7 @@ class TiledOp(CodeletOp, ABC):
 
 
 @irdl_op_definition
-class WinogradOp(TiledOp):
+class WinogradOp(WinogradCodeletOp):
     """Correlates `input[N, H, W, Ci]` with a 3 x 3 kernel, which comes transformed and in panels.
 
     Its space is `[tiles, Co]`. The body is its epilogue.
@@ -99,7 +99,7 @@ class WinogradOp(TiledOp):
 
 
 @irdl_op_definition
-class WinogradGradientOp(TiledOp):
+class WinogradGradientOp(WinogradCodeletOp):
     """The gradient of a 3 x 3 kernel, from `input[N, H, W, Ci]` and that of the result.
 
     The tiles are dealt into parts, and `output[parts, 3, 3, Ci, Co]` gets each part's own sum.

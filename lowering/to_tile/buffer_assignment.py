@@ -31,7 +31,7 @@ _Leaving = exchange.HostStoreOp | func.ReturnOp
 
 @dataclass(frozen=True)
 class WriteConstraints:
-    """What an op reads, which limits where it may write a result."""
+    """The buffers that an op reads, which limit where it may write a result."""
 
     producer: Operation
     reads: Sequence[Buffer]
@@ -88,20 +88,24 @@ class BufferAssignment:
         self._final_forms = _final_forms(liveness.ops)
 
     def choose(
-        self, steps: StepBuilder, value: SSAValue, order: Sequence[int], limits: WriteConstraints
+        self,
+        steps: StepBuilder,
+        value: SSAValue,
+        order: Sequence[int],
+        constraints: WriteConstraints,
     ) -> Buffer:
         """A destination for `value`, whose innermost axis is the last in `order`."""
         if value in self._concatenations:
             return self._concatenations[value]
         wanted = Layout.dense(shape_of(value), order)
         final = self._final_forms.get(value, value) if wanted.is_row_major else value
-        dest = self._find(steps, final, order, limits, _LOOKAHEAD)
-        if dest is not None and self._is_known(dest) and limits.accepts(dest):
+        dest = self._find(steps, final, order, constraints, _LOOKAHEAD)
+        if dest is not None and self._is_bound(dest) and constraints.accepts(dest):
             return dest
-        if continued := self._continue_chain(value, wanted, limits):
+        if continued := self._continue_chain(value, wanted, constraints):
             return continued
-        spare = self._spare(limits.spare, wanted)
-        if spare is not None and limits.accepts(spare):
+        spare = self._spare(constraints.spare, wanted)
+        if spare is not None and constraints.accepts(spare):
             return spare
         return steps.alloc(shape_of(value), dtype_of(value), order)
 
@@ -112,7 +116,9 @@ class BufferAssignment:
         """
         op = value.owner
         assert isinstance(op, Operation)
-        for x in operands if len(op.results) > 1 else ():
+        if len(op.results) < 2:
+            return None
+        for x in operands:
             is_loaded = isinstance(x.owner, LoadOp | MultiOp) and x.owner.parent is op.parent
             is_last_use = self._liveness.live_range(x).stop == self._liveness.position(op) + 1
             if is_loaded and is_last_use and x.type == value.type and x not in self._taken:
@@ -125,15 +131,15 @@ class BufferAssignment:
         shape = shape_of(value)
         self._chains.members.add(value)
         dest = self._find(steps, chain_end(value), range(len(shape)), None, _LOOKAHEAD)
-        return dest if dest and self._is_known(dest) else steps.alloc(shape, dtype_of(value))
+        return dest if dest and self._is_bound(dest) else steps.alloc(shape, dtype_of(value))
 
     def _continue_chain(
-        self, value: SSAValue, wanted: Layout, limits: WriteConstraints
+        self, value: SSAValue, wanted: Layout, constraints: WriteConstraints
     ) -> Buffer | None:
         """The buffer of an in-place chain that the producer can extend, as a running sum does."""
-        for operand in limits.producer.operands:
-            buffer = self._chains.reusable(operand, limits.producer)
-            fits = operand.type == value.type and buffer in limits.aliasable_reads
+        for operand in constraints.producer.operands:
+            buffer = self._chains.reusable(operand, constraints.producer)
+            fits = operand.type == value.type and buffer in constraints.aliasable_reads
             if buffer and fits and buffer.layout.inner_axis == wanted.inner_axis:
                 self._chains.members.remove(operand)
                 self._chains.members.add(value)
@@ -152,12 +158,12 @@ class BufferAssignment:
         steps: StepBuilder,
         value: SSAValue,
         order: Sequence[int],
-        limits: WriteConstraints | None,
+        constraints: WriteConstraints | None,
         lookahead: int,
     ) -> Buffer | None:
         """The buffer that some user of the value wants it in, if one has the right innermost axis.
 
-        `limits` is None for the result of a concatenation, which several producers fill.
+        `constraints` is None for the result of a concatenation, which several producers fill.
         """
         if lookahead == 0:
             return None
@@ -170,24 +176,25 @@ class BufferAssignment:
             elif isinstance(user, func.ReturnOp):
                 dest = self._results[use.index]
             elif isinstance(user, graph.AssignOp | graph.AssignPartOp):
-                if limits and self._hazards.may_assign_early(user, limits.producer):
+                if constraints and self._hazards.may_assign_early(user, constraints.producer):
                     dest = steps.assigned_by(user)
             elif isinstance(user, graph.ConcatOp):
                 dest = self._part_of(steps, user, use.index, order, lookahead)
-            elif isinstance(user, graph.DynamicUpdateOp) and limits and value is user.update:
+            elif isinstance(user, graph.DynamicUpdateOp) and constraints and value is user.update:
                 dest = self._part_to_update(user)
             elif isinstance(user, graph.TransposeOp):
                 back = user.inverse_perm
                 after = [back[axis] for axis in order]
-                dest = self._find(steps, user.result, after, limits, lookahead - 1)
+                dest = self._find(steps, user.result, after, constraints, lookahead - 1)
                 dest = dest and dest.select(back)
             elif isinstance(user, graph.ReshapeOp):
-                dest = self._before_reshape(steps, user, wanted, limits, lookahead)
+                dest = self._before_reshape(steps, user, wanted, constraints, lookahead)
             if dest is not None and dest.layout.inner_axis == wanted.inner_axis:
                 return dest
         return None
 
-    def _is_known(self, buffer: Buffer) -> bool:
+    def _is_bound(self, buffer: Buffer) -> bool:
+        """Whether every symbol that says where the buffer lies has its value by now."""
         sizes = (buffer.layout.offset, *buffer.layout.strides, *buffer.shape)
         return self._unbound.isdisjoint(names_in(sizes))
 
@@ -224,7 +231,7 @@ class BufferAssignment:
         steps: StepBuilder,
         op: graph.ReshapeOp,
         wanted: Layout,
-        limits: WriteConstraints | None,
+        constraints: WriteConstraints | None,
         lookahead: int,
     ) -> Buffer | None:
         """A destination for a reshape's input, such that the reshape can be a view."""
@@ -232,7 +239,7 @@ class BufferAssignment:
         if reshaped is None and row_major.inner_axis != wanted.inner_axis:
             return None
         order = reshaped.order if reshaped else range(len(shape_of(op.result)))
-        dest = self._find(steps, op.result, order, limits, lookahead - 1)
+        dest = self._find(steps, op.result, order, constraints, lookahead - 1)
         dest = dest and dest.reshape(wanted.shape)
         if dest is None and reshaped is None:
             # This is how attention's heads come to lie side by side without a copy.

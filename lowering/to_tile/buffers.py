@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 
+import numpy as np
 from xdsl.dialects.builtin import LocationAttr, ModuleOp, UnknownLoc
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
@@ -190,6 +191,18 @@ class StepBuilder:
         copy = self.alloc(source.shape, source.dtype, order)
         self.copy(source, copy)
         return copy
+
+    def fill(self, buffer: Buffer, value: float) -> None:
+        if buffer.layout.size != 0:
+            self.copy(
+                self.constant(np.asarray(value, buffer.dtype)).broadcast(buffer.shape), buffer
+            )
+
+    def reshaped(self, buffer: Buffer, shape: Shape, order: Sequence[int] | None = None) -> Buffer:
+        """A view of the buffer in another shape, or else of a copy that lies in `order`."""
+        view = buffer.reshape(shape) or self.copied(buffer, order).reshape(shape)
+        assert view is not None
+        return view
 
     def row_major(self, buffer: Buffer) -> Buffer:
         return buffer if buffer.layout.is_row_major else self.copied(buffer)

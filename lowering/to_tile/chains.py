@@ -13,7 +13,7 @@ from ...support.errors import ModelError, UnsupportedError
 from .buffers import Buffer
 
 
-class Loops(dict[SSAValue, tuple[SSAValue, Span]]):
+class LoopIndices(dict[SSAValue, tuple[SSAValue, Span]]):
     """The `tile.repeat` index that stands for each induction variable, with that one's values."""
 
     def repeat_of(self, index: SSAValue, user: Operation) -> tuple[SSAValue, Span]:
@@ -25,7 +25,7 @@ class Loops(dict[SSAValue, tuple[SSAValue, Span]]):
 class InplaceChains:
     """The values that share their buffer with no other, so that their one user may write there."""
 
-    def __init__(self, buffers: Mapping[SSAValue, Buffer], loops: Loops):
+    def __init__(self, buffers: Mapping[SSAValue, Buffer], loops: LoopIndices):
         self._buffers, self._loops = buffers, loops
         self.members: set[SSAValue] = set()
 

@@ -22,7 +22,7 @@ from ...support.dtypes import UINT8
 from ...support.errors import UnsupportedError
 from .buffer_assignment import BufferAssignment, WriteConstraints
 from .buffers import Buffer, StepBuilder, Variables
-from .chains import InplaceChains, Loops
+from .chains import InplaceChains, LoopIndices
 
 LoweringRule = Callable[["FunctionLowering", Any], None]
 _RuleT = TypeVar("_RuleT", bound=LoweringRule)
@@ -81,9 +81,10 @@ class FunctionLowering:
 
         self.steps = StepBuilder(block, variables)
         self.buffers: dict[SSAValue, Buffer] = dict(zip(function.args, parameters, strict=False))
-        self.loops = Loops()
+        self.loops = LoopIndices()
         self.stores: dict[SSAValue, tile.StartOp] = {}
-        self.results = parameters[len(function.args) :]
+        """The start of each value's latest store, for the `exchange.wait` that names the value."""
+        self._results = parameters[len(function.args) :]
         self.streams = self._declare_streams(liveness.ops)
         self.hazards = VariableHazards(liveness, aliases)
         outputs = {stream: dest for stream, dest in self.streams.items() if stream in stored_once}
@@ -94,8 +95,8 @@ class FunctionLowering:
         self.unbound = set(binds_among(liveness.ops))
         """The symbols whose binds are yet to be lowered."""
 
-        self._dests = BufferAssignment(
-            liveness, self.hazards, outputs, self.results, self.chains, self.unbound
+        self._assignment = BufferAssignment(
+            liveness, self.hazards, outputs, self._results, self.chains, self.unbound
         )
 
     def _declare_streams(self, ops: Sequence[Operation]) -> dict[StreamResource, Buffer]:
@@ -111,7 +112,7 @@ class FunctionLowering:
     def lowered(self) -> func.FuncOp:
         old, block = self._function, self.steps.block
         results = self.lower_block(old.body.block)
-        for result, dest in zip(results, self.results, strict=True):
+        for result, dest in zip(results, self._results, strict=True):
             self.steps.copy(result, dest)
         block.add_op(func.ReturnOp())
         new = func.FuncOp(
@@ -163,22 +164,22 @@ class FunctionLowering:
         for operand in aliasable_operands:
             others.remove(operand)
         aliasable = [self[operand].broadcast(shape) for operand in aliasable_operands]
-        dead = overwritten_by(op) or self._dests.take_dead_load(value, aliasable_operands)
+        dead = overwritten_by(op) or self._assignment.take_dead_load(value, aliasable_operands)
         spare = None if dead is None else self[dead]
-        limits = WriteConstraints(op, [self[operand] for operand in others], aliasable, spare)
+        constraints = WriteConstraints(op, [self[operand] for operand in others], aliasable, spare)
         order = range(len(shape)) if order is None else order
-        dest = self.buffers[value] = self._dests.choose(self.steps, value, order, limits)
+        dest = self.buffers[value] = self._assignment.choose(self.steps, value, order, constraints)
         return dest
 
     def start_chain(self, value: SSAValue) -> Buffer:
         """Chooses where a tensor will be built, by where it is wanted once it is complete."""
-        dest = self.buffers[value] = self._dests.start_chain(self.steps, value)
+        dest = self.buffers[value] = self._assignment.start_chain(self.steps, value)
         return dest
 
     def packed_destination(self, value: SSAValue) -> Buffer:
         """The buffer for a packed tensor: the function's result if it is returned, or a new one."""
         returns = [use.index for use in value.uses if isinstance(use.operation, func.ReturnOp)]
         if returns:
-            return self.results[min(returns)]
+            return self._results[min(returns)]
         stored = storage_type(value.type)
         return self.steps.alloc(shape_of(stored), dtype_of(stored))

@@ -11,11 +11,11 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from ...dialects import graph
 from ...dialects.graph.expr import Expr, concat
 from ...dialects.graph.formulas import integer_products
-from ...dialects.graph.formulas.integer_products import INT8, UINT8, Bytes, flipped, top_bit
+from ...dialects.graph.formulas.integer_products import Bytes, flipped, top_bit
 from ...dialects.graph.formulas.quantization import Quantized
 from ...dialects.types import dtype_of, encoding_of, rank_of, shape_of
 from ...support.dims import Size, surely, upper
-from ...support.dtypes import FLOAT32, is_integer
+from ...support.dtypes import FLOAT32, INT8, UINT8, is_integer
 from ..analysis.invariants import Invariants
 from ..analysis.matching import operand_orders, producer, scaling_of, splat_of
 from ..base import Pass

@@ -75,7 +75,7 @@ def _rewrites(codelets: Sequence[tile.CodeletOp], channels: int) -> Iterator[str
 
     `channels` is the number that the pass sums over, in one group.
     """
-    if any(isinstance(op, tile.TiledOp) for op in codelets):
+    if any(isinstance(op, tile.WinogradCodeletOp) for op in codelets):
         yield "Winograd's method"
         return
     if len(codelets) > 1:

@@ -75,12 +75,6 @@ class TransposeOp(ViewOp):
         require(sorted(perm) == list(range(len(shape))), "perm must name each axis once", perm)
         return tensor_type([shape[axis] for axis in perm], dtype_of(self.input))
 
-    @property
-    def inverse_perm(self) -> list[int]:
-        """The permutation that takes the result back to the input."""
-        perm = self.perm.get_values()
-        return sorted(range(len(perm)), key=perm.__getitem__)
-
     def view(self, source: Layout) -> Layout:
         return source.select(self.perm.get_values())
 

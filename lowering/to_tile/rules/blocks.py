@@ -41,9 +41,7 @@ def quantized_matmul(lowering: FunctionLowering, op: graph.QuantizedMatmulOp) ->
     if dest.layout.size == 0:
         return
     lhs = lowering[op.lhs]
-    matrix = prod(lhs.shape[:-1]), lhs.shape[-1]
-    rows = lhs.reshape(matrix) or lowering.steps.copied(lhs).reshape(matrix)
-    assert rows is not None
+    rows = lowering.steps.reshaped(lhs, (prod(lhs.shape[:-1]), lhs.shape[-1]))
     rhs = [lowering[operand] for operand in (op.rhs, *op.parameters)]
     properties = {
         **_matrix(op.matrix_shape, op.blocks),

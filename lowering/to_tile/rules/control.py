@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 from xdsl.dialects import arith, scf, tensor
 from xdsl.dialects.builtin import IntegerAttr, TensorType, i1
-from xdsl.ir import Operation, Region, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.utils.hints import isa
 
 from ....dialects import graph, tile
@@ -39,6 +39,13 @@ def _inside(lowering: FunctionLowering, region: Region) -> Generator[None]:
     lowering.steps = outer.inside(region)
     yield
     lowering.steps = outer
+
+
+def _lower_body(lowering: FunctionLowering, op: Operation, block: Block) -> list[Buffer]:
+    """Lowers a block of the op, and gives what it yields. The next steps have the op's label."""
+    yielded = lowering.lower_block(block)
+    lowering.steps.label = label_of(op)
+    return yielded
 
 
 @lowers(graph.CallMarkOp)
@@ -113,7 +120,7 @@ def _copy_all(steps: StepBuilder, sources: Sequence[Buffer], dests: Sequence[Buf
 
 @lowers(scf.ForOp)
 def loop(lowering: FunctionLowering, op: scf.ForOp) -> None:
-    """Adds a `tile.repeat`."""
+    """for i, carried { body } -> repeat { body; copy what it yields over carried }"""
     if (values := induction_values(op)) is None:
         if isinstance(step := known_index(op.step), int) and step <= 0:
             raise UnsupportedError(f"{label_of(op)}: a loop's step must be positive, got {step}")
@@ -127,9 +134,7 @@ def loop(lowering: FunctionLowering, op: scf.ForOp) -> None:
     lowering.steps.add(repeat := tile.RepeatOp(values.size))
     lowering.loops[index] = repeat.body.block.args[0], values
     with _inside(lowering, repeat.body):
-        updates = lowering.lower_block(op.body.block)
-        lowering.steps.label = label_of(op)
-        _copy_all(lowering.steps, updates, carried)
+        _copy_all(lowering.steps, _lower_body(lowering, op, op.body.block), carried)
 
 
 @lowers(scf.WhileOp)
@@ -150,15 +155,12 @@ def conditional_loop(lowering: FunctionLowering, op: scf.WhileOp) -> None:
     flag = lowering.steps.copied(lowering.steps.constant(np.asarray(True)))
     lowering.steps.add(lowered := tile.WhileOp(flag.root))
     with _inside(lowering, lowered.body):
-        tested = lowering.lower_block(before)
-        lowering.steps.label = label_of(op)
+        tested = _lower_body(lowering, op, before)
         for source, dest in zip(tested, (flag, *passed), strict=True):
             lowering.steps.copy(source, dest)
         lowering.steps.add(trip := tile.IfOp(flag.root))
         with _inside(lowering, trip.then_body):
-            updates = lowering.lower_block(after)
-            lowering.steps.label = label_of(op)
-            _copy_all(lowering.steps, updates, carried)
+            _copy_all(lowering.steps, _lower_body(lowering, op, after), carried)
 
 
 @lowers(scf.IfOp)
@@ -167,7 +169,6 @@ def branch(lowering: FunctionLowering, op: scf.IfOp) -> None:
     lowering.steps.add(lowered := tile.IfOp(lowering.steps.operand(lowering[op.cond])))
     for old, new in zip(op.regions, lowered.regions, strict=True):
         with _inside(lowering, new):
-            results = lowering.lower_block(old.block) if old.blocks else []
-            lowering.steps.label = label_of(op)
+            results = _lower_body(lowering, op, old.block) if old.blocks else []
             for result, dest in zip(results, dests, strict=True):
                 lowering.steps.copy(result, dest)

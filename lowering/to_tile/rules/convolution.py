@@ -16,7 +16,7 @@ from . import kernel_gradients
 from .images import channels_last, widening, with_adjacent_channels
 from .linear import epilogue_of, multiply, outputs_of
 from .nests import map_elements
-from .panels import clear, packed
+from .panels import packed
 
 _FEW_CHANNELS = 16
 """The input channels below which the micro-kernel would spend its time changing taps."""
@@ -33,7 +33,7 @@ def conv(lowering: FunctionLowering, op: graph.ConvOp) -> None:
         (_winograd if op.has_small_kernel else kernel_gradients.by_winograd)(lowering, op)
     elif op.is_depthwise:
         _depthwise(lowering, op)
-    elif kernel_gradients.has_one_place(op):
+    elif kernel_gradients.has_one_window(op):
         kernel_gradients.by_matmul(lowering, op)
     else:
         _direct(lowering, op)
@@ -81,8 +81,7 @@ def _direct(lowering: FunctionLowering, op: graph.ConvOp) -> None:
         image = _last_taps_as_channels(steps, image, windows[-1], taps[-1], multiple)
         windows, taps = (*windows[:-1], graph.Window()), (*taps[:-1], 1)
         if not is_packed:
-            shape = (*taps, image.shape[-1], kernel.shape[-1])
-            kernel = kernel.reshape(shape) or steps.copied(kernel).viewed(Layout.dense(shape))
+            kernel = steps.reshaped(kernel, (*taps, image.shape[-1], kernel.shape[-1]))
     properties = {
         "packed": flag(is_packed),
         "taps": sizes(taps),
@@ -110,17 +109,16 @@ def _last_taps_as_channels(
     channels = round_up(given, multiple)
     axis, (before, after) = len(outer), window.pad
     padded = steps.alloc((*outer, before + width + after, channels), image.dtype)
-    margins = [padded.slice(axis, 0, before), padded.slice(axis, before + width, after)]
     if channels != given:
-        clear(steps, padded)
+        steps.fill(padded, 0)
     steps.copy(image, padded.slice(axis, before, width).slice(axis + 1, 0, given))
-    for margin in margins if channels == given else ():
-        clear(steps, margin)
+    if channels == given:
+        steps.fill(padded.slice(axis, 0, before), 0)
+        steps.fill(padded.slice(axis, before + width, after), 0)
     shape = (*outer, window.output_size(width, taps), taps, channels)
     moves = (window.stride * channels, window.kernel_dilation * channels, 1)
     met = padded.viewed(Layout(shape, (*padded.layout.strides[:axis], *moves)))
-    joined = (*shape[:-2], taps * channels)
-    return met.reshape(joined) or steps.copied(met).viewed(Layout.dense(joined))
+    return steps.reshaped(met, (*shape[:-2], taps * channels))
 
 
 @lowers(graph.PoolOp)

@@ -1,10 +1,10 @@
 """The layout and element type of images, as the kernels that slide windows need them."""
 
 from xdsl.dialects import arith
-from xdsl.ir import Block, Region
+from xdsl.ir import Region
 
-from ....dialects import graph
 from ....dialects.types import scalar_type
+from ....passes.utils.body_builder import BodyBuilder
 from ....support.dtypes import DType
 from ..buffers import Buffer, StepBuilder
 
@@ -19,13 +19,9 @@ def with_adjacent_channels(steps: StepBuilder, image: Buffer) -> Buffer:
 
 def widening(narrow: DType, wide: DType) -> Region:
     """A body that gives its element in the wider type. Loads and stores convert 16-bit floats."""
-    block = Block(arg_types=[scalar_type(narrow)])
-    element = block.args[0]
+    emit = BodyBuilder()
+    element = emit.argument(narrow)
     if element.type != scalar_type(wide):
         extend = arith.ExtUIOp if narrow.kind == "u" else arith.ExtSIOp
-        block.add_op(
-            extended := extend.create(operands=[element], result_types=[scalar_type(wide)])
-        )
-        element = extended.result
-    block.add_op(graph.YieldOp(element))
-    return Region(block)
+        element = emit(extend.create(operands=[element], result_types=[scalar_type(wide)]))
+    return emit.finish([element])

@@ -32,12 +32,13 @@ _LEAST_TERMS = 768
 _FEWEST_PARTS = 4
 
 
-def _blocks(shape: Shape, side: int) -> int:
+def _boxes(shape: Shape, side: int) -> int:
+    """The number of boxes of this side that cover the shape at its upper bounds."""
     return prod(ceil_div(upper(size), side) for size in shape)
 
 
 @contextmanager
-def _in_parts(
+def _partial_sums(
     steps: StepBuilder, op: graph.ConvOp, outputs: Sequence[Buffer], count: Size
 ) -> Generator[Buffer]:
     """Yields a buffer for `count` partial results, then sums them and runs the epilogue."""
@@ -65,19 +66,27 @@ def by_winograd(lowering: FunctionLowering, op: graph.ConvOp) -> None:
     outputs = outputs_of(lowering, op, [1, 0, 2, 3])
     batch, *field, _ = images[1].shape
     tiles = batch * prod(winograd.tile_counts(tuple(field), op.winograd.value.data))
-    to_share = _WINOGRAD_VERTICES // _blocks(outputs[0].shape[:2], 64)
+    to_share = _WINOGRAD_VERTICES // _boxes(outputs[0].shape[:2], 64)
     to_fit = sum(image.layout.size for image in images) // _SHARED_ELEMENTS
     count = greatest(least(greatest(to_share, to_fit), tiles // _LEAST_TILES), 1)
-    with _in_parts(steps, op, outputs, count) as parts:
+    with _partial_sums(steps, op, outputs, count) as parts:
         properties = {"tile": op.winograd, "window": op.window}
         steps.compute(tile.WinogradGradientOp, images, [parts.select([0, 3, 4, 2, 1])], properties)
 
 
-def has_one_place(op: graph.ConvOp) -> bool:
+def has_one_window(op: graph.ConvOp) -> bool:
     """Whether the kernel meets the image just once, as in the gradient of a 1 x 1 kernel."""
     is_unpadded = not any(any(window.pad) for window in op.window.data)
     is_matrix = op.groups.value.data == 1 and prod(shape_of(op.result)[2:]) == 1
     return is_unpadded and is_matrix and encoding_of(op.kernel) is None
+
+
+def _part_count(terms: Size, result: Shape) -> int:
+    """The number of equal parts into which a matmul's sum of `terms` products is cut."""
+    most = min(_MATMUL_VERTICES // _boxes(result, 256), upper(terms) // _LEAST_TERMS)
+    if isinstance(terms, Dim):
+        return min(most, OPEN_PARTS) if most >= _FEWEST_PARTS else 1
+    return next((n for n in range(most, _FEWEST_PARTS - 1, -1) if terms % n == 0), 1)
 
 
 def by_matmul(lowering: FunctionLowering, op: graph.ConvOp) -> None:
@@ -93,11 +102,7 @@ def by_matmul(lowering: FunctionLowering, op: graph.ConvOp) -> None:
     outputs = [output.select([-2, -1]) for output in outputs_of(lowering, op, order)]
 
     terms = prod(kernel.shape[1:])
-    most = min(_MATMUL_VERTICES // _blocks(outputs[0].shape, 256), upper(terms) // _LEAST_TERMS)
-    if isinstance(terms, Dim):
-        count = min(most, OPEN_PARTS) if most >= _FEWEST_PARTS else 1
-    else:
-        count = next((n for n in range(most, _FEWEST_PARTS - 1, -1) if terms % n == 0), 1)
+    count = _part_count(terms, outputs[0].shape)
     length, rest = terms // count, terms % count
 
     def matrices(x: Buffer) -> list[Buffer]:
@@ -105,8 +110,7 @@ def by_matmul(lowering: FunctionLowering, op: graph.ConvOp) -> None:
         is_across, x = x.layout.inner_axis == 0, x.select([0, *summed])
         shape = (x.shape[0], 1, terms) if rest else (x.shape[0], count, length)
         across = [*range(1, len(x.shape)), 0]
-        cut = x.reshape(shape) or steps.copied(x, across if is_across else None).reshape(shape)
-        assert cut is not None
+        cut = steps.reshaped(x, shape, across if is_across else None)
         if not rest:
             return [cut.select([1, 0, 2])]
         left = cut.slice(2, count * length, rest).select([1, 0, 2])
@@ -118,7 +122,7 @@ def by_matmul(lowering: FunctionLowering, op: graph.ConvOp) -> None:
         body = epilogue_of(op)
         multiply(steps, lhs[0].select([1, 2]), rhs[0].select([1, 2]), False, outputs, body)
         return
-    with _in_parts(steps, op, outputs, count + bool(rest)) as parts:
+    with _partial_sums(steps, op, outputs, count + bool(rest)) as parts:
         multiply(steps, lhs[0], rhs[0], False, [parts.slice(0, 0, count)], None)
         if rest:
             multiply(steps, lhs[1], rhs[1], False, [parts.slice(0, count, 1)], None)

@@ -2,8 +2,6 @@
 
 from math import prod
 
-import numpy as np
-
 from ....dialects import exchange, graph
 from ....dialects.reference.semantics import identity_of
 from ....dialects.strided import Layout
@@ -42,8 +40,7 @@ def init(lowering: FunctionLowering, op: graph.InitOp) -> None:
     if op.combiner is None:
         lowering.undefined.append(dest.root)
     else:
-        identity = np.asarray(identity_of(op.combiner.data, dest.dtype), dest.dtype)
-        lowering.steps.copy(lowering.steps.constant(identity).broadcast(dest.shape), dest)
+        lowering.steps.fill(dest, identity_of(op.combiner.data, dest.dtype))
 
 
 @lowers(graph.DynamicSliceOp)

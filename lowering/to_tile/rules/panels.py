@@ -60,17 +60,15 @@ def _copy(steps: StepBuilder, source: Buffer, panels: Panels, dest: Buffer) -> N
     strides = (columns * step, width * step, *depth_strides, step)
     for first, count, used in ((0, full, width), (full, int(rest > 0), rest)):
         layout = Layout((groups, count, *depth, used), strides, source.layout.offset)
-        part, target = (
-            source.viewed(layout.shifted(first * width * step)),
-            dest.slice(1, first, count),
-        )
+        part = source.viewed(layout.shifted(first * width * step))
+        target = dest.slice(1, first, count)
         if panels.interleave > 1:
             _interleave(steps, part, panels.interleave, target)
         else:
             steps.copy(part, _by_axes(target, (*depth, width)).slice(len(depth) + 2, 0, used))
     if rest:
         used = rest * panels.interleave
-        clear(steps, dest.slice(1, full, 1).slice(3, used, dest.shape[3] - used))
+        steps.fill(dest.slice(1, full, 1).slice(3, used, dest.shape[3] - used), 0)
 
 
 def _by_axes(panels: Buffer, shape: Shape) -> Buffer:
@@ -87,14 +85,9 @@ def _interleave(steps: StepBuilder, source: Buffer, n: int, dest: Buffer) -> Non
     axis, full, rest = len(outer), terms // n, terms % n
     lanes = _by_axes(dest, (*outer[2:], ceil_div(terms, n), PANEL_WIDTH, n))
     last = lanes.slice(axis, full, ceil_div(rest, n))
-    clear(steps, last)
+    steps.fill(last, 0)
     for first, target, used in ((0, lanes.slice(axis, 0, full), n), (full, last, rest)):
         shape = (*outer, target.shape[axis], columns, used)
         layout = Layout(shape, (*strides, n * down, across, down), source.layout.offset)
         target = target.slice(axis + 1, 0, columns).slice(axis + 2, 0, used)
         steps.copy(source.viewed(layout.shifted(first * n * down)), target)
-
-
-def clear(steps: StepBuilder, buffer: Buffer) -> None:
-    if buffer.layout.size != 0:
-        steps.copy(steps.constant(np.zeros((), buffer.dtype)).broadcast(buffer.shape), buffer)

@@ -129,9 +129,6 @@ def _divide(steps: StepBuilder, sums: Buffer, count: Size, dest: Buffer) -> None
     divisor, emit = steps.alloc((1,), INT64), BodyBuilder()
     steps.compute(tile.SizesOp, [], [divisor], {"sizes": DimsAttr((count,))})
     total, number = emit.argument(sums.dtype), emit.argument(INT64)
-    mean = emit(
-        arith.DivfOp(
-            total, emit(arith.SIToFPOp.build(operands=[number], result_types=[total.type]))
-        )
-    )
+    number = emit(arith.SIToFPOp.build(operands=[number], result_types=[total.type]))
+    mean = emit(arith.DivfOp(total, number))
     map_elements(steps, [sums, divisor.select([])], [dest], emit.finish([mean]))

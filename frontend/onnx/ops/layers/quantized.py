@@ -6,10 +6,10 @@ from .....dialects import graph
 from .....dialects.graph import Combiner, Quantization
 from .....dialects.graph.expr import Expr, normal_axis
 from .....dialects.graph.formulas import integer_products
-from .....dialects.graph.formulas.integer_products import UINT8, Bytes
+from .....dialects.graph.formulas.integer_products import Bytes
 from .....dialects.graph.formulas.quantization import Quantized
 from .....dialects.reference.semantics import identity_of
-from .....support.dtypes import FLOAT32, INT32, SUB_BYTE_BITS, DType, is_integer
+from .....support.dtypes import FLOAT32, INT32, SUB_BYTE_BITS, UINT8, DType, is_integer
 from ...building import sub_byte
 from ...files.weights import element_type, model_type
 from ...node import Node, expect

@@ -41,7 +41,9 @@ def _plane(size: Size) -> Size:
     return size // 128 * 128 + 64
 
 
-def _spread(op: tile.TiledOp, image: KernelOperand, matrix: str, is_padded: bool) -> KernelWriter:
+def _spread(
+    op: tile.WinogradCodeletOp, image: KernelOperand, matrix: str, is_padded: bool
+) -> KernelWriter:
     """The kernel that transforms some channels of some tiles' inputs, into a plane for each point.
 
     The workspace's zeros stand in for all that lies outside the image.
