@@ -9,11 +9,8 @@ from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite import ir
-from numba import types
-from numba.core import compiler
 from numba.core.codegen import CodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
 
 from ..source import Kernel
 from ..target import Target
@@ -28,6 +25,7 @@ from . import (
     winograd,
     words,
 )
+from .stages import lower_function, target_context
 from .vectors import GLOBALS
 
 INTRINSIC_MODULES = (
@@ -48,9 +46,8 @@ class _Collector(CodeLibrary):
     """A code library that only keeps the IR that it is given."""
 
     def __init__(self, target: Target):
-        super().__init__(cpu_target.target_context.codegen(), "kernel")
+        super().__init__(target_context().codegen(), "kernel")
         self._target = target
-        self._reload_init: set[Any] = set()
         self.modules: list[Any] = []
 
     def create_ir_module(self, name: str) -> Any:
@@ -63,9 +60,7 @@ class _Collector(CodeLibrary):
         self.modules.append(llvm.parse_assembly(str(ir_module)))
 
     def add_linking_library(self, library: Any) -> None:
-        # Numba offers its reference counting to every function, used or not.
-        if library.name not in (self.name, "nrt"):
-            raise NotImplementedError(f"a kernel may call only intrinsics, not {library.name}")
+        raise NotImplementedError(f"a kernel may call only intrinsics, not {library.name}")
 
     def finalize(self) -> None:
         return
@@ -94,17 +89,9 @@ def _lower(kernel: Kernel, symbol: str, target: Target) -> _Collector:
     """Compiles a kernel to optimised LLVM IR, in which its function is called `symbol`."""
     scope = dict(GLOBALS, __name__=__name__)
     exec(compile(kernel.source, f"<{kernel.name}>", "exec"), scope)
-    flags = compiler.Flags()
-    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
-    flags.nrt, flags.error_model = False, "numpy"
-    library, parameters = _Collector(target), (types.int64,) * len(kernel.parameters)
-    contexts = cpu_target.typing_context, cpu_target.target_context
-    for context in contexts:
-        context.refresh()
-    result = compiler.compile_extra(
-        *contexts, scope[kernel.name], parameters, None, flags, {}, library=library
-    )
-    library.get_function(result.fndesc.mangled_name).name = symbol
+    library = _Collector(target)
+    name = lower_function(scope[kernel.name], len(kernel.parameters), library)
+    library.get_function(name).name = symbol
     (module,) = library.modules
     for variable in module.global_variables:
         variable.linkage = "private"
