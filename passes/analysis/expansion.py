@@ -86,7 +86,8 @@ class CallExpansion:
         labels, pending = list[str](), [op]
         while pending:
             if (callee := self.callee(op := pending.pop())) is None:
-                labels += [] if (label := _own_label(op)) is None else [label]
+                if (label := _own_label(op)) is not None:
+                    labels.append(label)
             elif (given := from_labels(op)) is None:
                 pending += reversed(list(callee.walk()))
             elif len(given) == self._sizes[callee]:

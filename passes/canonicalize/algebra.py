@@ -44,10 +44,8 @@ class DropNeutralOperand(RewritePattern):
         if neutral is None or (abs(neutral) == inf and not is_float(dtype)):
             return
         for x, other in operand_orders(op):
-            constant = producer(other, graph.ConstantOp)
-            if constant and constant.value == graph.LiteralAttr.of(
-                np.array([neutral]).astype(dtype)
-            ):
+            constant, wanted = producer(other, graph.ConstantOp), np.array([neutral])
+            if constant and constant.value == graph.LiteralAttr.of(wanted.astype(dtype)):
                 _forward(op, x, rewriter)
                 return
 

@@ -82,14 +82,10 @@ class FoldEmptyResult(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: graph.TensorOp, rewriter: PatternRewriter) -> None:
-        if (
-            size_of(op.result)
-            or isinstance(op, graph.ConstantOp)
-            or _is_splat(op)
-            or encoding_of(op.result)
-        ):
+        if size_of(op.result) or encoding_of(op.result):
             return
-        if not (isinstance(op, graph.GatherOp | graph.ScatterOp) and any(map(size_of, op.indices))):
+        checks = isinstance(op, graph.GatherOp | graph.ScatterOp) and any(map(size_of, op.indices))
+        if not (checks or isinstance(op, graph.ConstantOp) or _is_splat(op)):
             _fill(op, 0, rewriter)
 
 

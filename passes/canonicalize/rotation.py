@@ -145,12 +145,9 @@ class RecognizeSplitRotation(RewritePattern):
         for a, cos in _products(real.lhs):
             for b, sin in _products(real.rhs):
                 is_turn = any((b, cos) in p and (a, sin) in q for p, q in (terms, terms[::-1]))
-                pairs = _Pairs.of(a, b, count) if is_turn else None
-                if (
-                    pairs
-                    and pairs.interleaved == joined[2]
-                    and a.type == b.type == real.result.type
-                ):
+                if not is_turn or not a.type == b.type == real.result.type:
+                    continue
+                if (pairs := _Pairs.of(a, b, count)) and pairs.interleaved == joined[2]:
                     emit = graph.Emitter(rewriter)
                     x = Expr(pairs.source, emit).slice(dict(enumerate(pairs.spans)))
                     tables = Expr(cos, emit), Expr(sin, emit)

@@ -76,12 +76,9 @@ class AbsorbBroadcasts(RewritePattern):
         def smallest(x: SSAValue) -> SSAValue:
             if broadcast := producer(x, graph.BroadcastOp):
                 return broadcast.input
-            if (constant := producer(x, graph.ConstantOp)) and constant.value.is_splat:
-                return (
-                    emit.constant(constant.value.array(()), dtype_of(x))
-                    if size_of(x) not in (0, 1)
-                    else x
-                )
+            constant = producer(x, graph.ConstantOp)
+            if constant and constant.value.is_splat and size_of(x) not in (0, 1):
+                return emit.constant(constant.value.array(()), dtype_of(x))
             return x
 
         operands = [smallest(operand) for operand in op.operands]

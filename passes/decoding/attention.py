@@ -33,7 +33,7 @@ from .terms import (
 )
 
 _MASKED = -65504.0
-"""The lowest f16. Adding this or less to a score leaves its key no share of a softmax."""
+"""The lowest f16. Adding this or less to a score gives its key a probability of 0."""
 
 
 @dataclass(frozen=True)
@@ -100,29 +100,21 @@ class AttentionFinder:
             raise refusal(op, f"its {prod(rows)} rows do not form groups for {heads} heads")
         head, group = position_in(HEAD, heads), position_in(GROUP, size)
         index = (*unravel(head * size + group, tuple(rows)), position_in(WIDTH, width))
-        shares, values = (formula(*factor) for factor in _factors(op, index, key))
+        probability, values = (formula(*factor) for factor in _factors(op, index, key))
 
-        while isinstance(shares, Application) and isinstance(shares.op, graph.CastOp):
-            (shares,) = shares.operands
-        softmax = shares.value.owner if isinstance(shares, ElementRef) else None
-        if not (isinstance(shares, ElementRef) and isinstance(softmax, graph.SoftmaxOp)):
-            raise refusal(op, "it weighs the cache by something other than a softmax")
-        is_keyed = [KEY in symbol_names(at) for at in shares.index]
-        is_row = shares.index[softmax.row_axis] == key and sum(is_keyed) == 1
-        if softmax.log or not is_row or softmax.row_length != self._past + 1:
-            raise refusal(softmax, "it is no softmax over just the past and the new key")
-
-        at = shares.index
+        softmax, at = self._softmax(probability, op)
         window = self._window(softmax.input, at)
         if window == 0:
             raise refusal(softmax, "its mask hides every key")
         score = self._at_distances(0, window - 1 if window else furthest)(softmax.input, at)
         products = {x for x in subterms(score) if isinstance(x, ElementRef) and is_open(x.value)}
-        for other in (x for x in products if not isinstance(x.value.owner, graph.MatmulOp)):
-            raise refusal(other.value.owner, "the scores depend on it, and it on the whole past")
+        for source in (x.value.owner for x in products):
+            if not isinstance(source, graph.MatmulOp):
+                raise refusal(source, "the scores depend on it, and it on the whole past")
         if len(products) != 1:
             raise refusal(softmax, f"it takes {len(products)} products of queries and keys")
         (product,) = products
+
         first = product.value.owner
         assert isinstance(first, graph.MatmulOp)
         depth = position_in(WIDTH, first.depth)
@@ -138,6 +130,19 @@ class AttentionFinder:
             score,
             window,
         )
+
+    def _softmax(self, term: Term, op: graph.MatmulOp) -> tuple[graph.SoftmaxOp, Subscripts]:
+        """The softmax over the keys that the term is an element of, and that element's index."""
+        while isinstance(term, Application) and isinstance(term.op, graph.CastOp):
+            (term,) = term.operands
+        softmax = term.value.owner if isinstance(term, ElementRef) else None
+        if not (isinstance(term, ElementRef) and isinstance(softmax, graph.SoftmaxOp)):
+            raise refusal(op, "it weighs the cache by something other than a softmax")
+        is_keyed = [KEY in symbol_names(at) for at in term.index]
+        is_row = term.index[softmax.row_axis] == self._key and sum(is_keyed) == 1
+        if softmax.log or not is_row or softmax.row_length != self._past + 1:
+            raise refusal(softmax, "it is no softmax over just the past and the new key")
+        return softmax, term.index
 
     def _window(self, scores: SSAValue, at: Subscripts) -> int | None:
         """The least distance from which on every key is masked, by bisection."""
@@ -185,7 +190,7 @@ def _is_storable(term: Term, present: ElementRef) -> bool:
 
 
 def _is_masked(score: Term) -> bool:
-    """Whether the score is so low that it has no share, whatever the product is."""
+    """Whether the score is so low that its probability is 0, whatever the product is."""
     match score:
         case Application(graph.AddOp() | graph.MinOp() | graph.CastOp(), operands):
             return any(map(_is_masked, operands))

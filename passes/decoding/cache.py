@@ -55,8 +55,9 @@ class CacheInPlacePass(Pass):
         stores = [store for name, store in outputs_of(block).items() if name != LOGITS]
         loads = [op for op in block.ops if isinstance(op, HostLoadOp) and is_open(op.result)]
         presents = dict(filter(None, (_joined(store.value) for store in stores)))
-        for load in (load for load in loads if load not in presents.values()):
-            raise refusal(load, f"no output is the input {load.stream_name!r} and one new row")
+        for load in loads:
+            if load not in presents.values():
+                raise refusal(load, f"no output is the input {load.stream_name!r} and one new row")
         for store in stores:
             Rewriter.erase_op(store)
 

@@ -49,10 +49,9 @@ def _shapes_before(shape: Shape, views: Sequence[_View]) -> list[Shape] | None:
 
 def _widening(op: object) -> graph.CastOp | None:
     """The op, if it widens bf16, which is best done by the kernel that reads the result."""
-    is_cast = isinstance(op, graph.CastOp)
-    return (
-        op if is_cast and (dtype_of(op.input), dtype_of(op.result)) == (BFLOAT16, FLOAT32) else None
-    )
+    if not isinstance(op, graph.CastOp):
+        return None
+    return op if (dtype_of(op.input), dtype_of(op.result)) == (BFLOAT16, FLOAT32) else None
 
 
 def _undo(emit: graph.Emitter, x: SSAValue, source: _Source) -> SSAValue:

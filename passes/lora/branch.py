@@ -99,8 +99,9 @@ def add_branches(
     """Declares the factors, and adds their product to each of their layers."""
     known = {op.variable_name: op for op in variables_of(module).values()}
     new = [factor for branch in branches for factor in (branch.a, branch.b)]
-    for name in (x.variable_name for x in new if x.variable_name in known):
-        raise ModelError(f"the model has a weight {name!r} already; train that with --train")
+    for factor in new:
+        if (name := factor.variable_name) in known:
+            raise ModelError(f"the model has a weight {name!r} already; train that with --train")
     counters = [known.get(x) or state_variable(x, INT64) for x in (SEED, STEP) if dropout]
     new += [counter for counter in counters if counter.parent is None]
     first_function = next(op for op in module.ops if op.regions)

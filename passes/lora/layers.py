@@ -166,7 +166,8 @@ def is_head(layer: Linear, uses: Uses) -> bool:
             is_carried = op.parent is not None and op is op.parent.last_op and op.parent.args
             if is_carried or not uses.to_layers.isdisjoint(op.results):
                 return False
-            sums += [op] if isinstance(op, graph.AddOp) else []
+            if isinstance(op, graph.AddOp):
+                sums.append(op)
             pending += (result for result in op.results if result not in reached)
             reached.update(op.results)
     others = (x for op in sums for x in op.operands if x not in reached)

@@ -16,17 +16,13 @@ _UNIT = 10
 PRODUCT_WORTH = 1000
 """The worth of a product, an attention or a normalisation."""
 
-_PRODUCTS = graph.MatmulOp, graph.QuantizedMatmulOp, graph.ConvOp
-_ATTENTIONS = graph.AttentionOp, graph.AttentionGradientOp, graph.CachedAttentionOp
-_WORTH: dict[type[Operation], int] = dict.fromkeys(
-    (*_PRODUCTS, *_ATTENTIONS, graph.NormalizeOp), PRODUCT_WORTH * _UNIT
-)
+_COSTLY = graph.ContractionOp | graph.ScoringOp | graph.CachedAttentionOp | graph.NormalizeOp
 
 
 def _worth(op: Operation) -> int:
     if isinstance(op, graph.FusedOp):
         return max(len(op.body.block.ops) - 1, 1)
-    return _WORTH.get(type(op), 1)
+    return PRODUCT_WORTH * _UNIT if isinstance(op, _COSTLY) else 1
 
 
 def select(sequence: OpSequence, repeats: Sequence[Repeat], threshold: float) -> list[Repeat]:

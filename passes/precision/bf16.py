@@ -159,14 +159,14 @@ class AbsorbRounding(RewritePattern):
     def match_and_rewrite(self, op: graph.CastOp, rewriter: PatternRewriter) -> None:
         source = op.input.owner
         if isinstance(source, graph.MatmulOp) and not source.epilogue:
-            shares = origin_of(source.lhs).owner
+            probabilities = origin_of(source.lhs).owner
         elif isinstance(source, graph.SoftmaxOp):
-            shares = source
+            probabilities = source
         else:
             return
         is_rounding = (dtype_of(op.input), dtype_of(op.result)) == (FLOAT32, BFLOAT16)
         is_private = op.input.has_one_use() and are_placed_together(source, op)
-        if is_rounding and is_private and isinstance(shares, graph.SoftmaxOp):
+        if is_rounding and is_private and isinstance(probabilities, graph.SoftmaxOp):
             narrow = tensor_type(shape_of(op.result), BFLOAT16)
             result = Rewriter.replace_value_with_new_type(source.result, narrow)
             pass_name_on(op, result)
@@ -194,6 +194,6 @@ class RoundToBf16Pass(Pass):
         eligibility = Eligibility(module, self.winograd)
         apply_once(module, RoundFactors(eligibility, copies), RoundAttention(copies))
         apply_once(module, ShareRoundedCopy(copies))
-        # The first run erases the f32 views that have lost their users.
+        # With no patterns, this only erases the f32 views that have lost their users.
         apply_patterns(module, [])
         apply_patterns(module, [AbsorbRounding()])

@@ -17,7 +17,7 @@ from ...dialects.strided import Layout
 from ...dialects.types import bytes_of, dtype_of, is_open, rank_of, shape_of
 from ...support.dtypes import FLOAT32, Shape, widened
 from ..analysis.invariants import MOST_DEQUANTIZED_BYTES
-from ..analysis.matching import origin_of, producer, splat_of
+from ..analysis.matching import origin_of, producer, splat_of, views_behind
 from ..analysis.variables import variables_of
 from ..base import Pass
 from ..needs import FROZEN_WEIGHTS, VALUES
@@ -35,16 +35,15 @@ class _ViewedWeight:
     @staticmethod
     def behind(value: SSAValue) -> "_ViewedWeight | None":
         """The weight that the value is, past any casts among floats that kernels compute in f32."""
-        views: list[graph.ViewOp] = []
+        views = views_behind(value)
         while isinstance(op := value.owner, graph.ViewOp | graph.CastOp):
-            views += [op] if isinstance(op, graph.ViewOp) else []
             if widened(dtype_of(value := op.operands[0])) != FLOAT32:
                 return None
         if not isinstance(op, graph.DequantizeOp) or is_open(value):
             return None
         is_stored = isinstance(origin_of(op.input).owner, graph.ReadOp)
         is_large = bytes_of(value) > MOST_DEQUANTIZED_BYTES
-        return _ViewedWeight(op, views[::-1]) if is_stored and is_large else None
+        return _ViewedWeight(op, views) if is_stored and is_large else None
 
     def layout(self, stored: Shape | None = None) -> Layout | None:
         """Where the views find each element of the weight, or of what broadcasts to it."""
@@ -83,9 +82,8 @@ def _matrix_behind(value: SSAValue, emit: graph.Emitter) -> tuple[Quantized, boo
     if prod(batch) != 1 or matrix.size != prod(shape_of(op.result)) or matrix.offset:
         return None
     for is_transposed, stored in enumerate((matrix, matrix.select([1, 0]))):
-        if stored.is_row_major and (
-            q := _tensor(op, emit).as_matrix((rows, columns)[is_transposed])
-        ):
+        length = columns if is_transposed else rows
+        if stored.is_row_major and (q := _tensor(op, emit).as_matrix(length)):
             return q, bool(is_transposed)
     return None
 
@@ -136,14 +134,11 @@ class FoldIntoConv(_Folding):
             return None
         if op.is_depthwise or op.winograd.value.data or not (w := _ViewedWeight.behind(op.kernel)):
             return None
-        kernel, scales = (
-            _tensor(w.op, emit),
-            w.op.quantization.block == 1 and w.layout(shape_of(w.op.scale)),
-        )
+        kernel = _tensor(w.op, emit)
+        scales = w.op.quantization.block == 1 and w.layout(shape_of(w.op.scale))
         if not scales or widened(kernel.scale.dtype) != FLOAT32:
             return None
-        _, *others = zip(scales.shape, scales.strides, strict=True)
-        if any(size != 1 and stride != 0 for size, stride in others):
+        if any(size != 1 for size in scales.unbroadcast_shape[1:]):
             return None
         if (steps := kernel.narrow_steps()) is None:
             return None

@@ -90,10 +90,8 @@ def _unflipped(value: SSAValue) -> SSAValue | None:
     flip = cast and producer(cast.input, graph.XorOp)
     if not flip or {dtype_of(value), dtype_of(flip.lhs)} != {UINT8, INT8}:
         return None
-    is_flip = flip.lhs.type == flip.result.type and splat_of(flip.rhs) == top_bit(
-        dtype_of(flip.lhs)
-    )
-    return flip.lhs if is_flip else None
+    is_flip = splat_of(flip.rhs) == top_bit(dtype_of(flip.lhs))
+    return flip.lhs if is_flip and flip.lhs.type == flip.result.type else None
 
 
 @dataclass
@@ -181,13 +179,9 @@ class DropRoundTrip(RewritePattern):
         if not (steps := _steps_of(op)) or not (source := _dequantized_bytes(steps[0])):
             return
         scale, zero = splat_of(source.scale), splat_of(source.zero) if source.zero else 0
-        is_same = scale is not None and abs(scale * steps[1] - 1) < 1e-6
-        if (
-            is_same
-            and zero is not None
-            and zero == splat_of(op.zero)
-            and source.input.type == op.result.type
-        ):
+        if scale is None or zero is None or source.input.type != op.result.type:
+            return
+        if abs(scale * steps[1] - 1) < 1e-6 and zero == splat_of(op.zero):
             rewriter.replace(op, [], [source.input])
 
 
@@ -198,11 +192,8 @@ class QuantizeBeforeConcat(RewritePattern):
     def match_and_rewrite(self, op: graph.QuantizeOp, rewriter: PatternRewriter) -> None:
         steps = _steps_of(op)
         joined = steps and producer(steps[0], graph.ConcatOp)
-        if (
-            not joined
-            or rank_of(op.zero)
-            or not (joined.result.has_one_use() and op.input.has_one_use())
-        ):
+        is_private = joined and joined.result.has_one_use() and op.input.has_one_use()
+        if not joined or not is_private or rank_of(op.zero):
             return
         emit, parts = graph.Emitter(rewriter), list[Expr]()
         for part in joined.inputs:

@@ -76,11 +76,8 @@ class SharePackedRows(RewritePattern):
 
         def table(x: SSAValue) -> SSAValue:
             # Scales may be stored narrower than the file has them, and widened after the gather.
-            gather = (
-                x.owner.input.owner
-                if isinstance(x.owner, graph.CastOp) and is_widening(x.owner)
-                else x.owner
-            )
+            if isinstance(gather := x.owner, graph.CastOp) and is_widening(gather):
+                gather = gather.input.owner
             if not isinstance(gather, graph.GatherOp) or gather.axis.value.data != 0:
                 return x
             return gather.input if gather.indices == rows.indices else x

@@ -50,6 +50,11 @@ def check_module(module: ModuleOp) -> None:
         _check_order(function.body.block, set())
     check_call_limits(symbols)
     check_defined(module, symbols, size_uses)
+    _check_memory(module)
+
+
+def _check_memory(module: ModuleOp) -> None:
+    """Checks the rules that rest on alias analysis: what ops read and write, and in which order."""
     aliases = AliasAnalysis(module)
     livenesses = liveness_through_calls(aliases)
     streams: dict[str, Attribute] = {}
@@ -68,7 +73,7 @@ def check_module(module: ModuleOp) -> None:
                 for block in blocks_of(op):
                     check_waits(block, aliases)
             check_writable(op, accesses)
-    for variable in symbols.values():
+    for variable in aliases.symbols.values():
         with blaming(variable):
             _check_initializer(variable, aliases)
     if is_tile_ir(module):

@@ -73,9 +73,9 @@ def check_defined(module: ModuleOp, symbols: Mapping[str, Operation], uses: Symb
     binds = binds_among(module.walk()).values()
     defined = {*_defined_by_inputs(module), *symbols_in(bind.size for bind in binds)}
     for op, used in uses.items():
-        for missing in (x for x in used if x not in defined):
+        if missing := [x.name for x in used if x not in defined]:
             remedy = "give one an axis that is that symbol, or linear in it"
-            refuse(op, f"no input defines {missing.name}; {remedy}")
+            refuse(op, f"no input defines {missing[0]}; {remedy}")
     for variable in (op for op in module.ops if isinstance(op, graph.VariableLike)):
         for _, initializer in symbols_used_by(variable):
             needed = dependencies_first(symbols, [initializer])

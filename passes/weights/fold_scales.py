@@ -40,12 +40,8 @@ class _AfterConv(RewritePattern, ABC):
         for x, fixed in operand_orders(op):
             sizes = (1,) * (len(shape) - rank_of(fixed)) + shape_of(fixed)
             is_allowed = self.least_reuse is not None or fixed in self.invariants
-            if (
-                size_of(fixed) == sizes[1]
-                and is_allowed
-                and x.type == op.result.type
-                and _feeds_only(x, op)
-            ):
+            is_per_channel = size_of(fixed) == sizes[1] and x.type == op.result.type
+            if is_per_channel and is_allowed and _feeds_only(x, op):
                 return x, fixed
         return None
 

@@ -27,7 +27,8 @@ class VariableHazards:
             for access in aliases.own_accesses(op):
                 if isinstance(symbol := access.place.root, str):
                     self._touches[symbol].append(position)
-                    self._writes[symbol] += [position] if access.writes else []
+                    if access.writes:
+                        self._writes[symbol].append(position)
 
     def is_overwritten(self, symbol: str, value: SSAValue, since: Operation) -> bool:
         """Whether the variable changes after `since`, while `value` is still needed."""

@@ -67,10 +67,8 @@ class Place:
             )
         if isinstance(view, tile.ViewOp):
             return replace(self, layout=layout, moves=(*self.moves, *view.moves))
-        repeats = isinstance(view, graph.BroadcastOp) and size_of(result) not in (
-            0,
-            self.layout.size,
-        )
+        is_broadcast = isinstance(view, graph.BroadcastOp)
+        repeats = is_broadcast and size_of(result) not in (0, self.layout.size)
         return replace(self, layout=layout, is_broadcast=self.is_broadcast or repeats)
 
     def within(self, argument: "Place") -> "Place":

@@ -34,15 +34,16 @@ _IsLink = Callable[[Operation, SSAValue], bool]
 
 
 def _is_scoring(op: Operation, _scores: SSAValue) -> bool:
+    """Whether the op is elementwise work that a body can do on each score."""
     is_elementwise = type(op) in SCALAR_FORMS or isinstance(op, graph.FusedOp)
     return is_elementwise and len(op.results) == 1 and not isinstance(op, graph.StopGradientOp)
 
 
-def _is_scaling(op: Operation, shares: SSAValue) -> bool:
-    """Whether the op multiplies each share by some factor, as dropout does."""
+def _is_scaling(op: Operation, probabilities: SSAValue) -> bool:
+    """Whether the op multiplies each probability by some factor, as dropout does."""
     if isinstance(op, graph.SelectOp):
         return 0 in map(splat_of, (op.on_true, op.on_false))
-    is_quotient = isinstance(op, graph.DivOp) and op.lhs is shares
+    is_quotient = isinstance(op, graph.DivOp) and op.lhs is probabilities
     return is_quotient or isinstance(op, graph.MulOp | graph.CastOp)
 
 
@@ -85,13 +86,14 @@ def _through(
     return element
 
 
-def _is_small_product(op: graph.MatmulOp) -> bool:
+def _is_plain_product(op: graph.MatmulOp) -> bool:
     """Whether the matmul works in f32 on unpacked operands. A packed one is a layer's weight."""
     is_single = op.working_dtype == FLOAT32 == widened(dtype_of(op.result))
     return is_single and encoding_of(op.rhs) is None and 0 not in shape_of(op.result)
 
 
 def _factor(emit: Emitter, matrices: SSAValue, is_transposed: object) -> SSAValue:
+    """A matmul's operand, with its flag spelled out as a transpose."""
     *batch, rows, columns = range(rank_of(matrices))
     return emit(graph.TransposeOp(matrices, [*batch, columns, rows])) if is_transposed else matrices
 
@@ -124,13 +126,14 @@ class FuseAttention(RewritePattern):
     def match_and_rewrite(self, op: graph.MatmulOp, rewriter: PatternRewriter) -> None:
         if op.transpose_lhs or op.epilogue:
             return
-        softmax, *_ = (after := _chain_to(op.lhs, graph.SoftmaxOp, _is_scaling)) or [None]
-        if not isinstance(softmax, graph.SoftmaxOp) or softmax.log:
+        after = _chain_to(op.lhs, graph.SoftmaxOp, _is_scaling)
+        if not (after and isinstance(softmax := after[0], graph.SoftmaxOp)) or softmax.log:
             return
-        products, *_ = (before := _chain_to(softmax.input, graph.MatmulOp, _is_scoring)) or [None]
-        if not isinstance(products, graph.MatmulOp) or not _can_join(products, softmax, op):
+        before = _chain_to(softmax.input, graph.MatmulOp, _is_scoring)
+        if not (before and isinstance(products := before[0], graph.MatmulOp)):
             return
-        if not all(are_placed_together(op, link) for link in (*before, *after)):
+        is_together = all(are_placed_together(op, link) for link in (*before, *after))
+        if not (is_together and _can_join(products, softmax, op)):
             return
         # A mask for each sequence broadcasts only where the heads have an axis of their own.
         shape = max((shape_of(link.results[0]) for link in (*before, *after)), key=len)
@@ -165,7 +168,7 @@ def _can_join(products: graph.MatmulOp, softmax: graph.SoftmaxOp, mixing: graph.
     """Whether the shapes and types of the three ops are those of a `graph.attention`."""
     *batch, _, width = shape_of(mixing.result)
     return (
-        all(map(_is_small_product, (products, mixing)))
+        all(map(_is_plain_product, (products, mixing)))
         and softmax.row_axis == rank_of(softmax.input) - 1
         and list(shape_of(mixing.lhs)[:-2]) == batch
         and max(upper(products.depth), upper(width)) <= WIDEST_HEAD

@@ -285,10 +285,8 @@ def _quantized_matmul(op: tile.QuantizedMatmulOp) -> Work:
 
 def _attention(op: tile.AttentionOp) -> Work:
     """The rule for attention. Tiles that share a query's keys each have a partial result."""
-    (*batch, queries, width), (depth, keys) = (
-        static_shape_of(op.output),
-        static_shape_of(op.inputs[1])[-2:],
-    )
+    *batch, queries, width = static_shape_of(op.output)
+    depth, keys = static_shape_of(op.inputs[1])[-2:]
     loops = (*_numbered("batch", batch), Loop("queries", queries), Loop("keys", keys))
     *matrices, query, key = _along(*range(len(loops)))
     axes = [[query], [None, key], [key], *[[query, key]] * len(op.extras), [query]]
