@@ -1,4 +1,4 @@
-"""Finds out whether a model's results on batches of rows join to its result on all of them."""
+"""The analysis of whether a model's results on batches of rows join to its result on all rows."""
 
 from collections.abc import Collection
 from contextlib import suppress

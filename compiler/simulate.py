@@ -24,7 +24,7 @@ from ..support.dtypes import Array
 from ..support.system.cpu import usable_cores
 
 _SLICES = 400
-_MOST_EVENTS = 50_000
+_MAX_EVENTS = 50_000
 """The number of events beyond which one round of a loop stands for all the later ones."""
 
 
@@ -153,7 +153,7 @@ class _Walk:
             if isinstance(op, tile.RepeatOp):
                 count = self._most(op.trips)
                 for done in range(count):
-                    is_last = self._events > _MOST_EVENTS
+                    is_last = self._events > _MAX_EVENTS
                     rounds = count - done if is_last else 1
                     yield from self._block(op.body.block, lives, scratch, labels, times * rounds)
                     if is_last:

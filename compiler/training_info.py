@@ -1,4 +1,4 @@
-"""Finds out what would train, from the first few passes alone."""
+"""The account of what would train, from the first few passes alone."""
 
 import zlib
 from collections.abc import Iterator, Mapping, Sequence

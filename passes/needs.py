@@ -1,4 +1,4 @@
-"""What passes need of the IR: each precondition with its test, and with the words for its lack."""
+"""The preconditions of passes, each with its test and the message for IR that does not meet it."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass

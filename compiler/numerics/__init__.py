@@ -1,4 +1,4 @@
-"""Finds the pass that changes a module's results or state, by running the IR on seeded inputs."""
+"""The search for the pass that changes a module's results, by running the IR on seeded inputs."""
 
 from .check import NumericsCheck
 

@@ -17,10 +17,10 @@ from ...support.conventions.training import LOSS, LOSS_WEIGHT, STEP, is_accumula
 from ...support.dims import evaluate, symbols_in
 from ...support.dtypes import Array, is_float
 from ...support.errors import Error, InputError
-from .observation import Arrays, Observable, ObservedModule, Snapshot, Subject
-from .tolerance import Tolerance, epsilon_of
+from .observation import Arrays, Observable, Observation, ObservedModule, Subject
+from .tolerance import RoundingBounds, epsilon_of
 
-_MOST_STEPS = 65
+_MAX_STEPS = 65
 """Enough for a window of 64 accumulated steps, and the first step of the next."""
 
 _STEP = Subject(Observable.VARIABLE, STEP)
@@ -67,8 +67,8 @@ class NumericsCheck:
         except InputError as error:
             raise Error(f"after {after} the IR no longer runs: {error}") from None
         for subject in observed.state.keys() & before.declared - self._expected[0].keys():
-            for snapshot in self._expected:
-                snapshot[subject] = actual[0][subject]
+            for observation in self._expected:
+                observation[subject] = actual[0][subject]
         self._compare(self._expected, actual, observed, after)
         self._expected = [new | old for old, new in zip(self._expected, actual, strict=True)]
         self._observed = observed
@@ -86,13 +86,13 @@ class NumericsCheck:
 
     def _compare(
         self,
-        expected: Sequence[Snapshot],
-        actual: Sequence[Snapshot],
+        expected: Sequence[Observation],
+        actual: Sequence[Observation],
         observed: ObservedModule,
         after: str,
     ) -> None:
         for step in range(1, len(expected)):
-            tolerance = Tolerance(expected[: step + 1], self._epsilon)
+            tolerance = RoundingBounds(expected[: step + 1], self._epsilon)
             for subject in expected[step]:
                 if subject.kind is Observable.GRADIENT and observed.is_tile:
                     continue
@@ -109,38 +109,38 @@ def _coarsest_epsilon(module: ModuleOp) -> float:
     return max((epsilon_of(x) for x in map(dtype_of, types) if is_float(x)), default=0)
 
 
-def _is_taken(snapshots: Sequence[Snapshot]) -> bool:
+def _is_taken(observations: Sequence[Observation]) -> bool:
     """Whether the last step counts. The runtime takes back one that does not advance the count."""
-    return _STEP not in snapshots[-1] or bool(snapshots[-1][_STEP] != snapshots[-2][_STEP])
+    return _STEP not in observations[-1] or bool(observations[-1][_STEP] != observations[-2][_STEP])
 
 
-def _is_enough(snapshots: Sequence[Snapshot]) -> bool:
+def _is_enough(observations: Sequence[Observation]) -> bool:
     """Whether a step has run on changed state, and so on updated weights if gradients add up."""
-    initial, previous = snapshots[0], snapshots[-2]
-    if not initial or not _is_taken(snapshots):
+    initial, previous = observations[0], observations[-2]
+    if not initial or not _is_taken(observations):
         return True
     names = {weight_of(subject.name) for subject in initial if is_accumulator(subject.name)}
     weights = [subject for subject in initial if subject.name in names]
     is_updated = any(not np.array_equal(initial[x], previous[x]) for x in weights)
-    return len(snapshots) > 2 and (is_updated or not weights)
+    return len(observations) > 2 and (is_updated or not weights)
 
 
-def _first_run(observed: ObservedModule) -> tuple[list[Arrays], list[Snapshot]]:
-    """Inputs for each step on which the module runs, and its snapshots. Finite ones say most."""
+def _first_run(observed: ObservedModule) -> tuple[list[Arrays], list[Observation]]:
+    """Inputs for each step on which the module runs, and its observations. Finite ones say most."""
     infos = signature_of(observed.module).inputs
-    fallback: tuple[list[Arrays], list[Snapshot]] | None = None
+    fallback: tuple[list[Arrays], list[Observation]] | None = None
     refusal: InputError | None = None
     accumulates = any(is_accumulator(subject.name) for subject in observed.state)
-    most = _MOST_STEPS if accumulates else 2 if observed.state else 1
+    most = _MAX_STEPS if accumulates else 2 if observed.state else 1
     for steps, largest_integer, signed in product(dict.fromkeys((most, 1)), (1, 0), (True, False)):
         feeds = [_seeded(infos, largest_integer, signed, step) for step in range(steps)]
         try:
-            snapshots = observed.run(feeds, _is_enough)
+            observations = observed.run(feeds, _is_enough)
         except InputError as error:
             refusal = error
             continue
-        run = feeds[: len(snapshots) - 1], snapshots
-        if all(np.isfinite(array).all() for array in snapshots[-1].values()):
+        run = feeds[: len(observations) - 1], observations
+        if all(np.isfinite(array).all() for array in observations[-1].values()):
             return run
         fallback = fallback or run
     if fallback is None:

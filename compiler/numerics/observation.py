@@ -1,4 +1,4 @@
-"""What can be seen of a module from outside, step by step: outputs, gradients and state."""
+"""The observation of a module from outside, step by step: its outputs, gradients and state."""
 
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -49,14 +49,15 @@ class Subject(NamedTuple):
         return f"the {self.kind} {self.name!r}"
 
 
-Snapshot = dict[Subject, Array]
+Observation = dict[Subject, Array]
+"""The value of each subject after one step."""
 
 
 @dataclass(frozen=True)
 class _Runner:
     """One replica, in the interpreter or on a machine."""
 
-    step: Callable[[Arrays], Snapshot]
+    step: Callable[[Arrays], Observation]
     read: Callable[[transfers.RemoteSymbol], Array]
 
 
@@ -96,50 +97,50 @@ class ObservedModule:
     def run(
         self,
         feeds: Sequence[Arrays],
-        is_done: Callable[[Sequence[Snapshot]], bool] = lambda _: False,
-    ) -> list[Snapshot]:
-        """The first replica's snapshots at the start and after each step, with shards joined.
+        is_done: Callable[[Sequence[Observation]], bool] = lambda _: False,
+    ) -> list[Observation]:
+        """The first replica's observations at the start and after each step, with shards joined.
 
         All replicas get the same `feeds`.
         """
         executable = emit(self.module).compile(Cache()) if self.is_tile else None
 
-        def replica(peers: Peers) -> list[Snapshot]:
+        def replica(peers: Peers) -> list[Observation]:
             opened = (
                 _on_machine(executable, peers) if executable else _interpreted(self.module, peers)
             )
             with opened as runner:
-                snapshots = [self._read_state(runner, peers)]
+                observations = [self._read_state(runner, peers)]
                 for inputs in feeds:
-                    snapshots.append(runner.step(inputs) | self._read_state(runner, peers))
+                    observations.append(runner.step(inputs) | self._read_state(runner, peers))
                     # The first replica decides, so that all stop together.
-                    if _gathered(np.array(is_done(snapshots)), peers)[0]:
+                    if _gathered(np.array(is_done(observations)), peers)[0]:
                         break
-                return snapshots
+                return observations
 
         return in_lockstep(replicas_of(self.module), replica)[0]
 
-    def _read_state(self, runner: _Runner, peers: Peers) -> Snapshot:
-        snapshot: Snapshot = {}
+    def _read_state(self, runner: _Runner, peers: Peers) -> Observation:
+        observation: Observation = {}
         for subject, op in self.state.items():
-            snapshot[subject] = array = np.array(runner.read(op))
+            observation[subject] = array = np.array(runner.read(op))
             if isinstance(op, graph.VariableLike) and op.sharding:
                 whole = op.whole_shape
-                snapshot[subject] = _gathered(array, peers)[: prod(whole)].reshape(whole)
-        return snapshot
+                observation[subject] = _gathered(array, peers)[: prod(whole)].reshape(whole)
+        return observation
 
 
 @contextmanager
 def _interpreted(module: ModuleOp, peers: Peers) -> Generator[_Runner]:
     interpreter, symbols = Interpreter(module, peers=peers), symbols_of(module)
 
-    def step(inputs: Arrays) -> Snapshot:
-        snapshot = _outputs(interpreter.run(inputs))
+    def step(inputs: Arrays) -> Observation:
+        observation = _outputs(interpreter.run(inputs))
         for symbol, gradient in interpreter.gradients.items():
             weight = symbols[symbol]
             assert isinstance(weight, graph.VariableLike)
-            snapshot[Subject(Observable.GRADIENT, weight.variable_name)] = gradient
-        return snapshot
+            observation[Subject(Observable.GRADIENT, weight.variable_name)] = gradient
+        return observation
 
     def read(op: transfers.RemoteSymbol) -> Array:
         is_buffer = isinstance(op, transfers.BufferOp)
@@ -165,7 +166,7 @@ def _on_machine(executable: Executable, peers: Peers) -> Generator[_Runner]:
         yield _Runner(lambda inputs: _outputs(program.run(inputs)), read)
 
 
-def _outputs(arrays: Mapping[str, Array]) -> Snapshot:
+def _outputs(arrays: Mapping[str, Array]) -> Observation:
     return {Subject(Observable.OUTPUT, name): array for name, array in arrays.items()}
 
 

@@ -1,4 +1,4 @@
-"""How far rounding may move what is observed, and the description of a larger difference."""
+"""The bounds on what rounding may change, and the description of a larger difference."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import numpy as np
 from ...support.conventions.training import GRADIENT_SUFFIX, state_name, weight_of
 from ...support.dtypes import Array, DType, is_float
 from ...support.messages import shape_text
-from .observation import Observable, Snapshot, Subject
+from .observation import Observable, Observation, Subject
 
 _LAST_PLACES = 4
 """The units in the last place by which each step's sum of a variable and its update may differ."""
@@ -18,28 +18,28 @@ def epsilon_of(dtype: DType) -> float:
     return float(np.spacing(np.ones((), dtype)))
 
 
-class Tolerance:
-    """The bounds on rounding after the last of some steps, from their expected snapshots.
+class RoundingBounds:
+    """The bounds on rounding after the last of some steps, from their expected observations.
 
     State is measured by how much it has changed, so that a small update counts. `epsilon` is that
     of the coarsest float type in the program.
     """
 
-    def __init__(self, snapshots: Sequence[Snapshot], epsilon: float):
-        self._snapshots, self._epsilon = snapshots, epsilon
+    def __init__(self, observations: Sequence[Observation], epsilon: float):
+        self._observations, self._epsilon = observations, epsilon
         self._scales: dict[Subject, float] = {}
         self._largest: dict[str, float] = defaultdict(float)
-        for subject, array in snapshots[-1].items():
+        for subject, array in observations[-1].items():
             if is_float(array.dtype):
                 with np.errstate(invalid="ignore"):
-                    change = array.astype(np.float64) - snapshots[0].get(subject, np.zeros(()))
+                    change = array.astype(np.float64) - observations[0].get(subject, np.zeros(()))
                 self._scales[subject] = scale = _largest(change)
                 if family := _family(subject):
                     self._largest[family] = max(self._largest[family], scale)
 
     def difference(self, subject: Subject, actual: Array) -> str | None:
         """The first difference that rounding does not explain."""
-        expected = self._snapshots[-1][subject]
+        expected = self._observations[-1][subject]
         if (expected.shape, expected.dtype) != (actual.shape, actual.dtype):
             old, new = (f"{array.dtype} {shape_text(array.shape)}" for array in (expected, actual))
             return f"it was {old} and is now {new}"
@@ -59,15 +59,15 @@ class Tolerance:
         )
 
     def _bound(self, subject: Subject, values: Array) -> Array | float:
-        steps, scale = len(self._snapshots) - 1, self._scales[subject]
-        own, family = epsilon_of(self._snapshots[-1][subject].dtype), _family(subject)
+        steps, scale = len(self._observations) - 1, self._scales[subject]
+        own, family = epsilon_of(self._observations[-1][subject].dtype), _family(subject)
         if family is None and steps == 1:
             # Reordered sums may lose half of the digits of the largest element.
             return own**0.5 * scale
         # A gradient that is zero in exact arithmetic holds the rounding errors of the others.
         noise = self._epsilon**0.75 * self._largest[family] if family else 0
         bound = self._epsilon ** (1 / 3) * scale + noise
-        if subject not in self._snapshots[0]:
+        if subject not in self._observations[0]:
             return bound
         bound += _LAST_PLACES * steps * own * np.abs(np.nan_to_num(values, posinf=0, neginf=0))
         amplified, share = self._amplified(subject)
@@ -82,8 +82,11 @@ class Tolerance:
         moment = Subject(Observable.VARIABLE, state_name("second_moment", name))
         amplified, share = np.zeros((), bool), 0.0
         noise = self._epsilon**0.75 * self._largest[_family(moment) or ""] ** 0.5
-        for snapshot in self._snapshots:
-            if moment in snapshot and (sizes := np.sqrt(snapshot[moment].astype(np.float64))).any():
+        for observation in self._observations:
+            if (
+                moment in observation
+                and (sizes := np.sqrt(observation[moment].astype(np.float64))).any()
+            ):
                 is_small = sizes <= max(noise, self._epsilon**0.5 * _largest(sizes))
                 amplified = amplified | is_small
                 share = max(share, float((is_small & (sizes > 0)).mean()))

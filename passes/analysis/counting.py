@@ -1,4 +1,4 @@
-"""The products that count, whose sums are exact unless a rewrite rounds their terms."""
+"""Counting products, such as a mask convolved with ones: sums that no rewrite may make inexact."""
 
 from collections.abc import Iterable, Iterator
 from math import prod
@@ -57,9 +57,9 @@ def _holds_counting_kernel(variable: graph.VariableOp) -> bool:
         return COUNTS in variable.attributes
 
     def parts() -> Iterator[Array]:
-        place = source.data
+        stored = source.data
         for part in _chunks(prod(variable.whole_shape)):
-            place = place.read_into(array := np.empty(len(part), dtype_of(variable.type)))
+            stored = stored.read_into(array := np.empty(len(part), dtype_of(variable.type)))
             yield array
 
     return _are_counting(parts())

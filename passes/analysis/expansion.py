@@ -1,4 +1,4 @@
-"""What a call expands to: how many ops run, and their labels at that call site."""
+"""The expansion of calls: how many ops each one runs, and their labels at that call site."""
 
 from collections import Counter
 from collections.abc import Mapping

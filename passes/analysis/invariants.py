@@ -11,7 +11,7 @@ from .variables import frozen_variables
 
 _SMALL_BYTES = 1 << 20
 _MAX_GROWTH = 4
-MOST_DEQUANTIZED_BYTES = 64 << 10
+MAX_DEQUANTIZED_BYTES = 64 << 10
 """The size of the largest weight that is stored as floats though its file holds integers."""
 
 
@@ -61,7 +61,7 @@ class Invariants:
         if not is_closed(op):
             return False
         if isinstance(op, graph.DequantizeOp):
-            return bytes_of(op.result) <= MOST_DEQUANTIZED_BYTES
+            return bytes_of(op.result) <= MAX_DEQUANTIZED_BYTES
         if isinstance(op, graph.GatherOp | graph.ScatterOp):
             # A bad index is an error only in a branch or a loop that is entered.
             return isinstance(op.parent_op(), FuncOp)

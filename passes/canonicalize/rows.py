@@ -1,4 +1,4 @@
-"""Recognising normalisation and softmax, which set a tensor against a statistic of its own rows."""
+"""Recognising normalisation and softmax where they are spelled out as reductions and arithmetic."""
 
 from collections.abc import Callable, Iterator
 from functools import partial

@@ -20,11 +20,11 @@ from ...support.sizes import ceil_div
 from ..base import Pass
 from ..utils.rewriting import apply_patterns
 
-_MOST_TAPS = 16
-_LEAST_TERMS = 32
+_MAX_TAPS = 16
+_MIN_TERMS = 32
 """The fewest terms in a partial sum. A shorter one does not pay for its trip through memory."""
 
-_LEAST_WORK = 1 << 20
+_MIN_WORK = 1 << 20
 
 
 def _pays(op: ConvOp) -> bool:
@@ -32,9 +32,9 @@ def _pays(op: ConvOp) -> bool:
         return False
     (outputs, *_, taps), size = static_shape_of(op.kernel), most_elements_of(op.kernel)
     panels = ceil_div(outputs * taps, PANEL_WIDTH)
-    halves_the_work = 2 * panels <= taps <= _MOST_TAPS
-    is_large = most_elements_of(op.result) * size >= _LEAST_WORK * outputs > 0
-    return halves_the_work and is_large and size >= _LEAST_TERMS * outputs * taps
+    halves_the_work = 2 * panels <= taps <= _MAX_TAPS
+    is_large = most_elements_of(op.result) * size >= _MIN_WORK * outputs > 0
+    return halves_the_work and is_large and size >= _MIN_TERMS * outputs * taps
 
 
 class SpreadTaps(RewritePattern):

@@ -26,8 +26,8 @@ _FETCH = 18
 _PREPARE = 40
 """The cost of transforming a weight in each run, or a sum back into its gradient."""
 
-_LEAST_WORK = 1 << 22
-_MOST_SHARE = 0.8
+_MIN_WORK = 1 << 22
+_MAX_SHARE = 0.8
 
 
 @dataclass(frozen=True)
@@ -68,8 +68,8 @@ def best_tile(op: ConvOp, invariants: Invariants, speed_up: int = 1) -> int:
     else:
         layer = _Layer(inputs, tuple(taps), batch, outputs, is_frozen=False)
     tile = min((2, 4), key=layer.cost)
-    pays = speed_up * layer.cost(tile) < _MOST_SHARE * layer.direct_cost
-    return tile if pays and layer.direct_cost >= _LEAST_WORK else 0
+    pays = speed_up * layer.cost(tile) < _MAX_SHARE * layer.direct_cost
+    return tile if pays and layer.direct_cost >= _MIN_WORK else 0
 
 
 @dataclass

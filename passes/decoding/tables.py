@@ -13,7 +13,7 @@ from ...support.dims import Size, evaluate, exactly, substitute, symbols_in, upp
 from ...support.dtypes import INT64, Array, is_float
 from .terms import KEY, Application, Choice, ElementRef, Term, number_of, only_name, symbol_names
 
-_MOST_STEPS = 4
+_MAX_STEPS = 4
 
 
 class Tables:
@@ -79,7 +79,7 @@ class Tables:
     def _formula(self, entries: Array, element: ElementRef) -> Term | None:
         distance, dtype, row = self._past - self._key, dtype_of(element.value), entries[0]
         changes = np.flatnonzero(row[1:] != row[:-1]) + 1
-        if len(changes) <= _MOST_STEPS and (entries == row).all():
+        if len(changes) <= _MAX_STEPS and (entries == row).all():
             term: Term = number_of(row[0], dtype)
             for start in map(int, changes):
                 term = Choice(distance - start, number_of(row[start], dtype), term)

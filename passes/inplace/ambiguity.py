@@ -70,7 +70,7 @@ def _check_call(call: func.CallOp, aliases: AliasAnalysis, parameters: Parameter
     body = aliases.body_of(call)
     written = {access.place.root for access in aliases.summary_of(body) if access.writes}
     places: ParameterPlaces = {
-        parameter: _bound(aliases.place(argument), parameters)
+        parameter: _in_caller(aliases.place(argument), parameters)
         for parameter, argument in zip(body.args, call.arguments, strict=True)
         if written and isinstance(argument.type, TensorType)
     }
@@ -81,7 +81,7 @@ def _check_call(call: func.CallOp, aliases: AliasAnalysis, parameters: Parameter
         _check_function(body, aliases, places)
 
 
-def _bound(place: Place, parameters: ParameterPlaces) -> Place:
+def _in_caller(place: Place, parameters: ParameterPlaces) -> Place:
     """The place in the caller's storage, if it lies in a parameter."""
     return place.within(parameters[place.root]) if place.root in parameters else place
 
@@ -91,7 +91,7 @@ def _check_block(block: Block, aliases: AliasAnalysis, parameters: ParameterPlac
     ops = [op for op in block.ops if not op.has_trait(IsTerminator)]
     footprints = [
         [
-            replace(access, place=_bound(access.place, parameters))
+            replace(access, place=_in_caller(access.place, parameters))
             for access in dict.fromkeys(aliases.accesses_and_uses(op))
             if not isinstance(op, exchange.HostLoadOp) and access.place.root is not CHECKS
         ]

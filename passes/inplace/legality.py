@@ -1,4 +1,4 @@
-"""When writing a result over an operand changes nothing that a program can see."""
+"""The legality of in-place ops: an operand may be overwritten only if no other op can tell."""
 
 from xdsl.dialects import func, scf
 from xdsl.ir import Block, Operation, SSAValue

@@ -66,9 +66,11 @@ def sort_by_phase(
 ) -> dict[Operation, int]:
     """Sorts the block by the earliest legal phase of each op, and returns those phases.
 
-    An op that is bound to no phase runs as late as possible: in the first phase that needs it.
+    An op that is tied to no phase runs as late as possible: in the first phase that needs it.
     """
-    earliest = dependences.earliest_legal({op: (n,) for op, n in wanted.items() if _is_bound(op)})
+    earliest = dependences.earliest_legal(
+        {op: (n,) for op, n in wanted.items() if _keeps_own_phase(op)}
+    )
     needed: dict[Operation, tuple[int]] = {}
     phases: dict[Operation, tuple[int]] = {}
     for op in reversed(dependences.ops):
@@ -80,7 +82,7 @@ def sort_by_phase(
     return {op: phase for op, (phase,) in phases.items()}
 
 
-def _is_bound(op: Operation) -> bool:
+def _keeps_own_phase(op: Operation) -> bool:
     """Whether the op's own phase counts.
 
     It does not for a source, nor for the optimizer's scalars, which all updates share.

@@ -26,7 +26,7 @@ from ..utils.rewriting import (
 )
 from .eligibility import Eligibility, is_tiny_attention
 
-_LEAST_SHARE = 4
+_MIN_SHARE = 4
 """A slice of less than one part in so many is rounded by itself, and not with all its source."""
 
 _MAX_JOINS = 2
@@ -48,7 +48,7 @@ class RoundedCopies:
         chain = [value]
         while isinstance(op := chain[-1].owner, graph.ViewOp):
             chain.append(op.input)
-        most = _LEAST_SHARE * most_elements_of(value)
+        most = _MIN_SHARE * most_elements_of(value)
         return next(x for x in chain[::-1] if x in self.sources or most_elements_of(x) <= most)
 
     def of(self, value: SSAValue, user: Operation, joins: int = _MAX_JOINS) -> SSAValue:

@@ -17,8 +17,8 @@ from ..analysis.matching import origin_of
 from ..analysis.variables import variables_of
 from ..convolution.winograd import best_tile
 
-_LEAST_TERMS = 16
-_LEAST_COLUMNS = 8
+_MIN_TERMS = 16
+_MIN_COLUMNS = 8
 _SPEED_UP = 2
 """The rate of bf16 products, as a multiple of that of f32."""
 
@@ -86,13 +86,13 @@ def _is_tiny(op: graph.MatmulOp | graph.ConvOp) -> bool:
     else:
         columns, channels, *taps = shape_of(op.kernel)
         terms = 0 if channels == 1 else channels * prod(taps)
-    return upper(terms) < _LEAST_TERMS or upper(columns) < _LEAST_COLUMNS
+    return upper(terms) < _MIN_TERMS or upper(columns) < _MIN_COLUMNS
 
 
 def is_tiny_attention(op: graph.ScoringOp) -> bool:
     """Whether either of attention's products would count as tiny by its head's size."""
     depth, width = (upper(shape_of(factor)[-1]) for factor in op.operands[:3:2])
-    return depth < _LEAST_TERMS or width < _LEAST_COLUMNS
+    return depth < _MIN_TERMS or width < _MIN_COLUMNS
 
 
 def _is_angle(value: SSAValue, distance: int = _MAX_DISTANCE) -> bool:

@@ -16,7 +16,7 @@ from ...dialects.graph.formulas.quantization import Quantized
 from ...dialects.strided import Layout
 from ...dialects.types import bytes_of, dtype_of, is_open, rank_of, shape_of
 from ...support.dtypes import FLOAT32, Shape, widened
-from ..analysis.invariants import MOST_DEQUANTIZED_BYTES
+from ..analysis.invariants import MAX_DEQUANTIZED_BYTES
 from ..analysis.matching import origin_of, producer, splat_of, views_behind
 from ..analysis.variables import variables_of
 from ..base import Pass
@@ -42,7 +42,7 @@ class _ViewedWeight:
         if not isinstance(op, graph.DequantizeOp) or is_open(value):
             return None
         is_stored = isinstance(origin_of(op.input).owner, graph.ReadOp)
-        is_large = bytes_of(value) > MOST_DEQUANTIZED_BYTES
+        is_large = bytes_of(value) > MAX_DEQUANTIZED_BYTES
         return _ViewedWeight(op, views) if is_stored and is_large else None
 
     def layout(self, stored: Shape | None = None) -> Layout | None:

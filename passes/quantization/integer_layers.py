@@ -22,7 +22,7 @@ from ..base import Pass
 from ..canonicalize.simplify import SimplifyPass
 from ..utils.rewriting import apply_patterns, with_operands
 
-_MOST_TERMS = 2**31 // 255**2
+_MAX_TERMS = 2**31 // 255**2
 """The longest sum that cannot overflow i32, whatever the bytes and their zero points."""
 
 _HOMOGENEOUS = graph.AddOp | graph.SubOp | graph.MaxOp | graph.MinOp | graph.ReluOp
@@ -50,7 +50,7 @@ def _factors(op: graph.ContractionOp, terms: Size) -> list[graph.DequantizeOp] |
     """The dequantisations that make both factors, if the op can sum their bytes instead."""
     factors = [factor for x in op.operands[:2] if (factor := _dequantized_bytes(x))]
     is_bare = op.epilogue is None and encoding_of(op.operands[1]) is None
-    return factors if is_bare and len(factors) == 2 and upper(terms) <= _MOST_TERMS else None
+    return factors if is_bare and len(factors) == 2 and upper(terms) <= _MAX_TERMS else None
 
 
 class IntegerMatmul(RewritePattern):

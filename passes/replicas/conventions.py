@@ -1,4 +1,4 @@
-"""What the passes for replicas share: their option, the all-reduce, and a replica's identity."""
+"""The parts that the passes for replicas share: their option, the all-reduce, and the rank."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Places the waits for transfers and collectives, late enough that they overlap with the work."""
+"""The placement of waits for transfers and collectives, late enough that they overlap the work."""
 
 from dataclasses import dataclass
 

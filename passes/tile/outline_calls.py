@@ -1,4 +1,4 @@
-"""Turns the steps of each inlined call into a call of a tile function.
+"""Outlining at tile level: the steps of each inlined call become a call of a tile function.
 
 Buffers stay with the caller, so that they are allocated as if there were no call. The function
 gets one argument for each storage that its steps use, so no two arguments overlap.

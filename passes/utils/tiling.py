@@ -1,4 +1,4 @@
-"""What batch serialization and splitting share when they emit the parts of a tiled op."""
+"""The emission of a tiled op's parts, which batch serialization and splitting share."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""How the verifier reports a broken rule: against an op, and with the names of values."""
+"""The verifier's diagnostics, which blame an op and name values as the printed IR does."""
 
 from collections.abc import Generator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""How each value of a model depends on the batch, which replicas or steps divide up."""
+"""A dataflow analysis of the loss: which values are per example, sums or means over the batch."""
 
 from collections.abc import Sequence
 from enum import IntEnum, auto

@@ -1,4 +1,4 @@
-"""Which inputs hold the batch, and which micro-batches an op or a value belongs to."""
+"""The inputs that hold the batch, and the micro-batches that an op or a value belongs to."""
 
 from collections import Counter
 from collections.abc import Iterable

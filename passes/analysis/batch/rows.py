@@ -1,4 +1,4 @@
-"""Follows the rows of a batch through a block, to find the ops that mix them."""
+"""A dataflow analysis of the rows of a batch, which finds the ops that mix them."""
 
 from collections.abc import Iterable, Iterator
 

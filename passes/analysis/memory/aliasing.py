@@ -1,4 +1,4 @@
-"""Which values share storage, and what each op reads and writes, on graph and tile IR alike."""
+"""Alias analysis of graph and tile IR: the values that share storage, and the effects of ops."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace

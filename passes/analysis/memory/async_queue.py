@@ -1,4 +1,4 @@
-"""Which transfers or collectives are in flight at each point of a tile block."""
+"""The queue of the transfers or collectives that are in flight at each point of a tile block."""
 
 from collections import deque
 from collections.abc import Callable

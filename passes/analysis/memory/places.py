@@ -16,10 +16,10 @@ from ....support.dtypes import Array
 Root = SSAValue | str | Resource
 """The identity of a buffer: the value that owns it, a variable's symbol, or a stream."""
 
-_MOST_LISTED = 1 << 24
+_MAX_LISTED = 1 << 24
 """The size up to which places are compared element by element. Larger ones count as overlapping."""
 
-_MOST_MODULI = 8
+_MAX_MODULI = 8
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class Place:
         if not (self.via or other.via) or self.covers(other) or other.covers(self):
             return True
         is_open = not all(x.is_static for x in (self.layout, other.layout, *self.via, *other.via))
-        if is_open or max(self.layout.size, other.layout.size) > _MOST_LISTED:
+        if is_open or max(self.layout.size, other.layout.size) > _MAX_LISTED:
             return True
         return bool(np.isin(self._positions(), other._positions()).any())
 
@@ -138,7 +138,7 @@ class PlaceIndex:
     def __init__(self, places: Sequence[Place]):
         hulls = [hull if (hull := place.hull) and hull.is_static else None for place in places]
         strides = {abs(int(stride)) for hull in hulls if hull for stride in hull.strides}
-        moduli = [np.iinfo(np.int64).max, *sorted(strides - {0, 1})[-_MOST_MODULI:]]
+        moduli = [np.iinfo(np.int64).max, *sorted(strides - {0, 1})[-_MAX_MODULI:]]
         bounds = np.array([[_remainders(hull, modulus) for hull in hulls] for modulus in moduli])
         self._lows, self._highs = bounds[..., 0].copy(), bounds[..., 1].copy()
 

@@ -24,8 +24,8 @@ _CHEAP = (
 )
 _DIVISIONS = arith.DivfOp, arith.DivSIOp, arith.DivUIOp, arith.RemSIOp, arith.RemUIOp, graph.RemfOp
 
-_MOST_EXTRAS = 12
-_MOST_OPS = 64
+_MAX_EXTRAS = 12
+_MAX_OPS = 64
 
 
 def _is_cheap(op: Operation) -> bool:
@@ -53,7 +53,7 @@ class InlineMasks(RewritePattern):
         makers = [self._maker_of(extra) for extra in op.extras]
         if op.scores is None or not any(makers):
             return
-        if len(op.extras) > _MOST_EXTRAS or len(op.scores.block.ops) > _MOST_OPS:
+        if len(op.extras) > _MAX_EXTRAS or len(op.scores.block.ops) > _MAX_OPS:
             return
         builder = ScoresBuilder()
         elements = [self._element(builder, *pair) for pair in zip(op.extras, makers, strict=True)]

@@ -1,1 +1,1 @@
-"""Maps tile IR onto an IPU: assigns data and work to tiles, and estimates memory and cycles."""
+"""The IPU targets: the mapping of data and work to tiles, and estimates of memory and cycles."""

@@ -1,4 +1,4 @@
-"""What each tile receives, sends, computes and holds in a step, derived from the mappings."""
+"""The load of a step on each tile: what it receives, sends, computes and holds."""
 
 from collections.abc import Sequence
 from itertools import pairwise

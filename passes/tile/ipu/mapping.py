@@ -1,4 +1,4 @@
-"""Names the chip, gives each element a home tile, and divides each codelet among tiles."""
+"""The passes that name the chip, give each element a home tile, and divide codelets among tiles."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ from .planning import SplitPlanner
 from .trace import Allocation, ExecutionTrace, TraceStep
 from .work import is_elementwise, work_of
 
-_LEAST_GRAIN = 32
+_MIN_GRAIN = 32
 """The fewest elements of an allocation on one tile. Fewer are not worth a vertex."""
 
 _GRAIN_STEP = 4
@@ -86,7 +86,7 @@ class MapToTilesPass(Pass):
             user = next(workers, allocation.users[0])
             tiles = trace.chip.tile_set(user.is_on_io_tiles)
             tiles = tiles if self.remap_results else _producing_tiles(allocation, user) or tiles
-            grain = max(round_up(ceil_div(allocation.size, len(tiles)), _GRAIN_STEP), _LEAST_GRAIN)
+            grain = max(round_up(ceil_div(allocation.size, len(tiles)), _GRAIN_STEP), _MIN_GRAIN)
             count, first = ceil_div(allocation.size, grain), 0
             if allocation.is_variable:
                 # Small variables are always live, so they take turns rather than pile up.

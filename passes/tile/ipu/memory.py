@@ -1,4 +1,4 @@
-"""Allocates the memory of all tiles at once, in arrays with an entry for each tile."""
+"""The memory allocation of all tiles at once, in arrays with an entry for each tile."""
 
 from collections.abc import Sequence
 from typing import TypeAlias

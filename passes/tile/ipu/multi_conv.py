@@ -1,4 +1,4 @@
-"""Plans independent convolutions together, to run in turn or side by side."""
+"""The joint plan for independent convolutions, which run in turn or side by side."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence

@@ -16,7 +16,7 @@ from .work import Loop, OperandAccess, Work
 TEMPORARY_SHARE = 0.6
 """The fraction of a tile's memory that a codelet's temporaries may take."""
 
-_MOST_CANDIDATES = 20_000
+_MAX_CANDIDATES = 20_000
 
 
 @dataclass(frozen=True)
@@ -109,10 +109,10 @@ def _boxes(loops: Sequence[Loop], tiles: int, ratio: float = 1.1) -> Array:
         extents = _extents(loop, tiles, ratio)
         taken = np.outer(used, ceil_div(loop.size, extents))
         old, new = np.nonzero(taken <= tiles)
-        if len(old) > _MOST_CANDIDATES:
+        if len(old) > _MAX_CANDIDATES:
             if ratio < tiles:
                 return _boxes(loops, tiles, ratio**1.5)
-            old, new = (chosen[:: len(chosen) // _MOST_CANDIDATES + 1] for chosen in (old, new))
+            old, new = (chosen[:: len(chosen) // _MAX_CANDIDATES + 1] for chosen in (old, new))
         boxes, used = np.vstack([boxes[:, old], extents[new]]), taken[old, new]
     return boxes
 

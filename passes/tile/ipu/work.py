@@ -1,4 +1,4 @@
-"""Describes each codelet as a loop nest, and the part of each operand that a box of it touches."""
+"""The loop nest of each codelet, and the part of each operand that a box of its loops touches."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
