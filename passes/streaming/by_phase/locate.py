@@ -9,6 +9,7 @@ from xdsl.ir import Block, Operation
 from xdsl.utils.hints import isa
 
 from ....dialects import graph
+from ....dialects.diagnostics import warn
 from ....dialects.exchange import HostLoadOp
 from ....dialects.exchange.collectives import AllReduceOp
 from ....dialects.graph import LOCATION, LocationAttr, Tiles, location_of, place
@@ -22,7 +23,7 @@ from ....support.errors import OptionError
 from ...analysis.blocks import main_block, without_terminator
 from ...analysis.dependences import is_source
 from ...analysis.invariants import Invariants
-from ...analysis.variables import variables_of
+from ...analysis.variables import appended_symbols, variables_of
 from ...base import Pass
 from ...needs import PROGRAM
 from ..locations import LocationsPass, own_locations, own_words
@@ -79,8 +80,9 @@ class LocatePass(LocationsPass):
     """Afterwards a `location` marks just the variables, and the ops whose results, lie on disk.
 
     A tensor's entry in `own` decides first, then a location that its op states, and then that of
-    its class. Inputs, constants, scalars and work on frozen resident weights stay in memory. With
-    `io-tiles`, the update of a variable whose `storage_tiles` are `io` is placed there.
+    its class. Inputs, constants, scalars, a decoder's cache and work on frozen resident weights
+    stay in memory. With `io-tiles`, the update of a variable whose `storage_tiles` are `io` is
+    placed there.
     """
 
     name = "graph-locate"
@@ -88,10 +90,13 @@ class LocatePass(LocationsPass):
 
     def rewrite(self, module: ModuleOp) -> None:
         block = main_block(module)
-        rules = self.rules
+        rules, caches = self.rules, appended_symbols(module)
         chosen: dict[str, Location] = {}
         for symbol, op in variables_of(module).items():
-            if not (op.remote or isinstance(op.source, graph.ComputedAttr)):
+            if symbol in caches:
+                if (stated := rules.own.get(op.variable_name) or location_of(op)) and stated.remote:
+                    warn("a decoder's cache takes no location; set a budget to stream it", op)
+            elif not (op.remote or isinstance(op.source, graph.ComputedAttr)):
                 own = _rules_for(rules, op.variable_name, location_of(op))
                 chosen[symbol] = own.of_variable(op.variable_name, static_shape_of(op.type))
             self._mark(op, chosen.get(symbol, _IN_MEMORY))

@@ -14,6 +14,8 @@
 // CHECK-NEXT: @indices : {{.*}} {location = #graph.location<"remote+io=preload">}
 // CHECK-NEXT: @optimizer.velocity.w : {{.*}} {location = #graph.location<"remote+io=on-demand">}
 // CHECK-NEXT: @optimizer.accumulator.w : tensor<8xf32> = #graph.bound{{$}}
+// A decoder's cache is no weight: tokens are appended to it where it lies.
+// CHECK-NEXT: @cache : tensor<1x1x16x16xf32> = #graph.bound{{$}}
 // Inputs, views and scalars have none, and nor has %c, which says so. There are no IO tiles.
 // CHECK:      %x = exchange.host_load "x" : tensor<8xf32>
 // CHECK:      %a = graph.add %x, %w {location = #graph.location<"remote+io=preload">}
@@ -27,6 +29,7 @@ graph.variable @small : tensor<4xf32> = #graph.bound
 graph.variable @indices : tensor<8xi64> = #graph.bound
 graph.variable @optimizer.velocity.w : !t = #graph.bound
 graph.variable @optimizer.accumulator.w : !t = #graph.bound
+graph.variable mutable @cache : tensor<1x1x16x16xf32> = #graph.bound
 func.func @main() {
   %x = exchange.host_load "x" : !t
   %w = graph.read @w : !t
@@ -35,5 +38,8 @@ func.func @main() {
   %c = graph.neg %b {location = #graph.location<"">} : !t
   %view = graph.reshape %c : !t -> tensor<2x4xf32>
   %sum = graph.reduce sum %c [0] : !t -> tensor<1xf32>
+  %new = graph.reshape %x : !t -> tensor<1x1x8xf32>
+  %places = exchange.host_load "places" : tensor<1xi64>
+  graph.append @cache, %new at %places : tensor<1x1x8xf32>, tensor<1xi64>
   return
 }
