@@ -3,7 +3,6 @@
 import ctypes
 import os
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cache
 from itertools import count
 from threading import Lock
@@ -27,6 +26,10 @@ _addresses: dict[str, int] = {}
 _library_numbers = count()
 
 
+def is_arm(triple: str) -> bool:
+    return triple.startswith(("aarch64", "arm64"))
+
+
 @cache
 def host_cpu() -> tuple[str, str, str]:
     """This process's LLVM triple, and the name and features of its CPU."""
@@ -35,7 +38,7 @@ def host_cpu() -> tuple[str, str, str]:
     except RuntimeError:
         features = ""
     triple = llvm.get_process_triple()
-    if triple.startswith(("aarch64", "arm64")):
+    if is_arm(triple):
         # LLVM does not look for this feature, and would assume it from the CPU's name.
         features = f"{features},{'+' if has_arm_dot_product() else '-'}dotprod".lstrip(",")
     return triple, llvm.get_host_cpu_name(), features
@@ -51,9 +54,6 @@ def offers_bf16() -> bool:
 def _engine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    with suppress(RuntimeError):
-        # A CPU without 16-bit float instructions converts through this library.
-        llvm.load_library_permanently("libgcc_s.so.1")
     machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
     # The small code model needs an object's sections within 2 GiB of each other. JITLink maps them
     # as one range, whereas MCJIT maps each wherever there is room.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from ...dialects.graph import PANEL_WIDTH
-from ...runtime.native import host_cpu
+from ...runtime.native import host_cpu, is_arm
 from ...support.dtypes import DType
 from .dots import DOTS, Dot
 
@@ -33,12 +33,17 @@ class Target:
             return Target(triple, cpu, features, vector_bytes=64, registers=32)
         if "+avx" in enabled:
             return Target(triple, cpu, features, vector_bytes=32, registers=16)
-        has_neon = triple.startswith(("aarch64", "arm64"))
-        return Target(triple, cpu, features, vector_bytes=16, registers=32 if has_neon else 16)
+        registers = 32 if is_arm(triple) else 16
+        return Target(triple, cpu, features, vector_bytes=16, registers=registers)
 
     @staticmethod
     def host() -> "Target":
         return Target.of(*host_cpu())
+
+    @property
+    def converts_f16(self) -> bool:
+        """Whether the CPU has instructions that convert between f16 and f32."""
+        return is_arm(self.triple) or "+f16c" in self.features.split(",")
 
     @property
     def enabled(self) -> frozenset[str]:

@@ -5,6 +5,7 @@ import pytest
 from helpers.compiled import load
 from helpers.programs import check, noise, program
 from helpers.random_graphs import graphs
+from helpers.targets import CPUS, runnable
 from hypothesis import given, settings
 
 from abele.compiler.pipeline import pipeline
@@ -71,6 +72,23 @@ def test_integer_division_never_traps():
 def test_narrow_floats_round_to_nearest_even(dtype):
     halfway = np.float32([1 + 2**-11, 1 + 3 * 2**-11, 1 + 2**-8, 1 + 3 * 2**-8])
     check(lambda e, x: e.cast(x, dtype), np.concatenate([halfway, SPECIAL, noise(99)]), tolerance=0)
+
+
+def test_f16_is_converted_exactly_without_instructions_for_it():
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    steps = np.append(halves[:0x7C00].astype(np.float32), np.float32(1 << 16))
+    ties = (steps[1:] + steps[:-1]) / 2
+    x = np.concatenate([steps, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), SPECIAL])
+    x = np.concatenate([x, -x])
+    module, inputs = program(
+        lambda e, h, x: [e.cast(h, steps.dtype), e.cast(x, halves.dtype)], halves, x
+    )
+    outputs = load(module, target=runnable(CPUS["portable"])).run(inputs)
+    with np.errstate(all="ignore"):
+        wanted = halves.astype(np.float32), x.astype(np.float16)
+        for got, want in zip(outputs.values(), wanted, strict=True):
+            np.testing.assert_array_equal(got, want)
+            np.testing.assert_array_equal(np.signbit(got), np.signbit(want))
 
 
 def test_copies_follow_any_strides():

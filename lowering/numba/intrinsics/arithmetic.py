@@ -18,12 +18,18 @@ from .vectors import (
     parse_vector,
 )
 
+_F16_INFINITY = 0x7C00
+_F16_SHIFT, _F16_REBIAS = 23 - 10, (127 - 15) << 23
+"""The differences of f32 from f16: in the bits of the mantissa, and in the bias of the exponent."""
+
 
 def widen(vector: Vector) -> Vector:
     """The vector as registers hold it, with 16-bit floats extended to f32."""
     if vector.element == "bf16":
         return vector.convert("zext", "i32").apply("shl", 16).convert("bitcast", "f32")
     if vector.element == "f16":
+        if not vector.builder.module.target.converts_f16:
+            return _f16_to_f32(vector)
         halves = vector.builder.bitcast(vector.value, ir.VectorType(ir.HalfType(), vector.lanes))
         return Vector(vector.builder, halves, "f16").convert("fpext", "f32")
     return Vector(vector.builder, vector.value, in_registers(vector.element))
@@ -33,6 +39,8 @@ def narrow(vector: Vector, element: str) -> Vector:
     """Rounds floats to a narrower type, to nearest and ties to even."""
     builder, single = vector.builder, vector.convert("fptrunc", "f32")
     if element == "f16":
+        if not builder.module.target.converts_f16:
+            return _f32_to_f16(single)
         halves = builder.fptrunc(single.value, ir.VectorType(ir.HalfType(), vector.lanes))
         return Vector(builder, halves, "f16").convert("bitcast", "f16")
     if element == "bf16":
@@ -40,6 +48,30 @@ def narrow(vector: Vector, element: str) -> Vector:
         rounded = (bits + 0x7FFF + bits.apply("lshr", 16).apply("and_", 1)).apply("lshr", 16)
         return rounded.unless(single.compare("!=", single), 0x7FC0).convert("trunc", "bf16")
     return single
+
+
+def _f16_to_f32(vector: Vector) -> Vector:
+    """The conversion by integer arithmetic. LLVM's calls a library, once for each lane."""
+    bits = vector.convert("zext", "i32")
+    size = bits.apply("and_", 0x7FFF)
+    moved = size.apply("shl", _F16_SHIFT)
+    subnormal = (size.convert("sitofp", "f32") * 2.0**-24).convert("bitcast", "i32")
+    wide = (moved + _F16_REBIAS).unless(size.compare("<", 0x400), subnormal)
+    wide = wide.unless(size.compare(">=", _F16_INFINITY), moved.apply("or_", 0x7F800000))
+    return wide.apply("or_", (bits - size).apply("shl", 16)).convert("bitcast", "f32")
+
+
+def _f32_to_f16(vector: Vector) -> Vector:
+    """The inverse of `_f16_to_f32`, which rounds to nearest and ties to even."""
+    size = vector.call("fabs")
+    bits = size.convert("bitcast", "i32")
+    just_below_half = bits.apply("lshr", _F16_SHIFT).apply("and_", 1) + 0xFFF
+    normal = (bits - _F16_REBIAS + just_below_half).apply("lshr", _F16_SHIFT)
+    # The last bit of 0.5 is worth 2 ** -24, as that of a subnormal f16 is.
+    subnormal = (size + 0.5).convert("bitcast", "i32").apply("and_", 0xFFFF)
+    half = normal.call("smin", _F16_INFINITY).unless(size.compare("<", 2.0**-14), subnormal)
+    sign = vector.convert("bitcast", "i32").apply("lshr", 16).apply("and_", 0x8000)
+    return half.unless(size.compare("!=", size), 0x7E00).apply("or_", sign).convert("trunc", "f16")
 
 
 def _extreme(operator: str) -> Callable[[Vector, Vector], Vector]:

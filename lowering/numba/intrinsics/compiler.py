@@ -52,7 +52,7 @@ class _Collector(CodeLibrary):
 
     def create_ir_module(self, name: str) -> Any:
         module = ir.Module(name)
-        module.triple = self._target.triple
+        module.target, module.triple = self._target, self._target.triple
         module.data_layout = str(_machine(self._target).target_data)
         return module
 

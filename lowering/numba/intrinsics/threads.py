@@ -6,8 +6,11 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from ....runtime.native import is_arm
 from .memory import peek, poke
 from .vectors import INDEX, POINTER, WORD, call, intrinsic, pointer, word
+
+_WHOLE_SYSTEM = 15
 
 
 def _typed(builder: Any, address: Any, pointee: Any) -> Any:
@@ -48,6 +51,9 @@ def wait(builder: Any, spins: Any, most_spins: int) -> Any:
         with spin:
             if builder.module.triple.startswith("x86"):
                 call(builder, "llvm.x86.sse2.pause", ir.VoidType())
+            elif is_arm(builder.module.triple):
+                # Its `yield` takes no time on most cores, whereas this barrier does.
+                call(builder, "llvm.aarch64.isb", ir.VoidType(), INDEX(_WHOLE_SYSTEM))
         with rest:
             call(builder, "sched_yield", INDEX)
     return builder.add(word(spins), WORD(1))
