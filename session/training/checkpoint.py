@@ -1,4 +1,4 @@
-"""The checkpoint file, which `docs/guide/training.md` describes. Arrays are never copied."""
+"""The checkpoint file, as in `docs/reference/checkpoints.md`. Arrays are never copied."""
 
 import json
 import math
