@@ -11,7 +11,7 @@ def _library(name: str) -> Any:
         return import_module(name)
     except ImportError as error:
         raise Error(
-            f"importing a model needs {error.name or name}; pip install --upgrade 'abele[hf]'"
+            f"importing a model needs {error.name or name}; run: pip install 'abele[hf]'"
         ) from None
 
 

@@ -121,7 +121,7 @@ def test_a_folder_that_is_no_checkpoint_is_refused(files, message, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--task text-generation --output new", "pip install --upgrade 'abele[hf]'"),
+        ("--task text-generation --output new", "pip install 'abele[hf]'"),
         ("--task text-generation --output old", "old exists"),
         ("--task text-generation --output new --labels a b", "is for classifiers"),
         ("--task text-classification --output new --labels a,b", "two names or more"),
