@@ -54,8 +54,8 @@ def writing(path: Path) -> Generator[None]:
 
 def check_distinct(path: Path, sources: Iterable[str | Path]) -> None:
     """Refuses to replace something that the work reads, under whatever name or link."""
-    for source in sources if os.path.exists(path) else ():
-        if os.path.exists(source) and path.samefile(source):
+    for source in sources:
+        if os.path.exists(path) and os.path.exists(source) and path.samefile(source):
             raise OptionError(f"writing {path} would overwrite {source}; choose another output")
 
 

@@ -11,12 +11,13 @@ from ...protocol.adapter import Adapter
 from ...protocol.feeds import Shapes, fixed_shapes, open_inputs
 from ...protocol.lora import LoRA
 from ...protocol.optimizers import OPTIMIZERS, SGD
-from ...protocol.options import Options, bounds_of, read_options, size_in_bytes
+from ...protocol.options import Options, bounds_of, read_options
 from ...protocol.request import CompileRequest, TrainingSpec
 from ...runtime.replicas import HostShare
 from ...session.budget import Budget, Purpose
 from ...session.ladder import Ladder
 from ...session.model import Model
+from ...support.checks import size_in_bytes
 from ...support.conventions.lora import is_target
 from ...support.errors import InputError, OptionError
 from ..terminal import say
