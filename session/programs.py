@@ -16,8 +16,9 @@ from ..protocol.request import CompileRequest, TrainingSpec
 from ..protocol.signature import Signature, TensorInfo
 from ..runtime.executable import Executable, Stream
 from ..runtime.forks import after_fork
-from ..runtime.machine import LoadedProgram, Machine
+from ..runtime.machine import Machine
 from ..runtime.memory import allocate
+from ..runtime.program import LoadedProgram
 from ..runtime.requirements import programs_bytes
 from ..support.conventions.training import LABELS
 from ..support.dims import ShapeSolver, substitute, upper

@@ -17,7 +17,7 @@ from ...protocol.request import CompileRequest, TrainingSpec
 from ...protocol.results import TrainingInfo
 from ...runtime.cache import spill_folder
 from ...runtime.forks import after_fork
-from ...runtime.machine import LoadedProgram
+from ...runtime.program import LoadedProgram
 from ...runtime.replicas import ALONE, Replicas
 from ...support.conventions.training import (
     ACTIVE,
