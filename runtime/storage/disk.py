@@ -1,5 +1,6 @@
 """Files that hold tensors, read and written past the page cache."""
 
+import errno
 import mmap
 import os
 import tempfile
@@ -22,7 +23,7 @@ from ...support.system.files import (
     drop_from_page_cache,
     extend_file,
     read_at,
-    start_direct_io,
+    set_direct_io,
     write_at,
 )
 from ..forks import no_fork_in_transfer
@@ -45,7 +46,7 @@ class DiskFile:
         weakref.finalize(self, os.close, descriptor)
         self._status = os.fstat(descriptor)
         self.version = version_of(self._status)
-        self._is_direct = start_direct_io(descriptor)
+        self._is_direct = set_direct_io(descriptor, True)
 
     @staticmethod
     def weights(path: str) -> "DiskFile":
@@ -83,6 +84,7 @@ class DiskFile:
 
     def transfer(self, offset: int, memory: Array, is_store: bool, staging: Array) -> None:
         """Moves bytes between `memory` and the file. What is not aligned goes through `staging`."""
+        was_direct = self._is_direct
         try:
             while memory.size:
                 whole = memory.size // BLOCK * BLOCK
@@ -99,6 +101,11 @@ class DiskFile:
                     count = self._stage(offset, memory, is_store, staging)
                 offset, memory = offset + count, memory[count:]
         except OSError as error:
+            if was_direct and error.errno == errno.EINVAL:
+                # Some file systems want whole pages, which on Arm may be larger than a block.
+                self._is_direct = set_direct_io(self.descriptor, False)
+                self.transfer(offset, memory, is_store, staging)
+                return
             verb = "write" if is_store else "read"
             raise TransferError(f"cannot {verb} {self._description}: {error.strerror}") from None
 
