@@ -3,7 +3,7 @@
 from argparse import Namespace
 from functools import partial
 
-from ...frontend.onnx.quantizer.driver import FileReport, Left, Quantizer
+from ...frontend.onnx.quantizer.driver import FileReport, KeptTensor, Quantizer
 from ...support.interrupts import Interrupts
 from ...support.messages import shape_text
 from ...support.sizes import byte_size
@@ -34,7 +34,7 @@ def _show_report(report: FileReport) -> None:
         rows.append([str(layer.bits), *sizes, shape_text(layer.shape), names, layer.node])
     show(f"Quantised: {len(report.layers):,}")
     show_table(">>>><<<", rows if report.layers else [])
-    by_reason: dict[str, list[Left]] = {}
+    by_reason: dict[str, list[KeptTensor]] = {}
     for tensor in sorted(report.left, key=lambda tensor: -tensor.nbytes):
         by_reason.setdefault(tensor.reason, []).append(tensor)
     for reason, tensors in by_reason.items():
