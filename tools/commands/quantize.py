@@ -1,13 +1,12 @@
 """`abele quantize`."""
 
 from argparse import Namespace
-from functools import partial
 
 from ...frontend.onnx.quantizer.driver import FileReport, KeptTensor, Quantizer
 from ...support.interrupts import Interrupts
 from ...support.messages import shape_text
 from ...support.sizes import byte_size
-from ..terminal import progress, say, show, show_table
+from ..terminal import note, progress, show, show_table
 from .flags import resource_options_of
 
 _MOST_LISTED = 8
@@ -15,9 +14,9 @@ _MOST_LISTED = 8
 
 
 def main(flags: Namespace) -> None:
-    options, tell = resource_options_of(flags), partial(say, "abele", "note")
+    options = resource_options_of(flags)
     with Interrupts():
-        quantizer = Quantizer(flags.bits, flags.block_size, options, tell, progress)
+        quantizer = Quantizer(flags.bits, flags.block_size, options, note, progress)
         reports = quantizer.quantize(flags.model, flags.output)
     for report in reports:
         _show_report(report)

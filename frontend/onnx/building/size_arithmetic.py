@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial, reduce
 from math import prod
-from operator import add, mul, neg, sub
+from operator import add, mul, sub
 from typing import Literal
 
 import numpy as np
@@ -250,6 +250,14 @@ def _remainder(a: Size, b: Size) -> Size:
     return a - _truncated_quotient(a, b) * b
 
 
+def _negative(size: Size) -> Size:
+    return -size
+
+
+def _magnitude(size: Size) -> Size:
+    return abs(size)
+
+
 def _positive_part(size: Size) -> Size:
     return greatest(size, 0)
 
@@ -262,8 +270,8 @@ _EXACT: dict[type[Operation], Callable[..., Size]] = {
     graph.AddOp: add,
     graph.SubOp: sub,
     graph.MulOp: mul,
-    graph.NegOp: neg,
-    graph.AbsOp: abs,
+    graph.NegOp: _negative,
+    graph.AbsOp: _magnitude,
     graph.MaxOp: greatest,
     graph.MinOp: least,
     graph.ReluOp: _positive_part,
