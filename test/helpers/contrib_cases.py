@@ -124,6 +124,7 @@ CASES = [
         [IDS, None, *TABLES[:2], None, ROW, ROW, None, IDS[:1] % 7],
         {"outputs": "y n"},
     ),
+    ("EmbedLayerNormalization", [IDS, None, *TABLES, ROW, -ROW], {"outputs": "y n"}),
     (
         "QEmbedLayerNormalization",
         [

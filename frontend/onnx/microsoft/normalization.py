@@ -132,6 +132,9 @@ def embed_layer_normalization(
         table = _required((word_table, position_table, segment_table)[which])
         return table.gather([indices], 0).widen()
 
+    if segment_table and not segments:
+        # As in onnxruntime, every token is then of the first segment.
+        segments = words.like(0)
     return _embed(node, (words, positions, segments), rows_of, gamma, beta, mask)
 
 

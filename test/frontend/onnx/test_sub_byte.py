@@ -79,6 +79,23 @@ def test_blocked_quantisation_there_and_back(dtype, shape, axis):
     assert_same(interpret(model, {"x": x}), run_onnxruntime(model, {"x": x}))
 
 
+@pytest.mark.parametrize("kind", ["QuantizeLinear", "DequantizeLinear"])
+@pytest.mark.parametrize(
+    ("scales", "zeros", "block", "message"),
+    [
+        ((2, 4), (0, 4), 16, "zero point has no elements"),
+        ((3, 4), (3, 4), 16, r"has 2 blocks of 16 on axis 0, .* \[3, 4\] do not fit"),
+        ((2,), (2,), 16, r"\[2\] do not fit"),
+        ((), (), -1, "must not be negative"),
+    ],
+)
+def test_parameters_that_fit_no_blocks_are_refused(kind, scales, zeros, block, message):
+    x = noise(32, 4) if kind == "QuantizeLinear" else drawn(np.uint8, 32, 4)
+    weights = {"s": np.ones(scales, np.float32), "z": np.zeros(zeros, np.uint8)}
+    with pytest.raises(abele.ModelError, match=message):
+        imported(recent([op(kind, "x s z", axis=0, block_size=block)], {"x": x}, **weights))
+
+
 @pytest.mark.parametrize("dtype", [*INTEGERS, FLOAT4])
 def test_casts_round_to_even_and_then_wrap_or_saturate(dtype):
     x = f32(np.arange(-80, 80) / 8)

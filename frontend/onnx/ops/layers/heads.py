@@ -27,6 +27,7 @@ def rotated_heads(x: Expr, cos: Expr, sin: Expr, positions: Expr | None, interle
     """
     fits = cos.rank == (2 if positions else 3) == sin.rank and 2 * cos.shape[-1] <= x.shape[3]
     expect(fits, f"its tables {list(cos.shape)} do not fit heads of {list(x.shape)}")
+    expect(cos.shape[-1] == sin.shape[-1], f"its tables differ: {[*cos.shape]} and {[*sin.shape]}")
     rows = (table.gather([positions], 0) if positions else table for table in (cos, sin))
     cos, sin = (table.unsqueeze(1).widen() for table in rows)
     return rotated(x.widen(), cos, sin, interleaved).cast(x.dtype)
@@ -38,7 +39,9 @@ def rotary_embedding(
 ) -> Expr:
     heads = x if x.rank == 4 else split_heads(x, node.integer("num_heads"))
     pairs = (node.integer("rotary_embedding_dim", 0) or heads.shape[3]) // 2
-    expect(cos.rank and pairs <= cos.shape[-1], f"its tables need {pairs} columns")
+    expect(
+        all(x.rank and pairs <= x.shape[-1] for x in (cos, sin)), f"its tables need {pairs} columns"
+    )
     cos, sin = (table.slice({table.rank - 1: Span(0, pairs)}) for table in (cos, sin))
     y = rotated_heads(heads, cos, sin, positions, node.flag("interleaved"))
     return y if x.rank == 4 else joined_heads(y)

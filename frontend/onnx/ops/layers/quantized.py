@@ -9,7 +9,9 @@ from .....dialects.graph.formulas import integer_products
 from .....dialects.graph.formulas.integer_products import Bytes
 from .....dialects.graph.formulas.quantization import Quantized
 from .....dialects.reference.semantics import identity_of
-from .....support.dtypes import FLOAT32, INT32, SUB_BYTE_BITS, UINT8, DType, is_integer, widened
+from .....support.dims import is_static
+from .....support.dtypes import FLOAT32, INT32, SUB_BYTE_BITS, UINT8, DType, is_integer
+from .....support.sizes import ceil_div
 from ...building import sub_byte
 from ...files.weights import element_type, model_type
 from ...node import Node, expect
@@ -36,11 +38,29 @@ def _spread(node: Node, parameter: Expr, x: Expr) -> Expr:
     return _along(parameter, axis, x.rank)
 
 
+def _check_parameters(node: Node, x: Expr, scale: Expr, zero: Expr | None) -> None:
+    """Refuses the scales and zero points that fit no block, and that broadcasting would let by."""
+    block = node.integer("block_size", 0)
+    expect(block >= 0, f"block_size must not be negative, got {block}")
+    expect(not zero or zero.size != 0 or scale.size == 0, "its zero point has no elements")
+    for parameter in (scale, zero):
+        if block > 1 and parameter and parameter.size != 1:
+            axis = x.axis(node.integer("axis", 1))
+            blocks = ceil_div(x.shape[axis], block)
+            counts = (parameter.shape[axis], blocks) if parameter.rank == x.rank else ()
+            expect(
+                counts and (counts[0] == blocks or not is_static(counts)),
+                f"{list(x.shape)} has {blocks} blocks of {block} on axis {axis}, which scales or "
+                f"zero points of {list(parameter.shape)} do not fit",
+            )
+
+
 def _saturate(steps: Expr, zero: Expr | None, dtype: DType) -> Expr:
     """Rounds, adds the zero point, and clamps to the range of `dtype`."""
     if dtype == sub_byte.FLOAT4:
-        steps = steps.widen() + zero.cast(widened(steps.dtype)) if zero else steps
-        return sub_byte.cast(steps, dtype)
+        return sub_byte.cast(
+            steps.widen() + zero.cast(steps.widen().dtype) if zero else steps, dtype
+        )
     expect(is_integer(dtype) or dtype in SUB_BYTE_BITS, f"it cannot quantise to {dtype}")
     steps = steps.widen()
     if steps.dtype == FLOAT32 and is_integer(dtype) and dtype.itemsize <= 2:
@@ -51,8 +71,9 @@ def _saturate(steps: Expr, zero: Expr | None, dtype: DType) -> Expr:
     if bits := SUB_BYTE_BITS.get(dtype):
         low = -(2 ** (bits - 1)) * sub_byte.is_signed(dtype)
         return sub_byte.cast(steps.clip(low, low + 2**bits - 1).cast(INT32), dtype)
-    ends = identity_of(Combiner.MAX, dtype), identity_of(Combiner.MIN, dtype)
-    return steps.clip(*ends).cast(dtype)
+    return steps.clip(identity_of(Combiner.MAX, dtype), identity_of(Combiner.MIN, dtype)).cast(
+        dtype
+    )
 
 
 def _bytes(node: Node, x: Expr, zero: Expr | None, axis: int, summed: Iterable[int]) -> Bytes:
@@ -70,6 +91,7 @@ def _bytes(node: Node, x: Expr, zero: Expr | None, axis: int, summed: Iterable[i
 
 @rule("QuantizeLinear")
 def quantize(node: Node, x: Expr, scale: Expr, zero: Expr | None = None) -> Expr:
+    _check_parameters(node, x, scale, zero)
     precision = _stated_type(node, "precision", FLOAT32 if is_integer(scale.dtype) else scale.dtype)
     steps = x.cast(precision) / _spread(node, scale, x).cast(precision)
     stated = node.integer("output_dtype", 0)
@@ -79,6 +101,7 @@ def quantize(node: Node, x: Expr, scale: Expr, zero: Expr | None = None) -> Expr
 
 @rule("DequantizeLinear")
 def dequantize(node: Node, x: Expr, scale: Expr, zero: Expr | None = None) -> Expr:
+    _check_parameters(node, x, scale, zero)
     axis, block = node.integer("axis", 1), node.integer("block_size", 0)
     is_blocked = block > 1 and scale.size != 1
     quantization = Quantization(block=block, axis=x.axis(axis)) if is_blocked else Quantization()

@@ -178,6 +178,24 @@ def test_what_has_no_implementation_is_refused_by_name(kind, inputs, attributes,
         imported(single(kind, inputs, **attributes)[0])
 
 
+@pytest.mark.parametrize(
+    ("kind", "inputs", "attributes", "message"),
+    [
+        ("Attention", [*PROJECTION, None, None, noise(1, 2, 5, 5)], {"num_heads": 1}, "1 heads"),
+        (
+            "RotaryEmbedding",
+            [noise(1, 3, 16), np.int64([0]), ANGLES[0], noise(20, 1)],
+            {},
+            "need 8 columns",
+        ),
+        ("GroupQueryAttention", [*grouped(1, [4], 4, 3)[:-1], noise(20, 1)], GROUPS, "differ"),
+    ],
+)
+def test_an_operand_that_would_only_broadcast_is_refused(kind, inputs, attributes, message):
+    with pytest.raises(abele.ModelError, match=message):
+        imported(single(kind, inputs, **attributes)[0])
+
+
 def test_a_mask_of_no_known_form_is_named():
     with pytest.raises(abele.ModelError, match=r"its mask \[3\] fits no form"):
         imported(single("Attention", [*PROJECTION, i32([1, 2, 3])], **HEADS)[0])
