@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
@@ -50,6 +51,17 @@ def from_pytorch(name, loss, data, steps, tmp_path):
     return np.load(tmp_path / "reference.npz")
 
 
+def kinks_in(path):
+    """The tensors that decide the branches of the ReLUs and max pools, in their order.
+
+    Where rounding tips one of these, all gradients before it move by a thousand roundings. So the
+    reference takes our branches, and only arithmetic is left to differ.
+    """
+    nodes = onnx.load(path, load_external_data=False).graph.node
+    kinks = (node for node in nodes if node.op_type in ("Relu", "MaxPool"))
+    return [node.output[0] if node.op_type == "Relu" else node.input[0] for node in kinks]
+
+
 def check_export(trainer, inputs, tmp_path):
     trainer.export(path := tmp_path / "tuned.onnx")
     (wanted,) = onnxruntime.InferenceSession(path).run(None, inputs)
@@ -74,25 +86,30 @@ def cross_entropy(logits, labels):
         ("resnet50-raw", "cross-entropy", (1,)),
     ],
 )
-def test_every_gradient_is_pytorchs(name, loss, shape, folder, tmp_path):
+def test_every_gradient_is_about_as_exact_as_pytorchs(name, loss, shape, folder, tmp_path):
     inputs, random = dict(np.load(folder / f"{name}.inputs.npz")), np.random.default_rng(0)
     labels = random.random(shape, np.float32) if loss == "mse" else random.integers(0, 1000, shape)
     batch = {**inputs, "labels": labels}
-    reference = from_pytorch(name, loss, batch, 0, tmp_path)
     source = open_source(path := folder / f"{name}.onnx")
     names = [name for name, verdict in verdicts_for(source, (), ())[0].items() if verdict.trains]
-    fetch = [f"{name}.grad" for name in names]
+    kinks = kinks_in(path)
+    fetch = [*dict.fromkeys(kinks), *(f"{name}.grad" for name in names)]
     with abele.TrainingSession(path, loss, abele.SGD(1e-4), fetch=fetch) as trainer:
         result = trainer.step(batch)
+        np.savez(tmp_path / "kinks.npz", *(result[kink] for kink in kinks))
+        reference = from_pytorch(name, loss, batch, 0, tmp_path)
         assert result["loss"] == pytest.approx(reference["losses"][0], rel=1e-4)
-        # Some gradients, such as those of the keys' biases, are nothing but rounding.
-        floor = 1e-5 * max(np.linalg.norm(result[name]) for name in fetch)
+        ratios = {}
         for name in names:
             weight, got = source.weights[name].read(), result.pop(f"{name}.grad")
             if (key := hashlib.sha256(weight.tobytes()).hexdigest()) not in reference:
                 key, got = hashlib.sha256(weight.T.tobytes()).hexdigest(), got.T
-            wanted = reference[key].reshape(got.shape)
-            assert np.linalg.norm(got - wanted) <= 2e-3 * np.linalg.norm(wanted) + floor, name
+            error = np.linalg.norm(got - reference[key].reshape(got.shape))
+            ratios[name] = error / reference[f"{key}.error"]
+        # The order of a long sum's terms moves its error severalfold: most of all, about 14
+        # times, for the sums over bert's 30,522 logits.
+        assert {name: ratio for name, ratio in ratios.items() if not ratio <= 32} == {}
+        assert np.median([*ratios.values()]) <= 5
 
         y = check_export(trainer, inputs, tmp_path)
         after = np.mean((y - labels) ** 2) if loss == "mse" else cross_entropy(y, labels)
