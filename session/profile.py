@@ -26,8 +26,6 @@ class NodeTime:
 
 @dataclass(frozen=True)
 class Profile:
-    """The mean time of each node over so many runs."""
-
     runs: int
     nodes: list[NodeTime]
     """The nodes, with the slowest first."""

@@ -41,7 +41,8 @@ def substitute(size: Size, values: Mapping[str, Size]) -> Size:
 
     def of_atom(atom: Atom) -> Size:
         if isinstance(atom, Symbol):
-            return values.get(atom.name, atom.size)
+            name = atom.name
+            return values[name] if name in values else symbol(name, atom.low, atom.high)
         assert isinstance(atom, Compound)
         if atom not in known:
             operands = [of_size(x) for x in atom.operands]

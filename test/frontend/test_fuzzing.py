@@ -1,11 +1,13 @@
 """A quick, seeded share of `make fuzz`. It stops at the kernels' source, and compiles none."""
 
 from pathlib import Path
+from random import Random
 
 import onnx
 import pytest
 from google.protobuf.message import DecodeError
-from helpers import mutants
+from helpers.mutants import TRIALS, name_of
+from helpers.mutants.texts import mutate_bytes
 from helpers.onnx_models import i64, model_of, noise, op
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -17,23 +19,19 @@ from abele.frontend.onnx.model import read_model
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 
-def fuzzed(count):
-    seeded = settings(
-        max_examples=count,
-        derandomize=True,
-        deadline=None,
-        database=None,
-        suppress_health_check=list(HealthCheck),
-    )
-    return lambda test: seeded(given(random=st.randoms(use_true_random=True))(test))
-
-
-@fuzzed(500)
+@settings(
+    max_examples=500,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+@given(random=st.randoms(use_true_random=True))
 def test_our_reader_finds_the_weights_that_protobuf_finds(random):
     model = model_of([op("Add", "w b")], {}, w=noise(2, 3), b=i64([1, -1]))
     for kind, values in ((onnx.TensorProto.INT32, [-1, 300]), (onnx.TensorProto.FLOAT, [1, 2])):
         model.graph.initializer.append(onnx.helper.make_tensor(f"t{kind}", kind, [2], values))
-    Path("m.onnx").write_bytes(data := mutants.mutate_bytes(model.SerializeToString(), random))
+    Path("m.onnx").write_bytes(data := mutate_bytes(model.SerializeToString(), random))
     try:
         ours = {name: weight.read() for name, weight in read_model("m.onnx").weights.items()}
         theirs = onnx.ModelProto.FromString(data).graph.initializer
@@ -44,15 +42,18 @@ def test_our_reader_finds_the_weights_that_protobuf_finds(random):
         assert ours[tensor.name].tobytes() == numpy_helper.to_array(tensor).tobytes()
 
 
-@fuzzed(60)
-def test_models_with_other_fields(random):
-    model = mutants.mutate_model(random.choice(mutants.sound_models()), random)
-    onnx.save(model, "m.onnx")
-    mutants.try_file(Path("m.onnx"), runs=False)
+SHARES = {
+    "ONNX ops": 30,
+    "IR of lit": 100,
+    "checkpoints": 30,
+    "ONNX decoders": 1,
+    "IR of passes": 2,
+}
 
 
-@fuzzed(120)
-def test_ir_with_other_tokens(random):
-    text = mutants.mutate_ir(random.choice(mutants.lit_texts()), random)
-    Path("m.mlir").write_text(text, encoding="utf-8")
-    mutants.try_file(Path("m.mlir"), runs=False)
+@pytest.mark.parametrize("kind", TRIALS)
+def test_damaged_files_give_at_most_one_message(kind, tmp_path, monkeypatch):
+    for number in range(SHARES.get(kind, 6)):
+        (folder := tmp_path / name_of(kind, number)).mkdir()
+        monkeypatch.chdir(folder)
+        TRIALS[kind](Random(folder.name), runs=False)

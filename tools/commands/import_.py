@@ -3,13 +3,14 @@
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
 from ...frontend.hugging_face.tasks import TASKS
 from ...support.errors import OptionError
 from ...support.files.folders import check_unused
 from ...support.interrupts import Interrupts
 from ...support.messages import listed
-from ..terminal import note, show
+from ..terminal import say, show
 
 
 def main(flags: Namespace) -> None:
@@ -18,10 +19,11 @@ def main(flags: Namespace) -> None:
     # PyTorch takes seconds to load, so the flags are checked first.
     from ...frontend.hugging_face.driver import import_model
 
+    tell = partial(say, "abele", "note")
     with Interrupts():
-        record = import_model(flags.source, flags.task, flags.output, flags.labels, note)
+        record = import_model(flags.source, flags.task, flags.output, flags.labels, tell)
     if record.new:
-        note(f"these weights are new, and random until they are trained: {listed(record.new)}")
+        tell(f"these weights are new, and random until they are trained: {listed(record.new)}")
     show(f"wrote {flags.output}, whose weights are links to those of {flags.source}")
 
 

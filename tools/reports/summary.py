@@ -22,8 +22,6 @@ from ..terminal import show, show_table
 
 
 class Job(NamedTuple):
-    """The length of the planned job, and what it writes."""
-
     steps: int
     checkpoints: int
     trains: bool
@@ -32,8 +30,6 @@ class Job(NamedTuple):
 
 
 class Row(NamedTuple):
-    """A line of one of the report's tables."""
-
     name: str
     value: str
     remark: str = ""
@@ -41,8 +37,6 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Summary:
-    """The report of `abele plan`, as tables or as figures for JSON."""
-
     model: str
     forecast: Forecast
     job: Job
