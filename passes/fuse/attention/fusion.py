@@ -47,6 +47,14 @@ def _is_scaling(op: Operation, probabilities: SSAValue) -> bool:
     return is_quotient or isinstance(op, graph.MulOp | graph.CastOp)
 
 
+def _is_masking(op: Operation) -> bool:
+    """Whether the op selects by anything but chance, and so may hide whole rows."""
+    if not isinstance(op, graph.SelectOp):
+        return False
+    test = producer(origin_of(op.condition), graph.CompareOp)
+    return not (test and any(isinstance(origin_of(x).owner, graph.RandomOp) for x in test.operands))
+
+
 def _chain_to(
     value: SSAValue, kind: type[Operation], is_link: _IsLink, room: int = _LONGEST_CHAIN
 ) -> list[Operation]:
@@ -157,8 +165,10 @@ class FuseAttention(RewritePattern):
                 factors, shapes, (*flags, op.transpose_rhs), strict=True
             )
         ]
+        # A select drops the NaN of a row that is masked altogether, and a factor of 0 would not.
+        is_safe = bool(softmax.safe) or any(map(_is_masking, after))
         extras, dtype = builder.extras(emit), dtype_of(op.result)
-        fused = emit(graph.AttentionOp(factors, extras, body, bool(softmax.safe), dtype))
+        fused = emit(graph.AttentionOp(factors, extras, body, is_safe, dtype))
         rewriter.replace(op, [], [emit.reshape(fused, shape_of(op.result))])
         for link in reversed((*before, *after)):
             rewriter.erase(link)
@@ -237,7 +247,7 @@ class RecognizeAttentionPass(Pass):
     So a training step keeps no scores. Masks and dropout are computed in the body, from tensors
     that are linear in the length. Attention stays spelled out if its keys or values are weights, if
     a bias of its scores may train, or if they pass through more than sums, scales, selects,
-    extremes and `tanh`.
+    extremes and `tanh`. A mask that zeroes probabilities makes the op `safe`.
     """
 
     name = "graph-recognize-attention"

@@ -43,6 +43,12 @@ def capped_window(scores, padding):
     return softmax(capped + scores.like(0).where(is_seen(scores, padding, 70), -inf), safe=True)
 
 
+def masked_twice(scores, padding):
+    """A query that is padding has a softmax of NaN, which the second mask drops."""
+    seen = is_seen(scores, padding)
+    return softmax(scores.where(seen, -inf)).where(seen)
+
+
 def dropout(scores, padding):
     shares, seed = causal(scores, padding), scores.emit.constant(5, np.dtype(np.int64))
     drawn = shares.wrap(graph.RandomOp(seed, seed, 0, shares.shape))
@@ -102,7 +108,9 @@ def check(shares_of, *sizes):
             np.testing.assert_allclose(found, wanted[name], 0, error, err_msg=name)
 
 
-@pytest.mark.parametrize("shares_of", [plain, causal, capped_window, dropout, merged_heads])
+@pytest.mark.parametrize(
+    "shares_of", [plain, causal, capped_window, masked_twice, dropout, merged_heads]
+)
 def test_bodies(shares_of):
     check(shares_of, 100, 270, 7, 19)
 
