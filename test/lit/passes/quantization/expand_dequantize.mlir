@@ -27,3 +27,12 @@ func.func @short_block(%q: tensor<5x3xi8>, %scale: tensor<3x3xf32>) -> tensor<5x
   %w = graph.dequantize %q, %scale block 2 : tensor<5x3xi8>, tensor<3x3xf32> -> tensor<5x3xf32>
   return %w : tensor<5x3xf32>
 }
+
+// A product with a quantised matrix has a kernel of its own, and stays.
+// CHECK-LABEL: func.func @unchanged
+// CHECK-NEXT:    %y = graph.quantized_matmul %x, %q, %scale
+// CHECK-NEXT:    return %y
+func.func @unchanged(%x: tensor<2x4xf32>, %q: tensor<4x6xi8>, %scale: tensor<f32>) -> tensor<2x6xf32> {
+  %y = graph.quantized_matmul %x, %q, %scale : tensor<2x4xf32>, tensor<4x6xi8>, tensor<f32> -> tensor<2x6xf32>
+  return %y : tensor<2x6xf32>
+}

@@ -50,3 +50,20 @@ func.func @sum() {
   exchange.host_store "loss", %total : tensor<1xf32>
   func.return
 }
+
+// -----
+
+// A loss that is a share already, as its read of @training.active shows, stays as it is.
+// CHECK-LABEL: func.func @unchanged
+// CHECK-NEXT:    %x = exchange.host_load "x"
+// CHECK-NEXT:    %active = graph.read @training.active
+// CHECK-NEXT:    %mean = graph.reduce mean %x
+// CHECK-NEXT:    exchange.host_store "loss", %mean
+graph.variable mutable @training.active : tensor<i64> = dense<1>
+func.func @unchanged() {
+  %x = exchange.host_load "x" : tensor<4xf32>
+  %active = graph.read @training.active : tensor<i64>
+  %mean = graph.reduce mean %x [0] : tensor<4xf32> -> tensor<1xf32>
+  exchange.host_store "loss", %mean : tensor<1xf32>
+  func.return
+}
