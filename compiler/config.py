@@ -19,7 +19,7 @@ from ..support.plan import Plan
 
 OVERLAPS: dict[str, Literal["io", "compute"]] = {"overlap-io": "io", "overlap-compute": "compute"}
 
-_MAX_UNROLLED = 16
+MAX_UNROLLED = 16
 """More micro-batches than this form a loop, unless the options say otherwise."""
 
 
@@ -74,7 +74,7 @@ class PipelineConfig:
 
         # A decoder's tokens are no batch to cut: its session chooses how many a run takes.
         self.micro_batches = 1 if self.decoding else options.micro_batches or 1
-        loops = may_loop and (self.plan.loops or self.micro_batches > _MAX_UNROLLED)
+        loops = may_loop and (self.plan.loops or self.micro_batches > MAX_UNROLLED)
         method: BatchMethod = options.batch_method or ("loop" if loops else "unroll-dynamic")
         # An overlap schedule starts from the isomorphic one, and moves only transfers.
         self.batch_order: Schedule = (

@@ -18,6 +18,7 @@ from ..protocol.request import CompileRequest
 from ..protocol.reserves import IO_BUFFERS
 from ..support.dims import is_static
 from ..support.sizes import MIB
+from .config import MAX_UNROLLED
 
 _LIBRARIES = 96 * MIB
 """A child that has run the passes on a small graph."""
@@ -44,7 +45,6 @@ _LOWERED = 1.7
 """The most ops of tile IR for each op of fused graph IR, transfers and views included."""
 
 _UPDATE_OPS = 50
-_MOST_UNROLLED = 16
 
 
 def op_count(module: ModuleOp) -> int:
@@ -91,7 +91,7 @@ def expected_ops(start: ModuleOp, request: CompileRequest, piece: int | None = N
         pieces += sum(most_elements_of(op.type) // piece for op in updates)
         tensors = (x for op in start.walk() for x in op.results if is_tensor(x))
         ops += sum(most_elements_of(x) // piece for x in tensors)
-    copies = count if (count := request.options.micro_batches or 1) <= _MOST_UNROLLED else 1
+    copies = count if (count := request.options.micro_batches or 1) <= MAX_UNROLLED else 1
     return ops * copies * _GROWTH[request.training is not None] + pieces * _UPDATE_OPS
 
 

@@ -30,6 +30,8 @@ _MAX_EVENTS = 50_000
 
 @dataclass(frozen=True)
 class _Event:
+    """A step, the start of a transfer or a wait, with its costs."""
+
     label: str
     """The node, or what a transfer reads or writes."""
 
@@ -45,7 +47,9 @@ class _Event:
     times: int = 1
 
 
-class _Span(NamedTuple):
+class _TimedEvent(NamedTuple):
+    """An event with its times on one of the two clocks."""
+
     start: float
     end: float
     event: _Event
@@ -58,14 +62,14 @@ def simulate_run(module: ModuleOp, threads: int | None, sizes: Mapping[str, int]
     """
     cores = usable_cores()
     threads = min(threads or cores, cores)
-    work, disk, in_flight = list[_Span](), list[_Span](), deque[float]()
+    work, disk, in_flight = list[_TimedEvent](), list[_TimedEvent](), deque[float]()
     now = disk_free = 0.0
     for event in _Walk(module, threads, sizes).main():
         start = now
         if event.read or event.written:
             begins = max(now, disk_free)
             disk_free = begins + event.times * disk_seconds(event.read, event.written, 1)
-            disk.append(_Span(begins, disk_free, event))
+            disk.append(_TimedEvent(begins, disk_free, event))
             if not (event.starts and threads < cores):
                 now = disk_free
         if event.starts:
@@ -73,7 +77,7 @@ def simulate_run(module: ModuleOp, threads: int | None, sizes: Mapping[str, int]
         for _ in range(event.awaited):
             now = max(now, in_flight.popleft())
         now += event.times * event.seconds
-        work.append(_Span(start, now, event))
+        work.append(_TimedEvent(start, now, event))
     events = [span.event for span in work]
     traffic = Counter[str]()
     for _, _, event in disk:
@@ -90,8 +94,10 @@ def simulate_run(module: ModuleOp, threads: int | None, sizes: Mapping[str, int]
     )
 
 
-def _slices(work: list[_Span], disk: list[_Span], length: float) -> tuple[TimeSlice, ...]:
-    def shares(span: _Span) -> Iterator[tuple[int, float]]:
+def _slices(
+    work: list[_TimedEvent], disk: list[_TimedEvent], length: float
+) -> tuple[TimeSlice, ...]:
+    def shares(span: _TimedEvent) -> Iterator[tuple[int, float]]:
         start, end = span.start / length, span.end / length
         for index in range(int(start), min(int(end) + 1, _SLICES)):
             yield index, min(end, index + 1) - max(start, index)
@@ -112,7 +118,7 @@ def _slices(work: list[_Span], disk: list[_Span], length: float) -> tuple[TimeSl
 
 
 class _Walk:
-    """Lists the events of a run in their order, through calls and loops."""
+    """The walk that lists the events of a run in their order, through calls and loops."""
 
     def __init__(self, module: ModuleOp, threads: int, sizes: Mapping[str, int]):
         self._main, self._threads, self._sizes = entry_function(module), threads, sizes

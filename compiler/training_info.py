@@ -131,7 +131,7 @@ def _samples(module: ModuleOp, bound: Mapping[str, Array]) -> Iterator[tuple[str
 
 def _classes(module: ModuleOp) -> Iterator[tuple[str, LabelClasses]]:
     for op in module.walk():
-        if isinstance(op, CrossEntropyOp) and isinstance(
-            load := origin_of(op.labels).owner, HostLoadOp
-        ):
+        if not isinstance(op, CrossEntropyOp):
+            continue
+        if isinstance(load := origin_of(op.labels).owner, HostLoadOp):
             yield load.stream_name, LabelClasses(upper(shape_of(op.logits)[-1]), op.ignored_label)

@@ -114,8 +114,7 @@ def load_placement(
     """
     at = transfer_placement(interval[0], location, Slot.LOAD)
     if at.slot is Slot.LOAD and at.phase is not None:
-        at = replace(
-            at, phase=at.phase - 1 if written_in is None else max(at.phase - 1, written_in)
-        )
+        early = at.phase - 1
+        at = replace(at, phase=early if written_in is None else max(early, written_in))
     is_shared = any(placement_of(op).micro_batch != at.micro_batch for op in interval)
     return replace(at, micro_batch=None) if is_shared else at

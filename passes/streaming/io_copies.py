@@ -32,10 +32,8 @@ class InsertIoCopy(RewritePattern):
             if value not in self.copies:
                 copy, is_inward = IoCopyOp(value), _is_on_io_tiles(value.op)
                 like = value.op if is_inward else op
-                copy.attributes[PLACEMENT], copy.location = (
-                    like.attributes[PLACEMENT],
-                    like.location,
-                )
+                copy.attributes[PLACEMENT] = like.attributes[PLACEMENT]
+                copy.location = like.location
                 place(copy, tiles=None if is_inward else Tiles.IO)
                 copy.result.name_hint = value.name_hint
                 rewriter.insert(copy, InsertPoint.after(like) if is_inward else None)

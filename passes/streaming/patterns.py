@@ -78,6 +78,8 @@ class VariableTransfer:
 
 @dataclass
 class _VariablePattern(RewritePattern, ABC):
+    """A pattern that turns an access to a variable into a transfer."""
+
     transfers: Mapping[object, list[VariableTransfer]]
     """The decisions, by the op at which the transfer starts."""
 
@@ -213,10 +215,8 @@ class Reload(RewritePattern):
             if isinstance(source := interval.source, SpilledValue):
                 load, back = LoadOp(source.buffer), [*map(source.axes.index, sorted(source.axes))]
             else:
-                load, back = (
-                    LoadOp(source) if isinstance(source, VariableOp) else source.clone(),
-                    [],
-                )
+                load = LoadOp(source) if isinstance(source, VariableOp) else source.clone()
+                back = []
             interval.annotations.attach(load, interval.value.name_hint)
             rewriter.insertion_point = InsertPoint.before(interval.start)
             self.loads[interval] = rewriter.insert(load)

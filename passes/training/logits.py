@@ -1,4 +1,4 @@
-"""Where a classifier's output has its classes, and the logits behind it if it ends in softmax."""
+"""The class axis of a classifier's output, and the logits behind it if it ends in softmax."""
 
 from dataclasses import dataclass
 from math import prod

@@ -1,4 +1,4 @@
-"""Choosing the lifetime holes in which tensors leave memory, and how early their loads start."""
+"""Eviction by Belady's rule, and prefetching: when tensors leave memory, and when loads start."""
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence

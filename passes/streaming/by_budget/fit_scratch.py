@@ -115,11 +115,8 @@ class ScratchRequirement:
 
 def scratch_requirement(block: Block) -> ScratchRequirement:
     pressure = MemoryPressure(block.ops)
-    unspilled, least, inner = (
-        pressure.profile(),
-        pressure.profile(),
-        _inner_requirements(pressure.ops),
-    )
+    unspilled, least = pressure.profile(), pressure.profile()
+    inner = _inner_requirements(pressure.ops)
     for hole in pressure.holes():
         least[hole.start : hole.stop] -= hole.live.size
         if hole.is_clean:

@@ -183,11 +183,10 @@ def residency_candidates(module: ModuleOp) -> list[ResidencyCandidate]:
             candidates[keys.sym_name.data, None] = ResidencyCandidate(keys, None, [], size, cache)
 
     def rank(item: tuple[int, ResidencyCandidate]) -> tuple[float, float]:
-        # Multiples of the golden ratio fall evenly into any share of the candidate interval.
         number, candidate = item
-        return -float(
-            f"{candidate.seconds / max(candidate.size, 1):.2e}"
-        ), number * _GOLDEN_RATIO % 1
+        # Gains that agree to three digits are ties, which the golden ratio spreads over the run.
+        gain = float(f"{candidate.seconds / max(candidate.size, 1):.2e}")
+        return -gain, number * _GOLDEN_RATIO % 1
 
     return [candidate for _, candidate in sorted(enumerate(candidates.values()), key=rank)]
 
@@ -211,10 +210,8 @@ def _is_kept_as_bf16(variable: graph.VariableOp, use: Operation) -> bool:
 
 def _hoisted_bytes(value: SSAValue, invariants: Invariants) -> int:
     """The size of what hoisting would keep, such as the floats of a quantized weight."""
-    while (
-        (user := value.get_user_of_unique_use()) and user.results and user.results[0] in invariants
-    ):
-        value = user.results[0]
+    while (op := value.get_user_of_unique_use()) and op.results and op.results[0] in invariants:
+        value = op.results[0]
     return bytes_of(value) if invariants.is_worth_materializing(value) else 0
 
 

@@ -118,7 +118,8 @@ def _intervals(block: Block, versions: list[_Version], remotes: _Remotes) -> Ite
         early = users[read.result][: -len(late) or None]
         intervals = live_intervals([*early, end] if end and late else early, times, location.gap)
         for ops in intervals:
-            ops += late if ops is intervals[-1] else ()
+            if ops is intervals[-1]:
+                ops += late
             at = load_placement(ops, location, version.written_in)
             at = replace(at, device=placement_of(read).device, micro_batch=None)
             load = Annotations(ops[0].location, _in_state_slot(at, variable, Slot.OPTIMIZER))
@@ -128,8 +129,5 @@ def _intervals(block: Block, versions: list[_Version], remotes: _Remotes) -> Ite
 def _in_state_slot(at: Placement, variable: VariableOp, slot: Slot) -> Placement:
     """Moves an on-demand transfer of optimizer state to `slot`, as only the optimizer wants it."""
     is_on_demand = at.phase is not None and at.slot is Slot.COMPUTE
-    return (
-        replace(at, slot=slot)
-        if is_on_demand and is_optimizer_state(variable.variable_name)
-        else at
-    )
+    is_state = is_optimizer_state(variable.variable_name)
+    return replace(at, slot=slot) if is_on_demand and is_state else at

@@ -30,8 +30,8 @@ def attention_gradients(op: AttentionOp, g: Expr) -> list[Expr]:
     joined, start = g.wrap(AttentionGradientOp(kept, g.value, with_slope(body))), 0
     parts: list[Expr] = []
     for rows, columns in (queries, depth), (length, depth), (length, width):
-        parts.append(
-            joined.slice({last: Span(start, rows * columns)}).reshape(*batch, rows, columns)
-        )
+        flat = joined.slice({last: Span(start, rows * columns)})
+        parts.append(flat.reshape(*batch, rows, columns))
         start += rows * columns
-    return [parts[0], parts[1].move_axis(last, last + 1), parts[2]]
+    of_query, of_keys, of_values = parts
+    return [of_query, of_keys.move_axis(last, last + 1), of_values]

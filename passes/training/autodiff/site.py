@@ -1,4 +1,4 @@
-"""What a gradient rule is given, and what it may return."""
+"""The interface of gradient rules: the site that each is given, and what it may return."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

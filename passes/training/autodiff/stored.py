@@ -25,9 +25,8 @@ class Readback:
     @property
     def value(self) -> SSAValue:
         """What was read, as the ops outside a merged exchange know it."""
-        if isinstance(merged := self.op.parent_op(), MultiOp) and (
-            end := merged.body.block.last_op
-        ):
+        merged = self.op.parent_op()
+        if isinstance(merged, MultiOp) and (end := merged.body.block.last_op):
             return dict(zip(end.operands, merged.results, strict=True))[self.op.result]
         return self.op.result
 

@@ -1,1 +1,1 @@
-"""Which variables train, and why."""
+"""The choice of the variables that train, with a reason for each."""

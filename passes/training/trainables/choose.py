@@ -37,7 +37,7 @@ class Verdict:
     """Whether a checkpoint may overrule it: it is neither a plain weight nor the user's word."""
 
 
-def _obstacle(variable: VariableOp, uses: Uses) -> str | None:
+def _why_untrainable(variable: VariableOp, uses: Uses) -> str | None:
     """The reason why the variable cannot train whatever the user asks, if there is one."""
     if not is_float(dtype_of(variable.type)):
         return "not floats"
@@ -49,7 +49,7 @@ def _obstacle(variable: VariableOp, uses: Uses) -> str | None:
 
 
 def _by_default(variable: VariableOp, uses: Uses, has_initializers: bool) -> Verdict:
-    if reason := _obstacle(variable, uses):
+    if reason := _why_untrainable(variable, uses):
         return Verdict(variable, False, reason)
     if uses.differentiable.isdisjoint(uses.reads.get(variable.sym_name.data, ())):
         return Verdict(variable, False, UNREACHED)
@@ -118,7 +118,7 @@ def _overruled(verdict: Verdict, reason: str) -> Verdict:
 
 def _chosen(pattern: str, defaults: Mapping[str, Verdict], uses: Uses) -> list[str]:
     names = _matches(pattern, defaults, "train")
-    able = [name for name in names if _obstacle(defaults[name].variable, uses) is None]
+    able = [name for name in names if _why_untrainable(defaults[name].variable, uses) is None]
     if not able:
         raise ModelError(f"{names[0]!r} cannot train: it is {defaults[names[0]].reason}")
     return [name for name in able if defaults[name].trains] or able

@@ -8,11 +8,12 @@ from ....dialects import graph
 from ....dialects.types import dtype_of, rank_of, size_of
 from ....support.dtypes import is_float
 from ...analysis.matching import origin_of
+from ...utils.scalar_forms import GELU_CUBIC
 from .constants import MASKED
 from .uses import Uses, backwards, elements_at, final_uses, onwards, other_operand
 
 _MAX_EPSILON = 1.001e-3
-_IN_GELU = (sqrt(2), sqrt(0.5), sqrt(2 / pi), 0.044715, 1.702)
+_IN_GELU = (sqrt(2), sqrt(0.5), sqrt(2 / pi), GELU_CUBIC, 1.702)
 
 
 def _value_of(variable: graph.VariableOp) -> float | None:
@@ -24,9 +25,9 @@ def _scales_attention(use: Use) -> bool:
     """Whether the use scales queries, keys or scores, whose softmax then weighs values."""
     passed = graph.MulOp | graph.DivOp | graph.AddOp | graph.SelectOp | graph.MatmulOp
     later = onwards([use], lambda use: isinstance(use.operation, passed))
-    shares = [use.operation.result for use in later if isinstance(use.operation, graph.SoftmaxOp)]
+    softmaxes = [op.result for use in later if isinstance(op := use.operation, graph.SoftmaxOp)]
     dropped = graph.MulOp | graph.SelectOp
-    weighing = onwards(final_uses(shares), lambda use: isinstance(use.operation, dropped))
+    weighing = onwards(final_uses(softmaxes), lambda use: isinstance(use.operation, dropped))
     return any(isinstance(use.operation, graph.MatmulOp) for use in weighing)
 
 

@@ -1,4 +1,4 @@
-"""How a module uses its variables."""
+"""The data flow from a module's variables to their uses."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -126,7 +126,8 @@ class Uses:
             if isinstance(op, graph.ReadOp):
                 reads[op.symbol].append(op.result)
             for target, *sources in _links(op, functions):
-                origins[target] += sources if has_gradient(target) else []
+                if has_gradient(target):
+                    origins[target] += sources
                 for source in sources:
                     targets[source].append(target)
         for function in functions.values():

@@ -1,4 +1,4 @@
-"""How tensors are cut into pieces, and how an op follows the partition of one of its tensors."""
+"""Partitions of tensors into pieces, and the tiling of an op that follows from one of them."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
