@@ -1,4 +1,4 @@
-"""Making a dialect from the classes that its package imports, so that none is listed by hand."""
+"""A dialect made of the classes that its package imports, so that none is listed by hand."""
 
 from collections.abc import Mapping
 

@@ -137,10 +137,12 @@ Sizes: TypeAlias = Integers | DimsAttr
 
 
 def one_size(size: Size) -> OneSize:
+    """The size as a property. `size_in` is the inverse."""
     return DimsAttr((size,)) if isinstance(size, Dim) else integer(size)
 
 
 def sizes(values: Iterable[Size]) -> Sizes:
+    """The sizes as a property. `sizes_in` is the inverse."""
     listed = tuple(x if isinstance(x, Dim) else int(x) for x in values)
     return integers(map(int, listed)) if is_static(listed) else DimsAttr(listed)
 

@@ -45,7 +45,7 @@ class InstanceEffects(MemoryEffect):
 
 
 class HasEffects(IRDLOperation, ABC):
-    """An op whose effects depend on its operands and properties."""
+    """An op whose memory effects depend on its operands and properties."""
 
     traits = traits_def(InstanceEffects())
     custom_directives = (*DIRECTIVES, SizeProperty)

@@ -1,4 +1,4 @@
-"""Loading plugins, the dialects and passes that they bring, and the messages about their faults."""
+"""The loader of plugins, with their dialects and passes, and the messages about their faults."""
 
 import traceback
 import warnings
@@ -24,7 +24,7 @@ _T = TypeVar("_T")
 
 PLUGIN_OPS: dict[str, type[Operation]] = {}
 PLUGIN_PASSES: dict[str, type[ModulePass]] = {}
-"""With `PLUGIN_OPS`, what has been registered through `abele.extend`, by name."""
+"""The passes that `abele.extend` has registered, by name. `PLUGIN_OPS` has the ops."""
 
 OpEntry = Literal["reference semantics", "gradient rule", "batch rule", "kernel or decomposition"]
 

@@ -23,6 +23,8 @@ RANGE = f"$subject `in` custom<SizeProperty>($limits) {OPERAND_TYPES}"
 
 @dataclass(frozen=True)
 class _Checks(Resource):
+    """The resource that stands for a run's checks."""
+
     def name(self) -> str:
         return "the checks of a run"
 

@@ -1,4 +1,4 @@
-"""What the dialects' op definitions share: property types, a verifier's check, directives."""
+"""The parts that op definitions share: property types, a verifier's check, and directives."""
 
 from collections.abc import Iterable, Sequence
 from typing import cast

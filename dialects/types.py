@@ -99,7 +99,7 @@ def _type_of(item: SSAValue | Attribute) -> Attribute:
 
 
 def per_type(question: Callable[[Attribute], _T]) -> Callable[[SSAValue | Attribute], _T]:
-    """A question about a type or a value's type, memoized on the type, which is slow to hash."""
+    """A decorator that memoizes a function of a type on the type itself, which is slow to hash."""
     key = f"abele.{question.__name__}"
 
     @wraps(question)
@@ -122,7 +122,7 @@ def _shaped(item: SSAValue | Attribute) -> TensorType | MemRefType:
 
 @per_type
 def open_sizes_of(item: Attribute) -> Shape:
-    """What fills the `?`s of a type: its open sizes, and then a memref's open strides."""
+    """The values of a type's `?`s: its open sizes, and then a memref's open strides."""
     type = _shaped(item)
     given = type.encoding if isinstance(type, TensorType) else type.memory_space
     return given.data if isinstance(given, DimsAttr) else ()

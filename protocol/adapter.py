@@ -19,10 +19,10 @@ from ..support.messages import listed, reason, shape_text
 CONFIG = "adapter_config.json"
 TENSORS = "adapter_model.safetensors"
 PREFIX = "base_model.model."
-"""What PEFT puts before the name of a parameter."""
+"""PEFT's prefix to the name of a parameter."""
 
 _COPY = re.compile(r"\.(modules_to_save|original_module)\.")
-"""Under `bias="all"`, PEFT saves a replaced module's biases again, by the names of its wrapper."""
+"""The names under which PEFT, with `bias="all"`, saves a replaced module's biases again."""
 
 _HARMLESS = {
     *("peft_type", "peft_version", "task_type", "auto_mapping", "base_model_name_or_path"),

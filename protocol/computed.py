@@ -1,4 +1,4 @@
-"""What a request says about sizes from data."""
+"""The ranges that a request gives to sizes from data."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""What makes a model a decoder, and the inputs and the output of a decoder's program.
+"""The signature that makes a model a decoder, and the inputs and the output of its program.
 
 That program is ragged: a run takes tokens of any sequences, each as one step of the model.
 """
@@ -38,7 +38,7 @@ class CacheTensor(NamedTuple):
 
 @dataclass(frozen=True)
 class Decoder:
-    """The parts that the inputs and outputs of a decoder's file play."""
+    """The inputs and outputs of a decoder's file, by their roles."""
 
     tokens: str
     logits: str
@@ -55,7 +55,7 @@ class Decoder:
 
     @property
     def bytes_per_place(self) -> int:
-        """What the cache takes for one token. It is less only for heads that fill no panel."""
+        """The cache's bytes for one token. It is less only for heads that fill no panel."""
         return sum(
             x.heads * ceil_div(x.head_size, _PANEL) * _PANEL * x.dtype.itemsize for x in self.cache
         )
@@ -63,7 +63,7 @@ class Decoder:
 
 @dataclass(frozen=True)
 class DecodingSpec:
-    """What makes a decoder's file a ragged program on a cache of variables."""
+    """The settings that make a decoder's file a ragged program on a cache of variables."""
 
     decoder: Decoder
     capacity: int

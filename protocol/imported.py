@@ -1,4 +1,4 @@
-"""What `abele import` knows about a model beyond its graph, which it keeps in `abele.json`."""
+"""The record `abele.json`, in which `abele import` keeps what a model has beyond its graph."""
 
 import json
 import os

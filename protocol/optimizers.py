@@ -26,7 +26,7 @@ class Optimizer(ABC):
     """The number of steps over which the rate rises evenly to `lr`."""
 
     decay: Decay | None = "none"
-    """How the rate falls after the warm-up, to reach zero after `total_steps`."""
+    """The curve on which the rate falls after the warm-up, to reach zero after `total_steps`."""
 
     total_steps: int | None = None
 

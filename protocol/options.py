@@ -31,13 +31,13 @@ BatchSchedule = Literal["isomorphic", "scheduler", "overlap-io", "overlap-comput
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """How a session compiles and runs its model."""
+    """The choices by which a session compiles and runs its model."""
 
     memory: int | str | None = None
     """The most that abele may add to the process and its children: bytes, or a size as `512MiB`."""
 
     threads: int | None = None
-    """How many threads compute. None means one for each core that the process may use."""
+    """The number of threads that compute. None means one for each core that the process may use."""
 
     bounds: Mapping[str, int | tuple[int, int]] = field(
         default_factory=dict[str, int | tuple[int, int]], hash=False
@@ -60,7 +60,7 @@ class Options:
     """Whether training computes activations again, to keep fewer. None: if the budget needs it."""
 
     accumulation_steps: int = 1
-    """How many steps of training add up their gradients, whose mean then makes one update."""
+    """The number of training steps whose mean gradient makes one update."""
 
     spill_dir: str | PathLike[str] | None = None
     """The folder for the files that hold remote tensors. None means the cache folder."""
@@ -81,13 +81,13 @@ class Options:
     """Whether repeated sequences of ops become one function. The same kernels run either way."""
 
     outline_threshold: float = 1.0
-    """What a sequence must be worth to be outlined. A matmul is worth 1000, a cheap op 0.1."""
+    """The least worth of a sequence that is outlined. A matmul is worth 1000, a cheap op 0.1."""
 
     micro_batches: int | None = None
     """The number of micro-batches in a batch. None means 1, or what the budget needs."""
 
     batch_method: BatchMethod | None = None
-    """How micro-batches are spelled out. None means `unroll-dynamic` up to 16, and then `loop`."""
+    """The IR's form for micro-batches. None means `unroll-dynamic` up to 16, and then `loop`."""
 
     batch_context: BatchContext | None = None
     """Whether the batch is cut before differentiation or after. None: before, unless it loops."""
@@ -109,7 +109,7 @@ class Options:
     """The number of phases in the forward work. Below 2, only hand-written IR keeps any."""
 
     stages: int = 1
-    """How many groups of devices take turns, phase by phase."""
+    """The number of groups of devices that take turns, phase by phase."""
 
     io_tiles: int = 0
     """The number of IO tiles, on which transfers are staged if their `Location` says so.
@@ -133,7 +133,7 @@ class Options:
     """Whether neighbouring loads and stores become one op."""
 
     extra_passes: Mapping[str, str] = field(default_factory=dict[str, str], hash=False)
-    """For the name of a pass, a pipeline to run after each pass of that name."""
+    """A pipeline to run after each pass of a name, by that name."""
 
     def __post_init__(self) -> None:
         check_choice("target", self.target, TargetName)

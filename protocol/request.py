@@ -21,7 +21,7 @@ from .signature import Signature
 
 @dataclass(frozen=True)
 class TrainingSpec:
-    """What makes a model a training step or, without an optimizer, the evaluation beside one."""
+    """The settings of a training step or, without an optimizer, of the evaluation beside one."""
 
     loss: str
     optimizer: Optimizer | None

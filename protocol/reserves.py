@@ -1,4 +1,4 @@
-"""What a budget reserves beside the tensors, and the capacity that this leaves them.
+"""The reserves that a budget holds beside the tensors, and the capacity that this leaves them.
 
 These are fixed amounts, so that a plan never depends on the state of the process that makes it.
 What grows with a graph is counted by `compiler/footprint.py`.
@@ -28,10 +28,10 @@ CHILD = 168 * MIB
 """A child process that runs Numba, or the passes on any but a large graph."""
 
 COMPILER = CHILD - IO_BUFFERS
-"""What a child takes of the tensors' capacity. The IO buffers are given back while it runs."""
+"""A child's share of the tensors' capacity. The IO buffers are given back while it runs."""
 
 LINKER = LINKER_BYTES - IO_BUFFERS
-"""What linking takes of the capacity, which is all that a program from the cache needs of it."""
+"""The linker's share of the capacity, which is all that a program from the cache needs of it."""
 
 KERNELS_UNTIL = 120 * MIB
 """The size at which a child that compiles kernels starts on no further one."""
@@ -46,7 +46,7 @@ _THREADS_AT_ONCE = 4
 """Threads are counted in groups, so that nearby numbers of them share a plan and its bits."""
 
 _STACK = 128 << 10
-"""What a worker touches of its stack and its heap. `INTERPRETER` covers the first group's."""
+"""The stack and the heap that a worker touches. `INTERPRETER` covers the first group's."""
 
 
 def workspace_bytes(options: Options) -> int:
@@ -65,12 +65,12 @@ def baseline(options: Options) -> int:
 
 
 def capacity_of(options: Options) -> int | None:
-    """What the budget leaves for variables, scratch memory, inputs and outputs, or a compiler."""
+    """The bytes that the budget leaves for tensors of any kind, or for a compiler."""
     return None if (memory := budget_of(options)) is None else memory - baseline(options)
 
 
 def kernel_workers(options: Options, kernels: int, room: int) -> int:
-    """How many children compile so many kernels at once, within `room` bytes."""
+    """The number of children that compile so many kernels at once, within `room` bytes."""
     cores = min(options.threads or usable_cores(), usable_cores())
     return max(min(cores, kernels // _KERNELS_FOR_A_CHILD, room // CHILD), 1)
 
@@ -81,7 +81,7 @@ def export_bytes(graph_bytes: int) -> int:
 
 
 def tokenizing_bytes(tokenizer_bytes: int) -> int:
-    """What a child that tokenises takes of the tensors' capacity, while it loads a tokenizer."""
+    """The share of the tensors' capacity that a child takes while it loads a tokenizer."""
     return INTERPRETER + tokenizer_bytes + min(tokenizer_bytes, COMPILER) - IO_BUFFERS
 
 

@@ -1,4 +1,4 @@
-"""What stops a compilation on open sizes, and the narrower sizes with which it starts again.
+"""The obstacles to compiling open sizes, and the narrower sizes with which it starts again.
 
 The choice depends on the obstacle and the sizes at hand alone, so a size always gets one program.
 """
@@ -91,7 +91,7 @@ def _phrases(error: BaseException) -> list[str]:
 
 
 class Restart(NamedTuple):
-    """What a symbol became because of an obstacle."""
+    """The size that a symbol became because of an obstacle."""
 
     symbol: str
     size: Size
@@ -218,6 +218,7 @@ def _period(question: Question) -> int:
 
 
 def _multiple(name: str, period: int) -> str:
+    """The name of the symbol that counts the periods in another symbol's value."""
     return f"{name}_by_{period}"
 
 
@@ -234,6 +235,7 @@ def _residue_classes(
 
 
 def is_decided(question: Question, substitution: Substitution) -> bool:
+    """Whether the question has one answer at all the sizes that the substitution leaves."""
     with suppress(Undecided):
         left, relation, right = question.under(substitution)
         if relation == "<=":

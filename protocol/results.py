@@ -13,7 +13,7 @@ from .signature import Signature
 
 @dataclass(frozen=True)
 class ModelInfo:
-    """What is known about a model once it has been read."""
+    """The facts about a model that reading it gives."""
 
     signature: Signature
     files: list[str]
@@ -24,7 +24,7 @@ class ModelInfo:
     """The size of the model, less its weights."""
 
     warnings: Sequence[str]
-    """What the model states to no effect."""
+    """A message for each thing that the model states to no effect."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class TimeSlice:
 
 @dataclass(frozen=True)
 class Timeline:
-    """How one run is expected to go on a typical machine."""
+    """The simulated course of one run on a typical machine."""
 
     flops: int
     read_bytes: int
@@ -78,7 +78,7 @@ class Attempts(NamedTuple):
 
 
 class LeastCapacity(NamedTuple):
-    """What a program needs of a budget."""
+    """The least memory that a program needs of a budget."""
 
     tensors: int
     """The least for its tensors, or 0 if they fit in the capacity that was asked about."""
@@ -91,7 +91,7 @@ class LeastCapacity(NamedTuple):
 
 @dataclass(frozen=True)
 class BatchingInfo:
-    """The outputs whose batches do not join to the result on all rows at once."""
+    """The outputs that differ if the rows are run in batches, and not all at once."""
 
     misfits: Mapping[str, str]
     """A phrase for each output whose first axis, and it alone, does not count the rows."""
@@ -101,7 +101,7 @@ class BatchingInfo:
 
 
 class LabelClasses(NamedTuple):
-    """What an array of labels may hold."""
+    """The number of classes that labels may name, and the label that is ignored."""
 
     size: int
     ignored: int | None
@@ -109,7 +109,7 @@ class LabelClasses(NamedTuple):
 
 @dataclass(frozen=True)
 class TrainingInfo:
-    """What is known about a model's training without compiling it."""
+    """The facts about a model's training that need no compilation."""
 
     shapes: Shapes
     """The shapes at which the model was imported."""
@@ -121,7 +121,7 @@ class TrainingInfo:
     """A checksum of the first elements of each other float weight."""
 
     initial: Mapping[str, str]
-    """Such checksums for the weights of the state, as the model has them."""
+    """The same checksums for the weights of the state, as the model has them."""
 
     graph: str
     """A hash of the model, less its weights' values."""

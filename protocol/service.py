@@ -27,7 +27,7 @@ class CompilerService(ABC):
 
     @abstractmethod
     def describe(self, check_support: bool) -> ModelInfo:
-        """What the model declares. `check_support` refuses one that has unsupported ops."""
+        """The model's signature and files. `check_support` refuses one that has unsupported ops."""
 
     @abstractmethod
     def declarations(self) -> Declarations:
@@ -47,7 +47,7 @@ class CompilerService(ABC):
 
     @abstractmethod
     def least_capacity(self, request: CompileRequest) -> LeastCapacity:
-        """What the program needs, from planning it for the request's budget."""
+        """The memory that the program needs, from planning it for the request's budget."""
 
     @abstractmethod
     def expected_bytes(self, request: CompileRequest) -> int:
@@ -55,11 +55,11 @@ class CompilerService(ABC):
 
     @abstractmethod
     def training_info(self, request: CompileRequest, guess_shapes: bool) -> TrainingInfo | None:
-        """What would train, or None if the shapes are to be guessed and the model takes none."""
+        """The state that would train, or None if the model takes none of the guessed shapes."""
 
     @abstractmethod
     def batching_info(self, request: CompileRequest, batched: Sequence[str]) -> BatchingInfo:
-        """What becomes of the rows on the first axis of the inputs `batched`."""
+        """The outputs that mix or lose the rows on the first axis of the inputs `batched`."""
 
     @abstractmethod
     def pipeline_text(self, request: CompileRequest) -> str:

@@ -11,6 +11,8 @@ Dimension = int | str | None
 
 @dataclass(frozen=True)
 class TensorInfo:
+    """One input or output, as the model declares it."""
+
     name: str
     dtype: DType | None
     shape: tuple[Dimension, ...] | None
@@ -22,6 +24,8 @@ class TensorInfo:
 
 @dataclass(frozen=True)
 class Signature:
+    """A model's inputs and outputs."""
+
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
     overridable: tuple[TensorInfo, ...] = ()
@@ -30,7 +34,7 @@ class Signature:
 
 @dataclass(frozen=True)
 class ModelMetadata:
-    """What an ONNX model says of itself, under onnxruntime's names."""
+    """An ONNX model's description of itself, under onnxruntime's names."""
 
     producer_name: str
     graph_name: str

@@ -32,7 +32,7 @@ class Opcode(IntEnum):
 
 
 class SizeOperation(IntEnum):
-    """What a `SIZE` row computes from its terms `x`, `y` and `z`."""
+    """The operation that a `SIZE` row applies to its terms `x`, `y` and `z`."""
 
     MULTIPLY_ADD = 0
     """`x * y + z`."""
@@ -131,7 +131,7 @@ class Answer(IntFlag):
 
 
 class TransferKind(IntEnum):
-    """What a request asks of the IO thread.
+    """The kind of a request to the IO thread.
 
     A request has five words: the number of a remote buffer, three operands, and its kind.
     """

@@ -23,6 +23,7 @@ _written: dict[Path, int] = {}
 
 @cache
 def _environment(folder: str | None) -> bytes:
+    """A hash of the system, the libraries' versions and abele's source."""
     hash = sha256(repr([sys.platform, *host_cpu(), *map(version, _LIBRARIES)]).encode())
     # An editable install links each folder, and `rglob` would not follow the links.
     packages = sorted(init.parent for init in _PACKAGE.glob("*/__init__.py"))

@@ -70,7 +70,7 @@ class RangeCheck:
 
 @dataclass(frozen=True)
 class StepInfo:
-    """What a profile says about a `RUN` row of the table, as reached by one chain of calls."""
+    """A profile's record of a `RUN` row of the table, as reached by one chain of calls."""
 
     label: str
     kernel: str
@@ -112,7 +112,7 @@ class Variable:
     """A file, a literal that may be one element, a draw, an initializer, or None if it is bound."""
 
     sharding: Sharding | None = None
-    """How the source's tensor is sharded, if the variable is this replica's shard of it."""
+    """The sharding of the source's tensor, if the variable is this replica's shard of it."""
 
     speculative: bool = False
     """Whether a training step that fails must have its writes to the variable taken back."""

@@ -121,7 +121,7 @@ class Machine:
 
     @property
     def programs_bytes(self) -> int:
-        """What the loaded programs' own records take of the limit."""
+        """The share of the limit that the loaded programs' own records take."""
         with self.lock:
             return programs_bytes(program.executable.loaded_bytes for program in self._programs)
 

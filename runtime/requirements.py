@@ -26,7 +26,7 @@ class Sized(NamedTuple):
 
 @dataclass(frozen=True)
 class MemoryRequirements:
-    """What one program has in memory, in bytes. The planner and the runtime both go by it."""
+    """The bytes that one program has in memory. The planner and the runtime both go by them."""
 
     resident: Mapping[str, int]
     """The variables that its runs need there."""
@@ -117,7 +117,7 @@ class MemoryRequirements:
 
 
 def programs_bytes(sizes: Iterable[int]) -> int:
-    """What programs with these `loaded_bytes` take of the limit that they share with tensors."""
+    """The share of the tensors' limit that programs with these `loaded_bytes` take."""
     return max(sum(sizes) - PROGRAM_ALLOWANCE, 0)
 
 

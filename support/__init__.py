@@ -1,1 +1,1 @@
-"""What the compiler and the runtime both need: errors, element types and files."""
+"""The basics that all other folders use: errors, element types, sizes and files."""

@@ -1,4 +1,4 @@
-"""What a process can tell about MPI without loading it."""
+"""The MPI job that a process belongs to, as its environment tells without loading MPI."""
 
 import os
 from typing import NamedTuple
@@ -28,7 +28,7 @@ _SPECIAL_SLURM_STEPS = 0xFFFFFFF0
 
 
 class LaunchedJob(NamedTuple):
-    """What a launcher has told this process of its job."""
+    """A job as its launcher has described it to this process."""
 
     variable: str
     """The environment variable by which the launcher was recognised."""

@@ -1,4 +1,4 @@
-"""What the planner decides."""
+"""The plan: the planner's choices for the passes that make a program fit its budget."""
 
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, get_args
@@ -8,7 +8,7 @@ Recomputation = Literal["none", "cheap", "segments"]
 
 @dataclass(frozen=True)
 class Plan:
-    """How a program is made to fit a budget. Each field is an option of one pass."""
+    """The choices that make a program fit a budget. Each field is an option of one pass."""
 
     micro_batches: int = 1
     loops: bool = False

@@ -1,4 +1,4 @@
-"""What a long compilation is doing, for whoever shows that to the user."""
+"""Reports of a long compilation's progress, for whoever shows them to the user."""
 
 from collections.abc import Callable, Generator
 from contextlib import contextmanager

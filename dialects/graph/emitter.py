@@ -1,4 +1,4 @@
-"""Building graph IR tersely, for the importer and for rewrites."""
+"""A terse builder of graph IR, for the importer and for rewrites."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from .ops.elementwise import CastOp
 from .ops.shape import BroadcastOp, ConcatOp, ReshapeOp, SliceOp, TransposeOp
 
 Elements = ArrayLike | Dim | Sequence[Size]
-"""What a constant is made from. An array of objects may hold open sizes."""
+"""The values of a constant. An array of objects may hold open sizes."""
 
 
 def _holds_open_sizes(values: Elements) -> bool:

@@ -1,4 +1,4 @@
-"""Where and when an op runs: the annotation that users and passes decide, and rewrites inherit."""
+"""Placement: an op's time and device, which users and passes decide, and rewrites inherit."""
 
 from dataclasses import dataclass, fields, replace
 from enum import auto
@@ -34,7 +34,7 @@ class Tiles(StrEnum):
 
 @dataclass(frozen=True)
 class Placement:
-    """Where and when an op runs. A field that is None has not been decided."""
+    """An op's time and device. A field that is None has not been decided."""
 
     phase: int | None = None
     device: int | None = None
@@ -61,7 +61,7 @@ _ALIAS_WORDS = {"slot": "{}", "tiles": "{}_tiles"}
 
 @irdl_attr_definition
 class PlacementAttr(Data[Placement]):
-    """Where and when an op runs.
+    """The annotation that says where and when an op runs.
 
     It states any of `phase`, `device`, `micro_batch`, `slot` and `tiles`. One that states two or
     more prints as an alias that spells them, such as `#phase1_device0`.

@@ -1,4 +1,4 @@
-"""How a window slides over each spatial axis of a convolution or a pool."""
+"""The window that slides over each spatial axis of a convolution or a pool."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace

@@ -1,1 +1,1 @@
-"""What graph and exchange IR means: the ops' semantics in NumPy, and their interpreter."""
+"""The meaning of graph and exchange IR: the ops' semantics in NumPy, and their interpreter."""

@@ -68,7 +68,7 @@ class Interpreter:
         """The value of each symbol in this run."""
 
         self.gradients: dict[str, Array] = {}
-        """What `graph.gradient` last handed over, by the weight's symbol."""
+        """The latest value of each `graph.gradient`, by the weight's symbol."""
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """Runs the entry function, whose inputs and outputs are host streams."""

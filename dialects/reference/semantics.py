@@ -423,7 +423,7 @@ def matmul(op: MatmulOp, lhs: Array, rhs: Array) -> Array:
 def _scored(
     op: ScoringOp, products: Array, extras: Sequence[Array], rows: StaticShape
 ) -> list[Array]:
-    """What the body yields for each product. A factor of 1 follows, in case it yields none."""
+    """The body's results for each product. A factor of 1 follows, in case it yields none."""
     # An open number of keys may be 0 in a run, which `scores_shape` refuses of a static one.
     results = [products] if op.scores is None else evaluate_body(op.scores, [products, *extras])
     shape = (*rows, products.shape[-1])
@@ -595,6 +595,7 @@ def cross_entropy(op: CrossEntropyOp, logits: Array, labels: Array) -> Array:
 
 
 def _scramble(x: Array) -> Array:
+    """The hash finalizer for words of the array's width."""
     for shift, factor in HASH_ROUNDS[x.itemsize]:
         x = (x ^ x >> shift) * factor
     return x

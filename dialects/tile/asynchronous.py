@@ -1,4 +1,4 @@
-"""What transfers and collectives share: a start op queues work, and a later op waits for it.
+"""The bases of transfers and collectives: a start op queues work, and a later op waits for it.
 
 Each of the two kinds has a thread of its own, which serves one queue in order while steps go on.
 """
@@ -48,7 +48,7 @@ class AsyncWaitOp(HasEffects, ABC):
     @property
     @abstractmethod
     def count(self) -> int:
-        """How many starts it waits for."""
+        """The number of starts that it waits for."""
 
     def effects(self) -> Iterable[EffectInstance]:
         # It changes no memory, but it must stay, and stay in its place.

@@ -116,7 +116,7 @@ class RecordAttr(Data[T], ABC):
 
 @irdl_attr_definition
 class ChipAttr(RecordAttr[Chip]):
-    """What each device of the module is.
+    """The hardware of each of the module's devices.
 
     It may also state `ipus` and `io_tiles`.
 
@@ -173,7 +173,7 @@ class ShareAttr(RecordAttr[TileShare]):
 
 @irdl_attr_definition
 class SplitAttr(RecordAttr[TileSplit]):
-    """How a codelet's loops are divided among tiles.
+    """The division of a codelet's loops among tiles.
 
     With `split = #tile.split<box = [8, 16, 64], round = [8, 16, 32], first = 4>`, the boxes go to
     tiles 4, 5, ... in row-major order, and each tile works through its box a `round` at a time.

@@ -55,6 +55,7 @@ class InplaceChains:
 
 
 def _only_user(value: SSAValue) -> Operation | None:
+    """The op of the value's one use, if that lies in the value's own block."""
     block = value.owner if isinstance(value.owner, Block) else value.owner.parent
     user = value.get_user_of_unique_use()
     return user if user is not None and user.parent is block else None

@@ -1,1 +1,1 @@
-"""Where variables lie, in memory or on disk, and how they move."""
+"""The storage of variables, in memory or on disk, and their moves between the two."""

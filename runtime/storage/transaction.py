@@ -1,4 +1,4 @@
-"""Taking back what a run has written: shadow paging and undo logs."""
+"""Transactions, which take back what a run has written: shadow paging and undo logs."""
 
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager

@@ -8,7 +8,7 @@ import numpy as np
 from ..dtypes import Array
 
 RUN_SEED = "session.seed"
-"""Whatever runs a program sets this and `RUN_NUMBER` before each run, so they are not its state."""
+"""The session's seed. Like `RUN_NUMBER` it is set before each run, and so is no program's state."""
 
 RUN_NUMBER = "session.run"
 """The number of runs that the session has finished, with any of its programs."""

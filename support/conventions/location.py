@@ -1,4 +1,4 @@
-"""Where tensors are kept. Options, passes and sessions all decide by these rules."""
+"""The locations of tensors. Options, passes and sessions all decide by these rules."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
@@ -19,19 +19,19 @@ DEFAULT_GAP = 2
 
 @dataclass(frozen=True)
 class Location:
-    """Where a tensor, or a class of tensors, is kept while it is not in use."""
+    """The storage of a tensor, or of a class of tensors, while it is not in use."""
 
     remote: bool = False
     """Whether it lies on disk, and is in memory only in the phases that use it."""
 
     io: IoSchedule | None = None
-    """When it is loaded. None is `"on-demand"` for optimizer state, and else `"preload"`."""
+    """The time of its loads. None is `"on-demand"` for optimizer state, and else `"preload"`."""
 
     load_tiles: TileSet = "compute"
-    """Where its loads land and its stores start from, if there are IO tiles."""
+    """The tiles on which its loads land and its stores start, if there are IO tiles."""
 
     storage_tiles: TileSet = "compute"
-    """Where the optimizer updates it, if there are IO tiles."""
+    """The tiles on which the optimizer updates it, if there are IO tiles."""
 
     sharded: bool = False
     """Whether each replica holds only a slice of it."""

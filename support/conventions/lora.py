@@ -51,7 +51,7 @@ class AdaptedLayer:
 
 @dataclass(frozen=True)
 class Adaptation:
-    """All that an adapter has changed in a model."""
+    """The changes that an adapter has made to a model."""
 
     layers: tuple[AdaptedLayer, ...]
     saved: Mapping[str, str] = field(default_factory=dict[str, str])

@@ -1,4 +1,4 @@
-"""What the compiler and the runtime agree on about replicas: shards, and what collectives mean."""
+"""Shards and the meaning of collectives, on which the compiler and the runtime agree."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable

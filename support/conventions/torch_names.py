@@ -1,4 +1,4 @@
-"""The names of PyTorch's modules and parameters, as far as an exported graph tells of them."""
+"""The names of PyTorch's modules and parameters, as recovered from an exported graph."""
 
 import re
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ class ExportedParameter(NamedTuple):
 
 
 def module_of(node: str) -> str | None:
-    """The module that a node's name tells of.
+    """The PyTorch module that a node belongs to, by the node's name.
 
     `abele import` names a node after its module, and TorchScript's exporter after the path to it,
     as in `/encoder/layer.0/query/MatMul`.

@@ -23,7 +23,7 @@ _remembered = lru_cache(maxsize=1 << 14)
 
 
 class Operator(IntEnum):
-    """What a compound atom does with its operands."""
+    """The operation of a compound atom."""
 
     FLOORDIV = 0
     MIN = 1

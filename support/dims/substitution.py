@@ -1,4 +1,4 @@
-"""Putting numbers or other sizes in the place of symbols, and the proofs by cases that do so."""
+"""Substitution of numbers or other sizes for symbols, and the proofs by cases that rest on it."""
 
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence

@@ -26,6 +26,7 @@ _UNSAFE_IN_FILE_NAMES = re.compile(r"[%/\\\x00-\x1f\x7f]")
 
 
 def check_listing(size: int, longest: int | None) -> None:
+    """Refuses a file's list of arrays that takes more than `longest` bytes."""
     if longest is not None and size > longest:
         raise ValueError(
             f"its list of arrays takes over {longest:,} bytes, for which there is no room; "

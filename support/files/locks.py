@@ -18,7 +18,7 @@ class FileLock:
         """Raises `BlockingIOError` if another process has the lock."""
         self._path = path
         self.turn = Lock()
-        """What the holders within this process take turns by."""
+        """The mutex by which the holders within this process take turns."""
         flags = os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
         try:
             descriptor = os.open(path, flags, 0o666)

@@ -13,7 +13,7 @@ from .text import decode
 
 GRAPH_NAME = "model.onnx"
 _HUB_SUBFOLDER = "onnx"
-"""Where a repository on the hub keeps its graphs, below its configuration."""
+"""The folder in which a repository on the hub keeps its graphs, below its configuration."""
 _COMPANIONS = ("config.json", "genai_config.json", "tokenizer.json")
 
 

@@ -23,7 +23,7 @@ _LONGEST_HEADER = 100_000_000
 
 
 class Typed(Protocol):
-    """Anything with the shape and element type of an array."""
+    """An object with the shape and element type of an array."""
 
     @property
     def shape(self) -> StaticShape: ...

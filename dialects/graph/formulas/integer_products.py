@@ -44,6 +44,7 @@ def untransposed(parameter: Expr, is_transposed: bool) -> Expr:
 
 
 def _less(sums: Expr, zero: Expr | None, totals: Callable[[], Expr]) -> Expr:
+    """`sums - zero * totals()`, or just the sums if there is no zero point."""
     return sums - zero.cast(INT32) * totals() if zero else sums
 
 

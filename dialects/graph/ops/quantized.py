@@ -39,7 +39,7 @@ from .linear import ContractionOp
 
 @dataclass(frozen=True)
 class Quantization:
-    """How integers are stored, and which of them share a scale and a zero point."""
+    """The storage of a tensor's integers, and the blocks that share a scale and a zero point."""
 
     bits: int = 0
     """2 or 4 if each ui8 holds several integers of the last axis, the first in its low bits."""

@@ -1,4 +1,4 @@
-"""How each op becomes tile ops. Importing this package adds every module's rules to the table."""
+"""The rules that turn each op into tile ops. Importing this package fills the table with them."""
 
 from importlib import import_module
 from pkgutil import iter_modules

@@ -63,7 +63,7 @@ def check(lowering: FunctionLowering, op: graph.BindOp | graph.CheckOp) -> None:
 
 @lowers(arith.ConstantOp)
 def scalar_constant(lowering: FunctionLowering, op: arith.ConstantOp) -> None:
-    """Loop bounds leave no trace, and a condition becomes a boolean in memory."""
+    """A condition becomes a boolean in memory. A loop reads its own bounds, so they add nothing."""
     if isinstance(op.result.type, TensorType):
         raise UnsupportedError("arith.constant is for scalars; write a tensor as graph.constant")
     if op.result.type == i1:
@@ -84,7 +84,7 @@ def extract(lowering: FunctionLowering, op: tensor.ExtractOp) -> None:
 
 @lowers(graph.ExtentOp)
 def extent(_lowering: FunctionLowering, _op: graph.ExtentOp) -> None:
-    """Loop bounds leave no trace."""
+    """Adds nothing: a loop reads its own bounds."""
 
 
 def _carry(

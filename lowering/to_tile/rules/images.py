@@ -10,6 +10,7 @@ from ..buffers import Buffer, StepBuilder
 
 
 def channels_last(rank: int) -> list[int]:
+    """The order of axes that takes `[N, C, ...]` to `[N, ..., C]`."""
     return [0, *range(2, rank), 1]
 
 
