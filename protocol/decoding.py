@@ -17,7 +17,9 @@ from ..support.sizes import ceil_div
 from .feeds import KnownInput, Shapes
 from .signature import Signature, TensorInfo
 
-_PANEL = 16
+_PANEL_WIDTH = 16
+"""The graph dialect's `PANEL_WIDTH`. A session must not import the dialects."""
+
 _PAST = re.compile(r"past_key_values|past")
 _EXPORT = "export it with its cache, as optimum's task text-generation-with-past does"
 
@@ -57,7 +59,8 @@ class Decoder:
     def bytes_per_place(self) -> int:
         """The cache's bytes for one token. It is less only for heads that fill no panel."""
         return sum(
-            x.heads * ceil_div(x.head_size, _PANEL) * _PANEL * x.dtype.itemsize for x in self.cache
+            x.heads * ceil_div(x.head_size, _PANEL_WIDTH) * _PANEL_WIDTH * x.dtype.itemsize
+            for x in self.cache
         )
 
 
