@@ -73,8 +73,9 @@ def _on_unsigned(function: Callable[..., Array]) -> Callable[..., Array]:
     return lambda *operands: function(*map(_unsigned, operands))
 
 
-def _to_unsigned(x: Array) -> Array:
-    return x.astype(np.uint64)
+def to_unsigned(x: Array) -> Array:
+    """Floats as unsigned integers. Negative ones wrap, whereas NumPy on Arm would give zeros."""
+    return np.where(x < 0, x.astype(np.int64).astype(np.uint64), x.astype(np.uint64))
 
 
 def _bits(x: Array) -> Array:
@@ -130,7 +131,7 @@ SCALAR_SEMANTICS: dict[type[Operation], Callable[..., Array]] = {
     arith.SIToFPOp: _unchanged,
     arith.UIToFPOp: _unsigned,
     arith.FPToSIOp: _unchanged,
-    arith.FPToUIOp: _to_unsigned,
+    arith.FPToUIOp: to_unsigned,
     arith.BitcastOp: _bits,
     math.AbsFOp: np.abs,
     math.AbsIOp: np.abs,

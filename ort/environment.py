@@ -19,6 +19,8 @@ ProviderOptions = Sequence[Mapping[str, object]]
 
 @dataclass
 class _Environment:
+    """The settings that all sessions of a process share."""
+
     threads: int = 0
     """The threads of each session that has `use_per_session_threads` off."""
 

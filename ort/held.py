@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..support.files.descriptors import moved_up
+from ..support.files.destinations import in_real_folder
 from ..support.system.files import has_descriptor_paths, shared_descriptors
 
 _MOST_FILES = 16
@@ -19,10 +20,10 @@ class HeldFiles:
     """Descriptors of a model's own file and its external data. They serve only on Linux."""
 
     def __init__(self, model: str, files: Sequence[str]):
-        self._model = _in_real_folder(model)
+        self._model = str(in_real_folder(model))
         self._held: dict[str, tuple[int, os.stat_result]] = {}
         self._is_whole = False
-        paths = {self._model if _in_real_folder(x) == self._model else x for x in files}
+        paths = {self._model if str(in_real_folder(x)) == self._model else x for x in files}
         if has_descriptor_paths() and len(paths) <= _MOST_FILES:
             with suppress(OSError):
                 for path in paths:
@@ -52,11 +53,6 @@ class HeldFiles:
         except OSError:
             return None
         return folder / Path(self._model).name
-
-
-def _in_real_folder(path: str) -> str:
-    """The path as the model's reader has it, with links resolved but for the file's own."""
-    return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
 
 
 def _version(status: os.stat_result) -> tuple[int, int]:

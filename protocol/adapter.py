@@ -15,6 +15,7 @@ from ..support.errors import ModelError, UnsupportedError
 from ..support.files.model_folder import json_object_in
 from ..support.files.safetensors import HeaderEntry, read_header
 from ..support.messages import listed, reason, shape_text
+from .lora import described
 
 CONFIG = "adapter_config.json"
 TENSORS = "adapter_model.safetensors"
@@ -108,8 +109,9 @@ class Adapter:
         _check_config(config := json_object_in(folder / CONFIG), folder)
         try:
             entries, _ = read_header(folder / TENSORS)
-            for name in (name for name, entry in entries.items() if not is_float(entry.dtype)):
-                raise ValueError(f"{name!r} does not hold floats")
+            for name, entry in entries.items():
+                if not is_float(entry.dtype):
+                    raise ValueError(f"{name!r} does not hold floats")
         except (OSError, ValueError) as error:
             raise ModelError(f"cannot read {folder / TENSORS}: {reason(error)}") from None
         tensors = {x.removeprefix(PREFIX): y for x, y in entries.items() if not _COPY.search(x)}
@@ -135,8 +137,7 @@ class Adapter:
     @property
     def description(self) -> str:
         """The settings that the factors' names and values do not tell."""
-        rank, alpha, dropout = map(self.setting, ("r", "lora_alpha", "lora_dropout"))
-        text = f"rank {rank}, alpha {alpha:.12g} and dropout {dropout:.12g}"
+        text = described(*map(self.setting, ("r", "lora_alpha", "lora_dropout")))
         others = (x for x in ("use_rslora", "alpha_pattern") if self.setting(x))
         return ", with ".join([text, *(f"{name} {self.setting(name)}" for name in others)])
 
@@ -185,8 +186,8 @@ class Adapter:
         if not self.modules:
             raise ModelError(f"{path} holds no lora_A or lora_B; save the adapter again")
         for module in self.modules:
-            for name in (name for name in factor_names(module) if name not in self.tensors):
-                raise ModelError(f"{path} lacks {name!r}; save the adapter again")
+            if missing := [name for name in factor_names(module) if name not in self.tensors]:
+                raise ModelError(f"{path} lacks {missing[0]!r}; save the adapter again")
             a, b = (self.tensors[name].shape for name in factor_names(module))
             if len(a) != 2 or len(b) != 2:
                 raise UnsupportedError(

@@ -102,32 +102,8 @@ def decoder_of(signature: Signature, hints: Mapping[str, int] | None = None) -> 
     optional = (x for x in signature.overridable if x.name in _ROLES or _PAST.match(x.name))
     inputs = {info.name: info for info in (*signature.inputs, *optional)}
     outputs = {info.name: info for info in signature.outputs}
-    if crossing := [name for name in inputs if "encoder" in name or name == "decoder_input_ids"]:
-        raise _no_decoder(
-            f"its input {crossing[0]!r} makes it part of an encoder-decoder",
-            "only decoder-only language models can generate",
-        )
-    if "input_ids" not in inputs:
-        raise _no_decoder(
-            f"it has no input 'input_ids', but {listed(inputs)}", "give a language model"
-        )
-    if "logits" not in outputs or len(outputs["logits"].shape or "bsv") < 2:
-        raise _no_decoder(
-            f"it has no output 'logits' for the next token, but {listed(outputs)}",
-            "give a causal language model with its head, or use it with `run`",
-        )
+    _check_roles(inputs, outputs)
     pasts = [info for name, info in inputs.items() if _PAST.match(name)]
-    if not pasts:
-        raise _no_decoder(
-            "it has no inputs for a cache, such as 'past_key_values.0.key'",
-            f"if it is a causal language model and no encoder or classifier, {_EXPORT}",
-        )
-    known = {*_ROLES, *_SWITCHES, *(info.name for info in pasts)}
-    if unknown := [name for name in inputs if name not in known]:
-        raise UnsupportedError(
-            f"generation has no values for the model's input {listed(unknown)}; export the model "
-            "with only tokens, positions, an attention mask and a cache as inputs"
-        )
     tokens, mask, positions, cache_position, types = (x if x in inputs else None for x in _ROLES)
     switches = tuple((x, (1,) * len(inputs[x].shape or ())) for x in _SWITCHES if x in inputs)
     *_, size = outputs["logits"].shape or (None,)
@@ -142,6 +118,36 @@ def decoder_of(signature: Signature, hints: Mapping[str, int] | None = None) -> 
         switches,
         size if isinstance(size, int) else None,
     )
+
+
+def _check_roles(inputs: Mapping[str, TensorInfo], outputs: Mapping[str, TensorInfo]) -> None:
+    """Refuses a model that lacks an input or output of a decoder, or has an input beyond those."""
+    if crossing := [name for name in inputs if "encoder" in name or name == "decoder_input_ids"]:
+        raise _no_decoder(
+            f"its input {crossing[0]!r} makes it part of an encoder-decoder",
+            "only decoder-only language models can generate",
+        )
+    if "input_ids" not in inputs:
+        raise _no_decoder(
+            f"it has no input 'input_ids', but {listed(inputs)}", "give a language model"
+        )
+    if "logits" not in outputs or len(outputs["logits"].shape or "bsv") < 2:
+        raise _no_decoder(
+            f"it has no output 'logits' for the next token, but {listed(outputs)}",
+            "give a causal language model with its head, or use it with `run`",
+        )
+    pasts = [name for name in inputs if _PAST.match(name)]
+    if not pasts:
+        raise _no_decoder(
+            "it has no inputs for a cache, such as 'past_key_values.0.key'",
+            f"if it is a causal language model and no encoder or classifier, {_EXPORT}",
+        )
+    known = {*_ROLES, *_SWITCHES, *pasts}
+    if unknown := [name for name in inputs if name not in known]:
+        raise UnsupportedError(
+            f"generation has no values for the model's input {listed(unknown)}; export the model "
+            "with only tokens, positions, an attention mask and a cache as inputs"
+        )
 
 
 def _cache_tensor(

@@ -2,11 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
-from ..support.checks import non_negative_number, whole_number, words
+from ..support.checks import FieldCheck, check_fields, non_negative_number, whole_number, words
 from ..support.errors import OptionError
 
-MAX_RANK = 1 << 16
+_CHECKS: dict[str, FieldCheck] = {
+    "rank": partial(whole_number, largest=1 << 16),
+    "alpha": non_negative_number,
+    "targets": words,
+    "dropout": partial(non_negative_number, limit=1),
+}
 
 
 @dataclass(frozen=True)
@@ -23,14 +29,7 @@ class LoRA:
     dropout: float = 0.0
 
     def __post_init__(self) -> None:
-        checked = {
-            "rank": whole_number("LoRA's rank", self.rank, MAX_RANK),
-            "alpha": non_negative_number("LoRA's alpha", self.alpha),
-            "targets": None if self.targets is None else words("LoRA's targets", self.targets),
-            "dropout": non_negative_number("LoRA's dropout", self.dropout, limit=1),
-        }
-        for name, value in checked.items():
-            object.__setattr__(self, name, value)
+        check_fields(self, _CHECKS, prefix="LoRA's ")
         if self.alpha == 0:
             raise OptionError("LoRA's alpha must be above 0, or the adapter has no effect")
         if self.targets == ():
@@ -39,4 +38,9 @@ class LoRA:
     @property
     def description(self) -> str:
         """The settings that the factors' names and values do not tell."""
-        return f"rank {self.rank}, alpha {self.alpha:.12g} and dropout {self.dropout:.12g}"
+        return described(self.rank, self.alpha, self.dropout)
+
+
+def described(rank: int, alpha: float, dropout: float) -> str:
+    """The text by which a checkpoint tells one adapter's settings from another's."""
+    return f"rank {rank}, alpha {alpha:.12g} and dropout {dropout:.12g}"

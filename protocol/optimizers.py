@@ -3,13 +3,42 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, Literal, cast, get_args
 
-from ..support.checks import MAX_INTEGER, check_switch, non_negative_number, whole_number
+from ..support.checks import (
+    MAX_INTEGER,
+    FieldCheck,
+    check_fields,
+    non_negative_number,
+    whole_number,
+)
 from ..support.errors import OptionError
 from ..support.messages import listed
 
 Decay = Literal["none", "linear", "cosine"]
+
+
+def _decay(name: str, value: object) -> object:
+    if value is not None and value not in get_args(Decay):
+        raise OptionError(f"{name} must be one of {listed(get_args(Decay))}, got {value!r}")
+    return value or "none"
+
+
+def _betas(name: str, value: object) -> tuple[float, ...]:
+    pair = cast(Sequence[object], value) if isinstance(value, tuple | list) else ()
+    if len(pair) != 2:
+        raise OptionError(f"{name} must be a pair of numbers, got {value!r}")
+    return tuple(non_negative_number(f"each of {name}", beta, limit=1) for beta in pair)
+
+
+_CHECKS: dict[str, FieldCheck] = {
+    **dict.fromkeys(("lr", "weight_decay", "clip_norm", "momentum", "eps"), non_negative_number),
+    "warmup_steps": partial(whole_number, largest=MAX_INTEGER, least=0),
+    "total_steps": partial(whole_number, largest=MAX_INTEGER),
+    "decay": _decay,
+    "betas": _betas,
+}
 
 
 @dataclass(frozen=True)
@@ -31,20 +60,9 @@ class Optimizer(ABC):
     total_steps: int | None = None
 
     def __post_init__(self) -> None:
-        self._set(
-            lr=non_negative_number("lr", self.lr),
-            weight_decay=non_negative_number("weight_decay", self.weight_decay),
-            warmup_steps=whole_number("warmup_steps", self.warmup_steps, MAX_INTEGER, least=0),
-            decay="none" if self.decay is None else self.decay,
-        )
-        if self.clip_norm is not None:
-            self._set(clip_norm=non_negative_number("clip_norm", self.clip_norm))
+        check_fields(self, _CHECKS)
         if self.clip_norm == 0:
             raise OptionError("clip_norm must be above 0; leave it out to clip nothing")
-        if self.decay not in get_args(Decay):
-            raise OptionError(f"decay must be one of {listed(get_args(Decay))}, got {self.decay!r}")
-        if self.total_steps is not None:
-            self._set(total_steps=whole_number("total_steps", self.total_steps, MAX_INTEGER))
 
     @property
     def kind(self) -> str:
@@ -60,10 +78,6 @@ class Optimizer(ABC):
     @abstractmethod
     def _own_formula(self) -> dict[str, Any]: ...
 
-    def _set(self, **checked: object) -> None:
-        for name, value in checked.items():
-            object.__setattr__(self, name, value)
-
 
 @dataclass(frozen=True)
 class SGD(Optimizer):
@@ -75,8 +89,6 @@ class SGD(Optimizer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(momentum=non_negative_number("momentum", self.momentum))
-        check_switch("nesterov", self.nesterov)
         if self.nesterov and not self.momentum:
             raise OptionError("nesterov needs a momentum above 0")
 
@@ -90,23 +102,14 @@ class SGD(Optimizer):
 
 @dataclass(frozen=True)
 class _Adaptive(Optimizer, ABC):
+    """The base of the optimizers that keep two moments of each gradient."""
+
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-8
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._set(betas=_betas(self.betas), eps=non_negative_number("eps", self.eps))
 
     def _moments(self, name: str) -> dict[str, Any]:
         beta1, beta2 = self.betas
         return {"optimizer": name, "beta1": beta1, "beta2": beta2, "epsilon": self.eps}
-
-
-def _betas(value: object) -> tuple[float, ...]:
-    pair = cast(Sequence[object], value) if isinstance(value, tuple | list) else ()
-    if len(pair) != 2:
-        raise OptionError(f"betas must be a pair of numbers, got {value!r}")
-    return tuple(non_negative_number("each of betas", beta, limit=1) for beta in pair)
 
 
 class Adam(_Adaptive):

@@ -3,19 +3,27 @@
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from numbers import Real
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Literal, cast
 
-from ..support.checks import check_choice, check_switch, finite_number, folder_path, whole_number
+from ..support.checks import (
+    FieldCheck,
+    check_fields,
+    finite_number,
+    folder_path,
+    one_of,
+    size_in_bytes,
+    switch,
+    whole_number,
+)
 from ..support.chips import HOST, Chip
 from ..support.conventions.location import Location, Locations, PhaseSchedule
 from ..support.errors import OptionError
 from ..support.files.text import decode
 from ..support.limits import MAX_ELEMENTS
 from ..support.messages import reason, suggestion
-from ..support.sizes import parse_size
 
 MAX_THREADS = 1024
 MAX_MICRO_BATCHES = 1 << 20
@@ -136,52 +144,16 @@ class Options:
     """A pipeline to run after each pass of a name, by that name."""
 
     def __post_init__(self) -> None:
-        check_choice("target", self.target, TargetName)
-        check_choice("precision", self.precision, Precision)
-        if self.precision != "f32" and self.target != HOST:
-            raise OptionError(f"the target {self.target} has no bf16; leave precision at f32")
-        if self.memory is not None:
-            object.__setattr__(self, "memory", size_in_bytes("memory", self.memory))
-        if self.micro_batches is not None:
-            count = whole_number("micro_batches", self.micro_batches, MAX_MICRO_BATCHES)
-            object.__setattr__(self, "micro_batches", count)
-        if self.batch_method is not None:
-            check_choice("batch_method", self.batch_method, BatchMethod)
-        if self.batch_context is not None:
-            check_choice("batch_context", self.batch_context, BatchContext)
-        check_choice("batch_schedule", self.batch_schedule, BatchSchedule)
+        check_fields(self, _CHECKS)
+        if self.target != HOST:
+            if self.precision != "f32":
+                raise OptionError(f"the target {self.target} has no bf16; leave precision at f32")
+            Chip.of(self.target, io_tiles=self.io_tiles)
         if self.batch_method == "loop" and self.batch_schedule.startswith("overlap"):
             raise OptionError(
                 f"the schedule {self.batch_schedule} reorders micro-batches, which a loop cannot; "
                 "unroll them, or use the isomorphic schedule"
             )
-        self._check_phasing()
-        if self.threads is not None:
-            object.__setattr__(self, "threads", whole_number("threads", self.threads, MAX_THREADS))
-        steps = whole_number("accumulation_steps", self.accumulation_steps, _MAX_ACCUMULATION_STEPS)
-        object.__setattr__(self, "accumulation_steps", steps)
-        if self.spill_dir is not None:
-            object.__setattr__(self, "spill_dir", folder_path("spill_dir", self.spill_dir))
-        for item in fields(self):
-            if item.type is bool:
-                check_switch(item.name, getattr(self, item.name))
-        if self.recompute is not None:
-            check_switch("recompute", self.recompute)
-        threshold = finite_number("outline_threshold", self.outline_threshold)
-        object.__setattr__(self, "outline_threshold", threshold)
-        object.__setattr__(self, "extra_passes", _pipelines(self.extra_passes))
-        object.__setattr__(self, "bounds", _ranges(self.bounds))
-
-    def _check_phasing(self) -> None:
-        for name, least in (("phases", 0), ("stages", 1), ("io_tiles", 0)):
-            count = whole_number(name, getattr(self, name), _MAX_PHASES, least)
-            object.__setattr__(self, name, count)
-        if self.target != HOST:
-            Chip.of(self.target, io_tiles=self.io_tiles)
-        check_choice("phase_schedule", self.phase_schedule, PhaseSchedule)
-        for name in ("weights", "activations", "optimizer_state", "accumulators"):
-            object.__setattr__(self, name, _location(name, getattr(self, name)))
-        object.__setattr__(self, "locations", _named_locations(self.locations))
 
 
 def locations_of(options: Options) -> Locations:
@@ -202,31 +174,31 @@ def _location(name: str, value: object) -> Location:
         raise OptionError(f"{name}: {error}") from None
 
 
-def _named_locations(value: object) -> dict[str, Location]:
+def _named_locations(option: str, value: object) -> dict[str, Location]:
     table = cast(Mapping[object, object], value)
     if not isinstance(value, Mapping) or not all(isinstance(name, str) for name in table):
-        raise OptionError(f"locations must map tensors' names to locations, got {table!r}")
+        raise OptionError(f"{option} must map tensors' names to locations, got {table!r}")
     names = sorted(map(str, table))
     return {name: _location(f"the location of {name!r}", table[name]) for name in names}
 
 
-def _pipelines(value: object) -> dict[str, str]:
+def _pipelines(option: str, value: object) -> dict[str, str]:
     table = cast(Mapping[object, object], value)
     if not isinstance(value, Mapping) or not all(
         isinstance(text, str) and text.strip() for pair in table.items() for text in pair
     ):
         raise OptionError(
-            "extra_passes must map the names of passes to pipelines, as in "
+            f"{option} must map the names of passes to pipelines, as in "
             f"{{'graph-simplify': 'my-pass'}}, got {table!r}"
         )
     return {name: str(table[name]) for name in sorted(map(str, table))}
 
 
-def _ranges(value: object) -> dict[str, tuple[int, int]]:
+def _ranges(option: str, value: object) -> dict[str, tuple[int, int]]:
     table = cast(Mapping[object, object], value)
     if not isinstance(value, Mapping) or not all(isinstance(name, str) for name in table):
         raise OptionError(
-            "bounds must map the names of dimensions to sizes, as in "
+            f"{option} must map the names of dimensions to sizes, as in "
             f"{{'sequence': 512, 'batch': (1, 32)}}, got {table!r}"
         )
     ranges: dict[str, tuple[int, int]] = {}
@@ -242,19 +214,36 @@ def _ranges(value: object) -> dict[str, tuple[int, int]]:
     return ranges
 
 
+_CHECKS: dict[str, FieldCheck] = {
+    "memory": size_in_bytes,
+    "threads": partial(whole_number, largest=MAX_THREADS),
+    "bounds": _ranges,
+    "precision": one_of(Precision),
+    "target": one_of(TargetName),
+    "recompute": switch,
+    "accumulation_steps": partial(whole_number, largest=_MAX_ACCUMULATION_STEPS),
+    "spill_dir": folder_path,
+    "outline_threshold": finite_number,
+    "micro_batches": partial(whole_number, largest=MAX_MICRO_BATCHES),
+    "batch_method": one_of(BatchMethod),
+    "batch_context": one_of(BatchContext),
+    "batch_schedule": one_of(BatchSchedule),
+    "phases": partial(whole_number, largest=_MAX_PHASES, least=0),
+    "stages": partial(whole_number, largest=_MAX_PHASES),
+    "io_tiles": partial(whole_number, largest=_MAX_PHASES, least=0),
+    "phase_schedule": one_of(PhaseSchedule),
+    **dict.fromkeys(("weights", "activations", "optimizer_state", "accumulators"), _location),
+    "locations": _named_locations,
+    "extra_passes": _pipelines,
+}
+
+
 def bounds_of(options: Options) -> Mapping[str, tuple[int, int]]:
     return cast("Mapping[str, tuple[int, int]]", options.bounds)
 
 
 def budget_of(options: Options) -> int | None:
     return cast("int | None", options.memory)
-
-
-def size_in_bytes(name: str, value: object) -> int:
-    size = parse_size(value) if isinstance(value, str) else value
-    if not isinstance(size, bool) and isinstance(size, Real) and 1 <= float(size) < 2.0**63:
-        return int(cast(float, size))
-    raise OptionError(f"{name} must be a size such as 512MiB or 1.5GB, got {value!r}")
 
 
 def read_options(path: Path) -> Options:

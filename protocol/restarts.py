@@ -16,6 +16,7 @@ from ..support.dims import (
     Size,
     Symbol,
     Undecided,
+    as_line,
     decide,
     evaluate,
     exactly,
@@ -54,6 +55,10 @@ class Question(NamedTuple):
     def under(self, substitution: Substitution) -> Self:
         left, right = (substitute(side, substitution) for side in (self.left, self.right))
         return self._replace(left=left, right=right)
+
+    def is_equal_at(self, sizes: Mapping[str, int]) -> bool:
+        """Whether the question is one of equality, which holds at these sizes."""
+        return self.relation == "==" and evaluate(self.left, sizes) == evaluate(self.right, sizes)
 
 
 class Obstacle(NamedTuple):
@@ -119,54 +124,64 @@ def way_past(
 
     The sizes at hand stay among those that the symbols can take, and others always go.
     """
-    whole = {each.name: _size(each) for each in symbols}
     question = obstacle.question
     asked = _symbols_of(question) if question else ()
     if restarts >= _MOST_RESTARTS:
-        return {name: sizes[name] for name in whole}, {}
+        return {each.name: sizes[each.name] for each in symbols}, {}
     if question is None or not asked or not set(asked) <= set(symbols):
         return _tighter(symbols, sizes, obstacle.lacks_memory), {}
-
     fixed = {each.name: sizes[each.name] for each in asked}
-    left, right = evaluate(question.left, sizes), evaluate(question.right, sizes)
-    is_equal = question.relation == "==" and left == right
     if question.relation == "value" and not any(_compounds(question.left)):
         return fixed, {}
-    if is_equal and (solved := _solved(question.left - question.right)):
-        name, size = solved
-        is_tie = isinstance(size, Dim) and size.symbol and restarts >= _EQUATED_SINGLY
-        alike = (x for x in whole if is_tie and sizes[x] == sizes[name] and whole[x] != size)
-        return dict.fromkeys([name, *alike], size), {}
-    if question.relation == "==" and not is_equal:
-        # A size of 1 may be meant to broadcast.
-        for side, value in ((question.left, left), (question.right, right)):
-            if value == 1 and isinstance(side, Dim) and (solved := _solved(side - 1)):
-                return dict([solved]), {}
-
-    box = tuple(whole[each.name] for each in asked)
-    while cut := _cut(question, box):
-        n, last = cut
-        low, high, name = lower(box[n]), upper(box[n]), asked[n].name
-        part = symbol(name, low, last) if sizes[name] <= last else symbol(name, last + 1, high)
-        box = (*box[:n], part, *box[n + 1 :])
-    narrowed = {name: size for name, size in zip(fixed, box, strict=True) if size != whole[name]}
-
-    # A class of residues must hold more sizes than that box, as it may decide by chance.
+    if question.relation == "==" and (equated := _equated(question, symbols, sizes, restarts)):
+        return equated, {}
+    narrowed = _narrowed(question, sizes)
+    # A class of residues must hold more sizes than those ranges, as it may decide by chance.
     period = _period(question)
-    is_small = any(period * _count(size) <= _count(whole[name]) for name, size in narrowed.items())
-    if period > 1 and is_small and (is_equal or period <= _FEW_RESIDUES):
+    is_small = any(
+        period * _count(narrowed[x.name]) <= _count(x.size) for x in asked if x.name in narrowed
+    )
+    if period > 1 and is_small and (question.is_equal_at(sizes) or period <= _FEW_RESIDUES):
         residues = tuple(sizes[each.name] % period for each in asked)
         if classes := _residue_classes(question, period, residues):
             return classes, {_multiple(x, period): sizes[x] // period for x in classes}
     return narrowed or fixed, {}
 
 
+def _equated(
+    question: Question, symbols: Sequence[Symbol], sizes: Mapping[str, int], restarts: int
+) -> Substitution | None:
+    """A symbol solved so that the two sides are equal, or so that one is 1, as they are at hand."""
+    if not question.is_equal_at(sizes):
+        # A size of 1 may be meant to broadcast.
+        for side in (question.left, question.right):
+            is_one = isinstance(side, Dim) and evaluate(side, sizes) == 1
+            if is_one and (solved := _solved(side - 1)):
+                return dict([solved])
+        return None
+    if (solved := _solved(question.left - question.right)) is None:
+        return None
+    name, size = solved
+    if not (isinstance(size, Dim) and size.symbol and restarts >= _EQUATED_SINGLY):
+        return {name: size}
+    alike = (x.name for x in symbols if sizes[x.name] == sizes[name] and x.size != size)
+    return dict.fromkeys([name, *alike], size)
+
+
+def _narrowed(question: Question, sizes: Mapping[str, int]) -> Substitution:
+    """The narrower ranges of that leaf of the question's k-d tree which holds the sizes at hand."""
+    asked = _symbols_of(question)
+    box = tuple(each.size for each in asked)
+    while cut := _cut(question, box):
+        n, last = cut
+        low, high, name = lower(box[n]), upper(box[n]), asked[n].name
+        part = symbol(name, low, last) if sizes[name] <= last else symbol(name, last + 1, high)
+        box = (*box[:n], part, *box[n + 1 :])
+    return {x.name: size for x, size in zip(asked, box, strict=True) if size != x.size}
+
+
 def _count(size: Size) -> int:
     return upper(size) - lower(size) + 1
-
-
-def _size(each: Symbol) -> Size:
-    return symbol(each.name, each.low, each.high)
 
 
 @_remembered
@@ -192,14 +207,10 @@ def _solved(gap: Size) -> tuple[str, Size] | None:
     """A symbol, the widest if there is a choice, and the size for it at which `gap` is 0."""
     for each in sorted(symbols_in([gap]), key=lambda x: (x.high - x.low, x.name), reverse=True):
         with suppress(Undecided):
-            rest = substitute(gap, {each.name: 0})
-            slope = exactly(gap - rest, _size(each))
-            # Where the slope can be 0, the gap says nothing of the symbol.
-            if slope is None or not (surely(1, slope) or surely(slope, -1)):
-                continue
-            size = exactly(-rest, slope)
-            if size is not None and each not in symbols_in([slope]) and surely(0, size):
-                return each.name, size
+            if line := as_line(gap, each):
+                slope, rest = line
+                if (size := exactly(-rest, slope)) is not None and surely(0, size):
+                    return each.name, size
     return None
 
 
@@ -274,7 +285,8 @@ def _cut(question: Question, box: tuple[Size, ...]) -> tuple[int, int] | None:
     if share >= _WORTH_A_CUT:
         return n, last
     # An empty tensor is the commonest exception.
-    for n in (n for n in open_ones if lower(box[n]) == 0):
-        return n, 0
+    for n in open_ones:
+        if lower(box[n]) == 0:
+            return n, 0
     n = max(open_ones, key=lambda n: upper(box[n]) - lower(box[n]))
     return n, (lower(box[n]) + upper(box[n])) // 2

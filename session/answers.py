@@ -11,16 +11,15 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from io import BytesIO
-from pathlib import Path
 from threading import Event, Thread
 from typing import Any
 
 from ..runtime.cache import Cache, digest
 from ..runtime.native import offers_bf16
+from ..support.files.destinations import in_real_folder
 from ..support.files.stamps import Stamp
 from ..support.plugins import plugins_key
 from ..support.progress import report, reporting
-from ..support.system.files import OWN_DESCRIPTORS
 
 _GRAPH = "graph"
 
@@ -32,24 +31,26 @@ class FileRoles:
         self._own = {f"adapter {number}": stamp for number, stamp in enumerate(adapter)}
         self._folder = self._key = ""
         if graph is not None:
-            # The compiler calls the file so.
-            folder, name = os.path.split(graph.path)
-            self._folder = folder if Path(folder) == OWN_DESCRIPTORS else os.path.realpath(folder)
-            if (path := os.path.join(self._folder, name)) != graph.path:
+            # Answers have the path that the compiler knows the file by.
+            if (path := str(in_real_folder(graph.path))) != graph.path:
                 (graph := copy(graph)).path = path
+            self._folder, name = os.path.split(path)
             self._own[_GRAPH] = graph
             # IR may name files relative to the working directory.
             base = os.path.abspath("") if name.lower().endswith(".mlir") else None
             self._key = digest(ascii(["files", graph.outline, base]), folder="session")
 
     def recalled(self) -> dict[str, Stamp] | None:
-        """The files that a graph like this one has had, which the cache's key will confirm."""
+        """The files that a graph with this outline has had, if the cache knows of one.
+
+        They are a guess, which is right if the cache has an answer under their checksums.
+        """
         if (known := Cache().get(self._key) if self._key else b"[]") is None:
             return None
         return self._with(json.loads(known))
 
     def assigned(self, files: Sequence[str]) -> dict[str, Stamp]:
-        """The files of a model, as its description lists them."""
+        """The files that a model's description lists, under their roles. The cache keeps them."""
         if (graph := self._own.get(_GRAPH)) and files[:1] == [graph.path]:
             files = [os.path.join(os.curdir, os.path.relpath(x, self._folder)) for x in files[1:]]
         if self._key:
@@ -62,6 +63,8 @@ class FileRoles:
 
 
 class _Pickler(pickle.Pickler):
+    """A pickler that writes a file's role in the place of its path."""
+
     def __init__(self, file: BytesIO, roles: Mapping[str, str]):
         super().__init__(file)
         self._roles = roles
@@ -71,6 +74,8 @@ class _Pickler(pickle.Pickler):
 
 
 class _Unpickler(pickle.Unpickler):
+    """An unpickler that gives each role the path of this model's own file."""
+
     def __init__(self, file: BytesIO, stamps: Mapping[str, Stamp]):
         super().__init__(file)
         self._stamps = stamps

@@ -21,6 +21,8 @@ Inputs = Sequence[Input] | Mapping[str, Input] | Input
 
 
 class PreparedModel(BackendRep):
+    """A session, with the calling conventions of `onnx.backend`."""
+
     def __init__(self, session: InferenceSession):
         self._session = session
         self._inputs = [input.name for input in session.get_inputs()]
@@ -57,7 +59,7 @@ def supports_device(device: str) -> bool:
 def prepare(
     model: ModelLike, device: str = "CPU", options: Options | None = None, **_: object
 ) -> PreparedModel:
-    """Opens a session. Other keywords, such as the test programs's tolerances, are ignored."""
+    """Opens a session. Other keywords, such as the test runner's tolerances, are ignored."""
     if not supports_device(device):
         raise UnsupportedError(f"abele runs on the device 'CPU', not on {device!r}")
     return PreparedModel(InferenceSession(model, options))

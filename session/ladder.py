@@ -38,6 +38,8 @@ _Formula = Callable[[Mapping[str, Size]], Size]
 
 
 class _Kind(Enum):
+    """What a dimension counts: rows, the steps of a sequence, or the pixels of an image's side."""
+
     BATCH = auto()
     LENGTH = auto()
     SIDE = auto()

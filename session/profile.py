@@ -26,6 +26,8 @@ class NodeTime:
 
 @dataclass(frozen=True)
 class Profile:
+    """The mean time of each node over so many runs."""
+
     runs: int
     nodes: list[NodeTime]
     """The nodes, with the slowest first."""

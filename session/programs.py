@@ -16,8 +16,9 @@ from ..protocol.request import CompileRequest, TrainingSpec
 from ..protocol.signature import Signature, TensorInfo
 from ..runtime.executable import Executable, Stream
 from ..runtime.forks import after_fork
-from ..runtime.machine import LoadedProgram, Machine
+from ..runtime.machine import Machine
 from ..runtime.memory import allocate
+from ..runtime.program import LoadedProgram
 from ..runtime.requirements import programs_bytes
 from ..support.conventions.training import LABELS
 from ..support.dims import ShapeSolver, substitute, upper
@@ -171,7 +172,7 @@ class ProgramCache:
                 self._loaded.move_to_end(found.identity)
                 self.latest = found
                 return found
-        if latest and not self._full_batch and (found := self._beside(latest, key, feed)):
+        if latest and not self._full_batch and (found := self._on_same_rung(latest, key, feed)):
             return self._remember(found)
         signature = self._request.signature or self._model.signature
         self._rungs.ladder.check(shapes := check_feed(signature, feed))
@@ -185,8 +186,13 @@ class ProgramCache:
 
         return self._remember(with_deciding_inputs(find, shapes, feed, self._deciding))
 
-    def _beside(self, other: Specialization, key: FeedKey, feed: Feed) -> Specialization | None:
-        """The feed with another's program, if it surely has that rung. So has a decoder's step."""
+    def _on_same_rung(
+        self, other: Specialization, key: FeedKey, feed: Feed
+    ) -> Specialization | None:
+        """The feed with another feed's program, if it surely has the same rung.
+
+        This spares the ladder for sizes that change at each call, as a decoder's past does.
+        """
         if not other.sizes or key.rest != other.key.rest:
             return None
         shapes: dict[str, StaticShape] = dict(zip(feed, key.shapes, strict=True))
@@ -229,7 +235,7 @@ class ProgramCache:
         return self.repeating(attempt)
 
     def _note_values(self, feed: Mapping[str, Array]) -> None:
-        """Lets the integer inputs count as data that have decided a shape with many values."""
+        """Counts the values of each input that decides a shape. After a few, it counts as data."""
         if (latest := self.latest) is None or latest.program.executable.is_stateful:
             return
         for name in self._deciding:
@@ -299,9 +305,8 @@ class ProgramCache:
             if any(found.shape_of(stream)[1:] != exact.label_shape for stream in labels):
                 # The classes may be on another axis, which only the labels' real sizes can tell.
                 request = replace(request, label_shape=exact.label_shape)
-                return Specialization(
-                    key, exact.shapes, *self._rungs.settle(request, self._program)
-                )
+                program = self._rungs.settle(request, self._program)
+                return Specialization(key, exact.shapes, *program)
         is_direct = not (cover or request.training) and found.request.shapes == request.shapes
         return replace(found, sizes=request.sizes) if is_direct else found
 
@@ -346,15 +351,14 @@ class ProgramCache:
                 self.latest = None
 
     def _make_room(self, newest: _Program, limit: int) -> None:
-        """Unloads programs until the records of all leave each the room for its tensors.
+        """Unloads programs until those that are left fit beside the tensors of the largest.
 
         The least recently used go first, and the latest of a sibling last.
         """
 
         def is_latest(cache: ProgramCache, each: _Program) -> bool:
-            return (
-                cache is not self and (x := cache.latest) is not None and x.program is each.loaded
-            )
+            latest = cache.latest
+            return cache is not self and latest is not None and latest.program is each.loaded
 
         held: list[tuple[ProgramCache, _Program]] = []
         for cache in sorted(self.siblings, key=lambda cache: cache is not self):

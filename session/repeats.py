@@ -56,9 +56,8 @@ class Repeats:
                 computed = computed._replace(ranges=tuple(sorted(exact)))
                 if is_plain or computed in tried:
                     if stops and not isinstance(error, BudgetError):
-                        raise _too_large(
-                            max(stops.values(), key=lambda x: x.value), error
-                        ) from None
+                        largest = max(stops.values(), key=lambda x: x.value)
+                        raise _too_large(largest, error) from None
                     raise
         if tried:
             self.latest = computed
@@ -84,16 +83,13 @@ class Repeats:
             fits = all(low <= value <= high for (low, high), value in ends)
             if fits and earlier not in tried and earlier.varying == computed.varying:
                 return earlier
-        old, top = computed.of(stop.symbol), self._first
-        while top < max(stop.value, stop.ranges[stop.symbol][1], old.high if old else 0):
+        old, top, high = computed.of(stop.symbol), self._first, stop.ranges[stop.symbol][1]
+        while top < max(stop.value, high, old.high if old else 0):
             top *= self._ratio
         # The rung alone is tried first, so that one program in the disk cache serves all its sizes.
-        has_grown = stop.value > stop.ranges[stop.symbol][1] and top > (
-            old.high if old else self._first
-        )
-        following = computed.with_range(
-            SizeRange(stop.symbol, 0, top, None if has_grown else stop.value)
-        )
+        has_grown = stop.value > high and top > (old.high if old else self._first)
+        value = None if has_grown else stop.value
+        following = computed.with_range(SizeRange(stop.symbol, 0, top, value))
         if following in tried:
             raise InputError(
                 f"{stop.label}: no one program serves all the values that this size takes in a "

@@ -29,7 +29,6 @@ CHIP_SPECS = {
     "ipu-mk1": ChipSpec(1216, 256 << 10, 1.6e9, half_rate=32, float_rate=8),
     "ipu-mk2": ChipSpec(1472, 624 << 10, 1.33e9, half_rate=64, float_rate=16),
 }
-TARGETS = (HOST, *CHIP_SPECS)
 
 
 @dataclass(frozen=True)

@@ -2,15 +2,15 @@
 
 import inspect
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from difflib import get_close_matches
 
 _MOST_LISTED = 8
 
 
-def listed(names: Iterable[str]) -> str:
+def listed(names: Iterable[str], quote: Callable[[str], str] = repr) -> str:
     """Quoted names, cut short if there are many."""
-    quoted = [repr(name) for name in names]
+    quoted = [quote(name) for name in names]
     if len(quoted) > _MOST_LISTED:
         return f"{', '.join(quoted[:_MOST_LISTED])} and {len(quoted) - _MOST_LISTED} more"
     return ", ".join(quoted) or "none"

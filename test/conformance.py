@@ -31,7 +31,7 @@ judged by the package's own comparison. [The guide](../guide/running.md#what-run
 |---|---|
 | Pass | {passed:,} |
 | Raise `UnsupportedError` | {refused:,} |
-| Miss the tolerance, because the expected values hold [rounding errors](../guide/running.md#conformance) | {noisy} |
+| Miss the tolerance, because the expected values hold [rounding errors](../internals/development.md#conformance) | {noisy} |
 | Give a wrong answer or another error | {wrong} |
 
 A case that spells an op out as its function body counts towards that op.

@@ -11,7 +11,6 @@ from ..frontend.hugging_face.tasks import TASKS
 from ..support.errors import OptionError
 
 _ARRAYS = "an .npz, a folder of .npy files or a .safetensors file"
-
 _DATA = f"{_ARRAYS}; or texts, in a .jsonl, .csv or .txt file"
 
 

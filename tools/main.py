@@ -12,9 +12,10 @@ from .terminal import exit_code_of, showing_activity
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments, codes = list(sys.argv[1:] if argv is None else argv), [0]
+    arguments, replicas_code = list(sys.argv[1:] if argv is None else argv), 0
 
     def dispatch(arguments: Sequence[str]) -> None:
+        nonlocal replicas_code
         flags = build_parser().parse_args(arguments)
         module = flags.command + "_" * iskeyword(flags.command)
         if flags.command == "compile":
@@ -23,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if flags.command == "train" and (flags.replicas or 1) > 1 and not launched_job():
             from .jobs.launcher import launch
 
-            codes[0] = launch(flags.replicas, arguments)
+            replicas_code = launch(flags.replicas, arguments)
             return
         # Imported here, so that --help is quick and Ctrl-C is caught from the start.
         with showing_activity():
@@ -33,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         from .jobs.replica import run_replica
 
         return run_replica(dispatch, arguments)
-    return exit_code_of("abele", partial(dispatch, arguments)) or codes[0]
+    return exit_code_of("abele", partial(dispatch, arguments)) or replicas_code
 
 
 if __name__ == "__main__":

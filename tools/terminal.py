@@ -40,6 +40,15 @@ def say(program: str, kind: str, message: str) -> None:
         print(f"{program}: {kind}: {lines}", file=sys.stderr)
 
 
+def note(*messages: str) -> None:
+    for message in messages:
+        say("abele", "note", message)
+
+
+def warn(message: str) -> None:
+    say("abele", "warning", message)
+
+
 @contextmanager
 def _saying_warnings(program: str) -> Generator[None]:
     """Prints each warning in the block once, in one line, without Python's source location."""
@@ -70,6 +79,9 @@ def exit_code_of(program: str, command: Callable[[], None]) -> int:
     # The collector would otherwise spend a fifth of a compilation walking the IR over and over.
     gc.set_threshold(20_000)
     _open_standard_streams()
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        # The terminal's encoding may lack some characters of a name or of an answer.
+        reconfigure(errors="backslashreplace")
     try:
         with _saying_warnings(program):
             command()
@@ -98,9 +110,7 @@ def exit_code_of(program: str, command: Callable[[], None]) -> int:
 
 
 def show(text: str = "") -> None:
-    """Prints a line, even where the terminal's encoding lacks some of its characters."""
-    encoding = sys.stdout.encoding or "utf-8"
-    print(printable(text).encode(encoding, "backslashreplace").decode(encoding))
+    print(printable(text))
 
 
 def table_lines(alignments: str, rows: Sequence[Sequence[str]], indent: str = "  ") -> list[str]:

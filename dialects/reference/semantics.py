@@ -46,7 +46,7 @@ from ..graph.ops.training import (
 from ..graph.panels import PANEL_WIDTH
 from ..graph.window import Ends, Window
 from ..names import label_of
-from ..scalar import COMPARISONS, divide, error_function, evaluate_body, power
+from ..scalar import COMPARISONS, divide, error_function, evaluate_body, power, to_unsigned
 from ..types import dtype_of, static_shape_of
 
 Semantics = Callable[..., Array | list[Array]]
@@ -123,8 +123,7 @@ _ELEMENTWISE: dict[type[Operation], Callable[..., Array]] = {
     e.ShiftRightOp: np.right_shift,
     e.SelectOp: np.where,
     QuantizeOp: _quantize,
-    # Every result is converted to its type afterwards, which is all that these two do.
-    e.CastOp: np.asarray,
+    # Every result is converted to its type afterwards, which is all that packing does.
     PackOp: np.asarray,
 }
 
@@ -154,6 +153,11 @@ def evaluate(op: Operation, operands: Sequence[Array]) -> list[Array]:
             )
             for value, result in zip(values, op.results, strict=True)
         ]
+
+
+@_semantics(e.CastOp)
+def _cast(op: e.CastOp, x: Array) -> Array:
+    return to_unsigned(x) if is_float(x.dtype) and dtype_of(op.result).kind == "u" else x
 
 
 def identity_of(combiner: Combiner, dtype: DType) -> int | float:

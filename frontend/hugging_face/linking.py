@@ -11,7 +11,7 @@ from ...protocol.imported import LinearLayer
 from ...support.conventions.training import IS_TRAINING
 from ...support.dtypes import Array
 from ..onnx.definitions.roles import mark_kind, mark_narrow
-from ..onnx.files.protos import nested
+from ..onnx.files.protos import nested, new_node
 from ..onnx.files.weights import point_to
 from .pretrained import StoredEntry
 from .tasks import PASTS
@@ -70,7 +70,7 @@ def link_weights(
             if tensor.data_type != wanted:
                 mark_narrow(tensor)
                 linked[key] = f"{key}.cast"
-                casts.append(_node("Cast", [key], linked[key], to=wanted))
+                casts.append(new_node("Cast", [key], linked[key], {"to": wanted}))
         renamed[value.name] = linked[key]
     _prepend(graph, casts, renamed)
 
@@ -93,7 +93,7 @@ def add_defaults(graph: GraphProto) -> None:
         return initializer(f"default.{name}", np.array(value, np.int64))
 
     def add(op_type: str, operands: list[str], name: str, **attributes: int | GraphProto) -> str:
-        nodes.append(_node(op_type, operands, f"default.{name}", **attributes))
+        nodes.append(new_node(op_type, operands, f"default.{name}", attributes))
         return f"default.{name}"
 
     if IS_TRAINING in inputs:
@@ -117,25 +117,17 @@ def add_defaults(graph: GraphProto) -> None:
         end = add("Add", [past, add("Gather", [shape, one], "length")], "end")
         width = add("Gather", [add("Shape", [given], "given_shape"), one], "width")
         counted = [
-            _node("Range", [past, end, one], "default.range"),
-            _node("Expand", ["default.range", shape], "default.counted"),
+            new_node("Range", [past, end, one], "default.range"),
+            new_node("Expand", ["default.range", shape], "default.counted"),
         ]
         renamed[given] = add(
             "If",
             [add("Equal", [width, zero], "is_empty")],
             given,
             then_branch=_branch(counted),
-            else_branch=_branch([_node("Identity", [given], "default.given")]),
+            else_branch=_branch([new_node("Identity", [given], "default.given")]),
         )
     _prepend(graph, nodes, renamed)
-
-
-def _node(
-    op_type: str, inputs: list[str], output: str, **attributes: int | GraphProto
-) -> NodeProto:
-    node = NodeProto(op_type=op_type, input=inputs, output=[output])
-    node.attribute.extend(helper.make_attribute(*item) for item in attributes.items())
-    return node
 
 
 def _branch(nodes: list[NodeProto]) -> GraphProto:

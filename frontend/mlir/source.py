@@ -22,6 +22,8 @@ from .inspection import files_of, signature_of
 
 @dataclass(frozen=True)
 class _StoredVariable:
+    """A variable of the IR as a `Weight`."""
+
     shape: StaticShape
     dtype: DType
     source: Attribute

@@ -32,7 +32,7 @@ class IrText:
     """The text of a module, which outlives parsing so that later errors can point into it."""
 
     def __init__(self, name: str, data: bytes, line_offset: int = 0, quotes: bool = True):
-        """With `quotes`, a parser's error shows its line and a caret."""
+        """Decodes the text. With `quotes`, a parser's error shows its line and a caret."""
         if what := sniff_placeholder(data):
             raise ModelError(f"{name} is {what}")
         try:

@@ -8,16 +8,13 @@ from onnx.checker import ValidationError
 from onnx.shape_inference import InferenceError, infer_shapes
 
 from ...protocol.signature import Declarations, Dimension, ModelMetadata, Signature, TensorInfo
-from .files.protos import nested
+from .files.protos import FIRST_IR_WITH_CONSTANTS, graphs_in, nested
 from .files.weights import ELEMENT_TYPES, MODEL_TYPES
 from .model import OnnxModel
 
 _NO_VERSION = 2**63 - 1
 _SHAPE_ELEMENTS = 64
 """The most elements of a tensor that shape inference may need, such as a `Pad`'s widths."""
-
-_FIRST_IR_WITH_DEFAULTS = 4
-"""Before this version every initializer had to be an input, so being one meant nothing."""
 
 
 def declarations_of(model: OnnxModel) -> Declarations:
@@ -32,7 +29,8 @@ def declarations_of(model: OnnxModel) -> Declarations:
         custom_metadata_map={entry.key: entry.value for entry in proto.metadata_props},
     )
     inputs = {value.name: _info(value) for value in graph.input}
-    overridable = model.signature.overridable if proto.ir_version >= _FIRST_IR_WITH_DEFAULTS else ()
+    has_defaults = proto.ir_version >= FIRST_IR_WITH_CONSTANTS
+    overridable = model.signature.overridable if has_defaults else ()
     signature = Signature(
         tuple(inputs[info.name] for info in model.signature.inputs),
         _inferred_outputs(model),
@@ -53,7 +51,7 @@ def _inferred_outputs(model: OnnxModel) -> tuple[TensorInfo, ...]:
     proto.CopyFrom(model.skeleton)
     graph = proto.graph
     attributes = [attribute for node in nested(graph.node) for attribute in node.attribute]
-    graphs = [graph, *(attribute.g for attribute in attributes if attribute.HasField("g"))]
+    graphs = graphs_in(graph)
     tensors = [attribute.t for attribute in attributes if attribute.HasField("t")]
     for tensor in [*tensors, *(tensor for each in graphs for tensor in each.initializer)]:
         is_small = tensor.data_type in ELEMENT_TYPES and prod(tensor.dims) <= _SHAPE_ELEMENTS

@@ -4,7 +4,6 @@ import warnings
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 from typing import Self
 
 import numpy as np
@@ -29,7 +28,7 @@ from ...support.conventions.training import IS_TRAINING
 from ...support.dims import Dim, Symbol, Undecided, symbol, symbols_in
 from ...support.dtypes import BOOL, DTYPES, SUB_BYTE_BITS, Shape
 from ...support.errors import Error, InputError, ModelError, UnsupportedError
-from ...support.messages import shape_text
+from ...support.messages import listed, shape_text, suggestion
 from .building.computed import narrowed
 from .building.importer import Importer, Mode
 from .building.sub_byte import SubByte, decoded, element_of
@@ -154,36 +153,44 @@ class ImportOnnxPass(Pass):
         for input in graph.input:
             if input.name in shapes:
                 scope.values[input.name] = import_input(importer, input, shapes[input.name])
-        scope.add_initializers(graph)
-        if IS_TRAINING in model.weights and self.mode == "training":
-            scope.values[IS_TRAINING] = Expr(importer.emit.constant(True, BOOL), importer.emit)
-        for name, role in model.roles.items():
-            if isinstance(value := scope.lookup(name), Expr):
-                importer.state_role(value, role)
-        for name in narrow_weights(graph) if self.mode != "inference" else ():
-            if isinstance(value := scope.lookup(name), Expr):
-                importer.mark_stored_narrow(value)
+        _add_weights(scope)
         try:
             scope.add_nodes(nodes)
         except ModelError as error:
             if self.check_shapes and (clash := name_clash(model.signature, shapes)):
                 raise InputError(f"{clash}, and so {error}; give it one size") from None
             raise
-        declared = {info.name: info.dtype for info in model.signature.outputs}
-        for name in dict.fromkeys(fetched or outputs):
-            if name not in scope.values:
-                raise ModelError(f"no node computes the output {name!r}")
-            if not isinstance(value := scope.lookup(name), Expr):
-                raise UnsupportedError(f"output {name!r} is a sequence; only tensors can be output")
-            # Where the model does not declare such a type, the caller gets the values.
-            if isinstance(value, SubByte) and declared.get(name) == value.element:
-                value = value.codes()
-            elif (dtype := declared.get(name)) in SUB_BYTE_BITS:
-                raise ModelError(
-                    f"output {name!r} is declared as {dtype}, but is {element_of(value)}"
-                )
-            importer.insert(HostStoreOp(name, value.value))
+        _store_outputs(scope, fetched or outputs)
         return importer.finish()
+
+
+def _add_weights(scope: Scope) -> None:
+    """Defines the main graph's initializers, with what the exporter has stated of them."""
+    model, importer, graph = scope.model, scope.importer, scope.model.skeleton.graph
+    scope.add_initializers(graph)
+    if IS_TRAINING in model.weights and importer.mode == "training":
+        scope.values[IS_TRAINING] = Expr(importer.emit.constant(True, BOOL), importer.emit)
+    for name, role in model.roles.items():
+        if isinstance(value := scope.lookup(name), Expr):
+            importer.state_role(value, role)
+    for name in narrow_weights(graph) if importer.mode != "inference" else ():
+        if isinstance(value := scope.lookup(name), Expr):
+            importer.mark_stored_narrow(value)
+
+
+def _store_outputs(scope: Scope, names: Sequence[str]) -> None:
+    declared = {info.name: info.dtype for info in scope.model.signature.outputs}
+    for name in dict.fromkeys(names):
+        if name not in scope.values:
+            raise ModelError(f"no node computes the output {name!r}")
+        if not isinstance(value := scope.lookup(name), Expr):
+            raise UnsupportedError(f"output {name!r} is a sequence; only tensors can be output")
+        # Where the model does not declare such a type, the caller gets the values.
+        if isinstance(value, SubByte) and declared.get(name) == value.element:
+            value = value.codes()
+        elif (dtype := declared.get(name)) in SUB_BYTE_BITS:
+            raise ModelError(f"output {name!r} is declared as {dtype}, but is {element_of(value)}")
+        scope.importer.insert(HostStoreOp(name, value.value))
 
 
 def _differs_between_tokens(undecided: Undecided, *pasts: Symbol) -> UnsupportedError:
@@ -201,17 +208,12 @@ def _differs_between_tokens(undecided: Undecided, *pasts: Symbol) -> Unsupported
     )
 
 
-def _suggestion(name: str, names: Sequence[str]) -> str:
-    matches = get_close_matches(name, names)
-    return f"; did you mean {' or '.join(map(repr, matches))}?" if matches else ""
-
-
 def _nodes_for(graph: GraphProto, fetched: Sequence[str]) -> list[tuple[str, NodeProto]]:
     """The nodes that the fetched tensors depend on."""
     names = [value.name for value in (*graph.input, *graph.initializer)]
     names += [name for node in graph.node for name in node.output if name]
     for name in sorted(set(fetched).difference(names)):
-        raise InputError(f"the model has no tensor {name!r} to fetch{_suggestion(name, names)}")
+        raise InputError(f"the model has no tensor {name!r} to fetch; {suggestion(name, names)}")
     needed = set(fetched)
     kept: list[tuple[str, NodeProto]] = []
     for label, node in reversed(in_order(labelled(graph.node))):
@@ -228,8 +230,8 @@ def _input_shapes(model: OnnxModel, given: Mapping[str, Shape], checked: bool) -
     symbols: Symbols = {}
     for name, shape in given.items():
         if name not in infos:
-            hint = _suggestion(name, list(infos)) or f"; it has {', '.join(map(repr, infos))}"
-            raise InputError(f"the model has no input {name!r}{hint}")
+            remedy = suggestion(name, infos, f"it has {listed(infos)}")
+            raise InputError(f"the model has no input {name!r}; {remedy}")
         if checked:
             check_shape(infos[name], shape, symbols)
     shapes = dict(given)

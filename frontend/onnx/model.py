@@ -19,8 +19,8 @@ from ...protocol.model_files import SerializedModel
 from ...protocol.signature import Dimension, Signature, TensorInfo
 from ...support.dtypes import Array, is_float
 from ...support.errors import ModelError, NotOnnxError, UnsupportedError
+from ...support.files.destinations import in_real_folder
 from ...support.files.sniffing import HEAD_BYTES, sniff_model_format
-from ...support.system.files import OWN_DESCRIPTORS
 from .definitions.popart import stated_marks
 from .definitions.roles import exported_roles
 from .files.protos import nested, op_type_of, opsets_of
@@ -141,11 +141,7 @@ def read_model(source: str | os.PathLike[str] | ModelProto | SerializedModel) ->
         except DecodeError:
             raise NotOnnxError("the bytes are not an ONNX model, or are cut off") from None
     else:
-        path = Path(source).absolute()
-        # The file itself may be a link into a hub's cache, away from its external data.
-        # The folder of descriptors would resolve to one that ends with this process.
-        if path.parent != OWN_DESCRIPTORS:
-            path = Path(os.path.realpath(path.parent), path.name)
+        path = in_real_folder(Path(source))
         skeleton = _read_skeleton(path)
     store = WeightStore(path)
     try:

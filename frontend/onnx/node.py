@@ -155,14 +155,14 @@ class Node:
         return values[0]
 
     def entries_of(self, tensor: Expr, what: str) -> list[Entry]:
-        """Like `elements`, but with a scalar for each element that depends on data."""
+        """A small tensor's `elements`, with a scalar for each that depends on data."""
         importer, known = self.importer, self.importer.evaluate_sizes(tensor)
         if isinstance(known, Unknown) and importer.computed.serves(tensor, known):
             return importer.computed.entries(tensor)
         return [*self.elements(tensor, what)]
 
     def elements(self, tensor: Expr, what: str) -> list[float | Dim]:
-        """Like `static`, but as a flat list, in which whole numbers may be open sizes."""
+        """The flat list of a tensor's known elements, in which whole numbers may be open sizes."""
         if isinstance(array := self.importer.evaluate_sizes(tensor), Unknown):
             raise self.importer.traced(tensor, array).error(what)
         return array.ravel().tolist()

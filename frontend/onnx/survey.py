@@ -21,7 +21,7 @@ from ...support.messages import listed
 from .building.importer import Importer, Unknown
 from .building.regions import TypesDifferError
 from .building.value import OnnxValue
-from .files.protos import domain_of, labelled, nested, op_type_of, subgraphs_of
+from .files.protos import domain_of, graphs_in, labelled, op_type_of, subgraphs_of
 from .files.weights import ELEMENT_TYPES, MODEL_TYPES
 from .import_pass import import_input
 from .model import OnnxModel
@@ -221,8 +221,7 @@ def _type_of(tensor: Expr) -> TypeProto:
 def _survey(model: OnnxModel, shapes: Shapes) -> tuple[list[str], list[str]]:
     """The causes that hold at any shapes, and the nodes that do not fit these."""
     graph = model.skeleton.graph
-    graphs = [graph, *(inner for node in nested(graph.node) for inner in subgraphs_of(node))]
-    declared = {value.name: value.type for g in graphs for value in (*g.value_info, *g.output)}
+    declared = {x.name: x.type for g in graphs_in(graph) for x in (*g.value_info, *g.output)}
     try:
         importer = Importer(model.library.count(graph.node))
     except Error as error:

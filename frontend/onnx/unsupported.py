@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from onnx import NodeProto, defs
 
 from ...support.errors import ModelError, UnsupportedError
+from ...support.messages import listed
 from .files.protos import labelled
 from .files.weights import model_type
 from .library import Library
 from .model import OnnxModel
 from .rules import NEWEST_OPSET, OLDEST_OPSET
-
-_NAMES_LISTED = 8
 
 
 def check_support(model: OnnxModel, nodes: Sequence[tuple[str, NodeProto]] | None = None) -> None:
@@ -44,25 +43,20 @@ def evident_causes(
             places.setdefault(str(error), []).append(place)
         except ModelError as error:
             raise ModelError(f"{place}: {error}") from None
-    lines += [f"{_first_of(names)}: {cause}" for cause, names in places.items()]
+    lines += [f"{listed(names, str)}: {cause}" for cause, names in places.items()]
     labels: dict[str, list[str]] = {}
     for op_type, label in model.library.unsupported(
         labelled(graph.node) if nodes is None else nodes
     ):
         # Nothing is known about the standard ops of an opset that is too new.
         if "." in op_type or not is_too_new:
-            labels.setdefault(op_type, []).append(repr(label))
+            labels.setdefault(op_type, []).append(label)
     if labels:
         version = f" in opset {model.opset}" if model.opset else ""
         lines.append(f"the model uses ops that abele does not support{version}:")
-        lines += [f"  {op_type}: {_first_of(names)}" for op_type, names in labels.items()]
+        lines += [f"  {op_type}: {listed(names)}" for op_type, names in labels.items()]
         lines += dict.fromkeys(filter(None, (_remedy(op_type, model.opset) for op_type in labels)))
     return lines
-
-
-def _first_of(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _NAMES_LISTED} more" if names[_NAMES_LISTED:] else ""
-    return f"{', '.join(names[:_NAMES_LISTED])}{more}"
 
 
 def _remedy(op_type: str, opset: int) -> str | None:

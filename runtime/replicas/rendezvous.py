@@ -121,7 +121,7 @@ class Rendezvous:
             yield
         except BaseException as error:
             is_news = not (self._is_shared(error) or isinstance(error, SystemExit | GeneratorExit))
-            if is_news and not self._obstacle():
+            if is_news and not self._why_unusable():
                 with self.lock:
                     self._shared_error = error
                     # Staggered, so that one of several that have failed is the first to give up.
@@ -134,8 +134,8 @@ class Rendezvous:
 
         Replica 0 enters one such round, and does not wait long for it to end.
         """
-        if obstacle := self._obstacle():
-            raise Error(obstacle)
+        if refusal := self._why_unusable():
+            raise Error(refusal)
         with self.lock:
             round_ = _Round(purpose, is_optional=True)
             if self._world.rank == 0:
@@ -154,8 +154,8 @@ class Rendezvous:
 
         If one has failed or gives another purpose, all raise an error that says so.
         """
-        if obstacle := self._obstacle():
-            raise Error(obstacle)
+        if refusal := self._why_unusable():
+            raise Error(refusal)
         round_ = _Round(purpose, size=size)
         self._wait_for(round_)
         if not round_.is_agreed:
@@ -163,7 +163,7 @@ class Rendezvous:
             raise self._shared_error
         return -int(round_.words[_Word.NEGATED_SIZE])
 
-    def _obstacle(self) -> str | None:
+    def _why_unusable(self) -> str | None:
         """The reason why this process must make no call of MPI, if there is one."""
         if self._is_forked:
             return "a forked process cannot speak for its parent's replica"
@@ -206,7 +206,7 @@ class Rendezvous:
 
         Otherwise MPI would wait at exit for replicas that are themselves waiting for this one.
         """
-        if self._obstacle():
+        if self._why_unusable():
             return
         if self.is_abandoning or hasattr(sys, "last_value"):
             set_abort_status(1)

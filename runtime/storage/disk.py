@@ -1,5 +1,6 @@
 """Files that hold tensors, read and written past the page cache."""
 
+import errno
 import mmap
 import os
 import tempfile
@@ -8,6 +9,7 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import accumulate
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -15,18 +17,19 @@ import numpy as np
 from ...support.dtypes import Array, DType, StaticShape
 from ...support.errors import Error, ModelError, TransferError
 from ...support.files.descriptors import duplicate, moved_up
-from ...support.sizes import round_up
+from ...support.files.stamps import version_of
+from ...support.sizes import PAGE, round_up
 from ...support.system.files import (
     drop_from_page_cache,
     extend_file,
     read_at,
-    start_direct_io,
+    set_direct_io,
     write_at,
 )
 from ..forks import no_fork_in_transfer
 from ..memory import address_of
 
-BLOCK = 4096
+BLOCK = PAGE
 """The alignment that direct IO needs of offsets, lengths and addresses."""
 
 STAGING_BYTES = 8 << 20
@@ -42,8 +45,8 @@ class DiskFile:
         self.descriptor, self._description, self.is_writable = descriptor, description, is_writable
         weakref.finalize(self, os.close, descriptor)
         self._status = os.fstat(descriptor)
-        self.version = _version(self._status)
-        self._is_direct = start_direct_io(descriptor)
+        self.version = version_of(self._status)
+        self._is_direct = set_direct_io(descriptor, True)
 
     @staticmethod
     def weights(path: str) -> "DiskFile":
@@ -72,7 +75,7 @@ class DiskFile:
 
     def check_unchanged(self, check_contents: Callable[[], None]) -> None:
         """Raises if the file was written to. `check_contents` decides if only the ctime is new."""
-        if _version(status := os.fstat(self.descriptor)) != self.version:
+        if version_of(status := os.fstat(self.descriptor)) != self.version:
             raise _changed(self._description)
         # A file that has lost its last name can still be read, and nobody opens it to write.
         if status.st_ctime_ns != self._status.st_ctime_ns and status.st_nlink:
@@ -81,6 +84,7 @@ class DiskFile:
 
     def transfer(self, offset: int, memory: Array, is_store: bool, staging: Array) -> None:
         """Moves bytes between `memory` and the file. What is not aligned goes through `staging`."""
+        was_direct = self._is_direct
         try:
             while memory.size:
                 whole = memory.size // BLOCK * BLOCK
@@ -97,6 +101,11 @@ class DiskFile:
                     count = self._stage(offset, memory, is_store, staging)
                 offset, memory = offset + count, memory[count:]
         except OSError as error:
+            if was_direct and error.errno == errno.EINVAL:
+                # Some file systems want whole pages, which on Arm may be larger than a block.
+                self._is_direct = set_direct_io(self.descriptor, False)
+                self.transfer(offset, memory, is_store, staging)
+                return
             verb = "write" if is_store else "read"
             raise TransferError(f"cannot {verb} {self._description}: {error.strerror}") from None
 
@@ -168,16 +177,12 @@ class ReopenedFile:
         """Raises if the file was written to or replaced. `check_contents` goes by its path."""
         check_contents()
         with suppress(OSError):
-            if _version(os.stat(self._path)) == self._version:
+            if version_of(os.stat(self._path)) == self._version:
                 return
         raise _changed(self._path)
 
     def transfer(self, offset: int, memory: Array, is_store: bool, staging: Array) -> None:
         self.open().transfer(offset, memory, is_store, staging)
-
-
-def _version(status: os.stat_result) -> tuple[int, int, int]:
-    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _changed(path: str) -> ModelError:
@@ -211,6 +216,11 @@ class Extent:
     shape: StaticShape
     dtype: DType
 
+    @property
+    def row_bytes(self) -> int:
+        """The size of one entry of the first axis."""
+        return prod(self.shape[1:]) * self.dtype.itemsize
+
     def swap(self, other: "Extent") -> None:
         """Trades places with an extent of the same size."""
         self.file, other.file = other.file, self.file
@@ -218,7 +228,7 @@ class Extent:
 
     def mapped(self) -> Array:
         """The tensor as a memory-mapped array, whose pages are in memory only while it exists."""
-        count, head = int(np.prod(self.shape)), self.offset % mmap.ALLOCATIONGRANULARITY
+        count, head = prod(self.shape), self.offset % mmap.ALLOCATIONGRANULARITY
         if count == 0:
             return np.empty(self.shape, self.dtype)
         file = self.file.open() if isinstance(self.file, ReopenedFile) else self.file

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
-from math import prod
 
 import numpy as np
 
@@ -37,7 +36,7 @@ def handle(
     if kind == TransferKind.LOOKUP:
         indices = bytes_at(where, 8 * size).view(np.int64)
         for start in range(0, size, _INDICES_AT_ONCE):
-            to = address + start * prod(extent.shape[1:]) * extent.dtype.itemsize
+            to = address + start * extent.row_bytes
             _look_up(extent, indices[start : start + _INDICES_AT_ONCE], to, staging, is_interrupted)
         return
     memory, is_store = bytes_at(address, size), kind == TransferKind.STORE
@@ -55,7 +54,7 @@ def _look_up(
 
     Each entry is read once, and entries that lie close together are read in one transfer.
     """
-    size = prod(table.shape[1:]) * table.dtype.itemsize
+    size = table.row_bytes
     if not size or not indices.size:
         return
     entries = bytes_at(address, indices.size * size).reshape(-1, size)

@@ -1,6 +1,6 @@
 """Transactions, which take back what a run has written: shadow paging and undo logs."""
 
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from math import prod
 
@@ -60,7 +60,7 @@ class LoggedExtent:
 
     def __init__(self, extent: Extent, spare: Extent, staging: Array):
         self._extent, self._spare, self._staging = extent, spare, staging
-        self._row_bytes = max(prod(extent.shape[1:]) * extent.dtype.itemsize, 1)
+        self._row_bytes = max(extent.row_bytes, 1)
         self._saved: set[int] = set()
         """The start of each row that the spare extent holds."""
 
@@ -128,13 +128,17 @@ class Transaction:
                     extent.commit()
                 is_committed = True
         finally:
-            for memory, old in () if is_committed else log:
-                if isinstance(old, Extent):
-                    self._storage.reader(old.file, old.offset)(memory)
-                else:
-                    memory[:] = old
-            for extent in () if is_committed else self.guarded.values():
-                extent.roll_back()
+            if not is_committed:
+                self._roll_back(log)
+
+    def _roll_back(self, log: Iterable[tuple[Array, Array | Extent]]) -> None:
+        for memory, old in log:
+            if isinstance(old, Extent):
+                self._storage.reader(old.file, old.offset)(memory)
+            else:
+                memory[:] = old
+        for extent in self.guarded.values():
+            extent.roll_back()
 
     def _save(
         self, arrays: Mapping[str, Array], is_limited: bool

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...runtime.executable import Executable
-from ...runtime.machine import LoadedProgram
 from ...runtime.memory import advise_huge_pages
+from ...runtime.program import LoadedProgram
 from ...runtime.requirements import MemoryRequirements, programs_bytes
 from ...support.conventions.decoding import LOGITS, PLACES, POSITIONS, TOKENS, WANTED
 from ...support.dtypes import Array

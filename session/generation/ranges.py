@@ -35,19 +35,19 @@ class CacheRanges:
         self._ranges: list[CacheRange] = []
 
     def claim(
-        self, tokens: Sequence[int], size: int, pinned: Collection[CacheRange], is_polite: bool
+        self, tokens: Sequence[int], size: int, pinned: Collection[CacheRange], spares_busy: bool
     ) -> CacheRange | None:
         """A range of `size` places for a sequence that starts with `tokens`, if there is room.
 
         It takes the place of any ranges but the `pinned`, and inherits the longest prefix that it
-        can, short of the last token. A polite claim spares busy ranges where it can.
+        can, short of the last token. With `spares_busy` it avoids busy ranges where it can.
         """
         size = round_up(size, ALIGNMENT)
         shared = {0: 0, **{held.stop: 0 for held in self._ranges}}
         shared |= {
             x.start: shared_length(x.tokens, tokens) for x in self._ranges if x not in pinned
         }
-        spared = [held for held in self._ranges if held.is_busy and is_polite]
+        spared = [held for held in self._ranges if held.is_busy and spares_busy]
 
         def is_clear(start: int, of: Collection[CacheRange]) -> bool:
             return not any(held.overlaps(start, start + size) for held in of)

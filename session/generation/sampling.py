@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ...support.checks import MAX_INTEGER, check_switch, non_negative_number, whole_number
+from ...support.checks import MAX_INTEGER, non_negative_number, switch, whole_number
 from ...support.dtypes import Array
 from ...support.errors import ModelError, OptionError
 from ...support.files.model_folder import ModelFolder
@@ -94,7 +94,7 @@ class Sampling:
             values["top_k"] = _IMPLIED_TOP_K
         try:
             if given.get("do_sample") not in (None, 0, 1):
-                check_switch("do_sample", given["do_sample"])
+                switch("do_sample", given["do_sample"])
             whole_number("max_new_tokens", values.get("max_tokens", 0), least=0)
             return cls(**values, stop=frozenset(stop_tokens(folder)))
         except OptionError as error:

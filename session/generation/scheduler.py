@@ -157,7 +157,7 @@ def _admit(
         first, pinned = waiting[0], [row.held for row in rows]
         tokens = first.prompt.tolist() + first.tokens
         # Two calls that take turns must not take each other's prefix at every turn.
-        held = programs.ranges.claim(tokens, first.places, pinned, is_polite=bool(first.tokens))
+        held = programs.ranges.claim(tokens, first.places, pinned, spares_busy=bool(first.tokens))
         if held is None:
             return
         first.reused = min(len(held.tokens), first.prompt.size)

@@ -108,9 +108,8 @@ class Sizing:
         try:
             yield
         except BudgetError as refusal:
-            if (
-                self.model.budget.capacity or 0
-            ) >= COMPILER and self.context > self.longest_context:
+            capacity = self.model.budget.capacity or 0
+            if capacity >= COMPILER and self.context > self.longest_context:
                 cache = byte_size(self.context * self.decoder.bytes_per_place)
                 refusal.args = (
                     f"{refusal}; a context of {self.context:,} tokens takes {cache}, and the "
@@ -146,7 +145,7 @@ class Sizing:
         return CacheShape(capacity, rows)
 
     def attainable_shape(self, needs: Sequence[int], batch_size: int | None) -> CacheShape:
-        """`shape_for`, or one sequence's if only that is compiled, and no compiler fits."""
+        """The cache of `shape_for`, or one sequence's if no compiler fits and that is compiled."""
         shapes = self.shape_for(needs, batch_size), self.shape_for(nlargest(1, needs))
         usable = (x for x in shapes if not self.model.is_refused(self.requests(x)[0]))
         return next(usable, shapes[0])

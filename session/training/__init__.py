@@ -1,1 +1,1 @@
-"""Training as users meet it. Once the cache is warm, only exporting imports the compiler."""
+"""Training as users meet it: steps, validation, checkpoints, and the trained model's files."""

@@ -34,7 +34,7 @@ _VERSION_KEY = "format_version"
 _ARRAYS_KEY = "checksums"
 _HEADER_KEY = "header_checksum"
 _CHECKSUM_TEXT = "{:08x}"
-_PIECE_BYTES = 4 * MIB
+_CHUNK_BYTES = 4 * MIB
 
 
 def checkpoint_file(path: Path) -> Path:
@@ -142,12 +142,12 @@ def _write_summing(file: IO[bytes], value: ChunkedValue) -> int:
     """Writes a value, and returns its CRC-32."""
     checksum = 0
     for data in map(bytes_view, value.chunks()):
-        for start in range(0, len(data), _PIECE_BYTES):
-            file.write(piece := data[start : start + _PIECE_BYTES])
-            if len(piece) >= MIB:
+        for start in range(0, len(data), _CHUNK_BYTES):
+            file.write(chunk := data[start : start + _CHUNK_BYTES])
+            if len(chunk) >= MIB:
                 # This starts the write-back, so the disk works while the checksum is taken.
                 uncache(file.fileno())
-            checksum = zlib.crc32(piece, checksum)
+            checksum = zlib.crc32(chunk, checksum)
     return checksum
 
 

@@ -76,16 +76,15 @@ class TrainingLoop:
             "--seed": settings.seed,
             "--no-shuffle": data.seed is None,
         }
+        held_out = validation and f"{validation.description()}, and {validation.checksum()} in all"
         schedule = {
             "the number of steps": settings.steps,
             "--checkpoint": settings.checkpoint is not None,
-        }
-        schedule |= {
             "--checkpoint-every": settings.checkpoint_every,
             "--validate-every": settings.validate_every,
+            "--validation": held_out,
         }
-        held_out = validation and f"{validation.description()}, and {validation.checksum()} in all"
-        replicas.agree({**self._terms, **schedule, "--validation": held_out}, "starting a run")
+        replicas.agree({**self._terms, **schedule}, "starting a run")
         self._log: Log | None = None
         self._is_resumed = False
         self.saved_step: int | None = None
@@ -152,7 +151,7 @@ class TrainingLoop:
         """Takes the steps that are left, and exports the model.
 
         A signal lets the step finish. After a signal or an error the last good state is saved, and
-        `last_words` say where.
+        `recovery_notes` say where.
         """
         log = self._settings.log if self._replicas.rank == 0 else None
         # Replicas must all stop after the same step.
@@ -162,9 +161,9 @@ class TrainingLoop:
             is_validated = self._log and self._log.rewind(done if self._is_resumed else None)
             try:
                 with self._replicas.together():
-                    (is_owed,) = self._any(
-                        bool(done) and not is_validated and self._replicas.rank == 0
-                    )
+                    # The run that made the checkpoint may have stopped before it validated.
+                    is_missing = bool(done) and not is_validated and self._replicas.rank == 0
+                    (is_owed,) = self._any(is_missing)
                     if is_owed:
                         self._validate_if_due(show)
                     while self._trainer.steps_done < self._settings.steps:
@@ -192,7 +191,7 @@ class TrainingLoop:
         if validates:
             self._validate_if_due(show, is_last=True)
 
-    def last_words(self) -> list[str]:
+    def recovery_notes(self) -> list[str]:
         """Notes on how to go on with a run that has stopped early."""
         notes: list[str] = []
         if self.saved_step is not None:

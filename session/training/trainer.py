@@ -17,7 +17,7 @@ from ...protocol.request import CompileRequest, TrainingSpec
 from ...protocol.results import TrainingInfo
 from ...runtime.cache import spill_folder
 from ...runtime.forks import after_fork
-from ...runtime.machine import LoadedProgram
+from ...runtime.program import LoadedProgram
 from ...runtime.replicas import ALONE, Replicas
 from ...support.conventions.training import (
     ACTIVE,
@@ -132,7 +132,7 @@ class Trainer:
     def training_info(
         self, shapes: Shapes | None = None, label_shape: StaticShape = ()
     ) -> TrainingInfo | None:
-        """What trains, which is learnt once. None means that this needs the real shapes."""
+        """What trains, whose variables the first call declares. It is None if it needs shapes."""
         if self._info is None and (found := self.info_at(shapes, label_shape)):
             self._machine.state.declare(map(self.variables.as_held, found.state))
             # Taken at once, since a checkpoint must be possible after the files have gone.
@@ -155,7 +155,7 @@ class Trainer:
         self.programs.expect_batches(full_batch)
 
     def expect_evaluation(self, shapes: Shapes, label_shape: StaticShape, step: Shapes) -> None:
-        """Says so of the batches to evaluate, whose program also has room for a `step`'s rows."""
+        """Announces the batches to evaluate, whose program also has room for a `step`'s rows."""
         self._evaluator.expect_batches(cover_of(shapes, step))
         self._evaluator.expect(shapes, label_shape)
 

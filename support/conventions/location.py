@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from math import prod
 from typing import Any, Literal, Self
 
-from ..checks import check_choice, check_switch, whole_number
+from ..checks import check_fields, one_of, whole_number
 from ..dtypes import StaticShape
 from ..errors import OptionError
 from .training import is_accumulator, weight_of
@@ -46,14 +47,10 @@ class Location:
     """The most phases between two uses over which a remote tensor stays in memory."""
 
     def __post_init__(self) -> None:
-        for name in ("remote", "sharded"):
-            check_switch(name, getattr(self, name))
-        if self.io is not None:
-            check_choice("io", self.io, IoSchedule)
-        for name in ("load_tiles", "storage_tiles"):
-            check_choice(name, getattr(self, name), TileSet)
-        for name in ("min_remote_elements", "min_sharded_elements", "gap"):
-            object.__setattr__(self, name, whole_number(name, getattr(self, name), least=0))
+        tiles, count = one_of(TileSet), partial(whole_number, least=0)
+        checks = {"io": one_of(IoSchedule), "load_tiles": tiles, "storage_tiles": tiles}
+        checks |= {"min_remote_elements": count, "min_sharded_elements": count, "gap": count}
+        check_fields(self, checks)
 
     @classmethod
     def of(cls, table: Mapping[str, Any]) -> Self:

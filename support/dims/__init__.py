@@ -28,6 +28,7 @@ from .algebra import symbol as symbol
 from .algebra import upper as upper
 from .solving import ShapeSolver as ShapeSolver
 from .solving import Solution as Solution
+from .solving import as_line as as_line
 from .solving import shapes_at as shapes_at
 from .span import Span as Span
 from .substitution import evaluate as evaluate

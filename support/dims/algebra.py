@@ -97,6 +97,11 @@ class Symbol(Atom):
     def __reduce__(self) -> tuple[object, ...]:
         return _interned_symbol, (self.name, self.low, self.high)
 
+    @property
+    def size(self) -> Size:
+        """The size that is just this symbol."""
+        return symbol(self.name, self.low, self.high)
+
     def spelled(self, name: "Callable[[Symbol], str]") -> str:
         return name(self)
 
@@ -261,11 +266,9 @@ def _key(x: Size) -> tuple[int, int]:
 
 
 def _atom(operator: Operator, operands: tuple[Size, ...], low: int, high: int) -> Size:
-    return (
-        low
-        if low == high
-        else _polynomial({(_interned_compound(operator, operands, low, high),): 1})
-    )
+    if low == high:
+        return low
+    return _polynomial({(_interned_compound(operator, operands, low, high),): 1})
 
 
 def symbol(name: str, low: int, high: int) -> Size:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from .algebra import Dim, Size, Symbol, Undecided, exactly, surely, symbol
+from .algebra import Dim, Size, Symbol, Undecided, exactly, surely
 from .substitution import evaluate, substitute, symbols_in
 
 _MOST_REMEMBERED = 1024
@@ -49,7 +49,7 @@ class ShapeSolver:
                 _equation(size, *axes[size], unknown) for size in sorted(axes, key=_is_formula)
             )
             if (equation := next(filter(None, found), None)) is None:
-                raise Undecided(symbol(unknown[0].name, unknown[0].low, unknown[0].high), "value")
+                raise Undecided(unknown[0].size, "value")
             self._equations.append(equation)
             unknown.remove(equation.unknown)
 
@@ -112,9 +112,14 @@ def _equation(size: Dim, tensor: str, axis: int, unknown: Sequence[Symbol]) -> _
     """The axis as an equation for its one unknown symbol, if it is linear in that."""
     if len(open_ones := [x for x in symbols_in([size]) if x in unknown]) != 1:
         return None
-    (x,) = open_ones
+    line = as_line(size, open_ones[0])
+    return line and _Equation(tensor, axis, open_ones[0], *line)
+
+
+def as_line(size: Size, x: Symbol) -> "tuple[Size, Size] | None":
+    """The `slope` and the `rest` of `size = slope * x + rest`, if the slope is never 0."""
     rest = substitute(size, {x.name: 0})
-    slope = exactly(size - rest, symbol(x.name, x.low, x.high))
+    slope = exactly(size - rest, x.size)
     if slope is None or x in symbols_in([slope]) or not (surely(1, slope) or surely(slope, -1)):
         return None
-    return _Equation(tensor, axis, x, slope, rest)
+    return slope, rest

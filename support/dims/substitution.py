@@ -41,8 +41,7 @@ def substitute(size: Size, values: Mapping[str, Size]) -> Size:
 
     def of_atom(atom: Atom) -> Size:
         if isinstance(atom, Symbol):
-            name = atom.name
-            return values[name] if name in values else symbol(name, atom.low, atom.high)
+            return values.get(atom.name, atom.size)
         assert isinstance(atom, Compound)
         if atom not in known:
             operands = [of_size(x) for x in atom.operands]

@@ -13,6 +13,7 @@ from typing import IO, TYPE_CHECKING
 
 from ..errors import Error, OptionError
 from ..messages import reason
+from ..system.files import OWN_DESCRIPTORS
 from .page_cache import uncache
 
 if TYPE_CHECKING:
@@ -27,6 +28,16 @@ _MOST_UNSYNCED = 32 << 20
 def real_path(path: Path) -> Path:
     """The file that a path stands for, through any symbolic links. It need not exist."""
     return Path(os.path.realpath(path))
+
+
+def in_real_folder(path: str | Path) -> Path:
+    """The path by which a model's file is known: with all links resolved but the file's own.
+
+    That one may lead into a hub's cache, away from the model's external data.
+    """
+    path = Path(path)
+    # The folder of descriptors would resolve to one that ends with this process.
+    return path if path.parent == OWN_DESCRIPTORS else real_path(path.parent) / path.name
 
 
 def data_files(model: Path) -> list[Path]:
@@ -54,8 +65,8 @@ def writing(path: Path) -> Generator[None]:
 
 def check_distinct(path: Path, sources: Iterable[str | Path]) -> None:
     """Refuses to replace something that the work reads, under whatever name or link."""
-    for source in sources if os.path.exists(path) else ():
-        if os.path.exists(source) and path.samefile(source):
+    for source in sources:
+        if os.path.exists(path) and os.path.exists(source) and path.samefile(source):
             raise OptionError(f"writing {path} would overwrite {source}; choose another output")
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..dtypes import Array, DType
 from ..errors import ModelError
+from ..messages import reason
 
 _LONGEST_VARINT = 10
 _DECODED_AT_ONCE = 1 << 16
@@ -35,8 +36,7 @@ class FileRange:
         try:
             end = self._read_varints(array) if self.varint else self._read_bytes(array)
         except (OSError, ValueError) as error:
-            reason = getattr(error, "strerror", None) or error
-            raise ModelError(f"cannot read weights from {self.path}: {reason}") from None
+            raise ModelError(f"cannot read weights from {self.path}: {reason(error)}") from None
         if end is None:
             raise ModelError(
                 f"{self.path} is cut off: it ends inside the tensor at byte {self.offset}; "

@@ -35,7 +35,7 @@ class Stamp:
             self._ends = _hash_of_ends(path)
         except (OSError, ValueError) as error:
             raise ModelError(f"cannot read {path}: {reason(error)}") from None
-        self.key = f"{_version(status)} {status.st_ctime_ns} {self._ends}"
+        self.key = f"{version_of(status)} {status.st_ctime_ns} {self._ends}"
         """A text that no other version of the file has."""
         self.outline = f"{status.st_size} {self._ends}"
         """A text that all copies of this version have, and few other files."""
@@ -46,7 +46,7 @@ class Stamp:
         """Whether the file still has these contents. `quickly` trusts an unchanged `stat`."""
         try:
             status, known = os.stat(self.path), self._status
-            if _version(status) != _version(known):
+            if version_of(status) != version_of(known):
                 return False
             if status.st_ctime_ns == known.st_ctime_ns:
                 # The ends are for file systems whose clocks are coarse.
@@ -55,9 +55,8 @@ class Stamp:
                 is_same = _checksum(self.path, uncached=True) == self.checksum
             else:
                 # With no checksum to ask, a large file's new ctime needs another cause.
-                is_explained = self.checksum is not None or _attributes(status) != _attributes(
-                    known
-                )
+                has_cause = _attributes(status) != _attributes(known)
+                is_explained = self.checksum is not None or has_cause
                 is_same = is_explained and _hash_of_ends(self.path) == self._ends
         except OSError:
             return False
@@ -95,7 +94,8 @@ def check_unchanged(stamps: Stamps, quickly: bool = False) -> None:
         )
 
 
-def _version(status: os.stat_result) -> tuple[int, ...]:
+def version_of(status: os.stat_result) -> tuple[int, ...]:
+    """The parts of a file's status that an ordinary write or a replacement changes."""
     return status.st_size, status.st_mtime_ns, status.st_ino
 
 

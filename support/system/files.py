@@ -23,11 +23,12 @@ def shared_descriptors() -> Path:
     return Path(f"/proc/{os.getpid()}/fd")
 
 
-def start_direct_io(descriptor: int) -> bool:
-    """Has an open file bypass the page cache. Returns whether its file system can do that."""
-    with suppress(OSError):
-        fcntl.fcntl(descriptor, fcntl.F_SETFL, fcntl.fcntl(descriptor, fcntl.F_GETFL) | _DIRECT)
-        return bool(_DIRECT)
+def set_direct_io(descriptor: int, is_wanted: bool) -> bool:
+    """Has an open file bypass the page cache, or not. Returns whether it then does."""
+    with suppress(OSError):  # Not every file system has direct IO.
+        flags = fcntl.fcntl(descriptor, fcntl.F_GETFL) & ~_DIRECT
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, flags | _DIRECT * is_wanted)
+        return is_wanted and bool(_DIRECT)
     return False
 
 

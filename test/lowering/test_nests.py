@@ -61,6 +61,12 @@ def test_floats_saturate_on_their_way_to_wide_integers(source, target):
     assert load(module).run(inputs)["y0"].tolist() == [2, 0, 0, limits.max, limits.max, lowest]
 
 
+def test_negative_floats_wrap_on_their_way_to_unsigned_integers():
+    types = [*map(np.dtype, ("u1", "u4", "u8"))]
+    outputs = check(lambda e, x: [e.cast(x, type) for type in types], np.float32([-7.9, -0.5, 200]))
+    assert outputs["y0"].tolist() == [249, 0, 200]
+
+
 def test_integer_division_never_traps():
     a, b = np.int32([7, -7, -(2**31), 5]), np.int32([-2, 2, -1, 0])
     outputs = check(lambda e, a, b: [e(graph.DivOp(a, b)), e(graph.RemOp(a, b))], a, b)

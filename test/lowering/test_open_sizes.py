@@ -83,7 +83,7 @@ def spoilt(shape, dtype):
 
 def run(program, machine, inputs):
     machine.scratch(program.executable.main, is_sparse=False)[...] = 0xFF
-    with mock.patch("abele.runtime.machine.np", empty=spoilt):
+    with mock.patch("abele.runtime.program.np", empty=spoilt):
         return program.run(inputs)
 
 

@@ -22,6 +22,18 @@ def test_a_switch_must_be_a_bool():
             abele.Options(**{name: 1})
 
 
+@pytest.mark.parametrize("memory", [0, True, "much", float("nan"), 2**63, 10**400])
+def test_memory_must_be_a_size(memory):
+    with pytest.raises(abele.OptionError, match="memory must be a size"):
+        abele.Options(memory=memory)
+
+
+def test_every_option_is_checked():
+    for field in dataclasses.fields(abele.Options):
+        with pytest.raises(abele.OptionError, match=field.name):
+            abele.Options(**{field.name: object()})
+
+
 def test_options_are_frozen_values():
     options = abele.Options(threads=np.int64(2))
     assert repr(options) == repr(abele.Options(threads=2))

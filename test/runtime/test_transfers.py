@@ -1,6 +1,7 @@
 """Remote buffers and variables, through real files and the IO thread."""
 
 import errno
+import fcntl
 import os
 import resource
 import signal
@@ -173,6 +174,19 @@ def test_a_load_with_partial_end_blocks_is_one_read(offset, stop, most, tmp_path
     np.testing.assert_array_equal(memory[offset:stop], stored[offset:stop])
     assert np.count_nonzero(memory) == stop - offset
     assert len(calls) == -((offset // BLOCK * BLOCK - stop) // most)
+
+
+def test_a_file_system_that_refuses_the_alignment_is_read_through_the_cache(tmp_path, monkeypatch):
+    def strict(descriptor, buffers, offset, preadv=os.preadv):
+        if fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_DIRECT and offset % (16 * BLOCK):
+            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
+        return preadv(descriptor, buffers, offset)
+
+    monkeypatch.setattr(os, "preadv", strict)
+    (stored := noise(3 * BLOCK).view(np.uint8)).tofile(tmp_path / "weights")
+    file, memory = DiskFile.weights(str(tmp_path / "weights")), allocate(10 * BLOCK)
+    file.transfer(BLOCK + 1, memory, False, allocate(2 * BLOCK))
+    np.testing.assert_array_equal(memory, stored[BLOCK + 1 :][: memory.size])
 
 
 def test_a_short_read_is_an_error_and_stores_nothing(weights, tmp_path):

@@ -16,7 +16,7 @@ from helpers.decoder_folders import write_decoder
 
 import abele
 import abele.onnxruntime as ort
-from abele.runtime.machine import LoadedProgram
+from abele.runtime.program import LoadedProgram
 from abele.session import budget
 from abele.session.budget import Budget
 from abele.session.model import Model

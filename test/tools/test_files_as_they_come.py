@@ -2,9 +2,11 @@
 
 import ast
 import codecs
+import io
 import os
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +18,7 @@ from helpers.onnx_models import model_of, op
 from helpers.small_models import layer, layer_result, rows
 
 from abele.session.data.reading import ArrayReader
+from abele.tools.main import main
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -147,3 +150,10 @@ def test_an_output_of_a_function_that_nothing_calls_is_none(abele_cli):
     Path("m.mlir").write_text(COPY + COPY.replace("@main", "@spare").replace('"y"', '"z"'))
     abele_cli("run", "m.mlir", *RUN).check()
     assert list(np.load("y.npz")) == ["y"]
+
+
+def test_a_terminal_that_lacks_a_name_s_characters_gets_escapes(monkeypatch):
+    models.save(model_of([op("Relu", "é")], {"é": rows(2)}, {"y": rows(2)}), "m.onnx")
+    monkeypatch.setattr(sys, "stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert main(["info", "m.onnx"]) == 0
+    assert rb"  \xe9  float32" in terminal.buffer.getvalue()

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from helpers import conv_oracle
 
-from abele.runtime.machine import LoadedProgram
+from abele.runtime.program import LoadedProgram
 from abele.tools.octconv.layer import PASSES, Layer
 from abele.tools.octconv.reference import Tolerance, draw_data, expected_results
 

@@ -17,7 +17,7 @@ from helpers.small_models import CLASSIFIER_WEIGHT as W
 from helpers.small_models import classifier, classifier_loss, examples, save
 from safetensors.numpy import load_file, save_file
 
-from abele.runtime.machine import LoadedProgram
+from abele.runtime.program import LoadedProgram
 from abele.session.data import shuffling
 from abele.session.training.trainer import Trainer
 from abele.support.errors import TransferError

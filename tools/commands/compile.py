@@ -13,7 +13,7 @@ from .flags import can_only_generate, inference_request, largest_shapes, model_o
 
 
 def main(flags: Namespace) -> None:
-    """Takes the command that the flags are those of as far as its programs."""
+    """Goes through `run`, `train` or `generate`, which stops once it has its programs."""
     if flags.command == "run" and flags.input is None:
         _compile_without_data(flags)
     else:

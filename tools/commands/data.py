@@ -1,4 +1,4 @@
-"""What the flags that name data stand for, be it arrays or text."""
+"""The data that the flags name, arrays or text, as batches to run or examples to train on."""
 
 from argparse import Namespace
 from contextlib import ExitStack
@@ -23,8 +23,7 @@ from ...session.model import Model
 from ...session.programs import with_deciding_inputs
 from ...support.errors import InputError, OptionError
 from ...support.messages import listed
-from ..terminal import say
-from .flags import say_notes
+from ..terminal import note, warn
 
 
 def loss_of(flags: Namespace, model: Model) -> str:
@@ -76,7 +75,7 @@ def examples_of(
             opened = TextExamples(file, flags.batch_size, seed, rank, replicas, keeps_order)
         else:
             opened = ArrayExamples(model.signature, file, flags.batch_size, seed, rank, replicas)
-        say_notes(opened.notes)
+        note(*opened.notes)
         return opened
 
     data = examples(flags.data, None if flags.no_shuffle else flags.seed, flags.no_shuffle)
@@ -99,7 +98,7 @@ def batches_of(
     if isinstance(file, ArrayReader):
         return _array_batches(flags, model, request, file), request
     texts = TextBatches(file, flags.batch_size)
-    say_notes(file.tally.notes)
+    note(*file.tally.notes)
     if not request.fetch and len(results := file.inputs.results) < len(model.signature.outputs):
         request = replace(request, fetch=tuple(info.name for info in results))
     return texts, replace(request, options=bounded(request.options, texts))
@@ -110,7 +109,7 @@ def _array_batches(
 ) -> Batches:
     """The batches of arrays. Refuses outputs that cannot be joined, and warns where rows mix."""
     batches = Batches(model.signature, reader, flags.batch_size)
-    say_notes(batches.notes)
+    note(*batches.notes)
     if not batches.divided:
         return batches
 
@@ -121,11 +120,9 @@ def _array_batches(
     for name, misfit in info.misfits.items():
         raise InputError(f"output {name!r} {misfit}; leave out --batch-size")
     if info.mixers:
-        say(
-            "abele",
-            "warning",
+        warn(
             f"rows depend on each other in {listed(dict.fromkeys(info.mixers.values()))}, so the "
             f"values of {listed(info.mixers)} change with --batch-size; leave it out to run all "
-            "rows as one batch",
+            "rows as one batch"
         )
     return batches

@@ -1,25 +1,26 @@
-"""What the flags that several commands share stand for."""
+"""The options, the model and the requests that the commands' shared flags stand for."""
 
 import shlex
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Sized
 from dataclasses import replace
-from functools import partial
 from typing import NoReturn
 
 from ...protocol.adapter import Adapter
 from ...protocol.feeds import Shapes, fixed_shapes, open_inputs
 from ...protocol.lora import LoRA
 from ...protocol.optimizers import OPTIMIZERS, SGD
-from ...protocol.options import Options, bounds_of, read_options, size_in_bytes
+from ...protocol.options import Options, bounds_of, read_options
 from ...protocol.request import CompileRequest, TrainingSpec
 from ...runtime.replicas import HostShare
 from ...session.budget import Budget, Purpose
+from ...session.data.text.prediction import has_cache
 from ...session.ladder import Ladder
 from ...session.model import Model
+from ...support.checks import size_in_bytes
 from ...support.conventions.lora import is_target
 from ...support.errors import InputError, OptionError
-from ..terminal import say
+from ..terminal import note
 
 _REPORTS = ("--json", "--print-pipeline")
 
@@ -52,7 +53,7 @@ def options_of(flags: Namespace) -> Options:
 def model_of(flags: Namespace, options: Options, share: HostShare | None = None) -> Model:
     purpose = Purpose.PLAN if flags.command == "plan" else Purpose.JOB
     purpose = Purpose.COMPILE if flags.is_ahead else purpose
-    budget = Budget(options, partial(say, "abele", "note"), share, purpose, _compile_command(flags))
+    budget = Budget(options, note, share, purpose, _compile_command(flags))
     # What is fetched may not depend on the ops that are unsupported.
     return Model(flags.model, budget, not getattr(flags, "fetch", ()), flags.adapter)
 
@@ -75,8 +76,7 @@ def inference_request(flags: Namespace, options: Options) -> CompileRequest:
 def can_only_generate(flags: Namespace, model: Model) -> bool:
     """Whether the model has a cache, and nothing asks for a plain run of it."""
     is_run = flags.fetch or model.budget.options.bounds or fixed_shapes(model.signature) is not None
-    inputs = *model.signature.inputs, *model.signature.overridable
-    return not is_run and any(x.name.startswith("past") for x in inputs)
+    return not is_run and has_cache(model.signature)
 
 
 def largest_shapes(flags: Namespace, model: Model, flag: str) -> Shapes:
@@ -130,10 +130,9 @@ def _new_adapter(flags: Namespace) -> LoRA | None:
     return None
 
 
+def steps_of(flags: Namespace, data: Sized) -> int:
+    return flags.steps or (flags.epochs or 1) * len(data)
+
+
 def too_few_examples(batch: int, replicas: int) -> str:
     return f"a batch of {batch} is too small for {replicas} replicas to divide; raise --batch-size"
-
-
-def say_notes(notes: Iterable[str]) -> None:
-    for note in notes:
-        say("abele", "note", note)

@@ -18,7 +18,7 @@ from ...support.errors import InputError, OptionError
 from ...support.files.model_folder import ModelFolder
 from ...support.interrupts import Interrupts, Terminated
 from ..reports.completions import CompletionPrinter, Speeds
-from ..terminal import say
+from ..terminal import note, say
 from .flags import model_of, options_of
 
 
@@ -28,21 +28,21 @@ def main(flags: Namespace) -> None:
     model = model_of(flags, options_of(flags))
     with closing(Scheduler(Sizing(model, flags.context or DEFAULT_CONTEXT))) as scheduler:
         if flags.context == DEFAULT_CONTEXT > (context := scheduler.sizing.context):
-            say("abele", "note", f"the model and the budget allow a context of only {context:,}")
+            note(f"the model and the budget allow a context of only {context:,}")
         if flags.is_ahead and flags.prompt is None and flags.prompts is None:
             compile_for_any_prompt(scheduler.sizing)
             return
-        command = _Command(flags, scheduler)
-        completions = [*command.read(flags.prompts)] if flags.prompts else []
+        generator = _Generator(flags, scheduler)
+        completions = [*generator.read(flags.prompts)] if flags.prompts else []
         if flags.prompt is not None:
-            completions.append(command.completion(flags.prompt))
+            completions.append(generator.completion(flags.prompt))
         if flags.is_ahead:
             places, sizing = [each.places for each in completions], scheduler.sizing
             compile_ahead(sizing, sizing.shape_for(places, flags.batch_size))
         elif flags.chat:
-            command.chat()
+            generator.chat()
         else:
-            command.answer(completions)
+            generator.answer(completions)
 
 
 def compile_for_any_prompt(sizing: Sizing) -> None:
@@ -51,7 +51,7 @@ def compile_for_any_prompt(sizing: Sizing) -> None:
         compile_ahead(sizing, shape)
 
 
-class _Command:
+class _Generator:
     """The way from texts to a scheduler's completions, and back."""
 
     def __init__(self, flags: Namespace, scheduler: Scheduler):
@@ -84,8 +84,8 @@ class _Command:
         return self._scheduler.completion(self._template.prompt(prompt), self._settings, noun)
 
     def read(self, path: Path) -> Iterator[Completion]:
-        forms, is_sparing = [(PROMPT,), (TEXT,), (MESSAGES,)], self._budget.memory is not None
-        for record in read_records(path, forms, self._budget.tell, is_sparing):
+        forms, uncached = [(PROMPT,), (TEXT,), (MESSAGES,)], self._budget.memory is not None
+        for record in read_records(path, forms, self._budget.tell, uncached):
             (name,) = record.fields
             prompt = record.messages() if name == MESSAGES else record.text(name)
             try:
@@ -109,12 +109,10 @@ class _Command:
                     programs.load_step()
                 start = perf_counter()
         if any(each.ending is Ending.CONTEXT for each in completions):
-            say("abele", "note", scheduler.sizing.end_of_context)
+            note(scheduler.sizing.end_of_context)
         elif flags.max_tokens is None and any(x.ending is Ending.LENGTH for x in completions):
             count = self._settings.max_tokens
-            say(
-                "abele", "note", f"an answer stops at {count:,} tokens; raise --max-tokens for more"
-            )
+            note(f"an answer stops at {count:,} tokens; raise --max-tokens for more")
         say("abele", "speed", speeds.text(completions))
 
     def chat(self) -> None:

@@ -3,14 +3,13 @@
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Sequence
-from functools import partial
 
 from ...frontend.hugging_face.tasks import TASKS
 from ...support.errors import OptionError
 from ...support.files.folders import check_unused
 from ...support.interrupts import Interrupts
 from ...support.messages import listed
-from ..terminal import say, show
+from ..terminal import note, show
 
 
 def main(flags: Namespace) -> None:
@@ -19,11 +18,10 @@ def main(flags: Namespace) -> None:
     # PyTorch takes seconds to load, so the flags are checked first.
     from ...frontend.hugging_face.driver import import_model
 
-    tell = partial(say, "abele", "note")
     with Interrupts():
-        record = import_model(flags.source, flags.task, flags.output, flags.labels, tell)
+        record = import_model(flags.source, flags.task, flags.output, flags.labels, note)
     if record.new:
-        tell(f"these weights are new, and random until they are trained: {listed(record.new)}")
+        note(f"these weights are new, and random until they are trained: {listed(record.new)}")
     show(f"wrote {flags.output}, whose weights are links to those of {flags.source}")
 
 

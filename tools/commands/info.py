@@ -12,7 +12,7 @@ from ...protocol.signature import TensorInfo
 from ...support.files.model_folder import ModelFolder
 from ...support.messages import shape_text
 from ...support.sizes import byte_size
-from ..terminal import say, show, show_table
+from ..terminal import show, show_table, warn
 
 
 def main(flags: Namespace) -> None:
@@ -29,7 +29,7 @@ def main(flags: Namespace) -> None:
 
     _show_weights(source, flags.train, flags.freeze)
     for warning in source.warnings:
-        say("abele", "warning", warning)
+        warn(warning)
 
     if causes := source.refusal_causes():
         show()
@@ -66,7 +66,7 @@ def _show_weights(source: Source, train: Sequence[str], freeze: Sequence[str]) -
     show_table("<<<><<", list(rows.values()))
     _show_heading(f"Would train: {_amount([weights[name] for name in weights if name in trained])}")
     for warning in warnings:
-        say("abele", "warning", warning)
+        warn(warning)
 
 
 def _amount(weights: Collection[Weight]) -> str:

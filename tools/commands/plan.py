@@ -30,7 +30,7 @@ from ...support.system.memory import available_bytes
 from ..reports.chip import show_estimate
 from ..reports.page import page
 from ..reports.summary import Job, Summary
-from ..terminal import say
+from ..terminal import warn
 from .data import batches_of, bounded, examples_of, loss_of, open_data
 from .flags import (
     can_only_generate,
@@ -38,6 +38,7 @@ from .flags import (
     largest_shapes,
     model_of,
     options_of,
+    steps_of,
     too_few_examples,
     training_of,
 )
@@ -110,10 +111,8 @@ def _report(
         request, _ = settled(model, requests[0], {})
         _print_pipeline(model, request)
         return
-    options, expected = (
-        model.budget.options,
-        forecast(model, [*requests, *evaluations], evaluations[:1]),
-    )
+    options = model.budget.options
+    expected = forecast(model, [*requests, *evaluations], evaluations[:1])
     checkpoints = _checkpoints(flags, steps, expected.timeline.seconds)
     job = Job(steps, checkpoints, flags.loss is not None, bool(flags.lora_rank or flags.adapter))
     _show(flags, Summary(flags.model.name, expected, job, options, model.file_bytes))
@@ -128,7 +127,7 @@ def _show(flags: Namespace, summary: Summary) -> None:
     try:
         check_space([Claim("spilled tensors", spill_folder(options.spill_dir), expected.spill)])
     except Error as error:
-        say("abele", "warning", str(error))
+        warn(str(error))
     if flags.html:
         with writing(flags.html), replacing(flags.html) as file:
             file.write_text(page(summary), encoding="utf-8")
@@ -176,8 +175,8 @@ def _training(
         shapes, steps = [largest_shapes(flags, model, "--data")], flags.steps or 1
     else:
         if data.batch_size < spec.replicas:
-            say("abele", "warning", too_few_examples(data.batch_size, spec.replicas))
-        steps = flags.steps or (flags.epochs or 1) * len(data)
+            warn(too_few_examples(data.batch_size, spec.replicas))
+        steps = steps_of(flags, data)
         shapes = [*map(data.shapes_of, data.sizes[: 1 if steps < len(data) else None])]
     step = CompileRequest({}, options, spec.lasting(steps), label_shape=labels)
     evaluation = CompileRequest({}, options, spec.evaluation, label_shape=held_labels)

@@ -1,13 +1,12 @@
 """`abele quantize`."""
 
 from argparse import Namespace
-from functools import partial
 
-from ...frontend.onnx.quantizer.driver import FileReport, Left, Quantizer
+from ...frontend.onnx.quantizer.driver import FileReport, KeptTensor, Quantizer
 from ...support.interrupts import Interrupts
 from ...support.messages import shape_text
 from ...support.sizes import byte_size
-from ..terminal import progress, say, show, show_table
+from ..terminal import note, progress, show, show_table
 from .flags import resource_options_of
 
 _MOST_LISTED = 8
@@ -15,9 +14,9 @@ _MOST_LISTED = 8
 
 
 def main(flags: Namespace) -> None:
-    options, tell = resource_options_of(flags), partial(say, "abele", "note")
+    options = resource_options_of(flags)
     with Interrupts():
-        quantizer = Quantizer(flags.bits, flags.block_size, options, tell, progress)
+        quantizer = Quantizer(flags.bits, flags.block_size, options, note, progress)
         reports = quantizer.quantize(flags.model, flags.output)
     for report in reports:
         _show_report(report)
@@ -34,7 +33,7 @@ def _show_report(report: FileReport) -> None:
         rows.append([str(layer.bits), *sizes, shape_text(layer.shape), names, layer.node])
     show(f"Quantised: {len(report.layers):,}")
     show_table(">>>><<<", rows if report.layers else [])
-    by_reason: dict[str, list[Left]] = {}
+    by_reason: dict[str, list[KeptTensor]] = {}
     for tensor in sorted(report.left, key=lambda tensor: -tensor.nbytes):
         by_reason.setdefault(tensor.reason, []).append(tensor)
     for reason, tensors in by_reason.items():

@@ -36,8 +36,8 @@ def main(flags: Namespace) -> None:
         names = list(request.fetch) or [info.name for info in model.signature.outputs]
         if isinstance(batches, TextBatches):
             names += batches.added_arrays(names, flags.output)
-        sources, sparing = [*model.files, *file.files], options.memory is not None
-        writer = stack.enter_context(ArrayWriter(flags.output, names, sources, sparing))
+        sources, uncached = [*model.files, *file.files], options.memory is not None
+        writer = stack.enter_context(ArrayWriter(flags.output, names, sources, uncached))
         programs.seed(flags.seed)
         with progress(len(batches)) as advance:
             _prepare(programs, batches, flags.output)

@@ -1,9 +1,7 @@
 """`abele train`."""
 
-import os
 from argparse import Namespace
 from contextlib import ExitStack, closing, suppress
-from functools import partial
 from pathlib import Path
 
 from ...runtime.replicas import join
@@ -15,9 +13,9 @@ from ...session.training.trainer import Trainer
 from ...support.errors import Error, OptionError
 from ...support.files.destinations import check_distinct, real_path
 from ...support.interrupts import Interrupts
-from ..terminal import progress, say, show
+from ..terminal import note, progress, show, warn
 from .data import bounded, examples_of, loss_of
-from .flags import model_of, options_of, say_notes, too_few_examples, training_of
+from .flags import model_of, options_of, steps_of, too_few_examples, training_of
 
 _NEEDS = {"resume": "checkpoint", "checkpoint_every": "checkpoint", "validate_every": "validation"}
 
@@ -48,8 +46,7 @@ def _main(flags: Namespace, interrupts: Interrupts) -> None:
         if data.batch_size < replicas.count:
             raise OptionError(too_few_examples(data.batch_size, replicas.count))
         options = bounded(options, data, validation)
-        steps = flags.steps or (flags.epochs or 1) * len(data)
-        warn = partial(say, "abele", "warning")
+        steps = steps_of(flags, data)
         trainer = Trainer(model, spec.lasting(steps), options, flags.seed, warn, replicas)
         stack.enter_context(closing(trainer))
         saving = flags.log, flags.checkpoint, flags.checkpoint_every
@@ -58,7 +55,7 @@ def _main(flags: Namespace, interrupts: Interrupts) -> None:
         if replicas.rank == 0 and not flags.is_ahead:
             _check_destinations(flags, trainer, [*map(Path, model.files), *sources])
         if flags.resume:
-            say_notes(run.resume())
+            note(*run.resume())
         if flags.is_ahead:
             # A `TrainingSession` asks this before it has a batch.
             with suppress(Error):
@@ -81,7 +78,7 @@ def _check_destinations(flags: Namespace, trainer: Trainer, sources: list[Path])
     if flags.log:
         check_distinct(flags.log, [*sources, *files])
         files.append(flags.log)
-    if len({os.path.realpath(file) for file in files}) < len(files):
+    if len(set(map(real_path, files))) < len(files):
         raise OptionError("--output, --checkpoint and --log must name different files")
     for flag, path in (("--checkpoint", flags.checkpoint), ("--log", flags.log)):
         if path and real_path(path).is_relative_to(real_path(flags.output)):
@@ -102,5 +99,5 @@ def _train(run: TrainingLoop, settings: RunSettings, done: int, output: Path) ->
             run.prepare(output)
             run.train(report, output)
     except BaseException:
-        say_notes(run.last_words())
+        note(*run.recovery_notes())
         raise

@@ -58,7 +58,7 @@ def run_replica(command: Callable[[Sequence[str]], None], arguments: Sequence[st
         nonlocal replicas
         replicas = join()
         with ExitStack() as stack:
-            sink = stack.enter_context(open(os.devnull, "w"))
+            sink = stack.enter_context(open(os.devnull, "w", errors="ignore"))
             stack.enter_context(redirect_stderr(sink if replicas.rank else terminal))
             stack.enter_context(redirect_stdout(sink if replicas.rank else sys.stdout))
             stack.enter_context(replicas.together())

@@ -52,6 +52,8 @@ ONNX = "onnx"
 
 
 class AbeleOpt(xDSLOptMain):
+    """xDSL's driver, with abele's flags, ONNX as an input, and diagnostics in one line."""
+
     version_format = f"{PROGRAM} {version('abele')}, on xdsl {{xdsl_version}}"
 
     def __init__(self, args: Sequence[str] | None = None):

@@ -59,8 +59,7 @@ class CompletionPrinter:
     def _write(self, text: str) -> None:
         if self._is_terminal:
             text = re.sub(r"[^\n\t]+", lambda run: printable(run[0]), text)
-        encoding = sys.stdout.encoding or "utf-8"
-        print(text.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
+        print(text, end="", flush=True)
 
 
 class Speeds:

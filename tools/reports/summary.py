@@ -22,6 +22,8 @@ from ..terminal import show, show_table
 
 
 class Job(NamedTuple):
+    """The length of the planned job, and what it writes."""
+
     steps: int
     checkpoints: int
     trains: bool
@@ -30,6 +32,8 @@ class Job(NamedTuple):
 
 
 class Row(NamedTuple):
+    """A line of one of the report's tables."""
+
     name: str
     value: str
     remark: str = ""
@@ -37,6 +41,8 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Summary:
+    """The report of `abele plan`, as tables or as figures for JSON."""
+
     model: str
     forecast: Forecast
     job: Job

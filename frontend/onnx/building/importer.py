@@ -284,7 +284,7 @@ class Importer:
         return Unknown("open sizes", question=first_question(value.flat))
 
     def evaluate_sizes(self, tensor: Expr) -> Array | Unknown:
-        """Like `evaluate`, but the array may be one of objects, with open sizes as elements."""
+        """The tensor's known elements, as an array of objects if some are open sizes."""
         known, pending = self._known, [tensor.value]
         while pending:
             if (value := pending[-1]) in known:

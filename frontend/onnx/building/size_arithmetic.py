@@ -255,7 +255,7 @@ def _negative(size: Size) -> Size:
 
 
 def _magnitude(size: Size) -> Size:
-    return greatest(size, -size)
+    return abs(size)
 
 
 def _positive_part(size: Size) -> Size:

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from heapq import heapify, heappop, heappush
+from graphlib import TopologicalSorter
+from heapq import heappop, heappush
 from math import isfinite
 
 from onnx import AttributeProto, ModelProto, NodeProto
@@ -80,7 +81,7 @@ def stated_location(node: NodeProto) -> Location | None:
 
 
 def stated_marks(nodes: Iterable[NodeProto]) -> frozenset[str]:
-    """Those of the IR's attributes `recompute` and `location` that the nodes will give rise to."""
+    """The marks, of `recompute` and `location`, that the nodes will give rise to."""
     attributes = [attribute for node in nodes for attribute in node.attribute]
     numbers = (attribute.i for attribute in attributes if attribute.name == _RECOMPUTE_OUTPUT)
     marks = {RECOMPUTE for number in numbers if _RECOMPUTE_TYPES.get(number) == RECOMPUTE}
@@ -137,8 +138,7 @@ def by_priority(nodes: Sequence[tuple[str, NodeProto]]) -> Sequence[tuple[str, N
     makers: dict[str | int, int] = {}
     readers: dict[str | None, list[int]] = defaultdict(list)
     storage: dict[str, str] = {}
-    waiting: list[int] = []
-    users: list[list[int]] = [[] for _ in nodes]
+    sorter = TopologicalSorter[int]()
     for position, (_, node) in enumerate(nodes):
         names = [storage.get(name, name) for name in names_used_by(node)]
         if written := overwritten_by(node):
@@ -149,18 +149,14 @@ def by_priority(nodes: Sequence[tuple[str, NodeProto]]) -> Sequence[tuple[str, N
         needed.update(readers.pop(written, ()))
         for name in names:
             readers[name].append(position)
-        waiting.append(len(needed))
-        for maker in needed:
-            users[maker].append(position)
+        sorter.add(position, *needed)
         makers.update(dict.fromkeys([*node.output, *buffers, *filter(None, [written])], position))
-    ready = [(-priorities[n], n) for n, count in enumerate(waiting) if count == 0]
-    heapify(ready)
+    sorter.prepare()
+    ready: list[tuple[float, int]] = []
     ordered: list[tuple[str, NodeProto]] = []
-    while ready:
-        _, position = heappop(ready)
+    while sorter.is_active():
+        for position in sorter.get_ready():
+            heappush(ready, (-priorities[position], position))
+        sorter.done(position := heappop(ready)[1])
         ordered.append(nodes[position])
-        for user in users[position]:
-            waiting[user] -= 1
-            if waiting[user] == 0:
-                heappush(ready, (-priorities[user], user))
     return ordered

@@ -11,7 +11,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_h
 from ....support.conventions.lora import AdaptedLayer
 from ....support.dtypes import DType, widened
 from ....support.errors import UnsupportedError
-from ..files.protos import labelled, op_type_of, subgraphs_of
+from ..files.protos import FIRST_IR_WITH_CONSTANTS, labelled, new_node, op_type_of, subgraphs_of
 from ..model import OnnxModel
 
 _PRODUCTS = ("MatMul", "Gemm", "com.microsoft.MatMulNBits")
@@ -29,8 +29,7 @@ def with_branches(model: OnnxModel, layers: Sequence[AdaptedLayer]) -> OnnxModel
         ):
             if name not in store.weights:
                 skeleton.graph.initializer.append(store.declare(name, shape, dtype))
-                # Before version 4 every initializer had to be an input too.
-                skeleton.ir_version = max(skeleton.ir_version, 4)
+                skeleton.ir_version = max(skeleton.ir_version, FIRST_IR_WITH_CONSTANTS)
     wanted = {label: (layer, side) for layer in layers for label, side in layer.nodes}
     found = Counter(_add_nodes(skeleton.graph, wanted))
     for label in (label for label in wanted if found[label] != 1):
@@ -59,8 +58,8 @@ def _branch(product: NodeProto, layer: AdaptedLayer, side: int) -> list[NodeProt
 
     def add(op_type: str, *inputs: str, **attributes: int | TensorProto) -> str:
         name = f"{result}.lora.{len(nodes)}"
-        nodes.append(node := NodeProto(op_type=op_type, input=inputs, output=[name], name=name))
-        node.attribute.extend(helper.make_attribute(*item) for item in attributes.items())
+        nodes.append(new_node(op_type, inputs, name, attributes))
+        nodes[-1].name = name
         return name
 
     def cast(x: str, dtype: DType) -> str:

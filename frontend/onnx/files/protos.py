@@ -1,11 +1,26 @@
-"""Walking ONNX's messages."""
+"""Walking ONNX's messages, and making nodes."""
 
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
-from onnx import AttributeProto, GraphProto, NodeProto, OperatorSetIdProto
+from onnx import AttributeProto, GraphProto, NodeProto, OperatorSetIdProto, TensorProto, helper
 
 Opsets = dict[str, int]
 """The version of each domain. ONNX's own domain is the empty string."""
+
+
+FIRST_IR_WITH_CONSTANTS = 4
+"""The IR version before which every initializer had to be an input too."""
+
+
+def new_node(
+    op_type: str,
+    inputs: Sequence[str],
+    output: str,
+    attributes: Mapping[str, int | list[int] | TensorProto | GraphProto] = {},
+) -> NodeProto:
+    node = NodeProto(op_type=op_type, input=inputs, output=[output])
+    node.attribute.extend(helper.make_attribute(*item) for item in attributes.items())
+    return node
 
 
 def domain_of(item: NodeProto | OperatorSetIdProto) -> str:
@@ -29,6 +44,11 @@ def labelled(nodes: Iterable[NodeProto]) -> list[tuple[str, NodeProto]]:
 
 def subgraphs_of(node: NodeProto) -> list[GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.type == AttributeProto.GRAPH]
+
+
+def graphs_in(graph: GraphProto) -> list[GraphProto]:
+    """The graph, and its subgraphs at any depth."""
+    return [graph, *(inner for node in nested(graph.node) for inner in subgraphs_of(node))]
 
 
 def nested(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:

@@ -6,7 +6,7 @@ import numpy as np
 from onnx import GraphProto, SparseTensorProto, TensorProto, helper, numpy_helper
 
 from ....support.errors import ModelError, UnsupportedError
-from .protos import nested, op_type_of, subgraphs_of
+from .protos import graphs_in, nested, op_type_of
 from .weights import ELEMENT_TYPES
 
 _MOST_BYTES = 1 << 30
@@ -15,8 +15,7 @@ _MOST_BYTES = 1 << 30
 
 def densify(graph: GraphProto) -> None:
     """Replaces each sparse tensor of a graph and its subgraphs."""
-    nodes = [*nested(graph.node)]
-    graphs = [graph, *(inner for node in nodes for inner in subgraphs_of(node))]
+    nodes, graphs = nested(graph.node), graphs_in(graph)
     constants = (a for node in nodes if op_type_of(node) == "Constant" for a in node.attribute)
     attributes = [a for a in constants if a.name == "sparse_value"]
     tensors = [x for each in graphs for x in each.sparse_initializer]

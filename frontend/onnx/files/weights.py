@@ -19,6 +19,7 @@ from ....support.files.array_formats import SAFETENSORS_DTYPES
 from ....support.files.ranges import FileRange
 from ....support.files.safetensors import SAFETENSORS, HeaderEntry, read_header
 from ....support.files.sniffing import HEAD_BYTES, sniff_placeholder
+from ....support.messages import reason
 from ....support.sizes import ceil_div
 from .wire import DataSpan, span_of
 
@@ -34,7 +35,7 @@ _NOTE = "abele.weight"
 
 
 def model_type(code: int) -> DType:
-    """Like `element_type`, but the type may be narrower than a byte."""
+    """The element type of one of ONNX's numbers, which may be narrower than a byte."""
     return MODEL_TYPES[code] if code in MODEL_TYPES else element_type(code)
 
 
@@ -55,8 +56,7 @@ def checked_size(path: Path) -> int:
         with path.open("rb") as file:
             head = file.read(HEAD_BYTES)
     except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise ModelError(f"cannot read {path}: {reason}") from None
+        raise ModelError(f"cannot read {path}: {reason(error)}") from None
     if what := sniff_placeholder(head):
         raise ModelError(f"{path} is {what}")
     return size

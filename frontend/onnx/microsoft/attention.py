@@ -45,6 +45,13 @@ def _visible(mask: Expr, scores: Expr) -> Expr | None:
     return visible & (places >= bounds.slice({0: Span(batch, batch)})) if has_starts else visible
 
 
+def scaled_scores(node: Node, query: Expr, keys: Expr) -> Expr:
+    """`query @ keys.T`, widened, times the node's scale or else `1 / sqrt(width)`."""
+    wide = widened(query.dtype)
+    scores = query.wrap(graph.MatmulOp(query.value, keys.value, transpose_rhs=True, dtype=wide))
+    return scores.scaled(node.real("scale", 0) or int(query.shape[3]) ** -0.5)
+
+
 def _attend(
     node: Node,
     heads: tuple[Expr, Expr, Expr],
@@ -58,11 +65,9 @@ def _attend(
     if past:
         key, value = concat([past[0], key], 2), concat([past[1], value], 2)
         places = places.pad(0, (past[0].shape[2], 0))
-    wide = widened(query.dtype)
-    scores = query.wrap(graph.MatmulOp(query.value, key.value, transpose_rhs=True, dtype=wide))
-    scores = scores.scaled(node.real("scale", 0) or int(query.shape[3]) ** -0.5)
+    scores = scaled_scores(node, query, key)
     if bias:
-        scores += bias.cast(wide)
+        scores += bias.cast(scores.dtype)
         fits = scores.rank == 4 and scores.shape[1] == query.shape[1]
         expect(fits, f"its bias {list(bias.shape)} does not fit {query.shape[1]} heads")
     fill = node.real("mask_filter_value", -10000)

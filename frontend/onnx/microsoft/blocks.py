@@ -11,7 +11,7 @@ from ..building.sub_byte import FLOAT4, SubByte, narrowest, refuse_sub_bytes
 from ..node import Node, expect
 from .table import INT, contrib
 
-_ROUNDED_TO_BYTES = 4
+INT8_ACTIVATIONS = 4
 """The `accuracy_level` that allows int8 activations. The others are computed in f32."""
 
 
@@ -66,7 +66,7 @@ def block_product(node: Node, a: Expr, b: Expr, scales: Expr, *optional: Expr | 
             q,
         )
         rows, rounds = a.unsqueeze(0) if a.rank == 1 else a, node.integer("accuracy_level")
-        y = weights.multiplied(rows, True, rounds == _ROUNDED_TO_BYTES)
+        y = weights.multiplied(rows, True, rounds == INT8_ACTIVATIONS)
         y = y or rows.matmul(weights.dequantize(a.dtype), transpose_rhs=True)
         y = y.reshape(*a.shape[:-1], columns)
     return y + bias if bias else y

@@ -7,11 +7,11 @@ from ....dialects import graph
 from ....dialects.graph import Combiner
 from ....dialects.graph.expr import Expr, concat
 from ....support.dims import Size, Span, decide, greatest
-from ....support.dtypes import INT64, widened
+from ....support.dtypes import INT64
 from ....support.errors import ModelError, UnsupportedError
 from ..node import Node, expect
 from ..ops.layers.heads import joined_heads, rotated_heads, split_heads
-from .attention import parts_of
+from .attention import parts_of, scaled_scores
 from .table import FLOAT, INT, contrib, standard
 
 
@@ -96,7 +96,7 @@ def _rows_at(x: Expr, rows: Expr) -> Expr:
 
 
 def _appended(past: Expr, new: Expr, kept: Expr, length: Size) -> Expr:
-    """For each sequence, the first `kept` rows of `past`, those of `new`, and zeros to `length`."""
+    """Each sequence's first `kept` rows of `past`, then those of `new`, and zeros to `length`."""
     rows, room = past.iota(length), past.shape[2]
     later = (rows - kept).minimum(new.shape[2]) + room
     return _rows_at(concat([past, new], 2).pad(2, (0, 1)), rows.where(rows < kept, later))
@@ -137,16 +137,14 @@ def _repeated(x: Expr, heads: Size) -> Expr:
 
 
 def _scores(node: Node, query: Expr, keys: Expr) -> Expr:
-    keys, wide = _repeated(keys, query.shape[1]), widened(query.dtype)
-    scores = query.wrap(graph.MatmulOp(query.value, keys.value, transpose_rhs=True, dtype=wide))
-    scores = scores.scaled(node.real("scale", 0) or int(query.shape[3]) ** -0.5)
+    scores = scaled_scores(node, query, _repeated(keys, query.shape[1]))
     if (cap := node.real("softcap", 0)) > 0:
         scores = (scores / cap).apply(graph.TanhOp) * cap
     if bias := node.input("attention_bias"):
         expect(bias.rank == 4, f"attention_bias must have 4 axes, got {list(bias.shape)}")
         if bias.shape[3] != keys.shape[2]:
             bias = bias.gather([bias.iota(keys.shape[2]).minimum(bias.shape[3] - 1)], 3)
-        scores += bias.cast(wide)
+        scores += bias.cast(scores.dtype)
     return scores
 
 

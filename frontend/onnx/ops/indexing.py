@@ -99,9 +99,8 @@ def scatter_nd(node: Node, x: Expr, indices: Expr, updates: Expr) -> Expr:
     if coordinates := _coordinates(indices):
         return _scatter(node, x, coordinates, updates)
     # An empty tuple addresses the whole tensor.
-    return _scatter(node, x.unsqueeze(0), [indices.like(0, indices.shape[:-1])], updates).squeeze(
-        [0]
-    )
+    zeros = indices.like(0, indices.shape[:-1])
+    return _scatter(node, x.unsqueeze(0), [zeros], updates).squeeze([0])
 
 
 @rule("TensorScatter")
@@ -155,11 +154,8 @@ def reverse_sequence(node: Node, x: Expr, lengths: Expr) -> Expr:
 
 @rule("TopK")
 def top_k(node: Node, x: Expr, _k: Expr | None = None) -> list[Expr]:
-    axis, entries, computed = (
-        x.axis(node.integer("axis")),
-        node.entries("k"),
-        node.importer.computed,
-    )
+    axis, entries = x.axis(node.integer("axis")), node.entries("k")
+    computed = node.importer.computed
     expect(len(entries) == 1, f"'k' must hold one integer, got {len(entries)}")
     count, length = entries[0] if isinstance(entries[0], Expr) else whole(entries[0]), x.shape[axis]
     if isinstance(count, Expr) or computed.among(count, length):

@@ -142,6 +142,5 @@ def non_max_suppression(
     )
     kept = _true_positions(node, order.wrap(SuppressOp(ranked.value, *(x.value for x in settings))))
     rows = _coordinates(kept, order.shape).slice({0: Span(0, 2)})
-    return concat([rows, order.reshape(order.size).gather([kept], 0).unsqueeze(0)], 0).transpose(
-        1, 0
-    )
+    chosen = order.reshape(order.size).gather([kept], 0).unsqueeze(0)
+    return concat([rows, chosen], 0).transpose(1, 0)

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from onnx.inliner import inline_local_functions
 
@@ -32,7 +32,7 @@ from ....support.system.memory import available_bytes, release_memory
 from ..exporting.layout import export_model
 from ..model import OnnxModel, read_model
 from .matrices import Storage
-from .packing import Resources
+from .packing import QuantizedMatrix, Resources
 from .rewriting import Rewriter
 from .selection import select
 from .uses import ALREADY_QUANTIZED, usages_of
@@ -62,8 +62,14 @@ class QuantizedLayer(NamedTuple):
     error: float
     """The norm of the error over that of the weights."""
 
+    @classmethod
+    def of(cls, matrix: QuantizedMatrix, node: str) -> Self:
+        weights, bits = matrix.weights, matrix.format.bits
+        names, old_bytes = [x.name for x in weights], sum(x.nbytes for x in weights)
+        return cls(names, node, weights[0].shape, bits, old_bytes, matrix.nbytes, matrix.error)
 
-class Left(NamedTuple):
+
+class KeptTensor(NamedTuple):
     """A tensor of two axes or more that stays as it was."""
 
     name: str
@@ -79,7 +85,7 @@ class FileReport(NamedTuple):
     old_bytes: int
     new_bytes: int
     layers: list[QuantizedLayer]
-    left: list[Left]
+    left: list[KeptTensor]
 
 
 @dataclass(frozen=True)
@@ -165,7 +171,7 @@ class Quantizer:
         head = {record.keys.get(x) or x for x in record.head_parameters} if record else set[str]()
         selection = select(usages, model.roles, head, self.bits, self.block, storage)
         left = [
-            Left(weight.name, weight.shape, weight.nbytes, reason)
+            KeptTensor(weight.name, weight.shape, weight.nbytes, reason)
             for weight, reason in selection.left.items()
             if weight.nbytes and sum(size > 1 for size in weight.shape) > 1
         ]
@@ -191,22 +197,11 @@ class Quantizer:
             check_space([Claim("the quantised model", path, files.nbytes)])
             with writing(name):
                 files.write(path, rewriter.values, storage.uncached)
-        layers = [
-            QuantizedLayer(
-                [weight.name for weight in matrix.weights],
-                node,
-                matrix.weights[0].shape,
-                matrix.format.bits,
-                sum(weight.nbytes for weight in matrix.weights),
-                matrix.nbytes,
-                matrix.error,
-            )
-            for matrix, node in zip(selection.matrices, nodes, strict=True)
-        ]
+        layers = [*map(QuantizedLayer.of, selection.matrices, nodes)]
         return FileReport(name, old_bytes, files.nbytes, layers, left)
 
 
-def _nothing_to_do(source: Path | None, left: Sequence[Left]) -> ModelError:
+def _nothing_to_do(source: Path | None, left: Sequence[KeptTensor]) -> ModelError:
     if any(tensor.reason == ALREADY_QUANTIZED for tensor in left):
         return ModelError(f"{source} is quantised already; give the model that it was made from")
     cause = "it has no matrix that MatMul, Gemm or Gather takes"

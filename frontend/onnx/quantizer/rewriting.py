@@ -7,18 +7,12 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto,
 
 from ....runtime.storage.state import ChunkedValue
 from ....support.dtypes import FLOAT32, DType
-from ..files.protos import opsets_of
+from ..files.protos import FIRST_IR_WITH_CONSTANTS, graphs_in, new_node, opsets_of
 from ..files.weights import WeightStore
+from ..microsoft.blocks import INT8_ACTIVATIONS
+from ..microsoft.table import MICROSOFT
 from .packing import QuantizedMatrix
-from .uses import NodePlace, Usage, Use, attribute_of, graphs_in, integer_of
-
-_MICROSOFT = "com.microsoft"
-
-_INT8_ACTIVATIONS = 4
-"""The `accuracy_level` that lets a runtime round each block of activations, and multiply bytes."""
-
-_FIRST_IR_WITH_CONSTANTS = 4
-"""Before this version every initializer had to be an input too."""
+from .uses import NodePlace, Usage, Use, attribute_of, integer_of
 
 _Named = TypeVar("_Named", TensorProto, ValueInfoProto)
 
@@ -68,12 +62,12 @@ class Rewriter:
         y = self._op(
             "MatMulNBits",
             [self._cast(a, use.view.dtype, FLOAT32), *tensors],
-            _MICROSOFT,
+            MICROSOFT,
             K=depth,
             N=rows,
             bits=format.bits,
             block_size=format.block,
-            accuracy_level=_INT8_ACTIVATIONS,
+            accuracy_level=INT8_ACTIVATIONS,
         )
         y = self._scaled(self._cast(y, FLOAT32, use.view.dtype), use, "alpha")
         if bias and ((beta := attribute_of(node, "beta")) is None or beta.f):
@@ -90,7 +84,7 @@ class Rewriter:
         y = self._op(
             "GatherBlockQuantized",
             [levels, use.place.node.input[1], *parameters],
-            _MICROSOFT,
+            MICROSOFT,
             bits=format.bits,
             block_size=format.block,
             gather_axis=0,
@@ -113,8 +107,8 @@ class Rewriter:
             for graph, name in defined:
                 gone.setdefault(id(graph), (graph, set()))[1].add(name)
         inputs = [value.name for value in main.input if value.name in gone[id(main)][1]]
-        if model.ir_version < _FIRST_IR_WITH_CONSTANTS:
-            model.ir_version, inputs = _FIRST_IR_WITH_CONSTANTS, []
+        if model.ir_version < FIRST_IR_WITH_CONSTANTS:
+            model.ir_version, inputs = FIRST_IR_WITH_CONSTANTS, []
             for graph in graphs_in(main):
                 _remove(graph.input, {tensor.name for tensor in graph.initializer})
         for graph, names in gone.values():
@@ -125,8 +119,8 @@ class Rewriter:
             del graph.node[position]
             for node in reversed(nodes):
                 graph.node.insert(position, node)
-        if _MICROSOFT not in opsets_of(model.opset_import):
-            model.opset_import.append(helper.make_opsetid(_MICROSOFT, 1))
+        if MICROSOFT not in opsets_of(model.opset_import):
+            model.opset_import.append(helper.make_opsetid(MICROSOFT, 1))
         return inputs
 
     def _fresh(self, name: str) -> str:
@@ -139,9 +133,8 @@ class Rewriter:
         self, op_type: str, inputs: Sequence[str], domain: str = "", **attributes: int | list[int]
     ) -> str:
         name = self._fresh(f"{self._stem}.{op_type}")
-        node = NodeProto(op_type=op_type, input=inputs, output=[name], name=name, domain=domain)
-        node.attribute.extend(helper.make_attribute(*item) for item in attributes.items())
-        self._nodes.append(node)
+        self._nodes.append(node := new_node(op_type, inputs, name, attributes))
+        node.name, node.domain = name, domain
         return name
 
     def _constant(self, code: int, shape: Sequence[int], values: Sequence[float]) -> str:

@@ -32,7 +32,7 @@ class Format:
         return self.bits == 4
 
 
-class Found(NamedTuple):
+class QuantizedBlocks(NamedTuple):
     """Quantised blocks, whose values are `(levels - zeros) * scales`."""
 
     levels: Array
@@ -45,7 +45,7 @@ class Found(NamedTuple):
     """The sum of the squared weights."""
 
 
-def search(x: Array, format: Format) -> Found:
+def search(x: Array, format: Format) -> QuantizedBlocks:
     """Quantises f32 weights of shape [block, blocks, rows]. Rows come last, for long loops."""
     low, high = np.minimum(x.min(0), 0), np.maximum(x.max(0), 0)
     grid = _Grid(x, format.bits)
@@ -55,7 +55,7 @@ def search(x: Array, format: Format) -> Found:
     squares, steps = np.square(scales, dtype=np.float64), np.add(errors, levels, out=grid.spare)
     error, energy = (float((_dot(y, y) * squares).sum()) for y in (errors, steps))
     stored = np.add(levels, zeros, out=levels).astype(np.uint8)
-    return Found(stored, scales, zeros.astype(np.uint8), error, energy)
+    return QuantizedBlocks(stored, scales, zeros.astype(np.uint8), error, energy)
 
 
 class _Grid:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from math import isfinite
 from typing import TypeVar
 
@@ -53,33 +54,37 @@ def select(
         own = [QuantizedMatrix([weight], x[0].view.is_transposed, format_for(x), x) for x in sides]
         if weight.name in head:
             left[weight] = "it is a classifier's head, which trains beside an adapter"
-        elif reason := _obstacle(weight, usage, roles.get(weight.name), own, storage):
+        elif reason := _reason_to_keep(weight, usage, roles.get(weight.name), own, storage):
             left[weight] = reason
         else:
             matrices += own
 
-    def equal_by(
-        key: Callable[[Matrix], bytes], group: list[QuantizedMatrix]
-    ) -> list[list[QuantizedMatrix]]:
-        def read(each: QuantizedMatrix) -> bytes:
-            with opened(each.weights[0], each.is_transposed, storage) as matrix:
-                return key(matrix)
-
-        return _grouped(group, read) if len(group) > 1 else [group]
-
     tied: list[QuantizedMatrix] = []
-    for alike in _grouped(matrices, lambda matrix: matrix.shape):
-        for close in equal_by(Matrix.corner, alike):
-            for copies in equal_by(Matrix.digest, close):
-                copies.sort(key=lambda matrix: matrix.is_transposed)
-                uses = [use for matrix in copies for use in matrix.uses]
-                weights = [*dict.fromkeys(matrix.weights[0] for matrix in copies)]
-                tied.append(replace(copies[0], weights=weights, format=format_for(uses), uses=uses))
+    for copies in _equal_matrices(matrices, storage):
+        copies.sort(key=lambda matrix: matrix.is_transposed)
+        uses = [use for matrix in copies for use in matrix.uses]
+        weights = [*dict.fromkeys(matrix.weights[0] for matrix in copies)]
+        tied.append(replace(copies[0], weights=weights, format=format_for(uses), uses=uses))
     order = {weight: position for position, weight in enumerate(usages)}
     return Selection(sorted(tied, key=lambda matrix: order[matrix.weights[0]]), left)
 
 
-def _obstacle(
+def _equal_matrices(
+    matrices: list[QuantizedMatrix], storage: Storage
+) -> list[list[QuantizedMatrix]]:
+    """The matrices in groups of equal values. Only those that start alike are read whole."""
+
+    def read(key: Callable[[Matrix], bytes], each: QuantizedMatrix) -> bytes:
+        with opened(each.weights[0], each.is_transposed, storage) as matrix:
+            return key(matrix)
+
+    groups = _grouped(matrices, lambda matrix: matrix.shape)
+    for key in (partial(read, Matrix.corner), partial(read, Matrix.digest)):
+        groups = [x for group in groups for x in (_grouped(group, key) if group[1:] else [group])]
+    return groups
+
+
+def _reason_to_keep(
     weight: StoredTensor,
     usage: Usage,
     role: StatedRole | None,
@@ -87,8 +92,8 @@ def _obstacle(
     storage: Storage,
 ) -> str | None:
     """The reason for which a weight cannot become these matrices, if there is one."""
-    if usage.obstacles:
-        return usage.obstacles[0]
+    if usage.reasons_to_keep:
+        return usage.reasons_to_keep[0]
     if not matrices:
         return "nothing uses it"
     if role is StatedRole.BUFFER or role is StatedRole.CONSTANT:

@@ -1,7 +1,6 @@
 """An analysis of how a model uses each of its weights, and so of which can be quantised."""
 
 from collections import ChainMap, defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -75,7 +74,7 @@ class Usage:
     """All that a model does with one weight."""
 
     uses: list[Use] = field(default_factory=list[Use])
-    obstacles: list[str] = field(default_factory=list[str])
+    reasons_to_keep: list[str] = field(default_factory=list[str])
     """The reasons for which the weight is needed as it is."""
 
     views: list[NodePlace] = field(default_factory=list[NodePlace])
@@ -110,7 +109,7 @@ def usages_of(graph: GraphProto, store: WeightStore) -> dict[StoredTensor, Usage
             scope.update(zip(node.output, results, strict=False))
         outputs = [scope.get(value.name, ()) for value in graph.output]
         for view in (x for x in outputs if isinstance(x, View)):
-            usages[view.weight].obstacles.append("it is an output")
+            usages[view.weight].reasons_to_keep.append("it is an output")
         return [() if isinstance(x, View) else x for x in outputs]
 
     def visit(place: NodePlace, inputs: list[_Known]) -> _Known:
@@ -123,7 +122,7 @@ def usages_of(graph: GraphProto, store: WeightStore) -> dict[StoredTensor, Usage
             if not isinstance(input, View):
                 continue
             if isinstance(found := _matrix_in(node, position, input), str):
-                usages[input.weight].obstacles.append(found)
+                usages[input.weight].reasons_to_keep.append(found)
             else:
                 usages[input.weight].uses.append(use := Use(place, found))
                 products += () if use.is_gather else (use,)
@@ -182,11 +181,3 @@ def _matrix_in(node: NodeProto, position: int, view: View) -> View | str:
     if position != 1:
         return f"it is {'a bias' if position else 'the left operand'} of {op_type}"
     return replace(view, is_transposed=view.is_transposed == bool(integer_of(node, "transB")))
-
-
-def graphs_in(graph: GraphProto) -> Iterator[GraphProto]:
-    """The graph, and its subgraphs at any depth."""
-    yield graph
-    for node in graph.node:
-        for inner in subgraphs_of(node):
-            yield from graphs_in(inner)

@@ -32,7 +32,7 @@ class TextExamples(Examples):
         replicas: int = 1,
         keeps_order: bool = False,
     ):
-        """Without a `seed` the texts are still sorted, unless the data set `keeps_order`."""
+        """Divides the texts. Even without a `seed` they are sorted, unless it `keeps_order`."""
         self._file, self._keeps_order, self.notes = file, keeps_order, list(file.tally.notes)
         self._label_type = FLOAT32 if file.predicts is Prediction.NUMBER else INT64
         self._window: tuple[tuple[int, int], list[int]] | None = None
@@ -51,11 +51,8 @@ class TextExamples(Examples):
         return self._file.inputs.shapes(rows, self._file.tally.longest)
 
     def label_shape(self, loss: str) -> StaticShape:
-        return (
-            self.types_of(1)[LABELS].shape[1:]
-            if self._file.predicts is Prediction.NEXT_TOKEN
-            else ()
-        )
+        is_per_token = self._file.predicts is Prediction.NEXT_TOKEN
+        return self.types_of(1)[LABELS].shape[1:] if is_per_token else ()
 
     def take_as(self, dtypes: Mapping[str, DType]) -> None:
         self._label_type = dtypes.get(LABELS, self._label_type)

@@ -68,17 +68,17 @@ class TokenFile(DataFile):
             tally.notes += _padding_notes(inputs, folder)
 
     def by_length(self, texts: Sequence[int]) -> list[int]:
-        """These texts from the longest to the shortest. Those of one length keep their order."""
+        """The texts from the longest to the shortest. Those of one length keep their order."""
         return [texts[n] for n in np.argsort(-self._spans_of(texts)[:, 1], kind="stable").tolist()]
 
     def tokens(self, texts: Sequence[int]) -> list[Array]:
-        return [_run(self._tokens, *span) for span in self._spans_of(texts).tolist()]
+        return [_read_span(self._tokens, *span) for span in self._spans_of(texts).tolist()]
 
     def labels(self, texts: Sequence[int]) -> list[Array]:
         """Each text's labels: one for each token for a language model, and else one."""
         if self.predicts is Prediction.NEXT_TOKEN:
-            return [_run(self._labels, *span) for span in self._spans_of(texts).tolist()]
-        return [_run(self._labels, text, 1) for text in texts]
+            return [_read_span(self._labels, *span) for span in self._spans_of(texts).tolist()]
+        return [_read_span(self._labels, text, 1) for text in texts]
 
     def checksums(self) -> list[int]:
         return [each.checksum() for each in (self._spans, self._tokens, self._labels)]
@@ -99,7 +99,7 @@ def _padding_notes(inputs: TextInputs, folder: ModelFolder) -> list[str]:
     return [f"{x}, so padding may change the results; --batch-size 1 pads nothing" for x in notes]
 
 
-def _run(stored: StoredArray, start: int, length: int) -> Array:
+def _read_span(stored: StoredArray, start: int, length: int) -> Array:
     stored.read_into(values := np.empty(length, stored.dtype), start)
     return values
 

@@ -50,10 +50,12 @@ def merged_files(
 
 
 def _cast(value: ChunkedValue, dtype: DType) -> ChunkedValue:
-    return replace(value, dtype=dtype, chunks=lambda: (x.astype(dtype) for x in _pieces(value)))
+    return replace(
+        value, dtype=dtype, chunks=lambda: (x.astype(dtype) for x in _small_chunks(value))
+    )
 
 
-def _pieces(value: ChunkedValue) -> Iterator[Array]:
+def _small_chunks(value: ChunkedValue) -> Iterator[Array]:
     for chunk in value.chunks():
         yield from (chunk[n : n + _MERGED_AT_ONCE] for n in range(0, chunk.size, _MERGED_AT_ONCE))
 
@@ -66,9 +68,9 @@ def _merged(
     b *= layer.scale
     left, right = (a.T, np.ascontiguousarray(b.T)) if layer.is_transposed else (b, a)
     width, start = right.shape[1], 0
-    for piece in _pieces(weight):
-        rows = left[start // width : ceil_div(start + piece.size, width)]
+    for chunk in _small_chunks(weight):
+        rows = left[start // width : ceil_div(start + chunk.size, width)]
         # BLAS would start threads, with buffers that no budget counts.
-        change = np.einsum("ir,rj->ij", rows, right).reshape(-1)[start % width :][: piece.size]
-        yield (change + piece.astype(change.dtype)).astype(dtype)
-        start += piece.size
+        change = np.einsum("ir,rj->ij", rows, right).reshape(-1)[start % width :][: chunk.size]
+        yield (change + chunk.astype(change.dtype)).astype(dtype)
+        start += chunk.size

@@ -16,7 +16,7 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import abele
-from abele.runtime.machine import LoadedProgram
+from abele.runtime.program import LoadedProgram
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 

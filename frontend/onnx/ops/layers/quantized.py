@@ -10,7 +10,7 @@ from .....dialects.graph.formulas.integer_products import Bytes
 from .....dialects.graph.formulas.quantization import Quantized
 from .....dialects.reference.semantics import identity_of
 from .....support.dims import is_static
-from .....support.dtypes import FLOAT32, INT32, SUB_BYTE_BITS, UINT8, DType, is_integer
+from .....support.dtypes import FLOAT32, INT32, SUB_BYTE_BITS, UINT8, DType, is_integer, widened
 from .....support.sizes import ceil_div
 from ...building import sub_byte
 from ...files.weights import element_type, model_type
@@ -58,9 +58,8 @@ def _check_parameters(node: Node, x: Expr, scale: Expr, zero: Expr | None) -> No
 def _saturate(steps: Expr, zero: Expr | None, dtype: DType) -> Expr:
     """Rounds, adds the zero point, and clamps to the range of `dtype`."""
     if dtype == sub_byte.FLOAT4:
-        return sub_byte.cast(
-            steps.widen() + zero.cast(steps.widen().dtype) if zero else steps, dtype
-        )
+        steps = steps.widen() + zero.cast(widened(steps.dtype)) if zero else steps
+        return sub_byte.cast(steps, dtype)
     expect(is_integer(dtype) or dtype in SUB_BYTE_BITS, f"it cannot quantise to {dtype}")
     steps = steps.widen()
     if steps.dtype == FLOAT32 and is_integer(dtype) and dtype.itemsize <= 2:
@@ -71,9 +70,8 @@ def _saturate(steps: Expr, zero: Expr | None, dtype: DType) -> Expr:
     if bits := SUB_BYTE_BITS.get(dtype):
         low = -(2 ** (bits - 1)) * sub_byte.is_signed(dtype)
         return sub_byte.cast(steps.clip(low, low + 2**bits - 1).cast(INT32), dtype)
-    return steps.clip(identity_of(Combiner.MAX, dtype), identity_of(Combiner.MIN, dtype)).cast(
-        dtype
-    )
+    ends = identity_of(Combiner.MAX, dtype), identity_of(Combiner.MIN, dtype)
+    return steps.clip(*ends).cast(dtype)
 
 
 def _bytes(node: Node, x: Expr, zero: Expr | None, axis: int, summed: Iterable[int]) -> Bytes:
