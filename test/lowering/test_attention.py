@@ -57,6 +57,23 @@ def test_a_lone_query_reads_keys_and_values_in_place(depth, keys, width):
     check(query, noise(3, keys, depth), noise(3, keys, width), noise(keys))
 
 
+def test_the_weights_of_two_keys_at_every_distance():
+    distances = np.float32([*np.linspace(0, 100, 4001), 1e30, np.inf]).reshape(-1, 1)
+    arrays = distances, np.float32([[0], [-1]]), np.float32([[0], [1]])
+
+    def compute(emit, query, keys, values):
+        scores = emit(graph.MatmulOp(query, keys, transpose_rhs=True))
+        return emit(graph.MatmulOp(emit(graph.SoftmaxOp(scores, 1)), values))
+
+    module, inputs = program(compute, *arrays)
+    FuseAttentionPass().rewrite(module)
+    (found,) = load(module).run(inputs).values()
+    wanted = 1 / (1 + np.exp(distances[:-2].astype(float)))
+    np.testing.assert_allclose(found[:-2], wanted, rtol=2e-6, atol=2e-38)
+    # The last query's first score is infinity times 0.
+    np.testing.assert_array_equal(found[-2:, 0], [0, np.nan])
+
+
 def test_heads_share_keys_and_values():
     check(noise(2, 3, 5, 7), noise(2, 1, 9, 7), noise(9, 5), noise(2, 1, 5, 9))
 

@@ -12,6 +12,9 @@ from .vectors import Vector, call
 # (exp(r) - 1 - r) / r^2 for |r| <= log(2) / 2.
 _EXP = (0.499999934, 0.166665205, 0.0416683899, 0.0083687357, 0.00138145598)
 
+# (2 ** r - 1) / r for |r| <= 1 / 2.
+_EXP2 = (0.693146978, 0.240222421, 0.0555073374, 0.00967151264, 0.00132647271)
+
 # (erfc(x) ** (-1 / 8) - 1) / x, up to where erf rounds to 1.
 _ERF_LIMIT = 4.0
 _ERF = (
@@ -56,6 +59,19 @@ def _exp(x: Vector) -> Vector:
     # 2 ** (n - 1), since 2 ** 128 does not exist although results just below it do.
     half_scale = (rounded.convert("bitcast", "i32") + 126).apply("shl", _MANTISSA_BITS)
     return (twice * half_scale.convert("bitcast", "f32")).unless(x.compare("<", lowest), 0)
+
+
+def _decay(x: Vector) -> Vector:
+    """`exp(x)` for a softmax's `x <= 0`, in two thirds of the instructions.
+
+    The error is under 2e-7 of 1, and grows in relative terms as the result vanishes.
+    """
+    clamped = x.unless(x.compare("<", -88.0), -88.0)
+    # The low bits are then the exponent of 2 ** n, which at the clamp is that of zero.
+    rounded = clamped.multiply_add(1 / math.log(2), _ROUNDER + 127)
+    r = clamped.multiply_add(1 / math.log(2), x.like(_ROUNDER + 127) - rounded)
+    scale = rounded.convert("bitcast", "i32").apply("shl", _MANTISSA_BITS)
+    return _polynomial(r, (1, *_EXP2)) * scale.convert("bitcast", "f32")
 
 
 def _log(x: Vector) -> Vector:
@@ -107,6 +123,7 @@ def _function(name: str, on_f32: Callable[[Vector], Vector] | None = None) -> Ca
 define_elementwise(
     {
         "exp": _function("exp", _exp),
+        "decay": _function("exp", _decay),
         "log": _function("log", _log),
         "erf": _function("erf", _erf),
         "tanh": _function("tanh", _tanh),

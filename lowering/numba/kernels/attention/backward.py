@@ -98,7 +98,7 @@ def _differentiate(body: Region | None, call: CodeletCall) -> KernelWriter:
             """)
             score, factor, slope = k.scored(load("products + in_strip"), lanes)
             k.write(f"""
-                share = select(is_defined, mulf(exp(subf({score}, shift)), reciprocal), {each(0)})
+                share = select(is_defined, mulf(decay(subf({score}, shift)), reciprocal), {each(0)})
                 excess = subf(mulf({factor}, {load("changes + in_strip")}), mean)
                 change = mulf(mulf(share, excess), {slope})
                 {store("changes + in_strip", "change")}

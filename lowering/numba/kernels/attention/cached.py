@@ -60,7 +60,7 @@ _MERGE = Kernel(
     largest = {larger("later", "earlier")}
     {store("state", "largest")}
     shift = {shift_for("largest")}
-    fading, share = exp(subf(earlier, shift)), exp(subf(later, shift))
+    fading, share = decay(subf(earlier, shift)), decay(subf(later, shift))
     for j in range({LINE}, size, {LINE}):
         kept = mulf({load("state + j")}, fading)
         {store("state + j", f"multiply_add({load('partial + j')}, share, kept)")}
@@ -150,7 +150,7 @@ def _weigh(body: Region | None, operands: Sequence[KernelOperand]) -> KernelWrit
             largest = {folded("maximumf", "largest")}
             shift = {shift_for("largest")}
             for j in range(edge, end, {PANEL_WIDTH}):
-                weight = exp(subf({load("scores + 4 * j")}, shift))
+                weight = decay(subf({load("scores + 4 * j")}, shift))
                 {store("scores + 4 * j", "weight")}
                 total = addf(total, weight)
             {store("partial", "largest")}

@@ -97,12 +97,12 @@ def _weigh(body: Region | None, call: CodeletCall, stored: DType, is_bf16: bool)
             {store("state", "largest")}
             shift = {shift_for("largest")}
             if has_state:
-                fading = exp(subf(earlier, shift))
+                fading = decay(subf(earlier, shift))
                 for j in range({LINE}, sums_step, {LINE}):
                     {store("state + j", f"mulf({load('state + j')}, fading)")}
                 total = {load(f"state + {LINE}")}
             for j in range(0, keys, {PANEL_WIDTH}):
-                weight = exp(subf({load("scores + 4 * j")}, shift))
+                weight = decay(subf({load("scores + 4 * j")}, shift))
                 {_store_factor(stored, "scores", weight)}
                 total = addf(total, weight)
             {store(f"state + {LINE}", "total")}
