@@ -85,6 +85,28 @@ class PackConv(RewritePattern):
             _pack(op, rewriter)
 
 
+@dataclass
+class PutChannelsLast(RewritePattern):
+    """conv(x, w) -> conv(x, transpose(concat(transpose(w)))), if w is frozen and depthwise
+
+    A concatenation of one tensor is a dense copy, which here has the channels in the lanes.
+    """
+
+    packable: _Packable
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: graph.ConvOp, rewriter: PatternRewriter) -> None:
+        view = producer(op.kernel, graph.TransposeOp)
+        is_done = view is not None and producer(view.input, graph.ConcatOp) is not None
+        if op.is_depthwise and not is_done and op in self.packable:
+            moved = graph.TransposeOp(op.kernel, [*range(2, rank_of(op.kernel)), 1, 0])
+            copy = graph.ConcatOp([moved.result], 0)
+            back = graph.TransposeOp(copy.result, moved.inverse_perm)
+            rewriter.insert([moved, copy, back])
+            op.operands[1] = back.result
+            rewriter.notify_op_modified(op)
+
+
 class SharePackedColumns(RewritePattern):
     """w[i] -> gather_panels(pack(w), i), and likewise transpose(w)[i]
 
@@ -110,10 +132,10 @@ class SharePackedColumns(RewritePattern):
 class PackWeightsPass(Pass):
     """Afterwards matmuls and convolutions read their frozen weights through `graph.pack`.
 
-    Depthwise kernels, batches of matrices and matrices of under 8 columns stay as they are. So
-    does a 16-bit weight that a gradient reads, whose one copy then serves both directions, and with
-    `wide-only` any 16-bit weight. A quantised matrix goes through `graph.pack_blocks`. Lookups
-    in a packed matrix read that copy too.
+    Batches of matrices and matrices of under 8 columns stay as they are. So does a 16-bit weight
+    that a gradient reads, whose one copy then serves both directions, and with `wide-only` any
+    16-bit weight. A depthwise kernel is only copied, with its channels last. A quantised matrix
+    goes through `graph.pack_blocks`. Lookups in a packed matrix read that copy too.
     """
 
     name = "graph-pack-weights"
@@ -125,5 +147,6 @@ class PackWeightsPass(Pass):
         invariants = Invariants(module)
         packable = _Packable(module, invariants, self.wide_only)
         quantized = PackQuantizedMatmul(invariants), SharePackedRows(module, invariants)
-        apply_patterns(module, [PackMatmul(packable), PackConv(packable), *quantized])
+        convolutions = PackConv(packable), PutChannelsLast(packable)
+        apply_patterns(module, [PackMatmul(packable), *convolutions, *quantized])
         apply_patterns(module, [SharePackedColumns(module)])

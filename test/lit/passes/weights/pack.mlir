@@ -43,15 +43,25 @@ func.func @tied(%i: tensor<2xi64>) -> (tensor<2x9xf32>, tensor<2x9xf32>) {
   return %y, %row : tensor<2x9xf32>, tensor<2x9xf32>
 }
 
-// A depthwise kernel, a weight that changes, and a matrix of four columns.
+// A depthwise kernel is copied with its channels last, and read through a view of that.
+// CHECK-LABEL: func.func @channels_last
+// CHECK:         %[[MOVED:.+]] = graph.transpose %kernel [2, 1, 0]
+// CHECK-NEXT:    %[[COPY:.+]] = graph.concat %[[MOVED]] axis 0 : tensor<3x1x4xf32>
+// CHECK-NEXT:    %[[VIEW:.+]] = graph.transpose %[[COPY]] [2, 1, 0]
+// CHECK-NEXT:    graph.conv %image, %[[VIEW]]
+func.func @channels_last(%image: tensor<1x4x3xf32>) -> tensor<1x4x1xf32> {
+  %kernel = graph.read @depthwise : tensor<4x1x3xf32>
+  %y = graph.conv %image, %kernel window<{}> groups 4 : tensor<1x4x3xf32>, tensor<4x1x3xf32> -> tensor<1x4x1xf32>
+  return %y : tensor<1x4x1xf32>
+}
+
+// A weight that changes, and a matrix of four columns.
 // CHECK-LABEL: func.func @unchanged
 // CHECK-NOT:     graph.pack
-func.func @unchanged(%image: tensor<1x4x3xf32>, %x: tensor<2x4xf32>) -> (tensor<1x4x1xf32>, tensor<1x2x4xf32>) {
-  %depthwise = graph.read @depthwise : tensor<4x1x3xf32>
-  %conv = graph.conv %image, %depthwise window<{}> groups 4 : tensor<1x4x3xf32>, tensor<4x1x3xf32> -> tensor<1x4x1xf32>
+func.func @unchanged(%x: tensor<2x4xf32>) -> tensor<1x2x4xf32> {
   %trained = graph.read @trained : tensor<4x8xf32>
   %y = graph.matmul %x, %trained : tensor<2x4xf32>, tensor<4x8xf32> -> tensor<2x8xf32>
   %narrow = graph.read @w : tensor<1x8x4xf32>
   %z = graph.matmul %y, %narrow : tensor<2x8xf32>, tensor<1x8x4xf32> -> tensor<1x2x4xf32>
-  return %conv, %z : tensor<1x4x1xf32>, tensor<1x2x4xf32>
+  return %z : tensor<1x2x4xf32>
 }
