@@ -226,10 +226,23 @@ class KernelWriter:
                 yield Lanes(width, "count")
 
     @contextmanager
-    def blocked_loop(self, index: str, bounds: str, step: str, size: str) -> Generator[None]:
+    def blocked_loop(self, index: str, bounds: str, step: str | int, size: str) -> Generator[None]:
         """A loop over `first, last` in blocks of `step`. `size` names the length of each block."""
         with self.block(f"for {index} in range({bounds}, {step})"):
             self.write(f"{size} = least({step}, {bounds.rpartition(', ')[2]} - {index})")
+            yield
+
+    @contextmanager
+    def even_loop(self, index: str, bounds: str, step: str | int, size: str) -> Generator[None]:
+        """A blocked loop whose last two blocks are about equal, as a very short one is slow."""
+        first, _, last = bounds.rpartition(", ")
+        self.write(f"{index}, {size} = {first}, 0")
+        with self.block(f"while {index} + {size} < {last}"):
+            self.write(f"""
+                {index} += {size}
+                {size} = {last} - {index}
+                {size} = either({size} > {step}, least({step}, ({size} + 1) >> 1), {size})
+            """)
             yield
 
     def kernel(self) -> Kernel:

@@ -164,12 +164,18 @@ def _sliding(op: tile.SlidingOp) -> Shape:
     return _box(op.space, ceil_div(prod(op.tap_counts), 4))
 
 
+def depthwise_strip(pixels: Size) -> int:
+    """The pixels of a line that are summed at once: enough to keep two FMA units busy."""
+    # Most image models have sides that are multiples of 7.
+    return 4 if upper(pixels) <= 4 else 7 if multiple_of(pixels) % 7 == 0 else 8
+
+
 def _depthwise(op: tile.DepthwiseOp) -> Shape:
-    """A box of whole strips, since the kernel takes up to 8 pixels at a time."""
+    """A box of whole strips."""
     *lines, pixels, channels = _nonempty(op.space)
-    strip = least(pixels, 8)
-    cost = strip * ceil_div(op.terms, 16)
-    *box, strips, width = _box((*lines, ceil_div(pixels, 8), channels), cost)
+    strip = depthwise_strip(op.space[-2])
+    cost = least(pixels, strip) * ceil_div(op.terms, 16)
+    *box, strips, width = _box((*lines, ceil_div(pixels, strip), channels), cost)
     return *box, least(strips * strip, pixels), width
 
 
@@ -209,13 +215,18 @@ def _gemm_box(space: Shape, terms: Size, is_free: bool, is_transposed: bool, wai
     width = 256 if is_transposed else 64 * least(greatest(_CACHED_WEIGHTS // 64 // depth, 1), 8)
     width = _cut(columns, width, PANEL_WIDTH)
     # Each vertex packs or fetches its own weights, which takes many rows to pay for.
-    least_rows = pick(at_most(width * depth, _CACHED_WEIGHTS), 24, 192) if is_free else 192
-    height = _cut(rows, greatest(_per(products, width, depth), least_rows), _STRIP)
-    if (has_all_rows := at_most(rows, height)) != 0:
+    is_cached = at_most(columns * depth, _CACHED_WEIGHTS) if is_free else 0
+    height = _cut(rows, greatest(_per(products, width, depth), pick(is_cached, 24, 192)), _STRIP)
+    # Rows from another core's cache cost more than weights that two cores both fetch.
+    is_halved = at_most(2 * (FEWEST_KEPT_ROWS if is_free else 192), rows) * at_most(matrices, 1)
+    is_halved *= at_most(columns, 32 * rows) * (1 - waits)
+    is_tall = greatest(at_most(rows, height), is_halved * (1 - is_cached) if is_free else 0)
+    height = pick(is_halved, least(height, ceil_div(rows, 2)), height)
+    if is_tall != 0:
         is_wide = at_most(_FEWEST_VERTICES * _WIDE_STRIP, columns)
         narrowest = pick(is_wide, _WIDE_STRIP, _WIDE_STRIP // 2)
-        wanted = greatest(_per(products, rows, depth, narrowest), 1) * narrowest
-        width = pick(has_all_rows, _cut(columns, least(width, wanted), PANEL_WIDTH), width)
+        wanted = greatest(_per(products, height, depth, narrowest), 1) * narrowest
+        width = pick(is_tall, _cut(columns, least(width, wanted), PANEL_WIDTH), width)
     if is_free and (is_lone := at_most(rows, 1)) != 0:
         # A lone row is fastest on four panels at once, and one panel makes it wait for its sums.
         width = pick(is_lone, least(columns, round_up(width, _WIDE_STRIP)), width)

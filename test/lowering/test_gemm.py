@@ -7,10 +7,11 @@ import pytest
 from helpers.compiled import lowered
 from helpers.programs import check, noise, program
 
-from abele.dialects import graph
+from abele.dialects import graph, tile
 from abele.dialects.graph import Window
 from abele.lowering.numba import Target, emit
 from abele.lowering.numba.intrinsics.compiler import assembly
+from abele.lowering.to_tile.vertices import vertex_extents
 from abele.passes.convolution.winograd import WinogradPass
 from abele.passes.fuse.elementwise import FuseElementwisePass
 from abele.passes.fuse.epilogues import FuseEpiloguesPass
@@ -140,6 +141,9 @@ def test_conv(name, is_packed):
         ((1, 37, 40, 50), (2, 5), [Window(), Window(pad=(9, 2), stride=2)]),
         ((1, 1100, 3, 4), (3, 3), [SAME, SAME]),
         ((3, 16, 100), (31,), [Window(pad=(15, 15), stride=3)]),
+        ((1, 24, 3, 14), (3, 3), [SAME, SAME]),
+        ((1, 24, 3, 27), (3, 3), [SAME, Window(pad=(0, 2), stride=2)]),
+        ((1, 16, 4), (7,), [Window(pad=(6, 6))]),
         ((1, 64, 3, 9, 9), (3, 9, 9), [Window(), SAME, SAME]),
     ],
 )
@@ -148,6 +152,15 @@ def test_depthwise(image, taps, windows):
         return emit(graph.ReluOp(emit(graph.ConvOp(x, w, windows, image[1]))))
 
     check(compute, noise(*image), noise(image[1], 1, *taps), passes=FUSION)
+
+
+@pytest.mark.parametrize(("rows", "height"), [(95, 95), (96, 48), (197, 99)])
+def test_each_half_of_the_rows_has_vertices_of_its_own(rows, height):
+    arrays = noise(rows, 256), noise(256, 2048)
+    module, _ = program(matmul(is_packed=True), *arrays)
+    (codelet,) = (op for op in lowered(module).walk() if isinstance(op, tile.MatmulOp))
+    assert vertex_extents(codelet)[1] == height
+    check(matmul(is_packed=True), *arrays)
 
 
 @pytest.mark.parametrize(

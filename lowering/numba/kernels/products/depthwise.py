@@ -1,14 +1,12 @@
 """Depthwise convolution: a strip of adjacent pixels at a time, with channels in the lanes."""
 
 from .....dialects import tile
-from .....support.dims import at_most, least, lower, multiple_of, upper
+from .....support.dims import at_most, least, lower, multiple_of, surely, upper
+from ....to_tile.vertices import depthwise_strip
 from ...source import Cursor, KernelWriter, Launch, vector_type
 from ..call import CodeletCall
 from ..sliding import WindowWriter
 from . import gemm_parts
-
-_STRIP = 8
-"""The pixels summed at once: enough to keep two FMA units busy, with registers left for taps."""
 
 _MOST_HELD_TAPS = 7
 _CHANNELS_AT_ONCE = 512
@@ -31,7 +29,10 @@ def _input_uses(op: tile.DepthwiseOp, strip: int) -> tuple[int, dict[str, list[t
 
 
 class _Depthwise:
-    """The writer of the loops. In them `x` is a strip's first pixel, and `c` its first channel."""
+    """The writer of the loops. In them `x` is a strip's first pixel, and `c` its first channel.
+
+    Where lines are long enough, the last strip overlaps the one before, and starts at `origin`.
+    """
 
     def __init__(self, op: tile.DepthwiseOp, call: CodeletCall, lanes: int):
         self.k, self._op, self._call = KernelWriter("depthwise"), op, call
@@ -43,7 +44,8 @@ class _Depthwise:
             op.body, [call.output, *extras], op.working_dtype, call
         )
         self._lanes = lanes
-        self._strip = _STRIP if upper(call.space[last]) > _STRIP // 2 else _STRIP // 2
+        self._strip = depthwise_strip(call.space[last])
+        self._has_whole_strips = surely(self._strip, call.space[last])
 
     def launch(self) -> Launch:
         k, call, window = self.k, self._call, self._op.window.data[-1]
@@ -65,32 +67,38 @@ class _Depthwise:
                 k.blocked_loop("x", pixels, str(self._strip), "pixels"),
                 k.blocked_loop("column", channels, str(_CHANNELS_AT_ONCE), "columns"),
             ):
+                last = f"size{len(lines)} - {self._strip}"
+                k.write(f"origin = least(x, {last})" if self._has_whole_strips else "origin = x")
                 with k.block(f"for left in range(column, column + columns, {self._lanes})"):
                     k.write(f"c = least(left, size{len(lines) + 1} - {self._lanes})")
                     self._sum_strip(line)
                 k.write(f"""
-                    invoke(epilogue, args + {8 * len(k.arguments)}, sums, sums_step, row + x,
-                           pixels, column, columns)
+                    invoke(epilogue, args + {8 * len(k.arguments)}, sums + (x - origin) * sums_step,
+                           sums_step, row + x, pixels, column, columns)
                 """)
         return k.launch(self._epilogue)
 
     def _sum_strip(self, line: list[str]) -> None:
         k, working, width = self.k, self._op.working_dtype, self._op.group_width
         (held, uses), type = _input_uses(self._op, self._strip), vector_type(self._lanes, working)
+        # Only the ends of a whole strip can reach the padding.
+        before, after = map(upper, self._op.window.data[-1].pad)
+        inside = range(before, len(uses) - after) if held > 1 and self._has_whole_strips else ()
         k.write(" = ".join([*(f"sum{n}" for n in range(self._strip)), f"splat({type}, 0)"]))
         with (
             self._outer.taps([*line, "c"]) as (outer_taps, place),
             k.block(f"for tap in range({'taps' if held == 1 else 1})"),
             k.block(f"for member in range({width})"),
         ):
-            k.write("corner = x * stride - margin + tap * dilation")
+            k.write("corner = origin * stride - margin + tap * dilation")
             k.write(f"start = {self._image.address([*place[:-1], 'corner', '(c + member)'])}")
             for n in range(held):
                 at = [*outer_taps, f"(tap + {n})", *["member"] * (width > 1), "c"]
                 k.write(f"w{n} = {self._load(self._weights, self._weights.address(at), idle=0)}")
-            for offset, met in uses.items():
-                inside = f"start + {offset} * {self._image.strides[-2]}"
-                address = f"either(within(corner + {offset}, field), {inside}, workspace)"
+            for position, (offset, met) in enumerate(uses.items()):
+                address = f"start + {offset} * {self._image.strides[-2]}"
+                if position not in inside:
+                    address = f"either(within(corner + {offset}, field), {address}, workspace)"
                 element = self._load(self._image, address, idle=width - 1)
                 k.write(f"element = first_of_each({element}, {width})")
                 for pixel, n in met:

@@ -129,8 +129,11 @@ class _Gemm(ABC):
         lhs_step = PANEL_WIDTH if self.packs_lhs else 1
         multiply = gemm_parts.multiply(self.step, lhs_step, self.call.target, self.fetches_unpacked)
         k.declare(multiply=multiply, epilogue=self._epilogue.kernel())
-        matrices, _, _ = k.vertex_box(self.call.space, self.call.extents, fastest=[1])
+        # A thread's vertices then share their rows, which it has mostly written itself.
+        matrices, _, _ = k.vertex_box(self.call.space, self.call.extents, fastest=[2])
         k.write(f"table = workspace + {_TABLE}")
+        # A guarded step cuts each strip in two, which whole strips suit best.
+        strips = k.blocked_loop if self.step.is_guarded else k.even_loop
         with k.block(f"for matrix in range({matrices})"):
             self.enter_matrix()
             with (
@@ -146,7 +149,7 @@ class _Gemm(ABC):
                 self._locate_panels(strip)
                 self._prepare_step()
                 self.pack_lhs()
-                with k.block(f"for row in range(top, bottom, {strip})"):
+                with strips("row", "top, bottom", strip, "count"):
                     k.write(f"rows = addi({each('row')}, lane_numbers({TABLE_LINE.width}))")
                     self.fill_table()
                     self._multiply_strip(strip)
@@ -174,7 +177,7 @@ class _Gemm(ABC):
             panel = rhs_at + (column >> 4) * panel_step + passed
             length = taps * {lines} * {row_bytes}
             ahead = (columns >> 4) * panel_step - passed if is_last else length
-            sharers, before = (height, 0) if strip_step else (size1, top)
+            sharers, before = (height, 0) if strip_step else (last1 - first1, top - first1)
             fetch_stride = least(64, divide({4 * row_bytes * strip}, sharers)[0] + 1)
             fetch_share = divide(length * {strip}, sharers)[0]
             ahead += divide(before, {strip})[0] * fetch_share
@@ -204,7 +207,6 @@ class _Gemm(ABC):
         self.aim_prefetch(strip)
         last = ", ahead_step" * self.fetches_unpacked + ", flags" * self.step.is_guarded
         self.k.write(f"""
-            count = least({strip}, bottom - row)
             sums = workspace + {_SUMS} + (row - top) * strip_step
             invoke(multiply, count, (columns + 15) >> 4, table, taps, depth, panel, panel_step,
                    sums, sums_step, tap + k == 0, ahead, fetch_stride{last})

@@ -142,17 +142,21 @@ def winograd(op: tile.WinogradOp, call: CodeletCall) -> Launch:
         """)
         _point_at_sums(k, size)
         with k.blocked_loop("column", columns, str(_COLUMNS), "columns"):
-            k.write(f"""
-                for point in range({op.points}):
+            with k.block(f"for point in range({op.points})"):
+                k.write("""
                     panel = panels + (column >> 4) * panel_step + point * point_step
                     ahead = point_step
-                    for t in range(0, tiles, {strip}):
+                """)
+                with k.even_loop("t", "0, tiles", strip, "count"):
+                    k.write(f"""
                         line = addi({each("factors + point * plane + t * row_step")}, rows)
                         store("8xi64", table, 8, 8, line)
                         sums = workspace + {_SUMS} + point * sums_plane + t * {_ROW}
-                        invoke(multiply, least({strip}, tiles - t), (columns + 15) >> 4, table, 1,
+                        invoke(multiply, count, (columns + 15) >> 4, table, 1,
                                depth, panel, panel_step, sums, {_ROW}, 1, ahead, fetch_stride)
                         ahead += fetch_share
+                    """)
+            k.write(f"""
                 for t in range(tiles):
                     invoke(collect, workspace, t * {_ROW}, columns)
                     n, across = divide(top + t, tiles2)
