@@ -19,12 +19,14 @@ _MOST_FILES = 16
 class HeldFiles:
     """Descriptors of a model's own file and its external data. They serve only on Linux."""
 
-    def __init__(self, model: str, files: Sequence[str]):
-        self._model = str(in_real_folder(model))
-        self._held: dict[str, tuple[int, os.stat_result]] = {}
+    def __init__(self, files: Sequence[str]):
+        """Opens the files, of which the first is the model's own, if all lie under its folder."""
+        self._model = in_real_folder(files[0])
+        self._held: dict[Path, tuple[int, os.stat_result]] = {}
         self._is_whole = False
-        paths = {self._model if str(in_real_folder(x)) == self._model else x for x in files}
-        if has_descriptor_paths() and len(paths) <= _MOST_FILES:
+        paths = {self._model, *map(Path, files[1:])}
+        are_together = all(path.is_relative_to(self._model.parent) for path in paths)
+        if has_descriptor_paths() and are_together and len(paths) <= _MOST_FILES:
             with suppress(OSError):
                 for path in paths:
                     descriptor = moved_up(os.open(path, os.O_RDONLY))
@@ -47,19 +49,19 @@ class HeldFiles:
             folder = Path(tempfile.mkdtemp(prefix="abele-"))
             weakref.finalize(self, _remove, folder, os.getpid())
             for path, (descriptor, _) in self._held.items():
-                link = folder / os.path.relpath(path, os.path.dirname(self._model))
+                link = folder / path.relative_to(self._model.parent)
                 link.parent.mkdir(parents=True, exist_ok=True)
                 link.symlink_to(shared_descriptors() / str(descriptor))
         except OSError:
             return None
-        return folder / Path(self._model).name
+        return folder / self._model.name
 
 
 def _version(status: os.stat_result) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def _is_at(path: str, status: os.stat_result) -> bool:
+def _is_at(path: Path, status: os.stat_result) -> bool:
     return os.path.exists(path) and os.path.samestat(os.stat(path), status)
 
 

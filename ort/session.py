@@ -71,7 +71,7 @@ class InferenceSession:
         except Error as error:
             raise errors.translated(error, is_loading=True) from None
         files = self.__session.movable_files
-        self.__held = HeldFiles(source, files) if isinstance(source, str) else None
+        self.__held = HeldFiles(files) if files and isinstance(source, str) else None
         self.__reopening = Lock()
         declared = self.__session.declarations
         self.__fixed, sizes = _overrides(declared, settings)

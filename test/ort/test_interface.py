@@ -516,3 +516,13 @@ def test_it_takes_the_place_of_onnxruntime_and_keeps_a_budget_for_bytes():
     assert outcome.stdout == "caught\n", outcome.stderr
     assert outcome.returncode == 0, outcome.stderr
     np.testing.assert_array_equal(np.load("y.npy"), models.layer_result(X))
+
+
+def test_a_session_outlives_a_folder_that_a_link_leads_to(tmp_path):
+    folder = saved_apart(tmp_path / "m").parent
+    (link := tmp_path / "links" / "model").parent.mkdir()
+    link.symlink_to(folder)
+    session = ours.InferenceSession(link)
+    (first,) = session.run(None, {"a": X[:1]})
+    shutil.rmtree(folder)
+    np.testing.assert_array_equal(session.run(None, {"a": X})[0][:1], first)
