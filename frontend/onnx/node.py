@@ -12,7 +12,7 @@ from ...dialects.graph.expr import Expr
 from ...support.dims import Dim, Size
 from ...support.dtypes import INT64, Array, DType, is_integer
 from ...support.errors import ModelError
-from .building.computed import Entry
+from .building.computed import ListEntry
 from .building.importer import Importer, Unknown
 from .building.value import OnnxValue
 from .definitions.schema import Attributes, Schema
@@ -120,7 +120,7 @@ class Node:
         expect(is_integer(array.dtype) or not array.size, f"{name!r} must hold integers")
         return [int(element) for element in array.flat]
 
-    def entries(self, name: str, default: Sequence[Size] | None = None) -> list[Entry]:
+    def entries(self, name: str, default: Sequence[Size] | None = None) -> list[ListEntry]:
         """A `setting` that lists integers, which may be open sizes or depend on data."""
         if self.has(name) or (input := self.input(name)) is None:
             return [*(self.integers(name) if self.has(name) or default is None else default)]
@@ -132,7 +132,7 @@ class Node:
         """A `setting` that lists integers, which may be open sizes. Those from data are bound."""
         return self.bound(self.entries(name, default), f"each size in its input {name!r}")
 
-    def bound(self, entries: Sequence[Entry], what: str) -> list[Size]:
+    def bound(self, entries: Sequence[ListEntry], what: str) -> list[Size]:
         """The entries as sizes."""
         others = sum(isinstance(entry, Expr) for entry in entries) - 1
         return [self.importer.computed.size(entry, what, others) for entry in entries]
@@ -154,7 +154,7 @@ class Node:
         expect(len(values) == 1, f"{name!r} must hold one integer, got {values}")
         return values[0]
 
-    def entries_of(self, tensor: Expr, what: str) -> list[Entry]:
+    def entries_of(self, tensor: Expr, what: str) -> list[ListEntry]:
         """A small tensor's `elements`, with a scalar for each that depends on data."""
         importer, known = self.importer, self.importer.evaluate_sizes(tensor)
         if isinstance(known, Unknown) and importer.computed.serves(tensor, known):

@@ -39,7 +39,7 @@ _DEEPEST = 64
 
 _HUGE = float(1 << 62)
 
-Entry: TypeAlias = "float | Dim | Expr"
+ListEntry: TypeAlias = "float | Dim | Expr"
 """An element of a small tensor: a number, an open size, or a scalar that only a run computes."""
 
 
@@ -99,7 +99,7 @@ class ComputedSizes:
             return unknown.input is not None or self.among(question.left, question.right)
         return unknown.input is None or unknown.input in self._given.varying
 
-    def entries(self, tensor: Expr) -> list[Entry]:
+    def entries(self, tensor: Expr) -> list[ListEntry]:
         """The elements of a small tensor, each of them as a number or a size if it is known."""
         elements = self._partly(tensor.value, _DEEPEST, {}).ravel().tolist()
         return [self._scalar(x) if isinstance(x, _Hole) else x for x in elements]
@@ -156,7 +156,7 @@ class ComputedSizes:
             numbers[pending.pop()] = self._structures.setdefault(key, len(self._structures))
         return numbers[value]
 
-    def size(self, entry: Entry, what: str, beside: int = 0, base: Size = 0) -> Size:
+    def size(self, entry: ListEntry, what: str, beside: int = 0, base: Size = 0) -> Size:
         """An entry as a size, which a run checks not to be negative.
 
         `beside` counts the sizes from data that multiply with it, and `base` is a size that it is

@@ -7,17 +7,17 @@ from math import prod
 from ....dialects.graph.expr import Expr
 from ....support.dims import Size, exactly, surely
 from ....support.dtypes import INT64
-from ..building.computed import Entry
+from ..building.computed import ListEntry
 from ..node import Node, whole
 
 _WHAT = "each size in its input 'shape'"
 
 
-def as_scalar(node: Node, entry: Entry) -> Expr:
+def as_scalar(node: Node, entry: ListEntry) -> Expr:
     return entry.cast(INT64) if isinstance(entry, Expr) else node.constant(entry)
 
 
-def reshaped_sizes(node: Node, x: Expr, entries: Sequence[Entry]) -> list[Size]:
+def reshaped_sizes(node: Node, x: Expr, entries: Sequence[ListEntry]) -> list[Size]:
     """Reshape's target as sizes. An entry from data may turn out to be a 0 or a -1."""
     entries = list(entries)
     holes = [axis for axis, entry in enumerate(entries) if isinstance(entry, Expr)]
@@ -42,7 +42,9 @@ def reshaped_sizes(node: Node, x: Expr, entries: Sequence[Entry]) -> list[Size]:
     return node.bound(entries, _WHAT)
 
 
-def computed_slice(node: Node, x: Expr, axis: int, start: Entry, end: Entry, step: int) -> Expr:
+def computed_slice(
+    node: Node, x: Expr, axis: int, start: ListEntry, end: ListEntry, step: int
+) -> Expr:
     """The positions that Slice takes from an axis, with its bounds clamped as ONNX defines."""
     size, computed = x.shape[axis], node.importer.computed
     first, last = (as_scalar(node, bound) for bound in (start, end))

@@ -10,7 +10,7 @@ from ....support.dtypes import FLOAT32, FLOAT64, INT64, DType, is_float
 from ....support.errors import UnsupportedError
 from ....support.sizes import ceil_div
 from ..building import sub_byte
-from ..building.computed import Entry
+from ..building.computed import ListEntry
 from ..files.weights import element_type
 from ..node import Node, expect, whole
 from ..rules import rule
@@ -58,7 +58,9 @@ def size(node: Node, x: Expr) -> Expr:
     return node.constant(x.size)
 
 
-def _computed_count(node: Node, first: Entry, end: Entry, step: Entry, dtype: DType) -> Size:
+def _computed_count(
+    node: Node, first: ListEntry, end: ListEntry, step: ListEntry, dtype: DType
+) -> Size:
     """The length of a range with a bound that depends on data."""
     computed, wide = node.importer.computed, FLOAT64 if is_float(dtype) else INT64
     if isinstance(end, Expr) and not is_float(dtype) and (first, step) == (0, 1):

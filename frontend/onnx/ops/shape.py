@@ -18,7 +18,7 @@ from ....support.dims import (
     surely_unless_empty,
 )
 from ....support.sizes import ceil_div
-from ..building.computed import Entry
+from ..building.computed import ListEntry
 from ..node import Node, expect, whole
 from ..rules import rule
 from .computed_shapes import as_scalar, computed_slice, reshaped_sizes
@@ -215,8 +215,8 @@ def _computed_pad(
     node: Node,
     x: Expr,
     axis: int,
-    low: Entry,
-    high: Entry,
+    low: ListEntry,
+    high: ListEntry,
     border: Callable[[Expr, Size], Expr] | Expr,
 ) -> Expr:
     """An axis with pads from data. The border is a scalar to fill with, or one of `_BORDERS`."""
