@@ -33,7 +33,7 @@ from ..base import Pass
 from ..needs import BEFORE_UPDATES, GRADIENTS, NOT_RECOMPUTED, PROGRAM
 
 _CHEAP = ElementwiseOp | ViewOp | NormalizeOp | RandomOp
-_MOST_SOURCES = 2
+_MAX_SOURCES = 2
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ def _cheap_values(forward: Sequence[Operation], read: set[SSAValue]) -> dict[SSA
         if isinstance(op, _CHEAP) and all(x in sources for x in operands):
             needed = set[SSAValue]().union(*(sources[x] for x in operands))
             large = [x for x in needed if 2 * bytes_of(x) > bytes_of(result)]
-            if len(large) <= _MOST_SOURCES and LOCATION not in op.attributes:
+            if len(large) <= _MAX_SOURCES and LOCATION not in op.attributes:
                 sources[result], cheap[result] = set(large), 0
                 continue
         if result in kept or isinstance(op, HostLoadOp):

@@ -21,7 +21,7 @@ from ...utils.cloning import clone_backward_slice
 from ...utils.inline import inline_calls
 from ...utils.rewriting import apply_once, erase_dead
 
-_MOST_OPS = 12
+_MAX_OPS = 12
 """A value that takes more ops than this to compute is not rematerialized."""
 
 
@@ -133,7 +133,7 @@ class _Rematerialization:
         parts = [self._values[operand] for operand in op.operands]
         versions = {symbol: n for part in parts for symbol, n in part.versions.items()}
         ops = 1 + sum(part.ops for part in parts)
-        return _Rematerializable(versions, ops) if ops <= _MOST_OPS else None
+        return _Rematerializable(versions, ops) if ops <= _MAX_OPS else None
 
     def _is_current(self, value: SSAValue) -> bool:
         """Whether the value is rematerializable, and none of its variables has changed since."""

@@ -30,7 +30,7 @@ from .partitions import (
 _HUGE = 4
 """The most pieces' worth of elements at which a tensor stays whole, unless a weight cuts it."""
 
-_MOST_PIECES = 512
+_MAX_PIECES = 512
 
 _CHEAP = graph.ElementwiseOp | graph.ViewOp
 
@@ -115,7 +115,7 @@ class SplitAnalysis:
         return all(x in self.rematerializable or not self._is_large(x) for x in op.operands)
 
     def _partition(self, value: SSAValue, axis: int = 0, unit: int = 1) -> PiecePartition:
-        elements = max(self._limit, most_elements_of(value) // _MOST_PIECES)
+        elements = max(self._limit, most_elements_of(value) // _MAX_PIECES)
         return PiecePartition.even(value, axis, elements, unit)
 
     def _propagate_wanted(self, op: Operation) -> None:
