@@ -1,4 +1,4 @@
-"""Writes image models with every kind of convolution, as NAME.onnx and NAME.inputs.npz.
+"""Writes models of images and sound, with every kind of convolution, as NAME.onnx and its inputs.
 
 Usage: export_image_models.py OUT_DIR      (needs requirements.txt)
 
@@ -16,6 +16,7 @@ from export_models import OneOutput
 from torch import nn
 
 PICTURE = (1, 3, 224, 224)
+HIDDEN = "last_hidden_state"
 
 
 def classifier(family: str, **settings: object) -> nn.Module:
@@ -63,6 +64,8 @@ def restorer() -> nn.Module:
 def models() -> dict[str, tuple[nn.Module, tuple[int, ...]]]:
     doubling = {"hidden_sizes": [64, 128, 256, 512], "depths": [2, 2, 2, 2]}
     regnet = {"hidden_sizes": [48, 104, 208, 440], "depths": [1, 3, 6, 6], "groups_width": 8}
+    whisper = transformers.WhisperModel(transformers.WhisperConfig()).get_encoder()
+    wav2vec2 = transformers.Wav2Vec2Model(transformers.Wav2Vec2Config())
     return {
         "resnet18": (classifier("ResNet", layer_type="basic", **doubling), PICTURE),
         "mobilenet-v2": (classifier("MobileNetV2", initializer_range=0.2), PICTURE),
@@ -71,6 +74,9 @@ def models() -> dict[str, tuple[nn.Module, tuple[int, ...]]]:
         "unet": (nn.Sequential(UNet(3, 32, levels=4), nn.Conv2d(32, 2, 1)), (1, 3, 128, 128)),
         "dcgan": (dcgan(), (8, 100, 1, 1)),
         "restorer": (restorer(), (1, 1, 128, 128)),
+        "vit": (classifier("ViT"), PICTURE),
+        "whisper-encoder": (OneOutput(whisper, ["input_features"], HIDDEN), (1, 80, 3000)),
+        "wav2vec2": (OneOutput(wav2vec2, ["input_values"], HIDDEN), (1, 48000)),
     }
 
 
