@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 
 import numpy as np
@@ -46,11 +47,11 @@ class Layout:
         """The shape with 1 on each axis that repeats its elements."""
         return tuple(n if step else 1 for n, step in zip(self.shape, self.strides, strict=True))
 
-    @property
+    @cached_property
     def is_static(self) -> bool:
         return is_static((*self.shape, *self.strides, self.offset))
 
-    @property
+    @cached_property
     def span(self) -> Span:
         """The shortest run that holds every element's position, wherever there are elements."""
         if self.size == 0:
@@ -63,7 +64,7 @@ class Layout:
                 last += (size - 1) * stride
         return Span.between(first, last + 1)
 
-    @property
+    @cached_property
     def order(self) -> tuple[int, ...]:
         """The axes from outermost to innermost. An axis of stride 0 follows the one before it."""
         steps, latest = list[float](), float("inf")
@@ -77,7 +78,7 @@ class Layout:
         moving = [axis for axis, stride in enumerate(self.strides) if stride]
         return min(reversed(moving), key=lambda axis: upper(abs(self.strides[axis])), default=None)
 
-    @property
+    @cached_property
     def is_row_major(self) -> bool:
         return self.size == 0 or self.strides == Layout.dense(self.shape).strides
 

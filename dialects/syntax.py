@@ -1,6 +1,7 @@
 """The parts that op definitions share: property types, a verifier's check, and directives."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import cast
 
 from xdsl.dialects.builtin import I64, DenseArrayBase, IntegerAttr, UnitAttr, i64
@@ -23,6 +24,7 @@ Integer = IntegerAttr[I64]
 Integers = DenseArrayBase[I64]
 
 
+@lru_cache(maxsize=1 << 10)
 def integer(value: int) -> Integer:
     return IntegerAttr(int(value), i64)
 

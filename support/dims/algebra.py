@@ -281,8 +281,11 @@ def is_static(sizes: Iterable[object]) -> bool:
     return Dim not in map(type, sizes)
 
 
-def _apply(operation: Callable[[Size, Size], Size], *operands: object) -> Size:
+def _apply(operation: Callable[[Size, Size], Size], a: object, b: object) -> Size:
     """Applies an operation to sizes, which may be NumPy's integers. A float asks for a number."""
+    if (type(a) is Dim or type(a) is int) and (type(b) is Dim or type(b) is int):
+        return operation(a, b)
+    operands = a, b
     sizes = [x if isinstance(x, Dim) else int(x) for x in operands if isinstance(x, _Whole)]
     if len(sizes) == len(operands):
         return operation(*sizes)

@@ -1,13 +1,11 @@
-"""Faster equivalents of the few xDSL primitives in which half of a compilation's time goes.
-
-None changes a result. They are installed once, when the dialects are first imported.
-"""
+"""Faster ways to read and to walk IR."""
 
 from abc import ABCMeta
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from operator import attrgetter
 from typing import Any, Protocol
 
+from xdsl.dialects.builtin import DenseArrayBase
 from xdsl.ir import (
     Attribute,
     Block,
@@ -16,14 +14,16 @@ from xdsl.ir import (
     OpOperands,
     OpResult,
     Region,
+    RegionBlocks,
     SSAValue,
+    SSAValues,
     Use,
 )
-from xdsl.irdl import IRDLOperation, VarIRConstruct, operations
+from xdsl.irdl import IRDLOperation, VarIRConstruct
 from xdsl.irdl.operations import (
     BeforeVariadicSingleAccessor,
+    VariadicAttrAccessor,
     get_op_constructs,
-    irdl_build_arg_list,
 )
 
 _ProtocolMeta: Any = type(Protocol)
@@ -51,8 +51,8 @@ _FIELDS: dict[type, dict[str, str]] = {
 
 _OPERAND, _RESULT = VarIRConstruct.OPERAND, VarIRConstruct.RESULT
 _operands_of, _all_operands = attrgetter("_operands"), attrgetter("_op._operands")
-_Single = SSAValue | Attribute
-_build_arg_list: Callable[..., tuple[list[Any], list[int]]] = irdl_build_arg_list
+_unpack: Callable[[Any], tuple[Any, ...]] = vars(DenseArrayBase)["get_values"]
+_VALUES = "abele.values"
 _item = vars(tuple)["__getitem__"]
 
 
@@ -68,24 +68,38 @@ def _iterate(ops: BlockOps) -> Iterator[Operation]:
     return _ops_from(ops.block.first_op)
 
 
+def _blocks(blocks: RegionBlocks) -> Iterator[Block]:
+    block = blocks.first
+    while block is not None:
+        following = block.next_block
+        yield block
+        block = following
+
+
 def _walk(
     root: Operation, *, reverse: bool = False, region_first: bool = False
 ) -> Iterator[Operation]:
-    """`Operation.walk`, with a generator for each op that has regions, and not three for any op."""
+    """`Operation.walk`, with generators only for the ops that have regions, and not for any op."""
     if not region_first:
         yield root
     for region in reversed(root.regions) if reverse else root.regions:
         for block in reversed(region.blocks) if reverse else region.blocks:
-            op = block.last_op if reverse else block.first_op
-            while op is not None:
-                following = op.prev_op if reverse else op.next_op
-                if op.regions:
-                    yield from _walk(op, reverse=reverse, region_first=region_first)
-                else:
-                    yield op
-                op = following
+            yield from _walk_block(block, reverse=reverse, region_first=region_first)
     if region_first:
         yield root
+
+
+def _walk_block(
+    block: Block, *, reverse: bool = False, region_first: bool = False
+) -> Iterator[Operation]:
+    op = block.last_op if reverse else block.first_op
+    while op is not None:
+        following = op.prev_op if reverse else op.next_op
+        if op.regions:
+            yield from _walk(op, reverse=reverse, region_first=region_first)
+        else:
+            yield op
+        op = following
 
 
 def _named_part(accessor: BeforeVariadicSingleAccessor, op: Operation, _: type | None) -> object:
@@ -103,17 +117,24 @@ def _operand(operands: OpOperands, index: int | slice) -> object:
     return _item(values, index) if isinstance(index, int) else values[index]
 
 
-def _flattened(
-    construct: Any, given: Sequence[Any], definitions: Sequence[Any], prefix: str = ""
-) -> tuple[list[Any], list[int]]:
-    """`irdl_build_arg_list`, with a short cut for a new op's operands or results if none varies."""
-    if len(given) == len(definitions):
-        for each in given:
-            if not isinstance(each, _Single):
-                break
-        else:
-            return list(given), [1] * len(given)
-    return _build_arg_list(construct, given, definitions, prefix)
+def _values(array: Attribute) -> tuple[Any, ...]:
+    """`DenseArrayBase.get_values`, which unpacks an attribute's bytes once."""
+    if (values := vars(array).get(_VALUES)) is None:
+        values = vars(array)[_VALUES] = _unpack(array)
+    return values
+
+
+def _segment(accessor: VariadicAttrAccessor, op: Operation, _: type | None) -> object:
+    """A named run of operands or results, of an op that lists the lengths of its runs."""
+    option, construct, index = accessor.option, accessor.construct, accessor.idx
+    lengths = _values(option.container(op)[option.attribute_name])
+    start = sum(lengths[:index])
+    parts = _operands_of(op) if construct is _OPERAND else get_op_constructs(op, construct)
+    return parts[start : start + lengths[index]]
+
+
+def _pick(values: SSAValues, index: int | slice) -> object:
+    return SSAValues(_item(values, index)) if type(index) is slice else _item(values, index)
 
 
 def _with_subclasses(kind: type) -> Iterator[type]:
@@ -122,21 +143,21 @@ def _with_subclasses(kind: type) -> Iterator[type]:
         yield from _with_subclasses(subclass)
 
 
-def tune_xdsl() -> None:
-    """Installs the equivalents. Classes that are defined later inherit them."""
-    changes: list[tuple[object, str, object]] = [
-        (Operation, "walk", _walk),
-        (BlockOps, "__iter__", _iterate),
-        (BeforeVariadicSingleAccessor, "__get__", _named_part),
-        (OpOperands, "__getitem__", _operand),
-        (operations, "irdl_build_arg_list", _flattened),
-    ]
+def replacements() -> Iterator[tuple[object, str, object]]:
+    """Each class, the name of a member, and its faster equivalent."""
+    yield Operation, "walk", _walk
+    yield Block, "walk", _walk_block
+    yield BlockOps, "__iter__", _iterate
+    yield RegionBlocks, "__iter__", _blocks
+    yield BeforeVariadicSingleAccessor, "__get__", _named_part
+    yield VariadicAttrAccessor, "__get__", _segment
+    yield OpOperands, "__getitem__", _operand
+    yield SSAValues, "__getitem__", _pick
+    yield DenseArrayBase, "get_values", _values
     for kind, fields in _FIELDS.items():
-        changes += [(kind, name, property(attrgetter(field))) for name, field in fields.items()]
+        yield from ((kind, name, property(attrgetter(field))) for name, field in fields.items())
     for kind in (SSAValue, Use, Operation, IRDLOperation, Block, Region):
-        changes += [(kind, "__eq__", object.__eq__), (kind, "__hash__", object.__hash__)]
+        yield from [(kind, "__eq__", object.__eq__), (kind, "__hash__", object.__hash__)]
     for root in (Attribute, SSAValue, Operation, Block, Region):
         abstract = (kind for kind in _with_subclasses(root) if type(kind) is ABCMeta)
-        changes += [(kind, "__class__", _Nominal) for kind in abstract]
-    for kind, name, value in changes:
-        setattr(kind, name, value)
+        yield from ((kind, "__class__", _Nominal) for kind in abstract)
