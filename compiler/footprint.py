@@ -13,6 +13,8 @@ from ..dialects.exchange import transfers
 from ..dialects.module import symbols_of
 from ..dialects.types import is_tensor, most_elements_of
 from ..passes.analysis import CallExpansion
+from ..passes.analysis.blocks import outside_bodies
+from ..passes.analysis.calls import AnyCallOp, callee_name, callees_first
 from ..passes.analysis.variables import variables_of
 from ..protocol.request import CompileRequest
 from ..protocol.reserves import IO_BUFFERS
@@ -49,10 +51,12 @@ _UPDATE_OPS = 50
 
 def op_count(module: ModuleOp) -> int:
     """The ops of a module with its calls inlined, as they are while it is lowered."""
-    expansion, counts = CallExpansion(symbols_of(module)), dict[Operation | None, int]()
-    for function in expansion.functions:
-        counts[function] = sum(1 + counts.get(expansion.callee(op), 0) for op in function.walk())
-    called = {expansion.callee(op) for op in module.walk()}
+    symbols, counts, called = symbols_of(module), dict[Operation, int](), set[Operation]()
+    for function in callees_first(symbols):
+        ops = list(function.walk())
+        named = (symbols.get(callee_name(op)) for op in ops if isinstance(op, AnyCallOp))
+        called.update(callees := [callee for callee in named if callee and callee in counts])
+        counts[function] = len(ops) + sum(map(counts.__getitem__, callees))
     return sum(counts.get(op, 1) for op in module.ops if op not in called)
 
 
@@ -67,7 +71,7 @@ def loaded_bytes(module: ModuleOp) -> int:
     expansion, size = CallExpansion(symbols_of(module)), op_count(module) * _LOADED_OP
     for op in module.ops:
         if isinstance(op, func.FuncOp):
-            size += sum(len(label) for inner in op.walk() for label in expansion.labels(inner))
+            size += sum(len(x) for inner in outside_bodies(op) for x in expansion.labels(inner))
         elif isinstance(op, graph.VariableLike | transfers.BufferOp):
             size += _LOADED_VARIABLE
         if isinstance(op, graph.VariableLike) and isinstance(op.source, graph.LiteralAttr):

@@ -7,7 +7,7 @@ import numpy as np
 from xdsl.dialects import arith, math
 from xdsl.dialects.builtin import FloatAttr, IntegerAttr
 from xdsl.dialects.utils import AbstractYieldOperation
-from xdsl.ir import Attribute, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.irdl import irdl_op_definition, traits_def
 from xdsl.traits import IsTerminator, Pure
 from xdsl.utils.hints import isa
@@ -174,6 +174,26 @@ def constant_of(op: arith.ConstantOp) -> Array:
 
 def yielded_by(body: Region) -> Sequence[SSAValue]:
     return last.operands if (last := body.block.last_op) else ()
+
+
+def copy_of_body(body: Region) -> Region:
+    """`Region.clone` in one pass, as a body uses only what it has defined earlier."""
+    old, new = body.block, Block(arg_types=body.block.arg_types)
+    copies: dict[SSAValue, SSAValue] = dict(zip(old.args, new.args, strict=True))
+    for op in old.ops:
+        copy = op.create(
+            operands=[copies[operand] for operand in op.operands],
+            result_types=op.result_types,
+            properties=op.properties,
+            attributes=op.attributes,
+            location=op.location,
+        )
+        copies.update(zip(op.results, copy.results, strict=True))
+        new.add_op(copy)
+    for value, copy in copies.items():
+        if value.name_hint:
+            copy.name_hint = value.name_hint
+    return Region(new)
 
 
 def check_body(body: Region, arguments: Sequence[DType], results: Sequence[DType]) -> None:

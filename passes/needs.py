@@ -20,7 +20,7 @@ from ..support.conventions.decoding import PLACES, TOKENS, WANTED
 from ..support.conventions.training import LOSS
 from ..support.dims import Dim, Size, symbol, symbols_in
 from .analysis.batch.membership import batched_inputs
-from .analysis.blocks import outputs_of, returned_loss
+from .analysis.blocks import outputs_of, outside_bodies, returned_loss
 from .analysis.levels import is_tile_ir
 from .analysis.variables import variables_of, written_symbols
 
@@ -38,7 +38,7 @@ class ModuleFacts:
     @cached_property
     def _by_kind(self) -> dict[type[Operation], list[Operation]]:
         kinds: dict[type[Operation], list[Operation]] = {}
-        for op in self.module.walk():
+        for op in outside_bodies(self.module):
             kinds.setdefault(type(op), []).append(op)
         return kinds
 

@@ -15,7 +15,7 @@ from ...dialects.types import bytes_of, shape_of
 from ...frontend.mlir.inspection import entry_function
 from ...frontend.source import Source
 from ...passes.analysis.batch.membership import batched_inputs
-from ...passes.analysis.blocks import entry_block
+from ...passes.analysis.blocks import entry_block, outside_bodies
 from ...passes.analysis.calls import callees_first, in_loading_order, symbols_used_by
 from ...passes.phasing.place import PlacePass
 from ...passes.streaming.by_budget.fit_scratch import FitScratchPass, scratch_requirement
@@ -65,6 +65,9 @@ class CandidateCompiler:
 
     def requirements(self, plan: Plan | None) -> MemoryRequirements:
         return self._measured(plan)[0]
+
+    def loaded_bytes(self, plan: Plan | None) -> int:
+        return self._measured(plan)[1]
 
     def peak(self, plan: Plan | None) -> int:
         """The most that the tensors take, and the program itself beyond what is `reserved`."""
@@ -163,7 +166,7 @@ def requirements_of(module: ModuleOp) -> MemoryRequirements:
                 inputs = variables_used(symbols[initializer])
                 sized = sized._replace(frame_bytes=frames[initializer], inputs=inputs)
             variables.append(sized)
-    streams = {op.resource: op for op in main.walk() if isinstance(op, tile.StreamOp)}
+    streams = {op.resource: op for op in outside_bodies(main) if isinstance(op, tile.StreamOp)}
     sizes = {at: Sized(op.stream_name, bytes_of(op.result)) for at, op in streams.items()}
     inputs = [sized for stream, sized in sizes.items() if stream.is_input]
     outputs = [sized for stream, sized in sizes.items() if not stream.is_input]

@@ -21,7 +21,9 @@ from ...dialects.names import from_ir
 from ...dialects.types import bytes_of, dtype_of, shape_of, static_shape_of
 from ...passes.analysis import CallExpansion
 from ...passes.analysis.binds import binds_before_changes
+from ...passes.analysis.blocks import outside_bodies
 from ...passes.analysis.calls import in_loading_order
+from ...passes.analysis.step_keys import step_key
 from ...passes.tile.allocate import frame_bytes
 from ...passes.tile.insert_waits import check_waits_inserted
 from ...passes.verify import check_module
@@ -59,6 +61,13 @@ def emit(
     """The kernels and step table of a module, which is verified first: kernels trust it."""
     check_waits_inserted(module)
     check_module(module)
+    return emit_unverified(module, target, check_writes)
+
+
+def emit_unverified(
+    module: ModuleOp, target: Target | None = None, check_writes: bool = False
+) -> EmittedProgram:
+    """`emit`, for a caller that verifies the module before anything of it runs."""
     return _Emitter(module, target or Target.host(), check_writes).program()
 
 
@@ -103,12 +112,13 @@ class _Emitter:
         self._streams: dict[Hashable, Stream] = {}
         self._functions: dict[str, _Function] = {}
         self._frames: dict[str, int] = {}
+        self._generated: dict[Hashable, list[Launch]] = {}
         self._repeatable = binds_before_changes(module, main)
         self._current: _Function
 
     def program(self) -> EmittedProgram:
         needed = in_loading_order(symbols_of(self._module), self._main.sym_name.data)
-        ordered = [op for symbol in (self._main, *needed) for op in symbol.walk()]
+        ordered = [op for symbol in (self._main, *needed) for op in outside_bodies(symbol)]
         inputs = [self._stream(op) for op in ordered if isinstance(op, tile.InputOp)]
         outputs = [self._stream(op) for op in ordered if isinstance(op, tile.OutputOp)]
         for symbol in needed:
@@ -264,10 +274,22 @@ class _Emitter:
             self._run(codelets, launch, from_ir(op.label), sum(x.flops for x in codelets))
 
     def _launches(self, codelet: tile.CodeletOp) -> list[Launch]:
+        """A codelet's launches. Equal codelets differ only in addresses, so they share the rest."""
+        if (key := step_key(codelet)) not in self._generated:
+            self._generated[key] = self._generate(codelet)
+        addresses = [self._addresses[operand] for operand in codelet.operands]
+        return [launch.at(addresses) for launch in self._generated[key]]
+
+    def _generate(self, codelet: tile.CodeletOp) -> list[Launch]:
+        """The launches of a codelet as if each operand's position were its register."""
         shapes, space = [*map(shape_of, codelet.outputs)], codelet.space
         if not all(map(prod, (space, *shapes))):
             return []
-        inputs, outputs = ([*map(self._operand, x)] for x in (codelet.inputs, codelet.outputs))
+        operands = [
+            KernelOperand(Address(position), tile.layout_of(value), dtype_of(value))
+            for position, value in enumerate(codelet.operands)
+        ]
+        inputs, outputs = operands[: len(codelet.inputs)], operands[len(codelet.inputs) :]
         extents = vertex_extents(codelet) if codelet.extents is None else codelet.extents
         call = CodeletCall(inputs, outputs, space, extents, self._target)
         launches = GENERATORS[type(codelet)](codelet, call)

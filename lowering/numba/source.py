@@ -63,6 +63,14 @@ class Launch:
         """The same launch where the flag is 1, and one of no vertices where it is 0."""
         return replace(self, vertices=self.vertices * flag)
 
+    def at(self, addresses: Sequence[Address]) -> "Launch":
+        """The same launch with `addresses[n]` in the place of each register `n`."""
+        moved = (
+            addresses[x.register] + x.offset if isinstance(x, Address) else x
+            for x in self.arguments
+        )
+        return Launch(self.kernel, self.vertices, tuple(moved))
+
 
 @dataclass(frozen=True)
 class KernelOperand:

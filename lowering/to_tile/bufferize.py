@@ -12,6 +12,7 @@ from xdsl.rewriter import Rewriter
 from ...dialects import exchange, graph, tile
 from ...dialects.graph.marks import SPECULATIVE
 from ...passes.analysis import AliasAnalysis
+from ...passes.analysis.blocks import outside_bodies
 from ...passes.analysis.levels import is_tile_ir
 from ...passes.analysis.memory.unwritten import unwritten_reads
 from ...passes.base import Pass
@@ -50,7 +51,7 @@ class BufferizePass(Pass):
             if isinstance(variable, graph.VariableOp):
                 Rewriter.replace_op(variable, _lower_variable(variable))
         stores = Counter(
-            op.resource for op in module.walk() if isinstance(op, exchange.HostStoreOp)
+            op.resource for op in outside_bodies(module) if isinstance(op, exchange.HostStoreOp)
         )
         stored_once = {stream for stream, count in stores.items() if count == 1}
         variables = Variables(module)

@@ -16,6 +16,7 @@ from ...dialects.module import entry_of, functions_of, symbols_of
 from ...dialects.names import LABELS, node_location, to_labels
 from ...dialects.origins import relabelled
 from ...passes.analysis import CallExpansion, initializers_of
+from ...passes.analysis.blocks import outside_bodies
 from ...passes.utils.inline import inline_call
 from ...passes.utils.rewriting import inherit
 
@@ -23,7 +24,7 @@ from ...passes.utils.rewriting import inherit
 def inline_between_marks(module: ModuleOp) -> bool:
     """Inlines all calls, and erases the functions that only they needed. Says if there were any."""
     expansion = CallExpansion(symbols_of(module))
-    called = {callee for op in module.walk() if (callee := expansion.callee(op))}
+    called = {callee for op in outside_bodies(module) if (callee := expansion.callee(op))}
     initializers, functions = initializers_of(module), functions_of(module)
     inlined = {f for f in called - {entry_of(module)} if f.sym_name.data not in initializers}
     kept = [function for function in functions if function not in inlined]
@@ -31,7 +32,7 @@ def inline_between_marks(module: ModuleOp) -> bool:
         expansion.check_size(function)
     # Callers go first, since they copy their callees as `expansion` knows them.
     for function in reversed(expansion.functions):
-        pending = [] if function in inlined else list(function.walk())
+        pending = [] if function in inlined else list(outside_bodies(function))
         while pending:
             if isinstance(op := pending.pop(), func.CallOp) and (callee := expansion.callee(op)):
                 pending += _inline(op, callee, expansion)
@@ -63,7 +64,7 @@ def _restore_assignments(module: ModuleOp) -> None:
     positions: dict[Operation, int] = {}
     last_accesses: dict[str, int] = {}
     moves: list[tuple[graph.AssignOp, Operation]] = []
-    for position, op in enumerate(module.walk()):
+    for position, op in enumerate(outside_bodies(module)):
         positions[op] = position
         if (
             isinstance(op, graph.AssignOp)

@@ -12,6 +12,7 @@ from ...dialects.exchange.transfers import SPILL
 from ...dialects.ranges import BindingOp
 from ...dialects.specialization import open_sizes_in
 from ...support.dims import Dim, Size, Symbol, symbols_in
+from .blocks import outside_bodies
 from .memory.aliasing import AliasAnalysis
 
 
@@ -37,7 +38,7 @@ def binds_among(ops: Iterable[Operation]) -> dict[str, BindingOp]:
 def binds_before_changes(module: ModuleOp, entry: FuncOp) -> set[BindingOp]:
     """The binds that a run passes before it writes a variable, a lasting buffer or to a replica."""
     found: set[BindingOp] = set()
-    if not binds_among(entry.walk()):
+    if not binds_among(outside_bodies(entry)):
         return found
     aliases = AliasAnalysis(module)
     for op in entry.body.ops:

@@ -10,8 +10,9 @@ from xdsl.utils.hints import isa
 
 from ...dialects.dims import size_in
 from ...dialects.exchange import HostStoreOp
-from ...dialects.graph import AddOp, ExtentOp, FusedOp
+from ...dialects.graph import AddOp, ExtentOp, FusedOp, TensorOp
 from ...dialects.module import entry_of
+from ...dialects.tile import CodeletOp
 from ...dialects.types import dtype_of, is_tensor, size_of, tensor_type
 from ...support.dims import Dim, Size, Span, greatest, upper
 from ...support.dtypes import INT64, is_float
@@ -19,6 +20,7 @@ from .matching import splat_of
 
 ScfLoopOp = scf.ForOp | scf.WhileOp
 ScfOp = ScfLoopOp | scf.IfOp
+HasScalarBody = TensorOp | FusedOp | CodeletOp
 
 
 def entry_block(module: ModuleOp) -> Block | None:
@@ -60,14 +62,25 @@ def returned_loss(block: Block) -> SSAValue | None:
 def inputs_of(op: Operation) -> Iterator[SSAValue]:
     """The operands, and the values that the op's regions take from around it."""
     yield from op.operands
-    for region in op.regions:
+    for region in () if isinstance(op, HasScalarBody) else op.regions:
         for inner in region.walk():
             yield from (value for value in inner.operands if not op.is_ancestor(value.owner))
 
 
 def blocks_of(op: Operation) -> list[Block]:
     """The blocks of all the op's regions."""
-    return [block for region in op.regions for block in region.blocks]
+    return [block for region in op.regions for block in region.blocks] if op.regions else []
+
+
+def outside_bodies(root: Operation) -> Iterator[Operation]:
+    """`Operation.walk` less the scalar bodies, which are half the ops of a training step."""
+    yield root
+    for block in () if isinstance(root, HasScalarBody) else blocks_of(root):
+        for op in block.ops:
+            if op.regions and not isinstance(op, HasScalarBody):
+                yield from outside_bodies(op)
+            else:
+                yield op
 
 
 def inner_blocks(op: Operation) -> list[Block]:

@@ -9,6 +9,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ...dialects import graph, tile
 from ...dialects.types import bytes_of
+from .blocks import outside_bodies
 
 AnyCallOp = func.CallOp | tile.CallOp
 
@@ -23,7 +24,7 @@ def symbols_used_by(symbol: Operation) -> Iterator[tuple[Operation, str]]:
     """Each op inside a function or variable that refers to a symbol, and that symbol's name."""
     if isinstance(symbol, graph.VariableLike) and isinstance(symbol.source, graph.ComputedAttr):
         yield symbol, symbol.source.initializer.root_reference.data
-    for op in symbol.walk():
+    for op in outside_bodies(symbol):
         for value in op.properties.values():
             if type(value) is SymbolRefAttr:
                 yield op, value.root_reference.data
@@ -58,12 +59,14 @@ def in_loading_order(symbols: Mapping[str, Operation], main: str) -> list[Operat
     Large computed variables come first, so that what each is computed from is gone again before
     the others fill the memory.
     """
+    needed = dependencies_first(symbols, [main])
     sizes = {
         op.sym_name.data: bytes_of(op.type)
-        for op in dependencies_first(symbols, [main])
+        for op in needed
         if isinstance(op, graph.VariableLike) and isinstance(op.source, graph.ComputedAttr)
     }
-    large = (name for name, size in sizes.items() if size >= _LARGE_BYTES)
+    if not (large := [name for name, size in sizes.items() if size >= _LARGE_BYTES]):
+        return needed
     return dependencies_first(symbols, [*sorted(large, key=lambda name: -sizes[name]), main])
 
 

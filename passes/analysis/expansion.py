@@ -12,19 +12,21 @@ from ...dialects.names import from_ir, from_labels, label_of
 from ...support.dims import upper
 from ...support.errors import ModelError, UnsupportedError
 from ...support.limits import MAX_IR_NESTING, MAX_OPS, MAX_STEPS
-from .blocks import blocks_of
+from .blocks import blocks_of, outside_bodies
 from .calls import AnyCallOp, callee_name, callees_first
 
 _Labelled = tile.ComputeSetOp | tile.CopyOp | tile.RangeStepOp
 
 
-def _own_label(op: Operation) -> str | None:
-    if isinstance(op, _Labelled):
-        return from_ir(op.label)
+def _has_label(op: Operation) -> bool:
     for result in op.results:
         if isinstance(result.type, TensorType):
-            return label_of(op)
-    return None
+            return True
+    return isinstance(op, _Labelled)
+
+
+def _own_label(op: Operation) -> str:
+    return from_ir(op.label) if isinstance(op, _Labelled) else label_of(op)
 
 
 def check_call_limits(symbols: Mapping[str, Operation]) -> None:
@@ -64,7 +66,7 @@ class CallExpansion:
         self._by_name = {function.sym_name.data: function for function in self.functions}
         self._sizes: dict[func.FuncOp, int] = {}
         for function in self.functions:
-            self._sizes[function] = sum(map(self.size, function.walk()))
+            self._sizes[function] = sum(map(self.size, outside_bodies(function)))
 
     def callee(self, op: Operation) -> func.FuncOp | None:
         return self._by_name.get(callee_name(op)) if isinstance(op, AnyCallOp) else None
@@ -72,7 +74,7 @@ class CallExpansion:
     def size(self, op: Operation) -> int:
         """The number of labels that an op has, without its regions."""
         callee = self.callee(op)
-        return self._sizes[callee] if callee else int(_own_label(op) is not None)
+        return self._sizes[callee] if callee else int(_has_label(op))
 
     def check_size(self, function: func.FuncOp) -> None:
         if self._sizes[function] > MAX_OPS:
@@ -86,10 +88,10 @@ class CallExpansion:
         labels, pending = list[str](), [op]
         while pending:
             if (callee := self.callee(op := pending.pop())) is None:
-                if (label := _own_label(op)) is not None:
-                    labels.append(label)
+                if _has_label(op):
+                    labels.append(_own_label(op))
             elif (given := from_labels(op)) is None:
-                pending += reversed(list(callee.walk()))
+                pending += reversed(list(outside_bodies(callee)))
             elif len(given) == self._sizes[callee]:
                 labels += given
             else:

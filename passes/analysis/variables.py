@@ -9,6 +9,7 @@ from ...dialects.graph import VariableOp
 from ...dialects.graph.literal import MAX_LITERAL_BYTES
 from ...dialects.graph.marks import CONSTANT_NODE
 from ...dialects.types import bytes_of
+from .blocks import outside_bodies
 
 SymbolWriteOp = graph.AssignOp | graph.AssignPartOp | transfers.StoreOp
 """The ops that write a variable or a remote buffer, or a stated part of one."""
@@ -26,12 +27,12 @@ def frozen_variables(module: ModuleOp) -> dict[str, VariableOp]:
 
 def written_symbols(op: Operation) -> set[str]:
     """The variables and remote buffers that the op, or any inside it, changes."""
-    return {x.symbol for x in op.walk() if isinstance(x, SymbolWriteOp | graph.AppendOp)}
+    return {x.symbol for x in outside_bodies(op) if isinstance(x, SymbolWriteOp | graph.AppendOp)}
 
 
 def appended_symbols(op: Operation) -> set[str]:
     """The variables that are a decoder's cache."""
-    return {inner.symbol for inner in op.walk() if isinstance(inner, graph.AppendOp)}
+    return {inner.symbol for inner in outside_bodies(op) if isinstance(inner, graph.AppendOp)}
 
 
 def is_literal_node(variable: graph.VariableOp) -> bool:

@@ -8,6 +8,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import graph
+from ...dialects.scalar import copy_of_body
 from ...dialects.types import dtype_of
 from ..analysis.matching import producer, splat_source
 from ..base import Pass
@@ -52,7 +53,9 @@ def _fused(ops: Sequence[Operation], results: Sequence[SSAValue], bodies: _Bodie
         used, body = canonical_body(emit.finish([elements[x] for x in results]), arguments)
         bodies[key] = [numbers[x] for x in used], body
     positions, body = bodies[key]
-    return graph.FusedOp([inputs[n] for n in positions], [x.type for x in results], body.clone())
+    return graph.FusedOp(
+        [inputs[n] for n in positions], [x.type for x in results], copy_of_body(body)
+    )
 
 
 def _replace(group: Group, positions: Mapping[Operation, int], bodies: _Bodies) -> None:

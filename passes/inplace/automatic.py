@@ -14,6 +14,7 @@ from ...dialects import graph
 from ...dialects.graph.ops.storage import IN_SEQUENCE, is_pure
 from ...dialects.syntax import integer
 from ..analysis import AliasAnalysis
+from ..analysis.blocks import outside_bodies
 from ..base import Pass
 from ..utils.rewriting import apply_patterns
 from .legality import Overwrites
@@ -26,11 +27,13 @@ class _Candidates:
         self.allowed: dict[Operation, list[int]] = {}
         for function in aliases.functions:
             overwrites = Overwrites(function, aliases)
-            for op in function.walk():
+            for op in outside_bodies(function):
                 if isinstance(op, graph.OverwritingOp):
                     positions = range(len(op.operands))
                     self.allowed[op] = [n for n in positions if overwrites.allows(op, n)]
-        loops = (op for f in aliases.functions for op in f.walk() if isinstance(op, scf.ForOp))
+        loops = (
+            op for f in aliases.functions for op in outside_bodies(f) if isinstance(op, scf.ForOp)
+        )
         self.carrying = dict(step for loop in loops for step in self._carrying_steps(loop))
         """The ops that lead from a loop's argument to its next value, and by which operand."""
 

@@ -11,6 +11,7 @@ from xdsl.rewriter import InsertPoint
 
 from ...dialects.exchange.transfers import LoadOp, MultiOp, StoreOp
 from ...dialects.graph import micro_batch_of, placement_of
+from ..analysis.blocks import outside_bodies
 from ..analysis.dependences import is_source
 from ..base import Pass
 from ..utils.rewriting import apply_once, inherit
@@ -50,7 +51,7 @@ class MergeExchangesPass(Pass):
     name = "graph-merge-exchanges"
 
     def rewrite(self, module: ModuleOp) -> None:
-        transfers = (op for op in module.walk() if isinstance(op, LoadOp | StoreOp))
+        transfers = (op for op in outside_bodies(module) if isinstance(op, LoadOp | StoreOp))
         blocks = {op.parent for op in transfers if not isinstance(op.parent_op(), MultiOp)}
         groups = {ops[-1]: ops for b in blocks if b for ops in _neighbours(b) if len(ops) > 1}
         if groups:

@@ -15,6 +15,7 @@ from ...dialects.module import entry_of
 from ...dialects.names import label_of
 from ...dialects.syntax import integer
 from ...support.errors import ModelError
+from ..analysis.blocks import outside_bodies
 from ..base import Pass
 from ..needs import GRAPH_IR
 from ..utils.rewriting import apply_once
@@ -60,7 +61,7 @@ class AssignRowsPass(Pass):
     needs = (GRAPH_IR,)
 
     def rewrite(self, module: ModuleOp) -> None:
-        transfers = [op for op in module.walk() if isinstance(op, RowAccessOp)]
+        transfers = [op for op in outside_bodies(module) if isinstance(op, RowAccessOp)]
         uses: dict[str, list[RowAccessOp]] = defaultdict(list)
         for op in transfers:
             uses[op.symbol].append(op)

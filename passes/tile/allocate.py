@@ -11,6 +11,7 @@ from ...dialects.syntax import integer
 from ...dialects.types import bytes_of
 from ...support.sizes import PAGE, round_up
 from ..analysis import AliasAnalysis, Liveness, liveness_through_calls
+from ..analysis.blocks import outside_bodies
 from ..analysis.calls import callee_name
 from ..base import Pass
 from ..needs import TILE_IR
@@ -54,7 +55,7 @@ class AllocatePass(Pass):
 
 def frame_bytes(function: func.FuncOp, frames: Mapping[str, int]) -> int:
     """The size of an allocated function's frame, given those of its callees."""
-    placed = (op for op in function.walk() if isinstance(op, Placed))
+    placed = (op for op in outside_bodies(function) if isinstance(op, Placed))
     return max(
         (op.at.value.data + _size(op, frames) for op in placed if op.at is not None), default=0
     )

@@ -75,7 +75,8 @@ def _insert_waits(block: Block, kind: type[tile.AsyncWaitOp], aliases: AliasAnal
             wait(len(queue.starts), op)
         elif isinstance(op, kind):
             # The queue is served in order, so a given wait must take in the older starts too.
-            named = (n for n, start in queued if start.memories[0] in op.memories)
+            given = set(op.memories)
+            named = (n for n, start in queued if start.memories[0] in given)
             wait(max(named, default=0), op)
             block.erase_op(op)
         elif isinstance(op, kind.START):

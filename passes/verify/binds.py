@@ -13,14 +13,14 @@ from ...dialects.specialization import open_sizes_in
 from ...dialects.types import open_sizes_of
 from ...support.dims import Size, symbols_in
 from ..analysis.binds import binds_among, names_in, names_used_in
-from ..analysis.blocks import blocks_of
+from ..analysis.blocks import blocks_of, outside_bodies
 from ..analysis.calls import AnyCallOp, callee_name, callees_first, symbols_used_by
 from .diagnostics import refuse
 
 
 def check_binds(module: ModuleOp, symbols: Mapping[str, Operation]) -> None:
     binds, entry = dict[str, BindingOp](), entry_of(module)
-    for op in (op for op in module.walk() if isinstance(op, BindingOp)):
+    for op in (op for op in outside_bodies(module) if isinstance(op, BindingOp)):
         if entry is None or not entry.is_ancestor(op):
             refuse(op, "only the entry function may bind a size")
         if binds.setdefault(op.subject_name, op) is not op:

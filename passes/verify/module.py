@@ -10,7 +10,7 @@ from ...dialects.exchange.collectives import ReplicatedOp
 from ...dialects.module import check_format, functions_of, symbols_of
 from ...dialects.syntax import require
 from ...dialects.types import check_size, dtype_of, shape_of
-from ..analysis.blocks import blocks_of
+from ..analysis.blocks import blocks_of, outside_bodies
 from ..analysis.calls import callee_name
 from ..analysis.expansion import check_call_limits
 from ..analysis.levels import is_tile_ir
@@ -95,7 +95,7 @@ def _check_signature(function: func.FuncOp) -> None:
             check_size(shape_of(type), dtype_of(type))
         elif isinstance(type, ShapedType):
             tile.check_memref(type)
-    for op in function.walk():
+    for op in outside_bodies(function):
         for region in op.regions:
             require(len(region.blocks) <= 1, "a region holds one block", len(region.blocks))
 

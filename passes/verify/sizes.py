@@ -20,9 +20,11 @@ from ...dialects.syntax import require
 from ...dialects.types import open_sizes_of, shape_of
 from ...support.dims import ShapeSolver, Size, Symbol, Undecided, symbols_in
 from ..analysis.binds import binds_among
-from ..analysis.blocks import blocks_of
+from ..analysis.blocks import blocks_of, outside_bodies
 from ..analysis.calls import dependencies_first, symbols_used_by
 from .diagnostics import blaming, refuse
+
+_HoldsSizes = DimsAttr | graph.WindowAttr | FunctionType | TensorType | MemRefType
 
 SymbolUses = Mapping[Operation, list[Symbol]]
 """The symbols in each op that has any, in the order of the ops."""
@@ -34,8 +36,10 @@ def check_open_types(module: ModuleOp) -> SymbolUses:
     known: dict[int, list[Symbol]] = {}
     by_name: dict[str, Symbol] = {}
     for op in module.walk():
-        arguments = (x for block in blocks_of(op) for x in block.arg_types)
+        arguments = [x for block in blocks_of(op) for x in block.arg_types]
         for attribute in (*op.result_types, *op.properties.values(), *arguments):
+            if not isinstance(attribute, _HoldsSizes):
+                continue
             if id(attribute) not in known:
                 with blaming(op):
                     known[id(attribute)] = symbols_in(_sizes_of(attribute))
@@ -70,7 +74,7 @@ def check_defined(module: ModuleOp, symbols: Mapping[str, Operation], uses: Symb
     """Checks that each symbol has a value wherever it is used."""
     if not uses:
         return
-    binds = binds_among(module.walk()).values()
+    binds = binds_among(outside_bodies(module)).values()
     defined = {*_defined_by_inputs(module), *symbols_in(bind.size for bind in binds)}
     for op, used in uses.items():
         if missing := [x.name for x in used if x not in defined]:
@@ -90,7 +94,9 @@ def _defined_by_inputs(module: ModuleOp) -> set[Symbol]:
         x for f in ([entry] if entry else functions_of(module)) for x in f.args
     ]
     inputs += (
-        op.result for op in module.walk() if isinstance(op, exchange.HostLoadOp | tile.InputOp)
+        op.result
+        for op in outside_bodies(module)
+        if isinstance(op, exchange.HostLoadOp | tile.InputOp)
     )
     shapes = [shape_of(x) for x in inputs if isa(x.type, TensorType | MemRefType)]
     axes = {size for shape in shapes for size in open_ones(shape)}

@@ -17,6 +17,7 @@ from abele.dialects.scalar import SCALAR_SEMANTICS, error_function
 from abele.lowering.numba.intrinsics.compiler import GLOBALS
 from abele.lowering.numba.kernels import GENERATORS
 from abele.lowering.to_tile.function import LOWERINGS
+from abele.passes.fuse.elementwise import FuseElementwisePass
 from abele.protocol.request import CompileRequest
 from abele.support.dtypes import BFLOAT16
 from abele.support.errors import InputError
@@ -217,3 +218,18 @@ def test_transposing_copies_go_by_blocks(shape, dtype):
 @pytest.mark.parametrize("combiner", [Combiner.SUM, Combiner.MEAN, Combiner.MAX])
 def test_long_reductions_down_columns(rows, combiner):
     check(lambda emit, x: emit(graph.ReduceOp(combiner, x, [0])), noise(rows, 70), tolerance=1e-5)
+
+
+def test_equal_codelets_are_generated_once_and_each_runs_on_its_own_operands(monkeypatch):
+    def build(emit, x, y):
+        scaled = [emit(graph.MulOp(z, emit.scalar(n, z))) for z, n in ((x, 3), (y, 3), (y, -3))]
+        return emit.concat(scaled, 0)
+
+    x, y = noise(2, 4, 16)
+    module, inputs = program(build, x, y)
+    FuseElementwisePass().rewrite(module)
+    generate, seen = GENERATORS[tile.MapOp], []
+    monkeypatch.setitem(GENERATORS, tile.MapOp, lambda *x: seen.append(x) or generate(*x))
+    (result,) = load(module).run(inputs).values()
+    np.testing.assert_array_equal(result, np.concatenate([x * 3, y * 3, y * -3]))
+    assert len(seen) == 2

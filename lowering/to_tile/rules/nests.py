@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from xdsl.ir import Operation, Region
 
 from ....dialects import graph, tile
+from ....dialects.scalar import copy_of_body
 from ....dialects.strided import Layout
 from ....dialects.types import rank_of, shape_of
 from ....support.dims import upper
@@ -34,7 +35,7 @@ def fused(lowering: FunctionLowering, op: graph.FusedOp) -> None:
     outputs = [
         lowering.destination(output, order, aliasable_operands=op.inputs) for output in op.outputs
     ]
-    map_elements(lowering.steps, inputs, outputs, op.body.clone())
+    map_elements(lowering.steps, inputs, outputs, copy_of_body(op.body))
 
 
 @lowers(graph.IotaOp)

@@ -11,6 +11,7 @@ from xdsl.traits import MemoryEffectKind, Resource
 from ....dialects import graph, tile
 from ....dialects.interfaces import HasEffects, ViewLike, overwritten_by
 from ....dialects.module import entry_of, symbols_of
+from ..blocks import outside_bodies
 from ..calls import AnyCallOp, callee_name, callees_first
 from .places import Place, Root
 
@@ -62,7 +63,7 @@ class AliasAnalysis:
 
         Using a tensor is not an effect, so on pure graph IR only variables and streams appear.
         """
-        for inner in op.walk():
+        for inner in outside_bodies(op):
             yield from self.own_accesses(inner)
 
     def own_accesses(self, op: Operation) -> Iterator[Access]:
@@ -79,7 +80,7 @@ class AliasAnalysis:
 
     def accesses_and_uses(self, op: Operation) -> Iterator[Access]:
         """An op's `accesses`, and a read for each tensor that it uses, in order."""
-        for inner in op.walk():
+        for inner in outside_bodies(op):
             if isinstance(inner, func.CallOp):
                 yield from self._at_call(inner, self.summary_of(self.body_of(inner)))
             elif not isinstance(inner, ViewLike | func.ReturnOp | graph.BorrowOp):

@@ -6,9 +6,9 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ShapedType
 from xdsl.ir import Block, Operation, SSAValue
 
-from ....dialects import graph, tile
+from ....dialects import tile
 from ....dialects.interfaces import ViewLike
-from ..blocks import blocks_of
+from ..blocks import HasScalarBody, blocks_of
 from ..calls import callee_name
 from .aliasing import AliasAnalysis
 
@@ -38,7 +38,7 @@ class Liveness:
             if not isinstance(op, ViewLike):
                 for index, operand in enumerate(op.operands):
                     if isinstance(operand.type, ShapedType):
-                        self._note_use(op, index)
+                        self._note_use(op, index, operand)
 
     def position(self, op: Operation) -> int:
         return self._extents[op].start
@@ -64,7 +64,7 @@ class Liveness:
             start, callee = self._length, self._callee(op)
             self._length += callee._length if callee else 1
             self.ops.append(op)
-            if not isinstance(op, graph.TensorOp | graph.FusedOp | tile.CodeletOp):
+            if not isinstance(op, HasScalarBody):
                 for inner in blocks_of(op):
                     self._number(inner)
             self._extents[op] = range(start, self._length)
@@ -72,8 +72,8 @@ class Liveness:
     def _callee(self, op: Operation) -> "Liveness | None":
         return self._callees.get(callee_name(op)) if isinstance(op, tile.CallOp) else None
 
-    def _note_use(self, user: Operation, index: int) -> None:
-        root = self._aliases.place(user.operands[index]).contents
+    def _note_use(self, user: Operation, index: int, operand: SSAValue) -> None:
+        root = self._aliases.place(operand).contents
         if not isinstance(root, SSAValue):
             return
         defining_block = root.owner if isinstance(root.owner, Block) else root.owner.parent

@@ -12,13 +12,12 @@ from dataclasses import dataclass
 from xdsl.dialects import func
 from xdsl.dialects.builtin import MemRefType, ModuleOp
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
-from xdsl.utils.hints import isa
 
 from ....dialects import tile
 from ....dialects.module import entry_of
 from ....dialects.strided import Layout
 from ....dialects.types import MAX_BYTES, is_open
-from ..blocks import blocks_of
+from ..blocks import blocks_of, outside_bodies
 from .aliasing import AliasAnalysis
 from .places import Place, Root
 
@@ -75,7 +74,7 @@ _SELECTIVE = tile.GatherOp | tile.SlidingOp
 def unwritten_reads(module: ModuleOp, aliases: AliasAnalysis) -> list[UnwrittenRead]:
     """The module's unwritten reads, those of callees first."""
     entry, reads = entry_of(module), list[UnwrittenRead]()
-    streams = (op.result for op in module.walk() if isinstance(op, tile.InputOp))
+    streams = (op.result for op in outside_bodies(module) if isinstance(op, tile.InputOp))
     for corner in (1, 0) if any(map(is_open, streams)) else (1,):
         flows: dict[Block, _Flow] = {}
         for function in aliases.functions:
@@ -221,7 +220,7 @@ class _Flow:
         """The value that names a root, unless the root has contents from the start."""
         if self._is_entry and root in self.outputs:
             return self.outputs[root].result
-        return root if isinstance(root, SSAValue) and isa(root.type, MemRefType) else None
+        return root if isinstance(root, SSAValue) and isinstance(root.type, MemRefType) else None
 
     def _found(self, op: Operation, root: Root, is_computed_on: bool) -> list[UnwrittenRead]:
         if (buffer := self._buffer(root)) is None:

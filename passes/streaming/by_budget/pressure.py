@@ -23,7 +23,7 @@ from ....dialects.strided import Layout
 from ....dialects.types import bytes_of, encoding_of, rank_of, shape_of
 from ....support.dtypes import Array
 from ....support.sizes import PAGE, round_up
-from ...analysis.blocks import inputs_of
+from ...analysis.blocks import inputs_of, outside_bodies
 from ...analysis.matching import splat_of
 from ...analysis.variables import SymbolWriteOp
 
@@ -88,7 +88,7 @@ class SymbolWrites:
     def __init__(self, ops: Iterable[Operation]):
         self._writes: dict[str, list[tuple[int, range | None]]] = defaultdict(list)
         for position, op in enumerate(ops):
-            for inner in op.walk():
+            for inner in outside_bodies(op):
                 if isinstance(inner, SymbolWriteOp):
                     part = None if isinstance(inner, graph.AssignOp) else inner.positions
                     self._writes[inner.symbol].append((position, part))
