@@ -15,10 +15,14 @@ from ..frontend.mlir.inspection import entry_function, initial_value_of
 from ..frontend.mlir.printer import print_module
 from ..frontend.mlir.text import with_node
 from ..frontend.source import Source, Weight
-from ..lowering.numba import emit
+from ..lowering.numba import Target
+from ..lowering.numba.emission import emit_unverified
+from ..lowering.numba.program import native_driver
 from ..lowering.to_tile import LowerToTilePass
 from ..passes.analysis.blocks import without_terminator
+from ..passes.tile.insert_waits import check_waits_inserted
 from ..passes.verify import check_module
+from ..protocol.announcements import Announcement, announce
 from ..protocol.feeds import shapes_key
 from ..protocol.model_files import ModelLayout
 from ..protocol.options import Options
@@ -62,6 +66,9 @@ from .planner import CandidateCompiler, Planner
 from .simulate import simulate_run
 from .training_info import training_info
 
+_OPS_FOR_A_KERNEL = 8
+"""The ops of a small model for each kernel of its training step, at most."""
+
 
 class Compiler(CompilerService):
     """The compiler of one source."""
@@ -85,6 +92,10 @@ class Compiler(CompilerService):
 
     def compile(self, request: CompileRequest, simulate: bool = False) -> Compilation:
         source, jobs = self.source, list[bytes]()
+        if request.training and request.training.optimizer:
+            # On an empty cache, a child then has Numba loaded when the other kernels are known.
+            native_driver(Target.host(), Cache(), first := list[bytes]())
+            announce(Announcement(tuple(first), source.op_counts.total() // _OPS_FOR_A_KERNEL))
         plan, candidates = self._plan(request)
         passes = passes_for(source, request, plan)
         warn_of_unplaced_passes(source, request, passes)
@@ -93,13 +104,24 @@ class Compiler(CompilerService):
         else:
             module = candidates.compiled(plan)
             source.apply(module, passes[len(host_passes(passes)) :])
-        report("compiling: verifying and emitting")
         with source.explaining():
-            emitted = emit(module, check_writes=request.options.check_writes)
-            executable = emitted.compile(Cache(), jobs)
+            check_waits_inserted(module)
+            try:
+                report("compiling: emitting")
+                emitted = emit_unverified(module, check_writes=request.options.check_writes)
+                executable = emitted.compile(Cache(), jobs)
+            except Exception:
+                # The verifier says better what is wrong.
+                check_module(module)
+                raise
+            # Verifying comes last, so that other cores compile the kernels meanwhile.
+            announce(Announcement(tuple(jobs), len(jobs)))
+            report("compiling: verifying")
+            check_module(module)
 
         # IR that is past the planner has its memory settled already, and may not fit.
-        needs, loaded = MemoryRequirements.of(executable), loaded_bytes(module)
+        needs = MemoryRequirements.of(executable)
+        loaded = candidates.loaded_bytes(plan) if candidates else loaded_bytes(module)
         least = needs.peak + programs_bytes([loaded])
         if (capacity := capacity_of(request.options)) is not None and least > capacity:
             raise DoesNotFit(least, needs.largest.name)

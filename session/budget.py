@@ -129,6 +129,11 @@ class Budget:
     def holds_compiler(self) -> bool:
         return self.capacity is None or self.capacity >= COMPILER
 
+    @property
+    def has_admitted(self) -> bool:
+        """Whether a program has been loaded, whose runs may take the capacity at any time."""
+        return self._has_admitted
+
     def applied(self, request: CompileRequest) -> CompileRequest:
         """The request under this budget."""
         return request if self.memory is None else request.within(self._net)

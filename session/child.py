@@ -19,8 +19,9 @@ from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
-from typing import IO, Any, NoReturn, TypeVar
+from typing import IO, Any, NoReturn, Protocol, TypeVar
 
+from ..protocol.announcements import Announcement, receiving
 from ..support.errors import BudgetError, ChildStopped, CompilerWarning, Error
 from ..support.files.descriptors import new_pipe
 from ..support.messages import reason
@@ -51,12 +52,22 @@ _UNPICKLED = 8
 """The multiple of its pickle's bytes that an answer may take."""
 
 
+class Companion(Protocol):
+    """Work that goes on beside a child's call, in the memory that the child leaves of its limit."""
+
+    def take(self, announcement: Announcement) -> None: ...
+
+    def attend(self, free: int) -> None:
+        """Called often. Afterwards the companion needs no more than `free` bytes."""
+
+
 class Child:
     """An interpreter that answers calls in turn, until it is closed or its parent ends."""
 
     def __init__(self, descriptors: Sequence[int] = ()):
         """Starts the child, which inherits `descriptors` under the same numbers."""
         release_memory()
+        self.companion: Companion | None = None
         self._answers, to_answer = new_pipe()
         try:
             self._process = _start(to_answer, descriptors)
@@ -99,13 +110,20 @@ class Child:
         """The answer to the call that was sent, as `call` gives it."""
         try:
             while not (head := int.from_bytes(self._read(_HEAD_BYTES, limit))) & 1:
-                report(self._read(head >> 1, limit).decode())
+                news: str | Announcement = pickle.loads(self._read(head >> 1, limit))
+                if isinstance(news, str):
+                    report(news)
+                elif self.companion:
+                    self.companion.take(news)
             answer = self._read(head >> 1, limit)
         except BaseException:
             self.close()
             raise
         if self.resident_bytes + _UNPICKLED * len(answer) >= room:
             self.close()
+        if self.companion and limit is not None:
+            taken = self.resident_bytes if self.is_open else 0
+            self.companion.attend(limit - taken - _UNPICKLED * len(answer))
         result, error, cautions = pickle.loads(answer)
         for caution in cautions:
             warnings.warn(caution, stacklevel=2)
@@ -119,16 +137,22 @@ class Child:
         with selectors.PollSelector() as selector:
             selector.register(self, selectors.EVENT_READ)
             while len(data) < size:
-                if limit is not None and self.resident_bytes + len(data) >= limit:
-                    raise ChildStopped(
-                        "the budget is too small: the compiler was stopped before it passed it; "
-                        "`abele plan` without --memory names the smallest budget that works"
-                    )
+                if limit is not None:
+                    self._watch(limit - self.resident_bytes - len(data))
                 if selector.select(None if limit is None else _WATCH_SECONDS):
                     if not (part := os.read(self._answers, min(size - len(data), 1 << 16))):
                         raise _death(self._process.wait())
                     data += part
         return data
+
+    def _watch(self, free: int) -> None:
+        if self.companion:
+            self.companion.attend(free)
+        if free <= 0:
+            raise ChildStopped(
+                "the budget is too small: the compiler was stopped before it passed it; "
+                "`abele plan` without --memory names the smallest budget that works"
+            )
 
 
 def call_in_child(
@@ -180,8 +204,12 @@ def serve(to_answer: int) -> NoReturn:
     calls = SimpleQueue[Callable[[], object]]()
     threading.Thread(target=_take_calls, args=[calls], daemon=True).start()
     with open(to_answer, "wb") as pipe:
+
+        def tell(news: str | Announcement) -> None:
+            _write(pipe, pickle.dumps(news), is_answer=False)
+
         while True:
-            with listening(lambda activity: _write(pipe, activity.encode(), is_answer=False)):
+            with listening(tell), receiving(tell):
                 answer = pickle.dumps(_outcome(calls.get()))
             _write(pipe, answer, is_answer=True)
 

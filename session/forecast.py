@@ -110,7 +110,11 @@ def forecast_of(
     children = workers * reserves.CHILD
     compiling["compiler"] = max(budget.compiler, beside_programs) + reserves.IO_BUFFERS
     if workers > 1:
-        compiling["compiler"] = max(compiling["compiler"], children + loaded)
+        # One of them is the compiler's own child, until the passes end.
+        beside_passes = compiling["compiler"] + children - reserves.CHILD
+        room = (budget.capacity or 0) + reserves.IO_BUFFERS
+        most = max(children + loaded, min(beside_passes, room))
+        compiling["compiler"] = max(compiling["compiler"], most)
     if not budget.holds_compiler:
         compiling["compiler"], compiling["linker"] = 0, LINKER_BYTES
     tokenizer = min(budget.preparing.size, budget.capacity or budget.preparing.size)

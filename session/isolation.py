@@ -5,16 +5,15 @@ has a budget must never load one.
 """
 
 import gc
-import selectors
 import sys
-from collections.abc import Callable, Generator, Sequence, Sized
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Concatenate, NamedTuple, ParamSpec, TypeAlias, TypeVar
 
 from ..protocol.adapter import Adapter
-from ..protocol.reserves import KERNELS_UNTIL, LLVM_PAGES
+from ..protocol.reserves import LLVM_PAGES
 from ..protocol.service import CompilerService
 from ..support.errors import Error, ModelError, OptionError, UnsupportedError
 from ..support.messages import listed
@@ -129,42 +128,13 @@ def compile_kernels(jobs: Sequence[bytes]) -> dict[str, bytes]:
 
     codes: dict[str, bytes] = {}
     for job in jobs:
-        _report_kernels(codes, jobs)
+        report_kernels(len(codes), len(jobs))
         codes |= run_job(job)
     return codes
 
 
-def compile_kernels_in_children(
-    jobs: Sequence[bytes], workers: int = 1, taken: int = 0
-) -> dict[str, bytes]:
-    """The object code of all jobs, from so many children at a time.
-
-    Numba grows with each kernel, so a new child takes the place of one that has grown. `taken` is
-    what loaded programs have of a child's reserve.
-    """
-    until, codes = KERNELS_UNTIL - taken, dict[str, bytes]()
-    # The longest go first, so that the children end together.
-    left, idle = sorted(jobs, key=len), list[Child]()
-    with ExitStack() as stack, selectors.PollSelector() as busy:
-        while left or busy.get_map():
-            _report_kernels(codes, jobs)
-            while left and len(busy.get_map()) < workers:
-                child = idle.pop() if idle else stack.enter_context(closing(Child()))
-                child.send(partial(_compile_kernel, left.pop(), until))
-                busy.register(child, selectors.EVENT_READ, child)
-            for key, _ in busy.select():
-                busy.unregister(child := key.data)
-                code, has_room = child.receive(room=sys.maxsize)
-                codes |= code
-                if has_room:
-                    idle.append(child)
-                else:
-                    child.close()
-    return codes
-
-
-def _compile_kernel(job: bytes, until: int) -> tuple[dict[str, bytes], bool]:
-    """The child's side of `compile_kernels_in_children`, and whether it has room for another."""
+def compile_kernel_in_child(job: bytes, until: int) -> tuple[dict[str, bytes], bool]:
+    """A job's object code, and whether this child of a `KernelPool` has room for another."""
     gc.set_threshold(_GC_THRESHOLD)
     from ..lowering.numba.jobs import import_numba, run_job
 
@@ -179,5 +149,5 @@ def _compile_kernel(job: bytes, until: int) -> tuple[dict[str, bytes], bool]:
     return codes, resident_bytes() < until
 
 
-def _report_kernels(codes: Sized, jobs: Sized) -> None:
-    report(f"compiling kernel {len(codes) + 1} of {len(jobs)}")
+def report_kernels(done: int, total: int) -> None:
+    report(f"compiling kernel {done + 1} of {total}")

@@ -5,7 +5,7 @@ import warnings
 import weakref
 import zlib
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -45,6 +45,7 @@ from .answers import AnswerCache, FileRoles
 from .budget import Budget, Minimum, Purpose
 from .child import Child
 from .isolation import ModelFile, ServiceMethod
+from .kernel_pool import KernelPool
 from .snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -92,6 +93,8 @@ class Model:
         self._weights: dict[str, Variable] | None = None
         self._ahead: dict[str, Compilation] = {}
         """The program that the compiler has found past some obstacles, until it is asked for."""
+        self._pool: KernelPool | None = None
+        """The children that may start on the first program's kernels before its compiler ends."""
         self.folder = ModelFolder.of(model) if isinstance(model, str | os.PathLike) else None
         """Where the configuration and the tokenizer lie, unless the model is in memory."""
         with no_fork(), isolation.collecting_rarely():
@@ -171,15 +174,23 @@ class Model:
                     return isolation.ask(self._compiler, method, *args, **kwargs)
 
             def ask_child(child: Child, limit: int | None, room: int) -> _T:
+                child.companion = self._pool
                 return isolation.ask_child(child, file, limit, room, method, *args, **kwargs)
 
             return self.budget.in_compiler(ask_child, file.descriptors)
 
     def executable(self, request: CompileRequest) -> Executable:
         """The program within the budget, with all its kernels."""
-        compiled = self.compile(request)
-        self.budget.admit(needs_compiler=bool(compiled.jobs))
-        executable = self._linked(request, compiled) if compiled.jobs else compiled.executable
+        with closing(KernelPool(self.budget.options)) as pool:
+            self._pool = None if self.budget.has_admitted else pool
+            try:
+                compiled = self.compile(request)
+            finally:
+                self._pool = None
+            self.budget.admit(needs_compiler=bool(compiled.jobs))
+            executable = compiled.executable
+            if compiled.jobs:
+                executable = self._linked(request, compiled, pool)
         if self.budget.purpose is Purpose.COMPILE and not self._has(request):
             raise Error(
                 f"cannot write to the cache in {default_directory()}; make room there, or name "
@@ -387,11 +398,13 @@ class Model:
                 return terms
         return "program", request.key
 
-    def _linked(self, request: CompileRequest, compiled: Compilation) -> Executable:
+    def _linked(
+        self, request: CompileRequest, compiled: Compilation, pool: KernelPool
+    ) -> Executable:
         terms = self._terms_of(self.budget.applied(request))
         try:
             with self.budget.reserve(), reporting():
-                codes = self._kernels(compiled)
+                codes = self._kernels(compiled, pool)
         except Exception as error:
             if request.sizes and is_lasting(error) and not isinstance(error, Error):
                 self._store(Obstacle.of(error), *terms)
@@ -401,18 +414,19 @@ class Model:
         self._answers.settle()
         return executable
 
-    def _kernels(self, compiled: Compilation) -> dict[str, bytes]:
+    def _kernels(self, compiled: Compilation, pool: KernelPool) -> dict[str, bytes]:
         """The object code for a program's jobs, from as many cores as there is room for."""
         budget, jobs = self.budget, compiled.jobs
-        workers = budget.kernel_workers(len(jobs), compiled.executable)
+        workers = budget.kernel_workers(len(pool.unfinished(jobs)), compiled.executable)
         taken = budget.shortfall(compiled.executable)
-        with no_fork(), isolation.collecting_rarely():
+        with no_fork(), isolation.collecting_rarely(), closing(pool):
             if self._file and budget.isolates:
-                return isolation.compile_kernels_in_children(jobs, workers, taken)
+                return pool.finish(jobs, workers, taken)
             if workers > 1:
                 # Here children only save time, and this process can do without them.
                 with suppress(Error, OSError):
-                    return isolation.compile_kernels_in_children(jobs, workers)
+                    return pool.finish(jobs, workers)
+                pool.close()
             return isolation.compile_kernels(jobs)
 
     def _estimate(self, request: CompileRequest) -> Minimum:

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 import warnings
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -23,12 +24,14 @@ from abele.lowering.numba import Target
 from abele.lowering.numba.jobs import KernelJob
 from abele.lowering.numba.source import Kernel
 from abele.protocol import reserves
+from abele.protocol.announcements import Announcement, announce
 from abele.protocol.request import CompileRequest
 from abele.protocol.reserves import INTERPRETER
 from abele.protocol.service import CompilerService
-from abele.session import isolation
+from abele.session import isolation, kernel_pool
 from abele.session.budget import Budget, Purpose
 from abele.session.child import Child, call_in_child
+from abele.session.kernel_pool import KernelPool
 from abele.session.model import Model
 from abele.session.snapshot import Snapshot
 from abele.support.errors import ChildStopped, DoesNotFit
@@ -117,17 +120,41 @@ def children(monkeypatch):
     return started
 
 
+def idle_jobs(names):
+    kernel = Kernel("idle", ("x",), "return")
+    return tuple(pickle.dumps(KernelJob(name, name, kernel, Target.host())) for name in names)
+
+
 def test_children_share_the_kernels_and_one_that_has_grown_makes_way(children, monkeypatch):
     monkeypatch.setenv("ABELE_CACHE_DIR", "cache")
-    monkeypatch.setattr(isolation, "KERNELS_UNTIL", 0)
-    kernel, reports = Kernel("idle", ("x",), "return"), []
-    jobs = [pickle.dumps(KernelJob(name, name, kernel, Target.host())) for name in "abc"]
-    with listening(reports.append):
-        codes = isolation.compile_kernels_in_children(jobs, workers=2)
+    monkeypatch.setattr(kernel_pool, "KERNELS_UNTIL", 0)
+    reports = []
+    with listening(reports.append), closing(KernelPool(BUDGET)) as pool:
+        codes = pool.finish(idle_jobs("abc"), workers=2)
     assert all(name.encode() in codes[name] for name in "abc")
     assert (len(children), max(children.values())) == (3, 1)
     assert not any(child.is_open for child in children)
     assert reports[0] == "compiling kernel 1 of 3"
+
+
+def test_a_child_compiles_beside_the_passes_only_while_it_has_room(children, monkeypatch):
+    monkeypatch.setenv("ABELE_CACHE_DIR", "cache")
+    monkeypatch.setattr(reserves, "usable_cores", lambda: 2)
+    jobs = idle_jobs("ab")
+    with closing(KernelPool(BUDGET)) as pool, closing(Child()) as compiler:
+        compiler.companion = pool
+        call = partial(announce, Announcement(jobs, expected=99))
+        compiler.call(call, limit=reserves.CHILD, room=sys.maxsize)
+        assert list(children) == [compiler]
+        compiler.call(call, limit=9 * reserves.CHILD, room=sys.maxsize)
+        _, first = children
+        pool.attend(reserves.CHILD - 1)
+        assert not first.is_open
+        while pool.unfinished(jobs):
+            pool.attend(9 * reserves.CHILD)
+            time.sleep(0.02)
+        assert pool.finish(jobs).keys() == {"a", "b"}
+    assert (len(children), max(children.values())) == (3, 1)
 
 
 def test_only_as_many_children_compile_kernels_as_there_are_cores_work_and_room(monkeypatch):
