@@ -105,9 +105,9 @@ def _finish(op: IRDLOperation) -> None:
 _shared_array = lru_cache(maxsize=1 << 12)(_array_of)
 
 
-def _array(element: Attribute, values: Sequence[float]) -> Any:
+def _array(element: Any, values: Sequence[float]) -> Any:
     """`DenseArrayBase.from_list`, in which equal lists of integers share one attribute."""
-    make = _shared_array if isinstance(element, IntegerType) else _array_of
+    make = _shared_array if type(element) is IntegerType else _array_of
     return make(element, tuple(values))
 
 

@@ -9,7 +9,7 @@ from ...dialects.module import functions_of
 def is_tile_ir(module: ModuleOp) -> bool:
     """Whether the module has been bufferized: it has tile ops, or functions on memrefs."""
     functions = functions_of(module)
-    kinds = {kind for holder in (module, *functions) for kind in map(type, holder.body.ops)}
+    kinds = {type(op) for holder in (module, *functions) for op in holder.body.ops}
     return any(kind.dialect_name() == tile.Tile.name for kind in kinds) or any(
         isinstance(each, MemRefType) for f in functions for each in f.function_type.inputs
     )

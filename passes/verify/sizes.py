@@ -24,7 +24,7 @@ from ..analysis.blocks import blocks_of, outside_bodies
 from ..analysis.calls import dependencies_first, symbols_used_by
 from .diagnostics import blaming, refuse
 
-_HoldsSizes = DimsAttr | graph.WindowAttr | FunctionType | TensorType | MemRefType
+_WITH_SIZES: set[type] = {DimsAttr, graph.WindowAttr, FunctionType, TensorType, MemRefType}
 
 SymbolUses = Mapping[Operation, list[Symbol]]
 """The symbols in each op that has any, in the order of the ops."""
@@ -38,7 +38,7 @@ def check_open_types(module: ModuleOp) -> SymbolUses:
     for op in module.walk():
         arguments = [x for block in blocks_of(op) for x in block.arg_types]
         for attribute in (*op.result_types, *op.properties.values(), *arguments):
-            if not isinstance(attribute, _HoldsSizes):
+            if type(attribute) not in _WITH_SIZES:
                 continue
             if id(attribute) not in known:
                 with blaming(op):
