@@ -195,13 +195,20 @@ def _store_outputs(scope: Scope, names: Sequence[str]) -> None:
 
 def _differs_between_tokens(undecided: Undecided, *pasts: Symbol) -> UnsupportedError:
     """The refusal of a decoder, with the longest context that would answer its question."""
+    notes: Sequence[str] = getattr(undecided, "__notes__", ())
+    if undecided.__cause__ and notes:
+        # A node has failed, and its open sizes are only a suspect.
+        return UnsupportedError(
+            f"{notes[0]}; the node is damaged, or takes no past of an open length, so the model "
+            "cannot generate"
+        )
     question = Question(undecided.left, undecided.question, undecided.right)
 
     def is_open_up_to(length: int) -> bool:
         return not is_decided(question, {x.name: symbol(x.name, 0, length) for x in pasts})
 
     context = bisect_left(range(max(x.high for x in pasts)), True, key=is_open_up_to)
-    cause = ": ".join([*getattr(undecided, "__notes__", ()), str(undecided)])
+    cause = ": ".join([*notes, str(undecided)])
     remedy = f"give a context of at most {context:,}" if context > 1 else "step it with `run`"
     return UnsupportedError(
         f"{cause}, which differs from token to token, so the model cannot generate; {remedy}"

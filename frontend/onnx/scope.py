@@ -105,12 +105,12 @@ class Scope:
                 if (name := overwritten_by(node)) is not None:
                     self._overwrite(name, node.output[0])
             except Undecided as question:
-                raise self._asked_by(question, node, label) from None
+                raise self._asked_by(question, node, label) from question.__cause__
             # The numbers in a model that breaks the rules can fail in any arithmetic on them.
             except (Error, VerifyException, ValueError, IndexError, ArithmeticError) as error:
                 # What fails for a whole range, such as a limit, may not fail for one size in it.
                 if not isinstance(error, UnsupportedError) and (question := self._open_input(node)):
-                    raise self._asked_by(question, node, label, f": {error}") from None
+                    raise self._asked_by(question, node, label, f": {error}") from error
                 raise self._blame(error, node, label) from None
             finally:
                 self.importer.path.pop()

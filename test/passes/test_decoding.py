@@ -248,6 +248,11 @@ class WithSinks(DecoderGraph):
         (Masked(lambda g: g.corner(np.eye(64)[::-1])), 64, "follows no formula of the positions"),
         (Masked(lambda g: g.constant(LOWEST)), 64, "its mask hides every key"),
         (Masked(stored_band), 128, "give a context of at most 64$"),
+        (
+            Masked(lambda g: g.Cast("attention_mask", to=99)),
+            64,
+            "element types; the node is damaged",
+        ),
     ],
 )
 def test_what_cannot_be_proved_is_refused(decoder, context, message):
