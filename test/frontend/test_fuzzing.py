@@ -48,6 +48,7 @@ SHARES = {
     "checkpoints": 30,
     "ONNX decoders": 1,
     "IR of passes": 2,
+    "IR of kernels": 0,
 }
 
 

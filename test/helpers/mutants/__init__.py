@@ -21,7 +21,7 @@ _BOUNDS = [*INTEGERS, *[9] * 30]
 def _try_bytes(random, runs):
     model = random.choice(random.choice([*seeds.FAMILIES.values()][:-1])())
     Path("m.onnx").write_bytes(mutate_bytes(model.SerializeToString(), random))
-    return try_model("m.onnx", runs)
+    return try_model("m.onnx", random, runs)
 
 
 def _try_fields(models, random, runs):
@@ -32,7 +32,7 @@ def _try_fields(models, random, runs):
         for name in sorted(names)
         if name.isidentifier() and random.random() < 0.6
     ]
-    return try_model("m.onnx", runs, random.choice([0, 1, 2, 2, 4, 5]), " ".join(flags))
+    return try_model("m.onnx", random, runs, " ".join(flags))
 
 
 def _try_decoder(random, runs):
@@ -40,24 +40,33 @@ def _try_decoder(random, runs):
     onnx.save(model, decoder_folders.write_decoder(Path("m")) / "model.onnx")
     if random.random() < 0.3:
         return command(f"abele quantize m --bits {random.choice([4, 8])} --output out")
-    job = "generate --prompt hi --max-tokens 2" if runs else "plan --print-pipeline"
+    job = "generate --prompt hi --max-tokens 2" if runs else "plan"
     return command(f"abele {job} m")
 
 
 def _try_printed_ir(random, runs):
     texts = {}
     while not texts:
-        family = random.choices(list(seeds.FAMILIES), [8, 4, 4, 6, 2, 1])[0]
+        family = random.choices(list(seeds.FAMILIES), [8, 4, 4, 6, 2, 0])[0]
         number, trains = random.randrange(len(seeds.FAMILIES[family]())), random.random() < 0.2
-        texts = seeds.printed_ir(family, number, random.randrange(len(seeds.OPTIONS)), trains)
-    return _try_ir(texts, random, runs)
+        made = seeds.Compilation(family, number, random.randrange(len(seeds.OPTIONS)), trains)
+        texts = seeds.printed_ir(made)
+    return _try_ir(texts, random.choice(sorted(texts)), random, runs, made.save())
 
 
-def _try_ir(texts, random, runs):
-    op = random.choice(sorted(texts))
-    text = random.choice([random.choice(texts[op]), texts[op][-1]])
-    Path("m.mlir").write_text(mutate_ir(text, random, op), "utf-8")
-    return try_model("m.mlir", runs, random.choice([2, 4]))
+def _try_kernel_ir(random, runs):
+    op, made = random.choice(sorted(seeds.kernel_compilations().items()))
+    return _try_ir(seeds.printed_ir(made), op, random, runs, made.save())
+
+
+def _try_lit_ir(random, runs):
+    return _try_ir(seeds.lit_ir(), random.choice(sorted(seeds.lit_ir())), random, runs)
+
+
+def _try_ir(texts, op, random, runs, weights=""):
+    text = mutate_ir(random.choice([random.choice(texts[op]), texts[op][-1]]), random, op)
+    Path("m.mlir").write_text(text.replace("SEED", str(weights)), "utf-8")
+    return try_model("m.mlir", random, runs)
 
 
 TRIALS = {
@@ -65,7 +74,8 @@ TRIALS = {
     **{name: partial(_try_fields, models) for name, models in seeds.FAMILIES.items()},
     "ONNX decoders": _try_decoder,
     "IR of passes": _try_printed_ir,
-    "IR of lit": lambda random, runs: _try_ir(seeds.lit_ir(), random, runs),
+    "IR of lit": _try_lit_ir,
+    "IR of kernels": _try_kernel_ir,
     "model folders": folders.try_folder,
     "imported folders": folders.try_imported,
     "checkpoints": folders.try_checkpoint,

@@ -13,8 +13,9 @@ import abele
 from abele.session.model import Model
 from abele.tools import main, opt
 
-MOST_INPUT_ELEMENTS = 1 << 16
+from .texts import INTEGERS
 
+_MOST_ELEMENTS = 1 << 16
 _PROGRAMS = {"abele": main.main, "abele-opt": opt.main}
 
 
@@ -39,25 +40,25 @@ def command(line):
     return judged(lambda: _PROGRAMS[program](arguments), line)
 
 
-def inputs_for(path, size):
-    """Arrays that fit the model's inputs, as far as it can be read and they are small."""
+def inputs_for(path, random):
+    """Small arrays of the types that the model takes. An index or a count may be out of range."""
     try:
         infos = Model(path).signature.inputs
     except abele.Error:
         return {}
-    shapes = {i.name: [n if isinstance(n, int) else size for n in i.shape or ()] for i in infos}
-    return {
-        info.name: np.asarray(abs(noise(*shapes[info.name])), info.dtype)
-        for info in infos
-        if info.dtype and prod(n or 1 for n in shapes[info.name]) <= MOST_INPUT_ELEMENTS
-    }
+    size, arrays = random.choice([0, 1, 2, 4, 4, 4, 5]), {}
+    for info in infos:
+        shape = [n if isinstance(n, int) else size for n in info.shape or ()]
+        if info.dtype and info.name != "file" and prod(n or 1 for n in shape) <= _MOST_ELEMENTS:
+            x = arrays[info.name] = np.asarray(abs(noise(*shape)), info.dtype)
+            if x.dtype.kind in "iu" and x.size and random.random() < 0.3:
+                x.flat[random.randrange(x.size)] = np.int64(random.choice(INTEGERS)).astype(x.dtype)
+    return arrays
 
 
-def try_model(path, runs, size=2, flags=""):
-    """Gives a model to the commands, with open dimensions of this `size`."""
+def try_model(path, random, runs, flags=""):
     command(f"abele info {path}")
-    with open("inputs.npz", "wb") as file:
-        np.savez(file, **{name: x for name, x in inputs_for(path, size).items() if name != "file"})
+    np.savez("inputs.npz", **inputs_for(path, random))
     if path.endswith(".mlir"):
         refusal = command(f"abele-opt {path} {'' if runs else '-t numba'}")
         if not runs:

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -95,6 +96,9 @@ def quantized_models():
         sizes = {"K": 64, "N": 8, "bits": bits, "block_size": 32, "accuracy_level": level}
         node = op("MatMulNBits", "x w s z _ b", domain="com.microsoft", **sizes)
         add([node], x, w=u8(8, 2, 4 * bits), s=noise(16), z=u8(8, -(-bits // 4)), b=noise(8))
+    tied = [op("DequantizeLinear", "w s", "d", axis=1, block_size=32), op("Gather", "d i", "e")]
+    tied += [op("Transpose", "d", "t"), op("MatMul", "e t")]
+    add(tied, ids, w=u8(48, 64).view(np.int8), s=noise(48, 2))
     for dtype in (int2, int4, uint4, float4_e2m1fn, np.int8, np.uint8):
         w, z = (np.float32(u8(*shape) % 2).astype(dtype) for shape in ((64, 32), (2, 32)))
         weight = op("DequantizeLinear", "w s z", "d", axis=0, block_size=32)
@@ -174,17 +178,50 @@ def _request(source, options, trains):
     return CompileRequest(shapes, abele.Options(**options), training)
 
 
+class Compilation(NamedTuple):
+    """A model of a family, the index of its options, and whether it is compiled to train."""
+
+    family: str
+    number: int
+    options: int = 0
+    trains: bool = False
+
+    def save(self):
+        onnx.save(FAMILIES[self.family]()[self.number], path := Path("seed.onnx").absolute())
+        return path
+
+
 @cache
-def printed_ir(family, number, options, trains):
-    """A model's IR after each pass that changes it, up to one that refuses it."""
-    texts = []
+def printed_ir(compilation):
+    """A model's IR after each pass that changes it, up to one that refuses it, by op.
+
+    `SEED` stands for the path of the model's file.
+    """
+    texts, path = [], compilation.save()
     with suppress(abele.Error, Undecided):
-        source = open_source(FAMILIES[family]()[number])
-        first, *rest = passes_for(source, _request(source, OPTIONS[options], trains))
+        source = open_source(path)
+        request = _request(source, OPTIONS[compilation.options], compilation.trains)
+        first, *rest = passes_for(source, request)
         texts.append(print_module(module := source.transformed([first])))
         for item in rest:
             texts.append(print_module(source.apply(module, [item])))
-    return by_op({text.partition("\n")[2]: text for text in texts}.values())
+    return by_op({x.partition("\n")[2]: x.replace(str(path), "SEED") for x in texts}.values())
+
+
+@cache
+def kernel_compilations():
+    """For each op, a compilation that has it, among some that lead to the less usual kernels."""
+    kinds = [model.graph.node[-1].op_type for model in standard_models()]
+    unusual = "NonMaxSuppression", "NonZero", "DynamicQuantizeLinear", "Bernoulli"
+    compilations = [
+        *(Compilation("ONNX ops", kinds.index(kind)) for kind in unusual),
+        *(Compilation("ONNX quantised", number) for number in (1, 2, 4, -2)),
+        *(Compilation("ONNX control flow", number) for number in (0, 4)),
+        *(Compilation("ONNX open sizes", 0, trains=trains) for trains in (False, True)),
+        Compilation("ONNX contrib ops", 0),
+        Compilation("ONNX decoders", 0),
+    ]
+    return {name: each for each in compilations[::-1] for name in printed_ir(each)}
 
 
 def by_op(texts):
