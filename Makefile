@@ -26,6 +26,7 @@ CLIENTS ?= build/clients
 PEERS ?= build/peers
 
 .PHONY: demo test suites lint test-models test-mlir conformance fuzz bench bench-budget sweep docs clean
+.PHONY: test-arm test-x86
 .PHONY: open-models test-clients bench-sentences bench-sizes bench-decoders bench-lengths
 .PHONY: bench-quantize bench-quantized-memory bench-quantize-large bench-int8
 .PHONY: bench-generate bench-streamed bench-lora
@@ -54,6 +55,13 @@ test-models: .venv/.development .venv/.export open-models $(VARIANTS:%=$(MODELS)
 
 test-clients: $(CLIENTS)/.ready $(MODELS)/t5-small
 	$(CLIENTS)/bin/python benchmarks/clients/run.py "$(MODELS)" $(CLIENT_FLAGS)
+
+# These set up their emulator and its packages in build/machines.
+test-arm: .venv/.development
+	$(BIN)/python test/machines/run.py neoverse-n1 cortex-a53 $(FLAGS)
+
+test-x86: .venv/.development
+	$(BIN)/python test/machines/run.py haswell x86-64 $(FLAGS)
 
 test-mlir: .venv/.development .venv/.iree
 	$(BIN)/pytest -m mlir
