@@ -110,8 +110,8 @@ def forecast_of(
     children = workers * reserves.CHILD
     compiling["compiler"] = max(budget.compiler, beside_programs) + reserves.IO_BUFFERS
     if workers > 1:
-        # One of them is the compiler's own child, until the passes end.
-        beside_passes = compiling["compiler"] + children - reserves.CHILD
+        # They start beside the passes, as far as there is room.
+        beside_passes = compiling["compiler"] + children
         room = (budget.capacity or 0) + reserves.IO_BUFFERS
         most = max(children + loaded, min(beside_passes, room))
         compiling["compiler"] = max(compiling["compiler"], most)

@@ -35,12 +35,19 @@ class KernelPool:
 
     def attend(self, free: int) -> None:
         """Goes on with the queue, within the bytes and the cores that the compiler leaves."""
-        workers = min(self._most_beside, max(free, 0) // CHILD)
-        while len(self._idle) + len(self._busy) > workers:
+        while self._size > max(free, 0):
             self._dismiss_one()
         try:
             self._collect(timeout=0)
-            self._hand_out(workers)
+            while self._left and len(self._busy) < self._most_beside:
+                # One more child gets ready to take over the compiler's core.
+                is_short = len(self._idle) + len(self._busy) <= self._most_beside
+                if is_short and self._size + CHILD <= free:
+                    self._give(Child())
+                elif self._idle and self._size - self._idle[-1].resident_bytes + CHILD <= free:
+                    self._give(self._idle.pop())
+                else:
+                    break
         except (Error, OSError, MemoryError, RuntimeError):
             # The failure is not the compiler's. `finish` meets it again, if it lasts.
             self.close()
@@ -58,7 +65,8 @@ class KernelPool:
         self._queue(jobs)
         while left := self.unfinished(jobs):
             report_kernels(len(jobs) - len(left), len(jobs))
-            self._hand_out(workers)
+            while self._left and len(self._busy) < workers:
+                self._give(self._idle.pop() if self._idle else Child())
             self._collect(timeout=None)
         return {symbol: code for job in jobs for symbol, code in self._codes[job].items()}
 
@@ -66,15 +74,18 @@ class KernelPool:
         while self._idle or self._busy:
             self._dismiss_one()
 
+    @property
+    def _size(self) -> int:
+        """The bytes that the children may come to without a further job."""
+        return CHILD * len(self._busy) + sum(child.resident_bytes for child in self._idle)
+
     def _queue(self, jobs: Sequence[bytes]) -> None:
         # The longest go first, so that the children end together.
         self._left = sorted({*self.unfinished(jobs)} - {*self._busy.values()}, key=len)
 
-    def _hand_out(self, workers: int) -> None:
-        while self._left and (self._idle or len(self._busy) < workers):
-            child = self._idle.pop() if self._idle else Child()
-            self._busy[child] = job = self._left.pop()
-            child.send(partial(compile_kernel_in_child, job, self._until))
+    def _give(self, child: Child) -> None:
+        self._busy[child] = job = self._left.pop()
+        child.send(partial(compile_kernel_in_child, job, self._until))
 
     def _collect(self, timeout: float | None) -> None:
         """Takes the answers that are there, or that come within the timeout."""

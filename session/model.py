@@ -153,6 +153,8 @@ class Model:
     def close(self) -> None:
         self._stop_checksums()
         self.budget.dismiss_compiler()
+        if self._pool is not None:
+            self._pool.close()
         if self._snapshot is not None:
             self._snapshot.close()
 
@@ -181,16 +183,20 @@ class Model:
 
     def executable(self, request: CompileRequest) -> Executable:
         """The program within the budget, with all its kernels."""
-        with closing(KernelPool(self.budget.options)) as pool:
-            self._pool = None if self.budget.has_admitted else pool
-            try:
-                compiled = self.compile(request)
-            finally:
-                self._pool = None
+        pool = self._pool or KernelPool(self.budget.options)
+        self._pool = None if self.budget.has_admitted else pool
+        try:
+            compiled = self.compile(request)
+            self._pool = None
             self.budget.admit(needs_compiler=bool(compiled.jobs))
             executable = compiled.executable
             if compiled.jobs:
                 executable = self._linked(request, compiled, pool)
+        finally:
+            # A program that was found past an obstacle is asked for next.
+            if not (self._pool and self._ahead):
+                self._pool = None
+                pool.close()
         if self.budget.purpose is Purpose.COMPILE and not self._has(request):
             raise Error(
                 f"cannot write to the cache in {default_directory()}; make room there, or name "
@@ -417,7 +423,7 @@ class Model:
     def _kernels(self, compiled: Compilation, pool: KernelPool) -> dict[str, bytes]:
         """The object code for a program's jobs, from as many cores as there is room for."""
         budget, jobs = self.budget, compiled.jobs
-        workers = budget.kernel_workers(len(pool.unfinished(jobs)), compiled.executable)
+        workers = budget.kernel_workers(len(jobs), compiled.executable)
         taken = budget.shortfall(compiled.executable)
         with no_fork(), isolation.collecting_rarely(), closing(pool):
             if self._file and budget.isolates:

@@ -154,7 +154,8 @@ def test_a_child_compiles_beside_the_passes_only_while_it_has_room(children, mon
             pool.attend(9 * reserves.CHILD)
             time.sleep(0.02)
         assert pool.finish(jobs).keys() == {"a", "b"}
-    assert (len(children), max(children.values())) == (3, 1)
+    # After the compiler and the one that gave way, each job has made a child ready.
+    assert list(children.values()) == [0, 1, 1, 2]
 
 
 def test_only_as_many_children_compile_kernels_as_there_are_cores_work_and_room(monkeypatch):
