@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from string import punctuation
 from urllib.parse import quote, unquote
 
@@ -17,6 +18,7 @@ LABELS = "labels"
 
 _HINT_WORDS, _HINT_LETTERS = 4, 32
 _PLAIN = " " + punctuation.replace("%", "")
+_NO_CHILD = NoneAttr()
 
 
 def to_ir(text: str) -> StringAttr:
@@ -50,13 +52,17 @@ def from_words(option: str) -> list[str]:
 
 def hint(value: SSAValue, name: str) -> None:
     """Sets the value's name hint to a short form of `name`, for the printer."""
-    words = re.findall(r"[A-Za-z0-9]+", name.rpartition("/")[2])
+    value.name_hint = _stem(name.rpartition("/")[2]) or None
+
+
+@lru_cache(maxsize=1 << 10)
+def _stem(name: str) -> str:
+    words = re.findall(r"[A-Za-z0-9]+", name)
     while words and words[-1].isdigit():
         words.pop()
     stem = "_".join(words[-_HINT_WORDS:]).lstrip("_0123456789")[:_HINT_LETTERS].rstrip("_")
     # The printer numbers namesakes with a suffix, and the parser strips only one.
-    stem = re.sub(r"(_\d+)+$", "", stem)
-    value.name_hint = stem or None
+    return re.sub(r"(_\d+)+$", "", stem)
 
 
 def name_tensor(value: SSAValue, name: str) -> None:
@@ -73,7 +79,7 @@ def tensor_name(op: Operation) -> str | None:
 
 
 def node_location(name: str) -> NameLoc:
-    return NameLoc(to_ir(name), NoneAttr())
+    return NameLoc(to_ir(name), _NO_CHILD)
 
 
 def label_of(op: Operation) -> str:

@@ -113,6 +113,8 @@ def micro_batch_of(op: Operation) -> int | None:
 
 def place(op: Operation, **parts: Unpack[_Parts]) -> None:
     """Sets the given parts of an op's placement and keeps the others. None clears a part."""
+    if PLACEMENT not in op.attributes and all(part is None for part in parts.values()):
+        return
     placement = replace(placement_of(op), **parts)
     if placement == _UNPLACED:
         op.attributes.pop(PLACEMENT, None)

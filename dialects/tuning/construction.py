@@ -6,7 +6,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import UNKNOWN_LOC, DenseArrayBase, IntegerType, LocationAttr
 from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue, SSAValues, Use
-from xdsl.irdl import IRDLOperation, OpDef, OptionalDef, operations
+from xdsl.irdl import IRDLOperation, OpDef, OptionalDef, VariadicDef, operations
 
 _build: Callable[..., None] = operations.irdl_op_init
 _fill_in_defaults = IRDLOperation.__post_init__
@@ -52,21 +52,21 @@ def _build_plainly(
     successors: Sequence[Any],
     regions: Sequence[Any],
 ) -> None:
-    """`irdl_op_init`, with a short cut for an op that has one value for each name and no region."""
-    if (
-        not (definition.options or definition.regions or definition.successors)
-        and not (regions or successors)
-        and _are_single(operands, len(definition.operands), SSAValue)
-        and _are_single(result_types, len(definition.results), Attribute)
-    ):
-        _initialize(
-            op,
-            operands=operands,
-            result_types=result_types,
-            properties={name: x for name, x in properties.items() if x is not None},
-            attributes={name: x for name, x in attributes.items() if x is not None},
-        )
-        return
+    """`irdl_op_init`, with a short cut for parts that need no conversion and no counts."""
+    if not (definition.options or definition.successors or successors):
+        values = _flattened(operands, definition.operands, SSAValue)
+        types = _flattened(result_types, definition.results, Attribute)
+        bodies = _flattened(regions, definition.regions, Region)
+        if values is not None and types is not None and bodies is not None:
+            _initialize(
+                op,
+                operands=values,
+                result_types=types,
+                properties={name: x for name, x in properties.items() if x is not None},
+                attributes={name: x for name, x in attributes.items() if x is not None},
+                regions=bodies,
+            )
+            return
     _build(
         op,
         definition,
@@ -79,11 +79,26 @@ def _build_plainly(
     )
 
 
-def _are_single(given: Sequence[object], count: int, kind: type) -> bool:
-    for each in given:
-        if not isinstance(each, kind):
-            return False
-    return len(given) == count
+def _flattened(
+    given: Sequence[Any], definitions: Sequence[tuple[str, object]], kind: type
+) -> list[Any] | None:
+    """The parts in one list, or None unless each is plainly what its definition takes."""
+    parts: list[Any] = []
+    if len(given) != len(definitions):
+        return None
+    for each, (_, definition) in zip(given, definitions, strict=True):
+        if isinstance(each, kind):
+            parts.append(each)
+        elif isinstance(definition, OptionalDef):
+            if each is not None:
+                return None
+        elif isinstance(definition, VariadicDef) and type(each) in (list, tuple):
+            if not all(isinstance(item, kind) for item in each):
+                return None
+            parts += each
+        else:
+            return None
+    return parts
 
 
 @cache

@@ -7,7 +7,7 @@ names ever appears in the source.
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from hashlib import sha256
 from math import prod
 from textwrap import dedent, fill, indent
@@ -178,7 +178,7 @@ class KernelWriter:
         return [self.operand(*pair, lane_axis) for pair in zip(names, operands, strict=True)]
 
     def write(self, text: str) -> None:
-        self._lines.append(indent(dedent(text).strip("\n").rstrip(), "    " * self._depth))
+        self._lines.append(_indented(text, self._depth))
 
     @contextmanager
     def block(self, header: str) -> Generator[None]:
@@ -269,6 +269,12 @@ class KernelWriter:
         return Launch(self.kernel(), self._vertices, tuple(arguments))
 
 
+@lru_cache(maxsize=1 << 10)
+def _indented(text: str, depth: int) -> str:
+    return indent(dedent(text).strip("\n").rstrip(), "    " * depth)
+
+
+@lru_cache(maxsize=1 << 8)
 def _wrapped(line: str, width: int) -> str:
     head, equals, tail = line.partition(" = ")
     return fill(head, width - len(equals + tail), subsequent_indent="    ") + equals + tail

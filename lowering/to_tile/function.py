@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import MemRefType, UnitAttr, UnknownLoc
+from xdsl.dialects.builtin import UNKNOWN_LOC, MemRefType, UnitAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from ...dialects import exchange, graph, tile
@@ -135,7 +135,7 @@ class FunctionLowering:
                     cause = missing_entry(op, "kernel or decomposition")
                 raise UnsupportedError(f"{label_of(op)}: {cause}")
             self.steps.label, self.steps.placement = label_of(op), placement_of(op)
-            self.steps.location = with_origin(UnknownLoc(), own_origin(op))
+            self.steps.location = with_origin(UNKNOWN_LOC, own_origin(op))
             LOWERINGS[type(op)](self, op)
         return [self[operand] for operand in terminator.operands]
 

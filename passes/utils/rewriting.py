@@ -9,7 +9,6 @@ from xdsl.builder import Builder
 from xdsl.dialects.builtin import ModuleOp, UnknownLoc
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.pattern_rewriter import (
-    GreedyRewritePatternApplier,
     PatternRewriter,
     PatternRewriterListener,
     PatternRewriteWalker,
@@ -41,7 +40,7 @@ def apply_once(root: Operation, *patterns: RewritePattern, reverse: bool = False
     It is the driver for patterns that carry out what an analysis has decided. New ops are not
     visited and inherit nothing, and dead ops stay.
     """
-    first_match = GreedyRewritePatternApplier(list(patterns), dce_enabled=False)
+    first_match = _FirstMatch(patterns)
     walker = _Walker(
         first_match, apply_recursively=False, walk_reverse=reverse, roots=_roots_of(patterns)
     )
@@ -84,11 +83,28 @@ def _is_dead(op: Operation) -> bool:
     return is_trivially_dead(op)
 
 
+class _FirstMatch(RewritePattern):
+    """The first of some patterns that matches. It tries only those rooted at the op's kind."""
+
+    def __init__(self, patterns: Sequence[RewritePattern]):
+        self._patterns = patterns
+        self._rooted: dict[type[Operation], list[RewritePattern]] = {}
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        if (rooted := self._rooted.get(type(op))) is None:
+            rooted = [x for x in self._patterns if isinstance(op, _root_of(type(x)))]
+            self._rooted[type(op)] = rooted
+        for pattern in rooted:
+            pattern.match_and_rewrite(op, rewriter)
+            if rewriter.has_done_action:
+                return
+
+
 class _Inheriting(RewritePattern):
     """Patterns whose new ops keep the location, annotations and name that xDSL would drop."""
 
     def __init__(self, patterns: Sequence[RewritePattern]):
-        self._patterns = GreedyRewritePatternApplier(list(patterns))
+        self._patterns = _FirstMatch(patterns)
         self._matched: Operation
         self.listener = PatternRewriterListener(
             operation_insertion_handler=[lambda new: inherit(new, self._matched)],
@@ -97,7 +113,10 @@ class _Inheriting(RewritePattern):
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
         self._matched = op
-        self._patterns.match_and_rewrite(op, rewriter)
+        if _is_dead(op):
+            rewriter.erase(op)
+        else:
+            self._patterns.match_and_rewrite(op, rewriter)
 
     @staticmethod
     def _pass_name_on(old: Operation, results: Sequence[SSAValue | None]) -> None:

@@ -53,7 +53,8 @@ class FileRange:
         return replace(place, stored=stored)
 
     def _read_bytes(self, array: Array) -> int | None:
-        with open(self.path, "rb") as file:
+        # With a size for the buffer, opening asks the system nothing more.
+        with open(self.path, "rb", buffering=512) as file:
             file.seek(self.offset)
             count = file.readinto(array.reshape(-1).view(np.uint8).data)
         return self.offset + count if count == array.nbytes else None

@@ -4,9 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Container, Iterable, Mapping, Sequence
 
 from xdsl.dialects.builtin import IndexType, NoneType, TensorType
-from xdsl.ir import Attribute, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Operation, OpResult, Region, SSAValue, SSAValues
 from xdsl.irdl import opt_prop_def, opt_region_def, result_def, traits_def
-from xdsl.rewriter import Rewriter
 from xdsl.traits import EffectInstance, IsolatedFromAbove, MemoryEffectKind
 from xdsl.utils.exceptions import VerifyException
 
@@ -26,6 +25,8 @@ from ...types import check_rank, dtype_of, encoding_of, shape_of, tensor_type
 
 Operands = Sequence[SSAValue | Sequence[SSAValue]]
 
+_NOT_INFERRED = NoneType()
+
 
 class TensorOp(HasEffects, ABC):
     """An op with one result. Its constructor and its verifier share `infer_type`."""
@@ -42,7 +43,7 @@ class TensorOp(HasEffects, ABC):
         super().__init__(
             operands=operands,
             properties=properties,
-            result_types=[declared or NoneType()],
+            result_types=[declared or _NOT_INFERRED],
             regions=[None] * len(self.get_irdl_definition().regions),
         )
         try:
@@ -52,7 +53,7 @@ class TensorOp(HasEffects, ABC):
             self.drop_all_references()
             raise
         if inferred is not declared:
-            Rewriter.replace_value_with_new_type(self.result, inferred)
+            self.results = SSAValues([OpResult(inferred, self, 0)])
 
     @abstractmethod
     def infer_type(self) -> TensorType:
