@@ -12,9 +12,10 @@ from importlib import import_module
 from typing import Any
 
 from numba import types
-from numba.core import callconv, compiler, cpu, funcdesc, lowering, ssa, targetconfig, typing
+from numba.core import callconv, compiler, cpu, funcdesc, lowering, ssa, targetconfig
 from numba.core.ir_utils import build_definitions
 from numba.core.typed_passes import PreLowerStripPhis, type_inference_stage
+from numba.core.typing.context import BaseContext
 from numba.core.typing.templates import builtin_registry
 
 _IMPLEMENTATIONS = ("builtins", "iterators", "numbers", "rangeobj", "tupleobj")
@@ -40,7 +41,7 @@ def _is_inline(template: Any) -> bool:
     return not hasattr(template, "_overload_func")
 
 
-class _TypingContext(typing.BaseContext):
+class _TypingContext(BaseContext):
     """Numba's typing of the intrinsics, and of those of Python's functions that it lowers in line.
 
     An overload would be a library to link, and to have one for an attribute loads all of Numba.
@@ -99,8 +100,7 @@ def lower_function(function: Callable[..., Any], words: int, library: Any) -> st
         typed = type_inference_stage(
             context.typing_context, context, body, (types.int64,) * words, None
         )
-        body = PreLowerStripPhis()._strip_phi_nodes(body)
-        body._definitions = build_definitions(body.blocks)
+        PreLowerStripPhis().run_pass(compiler.StateDict(func_ir=body))
         descriptor = funcdesc.PythonFunctionDescriptor.from_specialized_function(
             body, *typed[:3], mangler=context.mangler, inline=False, noalias=False, abi_tags=()
         )
