@@ -135,5 +135,6 @@ class ImportRecord:
             and all(type(layer.is_transposed) is bool for layer in self.layers.values())
             and (self.head is None or type(self.head) is str)
             and (self.longest is None or (type(self.longest) is int and self.longest > 0))
+            and self.saved.keys() == set(self.keys.values())
             and len(set(self.saved.values())) == len(self.saved)
         )

@@ -33,6 +33,7 @@ def test_a_record_reads_back(tmp_path):
         {"files": ["../model.safetensors"]},
         {"keys": {"a.weight": ["a"]}},
         {"saved": {"a": "a", "b": "a"}},
+        {"saved": {"a": "a"}},
         {"layers": {"a": {"weight": "a", "is_transposed": "false"}}},
         {"head": 1},
         {"new": "ab"},
