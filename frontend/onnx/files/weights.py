@@ -1,7 +1,7 @@
 """The tensors that a model stores, and where their elements are."""
 
 import os
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
@@ -13,6 +13,7 @@ from xdsl.utils.exceptions import VerifyException
 from ....dialects.graph import BoundAttr, FileAttr, LiteralAttr, VariableSource
 from ....dialects.graph.literal import MAX_LITERAL_BYTES
 from ....dialects.types import check_size
+from ....protocol.imported import RECORD
 from ....support.dtypes import DTYPES, SUB_BYTE_BITS, Array, DType, StaticShape, is_float
 from ....support.errors import ModelError, UnsupportedError
 from ....support.files.array_formats import SAFETENSORS_DTYPES
@@ -109,7 +110,7 @@ class WeightStore:
         self.weights: dict[str, StoredTensor] = {}
         self.file_sizes: dict[Path, int] = {}
         """The size of each file of external data."""
-        self._linked: dict[Path, dict[str, HeaderEntry]] = {}
+        self._headers: dict[Path, dict[str, HeaderEntry] | None] = {}
 
     def take(self, tensor: TensorProto, name: str) -> None:
         """Records where a tensor's elements are, and leaves a note in place of raw ones.
@@ -204,12 +205,11 @@ class WeightStore:
             if not os.path.exists(path):
                 raise ModelError(f"{path} is missing; keep it beside the model, under that name")
             self.file_sizes[path] = checked_size(path)
-            self._linked[path] = _linked_entries(path)
-        entry = self._linked[path].get(tensor.name)
-        if entry and not _describes(entry, tensor, offset):
-            raise ModelError(
-                f"{path} is a link to {path.readlink()}, which has changed; import the model again"
-            )
+            self._headers[path] = _checkpoint_header(path)
+        header = self._headers[path]
+        if header is not None and not _is_listed(tensor, offset, header):
+            link = f" is a link to {path.readlink()}, which" if path.is_symlink() else ""
+            raise ModelError(f"{path}{link} has changed; import the model again")
         if offset + length > self.file_sizes[path]:
             raise ModelError(
                 f"{path} is cut off: it has {self.file_sizes[path]} bytes of at least "
@@ -218,19 +218,27 @@ class WeightStore:
         return FileRange(str(path), offset)
 
 
-def _linked_entries(path: Path) -> dict[str, HeaderEntry]:
-    """The entries of a safetensors file behind a link, which its owner may have saved anew."""
-    if path.suffix == SAFETENSORS and path.is_symlink():
-        with suppress(OSError, ValueError):
-            return read_header(path)[0]
-    return {}
+def _checkpoint_header(path: Path) -> dict[str, HeaderEntry] | None:
+    """The entries of a safetensors file that is linked or imported, and so may be saved anew."""
+    is_shared = path.is_symlink() or (path.parent / RECORD).exists()
+    try:
+        return read_header(path)[0] if path.suffix == SAFETENSORS and is_shared else None
+    except (OSError, ValueError) as error:
+        raise ModelError(f"cannot read {path}: {reason(error)}") from None
 
 
-def _describes(entry: HeaderEntry, tensor: TensorProto, offset: int) -> bool:
-    """Whether a tensor is at an entry's place, and has its type if that is a float's."""
-    dtype = MODEL_TYPES[tensor.data_type]
-    is_other_float = is_float(dtype) and SAFETENSORS_DTYPES.get(entry.element) != dtype
-    return entry.offset == offset and not is_other_float
+def _is_listed(tensor: TensorProto, offset: int, header: Mapping[str, HeaderEntry]) -> bool:
+    """Whether a header has a tensor at its place, and with its type if it holds floats.
+
+    A trained checkpoint may know the tensor by another name.
+    """
+    dtype, shape = MODEL_TYPES[tensor.data_type], tuple(tensor.dims)
+    entries = [header[tensor.name]] if tensor.name in header else header.values()
+    return any(
+        not is_float(dtype) or (SAFETENSORS_DTYPES.get(x.element), x.shape) == (dtype, shape)
+        for x in entries
+        if x.offset == offset
+    )
 
 
 def _as_bytes(tensor: TensorProto, bits: int) -> TensorProto:

@@ -11,7 +11,7 @@ import onnx
 import pytest
 from helpers.imported import imported_folder
 from safetensors import safe_open
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load, load_file, save, save_file
 
 import abele
 from abele.support.sizes import byte_size
@@ -109,6 +109,25 @@ def test_a_source_that_has_changed_or_gone_is_named(weights):
     shard.unlink()
     with pytest.raises(abele.ModelError, match=f"is a link to .*{shard.name}, which is gone"):
         abele.InferenceSession("imported")
+
+
+@pytest.mark.parametrize("is_copy", [False, True])
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda x: save({f"model.{key}": y for key, y in load(x).items()}), "has changed"),
+        (lambda x: save({key: y.reshape(-1, 2) for key, y in load(x).items()}), "has changed"),
+        (lambda x: x[:9] + x[8:], "header is damaged"),
+    ],
+)
+def test_weights_are_not_read_from_where_they_once_were(damage, message, is_copy, tmp_path):
+    folder, _ = imported_folder(tmp_path, np.float32)
+    data = (shard := next(folder.glob("*1-of-*"))).read_bytes()
+    if is_copy:
+        shard.unlink()
+    shard.write_bytes(damage(data))
+    with pytest.raises(abele.ModelError, match=f"{shard.name}.*{message}"):
+        abele.InferenceSession(folder)
 
 
 def test_a_plan_counts_the_trained_weights_in_f32(weights, abele_cli):
