@@ -16,8 +16,8 @@ from ..frontend.mlir.printer import print_module
 from ..frontend.mlir.text import with_node
 from ..frontend.source import Source, Weight
 from ..lowering.numba import Target
+from ..lowering.numba.common_kernels import common_jobs
 from ..lowering.numba.emission import emit_unverified
-from ..lowering.numba.program import native_driver
 from ..lowering.to_tile import LowerToTilePass
 from ..passes.analysis.blocks import without_terminator
 from ..passes.tile.insert_waits import check_waits_inserted
@@ -93,9 +93,9 @@ class Compiler(CompilerService):
     def compile(self, request: CompileRequest, simulate: bool = False) -> Compilation:
         source, jobs = self.source, list[bytes]()
         if request.training and request.training.optimizer:
-            # On an empty cache, a child then has Numba loaded when the other kernels are known.
-            native_driver(Target.host(), Cache(), first := list[bytes]())
-            announce(Announcement(tuple(first), source.op_counts.total() // _OPS_FOR_A_KERNEL))
+            # On an empty cache, these keep another core busy while the passes run.
+            expected = source.op_counts.total() // _OPS_FOR_A_KERNEL
+            announce(Announcement(common_jobs(Target.host(), Cache()), expected))
         plan, candidates = self._plan(request)
         passes = passes_for(source, request, plan)
         warn_of_unplaced_passes(source, request, passes)

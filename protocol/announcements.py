@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 
 class Announcement(NamedTuple):
-    """Pickled kernel jobs that the program is sure to need, and how many to expect in all."""
+    """Pickled kernel jobs that the program is likely to need, and how many to expect in all."""
 
     jobs: tuple[bytes, ...]
     expected: int

@@ -45,6 +45,7 @@ class EmittedProgram:
     def compile(self, cache: Cache, jobs: list[bytes] | None = None) -> Executable:
         """The executable. With `jobs`, a kernel missing from the cache is left to a new job."""
         table, target = self.table, self.target
+        parts = (driver.LEAD, driver.FOLLOW, driver.DRAIN)
         return Executable(
             inputs=self.inputs,
             outputs=self.outputs,
@@ -57,18 +58,12 @@ class EmittedProgram:
             kernels=tuple(
                 native(k, target, cache, register, jobs) for k, register in table.kernels.items()
             ),
-            driver=native_driver(target, cache, jobs),
+            driver=Driver(*(native(part, target, cache, 0, jobs) for part in parts)),
             remote=self.remote,
             network=self.network,
             pause_register=table.pause_register,
             symbol_registers=tuple((x.name, n) for x, n in table.sizes.symbols.items()),
         )
-
-
-def native_driver(target: Target, cache: Cache, jobs: list[bytes] | None = None) -> Driver:
-    """The kernels that every program has."""
-    parts = (driver.LEAD, driver.FOLLOW, driver.DRAIN)
-    return Driver(*(native(part, target, cache, 0, jobs) for part in parts))
 
 
 def native(

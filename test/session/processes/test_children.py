@@ -24,8 +24,8 @@ from abele.lowering.numba import Target
 from abele.lowering.numba.jobs import KernelJob
 from abele.lowering.numba.source import Kernel
 from abele.protocol import reserves
-from abele.protocol.announcements import Announcement, announce
-from abele.protocol.request import CompileRequest
+from abele.protocol.announcements import Announcement, announce, receiving
+from abele.protocol.request import CompileRequest, TrainingSpec
 from abele.protocol.reserves import INTERPRETER
 from abele.protocol.service import CompilerService
 from abele.session import isolation, kernel_pool
@@ -156,6 +156,22 @@ def test_a_child_compiles_beside_the_passes_only_while_it_has_room(children, mon
         assert pool.finish(jobs).keys() == {"a", "b"}
     # After the compiler and the one that gave way, each job has made a child ready.
     assert list(children.values()) == [0, 1, 1, 2]
+
+
+def test_kernels_are_announced_before_the_passes_and_before_verifying(monkeypatch):
+    monkeypatch.setenv("ABELE_CACHE_DIR", "cache")
+    model, news = models.classifier(64, weight=WIDE), []
+    spec = TrainingSpec("cross-entropy", abele.SGD(0.1))
+    with listening(news.append), receiving(news.append):
+        jobs = (
+            isolation.open_compiler(model)
+            .compile(CompileRequest({"x": (64, 4)}, training=spec))
+            .jobs
+        )
+    (first, *_, last, verifying) = news
+    assert (last.jobs, verifying) == (jobs, "compiling: verifying")
+    early, needed = ({pickle.loads(job).kernel for job in x} for x in (first.jobs, jobs))
+    assert {"lead", "multiply", "pack"} <= {kernel.kind for kernel in early & needed}
 
 
 def test_only_as_many_children_compile_kernels_as_there_are_cores_work_and_room(monkeypatch):

@@ -13,6 +13,7 @@ from .....support.dtypes import FLOAT32, DType
 from .....support.sizes import ceil_div
 from ....to_tile.vertices import waits_for_rhs
 from ...source import Kernel, KernelWriter, Lanes, Launch, vector_type
+from ...target import Target
 from ..call import CodeletCall
 from . import gemm_parts
 
@@ -84,6 +85,12 @@ def matmul(op: tile.MatmulOp, call: CodeletCall) -> Launch:
                        matrix * size1 + first1, last1 - first1, column, columns)
             """)
     return k.launch(epilogue)
+
+
+def plain_dot_products(target: Target) -> Kernel:
+    """The `_dot_products` of whole vectors of f32, for any number of rows."""
+    width = target.vector_bytes // FLOAT32.itemsize
+    return _dot_products(FLOAT32, FLOAT32, width, _TILE_ROWS, has_tail=False)
 
 
 @cache
