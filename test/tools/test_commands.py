@@ -203,6 +203,17 @@ def test_the_profile_names_nodes_as_plain_text(abele_cli):
     assert sum(float(row[1].rstrip("%")) for row in table[:-1]) == pytest.approx(100, abs=1)
 
 
+def test_plan_lists_the_inputs_of_equal_layers_once(abele_cli):
+    inputs = 'float[2] "past.0.key", float[2] "past.1.key", float[1] "past.2.key"'
+    body = 'y = Sum("past.0.key", "past.1.key", "past.2.key")'
+    save(models.parse(f"g ({inputs}) => (float[2] y) {{ {body} }}"), "layers.onnx")
+    lines = words(abele_cli("plan", "layers.onnx").check().out)
+    assert [line[1:] for line in lines if line[:1] == ["input"]] == [
+        ["past.N.key", "(2)", "float32", "[2]"],
+        ["past.2.key", "float32", "[1]"],
+    ]
+
+
 def test_plan_sums_up_one_batch_and_flags_beat_the_config(abele_cli):
     abele_cli("plan", "m.onnx").refused(1, "'x' [N, 4]", "pass --input")
     Path("c.toml").write_text("threads = 7")

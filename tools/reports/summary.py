@@ -1,5 +1,6 @@
 """A forecast in figures and in words."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from math import prod
@@ -7,7 +8,7 @@ from typing import NamedTuple
 
 from ...protocol.options import Options
 from ...runtime.cache import spill_folder
-from ...runtime.executable import Variable
+from ...runtime.executable import Stream, Variable
 from ...runtime.requirements import mutable_bytes
 from ...runtime.storage.initial_values import starts_as_zeros
 from ...session.forecast import Forecast
@@ -101,11 +102,7 @@ class Summary:
 
     def _program(self) -> list[Row]:
         executable = self.forecast.executable
-        streams = [
-            Row(kind, stream.name, f"{stream.dtype} {shape_text(stream.shape)}")
-            for kind, group in (("input", executable.inputs), ("output", executable.outputs))
-            for stream in group
-        ]
+        streams = [*_streams("input", executable.inputs), *_streams("output", executable.outputs)]
         rows = [*streams, Row("threads", str(self.options.threads or usable_cores()))]
         if (replicas := executable.network.replicas) > 1:
             rows.append(Row("replicas", str(replicas), "memory, steps and spill space are one's"))
@@ -228,3 +225,16 @@ def duration(seconds: float) -> str:
         if seconds >= least * length:
             return f"{seconds / length:,.1f} {unit}"
     return f"{seconds * 1e6:.1f} us"
+
+
+def _streams(kind: str, streams: Iterable[Stream]) -> list[Row]:
+    """The rows of inputs or outputs. Those that only a layer's number tells apart share one."""
+    families: dict[tuple[str, str], list[str]] = {}
+    for stream in streams:
+        pattern = re.sub(r"\.\d+\.", ".N.", stream.name)
+        described = f"{stream.dtype} {shape_text(stream.shape)}"
+        families.setdefault((pattern, described), []).append(stream.name)
+    return [
+        Row(kind, names[0] if len(names) == 1 else f"{pattern} ({len(names)})", described)
+        for (pattern, described), names in families.items()
+    ]
