@@ -68,10 +68,10 @@ class Examples(ABC):
         self.shapes = self.shapes_of(ceil_div(len(self._rows(0)), replicas))
         """The model's input shapes for the largest replica's part of the first batch."""
         if fixed and (unused := rows % size):
-            which = "last" if seed is None else "last, after shuffling,"
+            when = "" if seed is None else ", after shuffling"
             self.notes.append(
                 f"the model takes batches of exactly {size}, so each pass over {self.path} leaves "
-                f"out the {which} {unused} of its {rows} examples"
+                f"out the last {unused} of its {rows} examples{when}"
             )
 
     def __len__(self) -> int:

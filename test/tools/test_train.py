@@ -136,11 +136,13 @@ def test_segmentation_has_its_classes_on_axis_1(abele_cli):
     assert "with 3 classes" in abele_cli(*TRAIN, "--train", "w").err
 
 
-def test_a_fixed_batch_size_leaves_rows_over_and_says_so(abele_cli):
+@pytest.mark.parametrize(("flags", "when"), [((), ", after shuffling"), (("--no-shuffle",), "")])
+def test_a_fixed_batch_size_leaves_rows_over_and_says_so(abele_cli, flags, when):
     save(classifier(4), "m.onnx")
-    err = abele_cli("train", "m.onnx", *DATA, "--output", "t.onnx", "--log", "log").check().err
+    job = "train", "m.onnx", *DATA, "--output", "t.onnx", "--log", "log", *flags
+    err = abele_cli(*job).check().err
     assert "exactly 4" in err
-    assert "2 of its 10 examples" in err
+    assert f"leaves out the last 2 of its 10 examples{when}\n" in err
     assert len(logged()) == 2
     abele_cli(*TRAIN, "--batch-size", 2).refused(1, "a fixed batch size of 4")
 
