@@ -1,1 +1,1 @@
-"""The sub-commands of `abele`, a module each. `tools/main.py` declares their flags."""
+"""The sub-commands of `abele`, a module each. `tools/arguments.py` declares their flags."""

@@ -1,6 +1,6 @@
 """`abele-opt`: xdsl-opt that also reads ONNX, checks numerics, and keeps its errors short.
 
-The dialects, the passes and the targets arrive through the plugin in `universe.py`.
+The dialects, the passes and the targets arrive through the plugin in `tools/universe.py`.
 """
 
 import gc
