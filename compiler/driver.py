@@ -69,6 +69,9 @@ from .training_info import training_info
 _OPS_FOR_A_KERNEL = 8
 """The ops of a small model for each kernel of its training step, at most."""
 
+_USUAL_KERNELS = 48
+"""The kernels to expect of a deep model's training step, whose equal layers share them."""
+
 
 class Compiler(CompilerService):
     """The compiler of one source."""
@@ -94,7 +97,7 @@ class Compiler(CompilerService):
         source, jobs = self.source, list[bytes]()
         if request.training and request.training.optimizer:
             # On an empty cache, these keep another core busy while the passes run.
-            expected = source.op_counts.total() // _OPS_FOR_A_KERNEL
+            expected = min(source.op_counts.total() // _OPS_FOR_A_KERNEL, _USUAL_KERNELS)
             announce(Announcement(common_jobs(Target.host(), Cache()), expected))
         plan, candidates = self._plan(request)
         passes = passes_for(source, request, plan)

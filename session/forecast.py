@@ -1,5 +1,6 @@
 """What a job will take in memory, disk space and time."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from ..protocol.results import Compilation, Timeline
 from ..runtime.executable import Executable
 from ..runtime.native import LINKER_BYTES
 from ..runtime.requirements import MemoryRequirements, evicted_bytes, programs_bytes, spill_bytes
+from .budget import Budget
 from .model import Model
 from .rungs import Rungs, cover_of
 
@@ -109,12 +111,10 @@ def forecast_of(
     workers = max(budget.kernel_workers(len(x.functions), x) for x in executables)
     children = workers * reserves.CHILD
     compiling["compiler"] = max(budget.compiler, beside_programs) + reserves.IO_BUFFERS
-    if workers > 1:
-        # They start beside the passes, as far as there is room.
-        beside_passes = compiling["compiler"] + children
-        room = (budget.capacity or 0) + reserves.IO_BUFFERS
-        most = max(children + loaded, min(beside_passes, room))
-        compiling["compiler"] = max(compiling["compiler"], most)
+    compiling["compiler"] = max(
+        _with_early_children(compiling["compiler"], budget, executables),
+        children + loaded if workers > 1 else 0,
+    )
     if not budget.holds_compiler:
         compiling["compiler"], compiling["linker"] = 0, LINKER_BYTES
     tokenizer = min(budget.preparing.size, budget.capacity or budget.preparing.size)
@@ -139,6 +139,19 @@ def forecast_of(
         baseline=sum(fixed.values()),
         spill=spill_bytes(executables) + evicted_bytes(executables, budget.capacity),
     )
+
+
+def _with_early_children(compiler: int, budget: Budget, executables: Sequence[Executable]) -> int:
+    """The bytes of the compiler's child, and of those that compile kernels beside its passes.
+
+    One of these may fit beside a compiler that is still small, where two of them never would.
+    """
+    kernels = max(len(executable.functions) for executable in executables)
+    children = reserves.kernel_workers(budget.options, kernels, sys.maxsize)
+    room = (budget.capacity or 0) + reserves.IO_BUFFERS
+    if children == 1 or room < reserves.INTERPRETER + reserves.CHILD:
+        return compiler
+    return max(compiler, min(compiler + children * reserves.CHILD, room))
 
 
 def _tensor_parts(programs: Sequence[MemoryRequirements], limit: int | None) -> dict[str, int]:

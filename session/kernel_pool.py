@@ -65,6 +65,9 @@ class KernelPool:
         self._queue(jobs)
         while left := self.unfinished(jobs):
             report_kernels(len(jobs) - len(left), len(jobs))
+            # More idle children fit beside the passes than there is room for at work.
+            while self._idle and len(self._idle) + len(self._busy) > workers:
+                self._dismiss_one()
             while self._left and len(self._busy) < workers:
                 self._give(self._idle.pop() if self._idle else Child())
             self._collect(timeout=None)

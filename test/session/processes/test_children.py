@@ -31,6 +31,7 @@ from abele.protocol.service import CompilerService
 from abele.session import isolation, kernel_pool
 from abele.session.budget import Budget, Purpose
 from abele.session.child import Child, call_in_child
+from abele.session.forecast import forecast
 from abele.session.kernel_pool import KernelPool
 from abele.session.model import Model
 from abele.session.snapshot import Snapshot
@@ -156,6 +157,39 @@ def test_a_child_compiles_beside_the_passes_only_while_it_has_room(children, mon
         assert pool.finish(jobs).keys() == {"a", "b"}
     # After the compiler and the one that gave way, each job has made a child ready.
     assert list(children.values()) == [0, 1, 1, 2]
+
+
+def test_idle_children_make_way_for_those_that_finish(children, monkeypatch):
+    monkeypatch.setenv("ABELE_CACHE_DIR", "cache")
+    monkeypatch.setattr(reserves, "usable_cores", lambda: 4)
+    with closing(KernelPool(BUDGET)) as pool:
+        pool.take(Announcement(early := idle_jobs("ab"), expected=99))
+        while pool.unfinished(early):
+            pool.attend(9 * reserves.CHILD)
+            time.sleep(0.02)
+        assert sum(child.is_open for child in children) == 2
+        pool.finish(idle_jobs("c"), workers=1)
+        assert sum(child.is_open for child in children) == 1
+
+
+@pytest.mark.parametrize(("memory", "peak"), [(236, 228), (400, 392), (4096, 228 + 2 * 168)])
+def test_a_forecast_counts_the_children_beside_the_passes(monkeypatch, memory, peak):
+    monkeypatch.setattr(reserves, "usable_cores", lambda: 2)
+    monkeypatch.setattr(reserves, "_KERNELS_FOR_A_CHILD", 1)
+    options = abele.Options(memory=memory << 20)
+    with closing(Model(models.save(models.layer(2), "m.onnx"), Budget(options))) as model:
+        assert forecast(model, [CompileRequest({"x": (2, 4)}, options)]).peak >> 20 == peak
+
+
+def test_a_deep_model_expects_no_more_kernels_than_a_usual_step_has(monkeypatch):
+    monkeypatch.setenv("ABELE_CACHE_DIR", "cache")
+    monkeypatch.setattr(reserves, "usable_cores", lambda: 64)
+    compiler, news = isolation.open_compiler(models.classifier(4)), []
+    compiler.source.op_counts["Relu"] = 9999
+    spec = TrainingSpec("cross-entropy", abele.SGD(0.1))
+    with receiving(news.append):
+        compiler.compile(CompileRequest({"x": (4, 4)}, training=spec))
+    assert reserves.kernel_workers(BUDGET, news[0].expected, sys.maxsize) == 4
 
 
 def test_kernels_are_announced_before_the_passes_and_before_verifying(monkeypatch):
