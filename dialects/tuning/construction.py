@@ -120,10 +120,10 @@ def _finish(op: IRDLOperation) -> None:
 _shared_array = lru_cache(maxsize=1 << 12)(_array_of)
 
 
-def _array(element: Any, values: Sequence[float]) -> Any:
+def _array(data_type: Any, data: Sequence[float]) -> Any:
     """`DenseArrayBase.from_list`, in which equal lists of integers share one attribute."""
-    make = _shared_array if type(element) is IntegerType else _array_of
-    return make(element, tuple(values))
+    make = _shared_array if type(data_type) is IntegerType else _array_of
+    return make(data_type, tuple(data))
 
 
 def replacements() -> Iterator[tuple[object, str, object]]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from inspect import getclosurevars
+from inspect import getclosurevars, isfunction
 
 from xdsl.builder import Builder
 from xdsl.dialects.builtin import ModuleOp, UnknownLoc
@@ -13,6 +13,7 @@ from xdsl.pattern_rewriter import (
     PatternRewriterListener,
     PatternRewriteWalker,
     RewritePattern,
+    op_type_rewrite_pattern,
 )
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
@@ -55,7 +56,10 @@ def _roots_of(patterns: Iterable[RewritePattern]) -> tuple[type[Operation], ...]
 @cache
 def _root_of(pattern: type[RewritePattern]) -> type[Operation]:
     """The ops that a pattern can match: those that its `op_type_rewrite_pattern` names, or all."""
-    return getclosurevars(pattern.match_and_rewrite).nonlocals.get("expected_type", Operation)
+    method = pattern.match_and_rewrite
+    # Only the function that the decorator defines has its code among the decorator's constants.
+    is_typed = isfunction(method) and method.__code__ in op_type_rewrite_pattern.__code__.co_consts
+    return getclosurevars(method).nonlocals["expected_type"] if is_typed else Operation
 
 
 @dataclass(eq=False, repr=False)

@@ -62,6 +62,7 @@ def test_shared_arrays_keep_their_types_and_the_sign_of_zero():
     assert [(x.elt_type, x.get_values()) for x in arrays] == [(t, (0, 1)) for t in (i32, i64, i32)]
     zeros = [DenseArrayBase.from_list(f32, [zero]).get_values() for zero in (0.0, -0.0)]
     assert str(zeros) == "[(0.0,), (-0.0,)]"
+    assert DenseArrayBase.from_list(data_type=i32, data=[0, 1]) == arrays[0]
 
 
 def test_an_op_may_implement_a_protocol():
