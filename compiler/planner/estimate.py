@@ -180,7 +180,7 @@ def flops_of(block: Block) -> int:
             total += upper(2 * size_of(op.result) * op.depth)
         elif isinstance(op, graph.QuantizedMatmulOp):
             total += upper(2 * size_of(op.result) * shape_of(op.lhs)[-1])
-        elif isinstance(op, graph.ConvOp):
+        elif isinstance(op, graph.ConvOp | graph.HasScoreBody):
             total += upper(op.flops)
         total += (trip_count(op) or 1) * sum(map(flops_of, inner_blocks(op)))
     return total

@@ -1,7 +1,8 @@
 """Attention and its gradient, each as one op whose scores never reach memory."""
 
-from abc import ABC
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from math import prod
 
 from xdsl.dialects.builtin import TensorType, UnitAttr
 from xdsl.ir import Region, SSAValue
@@ -99,6 +100,11 @@ class HasScoreBody(TensorOp, ABC):
     scores = opt_region_def("single_block")
     traits = traits_def(IsolatedFromAbove())
 
+    @property
+    @abstractmethod
+    def flops(self) -> Size:
+        """The floating-point operations of the op's products, as its codelet counts them."""
+
 
 class ScoringOp(HasScoreBody, ABC):
     """An op that computes attention's scores and keeps none. Query, keys and values come first."""
@@ -163,6 +169,10 @@ class AttentionOp(ScoringOp):
         settings = bool(self.safe), dtype_of(self.result), bool(self.statistics)
         return AttentionOp(factors, extras, scores, *settings)
 
+    @property
+    def flops(self) -> Size:
+        return 2 * prod(self.scores_shape) * (shape_of(self.query)[-1] + shape_of(self.values)[-1])
+
     def infer_type(self) -> TensorType:
         width = shape_of(self.values)[-1] + STATISTICS * bool(self.statistics)
         dtype = FLOAT32 if self.statistics else dtype_of(self.result)
@@ -204,6 +214,11 @@ class AttentionGradientOp(ScoringOp):
     def __init__(self, forward: AttentionOp, gradient: SSAValue, scores: Region):
         super().__init__([*forward.operands[:3], forward.result, gradient, forward.extras])
         self.add_region(scores)
+
+    @property
+    def flops(self) -> Size:
+        depth, width = shape_of(self.query)[-1], shape_of(self.values)[-1]
+        return 2 * prod(self.scores_shape) * (3 * depth + 2 * width)
 
     def infer_type(self) -> TensorType:
         widths = (shape_of(factor)[-1] for factor in (self.query, self.values))

@@ -8,6 +8,7 @@ A cache on disk lies by places instead, as `[capacity, heads, width]`, so that a
 """
 
 from collections.abc import Iterable, Sequence
+from math import prod
 
 from xdsl.dialects.builtin import SymbolRefAttr, TensorType, UnitAttr
 from xdsl.ir import Attribute, Region, SSAValue
@@ -187,6 +188,14 @@ class CachedAttentionOp(HasScoreBody):
         super().__init__([*factors, places, positions, extras], properties, declared)
         if scores is not None:
             self.add_region(scores)
+
+    @property
+    def flops(self) -> Size:
+        """The operations where each token sees half of what it could. Positions are data."""
+        *rows, depth = shape_of(self.query)
+        capacity = places_in(shape_of(self.keys), holds_keys=True)
+        reach = capacity if self.window is None else min(self.window.value.data, capacity)
+        return prod(rows) * reach * (depth + shape_of(self.result)[-1])
 
     def infer_type(self) -> TensorType:
         shape = (*shape_of(self.query)[:-1], *shape_of(self.result)[-1:])
