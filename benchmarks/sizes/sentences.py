@@ -1,6 +1,6 @@
 """Embeds sentences of many lengths with MiniLM, one to a call, in abele and in its peers.
 
-The sentences come from the project's docs. abele first gets them in a new process with empty
+The sentences come from Python's own manual. abele first gets them in a new process with empty
 caches. Then the engines take turns, each with one session for all lengths.
 """
 
@@ -14,6 +14,7 @@ import tempfile
 import time
 from functools import partial
 from pathlib import Path
+from pydoc_data.topics import topics
 
 import numpy as np
 from tokenizers import Tokenizer
@@ -40,12 +41,11 @@ print(len(requests))
 
 
 def sentences(count: int) -> list[str]:
-    """A seeded sample of the guide's prose, without its code, tables and markup."""
-    pages = sorted((HERE.parents[1] / "docs" / "guide").glob("*.md"))
-    text = "\n\n".join(page.read_text(encoding="utf-8") for page in pages)
-    text = re.sub(r"(?s:```.*?```)|^[|#].*|\]\(.*?\)|^- |[`*\[]", "", text, flags=re.MULTILINE)
+    """A seeded sample of the manual's prose, without its indented code and its headings."""
+    text = "\n\n".join(topics[name] for name in sorted(topics))
+    text = re.sub(r"^(\s{3}|[*=+|-]{3}).*", "", text, flags=re.MULTILINE)
     parts = (" ".join(part.split()) for part in re.split(r"(?<=[.?])\s|\n\n", text))
-    found = [part for part in parts if part.endswith(".") and " " in part]
+    found = sorted({part for part in parts if part.endswith(".") and " " in part})
     return [found[n] for n in np.random.default_rng(0).choice(len(found), count, replace=False)]
 
 
