@@ -94,6 +94,10 @@ class _Survey(Scope):
             raise _SubgraphError(value.causes)
         return super().lookup(name)
 
+    def _open_input(self, node: NodeProto) -> Undecided | None:
+        # `_attempt` has taken the failures that may depend on a size, so the main graph has none.
+        return super()._open_input(node) if self.depth else None
+
     def _outputs(self, graph: GraphProto) -> list[OnnxValue]:
         values = [self.values.get(output.name) for output in graph.output]
         if any(isinstance(value, _Failed) for value in values):

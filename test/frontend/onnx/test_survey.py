@@ -92,6 +92,11 @@ def test_a_model_that_runs_has_no_causes():
     assert causes(model_of(nodes, {**X, "shape": i64([600])}, c=np.array(True))) == []
 
 
+def test_a_fault_behind_a_size_from_data_is_listed():
+    nodes = [op("NonZero", "x", "y"), op("Neg", "y", "y", name="again")]
+    assert causes(model_of(nodes, X)) == ["node 'again' (Neg): its output 'y' is defined twice"]
+
+
 def test_a_misfit_of_guessed_shapes_is_set_apart():
     model = model_of([op("MatMul", "x w", name="product")], X, w=noise(7, 7))
     (line,) = causes(model)
