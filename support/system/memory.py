@@ -55,7 +55,9 @@ def physical_bytes() -> int:
 def resident_bytes(process: int | None = None) -> int:
     """The resident set size of this process, or of the one with that id. 0 means unknown."""
     with suppress(OSError):
-        return int((_PROC / f"{process or 'self'}/statm").read_bytes().split()[1]) * mmap.PAGESIZE
+        # Not statm: it counts the kernel's pages, and an emulator may report another page size.
+        status = (_PROC / f"{process or 'self'}/status").read_bytes()
+        return int(found[1]) << 10 if (found := re.search(rb"\nVmRSS:\s*(\d+)", status)) else 0
     return _resident_by_ps(process or os.getpid(), int(time.monotonic() * _PS_PER_SECOND))
 
 
