@@ -63,7 +63,7 @@ def forecast(
     budget, first = model.budget, requests[0]
     is_open = fixed_shapes(model.signature) is None
     while True:
-        # Without a budget, a run touches as much memory as the program of its exact shapes.
+        # Without a budget, a run uses about as much memory as the program of its exact shapes.
         if (before := budget.memory) is None:
             rung, _ = settled(model, first, {}) if is_open else (first, None)
             found = [(each, model.compile(each, each is first)) for each in requests]
