@@ -68,10 +68,15 @@ It stems from a `graph.init` that holds anything. On a function, it holds for th
 """
 
 
-@lru_cache(maxsize=4096)
 def memref_type(layout: Layout, dtype: DType) -> MemRefType:
     """The type of a view with this shape and these strides. Its offset is not part of it."""
-    return _memref_type(layout.shape, () if layout.is_row_major else layout.strides, dtype)
+    # One cache alone holds the types, so that equal ones are one object, as `step_key` likes.
+    return _memref_type(layout.shape, _stated_strides(layout), dtype)
+
+
+@lru_cache(maxsize=4096)
+def _stated_strides(layout: Layout) -> Shape:
+    return () if layout.is_row_major else layout.strides
 
 
 @lru_cache(maxsize=4096)

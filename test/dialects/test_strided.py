@@ -9,7 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from abele.dialects.strided import Layout
+from abele.dialects.tile.storage import memref_type
 from abele.support.dims import evaluate, symbol
+from abele.support.dtypes import FLOAT32
 
 quick = settings(max_examples=300, derandomize=True, deadline=None, database=None)
 
@@ -87,3 +89,10 @@ def test_the_parts_of_open_rows_lie_apart():
         assert all(a.overlaps(b) == (a is b) for a, b in product(parts, parts))
     pairs = Layout.dense((M, 2 * N))
     assert not pairs.slice(1, 0, N, 2).overlaps(pairs.slice(1, 1, N, 2))
+
+
+def test_views_at_other_offsets_share_a_type_that_stays_in_use():
+    for size in range(1, 5000):
+        memref_type(Layout((size, 7), (7, 1)), FLOAT32)
+        kept = memref_type(Layout((3,), (1,)), FLOAT32)
+    assert memref_type(Layout((3,), (1,), offset=12345), FLOAT32) is kept
