@@ -1,6 +1,7 @@
 """Reads tensors in place from users' files, such as the weights inside an ONNX model."""
 
 from dataclasses import dataclass, replace
+from io import BufferedReader, FileIO
 
 import numpy as np
 
@@ -54,7 +55,7 @@ class FileRange:
 
     def _read_bytes(self, array: Array) -> int | None:
         # With a size for the buffer, opening asks the system nothing more.
-        with open(self.path, "rb", buffering=512) as file:
+        with BufferedReader(FileIO(self.path), 512) as file:
             file.seek(self.offset)
             count = file.readinto(array.reshape(-1).view(np.uint8).data)
         return self.offset + count if count == array.nbytes else None
