@@ -1,6 +1,7 @@
 """Times the ambiguity check and inplacing on large functions, and prints Markdown tables.
 
-Given ONNX files with fixed shapes, it also prints their scratch memory with inplacing off and on.
+Given ONNX files, each with its NAME.inputs.npz, it also prints their scratch memory with inplacing
+off and on.
 """
 
 import argparse
@@ -15,7 +16,6 @@ from abele import ops
 from abele.passes.inplace.ambiguity import CheckAmbiguityPass
 from abele.passes.inplace.automatic import InplacePass
 from abele.passes.inplace.functionalize import FunctionalizePass
-from abele.protocol.feeds import fixed_shapes
 from abele.protocol.request import CompileRequest
 from abele.session.model import Model
 
@@ -58,7 +58,7 @@ def time_passes(program: Callable[[abele.Builder, int], None], count: int) -> No
 
 def measure_scratch(path: Path) -> None:
     model = Model(path)
-    shapes = fixed_shapes(model.signature)
+    shapes = {name: x.shape for name, x in np.load(path.with_suffix(".inputs.npz")).items()}
     off, on = (
         model.executable(CompileRequest(shapes, abele.Options(inplace=on))) for on in (False, True)
     )
