@@ -110,9 +110,9 @@ def forecast_of(
     beside_programs = min(beside_programs, budget.capacity or beside_programs)
     workers = max(budget.kernel_workers(len(x.functions), x) for x in executables)
     children = workers * reserves.CHILD
-    compiling["compiler"] = max(budget.compiler, beside_programs) + reserves.IO_BUFFERS
+    passes = max(budget.compiler, beside_programs) + reserves.IO_BUFFERS
     compiling["compiler"] = max(
-        _with_early_children(compiling["compiler"], budget, executables),
+        _with_early_children(passes, budget, executables),
         children + loaded if workers > 1 else 0,
     )
     if not budget.holds_compiler:
